@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+project(moestream VERSION 0.1.0 LANGUAGES C)
+
+option(MOE_WERROR "Treat warnings as errors" OFF)
+option(MOE_TESTS "Build the tests" OFF)
+set(MOE_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A contracted multiply-add rounds differently, so the compiler may never choose one.
+set(c_flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wstrict-prototypes
+            -Wmissing-prototypes -Wvla)
+if(MOE_WERROR)
+  list(APPEND c_flags -Werror)
+endif()
+if(MOE_SANITIZE)
+  list(APPEND c_flags -fsanitize=${MOE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MOE_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
+add_compile_definitions(_GNU_SOURCE MOE_VERSION_TEXT="${PROJECT_VERSION}")
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+  json-c libpcre2-8 libutf8proc liburing libcurl libcrypto libxxhash)
+
+# Everything, with its internal symbols visible: what the tests link.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(api|cpu|cuda)/")
+add_library(moe_core STATIC ${core_sources})
+target_include_directories(moe_core PUBLIC src)
+target_link_libraries(moe_core PUBLIC PkgConfig::DEPS Threads::Threads m)
+include(cmake/cpu.cmake)
+include(cmake/cuda.cmake)
+include(cmake/program.cmake OPTIONAL)
+
+if(MOE_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,1 @@
+# The CUDA back end, where a CUDA compiler is found.

@@ -1,0 +1,18 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+add_library(moe_test_support STATIC ${support_sources})
+target_include_directories(moe_test_support PUBLIC tests)
+target_link_libraries(moe_test_support PUBLIC moe_core PkgConfig::CMOCKA)
+target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# tests/base/test_json.c becomes the program and test base_json.
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
+foreach(source ${test_sources})
+  string(REGEX REPLACE ".*/([^/]+)/test_([^/]+)\\.c$" "\\1_\\2" name ${source})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE moe_test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endforeach()

@@ -1,0 +1,115 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void moe_fault_errno(moe_fault *fault, const char *action, const char *path) {
+    bool full = errno == ENOSPC || errno == EDQUOT;
+    moe_fault_record(fault, MOE_FAULT_IO, "cannot %s %s: %s%s", action, path, strerror(errno),
+                     full ? "; free some space and run the command again" : "");
+}
+
+char *moe_path_join(const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    const char *separator = length && folder[length - 1] == '/' ? "" : "/";
+    char *path;
+    return asprintf(&path, "%s%s%s", folder, separator, name) < 0 ? NULL : path;
+}
+
+bool moe_is_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool moe_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault) {
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return moe_fail_errno(fault, "open", path);
+    char block[16384];
+    size_t total = 0, count;
+    do {
+        count = fread(block, 1, sizeof block, file);
+        moe_buffer_append(contents, block, count);
+        total += count;
+    } while (count && total <= limit);
+    bool ok = !ferror(file) || moe_fail_errno(fault, "read", path);
+    fclose(file);
+    if (total > limit)
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s is larger than the limit of %zu bytes", path,
+                        limit);
+    return ok && (!contents->failed || moe_fail_memory(fault));
+}
+
+bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fault *fault) {
+    char *partial;
+    if (asprintf(&partial, "%s.%ld.tmp", path, (long)getpid()) < 0)
+        return moe_fail_memory(fault);
+    int fd = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool ok =
+        (fd >= 0 || moe_fail_errno(fault, "create", path)) &&
+        moe_write_at(fd, path, bytes, length, 0, fault) &&
+        ((fsync(fd) == 0 && rename(partial, path) == 0) || moe_fail_errno(fault, "write", path));
+    if (fd >= 0)
+        close(fd);
+    if (!ok)
+        unlink(partial);
+    free(partial);
+    return ok;
+}
+
+bool moe_make_folders(const char *path, moe_fault *fault) {
+    char *prefix = strdup(path);
+    if (!prefix)
+        return moe_fail_memory(fault);
+    bool ok = true;
+    for (size_t end = 1, length = strlen(path); ok && end <= length; end++) {
+        if (path[end] != '/' && end != length)
+            continue;
+        prefix[end] = '\0';
+        if (!moe_is_folder(prefix) && mkdir(prefix, 0777) != 0 && !moe_is_folder(prefix))
+            ok = moe_fail_errno(fault, "create the folder", prefix);
+        prefix[end] = path[end];
+    }
+    free(prefix);
+    return ok;
+}
+
+bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t offset,
+                 moe_fault *fault) {
+    for (size_t done = 0; done < length;) {
+        ssize_t count = pread(fd, (char *)bytes + done, length - done, (off_t)(offset + done));
+        if (count == 0)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s is cut short before byte %" PRIu64 "; download it again", path,
+                            offset + length);
+        if (count > 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return moe_fail_errno(fault, "read", path);
+    }
+    return true;
+}
+
+bool moe_write_at(int fd, const char *path, const void *bytes, size_t length, uint64_t offset,
+                  moe_fault *fault) {
+    for (size_t done = 0; done < length;) {
+        ssize_t count =
+            pwrite(fd, (const char *)bytes + done, length - done, (off_t)(offset + done));
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return moe_fail_errno(fault, "write", path);
+    }
+    return true;
+}

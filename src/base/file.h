@@ -1,0 +1,33 @@
+// Whole small files, and exact reads and writes.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/fault.h"
+
+// A heap string, or NULL when memory runs out.
+char *moe_path_join(const char *folder, const char *name);
+
+// Both follow symbolic links.
+bool moe_is_file(const char *path);
+bool moe_is_folder(const char *path);
+
+// Appends the file to `contents`; one of more than `limit` bytes is refused.
+bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault);
+
+// Readers see the old contents or the new, never a part, even after a power cut.
+bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fault *fault);
+
+// Like mkdir -p.
+bool moe_make_folders(const char *path, moe_fault *fault);
+
+// All the bytes or a failure; `path` is for the message.
+bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t offset,
+                 moe_fault *fault);
+bool moe_write_at(int fd, const char *path, const void *bytes, size_t length, uint64_t offset,
+                  moe_fault *fault);
+
+// Records "cannot <action> <path>: <errno's text>".
+#define moe_fail_errno(fault, action, path) (moe_fault_errno(fault, action, path), moe_false())
+void moe_fault_errno(moe_fault *fault, const char *action, const char *path);

@@ -1,0 +1,145 @@
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Ops follow each other within microseconds, far sooner than a sleeping thread wakes, so workers
+// spin first. They yield while they do, in case the core is wanted by a thread that has work.
+enum { SPINS_PER_YIELD = 128, YIELDS_BEFORE_SLEEP = 100, CACHE_LINE = 64 };
+
+typedef struct {
+    moe_pool *pool;
+    size_t index;
+    pthread_t thread;
+} worker;
+
+struct moe_pool {
+    // Tasks nobody has claimed. A run ends when its tasks do, not when every worker has looked,
+    // so a worker that is descheduled between runs delays nothing.
+    atomic_int_fast64_t unclaimed;
+    char claim_padding[CACHE_LINE];
+    atomic_size_t unfinished;
+    char finish_padding[CACHE_LINE];
+    moe_task *task;
+    void *context;
+    size_t count;
+
+    atomic_size_t sleepers;
+    atomic_bool stopping;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    size_t threads;
+    worker workers[];
+};
+
+static void relax(size_t spins) {
+    if (spins % SPINS_PER_YIELD == 0)
+        sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void drain(moe_pool *pool, size_t thread) {
+    size_t finished = 0;
+    for (int_fast64_t left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; finished++)
+        pool->task(pool->context, pool->count - (size_t)left, thread);
+    if (finished)
+        atomic_fetch_sub(&pool->unfinished, finished);
+}
+
+static bool has_news(moe_pool *pool) {
+    return atomic_load(&pool->unclaimed) > 0 || atomic_load(&pool->stopping);
+}
+
+static void await_news(moe_pool *pool) {
+    for (size_t spins = 1; spins < (size_t)SPINS_PER_YIELD * YIELDS_BEFORE_SLEEP; spins++) {
+        if (has_news(pool))
+            return;
+        relax(spins);
+    }
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    if (!has_news(pool))
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake_sleepers(moe_pool *pool) {
+    if (atomic_load(&pool->sleepers) == 0)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void *work(void *argument) {
+    worker *self = argument;
+    while (!atomic_load(&self->pool->stopping)) {
+        await_news(self->pool);
+        drain(self->pool, self->index);
+    }
+    return NULL;
+}
+
+moe_pool *moe_pool_create(size_t threads, moe_fault *fault) {
+    moe_pool *pool = calloc(1, sizeof *pool + threads * sizeof(worker));
+    if (!pool) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    for (pool->threads = 1; pool->threads < threads; pool->threads++) {
+        worker *next = &pool->workers[pool->threads];
+        *next = (worker){.pool = pool, .index = pool->threads};
+        int error = pthread_create(&next->thread, NULL, work, next);
+        if (error) {
+            moe_fail(fault, MOE_FAULT_MEMORY, "cannot start %zu threads: %s; lower --threads",
+                     threads, strerror(error));
+            moe_pool_destroy(pool);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void moe_pool_destroy(moe_pool *pool) {
+    if (!pool)
+        return;
+    atomic_store(&pool->stopping, true);
+    wake_sleepers(pool);
+    for (size_t i = 1; i < pool->threads; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+size_t moe_pool_threads(const moe_pool *pool) {
+    return pool->threads;
+}
+
+void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context) {
+    if (count < 2 || pool->threads == 1) {
+        for (size_t i = 0; i < count; i++)
+            task(context, i, 0);
+        return;
+    }
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    atomic_store(&pool->unfinished, count);
+    atomic_store(&pool->unclaimed, (int_fast64_t)count);
+    wake_sleepers(pool);
+    drain(pool, 0);
+    for (size_t spins = 1; atomic_load(&pool->unfinished); spins++)
+        relax(spins);
+}

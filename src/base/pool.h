@@ -1,0 +1,19 @@
+// The compute threads. One caller at a time.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/fault.h"
+
+typedef struct moe_pool moe_pool;
+
+// `thread` is below the pool's size, and no two tasks run with the same one at once.
+typedef void moe_task(void *context, size_t index, size_t thread);
+
+// `threads` counts the caller, which works too.
+moe_pool *moe_pool_create(size_t threads, moe_fault *fault);
+void moe_pool_destroy(moe_pool *pool);
+size_t moe_pool_threads(const moe_pool *pool);
+
+// Runs `task` for every index below `count`, handed out in order, and returns when all are done.
+void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context);

@@ -1,0 +1,8 @@
+// The CUDA back end.
+#pragma once
+
+#include "ops/ops.h"
+
+// Takes the first usable GPU. Without one, without a driver, or in a build without CUDA, it fails
+// with MOE_FAULT_DEVICE and says which.
+moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault);

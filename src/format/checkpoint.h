@@ -1,0 +1,54 @@
+// The tensors and settings of a model, whichever container holds them. Opening reads headers only.
+#pragma once
+
+#include "base/arena.h"
+#include "base/json.h"
+#include "format/matrix.h"
+#include "format/source.h"
+
+enum { MOE_MAX_RANK = 5 };
+
+typedef struct {
+    const char *name;
+    const char *dtype; // as the container spells it: "BF16", "U32", "F8_E4M3", "Q4_K"
+    size_t rank;
+    uint64_t shape[MOE_MAX_RANK]; // outermost first, in GGUF too
+    size_t file;                  // index into the checkpoint's files
+    uint64_t offset, bytes;       // the offset counts from the start of the file
+    uint64_t stride; // from one index of shape[0] to the next; packed experts leave gaps
+} moe_tensor;
+
+typedef struct {
+    const char *path; // for messages, and to open where the source is not remote
+    const moe_source_file *source_file;
+} moe_weight_file;
+
+typedef enum { MOE_SAFETENSORS, MOE_GGUF, MOE_PACKED } moe_container;
+
+typedef struct {
+    moe_container container;
+    moe_source *source;
+    const char *name; // for messages: the folder, the .gguf file or the hub id
+
+    // config.json; for GGUF, its metadata under config.json's names and model_type.
+    json_object *config;
+    json_object *generation_config; // or NULL
+    bool gguf_tensors;              // names, and order within tensors, are llama.cpp's
+
+    moe_weight_file *files;
+    size_t file_count;
+    moe_tensor *tensors; // sorted by name
+    size_t tensor_count;
+    moe_arena arena;
+} moe_checkpoint;
+
+// Takes over `source`, also on failure. `gguf_name` is the (first) GGUF file in it, or NULL for a
+// safetensors or packed folder. Every tensor is checked to lie inside its file.
+moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_fault *fault);
+
+// A checkpoint folder, a packed folder or a .gguf file.
+moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault);
+
+void moe_checkpoint_close(moe_checkpoint *checkpoint);
+
+const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const char *name);

@@ -1,0 +1,38 @@
+// Where a model's files come from: a folder on disk, or a repository on the hub.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/fault.h"
+
+typedef struct {
+    const char *name; // relative to the source
+    uint64_t size;
+} moe_source_file;
+
+// Receives consecutive pieces of a range. Returning false, with the fault set, ends the transfer.
+typedef bool moe_sink(void *context, const void *bytes, size_t length, moe_fault *fault);
+
+typedef struct moe_source moe_source;
+struct moe_source {
+    const char *location; // the folder's path or the hub id
+    bool remote;
+    const moe_source_file *files; // sorted by name
+    size_t file_count;
+
+    // Delivers exactly the range, in order, in bounded memory and leaving no page cache behind.
+    // Where the range is a whole file whose hash is published, a mismatch is a failure.
+    bool (*stream)(moe_source *source, const moe_source_file *file, uint64_t offset,
+                   uint64_t length, moe_sink *sink, void *context, moe_fault *fault);
+    void (*close)(moe_source *source);
+};
+
+// The regular files directly in `folder`, symbolic links followed.
+moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
+
+const moe_source_file *moe_source_find(const moe_source *source, const char *name);
+
+// Appends a range to `bytes`.
+bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
+                     size_t length, moe_buffer *bytes, moe_fault *fault);

@@ -1,0 +1,234 @@
+// The op table: all that a layer can ask of a back end.
+//
+// The numeric contract. Within one back end and precision, the bits of an output row depend only
+// on that row's inputs and on its own sequence's state. They never depend on how many rows the
+// call has, which rows or experts share it, the thread count, the instruction set or an address.
+//
+// Addresses are in the back end's memory unless marked "host". The structs and arrays passed are
+// the host's, and need not outlive the call. Ops may run later, in order, and return nothing: the
+// first failure sticks, and surfaces at `join`.
+#pragma once
+
+#include "base/fault.h"
+#include "format/matrix.h"
+
+typedef enum {
+    MOE_PRECISION_FAST, // quantized weights meet int8 activations; caches hold half floats
+    MOE_PRECISION_F32,  // weights are dequantized; activations and caches are float32
+} moe_precision;
+
+// float32 activations, [rows, heads, width], with strides counted in floats.
+typedef struct {
+    float *data;
+    size_t rows, heads, width;
+    size_t row_stride, head_stride;
+} moe_view;
+
+// Growing state is kept in pages of this many positions, which are also attention's key blocks.
+enum { MOE_PAGE_POSITIONS = 64 };
+
+// Consecutive rows of a step that belong to one sequence, at consecutive positions.
+typedef struct {
+    size_t first_row, rows;
+    size_t position;    // of the first row
+    void *const *pages; // page p holds positions from p * MOE_PAGE_POSITIONS on
+    // Recurrent state is read from one block and written whole to the other, so a failed step
+    // changes nothing. At position 0 the state is zero, and `recurrent` is not read.
+    const void *recurrent;
+    void *next_recurrent;
+} moe_span;
+
+// One layer's keys or values: in every page, at `offset` bytes (a multiple of 256), an array
+// [heads, MOE_PAGE_POSITIONS, width] of the precision's cache type. Positions not yet written
+// hold any bits at all.
+typedef struct {
+    size_t offset, heads, width;
+} moe_cache;
+
+static inline size_t moe_cache_value_bytes(moe_precision precision) {
+    return precision == MOE_PRECISION_F32 ? 4 : 2;
+}
+
+// out [rows, 1, weights.rows] = in times the transpose of the weights.
+typedef struct {
+    moe_view out;
+    const moe_matrix *weights;
+} moe_product;
+
+// Head h has its own matrix: consecutive rows of `weights`, from first_row + h * head_rows on.
+typedef struct {
+    const moe_matrix *weights;
+    size_t first_row, head_rows;
+    // false: out.width rows, out[i] = sum over j of w[i][j] * in[j], as in `matmul`.
+    // true: in.width rows, out[j] = sum over i of w[i][j] * in[i], in float32 in both precisions.
+    bool transposed;
+} moe_head_weights;
+
+typedef enum {
+    MOE_PAIRS_HALVES,   // pair i is (i, i + width / 2)
+    MOE_PAIRS_ADJACENT, // pair i is (2i, 2i + 1)
+} moe_pairs;
+
+typedef enum { MOE_GATE_SILU, MOE_GATE_SIGMOID } moe_gate;
+
+// One step of Gated DeltaNet, for each value head with its key head:
+//   q and k are divided by sqrt(sum of squares + 1e-6), and q further by sqrt(key width);
+//   S *= exp(decay_rate * softplus(a + decay_bias));
+//   S += k (sigmoid(b) * (v - S'k))';  out = S'q.
+typedef struct {
+    moe_view q, k;                        // [rows, key heads, key width]
+    moe_view v;                           // [rows, value heads, value width]
+    moe_view a, b;                        // [rows, 1, value heads]
+    const float *decay_rate, *decay_bias; // [value heads]; the rate is -exp(A_log)
+    // Value head h uses key head h / (value heads / key heads), or if tiled, h % key heads.
+    bool tiled_heads;
+    size_t state_offset; // bytes into the recurrent block: float [value heads, key w., value w.]
+} moe_delta;
+
+typedef enum { MOE_SCORE_SOFTMAX, MOE_SCORE_SIGMOID } moe_scoring;
+
+// An expert's score comes from the logits, and its rank from score + bias. Only the best
+// `groups_kept` of `groups` contiguous groups compete, each ranked by the sum of its `group_best`
+// (1 or 2) highest ranks. Ties go to the lower index. A pick's weight is its score, over the sum
+// of the picked scores (+ 1e-20) if `normalize`, times `scale`.
+typedef struct {
+    moe_scoring scoring;
+    size_t picks;
+    size_t groups, groups_kept, group_best; // 1, 1, 1 without groups
+    bool normalize;
+    float scale;
+    const float *bias; // [experts], or NULL
+} moe_routing;
+
+typedef struct {
+    uint32_t expert;
+    float weight;
+} moe_pick;
+
+typedef struct {
+    moe_matrix gate, up, down;
+} moe_expert;
+
+// One expert with the picks that chose it, each given as row * picks + its place in the row.
+typedef struct {
+    moe_expert weights;
+    const uint32_t *picks; // host
+    size_t count;
+} moe_expert_job;
+
+// The most that ops will be asked for, from which a back end sizes its workspace.
+typedef struct {
+    size_t rows, spans;
+    size_t positions;   // of one sequence
+    size_t input_width; // heads * width of the input of any `matmul` or `matmul_heads`
+    size_t experts, picks, expert_input, expert_inner;
+    size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
+} moe_limits;
+
+typedef struct {
+    void *to;
+    const void *from; // host, pinned, at any alignment
+    size_t bytes;
+} moe_transfer;
+
+// A point in a back end's work. Tickets of one kind increase; 0 is before everything.
+typedef uint64_t moe_ticket;
+
+typedef struct moe_backend moe_backend;
+
+// How a back end with memory of its own is fed. Uploads run beside the ops.
+typedef struct {
+    // Bytes in use on the device by this process, its context included, and bytes still free.
+    void (*memory)(moe_backend *backend, size_t *used, size_t *available);
+    // Page-locks host memory for `upload`.
+    bool (*pin)(moe_backend *backend, void *host, size_t bytes, moe_fault *fault);
+    void (*unpin)(moe_backend *backend, void *host);
+    // The ops issued so far.
+    moe_ticket (*mark)(moe_backend *backend);
+    // Starts the transfers once the ops up to `after` are done. Ops issued later see the bytes.
+    moe_ticket (*upload)(moe_backend *backend, const moe_transfer *transfers, size_t count,
+                         moe_ticket after);
+    // Whether an upload has finished with its host memory; with `wait`, blocks until it has.
+    bool (*uploaded)(moe_backend *backend, moe_ticket upload, bool wait);
+} moe_link;
+
+typedef struct {
+    void (*destroy)(moe_backend *backend);
+
+    // Large blocks, aligned to 4096 bytes on the host and 256 on a device. NULL when refused.
+    void *(*allocate)(moe_backend *backend, size_t bytes);
+    void (*release)(moe_backend *backend, void *block, size_t bytes);
+
+    // The workspace is all the memory that ops use beyond their arguments; the caller owns it.
+    size_t (*workspace_bytes)(const moe_backend *backend, const moe_limits *limits);
+    void (*use_workspace)(moe_backend *backend, const moe_limits *limits, void *workspace);
+
+    // Copies from and to any host memory, in order with the ops. Both return when it is free.
+    void (*write)(moe_backend *backend, void *to, const void *host, size_t bytes);
+    void (*read)(moe_backend *backend, void *host, const void *from, size_t bytes);
+
+    // Names the sequence and position of every row, for the ops below that depend on them. The
+    // spans cover the rows in order, and stay valid until the next `join`.
+    void (*begin)(moe_backend *backend, const moe_span *spans, size_t count);
+    // Waits for all ops and uploads, and hands over and clears the first failure.
+    bool (*join)(moe_backend *backend, moe_fault *fault);
+
+    // Element by element, on views of one shape. Here and in `norm`, `out` may be an input.
+    void (*copy)(moe_backend *backend, moe_view out, moe_view in);
+    void (*scale)(moe_backend *backend, moe_view x, float factor);
+    void (*clamp)(moe_backend *backend, moe_view x, float limit);
+    void (*add)(moe_backend *backend, moe_view x, moe_view y, float factor); // x += factor * y
+    void (*add_bias)(moe_backend *backend, moe_view x, const float *bias);   // bias [width]
+    // out = value * kind(gate). A gate of width 1 covers its whole head.
+    void (*gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+
+    // For each head, in / sqrt(mean of squares + epsilon) * weight [width].
+    void (*norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                 float epsilon);
+
+    // Up to 4 products of one input [rows, 1, cols], in any mix of encodings.
+    void (*matmul)(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
+    void (*matmul_heads)(moe_backend *backend, moe_view out, moe_view in,
+                         const moe_head_weights *weights);
+
+    // angles [rows, 1, width]: magnitude * cos, then magnitude * sin, of the float32 product of
+    // the row's position and each of the width / 2 frequencies.
+    void (*rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
+                        float magnitude);
+    // Turns each pair (a, b) of every head into (a cos - b sin, b cos + a sin).
+    void (*rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
+
+    // Stores each row at its position. Half floats round to nearest and saturate; NaN stays NaN.
+    void (*cache_store)(moe_backend *backend, moe_cache cache, moe_view in);
+    // Causal softmax attention over the cache, each row's own position included. Query head h
+    // uses cache head h / (q.heads / keys.heads). A value is the first out.width numbers of its
+    // cached row, so `values` may be `keys` itself (MLA).
+    void (*attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                      moe_cache values, float scale);
+
+    // out[t][c] = silu(sum over j of weights[c][j] * in[t - taps + 1 + j][c]), on [rows, 1, width]
+    // views that do not overlap. The recurrent block holds the last inputs at `state_offset`
+    // bytes: float [taps - 1, width], oldest first.
+    void (*convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
+                     size_t taps, size_t state_offset);
+    void (*delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
+
+    // picks [rows, routing.picks] from logits [rows, 1, experts], each row by ascending expert.
+    // The experts are distinct and in range whatever the logits hold, NaN included.
+    void (*route)(moe_backend *backend, moe_pick *picks, moe_view logits,
+                  const moe_routing *routing);
+    // For every pick of every job, out[row][place] = down(silu(gate x) * up x), where x is
+    // in[row] and `out` is [rows, picks, width]. Jobs have one shape, in any mix of encodings.
+    void (*experts)(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
+                    size_t count);
+    // out[row] = the sum over places, in order, of the pick's weight * parts[row][place].
+    void (*combine)(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
+} moe_ops;
+
+// Each back end's own struct begins with this one.
+struct moe_backend {
+    const moe_ops *ops;
+    const moe_link *link; // NULL where the back end's memory is the host's
+    moe_precision precision;
+    char name[96]; // "avx2", "NVIDIA H100 80GB HBM3"
+};

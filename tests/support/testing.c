@@ -1,0 +1,79 @@
+#include "support/testing.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+
+static moe_arena paths;
+static char *scratch_folder;
+
+static const char *environment_or(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value ? value : fallback;
+}
+
+const char *source_path(const char *relative) {
+    return moe_arena_printf(&paths, "%s/%s", environment_or("MOESTREAM_SOURCE", MOE_SOURCE_DIR),
+                            relative);
+}
+
+const char *shared_path(const char *relative) {
+    const char *path = moe_arena_printf(
+        &paths, "%s/%s", environment_or("MOESTREAM_SHARED", source_path("../shared")), relative);
+    if (access(path, R_OK) != 0)
+        skip();
+    return path;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static void remove_scratch_folder(void) {
+    nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *scratch_path(const char *relative) {
+    if (!scratch_folder) {
+        scratch_folder =
+            moe_arena_printf(&paths, "%s/moestream-XXXXXX", environment_or("TMPDIR", "/tmp"));
+        assert_non_null(mkdtemp(scratch_folder));
+        atexit(remove_scratch_folder);
+    }
+    return moe_arena_printf(&paths, "%s/%s", scratch_folder, relative);
+}
+
+const char *scratch_file(const char *relative, const void *bytes, size_t length) {
+    const char *path = scratch_path(relative);
+    moe_fault fault = {0};
+    moe_make_folders(moe_arena_text(&paths, path, (size_t)(strrchr(path, '/') - path)), &fault);
+    moe_file_replace(path, bytes, length, &fault);
+    assert_no_fault(&fault);
+    return path;
+}
+
+const char *scratch_text(const char *relative, const char *text) {
+    return scratch_file(relative, text, strlen(text));
+}
+
+uint64_t random_bits(uint64_t *seed) {
+    uint64_t bits = *seed += 0x9E3779B97F4A7C15U;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return bits ^ bits >> 31;
+}
+
+float random_float(uint64_t *seed) {
+    return (float)(random_bits(seed) >> 40) * 0x1p-23F - 1.0F;
+}
+
+void assert_fault_says(const moe_fault *fault, const char *part) {
+    if (!moe_failed(fault) || !strstr(fault->message, part))
+        fail_msg("expected a failure that says \"%s\", got \"%s\"", part, fault->message);
+}

@@ -1,0 +1,35 @@
+// What every C test includes: cmocka, paths, scratch folders and repeatable random numbers.
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/fault.h"
+
+// Returned by main when nothing could run; ctest reports the program as skipped.
+enum { TEST_SKIPPED = 77 };
+
+// The paths below live until the program ends.
+
+// A path in the checkout, such as "tests/fixtures/llama".
+const char *source_path(const char *relative);
+
+// A path in ../shared beside the checkout (or $MOESTREAM_SHARED). Skips the test if it is absent.
+const char *shared_path(const char *relative);
+
+// A path in a folder of this program's own, which is removed when it ends.
+const char *scratch_path(const char *relative);
+
+// Writes a scratch file, with its folders, and returns its path.
+const char *scratch_file(const char *relative, const void *bytes, size_t length);
+const char *scratch_text(const char *relative, const char *text);
+
+uint64_t random_bits(uint64_t *seed);
+float random_float(uint64_t *seed); // in [-1, 1)
+
+#define assert_no_fault(fault) assert_string_equal((fault)->message, "")
+void assert_fault_says(const moe_fault *fault, const char *part);
