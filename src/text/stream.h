@@ -1,0 +1,24 @@
+// Turns the bytes of generated tokens into text that is safe to show: whole UTF-8 characters, and
+// nothing from a stop string on. The text does not depend on how the bytes were cut into tokens.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/fault.h"
+
+typedef struct moe_text_stream moe_text_stream;
+
+// Copies the stop strings, of which empty ones never match.
+moe_text_stream *moe_text_stream_open(const char *const *stops, size_t stop_count,
+                                      moe_fault *fault);
+void moe_text_stream_close(moe_text_stream *stream);
+
+// Appends to `text` whatever can no longer be the start of a character or of a stop string. Bytes
+// that are not UTF-8 become U+FFFD. Running out of memory shows in text->failed.
+void moe_text_stream_push(moe_text_stream *stream, const char *bytes, size_t length,
+                          moe_buffer *text);
+
+// Appends what was held back, once no more bytes will come.
+void moe_text_stream_finish(moe_text_stream *stream, moe_buffer *text);
+
+// The stop string that ended the text, or NULL. Bytes pushed after it are dropped.
+const char *moe_text_stream_stop(const moe_text_stream *stream);
