@@ -1,2 +1,32 @@
-file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/cpu/*.c)
+# The CPU back end. NAME.simd.c is compiled once for each instruction set of the target, and
+# NAME.avx2.c and its like for that one alone. The choice among them is made at run time.
+set(cpu_isas scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND cpu_isas avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  list(APPEND cpu_isas neon)
+endif()
+set(cpu_flags_avx2 -mavx2 -mfma -mf16c)
+set(cpu_flags_avx512 ${cpu_flags_avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+set(cpu_flags_neon -march=armv8.2-a+dotprod)
+
+get_filename_component(cpu_root ${CMAKE_CURRENT_LIST_DIR}/../src ABSOLUTE)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_root}/cpu/*.c)
+
+foreach(isa ${cpu_isas})
+  set(sources ${cpu_sources})
+  list(FILTER sources INCLUDE REGEX "\\.(simd|${isa})\\.c$")
+  if(sources)
+    string(TOUPPER ${isa} upper)
+    add_library(moe_cpu_${isa} OBJECT ${sources})
+    target_include_directories(moe_cpu_${isa} PRIVATE ${cpu_root})
+    target_compile_definitions(moe_cpu_${isa} PRIVATE MOE_ISA_${upper})
+    target_compile_options(moe_cpu_${isa} PRIVATE ${cpu_flags_${isa}})
+    target_sources(moe_core PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
+  endif()
+endforeach()
+
+list(FILTER cpu_sources EXCLUDE REGEX "\\.(simd|scalar|avx2|avx512|neon)\\.c$")
 target_sources(moe_core PRIVATE ${cpu_sources})
+
+include(cmake/kernel_bench.cmake OPTIONAL)
