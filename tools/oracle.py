@@ -1,0 +1,101 @@
+"""What transformers computes in float32, on ids for which every choice has a clear winner."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from hub_layout import expert_count, text_config
+from made_up_tokenizer import SPECIAL_TOKENS, vocabulary
+from model_configs import Config
+from tiny_checkpoint import Weights, write_checkpoint
+
+_PROMPT_TOKENS = 70  # past the first 64-position page
+_GREEDY_TOKENS = 8
+_ROUTING_MARGIN = 3e-3  # between the last score in and the first one out, over the largest
+_GREEDY_MARGIN = 2e-2
+
+
+class _NearTies(torch.overrides.TorchFunctionMode):
+    """Notes the positions at which any top-k in a forward pass is a close call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.positions: set[int] = set()
+        self.watched = False
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.topk, torch.Tensor.topk):
+            self.watched = True
+            ranked, k = args[0].sort(descending=True).values, result[0].shape[-1]
+            if k < ranked.shape[-1]:
+                gap = ranked[..., k - 1] - ranked[..., k]
+                close = gap < _ROUTING_MARGIN * ranked[..., 0].abs()
+                self.positions.update(close.nonzero()[:, 0].tolist())
+        return result
+
+
+def load_reference(path: Path | str) -> Any:
+    model, report = AutoModelForCausalLM.from_pretrained(
+        path,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"transformers found no weights for {sorted(report['missing_keys'])}")
+    return model.eval().requires_grad_(False)
+
+
+def _first_close_call(model: Any, ids: list[int], routed: bool) -> int | None:
+    with _NearTies() as ties:
+        model(torch.tensor([ids]), use_cache=False)
+    if routed and not ties.watched:
+        raise RuntimeError("this model's router does not go through topk")
+    return min(ties.positions, default=None)
+
+
+def _clear_continuation(model: Any, ids: list[int], tokens: range) -> list[int] | None:
+    output = model.generate(
+        torch.tensor([ids]),
+        do_sample=False,
+        max_new_tokens=_GREEDY_TOKENS,
+        output_logits=True,
+        return_dict_in_generate=True,
+        pad_token_id=0,
+    )
+    greedy = output.sequences[0, len(ids) :].tolist()
+    best = torch.cat(output.logits).topk(2).values
+    clear = (best[:, 0] - best[:, 1]).min() > _GREEDY_MARGIN
+    return greedy if clear and all(id in tokens for id in greedy) else None
+
+
+def write_expected(folder: Path, config: Config, weights: Weights, **notes: Any) -> None:
+    """Writes expected.npy and expected.json for a model whose true values are `weights`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_checkpoint(Path(scratch, "model"), config, weights)
+        model = load_reference(Path(scratch, "model"))
+    text, routed = text_config(config), expert_count(config) > 0
+    tokens = range(len(SPECIAL_TOKENS), len(vocabulary(text["vocab_size"])[0]))
+    rng = np.random.default_rng(0)
+    ids = rng.choice(tokens, _PROMPT_TOKENS).tolist()
+    while True:
+        # A position depends on none after it, so redrawing one leaves those before it settled.
+        position = _first_close_call(model, ids, routed)
+        if position is None:
+            greedy = _clear_continuation(model, ids, tokens)
+            if greedy and _first_close_call(model, ids + greedy, routed) is None:
+                break
+        ids[-1 if position is None else position] = int(rng.choice(tokens))
+    np.save(folder / "expected.npy", model(torch.tensor([ids])).logits[0].numpy())
+    facts = {"ids": ids, "greedy": greedy, "picks": text.get("num_experts_per_tok", 0)}
+    (folder / "expected.json").write_text(json.dumps(facts | notes) + "\n")
