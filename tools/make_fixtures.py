@@ -6,11 +6,15 @@ import fnmatch
 import shutil
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-
+from fp8_fixture import make_block_fp8, make_modelopt
+from gguf_fixture import LlamaCpp, join_latent_projections, make_gguf
 from hub_layout import side_shapes, trunk_shapes
+from mlx_fixture import make_mlx
 from model_configs import (
     GRANITE,
     LLAMA,
@@ -68,15 +72,105 @@ PLAIN = {
     ),
 }
 
+# Quantized rows are whole groups. The few modules whose rows are not stay float, as in real files.
+WIDE = {"hidden_size": 64, "intermediate_size": 96, "moe_intermediate_size": 32}
+WIDE_MLA = WIDE | {"num_hidden_layers": 2, "qk_nope_head_dim": 32}
+GROUPED = {"n_routed_experts": 8, "q_lora_rank": 32, "n_shared_experts": 1}
+WIDE_QWEN = QWEN3_MOE | WIDE | {"num_experts": 5, "num_experts_per_tok": 2}
+WIDE_QWEN3_5 = WIDE | {"shared_expert_intermediate_size": 32, "num_experts": 4}
+WIDE_GRANITE = GRANITE | {"hidden_size": 64, "intermediate_size": 32, "num_local_experts": 4}
+WIDE_OLMOE = OLMOE | {"hidden_size": 64, "intermediate_size": 32, "num_experts": 4}
+WIDE_OLMOE |= {"num_attention_heads": 4, "num_key_value_heads": 4}
+ONE_LAYER = {"num_hidden_layers": 1}
+
+
+def mlx(config: Config, bits: int | None = None, group: int | None = None, **more: Any) -> Recipe:
+    return partial(make_mlx, config, q_bits=bits, q_group_size=group, **more)
+
+
+MLX = {
+    "mlx_deepseek_v2_4bit": mlx(V2_LITE | WIDE_MLA | {"kv_lora_rank": 64}, 4, 64),
+    "mlx_deepseek_v3_5bit": mlx(V3 | WIDE_MLA | GROUPED, 5, 32),
+    "mlx_granitemoe_3bit": mlx(WIDE_GRANITE | ONE_LAYER | {"intermediate_size": 128}, 3, 32),
+    "mlx_olmoe_6bit": mlx(WIDE_OLMOE | F16, 6, 32),
+    "mlx_llama_8bit": mlx(LLAMA | F32 | {"hidden_size": 64, "intermediate_size": 64}, 8, 64),
+    "mlx_qwen3_moe_2bit": mlx(
+        WIDE_QWEN | ONE_LAYER | {"hidden_size": 128, "moe_intermediate_size": 128, "head_dim": 32},
+        2,
+        128,
+    ),
+    "mlx_qwen3_moe_mixed": mlx(WIDE_QWEN, group=32, quant_predicate="mixed_3_6"),
+    "mlx_qwen3_5_moe_4bit": mlx(qwen3_5_moe(**WIDE_QWEN3_5), 4, 32),
+    "mlx_qwen3_5_moe_mxfp4": mlx(qwen3_5_moe(**WIDE_QWEN3_5), q_mode="mxfp4"),
+    "mlx_qwen3_moe_mxfp8": mlx(WIDE_QWEN | ONE_LAYER, q_mode="mxfp8"),
+    "mlx_qwen3_moe_nvfp4": mlx(
+        WIDE_QWEN | ONE_LAYER | {"moe_intermediate_size": 48}, q_mode="nvfp4"
+    ),
+}
+
+# Over 128 rows and columns, for more than one block and a partial one. DeepSeek's second head
+# straddles two blocks of kv_b_proj, and Qwen's values start in the middle of a block.
+FP8_V3 = V3 | {"hidden_size": 136, "qk_nope_head_dim": 56, "intermediate_size": 20}
+FP8_V3 |= {"num_hidden_layers": 2, "n_routed_experts": 8, "moe_intermediate_size": 8}
+FP8_QWEN = QWEN3_MOE | ONE_LAYER | {"moe_intermediate_size": 136, "num_experts": 4}
+FP8_QWEN3_5 = qwen3_5_moe(linear_num_value_heads=6)
+NVFP4_QWEN3_5 = qwen3_5_moe(
+    hidden_size=48, moe_intermediate_size=16, shared_expert_intermediate_size=32, num_experts=4
+)
+
+FLOAT8 = {
+    "fp8_deepseek_v3": partial(make_block_fp8, FP8_V3, torch.float32),
+    "fp8_qwen3_moe": partial(make_block_fp8, FP8_QWEN, torch.bfloat16),
+    "fp8_qwen3_5_moe": partial(make_block_fp8, FP8_QWEN3_5, torch.bfloat16),
+    "nvfp4_qwen3_5_moe": partial(make_modelopt, NVFP4_QWEN3_5),
+}
+
+
+def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
+    def gguf(config: Config, kind: str, *flags: str, sides: bool = False) -> Recipe:
+        return lambda folder: make_gguf(tools, config, kind, *flags, folder=folder, sides=sides)
+
+    def older_deepseek(folder: Path) -> None:
+        gguf(V2_LITE | {"num_hidden_layers": 2}, "F16")(folder)
+        join_latent_projections(folder / "model.gguf", V2_LITE)
+
+    k_blocks = {"hidden_size": 256, "intermediate_size": 32, "n_routed_experts": 4}
+    k_blocks |= {"num_experts_per_tok": 2, "n_shared_experts": 1}
+    return {
+        "gguf_deepseek_v2_q4_k_m": gguf(V2_LITE | WIDE_MLA | k_blocks, "Q4_K_M"),
+        "gguf_deepseek_v2_kv_b": older_deepseek,
+        "gguf_deepseek_v3_q4_0": gguf(V3 | WIDE_MLA | GROUPED, "Q4_0"),
+        "gguf_qwen3_moe_split": gguf(WIDE_QWEN, "Q8_0", "--split-max-tensors", "10"),
+        "gguf_granitemoe_q5_1": gguf(WIDE_GRANITE, "Q5_1"),
+        "gguf_olmoe_iq4_nl": gguf(WIDE_OLMOE, "IQ4_NL"),
+        "gguf_llama_bf16": gguf(LLAMA, "BF16"),
+        "gguf_qwen3_f32": gguf(QWEN3 | ONE_LAYER | {"hidden_size": 24}, "F32"),
+        "gguf_qwen3_5_moe_q4_0": gguf(qwen3_5_moe(**WIDE_QWEN3_5), "Q4_0", sides=True),
+        "gguf_qwen3_5_q8_0": gguf(
+            qwen3_5(hidden_size=32, intermediate_size=64, linear_num_value_heads=6),
+            "Q8_0",
+            "--no-mtp",
+        ),
+    }
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="*", help="which ones, such as 'mlx_*'")
+    parser.add_argument("patterns", nargs="*", default=["*"], help="which ones, such as 'mlx_*'")
     parser.add_argument("-o", type=Path, default=Path(__file__).parent.parent / "tests/fixtures")
+    parser.add_argument(
+        "--llama-cpp",
+        nargs=2,
+        type=Path,
+        metavar=("CONVERTER", "QUANTIZER"),
+        help="convert_hf_to_gguf.py and llama-quantize; without them GGUF fixtures are left alone",
+    )
     args = parser.parse_args()
     torch.set_num_threads(1)
-    recipes = PLAIN
-    for name in fnmatch.filter(recipes, args.pattern):
+    recipes: dict[str, Recipe] = {**PLAIN, **MLX, **FLOAT8}
+    if args.llama_cpp:
+        recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
+    for name in [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]:
         folder = args.o / name
         shutil.rmtree(folder, ignore_errors=True)
         torch.manual_seed(zlib.crc32(name.encode()))

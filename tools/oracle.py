@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
-
 from hub_layout import expert_count, text_config
 from made_up_tokenizer import SPECIAL_TOKENS, vocabulary
 from model_configs import Config
 from tiny_checkpoint import Weights, write_checkpoint
+from transformers import AutoModelForCausalLM
 
 _PROMPT_TOKENS = 70  # past the first 64-position page
 _GREEDY_TOKENS = 8

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import torch
-
 import tensor_files
+import torch
 from hub_layout import Shapes, text_config
 from made_up_tokenizer import write_tokenizer
 from model_configs import Config
@@ -31,6 +30,8 @@ def _random_tensor(name: str, shape: tuple[int, ...], config: Config) -> torch.T
     if len(shape) == 1:
         # In steps of 1/128, so that a converter adds 1 to a bfloat16 without rounding.
         offset = (32 * noise).round().clamp(-96, 96) / 128
+        if name == "model.norm.weight" and config["tie_word_embeddings"]:
+            return (1 + offset) * noise.roll(1).sign()  # or every token would predict itself
         around_zero = "text_config" in config and "linear_attn.norm" not in name
         return offset if around_zero else 1 + offset
     gain = _LOGIT_SPREAD if "embed_tokens" in name or "lm_head" in name else 1.0

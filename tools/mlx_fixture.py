@@ -1,0 +1,65 @@
+"""Fixtures written by mlx-lm's converter."""
+
+import contextlib
+import io
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import mlx_lm
+import numpy as np
+from conversion_trace import Arrays, trace_back, write_numbered
+from hub_layout import trunk_shapes
+from model_configs import Config
+from oracle import write_expected
+from tiny_checkpoint import random_weights, write_checkpoint
+
+
+def _dequantized(folder: Path) -> Arrays:
+    stored = mx.load(str(folder / "model.safetensors"))
+    settings = json.loads((folder / "config.json").read_text()).get("quantization")
+    arrays = {}
+    for name, array in stored.items():
+        module = name.removesuffix(".weight")
+        if (scales := stored.get(f"{module}.scales")) is not None:
+            own = settings.get(module, settings)
+            biases = stored.get(f"{module}.biases")
+            if biases is not None:  # or MLX would do the arithmetic in 16 bits
+                scales, biases = scales.astype(mx.float32), biases.astype(mx.float32)
+            array = mx.dequantize(
+                array,
+                scales,
+                biases,
+                group_size=own["group_size"],
+                bits=own["bits"],
+                mode=own.get("mode", "affine"),
+                dtype=mx.float32,
+            )
+        arrays[name] = np.array(array.astype(mx.float32))
+    return arrays
+
+
+def _convert(source: Path, **options: Any) -> Path:
+    output = source.with_suffix(".mlx")
+    with contextlib.redirect_stdout(io.StringIO()):
+        mlx_lm.convert(str(source), str(output), **options)
+    return output
+
+
+def make_mlx(config: Config, folder: Path, **options: Any) -> None:
+    weights = random_weights(config, trunk_shapes(config))
+    with tempfile.TemporaryDirectory() as scratch:
+        source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
+        write_checkpoint(source, config, weights)
+        write_numbered(numbered, config, weights)
+        shutil.move(_convert(source, quantize=True, **options), folder)
+        places = _dequantized(_convert(numbered, dtype="float32"))
+    (folder / "README.md").unlink()
+    for name in ("tokenizer.json", "model.safetensors.index.json"):  # indentation doubles them
+        content = json.loads((folder / name).read_bytes())
+        text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+        (folder / name).write_text(text + "\n", encoding="utf-8")
+    write_expected(folder, config, trace_back(weights, places, _dequantized(folder)))
