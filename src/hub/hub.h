@@ -27,7 +27,7 @@ const char *moe_hub_gguf_name(const moe_source *source);
 const char *moe_hub_file_hash(const moe_source *source, const moe_source_file *file);
 
 typedef enum {
-    MOE_HUB_TEXT,  // config, tokenizer and template; a GGUF model has them in its first file
+    MOE_HUB_TEXT,  // config, tokenizer and template; a GGUF model, which embeds them, comes whole
     MOE_HUB_MODEL, // the weights too
 } moe_hub_scope;
 

@@ -1,0 +1,171 @@
+#include "hub/blob.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "base/platform.h"
+#include "hub/digest.h"
+
+enum { DROP_BYTES = 4 << 20, SYNC_BYTES = 32 << 20, REREAD_BYTES = 1 << 20 };
+
+typedef struct {
+    moe_hub_download *download;
+    const moe_hub_file *file;
+    moe_hub_path path;
+    int fd;
+    uint64_t length; // hashed so far
+    moe_hub_digest digest;
+} partial;
+
+static moe_hub_path blob_path(const moe_hub_cache *cache, const moe_hub_file *file,
+                              const char *ending) {
+    return moe_hub_path_add(&cache->folder, "/blobs/%s%s", file->hash, ending);
+}
+
+static bool has_blob(const moe_hub_cache *cache, const moe_hub_file *file) {
+    moe_hub_path blob = blob_path(cache, file, "");
+    return moe_is_file(blob.text) && moe_hub_size_on_disk(&blob) == file->size;
+}
+
+static uint64_t resumable_bytes(const moe_hub_cache *cache, const moe_hub_file *file) {
+    moe_hub_path path = blob_path(cache, file, ".incomplete");
+    uint64_t size = moe_hub_size_on_disk(&path);
+    return size <= file->size ? size : 0;
+}
+
+uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file) {
+    if (moe_hub_cache_holds(cache, file) || has_blob(cache, file))
+        return 0;
+    return file->size - resumable_bytes(cache, file);
+}
+
+bool moe_hub_make_parents(moe_hub_path path, moe_fault *fault) {
+    char *slash = strrchr(path.text, '/');
+    if (slash)
+        *slash = '\0';
+    return moe_make_folders(path.text, fault);
+}
+
+static bool flush(const partial *p, moe_fault *fault) {
+    return fsync(p->fd) == 0 || moe_fail_errno(fault, "write", p->path.text);
+}
+
+// Hashes the next bytes of the file, and keeps them out of the page cache, which counts against
+// the memory budget. Asking to drop dirty pages starts their write-back, so the rarer flush, which
+// bounds them on a slow disk, has little left to wait for.
+static bool advance(partial *p, const void *bytes, size_t length, moe_fault *fault) {
+    moe_hub_digest_add(&p->digest, bytes, length);
+    p->length += length;
+    if (p->length % SYNC_BYTES < length && !flush(p, fault))
+        return false;
+    if (p->length % DROP_BYTES < length)
+        moe_drop_cached(p->fd, 0, p->length);
+    const moe_hub_download *download = p->download;
+    return moe_progress_report(download->progress, p->file->name,
+                               download->total ? download->done + p->length : 0, download->total,
+                               fault);
+}
+
+static bool append(void *context, const void *bytes, size_t length, moe_fault *fault) {
+    partial *p = context;
+    return moe_write_at(p->fd, p->path.text, bytes, length, p->length, fault) &&
+           advance(p, bytes, length, fault);
+}
+
+static bool reread(partial *p, uint64_t kept, moe_fault *fault) {
+    char *block = malloc(REREAD_BYTES);
+    bool ok = block || moe_fail_memory(fault);
+    while (ok && p->length < kept) {
+        size_t length = moe_min(REREAD_BYTES, kept - p->length);
+        ok = moe_read_at(p->fd, p->path.text, block, length, p->length, fault) &&
+             advance(p, block, length, fault);
+    }
+    free(block);
+    return ok;
+}
+
+// Keeps the first `kept` bytes, and downloads the rest.
+static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
+    const moe_hub_file *file = p->file;
+    p->length = 0;
+    bool ok =
+        (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(fault, "write", p->path.text)) &&
+        moe_hub_digest_start(&p->digest, file->hash, file->size, fault) && reread(p, kept, fault) &&
+        moe_hub_remote_read(&p->download->remote, file, kept, file->size - kept, append, p,
+                            fault) &&
+        moe_hub_digest_check(&p->digest, fault) && flush(p, fault);
+    moe_hub_digest_free(&p->digest);
+    return ok;
+}
+
+static bool download_blob(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
+    const moe_hub_cache *cache = &download->cache;
+    partial p = {.download = download, .file = file, .path = blob_path(cache, file, ".incomplete")};
+    if (!moe_hub_make_parents(p.path, fault))
+        return false;
+    p.fd = open(p.path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (p.fd < 0)
+        return moe_fail_errno(fault, "create", p.path.text);
+    uint64_t kept = resumable_bytes(cache, file);
+    bool ok = fill(&p, kept, fault);
+    if (fault->kind == MOE_FAULT_INPUT && kept) { // a crash may have spoiled what was kept
+        *fault = (moe_fault){0};
+        ok = fill(&p, 0, fault);
+    }
+    if (fault->kind == MOE_FAULT_INPUT)
+        unlink(p.path.text);
+    moe_drop_cached(p.fd, 0, 0);
+    close(p.fd);
+    moe_hub_path blob = blob_path(cache, file, "");
+    return ok && (rename(p.path.text, blob.text) == 0 || moe_fail_errno(fault, "write", blob.text));
+}
+
+static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_fault *fault) {
+    moe_hub_path link = moe_hub_snapshot_path(cache, file->name), target = {"../../"};
+    for (const char *slash = strchr(file->name, '/'); slash; slash = strchr(slash + 1, '/'))
+        target = moe_hub_path_add(&target, "../");
+    target = moe_hub_path_add(&target, "blobs/%s", file->hash);
+    if (!moe_hub_make_parents(link, fault))
+        return false;
+    unlink(link.text);
+    if (symlink(target.text, link.text) == 0)
+        return true;
+    // On a disk with no links, such as exFAT, the snapshot holds the file itself.
+    moe_hub_path blob = blob_path(cache, file, "");
+    return ((errno == EPERM || errno == ENOSYS || errno == ENOTSUP) &&
+            rename(blob.text, link.text) == 0) ||
+           moe_fail_errno(fault, "create", link.text);
+}
+
+// A file system that has no locks is used without.
+static bool take_lock(int fd, const moe_progress *progress, moe_fault *fault) {
+    while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        if (!moe_hub_wait(0.1, "waiting for another download of this model", progress, fault))
+            return false;
+    return true;
+}
+
+bool moe_hub_blob_fetch(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
+    const moe_hub_cache *cache = &download->cache;
+    if (!moe_make_folders(cache->locks.text, fault))
+        return false;
+    moe_hub_path lock_path = moe_hub_path_add(&cache->locks, "/%s.lock", file->hash);
+    int lock = open(lock_path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+    if (lock < 0)
+        return moe_fail_errno(fault, "create", lock_path.text);
+    bool ok = take_lock(lock, download->progress, fault) &&
+              (moe_hub_cache_holds(cache, file) ||
+               ((has_blob(cache, file) || download_blob(download, file, fault)) &&
+                link_blob(cache, file, fault)));
+    close(lock);
+    if (!ok)
+        moe_hub_blame(fault, file->name);
+    return ok;
+}

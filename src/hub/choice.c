@@ -1,0 +1,277 @@
+#include "hub/choice.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/numbers.h"
+#include "hub/id.h"
+
+static const char *const text_files[] = {
+    "chat_template.jinja",  "chat_template.json",      "config.json",    "generation_config.json",
+    "hf_quant_config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json",
+};
+
+// For a repository of GGUF files named with no tag: the usual trade of size for quality first.
+static const char *const default_tags[] = {"Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "IQ4_XS", "Q8_0"};
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static const char *base_name(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+// Drops the files that `wanted` turns down.
+static void keep(moe_hub_listing *listing, bool (*wanted)(const char *name, const void *context),
+                 const void *context) {
+    size_t kept = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        if (wanted(listing->files[i].name, context))
+            listing->files[kept++] = listing->files[i];
+    listing->count = kept;
+}
+
+// The first file that passes `test`, or NULL.
+static const char *first(const moe_hub_listing *listing, bool (*test)(const char *name)) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (test(listing->files[i].name))
+            return listing->files[i].name;
+    return NULL;
+}
+
+// STEM-00002-of-00005.EXTENSION; a file that stands alone is part 1 of 1.
+typedef struct {
+    const char *name;
+    size_t stem, part, parts;
+} shard;
+
+static size_t digits_before(const char *name, size_t end) {
+    size_t start = end;
+    while (start && name[start - 1] >= '0' && name[start - 1] <= '9')
+        start--;
+    return start;
+}
+
+static shard read_shard(const char *name) {
+    size_t end = (size_t)(strrchr(name, '.') - name), parts = digits_before(name, end);
+    if (parts < end && parts > 4 && starts_with(name + parts - 4, "-of-")) {
+        size_t part = digits_before(name, parts - 4);
+        if (part && part < parts - 4 && name[part - 1] == '-')
+            return (shard){name, part - 1, strtoul(name + part, NULL, 10),
+                           strtoul(name + parts, NULL, 10)};
+    }
+    return (shard){name, end, 1, 1};
+}
+
+static bool same_stem(shard a, shard b) {
+    return a.stem == b.stem && strncmp(a.name, b.name, a.stem) == 0;
+}
+
+static bool in_set(const char *name, const void *member) {
+    const shard *of = member;
+    if (!moe_hub_ends_with(name, strrchr(of->name, '.')))
+        return false;
+    shard file = read_shard(name);
+    return same_stem(file, *of) && file.parts == of->parts;
+}
+
+// The number of the first part of the set that is not listed, or 0.
+static size_t missing_part(const moe_hub_listing *listing, shard member) {
+    size_t next = 1;
+    for (size_t i = 0; i < listing->count; i++)
+        if (in_set(listing->files[i].name, &member))
+            next += read_shard(listing->files[i].name).part == next;
+    return next > member.parts ? 0 : next;
+}
+
+// Neither a vision projector nor an importance matrix, which come as GGUF too.
+static bool starts_gguf_model(const char *name) {
+    return moe_hub_ends_with(name, ".gguf") && !strcasestr(base_name(name), "mmproj") &&
+           strncasecmp(base_name(name), "imatrix", 7) != 0 &&
+           !moe_hub_ends_with(name, "imatrix.gguf") && read_shard(name).part == 1;
+}
+
+typedef enum { NO_MATCH, VARIANT, WORD, BASE_NAME, WHOLE_PATH } match;
+
+// Whether `at` follows the mark of Unsloth's variant of a type, as in UD-Q4_K_M.
+static bool is_variant(const char *name, const char *at) {
+    return at - name >= 3 && strncasecmp(at - 3, "UD-", 3) == 0;
+}
+
+static match match_tag(const char *name, const char *tag) {
+    const char *stem_end = name + read_shard(name).stem;
+    size_t length = strlen(tag);
+    match best = NO_MATCH;
+    for (const char *at = strcasestr(name, tag); at; at = strcasestr(at + 1, tag)) {
+        // An underscore may come before a type, but one after it continues it.
+        if ((at > name && !strchr("-._/", at[-1])) || !strchr("-./", at[length]))
+            continue;
+        match found = is_variant(name, at) ? VARIANT : WORD;
+        if (at + length >= stem_end && (at == name || at == base_name(name)))
+            found = at == name ? WHOLE_PATH : BASE_NAME;
+        best = found > best ? found : best;
+    }
+    return best;
+}
+
+// How many models match `tag` best, and the first of them. An empty tag matches them all.
+static size_t find_models(const moe_hub_listing *listing, const char *tag, shard *model) {
+    match best = VARIANT;
+    size_t count = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *name = listing->files[i].name;
+        match found = !starts_gguf_model(name) ? NO_MATCH : *tag ? match_tag(name, tag) : WORD;
+        if (found < best)
+            continue;
+        if (found > best || !count) {
+            best = found;
+            *model = read_shard(name);
+            count = 1;
+        } else if (!same_stem(read_shard(name), *model)) { // not the same one, both split and whole
+            count++;
+        }
+    }
+    return count;
+}
+
+// The shortest end of the model's name that picks it alone.
+static void append_tag(moe_buffer *tags, const moe_hub_listing *listing, shard model) {
+    moe_buffer_text(tags, tags->length ? ", " : "");
+    size_t start = tags->length;
+    for (size_t at = model.stem; at--;) {
+        if ((at && !strchr("-./", model.name[at - 1])) || is_variant(model.name, model.name + at))
+            continue;
+        moe_buffer_truncate(tags, start);
+        moe_buffer_append(tags, model.name + at, model.stem - at);
+        shard found;
+        if (tags->failed ||
+            (find_models(listing, tags->data + start, &found) == 1 && same_stem(found, model)))
+            return;
+    }
+}
+
+static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_fault *fault) {
+    moe_buffer tags = {0};
+    shard previous = {.name = ""};
+    for (size_t i = 0; i < listing->count && tags.length < sizeof fault->message; i++) {
+        const char *name = listing->files[i].name;
+        if (!starts_gguf_model(name) || same_stem(read_shard(name), previous))
+            continue;
+        previous = read_shard(name);
+        append_tag(&tags, listing, previous);
+    }
+    if (tags.failed || !tags.data)
+        moe_fault_record(fault, MOE_FAULT_ARGUMENT, "%s", problem);
+    else
+        moe_fault_record(fault, MOE_FAULT_ARGUMENT, "%s; after a colon, name one of %s", problem,
+                         tags.data);
+    moe_buffer_free(&tags);
+    return false;
+}
+
+static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fault) {
+    shard model;
+    size_t count = find_models(listing, tag, &model);
+    for (size_t i = 0; !*tag && count != 1 && i < MOE_COUNT(default_tags); i++)
+        count = find_models(listing, default_tags[i], &model);
+    if (count != 1)
+        return offer_tags(listing,
+                          !*tag   ? "the repository holds several GGUF models"
+                          : count ? "several GGUF files have that tag"
+                                  : "no GGUF file has that tag",
+                          fault);
+    size_t missing = missing_part(listing, model);
+    if (missing)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "the repository lacks part %zu of %s; choose another tag", missing,
+                        model.name);
+    keep(listing, in_set, &model);
+    return true;
+}
+
+// Subfolders and consolidated files repeat the weights for other programs.
+static bool is_shard(const char *name) {
+    return moe_hub_ends_with(name, ".safetensors") && !strchr(name, '/') &&
+           !starts_with(name, "consolidated") && !starts_with(name, "adapter");
+}
+
+static bool is_usual_shard(const char *name) {
+    return is_shard(name) && starts_with(name, "model");
+}
+
+static bool in_scope(const char *name, const void *scope) {
+    for (size_t i = 0; i < MOE_COUNT(text_files); i++)
+        if (strcmp(name, text_files[i]) == 0)
+            return true;
+    return *(const moe_hub_scope *)scope == MOE_HUB_MODEL &&
+           (is_shard(name) || strcmp(name, MOE_HUB_INDEX) == 0);
+}
+
+bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
+                    moe_fault *fault) {
+    bool has_shards = first(listing, is_shard);
+    if (first(listing, starts_gguf_model) && (*tag || !has_shards))
+        return choose_gguf(listing, tag, fault);
+    if (*tag)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "the repository has no GGUF model; leave out \":%s\"", tag);
+    if (scope == MOE_HUB_MODEL && !has_shards)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the repository has no safetensors or GGUF model; name one that does");
+    const char *needed = has_shards ? "config.json" : "tokenizer.json";
+    if (!moe_hub_listing_find(listing, needed))
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the repository has no %s; name one that holds a language model", needed);
+    keep(listing, in_scope, &scope);
+    return true;
+}
+
+const char *moe_hub_chosen_gguf(const moe_hub_listing *listing) {
+    return first(listing, starts_gguf_model);
+}
+
+// The set of shards that the index names, if it names some and they are all listed.
+static json_object *indexed_shards(const moe_hub_listing *listing, const json_object *index) {
+    json_object *map = moe_json_get(index, "weight_map");
+    if (!json_object_is_type(map, json_type_object) || !json_object_object_length(map))
+        return NULL;
+    json_object *shards = json_object_new_object();
+    json_object_iter tensor;
+    json_object_object_foreachC(map, tensor) {
+        const char *name = json_object_get_string(tensor.val);
+        if (!shards || !name || !moe_hub_listing_find(listing, name) ||
+            json_object_object_add(shards, name, NULL) != 0) {
+            json_object_put(shards);
+            return NULL;
+        }
+    }
+    return shards;
+}
+
+static bool is_no_stray(const char *name, const void *indexed) {
+    return !is_shard(name) ||
+           (indexed ? json_object_object_get_ex(indexed, name, NULL) : is_usual_shard(name));
+}
+
+bool moe_hub_follow_index(moe_hub_listing *listing, const char *path) {
+    json_object *index = moe_json_load(path, &(moe_fault){0});
+    json_object *shards = indexed_shards(listing, index);
+    bool truthful = shards;
+    if (truthful || first(listing, is_usual_shard))
+        keep(listing, is_no_stray, shards);
+    json_object_put(shards);
+    json_object_put(index);
+    return truthful;
+}
+
+bool moe_hub_shards_are_whole(const moe_hub_listing *listing) {
+    const char *name = first(listing, is_usual_shard);
+    if (!name)
+        return false;
+    shard member = read_shard(name);
+    return (member.parts > 1 || strcmp(name, "model.safetensors") == 0) &&
+           !missing_part(listing, member);
+}

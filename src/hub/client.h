@@ -1,0 +1,32 @@
+// Requests to the hub, with its own client's rules for redirects, retries and the token.
+#pragma once
+
+#include "base/progress.h"
+#include "format/source.h"
+
+typedef struct moe_hub_client moe_hub_client;
+
+// Fails under HF_HUB_OFFLINE. `repository` is for messages.
+moe_hub_client *moe_hub_client_open(const char *repository, const moe_progress *progress,
+                                    moe_fault *fault);
+void moe_hub_client_close(moe_hub_client *client);
+
+// An `address` is a path on the endpoint, or a whole URL.
+
+// Replaces `body` with a small document, and `next_page` with its successor's address, if any.
+bool moe_hub_client_document(moe_hub_client *client, const char *address, moe_buffer *body,
+                             moe_buffer *next_page, moe_fault *fault);
+
+// Delivers each byte of the range once, in order, however often the connection breaks.
+bool moe_hub_client_range(moe_hub_client *client, const char *address, uint64_t file_size,
+                          uint64_t offset, uint64_t length, moe_sink *sink, void *context,
+                          moe_fault *fault);
+
+// Records that the repository is gated.
+void moe_hub_client_gated(const moe_hub_client *client, moe_fault *fault);
+
+// Appends `length` bytes of `text`, percent-encoded.
+void moe_hub_escape(moe_buffer *address, const char *text, size_t length);
+
+// Sleeps, asking `progress` ten times a second whether to go on.
+bool moe_hub_wait(double seconds, const char *why, const moe_progress *progress, moe_fault *fault);

@@ -1,0 +1,95 @@
+#include "hub/remote.h"
+
+#include <string.h>
+
+#include "hub/choice.h"
+
+enum { MAX_PAGES = 2000 };
+
+void moe_hub_blame(moe_fault *fault, const char *name) {
+    if (fault->kind != MOE_FAULT_CANCELLED)
+        moe_fault_prefix(fault, "%s", name);
+}
+
+static bool fail_foreign(moe_fault *fault) {
+    return moe_fail(fault, MOE_FAULT_NETWORK,
+                    "the server does not answer as the hub does; check HF_ENDPOINT and any proxy");
+}
+
+// The JSON at `address`, which then becomes that of the next page, or empty.
+static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fault *fault) {
+    moe_buffer body = {0}, next_page = {0};
+    json_object *value = NULL;
+    if ((!address->failed || moe_fail_memory(fault)) &&
+        moe_hub_client_document(remote->client, address->data, &body, &next_page, fault) &&
+        !(body.data && (value = json_tokener_parse(body.data))))
+        fail_foreign(fault);
+    moe_buffer_free(&body);
+    moe_buffer_free(address);
+    *address = next_page;
+    return value;
+}
+
+static bool pin(moe_hub_remote *remote, moe_fault *fault) {
+    moe_buffer address = {0};
+    moe_buffer_printf(&address, "/api/models/%s/revision/", remote->id.repository);
+    moe_hub_escape(&address, remote->id.revision, strlen(remote->id.revision));
+    json_object *model = get_json(remote, &address, fault);
+    const char *commit = moe_json_text(model, "sha");
+    bool ok = moe_hub_is_hash(commit, MOE_SHA1_DIGITS) || fail_foreign(fault);
+    if (ok)
+        memcpy(remote->commit, commit, sizeof remote->commit);
+    json_object_put(model);
+    moe_buffer_free(&address);
+    return ok;
+}
+
+static bool list(moe_hub_remote *remote, moe_fault *fault) {
+    moe_buffer address = {0};
+    moe_buffer_printf(&address, "/api/models/%s/tree/%s?recursive=true", remote->id.repository,
+                      remote->commit);
+    remote->tree = moe_hub_tree_new();
+    bool ok = (remote->tree && !address.failed) || moe_fail_memory(fault);
+    for (size_t pages = 0; ok && address.length; pages++) {
+        json_object *page = pages < MAX_PAGES ? get_json(remote, &address, fault) : NULL;
+        ok = (json_object_is_type(page, json_type_array) || fail_foreign(fault)) &&
+             moe_hub_tree_add_page(remote->tree, page, fault);
+        json_object_put(page);
+    }
+    moe_buffer_free(&address);
+    if (ok && moe_hub_tree_is_masked(remote->tree)) {
+        moe_hub_client_gated(remote->client, fault);
+        return false;
+    }
+    return ok && moe_hub_tree_list(remote->tree, &remote->chosen, fault);
+}
+
+bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, moe_hub_scope scope,
+                         const moe_progress *progress, moe_fault *fault) {
+    *remote = (moe_hub_remote){*id, .client = moe_hub_client_open(id->repository, progress, fault)};
+    return remote->client && pin(remote, fault) && list(remote, fault) &&
+           moe_hub_choose(&remote->chosen, id->tag, scope, fault);
+}
+
+void moe_hub_remote_close(moe_hub_remote *remote) {
+    moe_hub_client_close(remote->client);
+    json_object_put(remote->tree);
+    moe_hub_listing_free(&remote->chosen);
+}
+
+bool moe_hub_remote_read(moe_hub_remote *remote, const moe_hub_file *file, uint64_t offset,
+                         uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+    moe_buffer address = {0};
+    moe_buffer_printf(&address, "/%s/resolve/%s", remote->id.repository, remote->commit);
+    for (const char *part = file->name; *part; part += *part == '/') {
+        size_t part_length = strcspn(part, "/");
+        moe_buffer_text(&address, "/");
+        moe_hub_escape(&address, part, part_length);
+        part += part_length;
+    }
+    bool ok = (!address.failed || moe_fail_memory(fault)) &&
+              moe_hub_client_range(remote->client, address.data, file->size, offset, length, sink,
+                                   context, fault);
+    moe_buffer_free(&address);
+    return ok;
+}

@@ -1,0 +1,18 @@
+// The environment variables of the hub's own client.
+#pragma once
+
+#include "base/arena.h"
+#include "base/fault.h"
+
+typedef struct {
+    const char *endpoint;  // with no trailing slash
+    const char *token;     // or NULL
+    const char *ca_bundle; // or NULL for the system's
+    double timeout;        // seconds of silence after which a connection counts as broken
+} moe_hub_settings;
+
+bool moe_hub_offline(void);
+
+// The strings live in `arena` or in the environment.
+bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_fault *fault);
+const char *moe_hub_cache_root(moe_arena *arena, moe_fault *fault);
