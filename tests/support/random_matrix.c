@@ -1,0 +1,153 @@
+#include "support/random_matrix.h"
+
+#include <stdlib.h>
+
+#include "base/minifloat.h"
+#include "base/numbers.h"
+#include "support/testing.h"
+
+enum { ALIGNMENT = 64 };
+
+#define AFFINE(width, columns, type) \
+    { MOE_AFFINE, .bits = (width), .group = (columns), .scale_type = (type), .tile_rows = 1 }
+#define FP4(columns, type, factor)                                                    \
+    {                                                                                 \
+        MOE_FP4, .bits = 4, .group = (columns), .scale_type = (type), .tile_rows = 1, \
+                 .has_factor = (factor)                                               \
+    }
+#define FP8(columns, type, rows, phase)                                                    \
+    {                                                                                      \
+        MOE_FP8, .bits = 8, .group = (columns), .scale_type = (type), .tile_rows = (rows), \
+                 .tile_phase = (phase)                                                     \
+    }
+
+// A group or tile of 0 stands for the whole width or height.
+static const moe_matrix FORMS[] = {
+    {.encoding = MOE_F32},       {.encoding = MOE_F16},    {.encoding = MOE_BF16},
+    AFFINE(2, 32, MOE_F16),      AFFINE(2, 128, MOE_BF16), AFFINE(3, 64, MOE_BF16),
+    AFFINE(3, 32, MOE_F32),      AFFINE(4, 64, MOE_BF16),  AFFINE(4, 32, MOE_F16),
+    AFFINE(4, 128, MOE_F32),     AFFINE(5, 64, MOE_F16),   AFFINE(6, 128, MOE_F16),
+    AFFINE(6, 32, MOE_BF16),     AFFINE(8, 64, MOE_BF16),  AFFINE(8, 32, MOE_F32),
+    FP4(32, MOE_E8M0, false),    FP4(16, MOE_E4M3, false), FP4(16, MOE_E4M3, true),
+    FP8(128, MOE_F32, 128, 117), FP8(32, MOE_E8M0, 1, 0),  FP8(24, MOE_BF16, 5, 3),
+    FP8(0, MOE_F16, 1, 0),       FP8(0, MOE_F32, 0, 0),    {.encoding = MOE_Q4_0},
+    {.encoding = MOE_Q4_1},      {.encoding = MOE_Q5_0},   {.encoding = MOE_Q5_1},
+    {.encoding = MOE_Q8_0},      {.encoding = MOE_Q2_K},   {.encoding = MOE_Q3_K},
+    {.encoding = MOE_Q4_K},      {.encoding = MOE_Q5_K},   {.encoding = MOE_Q6_K},
+    {.encoding = MOE_IQ4_NL},    {.encoding = MOE_IQ4_XS}, {.encoding = MOE_MXFP4},
+};
+
+// Where a GGUF block keeps its half-float scales, and the largest number that each multiplies.
+static const struct {
+    size_t offset;
+    float largest[2];
+} BLOCK_SCALES[MOE_ENCODINGS] = {
+    [MOE_Q4_0] = {0, {8}},      [MOE_Q4_1] = {0, {15, 2}},   [MOE_Q5_0] = {0, {16}},
+    [MOE_Q5_1] = {0, {31, 2}},  [MOE_Q8_0] = {0, {128}},     [MOE_Q2_K] = {80, {45, 15}},
+    [MOE_Q3_K] = {108, {128}},  [MOE_Q4_K] = {0, {945, 63}}, [MOE_Q5_K] = {0, {1953, 63}},
+    [MOE_Q6_K] = {208, {4096}}, [MOE_IQ4_NL] = {0, {127}},   [MOE_IQ4_XS] = {0, {4064}},
+};
+
+static const float LARGEST_WEIGHT = 0.25F;
+
+size_t matrix_forms(void) {
+    return MOE_COUNT(FORMS);
+}
+
+moe_matrix matrix_form(size_t form, size_t rows, size_t cols) {
+    moe_matrix matrix = FORMS[form];
+    size_t unit = moe_block_values(matrix.encoding);
+    if (matrix.encoding == MOE_FP8) {
+        unit = 1;
+        matrix.group = matrix.group ? matrix.group : cols;
+        matrix.tile_rows = matrix.tile_rows ? matrix.tile_rows : rows;
+    }
+    matrix.rows = rows;
+    matrix.cols = moe_round_up(cols, unit ? unit : matrix.group);
+    return matrix;
+}
+
+// Stores a number near `value`. As E4M3 or E8M0, only its magnitude.
+static void put_number(uint8_t *to, moe_encoding type, float value) {
+    uint32_t bits = moe_bits_of_float(value);
+    if (type == MOE_F16)
+        bits = moe_to_f16(value);
+    else if (type == MOE_BF16)
+        bits = moe_to_bf16(value);
+    else if (type == MOE_E4M3)
+        bits = moe_to_f16(fabsf(value) / 256) >> 7;
+    else if (type == MOE_E8M0)
+        bits >>= 23;
+    memcpy(to, &bits, moe_block_bytes(type));
+}
+
+// Of either sign, for codes of up to `largest`.
+static float random_scale(float largest, uint64_t *seed) {
+    float value = random_float(seed);
+    return (copysignf(0.25F, value) + 0.75F * value) * LARGEST_WEIGHT / largest;
+}
+
+static void fill_scales(uint8_t *scales, size_t bytes, moe_encoding type, float largest,
+                        uint64_t *seed) {
+    for (size_t at = 0; at < bytes; at += moe_block_bytes(type))
+        put_number(scales + at, type, random_scale(largest, seed));
+}
+
+static void mend_block(uint8_t *block, moe_encoding encoding, uint64_t *seed) {
+    if (moe_block_values(encoding) == 1)
+        put_number(block, encoding, random_float(seed) * LARGEST_WEIGHT);
+    if (encoding == MOE_MXFP4)
+        put_number(block, MOE_E8M0, random_scale(6, seed));
+    if (encoding == MOE_FP8 && isnan(moe_from_e4m3(*block)))
+        *block ^= 1;
+    for (size_t i = 0; i < 2 && BLOCK_SCALES[encoding].largest[i] > 0; i++)
+        put_number(block + BLOCK_SCALES[encoding].offset + 2 * i, MOE_F16,
+                   random_scale(BLOCK_SCALES[encoding].largest[i], seed));
+}
+
+static void fill_plane(const moe_matrix *matrix, moe_plane plane, uint8_t *bytes, size_t count,
+                       uint64_t *seed) {
+    if (plane == MOE_CODES) {
+        for (size_t i = 0; i < count; i += sizeof(uint64_t)) {
+            uint64_t bits = random_bits(seed);
+            memcpy(bytes + i, &bits, moe_min(sizeof bits, count - i));
+        }
+        for (size_t i = 0; i < count; i += moe_max(moe_block_bytes(matrix->encoding), 1))
+            mend_block(bytes + i, matrix->encoding, seed);
+    } else if (plane == MOE_OFFSETS) {
+        if (matrix->has_factor)
+            put_number(bytes, MOE_F32, 0.011F + 0.002F * random_float(seed));
+        else
+            fill_scales(bytes, count, matrix->scale_type, 2, seed);
+    } else if (matrix->encoding == MOE_AFFINE) {
+        fill_scales(bytes, count, matrix->scale_type, (float)(1U << matrix->bits), seed);
+    } else {
+        float largest = matrix->encoding == MOE_FP4 ? 6 : 448;
+        fill_scales(bytes, count, matrix->scale_type, matrix->has_factor ? largest / 100 : largest,
+                    seed);
+    }
+}
+
+moe_matrix random_matrix(moe_matrix shape, size_t misalignment, uint64_t *seed) {
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        size_t bytes = moe_plane_bytes(&shape, plane);
+        void *block = NULL;
+        shape.plane[plane] = NULL;
+        if (!bytes)
+            continue;
+        if (posix_memalign(&block, ALIGNMENT, misalignment + bytes))
+            abort();
+        fill_plane(&shape, plane, (uint8_t *)block + misalignment, bytes, seed);
+        shape.plane[plane] = (uint8_t *)block + misalignment;
+    }
+    return shape;
+}
+
+void free_matrix(moe_matrix *matrix) {
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        uint8_t *start = (uint8_t *)matrix->plane[plane];
+        if (start)
+            free(start - (uintptr_t)start % ALIGNMENT);
+        matrix->plane[plane] = NULL;
+    }
+}
