@@ -32,13 +32,15 @@ typedef struct {
 
     // config.json; for GGUF, its metadata under config.json's names and model_type.
     json_object *config;
-    json_object *generation_config; // or NULL
-    bool gguf_tensors;              // names, and order within tensors, are llama.cpp's
+    json_object *generation_config;       // or NULL
+    bool gguf_tensors;                    // names, and order within tensors, are llama.cpp's
+    const moe_source_file *gguf_metadata; // with gguf_tensors: the file that holds the metadata
 
     moe_weight_file *files;
     size_t file_count;
     moe_tensor *tensors; // sorted by name
     size_t tensor_count;
+    size_t file_capacity, tensor_capacity;
     moe_arena arena;
 } moe_checkpoint;
 
@@ -52,3 +54,6 @@ moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault);
 void moe_checkpoint_close(moe_checkpoint *checkpoint);
 
 const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const char *name);
+
+// Bytes from the tensor's first to its last, gaps included.
+uint64_t moe_tensor_span(const moe_tensor *tensor);

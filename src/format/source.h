@@ -5,10 +5,12 @@
 
 #include "base/buffer.h"
 #include "base/fault.h"
+#include "base/json.h"
 
 typedef struct {
     const char *name; // relative to the source
     uint64_t size;
+    uint64_t modified; // nanoseconds since 1970; 0 where the source cannot change
 } moe_source_file;
 
 // Receives consecutive pieces of a range. Returning false, with the fault set, ends the transfer.
@@ -31,8 +33,17 @@ struct moe_source {
 // The regular files directly in `folder`, symbolic links followed.
 moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
+// The folder that holds the file at `path`; `name` receives the last part of `path`.
+moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault);
+
 const moe_source_file *moe_source_find(const moe_source *source, const char *name);
 
 // Appends a range to `bytes`.
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
                      size_t length, moe_buffer *bytes, moe_fault *fault);
+
+// A JSON object to release with json_object_put, or NULL.
+json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault);
+
+bool moe_name_starts(const char *name, const char *prefix);
+bool moe_name_ends(const char *name, const char *suffix);

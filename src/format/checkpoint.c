@@ -1,0 +1,231 @@
+#include "format/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/platform.h"
+#include "format/container.h"
+#include "format/packed.h"
+
+static const char *path_in_source(moe_checkpoint *checkpoint, const char *name) {
+    const char *location = checkpoint->source->location;
+    return moe_arena_printf(&checkpoint->arena, "%s%s%s", location,
+                            moe_name_ends(location, "/") ? "" : "/", name);
+}
+
+const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source_file *file,
+                                    moe_fault *fault) {
+    const char *path = path_in_source(checkpoint, file->name);
+    if (!path || !moe_reserve(&checkpoint->files, &checkpoint->file_capacity,
+                              checkpoint->file_count + 1, sizeof *checkpoint->files)) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    checkpoint->files[checkpoint->file_count++] = (moe_weight_file){path, file};
+    return path;
+}
+
+static uint64_t slab_count(const moe_tensor *tensor) {
+    return tensor->rank && tensor->shape[0] ? tensor->shape[0] : 1;
+}
+
+uint64_t moe_tensor_span(const moe_tensor *tensor) {
+    uint64_t slabs = slab_count(tensor), slab_bytes = tensor->bytes / slabs, span;
+    if (tensor->stride == slab_bytes)
+        return tensor->bytes;
+    bool overflow = __builtin_mul_overflow(slabs - 1, tensor->stride, &span) ||
+                    __builtin_add_overflow(span, slab_bytes, &span);
+    return overflow ? UINT64_MAX : span;
+}
+
+bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, moe_fault *fault) {
+    tensor.file = checkpoint->file_count - 1;
+    if (!tensor.stride)
+        tensor.stride = tensor.bytes / slab_count(&tensor);
+    const moe_weight_file *file = &checkpoint->files[tensor.file];
+    uint64_t size = file->source_file->size;
+    if (tensor.offset > size || moe_tensor_span(&tensor) > size - tensor.offset)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s is cut short: its %" PRIu64 " bytes do not hold %s; download it again",
+                        file->path, size, tensor.name);
+    if (!moe_reserve(&checkpoint->tensors, &checkpoint->tensor_capacity,
+                     checkpoint->tensor_count + 1, sizeof tensor))
+        return moe_fail_memory(fault);
+    checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const moe_tensor *)a)->name, ((const moe_tensor *)b)->name);
+}
+
+static int compare_names_then_files(const void *a, const void *b) {
+    size_t file_a = ((const moe_tensor *)a)->file, file_b = ((const moe_tensor *)b)->file;
+    int order = compare_names(a, b);
+    return order ? order : (file_a > file_b) - (file_a < file_b);
+}
+
+bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_map,
+                         size_t required_files, moe_fault *fault) {
+    moe_tensor *tensors = checkpoint->tensors;
+    if (!checkpoint->tensor_count)
+        return true;
+    qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_names_then_files);
+    moe_tensor *kept = tensors;
+    for (const moe_tensor *next = kept + 1; next < tensors + checkpoint->tensor_count; next++) {
+        if (compare_names(kept, next) != 0) {
+            *++kept = *next;
+            continue;
+        }
+        const moe_weight_file *first = &checkpoint->files[kept->file];
+        const moe_weight_file *second = &checkpoint->files[next->file];
+        const char *chosen = moe_json_text(weight_map, next->name);
+        if (first == second || (!chosen && next->file < required_files))
+            return moe_fail(
+                fault, MOE_FAULT_INPUT,
+                "%s is in both %s and %s; download the model again into an empty folder",
+                next->name, first->path, second->path);
+        if (chosen && strcmp(chosen, second->source_file->name) == 0)
+            *kept = *next;
+    }
+    checkpoint->tensor_count = (size_t)(kept + 1 - tensors);
+    return true;
+}
+
+const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const char *name) {
+    moe_tensor key = {.name = name};
+    return checkpoint->tensor_count ? bsearch(&key, checkpoint->tensors, checkpoint->tensor_count,
+                                              sizeof key, compare_names)
+                                    : NULL;
+}
+
+bool moe_fail_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
+                          moe_fault *fault) {
+    if (bytes->length && moe_name_starts(bytes->data, "version https://git-lfs"))
+        return moe_fail(
+            fault, MOE_FAULT_INPUT,
+            "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path);
+    return moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; download it again", path,
+                    bytes->length ? "not" : "empty, not", kind);
+}
+
+static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
+    moe_source *source = checkpoint->source;
+    const moe_source_file *config = moe_source_find(source, "config.json");
+    const moe_source_file *generation = moe_source_find(source, "generation_config.json");
+    if (!config)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s has no config.json; download it from the model's repository",
+                        checkpoint->name);
+    return (checkpoint->config = moe_source_json(source, config, fault)) &&
+           (!generation ||
+            (checkpoint->generation_config = moe_source_json(source, generation, fault)));
+}
+
+static const char *first_ending_in(const moe_source *source, const char *suffix) {
+    for (size_t i = 0; i < source->file_count; i++)
+        if (moe_name_ends(source->files[i].name, suffix) && source->files[i].name[0] != '.')
+            return source->files[i].name;
+    return NULL;
+}
+
+// Two parts of one split file are one model.
+static bool same_gguf_model(const char *a, const char *b) {
+    moe_shard_name shard_a, shard_b;
+    return moe_shard_name_parse(a, ".gguf", &shard_a) &&
+           moe_shard_name_parse(b, ".gguf", &shard_b) && shard_a.start == shard_b.start &&
+           shard_a.count == shard_b.count && strncmp(a, b, shard_a.start) == 0;
+}
+
+static bool find_only_gguf(const moe_source *source, const char **found, moe_fault *fault) {
+    for (size_t i = 0; i < source->file_count; i++) {
+        const char *name = source->files[i].name;
+        bool companion = strstr(name, "mmproj") || moe_name_starts(name, "mtp-") ||
+                         moe_name_ends(name, "imatrix.gguf") || name[0] == '.';
+        if (!moe_name_ends(name, ".gguf") || companion)
+            continue;
+        if (*found && !same_gguf_model(*found, name))
+            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                            "%s holds several models, such as %s and %s; name the file to use",
+                            source->location, *found, name);
+        *found = name;
+    }
+    return true;
+}
+
+static bool refuse_folder(const moe_source *source, moe_fault *fault) {
+    for (size_t i = 0; i < source->file_count; i++) {
+        const char *name = source->files[i].name;
+        if (moe_name_ends(name, ".pth") ||
+            (moe_name_starts(name, "pytorch_model") && moe_name_ends(name, ".bin")))
+            return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                            "%s has its weights only as PyTorch pickles (%s); use a safetensors or "
+                            "GGUF copy of the model",
+                            source->location, name);
+    }
+    return moe_fail(fault, MOE_FAULT_INPUT,
+                    "%s holds no .safetensors or .gguf weights; name a model's folder, or finish "
+                    "downloading it",
+                    source->location);
+}
+
+static bool open_container(moe_checkpoint *checkpoint, const char *gguf_name, moe_fault *fault) {
+    const moe_source *source = checkpoint->source;
+    checkpoint->name = source->location;
+    if (!gguf_name && moe_packed_claims(source)) {
+        checkpoint->container = MOE_PACKED;
+        return moe_packed_open(checkpoint, fault) &&
+               (checkpoint->gguf_tensors || load_configs(checkpoint, fault));
+    }
+    if (!gguf_name && first_ending_in(source, ".safetensors"))
+        return load_configs(checkpoint, fault) && moe_safetensors_open(checkpoint, fault);
+    if (!gguf_name && !find_only_gguf(source, &gguf_name, fault))
+        return false;
+    if (!gguf_name)
+        return refuse_folder(source, fault);
+    checkpoint->container = MOE_GGUF;
+    checkpoint->name = path_in_source(checkpoint, gguf_name);
+    return checkpoint->name ? moe_gguf_open(checkpoint, gguf_name, fault) : moe_fail_memory(fault);
+}
+
+moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_fault *fault) {
+    moe_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint) {
+        source->close(source);
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    checkpoint->source = source;
+    if (!open_container(checkpoint, gguf_name, fault)) {
+        moe_checkpoint_close(checkpoint);
+        return NULL;
+    }
+    moe_trim_heap(); // headers and indexes were large, and are gone
+    return checkpoint;
+}
+
+moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault) {
+    if (moe_is_file(path) &&
+        (moe_name_ends(path, ".safetensors") || moe_name_ends(path, ".json"))) {
+        moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is only a part of a model; name its folder", path);
+        return NULL;
+    }
+    const char *gguf_name = NULL;
+    moe_source *source = moe_is_folder(path) ? moe_source_open_folder(path, fault)
+                                             : moe_source_open_beside(path, &gguf_name, fault);
+    return source ? moe_checkpoint_open(source, gguf_name, fault) : NULL;
+}
+
+void moe_checkpoint_close(moe_checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    json_object_put(checkpoint->config);
+    json_object_put(checkpoint->generation_config);
+    checkpoint->source->close(checkpoint->source);
+    free(checkpoint->files);
+    free(checkpoint->tensors);
+    moe_arena_free(&checkpoint->arena);
+    free(checkpoint);
+}

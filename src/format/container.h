@@ -1,0 +1,42 @@
+// What checkpoint.c and the readers of its containers offer each other.
+#pragma once
+
+#include "format/checkpoint.h"
+
+// Appends `file` to the checkpoint's files. Returns its path for messages, or NULL.
+const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source_file *file,
+                                    moe_fault *fault);
+
+// Appends a tensor of the file added last; its name and dtype must last as long as the checkpoint.
+// A stride of 0 stands for no gaps.
+bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, moe_fault *fault);
+
+// Sorts the tensors by name. Of two with one name, the one in the file that `weight_map` (or NULL)
+// gives stays; failing that, one in the first `required_files` wins over one in a later file.
+bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_map,
+                         size_t required_files, moe_fault *fault);
+
+// Refuses a file that starts with `bytes`, for not being a `kind` file. Always false.
+bool moe_fail_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
+                          moe_fault *fault);
+
+// In a name like model-00002-of-00005.safetensors, the 2 and the 5.
+typedef struct {
+    size_t index, count;
+    size_t start, digits; // where the index is written
+} moe_shard_name;
+
+bool moe_shard_name_parse(const char *name, const char *extension, moe_shard_name *shard);
+
+// Shard `index` of the set that `name` belongs to, or NULL and a failure that names it.
+const moe_source_file *moe_shard_find(const moe_source *source, const char *name,
+                                      const moe_shard_name *shard, size_t index, moe_fault *fault);
+
+// Adds a file and its tensors. `magic` is what precedes the header's length: "" in safetensors.
+bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file, const char *magic,
+                         moe_fault *fault);
+
+// Each fills in the files and the sorted tensors.
+bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault);
+bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);
+bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault);

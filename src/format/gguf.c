@@ -1,0 +1,283 @@
+#include "format/gguf.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "format/container.h"
+#include "format/dtype.h"
+
+enum {
+    FIRST_READ = 256 << 10,
+    LARGEST_READ = 8 << 20, // beyond what is needed at once
+    MAX_HEADER = 256 << 20,
+    MAX_VALUES = 1 << 16,
+    MAX_TENSORS = 1 << 20,
+    MAX_NESTING = 8,
+    MAX_GGUF_RANK = 4,
+    DEFAULT_ALIGNMENT = 32,
+};
+
+static const size_t TYPE_BYTES[MOE_GGUF_TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+
+static bool fail_damaged(const moe_gguf *gguf, const char *problem, moe_fault *fault) {
+    return moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged near byte %zu: %s; download it again",
+                    gguf->path, gguf->position, problem);
+}
+
+// Moves past `length` bytes, having fetched them. A header does not state its size, so the reads
+// grow: a vocabulary of megabytes takes a few requests.
+static bool advance(moe_gguf *gguf, uint64_t length, moe_fault *fault) {
+    if (length > gguf->file->size - gguf->position)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s is cut short inside its header; download it again", gguf->path);
+    if (length > MAX_HEADER - gguf->position)
+        return fail_damaged(gguf, "the header is too large", fault);
+    gguf->position += length;
+    size_t held = gguf->bytes.length;
+    if (gguf->position <= held)
+        return true;
+    size_t end = moe_max(gguf->position, held + moe_min(3 * held, LARGEST_READ));
+    return moe_source_read(gguf->source, gguf->file, held, moe_min(end, gguf->file->size) - held,
+                           &gguf->bytes, fault);
+}
+
+static uint64_t integer_at(const moe_gguf *gguf, size_t position, size_t bytes) {
+    uint64_t integer = 0;
+    memcpy(&integer, gguf->bytes.data + position, bytes);
+    return integer;
+}
+
+static bool take(moe_gguf *gguf, size_t bytes, uint64_t *integer, moe_fault *fault) {
+    if (!advance(gguf, bytes, fault))
+        return false;
+    *integer = integer_at(gguf, gguf->position - bytes, bytes);
+    return true;
+}
+
+static bool skip_string(moe_gguf *gguf, moe_fault *fault) {
+    uint64_t length;
+    return take(gguf, 8, &length, fault) && advance(gguf, length, fault);
+}
+
+static bool take_value(moe_gguf *gguf, uint64_t type, size_t depth, moe_gguf_value *value,
+                       moe_fault *fault) {
+    uint64_t count = 1;
+    value->array = type == MOE_GGUF_ARRAY;
+    if (value->array && !(take(gguf, 4, &type, fault) && take(gguf, 8, &count, fault)))
+        return false;
+    if (type >= MOE_GGUF_TYPES || count > MAX_HEADER || depth > MAX_NESTING)
+        return fail_damaged(gguf, "a value has an impossible type or length", fault);
+    value->type = (moe_gguf_type)type;
+    value->count = count;
+    value->first = gguf->position;
+    if (TYPE_BYTES[type])
+        return advance(gguf, count * TYPE_BYTES[type], fault);
+    moe_gguf_value inner;
+    for (uint64_t i = 0; i < count; i++)
+        if (!(type == MOE_GGUF_STRING ? skip_string(gguf, fault)
+                                      : take_value(gguf, type, depth + 1, &inner, fault)))
+            return false;
+    return true;
+}
+
+static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *fault) {
+    uint64_t version;
+    if (!moe_source_read(gguf->source, gguf->file, 0, moe_min(gguf->file->size, FIRST_READ),
+                         &gguf->bytes, fault))
+        return false;
+    if (!gguf->bytes.length || !moe_name_starts(gguf->bytes.data, "GGUF"))
+        return moe_fail_not_weights(gguf->path, "GGUF", &gguf->bytes, fault);
+    if (!advance(gguf, 4, fault) || !take(gguf, 4, &version, fault))
+        return false;
+    if (version != 2 && version != 3)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "%s has GGUF version %" PRIu64
+                        "; moestream reads little-endian files of versions 2 and 3",
+                        gguf->path, version);
+    return take(gguf, 8, &gguf->tensor_count, fault) && take(gguf, 8, value_count, fault) &&
+           ((gguf->tensor_count <= MAX_TENSORS && *value_count <= MAX_VALUES) ||
+            fail_damaged(gguf, "it counts too many tensors or values", fault));
+}
+
+bool moe_gguf_read(moe_gguf *gguf, moe_source *source, const moe_source_file *file,
+                   moe_fault *fault) {
+    *gguf = (moe_gguf){source, file, .path = moe_path_join(source->location, file->name)};
+    uint64_t count, type;
+    if (!gguf->path)
+        return moe_fail_memory(fault);
+    if (!take_preamble(gguf, &count, fault))
+        return false;
+    while (gguf->value_count < count) {
+        moe_gguf_value value = {.key = gguf->position};
+        if (!skip_string(gguf, fault) || !take(gguf, 4, &type, fault) ||
+            !take_value(gguf, type, 0, &value, fault))
+            return false;
+        if (!moe_reserve(&gguf->values, &gguf->value_capacity, gguf->value_count + 1, sizeof value))
+            return moe_fail_memory(fault);
+        gguf->values[gguf->value_count++] = value;
+    }
+    return true;
+}
+
+void moe_gguf_free(moe_gguf *gguf) {
+    free(gguf->path);
+    free(gguf->values);
+    moe_buffer_free(&gguf->bytes);
+    *gguf = (moe_gguf){0};
+}
+
+moe_gguf_string moe_gguf_next_string(const moe_gguf *gguf, size_t *position) {
+    moe_gguf_string string = {gguf->bytes.data + *position + 8, integer_at(gguf, *position, 8)};
+    *position += 8 + string.length;
+    return string;
+}
+
+const moe_gguf_value *moe_gguf_find(const moe_gguf *gguf, const char *key) {
+    size_t length = strlen(key);
+    for (size_t i = 0; i < gguf->value_count; i++) {
+        size_t position = gguf->values[i].key;
+        moe_gguf_string name = moe_gguf_next_string(gguf, &position);
+        if (name.length == length && memcmp(name.text, key, length) == 0)
+            return &gguf->values[i];
+    }
+    return NULL;
+}
+
+double moe_gguf_number(const moe_gguf *gguf, const moe_gguf_value *value, size_t index,
+                       double fallback) {
+    if (!value || index >= value->count || !TYPE_BYTES[value->type])
+        return fallback;
+    size_t bytes = TYPE_BYTES[value->type];
+    union {
+        uint64_t bits;
+        int8_t i8;
+        int16_t i16;
+        int32_t i32;
+        int64_t i64;
+        float f32;
+        double f64;
+    } number = {integer_at(gguf, value->first + index * bytes, bytes)};
+    switch (value->type) {
+    case MOE_GGUF_I8:
+        return number.i8;
+    case MOE_GGUF_I16:
+        return number.i16;
+    case MOE_GGUF_I32:
+        return number.i32;
+    case MOE_GGUF_I64:
+        return (double)number.i64;
+    case MOE_GGUF_F32:
+        return number.f32;
+    case MOE_GGUF_F64:
+        return number.f64;
+    default:
+        return (double)number.bits;
+    }
+}
+
+bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, const char **text) {
+    const moe_gguf_value *value = moe_gguf_find(gguf, key);
+    *text = NULL;
+    if (!value || value->array || value->type != MOE_GGUF_STRING)
+        return true;
+    size_t position = value->first;
+    moe_gguf_string string = moe_gguf_next_string(gguf, &position);
+    return (*text = moe_arena_text(arena, string.text, string.length));
+}
+
+// The offset still counts from the start of the data, which is known only after the last tensor.
+static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, moe_fault *fault) {
+    size_t name_at = gguf->position;
+    uint64_t rank, type;
+    if (!skip_string(gguf, fault) || !take(gguf, 4, &rank, fault))
+        return false;
+    if (rank > MAX_GGUF_RANK)
+        return fail_damaged(gguf, "a tensor has more than four dimensions", fault);
+    moe_gguf_string name = moe_gguf_next_string(gguf, &name_at);
+    *tensor = (moe_tensor){.name = moe_arena_text(arena, name.text, name.length), .rank = rank};
+    if (!tensor->name)
+        return moe_fail_memory(fault);
+    for (size_t axis = rank; axis-- > 0;)
+        if (!take(gguf, 8, &tensor->shape[axis], fault))
+            return false;
+    if (!take(gguf, 4, &type, fault) || !take(gguf, 8, &tensor->offset, fault))
+        return false;
+    moe_dtype dtype = moe_dtype_of_gguf((uint32_t)type);
+    if (!(tensor->dtype = dtype.name))
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "%s in %s has GGUF type %" PRIu64 ", which moestream does not know; use "
+                        "another quantization, such as Q4_K_M or IQ4_XS",
+                        tensor->name, gguf->path, type);
+    return (moe_dtype_bytes(dtype, tensor->shape, rank, &tensor->bytes) &&
+            tensor->offset <= INT64_MAX) ||
+           fail_damaged(gguf, "a tensor has an impossible shape or offset", fault);
+}
+
+static bool add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault) {
+    double alignment =
+        moe_gguf_number(gguf, moe_gguf_find(gguf, "general.alignment"), 0, DEFAULT_ALIGNMENT);
+    if (!(alignment >= 1 && alignment <= INT32_MAX))
+        return fail_damaged(gguf, "general.alignment is out of range", fault);
+    moe_tensor *tensors = calloc(gguf->tensor_count + 1, sizeof *tensors);
+    bool ok = tensors ? moe_checkpoint_add_file(checkpoint, gguf->file, fault) != NULL
+                      : moe_fail_memory(fault);
+    for (size_t i = 0; ok && i < gguf->tensor_count; i++)
+        ok = take_tensor(gguf, &checkpoint->arena, &tensors[i], fault);
+    for (size_t i = 0; ok && i < gguf->tensor_count; i++) {
+        tensors[i].offset += moe_round_up(gguf->position, (size_t)alignment);
+        ok = moe_checkpoint_add_tensor(checkpoint, tensors[i], fault);
+    }
+    free(tensors);
+    return ok;
+}
+
+static bool add_later_parts(moe_checkpoint *checkpoint, const char *name,
+                            const moe_shard_name *shard, moe_fault *fault) {
+    bool ok = true;
+    for (size_t index = 2; ok && index <= shard->count; index++) {
+        const moe_source_file *file = moe_shard_find(checkpoint->source, name, shard, index, fault);
+        moe_gguf part = {0};
+        ok = file && moe_gguf_read(&part, checkpoint->source, file, fault) &&
+             add_tensors(checkpoint, &part, fault);
+        moe_gguf_free(&part);
+    }
+    return ok;
+}
+
+const moe_source_file *moe_gguf_first_part(const moe_source *source, const char *name,
+                                           moe_fault *fault) {
+    moe_shard_name shard;
+    if (moe_shard_name_parse(name, ".gguf", &shard))
+        return moe_shard_find(source, name, &shard, 1, fault);
+    const moe_source_file *file = moe_source_find(source, name);
+    if (!file)
+        moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is not a model's folder or a GGUF file",
+                 source->location, name);
+    return file;
+}
+
+bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault) {
+    moe_source *source = checkpoint->source;
+    const moe_source_file *file = moe_gguf_first_part(source, name, fault);
+    if (!file)
+        return false;
+    moe_shard_name shard;
+    bool split = moe_shard_name_parse(name, ".gguf", &shard);
+    moe_gguf first;
+    bool ok = moe_gguf_read(&first, source, file, fault);
+    double parts = moe_gguf_number(&first, moe_gguf_find(&first, "split.count"), 0, 0);
+    if (ok && parts > 1 && (!split || parts != (double)shard.count))
+        ok = moe_fail(fault, MOE_FAULT_INPUT,
+                      "%s is one of %.0f parts; name them NAME-00001-of-%05.0f.gguf and so on",
+                      first.path, parts, parts);
+    // Parts that were merged may keep their name.
+    ok = ok && add_tensors(checkpoint, &first, fault) &&
+         (!split || parts <= 1 || add_later_parts(checkpoint, name, &shard, fault)) &&
+         moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
+         moe_gguf_configure(checkpoint, &first, fault);
+    moe_gguf_free(&first);
+    return ok;
+}

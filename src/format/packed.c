@@ -1,0 +1,101 @@
+#include "format/packed.h"
+
+#include <inttypes.h>
+
+#include "format/container.h"
+#include "format/gguf.h"
+
+bool moe_packed_claims(const moe_source *source) {
+    return moe_source_find(source, MOE_PACKED_MANIFEST) ||
+           moe_source_find(source, MOE_PACKED_JOURNAL);
+}
+
+static void fail_unfinished(moe_source *source, moe_fault *fault) {
+    moe_fault unread = {0};
+    const moe_source_file *file = moe_source_find(source, MOE_PACKED_JOURNAL);
+    json_object *journal = file ? moe_source_json(source, file, &unread) : NULL;
+    const char *command = moe_json_text(journal, "command");
+    moe_fail(fault, MOE_FAULT_INPUT, "%s is unfinished; complete it with: %s", source->location,
+             command ? command : "the `moestream pull` or `moestream pack` command that began it");
+    json_object_put(journal);
+}
+
+static bool check_file(const moe_source *source, const json_object *entry, moe_fault *fault) {
+    const char *name = moe_json_text(entry, "name");
+    int64_t size;
+    if (!name || !moe_json_integer(moe_json_get(entry, "bytes"), &size))
+        return false;
+    const moe_source_file *file = moe_source_find(source, name);
+    if (!file)
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; pull or pack the model again",
+                        source->location, name);
+    // The settings are the user's to edit; `verify` reports that they were.
+    if (!moe_json_get(entry, "header_bytes") || file->size == (uint64_t)size)
+        return true;
+    return moe_fail(fault, MOE_FAULT_INPUT,
+                    "%s/%s is %s: it has %" PRIu64 " bytes, not %" PRId64
+                    "; pull or pack the model again",
+                    source->location, name, file->size < (uint64_t)size ? "cut short" : "too long",
+                    file->size, size);
+}
+
+static bool check_manifest(const moe_source *source, const json_object *manifest,
+                           moe_fault *fault) {
+    int64_t version;
+    if (!moe_json_integer(moe_json_get(manifest, "format_version"), &version))
+        return false;
+    if (version != MOE_PACKED_VERSION)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "%s is packed in format version %" PRId64
+                        ", and this moestream reads version %d; upgrade moestream",
+                        source->location, version, MOE_PACKED_VERSION);
+    const json_object *files = moe_json_get(manifest, "files");
+    for (size_t i = 0; i < moe_json_length(files); i++)
+        if (!check_file(source, json_object_array_get_idx(files, i), fault))
+            return false;
+    return moe_json_length(files);
+}
+
+json_object *moe_packed_manifest(moe_source *source, moe_fault *fault) {
+    const moe_source_file *file = moe_source_find(source, MOE_PACKED_MANIFEST);
+    if (!file || moe_source_find(source, MOE_PACKED_JOURNAL)) {
+        fail_unfinished(source, fault);
+        return NULL;
+    }
+    json_object *manifest = moe_source_json(source, file, fault);
+    if (!manifest || check_manifest(source, manifest, fault))
+        return manifest;
+    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is damaged; pull or pack the model again",
+             source->location, file->name);
+    json_object_put(manifest);
+    return NULL;
+}
+
+static bool configure_from_gguf(moe_checkpoint *checkpoint, const moe_source_file *file,
+                                moe_fault *fault) {
+    moe_gguf gguf;
+    bool ok = moe_gguf_read(&gguf, checkpoint->source, file, fault) &&
+              moe_gguf_configure(checkpoint, &gguf, fault);
+    moe_gguf_free(&gguf);
+    return ok;
+}
+
+bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault) {
+    json_object *manifest = moe_packed_manifest(checkpoint->source, fault);
+    const json_object *files = moe_json_get(manifest, "files");
+    const moe_source_file *gguf_metadata = NULL;
+    bool ok = manifest;
+    for (size_t i = 0; ok && i < moe_json_length(files); i++) {
+        const char *name = moe_json_text(json_object_array_get_idx(files, i), "name");
+        const moe_source_file *file = moe_source_find(checkpoint->source, name);
+        if (moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION))
+            ok = moe_safetensors_add(checkpoint, file, MOE_PACKED_EXPERTS_MAGIC, fault);
+        else if (moe_name_ends(name, ".safetensors"))
+            ok = moe_safetensors_add(checkpoint, file, "", fault);
+        else if (moe_name_ends(name, MOE_PACKED_GGUF_METADATA))
+            gguf_metadata = file;
+    }
+    json_object_put(manifest);
+    return ok && moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
+           (!gguf_metadata || configure_from_gguf(checkpoint, gguf_metadata, fault));
+}

@@ -1,0 +1,190 @@
+// Which of a folder's files make up the model.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "format/container.h"
+
+enum { MAX_DIGITS = 9 };
+
+static const char EXTENSION[] = ".safetensors";
+
+// Reads the digits that end at `*end`, and moves `*end` to the first of them.
+static bool number_before(const char *name, size_t *end, size_t *number) {
+    size_t digits = 0;
+    for (; *end && name[*end - 1] >= '0' && name[*end - 1] <= '9'; --*end)
+        digits++;
+    *number = strtoul(name + *end, NULL, 10);
+    return digits && digits <= MAX_DIGITS;
+}
+
+bool moe_shard_name_parse(const char *name, const char *extension, moe_shard_name *shard) {
+    if (!moe_name_ends(name, extension))
+        return false;
+    size_t end = strlen(name) - strlen(extension), of = strlen("-of-");
+    if (!number_before(name, &end, &shard->count) || end < of ||
+        !moe_name_starts(name + end - of, "-of-"))
+        return false;
+    shard->start = end - of;
+    bool ok = number_before(name, &shard->start, &shard->index);
+    shard->digits = end - of - shard->start;
+    return ok && shard->count;
+}
+
+static void fail_missing(const moe_source *source, const char *name, moe_fault *fault) {
+    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; download it", source->location, name);
+}
+
+const moe_source_file *moe_shard_find(const moe_source *source, const char *name,
+                                      const moe_shard_name *shard, size_t index, moe_fault *fault) {
+    char sibling[4096];
+    snprintf(sibling, sizeof sibling, "%.*s%0*zu%s", (int)shard->start, name, (int)shard->digits,
+             index, name + shard->start + shard->digits);
+    const moe_source_file *file = moe_source_find(source, sibling);
+    if (!file)
+        fail_missing(source, sibling, fault);
+    return file;
+}
+
+// A choice among the source's files.
+typedef struct {
+    bool *chosen;
+    uint64_t bytes;
+    moe_fault missing; // the first member that is not there
+} file_set;
+
+static void choose(file_set *set, const moe_source *source, const moe_source_file *file) {
+    if (!file || set->chosen[file - source->files])
+        return;
+    set->chosen[file - source->files] = true;
+    set->bytes += file->size + 1; // an empty file counts too
+}
+
+static void clear(file_set *set, const moe_source *source) {
+    memset(set->chosen, 0, source->file_count * sizeof *set->chosen);
+    *set = (file_set){.chosen = set->chosen};
+}
+
+static bool is_whole(const file_set *set) {
+    return set->bytes && !moe_failed(&set->missing);
+}
+
+static void choose_indexed(file_set *set, const moe_source *source, json_object *weight_map) {
+    if (!json_object_is_type(weight_map, json_type_object))
+        return;
+    for (const struct lh_entry *entry = json_object_get_object(weight_map)->head; entry;
+         entry = entry->next) {
+        const char *name = json_object_get_string(lh_entry_v(entry));
+        const moe_source_file *file = name ? moe_source_find(source, name) : NULL;
+        if (name && !file)
+            fail_missing(source, name, &set->missing);
+        choose(set, source, file);
+    }
+}
+
+// The numbered set that `file` belongs to; model.safetensors is a set of one.
+static void choose_set_of(file_set *set, const moe_source *source, const moe_source_file *file) {
+    moe_shard_name shard;
+    if (strcmp(file->name, "model.safetensors") == 0)
+        choose(set, source, file);
+    if (!moe_shard_name_parse(file->name, EXTENSION, &shard))
+        return;
+    moe_fault optional = {0}; // a few publishers count from 0
+    choose(set, source, file);
+    choose(set, source, moe_shard_find(source, file->name, &shard, 0, &optional));
+    for (size_t index = 1; index <= shard.count && !moe_failed(&set->missing); index++)
+        choose(set, source, moe_shard_find(source, file->name, &shard, index, &set->missing));
+}
+
+static bool is_weights(const moe_source_file *file, const char *prefix) {
+    return moe_name_starts(file->name, prefix) && moe_name_ends(file->name, EXTENSION) &&
+           file->name[0] != '.';
+}
+
+// Leftovers of another upload may lie about: a whole set beats a broken one, then size decides.
+static void choose_best_set(file_set *set, const moe_source *source, const char *prefix) {
+    const moe_source_file *best = NULL;
+    file_set best_set = {0};
+    for (const moe_source_file *file = source->files; file < source->files + source->file_count;
+         file++) {
+        if (!is_weights(file, prefix) || set->chosen[file - source->files])
+            continue;
+        clear(set, source);
+        choose_set_of(set, source, file);
+        if (is_whole(set) != is_whole(&best_set) ? is_whole(set) : set->bytes > best_set.bytes) {
+            best = file;
+            best_set = *set;
+        }
+    }
+    clear(set, source);
+    if (best)
+        choose_set_of(set, source, best);
+}
+
+static void choose_unindexed(file_set *set, const moe_source *source) {
+    moe_fault indexed = set->bytes ? set->missing : (moe_fault){0};
+    const char *prefix = "";
+    for (size_t i = 0; i < source->file_count; i++)
+        if (is_weights(&source->files[i], "model"))
+            prefix = "model";
+    clear(set, source);
+    choose_best_set(set, source, prefix);
+    if (set->bytes)
+        return;
+    set->missing = indexed;
+    for (size_t i = 0; i < source->file_count; i++)
+        if (is_weights(&source->files[i], prefix))
+            choose(set, source, &source->files[i]);
+}
+
+// Files like model-mtp-head.safetensors join in if they can be read, and do no harm if not.
+static bool add_unnumbered(moe_checkpoint *checkpoint, const file_set *set, moe_fault *fault) {
+    const moe_source *source = checkpoint->source;
+    for (size_t i = 0; i < source->file_count; i++) {
+        const moe_source_file *file = &source->files[i];
+        size_t files = checkpoint->file_count, tensors = checkpoint->tensor_count;
+        moe_shard_name shard;
+        moe_fault stray = {0};
+        if (set->chosen[i] || !is_weights(file, "model") ||
+            moe_shard_name_parse(file->name, EXTENSION, &shard) ||
+            moe_safetensors_add(checkpoint, file, "", &stray))
+            continue;
+        if (stray.kind != MOE_FAULT_INPUT)
+            return moe_fail(fault, stray.kind, "%s", stray.message);
+        checkpoint->file_count = files;
+        checkpoint->tensor_count = tensors;
+    }
+    return true;
+}
+
+static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file_set *set,
+                       moe_fault *fault) {
+    const moe_source *source = checkpoint->source;
+    choose_indexed(set, source, weight_map);
+    bool indexed = is_whole(set);
+    if (!indexed)
+        choose_unindexed(set, source);
+    if (moe_failed(&set->missing))
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s", set->missing.message);
+    for (size_t i = 0; i < source->file_count; i++)
+        if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", fault))
+            return false;
+    size_t required = checkpoint->file_count;
+    return (indexed || add_unnumbered(checkpoint, set, fault)) &&
+           moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, fault);
+}
+
+bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault) {
+    moe_source *source = checkpoint->source;
+    const moe_source_file *index_file = moe_source_find(source, "model.safetensors.index.json");
+    moe_fault unread = {0}; // a damaged index is as good as none
+    json_object *index = index_file ? moe_source_json(source, index_file, &unread) : NULL;
+    if (moe_failed(&unread) && unread.kind != MOE_FAULT_INPUT)
+        return moe_fail(fault, unread.kind, "%s", unread.message);
+    file_set set = {.chosen = calloc(source->file_count, sizeof *set.chosen)};
+    bool ok = set.chosen ? add_shards(checkpoint, moe_json_get(index, "weight_map"), &set, fault)
+                         : moe_fail_memory(fault);
+    free(set.chosen);
+    json_object_put(index);
+    return ok;
+}

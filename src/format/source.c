@@ -1,0 +1,191 @@
+#include "format/source.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "base/numbers.h"
+#include "base/platform.h"
+
+enum { READ_BYTES = 8 << 20 };
+
+typedef struct {
+    moe_source source;
+    moe_source_file *files;
+    size_t capacity;
+    moe_arena arena;
+} folder_source;
+
+bool moe_name_starts(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool moe_name_ends(const char *name, const char *suffix) {
+    size_t length = strlen(name), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
+}
+
+// Reads whole aligned blocks, as direct reads must, and passes on the part that was asked for.
+static bool stream_blocks(int fd, const char *path, char *block, size_t block_bytes,
+                          uint64_t offset, uint64_t end, moe_sink *sink, void *context,
+                          moe_fault *fault) {
+    bool direct = moe_set_direct(fd, true);
+    moe_disable_readahead(fd);
+    while (offset < end) {
+        size_t skip = offset % MOE_DIRECT_ALIGNMENT;
+        uint64_t start = offset - skip;
+        size_t wanted = moe_min(block_bytes, moe_round_up(end - start, MOE_DIRECT_ALIGNMENT));
+        ssize_t count = pread(fd, block, wanted, (off_t)start);
+        if (count < 0 && errno == EINVAL && direct) { // the flag was taken, but the read is not
+            moe_set_direct(fd, false);
+            direct = false;
+            continue;
+        }
+        if (count < 0 && errno == EINTR)
+            continue;
+        if (count < 0)
+            return moe_fail_errno(fault, "read", path);
+        if ((size_t)count <= skip)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s is cut short before byte %" PRIu64 "; download it again", path,
+                            end);
+        if (!direct)
+            moe_drop_cached(fd, start, wanted);
+        size_t length = moe_min((size_t)count - skip, end - offset);
+        if (!sink(context, block + skip, length, fault))
+            return false;
+        offset += length;
+    }
+    return true;
+}
+
+static bool stream_folder(moe_source *source, const moe_source_file *file, uint64_t offset,
+                          uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+    size_t block_bytes =
+        moe_round_up(moe_min(length, READ_BYTES) + MOE_DIRECT_ALIGNMENT, MOE_DIRECT_ALIGNMENT);
+    char *path = moe_path_join(source->location, file->name);
+    char *block = aligned_alloc(MOE_DIRECT_ALIGNMENT, block_bytes);
+    int fd = path && block ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    bool ok =
+        ((path && block) || moe_fail_memory(fault)) &&
+        (fd >= 0 || moe_fail_errno(fault, "open", path)) &&
+        stream_blocks(fd, path, block, block_bytes, offset, offset + length, sink, context, fault);
+    if (fd >= 0)
+        close(fd);
+    free(block);
+    free(path);
+    return ok;
+}
+
+static void close_folder(moe_source *source) {
+    folder_source *folder = (folder_source *)source;
+    free(folder->files);
+    moe_arena_free(&folder->arena);
+    free(folder);
+}
+
+static int compare_files(const void *a, const void *b) {
+    return strcmp(((const moe_source_file *)a)->name, ((const moe_source_file *)b)->name);
+}
+
+static bool list_files(folder_source *folder, DIR *listing) {
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct stat status;
+        if (fstatat(dirfd(listing), entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
+            continue;
+        const char *name = moe_arena_text(&folder->arena, entry->d_name, strlen(entry->d_name));
+        if (!name ||
+            !moe_reserve(&folder->files, &folder->capacity, count + 1, sizeof *folder->files))
+            return false;
+        folder->files[count++] = (moe_source_file){name, (uint64_t)status.st_size,
+                                                   (uint64_t)status.st_mtim.tv_sec * 1000000000 +
+                                                       (uint64_t)status.st_mtim.tv_nsec};
+    }
+    if (count)
+        qsort(folder->files, count, sizeof *folder->files, compare_files);
+    folder->source.files = folder->files;
+    folder->source.file_count = count;
+    return true;
+}
+
+moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
+    DIR *listing = opendir(path);
+    if (!listing) {
+        moe_fault_errno(fault, "open the folder", path);
+        return NULL;
+    }
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    folder_source *folder = calloc(1, sizeof *folder);
+    if (folder)
+        folder->source = (moe_source){.location = moe_arena_text(&folder->arena, path, length),
+                                      .stream = stream_folder,
+                                      .close = close_folder};
+    bool ok = folder && folder->source.location && list_files(folder, listing);
+    closedir(listing);
+    if (ok)
+        return &folder->source;
+    if (folder)
+        close_folder(&folder->source);
+    moe_fail_memory(fault);
+    return NULL;
+}
+
+moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault) {
+    if (access(path, R_OK) != 0) {
+        moe_fault_errno(fault, "open", path);
+        return NULL;
+    }
+    const char *slash = strrchr(path, '/');
+    *name = slash ? slash + 1 : path;
+    char *folder = slash ? strndup(path, (size_t)(*name - path)) : strdup(".");
+    moe_source *source = folder ? moe_source_open_folder(folder, fault) : NULL;
+    if (!folder)
+        moe_fail_memory(fault);
+    free(folder);
+    return source;
+}
+
+const moe_source_file *moe_source_find(const moe_source *source, const char *name) {
+    moe_source_file key = {.name = name};
+    return source->file_count
+               ? bsearch(&key, source->files, source->file_count, sizeof key, compare_files)
+               : NULL;
+}
+
+static bool append(void *context, const void *bytes, size_t length, moe_fault *fault) {
+    moe_buffer *buffer = context;
+    moe_buffer_append(buffer, bytes, length);
+    return !buffer->failed || moe_fail_memory(fault);
+}
+
+bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
+                     size_t length, moe_buffer *bytes, moe_fault *fault) {
+    return append(bytes, "", 0, fault) &&
+           (!length || source->stream(source, file, offset, length, append, bytes, fault));
+}
+
+json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault) {
+    char *path = moe_path_join(source->location, file->name);
+    moe_buffer text = {0};
+    json_object *root = NULL;
+    if (!path)
+        moe_fail_memory(fault);
+    else if (file->size > MOE_JSON_MAX_BYTES)
+        moe_fail(fault, MOE_FAULT_INPUT, "%s is larger than the limit of %d bytes", path,
+                 MOE_JSON_MAX_BYTES);
+    else if (moe_source_read(source, file, 0, file->size, &text, fault))
+        root = moe_json_parse(text.length ? text.data : "", text.length, path, fault);
+    moe_buffer_free(&text);
+    free(path);
+    return root;
+}
