@@ -1,0 +1,46 @@
+// Packed folders: writing them from disk or from the hub, checking them, and keeping pulled ones.
+//
+// Progress counts bytes. A resumed run starts above 0, and a total of 0 only asks whether to go on.
+#pragma once
+
+#include "base/arena.h"
+#include "base/progress.h"
+
+typedef struct {
+    const char *output; // a new or empty folder, or one that the same command began
+    size_t bits;        // quantize float and FP8 weights to MLX affine; 0 changes no byte
+} moe_pack_options;
+
+// `model` is a checkpoint folder, a packed folder or a .gguf file. Where `output` already holds the
+// finished result, there is nothing to do.
+bool moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
+              moe_fault *fault);
+
+// With no `output`, the model joins the pulled ones. Returns its folder as a heap string, or NULL.
+char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
+               moe_fault *fault);
+
+typedef struct {
+    size_t files, tensors;
+    uint64_t bytes;
+    bool checksums; // every byte was read and matched; otherwise only the structure was checked
+} moe_verified;
+
+// Checks that a model is whole. A failure names the file, and the layer and expert or the tensor.
+bool moe_verify(const char *model, const moe_progress *progress, moe_verified *verified,
+                moe_fault *fault);
+
+// The folder of a pulled model, finished or not, as a heap string; NULL if it was never pulled.
+char *moe_pulled_find(const char *id);
+
+typedef struct {
+    const char *id, *path;
+    uint64_t bytes;
+    bool finished;
+} moe_pulled;
+
+// Sorted by id. The array and its strings are in `arena`.
+bool moe_pulled_list(moe_arena *arena, const moe_pulled **models, size_t *count, moe_fault *fault);
+
+// Deletes a pulled model; `*bytes` receives the space that it took.
+bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault);
