@@ -242,7 +242,7 @@ static json_object *indexed_shards(const moe_hub_listing *listing, const json_ob
     json_object_iter tensor;
     json_object_object_foreachC(map, tensor) {
         const char *name = json_object_get_string(tensor.val);
-        if (!shards || !name || !moe_hub_listing_find(listing, name) ||
+        if (!shards || !name || !is_shard(name) || !moe_hub_listing_find(listing, name) ||
             json_object_object_add(shards, name, NULL) != 0) {
             json_object_put(shards);
             return NULL;
@@ -272,6 +272,6 @@ bool moe_hub_shards_are_whole(const moe_hub_listing *listing) {
     if (!name)
         return false;
     shard member = read_shard(name);
-    return (member.parts > 1 || strcmp(name, "model.safetensors") == 0) &&
+    return (strstr(name, "-of-") || strcmp(name, "model.safetensors") == 0) &&
            !missing_part(listing, member);
 }
