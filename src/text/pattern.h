@@ -1,0 +1,25 @@
+// The regular expressions of tokenizer.json, written for Oniguruma and run by PCRE2.
+#pragma once
+
+#include "base/fault.h"
+#include "text/tokenizer.h"
+
+enum { MOE_MAX_PATTERN_BYTES = 16 << 10 };
+
+typedef struct moe_pattern moe_pattern;
+
+// What one thread needs in order to search.
+typedef struct moe_matcher moe_matcher;
+
+// A `literal` source matches only itself. Syntax that the two engines read differently is
+// translated, or else refused.
+moe_pattern *moe_pattern_compile(const char *source, size_t length, bool literal, moe_fault *fault);
+void moe_pattern_free(moe_pattern *pattern);
+
+// For texts of about `length` bytes in all, which sets its limits. NULL when memory runs out.
+moe_matcher *moe_matcher_create(size_t length);
+void moe_matcher_free(moe_matcher *matcher);
+
+// The first match at or after `from` in valid UTF-8. False if there is none, or on a failure.
+bool moe_pattern_find(const moe_pattern *pattern, moe_matcher *matcher, const char *text,
+                      size_t length, size_t from, moe_span *match, moe_fault *fault);

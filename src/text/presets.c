@@ -1,0 +1,102 @@
+#include "text/presets.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+
+#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define WORDS(letter, number, symbol) \
+    CONTRACTIONS "|[^\\r\\n\\p{L}\\p{N}]?" letter "+|" number "| ?" symbol "+[\\r\\n]*|" SPACES
+
+static const char qwen2[] = WORDS("\\p{L}", "\\p{N}", "[^\\s\\p{L}\\p{N}]");
+static const char qwen35[] = WORDS("[\\p{L}\\p{M}]", "\\p{N}", "[^\\s\\p{L}\\p{M}\\p{N}]");
+static const char llama3[] = WORDS("\\p{L}", "\\p{N}{1,3}", "[^\\s\\p{L}\\p{N}]");
+
+static const char deepseek_letters[] =
+    "\\s?[A-Za-z"
+    "\\x{B5}\\x{C0}-\\x{D6}\\x{D8}-\\x{F6}\\x{F8}-\\x{1BA}\\x{1BC}-\\x{1BF}\\x{1C4}-\\x{293}"
+    "\\x{295}-\\x{2AF}\\x{370}-\\x{373}\\x{376}\\x{377}\\x{37B}-\\x{37D}\\x{37F}\\x{386}"
+    "\\x{388}-\\x{38A}\\x{38C}\\x{38E}-\\x{3A1}\\x{3A3}-\\x{3F5}\\x{3F7}-\\x{481}"
+    "\\x{48A}-\\x{52F}\\x{531}-\\x{556}\\x{10A0}-\\x{10C5}\\x{13A0}-\\x{13F5}\\x{13F8}-\\x{13FD}"
+    "\\x{1C90}-\\x{1CBA}\\x{1CBD}-\\x{1CBF}\\x{1D00}-\\x{1D2B}\\x{1D6B}-\\x{1D77}"
+    "\\x{1D79}-\\x{1D9A}\\x{1E00}-\\x{1F15}\\x{1F18}-\\x{1F1D}\\x{1F20}-\\x{1F45}"
+    "\\x{1F48}-\\x{1F4D}\\x{1F50}-\\x{1F57}\\x{1F59}\\x{1F5B}\\x{1F5D}\\x{1F5F}-\\x{1F7D}"
+    "\\x{1F80}-\\x{1FB4}\\x{1FB6}-\\x{1FBC}\\x{1FBE}\\x{1FC2}-\\x{1FC4}\\x{1FC6}-\\x{1FCC}"
+    "\\x{1FD0}-\\x{1FD3}\\x{1FD6}-\\x{1FDB}\\x{1FE0}-\\x{1FEC}\\x{1FF2}-\\x{1FF4}"
+    "\\x{1FF6}-\\x{1FFC}\\x{2102}\\x{2107}\\x{210A}-\\x{2113}\\x{2115}\\x{2119}-\\x{211D}"
+    "\\x{2124}\\x{2126}\\x{2128}\\x{212A}-\\x{212D}\\x{212F}-\\x{2134}\\x{2139}"
+    "\\x{213C}-\\x{213F}\\x{2145}-\\x{2149}\\x{214E}\\x{2183}\\x{2184}\\x{2C00}-\\x{2C7B}"
+    "\\x{2C7E}-\\x{2CE4}\\x{2CEB}-\\x{2CEE}\\x{2CF2}\\x{2CF3}\\x{A640}-\\x{A66D}"
+    "\\x{A680}-\\x{A69B}\\x{A722}-\\x{A76F}\\x{A771}-\\x{A787}\\x{A78B}-\\x{A78E}"
+    "\\x{AB70}-\\x{ABBF}\\x{FB00}-\\x{FB06}\\x{FB13}-\\x{FB17}\\x{FF21}-\\x{FF3A}"
+    "\\x{FF41}-\\x{FF5A}\\x{10400}-\\x{1044F}\\x{104B0}-\\x{104D3}\\x{104D8}-\\x{104FB}"
+    "\\x{10C80}-\\x{10CB2}\\x{10CC0}-\\x{10CF2}\\x{118A0}-\\x{118DF}\\x{1E900}-\\x{1E943}"
+    "]+";
+static const char deepseek_symbols[] =
+    "\\s?[!-/:-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3000}-\\x{3002}]+";
+static const char deepseek_scripts[] = "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+";
+static const char deepseek3_scripts[] = "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+";
+static const char deepseek3_words[] =
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES;
+
+// The steps run in the order of the members.
+typedef struct {
+    const char *names[8];
+    const char *splits[5];
+    bool digits;    // one by one
+    bool use_regex; // ByteLevel's own
+    bool nfc, ignore_merges, add_bos;
+} preset;
+
+static const preset presets[] = {
+    {.names = {"gpt-2", "phi-2", "granite-docling"}, .use_regex = true},
+    {.names = {"olmo", "mpt"}, .use_regex = true, .nfc = true},
+    {.names = {"refact", "starcoder", "smollm", "codeshell"}, .digits = true, .use_regex = true},
+    {.names = {"qwen2", "deepseek-r1-qwen"}, .splits = {qwen2}, .nfc = true},
+    {.names = {"qwen35"}, .splits = {qwen35}, .nfc = true},
+    {.names = {"stablelm2"}, .splits = {qwen2}},
+    {.names = {"dbrx", "smaug-bpe"}, .splits = {llama3}},
+    {.names = {"llama-bpe", "llama3", "llama-v3"},
+     .splits = {llama3},
+     .ignore_merges = true,
+     .add_bos = true},
+    {.names = {"deepseek-llm"},
+     .splits = {"[\\r\\n]", deepseek_letters, deepseek_symbols, "\\s+$", deepseek_scripts},
+     .digits = true},
+    {.names = {"deepseek-coder"},
+     .splits = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", deepseek_scripts},
+     .digits = true},
+    {.names = {"deepseek-v3", "joyai-llm", "hunyuan-dense"},
+     .splits = {"\\p{N}{1,3}", deepseek3_scripts, deepseek3_words}},
+};
+
+static const preset *find_preset(const char *name) {
+    for (size_t i = 0; i < MOE_COUNT(presets); i++)
+        for (const char *const *known = presets[i].names; *known; known++)
+            if (strcmp(*known, name) == 0)
+                return &presets[i];
+    return NULL;
+}
+
+bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const char *name, bool *add_bos,
+                              moe_fault *fault) {
+    const preset *p = find_preset(name);
+    if (!p)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the pre-tokenizer '%.64s' is not supported; use the model's safetensors "
+                        "release, whose tokenizer.json spells it out",
+                        name);
+    *add_bos = p->add_bos;
+    tokenizer->normalizer = (moe_normalizer){.decompose = p->nfc, .compose = p->nfc};
+    tokenizer->bpe.ignore_merges = p->ignore_merges;
+    moe_splitter *splitter = &tokenizer->splitter;
+    for (size_t i = 0; i < MOE_COUNT(p->splits) && p->splits[i]; i++)
+        if (!moe_splitter_add_split(splitter, p->splits[i], strlen(p->splits[i]), false,
+                                    MOE_SPLIT_ISOLATED, false, fault))
+            return false;
+    return (!p->digits || moe_splitter_add_digits(splitter, true, fault)) &&
+           moe_splitter_add_byte_level(splitter, false, p->use_regex, fault) &&
+           moe_splitter_finish(splitter, fault);
+}
