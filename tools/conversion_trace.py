@@ -43,7 +43,7 @@ def write_numbered(folder: Path, config: Config, weights: Weights) -> None:
 
 def trace_back(weights: Weights, numbered: Arrays, converted: Arrays) -> Weights:
     """`weights` with the values of `converted`, which is laid out as `numbered` is."""
-    values = np.full(_count(weights), np.nan, np.float32)
+    values: np.ndarray = np.full(_count(weights), np.nan, np.float32)
     for name, serials in numbered.items():
         if serials.min() >= _FIRST_SERIAL:
             values[serials.ravel().astype(np.int64) - _FIRST_SERIAL] = converted[name].ravel()

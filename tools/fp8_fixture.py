@@ -49,7 +49,8 @@ def _nvfp4(weight: torch.Tensor) -> Encoded:
 
 def _encode(config: Config, encoders: dict[str, Encoder]) -> tuple[Weights, Weights]:
     """Returns what is stored and what it means. `encoders` is keyed by patterns of modules."""
-    stored, meant = {}, {}
+    stored: Weights = {}
+    meant: Weights = {}
     for name, weight in random_weights(config, trunk_shapes(config, per_expert=True)).items():
         module = name.removesuffix(".weight")
         encoder = next((e for pattern, e in encoders.items() if re.search(pattern, module)), None)

@@ -19,7 +19,7 @@ from tiny_checkpoint import random_weights, write_checkpoint
 
 
 def _dequantized(folder: Path) -> Arrays:
-    stored = mx.load(str(folder / "model.safetensors"))
+    stored: Any = mx.load(str(folder / "model.safetensors"))
     settings = json.loads((folder / "config.json").read_text()).get("quantization")
     arrays = {}
     for name, array in stored.items():

@@ -155,7 +155,8 @@ LLAMA = _family(
 
 def _qwen3_5(model_type: str, architecture: str, fields: Config) -> Config:
     legacy = ("bos_token_id", "intermediate_size", "rope_scaling", "rope_theta", "torch_dtype")
-    text = {key: value for key, value in _COMMON.items() if key not in legacy} | {
+    text: Config = {key: value for key, value in _COMMON.items() if key not in legacy}
+    text |= {
         "attn_output_gate": True,
         "dtype": "bfloat16",
         "eos_token_id": END_OF_TEXT,  # as published: the end of a turn is not listed here

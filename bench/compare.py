@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Times moestream and llama-server in turn: same file, threads and memory limit, cold cache."""
+
+import argparse
+import contextlib
+import http.client
+import json
+import os
+import random
+import resource
+import shlex
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from capped import Cgroup, cgroup, make_cold, parse_size
+
+Figures = dict[str, float]
+Engine = Callable[[argparse.Namespace, Cgroup, list[int]], Figures]
+
+# Sampled, because a random model that repeats one token would flatter any expert cache.
+_SAMPLING = {"temperature": 1, "top_k": 40, "top_p": 1, "min_p": 0, "seed": 1}
+_LOOPBACK = "127.0.0.1"
+
+
+@contextlib.contextmanager
+def _started(group: Cgroup, command: list[Any]) -> Iterator[subprocess.Popen]:
+    """Keeps the engine's log out of sight unless the run fails."""
+    with tempfile.TemporaryFile() as log:
+        try:
+            with group.start(list(map(str, command)), stdout=subprocess.PIPE, stderr=log) as child:
+                yield child
+        except (ChildProcessError, ConnectionError) as error:
+            log.seek(0)
+            sys.stderr.buffer.writelines(log.readlines()[-10:])
+            raise SystemExit(f"{command[0]} failed (status {child.returncode}): {error}") from None
+
+
+def _moestream(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
+    command = [args.moestream, "run", args.model, "--json", "--ids", ",".join(map(str, ids))]
+    command += ["--device", "cpu", "--threads", args.threads, "--ctx", args.ctx, "--draft", "off"]
+    command += ["--max-tokens", args.tokens, "--ignore-eos"]
+    for name, value in _SAMPLING.items():
+        command += ["--" + name.replace("_", "-"), value]
+    command += [] if args.memory else ["--preload"]
+    launch = time.monotonic()
+    with _started(group, command + args.moestream_args) as child:
+        output = child.communicate()[0]
+        if child.returncode:
+            raise ChildProcessError("no reply")
+    elapsed, stats = time.monotonic() - launch, json.loads(output)["stats"]
+    return {
+        "prefill_tok_s": stats["prefill_tok_s"],
+        "decode_tok_s": stats["decode_tok_s"],
+        "first_token_s": elapsed - (args.tokens - 1) / stats["decode_tok_s"],
+    }
+
+
+def _request(port: int, path: str, body: Any = None) -> Any:
+    """The JSON of a successful reply, else None."""
+    with contextlib.closing(http.client.HTTPConnection(_LOOPBACK, port)) as connection:
+        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        response = connection.getresponse()
+        return json.load(response) if response.status == 200 else None
+
+
+def _await_server(server: subprocess.Popen, port: int) -> None:
+    while server.poll() is None:
+        with contextlib.suppress(ConnectionRefusedError):
+            if _request(port, "/health"):
+                return
+        time.sleep(0.05)
+    raise ChildProcessError("it ended while loading")
+
+
+def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [args.llama_server, "-m", args.model, "--host", _LOOPBACK, "--port", port]
+    command += ["-t", args.threads, "-c", args.ctx, "-np", 1, "-ngl", 0]
+    # Repacking copies the weights out of the mapping, which a limit below their size forbids.
+    command += ["--no-repack", "--no-warmup"] if args.memory else []
+    body = {"prompt": ids, "n_predict": args.tokens, "ignore_eos": True, **_SAMPLING}
+    launch = time.monotonic()
+    with _started(group, command + args.llama_args) as server:
+        _await_server(server, port)
+        loading = time.monotonic() - launch
+        if not (reply := _request(port, "/completion", body)):
+            raise ChildProcessError("it refused the request")
+    timings = reply["timings"]
+    return {
+        "prefill_tok_s": timings["prompt_per_second"],
+        "decode_tok_s": timings["predicted_per_second"],
+        "first_token_s": loading + timings["prompt_ms"] / 1000,
+    }
+
+
+def _gigabytes_read() -> float:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512 / 1e9
+
+
+def _measure(engine: Engine, args: argparse.Namespace, ids: list[int]) -> Figures:
+    make_cold(args.model)
+    before = _gigabytes_read()
+    with cgroup(args.memory) as group:
+        figures = engine(args, group, ids)
+        return figures | {"read_gb": _gigabytes_read() - before, "peak_gib": group.peak() / 2**30}
+
+
+def _print_table(medians: dict[str, Figures]) -> None:
+    rows = dict(medians)
+    if len(medians) == 2:
+        ours, theirs = medians.values()
+        rows["ratio"] = {name: ours[name] / theirs[name] for name in ours if theirs[name]}
+    names = list(medians["moestream"])
+    print("| Engine | " + " | ".join(names) + " |\n|---" + "|--:" * len(names) + "|")
+    for label, row in rows.items():
+        print(f"| {label} | " + " | ".join(f"{row.get(name, 0):.2f}" for name in names) + " |")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("model", type=Path)
+    add("--moestream", default=Path(__file__).parent.parent / "build/moestream", help="program")
+    add("--llama-server", help="a natively built one; without it moestream is timed alone")
+    add("--memory", type=parse_size, help="cgroup limit; without one, weights are loaded first")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="of each engine")
+    add("--prompt", type=int, default=512, help="tokens in")
+    add("--tokens", type=int, default=32, help="tokens out")
+    add("--runs", type=int, default=3, help="of each engine")
+    add("--moestream-args", type=shlex.split, default=[], help="as in ='--isa avx2'")
+    add("--llama-args", type=shlex.split, default=[], help="as in ='-fa on'")
+    add("--json", type=Path, help="file for the medians and every run")
+    args = parser.parse_args()
+    if args.tokens < 2 or min(args.prompt, args.runs) < 1:
+        parser.error("a timing needs at least one run, one token in and two out")
+    args.ctx = max(4096, args.prompt + args.tokens + 1)
+    return args
+
+
+def main() -> None:
+    args = _arguments()
+    engines: dict[str, Engine] = {"moestream": _moestream}
+    if args.llama_server:
+        engines["llama.cpp"] = _llama_cpp
+    runs: dict[str, list[Figures]] = {name: [] for name in engines}
+    for run in range(args.runs):
+        ids = random.Random(run).choices(range(1000, 30000), k=args.prompt)
+        for name, engine in engines.items():
+            runs[name].append(_measure(engine, args, ids))
+            print(name, json.dumps(runs[name][-1]), file=sys.stderr)
+    medians = {
+        name: {figure: statistics.median(row[figure] for row in rows) for figure in rows[0]}
+        for name, rows in runs.items()
+    }
+    _print_table(medians)
+    if args.json:
+        report = {"settings": vars(args), "medians": medians, "runs": runs}
+        args.json.write_text(json.dumps(report, indent=1, default=str) + "\n")
+
+
+if __name__ == "__main__":
+    main()

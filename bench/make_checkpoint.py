@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Writes an MLX 4-bit checkpoint of a real model's shape, with random weights."""
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tools"))
+
+import workloads
+from hub_layout import text_config
+from made_up_tokenizer import write_tokenizer
+from model_configs import Config
+from random_file import Fill, append_fills, normal, random_bytes
+from tensor_files import Tensor, header, plan_shards, write_json
+
+_GROUP = 64
+_SHARD_BYTES = 5 << 30
+
+Entries = Iterator[tuple[str, Tensor, Fill]]
+
+
+def _bfloat16(values: np.ndarray) -> np.ndarray:
+    return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+
+
+def _normal_bfloat16(mean: float, spread: float, rng: np.random.Generator, n: int) -> np.ndarray:
+    return _bfloat16(normal(mean, spread, rng, n))
+
+
+def _pick(choices: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
+    return choices.take(random_bytes(rng, count))
+
+
+def _quantized(module: str, shape: tuple[int, ...], bits: int, rms: float) -> Entries:
+    *outer, inputs = shape
+    codes = Tensor("U32", (*outer, inputs * bits // 32))
+    yield f"{module}.weight", codes, Fill(module, codes.size, 1, random_bytes)
+    # Scales vary in size and sign. Each bias, picked by the same random byte, centres its group.
+    sizes = np.linspace(0.75, 1.25, 128) * rms / math.sqrt((4**bits - 1) / 12)
+    scales = np.concatenate([sizes, -sizes])
+    groups = Tensor("BF16", (*outer, inputs // _GROUP))
+    for plane, choices in (("scales", scales), ("biases", scales * (1 - 2**bits) / 2)):
+        draw = partial(_pick, _bfloat16(choices))
+        yield f"{module}.{plane}", groups, Fill(f"{module} groups", groups.size // 2, 2, draw)
+
+
+def _unquantized(name: str, shape: tuple[int, ...], rms: float) -> Entries:
+    count = math.prod(shape)
+    if name.endswith("A_log"):
+        yield name, Tensor("F32", shape), Fill(name, count, 4, partial(normal, -1.5, 0.7))
+        return
+    if "conv1d" in name:
+        shape = (shape[0], shape[2], 1)
+    draw = partial(_normal_bfloat16, *((1.0, 0.05) if len(shape) == 1 else (0.0, rms)))
+    yield name, Tensor("BF16", shape), Fill(name, count, 2, draw)
+
+
+def _entries(config: Config, out_gain: float) -> Entries:
+    for name, shape in workloads.stacked_shapes(config, "switch_mlp").items():
+        if "text_config" in config:
+            name = "language_model." + name.replace(".language_model", "")
+        module, rms = name.removesuffix(".weight"), workloads.weight_rms(name, shape[-1], out_gain)
+        router = re.search(r"[._]gate$", module)
+        if len(shape) == 1 or shape[-1] % _GROUP or (router and "kv_lora_rank" in config):
+            yield from _unquantized(name, shape, rms)
+            continue
+        if router:
+            config["quantization"][module] = {"group_size": _GROUP, "bits": 8}
+        yield from _quantized(module, shape, 8 if router else 4, rms)
+
+
+def main() -> None:
+    args = workloads.argument_parser(__doc__).parse_args()
+    config = workloads.real_config(args.model, args.layers)
+    config["quantization"] = {"group_size": _GROUP, "bits": 4, "mode": "affine"}
+    config["quantization_config"] = config["quantization"]
+    entries = list(_entries(config, args.out_gain))
+    tensors = {name: tensor for name, tensor, _ in entries}
+    fills = {name: fill for name, _, fill in entries}
+    total = sum(tensor.size for tensor in tensors.values())
+
+    args.output.mkdir(parents=True)
+    shards = plan_shards(args.output, tensors, math.ceil(total / _SHARD_BYTES))
+    for number, (path, shard) in enumerate(shards.items(), 1):
+        path.write_bytes(header(shard, misalign=number))  # MLX does not pad its headers
+        append_fills(path, [fills[name] for name in shard], args.seed)
+    write_tokenizer(args.output, text_config(config)["vocab_size"], template_file=True)
+    write_json(args.output / "config.json", config)  # last: an unfinished folder is no model
+    print(f"{args.output}: {total / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
