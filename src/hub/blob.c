@@ -22,6 +22,7 @@ typedef struct {
     int fd;
     uint64_t length; // hashed so far
     moe_hub_digest digest;
+    bool damaged;
 } partial;
 
 static moe_hub_path blob_path(const moe_hub_cache *cache, const moe_hub_file *file,
@@ -98,11 +99,10 @@ static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
     bool ok =
         (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(fault, "write", p->path.text)) &&
         moe_hub_digest_start(&p->digest, file->hash, file->size, fault) && reread(p, kept, fault) &&
-        moe_hub_remote_read(&p->download->remote, file, kept, file->size - kept, append, p,
-                            fault) &&
-        moe_hub_digest_check(&p->digest, fault) && flush(p, fault);
+        moe_hub_remote_read(&p->download->remote, file, kept, file->size - kept, append, p, fault);
+    p->damaged = ok && !moe_hub_digest_check(&p->digest, fault);
     moe_hub_digest_free(&p->digest);
-    return ok;
+    return ok && !p->damaged && flush(p, fault);
 }
 
 static bool download_blob(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
@@ -115,11 +115,11 @@ static bool download_blob(moe_hub_download *download, const moe_hub_file *file, 
         return moe_fail_errno(fault, "create", p.path.text);
     uint64_t kept = resumable_bytes(cache, file);
     bool ok = fill(&p, kept, fault);
-    if (fault->kind == MOE_FAULT_INPUT && kept) { // a crash may have spoiled what was kept
+    if (p.damaged && kept) { // a crash may have spoiled what was kept
         *fault = (moe_fault){0};
         ok = fill(&p, 0, fault);
     }
-    if (fault->kind == MOE_FAULT_INPUT)
+    if (p.damaged)
         unlink(p.path.text);
     moe_drop_cached(p.fd, 0, 0);
     close(p.fd);

@@ -1,11 +1,10 @@
 #include "hub/choice.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/numbers.h"
-#include "hub/id.h"
+#include "format/container.h"
 
 static const char *const text_files[] = {
     "chat_template.jinja",  "chat_template.json",      "config.json",    "generation_config.json",
@@ -14,10 +13,6 @@ static const char *const text_files[] = {
 
 // For a repository of GGUF files named with no tag: the usual trade of size for quality first.
 static const char *const default_tags[] = {"Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "IQ4_XS", "Q8_0"};
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 static const char *base_name(const char *name) {
     const char *slash = strrchr(name, '/');
@@ -48,22 +43,12 @@ typedef struct {
     size_t stem, part, parts;
 } shard;
 
-static size_t digits_before(const char *name, size_t end) {
-    size_t start = end;
-    while (start && name[start - 1] >= '0' && name[start - 1] <= '9')
-        start--;
-    return start;
-}
-
 static shard read_shard(const char *name) {
-    size_t end = (size_t)(strrchr(name, '.') - name), parts = digits_before(name, end);
-    if (parts < end && parts > 4 && starts_with(name + parts - 4, "-of-")) {
-        size_t part = digits_before(name, parts - 4);
-        if (part && part < parts - 4 && name[part - 1] == '-')
-            return (shard){name, part - 1, strtoul(name + part, NULL, 10),
-                           strtoul(name + parts, NULL, 10)};
-    }
-    return (shard){name, end, 1, 1};
+    const char *extension = strrchr(name, '.');
+    moe_shard_name numbered;
+    if (moe_shard_name_parse(name, extension, &numbered) && numbered.start)
+        return (shard){name, numbered.start - 1, numbered.index, numbered.count};
+    return (shard){name, (size_t)(extension - name), 1, 1};
 }
 
 static bool same_stem(shard a, shard b) {
@@ -72,7 +57,7 @@ static bool same_stem(shard a, shard b) {
 
 static bool in_set(const char *name, const void *member) {
     const shard *of = member;
-    if (!moe_hub_ends_with(name, strrchr(of->name, '.')))
+    if (!moe_name_ends(name, strrchr(of->name, '.')))
         return false;
     shard file = read_shard(name);
     return same_stem(file, *of) && file.parts == of->parts;
@@ -89,9 +74,9 @@ static size_t missing_part(const moe_hub_listing *listing, shard member) {
 
 // Neither a vision projector nor an importance matrix, which come as GGUF too.
 static bool starts_gguf_model(const char *name) {
-    return moe_hub_ends_with(name, ".gguf") && !strcasestr(base_name(name), "mmproj") &&
+    return moe_name_ends(name, ".gguf") && !strcasestr(base_name(name), "mmproj") &&
            strncasecmp(base_name(name), "imatrix", 7) != 0 &&
-           !moe_hub_ends_with(name, "imatrix.gguf") && read_shard(name).part == 1;
+           !moe_name_ends(name, "imatrix.gguf") && read_shard(name).part == 1;
 }
 
 typedef enum { NO_MATCH, VARIANT, WORD, BASE_NAME, WHOLE_PATH } match;
@@ -194,20 +179,30 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fa
 
 // Subfolders and consolidated files repeat the weights for other programs.
 static bool is_shard(const char *name) {
-    return moe_hub_ends_with(name, ".safetensors") && !strchr(name, '/') &&
-           !starts_with(name, "consolidated") && !starts_with(name, "adapter");
+    return moe_name_ends(name, ".safetensors") && !strchr(name, '/') &&
+           !moe_name_starts(name, "consolidated") && !moe_name_starts(name, "adapter");
 }
 
 static bool is_usual_shard(const char *name) {
-    return is_shard(name) && starts_with(name, "model");
+    return is_shard(name) && moe_name_starts(name, "model");
 }
 
-static bool in_scope(const char *name, const void *scope) {
+// The older form of a tokenizer, often published beside tokenizer.json.
+static bool is_older_tokenizer(const char *name) {
+    return strcmp(name, "vocab.json") == 0 || strcmp(name, "merges.txt") == 0;
+}
+
+typedef struct {
+    bool weights, older_tokenizer;
+} needs;
+
+static bool is_needed(const char *name, const void *context) {
+    const needs *wanted = context;
     for (size_t i = 0; i < MOE_COUNT(text_files); i++)
         if (strcmp(name, text_files[i]) == 0)
             return true;
-    return *(const moe_hub_scope *)scope == MOE_HUB_MODEL &&
-           (is_shard(name) || strcmp(name, MOE_HUB_INDEX) == 0);
+    return (wanted->older_tokenizer && is_older_tokenizer(name)) ||
+           (wanted->weights && (is_shard(name) || strcmp(name, MOE_HUB_INDEX) == 0));
 }
 
 bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
@@ -221,11 +216,12 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
     if (scope == MOE_HUB_MODEL && !has_shards)
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "the repository has no safetensors or GGUF model; name one that does");
-    const char *needed = has_shards ? "config.json" : "tokenizer.json";
-    if (!moe_hub_listing_find(listing, needed))
+    needs wanted = {.weights = scope == MOE_HUB_MODEL,
+                    .older_tokenizer = !moe_hub_listing_find(listing, "tokenizer.json")};
+    keep(listing, is_needed, &wanted);
+    if (wanted.weights ? !moe_hub_listing_find(listing, "config.json") : !listing->count)
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                        "the repository has no %s; name one that holds a language model", needed);
-    keep(listing, in_scope, &scope);
+                        "the repository has no config.json; name one that holds a language model");
     return true;
 }
 

@@ -36,7 +36,7 @@ bool moe_hub_digest_check(moe_hub_digest *digest, moe_fault *fault) {
     for (size_t i = 0; i < length; i++)
         snprintf(found + 2 * i, 3, "%02x", sum[i]);
     return strcmp(found, digest->expected) == 0 ||
-           moe_fail(fault, MOE_FAULT_INPUT,
+           moe_fail(fault, MOE_FAULT_NETWORK,
                     "the download is damaged: its %s hash is %s, not the published %s; run the "
                     "command again",
                     is_sha256(digest) ? "SHA-256" : "git", found, digest->expected);

@@ -15,7 +15,5 @@ typedef struct {
 bool moe_hub_digest_start(moe_hub_digest *digest, const char *expected, uint64_t size,
                           moe_fault *fault);
 void moe_hub_digest_add(moe_hub_digest *digest, const void *bytes, size_t length);
-
-// A mismatch is MOE_FAULT_INPUT.
 bool moe_hub_digest_check(moe_hub_digest *digest, moe_fault *fault);
 void moe_hub_digest_free(moe_hub_digest *digest);

@@ -24,11 +24,6 @@ bool moe_hub_is_hash(const char *text, unsigned digits) {
     return text && strspn(text, "0123456789abcdef") == digits && !text[digits];
 }
 
-bool moe_hub_ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text), tail = strlen(ending);
-    return length >= tail && strcmp(text + length - tail, ending) == 0;
-}
-
 // The length of the org's or model's name that `text` starts with, or 0.
 static size_t name_length(const char *text) {
     size_t length =
@@ -47,7 +42,7 @@ static bool parse(const char *text, moe_hub_id *id) {
         return false;
     const char *rest = text + org + 1 + name;
     if (!*rest)
-        return !moe_hub_ends_with(text, ".gguf"); // far more likely a mistyped path
+        return !moe_name_ends(text, ".gguf"); // far more likely a mistyped path
     while (*rest) {
         char *field = *rest == ':' ? id->tag : *rest == '@' ? id->revision : NULL;
         size_t length = strcspn(++rest, ":@");

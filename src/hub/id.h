@@ -18,5 +18,3 @@ bool moe_hub_name_is_safe(const char *name);
 
 // Whether `text`, which may be NULL, is exactly that many lower-case hex digits.
 bool moe_hub_is_hash(const char *text, unsigned digits);
-
-bool moe_hub_ends_with(const char *text, const char *ending);

@@ -97,6 +97,9 @@ static void text_needs_no_weights(void **state) {
     moe_hub_listing listing = listing_of(shards);
     assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_fault){0}));
     expect_names(&listing, "config.json tokenizer.json");
+    listing = listing_of("README.md merges.txt vocab.json");
+    assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_fault){0}));
+    expect_names(&listing, "merges.txt vocab.json");
 }
 
 static void expect_shards(const char *index, bool truthful, const char *expected) {
