@@ -44,3 +44,6 @@ typedef struct {
 static inline moe_cpu *moe_cpu_of(moe_backend *backend) {
     return (moe_cpu *)backend;
 }
+
+// Records a failure if an op was asked for more than the limits allow.
+bool moe_cpu_workspace_holds(moe_cpu *cpu, size_t bytes, const char *op);

@@ -57,3 +57,26 @@ MOE_INLINE float moe_reg_sum(moe_reg a) {
     __m128 two = four + _mm_movehl_ps(four, four);
     return two[0] + two[1];
 }
+
+MOE_INLINE float moe_reg_largest(moe_reg a) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_max_ss(two, _mm_movehdup_ps(two))[0];
+}
+
+MOE_INLINE void moe_reg_transpose(moe_reg square[MOE_REG_LANES]) {
+    moe_reg pairs[8], fours[8];
+    for (size_t i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(square[i], square[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(square[i], square[i + 1]);
+    }
+    for (size_t i = 0; i < 4; i++) {
+        size_t from = i / 2 * 4 + i % 2;
+        fours[2 * i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        fours[2 * i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xEE);
+    }
+    for (size_t i = 0; i < 4; i++) {
+        square[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}

@@ -59,3 +59,22 @@ MOE_INLINE float moe_reg_sum(moe_reg a) {
     __m128 two = four + _mm_movehl_ps(four, four);
     return two[0] + two[1];
 }
+
+MOE_INLINE float moe_reg_largest(moe_reg a) {
+    return _mm512_reduce_max_ps(a);
+}
+
+// Interleaving the upper half of the registers with the lower, four times over, transposes them.
+MOE_INLINE void moe_reg_transpose(moe_reg square[MOE_REG_LANES]) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    for (size_t round = 0; round < 4; round++) {
+        moe_reg mixed[16];
+        for (size_t i = 0; i < 8; i++) {
+            mixed[2 * i] = _mm512_permutex2var_ps(square[i], low, square[i + 8]);
+            mixed[2 * i + 1] = _mm512_permutex2var_ps(square[i], high, square[i + 8]);
+        }
+        for (size_t i = 0; i < 16; i++)
+            square[i] = mixed[i];
+    }
+}

@@ -56,3 +56,15 @@ MOE_INLINE moe_reg moe_reg_bits_to_exponent(moe_reg a) {
 MOE_INLINE float moe_reg_sum(moe_reg a) {
     return vaddv_f32(vget_low_f32(a) + vget_high_f32(a));
 }
+
+MOE_INLINE float moe_reg_largest(moe_reg a) {
+    return vmaxvq_f32(a);
+}
+
+MOE_INLINE void moe_reg_transpose(moe_reg square[MOE_REG_LANES]) {
+    float32x4x2_t even = vzipq_f32(square[0], square[2]), odd = vzipq_f32(square[1], square[3]);
+    for (size_t i = 0; i < 2; i++) {
+        square[2 * i] = vzip1q_f32(even.val[i], odd.val[i]);
+        square[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
+    }
+}

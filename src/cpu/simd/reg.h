@@ -84,3 +84,7 @@ MOE_INLINE moe_reg moe_reg_sigmoid(moe_reg x) {
 MOE_INLINE moe_reg moe_reg_silu(moe_reg x) {
     return x / (moe_reg_splat(1) + moe_reg_exp(-x));
 }
+
+MOE_INLINE float moe_exp(float x) {
+    return moe_reg_first(moe_reg_exp(moe_reg_splat(x)));
+}

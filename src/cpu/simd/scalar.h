@@ -68,3 +68,13 @@ MOE_INLINE moe_reg moe_reg_bits_to_exponent(moe_reg a) {
 MOE_INLINE float moe_reg_sum(moe_reg a) {
     return a;
 }
+
+// No lane may be NaN.
+MOE_INLINE float moe_reg_largest(moe_reg a) {
+    return a;
+}
+
+// Lane j of register i trades places with lane i of register j.
+MOE_INLINE void moe_reg_transpose(moe_reg square[MOE_REG_LANES]) {
+    (void)square;
+}
