@@ -1,0 +1,165 @@
+// Holds every op of every back end to the scalar CPU back end: other instruction sets to its very
+// bits, a GPU to each case's tolerance. And each back end must give its own bits again however the
+// rows are split into steps, and with any number of threads.
+//
+// Usage: ops_conformance [BACK_END [OP]]. Both may hold wildcards.
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "base/minifloat.h"
+#include "base/numbers.h"
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+#include "support/op_cases.h"
+#include "support/testing.h"
+
+static const char *const BACK_ENDS[] = {"scalar", "avx2", "avx512", "neon", "cuda"};
+static const size_t THREADS[] = {1, 2, 5};
+
+// The first two are enough for the scalar back end, which is slow.
+static const struct {
+    size_t step_rows, pool;
+} SPLITS[] = {{RIG_ROWS, 0}, {3, 2}, {1, 0}, {2, 1}, {7, 1}, {33, 2}, {100, 1}};
+
+static moe_pool *pools[MOE_COUNT(THREADS)];
+
+typedef struct {
+    char name[48];
+    const char *back_end;
+    const op_case *op;
+    moe_backend *backends[MOE_COUNT(THREADS)], *scalar;
+    moe_fault fault;
+} trial;
+
+static bool is_gpu(const char *back_end) {
+    return strcmp(back_end, "cuda") == 0;
+}
+
+static bool open_backends(trial *t, moe_precision precision) {
+    for (size_t i = 0; i < MOE_COUNT(THREADS); i++) {
+        if (!is_gpu(t->back_end))
+            t->backends[i] = moe_cpu_create(pools[i], precision, t->back_end, &t->fault);
+        else
+            t->backends[i] = i ? t->backends[0] : moe_cuda_create(precision, &t->fault);
+    }
+    t->scalar = moe_cpu_create(pools[0], precision, "scalar", &t->fault);
+    return !moe_failed(&t->fault);
+}
+
+static void close_backends(trial *t) {
+    for (size_t i = 0; i < (is_gpu(t->back_end) ? 1 : MOE_COUNT(THREADS)); i++)
+        if (t->backends[i])
+            t->backends[i]->ops->destroy(t->backends[i]);
+    if (t->scalar)
+        t->scalar->ops->destroy(t->scalar);
+}
+
+// A tolerance of 0 asks for the same bits. NaNs differ between processors, and count as one.
+static bool agree(float got, float expected, float allowed) {
+    if (isnan(expected) || isnan(got))
+        return isnan(expected) && isnan(got);
+    return moe_bits_of_float(got) == moe_bits_of_float(expected) || fabsf(got - expected) < allowed;
+}
+
+static void compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_fault *fault) {
+    const rig_result *got = rig->results, *expected = reference->results;
+    if (!got)
+        moe_fail(fault, MOE_FAULT_DEVICE, "the case left no results");
+    for (size_t back = 0; got; got = got->next, expected = expected->next, back++) {
+        float largest = 0;
+        for (size_t i = 0; i < got->count; i++)
+            if (isfinite(expected->values[i]))
+                largest = fmaxf(largest, fabsf(expected->values[i]));
+        for (size_t i = 0; i < got->count; i++)
+            if (!agree(got->values[i], expected->values[i], tolerance * largest))
+                moe_fail(fault, MOE_FAULT_DEVICE,
+                         "in steps of %zu rows, number %zu of the last result but %zu is %.9g, but "
+                         "%.9g on %s in one step (largest %g)",
+                         rig->step_rows, i, back, got->values[i], expected->values[i],
+                         reference->backend->name, largest);
+    }
+}
+
+static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, size_t variant) {
+    rig_open(rig, backend, step_rows);
+    t->op->run(rig, variant);
+    if (moe_failed(&rig->fault))
+        moe_fail(&t->fault, rig->fault.kind, "on %s in steps of %zu rows: %s", backend->name,
+                 step_rows, rig->fault.message);
+}
+
+static bool check_variant(trial *t, size_t variant) {
+    bool scalar = strcmp(t->back_end, "scalar") == 0,
+         fast = t->scalar->precision == MOE_PRECISION_FAST;
+    op_rig whole, other;
+    run(t, &whole, t->backends[0], RIG_ROWS, variant);
+    if (!scalar) {
+        float tolerance = fast ? t->op->fast_tolerance : t->op->tolerance;
+        run(t, &other, t->scalar, RIG_ROWS, variant);
+        compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
+        rig_close(&other);
+    }
+    for (size_t i = 1; i < (scalar ? 2 : MOE_COUNT(SPLITS)); i++) {
+        run(t, &other, t->backends[SPLITS[i].pool], SPLITS[i].step_rows, variant);
+        compare(&other, &whole, 0, &t->fault);
+        rig_close(&other);
+    }
+    rig_close(&whole);
+    if (!moe_failed(&t->fault))
+        return true;
+    print_error("%s, variant %zu, %s: %s\n", t->name, variant, fast ? "fast" : "f32",
+                t->fault.message);
+    t->fault = (moe_fault){0};
+    return false;
+}
+
+static void conforms(void **state) {
+    trial *t = *state;
+    size_t failures = 0;
+    for (size_t pass = 0; pass < (t->op->fast_tolerance > 0 ? 2 : 1); pass++) {
+        bool opened = open_backends(t, pass ? MOE_PRECISION_FAST : MOE_PRECISION_F32);
+        for (size_t variant = 0; opened && variant < op_variants(t->op); variant++)
+            failures += !check_variant(t, variant);
+        close_backends(t);
+        assert_no_fault(&t->fault);
+    }
+    assert_int_equal(failures, 0);
+}
+
+static void absent(void **state) {
+    print_message("%s\n", ((trial *)*state)->fault.message);
+    skip();
+}
+
+int main(int argc, char **argv) {
+    static trial trials[MOE_COUNT(BACK_ENDS) * OP_CASES];
+    struct CMUnitTest tests[MOE_COUNT(trials)];
+    size_t count = 0, runnable = 0;
+    moe_fault fault = {0};
+    for (size_t i = 0; i < MOE_COUNT(THREADS); i++)
+        if (!(pools[i] = moe_pool_create(THREADS[i], &fault)))
+            return 1;
+
+    for (size_t i = 0; i < MOE_COUNT(BACK_ENDS); i++) {
+        if (argc > 1 && fnmatch(argv[1], BACK_ENDS[i], 0))
+            continue;
+        trial probe = {.back_end = BACK_ENDS[i]};
+        bool present = open_backends(&probe, MOE_PRECISION_F32);
+        close_backends(&probe);
+        for (size_t op = 0; op < (present ? OP_CASES : 1); op++) {
+            if (present && argc > 2 && fnmatch(argv[2], op_cases[op].name, 0))
+                continue;
+            trial *t = &trials[count];
+            *t = (trial){.back_end = BACK_ENDS[i], .op = &op_cases[op], .fault = probe.fault};
+            snprintf(t->name, sizeof t->name, "%s %s", t->back_end,
+                     present ? t->op->name : "(absent)");
+            tests[count++] = (struct CMUnitTest){
+                .name = t->name, .test_func = present ? conforms : absent, .initial_state = t};
+            runnable += present;
+        }
+    }
+    int failed = _cmocka_run_group_tests("conformance", tests, count, NULL, NULL);
+    for (size_t i = 0; i < MOE_COUNT(THREADS); i++)
+        moe_pool_destroy(pools[i]);
+    return runnable ? failed > 0 : TEST_SKIPPED;
+}
