@@ -1,0 +1,12 @@
+// A prompt that ends inside its last message, for the model to go on with. Templates cannot be
+// asked for that, so the message gets a mark and the prompt is cut there, as in transformers.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+// `messages` are from moe_chat_shape_messages.
+bool moe_chat_mark_end(json_object *messages, moe_fault *fault);
+
+// The prompt is the text from `start` on, and is removed on failure.
+bool moe_chat_cut_at_mark(moe_buffer *text, size_t start, moe_fault *fault);

@@ -1,0 +1,157 @@
+#include "chat/messages.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "chat/format.h"
+
+#define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
+
+static bool check_part(json_object *part, size_t message, size_t index, moe_fault *fault) {
+    const char *type = moe_json_text(part, "type");
+    static const char *const media[] = {"image", "image_url", "video", "audio"};
+    for (size_t i = 0; i < MOE_COUNT(media); i++)
+        type = moe_json_get(part, media[i]) ? media[i] : type;
+    if (type && strcmp(type, "text") != 0 && !moe_json_get(part, "text"))
+        return reject(fault,
+                      "messages[%zu].content[%zu] is of type '%.40s'; moestream takes text only, "
+                      "not images, audio or files",
+                      message, index, type);
+    return moe_json_text(part, "text") ||
+           reject(fault, "messages[%zu].content[%zu] must be an object with a string 'text'",
+                  message, index);
+}
+
+static bool check_content(json_object *content, size_t message, unsigned *possible,
+                          moe_fault *fault) {
+    if (!content)
+        *possible |= MOE_ADAPT_NULL_CONTENT | MOE_ADAPT_EMPTY_CONTENT;
+    else if (json_object_is_type(content, json_type_array))
+        *possible |= MOE_ADAPT_PARTS;
+    else if (!json_object_is_type(content, json_type_string))
+        return reject(fault, "messages[%zu].content must be a string, a list of parts or null",
+                      message);
+    for (size_t i = 0; i < moe_json_length(content); i++)
+        if (!check_part(json_object_array_get_idx(content, i), message, i, fault))
+            return false;
+    return true;
+}
+
+// Templates take a call's name and arguments from its `function`, or from the call itself.
+static json_object *function_of(json_object *call) {
+    json_object *function = moe_json_get(call, "function");
+    return function ? function : call;
+}
+
+static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_fault *fault) {
+    if (calls && !json_object_is_type(calls, json_type_array))
+        return reject(fault, "messages[%zu].tool_calls must be a list", message);
+    for (size_t i = 0; i < moe_json_length(calls); i++) {
+        json_object *function = function_of(json_object_array_get_idx(calls, i));
+        if (!moe_json_text(function, "name"))
+            return reject(fault, "messages[%zu].tool_calls[%zu] needs a function with a name",
+                          message, i);
+        if (moe_json_text(function, "arguments"))
+            *possible |= MOE_ADAPT_ARGUMENTS;
+    }
+    return true;
+}
+
+bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_fault *fault) {
+    *possible = 0;
+    if (!moe_json_length(messages))
+        return reject(fault, "the request needs 'messages', a list of at least one message");
+    for (size_t i = 0; i < moe_json_length(messages); i++) {
+        json_object *message = json_object_array_get_idx(messages, i);
+        if (!moe_json_text(message, "role"))
+            return reject(fault, "messages[%zu] must be an object with a string 'role'", i);
+        if (!check_content(moe_json_get(message, "content"), i, possible, fault) ||
+            !check_calls(moe_json_get(message, "tool_calls"), i, possible, fault))
+            return false;
+    }
+    return true;
+}
+
+static json_object *join_parts(json_object *parts) {
+    moe_buffer text = {0};
+    moe_buffer_text(&text, "");
+    for (size_t i = 0; i < moe_json_length(parts); i++) {
+        json_object *part = moe_json_get(json_object_array_get_idx(parts, i), "text");
+        moe_buffer_append(&text, json_object_get_string(part),
+                          (size_t)json_object_get_string_len(part));
+    }
+    json_object *joined =
+        text.failed ? NULL : json_object_new_string_len(text.data, (int)text.length);
+    moe_buffer_free(&text);
+    return joined;
+}
+
+static bool parse_arguments(json_object *message, size_t index, moe_fault *fault) {
+    json_object *given = moe_json_get(message, "tool_calls"), *calls = NULL;
+    if (!given)
+        return true;
+    json_object_deep_copy(given, &calls, NULL);
+    if (!moe_chat_put(message, "tool_calls", calls, fault))
+        return false;
+    for (size_t i = 0; i < moe_json_length(calls); i++) {
+        json_object *function = function_of(json_object_array_get_idx(calls, i));
+        const char *text = moe_json_text(function, "arguments");
+        if (!text)
+            continue;
+        char name[96];
+        snprintf(name, sizeof name, "'arguments' of messages[%zu].tool_calls[%zu]", index, i);
+        text = *text ? text : "{}"; // what clients send for a call without arguments
+        json_object *arguments = moe_json_parse(text, strlen(text), name, fault);
+        if (!arguments && fault->kind == MOE_FAULT_INPUT)
+            fault->kind = MOE_FAULT_ARGUMENT;
+        if (!arguments || !moe_chat_put(function, "arguments", arguments, fault))
+            return false;
+    }
+    return true;
+}
+
+static bool adapt(json_object *message, size_t index, unsigned adaptations, moe_fault *fault) {
+    json_object *content = moe_json_get(message, "content");
+    if (adaptations & MOE_ADAPT_PARTS && json_object_is_type(content, json_type_array))
+        moe_chat_put(message, "content", join_parts(content), fault);
+    else if (adaptations & MOE_ADAPT_EMPTY_CONTENT && !content)
+        moe_chat_put(message, "content", json_object_new_string(""), fault);
+    else if (adaptations & MOE_ADAPT_NULL_CONTENT && !content)
+        moe_chat_share(message, "content", NULL, fault);
+    return !moe_failed(fault) &&
+           (!(adaptations & MOE_ADAPT_ARGUMENTS) || parse_arguments(message, index, fault));
+}
+
+// transformers drops null members, and offers reasoning under the two names that templates read.
+static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
+    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
+    json_object *reasoning = NULL;
+    for (size_t i = 0; !reasoning && i < MOE_COUNT(names); i++)
+        reasoning = moe_json_get(from, names[i]);
+    if (reasoning && !moe_chat_share(to, "thinking", reasoning, fault))
+        return false;
+    json_object_object_foreach(from, key, value) {
+        if (value && !moe_chat_share(to, key, value, fault))
+            return false;
+    }
+    return !reasoning || moe_chat_share(to, "reasoning_content", reasoning, fault);
+}
+
+json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations,
+                                     moe_fault *fault) {
+    json_object *shaped = json_object_new_array();
+    for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
+        json_object *message = json_object_new_object();
+        if (!shaped || !message || json_object_array_add(shaped, message) != 0) {
+            json_object_put(message);
+            moe_fail_memory(fault);
+        } else if (copy_members(message, json_object_array_get_idx(messages, i), fault)) {
+            adapt(message, i, adaptations, fault);
+        }
+    }
+    if (!moe_failed(fault))
+        return shaped;
+    json_object_put(shaped);
+    return NULL;
+}

@@ -1,0 +1,18 @@
+// A request's messages: checked, then put in the shape that a template expects.
+#pragma once
+
+#include "base/json.h"
+
+// Ways in which an OpenAI body differs from what some templates take, mildest first.
+typedef enum {
+    MOE_ADAPT_PARTS = 1,         // a list of text parts becomes one string
+    MOE_ADAPT_NULL_CONTENT = 2,  // missing content becomes none
+    MOE_ADAPT_EMPTY_CONTENT = 4, // or the empty string
+    MOE_ADAPT_ARGUMENTS = 8,     // a call's arguments, a string of JSON, become a mapping
+} moe_adaptation;
+
+// `possible` receives the adaptations that would change these messages.
+bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_fault *fault);
+
+// A new array: checked messages as transformers hands them to a template, and adapted.
+json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, moe_fault *fault);

@@ -1,0 +1,131 @@
+#include "chat/prompt.h"
+
+#include "chat/continuation.h"
+#include "chat/format.h"
+#include "chat/messages.h"
+
+// A request, checked.
+typedef struct {
+    json_object *messages, *tools, *documents, *keywords;
+    bool add_generation_prompt, continues;
+    unsigned adaptations; // those that would change it
+} chat_request;
+
+// An argument of apply_chat_template may also come among the template's own, which then wins.
+static json_object *option(json_object *body, const char *key) {
+    json_object *value = moe_json_get(moe_json_get(body, "chat_template_kwargs"), key);
+    return value ? value : moe_json_get(body, key);
+}
+
+static bool read_objects(json_object *body, const char *key, json_object **list, moe_fault *fault) {
+    *list = option(body, key);
+    bool valid = !*list || json_object_is_type(*list, json_type_array);
+    for (size_t i = 0; valid && i < moe_json_length(*list); i++)
+        valid = json_object_is_type(json_object_array_get_idx(*list, i), json_type_object);
+    return valid || moe_fail(fault, MOE_FAULT_ARGUMENT, "'%s' must be a list of objects", key);
+}
+
+static bool read_flag(json_object *body, const char *key, bool *flag, moe_fault *fault) {
+    json_object *value = option(body, key);
+    if (value && !json_object_is_type(value, json_type_boolean))
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "'%s' must be true or false", key);
+    *flag = value ? json_object_get_boolean(value) : *flag;
+    return true;
+}
+
+static bool read_request(json_object *body, chat_request *request, moe_fault *fault) {
+    *request = (chat_request){.messages = moe_json_get(body, "messages"),
+                              .keywords = moe_json_get(body, "chat_template_kwargs")};
+    if (request->keywords && !json_object_is_type(request->keywords, json_type_object))
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "'chat_template_kwargs' must be an object");
+    if (moe_json_get(request->keywords, "messages"))
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "'chat_template_kwargs' cannot hold 'messages'");
+    if (!read_flag(body, "continue_final_message", &request->continues, fault))
+        return false;
+    request->add_generation_prompt = !request->continues;
+    if (!read_flag(body, "add_generation_prompt", &request->add_generation_prompt, fault))
+        return false;
+    if (request->continues && request->add_generation_prompt)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "set only one of 'continue_final_message' and 'add_generation_prompt'");
+    return moe_chat_check_messages(request->messages, &request->adaptations, fault) &&
+           read_objects(body, "tools", &request->tools, fault) &&
+           read_objects(body, "documents", &request->documents, fault);
+}
+
+static bool set_variables(json_object *variables, const moe_chat_format *format,
+                          const chat_request *request, moe_fault *fault) {
+    // Copied, since threads share the format and json-c's reference counts need not be atomic.
+    json_object_object_foreach(format->special_tokens, name, token) {
+        if (!moe_chat_put(variables, name, json_object_new_string(json_object_get_string(token)),
+                          fault))
+            return false;
+    }
+    if (request->keywords) {
+        json_object_object_foreach(request->keywords, key, value) {
+            if (!moe_chat_share(variables, key, value, fault))
+                return false;
+        }
+    }
+    return moe_chat_share(variables, "tools", request->tools, fault) &&
+           moe_chat_share(variables, "documents", request->documents, fault) &&
+           moe_chat_put(variables, "add_generation_prompt",
+                        json_object_new_boolean(request->add_generation_prompt), fault);
+}
+
+static bool render(const moe_chat_format *format, const moe_chat_template *chosen,
+                   const chat_request *request, unsigned adaptations, moe_buffer *prompt,
+                   moe_fault *fault) {
+    json_object *variables = json_object_new_object();
+    json_object *messages = moe_chat_shape_messages(request->messages, adaptations, fault);
+    size_t start = prompt->length;
+    bool rendered = messages && set_variables(variables, format, request, fault) &&
+                    moe_chat_share(variables, "messages", messages, fault) &&
+                    (!request->continues || moe_chat_mark_end(messages, fault));
+    if (rendered && !moe_template_render(chosen->template, variables, prompt, fault)) {
+        moe_fault_prefix(fault, "the chat template in %s", chosen->name);
+        rendered = false;
+    }
+    json_object_put(messages);
+    json_object_put(variables);
+    return rendered && (!request->continues || moe_chat_cut_at_mark(prompt, start, fault));
+}
+
+// The body as given comes first, so whatever transformers renders comes out the same. Of the
+// failures, a reason that the template or the request gives says more than a type error.
+static bool render_adapted(const moe_chat_format *format, const moe_chat_template *chosen,
+                           const chat_request *request, moe_buffer *prompt, moe_fault *fault) {
+    const unsigned rivals = MOE_ADAPT_NULL_CONTENT | MOE_ADAPT_EMPTY_CONTENT;
+    moe_fault best = {0};
+    for (unsigned adaptations = 0; adaptations <= request->adaptations; adaptations++) {
+        if (adaptations & ~request->adaptations || (adaptations & rivals) == rivals)
+            continue;
+        moe_fault failure = {0};
+        if (render(format, chosen, request, adaptations, prompt, &failure))
+            return true;
+        if (!moe_failed(&best) || failure.kind != MOE_FAULT_INPUT)
+            best = failure;
+        if (failure.kind != MOE_FAULT_INPUT && failure.kind != MOE_FAULT_ARGUMENT)
+            break;
+    }
+    return moe_fail(fault, best.kind == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : best.kind, "%s",
+                    best.message);
+}
+
+bool moe_chat_prompt(const moe_chat_format *format, json_object *request, moe_buffer *prompt,
+                     moe_fault *fault) {
+    if (!format)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the model has no chat template; use its instruct version, or raw text "
+                        "(--raw)");
+    chat_request checked;
+    if (!read_request(request, &checked, fault))
+        return false;
+    const moe_chat_template *chosen =
+        checked.tools && format->tool_use.template ? &format->tool_use : &format->plain;
+    if (!chosen->template)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "%s has a chat template only for requests with tools",
+                        format->tool_use.name);
+    return render_adapted(format, chosen, &checked, prompt, fault);
+}

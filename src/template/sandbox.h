@@ -1,0 +1,37 @@
+// What bounds a compilation or a rendering. All its memory is in one arena, so a failure at any
+// depth can leave by longjmp, as the Python exception that it stands for would.
+#pragma once
+
+#include <setjmp.h>
+
+#include "base/arena.h"
+#include "base/fault.h"
+
+typedef struct {
+    moe_arena *arena;
+    moe_fault *fault;
+    size_t steps, depth;
+    unsigned line; // of the template, for messages
+    jmp_buf exit;
+} sandbox;
+
+// Runs `job` in the C locale. False if it threw.
+bool moe_sandbox_run(moe_arena *arena, void (*job)(sandbox *, void *), void *argument,
+                     moe_fault *fault);
+
+_Noreturn void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// An error that jinja2 has too, and something that it can do and this engine cannot.
+#define sandbox_error(box, ...) moe_sandbox_throw(box, MOE_FAULT_INPUT, __VA_ARGS__)
+#define sandbox_refuse(box, ...) \
+    moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED, "moestream does not support " __VA_ARGS__)
+
+void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) __attribute__((returns_nonnull));
+void moe_sandbox_spend(sandbox *box, size_t steps);
+
+// Around every recursion.
+void moe_sandbox_enter(sandbox *box);
+static inline void sandbox_leave(sandbox *box) {
+    box->depth--;
+}

@@ -1,0 +1,26 @@
+// Jinja as transformers sets it up for chat templates: sandboxed, with trim_blocks, lstrip_blocks
+// and loop controls. What is not implemented is refused by name, never approximated.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+enum {
+    MOE_TEMPLATE_MAX_SOURCE = 1 << 20,   // bytes
+    MOE_TEMPLATE_MAX_MEMORY = 256 << 20, // bytes, for one rendering with its inputs
+    MOE_TEMPLATE_MAX_STEPS = 64 << 20,   // a step is a node, an item, or a few bytes of text
+    MOE_TEMPLATE_MAX_DEPTH = 600,        // of syntax, calls and values together
+};
+
+// Never changes once compiled, so any number of threads may render it.
+typedef struct moe_template moe_template;
+
+// Messages from both begin with "line N: ".
+moe_template *moe_template_compile(const char *source, size_t length, moe_fault *fault);
+
+// Appends to `text`. The fault is MOE_FAULT_ARGUMENT if the template called raise_exception,
+// MOE_FAULT_INPUT where Python would throw, and MOE_FAULT_UNSUPPORTED for a feature or a limit.
+bool moe_template_render(const moe_template *template, json_object *variables, moe_buffer *text,
+                         moe_fault *fault);
+
+void moe_template_free(moe_template *template);
