@@ -6,13 +6,24 @@
 #include "base/numbers.h"
 #include "text/unicode.h"
 
+static bool is_enclosed(const moe_added_token *token, const char *open, const char *close) {
+    size_t length = strlen(open);
+    return token->length > 2 * length && memcmp(token->text, open, length) == 0 &&
+           memcmp(token->text + token->length - length, close, length) == 0;
+}
+
+// Some tokenizers leave role markers, such as DeepSeek's <｜User｜>, unmarked as special.
+static bool is_control(const moe_added_token *token) {
+    return token->special || is_enclosed(token, "<|", "|>") || is_enclosed(token, "<｜", "｜>");
+}
+
 bool moe_added_put(moe_added_set *set, moe_added_token token) {
     token.text = moe_arena_text(&set->texts, token.text, token.length);
     if (!token.text || !moe_reserve(&set->tokens, &set->capacity, set->count + 1, sizeof token))
         return false;
     set->tokens[set->count++] = token;
     set->first_bytes[(uint8_t)token.text[0]] = true;
-    set->any_special |= token.special;
+    set->any_control |= is_control(&token);
     return true;
 }
 
@@ -97,7 +108,7 @@ bool moe_added_next(moe_added_walk *walk, moe_span *ordinary, int32_t *id) {
             longest_at(walk->set, walk->text + start, walk->length - start);
         walk->searched += token ? token->length : 1;
         moe_span span = {start, walk->searched};
-        if (!token || (token->special && touches_plain(walk, span)) ||
+        if (!token || (is_control(token) && touches_plain(walk, span)) ||
             (token->single_word && touches_word(walk, span)))
             continue;
         span = with_spaces(walk, token, span);

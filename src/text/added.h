@@ -21,7 +21,7 @@ typedef struct {
     moe_added_token *tokens;
     size_t count, capacity;
     bool first_bytes[256];
-    bool any_special;
+    bool any_control;
     moe_arena texts;
 } moe_added_set;
 

@@ -56,7 +56,7 @@ static bool normalize(encoder *e, const char *text, moe_span part) {
     moe_buffer_truncate(&e->normal, 0);
     e->moved_count = 0;
     size_t done = part.start;
-    while (e->tokenizer->added_normalized.any_special && e->plain_count &&
+    while (e->tokenizer->added_normalized.any_control && e->plain_count &&
            e->plain->start < part.end) {
         if (e->plain->end > part.start) {
             if (!moe_reserve(&e->moved, &e->moved_capacity, e->moved_count + 1, sizeof *e->moved))

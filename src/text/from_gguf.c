@@ -42,6 +42,16 @@ static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *ggu
     return ok;
 }
 
+// The converter names a pre-tokenizer by how it splits one sample text, which cannot tell Granite
+// 3.1's from Refact's. But Granite's has no digit step, and so differs on "\n\n1.".
+static const char *preset_name(const moe_gguf_vocabulary *gguf) {
+    if (strcmp(gguf->pre, "refact") == 0)
+        for (size_t id = 0; id < gguf->token_count; id++)
+            if (strcmp(gguf->tokens[id].text, "<|start_of_role|>") == 0)
+                return "gpt-2";
+    return gguf->pre;
+}
+
 static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_fault *fault) {
     if (strcmp(gguf->model, "gpt2") != 0)
         return moe_fail(
@@ -54,7 +64,7 @@ static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_
     tokenizer->bos = gguf->bos;
     tokenizer->eos = gguf->eos;
     bool usual_bos;
-    return moe_tokenizer_use_preset(tokenizer, gguf->pre, &usual_bos, fault) &&
+    return moe_tokenizer_use_preset(tokenizer, preset_name(gguf), &usual_bos, fault) &&
            read_tables(tokenizer, gguf, fault) &&
            moe_tokenizer_frame(tokenizer, gguf->add_bos_stated ? gguf->add_bos : usual_bos,
                                gguf->add_eos, fault);

@@ -40,6 +40,8 @@ static bool order_marks(int32_t *marks, size_t count) {
 }
 
 static void flush(run *r) {
+    if (!r->characters)
+        return;
     for (size_t start = 0, end; start < r->count; start = end + 1) {
         for (end = start; end < r->count && combining_class(r->characters[end]);)
             end++;

@@ -23,16 +23,18 @@ typedef struct {
 } moe_span;
 
 typedef struct {
-    // Add what `tokenizers` adds with add_special_tokens=True, such as BOS: for raw prompts, not
-    // for a chat template's output.
+    // Add what `tokenizers` adds with add_special_tokens=True, or the BOS and EOS that
+    // tokenizer_config.json asks for: for raw prompts, not for a chat template's output.
     bool add_special;
-    // Sorted, disjoint parts of the text that came from a user or a tool. A special token's
-    // spelling that touches one is ordinary text; the ids are otherwise as without them.
+    // Sorted, disjoint parts of the text that came from a user or a tool. A control token
+    // (one that is special, or written like <|this|>) that touches one is ordinary text; the ids
+    // are otherwise as without them.
     const moe_span *plain;
     size_t plain_count;
 } moe_encode_options;
 
-// Reads tokenizer.json and, if it is there, tokenizer_config.json.
+// Reads tokenizer.json, or else vocab.json and merges.txt, and tokenizer_config.json if it is
+// there.
 moe_tokenizer *moe_tokenizer_open(const char *folder, moe_fault *fault);
 void moe_tokenizer_close(moe_tokenizer *tokenizer);
 

@@ -1,8 +1,9 @@
 """Tokenizers for tests, built with `tokenizers`: small trained ones, and real ones rebuilt."""
 
+import io
 import json
 import random
-import sys
+import struct
 import unicodedata
 from pathlib import Path
 
@@ -83,8 +84,17 @@ def random_text(seed, fragments, extra=()):
     )
 
 
-def every_character():
-    return [chr(c) for c in range(sys.maxunicode + 1) if not 0xD800 <= c < 0xE000]
+def varied_characters():
+    """The code points, assigned or not, of the blocks that Unicode versions differ in."""
+    blocks = [
+        (0, 0x3400),
+        (0x4DC0, 0x4E00),
+        (0xA000, 0xAC00),
+        (0xF900, 0x13500),
+        (0x143F0, 0x14400),
+    ]
+    blocks += [(0x16100, 0x17000), (0x18CF0, 0x18D10), (0x1B000, 0x1B300), (0x1CC00, 0x1FC00)]
+    return [chr(c) for block in blocks for c in range(*block)]
 
 
 def assemble(model, name):
@@ -113,11 +123,29 @@ def split_merges(lines):
     return [tuple(line.split(" ")) for line in lines if line]
 
 
+def gguf_value(data, key):
+    """A string, an int32 or an array of them. GGUFReader takes ten seconds over a vocabulary."""
+    file = io.BytesIO(data)
+    label = struct.pack("<Q", len(key)) + key.encode()
+    file.seek(data.index(label) + len(label))
+
+    def number(size):
+        return int.from_bytes(file.read(size), "little")
+
+    def value(kind):
+        if kind == gguf.GGUFValueType.ARRAY:
+            item_kind = number(4)
+            return [value(item_kind) for _ in range(number(8))]
+        return file.read(number(8)).decode() if kind == gguf.GGUFValueType.STRING else number(4)
+
+    return value(number(4))
+
+
 def rebuild_from_gguf(path):
     """The tokenizer that a vocabulary-only GGUF file was converted from."""
-    fields = gguf.GGUFReader(path).fields
+    data = path.read_bytes()
     name, tokens, kinds, merges = (
-        fields[f"tokenizer.ggml.{key}"].contents()
+        gguf_value(data, f"tokenizer.ggml.{key}")
         for key in ("pre", "tokens", "token_type", "merges")
     )
     ids = {token: i for i, token in enumerate(tokens) if kinds[i] != gguf.TokenType.UNUSED}

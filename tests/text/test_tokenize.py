@@ -65,7 +65,8 @@ def split_by(tables, step):
 
 def with_added_tokens(tables, name):
     tokenizer = v.assemble(models.BPE(*tables), name)
-    tokenizer.add_tokens([AddedToken("<|end|>", special=True), "<think>", "<｜User｜>"])
+    tokenizer.add_tokens([AddedToken("<|end|>", special=True)])
+    tokenizer.add_tokens([AddedToken(s, normalized=False) for s in ["<think>", "<｜User｜>"]])
     return tokenizer, v.random_text(name, 6000, ["<|end|>", "<think>", "<｜User｜>", "<|end"])
 
 
@@ -79,6 +80,28 @@ def test_real_pre_tokenizers_by_gguf_name(check, tables, tmp_path, name):
     tokenizer, text = with_added_tokens(tables, name)
     v.write_gguf(tokenizer, name, tmp_path / "vocabulary.gguf")
     check(tokenizer, text, tmp_path / "vocabulary.gguf")
+
+
+def test_granite_gguf_has_no_digit_split(check, tables, tmp_path):
+    tokenizer, text = with_added_tokens(tables, "gpt-2")
+    tokenizer.add_special_tokens(["<|start_of_role|>"])
+    v.write_gguf(tokenizer, "refact", tmp_path / "vocabulary.gguf")
+    check(tokenizer, text, tmp_path / "vocabulary.gguf")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [pre.Split(Regex(rf"\p{{{c}}}"), "removed") for c in "LMNPS"] + [pre.Punctuation("removed")],
+    ids=[*"LMNPS", "Punctuation"],
+)
+def test_unicode_version_of_classes(check, tables, step):
+    check(split_by(tables, step), "".join(v.varied_characters()))
+
+
+def test_unicode_version_of_normalization(check, tables):
+    tokenizer = v.assemble(models.BPE(*tables), "gpt-2")
+    tokenizer.normalizer = normalizers.NFKC()
+    check(tokenizer, "\u0334".join(v.varied_characters()))
 
 
 @pytest.mark.parametrize("invert", [False, True])
