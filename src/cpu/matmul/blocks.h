@@ -1,0 +1,68 @@
+// Blocks of weights and of activations in registers, one block to a lane, and how they meet.
+#pragma once
+
+#include "cpu/matmul/kernels.h"
+#include "cpu/matmul/words/words.h"
+
+enum {
+    MOE_BLOCK_WORDS = MOE_BLOCK / 4,
+    MOE_RUN = MOE_REG_LANES * MOE_BLOCK, // columns of the consecutive blocks that fill a register
+    MOE_CACHE_LINE = 64,
+};
+
+typedef struct {
+    moe_words codes[MOE_BLOCK_WORDS];
+    moe_reg scale[2], offset[2]; // of each part
+} moe_weight_blocks;
+
+typedef struct {
+    moe_words codes[MOE_BLOCK_WORDS];
+    moe_reg scale;
+    struct {
+        moe_words start; // of moe_dot's sums: minus the weights' zero times the sum of the codes
+        moe_reg total;   // scale times the sum of the codes
+    } part[2];
+} moe_token_blocks;
+
+_Static_assert(sizeof(moe_token_blocks) == (size_t)MOE_PREPARED_BLOCK * MOE_REG_LANES,
+               "the workspace is sized by it");
+
+// The offset that goes with codes from which the zero is taken.
+MOE_INLINE moe_reg moe_centered(moe_block_form form, moe_reg scale, moe_reg offset) {
+    if (form.zero)
+        return moe_reg_fma(moe_reg_splat(form.zero), scale, offset);
+    return offset;
+}
+
+// Adds one part of a block to a sum. Every integer kernel ends in this.
+MOE_INLINE moe_reg moe_fold(moe_block_form form, moe_reg sum, moe_words dot, moe_reg weight_scale,
+                            moe_reg weight_offset, moe_reg token_scale, moe_reg token_total) {
+    sum = moe_reg_fma(moe_reg_of_ints(moe_dot_result(dot, moe_is_wide(form))),
+                      weight_scale * token_scale, sum);
+    if (form.offset)
+        sum = moe_reg_fma(weight_offset, token_total, sum);
+    return sum;
+}
+
+// Kernels pad with zeros in different places, which could change nothing but the sign of a zero
+// sum. Adding zero settles that.
+#define MOE_FINISH(sum, factor) ((sum) * (factor) + 0.0F)
+
+// The 16 sums of a dot product meet in a tree. Taken in this order, neighbours meet first.
+MOE_INLINE size_t moe_reverse_4_bits(size_t lane) {
+    return 0xF7B3D591E6A2C480 >> 4 * lane & 15;
+}
+
+// Panels, and the tokens prepared for them, keep their `count` blocks (or columns, for floats) in
+// the order of their use.
+MOE_INLINE size_t moe_panel_slot(size_t index, size_t count) {
+    return moe_reverse_4_bits(index % MOE_LANES) * moe_ceil_div(count, MOE_LANES) +
+           index / MOE_LANES;
+}
+
+// Asks for bytes that need not exist.
+MOE_INLINE void moe_prefetch(const uint8_t *from, size_t bytes) {
+    MOE_UNROLL
+    for (size_t done = 0; done < bytes; done += MOE_CACHE_LINE)
+        __builtin_prefetch(from + done);
+}

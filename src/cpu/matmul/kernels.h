@@ -1,0 +1,81 @@
+// The kernels of each instruction set. They neither allocate nor schedule.
+//
+// A "token" here is a row of activations, and a "row" is a row of weights. A few tokens meet the
+// weights as these stream by, with a register's lanes along the row. Many tokens meet panels of
+// unpacked weights, with the lanes across rows. Both add up in the order of docs/numerics.md.
+#pragma once
+
+#include "base/numbers.h"
+#include "cpu/backend.h"
+#include "cpu/matmul/coding.h"
+
+// Bounds that hold for every instruction set.
+enum {
+    MOE_STREAM_TOKENS = 8,     // more than these go through panels
+    MOE_TOKEN_GROUP = 16,      // tokens that are prepared together for panels
+    MOE_PANEL_ROWS = 32,       // a multiple of the rows of a panel
+    MOE_STRETCH = 512,         // columns of 16 blocks, to which rows are padded in the workspace
+    MOE_PREPARED_BLOCK = 52,   // bytes of a block of quantized activations
+    MOE_TRANSPOSED_ROWS = 128, // that are dequantized at a time
+    MOE_TRANSPOSED_TOKENS = 64,
+};
+
+// Activations, and room for them in the arrangement that one kind of weights needs.
+typedef struct {
+    const float *const *tokens;
+    size_t count, cols;
+    moe_block_form form; // without parts where the activations stay floats
+    void *prepared;      // aligned to 64 bytes
+} moe_operand;
+
+static inline bool moe_uses_panels(const moe_operand *operand) {
+    return operand->count > MOE_STREAM_TOKENS;
+}
+
+static inline size_t moe_prepared_bytes(size_t tokens, size_t cols, bool quantized) {
+    return (tokens > MOE_STREAM_TOKENS ? moe_round_up(tokens, MOE_TOKEN_GROUP) : tokens) *
+           (moe_round_up(cols, MOE_STRETCH) / MOE_BLOCK) *
+           (quantized ? MOE_PREPARED_BLOCK : MOE_BLOCK * sizeof(float));
+}
+
+// out[t][first_out + i] = row first_row + i of the weights times token t, for i below `rows`.
+typedef struct {
+    const moe_matrix *weights;
+    size_t first_row, rows;
+    const moe_operand *in;
+    float *const *out;
+    size_t first_out;
+} moe_tile;
+
+// out[t][j] = the sum over i of weights[first_row + i][j] * in[t][i], for the columns j of one
+// stretch. The views have one head, and at most MOE_TRANSPOSED_TOKENS rows.
+typedef struct {
+    const moe_matrix *weights;
+    size_t first_row, first_col;
+    moe_view out, in;
+} moe_transposed_tile;
+
+// The scratch of one thread, which is aligned to 64 bytes: a panel of floats and the rows being
+// moved into it, or the weights and sums of a transposed tile.
+static inline size_t moe_scratch_bytes(size_t cols) {
+    size_t panel = (moe_round_up(cols, MOE_STRETCH) + MOE_STRETCH) * MOE_PANEL_ROWS;
+    size_t transposed = (size_t)(MOE_TRANSPOSED_ROWS + MOE_TRANSPOSED_TOKENS) * (MOE_STRETCH + 16);
+    return moe_max(panel, transposed) * sizeof(float);
+}
+
+// Prepares one token, or for panels the MOE_TOKEN_GROUP that start at `first`.
+typedef void moe_prepare_kernel(const moe_operand *operand, size_t first);
+typedef void moe_tile_kernel(const moe_tile *tile, void *scratch);
+typedef void moe_transposed_kernel(const moe_transposed_tile *tile, void *scratch);
+// values = silu(gates) * values
+typedef void moe_gate_kernel(float *values, const float *gates, size_t count);
+// Multiplies bytes in registers for a while. Returns the count of multiply-adds.
+typedef size_t moe_spin_kernel(void);
+
+MOE_ISA_DECLARE(moe_prepare_kernel, moe_prepare);
+MOE_ISA_DECLARE(moe_tile_kernel, moe_stream_codes);
+MOE_ISA_DECLARE(moe_tile_kernel, moe_stream_floats);
+MOE_ISA_DECLARE(moe_tile_kernel, moe_multiply_panels);
+MOE_ISA_DECLARE(moe_transposed_kernel, moe_multiply_transposed);
+MOE_ISA_DECLARE(moe_gate_kernel, moe_gate_values);
+MOE_ISA_DECLARE(moe_spin_kernel, moe_spin_int8);

@@ -1,0 +1,89 @@
+// The words of scalar.h, in AVX-512 with VNNI.
+#pragma once
+
+enum { MOE_DOT_SIGNS_WIDE = false };
+
+MOE_INLINE __m512i moe_load_quads(const uint8_t *from, moe_steps steps) {
+    __m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)from));
+    __m128i third = _mm_loadu_si128((const void *)(from + steps.eight));
+    if (!steps.four)
+        return _mm512_mask_broadcast_i32x4(all, 0xFF00, third);
+    all = _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from + steps.four)), 1);
+    all = _mm512_inserti32x4(all, third, 2);
+    return _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from + steps.four + steps.eight)),
+                              3);
+}
+
+// Where four lanes lie side by side, whole registers are loaded, and sorted in two rounds.
+MOE_INLINE void moe_gather_adjacent(const uint8_t *from, moe_steps steps, moe_words out[4]) {
+    moe_words index = moe_lane_index() % 8 * 4 + moe_lane_index() / 8;
+    __m512i pairs[2][2];
+    MOE_UNROLL
+    for (size_t half = 0; half < 2; half++) {
+        __m512i a = _mm512_loadu_si512(from + half * steps.eight);
+        __m512i b = _mm512_loadu_si512(from + half * steps.eight + steps.four);
+        pairs[half][0] = _mm512_permutex2var_epi32(a, (__m512i)index, b);
+        pairs[half][1] = _mm512_permutex2var_epi32(a, (__m512i)(index + 2), b);
+    }
+    MOE_UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        out[2 * i] = (moe_words)_mm512_shuffle_i32x4(pairs[0][i], pairs[1][i], 0x44);
+        out[2 * i + 1] = (moe_words)_mm512_shuffle_i32x4(pairs[0][i], pairs[1][i], 0xEE);
+    }
+}
+
+MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
+    if (steps.one == 16 && steps.two == 32) {
+        moe_gather_adjacent(from, steps, out);
+        return;
+    }
+    __m512i a = moe_load_quads(from, steps), c = moe_load_quads(from + steps.two, steps);
+    if (!steps.one) {
+        out[0] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0x00);
+        out[1] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0x55);
+        out[2] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0xAA);
+        out[3] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0xFF);
+        return;
+    }
+    __m512i b = moe_load_quads(from + steps.one, steps);
+    __m512i d = moe_load_quads(from + steps.one + steps.two, steps);
+    __m512i low_ab = _mm512_unpacklo_epi32(a, b), high_ab = _mm512_unpackhi_epi32(a, b);
+    __m512i low_cd = _mm512_unpacklo_epi32(c, d), high_cd = _mm512_unpackhi_epi32(c, d);
+    out[0] = (moe_words)_mm512_unpacklo_epi64(low_ab, low_cd);
+    out[1] = (moe_words)_mm512_unpackhi_epi64(low_ab, low_cd);
+    out[2] = (moe_words)_mm512_unpacklo_epi64(high_ab, high_cd);
+    out[3] = (moe_words)_mm512_unpackhi_epi64(high_ab, high_cd);
+}
+
+MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
+    return _mm512_cvtph_ps(_mm256_blend_epi32(_mm256_set1_epi16(moe_load_short(from)),
+                                              _mm256_set1_epi16(moe_load_short(from + step)),
+                                              0xF0));
+}
+
+MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)words));
+}
+
+MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
+    return _mm512_permutexvar_ps((__m512i)index, a);
+}
+
+MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {
+    return (moe_shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+MOE_INLINE moe_words moe_lookup(const uint8_t table[16], moe_words bytes) {
+    __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (moe_words)_mm512_shuffle_epi8(tables, (__m512i)bytes);
+}
+
+MOE_INLINE moe_words moe_repeat_byte(moe_words words, unsigned byte) {
+    moe_words index = (moe_lane_index() % 4 * 4 + byte) * 0x01010101;
+    return (moe_words)_mm512_shuffle_epi8((__m512i)words, (__m512i)index);
+}
+
+MOE_INLINE moe_words moe_dot(moe_words sums, moe_words codes, moe_words activations, bool wide) {
+    (void)wide;
+    return (moe_words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)activations);
+}

@@ -1,0 +1,53 @@
+// The words of scalar.h, in NEON with the dot-product extension.
+#pragma once
+
+enum { MOE_DOT_SIGNS_WIDE = true };
+
+MOE_INLINE uint32x4_t moe_load_quad(const uint8_t *from) {
+    return vreinterpretq_u32_u8(vld1q_u8(from));
+}
+
+MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
+    uint32x4x2_t ac = vzipq_u32(moe_load_quad(from), moe_load_quad(from + steps.two));
+    uint32x4x2_t bd =
+        vzipq_u32(moe_load_quad(from + steps.one), moe_load_quad(from + steps.one + steps.two));
+    MOE_UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        out[2 * i] = (moe_words)vzip1q_u32(ac.val[i], bd.val[i]);
+        out[2 * i + 1] = (moe_words)vzip2q_u32(ac.val[i], bd.val[i]);
+    }
+}
+
+MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
+    (void)step;
+    return vcvt_f32_f16(vreinterpret_f16_s16(vdup_n_s16(moe_load_short(from))));
+}
+
+MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32((uint32x4_t)words)));
+}
+
+MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
+    return (moe_reg)vqtbl1q_u8((uint8x16_t)a, (uint8x16_t)(index % 4 * 0x04040404 + 0x03020100));
+}
+
+MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {
+    int32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (moe_shorts)vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(bytes))));
+}
+
+MOE_INLINE moe_words moe_lookup(const uint8_t table[16], moe_words bytes) {
+    return (moe_words)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)bytes);
+}
+
+MOE_INLINE moe_words moe_repeat_byte(moe_words words, unsigned byte) {
+    moe_words index = (moe_lane_index() * 4 + byte) * 0x01010101;
+    return (moe_words)vqtbl1q_u8((uint8x16_t)words, (uint8x16_t)index);
+}
+
+// Both operands are signed here.
+MOE_INLINE moe_words moe_dot(moe_words sums, moe_words codes, moe_words activations, bool wide) {
+    (void)wide;
+    return (moe_words)vdotq_s32((int32x4_t)sums, (int8x16_t)codes, (int8x16_t)activations);
+}

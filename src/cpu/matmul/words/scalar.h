@@ -1,0 +1,53 @@
+// Registers of one word: the definition of what every other instruction set computes.
+#pragma once
+
+enum { MOE_DOT_SIGNS_WIDE = false };
+
+// Lane j of out[i] is word i of the 16 bytes at from + moe_steps_offset(steps, j).
+MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
+    (void)steps;
+    memcpy(out, from, 4 * sizeof *out);
+}
+
+// Lane j holds the half float at from + j / 8 * step.
+MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
+    (void)step;
+    return moe_reg_load_f16(from);
+}
+
+// The half float in the low 16 bits of each lane.
+MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
+    return moe_from_f16((uint16_t)words[0]);
+}
+
+// Lane j takes lane index[j], modulo their number.
+MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
+    (void)index;
+    return a;
+}
+
+// One signed byte for each lane.
+MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {
+    return (moe_shorts){(uint16_t)(int8_t)*from};
+}
+
+// Replaces every byte, which is below 16, with its entry in the table.
+MOE_INLINE moe_words moe_lookup(const uint8_t table[16], moe_words bytes) {
+    uint32_t result = 0;
+    for (unsigned shift = 0; shift < 32; shift += 8)
+        result |= (uint32_t)table[bytes[0] >> shift & 15] << shift;
+    return (moe_words){result};
+}
+
+// Fills each lane with one of its own four bytes.
+MOE_INLINE moe_words moe_repeat_byte(moe_words words, unsigned byte) {
+    return (words >> 8 * byte & 0xFF) * 0x01010101;
+}
+
+// Adds to each lane the four products of its unsigned codes and signed activations.
+MOE_INLINE moe_words moe_dot(moe_words sums, moe_words codes, moe_words activations, bool wide) {
+    (void)wide;
+    for (unsigned shift = 0; shift < 32; shift += 8)
+        sums[0] += (uint32_t)((uint8_t)(codes[0] >> shift) * (int8_t)(activations[0] >> shift));
+    return sums;
+}
