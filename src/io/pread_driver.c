@@ -1,0 +1,42 @@
+// Moves pieces with blocking reads on a few threads.
+#include <errno.h>
+#include <unistd.h>
+
+#include "io/queue.h"
+
+static ssize_t read_rest(const moe_reader *reader, moe_range rest) {
+    ssize_t count =
+        pread(reader->files[rest.file].fd, rest.to, moe_range_room(rest), (off_t)rest.offset);
+    return count < 0 ? -errno : count;
+}
+
+static void *serve(void *argument) {
+    moe_reader *reader = argument;
+    pthread_mutex_lock(&reader->lock);
+    while (!reader->closing) {
+        moe_piece piece;
+        if (!moe_queue_take(reader, &piece)) {
+            pthread_cond_wait(&reader->work, &reader->lock);
+            continue;
+        }
+        // Each thread that finds work wakes the next, so no more wake than are needed.
+        pthread_cond_signal(&reader->work);
+        ssize_t result;
+        do {
+            pthread_mutex_unlock(&reader->lock);
+            result = read_rest(reader, piece.rest);
+            pthread_mutex_lock(&reader->lock);
+        } while (!moe_queue_land(reader, &piece, result));
+    }
+    pthread_mutex_unlock(&reader->lock);
+    return NULL;
+}
+
+int moe_pread_start(moe_reader *reader) {
+    for (; reader->thread_count < MOE_PREAD_THREADS; reader->thread_count++) {
+        int error = pthread_create(&reader->threads[reader->thread_count], NULL, serve, reader);
+        if (error)
+            return error;
+    }
+    return 0;
+}

@@ -1,0 +1,107 @@
+#include "io/reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "io/queue.h"
+
+// Some file systems accept the flag and refuse only the read.
+static bool reads_directly(int fd) {
+    _Alignas(MOE_DIRECT_ALIGNMENT) char block[MOE_DIRECT_ALIGNMENT];
+    if (!moe_set_direct(fd, true))
+        return false;
+    if (pread(fd, block, sizeof block, 0) >= 0 || errno != EINVAL)
+        return true;
+    moe_set_direct(fd, false);
+    return false;
+}
+
+static bool open_files(moe_reader *reader, const char *const *paths, size_t count, bool direct,
+                       moe_fault *fault) {
+    reader->files = calloc(count, sizeof *reader->files);
+    if (!reader->files)
+        return moe_fail_memory(fault);
+    for (; reader->file_count < count; reader->file_count++) {
+        const char *path = paths[reader->file_count];
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0)
+            return moe_fail_errno(fault, "open", path);
+        moe_disable_readahead(fd);
+        reader->files[reader->file_count] = (moe_open_file){path, fd, direct && reads_directly(fd)};
+    }
+    return true;
+}
+
+static bool all_direct(const moe_reader *reader) {
+    for (size_t i = 0; i < reader->file_count; i++)
+        if (!reader->files[i].direct)
+            return false;
+    return true;
+}
+
+static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fault) {
+    // A buffered read copies, which one thread could not keep up with.
+    if (method != MOE_IO_PREAD && all_direct(reader)) {
+        int refusal = moe_uring_start(reader);
+        if (!refusal)
+            return true;
+        if (method == MOE_IO_URING)
+            return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                            "io_uring is not available here: %s; use --io pread",
+                            strerror(refusal));
+    }
+    int error = moe_pread_start(reader);
+    return !error || moe_fail(fault, MOE_FAULT_MEMORY, "cannot start the threads that read: %s",
+                              strerror(error));
+}
+
+moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
+                            moe_fault *fault) {
+    moe_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    pthread_mutex_init(&reader->lock, NULL);
+    pthread_cond_init(&reader->work, NULL);
+    pthread_cond_init(&reader->finished, NULL);
+    if (open_files(reader, paths, count, method != MOE_IO_BUFFERED, fault) &&
+        start_driver(reader, method, fault))
+        return reader;
+    moe_reader_close(reader);
+    return NULL;
+}
+
+void moe_reader_close(moe_reader *reader) {
+    if (!reader)
+        return;
+    pthread_mutex_lock(&reader->lock);
+    reader->closing = true;
+    pthread_mutex_unlock(&reader->lock);
+    pthread_cond_broadcast(&reader->work);
+    if (reader->uring)
+        moe_uring_wake(reader->uring);
+    for (size_t i = 0; i < reader->thread_count; i++)
+        pthread_join(reader->threads[i], NULL);
+    if (reader->uring)
+        moe_uring_free(reader->uring);
+    for (size_t i = 0; i < reader->file_count; i++)
+        close(reader->files[i].fd);
+    pthread_cond_destroy(&reader->finished);
+    pthread_cond_destroy(&reader->work);
+    pthread_mutex_destroy(&reader->lock);
+    free(reader->files);
+    free(reader);
+}
+
+const char *moe_reader_method(const moe_reader *reader) {
+    return reader->uring ? "io_uring" : all_direct(reader) ? "pread" : "buffered";
+}
+
+uint64_t moe_reader_bytes(const moe_reader *reader) {
+    return atomic_load(&reader->bytes_read);
+}

@@ -1,0 +1,80 @@
+// Reads from a model's files that run beside the computation and bypass the page cache.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/fault.h"
+#include "base/numbers.h"
+#include "base/platform.h"
+
+typedef enum {
+    MOE_IO_AUTO, // io_uring, or where that is forbidden, pread
+    MOE_IO_URING,
+    MOE_IO_PREAD,
+    MOE_IO_BUFFERED, // what the others fall to on a file system that refuses direct reads
+} moe_io_method;
+
+// `offset` and `to` are multiples of MOE_DIRECT_ALIGNMENT, and `to` has room for `bytes` rounded
+// up to one.
+typedef struct {
+    size_t file;
+    uint64_t offset;
+    size_t bytes;
+    void *to;
+} moe_range;
+
+// The range that holds `bytes` from `offset` on; they will lie at offset % MOE_DIRECT_ALIGNMENT.
+static inline moe_range moe_range_around(size_t file, uint64_t offset, size_t bytes) {
+    size_t lead = offset % MOE_DIRECT_ALIGNMENT;
+    return (moe_range){file, offset - lead, lead + bytes, NULL};
+}
+
+static inline size_t moe_range_room(moe_range range) {
+    return moe_round_up(range.bytes, MOE_DIRECT_ALIGNMENT);
+}
+
+enum { MOE_READ_RANGES = 9 };
+
+// The caller fills in the ranges, and keeps the read in place until it is done.
+typedef struct moe_read {
+    moe_range ranges[MOE_READ_RANGES];
+    size_t count;
+
+    // The reader's own.
+    struct moe_read *previous, *next;
+    size_t range, range_done; // how far pieces have been handed out
+    size_t pieces;            // under way
+    bool queued, urgent;
+    int error;
+    size_t error_range;
+    atomic_bool done;
+} moe_read;
+
+typedef struct moe_reader moe_reader;
+
+// The paths must outlive the reader.
+moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
+                            moe_fault *fault);
+// No read may be under way.
+void moe_reader_close(moe_reader *reader);
+
+// "io_uring", "pread" or "buffered".
+const char *moe_reader_method(const moe_reader *reader);
+uint64_t moe_reader_bytes(const moe_reader *reader);
+
+// Reads are served in order, the urgent ones first. The others start only when the disk would
+// otherwise be idle.
+void moe_reader_submit(moe_reader *reader, moe_read *read, bool urgent);
+void moe_reader_hurry(moe_reader *reader, moe_read *read);
+
+// Drops what has not been started, and tells whether there was any. If so the read fails, and is
+// done as soon as the rest has landed.
+bool moe_reader_cancel(moe_reader *reader, moe_read *read);
+
+static inline bool moe_read_done(moe_read *read) {
+    return atomic_load(&read->done);
+}
+
+// Waits until the read is done, and tells whether every byte arrived.
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault);
