@@ -1,0 +1,95 @@
+#include "store/host_tier.h"
+
+bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *shelves,
+                   const moe_slot_plan *plan, void *memory, const moe_usage *usage,
+                   moe_fault *fault) {
+    tier->reader = reader;
+    tier->shelves = shelves;
+    tier->layer_bytes = plan->layer_bytes;
+    for (size_t i = 0; i < MOE_MAX_WINDOW; i++) {
+        tier->loads[i].next = tier->spare;
+        tier->spare = &tier->loads[i];
+    }
+    return moe_slots_init(&tier->slots, plan, memory, usage, fault);
+}
+
+moe_slot *moe_host_load(moe_host_tier *tier, size_t key, bool urgent) {
+    size_t layer = key / tier->slots.usage->experts, id = key % tier->slots.usage->experts;
+    moe_load *load = tier->spare;
+    moe_slot *slot = load ? moe_slots_claim(&tier->slots, key, tier->layer_bytes[layer]) : NULL;
+    if (!slot)
+        return NULL;
+    slot->leases++; // the read's own
+    slot->loading = true;
+    slot->guessed = !urgent;
+
+    tier->spare = load->next;
+    moe_load **end = &tier->active;
+    while (*end)
+        end = &(*end)->next;
+    *end = load;
+    load->next = NULL;
+    load->slot = slot;
+    load->cancelled = false;
+    moe_host_layout(&tier->shelves[layer].experts[id], &load->read, slot->memory);
+    moe_reader_submit(tier->reader, &load->read, urgent);
+    return slot;
+}
+
+static moe_load *load_of(const moe_host_tier *tier, const moe_slot *slot) {
+    moe_load *load = tier->active;
+    while (load->slot != slot)
+        load = load->next;
+    return load;
+}
+
+void moe_host_hurry(moe_host_tier *tier, const moe_slot *slot) {
+    moe_reader_hurry(tier->reader, &load_of(tier, slot)->read);
+}
+
+void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
+    moe_load *load = load_of(tier, slot);
+    if (moe_reader_cancel(tier->reader, &load->read)) {
+        load->cancelled = true;
+        moe_slots_vacate(&tier->slots, slot);
+    }
+}
+
+void moe_host_reap(moe_host_tier *tier, moe_fault *fault) {
+    for (moe_load **link = &tier->active, *load; (load = *link);) {
+        if (!moe_read_done(&load->read)) {
+            link = &load->next;
+            continue;
+        }
+        if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, fault))
+            moe_slots_vacate(&tier->slots, load->slot);
+        load->slot->loading = false;
+        load->slot->leases--;
+        *link = load->next;
+        load->next = tier->spare;
+        tier->spare = load;
+    }
+}
+
+bool moe_host_wait(moe_host_tier *tier) {
+    moe_load *first = tier->active;
+    if (!first)
+        return false;
+    // A wrong guess that is still landing matters only when nothing else can free a slot.
+    for (moe_load *load = first; load; load = load->next)
+        if (load->read.urgent) {
+            first = load;
+            break;
+        }
+    moe_fault reported_by_reap = {0};
+    moe_reader_wait(tier->reader, &first->read, &reported_by_reap);
+    return true;
+}
+
+void moe_host_settle(moe_host_tier *tier) {
+    for (moe_load *load = tier->active; load; load = load->next)
+        moe_host_cancel(tier, load->slot);
+    moe_fault unwanted = {0};
+    while (moe_host_wait(tier))
+        moe_host_reap(tier, &unwanted);
+}

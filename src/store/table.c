@@ -1,0 +1,80 @@
+#include "store/table.h"
+
+#include <stdlib.h>
+
+// Rows under way at once: these reads are tiny, so their cost is all latency.
+enum { WAVE = 32 };
+
+struct moe_table {
+    moe_reader *reader;
+    moe_stored stored;
+    size_t row_room;
+    char *memory;
+    moe_read reads[WAVE];
+    moe_matrix rows[WAVE];
+};
+
+static size_t row_room(const moe_stored *stored) {
+    moe_stored row = moe_stored_slice(stored, 0, 0, 1);
+    size_t room = 0;
+    for (size_t plane = 0; plane < MOE_PLANES; plane++)
+        room += moe_round_up(row.extent[plane].bytes, MOE_DIRECT_ALIGNMENT) + MOE_DIRECT_ALIGNMENT;
+    return room;
+}
+
+size_t moe_table_bytes(const moe_stored *stored) {
+    return sizeof(moe_table) + WAVE * row_room(stored);
+}
+
+moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_fault *fault) {
+    moe_table *table = calloc(1, sizeof *table);
+    size_t room = row_room(stored);
+    if (!table || !(table->memory = aligned_alloc(MOE_DIRECT_ALIGNMENT, WAVE * room))) {
+        free(table);
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    table->reader = reader;
+    table->stored = *stored;
+    table->row_room = room;
+    return table;
+}
+
+void moe_table_close(moe_table *table) {
+    if (table)
+        free(table->memory);
+    free(table);
+}
+
+static void start_row(moe_table *table, size_t place, size_t row) {
+    moe_stored slice = moe_stored_slice(&table->stored, 0, row, 1);
+    moe_read *read = &table->reads[place];
+    char *to = table->memory + place * table->row_room;
+    table->rows[place] = slice.matrix;
+    read->count = 0;
+    for (size_t plane = 0; plane < MOE_PLANES; plane++) {
+        moe_extent extent = slice.extent[plane];
+        if (!extent.bytes)
+            continue;
+        moe_range *range = &read->ranges[read->count++];
+        *range = moe_range_around(extent.file, extent.offset, extent.bytes);
+        range->to = to;
+        table->rows[place].plane[plane] = to + extent.offset % MOE_DIRECT_ALIGNMENT;
+        to += moe_range_room(*range);
+    }
+    moe_reader_submit(table->reader, read, true);
+}
+
+bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
+                    moe_fault *fault) {
+    for (size_t first = 0; first < count && !moe_failed(fault); first += WAVE) {
+        size_t wave = moe_min(WAVE, count - first);
+        for (size_t i = 0; i < wave; i++)
+            start_row(table, i, (size_t)rows[first + i]);
+        for (size_t i = 0; i < wave; i++)
+            if (moe_reader_wait(table->reader, &table->reads[i], fault))
+                moe_dequantize_row(&table->rows[i], 0,
+                                   values + (first + i) * table->stored.matrix.cols);
+    }
+    return !moe_failed(fault);
+}

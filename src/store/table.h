@@ -1,0 +1,18 @@
+// A matrix that stays on disk and is read by row: the token embedding.
+#pragma once
+
+#include "format/stored.h"
+#include "io/reader.h"
+
+typedef struct moe_table moe_table;
+
+// The reader and the stored matrix's checkpoint must outlive the table.
+moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_fault *fault);
+void moe_table_close(moe_table *table);
+
+// What an open table holds in memory.
+size_t moe_table_bytes(const moe_stored *stored);
+
+// values [count, cols] = the given rows, dequantized.
+bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
+                    moe_fault *fault);

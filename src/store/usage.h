@@ -1,0 +1,34 @@
+// How often each expert has been picked lately, and so how long until it is picked again.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/fault.h"
+#include "base/numbers.h"
+
+// Throughout the store an expert's key is layer * experts + its id.
+typedef struct {
+    size_t layers, experts;
+    size_t layer;          // the one that is running
+    float *recent, *usual; // by key: averages of the share of tokens that picked it
+    float *evidence;       // by layer: the weight gathered in `usual`, rising from 0 to 1
+    float *chance;         // by key: that the next token picks it
+    float *layer_wait;     // by key: tokens until its layer runs again, counted from layer 0
+} moe_usage;
+
+bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_fault *fault);
+void moe_usage_free(moe_usage *usage);
+
+// `counts` holds, for each of the layer's experts, how many of the step's `rows` picked it.
+void moe_usage_record(moe_usage *usage, size_t layer, const uint32_t *counts, size_t rows);
+
+// The expected wait, in tokens: the rounds that will pass it over, plus the way to its layer. The
+// second term is why a cache smaller than one token's experts still hits.
+static inline float moe_usage_wait(const moe_usage *usage, size_t key) {
+    float ahead = usage->layer_wait[key] - (float)usage->layer / (float)usage->layers;
+    return 1 / usage->chance[key] + (ahead > 0 ? ahead : ahead + 1);
+}
+
+// What earlier runs saw. Both are best effort: the file is only a hint.
+void moe_usage_load(moe_usage *usage, const char *path);
+void moe_usage_save(const moe_usage *usage, const char *path);
