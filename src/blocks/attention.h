@@ -1,0 +1,15 @@
+// Grouped-query attention.
+#pragma once
+
+#include "blocks/binder.h"
+#include "blocks/step.h"
+
+typedef struct {
+    moe_matrix query, key, value, output;
+    const float *query_bias, *key_bias, *value_bias, *output_bias;
+    const float *query_norm, *key_norm;
+    moe_cache keys, values;
+} moe_attention;
+
+void moe_attention_bind(moe_binder *binder, moe_attention *weights);
+void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in);

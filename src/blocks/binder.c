@@ -1,0 +1,125 @@
+#include "blocks/binder.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum { NAME_BYTES = 256 };
+
+// Leaves in `module` the first alternative that exists or, failing that, the first of all.
+static bool resolve(const moe_binder *binder, moe_names names, char module[NAME_BYTES]) {
+    const char *list = binder->checkpoint->gguf_tensors ? names.gguf : names.hub;
+    for (const char *name = list; *name;) {
+        size_t length = strcspn(name, "|");
+        snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)length, name);
+        if (moe_stored_tensor(binder->checkpoint, module))
+            return true;
+        name += length + (name[length] == '|');
+    }
+    snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)strcspn(list, "|"), list);
+    return false;
+}
+
+bool moe_binder_has(const moe_binder *binder, moe_names names) {
+    char module[NAME_BYTES];
+    return resolve(binder, names, module);
+}
+
+bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
+                       moe_stored *stored) {
+    if (moe_failed(binder->fault))
+        return false;
+    char module[NAME_BYTES];
+    // Where no alternative exists, locating the first gives the message, or names the format
+    // that stores it under other tensors.
+    resolve(binder, names, module);
+    return moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->fault);
+}
+
+static void keep(moe_binder *binder, moe_resident resident) {
+    const moe_matrix *matrix = &resident.stored.matrix;
+    size_t stack = resident.stored.stack;
+    if (stack > 1 && (matrix->has_factor || matrix->tile_rows > 1)) {
+        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+                 "%s: %s has scales that span heads, which moestream does not run",
+                 binder->checkpoint->name, resident.stored.tensor[MOE_CODES]->name);
+        return;
+    }
+    if (!moe_reserve(&binder->residents, &binder->resident_capacity, binder->resident_count + 1,
+                     sizeof resident)) {
+        moe_fail_memory(binder->fault);
+        return;
+    }
+    resident.layer = binder->layer;
+    binder->residents[binder->resident_count++] = resident;
+    if (resident.matrix)
+        binder->limits.input_width = moe_max(binder->limits.input_width, stack * matrix->cols);
+}
+
+static void declare(moe_binder *binder, moe_resident resident, moe_names names, size_t stack,
+                    size_t rows, size_t cols) {
+    if (moe_binder_locate(binder, names, stack, rows, cols, &resident.stored))
+        keep(binder, resident);
+}
+
+void moe_bind_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
+                   size_t first, size_t rows, size_t cols) {
+    moe_stored whole;
+    if (moe_binder_locate(binder, names, 1, total, cols, &whole))
+        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, rows),
+                                    .role = MOE_ROLE_MATRIX,
+                                    .matrix = matrix});
+}
+
+void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                     size_t cols) {
+    moe_bind_heads(binder, matrix, names, 1, rows, cols);
+}
+
+void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                        size_t cols) {
+    declare(binder, (moe_resident){.role = MOE_ROLE_SENSITIVE, .matrix = matrix}, names, 1, rows,
+            cols);
+}
+
+void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
+                    size_t rows, size_t cols) {
+    declare(binder, (moe_resident){.role = MOE_ROLE_MATRIX, .matrix = matrix}, names, heads, rows,
+            cols);
+}
+
+void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
+                     size_t cols, moe_transform transform) {
+    declare(binder,
+            (moe_resident){.role = MOE_ROLE_VECTOR, .vector = vector, .transform = transform},
+            names, 1, rows, cols);
+}
+
+void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width) {
+    moe_bind_vector(binder, vector, names, 1, width,
+                    binder->architecture->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED);
+}
+
+moe_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
+    moe_layer_state *state = binder->state;
+    moe_cache cache = {state->position_values, heads, width};
+    state->caches[state->cache_count++] = cache;
+    // An even count keeps the next cache on a 256-byte boundary in half floats too.
+    state->position_values += moe_round_up(heads * width, 2);
+    return cache;
+}
+
+size_t moe_bind_recurrent(moe_binder *binder, size_t floats) {
+    size_t offset = binder->state->recurrent_bytes;
+    binder->state->recurrent_bytes += moe_round_up(floats * sizeof(float), 256);
+    return offset;
+}
+
+void moe_bind_attention(moe_binder *binder, size_t heads, size_t key_width, size_t value_width) {
+    moe_limits *limits = &binder->limits;
+    limits->heads = moe_max(limits->heads, heads);
+    limits->key_width = moe_max(limits->key_width, key_width);
+    limits->value_width = moe_max(limits->value_width, value_width);
+    limits->input_width = moe_max(limits->input_width, heads * key_width);
+}

@@ -1,0 +1,21 @@
+// The host's side of a mixture: groups a step's picks by expert, and runs each as it arrives.
+#pragma once
+
+#include "blocks/step.h"
+
+typedef struct moe_dispatch moe_dispatch;
+struct moe_store;
+
+size_t moe_dispatch_bytes(const moe_limits *limits);
+moe_dispatch *moe_dispatch_create(struct moe_store *store, const moe_limits *limits,
+                                  bool look_ahead, moe_fault *fault);
+void moe_dispatch_destroy(moe_dispatch *dispatch);
+
+bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer);
+
+// Asks the store for the experts in `picks`. With a `guessed_layer`, as many picks again follow,
+// which that layer is expected to make.
+void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *guessed_layer);
+
+// parts [rows, picks, hidden] = each requested expert's output.
+void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in);

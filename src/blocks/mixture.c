@@ -1,0 +1,80 @@
+#include "blocks/mixture.h"
+
+#include "blocks/dispatch.h"
+#include "blocks/expert_names.h"
+
+static const moe_names SHARED[MOE_EXPERT_MATRICES] = {
+    {"mlp.shared_experts.gate_proj|mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_experts.up_proj|mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_experts.down_proj|mlp.shared_expert.down_proj", "ffn_down_shexp"},
+};
+
+void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
+    const moe_mixture_config *config = &binder->architecture->mixture;
+    size_t hidden = binder->architecture->hidden;
+    weights->layer = binder->layer;
+    moe_bind_sensitive(
+        binder, &weights->router,
+        MOE_NAMES("mlp.gate|block_sparse_moe.router.layer|block_sparse_moe.router", "ffn_gate_inp"),
+        config->experts, hidden);
+    if (config->biased)
+        moe_bind_vector(binder, &weights->router_bias,
+                        MOE_NAMES("mlp.gate.e_score_correction_bias", "exp_probs_b.bias"), 1,
+                        config->experts, MOE_AS_STORED);
+    if (config->shared_inner)
+        moe_swiglu_bind(binder, &weights->shared, SHARED, config->shared_inner);
+    if (config->shared_gated)
+        moe_bind_sensitive(binder, &weights->shared_gate,
+                           MOE_NAMES("mlp.shared_expert_gate", "ffn_gate_inp_shexp"), 1, hidden);
+    moe_bind_experts(binder);
+}
+
+// Leaves the normed residual stream in `in`.
+static void route(moe_step *step, const moe_mixture *weights, moe_pick *picks, moe_view in,
+                  moe_view residual) {
+    const moe_mixture_config *config = &step->architecture->mixture;
+    size_t found = step->scratch_used;
+    moe_view logits = moe_step_scratch(step, config->experts);
+    moe_routing routing = config->routing;
+    routing.bias = weights->router_bias;
+    MOE_OP(step, norm, in, residual, weights->norm, step->architecture->epsilon);
+    moe_step_project(step, logits, in, &weights->router);
+    MOE_OP(step, route, picks, logits, &routing);
+    step->scratch_used = found;
+}
+
+static void run_shared(moe_step *step, const moe_mixture *weights, moe_view out, moe_view in) {
+    moe_swiglu_run(step, &weights->shared, out, in);
+    if (step->architecture->mixture.shared_gated) {
+        moe_view gate = moe_step_scratch(step, 1);
+        moe_step_project(step, gate, in, &weights->shared_gate);
+        MOE_OP(step, gate, out, out, gate, MOE_GATE_SIGMOID);
+    }
+}
+
+void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                     moe_view out, moe_view residual) {
+    const moe_mixture_config *config = &step->architecture->mixture;
+    size_t hidden = residual.width, per_row = config->routing.picks;
+
+    // The guesses follow the picks, so that one read brings both to the host.
+    moe_pick *picks =
+        (moe_pick *)moe_step_scratch(step, 2 * per_row * (sizeof(moe_pick) / sizeof(float))).data;
+    moe_view in = moe_step_scratch(step, hidden);
+    bool guessing = next && moe_dispatch_wants_guesses(step, next->layer);
+    if (guessing)
+        route(step, next, picks + step->rows * per_row, in, residual);
+    route(step, weights, picks, in, residual);
+    moe_dispatch_request(step, picks, guessing ? &next->layer : NULL);
+
+    // The shared expert runs while the reads are under way.
+    moe_view shared = moe_step_scratch(step, config->shared_inner ? hidden : 0);
+    if (config->shared_inner)
+        run_shared(step, weights, shared, in);
+
+    moe_view parts = moe_view_heads(moe_step_scratch(step, per_row * hidden), per_row);
+    moe_dispatch_run(step, parts, in);
+    MOE_OP(step, combine, out, parts, picks);
+    if (config->shared_inner)
+        MOE_OP(step, add, out, shared, 1);
+}

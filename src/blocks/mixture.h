@@ -1,0 +1,19 @@
+// The mixture of experts: the one block that waits for the disk.
+#pragma once
+
+#include "blocks/swiglu.h"
+
+typedef struct moe_mixture {
+    const float *norm; // of its input; the layer before borrows it to look ahead
+    moe_matrix router, shared_gate;
+    const float *router_bias;
+    moe_swiglu shared;
+    size_t layer;
+} moe_mixture;
+
+void moe_mixture_bind(moe_binder *binder, moe_mixture *weights);
+
+// `next` is a later layer's mixture on the same back end, or NULL. Its router is run on this
+// layer's residual stream, to start on the reads that it will probably ask for.
+void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                     moe_view out, moe_view residual);

@@ -1,0 +1,48 @@
+// What a block needs while it runs one step: the ops, scratch memory and its layer's state.
+#pragma once
+
+#include "base/numbers.h"
+#include "blocks/architecture.h"
+#include "ops/view.h"
+#include "state/layout.h"
+
+typedef struct {
+    const moe_architecture *architecture;
+    // NULL in a rehearsal, which runs no op and so measures the scratch that a step needs.
+    moe_backend *backend;
+    moe_precision precision;
+    size_t rows;
+    moe_view angles; // for `rope`
+
+    // A stack: a block may put `scratch_used` back to what it found.
+    float *scratch;
+    size_t scratch_used, scratch_peak;
+
+    size_t layer;
+    moe_state_offset state;
+    struct moe_dispatch *dispatch;
+    double expert_seconds; // that the host has spent in the `experts` op
+    moe_fault *fault;
+} moe_step;
+
+#define MOE_OP(step, op, ...) \
+    ((step)->backend ? (step)->backend->ops->op((step)->backend, __VA_ARGS__) : (void)0)
+
+// Uninitialized activations, [rows, 1, width].
+static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
+    moe_view view = moe_view_of(step->scratch + step->scratch_used, step->rows, width);
+    step->scratch_used += moe_round_up(step->rows * width, 256 / sizeof(float));
+    step->scratch_peak = moe_max(step->scratch_peak, step->scratch_used);
+    return view;
+}
+
+// A cache that the current layer declared, as the ops address it.
+static inline moe_cache moe_step_cache(const moe_step *step, moe_cache cache) {
+    cache.offset = step->state.page + moe_page_bytes(cache.offset, step->precision);
+    return cache;
+}
+
+static inline void moe_step_project(moe_step *step, moe_view out, moe_view in,
+                                    const moe_matrix *weights) {
+    MOE_OP(step, matmul, in, &(moe_product){out, weights}, 1);
+}

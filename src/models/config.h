@@ -1,0 +1,35 @@
+// Typed reading of config.json. A wrong or missing value is recorded in the fault and a harmless
+// one returned, so that a family's reader is straight-line code.
+#pragma once
+
+#include "blocks/architecture.h"
+#include "format/checkpoint.h"
+
+typedef struct {
+    const moe_checkpoint *checkpoint;
+    const json_object *values; // text_config where there is one
+    moe_fault *fault;
+} moe_config;
+
+// A whole number from 1 up, which must be there.
+size_t moe_config_size(const moe_config *config, const char *key);
+// A whole number from 0 up.
+size_t moe_config_count(const moe_config *config, const char *key, size_t fallback);
+double moe_config_number(const moe_config *config, const char *key, double fallback);
+bool moe_config_flag(const moe_config *config, const char *key, bool fallback);
+const char *moe_config_text(const moe_config *config, const char *key, const char *fallback);
+
+// Records that the key's value is one that moestream does not run, or one at odds with the rest.
+void moe_config_refuse(const moe_config *config, const char *key);
+void moe_config_require(const moe_config *config, bool holds, const char *statement);
+
+// The parts that families have in common, each with the family's own default.
+void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon);
+void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_width);
+// Softmax routing without groups; every layer is marked sparse.
+void moe_config_mixture(const moe_config *config, moe_architecture *model, const char *inner_key);
+
+// rope_parameters, or the older rope_scaling; reads as empty if there is neither.
+moe_config moe_config_rope_section(const moe_config *config);
+void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_width,
+                     double rotating_share);

@@ -1,0 +1,14 @@
+// Llama and the many dense models of its shape.
+#include "models/family.h"
+
+static void read_config(const moe_config *config, moe_architecture *model) {
+    moe_config_trunk(config, model, 1e-6);
+    moe_config_attention(config, model, 0);
+    moe_config_rope(config, &model->rope, model->attention.head_width, 1);
+    model->dense_inner = moe_config_size(config, "intermediate_size");
+    // llama.cpp's converter interleaves the two halves of every query and key head.
+    if (config->checkpoint->gguf_tensors)
+        model->rope.pairs = MOE_PAIRS_ADJACENT;
+}
+
+const moe_family moe_llama = MOE_DECODER_FAMILY("llama", read_config);

@@ -1,0 +1,132 @@
+#include "models/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const moe_family *const FAMILIES[] = {
+    &moe_deepseek_v2, &moe_deepseek_v3, &moe_granitemoe, &moe_llama,       &moe_olmoe,
+    &moe_qwen3,       &moe_qwen3_moe,   &moe_qwen3_5,    &moe_qwen3_5_moe,
+};
+
+// Text-only checkpoints, multimodal ones, and MLX's conversions of those.
+static const char *const TRUNK_SCOPES[] = {"model.", "model.language_model.",
+                                           "language_model.model."};
+
+static const moe_names EMBEDDING = {"embed_tokens", "token_embd"};
+
+static const moe_family *find_family(const moe_checkpoint *checkpoint, moe_fault *fault) {
+    const char *type = moe_json_text(checkpoint->config, "model_type");
+    moe_buffer known = {0};
+    const moe_family *found = NULL;
+    for (size_t i = 0; i < MOE_COUNT(FAMILIES); i++) {
+        const char *name = FAMILIES[i]->model_type;
+        size_t length = strlen(name);
+        if (type && strncmp(type, name, length) == 0 &&
+            (!type[length] || strcmp(type + length, "_text") == 0))
+            found = FAMILIES[i];
+        moe_buffer_printf(&known, "%s%s", i ? ", " : "", name);
+    }
+    if (!found)
+        moe_fail(fault, MOE_FAULT_UNSUPPORTED, "%s: model_type is %s; moestream runs %s",
+                 checkpoint->name, type ? type : "missing", known.failed ? "others" : known.data);
+    moe_buffer_free(&known);
+    return found;
+}
+
+static void enter(moe_binder *binder, const char *scope) {
+    snprintf(binder->scope, sizeof binder->scope, "%s", scope);
+}
+
+static const char *find_trunk(moe_binder *binder) {
+    if (binder->checkpoint->gguf_tensors)
+        return "";
+    for (size_t i = 0; i < MOE_COUNT(TRUNK_SCOPES); i++) {
+        enter(binder, TRUNK_SCOPES[i]);
+        if (moe_binder_has(binder, EMBEDDING))
+            return TRUNK_SCOPES[i];
+    }
+    return TRUNK_SCOPES[0];
+}
+
+static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *trunk) {
+    const char *folder = binder->checkpoint->gguf_tensors ? "blk" : "layers";
+    for (size_t i = 0; i < model->architecture.layers && !moe_failed(binder->fault); i++) {
+        snprintf(binder->scope, sizeof binder->scope, "%s%s.%zu.", trunk, folder, i);
+        binder->layer = i;
+        binder->state = &model->states[i];
+        binder->shelf = &model->shelves[i];
+        model->weights[i] = model->family->bind_layer(binder);
+    }
+}
+
+static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *trunk) {
+    const moe_architecture *shape = &model->architecture;
+    binder->layer = shape->layers;
+    enter(binder, trunk);
+    moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden, &model->embedding);
+    moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
+
+    enter(binder, "");
+    moe_names divisors = {"", "rope_freqs"}, head = {"lm_head|language_model.lm_head", "output"};
+    if (moe_binder_has(binder, divisors))
+        moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
+    if (shape->tied_head && !moe_binder_has(binder, head)) {
+        enter(binder, trunk);
+        head = EMBEDDING;
+    }
+    moe_bind_sensitive(binder, &model->head, head, shape->vocabulary, shape->hidden);
+}
+
+static bool bind(moe_bound_model *model, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = model->checkpoint;
+    const json_object *text = moe_json_get(checkpoint->config, "text_config");
+    moe_config config = {checkpoint, text ? text : checkpoint->config, fault};
+    model->family->read_config(&config, &model->architecture);
+    if (moe_failed(fault))
+        return false;
+
+    size_t layers = model->architecture.layers;
+    model->weights = moe_arena_alloc(&model->arena, layers, sizeof(void *));
+    model->states = moe_arena_alloc(&model->arena, layers, sizeof(moe_layer_state));
+    model->shelves = moe_arena_alloc(&model->arena, layers, sizeof(moe_shelf));
+    if (!model->weights || !model->states || !model->shelves)
+        return moe_fail_memory(fault);
+
+    moe_binder binder = {.checkpoint = checkpoint,
+                         .architecture = &model->architecture,
+                         .arena = &model->arena,
+                         .fault = fault};
+    const char *trunk = find_trunk(&binder);
+    bind_layers(model, &binder, trunk);
+    bind_ends(model, &binder, trunk);
+    model->residents = binder.residents;
+    model->resident_count = binder.resident_count;
+    model->limits = binder.limits;
+    return !moe_failed(fault);
+}
+
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+    const moe_family *family = find_family(checkpoint, fault);
+    if (!family)
+        return NULL;
+    moe_bound_model *model = calloc(1, sizeof *model);
+    if (!model) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    model->checkpoint = checkpoint;
+    model->family = family;
+    if (bind(model, fault))
+        return model;
+    moe_model_unbind(model);
+    return NULL;
+}
+
+void moe_model_unbind(moe_bound_model *model) {
+    if (!model)
+        return;
+    free(model->residents);
+    moe_arena_free(&model->arena);
+    free(model);
+}
