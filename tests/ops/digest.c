@@ -1,0 +1,57 @@
+// Prints a hash of the results of every conformance case on one instruction set, so that machines
+// which cannot run each other's code can be compared. It needs no library but C's.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/minifloat.h"
+#include "cpu/cpu.h"
+#include "support/op_cases.h"
+
+// FNV-1a, a number at a time. NaNs differ between processors, and count as one.
+static uint64_t digest(const rig_result *result) {
+    uint64_t hash = 0xCBF29CE484222325;
+    for (; result; result = result->next)
+        for (size_t i = 0; i < result->count; i++)
+            hash = (hash ^ moe_bits_of_float(isnan(result->values[i]) ? NAN : result->values[i])) *
+                   0x100000001B3;
+    return hash;
+}
+
+static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault) {
+    // Kernels for many rows, and for few.
+    static const size_t steps[] = {RIG_ROWS, 3};
+    for (size_t variant = 0; variant < op_variants(op); variant++) {
+        printf("%s %zu %s", op->name, variant,
+               backend->precision == MOE_PRECISION_F32 ? "f32" : "fast");
+        for (size_t i = 0; i < 2; i++) {
+            op_rig rig;
+            rig_open(&rig, backend, steps[i]);
+            op->run(&rig, variant);
+            printf(" %016" PRIx64, digest(rig.results));
+            rig_close(&rig);
+            if (moe_failed(&rig.fault))
+                moe_fail(fault, rig.fault.kind, "%s %zu: %s", op->name, variant, rig.fault.message);
+        }
+        printf("\n");
+    }
+}
+
+// Usage: ops_digest [INSTRUCTION_SET]
+int main(int argc, char **argv) {
+    moe_fault fault = {0};
+    moe_pool *pool = moe_pool_create(2, &fault);
+    for (moe_precision precision = MOE_PRECISION_FAST; pool && precision <= MOE_PRECISION_F32;
+         precision++) {
+        moe_backend *backend = moe_cpu_create(pool, precision, argc > 1 ? argv[1] : NULL, &fault);
+        if (!backend)
+            break;
+        for (const op_case *op = op_cases; op < op_cases + OP_CASES; op++)
+            if (precision == MOE_PRECISION_F32 || op->fast_tolerance > 0)
+                print_case(backend, op, &fault);
+        backend->ops->destroy(backend);
+    }
+    moe_pool_destroy(pool);
+    if (moe_failed(&fault))
+        fprintf(stderr, "%s\n", fault.message);
+    return moe_failed(&fault);
+}
