@@ -47,7 +47,7 @@ void run_matmul(op_rig *rig, size_t variant) {
         {35, 512, {MOE_FP4, MOE_Q4_1, MOE_F16, MOE_Q2_K}},
     };
     static const size_t heights[PRODUCTS] = {150, 1, 33, 64};
-    moe_matrix shapes[PRODUCTS];
+    moe_matrix *shapes = rig_host(rig, PRODUCTS, sizeof *shapes);
     if (variant < matrix_forms()) {
         shapes[0] = matrix_form(variant, 21, 275);
         multiply(rig, 107, shapes, 1);

@@ -8,33 +8,48 @@
 
 enum { ALIGNMENT = 64 };
 
-#define AFFINE(width, columns, type) \
-    { MOE_AFFINE, .bits = (width), .group = (columns), .scale_type = (type), .tile_rows = 1 }
-#define FP4(columns, type, factor)                                                    \
-    {                                                                                 \
-        MOE_FP4, .bits = 4, .group = (columns), .scale_type = (type), .tile_rows = 1, \
-                 .has_factor = (factor)                                               \
-    }
-#define FP8(columns, type, rows, phase)                                                    \
-    {                                                                                      \
-        MOE_FP8, .bits = 8, .group = (columns), .scale_type = (type), .tile_rows = (rows), \
-                 .tile_phase = (phase)                                                     \
-    }
-
-// A group or tile of 0 stands for the whole width or height.
-static const moe_matrix FORMS[] = {
-    {.encoding = MOE_F32},       {.encoding = MOE_F16},    {.encoding = MOE_BF16},
-    AFFINE(2, 32, MOE_F16),      AFFINE(2, 128, MOE_BF16), AFFINE(3, 64, MOE_BF16),
-    AFFINE(3, 32, MOE_F32),      AFFINE(4, 64, MOE_BF16),  AFFINE(4, 32, MOE_F16),
-    AFFINE(4, 128, MOE_F32),     AFFINE(5, 64, MOE_F16),   AFFINE(6, 128, MOE_F16),
-    AFFINE(6, 32, MOE_BF16),     AFFINE(8, 64, MOE_BF16),  AFFINE(8, 32, MOE_F32),
-    FP4(32, MOE_E8M0, false),    FP4(16, MOE_E4M3, false), FP4(16, MOE_E4M3, true),
-    FP8(128, MOE_F32, 128, 117), FP8(32, MOE_E8M0, 1, 0),  FP8(24, MOE_BF16, 5, 3),
-    FP8(0, MOE_F16, 1, 0),       FP8(0, MOE_F32, 0, 0),    {.encoding = MOE_Q4_0},
-    {.encoding = MOE_Q4_1},      {.encoding = MOE_Q5_0},   {.encoding = MOE_Q5_1},
-    {.encoding = MOE_Q8_0},      {.encoding = MOE_Q2_K},   {.encoding = MOE_Q3_K},
-    {.encoding = MOE_Q4_K},      {.encoding = MOE_Q5_K},   {.encoding = MOE_Q6_K},
-    {.encoding = MOE_IQ4_NL},    {.encoding = MOE_IQ4_XS}, {.encoding = MOE_MXFP4},
+// In FP8, a group or tile of 0 stands for the whole width or height.
+static const struct {
+    moe_encoding encoding, scale_type;
+    size_t bits, group, tile_rows, tile_phase;
+    bool has_factor;
+} FORMS[] = {
+    {.encoding = MOE_F32},
+    {.encoding = MOE_F16},
+    {.encoding = MOE_BF16},
+    {MOE_AFFINE, MOE_F16, 2, 32, 1, 0, false},
+    {MOE_AFFINE, MOE_BF16, 2, 128, 1, 0, false},
+    {MOE_AFFINE, MOE_BF16, 3, 64, 1, 0, false},
+    {MOE_AFFINE, MOE_F32, 3, 32, 1, 0, false},
+    {MOE_AFFINE, MOE_BF16, 4, 64, 1, 0, false},
+    {MOE_AFFINE, MOE_F16, 4, 32, 1, 0, false},
+    {MOE_AFFINE, MOE_F32, 4, 128, 1, 0, false},
+    {MOE_AFFINE, MOE_F16, 5, 64, 1, 0, false},
+    {MOE_AFFINE, MOE_F16, 6, 128, 1, 0, false},
+    {MOE_AFFINE, MOE_BF16, 6, 32, 1, 0, false},
+    {MOE_AFFINE, MOE_BF16, 8, 64, 1, 0, false},
+    {MOE_AFFINE, MOE_F32, 8, 32, 1, 0, false},
+    {MOE_FP4, MOE_E8M0, 4, 32, 1, 0, false},
+    {MOE_FP4, MOE_E4M3, 4, 16, 1, 0, false},
+    {MOE_FP4, MOE_E4M3, 4, 16, 1, 0, true},
+    {MOE_FP8, MOE_F32, 8, 128, 128, 117, false},
+    {MOE_FP8, MOE_E8M0, 8, 32, 1, 0, false},
+    {MOE_FP8, MOE_BF16, 8, 24, 5, 3, false},
+    {MOE_FP8, MOE_F16, 8, 0, 1, 0, false},
+    {MOE_FP8, MOE_F32, 8, 0, 0, 0, false},
+    {.encoding = MOE_Q4_0},
+    {.encoding = MOE_Q4_1},
+    {.encoding = MOE_Q5_0},
+    {.encoding = MOE_Q5_1},
+    {.encoding = MOE_Q8_0},
+    {.encoding = MOE_Q2_K},
+    {.encoding = MOE_Q3_K},
+    {.encoding = MOE_Q4_K},
+    {.encoding = MOE_Q5_K},
+    {.encoding = MOE_Q6_K},
+    {.encoding = MOE_IQ4_NL},
+    {.encoding = MOE_IQ4_XS},
+    {.encoding = MOE_MXFP4},
 };
 
 // Where a GGUF block keeps its half-float scales, and the largest number that each multiplies.
@@ -55,14 +70,20 @@ size_t matrix_forms(void) {
 }
 
 moe_matrix matrix_form(size_t form, size_t rows, size_t cols) {
-    moe_matrix matrix = FORMS[form];
+    moe_matrix matrix = {.encoding = FORMS[form].encoding,
+                         .rows = rows,
+                         .bits = FORMS[form].bits,
+                         .group = FORMS[form].group,
+                         .scale_type = FORMS[form].scale_type,
+                         .tile_rows = FORMS[form].tile_rows,
+                         .tile_phase = FORMS[form].tile_phase,
+                         .has_factor = FORMS[form].has_factor};
     size_t unit = moe_block_values(matrix.encoding);
     if (matrix.encoding == MOE_FP8) {
         unit = 1;
         matrix.group = matrix.group ? matrix.group : cols;
         matrix.tile_rows = matrix.tile_rows ? matrix.tile_rows : rows;
     }
-    matrix.rows = rows;
     matrix.cols = moe_round_up(cols, unit ? unit : matrix.group);
     return matrix;
 }

@@ -68,22 +68,19 @@ bool moe_attention_plan(moe_attention *call, moe_cpu *cpu) {
     call->partial_bytes = partial_bytes(call->out.width);
 
     size_t used = set_tiles(call, rows * call->group), segments = moe_segment_count(positions);
-    if (threads > 1 && segments > 1 && queries < threads * FEW_QUERIES &&
+    bool few = queries < threads * FEW_QUERIES;
+    if (few && threads > 1 && segments > 1 &&
         used + queries * segments * call->partial_bytes <= cpu->workspace_bytes) {
         call->segments = segments;
         call->partials = (moe_partial *)((char *)cpu->workspace + used);
         return true;
     }
-    // Two tiles or more for each thread even out their lengths.
-    size_t rounds = queries < threads * FEW_QUERIES
-                        ? 1
-                        : moe_max(2, moe_ceil_div(queries, threads * MOST_TILE_QUERIES));
-    size_t share = moe_max(moe_ceil_div(queries, threads * rounds), 1);
-    if (share > call->group)
-        share = moe_round_up(share, call->group);
+    // Every thread gets as many tiles, and two or more even out their lengths.
+    size_t each = moe_max(few ? 1 : 2, moe_ceil_div(queries, threads * MOST_TILE_QUERIES));
+    size_t share = moe_max(moe_ceil_div(queries, threads * each), 1);
     call->segments = 0;
-    return moe_cpu_workspace_holds(cpu, set_tiles(call, moe_min(share, rows * call->group)),
-                                   "attention");
+    used = set_tiles(call, moe_min(share, rows * call->group));
+    return moe_cpu_workspace_holds(cpu, used, "attention");
 }
 
 moe_tile moe_attention_tile(const moe_attention *call, size_t index) {
