@@ -166,8 +166,8 @@ static bool refuse_folder(const moe_source *source, moe_fault *fault) {
                             source->location, name);
     }
     return moe_fail(fault, MOE_FAULT_INPUT,
-                    "%s holds no .safetensors or .gguf weights; name a model's folder, or finish "
-                    "downloading it",
+                    "%s holds no .safetensors or .gguf weights; name a model's folder, or complete "
+                    "the download, `moestream pull` or `moestream pack` that began it",
                     source->location);
 }
 

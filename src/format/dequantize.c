@@ -11,7 +11,7 @@ static float half(const uint8_t *bytes) {
 }
 
 static float number(moe_encoding type, const uint8_t *numbers, size_t index) {
-    const uint8_t *at = numbers + index * moe_block_bytes(type);
+    const uint8_t *at = numbers + index * (type == MOE_F32 ? 4 : type <= MOE_BF16 ? 2 : 1);
     switch (type) {
     case MOE_F32:
         return moe_float_of_bits(load16(at) | (uint32_t)load16(at + 2) << 16);
@@ -114,10 +114,8 @@ static float block_value(moe_encoding encoding, const uint8_t *block, size_t i) 
         return half(block) * nonlinear4(woven_code(block + 2, 4, 16, i));
     case MOE_IQ4_XS:
         return iq4_xs(block, i);
-    case MOE_MXFP4:
+    default: // MOE_MXFP4
         return moe_from_e8m0(block[0]) * moe_from_e2m1((uint8_t)woven_code(block + 1, 4, 16, i));
-    default:
-        return number(encoding, block, i);
     }
 }
 
@@ -149,6 +147,11 @@ void moe_dequantize_row(const moe_matrix *matrix, size_t row, float *values) {
     size_t block_bytes = moe_block_bytes(matrix->encoding);
     if (!block_values) {
         dequantize_planes(matrix, row, codes, values);
+        return;
+    }
+    if (block_values == 1) {
+        for (size_t col = 0; col < matrix->cols; col++)
+            values[col] = number(matrix->encoding, codes, col);
         return;
     }
     for (size_t col = 0; col < matrix->cols; col += block_values, codes += block_bytes)

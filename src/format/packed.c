@@ -27,14 +27,15 @@ static bool check_file(const moe_source *source, const json_object *entry, moe_f
         return false;
     const moe_source_file *file = moe_source_find(source, name);
     if (!file)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; pull or pack the model again",
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s/%s is missing; run the pull or pack that made it again",
                         source->location, name);
     // The settings are the user's to edit; `verify` reports that they were.
     if (!moe_json_get(entry, "header_bytes") || file->size == (uint64_t)size)
         return true;
     return moe_fail(fault, MOE_FAULT_INPUT,
                     "%s/%s is %s: it has %" PRIu64 " bytes, not %" PRId64
-                    "; pull or pack the model again",
+                    "; run the pull or pack that made it again",
                     source->location, name, file->size < (uint64_t)size ? "cut short" : "too long",
                     file->size, size);
 }
@@ -65,7 +66,7 @@ json_object *moe_packed_manifest(moe_source *source, moe_fault *fault) {
     json_object *manifest = moe_source_json(source, file, fault);
     if (!manifest || check_manifest(source, manifest, fault))
         return manifest;
-    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is damaged; pull or pack the model again",
+    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is damaged; run the pull or pack that made it again",
              source->location, file->name);
     json_object_put(manifest);
     return NULL;

@@ -137,16 +137,24 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
             choose(set, source, &source->files[i]);
 }
 
-// Files like model-mtp-head.safetensors join in if they can be read, and do no harm if not.
-static bool add_unnumbered(moe_checkpoint *checkpoint, const file_set *set, moe_fault *fault) {
+// Draft heads and lookup tables often come apart from the shards, and the index omits them.
+static bool is_companion(const moe_source_file *file, bool indexed) {
+    moe_shard_name shard;
+    if (!is_weights(file, "") || moe_shard_name_parse(file->name, EXTENSION, &shard))
+        return false;
+    return strstr(file->name, "mtp") || strstr(file->name, "ngram") ||
+           (!indexed && is_weights(file, "model") && strcmp(file->name, "model.safetensors") != 0);
+}
+
+// They join in if they can be read, and do no harm if not.
+static bool add_companions(moe_checkpoint *checkpoint, const file_set *set, bool indexed,
+                           moe_fault *fault) {
     const moe_source *source = checkpoint->source;
     for (size_t i = 0; i < source->file_count; i++) {
         const moe_source_file *file = &source->files[i];
         size_t files = checkpoint->file_count, tensors = checkpoint->tensor_count;
-        moe_shard_name shard;
         moe_fault stray = {0};
-        if (set->chosen[i] || !is_weights(file, "model") ||
-            moe_shard_name_parse(file->name, EXTENSION, &shard) ||
+        if (set->chosen[i] || !is_companion(file, indexed) ||
             moe_safetensors_add(checkpoint, file, "", &stray))
             continue;
         if (stray.kind != MOE_FAULT_INPUT)
@@ -170,7 +178,7 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
         if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", fault))
             return false;
     size_t required = checkpoint->file_count;
-    return (indexed || add_unnumbered(checkpoint, set, fault)) &&
+    return add_companions(checkpoint, set, indexed, fault) &&
            moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, fault);
 }
 
