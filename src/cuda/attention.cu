@@ -1,0 +1,82 @@
+// The cache of keys and values, and attention in float32.
+#include "cuda/device.cuh"
+#include "cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+__global__ void __launch_bounds__(THREADS)
+    store_kernel(span_table step, moe_cache cache, moe_view in, bool as_halves) {
+    const moe_span span = span_of(step, blockIdx.x);
+    unsigned position = position_of(span, blockIdx.x);
+    each_number(
+        in.heads, in.width, [&](unsigned head, unsigned i) { return at(in, blockIdx.x, head)[i]; },
+        [&](unsigned head, unsigned i, float x) {
+            if (as_halves)
+                cached_row<half>(span, cache, head, position)[i] = saturated_half(x);
+            else
+                cached_row<float>(span, cache, head, position)[i] = x;
+        });
+}
+
+// A warp takes one head of one row through its keys, WARP at a time, and keeps its sums in `out`.
+__global__ void __launch_bounds__(WARP)
+    exact_attention_kernel(span_table step, moe_view out, moe_view q, moe_cache keys,
+                           moe_cache values, float scale) {
+    __shared__ float weights[WARP];
+    unsigned row = blockIdx.x, head = blockIdx.y, lane = threadIdx.x;
+    unsigned cache_head = head / unsigned(q.heads / keys.heads);
+    const moe_span span = span_of(step, row);
+    const float *query = at(q, row, head);
+    float *sums = at(out, row, head), top = -INFINITY, total = 0;
+    for (unsigned first = 0, end = position_of(span, row) + 1; first < end; first += WARP) {
+        unsigned count = min(end - first, WARP);
+        float score = -INFINITY;
+        if (lane < count) {
+            const float *key = cached_row<float>(span, keys, cache_head, first + lane);
+            score = 0;
+            for (unsigned i = 0; i < q.width; i++)
+                score = fmaf(query[i], key[i], score);
+            score *= scale;
+        }
+        float new_top = fmaxf(top, lane_max(score)), shrink = expf(top - new_top);
+        top = new_top;
+        __syncwarp();
+        weights[lane] = expf(score - top);
+        __syncwarp();
+        total = fmaf(total, shrink, lane_sum(weights[lane]));
+        const float *value = cached_row<float>(span, values, cache_head, first);
+        for (unsigned i = lane; i < out.width; i += WARP) {
+            float sum = 0;
+            for (unsigned key = 0; key < count; key++)
+                sum = fmaf(weights[key], value[key * values.width + i], sum);
+            sums[i] = first ? fmaf(sums[i], shrink, sum) : sum;
+        }
+    }
+    for (unsigned i = lane; i < out.width; i += WARP)
+        sums[i] /= total;
+}
+
+} // namespace
+
+void load_attention(gpu &g) {
+    load_kernels(g, store_kernel, exact_attention_kernel);
+}
+
+void cache_store(moe_backend *backend, moe_cache cache, moe_view in) {
+    gpu &g = enter(backend);
+    launch(g, store_kernel, over_numbers(in.rows, in.heads * in.width), g.step, cache, in,
+           backend->precision == MOE_PRECISION_FAST);
+}
+
+void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+               float scale) {
+    gpu &g = enter(backend);
+    if (backend->precision == MOE_PRECISION_FAST)
+        flash_attention(g, out, q, keys, values, scale);
+    else
+        launch(g, exact_attention_kernel, {{unsigned(q.rows), unsigned(q.heads)}, WARP}, g.step,
+               out, q, keys, values, scale);
+}
+
+} // namespace moe

@@ -1,0 +1,116 @@
+// The ops that work number by number, and the norm.
+#include "cuda/device.cuh"
+#include "cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+enum class operation { COPY, SCALE, CLAMP, ADD, SILU_GATE, SIGMOID_GATE };
+
+// A `y` of width 1 covers its whole head.
+__global__ void __launch_bounds__(THREADS)
+    elementwise_kernel(operation kind, moe_view out, moe_view x, moe_view y, float constant) {
+    auto load = [&](unsigned head, unsigned i) {
+        return make_float2(at(x, blockIdx.x, head)[i],
+                           y.data ? at(y, blockIdx.x, head)[y.width == 1 ? 0 : i] : 0);
+    };
+    auto apply = [&](float a, float b) {
+        switch (kind) {
+        case operation::SCALE:
+            return a * constant;
+        case operation::CLAMP:
+            return clamped(a, constant);
+        case operation::ADD:
+            return fmaf(constant, b, a);
+        case operation::SILU_GATE:
+            return a * silu(b);
+        case operation::SIGMOID_GATE:
+            return a * sigmoid(b);
+        default:
+            return a;
+        }
+    };
+    each_number(out.heads, out.width, load, [&](unsigned head, unsigned i, float2 pair) {
+        at(out, blockIdx.x, head)[i] = apply(pair.x, pair.y);
+    });
+}
+
+void elementwise(moe_backend *backend, operation kind, moe_view out, moe_view x, moe_view y,
+                 float constant) {
+    launch(enter(backend), elementwise_kernel, over_numbers(out.rows, out.heads * out.width), kind,
+           out, x, y, constant);
+}
+
+// A head has blockDim.x threads: one warp, or the whole block.
+__global__ void __launch_bounds__(THREADS)
+    norm_kernel(moe_view out, moe_view in, const float *weight, float epsilon) {
+    __shared__ float warp_sums[THREADS / WARP];
+    unsigned head = blockIdx.y * blockDim.y + threadIdx.y, width = in.width;
+    if (head >= in.heads)
+        return;
+    const float *from = at(in, blockIdx.x, head);
+    float squares = 0;
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < width; i += blockDim.x)
+        squares = fmaf(from[i], from[i], squares);
+    squares = lane_sum(squares);
+    if (blockDim.x > WARP) {
+        if (threadIdx.x % WARP == 0)
+            warp_sums[threadIdx.x / WARP] = squares;
+        __syncthreads();
+        squares = lane_sum<THREADS / WARP>(warp_sums[threadIdx.x % (THREADS / WARP)]);
+    }
+    float factor = 1 / sqrtf(squares / float(width) + epsilon);
+    float *to = at(out, blockIdx.x, head);
+    // `out` may be `in`, so the compiler cannot move loads ahead of stores by itself.
+    for (unsigned first = threadIdx.x; first < width; first += blockDim.x * NUMBERS_EACH) {
+        float values[NUMBERS_EACH];
+#pragma unroll
+        for (unsigned n = 0, i = first; n < NUMBERS_EACH; n++, i += blockDim.x)
+            values[n] = i < width ? from[i] * factor * weight[i] : 0;
+#pragma unroll
+        for (unsigned n = 0, i = first; n < NUMBERS_EACH; n++, i += blockDim.x)
+            if (i < width)
+                to[i] = values[n];
+    }
+}
+
+} // namespace
+
+void load_elementwise(gpu &g) {
+    load_kernels(g, elementwise_kernel, norm_kernel);
+}
+
+void copy(moe_backend *backend, moe_view out, moe_view in) {
+    elementwise(backend, operation::COPY, out, in, {}, 0);
+}
+
+void scale(moe_backend *backend, moe_view x, float factor) {
+    elementwise(backend, operation::SCALE, x, x, {}, factor);
+}
+
+void clamp(moe_backend *backend, moe_view x, float limit) {
+    elementwise(backend, operation::CLAMP, x, x, {}, limit);
+}
+
+void add(moe_backend *backend, moe_view x, moe_view y, float factor) {
+    elementwise(backend, operation::ADD, x, x, y, factor);
+}
+
+void add_bias(moe_backend *backend, moe_view x, const float *bias) {
+    add(backend, x, {const_cast<float *>(bias), x.rows, x.heads, x.width, 0, 0}, 1);
+}
+
+void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind) {
+    elementwise(backend, kind == MOE_GATE_SILU ? operation::SILU_GATE : operation::SIGMOID_GATE,
+                out, value, gate, 0);
+}
+
+void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon) {
+    unsigned threads = in.width <= 256 ? WARP : THREADS, heads = THREADS / threads;
+    launch(enter(backend), norm_kernel,
+           {{unsigned(in.rows), blocks_for(in.heads, heads)}, {threads, heads}}, out, in, weight,
+           epsilon);
+}
+
+} // namespace moe

@@ -1,0 +1,209 @@
+// The ops with recurrent state: the short convolution and the delta rule.
+#include "cuda/device.cuh"
+#include "cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+// NULL where the state is zero.
+__device__ const float *old_state(const moe_span &span, size_t offset) {
+    return span.position ? static_cast<const float *>(span.recurrent) + offset / 4 : nullptr;
+}
+
+__device__ float *new_state(const moe_span &span, size_t offset) {
+    return static_cast<float *>(span.next_recurrent) + offset / 4;
+}
+
+__global__ void __launch_bounds__(THREADS)
+    convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights, int taps,
+                    size_t state_offset) {
+    const moe_span span = span_of(step, blockIdx.x);
+    int oldest = int(blockIdx.x - span.first_row) - taps + 1; // counted from the span's start
+    const float *state = old_state(span, state_offset);
+    auto input = [&](int tap, unsigned channel) {
+        int row = oldest + tap;
+        const float *from =
+            row >= 0 ? at(in, span.first_row + row) : state + (row + taps - 1) * in.width;
+        return row >= 0 || state ? from[channel] : 0;
+    };
+    float sums[NUMBERS_EACH] = {};
+    unsigned first = blockIdx.y * THREADS * NUMBERS_EACH + threadIdx.x, width = in.width;
+#pragma unroll 4
+    for (int tap = 0; tap < taps; tap++)
+#pragma unroll
+        for (unsigned i = 0; i < NUMBERS_EACH; i++) {
+            unsigned channel = min(first + i * THREADS, width - 1);
+            sums[i] = fmaf(weights[channel * taps + tap], input(tap, channel), sums[i]);
+        }
+#pragma unroll
+    for (unsigned i = 0, channel = first; i < NUMBERS_EACH; i++, channel += THREADS)
+        if (channel < width)
+            at(out, blockIdx.x)[channel] = silu(sums[i]);
+
+    if (blockIdx.x + 1 != span.first_row + span.rows)
+        return;
+    for (int tap = 1; tap < taps; tap++)
+        each_number(
+            1, width, [&](unsigned, unsigned channel) { return input(tap, channel); },
+            [&](unsigned, unsigned channel, float x) {
+                new_state(span, state_offset)[(tap - 1) * width + channel] = x;
+            });
+}
+
+// The columns of a head's state are independent. A block keeps COLUMNS of them in registers, each
+// spread over PARTS lanes, and goes through the span's rows one by one.
+constexpr unsigned PARTS = 8, COLUMNS = THREADS / PARTS;
+constexpr unsigned WIDEST_KEY = 256;
+
+// Rows of a span, made ready by the whole block. Keys are padded with zeros to KEY numbers.
+template <unsigned KEY> struct delta_rows {
+    static constexpr unsigned ROWS = 4096 / KEY;
+    alignas(16) float q[ROWS][KEY], k[ROWS][KEY];
+    float v[ROWS][COLUMNS], decay[ROWS], beta[ROWS];
+};
+
+template <unsigned KEY>
+__device__ void load_key(float (&to)[KEY / WARP], const float *from, unsigned width) {
+#pragma unroll
+    for (unsigned n = 0, i = threadIdx.x % WARP; n < KEY / WARP; n++, i += WARP)
+        to[n] = i < width ? __ldg(from + i) : 0;
+}
+
+template <unsigned KEY>
+__device__ void store_unit(float (&to)[KEY], const float (&from)[KEY / WARP], float divisor) {
+    float squares = 0;
+#pragma unroll
+    for (float x : from)
+        squares = fmaf(x, x, squares);
+    float factor = 1 / (sqrtf(lane_sum(squares) + 1e-6F) * divisor);
+#pragma unroll
+    for (unsigned n = 0; n < KEY / WARP; n++)
+        to[n * WARP + threadIdx.x % WARP] = from[n] * factor;
+}
+
+__device__ float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+template <unsigned KEY>
+__device__ void prepare_rows(delta_rows<KEY> &ready, const moe_delta &delta, size_t first_row,
+                             unsigned rows) {
+    constexpr unsigned WARPS = THREADS / WARP, EACH = delta_rows<KEY>::ROWS / WARPS;
+    unsigned head = blockIdx.y, key_heads = delta.k.heads, warp = threadIdx.x / WARP;
+    unsigned key_head =
+        delta.tiled_heads ? head % key_heads : head / (unsigned(delta.v.heads) / key_heads);
+    unsigned column = min(blockIdx.x * COLUMNS + threadIdx.x % WARP, unsigned(delta.v.width) - 1);
+    float q[EACH][KEY / WARP], k[EACH][KEY / WARP], v[EACH];
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n++) {
+        size_t row = first_row + min(warp + n * WARPS, rows - 1);
+        load_key<KEY>(q[n], at(delta.q, row, key_head), delta.k.width);
+        load_key<KEY>(k[n], at(delta.k, row, key_head), delta.k.width);
+        v[n] = at(delta.v, row, head)[column];
+    }
+    if (unsigned t = threadIdx.x; t < rows) {
+        float a = at(delta.a, first_row + t)[head], b = at(delta.b, first_row + t)[head];
+        ready.decay[t] = expf(delta.decay_rate[head] * softplus(a + delta.decay_bias[head]));
+        ready.beta[t] = sigmoid(b);
+    }
+#pragma unroll
+    for (unsigned n = 0, t = warp; n < EACH; n++, t += WARPS) {
+        if (t >= rows)
+            break;
+        store_unit<KEY>(ready.q[t], q[n], sqrtf(float(delta.k.width)));
+        store_unit<KEY>(ready.k[t], k[n], 1);
+        ready.v[t][threadIdx.x % WARP] = v[n];
+    }
+}
+
+// Where number n of this lane's part lies in a key. Parts interleave in fours.
+__device__ unsigned key_index(unsigned n) {
+    return n / 4 * (4 * PARTS) + threadIdx.x % PARTS * 4 + n % 4;
+}
+
+template <unsigned EACH> __device__ void load_part(float (&to)[EACH], const float *key) {
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n += 4) {
+        float4 four = *reinterpret_cast<const float4 *>(key + key_index(n));
+        memcpy(to + n, &four, sizeof four);
+    }
+}
+
+template <unsigned EACH>
+__device__ float column_dot(const float (&a)[EACH], const float (&b)[EACH]) {
+    float sums[2] = {};
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n++)
+        sums[n % 2] = fmaf(a[n], b[n], sums[n % 2]);
+    return lane_sum<PARTS>(sums[0] + sums[1]);
+}
+
+template <unsigned KEY>
+__global__ void __launch_bounds__(THREADS, 1)
+    delta_kernel(span_table step, moe_view out, const __grid_constant__ moe_delta delta) {
+    constexpr unsigned EACH = KEY / PARTS;
+    __shared__ delta_rows<KEY> ready;
+    const moe_span span = step.spans[blockIdx.z];
+    unsigned head = blockIdx.y, key_width = delta.k.width, width = delta.v.width;
+    unsigned place = threadIdx.x / PARTS, column = blockIdx.x * COLUMNS + place;
+    auto in_state = [&](unsigned n) { return column < width && key_index(n) < key_width; };
+    auto state_index = [&](unsigned n) {
+        return (head * key_width + key_index(n)) * width + column;
+    };
+
+    float state[EACH];
+    const float *old = old_state(span, delta.state_offset);
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n++)
+        state[n] = old && in_state(n) ? old[state_index(n)] : 0;
+
+    for (unsigned done = 0; done < span.rows; done += ready.ROWS) {
+        unsigned rows = min(unsigned(span.rows) - done, ready.ROWS);
+        __syncthreads();
+        prepare_rows(ready, delta, span.first_row + done, rows);
+        __syncthreads();
+        float *to = at(out, span.first_row + done, head) + column;
+#pragma unroll 4
+        for (unsigned t = 0; t < rows; t++, to += out.row_stride) {
+            float q[EACH], k[EACH], decay = ready.decay[t];
+            load_part(k, ready.k[t]);
+            load_part(q, ready.q[t]);
+            float change = ready.beta[t] * fmaf(-decay, column_dot(state, k), ready.v[t][place]);
+#pragma unroll
+            for (unsigned n = 0; n < EACH; n++)
+                state[n] = fmaf(k[n], change, state[n] * decay);
+            float result = column_dot(state, q);
+            if (threadIdx.x % PARTS == 0 && column < width)
+                *to = result;
+        }
+    }
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n++)
+        if (in_state(n))
+            new_state(span, delta.state_offset)[state_index(n)] = state[n];
+}
+
+} // namespace
+
+void load_recurrent(gpu &g) {
+    load_kernels(g, convolve_kernel, delta_kernel<WIDEST_KEY / 2>, delta_kernel<WIDEST_KEY>);
+}
+
+void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
+              size_t state_offset) {
+    gpu &g = enter(backend);
+    launch(g, convolve_kernel, over_numbers(in.rows, in.width), g.step, out, in, weights, int(taps),
+           state_offset);
+}
+
+void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta) {
+    gpu &g = enter(backend);
+    if (!fits(g, delta->k.width, WIDEST_KEY, "key width of linear attention"))
+        return;
+    auto kernel =
+        delta->k.width <= WIDEST_KEY / 2 ? delta_kernel<WIDEST_KEY / 2> : delta_kernel<WIDEST_KEY>;
+    dim3 grid = {blocks_for(delta->v.width, COLUMNS), unsigned(delta->v.heads), g.step.count};
+    launch(g, kernel, {grid}, g.step, out, *delta);
+}
+
+} // namespace moe
