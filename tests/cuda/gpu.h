@@ -1,0 +1,14 @@
+#pragma once
+
+#include <stdio.h>
+
+#include "cuda/cuda.h"
+
+// NULL without a usable GPU, after saying why.
+static moe_backend *open_gpu(void) {
+    moe_fault fault = {0};
+    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
+    if (!gpu)
+        printf("skipped: %s\n", fault.message);
+    return gpu;
+}
