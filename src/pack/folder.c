@@ -1,0 +1,97 @@
+#include "pack/folder.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/size_text.h"
+#include "format/packed.h"
+#include "pack/layout.h"
+
+// What moe_file_replace leaves behind when it is killed.
+static bool is_leftover(const char *name) {
+    return moe_name_ends(name, ".tmp") && (moe_name_starts(name, MOE_PACKED_MANIFEST ".") ||
+                                           moe_name_starts(name, MOE_PACKED_JOURNAL "."));
+}
+
+static bool take_stock(moe_folder *folder, moe_fault *fault) {
+    for (const struct dirent *entry; (entry = readdir(folder->listing));) {
+        const char *name = entry->d_name;
+        if (strcmp(name, MOE_PACKED_MANIFEST) == 0)
+            folder->has_manifest = true;
+        else if (strcmp(name, MOE_PACKED_JOURNAL) == 0)
+            folder->has_journal = true;
+        else if (!is_leftover(name)) // a fresh file system has lost+found
+            folder->has_others |= strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+                                  strcmp(name, "lost+found") != 0;
+        else if (!moe_folder_remove(folder, name, fault))
+            return false;
+    }
+    return true;
+}
+
+bool moe_folder_open(moe_folder *folder, const char *path, moe_fault *fault) {
+    *folder = (moe_folder){path, .listing = opendir(path)};
+    if (!folder->listing)
+        return moe_fail_errno(fault, "open the folder", path);
+    // Some network file systems cannot lock a folder; that is no reason to refuse them.
+    if (flock(dirfd(folder->listing), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return moe_fail(fault, MOE_FAULT_IO,
+                        "another moestream process is writing %s; wait for it to finish", path);
+    return take_stock(folder, fault);
+}
+
+void moe_folder_close(moe_folder *folder) {
+    if (folder->listing)
+        closedir(folder->listing);
+    folder->listing = NULL;
+}
+
+json_object *moe_folder_peek(const char *path, const char *name) {
+    char *file = moe_path_join(path, name);
+    json_object *root = file && moe_is_file(file) ? moe_json_load(file, &(moe_fault){0}) : NULL;
+    free(file);
+    return root;
+}
+
+bool moe_folder_put(const moe_folder *folder, const char *name, moe_buffer *text,
+                    moe_fault *fault) {
+    char *path = moe_path_join(folder->path, name);
+    bool ok = path && !text->failed ? moe_file_replace(path, text->data, text->length, fault)
+                                    : moe_fail_memory(fault);
+    if (ok && fsync(dirfd(folder->listing)) != 0 && errno != EINVAL)
+        ok = moe_fail_errno(fault, "write", path);
+    free(path);
+    moe_buffer_free(text);
+    return ok;
+}
+
+bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fault) {
+    return unlinkat(dirfd(folder->listing), name, 0) == 0 || errno == ENOENT ||
+           moe_fail(fault, MOE_FAULT_IO, "cannot remove %s/%s: %s", folder->path, name,
+                    strerror(errno));
+}
+
+bool moe_folder_clear(const moe_folder *folder, moe_fault *fault) {
+    rewinddir(folder->listing);
+    for (const struct dirent *entry; (entry = readdir(folder->listing));)
+        if (moe_layout_may_name(entry->d_name) && !moe_folder_remove(folder, entry->d_name, fault))
+            return false;
+    return true;
+}
+
+bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_fault *fault) {
+    struct statvfs disk;
+    if (fstatvfs(dirfd(folder->listing), &disk) != 0 || !disk.f_blocks) // it does not say
+        return true;
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return needed <= available ||
+           moe_fail(fault, MOE_FAULT_IO,
+                    "not enough disk space for %s: it needs %s, and %s is free; free some space, "
+                    "or choose another disk with -o",
+                    folder->path, moe_size_format(needed).text, moe_size_format(available).text);
+}

@@ -1,0 +1,225 @@
+#include "pack/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "format/gguf.h"
+#include "format/packed.h"
+#include "pack/header.h"
+#include "pack/survey.h"
+
+enum { PLANE_ALIGNMENT = 256, MAX_TEXT_FILE = 128 << 20 };
+
+static const char RESIDENT[] = "resident.safetensors", EXTRA[] = "extra.safetensors";
+
+// No name in the output comes from the source, so none can lead out of the folder.
+static const char *const TEXT_FILES[] = {
+    "chat_template.jinja",    "chat_template.json",      "config.json",
+    "generation_config.json", "special_tokens_map.json", "tokenizer.json",
+    "tokenizer_config.json",
+};
+
+bool moe_layout_may_name(const char *name) {
+    for (size_t i = 0; i < MOE_COUNT(TEXT_FILES); i++)
+        if (strcmp(name, TEXT_FILES[i]) == 0)
+            return true;
+    return strcmp(name, RESIDENT) == 0 || strcmp(name, EXTRA) == 0 ||
+           strcmp(name, MOE_PACKED_GGUF_METADATA) == 0 ||
+           (moe_name_starts(name, "layer-") && moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION));
+}
+
+// The pointer lasts until the next file is added.
+static moe_output_file *add_file(moe_layout *layout, const char *name, moe_fault *fault) {
+    if (!name || !moe_reserve(&layout->files, &layout->file_capacity, layout->file_count + 1,
+                              sizeof *layout->files)) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    moe_output_file *file = &layout->files[layout->file_count++];
+    *file = (moe_output_file){.name = name, .first_checksum = layout->checksum_count};
+    return file;
+}
+
+static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault) {
+    moe_source *source = layout->model->checkpoint->source;
+    const moe_source_file *text = moe_source_find(source, name);
+    if (!text)
+        return true;
+    if (text->size > MAX_TEXT_FILE)
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is larger than the limit of %d bytes",
+                        source->location, name, MAX_TEXT_FILE);
+    moe_output_file *file = add_file(layout, name, fault);
+    if (file)
+        file->bytes = text->size;
+    return file && moe_source_read(source, text, 0, text->size, &file->header, fault);
+}
+
+// The first part's metadata, as a GGUF file with no tensors.
+static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = layout->model->checkpoint;
+    moe_output_file *file = add_file(layout, MOE_PACKED_GGUF_METADATA, fault);
+    moe_gguf gguf = {0};
+    bool ok = file && moe_gguf_read(&gguf, checkpoint->source, checkpoint->gguf_metadata, fault);
+    if (ok) {
+        file->header = gguf.bytes;
+        gguf.bytes = (moe_buffer){0};
+        file->bytes = gguf.position;
+        moe_buffer_truncate(&file->header, gguf.position);
+        memset(file->header.data + MOE_GGUF_TENSOR_COUNT_AT, 0, sizeof gguf.tensor_count);
+    }
+    moe_gguf_free(&gguf);
+    return ok;
+}
+
+static bool describe_quantized(moe_placement *placement, moe_arena *arena) {
+    static const char *const SUFFIXES[MOE_PLANES] = {".weight", ".scales", ".biases"};
+    const moe_tensor *from = placement->from;
+    size_t cols = placement->stored->matrix.cols;
+    size_t rows = placement->stored->matrix.rows * placement->slabs;
+    size_t stem =
+        strlen(from->name) - (moe_name_ends(from->name, ".weight") ? strlen(".weight") : 0);
+    placement->outputs = MOE_PLANES;
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        moe_tensor *to = &placement->to[plane];
+        size_t width = plane == MOE_CODES ? cols * placement->bits / 32 : cols / placement->group;
+        *to = *from;
+        to->dtype = plane == MOE_CODES ? "U32" : "BF16";
+        to->shape[to->rank - 1] = width;
+        to->bytes = rows * width * (plane == MOE_CODES ? sizeof(uint32_t) : sizeof(uint16_t));
+        if (!(to->name = moe_arena_printf(arena, "%.*s%s", (int)stem, from->name, SUFFIXES[plane])))
+            return false;
+    }
+    return true;
+}
+
+// Puts a tensor in the file added last, at `*end` of the file or record, and marks it as done.
+static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size_t alignment,
+                  uint64_t *end, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = layout->model->checkpoint;
+    moe_placement placement = {
+        .from = from,
+        .to = {*from},
+        .outputs = 1,
+        .slabs = use->kind == MOE_USE_ALL_EXPERTS ? from->shape[0] : 1,
+        .checksum = layout->checksum_count + (use->kind == MOE_USE_ONE_EXPERT ? use->expert : 0),
+        .bits = use->bits,
+        .group = use->group,
+        .stored = use->stored,
+    };
+    if (placement.slabs == 1 && moe_tensor_span(from) != from->bytes)
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged entry for %s; pack it again",
+                        checkpoint->files[from->file].path, from->name);
+    if ((use->bits && !describe_quantized(&placement, &layout->arena)) ||
+        !moe_reserve(&layout->placements, &layout->placement_capacity, layout->placement_count + 1,
+                     sizeof placement))
+        return moe_fail_memory(fault);
+    for (moe_tensor *to = placement.to; to < placement.to + placement.outputs; to++) {
+        to->file = layout->file_count - 1;
+        to->offset = moe_round_up(*end, alignment);
+        to->stride = 0;
+        *end = to->offset + to->bytes / placement.slabs;
+    }
+    layout->placements[layout->placement_count++] = placement;
+    use->kind = MOE_USE_DROPPED;
+    return true;
+}
+
+static bool finish_file(moe_layout *layout, size_t first_placement, uint64_t data_bytes,
+                        moe_fault *fault) {
+    moe_output_file *file = &layout->files[layout->file_count - 1];
+    file->has_tensors = true;
+    file->checksum_count = layout->checksum_count - file->first_checksum;
+    if (!moe_header_write(file, layout->placements + first_placement,
+                          layout->placement_count - first_placement))
+        return moe_fail_memory(fault);
+    file->bytes = file->header.length + data_bytes;
+    return true;
+}
+
+// safetensors allows no padding, so the tensors that would misalign the next one go last.
+static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses, moe_use_kind kind,
+                            moe_fault *fault) {
+    const moe_checkpoint *checkpoint = layout->model->checkpoint;
+    size_t first = layout->placement_count;
+    uint64_t end = 0;
+    for (size_t unit = sizeof(uint64_t); unit; unit /= 2)
+        for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+            const moe_tensor *tensor = &checkpoint->tensors[i];
+            if (uses[i].kind != kind || (uses[i].bits ? sizeof(uint32_t) : tensor->bytes) % unit)
+                continue;
+            if ((layout->placement_count == first && !add_file(layout, name, fault)) ||
+                !place(layout, tensor, &uses[i], 1, &end, fault))
+                return false;
+            // Each tensor that has bytes has a checksum.
+            layout->checksum_count +=
+                tensor->bytes ? layout->placements[layout->placement_count - 1].outputs : 0;
+        }
+    return layout->placement_count == first || finish_file(layout, first, end, fault);
+}
+
+static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, moe_use *uses,
+                         moe_use_kind kind, uint64_t *end, moe_fault *fault) {
+    for (size_t i = 0; i < MOE_EXPERT_MATRICES; i++)
+        for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+            const moe_tensor *tensor = expert->matrix[i].tensor[plane];
+            moe_use *use = tensor ? &uses[tensor - layout->model->checkpoint->tensors] : NULL;
+            if (use && use->kind == kind &&
+                !place(layout, tensor, use, PLANE_ALIGNMENT, end, fault))
+                return false;
+        }
+    return true;
+}
+
+// A record holds the expert's slabs of the stacked tensors, then the tensors that are its alone.
+static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fault *fault) {
+    const moe_shelf *shelf = &layout->model->shelves[layer];
+    const char *name =
+        moe_arena_printf(&layout->arena, "layer-%03zu" MOE_PACKED_EXPERTS_EXTENSION, layer);
+    moe_output_file *file = add_file(layout, name, fault);
+    size_t first = layout->placement_count;
+    uint64_t stacked_end = 0, longest = 1;
+    if (!file ||
+        !place_expert(layout, shelf->experts, uses, MOE_USE_ALL_EXPERTS, &stacked_end, fault))
+        return false;
+    for (size_t expert = 0; expert < shelf->count; expert++) {
+        uint64_t end = stacked_end;
+        if (!place_expert(layout, &shelf->experts[expert], uses, MOE_USE_ONE_EXPERT, &end, fault))
+            return false;
+        longest = moe_max(longest, end);
+    }
+    file->layer = layer;
+    file->record_bytes = moe_round_up(longest, MOE_PACKED_RECORD_ALIGNMENT);
+    for (size_t i = first; i < layout->placement_count; i++) {
+        moe_placement *placement = &layout->placements[i];
+        for (moe_tensor *to = placement->to; to < placement->to + placement->outputs; to++) {
+            to->offset += (placement->checksum - file->first_checksum) * file->record_bytes;
+            to->stride = placement->slabs > 1 ? file->record_bytes : 0;
+        }
+    }
+    layout->checksum_count += shelf->count;
+    return finish_file(layout, first, shelf->count * file->record_bytes, fault);
+}
+
+bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, size_t bits,
+                     moe_fault *fault) {
+    *layout = (moe_layout){.model = model, .bits = bits};
+    moe_use *uses = moe_survey(model, bits, &layout->arena, fault);
+    bool gguf = model->checkpoint->gguf_tensors;
+    bool ok = uses && (!gguf || add_gguf_metadata(layout, fault));
+    for (size_t i = 0; ok && !gguf && i < MOE_COUNT(TEXT_FILES); i++)
+        ok = add_text_file(layout, TEXT_FILES[i], fault);
+    ok = ok && add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
+         add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
+    for (size_t layer = 0; ok && layer < model->architecture.layers; layer++)
+        ok = !model->shelves[layer].count || add_experts(layout, layer, uses, fault);
+    return ok;
+}
+
+void moe_layout_free(moe_layout *layout) {
+    for (size_t i = 0; i < layout->file_count; i++)
+        moe_buffer_free(&layout->files[i].header);
+    free(layout->files);
+    free(layout->placements);
+    moe_arena_free(&layout->arena);
+}

@@ -1,0 +1,43 @@
+// Where every byte of a model goes in its packed folder, worked out from headers alone.
+#pragma once
+
+#include "models/model.h"
+
+// A tensor of the source, and what it becomes: itself, or codes, scales and biases.
+typedef struct {
+    const moe_tensor *from;
+    moe_tensor to[MOE_PLANES]; // offsets count from the end of the file's header
+    size_t outputs;
+    size_t slabs;    // above 1 for a stack that is dealt out over the experts' records
+    size_t checksum; // of its first slab, among the layout's
+    size_t bits, group;
+    moe_stored *stored; // when quantizing: the source as `slabs` matrices
+} moe_placement;
+
+typedef struct {
+    const char *name;
+    moe_buffer header; // all of a file that holds no tensors
+    uint64_t bytes;
+    bool has_tensors;
+    size_t layer, record_bytes; // in a file of experts
+    size_t first_checksum, checksum_count;
+} moe_output_file;
+
+typedef struct {
+    const moe_bound_model *model;
+    size_t bits;
+    moe_placement *placements; // file by file
+    size_t placement_count, placement_capacity;
+    moe_output_file *files;
+    size_t file_count, file_capacity;
+    size_t checksum_count;
+    moe_arena arena;
+} moe_layout;
+
+// Call moe_layout_free whatever the outcome.
+bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, size_t bits,
+                     moe_fault *fault);
+void moe_layout_free(moe_layout *layout);
+
+// Whether a packed folder can have a file of this name.
+bool moe_layout_may_name(const char *name);

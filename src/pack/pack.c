@@ -1,0 +1,85 @@
+#include "pack/pack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "hub/hub.h"
+#include "hub/id.h"
+#include "pack/job.h"
+#include "pack/pulled.h"
+
+static bool check_options(const moe_pack_options *options, moe_fault *fault) {
+    if (options->bits == 1 || options->bits == 7 || options->bits > 8)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "--bits %zu has no layout in MLX's affine encoding; use 2, 3, 4, 5, 6 or 8",
+                        options->bits);
+    return !options->output || *options->output ||
+           moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    "the output folder's name is empty; give one with -o");
+}
+
+bool moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
+              moe_fault *fault) {
+    if (!options->output)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "pack needs an output folder; give one with -o");
+    moe_checkpoint *checkpoint =
+        check_options(options, fault) ? moe_checkpoint_open_path(model, fault) : NULL;
+    if (!checkpoint)
+        return false;
+    // Only the folder is resolved: in the hub's cache, a file is a link to a blob with no siblings.
+    char *folder = realpath(checkpoint->source->location, NULL);
+    char *file = folder && checkpoint->container == MOE_GGUF
+                     ? moe_path_join(folder, checkpoint->gguf_metadata->name)
+                     : NULL;
+    moe_job job = {checkpoint->container == MOE_GGUF ? file : folder, NULL, options->output,
+                   options};
+    bool ok = job.origin ? moe_job_run(&job, checkpoint, progress, fault)
+                         : moe_fail_errno(fault, "find", model);
+    free(file);
+    free(folder);
+    moe_checkpoint_close(checkpoint);
+    return ok;
+}
+
+// An unfinished pull goes on with the commit that it began with, if the hub still has it.
+static moe_source *open_repository(const moe_job *job, moe_arena *arena,
+                                   const moe_progress *progress, moe_fault *fault) {
+    const char *pinned = moe_job_unfinished_pin(job, arena);
+    moe_fault gone = {0};
+    moe_source *source = pinned ? moe_hub_open(pinned, progress, &gone) : NULL;
+    if (gone.kind == MOE_FAULT_CANCELLED || gone.kind == MOE_FAULT_NETWORK)
+        moe_fail(fault, gone.kind, "%s", gone.message);
+    else if (!source)
+        source = moe_hub_open(job->origin, progress, fault);
+    return source;
+}
+
+static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *progress,
+                      moe_fault *fault) {
+    moe_arena arena = {0};
+    moe_source *source = open_repository(&job, &arena, progress, fault);
+    moe_checkpoint *checkpoint =
+        source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
+    if (checkpoint)
+        job.pinned = moe_arena_printf(&arena, "%s%s%s@%s", id->repository, *id->tag ? ":" : "",
+                                      id->tag, moe_hub_commit(source));
+    bool ok = checkpoint && (job.pinned ? moe_job_run(&job, checkpoint, progress, fault)
+                                        : moe_fail_memory(fault));
+    moe_checkpoint_close(checkpoint);
+    moe_arena_free(&arena);
+    return ok;
+}
+
+char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
+               moe_fault *fault) {
+    moe_hub_id parsed;
+    if (!check_options(options, fault) || !moe_hub_id_parse(id, &parsed, fault))
+        return NULL;
+    char *folder = options->output ? strdup(options->output) : moe_pulled_path(id, fault);
+    if (folder ? pull_into((moe_job){id, NULL, folder, options}, &parsed, progress, fault)
+               : moe_fail_memory(fault))
+        return folder;
+    free(folder);
+    return NULL;
+}

@@ -1,0 +1,121 @@
+#include "pack/pulled.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/platform.h"
+#include "format/packed.h"
+#include "hub/id.h"
+#include "pack/folder.h"
+#include "pack/pack.h"
+
+static char *models_folder(moe_fault *fault) {
+    char *folder = moe_user_cache_path("moestream/models");
+    if (!folder)
+        moe_fail(fault, MOE_FAULT_ARGUMENT,
+                 "there is no home folder for pulled models; set HOME or XDG_CACHE_HOME");
+    return folder;
+}
+
+char *moe_pulled_path(const char *id, moe_fault *fault) {
+    moe_hub_id parsed;
+    char *models = moe_hub_id_parse(id, &parsed, fault) ? models_folder(fault) : NULL;
+    if (!models)
+        return NULL;
+    moe_buffer path = {0};
+    moe_buffer_printf(&path, "%s/%s", models, parsed.repository);
+    size_t suffix = path.length;
+    if (*parsed.tag)
+        moe_buffer_printf(&path, ":%s", parsed.tag);
+    if (strcmp(parsed.revision, "main") != 0)
+        moe_buffer_printf(&path, "@%s", parsed.revision);
+    for (; suffix < path.length; suffix++) // as in refs/pr/1
+        if (path.data[suffix] == '/')
+            path.data[suffix] = '+';
+    free(models);
+    if (!path.failed)
+        return path.data;
+    moe_buffer_free(&path);
+    moe_fail_memory(fault);
+    return NULL;
+}
+
+// False if there is no packed folder at the model's path.
+static bool inspect(moe_pulled *model) {
+    moe_source *source = moe_source_open_folder(model->path, &(moe_fault){0});
+    if (!source)
+        return false;
+    bool packed = moe_packed_claims(source);
+    model->finished = !moe_source_find(source, MOE_PACKED_JOURNAL);
+    for (size_t i = 0; i < source->file_count; i++)
+        model->bytes += source->files[i].size;
+    source->close(source);
+    return packed;
+}
+
+char *moe_pulled_find(const char *id) {
+    char *path = moe_pulled_path(id, &(moe_fault){0});
+    if (path && inspect(&(moe_pulled){.path = path}))
+        return path;
+    free(path);
+    return NULL;
+}
+
+static bool find_folders(const char *models, glob_t *found) {
+    moe_buffer pattern = {0};
+    for (; *models; models++)
+        moe_buffer_printf(&pattern, "%s%c", strchr("*?[\\", *models) ? "\\" : "", *models);
+    moe_buffer_text(&pattern, "/*/*");
+    bool ok = !pattern.failed && glob(pattern.data, 0, NULL, found) != GLOB_NOSPACE;
+    moe_buffer_free(&pattern);
+    return ok;
+}
+
+bool moe_pulled_list(moe_arena *arena, const moe_pulled **models, size_t *count, moe_fault *fault) {
+    char *folder = models_folder(fault);
+    if (!folder)
+        return false;
+    glob_t found = {0};
+    moe_pulled *list =
+        find_folders(folder, &found) ? moe_arena_alloc(arena, found.gl_pathc, sizeof *list) : NULL;
+    *count = 0;
+    for (size_t i = 0; list && i < found.gl_pathc; i++) {
+        moe_pulled model = {.path = moe_arena_printf(arena, "%s", found.gl_pathv[i])};
+        if (!model.path) {
+            list = NULL;
+        } else if (inspect(&model)) {
+            model.id = model.path + strlen(folder) + 1;
+            list[(*count)++] = model;
+        }
+    }
+    globfree(&found);
+    free(folder);
+    *models = list;
+    return list || moe_fail_memory(fault);
+}
+
+// The manifest goes last, so that a removal that is cut off can be run again.
+bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault) {
+    char *path = moe_pulled_path(id, fault);
+    if (!path)
+        return false;
+    moe_pulled model = {.path = path};
+    moe_folder folder = {0};
+    bool ok = (inspect(&model) ||
+               moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "%s is not a pulled model; `moestream list` shows those", id)) &&
+              moe_folder_open(&folder, path, fault) && moe_folder_clear(&folder, fault) &&
+              moe_folder_remove(&folder, MOE_PACKED_JOURNAL, fault) &&
+              moe_folder_remove(&folder, MOE_PACKED_MANIFEST, fault);
+    if (ok && rmdir(path) == 0) { // files that the user put there keep it
+        *strrchr(path, '/') = '\0';
+        rmdir(path);
+    }
+    *bytes = model.bytes;
+    moe_folder_close(&folder);
+    free(path);
+    return ok;
+}

@@ -1,0 +1,72 @@
+#include "pack/walk.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+bool moe_pieces_add(moe_pieces *pieces, const moe_tensor *tensor, size_t slabs, const void *owner) {
+    if (!tensor->bytes)
+        return true;
+    if (!moe_reserve(&pieces->items, &pieces->capacity, pieces->count + slabs,
+                     sizeof *pieces->items))
+        return false;
+    for (size_t slab = 0; slab < slabs; slab++)
+        pieces->items[pieces->count++] = (moe_piece){
+            {tensor->file, tensor->offset + slab * tensor->stride, tensor->bytes / slabs},
+            owner,
+            slab};
+    return true;
+}
+
+static int compare_pieces(const void *left, const void *right) {
+    const moe_extent *a = &((const moe_piece *)left)->extent,
+                     *b = &((const moe_piece *)right)->extent;
+    if (a->file != b->file)
+        return a->file < b->file ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+void moe_pieces_sort(moe_pieces *pieces) {
+    if (pieces->count)
+        qsort(pieces->items, pieces->count, sizeof *pieces->items, compare_pieces);
+}
+
+typedef struct {
+    const moe_piece *next, *end;
+    uint64_t position;
+    moe_visit *visit;
+    void *context;
+} walker;
+
+static bool divide(void *context, const void *bytes, size_t length, moe_fault *fault) {
+    walker *w = context;
+    while (length) {
+        const moe_extent *next = w->next < w->end ? &w->next->extent : NULL;
+        bool inside = next && w->position >= next->offset;
+        uint64_t boundary = !next ? UINT64_MAX : next->offset + (inside ? next->bytes : 0);
+        size_t part = moe_min(length, boundary - w->position);
+        if (!w->visit(w->context, inside ? w->next : NULL,
+                      w->position - (inside ? next->offset : 0), bytes, part, fault))
+            return false;
+        bytes = (const char *)bytes + part;
+        length -= part;
+        w->position += part;
+        w->next += inside && w->position == boundary;
+    }
+    return true;
+}
+
+bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_piece *pieces,
+              size_t count, moe_visit *visit, void *context, moe_fault *fault) {
+    const moe_weight_file *file = &checkpoint->files[range.file];
+    uint64_t end = range.offset;
+    for (size_t i = 0; i < count; i++) {
+        if (pieces[i].extent.offset < end)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s is damaged: its tensors overlap; download it again", file->path);
+        end = pieces[i].extent.offset + pieces[i].extent.bytes;
+    }
+    walker w = {pieces, pieces + count, range.offset, visit, context};
+    return checkpoint->source->stream(checkpoint->source, file->source_file, range.offset,
+                                      range.bytes, divide, &w, fault);
+}

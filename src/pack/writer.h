@@ -1,0 +1,23 @@
+// Scattered writes into the files of a layout, with little of them in the page cache at a time.
+#pragma once
+
+#include "pack/layout.h"
+
+typedef struct moe_writer moe_writer;
+
+// Bytes of disk that the layout's files in `folder` have yet to take.
+uint64_t moe_writer_space_needed(const moe_layout *layout, const char *folder);
+
+// Whether every file of the layout is there at its size.
+bool moe_writer_files_exist(const moe_layout *layout, const char *folder);
+
+// Gives every file its full size and its header, and keeps what else it holds.
+moe_writer *moe_writer_open(const moe_layout *layout, const char *folder, moe_fault *fault);
+
+bool moe_writer_write(moe_writer *writer, size_t file, uint64_t offset, const void *bytes,
+                      size_t length, moe_fault *fault);
+
+// Returns when all that was written would survive a power cut.
+bool moe_writer_sync(moe_writer *writer, moe_fault *fault);
+
+void moe_writer_close(moe_writer *writer);

@@ -1,0 +1,197 @@
+"""`pull`, `list` and `rm` against a mock of the hub."""
+
+import json
+import random
+import resource
+import shutil
+import subprocess
+import time
+
+import pytest
+from mock_hub import MockHub
+from packing import FIXTURES, JOURNAL, MANIFEST, PROGRAM, call, contents, refusal, rewritten
+
+ID = "org/model"
+SHARDS = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
+
+
+class Scene:
+    def __init__(self, hub, folder):
+        self.hub, self.folder, self.output = hub, folder, folder / "out"
+        self.env = hub.environment(folder / "hf", XDG_CACHE_HOME=str(folder / "cache"))
+        self.pull = ["pull", ID, "-o", str(self.output)]
+
+    def publish(self, change=dict, name="source"):
+        def padded(tensors):  # so that a shard is more than the read that fetches its header
+            extra = tensors["model.norm.weight"]._replace(dtype="U8", shape=(300000,))
+            items = list(change(tensors).items())
+            for i in range(3):
+                data = random.Random(i).randbytes(300000)
+                items.insert((i + 1) * len(items) // 3, (f"mtp.{i}", extra._replace(data=data)))
+            return dict(items)
+
+        self.source = rewritten("qwen3_moe", self.folder / name, padded)
+        return self.hub.add(ID, self.source)
+
+    def start(self):
+        return subprocess.Popen([PROGRAM, *self.pull], env=self.env, stderr=subprocess.DEVNULL)
+
+    def whole_downloads(self):
+        sizes = {name: (self.source / name).stat().st_size for name in SHARDS}
+        return [r.file for r in self.hub.downloads() if r.sent == sizes.get(r.file)]
+
+    def fail_in_the_last_shard(self):
+        self.hub.corrupt = {SHARDS[2]}
+        line = refusal(*self.pull, env=self.env)
+        self.hub.corrupt = set()
+        self.hub.requests.clear()
+        return line
+
+    def assert_pulls(self, *options):
+        call(*self.pull, *options, env=self.env)
+        call("pack", self.source, "-o", self.folder / "packed", *options)
+        pulled, packed = contents(self.output), contents(self.folder / "packed")
+        manifest = json.loads(pulled.pop(MANIFEST))
+        source = manifest.pop("source")
+        assert (manifest, pulled) == (json.loads(packed.pop(MANIFEST)), packed)
+        return source
+
+
+@pytest.fixture
+def scene(tmp_path):
+    with MockHub() as hub:
+        scene = Scene(hub, tmp_path)
+        scene.commit = scene.publish().commit
+        yield scene
+
+
+def test_each_shard_is_read_once_and_never_stored(scene):
+    assert scene.assert_pulls() == f"{ID}@{scene.commit}"
+    assert scene.whole_downloads() == SHARDS
+    assert all(len(scene.hub.downloads(name)) == 2 for name in SHARDS)  # and its header
+    assert not (scene.folder / "hf").exists()
+    scene.hub.requests.clear()
+    call(*scene.pull, env=scene.env)
+    assert not scene.whole_downloads()
+
+
+@pytest.mark.parametrize(
+    "setting, value",
+    [("ranges", "honour"), ("ranges", "ignore"), ("ranges", "200"), ("redirect", True)],
+)
+def test_a_dropped_connection(scene, setting, value):
+    setattr(scene.hub, setting, value)
+    scene.hub.drops = [10**9] * 3 + [100001]
+    scene.assert_pulls()
+    assert not scene.hub.drops
+
+
+def test_a_rate_limit_and_a_paged_listing(scene):
+    scene.hub.page_size = 2
+    scene.hub.file_refusals = [(429, {"Retry-After": "1"})]
+    start = time.monotonic()
+    scene.assert_pulls()
+    assert time.monotonic() - start >= 1
+
+
+def test_a_gated_repository_needs_the_token(scene):
+    scene.hub.access, scene.hub.redirect = "gated", True
+    assert "HF_TOKEN" in refusal(*scene.pull, env=scene.env)
+    assert not scene.output.exists()
+    scene.env["HF_TOKEN"] = scene.hub.token
+    scene.assert_pulls()
+    assert {"authorization" in r.headers for r in scene.hub.requests if r.origin == "cdn"} == {
+        False
+    }
+
+
+def test_a_wrong_hash_costs_one_shard(scene):
+    assert SHARDS[2] in scene.fail_in_the_last_shard()
+    assert refusal("run", scene.output, "--ids", "1").endswith(" ".join(["moestream", *scene.pull]))
+    scene.assert_pulls()
+    assert scene.whole_downloads() == SHARDS[2:]
+
+
+def test_a_full_disk_keeps_the_progress(scene):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
+
+    scene.fail_in_the_last_shard()
+    assert "cannot write" in refusal(*scene.pull, env=scene.env, preexec_fn=limit)
+    scene.hub.requests.clear()
+    scene.assert_pulls()
+    assert scene.whole_downloads() == SHARDS[2:]
+
+
+def test_a_lost_file_is_written_again(scene):
+    scene.fail_in_the_last_shard()
+    (scene.output / "layer-000.experts").unlink(missing_ok=True)
+    (scene.output / "resident.safetensors").unlink()
+    scene.assert_pulls()
+
+
+def test_a_pull_stays_on_its_commit(scene):
+    scene.fail_in_the_last_shard()
+    scene.hub.add(ID, FIXTURES / "olmoe")
+    assert scene.assert_pulls() == f"{ID}@{scene.commit}"
+    assert "another packed model or revision" in refusal(*scene.pull, env=scene.env, status=2)
+
+
+def test_a_missing_layer_publishes_nothing(scene):
+    scene.publish(lambda t: {n: t[n] for n in t if ".layers.1." not in n}, "short")
+    assert "model.layers.1." in refusal(*scene.pull, env=scene.env)
+    assert not scene.output.exists() and not scene.whole_downloads()
+
+
+@pytest.mark.parametrize(
+    "name, options", [("gguf_qwen3_moe_split", []), ("fp8_qwen3_moe", ["--bits", 4])]
+)
+def test_other_sources(scene, name, options):
+    scene.source = FIXTURES / name
+    scene.hub.add(ID, scene.source)
+    scene.assert_pulls(*options)
+
+
+def test_fifty_kills_end_in_the_same_bytes(scene):
+    scene.hub.bytes_per_second = 30_000_000
+    start = time.monotonic()
+    call(*scene.pull, env=scene.env)
+    duration, expected = time.monotonic() - start, contents(scene.output)
+    shutil.rmtree(scene.output)
+    chance, kills = random.Random(0), 0
+    while kills < 50:
+        process = scene.start()
+        try:
+            assert process.wait(chance.uniform(0.1, 1) * duration) == 0
+            duration *= 0.9
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            kills += 1
+        if (scene.output / MANIFEST).exists() and not (scene.output / JOURNAL).exists():
+            assert contents(scene.output) == expected
+            shutil.rmtree(scene.output)
+        elif scene.output.exists():
+            assert "moestream pull" in refusal("verify", scene.output)
+    call(*scene.pull, env=scene.env)
+    assert contents(scene.output) == expected
+
+
+def test_pulled_models_are_listed_run_and_removed(scene):
+    env = scene.env
+    scene.pull = ["pull", ID]
+    assert ID not in call("list", env=env).stdout
+    scene.fail_in_the_last_shard()
+    assert "unfinished" in call("list", env=env).stdout
+    assert refusal("run", ID, "--ids", "1", env=env).endswith(f"moestream pull {ID}")
+    call("pull", ID, env=env)
+    listing = call("list", env=env).stdout
+    assert ID in listing and "unfinished" not in listing
+    scene.hub.requests.clear()
+    call("run", ID, "--ids", "1", "--max-tokens", 1, env=env)
+    call("verify", ID, env=env)
+    assert not scene.hub.requests
+    call("rm", ID, env=env)
+    assert not list((scene.folder / "cache/moestream/models").iterdir())
+    assert "not a pulled model" in refusal("rm", ID, env=env, status=2)
+    assert "not a hub id" in refusal("rm", "../..", env=env, status=2)
