@@ -15,6 +15,10 @@ void moe_jinja_define(sandbox *box, jinja_scope *scope, py_value name, py_value 
 void moe_jinja_assign(sandbox *box, jinja_scope *scope, const jinja_node *target, py_value value);
 py_value moe_jinja_variable(sandbox *box, const jinja_scope *scope, py_value name);
 
+// To jinja2, a name whose first mention at the top level is an assignment is the template's own:
+// a loop or macro that runs before that assignment does not see the caller's variable of that name.
+void moe_jinja_hide_assigned(sandbox *box, jinja_scope *scope, const jinja_node *body);
+
 // Unsets everything but keeps the memory, for the next turn of a loop.
 void moe_jinja_clear(sandbox *box, jinja_scope *scope);
 

@@ -174,7 +174,7 @@ static py_value round_number(const jinja_call *call) {
         return py_int(call->self.integer);
     py_value text = py_text("");
     moe_py_printf(box, &text, "%.*f", (int)places, real);
-    return read_number(box, text);
+    return py_float(moe_py_real(box, read_number(box, text)));
 }
 
 const jinja_builtin *moe_jinja_filter(py_value name) {

@@ -213,12 +213,11 @@ static const char *lacking_attributes(py_value self) {
         return "casefold center encode expandtabs format_map isalnum isalpha isascii isdecimal "
                "isdigit isidentifier islower isnumeric isprintable istitle isupper ljust maketrans "
                "rjust swapcase translate zfill";
-    case PY_DICT:
-        return "fromkeys";
     case PY_RANGE:
         return "start stop step";
     case PY_MACRO:
         return "name arguments caller catch_kwargs catch_varargs";
+    case PY_DICT:
     case PY_BUILTIN:
         return "fromkeys";
     default:

@@ -64,3 +64,35 @@ void moe_jinja_assign(sandbox *box, jinja_scope *scope, const jinja_node *target
         moe_py_store(box, owner.cell, target->value, value);
     }
 }
+
+// Notes the names that `node` and its successors mention outside any scope of their own.
+static void note_names(sandbox *box, jinja_scope *seen, const jinja_node *node, bool successors) {
+    moe_sandbox_enter(box);
+    for (; node; node = successors ? node->next : NULL) {
+        if (node->kind == NODE_NAME) {
+            moe_jinja_define(box, seen, node->value, py_bool(true));
+        } else if (node->kind == NODE_FOR) {
+            note_names(box, seen, node->right, false);
+        } else if (node->kind != NODE_MACRO && node->kind != NODE_CAPTURE) {
+            note_names(box, seen, node->left, false);
+            note_names(box, seen, node->right, false);
+            note_names(box, seen, node->condition, false);
+            note_names(box, seen, node->items, true);
+            note_names(box, seen, node->kind == NODE_WITH ? NULL : node->body, true);
+        }
+    }
+    sandbox_leave(box);
+}
+
+void moe_jinja_hide_assigned(sandbox *box, jinja_scope *scope, const jinja_node *body) {
+    jinja_scope *seen = moe_jinja_scope(box, NULL);
+    for (const jinja_node *node = body; node; node = node->next) {
+        if (node->kind == NODE_SET && node->left->kind == NODE_NAME) {
+            py_value name = node->left->value;
+            note_names(box, seen, node->right, false);
+            if (!slot_of(box, seen, name))
+                moe_jinja_define(box, scope, name, py_as(PY_UNDEFINED, name));
+        }
+        note_names(box, seen, node, false);
+    }
+}

@@ -52,6 +52,7 @@ static void render(sandbox *box, void *argument) {
     py_value variables = moe_py_from_json(box, job->variables);
     for (size_t i = 0; variables.kind == PY_DICT && i < variables.length; i++)
         moe_jinja_define(box, scope, py_key(variables, i), py_entry(variables, i));
+    moe_jinja_hide_assigned(box, scope, job->body);
     job->text = moe_jinja_capture(box, scope, job->body);
 }
 
