@@ -9,6 +9,8 @@ enum {
     DOTTED_CAPITAL_I = 0x130,
     CAPITAL_SIGMA = 0x3A3,
     FINAL_SIGMA = 0x3C2,
+    IOTA = 0x3B9,
+    IOTA_BELOW = 0x345,
 };
 
 int32_t moe_py_next_char(sandbox *box, py_value string, size_t *at) {
@@ -75,6 +77,12 @@ bool moe_py_is_printable(int32_t character) {
 
 static bool is_cased(int32_t character) {
     utf8proc_category_t category = utf8proc_category(character);
+    int form = utf8proc_get_property(character)->decomp_type;
+    int32_t base[4]; // a raised or lowered letter has case if the letter has
+    if ((form == UTF8PROC_DECOMP_TYPE_SUPER || form == UTF8PROC_DECOMP_TYPE_SUB) &&
+        utf8proc_decompose_char(character, base, 4, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT, NULL) ==
+            1)
+        return is_cased(base[0]);
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT) ||
            utf8proc_toupper(character) != character || utf8proc_tolower(character) != character;
 }
@@ -108,7 +116,8 @@ static void put_capital(sandbox *box, py_value *out, int32_t character, bool tit
     }
     bool lower = false;
     for (utf8proc_ssize_t i = 0; i < count; i++) {
-        moe_py_put_char(box, out, lower ? parts[i] : utf8proc_toupper(parts[i]));
+        int32_t small = parts[i] == IOTA ? IOTA_BELOW : parts[i];
+        moe_py_put_char(box, out, lower ? small : utf8proc_toupper(parts[i]));
         lower |= title && is_cased(parts[i]);
     }
 }
