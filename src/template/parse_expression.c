@@ -265,18 +265,18 @@ static bool accept_operator(jinja_parser *p, int level, py_operator *operation) 
 static jinja_node *parse_operators(jinja_parser *p, int level) {
     if (level > POWER)
         return parse_filtered(p);
-    jinja_node *node = parse_operators(p, level + 1);
-    const jinja_node **end = NULL;
+    jinja_node *first = parse_operators(p, level + 1);
+    const jinja_node *steps = NULL, **end = &steps;
     for (py_operator operation; accept_operator(p, level, &operation);) {
-        if (!end) {
-            node = moe_jinja_node(p, level == COMPARISON ? NODE_COMPARE : NODE_BINARY, node);
-            end = &node->items;
-        }
         jinja_node *step = moe_jinja_node(p, NODE_PAIR, NULL);
         step->operation = operation;
         step->right = parse_operators(p, level + 1);
         end = node_link(end, step);
     }
+    if (!steps)
+        return first;
+    jinja_node *node = moe_jinja_node(p, level == COMPARISON ? NODE_COMPARE : NODE_BINARY, first);
+    node->items = steps;
     return node;
 }
 
