@@ -59,7 +59,8 @@ jinja_node *moe_jinja_parse_tuple(jinja_parser *p, jinja_rule *item) {
 
 static jinja_node *parse_collection(jinja_parser *p, jinja_node_kind kind, const char *close) {
     jinja_node *node = moe_jinja_node(p, kind, NULL);
-    for (const jinja_node **end = &node->items; moe_jinja_more_items(p, !node->items, close);) {
+    for (const jinja_node **end = &node->items;
+         moe_jinja_more_items(p, end == &node->items, close);) {
         jinja_node *item = moe_jinja_parse_expression(p);
         if (kind == NODE_DICT) {
             moe_jinja_expect(p, ":");
@@ -108,7 +109,8 @@ static jinja_node *parse_primary(jinja_parser *p) {
 // After the opening bracket.
 static jinja_node *parse_arguments(jinja_parser *p, jinja_node *call) {
     bool named = false;
-    for (const jinja_node **end = &call->items; moe_jinja_more_items(p, !call->items, ")");) {
+    for (const jinja_node **end = &call->items;
+         moe_jinja_more_items(p, end == &call->items, ")");) {
         if (token_is(p->token, "*") || token_is(p->token, "**"))
             sandbox_refuse(p->box, "unpacking arguments with '*' or '**'");
         if (p->token->kind == TOKEN_NAME && token_is(p->token->next, "=")) {

@@ -128,7 +128,8 @@ static jinja_node *parse_with(jinja_parser *p) {
 
 // After the opening bracket.
 static void parse_parameters(jinja_parser *p, jinja_node *macro) {
-    for (const jinja_node **end = &macro->items; moe_jinja_more_items(p, !macro->items, ")");) {
+    for (const jinja_node **end = &macro->items;
+         moe_jinja_more_items(p, end == &macro->items, ")");) {
         jinja_node *parameter = moe_jinja_parse_name(p, NODE_PAIR, NULL);
         if (parser_accept(p, "="))
             parameter->right = moe_jinja_parse_expression(p);
