@@ -72,7 +72,7 @@ static const moe_added_token *longest_at(const moe_added_set *set, const char *t
     return longest;
 }
 
-static bool touches_plain(moe_added_walk *walk, moe_span span) {
+static bool touches_plain(moe_added_walk *walk, moe_text_span span) {
     while (walk->plain_count &&
            (walk->plain->end <= span.start || walk->plain->start == walk->plain->end)) {
         walk->plain++;
@@ -81,13 +81,13 @@ static bool touches_plain(moe_added_walk *walk, moe_span span) {
     return walk->plain_count && walk->plain->start < span.end;
 }
 
-static bool touches_word(const moe_added_walk *walk, moe_span span) {
+static bool touches_word(const moe_added_walk *walk, moe_text_span span) {
     return (span.start > 0 && moe_unicode_is_word(moe_utf8_previous(walk->text, &span.start))) ||
            (span.end < walk->length && moe_unicode_is_word(moe_utf8_next(walk->text, &span.end)));
 }
 
-static moe_span with_spaces(const moe_added_walk *walk, const moe_added_token *token,
-                            moe_span span) {
+static moe_text_span with_spaces(const moe_added_walk *walk, const moe_added_token *token,
+                                 moe_text_span span) {
     if (token->lstrip) {
         size_t at = span.start = moe_max(span.start, walk->taken);
         while (at > walk->taken && moe_unicode_is_space(moe_utf8_previous(walk->text, &at)))
@@ -101,23 +101,23 @@ static moe_span with_spaces(const moe_added_walk *walk, const moe_added_token *t
     return span;
 }
 
-bool moe_added_next(moe_added_walk *walk, moe_span *ordinary, int32_t *id) {
+bool moe_added_next(moe_added_walk *walk, moe_text_span *ordinary, int32_t *id) {
     while (walk->searched < walk->length) {
         size_t start = walk->searched;
         const moe_added_token *token =
             longest_at(walk->set, walk->text + start, walk->length - start);
         walk->searched += token ? token->length : 1;
-        moe_span span = {start, walk->searched};
+        moe_text_span span = {start, walk->searched};
         if (!token || (is_control(token) && touches_plain(walk, span)) ||
             (token->single_word && touches_word(walk, span)))
             continue;
         span = with_spaces(walk, token, span);
-        *ordinary = (moe_span){walk->taken, moe_max(walk->taken, span.start)};
+        *ordinary = (moe_text_span){walk->taken, moe_max(walk->taken, span.start)};
         *id = span.start < span.end ? token->id : MOE_NO_TOKEN;
         walk->taken = span.end;
         return true;
     }
-    *ordinary = (moe_span){walk->taken, walk->length};
+    *ordinary = (moe_text_span){walk->taken, walk->length};
     *id = MOE_NO_TOKEN;
     walk->taken = walk->length;
     return ordinary->start < ordinary->end;

@@ -35,11 +35,11 @@ typedef struct {
     const moe_added_set *set;
     const char *text;
     size_t length;
-    const moe_span *plain; // as in moe_encode_options, counted from `text`
+    const moe_text_span *plain; // as in moe_encode_options, counted from `text`
     size_t plain_count;
     size_t searched, taken;
 } moe_added_walk;
 
 // Gives the ordinary text up to the next token, which may be none, and that token's id or
 // MOE_NO_TOKEN. False at the end.
-bool moe_added_next(moe_added_walk *walk, moe_span *ordinary, int32_t *id);
+bool moe_added_next(moe_added_walk *walk, moe_text_span *ordinary, int32_t *id);

@@ -12,9 +12,9 @@ typedef struct {
     moe_bpe_work work;
     moe_buffer normal;
 
-    const moe_span *plain; // those not yet left behind
+    const moe_text_span *plain; // those not yet left behind
     size_t plain_count;
-    moe_span *moved; // where they lie in `normal`
+    moe_text_span *moved; // where they lie in `normal`
     size_t moved_count, moved_capacity;
 } encoder;
 
@@ -52,7 +52,7 @@ static size_t normalize_to(encoder *e, const char *text, size_t *done, size_t of
 }
 
 // Fills `normal` from a part of the text, and `moved` if a token could be looked up in it.
-static bool normalize(encoder *e, const char *text, moe_span part) {
+static bool normalize(encoder *e, const char *text, moe_text_span part) {
     moe_buffer_truncate(&e->normal, 0);
     e->moved_count = 0;
     size_t done = part.start;
@@ -61,7 +61,7 @@ static bool normalize(encoder *e, const char *text, moe_span part) {
         if (e->plain->end > part.start) {
             if (!moe_reserve(&e->moved, &e->moved_capacity, e->moved_count + 1, sizeof *e->moved))
                 return moe_fail_memory(e->fault);
-            moe_span *moved = &e->moved[e->moved_count++];
+            moe_text_span *moved = &e->moved[e->moved_count++];
             moved->start = normalize_to(e, text, &done, moe_max(e->plain->start, part.start));
             moved->end = normalize_to(e, text, &done, moe_min(e->plain->end, part.end));
         }
@@ -80,7 +80,7 @@ static bool put_normalized(encoder *e) {
                            .length = e->normal.length,
                            .plain = e->moved,
                            .plain_count = e->moved_count};
-    moe_span part;
+    moe_text_span part;
     int32_t id;
     while (moe_added_next(&walk, &part, &id))
         if (!moe_split(&e->words, walk.text + part.start, part.end - part.start) || !put(e, id))
@@ -94,7 +94,7 @@ static bool put_text(encoder *e, const char *text, size_t length) {
                            .length = length,
                            .plain = e->plain,
                            .plain_count = e->plain_count};
-    moe_span part;
+    moe_text_span part;
     int32_t id;
     while (moe_added_next(&walk, &part, &id))
         if (!normalize(e, text, part) || !put_normalized(e) || !put(e, id))
@@ -113,7 +113,7 @@ static bool check_input(const char *text, size_t length, const moe_encode_option
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "the text is not valid UTF-8 at byte %zu; convert it to UTF-8", valid);
     for (size_t i = 0, floor = 0; i < options->plain_count; floor = options->plain[i++].end) {
-        moe_span span = options->plain[i];
+        moe_text_span span = options->plain[i];
         if (span.start < floor || span.end < span.start || !is_boundary(text, length, span.start) ||
             !is_boundary(text, length, span.end))
             return moe_fail(fault, MOE_FAULT_ARGUMENT,

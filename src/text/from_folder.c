@@ -22,7 +22,7 @@ static const char *existing(loader *l, const char *name) {
     return path && moe_is_file(path) ? path : NULL;
 }
 
-typedef bool file_reader(loader *l, const char *text, moe_span all);
+typedef bool file_reader(loader *l, const char *text, moe_text_span all);
 
 static bool read_file(loader *l, const char *path, file_reader *read) {
     moe_buffer text = {0};
@@ -30,7 +30,7 @@ static bool read_file(loader *l, const char *path, file_reader *read) {
     if (ok) {
         const char *data = text.length ? text.data : "";
         size_t byte_order_mark = strncmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-        ok = read(l, data, (moe_span){byte_order_mark, text.length});
+        ok = read(l, data, (moe_text_span){byte_order_mark, text.length});
         if (!ok)
             moe_fault_prefix(l->fault, "%s", path);
     }
@@ -39,9 +39,9 @@ static bool read_file(loader *l, const char *path, file_reader *read) {
 }
 
 // The document with null in place of two of its values, either of which may be an empty span.
-static json_object *parse_without(const char *text, size_t length, moe_span a, moe_span b,
+static json_object *parse_without(const char *text, size_t length, moe_text_span a, moe_text_span b,
                                   moe_fault *fault) {
-    moe_span holes[] = {a.start < b.start ? a : b, a.start < b.start ? b : a};
+    moe_text_span holes[] = {a.start < b.start ? a : b, a.start < b.start ? b : a};
     moe_buffer rest = {0};
     size_t at = 0;
     for (size_t i = 0; i < 2; i++) {
@@ -59,11 +59,11 @@ static json_object *parse_without(const char *text, size_t length, moe_span a, m
     return root;
 }
 
-static bool read_tokenizer_json(loader *l, const char *text, moe_span all) {
+static bool read_tokenizer_json(loader *l, const char *text, moe_text_span all) {
     moe_tokenizer *t = l->tokenizer;
-    moe_span model = moe_json_locate(text, all, "model");
-    moe_span vocabulary = moe_json_locate(text, model, "vocab");
-    moe_span merges = moe_json_locate(text, model, "merges");
+    moe_text_span model = moe_json_locate(text, all, "model");
+    moe_text_span vocabulary = moe_json_locate(text, model, "vocab");
+    moe_text_span merges = moe_json_locate(text, model, "merges");
     json_object *root = parse_without(text, all.end, vocabulary, merges, l->fault);
     bool ok = root && moe_tokenizer_read_pipeline(t, root, l->fault) &&
               ((vocabulary.end && merges.end) ||
@@ -75,11 +75,11 @@ static bool read_tokenizer_json(loader *l, const char *text, moe_span all) {
     return ok;
 }
 
-static bool read_vocab_json(loader *l, const char *text, moe_span all) {
+static bool read_vocab_json(loader *l, const char *text, moe_text_span all) {
     return moe_json_read_vocabulary(text, all, &l->tokenizer->vocabulary, l->fault);
 }
 
-static bool read_merges_txt(loader *l, const char *text, moe_span all) {
+static bool read_merges_txt(loader *l, const char *text, moe_text_span all) {
     moe_buffer joined = {0};
     bool ok = true;
     for (size_t at = all.start, length; ok && at < all.end; at += length + 1) {

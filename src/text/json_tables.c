@@ -28,7 +28,7 @@ static bool take(cursor *c, char expected) {
 }
 
 // `inside` is what lies between the quotes.
-static bool skip_string(cursor *c, moe_span *inside) {
+static bool skip_string(cursor *c, moe_text_span *inside) {
     if (!take(c, '"'))
         return false;
     size_t at = c->at;
@@ -36,14 +36,14 @@ static bool skip_string(cursor *c, moe_span *inside) {
         at += c->text[at] == '\\' ? 2 : 1;
     if (at >= c->end)
         return false;
-    *inside = (moe_span){c->at, at};
+    *inside = (moe_text_span){c->at, at};
     c->at = at + 1;
     return true;
 }
 
 // Only finds the end. Whoever reads the value checks it.
 static bool skip_value(cursor *c) {
-    moe_span ignored;
+    moe_text_span ignored;
     for (size_t depth = 0;;) {
         char next = peek(c);
         bool closes = next == '}' || next == ']';
@@ -56,9 +56,9 @@ static bool skip_value(cursor *c) {
     }
 }
 
-moe_span moe_json_locate(const char *text, moe_span within, const char *key) {
+moe_text_span moe_json_locate(const char *text, moe_text_span within, const char *key) {
     cursor c = {.text = text, .at = within.start, .end = within.end};
-    moe_span name;
+    moe_text_span name;
     for (char before = '{'; take(&c, before) && skip_string(&c, &name) && take(&c, ':');
          before = ',') {
         size_t start = c.at;
@@ -66,14 +66,14 @@ moe_span moe_json_locate(const char *text, moe_span within, const char *key) {
             break;
         if (name.end - name.start == strlen(key) &&
             memcmp(text + name.start, key, strlen(key)) == 0)
-            return (moe_span){start, c.at};
+            return (moe_text_span){start, c.at};
     }
-    return (moe_span){0};
+    return (moe_text_span){0};
 }
 
 // Appends a string's value to `string`.
 static bool read_string(cursor *c) {
-    moe_span inside;
+    moe_text_span inside;
     if (!skip_string(c, &inside))
         return false;
     const char *start = c->text + inside.start;
@@ -132,7 +132,7 @@ static bool read_merge(cursor *c, const tables *t) {
            moe_bpe_add(t->bpe, t->vocabulary, c->string.data, middle, c->string.length, t->fault);
 }
 
-static bool read_items(const char *text, moe_span span, const char *brackets,
+static bool read_items(const char *text, moe_text_span span, const char *brackets,
                        bool (*read_item)(cursor *, const tables *), const tables *t) {
     cursor c = {.text = text, .at = span.start, .end = span.end, .unescaper = json_tokener_new()};
     if (!c.unescaper)
@@ -154,13 +154,13 @@ static bool read_items(const char *text, moe_span span, const char *brackets,
     return ok;
 }
 
-bool moe_json_read_vocabulary(const char *text, moe_span span, moe_vocabulary *vocabulary,
+bool moe_json_read_vocabulary(const char *text, moe_text_span span, moe_vocabulary *vocabulary,
                               moe_fault *fault) {
     return read_items(text, span, "{}", read_token, &(tables){vocabulary, NULL, fault}) &&
            moe_vocabulary_index(vocabulary, fault);
 }
 
-bool moe_json_read_merges(const char *text, moe_span span, moe_bpe *bpe, moe_vocabulary *vocabulary,
-                          moe_fault *fault) {
+bool moe_json_read_merges(const char *text, moe_text_span span, moe_bpe *bpe,
+                          moe_vocabulary *vocabulary, moe_fault *fault) {
     return read_items(text, span, "[]", read_merge, &(tables){vocabulary, bpe, fault});
 }

@@ -6,12 +6,12 @@
 
 // Where the member `key` has its value, in the object that starts `within`. The span is empty if
 // there is no such member, or the text is damaged.
-moe_span moe_json_locate(const char *text, moe_span within, const char *key);
+moe_text_span moe_json_locate(const char *text, moe_text_span within, const char *key);
 
 // {"token": id, ...}. Also indexes the vocabulary.
-bool moe_json_read_vocabulary(const char *text, moe_span span, moe_vocabulary *vocabulary,
+bool moe_json_read_vocabulary(const char *text, moe_text_span span, moe_vocabulary *vocabulary,
                               moe_fault *fault);
 
 // ["left right", ...] or [["left", "right"], ...]
-bool moe_json_read_merges(const char *text, moe_span span, moe_bpe *bpe, moe_vocabulary *vocabulary,
-                          moe_fault *fault);
+bool moe_json_read_merges(const char *text, moe_text_span span, moe_bpe *bpe,
+                          moe_vocabulary *vocabulary, moe_fault *fault);

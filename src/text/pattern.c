@@ -205,12 +205,12 @@ void moe_matcher_free(moe_matcher *matcher) {
 }
 
 bool moe_pattern_find(const moe_pattern *pattern, moe_matcher *matcher, const char *text,
-                      size_t length, size_t from, moe_span *match, moe_fault *fault) {
+                      size_t length, size_t from, moe_text_span *match, moe_fault *fault) {
     int result = pcre2_match((const pcre2_code *)pattern, (PCRE2_SPTR)text, length, from,
                              PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
     if (result >= 0) {
         const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->data);
-        *match = (moe_span){bounds[0], bounds[1]};
+        *match = (moe_text_span){bounds[0], bounds[1]};
         return true;
     }
     if (result == PCRE2_ERROR_NOMATCH)

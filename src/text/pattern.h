@@ -22,4 +22,4 @@ void moe_matcher_free(moe_matcher *matcher);
 
 // The first match at or after `from` in valid UTF-8. False if there is none, or on a failure.
 bool moe_pattern_find(const moe_pattern *pattern, moe_matcher *matcher, const char *text,
-                      size_t length, size_t from, moe_span *match, moe_fault *fault);
+                      size_t length, size_t from, moe_text_span *match, moe_fault *fault);

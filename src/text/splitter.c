@@ -85,7 +85,7 @@ typedef struct {
     const moe_split_job *job;
     size_t step;
     const char *text;
-    moe_span span;
+    moe_text_span span;
     bool matched; // its last stretch
 } piece;
 
@@ -124,7 +124,7 @@ static bool add_stretch(piece *p, size_t end, bool matched) {
 static bool split(const moe_split_job *job, size_t step, const char *text, size_t length) {
     const moe_pattern *pattern = job->splitter->steps[step].pattern;
     piece p = {.job = job, .step = step, .text = text};
-    moe_span match;
+    moe_text_span match;
     size_t from = 0, previous_end = SIZE_MAX;
     while (moe_pattern_find(pattern, job->matcher, text, length, from, &match, job->fault)) {
         if (match.end == previous_end) { // empty, and right after a match: it does not count

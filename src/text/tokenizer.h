@@ -20,7 +20,7 @@ typedef struct {
 // The bytes from `start` up to `end` of some text.
 typedef struct {
     size_t start, end;
-} moe_span;
+} moe_text_span;
 
 typedef struct {
     // Add what `tokenizers` adds with add_special_tokens=True, or the BOS and EOS that
@@ -29,7 +29,7 @@ typedef struct {
     // Sorted, disjoint parts of the text that came from a user or a tool. A control token
     // (one that is special, or written like <|this|>) that touches one is ordinary text; the ids
     // are otherwise as without them.
-    const moe_span *plain;
+    const moe_text_span *plain;
     size_t plain_count;
 } moe_encode_options;
 

@@ -72,9 +72,9 @@ static void text_becomes_ids(void **state) {
     assert_ids(*state, "ab", framed, BOS, 11);
 }
 
-#define PLAIN(...)                                             \
-    (&(moe_encode_options){.plain = (moe_span[]){__VA_ARGS__}, \
-                           .plain_count = MOE_COUNT(((moe_span[]){__VA_ARGS__}))})
+#define PLAIN(...)                                                  \
+    (&(moe_encode_options){.plain = (moe_text_span[]){__VA_ARGS__}, \
+                           .plain_count = MOE_COUNT(((moe_text_span[]){__VA_ARGS__}))})
 
 static void control_tokens_in_plain_spans_stay_text(void **state) {
     assert_ids(*state, "<s>a</s><c>", PLAIN({0, 11}), 4, 3, 5, 0, 4, 6, 3, 5, PLAIN_ADDED);
