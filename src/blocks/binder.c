@@ -111,9 +111,11 @@ moe_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
 }
 
 size_t moe_bind_recurrent(moe_binder *binder, size_t floats) {
-    size_t offset = binder->state->recurrent_bytes;
-    binder->state->recurrent_bytes += moe_round_up(floats * sizeof(float), 256);
-    return offset;
+    moe_layer_state *state = binder->state;
+    moe_recurrent block = {state->recurrent_bytes, floats * sizeof(float)};
+    state->blocks[state->block_count++] = block;
+    state->recurrent_bytes += moe_round_up(block.bytes, 256);
+    return block.offset;
 }
 
 void moe_bind_attention(moe_binder *binder, size_t heads, size_t key_width, size_t value_width) {

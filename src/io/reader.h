@@ -53,7 +53,7 @@ typedef struct moe_read {
 
 typedef struct moe_reader moe_reader;
 
-// The paths must outlive the reader.
+// The strings must outlive the reader.
 moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
                             moe_fault *fault);
 // No read may be under way.

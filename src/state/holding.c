@@ -1,6 +1,5 @@
 #include "state/holding.h"
 
-#include <stdint.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
@@ -15,12 +14,6 @@ static size_t recurrent_bytes(moe_state_offset size) {
 
 size_t moe_holding_bytes(moe_state_offset size, size_t positions) {
     return recurrent_bytes(size) + moe_ceil_div(positions, MOE_PAGE_POSITIONS) * size.page;
-}
-
-size_t moe_holding_positions(moe_state_offset size, size_t bytes) {
-    if (bytes < recurrent_bytes(size))
-        return 0;
-    return size.page ? (bytes - recurrent_bytes(size)) / size.page * MOE_PAGE_POSITIONS : SIZE_MAX;
 }
 
 static bool take(void **block, moe_state_heap *heap, size_t bytes, moe_fault *fault) {

@@ -14,8 +14,6 @@ typedef struct {
 // `size` is that of a page and of the recurrent block, for the layers of this back end.
 size_t moe_holding_unit(moe_state_offset size);
 size_t moe_holding_bytes(moe_state_offset size, size_t positions);
-// The inverse: the most positions that fit.
-size_t moe_holding_positions(moe_state_offset size, size_t bytes);
 
 // Makes room for so many positions in all. On failure what was held is still held.
 bool moe_holding_grow(moe_holding *holding, moe_state_heap *heap, moe_state_offset size,

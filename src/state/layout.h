@@ -3,7 +3,11 @@
 
 #include "ops/ops.h"
 
-enum { MOE_MAX_CACHES = 2 };
+enum { MOE_MAX_CACHES = 2, MOE_MAX_RECURRENT = 2 };
+
+typedef struct {
+    size_t offset, bytes; // within the layer's share of the recurrent block
+} moe_recurrent;
 
 typedef struct {
     // Growing rows. Until the precision is known, offsets count values for one position from the
@@ -12,6 +16,9 @@ typedef struct {
     size_t cache_count;
     size_t position_values;
 
+    // State of a fixed size, which cannot be cut back.
+    moe_recurrent blocks[MOE_MAX_RECURRENT];
+    size_t block_count;
     size_t recurrent_bytes; // a multiple of 256
 } moe_layer_state;
 

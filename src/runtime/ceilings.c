@@ -1,0 +1,150 @@
+#include "runtime/ceilings.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cpu/cpu.h"
+
+enum { READS = 4, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
+
+static uint64_t next_random(uint64_t *state) {
+    return (*state = *state * 6364136223846793005U + 1442695040888963407U) >> 20;
+}
+
+static bool time_reads(moe_reader *reader, uint64_t file_bytes, size_t read_bytes, double seconds,
+                       double *rate, moe_fault *fault) {
+    size_t room = moe_round_up(read_bytes, MOE_DIRECT_ALIGNMENT);
+    char *memory = moe_map_pages(READS * room);
+    if (!memory)
+        return moe_fail_memory(fault);
+    memset(memory, 1, READS * room);
+    uint64_t places = (file_bytes - read_bytes) / MOE_DIRECT_ALIGNMENT + 1;
+    double start = moe_now();
+    uint64_t state = (uint64_t)(start * 1e6);
+    moe_read reads[READS];
+    size_t started = 0;
+    for (size_t landed = 0; landed < started || !landed; landed++) {
+        bool more = !moe_failed(fault) && started * read_bytes < 4 * file_bytes &&
+                    (!started || moe_now() - start < seconds);
+        for (; more && started < landed + READS; started++) {
+            moe_read *read = &reads[started % READS];
+            uint64_t offset = next_random(&state) % places * MOE_DIRECT_ALIGNMENT;
+            read->ranges[0] = (moe_range){0, offset, read_bytes, memory + started % READS * room};
+            read->count = 1;
+            moe_reader_submit(reader, read, true);
+        }
+        moe_reader_wait(reader, &reads[landed % READS], fault);
+    }
+    *rate = (double)moe_reader_bytes(reader) / (moe_now() - start);
+    moe_unmap_pages(memory, READS * room);
+    return !moe_failed(fault);
+}
+
+static bool time_file(const char *path, uint64_t file_bytes, moe_io_method method,
+                      size_t read_bytes, double seconds, double *rate, moe_fault *fault) {
+    moe_reader *reader = moe_reader_open(&path, 1, method, fault);
+    bool ok = reader &&
+              time_reads(reader, file_bytes, moe_min(moe_min(read_bytes, LONGEST_READ), file_bytes),
+                         seconds, rate, fault);
+    moe_reader_close(reader);
+    return ok;
+}
+
+// Random bytes, since some file systems compress.
+static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
+    uint32_t *block = malloc(MOE_MIB);
+    if (!block)
+        return moe_fail_memory(fault);
+    uint64_t state = 1;
+    for (size_t offset = 0; offset < PROBE_FILE_BYTES && !moe_failed(fault); offset += MOE_MIB) {
+        for (size_t i = 0; i < MOE_MIB / sizeof *block; i++)
+            block[i] = (uint32_t)next_random(&state);
+        moe_write_at(fd, path, block, MOE_MIB, offset, fault);
+    }
+    free(block);
+    return !moe_failed(fault) && (fdatasync(fd) == 0 || moe_fail_errno(fault, "write", path));
+}
+
+static bool time_probe_file(moe_io_method method, size_t read_bytes, double seconds, double *rate,
+                            moe_fault *fault) {
+    char *folder = moe_user_cache_path("moestream");
+    char *path = folder ? moe_path_join(folder, "disk-probe-XXXXXX") : NULL;
+    int fd = -1;
+    if (!path)
+        moe_fail(fault, MOE_FAULT_IO, "there is no folder to measure the disk in; set HOME");
+    else if (moe_make_folders(folder, fault) && (fd = mkstemp(path)) < 0)
+        moe_fail_errno(fault, "create", path);
+    if (fd >= 0) {
+        if (fill_probe_file(fd, path, fault))
+            time_file(path, PROBE_FILE_BYTES, method, read_bytes, seconds, rate, fault);
+        unlink(path);
+        close(fd);
+    }
+    free(path);
+    free(folder);
+    return !moe_failed(fault);
+}
+
+bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
+                      double seconds, double *rate, moe_fault *fault) {
+    if (checkpoint->source->remote)
+        return time_probe_file(method, read_bytes, seconds, rate, fault);
+    const moe_weight_file *largest = checkpoint->files;
+    for (size_t i = 1; i < checkpoint->file_count; i++)
+        if (checkpoint->files[i].source_file->size > largest->source_file->size)
+            largest = &checkpoint->files[i];
+    return time_file(largest->path, largest->source_file->size, method, read_bytes, seconds, rate,
+                     fault);
+}
+
+bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,
+                           moe_fault *fault) {
+    block_bytes = moe_round_up(block_bytes, MOE_HUGE_PAGE);
+    void *block = moe_map_pages(block_bytes);
+    if (!block)
+        return moe_fail_memory(fault);
+    memset(block, 1, block_bytes);
+    rates->memory = moe_cpu_memory_rate(cpu, block, block_bytes);
+    rates->multiply_adds = moe_cpu_int8_rate(cpu);
+    moe_unmap_pages(block, block_bytes);
+    return true;
+}
+
+moe_demand moe_model_demand(const moe_bound_model *model) {
+    const moe_architecture *shape = &model->architecture;
+    moe_demand demand = {0};
+    for (size_t i = 0; i < model->resident_count; i++) {
+        const moe_stored *stored = &model->residents[i].stored;
+        demand.dense_bytes += (double)(stored->stack * moe_matrix_bytes(&stored->matrix));
+        if (model->residents[i].layer < shape->layers)
+            demand.multiply_adds +=
+                (double)(stored->stack * stored->matrix.rows * stored->matrix.cols);
+    }
+    for (const moe_shelf *shelf = model->shelves; shelf < model->shelves + shape->layers; shelf++) {
+        demand.experts += shelf->count;
+        for (size_t m = 0; shelf->count && m < MOE_EXPERT_MATRICES; m++) {
+            const moe_matrix *matrix = &shelf->experts[0].matrix[m].matrix;
+            demand.expert_bytes += (double)(shelf->count * moe_matrix_bytes(matrix));
+            demand.routed_bytes += (double)(model->limits.picks * moe_matrix_bytes(matrix));
+            demand.multiply_adds += (double)(model->limits.picks * matrix->rows * matrix->cols);
+        }
+    }
+    return demand;
+}
+
+static double disk_seconds(const moe_rates *rates, double bytes) {
+    return bytes > 0 ? bytes / rates->disk : 0;
+}
+
+double moe_decode_ceiling(const moe_demand *demand, const moe_rates *rates, double disk_bytes) {
+    return 1 / fmax(disk_seconds(rates, disk_bytes),
+                    (demand->dense_bytes + demand->routed_bytes) / rates->memory);
+}
+
+double moe_prefill_ceiling(const moe_demand *demand, const moe_rates *rates, double disk_bytes) {
+    return 1 / fmax(disk_seconds(rates, disk_bytes), demand->multiply_adds / rates->multiply_adds);
+}

@@ -1,0 +1,33 @@
+// What this machine's disk, memory and processor can do at best, and what a model asks of them.
+#pragma once
+
+#include "runtime/plan.h"
+
+typedef struct {
+    double disk, memory;  // bytes a second
+    double multiply_adds; // on int8, a second
+} moe_rates;
+
+// Direct reads of `read_bytes` each, at random places in the checkpoint's largest file; for one
+// that is still on the hub, in a temporary file where it would be downloaded to.
+bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
+                      double seconds, double *rate, moe_fault *fault);
+
+// Reads through a block of `block_bytes`, on the CPU.
+bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,
+                           moe_fault *fault);
+
+// What a token needs.
+typedef struct {
+    double dense_bytes, routed_bytes;
+    double multiply_adds; // without the head, which a prefill runs once
+    double expert_bytes;  // of all routed experts
+    size_t experts;
+} moe_demand;
+
+moe_demand moe_model_demand(const moe_bound_model *model);
+
+// Tokens a second at the rate of whichever resource is scarcest, when each token reads
+// `disk_bytes` from disk.
+double moe_decode_ceiling(const moe_demand *demand, const moe_rates *rates, double disk_bytes);
+double moe_prefill_ceiling(const moe_demand *demand, const moe_rates *rates, double disk_bytes);

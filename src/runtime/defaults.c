@@ -1,0 +1,51 @@
+#include "runtime/defaults.h"
+
+bool moe_stops_have(const moe_stop_tokens *stops, int32_t id) {
+    for (size_t i = 0; i < stops->count; i++)
+        if (stops->ids[i] == id)
+            return true;
+    return false;
+}
+
+void moe_stops_add(moe_stop_tokens *stops, int64_t id) {
+    if (id >= 0 && id <= INT32_MAX && stops->count < MOE_MAX_STOP_TOKENS &&
+        !moe_stops_have(stops, (int32_t)id))
+        stops->ids[stops->count++] = (int32_t)id;
+}
+
+moe_stop_tokens moe_default_stops(const moe_checkpoint *checkpoint) {
+    const json_object *configs[] = {checkpoint->generation_config, checkpoint->config,
+                                    moe_json_get(checkpoint->config, "text_config")};
+    moe_stop_tokens stops = {0};
+    for (size_t c = 0; c < MOE_COUNT(configs); c++) {
+        const json_object *listed = moe_json_get(configs[c], "eos_token_id");
+        int64_t id;
+        if (moe_json_integer(listed, &id))
+            moe_stops_add(&stops, id);
+        for (size_t i = 0; i < moe_json_length(listed); i++)
+            if (moe_json_integer(json_object_array_get_idx(listed, i), &id))
+                moe_stops_add(&stops, id);
+    }
+    return stops;
+}
+
+static float number_or(const json_object *config, const char *key, float fallback) {
+    double number;
+    return moe_json_number(moe_json_get(config, key), &number) ? (float)number : fallback;
+}
+
+moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint) {
+    const json_object *config = checkpoint ? checkpoint->generation_config : NULL;
+    const json_object *asked = moe_json_get(config, "do_sample");
+    bool samples = asked ? json_object_get_boolean(asked) : !!moe_json_get(config, "temperature");
+    float top_k = number_or(config, "top_k", 0);
+    return (moe_sampling_rules){
+        .repetition_penalty = number_or(config, "repetition_penalty", 1),
+        .presence_penalty = number_or(config, "presence_penalty", 0),
+        .frequency_penalty = number_or(config, "frequency_penalty", 0),
+        .temperature = samples ? number_or(config, "temperature", 1) : 0,
+        .top_k = top_k >= 1 && top_k < 0x1p24F ? (size_t)top_k : 0,
+        .top_p = number_or(config, "top_p", 1),
+        .min_p = number_or(config, "min_p", 0),
+    };
+}

@@ -1,0 +1,21 @@
+// What a model's files say about generating: when to stop, and how to sample.
+#pragma once
+
+#include "format/checkpoint.h"
+#include "runtime/sampler.h"
+
+enum { MOE_MAX_STOP_TOKENS = 64 };
+
+typedef struct {
+    int32_t ids[MOE_MAX_STOP_TOKENS];
+    size_t count;
+} moe_stop_tokens;
+
+// The union of what the configs list: each is known to leave out what another has.
+moe_stop_tokens moe_default_stops(const moe_checkpoint *checkpoint);
+void moe_stops_add(moe_stop_tokens *stops, int64_t id);
+bool moe_stops_have(const moe_stop_tokens *stops, int32_t id);
+
+// Greedy unless generation_config.json asks for sampling or names a temperature. The checkpoint
+// may be NULL.
+moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint);

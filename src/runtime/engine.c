@@ -1,0 +1,169 @@
+#include "runtime/engine.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/size_text.h"
+#include "blocks/dispatch.h"
+#include "runtime/weights.h"
+#include "state/holding.h"
+
+moe_reader *moe_open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
+                                  moe_fault *fault) {
+    const char **paths = calloc(checkpoint->file_count, sizeof *paths);
+    if (!paths) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        paths[i] = checkpoint->files[i].path;
+    moe_reader *reader = moe_reader_open(paths, checkpoint->file_count, method, fault);
+    free(paths);
+    return reader;
+}
+
+static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *progress,
+                        moe_fault *fault) {
+    moe_stage *stage = &engine->stage[tier];
+    const moe_stage_plan *plan = stage->plan = &engine->plan.stage[tier];
+    moe_backend *backend = stage->backend = engine->machine.backend[tier];
+    if (!backend)
+        return true;
+    size_t bytes = moe_stage_block_bytes(plan);
+    stage->block = backend->ops->allocate(backend, bytes);
+    if (!stage->block)
+        return moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
+                        moe_size_format(bytes).text, backend->link ? "--vram" : "--memory");
+    char *workspace = stage->block + plan->weights + plan->scratch;
+    stage->scratch = (float *)(stage->block + plan->weights);
+    stage->room = workspace + plan->workspace;
+
+    size_t unit = moe_holding_unit(plan->state);
+    size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
+    if (!moe_state_heap_init(&stage->heap, stage->room + plan->room, unit, units, fault))
+        return false;
+    if (!moe_stage_runs(plan))
+        return true;
+    backend->ops->use_workspace(backend, &plan->limits, workspace);
+    return moe_weights_load(engine->model, plan->layers, backend, stage->block, engine->reader,
+                            progress, fault);
+}
+
+// Named after the model's path, in the user's cache: the model's own folder may be read-only.
+static char *usage_path(const moe_checkpoint *checkpoint) {
+    char *folder = moe_user_cache_path("moestream/usage"), *path = NULL;
+    char *model = realpath(checkpoint->name, NULL);
+    moe_fault ignored = {0};
+    if (folder && model && moe_make_folders(folder, &ignored) &&
+        asprintf(&path, "%s/%016" PRIx64, folder, (uint64_t)XXH3_64bits(model, strlen(model))) < 0)
+        path = NULL;
+    free(model);
+    free(folder);
+    return path;
+}
+
+static bool start_store(moe_engine *engine, moe_fault *fault) {
+    moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    moe_store_setup setup = {engine->reader, engine->model->shelves, .device = device};
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        setup.plan[tier] = engine->plan.stage[tier].slots;
+        setup.memory[tier] = engine->stage[tier].room;
+    }
+    moe_stage *host = &engine->stage[MOE_TIER_HOST];
+    size_t slot_bytes = moe_slots_count(&host->plan->slots).bytes;
+    host->pinned = device && slot_bytes && device->link->pin(device, host->room, slot_bytes, fault);
+    if (moe_failed(fault) || !(engine->store = moe_store_create(&setup, fault)))
+        return false;
+    // A model of a few megabytes is read again sooner than its history is.
+    if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model->checkpoint)))
+        moe_usage_load(moe_store_usage(engine->store), engine->usage_path);
+    return true;
+}
+
+static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+    const moe_architecture *shape = &engine->model->architecture;
+    const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
+    engine->residual = calloc(limits->rows * shape->hidden, sizeof(float));
+    engine->logits = calloc(shape->vocabulary, sizeof(float));
+    engine->spans = calloc(limits->spans, sizeof(moe_span));
+    if (!engine->residual || !engine->logits || !engine->spans)
+        return moe_fail_memory(fault);
+    engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+    engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
+    return !moe_failed(fault);
+}
+
+static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault *fault) {
+    const moe_bound_model *model = engine->model;
+    const size_t *bytes = engine->plan.stage[MOE_TIER_HOST].slot_bytes;
+    size_t layers = model->architecture.layers, experts = model->limits.experts, done = 0,
+           total = 0;
+    uint32_t *all = calloc(experts + 1, sizeof *all);
+    if (!all)
+        return moe_fail_memory(fault);
+    for (size_t e = 0; e < experts; e++)
+        all[e] = 1;
+    for (size_t layer = 0; layer < layers; layer++)
+        total += bytes[layer] * experts;
+    for (size_t layer = 0; layer < layers && !moe_failed(fault); layer++) {
+        if (!bytes[layer])
+            continue;
+        moe_lease leases[MOE_MAX_LEASES];
+        moe_store_request(engine->store, layer, all, 0);
+        for (size_t count; (count = moe_store_take(engine->store, leases, fault));)
+            moe_progress_report(progress, "preloading", done += count * bytes[layer], total, fault);
+    }
+    moe_store_settle(engine->store);
+    free(all);
+    return !moe_failed(fault);
+}
+
+moe_engine *moe_engine_start(const moe_bound_model *model, const moe_settings *settings,
+                             const moe_progress *progress, moe_fault *fault) {
+    moe_engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    engine->model = model;
+    if (moe_machine_open(&engine->machine, settings, fault) &&
+        moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
+        (engine->reader = moe_open_weight_files(model->checkpoint, settings->io, fault)) &&
+        start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
+        start_stage(engine, MOE_TIER_HOST, progress, fault) && start_store(engine, fault) &&
+        start_step_memory(engine, settings, fault) &&
+        (!settings->preload || preload(engine, progress, fault)))
+        return engine;
+    moe_engine_stop(engine);
+    return NULL;
+}
+
+void moe_engine_stop(moe_engine *engine) {
+    if (!engine)
+        return;
+    if (engine->usage_path && engine->times.all > 0)
+        moe_usage_save(moe_store_usage(engine->store), engine->usage_path);
+    moe_dispatch_destroy(engine->dispatch);
+    moe_store_destroy(engine->store);
+    moe_table_close(engine->embedding);
+    moe_reader_close(engine->reader);
+    moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
+        if (stage->pinned)
+            device->link->unpin(device, stage->room);
+        if (stage->block)
+            stage->backend->ops->release(stage->backend, stage->block,
+                                         moe_stage_block_bytes(stage->plan));
+        moe_state_heap_free(&stage->heap);
+    }
+    moe_machine_close(&engine->machine);
+    free(engine->usage_path);
+    free(engine->residual);
+    free(engine->logits);
+    free(engine->spans);
+    free(engine);
+}

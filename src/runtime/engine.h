@@ -1,0 +1,48 @@
+// A model that is loaded and ready to run. One thread at a time may use it.
+#pragma once
+
+#include "base/progress.h"
+#include "runtime/plan.h"
+#include "state/heap.h"
+#include "store/table.h"
+
+typedef struct {
+    moe_backend *backend; // NULL for a tier that is not in use
+    const moe_stage_plan *plan;
+    char *block;
+    float *scratch;
+    char *room;
+    bool pinned;
+    moe_state_heap heap;
+} moe_stage;
+
+typedef struct {
+    double experts, head, all; // seconds; `all` includes the wait for the disk
+} moe_step_times;
+
+typedef struct {
+    const moe_bound_model *model;
+    moe_machine machine;
+    moe_memory_plan plan;
+    moe_stage stage[MOE_TIERS];
+
+    moe_reader *reader;
+    moe_table *embedding;
+    moe_store *store;
+    struct moe_dispatch *dispatch;
+    char *usage_path; // or NULL
+
+    // Host memory for a step.
+    float *residual; // [chunk, hidden]
+    float *logits;   // one row
+    moe_span *spans;
+    moe_step_times times;
+} moe_engine;
+
+// The model must outlive the engine, and serves no other meanwhile.
+moe_engine *moe_engine_start(const moe_bound_model *model, const moe_settings *settings,
+                             const moe_progress *progress, moe_fault *fault);
+void moe_engine_stop(moe_engine *engine);
+
+moe_reader *moe_open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
+                                  moe_fault *fault);

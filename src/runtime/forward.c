@@ -1,0 +1,184 @@
+#include "runtime/forward.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    moe_engine *engine;
+    const moe_step_part *parts;
+    size_t count, rows;
+    const moe_step_hooks *hooks;
+    moe_fault *fault;
+} job;
+
+static bool check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
+                         moe_fault *fault) {
+    size_t vocabulary = engine->model->architecture.vocabulary;
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu",
+                            tokens[i], vocabulary - 1);
+    return true;
+}
+
+static bool embed(job *self) {
+    moe_engine *engine = self->engine;
+    const moe_architecture *shape = &engine->model->architecture;
+    for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
+        if (!check_tokens(engine, part->tokens, part->count, self->fault) ||
+            !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
+                                  self->fault) ||
+            !moe_table_read(engine->embedding, part->tokens, part->count,
+                            engine->residual + self->rows * shape->hidden, self->fault))
+            return false;
+        self->rows += part->count;
+    }
+    return true;
+}
+
+static bool all_finite(const float *values, size_t count) {
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= fabsf(values[i]) < INFINITY;
+    return finite;
+}
+
+static void deliver(const job *self, moe_step *step, const float *logits, size_t part,
+                    size_t position) {
+    moe_engine *engine = self->engine;
+    size_t vocabulary = step->architecture->vocabulary;
+    MOE_OP(step, read, engine->logits, logits, vocabulary * sizeof(float));
+    if (!step->backend->ops->join(step->backend, self->fault))
+        return;
+    if (all_finite(engine->logits, vocabulary))
+        self->hooks->sink(self->hooks->context, part, position, engine->logits, self->fault);
+    else
+        moe_fail(self->fault, MOE_FAULT_INPUT,
+                 "%s gives logits that are not finite at position %zu; its weights are probably "
+                 "damaged, so download it again",
+                 engine->model->checkpoint->name, position);
+}
+
+static void run_head(const job *self, moe_step *step, moe_view residual) {
+    const moe_bound_model *model = self->engine->model;
+    moe_outputs outputs = moe_pass_outputs(step);
+    size_t wanted = 0, end = 0;
+    for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
+        end += part->count;
+        if (part->outputs)
+            MOE_OP(step, norm, moe_view_rows(outputs.hidden, wanted, part->outputs),
+                   moe_view_rows(residual, end - part->outputs, part->outputs), model->final_norm,
+                   model->architecture.epsilon);
+        wanted += part->outputs;
+    }
+    size_t row = 0, tile_rows = outputs.logits.rows;
+    for (size_t index = 0; index < self->count; index++) {
+        const moe_step_part *part = &self->parts[index];
+        size_t position = part->sequence->length + part->count - part->outputs;
+        for (size_t i = 0; i < part->outputs && !moe_failed(self->fault); i++, row++) {
+            if (row % tile_rows == 0) {
+                moe_view tile = moe_view_rows(outputs.logits, 0, moe_min(tile_rows, wanted - row));
+                moe_step_project(step, tile, moe_view_rows(outputs.hidden, row, tile.rows),
+                                 &model->head);
+                if (model->architecture.logit_scale != 1)
+                    MOE_OP(step, scale, tile, model->architecture.logit_scale);
+            }
+            deliver(self, step, moe_view_at(outputs.logits, row % tile_rows, 0), index,
+                    position + i);
+        }
+    }
+}
+
+static void begin_spans(const job *self, moe_step *step, moe_tier tier) {
+    moe_span *spans = self->engine->spans;
+    for (size_t i = 0, row = 0; i < self->count; row += self->parts[i++].count) {
+        const moe_sequence *sequence = self->parts[i].sequence;
+        spans[i] =
+            moe_holding_span(&sequence->holding[tier], row, self->parts[i].count, sequence->length);
+    }
+    MOE_OP(step, begin, spans, self->count);
+}
+
+// The residual stream enters and leaves a stage in host memory.
+static void run_stage(const job *self, moe_tier tier) {
+    moe_engine *engine = self->engine;
+    const moe_stage *stage = &engine->stage[tier];
+    const moe_architecture *shape = &engine->model->architecture;
+    const moe_step_hooks *hooks = self->hooks;
+    moe_layer_range layers = stage->plan->layers;
+    moe_step step = {.architecture = shape,
+                     .backend = stage->backend,
+                     .precision = stage->backend->precision,
+                     .rows = self->rows,
+                     .scratch = stage->scratch,
+                     .layer = layers.first,
+                     .dispatch = engine->dispatch,
+                     .fault = self->fault};
+    begin_spans(self, &step, tier);
+    moe_view residual = moe_pass_begin(&step, (const float *)stage->block);
+    size_t bytes = self->rows * shape->hidden * sizeof(float);
+    MOE_OP(&step, write, residual.data, engine->residual, bytes);
+    if (layers.first == 0 && shape->embedding_scale != 1)
+        MOE_OP(&step, scale, residual, shape->embedding_scale);
+
+    while (step.layer < layers.end && !moe_failed(self->fault)) {
+        moe_pass_layer(&step, engine->model, layers, residual);
+        moe_progress_report(hooks->progress, "prefill",
+                            hooks->done + self->rows * step.layer / shape->layers, hooks->total,
+                            self->fault);
+    }
+    double start = moe_now();
+    if (layers.end < shape->layers)
+        MOE_OP(&step, read, engine->residual, residual.data, bytes);
+    else if (!moe_failed(self->fault))
+        run_head(self, &step, residual);
+    MOE_OP(&step, join, self->fault);
+    engine->times.head += moe_now() - start;
+    engine->times.experts += step.expert_seconds;
+}
+
+static void commit(const moe_step_part *part) {
+    moe_sequence *sequence = part->sequence;
+    memcpy(sequence->tokens + sequence->length, part->tokens, part->count * sizeof(int32_t));
+    sequence->length += part->count;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        moe_holding_commit(&sequence->holding[tier]);
+}
+
+bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
+                 const moe_step_hooks *hooks, moe_fault *fault) {
+    double start = moe_now();
+    job self = {.engine = engine, .parts = parts, .count = count, .hooks = hooks, .fault = fault};
+    if (!embed(&self))
+        return false;
+    for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
+        if (moe_stage_runs(&engine->plan.stage[tier]))
+            run_stage(&self, tier);
+    moe_store_settle(engine->store);
+    engine->times.all += moe_now() - start;
+    for (size_t i = 0; i < count && !moe_failed(fault); i++)
+        commit(&parts[i]);
+    return !moe_failed(fault);
+}
+
+bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, size_t outputs,
+                moe_step_hooks hooks, moe_fault *fault) {
+    moe_engine *engine = sequence->engine;
+    if (!check_tokens(engine, tokens, count, fault) ||
+        !moe_sequence_reserve(sequence, sequence->length + count, fault))
+        return false;
+    // Chunks of one size: a short last one would read most experts again for a few tokens.
+    size_t steps = moe_ceil_div(count, engine->plan.chunk), silent = count - outputs;
+    hooks.total = count;
+    for (hooks.done = 0; hooks.done < count; steps--) {
+        size_t rows = moe_ceil_div(count - hooks.done, steps), end = hooks.done + rows;
+        moe_step_part part = {sequence, tokens + hooks.done, rows,
+                              moe_min(rows, end - moe_min(end, silent))};
+        if (!moe_forward(engine, &part, 1, &hooks, fault))
+            return false;
+        hooks.done = end;
+    }
+    return true;
+}

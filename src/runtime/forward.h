@@ -1,0 +1,34 @@
+// One step: more tokens for one or several sequences, through every layer.
+#pragma once
+
+#include "runtime/sequence.h"
+
+typedef struct {
+    moe_sequence *sequence;
+    const int32_t *tokens;
+    size_t count;
+    size_t outputs; // logits are wanted for so many of the last tokens
+} moe_step_part;
+
+// Receives the logits that follow the token at `position`; they are finite, and its to change.
+// Returning false, with the fault set, fails the step.
+typedef bool moe_logit_sink(void *context, size_t part, size_t position, float *logits,
+                            moe_fault *fault);
+
+typedef struct {
+    moe_logit_sink *sink;
+    void *context;
+    // Told after every layer, as "prefill": `done` of `total` tokens came before this step.
+    const moe_progress *progress;
+    size_t done, total;
+} moe_step_hooks;
+
+// The parts hold at most the plan's chunk of tokens together. A failed step leaves every sequence
+// as it was.
+bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
+                 const moe_step_hooks *hooks, moe_fault *fault);
+
+// Appends any number of tokens to one sequence, a chunk at a time, with the logits of the last
+// `outputs`. After a failure the chunks that were finished are kept.
+bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, size_t outputs,
+                moe_step_hooks hooks, moe_fault *fault);

@@ -1,0 +1,39 @@
+#include "runtime/machine.h"
+
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+
+bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
+    *machine = (moe_machine){0};
+    machine->pool =
+        moe_pool_create(settings->threads ? settings->threads : moe_usable_cores(), fault);
+    if (!machine->pool)
+        return false;
+    machine->backend[MOE_TIER_HOST] =
+        moe_cpu_create(machine->pool, settings->precision, settings->isa, fault);
+    if (!machine->backend[MOE_TIER_HOST])
+        return false;
+    if (settings->placement == MOE_ON_CPU)
+        return true;
+    moe_fault no_gpu = {0};
+    machine->backend[MOE_TIER_DEVICE] =
+        moe_cuda_create(settings->precision, settings->placement == MOE_ON_CUDA ? fault : &no_gpu);
+    return !moe_failed(fault);
+}
+
+static void destroy(moe_backend **backend) {
+    if (*backend)
+        (*backend)->ops->destroy(*backend);
+    *backend = NULL;
+}
+
+void moe_machine_drop_device(moe_machine *machine) {
+    destroy(&machine->backend[MOE_TIER_DEVICE]);
+}
+
+void moe_machine_close(moe_machine *machine) {
+    moe_machine_drop_device(machine);
+    destroy(&machine->backend[MOE_TIER_HOST]);
+    moe_pool_destroy(machine->pool);
+    machine->pool = NULL;
+}

@@ -1,0 +1,16 @@
+// The processors that a model will run on.
+#pragma once
+
+#include "base/pool.h"
+#include "runtime/settings.h"
+#include "store/store.h"
+
+typedef struct {
+    moe_pool *pool;
+    moe_backend *backend[MOE_TIERS]; // the device's may be NULL
+} moe_machine;
+
+// After a failure too, the machine must be closed.
+bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault);
+void moe_machine_close(moe_machine *machine);
+void moe_machine_drop_device(moe_machine *machine);

@@ -1,0 +1,14 @@
+// The engine's running totals, whose differences tell what a piece of work cost.
+#pragma once
+
+#include "runtime/engine.h"
+
+typedef struct {
+    double clock;
+    uint64_t bytes_read;
+    moe_store_counts store;
+    moe_step_times times;
+} moe_meter;
+
+moe_meter moe_meter_read(const moe_engine *engine);
+moe_meter moe_meter_since(const moe_engine *engine, moe_meter start);

@@ -1,0 +1,28 @@
+// The forward pass through a range of layers, in parts that a real step and a rehearsal share.
+#pragma once
+
+#include "models/model.h"
+
+typedef struct {
+    size_t first, end;
+} moe_layer_range;
+
+// Logits are computed for so many rows at a time: they are by far the widest activations.
+enum { MOE_LOGIT_ROWS = 32 };
+
+// Returns the residual stream, still to be filled, and prepares what every layer needs.
+moe_view moe_pass_begin(moe_step *step, const float *frequencies);
+
+// Runs step->layer, then moves on to the next.
+void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
+                    moe_view residual);
+
+// Room for the final hidden states of all rows, and for one tile of logits.
+typedef struct {
+    moe_view hidden, logits;
+} moe_outputs;
+
+moe_outputs moe_pass_outputs(moe_step *step);
+
+// The scratch memory that a step of so many rows needs.
+size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows);

@@ -1,0 +1,31 @@
+// Chooses the next token. The noise is a function of seed, position and token alone (Gumbel-max),
+// so the choice at a position does not depend on what was sampled, or not, before it.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/fault.h"
+#include "base/numbers.h"
+
+// Applied in this order, which is transformers'.
+typedef struct {
+    float repetition_penalty;                  // on tokens of the prompt and the reply; 1 for none
+    float presence_penalty, frequency_penalty; // on tokens of the reply
+    float temperature;                         // 0 takes the likeliest token
+    size_t top_k;                              // 0 for all
+    float top_p, min_p;
+    uint64_t seed;
+} moe_sampling_rules;
+
+typedef struct moe_sampler moe_sampler;
+
+size_t moe_sampler_bytes(size_t vocabulary);
+moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
+                                moe_fault *fault);
+void moe_sampler_destroy(moe_sampler *sampler);
+
+// For the penalties. Tokens outside the vocabulary are ignored.
+void moe_sampler_notice(moe_sampler *sampler, int32_t token, bool generated);
+
+// The token that follows `position`. The logits must be finite, and are overwritten.
+int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position);

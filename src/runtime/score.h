@@ -1,0 +1,15 @@
+// How well a model predicts a text, with fingerprints of all that it computed.
+#pragma once
+
+#include "runtime/forward.h"
+#include "runtime/meter.h"
+
+typedef struct {
+    double perplexity; // of every token after the first; NaN if there is none
+    char logits_sha256[65], state_sha256[65];
+    moe_meter cost;
+} moe_scores;
+
+// Runs the tokens from an empty sequence. `hooks.sink`, if any, sees every row of logits.
+bool moe_score_tokens(moe_sequence *sequence, const int32_t *tokens, size_t count,
+                      moe_step_hooks hooks, moe_scores *scores, moe_fault *fault);

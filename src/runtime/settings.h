@@ -1,0 +1,23 @@
+// What a caller may ask of the engine. Zero always means "choose for me".
+#pragma once
+
+#include "io/reader.h"
+#include "ops/ops.h"
+
+typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
+
+enum { MOE_MAX_THREADS = 1024, MOE_MAX_CHUNK = 65536, MOE_MAX_CONTEXT = 1 << 24 };
+
+typedef struct {
+    size_t memory, vram;
+    size_t host_experts, device_experts; // the most that each tier may hold
+    size_t device_layers;
+    size_t context, chunk, threads;
+    size_t prompt_tokens; // of the prompt to plan for
+    size_t sequences;     // the most in one step
+    moe_precision precision;
+    moe_placement placement;
+    moe_io_method io;
+    const char *isa;
+    bool no_look_ahead, preload;
+} moe_settings;
