@@ -1,0 +1,240 @@
+#include "arguments.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { FLAG, TEXT, TEXTS, CHOICE, SIZE, COUNT, REAL } value_kind;
+
+typedef struct {
+    unsigned group;
+    value_kind kind;
+    const char *name, *short_name;
+    const char *value; // for help; a choice's values stand between '|'
+    size_t offset;
+    double low, high; // of a count or a real
+    const char *help;
+} option;
+
+#define AT(field) offsetof(arguments, field)
+#define ANY 0x1p64
+
+// clang-format off
+static const option OPTIONS[] = {
+    {TAKES_PROMPT, TEXT, "--prompt", "-p", "TEXT", AT(prompt), 0, 0, "The text"},
+    {TAKES_FILE, TEXT, "--file", "-f", "FILE", AT(file), 0, 0, "Read the text from a file"},
+    {TAKES_IDS, TEXT, "--ids", NULL, "1,2,3", AT(ids), 0, 0, "Token ids, used as given"},
+    {TAKES_CHAT, FLAG, "--raw", NULL, "", AT(raw), 0, 0, "Leave out the chat template"},
+    {TAKES_CHAT, TEXT, "--system", NULL, "TEXT", AT(system), 0, 0, "A system message"},
+    {TAKES_CHAT, CHOICE, "--thinking", NULL, "on|off", AT(thinking), 0, 0,
+     "Reasoning, where the template has the switch"},
+    {TAKES_LOGITS, TEXT, "--logits", NULL, "OUT.npy", AT(logits), 0, 0,
+     "Write float32 [tokens, vocab_size]"},
+    {TAKES_REQUEST, TEXT, "--request", NULL, "FILE", AT(request), 0, 0,
+     "JSON with messages, tools and chat_template_kwargs"},
+    {TAKES_PACKING, TEXT, "--output", "-o", "DIR", AT(output), 0, 0, "The packed folder"},
+    {TAKES_PACKING, COUNT, "--bits", NULL, "N", AT(bits), 2, 8, "Quantize float and FP8 weights"},
+    {TAKES_LENGTHS, COUNT, "--prompt-tokens", NULL, "N", AT(engine.prompt_tokens), 1, 0x1p24,
+     "Length of the prompt (512)"},
+    {TAKES_LENGTHS, COUNT, "--max-tokens", "-n", "N", AT(reply_tokens), 1, 0x1p24,
+     "Tokens to decode (64)"},
+
+    {TAKES_SAMPLING, COUNT, "--max-tokens", "-n", "N", AT(max_tokens), 1, ANY,
+     "Longest reply (as long as the context allows)"},
+    {TAKES_SAMPLING, REAL, "--temperature", NULL, "T", AT(temperature), 0, 1000,
+     "0 is greedy; sampling defaults are the model's own"},
+    {TAKES_SAMPLING, COUNT, "--top-k", NULL, "N", AT(top_k), 0, 0x1p32,
+     "Keep the N likeliest tokens; 0 keeps all"},
+    {TAKES_SAMPLING, REAL, "--top-p", NULL, "P", AT(top_p), 0, 1,
+     "Keep the likeliest tokens that add up to P"},
+    {TAKES_SAMPLING, REAL, "--min-p", NULL, "P", AT(min_p), 0, 1,
+     "Keep tokens at least P times as likely as the best"},
+    {TAKES_SAMPLING, REAL, "--repetition-penalty", NULL, "X", AT(repetition_penalty), 0.001, 1000,
+     "Scale down tokens already seen; 1 is off"},
+    {TAKES_SAMPLING, REAL, "--presence-penalty", NULL, "X", AT(presence_penalty), -1000, 1000,
+     "Subtract X from tokens of the reply"},
+    {TAKES_SAMPLING, REAL, "--frequency-penalty", NULL, "X", AT(frequency_penalty), -1000, 1000,
+     "The same, for each time that they occur"},
+    {TAKES_SAMPLING, COUNT, "--seed", NULL, "N", AT(seed), 0, ANY, "Repeat a sampled reply"},
+    {TAKES_SAMPLING, TEXTS, "--stop", NULL, "TEXT", AT(stops), 0, 0,
+     "End the reply before this text; may be repeated"},
+    {TAKES_SAMPLING, FLAG, "--ignore-eos", NULL, "", AT(ignore_eos), 0, 0,
+     "Go on past the model's stop tokens"},
+
+    {TAKES_ENGINE, SIZE, "--memory", NULL, "SIZE", AT(engine.memory), 0, 0,
+     "Ceiling for the whole process (most of what is free)"},
+    {TAKES_ENGINE, COUNT, "--expert-cache", NULL, "N", AT(engine.expert_cache), 1, ANY,
+     "At most N routed experts in RAM"},
+    {TAKES_ENGINE, COUNT, "--ctx", NULL, "N", AT(engine.context), 1, 0x1p24,
+     "Context length (the model's, or the most that fits)"},
+    {TAKES_ENGINE, COUNT, "--threads", NULL, "N", AT(engine.threads), 1, 1024,
+     "Compute threads (one for each core)"},
+    {TAKES_ENGINE, COUNT, "--chunk", NULL, "N", AT(engine.chunk), 1, 65536,
+     "Tokens in a prefill step"},
+    {TAKES_ENGINE, CHOICE, "--precision", NULL, "fast|f32", AT(engine.precision), 0, 0,
+     "f32 is for comparing with other implementations"},
+    {TAKES_ENGINE, CHOICE, "--device", NULL, "auto|cpu|cuda", AT(engine.device), 0, 0, "Back end"},
+    {TAKES_ENGINE, SIZE, "--vram", NULL, "SIZE", AT(engine.vram), 0, 0, "Ceiling for GPU memory"},
+    {TAKES_ENGINE, COUNT, "--vram-experts", NULL, "N", AT(engine.vram_experts), 1, ANY,
+     "At most N routed experts on the GPU"},
+    {TAKES_ENGINE, COUNT, "--gpu-layers", NULL, "N", AT(engine.gpu_layers), 1, ANY,
+     "Layers on the GPU (as many as fit)"},
+    {TAKES_ENGINE, FLAG, "--preload", NULL, "", AT(engine.preload), 0, 0,
+     "Read every expert at start"},
+    {TAKES_ENGINE, CHOICE, "--look-ahead", NULL, "on|off", AT(look_ahead), 0, 0,
+     "Read the next layer's likely experts early (on)"},
+    {TAKES_ENGINE, CHOICE, "--io", NULL, "auto|uring|pread|buffered", AT(engine.io), 0, 0,
+     "How to read"},
+    {TAKES_ENGINE, CHOICE, "--isa", NULL, "auto|scalar|avx2|avx512|neon", AT(engine.isa), 0, 0,
+     "Instruction set"},
+    {TAKES_JSON, FLAG, "--json", NULL, "", AT(json), 0, 0, "Print one JSON object"},
+};
+// clang-format on
+
+static const option *const OPTIONS_END = OPTIONS + sizeof OPTIONS / sizeof OPTIONS[0];
+
+void wrong_call(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fputs("moestream: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+    exit(EXIT_WRONG_CALL);
+}
+
+static _Noreturn void show_help(const command *chosen) {
+    printf("Usage: moestream %s %s\n\n%s.\n", chosen->name, chosen->usage, chosen->summary);
+    if (chosen->operand && strcmp(chosen->operand, "MODEL") == 0)
+        puts("MODEL is a checkpoint folder, a packed folder, a .gguf file or a hub id.");
+    puts("");
+    for (const option *next = OPTIONS; next < OPTIONS_END; next++) {
+        if (!(next->group & chosen->groups))
+            continue;
+        int width = printf("  %s%s%s %s", next->short_name ? next->short_name : "",
+                           next->short_name ? ", " : "", next->name, next->value);
+        printf("%*s%s\n", width < 27 ? 28 - width : 2, "", next->help);
+    }
+    exit(EXIT_SUCCESS);
+}
+
+static const option *find_option(const command *chosen, const char *word, size_t length) {
+    for (const option *next = OPTIONS; next < OPTIONS_END; next++)
+        if ((next->group & chosen->groups) &&
+            ((strlen(next->name) == length && strncmp(next->name, word, length) == 0) ||
+             (next->short_name && strcmp(next->short_name, word) == 0)))
+            return next;
+    wrong_call("%s has no option %.*s; see moestream %s --help", chosen->name, (int)length, word,
+               chosen->name);
+}
+
+static bool is_choice(const char *choices, const char *value) {
+    for (size_t length; *choices; choices += length + (choices[length] == '|')) {
+        length = strcspn(choices, "|");
+        if (strlen(value) == length && strncmp(choices, value, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static size_t read_count(const option *known, const char *value) {
+    char *end;
+    errno = 0;
+    unsigned long long count = strtoull(value, &end, 10);
+    if (isdigit((unsigned char)*value) && !*end && !errno && (double)count >= known->low &&
+        (double)count <= known->high)
+        return count;
+    if (known->high == ANY)
+        wrong_call("%s takes a whole number from %.0f up, not '%s'", known->name, known->low,
+                   value);
+    wrong_call("%s takes a whole number from %.0f to %.0f, not '%s'", known->name, known->low,
+               known->high, value);
+}
+
+static float read_real(const option *known, const char *value) {
+    char *end;
+    double real = strtod(value, &end);
+    if (end == value || *end || !(real >= known->low && real <= known->high))
+        wrong_call("%s takes a number from %g to %g, not '%s'", known->name, known->low,
+                   known->high, value);
+    return (float)real;
+}
+
+static void store(const option *known, const char *value, void *field) {
+    text_list *list = field;
+    switch (known->kind) {
+    case FLAG:
+        *(bool *)field = true;
+        break;
+    case CHOICE:
+        if (!is_choice(known->value, value))
+            wrong_call("%s takes %s, not '%s'", known->name, known->value, value);
+        // fall through
+    case TEXT:
+        *(const char **)field = value;
+        break;
+    case TEXTS:
+        if (list->count == MAX_STOPS)
+            wrong_call("%s may be given %d times at most", known->name, MAX_STOPS);
+        list->items[list->count++] = value;
+        break;
+    case SIZE:
+        if (!moe_parse_size(value, field) || !*(size_t *)field)
+            wrong_call("%s takes a size such as 2.5G or 800M, not '%s'", known->name, value);
+        break;
+    case COUNT:
+        *(size_t *)field = read_count(known, value);
+        break;
+    case REAL:
+        *(float *)field = read_real(known, value);
+        break;
+    }
+}
+
+// Returns how many further words the option took.
+static int parse_option(const command *chosen, arguments *given, const char *word,
+                        const char *following) {
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+        show_help(chosen);
+    size_t length = strcspn(word, "=");
+    const option *known = find_option(chosen, word, length);
+    const char *value = word[length] ? word + length + 1 : following;
+    if (known->kind == FLAG ? word[length] != '\0' : !value)
+        wrong_call("%s %s", known->name, known->kind == FLAG ? "takes no value" : "needs a value");
+    store(known, value, (char *)given + known->offset);
+    return known->kind != FLAG && !word[length];
+}
+
+arguments parse_arguments(const command *chosen, int count, char **words) {
+    arguments given = {
+        .engine.size = sizeof given.engine,
+        .top_k = NOT_GIVEN,
+        .seed = NOT_GIVEN,
+        .temperature = NAN,
+        .top_p = NAN,
+        .min_p = NAN,
+        .repetition_penalty = NAN,
+        .presence_penalty = NAN,
+        .frequency_penalty = NAN,
+    };
+    for (int i = 0; i < count; i++) {
+        if (words[i][0] == '-')
+            i += parse_option(chosen, &given, words[i], i + 1 < count ? words[i + 1] : NULL);
+        else if (chosen->operand && !given.model)
+            given.model = words[i];
+        else
+            wrong_call("unexpected '%s'; usage: moestream %s %s", words[i], chosen->name,
+                       chosen->usage);
+    }
+    if (chosen->operand && !given.model)
+        wrong_call("%s is missing; usage: moestream %s %s", chosen->operand, chosen->name,
+                   chosen->usage);
+    if (!!given.prompt + !!given.file + !!given.ids > 1)
+        wrong_call("give only one of --prompt, --file and --ids");
+    given.engine.no_look_ahead = given.look_ahead && strcmp(given.look_ahead, "off") == 0;
+    return given;
+}

@@ -1,0 +1,54 @@
+// The command line, parsed.
+#pragma once
+
+#include "moestream.h"
+
+enum { EXIT_WRONG_CALL = 2, EXIT_INTERRUPTED = 130, MAX_STOPS = 64 };
+
+// Options come in groups; a command names those that it takes.
+enum {
+    TAKES_PROMPT = 1 << 0,
+    TAKES_FILE = 1 << 1,
+    TAKES_IDS = 1 << 2,
+    TAKES_CHAT = 1 << 3,
+    TAKES_ENGINE = 1 << 4,
+    TAKES_SAMPLING = 1 << 5,
+    TAKES_LOGITS = 1 << 6,
+    TAKES_REQUEST = 1 << 7,
+    TAKES_PACKING = 1 << 8,
+    TAKES_LENGTHS = 1 << 9,
+    TAKES_JSON = 1 << 10,
+};
+
+typedef struct {
+    const char *items[MAX_STOPS];
+    size_t count;
+} text_list;
+
+// What was not given is NULL, false or 0; where 0 is a value, it is NaN or NOT_GIVEN.
+#define NOT_GIVEN SIZE_MAX
+
+typedef struct {
+    const char *model;
+    const char *prompt, *file, *ids, *system, *thinking;
+    const char *logits, *request, *output, *look_ahead;
+    bool raw, json, ignore_eos;
+    moe_options engine;
+    size_t max_tokens, top_k, seed, bits, reply_tokens;
+    float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
+    text_list stops;
+} arguments;
+
+typedef struct {
+    const char *name;
+    const char *operand; // "MODEL", or NULL for a command without one
+    const char *usage, *summary;
+    unsigned groups;
+    int (*run)(const arguments *given);
+} command;
+
+// Exits after --help or a wrong call.
+arguments parse_arguments(const command *chosen, int count, char **words);
+
+// Prints one line and exits with EXIT_WRONG_CALL.
+_Noreturn void wrong_call(const char *format, ...) __attribute__((format(printf, 1, 2)));

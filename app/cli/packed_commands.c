@@ -1,0 +1,95 @@
+// The commands that make, check and manage packed models.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "report.h"
+#include "terminal.h"
+
+static moe_packing packing_of(const arguments *given) {
+    return (moe_packing){sizeof(moe_packing), given->output, given->bits, *watcher()};
+}
+
+static int print_folder(const char *folder) {
+    clear_progress();
+    puts(folder);
+    return EXIT_SUCCESS;
+}
+
+int pull_command(const arguments *given) {
+    moe_error error;
+    moe_packing packing = packing_of(given);
+    char *folder = moe_model_pull(given->model, &packing, &error);
+    int status = folder ? print_folder(folder) : fail_with(&error);
+    moe_free(folder);
+    return status;
+}
+
+int pack_command(const arguments *given) {
+    if (!given->output)
+        wrong_call("pack needs -o DIR");
+    moe_error error;
+    moe_packing packing = packing_of(given);
+    return moe_model_pack(given->model, &packing, &error) ? print_folder(given->output)
+                                                          : fail_with(&error);
+}
+
+int verify_command(const arguments *given) {
+    moe_error error;
+    moe_soundness *found = moe_model_verify(given->model, watcher(), &error);
+    if (!found)
+        return fail_with(&error);
+    clear_progress();
+    if (given->json) {
+        json_object *out = json_object_new_object();
+        put_count(out, "files", found->files);
+        put_count(out, "tensors", found->tensors);
+        put_count(out, "bytes", found->bytes);
+        json_object_object_add(out, "checksums", json_object_new_boolean(found->checksums));
+        print_json(out);
+    } else {
+        printf("%s is whole: %zu tensors in %zu files, %s; %s\n", given->model, found->tensors,
+               found->files, SIZE_TEXT(found->bytes),
+               found->checksums ? "every checksum matches" : "it has no checksums");
+    }
+    moe_free(found);
+    return EXIT_SUCCESS;
+}
+
+static void list_one(void *models, const char *id, const char *folder, uint64_t bytes,
+                     bool finished) {
+    if (!models) {
+        printf("%-48s %8s  %s%s\n", id, SIZE_TEXT(bytes), folder, finished ? "" : "  (unfinished)");
+        return;
+    }
+    json_object *model = json_object_new_object();
+    put_text(model, "id", id);
+    put_text(model, "path", folder);
+    put_count(model, "bytes", bytes);
+    json_object_object_add(model, "finished", json_object_new_boolean(finished));
+    json_object_array_add(models, model);
+}
+
+int list_command(const arguments *given) {
+    moe_error error;
+    json_object *models = given->json ? json_object_new_array() : NULL;
+    if (!moe_list_pulled(list_one, models, &error)) {
+        json_object_put(models);
+        return fail_with(&error);
+    }
+    if (models) {
+        json_object *out = json_object_new_object();
+        json_object_object_add(out, "models", models);
+        print_json(out);
+    }
+    return EXIT_SUCCESS;
+}
+
+int remove_command(const arguments *given) {
+    moe_error error;
+    uint64_t bytes;
+    if (!moe_remove_pulled(given->model, &bytes, &error))
+        return fail_with(&error);
+    printf("removed %s, %s\n", given->model, SIZE_TEXT(bytes));
+    return EXIT_SUCCESS;
+}

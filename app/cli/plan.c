@@ -1,0 +1,89 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "report.h"
+#include "terminal.h"
+
+static void put_use(json_object *out, const moe_memory_use *use) {
+    put_text(out, "processor", use->processor);
+    put_count(out, "first_layer", use->first_layer);
+    put_count(out, "layers", use->layers);
+    put_count(out, "budget_bytes", use->budget);
+    put_count(out, "least_bytes", use->least);
+    put_count(out, "process_bytes", use->process);
+    put_count(out, "weight_bytes", use->weights);
+    put_count(out, "scratch_bytes", use->scratch);
+    put_count(out, "cache_bytes", use->cache);
+    put_count(out, "cached_experts", use->cached_experts);
+    put_count(out, "state_bytes_per_token", use->state_per_token);
+    put_count(out, "state_fixed_bytes", use->state_fixed);
+}
+
+static void print_plan_json(const moe_plan *plan) {
+    json_object *out = json_object_new_object();
+    put_text(out, "family", plan->family);
+    put_count(out, "layers", plan->layers);
+    put_count(out, "experts", plan->experts);
+    put_count(out, "expert_bytes", plan->expert_bytes);
+    put_count(out, "context", plan->context);
+    put_count(out, "chunk", plan->chunk);
+    put_count(out, "threads", plan->threads);
+    put_use(put_object(out, "ram"), plan->ram);
+    if (plan->vram) {
+        put_use(put_object(out, "vram"), plan->vram);
+    } else {
+        json_object *forecast = put_object(out, "forecast");
+        put_real(forecast, "hit_rate", plan->hit_rate);
+        put_real(forecast, "decode_tok_s", plan->decode_tok_s);
+        put_real(forecast, "prefill_tok_s", plan->prefill_tok_s);
+    }
+    print_json(out);
+}
+
+static void print_use(const moe_plan *plan, const moe_memory_use *use, const char *kind,
+                      const char *option) {
+    printf("\n%s, budget %s: ", kind, SIZE_TEXT(use->budget));
+    if (use->layers)
+        printf("layers %zu-%zu on %s\n", use->first_layer, use->first_layer + use->layers - 1,
+               use->processor);
+    else
+        puts("no layers; experts wait here for the GPU");
+    printf("  %-18s %7s\n", "process", SIZE_TEXT(use->process));
+    printf("  %-18s %7s\n", "resident weights", SIZE_TEXT(use->weights));
+    printf("  %-18s %7s\n", "scratch", SIZE_TEXT(use->scratch));
+    printf("  %-18s %7s  up to %zu of %zu experts; state takes %s a token", "experts and state",
+           SIZE_TEXT(use->cache), use->cached_experts, plan->experts,
+           SIZE_TEXT(use->state_per_token));
+    if (use->state_fixed)
+        printf(" and %s besides", SIZE_TEXT(use->state_fixed));
+    printf("\n  The least that works is %s %s\n", option, SIZE_TEXT(use->least));
+}
+
+static void print_plan(const moe_plan *plan) {
+    printf("%s: %zu layers, %zu routed experts in %s\n", plan->family, plan->layers, plan->experts,
+           SIZE_TEXT(plan->expert_bytes));
+    printf("Context %zu tokens, chunk %zu, %zu threads\n", plan->context, plan->chunk,
+           plan->threads);
+    if (plan->vram)
+        print_use(plan, plan->vram, "VRAM", "--vram");
+    print_use(plan, plan->ram, "RAM", "--memory");
+    if (plan->vram)
+        return;
+    printf("\nForecast: decode %.1f tok/s, prefill %.0f tok/s\n", plan->decode_tok_s,
+           plan->prefill_tok_s);
+    if (plan->hit_rate < 1)
+        printf("  with the disk at %.1f GB/s and %.0f%% hits, as under uniform routing; real text "
+               "hits more often\n",
+               plan->disk_rate / 1e9, 100 * plan->hit_rate);
+}
+
+int plan_command(const arguments *given) {
+    moe_error error;
+    moe_model *model = moe_model_open(given->model, MOE_FOR_PLANNING, watcher(), &error);
+    const moe_plan *plan = model ? moe_model_plan(model, &given->engine, &error) : NULL;
+    if (plan)
+        (given->json ? print_plan_json : print_plan)(plan);
+    moe_model_close(model);
+    return plan ? EXIT_SUCCESS : fail_with(&error);
+}

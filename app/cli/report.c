@@ -1,0 +1,100 @@
+#include "report.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "terminal.h"
+
+void put_text(json_object *object, const char *key, const char *value) {
+    json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
+}
+
+void put_count(json_object *object, const char *key, uint64_t value) {
+    json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+void put_real(json_object *object, const char *key, double value) {
+    json_object_object_add(object, key, isfinite(value) ? json_object_new_double(value) : NULL);
+}
+
+json_object *put_object(json_object *object, const char *key) {
+    json_object *member = json_object_new_object();
+    json_object_object_add(object, key, member);
+    return member;
+}
+
+json_object *ids_json(const int32_t *ids, size_t count) {
+    json_object *array = json_object_new_array();
+    for (size_t i = 0; i < count; i++)
+        json_object_array_add(array, json_object_new_int(ids[i]));
+    return array;
+}
+
+void print_json(json_object *value) {
+    clear_progress();
+    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(value);
+}
+
+double tokens_per_second(const moe_cost *cost) {
+    return cost->tokens ? (double)cost->tokens / cost->seconds : 0;
+}
+
+double hit_percent(uint64_t hits, uint64_t misses) {
+    return misses ? 100.0 * (double)hits / (double)(hits + misses) : 100;
+}
+
+static uint64_t bytes_read(const moe_stats *stats) {
+    return stats->load->bytes_read + stats->prefill->bytes_read + stats->decode->bytes_read;
+}
+
+void put_stats(json_object *object, const moe_stats *stats) {
+    const moe_cost *prefill = stats->prefill, *decode = stats->decode;
+    json_object *out = put_object(object, "stats");
+    put_count(out, "prompt_tokens", stats->prompt_tokens);
+    put_count(out, "cached_tokens", stats->cached_tokens);
+    put_count(out, "generated_tokens", stats->generated_tokens);
+    put_real(out, "load_s", stats->load->seconds);
+    put_real(out, "ttft_s", prefill->seconds);
+    put_real(out, "prefill_tok_s", tokens_per_second(prefill));
+    put_real(out, "decode_tok_s", tokens_per_second(decode));
+    put_count(out, "expert_hits", prefill->expert_hits + decode->expert_hits);
+    put_count(out, "expert_misses", prefill->expert_misses + decode->expert_misses);
+    put_count(out, "decode_expert_hits", decode->expert_hits);
+    put_count(out, "decode_expert_misses", decode->expert_misses);
+    put_count(out, "vram_hits", prefill->vram_hits + decode->vram_hits);
+    put_count(out, "guesses", prefill->guesses + decode->guesses);
+    put_count(out, "good_guesses", prefill->good_guesses + decode->good_guesses);
+    put_count(out, "bytes_read", bytes_read(stats));
+    put_count(out, "load_bytes_read", stats->load->bytes_read);
+    put_count(out, "decode_bytes_read", decode->bytes_read);
+    put_real(out, "io_wait_s", prefill->io_wait + decode->io_wait);
+    put_count(out, "peak_memory_bytes", stats->peak_memory_bytes);
+    put_count(out, "drafted", 0);
+    put_count(out, "accepted", 0);
+}
+
+void show_stats(const moe_stats *stats, const moe_plan *plan) {
+    const moe_cost *prefill = stats->prefill, *decode = stats->decode;
+    clear_progress();
+    fflush(stdout);
+    fprintf(stderr, "prefill %zu tokens at %.1f tok/s", prefill->tokens,
+            tokens_per_second(prefill));
+    if (decode->tokens)
+        fprintf(stderr, " | decode %zu tokens at %.1f tok/s", decode->tokens,
+                tokens_per_second(decode));
+    if (plan->experts)
+        fprintf(stderr, " | hit rate %.0f%%",
+                hit_percent(prefill->expert_hits + decode->expert_hits,
+                            prefill->expert_misses + decode->expert_misses));
+    fprintf(stderr, " | bytes read %s | peak memory %s of %s\n", SIZE_TEXT(bytes_read(stats)),
+            SIZE_TEXT(stats->peak_memory_bytes), SIZE_TEXT(plan->ram->budget));
+}
+
+void announce_gpu(const arguments *given, const moe_plan *plan) {
+    bool asked = given->engine.device && strcmp(given->engine.device, "cuda") == 0;
+    if (plan->vram && !asked)
+        note("using %s through CUDA for %zu of %zu layers", plan->vram->processor,
+             plan->vram->layers, plan->layers);
+}

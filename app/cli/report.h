@@ -1,0 +1,24 @@
+// Statistics and JSON, as several commands print them.
+#pragma once
+
+#include <json-c/json.h>
+
+#include "arguments.h"
+
+void put_text(json_object *object, const char *key, const char *value);
+void put_count(json_object *object, const char *key, uint64_t value);
+void put_real(json_object *object, const char *key, double value); // null if not finite
+json_object *put_object(json_object *object, const char *key);
+json_object *ids_json(const int32_t *ids, size_t count);
+
+// Prints one line, and releases the value.
+void print_json(json_object *value);
+
+double tokens_per_second(const moe_cost *cost);
+double hit_percent(uint64_t hits, uint64_t misses);
+
+void put_stats(json_object *object, const moe_stats *stats);
+void show_stats(const moe_stats *stats, const moe_plan *plan);
+
+// Says that a GPU was taken, unless it was asked for.
+void announce_gpu(const arguments *given, const moe_plan *plan);

@@ -1,0 +1,101 @@
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "input.h"
+#include "report.h"
+#include "terminal.h"
+
+static void override(float *setting, float given) {
+    if (!isnan(given))
+        *setting = given;
+}
+
+static moe_sampling sampling_of(const arguments *given, const moe_model *model) {
+    moe_sampling sampling = {.size = sizeof sampling};
+    moe_model_sampling(model, &sampling);
+    override(&sampling.temperature, given->temperature);
+    override(&sampling.top_p, given->top_p);
+    override(&sampling.min_p, given->min_p);
+    override(&sampling.repetition_penalty, given->repetition_penalty);
+    override(&sampling.presence_penalty, given->presence_penalty);
+    override(&sampling.frequency_penalty, given->frequency_penalty);
+    if (given->top_k != NOT_GIVEN)
+        sampling.top_k = given->top_k;
+    if (given->seed != NOT_GIVEN)
+        sampling.seed = given->seed;
+    return sampling;
+}
+
+typedef struct {
+    bool silent, as_ids;
+    bool line_open;
+} printer;
+
+static bool print_token(void *user, int32_t token, const char *piece, size_t length) {
+    printer *out = user;
+    if (out->silent)
+        return !interrupted();
+    if (out->as_ids)
+        printf("%s%d", out->line_open ? "," : "", token);
+    else
+        fwrite(piece, 1, length, stdout);
+    out->line_open |= out->as_ids || length;
+    return fflush(stdout) == 0 && !interrupted();
+}
+
+static void print_completion(const moe_completion *reply) {
+    json_object *out = json_object_new_object();
+    json_object_object_add(out, "text",
+                           json_object_new_string_len(reply->text, (int)reply->text_length));
+    json_object_object_add(out, "ids", ids_json(reply->ids, reply->count));
+    put_text(out, "finish_reason", reply->finish_reason);
+    put_stats(out, reply->stats);
+    print_json(out);
+}
+
+static bool has_tokenizer(moe_model *model) {
+    char *nothing = moe_detokenize(model, NULL, 0, NULL, NULL);
+    bool has = nothing;
+    moe_free(nothing);
+    return has;
+}
+
+static int generate(const arguments *given, const job *begun) {
+    moe_sampling sampling = sampling_of(given, begun->model);
+    printer out = {.silent = given->json, .as_ids = !has_tokenizer(begun->model)};
+    moe_request request = {.size = sizeof request,
+                           .prompt = begun->ids,
+                           .prompt_count = begun->count,
+                           .max_tokens = given->max_tokens,
+                           .sampling = &sampling,
+                           .stop = given->stops.items,
+                           .stop_count = given->stops.count,
+                           .ignore_eos = given->ignore_eos,
+                           .on_token = print_token,
+                           .user = &out,
+                           .watcher = *watcher()};
+    moe_error error;
+    const moe_completion *reply = moe_generate(begun->session, &request, &error);
+    if (out.line_open)
+        putchar('\n');
+    if (!reply)
+        return fail_with(&error);
+    if (given->json)
+        print_completion(reply);
+    else
+        show_stats(reply->stats, begun->plan);
+    return interrupted() ? EXIT_INTERRUPTED : EXIT_SUCCESS;
+}
+
+int run_command(const arguments *given) {
+    if ((given->system || given->thinking) && (given->raw || given->ids))
+        wrong_call("--system and --thinking need the chat template, so not --raw or --ids");
+    job begun;
+    int status = begin_job(given, !given->raw, &begun);
+    if (!status)
+        status = generate(given, &begun);
+    end_job(&begun);
+    return status;
+}

@@ -1,0 +1,141 @@
+#include "terminal.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "arguments.h"
+
+// Quick work shows nothing. A log gets a line now and then, where a terminal gets a moving bar.
+static const double BAR_DELAY = 0.3, BAR_PERIOD = 0.1, LOG_DELAY = 2, LOG_PERIOD = 10;
+
+enum { BAR_CELLS = 20 };
+
+static atomic_bool stop_asked;
+
+static struct {
+    char what[128];
+    uint64_t total, first_done;
+    double start, next_draw;
+    bool drawn, visible;
+} bar;
+
+void clear_progress(void) {
+    if (bar.visible)
+        fputs("\r\033[K", stderr);
+    bar.visible = false;
+}
+
+static void say(const char *format, va_list values) {
+    clear_progress();
+    fflush(stdout);
+    fputs("moestream: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+}
+
+void note(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    say(format, values);
+    va_end(values);
+}
+
+int fail(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    say(format, values);
+    va_end(values);
+    return EXIT_FAILURE;
+}
+
+int fail_with(const moe_error *error) {
+    note("%s", error->message);
+    return error->status == MOE_ERROR_CANCELLED && interrupted() ? EXIT_INTERRUPTED : EXIT_FAILURE;
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static void draw(uint64_t done, double elapsed, bool terminal) {
+    char cells[BAR_CELLS + 1] = {0}, amounts[96], line[320];
+    for (size_t i = 0; i < BAR_CELLS; i++)
+        cells[i] = i < done * BAR_CELLS / bar.total ? '#' : '.';
+    double rate = (double)(done - bar.first_done) / elapsed;
+    if (strcmp(bar.what, "prefill") == 0)
+        snprintf(amounts, sizeof amounts, "%zu of %zu tokens, %.0f tok/s", (size_t)done,
+                 (size_t)bar.total, rate);
+    else
+        snprintf(amounts, sizeof amounts, "%s of %s, %s/s", SIZE_TEXT(done), SIZE_TEXT(bar.total),
+                 SIZE_TEXT(rate));
+    unsigned left = rate > 0 ? (unsigned)((double)(bar.total - done) / rate) : 0;
+    snprintf(line, sizeof line, "[%s] %3.0f%% %s, %u:%02u left  %s", cells,
+             100.0 * (double)done / (double)bar.total, amounts, left / 60, left % 60, bar.what);
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    if (terminal)
+        fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
+    else
+        fprintf(stderr, "%s\n", line);
+    bar.drawn = true;
+    bar.visible = terminal;
+}
+
+static bool report(void *user, const char *what, uint64_t done, uint64_t total) {
+    (void)user;
+    if (!total)
+        return !interrupted();
+    bool terminal = isatty(STDERR_FILENO);
+    double time = now();
+    // The same work goes on while its total stays, though the file named may change.
+    if (total != bar.total || done < bar.first_done) {
+        bar.total = total;
+        bar.first_done = done;
+        bar.start = time;
+        bar.next_draw = time + (terminal ? BAR_DELAY : LOG_DELAY);
+        bar.drawn = false;
+    }
+    snprintf(bar.what, sizeof bar.what, "%s", what);
+    // A log should hold only the error of a run that fails, so the engine's own work is left out.
+    bool shown = terminal || (strcmp(what, "prefill") != 0 && strcmp(what, "loading") != 0);
+    if (done >= total) {
+        if (bar.drawn && !terminal)
+            draw(total, time - bar.start, false);
+        clear_progress();
+        bar.total = 0;
+    } else if (shown && time >= bar.next_draw) {
+        draw(done, time - bar.start, terminal);
+        bar.next_draw = time + (terminal ? BAR_PERIOD : LOG_PERIOD);
+    }
+    return !interrupted();
+}
+
+static void ask_to_stop(int signal_number) {
+    (void)signal_number;
+    stop_asked = true;
+}
+
+bool interrupted(void) {
+    return stop_asked;
+}
+
+const moe_watcher *watcher(void) {
+    static moe_watcher shared;
+    if (!shared.report) {
+        struct sigaction action = {.sa_handler = ask_to_stop,
+                                   .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+        sigaction(SIGINT, &action, NULL);
+        sigaction(SIGTERM, &action, NULL);
+        shared.report = report;
+    }
+    return &shared;
+}

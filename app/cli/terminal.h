@@ -1,0 +1,21 @@
+// What goes to standard error, and Ctrl-C.
+#pragma once
+
+#include "moestream.h"
+
+// Both print one line and return the exit status.
+int fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int fail_with(const moe_error *error);
+
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Shows progress, and from its first use turns Ctrl-C and SIGTERM into a cancellation. A second
+// signal ends the program at once.
+const moe_watcher *watcher(void);
+bool interrupted(void);
+
+// Removes the progress bar, before other output.
+void clear_progress(void);
+
+// A size as text that lasts to the end of the enclosing block.
+#define SIZE_TEXT(bytes) moe_format_size((size_t)(bytes), (char[24]){0})

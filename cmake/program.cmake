@@ -1,0 +1,20 @@
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
+add_library(moe_api OBJECT ${api_sources})
+target_include_directories(moe_api PUBLIC include)
+target_link_libraries(moe_api PRIVATE moe_core)
+
+# The library twice over. Whatever links either sees the public header and nothing else.
+add_library(moestream_shared SHARED $<TARGET_OBJECTS:moe_api>)
+add_library(moestream_static STATIC $<TARGET_OBJECTS:moe_api>)
+foreach(library moestream_shared moestream_static)
+  target_include_directories(${library} PUBLIC include)
+  target_link_libraries(${library} PRIVATE moe_core)
+  set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
+endforeach()
+set_target_properties(moestream_shared PROPERTIES
+  OUTPUT_NAME moestream VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# Linked statically, so that the program can be copied anywhere.
+file(GLOB_RECURSE app_sources CONFIGURE_DEPENDS app/*.c)
+add_executable(moestream ${app_sources})
+target_link_libraries(moestream PRIVATE moestream_static PkgConfig::DEPS m)

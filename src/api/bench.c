@@ -1,0 +1,74 @@
+// A model's speed beside the machine's ceilings.
+#include <stdlib.h>
+
+#include "api/handle.h"
+
+static double bytes_a_token(const moe_cost *cost, const moe_demand *demand) {
+    // The misses, not the bytes read: a wrong guess is no part of the job.
+    double expert_bytes = demand->experts ? demand->expert_bytes / (double)demand->experts : 0;
+    return (double)cost->expert_misses * expert_bytes / (double)moe_max(cost->tokens, 1);
+}
+
+static bool keep_going(void *user, int32_t token, const char *text, size_t length) {
+    (void)token, (void)text, (void)length;
+    const moe_watcher *watcher = user;
+    return !watcher->report || watcher->report(watcher->user, "decode", 0, 0);
+}
+
+static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_t reply_tokens,
+                                   moe_watcher watcher, moe_fault *fault) {
+    int32_t *prompt = calloc(prompt_tokens + 1, sizeof *prompt);
+    if (!prompt) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    // Varied tokens, and a sampled reply: a text that repeats itself would flatter the cache.
+    for (size_t i = 0; i < prompt_tokens; i++)
+        prompt[i] =
+            (int32_t)(((i + 1) * 0x9E3779B97F4A7C15U >> 32) % model->report.plan.vocabulary);
+    moe_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1,
+                             .repetition_penalty = 1};
+    moe_request request = {.size = sizeof request,
+                           .prompt = prompt,
+                           .prompt_count = prompt_tokens,
+                           .max_tokens = reply_tokens + 1,
+                           .sampling = &sampling,
+                           .ignore_eos = true,
+                           .on_token = keep_going,
+                           .user = &watcher,
+                           .watcher = watcher};
+    moe_error error;
+    model->bench_session = moe_session_new(model, &error);
+    const moe_completion *reply =
+        model->bench_session ? moe_generate(model->bench_session, &request, &error) : NULL;
+    free(prompt);
+    if (!reply)
+        moe_fail(fault, (moe_fault_kind)error.status, "%s", error.message);
+    return reply ? reply->stats : NULL;
+}
+
+const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *options,
+                                        size_t prompt_tokens, size_t reply_tokens,
+                                        const moe_watcher *watcher, moe_error *error) {
+    moe_fault fault = {0};
+    moe_settings settings;
+    moe_rates rates;
+    const moe_stats *stats = NULL;
+    bool ready = moe_settings_of(options, &settings, &fault);
+    settings.prompt_tokens = prompt_tokens;
+    if (ready && moe_survey(model, &settings, true, &rates, &fault) &&
+        moe_load(model, &settings, watcher, &fault))
+        stats = time_reply(model, prompt_tokens, reply_tokens,
+                           watcher ? *watcher : (moe_watcher){0}, &fault);
+    if (!moe_conclude(&fault, error) || !stats)
+        return NULL;
+    moe_demand demand = moe_model_demand(model->bound);
+    model->bench = (moe_bench_result){.plan = &model->report.plan, .stats = stats};
+    if (!model->report.plan.vram) {
+        model->bench.prefill_ceiling =
+            moe_prefill_ceiling(&demand, &rates, bytes_a_token(stats->prefill, &demand));
+        model->bench.decode_ceiling =
+            moe_decode_ceiling(&demand, &rates, bytes_a_token(stats->decode, &demand));
+    }
+    return &model->bench;
+}

@@ -1,0 +1,48 @@
+// What stands behind a moe_model.
+#pragma once
+
+#include "api/boundary.h"
+#include "chat/prompt.h"
+#include "runtime/forecast.h"
+#include "runtime/meter.h"
+#include "text/tokenizer.h"
+
+// A moe_plan with what it points to.
+typedef struct {
+    moe_plan plan;
+    moe_memory_use use[MOE_TIERS];
+    char processor[MOE_TIERS][sizeof((moe_backend *)0)->name];
+} moe_plan_report;
+
+struct moe_model {
+    moe_purpose purpose;
+    char *path;                 // NULL for a model that is read from the hub
+    moe_checkpoint *checkpoint; // NULL if opened for text from a place on disk
+    moe_bound_model *bound;
+    moe_engine *engine;
+
+    // Read at first need, as ids alone need neither. Each keeps the reason why it is missing.
+    bool text_read;
+    moe_tokenizer *tokenizer;
+    moe_chat_format *chat;
+    moe_fault tokenizer_fault, chat_fault;
+
+    moe_plan_report report;
+    moe_cost load_cost;
+    moe_session *bench_session;
+    moe_bench_result bench;
+};
+
+// The folder or file on this machine that `name` stands for, as a heap string. A hub id that is
+// neither pulled nor in the cache gives NULL with no fault.
+char *moe_find_model(const char *name, moe_purpose purpose, moe_fault *fault);
+
+void moe_read_text_files(moe_model *model);
+
+bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);
+
+// Plans without loading, into the model's report.
+bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
+                moe_fault *fault);
+bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
+              moe_fault *fault);

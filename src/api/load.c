@@ -1,0 +1,120 @@
+// Planning and loading, and the report of either.
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/handle.h"
+
+// What a tokenizer that is still on the hub will take, for each token of the vocabulary.
+enum { TOKENIZER_BYTES_PER_TOKEN = 100 };
+
+static moe_memory_use describe_stage(const moe_stage_plan *stage, const char *processor) {
+    return (moe_memory_use){
+        .processor = processor,
+        .first_layer = stage->layers.first,
+        .layers = stage->layers.end - stage->layers.first,
+        .budget = stage->budget,
+        .least = stage->least,
+        .process = stage->overhead,
+        .weights = stage->weights,
+        .scratch = stage->scratch + stage->workspace,
+        .cache = stage->room,
+        .cached_experts = moe_slots_count(&stage->slots).slots,
+        .state_per_token = stage->state.page / MOE_PAGE_POSITIONS,
+        .state_fixed = 2 * stage->state.recurrent,
+    };
+}
+
+static void describe(moe_model *model, const moe_memory_plan *memory, const moe_machine *machine) {
+    moe_plan_report *report = &model->report;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        if (!machine->backend[tier])
+            continue;
+        memcpy(report->processor[tier], machine->backend[tier]->name, sizeof report->processor[0]);
+        report->use[tier] = describe_stage(&memory->stage[tier], report->processor[tier]);
+    }
+    moe_demand demand = moe_model_demand(model->bound);
+    moe_plan *plan = &report->plan;
+    plan->family = model->bound->family->model_type;
+    plan->layers = model->bound->architecture.layers;
+    plan->vocabulary = model->bound->architecture.vocabulary;
+    plan->experts = demand.experts;
+    plan->expert_bytes = (size_t)demand.expert_bytes;
+    plan->context = memory->context;
+    plan->chunk = memory->chunk;
+    plan->threads = moe_pool_threads(machine->pool);
+    plan->ram = &report->use[MOE_TIER_HOST];
+    plan->vram = machine->backend[MOE_TIER_DEVICE] ? &report->use[MOE_TIER_DEVICE] : NULL;
+}
+
+// The tokenizer is read first, so that the budget counts it.
+static bool prepare(moe_model *model, moe_purpose purpose, moe_fault *fault) {
+    if (model->purpose < purpose)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the model was not opened for %s",
+                        purpose == MOE_FOR_RUNNING ? "running" : "planning");
+    if (model->engine)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the model is loaded already");
+    if (model->path)
+        moe_read_text_files(model);
+    return true;
+}
+
+bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
+                moe_fault *fault) {
+    if (!prepare(model, MOE_FOR_PLANNING, fault))
+        return false;
+    moe_memory_plan *memory = malloc(sizeof *memory);
+    if (!memory)
+        return moe_fail_memory(fault);
+    size_t unloaded =
+        model->path ? 0 : model->bound->architecture.vocabulary * TOKENIZER_BYTES_PER_TOKEN;
+    moe_machine machine;
+    moe_forecast forecast;
+    if (moe_machine_open(&machine, settings, fault) &&
+        moe_plan_memory(memory, model->bound, &machine, settings, unloaded, fault) &&
+        moe_forecast_speed(model->bound, memory, &machine, settings->io, thorough, &forecast,
+                           fault)) {
+        *rates = forecast.rates;
+        model->report.plan = (moe_plan){.disk_rate = rates->disk,
+                                        .memory_rate = rates->memory,
+                                        .int8_rate = rates->multiply_adds,
+                                        .hit_rate = forecast.hit_rate,
+                                        .decode_tok_s = forecast.decode_rate,
+                                        .prefill_tok_s = forecast.prefill_rate};
+        describe(model, memory, &machine);
+    }
+    moe_machine_close(&machine);
+    free(memory);
+    return !moe_failed(fault);
+}
+
+bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
+              moe_fault *fault) {
+    double start = moe_now();
+    moe_progress progress = moe_progress_of(watcher);
+    if (!prepare(model, MOE_FOR_RUNNING, fault) ||
+        !(model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
+        return false;
+    describe(model, &model->engine->plan, &model->engine->machine);
+    model->report.plan.io = moe_reader_method(model->engine->reader);
+    model->load_cost = (moe_cost){.seconds = moe_now() - start,
+                                  .bytes_read = moe_reader_bytes(model->engine->reader)};
+    return true;
+}
+
+const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe_error *error) {
+    moe_fault fault = {0};
+    moe_settings settings;
+    moe_rates rates;
+    if (moe_settings_of(options, &settings, &fault))
+        moe_survey(model, &settings, false, &rates, &fault);
+    return moe_conclude(&fault, error) ? &model->report.plan : NULL;
+}
+
+const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
+                               const moe_watcher *watcher, moe_error *error) {
+    moe_fault fault = {0};
+    moe_settings settings;
+    if (moe_settings_of(options, &settings, &fault))
+        moe_load(model, &settings, watcher, &fault);
+    return moe_conclude(&fault, error) ? &model->report.plan : NULL;
+}

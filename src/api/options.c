@@ -1,0 +1,56 @@
+// From the caller's options to the engine's settings.
+#include <string.h>
+
+#include "api/handle.h"
+
+// The index of `value` in `names`; an absent value is the first.
+static size_t choose(const char *value, const char *const *names, size_t count, const char *option,
+                     moe_fault *fault) {
+    for (size_t i = 0; i < count; i++)
+        if (!value || strcmp(value, names[i]) == 0)
+            return i;
+    moe_fail(fault, MOE_FAULT_ARGUMENT, "there is no %s called %s; the default is %s", option,
+             value, names[0]);
+    return 0;
+}
+
+static size_t at_most(size_t value, size_t limit, const char *option, moe_fault *fault) {
+    if (value > limit)
+        moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is %zu, but the limit is %zu", option, value,
+                 limit);
+    return value;
+}
+
+bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault) {
+    static const char *const precisions[] = {
+        [MOE_PRECISION_FAST] = "fast", [MOE_PRECISION_F32] = "f32"};
+    static const char *const devices[] = {
+        [MOE_ON_BEST] = "auto", [MOE_ON_CPU] = "cpu", [MOE_ON_CUDA] = "cuda"};
+    static const char *const methods[] = {[MOE_IO_AUTO] = "auto",
+                                          [MOE_IO_URING] = "uring",
+                                          [MOE_IO_PREAD] = "pread",
+                                          [MOE_IO_BUFFERED] = "buffered"};
+    moe_options given;
+    if (!MOE_ACCEPT(&given, options, fault))
+        return false;
+    *settings = (moe_settings){
+        .memory = given.memory,
+        .vram = given.vram,
+        .host_experts = given.expert_cache,
+        .device_experts = given.vram_experts,
+        .device_layers = given.gpu_layers,
+        .context = at_most(given.context, MOE_MAX_CONTEXT, "the context", fault),
+        .chunk = at_most(given.chunk, MOE_MAX_CHUNK, "the chunk", fault),
+        .threads = at_most(given.threads, MOE_MAX_THREADS, "the thread count", fault),
+        .prompt_tokens = given.prompt_tokens,
+        .precision = (moe_precision)choose(given.precision, precisions, MOE_COUNT(precisions),
+                                           "precision", fault),
+        .placement =
+            (moe_placement)choose(given.device, devices, MOE_COUNT(devices), "device", fault),
+        .io = (moe_io_method)choose(given.io, methods, MOE_COUNT(methods), "way of reading", fault),
+        .isa = given.isa && strcmp(given.isa, "auto") != 0 ? given.isa : NULL,
+        .no_look_ahead = given.no_look_ahead,
+        .preload = given.preload,
+    };
+    return !moe_failed(fault);
+}

@@ -1,0 +1,109 @@
+// A model's tokenizer and chat template.
+#include <stdlib.h>
+
+#include "api/handle.h"
+#include "base/file.h"
+#include "text/from_gguf.h"
+#include "text/stream.h"
+
+static const char *spelling(const moe_gguf_vocabulary *vocabulary, int32_t id) {
+    return id < 0 ? NULL : vocabulary->tokens[id].text;
+}
+
+static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint) {
+    const char *name = checkpoint ? checkpoint->name : model->path;
+    moe_gguf_vocabulary vocabulary;
+    if (checkpoint ? !moe_gguf_vocabulary_read(checkpoint, &vocabulary, &model->tokenizer_fault)
+                   : !moe_gguf_vocabulary_load(name, &vocabulary, &model->tokenizer_fault)) {
+        model->chat_fault = model->tokenizer_fault;
+        return;
+    }
+    model->tokenizer = moe_tokenizer_from_gguf(&vocabulary, name, &model->tokenizer_fault);
+    moe_chat_format_from_text(name, vocabulary.chat_template, spelling(&vocabulary, vocabulary.bos),
+                              spelling(&vocabulary, vocabulary.eos), &model->chat,
+                              &model->chat_fault);
+    moe_gguf_vocabulary_free(&vocabulary);
+}
+
+static void read_folder(moe_model *model) {
+    model->tokenizer = moe_tokenizer_open(model->path, &model->tokenizer_fault);
+    moe_chat_format_open(model->path, &model->chat, &model->chat_fault);
+    if (model->tokenizer || model->chat || model->checkpoint)
+        return;
+    // A folder with neither may hold a GGUF model, packed or not.
+    moe_fault no_model = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(model->path, &no_model);
+    if (checkpoint && checkpoint->gguf_tensors) {
+        model->tokenizer_fault = model->chat_fault = (moe_fault){0};
+        read_embedded(model, checkpoint);
+    }
+    moe_checkpoint_close(checkpoint);
+}
+
+void moe_read_text_files(moe_model *model) {
+    if (model->text_read)
+        return;
+    model->text_read = true;
+    if (model->checkpoint ? model->checkpoint->gguf_tensors : moe_is_file(model->path)) {
+        read_embedded(model, model->checkpoint);
+    } else if (model->path) {
+        read_folder(model);
+    } else {
+        moe_fail(&model->tokenizer_fault, MOE_FAULT_ARGUMENT, "%s was opened only for planning",
+                 model->checkpoint->name);
+        model->chat_fault = model->tokenizer_fault;
+    }
+}
+
+int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
+                      size_t *count, moe_error *error) {
+    moe_read_text_files(model);
+    moe_fault fault = model->tokenizer_fault;
+    moe_encode_options options = {.add_special = flags & MOE_ADD_SPECIAL};
+    moe_token_list tokens = {0};
+    // An empty text still gets an array, since NULL means failure.
+    if (model->tokenizer &&
+        moe_tokenizer_encode(model->tokenizer, text, length, &options, &tokens, &fault) &&
+        !moe_reserve(&tokens.ids, &tokens.capacity, 1, sizeof *tokens.ids))
+        moe_fail_memory(&fault);
+    *count = tokens.count;
+    if (moe_conclude(&fault, error))
+        return tokens.ids;
+    free(tokens.ids);
+    return NULL;
+}
+
+char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
+                     moe_error *error) {
+    moe_read_text_files(model);
+    moe_fault fault = model->tokenizer_fault;
+    moe_buffer text = {0};
+    moe_text_stream *stream = model->tokenizer ? moe_text_stream_open(NULL, 0, &fault) : NULL;
+    if (stream) {
+        for (size_t i = 0, size; i < count; i++) {
+            const char *bytes = moe_tokenizer_bytes(model->tokenizer, ids[i], &size);
+            moe_text_stream_push(stream, bytes, size, &text);
+        }
+        moe_text_stream_finish(stream, &text);
+        moe_text_stream_close(stream);
+    }
+    return moe_conclude_text(&text, length, &fault, error);
+}
+
+bool moe_has_chat_template(moe_model *model) {
+    moe_read_text_files(model);
+    return model->chat || moe_failed(&model->chat_fault);
+}
+
+char *moe_render_chat(moe_model *model, const char *request, size_t request_length, size_t *length,
+                      moe_error *error) {
+    moe_read_text_files(model);
+    moe_fault fault = model->chat_fault;
+    moe_buffer prompt = {0};
+    json_object *body =
+        moe_failed(&fault) ? NULL : moe_json_parse(request, request_length, "the request", &fault);
+    if (body)
+        moe_chat_prompt(model->chat, body, &prompt, &fault);
+    json_object_put(body);
+    return moe_conclude_text(&prompt, length, &fault, error);
+}
