@@ -159,9 +159,16 @@ def test_revisions_share_blobs(world):
 
 @pytest.mark.parametrize("ranges", ["honour", "ignore", "200"])
 def test_plan_stores_nothing(world, ranges):
+    # Padded, the header takes more than one request.
+    weights, padding = (world.model / WEIGHTS).read_bytes(), b" " * (2 << 20)
+    end = 8 + int.from_bytes(weights[:8], "little")
+    header = weights[8:end] + padding
+    (world.model / WEIGHTS).write_bytes(len(header).to_bytes(8, "little") + header + weights[end:])
+    world.publish()
     world.hub.ranges = ranges
     world.succeeds("plan")
-    assert all("range" in request.headers for request in world.hub.downloads(WEIGHTS))
+    first, second = world.ranges()
+    assert first == 0 < second
     assert not list(world.cache.rglob(WEIGHTS))
 
 
