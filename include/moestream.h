@@ -2,7 +2,8 @@
 //
 // Open a model, load it within a budget, and generate in a session; docs/library.md walks through
 // it. The library never prints or exits. A function that can fail returns false or NULL and fills
-// in the moe_error, which may be NULL. One thread at a time may use a model and its sessions.
+// in the moe_error, which may be NULL. Once a model is loaded, any number of threads may use it,
+// each session from one thread at a time; requests that overlap run as one batch.
 //
 // Structs that you fill in begin with their `size`, and zero in any other field asks for the
 // default. Structs that the library fills in are returned by pointer. Both may grow at the end.
@@ -87,6 +88,10 @@ MOE_API int32_t *moe_tokenize(moe_model *model, const char *text, size_t length,
 MOE_API char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
                              moe_error *error);
 
+// The bytes of one token, which may be part of a character; no zero byte follows. They last as long
+// as the model. A token that the tokenizer lacks has none.
+MOE_API const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length);
+
 // False only if the model has no template at all; a damaged one fails when it is used.
 MOE_API bool moe_has_chat_template(moe_model *model);
 
@@ -108,6 +113,7 @@ typedef struct {
     size_t chunk;          // tokens in a prefill step
     size_t threads;        // Default: one for each core
     size_t prompt_tokens;  // a prompt to plan for: it will fit, and no scratch is kept for longer
+    size_t parallel;       // the most requests that run at once; more wait their turn. Default: 1
     const char *precision; // "fast" or "f32"
     const char *device;    // "auto", "cpu" or "cuda"
     const char *io;        // "auto", "uring", "pread" or "buffered"
@@ -185,6 +191,10 @@ typedef struct {
     const char *const *stop;      // strings that end the reply, and are left out of it
     size_t stop_count;
     bool ignore_eos;
+    bool logprobs;       // give each token's, as the model has it before any sampling rule
+    size_t top_logprobs; // and those of so many of the likeliest tokens, 20 at most
+
+    // The rest is for moe_generate alone.
     // Receives each token with the text that became certain with it, which is whole characters or
     // empty; text held back to the end comes with a token of -1. Returning false cancels.
     bool (*on_token)(void *user, int32_t token, const char *text, size_t length);
@@ -215,12 +225,60 @@ typedef struct {
     const int32_t *ids; // a stop token is the last of them, and adds no text
     size_t count;
     const char *finish_reason; // "stop", "length" or "cancelled"
+    const char *stop;          // the stop string that ended it, or NULL
     const moe_stats *stats;
 } moe_completion;
 
 // The result is the session's, and valid until its next call.
 MOE_API const moe_completion *moe_generate(moe_session *session, const moe_request *request,
                                            moe_error *error);
+
+typedef enum {
+    MOE_EVENT_NONE, // the time ran out
+    MOE_EVENT_PROGRESS,
+    MOE_EVENT_TOKEN,
+    MOE_EVENT_END,
+} moe_event_kind;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} moe_logprob;
+
+typedef struct {
+    moe_event_kind kind;
+    size_t prompt_tokens, cached_tokens, prefilled_tokens; // the cached count as prefilled
+    int32_t token;
+    const char *text; // what became certain with the token, or at the end, what was held back
+    size_t text_length;
+    float logprob;
+    const moe_logprob *top_logprobs; // likeliest first
+    size_t top_count;
+    const moe_completion *completion; // at the end
+} moe_event;
+
+// moe_generate in parts, for a caller with other things to do. The request is copied, and runs
+// whether or not its events are fetched. Starting another, or freeing the session, cancels it.
+MOE_API bool moe_start(moe_session *session, const moe_request *request, moe_error *error);
+// Waits up to `timeout` seconds, or if that is negative, without limit. The event is valid until
+// the session's next call. NULL if the request failed.
+MOE_API const moe_event *moe_next(moe_session *session, double timeout, moe_error *error);
+// The end follows within one layer's time. The session keeps the prefill steps that it finished.
+MOE_API void moe_cancel(moe_session *session);
+
+enum { MOE_IN_RAM = 1, MOE_IN_VRAM = 2 };
+
+typedef struct {
+    const moe_cost *total; // since the model was opened, without a count of tokens
+    size_t running, waiting;
+    size_t memory_bytes, peak_memory_bytes; // of the process
+    size_t ram_state_bytes, vram_state_bytes;
+    size_t experts_per_layer;
+    const uint8_t *experts; // [layers, experts_per_layer] of MOE_IN_RAM | MOE_IN_VRAM
+} moe_activity;
+
+// A snapshot of a loaded model, to free. It never waits for a step.
+MOE_API moe_activity *moe_model_activity(moe_model *model, moe_error *error);
 
 typedef struct {
     size_t size;

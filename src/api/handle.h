@@ -4,7 +4,7 @@
 #include "api/boundary.h"
 #include "chat/prompt.h"
 #include "runtime/forecast.h"
-#include "runtime/meter.h"
+#include "runtime/scheduler.h"
 #include "text/tokenizer.h"
 
 // A moe_plan with what it points to.
@@ -20,6 +20,7 @@ struct moe_model {
     moe_checkpoint *checkpoint; // NULL if opened for text from a place on disk
     moe_bound_model *bound;
     moe_engine *engine;
+    moe_scheduler *scheduler;
 
     // Read at first need, as ids alone need neither. Each keeps the reason why it is missing.
     bool text_read;

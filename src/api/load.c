@@ -94,6 +94,11 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
     if (!prepare(model, MOE_FOR_RUNNING, fault) ||
         !(model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
         return false;
+    if (!(model->scheduler = moe_scheduler_start(model->engine, fault))) {
+        moe_engine_stop(model->engine);
+        model->engine = NULL;
+        return false;
+    }
     describe(model, &model->engine->plan, &model->engine->machine);
     model->report.plan.io = moe_reader_method(model->engine->reader);
     model->load_cost = (moe_cost){.seconds = moe_now() - start,

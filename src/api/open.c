@@ -18,7 +18,7 @@ char *moe_find_model(const char *name, moe_purpose purpose, moe_fault *fault) {
             moe_fail_memory(fault);
         return path;
     }
-    if (!moe_is_hub_id(name) || moe_name_ends(name, ".gguf")) {
+    if (!moe_is_hub_id(name)) {
         moe_fail(fault, MOE_FAULT_INPUT,
                  "%s does not exist; give a model's folder, a .gguf file or a hub id such as "
                  "org/name",
@@ -77,6 +77,7 @@ void moe_model_close(moe_model *model) {
     if (!model)
         return;
     moe_session_free(model->bench_session);
+    moe_scheduler_stop(model->scheduler);
     moe_engine_stop(model->engine);
     moe_chat_format_close(model->chat);
     moe_tokenizer_close(model->tokenizer);

@@ -42,6 +42,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .context = at_most(given.context, MOE_MAX_CONTEXT, "the context", fault),
         .chunk = at_most(given.chunk, MOE_MAX_CHUNK, "the chunk", fault),
         .threads = at_most(given.threads, MOE_MAX_THREADS, "the thread count", fault),
+        .sequences = at_most(given.parallel, MOE_MAX_SEQUENCES, "the parallel count", fault),
         .prompt_tokens = given.prompt_tokens,
         .precision = (moe_precision)choose(given.precision, precisions, MOE_COUNT(precisions),
                                            "precision", fault),

@@ -90,6 +90,12 @@ char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t 
     return moe_conclude_text(&text, length, &fault, error);
 }
 
+const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length) {
+    moe_read_text_files(model);
+    *length = 0;
+    return model->tokenizer ? moe_tokenizer_bytes(model->tokenizer, token, length) : "";
+}
+
 bool moe_has_chat_template(moe_model *model) {
     moe_read_text_files(model);
     return model->chat || moe_failed(&model->chat_fault);

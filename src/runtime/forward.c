@@ -12,8 +12,8 @@ typedef struct {
     moe_fault *fault;
 } job;
 
-static bool check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
-                         moe_fault *fault) {
+bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
+                      moe_fault *fault) {
     size_t vocabulary = engine->model->architecture.vocabulary;
     for (size_t i = 0; i < count; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
@@ -27,7 +27,7 @@ static bool embed(job *self) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
     for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
-        if (!check_tokens(engine, part->tokens, part->count, self->fault) ||
+        if (!moe_check_tokens(engine, part->tokens, part->count, self->fault) ||
             !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
                                   self->fault) ||
             !moe_table_read(engine->embedding, part->tokens, part->count,
@@ -166,7 +166,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
 bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, size_t outputs,
                 moe_step_hooks hooks, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
-    if (!check_tokens(engine, tokens, count, fault) ||
+    if (!moe_check_tokens(engine, tokens, count, fault) ||
         !moe_sequence_reserve(sequence, sequence->length + count, fault))
         return false;
     // Chunks of one size: a short last one would read most experts again for a few tokens.

@@ -23,6 +23,10 @@ typedef struct {
     size_t done, total;
 } moe_step_hooks;
 
+// Refuses an id that the model cannot take.
+bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
+                      moe_fault *fault);
+
 // The parts hold at most the plan's chunk of tokens together. A failed step leaves every sequence
 // as it was.
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,

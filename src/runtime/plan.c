@@ -13,6 +13,7 @@
 enum {
     LEAST_CHUNK = 16,
     HOST_CHUNK = 2048,
+    SHARED_HOST_CHUNK = 512, // a new request waits for the step that is running
     DEVICE_CHUNK = 4096,
     // A longer chunk reads each expert for more tokens at once, but its scratch is lost to the
     // cache; it may take one part in so many of the spare memory.
@@ -203,7 +204,9 @@ static size_t choose_chunk(const planner *self) {
     size_t least = least_chunk(self), prompt = self->settings->prompt_tokens;
     if (self->settings->chunk)
         return least;
-    size_t chunk = tiers_in_use(self) > 1 ? DEVICE_CHUNK : HOST_CHUNK;
+    size_t chunk = tiers_in_use(self) > 1          ? DEVICE_CHUNK
+                   : self->settings->sequences > 1 ? SHARED_HOST_CHUNK
+                                                   : HOST_CHUNK;
     chunk = moe_min(chunk, prompt ? prompt : self->context);
     for (moe_tier tier = 0; tier < tiers_in_use(self); tier++) {
         size_t base = least_need(self, tier), budget = self->plan->stage[tier].budget;

@@ -12,6 +12,7 @@ struct moe_sampler {
     moe_sampling_rules rules;
     size_t vocabulary;
     candidate *candidates;
+    float *logprobs;
     uint32_t *sightings; // by token: 0 if never seen, else 1 + the times generated
     int32_t *seen;
     size_t seen_count;
@@ -19,7 +20,8 @@ struct moe_sampler {
 
 size_t moe_sampler_bytes(size_t vocabulary) {
     // qsort may borrow as much again as the candidates take.
-    return vocabulary * (2 * sizeof(candidate) + sizeof(uint32_t) + sizeof(int32_t));
+    return vocabulary *
+           (2 * sizeof(candidate) + sizeof(float) + sizeof(uint32_t) + sizeof(int32_t));
 }
 
 static bool within(float value, float low, float high, const char *name, moe_fault *fault) {
@@ -39,6 +41,7 @@ moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabula
         return NULL;
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
+        !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
         !(sampler->sightings = calloc(vocabulary, sizeof(uint32_t))) ||
         !(sampler->seen = calloc(vocabulary, sizeof(int32_t)))) {
         moe_sampler_destroy(sampler);
@@ -54,6 +57,7 @@ void moe_sampler_destroy(moe_sampler *sampler) {
     if (!sampler)
         return;
     free(sampler->candidates);
+    free(sampler->logprobs);
     free(sampler->sightings);
     free(sampler->seen);
     free(sampler);
@@ -86,9 +90,10 @@ static int likeliest_first(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit < b->logit ? 1 : -1) : a->token - b->token;
 }
 
-// Collects the `most` best above `floor`. Each time the list has doubled it is cut back, which
+// Collects the `most` best. Each time the list has doubled it is cut back, which
 // raises the floor, so the whole vocabulary is never sorted.
-static size_t collect(moe_sampler *sampler, const float *logits, float floor, size_t most) {
+static size_t collect(moe_sampler *sampler, const float *logits, size_t most) {
+    float floor = -INFINITY;
     candidate *list = sampler->candidates;
     size_t count = 0;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
@@ -147,6 +152,32 @@ static int32_t draw(const candidate *list, size_t count, float floor, uint64_t s
     return winner;
 }
 
+double moe_log_sum_exp(const float *logits, size_t count) {
+    float highest = logits[0];
+    for (size_t i = 1; i < count; i++)
+        highest = logits[i] > highest ? logits[i] : highest;
+    double mass = 0;
+    for (size_t i = 0; i < count; i++)
+        mass += expf(logits[i] - highest);
+    return log(mass) + highest;
+}
+
+void moe_sampler_survey(moe_sampler *sampler, const float *logits, moe_likely *likeliest,
+                        size_t count) {
+    double total = moe_log_sum_exp(logits, sampler->vocabulary);
+    for (size_t token = 0; token < sampler->vocabulary; token++)
+        sampler->logprobs[token] = (float)(logits[token] - total);
+    candidate *list = sampler->candidates;
+    count = count ? collect(sampler, logits, count) : 0;
+    qsort(list, count, sizeof *list, likeliest_first);
+    for (size_t i = 0; i < count; i++)
+        likeliest[i] = (moe_likely){list[i].token, sampler->logprobs[list[i].token]};
+}
+
+float moe_sampler_logprob(const moe_sampler *sampler, int32_t token) {
+    return sampler->logprobs[token];
+}
+
 int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
     const moe_sampling_rules *rules = &sampler->rules;
     size_t vocabulary = sampler->vocabulary, likeliest = 0;
@@ -160,8 +191,8 @@ int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
 
     for (size_t token = 0; token < vocabulary; token++)
         logits[token] = (logits[token] - highest) / rules->temperature;
-    size_t count = collect(sampler, logits, -INFINITY,
-                           rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary);
+    size_t count =
+        collect(sampler, logits, rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary);
     if (rules->top_p < 1)
         count = keep_nucleus(sampler->candidates, count, rules->top_p);
     return draw(sampler->candidates, count, logf(rules->min_p), mix(mix(rules->seed) + position));

@@ -19,6 +19,8 @@ typedef struct {
 
 typedef struct moe_sampler moe_sampler;
 
+double moe_log_sum_exp(const float *logits, size_t count);
+
 size_t moe_sampler_bytes(size_t vocabulary);
 moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
                                 moe_fault *fault);
@@ -27,5 +29,15 @@ void moe_sampler_destroy(moe_sampler *sampler);
 // For the penalties. Tokens outside the vocabulary are ignored.
 void moe_sampler_notice(moe_sampler *sampler, int32_t token, bool generated);
 
-// The token that follows `position`. The logits must be finite, and are overwritten.
+typedef struct {
+    int32_t token;
+    float logprob;
+} moe_likely;
+
+// Notes the distribution that the logits give, for moe_sampler_logprob, and lists its likeliest.
+void moe_sampler_survey(moe_sampler *sampler, const float *logits, moe_likely *likeliest,
+                        size_t count);
+float moe_sampler_logprob(const moe_sampler *sampler, int32_t token);
+
+// The token that follows `position`. The logits must be finite or -infinity, and are overwritten.
 int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position);

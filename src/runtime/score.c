@@ -4,6 +4,8 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
+#include "runtime/sampler.h"
+
 typedef struct {
     const int32_t *tokens;
     size_t count, vocabulary;
@@ -29,21 +31,12 @@ static bool end_digest(EVP_MD_CTX *digest, char hex[65], moe_fault *fault) {
     return true;
 }
 
-static double surprise_at(const float *logits, size_t vocabulary, int32_t token) {
-    float highest = logits[0];
-    for (size_t i = 1; i < vocabulary; i++)
-        highest = logits[i] > highest ? logits[i] : highest;
-    double mass = 0;
-    for (size_t i = 0; i < vocabulary; i++)
-        mass += expf(logits[i] - highest);
-    return log(mass) + highest - logits[token];
-}
-
 static bool score_row(void *context, size_t part, size_t position, float *logits,
                       moe_fault *fault) {
     scorer *self = context;
     if (position + 1 < self->count)
-        self->surprise += surprise_at(logits, self->vocabulary, self->tokens[position + 1]);
+        self->surprise +=
+            moe_log_sum_exp(logits, self->vocabulary) - logits[self->tokens[position + 1]];
     return add_to_digest(self->digest, logits, self->vocabulary * sizeof *logits, fault) &&
            (!self->caller.sink ||
             self->caller.sink(self->caller.context, part, position, logits, fault));

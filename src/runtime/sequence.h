@@ -6,8 +6,9 @@
 #include "state/holding.h"
 
 // A sequence starts zeroed, but for its engine.
-typedef struct {
+typedef struct moe_sequence {
     moe_engine *engine;
+    struct moe_sequence *next; // for whoever keeps a list
     int32_t *tokens;
     size_t length, capacity;
     moe_holding holding[MOE_TIERS];

@@ -6,7 +6,12 @@
 
 typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
 
-enum { MOE_MAX_THREADS = 1024, MOE_MAX_CHUNK = 65536, MOE_MAX_CONTEXT = 1 << 24 };
+enum {
+    MOE_MAX_THREADS = 1024,
+    MOE_MAX_CHUNK = 65536,
+    MOE_MAX_CONTEXT = 1 << 24,
+    MOE_MAX_SEQUENCES = 64,
+};
 
 typedef struct {
     size_t memory, vram;

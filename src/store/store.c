@@ -303,6 +303,12 @@ void moe_store_resize(moe_store *store, moe_tier tier, const void *end) {
     moe_slots_resize(tier == MOE_TIER_HOST ? &store->host.slots : &store->device.slots, end);
 }
 
+void moe_store_picture(const moe_store *store, uint8_t *tiers) {
+    for (size_t key = 0; key < store->usage.layers * store->usage.experts; key++)
+        tiers[key] = (uint8_t)(!!moe_slots_find(&store->host.slots, key) << MOE_TIER_HOST |
+                               !!find_on_device(store, key) << MOE_TIER_DEVICE);
+}
+
 moe_usage *moe_store_usage(moe_store *store) {
     return &store->usage;
 }

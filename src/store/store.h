@@ -57,5 +57,8 @@ bool moe_store_holds_layer(const moe_store *store, size_t layer);
 // Between steps: the tier's memory from `end` on is now another's.
 void moe_store_resize(moe_store *store, moe_tier tier, const void *end);
 
+// For each key, bit t tells whether tier t holds the expert.
+void moe_store_picture(const moe_store *store, uint8_t *tiers);
+
 moe_usage *moe_store_usage(moe_store *store);
 moe_store_counts moe_store_count(const moe_store *store);

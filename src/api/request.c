@@ -1,0 +1,78 @@
+// From the caller's request to a reply that the scheduler runs.
+#include <string.h>
+#include <sys/random.h>
+
+#include "api/session.h"
+
+void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
+    moe_sampling_rules rules = moe_default_sampling(model->checkpoint);
+    moe_sampling defaults = {
+        .size = sampling->size,
+        .temperature = rules.temperature,
+        .top_k = rules.top_k,
+        .top_p = rules.top_p,
+        .min_p = rules.min_p,
+        .repetition_penalty = rules.repetition_penalty,
+        .presence_penalty = rules.presence_penalty,
+        .frequency_penalty = rules.frequency_penalty,
+    };
+    if (getentropy(&defaults.seed, sizeof defaults.seed) != 0)
+        defaults.seed = (uint64_t)(moe_now() * 1e9);
+    memcpy(sampling, &defaults, moe_min(sampling->size, sizeof defaults));
+}
+
+static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *given) {
+    moe_sampling sampling = {.size = sizeof sampling};
+    moe_model_sampling(model, &sampling);
+    if (given)
+        memcpy(&sampling, given, moe_min(given->size, sizeof sampling));
+    return (moe_sampling_rules){
+        .repetition_penalty = sampling.repetition_penalty,
+        .presence_penalty = sampling.presence_penalty,
+        .frequency_penalty = sampling.frequency_penalty,
+        .temperature = sampling.temperature,
+        .top_k = sampling.top_k,
+        .top_p = sampling.top_p,
+        .min_p = sampling.min_p,
+        .seed = sampling.seed,
+    };
+}
+
+static moe_generation generation_of(const moe_model *model, const moe_request *request) {
+    moe_generation generation = {
+        .prompt = request->prompt,
+        .prompt_count = request->prompt_count,
+        .max_tokens = request->max_tokens ? request->max_tokens : SIZE_MAX,
+        .sampling = rules_of(model, request->sampling),
+        .stop_strings = request->stop,
+        .stop_string_count = request->stop_count,
+        .tokenizer = model->tokenizer,
+        .logprobs = request->logprobs || request->top_logprobs,
+        .alternatives = request->top_logprobs,
+    };
+    if (!request->ignore_eos) {
+        generation.stop_tokens = moe_default_stops(model->checkpoint);
+        if (model->tokenizer)
+            moe_stops_add(&generation.stop_tokens, moe_tokenizer_eos(model->tokenizer));
+    }
+    return generation;
+}
+
+bool moe_start(moe_session *session, const moe_request *request, moe_error *error) {
+    moe_model *model = session->model;
+    moe_fault fault = {0};
+    moe_request given;
+    if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
+        fault = model->tokenizer_fault;
+    moe_generation generation = generation_of(model, &given);
+    moe_session_settle(session);
+    moe_reply *reply =
+        moe_failed(&fault) ? NULL : moe_reply_create(session->sequence, &generation, &fault);
+    // The prompt may be the last reply's own ids, so that one is freed only now.
+    moe_reply_destroy(session->reply);
+    session->reply = reply;
+    session->told_prefilled = session->told_tokens = session->told_text = 0;
+    if (reply)
+        moe_scheduler_submit(model->scheduler, reply);
+    return moe_conclude(&fault, error);
+}

@@ -1,0 +1,40 @@
+// Scoring a text.
+#include "api/session.h"
+
+typedef struct {
+    moe_score_request request;
+    size_t vocabulary;
+} relay;
+
+static bool relay_logits(void *context, size_t part, size_t position, float *logits,
+                         moe_fault *fault) {
+    (void)part;
+    const relay *to = context;
+    return !to->request.on_logits ||
+           to->request.on_logits(to->request.user, position, logits, to->vocabulary) ||
+           moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
+}
+
+const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
+                                  moe_error *error) {
+    moe_fault fault = {0};
+    relay to = {.vocabulary = session->model->bound->architecture.vocabulary};
+    moe_scores *scores = &session->scores;
+    if (MOE_ACCEPT(&to.request, request, &fault)) {
+        moe_progress progress = moe_progress_of(&to.request.watcher);
+        moe_session_settle(session);
+        moe_scheduler_borrow(session->model->scheduler);
+        moe_score_tokens(session->sequence, to.request.ids, to.request.count,
+                         (moe_step_hooks){relay_logits, &to, .progress = &progress}, scores,
+                         &fault);
+        moe_scheduler_return(session->model->scheduler);
+    }
+    if (!moe_conclude(&fault, error))
+        return NULL;
+    session->prefill = moe_cost_of(scores->cost, to.request.count);
+    session->decode = (moe_cost){0};
+    session->score =
+        (moe_score_result){scores->perplexity, scores->logits_sha256, scores->state_sha256,
+                           moe_session_stats(session, to.request.count, 0, 0)};
+    return &session->score;
+}

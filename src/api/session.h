@@ -1,0 +1,31 @@
+// What stands behind a moe_session.
+#pragma once
+
+#include "api/handle.h"
+#include "runtime/score.h"
+
+struct moe_session {
+    moe_model *model;
+    moe_sequence *sequence;
+
+    // The last request, and how much of it has been handed over as events.
+    moe_reply *reply;
+    size_t told_prefilled, told_tokens, told_text;
+    moe_event event;
+    moe_buffer event_text;
+    moe_logprob alternatives[MOE_MAX_ALTERNATIVES];
+
+    // The last result.
+    moe_scores scores;
+    moe_cost prefill, decode;
+    moe_stats stats;
+    moe_completion completion;
+    moe_score_result score;
+};
+
+// Cancels the request if it is still running, and waits for it to end.
+void moe_session_settle(moe_session *session);
+
+moe_cost moe_cost_of(moe_meter spent, size_t tokens);
+const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
+                                   size_t generated);

@@ -1,0 +1,128 @@
+#include "runtime/reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool check(const moe_engine *engine, const moe_generation *request, moe_fault *fault) {
+    if (!request->prompt_count)
+        return moe_fail(fault, MOE_FAULT_INPUT, "the prompt is empty; give at least one token");
+    if (request->prompt_count > engine->plan.context)
+        return moe_fail_long_prompt(fault, request->prompt_count, engine->plan.context);
+    if (request->alternatives > MOE_MAX_ALTERNATIVES)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
+                        request->alternatives, MOE_MAX_ALTERNATIVES);
+    return moe_check_tokens(engine, request->prompt, request->prompt_count, fault);
+}
+
+static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fault) {
+    size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
+    moe_token_list *tokens = &reply->tokens;
+    reply->request = *request;
+    reply->request.alternatives = moe_min(request->alternatives, vocabulary);
+    reply->request.prompt = NULL;
+    reply->request.stop_strings = NULL;
+    reply->sampler = moe_sampler_create(&request->sampling, vocabulary, fault);
+    reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, fault);
+    if (!reply->sampler || !reply->stream)
+        return false;
+    moe_buffer_text(&reply->text, "");
+    if (reply->text.failed ||
+        !moe_reserve(&tokens->ids, &tokens->capacity, request->prompt_count, sizeof(int32_t)))
+        return moe_fail_memory(fault);
+    for (; tokens->count < request->prompt_count; tokens->count++) {
+        tokens->ids[tokens->count] = request->prompt[tokens->count];
+        moe_sampler_notice(reply->sampler, request->prompt[tokens->count], false);
+    }
+    return true;
+}
+
+moe_reply *moe_reply_create(moe_sequence *sequence, const moe_generation *request,
+                            moe_fault *fault) {
+    if (!check(sequence->engine, request, fault))
+        return NULL;
+    moe_reply *reply = calloc(1, sizeof *reply);
+    if (!reply) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    reply->sequence = sequence;
+    if (fill(reply, request, fault))
+        return reply;
+    moe_reply_destroy(reply);
+    return NULL;
+}
+
+void moe_reply_destroy(moe_reply *reply) {
+    if (!reply)
+        return;
+    moe_text_stream_close(reply->stream);
+    moe_sampler_destroy(reply->sampler);
+    moe_buffer_free(&reply->text);
+    free(reply->tokens.ids);
+    free(reply->outputs);
+    free(reply->alternatives);
+    free(reply);
+}
+
+void moe_reply_choose(moe_reply *reply, float *logits) {
+    const moe_generation *request = &reply->request;
+    const moe_constraint *constraint = &request->constraint;
+    size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
+    // Log-probabilities are the model's own, from before constraints, penalties and temperature.
+    if (request->logprobs)
+        moe_sampler_survey(reply->sampler, logits, reply->chosen_alternatives,
+                           request->alternatives);
+    if (constraint->mask &&
+        !constraint->mask(constraint->state, logits, vocabulary, &reply->choice_fault))
+        return;
+    reply->chosen.token = moe_sampler_pick(reply->sampler, logits, reply->tokens.count - 1);
+    if (request->logprobs)
+        reply->chosen.logprob = moe_sampler_logprob(reply->sampler, reply->chosen.token);
+}
+
+static bool record(moe_reply *reply) {
+    moe_token_list *tokens = &reply->tokens;
+    size_t index = moe_reply_length(reply), width = reply->request.alternatives;
+    if (reply->text.failed ||
+        !moe_reserve(&tokens->ids, &tokens->capacity, tokens->count + 1, sizeof(int32_t)) ||
+        !moe_reserve(&reply->outputs, &reply->output_capacity, index + 1, sizeof(moe_output)) ||
+        !moe_reserve(&reply->alternatives, &reply->alternative_capacity, (index + 1) * width + 1,
+                     sizeof(moe_likely)))
+        return moe_fail_memory(&reply->fault);
+    tokens->ids[tokens->count++] = reply->chosen.token;
+    reply->outputs[index] = (moe_output){reply->text.length, reply->chosen.logprob};
+    memcpy(reply->alternatives + index * width, reply->chosen_alternatives,
+           width * sizeof(moe_likely));
+    return true;
+}
+
+moe_ending moe_reply_accept(moe_reply *reply) {
+    const moe_generation *request = &reply->request;
+    const moe_constraint *constraint = &request->constraint;
+    int32_t token = reply->chosen.token;
+    bool stop = moe_stops_have(&request->stop_tokens, token);
+    reply->fault = reply->choice_fault;
+    if (moe_failed(&reply->fault))
+        return MOE_ENDED_BY_FAULT;
+    if (request->tokenizer && !stop) {
+        size_t length;
+        const char *bytes = moe_tokenizer_bytes(request->tokenizer, token, &length);
+        moe_text_stream_push(reply->stream, bytes, length, &reply->text);
+    }
+    moe_sampler_notice(reply->sampler, token, true);
+    if (!record(reply) || (!stop && constraint->advance &&
+                           !constraint->advance(constraint->state, token, &stop, &reply->fault)))
+        return MOE_ENDED_BY_FAULT;
+    if (stop || moe_text_stream_stop(reply->stream))
+        return MOE_ENDED_BY_STOP;
+    bool room = moe_reply_length(reply) < request->max_tokens &&
+                reply->tokens.count < reply->sequence->engine->plan.context;
+    return room ? MOE_NOT_ENDED : MOE_ENDED_BY_LENGTH;
+}
+
+void moe_reply_end(moe_reply *reply, moe_ending ending) {
+    moe_text_stream_finish(reply->stream, &reply->text);
+    if (reply->text.failed)
+        moe_fail_memory(&reply->fault);
+    reply->ending = moe_failed(&reply->fault) ? MOE_ENDED_BY_FAULT : ending;
+}
