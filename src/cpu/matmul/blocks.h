@@ -10,6 +10,9 @@ enum {
     MOE_CACHE_LINE = 64,
 };
 
+// Before a short loop that is not worth the code that unrolling it would make.
+#define MOE_KEEP_ROLLED _Pragma("GCC unroll 1")
+
 typedef struct {
     moe_words codes[MOE_BLOCK_WORDS];
     moe_reg scale[2], offset[2]; // of each part
@@ -26,6 +29,21 @@ typedef struct {
 
 _Static_assert(sizeof(moe_token_blocks) == (size_t)MOE_PREPARED_BLOCK * MOE_REG_LANES,
                "the workspace is sized by it");
+
+// Rows so short that several fill a run are streamed as if they were one.
+MOE_INLINE size_t moe_rows_in_run(size_t cols) {
+    return cols >= MOE_BLOCK && MOE_RUN % cols == 0 ? MOE_RUN / cols : 1;
+}
+
+// One code of each block as moe_dequantize_row gives it.
+MOE_INLINE moe_reg moe_weight_value(moe_block_form form, const moe_weight_blocks *blocks,
+                                    size_t word, size_t byte, float factor) {
+    size_t part = word * form.parts / MOE_BLOCK_WORDS;
+    moe_words codes = blocks->codes[word] >> 8 * (unsigned)byte & 0xFF;
+    if (form.offset)
+        return moe_reg_fma(blocks->scale[part], moe_reg_of_ints(codes), blocks->offset[part]);
+    return blocks->scale[part] * moe_reg_of_ints(codes - form.zero) * factor;
+}
 
 // The offset that goes with codes from which the zero is taken.
 MOE_INLINE moe_reg moe_centered(moe_block_form form, moe_reg scale, moe_reg offset) {

@@ -13,7 +13,7 @@ typedef struct {
 // The most bytes that decoding reads from a cursor, in a plane of codes and in one of scales.
 enum {
     MOE_EIGHTS = (MOE_REG_LANES + 7) / 8,
-    MOE_CODES_REACH = MOE_EIGHTS * 272 + 16,
+    MOE_CODES_REACH = MOE_EIGHTS * 272 + 32,
     MOE_SCALES_REACH = 2 * sizeof(moe_reg),
 };
 
@@ -63,10 +63,9 @@ MOE_INLINE void moe_read_own(moe_run run, size_t offset, moe_words out[4]) {
     moe_read(run, offset, step, 2 * step, 4 * step, out);
 }
 
-MOE_INLINE moe_words moe_first_word(moe_run run, size_t offset) {
-    moe_words words[4];
-    moe_read_own(run, offset, words);
-    return words[0];
+MOE_INLINE moe_reg moe_own_f16(moe_run run, size_t offset) {
+    size_t step = run.eight_blocks / 8;
+    return moe_gather_f16(run.bytes + run.first * step + offset, step);
 }
 
 MOE_INLINE moe_reg moe_shared_f16(moe_run run, size_t offset) {
@@ -101,30 +100,31 @@ MOE_INLINE void moe_read_nibbles(moe_run run, size_t offset, moe_weight_blocks *
 MOE_INLINE void moe_decode_nibble_block(moe_run run, bool offset, bool fifth,
                                         moe_weight_blocks *out) {
     static const uint8_t sixteen_if_set[16] = {0, 16, 16, 0, 16, 0, 0, 0, 16};
-    moe_words head[4];
-    moe_read_own(run, 0, head);
-    out->scale[0] = moe_reg_of_f16(head[0]);
+    out->scale[0] = moe_own_f16(run, 0);
     if (offset)
-        out->offset[0] = moe_reg_of_f16(head[0] >> 16);
+        out->offset[0] = moe_own_f16(run, 2);
     moe_read_nibbles(run, run.eight_blocks / 8 - 16, out);
     if (!fifth)
         return;
+    moe_words top[4];
+    moe_read_own(run, offset ? 4 : 2, top);
     MOE_EACH_WORD(i) {
-        unsigned byte = (offset ? 4 : 2) + i / 2;
-        moe_words bits = moe_repeat_byte(head[byte / 4] >> i % 2 * 4, byte % 4) & 0x08040201;
+        moe_words bits = moe_repeat_byte(top[0] >> i % 2 * 4, i / 2) & 0x08040201;
         out->codes[i] |= moe_lookup(sixteen_if_set, bits);
     }
 }
 
 MOE_INLINE void moe_decode_q8_0(moe_run run, moe_weight_blocks *out) {
-    out->scale[0] = moe_reg_of_f16(moe_first_word(run, 0));
+    out->scale[0] = moe_own_f16(run, 0);
     moe_read_own(run, 2, out->codes);
     moe_read_own(run, 18, out->codes + 4);
     MOE_EACH_WORD(i) out->codes[i] ^= MOE_BYTES(0x80);
 }
 
 MOE_INLINE void moe_decode_mxfp4(moe_run run, moe_weight_blocks *out) {
-    moe_reg scale = moe_reg_of_bits((moe_first_word(run, 0) & 0xFF) << 23);
+    moe_words head[4];
+    moe_read_own(run, 0, head);
+    moe_reg scale = moe_reg_of_bits((head[0] & 0xFF) << 23);
     out->scale[0] = moe_reg_max(scale, moe_reg_splat(0x1p-127F)) * moe_reg_splat(0.5F);
     moe_read_nibbles(run, 1, out);
     moe_translate(MOE_E2M1_CODES, out);
@@ -266,6 +266,8 @@ MOE_INLINE void moe_decode_fp4_scales(const moe_reader *reader, const uint8_t *f
 
 // Lanes beyond the end of the row hold whatever follows it.
 MOE_INLINE void moe_clear_beyond(moe_block_form form, size_t cols, moe_weight_blocks *out) {
+    if (__builtin_expect(cols >= MOE_RUN, 1))
+        return;
     MOE_UNROLL
     for (unsigned part = 0; part < form.parts; part++) {
         moe_words live = moe_words_below(moe_lane_index() * MOE_BLOCK + part * 16, (uint32_t)cols);
@@ -325,7 +327,5 @@ MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_curs
         out->offset[0] = out->offset[1] = moe_read_scales(reader, at.plane[MOE_OFFSETS]);
         moe_decode_stream(run, form, out);
     }
-    size_t cols = reader->cols - at.block * MOE_BLOCK;
-    if (cols < MOE_RUN)
-        moe_clear_beyond(form, cols, out);
+    moe_clear_beyond(form, reader->cols - at.block * MOE_BLOCK, out);
 }

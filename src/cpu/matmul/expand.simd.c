@@ -3,21 +3,13 @@
 #include "cpu/matmul/reader.h"
 
 // Register i of `out` receives column i of every block.
-MOE_INLINE void expand_blocks(moe_block_form form, const moe_weight_blocks *blocks, float factor,
-                              float *out) {
+MOE_INLINE void expand_blocks(moe_block_form form, const moe_weight_blocks *restrict blocks,
+                              float factor, float *restrict out) {
     for (size_t word = 0; word < MOE_BLOCK_WORDS; word++) {
-        size_t part = word * form.parts / MOE_BLOCK_WORDS;
-        moe_reg scale = blocks->scale[part], offset = blocks->offset[part];
-        moe_words codes = blocks->codes[word];
         MOE_UNROLL
-        for (size_t byte = 0; byte < 4; byte++, codes >>= 8) {
-            moe_reg value;
-            if (form.offset)
-                value = moe_reg_fma(scale, moe_reg_of_ints(codes & 0xFF), offset);
-            else
-                value = scale * moe_reg_of_ints((codes & 0xFF) - form.zero) * factor;
-            moe_reg_store(out + moe_code_column(form, word, byte) * MOE_REG_LANES, value);
-        }
+        for (size_t byte = 0; byte < 4; byte++)
+            moe_reg_store(out + moe_code_column(form, word, byte) * MOE_REG_LANES,
+                          moe_weight_value(form, blocks, word, byte, factor));
     }
 }
 

@@ -67,7 +67,8 @@ static void prepare_stream(const moe_operand *operand, size_t token) {
         quantize(operand->form, from, to++);
     if (cols) {
         float rest[MOE_RUN] = {0};
-        memcpy(rest, from, cols * sizeof(float));
+        for (size_t copy = 0; copy < moe_rows_in_run(operand->cols); copy++)
+            memcpy(rest + copy * cols, from, cols * sizeof(float));
         quantize(operand->form, rest, to);
     }
 }

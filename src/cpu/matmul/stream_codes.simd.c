@@ -1,7 +1,7 @@
 // Integer weights times a few tokens, in one pass over the bytes as they are stored.
 #include "cpu/matmul/decode.h"
 
-enum { PREFETCH_BYTES = 2048 };
+enum { PREFETCH_BYTES = 1536 };
 
 MOE_INLINE void make_ready(moe_block_form form, moe_weight_blocks *weights) {
     MOE_EACH_WORD(i) weights->codes[i] = moe_dot_codes(weights->codes[i], moe_is_wide(form));
@@ -38,95 +38,131 @@ MOE_INLINE void read_run(moe_coding coding, const moe_reader *reader, size_t row
     make_ready(MOE_CODING[coding].form, weights);
 }
 
-// The registers of the sum take turns by rotating, which its tree does not notice.
-MOE_INLINE void stream_one(moe_coding coding, moe_reader reader, const moe_tile *tile,
-                           size_t rows) {
-    size_t runs = moe_ceil_div(reader.cols, MOE_RUN), first_row = tile->first_row;
-    const moe_token_blocks *token = tile->in->prepared;
-    float *out = tile->out[0] + tile->first_out;
-    for (size_t i = 0; i < rows; i++) {
-        moe_vec sum = moe_vec_zero();
+// The rows of a tile, where `together` of the matrix's may count as one.
+typedef struct {
+    moe_reader reader;
+    size_t rows, together;
+    const moe_tile *tile;
+} stream;
+
+MOE_INLINE void store_sum(const stream *s, moe_vec sum, size_t token, size_t row) {
+    float *out = s->tile->out[token] + s->tile->first_out + row * s->together;
+    if (s->together == 1) {
+        *out = MOE_FINISH(moe_vec_sum(sum), s->reader.factor);
+        return;
+    }
+    // One register alone is in use, and each row has its own few lanes and the top of the tree.
+    moe_reg sums = sum.reg[0];
+    for (size_t reg = 1; reg < MOE_VEC_REGS; reg++)
+        sums += sum.reg[reg];
+    size_t lanes = s->tile->in->cols / MOE_BLOCK;
+    for (uint32_t half = (uint32_t)lanes / 2; half; half /= 2)
+        sums += moe_reg_permute(sums, moe_lane_index() + half);
+    float all[MOE_REG_LANES];
+    moe_reg_store(all, MOE_FINISH(sums, s->reader.factor));
+    MOE_KEEP_ROLLED
+    for (size_t i = 0; i < s->together; i++)
+        out[i] = all[i * lanes];
+}
+
+// Two distant rows go at once, since one stream of reads does not reach the memory's rate. The
+// registers of a sum take turns by rotating, which its tree does not notice.
+MOE_INLINE void stream_one_token(moe_coding coding, stream s) {
+    enum { STREAMS = 2 };
+    size_t runs = moe_ceil_div(s.reader.cols, MOE_RUN), apart = s.rows / STREAMS;
+    const moe_token_blocks *token = s.tile->in->prepared;
+    for (size_t row = 0; row + apart < s.rows; row++) {
+        moe_vec sums[STREAMS] = {moe_vec_zero(), moe_vec_zero()};
         for (size_t run = 0; run < runs; run++) {
-            moe_weight_blocks weights;
-            read_run(coding, &reader, first_row + i, run, &weights);
-            moe_reg last = add_run(MOE_CODING[coding].form, sum.reg[0], &weights, &token[run]);
             MOE_UNROLL
-            for (size_t reg = 1; reg < MOE_VEC_REGS; reg++)
-                sum.reg[reg - 1] = sum.reg[reg];
-            sum.reg[MOE_VEC_REGS - 1] = last;
+            for (size_t i = 0; i < STREAMS; i++) {
+                moe_weight_blocks weights;
+                read_run(coding, &s.reader, row + i * apart, run, &weights);
+                moe_reg last =
+                    add_run(MOE_CODING[coding].form, sums[i].reg[0], &weights, &token[run]);
+                MOE_UNROLL
+                for (size_t reg = 1; reg < MOE_VEC_REGS; reg++)
+                    sums[i].reg[reg - 1] = sums[i].reg[reg];
+                sums[i].reg[MOE_VEC_REGS - 1] = last;
+            }
         }
-        out[i] = MOE_FINISH(moe_vec_sum(sum), reader.factor);
+        store_sum(&s, sums[0], 0, row);
+        store_sum(&s, sums[1], 0, row + apart);
     }
 }
 
-MOE_INLINE void stream_row(moe_coding coding, const moe_reader *reader, const moe_tile *tile,
-                           size_t index, bool guarded) {
+MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool guarded) {
     moe_block_form form = MOE_CODING[coding].form;
-    size_t tokens = tile->in->count, row = tile->first_row + index;
-    size_t stride = moe_round_up(reader->cols, MOE_STRETCH) / MOE_RUN;
-    const moe_token_blocks *prepared = tile->in->prepared;
+    size_t tokens = s->tile->in->count, cols = s->reader.cols;
+    size_t stride = moe_round_up(cols, MOE_STRETCH) / MOE_RUN;
+    const moe_token_blocks *prepared = s->tile->in->prepared;
     moe_vec sums[MOE_STREAM_TOKENS];
     MOE_UNROLL
     for (size_t t = 0; t < MOE_STREAM_TOKENS; t++)
         sums[t] = moe_vec_zero();
-    for (size_t run = 0; run * MOE_RUN < reader->cols; run++) {
+    for (size_t run = 0; run * MOE_RUN < cols; run++) {
         moe_weight_blocks weights;
         if (guarded) {
             weights = (moe_weight_blocks){0};
-            MOE_ISA_NAME(moe_unpack)(reader, row, 1, run * MOE_RUN, &weights);
+            MOE_ISA_NAME(moe_unpack)
+            (&s->reader, s->tile->first_row + row, 1, run * MOE_RUN, &weights);
             make_ready(form, &weights);
         } else {
-            read_run(coding, reader, row, run, &weights);
+            read_run(coding, &s->reader, row, run, &weights);
         }
+        MOE_KEEP_ROLLED
         for (size_t t = 0; t < tokens; t++) {
             moe_reg *sum = &sums[t].reg[run % MOE_VEC_REGS];
             *sum = add_run(form, *sum, &weights, &prepared[t * stride + run]);
         }
     }
+    MOE_KEEP_ROLLED
     for (size_t t = 0; t < tokens; t++)
-        tile->out[t][tile->first_out + index] = MOE_FINISH(moe_vec_sum(sums[t]), reader->factor);
+        store_sum(s, sums[t], t, row);
 }
 
-MOE_INLINE void stream_rows(moe_coding coding, moe_reader reader, const moe_tile *tile,
-                            size_t rows) {
-    if (tile->in->count == 1) {
-        stream_one(coding, reader, tile, rows);
+MOE_INLINE void stream_rows(moe_coding coding, stream s) {
+    if (s.tile->in->count == 1) {
+        stream_one_token(coding, s);
         return;
     }
-    for (size_t i = 0; i < rows; i++)
-        stream_row(coding, &reader, tile, i, false);
+    for (size_t row = 0; row < s.rows; row++)
+        stream_row(coding, &s, row, false);
 }
 
-// Streams the rows that need no guard, and returns their number. The scalar reference has one
-// plain path for all.
+// Streams rows that need no guard, and returns their number. The scalar reference has one plain
+// path for all.
 #ifdef MOE_ISA_SCALAR
-static size_t stream_open_rows(const moe_reader *reader, const moe_tile *tile) {
-    (void)reader;
-    (void)tile;
+static size_t stream_open_rows(stream s) {
+    (void)s;
     return 0;
 }
 #else
-typedef void streamer(const moe_reader *reader, const moe_tile *tile, size_t rows);
-
-#define DEFINE_STREAMER(name, ...)                                                           \
-    static void stream_##name(const moe_reader *reader, const moe_tile *tile, size_t rows) { \
-        stream_rows(MOE_CODING_##name, *reader, tile, rows);                                 \
+#define DEFINE_STREAMER(name, ...)               \
+    static void stream_##name(const stream *s) { \
+        stream_rows(MOE_CODING_##name, *s);      \
     }
 MOE_CODINGS(DEFINE_STREAMER)
 
-static size_t stream_open_rows(const moe_reader *reader, const moe_tile *tile) {
+static size_t stream_open_rows(stream s) {
 #define LIST_STREAMER(name, ...) stream_##name,
-    static streamer *const streamers[] = {MOE_CODINGS(LIST_STREAMER)};
-    size_t rows =
-        moe_min(tile->rows, moe_max(reader->guarded_row, tile->first_row) - tile->first_row);
-    streamers[reader->coding](reader, tile, rows);
-    return rows;
+    static void (*const streamers[])(const stream *) = {MOE_CODINGS(LIST_STREAMER)};
+    size_t first = s.tile->first_row, open = moe_max(s.reader.guarded_row, first) - first;
+    s.together = moe_rows_in_run(s.reader.cols);
+    s.rows = moe_min(s.rows, open) / s.together;
+    s.reader.cols *= s.together;
+    for (moe_plane plane = 0; plane < MOE_PLANES && s.reader.stride[plane]; plane++) {
+        s.reader.plane[plane] += first * s.reader.stride[plane];
+        s.reader.stride[plane] *= s.together;
+    }
+    streamers[s.reader.coding](&s);
+    return s.rows * s.together;
 }
 #endif
 
 void MOE_ISA_NAME(moe_stream_codes)(const moe_tile *tile, void *scratch) {
     (void)scratch;
-    moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
-    for (size_t i = stream_open_rows(&reader, tile); i < tile->rows; i++)
-        stream_row(reader.coding, &reader, tile, i, true);
+    stream s = {MOE_ISA_NAME(moe_reader_of)(tile->weights), tile->rows, 1, tile};
+    for (size_t row = stream_open_rows(s); row < s.rows; row++)
+        stream_row(s.reader.coding, &s, row, true);
 }

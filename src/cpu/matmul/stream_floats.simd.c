@@ -6,14 +6,15 @@ enum {
     SUMS = MOE_REGISTERS / 2 / MOE_VEC_REGS > 4 ? MOE_REGISTERS / 2 / MOE_VEC_REGS : 4,
     ROWS = 4,
     TOKENS = 4,
+    PREFETCH_BYTES = 1024,
 };
 
-// Up to ROWS rows, of which the last stands in for any that are missing.
+// Up to ROWS rows, of which the last stands in for any that are missing. Stored rows are taken far
+// apart, since one stream of reads does not reach the memory's rate.
 typedef struct {
     const uint8_t *row[ROWS];
     size_t rows, cols;
-    const uint8_t *next; // the bytes to ask for meanwhile
-    size_t first_out;
+    size_t first_out, apart;
 } row_set;
 
 MOE_INLINE moe_vec load_weights(moe_encoding type, size_t size, const uint8_t *from) {
@@ -39,26 +40,29 @@ MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const ro
     MOE_UNROLL
     for (size_t i = 0; i < rows * tokens; i++)
         sums[i] = moe_vec_zero();
-    const uint8_t *next = set->next + first_row * set->cols * size;
+
     for (; col + MOE_LANES <= set->cols; col += MOE_LANES) {
-        moe_prefetch(next + col * rows * size, MOE_LANES * rows * size);
         MOE_UNROLL
-        for (size_t r = 0; r < rows; r++)
-            add_columns(load_weights(type, size, set->row[first_row + r] + col * size), in, col,
-                        tokens, &sums[r * tokens]);
+        for (size_t r = 0; r < rows; r++) {
+            const uint8_t *from = set->row[first_row + r] + col * size;
+            moe_prefetch(from + PREFETCH_BYTES, 1);
+            add_columns(load_weights(type, size, from), in, col, tokens, &sums[r * tokens]);
+        }
     }
     moe_vec stored[SUMS];
     MOE_UNROLL
     for (size_t i = 0; i < rows * tokens; i++)
         stored[i] = sums[i];
-    for (size_t r = 0; r < rows && first_row + r < set->rows; r++) {
+    size_t present = moe_min(rows, set->rows - first_row);
+    MOE_KEEP_ROLLED
+    for (size_t r = 0; r < present; r++) {
         if (col < set->cols) {
             uint8_t rest[sizeof(moe_vec)] = {0};
             memcpy(rest, set->row[first_row + r] + col * size, (set->cols - col) * size);
             add_columns(load_weights(type, size, rest), in, col, tokens, &stored[r * tokens]);
         }
         for (size_t t = 0; t < tokens && first_token + t < count; t++)
-            tile->out[first_token + t][set->first_out + first_row + r] =
+            tile->out[first_token + t][set->first_out + (first_row + r) * set->apart] =
                 MOE_FINISH(moe_vec_sum(stored[r * tokens + t]), 1);
     }
 }
@@ -78,29 +82,37 @@ MOE_INLINE void multiply_rows(moe_encoding type, const moe_tile *tile, const row
     }
 }
 
+static void multiply_set(moe_encoding type, const moe_tile *tile, row_set set, const uint8_t *first,
+                         size_t stride) {
+    for (size_t r = 0; r < ROWS; r++)
+        set.row[r] = first + moe_min(r, set.rows - 1) * stride;
+    if (type == MOE_BF16)
+        multiply_rows(MOE_BF16, tile, &set);
+    else if (type == MOE_F16)
+        multiply_rows(MOE_F16, tile, &set);
+    else
+        multiply_rows(MOE_F32, tile, &set);
+}
+
 void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
     moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
-    moe_encoding type = tile->weights->encoding;
-    bool plain = type <= MOE_BF16;
-    size_t padded = moe_round_up(reader.cols, MOE_STRETCH);
-    size_t stride = plain ? reader.stride[MOE_CODES] : padded * sizeof(float);
-    for (size_t done = 0; done < tile->rows; done += ROWS) {
-        size_t row = tile->first_row + done;
-        const uint8_t *first = plain ? reader.plane[MOE_CODES] + row * stride : scratch;
-        row_set set = {.rows = moe_min(tile->rows - done, ROWS),
-                       .cols = reader.cols,
-                       .next = plain ? first + ROWS * stride : first,
-                       .first_out = tile->first_out + done};
-        for (size_t r = 0; r < ROWS; r++)
-            set.row[r] = first + moe_min(r, set.rows - 1) * stride;
-        for (size_t col = 0; !plain && col < reader.cols; col += MOE_RUN)
+    size_t cols = reader.cols;
+    if (tile->weights->encoding <= MOE_BF16) {
+        size_t apart = moe_ceil_div(tile->rows, ROWS), stride = reader.stride[MOE_CODES];
+        for (size_t i = 0; i < apart; i++) {
+            row_set set = {
+                .rows = moe_ceil_div(tile->rows - i, apart), cols, tile->first_out + i, apart};
+            multiply_set(tile->weights->encoding, tile, set,
+                         reader.plane[MOE_CODES] + (tile->first_row + i) * stride, apart * stride);
+        }
+        return;
+    }
+    size_t stride = moe_round_up(cols, MOE_STRETCH);
+    for (size_t i = 0; i < tile->rows; i += ROWS) {
+        row_set set = {.rows = moe_min(tile->rows - i, ROWS), cols, tile->first_out + i, 1};
+        for (size_t col = 0; col < cols; col += MOE_RUN)
             MOE_ISA_NAME(moe_expand)
-        (&reader, row, set.rows, col, true, (float *)scratch + col, padded);
-        if (type == MOE_BF16)
-            multiply_rows(MOE_BF16, tile, &set);
-        else if (type == MOE_F16)
-            multiply_rows(MOE_F16, tile, &set);
-        else
-            multiply_rows(MOE_F32, tile, &set);
+            (&reader, tile->first_row + i, set.rows, col, true, (float *)scratch + col, stride);
+        multiply_set(MOE_F32, tile, set, scratch, stride * sizeof(float));
     }
 }

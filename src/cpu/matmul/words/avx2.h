@@ -3,12 +3,11 @@
 
 enum { MOE_DOT_SIGNS_WIDE = true };
 
+// A blend can use any port, which an insertion cannot.
 MOE_INLINE __m256i moe_load_quads(const uint8_t *from, size_t step) {
-    __m128i low = _mm_loadu_si128((const void *)from);
-    if (!step)
-        return _mm256_broadcastsi128_si256(low);
-    return _mm256_inserti128_si256(_mm256_castsi128_si256(low),
-                                   _mm_loadu_si128((const void *)(from + step)), 1);
+    __m256i low = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
+    __m256i high = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(from + step)));
+    return step ? _mm256_blend_epi32(low, high, 0xF0) : low;
 }
 
 MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
@@ -31,14 +30,24 @@ MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4
     out[3] = (moe_words)_mm256_unpackhi_epi64(high_ab, high_cd);
 }
 
+// Each load starts so early that the number it is after lands in its place.
+MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
+    __m256i pairs[4];
+    MOE_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const uint8_t *first = from + 2 * i * (step - 2);
+        pairs[i] =
+            step == 18 ? _mm256_loadu_si256((const void *)first) : moe_load_quads(first, step - 2);
+    }
+    __m256i all = _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0x22),
+                                     _mm256_blend_epi32(pairs[2], pairs[3], 0x88), 0xCC);
+    return _mm256_cvtph_ps(
+        _mm_blend_epi16(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1), 0xAA));
+}
+
 MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
     (void)step;
     return _mm256_cvtph_ps(_mm_set1_epi16(moe_load_short(from)));
-}
-
-MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
-    __m256i pairs = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi64x(0x0D0C090805040100));
-    return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(pairs, 0x08)));
 }
 
 MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {

@@ -3,15 +3,17 @@
 
 enum { MOE_DOT_SIGNS_WIDE = false };
 
+MOE_INLINE __m512i moe_merge_quad(__m512i all, __mmask16 mask, const uint8_t *from) {
+    return _mm512_mask_broadcast_i32x4(all, mask, _mm_loadu_si128((const void *)from));
+}
+
 MOE_INLINE __m512i moe_load_quads(const uint8_t *from, moe_steps steps) {
     __m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)from));
-    __m128i third = _mm_loadu_si128((const void *)(from + steps.eight));
     if (!steps.four)
-        return _mm512_mask_broadcast_i32x4(all, 0xFF00, third);
-    all = _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from + steps.four)), 1);
-    all = _mm512_inserti32x4(all, third, 2);
-    return _mm512_inserti32x4(all, _mm_loadu_si128((const void *)(from + steps.four + steps.eight)),
-                              3);
+        return moe_merge_quad(all, 0xFF00, from + steps.eight);
+    all = moe_merge_quad(all, 0x00F0, from + steps.four);
+    all = moe_merge_quad(all, 0x0F00, from + steps.eight);
+    return moe_merge_quad(all, 0xF000, from + steps.four + steps.eight);
 }
 
 // Where four lanes lie side by side, whole registers are loaded, and sorted in two rounds.
@@ -61,8 +63,21 @@ MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
                                               0xF0));
 }
 
-MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
-    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)words));
+// Each load holds the numbers of a few lanes, and starts so early that they fall between those of
+// the other loads.
+MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
+    size_t each = step == 18 ? 4 : 2, spacing = step / 2;
+    uint32_t places = each == 4 ? 0x08040201 : 1U | 1U << spacing;
+    __m512i all = _mm512_loadu_si512(from);
+    MOE_UNROLL
+    for (size_t i = 1; i < 16 / each; i++)
+        all = _mm512_mask_blend_epi16(places << i, all,
+                                      _mm512_loadu_si512(from + i * (each * step - 2)));
+    moe_words lane = moe_lane_index();
+    moe_shorts index = __builtin_convertvector(
+        lane % (uint32_t)each * (uint32_t)spacing + lane / (uint32_t)each, moe_shorts);
+    return _mm512_cvtph_ps(_mm512_castsi512_si256(
+        _mm512_permutexvar_epi16(_mm512_castsi256_si512((__m256i)index), all)));
 }
 
 MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {

@@ -23,8 +23,10 @@ MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
     return vcvt_f32_f16(vreinterpret_f16_s16(vdup_n_s16(moe_load_short(from))));
 }
 
-MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
-    return vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32((uint32x4_t)words)));
+MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
+    int16x4_t codes = {moe_load_short(from), moe_load_short(from + step),
+                       moe_load_short(from + 2 * step), moe_load_short(from + 3 * step)};
+    return vcvt_f32_f16(vreinterpret_f16_s16(codes));
 }
 
 MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {

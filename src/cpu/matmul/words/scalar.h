@@ -15,9 +15,9 @@ MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
     return moe_reg_load_f16(from);
 }
 
-// The half float in the low 16 bits of each lane.
-MOE_INLINE moe_reg moe_reg_of_f16(moe_words words) {
-    return moe_from_f16((uint16_t)words[0]);
+// Lane j holds the half float at from + j * step. The step is even, and from 18 to 34.
+MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
+    return moe_gather_eighths_f16(from, step);
 }
 
 // Lane j takes lane index[j], modulo their number.
