@@ -174,7 +174,7 @@ static void assert_product(moe_view out, const moe_matrix *weights, moe_view in,
 
 // The scalar result is right, and every engine repeats it for every number of tokens.
 static void check_product(const moe_matrix *weights, moe_view in) {
-    const size_t counts[] = {1, 2, 3, 5, 8, 9, in.rows};
+    const size_t counts[] = {1, 2, 3, 4, 5, 12, 13, in.rows};
     for (moe_precision precision = 0; precision < 2; precision++) {
         moe_view expected = product(&engines[precision][0], weights, in);
         assert_product(expected, weights, in, precision);
@@ -207,9 +207,9 @@ static void check_every_form(size_t rows, size_t cols, size_t tokens) {
 
 static void products_are_right_and_the_same_however_arranged(void **state) {
     (void)state;
-    const size_t shapes[][3] = {{1, 1, 9},     {67, 32, 9},  {150, 64, 9}, {99, 128, 9},
-                                {35, 77, 21},  {45, 256, 9}, {37, 320, 9}, {19, 512, 18},
-                                {21, 1389, 9}, {5, 4200, 9}, {3, 40, 300}};
+    const size_t shapes[][3] = {{1, 1, 13},     {67, 32, 13},  {150, 64, 13}, {99, 128, 13},
+                                {35, 77, 21},   {45, 256, 13}, {37, 320, 13}, {19, 512, 18},
+                                {21, 1389, 13}, {5, 4200, 13}, {3, 40, 300}};
     for (size_t i = 0; i < MOE_COUNT(shapes); i++)
         check_every_form(shapes[i][0], shapes[i][1], shapes[i][2]);
 }
@@ -239,7 +239,7 @@ static void the_largest_sums_do_not_overflow(void **state) {
     const int bytes[] = {0x00, 0xFF, 0x80, 0x7F, 0x77};
     for (size_t form = 0; form < matrix_forms(); form++) {
         moe_matrix weights = new_matrix(form, 9, 512);
-        moe_view in = new_view(10, 1, weights.cols);
+        moe_view in = new_view(14, 1, weights.cols);
         for (size_t i = 0; i < in.rows * in.width; i++)
             moe_view_at(in, i % in.rows, 0)[i / in.rows] = i % 2 ? 1 : -1;
         for (size_t i = 0; meets_int8(&weights, MOE_PRECISION_FAST) && i < MOE_COUNT(bytes); i++) {
@@ -256,7 +256,7 @@ static void values_that_are_not_finite_spoil_their_own_row_alone(void **state) {
     const float odd[] = {NAN, INFINITY, -INFINITY};
     for (size_t form = 0; form < matrix_forms(); form++) {
         moe_matrix weights = new_matrix(form, 20, 96);
-        moe_view in = random_view(12, 1, weights.cols);
+        moe_view in = random_view(14, 1, weights.cols);
         for (size_t t = 0; t < MOE_COUNT(odd); t++)
             moe_view_at(in, t, 0)[t * 40] = odd[t];
         for (size_t col = 0; col < in.width; col++)
@@ -287,7 +287,7 @@ static void nothing_is_read_beyond_a_plane(void **state) {
             assert_int_equal(mprotect(first, room, PROT_READ | PROT_WRITE), 0);
             fenced.plane[plane] = memcpy(first + room - size, weights.plane[plane], size);
         }
-        moe_view in = random_view(9, 1, weights.cols);
+        moe_view in = random_view(13, 1, weights.cols);
         check_product(&fenced, in);
         free(in.data);
         free_matrix(&weights);
@@ -330,7 +330,7 @@ static void heads_use_their_own_rows(void **state) {
     for (size_t form = 0; form < matrix_forms(); form++) {
         const engine *e = &engines[form % 2][engine_count - 1];
         moe_matrix weights = new_matrix(form, (size_t)HEADS * HEAD_ROWS, 64);
-        moe_view in = random_view(form % 3 * 5 + 1, HEADS, weights.cols);
+        moe_view in = random_view(form % 3 * 7 + 1, HEADS, weights.cols);
         moe_view out = new_view(in.rows, HEADS, HEAD_ROWS - FIRST);
         e->backend->ops->matmul_heads(e->backend, out, in,
                                       &(moe_head_weights){&weights, FIRST, HEAD_ROWS, false});
@@ -419,8 +419,8 @@ static void experts_are_their_three_products(void **state) {
             (moe_expert_job){{new_matrix(j, WIDTH, WIDTH), new_matrix(j + j % 2, WIDTH, WIDTH),
                               new_matrix(j * 5, 35, WIDTH)},
                              picks + used,
-                             j == 7        ? 100
-                             : j % 11 == 1 ? 10
+                             j == 7        ? 130
+                             : j % 11 == 1 ? 13
                                            : j % 3};
     moe_view in = random_view(ROWS, 1, WIDTH);
     // With limits this small, the workspace holds only a part of the largest job.

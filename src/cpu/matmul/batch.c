@@ -52,8 +52,8 @@ size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *li
     size_t threads = moe_pool_threads(((const moe_cpu *)backend)->pool);
     // The costliest token meets floats and three kinds of codes, or passes through an expert.
     size_t width = widest_input(limits);
-    size_t token = moe_prepared_bytes(1, width, false) + 3 * moe_prepared_bytes(1, width, true) +
-                   3 * moe_prepared_bytes(1, limits->expert_inner, false) + (size_t)8 * ALIGNMENT;
+    size_t token = moe_token_bytes(width, false) + 3 * moe_token_bytes(width, true) +
+                   3 * moe_token_bytes(limits->expert_inner, false) + (size_t)8 * ALIGNMENT;
     // More room means fewer waits for the slowest thread, until the caches overflow.
     size_t wanted =
         moe_min(moe_round_up(limits->rows, MOE_TOKEN_GROUP) * moe_max(limits->picks, 1) * token,
@@ -89,12 +89,12 @@ static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term
         if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)
             return &s->operands[i];
     }
-    void *prepared = take(batch, moe_prepared_bytes(term->tokens, weights->cols, form.parts));
-    if (!prepared || s->size.operands == MOST_TERMS ||
-        weights->cols > widest_input(&batch->cpu->limits))
+    moe_operand operand = {term->in, term->tokens, weights->cols, form, NULL};
+    operand.prepared = take(batch, moe_prepared_bytes(&operand));
+    if (!operand.prepared || s->size.operands == MOST_TERMS ||
+        operand.cols > widest_input(&batch->cpu->limits))
         return NULL;
-    s->operands[s->size.operands] =
-        (moe_operand){term->in, term->tokens, weights->cols, form, prepared};
+    s->operands[s->size.operands] = operand;
     return &s->operands[s->size.operands++];
 }
 

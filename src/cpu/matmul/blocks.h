@@ -71,11 +71,9 @@ MOE_INLINE size_t moe_reverse_4_bits(size_t lane) {
     return 0xF7B3D591E6A2C480 >> 4 * lane & 15;
 }
 
-// Panels, and the tokens prepared for them, keep their `count` blocks (or columns, for floats) in
-// the order of their use.
+// Panels, and the tokens prepared for them, keep their `count` slots in the order of their use.
 MOE_INLINE size_t moe_panel_slot(size_t index, size_t count) {
-    return moe_reverse_4_bits(index % MOE_LANES) * moe_ceil_div(count, MOE_LANES) +
-           index / MOE_LANES;
+    return moe_reverse_4_bits(index % MOE_LANES) * moe_slot_depth(count) + index / MOE_LANES;
 }
 
 // Asks for bytes that need not exist.

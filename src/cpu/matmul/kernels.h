@@ -11,10 +11,10 @@
 
 // Bounds that hold for every instruction set.
 enum {
-    MOE_STREAM_TOKENS = 8,     // more than these go through panels
+    MOE_STREAM_TOKENS = 12,    // more than these go through panels
     MOE_TOKEN_GROUP = 16,      // tokens that are prepared together for panels
     MOE_PANEL_ROWS = 32,       // a multiple of the rows of a panel
-    MOE_STRETCH = 512,         // columns of 16 blocks, to which rows are padded in the workspace
+    MOE_STRETCH = 512,         // columns of 16 blocks: a multiple of what is decoded at a time
     MOE_PREPARED_BLOCK = 52,   // bytes of a block of quantized activations
     MOE_TRANSPOSED_ROWS = 128, // that are dequantized at a time
     MOE_TRANSPOSED_TOKENS = 64,
@@ -32,10 +32,28 @@ static inline bool moe_uses_panels(const moe_operand *operand) {
     return operand->count > MOE_STREAM_TOKENS;
 }
 
-static inline size_t moe_prepared_bytes(size_t tokens, size_t cols, bool quantized) {
-    return (tokens > MOE_STREAM_TOKENS ? moe_round_up(tokens, MOE_TOKEN_GROUP) : tokens) *
-           (moe_round_up(cols, MOE_STRETCH) / MOE_BLOCK) *
-           (quantized ? MOE_PREPARED_BLOCK : MOE_BLOCK * sizeof(float));
+// A row has a slot for each block, or for each column where it stays floats. This is the room for
+// the slots that go to one of the 16 sums. It is odd, or all 16 would compete for one cache set.
+static inline size_t moe_slot_depth(size_t slots) {
+    return moe_ceil_div(slots, 16) | 1;
+}
+
+static inline size_t moe_slot_count(size_t cols, bool quantized) {
+    return quantized ? moe_ceil_div(cols, MOE_BLOCK) : cols;
+}
+
+static inline size_t moe_token_bytes(size_t cols, bool quantized) {
+    return moe_slot_depth(moe_slot_count(cols, quantized)) * 16 *
+           (quantized ? MOE_PREPARED_BLOCK : sizeof(float));
+}
+
+static inline void *moe_prepared_token(const moe_operand *operand, size_t token) {
+    return (char *)operand->prepared + token * moe_token_bytes(operand->cols, operand->form.parts);
+}
+
+static inline size_t moe_prepared_bytes(const moe_operand *operand) {
+    size_t unit = moe_uses_panels(operand) ? MOE_TOKEN_GROUP : 1;
+    return moe_round_up(operand->count, unit) * moe_token_bytes(operand->cols, operand->form.parts);
 }
 
 // out[t][first_out + i] = row first_row + i of the weights times token t, for i below `rows`.
@@ -58,7 +76,7 @@ typedef struct {
 // The scratch of one thread, which is aligned to 64 bytes: a panel of floats and the rows being
 // moved into it, or the weights and sums of a transposed tile.
 static inline size_t moe_scratch_bytes(size_t cols) {
-    size_t panel = (moe_round_up(cols, MOE_STRETCH) + MOE_STRETCH) * MOE_PANEL_ROWS;
+    size_t panel = (moe_slot_depth(cols) * 16 + MOE_STRETCH) * MOE_PANEL_ROWS;
     size_t transposed = (size_t)(MOE_TRANSPOSED_ROWS + MOE_TRANSPOSED_TOKENS) * (MOE_STRETCH + 16);
     return moe_max(panel, transposed) * sizeof(float);
 }

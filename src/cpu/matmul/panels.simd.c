@@ -56,7 +56,7 @@ static void pack_codes(const moe_reader *reader, size_t first_row, size_t rows, 
 static void pack_floats(const moe_reader *reader, size_t first_row, size_t rows, size_t reg,
                         float_slot *panel) {
     size_t cols = reader->cols;
-    float *runs = (float *)(panel + moe_round_up(cols, MOE_STRETCH));
+    float *runs = (float *)(panel + moe_slot_depth(cols) * MOE_LANES);
     memset(runs + rows * MOE_RUN, 0, (MOE_REG_LANES - rows) * MOE_RUN * sizeof(float));
     for (size_t col = 0; col < cols; col += MOE_REG_LANES) {
         if (col % MOE_RUN == 0)
@@ -146,7 +146,7 @@ static size_t levels_for(size_t slots) {
 // Leaves the outputs at the top level of the stack.
 MOE_INLINE void multiply(moe_block_form form, pass *p) {
     size_t patch = form.parts ? CODE_TOKENS : FLOAT_TOKENS;
-    size_t levels = levels_for(p->slots), depth = moe_ceil_div(p->slots, MOE_LANES);
+    size_t levels = levels_for(p->slots), depth = moe_slot_depth(p->slots);
     for (size_t turn = 0; turn < (size_t)1 << levels; turn++) {
         size_t place = turn << (TREE_LEVELS - levels), first = place * depth;
         size_t end = first + (p->slots + MOE_LANES - 1 - moe_reverse_4_bits(place)) / MOE_LANES;
@@ -228,7 +228,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     multiplier *multiply_panel = multiplier_for(codes ? MOE_CODING[reader.coding].form : in->form);
     pass p;
     p.panel = scratch;
-    p.slots = codes ? moe_ceil_div(in->cols, MOE_BLOCK) : in->cols;
+    p.slots = moe_slot_count(in->cols, codes);
     size_t stride = reader.stride[MOE_CODES];
     size_t patches = moe_ceil_div(in->count, codes ? CODE_TOKENS : FLOAT_TOKENS)
                      << levels_for(p.slots);
@@ -238,8 +238,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
         p.next = reader.plane[MOE_CODES] + (row + rows) * stride;
         p.instalment = moe_ceil_div(moe_min(tile->rows - done - rows, ROWS) * stride, patches);
         for (size_t first = 0; first < in->count; first += MOE_REG_LANES) {
-            p.prepared =
-                (const char *)in->prepared + first * moe_prepared_bytes(1, in->cols, codes);
+            p.prepared = moe_prepared_token(in, first);
             p.tokens = moe_min(in->count - first, MOE_REG_LANES);
             multiply_panel(&p);
             store(&p, codes ? reader.factor : 1, tile->out + first, tile->first_out + done, rows);

@@ -54,15 +54,15 @@ static void quantize(moe_block_form form, const float *blocks, moe_token_blocks 
 }
 
 static void prepare_stream(const moe_operand *operand, size_t token) {
-    size_t cols = operand->cols, padded = moe_round_up(cols, MOE_STRETCH);
+    size_t cols = operand->cols;
     const float *from = operand->tokens[token];
     if (!operand->form.parts) {
-        float *to = (float *)operand->prepared + token * padded;
+        float *to = moe_prepared_token(operand, token);
         memcpy(to, from, cols * sizeof(float));
-        memset(to + cols, 0, (padded - cols) * sizeof(float));
+        memset(to + cols, 0, (moe_round_up(cols, MOE_LANES) - cols) * sizeof(float));
         return;
     }
-    moe_token_blocks *to = (moe_token_blocks *)operand->prepared + token * (padded / MOE_RUN);
+    moe_token_blocks *to = moe_prepared_token(operand, token);
     for (; cols >= MOE_RUN; cols -= MOE_RUN, from += MOE_RUN)
         quantize(operand->form, from, to++);
     if (cols) {
@@ -76,7 +76,7 @@ static void prepare_stream(const moe_operand *operand, size_t token) {
 static void prepare_lanes(const moe_operand *operand, size_t first) {
     size_t cols = operand->cols, tokens = moe_min(operand->count - first, MOE_REG_LANES);
     size_t blocks = moe_ceil_div(cols, MOE_BLOCK);
-    char *to = (char *)operand->prepared + first * moe_prepared_bytes(1, cols, operand->form.parts);
+    void *to = moe_prepared_token(operand, first);
     lane_blocks staged = {{0}};
     for (size_t block = 0; block < blocks; block++) {
         size_t col = block * MOE_BLOCK, count = moe_min(cols - col, MOE_BLOCK);

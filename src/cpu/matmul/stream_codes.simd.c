@@ -1,7 +1,7 @@
 // Integer weights times a few tokens, in one pass over the bytes as they are stored.
 #include "cpu/matmul/decode.h"
 
-enum { PREFETCH_BYTES = 1536 };
+enum { PREFETCH_BYTES = 2048 };
 
 MOE_INLINE void make_ready(moe_block_form form, moe_weight_blocks *weights) {
     MOE_EACH_WORD(i) weights->codes[i] = moe_dot_codes(weights->codes[i], moe_is_wide(form));
@@ -91,15 +91,13 @@ MOE_INLINE void stream_one_token(moe_coding coding, stream s) {
     }
 }
 
-MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool guarded) {
+// The sums are zero before and after.
+MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool guarded,
+                           moe_vec *sums) {
     moe_block_form form = MOE_CODING[coding].form;
     size_t tokens = s->tile->in->count, cols = s->reader.cols;
-    size_t stride = moe_round_up(cols, MOE_STRETCH) / MOE_RUN;
+    size_t stride = moe_token_bytes(s->tile->in->cols, true) / sizeof(moe_token_blocks);
     const moe_token_blocks *prepared = s->tile->in->prepared;
-    moe_vec sums[MOE_STREAM_TOKENS];
-    MOE_UNROLL
-    for (size_t t = 0; t < MOE_STREAM_TOKENS; t++)
-        sums[t] = moe_vec_zero();
     for (size_t run = 0; run * MOE_RUN < cols; run++) {
         moe_weight_blocks weights;
         if (guarded) {
@@ -117,8 +115,10 @@ MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool 
         }
     }
     MOE_KEEP_ROLLED
-    for (size_t t = 0; t < tokens; t++)
+    for (size_t t = 0; t < tokens; t++) {
         store_sum(s, sums[t], t, row);
+        sums[t] = moe_vec_zero();
+    }
 }
 
 MOE_INLINE void stream_rows(moe_coding coding, stream s) {
@@ -126,8 +126,9 @@ MOE_INLINE void stream_rows(moe_coding coding, stream s) {
         stream_one_token(coding, s);
         return;
     }
-    for (size_t row = 0; row < s.rows; row++)
-        stream_row(coding, &s, row, false);
+    moe_vec sums[MOE_STREAM_TOKENS] = {0};
+    for (size_t i = 0; i < s.rows; i++)
+        stream_row(coding, &s, i / 2 + i % 2 * moe_ceil_div(s.rows, 2), false, sums);
 }
 
 // Streams rows that need no guard, and returns their number. The scalar reference has one plain
@@ -163,6 +164,7 @@ static size_t stream_open_rows(stream s) {
 void MOE_ISA_NAME(moe_stream_codes)(const moe_tile *tile, void *scratch) {
     (void)scratch;
     stream s = {MOE_ISA_NAME(moe_reader_of)(tile->weights), tile->rows, 1, tile};
+    moe_vec sums[MOE_STREAM_TOKENS] = {0};
     for (size_t row = stream_open_rows(s); row < s.rows; row++)
-        stream_row(s.reader.coding, &s, row, true);
+        stream_row(s.reader.coding, &s, row, true, sums);
 }

@@ -1,11 +1,11 @@
 // Float weights times a few tokens. Any other weights are dequantized first, a few rows at a time.
 #include "cpu/matmul/reader.h"
 
-// A patch of rows and tokens has its sums in half of the registers.
+// The sums of a patch of rows and tokens stay in registers.
 enum {
-    SUMS = MOE_REGISTERS / 2 / MOE_VEC_REGS > 4 ? MOE_REGISTERS / 2 / MOE_VEC_REGS : 4,
     ROWS = 4,
-    TOKENS = 4,
+    TOKENS = MOE_VEC_REGS == 1 ? 4 : 3,
+    SUMS = (MOE_VEC_REGS == 1 ? ROWS : 2) * TOKENS,
     PREFETCH_BYTES = 1024,
 };
 
@@ -34,8 +34,7 @@ MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const ro
     const float *in[TOKENS];
     MOE_UNROLL
     for (size_t t = 0; t < tokens; t++)
-        in[t] = (const float *)tile->in->prepared +
-                moe_min(first_token + t, count - 1) * moe_round_up(tile->in->cols, MOE_STRETCH);
+        in[t] = moe_prepared_token(tile->in, moe_min(first_token + t, count - 1));
     moe_vec sums[SUMS];
     MOE_UNROLL
     for (size_t i = 0; i < rows * tokens; i++)
@@ -112,7 +111,7 @@ void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
         row_set set = {.rows = moe_min(tile->rows - i, ROWS), cols, tile->first_out + i, 1};
         for (size_t col = 0; col < cols; col += MOE_RUN)
             MOE_ISA_NAME(moe_expand)
-            (&reader, tile->first_row + i, set.rows, col, true, (float *)scratch + col, stride);
+        (&reader, tile->first_row + i, set.rows, col, true, (float *)scratch + col, stride);
         multiply_set(MOE_F32, tile, set, scratch, stride * sizeof(float));
     }
 }

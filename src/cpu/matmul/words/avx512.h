@@ -16,14 +16,24 @@ MOE_INLINE __m512i moe_load_quads(const uint8_t *from, moe_steps steps) {
     return moe_merge_quad(all, 0xF000, from + steps.four + steps.eight);
 }
 
-// Where four lanes lie side by side, whole registers are loaded, and sorted in two rounds.
+// Four lanes that lie side by side, or with a half float between them.
+MOE_INLINE __m512i moe_load_adjacent(const uint8_t *from, size_t step) {
+    if (step == 16)
+        return _mm512_loadu_si512(from);
+    moe_words quad = moe_lane_index() / 4,
+              index = moe_lane_index() % 4 + quad / 2 * 9 + quad % 2 * 16;
+    return _mm512_permutex2var_epi32(_mm512_loadu_si512(from), (__m512i)index,
+                                     _mm512_loadu_si512(from + step));
+}
+
+// Sorts such registers in two rounds.
 MOE_INLINE void moe_gather_adjacent(const uint8_t *from, moe_steps steps, moe_words out[4]) {
     moe_words index = moe_lane_index() % 8 * 4 + moe_lane_index() / 8;
     __m512i pairs[2][2];
     MOE_UNROLL
     for (size_t half = 0; half < 2; half++) {
-        __m512i a = _mm512_loadu_si512(from + half * steps.eight);
-        __m512i b = _mm512_loadu_si512(from + half * steps.eight + steps.four);
+        __m512i a = moe_load_adjacent(from + half * steps.eight, steps.one);
+        __m512i b = moe_load_adjacent(from + half * steps.eight + steps.four, steps.one);
         pairs[half][0] = _mm512_permutex2var_epi32(a, (__m512i)index, b);
         pairs[half][1] = _mm512_permutex2var_epi32(a, (__m512i)(index + 2), b);
     }
@@ -35,7 +45,7 @@ MOE_INLINE void moe_gather_adjacent(const uint8_t *from, moe_steps steps, moe_wo
 }
 
 MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
-    if (steps.one == 16 && steps.two == 32) {
+    if ((steps.one == 16 || steps.one == 18) && steps.two == 2 * steps.one) {
         moe_gather_adjacent(from, steps, out);
         return;
     }
