@@ -59,7 +59,10 @@ typedef struct {
     bool norms_add_one; // a norm's stored weight w stands for 1 + w
     float embedding_scale, residual_scale, logit_scale;
 
-    moe_rope_config rope;
+    // A row passes from layer to layer as `streams` residual streams, then `carried` numbers.
+    size_t streams, carried;
+
+    moe_rope_config rope, second_rope; // the second has a width of 0 in most families
     moe_attention_config attention;
     moe_latent_config latent;
     moe_delta_config delta;
@@ -69,5 +72,17 @@ typedef struct {
     struct {
         moe_mixer mixer;
         bool sparse;
+        bool joined; // it uses the state of earlier layers, so no cut may come just before it
     } layer[MOE_MAX_LAYERS];
 } moe_architecture;
+
+static inline size_t moe_flow_width(const moe_architecture *model) {
+    return model->streams * model->hidden + model->carried;
+}
+
+// The first layer from `layer` on with which another back end or machine may take over.
+static inline size_t moe_next_cut(const moe_architecture *model, size_t layer) {
+    while (layer < model->layers && model->layer[layer].joined)
+        layer++;
+    return layer;
+}

@@ -8,7 +8,7 @@ typedef struct {
     moe_matrix query, key, value, output;
     const float *query_bias, *key_bias, *value_bias, *output_bias;
     const float *query_norm, *key_norm;
-    moe_cache keys, values;
+    moe_layer_cache keys, values;
 } moe_attention;
 
 void moe_attention_bind(moe_binder *binder, moe_attention *weights);

@@ -21,9 +21,20 @@ static bool resolve(const moe_binder *binder, moe_names names, char module[NAME_
     return false;
 }
 
-bool moe_binder_has(const moe_binder *binder, moe_names names) {
+void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size) {
+    void *memory = moe_failed(binder->fault) ? NULL : moe_arena_alloc(binder->arena, count, size);
+    if (!memory)
+        moe_fail_memory(binder->fault);
+    return memory;
+}
+
+const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names) {
     char module[NAME_BYTES];
-    return resolve(binder, names, module);
+    return resolve(binder, names, module) ? moe_stored_tensor(binder->checkpoint, module) : NULL;
+}
+
+bool moe_binder_has(const moe_binder *binder, moe_names names) {
+    return moe_binder_find(binder, names);
 }
 
 bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
@@ -101,13 +112,37 @@ void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, si
                     binder->architecture->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED);
 }
 
-moe_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
+bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count) {
+    if (moe_failed(binder->fault))
+        return false;
+    const moe_checkpoint *checkpoint = binder->checkpoint;
+    char module[NAME_BYTES];
+    resolve(binder, names, module);
+    const moe_tensor *tensor = moe_stored_tensor(checkpoint, module);
+    if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
+        return moe_fail(binder->fault, MOE_FAULT_INPUT,
+                        "%s lacks %s as %zu integers of type I64; download the whole model again",
+                        checkpoint->name, module, count);
+    moe_buffer bytes = {0};
+    if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,
+                        tensor->offset, tensor->bytes, &bytes, binder->fault))
+        memcpy(values, bytes.data, tensor->bytes);
+    moe_buffer_free(&bytes);
+    return !moe_failed(binder->fault);
+}
+
+moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape) {
     moe_layer_state *state = binder->state;
-    moe_cache cache = {state->position_values, heads, width};
-    state->caches[state->cache_count++] = cache;
-    // An even count keeps the next cache on a 256-byte boundary in half floats too.
-    state->position_values += moe_round_up(heads * width, 2);
-    return cache;
+    for (moe_precision precision = 0; (size_t)precision < MOE_PRECISIONS; precision++) {
+        shape.offset[precision] = state->page_start[precision] + state->page_bytes[precision];
+        state->page_bytes[precision] += moe_round_up(
+            shape.heads * moe_page_rows(shape.ratio) * moe_cache_row_bytes(&shape, precision), 256);
+    }
+    return state->caches[state->cache_count++] = shape;
+}
+
+moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
+    return moe_bind_rows(binder, (moe_layer_cache){.heads = heads, .width = width, .ratio = 1});
 }
 
 size_t moe_bind_recurrent(moe_binder *binder, size_t floats) {

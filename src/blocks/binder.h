@@ -4,6 +4,7 @@
 
 #include "blocks/architecture.h"
 #include "state/layout.h"
+#include "store/lookup.h"
 #include "store/shelf.h"
 
 typedef enum {
@@ -42,12 +43,19 @@ typedef struct {
     size_t layer;
     moe_layer_state *state;
     moe_shelf *shelf;
+    moe_lookup *lookup;        // for the layer to fill in, if it has a table
+    void *const *layers_bound; // the weights of the layers before this one
 
     moe_resident *residents; // on the heap
     size_t resident_count, resident_capacity;
     moe_limits limits; // those that the weights decide
 } moe_binder;
 
+// Zeroed memory that lives as long as the model; NULL on failure.
+void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size);
+
+// The tensor under the first of the names that exists, or NULL.
+const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names);
 bool moe_binder_has(const moe_binder *binder, moe_names names);
 bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
                        moe_stored *stored);
@@ -66,7 +74,12 @@ void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, 
                      size_t cols, moe_transform transform);
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width);
 
-moe_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width);
+// Reads a short list of I64 at once, for the host's use.
+bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count);
+
+moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width);
+// Any other kind of cache: `shape` is complete but for its offset.
+moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape);
 size_t moe_bind_recurrent(moe_binder *binder, size_t floats); // returns the offset in bytes
 
 // Notes one use of the attention op.

@@ -25,11 +25,9 @@ static const moe_names DENSE[MOE_EXPERT_MATRICES] = {
 
 void *moe_decoder_layer_bind(moe_binder *binder) {
     const moe_architecture *model = binder->architecture;
-    decoder_layer *layer = moe_arena_alloc(binder->arena, 1, sizeof *layer);
-    if (!layer) {
-        moe_fail_memory(binder->fault);
+    decoder_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
+    if (!layer)
         return NULL;
-    }
     layer->mixer = model->layer[binder->layer].mixer;
     layer->sparse = model->layer[binder->layer].sparse;
 

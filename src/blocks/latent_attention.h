@@ -13,7 +13,7 @@ typedef struct {
     // half already transposed.
     moe_matrix keys_and_values, keys, values;
     moe_head_weights into_latent, out_of_latent;
-    moe_cache cache;
+    moe_layer_cache cache;
 } moe_latent_attention;
 
 void moe_latent_attention_bind(moe_binder *binder, moe_latent_attention *weights);

@@ -12,7 +12,8 @@ typedef struct {
     moe_backend *backend;
     moe_precision precision;
     size_t rows;
-    moe_view angles; // for `rope`
+    const float *frequencies, *second_frequencies;
+    moe_view angles, second_angles; // for `rope`
 
     // A stack: a block may put `scratch_used` back to what it found.
     float *scratch;
@@ -20,7 +21,9 @@ typedef struct {
 
     size_t layer;
     moe_state_offset state;
+    size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;
+    struct moe_lookups *lookups;
     double expert_seconds; // that the host has spent in the `experts` op
     moe_fault *fault;
 } moe_step;
@@ -36,10 +39,11 @@ static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
     return view;
 }
 
-// A cache that the current layer declared, as the ops address it.
-static inline moe_cache moe_step_cache(const moe_step *step, moe_cache cache) {
-    cache.offset = step->state.page + moe_page_bytes(cache.offset, step->precision);
-    return cache;
+// A cache of this layer or of one that it is joined to, as the ops address it.
+static inline moe_cache moe_step_cache(const moe_step *step, moe_layer_cache cache) {
+    return (moe_cache){.offset = cache.offset[step->precision] - step->page_start,
+                       .heads = cache.heads,
+                       .width = cache.width};
 }
 
 static inline void moe_step_project(moe_step *step, moe_view out, moe_view in,

@@ -80,6 +80,7 @@ void moe_config_trunk(const moe_config *config, moe_architecture *model, double 
         moe_config_refuse(config, "num_hidden_layers");
     model->layers = moe_min(layers, MOE_MAX_LAYERS);
     model->hidden = moe_config_size(config, "hidden_size");
+    model->streams = 1;
     model->vocabulary = moe_config_size(config, "vocab_size");
     model->context = moe_max(1, moe_config_count(config, "max_position_embeddings", 2048));
     model->epsilon = (float)moe_config_number(config, "rms_norm_eps", epsilon);

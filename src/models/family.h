@@ -8,11 +8,22 @@ typedef struct {
     const char *model_type; // config.json's, without any "_text"
     void (*read_config)(const moe_config *config, moe_architecture *model);
     void *(*bind_layer)(moe_binder *binder);
-    void (*run_layer)(moe_step *step, const void *weights, const void *next, moe_view residual);
+    // `flow` is [rows, 1, moe_flow_width]. Every stream of it starts as the token's embedding.
+    void (*run_layer)(moe_step *step, const void *weights, const void *next, moe_view flow);
+
+    // Optional: sets one row's carried numbers, on the host; otherwise they start as zeros.
+    void (*start_carried)(const moe_architecture *model, float *carried);
+    // Optional, in place of the final norm: the tensors after the last layer, and how they turn
+    // step->rows rows of the flow, from anywhere in a step, into the head's input.
+    void *(*bind_end)(moe_binder *binder);
+    void (*run_end)(moe_step *step, const void *weights, moe_view hidden, moe_view flow);
 } moe_family;
 
-#define MOE_DECODER_FAMILY(model_type, read_config) \
-    { model_type, read_config, moe_decoder_layer_bind, moe_decoder_layer_run }
+#define MOE_DECODER_FAMILY(type, reader)                                                     \
+    {                                                                                        \
+        .model_type = (type), .read_config = (reader), .bind_layer = moe_decoder_layer_bind, \
+        .run_layer = moe_decoder_layer_run                                                   \
+    }
 
 extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_granitemoe, moe_llama, moe_olmoe,
     moe_qwen3, moe_qwen3_moe, moe_qwen3_5, moe_qwen3_5_moe;

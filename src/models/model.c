@@ -9,11 +9,11 @@ static const moe_family *const FAMILIES[] = {
     &moe_qwen3,       &moe_qwen3_moe,   &moe_qwen3_5,    &moe_qwen3_5_moe,
 };
 
-// Text-only checkpoints, multimodal ones, and MLX's conversions of those.
+// Text-only checkpoints, multimodal ones, MLX's conversions of those, and DeepSeek's own naming.
 static const char *const TRUNK_SCOPES[] = {"model.", "model.language_model.",
-                                           "language_model.model."};
+                                           "language_model.model.", "", "language_model."};
 
-static const moe_names EMBEDDING = {"embed_tokens", "token_embd"};
+static const moe_names EMBEDDING = {"embed_tokens|embed", "token_embd"};
 
 static const moe_family *find_family(const moe_checkpoint *checkpoint, moe_fault *fault) {
     const char *type = moe_json_text(checkpoint->config, "model_type");
@@ -55,7 +55,11 @@ static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *
         snprintf(binder->scope, sizeof binder->scope, "%s%s.%zu.", trunk, folder, i);
         binder->layer = i;
         binder->state = &model->states[i];
+        for (size_t p = 0; i && p < MOE_PRECISIONS; p++)
+            binder->state->page_start[p] =
+                model->states[i - 1].page_start[p] + model->states[i - 1].page_bytes[p];
         binder->shelf = &model->shelves[i];
+        binder->lookup = &model->lookups[i];
         model->weights[i] = model->family->bind_layer(binder);
     }
 }
@@ -65,10 +69,14 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *tr
     binder->layer = shape->layers;
     enter(binder, trunk);
     moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden, &model->embedding);
-    moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
+    if (model->family->bind_end)
+        model->end = model->family->bind_end(binder);
+    else
+        moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
     enter(binder, "");
-    moe_names divisors = {"", "rope_freqs"}, head = {"lm_head|language_model.lm_head", "output"};
+    moe_names divisors = {"", "rope_freqs"},
+              head = {"lm_head|language_model.lm_head|head|language_model.head", "output"};
     if (moe_binder_has(binder, divisors))
         moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
     if (shape->tied_head && !moe_binder_has(binder, head)) {
@@ -90,13 +98,15 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
     model->weights = moe_arena_alloc(&model->arena, layers, sizeof(void *));
     model->states = moe_arena_alloc(&model->arena, layers, sizeof(moe_layer_state));
     model->shelves = moe_arena_alloc(&model->arena, layers, sizeof(moe_shelf));
-    if (!model->weights || !model->states || !model->shelves)
+    model->lookups = moe_arena_alloc(&model->arena, layers, sizeof(moe_lookup));
+    if (!model->weights || !model->states || !model->shelves || !model->lookups)
         return moe_fail_memory(fault);
 
     moe_binder binder = {.checkpoint = checkpoint,
                          .architecture = &model->architecture,
                          .arena = &model->arena,
-                         .fault = fault};
+                         .fault = fault,
+                         .layers_bound = model->weights};
     const char *trunk = find_trunk(&binder);
     bind_layers(model, &binder, trunk);
     bind_ends(model, &binder, trunk);

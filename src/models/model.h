@@ -1,4 +1,4 @@
-// A checkpoint matched to its family: every tensor found and checked, and none read.
+// A checkpoint matched to its family: every tensor found and checked, and no weight read.
 #pragma once
 
 #include "models/family.h"
@@ -12,10 +12,12 @@ typedef struct {
     void **weights; // the family's own
     moe_layer_state *states;
     moe_shelf *shelves;
+    moe_lookup *lookups;
 
     moe_stored embedding;     // read by row, on demand
     moe_stored rope_divisors; // Llama 3's scaling as GGUF stores it; a stack of 0 if absent
     const float *final_norm;
+    void *end; // the family's own, if it has no final norm
     moe_matrix head;
 
     moe_resident *residents; // in layer order; a tied head repeats the embedding's tensors

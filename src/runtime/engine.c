@@ -87,12 +87,14 @@ static bool start_store(moe_engine *engine, moe_fault *fault) {
 static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
-    engine->residual = calloc(limits->rows * shape->hidden, sizeof(float));
+    engine->residual = calloc(limits->rows * moe_flow_width(shape), sizeof(float));
     engine->logits = calloc(shape->vocabulary, sizeof(float));
     engine->spans = calloc(limits->spans, sizeof(moe_span));
     if (!engine->residual || !engine->logits || !engine->spans)
         return moe_fail_memory(fault);
     engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+    engine->lookups = moe_lookups_open(engine->model->checkpoint, engine->reader,
+                                       engine->model->lookups, shape->layers, limits->rows, fault);
     engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }
@@ -149,6 +151,7 @@ void moe_engine_stop(moe_engine *engine) {
         moe_usage_save(moe_store_usage(engine->store), engine->usage_path);
     moe_dispatch_destroy(engine->dispatch);
     moe_store_destroy(engine->store);
+    moe_lookups_close(engine->lookups);
     moe_table_close(engine->embedding);
     moe_reader_close(engine->reader);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];

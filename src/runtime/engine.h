@@ -28,12 +28,13 @@ typedef struct {
 
     moe_reader *reader;
     moe_table *embedding;
+    moe_lookups *lookups;
     moe_store *store;
     struct moe_dispatch *dispatch;
     char *usage_path; // or NULL
 
     // Host memory for a step.
-    float *residual; // [chunk, hidden]
+    float *residual; // [chunk, moe_flow_width]
     float *logits;   // one row
     moe_span *spans;
     moe_step_times times;

@@ -35,6 +35,14 @@ static bool embed(job *self) {
             return false;
         self->rows += part->count;
     }
+    moe_pass_enter(engine->model, engine->residual, self->rows);
+    // The tokens lie past the sequence's end until the step has succeeded.
+    for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
+        moe_sequence *sequence = part->sequence;
+        memmove(sequence->tokens + sequence->length, part->tokens, part->count * sizeof(int32_t));
+        moe_lookups_add(engine->lookups, sequence->tokens, sequence->length, part->count);
+    }
+    moe_lookups_start(engine->lookups);
     return true;
 }
 
@@ -68,9 +76,8 @@ static void run_head(const job *self, moe_step *step, moe_view residual) {
     for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
         end += part->count;
         if (part->outputs)
-            MOE_OP(step, norm, moe_view_rows(outputs.hidden, wanted, part->outputs),
-                   moe_view_rows(residual, end - part->outputs, part->outputs), model->final_norm,
-                   model->architecture.epsilon);
+            moe_pass_end(step, model, moe_view_rows(outputs.hidden, wanted, part->outputs),
+                         moe_view_rows(residual, end - part->outputs, part->outputs));
         wanted += part->outputs;
     }
     size_t row = 0, tile_rows = outputs.logits.rows;
@@ -115,10 +122,11 @@ static void run_stage(const job *self, moe_tier tier) {
                      .scratch = stage->scratch,
                      .layer = layers.first,
                      .dispatch = engine->dispatch,
+                     .lookups = engine->lookups,
                      .fault = self->fault};
     begin_spans(self, &step, tier);
-    moe_view residual = moe_pass_begin(&step, (const float *)stage->block);
-    size_t bytes = self->rows * shape->hidden * sizeof(float);
+    moe_view residual = moe_pass_begin(&step, engine->model, (const float *)stage->block);
+    size_t bytes = self->rows * residual.width * sizeof(float);
     MOE_OP(&step, write, residual.data, engine->residual, bytes);
     if (layers.first == 0 && shape->embedding_scale != 1)
         MOE_OP(&step, scale, residual, shape->embedding_scale);
@@ -141,7 +149,6 @@ static void run_stage(const job *self, moe_tier tier) {
 
 static void commit(const moe_step_part *part) {
     moe_sequence *sequence = part->sequence;
-    memcpy(sequence->tokens + sequence->length, part->tokens, part->count * sizeof(int32_t));
     sequence->length += part->count;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         moe_holding_commit(&sequence->holding[tier]);
@@ -156,6 +163,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
     for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
         if (moe_stage_runs(&engine->plan.stage[tier]))
             run_stage(&self, tier);
+    moe_lookups_settle(engine->lookups);
     moe_store_settle(engine->store);
     engine->times.all += moe_now() - start;
     for (size_t i = 0; i < count && !moe_failed(fault); i++)

@@ -1,20 +1,59 @@
 #include "runtime/pass.h"
 
-moe_view moe_pass_begin(moe_step *step, const float *frequencies) {
+#include <string.h>
+
+void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows) {
+    const moe_architecture *shape = &model->architecture;
+    size_t hidden = shape->hidden, width = moe_flow_width(shape);
+    while (width > hidden && rows--) {
+        float *carried = flow + rows * width + shape->streams * hidden;
+        for (size_t stream = shape->streams; stream--;)
+            memmove(flow + rows * width + stream * hidden,
+                    stream + 1 < shape->streams ? carried - hidden : flow + rows * hidden,
+                    hidden * sizeof(float));
+        memset(carried, 0, shape->carried * sizeof(float));
+        if (model->family->start_carried)
+            model->family->start_carried(shape, carried);
+    }
+}
+
+static moe_view angles_of(moe_step *step, const moe_rope_config *rope, const float *frequencies) {
+    moe_view angles = moe_step_scratch(step, rope->width);
+    if (rope->width)
+        MOE_OP(step, rope_angles, angles, frequencies, (float)rope->magnitude);
+    return angles;
+}
+
+moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies) {
     const moe_architecture *shape = step->architecture;
-    step->angles = moe_step_scratch(step, shape->rope.width);
-    MOE_OP(step, rope_angles, step->angles, frequencies, (float)shape->rope.magnitude);
-    return moe_step_scratch(step, shape->hidden);
+    step->page_start = model->states[step->layer].page_start[step->precision];
+    step->frequencies = frequencies;
+    step->second_frequencies = frequencies + shape->rope.width / 2;
+    step->angles = angles_of(step, &shape->rope, step->frequencies);
+    step->second_angles = angles_of(step, &shape->second_rope, step->second_frequencies);
+    return moe_step_scratch(step, moe_flow_width(shape));
 }
 
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
-                    moe_view residual) {
+                    moe_view flow) {
     size_t layer = step->layer, found = step->scratch_used;
     const void *next = layer + 1 < range.end ? model->weights[layer + 1] : NULL;
-    model->family->run_layer(step, model->weights[layer], next, residual);
+    model->family->run_layer(step, model->weights[layer], next, flow);
     moe_state_advance(&step->state, &model->states[layer], step->precision);
     step->scratch_used = found;
     step->layer++;
+}
+
+void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden, moe_view flow) {
+    if (!model->family->run_end) {
+        MOE_OP(step, norm, hidden, flow, model->final_norm, model->architecture.epsilon);
+        return;
+    }
+    size_t found = step->scratch_used, rows = step->rows;
+    step->rows = flow.rows;
+    model->family->run_end(step, model->end, hidden, flow);
+    step->rows = rows;
+    step->scratch_used = found;
 }
 
 moe_outputs moe_pass_outputs(moe_step *step) {
@@ -32,10 +71,10 @@ size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range rang
                      .rows = rows,
                      .scratch = &never_touched,
                      .layer = range.first};
-    moe_view residual = moe_pass_begin(&step, NULL);
+    moe_view flow = moe_pass_begin(&step, model, &never_touched);
     while (step.layer < range.end)
-        moe_pass_layer(&step, model, range, residual);
+        moe_pass_layer(&step, model, range, flow);
     if (range.end == model->architecture.layers)
-        moe_pass_outputs(&step);
+        moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, flow);
     return step.scratch_peak * sizeof(float);
 }

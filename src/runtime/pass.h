@@ -10,12 +10,18 @@ typedef struct {
 // Logits are computed for so many rows at a time: they are by far the widest activations.
 enum { MOE_LOGIT_ROWS = 32 };
 
-// Returns the residual stream, still to be filled, and prepares what every layer needs.
-moe_view moe_pass_begin(moe_step *step, const float *frequencies);
+// Turns embeddings [rows, hidden] in host memory into the first layer's flow, in place.
+void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows);
+
+// Returns the flow, still to be filled, and prepares what the layers from step->layer on need.
+moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies);
 
 // Runs step->layer, then moves on to the next.
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
-                    moe_view residual);
+                    moe_view flow);
+
+// The head's input, from any rows of the last layer's flow.
+void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden, moe_view flow);
 
 // Room for the final hidden states of all rows, and for one tile of logits.
 typedef struct {

@@ -82,9 +82,11 @@ static size_t host_arrays(const planner *self, const moe_limits *limits) {
     const moe_architecture *shape = &self->model->architecture;
     size_t keys = shape->layers * limits->experts;
     size_t tokens = 4 * limits->positions * sizeof(int32_t) * limits->spans;
-    return limits->rows * shape->hidden * sizeof(float) + shape->vocabulary * sizeof(float) +
+    return limits->rows * moe_flow_width(shape) * sizeof(float) +
+           shape->vocabulary * sizeof(float) +
            moe_sampler_bytes(shape->vocabulary) * limits->spans + moe_dispatch_bytes(limits) +
            moe_table_bytes(&self->model->embedding) + tokens +
+           moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
            keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
 
@@ -164,17 +166,18 @@ static bool fits(const planner *self, moe_tier tier) {
 
 // As many whole layers as fit. With none, the device's plan tells what a single one needs.
 static size_t layers_on_device(const planner *self) {
-    size_t layers = self->model->architecture.layers, asked = self->settings->device_layers;
+    const moe_architecture *shape = &self->model->architecture;
+    size_t layers = shape->layers, asked = self->settings->device_layers;
     size_t high = asked ? moe_min(asked, layers) : layers, low = asked ? high - 1 : 0, known = low;
     while (low < high) {
         size_t middle = high == layers && low == known ? high : (low + high + 1) / 2;
-        assign_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, middle});
+        assign_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, moe_next_cut(shape, middle)});
         if (fits(self, MOE_TIER_DEVICE))
             low = middle;
         else
             high = middle - 1;
     }
-    return low == known ? 0 : low;
+    return low == known ? 0 : moe_next_cut(shape, low);
 }
 
 static bool place_layers(planner *self, moe_machine *machine, moe_fault *fault) {

@@ -63,14 +63,14 @@ static void visit_bytes(const visit *self, const char *memory, size_t bytes) {
     }
 }
 
-static void visit_cache(const visit *self, const moe_holding *holding, moe_cache cache,
+static void visit_cache(const visit *self, const moe_holding *holding, const moe_layer_cache *cache,
                         size_t offset, size_t length) {
-    size_t row = cache.width * moe_cache_value_bytes(self->backend->precision);
+    size_t row = moe_cache_row_bytes(cache, self->backend->precision), ratio = cache->ratio;
     for (size_t first = 0; first < length; first += MOE_PAGE_POSITIONS) {
         const char *rows = (const char *)holding->pages[first / MOE_PAGE_POSITIONS] + offset;
-        for (size_t head = 0; head < cache.heads; head++)
-            visit_bytes(self, rows + head * MOE_PAGE_POSITIONS * row,
-                        moe_min(length - first, MOE_PAGE_POSITIONS) * row);
+        size_t written = moe_min(length, first + MOE_PAGE_POSITIONS) / ratio - first / ratio;
+        for (size_t head = 0; head < cache->heads; head++)
+            visit_bytes(self, rows + head * moe_page_rows(ratio) * row, written * row);
     }
 }
 
@@ -81,10 +81,11 @@ static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tie
     moe_state_offset offset = {0};
     for (size_t layer = layers.first; layer < layers.end; layer++) {
         const moe_layer_state *state = &sequence->engine->model->states[layer];
-        for (const moe_cache *cache = state->caches; cache < state->caches + state->cache_count;
-             cache++)
-            visit_cache(self, holding, *cache,
-                        offset.page + moe_page_bytes(cache->offset, precision), sequence->length);
+        for (const moe_layer_cache *cache = state->caches;
+             cache < state->caches + state->cache_count; cache++)
+            visit_cache(self, holding, cache,
+                        offset.page + cache->offset[precision] - state->page_start[precision],
+                        sequence->length);
         for (const moe_recurrent *block = state->blocks; block < state->blocks + state->block_count;
              block++)
             visit_bytes(self, (const char *)holding->recurrent + offset.recurrent + block->offset,

@@ -59,8 +59,12 @@ static size_t resident_room(const moe_resident *resident, bool device) {
     return room;
 }
 
+static size_t frequency_count(const moe_architecture *shape) {
+    return (shape->rope.width + shape->second_rope.width) / 2;
+}
+
 size_t moe_weights_bytes(const moe_bound_model *model, moe_layer_range range, bool device) {
-    size_t bytes = range.first < range.end ? floats_room(model->architecture.rope.width / 2) : 0;
+    size_t bytes = range.first < range.end ? floats_room(frequency_count(&model->architecture)) : 0;
     for (size_t i = 0; i < model->resident_count; i++)
         if (belongs(model, &model->residents[i], range))
             bytes += resident_room(&model->residents[i], device);
@@ -184,13 +188,15 @@ static void finish_all(loader *self) {
 }
 
 static void load_frequencies(loader *self, const moe_bound_model *model, char *memory) {
-    size_t count = model->architecture.rope.width / 2, bytes = count * sizeof(float);
+    size_t count = frequency_count(&model->architecture), bytes = count * sizeof(float);
     float *frequencies = calloc(2, bytes);
     if (!frequencies) {
         moe_fail_memory(self->fault);
         return;
     }
     moe_rope_frequencies(&model->architecture.rope, frequencies);
+    moe_rope_frequencies(&model->architecture.second_rope,
+                         frequencies + model->architecture.rope.width / 2);
     if (model->rope_divisors.stack) {
         const float *loaded;
         moe_resident divisors = {.stored = model->rope_divisors, .vector = &loaded};
@@ -219,7 +225,7 @@ bool moe_weights_load(const moe_bound_model *model, moe_layer_range range, moe_b
     self->total = total;
 
     load_frequencies(self, model, memory);
-    memory += floats_room(model->architecture.rope.width / 2);
+    memory += floats_room(frequency_count(&model->architecture));
     for (size_t i = 0; i < model->resident_count && !moe_failed(fault); i++) {
         const moe_resident *resident = &model->residents[i];
         if (!belongs(model, resident, range))

@@ -1,20 +1,27 @@
 // What a layer remembers of a sequence.
 #pragma once
 
+#include "base/numbers.h"
 #include "ops/ops.h"
 
-enum { MOE_MAX_CACHES = 2, MOE_MAX_RECURRENT = 2 };
+enum { MOE_MAX_CACHES = 4, MOE_MAX_RECURRENT = 4, MOE_PRECISIONS = 2 };
+
+// Growing rows, one for every `ratio` positions. A row is written once, with the last position of
+// its group and into that position's page, which holds [heads, moe_page_rows(ratio), width].
+typedef struct {
+    size_t offset[MOE_PRECISIONS]; // bytes into a page that held all layers from the first on
+    size_t heads, width, ratio;
+    bool packed; // `width` counts raw bytes, in both precisions
+} moe_layer_cache;
 
 typedef struct {
     size_t offset, bytes; // within the layer's share of the recurrent block
 } moe_recurrent;
 
 typedef struct {
-    // Growing rows. Until the precision is known, offsets count values for one position from the
-    // start of this layer's share of a page.
-    moe_cache caches[MOE_MAX_CACHES];
+    moe_layer_cache caches[MOE_MAX_CACHES];
     size_t cache_count;
-    size_t position_values;
+    size_t page_start[MOE_PRECISIONS], page_bytes[MOE_PRECISIONS]; // multiples of 256
 
     // State of a fixed size, which cannot be cut back.
     moe_recurrent blocks[MOE_MAX_RECURRENT];
@@ -28,12 +35,16 @@ typedef struct {
     size_t page, recurrent;
 } moe_state_offset;
 
-static inline size_t moe_page_bytes(size_t position_values, moe_precision precision) {
-    return position_values * MOE_PAGE_POSITIONS * moe_cache_value_bytes(precision);
+static inline size_t moe_page_rows(size_t ratio) {
+    return moe_ceil_div(MOE_PAGE_POSITIONS, ratio);
+}
+
+static inline size_t moe_cache_row_bytes(const moe_layer_cache *cache, moe_precision precision) {
+    return cache->width * (cache->packed ? 1 : moe_cache_value_bytes(precision));
 }
 
 static inline void moe_state_advance(moe_state_offset *offset, const moe_layer_state *layer,
                                      moe_precision precision) {
-    offset->page += moe_page_bytes(layer->position_values, precision);
+    offset->page += layer->page_bytes[precision];
     offset->recurrent += layer->recurrent_bytes;
 }

@@ -10,11 +10,10 @@ struct moe_table {
     moe_stored stored;
     size_t row_room;
     char *memory;
-    moe_read reads[WAVE];
-    moe_matrix rows[WAVE];
+    moe_row_read rows[WAVE];
 };
 
-static size_t row_room(const moe_stored *stored) {
+size_t moe_row_room(const moe_stored *stored) {
     moe_stored row = moe_stored_slice(stored, 0, 0, 1);
     size_t room = 0;
     for (size_t plane = 0; plane < MOE_PLANES; plane++)
@@ -23,12 +22,12 @@ static size_t row_room(const moe_stored *stored) {
 }
 
 size_t moe_table_bytes(const moe_stored *stored) {
-    return sizeof(moe_table) + WAVE * row_room(stored);
+    return sizeof(moe_table) + WAVE * moe_row_room(stored);
 }
 
 moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_fault *fault) {
     moe_table *table = calloc(1, sizeof *table);
-    size_t room = row_room(stored);
+    size_t room = moe_row_room(stored);
     if (!table || !(table->memory = aligned_alloc(MOE_DIRECT_ALIGNMENT, WAVE * room))) {
         free(table);
         moe_fail_memory(fault);
@@ -46,11 +45,11 @@ void moe_table_close(moe_table *table) {
     free(table);
 }
 
-static void start_row(moe_table *table, size_t place, size_t row) {
-    moe_stored slice = moe_stored_slice(&table->stored, 0, row, 1);
-    moe_read *read = &table->reads[place];
-    char *to = table->memory + place * table->row_room;
-    table->rows[place] = slice.matrix;
+void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stored, size_t index,
+                   char *memory) {
+    moe_stored slice = moe_stored_slice(stored, 0, index, 1);
+    moe_read *read = &row->read;
+    row->matrix = slice.matrix;
     read->count = 0;
     for (size_t plane = 0; plane < MOE_PLANES; plane++) {
         moe_extent extent = slice.extent[plane];
@@ -58,11 +57,11 @@ static void start_row(moe_table *table, size_t place, size_t row) {
             continue;
         moe_range *range = &read->ranges[read->count++];
         *range = moe_range_around(extent.file, extent.offset, extent.bytes);
-        range->to = to;
-        table->rows[place].plane[plane] = to + extent.offset % MOE_DIRECT_ALIGNMENT;
-        to += moe_range_room(*range);
+        range->to = memory;
+        row->matrix.plane[plane] = memory + extent.offset % MOE_DIRECT_ALIGNMENT;
+        memory += moe_range_room(*range);
     }
-    moe_reader_submit(table->reader, read, true);
+    moe_reader_submit(reader, read, true);
 }
 
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
@@ -70,10 +69,11 @@ bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *
     for (size_t first = 0; first < count && !moe_failed(fault); first += WAVE) {
         size_t wave = moe_min(WAVE, count - first);
         for (size_t i = 0; i < wave; i++)
-            start_row(table, i, (size_t)rows[first + i]);
+            moe_row_start(table->reader, &table->rows[i], &table->stored, (size_t)rows[first + i],
+                          table->memory + i * table->row_room);
         for (size_t i = 0; i < wave; i++)
-            if (moe_reader_wait(table->reader, &table->reads[i], fault))
-                moe_dequantize_row(&table->rows[i], 0,
+            if (moe_reader_wait(table->reader, &table->rows[i].read, fault))
+                moe_dequantize_row(&table->rows[i].matrix, 0,
                                    values + (first + i) * table->stored.matrix.cols);
     }
     return !moe_failed(fault);

@@ -4,6 +4,17 @@
 #include "format/stored.h"
 #include "io/reader.h"
 
+// One row on its way from disk; `matrix` is that row alone, where it will lie.
+typedef struct {
+    moe_read read;
+    moe_matrix matrix;
+} moe_row_read;
+
+// `memory` is aligned for direct reads, and has this much room.
+size_t moe_row_room(const moe_stored *stored);
+void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stored, size_t index,
+                   char *memory);
+
 typedef struct moe_table moe_table;
 
 // The reader and the stored matrix's checkpoint must outlive the table.
