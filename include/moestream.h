@@ -100,6 +100,54 @@ MOE_API bool moe_has_chat_template(moe_model *model);
 MOE_API char *moe_render_chat(moe_model *model, const char *request, size_t request_length,
                               size_t *length, moe_error *error);
 
+// ---- Chat ----
+
+// One turn of a chat: the prompt for a conversation, the rules that its reply must keep, and the
+// reader that splits the reply into reasoning, content and tool calls. It serves one request, from
+// one thread at a time; different turns may be used at once.
+typedef struct moe_turn moe_turn;
+
+// `request` is an OpenAI-style JSON body: `messages`, and perhaps `tools`, `tool_choice`,
+// `parallel_tool_calls`, `response_format`, `reasoning_effort`, `chat_template_kwargs` and
+// `continue_final_message`. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
+MOE_API moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
+                               moe_error *error);
+// For a prompt of your own: only `response_format` is read, and the whole reply is content.
+MOE_API moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request_length,
+                                   moe_error *error);
+// Not before its request has ended, and before the model is closed.
+MOE_API void moe_turn_free(moe_turn *turn);
+
+// The prompt's ids, which last as long as the turn. A raw turn has none.
+MOE_API const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count);
+
+// Takes a token and its text, as an event or `on_token` gives them: every one, in order, and the
+// text that was held back to the end with a token of -1.
+MOE_API bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
+                           moe_error *error);
+
+// Ends the reply, which releases its last deltas. Returns the assistant's message as JSON, with
+// `role`, `content` (null if there are only calls) and perhaps `reasoning_content` and
+// `tool_calls`. It lasts as long as the turn.
+MOE_API const char *moe_turn_end(moe_turn *turn, moe_error *error);
+
+typedef enum {
+    MOE_DELTA_CONTENT,
+    MOE_DELTA_REASONING,
+    MOE_DELTA_TOOL_CALL, // comes whole; one that is malformed or cut off comes as content
+} moe_delta_kind;
+
+typedef struct {
+    moe_delta_kind kind;
+    const char *text; // whole characters, or a call's arguments as a JSON object; a zero follows
+    size_t text_length;
+    size_t index; // of a call among the reply's, which has an id and a name too
+    const char *id, *name;
+} moe_delta;
+
+// The next piece of the reply, or NULL until more is fed. Valid until the turn's next call.
+MOE_API const moe_delta *moe_turn_next(moe_turn *turn);
+
 // ---- Memory ----
 
 typedef struct {
@@ -193,6 +241,7 @@ typedef struct {
     bool ignore_eos;
     bool logprobs;       // give each token's, as the model has it before any sampling rule
     size_t top_logprobs; // and those of so many of the likeliest tokens, 20 at most
+    moe_turn *turn;      // holds the reply to its rules; without a `prompt`, gives its own
 
     // The rest is for moe_generate alone.
     // Receives each token with the text that became certain with it, which is whole characters or
