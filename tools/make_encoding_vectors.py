@@ -45,15 +45,16 @@ def mlx_tensors() -> Tensors:
     for bits in (2, 3, 4, 5, 6, 8):
         for group, dtype in ((32, torch.bfloat16), (64, torch.float16), (128, torch.float32)):
             name = f"affine_{bits}_{group}"
-            codes, *planes = mx.quantize(mx.random.normal((2, 2 * group)), group, bits)
+            codes, scales, biases = mx.quantize(mx.random.normal((2, 2 * group)), group, bits)
             # With short scales every product is exact, fused or not.
-            planes = [plane.astype(mx.bfloat16).astype(mx.float32) for plane in planes]
+            scales, biases = (x.astype(mx.bfloat16).astype(mx.float32) for x in (scales, biases))
             tensors[f"{name}.weight"] = from_mlx(codes)
-            tensors[f"{name}.scales"] = from_mlx(planes[0]).to(dtype)
-            tensors[f"{name}.biases"] = from_mlx(planes[1]).to(dtype)
-            tensors[f"{name}.expected"] = from_mlx(mx.dequantize(codes, *planes, group, bits))
+            tensors[f"{name}.scales"] = from_mlx(scales).to(dtype)
+            tensors[f"{name}.biases"] = from_mlx(biases).to(dtype)
+            values = mx.dequantize(codes, scales, biases, group, bits)
+            tensors[f"{name}.expected"] = from_mlx(values)
     for mode in ("mxfp4", "mxfp8", "nvfp4"):
-        codes, scales = mx.quantize(mx.random.normal((2, 3, 64)), mode=mode)
+        codes, scales = mx.quantize(mx.random.normal((2, 3, 64)), mode=mode)[:2]
         tensors[f"{mode}.weight"] = from_mlx(codes)
         tensors[f"{mode}.scales"] = from_mlx(scales)
         tensors[f"{mode}.expected"] = from_mlx(
