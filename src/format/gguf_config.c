@@ -93,7 +93,8 @@ static void translate_attention(translator *t) {
     set(t, "head_dim", head_width(t));
     set(t, "num_key_value_heads",
         get(t, "attention.head_count_kv", get(t, "attention.head_count", NAN)));
-    set(t, "partial_rotary_factor", rotated);
+    // Rounded up, since the reader multiplies it by the width and rounds down.
+    set(t, "partial_rotary_factor", nextafter(rotated, 1));
 }
 
 static void translate_llama(translator *t) {

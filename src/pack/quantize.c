@@ -72,7 +72,7 @@ static bool fit_group(const float *values, size_t count, int top, fit *best) {
 bool moe_quantize_row(const float *values, size_t cols, size_t bits, size_t group, uint8_t *codes,
                       uint16_t *scales, uint16_t *biases) {
     for (size_t col = 0; col < cols; col += group) {
-        fit best;
+        fit best = {0};
         if (!fit_group(values + col, group, (1 << bits) - 1, &best))
             return false;
         *scales++ = best.scale;
