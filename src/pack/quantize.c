@@ -30,11 +30,14 @@ static void round_to_grid(const float *values, size_t count, int top, float scal
     bias = moe_from_bf16(out->bias = moe_to_bf16(bias));
     // Where all values are nearly equal, the bias alone stands for them.
     float inverse = scale > fabsf(bias) * 0x1p-20F + 0x1p-100F ? 1 / scale : 0;
+    int codes[MAX_GROUP];
     float errors[MAX_GROUP];
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) { // two loops, since GCC vectorizes neither as one
         int code = (int)((values[i] - bias) * inverse + 0.5F);
-        code = code < 0 ? 0 : code;
-        out->codes[i] = (float)(code > top ? top : code);
+        codes[i] = code < 0 ? 0 : code > top ? top : code;
+    }
+    for (size_t i = 0; i < count; i++) {
+        out->codes[i] = (float)codes[i];
         errors[i] = out->codes[i] * scale + bias - values[i];
     }
     out->error = dot(errors, errors, count);
