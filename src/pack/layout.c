@@ -204,7 +204,7 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, size_t bits,
                      moe_fault *fault) {
     *layout = (moe_layout){.model = model, .bits = bits};
-    moe_use *uses = moe_survey(model, bits, &layout->arena, fault);
+    moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, fault);
     bool gguf = model->checkpoint->gguf_tensors;
     bool ok = uses && (!gguf || add_gguf_metadata(layout, fault));
     for (size_t i = 0; ok && !gguf && i < MOE_COUNT(TEXT_FILES); i++)

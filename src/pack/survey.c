@@ -114,7 +114,8 @@ static bool choose_widths(const survey *s, const moe_bound_model *model) {
     return quantize_to(s, &model->embedding, TABLE_BITS);
 }
 
-moe_use *moe_survey(const moe_bound_model *model, size_t bits, moe_arena *arena, moe_fault *fault) {
+moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
+                         moe_fault *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     survey s = {checkpoint, moe_arena_alloc(arena, checkpoint->tensor_count, sizeof *s.uses), bits,
                 arena, fault};

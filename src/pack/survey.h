@@ -19,4 +19,5 @@ typedef struct {
 } moe_use;
 
 // One for each of the checkpoint's tensors, in `arena`; or NULL.
-moe_use *moe_survey(const moe_bound_model *model, size_t bits, moe_arena *arena, moe_fault *fault);
+moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
+                         moe_fault *fault);
