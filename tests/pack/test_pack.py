@@ -125,7 +125,7 @@ def test_nothing_but_our_own_work_is_overwritten(packed, tmp_path):
         (source, packed, "another packed model"),
     ]:
         before = contents(output)
-        assert words in refusal("pack", model, "-o", output, status=2)
+        assert words in refusal("pack", model, "-o", output)
         assert contents(output) == before
 
 
@@ -156,7 +156,7 @@ def test_an_unfinished_folder_names_the_command_that_completes_it(packed, tmp_pa
     assert "cannot write" in refusal("pack", SOURCE, "-o", output, preexec_fn=limit)
     command = f"moestream pack {SOURCE} -o '{tmp_path}/it'\\''s out'"
     assert refusal("run", output, "--ids", "1").endswith(command)
-    assert command in refusal("pack", FIXTURES / "olmoe", "-o", output, status=2)
+    assert command in refusal("pack", FIXTURES / "olmoe", "-o", output)
     (output / f"{JOURNAL}.123.tmp").write_text("{")
     call("pack", SOURCE, "-o", output)
     assert contents(output) == contents(packed)

@@ -149,6 +149,6 @@ def test_what_cannot_be_quantized_is_refused(tmp_path):
     head = tensors["lm_head.weight"]
     tensors["lm_head.weight"] = head._replace(data=head.data[:-2] + b"\xff\xff")
     source, output = save(tmp_path / "source", tensors), ["-o", tmp_path / "out", "--bits"]
-    assert "2, 3, 4, 5, 6 or 8" in refusal("pack", source, *output, 7, status=2)
-    assert "quantized already" in refusal("pack", FIXTURES / "mlx_olmoe_6bit", *output, 4, status=2)
+    assert "2, 3, 4, 5, 6 or 8" in refusal("pack", source, *output, 7)
+    assert "quantized already" in refusal("pack", FIXTURES / "mlx_olmoe_6bit", *output, 4)
     assert "lm_head.weight holds values that are not finite" in refusal("pack", source, *output, 4)

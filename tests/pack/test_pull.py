@@ -134,7 +134,7 @@ def test_a_pull_stays_on_its_commit(scene):
     scene.fail_in_the_last_shard()
     scene.hub.add(ID, FIXTURES / "olmoe")
     assert scene.assert_pulls() == f"{ID}@{scene.commit}"
-    assert "another packed model or revision" in refusal(*scene.pull, env=scene.env, status=2)
+    assert "another packed model or revision" in refusal(*scene.pull, env=scene.env)
 
 
 def test_a_missing_layer_publishes_nothing(scene):
@@ -193,5 +193,5 @@ def test_pulled_models_are_listed_run_and_removed(scene):
     assert not scene.hub.requests
     call("rm", ID, env=env)
     assert not list((scene.folder / "cache/moestream/models").iterdir())
-    assert "not a pulled model" in refusal("rm", ID, env=env, status=2)
-    assert "not a hub id" in refusal("rm", "../..", env=env, status=2)
+    assert "not a pulled model" in refusal("rm", ID, env=env)
+    assert "not a hub id" in refusal("rm", "../..", env=env)

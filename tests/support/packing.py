@@ -22,9 +22,9 @@ def call(*arguments, status=0, **options):
     return result
 
 
-def refusal(*arguments, status=1, **options):
+def refusal(*arguments, **options):
     """The error line of a call that must fail."""
-    return call(*arguments, status=status, **options).stderr.splitlines()[-1]
+    return call(*arguments, status=1, **options).stderr.splitlines()[-1]
 
 
 def contents(folder):
