@@ -81,6 +81,7 @@ def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...], int]]:
 def _describe_latent_attention(writer: gguf.GGUFWriter, c: Config) -> None:
     latent, rotated, yarn = c["kv_lora_rank"], c["qk_rope_head_dim"], c["rope_scaling"]
     writer.add_head_count_kv(1)
+    writer.add_q_lora_rank(0)  # llama.cpp assumes it only at the real number of layers
     writer.add_kv_lora_rank(latent)
     writer.add_key_length(latent + rotated)
     writer.add_value_length(latent)

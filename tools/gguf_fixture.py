@@ -44,7 +44,9 @@ def _convert(tools: LlamaCpp, source: Path, output: Path, kind: str, *flags: str
     if kind not in _CONVERTER_TYPES:
         wide = source.with_suffix(".bf16")
         _convert(tools, source, wide, "BF16", *flags)
-        subprocess.run([tools.quantizer, wide, output, kind, "1"], check=True, capture_output=True)
+        result = subprocess.run([tools.quantizer, wide, output, kind, "1"], capture_output=True)
+        if result.returncode:
+            raise RuntimeError(f"the quantizer failed: {result.stderr[-500:].decode()}")
         return
     arguments = [str(source), "--outfile", str(output), "--outtype", kind.lower(), *flags]
     child = multiprocessing.get_context("fork").Process(

@@ -134,13 +134,16 @@ def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
         gguf(V2_LITE | {"num_hidden_layers": 2}, "F16")(folder)
         join_latent_projections(folder / "model.gguf", V2_LITE)
 
-    k_blocks = {"hidden_size": 256, "intermediate_size": 32, "n_routed_experts": 4}
-    k_blocks |= {"num_experts_per_tok": 2, "n_shared_experts": 1}
+    k_blocks = {"hidden_size": 256, "intermediate_size": 32}
     return {
-        "gguf_deepseek_v2_q4_k_m": gguf(V2_LITE | WIDE_MLA | k_blocks, "Q4_K_M"),
+        "gguf_deepseek_v2_q4_k_m": gguf(V2 | WIDE_MLA | GROUPED | k_blocks, "Q4_K_M"),
         "gguf_deepseek_v2_kv_b": older_deepseek,
         "gguf_deepseek_v3_q4_0": gguf(V3 | WIDE_MLA | GROUPED, "Q4_0"),
         "gguf_qwen3_moe_split": gguf(WIDE_QWEN, "Q8_0", "--split-max-tensors", "10"),
+        "gguf_qwen3_5_moe_fused": gguf(
+            qwen3_5_moe(**WIDE_QWEN3_5), "Q5_0", "--fuse-gate-up-exps", "--no-mtp"
+        ),
+        "gguf_qwen3_moe_fused": gguf(WIDE_QWEN | ONE_LAYER, "Q4_1", "--fuse-qkv"),
         "gguf_granitemoe_q5_1": gguf(WIDE_GRANITE, "Q5_1"),
         "gguf_olmoe_iq4_nl": gguf(WIDE_OLMOE, "IQ4_NL"),
         "gguf_llama_bf16": gguf(LLAMA, "BF16"),

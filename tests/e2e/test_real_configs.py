@@ -1,0 +1,58 @@
+"""Published configs get through `plan`, beside sparse files that hold only their real headers."""
+
+import json
+import os
+import re
+
+import pytest
+from hub_layout import trunk_shapes
+from program import ROOT
+from tensor_files import Tensor, header, plan_shards, write_json
+
+MODELS = ROOT.parent / "shared/reference/models"
+NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
+
+pytestmark = pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}")
+
+
+def load(name):
+    return json.loads((MODELS / name).read_text())
+
+
+def assert_plans(cli, folder, config):
+    write_json(folder / "config.json", config)
+    tensors = {name: Tensor("BF16", shape) for name, shape in trunk_shapes(config).items()}
+    for path, shard in plan_shards(folder, tensors, 8).items():
+        start = path.write_bytes(header(shard))
+        os.truncate(path, start + sum(tensor.size for tensor in shard.values()))
+    # The largest do not fit on most machines, but the refusal also needs the whole model read.
+    line = cli.failure("plan", folder, "--memory", "1M", "--device", "cpu")
+    least = re.search(r"least that works is --memory ([\d.]+)G", line)
+    streamed = re.compile(r"embed_tokens|\.experts\.")
+    resident = sum(tensor.size for name, tensor in tensors.items() if not streamed.search(name))
+    assert least, line
+    assert 0 < float(least[1]) - resident / 2**30 < 2
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_published_config(cli, tmp_path, name):
+    assert_plans(cli, tmp_path, load(f"{name}/config.json"))
+
+
+def test_full_deepseek_v2(cli, tmp_path):
+    sizes = load("DeepSeek-V2/config_236B.json")  # in the spelling of DeepSeek's own code
+    spelling = {
+        "hidden_size": "dim",
+        "intermediate_size": "inter_dim",
+        "moe_intermediate_size": "moe_inter_dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "num_key_value_heads": "n_heads",
+        "n_routed_experts": "n_routed_experts",
+        "n_group": "n_expert_groups",
+        "topk_group": "n_limited_groups",
+        "routed_scaling_factor": "route_scale",
+        "q_lora_rank": "q_lora_rank",
+    }
+    config = load("DeepSeek-V2-Lite/config.json") | {"topk_method": "group_limited_greedy"}
+    assert_plans(cli, tmp_path, config | {ours: sizes[own] for ours, own in spelling.items()})

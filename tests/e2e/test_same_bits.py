@@ -1,0 +1,122 @@
+"""However the work is arranged, logits and state are the same bits."""
+
+import pytest
+from program import DEVICE, error_line, id_list
+from tiny_models import ALL, Tiny, each
+
+on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="needs MOESTREAM_DEVICE=cpu")
+on_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs MOESTREAM_DEVICE=cuda")
+both_precisions = pytest.mark.parametrize("precision", ["fast", "f32"])
+# One for each kind of attention, and for each way of storing experts.
+each_kind = each("mlx_deepseek_v3_5bit", "qwen3_moe", "gguf_qwen3_5_moe_q4_0")
+
+
+def assert_same_bits(cli, tiny, common, *arrangements):
+    expected = cli.hashes(tiny.path, tiny.ids, *common)
+    for options in arrangements:
+        assert cli.hashes(tiny.path, tiny.ids, *common, *options) == expected, options
+
+
+def smallest_cache(tiny):
+    return ["--expert-cache", tiny.picks] if tiny.picks else []
+
+
+@both_precisions
+@each(*ALL)
+def test_decode_with_the_smallest_cache_equals_prefill(cli, tiny, precision):
+    prefill = ["--precision", precision]
+    assert_same_bits(cli, tiny, prefill, ["--chunk", 1, "--threads", 1, *smallest_cache(tiny)])
+
+
+@both_precisions
+@each_kind
+def test_each_option(cli, tiny, precision):
+    tight = smallest_cache(tiny)
+    assert_same_bits(
+        cli,
+        tiny,
+        ["--precision", precision],
+        *(["--expert-cache", count] for count in (tiny.picks, tiny.picks + 1, 7, 10000)),
+        *(["--threads", count] for count in (1, 3, 8)),
+        *(["--chunk", size] for size in (2, 7, 63, 64, 65)),
+        *(["--look-ahead", choice, "--chunk", 1, "--expert-cache", 5] for choice in ("on", "off")),
+        *(["--io", method, *tight] for method in ("pread", "buffered")),
+        ["--memory", "1G"],
+        ["--ctx", len(tiny.ids)],
+        ["--preload"],
+    )
+
+
+def skip_unless_offered(cli, *option):
+    result = cli.call("score", Tiny("olmoe").path, "--ids", "5,6", *option)
+    if result.returncode == 1:
+        line = error_line(result.stderr)
+        assert option[-1] in line.lower().replace("-", "")
+        pytest.skip(line)
+
+
+@each_kind
+def test_io_uring(cli, tiny):
+    skip_unless_offered(cli, "--io", "uring")
+    assert_same_bits(cli, tiny, smallest_cache(tiny), ["--io", "uring"], ["--io", "pread"])
+
+
+@on_cpu
+@pytest.mark.parametrize("isa", ["avx2", "avx512", "neon"])
+def test_instruction_set_equals_scalar(cli, isa):
+    skip_unless_offered(cli, "--isa", isa)
+    for tiny in map(Tiny, ALL):
+        for precision in ("fast", "f32"):
+            score = (tiny.path, tiny.ids, "--precision", precision, "--isa")
+            assert cli.hashes(*score, isa) == cli.hashes(*score, "scalar"), (tiny.name, precision)
+
+
+@each_kind
+def test_generation_follows_the_scored_logits(cli, tiny):
+    prompt, count = tiny.ids[:50], 30
+    reply = cli.generate(tiny.path, prompt, count, "--temperature", 0, "--ignore-eos")["ids"]
+    logits = cli.logits(tiny.path, prompt + reply)
+    assert logits[len(prompt) - 1 : -1].argmax(axis=1).tolist() == reply
+
+
+@each_kind
+def test_hashes_depend_on_the_tokens(cli, tiny):
+    other = cli.hashes(tiny.path, [tiny.ids[0] ^ 1, *tiny.ids[1:]])
+    assert not set(other) & set(cli.hashes(tiny.path, tiny.ids))
+
+
+@each_kind
+def test_small_cache_really_streams(cli, tiny):
+    def misses(*options):
+        score = ("score", tiny.path, "--ids", id_list(tiny.ids), "--chunk", 1)
+        return cli.json(*score, *options)["stats"]["expert_misses"]
+
+    on_gpu = ["--vram-experts", tiny.picks] if DEVICE == "cuda" else []
+    assert misses(*smallest_cache(tiny), *on_gpu) > len(tiny.ids) > misses()
+
+
+@on_cuda
+@both_precisions
+@each_kind
+def test_gpu_memory(cli, tiny, precision):
+    fewest = ["--vram-experts", tiny.picks]
+    assert_same_bits(
+        cli,
+        tiny,
+        ["--precision", precision],
+        ["--vram", "2G"],
+        ["--vram-experts", tiny.picks + 2, "--chunk", 7],
+        fewest,
+        [*fewest, *smallest_cache(tiny)],
+        [*fewest, *smallest_cache(tiny), "--chunk", 1],
+    )
+
+
+@on_cuda
+@each_kind
+def test_layers_shared_between_cpu_and_gpu(cli, tiny):
+    mixed = ["--gpu-layers", 1]
+    logits = cli.logits(tiny.path, tiny.ids, *mixed, "--precision", "f32")
+    assert abs(logits - tiny.logits).max() < 1e-3
+    tight = ["--vram-experts", tiny.picks, *smallest_cache(tiny)]
+    assert_same_bits(cli, tiny, mixed, tight, ["--chunk", 1], ["--threads", 3])

@@ -1,0 +1,51 @@
+"""The checkpoints of tests/fixtures, which tools/make_fixtures.py writes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensor_files
+
+_FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+
+
+class Tiny:
+    def __init__(self, name):
+        self.name, self.folder = name, _FIXTURES / name
+        facts = json.loads((self.folder / "expected.json").read_text())
+        self.path = self.folder / facts.get("model", "")
+        self.ids = facts["ids"]
+        self.greedy = facts["greedy"]
+        self.picks = facts["picks"]  # routed experts per token and layer; 0 in a dense model
+
+    @property
+    def logits(self):
+        return np.load(self.folder / "expected.npy")
+
+    def copy(self, parent):
+        """A copy that a test may damage; the result is what `path` is for the original."""
+        return shutil.copytree(self.folder, parent / "copy") / self.path.relative_to(self.folder)
+
+    def rewrite(self, parent, edit, shards=1, misalign=0):
+        """A copy whose tensors are `edit(tensors)`."""
+        folder, tensors = self.copy(parent), {}
+        for path in sorted(folder.glob("*.safetensors")):
+            tensors |= tensor_files.read(path)
+            path.unlink()
+        (folder / tensor_files.INDEX).unlink(missing_ok=True)
+        tensor_files.write_shards(folder, edit(tensors), shards, misalign)
+        return folder
+
+
+def edit_json(path, **changes):
+    tensor_files.write_json(path, json.loads(path.read_text()) | changes)
+
+
+def each(*names):
+    """Runs a test once for each named model, as its argument `tiny`."""
+    return pytest.mark.parametrize("tiny", [Tiny(name) for name in names], ids=names)
+
+
+ALL = sorted(path.parent.name for path in _FIXTURES.glob("*/expected.npy"))
