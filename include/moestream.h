@@ -143,10 +143,10 @@ typedef struct {
     size_t text_length;
     size_t index; // of a call among the reply's, which has an id and a name too
     const char *id, *name;
-} moe_delta;
+} moe_turn_delta;
 
 // The next piece of the reply, or NULL until more is fed. Valid until the turn's next call.
-MOE_API const moe_delta *moe_turn_next(moe_turn *turn);
+MOE_API const moe_turn_delta *moe_turn_next(moe_turn *turn);
 
 // ---- Memory ----
 
