@@ -12,6 +12,7 @@ namespace {
 constexpr unsigned SEGMENT = 256, STEP = 32; // keys
 constexpr unsigned WARPS = 4, WARP_QUERIES = 16;
 constexpr unsigned NARROW = 128, WIDE = 256; // columns of the values that one block sums
+constexpr int TOGETHER = 16;                 // loads in flight
 constexpr size_t MOST_SCRATCH = 32 * MOE_MIB, SPLIT_ROWS = 16;
 static_assert(MOE_PAGE_POSITIONS % STEP == 0, "a step's keys lie in one page");
 
@@ -179,7 +180,7 @@ template <unsigned COLUMNS> struct warp_attention {
     // to = (earlier, if there are any, blended with this segment's sums) * factor
     __device__ void store(unsigned r, float *to, int width, bool has_earlier, blend both,
                           float factor) {
-        constexpr int TOGETHER = 16;
+
         to += threadIdx.x % 4 * 2;
         width -= int(threadIdx.x % 4 * 2);
 #pragma unroll
@@ -277,7 +278,7 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
 }
 
 // A block folds the segments of one query.
-__global__ void __launch_bounds__(THREADS) fold_kernel(const __grid_constant__ problem p) {
+__global__ void __launch_bounds__(THREADS, 1) fold_kernel(const __grid_constant__ problem p) {
     unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width;
     unsigned segments = position_of(span_of(p.step, row), row) / SEGMENT + 1;
     if (segments <= p.first_segment)
@@ -291,10 +292,17 @@ __global__ void __launch_bounds__(THREADS) fold_kernel(const __grid_constant__ p
     for (unsigned i = threadIdx.x; i < width; i += THREADS) {
         float sum = p.first_segment ? carried[i] : 0;
         whole = before;
-#pragma unroll 8
-        for (unsigned slot = 1; slot <= count; slot++) {
-            const float *partial = carried + slot * partial_floats(width);
-            sum = fold(whole, {partial[width], partial[width + 1]})(sum, partial[i]);
+        for (unsigned first = 1; first <= count; first += TOGETHER) {
+            float3 next[TOGETHER];
+#pragma unroll
+            for (unsigned n = 0; n < TOGETHER; n++) {
+                const float *partial = carried + min(first + n, count) * partial_floats(width);
+                next[n] = {partial[width], partial[width + 1], partial[i]};
+            }
+#pragma unroll
+            for (unsigned n = 0; n < TOGETHER; n++)
+                if (first + n <= count)
+                    sum = fold(whole, {next[n].x, next[n].y})(sum, next[n].z);
         }
         if (finished)
             at(p.out, row, head)[i] = sum * (1 / whole.total);

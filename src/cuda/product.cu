@@ -10,44 +10,25 @@ namespace {
 constexpr size_t MOST_INPUT_BYTES = 32 * MOE_MIB;
 constexpr size_t ROUND_PICKS = 8192, ROUND_JOBS = batch::MOST / 2;
 
-constexpr unsigned QUANTIZED_EACH = 4, BLOCK_LANES = BLOCK / QUANTIZED_EACH;
-
-// Quantizes a row of `in`. With `gate`, which has its shape, in *= silu(gate) first.
-__global__ void __launch_bounds__(THREADS)
-    quantize_kernel(moe_view in, const float *gate, int8_t *codes, input_scale *scales) {
-    unsigned blocks = ceil_div(in.width, BLOCK), row_blocks = blocks * unsigned(in.heads);
+// Quantizes a row of the input. A gate's product also replaces the floats.
+__global__ void __launch_bounds__(THREADS) quantize_kernel(const __grid_constant__ batch b) {
+    unsigned blocks = ceil_div(b.in.width, BLOCK), row_blocks = blocks * unsigned(b.in.heads);
     unsigned index = (blockIdx.y * THREADS + threadIdx.x) / BLOCK_LANES;
-    unsigned lane = threadIdx.x % BLOCK_LANES, col = index % blocks * BLOCK + lane * QUANTIZED_EACH;
-    unsigned valid = index < row_blocks ? in.width : 0;
-    size_t first = at(in, blockIdx.x, index / blocks) + col - in.data;
-
-    float x[QUANTIZED_EACH], gates[QUANTIZED_EACH];
-#pragma unroll
-    for (unsigned i = 0; i < QUANTIZED_EACH; i++) {
-        x[i] = col + i < valid ? in.data[first + i] : 0;
-        gates[i] = gate && col + i < valid ? gate[first + i] : 0;
-    }
-    uint32_t largest = 0; // compared as bits, so that NaN wins
-#pragma unroll
-    for (unsigned i = 0; i < QUANTIZED_EACH; i++) {
-        if (gate && col + i < valid)
-            in.data[first + i] = x[i] *= silu(gates[i]);
-        largest = max(largest, __float_as_uint(x[i]) & 0x7FFFFFFF);
-    }
-    float top = __uint_as_float(lane_max<BLOCK_LANES>(largest));
-    float inverse = top >= 0x1p-120F ? 127 / top : 0;
-    uint32_t packed = 0;
-#pragma unroll
-    for (unsigned i = 0; i < QUANTIZED_EACH; i++)
-        packed |= (uint32_t(__float2int_rn(x[i] * inverse)) & 0xFF) << 8 * i;
-    int sum = lane_sum<BLOCK_LANES / 2>(__dp4a(int(packed), int(EACH_BYTE), 0));
-    int second_sum = __shfl_xor_sync(ALL_LANES, sum, BLOCK_LANES / 2);
-    if (!valid)
+    unsigned block = index < row_blocks ? index % blocks : blocks;
+    float *row = at(b.in, blockIdx.x, index / blocks);
+    input_part part = load_part(b, row, block);
+    quantized_part q = quantize_part(part);
+    if (index >= row_blocks)
         return;
-    size_t block = size_t(blockIdx.x) * row_blocks + index;
-    reinterpret_cast<uint32_t *>(codes)[block * BLOCK_LANES + lane] = packed;
-    if (lane == 0)
-        scales[block] = {top / 127, {int16_t(sum), int16_t(second_sum)}};
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        if (b.gate && part_column(block) + i < b.in.width)
+            row[part_column(block) + i] = part.x[i];
+    size_t place = size_t(blockIdx.x) * row_blocks + index;
+    reinterpret_cast<uint32_t *>(b.codes)[place * BLOCK_LANES + threadIdx.x % BLOCK_LANES] =
+        q.codes;
+    if (threadIdx.x % BLOCK_LANES == 0)
+        b.scales[place] = q.about;
 }
 
 // Hands out consecutive parts of the workspace. Without memory, it only measures.
@@ -78,17 +59,17 @@ batch batch_over(moe_view in, carver &scratch) {
     return b;
 }
 
-void quantize(gpu &g, const batch &b, const float *gate = nullptr) {
+void quantize(gpu &g, const batch &b) {
     dim3 grid = {unsigned(b.in.rows), blocks_for(blocks_of(b.in) * BLOCK_LANES, THREADS)};
-    launch(g, quantize_kernel, {grid}, b.in, gate, b.codes, b.scales);
+    launch(g, quantize_kernel, {grid}, b);
 }
 
 enum kernel_kind { VECTOR, TILES, FEW_FLOATS, MANY_FLOATS, EXACT, TRANSPOSED, KINDS };
 
-product_kernel kernel_of(unsigned kind, size_t cols) {
+product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each) {
     switch (kind) {
     case VECTOR:
-        return vector_product(unsigned(cols));
+        return vector_product(unsigned(cols), unsigned(outputs_each));
     case TILES:
         return tile_product();
     case FEW_FLOATS:
@@ -123,51 +104,52 @@ task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t 
 // The tasks over one input, ordered by the kernel that runs them.
 struct schedule {
     struct share {
+        product_kernel kernel;
         unsigned first, count, tiles, most_tokens;
+        size_t outputs;
     } shares[KINDS] = {};
 
-    // Passes the tasks to `emit` in their new order, with their tiles numbered.
+    // Passes each task to `emit` with its place in the new order, and its tiles numbered.
     template <typename Emit>
-    schedule(const gpu &g, const task *tasks, size_t count, size_t cols, bool transposed,
+    schedule(const gpu &g, const task *tasks, size_t count, const moe_view &in, bool transposed,
              Emit emit) {
-        unsigned emitted = 0;
-        for (unsigned kind = 0; kind < KINDS && emitted < count; kind++) {
+        auto kind_at = [&](size_t i) { return transposed ? TRANSPOSED : kind_of(g, tasks[i]); };
+        for (size_t i = 0; i < count; i++)
+            shares[kind_at(i)].outputs += tasks[i].outputs * in.heads;
+        for (unsigned kind = 0, emitted = 0; kind < KINDS; kind++) {
             share &s = shares[kind];
-            tile_shape tile = kernel_of(kind, cols).tile;
+            if (!s.outputs)
+                continue;
+            s.kernel = kernel_of(kind, in.width, moe_ceil_div(s.outputs, g.multiprocessors));
             s.first = emitted;
             for (size_t i = 0; i < count; i++) {
-                if ((transposed ? TRANSPOSED : kind_of(g, tasks[i])) != kind)
+                if (kind_at(i) != kind)
                     continue;
                 task t = tasks[i];
                 t.first_tile = s.tiles;
-                t.tiles = ceil_div(t.outputs, tile.outputs) * ceil_div(t.tokens, tile.tokens);
-                s = {s.first, s.count + 1, s.tiles + t.tiles, max(s.most_tokens, t.tokens)};
+                t.tiles = ceil_div(t.outputs, s.kernel.tile.outputs) *
+                          ceil_div(t.tokens, s.kernel.tile.tokens);
+                s.count++;
+                s.tiles += t.tiles;
+                s.most_tokens = max(s.most_tokens, t.tokens);
                 emit(emitted++, t);
             }
         }
     }
 
-    bool needs_int8() const {
-        return shares[VECTOR].count || shares[TILES].count;
-    }
-
     void run(gpu &g, const batch &all) const {
-        for (unsigned kind = 0; kind < KINDS; kind++) {
-            const share &s = shares[kind];
+        for (const share &s : shares) {
             if (!s.count)
                 continue;
-            product_kernel kernel = kernel_of(kind, all.in.width);
             batch b = all;
             b.count = s.count;
-            b.tile = kernel.tile;
+            b.tile = s.kernel.tile;
             if (b.table)
                 b.table += s.first;
             else
                 memcpy(b.few, all.few + s.first, s.count * sizeof(task));
-            launch(g, kernel.function,
-                   {{s.tiles, unsigned(b.in.heads)},
-                    THREADS,
-                    kernel.shared_bytes_per_token * s.most_tokens},
+            size_t shared_bytes = s.kernel.shared_bytes_per_token * s.most_tokens;
+            launch(g, s.kernel.function, {{s.tiles, unsigned(b.in.heads)}, THREADS, shared_bytes},
                    b);
         }
     }
@@ -186,9 +168,9 @@ void multiply(gpu &g, moe_view in, task *tasks, size_t count, size_t head_rows, 
         b.head_rows = unsigned(head_rows);
         for (size_t i = 0; i < count; i++)
             tasks[i].tokens = unsigned(rows);
-        schedule plan(g, tasks, count, in.width, transposed,
+        schedule plan(g, tasks, count, in, transposed,
                       [&](unsigned place, const task &t) { b.few[place] = t; });
-        if (plan.needs_int8())
+        if (plan.shares[TILES].count)
             quantize(g, b);
         plan.run(g, b);
         for (size_t i = 0; i < count; i++)
@@ -239,7 +221,7 @@ struct expert_round {
         b.table = reinterpret_cast<const task *>(tables + g.tables.length);
         return {
             g,     tasks,
-            count, b.in.width,
+            count, b.in,
             false, [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
     }
 
@@ -249,13 +231,17 @@ struct expert_round {
         schedule first_plan = plan(g, first, first_tasks, 2 * jobs);
         schedule second_plan = plan(g, second, second_tasks, jobs);
         write_tables(g, tables);
-        if (first_plan.needs_int8() && !input_quantized) {
+        if (first_plan.shares[TILES].count && !input_quantized) {
             quantize(g, first);
             input_quantized = true;
         }
         first_plan.run(g, first);
         second.in.rows = picks;
-        quantize(g, second, gates.data);
+        second.gate = gates.data;
+        if (second_plan.shares[VECTOR].count < jobs) { // only that kernel applies the gate itself
+            quantize(g, second);
+            second.gate = nullptr;
+        }
         second_plan.run(g, second);
         jobs = picks = 0;
     }
@@ -266,7 +252,7 @@ struct expert_round {
 void load_products(gpu &g) {
     load_kernels(g, quantize_kernel);
     for (unsigned kind = 0; kind < KINDS; kind++)
-        load_kernels(g, kernel_of(kind, BLOCK).function);
+        load_kernels(g, kernel_of(kind, BLOCK, 1).function);
 }
 
 size_t product_scratch(const moe_limits &limits) {

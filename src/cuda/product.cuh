@@ -25,7 +25,7 @@ struct alignas(8) input_scale {
 
 struct tile_shape {
     unsigned outputs, tokens;
-    unsigned lanes = 0; // threads along a row, where the kernel leaves that open
+    unsigned lanes = 0, groups = 0; // how the matrix-vector kernel's threads are laid out
 };
 
 struct batch {
@@ -36,7 +36,8 @@ struct batch {
     tile_shape tile;
 
     moe_view in;
-    int8_t *codes; // `in` quantized: [rows, heads, blocks, BLOCK]
+    const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
+    int8_t *codes;     // `in` quantized: [rows, heads, blocks, BLOCK]
     input_scale *scales;
     unsigned head_rows;
     // For experts, a token's pick gives its input row (gather) or its output's place (scatter).
@@ -122,12 +123,54 @@ struct input_block {
     input_scale about;
 };
 
-__device__ inline input_block load_input(const batch &b, size_t index) {
-    input_block block;
-    load_words<16>(block.codes, reinterpret_cast<const uint8_t *>(b.codes) + index * BLOCK);
-    auto about = load<uint2>(b.scales + index);
-    memcpy(&block.about, &about, sizeof about);
-    return block;
+// BLOCK_LANES neighbouring lanes quantize a block together, each with a part of it.
+constexpr unsigned PART = 4, BLOCK_LANES = BLOCK / PART;
+
+struct input_part {
+    float x[PART];
+};
+
+struct quantized_part {
+    uint32_t codes;
+    input_scale about; // whole only in the first lane
+};
+
+__device__ inline unsigned part_column(unsigned block) {
+    return block * BLOCK + threadIdx.x % BLOCK_LANES * PART;
+}
+
+// From a row of `b.in`, with zeros past its end.
+__device__ inline input_part load_part(const batch &b, const float *row, unsigned block) {
+    unsigned col = part_column(block), width = b.in.width;
+    input_part part;
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        part.x[i] = col + i < width ? row[col + i] : 0;
+    if (!b.gate)
+        return part;
+    float gates[PART];
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        gates[i] = col + i < width ? b.gate[row - b.in.data + col + i] : 0;
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        part.x[i] *= silu(gates[i]);
+    return part;
+}
+
+__device__ inline quantized_part quantize_part(const input_part &part) {
+    uint32_t largest = 0, codes = 0; // compared as bits, so that NaN wins
+#pragma unroll
+    for (float x : part.x)
+        largest = max(largest, __float_as_uint(x) & 0x7FFFFFFF);
+    float top = __uint_as_float(lane_max<BLOCK_LANES>(largest));
+    float inverse = top >= 0x1p-120F ? 127 / top : 0;
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        codes |= (uint32_t(__float2int_rn(part.x[i] * inverse)) & 0xFF) << 8 * i;
+    int sum = lane_sum<BLOCK_LANES / 2>(__dp4a(int(codes), int(EACH_BYTE), 0));
+    int other_sum = __shfl_xor_sync(ALL_LANES, sum, BLOCK_LANES / 2);
+    return {codes, {top / 127, {int16_t(sum), int16_t(other_sum)}}};
 }
 
 struct product_kernel {
@@ -138,7 +181,7 @@ struct product_kernel {
 
 // Quantized weights and int8 activations: up to VECTOR_TOKENS tokens, and any number.
 constexpr unsigned VECTOR_TOKENS = 8;
-product_kernel vector_product(unsigned cols);
+product_kernel vector_product(unsigned cols, unsigned outputs_each); // for each multiprocessor
 product_kernel tile_product();
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
 product_kernel float_product(bool few_tokens);

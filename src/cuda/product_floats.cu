@@ -48,6 +48,16 @@ __device__ split_run float_run(const void *row, unsigned col, unsigned cols) {
     return split(numbers);
 }
 
+__device__ float e4m3_at(uint32_t word, unsigned byte) {
+#if __CUDA_ARCH__ >= 890
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(uint16_t(word >> byte / 2 * 16)));
+    return from_f16(halves >> byte % 2 * 16);
+#else
+    return from_e4m3(word >> byte * 8);
+#endif
+}
+
 template <typename Number> __device__ split_run run_of(Number number) {
     float numbers[RUN];
 #pragma unroll
@@ -68,7 +78,7 @@ __device__ split_run weight_run(const weights &w, unsigned row, unsigned col) {
         uint32_t words[RUN / 4];
         load_run(words, w.row(row) + safe, col < w.cols);
         float scale = fp8_scale(w, row, safe);
-        return run_of([&](unsigned i) { return scale * from_e4m3(words[i / 4] >> i % 4 * 8); });
+        return run_of([&](unsigned i) { return scale * e4m3_at(words[i / 4], i % 4); });
     } else {
         split_run run = {};
         load_run(run.high, w.row(row) + 2 * safe, col < w.cols);
@@ -131,11 +141,19 @@ __device__ bool loads_in_runs(const batch &b, const weights &w) {
     return !misaligned;
 }
 
+// Into the L2 cache. That needs no registers, so more bytes can be in flight than loads allow.
+__device__ void prefetch(const uint8_t *from, unsigned bytes) {
+    for (unsigned at = threadIdx.x * 64; at < bytes; at += THREADS * 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from + at)));
+}
+
 // A tile is M * 16 outputs by N * 8 tokens.
 template <unsigned M, unsigned N>
 __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant__ batch b) {
     __shared__ float parts[WARPS][N * 8][16 + 4];
     const tile &t = find_tile(b);
+    if (M * N == 1)
+        prefetch(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
     float sums[M][N][4] = {};
     switch (loads_in_runs(b, t.w) ? moe_encoding(t.w.encoding) : ANY) {
     case MOE_F32:

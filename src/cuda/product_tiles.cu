@@ -19,6 +19,14 @@ struct alignas(16) stage {
     float second_sums[DEPTH][TOKENS + 8];
 };
 
+__device__ input_block load_input(const batch &b, size_t index) {
+    input_block block;
+    load_words<16>(block.codes, reinterpret_cast<const uint8_t *>(b.codes) + index * BLOCK);
+    auto about = load<uint2>(b.scales + index);
+    memcpy(&block.about, &about, sizeof about);
+    return block;
+}
+
 __device__ void store_codes(char *to, const uint32_t (&codes)[BLOCK / 4]) {
     reinterpret_cast<uint4 *>(to)[0] = {codes[0], codes[1], codes[2], codes[3]};
     reinterpret_cast<uint4 *>(to)[1] = {codes[4], codes[5], codes[6], codes[7]};

@@ -71,15 +71,17 @@ __device__ inline float half_at(const uint8_t *from) {
 }
 
 // One load and no branch for every type, so that the loads of many scales are in flight together.
-__device__ inline float scale_at(const weights &w, const uint8_t *plane, size_t index) {
+// Without NARROW, the types of one byte are left out.
+template <bool NARROW = true>
+__device__ float scale_at(const weights &w, const uint8_t *plane, size_t index) {
     uintptr_t address = reinterpret_cast<uintptr_t>(plane) + index * w.scale_bytes;
     uint32_t bits = load<uint32_t>(reinterpret_cast<void *>(address & ~uintptr_t(3))) >>
                     unsigned(address) % 4 * 8;
-    float wide = __uint_as_float(w.scale_type == MOE_BF16 ? bits << 16 : bits);
+    float scale = __uint_as_float(w.scale_type == MOE_BF16 ? bits << 16 : bits);
     float half = from_f16(bits), e4m3 = from_e4m3(bits), e8m0 = from_e8m0(bits);
-    wide = w.scale_type == MOE_F16 ? half : wide;
-    wide = w.scale_type == MOE_E4M3 ? e4m3 : wide;
-    return w.scale_type == MOE_E8M0 ? e8m0 : wide;
+    scale = w.scale_type == MOE_F16 ? half : scale;
+    scale = NARROW && w.scale_type == MOE_E4M3 ? e4m3 : scale;
+    return NARROW && w.scale_type == MOE_E8M0 ? e8m0 : scale;
 }
 
 __device__ inline float fp8_scale(const weights &w, unsigned row, unsigned col) {
@@ -217,7 +219,8 @@ __device__ weight_block affine_block(const weights &w, unsigned row, unsigned in
     for (unsigned i = 0; i < 8; i++)
         block.codes[i] = stream_codes(words, i);
     size_t group = size_t(row) * w.groups + (index * BLOCK >> w.group_shift);
-    float scale = scale_at(w, w.scales, group), offset = scale_at(w, w.offsets, group);
+    float scale = scale_at<false>(w, w.scales, group),
+          offset = scale_at<false>(w, w.offsets, group);
     block.set(scale, BITS == 8 ? fmaf(128, scale, offset) : offset);
     return block;
 }
