@@ -90,6 +90,16 @@ static size_t host_arrays(const planner *self, const moe_limits *limits) {
            keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
 
+// The device maps the experts pinned in RAM, with 8 bytes of its own memory for every 4 KiB.
+static size_t pinned_page_tables(const planner *self) {
+    const moe_bound_model *model = self->model;
+    size_t slot_bytes[MOE_COUNT(self->plan->stage->slot_bytes)] = {0}, bytes = 0;
+    moe_slot_sizes(model->shelves, model->architecture.layers, false, slot_bytes);
+    for (size_t layer = 0; layer < model->architecture.layers; layer++)
+        bytes += slot_bytes[layer] * model->limits.experts;
+    return moe_min(bytes, self->plan->stage[MOE_TIER_HOST].budget) / 512;
+}
+
 // Sizes all but the room, for steps of `rows`.
 static void size_stage(const planner *self, moe_tier tier, size_t rows, size_t context) {
     moe_stage_plan *stage = &self->plan->stage[tier];
@@ -102,7 +112,7 @@ static void size_stage(const planner *self, moe_tier tier, size_t rows, size_t c
     stage->workspace =
         moe_stage_runs(stage) ? aligned(backend->ops->workspace_bytes(backend, &stage->limits)) : 0;
     if (tier == MOE_TIER_DEVICE) {
-        stage->overhead = self->held[tier] + DEVICE_MARGIN;
+        stage->overhead = self->held[tier] + DEVICE_MARGIN + pinned_page_tables(self);
         return;
     }
     bool staging = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]);
