@@ -42,7 +42,9 @@ set_target_properties(moe_core PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESE
 target_compile_options(moe_core PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
 if(MOE_TESTS)
-  add_executable(cuda_time_ops tests/cuda/time_ops.c)
-  target_link_libraries(cuda_time_ops PRIVATE moe_test_support)
-  set_target_properties(cuda_time_ops PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  foreach(tool run_kernels time_ops)
+    add_executable(cuda_${tool} tests/cuda/${tool}.c)
+    target_link_libraries(cuda_${tool} PRIVATE moe_test_support)
+    set_target_properties(cuda_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  endforeach()
 endif()

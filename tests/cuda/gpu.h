@@ -5,9 +5,9 @@
 #include "cuda/cuda.h"
 
 // NULL without a usable GPU, after saying why.
-static moe_backend *open_gpu(void) {
+static moe_backend *open_gpu(moe_precision precision) {
     moe_fault fault = {0};
-    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
+    moe_backend *gpu = moe_cuda_create(precision, &fault);
     if (!gpu)
         printf("skipped: %s\n", fault.message);
     return gpu;

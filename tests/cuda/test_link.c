@@ -131,7 +131,7 @@ static void a_failure_surfaces_at_join_once(void **state) {
 }
 
 int main(void) {
-    if (!(gpu = open_gpu()))
+    if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_keep_every_byte_at_any_alignment),

@@ -63,7 +63,7 @@ static void agrees(void **state) {
 }
 
 int main(void) {
-    if (!(gpu = open_gpu()))
+    if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
     moe_fault fault = {0};
     moe_pool *pool = moe_pool_create(moe_usable_cores(), &fault);

@@ -90,7 +90,7 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
 }
 
 int main(int argc, char **argv) {
-    moe_backend *gpu = open_gpu();
+    moe_backend *gpu = open_gpu(MOE_PRECISION_FAST);
     if (!gpu)
         return 1;
     size_t used, available;

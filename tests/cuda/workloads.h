@@ -55,7 +55,7 @@ static const moe_matrix *add_matrix(work *w, size_t rows, size_t cols) {
     }
 }
 
-static void prepare_matmul(work *w) {
+static inline void prepare_matmul(work *w) {
     const workload *load = w->load;
     rig_limit(&w->rig, (moe_limits){.input_width = load->inputs});
     w->in = dense(&w->rig, 1, load->inputs);
@@ -67,12 +67,12 @@ static void prepare_matmul(work *w) {
     w->operations = 2.0 * (double)(load->rows * load->inputs * load->outputs);
 }
 
-static void issue_matmul(work *w, size_t turn) {
+static inline void issue_matmul(work *w, size_t turn) {
     moe_product product = {rig_now(&w->rig, w->out), w->matrices[turn % w->matrix_count]};
     w->rig.ops->matmul(w->rig.backend, rig_now(&w->rig, w->in), &product, 1);
 }
 
-static void prepare_experts(work *w) {
+static inline void prepare_experts(work *w) {
     size_t width = w->load->inputs, inner = w->load->outputs, picks = w->load->rows * PICKS;
     rig_limit(&w->rig, (moe_limits){.experts = EXPERTS,
                                     .picks = PICKS,
@@ -87,7 +87,7 @@ static void prepare_experts(work *w) {
     w->operations = 6.0 * (double)(picks * width * inner);
 }
 
-static void issue_experts(work *w, size_t turn) {
+static inline void issue_experts(work *w, size_t turn) {
     op_rig *rig = &w->rig;
     size_t counts[EXPERTS] = {0}, count = 0;
     for (size_t row = rig->first_row; row < rig->end_row; row++) {
@@ -110,7 +110,7 @@ static void issue_experts(work *w, size_t turn) {
 }
 
 // Where values are narrower than keys they are the keys' start, as in MLA.
-static void prepare_attention(work *w) {
+static inline void prepare_attention(work *w) {
     const workload *load = w->load;
     op_rig *rig = &w->rig;
     bool latent = load->outputs < load->inputs;
@@ -131,13 +131,13 @@ static void prepare_attention(work *w) {
     w->operations = (double)((load->position + end) * load->rows * load->heads * widths);
 }
 
-static void issue_attention(work *w, size_t turn) {
+static inline void issue_attention(work *w, size_t turn) {
     (void)turn;
     w->rig.ops->attention(w->rig.backend, rig_now(&w->rig, w->out), rig_now(&w->rig, w->in),
                           w->keys, w->values, 0.25F);
 }
 
-static void prepare_delta(work *w) {
+static inline void prepare_delta(work *w) {
     size_t heads = w->load->heads, width = w->load->outputs, state = heads * width * width;
     rig_limit(&w->rig, (moe_limits){0});
     rig_recurrent(&w->rig, 0, state);
@@ -148,7 +148,7 @@ static void prepare_delta(work *w) {
     w->operations = 7.0 * (double)(w->load->rows * state);
 }
 
-static void issue_delta(work *w, size_t turn) {
+static inline void issue_delta(work *w, size_t turn) {
     (void)turn;
     moe_view in = rig_now(&w->rig, w->in);
     size_t heads = w->load->heads, all = heads * w->load->outputs;

@@ -1,0 +1,60 @@
+// Takes every kernel down each of its paths in few launches, for compute-sanitizer, under which the
+// tests would run for many minutes. Those check the values; this checks only that no op fails.
+#include "gpu.h"
+#include "support/op_cases.h"
+#include "workloads.h"
+
+enum { FEW_ROWS = 8 };
+
+// What the conformance cases do not reach.
+static const workload LOADS[] = {
+    MATMUL(20, 520, 70, MOE_F32),        MATMUL(20, 520, 70, MOE_F16),
+    MATMUL(20, 520, 70, MOE_BF16),       MATMUL(20, 520, 70, MOE_FP8),
+    MATMUL(9, 4352, 3000, MOE_AFFINE),   ATTENTION(140, 200, 16, 136, 128, 1),
+    ATTENTION(9, 3500, 16, 512, 128, 1),
+};
+
+static bool finish(op_rig *rig, const char *name) {
+    rig_close(rig);
+    if (moe_failed(&rig->fault))
+        printf("%s: %s\n", name, rig->fault.message);
+    return !moe_failed(&rig->fault);
+}
+
+static bool run_cases(moe_backend *gpu, size_t step_rows) {
+    bool ok = true;
+    for (const op_case *op = op_cases; op < op_cases + OP_CASES; op++) {
+        if (gpu->precision == MOE_PRECISION_FAST && op->fast_tolerance == 0)
+            continue;
+        for (size_t variant = 0; variant < op_variants(op); variant++) {
+            op_rig rig;
+            rig_open(&rig, gpu, step_rows);
+            op->run(&rig, variant);
+            ok &= finish(&rig, op->name);
+        }
+    }
+    return ok;
+}
+
+static bool run_loads(moe_backend *gpu, size_t step_rows) {
+    bool ok = true;
+    for (const workload *load = LOADS; load < LOADS + MOE_COUNT(LOADS); load++) {
+        work w;
+        open_work(&w, load, gpu, step_rows, 0);
+        rig_step(&w.rig);
+        load->issue(&w, 0);
+        ok &= finish(&w.rig, load->name);
+    }
+    return ok;
+}
+
+int main(void) {
+    moe_backend *exact = open_gpu(MOE_PRECISION_F32), *fast = open_gpu(MOE_PRECISION_FAST);
+    if (!exact || !fast)
+        return 1;
+    bool ok = run_cases(exact, RIG_ROWS) && run_cases(fast, RIG_ROWS) &&
+              run_cases(fast, FEW_ROWS) && run_loads(fast, RIG_ROWS) && run_loads(fast, FEW_ROWS);
+    exact->ops->destroy(exact);
+    fast->ops->destroy(fast);
+    return !ok;
+}
