@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     size_t key_heads, value_heads, key_width, value_width, taps;
     bool tiled_heads;
+    moe_gate gate; // of the output
 } moe_delta_config;
 
 typedef struct {

@@ -66,7 +66,8 @@ static moe_view prepare(moe_step *step, moe_view flat, size_t heads, const float
     return x;
 }
 
-void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in) {
+void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in,
+                       moe_picked picked) {
     const moe_attention_config *config = &step->architecture->attention;
     size_t width = config->head_width;
 
@@ -92,7 +93,7 @@ void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view ou
 
     moe_view mixed = moe_step_scratch(step, config->heads * width);
     moe_view heads = moe_view_heads(mixed, config->heads);
-    MOE_OP(step, attention, heads, q, keys, values, config->scale);
+    MOE_OP(step, attention_picked, heads, q, keys, values, config->scale, picked);
     if (config->gated)
         MOE_OP(step, gate, heads, heads, moe_view_part(q, width, width), MOE_GATE_SIGMOID);
     moe_step_project(step, out, mixed, &weights->output);

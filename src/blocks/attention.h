@@ -12,4 +12,6 @@ typedef struct {
 } moe_attention;
 
 void moe_attention_bind(moe_binder *binder, moe_attention *weights);
-void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in);
+// Without groups in `picked`, every row sees all positions up to its own.
+void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in,
+                       moe_picked picked);

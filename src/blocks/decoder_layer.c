@@ -60,7 +60,7 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     moe_view in = moe_step_scratch(step, model->hidden);
     MOE_OP(step, norm, in, residual, layer->mixer_norm, model->epsilon);
     if (layer->mixer == MOE_MIXER_ATTENTION)
-        moe_attention_run(step, &layer->attention, update, in);
+        moe_attention_run(step, &layer->attention, update, in, (moe_picked){0});
     else if (layer->mixer == MOE_MIXER_LATENT)
         moe_latent_attention_run(step, &layer->latent, update, in);
     else

@@ -62,7 +62,7 @@ void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view ou
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
 
     moe_view qkv = moe_step_scratch(step, projected.width);
-    MOE_OP(step, convolve, qkv, projected, weights->convolution, config->taps,
+    MOE_OP(step, convolve, qkv, projected, weights->convolution, config->taps, 1,
            step->state.recurrent + weights->history_offset);
 
     moe_delta delta = {
@@ -80,6 +80,6 @@ void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view ou
     moe_view by_head = moe_view_heads(recalled, heads);
     MOE_OP(step, delta_rule, by_head, &delta);
     MOE_OP(step, norm, by_head, by_head, weights->norm, step->architecture->epsilon);
-    MOE_OP(step, gate, recalled, recalled, gate, MOE_GATE_SILU);
+    MOE_OP(step, gate, recalled, recalled, gate, config->gate);
     moe_step_project(step, out, recalled, &weights->output);
 }

@@ -29,15 +29,12 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
     moe_bind_experts(binder);
 }
 
-// Leaves the normed residual stream in `in`.
-static void route(moe_step *step, const moe_mixture *weights, moe_pick *picks, moe_view in,
-                  moe_view residual) {
+static void route(moe_step *step, const moe_mixture *weights, moe_pick *picks, moe_view in) {
     const moe_mixture_config *config = &step->architecture->mixture;
     size_t found = step->scratch_used;
     moe_view logits = moe_step_scratch(step, config->experts);
     moe_routing routing = config->routing;
     routing.bias = weights->router_bias;
-    MOE_OP(step, norm, in, residual, weights->norm, step->architecture->epsilon);
     moe_step_project(step, logits, in, &weights->router);
     MOE_OP(step, route, picks, logits, &routing);
     step->scratch_used = found;
@@ -52,20 +49,22 @@ static void run_shared(moe_step *step, const moe_mixture *weights, moe_view out,
     }
 }
 
-void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
-                     moe_view out, moe_view residual) {
+const moe_mixture *moe_mixture_ahead(const moe_step *step, const moe_mixture *next) {
+    return next && moe_dispatch_wants_guesses(step, next->layer) ? next : NULL;
+}
+
+void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                       moe_view out, moe_view in, moe_view next_in) {
     const moe_mixture_config *config = &step->architecture->mixture;
-    size_t hidden = residual.width, per_row = config->routing.picks;
+    size_t hidden = in.width, per_row = config->routing.picks;
 
     // The guesses follow the picks, so that one read brings both to the host.
     moe_pick *picks =
         (moe_pick *)moe_step_scratch(step, 2 * per_row * (sizeof(moe_pick) / sizeof(float))).data;
-    moe_view in = moe_step_scratch(step, hidden);
-    bool guessing = next && moe_dispatch_wants_guesses(step, next->layer);
-    if (guessing)
-        route(step, next, picks + step->rows * per_row, in, residual);
-    route(step, weights, picks, in, residual);
-    moe_dispatch_request(step, picks, guessing ? &next->layer : NULL);
+    if (next)
+        route(step, next, picks + step->rows * per_row, next_in);
+    route(step, weights, picks, in);
+    moe_dispatch_request(step, picks, next ? &next->layer : NULL);
 
     // The shared expert runs while the reads are under way.
     moe_view shared = moe_step_scratch(step, config->shared_inner ? hidden : 0);
@@ -77,4 +76,15 @@ void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixtu
     MOE_OP(step, combine, out, parts, picks);
     if (config->shared_inner)
         MOE_OP(step, add, out, shared, 1);
+}
+
+void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                     moe_view out, moe_view residual) {
+    float epsilon = step->architecture->epsilon;
+    moe_view in = moe_step_scratch(step, residual.width);
+    next = moe_mixture_ahead(step, next);
+    if (next)
+        MOE_OP(step, norm, out, residual, next->norm, epsilon);
+    MOE_OP(step, norm, in, residual, weights->norm, epsilon);
+    moe_mixture_apply(step, weights, next, out, in, out);
 }

@@ -17,3 +17,9 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights);
 // layer's residual stream, to start on the reads that it will probably ask for.
 void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
                      moe_view out, moe_view residual);
+
+// The same for a layer that forms the input itself. `next` is NULL unless looking ahead to it is
+// worth while, and then `next_in` is an estimate of its input, which may lie in `out`.
+const moe_mixture *moe_mixture_ahead(const moe_step *step, const moe_mixture *next);
+void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                       moe_view out, moe_view in, moe_view next_in);

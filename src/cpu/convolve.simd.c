@@ -1,4 +1,4 @@
-// The short causal convolution before the delta rule.
+// The short causal convolution of the delta rule and of n-gram embeddings.
 #include "base/numbers.h"
 #include "cpu/kernels.h"
 #include "ops/view.h"
@@ -10,15 +10,15 @@ typedef struct {
     const moe_cpu *cpu;
     moe_view out, in;
     const float *weights;
-    size_t taps, state_offset;
+    size_t taps, dilation, history, state_offset;
 } convolution;
 
 // Input `step` of a span, counted from the oldest one that its state holds.
 static const float *input_at(const convolution *op, const moe_span *span, size_t step,
                              size_t channel) {
     static const float silence[STRIP];
-    if (step >= op->taps - 1)
-        return moe_view_at(op->in, span->first_row + step - (op->taps - 1), 0) + channel;
+    if (step >= op->history)
+        return moe_view_at(op->in, span->first_row + step - op->history, 0) + channel;
     if (span->position == 0)
         return silence;
     const float *history = (const float *)((const char *)span->recurrent + op->state_offset);
@@ -41,7 +41,7 @@ static void convolve_batch(const convolution *op, const moe_span *span, size_t f
         else
             gather(weights, from, op->taps, width);
         for (size_t row = 0; row < rows; row++) {
-            const float *in = input_at(op, span, first + row + tap, channel);
+            const float *in = input_at(op, span, first + row + tap * op->dilation, channel);
             for (size_t i = 0; i < width; i += MOE_REG_LANES)
                 moe_reg_store(&sums[row][i], moe_reg_fma(moe_reg_load(weights + i),
                                                          moe_reg_load_part(in + i, width - i),
@@ -63,7 +63,7 @@ static void convolve_strip(void *context, size_t index, size_t thread) {
            width = moe_min(STRIP, op->in.width - channel);
     for (size_t row = 0; row < span->rows; row += BATCH)
         convolve_batch(op, span, row, moe_min(BATCH, span->rows - row), channel, width);
-    for (size_t step = 0; step < op->taps - 1; step++) {
+    for (size_t step = 0; step < op->history; step++) {
         float *history = (float *)((char *)span->next_recurrent + op->state_offset);
         memcpy(history + step * op->in.width + channel,
                input_at(op, span, span->rows + step, channel), width * sizeof(float));
@@ -71,8 +71,9 @@ static void convolve_strip(void *context, size_t index, size_t thread) {
 }
 
 void MOE_OP(convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                      size_t taps, size_t state_offset) {
-    convolution op = {moe_cpu_of(backend), out, in, weights, taps, state_offset};
+                      size_t taps, size_t dilation, size_t state_offset) {
+    convolution op = {moe_cpu_of(backend),   out,         in, weights, taps, dilation,
+                      (taps - 1) * dilation, state_offset};
     moe_pool_run(op.cpu->pool, moe_ceil_div(in.width, STRIP) * op.cpu->span_count, convolve_strip,
                  &op);
 }

@@ -14,14 +14,21 @@ void MOE_OP(add_bias)(moe_backend *backend, moe_view x, const float *bias);
 void MOE_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
 void MOE_OP(norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
                   float epsilon);
+void MOE_OP(norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                          float epsilon, float factor);
+void MOE_OP(gather_streams)(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
+void MOE_OP(inject_streams)(moe_backend *backend, moe_view streams, moe_view update,
+                            moe_view gates);
 void MOE_OP(rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
                          float magnitude);
 void MOE_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 void MOE_OP(cache_store)(moe_backend *backend, moe_cache cache, moe_view in);
 void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
                        moe_cache values, float scale);
+void MOE_OP(attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                              moe_cache values, float scale, moe_picked picked);
 void MOE_OP(convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                      size_t taps, size_t state_offset);
+                      size_t taps, size_t dilation, size_t state_offset);
 void MOE_OP(delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
 void MOE_OP(route)(moe_backend *backend, moe_pick *picks, moe_view logits,
                    const moe_routing *routing);

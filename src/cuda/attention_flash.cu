@@ -3,6 +3,7 @@
 // Keys fall into segments at absolute positions. Each segment has a softmax of its own, and a row
 // folds its segments in ascending order. With many rows, a block walks all the segments and folds
 // as it goes. With few, each segment gets a block and a second kernel folds. The bits are the same.
+// Where rows pick their keys, positions count only those, and a block has the queries of one row.
 #include "cuda/mma.cuh"
 #include "cuda/ops.cuh"
 
@@ -28,6 +29,7 @@ struct problem {
     // total weight. The first is the fold of the segments before `first_segment`.
     float *partials;
     unsigned first_segment, segments;
+    moe_picked picked;
 };
 
 __host__ __device__ constexpr unsigned row_bytes(unsigned width) {
@@ -63,22 +65,24 @@ __device__ blend fold(softmax &whole, softmax segment) {
     return weights;
 }
 
+constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
+
 // Columns [first, first + width) of `count` cached rows, padded with zeros to STEP rows that fill
-// `stride`. What lies beyond `count` in the cache may be NaN.
-__device__ void fetch_rows(char *tile, unsigned stride, const half *rows, unsigned row_width,
+// `stride`. Each thread brings its own row; those beyond `count` may hold NaN.
+__device__ void fetch_rows(char *tile, unsigned stride, const half *row, unsigned row_width,
                            unsigned count, unsigned first, unsigned width) {
-    constexpr unsigned LANES = WARPS * WARP / STEP;
-    unsigned key = threadIdx.x / LANES, lane = threadIdx.x % LANES, padded = (stride - 16) / 2;
+    unsigned key = threadIdx.x / KEY_LANES, lane = threadIdx.x % KEY_LANES,
+             padded = (stride - 16) / 2;
     auto *to = reinterpret_cast<half *>(tile + key * stride);
-    const half *from = rows + key * row_width + first;
+    const half *from = row + first;
     unsigned valid = key < count ? width : 0;
     if (row_width % 8 == 0)
 #pragma unroll 1
-        for (unsigned i = lane * 8; i < padded; i += LANES * 8)
-            copy_async(to + i, i < valid ? from + i : rows, i < valid);
+        for (unsigned i = lane * 8; i < padded; i += KEY_LANES * 8)
+            copy_async(to + i, i < valid ? from + i : row, i < valid);
     else
 #pragma unroll 1
-        for (unsigned i = lane; i < padded; i += LANES)
+        for (unsigned i = lane; i < padded; i += KEY_LANES)
             to[i] = i < valid ? from[i] : half(0.0F);
 }
 
@@ -86,6 +90,7 @@ __device__ void fetch_rows(char *tile, unsigned stride, const half *rows, unsign
 struct query_tile {
     moe_span span;
     unsigned cache_head, group, first, count;
+    unsigned dropped; // the keys that its one row does not see, where rows pick
 
     __device__ unsigned row(unsigned query) const {
         return unsigned(span.first_row) + (first + query) / group;
@@ -94,7 +99,16 @@ struct query_tile {
         return cache_head * group + (first + query) % group;
     }
     __device__ unsigned position(unsigned query) const {
-        return position_of(span, row(query));
+        return position_of(span, row(query)) - dropped;
+    }
+    // This thread's row of the step that begins at `key`.
+    template <bool PICKED>
+    __device__ const half *cached(const problem &p, const moe_cache &cache, unsigned key) const {
+        key += threadIdx.x / KEY_LANES;
+        if (PICKED)
+            key =
+                moe_picked_key(p.picked, row(0), position_of(span, row(0)), min(key, position(0)));
+        return cached_row<half>(span, cache, cache_head, key);
     }
 };
 
@@ -223,7 +237,7 @@ template <unsigned COLUMNS> struct warp_attention {
 
 // blockIdx.x is a tile of queries (the longest first) and, when split, a segment; blockIdx.y a
 // cache head and a stretch of the values' columns; blockIdx.z a span.
-template <unsigned COLUMNS>
+template <unsigned COLUMNS, bool PICKED>
 __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constant__ problem p) {
     extern __shared__ __align__(16) char shared[];
     unsigned stride = row_bytes(p.q.width), cache_heads = p.keys.heads;
@@ -231,10 +245,18 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
 
     __shared__ query_tile tile; // registers are scarce here
     if (threadIdx.x == 0) {
-        unsigned first = (gridDim.x - 1 - blockIdx.x) / p.segments * p.queries;
         const moe_span &span = p.step.spans[blockIdx.z];
-        unsigned end = min(unsigned(span.rows) * p.group, first + p.queries);
-        tile = {span, blockIdx.y % cache_heads, p.group, first, max(end, first) - first};
+        unsigned index = (gridDim.x - 1 - blockIdx.x) / p.segments, first = index * p.queries;
+        unsigned rows = unsigned(span.rows), dropped = 0;
+        if (PICKED) {
+            unsigned row_tiles = ceil_div(p.group, p.queries), row = index / row_tiles;
+            unsigned position = unsigned(span.position) + row;
+            first = row * p.group + index % row_tiles * p.queries;
+            rows = min(rows, row + 1);
+            dropped = position - moe_picked_last(p.picked, position);
+        }
+        unsigned end = min(rows * p.group, first + p.queries);
+        tile = {span, blockIdx.y % cache_heads, p.group, first, max(end, first) - first, dropped};
     }
     __syncthreads();
     if (!tile.count)
@@ -246,8 +268,8 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
 
     unsigned first_column = blockIdx.y / cache_heads * COLUMNS;
     auto fetch_keys = [&](unsigned key) {
-        fetch_rows(keys, stride, cached_row<half>(tile.span, p.keys, tile.cache_head, key),
-                   p.keys.width, end - key, 0, p.q.width);
+        fetch_rows(keys, stride, tile.cached<PICKED>(p, p.keys, key), p.keys.width, end - key, 0,
+                   p.q.width);
     };
     fetch_keys(first);
     fetch_queries(shared, stride, p, tile);
@@ -262,9 +284,9 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
         warp.positions[1] = tile.position(lane_query + 8);
         for (unsigned key = first; key < min(first + SEGMENT, end); key += STEP) {
             await_copies();
-            fetch_rows(values, row_bytes(COLUMNS),
-                       cached_row<half>(tile.span, p.values, tile.cache_head, key), p.values.width,
-                       end - key, first_column, unsigned(p.out.width) - first_column);
+            fetch_rows(values, row_bytes(COLUMNS), tile.cached<PICKED>(p, p.values, key),
+                       p.values.width, end - key, first_column,
+                       unsigned(p.out.width) - first_column);
             if (busy)
                 warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p.scale);
             await_copies();
@@ -280,7 +302,8 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
 // A block folds the segments of one query.
 __global__ void __launch_bounds__(THREADS, 1) fold_kernel(const __grid_constant__ problem p) {
     unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width;
-    unsigned segments = position_of(span_of(p.step, row), row) / SEGMENT + 1;
+    unsigned segments =
+        moe_picked_last(p.picked, position_of(span_of(p.step, row), row)) / SEGMENT + 1;
     if (segments <= p.first_segment)
         return;
     unsigned count = min(segments - p.first_segment, p.segments);
@@ -322,7 +345,8 @@ size_t slot_bytes(size_t rows, size_t heads, size_t width) {
 } // namespace
 
 void load_flash_attention(gpu &g) {
-    load_kernels(g, flash_kernel<NARROW>, flash_kernel<WIDE>, fold_kernel);
+    load_kernels(g, flash_kernel<NARROW, false>, flash_kernel<WIDE, false>,
+                 flash_kernel<NARROW, true>, flash_kernel<WIDE, true>, fold_kernel);
 }
 
 size_t flash_attention_scratch(const moe_limits &limits) {
@@ -332,26 +356,32 @@ size_t flash_attention_scratch(const moe_limits &limits) {
 }
 
 void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
-                     float scale) {
+                     float scale, moe_picked picked) {
     if (!q.rows)
         return;
     problem p = {
         g.step, out,     q, keys, values, scale * float(M_LOG2E), unsigned(q.heads / keys.heads),
-        0,      nullptr, 0, 1};
+        0,      nullptr, 0, 1,    picked};
     unsigned columns = out.width <= NARROW ? NARROW : WIDE;
-    auto kernel = columns == NARROW ? flash_kernel<NARROW> : flash_kernel<WIDE>;
+    auto kernel = columns == NARROW ? flash_kernel<NARROW, false> : flash_kernel<WIDE, false>;
+    size_t tiled_rows = g.longest_span, positions = g.positions; // the rows that tiles run across
+    if (picked.groups) {
+        kernel = columns == NARROW ? flash_kernel<NARROW, true> : flash_kernel<WIDE, true>;
+        tiled_rows = 1;
+        positions = (size_t(picked.most) + 1) * picked.ratio - 1;
+    }
     auto shared_bytes = [&] {
         return (p.queries + STEP) * row_bytes(q.width) + STEP * row_bytes(columns);
     };
-    size_t span_queries = g.longest_span * p.group, limit = g.shared_limit - sizeof(query_tile);
+    size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
     p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), WARPS) * WARP_QUERIES;
     while (p.queries > WARP_QUERIES && shared_bytes() > limit)
         p.queries -= WARP_QUERIES;
     if (!fits(g, shared_bytes(), limit, "bytes of shared memory for an attention head"))
         return;
 
-    unsigned tiles = blocks_for(span_queries, p.queries),
-             segments = blocks_for(g.positions, SEGMENT);
+    unsigned tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows),
+             segments = blocks_for(positions, SEGMENT);
     launch_shape shape = {
         {tiles, unsigned(keys.heads) * blocks_for(out.width, columns), g.step.count},
         WARPS * WARP,

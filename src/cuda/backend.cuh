@@ -10,6 +10,7 @@ extern "C" {
 #include "base/buffer.h"
 #include "base/numbers.h"
 #include "cuda/cuda.h"
+#include "ops/picked.h"
 #include "ops/view.h"
 }
 

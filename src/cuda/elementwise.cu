@@ -1,4 +1,4 @@
-// The ops that work number by number, and the norm.
+// The ops that work number by number, and the norms.
 #include "cuda/device.cuh"
 #include "cuda/ops.cuh"
 
@@ -43,7 +43,8 @@ void elementwise(moe_backend *backend, operation kind, moe_view out, moe_view x,
 
 // A head has blockDim.x threads: one warp, or the whole block.
 __global__ void __launch_bounds__(THREADS)
-    norm_kernel(moe_view out, moe_view in, const float *weight, float epsilon) {
+    norm_kernel(moe_view out, moe_view in, const float *weight, size_t weight_stride, float epsilon,
+                float gain) {
     __shared__ float warp_sums[THREADS / WARP];
     unsigned head = blockIdx.y * blockDim.y + threadIdx.y, width = in.width;
     if (head >= in.heads)
@@ -60,8 +61,9 @@ __global__ void __launch_bounds__(THREADS)
         __syncthreads();
         squares = lane_sum<THREADS / WARP>(warp_sums[threadIdx.x % (THREADS / WARP)]);
     }
-    float factor = 1 / sqrtf(squares / float(width) + epsilon);
+    float factor = gain / sqrtf(squares / float(width) + epsilon);
     float *to = at(out, blockIdx.x, head);
+    weight += head * weight_stride;
     // `out` may be `in`, so the compiler cannot move loads ahead of stores by itself.
     for (unsigned first = threadIdx.x; first < width; first += blockDim.x * NUMBERS_EACH) {
         float values[NUMBERS_EACH];
@@ -75,10 +77,38 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
+void norm_heads(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                size_t weight_stride, float epsilon, float gain) {
+    unsigned threads = in.width <= 256 ? WARP : THREADS, heads = THREADS / threads;
+    launch(enter(backend), norm_kernel,
+           {{unsigned(in.rows), blocks_for(in.heads, heads)}, {threads, heads}}, out, in, weight,
+           weight_stride, epsilon, gain);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    gather_streams_kernel(moe_view out, moe_view streams, moe_view gates) {
+    fill(out, [&](unsigned, unsigned i) {
+        float sum = 0;
+#pragma unroll 4
+        for (unsigned stream = 0; stream < streams.heads; stream++)
+            sum = fmaf(sigmoid(at(gates, blockIdx.x, stream)[i]),
+                       at(streams, blockIdx.x, stream)[i], sum);
+        return sum;
+    });
+}
+
+__global__ void __launch_bounds__(THREADS)
+    inject_streams_kernel(moe_view streams, moe_view update, moe_view gates) {
+    fill(streams, [&](unsigned stream, unsigned i) {
+        return fmaf(2 * sigmoid(at(gates, blockIdx.x)[stream]), at(update, blockIdx.x)[i],
+                    at(streams, blockIdx.x, stream)[i]);
+    });
+}
+
 } // namespace
 
 void load_elementwise(gpu &g) {
-    load_kernels(g, elementwise_kernel, norm_kernel);
+    load_kernels(g, elementwise_kernel, norm_kernel, gather_streams_kernel, inject_streams_kernel);
 }
 
 void copy(moe_backend *backend, moe_view out, moe_view in) {
@@ -107,10 +137,22 @@ void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe
 }
 
 void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon) {
-    unsigned threads = in.width <= 256 ? WARP : THREADS, heads = THREADS / threads;
-    launch(enter(backend), norm_kernel,
-           {{unsigned(in.rows), blocks_for(in.heads, heads)}, {threads, heads}}, out, in, weight,
-           epsilon);
+    norm_heads(backend, out, in, weight, 0, epsilon, 1);
+}
+
+void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                  float epsilon, float factor) {
+    norm_heads(backend, out, in, weight, in.width, epsilon, factor);
+}
+
+void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates) {
+    launch(enter(backend), gather_streams_kernel, over_numbers(out.rows, out.width), out, streams,
+           gates);
+}
+
+void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates) {
+    launch(enter(backend), inject_streams_kernel,
+           over_numbers(streams.rows, streams.heads * streams.width), streams, update, gates);
 }
 
 } // namespace moe

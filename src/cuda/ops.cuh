@@ -35,6 +35,10 @@ void add(moe_backend *backend, moe_view x, moe_view y, float factor);
 void add_bias(moe_backend *backend, moe_view x, const float *bias);
 void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
 void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon);
+void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                  float epsilon, float factor);
+void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
+void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
 
 // rope.cu
 void load_rope(gpu &g);
@@ -54,17 +58,19 @@ void load_attention(gpu &g);
 void cache_store(moe_backend *backend, moe_cache cache, moe_view in);
 void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
                float scale);
+void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                      moe_cache values, float scale, moe_picked picked);
 
 // attention_flash.cu
 void load_flash_attention(gpu &g);
 size_t flash_attention_scratch(const moe_limits &limits);
 void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
-                     float scale);
+                     float scale, moe_picked picked);
 
 // recurrent.cu
 void load_recurrent(gpu &g);
 void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
-              size_t state_offset);
+              size_t dilation, size_t state_offset);
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta);
 
 // route.cu

@@ -16,14 +16,15 @@ __device__ float *new_state(const moe_span &span, size_t offset) {
 
 __global__ void __launch_bounds__(THREADS)
     convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights, int taps,
-                    size_t state_offset) {
+                    int dilation, size_t state_offset) {
     const moe_span span = span_of(step, blockIdx.x);
-    int oldest = int(blockIdx.x - span.first_row) - taps + 1; // counted from the span's start
+    int history = (taps - 1) * dilation;
+    int oldest = int(blockIdx.x - span.first_row) - history; // counted from the span's start
     const float *state = old_state(span, state_offset);
-    auto input = [&](int tap, unsigned channel) {
-        int row = oldest + tap;
+    auto input = [&](int later, unsigned channel) {
+        int row = oldest + later;
         const float *from =
-            row >= 0 ? at(in, span.first_row + row) : state + (row + taps - 1) * in.width;
+            row >= 0 ? at(in, span.first_row + row) : state + (row + history) * in.width;
         return row >= 0 || state ? from[channel] : 0;
     };
     float sums[NUMBERS_EACH] = {};
@@ -33,7 +34,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
         for (unsigned i = 0; i < NUMBERS_EACH; i++) {
             unsigned channel = min(first + i * THREADS, width - 1);
-            sums[i] = fmaf(weights[channel * taps + tap], input(tap, channel), sums[i]);
+            sums[i] = fmaf(weights[channel * taps + tap], input(tap * dilation, channel), sums[i]);
         }
 #pragma unroll
     for (unsigned i = 0, channel = first; i < NUMBERS_EACH; i++, channel += THREADS)
@@ -42,11 +43,11 @@ __global__ void __launch_bounds__(THREADS)
 
     if (blockIdx.x + 1 != span.first_row + span.rows)
         return;
-    for (int tap = 1; tap < taps; tap++)
+    for (int later = 1; later <= history; later++)
         each_number(
-            1, width, [&](unsigned, unsigned channel) { return input(tap, channel); },
+            1, width, [&](unsigned, unsigned channel) { return input(later, channel); },
             [&](unsigned, unsigned channel, float x) {
-                new_state(span, state_offset)[(tap - 1) * width + channel] = x;
+                new_state(span, state_offset)[(later - 1) * width + channel] = x;
             });
 }
 
@@ -190,10 +191,10 @@ void load_recurrent(gpu &g) {
 }
 
 void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
-              size_t state_offset) {
+              size_t dilation, size_t state_offset) {
     gpu &g = enter(backend);
     launch(g, convolve_kernel, over_numbers(in.rows, in.width), g.step, out, in, weights, int(taps),
-           state_offset);
+           int(dilation), state_offset);
 }
 
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta) {

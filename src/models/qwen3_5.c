@@ -1,53 +1,11 @@
 // Qwen3.5 and 3.6, dense and MoE: Gated DeltaNet, with gated attention in every fourth layer.
-#include <string.h>
-
 #include "models/family.h"
-
-// MLX and GGUF conversions have added the 1 to their norms already. What tells the original is
-// its convolution's shape, [channels, 1, taps], which both conversions change.
-static bool is_original(const moe_checkpoint *checkpoint) {
-    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
-        const moe_tensor *tensor = &checkpoint->tensors[i];
-        if (strstr(tensor->name, "linear_attn.conv1d.weight"))
-            return tensor->rank == 3 && tensor->shape[2] != 1;
-    }
-    return !checkpoint->gguf_tensors;
-}
-
-static void read_layer_kinds(const moe_config *config, moe_architecture *model) {
-    const json_object *kinds = moe_json_get(config->values, "layer_types");
-    size_t period = moe_config_count(config, "full_attention_interval", 4);
-    moe_config_require(config, kinds ? moe_json_length(kinds) >= model->layers : period > 0,
-                       "layer_types must have an entry for every layer");
-    for (size_t i = 0; i < model->layers && !moe_failed(config->fault); i++) {
-        const char *kind = kinds ? json_object_get_string(json_object_array_get_idx(kinds, i))
-                           : (i + 1) % period ? "linear_attention"
-                                              : "full_attention";
-        if (kind && strcmp(kind, "linear_attention") == 0)
-            model->layer[i].mixer = MOE_MIXER_DELTA;
-        else if (!kind || strcmp(kind, "full_attention") != 0)
-            moe_config_refuse(config, "layer_types");
-    }
-}
+#include "models/hybrid.h"
 
 static void read_mixers(const moe_config *config, moe_architecture *model) {
-    moe_config_trunk(config, model, 1e-6);
-    moe_config_attention(config, model, 256);
-    moe_config_rope(config, &model->rope, model->attention.head_width, 0.25);
-    model->attention.qk_norm = MOE_QK_NORM_HEADS;
-    model->attention.gated = true;
-    model->norms_add_one = is_original(config->checkpoint);
-    model->delta = (moe_delta_config){
-        .key_heads = moe_config_size(config, "linear_num_key_heads"),
-        .value_heads = moe_config_size(config, "linear_num_value_heads"),
-        .key_width = moe_config_size(config, "linear_key_head_dim"),
-        .value_width = moe_config_size(config, "linear_value_head_dim"),
-        .taps = moe_config_size(config, "linear_conv_kernel_dim"),
-        .tiled_heads = config->checkpoint->gguf_tensors,
-    };
-    moe_config_require(config, model->delta.value_heads % model->delta.key_heads == 0,
-                       "linear_num_key_heads must divide linear_num_value_heads");
-    read_layer_kinds(config, model);
+    moe_config_hybrid(config, model, 0.25);
+    // MLX and GGUF conversions have added the 1 already.
+    model->norms_add_one = moe_hybrid_is_original(config->checkpoint);
 }
 
 static void read_dense(const moe_config *config, moe_architecture *model) {
@@ -57,10 +15,7 @@ static void read_dense(const moe_config *config, moe_architecture *model) {
 
 static void read_sparse(const moe_config *config, moe_architecture *model) {
     read_mixers(config, model);
-    moe_config_mixture(config, model, "moe_intermediate_size");
-    model->mixture.routing.normalize = true;
-    model->mixture.shared_inner = moe_config_size(config, "shared_expert_intermediate_size");
-    model->mixture.shared_gated = true;
+    moe_config_hybrid_mixture(config, model);
 }
 
 const moe_family moe_qwen3_5 = MOE_DECODER_FAMILY("qwen3_5", read_dense);

@@ -49,6 +49,13 @@ static inline size_t moe_cache_value_bytes(moe_precision precision) {
     return precision == MOE_PRECISION_F32 ? 4 : 2;
 }
 
+// The groups of `ratio` consecutive positions that each row has picked, in ascending order. A row
+// with no more than `most` whole groups up to its position sees them all, and its list is not read.
+typedef struct {
+    const uint32_t *groups; // [rows, most]
+    uint32_t most, ratio;
+} moe_picked;
+
 // out [rows, 1, weights.rows] = in times the transpose of the weights.
 typedef struct {
     moe_view out;
@@ -186,6 +193,14 @@ typedef struct {
     void (*norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
                  float epsilon);
 
+    // For residual streams, one to a head. `norm` with a weight [heads, width], times `factor`.
+    void (*norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                         float epsilon, float factor);
+    // out [rows, 1, width] = the sum over streams, in order, of sigmoid(gates) * streams.
+    void (*gather_streams)(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
+    // Stream s += 2 * sigmoid(gates[s]) * update [rows, 1, width], with gates [rows, 1, streams].
+    void (*inject_streams)(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
+
     // Up to 4 products of one input [rows, 1, cols], in any mix of encodings.
     void (*matmul)(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
     void (*matmul_heads)(moe_backend *backend, moe_view out, moe_view in,
@@ -205,12 +220,16 @@ typedef struct {
     // cached row, so `values` may be `keys` itself (MLA).
     void (*attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
                       moe_cache values, float scale);
+    // The same over each row's picked groups and its unfinished one. A row that drops nothing has
+    // the very bits that `attention` gives it.
+    void (*attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                             moe_cache values, float scale, moe_picked picked);
 
-    // out[t][c] = silu(sum over j of weights[c][j] * in[t - taps + 1 + j][c]), on [rows, 1, width]
-    // views that do not overlap. The recurrent block holds the last inputs at `state_offset`
-    // bytes: float [taps - 1, width], oldest first.
+    // out[t][c] = silu(sum over j of weights[c][j] * in[t - (taps - 1 - j) * dilation][c]), on
+    // [rows, 1, width] views that do not overlap. The recurrent block holds the last inputs at
+    // `state_offset` bytes: float [(taps - 1) * dilation, width], oldest first.
     void (*convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                     size_t taps, size_t state_offset);
+                     size_t taps, size_t dilation, size_t state_offset);
     void (*delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
 
     // picks [rows, routing.picks] from logits [rows, 1, experts], each row by ascending expert.

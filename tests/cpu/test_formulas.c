@@ -153,14 +153,15 @@ static void half_floats_round_and_saturate(void **state) {
     assert_true(isnan(cached(rig, cache, 0, 70, MOE_COUNT(expected))));
 }
 
+// `hidden`, if there is one, marks the positions that are not attended to.
 static void check_query(op_rig *rig, const float *out, size_t width, const float *q, moe_cache keys,
-                        moe_cache values, size_t head, size_t position) {
+                        moe_cache values, size_t head, size_t position, const bool *hidden) {
     double total = 0, *sums = rig_host(rig, width, sizeof *sums);
     for (size_t key = 0; key <= position; key++) {
         double score = 0;
         for (size_t i = 0; i < keys.width; i++)
             score += q[i] * cached(rig, keys, head, key, i);
-        double weight = exp(0.5 * score);
+        double weight = hidden && hidden[key] ? 0 : exp(0.5 * score);
         total += weight;
         for (size_t i = 0; i < width; i++)
             sums[i] += weight * cached(rig, values, head, key, i);
@@ -195,13 +196,40 @@ static void check_attention(op_rig *rig, rig_sequence sequence, bool latent) {
                     0x1p-12);
         for (size_t head = 0; head < heads; head++)
             check_query(rig, moe_view_at(out, row, head), width, moe_view_at(q, row, head), keys,
-                        values, head / group, sequence.position + row);
+                        values, head / group, sequence.position + row, NULL);
     }
 }
 
 static void attention(void **state) {
     check_attention(*state, (rig_sequence){0, 135}, false);
     check_attention(*state, (rig_sequence){2300, 7}, true);
+}
+
+// Every row picks the groups 1, 3, 5 and so on, of three positions each.
+static void attention_over_picked_groups(void **state) {
+    enum { MOST = 30, RATIO = 3, FIRST = 200, ROWS = 7, WIDTH = 67 };
+    op_rig *rig = *state;
+    rig_sequences(rig, (rig_sequence[]){{FIRST, ROWS}, {0, 0}});
+    rig_limit(rig, (moe_limits){.heads = 2, .key_width = WIDTH, .value_width = WIDTH});
+    moe_cache cache = {0, 1, WIDTH};
+    rig_pages(rig, cache);
+    rig_history(rig, cache);
+    moe_view q = rig_input(rig, 2, WIDTH, 2), out = rig_output(rig, 2, WIDTH);
+    uint32_t groups[ROWS * MOST];
+    for (uint32_t i = 0; i < MOE_COUNT(groups); i++)
+        groups[i] = i % MOST * 2 + 1;
+    while (rig_step(rig)) {
+        rig->ops->cache_store(rig->backend, cache, rig_input(rig, 1, WIDTH, 1));
+        rig->ops->attention_picked(rig->backend, out, q, cache, cache, 0.5F,
+                                   (moe_picked){groups, MOST, RATIO});
+    }
+    for (size_t row = 0; row < ROWS; row++) {
+        bool hidden[FIRST + ROWS] = {0};
+        for (size_t key = 0; key < moe_round_down(FIRST + row + 1, RATIO); key++)
+            hidden[key] = key / RATIO % 2 == 0 || key / RATIO / 2 >= MOST;
+        check_query(rig, moe_view_at(out, row, 1), WIDTH, moe_view_at(q, row, 1), cache, cache, 0,
+                    FIRST + row, hidden);
+    }
 }
 
 static void work_beyond_the_limits_is_a_fault(void **state) {
@@ -223,7 +251,7 @@ static void convolve(void **state) {
     moe_view in = rig_input(rig, 1, width, 2), out = rig_output(rig, 1, width);
     const float *weights = rig_numbers(rig, width * taps, -1, 1);
     while (rig_step(rig))
-        rig->ops->convolve(rig->backend, out, in, weights, taps, 256);
+        rig->ops->convolve(rig->backend, out, in, weights, taps, 1, 256);
     for (size_t i = 0; i < numbers(in); i++) {
         double sum = 0;
         for (size_t back = 0; back < taps && back <= i / width; back++)
@@ -378,6 +406,8 @@ int main(void) {
         WITH(open_fast, half_floats_round_and_saturate),
         WITH(open_f32, attention),
         WITH(open_fast, attention),
+        WITH(open_f32, attention_over_picked_groups),
+        WITH(open_fast, attention_over_picked_groups),
         WITH(open_f32, convolve),
         WITH(open_f32, delta_rule),
         WITH(open_f32, route_and_combine),

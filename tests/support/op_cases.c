@@ -5,6 +5,7 @@
 #include "base/minifloat.h"
 #include "base/numbers.h"
 #include "support/random_matrix.h"
+#include "support/testing.h"
 
 static const struct {
     size_t rows, heads, width;
@@ -59,6 +60,25 @@ static void run_norm(op_rig *rig, size_t variant) {
     rig_keep(rig, in);
 }
 
+static void run_gated_streams(op_rig *rig, size_t variant) {
+    moe_view streams = shaped_input(rig, variant, 3);
+    size_t heads = streams.heads, width = streams.width;
+    moe_view normed = rig_output(rig, heads, width), mixed = rig_output(rig, 1, width);
+    moe_view gates = rig_input(rig, heads, width, 6), shares = rig_input(rig, 1, heads, 6);
+    const float *weight = rig_numbers(rig, heads * width, -2, 2);
+    while (rig_step(rig)) {
+        rig->ops->norm_streams(rig->backend, rig_now(rig, normed), rig_now(rig, streams), weight,
+                               1e-6F, 0.3F);
+        rig->ops->gather_streams(rig->backend, rig_now(rig, mixed), rig_now(rig, normed),
+                                 rig_now(rig, gates));
+        rig->ops->inject_streams(rig->backend, rig_now(rig, streams), rig_now(rig, mixed),
+                                 rig_now(rig, shares));
+    }
+    rig_keep(rig, normed);
+    rig_keep(rig, mixed);
+    rig_keep(rig, streams);
+}
+
 static void run_rope(op_rig *rig, size_t variant) {
     static const size_t widths[] = {2, 38, 64, 128};
     size_t width = widths[variant / 2];
@@ -105,7 +125,7 @@ static void run_cache_store(op_rig *rig, size_t variant) {
             keep_page(rig, span->pages[page], next.offset);
 }
 
-static const struct {
+static const struct attention_case {
     size_t heads, cache_heads, key_width, value_width;
     bool latent; // values are the start of the keys
     float scale;
@@ -122,11 +142,40 @@ static const struct {
     {3, 1, 1, 1, false, 1, {{0, 107}}},
 };
 
-static void run_attention(op_rig *rig, size_t variant) {
-    size_t heads = ATTENTIONS[variant].heads, cache_heads = ATTENTIONS[variant].cache_heads;
-    size_t key_width = ATTENTIONS[variant].key_width, value_width = ATTENTIONS[variant].value_width;
-    bool latent = ATTENTIONS[variant].latent;
-    rig_sequences(rig, ATTENTIONS[variant].sequences);
+// Rows that drop nothing share steps with rows that do, and so meet both ways of tiling.
+static const struct {
+    struct attention_case shape;
+    uint32_t most, ratio;
+} PICKED_ATTENTIONS[] = {
+    {{24, 2, 256, 256, false, 0.0625F, {{286, 10}, {700, 3}}}, 72, 4},
+    {{6, 2, 37, 19, false, 0.16F, {{0, 107}, {2300, 5}}}, 5, 3},
+    {{100, 1, 16, 16, true, 0.25F, {{60, 9}, {300, 2}}}, 64, 1},
+    {{2, 2, 64, 64, false, 0.125F, {{4093, 5}, {0, 40}, {1020, 8}}}, 512, 2},
+};
+
+// Junk for the rows that drop nothing.
+static uint32_t *random_groups(op_rig *rig, size_t most, size_t ratio) {
+    uint32_t *groups = rig_host(rig, rig->rows * most, sizeof *groups), *list = groups;
+    for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
+        for (size_t row = 0; row < span->rows; row++, list += most) {
+            size_t whole = (span->position + row + 1) / ratio;
+            for (size_t i = 0; i < most; i++) {
+                size_t first = i * whole / most, choices = (i + 1) * whole / most - first;
+                size_t draw = (size_t)(fabsf(random_float(&rig->seed)) * 1e4F);
+                list[i] = whole > most ? (uint32_t)(first + draw % choices) : UINT32_MAX;
+            }
+        }
+    return groups;
+}
+
+// With `most` of 0, plain attention.
+static void attend(op_rig *rig, const struct attention_case *shape, uint32_t most, uint32_t ratio) {
+    size_t heads = shape->heads, cache_heads = shape->cache_heads;
+    size_t key_width = shape->key_width, value_width = shape->value_width;
+    bool latent = shape->latent;
+    rig_sequences(rig, shape->sequences);
+    const uint32_t *groups =
+        rig_upload(rig, random_groups(rig, most, ratio), rig->rows * most * sizeof *groups);
     rig_limit(rig,
               (moe_limits){.heads = heads, .key_width = key_width, .value_width = value_width});
     moe_cache keys = {256, cache_heads, key_width};
@@ -142,27 +191,42 @@ static void run_attention(op_rig *rig, size_t variant) {
         rig->ops->cache_store(rig->backend, keys, rig_now(rig, k));
         if (!latent)
             rig->ops->cache_store(rig->backend, values, rig_now(rig, v));
-        rig->ops->attention(rig->backend, rig_now(rig, out), rig_now(rig, q), keys, values,
-                            ATTENTIONS[variant].scale);
+        if (most)
+            rig->ops->attention_picked(rig->backend, rig_now(rig, out), rig_now(rig, q), keys,
+                                       values, shape->scale,
+                                       (moe_picked){groups + rig->first_row * most, most, ratio});
+        else
+            rig->ops->attention(rig->backend, rig_now(rig, out), rig_now(rig, q), keys, values,
+                                shape->scale);
     }
     rig_keep(rig, out);
 }
 
+static void run_attention(op_rig *rig, size_t variant) {
+    attend(rig, &ATTENTIONS[variant], 0, 1);
+}
+
+static void run_attention_picked(op_rig *rig, size_t variant) {
+    attend(rig, &PICKED_ATTENTIONS[variant].shape, PICKED_ATTENTIONS[variant].most,
+           PICKED_ATTENTIONS[variant].ratio);
+}
+
 static void run_convolve(op_rig *rig, size_t variant) {
     static const struct {
-        size_t width, taps;
-    } shapes[] = {{531, 4}, {512, 4}, {37, 1}, {70, 2}, {5, 9}};
+        size_t width, taps, dilation;
+    } shapes[] = {{531, 4, 1}, {512, 4, 1}, {37, 1, 1}, {70, 2, 1}, {5, 9, 1}, {300, 4, 3}};
     size_t width = shapes[variant].width, taps = shapes[variant].taps, offset = 256;
+    size_t dilation = shapes[variant].dilation, history = (taps - 1) * dilation * width;
     rig_sequences(rig, (rig_sequence[]){{0, 2}, {9, 70}, {0, 34}, {5, 1}, {0, 0}});
     rig_limit(rig, (moe_limits){0});
-    rig_recurrent(rig, offset, (taps - 1) * width);
+    rig_recurrent(rig, offset, history);
     moe_view in = rig_input(rig, 1, width, 3), out = rig_output(rig, 1, width);
     const float *weights = rig_numbers(rig, width * taps, -1, 1);
     while (rig_step(rig))
         rig->ops->convolve(rig->backend, rig_now(rig, out), rig_now(rig, in), weights, taps,
-                           offset);
+                           dilation, offset);
     rig_keep(rig, out);
-    rig_keep_recurrent(rig, offset, (taps - 1) * width);
+    rig_keep_recurrent(rig, offset, history);
 }
 
 static void run_delta_rule(op_rig *rig, size_t variant) {
@@ -269,10 +333,12 @@ const op_case op_cases[OP_CASES] = {
     {"elementwise", run_elementwise, MOE_COUNT(SHAPES), false, 1e-6F, 0},
     {"gate", run_gate, 2 * MOE_COUNT(SHAPES), false, 2e-6F, 0},
     {"norm", run_norm, MOE_COUNT(SHAPES), false, 2e-6F, 0},
+    {"gated_streams", run_gated_streams, MOE_COUNT(SHAPES), false, 4e-6F, 0},
     {"rope", run_rope, 8, false, 2e-6F, 0},
     {"cache_store", run_cache_store, 2, false, 1e-30F, 1e-30F},
     {"attention", run_attention, MOE_COUNT(ATTENTIONS), false, 1e-4F, 2e-2F},
-    {"convolve", run_convolve, 5, false, 2e-6F, 0},
+    {"attention_picked", run_attention_picked, MOE_COUNT(PICKED_ATTENTIONS), false, 1e-4F, 2e-2F},
+    {"convolve", run_convolve, 6, false, 2e-6F, 0},
     {"delta_rule", run_delta_rule, 4, false, 2e-5F, 0},
     {"route", run_route, MOE_COUNT(ROUTERS), false, 1e-5F, 0},
     {"combine", run_combine, MOE_COUNT(SHAPES), false, 1e-6F, 0},

@@ -14,7 +14,7 @@ typedef struct {
     float tolerance, fast_tolerance;
 } op_case;
 
-enum { OP_CASES = 13 };
+enum { OP_CASES = 15 };
 extern const op_case op_cases[OP_CASES];
 
 size_t op_variants(const op_case *op);

@@ -5,6 +5,7 @@
 #include "cpu/attention/panel.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/softmax.h"
+#include "ops/picked.h"
 #include "ops/view.h"
 
 // One thread at work on one tile. Queries are counted from the tile's first.
@@ -21,16 +22,21 @@ typedef struct {
     moe_partial *partials;
     moe_lookahead next_keys, next_values; // the block after this one
     size_t fetch_bytes;                   // of those, for each panel of this one
+    const uint32_t *picks;                // the true position of each key, where rows pick
 } block;
 
+// From here on, positions count only the keys that a row sees.
 static size_t position_of(const work *w, size_t query) {
-    return w->tile.span->position + (w->tile.first + query) / w->call->group;
+    size_t position = w->tile.span->position + (w->tile.first + query) / w->call->group;
+    return moe_picked_last(w->call->picked, (uint32_t)position);
 }
 
 // The first query at `position` or later, or else the tile's count.
 static size_t first_query_at(const work *w, size_t position) {
     if (position <= position_of(w, 0))
         return 0;
+    if (w->call->picked.groups)
+        return w->tile.count;
     return moe_min((position - w->tile.span->position) * w->call->group - w->tile.first,
                    w->tile.count);
 }
@@ -72,6 +78,28 @@ static moe_cached_part cached_part(const work *w, moe_cache cache, size_t positi
                              moe_min(MOE_PANEL, width - column)};
 }
 
+// A block of picked keys is first copied together.
+static moe_cached_part seen_part(const work *w, moe_cache cache, const block *b, size_t column,
+                                 size_t width) {
+    moe_cached_part part = cached_part(w, cache, b->position, b->keys, column, width);
+    if (!w->call->picked.groups)
+        return part;
+    size_t row_bytes = MOE_PANEL * part.value_bytes, bytes = part.width * part.value_bytes;
+    for (size_t key = 0; key < b->keys; key++) {
+        const char *from = moe_cached_at(w->tile.span, cache, part.value_bytes, w->tile.cache_head,
+                                         b->picks[key]) +
+                           column * part.value_bytes;
+        char *to = w->memory.gathered + key * row_bytes;
+        if (bytes == MOE_PANEL * sizeof(uint16_t)) // a constant size is copied in line
+            memcpy(to, from, MOE_PANEL * sizeof(uint16_t));
+        else
+            memcpy(to, from, bytes);
+    }
+    part.data = w->memory.gathered;
+    part.row_bytes = row_bytes;
+    return part;
+}
+
 static moe_lookahead next_to_fetch(block *b) {
     moe_lookahead *from = b->next_keys.next < b->next_keys.end ? &b->next_keys : &b->next_values;
     const char *start = from->next;
@@ -82,7 +110,7 @@ static moe_lookahead next_to_fetch(block *b) {
 static void score(const work *w, block *b) {
     size_t width = w->call->q.width;
     for (size_t column = 0; column < width; column += MOE_PANEL) {
-        moe_cached_part keys = cached_part(w, w->call->keys, b->position, b->keys, column, width);
+        moe_cached_part keys = seen_part(w, w->call->keys, b, column, width);
         moe_panel_product product = {.sums = w->memory.scores + b->first * MOE_PANEL,
                                      .sum_stride = MOE_PANEL,
                                      .from_zero = column == 0,
@@ -129,8 +157,7 @@ static void soften(const work *w, const block *b) {
 static void gather_values(const work *w, block *b) {
     size_t width = w->call->out.width;
     for (size_t column = 0; column < width; column += MOE_PANEL) {
-        moe_cached_part values =
-            cached_part(w, w->call->values, b->position, b->keys, column, width);
+        moe_cached_part values = seen_part(w, w->call->values, b, column, width);
         MOE_ISA_NAME(moe_panel_of_values)(w->memory.panel, &values);
         for (size_t query = b->first, end; query < w->tile.count; query = end) {
             size_t depth = moe_min(position_of(w, query) + 1 - b->position, b->keys);
@@ -166,6 +193,16 @@ static void look_ahead(const work *w, block *b, size_t end) {
                                              moe_ceil_div(call->out.width, MOE_PANEL));
 }
 
+static const uint32_t *find_picks(const work *w, const block *b, uint32_t picks[MOE_PANEL]) {
+    const moe_span *span = w->tile.span;
+    size_t row = w->tile.first / w->call->group;
+    for (size_t key = 0; key < b->keys; key++)
+        picks[key] =
+            moe_picked_key(w->call->picked, span->first_row + row, (uint32_t)(span->position + row),
+                           (uint32_t)(b->position + key));
+    return picks;
+}
+
 static void attend_segment(const work *w, size_t segment, moe_partial *partials) {
     size_t start = moe_segment_start(segment), seen = position_of(w, w->tile.count - 1) + 1;
     size_t end = moe_min(moe_segment_start(segment + 1), seen);
@@ -175,7 +212,11 @@ static void attend_segment(const work *w, size_t segment, moe_partial *partials)
                    .first = first_query_at(w, position),
                    .opens_segment = position == start,
                    .partials = partials};
-        look_ahead(w, &b, w->call->segments ? end : seen);
+        uint32_t picks[MOE_PANEL];
+        if (w->call->picked.groups)
+            b.picks = find_picks(w, &b, picks);
+        else
+            look_ahead(w, &b, w->call->segments ? end : seen);
         score(w, &b);
         soften(w, &b);
         gather_values(w, &b);
@@ -240,18 +281,19 @@ static void merge_segments(void *context, size_t index, size_t thread) {
     const moe_attention *call = context;
     size_t row = index / call->q.heads, head = index % call->q.heads, width = call->out.width;
     size_t cache_head = head / call->group, query = head % call->group;
-    size_t segments =
-        moe_segment_count(moe_span_position(moe_cpu_span_of(call->cpu, row), row) + 1);
+    size_t position = moe_span_position(moe_cpu_span_of(call->cpu, row), row);
+    size_t segments = moe_segment_count(moe_picked_last(call->picked, (uint32_t)position) + 1);
     moe_partial *total = shared_partials(call, 0, cache_head, row, query);
     for (size_t segment = 1; segment < segments; segment++)
         merge(total, shared_partials(call, segment, cache_head, row, query), width);
     finish(moe_view_at(call->out, row, head), total, width);
 }
 
-void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                       moe_cache values, float scale) {
+void MOE_OP(attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                              moe_cache values, float scale, moe_picked picked) {
     moe_cpu *cpu = moe_cpu_of(backend);
-    moe_attention call = {.out = out, .q = q, .keys = keys, .values = values, .scale = scale};
+    moe_attention call = {
+        .out = out, .q = q, .keys = keys, .values = values, .scale = scale, .picked = picked};
     if (!moe_attention_plan(&call, cpu))
         return;
     if (call.segments) {
@@ -260,4 +302,9 @@ void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache
     } else {
         moe_pool_run(cpu->pool, call.tiles, attend_tile, &call);
     }
+}
+
+void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                       moe_cache values, float scale) {
+    MOE_OP(attention_picked)(backend, out, q, keys, values, scale, (moe_picked){0});
 }

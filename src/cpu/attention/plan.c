@@ -1,5 +1,7 @@
 #include "cpu/attention/plan.h"
 
+#include "ops/picked.h"
+
 enum {
     SEGMENTS_PER_LENGTH = 8,
     MOST_TILE_QUERIES = 96,
@@ -29,7 +31,7 @@ static size_t partial_bytes(size_t value_width) {
 }
 
 static size_t thread_bytes(size_t queries, size_t key_width, size_t value_width) {
-    size_t panel_rows = MOE_PANEL + queries * (1 + moe_ceil_div(key_width, MOE_PANEL));
+    size_t panel_rows = (size_t)2 * MOE_PANEL + queries * (1 + moe_ceil_div(key_width, MOE_PANEL));
     return panel_rows * MOE_PANEL * sizeof(float) + 2 * queries * partial_bytes(value_width);
 }
 
@@ -49,6 +51,8 @@ static size_t tiles_per_head(const moe_attention *call, const moe_span *span) {
 static size_t set_tiles(moe_attention *call, size_t queries) {
     const moe_cpu *cpu = call->cpu;
     call->tile_queries = moe_min(queries, MOST_TILE_QUERIES);
+    while (call->picked.groups && call->group % call->tile_queries)
+        call->tile_queries--;
     call->thread_bytes = thread_bytes(call->tile_queries, call->q.width, call->out.width);
     call->tiles = 0;
     for (size_t i = 0; i < cpu->span_count; i++)
@@ -63,6 +67,10 @@ bool moe_attention_plan(moe_attention *call, moe_cpu *cpu) {
         rows = moe_max(rows, cpu->spans[i].rows);
         positions = moe_max(positions, cpu->spans[i].position + cpu->spans[i].rows);
     }
+    if (!moe_picked_drops(call->picked, (uint32_t)positions - 1))
+        call->picked.groups = NULL;
+    else
+        positions = ((size_t)call->picked.most + 1) * call->picked.ratio - 1;
     call->cpu = cpu;
     call->group = call->q.heads / call->keys.heads;
     call->partial_bytes = partial_bytes(call->out.width);
@@ -97,7 +105,8 @@ moe_tile_memory moe_attention_memory(const moe_attention *call, size_t thread) {
     size_t panel_floats = call->tile_queries * MOE_PANEL;
     moe_tile_memory memory;
     memory.panel = (float *)((char *)call->cpu->workspace + thread * call->thread_bytes);
-    memory.scores = memory.panel + (size_t)MOE_PANEL * MOE_PANEL;
+    memory.gathered = (char *)(memory.panel + (size_t)MOE_PANEL * MOE_PANEL);
+    memory.scores = memory.panel + (size_t)2 * MOE_PANEL * MOE_PANEL;
     memory.queries = memory.scores + panel_floats;
     memory.segment =
         (moe_partial *)(memory.queries + moe_ceil_div(call->q.width, MOE_PANEL) * panel_floats);

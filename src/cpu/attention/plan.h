@@ -37,6 +37,7 @@ typedef struct {
 // One thread's part of the workspace.
 typedef struct {
     float *panel;                 // [MOE_PANEL, MOE_PANEL]
+    char *gathered;               // as much, for picked keys as the cache stores them
     float *scores;                // [queries, MOE_PANEL]
     float *queries;               // [panels, queries, MOE_PANEL]
     moe_partial *segment, *total; // [queries]
@@ -47,6 +48,7 @@ typedef struct {
     moe_view out, q;
     moe_cache keys, values;
     float scale;
+    moe_picked picked; // without groups where no row drops any; else a tile lies within one row
 
     size_t group; // query heads to a cache head
     size_t partial_bytes, thread_bytes;
@@ -57,7 +59,7 @@ typedef struct {
 
 size_t moe_attention_workspace(const moe_limits *limits, size_t threads);
 
-// Fills in everything after `scale`. Fails if the workspace is too small.
+// Fills in everything after `picked`. Fails if the workspace is too small.
 bool moe_attention_plan(moe_attention *call, moe_cpu *cpu);
 
 // Tiles are numbered from the last row back, so that the longest start first.
