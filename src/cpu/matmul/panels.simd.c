@@ -6,8 +6,9 @@
 enum {
     REGS = 2, // across a panel
     ROWS = REGS * MOE_REG_LANES,
-    CODE_TOKENS = MOE_REG_LANES < 4 ? MOE_REG_LANES : 4, // of a patch, whose sums are in registers
-    FLOAT_TOKENS = MOE_REG_LANES == 16 ? 8 : CODE_TOKENS,
+    // The tokens of a patch, whose sums are in registers. The small one serves for the last few.
+    SMALL_PATCH = MOE_REG_LANES < 4 ? MOE_REG_LANES : 4,
+    PATCH = MOE_REG_LANES == 16 ? 8 : SMALL_PATCH,
     TREE_LEVELS = 4,
 };
 
@@ -75,49 +76,40 @@ MOE_INLINE moe_reg lane_of(const void *reg, size_t lane) {
     return moe_reg_splat(value);
 }
 
-// `token` is moved along its lanes, to the first token of the patch.
-MOE_INLINE void add_block(moe_block_form form, const moe_weight_blocks *weights, const char *token,
-                          moe_reg sums[][REGS]) {
-#define TOKEN(field, t) lane_of(token + offsetof(moe_token_blocks, field), t)
+#define EACH_SUM(t, r, tokens)                           \
+    MOE_UNROLL for (size_t t = 0; (t) < (tokens); (t)++) \
+        MOE_UNROLL for (size_t r = 0; (r) < REGS; (r)++)
+
+// `lanes` points into the first register of a slot of tokens, at the patch's first token.
+MOE_INLINE void add_block(moe_block_form form, const moe_weight_blocks *weights, const char *lanes,
+                          size_t tokens, moe_reg sums[][REGS]) {
+#define TOKEN(field, t) lane_of(lanes + offsetof(moe_token_blocks, field), t)
     size_t words = MOE_BLOCK_WORDS / form.parts;
     MOE_UNROLL
     for (size_t part = 0; part < form.parts; part++) {
-        moe_words dots[CODE_TOKENS][REGS];
-        MOE_UNROLL
-        for (size_t t = 0; t < CODE_TOKENS; t++) {
-            MOE_UNROLL
-            for (size_t r = 0; r < REGS; r++)
-                dots[t][r] =
-                    form.zero ? moe_words_of_bits(TOKEN(part[part].start, t)) : (moe_words){0};
+        moe_words dots[PATCH][REGS];
+        EACH_SUM(t, r, tokens) {
+            dots[t][r] = form.zero ? moe_words_of_bits(TOKEN(part[part].start, t)) : (moe_words){0};
         }
         MOE_UNROLL
-        for (size_t i = part * words; i < (part + 1) * words; i++) {
-            MOE_UNROLL
-            for (size_t t = 0; t < CODE_TOKENS; t++) {
-                MOE_UNROLL
-                for (size_t r = 0; r < REGS; r++)
-                    dots[t][r] = moe_dot(dots[t][r], weights[r].codes[i],
-                                         moe_words_of_bits(TOKEN(codes[i], t)), moe_is_wide(form));
+        for (size_t i = 0; i < words; i++) {
+            size_t word = part * words + i;
+            EACH_SUM(t, r, tokens) {
+                dots[t][r] = moe_dot(dots[t][r], weights[r].codes[word],
+                                     moe_words_of_bits(TOKEN(codes[word], t)), moe_is_wide(form));
             }
         }
-        MOE_UNROLL
-        for (size_t t = 0; t < CODE_TOKENS; t++) {
-            MOE_UNROLL
-            for (size_t r = 0; r < REGS; r++)
-                sums[t][r] =
-                    moe_fold(form, sums[t][r], dots[t][r], weights[r].scale[part],
-                             weights[r].offset[part], TOKEN(scale, t), TOKEN(part[part].total, t));
+        EACH_SUM(t, r, tokens) {
+            sums[t][r] =
+                moe_fold(form, sums[t][r], dots[t][r], weights[r].scale[part],
+                         weights[r].offset[part], TOKEN(scale, t), TOKEN(part[part].total, t));
         }
     }
 }
 
-MOE_INLINE void add_column(const moe_reg *weights, const char *token, moe_reg sums[][REGS]) {
-    MOE_UNROLL
-    for (size_t t = 0; t < FLOAT_TOKENS; t++) {
-        MOE_UNROLL
-        for (size_t r = 0; r < REGS; r++)
-            sums[t][r] = moe_reg_fma(weights[r], lane_of(token, t), sums[t][r]);
-    }
+MOE_INLINE void add_column(const moe_reg *weights, const char *lanes, size_t tokens,
+                           moe_reg sums[][REGS]) {
+    EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_fma(weights[r], lane_of(lanes, t), sums[t][r]);
 }
 
 // One panel, and one register's worth of tokens.
@@ -131,10 +123,6 @@ typedef struct {
     moe_reg stack[TREE_LEVELS + 1][MOE_REG_LANES][REGS];
 } pass;
 
-#define EACH_SUM(t, r, tokens)                           \
-    MOE_UNROLL for (size_t t = 0; (t) < (tokens); (t)++) \
-        MOE_UNROLL for (size_t r = 0; (r) < REGS; (r)++)
-
 // Short rows leave the later sums empty, and with them whole levels of the tree.
 static size_t levels_for(size_t slots) {
     size_t levels = 0;
@@ -143,32 +131,40 @@ static size_t levels_for(size_t slots) {
     return levels;
 }
 
+// Makes one of the 16 sums from slots [first, end), and joins it to those that the tree has ready.
+MOE_INLINE void multiply_patch(moe_block_form form, pass *p, size_t turn, size_t first, size_t end,
+                               size_t token, size_t tokens) {
+    const char *lanes = p->prepared + token * sizeof(float);
+    moe_reg sums[PATCH][REGS];
+    EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_zero();
+    for (size_t slot = first; slot < end; slot++) {
+        if (form.parts)
+            add_block(form, ((const code_slot *)p->panel)[slot],
+                      lanes + slot * sizeof(moe_token_blocks), tokens, sums);
+        else
+            add_column(((const float_slot *)p->panel)[slot], lanes + slot * sizeof(moe_reg), tokens,
+                       sums);
+    }
+    size_t level = 0;
+    for (; turn >> level & 1; level++)
+        EACH_SUM(t, r, tokens) sums[t][r] += p->stack[level][token + t][r];
+    EACH_SUM(t, r, tokens) p->stack[level][token + t][r] = sums[t][r];
+}
+
 // Leaves the outputs at the top level of the stack.
 MOE_INLINE void multiply(moe_block_form form, pass *p) {
-    size_t patch = form.parts ? CODE_TOKENS : FLOAT_TOKENS;
     size_t levels = levels_for(p->slots), depth = moe_slot_depth(p->slots);
     for (size_t turn = 0; turn < (size_t)1 << levels; turn++) {
         size_t place = turn << (TREE_LEVELS - levels), first = place * depth;
         size_t end = first + (p->slots + MOE_LANES - 1 - moe_reverse_4_bits(place)) / MOE_LANES;
-        for (size_t token = 0; token < p->tokens; token += patch) {
+        for (size_t token = 0; token < p->tokens; token += PATCH) {
             for (size_t done = 0; done < p->instalment; done += MOE_CACHE_LINE)
                 __builtin_prefetch(p->next + done, 0, 2);
             p->next += p->instalment;
-            const char *lanes = p->prepared + token * sizeof(float);
-            moe_reg sums[FLOAT_TOKENS][REGS];
-            EACH_SUM(t, r, patch) sums[t][r] = moe_reg_zero();
-            for (size_t slot = first; slot < end; slot++) {
-                if (form.parts)
-                    add_block(form, ((const code_slot *)p->panel)[slot],
-                              lanes + slot * sizeof(moe_token_blocks), sums);
-                else
-                    add_column(((const float_slot *)p->panel)[slot], lanes + slot * sizeof(moe_reg),
-                               sums);
-            }
-            size_t level = 0;
-            for (; turn >> level & 1; level++)
-                EACH_SUM(t, r, patch) sums[t][r] += p->stack[level][token + t][r];
-            EACH_SUM(t, r, patch) p->stack[level][token + t][r] = sums[t][r];
+            if (PATCH > SMALL_PATCH && p->tokens - token <= SMALL_PATCH)
+                multiply_patch(form, p, turn, first, end, token, SMALL_PATCH);
+            else
+                multiply_patch(form, p, turn, first, end, token, PATCH);
         }
     }
 }
@@ -230,8 +226,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     p.panel = scratch;
     p.slots = moe_slot_count(in->cols, codes);
     size_t stride = reader.stride[MOE_CODES];
-    size_t patches = moe_ceil_div(in->count, codes ? CODE_TOKENS : FLOAT_TOKENS)
-                     << levels_for(p.slots);
+    size_t patches = moe_ceil_div(in->count, PATCH) << levels_for(p.slots);
     for (size_t done = 0; done < tile->rows; done += ROWS) {
         size_t rows = moe_min(tile->rows - done, ROWS), row = tile->first_row + done;
         pack(&reader, codes, row, rows, scratch);

@@ -76,11 +76,11 @@ MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
 // Each load holds the numbers of a few lanes, and starts so early that they fall between those of
 // the other loads.
 MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
-    size_t each = step == 18 ? 4 : 2, spacing = step / 2;
+    size_t each = step == 18 ? 4 : 2, loads = 16 / each, spacing = step / 2;
     uint32_t places = each == 4 ? 0x08040201 : 1U | 1U << spacing;
     __m512i all = _mm512_loadu_si512(from);
     MOE_UNROLL
-    for (size_t i = 1; i < 16 / each; i++)
+    for (size_t i = 1; i < loads; i++)
         all = _mm512_mask_blend_epi16(places << i, all,
                                       _mm512_loadu_si512(from + i * (each * step - 2)));
     moe_words lane = moe_lane_index();

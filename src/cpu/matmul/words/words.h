@@ -7,6 +7,21 @@
 
 #include "cpu/simd/vec.h"
 
+// Without the optimizer to thin them out, or with a check on every access, the specialized copies
+// of these kernels would take minutes to compile.
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define MOE_SANITIZED
+#endif
+#endif
+#if !defined(__OPTIMIZE__) || defined(MOE_SANITIZED) || defined(__SANITIZE_ADDRESS__) || \
+    defined(__SANITIZE_THREAD__)
+#undef MOE_INLINE
+#undef MOE_UNROLL
+#define MOE_INLINE static inline
+#define MOE_UNROLL
+#endif
+
 typedef uint32_t moe_words __attribute__((vector_size(sizeof(moe_reg)), may_alias));
 typedef int32_t moe_ints __attribute__((vector_size(sizeof(moe_reg))));
 typedef float moe_floats __attribute__((vector_size(sizeof(moe_reg))));
