@@ -152,22 +152,23 @@ MOE_API const moe_turn_delta *moe_turn_next(moe_turn *turn);
 
 typedef struct {
     size_t size;
-    size_t memory;         // ceiling for the whole process. Default: most of what is free
-    size_t vram;           // ceiling for GPU memory, the context included
-    size_t expert_cache;   // the most routed experts in RAM
-    size_t vram_experts;   // and on the GPU
-    size_t gpu_layers;     // Default: as many as fit
-    size_t context;        // Default: the model's own, or the most that the budget allows
-    size_t chunk;          // tokens in a prefill step
-    size_t threads;        // Default: one for each core
-    size_t prompt_tokens;  // a prompt to plan for: it will fit, and no scratch is kept for longer
-    size_t parallel;       // the most requests that run at once; more wait their turn. Default: 1
-    const char *precision; // "fast" or "f32"
-    const char *device;    // "auto", "cpu" or "cuda"
-    const char *io;        // "auto", "uring", "pread" or "buffered"
-    const char *isa;       // "auto", "scalar", "avx2", "avx512" or "neon"
-    bool no_look_ahead;    // never read an expert on a guess
-    bool preload;          // read every expert while loading, or fail if they do not fit
+    size_t memory;          // ceiling for the whole process. Default: most of what is free
+    size_t vram;            // ceiling for GPU memory, the context included
+    size_t expert_cache;    // the most routed experts in RAM
+    size_t vram_experts;    // and on the GPU
+    size_t gpu_layers;      // Default: as many as fit
+    size_t streamed_layers; // whose dense weights are read in every step. Default: as few as can be
+    size_t context;         // Default: the model's own, or the most that the budget allows
+    size_t chunk;           // tokens in a prefill step
+    size_t threads;         // Default: one for each core
+    size_t prompt_tokens;   // a prompt to plan for: it will fit, and no scratch is kept for longer
+    size_t parallel;        // the most requests that run at once; more wait their turn. Default: 1
+    const char *precision;  // "fast" or "f32"
+    const char *device;     // "auto", "cpu" or "cuda"
+    const char *io;         // "auto", "uring", "pread" or "buffered"
+    const char *isa;        // "auto", "scalar", "avx2", "avx512" or "neon"
+    bool no_look_ahead;     // never read an expert on a guess
+    bool preload;           // read every expert while loading, or fail if they do not fit
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -186,7 +187,8 @@ typedef struct {
 typedef struct {
     const char *family;
     size_t layers, vocabulary;
-    size_t experts, expert_bytes; // routed, in the whole model
+    size_t experts, expert_bytes;           // routed, in the whole model
+    size_t streamed_layers, streamed_bytes; // dense weights that every step reads from disk
     size_t context, chunk, threads;
     const char *io; // the way of reading that is in use; NULL before loading
     const moe_memory_use *ram;

@@ -26,6 +26,8 @@ static void print_plan_json(const moe_plan *plan) {
     put_count(out, "layers", plan->layers);
     put_count(out, "experts", plan->experts);
     put_count(out, "expert_bytes", plan->expert_bytes);
+    put_count(out, "streamed_layers", plan->streamed_layers);
+    put_count(out, "streamed_bytes", plan->streamed_bytes);
     put_count(out, "context", plan->context);
     put_count(out, "chunk", plan->chunk);
     put_count(out, "threads", plan->threads);
@@ -68,6 +70,9 @@ static void print_plan(const moe_plan *plan) {
     if (plan->vram)
         print_use(plan, plan->vram, "VRAM", "--vram");
     print_use(plan, plan->ram, "RAM", "--memory");
+    if (plan->streamed_layers)
+        printf("  The dense weights of %zu layers do not fit: every step reads those %s again\n",
+               plan->streamed_layers, SIZE_TEXT(plan->streamed_bytes));
     if (plan->vram)
         return;
     printf("\nForecast: decode %.1f tok/s, prefill %.0f tok/s\n", plan->decode_tok_s,

@@ -92,8 +92,15 @@ static void draw(uint64_t done, double elapsed, bool terminal) {
 
 static bool report(void *user, const char *what, uint64_t done, uint64_t total) {
     (void)user;
-    if (!total)
+    if (!total) {
+        // Such as for a rate limit or another process's download, which can take minutes.
+        if (strncmp(what, "waiting", strlen("waiting")) == 0 && strcmp(what, bar.what) != 0 &&
+            isatty(STDERR_FILENO)) {
+            snprintf(bar.what, sizeof bar.what, "%s", what);
+            note("%s", what);
+        }
         return !interrupted();
+    }
     bool terminal = isatty(STDERR_FILENO);
     double time = now();
     // The same work goes on while its total stays, though the file named may change.

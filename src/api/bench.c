@@ -3,10 +3,12 @@
 
 #include "api/handle.h"
 
-static double bytes_a_token(const moe_cost *cost, const moe_demand *demand) {
+static double bytes_a_token(const moe_cost *cost, const moe_demand *demand, size_t step_rows) {
     // The misses, not the bytes read: a wrong guess is no part of the job.
     double expert_bytes = demand->experts ? demand->expert_bytes / (double)demand->experts : 0;
-    return (double)cost->expert_misses * expert_bytes / (double)moe_max(cost->tokens, 1);
+    double streamed = demand->streamed_bytes * (double)moe_ceil_div(cost->tokens, step_rows);
+    return ((double)cost->expert_misses * expert_bytes + streamed) /
+           (double)moe_max(cost->tokens, 1);
 }
 
 static bool keep_going(void *user, int32_t token, const char *text, size_t length) {
@@ -62,13 +64,13 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
                            watcher ? *watcher : (moe_watcher){0}, &fault);
     if (!moe_conclude(&fault, error) || !stats)
         return NULL;
-    moe_demand demand = moe_model_demand(model->bound);
+    moe_demand demand = moe_model_demand(model->bound, &model->engine->plan);
     model->bench = (moe_bench_result){.plan = &model->report.plan, .stats = stats};
     if (!model->report.plan.vram) {
-        model->bench.prefill_ceiling =
-            moe_prefill_ceiling(&demand, &rates, bytes_a_token(stats->prefill, &demand));
+        model->bench.prefill_ceiling = moe_prefill_ceiling(
+            &demand, &rates, bytes_a_token(stats->prefill, &demand, model->report.plan.chunk));
         model->bench.decode_ceiling =
-            moe_decode_ceiling(&demand, &rates, bytes_a_token(stats->decode, &demand));
+            moe_decode_ceiling(&demand, &rates, bytes_a_token(stats->decode, &demand, 1));
     }
     return &model->bench;
 }

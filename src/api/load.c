@@ -32,13 +32,16 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
         memcpy(report->processor[tier], machine->backend[tier]->name, sizeof report->processor[0]);
         report->use[tier] = describe_stage(&memory->stage[tier], report->processor[tier]);
     }
-    moe_demand demand = moe_model_demand(model->bound);
+    moe_demand demand = moe_model_demand(model->bound, memory);
     moe_plan *plan = &report->plan;
     plan->family = model->bound->family->model_type;
     plan->layers = model->bound->architecture.layers;
     plan->vocabulary = model->bound->architecture.vocabulary;
     plan->experts = demand.experts;
     plan->expert_bytes = (size_t)demand.expert_bytes;
+    const moe_layer_range *streamed = &memory->stage[MOE_TIER_HOST].streamed;
+    plan->streamed_layers = streamed->end - streamed->first;
+    plan->streamed_bytes = (size_t)demand.streamed_bytes;
     plan->context = memory->context;
     plan->chunk = memory->chunk;
     plan->threads = moe_pool_threads(machine->pool);
@@ -110,7 +113,9 @@ const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe
     moe_fault fault = {0};
     moe_settings settings;
     moe_rates rates;
-    if (moe_settings_of(options, &settings, &fault))
+    bool understood = moe_settings_of(options, &settings, &fault);
+    settings.hypothetical = true;
+    if (understood)
         moe_survey(model, &settings, false, &rates, &fault);
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }

@@ -39,6 +39,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .host_experts = given.expert_cache,
         .device_experts = given.vram_experts,
         .device_layers = given.gpu_layers,
+        .streamed_layers = given.streamed_layers,
         .context = at_most(given.context, MOE_MAX_CONTEXT, "the context", fault),
         .chunk = at_most(given.chunk, MOE_MAX_CHUNK, "the chunk", fault),
         .threads = at_most(given.threads, MOE_MAX_THREADS, "the thread count", fault),

@@ -48,7 +48,7 @@ void moe_session_free(moe_session *session) {
 }
 
 moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
-    double waiting = spent.store.wait_seconds;
+    double waiting = spent.store.wait_seconds + spent.times.streamed_wait;
     return (moe_cost){
         .tokens = tokens,
         .seconds = spent.clock,

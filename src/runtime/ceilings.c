@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "cpu/cpu.h"
+#include "runtime/streamed.h"
 
 enum { READS = 4, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
 
@@ -114,12 +115,15 @@ bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rate
     return true;
 }
 
-moe_demand moe_model_demand(const moe_bound_model *model) {
+moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan *plan) {
     const moe_architecture *shape = &model->architecture;
     moe_demand demand = {0};
     for (size_t i = 0; i < model->resident_count; i++) {
         const moe_stored *stored = &model->residents[i].stored;
-        demand.dense_bytes += (double)(stored->stack * moe_matrix_bytes(&stored->matrix));
+        double bytes = (double)(stored->stack * moe_matrix_bytes(&stored->matrix));
+        demand.dense_bytes += bytes;
+        if (moe_is_streamed(&model->residents[i], plan->stage[MOE_TIER_HOST].streamed))
+            demand.streamed_bytes += bytes;
         if (model->residents[i].layer < shape->layers)
             demand.multiply_adds +=
                 (double)(stored->stack * stored->matrix.rows * stored->matrix.cols);

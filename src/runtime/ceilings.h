@@ -20,12 +20,13 @@ bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rate
 // What a token needs.
 typedef struct {
     double dense_bytes, routed_bytes;
-    double multiply_adds; // without the head, which a prefill runs once
-    double expert_bytes;  // of all routed experts
+    double streamed_bytes; // the dense bytes that every step reads from disk
+    double multiply_adds;  // without the head, which a prefill runs once
+    double expert_bytes;   // of all routed experts
     size_t experts;
 } moe_demand;
 
-moe_demand moe_model_demand(const moe_bound_model *model);
+moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan *plan);
 
 // Tokens a second at the rate of whichever resource is scarcest, when each token reads
 // `disk_bytes` from disk.

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/size_text.h"
 #include "blocks/dispatch.h"
+#include "runtime/streamed.h"
 #include "runtime/weights.h"
 #include "state/holding.h"
 
@@ -49,8 +50,8 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
     if (!moe_stage_runs(plan))
         return true;
     backend->ops->use_workspace(backend, &plan->limits, workspace);
-    return moe_weights_load(engine->model, plan->layers, backend, stage->block, engine->reader,
-                            progress, fault);
+    return moe_weights_load(engine->model, (moe_share){plan->layers, plan->streamed}, backend,
+                            stage->block, engine->reader, progress, fault);
 }
 
 // Named after the model's path, in the user's cache: the model's own folder may be read-only.
@@ -92,6 +93,10 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->spans = calloc(limits->spans, sizeof(moe_span));
     if (!engine->residual || !engine->logits || !engine->spans)
         return moe_fail_memory(fault);
+    const moe_stage *host = &engine->stage[MOE_TIER_HOST];
+    engine->streamed = moe_streamed_open(
+        engine->model, host->plan->streamed,
+        host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
     engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
     engine->lookups = moe_lookups_open(engine->model->checkpoint, engine->reader,
                                        engine->model->lookups, shape->layers, limits->rows, fault);
@@ -153,6 +158,7 @@ void moe_engine_stop(moe_engine *engine) {
     moe_store_destroy(engine->store);
     moe_lookups_close(engine->lookups);
     moe_table_close(engine->embedding);
+    moe_streamed_close(engine->streamed);
     moe_reader_close(engine->reader);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {

@@ -17,7 +17,7 @@ typedef struct {
 } moe_stage;
 
 typedef struct {
-    double experts, head, all; // seconds; `all` includes the wait for the disk
+    double experts, head, streamed_wait, all; // seconds; `all` includes the waits for the disk
 } moe_step_times;
 
 typedef struct {
@@ -27,6 +27,7 @@ typedef struct {
     moe_stage stage[MOE_TIERS];
 
     moe_reader *reader;
+    struct moe_streamed *streamed;
     moe_table *embedding;
     moe_lookups *lookups;
     moe_store *store;

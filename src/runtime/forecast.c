@@ -31,35 +31,36 @@ bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *pla
                         moe_forecast *forecast, moe_fault *fault) {
     const moe_stage_plan *host = &plan->stage[MOE_TIER_HOST];
     moe_backend *cpu = machine->backend[MOE_TIER_HOST];
-    moe_demand demand = moe_model_demand(model);
+    moe_demand demand = moe_model_demand(model, plan);
     moe_slot_count cached = moe_slots_count(&host->slots);
     moe_rates *rates = &forecast->rates;
+    bool streams = !cached.complete || demand.streamed_bytes > 0;
     *forecast = (moe_forecast){0};
 
     size_t block = moe_min(thorough ? THOROUGH_BLOCK : QUICK_BLOCK, moe_stage_block_bytes(host));
     size_t read_bytes =
         demand.experts ? (size_t)demand.expert_bytes / demand.experts : MOE_HUGE_PAGE;
     if (!moe_measure_processor(cpu, block, rates, fault) ||
-        ((thorough || !cached.complete) &&
-         !moe_measure_disk(model->checkpoint, method, read_bytes, thorough ? 2 : 0.25, &rates->disk,
-                           fault)))
+        ((thorough || streams) && !moe_measure_disk(model->checkpoint, method, read_bytes,
+                                                    thorough ? 2 : 0.25, &rates->disk, fault)))
         return false;
     if (machine->backend[MOE_TIER_DEVICE])
         return true;
 
     forecast->hit_rate = cached.complete ? 1 : (double)cached.slots / (double)demand.experts;
-    double per_byte =
-        cached.complete ? 0 : (1 - forecast->hit_rate) / rates->disk / STREAMING_SHARE;
+    double per_byte = streams ? 1 / rates->disk / STREAMING_SHARE : 0,
+           missed = 1 - forecast->hit_rate;
     double touched = demand.dense_bytes + demand.routed_bytes;
     forecast->decode_rate =
-        1 / overlapped(demand.routed_bytes * per_byte, touched / rates->memory / MEMORY_SHARE);
+        1 / overlapped((demand.routed_bytes * missed + demand.streamed_bytes) * per_byte,
+                       touched / rates->memory / MEMORY_SHARE);
 
     double rows = (double)moe_min(plan->chunk, PREFILL_TOKENS);
     double picked =
         demand.experts ? 1 - pow(1 - demand.routed_bytes / demand.expert_bytes, rows) : 0;
     double arithmetic = demand.multiply_adds / rates->multiply_adds / ARITHMETIC_SHARE *
                         (computes_in_floats(model, cpu) ? FLOAT_SLOWDOWN : 1);
-    forecast->prefill_rate =
-        1 / overlapped(demand.expert_bytes * picked * per_byte / rows, arithmetic);
+    double step_bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
+    forecast->prefill_rate = 1 / overlapped(step_bytes * per_byte / rows, arithmetic);
     return true;
 }

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/streamed.h"
+
 typedef struct {
     moe_engine *engine;
     const moe_step_part *parts;
@@ -132,6 +134,10 @@ static void run_stage(const job *self, moe_tier tier) {
         MOE_OP(&step, scale, residual, shape->embedding_scale);
 
     while (step.layer < layers.end && !moe_failed(self->fault)) {
+        engine->times.streamed_wait +=
+            moe_streamed_await(engine->streamed, step.layer, self->fault);
+        if (moe_failed(self->fault))
+            break;
         moe_pass_layer(&step, engine->model, layers, residual);
         moe_progress_report(hooks->progress, "prefill",
                             hooks->done + self->rows * step.layer / shape->layers, hooks->total,
@@ -164,6 +170,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
         if (moe_stage_runs(&engine->plan.stage[tier]))
             run_stage(&self, tier);
     moe_lookups_settle(engine->lookups);
+    moe_streamed_settle(engine->streamed);
     moe_store_settle(engine->store);
     engine->times.all += moe_now() - start;
     for (size_t i = 0; i < count && !moe_failed(fault); i++)

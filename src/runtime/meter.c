@@ -17,6 +17,7 @@ moe_meter moe_meter_since(const moe_engine *engine, moe_meter start) {
     spent.store.wait_seconds -= start.store.wait_seconds;
     spent.times.experts -= start.times.experts;
     spent.times.head -= start.times.head;
+    spent.times.streamed_wait -= start.times.streamed_wait;
     spent.times.all -= start.times.all;
     return spent;
 }

@@ -5,6 +5,7 @@
 #include "base/size_text.h"
 #include "blocks/dispatch.h"
 #include "runtime/sampler.h"
+#include "runtime/streamed.h"
 #include "runtime/weights.h"
 #include "state/holding.h"
 #include "store/expert_layout.h"
@@ -12,6 +13,8 @@
 
 enum {
     LEAST_CHUNK = 16,
+    // Once dense weights stream, a step costs so much that more of them give way to this chunk.
+    STREAMING_CHUNK = 256,
     HOST_CHUNK = 2048,
     SHARED_HOST_CHUNK = 512, // a new request waits for the step that is running
     DEVICE_CHUNK = 4096,
@@ -39,6 +42,7 @@ typedef struct {
     size_t held[MOE_TIERS];   // before planning
     size_t usable[MOE_TIERS]; // the most that the machine could give
     size_t context, least_context;
+    size_t least_chunk;
 } planner;
 
 bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context) {
@@ -56,13 +60,23 @@ static size_t minus(size_t bytes, size_t taken) {
     return bytes - moe_min(bytes, taken);
 }
 
+// Streams the dense matrices of the stage's last `count` layers.
+static void size_weights(const planner *self, moe_tier tier, size_t count) {
+    moe_stage_plan *stage = &self->plan->stage[tier];
+    stage->streamed = (moe_layer_range){stage->layers.end - count, stage->layers.end};
+    stage->stream_buffers = moe_streamed_bytes(self->model, stage->streamed);
+    moe_share share = {stage->layers, stage->streamed};
+    stage->weights = aligned(moe_weights_bytes(self->model, share, tier == MOE_TIER_DEVICE)) +
+                     stage->stream_buffers;
+}
+
 static void assign_layers(const planner *self, moe_tier tier, moe_layer_range layers) {
     const moe_bound_model *model = self->model;
     moe_stage_plan *stage = &self->plan->stage[tier];
     bool device = tier == MOE_TIER_DEVICE;
     size_t most = device ? self->settings->device_experts : self->settings->host_experts;
     stage->layers = layers;
-    stage->weights = aligned(moe_weights_bytes(model, layers, device));
+    size_weights(self, tier, 0);
     stage->state = (moe_state_offset){0};
     for (size_t layer = layers.first; layer < layers.end; layer++)
         moe_state_advance(&stage->state, &model->states[layer], self->settings->precision);
@@ -139,14 +153,14 @@ static size_t need(const planner *self, moe_tier tier, size_t rows, size_t conte
     return bytes + kernel_share(tier, bytes + kernel_share(tier, bytes)) + MOE_DIRECT_ALIGNMENT;
 }
 
-static size_t least_chunk(const planner *self) {
+static size_t chunk_or(const planner *self, size_t fallback) {
     const moe_settings *settings = self->settings;
-    size_t chunk = settings->chunk ? moe_min(settings->chunk, self->context) : LEAST_CHUNK;
+    size_t chunk = settings->chunk ? moe_min(settings->chunk, self->context) : fallback;
     return moe_max(chunk, settings->sequences);
 }
 
 static size_t least_need(const planner *self, moe_tier tier) {
-    return need(self, tier, least_chunk(self), self->least_context);
+    return need(self, tier, self->least_chunk, self->least_context);
 }
 
 static bool refuse(const planner *self, moe_tier tier, moe_fault *fault) {
@@ -167,9 +181,9 @@ static bool refuse(const planner *self, moe_tier tier, moe_fault *fault) {
                     moe_size_format(stage->least).text, moe_size_format(self->usable[tier]).text);
 }
 
-static bool fits(const planner *self, moe_tier tier) {
-    moe_stage_plan *stage = &self->plan->stage[tier];
-    size_t least = least_need(self, tier);
+static bool fits_device(const planner *self) {
+    moe_stage_plan *stage = &self->plan->stage[MOE_TIER_DEVICE];
+    size_t least = least_need(self, MOE_TIER_DEVICE);
     stage->least = least + JITTER;
     return least <= stage->budget;
 }
@@ -182,12 +196,50 @@ static size_t layers_on_device(const planner *self) {
     while (low < high) {
         size_t middle = high == layers && low == known ? high : (low + high + 1) / 2;
         assign_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, moe_next_cut(shape, middle)});
-        if (fits(self, MOE_TIER_DEVICE))
+        if (fits_device(self))
             low = middle;
         else
             high = middle - 1;
     }
     return low == known ? 0 : moe_next_cut(shape, low);
+}
+
+// The fewest streamed layers with which steps of `rows` fit, else the count that needs least.
+static size_t fewest_streamed(const planner *self, size_t rows, size_t budget, size_t *needed) {
+    const moe_stage_plan *stage = &self->plan->stage[MOE_TIER_HOST];
+    size_t layers = stage->layers.end - stage->layers.first, best = 0;
+    size_t asked = moe_min(self->settings->streamed_layers, layers);
+    *needed = SIZE_MAX;
+    for (size_t count = asked; count <= (asked ? asked : layers) && *needed > budget; count++) {
+        size_weights(self, MOE_TIER_HOST, count);
+        size_t bytes = need(self, MOE_TIER_HOST, rows, self->least_context);
+        if (bytes < *needed) {
+            *needed = bytes;
+            best = count;
+        }
+    }
+    return best;
+}
+
+static bool fit_host(planner *self) {
+    moe_stage_plan *stage = &self->plan->stage[MOE_TIER_HOST];
+    size_t needed, prompt = self->settings->prompt_tokens;
+    fewest_streamed(self, self->least_chunk, 0, &needed);
+    stage->least = needed + JITTER;
+    if (needed > stage->budget)
+        return false;
+    size_t count = fewest_streamed(self, self->least_chunk, stage->budget, &needed);
+    size_t rows = chunk_or(self, moe_min(STREAMING_CHUNK, prompt ? prompt : self->context));
+    // A device's share was fitted to the shorter chunk.
+    if (count && rows > self->least_chunk && stage->layers.first == 0) {
+        size_t more = fewest_streamed(self, rows, stage->budget, &needed);
+        if (needed <= stage->budget) {
+            count = more;
+            self->least_chunk = rows;
+        }
+    }
+    size_weights(self, MOE_TIER_HOST, count);
+    return true;
 }
 
 static bool place_layers(planner *self, moe_machine *machine, moe_fault *fault) {
@@ -200,13 +252,13 @@ static bool place_layers(planner *self, moe_machine *machine, moe_fault *fault) 
     }
     if (split) {
         assign_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, split});
-        fits(self, MOE_TIER_DEVICE);
+        fits_device(self);
     } else {
         moe_machine_drop_device(machine);
         self->plan->stage[MOE_TIER_DEVICE] = (moe_stage_plan){0};
     }
     assign_layers(self, MOE_TIER_HOST, (moe_layer_range){split, self->model->architecture.layers});
-    return fits(self, MOE_TIER_HOST) || refuse(self, MOE_TIER_HOST, fault);
+    return fit_host(self) || refuse(self, MOE_TIER_HOST, fault);
 }
 
 static size_t tiers_in_use(const planner *self) {
@@ -214,7 +266,7 @@ static size_t tiers_in_use(const planner *self) {
 }
 
 static size_t choose_chunk(const planner *self) {
-    size_t least = least_chunk(self), prompt = self->settings->prompt_tokens;
+    size_t least = self->least_chunk, prompt = self->settings->prompt_tokens;
     if (self->settings->chunk)
         return least;
     size_t chunk = tiers_in_use(self) > 1          ? DEVICE_CHUNK
@@ -278,6 +330,7 @@ static bool size_rooms(const planner *self, moe_fault *fault) {
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "--preload needs all %zu experts in the cache; drop --expert-cache",
                         count.slots);
+    size_weights(self, MOE_TIER_HOST, 0);
     size_t bytes = need(self, MOE_TIER_HOST, self->settings->chunk ? self->plan->chunk : HOST_CHUNK,
                         self->context) +
                    count.bytes;
@@ -292,7 +345,8 @@ static bool size_rooms(const planner *self, moe_fault *fault) {
 static void find_budgets(planner *self, size_t unloaded) {
     const moe_settings *settings = self->settings;
     moe_trim_heap();
-    size_t usable = self->usable[MOE_TIER_HOST] = moe_usable_memory();
+    size_t usable = self->usable[MOE_TIER_HOST] =
+        moe_max(moe_usable_memory(), settings->hypothetical ? settings->memory : 0);
     self->held[MOE_TIER_HOST] = moe_resident_memory() + unloaded;
     // Unasked, a tenth stays free: a system that starts to page is far slower than a smaller cache.
     self->plan->stage[MOE_TIER_HOST].budget =
@@ -325,6 +379,8 @@ bool moe_plan_memory(moe_memory_plan *plan, const moe_bound_model *model, moe_ma
         return moe_fail_long_prompt(fault, settings->prompt_tokens, self.context);
     size_t useful = moe_max(LEAST_CONTEXT, settings->prompt_tokens + LEAST_REPLY);
     self.least_context = settings->context ? self.context : moe_min(self.context, useful);
+
+    self.least_chunk = chunk_or(&self, LEAST_CHUNK);
 
     size_t picks = model->limits.picks;
     find_budgets(&self, unloaded);

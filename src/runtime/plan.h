@@ -8,13 +8,15 @@
 // workspace, and the room that cached experts fill from below and state from above.
 typedef struct {
     moe_layer_range layers;
+    moe_layer_range streamed; // the last of the host's, when their dense matrices do not fit
     moe_limits limits;
     moe_state_offset state; // the size of a page and of the recurrent block
 
     size_t budget;
     size_t overhead; // what the process or the GPU's context holds outside the block
     size_t weights, scratch, workspace, room;
-    size_t least; // the smallest budget that works
+    size_t stream_buffers; // the end of `weights`
+    size_t least;          // the smallest budget that works
 
     size_t slot_bytes[MOE_MAX_LAYERS];
     moe_slot_plan slots;

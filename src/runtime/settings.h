@@ -16,7 +16,7 @@ enum {
 typedef struct {
     size_t memory, vram;
     size_t host_experts, device_experts; // the most that each tier may hold
-    size_t device_layers;
+    size_t device_layers, streamed_layers;
     size_t context, chunk, threads;
     size_t prompt_tokens; // of the prompt to plan for
     size_t sequences;     // the most in one step
@@ -25,4 +25,5 @@ typedef struct {
     moe_io_method io;
     const char *isa;
     bool no_look_ahead, preload;
+    bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

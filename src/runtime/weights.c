@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "blocks/rope.h"
+#include "runtime/streamed.h"
 
 enum { READS_UNDER_WAY = 64, STAGED_PART = 2 << 20 };
 
@@ -27,10 +28,10 @@ typedef struct {
     size_t staging_bytes, done, total;
 } loader;
 
-static bool belongs(const moe_bound_model *model, const moe_resident *resident,
-                    moe_layer_range range) {
+static bool belongs(const moe_bound_model *model, const moe_resident *resident, moe_share share) {
     size_t layer = moe_min(resident->layer, model->architecture.layers - 1);
-    return layer >= range.first && layer < range.end;
+    return layer >= share.layers.first && layer < share.layers.end &&
+           !moe_is_streamed(resident, share.streamed);
 }
 
 static moe_extent whole_plane(const moe_stored *stored, size_t plane) {
@@ -50,7 +51,7 @@ static size_t floats_room(size_t count) {
     return moe_round_up(count * sizeof(float), MOE_DIRECT_ALIGNMENT);
 }
 
-static size_t resident_room(const moe_resident *resident, bool device) {
+size_t moe_resident_bytes(const moe_resident *resident, bool device) {
     if (resident->vector)
         return floats_room(resident->stored.matrix.rows * resident->stored.matrix.cols);
     size_t room = 0;
@@ -63,11 +64,13 @@ static size_t frequency_count(const moe_architecture *shape) {
     return (shape->rope.width + shape->second_rope.width) / 2;
 }
 
-size_t moe_weights_bytes(const moe_bound_model *model, moe_layer_range range, bool device) {
-    size_t bytes = range.first < range.end ? floats_room(frequency_count(&model->architecture)) : 0;
+size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool device) {
+    size_t bytes = share.layers.first < share.layers.end
+                       ? floats_room(frequency_count(&model->architecture))
+                       : 0;
     for (size_t i = 0; i < model->resident_count; i++)
-        if (belongs(model, &model->residents[i], range))
-            bytes += resident_room(&model->residents[i], device);
+        if (belongs(model, &model->residents[i], share))
+            bytes += moe_resident_bytes(&model->residents[i], device);
     return bytes;
 }
 
@@ -108,41 +111,57 @@ static void finish_oldest(loader *self) {
                         self->total, self->fault);
 }
 
-// Reads the extents to `memory`, or if that is NULL, to staging; `places` learns where each lies.
-static transfer *start(loader *self, const moe_extent *extents, size_t count, char *memory,
-                       const void **places) {
-    size_t staging_bytes = 0;
-    for (size_t i = 0; !memory && i < count; i++)
-        staging_bytes += plane_room(extents[i], false);
-    while (self->started - self->finished == READS_UNDER_WAY ||
-           (self->staging_bytes && self->staging_bytes + staging_bytes > MOE_LOADING_BYTES))
-        finish_oldest(self);
-    char *staging = memory ? NULL : aligned_alloc(MOE_DIRECT_ALIGNMENT, staging_bytes);
-    if (!memory && !staging) {
-        moe_fail_memory(self->fault);
-        return NULL;
-    }
-    transfer *next = &self->transfers[self->started++ % READS_UNDER_WAY];
-    *next = (transfer){.staging = staging, .staging_bytes = staging_bytes};
-    self->staging_bytes += staging_bytes;
-    char *to = memory ? memory : staging;
+// Lays the extents out from `to` on; `places` learns where each will lie.
+static void aim(moe_read *read, const moe_extent *extents, size_t count, char *to,
+                const void **places) {
+    read->count = 0;
     for (size_t i = 0; i < count; i++) {
         if (!extents[i].bytes)
             continue;
-        moe_range *range = &next->read.ranges[next->read.count++];
+        moe_range *range = &read->ranges[read->count++];
         *range = moe_range_around(extents[i].file, extents[i].offset, extents[i].bytes);
         range->to = to;
         places[i] = to + extents[i].offset % MOE_DIRECT_ALIGNMENT;
         to += moe_range_room(*range);
-        next->bytes += extents[i].bytes;
     }
+}
+
+static transfer *next_transfer(loader *self, size_t staging_bytes) {
+    while (self->started - self->finished == READS_UNDER_WAY ||
+           (self->staging_bytes && self->staging_bytes + staging_bytes > MOE_LOADING_BYTES))
+        finish_oldest(self);
+    transfer *next = &self->transfers[self->started % READS_UNDER_WAY];
+    *next = (transfer){.staging_bytes = staging_bytes};
+    return next;
+}
+
+static void submit(loader *self, transfer *next) {
+    self->started++;
+    self->staging_bytes += next->staging_bytes;
     moe_reader_submit(self->reader, &next->read, true);
+}
+
+static transfer *start_staged(loader *self, const moe_extent *extents, size_t count,
+                              const void **places) {
+    size_t room = 0, bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        room += plane_room(extents[i], false);
+        bytes += extents[i].bytes;
+    }
+    transfer *next = next_transfer(self, room);
+    if (!(next->staging = aligned_alloc(MOE_DIRECT_ALIGNMENT, room))) {
+        moe_fail_memory(self->fault);
+        return NULL;
+    }
+    next->bytes = bytes;
+    aim(&next->read, extents, count, next->staging, places);
+    submit(self, next);
     return next;
 }
 
 static void load_vector(loader *self, const moe_resident *resident, char *memory) {
     moe_matrix staged = resident->stored.matrix;
-    transfer *started = start(self, resident->stored.extent, MOE_PLANES, NULL, staged.plane);
+    transfer *started = start_staged(self, resident->stored.extent, MOE_PLANES, staged.plane);
     if (!started)
         return;
     started->vector = resident;
@@ -156,7 +175,7 @@ static void upload_plane(loader *self, moe_extent plane, char *memory) {
         moe_extent part = {plane.file, plane.offset + done,
                            moe_min(plane.bytes - done, STAGED_PART)};
         const void *place = NULL;
-        transfer *started = start(self, &part, 1, NULL, &place);
+        transfer *started = start_staged(self, &part, 1, &place);
         if (!started)
             return;
         started->staged.plane[0] = place;
@@ -164,17 +183,30 @@ static void upload_plane(loader *self, moe_extent plane, char *memory) {
     }
 }
 
-static void load_matrix(loader *self, const moe_resident *resident, char *memory) {
-    moe_matrix *matrix = resident->matrix;
-    *matrix = resident->stored.matrix;
-    matrix->rows *= resident->stored.stack;
-    moe_extent planes[MOE_PLANES];
+static moe_matrix *shape_matrix(const moe_resident *resident, moe_extent planes[MOE_PLANES]) {
+    *resident->matrix = resident->stored.matrix;
+    resident->matrix->rows *= resident->stored.stack;
     for (size_t plane = 0; plane < MOE_PLANES; plane++)
         planes[plane] = whole_plane(&resident->stored, plane);
+    return resident->matrix;
+}
+
+void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *read) {
+    moe_extent planes[MOE_PLANES];
+    moe_matrix *matrix = shape_matrix(resident, planes);
+    aim(read, planes, MOE_PLANES, memory, matrix->plane);
+}
+
+static void load_matrix(loader *self, const moe_resident *resident, char *memory) {
     if (!self->backend->link) {
-        start(self, planes, MOE_PLANES, memory, matrix->plane);
+        transfer *next = next_transfer(self, 0);
+        next->bytes = moe_resident_bytes(resident, false);
+        moe_place_on_host(resident, memory, &next->read);
+        submit(self, next);
         return;
     }
+    moe_extent planes[MOE_PLANES];
+    moe_matrix *matrix = shape_matrix(resident, planes);
     for (size_t plane = 0; plane < MOE_PLANES; plane++) {
         matrix->plane[plane] = planes[plane].bytes ? memory : NULL;
         upload_plane(self, planes[plane], memory);
@@ -210,14 +242,14 @@ static void load_frequencies(loader *self, const moe_bound_model *model, char *m
     free(frequencies);
 }
 
-bool moe_weights_load(const moe_bound_model *model, moe_layer_range range, moe_backend *backend,
+bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
                       char *memory, moe_reader *reader, const moe_progress *progress,
                       moe_fault *fault) {
     loader *self = calloc(1, sizeof *self);
     if (!self)
         return moe_fail_memory(fault);
     bool device = backend->link;
-    size_t total = moe_weights_bytes(model, range, device);
+    size_t total = moe_weights_bytes(model, share, device);
     self->backend = backend;
     self->reader = reader;
     self->progress = progress;
@@ -228,10 +260,10 @@ bool moe_weights_load(const moe_bound_model *model, moe_layer_range range, moe_b
     memory += floats_room(frequency_count(&model->architecture));
     for (size_t i = 0; i < model->resident_count && !moe_failed(fault); i++) {
         const moe_resident *resident = &model->residents[i];
-        if (!belongs(model, resident, range))
+        if (!belongs(model, resident, share))
             continue;
         (resident->vector ? load_vector : load_matrix)(self, resident, memory);
-        memory += resident_room(resident, device);
+        memory += moe_resident_bytes(resident, device);
     }
     finish_all(self);
     free(self);

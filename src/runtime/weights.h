@@ -5,12 +5,21 @@
 #include "io/reader.h"
 #include "runtime/pass.h"
 
-// The final norm and the head go with the last layer.
-size_t moe_weights_bytes(const moe_bound_model *model, moe_layer_range range, bool device);
+// One back end's layers, and those among them whose matrices are streamed instead. The final norm
+// and the head go with the last layer.
+typedef struct {
+    moe_layer_range layers, streamed;
+} moe_share;
+
+size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool device);
+size_t moe_resident_bytes(const moe_resident *resident, bool device);
+
+// Points a matrix's field at `memory`, and prepares the read that fills it.
+void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *read);
 
 // Fills `memory`, which is the back end's, and points the model's fields into it. The rotary
 // frequencies come first.
-bool moe_weights_load(const moe_bound_model *model, moe_layer_range range, moe_backend *backend,
+bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
                       char *memory, moe_reader *reader, const moe_progress *progress,
                       moe_fault *fault);
 
