@@ -44,7 +44,7 @@ def _started(group: Cgroup, command: list[Any]) -> Iterator[subprocess.Popen]:
 
 def _moestream(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
     command = [args.moestream, "run", args.model, "--json", "--ids", ",".join(map(str, ids))]
-    command += ["--device", "cpu", "--threads", args.threads, "--ctx", args.ctx, "--draft", "off"]
+    command += ["--device", "cpu", "--threads", args.threads, "--ctx", args.ctx]
     command += ["--max-tokens", args.tokens, "--ignore-eos"]
     for name, value in _SAMPLING.items():
         command += ["--" + name.replace("_", "-"), value]
