@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 
 import pytest
 from hub_layout import trunk_shapes
@@ -25,13 +24,12 @@ def assert_plans(cli, folder, config):
     for path, shard in plan_shards(folder, tensors, 8).items():
         start = path.write_bytes(header(shard))
         os.truncate(path, start + sum(tensor.size for tensor in shard.values()))
-    # The largest do not fit on most machines, but the refusal also needs the whole model read.
-    line = cli.failure("plan", folder, "--memory", "1M", "--device", "cpu")
-    least = re.search(r"least that works is --memory ([\d.]+)G", line)
-    streamed = re.compile(r"embed_tokens|\.experts\.")
-    resident = sum(tensor.size for name, tensor in tensors.items() if not streamed.search(name))
-    assert least, line
-    assert 0 < float(least[1]) - resident / 2**30 < 2
+    plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
+    sizes = {name: tensor.size for name, tensor in tensors.items() if "embed_tokens" not in name}
+    experts = sum(size for name, size in sizes.items() if ".experts." in name)
+    assert plan["expert_bytes"] == experts
+    # Beyond their own bytes, tensors are rounded to blocks and norms are widened.
+    assert 0 < plan["ram"]["weight_bytes"] - (sum(sizes.values()) - experts) < 2**25
 
 
 @pytest.mark.parametrize("name", NAMES)
