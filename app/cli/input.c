@@ -75,8 +75,9 @@ static json_object *message(const char *role, const char *content, size_t length
     return turn;
 }
 
-static char *render(const arguments *given, moe_model *model, text content, size_t *length,
-                    moe_error *error) {
+// Through a turn, so that the spelling of a control token in the text stays text.
+static int32_t *encode_chat(const arguments *given, moe_model *model, text content, size_t *count,
+                            moe_error *error) {
     json_object *request = json_object_new_object(), *messages = json_object_new_array();
     json_object_object_add(request, "messages", messages);
     if (given->system)
@@ -86,9 +87,18 @@ static char *render(const arguments *given, moe_model *model, text content, size
         json_object_object_add(put_object(request, "chat_template_kwargs"), "enable_thinking",
                                json_object_new_boolean(strcmp(given->thinking, "on") == 0));
     const char *body = json_object_to_json_string(request);
-    char *prompt = moe_render_chat(model, body, strlen(body), length, error);
+    moe_turn *turn = moe_turn_new(model, body, strlen(body), error);
     json_object_put(request);
-    return prompt;
+    if (!turn)
+        return NULL;
+    const int32_t *prompt = moe_turn_prompt(turn, count);
+    int32_t *ids = calloc(*count + 1, sizeof *ids);
+    if (!ids)
+        *error = (moe_error){MOE_ERROR_MEMORY, "out of memory"};
+    else if (*count)
+        memcpy(ids, prompt, *count * sizeof *ids);
+    moe_turn_free(turn);
+    return ids;
 }
 
 static int encode(const arguments *given, bool chat, text content, job *begun) {
@@ -98,14 +108,10 @@ static int encode(const arguments *given, bool chat, text content, job *begun) {
     if (!content.length)
         return fail("%s is empty; give some text", given->file ? given->file : "the prompt");
     moe_error error;
-    char *rendered = NULL;
     bool templated = chat && (given->system || moe_has_chat_template(begun->model));
-    if (templated &&
-        !(content.data = rendered = render(given, begun->model, content, &content.length, &error)))
-        return fail_with(&error);
-    begun->ids = moe_tokenize(begun->model, content.data, content.length,
-                              templated ? 0 : MOE_ADD_SPECIAL, &begun->count, &error);
-    moe_free(rendered);
+    begun->ids = templated ? encode_chat(given, begun->model, content, &begun->count, &error)
+                           : moe_tokenize(begun->model, content.data, content.length,
+                                          MOE_ADD_SPECIAL, &begun->count, &error);
     if (!begun->ids)
         return fail_with(&error);
     if (chat && !templated)

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "api/chat.h"
 #include "api/session.h"
 
 void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
@@ -65,6 +66,8 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
         fault = model->tokenizer_fault;
     moe_generation generation = generation_of(model, &given);
+    if (!moe_failed(&fault) && given.turn)
+        moe_turn_attach(given.turn, model, &generation, &fault);
     moe_session_settle(session);
     moe_reply *reply =
         moe_failed(&fault) ? NULL : moe_reply_create(session->sequence, &generation, &fault);

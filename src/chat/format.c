@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "chat/deepseek_v41.h"
 
 static bool compile(moe_chat_template *slot, const char *name, const char *source, size_t length,
                     moe_fault *fault) {
@@ -15,6 +16,8 @@ static bool compile(moe_chat_template *slot, const char *name, const char *sourc
         return true;
     if (!(slot->name = strdup(name)))
         return moe_fail_memory(fault);
+    slot->syntax = moe_call_syntax_in(source, length);
+    slot->thinks = memmem(source, length, "think>", strlen("think>"));
     if ((slot->template = moe_template_compile(source, length, fault)))
         return true;
     moe_fault_prefix(fault, "the chat template in %s", name);
@@ -102,6 +105,26 @@ static json_object *load(reader *r, const char *path) {
     return path ? moe_json_load(path, r->fault) : NULL;
 }
 
+static void use_built_in(reader *r, moe_chat_format *format) {
+    // A damaged config is for the model's loader to report.
+    const char *path = existing(r, "config.json");
+    json_object *config = path ? moe_json_load(path, &(moe_fault){0}) : NULL;
+    moe_slice type = moe_chat_string(moe_json_get(config, "model_type"));
+    format->deepseek_v41 =
+        moe_slice_is(type, "deepseek_v41") || moe_slice_is(type, "deepseek_v41_text");
+    json_object_put(config);
+    if (!format->deepseek_v41)
+        return;
+    moe_buffer source = {0};
+    moe_deepseek_v41_template(&source);
+    if (source.failed)
+        moe_fail_memory(r->fault);
+    else
+        compile(&format->plain, "moestream for DeepSeek V4.1", source.data, source.length,
+                r->fault);
+    moe_buffer_free(&source);
+}
+
 static void read_folder(reader *r, moe_chat_format *format) {
     read_template_file(r, "chat_template.jinja", &format->plain);
     read_template_file(r, "additional_chat_templates/tool_use.jinja", &format->tool_use);
@@ -128,13 +151,16 @@ static void read_folder(reader *r, moe_chat_format *format) {
         read_template_member(format, path, file, r->fault);
         json_object_put(file);
     }
+    if (!has_template(format))
+        use_built_in(r, format);
 }
 
 static moe_chat_format *new_format(moe_fault *fault) {
     moe_chat_format *format = calloc(1, sizeof *format);
-    if (format && (format->special_tokens = json_object_new_object()))
+    if (format && (format->special_tokens = json_object_new_object()) &&
+        (format->recall = moe_recall_create()))
         return format;
-    free(format);
+    moe_chat_format_close(format);
     moe_fail_memory(fault);
     return NULL;
 }
@@ -176,5 +202,6 @@ void moe_chat_format_close(moe_chat_format *format) {
     free(format->plain.name);
     free(format->tool_use.name);
     json_object_put(format->special_tokens);
+    moe_recall_free(format->recall);
     free(format);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "chat/format.h"
+#include "chat/values.h"
 
 #define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
 
@@ -38,17 +38,11 @@ static bool check_content(json_object *content, size_t message, unsigned *possib
     return true;
 }
 
-// Templates take a call's name and arguments from its `function`, or from the call itself.
-static json_object *function_of(json_object *call) {
-    json_object *function = moe_json_get(call, "function");
-    return function ? function : call;
-}
-
 static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_fault *fault) {
     if (calls && !json_object_is_type(calls, json_type_array))
         return reject(fault, "messages[%zu].tool_calls must be a list", message);
     for (size_t i = 0; i < moe_json_length(calls); i++) {
-        json_object *function = function_of(json_object_array_get_idx(calls, i));
+        json_object *function = moe_chat_function(json_object_array_get_idx(calls, i));
         if (!moe_json_text(function, "name"))
             return reject(fault, "messages[%zu].tool_calls[%zu] needs a function with a name",
                           message, i);
@@ -95,7 +89,7 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
     if (!moe_chat_put(message, "tool_calls", calls, fault))
         return false;
     for (size_t i = 0; i < moe_json_length(calls); i++) {
-        json_object *function = function_of(json_object_array_get_idx(calls, i));
+        json_object *function = moe_chat_function(json_object_array_get_idx(calls, i));
         const char *text = moe_json_text(function, "arguments");
         if (!text)
             continue;
@@ -154,4 +148,40 @@ json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations
         return shaped;
     json_object_put(shaped);
     return NULL;
+}
+
+// Where the call that a result answers stands among the calls; after them all if none has its id.
+static size_t rank_of(json_object *result, json_object *calls) {
+    const char *id = moe_json_text(result, "tool_call_id");
+    size_t rank = id ? 0 : moe_json_length(calls);
+    while (rank < moe_json_length(calls) &&
+           !moe_slice_is(
+               moe_chat_string(moe_json_get(json_object_array_get_idx(calls, rank), "id")), id))
+        rank++;
+    return rank;
+}
+
+void moe_chat_order_results(json_object *messages) {
+    // Sorting costs the square of a run's length, so runs longer than any model writes are left.
+    enum { MAX_RUN = 128 };
+    json_object *calls = NULL;
+    size_t ranks[MAX_RUN], run = 0;
+    for (size_t i = 0; i < moe_json_length(messages); i++) {
+        json_object *message = json_object_array_get_idx(messages, i);
+        if (strcmp(moe_json_text(message, "role"), "tool") != 0) {
+            calls = moe_json_get(message, "tool_calls");
+            run = 0;
+        } else if (run < MAX_RUN) {
+            size_t rank = rank_of(message, calls), at = run++, first = i - at;
+            json_object_get(message);
+            for (; at && ranks[at - 1] > rank; at--) {
+                ranks[at] = ranks[at - 1];
+                json_object_array_put_idx(
+                    messages, first + at,
+                    json_object_get(json_object_array_get_idx(messages, first + at - 1)));
+            }
+            ranks[at] = rank;
+            json_object_array_put_idx(messages, first + at, message);
+        }
+    }
 }

@@ -16,3 +16,6 @@ bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_faul
 
 // A new array: checked messages as transformers hands them to a template, and adapted.
 json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, moe_fault *fault);
+
+// Sorts each run of tool results into the order of their calls. `messages` are shaped.
+void moe_chat_order_results(json_object *messages);

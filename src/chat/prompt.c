@@ -1,24 +1,24 @@
 #include "chat/prompt.h"
 
+#include "base/numbers.h"
 #include "chat/continuation.h"
 #include "chat/format.h"
 #include "chat/messages.h"
 
 // A request, checked.
 typedef struct {
-    json_object *messages, *tools, *documents, *keywords;
+    json_object *body, *messages, *tools, *documents, *keywords;
     bool add_generation_prompt, continues;
     unsigned adaptations; // those that would change it
 } chat_request;
 
-// An argument of apply_chat_template may also come among the template's own, which then wins.
-static json_object *option(json_object *body, const char *key) {
+json_object *moe_chat_option(json_object *body, const char *key) {
     json_object *value = moe_json_get(moe_json_get(body, "chat_template_kwargs"), key);
     return value ? value : moe_json_get(body, key);
 }
 
 static bool read_objects(json_object *body, const char *key, json_object **list, moe_fault *fault) {
-    *list = option(body, key);
+    *list = moe_chat_option(body, key);
     bool valid = !*list || json_object_is_type(*list, json_type_array);
     for (size_t i = 0; valid && i < moe_json_length(*list); i++)
         valid = json_object_is_type(json_object_array_get_idx(*list, i), json_type_object);
@@ -26,7 +26,7 @@ static bool read_objects(json_object *body, const char *key, json_object **list,
 }
 
 static bool read_flag(json_object *body, const char *key, bool *flag, moe_fault *fault) {
-    json_object *value = option(body, key);
+    json_object *value = moe_chat_option(body, key);
     if (value && !json_object_is_type(value, json_type_boolean))
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "'%s' must be true or false", key);
     *flag = value ? json_object_get_boolean(value) : *flag;
@@ -34,7 +34,8 @@ static bool read_flag(json_object *body, const char *key, bool *flag, moe_fault 
 }
 
 static bool read_request(json_object *body, chat_request *request, moe_fault *fault) {
-    *request = (chat_request){.messages = moe_json_get(body, "messages"),
+    *request = (chat_request){.body = body,
+                              .messages = moe_json_get(body, "messages"),
                               .keywords = moe_json_get(body, "chat_template_kwargs")};
     if (request->keywords && !json_object_is_type(request->keywords, json_type_object))
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "'chat_template_kwargs' must be an object");
@@ -61,6 +62,13 @@ static bool set_variables(json_object *variables, const moe_chat_format *format,
                           fault))
             return false;
     }
+    // DeepSeek's own encoder takes these beside the messages.
+    static const char *const modes[] = {"thinking_mode", "reasoning_effort"};
+    for (size_t i = 0; format->deepseek_v41 && i < MOE_COUNT(modes); i++) {
+        json_object *mode = moe_json_get(request->body, modes[i]);
+        if (mode && !moe_chat_share(variables, modes[i], mode, fault))
+            return false;
+    }
     if (request->keywords) {
         json_object_object_foreach(request->keywords, key, value) {
             if (!moe_chat_share(variables, key, value, fault))
@@ -79,6 +87,8 @@ static bool render(const moe_chat_format *format, const moe_chat_template *chose
     json_object *variables = json_object_new_object();
     json_object *messages = moe_chat_shape_messages(request->messages, adaptations, fault);
     size_t start = prompt->length;
+    if (format->deepseek_v41)
+        moe_chat_order_results(messages);
     bool rendered = messages && set_variables(variables, format, request, fault) &&
                     moe_chat_share(variables, "messages", messages, fault) &&
                     (!request->continues || moe_chat_mark_end(messages, fault));
@@ -112,17 +122,19 @@ static bool render_adapted(const moe_chat_format *format, const moe_chat_templat
                     best.message);
 }
 
+bool moe_chat_require(const moe_chat_format *format, moe_fault *fault) {
+    return format ||
+           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                    "the model has no chat template; use its instruct version, or raw text "
+                    "(--raw)");
+}
+
 bool moe_chat_prompt(const moe_chat_format *format, json_object *request, moe_buffer *prompt,
                      moe_fault *fault) {
-    if (!format)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                        "the model has no chat template; use its instruct version, or raw text "
-                        "(--raw)");
     chat_request checked;
-    if (!read_request(request, &checked, fault))
+    if (!moe_chat_require(format, fault) || !read_request(request, &checked, fault))
         return false;
-    const moe_chat_template *chosen =
-        checked.tools && format->tool_use.template ? &format->tool_use : &format->plain;
+    const moe_chat_template *chosen = moe_chat_template_for(format, checked.tools);
     if (!chosen->template)
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "%s has a chat template only for requests with tools",

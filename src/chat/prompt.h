@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
-// Never changes once open, so any number of threads may render with it.
+// Any number of threads may use one at once.
 typedef struct moe_chat_format moe_chat_format;
 
 // Reads the template and the special tokens from a model's folder. A model without a template is
@@ -18,6 +18,12 @@ bool moe_chat_format_from_text(const char *name, const char *source, const char 
                                const char *eos_token, moe_chat_format **format, moe_fault *fault);
 
 void moe_chat_format_close(moe_chat_format *format);
+
+// Fails with "no chat template" for a NULL format.
+bool moe_chat_require(const moe_chat_format *format, moe_fault *fault);
+
+// An argument of apply_chat_template may also come among the template's own, which then wins.
+json_object *moe_chat_option(json_object *body, const char *key);
 
 // Appends the prompt for `messages`, `tools`, `documents`, `chat_template_kwargs`,
 // `add_generation_prompt` (true if absent) and `continue_final_message`; other members are ignored.

@@ -14,7 +14,8 @@ static bool is_enclosed(const moe_added_token *token, const char *open, const ch
 
 // Some tokenizers leave role markers, such as DeepSeek's <｜User｜>, unmarked as special.
 static bool is_control(const moe_added_token *token) {
-    return token->special || is_enclosed(token, "<|", "|>") || is_enclosed(token, "<｜", "｜>");
+    return token->special || is_enclosed(token, "<|", "|>") || is_enclosed(token, "<｜", "｜>") ||
+           is_enclosed(token, "｜", "｜");
 }
 
 bool moe_added_put(moe_added_set *set, moe_added_token token) {
@@ -70,6 +71,11 @@ static const moe_added_token *longest_at(const moe_added_set *set, const char *t
             longest = &set->tokens[low];
     }
     return longest;
+}
+
+bool moe_added_begins_control(const moe_added_set *set, const char *text, size_t length) {
+    const moe_added_token *token = longest_at(set, text, length);
+    return token && is_control(token);
 }
 
 static bool touches_plain(moe_added_walk *walk, moe_text_span span) {

@@ -30,6 +30,9 @@ bool moe_added_put(moe_added_set *set, moe_added_token token);
 void moe_added_finish(moe_added_set *set);
 void moe_added_free(moe_added_set *set);
 
+// Whether the text, which is not empty, begins with a control token.
+bool moe_added_begins_control(const moe_added_set *set, const char *text, size_t length);
+
 // A walk over valid UTF-8, whose last two members start at zero.
 typedef struct {
     const moe_added_set *set;

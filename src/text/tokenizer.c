@@ -84,6 +84,11 @@ bool moe_tokenizer_is_special(const moe_tokenizer *tokenizer, int32_t id) {
     return token_of(tokenizer, id).special;
 }
 
+bool moe_tokenizer_begins_control(const moe_tokenizer *tokenizer, const char *text, size_t length) {
+    return moe_added_begins_control(&tokenizer->added_raw, text, length) ||
+           moe_added_begins_control(&tokenizer->added_normalized, text, length);
+}
+
 size_t moe_tokenizer_count(const moe_tokenizer *tokenizer) {
     return tokenizer->vocabulary.count;
 }

@@ -53,6 +53,9 @@ int32_t moe_tokenizer_find(const moe_tokenizer *tokenizer, const char *bytes, si
 
 bool moe_tokenizer_is_special(const moe_tokenizer *tokenizer, int32_t id);
 
+// Whether the text, which is not empty, begins with the spelling of a control token.
+bool moe_tokenizer_begins_control(const moe_tokenizer *tokenizer, const char *text, size_t length);
+
 // One more than the highest id.
 size_t moe_tokenizer_count(const moe_tokenizer *tokenizer);
 

@@ -1,0 +1,135 @@
+#include "api/chat.h"
+
+#include <stdlib.h>
+
+static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
+                          moe_error *error) {
+    moe_read_text_files(model);
+    moe_fault fault =
+        raw || !moe_failed(&model->chat_fault) ? model->tokenizer_fault : model->chat_fault;
+    moe_turn *turn = moe_failed(&fault) ? NULL : calloc(1, sizeof *turn);
+    if (turn) {
+        turn->model = model;
+        json_object *request = moe_json_parse(text, length, "the request", &fault);
+        if (request && raw)
+            moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &fault);
+        else if (request)
+            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &fault);
+        // The model's files were read already, so what is damaged is the request.
+        fault.kind = fault.kind == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.kind;
+    } else {
+        moe_fail_memory(&fault);
+    }
+    if (moe_conclude(&fault, error))
+        return turn;
+    moe_turn_free(turn);
+    return NULL;
+}
+
+moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
+                       moe_error *error) {
+    return new_turn(model, request, request_length, false, error);
+}
+
+moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request_length,
+                           moe_error *error) {
+    return new_turn(model, request, request_length, true, error);
+}
+
+void moe_turn_free(moe_turn *turn) {
+    if (!turn)
+        return;
+    moe_chat_reader_free(&turn->watch);
+    moe_chat_turn_free(&turn->chat);
+    moe_buffer_free(&turn->delta_text);
+    free(turn);
+}
+
+const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count) {
+    *count = turn->chat.prompt.count;
+    return turn->chat.prompt.ids;
+}
+
+// Takes the room for its deltas now, so that moe_turn_next cannot fail.
+static bool make_room(moe_turn *turn, moe_fault *fault) {
+    moe_buffer *text = &turn->delta_text;
+    return moe_reserve(&text->data, &text->capacity, turn->chat.reader.text.length + 2, 1) ||
+           moe_fail_memory(fault);
+}
+
+bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
+                   moe_error *error) {
+    moe_fault fault = {0};
+    if (moe_chat_turn_feed(&turn->chat, token, text, length, &fault))
+        make_room(turn, &fault);
+    return moe_conclude(&fault, error);
+}
+
+const char *moe_turn_end(moe_turn *turn, moe_error *error) {
+    moe_fault fault = {0};
+    moe_chat_turn_end(&turn->chat, &fault);
+    return moe_conclude(&fault, error) ? turn->chat.message.data : NULL;
+}
+
+const moe_turn_delta *moe_turn_next(moe_turn *turn) {
+    const moe_chat_reader *reader = &turn->chat.reader;
+    if (turn->told == reader->piece_count)
+        return NULL;
+    moe_piece piece = reader->pieces[turn->told];
+    if (piece.kind == MOE_PIECE_CALL) {
+        const moe_call *call = &reader->calls[piece.start];
+        moe_chat_turn_call_id(&turn->chat, piece.start, turn->id);
+        turn->delta = (moe_turn_delta){MOE_DELTA_TOOL_CALL,
+                                       call->arguments.data,
+                                       call->arguments.length,
+                                       piece.start,
+                                       turn->id,
+                                       call->name.data};
+        turn->told++;
+        return &turn->delta;
+    }
+    moe_buffer *text = &turn->delta_text;
+    moe_buffer_truncate(text, 0);
+    for (; turn->told < reader->piece_count && reader->pieces[turn->told].kind == piece.kind;
+         turn->told++) {
+        piece = reader->pieces[turn->told];
+        moe_buffer_append(text, reader->text.data + piece.start, piece.end - piece.start);
+    }
+    turn->delta = (moe_turn_delta){
+        .kind = piece.kind == MOE_PIECE_CONTENT ? MOE_DELTA_CONTENT : MOE_DELTA_REASONING,
+        .text = text->data,
+        .text_length = text->length,
+    };
+    return &turn->delta;
+}
+
+static bool watch_for_call(void *state, int32_t token, bool *complete, moe_fault *fault) {
+    moe_turn *turn = state;
+    size_t length;
+    const char *bytes = moe_tokenizer_bytes(turn->model->tokenizer, token, &length);
+    if (!moe_chat_reader_feed(&turn->watch, bytes, length))
+        return moe_fail_memory(fault);
+    *complete = turn->watch.call_count;
+    return true;
+}
+
+bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
+                     moe_fault *fault) {
+    const moe_chat_turn *chat = &turn->chat;
+    if (turn->model != model)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the request's turn is another model's");
+    if (turn->started)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "a turn serves one request; make a new one");
+    if (chat->reader.reading.calls.forced)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "replies cannot be constrained");
+    turn->started = true;
+    if (!generation->prompt) {
+        generation->prompt = chat->prompt.ids;
+        generation->prompt_count = chat->prompt.count;
+    }
+    if (chat->wishes.single_call) {
+        turn->watch.reading = chat->reader.reading;
+        generation->constraint = (moe_constraint){.advance = watch_for_call, .state = turn};
+    }
+    return true;
+}

@@ -1,0 +1,24 @@
+// What stands behind a moe_turn.
+#pragma once
+
+#include "api/handle.h"
+#include "chat/turn.h"
+
+struct moe_turn {
+    moe_model *model;
+    moe_chat_turn chat;
+
+    // The scheduler's thread alone uses this, to end the reply with its first call.
+    moe_chat_reader watch;
+    bool started;
+
+    // How much of the reply has been handed over as deltas, and the last one.
+    size_t told;
+    moe_turn_delta delta;
+    moe_buffer delta_text;
+    char id[MOE_CALL_ID_SIZE];
+};
+
+// Gives the generation the turn's rules, and its prompt if it has none.
+bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
+                     moe_fault *fault);

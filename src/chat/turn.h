@@ -1,0 +1,47 @@
+// One turn of a chat: from a request to its prompt, and from the reply to the assistant's message.
+#pragma once
+
+#include "chat/prompt.h"
+#include "chat/reader.h"
+#include "chat/wishes.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    const moe_chat_format *format; // NULL for a raw prompt
+    const moe_tokenizer *tokenizer;
+    json_object *request;
+    moe_wishes wishes;
+
+    moe_token_list prompt;
+    size_t *boundaries; // where messages begin in the prompt, ascending
+    size_t boundary_count, boundary_capacity;
+    bool may_open_think; // the prompt leaves that to a model that knows how
+
+    moe_chat_reader reader;
+    moe_token_list reply;
+    char id_stem[24]; // a call's id is "call_", this and its index
+    moe_buffer message;
+
+    // For moe_recall: the key of the conversation, and the prompt's stem and opening.
+    bool continues;
+    uint64_t key, stem_hash;
+    size_t stem_length;
+    moe_buffer opening;
+} moe_chat_turn;
+
+// Both take over `request`. Free the turn even if they fail.
+bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
+                         const moe_tokenizer *tokenizer, json_object *request, moe_fault *fault);
+bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
+                             json_object *request, moe_fault *fault);
+void moe_chat_turn_free(moe_chat_turn *turn);
+
+// Adds to the reader's pieces. `token` may be MOE_NO_TOKEN.
+bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, const char *text, size_t length,
+                        moe_fault *fault);
+
+// Adds the last pieces and writes `message`. Doing so again changes nothing.
+bool moe_chat_turn_end(moe_chat_turn *turn, moe_fault *fault);
+
+enum { MOE_CALL_ID_SIZE = 56 };
+void moe_chat_turn_call_id(const moe_chat_turn *turn, size_t index, char id[MOE_CALL_ID_SIZE]);
