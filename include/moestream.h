@@ -153,6 +153,7 @@ MOE_API const moe_turn_delta *moe_turn_next(moe_turn *turn);
 typedef struct {
     size_t size;
     size_t memory;          // ceiling for the whole process. Default: most of what is free
+    size_t reserve;         // of that, what the caller will allocate after loading
     size_t vram;            // ceiling for GPU memory, the context included
     size_t expert_cache;    // the most routed experts in RAM
     size_t vram_experts;    // and on the GPU

@@ -18,6 +18,7 @@ enum {
     TAKES_PACKING = 1 << 8,
     TAKES_LENGTHS = 1 << 9,
     TAKES_JSON = 1 << 10,
+    TAKES_SERVER = 1 << 11,
 };
 
 typedef struct {
@@ -37,6 +38,12 @@ typedef struct {
     size_t max_tokens, top_k, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
     text_list stops;
+    struct {
+        const char *host, *api_key;
+        size_t port, max_body, max_connections, max_queue;
+        text_list origins, hosts;
+        bool log;
+    } server;
 } arguments;
 
 typedef struct {

@@ -1,32 +1,11 @@
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "commands.h"
 #include "input.h"
 #include "report.h"
+#include "sampling.h"
 #include "terminal.h"
-
-static void override(float *setting, float given) {
-    if (!isnan(given))
-        *setting = given;
-}
-
-static moe_sampling sampling_of(const arguments *given, const moe_model *model) {
-    moe_sampling sampling = {.size = sizeof sampling};
-    moe_model_sampling(model, &sampling);
-    override(&sampling.temperature, given->temperature);
-    override(&sampling.top_p, given->top_p);
-    override(&sampling.min_p, given->min_p);
-    override(&sampling.repetition_penalty, given->repetition_penalty);
-    override(&sampling.presence_penalty, given->presence_penalty);
-    override(&sampling.frequency_penalty, given->frequency_penalty);
-    if (given->top_k != NOT_GIVEN)
-        sampling.top_k = given->top_k;
-    if (given->seed != NOT_GIVEN)
-        sampling.seed = given->seed;
-    return sampling;
-}
 
 typedef struct {
     bool silent, as_ids;

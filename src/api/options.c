@@ -35,6 +35,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         return false;
     *settings = (moe_settings){
         .memory = given.memory,
+        .reserve = at_most(given.reserve, SIZE_MAX / 4, "the reserve", fault),
         .vram = given.vram,
         .host_experts = given.expert_cache,
         .device_experts = given.vram_experts,

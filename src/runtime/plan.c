@@ -347,7 +347,7 @@ static void find_budgets(planner *self, size_t unloaded) {
     moe_trim_heap();
     size_t usable = self->usable[MOE_TIER_HOST] =
         moe_max(moe_usable_memory(), settings->hypothetical ? settings->memory : 0);
-    self->held[MOE_TIER_HOST] = moe_resident_memory() + unloaded;
+    self->held[MOE_TIER_HOST] = moe_resident_memory() + unloaded + settings->reserve;
     // Unasked, a tenth stays free: a system that starts to page is far slower than a smaller cache.
     self->plan->stage[MOE_TIER_HOST].budget =
         settings->memory ? moe_min(settings->memory, usable) : usable - usable / 10;

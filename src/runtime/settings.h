@@ -15,6 +15,7 @@ enum {
 
 typedef struct {
     size_t memory, vram;
+    size_t reserve; // of `memory`, for the caller
     size_t host_experts, device_experts; // the most that each tier may hold
     size_t device_layers, streamed_layers;
     size_t context, chunk, threads;
