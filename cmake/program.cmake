@@ -18,3 +18,4 @@ set_target_properties(moestream_shared PROPERTIES
 file(GLOB_RECURSE app_sources CONFIGURE_DEPENDS app/*.c)
 add_executable(moestream ${app_sources})
 target_link_libraries(moestream PRIVATE moestream_static PkgConfig::DEPS m)
+include(cmake/server.cmake)

@@ -1,0 +1,82 @@
+// One HTTP request and its answer, and the server that they belong to.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "capacity.h"
+#include "server.h"
+#include "values.h"
+
+// Connections past the limit that are still taken, so that they can be told of it.
+enum { SPARE_CONNECTIONS = 32, IDLE_SECONDS = 60 };
+
+typedef struct {
+    atomic_size_t answered, refused, failed, abandoned;
+    atomic_size_t prompt_tokens, cached_tokens, generated_tokens;
+} tallies;
+
+struct server {
+    const server_settings *settings;
+    moe_model *model;
+    const moe_plan *plan;
+    char *name; // of the model
+    time_t started;
+
+    int socket;
+    char url[320];
+    bool local;
+    struct MHD_Daemon *daemon;
+    capacity capacity;
+    atomic_size_t connections, unfinished;
+    atomic_bool draining;
+    tallies tallies;
+};
+
+typedef struct exchange exchange;
+typedef struct dialect dialect;
+
+typedef struct {
+    const char *method;
+    const char *path; // one that ends in '*' takes any that start so
+    // One or the other: a function that fills in `out`, or an API in which the model replies.
+    void (*answer)(exchange *self);
+    const dialect *dialect;
+    bool public; // needs no key
+} route;
+
+struct exchange {
+    server *server;
+    const route *route;
+    char path[128]; // perhaps cut
+    int socket;
+    bool foreign;    // from an origin that is allowed, which the answer must name
+    bool unread;     // refused while its body was still coming
+    bool unfinished; // counted in the server's
+    size_t claimed;  // of the capacity's memory
+    buffer received;
+    json_object *body;
+
+    problem why;
+    const char *content_type; // NULL for JSON
+    buffer out;
+    size_t sent; // of `out`
+    struct reply *reply;
+};
+
+const route *find_route(const char *method, const char *path, problem *why);
+
+// The problem in the shape of the API that the path belongs to.
+json_object *error_value(const exchange *self);
+
+static inline bool claim_memory(exchange *self, size_t wanted) {
+    return capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why);
+}
+
+static inline double steady_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+// Starts libmicrohttpd on the server's socket.
+struct MHD_Daemon *start_daemon(server *self);

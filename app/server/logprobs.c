@@ -1,0 +1,122 @@
+#include "logprobs.h"
+
+#include <math.h>
+
+// An entry is about 100 bytes of JSON, which is copied twice on its way out.
+enum { MEMORY_PER_ENTRY = 320 };
+
+// JSON has no infinity; this is what OpenAI gives for one.
+static const double IMPOSSIBLE = -9999;
+
+typedef struct {
+    size_t offset; // of its text, in characters
+    size_t top_count;
+    moe_logprob chosen, top[];
+} scores;
+
+static size_t scores_size(const reply *self) {
+    return sizeof(scores) + self->request.top_logprobs * sizeof(moe_logprob);
+}
+
+size_t keep_scores(reply *self, const moe_event *event) {
+    static const moe_logprob padding[MAX_TOP_LOGPROBS];
+    size_t width = self->request.top_logprobs;
+    scores head = {self->characters, event->top_count, {event->token, event->logprob}};
+    buffer_add(&self->scores, &head, sizeof head);
+    buffer_add(&self->scores, event->top_logprobs, event->top_count * sizeof(moe_logprob));
+    buffer_add(&self->scores, padding, (width - event->top_count) * sizeof(moe_logprob));
+    for (size_t i = 0; i < event->text_length; i++)
+        self->characters += (event->text[i] & 0xC0) != 0x80;
+    size_t copies = self->request.stream ? self->dialect->logprob_repeats : 1;
+    return 3 * scores_size(self) + copies * (1 + width) * MEMORY_PER_ENTRY;
+}
+
+size_t first_untold(reply *self) {
+    size_t first = self->told_scores;
+    self->told_scores = self->generated_tokens;
+    return first;
+}
+
+static json_object *spelling(moe_model *model, int32_t token) {
+    size_t length = 0;
+    char *text = moe_detokenize(model, &token, 1, &length, NULL);
+    json_object *string = string_of_bytes(text, text ? length : 0);
+    moe_free(text);
+    return string;
+}
+
+static json_object *logprob_of(moe_logprob scored) {
+    return REAL(fmax(scored.logprob, IMPOSSIBLE));
+}
+
+static json_object *entry(moe_model *model, moe_logprob scored) {
+    size_t length;
+    const char *raw = moe_token_bytes(model, scored.token, &length);
+    json_object *bytes = list_of(NULL);
+    for (size_t i = 0; i < length; i++)
+        add_item(bytes, NUMBER((unsigned char)raw[i]));
+    return OBJECT({"token", spelling(model, scored.token)}, {"logprob", logprob_of(scored)},
+                  {"bytes", bytes});
+}
+
+static json_object *entry_with_top(moe_model *model, const scores *token) {
+    json_object *chosen = entry(model, token->chosen), *top = list_of(NULL);
+    for (size_t i = 0; i < token->top_count; i++)
+        add_item(top, entry(model, token->top[i]));
+    set_member(chosen, "top_logprobs", top);
+    return chosen;
+}
+
+static json_object *chosen_spelling(moe_model *model, const scores *token) {
+    return spelling(model, token->chosen.token);
+}
+
+static json_object *chosen_logprob(moe_model *model, const scores *token) {
+    (void)model;
+    return logprob_of(token->chosen);
+}
+
+static json_object *text_offset(moe_model *model, const scores *token) {
+    (void)model;
+    return NUMBER(token->offset);
+}
+
+// Parts of characters are all spelled alike; the likeliest keeps the key.
+static json_object *top_by_spelling(moe_model *model, const scores *token) {
+    json_object *top = json_object_new_object();
+    for (size_t i = 0; i < token->top_count; i++) {
+        json_object *key = spelling(model, token->top[i].token);
+        if (key && !field(top, json_object_get_string(key)))
+            set_member(top, json_object_get_string(key), logprob_of(token->top[i]));
+        json_object_put(key);
+    }
+    return top;
+}
+
+static json_object *column(reply *self, size_t first,
+                           json_object *(*value_of)(moe_model *, const scores *)) {
+    buffer text = {0};
+    size_t size = scores_size(self);
+    buffer_add_text(&text, "[");
+    for (size_t i = first; i < self->scores.length / size; i++) {
+        buffer_add_text(&text, i > first ? "," : "");
+        const void *token = self->scores.data + i * size;
+        write_json(&text, value_of(self->request.exchange->server->model, token));
+    }
+    buffer_add_text(&text, "]");
+    self->out->failed |= text.failed;
+    return verbatim(&text);
+}
+
+json_object *token_logprobs(reply *self, size_t first) {
+    return self->request.logprobs ? column(self, first, entry_with_top) : NULL;
+}
+
+json_object *column_logprobs(reply *self, size_t first) {
+    if (!self->request.logprobs)
+        return NULL;
+    return OBJECT({"tokens", column(self, first, chosen_spelling)},
+                  {"token_logprobs", column(self, first, chosen_logprob)},
+                  {"top_logprobs", column(self, first, top_by_spelling)},
+                  {"text_offset", column(self, first, text_offset)});
+}

@@ -1,0 +1,16 @@
+// The log-probabilities of a reply's tokens. They are kept as numbers and written one token at a
+// time, since as JSON values a token with 20 alternatives would take 30 KB.
+#pragma once
+
+#include "reply.h"
+
+// Returns the memory that the token's will come to.
+size_t keep_scores(reply *self, const moe_event *event);
+
+// From token `first` on: [{token, logprob, bytes, top_logprobs}]. NULL if they were not asked for.
+json_object *token_logprobs(reply *self, size_t first);
+// The same as /v1/completions has them: {tokens, token_logprobs, top_logprobs, text_offset}.
+json_object *column_logprobs(reply *self, size_t first);
+
+// The first token whose scores no chunk has carried; from now on, they all count as carried.
+size_t first_untold(reply *self);

@@ -1,0 +1,226 @@
+// Ollama's /api routes.
+#include <stdio.h>
+
+#include "logprobs.h"
+#include "routes.h"
+
+// Clients choose their features by it, so it is the version of Ollama's API that is spoken here.
+static const char API_VERSION[] = "0.13.0";
+
+void answer_version(exchange *self) {
+    write_json(&self->out,
+               OBJECT({"version", STRING(API_VERSION)}, {"moestream", STRING(moe_version())}));
+}
+
+static json_object *details(const moe_plan *plan) {
+    return OBJECT({"parent_model", STRING("")}, {"format", STRING("moestream")},
+                  {"family", STRING(plan->family)}, {"families", list_of(STRING(plan->family))},
+                  {"parameter_size", STRING("")}, {"quantization_level", STRING("")});
+}
+
+void answer_tags(exchange *self) {
+    const server *owner = self->server;
+    const moe_plan *plan = owner->plan;
+    size_t on_gpu = plan->vram ? plan->vram->weights : 0;
+    json_object *model = OBJECT(
+        {"name", mended_string_of(owner->name)}, {"model", mended_string_of(owner->name)},
+        {"modified_at", time_of(owner->started)},
+        {"size", NUMBER(plan->expert_bytes + plan->ram->weights + on_gpu)},
+        {"size_vram", NUMBER(on_gpu)}, {"context_length", NUMBER(plan->context)},
+        {"digest", STRING("0000000000000000000000000000000000000000000000000000000000000000")},
+        {"details", details(plan)});
+    write_json(&self->out, OBJECT({"models", list_of(model)}));
+}
+
+void answer_show(exchange *self) {
+    const server *owner = self->server;
+    const moe_plan *plan = owner->plan;
+    char context[96], layers[96];
+    snprintf(context, sizeof context, "%s.context_length", plan->family);
+    snprintf(layers, sizeof layers, "%s.block_count", plan->family);
+    json_object *capabilities = list_of(STRING("completion"));
+    if (moe_has_chat_template(owner->model)) {
+        add_item(capabilities, STRING("tools"));
+        add_item(capabilities, STRING("thinking"));
+    }
+    json_object *info = OBJECT({"general.architecture", STRING(plan->family)},
+                               {"general.basename", mended_string_of(owner->name)},
+                               {context, NUMBER(plan->context)}, {layers, NUMBER(plan->layers)});
+    write_json(&self->out,
+               OBJECT({"modelfile", STRING("")}, {"parameters", STRING("")},
+                      {"template", STRING("")}, {"details", details(plan)}, {"model_info", info},
+                      {"capabilities", capabilities}, {"modified_at", time_of(owner->started)}));
+}
+
+// ---- The request ----
+
+static void read_format(request *self) {
+    json_object *format = field(self->body, "format");
+    if (json_object_is_type(format, json_type_object))
+        set_member(self->chat, "response_format", schema_format(format));
+    else if (same(json_object_get_string(format), "json"))
+        set_member(self->chat, "response_format", OBJECT({"type", STRING("json_object")}));
+    else if (format && !same(json_object_get_string(format), ""))
+        invalid(self->why, "'format' must be \"json\" or a JSON Schema");
+}
+
+static void read_common(request *self) {
+    json_object *body = self->body, *think = field(body, "think");
+    json_object *options = typed_field(body, "options", json_type_object, self->why);
+    self->stream = flag_field(body, "stream", true, self->why);
+    read_sampling(self, options);
+    read_stops(self, options, "stop");
+    count_field(options, "num_predict", -2, INT64_MAX, &self->max_tokens, self->why);
+    self->logprobs = flag_field(body, "logprobs", false, self->why);
+    read_top_logprobs(self, "top_logprobs");
+    read_format(self);
+    if (json_object_is_type(think, json_type_string))
+        set_member(self->chat, "reasoning_effort", SHARED(think));
+    else if (think)
+        set_thinking(self, flag_field(body, "think", true, self->why));
+}
+
+static void refuse_images(request *self, json_object *holder) {
+    if (item_count(typed_field(holder, "images", json_type_array, self->why)))
+        refuse_media(self->why, "image");
+}
+
+static void read_message(request *self, json_object *given) {
+    problem *why = self->why;
+    refuse_images(self, given);
+    json_object *message =
+        add_message(self, json_object_get_string(needed_string(self, given, "role")),
+                    SHARED(field(given, "content")));
+    set_member(message, "reasoning_content", SHARED(field(given, "thinking")));
+    set_member(message, "name", SHARED(field(given, "tool_name")));
+    set_member(message, "tool_call_id", SHARED(field(given, "tool_call_id")));
+    json_object *calls = typed_field(given, "tool_calls", json_type_array, why);
+    for (size_t i = 0; i < item_count(calls); i++) {
+        json_object *call = object_item(calls, i, "tool_calls", why);
+        json_object *function = needed_field(call, "function", json_type_object, why);
+        add_to(message, "tool_calls",
+               tool_call(field(call, "id"), needed_string(self, function, "name"),
+                         field(function, "arguments")));
+    }
+}
+
+static void read_chat(request *self) {
+    read_common(self);
+    json_object *messages = typed_field(self->body, "messages", json_type_array, self->why);
+    self->only_load = !item_count(messages);
+    for (size_t i = 0; i < item_count(messages) && !self->why->status; i++)
+        read_message(self, object_item(messages, i, "messages", self->why));
+    continue_last_message(self);
+    set_member(self->chat, "tools", SHARED(field(self->body, "tools")));
+    // Ollama has no such field, but a client that sends it means it.
+    set_member(self->chat, "tool_choice", SHARED(field(self->body, "tool_choice")));
+}
+
+static void read_generate(request *self) {
+    json_object *body = self->body;
+    read_common(self);
+    refuse_images(self, body);
+    unsupported_field(body, "suffix", "write the model's own infill prompt with 'raw'", self->why);
+    unsupported_field(body, "template", "render the prompt yourself and set 'raw'", self->why);
+    json_object *prompt = typed_field(body, "prompt", json_type_string, self->why);
+    json_object *system = typed_field(body, "system", json_type_string, self->why);
+    self->only_load = !json_object_get_string_len(prompt);
+    self->raw = flag_field(body, "raw", false, self->why) ||
+                !moe_has_chat_template(self->exchange->server->model);
+    read_id_prompt(self, typed_field(body, "context", json_type_array, self->why), "context");
+    if (self->raw && !self->only_load) {
+        read_text_prompt(self, prompt, self->ids.length ? 0 : MOE_ADD_SPECIAL);
+        return;
+    }
+    if (json_object_get_string_len(system))
+        add_message(self, "system", SHARED(system));
+    add_message(self, "user", SHARED(prompt));
+}
+
+// ---- The reply ----
+
+static json_object *call_value(const block *call) {
+    return OBJECT(
+        {"id", SHARED(call->id)},
+        {"function", OBJECT({"index", NUMBER(call->call_index)}, {"name", SHARED(call->name)},
+                            {"arguments", block_arguments(call)})});
+}
+
+// Takes over the texts, either of which may be NULL.
+static json_object *chunk(reply *self, json_object *content, json_object *thinking) {
+    json_object *value = OBJECT({"model", SHARED(self->request.model)},
+                                {"created_at", time_of(time(NULL))}, {"done", BOOLEAN(false)});
+    json_object *holder = value;
+    bool chat = self->dialect == &OLLAMA_CHAT;
+    if (chat) {
+        set_member(value, "message", OBJECT({"role", STRING("assistant")}));
+        holder = field(value, "message");
+    }
+    set_member(holder, chat ? "content" : "response", content ? content : STRING(""));
+    set_member(holder, "thinking", thinking);
+    if (self->told_scores < self->generated_tokens)
+        set_member(value, "logprobs", token_logprobs(self, first_untold(self)));
+    return value;
+}
+
+static json_object *nanoseconds(double seconds) {
+    return NUMBER((uint64_t)(seconds * 1e9));
+}
+
+static json_object *concluded(reply *self, json_object *last) {
+    const char *reason = self->ending == ENDED_BY_LENGTH ? "length" : "stop";
+    set_member(last, "done", BOOLEAN(true));
+    set_member(last, "done_reason", STRING(self->request.only_load ? "load" : reason));
+    set_member(last, "total_duration", nanoseconds(steady_seconds() - self->start));
+    set_member(last, "load_duration", NUMBER(0));
+    set_member(last, "prompt_eval_count", NUMBER(self->prompt_tokens));
+    set_member(last, "prompt_eval_cached_count", NUMBER(self->cached_tokens));
+    set_member(last, "prompt_eval_duration", nanoseconds(self->prefill_seconds));
+    set_member(last, "eval_count", NUMBER(self->generated_tokens));
+    set_member(last, "eval_duration", nanoseconds(self->decode_seconds));
+    if (self->dialect == &OLLAMA_GENERATE && !self->request.raw)
+        set_member(last, "context", ids_of(&self->request.ids));
+    return last;
+}
+
+static json_object *whole(reply *self) {
+    json_object *value =
+        chunk(self, joined_text(self, MOE_DELTA_CONTENT), joined_text(self, MOE_DELTA_REASONING));
+    for (size_t i = 0; i < block_count(self); i++)
+        if (block_at(self, i)->kind == MOE_DELTA_TOOL_CALL)
+            add_to(field(value, "message"), "tool_calls", call_value(block_at(self, i)));
+    return concluded(self, value);
+}
+
+static void send_line(reply *self, json_object *value) {
+    write_json(self->out, value);
+    buffer_add_text(self->out, "\n");
+}
+
+static void send_delta(reply *self, const block *grown, json_object *text) {
+    json_object *value = chunk(self, grown->kind == MOE_DELTA_CONTENT ? SHARED(text) : NULL,
+                               grown->kind == MOE_DELTA_REASONING ? SHARED(text) : NULL);
+    if (grown->kind == MOE_DELTA_TOOL_CALL)
+        add_to(field(value, "message"), "tool_calls", call_value(grown));
+    json_object_put(text);
+    send_line(self, value);
+}
+
+// Clients parse every line, so it cannot be a blank one.
+static void send_empty(reply *self) {
+    send_line(self, chunk(self, NULL, NULL));
+}
+
+static void end(reply *self) {
+    send_line(self, self->request.why->status ? error_value(self->request.exchange)
+                                              : concluded(self, chunk(self, NULL, NULL)));
+}
+
+#define OLLAMA_DIALECT(reader)                                                   \
+    {                                                                            \
+        .read = (reader), .whole = whole, .stream_type = "application/x-ndjson", \
+        .delta = send_delta, .keep_alive = send_empty, .end = end                \
+    }
+
+const dialect OLLAMA_CHAT = OLLAMA_DIALECT(read_chat);
+const dialect OLLAMA_GENERATE = OLLAMA_DIALECT(read_generate);

@@ -1,0 +1,264 @@
+// OpenAI's /v1/chat/completions, /v1/completions and /v1/models.
+#include "logprobs.h"
+#include "routes.h"
+
+json_object *openai_error(const problem *why) {
+    const char *type = why->status == MHD_HTTP_UNAUTHORIZED           ? "authentication_error"
+                       : why->status == MHD_HTTP_FORBIDDEN            ? "permission_error"
+                       : why->status == MHD_HTTP_TOO_MANY_REQUESTS    ? "rate_limit_error"
+                       : why->status < MHD_HTTP_INTERNAL_SERVER_ERROR ? "invalid_request_error"
+                                                                      : "server_error";
+    return OBJECT(
+        {"error", OBJECT({"message", mended_string_of(why->message)}, {"type", STRING(type)},
+                         {"param", NULL}, {"code", STRING(why->code)})});
+}
+
+// Anthropic's clients ask at the same path, so this has their fields too.
+static json_object *model_value(const server *owner) {
+    return OBJECT({"id", mended_string_of(owner->name)}, {"object", STRING("model")},
+                  {"created", NUMBER((uint64_t)owner->started)}, {"owned_by", STRING("moestream")},
+                  {"max_model_len", NUMBER(owner->plan->context)}, {"type", STRING("model")},
+                  {"display_name", mended_string_of(owner->name)},
+                  {"created_at", time_of(owner->started)}, {"lifecycle", STRING("active")},
+                  {"max_input_tokens", NUMBER(owner->plan->context)});
+}
+
+void answer_models(exchange *self) {
+    write_json(&self->out,
+               OBJECT({"object", STRING("list")}, {"data", list_of(model_value(self->server))},
+                      {"has_more", BOOLEAN(false)}));
+}
+
+void answer_model(exchange *self) {
+    write_json(&self->out, model_value(self->server));
+}
+
+// ---- What chat and completions share ----
+
+static void pass_on(request *self, const char *key) {
+    set_member(self->chat, key, SHARED(field(self->body, key)));
+}
+
+static void note_flag(request *self, json_object *source, const char *key) {
+    if (flag_field(source, key, false, self->why))
+        set_member(self->notes, key, BOOLEAN(true));
+}
+
+static void read_common(request *self) {
+    json_object *body = self->body;
+    size_t choices = 1;
+    read_sampling(self, body);
+    read_stops(self, body, "stop");
+    count_field(body, "max_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
+    count_field(body, "max_completion_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
+    count_field(body, "best_of", 1, 1, &choices, self->why);
+    count_field(body, "n", 1, INT64_MAX, &choices, self->why);
+    if (choices > 1)
+        invalid(self->why, "'n' above 1 is not supported; send the requests at once, and they run "
+                           "as one batch");
+    unsupported_field(body, "logit_bias", "leave it out", self->why);
+    pass_on(self, "response_format");
+    note_flag(self, typed_field(body, "stream_options", json_type_object, self->why),
+              "include_usage");
+    note_flag(self, body, "return_progress");
+}
+
+static json_object *usage(const reply *self) {
+    return OBJECT({"prompt_tokens", NUMBER(self->prompt_tokens)},
+                  {"completion_tokens", NUMBER(self->generated_tokens)},
+                  {"total_tokens", NUMBER(self->prompt_tokens + self->generated_tokens)},
+                  {"prompt_tokens_details", OBJECT({"cached_tokens", NUMBER(self->cached_tokens)})},
+                  {"completion_tokens_details",
+                   OBJECT({"reasoning_tokens", NUMBER(self->reasoning_tokens)})});
+}
+
+static json_object *choice(const char *key, json_object *value, json_object *logprobs, ending how) {
+    static const char *const reasons[] = {[ENDED_BY_MODEL] = "stop",
+                                          [ENDED_BY_STOP] = "stop",
+                                          [ENDED_BY_CALLS] = "tool_calls",
+                                          [ENDED_BY_LENGTH] = "length"};
+    return OBJECT({"index", NUMBER(0)}, {key, value}, {"logprobs", logprobs},
+                  {"finish_reason", STRING(reasons[how])});
+}
+
+static json_object *envelope(const reply *self, json_object *only_choice) {
+    const char *chat = self->request.stream ? "chat.completion.chunk" : "chat.completion";
+    return OBJECT({"id", reply_id(self, self->request.raw ? "cmpl-" : "chatcmpl-", NULL)},
+                  {"object", STRING(self->request.raw ? "text_completion" : chat)},
+                  {"created", NUMBER((uint64_t)self->created)},
+                  {"model", SHARED(self->request.model)}, {"choices", list_of(only_choice)});
+}
+
+static json_object *with_usage(const reply *self, json_object *only_choice) {
+    json_object *value = envelope(self, only_choice);
+    set_member(value, "usage", usage(self));
+    return value;
+}
+
+static json_object *empty_choice(const reply *self, json_object *logprobs, ending how) {
+    return self->request.raw ? choice("text", STRING(""), logprobs, how)
+                             : choice("delta", json_object_new_object(), logprobs, how);
+}
+
+static json_object *logprobs_from(reply *self, size_t first) {
+    if (!self->request.logprobs || first == self->generated_tokens)
+        return NULL;
+    return self->request.raw ? column_logprobs(self, first)
+                             : OBJECT({"content", token_logprobs(self, first)});
+}
+
+static void send_choice(reply *self, const char *key, json_object *value) {
+    json_object *logprobs = logprobs_from(self, first_untold(self));
+    write_event(self->out, envelope(self, choice(key, value, logprobs, NOT_ENDED)));
+}
+
+static void send_progress(reply *self) {
+    if (!field(self->request.notes, "return_progress"))
+        return;
+    json_object *chunk = envelope(self, empty_choice(self, NULL, NOT_ENDED));
+    set_member(chunk, "prompt_progress",
+               OBJECT({"total", NUMBER(self->prompt_tokens)},
+                      {"cache", NUMBER(self->cached_tokens)},
+                      {"processed", NUMBER(self->prefilled_tokens)}));
+    write_event(self->out, chunk);
+}
+
+static void send_comment(reply *self) {
+    buffer_add_text(self->out, ": keep-alive\n\n");
+}
+
+static void send_end(reply *self) {
+    if (self->request.why->status) {
+        write_event(self->out, openai_error(self->request.why));
+        return;
+    }
+    json_object *logprobs = logprobs_from(self, first_untold(self));
+    write_event(self->out, envelope(self, empty_choice(self, logprobs, self->ending)));
+    if (field(self->request.notes, "include_usage"))
+        write_event(self->out, with_usage(self, NULL));
+    buffer_add_text(self->out, "data: [DONE]\n\n");
+}
+
+// ---- Chat ----
+
+static void read_chat(request *self) {
+    static const char *const for_turn[] = {"messages",
+                                           "tools",
+                                           "tool_choice",
+                                           "parallel_tool_calls",
+                                           "reasoning_effort",
+                                           "chat_template_kwargs",
+                                           "continue_final_message"};
+    needed_field(self->body, "messages", json_type_array, self->why);
+    read_common(self);
+    self->logprobs = flag_field(self->body, "logprobs", false, self->why);
+    read_top_logprobs(self, "top_logprobs");
+    unsupported_field(self->body, "functions", "send them as 'tools'", self->why);
+    unsupported_field(self->body, "audio", "moestream writes only text", self->why);
+    for (size_t i = 0; i < sizeof for_turn / sizeof for_turn[0]; i++)
+        pass_on(self, for_turn[i]);
+}
+
+static json_object *call_value(const block *call) {
+    json_object *arguments = block_text(call), *value = tool_call(call->id, call->name, arguments);
+    json_object_put(arguments);
+    return value;
+}
+
+static json_object *whole_chat(reply *self) {
+    json_object *content = joined_text(self, MOE_DELTA_CONTENT);
+    json_object *message = OBJECT({"role", STRING("assistant")},
+                                  {"content", content || self->calls ? content : STRING("")});
+    set_member(message, "reasoning_content", joined_text(self, MOE_DELTA_REASONING));
+    for (size_t i = 0; i < block_count(self); i++)
+        if (block_at(self, i)->kind == MOE_DELTA_TOOL_CALL)
+            add_to(message, "tool_calls", call_value(block_at(self, i)));
+    return with_usage(self, choice("message", message, logprobs_from(self, 0), self->ending));
+}
+
+static void begin_chat(reply *self) {
+    send_choice(self, "delta", OBJECT({"role", STRING("assistant")}, {"content", STRING("")}));
+}
+
+static void send_chat_delta(reply *self, const block *grown, json_object *text) {
+    const char *key = grown->kind == MOE_DELTA_CONTENT ? "content" : "reasoning_content";
+    if (grown->kind == MOE_DELTA_TOOL_CALL) {
+        json_object *call = call_value(grown);
+        set_member(call, "index", NUMBER(grown->call_index));
+        json_object_put(text);
+        key = "tool_calls";
+        text = list_of(call);
+    }
+    send_choice(self, "delta", OBJECT({key, text}));
+}
+
+const dialect OPENAI_CHAT = {.read = read_chat,
+                             .whole = whole_chat,
+                             .stream_type = "text/event-stream",
+                             .begin = begin_chat,
+                             .progress = send_progress,
+                             .delta = send_chat_delta,
+                             .keep_alive = send_comment,
+                             .end = send_end};
+
+// ---- Completions ----
+
+static void read_completion(request *self) {
+    json_object *prompt = field(self->body, "prompt");
+    self->raw = true;
+    read_common(self);
+    self->logprobs = field(self->body, "logprobs");
+    read_top_logprobs(self, "logprobs");
+    unsupported_field(self->body, "suffix", "write the model's own infill prompt", self->why);
+    json_object *first = item_count(prompt) ? json_object_array_get_idx(prompt, 0) : NULL;
+    if (json_object_is_type(first, json_type_string) ||
+        json_object_is_type(first, json_type_array)) {
+        if (item_count(prompt) > 1)
+            invalid(self->why, "'prompt' holds several prompts; send a request for each at once, "
+                               "and they run as one batch");
+        prompt = first;
+    }
+    bool textual = json_object_is_type(prompt, json_type_string);
+    if (textual)
+        read_text_prompt(self, prompt, MOE_ADD_SPECIAL);
+    else if (json_object_is_type(prompt, json_type_array))
+        read_id_prompt(self, prompt, "prompt");
+    else
+        invalid(self->why, "'prompt' must be a string or a list of token ids");
+    if (!flag_field(self->body, "echo", false, self->why))
+        return;
+    if (self->logprobs || !textual)
+        invalid(self->why, "'echo' needs a prompt of text and no 'logprobs'; to score a prompt, "
+                           "use moestream score");
+    set_member(self->notes, "echo", SHARED(prompt));
+}
+
+static json_object *whole_completion(reply *self) {
+    buffer text = {0};
+    buffer_add_string(&text, field(self->request.notes, "echo"));
+    for (size_t i = 0; i < block_count(self); i++)
+        buffer_add(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
+    self->out->failed |= text.failed;
+    json_object *whole = string_from(&text);
+    return with_usage(self, choice("text", whole, logprobs_from(self, 0), self->ending));
+}
+
+static void begin_completion(reply *self) {
+    json_object *echo = field(self->request.notes, "echo");
+    if (echo)
+        send_choice(self, "text", SHARED(echo));
+}
+
+static void send_completion_delta(reply *self, const block *grown, json_object *text) {
+    (void)grown;
+    send_choice(self, "text", text);
+}
+
+const dialect OPENAI_COMPLETIONS = {.read = read_completion,
+                                    .whole = whole_completion,
+                                    .stream_type = "text/event-stream",
+                                    .begin = begin_completion,
+                                    .progress = send_progress,
+                                    .delta = send_completion_delta,
+                                    .keep_alive = send_comment,
+                                    .end = send_end};

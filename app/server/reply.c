@@ -1,0 +1,280 @@
+#include "reply.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "logprobs.h"
+
+// In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
+static const double WATCH_PERIOD = 0.02, KEEP_ALIVE_PERIOD = 1;
+
+// The reply's text is held by the library, the turn, its block, and the JSON as value and as text.
+enum { MEMORY_PER_REPLY_BYTE = 8, CLAIM_STEP = 16 << 10 };
+
+#define TELL(hook, ...)                                  \
+    do {                                                 \
+        if (self->request.stream && self->dialect->hook) \
+            self->dialect->hook(__VA_ARGS__);            \
+    } while (0)
+
+static block *last_block(const reply *self) {
+    return block_count(self) ? block_at(self, block_count(self) - 1) : NULL;
+}
+
+// A call comes whole, so it is closed at once; text is closed by whatever follows it.
+static void close_text(reply *self) {
+    const block *last = last_block(self);
+    if (last && last->kind != MOE_DELTA_TOOL_CALL)
+        TELL(close_block, self, last);
+}
+
+static block *open_block(reply *self, const moe_turn_delta *delta) {
+    close_text(self);
+    block opened = {.kind = delta->kind, .index = block_count(self), .call_index = self->calls};
+    buffer_add(&self->blocks, &opened, sizeof opened);
+    if (self->blocks.failed)
+        return NULL;
+    block *last = last_block(self);
+    if (delta->kind == MOE_DELTA_TOOL_CALL) {
+        last->id = STRING(delta->id);
+        last->name = STRING(delta->name);
+        self->calls++;
+    }
+    TELL(open_block, self, last);
+    return last;
+}
+
+static void take_delta(reply *self, const moe_turn_delta *delta) {
+    bool call = delta->kind == MOE_DELTA_TOOL_CALL;
+    block *last = last_block(self);
+    if (call || !last || last->kind != delta->kind)
+        last = open_block(self, delta);
+    if (last)
+        buffer_add(&last->text, delta->text, delta->text_length);
+    if (!last || last->text.failed) {
+        refuse_for_memory(self->request.why);
+        return;
+    }
+    if (delta->kind == MOE_DELTA_REASONING)
+        self->reasoning_tokens = self->generated_tokens;
+    TELL(delta, self, last, string_of_bytes(delta->text, delta->text_length));
+    if (call)
+        TELL(close_block, self, last);
+}
+
+static void take_deltas(reply *self) {
+    for (const moe_turn_delta *delta;
+         !self->request.why->status && (delta = moe_turn_next(self->turn));)
+        take_delta(self, delta);
+}
+
+static void take_text(reply *self, const moe_event *event) {
+    moe_error error;
+    if (!moe_turn_feed(self->turn, event->token, event->text, event->text_length, &error))
+        refuse_as(self->request.why, &error);
+    take_deltas(self);
+}
+
+static void take_token(reply *self, const moe_event *event) {
+    exchange *asked = self->request.exchange;
+    self->generated_tokens++;
+    asked->server->tallies.generated_tokens++;
+    buffer_add(&self->request.ids, &event->token, sizeof event->token);
+    self->memory += MEMORY_PER_REPLY_BYTE * (event->text_length + sizeof event->token);
+    if (self->request.logprobs)
+        self->memory += keep_scores(self, event);
+    if (self->request.ids.failed || self->scores.failed)
+        refuse_for_memory(&asked->why);
+    if (self->memory <= asked->claimed || claim_memory(asked, self->memory + CLAIM_STEP))
+        take_text(self, event);
+}
+
+static void take_end(reply *self, const moe_event *event) {
+    const moe_completion *result = event->completion;
+    moe_error error;
+    take_text(self, event);
+    if (!moe_turn_end(self->turn, &error))
+        refuse_as(self->request.why, &error);
+    take_deltas(self);
+    self->stop = STRING(result->stop);
+    self->prefill_seconds = result->stats->prefill->seconds;
+    self->decode_seconds = result->stats->decode->seconds;
+    self->ending = same(result->finish_reason, "length") ? ENDED_BY_LENGTH
+                   : self->calls                         ? ENDED_BY_CALLS
+                   : result->stop                        ? ENDED_BY_STOP
+                                                         : ENDED_BY_MODEL;
+    if (!self->request.why->status)
+        close_text(self);
+}
+
+static void take_event(reply *self) {
+    moe_error error;
+    const moe_event *event = moe_next(self->session, WATCH_PERIOD, &error);
+    if (!event) {
+        refuse_as(self->request.why, &error);
+        return;
+    }
+    self->cached_tokens = event->cached_tokens;
+    self->prefilled_tokens = event->prefilled_tokens;
+    if (event->kind == MOE_EVENT_PROGRESS)
+        TELL(progress, self);
+    else if (event->kind == MOE_EVENT_TOKEN)
+        take_token(self, event);
+    else if (event->kind == MOE_EVENT_END)
+        take_end(self, event);
+}
+
+static void start(reply *self) {
+    const request *asked = &self->request;
+    moe_request run = {.size = sizeof run,
+                       .prompt = (const int32_t *)(const void *)asked->ids.data,
+                       .prompt_count = self->prompt_tokens,
+                       .max_tokens = asked->max_tokens,
+                       .sampling = &asked->sampling,
+                       .stop = asked->stops,
+                       .stop_count = asked->stop_count,
+                       .ignore_eos = asked->ignore_eos,
+                       .logprobs = asked->logprobs,
+                       .top_logprobs = asked->top_logprobs,
+                       .turn = self->turn};
+    moe_error error;
+    self->session = moe_session_new(asked->exchange->server->model, &error);
+    if (!self->session || !moe_start(self->session, &run, &error))
+        refuse_as(asked->why, &error);
+}
+
+// Cancels whatever still runs, and makes way for the next.
+static void release(reply *self) {
+    server *owner = self->request.exchange->server;
+    if (self->session) {
+        owner->tallies.prompt_tokens += self->prefilled_tokens;
+        owner->tallies.cached_tokens += self->cached_tokens;
+    }
+    moe_session_free(self->session);
+    moe_turn_free(self->turn);
+    self->session = NULL;
+    self->turn = NULL;
+    capacity_leave(&owner->capacity, &self->place);
+}
+
+static bool has_hung_up(const exchange *asked) {
+    struct pollfd watch = {asked->socket, POLLRDHUP, 0};
+    return poll(&watch, 1, 0) > 0;
+}
+
+static void advance(reply *self) {
+    exchange *asked = self->request.exchange;
+    if (has_hung_up(asked))
+        refuse(&asked->why, HUNG_UP, "the client hung up");
+    else if (self->session)
+        take_event(self);
+    else if (capacity_await(&asked->server->capacity, &self->place, WATCH_PERIOD))
+        start(self);
+    self->done = self->ending || asked->why.status;
+    if (self->done) {
+        release(self);
+        TELL(end, self);
+    }
+}
+
+void reply_continue(reply *self) {
+    double silent_since = steady_seconds();
+    while (!self->done && !self->out->length && !self->out->failed) {
+        advance(self);
+        if (!self->out->length && steady_seconds() - silent_since >= KEEP_ALIVE_PERIOD)
+            TELL(keep_alive, self);
+    }
+}
+
+// Whatever can be refused is refused here, while the status is still to be sent.
+static bool admit(reply *self) {
+    exchange *asked = self->request.exchange;
+    size_t context = asked->server->plan->context;
+    if (!(self->turn = request_turn(&self->request)))
+        return false;
+    self->prompt_tokens = request_id_count(&self->request);
+    if (!self->prompt_tokens)
+        return invalid(&asked->why, "the prompt is empty; give at least one token");
+    if (self->prompt_tokens > context) {
+        // Agents know this code and these words, and shorten their history.
+        asked->why.code = "context_length_exceeded";
+        return invalid(&asked->why,
+                       "prompt is too long: %zu tokens > %zu maximum; shorten it, or raise --ctx",
+                       self->prompt_tokens, context);
+    }
+    // Rendering and tokenizing are over, and they took the greater part.
+    self->memory = asked->claimed / 2 + self->request.ids.capacity;
+    return claim_memory(asked, self->memory + CLAIM_STEP) &&
+           capacity_join(&asked->server->capacity, &self->place, &asked->why);
+}
+
+void reply_answer(exchange *asked) {
+    reply *self = asked->reply = calloc(1, sizeof *self);
+    uint32_t random[3];
+    if (!self || getentropy(random, sizeof random) != 0) {
+        free(self);
+        asked->reply = NULL;
+        refuse_for_memory(&asked->why);
+        return;
+    }
+    snprintf(self->id, sizeof self->id, "%08" PRIx32 "%08" PRIx32 "%08" PRIx32, random[0],
+             random[1], random[2]);
+    self->dialect = asked->route->dialect;
+    self->out = &asked->out;
+    self->created = time(NULL);
+    self->start = steady_seconds();
+    request_init(&self->request, asked);
+    self->dialect->read(&self->request);
+    if (self->request.only_load)
+        self->request.stream = false;
+    else if (!admit(self))
+        return;
+    else if (!self->request.stream)
+        reply_continue(self);
+    if (self->request.stream)
+        asked->content_type = self->dialect->stream_type;
+    else if (!asked->why.status)
+        write_json(self->out, self->dialect->whole(self));
+    TELL(begin, self);
+}
+
+void reply_free(reply *self) {
+    if (!self)
+        return;
+    release(self);
+    for (size_t i = 0; i < block_count(self); i++) {
+        block *made = block_at(self, i);
+        buffer_free(&made->text);
+        json_object_put(made->id);
+        json_object_put(made->name);
+    }
+    buffer_free(&self->blocks);
+    buffer_free(&self->scores);
+    json_object_put(self->stop);
+    request_free(&self->request);
+    free(self);
+}
+
+json_object *block_arguments(const block *self) {
+    buffer text = {0};
+    buffer_add(&text, self->text.data, self->text.length);
+    return verbatim(&text);
+}
+
+json_object *joined_text(const reply *self, moe_delta_kind kind) {
+    buffer text = {0};
+    for (size_t i = 0; i < block_count(self); i++)
+        if (block_at(self, i)->kind == kind)
+            buffer_add(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
+    self->out->failed |= text.failed;
+    return text.data ? string_from(&text) : NULL;
+}
+
+json_object *reply_id(const reply *self, const char *prefix, const block *part) {
+    char id[64];
+    snprintf(id, sizeof id, part ? "%s%s_%zu" : "%s%s", prefix, self->id, part ? part->index : 0);
+    return STRING(id);
+}

@@ -1,0 +1,80 @@
+// The model's reply to a request, and what an API must say to take part. A streamed reply and a
+// whole one are made of the same blocks, so they cannot differ.
+#pragma once
+
+#include "request.h"
+
+// A run of content or of reasoning, or one tool call with its arguments as the text.
+typedef struct {
+    moe_delta_kind kind;
+    buffer text;
+    size_t index, call_index;
+    json_object *id, *name; // of a call
+} block;
+
+typedef enum { NOT_ENDED, ENDED_BY_MODEL, ENDED_BY_STOP, ENDED_BY_CALLS, ENDED_BY_LENGTH } ending;
+
+typedef struct reply {
+    request request;
+    const dialect *dialect;
+    buffer *out;
+    char id[25];
+    time_t created;
+
+    buffer blocks; // of block
+    size_t calls;
+    ending ending;
+    json_object *stop; // the string that ended it
+    size_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens, reasoning_tokens;
+    double start, prefill_seconds, decode_seconds;
+    buffer scores;             // of the generated tokens; logprobs.c reads it
+    size_t told_scores;        // tokens whose scores a stream has carried
+    size_t characters, events; // so far, for the APIs that number them
+
+    place place;
+    moe_turn *turn;
+    moe_session *session;
+    size_t memory; // what it should have claimed
+    bool done;
+} reply;
+
+struct dialect {
+    void (*read)(request *self);
+    json_object *(*whole)(reply *self);
+
+    // For a stream. Each writes to `out`, and may be NULL but for the last three.
+    const char *stream_type;
+    size_t logprob_repeats; // how often its last events carry them all
+    void (*begin)(reply *self);
+    void (*progress)(reply *self);
+    void (*open_block)(reply *self, const block *opened); // before it has text
+    void (*close_block)(reply *self, const block *closed);
+    void (*delta)(reply *self, const block *grown, json_object *text); // which it takes over
+    void (*keep_alive)(reply *self);
+    void (*end)(reply *self); // or, if the exchange has a problem, tells of that
+};
+
+// Reads the request, and either leaves the whole reply in `out` or begins the stream.
+void reply_answer(exchange *asked);
+// Runs until the stream has more in `out`, or has ended.
+void reply_continue(reply *self);
+void reply_free(reply *self);
+
+static inline size_t block_count(const reply *self) {
+    return self->blocks.length / sizeof(block);
+}
+
+static inline block *block_at(const reply *self, size_t index) {
+    return (block *)(void *)self->blocks.data + index;
+}
+
+static inline json_object *block_text(const block *self) {
+    return string_of_bytes(self->text.data, self->text.length);
+}
+
+// A call's arguments as an object.
+json_object *block_arguments(const block *self);
+// The text of all the blocks of one kind; NULL if there are none.
+json_object *joined_text(const reply *self, moe_delta_kind kind);
+// The reply's id between a prefix and, unless it is NULL, the number of a block.
+json_object *reply_id(const reply *self, const char *prefix, const block *part);

@@ -1,0 +1,141 @@
+// The listening socket, and the server's life.
+#include <errno.h>
+#include <malloc.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "body.h"
+#include "exchange.h"
+
+enum {
+    CONNECTION_BYTES = 80 << 10, // its buffers, and the part of its thread's stack that is used
+    LEAST_REQUEST_MEMORY = 8 << 20,
+};
+
+static size_t request_memory(const server_settings *settings) {
+    size_t text = settings->max_body * MEMORY_PER_BODY_BYTE, bytes = text + text / 12;
+    return bytes < LEAST_REQUEST_MEMORY ? LEAST_REQUEST_MEMORY : bytes;
+}
+
+size_t server_memory(const server_settings *settings) {
+    return request_memory(settings) +
+           (settings->max_connections + SPARE_CONNECTIONS) * CONNECTION_BYTES;
+}
+
+static bool cannot_listen(const server *self, const char *reason, moe_error *error) {
+    error->status = MOE_ERROR_NETWORK;
+    snprintf(error->message, sizeof error->message,
+             "cannot listen on %s port %zu: %s; choose another --host or --port",
+             self->settings->host, self->settings->port, reason);
+    return false;
+}
+
+static bool bind_to(server *self, const struct addrinfo *address) {
+    self->socket = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return self->socket >= 0 &&
+           setsockopt(self->socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+           bind(self->socket, address->ai_addr, address->ai_addrlen) == 0;
+}
+
+static bool take_address(server *self, moe_error *error) {
+    const char *host = self->settings->host;
+    char port[NI_MAXSERV];
+    snprintf(port, sizeof port, "%zu", self->settings->port);
+    struct addrinfo *found, wanted = {.ai_socktype = SOCK_STREAM};
+    int code = getaddrinfo(host, port, &wanted, &found);
+    if (code != 0)
+        return cannot_listen(self, gai_strerror(code), error);
+    // Of a name's addresses, more clients try the IPv4 one.
+    const struct addrinfo *chosen = found;
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
+        chosen = chosen->ai_next;
+    struct sockaddr_storage bound;
+    socklen_t size = sizeof bound;
+    bool taken = (bind_to(self, chosen) && getsockname(self->socket, (void *)&bound, &size) == 0) ||
+                 cannot_listen(self, strerror(errno), error);
+    freeaddrinfo(found);
+    if (!taken)
+        return false;
+    char address[NI_MAXHOST] = "";
+    getnameinfo((void *)&bound, size, address, sizeof address, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    self->local = strncmp(address, "127.", 4) == 0 || same(address, "::1");
+    snprintf(self->url, sizeof self->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s",
+             host, port);
+    return true;
+}
+
+server *server_open(const server_settings *settings, moe_error *error) {
+    server *self = calloc(1, sizeof *self);
+    if (!self) {
+        *error = (moe_error){MOE_ERROR_MEMORY, "out of memory"};
+        return NULL;
+    }
+    self->settings = settings;
+    self->socket = -1;
+    capacity_init(&self->capacity, request_memory(settings), settings->parallel,
+                  settings->max_queue);
+#ifdef __GLIBC__
+    // Otherwise each thread's heap keeps the largest request that it has seen.
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
+    if (take_address(self, error))
+        return self;
+    server_close(self);
+    return NULL;
+}
+
+const char *server_url(const server *self) {
+    return self->url;
+}
+
+bool server_is_local(const server *self) {
+    return self->local;
+}
+
+// A hub id stays whole. Of a path only the last part is shown, since the rest is private.
+static char *public_name(const char *given) {
+    char *path = realpath(given, NULL);
+    if (!path)
+        return strdup(given);
+    const char *last = strrchr(given, '/');
+    last = last ? last + 1 : given;
+    char *name = strdup(*last && *last != '.' ? last : strrchr(path, '/') + 1);
+    free(path);
+    return name;
+}
+
+bool server_start(server *self, moe_model *model, const moe_plan *plan, const char *name,
+                  moe_error *error) {
+    self->model = model;
+    self->plan = plan;
+    self->started = time(NULL);
+    if ((self->name = public_name(name)) && listen(self->socket, SOMAXCONN) == 0)
+        self->daemon = start_daemon(self);
+    return self->daemon || cannot_listen(self, strerror(errno), error);
+}
+
+size_t server_drain(server *self) {
+    if (!atomic_exchange(&self->draining, true) && self->daemon) {
+        MHD_quiesce_daemon(self->daemon);
+        shutdown(self->socket, SHUT_RDWR);
+    }
+    return self->unfinished;
+}
+
+void server_close(server *self) {
+    if (!self)
+        return;
+    while (server_drain(self))
+        usleep(20000);
+    if (self->daemon)
+        MHD_stop_daemon(self->daemon);
+    if (self->socket >= 0)
+        close(self->socket);
+    capacity_destroy(&self->capacity);
+    free(self->name);
+    free(self);
+}

@@ -1,0 +1,44 @@
+// The HTTP server, as the command line sees it.
+#pragma once
+
+#include "moestream.h"
+
+typedef struct {
+    const char *const *items;
+    size_t count;
+} name_list;
+
+typedef struct {
+    const char *host;
+    size_t port;         // 0 for any that is free
+    const char *api_key; // NULL for none
+    name_list origins, hosts;
+    size_t max_body, max_connections, max_queue, parallel;
+    bool log;
+
+    // For what a request leaves unsaid.
+    moe_sampling sampling;
+    bool fixed_seed, ignore_eos;
+    size_t max_tokens;
+    name_list stops; // added to the request's own
+} server_settings;
+
+// The most that connections and requests will take, for moe_options.reserve.
+size_t server_memory(const server_settings *settings);
+
+typedef struct server server;
+
+// Takes the address, so that one in use is found before a model is loaded. The settings must
+// outlive the server.
+server *server_open(const server_settings *settings, moe_error *error);
+const char *server_url(const server *self);
+bool server_is_local(const server *self); // to this machine
+
+// Answers from now on, on threads of its own. `name` is the model's, as the user gave it.
+bool server_start(server *self, moe_model *model, const moe_plan *plan, const char *name,
+                  moe_error *error);
+
+// Takes no more requests, and returns how many are unfinished.
+size_t server_drain(server *self);
+// Waits for those.
+void server_close(server *self);

@@ -1,0 +1,63 @@
+// /tokenize and /detokenize, with the fields of both llama.cpp and vLLM.
+#include "request.h"
+#include "routes.h"
+
+// A token's text is in the library's string, the two values, and their JSON, twice and escaped.
+enum { MEMORY_PER_TEXT_BYTE = 12 };
+
+void answer_tokenize(exchange *self) {
+    json_object *body = self->body;
+    request asked;
+    request_init(&asked, self);
+    if (field(body, "messages")) {
+        json_object_put(asked.chat);
+        asked.chat = SHARED(body);
+        moe_turn_free(request_turn(&asked));
+    } else {
+        bool special = flag_field(body, "add_special", false, &self->why) ||
+                       flag_field(body, "add_special_tokens", false, &self->why);
+        const char *key = field(body, "prompt") ? "prompt"
+                          : field(body, "text") ? "text"
+                                                : "content";
+        read_text_prompt(&asked, needed_string(&asked, body, key), special ? MOE_ADD_SPECIAL : 0);
+    }
+    if (asked.ids.failed)
+        refuse_for_memory(&self->why);
+    // An id takes up to 7 characters, in the list, the value's text and the answer.
+    if (!self->why.status && claim_memory(self, self->claimed / 2 + 6 * asked.ids.length))
+        write_json(&self->out, OBJECT({"tokens", ids_of(&asked.ids)},
+                                      {"count", NUMBER(request_id_count(&asked))}));
+    request_free(&asked);
+}
+
+static void spell(exchange *self, const int32_t *ids, size_t count) {
+    moe_model *model = self->server->model;
+    size_t length = 0;
+    for (size_t i = 0, size; i < count; i++) {
+        moe_token_bytes(model, ids[i], &size);
+        length += size;
+    }
+    if (!claim_memory(self, self->claimed + length * MEMORY_PER_TEXT_BYTE))
+        return;
+    moe_error error;
+    char *text = moe_detokenize(model, ids, count, &length, &error);
+    if (!text) {
+        refuse_as(&self->why, &error);
+        return;
+    }
+    json_object *string = string_of_bytes(text, length);
+    moe_free(text);
+    write_json(&self->out, OBJECT({"content", SHARED(string)}, {"prompt", string}));
+}
+
+void answer_detokenize(exchange *self) {
+    request asked;
+    request_init(&asked, self);
+    read_id_prompt(&asked, needed_field(self->body, "tokens", json_type_array, &self->why),
+                   "tokens");
+    if (asked.ids.failed)
+        refuse_for_memory(&self->why);
+    if (!self->why.status)
+        spell(self, (const int32_t *)(const void *)asked.ids.data, request_id_count(&asked));
+    request_free(&asked);
+}

@@ -1,0 +1,112 @@
+#include "values.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+static void store_member(json_object *object, const char *key, json_object *value) {
+    if (!object || json_object_object_add(object, key, value) != 0)
+        json_object_put(value);
+}
+
+json_object *object_of(const member *members) {
+    json_object *object = json_object_new_object();
+    for (; members->key; members++)
+        store_member(object, members->key, members->value);
+    return object;
+}
+
+json_object *list_of(json_object *only) {
+    json_object *list = json_object_new_array_ext(1);
+    add_item(list, only);
+    return list;
+}
+
+json_object *string_of(const char *text) {
+    return text ? json_object_new_string(text) : NULL;
+}
+
+json_object *string_of_bytes(const char *bytes, size_t length) {
+    return json_object_new_string_len(length ? bytes : "", (int)length);
+}
+
+json_object *string_from(buffer *text) {
+    json_object *string = text->failed ? NULL : string_of_bytes(text->data, text->length);
+    buffer_free(text);
+    return string;
+}
+
+json_object *mended_string_of(const char *text) {
+    buffer mended = {0};
+    while (*text) {
+        utf8proc_int32_t character;
+        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text,
+                                                 (utf8proc_ssize_t)strnlen(text, 4), &character);
+        buffer_add(&mended, size > 0 ? text : "\uFFFD", size > 0 ? (size_t)size : 3);
+        text += size > 0 ? size : 1;
+    }
+    return string_from(&mended);
+}
+
+json_object *time_of(time_t time) {
+    char text[32];
+    struct tm parts;
+    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &parts));
+    return string_of(text);
+}
+
+json_object *verbatim(buffer *text) {
+    json_object *value = text->failed || !text->data ? NULL : json_object_new_boolean(false);
+    if (!value) {
+        buffer_free(text);
+        return NULL;
+    }
+    for (char *at = text->data; (at = strpbrk(at, "\r\n"));)
+        *at = ' ';
+    json_object_set_serializer(value, json_object_userdata_to_json_string, text->data,
+                               json_object_free_userdata);
+    *text = (buffer){0};
+    return value;
+}
+
+json_object *ids_of(const buffer *ids) {
+    buffer text = {0};
+    buffer_add_text(&text, "[");
+    for (size_t i = 0; i < ids->length / sizeof(int32_t); i++)
+        buffer_print(&text, i ? ",%d" : "%d", ((const int32_t *)(const void *)ids->data)[i]);
+    buffer_add_text(&text, "]");
+    return verbatim(&text);
+}
+
+void set_member(json_object *object, const char *key, json_object *value) {
+    if (value)
+        store_member(object, key, value);
+}
+
+void add_item(json_object *list, json_object *value) {
+    if (value && (!list || json_object_array_add(list, value) != 0))
+        json_object_put(value);
+}
+
+void buffer_add_string(buffer *out, json_object *string) {
+    buffer_add(out, json_object_get_string(string), (size_t)json_object_get_string_len(string));
+}
+
+void write_json(buffer *out, json_object *value) {
+    size_t length;
+    const char *text =
+        json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
+    if (value && text)
+        buffer_add(out, text, length);
+    else
+        out->failed = true;
+    json_object_put(value);
+}
+
+void write_event(buffer *out, json_object *value) {
+    const char *type = json_object_get_string(json_object_object_get(value, "type"));
+    if (type)
+        buffer_print(out, "event: %s\n", type);
+    buffer_add_text(out, "data: ");
+    write_json(out, value);
+    buffer_add_text(out, "\n\n");
+}
