@@ -1,10 +1,16 @@
 // Takes every kernel down each of its paths in few launches, for compute-sanitizer, under which the
 // tests would run for many minutes. Those check the values; this checks only that no op fails.
+//
+// Usage: cuda_run_kernels [--few-forms]
 #include "gpu.h"
 #include "support/op_cases.h"
 #include "workloads.h"
 
 enum { FEW_ROWS = 8 };
+
+// Kernels use shared memory in one way for all floats, one for all weights with a scale to 32, and
+// one for those with a scale to 16. This step through the forms meets one of each.
+enum { FEW_FORMS_STEP = 14 };
 
 // What the conformance cases do not reach.
 static const workload LOADS[] = {
@@ -21,18 +27,22 @@ static bool finish(op_rig *rig, const char *name) {
     return !moe_failed(&rig->fault);
 }
 
-static bool run_cases(moe_backend *gpu, size_t step_rows) {
+static bool run_cases(moe_backend *gpu, size_t step_rows, size_t form_step) {
     bool ok = true;
     for (const op_case *op = op_cases; op < op_cases + OP_CASES; op++) {
         if (gpu->precision == MOE_PRECISION_FAST && op->fast_tolerance == 0)
             continue;
-        for (size_t variant = 0; variant < op_variants(op); variant++) {
+        printf("%s ", op->name);
+        (void)fflush(stdout);
+        size_t step = op->for_each_form ? form_step : 1;
+        for (size_t variant = 0; variant < op_variants(op); variant += step) {
             op_rig rig;
             rig_open(&rig, gpu, step_rows);
             op->run(&rig, variant);
             ok &= finish(&rig, op->name);
         }
     }
+    printf("in steps of %zu rows\n", step_rows);
     return ok;
 }
 
@@ -48,12 +58,14 @@ static bool run_loads(moe_backend *gpu, size_t step_rows) {
     return ok;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    size_t form_step = argc > 1 && !strcmp(argv[1], "--few-forms") ? FEW_FORMS_STEP : 1;
     moe_backend *exact = open_gpu(MOE_PRECISION_F32), *fast = open_gpu(MOE_PRECISION_FAST);
     if (!exact || !fast)
         return 1;
-    bool ok = run_cases(exact, RIG_ROWS) && run_cases(fast, RIG_ROWS) &&
-              run_cases(fast, FEW_ROWS) && run_loads(fast, RIG_ROWS) && run_loads(fast, FEW_ROWS);
+    bool ok = run_cases(fast, RIG_ROWS, form_step) && run_loads(fast, RIG_ROWS) &&
+              run_loads(fast, FEW_ROWS) && run_cases(exact, RIG_ROWS, form_step) &&
+              run_cases(fast, FEW_ROWS, form_step);
     exact->ops->destroy(exact);
     fast->ops->destroy(fast);
     return !ok;

@@ -1,4 +1,6 @@
 // Copies, uploads and their order, and the account of device memory.
+//
+// Usage: cuda_link [TEST], which may hold wildcards.
 #include <string.h>
 
 #include "base/numbers.h"
@@ -51,7 +53,7 @@ static void expect_only(size_t at, const char *bytes, size_t length) {
 
 static void copies_keep_every_byte_at_any_alignment(void **state) {
     (void)state;
-    static const size_t lengths[] = {0, 1, 2, 7, 16, 33, 16383, 16385, 70001, 9 * MOE_MIB + 5};
+    static const size_t lengths[] = {0, 1, 2, 7, 16, 33, 16383, 16385, 70001, 600001};
     static const size_t skews[] = {0, 1, 2, 15, 127};
     for (size_t i = 0; i < MOE_COUNT(lengths) * MOE_COUNT(skews); i++) {
         size_t length = lengths[i / MOE_COUNT(skews)], skew = skews[i % MOE_COUNT(skews)];
@@ -64,6 +66,14 @@ static void copies_keep_every_byte_at_any_alignment(void **state) {
         gpu->link->upload(gpu, &transfer, 1, gpu->link->mark(gpu));
         expect_only(256, transfer.from, length);
     }
+    join();
+}
+
+static void a_copy_may_be_longer_than_the_staging_ring(void **state) {
+    (void)state;
+    clear_device(BYTES);
+    gpu->ops->write(gpu, device + 3, pinned, BYTES - 9);
+    expect_only(3, pinned, BYTES - 9);
     join();
 }
 
@@ -130,11 +140,14 @@ static void a_failure_surfaces_at_join_once(void **state) {
     join();
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_keep_every_byte_at_any_alignment),
+        cmocka_unit_test(a_copy_may_be_longer_than_the_staging_ring),
         cmocka_unit_test(one_upload_carries_many_planes),
         cmocka_unit_test(uploads_and_ops_keep_their_order),
         cmocka_unit_test(memory_counts_the_context_and_every_block),

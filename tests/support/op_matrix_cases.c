@@ -21,8 +21,9 @@ static void multiply(op_rig *rig, size_t rows, const moe_matrix *shapes, size_t 
     rig_plain_rows(rig, rows);
     rig_limit(rig, (moe_limits){.input_width = shapes->cols});
     moe_view in = rig_input(rig, 1, shapes->cols, 2);
-    for (size_t i = 0; i < moe_min(in.width, ANY_FORM_WIDTH); i++)
-        rig_set(rig, in, 1, i, 0); // a block with no scale to find
+    static const float zeros[ANY_FORM_WIDTH]; // a block with no scale to find
+    rig->ops->write(rig->backend, moe_view_at(in, 1, 0), zeros,
+                    moe_min(in.width, ANY_FORM_WIDTH) * sizeof(float));
     moe_product whole[PRODUCTS], now[PRODUCTS];
     for (size_t i = 0; i < count; i++) {
         whole[i].out = rig_output(rig, 1, shapes[i].rows);
