@@ -9,6 +9,7 @@ typedef struct {
     json_object *fitted;
     bool joinable; // the last message is a user's only because the template knows no better role
     moe_fault *fault;
+    size_t last_user; // among the client's messages
 } fitter;
 
 static bool has_role(json_object *message, const char *role) {
@@ -117,30 +118,32 @@ static bool describe_tools(fitter *f, json_object *tools) {
 }
 
 // Makes the message what the model wrote, unless the client has other reasoning for it.
-static bool restore(fitter *f, json_object *message, moe_past_reply *reply) {
+static bool restore(fitter *f, json_object *message, moe_past_reply *reply, bool current) {
     const char *first = f->conversation->syntax->first;
     moe_buffer text = {0}, reasoning = {0};
     if (!moe_chat_string(moe_json_get(message, "content")).length)
         moe_buffer_append(&text, first, strspn(first, "\n"));
     moe_buffer_append(&text, reply->answer.data, reply->answer.length);
-    if (reply->reasoning.length &&
-        !moe_chat_string(moe_json_get(message, "reasoning_content")).length) {
+    moe_slice sent = moe_slice_trim(moe_chat_string(moe_json_get(message, "reasoning_content")));
+    current &= !sent.length || (sent.length == reply->reasoning.length &&
+                                memcmp(sent.data, reply->reasoning.data, sent.length) == 0);
+    if (reply->reasoning.length && !sent.length) {
         moe_buffer_append(&reasoning, reply->reasoning.data, reply->reasoning.length);
         moe_chat_put_text(message, "reasoning_content", &reasoning, f->fault);
     }
     const char *rest = reply->run_open ? f->conversation->syntax->last : "";
-    moe_marks_end_reply(&f->conversation->marks, reply, &text);
+    moe_marks_end_reply(&f->conversation->marks, (moe_marked_reply){reply, current}, &text);
     moe_buffer_text(&text, rest);
     json_object_object_del(message, "tool_calls");
     return moe_chat_put_text(message, "content", &text, f->fault) && !moe_failed(f->fault);
 }
 
-static bool fit_calls(fitter *f, json_object *message, json_object *calls) {
+static bool fit_calls(fitter *f, json_object *message, json_object *calls, size_t index) {
     moe_conversation *c = f->conversation;
     moe_slice id = moe_chat_string(moe_json_get(json_object_array_get_idx(calls, 0), "id"));
     moe_past_reply *reply = moe_recall_find(c->probe.format->recall, c->key, id);
     if (reply)
-        return restore(f, message, reply);
+        return restore(f, message, reply, index > f->last_user);
     if (c->own_syntax && !c->syntax->templates_err && shows(f, MOE_SHOWS_CALLS))
         return true;
     moe_buffer text = {0};
@@ -160,7 +163,7 @@ static bool fit(fitter *f, json_object *message, size_t index, bool leading) {
     if (has_role(message, "user"))
         return add(f, message, joinable);
     if (has_role(message, "assistant"))
-        return (!calls || fit_calls(f, message, calls)) && add(f, message, false);
+        return (!calls || fit_calls(f, message, calls, index)) && add(f, message, false);
     if (has_role(message, "tool"))
         return f->conversation->own_syntax && shows(f, MOE_SHOWS_RESULTS)
                    ? add(f, message, false)
@@ -191,12 +194,14 @@ static bool fit_range(fitter *f, json_object *plain, size_t start, size_t end, b
 bool moe_conversation_fit(moe_conversation *conversation, json_object *given, json_object *body,
                           moe_fault *fault) {
     json_object *plain = moe_conversation_plain(given, fault), *tools = moe_json_get(body, "tools");
-    fitter f = {conversation, plain ? json_object_new_array() : NULL, false, fault};
+    fitter f = {conversation, plain ? json_object_new_array() : NULL, false, fault, 0};
     size_t count = moe_json_length(plain), leading = 0;
     // Few templates show ids, so only its place tells the model which call a result answers.
     moe_chat_order_results(plain);
     while (leading < count && has_role(json_object_array_get_idx(plain, leading), "system"))
         leading++;
+    for (size_t i = 0; i < count; i++)
+        f.last_user = has_role(json_object_array_get_idx(plain, i), "user") ? i : f.last_user;
     bool fitted = plain && moe_chat_put(body, "messages", f.fitted, fault) &&
                   fit_range(&f, plain, 0, leading, true) &&
                   (!tools || (conversation->own_syntax && shows(&f, MOE_SHOWS_TOOLS)) ||

@@ -26,7 +26,7 @@ bool moe_marks_begin(moe_marks *marks, const moe_tokenizer *tokenizer, moe_fault
 
 void moe_marks_free(moe_marks *marks) {
     for (size_t i = 0; i < marks->reply_count; i++)
-        free(marks->replies[i]);
+        free(marks->replies[i].reply);
     free(marks->replies);
 }
 
@@ -99,13 +99,13 @@ json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_f
     return NULL;
 }
 
-void moe_marks_end_reply(moe_marks *marks, moe_past_reply *reply, moe_buffer *content) {
+void moe_marks_end_reply(moe_marks *marks, moe_marked_reply reply, moe_buffer *content) {
     if (moe_reserve(&marks->replies, &marks->reply_capacity, marks->reply_count + 1,
-                    sizeof(moe_past_reply *))) {
+                    sizeof reply)) {
         marks->replies[marks->reply_count++] = reply;
         put_mark(marks, marks->reply_count, content);
     } else {
-        free(reply);
+        free(reply.reply);
         content->failed = true;
     }
 }
@@ -141,15 +141,16 @@ static bool note_plain(resolver *r) {
     return true;
 }
 
-// Only if the prompt so far is the one that the reply followed, and the template kept its
-// reasoning: a model that was trained without its old reasoning is not shown it.
-static bool can_repeat(const resolver *r, const moe_past_reply *reply) {
+// Only if the prompt so far is the one that the reply followed. A model that was trained without
+// the reasoning of earlier turns is not shown it.
+static bool can_repeat(const resolver *r, moe_marked_reply marked) {
+    const moe_past_reply *reply = marked.reply;
     const moe_buffer *text = r->text;
     size_t stem = reply->stem_length;
     return stem >= r->encoded && stem <= text->length &&
            XXH3_64bits(text->data, stem) == reply->stem_hash &&
-           memmem(text->data + stem, text->length - stem, reply->reasoning.data,
-                  reply->reasoning.length);
+           (marked.current || memmem(text->data + stem, text->length - stem, reply->reasoning.data,
+                                     reply->reasoning.length));
 }
 
 static bool repeat(resolver *r, const moe_past_reply *reply) {
@@ -189,7 +190,7 @@ bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_b
         else if (!number)
             ok = note_plain(&r);
         else if (number <= marks->reply_count && can_repeat(&r, marks->replies[number - 1]))
-            ok = repeat(&r, marks->replies[number - 1]);
+            ok = repeat(&r, marks->replies[number - 1].reply);
     }
     moe_buffer_append(text, at, (size_t)(end - at));
     ok = ok && encode_rest(&r);

@@ -8,9 +8,14 @@
 #include "text/tokenizer.h"
 
 typedef struct {
+    moe_past_reply *reply;
+    bool current; // no user has spoken since, so it keeps its reasoning whatever the template does
+} moe_marked_reply;
+
+typedef struct {
     const moe_tokenizer *tokenizer;
     char secret[25];
-    moe_past_reply **replies;
+    moe_marked_reply *replies;
     size_t reply_count, reply_capacity;
 } moe_marks;
 
@@ -24,7 +29,7 @@ void moe_marks_free(moe_marks *marks);
 json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_fault *fault);
 
 // Takes over the reply, and appends the mark of its end.
-void moe_marks_end_reply(moe_marks *marks, moe_past_reply *reply, moe_buffer *content);
+void moe_marks_end_reply(moe_marks *marks, moe_marked_reply reply, moe_buffer *content);
 
 // The prompt's text and ids, from what the template made of marked messages.
 bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_buffer *text,

@@ -4,10 +4,11 @@
 
 #define SAY(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
 #define EXCHANGE SAY("user", "?") "," SAY("assistant", "EARLY_SIGN")
-#define CALL(name)                                                                            \
-    SAY("user", "EARLY_SIGN")                                                                 \
-    ",{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", " \
-    "\"type\": \"function\", \"function\": {\"name\": \"" name "\", \"arguments\": {}}}]}"
+#define CALL(name, arguments)                                                                  \
+    SAY("user", "EARLY_SIGN")                                                                  \
+    ",{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", "  \
+    "\"type\": \"function\", \"function\": {\"name\": \"" name "\", \"arguments\": " arguments \
+    "}}]}"
 #define RESULT(text) \
     "{\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"content\": \"" text "\"}"
 
@@ -46,8 +47,9 @@ bool moe_probe_shows(moe_probe *probe, moe_ability ability) {
         [MOE_SHOWS_SYSTEM] = SAY("system", "LATE_SIGN") "," SAY("user", "?"),
         [MOE_SHOWS_LATE_SYSTEM] = EXCHANGE "," SAY("system", "LATE_SIGN") "," SAY("user", "?"),
         [MOE_SHOWS_TOOLS] = SAY("user", "?"),
-        [MOE_SHOWS_CALLS] = CALL("LATE_SIGN") "," RESULT("."),
-        [MOE_SHOWS_RESULTS] = CALL("f") "," RESULT("LATE_SIGN"),
+        [MOE_SHOWS_CALLS] = CALL("LATE_SIGN", "{}") "," RESULT("."),
+        // Arguments in a string suit every template, as they are parsed for one that throws.
+        [MOE_SHOWS_RESULTS] = CALL("f", "\"{}\"") "," RESULT("LATE_SIGN"),
     };
     if (!probe->known[ability])
         probe->able[ability] = attempt(probe, conversations[ability],

@@ -66,4 +66,6 @@ def test_refusals(model):
 
 
 def test_a_checkpoint_s_own_template_wins(model):
-    assert prompt(write_model(model, {"chat_template.jinja": "own"}), {"messages": [HELLO]}) == "own"
+    assert (
+        prompt(write_model(model, {"chat_template.jinja": "own"}), {"messages": [HELLO]}) == "own"
+    )
