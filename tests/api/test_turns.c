@@ -262,16 +262,16 @@ static void respelled_calls_keep_the_prefix(void **state) {
 // Like DeepSeek's: it never shows reasoning, and takes a call's arguments only as a string.
 static void a_turn_in_progress_keeps_its_reasoning(void **state) {
     (void)state;
-    moe_model *model = open_with(
-        EACH
-        "[{{ m.role }}]{{ m.content }}{% for call in m.tool_calls %}"
-        "{{ '<tool_call>' + call.function.arguments }}{% endfor %}{% endfor %}[assistant]<think>");
+    moe_model *model =
+        open_with(EACH "[{{ m.role }}]{{ m.content }}{% for call in m.tool_calls %}"
+                       "{{ '<tool_call>' + call.function.arguments }}{% endfor %}<|im_end|>"
+                       "{% endfor %}[assistant]<think>");
     moe_turn *first = begin(model, requote(QUESTION "]}"));
     reply_bytewise(model, first, ODD_REPLY);
     const char *body = requote(QUESTION "," RESPELLED "," SAY("tool", "R") "]}");
     moe_turn *next = begin(model, body);
     assert_true(continues(next, first));
-    assert_prompt_has(model, body, "[tool]R[assistant]");
+    assert_prompt_has(model, body, "[tool]R<|im_end|>[assistant]");
     moe_turn_free(next);
     moe_turn_free(first);
     moe_model_close(model);
