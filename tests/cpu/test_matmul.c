@@ -208,7 +208,7 @@ static void check_every_form(size_t rows, size_t cols, size_t tokens) {
 static void products_are_right_and_the_same_however_arranged(void **state) {
     (void)state;
     const size_t shapes[][3] = {{1, 1, 13},     {67, 32, 13},  {150, 64, 13}, {99, 128, 13},
-                                {35, 77, 21},   {45, 256, 13}, {37, 320, 13}, {19, 512, 18},
+                                {35, 77, 21},   {45, 256, 13}, {37, 320, 13}, {19, 512, 22},
                                 {21, 1389, 13}, {5, 4200, 13}, {3, 40, 300}};
     for (size_t i = 0; i < MOE_COUNT(shapes); i++)
         check_every_form(shapes[i][0], shapes[i][1], shapes[i][2]);

@@ -27,7 +27,8 @@ typedef struct {
     stage_size size;
     entry entries[MOST_TERMS];
     moe_operand operands[MOST_TERMS];
-    _Alignas(ALIGNMENT) atomic_size_t claimed;
+    atomic_size_t claimed;
+    char claim_padding[ALIGNMENT];
 } stage;
 
 struct moe_batch {
@@ -46,6 +47,11 @@ static size_t scratch_before(const moe_limits *limits, size_t thread) {
 
 void *moe_batch_scratch(const moe_cpu *cpu, size_t thread) {
     return (char *)cpu->workspace + scratch_before(&cpu->limits, thread);
+}
+
+bool moe_batch_has_scratch(moe_cpu *cpu, const char *op) {
+    return moe_cpu_workspace_holds(cpu, scratch_before(&cpu->limits, moe_pool_threads(cpu->pool)),
+                                   op);
 }
 
 size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *limits) {
@@ -160,7 +166,7 @@ static void multiply_task(void *context, size_t index, size_t thread) {
     stage *s = context;
     const entry *e = s->entries;
     size_t total = s->entries[s->size.entries - 1].end, threads = moe_pool_threads(s->cpu->pool);
-    size_t shares = 3 * threads - 2;
+    size_t shares = 2 * threads - 1;
     for (size_t at = atomic_load(&s->claimed); at < total;) {
         while (e->end <= at)
             e++;

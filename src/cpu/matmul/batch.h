@@ -34,3 +34,5 @@ float **moe_batch_tokens(moe_batch *batch, size_t count, size_t width);
 
 // A thread's part of the workspace.
 void *moe_batch_scratch(const moe_cpu *cpu, size_t thread);
+// Records a failure if the workspace has no such parts.
+bool moe_batch_has_scratch(moe_cpu *cpu, const char *op);

@@ -73,6 +73,7 @@ MOE_INLINE moe_reg moe_shared_f16(moe_run run, size_t offset) {
 }
 
 #define MOE_BYTES(byte) ((uint32_t)(byte)*0x01010101U)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i
 #define MOE_EACH_WORD(i) MOE_UNROLL for (unsigned i = 0; (i) < MOE_BLOCK_WORDS; (i)++)
 
 // Twice the value of E2M1, plus 12; and the levels of IQ4, plus 128.

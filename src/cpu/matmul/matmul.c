@@ -91,13 +91,13 @@ static void transposed_task(void *context, size_t index, size_t thread) {
 void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
                           const moe_head_weights *weights) {
     request r = {.cpu = moe_cpu_of(backend), .in = in, .out = out, .heads = weights};
-    if (weights->transposed)
+    if (!weights->transposed)
+        moe_batch_run(r.cpu, in.heads, PIECE_TOKENS, count_rows, add_head, &r);
+    else if (moe_batch_has_scratch(r.cpu, "matmul_heads"))
         moe_pool_run(r.cpu->pool,
                      moe_ceil_div(out.width, MOE_STRETCH) * in.heads *
                          moe_ceil_div(in.rows, MOE_TRANSPOSED_TOKENS),
                      transposed_task, &r);
-    else
-        moe_batch_run(r.cpu, in.heads, PIECE_TOKENS, count_rows, add_head, &r);
 }
 
 typedef struct {

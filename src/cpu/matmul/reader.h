@@ -24,10 +24,11 @@ moe_reader MOE_ISA_NAME(moe_reader_of)(const moe_matrix *matrix);
 void MOE_ISA_NAME(moe_unpack)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
                               moe_weight_blocks *out);
 
+enum { MOE_EXPAND_ROWS = 16 };
+
 // Writes the values of moe_dequantize_row for one run of each row, `stride` floats apart, with
 // zeros beyond the last column. There are at most MOE_EXPAND_ROWS. Unless `in_order`, each row is
 // left as it is cheapest to make, for moe_sort_run to put right.
-enum { MOE_EXPAND_ROWS = 16 };
 void MOE_ISA_NAME(moe_expand)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
                               bool in_order, float *out, size_t stride);
 void MOE_ISA_NAME(moe_sort_run)(const moe_reader *reader, float *run);

@@ -29,7 +29,7 @@ moe_reader MOE_ISA_NAME(moe_reader_of)(const moe_matrix *matrix) {
 static void guard(const moe_reader *reader, moe_cursor *at,
                   uint8_t copies[MOE_PLANES][MOE_CODES_REACH]) {
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
-        if (!at->plane[plane])
+        if (!reader->stride[plane])
             continue;
         const uint8_t *end = reader->plane[plane] + reader->matrix->rows * reader->stride[plane];
         memset(copies[plane], 0, REACH[plane]);

@@ -65,32 +65,6 @@ MOE_INLINE void store_sum(const stream *s, moe_vec sum, size_t token, size_t row
         out[i] = all[i * lanes];
 }
 
-// Two distant rows go at once, since one stream of reads does not reach the memory's rate. The
-// registers of a sum take turns by rotating, which its tree does not notice.
-MOE_INLINE void stream_one_token(moe_coding coding, stream s) {
-    enum { STREAMS = 2 };
-    size_t runs = moe_ceil_div(s.reader.cols, MOE_RUN), apart = s.rows / STREAMS;
-    const moe_token_blocks *token = s.tile->in->prepared;
-    for (size_t row = 0; row + apart < s.rows; row++) {
-        moe_vec sums[STREAMS] = {moe_vec_zero(), moe_vec_zero()};
-        for (size_t run = 0; run < runs; run++) {
-            MOE_UNROLL
-            for (size_t i = 0; i < STREAMS; i++) {
-                moe_weight_blocks weights;
-                read_run(coding, &s.reader, row + i * apart, run, &weights);
-                moe_reg last =
-                    add_run(MOE_CODING[coding].form, sums[i].reg[0], &weights, &token[run]);
-                MOE_UNROLL
-                for (size_t reg = 1; reg < MOE_VEC_REGS; reg++)
-                    sums[i].reg[reg - 1] = sums[i].reg[reg];
-                sums[i].reg[MOE_VEC_REGS - 1] = last;
-            }
-        }
-        store_sum(&s, sums[0], 0, row);
-        store_sum(&s, sums[1], 0, row + apart);
-    }
-}
-
 // The sums are zero before and after.
 MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool guarded,
                            moe_vec *sums) {
@@ -121,6 +95,40 @@ MOE_INLINE void stream_row(moe_coding coding, const stream *s, size_t row, bool 
     }
 }
 
+// Streams rows that need no guard, and returns their number. The scalar reference has one plain
+// path for all.
+#ifdef MOE_ISA_SCALAR
+static size_t stream_open_rows(stream s) {
+    (void)s;
+    return 0;
+}
+#else
+// Two distant rows go at once, since one stream of reads does not reach the memory's rate. The
+// registers of a sum take turns by rotating, which its tree does not notice.
+MOE_INLINE void stream_one_token(moe_coding coding, stream s) {
+    enum { STREAMS = 2 };
+    size_t runs = moe_ceil_div(s.reader.cols, MOE_RUN), apart = s.rows / STREAMS;
+    const moe_token_blocks *token = s.tile->in->prepared;
+    for (size_t row = 0; row + apart < s.rows; row++) {
+        moe_vec sums[STREAMS] = {moe_vec_zero(), moe_vec_zero()};
+        for (size_t run = 0; run < runs; run++) {
+            MOE_UNROLL
+            for (size_t i = 0; i < STREAMS; i++) {
+                moe_weight_blocks weights;
+                read_run(coding, &s.reader, row + i * apart, run, &weights);
+                moe_reg last =
+                    add_run(MOE_CODING[coding].form, sums[i].reg[0], &weights, &token[run]);
+                MOE_UNROLL
+                for (size_t reg = 1; reg < MOE_VEC_REGS; reg++)
+                    sums[i].reg[reg - 1] = sums[i].reg[reg];
+                sums[i].reg[MOE_VEC_REGS - 1] = last;
+            }
+        }
+        store_sum(&s, sums[0], 0, row);
+        store_sum(&s, sums[1], 0, row + apart);
+    }
+}
+
 MOE_INLINE void stream_rows(moe_coding coding, stream s) {
     if (s.tile->in->count == 1) {
         stream_one_token(coding, s);
@@ -131,14 +139,6 @@ MOE_INLINE void stream_rows(moe_coding coding, stream s) {
         stream_row(coding, &s, i / 2 + i % 2 * moe_ceil_div(s.rows, 2), false, sums);
 }
 
-// Streams rows that need no guard, and returns their number. The scalar reference has one plain
-// path for all.
-#ifdef MOE_ISA_SCALAR
-static size_t stream_open_rows(stream s) {
-    (void)s;
-    return 0;
-}
-#else
 #define DEFINE_STREAMER(name, ...)               \
     static void stream_##name(const stream *s) { \
         stream_rows(MOE_CODING_##name, *s);      \
@@ -155,6 +155,11 @@ static size_t stream_open_rows(stream s) {
     for (moe_plane plane = 0; plane < MOE_PLANES && s.reader.stride[plane]; plane++) {
         s.reader.plane[plane] += first * s.reader.stride[plane];
         s.reader.stride[plane] *= s.together;
+    }
+    // The loops ask only for bytes that are well ahead of them.
+    for (size_t at = 0; at < PREFETCH_BYTES; at += MOE_CACHE_LINE) {
+        moe_prefetch(s.reader.plane[MOE_CODES] + at, 1);
+        moe_prefetch(s.reader.plane[MOE_CODES] + s.rows / 2 * s.reader.stride[MOE_CODES] + at, 1);
     }
     streamers[s.reader.coding](&s);
     return s.rows * s.together;
