@@ -93,6 +93,15 @@ static bool quantize_to(const survey *s, const moe_stored *stored, size_t bits) 
     return true;
 }
 
+// FP8 shards stay, since they share one scale.
+static bool quantize_lookup(const survey *s, const moe_lookup *table) {
+    for (size_t i = 0; i < table->shard_count; i++)
+        if (moe_block_values(table->shards[i].matrix.encoding) == 1 &&
+            !quantize_to(s, &table->shards[i], moe_max(s->bits, SHARED_BITS)))
+            return false;
+    return true;
+}
+
 // Routers, gates and vectors are small, and stay as they are.
 static bool choose_widths(const survey *s, const moe_bound_model *model) {
     size_t layers = model->architecture.layers, shared_bits = s->bits;
@@ -111,6 +120,9 @@ static bool choose_widths(const survey *s, const moe_bound_model *model) {
             !quantize_to(s, &resident->stored, head ? TABLE_BITS : shared_bits))
             return false;
     }
+    for (size_t layer = 0; layer < layers; layer++)
+        if (!quantize_lookup(s, &model->lookups[layer]))
+            return false;
     return quantize_to(s, &model->embedding, TABLE_BITS);
 }
 
