@@ -101,14 +101,15 @@ const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const ch
                                     : NULL;
 }
 
-bool moe_fail_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
-                          moe_fault *fault) {
+void moe_fault_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
+                           moe_fault *fault) {
     if (bytes->length && moe_name_starts(bytes->data, "version https://git-lfs"))
-        return moe_fail(
-            fault, MOE_FAULT_INPUT,
-            "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path);
-    return moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; download it again", path,
-                    bytes->length ? "not" : "empty, not", kind);
+        moe_fail(fault, MOE_FAULT_INPUT,
+                 "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
+                 path);
+    else
+        moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; download it again", path,
+                 bytes->length ? "not" : "empty, not", kind);
 }
 
 static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {

@@ -131,7 +131,7 @@ static bool read_header(header_reader *reader, const moe_source_file *file, cons
     size_t start = strlen(magic) + sizeof length;
     if (!moe_source_read(source, file, 0, moe_min(file->size, FIRST_READ), bytes, fault))
         return false;
-    if (bytes->data && bytes->length >= start && moe_name_starts(bytes->data, magic))
+    if (bytes->length >= start && moe_name_starts(bytes->data, magic))
         memcpy(&length, bytes->data + strlen(magic), sizeof length);
     if (length > MAX_HEADER)
         return moe_fail_not_weights(reader->path, *magic ? "packed experts" : "safetensors", bytes,
