@@ -19,9 +19,9 @@ enum {
 
 MOE_INLINE moe_cursor moe_cursor_at(moe_coding coding, const moe_reader *reader, size_t row,
                                     size_t block) {
-    moe_cursor at = {.block = block};
-    at.plane[MOE_CODES] = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] +
-                          block / 8 * MOE_CODING[coding].eight_blocks;
+    const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] +
+                           block / 8 * MOE_CODING[coding].eight_blocks;
+    moe_cursor at = {{codes, codes, codes}, block}; // absent planes are never read
     if (coding < MOE_CODING_AFFINE_2)
         return at;
     size_t skip = (block * 2 >> reader->group_shift) * reader->scale_bytes;
