@@ -48,6 +48,7 @@ typedef struct {
     size_t experts, inner;
     size_t shared_inner; // 0 without a shared expert
     bool shared_gated, biased;
+    float limit; // on both inputs of every expert's SwiGLU; 0 for none
     moe_routing routing;
 } moe_mixture_config;
 

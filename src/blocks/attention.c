@@ -61,7 +61,7 @@ static moe_view prepare(moe_step *step, moe_view flat, size_t heads, const float
         MOE_OP(step, norm, normed, normed, norm, model->epsilon);
     }
     if (config->clip > 0)
-        MOE_OP(step, clamp, x, config->clip);
+        MOE_OP(step, clamp, x, -config->clip, config->clip);
     MOE_OP(step, rope, moe_view_part(x, 0, model->rope.width), step->angles, model->rope.pairs);
     return x;
 }
@@ -82,7 +82,7 @@ void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view ou
         MOE_OP(step, add_bias, v, weights->value_bias);
     }
     if (config->clip > 0)
-        MOE_OP(step, clamp, v, config->clip);
+        MOE_OP(step, clamp, v, -config->clip, config->clip);
     q = prepare(step, q, config->heads, weights->query_norm);
     k = prepare(step, k, config->kv_heads, weights->key_norm);
 

@@ -1,5 +1,6 @@
 #include "blocks/dispatch.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -121,6 +122,7 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
     if (!step->backend || moe_failed(step->fault))
         return;
     const moe_dispatch *self = step->dispatch;
+    float limit = step->architecture->mixture.limit;
     moe_lease leases[MOE_MAX_LEASES];
     moe_expert_job jobs[MOE_MAX_LEASES];
     for (size_t ready; (ready = moe_store_take(self->store, leases, step->fault));) {
@@ -130,7 +132,7 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
                                        self->grouped + self->ends[expert] - count, count};
         }
         double start = moe_now();
-        MOE_OP(step, experts, parts, in, jobs, ready);
+        MOE_OP(step, experts, parts, in, jobs, ready, limit > 0 ? limit : INFINITY);
         step->expert_seconds += moe_now() - start;
     }
 }

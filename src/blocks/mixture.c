@@ -13,6 +13,7 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
     const moe_mixture_config *config = &binder->architecture->mixture;
     size_t hidden = binder->architecture->hidden;
     weights->layer = binder->layer;
+    weights->shared.limit = config->limit;
     moe_bind_sensitive(
         binder, &weights->router,
         MOE_NAMES("mlp.gate|block_sparse_moe.router.layer|block_sparse_moe.router", "ffn_gate_inp"),

@@ -1,5 +1,7 @@
 #include "blocks/swiglu.h"
 
+#include <math.h>
+
 void moe_swiglu_bind(moe_binder *binder, moe_swiglu *weights,
                      const moe_names names[MOE_EXPERT_MATRICES], size_t inner) {
     size_t hidden = binder->architecture->hidden;
@@ -15,6 +17,10 @@ void moe_swiglu_run(moe_step *step, const moe_swiglu *weights, moe_view out, moe
     moe_view up = moe_step_scratch(step, weights->inner);
     moe_product products[] = {{gate, &weights->gate}, {up, &weights->up}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
+    if (weights->limit > 0) {
+        MOE_OP(step, clamp, gate, -INFINITY, weights->limit);
+        MOE_OP(step, clamp, up, -weights->limit, weights->limit);
+    }
     MOE_OP(step, gate, up, up, gate, MOE_GATE_SILU);
     moe_step_project(step, out, up, &weights->down);
     step->scratch_used = found;

@@ -7,6 +7,7 @@
 typedef struct {
     moe_matrix gate, up, down;
     size_t inner;
+    float limit; // as in the `experts` op, but 0 for none
 } moe_swiglu;
 
 void moe_swiglu_bind(moe_binder *binder, moe_swiglu *weights,

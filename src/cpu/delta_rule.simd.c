@@ -26,14 +26,6 @@ typedef struct {
     size_t stride;
 } strip;
 
-// log(1 + y) is 2 atanh(y / (2 + y)), whose series is short for y up to 1.
-static float softplus(float x) {
-    float y = moe_exp(-fabsf(x)), z = y / (2 + y), series = 0;
-    for (int n = 15; n > 0; n -= 2)
-        series = fmaf(series, z * z, 2.0F / (float)n);
-    return fmaf(series, z, x > 0 ? x : 0);
-}
-
 static token token_at(const moe_delta *delta, moe_view out, size_t row, size_t head) {
     size_t key_heads = delta->k.heads, width = delta->k.width;
     size_t key_head = delta->tiled_heads ? head % key_heads : head / (delta->v.heads / key_heads);
@@ -47,7 +39,9 @@ static token token_at(const moe_delta *delta, moe_view out, size_t row, size_t h
         .out = moe_view_at(out, row, head),
         .q_scale = 1 / sqrtf((moe_vec_dot(q, q, width) + 1e-6F) * (float)width),
         .k_scale = 1 / sqrtf(moe_vec_dot(k, k, width) + 1e-6F),
-        .decay = moe_exp(delta->decay_rate[head] * softplus(a + delta->decay_bias[head])),
+        .decay =
+            moe_exp(delta->decay_rate[head] *
+                    moe_reg_first(moe_reg_softplus(moe_reg_splat(a + delta->decay_bias[head])))),
         .beta = 1 / (1 + moe_exp(-b)),
     };
 }

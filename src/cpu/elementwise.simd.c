@@ -1,5 +1,6 @@
 // The ops that work on one head of one row at a time, and need nothing else.
 #include <math.h>
+#include <stdatomic.h>
 
 #include "cpu/kernels.h"
 #include "ops/view.h"
@@ -26,9 +27,15 @@ MOE_INLINE moe_reg scaled(moe_reg a, moe_reg b, float factor) {
     return a * factor;
 }
 
-MOE_INLINE moe_reg clamped(moe_reg a, moe_reg b, float limit) {
+// Both keep a NaN.
+MOE_INLINE moe_reg at_least(moe_reg a, moe_reg b, float low) {
     (void)b;
-    return moe_reg_clamp(a, -limit, limit);
+    return moe_reg_max(moe_reg_splat(low), a);
+}
+
+MOE_INLINE moe_reg at_most(moe_reg a, moe_reg b, float high) {
+    (void)b;
+    return moe_reg_min(moe_reg_splat(high), a);
 }
 
 MOE_INLINE moe_reg added(moe_reg a, moe_reg b, float factor) {
@@ -77,11 +84,14 @@ void MOE_OP(scale)(moe_backend *backend, moe_view x, float factor) {
 }
 
 static void clamp_head(const void *context, size_t row, size_t head) {
-    apply_head(context, row, head, clamped);
+    const operands *op = context;
+    float *x = moe_view_at(op->out, row, head);
+    apply(x, x, x, op->weights[0], op->out.width, at_least);
+    apply(x, x, x, op->weights[1], op->out.width, at_most);
 }
 
-void MOE_OP(clamp)(moe_backend *backend, moe_view x, float limit) {
-    run(backend, clamp_head, (operands){x, x, x, .number = limit});
+void MOE_OP(clamp)(moe_backend *backend, moe_view x, float low, float high) {
+    run(backend, clamp_head, (operands){.out = x, .weights = (const float[]){low, high}});
 }
 
 static void add_head(const void *context, size_t row, size_t head) {
@@ -119,6 +129,28 @@ void MOE_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view g
                   moe_gate kind) {
     run(backend, kind == MOE_GATE_SILU ? silu_head : sigmoid_head,
         (operands){.out = out, .a = value, .b = gate});
+}
+
+typedef struct {
+    moe_view x;
+    atomic_bool *found;
+} inspection;
+
+static void inspect_head(const void *context, size_t row, size_t head) {
+    const inspection *op = context;
+    const float *x = moe_view_at(op->x, row, head);
+    unsigned nonfinite = 0;
+    for (size_t i = 0; i < op->x.width; i++)
+        nonfinite |= !(fabsf(x[i]) < INFINITY);
+    if (nonfinite)
+        atomic_store(op->found, true);
+}
+
+void MOE_OP(note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
+    atomic_bool found = false;
+    moe_cpu_each_head(moe_cpu_of(backend), x, inspect_head, &(inspection){x, &found});
+    if (atomic_load(&found) && !*note)
+        *note = mark;
 }
 
 static void norm_head(const void *context, size_t row, size_t head) {

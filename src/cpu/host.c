@@ -7,6 +7,8 @@
 #include "base/platform.h"
 #include "cpu/attention/plan.h"
 #include "cpu/matmul/matmul.h"
+#include "cpu/packed/block.h"
+#include "ops/selection.h"
 
 void moe_cpu_destroy(moe_backend *backend) {
     free(backend);
@@ -24,7 +26,9 @@ void moe_cpu_release(moe_backend *backend, void *block, size_t bytes) {
 
 size_t moe_cpu_workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
     size_t threads = moe_pool_threads(((const moe_cpu *)backend)->pool);
-    return moe_max(moe_cpu_matmul_workspace(backend, limits),
+    size_t packed = threads * moe_packed_thread_bytes(limits->packed_heads, limits->packed_width) +
+                    moe_selection_bytes(limits);
+    return moe_max(moe_max(moe_cpu_matmul_workspace(backend, limits), packed),
                    moe_max(moe_attention_workspace(limits, threads),
                            threads * moe_cpu_route_bytes(limits->experts)));
 }

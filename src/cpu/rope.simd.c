@@ -27,11 +27,12 @@ typedef struct {
     moe_view angles;
     const float *frequencies;
     float magnitude;
+    size_t lag;
 } angle_table;
 
 static void angles_of_row(const void *context, size_t row, size_t head) {
     const angle_table *op = context;
-    float position = (float)moe_span_position(moe_cpu_span_of(op->cpu, row), row);
+    float position = (float)moe_span_position(moe_cpu_span_of(op->cpu, row), row) - (float)op->lag;
     float *angles = moe_view_at(op->angles, row, head);
     size_t half = op->angles.width / 2;
     for (size_t i = 0; i < half; i++) {
@@ -43,8 +44,8 @@ static void angles_of_row(const void *context, size_t row, size_t head) {
 }
 
 void MOE_OP(rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
-                         float magnitude) {
-    angle_table op = {moe_cpu_of(backend), angles, frequencies, magnitude};
+                         float magnitude, size_t lag) {
+    angle_table op = {moe_cpu_of(backend), angles, frequencies, magnitude, lag};
     moe_cpu_each_head(op.cpu, angles, angles_of_row, &op);
 }
 

@@ -1,11 +1,11 @@
 // Choosing experts.
 #include <math.h>
 
-#include "base/minifloat.h"
 #include "base/numbers.h"
 #include "cpu/host.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/softmax.h"
+#include "ops/selection.h"
 #include "ops/view.h"
 
 enum { ROWS_PER_TASK = 8 };
@@ -15,11 +15,8 @@ enum { ROWS_PER_TASK = 8 };
 static const uint64_t KEPT = (uint64_t)1 << 63;
 static const uint32_t INDEX_BITS = 0x7FFFFFFF;
 
-// NaN ranks lowest.
 static uint64_t key_of(float rank, size_t index) {
-    uint32_t bits = moe_bits_of_float(isnan(rank) ? -INFINITY : rank + 0);
-    uint32_t ordered = bits >> 31 ? ~bits : bits | 0x80000000;
-    return (uint64_t)ordered << 31 | (INDEX_BITS - index);
+    return (uint64_t)moe_rank_key(rank) << 31 | (INDEX_BITS - index);
 }
 
 static uint32_t index_of(uint64_t key) {
@@ -48,6 +45,13 @@ static void score(float *scores, const float *logits, size_t experts, moe_scorin
     if (scoring == MOE_SCORE_SIGMOID) {
         for (size_t i = 0; i < padded; i += MOE_REG_LANES)
             moe_reg_store(scores + i, moe_reg_sigmoid(moe_reg_load(scores + i)));
+        return;
+    }
+    if (scoring == MOE_SCORE_SQRT_SOFTPLUS) {
+        for (size_t i = 0; i < padded; i += MOE_REG_LANES)
+            moe_reg_store(scores + i, moe_reg_softplus(moe_reg_load(scores + i)));
+        for (size_t i = 0; i < experts; i++)
+            scores[i] = sqrtf(scores[i]);
         return;
     }
     float sum = moe_vec_exp_sum(scores, padded, moe_vec_largest(scores, padded, -INFINITY));

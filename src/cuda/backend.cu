@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/ops.cuh"
+#include "ops/selection.h"
 
 namespace moe {
 
@@ -47,7 +48,8 @@ size_t span_table_bytes(const moe_limits &limits) {
 
 size_t scratch_bytes(const moe_backend *backend, const moe_limits &limits) {
     bool fast = backend->precision == MOE_PRECISION_FAST;
-    return moe_max(product_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
+    return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)),
+                   fast ? flash_attention_scratch(limits) : 0);
 }
 
 size_t workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
@@ -105,6 +107,7 @@ const moe_ops OPS = {
     .add = add,
     .add_bias = add_bias,
     .gate = gate,
+    .note_nonfinite = note_nonfinite,
     .norm = norm,
     .norm_streams = norm_streams,
     .gather_streams = gather_streams,
@@ -116,6 +119,14 @@ const moe_ops OPS = {
     .cache_store = cache_store,
     .attention = attention,
     .attention_picked = attention_picked,
+    .pack = pack,
+    .series_store = series_store,
+    .pool_rows = pool_rows,
+    .select_rows = select_rows,
+    .window_attention = window_attention,
+    .stream_shares = stream_shares,
+    .mix_streams = mix_streams,
+    .gate_streams = gate_streams,
     .convolve = convolve,
     .delta_rule = delta_rule,
     .route = route,
@@ -169,7 +180,8 @@ bool open_device(gpu &g) {
     // By default the context holds 1 KiB of stack for every thread that the GPU can run.
     check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
     for (auto open : {open_transfers, load_elementwise, load_rope, load_products, load_attention,
-                      load_flash_attention, load_recurrent, load_routing})
+                      load_flash_attention, load_recurrent, load_routing, load_series,
+                      load_selection, load_window_attention, load_hyper_connections})
         open(g);
     measure_context(g, free_before);
     if (moe_failed(&g.fault))

@@ -32,6 +32,17 @@ template <unsigned LANES = WARP, typename T> __device__ T lane_max(T value) {
     return value;
 }
 
+// Over a block of THREADS threads, all of which receive the same bits.
+__device__ inline float block_sum(float value) {
+    __shared__ float warp_sums[THREADS / WARP];
+    value = lane_sum(value);
+    __syncthreads(); // an earlier call may still be reading
+    if (threadIdx.x % WARP == 0)
+        warp_sums[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return lane_sum<THREADS / WARP>(warp_sums[threadIdx.x % (THREADS / WARP)]);
+}
+
 __device__ inline float sigmoid(float x) {
     return 1 / (1 + expf(-x));
 }
@@ -40,13 +51,17 @@ __device__ inline float silu(float x) {
     return x / (1 + expf(-x));
 }
 
+__device__ inline float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}
+
 // NaN stays NaN.
-__device__ inline float clamped(float x, float limit) {
-    return x > limit ? limit : x < -limit ? -limit : x;
+__device__ inline float clamped(float x, float low, float high) {
+    return x > high ? high : x < low ? low : x;
 }
 
 __device__ inline half saturated_half(float x) {
-    return __float2half_rn(clamped(x, 65504));
+    return __float2half_rn(clamped(x, -65504, 65504));
 }
 
 __device__ inline const moe_span &span_of(span_table table, unsigned row) {

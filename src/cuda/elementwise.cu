@@ -5,7 +5,7 @@
 namespace moe {
 namespace {
 
-enum class operation { COPY, SCALE, CLAMP, ADD, SILU_GATE, SIGMOID_GATE };
+enum class operation { COPY, SCALE, ADD, SILU_GATE, SIGMOID_GATE };
 
 // A `y` of width 1 covers its whole head.
 __global__ void __launch_bounds__(THREADS)
@@ -18,8 +18,6 @@ __global__ void __launch_bounds__(THREADS)
         switch (kind) {
         case operation::SCALE:
             return a * constant;
-        case operation::CLAMP:
-            return clamped(a, constant);
         case operation::ADD:
             return fmaf(constant, b, a);
         case operation::SILU_GATE:
@@ -41,11 +39,25 @@ void elementwise(moe_backend *backend, operation kind, moe_view out, moe_view x,
            out, x, y, constant);
 }
 
+__global__ void __launch_bounds__(THREADS) clamp_kernel(moe_view x, float low, float high) {
+    fill(x,
+         [&](unsigned head, unsigned i) { return clamped(at(x, blockIdx.x, head)[i], low, high); });
+}
+
+__global__ void __launch_bounds__(THREADS)
+    nonfinite_kernel(uint32_t *note, moe_view x, uint32_t mark) {
+    each_number(
+        x.heads, x.width, [&](unsigned head, unsigned i) { return at(x, blockIdx.x, head)[i]; },
+        [&](unsigned, unsigned, float value) {
+            if (!isfinite(value))
+                atomicCAS(note, 0, mark);
+        });
+}
+
 // A head has blockDim.x threads: one warp, or the whole block.
 __global__ void __launch_bounds__(THREADS)
     norm_kernel(moe_view out, moe_view in, const float *weight, size_t weight_stride, float epsilon,
                 float gain) {
-    __shared__ float warp_sums[THREADS / WARP];
     unsigned head = blockIdx.y * blockDim.y + threadIdx.y, width = in.width;
     if (head >= in.heads)
         return;
@@ -54,13 +66,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 4
     for (unsigned i = threadIdx.x; i < width; i += blockDim.x)
         squares = fmaf(from[i], from[i], squares);
-    squares = lane_sum(squares);
-    if (blockDim.x > WARP) {
-        if (threadIdx.x % WARP == 0)
-            warp_sums[threadIdx.x / WARP] = squares;
-        __syncthreads();
-        squares = lane_sum<THREADS / WARP>(warp_sums[threadIdx.x % (THREADS / WARP)]);
-    }
+    squares = blockDim.x > WARP ? block_sum(squares) : lane_sum(squares);
     float factor = gain / sqrtf(squares / float(width) + epsilon);
     float *to = at(out, blockIdx.x, head);
     weight += head * weight_stride;
@@ -108,7 +114,8 @@ __global__ void __launch_bounds__(THREADS)
 } // namespace
 
 void load_elementwise(gpu &g) {
-    load_kernels(g, elementwise_kernel, norm_kernel, gather_streams_kernel, inject_streams_kernel);
+    load_kernels(g, elementwise_kernel, clamp_kernel, nonfinite_kernel, norm_kernel,
+                 gather_streams_kernel, inject_streams_kernel);
 }
 
 void copy(moe_backend *backend, moe_view out, moe_view in) {
@@ -119,8 +126,8 @@ void scale(moe_backend *backend, moe_view x, float factor) {
     elementwise(backend, operation::SCALE, x, x, {}, factor);
 }
 
-void clamp(moe_backend *backend, moe_view x, float limit) {
-    elementwise(backend, operation::CLAMP, x, x, {}, limit);
+void clamp(moe_backend *backend, moe_view x, float low, float high) {
+    launch(enter(backend), clamp_kernel, over_numbers(x.rows, x.heads * x.width), x, low, high);
 }
 
 void add(moe_backend *backend, moe_view x, moe_view y, float factor) {
@@ -134,6 +141,11 @@ void add_bias(moe_backend *backend, moe_view x, const float *bias) {
 void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind) {
     elementwise(backend, kind == MOE_GATE_SILU ? operation::SILU_GATE : operation::SIGMOID_GATE,
                 out, value, gate, 0);
+}
+
+void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
+    launch(enter(backend), nonfinite_kernel, over_numbers(x.rows, x.heads * x.width), note, x,
+           mark);
 }
 
 void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon) {

@@ -30,10 +30,11 @@ bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
 void load_elementwise(gpu &g);
 void copy(moe_backend *backend, moe_view out, moe_view in);
 void scale(moe_backend *backend, moe_view x, float factor);
-void clamp(moe_backend *backend, moe_view x, float limit);
+void clamp(moe_backend *backend, moe_view x, float low, float high);
 void add(moe_backend *backend, moe_view x, moe_view y, float factor);
 void add_bias(moe_backend *backend, moe_view x, const float *bias);
 void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark);
 void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon);
 void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
                   float epsilon, float factor);
@@ -42,7 +43,8 @@ void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe
 
 // rope.cu
 void load_rope(gpu &g);
-void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude);
+void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
+                 size_t lag);
 void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 
 // product.cu
@@ -51,7 +53,7 @@ size_t product_scratch(const moe_limits &limits);
 void matmul(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
 void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-             size_t count);
+             size_t count, float limit);
 
 // attention.cu
 void load_attention(gpu &g);
@@ -66,6 +68,30 @@ void load_flash_attention(gpu &g);
 size_t flash_attention_scratch(const moe_limits &limits);
 void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
                      float scale, moe_picked picked);
+
+// series.cu
+void load_series(gpu &g);
+void pack(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing);
+void series_store(moe_backend *backend, moe_series series, moe_view in);
+void pool_rows(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
+               size_t state_offset);
+
+// selection.cu
+void load_selection(gpu &g);
+void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
+
+// window_attention.cu
+void load_window_attention(gpu &g);
+void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window);
+
+// hyper_connections.cu
+void load_hyper_connections(gpu &g);
+void stream_shares(moe_backend *backend, moe_view logits, moe_view streams,
+                   const moe_sinkhorn *sinkhorn);
+void mix_streams(moe_backend *backend, moe_view out, moe_view update, moe_view streams,
+                 moe_view shares);
+void gate_streams(moe_backend *backend, moe_view out, moe_view value,
+                  const moe_agreement *agreement);
 
 // recurrent.cu
 void load_recurrent(gpu &g);

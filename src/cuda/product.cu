@@ -280,12 +280,13 @@ void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_hea
 }
 
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-             size_t count) {
+             size_t count, float limit) {
     if (!count)
         return;
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
     expert_round round(scratch, in, out.heads, jobs[0].weights.gate.rows);
+    round.second.limit = limit;
     if (!fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts"))
         return;
     for (const moe_expert_job *job = jobs; job < jobs + count; job++)

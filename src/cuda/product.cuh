@@ -37,6 +37,7 @@ struct batch {
 
     moe_view in;
     const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
+    float limit;       // on both of those, as in the `experts` op
     int8_t *codes;     // `in` quantized: [rows, heads, blocks, BLOCK]
     input_scale *scales;
     unsigned head_rows;
@@ -154,7 +155,8 @@ __device__ inline input_part load_part(const batch &b, const float *row, unsigne
         gates[i] = col + i < width ? b.gate[row - b.in.data + col + i] : 0;
 #pragma unroll
     for (unsigned i = 0; i < PART; i++)
-        part.x[i] *= silu(gates[i]);
+        part.x[i] =
+            clamped(part.x[i], -b.limit, b.limit) * silu(clamped(gates[i], -INFINITY, b.limit));
     return part;
 }
 

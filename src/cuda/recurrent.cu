@@ -82,10 +82,6 @@ __device__ void store_unit(float (&to)[KEY], const float (&from)[KEY / WARP], fl
         to[n * WARP + threadIdx.x % WARP] = from[n] * factor;
 }
 
-__device__ float softplus(float x) {
-    return x > 20 ? x : log1pf(expf(x));
-}
-
 template <unsigned KEY>
 __device__ void prepare_rows(delta_rows<KEY> &ready, const moe_delta &delta, size_t first_row,
                              unsigned rows) {

@@ -14,9 +14,10 @@ __device__ float2 turn_of(float angle) {
 }
 
 __global__ void __launch_bounds__(THREADS)
-    angles_kernel(span_table step, moe_view angles, const float *frequencies, float magnitude) {
+    angles_kernel(span_table step, moe_view angles, const float *frequencies, float magnitude,
+                  size_t lag) {
     unsigned row = blockIdx.x, pairs = angles.width / 2;
-    auto position = float(position_of(span_of(step, row), row));
+    auto position = float(position_of(span_of(step, row), row)) - float(lag);
     each_number(
         1, pairs, [&](unsigned, unsigned i) { return turn_of(position * frequencies[i]); },
         [&](unsigned, unsigned i, float2 turn) {
@@ -47,10 +48,11 @@ void load_rope(gpu &g) {
     load_kernels(g, angles_kernel, rope_kernel);
 }
 
-void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude) {
+void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
+                 size_t lag) {
     gpu &g = enter(backend);
     launch(g, angles_kernel, over_numbers(angles.rows, angles.width / 2), g.step, angles,
-           frequencies, magnitude);
+           frequencies, magnitude, lag);
 }
 
 void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {

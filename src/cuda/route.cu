@@ -44,7 +44,9 @@ __device__ void score(float *scores, const float *logits, unsigned experts, moe_
     top = lane_max(top);
 #pragma unroll 4
     for (unsigned i = threadIdx.x; i < experts; i += WARP) {
-        scores[i] = scoring == MOE_SCORE_SIGMOID ? sigmoid(scores[i]) : expf(scores[i] - top);
+        scores[i] = scoring == MOE_SCORE_SIGMOID         ? sigmoid(scores[i])
+                    : scoring == MOE_SCORE_SQRT_SOFTPLUS ? sqrtf(softplus(scores[i]))
+                                                         : expf(scores[i] - top);
         sum += scores[i];
     }
     sum = lane_sum(sum);

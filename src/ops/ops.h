@@ -56,6 +56,76 @@ typedef struct {
     uint32_t most, ratio;
 } moe_picked;
 
+// How a row is rounded and stored, whatever the precision; ops/packing.h has the arithmetic. The
+// width must be a multiple of 32, except in the first.
+typedef enum {
+    MOE_PACK_F32,
+    MOE_PACK_FP8,      // E4M3, with a power of two for each 32 numbers
+    MOE_PACK_FP4,      // E2M1, likewise
+    MOE_PACK_FP4_FINE, // E2M1, with an E4M3 scale for each 16
+} moe_row_packing;
+
+// One packed row for every `ratio` positions, in the page of the last of them, from `offset` bytes
+// (a multiple of 256) on. Position t sees the first (t + 1) / ratio rows.
+typedef struct {
+    size_t offset, width, ratio;
+    moe_row_packing packing;
+} moe_series;
+
+// For each row of a step, room for `most` indexes: ascending, and then MOE_NO_INDEX to the end.
+typedef struct {
+    uint32_t *indexes; // NULL for no list at all
+    size_t most;
+} moe_index_lists;
+
+#define MOE_NO_INDEX UINT32_MAX
+
+// Each visible row of `keys` scores the sum over heads of weight * max(0, query . key).
+typedef struct {
+    moe_series keys;
+    const void *queries; // [rows, heads], packed as the keys are
+    size_t rows, heads;
+    moe_view weights; // [rows, 1, heads]; without data, all 1
+    // Blocks of `block` rows rank by their best score, and the newest is always kept. A call may
+    // list the best in `best_blocks`, or look only `within` such a list.
+    size_t block;
+    moe_index_lists best_blocks, within;
+} moe_index_search;
+
+// What a row attends to: the latest `window` positions, its own included, and the rows of a series
+// that its list names. All have the queries' width, and serve as both keys and values.
+typedef struct {
+    const void *fresh; // this step's rows, packed
+    moe_row_packing packing;
+    size_t window;
+    size_t state_offset; // bytes into the recurrent block: the last window - 1 packed rows
+    moe_series series;
+    moe_index_lists listed;
+    const float *sinks; // [heads]: one more score, whose value is zero
+    float scale;
+} moe_window;
+
+enum { MOE_MAX_STREAMS = 8 };
+
+// Turns n (n + 2) logits into the shares in which n streams mix. Each logit is divided by the rms
+// of all the streams, multiplied by its part's scale, and added to its base. The first n become
+// sigmoid + epsilon, and the next n twice the sigmoid. The rest are a square: each row becomes
+// softmax + epsilon; columns, then rows, are divided by their sums + epsilon in turn, ending with
+// the columns' turn number `rounds`.
+typedef struct {
+    const float *scales, *bases; // [3], [n (n + 2)]
+    size_t rounds;
+    float epsilon, norm_epsilon;
+} moe_sinkhorn;
+
+// How well a stream agrees with its key: d = the sum of rms(stream) * rms(key) * both weights,
+// over sqrt(width). The gate is sigmoid(sign(d) sqrt(max(|d|, 1e-6))).
+typedef struct {
+    moe_view streams, keys;                    // [rows, streams, width]
+    const float *stream_weights, *key_weights; // [streams, width]
+    float epsilon;
+} moe_agreement;
+
 // out [rows, 1, weights.rows] = in times the transpose of the weights.
 typedef struct {
     moe_view out;
@@ -92,7 +162,7 @@ typedef struct {
     size_t state_offset; // bytes into the recurrent block: float [value heads, key w., value w.]
 } moe_delta;
 
-typedef enum { MOE_SCORE_SOFTMAX, MOE_SCORE_SIGMOID } moe_scoring;
+typedef enum { MOE_SCORE_SOFTMAX, MOE_SCORE_SIGMOID, MOE_SCORE_SQRT_SOFTPLUS } moe_scoring;
 
 // An expert's score comes from the logits, and its rank from score + bias. Only the best
 // `groups_kept` of `groups` contiguous groups compete, each ranked by the sum of its `group_best`
@@ -130,6 +200,7 @@ typedef struct {
     size_t input_width; // heads * width of the input of any `matmul` or `matmul_heads`
     size_t experts, picks, expert_input, expert_inner;
     size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
+    size_t packed_heads, packed_width;    // of the queries of `select_rows` and `window_attention`
 } moe_limits;
 
 typedef struct {
@@ -183,11 +254,14 @@ typedef struct {
     // Element by element, on views of one shape. Here and in `norm`, `out` may be an input.
     void (*copy)(moe_backend *backend, moe_view out, moe_view in);
     void (*scale)(moe_backend *backend, moe_view x, float factor);
-    void (*clamp)(moe_backend *backend, moe_view x, float limit);
+    void (*clamp)(moe_backend *backend, moe_view x, float low, float high);
     void (*add)(moe_backend *backend, moe_view x, moe_view y, float factor); // x += factor * y
     void (*add_bias)(moe_backend *backend, moe_view x, const float *bias);   // bias [width]
     // out = value * kind(gate). A gate of width 1 covers its whole head.
     void (*gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+
+    // Sets *note to `mark` if it is 0 and `x` holds a NaN or an infinity.
+    void (*note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark);
 
     // For each head, in / sqrt(mean of squares + epsilon) * weight [width].
     void (*norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
@@ -207,9 +281,9 @@ typedef struct {
                          const moe_head_weights *weights);
 
     // angles [rows, 1, width]: magnitude * cos, then magnitude * sin, of the float32 product of
-    // the row's position and each of the width / 2 frequencies.
+    // the row's position less `lag`, and each of the width / 2 frequencies.
     void (*rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
-                        float magnitude);
+                        float magnitude, size_t lag);
     // Turns each pair (a, b) of every head into (a cos - b sin, b cos + a sin).
     void (*rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 
@@ -225,6 +299,33 @@ typedef struct {
     void (*attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
                              moe_cache values, float scale, moe_picked picked);
 
+    // Packs every head of every row, one after another.
+    void (*pack)(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing);
+    // Stores the rows [rows, 1, width] whose positions end a group of the series.
+    void (*series_store)(moe_backend *backend, moe_series series, moe_view in);
+    // out[t] = the last `ratio` rows of `in`, mixed channel by channel by the softmax of their
+    // `gates`, or evenly if that has no data. The views are [rows, 1, width] and do not overlap.
+    // At `state_offset` bytes, the recurrent block holds the last inputs and then the last gates,
+    // if any, each as float [ratio - 1, width].
+    void (*pool_rows)(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
+                      size_t state_offset);
+    // Lists the rows that score highest. Ties go to the lower index, and NaN ranks lowest.
+    void (*select_rows)(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
+    void (*window_attention)(moe_backend *backend, moe_view out, moe_view q,
+                             const moe_window *window);
+
+    // In place, on logits [rows, 1, n (n + 2)] that were made from streams [rows, n, width].
+    void (*stream_shares)(moe_backend *backend, moe_view logits, moe_view streams,
+                          const moe_sinkhorn *sinkhorn);
+    // out[j] = the sum over sources i, in order, of shares[i][j] * source i. The sources are
+    // `update` [rows, 1, width], if it has data, and then the streams. `shares` is [rows, 1,
+    // sources * out.heads], and `out` may be `streams`.
+    void (*mix_streams)(moe_backend *backend, moe_view out, moe_view update, moe_view streams,
+                        moe_view shares);
+    // out [rows, streams, width] = each stream's gate * value [rows, 1, width]. It may be the keys.
+    void (*gate_streams)(moe_backend *backend, moe_view out, moe_view value,
+                         const moe_agreement *agreement);
+
     // out[t][c] = silu(sum over j of weights[c][j] * in[t - (taps - 1 - j) * dilation][c]), on
     // [rows, 1, width] views that do not overlap. The recurrent block holds the last inputs at
     // `state_offset` bytes: float [(taps - 1) * dilation, width], oldest first.
@@ -238,8 +339,9 @@ typedef struct {
                   const moe_routing *routing);
     // For every pick of every job, out[row][place] = down(silu(gate x) * up x), where x is
     // in[row] and `out` is [rows, picks, width]. Jobs have one shape, in any mix of encodings.
+    // Gate x is first bounded above by `limit`, which may be infinite, and up x on both sides.
     void (*experts)(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-                    size_t count);
+                    size_t count, float limit);
     // out[row] = the sum over places, in order, of the pick's weight * parts[row][place].
     void (*combine)(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
 } moe_ops;

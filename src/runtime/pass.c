@@ -20,7 +20,7 @@ void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows) {
 static moe_view angles_of(moe_step *step, const moe_rope_config *rope, const float *frequencies) {
     moe_view angles = moe_step_scratch(step, rope->width);
     if (rope->width)
-        MOE_OP(step, rope_angles, angles, frequencies, (float)rope->magnitude);
+        MOE_OP(step, rope_angles, angles, frequencies, (float)rope->magnitude, 0);
     return angles;
 }
 

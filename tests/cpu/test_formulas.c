@@ -67,7 +67,7 @@ static void elementwise(void **state) {
              out = rig_output(rig, 3, 37);
     const float *bias = rig_numbers(rig, 37, -1, 1);
     rig->ops->copy(rig->backend, out, x);
-    rig->ops->clamp(rig->backend, out, 3);
+    rig->ops->clamp(rig->backend, out, -3, 3);
     rig->ops->scale(rig->backend, out, -1.5F);
     rig->ops->add(rig->backend, out, y, 0.25F);
     rig->ops->add_bias(rig->backend, out, bias);
@@ -112,7 +112,7 @@ static void rope(void **state) {
     moe_view turned[] = {rig_output(rig, 1, 2 * half), rig_output(rig, 1, 2 * half)};
     const float *frequencies = rig_numbers(rig, half, 0, 1);
     assert_true(rig_step(rig));
-    rig->ops->rope_angles(rig->backend, angles, frequencies, 1.25F);
+    rig->ops->rope_angles(rig->backend, angles, frequencies, 1.25F, 0);
     for (moe_pairs pairs = MOE_PAIRS_HALVES; pairs <= MOE_PAIRS_ADJACENT; pairs++) {
         rig->ops->copy(rig->backend, turned[pairs], x);
         rig->ops->rope(rig->backend, turned[pairs], angles, pairs);

@@ -428,7 +428,8 @@ static void experts_are_their_three_products(void **state) {
     for (moe_precision precision = 0; precision < 2; precision++) {
         engine cramped;
         assert_true(start(&cramped, NULL, precision, 5, &small));
-        moe_view expected = experts_by_parts(&engines[precision][engine_count - 1], in, jobs, JOBS);
+        moe_view expected =
+            experts_by_parts(&engines[precision][engine_count - 1], in, jobs, JOBS, INFINITY);
         for (size_t i = 0; i <= engine_count; i++) {
             const engine *e = i < engine_count ? &engines[precision][i] : &cramped;
             moe_view out = new_view(ROWS, PICKS, expected.width);

@@ -106,7 +106,8 @@ static inline void issue_experts(work *w, size_t turn) {
             jobs[count++] = (moe_expert_job){
                 {*three[0], *three[1], *three[2]}, w->picks + expert * rig->rows, counts[expert]};
     }
-    rig->ops->experts(rig->backend, rig_now(rig, w->out), rig_now(rig, w->in), jobs, count);
+    rig->ops->experts(rig->backend, rig_now(rig, w->out), rig_now(rig, w->in), jobs, count,
+                      INFINITY);
 }
 
 // Where values are narrower than keys they are the keys' start, as in MLA.

@@ -26,7 +26,7 @@ static void run_elementwise(op_rig *rig, size_t variant) {
         rig->ops->scale(rig->backend, rig_now(rig, out), -1.7F);
         rig->ops->add(rig->backend, rig_now(rig, out), rig_now(rig, y), 0.3F);
         rig->ops->add_bias(rig->backend, rig_now(rig, out), bias);
-        rig->ops->clamp(rig->backend, rig_now(rig, x), 2.5F);
+        rig->ops->clamp(rig->backend, rig_now(rig, x), -1.5F, 2.5F);
     }
     rig_keep(rig, out);
     rig_keep(rig, x);
@@ -87,7 +87,7 @@ static void run_rope(op_rig *rig, size_t variant) {
     moe_view x = rig_input(rig, 3, width + 5, 1), angles = rig_output(rig, 1, width);
     const float *frequencies = rig_numbers(rig, width / 2, 0, 1);
     while (rig_step(rig)) {
-        rig->ops->rope_angles(rig->backend, rig_now(rig, angles), frequencies, 1.25F);
+        rig->ops->rope_angles(rig->backend, rig_now(rig, angles), frequencies, 1.25F, variant / 2);
         rig->ops->rope(rig->backend, moe_view_part(rig_now(rig, x), 4, width), rig_now(rig, angles),
                        variant % 2 ? MOE_PAIRS_ADJACENT : MOE_PAIRS_HALVES);
     }
@@ -276,6 +276,7 @@ static const struct {
     {384, true, {MOE_SCORE_SIGMOID, 8, 1, 1, 1, true, 2.8F, NULL}},
     {517, false, {MOE_SCORE_SOFTMAX, 10, 1, 1, 1, true, 1, NULL}},
     {15, true, {MOE_SCORE_SIGMOID, 6, 5, 2, 2, false, 1, NULL}},
+    {384, true, {MOE_SCORE_SQRT_SOFTPLUS, 6, 1, 1, 1, true, 1.5F, NULL}},
     {3, false, {MOE_SCORE_SOFTMAX, 3, 1, 1, 1, true, 1, NULL}},
 };
 
@@ -342,6 +343,12 @@ const op_case op_cases[OP_CASES] = {
     {"delta_rule", run_delta_rule, 4, false, 2e-5F, 0},
     {"route", run_route, MOE_COUNT(ROUTERS), false, 1e-5F, 0},
     {"combine", run_combine, MOE_COUNT(SHAPES), false, 1e-6F, 0},
+    {"pack", run_pack, 8, false, 1e-30F, 0},
+    {"pool_rows", run_pool_rows, 4, false, 2e-6F, 0},
+    {"select_rows", run_select_rows, 5, false, 1e-30F, 0},
+    {"window_attention", run_window_attention, 4, false, 1e-4F, 0},
+    {"hyper_connections", run_hyper_connections, 4, false, 5e-5F, 0},
+    {"note_nonfinite", run_note_nonfinite, 4, false, 1e-30F, 0},
     {"matmul", run_matmul, 3, true, 2e-5F, 2e-2F},
     {"matmul_heads", run_matmul_heads, 0, true, 2e-5F, 2e-2F},
     {"experts", run_experts, 2, true, 2e-5F, 3e-2F},

@@ -14,7 +14,7 @@ typedef struct {
     float tolerance, fast_tolerance;
 } op_case;
 
-enum { OP_CASES = 15 };
+enum { OP_CASES = 21 };
 extern const op_case op_cases[OP_CASES];
 
 size_t op_variants(const op_case *op);
@@ -22,3 +22,16 @@ size_t op_variants(const op_case *op);
 void run_matmul(op_rig *rig, size_t variant);
 void run_matmul_heads(op_rig *rig, size_t variant);
 void run_experts(op_rig *rig, size_t variant);
+
+void run_pack(op_rig *rig, size_t variant);
+void run_pool_rows(op_rig *rig, size_t variant);
+void run_select_rows(op_rig *rig, size_t variant);
+void run_window_attention(op_rig *rig, size_t variant);
+void run_hyper_connections(op_rig *rig, size_t variant);
+void run_note_nonfinite(op_rig *rig, size_t variant);
+
+// Each gives every sequence random packed rows for its earlier positions.
+void give_series(op_rig *rig, moe_series series);
+void give_window(op_rig *rig, const moe_window *window, size_t width);
+moe_index_lists new_lists(op_rig *rig, size_t most);
+moe_index_lists sparse_lists(op_rig *rig, size_t most, size_t ratio);

@@ -1,4 +1,6 @@
 // The cases of the ops that multiply by weights.
+#include <math.h>
+
 #include "base/numbers.h"
 #include "support/op_cases.h"
 #include "support/random_matrix.h"
@@ -146,7 +148,8 @@ static void apply_experts(op_rig *rig, mixture shape) {
         size_t wave = rig->step_rows < RIG_ROWS ? rig->step_rows : left;
         for (size_t count; left > 0; left -= count) {
             count = moe_min(wave, left);
-            rig->ops->experts(rig->backend, rig_now(rig, out), now, jobs + left - count, count);
+            rig->ops->experts(rig->backend, rig_now(rig, out), now, jobs + left - count, count,
+                              shape.experts % 2 ? 0.75F : INFINITY);
         }
     }
     rig_keep(rig, out);

@@ -156,7 +156,7 @@ static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size
     multiply_tile(cpu, &(moe_tile){term->gate, row, rows, e->gate_in, term->gate_out, first},
                   thread);
     for (size_t t = 0; t < term->tokens; t++)
-        gate[cpu->isa](term->out[t] + first, term->gate_out[t] + first, rows);
+        gate[cpu->isa](term->out[t] + first, term->gate_out[t] + first, rows, term->limit);
 }
 
 // Claims shrink as the work runs out: long ones keep the prefetchers going, and short ones let the

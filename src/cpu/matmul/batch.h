@@ -11,6 +11,7 @@ typedef struct {
     const float *const *in;
     float *const *out, *const *gate_out;
     size_t tokens;
+    float limit; // with a gate: the `experts` op's
 } moe_term;
 
 typedef struct moe_batch moe_batch;

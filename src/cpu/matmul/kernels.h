@@ -86,7 +86,7 @@ typedef void moe_prepare_kernel(const moe_operand *operand, size_t first);
 typedef void moe_tile_kernel(const moe_tile *tile, void *scratch);
 typedef void moe_transposed_kernel(const moe_transposed_tile *tile, void *scratch);
 // values = silu(gates) * values
-typedef void moe_gate_kernel(float *values, const float *gates, size_t count);
+typedef void moe_gate_kernel(float *values, const float *gates, size_t count, float limit);
 // Multiplies bytes in registers for a while. Returns the count of multiply-adds.
 typedef size_t moe_spin_kernel(void);
 

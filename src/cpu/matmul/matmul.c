@@ -103,6 +103,7 @@ void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
 typedef struct {
     moe_view out, in;
     const moe_expert_job *jobs;
+    float limit;
 } expert_request;
 
 static size_t count_picks(const void *context, size_t job) {
@@ -129,7 +130,8 @@ static bool add_expert(moe_batch *batch, const void *context, size_t job, size_t
                    .in = (const float **)in,
                    .out = inner,
                    .gate_out = gates,
-                   .tokens = count};
+                   .tokens = count,
+                   .limit = r->limit};
     moe_term down = {.weights = &expert->down,
                      .rows = expert->down.rows,
                      .in = (const float **)inner,
@@ -139,9 +141,9 @@ static bool add_expert(moe_batch *batch, const void *context, size_t job, size_t
 }
 
 void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-                     size_t count) {
+                     size_t count, float limit) {
     moe_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_picks, add_expert,
-                  &(expert_request){out, in, jobs});
+                  &(expert_request){out, in, jobs, limit});
 }
 
 typedef struct {

@@ -85,6 +85,14 @@ MOE_INLINE moe_reg moe_reg_silu(moe_reg x) {
     return x / (moe_reg_splat(1) + moe_reg_exp(-x));
 }
 
+// log(1 + y) is 2 atanh(y / (2 + y)), whose series is short for y up to 1.
+MOE_INLINE moe_reg moe_reg_softplus(moe_reg x) {
+    moe_reg y = moe_reg_exp(moe_reg_min(x, -x)), z = y / (y + 2.0F), series = moe_reg_zero();
+    for (int n = 15; n > 0; n -= 2)
+        series = moe_reg_fma(series, z * z, moe_reg_splat(2.0F / (float)n));
+    return moe_reg_fma(series, z, moe_reg_max(x, moe_reg_zero()));
+}
+
 MOE_INLINE float moe_exp(float x) {
     return moe_reg_first(moe_reg_exp(moe_reg_splat(x)));
 }

@@ -1,0 +1,124 @@
+// The arithmetic of packed rows. The rounding is part of the model, so every back end compiles
+// this one definition of it.
+//
+// A row is its codes, and then one byte of scale for each group. Byte i of FP4 codes holds number
+// i in its low half and number i + width / 2 in its high half, which unpacks without shuffles.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "ops/ops.h"
+
+#ifdef __CUDACC__
+#define MOE_ANYWHERE static inline __host__ __device__
+#else
+#define MOE_ANYWHERE static inline
+#endif
+
+MOE_ANYWHERE uint32_t moe_word_of(float value) {
+    uint32_t word;
+    memcpy(&word, &value, sizeof word);
+    return word;
+}
+
+MOE_ANYWHERE float moe_number_of(uint32_t word) {
+    float value;
+    memcpy(&value, &word, sizeof value);
+    return value;
+}
+
+MOE_ANYWHERE size_t moe_packing_group(moe_row_packing packing) {
+    return packing == MOE_PACK_F32 ? 1 : packing == MOE_PACK_FP4_FINE ? 16 : 32;
+}
+
+MOE_ANYWHERE size_t moe_packed_code_bytes(moe_row_packing packing, size_t width) {
+    return packing == MOE_PACK_F32 ? 4 * width : packing == MOE_PACK_FP8 ? width : width / 2;
+}
+
+MOE_ANYWHERE size_t moe_packed_bytes(moe_row_packing packing, size_t width) {
+    return moe_packed_code_bytes(packing, width) +
+           (packing == MOE_PACK_F32 ? 0 : width / moe_packing_group(packing));
+}
+
+// The nearest code of a small float, with ties to the even one, and at most `largest`.
+MOE_ANYWHERE uint32_t moe_nearest_code(float magnitude, unsigned fraction_bits, unsigned bias,
+                                       uint32_t largest) {
+    uint32_t word = moe_word_of(magnitude), dropped = 23 - fraction_bits;
+    if (word < (128 - bias) << 23) {
+        // Subnormal: adding a number whose last place is one step rounds to whole steps.
+        uint32_t rounder = (128 - bias + dropped) << 23;
+        return moe_word_of(magnitude + moe_number_of(rounder)) - rounder;
+    }
+    word += (1U << (dropped - 1)) - 1 + (word >> dropped & 1);
+    uint32_t code = (word >> dropped) - ((127 - bias) << fraction_bits);
+    return code < largest ? code : largest;
+}
+
+// A code without its sign. Its bits, moved into a float, are its value but for the bias.
+MOE_ANYWHERE float moe_code_magnitude(uint32_t code, unsigned fraction_bits, unsigned bias) {
+    return moe_number_of(code << (23 - fraction_bits)) * moe_number_of((254 - bias) << 23);
+}
+
+enum { MOE_SCALE_NOT_FINITE = 0xFF };
+
+// `top` is the largest magnitude of a group, as a word: that way a NaN wins.
+MOE_ANYWHERE uint8_t moe_scale_code(moe_row_packing packing, uint32_t top) {
+    if (top >= 0x7F800000)
+        return MOE_SCALE_NOT_FINITE;
+    float largest = moe_number_of(top);
+    if (packing == MOE_PACK_FP4_FINE)
+        return (uint8_t)moe_nearest_code(fmaxf(largest, 6 * 0x1p-9F) / 6, 3, 7, 0x7E);
+    float least_scale =
+        packing == MOE_PACK_FP8 ? fmaxf(largest, 1e-4F) / 448 : fmaxf(largest, 6 * 0x1p-126F) / 6;
+    return (uint8_t)((moe_word_of(least_scale) + 0x7FFFFF) >> 23);
+}
+
+MOE_ANYWHERE float moe_scale_value(moe_row_packing packing, uint8_t code) {
+    if (code == MOE_SCALE_NOT_FINITE)
+        return NAN;
+    return packing == MOE_PACK_FP4_FINE ? moe_code_magnitude(code, 3, 7)
+                                        : moe_number_of((uint32_t)code << 23);
+}
+
+MOE_ANYWHERE uint8_t moe_packed_code(moe_row_packing packing, float value, uint8_t scale_code) {
+    if (scale_code == MOE_SCALE_NOT_FINITE)
+        return 0;
+    float magnitude = fabsf(value) / moe_scale_value(packing, scale_code);
+    uint32_t sign = moe_word_of(value) >> 31;
+    return (uint8_t)(packing == MOE_PACK_FP8 ? sign << 7 | moe_nearest_code(magnitude, 3, 7, 0x7E)
+                                             : sign << 3 | moe_nearest_code(magnitude, 1, 1, 7));
+}
+
+// A row is packed in two passes: the scale of every group, then every byte of codes.
+MOE_ANYWHERE void moe_pack_scale(uint8_t *row, const float *values, moe_row_packing packing,
+                                 size_t width, size_t group) {
+    size_t size = moe_packing_group(packing);
+    uint32_t top = 0;
+    for (size_t i = group * size; i < (group + 1) * size; i++) {
+        uint32_t magnitude = moe_word_of(values[i]) & 0x7FFFFFFF;
+        top = magnitude > top ? magnitude : top;
+    }
+    row[moe_packed_code_bytes(packing, width) + group] = moe_scale_code(packing, top);
+}
+
+MOE_ANYWHERE void moe_pack_byte(uint8_t *row, const float *values, moe_row_packing packing,
+                                size_t width, size_t byte) {
+    size_t bytes = moe_packed_code_bytes(packing, width), size = moe_packing_group(packing);
+    unsigned codes = 0;
+    for (size_t i = byte, shift = 0; i < width; i += bytes, shift += 4)
+        codes |= (unsigned)moe_packed_code(packing, values[i], row[bytes + i / size]) << shift;
+    row[byte] = (uint8_t)codes;
+}
+
+MOE_ANYWHERE size_t moe_series_page_bytes(moe_series series) {
+    return (MOE_PAGE_POSITIONS + series.ratio - 1) / series.ratio *
+           moe_packed_bytes(series.packing, series.width);
+}
+
+MOE_ANYWHERE uint8_t *moe_series_row(const moe_span *span, moe_series series, size_t index) {
+    size_t last = (index + 1) * series.ratio - 1;
+    return (uint8_t *)span->pages[last / MOE_PAGE_POSITIONS] + series.offset +
+           last % MOE_PAGE_POSITIONS / series.ratio *
+               moe_packed_bytes(series.packing, series.width);
+}

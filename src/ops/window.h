@@ -1,0 +1,49 @@
+// Where the back ends find the keys of `window_attention`.
+#pragma once
+
+#include "ops/selection.h"
+
+// Entry `at` of a span's window, counted from the oldest that its recurrent block has room for.
+MOE_ANYWHERE const uint8_t *moe_window_row(const moe_span *span, const moe_window *window,
+                                           size_t row_bytes, size_t at) {
+    size_t kept = window->window - 1;
+    return at < kept ? (const uint8_t *)span->recurrent + window->state_offset + at * row_bytes
+                     : (const uint8_t *)window->fresh + (span->first_row + at - kept) * row_bytes;
+}
+
+// False for an entry from before the sequence began.
+MOE_ANYWHERE bool moe_window_has(const moe_span *span, const moe_window *window, size_t at) {
+    return span->position + at >= window->window - 1;
+}
+
+// The keys of one row of a step: `recent` entries of the window from `oldest` on, then its list.
+typedef struct {
+    size_t oldest, recent, count, row_bytes;
+    const uint32_t *list;
+} moe_attended;
+
+MOE_ANYWHERE moe_attended moe_attended_by(const moe_span *span, const moe_window *window,
+                                          size_t width, size_t row) {
+    size_t place = row - span->first_row, seen = span->position + place + 1;
+    size_t recent = seen < window->window ? seen : window->window;
+    size_t listed = moe_list_length(window->listed, row);
+    moe_attended keys = {place + window->window - recent, recent, recent + listed,
+                         moe_packed_bytes(window->packing, width),
+                         listed ? window->listed.indexes + row * window->listed.most : NULL};
+    return keys;
+}
+
+typedef struct {
+    const uint8_t *bytes;
+    moe_row_packing packing;
+} moe_packed_row;
+
+MOE_ANYWHERE moe_packed_row moe_attended_row(const moe_span *span, const moe_window *window,
+                                             moe_attended keys, size_t number) {
+    bool recent = !keys.list || number < keys.recent;
+    moe_packed_row row = {
+        recent ? moe_window_row(span, window, keys.row_bytes, keys.oldest + number)
+               : moe_series_row(span, window->series, keys.list[number - keys.recent]),
+        recent ? window->packing : window->series.packing};
+    return row;
+}
