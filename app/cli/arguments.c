@@ -60,7 +60,7 @@ static const option OPTIONS[] = {
     {TAKES_SERVER, COUNT, "--max-connections", NULL, "N", AT(server.max_connections), 1, 4096,
      "Open connections (128)"},
     {TAKES_SERVER, SIZE, "--max-body", NULL, "SIZE", AT(server.max_body), 0, 0,
-     "Largest request (4M, or 1/512 of a small --memory)"},
+     "Largest request (1/1024 of --memory, from 512K to 4M)"},
     {TAKES_SERVER, FLAG, "--log", NULL, "", AT(server.log), 0, 0,
      "Print a line for each reply and each refusal"},
 

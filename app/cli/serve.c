@@ -14,11 +14,11 @@ enum {
     PARALLEL = 8,
     MAX_QUEUE = 64,
     MAX_CONNECTIONS = 128,
-    // A body takes about a dozen times its size to answer, so a small budget gets a smaller limit.
+    // The budget sets aside 32 times the largest body, so the limit follows --memory.
+    BODY_SHARE = 1024,
     MAX_BODY = 4 << 20,
-    LEAST_MAX_BODY = 640 << 10,
+    LEAST_MAX_BODY = 512 << 10,
     LARGEST_MAX_BODY = 256 << 20,
-    BODY_SHARE = 512,
 };
 
 static size_t body_limit(const arguments *given) {

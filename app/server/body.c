@@ -1,9 +1,35 @@
 #include "body.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <utf8proc.h>
 
-// In json-c, times the three forms that a request takes: as sent, as a chat, and in the template.
-enum { OBJECT_BYTES = 3 * 800, LIST_BYTES = 3 * 350, VALUE_BYTES = 3 * 80 };
+enum { ESCAPE_LENGTH = 6 };
+
+// In json-c. A request is in four such forms on its way to a prompt, and two of them stay.
+enum { OBJECT_BYTES = 800, LIST_BYTES = 350, VALUE_BYTES = 80 };
+// For each level, where a template indents what it prints.
+enum { INDENT_BYTES = 24 };
+
+weight weigh_json(const char *text, size_t length) {
+    size_t tree = 0, indents = 0, depth = 0;
+    bool quoted = false;
+    for (size_t at = 0; at < length; at++) {
+        char next = text[at];
+        quoted ^= next == '"';
+        at += next == '\\';
+        if (quoted || !strchr("{[,]}", next))
+            continue;
+        tree += next == '{'   ? OBJECT_BYTES
+                : next == '[' ? LIST_BYTES
+                : next == ',' ? VALUE_BYTES
+                              : 0;
+        depth += next == '{' || next == '[';
+        depth -= next == '}' || next == ']';
+        indents += depth * INDENT_BYTES;
+    }
+    return (weight){length * MEMORY_PER_BODY_BYTE + 4 * tree + indents, 2 * (length + tree)};
+}
 
 static bool malformed(problem *why, size_t offset, const char *reason) {
     return invalid(why, "the body is not valid JSON at byte %zu: %s", offset, reason);
@@ -18,40 +44,64 @@ static size_t mend_character(unsigned char *at, size_t left) {
     return size > 0 ? (size_t)size : 0;
 }
 
-// Moves from a string's opening quote to its closing one.
+// What an escape such as \ud83d stands for, counted from `first`; negative if it is no surrogate
+// of the 1024 that begin there. The text ends in a zero.
+static int32_t surrogate(const unsigned char *at, int32_t first) {
+    char digits[5] = {0};
+    for (size_t i = 0; i < 4; i++) {
+        if (at[0] != '\\' || at[1] != 'u' || !isxdigit(at[2 + i]))
+            return -1;
+        digits[i] = (char)at[2 + i];
+    }
+    int32_t offset = (int32_t)strtol(digits, NULL, 16) - first;
+    return offset < 1024 ? offset : -1;
+}
+
+// Moves from a string's opening quote to its end. Escaped pairs are written out as UTF-8, since
+// json-c 0.16 takes some, such as U+2D800, for lone surrogates; spaces make up for the length.
 static bool pass_string(buffer *body, size_t *offset, problem *why) {
     unsigned char *bytes = (unsigned char *)body->data;
-    size_t at = *offset + 1;
-    for (size_t size; at < body->length && bytes[at] != '"'; at += size) {
+    size_t at = *offset + 1, kept = at;
+    while (at < body->length && bytes[at] != '"') {
+        int32_t high = surrogate(bytes + at, 0xD800);
+        int32_t low = high < 0 ? -1 : surrogate(bytes + at + ESCAPE_LENGTH, 0xDC00);
+        if (low >= 0) {
+            kept += (size_t)utf8proc_encode_char(0x10000 + (high << 10) + low, bytes + kept);
+            at += 2 * (size_t)ESCAPE_LENGTH;
+            continue;
+        }
         if (bytes[at] < ' ')
             return malformed(why, at, "a control character must be escaped");
-        size = bytes[at] == '\\' ? 2 : mend_character(bytes + at, body->length - at);
+        size_t size = bytes[at] == '\\' ? 2 : mend_character(bytes + at, body->length - at);
         if (!size)
             return malformed(why, at, "it is not UTF-8");
+        while (size--)
+            bytes[kept++] = bytes[at++];
     }
+    if (at >= body->length)
+        return malformed(why, *offset, "the string never ends");
+    bytes[kept] = '"';
+    memset(bytes + kept + 1, ' ', at - kept);
     *offset = at;
     return true;
 }
 
-bool survey_body(buffer *body, size_t *memory, problem *why) {
+bool check_body(buffer *body, problem *why) {
     size_t depth = 0;
-    *memory = body->length * MEMORY_PER_BODY_BYTE;
     for (size_t at = 0; at < body->length && !why->status; at++) {
         char next = body->data[at];
         if (next == '"') {
             pass_string(body, &at, why);
         } else if (next == '{' || next == '[') {
-            *memory += next == '{' ? OBJECT_BYTES : LIST_BYTES;
             if (++depth > MAX_NESTING)
                 invalid(why, "the body is nested more than %d deep, which is the limit",
                         MAX_NESTING);
         } else if (next == '}' || next == ']') {
-            depth -= depth > 0;
-        } else if (next == ',') {
-            *memory += VALUE_BYTES;
+            if (!depth--)
+                malformed(why, at, "nothing is open");
         } else if (next == 'N' || next == 'I') {
             malformed(why, at, "JSON has no NaN or Infinity");
-        } else if (!next || !strchr(": \t\r\n0123456789+-.Etruefalsn", next)) {
+        } else if (!next || !strchr(",: \t\r\n0123456789+-.Etruefalsn", next)) {
             malformed(why, at, "unexpected character");
         }
     }

@@ -6,13 +6,20 @@
 
 enum {
     MAX_NESTING = 64,
-    // What one byte of text comes to by the time that it is parsed, rendered and tokenized.
-    MEMORY_PER_BODY_BYTE = 12,
+    // What a byte of text comes to while it is parsed, rendered and tokenized. Prose takes 8; the
+    // worst are one endless word, and text with a token for every byte.
+    MEMORY_PER_BODY_BYTE = 28,
 };
 
-// Refuses what json-c would let pass though it is not JSON, and mends encoded surrogates. Gives
-// the memory that answering will take, which for many small values is far more than their text.
-bool survey_body(buffer *body, size_t *memory, problem *why);
+// The memory that a request takes, which for many small values is far more than their text.
+typedef struct {
+    size_t preparing, prepared; // until it has its prompt, and from then on
+} weight;
+
+weight weigh_json(const char *text, size_t length);
+
+// Refuses what json-c would let pass though it is not JSON, and mends surrogates.
+bool check_body(buffer *body, problem *why);
 
 // An object, or NULL.
 json_object *parse_body(const buffer *body, problem *why);

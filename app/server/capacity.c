@@ -10,11 +10,13 @@ void capacity_init(capacity *self, size_t memory, size_t parallel, size_t max_qu
     pthread_cond_init(&self->moved, &steady);
     pthread_condattr_destroy(&steady);
     pthread_mutex_init(&self->lock, NULL);
+    pthread_mutex_init(&self->heavy_work, NULL);
 }
 
 void capacity_destroy(capacity *self) {
     pthread_cond_destroy(&self->moved);
     pthread_mutex_destroy(&self->lock);
+    pthread_mutex_destroy(&self->heavy_work);
 }
 
 bool capacity_claim(capacity *self, size_t *held, size_t wanted, problem *why) {

@@ -16,6 +16,7 @@ typedef struct place {
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t moved;
+    pthread_mutex_t heavy_work; // held while a request that needs much is prepared
     size_t memory, claimed;
     size_t parallel, max_queue;
     place *line; // oldest first; the first `parallel` may run

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "body.h"
 #include "capacity.h"
 #include "server.h"
 #include "values.h"
@@ -53,6 +54,8 @@ struct exchange {
     bool unread;     // refused while its body was still coming
     bool unfinished; // counted in the server's
     size_t claimed;  // of the capacity's memory
+    weight weight;
+    bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
     buffer received;
     json_object *body;
 
@@ -68,9 +71,15 @@ const route *find_route(const char *method, const char *path, problem *why);
 // The problem in the shape of the API that the path belongs to.
 json_object *error_value(const exchange *self);
 
-static inline bool claim_memory(exchange *self, size_t wanted) {
-    return capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why);
-}
+// Sets the exchange's share of the memory, or gives it a problem.
+bool claim_memory(exchange *self, size_t wanted);
+// The same, for a request's short way from JSON to a prompt, which takes the most. Large requests
+// go this way one at a time, so that they need not be refused for arriving together.
+bool claim_to_prepare(exchange *self, const char *json, size_t length);
+// Ends that, with `kept` bytes on top of what the JSON still takes.
+bool claim_prepared(exchange *self, size_t kept);
+// Frees the request, and keeps only the share that the answer takes.
+void drop_request(exchange *self);
 
 static inline double steady_seconds(void) {
     struct timespec time;

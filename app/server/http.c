@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "body.h"
 #include "guard.h"
 #include "reply.h"
 
@@ -58,15 +57,13 @@ static void receive(exchange *self, const char *data, size_t size) {
         buffer_add(&self->received, data, size);
     if (self->received.failed)
         refuse_for_memory(&self->why);
-    if (self->why.status) {
-        buffer_free(&self->received);
-        claim_memory(self, 0);
-    }
+    if (self->why.status)
+        drop_request(self);
 }
 
 static bool read_body(exchange *self) {
-    size_t memory;
-    if (survey_body(&self->received, &memory, &self->why) && claim_memory(self, memory))
+    if (check_body(&self->received, &self->why) &&
+        claim_to_prepare(self, self->received.data, self->received.length))
         self->body = parse_body(&self->received, &self->why);
     buffer_free(&self->received);
     return self->body;
@@ -142,12 +139,14 @@ static enum MHD_Result respond(exchange *self, struct MHD_Connection *connection
         buffer_free(&self->out);
         write_json(&self->out, error_value(self));
     }
+    bool streamed = !status && self->reply && self->reply->request.stream;
+    if (!streamed)
+        drop_request(self);
     struct MHD_Response *response =
-        !status && self->reply && self->reply->request.stream
-            ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, self,
-                                                NULL)
-            : MHD_create_response_from_buffer(self->out.length, self->out.data,
-                                              MHD_RESPMEM_PERSISTENT);
+        streamed ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
+                                                     self, NULL)
+                 : MHD_create_response_from_buffer(self->out.length, self->out.data,
+                                                   MHD_RESPMEM_PERSISTENT);
     if (!response)
         return MHD_NO;
     add_headers(self, connection, response);
@@ -238,11 +237,9 @@ static void close_exchange(void *owner, struct MHD_Connection *connection, void 
     else if (self->unread)
         linger(self);
     record(self);
-    reply_free(self->reply);
-    json_object_put(self->body);
-    buffer_free(&self->received);
     buffer_free(&self->out);
-    claim_memory(self, 0);
+    drop_request(self);
+    free(self->reply);
     self->server->unfinished -= self->unfinished;
     free(self);
     *state = NULL;

@@ -13,6 +13,8 @@ static const double WATCH_PERIOD = 0.02, KEEP_ALIVE_PERIOD = 1;
 
 // The reply's text is held by the library, the turn, its block, and the JSON as value and as text.
 enum { MEMORY_PER_REPLY_BYTE = 8, CLAIM_STEP = 16 << 10 };
+// Its id in the request and in the turn, and its text in the turn.
+enum { MEMORY_PER_PROMPT_TOKEN = 16 };
 
 #define TELL(hook, ...)                                  \
     do {                                                 \
@@ -205,10 +207,10 @@ static bool admit(reply *self) {
                        "prompt is too long: %zu tokens > %zu maximum; shorten it, or raise --ctx",
                        self->prompt_tokens, context);
     }
-    // Rendering and tokenizing are over, and they took the greater part.
-    self->memory = asked->claimed / 2 + self->request.ids.capacity;
-    return claim_memory(asked, self->memory + CLAIM_STEP) &&
-           capacity_join(&asked->server->capacity, &self->place, &asked->why);
+    if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN))
+        return false;
+    self->memory = asked->claimed;
+    return capacity_join(&asked->server->capacity, &self->place, &asked->why);
 }
 
 void reply_answer(exchange *asked) {
@@ -241,9 +243,7 @@ void reply_answer(exchange *asked) {
     TELL(begin, self);
 }
 
-void reply_free(reply *self) {
-    if (!self)
-        return;
+void reply_clear(reply *self) {
     release(self);
     for (size_t i = 0; i < block_count(self); i++) {
         block *made = block_at(self, i);
@@ -254,8 +254,8 @@ void reply_free(reply *self) {
     buffer_free(&self->blocks);
     buffer_free(&self->scores);
     json_object_put(self->stop);
+    self->stop = NULL;
     request_free(&self->request);
-    free(self);
 }
 
 json_object *block_arguments(const block *self) {

@@ -58,7 +58,8 @@ struct dialect {
 void reply_answer(exchange *asked);
 // Runs until the stream has more in `out`, or has ended.
 void reply_continue(reply *self);
-void reply_free(reply *self);
+// Cancels it, and frees all but the struct, whose counts remain.
+void reply_clear(reply *self);
 
 static inline size_t block_count(const reply *self) {
     return self->blocks.length / sizeof(block);

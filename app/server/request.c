@@ -30,6 +30,7 @@ void request_free(request *self) {
     json_object_put(self->chat);
     json_object_put(self->model);
     json_object_put(self->notes);
+    self->chat = self->model = self->notes = self->body = NULL;
     buffer_free(&self->ids);
 }
 
@@ -221,6 +222,9 @@ moe_turn *request_turn(request *self) {
     drop_billing_lines(field(self->chat, "messages"));
     size_t length, count = 0;
     const char *text = json_object_to_json_string_length(self->chat, 0, &length);
+    // Put into a chat's terms, it may have grown.
+    if (text && !claim_to_prepare(self->exchange, text, length))
+        return NULL;
     moe_error error = {MOE_ERROR_MEMORY, "the server is out of memory"};
     moe_model *model = self->exchange->server->model;
     moe_turn *turn =

@@ -1,6 +1,8 @@
 // From a Responses request to a chat.
 #include "responses.h"
 
+enum { MAX_NAMESPACE = 256 };
+
 // A function's name in the chat.
 static json_object *flat_name(json_object *space, json_object *name) {
     buffer flat = {0};
@@ -48,9 +50,11 @@ static void read_tools(request *self, json_object *holder) {
             continue;
         }
         json_object *inner = needed_field(tool, "tools", json_type_array, self->why);
-        for (size_t j = 0; j < item_count(inner); j++)
-            read_tool(self, object_item(inner, j, "tools", self->why),
-                      needed_string(self, tool, "name"));
+        json_object *space = needed_string(self, tool, "name");
+        if (json_object_get_string_len(space) > MAX_NAMESPACE) // each of its tools repeats it
+            invalid(self->why, "a namespace's 'name' can have %d bytes at most", MAX_NAMESPACE);
+        for (size_t j = 0; j < item_count(inner) && !self->why->status; j++)
+            read_tool(self, object_item(inner, j, "tools", self->why), space);
     }
 }
 

@@ -15,7 +15,8 @@ enum {
 };
 
 static size_t request_memory(const server_settings *settings) {
-    size_t text = settings->max_body * MEMORY_PER_BODY_BYTE, bytes = text + text / 12;
+    // Room to prepare the largest body while others are being answered.
+    size_t bytes = settings->max_body * (MEMORY_PER_BODY_BYTE + 4);
     return bytes < LEAST_REQUEST_MEMORY ? LEAST_REQUEST_MEMORY : bytes;
 }
 

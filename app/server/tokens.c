@@ -24,7 +24,7 @@ void answer_tokenize(exchange *self) {
     if (asked.ids.failed)
         refuse_for_memory(&self->why);
     // An id takes up to 7 characters, in the list, the value's text and the answer.
-    if (!self->why.status && claim_memory(self, self->claimed / 2 + 6 * asked.ids.length))
+    if (!self->why.status && claim_prepared(self, 6 * asked.ids.length))
         write_json(&self->out, OBJECT({"tokens", ids_of(&asked.ids)},
                                       {"count", NUMBER(request_id_count(&asked))}));
     request_free(&asked);
