@@ -2,6 +2,7 @@
 """Writes an MLX 4-bit checkpoint of a real model's shape, with random weights."""
 
 import math
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ import workloads
 from hub_layout import text_config
 from made_up_tokenizer import write_tokenizer
 from model_configs import Config
+from qwen4_layout import TABLE, hash_numbers
 from random_file import Fill, append_fills, normal, random_bytes
-from tensor_files import Tensor, header, plan_shards, write_json
+from tensor_files import Tensor, header, plan_shards, write, write_json
 
 _GROUP = 64
 _SHARD_BYTES = 5 << 30
@@ -61,10 +63,31 @@ def _unquantized(name: str, shape: tuple[int, ...], rms: float) -> Entries:
     yield name, Tensor("BF16", shape), Fill(name, count, 2, draw)
 
 
+def _mlx_name(config: Config, name: str) -> str:
+    nested = "text_config" in config
+    return "language_model." + name.replace(".language_model", "") if nested else name
+
+
+def _write_ngram_table(folder: Path, config: Config) -> None:
+    """At its full size, but as a sparse file: every row reads as zeros."""
+    shapes = workloads.stacked_shapes(config, "switch_mlp")
+    rows, width = next(shape for name, shape in shapes.items() if TABLE in name)
+    planes = {f"ngram.{name}": Tensor("BF16", (rows, width // 32)) for name in ("scales", "biases")}
+    planes["ngram.weight"] = Tensor("U32", (rows, width // 8))
+    numbers = {
+        _mlx_name(config, name): Tensor("I64", (len(row),), np.array(row, "<i8").tobytes())
+        for name, row in hash_numbers(config).items()
+    }
+    path = folder / "ngram-table.safetensors"
+    write(path, numbers | planes)
+    os.truncate(path, path.stat().st_size + sum(plane.size for plane in planes.values()))
+
+
 def _entries(config: Config, out_gain: float) -> Entries:
     for name, shape in workloads.stacked_shapes(config, "switch_mlp").items():
-        if "text_config" in config:
-            name = "language_model." + name.replace(".language_model", "")
+        if TABLE in name:
+            continue
+        name = _mlx_name(config, name)
         module, rms = name.removesuffix(".weight"), workloads.weight_rms(name, shape[-1], out_gain)
         router = re.search(r"[._]gate$", module)
         if len(shape) == 1 or shape[-1] % _GROUP or (router and "kv_lora_rank" in config):
@@ -90,6 +113,8 @@ def main() -> None:
     for number, (path, shard) in enumerate(shards.items(), 1):
         path.write_bytes(header(shard, misalign=number))  # MLX does not pad its headers
         append_fills(path, [fills[name] for name in shard], args.seed)
+    if args.model == "qwen4":
+        _write_ngram_table(args.output, config)
     write_tokenizer(args.output, text_config(config)["vocab_size"], template_file=True)
     write_json(args.output / "config.json", config)  # last: an unfinished folder is no model
     print(f"{args.output}: {total / 1e9:.2f} GB")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from hub_layout import Shapes, expert_count, trunk_shapes
 from model_configs import QWEN3_MOE, V2_LITE, Config, qwen3_5_moe
+from qwen4_layout import qwen4_exp, qwen4_shapes
 
 
 def _v2lite(layers: int = 27) -> Config:
@@ -71,7 +72,30 @@ def _qwen35(layers: int = 40) -> Config:
     return config
 
 
-_MODELS = {"v2lite": _v2lite, "qwen3": _qwen3, "qwen35": _qwen35}
+def _qwen4(layers: int = 48) -> Config:
+    real = _qwen35(layers)["text_config"] | {
+        "hc_lowrank": 320,
+        "heads_per_ngram": 8,
+        "hidden_size": 2560,
+        "indexer_budget": 2048,
+        "indexer_head_dim": 128,
+        "linear_num_value_heads": 48,
+        "make_ngram_vocab_size_divisible_by": 128,
+        "model_type": "qwen4_exp_text",
+        "moe_intermediate_size": 640,
+        "ngram_vocab_size_base": 20_000_000,
+        "num_attention_heads": 24,
+        "num_experts": 512,
+        "num_experts_per_tok": 10,
+        "ple_embed_dim": 2560,
+        "ple_layer_ids": [2],
+        "shared_expert_intermediate_size": 640,
+        "split_ngram_parts": 1,
+    }
+    return qwen4_exp(**real)
+
+
+_MODELS = {"v2lite": _v2lite, "qwen3": _qwen3, "qwen35": _qwen35, "qwen4": _qwen4}
 
 
 def argument_parser(description: str, models: Iterable[str] = _MODELS) -> argparse.ArgumentParser:
@@ -95,8 +119,8 @@ def real_config(model: str, layers: int | None) -> Config:
 
 def stacked_shapes(config: Config, stack: str) -> Shapes:
     """The hub's tensors, with each projection of a layer's experts as one tensor under `stack`."""
-    shapes = {}
-    for name, shape in trunk_shapes(config, per_expert=True).items():
+    shapes, layout = {}, qwen4_shapes if config["model_type"] == "qwen4_exp" else trunk_shapes
+    for name, shape in layout(config, per_expert=True).items():
         stacked, routed = re.subn(r"experts\.\d+", stack, name)
         shapes[stacked] = (expert_count(config), *shape) if routed else shape
     return shapes
@@ -105,4 +129,4 @@ def stacked_shapes(config: Config, stack: str) -> Shapes:
 def weight_rms(name: str, inputs: int, out_gain: float) -> float:
     if "embed_tokens" in name:
         return 1.0
-    return (out_gain if re.search(r"\.(o|out|down)_proj", name) else 1.0) / inputs**0.5
+    return (out_gain if re.search(r"\.(o|out|down|value)_proj", name) else 1.0) / inputs**0.5

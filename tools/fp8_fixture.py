@@ -18,8 +18,15 @@ _E4M3, _E4M3_MAX = torch.float8_e4m3fn, 448
 _E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 _BLOCK, _NVFP4_GROUP = 128, 16
 
+BLOCK_FP8_SETTINGS = {
+    "activation_scheme": "dynamic",
+    "fmt": "e4m3",
+    "quant_method": "fp8",
+    "weight_block_size": [_BLOCK, _BLOCK],
+}
 
-def _block_fp8(weight: torch.Tensor, scale_type: torch.dtype) -> Encoded:
+
+def block_fp8(weight: torch.Tensor, scale_type: torch.dtype) -> Encoded:
     rows, cols = weight.shape
     peaks = torch.nn.functional.max_pool2d(weight.abs()[None], _BLOCK, ceil_mode=True)[0]
     # Random blocks all peak alike, which would hide the use of a neighbour's scale.
@@ -29,7 +36,7 @@ def _block_fp8(weight: torch.Tensor, scale_type: torch.dtype) -> Encoded:
     return {"weight": codes, "weight_scale_inv": scales}, codes.float() * spread
 
 
-def _tensor_fp8(weight: torch.Tensor) -> Encoded:
+def tensor_fp8(weight: torch.Tensor) -> Encoded:
     scale = weight.abs().max() / _E4M3_MAX
     codes = (weight / scale).to(_E4M3)
     stored = {"weight": codes, "weight_scale": scale, "input_scale": torch.rand(())}
@@ -64,23 +71,17 @@ def _encode(config: Config, encoders: dict[str, Encoder]) -> tuple[Weights, Weig
 
 def make_block_fp8(config: Config, scale_type: torch.dtype, folder: Path) -> None:
     projections = r"_proj(_with_mqa|_qkv|_z)?$"
-    stored, meant = _encode(config, {projections: lambda weight: _block_fp8(weight, scale_type)})
-    settings = {
-        "activation_scheme": "dynamic",
-        "fmt": "e4m3",
-        "quant_method": "fp8",
-        "weight_block_size": [_BLOCK, _BLOCK],
-    }
+    stored, meant = _encode(config, {projections: lambda weight: block_fp8(weight, scale_type)})
     # Sorted by suffix, weights and their scales fall in different shards.
     stored = dict(sorted(stored.items(), key=lambda item: item[0].endswith("scale_inv")))
-    write_checkpoint(folder, config | {"quantization_config": settings}, stored, shards=2)
+    write_checkpoint(folder, config | {"quantization_config": BLOCK_FP8_SETTINGS}, stored, shards=2)
     write_expected(folder, config, meant)
 
 
 def make_modelopt(config: Config, folder: Path) -> None:
     stored, meant = _encode(
         config,
-        {r"lm_head|expert.*_proj$": _nvfp4, r"attn\.\w+_(proj|qkv|z)$": _tensor_fp8},
+        {r"lm_head|expert.*_proj$": _nvfp4, r"attn\.\w+_(proj|qkv|z)$": tensor_fp8},
     )
     algorithms = {
         _E4M3: {"quant_algo": "FP8"},

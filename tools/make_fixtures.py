@@ -30,6 +30,7 @@ from model_configs import (
     qwen3_5_moe,
 )
 from oracle import write_expected
+from qwen4_fixtures import QWEN4
 from tiny_checkpoint import random_weights, write_checkpoint
 
 Recipe = Callable[[Path], None]
@@ -170,7 +171,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     torch.set_num_threads(1)
-    recipes: dict[str, Recipe] = {**PLAIN, **MLX, **FLOAT8}
+    recipes: dict[str, Recipe] = {**PLAIN, **MLX, **FLOAT8, **QWEN4}
     if args.llama_cpp:
         recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
     for name in [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]:

@@ -37,7 +37,9 @@ class _NearTies(torch.overrides.TorchFunctionMode):
             ranked, k = args[0].sort(descending=True).values, result[0].shape[-1]
             if k < ranked.shape[-1]:
                 gap = ranked[..., k - 1] - ranked[..., k]
-                close = gap < _ROUTING_MARGIN * ranked[..., 0].abs()
+                close = gap < _ROUTING_MARGIN * ranked[..., 0].abs() + 1e-9
+                if close.ndim > 1:
+                    close = close.squeeze(0)  # an indexer keeps the batch
                 self.positions.update(close.nonzero()[:, 0].tolist())
         return result
 
@@ -78,8 +80,17 @@ def _clear_continuation(model: Any, ids: list[int], tokens: range) -> list[int] 
     return greedy if clear and all(id in tokens for id in greedy) else None
 
 
-def write_expected(folder: Path, config: Config, weights: Weights, **notes: Any) -> None:
-    """Writes expected.npy and expected.json for a model whose true values are `weights`."""
+def write_expected(
+    folder: Path,
+    config: Config,
+    weights: Weights,
+    planted: dict[int, int] | None = None,
+    **notes: Any,
+) -> None:
+    """Writes expected.npy and expected.json for a model whose true values are `weights`.
+
+    `planted` gives the ids to try first at some positions.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoint(Path(scratch, "model"), config, weights)
         model = load_reference(Path(scratch, "model"))
@@ -87,6 +98,7 @@ def write_expected(folder: Path, config: Config, weights: Weights, **notes: Any)
     tokens = range(len(SPECIAL_TOKENS), len(vocabulary(text["vocab_size"])[0]))
     rng = np.random.default_rng(0)
     ids = rng.choice(tokens, _PROMPT_TOKENS).tolist()
+    ids = [(planted or {}).get(position, id) for position, id in enumerate(ids)]
     while True:
         # A position depends on none after it, so redrawing one leaves those before it settled.
         position = _first_close_call(model, ids, routed)

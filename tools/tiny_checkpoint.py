@@ -16,6 +16,8 @@ _DTYPE_NAMES = {
     torch.bfloat16: "BF16",
     torch.float8_e4m3fn: "F8_E4M3",
     torch.uint8: "U8",
+    torch.uint32: "U32",
+    torch.int64: "I64",
 }
 _ALWAYS_F32 = ("A_log", "e_score_correction_bias")
 _LOGIT_SPREAD = 2.5
@@ -48,13 +50,8 @@ def random_weights(config: Config, shapes: Shapes) -> Weights:
     }
 
 
-def write_checkpoint(
-    folder: Path, config: Config, weights: Weights, shards: int = 1, misalign: int = 0
-) -> None:
-    folder.mkdir(parents=True)
-    tensor_files.write_json(folder / "config.json", config)
-    write_tokenizer(folder, text_config(config)["vocab_size"], "text_config" in config)
-    tensors = {
+def as_stored(weights: Weights) -> tensor_files.Tensors:
+    return {
         name: tensor_files.Tensor(
             _DTYPE_NAMES[weight.dtype],
             tuple(weight.shape),
@@ -62,4 +59,12 @@ def write_checkpoint(
         )
         for name, weight in weights.items()
     }
-    tensor_files.write_shards(folder, tensors, shards, misalign)
+
+
+def write_checkpoint(
+    folder: Path, config: Config, weights: Weights, shards: int = 1, misalign: int = 0
+) -> None:
+    folder.mkdir(parents=True)
+    tensor_files.write_json(folder / "config.json", config)
+    write_tokenizer(folder, text_config(config)["vocab_size"], "text_config" in config)
+    tensor_files.write_shards(folder, as_stored(weights), shards, misalign)

@@ -52,6 +52,18 @@ typedef struct {
     moe_routing routing;
 } moe_mixture_config;
 
+// An indexer over groups of `ratio` positions, of which a row attends to `groups`; 0 for all.
+typedef struct {
+    size_t heads, width, ratio, groups;
+} moe_group_index_config;
+
+// The n-grams from 2 to `longest` tokens each hash to `heads_each` rows of a table.
+typedef struct {
+    size_t longest, heads_each;
+    size_t width; // of a token's rows side by side
+    size_t taps, end_of_text;
+} moe_ngram_config;
+
 typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;
 
 typedef struct {
@@ -69,11 +81,14 @@ typedef struct {
     moe_latent_config latent;
     moe_delta_config delta;
     moe_mixture_config mixture;
+    moe_group_index_config group_index;
+    moe_ngram_config ngram;
     size_t dense_inner;
+    size_t gate_rank; // of gated residual streams
 
     struct {
         moe_mixer mixer;
-        bool sparse;
+        bool sparse, has_table;
         bool joined; // it uses the state of earlier layers, so no cut may come just before it
     } layer[MOE_MAX_LAYERS];
 } moe_architecture;

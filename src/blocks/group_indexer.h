@@ -1,0 +1,18 @@
+// Picks the groups of consecutive positions that each row's attention may see. A group's key is
+// the mean of its positions' keys, turned to the first of them.
+#pragma once
+
+#include "blocks/binder.h"
+#include "blocks/step.h"
+
+typedef struct {
+    moe_matrix projection; // the queries, then the one key
+    const float *query_norm, *key_norm;
+    moe_layer_cache keys;
+    size_t history_offset;
+} moe_group_indexer;
+
+void moe_group_indexer_bind(moe_binder *binder, moe_group_indexer *weights);
+
+// The lists are left in new scratch.
+moe_picked moe_group_indexer_run(moe_step *step, const moe_group_indexer *weights, moe_view in);
