@@ -25,9 +25,11 @@ static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_
         return NULL;
     }
     // Varied tokens, and a sampled reply: a text that repeats itself would flatter the cache.
-    for (size_t i = 0; i < prompt_tokens; i++)
-        prompt[i] =
-            (int32_t)(((i + 1) * 0x9E3779B97F4A7C15U >> 32) % model->report.plan.vocabulary);
+    const moe_architecture *shape = &model->bound->architecture;
+    for (size_t i = 0; i < prompt_tokens; i++) {
+        size_t token = ((i + 1) * 0x9E3779B97F4A7C15U >> 32) % shape->vocabulary;
+        prompt[i] = (int32_t)(shape->has_image_token && token == shape->image_token ? 0 : token);
+    }
     moe_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1,
                              .repetition_penalty = 1};
     moe_request request = {.size = sizeof request,

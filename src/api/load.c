@@ -90,11 +90,28 @@ bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, m
     return !moe_failed(fault);
 }
 
+// Some models hash what their tokens spell, and so need the tokenizer even for bare ids.
+static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
+    for (size_t layer = 0; layer < model->bound->architecture.layers; layer++) {
+        const moe_lookup *lookup = &model->bound->lookups[layer];
+        if (!lookup->use_tokenizer)
+            continue;
+        if (!model->tokenizer)
+            moe_fail(fault, model->tokenizer_fault.kind, "it cannot run without its tokenizer: %s",
+                     model->tokenizer_fault.message);
+        if (!model->tokenizer || !lookup->use_tokenizer(lookup->context, model->tokenizer, fault)) {
+            moe_fault_prefix(fault, "%s", model->checkpoint->name);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
               moe_fault *fault) {
     double start = moe_now();
     moe_progress progress = moe_progress_of(watcher);
-    if (!prepare(model, MOE_FOR_RUNNING, fault) ||
+    if (!prepare(model, MOE_FOR_RUNNING, fault) || !hand_over_tokenizer(model, fault) ||
         !(model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
         return false;
     if (!(model->scheduler = moe_scheduler_start(model->engine, fault))) {

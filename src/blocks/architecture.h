@@ -45,6 +45,34 @@ typedef struct {
 } moe_delta_config;
 
 typedef struct {
+    uint16_t ratio;  // positions to a compressed row; 0 for a layer with its window alone
+    bool compresses; // otherwise it reads the rows of the latest layer that does
+    bool indexes;    // otherwise it takes the picks of the latest layer that does
+} moe_windowed_layer;
+
+typedef struct {
+    size_t heads, width, query_rank, window;
+    size_t groups, output_rank; // of the first half of the output projection
+    size_t index_heads, index_width, picks;
+    // The indexer of `block_layer` keeps `blocks` blocks of rows, if any, for the later ones.
+    size_t block_layer, block, blocks;
+    moe_windowed_layer layer[MOE_MAX_LAYERS];
+} moe_windowed_config;
+
+enum { MOE_MAX_ENGRAM_TABLES = 16, MOE_MAX_ENGRAM_ORDER = 8, MOE_MAX_ENGRAM_HEADS = 32 };
+
+typedef struct {
+    size_t tables, layers[MOE_MAX_ENGRAM_TABLES], rows[MOE_MAX_ENGRAM_TABLES];
+    size_t longest;                  // n-grams have from 2 to this many tokens
+    size_t heads, least_rows, width; // for each size of n-gram
+    size_t classes, padding;         // of tokens; the token that stands before the first
+} moe_engram_config;
+
+// Whether a mixture's tensors are named as in transformers, or as in DeepSeek's own code.
+typedef enum { MOE_NAMED_MLP, MOE_NAMED_FFN } moe_mixture_naming;
+
+typedef struct {
+    moe_mixture_naming naming;
     size_t experts, inner;
     size_t shared_inner; // 0 without a shared expert
     bool shared_gated, biased;
@@ -69,17 +97,24 @@ typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixe
 typedef struct {
     size_t layers, hidden, vocabulary, context;
     float epsilon;
+    bool has_image_token;
+    size_t image_token;
     bool tied_head;
     bool norms_add_one; // a norm's stored weight w stands for 1 + w
     float embedding_scale, residual_scale, logit_scale;
 
     // A row passes from layer to layer as `streams` residual streams, then `carried` numbers.
     size_t streams, carried;
+    size_t shared_indexes; // for each row: what a layer may leave for those joined to it
+    size_t sinkhorn_rounds;
+    float sinkhorn_epsilon;
 
     moe_rope_config rope, second_rope; // the second has a width of 0 in most families
     moe_attention_config attention;
     moe_latent_config latent;
     moe_delta_config delta;
+    moe_windowed_config windowed;
+    moe_engram_config engram;
     moe_mixture_config mixture;
     moe_group_index_config group_index;
     moe_ngram_config ngram;

@@ -17,7 +17,10 @@ static const moe_names STACKED[MOE_EXPERT_MATRICES] = {
      "ffn_down_exps"},
 };
 
-static const char *const SINGLE[MOE_EXPERT_MATRICES] = {"gate_proj", "up_proj", "down_proj"};
+static const struct {
+    const char *module, *matrix[MOE_EXPERT_MATRICES];
+} SINGLE[] = {[MOE_NAMED_MLP] = {"mlp", {"gate_proj", "up_proj", "down_proj"}},
+              [MOE_NAMED_FFN] = {"ffn", {"w1", "w3", "w2"}}};
 
 static void bind_projection(moe_binder *binder, size_t which, size_t rows, size_t cols) {
     moe_shelf *shelf = binder->shelf;
@@ -32,9 +35,11 @@ static void bind_projection(moe_binder *binder, size_t which, size_t rows, size_
             shelf->experts[e].matrix[which] = moe_stored_slice(&stack, e, first_row, rows);
         return;
     }
+    moe_mixture_naming naming = binder->architecture->mixture.naming;
     for (size_t e = 0; e < shelf->count; e++) {
         char name[64];
-        snprintf(name, sizeof name, "mlp.experts.%zu.%s", e, SINGLE[which]);
+        snprintf(name, sizeof name, "%s.experts.%zu.%s", SINGLE[naming].module, e,
+                 SINGLE[naming].matrix[which]);
         moe_binder_locate(binder, MOE_NAMES(name, name), 1, rows, cols,
                           &shelf->experts[e].matrix[which]);
     }

@@ -3,10 +3,20 @@
 #include "blocks/dispatch.h"
 #include "blocks/expert_names.h"
 
-static const moe_names SHARED[MOE_EXPERT_MATRICES] = {
-    {"mlp.shared_experts.gate_proj|mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
-    {"mlp.shared_experts.up_proj|mlp.shared_expert.up_proj", "ffn_up_shexp"},
-    {"mlp.shared_experts.down_proj|mlp.shared_expert.down_proj", "ffn_down_shexp"},
+static const struct {
+    moe_names router, bias, shared[MOE_EXPERT_MATRICES];
+} NAMES[] = {
+    [MOE_NAMED_MLP] =
+        {{"mlp.gate|block_sparse_moe.router.layer|block_sparse_moe.router", "ffn_gate_inp"},
+         {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+         {{"mlp.shared_experts.gate_proj|mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+          {"mlp.shared_experts.up_proj|mlp.shared_expert.up_proj", "ffn_up_shexp"},
+          {"mlp.shared_experts.down_proj|mlp.shared_expert.down_proj", "ffn_down_shexp"}}},
+    [MOE_NAMED_FFN] = {{"ffn.gate", ""},
+                       {"ffn.gate.bias", ""},
+                       {{"ffn.shared_experts.w1", ""},
+                        {"ffn.shared_experts.w3", ""},
+                        {"ffn.shared_experts.w2", ""}}},
 };
 
 void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
@@ -14,16 +24,14 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
     size_t hidden = binder->architecture->hidden;
     weights->layer = binder->layer;
     weights->shared.limit = config->limit;
-    moe_bind_sensitive(
-        binder, &weights->router,
-        MOE_NAMES("mlp.gate|block_sparse_moe.router.layer|block_sparse_moe.router", "ffn_gate_inp"),
-        config->experts, hidden);
+    moe_bind_sensitive(binder, &weights->router, NAMES[config->naming].router, config->experts,
+                       hidden);
     if (config->biased)
-        moe_bind_vector(binder, &weights->router_bias,
-                        MOE_NAMES("mlp.gate.e_score_correction_bias", "exp_probs_b.bias"), 1,
+        moe_bind_vector(binder, &weights->router_bias, NAMES[config->naming].bias, 1,
                         config->experts, MOE_AS_STORED);
     if (config->shared_inner)
-        moe_swiglu_bind(binder, &weights->shared, SHARED, config->shared_inner);
+        moe_swiglu_bind(binder, &weights->shared, NAMES[config->naming].shared,
+                        config->shared_inner);
     if (config->shared_gated)
         moe_bind_sensitive(binder, &weights->shared_gate,
                            MOE_NAMES("mlp.shared_expert_gate", "ffn_gate_inp_shexp"), 1, hidden);

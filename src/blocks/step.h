@@ -14,6 +14,8 @@ typedef struct {
     size_t rows;
     const float *frequencies, *second_frequencies;
     moe_view angles, second_angles; // for `rope`
+    uint32_t *indexes;              // rows * shared_indexes, which last from layer to layer
+    uint32_t *nonfinite_layer;      // counted from 1; 0 while all is well
 
     // A stack: a block may put `scratch_used` back to what it found.
     float *scratch;

@@ -114,7 +114,6 @@ static bool is_foreign(const search *s) {
         {".weight.absmax", "bitsandbytes"},
         {".SCB", "bitsandbytes"},
         {".weight_packed", "compressed-tensors"},
-        {".scale", "a scale beside its blocks"},
     };
     const char *scheme = NULL;
     for (size_t i = 0; i < MOE_COUNT(MARKS) && !scheme; i++)
@@ -220,11 +219,18 @@ static size_t fp8_block(const search *s, size_t axis) {
                : FP8_DEFAULT_BLOCK;
 }
 
+static bool holds_exponents(const moe_tensor *scales) {
+    return has_dtype(scales, "F8_E8M0") || has_dtype(scales, "U8");
+}
+
 static bool locate_fp8(const search *s) {
     const moe_tensor *scales = find_joined(s->checkpoint, s->weight->name, "_scale_inv");
-    if (!scales && !(scales = find_joined(s->checkpoint, s->weight->name, "_scale")))
-        return fail_missing(s, s->weight->name, "_scale_inv");
-    bool exponents = has_dtype(scales, "F8_E8M0") || has_dtype(scales, "U8");
+    if (!scales && !(scales = find_joined(s->checkpoint, s->weight->name, "_scale")) &&
+        !(scales = find_joined(s->checkpoint, s->module, ".scale")))
+        return quantization_setting(s->checkpoint, "expert_dtype") // only DeepSeek's own has this
+                   ? fail_missing(s, s->module, ".scale")
+                   : fail_missing(s, s->weight->name, "_scale_inv");
+    bool exponents = holds_exponents(scales);
     moe_encoding scale_type = exponents ? MOE_E8M0 : moe_dtype_named(scales->dtype).encoding;
     if (!exponents && !is_float(scale_type))
         return fail_dtype(s, scales);
@@ -265,6 +271,18 @@ static bool locate_modelopt_fp4(const search *s) {
            place(s, MOE_OFFSETS, factor, 1, 1, true);
 }
 
+// DeepSeek stores FP4 codes as I8, with a power of two for each 32.
+static bool locate_scaled_fp4(const search *s, const moe_tensor *scales) {
+    size_t rows = s->matrix->rows, cols = s->matrix->cols;
+    if (!holds_exponents(scales))
+        return fail_dtype(s, scales);
+    if (cols % MX_GROUP)
+        return fail_shape(s, s->weight, rows, cols, " values, two to a byte");
+    set_encoding(s->matrix, MOE_FP4, 4, MX_GROUP, MOE_E8M0);
+    return place(s, MOE_CODES, s->weight, rows, cols / 2, false) &&
+           place(s, MOE_SCALES, scales, rows, cols / MX_GROUP, false);
+}
+
 bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, size_t stack,
                        size_t rows, size_t cols, moe_stored *stored, moe_fault *fault) {
     *stored = (moe_stored){.matrix = {.rows = rows, .cols = cols, .tile_rows = 1}, .stack = stack};
@@ -278,12 +296,15 @@ bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, siz
         return fail_shape(&s, weight, rows, cols, "");
     if (has_dtype(weight, "U32"))
         return locate_mlx(&s);
+    const moe_tensor *scale = find_joined(checkpoint, module, ".scale");
+    if (scale && (has_dtype(weight, "I8") || has_dtype(weight, "U8")))
+        return locate_scaled_fp4(&s, scale);
     if (has_dtype(weight, "U8"))
         return locate_modelopt_fp4(&s);
     if (has_dtype(weight, "F8_E4M3") && !checkpoint->gguf_tensors)
         return locate_fp8(&s);
     stored->matrix.encoding = moe_dtype_named(weight->dtype).encoding;
-    return stored->matrix.encoding == MOE_ENCODINGS
+    return stored->matrix.encoding == MOE_ENCODINGS || scale
                ? fail_dtype(&s, weight)
                : place(&s, MOE_CODES, weight, rows, cols, false);
 }

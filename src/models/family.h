@@ -25,5 +25,5 @@ typedef struct {
         .run_layer = moe_decoder_layer_run                                                   \
     }
 
-extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_granitemoe, moe_llama, moe_olmoe,
-    moe_qwen3, moe_qwen3_moe, moe_qwen3_5, moe_qwen3_5_moe, moe_qwen4_exp;
+extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_deepseek_v41, moe_granitemoe,
+    moe_llama, moe_olmoe, moe_qwen3, moe_qwen3_moe, moe_qwen3_5, moe_qwen3_5_moe, moe_qwen4_exp;

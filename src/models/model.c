@@ -5,8 +5,9 @@
 #include <string.h>
 
 static const moe_family *const FAMILIES[] = {
-    &moe_deepseek_v2, &moe_deepseek_v3, &moe_granitemoe, &moe_llama,       &moe_olmoe,
-    &moe_qwen3,       &moe_qwen3_moe,   &moe_qwen3_5,    &moe_qwen3_5_moe, &moe_qwen4_exp,
+    &moe_deepseek_v2, &moe_deepseek_v3, &moe_deepseek_v41, &moe_granitemoe,
+    &moe_llama,       &moe_olmoe,       &moe_qwen3,        &moe_qwen3_moe,
+    &moe_qwen3_5,     &moe_qwen3_5_moe, &moe_qwen4_exp,
 };
 
 // Text-only checkpoints, multimodal ones, MLX's conversions of those, and DeepSeek's own naming.

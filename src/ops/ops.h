@@ -311,6 +311,7 @@ typedef struct {
                       size_t state_offset);
     // Lists the rows that score highest. Ties go to the lower index, and NaN ranks lowest.
     void (*select_rows)(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
+    // `out` may be `q`.
     void (*window_attention)(moe_backend *backend, moe_view out, moe_view q,
                              const moe_window *window);
 

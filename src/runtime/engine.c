@@ -98,8 +98,8 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
         engine->model, host->plan->streamed,
         host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
     engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
-    engine->lookups = moe_lookups_open(engine->model->checkpoint, engine->reader,
-                                       engine->model->lookups, shape->layers, limits->rows, fault);
+    engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
+                                       limits->rows, fault);
     engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }

@@ -14,8 +14,8 @@ typedef struct {
     moe_fault *fault;
 } job;
 
-bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
-                      moe_fault *fault) {
+static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
+                          moe_fault *fault) {
     size_t vocabulary = engine->model->architecture.vocabulary;
     for (size_t i = 0; i < count; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
@@ -25,11 +25,26 @@ bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t co
     return true;
 }
 
+// Only what a caller gives stands for an image. Should the model itself pick that token, it is
+// embedded like any other.
+bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
+                      moe_fault *fault) {
+    const moe_architecture *shape = &engine->model->architecture;
+    for (size_t i = 0; shape->has_image_token && i < count; i++)
+        if ((size_t)tokens[i] == shape->image_token)
+            return moe_fail(
+                fault, MOE_FAULT_UNSUPPORTED,
+                "token id %zu, at position %zu, stands for an image, but moestream runs "
+                "only text; leave the image out",
+                shape->image_token, i);
+    return in_vocabulary(engine, tokens, count, fault);
+}
+
 static bool embed(job *self) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
     for (const moe_step_part *part = self->parts; part < self->parts + self->count; part++) {
-        if (!moe_check_tokens(engine, part->tokens, part->count, self->fault) ||
+        if (!in_vocabulary(engine, part->tokens, part->count, self->fault) ||
             !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
                                   self->fault) ||
             !moe_table_read(engine->embedding, part->tokens, part->count,
@@ -110,6 +125,16 @@ static void begin_spans(const job *self, moe_step *step, moe_tier tier) {
     MOE_OP(step, begin, spans, self->count);
 }
 
+static void check_finite(const job *self, moe_step *step) {
+    uint32_t layer = 0;
+    MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
+    if (layer)
+        moe_fail(self->fault, MOE_FAULT_INPUT,
+                 "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
+                 "probably damaged, so download it again",
+                 self->engine->model->checkpoint->name, layer - 1);
+}
+
 // The residual stream enters and leaves a stage in host memory.
 static void run_stage(const job *self, moe_tier tier) {
     moe_engine *engine = self->engine;
@@ -143,6 +168,7 @@ static void run_stage(const job *self, moe_tier tier) {
                             hooks->done + self->rows * step.layer / shape->layers, hooks->total,
                             self->fault);
     }
+    check_finite(self, &step);
     double start = moe_now();
     if (layers.end < shape->layers)
         MOE_OP(&step, read, engine->residual, residual.data, bytes);

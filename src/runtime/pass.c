@@ -31,6 +31,9 @@ moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const floa
     step->second_frequencies = frequencies + shape->rope.width / 2;
     step->angles = angles_of(step, &shape->rope, step->frequencies);
     step->second_angles = angles_of(step, &shape->second_rope, step->second_frequencies);
+    step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
+    step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
+    MOE_OP(step, write, step->nonfinite_layer, &(uint32_t){0}, sizeof(uint32_t));
     return moe_step_scratch(step, moe_flow_width(shape));
 }
 
@@ -39,6 +42,7 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
     size_t layer = step->layer, found = step->scratch_used;
     const void *next = layer + 1 < range.end ? model->weights[layer + 1] : NULL;
     model->family->run_layer(step, model->weights[layer], next, flow);
+    MOE_OP(step, note_nonfinite, step->nonfinite_layer, flow, (uint32_t)layer + 1);
     moe_state_advance(&step->state, &model->states[layer], step->precision);
     step->scratch_used = found;
     step->layer++;

@@ -132,9 +132,8 @@ static bool allocate(moe_lookups *self) {
             (self->landing = aligned_alloc(MOE_DIRECT_ALIGNMENT, WINDOW * size.row_room)));
 }
 
-moe_lookups *moe_lookups_open(const moe_checkpoint *checkpoint, moe_reader *reader,
-                              const moe_lookup *tables, size_t layers, size_t tokens,
-                              moe_fault *fault) {
+moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
+                              size_t tokens, moe_fault *fault) {
     moe_lookups *self = calloc(1, sizeof *self);
     if (self) {
         self->reader = reader;
@@ -146,8 +145,7 @@ moe_lookups *moe_lookups_open(const moe_checkpoint *checkpoint, moe_reader *read
         if (!lookup->shard_count)
             continue;
         self->tables[count] = (table){.lookup = lookup, .layer = layer};
-        ok = (!lookup->prepare || lookup->prepare(lookup->context, checkpoint, fault)) &&
-             open_table(self, &self->tables[count++], tokens, fault);
+        ok = open_table(self, &self->tables[count++], tokens, fault);
     }
     if (ok)
         return self;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "store/table.h"
+#include "text/tokenizer.h"
 
 // One layer's table.
 typedef struct {
@@ -12,8 +13,8 @@ typedef struct {
 
     // Names the rows of the token at `position`; `tokens` is its sequence from the start.
     void (*choose)(const void *context, const int32_t *tokens, size_t position, uint64_t *rows);
-    // Optional: what `choose` needs that is too slow to work out whenever a model is bound.
-    bool (*prepare)(void *context, const moe_checkpoint *checkpoint, moe_fault *fault);
+    // Optional: must be given the model's tokenizer before `choose` is called.
+    bool (*use_tokenizer)(void *context, const moe_tokenizer *tokenizer, moe_fault *fault);
     void *context;
 } moe_lookup;
 
@@ -22,9 +23,8 @@ typedef struct moe_lookups moe_lookups;
 // What is held in memory for steps of up to `tokens`. `tables` has an entry for each layer.
 size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens);
 
-moe_lookups *moe_lookups_open(const moe_checkpoint *checkpoint, moe_reader *reader,
-                              const moe_lookup *tables, size_t layers, size_t tokens,
-                              moe_fault *fault);
+moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
+                              size_t tokens, moe_fault *fault);
 void moe_lookups_close(moe_lookups *lookups);
 
 // A step adds the positions [first, first + count) of each of its sequences, then starts.

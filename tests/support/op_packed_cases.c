@@ -188,7 +188,8 @@ void run_window_attention(op_rig *rig, size_t variant) {
     moe_index_lists lists = {0};
     if (WINDOWS[variant].most)
         lists = sparse_lists(rig, WINDOWS[variant].most, window.series.ratio);
-    moe_view q = rig_input(rig, heads, width, 2), out = rig_output(rig, heads, width);
+    moe_view q = rig_input(rig, heads, width, 2);
+    moe_view out = variant % 2 ? q : rig_output(rig, heads, width);
     moe_view recent = rig_input(rig, 1, width, 1), compressed = rig_input(rig, 1, width, 1);
     size_t row_bytes = moe_packed_bytes(window.packing, width);
     void *fresh = rig_memory(rig, rig->rows * row_bytes);

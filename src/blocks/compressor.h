@@ -1,0 +1,34 @@
+// The compressed rows that a source layer makes, one for each group of positions, for itself and
+// the layers after it; and the indexer, which picks among them.
+#pragma once
+
+#include "blocks/binder.h"
+#include "blocks/step.h"
+
+typedef struct {
+    moe_matrix values, gates, keys;
+    const float *norm, *key_norm;
+    size_t group_offset;
+    moe_layer_cache rows, index_keys;
+} moe_compressor;
+
+void moe_compressor_bind(moe_binder *binder, moe_compressor *weights);
+void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_view in);
+moe_series moe_compressed_rows(const moe_step *step, const moe_compressor *source);
+
+typedef struct {
+    moe_matrix queries, head_weights;
+} moe_indexer;
+
+void moe_indexer_bind(moe_binder *binder, moe_indexer *weights);
+// `narrow` is the low-rank form of the layer's queries.
+void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
+                     moe_view in, moe_view narrow);
+// What the latest indexer picked, in this step.
+moe_index_lists moe_indexer_picks(const moe_step *step);
+
+// Rotates the end of every head.
+void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles);
+
+// The rows of `x`, packed into new scratch.
+const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing);

@@ -1,0 +1,97 @@
+#include "blocks/windowed_attention.h"
+
+#include <math.h>
+
+#include "ops/packing.h"
+
+static const moe_row_packing WINDOW_PACKING = MOE_PACK_FP8;
+
+void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_attention *before) {
+    const moe_windowed_config *config = &binder->architecture->windowed;
+    size_t hidden = binder->architecture->hidden, width = config->width;
+    size_t queries = config->heads * width, outputs = config->groups * config->output_rank;
+
+    moe_bind_matrix(binder, &weights->query_down, MOE_NAMES("attn.wq_a", ""), config->query_rank,
+                    hidden);
+    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("attn.q_norm", ""), config->query_rank);
+    moe_bind_matrix(binder, &weights->query_up, MOE_NAMES("attn.wq_b", ""), queries,
+                    config->query_rank);
+    moe_bind_matrix(binder, &weights->key, MOE_NAMES("attn.wkv", ""), width, hidden);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.kv_norm", ""), width);
+    moe_bind_vector(binder, &weights->sinks, MOE_NAMES("attn.attn_sink", ""), 1, config->heads,
+                    MOE_AS_STORED);
+    moe_bind_matrix(binder, &weights->output_down, MOE_NAMES("attn.wo_a", ""), outputs,
+                    queries / config->groups);
+    moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", ""), hidden, outputs);
+
+    size_t window_bytes = (config->window - 1) * moe_packed_bytes(WINDOW_PACKING, width);
+    weights->window_offset = moe_bind_recurrent(binder, moe_ceil_div(window_bytes, sizeof(float)));
+    moe_limits *limits = &binder->limits;
+    limits->input_width = moe_max(limits->input_width, queries);
+    limits->packed_heads = moe_max(limits->packed_heads, config->heads);
+    limits->packed_width = moe_max(limits->packed_width, width);
+
+    weights->source = before ? before->source : NULL;
+    if (config->layer[binder->layer].compresses) {
+        moe_compressor_bind(binder, &weights->compressor);
+        weights->source = &weights->compressor;
+    }
+    if (config->layer[binder->layer].indexes)
+        moe_indexer_bind(binder, &weights->indexer);
+}
+
+// The values were rotated as keys, so the output is turned back by the row's own position.
+static void project_output(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                           moe_view mixed, moe_view angles) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    moe_view back = moe_step_scratch(step, angles.width);
+    MOE_OP(step, copy, back, angles);
+    MOE_OP(step, scale, moe_view_part(back, angles.width / 2, angles.width / 2), -1);
+    moe_rotate_tail(step, moe_view_heads(mixed, config->heads), back);
+
+    moe_view narrow = moe_step_scratch(step, config->groups * config->output_rank);
+    moe_head_weights by_group = {&weights->output_down, 0, config->output_rank, false};
+    MOE_OP(step, matmul_heads, moe_view_heads(narrow, config->groups),
+           moe_view_heads(mixed, config->groups), &by_group);
+    moe_step_project(step, out, narrow, &weights->output_up);
+}
+
+void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                                moe_view in) {
+    const moe_architecture *model = step->architecture;
+    const moe_windowed_config *config = &model->windowed;
+    const moe_windowed_layer *layer = &config->layer[step->layer];
+    moe_view angles = layer->ratio ? step->second_angles : step->angles;
+    size_t found = step->scratch_used;
+
+    moe_view narrow = moe_step_scratch(step, config->query_rank),
+             key = moe_step_scratch(step, config->width);
+    moe_product products[] = {{narrow, &weights->query_down}, {key, &weights->key}};
+    MOE_OP(step, matmul, in, products, MOE_COUNT(products));
+    MOE_OP(step, norm, narrow, narrow, weights->query_norm, model->epsilon);
+    MOE_OP(step, norm, key, key, weights->key_norm, model->epsilon);
+    moe_rotate_tail(step, key, angles);
+    moe_window window = {.fresh = moe_step_pack(step, key, WINDOW_PACKING),
+                         .packing = WINDOW_PACKING,
+                         .window = config->window,
+                         .state_offset = step->state.recurrent + weights->window_offset,
+                         .sinks = weights->sinks,
+                         .scale = (float)(1 / sqrt((double)config->width))};
+    if (layer->compresses)
+        moe_compressor_run(step, &weights->compressor, in);
+    if (layer->indexes)
+        moe_indexer_run(step, &weights->indexer, weights->source, in, narrow);
+    if (layer->ratio) {
+        window.series = moe_compressed_rows(step, weights->source);
+        window.listed = moe_indexer_picks(step);
+    }
+
+    moe_view joined = moe_step_scratch(step, config->heads * config->width),
+             heads = moe_view_heads(joined, config->heads);
+    moe_step_project(step, joined, narrow, &weights->query_up);
+    moe_rotate_tail(step, heads, angles);
+    MOE_OP(step, window_attention, heads, heads, &window);
+    project_output(step, weights, out, joined, angles);
+    step->scratch_used = found;
+}

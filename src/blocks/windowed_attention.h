@@ -1,0 +1,20 @@
+// Attention over a sliding window and, in most layers, over picked rows of a compressed history.
+// All heads share one vector for each position, which is both key and value.
+#pragma once
+
+#include "blocks/compressor.h"
+
+typedef struct {
+    moe_matrix query_down, query_up, key, output_down, output_up;
+    const float *query_norm, *key_norm, *sinks;
+    size_t window_offset;
+    moe_compressor compressor;
+    moe_indexer indexer;
+    const moe_compressor *source; // this layer's or the latest before it; NULL before the first
+} moe_windowed_attention;
+
+// `before` is the previous layer's, or NULL.
+void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_attention *before);
+void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                                moe_view in);

@@ -1,0 +1,79 @@
+// DeepSeek V4.1: windowed attention with a compressed history and a mixture of experts, between
+// hyper-connected streams, with Engram tables ahead of some layers.
+#include "blocks/engram.h"
+#include "blocks/hyper_connection.h"
+#include "blocks/mixture.h"
+#include "blocks/windowed_attention.h"
+#include "models/deepseek_v41_config.h"
+#include "models/family.h"
+
+typedef struct {
+    const moe_engram *engram, *latest_engram;
+    moe_hyper_connection around_attention, around_mixture;
+    const float *attention_norm;
+    moe_windowed_attention attention;
+    moe_mixture mixture;
+} layer_weights;
+
+static void *bind_layer(moe_binder *binder) {
+    size_t hidden = binder->architecture->hidden;
+    const layer_weights *before = binder->layer ? binder->layers_bound[binder->layer - 1] : NULL;
+    const moe_engram *earlier = before ? before->latest_engram : NULL;
+    layer_weights *layer = moe_binder_alloc(binder, 1, sizeof *layer);
+    if (!layer)
+        return NULL;
+    layer->engram = moe_engram_bind(binder, earlier);
+    layer->latest_engram = layer->engram ? layer->engram : earlier;
+
+    moe_hyper_connection_bind(binder, &layer->around_attention, "hc_attn");
+    moe_bind_norm(binder, &layer->attention_norm, MOE_NAMES("attn_norm", ""), hidden);
+    moe_windowed_attention_bind(binder, &layer->attention, before ? &before->attention : NULL);
+    moe_hyper_connection_bind(binder, &layer->around_mixture, "hc_ffn");
+    moe_bind_norm(binder, &layer->mixture.norm, MOE_NAMES("ffn_norm", ""), hidden);
+    moe_mixture_bind(binder, &layer->mixture);
+    return layer;
+}
+
+static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+    const moe_architecture *model = step->architecture;
+    const layer_weights *layer = weights, *following = next;
+    if (layer->engram)
+        moe_engram_run(step, layer->engram, moe_flow_streams(model, flow));
+
+    moe_view in = moe_step_scratch(step, model->hidden),
+             update = moe_step_scratch(step, model->hidden);
+    moe_hyper_connection_read(step, in, flow);
+    MOE_OP(step, norm, in, in, layer->attention_norm, model->epsilon);
+    moe_windowed_attention_run(step, &layer->attention, update, in);
+    moe_hyper_connection_write(step, &layer->around_attention, flow, update);
+
+    moe_hyper_connection_read(step, in, flow);
+    moe_mixture_run(step, &layer->mixture, following ? &following->mixture : NULL, update, in);
+    moe_hyper_connection_write(step, &layer->around_mixture, flow, update);
+}
+
+// The first sublayer reads the first stream alone.
+static void start_carried(const moe_architecture *model, float *shares) {
+    (void)model;
+    shares[0] = 1;
+}
+
+static void *bind_end(moe_binder *binder) {
+    const float **norm = moe_binder_alloc(binder, 1, sizeof *norm);
+    if (norm)
+        moe_bind_norm(binder, norm, MOE_NAMES("norm", ""), binder->architecture->hidden);
+    return norm;
+}
+
+static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view flow) {
+    moe_hyper_connection_read(step, hidden, flow);
+    MOE_OP(step, norm, hidden, hidden, *(const float *const *)weights, step->architecture->epsilon);
+}
+
+const moe_family moe_deepseek_v41 = {.model_type = "deepseek_v41",
+                                     .read_config = moe_read_deepseek_v41_config,
+                                     .bind_layer = bind_layer,
+                                     .run_layer = run_layer,
+                                     .start_carried = start_carried,
+                                     .bind_end = bind_end,
+                                     .run_end = run_end};
