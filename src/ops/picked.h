@@ -1,13 +1,7 @@
 // The keys that one row of `attention_picked` sees, numbered as if they were a whole sequence.
 #pragma once
 
-#include "ops/ops.h"
-
-#ifdef __CUDACC__
-#define MOE_ANYWHERE static inline __host__ __device__
-#else
-#define MOE_ANYWHERE static inline
-#endif
+#include "ops/packing.h"
 
 // Whether the row at `position` has more whole groups behind it than it may pick.
 MOE_ANYWHERE bool moe_picked_drops(moe_picked picked, uint32_t position) {

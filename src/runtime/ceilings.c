@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -90,13 +91,19 @@ static bool time_probe_file(moe_io_method method, size_t read_bytes, double seco
     return !moe_failed(fault);
 }
 
+// Not its size: the holes of a sparse file are read without the disk.
+static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
+    struct stat status;
+    return stat(file->path, &status) == 0 ? status.st_blocks : 0;
+}
+
 bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
                       double seconds, double *rate, moe_fault *fault) {
     if (checkpoint->source->remote)
         return time_probe_file(method, read_bytes, seconds, rate, fault);
     const moe_weight_file *largest = checkpoint->files;
     for (size_t i = 1; i < checkpoint->file_count; i++)
-        if (checkpoint->files[i].source_file->size > largest->source_file->size)
+        if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
             largest = &checkpoint->files[i];
     return time_file(largest->path, largest->source_file->size, method, read_bytes, seconds, rate,
                      fault);
