@@ -2,6 +2,7 @@
 // misaligned cases of the conformance suite do not: wide loads, rounds, and a full GPU.
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
