@@ -121,7 +121,9 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     if (turn->started)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "a turn serves one request; make a new one");
     if (chat->reader.reading.calls.forced)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "replies cannot be constrained");
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "a JSON 'response_format' or a forced 'tool_choice' cannot be enforced; "
+                        "leave it out");
     turn->started = true;
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;
