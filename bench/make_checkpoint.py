@@ -31,15 +31,15 @@ def _bfloat16(values: np.ndarray) -> np.ndarray:
     return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
 
-def _normal_bfloat16(mean: float, spread: float, rng: np.random.Generator, n: int) -> np.ndarray:
+def normal_bfloat16(mean: float, spread: float, rng: np.random.Generator, n: int) -> np.ndarray:
     return _bfloat16(normal(mean, spread, rng, n))
 
 
-def _pick(choices: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
+def pick(choices: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
     return choices.take(random_bytes(rng, count))
 
 
-def _quantized(module: str, shape: tuple[int, ...], bits: int, rms: float) -> Entries:
+def quantized(module: str, shape: tuple[int, ...], bits: int, rms: float) -> Entries:
     *outer, inputs = shape
     codes = Tensor("U32", (*outer, inputs * bits // 32))
     yield f"{module}.weight", codes, Fill(module, codes.size, 1, random_bytes)
@@ -48,7 +48,7 @@ def _quantized(module: str, shape: tuple[int, ...], bits: int, rms: float) -> En
     scales = np.concatenate([sizes, -sizes])
     groups = Tensor("BF16", (*outer, inputs // _GROUP))
     for plane, choices in (("scales", scales), ("biases", scales * (1 - 2**bits) / 2)):
-        draw = partial(_pick, _bfloat16(choices))
+        draw = partial(pick, _bfloat16(choices))
         yield f"{module}.{plane}", groups, Fill(f"{module} groups", groups.size // 2, 2, draw)
 
 
@@ -59,7 +59,7 @@ def _unquantized(name: str, shape: tuple[int, ...], rms: float) -> Entries:
         return
     if "conv1d" in name:
         shape = (shape[0], shape[2], 1)
-    draw = partial(_normal_bfloat16, *((1.0, 0.05) if len(shape) == 1 else (0.0, rms)))
+    draw = partial(normal_bfloat16, *((1.0, 0.05) if len(shape) == 1 else (0.0, rms)))
     yield name, Tensor("BF16", shape), Fill(name, count, 2, draw)
 
 
@@ -95,7 +95,7 @@ def _entries(config: Config, out_gain: float) -> Entries:
             continue
         if router:
             config["quantization"][module] = {"group_size": _GROUP, "bits": 8}
-        yield from _quantized(module, shape, 8 if router else 4, rms)
+        yield from quantized(module, shape, 8 if router else 4, rms)
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_ITEM_BYTES = {"I64": 8, "F32": 4, "U32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1}
+_ITEM_BYTES = {"I64": 8, "F32": 4, "U32": 4, "F16": 2, "BF16": 2}
+_ITEM_BYTES |= dict.fromkeys(("F8_E4M3", "F8_E8M0", "U8", "I8"), 1)
 INDEX = "model.safetensors.index.json"
 
 

@@ -50,6 +50,11 @@ static const json_object *quantization_setting(const moe_checkpoint *checkpoint,
     return moe_json_get(settings, key);
 }
 
+// Its scales are named .scale, and only its config has this setting.
+static bool is_deepseek_layout(const moe_checkpoint *checkpoint) {
+    return quantization_setting(checkpoint, "expert_dtype");
+}
+
 static bool has_shape(const moe_tensor *tensor, size_t stack, size_t rows, size_t cols) {
     const uint64_t wanted[] = {stack, rows, cols};
     size_t axis = 0;
@@ -227,9 +232,8 @@ static bool locate_fp8(const search *s) {
     const moe_tensor *scales = find_joined(s->checkpoint, s->weight->name, "_scale_inv");
     if (!scales && !(scales = find_joined(s->checkpoint, s->weight->name, "_scale")) &&
         !(scales = find_joined(s->checkpoint, s->module, ".scale")))
-        return quantization_setting(s->checkpoint, "expert_dtype") // only DeepSeek's own has this
-                   ? fail_missing(s, s->module, ".scale")
-                   : fail_missing(s, s->weight->name, "_scale_inv");
+        return is_deepseek_layout(s->checkpoint) ? fail_missing(s, s->module, ".scale")
+                                                 : fail_missing(s, s->weight->name, "_scale_inv");
     bool exponents = holds_exponents(scales);
     moe_encoding scale_type = exponents ? MOE_E8M0 : moe_dtype_named(scales->dtype).encoding;
     if (!exponents && !is_float(scale_type))
@@ -299,6 +303,8 @@ bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, siz
     const moe_tensor *scale = find_joined(checkpoint, module, ".scale");
     if (scale && (has_dtype(weight, "I8") || has_dtype(weight, "U8")))
         return locate_scaled_fp4(&s, scale);
+    if (has_dtype(weight, "I8") && is_deepseek_layout(checkpoint))
+        return fail_missing(&s, module, ".scale");
     if (has_dtype(weight, "U8"))
         return locate_modelopt_fp4(&s);
     if (has_dtype(weight, "F8_E4M3") && !checkpoint->gguf_tensors)

@@ -105,10 +105,10 @@ static void read_candidates(const moe_config *config, moe_architecture *model) {
 // Layer `user` needs rows or picks that `source` made in the same step.
 static void join(const moe_config *config, moe_architecture *model, size_t source, size_t user) {
     const moe_windowed_layer *layers = model->windowed.layer;
-    moe_config_require(
-        config, layers[source].indexes && layers[source].ratio == layers[user].ratio,
-        "a layer that compresses must have the ratio of the latest layer in both "
-        "kv_source_layer_ids and index_source_layer_ids, and of any candidates it uses");
+    moe_config_require(config, layers[source].indexes && layers[source].ratio == layers[user].ratio,
+                       "a layer must have the same entry in compress_ratios as its source in "
+                       "kv_source_layer_ids, which must be in index_source_layer_ids too, and as "
+                       "any candidate_source_layer_id that it uses");
     for (size_t i = source + 1; i <= user; i++)
         model->layer[i].joined = true;
 }
