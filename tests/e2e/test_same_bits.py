@@ -91,8 +91,12 @@ def test_small_cache_really_streams(cli, tiny):
         score = ("score", tiny.path, "--ids", id_list(tiny.ids), "--chunk", 1)
         return cli.json(*score, *options)["stats"]["expert_misses"]
 
-    on_gpu = ["--vram-experts", tiny.picks] if DEVICE == "cuda" else []
-    assert misses(*smallest_cache(tiny), *on_gpu) > len(tiny.ids) > misses()
+    roomy = misses()
+    assert len(tiny.ids) > roomy
+    if DEVICE == "cuda":  # two tiers hold up to twice a token's picks, of as few as 8 experts
+        assert misses(*smallest_cache(tiny), "--vram-experts", tiny.picks) > roomy
+    else:
+        assert misses(*smallest_cache(tiny)) > len(tiny.ids)
 
 
 @on_cuda
