@@ -71,7 +71,9 @@ static bool locate_with_common_scale(const moe_binder *binder, const moe_tensor 
 static void find_shards(moe_binder *binder, size_t width) {
     char name[256];
     size_t count = 0;
-    while (moe_binder_has(binder, shard_names(name, count)))
+    // Cutting a small table into many parts leaves the last ones empty.
+    for (const moe_tensor *next;
+         (next = moe_binder_find(binder, shard_names(name, count))) && next->bytes;)
         count++;
     moe_stored *shards = moe_binder_alloc(binder, moe_max(count, 1), sizeof *shards);
     if (!shards)

@@ -134,6 +134,12 @@ def test_unsound_hashing(cli, tmp_path, name, tensor, said):
     assert said in cli.failure("score", model, "--ids", "5,6")
 
 
+def test_empty_last_shard(cli, tmp_path):
+    name = "model.language_model.layers.0.ple.ple_embedding.ngram_embedding.shard_12.weight"
+    model = ORIGINAL.rewrite(tmp_path, lambda tensors: tensors | {name: Tensor("BF16", (0, 9))})
+    assert errors(cli, model, ORIGINAL).max() < 1e-3
+
+
 @pytest.mark.parametrize("shard", [0, 5, 11])
 def test_missing_shard_of_the_table(cli, tmp_path, shard):
     def drop(tensors):
