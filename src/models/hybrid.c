@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 // What tells is the convolution's shape, [channels, 1, taps], which both conversions change.
 bool moe_hybrid_is_original(const moe_checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
@@ -26,8 +28,8 @@ static void read_layer_kinds(const moe_config *config, moe_architecture *model) 
                        "layer_types must have an entry for every layer");
     for (size_t i = 0; i < model->layers && !moe_failed(config->fault); i++) {
         const char *kind = kinds ? json_object_get_string(json_object_array_get_idx(kinds, i))
-                           : (i + 1) % period ? "linear_attention"
-                                              : "full_attention";
+                           : (i + 1) % moe_max(period, 1) ? "linear_attention"
+                                                          : "full_attention";
         if (kind && strcmp(kind, "linear_attention") == 0)
             model->layer[i].mixer = MOE_MIXER_DELTA;
         else if (!kind || !names_attention(config, kind))

@@ -140,7 +140,7 @@ moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size
         self->size = measure(tables, layers);
     }
     bool ok = (self && allocate(self)) || moe_fail_memory(fault);
-    for (size_t layer = 0, count = 0; ok && layer < layers; layer++) {
+    for (size_t layer = 0, count = 0; ok && count < self->size.tables; layer++) {
         const moe_lookup *lookup = &tables[layer];
         if (!lookup->shard_count)
             continue;
