@@ -40,6 +40,7 @@ target_include_directories(moe_core PUBLIC src)
 target_link_libraries(moe_core PUBLIC PkgConfig::DEPS Threads::Threads m)
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
+include(cmake/numerics.cmake)
 include(cmake/program.cmake)
 
 if(MOE_TESTS)

@@ -168,8 +168,12 @@ typedef struct {
     const char *device;     // "auto", "cpu" or "cuda"
     const char *io;         // "auto", "uring", "pread" or "buffered"
     const char *isa;        // "auto", "scalar", "avx2", "avx512" or "neon"
-    bool no_look_ahead;     // never read an expert on a guess
-    bool preload;           // read every expert while loading, or fail if they do not fit
+    const char
+        *prompt_cache;     // "off", "ram", or "disk" for both. Default: "disk" given the next two
+    const char *cache_dir; // Default: ~/.cache/moestream/prompts
+    size_t cache_size;     // of that folder. Default: 10 GiB
+    bool no_look_ahead;    // never read an expert on a guess
+    bool preload;          // read every expert while loading, or fail if they do not fit
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -180,6 +184,7 @@ typedef struct {
     size_t process;       // the program, the tokenizer and the GPU's context
     size_t weights;       // all but the routed experts and the embedding
     size_t scratch;
+    size_t prompt_cache;
     size_t cache; // shared by experts and state, which takes its part only as it grows
     size_t cached_experts;
     size_t state_per_token, state_fixed;
@@ -187,7 +192,7 @@ typedef struct {
 
 typedef struct {
     const char *family;
-    size_t layers, vocabulary;
+    size_t layers, vocabulary, hidden;
     size_t experts, expert_bytes;           // routed, in the whole model
     size_t streamed_layers, streamed_bytes; // dense weights that every step reads from disk
     size_t context, chunk, threads;
@@ -269,6 +274,7 @@ typedef struct {
     size_t prompt_tokens, cached_tokens, generated_tokens;
     const moe_cost *load, *prefill, *decode;
     size_t peak_memory_bytes; // of the process so far
+    const char *cache_note;   // why a prompt cache entry was not used or not stored, or NULL
 } moe_stats;
 
 typedef struct {
@@ -338,13 +344,15 @@ typedef struct {
     size_t count;
     // Receives the logits that follow each token, in order. Returning false cancels.
     bool (*on_logits)(void *user, size_t position, const float *logits, size_t vocabulary);
+    // Likewise each token's final hidden state, which is the head's input.
+    bool (*on_hidden)(void *user, size_t position, const float *hidden, size_t width);
     void *user;
     moe_watcher watcher;
 } moe_score_request;
 
 typedef struct {
     double perplexity; // of the tokens after the first; NaN if there are none
-    const char *logits_sha256, *state_sha256;
+    const char *logits_sha256, *hidden_sha256, *state_sha256;
     const moe_stats *stats;
 } moe_score_result;
 

@@ -14,6 +14,7 @@ static void put_use(json_object *out, const moe_memory_use *use) {
     put_count(out, "process_bytes", use->process);
     put_count(out, "weight_bytes", use->weights);
     put_count(out, "scratch_bytes", use->scratch);
+    put_count(out, "prompt_cache_bytes", use->prompt_cache);
     put_count(out, "cache_bytes", use->cache);
     put_count(out, "cached_experts", use->cached_experts);
     put_count(out, "state_bytes_per_token", use->state_per_token);
@@ -54,6 +55,8 @@ static void print_use(const moe_plan *plan, const moe_memory_use *use, const cha
     printf("  %-18s %7s\n", "process", SIZE_TEXT(use->process));
     printf("  %-18s %7s\n", "resident weights", SIZE_TEXT(use->weights));
     printf("  %-18s %7s\n", "scratch", SIZE_TEXT(use->scratch));
+    if (use->prompt_cache)
+        printf("  %-18s %7s\n", "prompt cache", SIZE_TEXT(use->prompt_cache));
     printf("  %-18s %7s  up to %zu of %zu experts; state takes %s a token", "experts and state",
            SIZE_TEXT(use->cache), use->cached_experts, plan->experts,
            SIZE_TEXT(use->state_per_token));

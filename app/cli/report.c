@@ -54,6 +54,8 @@ void put_stats(json_object *object, const moe_stats *stats) {
     json_object *out = put_object(object, "stats");
     put_count(out, "prompt_tokens", stats->prompt_tokens);
     put_count(out, "cached_tokens", stats->cached_tokens);
+    if (stats->cache_note)
+        put_text(out, "cache_note", stats->cache_note);
     put_count(out, "generated_tokens", stats->generated_tokens);
     put_real(out, "load_s", stats->load->seconds);
     put_real(out, "ttft_s", prefill->seconds);
@@ -81,6 +83,8 @@ void show_stats(const moe_stats *stats, const moe_plan *plan) {
     fflush(stdout);
     fprintf(stderr, "prefill %zu tokens at %.1f tok/s", prefill->tokens,
             tokens_per_second(prefill));
+    if (stats->cached_tokens)
+        fprintf(stderr, ", after %zu cached", stats->cached_tokens);
     if (decode->tokens)
         fprintf(stderr, " | decode %zu tokens at %.1f tok/s", decode->tokens,
                 tokens_per_second(decode));
@@ -90,6 +94,11 @@ void show_stats(const moe_stats *stats, const moe_plan *plan) {
                             prefill->expert_misses + decode->expert_misses));
     fprintf(stderr, " | bytes read %s | peak memory %s of %s\n", SIZE_TEXT(bytes_read(stats)),
             SIZE_TEXT(stats->peak_memory_bytes), SIZE_TEXT(plan->ram->budget));
+}
+
+void show_cache_note(const moe_stats *stats) {
+    if (stats->cache_note)
+        note("prompt cache: %s", stats->cache_note);
 }
 
 void announce_gpu(const arguments *given, const moe_plan *plan) {

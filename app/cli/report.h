@@ -20,5 +20,7 @@ double hit_percent(uint64_t hits, uint64_t misses);
 void put_stats(json_object *object, const moe_stats *stats);
 void show_stats(const moe_stats *stats, const moe_plan *plan);
 
+void show_cache_note(const moe_stats *stats);
+
 // Says that a GPU was taken, unless it was asked for.
 void announce_gpu(const arguments *given, const moe_plan *plan);

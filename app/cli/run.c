@@ -61,6 +61,7 @@ static int generate(const arguments *given, const job *begun) {
         putchar('\n');
     if (!reply)
         return fail_with(&error);
+    show_cache_note(reply->stats);
     if (given->json)
         print_completion(reply);
     else

@@ -7,10 +7,20 @@
 #include "report.h"
 #include "terminal.h"
 
-static bool take_logits(void *user, size_t position, const float *logits, size_t vocabulary) {
+enum { LOGITS, HIDDEN, FILES };
+
+static bool take_row(npy_file *npy, const float *row, size_t width) {
+    return (!npy->file || npy_append(npy, row, width)) && !interrupted();
+}
+
+static bool take_logits(void *files, size_t position, const float *logits, size_t vocabulary) {
     (void)position;
-    npy_file *npy = user;
-    return (!npy->file || npy_append(npy, logits, vocabulary)) && !interrupted();
+    return take_row((npy_file *)files + LOGITS, logits, vocabulary);
+}
+
+static bool take_hidden(void *files, size_t position, const float *hidden, size_t width) {
+    (void)position;
+    return take_row((npy_file *)files + HIDDEN, hidden, width);
 }
 
 static void print_score(const arguments *given, const job *begun, const moe_score_result *score) {
@@ -23,23 +33,30 @@ static void print_score(const arguments *given, const job *begun, const moe_scor
     put_count(out, "tokens", begun->count);
     put_real(out, "perplexity", score->perplexity);
     put_text(out, "logits_sha256", score->logits_sha256);
+    put_text(out, "hidden_sha256", score->hidden_sha256);
     put_text(out, "state_sha256", score->state_sha256);
     put_stats(out, score->stats);
     print_json(out);
 }
 
 static int score(const arguments *given, const job *begun) {
-    npy_file npy = {0};
-    moe_score_request request = {sizeof request, begun->ids, begun->count,
-                                 take_logits,    &npy,       *watcher()};
+    npy_file files[FILES] = {0};
+    moe_score_request request = {sizeof request, begun->ids, begun->count, take_logits,
+                                 take_hidden,    files,      *watcher()};
     moe_error error = {0};
     const moe_score_result *result = NULL;
-    if (!given->logits || npy_open(&npy, given->logits, begun->count, begun->plan->vocabulary))
+    if ((!given->logits ||
+         npy_open(&files[LOGITS], given->logits, begun->count, begun->plan->vocabulary)) &&
+        (!given->hidden ||
+         npy_open(&files[HIDDEN], given->hidden, begun->count, begun->plan->hidden)))
         result = moe_score(begun->session, &request, &error);
-    if (!npy_close(&npy, result))
-        return fail("cannot write %s: %s", given->logits, strerror(npy.error));
-    if (!result)
-        return fail_with(&error);
+    int status = EXIT_SUCCESS;
+    for (npy_file *npy = files; npy < files + FILES; npy++)
+        if (!npy_close(npy, result) && !status)
+            status = fail("cannot write %s: %s", npy->path, strerror(npy->error));
+    if (status || !result)
+        return status ? status : fail_with(&error);
+    show_cache_note(result->stats);
     print_score(given, begun, result);
     return EXIT_SUCCESS;
 }

@@ -47,7 +47,8 @@ static void tell_end(moe_session *session) {
         .count = generated,
         .finish_reason = reasons[reply->ending],
         .stop = moe_text_stream_stop(reply->stream),
-        .stats = moe_session_stats(session, prompt, reply->cached_tokens, generated),
+        .stats =
+            moe_session_stats(session, prompt, reply->cached_tokens, generated, &reply->cache_note),
     };
     session->event.kind = MOE_EVENT_END;
     session->event.completion = &session->completion;

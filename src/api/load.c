@@ -37,6 +37,9 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
     plan->family = model->bound->family->model_type;
     plan->layers = model->bound->architecture.layers;
     plan->vocabulary = model->bound->architecture.vocabulary;
+    plan->hidden = model->bound->architecture.hidden;
+    report->use[MOE_TIER_HOST].prompt_cache = memory->prompt_cache_ram;
+    report->use[MOE_TIER_HOST].process -= memory->prompt_cache_ram;
     plan->experts = demand.experts;
     plan->expert_bytes = (size_t)demand.expert_bytes;
     const moe_layer_range *streamed = &memory->stage[MOE_TIER_HOST].streamed;

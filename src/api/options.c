@@ -30,9 +30,13 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
                                           [MOE_IO_URING] = "uring",
                                           [MOE_IO_PREAD] = "pread",
                                           [MOE_IO_BUFFERED] = "buffered"};
+    static const char *const cachings[] = {
+        [MOE_CACHE_OFF] = "off", [MOE_CACHE_IN_RAM] = "ram", [MOE_CACHE_ON_DISK] = "disk"};
     moe_options given;
     if (!MOE_ACCEPT(&given, options, fault))
         return false;
+    if (!given.prompt_cache && (given.cache_dir || given.cache_size))
+        given.prompt_cache = "disk";
     *settings = (moe_settings){
         .memory = given.memory,
         .reserve = at_most(given.reserve, SIZE_MAX / 4, "the reserve", fault),
@@ -52,6 +56,10 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
             (moe_placement)choose(given.device, devices, MOE_COUNT(devices), "device", fault),
         .io = (moe_io_method)choose(given.io, methods, MOE_COUNT(methods), "way of reading", fault),
         .isa = given.isa && strcmp(given.isa, "auto") != 0 ? given.isa : NULL,
+        .prompt_cache = (moe_caching)choose(given.prompt_cache, cachings, MOE_COUNT(cachings),
+                                            "prompt cache", fault),
+        .cache_dir = given.cache_dir,
+        .cache_size = given.cache_size,
         .no_look_ahead = given.no_look_ahead,
         .preload = given.preload,
     };

@@ -3,22 +3,26 @@
 
 typedef struct {
     moe_score_request request;
-    size_t vocabulary;
+    const moe_engine *engine;
 } relay;
 
 static bool relay_logits(void *context, size_t part, size_t position, float *logits,
                          moe_fault *fault) {
     (void)part;
     const relay *to = context;
-    return !to->request.on_logits ||
-           to->request.on_logits(to->request.user, position, logits, to->vocabulary) ||
+    const moe_score_request *request = &to->request;
+    const moe_architecture *shape = &to->engine->model->architecture;
+    return ((!request->on_hidden ||
+             request->on_hidden(request->user, position, to->engine->hidden, shape->hidden)) &&
+            (!request->on_logits ||
+             request->on_logits(request->user, position, logits, shape->vocabulary))) ||
            moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
 }
 
 const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
                                   moe_error *error) {
     moe_fault fault = {0};
-    relay to = {.vocabulary = session->model->bound->architecture.vocabulary};
+    relay to = {.engine = session->model->engine};
     moe_scores *scores = &session->scores;
     if (MOE_ACCEPT(&to.request, request, &fault)) {
         moe_progress progress = moe_progress_of(&to.request.watcher);
@@ -31,10 +35,11 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
     }
     if (!moe_conclude(&fault, error))
         return NULL;
-    session->prefill = moe_cost_of(scores->cost, to.request.count);
+    session->prefill = moe_cost_of(scores->cost, to.request.count - scores->cached_tokens);
     session->decode = (moe_cost){0};
-    session->score =
-        (moe_score_result){scores->perplexity, scores->logits_sha256, scores->state_sha256,
-                           moe_session_stats(session, to.request.count, 0, 0)};
+    session->score = (moe_score_result){
+        scores->perplexity, scores->logits_sha256, scores->hidden_sha256, scores->state_sha256,
+        moe_session_stats(session, to.request.count, scores->cached_tokens, 0,
+                          &scores->cache_note)};
     return &session->score;
 }

@@ -66,13 +66,14 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
 }
 
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
-                                   size_t generated) {
+                                   size_t generated, const moe_fault *cache_note) {
     session->stats = (moe_stats){prompt,
                                  cached,
                                  generated,
                                  &session->model->load_cost,
                                  &session->prefill,
                                  &session->decode,
-                                 moe_peak_memory()};
+                                 moe_peak_memory(),
+                                 moe_failed(cache_note) ? cache_note->message : NULL};
     return &session->stats;
 }

@@ -28,4 +28,4 @@ void moe_session_settle(moe_session *session);
 
 moe_cost moe_cost_of(moe_meter spent, size_t tokens);
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
-                                   size_t generated);
+                                   size_t generated, const moe_fault *cache_note);

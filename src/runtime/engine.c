@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/size_text.h"
 #include "blocks/dispatch.h"
+#include "runtime/cache/prompt_cache.h"
 #include "runtime/streamed.h"
 #include "runtime/weights.h"
 #include "state/holding.h"
@@ -90,8 +91,9 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
     engine->residual = calloc(limits->rows * moe_flow_width(shape), sizeof(float));
     engine->logits = calloc(shape->vocabulary, sizeof(float));
+    engine->hidden = calloc(shape->hidden, sizeof(float));
     engine->spans = calloc(limits->spans, sizeof(moe_span));
-    if (!engine->residual || !engine->logits || !engine->spans)
+    if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
         return moe_fail_memory(fault);
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     engine->streamed = moe_streamed_open(
@@ -100,6 +102,7 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
                                        limits->rows, fault);
+    engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
     engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }
@@ -154,6 +157,7 @@ void moe_engine_stop(moe_engine *engine) {
         return;
     if (engine->usage_path && engine->times.all > 0)
         moe_usage_save(moe_store_usage(engine->store), engine->usage_path);
+    moe_prompt_cache_close(engine->prompt_cache);
     moe_dispatch_destroy(engine->dispatch);
     moe_store_destroy(engine->store);
     moe_lookups_close(engine->lookups);
@@ -173,6 +177,7 @@ void moe_engine_stop(moe_engine *engine) {
     free(engine->usage_path);
     free(engine->residual);
     free(engine->logits);
+    free(engine->hidden);
     free(engine->spans);
     free(engine);
 }

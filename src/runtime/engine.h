@@ -32,11 +32,12 @@ typedef struct {
     moe_lookups *lookups;
     moe_store *store;
     struct moe_dispatch *dispatch;
-    char *usage_path; // or NULL
+    struct moe_prompt_cache *prompt_cache; // or NULL
+    char *usage_path;                      // or NULL
 
     // Host memory for a step.
-    float *residual; // [chunk, moe_flow_width]
-    float *logits;   // one row
+    float *residual;        // [chunk, moe_flow_width]
+    float *logits, *hidden; // one row of each
     moe_span *spans;
     moe_step_times times;
 } moe_engine;

@@ -70,10 +70,12 @@ static bool all_finite(const float *values, size_t count) {
     return finite;
 }
 
-static void deliver(const job *self, moe_step *step, const float *logits, size_t part,
-                    size_t position) {
+static void deliver(const job *self, moe_step *step, const float *hidden, const float *logits,
+                    size_t part, size_t position) {
     moe_engine *engine = self->engine;
     size_t vocabulary = step->architecture->vocabulary;
+    if (self->hooks->hidden)
+        MOE_OP(step, read, engine->hidden, hidden, step->architecture->hidden * sizeof(float));
     MOE_OP(step, read, engine->logits, logits, vocabulary * sizeof(float));
     if (!step->backend->ops->join(step->backend, self->fault))
         return;
@@ -84,6 +86,26 @@ static void deliver(const job *self, moe_step *step, const float *logits, size_t
                  "%s gives logits that are not finite at position %zu; its weights are probably "
                  "damaged, so download it again",
                  engine->model->checkpoint->name, position);
+}
+
+static void project_logits(const job *self, moe_step *step, moe_outputs outputs, size_t wanted) {
+    const moe_bound_model *model = self->engine->model;
+    size_t row = 0, tile_rows = outputs.logits.rows;
+    for (size_t index = 0; index < self->count; index++) {
+        const moe_step_part *part = &self->parts[index];
+        size_t position = part->sequence->length + part->count - part->outputs;
+        for (size_t i = 0; i < part->outputs && !moe_failed(self->fault); i++, row++) {
+            if (row % tile_rows == 0) {
+                moe_view tile = moe_view_rows(outputs.logits, 0, moe_min(tile_rows, wanted - row));
+                moe_step_project(step, tile, moe_view_rows(outputs.hidden, row, tile.rows),
+                                 &model->head);
+                if (model->architecture.logit_scale != 1)
+                    MOE_OP(step, scale, tile, model->architecture.logit_scale);
+            }
+            deliver(self, step, moe_view_at(outputs.hidden, row, 0),
+                    moe_view_at(outputs.logits, row % tile_rows, 0), index, position + i);
+        }
+    }
 }
 
 static void run_head(const job *self, moe_step *step, moe_view residual) {
@@ -97,22 +119,7 @@ static void run_head(const job *self, moe_step *step, moe_view residual) {
                          moe_view_rows(residual, end - part->outputs, part->outputs));
         wanted += part->outputs;
     }
-    size_t row = 0, tile_rows = outputs.logits.rows;
-    for (size_t index = 0; index < self->count; index++) {
-        const moe_step_part *part = &self->parts[index];
-        size_t position = part->sequence->length + part->count - part->outputs;
-        for (size_t i = 0; i < part->outputs && !moe_failed(self->fault); i++, row++) {
-            if (row % tile_rows == 0) {
-                moe_view tile = moe_view_rows(outputs.logits, 0, moe_min(tile_rows, wanted - row));
-                moe_step_project(step, tile, moe_view_rows(outputs.hidden, row, tile.rows),
-                                 &model->head);
-                if (model->architecture.logit_scale != 1)
-                    MOE_OP(step, scale, tile, model->architecture.logit_scale);
-            }
-            deliver(self, step, moe_view_at(outputs.logits, row % tile_rows, 0), index,
-                    position + i);
-        }
-    }
+    project_logits(self, step, outputs, wanted);
 }
 
 static void begin_spans(const job *self, moe_step *step, moe_tier tier) {
@@ -204,22 +211,42 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
     return !moe_failed(fault);
 }
 
-bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, size_t outputs,
-                moe_step_hooks hooks, moe_fault *fault) {
+bool moe_forward_head(moe_engine *engine, const float *hidden, size_t first, size_t count,
+                      const moe_step_hooks *hooks, moe_fault *fault) {
+    const moe_architecture *shape = &engine->model->architecture;
+    bool on_host = moe_stage_runs(&engine->plan.stage[MOE_TIER_HOST]);
+    const moe_stage *stage = &engine->stage[on_host ? MOE_TIER_HOST : MOE_TIER_DEVICE];
+    for (size_t done = 0, rows; done < count && !moe_failed(fault); done += rows) {
+        rows = moe_min(count - done, engine->plan.chunk);
+        moe_sequence before = {.length = first + done};
+        moe_step_part part = {&before, NULL, rows, rows};
+        moe_step step = {.architecture = shape,
+                         .backend = stage->backend,
+                         .rows = rows,
+                         .scratch = stage->scratch};
+        moe_outputs outputs = moe_pass_outputs(&step);
+        MOE_OP(&step, write, outputs.hidden.data, hidden + done * shape->hidden,
+               rows * shape->hidden * sizeof(float));
+        project_logits(&(job){engine, &part, 1, rows, hooks, fault}, &step, outputs, rows);
+    }
+    return !moe_failed(fault);
+}
+
+bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, moe_step_hooks hooks,
+                moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     if (!moe_check_tokens(engine, tokens, count, fault) ||
         !moe_sequence_reserve(sequence, sequence->length + count, fault))
         return false;
     // Chunks of one size: a short last one would read most experts again for a few tokens.
-    size_t steps = moe_ceil_div(count, engine->plan.chunk), silent = count - outputs;
-    hooks.total = count;
-    for (hooks.done = 0; hooks.done < count; steps--) {
-        size_t rows = moe_ceil_div(count - hooks.done, steps), end = hooks.done + rows;
-        moe_step_part part = {sequence, tokens + hooks.done, rows,
-                              moe_min(rows, end - moe_min(end, silent))};
+    size_t steps = moe_ceil_div(count, engine->plan.chunk);
+    for (size_t done = 0; done < count; steps--) {
+        size_t rows = moe_ceil_div(count - done, steps), end = done + rows;
+        moe_step_part part = {sequence, tokens + done, rows, rows};
         if (!moe_forward(engine, &part, 1, &hooks, fault))
             return false;
-        hooks.done = end;
+        hooks.done += rows;
+        done = end;
     }
     return true;
 }

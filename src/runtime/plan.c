@@ -4,6 +4,7 @@
 
 #include "base/size_text.h"
 #include "blocks/dispatch.h"
+#include "runtime/cache/prompt_cache.h"
 #include "runtime/sampler.h"
 #include "runtime/streamed.h"
 #include "runtime/weights.h"
@@ -21,6 +22,9 @@ enum {
     // A longer chunk reads each expert for more tokens at once, but its scratch is lost to the
     // cache; it may take one part in so many of the spare memory.
     CHUNK_SHARE = 8,
+    // So is the prompt cache's RAM tier, which matters less with a disk tier behind it.
+    PROMPT_SHARE_ALONE = 4,
+    PROMPT_SHARE_WITH_DISK = 16,
     // The least budget leaves room for this context, and for this reply after a known prompt.
     LEAST_CONTEXT = 512,
     LEAST_REPLY = 256,
@@ -97,9 +101,10 @@ static size_t host_arrays(const planner *self, const moe_limits *limits) {
     size_t keys = shape->layers * limits->experts;
     size_t tokens = 4 * limits->positions * sizeof(int32_t) * limits->spans;
     return limits->rows * moe_flow_width(shape) * sizeof(float) +
-           shape->vocabulary * sizeof(float) +
-           moe_sampler_bytes(shape->vocabulary) * limits->spans + moe_dispatch_bytes(limits) +
-           moe_table_bytes(&self->model->embedding) + tokens +
+           (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
+           (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
+           self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) * limits->spans +
+           moe_dispatch_bytes(limits) + moe_table_bytes(&self->model->embedding) + tokens +
            moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
            keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
@@ -265,6 +270,14 @@ static size_t tiers_in_use(const planner *self) {
     return self->machine->backend[MOE_TIER_DEVICE] ? MOE_TIERS : 1;
 }
 
+static size_t choose_prompt_cache_ram(const planner *self) {
+    moe_caching caching = self->settings->prompt_cache;
+    if (caching == MOE_CACHE_OFF || (caching == MOE_CACHE_ON_DISK && self->settings->preload))
+        return 0;
+    size_t spare = self->plan->stage[MOE_TIER_HOST].budget - least_need(self, MOE_TIER_HOST);
+    return spare / (caching == MOE_CACHE_IN_RAM ? PROMPT_SHARE_ALONE : PROMPT_SHARE_WITH_DISK);
+}
+
 static size_t choose_chunk(const planner *self) {
     size_t least = self->least_chunk, prompt = self->settings->prompt_tokens;
     if (self->settings->chunk)
@@ -388,6 +401,7 @@ bool moe_plan_memory(moe_memory_plan *plan, const moe_bound_model *model, moe_ma
         !check_expert_limit(settings->device_experts, "--vram-experts", picks, fault) ||
         !place_layers(&self, machine, fault))
         return false;
+    plan->prompt_cache_ram = choose_prompt_cache_ram(&self);
     plan->chunk = choose_chunk(&self);
     plan->context = choose_context(&self);
     return size_rooms(&self, fault);

@@ -27,6 +27,7 @@ typedef struct {
     // The device runs the first layers, and the host the rest; either may have none.
     moe_stage_plan stage[MOE_TIERS];
     size_t context, chunk;
+    size_t prompt_cache_ram; // part of the host's overhead
 } moe_memory_plan;
 
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget

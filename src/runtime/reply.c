@@ -14,12 +14,31 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_f
     return moe_check_tokens(engine, request->prompt, request->prompt_count, fault);
 }
 
+// Each mark ends a prefill step, and a step reads most experts however short it is. So of a run of
+// short messages only the first, which is the system's, and the last few get one.
+static void choose_marks(moe_reply *reply, const moe_generation *request) {
+    enum { LAST_MESSAGES = 3, LEAST_GAP = 256 };
+    size_t count = request->boundary_count, later = request->prompt_count;
+    reply->marks[reply->mark_count++] = request->prompt_count;
+    // The same prompt again can reuse all but its last token.
+    reply->marks[reply->mark_count++] = request->prompt_count - 1;
+    // The last place is left for the scheduler.
+    for (size_t i = count; i--;) {
+        size_t boundary = request->boundaries[i];
+        bool room = reply->mark_count + 2 < MOE_MAX_MARKS;
+        if (i == 0 || i + LAST_MESSAGES >= count || (room && boundary + LEAST_GAP <= later))
+            reply->marks[reply->mark_count++] = later = boundary;
+    }
+}
+
 static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fault) {
     size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
     moe_token_list *tokens = &reply->tokens;
     reply->request = *request;
     reply->request.alternatives = moe_min(request->alternatives, vocabulary);
     reply->request.prompt = NULL;
+    reply->request.boundaries = NULL;
+    choose_marks(reply, request);
     reply->request.stop_strings = NULL;
     reply->sampler = moe_sampler_create(&request->sampling, vocabulary, fault);
     reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, fault);

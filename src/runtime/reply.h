@@ -18,12 +18,14 @@ typedef struct {
     void *state;
 } moe_constraint;
 
-enum { MOE_MAX_ALTERNATIVES = 20 };
+enum { MOE_MAX_ALTERNATIVES = 20, MOE_MAX_MARKS = 32 };
 
 // The tokenizer and the constraint must outlive the reply; the rest is copied.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
+    const size_t *boundaries; // between the prompt's messages, in tokens, ascending
+    size_t boundary_count;
     size_t max_tokens; // SIZE_MAX for as many as the context holds
     moe_sampling_rules sampling;
     moe_stop_tokens stop_tokens;
@@ -66,6 +68,10 @@ typedef struct moe_reply {
     // Chosen during a step, and accepted only if the step succeeds.
     moe_likely chosen, chosen_alternatives[MOE_MAX_ALTERNATIVES];
     moe_fault choice_fault;
+
+    // Where the next prompt is likely to part from this one, and recurrent state is worth keeping.
+    size_t marks[MOE_MAX_MARKS], mark_count;
+    moe_fault cache_note;
 
     // The scheduler's.
     struct moe_reply *next;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "runtime/forward.h"
+#include "runtime/cache/prompt_cache.h"
 
 // While others decode, a step takes at most so many prompt tokens, so that they keep moving.
 enum { SHARED_PREFILL_ROWS = 256 };
@@ -32,8 +32,36 @@ struct moe_scheduler {
     size_t part_count, most_parts, rows;
 };
 
+static size_t next_pause(const moe_reply *reply, size_t position) {
+    return moe_prompt_cache_next_pause(reply->sequence->engine->prompt_cache, position,
+                                       reply->marks, reply->mark_count);
+}
+
+// The tokens that the reply could take in the next step.
 static size_t pending(const moe_reply *reply) {
-    return reply->tokens.count - reply->sequence->length;
+    size_t length = reply->sequence->length;
+    return moe_min(reply->tokens.count, next_pause(reply, length)) - length;
+}
+
+// Slow work on the engine is done without the lock, so that callers can come and go meanwhile.
+static void leave(moe_scheduler *self) {
+    self->busy = true;
+    moe_scheduler_unlock(self);
+}
+
+static void come_back(moe_scheduler *self) {
+    moe_scheduler_lock(self);
+    self->busy = false;
+}
+
+static void save(moe_scheduler *self, moe_reply *reply, bool checkpoint) {
+    moe_prompt_cache *cache = self->engine->prompt_cache;
+    if (!cache)
+        return;
+    leave(self);
+    moe_prompt_cache_save(cache, reply->sequence, checkpoint);
+    come_back(self);
+    moe_prompt_cache_take_note(cache, &reply->cache_note);
 }
 
 static void update_status(moe_scheduler *self, bool idle) {
@@ -68,6 +96,8 @@ static void unlist(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
 static void finish(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
     if (reply->begun)
         end_phase(self, reply, moe_reply_length(reply) > 0);
+    if (reply->running)
+        save(self, reply, true);
     unlist(self, reply, ending);
 }
 
@@ -79,6 +109,7 @@ static void set_running(moe_scheduler *self, moe_reply *reply, bool running) {
 
 // Its tokens are run again later, which gives the same bits and so the same reply.
 static void preempt(moe_scheduler *self, moe_reply *reply) {
+    save(self, reply, true);
     moe_sequence_clear(reply->sequence);
     set_running(self, reply, false);
 }
@@ -95,10 +126,24 @@ static void start(moe_scheduler *self, moe_reply *reply) {
         reply->phase_start = moe_meter_read(self->engine);
     // The last token always runs, since its logits are needed.
     moe_sequence_keep_prefix(reply->sequence, reply->tokens.ids, reply->tokens.count - 1);
-    if (!reply->begun)
-        reply->cached_tokens = reply->prefilled = reply->sequence->length;
-    reply->begun = true;
     set_running(self, reply, true);
+}
+
+static void restore(moe_scheduler *self, moe_reply *reply) {
+    enum { WORTH_A_CHECKPOINT = 2 * MOE_PAGE_POSITIONS };
+    moe_prompt_cache *cache = self->engine->prompt_cache;
+    leave(self);
+    size_t known = moe_prompt_cache_restore(cache, reply->sequence, reply->tokens.ids,
+                                            reply->tokens.count - 1);
+    come_back(self);
+    moe_prompt_cache_take_note(cache, &reply->cache_note);
+    if (reply->begun)
+        return;
+    reply->begun = true;
+    reply->cached_tokens = reply->prefilled = reply->sequence->length;
+    // Two prompts have parted here, so a third may.
+    if (known >= reply->cached_tokens + WORTH_A_CHECKPOINT)
+        reply->marks[reply->mark_count++] = known;
 }
 
 // When state runs short the youngest reply gives way, so the oldest can always finish. False if
@@ -120,22 +165,30 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
     }
 }
 
+static moe_reply *first_cancelled(const moe_scheduler *self) {
+    moe_reply *reply = self->replies;
+    while (reply && !reply->cancelled)
+        reply = reply->next;
+    return reply;
+}
+
+// The list may change whenever the lock is let go, but a reply that runs stays in it.
 static void admit(moe_scheduler *self) {
-    for (moe_reply *reply = self->replies, *next; reply; reply = next) {
-        next = reply->next;
-        if (reply->cancelled)
-            finish(self, reply, MOE_ENDED_BY_CALLER);
-    }
-    self->part_count = 0;
-    for (moe_reply *reply = self->replies, *next; reply && self->part_count < self->most_parts;
-         reply = next) {
-        next = reply->next;
-        if (!reply->running)
+    for (moe_reply *reply; (reply = first_cancelled(self));)
+        finish(self, reply, MOE_ENDED_BY_CALLER);
+    for (self->part_count = 0; self->part_count < self->most_parts;) {
+        moe_reply *reply =
+            self->part_count ? self->stepping[self->part_count - 1]->next : self->replies;
+        bool starting = reply && !reply->running;
+        if (starting)
             start(self, reply);
-        if (!find_room(self, reply))
+        if (!reply || !find_room(self, reply))
             break;
-        if (!reply->ending)
-            self->stepping[self->part_count++] = reply;
+        if (reply->ending)
+            continue;
+        if (starting)
+            restore(self, reply);
+        self->stepping[self->part_count++] = reply;
     }
 }
 
@@ -168,7 +221,8 @@ static void share_rows(moe_scheduler *self) {
         }
     }
     for (size_t i = 0; i < count; i++)
-        self->parts[i].outputs = self->parts[i].count == pending(self->stepping[i]);
+        self->parts[i].outputs = self->parts[i].sequence->length + self->parts[i].count ==
+                                 self->stepping[i]->tokens.count;
 }
 
 static bool choose(void *context, size_t part, size_t position, float *logits, moe_fault *fault) {
@@ -205,14 +259,22 @@ static void conclude(moe_scheduler *self, moe_reply *reply, const moe_step_part 
     if (moe_failed(fault)) {
         reply->fault = *fault;
         finish(self, reply, MOE_ENDED_BY_FAULT);
-    } else if (part->outputs) {
+        return;
+    }
+    size_t length = reply->sequence->length, prompt = reply->request.prompt_count;
+    moe_ending ending = MOE_NOT_ENDED;
+    if (part->outputs) {
         if (moe_reply_length(reply) == 0)
             end_phase(self, reply, false);
-        reply->prefilled = reply->request.prompt_count;
-        moe_ending ending = moe_reply_accept(reply);
-        if (ending)
-            finish(self, reply, ending);
+        reply->prefilled = prompt;
+        ending = moe_reply_accept(reply);
+        pthread_cond_broadcast(&self->news);
     }
+    bool paused = next_pause(reply, length - 1) == length;
+    if (ending)
+        finish(self, reply, ending);
+    else if (paused || length <= prompt)
+        save(self, reply, paused);
 }
 
 static void step(moe_scheduler *self) {
@@ -220,11 +282,9 @@ static void step(moe_scheduler *self) {
     moe_progress progress = {watch, self};
     moe_step_hooks hooks = {choose, self, .progress = &progress, .total = self->rows};
     moe_fault fault = {0};
-    self->busy = true;
-    moe_scheduler_unlock(self);
+    leave(self);
     moe_forward(self->engine, self->parts, self->part_count, &hooks, &fault);
-    moe_scheduler_lock(self);
-    self->busy = false;
+    come_back(self);
     for (size_t i = 0; i < self->part_count && fault.kind != MOE_FAULT_CANCELLED; i++)
         conclude(self, self->stepping[i], &self->parts[i], &fault);
 }

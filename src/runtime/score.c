@@ -3,14 +3,21 @@
 #include <math.h>
 #include <openssl/evp.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "runtime/cache/prompt_cache.h"
 #include "runtime/sampler.h"
 
+enum { PAGE = MOE_PAGE_POSITIONS };
+
 typedef struct {
+    moe_sequence *sequence;
     const int32_t *tokens;
-    size_t count, vocabulary;
+    size_t count, scored;
     moe_step_hooks caller;
-    EVP_MD_CTX *digest;
+    EVP_MD_CTX *logits_digest, *digest; // the second is the hidden states', then the state's
+    float *hidden_page;                 // the rows of the page being scored
     double surprise;
 } scorer;
 
@@ -34,33 +41,95 @@ static bool end_digest(EVP_MD_CTX *digest, char hex[65], moe_fault *fault) {
 static bool score_row(void *context, size_t part, size_t position, float *logits,
                       moe_fault *fault) {
     scorer *self = context;
-    if (position + 1 < self->count)
-        self->surprise +=
-            moe_log_sum_exp(logits, self->vocabulary) - logits[self->tokens[position + 1]];
-    return add_to_digest(self->digest, logits, self->vocabulary * sizeof *logits, fault) &&
+    const moe_engine *engine = self->sequence->engine;
+    size_t vocabulary = engine->model->architecture.vocabulary;
+    size_t hidden = engine->model->architecture.hidden, row_bytes = hidden * sizeof(float);
+    memcpy(self->hidden_page + position % PAGE * hidden, engine->hidden, row_bytes);
+    if (position < self->scored)
+        return true;
+    if (++self->scored < self->count)
+        self->surprise += moe_log_sum_exp(logits, vocabulary) - logits[self->tokens[self->scored]];
+    if (self->scored % PAGE == 0 || self->scored == self->count)
+        moe_prompt_cache_save_hidden(engine->prompt_cache, self->tokens, self->scored,
+                                     self->hidden_page);
+    return add_to_digest(self->logits_digest, logits, vocabulary * sizeof *logits, fault) &&
+           add_to_digest(self->digest, engine->hidden, row_bytes, fault) &&
            (!self->caller.sink ||
             self->caller.sink(self->caller.context, part, position, logits, fault));
 }
 
+// Restores as much as has its hidden states cached too, and scores that part from them.
+static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_fault *fault) {
+    moe_sequence *sequence = self->sequence;
+    moe_prompt_cache *cache = sequence->engine->prompt_cache;
+    moe_prompt_cache_restore(cache, sequence, self->tokens,
+                             moe_prompt_cache_hidden_known(cache, self->tokens, self->count));
+    for (size_t first = 0; first < sequence->length && !moe_failed(fault); first += PAGE) {
+        size_t end = moe_min(first + PAGE, sequence->length);
+        if (moe_prompt_cache_load_hidden(cache, self->tokens, end, self->hidden_page))
+            moe_forward_head(sequence->engine, self->hidden_page, first, end - first, hooks, fault);
+        else
+            sequence->length = 0;
+    }
+    return !moe_failed(fault);
+}
+
+static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
+    moe_sequence *sequence = self->sequence;
+    moe_prompt_cache *cache = sequence->engine->prompt_cache;
+    size_t cached = sequence->length;
+    hooks.total = self->count - cached;
+    while (sequence->length < self->count && !moe_failed(fault)) {
+        size_t start = sequence->length;
+        size_t end = moe_min(moe_prompt_cache_next_pause(cache, start, NULL, 0), self->count);
+        hooks.done = start - cached;
+        moe_extend(sequence, self->tokens + start, end - start, hooks, fault);
+        moe_prompt_cache_save(cache, sequence, true);
+    }
+    return !moe_failed(fault);
+}
+
+static bool score(scorer *self, moe_scores *scores, moe_fault *fault) {
+    moe_sequence *sequence = self->sequence;
+    moe_step_hooks hooks = {score_row, self, .hidden = true, .progress = self->caller.progress};
+    moe_meter start = moe_meter_read(sequence->engine);
+    if (!begin_digest(self->logits_digest, fault) || !begin_digest(self->digest, fault) ||
+        !moe_sequence_reserve(sequence, self->count, fault) || !score_cached(self, &hooks, fault))
+        return false;
+    scores->cached_tokens = sequence->length;
+    if (!score_rest(self, hooks, fault))
+        return false;
+    scores->cost = moe_meter_since(sequence->engine, start);
+    scores->perplexity = self->count > 1 ? exp(self->surprise / (double)(self->count - 1)) : NAN;
+    return end_digest(self->logits_digest, scores->logits_sha256, fault) &&
+           end_digest(self->digest, scores->hidden_sha256, fault) &&
+           begin_digest(self->digest, fault) &&
+           moe_sequence_visit_state(sequence, add_to_digest, self->digest, fault) &&
+           end_digest(self->digest, scores->state_sha256, fault);
+}
+
 bool moe_score_tokens(moe_sequence *sequence, const int32_t *tokens, size_t count,
                       moe_step_hooks hooks, moe_scores *scores, moe_fault *fault) {
+    const moe_engine *engine = sequence->engine;
+    *scores = (moe_scores){0};
     if (!count)
         return moe_fail(fault, MOE_FAULT_INPUT, "the text is empty; give at least one token");
-    const moe_engine *engine = sequence->engine;
-    scorer self = {tokens,           count, engine->model->architecture.vocabulary, hooks,
-                   EVP_MD_CTX_new(), 0};
-    hooks.sink = score_row;
-    hooks.context = &self;
+    if (!moe_check_tokens(engine, tokens, count, fault))
+        return false;
+    scorer self = {
+        .sequence = sequence,
+        .tokens = tokens,
+        .count = count,
+        .caller = hooks,
+        .logits_digest = EVP_MD_CTX_new(),
+        .digest = EVP_MD_CTX_new(),
+        .hidden_page = calloc(PAGE * engine->model->architecture.hidden, sizeof(float)),
+    };
     moe_sequence_clear(sequence);
-    moe_meter start = moe_meter_read(engine);
-    bool ok = begin_digest(self.digest, fault) &&
-              moe_extend(sequence, tokens, count, count, hooks, fault);
-    scores->cost = moe_meter_since(engine, start);
-    scores->perplexity = count > 1 ? exp(self.surprise / (double)(count - 1)) : NAN;
-    ok = ok && end_digest(self.digest, scores->logits_sha256, fault) &&
-         begin_digest(self.digest, fault) &&
-         moe_sequence_visit_state(sequence, add_to_digest, self.digest, fault) &&
-         end_digest(self.digest, scores->state_sha256, fault);
+    bool ok = self.hidden_page ? score(&self, scores, fault) : moe_fail_memory(fault);
+    moe_prompt_cache_take_note(engine->prompt_cache, &scores->cache_note);
+    EVP_MD_CTX_free(self.logits_digest);
     EVP_MD_CTX_free(self.digest);
+    free(self.hidden_page);
     return ok;
 }

@@ -6,6 +6,8 @@
 
 typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
 
+typedef enum { MOE_CACHE_OFF, MOE_CACHE_IN_RAM, MOE_CACHE_ON_DISK } moe_caching;
+
 enum {
     MOE_MAX_THREADS = 1024,
     MOE_MAX_CHUNK = 65536,
@@ -15,7 +17,7 @@ enum {
 
 typedef struct {
     size_t memory, vram;
-    size_t reserve; // of `memory`, for the caller
+    size_t reserve;                      // of `memory`, for the caller
     size_t host_experts, device_experts; // the most that each tier may hold
     size_t device_layers, streamed_layers;
     size_t context, chunk, threads;
@@ -25,6 +27,9 @@ typedef struct {
     moe_placement placement;
     moe_io_method io;
     const char *isa;
+    moe_caching prompt_cache;
+    const char *cache_dir;
+    size_t cache_size;
     bool no_look_ahead, preload;
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

@@ -1,0 +1,29 @@
+# The prompt cache is keyed by a hash of every source that can decide a bit of a model's state, so
+# that nobody has to remember to raise a version.
+if(CMAKE_SCRIPT_MODE_FILE)
+  foreach(source ${SOURCES})
+    file(SHA256 ${source} hash)
+    string(APPEND hashes ${hash})
+  endforeach()
+  string(SHA256 version "${hashes}")
+  file(WRITE ${OUTPUT} "#define MOE_NUMERICS_VERSION \"${version}\"\n")
+  return()
+endif()
+
+file(GLOB_RECURSE numeric_sources CONFIGURE_DEPENDS
+  src/base/minifloat.h src/format/dequantize.c src/format/gguf_config.c src/format/stored.c
+  src/ops/* src/cpu/* src/cuda/* src/state/* src/store/lookup.c src/blocks/* src/models/*
+  src/runtime/forward.c src/runtime/pass.c src/runtime/weights.c)
+set(numerics_header ${PROJECT_BINARY_DIR}/generated/numerics_version.h)
+# A placeholder, for tools that read the sources without building them.
+if(NOT EXISTS ${numerics_header})
+  file(WRITE ${numerics_header} "#define MOE_NUMERICS_VERSION \"\"\n")
+endif()
+add_custom_command(OUTPUT ${numerics_header}.stamp BYPRODUCTS ${numerics_header}
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${numeric_sources}" -DOUTPUT=${numerics_header}
+          -P ${CMAKE_CURRENT_LIST_FILE}
+  COMMAND ${CMAKE_COMMAND} -E touch ${numerics_header}.stamp
+  DEPENDS ${numeric_sources} VERBATIM)
+add_custom_target(numerics_version DEPENDS ${numerics_header}.stamp)
+add_dependencies(moe_core numerics_version)
+target_include_directories(moe_core PRIVATE ${PROJECT_BINARY_DIR}/generated)

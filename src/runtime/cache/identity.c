@@ -1,0 +1,42 @@
+#include "runtime/cache/identity.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+// A hash of the sources that decide any bit of the state, written by the build.
+#include "numerics_version.h"
+
+// Reading the weights to hash them would take minutes. A file's change time cannot be set back,
+// so no edit goes unnoticed; the price is that a copied or moved model starts afresh.
+static void describe_file(moe_buffer *text, const char *path) {
+    struct stat status;
+    if (path && stat(path, &status) == 0)
+        moe_buffer_printf(text, "%ju %jd %jd.%ld\n", (uintmax_t)status.st_ino,
+                          (intmax_t)status.st_size, (intmax_t)status.st_ctim.tv_sec,
+                          status.st_ctim.tv_nsec);
+}
+
+bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = engine->model->checkpoint;
+    const moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    const char *config = json_object_to_json_string(checkpoint->config);
+    // Some families derive table rows from the tokenizer.
+    char *tokenizer = moe_path_join(checkpoint->name, "tokenizer.json");
+    moe_buffer text = {.failed = !config || !tokenizer};
+    moe_buffer_printf(&text, "%s\nprecision %d, %zu layers on %s\n%s\n", MOE_NUMERICS_VERSION,
+                      engine->machine.backend[MOE_TIER_HOST]->precision,
+                      engine->plan.stage[MOE_TIER_DEVICE].layers.end,
+                      device ? device->name : "no GPU", config ? config : "");
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        describe_file(&text, checkpoint->files[i].path);
+    describe_file(&text, tokenizer);
+    free(tokenizer);
+
+    XXH128_hash_t hash = XXH3_128bits(text.data, text.length);
+    *key = (moe_cache_key){hash.high64, hash.low64};
+    bool ok = !text.failed || moe_fail_memory(fault);
+    moe_buffer_free(&text);
+    return ok;
+}

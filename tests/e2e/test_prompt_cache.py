@@ -1,0 +1,192 @@
+"""The prompt cache: exact, bounded, private, and harmless when damaged."""
+
+import json
+import random
+import resource
+import shutil
+import time
+
+import numpy as np
+import pytest
+from program import id_list
+from tiny_models import ALL, Tiny, each
+
+HASHES = ("logits_sha256", "hidden_sha256", "state_sha256")
+GROWING, RECURRENT = "deepseek_v3", "qwen3_5_moe"
+both_kinds = each(GROWING, RECURRENT)
+
+
+def one_of_each_family():
+    families = {}
+    for tiny in map(Tiny, ALL):
+        config = tiny.path / "config.json"
+        if config.exists():
+            families[json.loads(config.read_text())["model_type"]] = tiny.name
+    return sorted(families.values())
+
+
+def text_of(tiny, length, seed=0):
+    return random.Random(seed).choices(tiny.ids, k=length)
+
+
+def score(cli, model, ids, *options):
+    result = cli.json("score", model, "--ids", id_list(ids), "--ctx", 8192, *options)
+    return [result[name] for name in HASHES], result["stats"]
+
+
+def run(cli, model, ids, *options, tokens=6):
+    sampling = ("--max-tokens", tokens, "--temperature", 1, "--seed", 5, "--ignore-eos")
+    reply = cli.json("run", model, "--ids", id_list(ids), "--ctx", 8192, *sampling, *options)
+    return reply["ids"], reply["stats"]
+
+
+def entries(folder):
+    return {path.name: path.stat() for path in folder.iterdir()}
+
+
+def size_of(folder):
+    return sum(status.st_size for status in entries(folder).values())
+
+
+@each(*one_of_each_family())
+def test_cold_and_restored_give_the_same_bits(cli, tiny, tmp_path):
+    ids = text_of(tiny, 4200)
+    cold, _ = score(cli, tiny.path, ids, "--chunk", 4096)
+    # A shorter text first, so that the second run both restores and goes on.
+    for length, chunk, cached in ((3000, 4096, 0), (4200, 2048, 3000), (4200, 4096, 4200)):
+        hashes, stats = score(
+            cli, tiny.path, ids[:length], "--chunk", chunk, "--cache-dir", tmp_path
+        )
+        assert stats["cached_tokens"] == cached
+        assert hashes == cold or length < 4200
+
+
+def test_hidden_states_are_the_heads_input(cli, tmp_path):
+    from safetensors.numpy import load_file
+
+    tiny = Tiny("qwen3")
+    files = ("--logits", tmp_path / "logits.npy", "--hidden", tmp_path / "hidden.npy")
+    cli.json("score", tiny.path, "--ids", id_list(tiny.ids), "--precision", "f32", *files)
+    tensors = load_file(tiny.path / "model.safetensors")
+    head = tensors.get("lm_head.weight", tensors["model.embed_tokens.weight"])
+    logits = np.load(tmp_path / "hidden.npy") @ head.astype(np.float32).T
+    assert np.abs(logits - np.load(tiny.path / "expected.npy")).max() < 1e-3
+
+
+@both_kinds
+def test_the_longest_prefix_is_reused(cli, tiny, tmp_path):
+    shared, cache = text_of(tiny, 1300), ("--cache-dir", tmp_path)
+    first, second, third = ([*shared, token, *text_of(tiny, 99, token)] for token in (7, 8, 9))
+    reply, _ = run(cli, tiny.path, first, *cache)
+    # Recurrent state resumes at a checkpoint, and gets one where two prompts have parted.
+    expected = [
+        (first, len(first) - 1),
+        (first + reply + [5, 6], len(first) + len(reply) - 1),
+        (first + [3, 4], len(first)),
+        (second, 1024 if tiny.name == RECURRENT else 1300),
+        (third, 1300),
+    ]
+    for ids, cached in expected:
+        warm, stats = run(cli, tiny.path, ids, *cache)
+        assert stats["cached_tokens"] == cached
+        assert warm == run(cli, tiny.path, ids)[0]
+
+
+def test_a_second_turn_writes_only_its_share(cli, tmp_path):
+    tiny, folder = Tiny(GROWING), tmp_path / "cache"
+    ids = text_of(tiny, 1400)
+    run(cli, tiny.path, ids[:1300], "--cache-dir", folder, tokens=1)
+    before = entries(folder)
+    run(cli, tiny.path, ids, "--cache-dir", folder, tokens=1)
+    after = entries(folder)
+    assert (len(before), len(after)) == (21, 22)
+    assert (
+        sum(name in before and before[name].st_ino == now.st_ino for name, now in after.items())
+        == 20
+    )
+    assert {status.st_mode & 0o077 for status in (folder.stat(), *after.values())} == {0}
+
+
+@both_kinds
+def test_the_folder_stays_within_its_size_and_keeps_the_start(cli, tiny, tmp_path):
+    ids, full, small = text_of(tiny, 2500), tmp_path / "full", tmp_path / "small"
+    run(cli, tiny.path, ids, "--cache-dir", full)
+    small.mkdir()
+    (small / "notes.txt").write_text("not the cache's")
+    cache = ("--cache-dir", small, "--cache-size", size_of(full) // 2)
+    run(cli, tiny.path, text_of(tiny, 2500, seed=1), *cache)
+    for _ in range(2):
+        reply, stats = run(cli, tiny.path, ids, *cache)
+        assert size_of(small) - 15 <= size_of(full) // 2
+    assert stats["cached_tokens"] >= 1024 or tiny.name == RECURRENT
+    assert reply == run(cli, tiny.path, ids)[0]
+    assert (small / "notes.txt").read_text() == "not the cache's"
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGE = {
+    "body": lambda path, other: flip(path, 4096 + 100),
+    "tokens": lambda path, other: flip(path, 64),
+    "version": lambda path, other: flip(path, 8),
+    "cut": lambda path, other: path.write_bytes(path.read_bytes()[:5000]),
+    "empty": lambda path, other: path.write_bytes(b""),
+    "foreign": lambda path, other: shutil.copyfile(other, path),
+}
+
+
+@both_kinds
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_a_miss_with_a_reason(cli, tiny, damage, tmp_path):
+    ids, cache = text_of(tiny, 150), ("--cache-dir", tmp_path)
+    cold, _ = score(cli, tiny.path, ids, *cache)
+    paths = sorted(tmp_path.iterdir())
+    for kind in sorted({path.name.split("-")[1] for path in paths}):
+        victim = next(path for path in paths if path.name.split("-")[1] == kind)
+        DAMAGE[damage](victim, next(path for path in paths if path != victim))
+        hashes, stats = score(cli, tiny.path, ids, *cache)
+        assert hashes == cold
+        assert stats["cached_tokens"] < len(ids) and victim.name in stats["cache_note"]
+        assert score(cli, tiny.path, ids, *cache)[1]["cached_tokens"] == len(ids)
+
+
+def test_other_weights_or_precision_never_hit(cli, tmp_path):
+    model = shutil.copytree(Tiny("qwen3").path, tmp_path / "model")
+    ids, cache = text_of(Tiny("qwen3"), 100), ("--cache-dir", tmp_path / "cache")
+    score(cli, model, ids, *cache)
+    assert score(cli, model, ids, *cache, "--precision", "f32")[1]["cached_tokens"] == 0
+    assert score(cli, model, ids, *cache, "--threads", 1)[1]["cached_tokens"] == 100
+    flip(model / "model.safetensors", -100)
+    assert score(cli, model, ids, *cache)[1]["cached_tokens"] == 0
+
+
+def test_a_full_disk_does_not_fail_the_request(cli, tmp_path):
+    tiny, folder = Tiny(RECURRENT), tmp_path / "cache"
+    text = "A full disk is no reason to fail. " * 8
+    reply = ("run", tiny.path, "--json", "--max-tokens", 6, "--temperature", 0)
+    # The program waits for its standard input, so the limit is in place before it writes.
+    with cli.start(*reply, "--cache-dir", folder) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
+        result = json.loads(process.communicate(text.encode())[0])
+    assert result["ids"] == json.loads(cli.output(*reply, "-p", text))["ids"]
+    assert "cannot write" in result["stats"]["cache_note"]
+    assert not entries(folder)
+
+
+def test_kills_and_a_second_process_never_give_a_wrong_restore(cli, tmp_path):
+    tiny, chance, folder = Tiny(RECURRENT), random.Random(1), tmp_path / "cache"
+    folder.mkdir()
+    for kill in range(50):
+        ids = text_of(tiny, 400, seed=kill)
+        command = ("score", tiny.path, "--ids", id_list(ids), "--cache-dir", folder)
+        wanted = len(list(folder.iterdir())) + chance.randint(1, 14)
+        with cli.start(*command) as first, cli.start(*command):
+            while len(list(folder.iterdir())) < wanted and first.poll() is None:
+                time.sleep(0.0002)
+        hashes, stats = score(cli, tiny.path, ids, "--cache-dir", folder)
+        assert hashes == score(cli, tiny.path, ids)[0]
+        assert "cache_note" not in stats
