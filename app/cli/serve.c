@@ -82,6 +82,8 @@ static bool serve(const arguments *given, server_settings *settings, server *htt
                   moe_error *error) {
     moe_options options = given->engine;
     options.parallel = settings->parallel;
+    if (!options.prompt_cache)
+        options.prompt_cache = "disk";
     options.reserve = server_memory(settings);
     const moe_plan *plan = moe_model_load(model, &options, watcher(), error);
     settings->sampling = sampling_of(given, model);

@@ -128,6 +128,8 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;
         generation->prompt_count = chat->prompt.count;
+        generation->boundaries = chat->boundaries;
+        generation->boundary_count = chat->boundary_count;
     }
     if (chat->wishes.single_call) {
         turn->watch.reading = chat->reader.reading;

@@ -44,13 +44,13 @@ typedef enum {
 } moe_plane;
 
 typedef struct {
-    moe_encoding encoding;
     size_t rows, cols; // outputs, inputs
+    moe_encoding encoding;
 
     // Only for the encodings with a plane of scales.
-    size_t bits;  // of a code: 2, 3, 4, 5, 6 or 8
-    size_t group; // columns to a scale: 32, 64 or 128 (AFFINE); 16 or 32 (FP4); any (FP8)
     moe_encoding scale_type;
+    size_t bits;       // of a code: 2, 3, 4, 5, 6 or 8
+    size_t group;      // columns to a scale: 32, 64 or 128 (AFFINE); 16 or 32 (FP4); any (FP8)
     size_t tile_rows;  // rows to a scale: 1, except in MOE_FP8
     size_t tile_phase; // row r uses scale row (tile_phase + r) / tile_rows
     bool has_factor;   // MOE_FP4 only

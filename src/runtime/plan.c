@@ -22,6 +22,7 @@ enum {
     // A longer chunk reads each expert for more tokens at once, but its scratch is lost to the
     // cache; it may take one part in so many of the spare memory.
     CHUNK_SHARE = 8,
+    DEVICE_CHUNK_SHARE = 4, // a GPU's prefill waits for little but the experts
     // So is the prompt cache's RAM tier, which matters less with a disk tier behind it.
     PROMPT_SHARE_ALONE = 4,
     PROMPT_SHARE_WITH_DISK = 16,
@@ -288,8 +289,9 @@ static size_t choose_chunk(const planner *self) {
     chunk = moe_min(chunk, prompt ? prompt : self->context);
     for (moe_tier tier = 0; tier < tiers_in_use(self); tier++) {
         size_t base = least_need(self, tier), budget = self->plan->stage[tier].budget;
+        size_t share = tier == MOE_TIER_DEVICE ? DEVICE_CHUNK_SHARE : CHUNK_SHARE;
         while (chunk > least &&
-               need(self, tier, chunk, self->least_context) > base + (budget - base) / CHUNK_SHARE)
+               need(self, tier, chunk, self->least_context) > base + (budget - base) / share)
             chunk = (chunk + 1) / 2;
     }
     return moe_max(chunk, least);

@@ -120,6 +120,42 @@ static void replies_in_a_batch_are_those_given_alone(void **state) {
     }
 }
 
+static void the_ram_tier_restores_the_same_bits(void **state) {
+    (void)state;
+    enum { LONG = 4200 };
+    static const char *const families[] = {
+        "deepseek_v2_lite", "deepseek_v3", "granitemoe", "llama",
+        "mlx_deepseek_v41", "olmoe",       "qwen3",      "qwen3_5",
+        "qwen3_5_moe",      "qwen3_moe",   "qwen4_exp"};
+    static int32_t ids[LONG];
+    for (size_t f = 0; f < MOE_COUNT(families); f++) {
+        char fixture[64], cold[3][65];
+        snprintf(fixture, sizeof fixture, "tests/fixtures/%s", families[f]);
+        tokens known = expected(fixture, "ids");
+        uint64_t seed = f;
+        for (size_t i = 0; i < LONG; i++)
+            ids[i] = known.ids[random_bits(&seed) % known.count];
+        moe_model *model = load(
+            fixture,
+            (moe_options){.prompt_cache = "ram", .context = LONG, .chunk = f % 2 ? 2048 : 4096});
+        for (size_t round = 0; round < 2; round++) {
+            moe_session *session = moe_session_new(model, NULL);
+            moe_score_request request = {.size = sizeof request, .ids = ids, .count = LONG};
+            const moe_score_result *result = moe_score(session, &request, NULL);
+            const char *hashes[] = {result->logits_sha256, result->hidden_sha256,
+                                    result->state_sha256};
+            assert_int_equal(result->stats->cached_tokens, round * LONG);
+            for (size_t i = 0; i < MOE_COUNT(hashes); i++)
+                if (round)
+                    assert_string_equal(hashes[i], cold[i]);
+                else
+                    memcpy(cold[i], hashes[i], sizeof cold[i]);
+            moe_session_free(session);
+        }
+        moe_model_close(model);
+    }
+}
+
 static bool take_three(void *seen, int32_t token, const char *text, size_t length) {
     (void)token, (void)text, (void)length;
     return ++*(size_t *)seen < 3;
@@ -170,6 +206,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_session_runs_only_what_is_new),
         cmocka_unit_test(replies_in_a_batch_are_those_given_alone),
+        cmocka_unit_test(the_ram_tier_restores_the_same_bits),
         cmocka_unit_test(a_cancelled_reply_ends_where_the_caller_did),
         cmocka_unit_test(wrong_calls_are_errors),
     };

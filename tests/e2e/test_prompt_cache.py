@@ -16,6 +16,11 @@ GROWING, RECURRENT = "deepseek_v3", "qwen3_5_moe"
 both_kinds = each(GROWING, RECURRENT)
 
 
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
 def one_of_each_family():
     families = {}
     for tiny in map(Tiny, ALL):
@@ -49,33 +54,30 @@ def size_of(folder):
 
 
 @each(*one_of_each_family())
-def test_cold_and_restored_give_the_same_bits(cli, tiny, tmp_path):
+def test_cold_and_restored_give_the_same_bits(cli, tiny, folder):
     ids = text_of(tiny, 4200)
     cold, _ = score(cli, tiny.path, ids, "--chunk", 4096)
     # A shorter text first, so that the second run both restores and goes on.
     for length, chunk, cached in ((3000, 4096, 0), (4200, 2048, 3000), (4200, 4096, 4200)):
-        hashes, stats = score(
-            cli, tiny.path, ids[:length], "--chunk", chunk, "--cache-dir", tmp_path
-        )
+        hashes, stats = score(cli, tiny.path, ids[:length], "--chunk", chunk, "--cache-dir", folder)
         assert stats["cached_tokens"] == cached
         assert hashes == cold or length < 4200
 
 
 def test_hidden_states_are_the_heads_input(cli, tmp_path):
-    from safetensors.numpy import load_file
-
-    tiny = Tiny("qwen3")
+    gguf = pytest.importorskip("gguf")
+    tiny = Tiny("gguf_qwen3_f32")
     files = ("--logits", tmp_path / "logits.npy", "--hidden", tmp_path / "hidden.npy")
     cli.json("score", tiny.path, "--ids", id_list(tiny.ids), "--precision", "f32", *files)
-    tensors = load_file(tiny.path / "model.safetensors")
-    head = tensors.get("lm_head.weight", tensors["model.embed_tokens.weight"])
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(tiny.path).tensors}
+    head = tensors.get("output.weight", tensors["token_embd.weight"])
     logits = np.load(tmp_path / "hidden.npy") @ head.astype(np.float32).T
-    assert np.abs(logits - np.load(tiny.path / "expected.npy")).max() < 1e-3
+    assert np.abs(logits - np.load(tiny.path.parent / "expected.npy")).max() < 1e-3
 
 
 @both_kinds
-def test_the_longest_prefix_is_reused(cli, tiny, tmp_path):
-    shared, cache = text_of(tiny, 1300), ("--cache-dir", tmp_path)
+def test_the_longest_prefix_is_reused(cli, tiny, folder):
+    shared, cache = text_of(tiny, 1300), ("--cache-dir", folder)
     first, second, third = ([*shared, token, *text_of(tiny, 99, token)] for token in (7, 8, 9))
     reply, _ = run(cli, tiny.path, first, *cache)
     # Recurrent state resumes at a checkpoint, and gets one where two prompts have parted.
@@ -141,10 +143,10 @@ DAMAGE = {
 
 @both_kinds
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_entry_is_a_miss_with_a_reason(cli, tiny, damage, tmp_path):
-    ids, cache = text_of(tiny, 150), ("--cache-dir", tmp_path)
+def test_a_damaged_entry_is_a_miss_with_a_reason(cli, tiny, damage, folder):
+    ids, cache = text_of(tiny, 150), ("--cache-dir", folder)
     cold, _ = score(cli, tiny.path, ids, *cache)
-    paths = sorted(tmp_path.iterdir())
+    paths = sorted(folder.iterdir())
     for kind in sorted({path.name.split("-")[1] for path in paths}):
         victim = next(path for path in paths if path.name.split("-")[1] == kind)
         DAMAGE[damage](victim, next(path for path in paths if path != victim))
