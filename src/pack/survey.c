@@ -58,7 +58,8 @@ static bool describe_whole(const survey *s, const moe_tensor *tensor, size_t sla
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
     size_t rows = tensor->bytes / dtype.bytes / cols / slabs;
     if (dtype.encoding != MOE_ENCODINGS) {
-        *whole = (moe_stored){.matrix = {dtype.encoding, rows, .cols = cols}, .stack = slabs};
+        *whole = (moe_stored){.matrix = {.rows = rows, .cols = cols, .encoding = dtype.encoding},
+                              .stack = slabs};
         return true;
     }
     size_t suffix = moe_name_ends(tensor->name, ".weight") ? strlen(".weight") : 0;
