@@ -20,6 +20,7 @@ struct moe_scheduler {
     pthread_mutex_t lock;
     pthread_cond_t work, news;
     moe_reply *replies;      // oldest first; those that run come before those that wait
+    moe_sequence *idle;      // a list of those whose reply has ended, oldest first
     moe_sequence *discarded; // a list
     size_t borrowers;        // waiting or at work
     bool busy, stopping;     // busy: a step or a borrower has the engine
@@ -83,11 +84,50 @@ static void end_phase(moe_scheduler *self, moe_reply *reply, bool decoding) {
     reply->phase_start = moe_meter_read(self->engine);
 }
 
+// The link to an idle sequence, or else the list's last.
+static moe_sequence **idle_link(moe_scheduler *self, const moe_sequence *sequence) {
+    moe_sequence **link = &self->idle;
+    while (*link && *link != sequence)
+        link = &(*link)->next;
+    return link;
+}
+
+static void end_idleness(moe_scheduler *self, moe_sequence *sequence) {
+    moe_sequence **link = idle_link(self, sequence);
+    if (*link)
+        *link = sequence->next;
+    sequence->next = NULL;
+}
+
+static void free_discarded(moe_scheduler *self) {
+    while (self->discarded) {
+        moe_sequence *sequence = self->discarded;
+        self->discarded = sequence->next;
+        moe_sequence_clear(sequence);
+        free(sequence);
+    }
+}
+
+// State that no reply is using can be computed again, so it goes first. False if there is none.
+static bool reclaim(moe_scheduler *self) {
+    moe_sequence *oldest = self->idle;
+    if (self->discarded) {
+        free_discarded(self);
+        return true;
+    }
+    if (oldest) {
+        end_idleness(self, oldest);
+        moe_sequence_clear(oldest);
+    }
+    return oldest;
+}
+
 static void unlist(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
     moe_reply **link = &self->replies;
     while (*link != reply)
         link = &(*link)->next;
     *link = reply->next;
+    *idle_link(self, NULL) = reply->sequence;
     *(reply->running ? &self->status.running : &self->status.waiting) -= 1;
     moe_reply_end(reply, ending);
     pthread_cond_broadcast(&self->news);
@@ -153,6 +193,8 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
         moe_fault shortage = {0};
         if (moe_sequence_reserve(reply->sequence, reply->tokens.count, &shortage))
             return true;
+        if (reclaim(self))
+            continue;
         moe_reply *youngest = youngest_running(self);
         preempt(self, youngest);
         if (youngest != reply)
@@ -289,15 +331,6 @@ static void step(moe_scheduler *self) {
         conclude(self, self->stepping[i], &self->parts[i], &fault);
 }
 
-static void free_discarded(moe_scheduler *self) {
-    while (self->discarded) {
-        moe_sequence *sequence = self->discarded;
-        self->discarded = sequence->next;
-        moe_sequence_clear(sequence);
-        free(sequence);
-    }
-}
-
 static void *serve(void *context) {
     moe_scheduler *self = context;
     moe_scheduler_lock(self);
@@ -370,6 +403,7 @@ void moe_scheduler_stop(moe_scheduler *scheduler) {
 
 void moe_scheduler_submit(moe_scheduler *scheduler, moe_reply *reply) {
     moe_scheduler_lock(scheduler);
+    end_idleness(scheduler, reply->sequence);
     moe_reply **end = &scheduler->replies;
     while (*end)
         end = &(*end)->next;
@@ -428,6 +462,7 @@ void moe_scheduler_return(moe_scheduler *scheduler) {
 
 void moe_scheduler_discard(moe_scheduler *scheduler, moe_sequence *sequence) {
     moe_scheduler_lock(scheduler);
+    end_idleness(scheduler, sequence);
     sequence->next = scheduler->discarded;
     scheduler->discarded = sequence;
     unlock_with_work(scheduler);

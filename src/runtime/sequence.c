@@ -16,7 +16,7 @@ void moe_sequence_clear(moe_sequence *sequence) {
         share_room(engine, tier);
     }
     free(sequence->tokens);
-    *sequence = (moe_sequence){.engine = engine};
+    *sequence = (moe_sequence){.engine = engine, .next = sequence->next};
 }
 
 bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *fault) {
