@@ -30,7 +30,7 @@ void capacity_destroy(capacity *self);
 bool capacity_claim(capacity *self, size_t *held, size_t wanted, problem *why);
 
 bool capacity_join(capacity *self, place *mine, problem *why);
-// True once the request may run; false if that takes longer than a fraction of a second.
+// True once the request may run; false if that takes longer than `seconds`.
 bool capacity_await(capacity *self, const place *mine, double seconds);
 void capacity_leave(capacity *self, place *mine);
 

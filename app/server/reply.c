@@ -210,7 +210,10 @@ static bool admit(reply *self) {
     if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN))
         return false;
     self->memory = asked->claimed;
-    return capacity_join(&asked->server->capacity, &self->place, &asked->why);
+    capacity *shared = &asked->server->capacity;
+    if (capacity_join(shared, &self->place, &asked->why) && capacity_await(shared, &self->place, 0))
+        start(self);
+    return !asked->why.status;
 }
 
 void reply_answer(exchange *asked) {

@@ -58,28 +58,20 @@ static void read_tools(request *self, json_object *holder) {
     }
 }
 
-static json_object *chosen_function(request *self, json_object *tool) {
-    json_object *name = flat_name(field(tool, "namespace"), needed_string(self, tool, "name"));
-    json_object *choice = named_choice(name);
-    json_object_put(name);
-    return choice;
-}
-
 static json_object *tool_choice(request *self) {
     json_object *choice = field(self->body, "tool_choice");
     if (!json_object_is_type(choice, json_type_object))
         return SHARED(choice);
     const char *type = json_object_get_string(needed_string(self, choice, "type"));
-    if (same(type, "function") || same(type, "custom"))
-        return chosen_function(self, choice);
-    if (!same(type, "allowed_tools"))
-        invalid(self->why, "'tool_choice' can name only a function or a custom tool");
-    json_object *tools = needed_field(choice, "tools", json_type_array, self->why);
-    json_object *allowed =
-        OBJECT({"mode", SHARED(field(choice, "mode"))}, {"tools", list_of(NULL)});
-    for (size_t i = 0; i < item_count(tools); i++)
-        add_to(allowed, "tools", chosen_function(self, object_item(tools, i, "tools", self->why)));
-    return OBJECT({"type", STRING("allowed_tools")}, {"allowed_tools", allowed});
+    if (type && !same(type, "function") && !same(type, "custom"))
+        invalid(self->why,
+                "a 'tool_choice' of type '%.60s' is not supported; name one tool, or send only "
+                "those that may be called",
+                type);
+    json_object *name = flat_name(field(choice, "namespace"), needed_string(self, choice, "name"));
+    json_object *named = named_choice(name);
+    json_object_put(name);
+    return named;
 }
 
 static void add_content(request *self, json_object *message, json_object *item, const char *key) {
