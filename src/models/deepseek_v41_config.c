@@ -72,7 +72,7 @@ static void read_attention(const moe_config *config, moe_architecture *model) {
 // The lists of ratios and sources go on into the draft stages, which are not run.
 static void read_sources(const moe_config *config, moe_architecture *model) {
     moe_windowed_layer *layers = model->windowed.layer;
-    size_t values[MOE_MAX_LAYERS];
+    size_t values[MOE_MAX_LAYERS] = {0};
     size_t count = read_list(config, "compress_ratios", values, model->layers, MAX_WIDTH);
     moe_config_require(config, count >= model->layers, "compress_ratios must cover every layer");
     for (size_t i = 0; i < moe_min(count, model->layers); i++)
