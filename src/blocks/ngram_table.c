@@ -58,7 +58,12 @@ static bool locate_with_common_scale(const moe_binder *binder, const moe_tensor 
         return false;
     size_t rows = rows_of(codes);
     *shard = (moe_stored){
-        .matrix = {MOE_FP8, rows, width, .bits = 8, .group = width, .scale_type = type,
+        .matrix = {.rows = rows,
+                   .cols = width,
+                   .encoding = MOE_FP8,
+                   .bits = 8,
+                   .group = width,
+                   .scale_type = type,
                    .tile_rows = rows},
         .stack = 1,
         .tensor = {codes, scale},

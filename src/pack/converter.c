@@ -34,7 +34,12 @@ static bool convert(moe_converter *converter, const moe_placement *placement, co
                     size_t first, size_t rows, moe_fault *fault) {
     size_t skip[MOE_PLANES], cols = placement->stored->matrix.cols;
     batch b = {.from = moe_matrix_slice(&placement->stored->matrix, first, rows, skip),
-               .to = {MOE_AFFINE, rows, cols, placement->bits, placement->group, MOE_BF16,
+               .to = {.rows = rows,
+                      .cols = cols,
+                      .encoding = MOE_AFFINE,
+                      .bits = placement->bits,
+                      .group = placement->group,
+                      .scale_type = MOE_BF16,
                       .tile_rows = 1}};
     b.from.plane[MOE_CODES] = converter->input.data;
     b.from.plane[MOE_SCALES] = scales ? scales + skip[MOE_SCALES] : NULL;

@@ -424,16 +424,22 @@ static void experts_are_their_three_products(void **state) {
                                            : j % 3};
     moe_view in = random_view(ROWS, 1, WIDTH);
     // With limits this small, the workspace holds only a part of the largest job.
-    moe_limits small = {1, 1, 1, WIDTH, JOBS, 1, WIDTH, WIDTH, 1, 1, 1};
+    moe_limits small = {.rows = 1,
+                        .spans = 1,
+                        .positions = 1,
+                        .input_width = WIDTH,
+                        .experts = JOBS,
+                        .picks = 1,
+                        .expert_input = WIDTH,
+                        .expert_inner = WIDTH};
     for (moe_precision precision = 0; precision < 2; precision++) {
         engine cramped;
         assert_true(start(&cramped, NULL, precision, 5, &small));
-        moe_view expected =
-            experts_by_parts(&engines[precision][engine_count - 1], in, jobs, JOBS, INFINITY);
+        moe_view expected = experts_by_parts(&engines[precision][engine_count - 1], in, jobs, JOBS);
         for (size_t i = 0; i <= engine_count; i++) {
             const engine *e = i < engine_count ? &engines[precision][i] : &cramped;
             moe_view out = new_view(ROWS, PICKS, expected.width);
-            e->backend->ops->experts(e->backend, out, in, jobs, JOBS);
+            e->backend->ops->experts(e->backend, out, in, jobs, JOBS, INFINITY);
             join(e);
             assert_same_bits(out, expected);
             free(out.data);
