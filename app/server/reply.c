@@ -101,6 +101,8 @@ static void take_end(reply *self, const moe_event *event) {
     if (!moe_turn_end(self->turn, &error))
         refuse_as(self->request.why, &error);
     take_deltas(self);
+    if (result->stats->cache_note && self->request.exchange->server->settings->log)
+        fprintf(stderr, "%s\n", result->stats->cache_note);
     self->stop = STRING(result->stop);
     self->prefill_seconds = result->stats->prefill->seconds;
     self->decode_seconds = result->stats->decode->seconds;

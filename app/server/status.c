@@ -29,9 +29,9 @@ static json_object *memory_value(const moe_memory_use *use, size_t state, size_t
         return NULL;
     return OBJECT({"processor", STRING(use->processor)}, {"budget", NUMBER(use->budget)},
                   {"process", NUMBER(use->process)}, {"weights", NUMBER(use->weights)},
-                  {"scratch", NUMBER(use->scratch)}, {"cache", NUMBER(use->cache)},
-                  {"state", NUMBER(state)}, {"experts", NUMBER(experts)},
-                  {"expert_room", NUMBER(use->cached_experts)});
+                  {"scratch", NUMBER(use->scratch)}, {"prompt_cache", NUMBER(use->prompt_cache)},
+                  {"cache", NUMBER(use->cache)}, {"state", NUMBER(state)},
+                  {"experts", NUMBER(experts)}, {"expert_room", NUMBER(use->cached_experts)});
 }
 
 // A string for each layer, with a digit for each expert: 1 in RAM, 2 on the GPU, 3 in both.

@@ -33,7 +33,7 @@ def made_up(dice, seed):
 def test_soak(cli, model):
     dice = random.Random(7)
     kinds = [made_up(dice, seed) for seed in range(KINDS)]
-    with serving(cli, model, "--parallel", 1) as server:
+    with serving(cli, model, "--parallel", 1, "--prompt-cache", "off") as server:
         alone = [server.text(route, body) for route, body in kinds]
     assert len(set(alone)) > KINDS * 0.8
 

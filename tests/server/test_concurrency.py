@@ -42,7 +42,7 @@ def varied_requests(count, longest_prompt, tokens):
 @each("qwen3_moe", "qwen3_5_moe", "mlx_deepseek_v2_4bit")
 def test_concurrent_replies_equal_lone_ones(cli, tiny):
     bodies = varied_requests(12, 300, 30)
-    with serving(cli, tiny.path, "--parallel", 1) as server:
+    with serving(cli, tiny.path, "--parallel", 1, "--prompt-cache", "off") as server:
         alone = [choice(server, body) for body in bodies]
     options = ("--expert-cache", 8, "--chunk", 48)
     with serving(cli, tiny.path, *options) as server, ThreadPoolExecutor(12) as pool:

@@ -13,7 +13,6 @@ from serving import (
     RESPONSES,
     ROUTES,
     events,
-    needs_prompt_cache,
     serving,
     simple,
     user,
@@ -164,7 +163,6 @@ def test_billing_line_is_dropped(server, given, kept):
     assert prompt.startswith(f"<|im_start|>system\n{kept}<|im_end|>\n<|im_start|>user\n{line}<")
 
 
-@needs_prompt_cache
 def test_usage_counts_the_cached_prefix(server):
     def usage(route, number):
         system = {"role": "system", "content": BILLING % number + "\n" + "~" * 500}

@@ -17,9 +17,8 @@ ROUTES = (CHAT, COMPLETIONS, RESPONSES, MESSAGES, OLLAMA_CHAT, GENERATE)
 VAST = ("--ctx", 500_000)
 ENDLESS = {"prompt": "a", "ignore_eos": True}
 
-# Strict, so that each fails, and goes, once the library has the feature.
+# Strict, so that it fails, and goes, once the library has the feature.
 needs_constraints = pytest.mark.xfail(reason="the library cannot constrain a reply", strict=True)
-needs_prompt_cache = pytest.mark.xfail(reason="the library has no prompt cache", strict=True)
 
 
 def user(content):

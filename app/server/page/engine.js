@@ -27,7 +27,7 @@ function budget(title, shade, use, status, resident) {
   const experts = Math.min((use.experts * status.expert_bytes) / (status.experts || 1), use.cache - use.state);
   const parts = [
     ["process", "Process", use.process], ["weights", "Dense weights", use.weights],
-    ["scratch", "Scratch", use.scratch], ["state", "Conversations", use.state],
+    ["scratch", "Scratch", use.scratch], ["state", "Conversations", use.state + use.prompt_cache],
     [shade, "Experts", experts],
   ];
   parts.push(["disk", "Free", Math.max(0, parts.reduce((left, part) => left - part[2], use.budget))]);
