@@ -19,6 +19,7 @@ enum {
     TAKES_LENGTHS = 1 << 9,
     TAKES_JSON = 1 << 10,
     TAKES_SERVER = 1 << 11,
+    TAKES_RUN = 1 << 12,
 };
 
 typedef struct {
@@ -31,7 +32,7 @@ typedef struct {
 
 typedef struct {
     const char *model;
-    const char *prompt, *file, *ids, *system, *thinking;
+    const char *prompt, *file, *ids, *system, *thinking, *json_schema;
     const char *logits, *hidden, *request, *output, *look_ahead, *draft;
     bool raw, json, ignore_eos;
     moe_options engine;

@@ -12,6 +12,7 @@
 
 // More than any context holds.
 enum { MAX_INPUT_BYTES = 256 << 20 };
+enum { MAX_JSON_DEPTH = 128 };
 
 static int read_stream(FILE *stream, const char *name, text *contents) {
     FILE *memory = open_memstream(&contents->data, &contents->length);
@@ -68,37 +69,73 @@ static int parse_ids(const char *list, job *begun) {
     return 0;
 }
 
-static json_object *message(const char *role, const char *content, size_t length) {
+json_object *read_json(const char *path) {
+    text file = {0};
+    json_object *value = NULL;
+    json_tokener *tokener = json_tokener_new_ex(MAX_JSON_DEPTH);
+    if (!tokener) {
+        fail("out of memory");
+        return NULL;
+    }
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    if (!read_whole(path, &file) &&
+        !(value = json_tokener_parse_ex(tokener, file.data, (int)file.length + 1)))
+        fail("%s is not a JSON object; look near byte %zu", path,
+             json_tokener_get_parse_end(tokener));
+    json_tokener_free(tokener);
+    free(file.data);
+    return value;
+}
+
+json_object *chat_message(const char *role, const char *content, size_t length) {
     json_object *turn = json_object_new_object();
     put_text(turn, "role", role);
     json_object_object_add(turn, "content", json_object_new_string_len(content, (int)length));
     return turn;
 }
 
-// Through a turn, so that the spelling of a control token in the text stays text.
-static int32_t *encode_chat(const arguments *given, moe_model *model, text content, size_t *count,
-                            moe_error *error) {
-    json_object *request = json_object_new_object(), *messages = json_object_new_array();
+static bool put_schema(json_object *request, const char *path) {
+    json_object *schema = read_json(path), *format = put_object(request, "response_format");
+    put_text(format, "type", "json_schema");
+    json_object_object_add(put_object(format, "json_schema"), "schema", schema);
+    return schema;
+}
+
+moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages) {
+    json_object *request = json_object_new_object();
     json_object_object_add(request, "messages", messages);
-    if (given->system)
-        json_object_array_add(messages, message("system", given->system, strlen(given->system)));
-    json_object_array_add(messages, message("user", content.data, content.length));
-    if (given->thinking)
-        json_object_object_add(put_object(request, "chat_template_kwargs"), "enable_thinking",
-                               json_object_new_boolean(strcmp(given->thinking, "on") == 0));
-    const char *body = json_object_to_json_string(request);
-    moe_turn *turn = moe_turn_new(model, body, strlen(body), error);
+    // With a schema, reasoning is off unless asked for, so that the output is JSON alone.
+    if (given->thinking || given->json_schema)
+        json_object_object_add(
+            put_object(request, "chat_template_kwargs"), "enable_thinking",
+            json_object_new_boolean(given->thinking && strcmp(given->thinking, "on") == 0));
+    moe_turn *turn = NULL;
+    if (!given->json_schema || put_schema(request, given->json_schema)) {
+        moe_error error;
+        const char *body = json_object_to_json_string(request);
+        if (!(turn =
+                  (messages ? moe_turn_new : moe_turn_new_raw)(model, body, strlen(body), &error)))
+            fail_with(&error);
+    }
     json_object_put(request);
-    if (!turn)
-        return NULL;
-    const int32_t *prompt = moe_turn_prompt(turn, count);
-    int32_t *ids = calloc(*count + 1, sizeof *ids);
-    if (!ids)
-        *error = (moe_error){MOE_ERROR_MEMORY, "out of memory"};
-    else if (*count)
-        memcpy(ids, prompt, *count * sizeof *ids);
-    moe_turn_free(turn);
-    return ids;
+    return turn;
+}
+
+// Through a turn, so that the spelling of a control token in the text stays text.
+static int encode_chat(const arguments *given, text content, job *begun) {
+    json_object *messages = json_object_new_array();
+    if (given->system)
+        json_object_array_add(messages,
+                              chat_message("system", given->system, strlen(given->system)));
+    json_object_array_add(messages, chat_message("user", content.data, content.length));
+    if (!(begun->turn = begin_turn(given, begun->model, messages)))
+        return EXIT_FAILURE;
+    const int32_t *prompt = moe_turn_prompt(begun->turn, &begun->count);
+    if (!(begun->ids = calloc(begun->count + 1, sizeof *begun->ids)))
+        return fail("out of memory");
+    if (begun->count)
+        memcpy(begun->ids, prompt, begun->count * sizeof *begun->ids);
+    return 0;
 }
 
 static int encode(const arguments *given, bool chat, text content, job *begun) {
@@ -107,19 +144,19 @@ static int encode(const arguments *given, bool chat, text content, job *begun) {
         content = (text){content.data + 3, content.length - 3};
     if (!content.length)
         return fail("%s is empty; give some text", given->file ? given->file : "the prompt");
+    if (chat && (given->system || moe_has_chat_template(begun->model)))
+        return encode_chat(given, content, begun);
     moe_error error;
-    bool templated = chat && (given->system || moe_has_chat_template(begun->model));
-    begun->ids = templated ? encode_chat(given, begun->model, content, &begun->count, &error)
-                           : moe_tokenize(begun->model, content.data, content.length,
-                                          MOE_ADD_SPECIAL, &begun->count, &error);
+    begun->ids = moe_tokenize(begun->model, content.data, content.length, MOE_ADD_SPECIAL,
+                              &begun->count, &error);
     if (!begun->ids)
         return fail_with(&error);
-    if (chat && !templated)
+    if (chat)
         note("%s has no chat template, so the text is continued as it stands", given->model);
     return 0;
 }
 
-static int load(const arguments *given, job *begun) {
+int load_job(const arguments *given, job *begun) {
     moe_error error;
     moe_options options = given->engine;
     options.prompt_tokens = begun->count;
@@ -141,11 +178,15 @@ int begin_job(const arguments *given, bool chat, job *begun) {
     if (!status && !given->ids)
         status = encode(given, chat, content, begun);
     free(content.data);
-    return status ? status : load(given, begun);
+    if (!status && given->json_schema && !begun->turn &&
+        !(begun->turn = begin_turn(given, begun->model, NULL)))
+        status = EXIT_FAILURE;
+    return status ? status : load_job(given, begun);
 }
 
 void end_job(job *begun) {
     moe_session_free(begun->session);
+    moe_turn_free(begun->turn);
     moe_model_close(begun->model);
     free(begun->ids);
 }

@@ -1,6 +1,8 @@
 // From the command line's text, file or ids to a loaded model and its tokens.
 #pragma once
 
+#include <json-c/json.h>
+
 #include "arguments.h"
 
 typedef struct {
@@ -12,14 +14,26 @@ typedef struct {
 int read_whole(const char *path, text *contents);
 int read_input(const arguments *given, text *contents);
 
+// NULL after printing an error.
+json_object *read_json(const char *path);
+
+json_object *chat_message(const char *role, const char *content, size_t length);
+
+// A turn for these messages, or without any a raw one, under the options given. It takes over
+// `messages`. NULL after printing an error.
+moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages);
+
 typedef struct {
     moe_model *model;
     const moe_plan *plan;
     moe_session *session;
     int32_t *ids;
     size_t count;
+    moe_turn *turn; // if there is a chat template or a schema
 } job;
 
 // With `chat`, text becomes a user's message. Returns the exit status so far; end the job anyway.
 int begin_job(const arguments *given, bool chat, job *begun);
+// Its last step: loads the model that is open, and makes the session.
+int load_job(const arguments *given, job *begun);
 void end_job(job *begun);

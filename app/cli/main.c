@@ -12,7 +12,8 @@ enum { TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS };
 static const command COMMANDS[] = {
     {"run", "MODEL", "MODEL [-p TEXT | --file F | --ids 1,2,3]",
      "Stream a reply to a prompt, or to standard input",
-     TAKES_INPUT | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, run_command},
+     TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
+     run_command},
     {"serve", "MODEL", "MODEL [--host H] [--port P] [--api-key K]",
      "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
      TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, serve_command},

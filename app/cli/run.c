@@ -52,6 +52,7 @@ static int generate(const arguments *given, const job *begun) {
                            .stop = given->stops.items,
                            .stop_count = given->stops.count,
                            .ignore_eos = given->ignore_eos,
+                           .turn = begun->turn,
                            .on_token = print_token,
                            .user = &out,
                            .watcher = *watcher()};

@@ -1,6 +1,16 @@
 #include "api/chat.h"
 
+#include <pthread.h>
 #include <stdlib.h>
+
+#include "chat/rules.h"
+
+// Done before the reply starts, so that a bad schema is the request's fault.
+static void build_grammar(moe_turn *turn, moe_fault *fault) {
+    turn->grammar = moe_grammar_create(fault);
+    if (turn->grammar)
+        moe_grammar_finish(turn->grammar, moe_chat_turn_rule(&turn->chat, turn->grammar, fault));
+}
 
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
                           moe_error *error) {
@@ -15,6 +25,8 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
             moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &fault);
         else if (request)
             moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &fault);
+        if (!moe_failed(&fault) && turn->chat.reader.reading.calls.forced)
+            build_grammar(turn, &fault);
         // The model's files were read already, so what is damaged is the request.
         fault.kind = fault.kind == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.kind;
     } else {
@@ -39,6 +51,8 @@ moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request
 void moe_turn_free(moe_turn *turn) {
     if (!turn)
         return;
+    moe_guide_destroy(turn->guide);
+    moe_grammar_destroy(turn->grammar);
     moe_chat_reader_free(&turn->watch);
     moe_chat_turn_free(&turn->chat);
     moe_buffer_free(&turn->delta_text);
@@ -113,6 +127,34 @@ static bool watch_for_call(void *state, int32_t token, bool *complete, moe_fault
     return true;
 }
 
+static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
+    *special = moe_tokenizer_is_special(tokenizer, id);
+    return moe_tokenizer_bytes(tokenizer, id, length);
+}
+
+static const moe_lexicon *lexicon_of(moe_model *model, moe_fault *fault) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!model->lexicon)
+        model->lexicon =
+            moe_lexicon_create((moe_token_source){spell_token, model->tokenizer,
+                                                  moe_tokenizer_count(model->tokenizer)},
+                               fault);
+    const moe_lexicon *lexicon = model->lexicon;
+    pthread_mutex_unlock(&lock);
+    return lexicon;
+}
+
+static bool hold_to_grammar(moe_turn *turn, moe_generation *generation, moe_fault *fault) {
+    const moe_lexicon *lexicon = lexicon_of(turn->model, fault);
+    turn->stops = generation->stop_tokens;
+    if (lexicon)
+        turn->guide =
+            moe_guide_create(turn->grammar, lexicon, turn->stops.ids, turn->stops.count, fault);
+    generation->constraint = (moe_constraint){moe_guide_mask, moe_guide_advance, turn->guide};
+    return turn->guide;
+}
+
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
                      moe_fault *fault) {
     const moe_chat_turn *chat = &turn->chat;
@@ -120,10 +162,6 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "the request's turn is another model's");
     if (turn->started)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "a turn serves one request; make a new one");
-    if (chat->reader.reading.calls.forced)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                        "a JSON 'response_format' or a forced 'tool_choice' cannot be enforced; "
-                        "leave it out");
     turn->started = true;
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;
@@ -131,6 +169,8 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
         generation->boundaries = chat->boundaries;
         generation->boundary_count = chat->boundary_count;
     }
+    if (turn->grammar)
+        return hold_to_grammar(turn, generation, fault);
     if (chat->wishes.single_call) {
         turn->watch.reading = chat->reader.reading;
         generation->constraint = (moe_constraint){.advance = watch_for_call, .state = turn};

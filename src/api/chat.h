@@ -3,10 +3,16 @@
 
 #include "api/handle.h"
 #include "chat/turn.h"
+#include "grammar/guide.h"
 
 struct moe_turn {
     moe_model *model;
     moe_chat_turn chat;
+
+    // For a reply that must be JSON or a call.
+    moe_grammar *grammar;
+    moe_guide *guide;
+    moe_stop_tokens stops;
 
     // The scheduler's thread alone uses this, to end the reply with its first call.
     moe_chat_reader watch;

@@ -3,6 +3,7 @@
 
 #include "api/boundary.h"
 #include "chat/prompt.h"
+#include "grammar/lexicon.h"
 #include "runtime/forecast.h"
 #include "runtime/scheduler.h"
 #include "text/tokenizer.h"
@@ -27,6 +28,7 @@ struct moe_model {
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
     moe_fault tokenizer_fault, chat_fault;
+    moe_lexicon *lexicon; // made for the first reply that has a grammar
 
     moe_plan_report report;
     moe_cost load_cost;

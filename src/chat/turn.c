@@ -99,7 +99,9 @@ bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer
         .request = request,
         .reader.reading = {.thinking = MOE_ANSWERING, .calls.syntax = &moe_hermes_syntax},
     };
-    return moe_wishes_read_format(request, &turn->wishes, fault);
+    bool read = moe_wishes_read_format(request, &turn->wishes, fault);
+    turn->reader.reading.calls.forced = turn->wishes.wants_json;
+    return read;
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
@@ -124,7 +126,10 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
     reading->calls = (moe_call_context){conversation.syntax, wishes->tools,
                                         wishes->must_call || wishes->wants_json};
     reading->single_call = wishes->single_call;
-    turn->may_open_think = reading->thinking == MOE_MAY_THINK && template->thinks;
+    json_object *asked =
+        moe_json_get(moe_json_get(request, "chat_template_kwargs"), "enable_thinking");
+    turn->may_open_think =
+        reading->thinking == MOE_MAY_THINK && template->thinks && json_object_get_boolean(asked);
     turn->key = conversation.key;
     return begun;
 }

@@ -15,7 +15,7 @@ typedef struct {
     moe_token_list prompt;
     size_t *boundaries; // where messages begin in the prompt, ascending
     size_t boundary_count, boundary_capacity;
-    bool may_open_think; // the prompt leaves that to a model that knows how
+    bool may_open_think; // reasoning is asked for, and the prompt leaves its start to the model
 
     moe_chat_reader reader;
     moe_token_list reply;

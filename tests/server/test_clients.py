@@ -7,7 +7,7 @@ import jsonschema
 import ollama
 import openai
 import pytest
-from serving import needs_constraints, user
+from serving import user
 
 PLACE = {
     "type": "object",
@@ -156,7 +156,6 @@ def test_ollama_tool_round_trip(scripted, stream):
     assert second.prompt_eval_count > first.prompt_eval_count + first.eval_count
 
 
-@needs_constraints
 @streamed_or_not
 def test_structured_output(server, stream):
     form = {"name": "place", "schema": PLACE, "strict": True}
@@ -182,7 +181,6 @@ def test_structured_output(server, stream):
         jsonschema.validate(json.loads(reply), PLACE)
 
 
-@needs_constraints
 @streamed_or_not
 def test_a_random_model_makes_the_call_that_is_forced(server, stream):
     named = {"type": "function", "function": {"name": "weather"}}

@@ -15,7 +15,6 @@ from serving import (
     RESPONSES,
     ROUTES,
     VAST,
-    needs_constraints,
     serving,
     simple,
     until,
@@ -173,7 +172,6 @@ def test_images_are_refused(server):
         assert "image" in server.refusal(400, route, body)
 
 
-@needs_constraints
 def test_a_schema_keyword_that_cannot_be_enforced_is_named(server):
     schema = {"type": "object", "unevaluatedProperties": False}
     for stream in False, True:

@@ -6,7 +6,6 @@ import json
 import socket
 import time
 
-import pytest
 from program import DEVICE, TIMEOUT_S
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
@@ -18,7 +17,6 @@ VAST = ("--ctx", 500_000)
 ENDLESS = {"prompt": "a", "ignore_eos": True}
 
 # Strict, so that it fails, and goes, once the library has the feature.
-needs_constraints = pytest.mark.xfail(reason="the library cannot constrain a reply", strict=True)
 
 
 def user(content):

@@ -1,0 +1,161 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "grammar/nodes.h"
+
+static moe_rule add(moe_grammar *g, moe_node node) {
+    if (moe_failed(g->fault))
+        return MOE_RULE_NOTHING;
+    if (g->count == MOE_MAX_RULES)
+        return moe_refuse(g, "the schema needs more than %d grammar rules; simplify it",
+                          MOE_MAX_RULES);
+    if (!moe_reserve(&g->nodes, &g->capacity, g->count + 1, sizeof node))
+        return moe_fail_memory(g->fault);
+    g->nodes[g->count] = node;
+    return (moe_rule)g->count++;
+}
+
+moe_grammar *moe_grammar_create(moe_fault *fault) {
+    moe_grammar *g = calloc(1, sizeof *g);
+    if (!g) {
+        moe_fail_memory(fault);
+        return NULL;
+    }
+    g->fault = fault;
+    moe_rule_declare(g);
+    if (add(g, (moe_node){.kind = MOE_NODE_EMPTY, .live = true}) == MOE_RULE_EMPTY)
+        return g;
+    moe_grammar_destroy(g);
+    return NULL;
+}
+
+void moe_grammar_destroy(moe_grammar *g) {
+    if (g)
+        free(g->nodes);
+    free(g);
+}
+
+moe_rule moe_rule_byte(moe_grammar *g, unsigned low, unsigned high, bool special) {
+    moe_node node = {
+        .kind = MOE_NODE_BYTE, .live = true, .special = special, .low = low, .high = high};
+    return low <= high ? add(g, node) : MOE_RULE_NOTHING;
+}
+
+static moe_rule spell(moe_grammar *g, const char *text, size_t length, bool special) {
+    moe_rule rule = MOE_RULE_EMPTY;
+    while (length--) {
+        uint8_t byte = (uint8_t)text[length];
+        rule = moe_grammar_sequence(g, moe_rule_byte(g, byte, byte, special), rule);
+    }
+    return rule;
+}
+
+moe_rule moe_grammar_literal(moe_grammar *g, const char *text, size_t length) {
+    return spell(g, text, length, true);
+}
+
+moe_rule moe_rule_text(moe_grammar *g, const char *text) {
+    return spell(g, text, strlen(text), false);
+}
+
+moe_rule moe_grammar_sequence(moe_grammar *g, moe_rule first, moe_rule second) {
+    if (first == MOE_RULE_NOTHING || second == MOE_RULE_EMPTY)
+        return first;
+    if (second == MOE_RULE_NOTHING || first == MOE_RULE_EMPTY)
+        return second;
+    return add(g, (moe_node){.kind = MOE_NODE_SEQUENCE, .first = first, .second = second});
+}
+
+moe_rule moe_grammar_choice(moe_grammar *g, moe_rule one, moe_rule other) {
+    if (one == MOE_RULE_NOTHING || other == MOE_RULE_NOTHING)
+        return one | other;
+    return add(g, (moe_node){.kind = MOE_NODE_CHOICE, .first = one, .second = other});
+}
+
+moe_rule moe_grammar_repeat(moe_grammar *g, moe_rule rule, size_t least, size_t most) {
+    if (least > most || least >= UINT32_MAX)
+        return MOE_RULE_NOTHING;
+    if (!most)
+        return MOE_RULE_EMPTY;
+    return add(g, (moe_node){.kind = MOE_NODE_REPEAT,
+                             .live = !least,
+                             .first = rule,
+                             .low = (uint32_t)least,
+                             .high = (uint32_t)moe_min(most, UINT32_MAX)});
+}
+
+moe_rule moe_rule_declare(moe_grammar *g) {
+    return add(g, (moe_node){.kind = MOE_NODE_CHOICE});
+}
+
+moe_rule moe_rule_define(moe_grammar *g, moe_rule declared, moe_rule rule) {
+    if (declared)
+        g->nodes[declared].first = rule;
+    return declared;
+}
+
+moe_rule moe_rule_all(moe_grammar *g, const moe_rule *rules, size_t count) {
+    moe_rule rule = MOE_RULE_EMPTY;
+    while (count--)
+        rule = moe_grammar_sequence(g, rules[count], rule);
+    return rule;
+}
+
+moe_rule moe_rule_any(moe_grammar *g, const moe_rule *rules, size_t count) {
+    moe_rule rule = MOE_RULE_NOTHING;
+    while (count--)
+        rule = moe_grammar_choice(g, rules[count], rule);
+    return rule;
+}
+
+// Each rule is linked into a list at both of its parts, so that liveness spreads in linear time.
+static bool find_live_rules(moe_grammar *g) {
+    uint32_t *first_use = calloc(4 * g->count, sizeof *first_use);
+    if (!first_use)
+        return moe_fail_memory(g->fault);
+    uint32_t *next_use = first_use + g->count, *pending = next_use + 2 * g->count;
+    size_t count = 0;
+    for (uint32_t use = 2; use < 2 * g->count; use++) {
+        const moe_node *node = &g->nodes[use / 2];
+        moe_rule part = use % 2 ? node->second : node->first;
+        next_use[use] = first_use[part];
+        first_use[part] = use;
+        if (use % 2 && node->live)
+            pending[count++] = use / 2;
+    }
+    while (count) {
+        for (uint32_t use = first_use[pending[--count]]; use; use = next_use[use]) {
+            moe_node *node = &g->nodes[use / 2];
+            if (node->live || (node->kind == MOE_NODE_SEQUENCE &&
+                               !(g->nodes[node->first].live && g->nodes[node->second].live)))
+                continue;
+            node->live = true;
+            pending[count++] = use / 2;
+        }
+    }
+    free(first_use);
+    return true;
+}
+
+static void classify_bytes(moe_grammar *g) {
+    bool begins_class[257] = {0};
+    for (size_t i = 0; i < g->count; i++)
+        if (g->nodes[i].kind == MOE_NODE_BYTE)
+            begins_class[g->nodes[i].low] = begins_class[g->nodes[i].high + 1] = true;
+    for (size_t byte = 1; byte < 256; byte++)
+        g->class_of[byte] = (uint8_t)(g->class_of[byte - 1] + begins_class[byte]);
+    g->classes = (size_t)g->class_of[255] + 1;
+}
+
+bool moe_grammar_finish(moe_grammar *g, moe_rule start) {
+    if (moe_failed(g->fault) || !find_live_rules(g))
+        return false;
+    if (!g->nodes[start].live)
+        return moe_refuse(g, "no value satisfies the schema; look for types or bounds at odds, or "
+                             "a required value that contains itself");
+    classify_bytes(g);
+    g->start = start;
+    g->fault = NULL;
+    return true;
+}

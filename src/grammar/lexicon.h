@@ -1,0 +1,35 @@
+// A model's tokens in the order of their bytes, each stored as what it adds to the one before: a
+// trie that is walked in one pass. It never changes, so all of a model's replies share one.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/fault.h"
+
+// A longer token is never allowed; shorter ones can spell the same.
+enum { MOE_LONGEST_TOKEN = 255 };
+
+typedef struct {
+    int32_t id;
+    uint8_t shared, length; // bytes in common with the entry before, and in all
+    bool special;
+} moe_lexicon_entry;
+
+typedef struct {
+    // The bytes of a token, which outlast the lexicon, and whether it is special.
+    const char *(*spell)(const void *source, int32_t id, size_t *length, bool *special);
+    const void *source;
+    size_t count;
+} moe_token_source;
+
+typedef struct {
+    moe_token_source tokens;
+    moe_lexicon_entry *entries;
+    size_t count;
+    char *endings; // each entry's bytes past the shared ones
+} moe_lexicon;
+
+moe_lexicon *moe_lexicon_create(moe_token_source tokens, moe_fault *fault);
+void moe_lexicon_destroy(moe_lexicon *lexicon);
