@@ -4,6 +4,7 @@
 #include "arguments.h"
 
 int run_command(const arguments *given);
+int chat_command(const arguments *given);
 int serve_command(const arguments *given);
 int score_command(const arguments *given);
 int tokenize_command(const arguments *given);

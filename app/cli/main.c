@@ -14,6 +14,8 @@ static const command COMMANDS[] = {
      "Stream a reply to a prompt, or to standard input",
      TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
      run_command},
+    {"chat", "MODEL", "MODEL [--system TEXT]", "Talk with a model at the terminal",
+     TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE, chat_command},
     {"serve", "MODEL", "MODEL [--host H] [--port P] [--api-key K]",
      "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
      TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, serve_command},

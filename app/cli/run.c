@@ -44,18 +44,12 @@ static bool has_tokenizer(moe_model *model) {
 static int generate(const arguments *given, const job *begun) {
     moe_sampling sampling = sampling_of(given, begun->model);
     printer out = {.silent = given->json, .as_ids = !has_tokenizer(begun->model)};
-    moe_request request = {.size = sizeof request,
-                           .prompt = begun->ids,
-                           .prompt_count = begun->count,
-                           .max_tokens = given->max_tokens,
-                           .sampling = &sampling,
-                           .stop = given->stops.items,
-                           .stop_count = given->stops.count,
-                           .ignore_eos = given->ignore_eos,
-                           .turn = begun->turn,
-                           .on_token = print_token,
-                           .user = &out,
-                           .watcher = *watcher()};
+    moe_request request = request_of(given, &sampling);
+    request.prompt = begun->ids;
+    request.prompt_count = begun->count;
+    request.turn = begun->turn;
+    request.on_token = print_token;
+    request.user = &out;
     moe_error error;
     const moe_completion *reply = moe_generate(begun->session, &request, &error);
     if (out.line_open)

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "terminal.h"
+
 static void override(float *setting, float given) {
     if (!isnan(given))
         *setting = given;
@@ -21,4 +23,14 @@ moe_sampling sampling_of(const arguments *given, const moe_model *model) {
     if (given->seed != NOT_GIVEN)
         sampling.seed = given->seed;
     return sampling;
+}
+
+moe_request request_of(const arguments *given, const moe_sampling *sampling) {
+    return (moe_request){.size = sizeof(moe_request),
+                         .max_tokens = given->max_tokens,
+                         .sampling = sampling,
+                         .stop = given->stops.items,
+                         .stop_count = given->stops.count,
+                         .ignore_eos = given->ignore_eos,
+                         .watcher = *watcher()};
 }

@@ -17,7 +17,7 @@ static const double BAR_DELAY = 0.3, BAR_PERIOD = 0.1, LOG_DELAY = 2, LOG_PERIOD
 
 enum { BAR_CELLS = 20 };
 
-static atomic_bool stop_asked;
+static atomic_int stop_signal;
 
 static struct {
     char what[128];
@@ -127,21 +127,35 @@ static bool report(void *user, const char *what, uint64_t done, uint64_t total) 
 }
 
 static void ask_to_stop(int signal_number) {
-    (void)signal_number;
-    stop_asked = true;
+    stop_signal = signal_number;
 }
 
 bool interrupted(void) {
-    return stop_asked;
+    return stop_signal;
+}
+
+static void catch_once(int signal_number) {
+    struct sigaction action = {.sa_handler = ask_to_stop,
+                               .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+    sigaction(signal_number, &action, NULL);
+}
+
+void catch_signals(void) {
+    catch_once(SIGINT);
+    catch_once(SIGTERM);
+}
+
+bool forgive_interrupt(void) {
+    if (!atomic_compare_exchange_strong(&stop_signal, &(int){SIGINT}, 0))
+        return false;
+    catch_once(SIGINT);
+    return true;
 }
 
 const moe_watcher *watcher(void) {
     static moe_watcher shared;
     if (!shared.report) {
-        struct sigaction action = {.sa_handler = ask_to_stop,
-                                   .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
-        sigaction(SIGINT, &action, NULL);
-        sigaction(SIGTERM, &action, NULL);
+        catch_signals();
         shared.report = report;
     }
     return &shared;

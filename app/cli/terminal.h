@@ -13,6 +13,10 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // signal ends the program at once.
 const moe_watcher *watcher(void);
 bool interrupted(void);
+// Sets those handlers again.
+void catch_signals(void);
+// Goes on after Ctrl-C as if there had been none. False after SIGTERM.
+bool forgive_interrupt(void);
 
 // Removes the progress bar, before other output.
 void clear_progress(void);

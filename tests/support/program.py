@@ -13,7 +13,7 @@ PROGRAM = Path(os.environ.get("MOESTREAM", ROOT / "build/moestream")).resolve()
 DEVICE = os.environ.get("MOESTREAM_DEVICE", "cpu")
 TIMEOUT_S = 120
 
-_RUNS_A_MODEL = ("run", "score", "plan", "bench")
+_RUNS_A_MODEL = ("run", "chat", "score", "plan", "bench")
 
 
 def id_list(ids):

@@ -1,0 +1,12 @@
+// The lines of a chat: edited at a terminal, with history, or else as they come.
+#pragma once
+
+typedef struct editor editor;
+
+// NULL when memory runs out.
+editor *editor_open(void);
+void editor_close(editor *lines);
+
+// The next line without its end, valid until the next call; a paste may hold several. Empty after
+// Ctrl-C, and NULL at the end of the input.
+const char *editor_read(editor *lines);

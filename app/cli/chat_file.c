@@ -1,0 +1,75 @@
+#include "chat_file.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "input.h"
+#include "report.h"
+#include "terminal.h"
+
+enum { CHAT_VERSION = 1 };
+
+static bool replace_file(const char *path, char *temporary, const char *contents) {
+    int file = mkstemp(temporary);
+    if (file < 0)
+        return false;
+    bool done =
+        dprintf(file, "%s\n", contents) >= 0 && fsync(file) == 0 && rename(temporary, path) == 0;
+    int reason = errno;
+    close(file);
+    if (!done)
+        unlink(temporary);
+    errno = reason;
+    return done;
+}
+
+bool save_chat(const char *path, json_object *messages) {
+    json_object *chat = json_object_new_object();
+    put_count(chat, "version", CHAT_VERSION);
+    json_object_object_add(chat, "messages", json_object_get(messages));
+    const char *contents = json_object_to_json_string_ext(
+        chat, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    char *temporary;
+    if (asprintf(&temporary, "%s.XXXXXX", path) < 0)
+        temporary = NULL;
+    bool saved = contents && temporary && replace_file(path, temporary, contents);
+    if (!saved)
+        fail("cannot save the chat to %s: %s", path, strerror(errno));
+    free(temporary);
+    json_object_put(chat);
+    return saved;
+}
+
+static bool is_message(json_object *message) {
+    const char *role = json_object_get_string(json_object_object_get(message, "role"));
+    return role &&
+           (strcmp(role, "system") == 0 || strcmp(role, "user") == 0 ||
+            strcmp(role, "assistant") == 0) &&
+           json_object_is_type(json_object_object_get(message, "content"), json_type_string);
+}
+
+static int check_chat(const char *path, json_object *version, json_object *messages) {
+    if (!json_object_is_type(version, json_type_int) ||
+        !json_object_is_type(messages, json_type_array))
+        return fail("%s is not a saved chat: it needs a 'version' and a list of 'messages'", path);
+    if (json_object_get_int64(version) != CHAT_VERSION)
+        return fail("%s is a chat of version %s, and this moestream reads version %d; update it",
+                    path, json_object_get_string(version), CHAT_VERSION);
+    for (size_t i = 0; i < json_object_array_length(messages); i++)
+        if (!is_message(json_object_array_get_idx(messages, i)))
+            return fail("%s: messages[%zu] needs a 'role' of system, user or assistant, and text "
+                        "as its 'content'",
+                        path, i);
+    return 0;
+}
+
+json_object *load_chat(const char *path) {
+    json_object *chat = read_json(path), *messages = json_object_object_get(chat, "messages");
+    bool sound = chat && !check_chat(path, json_object_object_get(chat, "version"), messages);
+    messages = sound ? json_object_get(messages) : NULL;
+    json_object_put(chat);
+    return messages;
+}
