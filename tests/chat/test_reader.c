@@ -27,7 +27,7 @@ static const char tools_text[] =
 #define XML_F(tags) "<tool_call>\n<function=f>\n" tags "</function>\n</tool_call>"
 #define V3_CALL(name, json)                                                        \
     "<｜tool▁call▁begin｜>function<｜tool▁sep｜>" name "\n```json\n" json "\n```<" \
-                                                                          "｜tool▁call▁end｜>"
+    "｜tool▁call▁end｜>"
 #define V31_CALL(name, json) \
     "<｜tool▁call▁begin｜>" name "<｜tool▁sep｜>" json "<｜tool▁call▁end｜>"
 #define V3_RUN(calls) "<｜tool▁calls▁begin｜>" calls "<｜tool▁calls▁end｜>"
