@@ -20,7 +20,7 @@ enum { SEEDS = 8 };
     "'e', 's'], 'additionalProperties': false}"
 #define TOOLS                                                                                 \
     "'tools': [{'function': {'name': 'f', 'parameters': " SCHEMA "}}, {'function': {'name': " \
-                                                                 "'g'}}]"
+    "'g'}}]"
 #define FORMAT "'response_format': {'type': 'json_schema', 'json_schema': {'schema': " SCHEMA "}}"
 
 static const char *const FAMILIES[] = {
