@@ -1,6 +1,8 @@
 """The prompt cache: exact, bounded, private, and harmless when damaged."""
 
+import fcntl
 import json
+import os
 import random
 import resource
 import shutil
@@ -176,6 +178,19 @@ def test_a_full_disk_does_not_fail_the_request(cli, tmp_path):
         result = json.loads(process.communicate(text.encode())[0])
     assert result["ids"] == json.loads(cli.output(*reply, "-p", text))["ids"]
     assert "cannot write" in result["stats"]["cache_note"]
+    assert not entries(folder)
+
+
+def test_a_stopped_writer_does_not_hang_the_request(cli, folder):
+    tiny = Tiny(RECURRENT)
+    ids = text_of(tiny, 200)
+    folder.mkdir()
+    lock = os.open(folder, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    reply, stats = run(cli, tiny.path, ids, "--cache-dir", folder)
+    os.close(lock)
+    assert reply == run(cli, tiny.path, ids)[0]
+    assert "locked" in stats["cache_note"]
     assert not entries(folder)
 
 

@@ -32,6 +32,7 @@ typedef struct {
 struct moe_cache_folder {
     DIR *directory;
     int fd;
+    bool lock_stuck; // the last wait for it was in vain
     char *buffer;
     XXH3_state_t *hash;
 };
@@ -85,10 +86,19 @@ void moe_disk_close(moe_cache_folder *folder) {
     free(folder);
 }
 
-void moe_disk_lock(moe_cache_folder *folder) {
-    while (flock(folder->fd, LOCK_EX) != 0 && errno == EINTR)
-        continue;
+bool moe_disk_lock(moe_cache_folder *folder, moe_fault *fault) {
+    enum { PATIENCE_SECONDS = 5, PAUSE_MICROSECONDS = 2000 };
+    double deadline = moe_now() + PATIENCE_SECONDS;
+    while (flock(folder->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        folder->lock_stuck |= moe_now() > deadline;
+        if (folder->lock_stuck)
+            return moe_fail(fault, MOE_FAULT_IO,
+                            "cannot write the prompt cache: another process keeps it locked");
+        usleep(PAUSE_MICROSECONDS);
+    }
+    folder->lock_stuck = false;
     unlinkat(folder->fd, UNFINISHED, 0);
+    return true;
 }
 
 void moe_disk_unlock(moe_cache_folder *folder) {

@@ -11,7 +11,8 @@ enum { MOE_DISK_BUFFER = 1 << 20 };
 moe_cache_folder *moe_disk_open(const char *path, moe_fault *fault);
 void moe_disk_close(moe_cache_folder *folder);
 
-void moe_disk_lock(moe_cache_folder *folder);
+// Gives up on a process that holds the lock for long, as one that was stopped with Ctrl-Z may.
+bool moe_disk_lock(moe_cache_folder *folder, moe_fault *fault);
 void moe_disk_unlock(moe_cache_folder *folder);
 
 // Brings the index up to date with the files that are there, of any model. With `worths`, also

@@ -136,12 +136,11 @@ static bool make_room(moe_cache_tiers *tiers, bool disk, size_t bytes, int64_t w
 }
 
 void moe_tiers_begin_puts(moe_cache_tiers *tiers) {
-    if (tiers->folder)
-        moe_disk_lock(tiers->folder);
-    tiers->worths_fresh = tiers->disk_failed = false;
+    tiers->disk_failed = tiers->folder && !moe_disk_lock(tiers->folder, &tiers->trouble);
+    tiers->worths_fresh = false;
     moe_tiers_refresh(tiers);
     // The folder may have been filled under a larger limit.
-    if (tiers->folder)
+    if (tiers->folder && !tiers->disk_failed)
         make_room(tiers, true, 0, INT64_MAX);
 }
 
