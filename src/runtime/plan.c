@@ -32,6 +32,10 @@ enum {
     // Code not yet paged in, stacks, small allocations, and the pages of buffered reads.
     HOST_MARGIN = 10 << 20,
     THREAD_MARGIN = 128 << 10,
+    // The lexicon for grammars while it is sorted, and an automaton at the size where it is
+    // trimmed.
+    LEXICON_BYTES_PER_TOKEN = 48,
+    AUTOMATON_BYTES = 2 << 20,
     // The process's size when it plans varies a little from run to run.
     JITTER = 2 << 20,
     // The driver rounds allocations up, and a desktop on the same GPU needs to breathe.
@@ -96,6 +100,14 @@ static void assign_layers(const planner *self, moe_tier tier, moe_layer_range la
     stage->slots.most_slots = most ? most : SIZE_MAX;
 }
 
+// A lone reply's lexicon is made before the cache fills. A server's first schema may come any time.
+static size_t grammar_bytes(const planner *self) {
+    size_t sequences = self->settings->sequences;
+    return sequences ? self->model->architecture.vocabulary * LEXICON_BYTES_PER_TOKEN +
+                           sequences * AUTOMATON_BYTES
+                     : 0;
+}
+
 // What the engine allocates on the heap for a step, a sequence and the caches' bookkeeping.
 static size_t host_arrays(const planner *self, const moe_limits *limits) {
     const moe_architecture *shape = &self->model->architecture;
@@ -105,7 +117,8 @@ static size_t host_arrays(const planner *self, const moe_limits *limits) {
            (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
            (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
            self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) * limits->spans +
-           moe_dispatch_bytes(limits) + moe_table_bytes(&self->model->embedding) + tokens +
+           grammar_bytes(self) + moe_dispatch_bytes(limits) +
+           moe_table_bytes(&self->model->embedding) + tokens +
            moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
            keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
