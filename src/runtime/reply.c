@@ -11,7 +11,8 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_f
     if (request->alternatives > MOE_MAX_ALTERNATIVES)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
                         request->alternatives, MOE_MAX_ALTERNATIVES);
-    return moe_check_tokens(engine, request->prompt, request->prompt_count, fault);
+    return moe_check_tokens(engine, request->prompt, request->prompt_count, fault) &&
+           moe_sampling_check(&request->sampling, fault);
 }
 
 // Each mark ends a prefill step, and a step reads most experts however short it is. So of a run of
@@ -40,18 +41,15 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fau
     reply->request.boundaries = NULL;
     choose_marks(reply, request);
     reply->request.stop_strings = NULL;
-    reply->sampler = moe_sampler_create(&request->sampling, vocabulary, fault);
     reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, fault);
-    if (!reply->sampler || !reply->stream)
+    if (!reply->stream)
         return false;
     moe_buffer_text(&reply->text, "");
     if (reply->text.failed ||
         !moe_reserve(&tokens->ids, &tokens->capacity, request->prompt_count, sizeof(int32_t)))
         return moe_fail_memory(fault);
-    for (; tokens->count < request->prompt_count; tokens->count++) {
-        tokens->ids[tokens->count] = request->prompt[tokens->count];
-        moe_sampler_notice(reply->sampler, request->prompt[tokens->count], false);
-    }
+    tokens->count = request->prompt_count;
+    memcpy(tokens->ids, request->prompt, tokens->count * sizeof(int32_t));
     return true;
 }
 
@@ -83,10 +81,24 @@ void moe_reply_destroy(moe_reply *reply) {
     free(reply);
 }
 
+static bool open_sampler(moe_reply *reply, size_t vocabulary) {
+    reply->sampler = moe_sampler_create(&reply->request.sampling, vocabulary, &reply->choice_fault);
+    for (size_t i = 0; reply->sampler && i < reply->tokens.count; i++)
+        moe_sampler_notice(reply->sampler, reply->tokens.ids[i], i >= reply->request.prompt_count);
+    return reply->sampler;
+}
+
+void moe_reply_pause(moe_reply *reply) {
+    moe_sampler_destroy(reply->sampler);
+    reply->sampler = NULL;
+}
+
 void moe_reply_choose(moe_reply *reply, float *logits) {
     const moe_generation *request = &reply->request;
     const moe_constraint *constraint = &request->constraint;
     size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
+    if (!reply->sampler && !open_sampler(reply, vocabulary))
+        return;
     // Log-probabilities are the model's own, from before constraints, penalties and temperature.
     if (request->logprobs)
         moe_sampler_survey(reply->sampler, logits, reply->chosen_alternatives,
@@ -140,6 +152,7 @@ moe_ending moe_reply_accept(moe_reply *reply) {
 }
 
 void moe_reply_end(moe_reply *reply, moe_ending ending) {
+    moe_reply_pause(reply);
     moe_text_stream_finish(reply->stream, &reply->text);
     if (reply->text.failed)
         moe_fail_memory(&reply->fault);

@@ -54,7 +54,7 @@ typedef enum {
 typedef struct moe_reply {
     moe_sequence *sequence;
     moe_generation request;
-    moe_sampler *sampler;
+    moe_sampler *sampler; // only while it runs: the budget counts no more than a step's
     moe_text_stream *stream;
 
     moe_token_list tokens; // the prompt, then the reply; a stop token ends it and adds no text
@@ -94,6 +94,9 @@ void moe_reply_choose(moe_reply *reply, float *logits);
 
 // Adds the chosen token. Returns how that ends the reply, if it does.
 moe_ending moe_reply_accept(moe_reply *reply);
+
+// Frees what it can make again, when it must wait.
+void moe_reply_pause(moe_reply *reply);
 
 // Releases the text that was held back.
 void moe_reply_end(moe_reply *reply, moe_ending ending);

@@ -30,14 +30,18 @@ static bool within(float value, float low, float high, const char *name, moe_fau
                     (double)value, (double)low, (double)high);
 }
 
+bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault) {
+    return within(rules->temperature, 0, 1000, "the temperature", fault) &&
+           within(rules->top_p, 0, 1, "top-p", fault) &&
+           within(rules->min_p, 0, 1, "min-p", fault) &&
+           within(rules->repetition_penalty, 0.001F, 1000, "the repetition penalty", fault) &&
+           within(rules->presence_penalty, -1000, 1000, "the presence penalty", fault) &&
+           within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", fault);
+}
+
 moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
                                 moe_fault *fault) {
-    if (!within(rules->temperature, 0, 1000, "the temperature", fault) ||
-        !within(rules->top_p, 0, 1, "top-p", fault) ||
-        !within(rules->min_p, 0, 1, "min-p", fault) ||
-        !within(rules->repetition_penalty, 0.001F, 1000, "the repetition penalty", fault) ||
-        !within(rules->presence_penalty, -1000, 1000, "the presence penalty", fault) ||
-        !within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", fault))
+    if (!moe_sampling_check(rules, fault))
         return NULL;
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||

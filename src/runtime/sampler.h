@@ -21,6 +21,8 @@ typedef struct moe_sampler moe_sampler;
 
 double moe_log_sum_exp(const float *logits, size_t count);
 
+bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault);
+
 size_t moe_sampler_bytes(size_t vocabulary);
 moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
                                 moe_fault *fault);

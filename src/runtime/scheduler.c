@@ -151,6 +151,7 @@ static void set_running(moe_scheduler *self, moe_reply *reply, bool running) {
 static void preempt(moe_scheduler *self, moe_reply *reply) {
     save(self, reply, true);
     moe_sequence_clear(reply->sequence);
+    moe_reply_pause(reply);
     set_running(self, reply, false);
 }
 

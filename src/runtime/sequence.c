@@ -2,21 +2,23 @@
 
 #include <stdlib.h>
 
-static void share_room(moe_engine *engine, moe_tier tier) {
-    moe_store_resize(engine->store, tier, moe_state_heap_floor(&engine->stage[tier].heap));
+static void share_room(moe_engine *engine) {
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        if (moe_stage_runs(engine->stage[tier].plan))
+            moe_store_resize(engine->store, tier, moe_state_heap_floor(&engine->stage[tier].heap));
 }
 
+// `engine` is not written, not even with itself: an idle sequence's owner may be reading it.
 void moe_sequence_clear(moe_sequence *sequence) {
-    moe_engine *engine = sequence->engine;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
-        moe_stage *stage = &engine->stage[tier];
-        if (!moe_stage_runs(stage->plan))
-            continue;
-        moe_holding_release(&sequence->holding[tier], &stage->heap, stage->plan->state);
-        share_room(engine, tier);
+        moe_stage *stage = &sequence->engine->stage[tier];
+        if (moe_stage_runs(stage->plan))
+            moe_holding_release(&sequence->holding[tier], &stage->heap, stage->plan->state);
     }
+    share_room(sequence->engine);
     free(sequence->tokens);
-    *sequence = (moe_sequence){.engine = engine, .next = sequence->next};
+    sequence->tokens = NULL;
+    sequence->length = sequence->capacity = 0;
 }
 
 bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *fault) {
@@ -27,11 +29,14 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *faul
         return moe_fail_memory(fault);
     for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
         moe_stage *stage = &engine->stage[tier];
-        if (!moe_stage_runs(stage->plan))
-            continue;
-        moe_holding_grow(&sequence->holding[tier], &stage->heap, stage->plan->state, length, fault);
-        share_room(engine, tier);
+        if (moe_stage_runs(stage->plan))
+            moe_holding_grow(&sequence->holding[tier], &stage->heap, stage->plan->state, length,
+                             fault);
     }
+    // A reply that waits for room asks before every step, which must not cost the cached experts.
+    if (moe_failed(fault) && !sequence->length)
+        moe_sequence_clear(sequence);
+    share_room(engine);
     return !moe_failed(fault);
 }
 

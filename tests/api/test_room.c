@@ -1,0 +1,75 @@
+// What sequences and replies hold of the budget while they do not run.
+#include "support/testing.h"
+
+#include "api/session.h"
+
+enum { CONTEXT = 8192 };
+
+static const int32_t PROMPT[] = {5, 6, 7, 8};
+
+static moe_model *load(void) {
+    moe_error error;
+    moe_options options = {sizeof options, .context = CONTEXT, .device = "cpu"};
+    moe_model *model =
+        moe_model_open(source_path("tests/fixtures/qwen3_moe"), MOE_FOR_RUNNING, NULL, &error);
+    assert_no_fault(&error);
+    moe_model_load(model, &options, NULL, &error);
+    assert_no_fault(&error);
+    return model;
+}
+
+static const moe_completion *generate(moe_session *session) {
+    moe_request request = {sizeof request, PROMPT, MOE_COUNT(PROMPT), 2, .ignore_eos = true};
+    const moe_completion *reply = moe_generate(session, &request, NULL);
+    assert_non_null(reply);
+    return reply;
+}
+
+static void a_sequence_that_finds_no_room_evicts_no_expert(void **state) {
+    (void)state;
+    moe_model *model = load();
+    moe_session *session = moe_session_new(model, NULL);
+    generate(session);
+    moe_scheduler_borrow(model->scheduler);
+    const moe_state_heap *heap = &model->engine->stage[MOE_TIER_HOST].heap;
+    moe_sequence first = {.engine = model->engine}, second = first;
+    moe_fault fault = {0};
+    assert_true(moe_sequence_reserve(&first, CONTEXT - MOE_PAGE_POSITIONS, &fault));
+    size_t depth = heap->depth, keys = model->report.plan.experts;
+    uint8_t before[256], after[256];
+    assert_in_range(keys, 1, sizeof before);
+    moe_store_picture(model->engine->store, before);
+
+    assert_false(moe_sequence_reserve(&second, CONTEXT, &fault));
+    moe_store_picture(model->engine->store, after);
+    assert_memory_equal(before, after, keys);
+    assert_int_equal(heap->depth, depth);
+    moe_sequence_clear(&first);
+    moe_scheduler_return(model->scheduler);
+    moe_session_free(session);
+    moe_model_close(model);
+}
+
+static void only_a_running_reply_has_a_sampler(void **state) {
+    (void)state;
+    moe_model *model = load();
+    moe_session *session = moe_session_new(model, NULL);
+    generate(session);
+    assert_null(session->reply->sampler);
+
+    moe_scheduler_borrow(model->scheduler);
+    assert_true(
+        moe_start(session, &(moe_request){sizeof(moe_request), PROMPT, 1, .max_tokens = 1}, NULL));
+    assert_null(session->reply->sampler);
+    moe_scheduler_return(model->scheduler);
+    moe_session_free(session);
+    moe_model_close(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sequence_that_finds_no_room_evicts_no_expert),
+        cmocka_unit_test(only_a_running_reply_has_a_sampler),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
