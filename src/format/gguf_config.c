@@ -150,10 +150,7 @@ static void translate_deepseek(translator *t) {
         get(t, "attention.key_length_mla", head_width(t)) - get(t, "rope.dimension_count", NAN));
     set(t, "v_head_dim",
         get(t, "attention.value_length_mla", get(t, "attention.value_length", NAN)));
-    if (get(t, "attention.q_lora_rank", 0) > 0)
-        set(t, "q_lora_rank", get(t, "attention.q_lora_rank", 0));
-    else
-        t->failed |= json_object_object_add(t->config, "q_lora_rank", NULL) != 0;
+    set(t, "q_lora_rank", get(t, "attention.q_lora_rank", 0));
     set(t, "first_k_dense_replace", get(t, "leading_dense_block_count", 0));
     set(t, "routed_scaling_factor", get(t, "expert_weights_scale", 1));
     set_flag(t, "norm_topk_prob", get(t, "expert_weights_norm", 0) != 0);

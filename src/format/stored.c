@@ -295,7 +295,7 @@ bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, siz
     if (is_foreign(&s))
         return false;
     if (!weight)
-        return fail_missing(&s, module, ".weight");
+        return fail_missing(&s, module, moe_name_ends(module, "bias") ? "" : ".weight");
     if (!stack || !rows || !cols)
         return fail_shape(&s, weight, rows, cols, "");
     if (has_dtype(weight, "U32"))

@@ -10,6 +10,30 @@
 // checked against a tensor, cannot overflow.
 enum { MAX_SIZE = 1 << 24, MAX_EXPERTS = 1 << 14 };
 
+json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
+                                 moe_fault *fault) {
+    json_object *text = moe_json_get(checkpoint->config, "text_config"), *values = NULL;
+    if (!json_object_is_type(text, json_type_object))
+        text = checkpoint->config;
+    // A GGUF file's silence has meanings of its own.
+    if (!defaults || checkpoint->gguf_tensors)
+        return json_object_get(text);
+    bool ok = json_object_deep_copy(text, &values, NULL) == 0;
+    for (const moe_default *entry = defaults; ok && entry->key; entry++) {
+        if (json_object_object_get_ex(values, entry->key, NULL)) // a null stays, and means none
+            continue;
+        json_object *value = json_object_new_int(entry->value);
+        ok = value && json_object_object_add(values, entry->key, value) == 0;
+        if (!ok)
+            json_object_put(value);
+    }
+    if (ok)
+        return values;
+    json_object_put(values);
+    moe_fail_memory(fault);
+    return NULL;
+}
+
 static void reject(const moe_config *config, const char *key, const char *expected) {
     json_object *value = moe_json_get(config->values, key);
     moe_fail(config->fault, MOE_FAULT_INPUT, "%s: %s in the config is %.80s, but must be %s",

@@ -11,6 +11,16 @@ typedef struct {
     moe_fault *fault;
 } moe_config;
 
+// What transformers takes for a key that config.json leaves out. A list ends with {0}.
+typedef struct {
+    const char *key;
+    int value;
+} moe_default;
+
+// The checkpoint's text config over `defaults`, to release with json_object_put; NULL on failure.
+json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
+                                 moe_fault *fault);
+
 // A whole number from 1 up, which must be there.
 size_t moe_config_size(const moe_config *config, const char *key);
 // A whole number from 0 up.

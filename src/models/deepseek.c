@@ -11,9 +11,7 @@ static void read_attention(const moe_config *config, moe_architecture *model) {
     latent->latent = moe_config_size(config, "kv_lora_rank");
     latent->key_width = moe_config_size(config, "qk_nope_head_dim");
     latent->value_width = moe_config_size(config, "v_head_dim");
-    // Null means no rank, whereas leaving the key out means the library's default.
-    bool stated = json_object_object_get_ex(config->values, "q_lora_rank", NULL);
-    latent->query_rank = moe_config_count(config, "q_lora_rank", stated ? 0 : 1536);
+    latent->query_rank = moe_config_count(config, "q_lora_rank", 0);
     if (moe_config_flag(config, "attention_bias", false))
         moe_config_refuse(config, "attention_bias");
 
@@ -88,5 +86,43 @@ static void read_v3(const moe_config *config, moe_architecture *model) {
     read_groups(config, &model->mixture, 2);
 }
 
-const moe_family moe_deepseek_v2 = MOE_DECODER_FAMILY("deepseek_v2", read_v2);
-const moe_family moe_deepseek_v3 = MOE_DECODER_FAMILY("deepseek_v3", read_v3);
+static const moe_default V2_DEFAULTS[] = {
+    {"vocab_size", 102400},
+    {"hidden_size", 4096},
+    {"num_hidden_layers", 32},
+    {"num_attention_heads", 32},
+    {"intermediate_size", 11008},
+    {"kv_lora_rank", 512},
+    {"q_lora_rank", 1536},
+    {"qk_nope_head_dim", 128},
+    {"qk_rope_head_dim", 64},
+    {"v_head_dim", 128},
+    {"num_experts", 64},
+    {"n_shared_experts", 2},
+    {"moe_intermediate_size", 1407},
+    {0},
+};
+
+static const moe_default V3_DEFAULTS[] = {
+    {"vocab_size", 129280},
+    {"hidden_size", 7168},
+    {"num_hidden_layers", 61},
+    {"num_attention_heads", 128},
+    {"max_position_embeddings", 4096},
+    {"intermediate_size", 18432},
+    {"kv_lora_rank", 512},
+    {"q_lora_rank", 1536},
+    {"qk_nope_head_dim", 128},
+    {"qk_rope_head_dim", 64},
+    {"v_head_dim", 128},
+    {"num_experts", 256},
+    {"n_shared_experts", 1},
+    {"moe_intermediate_size", 2048},
+    {"num_experts_per_tok", 8},
+    {"n_group", 8},
+    {"topk_group", 4},
+    {0},
+};
+
+const moe_family moe_deepseek_v2 = MOE_DECODER_FAMILY("deepseek_v2", V2_DEFAULTS, read_v2);
+const moe_family moe_deepseek_v3 = MOE_DECODER_FAMILY("deepseek_v3", V3_DEFAULTS, read_v3);

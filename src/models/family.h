@@ -5,7 +5,8 @@
 #include "models/config.h"
 
 typedef struct {
-    const char *model_type; // config.json's, without any "_text"
+    const char *model_type;      // config.json's, without any "_text"
+    const moe_default *defaults; // optional; the count of experts goes by "num_experts"
     void (*read_config)(const moe_config *config, moe_architecture *model);
     void *(*bind_layer)(moe_binder *binder);
     // `flow` is [rows, 1, moe_flow_width]. Every stream of it starts as the token's embedding.
@@ -19,10 +20,10 @@ typedef struct {
     void (*run_end)(moe_step *step, const void *weights, moe_view hidden, moe_view flow);
 } moe_family;
 
-#define MOE_DECODER_FAMILY(type, reader)                                                     \
-    {                                                                                        \
-        .model_type = (type), .read_config = (reader), .bind_layer = moe_decoder_layer_bind, \
-        .run_layer = moe_decoder_layer_run                                                   \
+#define MOE_DECODER_FAMILY(type, omitted, reader)                                \
+    {                                                                            \
+        .model_type = (type), .defaults = (omitted), .read_config = (reader),    \
+        .bind_layer = moe_decoder_layer_bind, .run_layer = moe_decoder_layer_run \
     }
 
 extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_deepseek_v41, moe_granitemoe,

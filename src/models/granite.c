@@ -20,4 +20,11 @@ static void read_config(const moe_config *config, moe_architecture *model) {
         model->rope.pairs = MOE_PAIRS_ADJACENT;
 }
 
-const moe_family moe_granitemoe = MOE_DECODER_FAMILY("granitemoe", read_config);
+static const moe_default DEFAULTS[] = {
+    {"vocab_size", 32000},        {"hidden_size", 4096},
+    {"num_hidden_layers", 32},    {"num_attention_heads", 32},
+    {"intermediate_size", 11008}, {"num_experts", 8},
+    {"num_experts_per_tok", 2},   {0},
+};
+
+const moe_family moe_granitemoe = MOE_DECODER_FAMILY("granitemoe", DEFAULTS, read_config);

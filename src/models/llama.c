@@ -11,4 +11,9 @@ static void read_config(const moe_config *config, moe_architecture *model) {
         model->rope.pairs = MOE_PAIRS_ADJACENT;
 }
 
-const moe_family moe_llama = MOE_DECODER_FAMILY("llama", read_config);
+static const moe_default DEFAULTS[] = {
+    {"vocab_size", 32000},       {"hidden_size", 4096},        {"num_hidden_layers", 32},
+    {"num_attention_heads", 32}, {"intermediate_size", 11008}, {0},
+};
+
+const moe_family moe_llama = MOE_DECODER_FAMILY("llama", DEFAULTS, read_config);

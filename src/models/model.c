@@ -65,6 +65,18 @@ static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *
     }
 }
 
+// Running only the first layers would give fluent nonsense. DeepSeek's draft layer is no such case.
+static void refuse_further_layers(moe_binder *binder, const char *trunk) {
+    size_t layers = binder->architecture->layers;
+    snprintf(binder->scope, sizeof binder->scope, "%slayers.%zu.", trunk, layers);
+    if (moe_binder_has(binder, MOE_NAMES("input_layernorm|attn_norm", "")) &&
+        !moe_binder_has(binder, MOE_NAMES("eh_proj|enorm", "")))
+        moe_fail(binder->fault, MOE_FAULT_INPUT,
+                 "%s has tensors in %s*, but num_hidden_layers in the config is %zu; use the "
+                 "config that came with these weights",
+                 binder->checkpoint->name, binder->scope, layers);
+}
+
 static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *trunk) {
     const moe_architecture *shape = &model->architecture;
     binder->layer = shape->layers;
@@ -89,9 +101,11 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *tr
 
 static bool bind(moe_bound_model *model, moe_fault *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
-    const json_object *text = moe_json_get(checkpoint->config, "text_config");
-    moe_config config = {checkpoint, text ? text : checkpoint->config, fault};
-    model->family->read_config(&config, &model->architecture);
+    json_object *values = moe_config_complete(checkpoint, model->family->defaults, fault);
+    if (!values)
+        return false;
+    model->family->read_config(&(moe_config){checkpoint, values, fault}, &model->architecture);
+    json_object_put(values);
     if (moe_failed(fault))
         return false;
 
@@ -110,6 +124,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
                          .layers_bound = model->weights};
     const char *trunk = find_trunk(&binder);
     bind_layers(model, &binder, trunk);
+    refuse_further_layers(&binder, trunk);
     bind_ends(model, &binder, trunk);
     model->residents = binder.residents;
     model->resident_count = binder.resident_count;

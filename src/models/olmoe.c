@@ -10,4 +10,16 @@ static void read_config(const moe_config *config, moe_architecture *model) {
     model->attention.clip = (float)moe_config_number(config, "clip_qkv", 0);
 }
 
-const moe_family moe_olmoe = MOE_DECODER_FAMILY("olmoe", read_config);
+static const moe_default DEFAULTS[] = {
+    {"vocab_size", 50304},
+    {"hidden_size", 2048},
+    {"num_hidden_layers", 16},
+    {"num_attention_heads", 16},
+    {"max_position_embeddings", 4096},
+    {"intermediate_size", 2048},
+    {"num_experts", 64},
+    {"num_experts_per_tok", 8},
+    {0},
+};
+
+const moe_family moe_olmoe = MOE_DECODER_FAMILY("olmoe", DEFAULTS, read_config);

@@ -33,5 +33,30 @@ static void read_sparse(const moe_config *config, moe_architecture *model) {
     }
 }
 
-const moe_family moe_qwen3 = MOE_DECODER_FAMILY("qwen3", read_dense);
-const moe_family moe_qwen3_moe = MOE_DECODER_FAMILY("qwen3_moe", read_sparse);
+static const moe_default DENSE_DEFAULTS[] = {
+    {"vocab_size", 151936},
+    {"hidden_size", 4096},
+    {"num_hidden_layers", 32},
+    {"num_attention_heads", 32},
+    {"max_position_embeddings", 32768},
+    {"num_key_value_heads", 32},
+    {"intermediate_size", 22016},
+    {0},
+};
+
+static const moe_default SPARSE_DEFAULTS[] = {
+    {"vocab_size", 151936},
+    {"hidden_size", 2048},
+    {"num_hidden_layers", 24},
+    {"num_attention_heads", 32},
+    {"max_position_embeddings", 32768},
+    {"num_key_value_heads", 4},
+    {"intermediate_size", 6144},
+    {"moe_intermediate_size", 768},
+    {"num_experts", 128},
+    {"num_experts_per_tok", 8},
+    {0},
+};
+
+const moe_family moe_qwen3 = MOE_DECODER_FAMILY("qwen3", DENSE_DEFAULTS, read_dense);
+const moe_family moe_qwen3_moe = MOE_DECODER_FAMILY("qwen3_moe", SPARSE_DEFAULTS, read_sparse);

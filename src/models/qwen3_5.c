@@ -18,5 +18,40 @@ static void read_sparse(const moe_config *config, moe_architecture *model) {
     moe_config_hybrid_mixture(config, model);
 }
 
-const moe_family moe_qwen3_5 = MOE_DECODER_FAMILY("qwen3_5", read_dense);
-const moe_family moe_qwen3_5_moe = MOE_DECODER_FAMILY("qwen3_5_moe", read_sparse);
+static const moe_default DENSE_DEFAULTS[] = {
+    {"vocab_size", 248320},
+    {"hidden_size", 4096},
+    {"num_hidden_layers", 32},
+    {"num_attention_heads", 16},
+    {"max_position_embeddings", 32768},
+    {"num_key_value_heads", 4},
+    {"linear_conv_kernel_dim", 4},
+    {"linear_key_head_dim", 128},
+    {"linear_value_head_dim", 128},
+    {"linear_num_key_heads", 16},
+    {"linear_num_value_heads", 32},
+    {"intermediate_size", 12288},
+    {0},
+};
+
+static const moe_default SPARSE_DEFAULTS[] = {
+    {"vocab_size", 248320},
+    {"hidden_size", 2048},
+    {"num_hidden_layers", 40},
+    {"num_attention_heads", 16},
+    {"max_position_embeddings", 32768},
+    {"num_key_value_heads", 2},
+    {"linear_conv_kernel_dim", 4},
+    {"linear_key_head_dim", 128},
+    {"linear_value_head_dim", 128},
+    {"linear_num_key_heads", 16},
+    {"linear_num_value_heads", 32},
+    {"moe_intermediate_size", 512},
+    {"shared_expert_intermediate_size", 512},
+    {"num_experts", 256},
+    {"num_experts_per_tok", 8},
+    {0},
+};
+
+const moe_family moe_qwen3_5 = MOE_DECODER_FAMILY("qwen3_5", DENSE_DEFAULTS, read_dense);
+const moe_family moe_qwen3_5_moe = MOE_DECODER_FAMILY("qwen3_5_moe", SPARSE_DEFAULTS, read_sparse);

@@ -165,7 +165,27 @@ static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_vi
                             moe_view_heads(flow, step->architecture->streams));
 }
 
+static const moe_default DEFAULTS[] = {
+    {"vocab_size", 248320},
+    {"hidden_size", 2048},
+    {"num_hidden_layers", 40},
+    {"num_attention_heads", 16},
+    {"max_position_embeddings", 32768},
+    {"num_key_value_heads", 2},
+    {"linear_conv_kernel_dim", 4},
+    {"linear_key_head_dim", 128},
+    {"linear_value_head_dim", 128},
+    {"linear_num_key_heads", 16},
+    {"linear_num_value_heads", 32},
+    {"moe_intermediate_size", 512},
+    {"shared_expert_intermediate_size", 512},
+    {"num_experts", 512},
+    {"num_experts_per_tok", 10},
+    {0},
+};
+
 const moe_family moe_qwen4_exp = {.model_type = "qwen4_exp",
+                                  .defaults = DEFAULTS,
                                   .read_config = read_config,
                                   .bind_layer = bind_layer,
                                   .run_layer = run_layer,

@@ -103,6 +103,7 @@ def test_one_expert_of_another_shape(cli, tmp_path):
         ("vocab_size", 300, "300"),
         ("n_routed_experts", 6, "6"),
         ("num_hidden_layers", 4, "layers.3"),
+        ("num_hidden_layers", 1, "layers.1"),
         ("model_type", "mamba7", "mamba7"),
         ("hidden_act", "gelu", "gelu"),
         ("rope_scaling", {"type": "longrope", "factor": 2}, "longrope"),

@@ -1,0 +1,43 @@
+"""A key that a config leaves out means what transformers takes it to mean."""
+
+import json
+
+from program import id_list
+from tensor_files import write_json
+from tiny_models import each
+from transformers import AutoConfig
+
+
+@each(
+    "deepseek_v2",
+    "deepseek_v3",
+    "granitemoe",
+    "llama",
+    "olmoe",
+    "qwen3",
+    "qwen3_moe",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen4_exp",
+)
+def test_an_omitted_number_equals_its_default(cli, tmp_path, tiny):
+    model = tiny.copy(tmp_path)
+    config = json.loads((model / "config.json").read_text())
+    text = config.get("text_config", config)
+    defaults = type(AutoConfig.for_model(text["model_type"]))
+
+    def outcome(key):
+        write_json(model / "config.json", config)
+        if key == "max_position_embeddings":
+            return cli.json("plan", model)["context"]
+        score = cli.call("score", model, "--ids", id_list(tiny.ids[:8]), "--json")
+        return score.stderr if score.returncode else json.loads(score.stdout)["logits_sha256"]
+
+    keys = [key for key in text if type(getattr(defaults, key, None)) in (int, float, bool)]
+    assert len(keys) > 5
+    for key in keys:
+        stated = text.pop(key)
+        omitted = outcome(key)
+        text[key] = getattr(defaults, key)
+        assert omitted == outcome(key), key
+        text[key] = stated
