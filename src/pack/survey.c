@@ -25,7 +25,8 @@ static moe_use *use_of(const survey *s, const moe_tensor *tensor) {
 }
 
 static bool is_vision(const char *name) {
-    static const char *const PREFIXES[] = {"visual.", "vision_tower.", "vision_model."};
+    static const char *const PREFIXES[] = {"visual.", "vision_tower.", "vision_model.",
+                                           "vision.", "aligner.",      "image_"};
     if (moe_name_starts(name, "model."))
         name += strlen("model.");
     for (size_t i = 0; i < MOE_COUNT(PREFIXES); i++)

@@ -54,7 +54,8 @@ def test_packing_keeps_every_byte_and_every_logit(name, tmp_path):
     expected = {n: t.data for n, t in source_tensors(source).items()}
     for path in source.glob("*.gguf"):
         expected |= {t.name: t.data.tobytes() for t in gguf.GGUFReader(path).tensors}
-    kept = {n: data for n, data in expected.items() if "visual" not in n and "vision" not in n}
+    vision = ("visual", "vision", "aligner", "image_")
+    kept = {n: data for n, data in expected.items() if not any(word in n for word in vision)}
     assert {n: t.data for n, t in packed_tensors(tmp_path).items()} == kept
     assert safetensors.deserialize((tmp_path / "resident.safetensors").read_bytes())
 
