@@ -5,6 +5,7 @@
 //
 // ISA may be "best" and ENCODINGS "all". WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
 // with T if transposed, for `matmul_heads`; or experts:PICKS for six of DeepSeek-V2-Lite's.
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,8 @@ static void run_experts(bench *b, moe_matrix shape, size_t tokens) {
         jobs[j] = (moe_expert_job){
             {next_copy(b, shape), next_copy(b, shape), next_copy(b, down)}, b->picks[j], tokens};
     moe_view out = moe_view_heads(moe_view_of(b->out, tokens, JOBS * shape.cols), JOBS);
-    b->backend->ops->experts(b->backend, out, moe_view_of(b->in, tokens, shape.cols), jobs, JOBS);
+    b->backend->ops->experts(b->backend, out, moe_view_of(b->in, tokens, shape.cols), jobs, JOBS,
+                             INFINITY);
 }
 
 static void run(bench *b, moe_matrix shape, work w) {
@@ -161,7 +163,14 @@ static void time_form(bench *b, size_t form, char **works, size_t count) {
 }
 
 static bool set_up(bench *b) {
-    const moe_limits limits = {MOST_TOKENS, 1, 1, MOST_COLS, JOBS, JOBS, 2048, 2048, 1, 1, 1};
+    const moe_limits limits = {.rows = MOST_TOKENS,
+                               .spans = 1,
+                               .positions = 1,
+                               .input_width = MOST_COLS,
+                               .experts = JOBS,
+                               .picks = JOBS,
+                               .expert_input = 2048,
+                               .expert_inner = 2048};
     void *workspace = moe_map_pages(b->backend->ops->workspace_bytes(b->backend, &limits));
     b->store = moe_map_pages(STORE_BYTES);
     b->in = moe_map_pages(ACTIVATIONS * sizeof(float));

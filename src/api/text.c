@@ -49,8 +49,8 @@ void moe_read_text_files(moe_model *model) {
     } else if (model->path) {
         read_folder(model);
     } else {
-        moe_fail(&model->tokenizer_fault, MOE_FAULT_ARGUMENT, "%s was opened only for planning",
-                 model->checkpoint->name);
+        moe_fail(&model->tokenizer_fault, MOE_FAULT_ARGUMENT,
+                 "the model was opened only for planning");
         model->chat_fault = model->tokenizer_fault;
     }
 }

@@ -32,12 +32,21 @@ bool moe_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault) {
+    static const char start[] = "version https://git-lfs";
+    return length < sizeof start - 1 || memcmp(bytes, start, sizeof start - 1) != 0 ||
+           moe_fail(
+               fault, MOE_FAULT_INPUT,
+               "%s is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+               path);
+}
+
 bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault) {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return moe_fail_errno(fault, "open", path);
     char block[16384];
-    size_t total = 0, count;
+    size_t start = contents->length, total = 0, count;
     do {
         count = fread(block, 1, sizeof block, file);
         moe_buffer_append(contents, block, count);
@@ -48,7 +57,9 @@ bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fau
     if (total > limit)
         return moe_fail(fault, MOE_FAULT_INPUT, "%s is larger than the limit of %zu bytes", path,
                         limit);
-    return ok && (!contents->failed || moe_fail_memory(fault));
+    if (contents->failed)
+        return moe_fail_memory(fault);
+    return ok && moe_refuse_lfs_pointer(path, contents->data + start, total, fault);
 }
 
 bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fault *fault) {

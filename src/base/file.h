@@ -13,7 +13,10 @@ char *moe_path_join(const char *folder, const char *name);
 bool moe_is_file(const char *path);
 bool moe_is_folder(const char *path);
 
-// Appends the file to `contents`; one of more than `limit` bytes is refused.
+// Fails if a file's first bytes are what a clone without Git LFS leaves in its place.
+bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault);
+
+// Appends the file to `contents`. One of more than `limit` bytes is refused, as is an LFS pointer.
 bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault);
 
 // Readers see the old contents or the new, never a part, even after a power cut.

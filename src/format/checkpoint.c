@@ -103,11 +103,7 @@ const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const ch
 
 void moe_fault_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
                            moe_fault *fault) {
-    if (bytes->length && moe_name_starts(bytes->data, "version https://git-lfs"))
-        moe_fail(fault, MOE_FAULT_INPUT,
-                 "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
-                 path);
-    else
+    if (moe_refuse_lfs_pointer(path, bytes->data, bytes->length, fault))
         moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; download it again", path,
                  bytes->length ? "not" : "empty, not", kind);
 }

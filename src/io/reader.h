@@ -45,9 +45,9 @@ typedef struct moe_read {
     struct moe_read *previous, *next;
     size_t range, range_done; // how far pieces have been handed out
     size_t pieces;            // under way
-    bool queued, urgent;
-    int error;
     size_t error_range;
+    int error;
+    bool queued, urgent;
     atomic_bool done;
 } moe_read;
 

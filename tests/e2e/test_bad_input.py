@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import pytest
 from program import TIMEOUT_S, id_list
@@ -201,3 +202,11 @@ def test_wrong_command(cli):
     assert "model" in cli.failure("run", status=2).lower()
     assert "--request" in cli.failure("template", SHARDED.path, status=2)
     assert cli.call().returncode == 2
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "chat_template.jinja"])
+def test_lfs_pointer_in_place_of_a_text_file(cli, tmp_path, name):
+    folder = shutil.copytree(Tiny("llama").path, tmp_path / "model")
+    (folder / name).write_text(LFS_POINTER)
+    line = cli.failure("run", folder, "-p", "hello")
+    assert name in line and "git lfs pull" in line

@@ -59,6 +59,7 @@ def size_of(folder):
 def test_cold_and_restored_give_the_same_bits(cli, tiny, folder):
     ids = text_of(tiny, 4200)
     cold, _ = score(cli, tiny.path, ids, "--chunk", 4096)
+    assert score(cli, tiny.path, ids, "--chunk", 2048)[0] == cold
     # A shorter text first, so that the second run both restores and goes on.
     for length, chunk, cached in ((3000, 4096, 0), (4200, 2048, 3000), (4200, 4096, 4200)):
         hashes, stats = score(cli, tiny.path, ids[:length], "--chunk", chunk, "--cache-dir", folder)
