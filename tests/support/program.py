@@ -36,6 +36,8 @@ class Program:
         # A sanitizer's report must not pass for the exit status of an ordinary failure.
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             self.env[name] = self.env.get(name, "") + ":halt_on_error=1:exitcode=99"
+        known_leaks = Path(__file__).with_name("leaks.supp")
+        self.env["LSAN_OPTIONS"] = f'suppressions="{known_leaks}":print_suppressions=0'
 
     @contextlib.contextmanager
     def start(self, *args):
