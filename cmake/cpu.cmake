@@ -32,5 +32,3 @@ endforeach()
 
 list(FILTER cpu_sources EXCLUDE REGEX "\\.(simd|scalar|avx2|avx512|neon)\\.c$")
 target_sources(moe_core PRIVATE ${cpu_sources})
-
-include(cmake/kernel_bench.cmake OPTIONAL)
