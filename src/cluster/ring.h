@@ -1,0 +1,50 @@
+// The processes of one MPI job as a ring, 0 -> 1 -> ... -> last -> 0, which carries whole messages
+// of any size in order. Calls come from one thread at a time, not always the same. Waiting costs
+// next to no CPU time, and no call hangs: once a rank is lost, all fail with a line that names it.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/fault.h"
+
+typedef struct moe_ring moe_ring;
+
+typedef struct {
+    double patience; // seconds of silence after which a rank is lost; a busy one is not silent
+    // Called once, from a thread of the ring's own, when a rank is lost. May be NULL.
+    void (*lost)(void *user, const moe_fault *);
+    void *user;
+} moe_ring_options;
+
+// Joins the job that launched this process, which can be done only once in its life.
+moe_ring *moe_ring_join(const moe_ring_options *, moe_fault *);
+// Waits for the other ranks to leave too. Those that still send or receive fail. Takes NULL.
+void moe_ring_leave(moe_ring *);
+
+size_t moe_ring_rank(const moe_ring *);
+size_t moe_ring_size(const moe_ring *);
+const char *moe_ring_host(const moe_ring *, size_t rank);
+
+// What a sender does when a message from the previous rank is waiting: receive it, so that no
+// circle of blocked senders forms. `arrived` may not send.
+typedef struct {
+    bool (*arrived)(void *context, moe_fault *);
+    void *context;
+} moe_ring_meanwhile;
+
+// To the next rank. Returns once `bytes` is free again. `meanwhile` may be NULL.
+bool moe_ring_send(moe_ring *, const void *bytes, size_t count, const moe_ring_meanwhile *meanwhile,
+                   moe_fault *);
+
+// Waits for the next message from the previous rank. One of over `capacity` bytes is a failure.
+bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, moe_fault *);
+
+// Every rank gives `size` bytes, and gets those of all in `all`, by rank.
+bool moe_ring_gather(moe_ring *, const void *mine, size_t size, void *all, moe_fault *);
+
+// Every rank gives its fault, failed or not. If any has failed, all return false, with the
+// failure of the lowest such rank, and its name.
+bool moe_ring_agree(moe_ring *, moe_fault *);
+
+// Tells the other ranks that this one cannot go on, and why: their calls fail with that line.
+void moe_ring_abandon(moe_ring *, const moe_fault *why);
