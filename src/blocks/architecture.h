@@ -92,6 +92,19 @@ typedef struct {
     size_t taps, end_of_text;
 } moe_ngram_config;
 
+enum { MOE_MAX_TAPS = 8, MOE_MAX_DRAFT_LAYERS = 8, MOE_MAX_DRAFTS = 64 };
+
+// The draft head; all zero while none is bound.
+typedef struct {
+    size_t layers; // numbered on from the trunk's
+    size_t most;   // drafts in a row
+    size_t block;  // rows that it runs at once
+    bool has_noise_token;
+    size_t noise_token;
+    // The mean of the streams at the entry of each tapped layer ends the carried numbers.
+    size_t taps, tapped[MOE_MAX_TAPS];
+} moe_draft_config;
+
 typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;
 
 typedef struct {
@@ -118,6 +131,7 @@ typedef struct {
     moe_mixture_config mixture;
     moe_group_index_config group_index;
     moe_ngram_config ngram;
+    moe_draft_config draft;
     size_t dense_inner;
     size_t gate_rank; // of gated residual streams
 
@@ -130,6 +144,10 @@ typedef struct {
 
 static inline size_t moe_flow_width(const moe_architecture *model) {
     return model->streams * model->hidden + model->carried;
+}
+
+static inline size_t moe_all_layers(const moe_architecture *model) {
+    return model->layers + model->draft.layers;
 }
 
 // The first layer from `layer` on with which another back end or machine may take over.

@@ -47,5 +47,10 @@ moe_engine *moe_engine_start(const moe_bound_model *model, const moe_settings *s
                              const moe_progress *progress, moe_fault *fault);
 void moe_engine_stop(moe_engine *engine);
 
+static inline bool moe_engine_has_head(const moe_engine *engine) {
+    return engine->plan.stage[MOE_TIER_HOST].has_head ||
+           engine->plan.stage[MOE_TIER_DEVICE].has_head;
+}
+
 moe_reader *moe_open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
                                   moe_fault *fault);

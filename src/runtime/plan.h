@@ -9,6 +9,7 @@
 typedef struct {
     moe_layer_range layers;
     moe_layer_range streamed; // the last of the host's, when their dense matrices do not fit
+    bool has_head;            // the draft head goes with the last layer
     moe_limits limits;
     moe_state_offset state; // the size of a page and of the recurrent block
 

@@ -8,6 +8,8 @@ typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
 
 typedef enum { MOE_CACHE_OFF, MOE_CACHE_IN_RAM, MOE_CACHE_ON_DISK } moe_caching;
 
+typedef enum { MOE_DRAFT_AUTO, MOE_DRAFT_OFF, MOE_DRAFT_HEAD, MOE_DRAFT_LOOKUP } moe_drafting;
+
 enum {
     MOE_MAX_THREADS = 1024,
     MOE_MAX_CHUNK = 65536,
@@ -27,6 +29,7 @@ typedef struct {
     moe_placement placement;
     moe_io_method io;
     const char *isa;
+    moe_drafting draft;
     moe_caching prompt_cache;
     const char *cache_dir;
     size_t cache_size;
