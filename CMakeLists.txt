@@ -27,14 +27,16 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 add_compile_definitions(_GNU_SOURCE MOE_VERSION_TEXT="${PROJECT_VERSION}")
 
+include(cmake/system.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-  json-c libpcre2-8 libutf8proc liburing libcurl libcrypto libxxhash)
+  json-c libpcre2-8 libutf8proc libcurl libcrypto libxxhash ${system_libraries})
 
 # Everything, with its internal symbols visible: what the tests link.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(api|cpu|cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "${other_systems_sources}")
 add_library(moe_core STATIC ${core_sources})
 target_include_directories(moe_core PUBLIC src)
 target_link_libraries(moe_core PUBLIC PkgConfig::DEPS Threads::Threads m)

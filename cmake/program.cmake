@@ -16,6 +16,7 @@ set_target_properties(moestream_shared PROPERTIES
 
 # Linked statically, so that the program can be copied anywhere.
 file(GLOB_RECURSE app_sources CONFIGURE_DEPENDS app/*.c)
+list(FILTER app_sources EXCLUDE REGEX "${other_systems_sources}")
 add_executable(moestream ${app_sources})
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 target_link_libraries(moestream PRIVATE moestream_static PkgConfig::DEPS PkgConfig::EDIT m)

@@ -1,4 +1,4 @@
-"""Checks that includes point only at the same or an earlier row of the architecture."""
+"""Checks that includes point one way, and that only the platform layer knows the system."""
 
 import re
 import sys
@@ -17,8 +17,37 @@ ROWS = [
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
 INCLUDE = re.compile(r'^#include "(\w+)/', re.MULTILINE)
 
+PLATFORM_LAYER = re.compile(r"/platform/|^src/io/uring_|^src/base/cgroup\.")
+# What Linux or glibc has and macOS lacks, and the tests for either system.
+NOT_PORTABLE = re.compile(
+    r"""<(linux/\w+|asm/\w+|malloc|endian|byteswap|threads|uchar|numa|liburing
+        |sys/(auxv|epoll|eventfd|inotify|prctl|sendfile|signalfd|statfs|sysinfo|timerfd|vfs))\.h>
+    | "/(proc|sys|dev/shm)/
+    | \b(__linux__|__APPLE__|__GLIBC__|O_(DIRECT|TMPFILE|NOATIME|PATH)|POLLRDHUP|MSG_MORE
+        |MAP_(POPULATE|HUGETLB|STACK|LOCKED)|SOCK_(CLOEXEC|NONBLOCK)|F_[GS]ETPIPE_SZ
+        |TCP_(CORK|QUICKACK|KEEPIDLE|USER_TIMEOUT)|CLOCK_(BOOTTIME|\w+_COARSE)|RUSAGE_THREAD
+        |_SC_(AVPHYS_PAGES|LEVEL\w+)|st_[amc]tim|cpu_set_t|pthread_(barrier|spin)\w+)\b
+    | (?<![\w.>])(accept4|clock_nanosleep|copy_file_range|dup3|explicit_bzero|fallocate|fdatasync
+        |get_nprocs|getrandom|gettid|madvise|mempcpy|memrchr|memfd_create|mremap|pipe2|ppoll
+        |posix_fa\w+|p(read|write)v2|pthread_\w+_np|pthread_condattr_setclock|qsort_r
+        |pthread_(cond_clockwait|mutex_timedlock)|readahead|reallocarray|renameat2
+        |sched_([gs]etaffinity|getcpu)|secure_getenv|sem_(init|timedwait)|sigtimedwait|statx
+        |strchrnul|sync_file_range|syncfs|syscall)\(""",
+    re.VERBOSE,
+)
 
-def violations(root: Path) -> list[str]:
+
+def system_calls(root: Path) -> list[str]:
+    found = []
+    for path in sorted([*root.glob("src/**/*.[ch]"), *root.glob("app/**/*.[ch]")]):
+        name = path.relative_to(root).as_posix()
+        code = "" if PLATFORM_LAYER.search(name) else re.sub(r"//.*", "", path.read_text())
+        for match in NOT_PORTABLE.finditer(code):
+            found.append(f"{name} uses {match[0].rstrip('(')}; move that to the platform layer")
+    return found
+
+
+def late_includes(root: Path) -> list[str]:
     found = []
     for path in sorted(root.glob("src/*/**/*.[ch]*")):
         folder = path.relative_to(root).parts[1]
@@ -29,4 +58,5 @@ def violations(root: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(violations(Path(__file__).resolve().parent.parent)) or None)
+    tree = Path(__file__).resolve().parent.parent
+    sys.exit("\n".join(late_includes(tree) + system_calls(tree)) or None)

@@ -1,10 +1,11 @@
 #include "npy.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "../platform.h"
 
 enum { HEADER_BYTES = 128, MAGIC_BYTES = 10, MOST_UNSYNCED = 4 << 20 };
 
@@ -38,8 +39,7 @@ bool npy_append(npy_file *npy, const float *row, size_t cols) {
     npy->unsynced += cols * sizeof *row;
     // The page cache that this causes counts against the memory budget.
     if (npy->partial && npy->unsynced >= MOST_UNSYNCED) {
-        check(npy, fflush(npy->file) == 0 && fdatasync(fileno(npy->file)) == 0);
-        posix_fadvise(fileno(npy->file), 0, 0, POSIX_FADV_DONTNEED);
+        check(npy, fflush(npy->file) == 0 && evict_file(fileno(npy->file)));
         npy->unsynced = 0;
     }
     return !npy->error;

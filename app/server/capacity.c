@@ -1,14 +1,10 @@
 #include "capacity.h"
 
-#include <time.h>
+#include "../platform.h"
 
 void capacity_init(capacity *self, size_t memory, size_t parallel, size_t max_queue) {
     *self = (capacity){.memory = memory, .parallel = parallel, .max_queue = max_queue};
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->moved, &steady);
-    pthread_condattr_destroy(&steady);
+    steady_cond_init(&self->moved);
     pthread_mutex_init(&self->lock, NULL);
     pthread_mutex_init(&self->heavy_work, NULL);
 }
@@ -74,8 +70,7 @@ bool capacity_await(capacity *self, const place *mine, double seconds) {
     pthread_mutex_lock(&self->lock);
     do
         find(self, mine, &ahead);
-    while (ahead >= self->parallel &&
-           pthread_cond_timedwait(&self->moved, &self->lock, &until) == 0);
+    while (ahead >= self->parallel && steady_cond_wait(&self->moved, &self->lock, until));
     pthread_mutex_unlock(&self->lock);
     return ahead < self->parallel;
 }

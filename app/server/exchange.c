@@ -1,8 +1,7 @@
 // An exchange's share of the memory.
 #include "exchange.h"
 
-#include <malloc.h>
-
+#include "../platform.h"
 #include "reply.h"
 
 // A request is heavy if it needs more than one part in so many.
@@ -26,10 +25,8 @@ bool claim_to_prepare(exchange *self, const char *json, size_t length) {
 }
 
 static bool settle(exchange *self, size_t wanted) {
-#ifdef __GLIBC__
     if (self->heavy) // its many small blocks would stay resident
-        malloc_trim(0);
-#endif
+        trim_heap();
     bool claimed = claim_memory(self, wanted);
     if (self->preparing)
         pthread_mutex_unlock(&self->server->capacity.heavy_work);

@@ -1,11 +1,11 @@
 #include "reply.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "../platform.h"
 #include "logprobs.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
@@ -164,14 +164,9 @@ static void release(reply *self) {
     capacity_leave(&owner->capacity, &self->place);
 }
 
-static bool has_hung_up(const exchange *asked) {
-    struct pollfd watch = {asked->socket, POLLRDHUP, 0};
-    return poll(&watch, 1, 0) > 0;
-}
-
 static void advance(reply *self) {
     exchange *asked = self->request.exchange;
-    if (has_hung_up(asked))
+    if (peer_has_left(asked->socket))
         refuse(&asked->why, HUNG_UP, "the client hung up");
     else if (self->session)
         take_event(self);

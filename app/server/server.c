@@ -1,11 +1,12 @@
 // The listening socket, and the server's life.
 #include <errno.h>
-#include <malloc.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../platform.h"
 #include "body.h"
 #include "exchange.h"
 
@@ -34,8 +35,9 @@ static bool cannot_listen(const server *self, const char *reason, moe_error *err
 }
 
 static bool bind_to(server *self, const struct addrinfo *address) {
-    self->socket = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return self->socket >= 0 &&
+    self->socket = socket(address->ai_family, SOCK_STREAM, 0);
+    return self->socket >= 0 && fcntl(self->socket, F_SETFD, FD_CLOEXEC) == 0 &&
+           fcntl(self->socket, F_SETFL, O_NONBLOCK) == 0 &&
            setsockopt(self->socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
            bind(self->socket, address->ai_addr, address->ai_addrlen) == 0;
 }
@@ -78,11 +80,7 @@ server *server_open(const server_settings *settings, moe_error *error) {
     self->socket = -1;
     capacity_init(&self->capacity, request_memory(settings), settings->parallel,
                   settings->max_queue);
-#ifdef __GLIBC__
-    // Otherwise each thread's heap keeps the largest request that it has seen.
-    mallopt(M_ARENA_MAX, 1);
-    mallopt(M_MMAP_THRESHOLD, 128 << 10);
-#endif
+    keep_heap_small();
     if (take_address(self, error))
         return self;
     server_close(self);

@@ -93,24 +93,30 @@ static size_t least_limit(const char *proc, const char *controller, limit_reader
     return least;
 }
 
-static size_t left_of(size_t limit, size_t used, size_t reclaimable) {
+static size_t memory_limit_v1(const char *folder) {
     // Version 1 spells "no limit" as a number near 2^63.
-    return limit >= (size_t)1 << 62 ? SIZE_MAX
-                                    : limit - moe_min(limit, used - moe_min(used, reclaimable));
+    size_t limit = read_number(folder, "memory.limit_in_bytes", "", SIZE_MAX);
+    return limit >= (size_t)1 << 62 ? SIZE_MAX : limit;
+}
+
+static size_t memory_limit_v2(const char *folder) {
+    // Past memory.high the kernel throttles the process to a crawl, so it is a limit as well.
+    return moe_min(read_number(folder, "memory.max", "", SIZE_MAX),
+                   read_number(folder, "memory.high", "", SIZE_MAX));
+}
+
+static size_t left_of(size_t limit, size_t used, size_t reclaimable) {
+    return limit == SIZE_MAX ? SIZE_MAX : limit - moe_min(limit, used - moe_min(used, reclaimable));
 }
 
 static size_t memory_left_v1(const char *folder) {
-    return left_of(read_number(folder, "memory.limit_in_bytes", "", SIZE_MAX),
-                   read_number(folder, "memory.usage_in_bytes", "", 0),
+    return left_of(memory_limit_v1(folder), read_number(folder, "memory.usage_in_bytes", "", 0),
                    read_number(folder, "memory.stat", "\ntotal_active_file ", 0) +
                        read_number(folder, "memory.stat", "\ntotal_inactive_file ", 0));
 }
 
 static size_t memory_left_v2(const char *folder) {
-    // Past memory.high the kernel throttles the process to a crawl, so it is a limit as well.
-    return left_of(moe_min(read_number(folder, "memory.max", "", SIZE_MAX),
-                           read_number(folder, "memory.high", "", SIZE_MAX)),
-                   read_number(folder, "memory.current", "", 0),
+    return left_of(memory_limit_v2(folder), read_number(folder, "memory.current", "", 0),
                    read_number(folder, "memory.stat", "\nactive_file ", 0) +
                        read_number(folder, "memory.stat", "\ninactive_file ", 0));
 }
@@ -126,6 +132,10 @@ static size_t cores_v1(const char *folder) {
 
 static size_t cores_v2(const char *folder) {
     return cores_of(read_number(folder, "cpu.max", "", 0), read_number(folder, "cpu.max", " ", 0));
+}
+
+size_t moe_cgroup_memory_limit(const char *proc) {
+    return least_limit(proc, "memory", memory_limit_v1, memory_limit_v2);
 }
 
 size_t moe_cgroup_memory_left(const char *proc) {

@@ -4,7 +4,9 @@
 #include <stddef.h>
 
 // `proc` is the process's folder, "/proc/self" outside tests. A parent group's limit binds too.
-// Both return SIZE_MAX where nothing limits.
+// All return SIZE_MAX where nothing limits.
+
+size_t moe_cgroup_memory_limit(const char *proc);
 
 // Bytes that may still be charged, counting page cache as free since it can be reclaimed.
 size_t moe_cgroup_memory_left(const char *proc);

@@ -1,9 +1,11 @@
-// What the operating system has to offer, and the calls that differ between systems.
+// What the operating system has to offer. The calls that differ between systems are made in
+// platform/linux.c and platform/macos.c.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 enum {
     MOE_DIRECT_ALIGNMENT = 4096, // of the address, offset and length of a direct read or write
@@ -15,6 +17,16 @@ double moe_now(void);
 
 // Physical cores that this process may use, within its cgroup's CPU quota.
 size_t moe_usable_cores(void);
+
+bool moe_has_arm_dot_product(void);
+
+// The limits of this process's cgroups; SIZE_MAX where there is none.
+typedef struct {
+    size_t memory, cores;
+} moe_quota;
+moe_quota moe_process_quota(void);
+
+size_t moe_physical_memory(void);
 
 // Bytes that this process could hold in all: what it has, plus the least that the system and
 // each of its cgroups could still give without swapping.
@@ -31,6 +43,15 @@ void moe_trim_heap(void);
 void *moe_map_pages(size_t bytes);
 void moe_unmap_pages(void *pages, size_t bytes);
 
+void moe_prefer_huge_pages(void *pages, size_t bytes);
+
+typedef enum { MOE_HUGE_PAGES_ABSENT, MOE_HUGE_PAGES_OFF, MOE_HUGE_PAGES_ON } moe_huge_pages;
+moe_huge_pages moe_huge_page_state(void);
+
+// What a file or folder is kept on.
+typedef enum { MOE_MEDIUM_DISK, MOE_MEDIUM_MEMORY, MOE_MEDIUM_NETWORK } moe_medium;
+moe_medium moe_medium_of(const char *path);
+
 // Makes transfers on `fd` bypass the page cache, or use it again. False where the file system
 // refuses.
 bool moe_set_direct(int fd, bool direct);
@@ -40,6 +61,15 @@ void moe_disable_readahead(int fd);
 
 // Drops the clean cached pages of a range; a length of 0 reaches to the end of the file.
 void moe_drop_cached(int fd, uint64_t offset, uint64_t length);
+
+// Both set errno when they fail. Space is reserved only where the file system knows how.
+bool moe_sync_data(int fd);
+bool moe_reserve_space(int fd, uint64_t bytes);
+
+typedef struct {
+    struct timespec modified, changed;
+} moe_file_times;
+moe_file_times moe_times_of(const struct stat *status);
 
 // $XDG_CACHE_HOME or ~/.cache, joined with `name`: a heap string, or NULL with no home.
 char *moe_user_cache_path(const char *name);

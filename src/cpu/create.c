@@ -5,10 +5,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
 
+#include "base/platform.h"
 #include "cpu/backend.h"
 
 MOE_ISA_DECLARE(const moe_ops, moe_cpu_ops);
@@ -27,12 +26,8 @@ static moe_cpu_isa best_isa(void) {
                 __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                 __builtin_cpu_supports("avx512vnni");
     return wide ? MOE_CPU_AVX512 : MOE_CPU_AVX2;
-#elif defined(__aarch64__) && defined(__linux__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MOE_CPU_NEON : MOE_CPU_SCALAR;
-#elif defined(__ARM_FEATURE_DOTPROD)
-    return MOE_CPU_NEON;
 #else
-    return MOE_CPU_SCALAR;
+    return moe_has_arm_dot_product() ? MOE_CPU_NEON : MOE_CPU_SCALAR;
 #endif
 }
 

@@ -105,9 +105,10 @@ static bool list_files(folder_source *folder, DIR *listing) {
         if (!name ||
             !moe_reserve(&folder->files, &folder->capacity, count + 1, sizeof *folder->files))
             return false;
-        folder->files[count++] = (moe_source_file){name, (uint64_t)status.st_size,
-                                                   (uint64_t)status.st_mtim.tv_sec * 1000000000 +
-                                                       (uint64_t)status.st_mtim.tv_nsec};
+        struct timespec modified = moe_times_of(&status).modified;
+        folder->files[count++] =
+            (moe_source_file){name, (uint64_t)status.st_size,
+                              (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec};
     }
     if (count)
         qsort(folder->files, count, sizeof *folder->files, compare_files);

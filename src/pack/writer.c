@@ -1,6 +1,5 @@
 #include "pack/writer.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -58,8 +57,7 @@ static bool create(open_file *file, const moe_output_file *output, moe_fault *fa
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (file->fd < 0)
         return moe_fail_errno(fault, "create", file->path);
-    if ((output->bytes && fallocate(file->fd, 0, 0, (off_t)output->bytes) != 0 &&
-         errno != EOPNOTSUPP && errno != EINTR) ||
+    if (!moe_reserve_space(file->fd, output->bytes) ||
         ftruncate(file->fd, (off_t)output->bytes) != 0)
         return moe_fail_errno(fault, "write", file->path);
     file->dirty = true;
@@ -93,7 +91,7 @@ bool moe_writer_sync(moe_writer *writer, moe_fault *fault) {
     for (open_file *file = writer->files; file < writer->files + writer->count; file++) {
         if (!file->dirty)
             continue;
-        if (fdatasync(file->fd) != 0)
+        if (!moe_sync_data(file->fd))
             return moe_fail_errno(fault, "write", file->path);
         moe_drop_cached(file->fd, 0, 0);
         file->dirty = false;

@@ -68,7 +68,7 @@ static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
         moe_write_at(fd, path, block, MOE_MIB, offset, fault);
     }
     free(block);
-    return !moe_failed(fault) && (fdatasync(fd) == 0 || moe_fail_errno(fault, "write", path));
+    return !moe_failed(fault) && (moe_sync_data(fd) || moe_fail_errno(fault, "write", path));
 }
 
 static bool time_probe_file(moe_io_method method, size_t read_bytes, double seconds, double *rate,

@@ -10,7 +10,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -ffunction-sections -Wall 
 add_compile_definitions(_GNU_SOURCE MOE_SOURCE_DIR="${root}")
 include_directories(${root}/src ${root}/tests)
 
-set(sources base/arena base/fault base/platform base/pool format/dequantize format/matrix)
+set(sources base/arena base/fault base/platform/linux base/platform/posix base/pool
+            format/dequantize format/matrix)
 list(TRANSFORM sources REPLACE .+ ${root}/src/\\0.c)
 add_library(moe_core STATIC ${sources})
 include(${root}/cmake/cpu.cmake)

@@ -123,8 +123,9 @@ void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, bool worths
             !S_ISREG(status.st_mode))
             continue;
         entry->disk_bytes = moe_max((size_t)status.st_size, BLOCK);
-        if (__builtin_mul_overflow(status.st_mtim.tv_sec, NANOSECONDS, &entry->worth) ||
-            __builtin_add_overflow(entry->worth, status.st_mtim.tv_nsec, &entry->worth))
+        struct timespec modified = moe_times_of(&status).modified;
+        if (__builtin_mul_overflow(modified.tv_sec, NANOSECONDS, &entry->worth) ||
+            __builtin_add_overflow(entry->worth, modified.tv_nsec, &entry->worth))
             entry->worth = 0;
     }
     for (size_t i = 0; i < index->count; i++)
@@ -219,7 +220,7 @@ static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
         XXH3_64bits_update(folder->hash, folder->buffer, room);
         if (!moe_write_at(fd, what, folder->buffer, room, BLOCK + done, fault))
             return false;
-        if (!direct && fdatasync(fd) == 0)
+        if (!direct && moe_sync_data(fd))
             moe_drop_cached(fd, 0, 0);
     }
     header head = {.version = FORMAT_VERSION, .body_bytes = bytes, .label = entry->label};

@@ -1,18 +1,19 @@
-#include "base/platform.h"
-
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
-#include <time.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/cgroup.h"
-#include "base/file.h"
 #include "base/numbers.h"
+#include "base/platform.h"
 
 // The number on the first line that starts with `key`.
 static size_t read_field(const char *path, const char *key, size_t fallback) {
@@ -27,12 +28,6 @@ static size_t read_field(const char *path, const char *key, size_t fallback) {
         }
     fclose(file);
     return value;
-}
-
-double moe_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 size_t moe_usable_cores(void) {
@@ -52,9 +47,21 @@ size_t moe_usable_cores(void) {
     return moe_max(1, moe_min((size_t)CPU_COUNT(&cores), moe_cgroup_cores("/proc/self")));
 }
 
+bool moe_has_arm_dot_product(void) {
+#ifdef __aarch64__
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+moe_quota moe_process_quota(void) {
+    return (moe_quota){moe_cgroup_memory_limit("/proc/self"), moe_cgroup_cores("/proc/self")};
+}
+
 size_t moe_usable_memory(void) {
-    size_t physical = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    size_t available = read_field("/proc/meminfo", "MemAvailable:", physical / 2 / MOE_KIB);
+    size_t available =
+        read_field("/proc/meminfo", "MemAvailable:", moe_physical_memory() / 2 / MOE_KIB);
     return read_field("/proc/self/status", "RssAnon:", 0) * MOE_KIB +
            moe_min(available * MOE_KIB, moe_cgroup_memory_left("/proc/self"));
 }
@@ -74,27 +81,37 @@ void moe_trim_heap(void) {
 #endif
 }
 
-static size_t mapped_length(size_t bytes) {
-    return moe_round_up(moe_max(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
+void moe_prefer_huge_pages(void *pages, size_t bytes) {
+    madvise(pages, bytes, MADV_HUGEPAGE);
 }
 
-void *moe_map_pages(size_t bytes) {
-    size_t length = mapped_length(bytes);
-    char *wide = mmap(NULL, length + MOE_HUGE_PAGE, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (wide == MAP_FAILED)
-        return NULL;
-    size_t lead = moe_round_up((uintptr_t)wide, MOE_HUGE_PAGE) - (uintptr_t)wide;
-    if (lead)
-        munmap(wide, lead);
-    munmap(wide + lead + length, MOE_HUGE_PAGE - lead);
-    madvise(wide + lead, length, MADV_HUGEPAGE);
-    return wide + lead;
+moe_huge_pages moe_huge_page_state(void) {
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re");
+    if (!file)
+        return MOE_HUGE_PAGES_ABSENT;
+    char modes[64];
+    bool on = fgets(modes, sizeof modes, file) && !strstr(modes, "[never]") &&
+              read_field("/proc/self/status", "THP_enabled:", 1);
+    fclose(file);
+    return on ? MOE_HUGE_PAGES_ON : MOE_HUGE_PAGES_OFF;
 }
 
-void moe_unmap_pages(void *pages, size_t bytes) {
-    if (pages)
-        munmap(pages, mapped_length(bytes));
+moe_medium moe_medium_of(const char *path) {
+    struct statfs status;
+    if (statfs(path, &status) != 0)
+        return MOE_MEDIUM_DISK;
+    switch ((uint32_t)status.f_type) {
+    case TMPFS_MAGIC:
+    case RAMFS_MAGIC:
+        return MOE_MEDIUM_MEMORY;
+    case NFS_SUPER_MAGIC:
+    case V9FS_MAGIC: // how WSL and many virtual machines see the host's drives
+    case 0xff534d42: // CIFS and SMB 2, whose names older kernel headers lack
+    case 0xfe534d42:
+        return MOE_MEDIUM_NETWORK;
+    default:
+        return MOE_MEDIUM_DISK;
+    }
 }
 
 bool moe_set_direct(int fd, bool direct) {
@@ -110,10 +127,15 @@ void moe_drop_cached(int fd, uint64_t offset, uint64_t length) {
     posix_fadvise(fd, (off_t)offset, (off_t)length, POSIX_FADV_DONTNEED);
 }
 
-char *moe_user_cache_path(const char *name) {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (cache && *cache)
-        return moe_path_join(cache, name);
-    char *path;
-    return home && *home && asprintf(&path, "%s/.cache/%s", home, name) >= 0 ? path : NULL;
+bool moe_sync_data(int fd) {
+    return fdatasync(fd) == 0;
+}
+
+bool moe_reserve_space(int fd, uint64_t bytes) {
+    return !bytes || fallocate(fd, 0, 0, (off_t)bytes) == 0 || errno == EOPNOTSUPP ||
+           errno == EINTR;
+}
+
+moe_file_times moe_times_of(const struct stat *status) {
+    return (moe_file_times){status->st_mtim, status->st_ctim};
 }

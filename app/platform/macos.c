@@ -1,0 +1,40 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc/malloc.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "../platform.h"
+
+// No call drops the pages. This keeps later ones out of the cache instead.
+bool evict_file(int fd) {
+    fcntl(fd, F_NOCACHE, 1);
+    return fsync(fd) == 0;
+}
+
+// The heap here belongs to no thread, and large blocks are mapped one by one.
+void keep_heap_small(void) {
+}
+
+void trim_heap(void) {
+    malloc_zone_pressure_relief(NULL, 0);
+}
+
+bool peer_has_left(int socket) {
+    char byte;
+    ssize_t count = recv(socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    return count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+void steady_cond_init(pthread_cond_t *condition) {
+    pthread_cond_init(condition, NULL);
+}
+
+bool steady_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, struct timespec until) {
+    const long second = 1000000000;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    long left = (until.tv_sec - now.tv_sec) * second + until.tv_nsec - now.tv_nsec;
+    struct timespec span = {left / second, left % second};
+    return left > 0 && pthread_cond_timedwait_relative_np(condition, lock, &span) == 0;
+}
