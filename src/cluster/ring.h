@@ -9,9 +9,14 @@
 
 typedef struct moe_ring moe_ring;
 
+enum {
+    MOE_HOST_BYTES = 64,
+    MOE_RING_BYTES = 8 << 20, // that MPI's buffers may grow by once messages flow
+};
+
 typedef struct {
     double patience; // seconds of silence after which a rank is lost; a busy one is not silent
-    // Called once, from a thread of the ring's own, when a rank is lost. May be NULL.
+    // Called once, from a thread of the ring's own, when a rank is lost or gives up. May be NULL.
     void (*lost)(void *user, const moe_fault *);
     void *user;
 } moe_ring_options;
@@ -37,14 +42,14 @@ bool moe_ring_send(moe_ring *, const void *bytes, size_t count, const moe_ring_m
                    moe_fault *);
 
 // Waits for the next message from the previous rank. One of over `capacity` bytes is a failure.
+// If that rank has left instead, the fault is MOE_FAULT_CANCELLED, and the ring is still sound.
 bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, moe_fault *);
 
 // Every rank gives `size` bytes, and gets those of all in `all`, by rank.
 bool moe_ring_gather(moe_ring *, const void *mine, size_t size, void *all, moe_fault *);
 
-// Every rank gives its fault, failed or not. If any has failed, all return false, with the
-// failure of the lowest such rank, and its name.
-bool moe_ring_agree(moe_ring *, moe_fault *);
+// Lowers each of the values to the least that any rank gives for it.
+bool moe_ring_least(moe_ring *, size_t *values, size_t count, moe_fault *);
 
 // Tells the other ranks that this one cannot go on, and why: their calls fail with that line.
 void moe_ring_abandon(moe_ring *, const moe_fault *why);

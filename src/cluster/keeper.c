@@ -1,0 +1,178 @@
+#include "cluster/keeper.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/platform.h"
+
+// Seconds.
+static const double TICK = 0.1, LEAVING_TICK = 0.002, LAST_WORDS = 0.5;
+// A longer gap means that this process itself stood still, which says nothing of the others.
+static const double LONGEST_TICK = 0.5;
+
+enum { SIGNS_PER_PATIENCE = 10 };
+
+static const moe_sign ALIVE = {.kind = MOE_SIGN_ALIVE}, LEAVING = {.kind = MOE_SIGN_LEAVING};
+
+void moe_ring_nap(moe_ring *ring, double seconds) {
+    pthread_mutex_unlock(&ring->lock);
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+    pthread_mutex_lock(&ring->lock);
+}
+
+void moe_ring_break(moe_ring *ring, const moe_fault *why) {
+    if (moe_ring_is_broken(ring))
+        return;
+    ring->broken = (moe_sign){MOE_SIGN_BROKEN, *why};
+    for (size_t rank = 0; ring->peers && rank < ring->size; rank++) {
+        moe_peer *peer = &ring->peers[rank];
+        peer->being_told = rank != ring->rank && !ring->mpi->send(rank, MOE_TAG_SIGN, &ring->broken,
+                                                                  sizeof(moe_sign), &peer->telling);
+    }
+    // The lock is kept, so that no caller frees what a transfer under way may still touch.
+    double end = moe_now() + LAST_WORDS;
+    for (size_t rank = 0; ring->peers && rank < ring->size; rank++)
+        for (bool done = !ring->peers[rank].being_told; !done && moe_now() < end;)
+            done = ring->mpi->test(&ring->peers[rank].telling, &done) || done;
+}
+
+void moe_ring_blame(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *what) {
+    moe_fault why = {0};
+    const char *host = ring->peers[rank].host;
+    moe_fail(&why, kind, "rank %zu%s%s%s%s%s", rank, *host ? " (" : "", host, *host ? ")" : "",
+             *what == ':' ? "" : " ", what);
+    moe_ring_break(ring, &why);
+}
+
+bool moe_ring_check(moe_ring *ring, size_t rank, int code) {
+    if (code) {
+        char what[512];
+        snprintf(what, sizeof what,
+                 "cannot be reached from rank %zu (%s); check that machine and the network, and "
+                 "start the job again",
+                 ring->rank, ring->mpi->explain(code));
+        moe_ring_blame(ring, rank, MOE_FAULT_NETWORK, what);
+    }
+    return !code;
+}
+
+static bool listen_to(moe_ring *ring, size_t rank) {
+    moe_peer *peer = &ring->peers[rank];
+    return moe_ring_check(
+        ring, rank,
+        ring->mpi->receive(rank, MOE_TAG_SIGN, &peer->heard, sizeof peer->heard, &peer->hearing));
+}
+
+static void hear(moe_ring *ring, size_t rank, double elapsed) {
+    moe_peer *peer = &ring->peers[rank];
+    peer->silence += elapsed;
+    for (bool done; moe_ring_check(ring, rank, ring->mpi->test(&peer->hearing, &done)) && done;) {
+        peer->silence = 0;
+        peer->left |= peer->heard.kind == MOE_SIGN_LEAVING;
+        if (peer->heard.kind == MOE_SIGN_BROKEN) {
+            ring->broken = peer->heard; // its sender has told the others
+            ring->broken.why.message[sizeof ring->broken.why.message - 1] = '\0';
+            return;
+        }
+        if (!listen_to(ring, rank))
+            return;
+    }
+    if (peer->silence > ring->options.patience) {
+        char what[256];
+        snprintf(what, sizeof what,
+                 "has been silent for %.0f seconds; check that machine and the network, and start "
+                 "the job again",
+                 ring->options.patience);
+        moe_ring_blame(ring, rank, MOE_FAULT_NETWORK, what);
+    }
+}
+
+static void tell(moe_ring *ring, size_t rank, bool due) {
+    moe_peer *peer = &ring->peers[rank];
+    bool done = true;
+    if (peer->being_told && !moe_ring_check(ring, rank, ring->mpi->test(&peer->telling, &done)))
+        return;
+    peer->being_told = !done;
+    if (!done || (!due && ring->leaving == peer->knows_of_leaving))
+        return;
+    peer->being_told = true;
+    peer->knows_of_leaving = ring->leaving;
+    moe_ring_check(ring, rank,
+                   ring->mpi->send(rank, MOE_TAG_SIGN, ring->leaving ? &LEAVING : &ALIVE,
+                                   offsetof(moe_sign, why), &peer->telling));
+}
+
+// Until the ring breaks, or all have left.
+static void keep(moe_ring *ring) {
+    for (double last = moe_now(), next_sign = last;;) {
+        double now = moe_now();
+        bool due = now >= next_sign, all_left = ring->leaving;
+        for (size_t rank = 0; rank < ring->size; rank++) {
+            const moe_peer *peer = &ring->peers[rank];
+            if (rank == ring->rank)
+                continue;
+            if (!moe_ring_is_broken(ring))
+                hear(ring, rank, fmin(now - last, LONGEST_TICK));
+            if (!moe_ring_is_broken(ring))
+                tell(ring, rank, due);
+            all_left &= peer->left && peer->knows_of_leaving;
+        }
+        if (all_left || moe_ring_is_broken(ring))
+            return;
+        // Another rank may have been given less patience.
+        if (due)
+            next_sign = now + fmin(ring->options.patience / SIGNS_PER_PATIENCE, 1);
+        last = now;
+        moe_ring_nap(ring, ring->leaving ? LEAVING_TICK : TICK);
+    }
+}
+
+static void open_ears(moe_ring *ring, int start_code) {
+    moe_fault why = {0};
+    if (start_code)
+        moe_fail(&why, MOE_FAULT_NETWORK, "MPI did not start: %s", ring->mpi->explain(start_code));
+    else if (!(ring->peers = calloc(ring->size, sizeof *ring->peers)))
+        moe_fail_memory(&why);
+    if (moe_failed(&why)) {
+        moe_ring_break(ring, &why);
+        return;
+    }
+    size_t previous = (ring->rank + ring->size - 1) % ring->size;
+    bool ok = moe_ring_check(ring, previous,
+                             ring->mpi->receive(previous, MOE_TAG_LENGTH, &ring->length,
+                                                sizeof ring->length, &ring->length_transfer));
+    for (size_t rank = 0; ok && rank < ring->size; rank++)
+        ok = rank == ring->rank || listen_to(ring, rank);
+}
+
+static void close_ears(moe_ring *ring) {
+    ring->mpi->cancel(&ring->length_transfer);
+    for (size_t rank = 0; rank < ring->size; rank++)
+        if (rank != ring->rank)
+            ring->mpi->cancel(&ring->peers[rank].hearing);
+}
+
+void *moe_keeper_run(void *context) {
+    moe_ring *ring = context;
+    int code = ring->mpi->start(&ring->rank, &ring->size);
+    pthread_mutex_lock(&ring->lock);
+    open_ears(ring, code);
+    ring->phase = MOE_KEEPER_KEEPING;
+    if (!moe_ring_is_broken(ring))
+        keep(ring);
+    bool broken = moe_ring_is_broken(ring);
+    if (!broken)
+        close_ears(ring);
+    ring->phase = MOE_KEEPER_ENDING;
+    pthread_mutex_unlock(&ring->lock);
+    if (!broken)
+        ring->mpi->finish();
+    else if (ring->options.lost)
+        ring->options.lost(ring->options.user, &ring->broken.why);
+    pthread_mutex_lock(&ring->lock);
+    ring->phase = MOE_KEEPER_GONE;
+    pthread_mutex_unlock(&ring->lock);
+    return NULL;
+}

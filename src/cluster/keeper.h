@@ -1,0 +1,64 @@
+// The inside of a ring, and its keeper: a thread that starts and ends MPI, and in between tells
+// every other rank that this one lives, however busy it is, and listens for the same.
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "cluster/ring.h"
+#include "cluster/transport.h"
+
+enum { MOE_TAG_SIGN, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
+
+typedef struct {
+    enum { MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_BROKEN } kind;
+    moe_fault why; // sent only with the last
+} moe_sign;
+
+typedef struct {
+    char host[MOE_HOST_BYTES];
+    double silence; // seconds
+    bool left;
+    moe_sign heard;
+    moe_transfer hearing, telling;
+    bool being_told, knows_of_leaving;
+} moe_peer;
+
+struct moe_ring {
+    const moe_transport *mpi;
+    moe_ring_options options;
+    size_t rank, size;
+    pthread_t keeper;
+
+    pthread_mutex_t lock; // over all that follows, and every call of MPI
+    enum { MOE_KEEPER_STARTING, MOE_KEEPER_KEEPING, MOE_KEEPER_ENDING, MOE_KEEPER_GONE } phase;
+    bool leaving;
+    moe_peer *peers; // by rank
+    // Once it is broken MPI is never called again, since it may hold on to memory that is gone.
+    moe_sign broken;
+
+    uint64_t length; // of the next message
+    moe_transfer length_transfer;
+    moe_transfer *sends;
+    size_t send_capacity;
+};
+
+void *moe_keeper_run(void *ring);
+
+// The rest needs the lock.
+
+static inline bool moe_ring_is_broken(const moe_ring *ring) {
+    return moe_failed(&ring->broken.why);
+}
+
+// Tells the others, for as long as that takes or a moment at most.
+void moe_ring_break(moe_ring *ring, const moe_fault *why);
+
+// Breaks the ring with "rank N (host) " before `what`.
+void moe_ring_blame(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *what);
+
+// Takes the code of a transfer with `rank`. False if that has broken the ring.
+bool moe_ring_check(moe_ring *ring, size_t rank, int code);
+
+// Sleeps without the lock.
+void moe_ring_nap(moe_ring *ring, double seconds);
