@@ -1,5 +1,6 @@
 #include "blocks/binder.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,6 +20,13 @@ static bool resolve(const moe_binder *binder, moe_names names, char module[NAME_
     }
     snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)strcspn(list, "|"), list);
     return false;
+}
+
+void moe_binder_enter(moe_binder *binder, const char *scope_format, ...) {
+    va_list arguments;
+    va_start(arguments, scope_format);
+    vsnprintf(binder->scope, sizeof binder->scope, scope_format, arguments);
+    va_end(arguments);
 }
 
 void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size) {

@@ -51,6 +51,13 @@ typedef struct {
     moe_limits limits; // those that the weights decide
 } moe_binder;
 
+void moe_binder_enter(moe_binder *binder, const char *scope_format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline const char *moe_layer_folder(const moe_checkpoint *checkpoint) {
+    return checkpoint->gguf_tensors ? "blk" : "layers";
+}
+
 // Zeroed memory that lives as long as the model; NULL on failure.
 void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size);
 

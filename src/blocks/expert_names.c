@@ -60,8 +60,8 @@ void moe_bind_experts(moe_binder *binder) {
     bind_projection(binder, MOE_UP, config->inner, hidden);
     bind_projection(binder, MOE_DOWN, hidden, config->inner);
 
-    binder->limits.experts = config->experts;
-    binder->limits.picks = config->routing.picks;
+    binder->limits.experts = moe_max(binder->limits.experts, config->experts);
+    binder->limits.picks = moe_max(binder->limits.picks, config->routing.picks);
     binder->limits.expert_input = hidden;
     binder->limits.expert_inner = config->inner;
 }

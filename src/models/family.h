@@ -4,6 +4,8 @@
 #include "blocks/decoder_layer.h"
 #include "models/config.h"
 
+struct moe_head_kind;
+
 typedef struct {
     const char *model_type;      // config.json's, without any "_text"
     const moe_default *defaults; // optional; the count of experts goes by "num_experts"
@@ -18,12 +20,16 @@ typedef struct {
     // step->rows rows of the flow, from anywhere in a step, into the head's input.
     void *(*bind_end)(moe_binder *binder);
     void (*run_end)(moe_step *step, const void *weights, moe_view hidden, moe_view flow);
+
+    const struct moe_head_kind *draft_head; // optional
 } moe_family;
 
-#define MOE_DECODER_FAMILY(type, omitted, reader)                                \
-    {                                                                            \
-        .model_type = (type), .defaults = (omitted), .read_config = (reader),    \
-        .bind_layer = moe_decoder_layer_bind, .run_layer = moe_decoder_layer_run \
+#define MOE_DECODER_FAMILY(type, omitted, reader) MOE_DRAFTING_FAMILY(type, omitted, reader, NULL)
+#define MOE_DRAFTING_FAMILY(type, omitted, reader, head)                          \
+    {                                                                             \
+        .model_type = (type), .defaults = (omitted), .read_config = (reader),     \
+        .bind_layer = moe_decoder_layer_bind, .run_layer = moe_decoder_layer_run, \
+        .draft_head = (head)                                                      \
     }
 
 extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_deepseek_v41, moe_granitemoe,

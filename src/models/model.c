@@ -1,6 +1,5 @@
 #include "models/model.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,40 +34,39 @@ static const moe_family *find_family(const moe_checkpoint *checkpoint, moe_fault
     return found;
 }
 
-static void enter(moe_binder *binder, const char *scope) {
-    snprintf(binder->scope, sizeof binder->scope, "%s", scope);
-}
-
 static const char *find_trunk(moe_binder *binder) {
     if (binder->checkpoint->gguf_tensors)
         return "";
     for (size_t i = 0; i < MOE_COUNT(TRUNK_SCOPES); i++) {
-        enter(binder, TRUNK_SCOPES[i]);
+        moe_binder_enter(binder, "%s", TRUNK_SCOPES[i]);
         if (moe_binder_has(binder, EMBEDDING))
             return TRUNK_SCOPES[i];
     }
     return TRUNK_SCOPES[0];
 }
 
+void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t layer) {
+    binder->layer = layer;
+    binder->state = &model->states[layer];
+    for (size_t p = 0; layer && p < MOE_PRECISIONS; p++)
+        binder->state->page_start[p] =
+            model->states[layer - 1].page_start[p] + model->states[layer - 1].page_bytes[p];
+    binder->shelf = &model->shelves[layer];
+    binder->lookup = &model->lookups[layer];
+    model->weights[layer] = model->family->bind_layer(binder);
+}
+
 static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *trunk) {
-    const char *folder = binder->checkpoint->gguf_tensors ? "blk" : "layers";
     for (size_t i = 0; i < model->architecture.layers && !moe_failed(binder->fault); i++) {
-        snprintf(binder->scope, sizeof binder->scope, "%s%s.%zu.", trunk, folder, i);
-        binder->layer = i;
-        binder->state = &model->states[i];
-        for (size_t p = 0; i && p < MOE_PRECISIONS; p++)
-            binder->state->page_start[p] =
-                model->states[i - 1].page_start[p] + model->states[i - 1].page_bytes[p];
-        binder->shelf = &model->shelves[i];
-        binder->lookup = &model->lookups[i];
-        model->weights[i] = model->family->bind_layer(binder);
+        moe_binder_enter(binder, "%s%s.%zu.", trunk, moe_layer_folder(binder->checkpoint), i);
+        moe_model_bind_layer(model, binder, i);
     }
 }
 
 // Running only the first layers would give fluent nonsense. DeepSeek's draft layer is no such case.
 static void refuse_further_layers(moe_binder *binder, const char *trunk) {
     size_t layers = binder->architecture->layers;
-    snprintf(binder->scope, sizeof binder->scope, "%slayers.%zu.", trunk, layers);
+    moe_binder_enter(binder, "%slayers.%zu.", trunk, layers);
     if (moe_binder_has(binder, MOE_NAMES("input_layernorm|attn_norm", "")) &&
         !moe_binder_has(binder, MOE_NAMES("eh_proj|enorm", "")))
         moe_fail(binder->fault, MOE_FAULT_INPUT,
@@ -80,20 +78,20 @@ static void refuse_further_layers(moe_binder *binder, const char *trunk) {
 static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *trunk) {
     const moe_architecture *shape = &model->architecture;
     binder->layer = shape->layers;
-    enter(binder, trunk);
+    moe_binder_enter(binder, "%s", trunk);
     moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden, &model->embedding);
     if (model->family->bind_end)
         model->end = model->family->bind_end(binder);
     else
         moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
-    enter(binder, "");
+    moe_binder_enter(binder, "%s", "");
     moe_names divisors = {"", "rope_freqs"},
               head = {"lm_head|language_model.lm_head|head|language_model.head", "output"};
     if (moe_binder_has(binder, divisors))
         moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
     if (shape->tied_head && !moe_binder_has(binder, head)) {
-        enter(binder, trunk);
+        moe_binder_enter(binder, "%s", trunk);
         head = EMBEDDING;
     }
     moe_bind_sensitive(binder, &model->head, head, shape->vocabulary, shape->hidden);
@@ -109,7 +107,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
     if (moe_failed(fault))
         return false;
 
-    size_t layers = model->architecture.layers;
+    size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
     model->weights = moe_arena_alloc(&model->arena, layers, sizeof(void *));
     model->states = moe_arena_alloc(&model->arena, layers, sizeof(moe_layer_state));
     model->shelves = moe_arena_alloc(&model->arena, layers, sizeof(moe_shelf));
@@ -122,7 +120,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
                          .arena = &model->arena,
                          .fault = fault,
                          .layers_bound = model->weights};
-    const char *trunk = find_trunk(&binder);
+    const char *trunk = model->trunk = find_trunk(&binder);
     bind_layers(model, &binder, trunk);
     refuse_further_layers(&binder, trunk);
     bind_ends(model, &binder, trunk);
@@ -152,6 +150,7 @@ moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fau
 void moe_model_unbind(moe_bound_model *model) {
     if (!model)
         return;
+    moe_arena_free(&model->draft.arena);
     free(model->residents);
     moe_arena_free(&model->arena);
     free(model);

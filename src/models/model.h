@@ -3,12 +3,25 @@
 
 #include "models/family.h"
 
+// All zero while no head is bound.
+typedef struct {
+    moe_architecture architecture; // as the head's layers see it
+    void *weights;                 // its kind's own, apart from the layers
+    moe_stored links;              // a table read by the latest token; a stack of 0 if absent
+    size_t resident_count;         // they follow the trunk's
+    size_t trunk_carried;
+    moe_limits trunk_limits;
+    moe_arena arena;
+} moe_bound_head;
+
 typedef struct {
     const moe_checkpoint *checkpoint;
     const moe_family *family;
     moe_architecture architecture;
 
-    // For each layer.
+    const char *trunk; // what the names of its tensors begin with
+
+    // For each layer, the draft head's included.
     void **weights; // the family's own
     moe_layer_state *states;
     moe_shelf *shelves;
@@ -23,9 +36,22 @@ typedef struct {
     moe_resident *residents; // in layer order; a tied head repeats the embedding's tensors
     size_t resident_count;
     moe_limits limits; // without rows, spans and positions
+    moe_bound_head draft;
     moe_arena arena;
 } moe_bound_model;
 
 // The checkpoint must outlive the model.
 moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault);
 void moe_model_unbind(moe_bound_model *model);
+
+// Adds the draft head, which widens the limits and may widen the flow. A failure says why the model
+// has no head that runs, and leaves it without. No engine may be using the model.
+bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault);
+void moe_model_drop_head(moe_bound_model *model);
+
+// Binds the layer whose tensors are in the binder's scope.
+void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t layer);
+
+static inline size_t moe_all_residents(const moe_bound_model *model) {
+    return model->resident_count + model->draft.resident_count;
+}

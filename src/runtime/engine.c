@@ -100,6 +100,8 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
         engine->model, host->plan->streamed,
         host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
     engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+    if (moe_engine_has_head(engine) && engine->model->draft.links.stack)
+        engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
                                        limits->rows, fault);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
@@ -110,7 +112,7 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
 static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault *fault) {
     const moe_bound_model *model = engine->model;
     const size_t *bytes = engine->plan.stage[MOE_TIER_HOST].slot_bytes;
-    size_t layers = model->architecture.layers, experts = model->limits.experts, done = 0,
+    size_t layers = moe_all_layers(&model->architecture), experts = model->limits.experts, done = 0,
            total = 0;
     uint32_t *all = calloc(experts + 1, sizeof *all);
     if (!all)
@@ -118,7 +120,7 @@ static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault 
     for (size_t e = 0; e < experts; e++)
         all[e] = 1;
     for (size_t layer = 0; layer < layers; layer++)
-        total += bytes[layer] * experts;
+        total += bytes[layer] * model->shelves[layer].count;
     for (size_t layer = 0; layer < layers && !moe_failed(fault); layer++) {
         if (!bytes[layer])
             continue;
@@ -132,7 +134,7 @@ static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault 
     return !moe_failed(fault);
 }
 
-moe_engine *moe_engine_start(const moe_bound_model *model, const moe_settings *settings,
+moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
                              const moe_progress *progress, moe_fault *fault) {
     moe_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
@@ -161,6 +163,7 @@ void moe_engine_stop(moe_engine *engine) {
     moe_dispatch_destroy(engine->dispatch);
     moe_store_destroy(engine->store);
     moe_lookups_close(engine->lookups);
+    moe_table_close(engine->draft_links);
     moe_table_close(engine->embedding);
     moe_streamed_close(engine->streamed);
     moe_reader_close(engine->reader);

@@ -29,6 +29,7 @@ typedef struct {
     moe_reader *reader;
     struct moe_streamed *streamed;
     moe_table *embedding;
+    moe_table *draft_links; // or NULL
     moe_lookups *lookups;
     moe_store *store;
     struct moe_dispatch *dispatch;
@@ -40,10 +41,11 @@ typedef struct {
     float *logits, *hidden; // one row of each
     moe_span *spans;
     moe_step_times times;
+    size_t drafted_from, drafted; // the position of the head's latest drafts, and their count
 } moe_engine;
 
 // The model must outlive the engine, and serves no other meanwhile.
-moe_engine *moe_engine_start(const moe_bound_model *model, const moe_settings *settings,
+moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
                              const moe_progress *progress, moe_fault *fault);
 void moe_engine_stop(moe_engine *engine);
 

@@ -33,7 +33,8 @@ typedef struct {
 
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget
 // is too small, the fault names the least that works. The plan must then stay where it is.
-bool moe_plan_memory(moe_memory_plan *plan, const moe_bound_model *model, moe_machine *machine,
+// The model is left with its draft head bound if the plan holds it, and otherwise without.
+bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
                      const moe_settings *settings, size_t unloaded, moe_fault *fault);
 
 static inline size_t moe_stage_block_bytes(const moe_stage_plan *stage) {

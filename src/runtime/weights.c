@@ -68,7 +68,7 @@ size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool dev
     size_t bytes = share.layers.first < share.layers.end
                        ? floats_room(frequency_count(&model->architecture))
                        : 0;
-    for (size_t i = 0; i < model->resident_count; i++)
+    for (size_t i = 0; i < moe_all_residents(model); i++)
         if (belongs(model, &model->residents[i], share))
             bytes += moe_resident_bytes(&model->residents[i], device);
     return bytes;
@@ -258,7 +258,7 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
 
     load_frequencies(self, model, memory);
     memory += floats_room(frequency_count(&model->architecture));
-    for (size_t i = 0; i < model->resident_count && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < moe_all_residents(model) && !moe_failed(fault); i++) {
         const moe_resident *resident = &model->residents[i];
         if (!belongs(model, resident, share))
             continue;

@@ -5,8 +5,8 @@
 #include "io/reader.h"
 #include "runtime/pass.h"
 
-// One back end's layers, and those among them whose matrices are streamed instead. The final norm
-// and the head go with the last layer.
+// One back end's layers, and those among them whose matrices are streamed instead. The final norm,
+// the output matrix and the draft head go with the last layer.
 typedef struct {
     moe_layer_range layers, streamed;
 } moe_share;

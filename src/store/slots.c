@@ -15,8 +15,9 @@ static moe_slot_count deal(const moe_slot_plan *plan, moe_slot *slots, char *mem
         bool early = turn < plan->picks;
         size_t layer = early ? largest : (turn - plan->picks) % plan->layers;
         size_t bytes = plan->layer_bytes[layer];
-        if (!bytes ||
-            (!early && layer == largest && (turn - plan->picks) / plan->layers < plan->picks))
+        size_t expert = early ? turn : (turn - plan->picks) / plan->layers;
+        bool absent = layer + plan->head_layers >= plan->layers && expert >= plan->head_experts;
+        if (!bytes || (!early && (absent || (layer == largest && expert < plan->picks))))
             continue;
         if (dealt.slots == plan->most_slots || bytes > plan->room - dealt.bytes)
             return dealt;

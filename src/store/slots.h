@@ -9,7 +9,8 @@ typedef struct {
     const size_t *layer_bytes; // of one expert of each layer; 0 where the tier holds none
     size_t layers, experts, picks;
     size_t most_slots;
-    size_t room; // bytes
+    size_t room;                      // bytes
+    size_t head_layers, head_experts; // the last layers are a draft head's, which may have fewer
 } moe_slot_plan;
 
 typedef struct {

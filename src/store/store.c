@@ -20,7 +20,7 @@ struct moe_store {
     moe_usage usage;
     moe_host_tier host;
     moe_device_tier device;
-    size_t picks;
+    size_t picks, trunk_layers;
 
     // The request, in the order served: [0, released) hold nothing any more, [batch, taken) were
     // handed out by the last take, and [taken, wanted) are still to come.
@@ -46,6 +46,7 @@ moe_store *moe_store_create(const moe_store_setup *setup, moe_fault *fault) {
     }
     store->guesses = store->claims + plan->experts;
     store->picks = plan->picks;
+    store->trunk_layers = plan->layers - plan->head_layers;
     store->device.backend = setup->device;
     store->device.shelves = setup->shelves;
     store->device.layer_bytes = device->layer_bytes;
@@ -167,7 +168,7 @@ void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, s
     store->on_device = runs_on_device(store, layer);
     if (rows)
         moe_usage_record(&store->usage, layer, counts, rows);
-    for (size_t e = 0; e < store->usage.experts; e++)
+    for (size_t e = 0; e < store->host.shelves[layer].count; e++)
         if (counts[e])
             store->claims[store->wanted++] =
                 lease_what_is_there(store, layer * store->usage.experts + e);
@@ -294,7 +295,7 @@ void moe_store_settle(moe_store *store) {
 }
 
 bool moe_store_holds_layer(const moe_store *store, size_t layer) {
-    size_t experts = store->usage.experts;
+    size_t experts = store->host.shelves[layer].count;
     return store->host.slots.held[layer] == experts ||
            (runs_on_device(store, layer) && store->device.slots.held[layer] == experts);
 }
@@ -304,7 +305,7 @@ void moe_store_resize(moe_store *store, moe_tier tier, const void *end) {
 }
 
 void moe_store_picture(const moe_store *store, uint8_t *tiers) {
-    for (size_t key = 0; key < store->usage.layers * store->usage.experts; key++)
+    for (size_t key = 0; key < store->trunk_layers * store->usage.experts; key++)
         tiers[key] = (uint8_t)(!!moe_slots_find(&store->host.slots, key) << MOE_TIER_HOST |
                                !!find_on_device(store, key) << MOE_TIER_DEVICE);
 }

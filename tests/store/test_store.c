@@ -145,7 +145,8 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots) {
                              .device = device_slots ? &backend : NULL};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_slot_sizes(shelves, tier ? DEVICE_LAYERS : LAYERS, tier, sizes[tier]);
-        setup.plan[tier] = (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, PICKS, PICKS, SIZE_MAX};
+        setup.plan[tier] =
+            (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, PICKS, PICKS, SIZE_MAX, 0, 0};
         least[tier] = moe_slots_count(&setup.plan[tier]).bytes;
         setup.plan[tier].most_slots = tier ? device_slots : host_slots;
         bytes[tier] = moe_slots_count(&setup.plan[tier]).bytes;

@@ -29,6 +29,8 @@ bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault 
                       engine->machine.backend[MOE_TIER_HOST]->precision,
                       engine->plan.stage[MOE_TIER_DEVICE].layers.end,
                       device ? device->name : "no GPU", config ? config : "");
+    if (moe_engine_has_head(engine)) // its state lies in the same pages
+        moe_buffer_printf(&text, "with the draft head\n");
     for (size_t i = 0; i < checkpoint->file_count; i++)
         describe_file(&text, checkpoint->files[i].path);
     describe_file(&text, tokenizer);

@@ -1,0 +1,154 @@
+#include "runtime/sizing.h"
+
+#include <string.h>
+
+#include "blocks/dispatch.h"
+#include "runtime/cache/prompt_cache.h"
+#include "runtime/draft/head_pass.h"
+#include "runtime/sampler.h"
+#include "runtime/streamed.h"
+#include "runtime/weights.h"
+#include "state/holding.h"
+#include "store/expert_layout.h"
+#include "store/table.h"
+
+enum {
+    // Code not yet paged in, stacks, small allocations, and the pages of buffered reads.
+    HOST_MARGIN = 10 << 20,
+    THREAD_MARGIN = 128 << 10,
+    // The lexicon for grammars while it is sorted, and an automaton at the size where it is
+    // trimmed.
+    LEXICON_BYTES_PER_TOKEN = 48,
+    AUTOMATON_BYTES = 2 << 20,
+    DEVICE_MARGIN = 16 << 20, // the driver rounds allocations up
+};
+
+static size_t aligned(size_t bytes) {
+    return moe_round_up(bytes, MOE_DIRECT_ALIGNMENT);
+}
+
+void moe_size_weights(const moe_planner *self, moe_tier tier, size_t count) {
+    moe_stage_plan *stage = &self->plan->stage[tier];
+    stage->streamed = (moe_layer_range){stage->layers.end - count, stage->layers.end};
+    stage->stream_buffers = moe_streamed_bytes(self->model, stage->streamed);
+    moe_share share = {stage->layers, stage->streamed};
+    stage->weights = aligned(moe_weights_bytes(self->model, share, tier == MOE_TIER_DEVICE)) +
+                     stage->stream_buffers;
+}
+
+void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range layers) {
+    const moe_bound_model *model = self->model;
+    moe_stage_plan *stage = &self->plan->stage[tier];
+    bool device = tier == MOE_TIER_DEVICE;
+    size_t most = device ? self->settings->device_experts : self->settings->host_experts;
+    const moe_architecture *shape = &model->architecture;
+    size_t end = layers.end == shape->layers ? moe_all_layers(shape) : layers.end;
+    stage->layers = layers;
+    stage->has_head = moe_stage_runs(stage) && end > layers.end;
+    moe_size_weights(self, tier, 0);
+    stage->state = (moe_state_offset){0};
+    for (size_t layer = layers.first; moe_stage_runs(stage) && layer < end; layer++)
+        moe_state_advance(&stage->state, &model->states[layer], self->settings->precision);
+
+    // Every expert passes through RAM, wherever its layer runs.
+    memset(stage->slot_bytes, 0, sizeof stage->slot_bytes);
+    moe_slot_sizes(model->shelves, end, device, stage->slot_bytes);
+    stage->slots = (moe_slot_plan){.layer_bytes = stage->slot_bytes,
+                                   .layers = moe_all_layers(shape),
+                                   .experts = model->limits.experts,
+                                   .picks = model->limits.picks,
+                                   .most_slots = model->limits.picks,
+                                   .room = SIZE_MAX,
+                                   .head_layers = shape->draft.layers,
+                                   .head_experts = model->shelves[shape->layers].count};
+    stage->least_slot_bytes = moe_slots_count(&stage->slots).bytes;
+    stage->slots.most_slots = most ? most : SIZE_MAX;
+}
+
+// A lone reply's lexicon is made before the cache fills. A server's first schema may come any time.
+static size_t grammar_bytes(const moe_planner *self) {
+    size_t sequences = self->settings->sequences;
+    return sequences ? self->model->architecture.vocabulary * LEXICON_BYTES_PER_TOKEN +
+                           sequences * AUTOMATON_BYTES
+                     : 0;
+}
+
+// What the engine allocates on the heap for a step, a sequence and the caches' bookkeeping.
+static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
+    const moe_architecture *shape = &self->model->architecture;
+    size_t keys = moe_all_layers(shape) * limits->experts;
+    const moe_stored *links = &self->model->draft.links;
+    size_t tokens = 4 * limits->positions * sizeof(int32_t) * limits->spans;
+    return limits->rows * moe_flow_width(shape) * sizeof(float) +
+           (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
+           (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
+           self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) * limits->spans +
+           grammar_bytes(self) + moe_dispatch_bytes(limits) +
+           moe_table_bytes(&self->model->embedding) + (links->stack ? moe_table_bytes(links) : 0) +
+           tokens + moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
+           keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
+}
+
+// The device maps the experts pinned in RAM, with 8 bytes of its own memory for every 4 KiB.
+static size_t pinned_page_tables(const moe_planner *self) {
+    const moe_bound_model *model = self->model;
+    size_t slot_bytes[MOE_COUNT(self->plan->stage->slot_bytes)] = {0}, bytes = 0;
+    size_t layers = moe_all_layers(&model->architecture);
+    moe_slot_sizes(model->shelves, layers, false, slot_bytes);
+    for (size_t layer = 0; layer < layers; layer++)
+        bytes += slot_bytes[layer] * model->shelves[layer].count;
+    return moe_min(bytes, self->plan->stage[MOE_TIER_HOST].budget) / 512;
+}
+
+// Sizes all but the room, for steps of `rows`.
+static void size_stage(const moe_planner *self, moe_tier tier, size_t rows, size_t context) {
+    moe_stage_plan *stage = &self->plan->stage[tier];
+    const moe_backend *backend = self->machine->backend[tier];
+    stage->limits = self->model->limits;
+    stage->limits.rows = moe_max(rows, self->model->architecture.draft.block);
+    stage->limits.spans = moe_max(self->settings->sequences, 1);
+    stage->limits.positions = context;
+    stage->scratch = aligned(moe_pass_scratch_bytes(self->model, stage->layers, rows));
+    if (stage->has_head)
+        stage->scratch =
+            moe_max(stage->scratch, aligned(moe_head_scratch_bytes(self->model, rows)));
+    stage->workspace =
+        moe_stage_runs(stage) ? aligned(backend->ops->workspace_bytes(backend, &stage->limits)) : 0;
+    if (tier == MOE_TIER_DEVICE) {
+        stage->overhead = self->held[tier] + DEVICE_MARGIN + pinned_page_tables(self);
+        return;
+    }
+    bool staging = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]);
+    stage->overhead = self->held[tier] + HOST_MARGIN + host_arrays(self, &stage->limits) +
+                      moe_pool_threads(self->machine->pool) * THREAD_MARGIN +
+                      (staging ? MOE_LOADING_BYTES : 0);
+}
+
+// A cgroup is charged for page tables: 1 in 512 without huge pages, and a little more besides.
+size_t moe_kernel_share(moe_tier tier, size_t budget) {
+    return tier == MOE_TIER_HOST ? budget / 384 : 0;
+}
+
+static size_t fixed_bytes(const moe_stage_plan *stage) {
+    return stage->overhead + stage->weights + stage->scratch + stage->workspace;
+}
+
+size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t context) {
+    const moe_stage_plan *stage = &self->plan->stage[tier];
+    size_stage(self, tier, rows, context);
+    size_t bytes = fixed_bytes(stage) + aligned(stage->least_slot_bytes) +
+                   aligned(moe_holding_bytes(stage->state, context));
+    return bytes + moe_kernel_share(tier, bytes + moe_kernel_share(tier, bytes)) +
+           MOE_DIRECT_ALIGNMENT;
+}
+
+// No more than could be used: a device's memory, and host memory pinned for it, is taken at once.
+void moe_size_room(const moe_planner *self, moe_tier tier) {
+    moe_stage_plan *stage = &self->plan->stage[tier];
+    size_stage(self, tier, self->plan->chunk, self->plan->context);
+    size_t spare = stage->budget - moe_kernel_share(tier, stage->budget) - fixed_bytes(stage);
+    size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context));
+    size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
+    stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
+    stage->slots.room = stage->room;
+}
