@@ -67,6 +67,12 @@ void moe_sampler_destroy(moe_sampler *sampler) {
     free(sampler);
 }
 
+void moe_sampler_reset(moe_sampler *sampler, const moe_sampling_rules *rules) {
+    sampler->rules = *rules;
+    while (sampler->seen_count)
+        sampler->sightings[sampler->seen[--sampler->seen_count]] = 0;
+}
+
 void moe_sampler_notice(moe_sampler *sampler, int32_t token, bool generated) {
     if (token < 0 || (size_t)token >= sampler->vocabulary)
         return;

@@ -28,6 +28,9 @@ moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabula
                                 moe_fault *fault);
 void moe_sampler_destroy(moe_sampler *sampler);
 
+// Takes other rules, which must be valid, and forgets the tokens that it has noticed.
+void moe_sampler_reset(moe_sampler *sampler, const moe_sampling_rules *rules);
+
 // For the penalties. Tokens outside the vocabulary are ignored.
 void moe_sampler_notice(moe_sampler *sampler, int32_t token, bool generated);
 
