@@ -372,6 +372,35 @@ MOE_API const moe_bench_result *moe_model_bench(moe_model *model, const moe_opti
                                                 size_t prompt_tokens, size_t reply_tokens,
                                                 const moe_watcher *watcher, moe_error *error);
 
+// ---- This machine ----
+
+typedef struct {
+    const char *isa;
+    size_t cores, core_limit; // a limit is a cgroup's, and 0 where there is none
+    size_t memory, memory_available, memory_limit;
+    const char *huge_pages;        // "on", "off" or "absent"
+    double memory_rate, int8_rate; // bytes and multiply-adds a second
+
+    const char *path, *medium; // "disk", "network" or "memory"
+    uint64_t disk_free;
+    const char *io; // "io_uring" or "pread", which are direct; "buffered"; or NULL, with a note
+    const char *disk_note;
+    double disk_rate;
+    bool uring_forbidden;
+
+    const char *gpu; // its name, or NULL, with a note
+    const char *gpu_note;
+    size_t vram_available;
+    bool gpu_driver; // NVIDIA's is loaded
+
+    const char *const *advice; // what would make it faster, the greatest gain first
+    size_t advice_count;
+} moe_checkup;
+
+// Measures the machine for a few seconds. The disk is that of `path`, or for NULL that of the hub's
+// cache; without a large file there, one of 128 MiB is written and removed. The result is to free.
+MOE_API moe_checkup *moe_examine_machine(const char *path, moe_error *error);
+
 // ---- Packed models ----
 
 typedef struct {

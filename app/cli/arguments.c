@@ -8,23 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { FLAG, TEXT, TEXTS, CHOICE, SIZE, COUNT, REAL } value_kind;
-
-typedef struct {
-    unsigned group;
-    value_kind kind;
-    const char *name, *short_name;
-    const char *value; // for help; a choice's values stand between '|'
-    size_t offset;
-    double low, high; // of a count or a real
-    const char *help;
-} option;
+#include "help.h"
 
 #define AT(field) offsetof(arguments, field)
 #define ANY 0x1p64
 
 // clang-format off
-static const option OPTIONS[] = {
+const option_rule OPTIONS[] = {
     {TAKES_PROMPT, TEXT, "--prompt", "-p", "TEXT", AT(prompt), 0, 0, "The text"},
     {TAKES_FILE, TEXT, "--file", "-f", "FILE", AT(file), 0, 0, "Read the text from a file"},
     {TAKES_IDS, TEXT, "--ids", NULL, "1,2,3", AT(ids), 0, 0, "Token ids, used as given"},
@@ -130,7 +120,7 @@ static const option OPTIONS[] = {
 };
 // clang-format on
 
-static const option *const OPTIONS_END = OPTIONS + sizeof OPTIONS / sizeof OPTIONS[0];
+const option_rule *const OPTIONS_END = OPTIONS + sizeof OPTIONS / sizeof OPTIONS[0];
 
 void wrong_call(const char *format, ...) {
     va_list values;
@@ -142,29 +132,13 @@ void wrong_call(const char *format, ...) {
     exit(EXIT_WRONG_CALL);
 }
 
-static _Noreturn void show_help(const command *chosen) {
-    printf("Usage: moestream %s %s\n\n%s.\n", chosen->name, chosen->usage, chosen->summary);
-    if (chosen->operand && strcmp(chosen->operand, "MODEL") == 0)
-        puts("MODEL is a checkpoint folder, a packed folder, a .gguf file or a hub id.");
-    puts("");
-    for (const option *next = OPTIONS; next < OPTIONS_END; next++) {
-        if (!(next->group & chosen->groups))
-            continue;
-        int width = printf("  %s%s%s %s", next->short_name ? next->short_name : "",
-                           next->short_name ? ", " : "", next->name, next->value);
-        printf("%*s%s\n", width < 27 ? 28 - width : 2, "", next->help);
-    }
-    exit(EXIT_SUCCESS);
-}
-
-static const option *find_option(const command *chosen, const char *word, size_t length) {
-    for (const option *next = OPTIONS; next < OPTIONS_END; next++)
+const option_rule *find_option(const command *chosen, const char *word, size_t length) {
+    for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++)
         if ((next->group & chosen->groups) &&
             ((strlen(next->name) == length && strncmp(next->name, word, length) == 0) ||
              (next->short_name && strcmp(next->short_name, word) == 0)))
             return next;
-    wrong_call("%s has no option %.*s; see moestream %s --help", chosen->name, (int)length, word,
-               chosen->name);
+    return NULL;
 }
 
 static bool is_choice(const char *choices, const char *value) {
@@ -176,7 +150,7 @@ static bool is_choice(const char *choices, const char *value) {
     return false;
 }
 
-static size_t read_count(const option *known, const char *value) {
+static size_t read_count(const option_rule *known, const char *value) {
     char *end;
     errno = 0;
     unsigned long long count = strtoull(value, &end, 10);
@@ -190,7 +164,7 @@ static size_t read_count(const option *known, const char *value) {
                known->high, value);
 }
 
-static float read_real(const option *known, const char *value) {
+static float read_real(const option_rule *known, const char *value) {
     char *end;
     double real = strtod(value, &end);
     if (end == value || *end || !(real >= known->low && real <= known->high))
@@ -199,7 +173,7 @@ static float read_real(const option *known, const char *value) {
     return (float)real;
 }
 
-static void store(const option *known, const char *value, void *field) {
+static void store(const option_rule *known, const char *value, void *field) {
     text_list *list = field;
     switch (known->kind) {
     case FLAG:
@@ -233,10 +207,15 @@ static void store(const option *known, const char *value, void *field) {
 // Returns how many further words the option took.
 static int parse_option(const command *chosen, arguments *given, const char *word,
                         const char *following) {
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
         show_help(chosen);
+        exit(EXIT_SUCCESS);
+    }
     size_t length = strcspn(word, "=");
-    const option *known = find_option(chosen, word, length);
+    const option_rule *known = find_option(chosen, word, length);
+    if (!known)
+        wrong_call("%s has no option %.*s; see moestream %s --help", chosen->name, (int)length,
+                   word, chosen->name);
     const char *value = word[length] ? word + length + 1 : following;
     if (known->kind == FLAG ? word[length] != '\0' : !value)
         wrong_call("%s %s", known->name, known->kind == FLAG ? "takes no value" : "needs a value");
@@ -266,7 +245,7 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
             wrong_call("unexpected '%s'; usage: moestream %s %s", words[i], chosen->name,
                        chosen->usage);
     }
-    if (chosen->operand && !given.model)
+    if (chosen->operand && *chosen->operand != '[' && !given.model)
         wrong_call("%s is missing; usage: moestream %s %s", chosen->operand, chosen->name,
                    chosen->usage);
     if (!!given.prompt + !!given.file + !!given.ids > 1)

@@ -49,11 +49,28 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *operand; // "MODEL", or NULL for a command without one
+    const char *operand; // "MODEL", "[PATH]" where it may be left out, or NULL for none
     const char *usage, *summary;
     unsigned groups;
     int (*run)(const arguments *given);
 } command;
+
+typedef enum { FLAG, TEXT, TEXTS, CHOICE, SIZE, COUNT, REAL } value_kind;
+
+typedef struct {
+    unsigned group;
+    value_kind kind;
+    const char *name, *short_name;
+    const char *value; // for help; a choice's values stand between '|'
+    size_t offset;
+    double low, high; // of a count or a real
+    const char *help;
+} option_rule;
+
+extern const option_rule OPTIONS[], *const OPTIONS_END;
+
+// The option that the first `length` bytes of `word` name, or NULL if the command takes none such.
+const option_rule *find_option(const command *chosen, const char *word, size_t length);
 
 // Exits after --help or a wrong call.
 arguments parse_arguments(const command *chosen, int count, char **words);

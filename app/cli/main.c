@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "commands.h"
+#include "help.h"
 #include "terminal.h"
 
 enum { TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS };
@@ -37,33 +38,30 @@ static const command COMMANDS[] = {
     {"verify", "MODEL", "MODEL", "Check that a model is whole", TAKES_JSON, verify_command},
     {"list", NULL, "", "List the pulled models", TAKES_JSON, list_command},
     {"rm", "HUB_ID", "HUB_ID", "Delete a pulled model", 0, remove_command},
+    {"doctor", "[PATH]", "[PATH]",
+     "Examine this machine and PATH's disk, and say what would make them faster", TAKES_JSON,
+     doctor_command},
+    {0},
 };
-
-enum { COMMAND_COUNT = sizeof COMMANDS / sizeof COMMANDS[0] };
-
-static int show_overview(void) {
-    puts("Runs Mixture-of-Experts models larger than memory, streaming their experts from disk.\n\n"
-         "Usage: moestream COMMAND ...\n");
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
-        printf("  %-9s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
-    puts("\nmoestream COMMAND --help lists a command's options; --version prints the version.");
-    return EXIT_SUCCESS;
-}
 
 static int dispatch(int count, char **words) {
     const char *name = words[0];
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
-        return show_overview();
-    if (strcmp(name, "--version") == 0) {
-        printf("moestream %s\n", moe_version());
-        return EXIT_SUCCESS;
-    }
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
-        if (strcmp(name, COMMANDS[i].name) == 0) {
-            arguments given = parse_arguments(&COMMANDS[i], count - 1, words + 1);
-            return COMMANDS[i].run(&given);
+    for (const command *next = COMMANDS; next->name; next++)
+        if (strcmp(name, next->name) == 0) {
+            arguments given = parse_arguments(next, count - 1, words + 1);
+            return next->run(&given);
         }
-    wrong_call("there is no command '%s'; see moestream --help", name);
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+        show_overview(COMMANDS);
+    else if (strcmp(name, "--version") == 0)
+        printf("moestream %s\n", moe_version());
+    else if (strcmp(name, "--manual") == 0)
+        show_manual(COMMANDS);
+    else if (strcmp(name, "--complete") == 0)
+        show_completions(COMMANDS, count - 1, words + 1);
+    else
+        wrong_call("there is no command '%s'; see moestream --help", name);
+    return EXIT_SUCCESS;
 }
 
 int main(int count, char **words) {

@@ -52,6 +52,8 @@ moe_huge_pages moe_huge_page_state(void);
 typedef enum { MOE_MEDIUM_DISK, MOE_MEDIUM_MEMORY, MOE_MEDIUM_NETWORK } moe_medium;
 moe_medium moe_medium_of(const char *path);
 
+bool moe_system_has_uring(void);
+
 // Makes transfers on `fd` bypass the page cache, or use it again. False where the file system
 // refuses.
 bool moe_set_direct(int fd, bool direct);

@@ -47,11 +47,12 @@ static bool time_reads(moe_reader *reader, uint64_t file_bytes, size_t read_byte
 }
 
 static bool time_file(const char *path, uint64_t file_bytes, moe_io_method method,
-                      size_t read_bytes, double seconds, double *rate, moe_fault *fault) {
+                      size_t read_bytes, double seconds, moe_disk_speed *speed, moe_fault *fault) {
     moe_reader *reader = moe_reader_open(&path, 1, method, fault);
     bool ok = reader &&
               time_reads(reader, file_bytes, moe_min(moe_min(read_bytes, LONGEST_READ), file_bytes),
-                         seconds, rate, fault);
+                         seconds, &speed->rate, fault);
+    speed->method = ok ? moe_reader_method(reader) : NULL;
     moe_reader_close(reader);
     return ok;
 }
@@ -71,9 +72,8 @@ static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
     return !moe_failed(fault) && (moe_sync_data(fd) || moe_fail_errno(fault, "write", path));
 }
 
-static bool time_probe_file(moe_io_method method, size_t read_bytes, double seconds, double *rate,
-                            moe_fault *fault) {
-    char *folder = moe_user_cache_path("moestream");
+static bool time_probe_file(const char *folder, moe_io_method method, size_t read_bytes,
+                            double seconds, moe_disk_speed *speed, moe_fault *fault) {
     char *path = folder ? moe_path_join(folder, "disk-probe-XXXXXX") : NULL;
     int fd = -1;
     if (!path)
@@ -82,12 +82,11 @@ static bool time_probe_file(moe_io_method method, size_t read_bytes, double seco
         moe_fail_errno(fault, "create", path);
     if (fd >= 0) {
         if (fill_probe_file(fd, path, fault))
-            time_file(path, PROBE_FILE_BYTES, method, read_bytes, seconds, rate, fault);
+            time_file(path, PROBE_FILE_BYTES, method, read_bytes, seconds, speed, fault);
         unlink(path);
         close(fd);
     }
     free(path);
-    free(folder);
     return !moe_failed(fault);
 }
 
@@ -99,14 +98,32 @@ static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
 
 bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
                       double seconds, double *rate, moe_fault *fault) {
-    if (checkpoint->source->remote)
-        return time_probe_file(method, read_bytes, seconds, rate, fault);
-    const moe_weight_file *largest = checkpoint->files;
-    for (size_t i = 1; i < checkpoint->file_count; i++)
-        if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
-            largest = &checkpoint->files[i];
-    return time_file(largest->path, largest->source_file->size, method, read_bytes, seconds, rate,
-                     fault);
+    moe_disk_speed speed = {0};
+    if (checkpoint->source->remote) {
+        char *folder = moe_user_cache_path("moestream");
+        time_probe_file(folder, method, read_bytes, seconds, &speed, fault);
+        free(folder);
+    } else {
+        const moe_weight_file *largest = checkpoint->files;
+        for (size_t i = 1; i < checkpoint->file_count; i++)
+            if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
+                largest = &checkpoint->files[i];
+        time_file(largest->path, largest->source_file->size, method, read_bytes, seconds, &speed,
+                  fault);
+    }
+    *rate = speed.rate;
+    return !moe_failed(fault);
+}
+
+bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault) {
+    const double seconds = 1;
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return moe_fail_errno(fault, "open", path);
+    return S_ISDIR(status.st_mode)
+               ? time_probe_file(path, MOE_IO_AUTO, LONGEST_READ, seconds, speed, fault)
+               : time_file(path, (uint64_t)status.st_size, MOE_IO_AUTO, LONGEST_READ, seconds,
+                           speed, fault);
 }
 
 bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,

@@ -13,6 +13,14 @@ typedef struct {
 bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
                       double seconds, double *rate, moe_fault *fault);
 
+typedef struct {
+    double rate;
+    const char *method; // the way of reading that the file system allowed
+} moe_disk_speed;
+
+// The same for a large file, or for a temporary one in a folder.
+bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault);
+
 // Reads through a block of `block_bytes`, on the CPU.
 bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,
                            moe_fault *fault);

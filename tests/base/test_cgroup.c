@@ -29,6 +29,7 @@ static void version_2_takes_the_tightest_ancestor(void **state) {
     scratch_text("v2/fs/user/memory.current", "7000\n");
     scratch_text("v2/fs/user/memory.stat", "anon 4000\ninactive_file 1000\nactive_file 2000\n");
     scratch_text("v2/fs/user/cpu.max", "250000 100000\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), 10000);
     assert_int_equal(moe_cgroup_memory_left(proc), 6000);
     assert_int_equal(moe_cgroup_cores(proc), 3);
 
@@ -41,11 +42,13 @@ static void version_1_in_a_container_starts_at_its_mount(void **state) {
     const char *proc = process("v1", "3:cpuset:/\n2:memory:/docker/abc\n0::/\n", "/docker/abc",
                                "cgroup cgroup rw,memory");
     scratch_text("v1/fs/memory.limit_in_bytes", "9223372036854771712\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), SIZE_MAX);
     assert_int_equal(moe_cgroup_memory_left(proc), SIZE_MAX);
 
     scratch_text("v1/fs/memory.limit_in_bytes", "8000\n");
     scratch_text("v1/fs/memory.usage_in_bytes", "3000\n");
     scratch_text("v1/fs/memory.stat", "cache 9\ntotal_inactive_file 500\ntotal_active_file 0\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), 8000);
     assert_int_equal(moe_cgroup_memory_left(proc), 5500);
     assert_int_equal(moe_cgroup_cores(proc), SIZE_MAX);
 }

@@ -114,6 +114,10 @@ moe_medium moe_medium_of(const char *path) {
     }
 }
 
+bool moe_system_has_uring(void) {
+    return true;
+}
+
 bool moe_set_direct(int fd, bool direct) {
     int flags = fcntl(fd, F_GETFL);
     return flags >= 0 && fcntl(fd, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;

@@ -77,6 +77,10 @@ moe_medium moe_medium_of(const char *path) {
                                                                        : MOE_MEDIUM_DISK;
 }
 
+bool moe_system_has_uring(void) {
+    return false;
+}
+
 bool moe_set_direct(int fd, bool direct) {
     return fcntl(fd, F_NOCACHE, (int)direct) != -1;
 }

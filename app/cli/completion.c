@@ -1,0 +1,77 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "help.h"
+
+static void offer(const char *typed, const char *word, size_t length, const char *meaning) {
+    if (strlen(typed) <= length && strncmp(word, typed, strlen(typed)) == 0)
+        printf("%.*s%s%s\n", (int)length, word, meaning ? "\t" : "", meaning ? meaning : "");
+}
+
+static void offer_word(const char *typed, const char *word, const char *meaning) {
+    offer(typed, word, strlen(word), meaning);
+}
+
+static void offer_pulled(void *typed, const char *id, const char *folder, uint64_t bytes,
+                         bool finished) {
+    (void)folder, (void)bytes, (void)finished;
+    offer_word(typed, id, NULL);
+}
+
+// `value` is the name that help gives it.
+static void offer_operand(char *typed, const char *value) {
+    bool model = strcmp(value, "MODEL") == 0;
+    if (model || strcmp(value, "HUB_ID") == 0)
+        moe_list_pulled(offer_pulled, typed, NULL);
+    if (strstr(value, "DIR"))
+        puts(":folders");
+    else if (model || strstr(value, "FILE") || strstr(value, "PATH") || strstr(value, "OUT"))
+        puts(":files");
+}
+
+static void offer_value(char *typed, const option_rule *known) {
+    if (known->kind != CHOICE) {
+        offer_operand(typed, known->value);
+        return;
+    }
+    for (const char *choice = known->value; *choice;) {
+        size_t length = strcspn(choice, "|");
+        offer(typed, choice, length, NULL);
+        choice += length + (choice[length] == '|');
+    }
+}
+
+static void offer_arguments(const command *chosen, int count, char **words) {
+    char *typed = words[count - 1];
+    const char *operand = chosen->operand;
+    const option_rule *open = NULL;
+    for (int i = 0; i < count - 1; i++) {
+        if (!open && words[i][0] != '-')
+            operand = NULL;
+        open = open ? NULL : find_option(chosen, words[i], strlen(words[i]));
+        if (open && open->kind == FLAG)
+            open = NULL;
+    }
+    if (open) {
+        offer_value(typed, open);
+    } else if (operand && *typed != '-') {
+        offer_operand(typed, operand);
+    } else {
+        for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++)
+            if (next->group & chosen->groups)
+                offer_word(typed, next->name, next->help);
+        offer_word(typed, "--help", "List the options");
+    }
+}
+
+void show_completions(const command *commands, int count, char **words) {
+    for (const command *next = commands; count && next->name; next++)
+        if (count == 1)
+            offer_word(words[0], next->name, next->summary);
+        else if (strcmp(words[0], next->name) == 0)
+            offer_arguments(next, count - 1, words + 1);
+    if (count == 1 && words[0][0] == '-') {
+        offer_word(words[0], "--help", "List the commands");
+        offer_word(words[0], "--version", "Print the version");
+    }
+}
