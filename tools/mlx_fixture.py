@@ -18,8 +18,8 @@ from oracle import write_expected
 from tiny_checkpoint import random_weights, write_checkpoint
 
 
-def _dequantized(folder: Path) -> Arrays:
-    stored: Any = mx.load(str(folder / "model.safetensors"))
+def dequantized(folder: Path, file: str = "model.safetensors") -> Arrays:
+    stored: Any = mx.load(str(folder / file))
     settings = json.loads((folder / "config.json").read_text()).get("quantization")
     arrays = {}
     for name, array in stored.items():
@@ -56,10 +56,10 @@ def make_mlx(config: Config, folder: Path, **options: Any) -> None:
         write_checkpoint(source, config, weights)
         write_numbered(numbered, config, weights)
         shutil.move(_convert(source, quantize=True, **options), folder)
-        places = _dequantized(_convert(numbered, dtype="float32"))
+        places = dequantized(_convert(numbered, dtype="float32"))
     (folder / "README.md").unlink()
     for name in ("tokenizer.json", "model.safetensors.index.json"):  # indentation doubles them
         content = json.loads((folder / name).read_bytes())
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
         (folder / name).write_text(text + "\n", encoding="utf-8")
-    write_expected(folder, config, trace_back(weights, places, _dequantized(folder)))
+    write_expected(folder, config, trace_back(weights, places, dequantized(folder)))
