@@ -1,0 +1,407 @@
+// moestream: runs Mixture-of-Experts language models that are larger than memory.
+//
+// Open a model, load it within a budget, and generate in a session; docs/library.md walks through
+// it. The library never prints or exits. A function that can fail returns false or NULL and fills
+// in the moe_error, which may be NULL. Once a model is loaded, any number of threads may use it,
+// each session from one thread at a time; requests that overlap run as one batch.
+//
+// Structs that you fill in begin with their `size`, and zero in any other field asks for the
+// default. Structs that the library fills in are returned by pointer. Both may grow at the end.
+#ifndef MOESTREAM_H
+#define MOESTREAM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MOE_API __attribute__((visibility("default")))
+
+MOE_API const char *moe_version(void);
+
+typedef enum {
+    MOE_OK,
+    MOE_ERROR_ARGUMENT,    // the call makes no sense
+    MOE_ERROR_INPUT,       // a model, template or prompt is damaged or at odds with itself
+    MOE_ERROR_UNSUPPORTED, // well-formed, but not something moestream runs
+    MOE_ERROR_IO,
+    MOE_ERROR_NETWORK,
+    MOE_ERROR_MEMORY,
+    MOE_ERROR_DEVICE,
+    MOE_ERROR_CANCELLED,
+} moe_status;
+
+typedef struct {
+    moe_status status;
+    char message[1024]; // one line: the file or value at fault, then the remedy
+} moe_error;
+
+// Hears how long work is going, and cancels it by returning false. `what` is "loading",
+// "preloading", "prefill" (which counts tokens; the rest count bytes) or the name of a file or
+// model. A total of 0 only asks whether to go on. Wherever one is taken, NULL will do.
+typedef struct {
+    bool (*report)(void *user, const char *what, uint64_t done, uint64_t total);
+    void *user;
+} moe_watcher;
+
+// Releases the arrays and strings that functions below return as "to free".
+MOE_API void moe_free(void *memory);
+
+// Reads 2.5G, 2.5GiB, 2.5gb, 2560M or a count of bytes. Every unit is a power of 1024.
+MOE_API bool moe_parse_size(const char *text, size_t *bytes);
+
+// Writes such a size, rounded up, and returns `text`.
+MOE_API const char *moe_format_size(size_t bytes, char text[24]);
+
+// ---- Models ----
+
+typedef struct moe_model moe_model;
+
+// What will be asked of the model, and so how much of it must be there or be downloaded.
+typedef enum {
+    MOE_FOR_TEXT,     // the tokenizer and the chat template
+    MOE_FOR_PLANNING, // the headers of the weights; nothing is stored
+    MOE_FOR_RUNNING,
+} moe_purpose;
+
+// `name` is a checkpoint folder, a packed folder, a .gguf file or a hub id. Checks every tensor's
+// name and shape, and reads no weights.
+MOE_API moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
+                                  moe_error *error);
+// Free its sessions first.
+MOE_API void moe_model_close(moe_model *model);
+
+// ---- Text ----
+
+enum {
+    MOE_ADD_SPECIAL = 1, // add what the tokenizer puts around a raw prompt, such as BOS
+};
+
+// The ids of UTF-8 text, to free.
+MOE_API int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
+                              size_t *count, moe_error *error);
+
+// The text of some ids, to free, with U+FFFD for bytes that are not UTF-8. `length` may be NULL.
+MOE_API char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
+                             moe_error *error);
+
+// The bytes of one token, which may be part of a character; no zero byte follows. They last as long
+// as the model. A token that the tokenizer lacks has none.
+MOE_API const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length);
+
+// False only if the model has no template at all; a damaged one fails when it is used.
+MOE_API bool moe_has_chat_template(moe_model *model);
+
+// The prompt, to free, for an OpenAI-style JSON body with `messages` and perhaps `tools` and
+// `chat_template_kwargs`. `length` may be NULL.
+MOE_API char *moe_render_chat(moe_model *model, const char *request, size_t request_length,
+                              size_t *length, moe_error *error);
+
+// ---- Chat ----
+
+// One turn of a chat: the prompt for a conversation, the rules that its reply must keep, and the
+// reader that splits the reply into reasoning, content and tool calls. It serves one request, from
+// one thread at a time; different turns may be used at once.
+typedef struct moe_turn moe_turn;
+
+// `request` is an OpenAI-style JSON body: `messages`, and perhaps `tools`, `tool_choice`,
+// `parallel_tool_calls`, `response_format`, `reasoning_effort`, `chat_template_kwargs` and
+// `continue_final_message`. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
+MOE_API moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
+                               moe_error *error);
+// For a prompt of your own: only `response_format` is read, and the whole reply is content.
+MOE_API moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request_length,
+                                   moe_error *error);
+// Not before its request has ended, and before the model is closed.
+MOE_API void moe_turn_free(moe_turn *turn);
+
+// The prompt's ids, which last as long as the turn. A raw turn has none.
+MOE_API const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count);
+
+// Takes a token and its text, as an event or `on_token` gives them: every one, in order, and the
+// text that was held back to the end with a token of -1.
+MOE_API bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
+                           moe_error *error);
+
+// Ends the reply, which releases its last deltas. Returns the assistant's message as JSON, with
+// `role`, `content` (null if there are only calls) and perhaps `reasoning_content` and
+// `tool_calls`. It lasts as long as the turn.
+MOE_API const char *moe_turn_end(moe_turn *turn, moe_error *error);
+
+typedef enum {
+    MOE_DELTA_CONTENT,
+    MOE_DELTA_REASONING,
+    MOE_DELTA_TOOL_CALL, // comes whole; one that is malformed or cut off comes as content
+} moe_delta_kind;
+
+typedef struct {
+    moe_delta_kind kind;
+    const char *text; // whole characters, or a call's arguments as a JSON object; a zero follows
+    size_t text_length;
+    size_t index; // of a call among the reply's, which has an id and a name too
+    const char *id, *name;
+} moe_turn_delta;
+
+// The next piece of the reply, or NULL until more is fed. Valid until the turn's next call.
+MOE_API const moe_turn_delta *moe_turn_next(moe_turn *turn);
+
+// ---- Memory ----
+
+typedef struct {
+    size_t size;
+    size_t memory;          // ceiling for the whole process. Default: most of what is free
+    size_t reserve;         // of that, what the caller will allocate after loading
+    size_t vram;            // ceiling for GPU memory, the context included
+    size_t expert_cache;    // the most routed experts in RAM
+    size_t vram_experts;    // and on the GPU
+    size_t gpu_layers;      // Default: as many as fit
+    size_t streamed_layers; // whose dense weights are read in every step. Default: as few as can be
+    size_t context;         // Default: the model's own, or the most that the budget allows
+    size_t chunk;           // tokens in a prefill step
+    size_t threads;         // Default: one for each core
+    size_t prompt_tokens;   // a prompt to plan for: it will fit, and no scratch is kept for longer
+    size_t parallel;        // the most requests that run at once; more wait their turn. Default: 1
+    const char *precision;  // "fast" or "f32"
+    const char *device;     // "auto", "cpu" or "cuda"
+    const char *io;         // "auto", "uring", "pread" or "buffered"
+    const char *isa;        // "auto", "scalar", "avx2", "avx512" or "neon"
+    const char
+        *prompt_cache;     // "off", "ram", or "disk" for both. Default: "disk" given the next two
+    const char *cache_dir; // Default: ~/.cache/moestream/prompts
+    size_t cache_size;     // of that folder. Default: 10 GiB
+    bool no_look_ahead;    // never read an expert on a guess
+    bool preload;          // read every expert while loading, or fail if they do not fit
+} moe_options;
+
+// The use of one kind of memory, in bytes.
+typedef struct {
+    const char *processor; // the instruction set, or the GPU's name
+    size_t first_layer, layers;
+    size_t budget, least; // `least` is the smallest budget that works
+    size_t process;       // the program, the tokenizer and the GPU's context
+    size_t weights;       // all but the routed experts and the embedding
+    size_t scratch;
+    size_t prompt_cache;
+    size_t cache; // shared by experts and state, which takes its part only as it grows
+    size_t cached_experts;
+    size_t state_per_token, state_fixed;
+} moe_memory_use;
+
+typedef struct {
+    const char *family;
+    size_t layers, vocabulary, hidden;
+    size_t experts, expert_bytes;           // routed, in the whole model
+    size_t streamed_layers, streamed_bytes; // dense weights that every step reads from disk
+    size_t context, chunk, threads;
+    const char *io; // the way of reading that is in use; NULL before loading
+    const moe_memory_use *ram;
+    const moe_memory_use *vram; // NULL without a GPU
+
+    // Only moe_model_plan fills in the rest. Rates are per second. The forecast takes routing to
+    // be uniform, a cache's worst case, and is 0 where layers run on a GPU.
+    double disk_rate, memory_rate, int8_rate;
+    double hit_rate, decode_tok_s, prefill_tok_s;
+} moe_plan;
+
+// Where the memory would go, and the speed to expect. Valid until the model is planned or loaded
+// again. `options` may be NULL, here and below.
+MOE_API const moe_plan *moe_model_plan(moe_model *model, const moe_options *options,
+                                       moe_error *error);
+
+// Reads what stays resident. A budget that is too small is refused with the least that works.
+MOE_API const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
+                                       const moe_watcher *watcher, moe_error *error);
+
+// ---- Running ----
+
+// The state of one conversation. A request hands over its whole token list, and the session runs
+// only what it has not run already.
+typedef struct moe_session moe_session;
+
+MOE_API moe_session *moe_session_new(moe_model *model, moe_error *error);
+MOE_API void moe_session_free(moe_session *session);
+
+// Unlike the other structs, this takes every value as it stands: start from moe_model_sampling.
+typedef struct {
+    size_t size;
+    float temperature; // 0 takes the likeliest token
+    size_t top_k;      // 0 for all
+    float top_p, min_p;
+    float repetition_penalty;                  // on tokens of the prompt and reply; 1 for none
+    float presence_penalty, frequency_penalty; // on tokens of the reply
+    uint64_t seed;
+} moe_sampling;
+
+// Fills in the model's own defaults and a fresh seed. `sampling->size` must be set.
+MOE_API void moe_model_sampling(const moe_model *model, moe_sampling *sampling);
+
+typedef struct {
+    size_t size;
+    const int32_t *prompt;
+    size_t prompt_count;
+    size_t max_tokens;            // Default: as many as the context holds
+    const moe_sampling *sampling; // Default: the model's
+    const char *const *stop;      // strings that end the reply, and are left out of it
+    size_t stop_count;
+    bool ignore_eos;
+    bool logprobs;       // give each token's, as the model has it before any sampling rule
+    size_t top_logprobs; // and those of so many of the likeliest tokens, 20 at most
+    moe_turn *turn;      // holds the reply to its rules; without a `prompt`, gives its own
+
+    // The rest is for moe_generate alone.
+    // Receives each token with the text that became certain with it, which is whole characters or
+    // empty; text held back to the end comes with a token of -1. Returning false cancels.
+    bool (*on_token)(void *user, int32_t token, const char *text, size_t length);
+    void *user;
+    moe_watcher watcher;
+} moe_request;
+
+// The cost of a prefill, or of the decoding after it. Times are in seconds.
+typedef struct {
+    size_t tokens;
+    double seconds;
+    double io_wait, expert_time, head_time, layer_time; // the rest of `seconds` is sampling
+    uint64_t bytes_read;
+    // Each expert that a step picks in a layer counts once. A miss is read from disk.
+    uint64_t expert_hits, expert_misses, vram_hits;
+    uint64_t guesses, good_guesses; // of look-ahead
+} moe_cost;
+
+typedef struct {
+    size_t prompt_tokens, cached_tokens, generated_tokens;
+    const moe_cost *load, *prefill, *decode;
+    size_t peak_memory_bytes; // of the process so far
+    const char *cache_note;   // why a prompt cache entry was not used or not stored, or NULL
+} moe_stats;
+
+typedef struct {
+    const char *text; // empty for a model without a tokenizer
+    size_t text_length;
+    const int32_t *ids; // a stop token is the last of them, and adds no text
+    size_t count;
+    const char *finish_reason; // "stop", "length" or "cancelled"
+    const char *stop;          // the stop string that ended it, or NULL
+    const moe_stats *stats;
+} moe_completion;
+
+// The result is the session's, and valid until its next call.
+MOE_API const moe_completion *moe_generate(moe_session *session, const moe_request *request,
+                                           moe_error *error);
+
+typedef enum {
+    MOE_EVENT_NONE, // the time ran out
+    MOE_EVENT_PROGRESS,
+    MOE_EVENT_TOKEN,
+    MOE_EVENT_END,
+} moe_event_kind;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} moe_logprob;
+
+typedef struct {
+    moe_event_kind kind;
+    size_t prompt_tokens, cached_tokens, prefilled_tokens; // the cached count as prefilled
+    int32_t token;
+    const char *text; // what became certain with the token, or at the end, what was held back
+    size_t text_length;
+    float logprob;
+    const moe_logprob *top_logprobs; // likeliest first
+    size_t top_count;
+    const moe_completion *completion; // at the end
+} moe_event;
+
+// moe_generate in parts, for a caller with other things to do. The request is copied, and runs
+// whether or not its events are fetched. Starting another, or freeing the session, cancels it.
+MOE_API bool moe_start(moe_session *session, const moe_request *request, moe_error *error);
+// Waits up to `timeout` seconds, or if that is negative, without limit. The event is valid until
+// the session's next call. NULL if the request failed.
+MOE_API const moe_event *moe_next(moe_session *session, double timeout, moe_error *error);
+// The end follows within one layer's time. The session keeps the prefill steps that it finished.
+MOE_API void moe_cancel(moe_session *session);
+
+enum { MOE_IN_RAM = 1, MOE_IN_VRAM = 2 };
+
+typedef struct {
+    const moe_cost *total; // since the model was opened, without a count of tokens
+    size_t running, waiting;
+    size_t memory_bytes, peak_memory_bytes; // of the process
+    size_t ram_state_bytes, vram_state_bytes;
+    size_t experts_per_layer;
+    const uint8_t *experts; // [layers, experts_per_layer] of MOE_IN_RAM | MOE_IN_VRAM
+} moe_activity;
+
+// A snapshot of a loaded model, to free. It never waits for a step.
+MOE_API moe_activity *moe_model_activity(moe_model *model, moe_error *error);
+
+typedef struct {
+    size_t size;
+    const int32_t *ids;
+    size_t count;
+    // Receives the logits that follow each token, in order. Returning false cancels.
+    bool (*on_logits)(void *user, size_t position, const float *logits, size_t vocabulary);
+    // Likewise each token's final hidden state, which is the head's input.
+    bool (*on_hidden)(void *user, size_t position, const float *hidden, size_t width);
+    void *user;
+    moe_watcher watcher;
+} moe_score_request;
+
+typedef struct {
+    double perplexity; // of the tokens after the first; NaN if there are none
+    const char *logits_sha256, *hidden_sha256, *state_sha256;
+    const moe_stats *stats;
+} moe_score_result;
+
+// Starts the session afresh. The result is valid until its next call.
+MOE_API const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
+                                          moe_error *error);
+
+typedef struct {
+    const moe_plan *plan; // with this machine's rates
+    const moe_stats *stats;
+    double prefill_ceiling, decode_ceiling; // tokens a second, on the CPU
+} moe_bench_result;
+
+// Measures the machine, loads the model, and times a prompt of random tokens and a sampled reply.
+// The result is valid until the model is closed.
+MOE_API const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *options,
+                                                size_t prompt_tokens, size_t reply_tokens,
+                                                const moe_watcher *watcher, moe_error *error);
+
+// ---- Packed models ----
+
+typedef struct {
+    size_t size;
+    const char *output; // a new or empty folder. Default for a pull: among the pulled models
+    size_t bits;        // quantize float and FP8 weights. Default: change nothing
+    moe_watcher watcher;
+} moe_packing;
+
+// Both resume where they were interrupted. A pull returns its folder, to free.
+MOE_API bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *error);
+MOE_API char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *error);
+
+typedef struct {
+    size_t files, tensors;
+    uint64_t bytes;
+    bool checksums; // every byte was read and matched; otherwise only the structure was checked
+} moe_soundness;
+
+// Checks that a model on this machine is whole. The result is to free.
+MOE_API moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher,
+                                        moe_error *error);
+
+typedef void moe_pulled_visitor(void *user, const char *hub_id, const char *folder, uint64_t bytes,
+                                bool finished);
+MOE_API bool moe_list_pulled(moe_pulled_visitor *visit, void *user, moe_error *error);
+MOE_API bool moe_remove_pulled(const char *hub_id, uint64_t *bytes_freed, moe_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
