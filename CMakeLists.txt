@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(moestream VERSION 0.1.0 LANGUAGES C)
+project(moestream VERSION 0.2.0 LANGUAGES C
+  DESCRIPTION "Runs Mixture-of-Experts language models that are larger than memory")
 
 option(MOE_WERROR "Treat warnings as errors" OFF)
 option(MOE_TESTS "Build the tests" OFF)
@@ -13,6 +14,8 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
+include(GNUInstallDirs)
 
 # A contracted multiply-add rounds differently, so the compiler may never choose one.
 set(c_flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wstrict-prototypes
@@ -45,9 +48,11 @@ include(cmake/cuda.cmake)
 include(cmake/mpi.cmake)
 include(cmake/numerics.cmake)
 include(cmake/program.cmake)
+include(cmake/install.cmake)
 
 if(MOE_TESTS)
   enable_testing()
   include(cmake/tests.cmake)
+  target_link_libraries(release_old_program PRIVATE moestream_shared)
   include(cmake/kernel_bench.cmake)
 endif()

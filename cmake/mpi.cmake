@@ -2,7 +2,6 @@
 set(MOE_MPI AUTO CACHE STRING "Build the MPI module: AUTO, ON or OFF")
 set_property(CACHE MOE_MPI PROPERTY STRINGS AUTO ON OFF)
 
-include(GNUInstallDirs)
 file(RELATIVE_PATH modules_from_program
   ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/moestream)
 set_source_files_properties(src/cluster/transport.c PROPERTIES
@@ -23,9 +22,9 @@ message(STATUS "MPI module: ${MPI_C_LIBRARIES}")
 add_library(moe_mpi MODULE src/cluster/mpi/module.c)
 target_include_directories(moe_mpi PRIVATE src)
 target_link_libraries(moe_mpi PRIVATE MPI::MPI_C)
-set_target_properties(moe_mpi PROPERTIES OUTPUT_NAME moestream-mpi)
+set_target_properties(moe_mpi PROPERTIES OUTPUT_NAME moestream-mpi INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(moe_core moe_mpi)
-install(TARGETS moe_mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moestream)
+install(TARGETS moe_mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/moestream COMPONENT mpi)
 
 # Programs for tests/cluster to start under mpirun. They lie beside the module, which they load.
 if(MOE_TESTS)

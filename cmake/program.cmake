@@ -7,12 +7,14 @@ target_link_libraries(moe_api PRIVATE moe_core)
 add_library(moestream_shared SHARED $<TARGET_OBJECTS:moe_api>)
 add_library(moestream_static STATIC $<TARGET_OBJECTS:moe_api>)
 foreach(library moestream_shared moestream_static)
-  target_include_directories(${library} PUBLIC include)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE moe_core)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
 endforeach()
 set_target_properties(moestream_shared PROPERTIES
-  OUTPUT_NAME moestream VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  OUTPUT_NAME moestream EXPORT_NAME moestream
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_options(moestream_shared PRIVATE ${export_options})
 
 # Linked statically, so that the program can be copied anywhere.
 file(GLOB_RECURSE app_sources CONFIGURE_DEPENDS app/*.c)
