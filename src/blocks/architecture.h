@@ -3,7 +3,7 @@
 
 #include "ops/ops.h"
 
-enum { MOE_MAX_LAYERS = 1024 };
+enum { MOE_MAX_LAYERS = 1024, MOE_MAX_EXPERTS = 1 << 14 };
 
 typedef enum { MOE_ROPE_PLAIN, MOE_ROPE_LINEAR, MOE_ROPE_YARN, MOE_ROPE_LLAMA3 } moe_rope_scaling;
 
@@ -103,6 +103,8 @@ typedef struct {
     size_t noise_token;
     // The mean of the streams at the entry of each tapped layer ends the carried numbers.
     size_t taps, tapped[MOE_MAX_TAPS];
+    size_t link_rank;
+    bool input_norms_add_one; // converters have treated these apart from the layer's
 } moe_draft_config;
 
 typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;

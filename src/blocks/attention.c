@@ -66,31 +66,42 @@ static moe_view prepare(moe_step *step, moe_view flat, size_t heads, const float
     return x;
 }
 
+// Projects and stores the keys and values. Queries, if `q` has data, come from the same product.
+static void project(moe_step *step, const moe_attention *weights, moe_view q, moe_view in) {
+    const moe_attention_config *config = &step->architecture->attention;
+    moe_view k = moe_step_scratch(step, config->kv_heads * config->head_width);
+    moe_view v = moe_step_scratch(step, k.width);
+    moe_product products[] = {{k, &weights->key}, {v, &weights->value}, {q, &weights->query}};
+    MOE_OP(step, matmul, in, products, q.data ? 3 : 2);
+    if (config->biased) {
+        MOE_OP(step, add_bias, k, weights->key_bias);
+        MOE_OP(step, add_bias, v, weights->value_bias);
+    }
+    if (config->clip > 0)
+        MOE_OP(step, clamp, v, -config->clip, config->clip);
+    k = prepare(step, k, config->kv_heads, weights->key_norm);
+    MOE_OP(step, cache_store, moe_step_cache(step, weights->keys), k);
+    MOE_OP(step, cache_store, moe_step_cache(step, weights->values),
+           moe_view_heads(v, config->kv_heads));
+}
+
+void moe_attention_store(moe_step *step, const moe_attention *weights, moe_view in) {
+    project(step, weights, (moe_view){0}, in);
+}
+
 void moe_attention_run(moe_step *step, const moe_attention *weights, moe_view out, moe_view in,
                        moe_picked picked) {
     const moe_attention_config *config = &step->architecture->attention;
     size_t width = config->head_width;
 
     moe_view q = moe_step_scratch(step, query_outputs(config));
-    moe_view k = moe_step_scratch(step, config->kv_heads * width);
-    moe_view v = moe_step_scratch(step, config->kv_heads * width);
-    moe_product products[] = {{q, &weights->query}, {k, &weights->key}, {v, &weights->value}};
-    MOE_OP(step, matmul, in, products, MOE_COUNT(products));
-    if (config->biased) {
+    project(step, weights, q, in);
+    if (config->biased)
         MOE_OP(step, add_bias, q, weights->query_bias);
-        MOE_OP(step, add_bias, k, weights->key_bias);
-        MOE_OP(step, add_bias, v, weights->value_bias);
-    }
-    if (config->clip > 0)
-        MOE_OP(step, clamp, v, -config->clip, config->clip);
     q = prepare(step, q, config->heads, weights->query_norm);
-    k = prepare(step, k, config->kv_heads, weights->key_norm);
 
     moe_cache keys = moe_step_cache(step, weights->keys);
     moe_cache values = moe_step_cache(step, weights->values);
-    MOE_OP(step, cache_store, keys, k);
-    MOE_OP(step, cache_store, values, moe_view_heads(v, config->kv_heads));
-
     moe_view mixed = moe_step_scratch(step, config->heads * width);
     moe_view heads = moe_view_heads(mixed, config->heads);
     MOE_OP(step, attention_picked, heads, q, keys, values, config->scale, picked);

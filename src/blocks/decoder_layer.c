@@ -79,3 +79,13 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     }
     MOE_OP(step, add, residual, update, model->residual_scale);
 }
+
+void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual) {
+    const decoder_layer *layer = weights;
+    moe_view in = moe_step_scratch(step, residual.width);
+    MOE_OP(step, norm, in, residual, layer->mixer_norm, step->architecture->epsilon);
+    if (layer->mixer == MOE_MIXER_LATENT)
+        moe_latent_attention_store(step, &layer->latent, in);
+    else
+        moe_attention_store(step, &layer->attention, in);
+}

@@ -11,3 +11,6 @@ void *moe_decoder_layer_bind(moe_binder *binder);
 // `next` is the following layer's weights if it runs on the same back end, else NULL.
 void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next,
                            moe_view residual);
+
+// Only stores what later positions attend to. The layer's mixer must be a kind of attention.
+void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual);

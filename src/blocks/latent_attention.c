@@ -66,6 +66,21 @@ static void project(moe_step *step, const moe_latent_attention *weights, moe_vie
     }
 }
 
+static void keep(moe_step *step, const moe_latent_attention *weights, moe_view key) {
+    const moe_rope_config *rope = &step->architecture->rope;
+    size_t latent = step->architecture->latent.latent;
+    moe_view compressed = moe_view_part(key, 0, latent);
+    MOE_OP(step, norm, compressed, compressed, weights->latent_norm, INNER_EPSILON);
+    MOE_OP(step, rope, moe_view_part(key, latent, rope->width), step->angles, rope->pairs);
+    MOE_OP(step, cache_store, moe_step_cache(step, weights->cache), key);
+}
+
+void moe_latent_attention_store(moe_step *step, const moe_latent_attention *weights, moe_view in) {
+    moe_view key = moe_step_scratch(step, weights->cache.width);
+    moe_step_project(step, key, in, &weights->latent);
+    keep(step, weights, key);
+}
+
 void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weights, moe_view out,
                               moe_view in) {
     const moe_latent_config *config = &step->architecture->latent;
@@ -75,12 +90,7 @@ void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weight
     moe_view q = moe_step_scratch(step, heads * (config->key_width + rope->width));
     moe_view key = moe_step_scratch(step, latent + rope->width);
     project(step, weights, q, key, in);
-
-    moe_view compressed = moe_view_part(key, 0, latent);
-    moe_cache cache = moe_step_cache(step, weights->cache);
-    MOE_OP(step, norm, compressed, compressed, weights->latent_norm, INNER_EPSILON);
-    MOE_OP(step, rope, moe_view_part(key, latent, rope->width), step->angles, rope->pairs);
-    MOE_OP(step, cache_store, cache, key);
+    keep(step, weights, key);
 
     q = moe_view_heads(q, heads);
     moe_view carried = moe_view_heads(moe_step_scratch(step, heads * key.width), heads);
@@ -92,6 +102,7 @@ void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weight
 
     moe_view mixed = moe_view_heads(moe_step_scratch(step, heads * latent), heads);
     moe_view values = moe_step_scratch(step, heads * config->value_width);
+    moe_cache cache = moe_step_cache(step, weights->cache);
     MOE_OP(step, attention, mixed, carried, cache, cache, config->scale);
     MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &weights->out_of_latent);
     moe_step_project(step, out, values, &weights->output);

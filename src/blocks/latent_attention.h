@@ -19,3 +19,5 @@ typedef struct {
 void moe_latent_attention_bind(moe_binder *binder, moe_latent_attention *weights);
 void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weights, moe_view out,
                               moe_view in);
+// Only stores the rows' latents and keys.
+void moe_latent_attention_store(moe_step *step, const moe_latent_attention *weights, moe_view in);

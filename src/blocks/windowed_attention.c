@@ -25,7 +25,8 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
                     queries / config->groups);
     moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", ""), hidden, outputs);
 
-    size_t window_bytes = (config->window - 1) * moe_packed_bytes(WINDOW_PACKING, width);
+    size_t kept = config->window - (binder->layer < binder->architecture->layers);
+    size_t window_bytes = kept * moe_packed_bytes(WINDOW_PACKING, width);
     weights->window_offset = moe_bind_recurrent(binder, moe_ceil_div(window_bytes, sizeof(float)));
     moe_limits *limits = &binder->limits;
     limits->input_width = moe_max(limits->input_width, queries);
@@ -57,6 +58,30 @@ static void project_output(moe_step *step, const moe_windowed_attention *weights
     moe_step_project(step, out, narrow, &weights->output_up);
 }
 
+static void prepare_key(moe_step *step, const moe_windowed_attention *weights, moe_view key,
+                        moe_view angles) {
+    MOE_OP(step, norm, key, key, weights->key_norm, step->architecture->epsilon);
+    moe_rotate_tail(step, key, angles);
+}
+
+void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
+                                    moe_view in) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
+    moe_view key = moe_step_scratch(step, config->width);
+    moe_step_project(step, key, in, &weights->key);
+    prepare_key(step, weights, key, step->angles);
+    while (step->backend && row < step->rows) {
+        char *ring = (char *)step->span->recurrent + step->state.recurrent + weights->window_offset;
+        size_t place = (step->span->position + row) % config->window;
+        size_t count = moe_min(step->rows - row, config->window - place);
+        MOE_OP(step, pack, ring + place * moe_packed_bytes(WINDOW_PACKING, key.width),
+               moe_view_rows(key, row, count), WINDOW_PACKING);
+        row += count;
+    }
+    step->scratch_used = found;
+}
+
 void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                                 moe_view in) {
     const moe_architecture *model = step->architecture;
@@ -70,14 +95,17 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
     moe_product products[] = {{narrow, &weights->query_down}, {key, &weights->key}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
     MOE_OP(step, norm, narrow, narrow, weights->query_norm, model->epsilon);
-    MOE_OP(step, norm, key, key, weights->key_norm, model->epsilon);
-    moe_rotate_tail(step, key, angles);
+    prepare_key(step, weights, key, angles);
     moe_window window = {.fresh = moe_step_pack(step, key, WINDOW_PACKING),
                          .packing = WINDOW_PACKING,
                          .window = config->window,
                          .state_offset = step->state.recurrent + weights->window_offset,
                          .sinks = weights->sinks,
                          .scale = (float)(1 / sqrt((double)config->width))};
+    if (step->layer >= model->layers) { // the order of the ring's rows does not matter
+        window.window = moe_min(step->span->position, config->window) + 1;
+        window.whole_span = true;
+    }
     if (layer->compresses)
         moe_compressor_run(step, &weights->compressor, in);
     if (layer->indexes)

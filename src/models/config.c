@@ -8,7 +8,7 @@
 
 // Far above any real model, and low enough that a product of three such numbers, one of them
 // checked against a tensor, cannot overflow.
-enum { MAX_SIZE = 1 << 24, MAX_EXPERTS = 1 << 14 };
+enum { MAX_SIZE = 1 << 24 };
 
 json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
                                  moe_fault *fault) {
@@ -153,7 +153,7 @@ void moe_config_mixture(const moe_config *config, moe_architecture *model, const
         .normalize = moe_config_flag(config, "norm_topk_prob", false),
         .scale = 1,
     };
-    if (mixture->experts > MAX_EXPERTS)
+    if (mixture->experts > MOE_MAX_EXPERTS)
         moe_config_refuse(config, count_key);
     moe_config_require(config, mixture->routing.picks <= mixture->experts,
                        "num_experts_per_tok must not exceed the number of experts");

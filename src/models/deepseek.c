@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "blocks/rope.h"
-#include "models/family.h"
+#include "models/mtp.h"
 
 static void read_attention(const moe_config *config, moe_architecture *model) {
     moe_latent_config *latent = &model->latent;
@@ -125,4 +125,5 @@ static const moe_default V3_DEFAULTS[] = {
 };
 
 const moe_family moe_deepseek_v2 = MOE_DECODER_FAMILY("deepseek_v2", V2_DEFAULTS, read_v2);
-const moe_family moe_deepseek_v3 = MOE_DECODER_FAMILY("deepseek_v3", V3_DEFAULTS, read_v3);
+const moe_family moe_deepseek_v3 =
+    MOE_DRAFTING_FAMILY("deepseek_v3", V3_DEFAULTS, read_v3, &moe_deepseek_mtp);

@@ -1,19 +1,11 @@
 // DeepSeek V4.1: windowed attention with a compressed history and a mixture of experts, between
 // hyper-connected streams, with Engram tables ahead of some layers.
-#include "blocks/engram.h"
-#include "blocks/hyper_connection.h"
-#include "blocks/mixture.h"
-#include "blocks/windowed_attention.h"
-#include "models/deepseek_v41_config.h"
-#include "models/family.h"
+#include "models/deepseek_v41.h"
 
-typedef struct {
-    const moe_engram *engram, *latest_engram;
-    moe_hyper_connection around_attention, around_mixture;
-    const float *attention_norm;
-    moe_windowed_attention attention;
-    moe_mixture mixture;
-} layer_weights;
+#include "models/deepseek_v41_config.h"
+#include "models/dspark.h"
+
+typedef moe_deepseek_v41_layer layer_weights;
 
 static void *bind_layer(moe_binder *binder) {
     size_t hidden = binder->architecture->hidden;
@@ -39,6 +31,7 @@ static void run_layer(moe_step *step, const void *weights, const void *next, moe
     const layer_weights *layer = weights, *following = next;
     if (layer->engram)
         moe_engram_run(step, layer->engram, moe_flow_streams(model, flow));
+    moe_dspark_tap(step, flow);
 
     moe_view in = moe_step_scratch(step, model->hidden),
              update = moe_step_scratch(step, model->hidden);
@@ -76,4 +69,5 @@ const moe_family moe_deepseek_v41 = {.model_type = "deepseek_v41",
                                      .run_layer = run_layer,
                                      .start_carried = start_carried,
                                      .bind_end = bind_end,
-                                     .run_end = run_end};
+                                     .run_end = run_end,
+                                     .draft_head = &moe_dspark};

@@ -69,7 +69,7 @@ static void read_attention(const moe_config *config, moe_architecture *model) {
         "head_dim and index_head_dim must be multiples of 32, and at least qk_rope_head_dim");
 }
 
-// The lists of ratios and sources go on into the draft stages, which are not run.
+// The lists of ratios and sources go on into the draft stages, which have only their windows.
 static void read_sources(const moe_config *config, moe_architecture *model) {
     moe_windowed_layer *layers = model->windowed.layer;
     size_t values[MOE_MAX_LAYERS] = {0};
@@ -153,6 +153,10 @@ static void read_engram(const moe_config *config, moe_architecture *model) {
                        "engram_max_ngram_size must be 2 or more, and engram_pad_token_id a token");
 }
 
+static bool normalizes(const moe_config *config, size_t picks) {
+    return moe_config_flag(config, "norm_topk_prob", true) && picks > 1;
+}
+
 static void read_mixture(const moe_config *config, moe_architecture *model) {
     moe_mixture_config *mixture = &model->mixture;
     moe_config_mixture(config, model, "moe_intermediate_size");
@@ -164,7 +168,7 @@ static void read_mixture(const moe_config *config, moe_architecture *model) {
     mixture->limit = (float)moe_config_number(config, "swiglu_limit", 0);
     moe_routing *routing = &mixture->routing;
     routing->scoring = MOE_SCORE_SQRT_SOFTPLUS;
-    routing->normalize = moe_config_flag(config, "norm_topk_prob", true) && routing->picks > 1;
+    routing->normalize = normalizes(config, routing->picks);
     routing->scale = (float)moe_config_number(config, "routed_scaling_factor", 1.5);
 }
 
@@ -186,4 +190,42 @@ void moe_read_deepseek_v41_config(const moe_config *config, moe_architecture *mo
     join_layers(config, model);
     read_engram(config, model);
     read_mixture(config, model);
+}
+
+static void read_taps(const moe_config *config, moe_architecture *model) {
+    moe_draft_config *draft = &model->draft;
+    const char *key = "dspark_target_layer_ids";
+    size_t taps = read_list(config, key, draft->tapped, MOE_MAX_TAPS, model->layers);
+    if (!taps || taps > MOE_MAX_TAPS)
+        moe_config_refuse(config, key);
+    draft->taps = moe_min(taps, MOE_MAX_TAPS);
+    for (size_t i = 1; i < draft->taps; i++)
+        if (draft->tapped[i] <= draft->tapped[i - 1])
+            moe_config_refuse(config, key);
+    model->carried += draft->taps * model->hidden;
+}
+
+void moe_read_dspark_config(const moe_config *config, moe_architecture *model) {
+    moe_draft_config *draft = &model->draft;
+    draft->layers = size_up_to(config, "num_nextn_predict_layers", MOE_MAX_DRAFT_LAYERS);
+    draft->most = draft->block = size_up_to(config, "dspark_block_size", MOE_MAX_DRAFTS);
+    draft->link_rank = size_up_to(config, "dspark_markov_rank", model->vocabulary);
+    draft->has_noise_token = true;
+    draft->noise_token = moe_config_count(config, "dspark_noise_token_id", model->vocabulary);
+    moe_config_require(config, draft->noise_token < model->vocabulary,
+                       "dspark_noise_token_id must be a token");
+    read_taps(config, model);
+
+    moe_mixture_config *mixture = &model->mixture;
+    moe_routing *routing = &mixture->routing;
+    mixture->experts = moe_config_count(config, "dspark_n_routed_experts", mixture->experts);
+    routing->picks = moe_config_count(config, "dspark_num_experts_per_tok", routing->picks);
+    routing->normalize = normalizes(config, routing->picks);
+    moe_config_require(config,
+                       routing->picks && routing->picks <= mixture->experts &&
+                           mixture->experts <= MOE_MAX_EXPERTS,
+                       "dspark_n_routed_experts must be from dspark_num_experts_per_tok to 16384");
+    model->engram.tables = 0;
+    for (size_t i = model->layers; i < moe_all_layers(model); i++)
+        model->windowed.layer[i] = (moe_windowed_layer){0};
 }

@@ -7,7 +7,6 @@
 // The activations of one run of the head, for step->rows rows of one sequence.
 typedef struct {
     const moe_bound_model *model;
-    const moe_span *span;
     // The trunk's flow. Like the logits, it lasts from one draft to the next.
     moe_view flow;
     moe_view embeddings; // of the token after each row; then of the noise token, if there is one

@@ -1,6 +1,6 @@
 // Qwen3.5 and 3.6, dense and MoE: Gated DeltaNet, with gated attention in every fourth layer.
-#include "models/family.h"
 #include "models/hybrid.h"
+#include "models/mtp.h"
 
 static void read_mixers(const moe_config *config, moe_architecture *model) {
     moe_config_hybrid(config, model, 0.25);
@@ -53,5 +53,7 @@ static const moe_default SPARSE_DEFAULTS[] = {
     {0},
 };
 
-const moe_family moe_qwen3_5 = MOE_DECODER_FAMILY("qwen3_5", DENSE_DEFAULTS, read_dense);
-const moe_family moe_qwen3_5_moe = MOE_DECODER_FAMILY("qwen3_5_moe", SPARSE_DEFAULTS, read_sparse);
+const moe_family moe_qwen3_5 =
+    MOE_DRAFTING_FAMILY("qwen3_5", DENSE_DEFAULTS, read_dense, &moe_qwen_mtp);
+const moe_family moe_qwen3_5_moe =
+    MOE_DRAFTING_FAMILY("qwen3_5_moe", SPARSE_DEFAULTS, read_sparse, &moe_qwen_mtp);

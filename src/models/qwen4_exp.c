@@ -8,8 +8,8 @@
 #include "blocks/group_indexer.h"
 #include "blocks/mixture.h"
 #include "blocks/ngram_embedding.h"
-#include "models/family.h"
 #include "models/hybrid.h"
+#include "models/mtp.h"
 #include "models/norm_shift.h"
 
 // Far above any real model's, and low enough that no size made of them overflows.
@@ -165,6 +165,68 @@ static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_vi
                             moe_view_heads(flow, step->architecture->streams));
 }
 
+// The MTP head takes the streams before their last mix, and hands its own to the next draft.
+typedef struct {
+    moe_mtp_norms norms;
+    moe_matrix from_embedding, from_stream;
+    const void *end;
+} head_weights;
+
+static void *bind_head(moe_bound_model *model, moe_binder *binder) {
+    size_t hidden = binder->architecture->hidden;
+    head_weights *head = moe_binder_alloc(binder, 1, sizeof *head);
+    if (!head)
+        return NULL;
+    moe_bind_matrix(binder, &head->from_embedding, MOE_NAMES("fc_embedding", ""), hidden, hidden);
+    moe_bind_matrix(binder, &head->from_stream, MOE_NAMES("fc_hidden", ""), hidden, hidden);
+    head->end = bind_end(binder);
+    moe_bind_mtp(model, binder, &head->norms);
+    return head;
+}
+
+static void enter_head(moe_step *step, const moe_head_run *run) {
+    const moe_architecture *model = step->architecture;
+    const head_weights *head = run->model->draft.weights;
+    size_t found = step->scratch_used, hidden = model->hidden;
+    moe_view token = moe_step_scratch(step, hidden),
+             normed = moe_step_scratch(step, run->flow.width);
+    MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, model->epsilon);
+    moe_step_project(step, token, run->embeddings, &head->from_embedding);
+    // Unlike the layers' norms, this one takes all the streams as one vector.
+    MOE_OP(step, norm, normed, run->flow, head->norms.state, model->epsilon);
+    for (size_t first = 0; first < normed.width; first += hidden) {
+        moe_view stream = moe_view_part(run->flow, first, hidden);
+        moe_step_project(step, stream, moe_view_part(normed, first, hidden), &head->from_stream);
+        MOE_OP(step, add, stream, token, 1);
+    }
+    step->scratch_used = found;
+}
+
+static void observe(moe_step *step, const moe_head_run *run) {
+    const moe_architecture *model = step->architecture;
+    const layer_weights *layer = run->model->weights[step->layer];
+    enter_head(step, run);
+    moe_view in = moe_step_scratch(step, model->hidden);
+    moe_gated_residual_read(step, &layer->around_mixer, in, (moe_view){0},
+                            moe_view_heads(run->flow, model->streams));
+    if (model->group_index.groups)
+        moe_group_indexer_store(step, &layer->indexer, in);
+    moe_attention_store(step, &layer->attention, in);
+}
+
+static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
+    (void)number;
+    const head_weights *head = run->model->draft.weights;
+    enter_head(step, run);
+    moe_head_run_layers(step, run);
+    moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
+    run_end(step, head->end, hidden, run->flow);
+    moe_step_project(step, run->logits, hidden, &run->model->head);
+    return run->logits;
+}
+
+static const moe_head_kind MTP = {moe_find_qwen_mtp, bind_head, observe, draft, false};
+
 static const moe_default DEFAULTS[] = {
     {"vocab_size", 248320},
     {"hidden_size", 2048},
@@ -190,4 +252,5 @@ const moe_family moe_qwen4_exp = {.model_type = "qwen4_exp",
                                   .bind_layer = bind_layer,
                                   .run_layer = run_layer,
                                   .bind_end = bind_end,
-                                  .run_end = run_end};
+                                  .run_end = run_end,
+                                  .draft_head = &MTP};

@@ -103,6 +103,7 @@ typedef struct {
     moe_index_lists listed;
     const float *sinks; // [heads]: one more score, whose value is zero
     float scale;
+    bool whole_span; // every row sees all that the block holds, and all rows of its span
 } moe_window;
 
 enum { MOE_MAX_STREAMS = 8 };

@@ -24,11 +24,14 @@ typedef struct {
 
 MOE_ANYWHERE moe_attended moe_attended_by(const moe_span *span, const moe_window *window,
                                           size_t width, size_t row) {
-    size_t place = row - span->first_row, seen = span->position + place + 1;
+    size_t place = window->whole_span ? 0 : row - span->first_row,
+           seen = span->position + place + 1;
     size_t recent = seen < window->window ? seen : window->window;
+    size_t oldest = place + window->window - recent;
+    if (window->whole_span)
+        recent += span->rows - 1;
     size_t listed = moe_list_length(window->listed, row);
-    moe_attended keys = {place + window->window - recent, recent, recent + listed,
-                         moe_packed_bytes(window->packing, width),
+    moe_attended keys = {oldest, recent, recent + listed, moe_packed_bytes(window->packing, width),
                          listed ? window->listed.indexes + row * window->listed.most : NULL};
     return keys;
 }

@@ -147,7 +147,8 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
                          {0, WIDTH, 1, MOE_PACK_FP4_FINE},
                          sparse_lists(rig, MOST, 1),
                          rig_numbers(rig, HEADS, 1, 4),
-                         0.2F};
+                         0.2F,
+                         false};
     give_series(rig, window.series);
     give_window(rig, &window, WIDTH);
     moe_view recent = exact_rows(rig), listed = exact_rows(rig);

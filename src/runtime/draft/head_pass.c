@@ -1,10 +1,9 @@
 #include "runtime/draft/head_pass.h"
 
-moe_head_run moe_head_pass_begin(moe_step *step, const moe_bound_model *model, const moe_span *span,
+moe_head_run moe_head_pass_begin(moe_step *step, const moe_bound_model *model,
                                  const float *frequencies, bool drafting) {
     const moe_architecture *shape = step->architecture = &model->draft.architecture;
-    moe_head_run run = {
-        .model = model, .span = span, .flow = moe_pass_begin(step, model, frequencies)};
+    moe_head_run run = {.model = model, .flow = moe_pass_begin(step, model, frequencies)};
     for (; step->layer < shape->layers; step->layer++)
         moe_state_advance(&step->state, &model->states[step->layer], step->precision);
     size_t rows = step->rows;
@@ -23,8 +22,8 @@ static size_t rehearse(const moe_bound_model *model, size_t rows, bool drafting)
     const moe_head_kind *kind = model->family->draft_head;
     float never_touched = 0;
     moe_span span = {.rows = rows};
-    moe_step step = {.rows = rows, .scratch = &never_touched};
-    moe_head_run run = moe_head_pass_begin(&step, model, &span, &never_touched, drafting);
+    moe_step step = {.rows = rows, .span = &span, .scratch = &never_touched};
+    moe_head_run run = moe_head_pass_begin(&step, model, &never_touched, drafting);
     if (drafting)
         kind->draft(&step, &run, 0);
     else
