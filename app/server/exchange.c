@@ -1,4 +1,4 @@
-// An exchange's share of the memory.
+// From an exchange's body to its answer, within its share of the memory.
 #include "exchange.h"
 
 #include "../platform.h"
@@ -38,11 +38,74 @@ bool claim_prepared(exchange *self, size_t kept) {
     return settle(self, self->weight.prepared + kept);
 }
 
-void drop_request(exchange *self) {
+// Frees the request, and keeps only the share that the answer takes.
+static void drop_request(exchange *self) {
     if (self->reply)
         reply_clear(self->reply);
     json_object_put(self->body);
     self->body = NULL;
     buffer_free(&self->received);
     settle(self, self->out.capacity < self->claimed ? self->out.capacity : self->claimed);
+}
+
+bool check_length(exchange *self, size_t length) {
+    size_t limit = self->server->settings->max_body;
+    return length <= limit ||
+           refuse(&self->why, MHD_HTTP_CONTENT_TOO_LARGE,
+                  "the body is larger than the limit of %zu bytes; send less, or raise --max-body",
+                  limit);
+}
+
+void exchange_receive(exchange *self, const char *data, size_t size) {
+    size_t length = self->received.length + size;
+    if (!self->why.status && check_length(self, length) && claim_memory(self, 2 * length))
+        buffer_add(&self->received, data, size);
+    if (self->received.failed)
+        refuse_for_memory(&self->why);
+    if (self->why.status)
+        drop_request(self);
+}
+
+static bool read_body(exchange *self) {
+    if (check_body(&self->received, &self->why) &&
+        claim_to_prepare(self, self->received.data, self->received.length))
+        self->body = parse_body(&self->received, &self->why);
+    buffer_free(&self->received);
+    return self->body;
+}
+
+static void work(exchange *self) {
+    // Counted before the check, so that a drain either sees this request or is seen by it.
+    self->unfinished = true;
+    self->server->unfinished++;
+    if (self->server->draining)
+        refuse(&self->why, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is shutting down");
+    if (self->why.status || (same(self->route->method, "POST") && !read_body(self)))
+        return;
+    if (self->route->dialect)
+        reply_answer(self);
+    else
+        self->route->answer(self);
+    if (self->out.failed)
+        refuse_for_memory(&self->why);
+}
+
+bool exchange_answer(exchange *self) {
+    if (!self->unread)
+        work(self);
+    if (self->why.status) {
+        buffer_free(&self->out);
+        write_json(&self->out, error_value(self));
+    }
+    bool streamed = !self->why.status && self->reply && self->reply->request.stream;
+    if (!streamed)
+        drop_request(self);
+    return streamed;
+}
+
+void exchange_clear(exchange *self) {
+    buffer_free(&self->out);
+    drop_request(self);
+    free(self->reply);
+    self->server->unfinished -= self->unfinished;
 }

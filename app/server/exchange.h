@@ -78,8 +78,14 @@ bool claim_memory(exchange *self, size_t wanted);
 bool claim_to_prepare(exchange *self, const char *json, size_t length);
 // Ends that, with `kept` bytes on top of what the JSON still takes.
 bool claim_prepared(exchange *self, size_t kept);
-// Frees the request, and keeps only the share that the answer takes.
-void drop_request(exchange *self);
+
+// Refuses a body of that many bytes, if it is too large.
+bool check_length(exchange *self, size_t length);
+void exchange_receive(exchange *self, const char *data, size_t size);
+// Leaves the answer or the error in `out`. True if that is only the start of a stream.
+bool exchange_answer(exchange *self);
+// Frees all but the struct.
+void exchange_clear(exchange *self);
 
 static inline double steady_seconds(void) {
     struct timespec time;

@@ -21,14 +21,6 @@ static size_t declared_length(struct MHD_Connection *connection) {
     return length ? strtoull(length, NULL, 10) : 0;
 }
 
-static bool check_length(exchange *self, size_t length) {
-    size_t limit = self->server->settings->max_body;
-    return length <= limit ||
-           refuse(&self->why, MHD_HTTP_CONTENT_TOO_LARGE,
-                  "the body is larger than the limit of %zu bytes; send less, or raise --max-body",
-                  limit);
-}
-
 static bool screen(exchange *self, struct MHD_Connection *connection, const char *method,
                    const char *path) {
     const server_settings *settings = self->server->settings;
@@ -49,40 +41,6 @@ static bool screen(exchange *self, struct MHD_Connection *connection, const char
         return false;
     *why = lost;
     return self->route && check_length(self, declared_length(connection));
-}
-
-static void receive(exchange *self, const char *data, size_t size) {
-    size_t length = self->received.length + size;
-    if (!self->why.status && check_length(self, length) && claim_memory(self, 2 * length))
-        buffer_add(&self->received, data, size);
-    if (self->received.failed)
-        refuse_for_memory(&self->why);
-    if (self->why.status)
-        drop_request(self);
-}
-
-static bool read_body(exchange *self) {
-    if (check_body(&self->received, &self->why) &&
-        claim_to_prepare(self, self->received.data, self->received.length))
-        self->body = parse_body(&self->received, &self->why);
-    buffer_free(&self->received);
-    return self->body;
-}
-
-static void work(exchange *self) {
-    // Counted before the check, so that a drain either sees this request or is seen by it.
-    self->unfinished = true;
-    self->server->unfinished++;
-    if (self->server->draining)
-        refuse(&self->why, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is shutting down");
-    if (self->why.status || (same(self->route->method, "POST") && !read_body(self)))
-        return;
-    if (self->route->dialect)
-        reply_answer(self);
-    else
-        self->route->answer(self);
-    if (self->out.failed)
-        refuse_for_memory(&self->why);
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *piece, size_t room) {
@@ -132,16 +90,13 @@ static void add_headers(const exchange *self, struct MHD_Connection *connection,
 }
 
 static enum MHD_Result respond(exchange *self, struct MHD_Connection *connection) {
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    bool streamed = exchange_answer(self);
+    // The time that the work took was not idle time.
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_SECONDS);
     unsigned status = self->why.status;
     if (status == HUNG_UP)
         return MHD_NO;
-    if (status) {
-        buffer_free(&self->out);
-        write_json(&self->out, error_value(self));
-    }
-    bool streamed = !status && self->reply && self->reply->request.stream;
-    if (!streamed)
-        drop_request(self);
     struct MHD_Response *response =
         streamed ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
                                                      self, NULL)
@@ -183,14 +138,10 @@ static enum MHD_Result handle(void *owner, struct MHD_Connection *connection, co
         return self->unread ? respond(self, connection) : MHD_YES;
     }
     if (*size) {
-        receive(self, data, *size);
+        exchange_receive(self, data, *size);
         *size = 0;
         return MHD_YES;
     }
-    // The time that the work takes is not idle time.
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    work(self);
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_SECONDS);
     return respond(self, connection);
 }
 
@@ -237,10 +188,7 @@ static void close_exchange(void *owner, struct MHD_Connection *connection, void 
     else if (self->unread)
         linger(self);
     record(self);
-    buffer_free(&self->out);
-    drop_request(self);
-    free(self->reply);
-    self->server->unfinished -= self->unfinished;
+    exchange_clear(self);
     free(self);
     *state = NULL;
 }

@@ -4,6 +4,7 @@
 
 #include "template/evaluator.h"
 #include "template/parser.h"
+#include "template/unicode.h"
 
 struct moe_template {
     moe_arena arena;
@@ -15,8 +16,18 @@ typedef struct {
     const jinja_node *body;
 } compilation;
 
+static void check_encoding(sandbox *box, py_value source) {
+    for (size_t start = 0, end = 0; start < source.length; start = end) {
+        box->line += moe_py_next_char(box, source, &end) == '\n';
+        if (source.text[start] & 0x80 && end == start + 1)
+            sandbox_error(box, "the text is not UTF-8; save it in that encoding");
+    }
+    box->line = 1;
+}
+
 static void compile(sandbox *box, void *argument) {
     compilation *job = argument;
+    check_encoding(box, job->source);
     job->body = moe_jinja_parse(box, moe_jinja_lex(box, job->source));
 }
 

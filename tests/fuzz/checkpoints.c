@@ -1,0 +1,172 @@
+// Safetensors, GGUF and packed folders, from their headers to a bound model. An input holds the
+// headers and the settings; the rest of each file reads as zeros.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "format/packed.h"
+#include "fuzz/fuzz.h"
+#include "models/model.h"
+#include "moestream.h"
+#include "runtime/defaults.h"
+#include "text/from_gguf.h"
+
+enum { LARGEST_FILE = 4 << 20 };
+
+typedef struct {
+    moe_source source;
+    moe_source_file files[MAX_PARTS];
+    part parts[MAX_PARTS];
+    moe_buffer starts[MAX_PARTS];
+} made_up_folder;
+
+// What precedes the length of a JSON header, or NULL for a file that has none.
+static const char *magic_of(const char *name) {
+    return moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION) ? MOE_PACKED_EXPERTS_MAGIC
+           : moe_name_ends(name, ".safetensors")             ? ""
+                                                             : NULL;
+}
+
+static bool stream(moe_source *source, const moe_source_file *file, uint64_t offset,
+                   uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+    static const char zeros[LARGEST_FILE];
+    const moe_buffer *start = &((made_up_folder *)source)->starts[file - source->files];
+    REQUIRE(offset <= file->size && length <= file->size - offset);
+    size_t given = offset < start->length ? moe_min(length, start->length - offset) : 0;
+    return (!given || sink(context, start->data + offset, given, fault)) &&
+           sink(context, zeros, length - given, fault);
+}
+
+static void close_folder(moe_source *source) {
+    for (size_t i = 0; i < source->file_count; i++)
+        moe_buffer_free(&((made_up_folder *)source)->starts[i]);
+}
+
+static int compare_parts(const void *a, const void *b) {
+    return strcmp(((const part *)a)->name, ((const part *)b)->name);
+}
+
+static void make_up(made_up_folder *folder, moe_slice input) {
+    size_t count = split_parts(input, folder->parts);
+    qsort(folder->parts, count, sizeof(part), compare_parts);
+    for (size_t i = 0; i < count; i++) {
+        const part *file = &folder->parts[i];
+        moe_buffer *start = &folder->starts[i];
+        // The length is supplied, so that a header may grow and shrink.
+        if (magic_of(file->name) && file->text.length && file->text.data[0] == '{') {
+            moe_buffer_text(start, magic_of(file->name));
+            moe_buffer_append(start, &(uint64_t){file->text.length}, sizeof(uint64_t));
+        }
+        moe_buffer_append(start, file->text.data, file->text.length);
+        folder->files[i] = (moe_source_file){
+            file->name, moe_min(file->size ? file->size : start->length, LARGEST_FILE), 0};
+    }
+    folder->source = (moe_source){"model", false, folder->files, count, stream, close_folder};
+}
+
+static void read_vocabulary(const moe_checkpoint *checkpoint) {
+    moe_fault fault = {0};
+    moe_gguf_vocabulary vocabulary;
+    if (!check_outcome(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &fault), &fault))
+        return;
+    moe_tokenizer *tokenizer = moe_tokenizer_from_gguf(&vocabulary, "model", &fault);
+    moe_gguf_vocabulary_free(&vocabulary);
+    if (check_outcome(tokenizer, &fault))
+        check_encoding(tokenizer, (moe_slice){"It's 12 é\n<|im_end|>", 21});
+    moe_tokenizer_close(tokenizer);
+}
+
+static bool run(moe_slice input) {
+    made_up_folder folder = {0};
+    make_up(&folder, input);
+    moe_fault fault = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &fault);
+    if (!check_outcome(checkpoint, &fault))
+        return false;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const moe_tensor *tensor = &checkpoint->tensors[i];
+        uint64_t size = checkpoint->files[tensor->file].source_file->size;
+        REQUIRE(tensor->offset <= size && moe_tensor_span(tensor) <= size - tensor->offset);
+        REQUIRE(moe_checkpoint_find(checkpoint, tensor->name) == tensor);
+    }
+    if (checkpoint->gguf_tensors)
+        read_vocabulary(checkpoint);
+    moe_default_sampling(checkpoint);
+    moe_bound_model *model = moe_model_bind(checkpoint, &fault);
+    bool bound = check_outcome(model, &fault);
+    moe_model_unbind(model);
+    moe_checkpoint_close(checkpoint);
+    return bound;
+}
+
+static moe_slice header_of(const moe_checkpoint *checkpoint, const moe_source_file *file,
+                           const moe_buffer *bytes) {
+    moe_slice header = moe_slice_of(bytes);
+    const char *magic = magic_of(file->name);
+    if (magic) {
+        memcpy(&header.length, header.data + strlen(magic), sizeof(uint64_t));
+        header.data += strlen(magic) + sizeof(uint64_t);
+        return moe_slice_trim(header);
+    }
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (checkpoint->files[checkpoint->tensors[i].file].source_file == file)
+            header.length = moe_min(header.length, checkpoint->tensors[i].offset);
+    return header;
+}
+
+static void add_model(const char *path, text_list *seeds) {
+    enum { ROOM_TO_GROW = 4096 };
+    moe_fault fault = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &fault);
+    REQUIRE(checkpoint);
+    moe_buffer input = {0};
+    for (size_t i = 0; i < checkpoint->source->file_count; i++) {
+        const moe_source_file *file = &checkpoint->source->files[i];
+        bool weights = magic_of(file->name) || moe_name_ends(file->name, ".gguf");
+        if (moe_name_starts(file->name, "expected"))
+            continue;
+        size_t room = checkpoint->container == MOE_PACKED ? 0 : ROOM_TO_GROW;
+        begin_part(&input, file->name, weights ? file->size + room : 0);
+        if (moe_name_starts(file->name, "tokenizer") || moe_name_ends(file->name, ".jinja"))
+            continue; // a manifest lists them, but other harnesses read them
+        moe_buffer bytes = {0};
+        REQUIRE(moe_source_read(checkpoint->source, file, 0, file->size, &bytes, &fault));
+        moe_slice header = header_of(checkpoint, file, &bytes);
+        moe_buffer_append(&input, header.data, header.length);
+        moe_buffer_free(&bytes);
+    }
+    list_add(seeds, moe_slice_of(&input));
+    moe_buffer_free(&input);
+    moe_checkpoint_close(checkpoint);
+}
+
+static void add_folder_of(const char *file, text_list *seeds) {
+    add_model(moe_arena_text(&seeds->arena, file, (size_t)(strrchr(file, '/') - file)), seeds);
+}
+
+static void add_packed(const char *path, text_list *seeds) {
+    moe_packing packing = {.size = sizeof packing, .output = scratch_path(strrchr(path, '/') + 1)};
+    REQUIRE(moe_model_pack(path, &packing, NULL));
+    add_model(packing.output, seeds);
+}
+
+static void seed_safetensors(text_list *seeds) {
+    each_path("tests/fixtures/*/config.json", add_folder_of, seeds);
+}
+
+static void seed_gguf(text_list *seeds) {
+    each_path("tests/fixtures/gguf_*", add_model, seeds);
+}
+
+static void seed_packed(text_list *seeds) {
+    each_path("tests/fixtures/*_qwen3_moe_[fm][ui]*", add_packed, seeds);
+    each_path("tests/fixtures/fp8_qwen4_exp", add_packed, seeds);
+}
+
+const fuzz_target SAFETENSORS_TARGET = {
+    "safetensors", {"src/format/[cdms]*.c", "src/models/*.c"}, seed_safetensors, run, 300};
+const fuzz_target GGUF_TARGET = {
+    "gguf", {"src/format/gguf*.c", "src/text/presets.c"}, seed_gguf, run, 1000};
+const fuzz_target PACKED_TARGET = {
+    "packed", {"src/format/[dps]*.c", "src/pack/*.c"}, seed_packed, run, 300};

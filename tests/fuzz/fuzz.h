@@ -1,0 +1,77 @@
+// Harnesses for the parsers. scripts/fuzz runs them under libFuzzer, and test_properties.c under a
+// seeded mutator. Each aborts if an input breaks one of its properties.
+#pragma once
+
+#include "base/arena.h"
+#include "chat/cursor.h"
+#include "format/source.h"
+#include "support/testing.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    moe_slice *items;
+    size_t count, capacity;
+    moe_arena arena;
+} text_list;
+
+void list_add(text_list *list, moe_slice text);
+void list_free(text_list *list);
+
+typedef struct {
+    const char *name;
+    const char *sources[4]; // patterns of files, whose string literals are the dictionary
+    void (*seed)(text_list *seeds);
+    bool (*run)(moe_slice input); // true if the input was accepted; a zero follows it
+    size_t quick_rounds;
+} fuzz_target;
+
+extern const fuzz_target SAFETENSORS_TARGET, GGUF_TARGET, PACKED_TARGET, CACHE_TARGET,
+    TOKENIZER_TARGET, TEMPLATE_TARGET, SCHEMA_TARGET, CALLS_TARGET, REQUEST_TARGET;
+#define FUZZ_TARGETS                                                                     \
+    &SAFETENSORS_TARGET, &GGUF_TARGET, &PACKED_TARGET, &CACHE_TARGET, &TOKENIZER_TARGET, \
+        &TEMPLATE_TARGET, &SCHEMA_TARGET, &CALLS_TARGET, &REQUEST_TARGET
+
+// Runs on a copy of just the input's size, so that a sanitizer sees a read past it.
+bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length);
+
+_Noreturn void broken(const char *file, int line, const char *property);
+#define REQUIRE(property) ((property) ? (void)0 : broken(__FILE__, __LINE__, #property))
+
+// A failure has a message, and no small input is refused for lack of memory. Returns `ok`.
+bool check_outcome(bool ok, const moe_fault *fault);
+// That the text is one value of strict JSON, in UTF-8.
+void check_json(moe_slice text);
+// That any ids of the text are the tokenizer's own, and decode to UTF-8.
+void check_encoding(const moe_tokenizer *tokenizer, moe_slice text);
+
+// ---- Seeds and dictionaries
+
+// Visits the paths in the checkout that match.
+void each_path(const char *pattern, void (*visit)(const char *path, text_list *list),
+               text_list *list);
+void append_file(const char *path, moe_buffer *out);
+// The inputs of tests/fuzz/seeds/NAME.txt, which lines of "====" part.
+void add_written_seeds(const char *name, text_list *seeds);
+void gather_words(const fuzz_target *target, text_list *words);
+
+// ---- Inputs of several files, each after a line "--- NAME" or "--- NAME SIZE"
+
+enum { MAX_PARTS = 16 };
+
+typedef struct {
+    char name[96];
+    uint64_t size; // as stated, or 0
+    moe_slice text;
+} part;
+
+size_t split_parts(moe_slice input, part parts[MAX_PARTS]);
+// Empty if there is none.
+moe_slice part_named(moe_slice input, const char *name);
+void begin_part(moe_buffer *input, const char *name, uint64_t size);
+// Writes the parts into an emptied scratch folder, and returns its path.
+const char *write_parts(moe_slice input);
+
+// ---- Mutation
+
+// One change that tends to keep the syntax: a value, a number, a word or a member at a time.
+void mutate(moe_buffer *input, const text_list *seeds, const text_list *words, uint64_t *random);

@@ -1,0 +1,132 @@
+// A request to the server, from its bytes to its answer. The engine alone is left out: the server's
+// sources are built to call the stand-ins below, which recite the input's reply.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "fuzz/fuzz.h"
+#include "support/chat_models.h"
+#include "text/unicode.h"
+
+// Last, since its type names are the names of parameters above.
+#include "../../app/server/reply.h"
+
+static const char *const TEMPLATES[] = {"tests/chat/templates/strict.jinja",
+                                        "tests/chat/templates/gathering.jinja",
+                                        "tests/fuzz/seeds/tools.jinja"};
+enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7 };
+
+static moe_slice recited;
+
+moe_session *moe_session_new(moe_model *model, moe_error *error) {
+    (void)error;
+    return (moe_session *)model;
+}
+
+void moe_session_free(moe_session *session) {
+    (void)session;
+}
+
+bool moe_start(moe_session *session, const moe_request *run, moe_error *error) {
+    (void)session, (void)error;
+    REQUIRE(run->prompt_count && run->top_logprobs <= MAX_TOP_LOGPROBS);
+    return true;
+}
+
+const moe_event *moe_next(moe_session *session, double timeout, moe_error *error) {
+    (void)session, (void)timeout, (void)error;
+    static const moe_cost cost = {.seconds = 1};
+    static const moe_stats stats = {.prefill = &cost, .decode = &cost};
+    static const moe_completion completion = {.finish_reason = "stop", .stats = &stats};
+    static const moe_logprob likeliest[MAX_TOP_LOGPROBS];
+    static moe_event event;
+    size_t length = moe_utf8_valid_length(recited.data, moe_min(recited.length, PIECE));
+    event = (moe_event){.kind = length ? MOE_EVENT_TOKEN : MOE_EVENT_END,
+                        .token = length ? (uint8_t)recited.data[0] : -1,
+                        .text = recited.data,
+                        .text_length = length,
+                        .top_logprobs = likeliest,
+                        .completion = &completion};
+    recited = (moe_slice){recited.data + length, recited.length - length};
+    return &event;
+}
+
+static server *server_for(size_t index) {
+    static const server_settings settings = {
+        .max_body = 1 << 20,
+        .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};
+    static const moe_plan plan = {.family = "llama", .vocabulary = 300, .context = 8192};
+    static server servers[MODELS];
+    server *self = &servers[index];
+    if (self->model)
+        return self;
+    moe_buffer template = {0};
+    if (index < MOE_COUNT(TEMPLATES))
+        append_file(source_path(TEMPLATES[index]), &template);
+    const char *folder = template.data ? chat_model_folder(template.data)
+                                       : source_path("tests/fixtures/fp8_deepseek_v41");
+    moe_buffer_free(&template);
+    self->model = moe_model_open(folder, MOE_FOR_RUNNING, NULL, NULL);
+    REQUIRE(self->model && moe_has_chat_template(self->model));
+    self->settings = &settings;
+    self->plan = &plan;
+    self->name = "model";
+    capacity_init(&self->capacity, server_memory(&settings), 1, 1);
+    return self;
+}
+
+// Every line that holds data is JSON, in each of the three kinds of stream.
+static void check_answer(const exchange *asked, bool streamed) {
+    const char *at = asked->out.length ? asked->out.data : "", *end = at + asked->out.length;
+    if (!streamed)
+        check_json((moe_slice){at, asked->out.length});
+    for (const char *stop; streamed && at < end; at = stop + 1) {
+        REQUIRE((stop = memchr(at, '\n', (size_t)(end - at))));
+        at += moe_name_starts(at, "data: {") ? strlen("data: ") : 0;
+        if (*at == '{')
+            check_json((moe_slice){at, (size_t)(stop - at)});
+    }
+}
+
+// The input's first byte chooses the model, and its first part is named for the route.
+static bool run(moe_slice input) {
+    part parts[MAX_PARTS];
+    if (!split_parts(input, parts))
+        return false;
+    recited = part_named(input, "reply");
+    exchange asked = {.server = server_for((uint8_t)input.data[0] % MODELS), .socket = -1};
+    memcpy(asked.path, parts[0].name, sizeof parts[0].name);
+    if (!(asked.route = find_route("POST", asked.path, &asked.why)))
+        return false;
+    exchange_receive(&asked, parts[0].text.data, parts[0].text.length);
+    bool streamed = exchange_answer(&asked);
+    REQUIRE(asked.why.status < MHD_HTTP_INTERNAL_SERVER_ERROR);
+    check_answer(&asked, streamed);
+    while (streamed && !asked.reply->done) {
+        asked.out.length = 0;
+        reply_continue(asked.reply);
+        check_answer(&asked, true);
+    }
+    exchange_clear(&asked);
+    REQUIRE(asked.server->capacity.claimed == 0 && asked.server->unfinished == 0);
+    return !asked.why.status;
+}
+
+static void seed(text_list *seeds) {
+    text_list written = {0};
+    add_written_seeds("request", &written);
+    for (size_t i = 0; i < written.count * MODELS; i++) {
+        moe_buffer input = {0};
+        moe_buffer_printf(&input, "%zu\n%s", i % MODELS, written.items[i / MODELS].data);
+        begin_part(&input, "reply", 0);
+        moe_buffer_text(&input, "<think>Hm</think>So é<tool_call>{\"name\": \"f\", \"arguments\": "
+                                "{\"n\": 1, \"input\": \"a\"}}</tool_call>");
+        list_add(seeds, moe_slice_of(&input));
+        moe_buffer_free(&input);
+    }
+    list_free(&written);
+}
+
+const fuzz_target REQUEST_TARGET = {
+    "request", {"app/server/*.c", "src/chat/*.c", "src/grammar/terms.c"}, seed, run, 500};
