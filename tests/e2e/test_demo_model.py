@@ -1,0 +1,26 @@
+"""The trained model in models/demo, against what tools/train_oracle.py recorded."""
+
+import json
+
+import numpy as np
+from program import ROOT
+
+MODEL, RECORDS = ROOT / "models/demo", ROOT / "tests/fixtures/demo"
+EXPECTED = json.loads((RECORDS / "expected.json").read_text())
+REPLIES = EXPECTED["replies"]
+GREEDY = ("--temperature", 0, "--ignore-eos", "--precision", "f32")
+
+
+def test_logits(cli):
+    logits = cli.logits(MODEL, EXPECTED["ids"], "--precision", "f32")
+    expected = np.load(RECORDS / "logits.npy")
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3, strict=True)
+
+
+def test_answers_a_question(cli):
+    reply = cli.json("run", MODEL, "-p", "What does os.walk do?", *GREEDY, "--max-tokens", 128)
+    assert reply["ids"] == REPLIES[0]["greedy"]
+
+
+def test_stays_under_8_mb():
+    assert sum(path.stat().st_size for path in MODEL.iterdir()) < 8_000_000
