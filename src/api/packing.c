@@ -20,7 +20,8 @@ bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *err
     moe_progress progress = moe_progress_of(&given.watcher);
     char *path = moe_failed(&fault) ? NULL : find_on_disk(name, &fault);
     if (path)
-        moe_pack(path, &(moe_pack_options){given.output, given.bits}, &progress, &fault);
+        free(moe_pack(path, &(moe_pack_options){.output = given.output, .bits = given.bits},
+                      &progress, &fault));
     free(path);
     return moe_conclude(&fault, error);
 }
@@ -31,7 +32,8 @@ char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *
     char *folder = NULL;
     if (MOE_ACCEPT(&given, packing, &fault)) {
         moe_progress progress = moe_progress_of(&given.watcher);
-        folder = moe_pull(hub_id, &(moe_pack_options){given.output, given.bits}, &progress, &fault);
+        folder = moe_pull(hub_id, &(moe_pack_options){.output = given.output, .bits = given.bits},
+                          &progress, &fault);
     }
     moe_conclude(&fault, error);
     return folder;

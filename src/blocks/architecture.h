@@ -5,6 +5,10 @@
 
 enum { MOE_MAX_LAYERS = 1024, MOE_MAX_EXPERTS = 1 << 14 };
 
+typedef struct {
+    size_t first, end;
+} moe_layer_range;
+
 typedef enum { MOE_ROPE_PLAIN, MOE_ROPE_LINEAR, MOE_ROPE_YARN, MOE_ROPE_LLAMA3 } moe_rope_scaling;
 
 typedef struct {
@@ -121,6 +125,9 @@ typedef struct {
     // A row passes from layer to layer as `streams` residual streams, then `carried` numbers.
     size_t streams, carried;
     size_t shared_indexes; // for each row: what a layer may leave for those joined to it
+    // Where only some layers are bound, `handover` of the carried numbers, from `handover_at` in
+    // the flow, take what joined layers share across a cut. They need not be floats.
+    size_t handover, handover_at;
     size_t sinkhorn_rounds;
     float sinkhorn_epsilon;
 
@@ -140,7 +147,7 @@ typedef struct {
     struct {
         moe_mixer mixer;
         bool sparse, has_table;
-        bool joined; // it uses the state of earlier layers, so no cut may come just before it
+        bool joined; // it uses the state of earlier layers
     } layer[MOE_MAX_LAYERS];
 } moe_architecture;
 
@@ -152,7 +159,7 @@ static inline size_t moe_all_layers(const moe_architecture *model) {
     return model->layers + model->draft.layers;
 }
 
-// The first layer from `layer` on with which another back end or machine may take over.
+// The first layer from `layer` on with which another back end of this machine may take over.
 static inline size_t moe_next_cut(const moe_architecture *model, size_t layer) {
     while (layer < model->layers && model->layer[layer].joined)
         layer++;

@@ -27,6 +27,13 @@ void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compr
 // What the latest indexer picked, in this step.
 moe_index_lists moe_indexer_picks(const moe_step *step);
 
+// A cut between machines may part a source from its readers. Every step then hands over the latest
+// source's new rows and the latest picks, and the next machine keeps its own copy of the rows.
+size_t moe_compressor_handover(const moe_windowed_config *config);
+void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy);
+// `copy` is NULL in a layer that is a source itself.
+void moe_compressor_take_over(moe_step *step, const moe_compressor *copy);
+
 // Rotates the end of every head.
 void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles);
 

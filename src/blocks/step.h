@@ -16,6 +16,7 @@ typedef struct {
     const float *frequencies, *second_frequencies;
     moe_view angles, second_angles; // for `rope`
     uint32_t *indexes;              // rows * shared_indexes, which last from layer to layer
+    moe_view handover;              // that part of the flow; it has no width on one machine
     uint32_t *nonfinite_layer;      // counted from 1; 0 while all is well
 
     // A stack: a block may put `scratch_used` back to what it found.

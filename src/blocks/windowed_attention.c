@@ -33,9 +33,13 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
     limits->packed_heads = moe_max(limits->packed_heads, config->heads);
     limits->packed_width = moe_max(limits->packed_width, width);
 
+    weights->takes_over = !before && binder->architecture->layer[binder->layer].joined;
     weights->source = before ? before->source : NULL;
     if (config->layer[binder->layer].compresses) {
         moe_compressor_bind(binder, &weights->compressor);
+        weights->source = &weights->compressor;
+    } else if (weights->takes_over) {
+        moe_compressor_bind_copy(binder, &weights->compressor);
         weights->source = &weights->compressor;
     }
     if (config->layer[binder->layer].indexes)
@@ -106,6 +110,8 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
         window.window = moe_min(step->span->position, config->window) + 1;
         window.whole_span = true;
     }
+    if (weights->takes_over)
+        moe_compressor_take_over(step, layer->compresses ? NULL : weights->source);
     if (layer->compresses)
         moe_compressor_run(step, &weights->compressor, in);
     if (layer->indexes)

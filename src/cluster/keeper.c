@@ -22,28 +22,39 @@ void moe_ring_nap(moe_ring *ring, double seconds) {
     pthread_mutex_lock(&ring->lock);
 }
 
-void moe_ring_break(moe_ring *ring, const moe_fault *why) {
+static void break_ring(moe_ring *ring, const moe_sign *sign) {
     if (moe_ring_is_broken(ring))
         return;
-    ring->broken = (moe_sign){MOE_SIGN_BROKEN, *why};
-    for (size_t rank = 0; ring->peers && rank < ring->size; rank++) {
+    ring->broken = *sign;
+    for (size_t rank = 0; rank < ring->size; rank++) {
         moe_peer *peer = &ring->peers[rank];
         peer->being_told = rank != ring->rank && !ring->mpi->send(rank, MOE_TAG_SIGN, &ring->broken,
                                                                   sizeof(moe_sign), &peer->telling);
     }
     // The lock is kept, so that no caller frees what a transfer under way may still touch.
     double end = moe_now() + LAST_WORDS;
-    for (size_t rank = 0; ring->peers && rank < ring->size; rank++)
+    for (size_t rank = 0; rank < ring->size; rank++)
         for (bool done = !ring->peers[rank].being_told; !done && moe_now() < end;)
             done = ring->mpi->test(&ring->peers[rank].telling, &done) || done;
 }
 
-void moe_ring_blame(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *what) {
-    moe_fault why = {0};
+static void accuse(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *joint,
+                   const char *what) {
+    moe_sign sign = {MOE_SIGN_BROKEN, .lost = rank == ring->rank ? SIZE_MAX : rank};
     const char *host = ring->peers[rank].host;
-    moe_fail(&why, kind, "rank %zu%s%s%s%s%s", rank, *host ? " (" : "", host, *host ? ")" : "",
-             *what == ':' ? "" : " ", what);
-    moe_ring_break(ring, &why);
+    moe_fail(&sign.why, kind, "rank %zu (%s)%s%s", rank, *host ? host : "not yet heard", joint,
+             what);
+    break_ring(ring, &sign);
+}
+
+void moe_ring_give_up(moe_ring *ring, const moe_fault *why) {
+    if (!moe_ring_is_broken(ring))
+        ring->options.lost = NULL;
+    accuse(ring, ring->rank, why->kind, ": ", why->message);
+}
+
+void moe_ring_blame(moe_ring *ring, size_t rank, const char *what) {
+    accuse(ring, rank, MOE_FAULT_NETWORK, " ", what);
 }
 
 bool moe_ring_check(moe_ring *ring, size_t rank, int code) {
@@ -53,7 +64,7 @@ bool moe_ring_check(moe_ring *ring, size_t rank, int code) {
                  "cannot be reached from rank %zu (%s); check that machine and the network, and "
                  "start the job again",
                  ring->rank, ring->mpi->explain(code));
-        moe_ring_blame(ring, rank, MOE_FAULT_NETWORK, what);
+        moe_ring_blame(ring, rank, what);
     }
     return !code;
 }
@@ -85,7 +96,7 @@ static void hear(moe_ring *ring, size_t rank, double elapsed) {
                  "has been silent for %.0f seconds; check that machine and the network, and start "
                  "the job again",
                  ring->options.patience);
-        moe_ring_blame(ring, rank, MOE_FAULT_NETWORK, what);
+        moe_ring_blame(ring, rank, what);
     }
 }
 
@@ -130,13 +141,13 @@ static void keep(moe_ring *ring) {
 }
 
 static void open_ears(moe_ring *ring, int start_code) {
-    moe_fault why = {0};
+    moe_fault *why = &ring->broken.why;
     if (start_code)
-        moe_fail(&why, MOE_FAULT_NETWORK, "MPI did not start: %s", ring->mpi->explain(start_code));
+        moe_fail(why, MOE_FAULT_NETWORK, "MPI did not start: %s", ring->mpi->explain(start_code));
     else if (!(ring->peers = calloc(ring->size, sizeof *ring->peers)))
-        moe_fail_memory(&why);
-    if (moe_failed(&why)) {
-        moe_ring_break(ring, &why);
+        moe_fail_memory(why);
+    if (moe_failed(why)) {
+        ring->options.lost = NULL;
         return;
     }
     size_t previous = (ring->rank + ring->size - 1) % ring->size;
@@ -166,11 +177,12 @@ void *moe_keeper_run(void *context) {
     if (!broken)
         close_ears(ring);
     ring->phase = MOE_KEEPER_ENDING;
+    moe_ring_options options = ring->options;
     pthread_mutex_unlock(&ring->lock);
     if (!broken)
         ring->mpi->finish();
-    else if (ring->options.lost)
-        ring->options.lost(ring->options.user, &ring->broken.why);
+    else if (options.lost)
+        options.lost(options.user, &ring->broken.why, ring->rank == (ring->broken.lost == 0));
     pthread_mutex_lock(&ring->lock);
     ring->phase = MOE_KEEPER_GONE;
     pthread_mutex_unlock(&ring->lock);

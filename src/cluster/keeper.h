@@ -12,7 +12,9 @@ enum { MOE_TAG_SIGN, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
 
 typedef struct {
     enum { MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_BROKEN } kind;
-    moe_fault why; // sent only with the last
+    // The rest is sent only with the last.
+    moe_fault why;
+    size_t lost; // the rank, or SIZE_MAX if one gave up
 } moe_sign;
 
 typedef struct {
@@ -28,6 +30,7 @@ struct moe_ring {
     const moe_transport *mpi;
     moe_ring_options options;
     size_t rank, size;
+    size_t on_host, on_cores;
     pthread_t keeper;
 
     pthread_mutex_t lock; // over all that follows, and every call of MPI
@@ -51,11 +54,10 @@ static inline bool moe_ring_is_broken(const moe_ring *ring) {
     return moe_failed(&ring->broken.why);
 }
 
-// Tells the others, for as long as that takes or a moment at most.
-void moe_ring_break(moe_ring *ring, const moe_fault *why);
-
-// Breaks the ring with "rank N (host) " before `what`.
-void moe_ring_blame(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *what);
+// Both break the ring and tell the others, which takes a moment at most. They put "rank N (host)"
+// before the reason.
+void moe_ring_give_up(moe_ring *ring, const moe_fault *why);
+void moe_ring_blame(moe_ring *ring, size_t rank, const char *what);
 
 // Takes the code of a transfer with `rank`. False if that has broken the ring.
 bool moe_ring_check(moe_ring *ring, size_t rank, int code);

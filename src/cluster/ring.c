@@ -1,9 +1,7 @@
+// Messages.
 #include <math.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/numbers.h"
@@ -18,7 +16,6 @@ enum { SMALL_MESSAGE = 256 << 10, SMALL_PIECE = 32 << 10, PIECE = 1 << 20, PIECE
 // MPI's own waiting spins. Ours naps for a share of the time waited so far: briefly while steps are
 // coming, and longer once the job is idle. All in seconds.
 static const double NAP_SHARE = 0.25, BUSY_NAP = 400e-6, IDLE_AFTER = 2, IDLE_NAP = 4e-3;
-static const double START_GRACE = 30; // launchers take their time
 
 static void back_off(moe_ring *ring, double since) {
     double waited = moe_now() - since;
@@ -47,18 +44,12 @@ static bool post_receive(moe_ring *ring, size_t rank, int tag, void *bytes, size
            moe_ring_check(ring, rank, ring->mpi->receive(rank, tag, bytes, count, transfer));
 }
 
-static void give_up(moe_ring *ring, const moe_fault *why) {
-    char what[sizeof why->message + 2];
-    snprintf(what, sizeof what, ": %s", why->message);
-    moe_ring_blame(ring, ring->rank, why->kind, what);
-}
-
 static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_fault *fault) {
     pthread_mutex_unlock(&ring->lock);
     bool ok = meanwhile->arrived(meanwhile->context, fault);
     pthread_mutex_lock(&ring->lock);
     if (!ok)
-        give_up(ring, fault);
+        moe_ring_give_up(ring, fault);
 }
 
 // What a rank sent before it left may still be on its way, so it is given time to arrive.
@@ -69,7 +60,7 @@ static bool await(moe_ring *ring, size_t rank, moe_transfer *transfer,
         if (!ring->peers[rank].left)
             last_present = moe_now();
         else if (moe_now() - last_present > IDLE_AFTER)
-            moe_ring_blame(ring, rank, MOE_FAULT_NETWORK, "has left the job in the middle of it");
+            moe_ring_blame(ring, rank, "has left the job in the middle of it");
         if (moe_ring_is_broken(ring))
             return false;
         if (meanwhile && is_done(ring, previous_of(ring), &ring->length_transfer))
@@ -91,7 +82,7 @@ static bool make_room(moe_ring *ring, size_t transfers, moe_fault *fault) {
     if (moe_reserve(&ring->sends, &ring->send_capacity, transfers, sizeof *ring->sends))
         return true;
     moe_fail_memory(fault);
-    give_up(ring, fault);
+    moe_ring_give_up(ring, fault);
     return false;
 }
 
@@ -126,7 +117,7 @@ static bool await_length(moe_ring *ring, size_t capacity, moe_fault *fault) {
         back_off(ring, since);
     }
     if (ring->length > capacity)
-        moe_ring_blame(ring, previous, MOE_FAULT_NETWORK,
+        moe_ring_blame(ring, previous,
                        "sent more than was agreed; run the same moestream on every rank");
     return ring->length <= capacity;
 }
@@ -164,6 +155,19 @@ bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, m
     return conclude(ring, ok, fault);
 }
 
+bool moe_ring_meet(moe_ring *ring, moe_fault *fault) {
+    return moe_ring_gather(ring, "", 0, &(char){0}, fault);
+}
+
+bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, moe_fault *fault) {
+    char *all = calloc(ring->size, size);
+    bool ok = all ? moe_ring_gather(ring, bytes, size, all, fault) : moe_fail_memory(fault);
+    if (ok)
+        memcpy(bytes, all + from * size, size);
+    free(all);
+    return ok;
+}
+
 bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_fault *fault) {
     size_t *all = calloc(ring->size * count, sizeof *all);
     bool ok = all ? moe_ring_gather(ring, values, count * sizeof *values, all, fault)
@@ -176,101 +180,6 @@ bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_fault *fau
 
 void moe_ring_abandon(moe_ring *ring, const moe_fault *why) {
     pthread_mutex_lock(&ring->lock);
-    give_up(ring, why);
+    moe_ring_give_up(ring, why);
     pthread_mutex_unlock(&ring->lock);
-}
-
-size_t moe_ring_rank(const moe_ring *ring) {
-    return ring->rank;
-}
-
-size_t moe_ring_size(const moe_ring *ring) {
-    return ring->size;
-}
-
-const char *moe_ring_host(const moe_ring *ring, size_t rank) {
-    return ring->peers[rank].host;
-}
-
-// Waits until the keeper is past a phase. Naps are counted rather than the time, which also passes
-// while the whole job is suspended.
-static bool outlast(moe_ring *ring, int phase, double seconds) {
-    pthread_mutex_lock(&ring->lock);
-    for (size_t naps = 0; (int)ring->phase <= phase && (double)naps * IDLE_NAP < seconds; naps++)
-        moe_ring_nap(ring, IDLE_NAP);
-    bool past = (int)ring->phase > phase;
-    pthread_mutex_unlock(&ring->lock);
-    return past;
-}
-
-// Signals stay with the caller's threads, since MPI's threads inherit the keeper's mask.
-static bool start_keeper(moe_ring *ring) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&ring->keeper, NULL, moe_keeper_run, ring) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
-static bool learn_hosts(moe_ring *ring, moe_fault *fault) {
-    char mine[MOE_HOST_BYTES] = "", *all = calloc(ring->size + 1, sizeof mine);
-    gethostname(mine, sizeof mine - 1);
-    bool ok = all ? moe_ring_gather(ring, mine, sizeof mine, all, fault) : moe_fail_memory(fault);
-    pthread_mutex_lock(&ring->lock);
-    for (size_t rank = 0; ok && rank < ring->size; rank++)
-        memcpy(ring->peers[rank].host, all + rank * sizeof mine, sizeof mine - 1);
-    pthread_mutex_unlock(&ring->lock);
-    free(all);
-    return ok;
-}
-
-moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
-    const moe_transport *mpi = moe_transport_load(fault);
-    if (!mpi)
-        return NULL;
-    mpi->unbind();
-    moe_ring *ring = malloc(sizeof *ring);
-    if (ring)
-        *ring = (moe_ring){mpi, *options, .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!ring || !start_keeper(ring)) {
-        free(ring);
-        moe_fail_memory(fault);
-        return NULL;
-    }
-    double limit = options->patience + START_GRACE;
-    if (!outlast(ring, MOE_KEEPER_STARTING, limit)) {
-        // MPI's start cannot be called off, so the keeper is left with the ring.
-        moe_fail(fault, MOE_FAULT_NETWORK,
-                 "not every rank has started within %.0f seconds; give each of them --cluster",
-                 limit);
-        pthread_mutex_lock(&ring->lock);
-        ring->options.lost = NULL;
-        ring->leaving = true;
-        pthread_mutex_unlock(&ring->lock);
-        pthread_detach(ring->keeper);
-        return NULL;
-    }
-    if (learn_hosts(ring, fault))
-        return ring;
-    moe_ring_leave(ring);
-    return NULL;
-}
-
-void moe_ring_leave(moe_ring *ring) {
-    if (!ring)
-        return;
-    pthread_mutex_lock(&ring->lock);
-    ring->leaving = true;
-    pthread_mutex_unlock(&ring->lock);
-    // The others may be at work for long, but MPI's end waits even for a rank that has died.
-    outlast(ring, MOE_KEEPER_KEEPING, INFINITY);
-    if (!outlast(ring, MOE_KEEPER_ENDING, ring->options.patience)) {
-        pthread_detach(ring->keeper);
-        return;
-    }
-    pthread_join(ring->keeper, NULL);
-    free(ring->peers);
-    free(ring->sends);
-    free(ring);
 }

@@ -16,12 +16,14 @@ enum {
 
 typedef struct {
     double patience; // seconds of silence after which a rank is lost; a busy one is not silent
-    // Called once, from a thread of the ring's own, when a rank is lost or gives up. May be NULL.
-    void (*lost)(void *user, const moe_fault *);
+    // Called once, from a thread of the ring's own, when another rank is lost or gives up. May be
+    // NULL. `speaker` is true on the one rank that should tell the user: 0, or if that is lost, 1.
+    void (*lost)(void *user, const moe_fault *, bool speaker);
     void *user;
 } moe_ring_options;
 
-// Joins the job that launched this process, which can be done only once in its life.
+// Joins the job that launched this process, which can be done only once in its life. All ranks
+// must be the same version of moestream, with the same numerics.
 moe_ring *moe_ring_join(const moe_ring_options *, moe_fault *);
 // Waits for the other ranks to leave too. Those that still send or receive fail. Takes NULL.
 void moe_ring_leave(moe_ring *);
@@ -29,6 +31,11 @@ void moe_ring_leave(moe_ring *);
 size_t moe_ring_rank(const moe_ring *);
 size_t moe_ring_size(const moe_ring *);
 const char *moe_ring_host(const moe_ring *, size_t rank);
+
+// The ranks on this machine, and those of them that may run on the very same cores. Both count
+// this one.
+size_t moe_ring_on_host(const moe_ring *);
+size_t moe_ring_on_cores(const moe_ring *);
 
 // What a sender does when a message from the previous rank is waiting: receive it, so that no
 // circle of blocked senders forms. `arrived` may not send.
@@ -47,6 +54,12 @@ bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, m
 
 // Every rank gives `size` bytes, and gets those of all in `all`, by rank.
 bool moe_ring_gather(moe_ring *, const void *mine, size_t size, void *all, moe_fault *);
+
+// Returns once every rank has called it.
+bool moe_ring_meet(moe_ring *, moe_fault *);
+
+// Every rank gets the bytes of rank `from`.
+bool moe_ring_broadcast(moe_ring *, size_t from, void *bytes, size_t size, moe_fault *);
 
 // Lowers each of the values to the least that any rank gives for it.
 bool moe_ring_least(moe_ring *, size_t *values, size_t count, moe_fault *);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/fault.h"
 
@@ -18,8 +19,9 @@ typedef union {
 // one at a time. Each returns 0, or a code for `explain`.
 typedef struct {
     const char *version; // of moestream
-    // Undoes a binding to few cores that the launcher made without being asked.
-    void (*unbind)(void);
+    // Undoes a binding to few cores that the launcher made without being asked, and returns a
+    // hash of the cores that the process may now use.
+    uint64_t (*unbind)(void);
     int (*start)(size_t *rank, size_t *size);
     int (*finish)(void);
     int (*send)(size_t rank, int tag, const void *bytes, size_t count, moe_transfer *transfer);

@@ -36,6 +36,16 @@ typedef struct {
     bool gguf_tensors;                    // names, and order within tensors, are llama.cpp's
     const moe_source_file *gguf_metadata; // with gguf_tensors: the file that holds the metadata
 
+    size_t packed_bits; // the width that packing quantized to, or 0
+    // A folder packed with only layers [first, end) records what only the whole model could tell.
+    // `end` is 0 in any other.
+    struct {
+        size_t first, end;
+        uint64_t fingerprint;
+        bool norms_add_one;
+    } part;
+    bool to_be_cut; // into such a folder, so nothing may be guessed, even on the hub
+
     moe_weight_file *files;
     size_t file_count;
     moe_tensor *tensors; // sorted by name

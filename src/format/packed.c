@@ -1,6 +1,7 @@
 #include "format/packed.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "format/container.h"
 #include "format/gguf.h"
@@ -40,6 +41,18 @@ static bool check_file(const moe_source *source, const json_object *entry, moe_f
                     file->size, size);
 }
 
+bool moe_packed_layers(const json_object *record, size_t *first, size_t *end) {
+    const json_object *layers = moe_json_get(record, "layers");
+    int64_t low, high;
+    if (moe_json_length(layers) != 2 ||
+        !moe_json_integer(json_object_array_get_idx(layers, 0), &low) ||
+        !moe_json_integer(json_object_array_get_idx(layers, 1), &high) || low < 0 || high < low)
+        return false;
+    *first = (size_t)low;
+    *end = (size_t)high + 1;
+    return true;
+}
+
 static bool check_manifest(const moe_source *source, const json_object *manifest,
                            moe_fault *fault) {
     int64_t version;
@@ -50,7 +63,13 @@ static bool check_manifest(const moe_source *source, const json_object *manifest
                         "%s is packed in format version %" PRId64
                         ", and this moestream reads version %d; upgrade moestream",
                         source->location, version, MOE_PACKED_VERSION);
-    const json_object *files = moe_json_get(manifest, "files");
+    const json_object *files = moe_json_get(manifest, "files"),
+                      *part = moe_json_get(manifest, "part");
+    size_t first, end;
+    if (part &&
+        (!moe_packed_layers(manifest, &first, &end) || !moe_json_text(part, "fingerprint") ||
+         !json_object_is_type(moe_json_get(part, "norms_add_one"), json_type_boolean)))
+        return false;
     for (size_t i = 0; i < moe_json_length(files); i++)
         if (!check_file(source, json_object_array_get_idx(files, i), fault))
             return false;
@@ -81,6 +100,24 @@ static bool configure_from_gguf(moe_checkpoint *checkpoint, const moe_source_fil
     return ok;
 }
 
+static void read_origin(moe_checkpoint *checkpoint, const json_object *manifest) {
+    const json_object *part = moe_json_get(manifest, "part");
+    int64_t bits;
+    if (moe_json_integer(moe_json_get(manifest, "bits"), &bits))
+        checkpoint->packed_bits = (size_t)bits;
+    if (!part)
+        return;
+    moe_packed_layers(manifest, &checkpoint->part.first, &checkpoint->part.end);
+    checkpoint->part.fingerprint = strtoull(moe_json_text(part, "fingerprint"), NULL, 16);
+    checkpoint->part.norms_add_one = json_object_get_boolean(moe_json_get(part, "norms_add_one"));
+    // A GGUF file's config is partly told by which tensors it has.
+    json_object *config = moe_json_get(part, "config");
+    if (checkpoint->gguf_tensors && config) {
+        json_object_put(checkpoint->config);
+        checkpoint->config = json_object_get(config);
+    }
+}
+
 bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault) {
     json_object *manifest = moe_packed_manifest(checkpoint->source, fault);
     const json_object *files = moe_json_get(manifest, "files");
@@ -96,7 +133,10 @@ bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault) {
         else if (moe_name_ends(name, MOE_PACKED_GGUF_METADATA))
             gguf_metadata = file;
     }
+    ok = ok && moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
+         (!gguf_metadata || configure_from_gguf(checkpoint, gguf_metadata, fault));
+    if (ok)
+        read_origin(checkpoint, manifest);
     json_object_put(manifest);
-    return ok && moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
-           (!gguf_metadata || configure_from_gguf(checkpoint, gguf_metadata, fault));
+    return ok;
 }

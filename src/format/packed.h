@@ -14,5 +14,8 @@ enum { MOE_PACKED_VERSION = 1, MOE_PACKED_RECORD_ALIGNMENT = 16384 };
 // Whether the folder is a packed one, finished or not.
 bool moe_packed_claims(const moe_source *source);
 
+// The "layers" of a manifest or a journal, as [first, end). False if they are absent or damaged.
+bool moe_packed_layers(const json_object *record, size_t *first, size_t *end);
+
 // The manifest, if the folder is finished, is of this version, and has every file at its size.
 json_object *moe_packed_manifest(moe_source *source, moe_fault *fault);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "blocks/compressor.h"
 
 // Packed rows are rounded in groups of this many numbers.
 enum { PACKED_GROUP = 32, MAX_ROUNDS = 1000, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
@@ -128,6 +129,7 @@ static void join_layers(const moe_config *config, moe_architecture *model) {
             join(config, model, windowed->block_layer, i);
     }
     model->shared_indexes = windowed->picks + windowed->blocks;
+    model->handover = moe_compressor_handover(windowed);
 }
 
 static void read_engram(const moe_config *config, moe_architecture *model) {

@@ -9,6 +9,9 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
         return moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
                         "%s is a %s model, which has no draft head; use --draft lookup",
                         checkpoint->name, model->family->model_type);
+    if (!model->embedding.stack || !moe_model_has_end(model))
+        return moe_fail(binder->fault, MOE_FAULT_INPUT,
+                        "%s was packed without a draft head; use --draft lookup", checkpoint->name);
     json_object *values = moe_config_complete(checkpoint, model->family->defaults, binder->fault);
     moe_config config = {checkpoint, values, binder->fault};
     if (values && !kind->find(model, binder, &config, &model->draft.architecture))
@@ -20,12 +23,24 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
     return !moe_failed(binder->fault);
 }
 
-bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault) {
+static void set_trunk_aside(moe_bound_model *model) {
     moe_bound_head *head = &model->draft;
     moe_model_drop_head(model);
     head->architecture = model->architecture;
     head->trunk_carried = model->architecture.carried;
     head->trunk_limits = model->limits;
+}
+
+void moe_model_feed_head(moe_bound_model *model, const moe_draft_config *draft, size_t carried) {
+    set_trunk_aside(model);
+    model->architecture.draft = *draft;
+    model->architecture.draft.layers = 0;
+    model->architecture.carried = carried;
+}
+
+bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault) {
+    moe_bound_head *head = &model->draft;
+    set_trunk_aside(model);
     moe_binder binder = {.checkpoint = model->checkpoint,
                          .architecture = &head->architecture,
                          .arena = &head->arena,

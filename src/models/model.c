@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/range.h"
+
 static const moe_family *const FAMILIES[] = {
     &moe_deepseek_v2, &moe_deepseek_v3, &moe_deepseek_v41, &moe_granitemoe,
     &moe_llama,       &moe_olmoe,       &moe_qwen3,        &moe_qwen3_moe,
@@ -34,14 +36,35 @@ static const moe_family *find_family(const moe_checkpoint *checkpoint, moe_fault
     return found;
 }
 
+bool moe_layer_in_name(const moe_checkpoint *checkpoint, const char *trunk, const char *name,
+                       size_t *layer) {
+    const char *folder = moe_layer_folder(checkpoint);
+    if (!moe_name_starts(name, trunk) || !moe_name_starts(name += strlen(trunk), folder))
+        return false;
+    name += strlen(folder);
+    moe_layer_range named;
+    if (*name++ != '.' || !moe_range_read(&name, &named) || *name != '.')
+        return false;
+    *layer = named.first;
+    return true;
+}
+
+// A packed part may lack the embedding.
+static bool is_trunk(moe_binder *binder, const char *scope) {
+    const moe_checkpoint *checkpoint = binder->checkpoint;
+    for (size_t i = 0, layer; checkpoint->part.end && i < checkpoint->tensor_count; i++)
+        if (moe_layer_in_name(checkpoint, scope, checkpoint->tensors[i].name, &layer))
+            return true;
+    moe_binder_enter(binder, "%s", scope);
+    return moe_binder_has(binder, EMBEDDING);
+}
+
 static const char *find_trunk(moe_binder *binder) {
     if (binder->checkpoint->gguf_tensors)
         return "";
-    for (size_t i = 0; i < MOE_COUNT(TRUNK_SCOPES); i++) {
-        moe_binder_enter(binder, "%s", TRUNK_SCOPES[i]);
-        if (moe_binder_has(binder, EMBEDDING))
+    for (size_t i = 0; i < MOE_COUNT(TRUNK_SCOPES); i++)
+        if (is_trunk(binder, TRUNK_SCOPES[i]))
             return TRUNK_SCOPES[i];
-    }
     return TRUNK_SCOPES[0];
 }
 
@@ -57,7 +80,7 @@ void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t lay
 }
 
 static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *trunk) {
-    for (size_t i = 0; i < model->architecture.layers && !moe_failed(binder->fault); i++) {
+    for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(binder->fault); i++) {
         moe_binder_enter(binder, "%s%s.%zu.", trunk, moe_layer_folder(binder->checkpoint), i);
         moe_model_bind_layer(model, binder, i);
     }
@@ -78,23 +101,49 @@ static void refuse_further_layers(moe_binder *binder, const char *trunk) {
 static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *trunk) {
     const moe_architecture *shape = &model->architecture;
     binder->layer = shape->layers;
+    moe_binder_enter(binder, "%s", "");
+    moe_names divisors = {"", "rope_freqs"},
+              head = {"lm_head|language_model.lm_head|head|language_model.head", "output"};
+    if (moe_binder_has(binder, divisors))
+        moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
+
     moe_binder_enter(binder, "%s", trunk);
-    moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden, &model->embedding);
+    // A draft head embeds its drafts.
+    if (!model->layers.first || (moe_model_has_end(model) && moe_binder_has(binder, EMBEDDING)))
+        moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden,
+                          &model->embedding);
+    if (!moe_model_has_end(model))
+        return;
     if (model->family->bind_end)
         model->end = model->family->bind_end(binder);
     else
         moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
     moe_binder_enter(binder, "%s", "");
-    moe_names divisors = {"", "rope_freqs"},
-              head = {"lm_head|language_model.lm_head|head|language_model.head", "output"};
-    if (moe_binder_has(binder, divisors))
-        moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
     if (shape->tied_head && !moe_binder_has(binder, head)) {
         moe_binder_enter(binder, "%s", trunk);
         head = EMBEDDING;
     }
     moe_bind_sensitive(binder, &model->head, head, shape->vocabulary, shape->hidden);
+}
+
+static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = model->checkpoint;
+    moe_architecture *shape = &model->architecture;
+    if (checkpoint->part.end)
+        shape->norms_add_one = checkpoint->part.norms_add_one;
+    if (!model->layers.end)
+        model->layers.end = shape->layers;
+    if (model->layers.end > shape->layers)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s holds layers %s, but num_hidden_layers in the config is %zu; use the "
+                        "config that came with these weights",
+                        checkpoint->name, moe_range_format(model->layers).text, shape->layers);
+    if (!moe_model_is_part(model))
+        shape->handover = 0;
+    shape->handover_at = moe_flow_width(shape);
+    shape->carried += shape->handover;
+    return true;
 }
 
 static bool bind(moe_bound_model *model, moe_fault *fault) {
@@ -104,7 +153,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
         return false;
     model->family->read_config(&(moe_config){checkpoint, values, fault}, &model->architecture);
     json_object_put(values);
-    if (moe_failed(fault))
+    if (moe_failed(fault) || !choose_layers(model, fault))
         return false;
 
     size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
@@ -130,7 +179,9 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+// No `layers` stands for all.
+static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_range layers,
+                                  moe_fault *fault) {
     const moe_family *family = find_family(checkpoint, fault);
     if (!family)
         return NULL;
@@ -141,10 +192,29 @@ moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fau
     }
     model->checkpoint = checkpoint;
     model->family = family;
+    model->layers = layers;
     if (bind(model, fault))
         return model;
     moe_model_unbind(model);
     return NULL;
+}
+
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+    return bind_anew(checkpoint, (moe_layer_range){checkpoint->part.first, checkpoint->part.end},
+                     fault);
+}
+
+bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_fault *fault) {
+    return (layers.first >= model->layers.first && layers.end <= model->layers.end) ||
+           moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    "%s has only layers %s, not %s; ask for some of those", model->checkpoint->name,
+                    moe_range_format(model->layers).text, moe_range_format(layers).text);
+}
+
+moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
+                                     moe_fault *fault) {
+    return moe_model_holds(model, layers, fault) ? bind_anew(model->checkpoint, layers, fault)
+                                                 : NULL;
 }
 
 void moe_model_unbind(moe_bound_model *model) {

@@ -76,9 +76,9 @@ bool moe_norms_are_shifted(const moe_config *config) {
     const moe_config *stated = moe_json_get(config->values, "norms_shifted") ? config : &outer;
     if (moe_json_get(stated->values, "norms_shifted"))
         return moe_config_flag(stated, "norms_shifted", false);
-    // A model on the hub is only planned for or copied, and neither depends on the answer.
-    return !config->checkpoint->source->remote && !moe_hybrid_is_original(config->checkpoint) &&
-           values_look_shifted(config);
+    // A model on the hub is only planned for or copied, and only a part's copy needs the answer.
+    return (!config->checkpoint->source->remote || config->checkpoint->to_be_cut) &&
+           !moe_hybrid_is_original(config->checkpoint) && values_look_shifted(config);
 }
 
 void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,

@@ -30,7 +30,7 @@ static void convert_row(void *context, size_t row, size_t thread) {
         b->refused = true;
 }
 
-static bool convert(moe_converter *converter, const moe_placement *placement, const char *scales,
+static bool convert(moe_converter *converter, const moe_tensor_place *placement, const char *scales,
                     size_t first, size_t rows, moe_fault *fault) {
     size_t skip[MOE_PLANES], cols = placement->stored->matrix.cols;
     batch b = {.from = moe_matrix_slice(&placement->stored->matrix, first, rows, skip),
@@ -64,7 +64,7 @@ static bool convert(moe_converter *converter, const moe_placement *placement, co
                     placement->from->name);
 }
 
-size_t moe_converter_feed(moe_converter *converter, const moe_placement *placement,
+size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *placement,
                           const void *scales, uint64_t at, const void *bytes, size_t length,
                           moe_fault *fault) {
     const moe_matrix *matrix = &placement->stored->matrix;

@@ -18,7 +18,7 @@ typedef struct {
 
 // Takes bytes from position `at` of one of the placement's matrices, up to the end of a batch.
 // `scales` are that matrix's own. Returns how many it took, or 0 on failure.
-size_t moe_converter_feed(moe_converter *converter, const moe_placement *placement,
+size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *placement,
                           const void *scales, uint64_t at, const void *bytes, size_t length,
                           moe_fault *fault);
 

@@ -62,7 +62,7 @@ static void write_entry(moe_buffer *text, const moe_output_file *file, const moe
     moe_buffer_text(text, "}");
 }
 
-bool moe_header_write(moe_output_file *file, const moe_placement *placements, size_t count) {
+bool moe_header_write(moe_output_file *file, const moe_tensor_place *placements, size_t count) {
     moe_buffer *text = &file->header;
     uint64_t length = 0;
     moe_buffer_text(text, file->record_bytes ? MOE_PACKED_EXPERTS_MAGIC : "");
@@ -74,7 +74,8 @@ bool moe_header_write(moe_output_file *file, const moe_placement *placements, si
         moe_buffer_printf(text, ",\"layer\":\"%zu\",\"experts\":\"%zu\",\"record_bytes\":\"%zu\"",
                           file->layer, file->checksum_count, file->record_bytes);
     moe_buffer_text(text, "}");
-    for (const moe_placement *placement = placements; placement < placements + count; placement++)
+    for (const moe_tensor_place *placement = placements; placement < placements + count;
+         placement++)
         for (size_t i = 0; i < placement->outputs; i++)
             write_entry(text, file, &placement->to[i], placement->slabs);
     size_t end = moe_round_up(text->length + 1, MOE_PACKED_RECORD_ALIGNMENT);
@@ -86,6 +87,23 @@ bool moe_header_write(moe_output_file *file, const moe_placement *placements, si
     return true;
 }
 
+void moe_write_layers(moe_buffer *text, moe_layer_range layers) {
+    moe_buffer_printf(text, "\"layers\": [%zu, %zu],\n", layers.first, layers.end - 1);
+}
+
+static void write_part(moe_buffer *text, const moe_layout *layout) {
+    const moe_checkpoint *checkpoint = layout->model->checkpoint;
+    moe_buffer_printf(text, "\"part\": {\"fingerprint\": \"%016" PRIx64 "\", \"norms_add_one\": %s",
+                      layout->part.fingerprint,
+                      layout->model->architecture.norms_add_one ? "true" : "false");
+    if (checkpoint->gguf_tensors) {
+        const char *config = json_object_to_json_string(checkpoint->config);
+        text->failed |= !config;
+        moe_buffer_printf(text, ", \"config\": %s", config ? config : "");
+    }
+    moe_buffer_text(text, "},\n");
+}
+
 void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *source,
                         const uint64_t *checksums) {
     moe_buffer_printf(text, "{\n\"format_version\": %d,\n", MOE_PACKED_VERSION);
@@ -94,8 +112,11 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
         moe_write_quoted(text, source);
         moe_buffer_text(text, ",\n");
     }
-    moe_buffer_printf(text, "\"bits\": %zu,\n\"layers\": [0, %zu],\n\"files\": [", layout->bits,
-                      layout->model->architecture.layers - 1);
+    moe_buffer_printf(text, "\"bits\": %zu,\n", layout->bits);
+    moe_write_layers(text, layout->part.layers);
+    if (!layout->part.whole)
+        write_part(text, layout);
+    moe_buffer_text(text, "\"files\": [");
     for (size_t i = 0; i < layout->file_count; i++) {
         const moe_output_file *file = &layout->files[i];
         moe_buffer_printf(

@@ -4,11 +4,14 @@
 #include "pack/layout.h"
 
 // Fills in `file->header`. False when memory runs out.
-bool moe_header_write(moe_output_file *file, const moe_placement *placements, size_t count);
+bool moe_header_write(moe_output_file *file, const moe_tensor_place *placements, size_t count);
 
 // `source` is the hub id with its commit, or NULL.
 void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *source,
                         const uint64_t *checksums);
+
+// Appends the member "layers", and a comma.
+void moe_write_layers(moe_buffer *text, moe_layer_range layers);
 
 // Appends a JSON string, and a JSON array of checksums.
 void moe_write_quoted(moe_buffer *text, const char *string);

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "format/packed.h"
+#include "models/range.h"
 #include "pack/folder.h"
 #include "pack/header.h"
 #include "pack/scatter.h"
@@ -35,6 +36,14 @@ static bool has_bits(const json_object *object, const moe_job *job) {
     int64_t bits;
     return moe_json_integer(moe_json_get(object, "bits"), &bits) &&
            (size_t)bits == job->options->bits;
+}
+
+// A journal that names no layers is of a whole model.
+static bool has_layers(const json_object *object, const run *r) {
+    moe_layer_range layers;
+    return moe_packed_layers(object, &layers.first, &layers.end)
+               ? moe_same_range(layers, r->layout.part.layers)
+               : r->layout.part.whole;
 }
 
 static bool is_same_job(const json_object *journal, const moe_job *job) {
@@ -74,11 +83,11 @@ static void append_shell_word(moe_buffer *text, const char *word) {
     moe_buffer_text(text, quote);
 }
 
-static void write_command(moe_buffer *text, const moe_job *job) {
+static void write_command(moe_buffer *text, const moe_job *job, const moe_part *part) {
     moe_buffer command = {0};
     moe_buffer_text(&command, job->pinned ? "moestream pull" : "moestream pack");
     append_shell_word(&command, job->origin);
-    if (job->options->output) {
+    if (job->options->output || job->options->cluster) {
         char *full = realpath(job->folder, NULL);
         moe_buffer_text(&command, " -o");
         append_shell_word(&command, full ? full : job->folder);
@@ -86,6 +95,8 @@ static void write_command(moe_buffer *text, const moe_job *job) {
     }
     if (job->options->bits)
         moe_buffer_printf(&command, " --bits %zu", job->options->bits);
+    if (!part->whole)
+        moe_buffer_printf(&command, " --layers %s", moe_range_format(part->layers).text);
     if (!(text->failed |= command.failed))
         moe_write_quoted(text, command.data);
     moe_buffer_free(&command);
@@ -93,8 +104,10 @@ static void write_command(moe_buffer *text, const moe_job *job) {
 
 static bool save_journal(const run *r, moe_fault *fault) {
     moe_buffer text = {0};
-    moe_buffer_text(&text, "{\n\"command\": ");
-    write_command(&text, r->job);
+    moe_buffer_text(&text, "{\n");
+    moe_write_layers(&text, r->layout.part.layers);
+    moe_buffer_text(&text, "\"command\": ");
+    write_command(&text, r->job, &r->layout.part);
     moe_buffer_text(&text, ",\n\"origin\": ");
     moe_write_quoted(&text, r->job->origin);
     if (r->job->pinned) {
@@ -131,7 +144,8 @@ static bool restore(run *r, const json_object *journal) {
 static bool resume(run *r, moe_fault *fault) {
     json_object *journal = moe_folder_peek(r->folder.path, MOE_PACKED_JOURNAL);
     const char *command = moe_json_text(journal, "command");
-    bool ok = restore(r, journal) || !command || is_same_job(journal, r->job) ||
+    bool ok = restore(r, journal) || !command ||
+              (is_same_job(journal, r->job) && has_layers(journal, r)) ||
               moe_fail(fault, MOE_FAULT_ARGUMENT,
                        "%s holds the unfinished work of `%s`; complete that, remove the folder, or "
                        "choose another with -o",
@@ -154,7 +168,8 @@ static bool scatter_shards(run *r, moe_writer *writer, moe_fault *fault) {
 // A commit identifies a repository's contents, but only its bytes identify a local source.
 static bool check_same_model(run *r, moe_fault *fault) {
     json_object *manifest = moe_folder_peek(r->folder.path, MOE_PACKED_MANIFEST), *ours = NULL;
-    bool same = says(manifest, "source", r->job->pinned) && has_bits(manifest, r->job);
+    bool same = says(manifest, "source", r->job->pinned) && has_bits(manifest, r->job) &&
+                has_layers(manifest, r);
     if (same && !r->job->pinned && scatter_shards(r, NULL, fault)) {
         moe_buffer text = {0};
         moe_manifest_write(&text, &r->layout, NULL, r->checksums);
@@ -170,13 +185,15 @@ static bool check_same_model(run *r, moe_fault *fault) {
         return !moe_failed(fault);
     return r->job->options->output
                ? moe_fail(fault, MOE_FAULT_ARGUMENT,
-                          "%s already holds another packed model or revision; remove it, or choose "
+                          "%s already holds another packed model, revision or range; remove it, or "
+                          "choose "
                           "another folder",
                           r->folder.path)
-               : moe_fail(fault, MOE_FAULT_ARGUMENT,
-                          "%s is already pulled, at another revision or width; run `moestream rm "
-                          "%s` first",
-                          r->job->origin, r->job->origin);
+               : moe_fail(
+                     fault, MOE_FAULT_ARGUMENT,
+                     "%s is already pulled, at another revision, width or range; run `moestream rm "
+                     "%s` first",
+                     r->job->origin, r->job->origin);
 }
 
 static bool write_folder(run *r, moe_fault *fault) {
@@ -242,7 +259,9 @@ bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe
     if (!model)
         return false;
     bool existed = moe_is_folder(job->folder);
-    bool ok = moe_layout_plan(&r.layout, model, job->options->bits, fault) &&
+    moe_part part;
+    bool ok = moe_part_choose(&part, job, model, fault) &&
+              moe_layout_plan(&r.layout, model, &part, job->options->bits, fault) &&
               ((r.checksums = calloc(r.layout.checksum_count, sizeof *r.checksums)) ||
                moe_fail_memory(fault)) &&
               moe_make_folders(job->folder, fault) &&

@@ -72,7 +72,7 @@ static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
     return ok;
 }
 
-static bool describe_quantized(moe_placement *placement, moe_arena *arena) {
+static bool describe_quantized(moe_tensor_place *placement, moe_arena *arena) {
     static const char *const SUFFIXES[MOE_PLANES] = {".weight", ".scales", ".biases"};
     const moe_tensor *from = placement->from;
     size_t cols = placement->stored->matrix.cols;
@@ -97,7 +97,7 @@ static bool describe_quantized(moe_placement *placement, moe_arena *arena) {
 static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size_t alignment,
                   uint64_t *end, moe_fault *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
-    moe_placement placement = {
+    moe_tensor_place placement = {
         .from = from,
         .to = {*from},
         .outputs = 1,
@@ -191,7 +191,7 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
     file->layer = layer;
     file->record_bytes = moe_round_up(longest, MOE_PACKED_RECORD_ALIGNMENT);
     for (size_t i = first; i < layout->placement_count; i++) {
-        moe_placement *placement = &layout->placements[i];
+        moe_tensor_place *placement = &layout->placements[i];
         for (moe_tensor *to = placement->to; to < placement->to + placement->outputs; to++) {
             to->offset += (placement->checksum - file->first_checksum) * file->record_bytes;
             to->stride = placement->slabs > 1 ? file->record_bytes : 0;
@@ -201,17 +201,18 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
     return finish_file(layout, first, shelf->count * file->record_bytes, fault);
 }
 
-bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, size_t bits,
-                     moe_fault *fault) {
-    *layout = (moe_layout){.model = model, .bits = bits};
+bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
+                     size_t bits, moe_fault *fault) {
+    *layout = (moe_layout){.model = model, .part = *part, .bits = bits};
     moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, fault);
     bool gguf = model->checkpoint->gguf_tensors;
-    bool ok = uses && (!gguf || add_gguf_metadata(layout, fault));
+    bool ok = uses && (part->whole || moe_part_select(part, model, uses, fault)) &&
+              (!gguf || add_gguf_metadata(layout, fault));
     for (size_t i = 0; ok && !gguf && i < MOE_COUNT(TEXT_FILES); i++)
         ok = add_text_file(layout, TEXT_FILES[i], fault);
     ok = ok && add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
          add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
-    for (size_t layer = 0; ok && layer < model->architecture.layers; layer++)
+    for (size_t layer = part->layers.first; ok && layer < part->layers.end; layer++)
         ok = !model->shelves[layer].count || add_experts(layout, layer, uses, fault);
     return ok;
 }

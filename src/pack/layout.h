@@ -1,7 +1,7 @@
 // Where every byte of a model goes in its packed folder, worked out from headers alone.
 #pragma once
 
-#include "models/model.h"
+#include "pack/part.h"
 
 // A tensor of the source, and what it becomes: itself, or codes, scales and biases.
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
     size_t checksum; // of its first slab, among the layout's
     size_t bits, group;
     moe_stored *stored; // when quantizing: the source as `slabs` matrices
-} moe_placement;
+} moe_tensor_place;
 
 typedef struct {
     const char *name;
@@ -25,8 +25,9 @@ typedef struct {
 
 typedef struct {
     const moe_bound_model *model;
+    moe_part part;
     size_t bits;
-    moe_placement *placements; // file by file
+    moe_tensor_place *placements; // file by file
     size_t placement_count, placement_capacity;
     moe_output_file *files;
     size_t file_count, file_capacity;
@@ -35,8 +36,8 @@ typedef struct {
 } moe_layout;
 
 // Call moe_layout_free whatever the outcome.
-bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, size_t bits,
-                     moe_fault *fault);
+bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
+                     size_t bits, moe_fault *fault);
 void moe_layout_free(moe_layout *layout);
 
 // Whether a packed folder can have a file of this name.

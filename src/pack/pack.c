@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "hub/hub.h"
 #include "hub/id.h"
-#include "pack/job.h"
+#include "pack/part.h"
 #include "pack/pulled.h"
 
 static bool check_options(const moe_pack_options *options, moe_fault *fault) {
@@ -14,17 +14,17 @@ static bool check_options(const moe_pack_options *options, moe_fault *fault) {
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "--bits %zu has no layout in MLX's affine encoding; use 2, 3, 4, 5, 6 or 8",
                         options->bits);
+    if (options->layers && options->cluster)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "--layers is for one machine; give a cluster --split");
     return !options->output || *options->output ||
            moe_fail(fault, MOE_FAULT_ARGUMENT,
                     "the output folder's name is empty; give one with -o");
 }
 
-bool moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
-              moe_fault *fault) {
-    if (!options->output)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "pack needs an output folder; give one with -o");
-    moe_checkpoint *checkpoint =
-        check_options(options, fault) ? moe_checkpoint_open_path(model, fault) : NULL;
+static bool pack_into(const char *model, const char *output, const moe_pack_options *options,
+                      const moe_progress *progress, moe_fault *fault) {
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(model, fault);
     if (!checkpoint)
         return false;
     // Only the folder is resolved: in the hub's cache, a file is a link to a blob with no siblings.
@@ -32,8 +32,7 @@ bool moe_pack(const char *model, const moe_pack_options *options, const moe_prog
     char *file = folder && checkpoint->container == MOE_GGUF
                      ? moe_path_join(folder, checkpoint->gguf_metadata->name)
                      : NULL;
-    moe_job job = {checkpoint->container == MOE_GGUF ? file : folder, NULL, options->output,
-                   options};
+    moe_job job = {checkpoint->container == MOE_GGUF ? file : folder, NULL, output, options};
     bool ok = job.origin ? moe_job_run(&job, checkpoint, progress, fault)
                          : moe_fail_errno(fault, "find", model);
     free(file);
@@ -61,9 +60,11 @@ static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *pro
     moe_source *source = open_repository(&job, &arena, progress, fault);
     moe_checkpoint *checkpoint =
         source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
-    if (checkpoint)
+    if (checkpoint) {
+        checkpoint->to_be_cut = job.options->layers || job.options->cluster;
         job.pinned = moe_arena_printf(&arena, "%s%s%s@%s", id->repository, *id->tag ? ":" : "",
                                       id->tag, moe_hub_commit(source));
+    }
     bool ok = checkpoint && (job.pinned ? moe_job_run(&job, checkpoint, progress, fault)
                                         : moe_fail_memory(fault));
     moe_checkpoint_close(checkpoint);
@@ -71,15 +72,47 @@ static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *pro
     return ok;
 }
 
+// Takes over `asked`, a heap string or NULL after a failure.
+static char *choose_folder(char *asked, const moe_pack_options *options, moe_fault *fault) {
+    if (!asked)
+        moe_fail_memory(fault);
+    if (!asked || !options->cluster)
+        return asked;
+    char *folder = moe_part_folder(options->cluster->ring, asked, fault);
+    free(asked);
+    return folder;
+}
+
+// A cluster's work is done once every rank's is.
+static char *conclude(char *folder, const moe_pack_options *options, moe_fault *fault) {
+    moe_ring *ring = options->cluster ? options->cluster->ring : NULL;
+    if (!moe_failed(fault) && (!ring || moe_ring_meet(ring, fault)))
+        return folder;
+    if (ring)
+        moe_ring_abandon(ring, fault);
+    free(folder);
+    return NULL;
+}
+
+char *moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
+               moe_fault *fault) {
+    char *folder = NULL;
+    if (!options->output)
+        moe_fail(fault, MOE_FAULT_ARGUMENT, "pack needs an output folder; give one with -o");
+    else if (check_options(options, fault) &&
+             (folder = choose_folder(strdup(options->output), options, fault)))
+        pack_into(model, folder, options, progress, fault);
+    return conclude(folder, options, fault);
+}
+
 char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
                moe_fault *fault) {
     moe_hub_id parsed;
-    if (!check_options(options, fault) || !moe_hub_id_parse(id, &parsed, fault))
-        return NULL;
-    char *folder = options->output ? strdup(options->output) : moe_pulled_path(id, fault);
-    if (folder ? pull_into((moe_job){id, NULL, folder, options}, &parsed, progress, fault)
-               : moe_fail_memory(fault))
-        return folder;
-    free(folder);
-    return NULL;
+    char *folder = NULL;
+    if (check_options(options, fault) && moe_hub_id_parse(id, &parsed, fault) &&
+        (folder =
+             choose_folder(options->output ? strdup(options->output) : moe_pulled_path(id, fault),
+                           options, fault)))
+        pull_into((moe_job){id, NULL, folder, options}, &parsed, progress, fault);
+    return conclude(folder, options, fault);
 }

@@ -5,30 +5,41 @@
 
 #include "base/arena.h"
 #include "base/progress.h"
+#include "runtime/settings.h"
 
 typedef struct {
     const char *output; // a new or empty folder, or one that the same command began
     size_t bits;        // quantize float and FP8 weights to MLX affine; 0 changes no byte
+    const char *layers; // such as "0-13"; NULL for all
+    // With a ring, in place of `layers`: every rank packs its share, chosen for these settings.
+    const moe_settings *cluster;
 } moe_pack_options;
 
 // `model` is a checkpoint folder, a packed folder or a .gguf file. Where `output` already holds the
-// finished result, there is nothing to do.
-bool moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
-              moe_fault *fault);
+// finished result, there is nothing to do. Returns the folder as a heap string, or NULL.
+char *moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
+               moe_fault *fault);
 
-// With no `output`, the model joins the pulled ones. Returns its folder as a heap string, or NULL.
+// With no `output`, the model joins the pulled ones.
 char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
                moe_fault *fault);
 
 typedef struct {
     size_t files, tensors;
     uint64_t bytes;
+    size_t first_layer, layers, model_layers;
     bool checksums; // every byte was read and matched; otherwise only the structure was checked
 } moe_verified;
 
 // Checks that a model is whole. A failure names the file, and the layer and expert or the tensor.
 bool moe_verify(const char *model, const moe_progress *progress, moe_verified *verified,
                 moe_fault *fault);
+
+// False unless the folder is a finished one with only the layers [first, end) of a model.
+bool moe_pack_part_of(const char *folder, size_t *first, size_t *end);
+
+// Where a rank keeps its layers if a lower one has `folder`: a heap string, or NULL.
+char *moe_rank_folder(const char *folder, size_t rank);
 
 // The folder of a pulled model, finished or not, as a heap string; NULL if it was never pulled.
 char *moe_pulled_find(const char *id);

@@ -10,6 +10,8 @@ enum {
     // Unwanted bytes are read through up to this much, so that most shards are read whole and
     // their published hash is checked.
     LONGEST_GAP = 64 << 20,
+    // But a part fetches no other part's bytes, beyond padding.
+    LONGEST_PART_GAP = 256,
     MOST_SCALES = 64 << 20, // bytes of FP8 scales held for one range
     LONGEST_SCALES_GAP = 4096,
 };
@@ -31,7 +33,7 @@ struct moe_scatter {
 };
 
 static moe_extent scales_of(const moe_piece *piece) {
-    const moe_stored *stored = ((const moe_placement *)piece->owner)->stored;
+    const moe_stored *stored = ((const moe_tensor_place *)piece->owner)->stored;
     return stored ? moe_stored_slice(stored, piece->slab, 0, stored->matrix.rows).extent[MOE_SCALES]
                   : (moe_extent){0};
 }
@@ -39,7 +41,7 @@ static moe_extent scales_of(const moe_piece *piece) {
 // Bytes from position `at` of what one piece becomes.
 static bool emit(moe_scatter *s, const moe_piece *piece, size_t output, uint64_t at,
                  const void *bytes, size_t length, moe_fault *fault) {
-    const moe_placement *placement = piece->owner;
+    const moe_tensor_place *placement = piece->owner;
     const moe_tensor *to = &placement->to[output];
     const moe_output_file *file = &s->layout->files[to->file];
     uint64_t start = file->header.length + to->offset + piece->slab * to->stride;
@@ -75,7 +77,7 @@ static bool take(void *context, const moe_piece *piece, uint64_t at, const void 
                  size_t length, moe_fault *fault) {
     moe_scatter *s = context;
     if (piece) {
-        const moe_placement *placement = piece->owner;
+        const moe_tensor_place *placement = piece->owner;
         if (!(placement->bits ? quantize(s, piece, at, bytes, length, fault)
                               : emit(s, piece, 0, at, bytes, length, fault)))
             return false;
@@ -121,16 +123,26 @@ static bool fetch_scales(moe_scatter *s, const moe_piece *first, const moe_piece
 
 // Takes the pieces from `first` on that are worth one request, and returns the one after them.
 static const moe_piece *choose_range(const moe_piece *first, const moe_piece *end,
-                                     uint64_t file_bytes, moe_extent *range) {
+                                     uint64_t file_bytes, uint64_t gap, moe_extent *range) {
     const moe_piece *next = first + 1;
     uint64_t scales = scales_of(first).bytes;
-    while (next < end && next->extent.offset <= end_of(next[-1].extent) + LONGEST_GAP &&
+    while (next < end && next->extent.offset <= end_of(next[-1].extent) + gap &&
            (scales += scales_of(next).bytes) <= MOST_SCALES)
         next++;
     uint64_t start = first->extent.offset, stop = end_of(next[-1].extent);
-    bool whole = next == end && start <= LONGEST_GAP && file_bytes - stop <= LONGEST_GAP;
+    bool whole = next == end && start <= gap && file_bytes - stop <= gap;
     *range = (moe_extent){first->extent.file, whole ? 0 : start, whole ? file_bytes : stop - start};
     return next;
+}
+
+static uint64_t longest_gap(const moe_scatter *s, size_t shard, const moe_piece *first,
+                            const moe_piece *end) {
+    uint64_t unwanted = 0;
+    for (size_t i = 0; i < s->checkpoint->tensor_count; i++)
+        unwanted += s->checkpoint->tensors[i].file == shard ? s->checkpoint->tensors[i].bytes : 0;
+    for (; first < end; first++)
+        unwanted -= first->extent.bytes;
+    return s->layout->part.whole || !unwanted ? LONGEST_GAP : LONGEST_PART_GAP;
 }
 
 bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fault *fault) {
@@ -143,9 +155,10 @@ bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fa
         end++;
     s->checksums = checksums;
     s->shard_name = file->name;
+    uint64_t gap = longest_gap(s, shard, first, end);
     while (first < end) {
         moe_extent range;
-        const moe_piece *next = choose_range(first, end, file->size, &range);
+        const moe_piece *next = choose_range(first, end, file->size, gap, &range);
         if (!moe_progress_report(s->progress, file->name, s->done, s->total, fault) ||
             !fetch_scales(s, first, next, fault) ||
             !moe_walk(s->checkpoint, range, first, (size_t)(next - first), take, s, fault))
@@ -157,7 +170,7 @@ bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fa
 
 static bool prepare(moe_scatter *s) {
     for (size_t i = 0; i < s->layout->placement_count; i++) {
-        const moe_placement *placement = &s->layout->placements[i];
+        const moe_tensor_place *placement = &s->layout->placements[i];
         s->total += placement->from->bytes;
         if (!moe_pieces_add(&s->pieces, placement->from, placement->slabs, placement))
             return false;

@@ -125,7 +125,7 @@ static bool choose_widths(const survey *s, const moe_bound_model *model) {
     for (size_t layer = 0; layer < layers; layer++)
         if (!quantize_lookup(s, &model->lookups[layer]))
             return false;
-    return quantize_to(s, &model->embedding, TABLE_BITS);
+    return !model->embedding.stack || quantize_to(s, &model->embedding, TABLE_BITS);
 }
 
 moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,

@@ -200,10 +200,18 @@ static bool check_model(checker *c, const moe_checkpoint *checkpoint, const json
     moe_bound_model *model = moe_model_bind(checkpoint, fault);
     if (!model)
         return false;
-    moe_model_unbind(model);
     for (size_t i = 0; i < checkpoint->file_count; i++)
         c->total += checkpoint->files[i].source_file->size;
-    *verified = (moe_verified){checkpoint->file_count, checkpoint->tensor_count, c->total, true};
+    *verified = (moe_verified){
+        .files = checkpoint->file_count,
+        .tensors = checkpoint->tensor_count,
+        .bytes = c->total,
+        .first_layer = model->layers.first,
+        .layers = model->layers.end - model->layers.first,
+        .model_layers = model->architecture.layers,
+        .checksums = true,
+    };
+    moe_model_unbind(model);
     if (manifest)
         return check_packed(c, checkpoint, moe_json_get(manifest, "files"), fault);
     for (size_t i = 0; i < checkpoint->file_count; i++)

@@ -56,12 +56,15 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
 }
 
 // Named after the model's path, in the user's cache: the model's own folder may be read-only.
-static char *usage_path(const moe_checkpoint *checkpoint) {
+static char *usage_path(const moe_bound_model *bound) {
     char *folder = moe_user_cache_path("moestream/usage"), *path = NULL;
-    char *model = realpath(checkpoint->name, NULL);
+    char *model = realpath(bound->checkpoint->name, NULL);
+    uint64_t part =
+        moe_model_is_part(bound) ? bound->layers.first * MOE_MAX_LAYERS + bound->layers.end : 0;
     moe_fault ignored = {0};
     if (folder && model && moe_make_folders(folder, &ignored) &&
-        asprintf(&path, "%s/%016" PRIx64, folder, (uint64_t)XXH3_64bits(model, strlen(model))) < 0)
+        asprintf(&path, "%s/%016" PRIx64, folder,
+                 (uint64_t)XXH3_64bits_withSeed(model, strlen(model), part)) < 0)
         path = NULL;
     free(model);
     free(folder);
@@ -81,7 +84,7 @@ static bool start_store(moe_engine *engine, moe_fault *fault) {
     if (moe_failed(fault) || !(engine->store = moe_store_create(&setup, fault)))
         return false;
     // A model of a few megabytes is read again sooner than its history is.
-    if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model->checkpoint)))
+    if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model)))
         moe_usage_load(moe_store_usage(engine->store), engine->usage_path);
     return true;
 }
@@ -99,7 +102,8 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->streamed = moe_streamed_open(
         engine->model, host->plan->streamed,
         host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
-    engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+    if (!engine->model->layers.first || moe_engine_has_head(engine))
+        engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
     if (moe_engine_has_head(engine) && engine->model->draft.links.stack)
         engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
@@ -142,6 +146,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
         return NULL;
     }
     engine->model = model;
+    engine->ring = settings->ring;
     if (moe_machine_open(&engine->machine, settings, fault) &&
         moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
         (engine->reader = moe_open_weight_files(model->checkpoint, settings->io, fault)) &&

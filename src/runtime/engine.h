@@ -22,13 +22,14 @@ typedef struct {
 
 typedef struct {
     const moe_bound_model *model;
+    moe_ring *ring; // NULL on one machine
     moe_machine machine;
     moe_memory_plan plan;
     moe_stage stage[MOE_TIERS];
 
     moe_reader *reader;
     struct moe_streamed *streamed;
-    moe_table *embedding;
+    moe_table *embedding;   // NULL without the first layer or a draft head
     moe_table *draft_links; // or NULL
     moe_lookups *lookups;
     moe_store *store;

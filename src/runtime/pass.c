@@ -34,7 +34,9 @@ moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const floa
     step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
     step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
     MOE_OP(step, write, step->nonfinite_layer, &(uint32_t){0}, sizeof(uint32_t));
-    return moe_step_scratch(step, moe_flow_width(shape));
+    moe_view flow = moe_step_scratch(step, moe_flow_width(shape));
+    step->handover = moe_view_part(flow, shape->handover_at, shape->handover);
+    return flow;
 }
 
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
@@ -42,7 +44,9 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
     size_t layer = step->layer, found = step->scratch_used;
     const void *next = layer + 1 < range.end ? model->weights[layer + 1] : NULL;
     model->family->run_layer(step, model->weights[layer], next, flow);
-    MOE_OP(step, note_nonfinite, step->nonfinite_layer, flow, (uint32_t)layer + 1);
+    moe_view streams =
+        moe_view_part(flow, 0, step->architecture->streams * step->architecture->hidden);
+    MOE_OP(step, note_nonfinite, step->nonfinite_layer, streams, (uint32_t)layer + 1);
     moe_state_advance(&step->state, &model->states[layer], step->precision);
     step->scratch_used = found;
     step->layer++;

@@ -3,10 +3,6 @@
 
 #include "models/model.h"
 
-typedef struct {
-    size_t first, end;
-} moe_layer_range;
-
 // Logits are computed for so many rows at a time: they are by far the widest activations.
 enum { MOE_LOGIT_ROWS = 32 };
 

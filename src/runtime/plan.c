@@ -75,20 +75,25 @@ static bool fits_device(const moe_planner *self) {
     return least <= stage->budget;
 }
 
+static moe_layer_range first_layers(const moe_bound_model *model, size_t count) {
+    size_t end = moe_next_cut(&model->architecture, model->layers.first + count);
+    return (moe_layer_range){model->layers.first, moe_min(end, model->layers.end)};
+}
+
 // As many whole layers as fit. With none, the device's plan tells what a single one needs.
 static size_t layers_on_device(const moe_planner *self) {
-    const moe_architecture *shape = &self->model->architecture;
-    size_t layers = shape->layers, asked = self->settings->device_layers;
+    moe_layer_range held = self->model->layers;
+    size_t layers = held.end - held.first, asked = self->settings->device_layers;
     size_t high = asked ? moe_min(asked, layers) : layers, low = asked ? high - 1 : 0, known = low;
     while (low < high) {
         size_t middle = high == layers && low == known ? high : (low + high + 1) / 2;
-        moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, moe_next_cut(shape, middle)});
+        moe_size_layers(self, MOE_TIER_DEVICE, first_layers(self->model, middle));
         if (fits_device(self))
             low = middle;
         else
             high = middle - 1;
     }
-    return low == known ? 0 : moe_next_cut(shape, low);
+    return low == known ? 0 : first_layers(self->model, low).end - held.first;
 }
 
 // The fewest streamed layers with which steps of `rows` fit, else the count that needs least.
@@ -118,7 +123,7 @@ static bool fit_host(moe_planner *self) {
     size_t count = fewest_streamed(self, self->least_chunk, stage->budget, &needed);
     size_t rows = chunk_or(self, moe_min(STREAMING_CHUNK, prompt ? prompt : self->context));
     // A device's share was fitted to the shorter chunk.
-    if (count && rows > self->least_chunk && stage->layers.first == 0) {
+    if (count && rows > self->least_chunk && stage->layers.first == self->model->layers.first) {
         size_t more = fewest_streamed(self, rows, stage->budget, &needed);
         if (needed <= stage->budget) {
             count = more;
@@ -129,7 +134,7 @@ static bool fit_host(moe_planner *self) {
     return true;
 }
 
-// The layers before `split` go to the device.
+// The first `split` layers go to the device.
 static bool choose_split(const moe_planner *self, moe_machine *machine, size_t *split,
                          moe_fault *fault) {
     const moe_settings *settings = self->settings;
@@ -144,13 +149,13 @@ static bool choose_split(const moe_planner *self, moe_machine *machine, size_t *
 }
 
 static bool place_layers(moe_planner *self, size_t split, moe_fault *fault) {
+    moe_layer_range held = self->model->layers;
     if (split) {
-        moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){0, split});
+        moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){held.first, held.first + split});
         if (!fits_device(self))
             return refuse(self, MOE_TIER_DEVICE, fault);
     }
-    moe_size_layers(self, MOE_TIER_HOST,
-                    (moe_layer_range){split, self->model->architecture.layers});
+    moe_size_layers(self, MOE_TIER_HOST, (moe_layer_range){held.first + split, held.end});
     return fit_host(self) || refuse(self, MOE_TIER_HOST, fault);
 }
 
@@ -235,24 +240,36 @@ static bool size_rooms(const moe_planner *self, moe_fault *fault) {
         self->model->checkpoint->name, moe_size_format(host->budget).text);
 }
 
-static void find_budgets(moe_planner *self, size_t unloaded) {
-    const moe_settings *settings = self->settings;
+void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
+                      moe_budget budgets[MOE_TIERS]) {
+    size_t sharers = settings->ring ? moe_ring_on_host(settings->ring) : 1;
     moe_trim_heap();
-    size_t usable = self->usable[MOE_TIER_HOST] =
-        moe_max(moe_usable_memory(), settings->hypothetical ? settings->memory : 0);
-    self->held[MOE_TIER_HOST] = moe_resident_memory() + unloaded + settings->reserve;
+    size_t usable = moe_max(moe_usable_memory(), settings->hypothetical ? settings->memory : 0);
     // Unasked, a tenth stays free: a system that starts to page is far slower than a smaller cache.
-    self->plan->stage[MOE_TIER_HOST].budget =
-        settings->memory ? moe_min(settings->memory, usable) : usable - usable / 10;
+    budgets[MOE_TIER_HOST] = (moe_budget){settings->memory ? moe_min(settings->memory, usable)
+                                                           : (usable - usable / 10) / sharers,
+                                          moe_resident_memory() + settings->reserve, usable};
 
-    moe_backend *device = self->machine->backend[MOE_TIER_DEVICE];
+    moe_backend *device = machine->backend[MOE_TIER_DEVICE];
+    moe_budget *vram = &budgets[MOE_TIER_DEVICE];
+    *vram = (moe_budget){0};
     if (!device)
         return;
     size_t available;
-    device->link->memory(device, &self->held[MOE_TIER_DEVICE], &available);
-    usable = self->usable[MOE_TIER_DEVICE] = self->held[MOE_TIER_DEVICE] + available;
-    self->plan->stage[MOE_TIER_DEVICE].budget =
-        settings->vram ? moe_min(settings->vram, usable) : minus(usable, DESKTOP_MARGIN);
+    device->link->memory(device, &vram->held, &available);
+    usable = vram->usable = vram->held + available;
+    vram->bytes =
+        settings->vram ? moe_min(settings->vram, usable) : minus(usable, DESKTOP_MARGIN) / sharers;
+}
+
+static void take_budgets(moe_planner *self, size_t unloaded) {
+    moe_budget budgets[MOE_TIERS];
+    moe_find_budgets(self->machine, self->settings, budgets);
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        self->plan->stage[tier].budget = budgets[tier].bytes;
+        self->held[tier] = budgets[tier].held + (tier == MOE_TIER_HOST ? unloaded : 0);
+        self->usable[tier] = budgets[tier].usable;
+    }
 }
 
 static bool check_expert_limit(size_t limit, const char *option, size_t picks, moe_fault *fault) {
@@ -297,6 +314,43 @@ static bool try_head(const moe_planner *self, moe_bound_model *model, size_t spl
     return arrange(*self, split, fault);
 }
 
+static bool arrange_with_head(const moe_planner *self, moe_bound_model *model, size_t split,
+                              moe_fault *fault) {
+    moe_drafting draft = moe_model_has_end(model) ? self->settings->draft : MOE_DRAFT_OFF;
+    return (draft != MOE_DRAFT_HEAD || moe_model_bind_head(model, fault)) &&
+           arrange(*self, split, fault) &&
+           (draft != MOE_DRAFT_AUTO || try_head(self, model, split, fault));
+}
+
+// Only the last rank knows whether there is a draft head, and what that has the flow carry.
+static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_fault *fault) {
+    struct {
+        moe_draft_config draft;
+        size_t carried;
+    } head = {model->architecture.draft, model->architecture.carried};
+    if (!moe_ring_broadcast(ring, moe_ring_size(ring) - 1, &head, sizeof head, fault))
+        return false;
+    if (head.draft.layers && !moe_model_has_end(model))
+        moe_model_feed_head(model, &head.draft, head.carried);
+    return true;
+}
+
+static bool arrange_together(const moe_planner *self, moe_bound_model *model, size_t split,
+                             moe_fault *fault) {
+    moe_memory_plan *plan = self->plan;
+    moe_ring *ring = self->settings->ring;
+    bool last = moe_model_has_end(model);
+    if ((last && !arrange_with_head(self, model, split, fault)) ||
+        !learn_of_head(model, ring, fault) || (!last && !arrange(*self, split, fault)))
+        return false;
+    size_t least[] = {plan->chunk, plan->context};
+    if (!moe_ring_least(ring, least, MOE_COUNT(least), fault))
+        return false;
+    plan->chunk = least[0];
+    plan->context = least[1];
+    return size_rooms(self, fault);
+}
+
 bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
                      const moe_settings *settings, size_t unloaded, moe_fault *fault) {
     *plan = (moe_memory_plan){0};
@@ -308,13 +362,11 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
     self.least_context = settings->context ? self.context : moe_min(self.context, useful);
 
     self.least_chunk = chunk_or(&self, LEAST_CHUNK);
-    find_budgets(&self, unloaded);
+    take_budgets(&self, unloaded);
 
     // Where a layer runs decides its bits, so the head has no say in that.
     size_t split;
     moe_model_drop_head(model);
     return choose_split(&self, machine, &split, fault) &&
-           (settings->draft != MOE_DRAFT_HEAD || moe_model_bind_head(model, fault)) &&
-           arrange(self, split, fault) &&
-           (settings->draft != MOE_DRAFT_AUTO || try_head(&self, model, split, fault));
+           (settings->ring ? arrange_together : arrange_with_head)(&self, model, split, fault);
 }

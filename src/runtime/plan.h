@@ -31,6 +31,15 @@ typedef struct {
     size_t prompt_cache_ram; // part of the host's overhead
 } moe_memory_plan;
 
+typedef struct {
+    size_t bytes;
+    size_t held, usable; // already, and the most that the machine could give
+} moe_budget;
+
+void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
+                      moe_budget budgets[MOE_TIERS]);
+
+// In a cluster all ranks plan together, and end with the same chunk, context and flow.
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget
 // is too small, the fault names the least that works. The plan must then stay where it is.
 // The model is left with its draft head bound if the plan holds it, and otherwise without.

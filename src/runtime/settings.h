@@ -1,6 +1,7 @@
 // What a caller may ask of the engine. Zero always means "choose for me".
 #pragma once
 
+#include "cluster/ring.h"
 #include "io/reader.h"
 #include "ops/ops.h"
 
@@ -34,5 +35,7 @@ typedef struct {
     const char *cache_dir;
     size_t cache_size;
     bool no_look_ahead, preload;
+    moe_ring *ring;    // NULL on one machine
+    const char *split; // each rank's layers, as --split has them
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

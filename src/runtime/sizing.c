@@ -84,8 +84,10 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
            (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
            self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) * limits->spans +
            grammar_bytes(self) + moe_dispatch_bytes(limits) +
-           moe_table_bytes(&self->model->embedding) + (links->stack ? moe_table_bytes(links) : 0) +
-           tokens + moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
+           (self->model->embedding.stack ? moe_table_bytes(&self->model->embedding) : 0) +
+           (self->settings->ring ? MOE_RING_BYTES : 0) +
+           (links->stack ? moe_table_bytes(links) : 0) + tokens +
+           moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
            keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
 

@@ -11,7 +11,8 @@ enum { MOE_MAX_CACHES = 4, MOE_MAX_RECURRENT = 4, MOE_PRECISIONS = 2 };
 typedef struct {
     size_t offset[MOE_PRECISIONS]; // bytes into a page that held all layers from the first on
     size_t heads, width, ratio;
-    bool packed; // `width` counts raw bytes, in both precisions
+    bool packed;   // `width` counts raw bytes, in both precisions
+    bool borrowed; // a copy of the rows of a layer on another machine
 } moe_layer_cache;
 
 typedef struct {

@@ -10,22 +10,35 @@ _Static_assert(sizeof(MPI_Request) <= sizeof(moe_transfer), "a request must fit 
 
 enum { STARTED_BEFORE = -1, NO_THREADS = -2 };
 
-// Of its own accord mpirun gives each of two ranks one core, as suits programs without threads.
-static void unbind(void) {
 #ifdef __linux__
+// Of its own accord mpirun gives each of two ranks one core, as suits programs without threads.
+static bool bound_unasked(void) {
     static const char *const ASKED[] = {
         "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_list",
         "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_rmaps_base_mapping_policy",
         "OMPI_MCA_orte_rankfile"};
     for (size_t i = 0; i < sizeof ASKED / sizeof *ASKED; i++)
         if (getenv(ASKED[i]))
-            return;
-    cpu_set_t launcher;
-    if (getenv("OMPI_MCA_orte_bound_at_launch") &&
-        sched_getaffinity(getppid(), sizeof launcher, &launcher) == 0)
-        sched_setaffinity(0, sizeof launcher, &launcher);
-#endif
+            return false;
+    return getenv("OMPI_MCA_orte_bound_at_launch");
 }
+
+static uint64_t unbind(void) {
+    cpu_set_t cores;
+    if (bound_unasked() && sched_getaffinity(getppid(), sizeof cores, &cores) == 0)
+        sched_setaffinity(0, sizeof cores, &cores);
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return 0;
+    uint64_t hash = 0;
+    for (size_t core = 0; core < CPU_SETSIZE; core++)
+        hash = hash * 31 + (CPU_ISSET(core, &cores) != 0);
+    return hash;
+}
+#else
+static uint64_t unbind(void) {
+    return 0;
+}
+#endif
 
 static int start(size_t *rank, size_t *size) {
     int started, threads, mine = 0, all = 0, code;

@@ -1,0 +1,17 @@
+// The ranks' first meeting about a model: they check that they agree, and share out its layers.
+#pragma once
+
+#include "models/model.h"
+#include "runtime/settings.h"
+
+typedef struct {
+    const moe_bound_model *model; // in all the layers that its checkpoint holds
+    const moe_settings *settings; // with the ring
+    // When the model is being packed: to what width, and any layers that are there already.
+    size_t bits;
+    moe_layer_range begun;
+} moe_recruit;
+
+// Every rank calls it. Rank 0 alone judges, so the others wait for one that has failed to abandon
+// the ring.
+bool moe_muster(const moe_recruit *recruit, moe_layer_range *mine, moe_fault *fault);
