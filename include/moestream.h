@@ -268,6 +268,7 @@ typedef struct {
     // Each expert that a step picks in a layer counts once. A miss is read from disk.
     uint64_t expert_hits, expert_misses, vram_hits;
     uint64_t guesses, good_guesses; // of look-ahead
+    double disk_time;               // that a read was under way, beside whatever else was done
 } moe_cost;
 
 typedef struct {

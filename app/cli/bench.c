@@ -18,6 +18,7 @@ static void put_phase(json_object *out, const moe_cost *cost, double ceiling, do
     put_real(out, "ceiling_tok_s", ceiling > 0 ? ceiling : NAN);
     put_real(out, "forecast_tok_s", forecast > 0 ? forecast : NAN);
     put_real(out, "io_wait_s", cost->io_wait);
+    put_real(out, "disk_busy_s", cost->disk_time);
     put_real(out, "experts_s", cost->expert_time);
     put_real(out, "layers_s", cost->layer_time);
     put_real(out, "head_s", cost->head_time);
@@ -49,8 +50,9 @@ static void print_phase(const char *name, const moe_cost *cost, double ceiling) 
            "%.0f%%, head %.0f%%, sampling %.0f%%\n",
            cost->io_wait * percent, cost->expert_time * percent, cost->layer_time * percent,
            cost->head_time * percent, sampling_time(cost) * percent);
-    printf("  hit rate %.0f%%, %s read", hit_percent(cost->expert_hits, cost->expert_misses),
-           SIZE_TEXT(cost->bytes_read));
+    printf("  hit rate %.0f%%, %s read, disk busy %.0f%% of the time",
+           hit_percent(cost->expert_hits, cost->expert_misses), SIZE_TEXT(cost->bytes_read),
+           cost->disk_time * percent);
     if (cost->guesses)
         printf(", %.0f%% of guesses right",
                100.0 * (double)cost->good_guesses / (double)cost->guesses);

@@ -1,4 +1,5 @@
 // A model's speed beside the machine's ceilings.
+#include <math.h>
 #include <stdlib.h>
 
 #include "api/handle.h"
@@ -9,6 +10,15 @@ static double bytes_a_token(const moe_cost *cost, const moe_demand *demand, size
     double streamed = demand->streamed_bytes * (double)moe_ceil_div(cost->tokens, step_rows);
     return ((double)cost->expert_misses * expert_bytes + streamed) /
            (double)moe_max(cost->tokens, 1);
+}
+
+// A disk's rate varies, and a ceiling is the best that was seen of it.
+static double best_disk_rate(double probed, const moe_stats *stats) {
+    const moe_cost *phases[] = {stats->prefill, stats->decode};
+    for (size_t i = 0; i < MOE_COUNT(phases); i++)
+        if (phases[i]->disk_time > 0)
+            probed = fmax(probed, (double)phases[i]->bytes_read / phases[i]->disk_time);
+    return probed;
 }
 
 static bool keep_going(void *user, int32_t token, const char *text, size_t length) {
@@ -66,6 +76,7 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
                            watcher ? *watcher : (moe_watcher){0}, &fault);
     if (!moe_conclude(&fault, error) || !stats)
         return NULL;
+    rates.disk = model->report.plan.disk_rate = best_disk_rate(rates.disk, stats);
     moe_demand demand = moe_model_demand(model->bound, &model->engine->plan);
     model->bench = (moe_bench_result){.plan = &model->report.plan, .stats = stats};
     if (!model->report.plan.vram) {

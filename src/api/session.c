@@ -53,6 +53,7 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
         .tokens = tokens,
         .seconds = spent.clock,
         .io_wait = waiting,
+        .disk_time = spent.disk_seconds,
         .expert_time = spent.times.experts,
         .head_time = spent.times.head,
         .layer_time = spent.times.all - waiting - spent.times.experts - spent.times.head,

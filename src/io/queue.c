@@ -7,9 +7,19 @@
 // A drive shares its time among all that is under way. Holding that to what keeps it busy lets
 // experts land one after another, so that the first is at work while the last is still read. A
 // guess cannot be called back once started, so even less is under way for those.
-enum { PIECE_BYTES = 1 << 20, URGENT_BYTES = 6 << 20, IDLE_BYTES = 3 << 20 };
+enum { PIECE_BYTES = 2 << 20, URGENT_BYTES = 8 << 20, IDLE_BYTES = 3 << 20 };
+
+// With a long way to go, more is started at once: it lasts while the driver waits for a core.
+enum { BACKLOG_SHARE = 3, MOST_BYTES = 32 << 20 };
 
 enum { ERROR_CUT_SHORT = -1 };
+
+static size_t bytes_of(const moe_read *read) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < read->count; i++)
+        bytes += read->ranges[i].bytes;
+    return bytes;
+}
 
 static void enlist(moe_reader *reader, moe_read *read) {
     moe_read_list *list = &reader->waiting[read->urgent];
@@ -17,6 +27,7 @@ static void enlist(moe_reader *reader, moe_read *read) {
     read->next = NULL;
     *(list->last ? &list->last->next : &list->first) = read;
     list->last = read;
+    list->bytes += bytes_of(read);
     read->queued = true;
 }
 
@@ -24,6 +35,7 @@ static void delist(moe_reader *reader, moe_read *read) {
     moe_read_list *list = &reader->waiting[read->urgent];
     *(read->previous ? &read->previous->next : &list->first) = read->next;
     *(read->next ? &read->next->previous : &list->last) = read->previous;
+    list->bytes -= bytes_of(read);
     read->queued = false;
 }
 
@@ -44,10 +56,11 @@ static void abandon(moe_reader *reader, moe_read *read, int error, size_t range)
 }
 
 static moe_read *next_to_start(const moe_reader *reader) {
-    bool urgent = reader->waiting[true].first;
-    return reader->bytes_under_way < (urgent ? URGENT_BYTES : IDLE_BYTES)
-               ? reader->waiting[urgent].first
-               : NULL;
+    const moe_read_list *urgent = &reader->waiting[true];
+    if (!urgent->first)
+        return reader->bytes_under_way < IDLE_BYTES ? reader->waiting[false].first : NULL;
+    size_t most = moe_min(moe_max(urgent->bytes / BACKLOG_SHARE, URGENT_BYTES), MOST_BYTES);
+    return reader->bytes_under_way < most ? urgent->first : NULL;
 }
 
 static void unlock_and_wake(moe_reader *reader) {
@@ -71,6 +84,8 @@ bool moe_queue_take(moe_reader *reader, moe_piece *piece) {
                          read->range,
                          bytes,
                          {range.file, range.offset + done, bytes, (char *)range.to + done}};
+    if (!reader->bytes_under_way)
+        reader->busy_since = moe_now();
     reader->bytes_under_way += bytes;
     read->pieces++;
     read->range_done += bytes;
@@ -104,6 +119,8 @@ bool moe_queue_land(moe_reader *reader, moe_piece *piece, ssize_t result) {
             abandon(reader, piece->read, ERROR_CUT_SHORT, piece->range);
     }
     reader->bytes_under_way -= piece->charge;
+    if (!reader->bytes_under_way)
+        reader->busy_seconds += moe_now() - reader->busy_since;
     piece->read->pieces--;
     finish_if_settled(reader, piece->read);
     return true;

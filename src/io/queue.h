@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     moe_read *first, *last;
+    size_t bytes; // of its reads, whole
 } moe_read_list;
 
 struct moe_reader {
@@ -33,6 +34,7 @@ struct moe_reader {
     pthread_cond_t work, finished;
     moe_read_list waiting[2]; // by urgency
     size_t bytes_under_way;
+    double busy_seconds, busy_since;
     bool closing;
     atomic_uint_fast64_t bytes_read;
 

@@ -105,3 +105,10 @@ const char *moe_reader_method(const moe_reader *reader) {
 uint64_t moe_reader_bytes(const moe_reader *reader) {
     return atomic_load(&reader->bytes_read);
 }
+
+double moe_reader_busy_seconds(moe_reader *reader) {
+    pthread_mutex_lock(&reader->lock);
+    double seconds = reader->busy_seconds;
+    pthread_mutex_unlock(&reader->lock);
+    return seconds;
+}

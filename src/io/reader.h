@@ -62,6 +62,8 @@ void moe_reader_close(moe_reader *reader);
 // "io_uring", "pread" or "buffered".
 const char *moe_reader_method(const moe_reader *reader);
 uint64_t moe_reader_bytes(const moe_reader *reader);
+// How long it has had something under way, up to the last time that it had nothing.
+double moe_reader_busy_seconds(moe_reader *reader);
 
 // Reads are served in order, the urgent ones first. The others start only when the disk would
 // otherwise be idle.

@@ -3,27 +3,36 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "cpu/cpu.h"
+#include "io/touch.h"
 #include "runtime/streamed.h"
 
-enum { READS = 4, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
+enum { READS = 16, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
 
 static uint64_t next_random(uint64_t *state) {
     return (*state = *state * 6364136223846793005U + 1442695040888963407U) >> 20;
 }
 
-static bool time_reads(moe_reader *reader, uint64_t file_bytes, size_t read_bytes, double seconds,
+bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_fault *fault) {
+    trial->block_bytes = moe_round_up(moe_max(block_bytes, LONGEST_READ), MOE_HUGE_PAGE);
+    trial->block = moe_map_pages(trial->block_bytes);
+    return trial->block || moe_fail_memory(fault);
+}
+
+void moe_trial_close(moe_trial *trial) {
+    moe_unmap_pages(trial->block, trial->block_bytes);
+}
+
+// The reads land all over the block, as they do in a cache.
+static bool time_reads(moe_reader *reader, uint64_t file_bytes, const moe_trial *trial,
                        double *rate, moe_fault *fault) {
+    size_t read_bytes = moe_min(moe_min(trial->read_bytes, LONGEST_READ), file_bytes);
     size_t room = moe_round_up(read_bytes, MOE_DIRECT_ALIGNMENT);
-    char *memory = moe_map_pages(READS * room);
-    if (!memory)
-        return moe_fail_memory(fault);
-    memset(memory, 1, READS * room);
+    size_t rooms = trial->block_bytes / room, depth = moe_min(rooms, READS);
     uint64_t places = (file_bytes - read_bytes) / MOE_DIRECT_ALIGNMENT + 1;
     double start = moe_now();
     uint64_t state = (uint64_t)(start * 1e6);
@@ -31,27 +40,24 @@ static bool time_reads(moe_reader *reader, uint64_t file_bytes, size_t read_byte
     size_t started = 0;
     for (size_t landed = 0; landed < started || !landed; landed++) {
         bool more = !moe_failed(fault) && started * read_bytes < 4 * file_bytes &&
-                    (!started || moe_now() - start < seconds);
-        for (; more && started < landed + READS; started++) {
+                    (!started || moe_now() - start < trial->seconds);
+        for (; more && started < landed + depth; started++) {
             moe_read *read = &reads[started % READS];
             uint64_t offset = next_random(&state) % places * MOE_DIRECT_ALIGNMENT;
-            read->ranges[0] = (moe_range){0, offset, read_bytes, memory + started % READS * room};
+            read->ranges[0] = (moe_range){0, offset, read_bytes, trial->block + started % rooms * room};
             read->count = 1;
             moe_reader_submit(reader, read, true);
         }
         moe_reader_wait(reader, &reads[landed % READS], fault);
     }
     *rate = (double)moe_reader_bytes(reader) / (moe_now() - start);
-    moe_unmap_pages(memory, READS * room);
     return !moe_failed(fault);
 }
 
-static bool time_file(const char *path, uint64_t file_bytes, moe_io_method method,
-                      size_t read_bytes, double seconds, moe_disk_speed *speed, moe_fault *fault) {
-    moe_reader *reader = moe_reader_open(&path, 1, method, fault);
-    bool ok = reader &&
-              time_reads(reader, file_bytes, moe_min(moe_min(read_bytes, LONGEST_READ), file_bytes),
-                         seconds, &speed->rate, fault);
+static bool time_file(const char *path, uint64_t file_bytes, const moe_trial *trial,
+                      moe_disk_speed *speed, moe_fault *fault) {
+    moe_reader *reader = moe_reader_open(&path, 1, trial->method, fault);
+    bool ok = reader && time_reads(reader, file_bytes, trial, &speed->rate, fault);
     speed->method = ok ? moe_reader_method(reader) : NULL;
     moe_reader_close(reader);
     return ok;
@@ -72,8 +78,7 @@ static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
     return !moe_failed(fault) && (moe_sync_data(fd) || moe_fail_errno(fault, "write", path));
 }
 
-static bool time_probe_file(const char *folder, moe_io_method method, size_t read_bytes,
-                            double seconds, moe_disk_speed *speed, moe_fault *fault) {
+static bool time_probe_file(const char *folder, const moe_trial *trial, moe_disk_speed *speed, moe_fault *fault) {
     char *path = folder ? moe_path_join(folder, "disk-probe-XXXXXX") : NULL;
     int fd = -1;
     if (!path)
@@ -82,7 +87,7 @@ static bool time_probe_file(const char *folder, moe_io_method method, size_t rea
         moe_fail_errno(fault, "create", path);
     if (fd >= 0) {
         if (fill_probe_file(fd, path, fault))
-            time_file(path, PROBE_FILE_BYTES, method, read_bytes, seconds, speed, fault);
+            time_file(path, PROBE_FILE_BYTES, trial, speed, fault);
         unlink(path);
         close(fd);
     }
@@ -96,19 +101,18 @@ static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
     return stat(file->path, &status) == 0 ? status.st_blocks : 0;
 }
 
-bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
-                      double seconds, double *rate, moe_fault *fault) {
+bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate, moe_fault *fault) {
     moe_disk_speed speed = {0};
     if (checkpoint->source->remote) {
         char *folder = moe_user_cache_path("moestream");
-        time_probe_file(folder, method, read_bytes, seconds, &speed, fault);
+        time_probe_file(folder, trial, &speed, fault);
         free(folder);
     } else {
         const moe_weight_file *largest = checkpoint->files;
         for (size_t i = 1; i < checkpoint->file_count; i++)
             if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
                 largest = &checkpoint->files[i];
-        time_file(largest->path, largest->source_file->size, method, read_bytes, seconds, &speed,
+        time_file(largest->path, largest->source_file->size, trial, &speed,
                   fault);
     }
     *rate = speed.rate;
@@ -116,27 +120,25 @@ bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, si
 }
 
 bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault) {
-    const double seconds = 1;
     struct stat status;
     if (stat(path, &status) != 0)
         return moe_fail_errno(fault, "open", path);
-    return S_ISDIR(status.st_mode)
-               ? time_probe_file(path, MOE_IO_AUTO, LONGEST_READ, seconds, speed, fault)
-               : time_file(path, (uint64_t)status.st_size, MOE_IO_AUTO, LONGEST_READ, seconds,
-                           speed, fault);
+    moe_trial trial = {.read_bytes = LONGEST_READ, .seconds = 1};
+    if (!moe_trial_open(&trial, (size_t)READS * LONGEST_READ, fault))
+        return false;
+    moe_touch(trial.block, trial.block_bytes);
+    bool ok = S_ISDIR(status.st_mode)
+                  ? time_probe_file(path, &trial, speed, fault)
+                  : time_file(path, (uint64_t)status.st_size, &trial, speed, fault);
+    moe_trial_close(&trial);
+    return ok;
 }
 
-bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,
-                           moe_fault *fault) {
-    block_bytes = moe_round_up(block_bytes, MOE_HUGE_PAGE);
-    void *block = moe_map_pages(block_bytes);
-    if (!block)
-        return moe_fail_memory(fault);
-    memset(block, 1, block_bytes);
-    rates->memory = moe_cpu_memory_rate(cpu, block, block_bytes);
+void moe_measure_processor(const moe_machine *machine, const moe_trial *trial, moe_rates *rates) {
+    moe_backend *cpu = machine->backend[MOE_TIER_HOST];
+    moe_touch_together(machine->pool, trial->block, trial->block_bytes);
+    rates->memory = moe_cpu_memory_rate(cpu, trial->block, trial->block_bytes);
     rates->multiply_adds = moe_cpu_int8_rate(cpu);
-    moe_unmap_pages(block, block_bytes);
-    return true;
 }
 
 moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan *plan) {

@@ -8,10 +8,25 @@ typedef struct {
     double multiply_adds; // on int8, a second
 } moe_rates;
 
-// Direct reads of `read_bytes` each, at random places in the checkpoint's largest file; for one
-// that is still on the hub, in a temporary file where it would be downloaded to.
-bool moe_measure_disk(const moe_checkpoint *checkpoint, moe_io_method method, size_t read_bytes,
-                      double seconds, double *rate, moe_fault *fault);
+// How to measure: through a block of memory, and with reads of one size for some time.
+typedef struct {
+    moe_io_method method;
+    size_t read_bytes;
+    double seconds;
+    char *block;
+    size_t block_bytes;
+} moe_trial;
+
+bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_fault *fault);
+void moe_trial_close(moe_trial *trial);
+
+// This comes first, as it makes the block resident.
+void moe_measure_processor(const moe_machine *machine, const moe_trial *trial, moe_rates *rates);
+
+// Direct reads at random places in the checkpoint's largest file; for one that is still on the
+// hub, in a temporary file where it would be downloaded to.
+bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
+                      moe_fault *fault);
 
 typedef struct {
     double rate;
@@ -20,10 +35,6 @@ typedef struct {
 
 // The same for a large file, or for a temporary one in a folder.
 bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault);
-
-// Reads through a block of `block_bytes`, on the CPU.
-bool moe_measure_processor(moe_backend *cpu, size_t block_bytes, moe_rates *rates,
-                           moe_fault *fault);
 
 // What a token needs.
 typedef struct {

@@ -52,7 +52,7 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
         return true;
     backend->ops->use_workspace(backend, &plan->limits, workspace);
     return moe_weights_load(engine->model, (moe_share){plan->layers, plan->streamed}, backend,
-                            stage->block, engine->reader, progress, fault);
+                            stage->block, engine->reader, engine->machine.pool, progress, fault);
 }
 
 // Named after the model's path, in the user's cache: the model's own folder may be read-only.

@@ -2,65 +2,71 @@
 
 #include <math.h>
 
-// The shares of their ceilings that the kernels reach; see docs/performance.md.
-static const double STREAMING_SHARE = 0.9, MEMORY_SHARE = 0.8, ARITHMETIC_SHARE = 0.55;
+#include "runtime/pace.h"
 
-// Float weights take float arithmetic, which is this many times slower than int8.
-static const double FLOAT_SLOWDOWN = 3;
+// The share of its best rate at which the disk delivers experts, and the time of a layer's dense
+// part for each second of its matrix products; see docs/performance.md.
+static const double STREAMING_SHARE = 0.95, DECODE_LAYER = 1.25, PREFILL_LAYER = 1.25;
 
 enum { PREFILL_TOKENS = 512, QUICK_BLOCK = 192 << 20, THOROUGH_BLOCK = 1 << 30 };
+static const double QUICK_SECONDS = 0.4, THOROUGH_SECONDS = 2;
 
-// Reads overlap arithmetic, but not the part of it that the next router waits for.
-static double overlapped(double disk_seconds, double compute_seconds) {
-    return fmax(disk_seconds, compute_seconds) + fmin(disk_seconds, compute_seconds) / 4;
+// Reads overlap arithmetic, but not the part of it that the next router waits for: the head, the
+// way to the first router, and wherever the guesses fall short.
+static double step_seconds(double disk, moe_pace pace, size_t layers) {
+    static const double UNGUESSED = 0.15;
+    double first = pace.dense / (double)layers, rest = pace.dense - first + pace.experts;
+    return pace.head + first + fmax(disk, rest) + UNGUESSED * fmin(disk, rest);
 }
 
-static bool computes_in_floats(const moe_bound_model *model, const moe_backend *cpu) {
-    const moe_resident *widest = model->residents;
-    for (const moe_resident *next = widest; next < model->residents + model->resident_count; next++)
-        if (next->role == MOE_ROLE_MATRIX &&
-            next->stored.extent[MOE_CODES].bytes > widest->stored.extent[MOE_CODES].bytes)
-            widest = next;
-    moe_encoding encoding = widest->stored.matrix.encoding;
-    return cpu->precision == MOE_PRECISION_F32 || encoding == MOE_FP8 ||
-           moe_block_values(encoding) == 1;
+static void predict(const moe_bound_model *model, const moe_memory_plan *plan, size_t rows,
+                    moe_pace decode, moe_pace prefill, moe_forecast *forecast) {
+    size_t layers = model->architecture.layers;
+    decode.dense *= DECODE_LAYER;
+    prefill.dense *= PREFILL_LAYER;
+
+    moe_demand demand = moe_model_demand(model, plan);
+    moe_slot_count cached = moe_slots_count(&plan->stage[MOE_TIER_HOST].slots);
+    forecast->hit_rate =
+        cached.complete ? 1 : fmin((double)cached.slots / (double)demand.experts, 1);
+    double per_byte = forecast->rates.disk > 0 ? 1 / forecast->rates.disk / STREAMING_SHARE : 0;
+    double missed = 1 - forecast->hit_rate;
+    double bytes = demand.routed_bytes * missed + demand.streamed_bytes;
+    forecast->decode_rate = 1 / step_seconds(bytes * per_byte, decode, layers);
+
+    double picked =
+        demand.experts ? moe_share_picked(demand.routed_bytes / demand.expert_bytes, (double)rows) : 0;
+    bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
+    forecast->prefill_rate = (double)rows / step_seconds(bytes * per_byte, prefill, layers);
 }
 
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
                         const moe_machine *machine, moe_io_method method, bool thorough,
                         moe_forecast *forecast, moe_fault *fault) {
     const moe_stage_plan *host = &plan->stage[MOE_TIER_HOST];
-    moe_backend *cpu = machine->backend[MOE_TIER_HOST];
     moe_demand demand = moe_model_demand(model, plan);
-    moe_slot_count cached = moe_slots_count(&host->slots);
-    moe_rates *rates = &forecast->rates;
-    bool streams = !cached.complete || demand.streamed_bytes > 0;
+    bool streams = !moe_slots_count(&host->slots).complete || demand.streamed_bytes > 0;
     *forecast = (moe_forecast){0};
-
-    size_t block = moe_min(thorough ? THOROUGH_BLOCK : QUICK_BLOCK, moe_stage_block_bytes(host));
-    size_t read_bytes =
-        demand.experts ? (size_t)demand.expert_bytes / demand.experts : MOE_HUGE_PAGE;
-    if (!moe_measure_processor(cpu, block, rates, fault) ||
-        ((thorough || streams) && !moe_measure_disk(model->checkpoint, method, read_bytes,
-                                                    thorough ? 2 : 0.25, &rates->disk, fault)))
+    moe_trial trial = {
+        .method = method,
+        .read_bytes = demand.experts ? (size_t)demand.expert_bytes / demand.experts : MOE_HUGE_PAGE,
+        .seconds = thorough ? THOROUGH_SECONDS : QUICK_SECONDS};
+    size_t block = moe_min(thorough ? THOROUGH_BLOCK : QUICK_BLOCK, host->weights + host->room);
+    if (!moe_trial_open(&trial, block, fault))
         return false;
-    if (machine->backend[MOE_TIER_DEVICE])
-        return true;
+    moe_measure_processor(machine, &trial, &forecast->rates);
 
-    forecast->hit_rate = cached.complete ? 1 : (double)cached.slots / (double)demand.experts;
-    double per_byte = streams ? 1 / rates->disk / STREAMING_SHARE : 0,
-           missed = 1 - forecast->hit_rate;
-    double touched = demand.dense_bytes + demand.routed_bytes;
-    forecast->decode_rate =
-        1 / overlapped((demand.routed_bytes * missed + demand.streamed_bytes) * per_byte,
-                       touched / rates->memory / MEMORY_SHARE);
-
-    double rows = (double)moe_min(plan->chunk, PREFILL_TOKENS);
-    double picked =
-        demand.experts ? 1 - pow(1 - demand.routed_bytes / demand.expert_bytes, rows) : 0;
-    double arithmetic = demand.multiply_adds / rates->multiply_adds / ARITHMETIC_SHARE *
-                        (computes_in_floats(model, cpu) ? FLOAT_SLOWDOWN : 1);
-    double step_bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
-    forecast->prefill_rate = 1 / overlapped(step_bytes * per_byte / rows, arithmetic);
-    return true;
+    // The pace needs the block blank, and so comes before the disk.
+    moe_backend *cpu = machine->backend[MOE_TIER_HOST];
+    size_t rows = moe_min(plan->chunk, PREFILL_TOKENS);
+    bool on_cpu = !machine->backend[MOE_TIER_DEVICE];
+    moe_pace decode = {0}, prefill = {0};
+    if (on_cpu && moe_measure_pace(cpu, model, &trial, 1, &decode, fault))
+        moe_measure_pace(cpu, model, &trial, rows, &prefill, fault);
+    if (!moe_failed(fault) && (thorough || streams))
+        moe_measure_disk(model->checkpoint, &trial, &forecast->rates.disk, fault);
+    moe_trial_close(&trial);
+    if (on_cpu && !moe_failed(fault))
+        predict(model, plan, rows, decode, prefill, forecast);
+    return !moe_failed(fault);
 }

@@ -8,6 +8,7 @@ typedef struct {
     uint64_t bytes_read;
     moe_store_counts store;
     moe_step_times times;
+    double disk_seconds;
 } moe_meter;
 
 moe_meter moe_meter_read(const moe_engine *engine);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "blocks/rope.h"
+#include "io/touch.h"
 #include "runtime/streamed.h"
 
 enum { READS_UNDER_WAY = 64, STAGED_PART = 2 << 20 };
@@ -242,9 +243,24 @@ static void load_frequencies(loader *self, const moe_bound_model *model, char *m
     free(frequencies);
 }
 
+typedef struct {
+    char *next, *end;
+} untouched;
+
+// On every thread, while the reads that went before are under way.
+static void touch_up_to(untouched *rest, const char *needed, moe_pool *pool) {
+    if (needed <= rest->next)
+        return;
+    size_t left = (size_t)(rest->end - rest->next);
+    size_t stride = moe_pool_threads(pool) * MOE_HUGE_PAGE;
+    size_t bytes = moe_min(moe_round_up((size_t)(needed - rest->next), stride), left);
+    moe_touch_together(pool, rest->next, bytes);
+    rest->next += bytes;
+}
+
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
-                      char *memory, moe_reader *reader, const moe_progress *progress,
-                      moe_fault *fault) {
+                      char *memory, moe_reader *reader, moe_pool *pool,
+                      const moe_progress *progress, moe_fault *fault) {
     loader *self = calloc(1, sizeof *self);
     if (!self)
         return moe_fail_memory(fault);
@@ -256,14 +272,19 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     self->fault = fault;
     self->total = total;
 
+    untouched rest = {device ? memory + total : memory, memory + total};
+    size_t room = floats_room(frequency_count(&model->architecture));
+    touch_up_to(&rest, memory + room, pool);
     load_frequencies(self, model, memory);
-    memory += floats_room(frequency_count(&model->architecture));
+    memory += room;
     for (size_t i = 0; i < moe_all_residents(model) && !moe_failed(fault); i++) {
         const moe_resident *resident = &model->residents[i];
         if (!belongs(model, resident, share))
             continue;
+        room = moe_resident_bytes(resident, device);
+        touch_up_to(&rest, memory + room, pool);
         (resident->vector ? load_vector : load_matrix)(self, resident, memory);
-        memory += moe_resident_bytes(resident, device);
+        memory += room;
     }
     finish_all(self);
     free(self);

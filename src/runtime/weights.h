@@ -1,6 +1,7 @@
 // The weights that stay in memory: how much room they take, and reading them into it.
 #pragma once
 
+#include "base/pool.h"
 #include "base/progress.h"
 #include "io/reader.h"
 #include "runtime/pass.h"
@@ -20,8 +21,8 @@ void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *rea
 // Fills `memory`, which is the back end's, and points the model's fields into it. The rotary
 // frequencies come first.
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
-                      char *memory, moe_reader *reader, const moe_progress *progress,
-                      moe_fault *fault);
+                      char *memory, moe_reader *reader, moe_pool *pool,
+                      const moe_progress *progress, moe_fault *fault);
 
 // The most host memory that loading holds besides.
 enum { MOE_LOADING_BYTES = 12 << 20 };

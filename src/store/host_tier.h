@@ -16,6 +16,12 @@ typedef struct {
     moe_reader *reader;
     const moe_shelf *shelves;
     const size_t *layer_bytes;
+    size_t picks;
+    bool complete; // every expert has a slot
+
+    size_t touching, touching_done;      // the first untouched slot, and how far into it
+    double touched_bytes, touch_seconds; // lately
+    double last_touch;
 
     moe_load loads[MOE_MAX_WINDOW];
     moe_load *active; // oldest first
@@ -38,7 +44,8 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot);
 // Retires the reads that are done. One that failed vacates its slot and records why.
 void moe_host_reap(moe_host_tier *tier, moe_fault *fault);
 
-// Blocks until the read that should land first has; false if there is none.
+// Blocks until the read that should land first has, or spends a moment on touching slots that
+// will soon be claimed. False if there is neither to do.
 bool moe_host_wait(moe_host_tier *tier);
 
 // Ends every read.

@@ -79,7 +79,7 @@ static moe_slot *choose(moe_slots *slots, size_t bytes) {
     moe_slot *empty = NULL, *victim = NULL;
     float longest = 0;
     for (moe_slot *slot = slots->slots; slot < slots->slots + slots->usable; slot++) {
-        if (slot->leases || slot->bytes < bytes)
+        if (slot->leases || slot->bytes < bytes || (slots->sparing && !slot->touched))
             continue;
         if (slot->key == MOE_NO_KEY) {
             if (slot->bytes == bytes)
@@ -106,6 +106,8 @@ moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes) {
     moe_slots_vacate(slots, slot);
     slot->key = (int32_t)key;
     slot->leases = 1;
+    slot->touched = true;
+    slots->reach = moe_max(slots->reach, (size_t)(slot - slots->slots) + 1);
     slots->by_key[key] = (int32_t)(slot - slots->slots);
     slots->held[key / slots->usage->experts]++;
     return slot;

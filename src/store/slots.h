@@ -28,6 +28,7 @@ typedef struct {
     int32_t key;
     uint32_t leases; // while it has any, it keeps its expert
     bool loading;
+    bool touched;        // its pages have been written to
     bool guessed;        // read on a guess, and not yet picked
     moe_ticket last_use; // on a device, the ops that may still read it
 } moe_slot;
@@ -39,6 +40,8 @@ typedef struct moe_slots {
     size_t usable;   // those above have yielded their memory
     int32_t *by_key; // index of the slot, or MOE_NO_KEY
     size_t *held;    // by layer
+    size_t reach;    // those from here on were never claimed
+    bool sparing;    // `claim` passes over slots that are untouched
 
     // A faster tier in front of this one. What that will keep is not worth keeping here too.
     const struct moe_slots *front;

@@ -136,7 +136,7 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
     return wanted;
 }
 
-static void exercise(const char *path, size_t host_slots, size_t device_slots) {
+static void exercise(const char *path, size_t host_slots, size_t device_slots, size_t widening) {
     static const moe_link link = {.mark = mark, .upload = upload, .uploaded = uploaded};
     moe_backend backend = {.link = &link};
     moe_fault fault = {0};
@@ -145,6 +145,8 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots) {
                              .device = device_slots ? &backend : NULL};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_slot_sizes(shelves, tier ? DEVICE_LAYERS : LAYERS, tier, sizes[tier]);
+        for (size_t layer = 0; layer < LAYERS; layer++)
+            sizes[tier][layer] *= widening;
         setup.plan[tier] =
             (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, PICKS, PICKS, SIZE_MAX, 0, 0};
         least[tier] = moe_slots_count(&setup.plan[tier]).bytes;
@@ -181,10 +183,16 @@ static void every_expert_arrives_once_and_whole(void **state) {
     const size_t host[] = {PICKS, 11, SIZE_MAX}, on_device[] = {0, PICKS, 17, SIZE_MAX};
     for (size_t h = 0; h < MOE_COUNT(host); h++)
         for (size_t d = 0; d < MOE_COUNT(on_device); d++)
-            exercise(path, host[h], on_device[d]);
+            exercise(path, host[h], on_device[d], 1);
+}
+
+// Beyond its first 64 MiB, a cache passes over the slots that have not been touched yet.
+static void experts_arrive_while_the_cache_grows(void **state) {
+    (void)state;
+    exercise(lay_out_file(), 70, 0, 24);
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_expert_arrives_once_and_whole)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_expert_arrives_once_and_whole), cmocka_unit_test(experts_arrive_while_the_cache_grows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
