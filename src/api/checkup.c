@@ -120,9 +120,11 @@ static bool examine_processor(checkup *self, moe_fault *fault) {
     found->cores = moe_usable_cores();
     moe_machine machine;
     moe_rates rates;
+    moe_trial trial;
     if (moe_machine_open(&machine, &(moe_settings){.placement = MOE_ON_CPU}, fault) &&
-        moe_measure_processor(machine.backend[MOE_TIER_HOST],
-                              moe_min(MEMORY_BLOCK, found->memory_available / 2), &rates, fault)) {
+        moe_trial_open(&trial, moe_min(MEMORY_BLOCK, found->memory_available / 2), fault)) {
+        moe_measure_processor(&machine, &trial, &rates);
+        moe_trial_close(&trial);
         self->cpu = *machine.backend[MOE_TIER_HOST];
         found->isa = self->cpu.name;
         found->memory_rate = rates.memory;

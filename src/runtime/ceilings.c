@@ -44,7 +44,8 @@ static bool time_reads(moe_reader *reader, uint64_t file_bytes, const moe_trial 
         for (; more && started < landed + depth; started++) {
             moe_read *read = &reads[started % READS];
             uint64_t offset = next_random(&state) % places * MOE_DIRECT_ALIGNMENT;
-            read->ranges[0] = (moe_range){0, offset, read_bytes, trial->block + started % rooms * room};
+            read->ranges[0] =
+                (moe_range){0, offset, read_bytes, trial->block + started % rooms * room};
             read->count = 1;
             moe_reader_submit(reader, read, true);
         }
@@ -78,7 +79,8 @@ static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
     return !moe_failed(fault) && (moe_sync_data(fd) || moe_fail_errno(fault, "write", path));
 }
 
-static bool time_probe_file(const char *folder, const moe_trial *trial, moe_disk_speed *speed, moe_fault *fault) {
+static bool time_probe_file(const char *folder, const moe_trial *trial, moe_disk_speed *speed,
+                            moe_fault *fault) {
     char *path = folder ? moe_path_join(folder, "disk-probe-XXXXXX") : NULL;
     int fd = -1;
     if (!path)
@@ -101,7 +103,8 @@ static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
     return stat(file->path, &status) == 0 ? status.st_blocks : 0;
 }
 
-bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate, moe_fault *fault) {
+bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
+                      moe_fault *fault) {
     moe_disk_speed speed = {0};
     if (checkpoint->source->remote) {
         char *folder = moe_user_cache_path("moestream");
@@ -112,8 +115,7 @@ bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, 
         for (size_t i = 1; i < checkpoint->file_count; i++)
             if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
                 largest = &checkpoint->files[i];
-        time_file(largest->path, largest->source_file->size, trial, &speed,
-                  fault);
+        time_file(largest->path, largest->source_file->size, trial, &speed, fault);
     }
     *rate = speed.rate;
     return !moe_failed(fault);

@@ -19,9 +19,12 @@ static double step_seconds(double disk, moe_pace pace, size_t layers) {
     return pace.head + first + fmax(disk, rest) + UNGUESSED * fmin(disk, rest);
 }
 
-static void predict(const moe_bound_model *model, const moe_memory_plan *plan, size_t rows,
-                    moe_pace decode, moe_pace prefill, moe_forecast *forecast) {
-    size_t layers = model->architecture.layers;
+static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, moe_backend *cpu,
+                    const moe_trial *trial, moe_forecast *forecast, moe_fault *fault) {
+    size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = model->architecture.layers;
+    moe_pace decode, prefill;
+    if (!moe_measure_pace(cpu, model, trial, rows, &decode, &prefill, fault))
+        return false;
     decode.dense *= DECODE_LAYER;
     prefill.dense *= PREFILL_LAYER;
 
@@ -34,10 +37,12 @@ static void predict(const moe_bound_model *model, const moe_memory_plan *plan, s
     double bytes = demand.routed_bytes * missed + demand.streamed_bytes;
     forecast->decode_rate = 1 / step_seconds(bytes * per_byte, decode, layers);
 
-    double picked =
-        demand.experts ? moe_share_picked(demand.routed_bytes / demand.expert_bytes, (double)rows) : 0;
+    double picked = demand.experts
+                        ? moe_share_picked(demand.routed_bytes / demand.expert_bytes, (double)rows)
+                        : 0;
     bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
     forecast->prefill_rate = (double)rows / step_seconds(bytes * per_byte, prefill, layers);
+    return true;
 }
 
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
@@ -47,26 +52,18 @@ bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *pla
     moe_demand demand = moe_model_demand(model, plan);
     bool streams = !moe_slots_count(&host->slots).complete || demand.streamed_bytes > 0;
     *forecast = (moe_forecast){0};
-    moe_trial trial = {
-        .method = method,
-        .read_bytes = demand.experts ? (size_t)demand.expert_bytes / demand.experts : MOE_HUGE_PAGE,
-        .seconds = thorough ? THOROUGH_SECONDS : QUICK_SECONDS};
+    moe_trial trial = {.method = method,
+                       .read_bytes = demand.experts ? (size_t)demand.expert_bytes / demand.experts
+                                                    : MOE_HUGE_PAGE,
+                       .seconds = thorough ? THOROUGH_SECONDS : QUICK_SECONDS};
     size_t block = moe_min(thorough ? THOROUGH_BLOCK : QUICK_BLOCK, host->weights + host->room);
     if (!moe_trial_open(&trial, block, fault))
         return false;
     moe_measure_processor(machine, &trial, &forecast->rates);
-
-    // The pace needs the block blank, and so comes before the disk.
-    moe_backend *cpu = machine->backend[MOE_TIER_HOST];
-    size_t rows = moe_min(plan->chunk, PREFILL_TOKENS);
-    bool on_cpu = !machine->backend[MOE_TIER_DEVICE];
-    moe_pace decode = {0}, prefill = {0};
-    if (on_cpu && moe_measure_pace(cpu, model, &trial, 1, &decode, fault))
-        moe_measure_pace(cpu, model, &trial, rows, &prefill, fault);
-    if (!moe_failed(fault) && (thorough || streams))
-        moe_measure_disk(model->checkpoint, &trial, &forecast->rates.disk, fault);
+    bool ok = (!(thorough || streams) ||
+               moe_measure_disk(model->checkpoint, &trial, &forecast->rates.disk, fault)) &&
+              (machine->backend[MOE_TIER_DEVICE] ||
+               predict(model, plan, machine->backend[MOE_TIER_HOST], &trial, forecast, fault));
     moe_trial_close(&trial);
-    if (on_cpu && !moe_failed(fault))
-        predict(model, plan, rows, decode, prefill, forecast);
-    return !moe_failed(fault);
+    return ok;
 }

@@ -1,10 +1,15 @@
 #include "runtime/pace.h"
 
+#include <string.h>
+
 #include "ops/view.h"
 
 // A sample is a part of a matrix and of the step's rows, large enough to run at their full speed.
 enum { SAMPLE_ROWS = 64, SAMPLE_OUTPUTS = 4096, MOST_RUNS = 16, MOST_KINDS = 64 };
 static const double SAMPLE_SECONDS = 0.006;
+
+// In every encoding this spells a normal number; a subnormal one would slow the arithmetic.
+enum { ORDINARY_BYTE = 0x3C };
 
 typedef struct {
     moe_matrix matrix;
@@ -79,7 +84,8 @@ static moe_pace time_model(timer *self, const moe_bound_model *model, double row
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
         const moe_shelf *shelf = &model->shelves[layer];
         for (size_t m = 0; shelf->count && m < MOE_EXPERT_MATRICES; m++) {
-            double picked = (double)shelf->count * moe_share_picked(picks / (double)shelf->count, rows);
+            double picked =
+                (double)shelf->count * moe_share_picked(picks / (double)shelf->count, rows);
             pace.experts += product_seconds(self, shelf->experts[0].matrix[m].matrix,
                                             fmax(picked, 1), fmax(rows * picks / picked, 1));
         }
@@ -88,7 +94,7 @@ static moe_pace time_model(timer *self, const moe_bound_model *model, double row
 }
 
 bool moe_measure_pace(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
-                      size_t rows, moe_pace *pace, moe_fault *fault) {
+                      size_t rows, moe_pace *decode, moe_pace *prefill, moe_fault *fault) {
     moe_limits limits = model->limits;
     limits.rows = moe_min(rows, SAMPLE_ROWS);
     limits.spans = 1;
@@ -105,8 +111,10 @@ bool moe_measure_pace(moe_backend *cpu, const moe_bound_model *model, const moe_
     self.out = self.in + inputs;
     for (size_t i = 0; i < inputs; i++)
         self.in[i] = 1;
+    memset(trial->block, ORDINARY_BYTE, trial->block_bytes);
     cpu->ops->use_workspace(cpu, &limits, memory);
-    *pace = time_model(&self, model, (double)rows);
+    *decode = time_model(&self, model, 1);
+    *prefill = time_model(&self, model, (double)rows);
     moe_unmap_pages(memory, bytes);
     return true;
 }

@@ -193,6 +193,7 @@ static void experts_arrive_while_the_cache_grows(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_expert_arrives_once_and_whole), cmocka_unit_test(experts_arrive_while_the_cache_grows)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_expert_arrives_once_and_whole),
+                                       cmocka_unit_test(experts_arrive_while_the_cache_grows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
