@@ -3,6 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+// The vocabulary is read once, for the highest logit of each stretch. Nearly all stretches can
+// then be ruled out whole.
+enum { STRETCH = 64 };
+
+static const uint64_t TOKEN_STEP = 0x9E3779B97F4A7C15U;
+
 typedef struct {
     float logit;
     int32_t token;
@@ -13,6 +19,7 @@ struct moe_sampler {
     size_t vocabulary;
     candidate *candidates;
     float *logprobs;
+    float *peaks;        // by stretch
     uint32_t *sightings; // by token: 0 if never seen, else 1 + the times generated
     int32_t *seen;
     size_t seen_count;
@@ -21,7 +28,8 @@ struct moe_sampler {
 size_t moe_sampler_bytes(size_t vocabulary) {
     // qsort may borrow as much again as the candidates take.
     return vocabulary *
-           (2 * sizeof(candidate) + sizeof(float) + sizeof(uint32_t) + sizeof(int32_t));
+               (2 * sizeof(candidate) + sizeof(float) + sizeof(uint32_t) + sizeof(int32_t)) +
+           moe_ceil_div(vocabulary, STRETCH) * sizeof(float);
 }
 
 static bool within(float value, float low, float high, const char *name, moe_fault *fault) {
@@ -46,6 +54,7 @@ moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabula
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
+        !(sampler->peaks = calloc(moe_ceil_div(vocabulary, STRETCH), sizeof(float))) ||
         !(sampler->sightings = calloc(vocabulary, sizeof(uint32_t))) ||
         !(sampler->seen = calloc(vocabulary, sizeof(int32_t)))) {
         moe_sampler_destroy(sampler);
@@ -62,6 +71,7 @@ void moe_sampler_destroy(moe_sampler *sampler) {
         return;
     free(sampler->candidates);
     free(sampler->logprobs);
+    free(sampler->peaks);
     free(sampler->sightings);
     free(sampler->seen);
     free(sampler);
@@ -100,20 +110,74 @@ static int likeliest_first(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit < b->logit ? 1 : -1) : a->token - b->token;
 }
 
+static float higher(float a, float b) {
+    return a > b ? a : b;
+}
+
+// In lanes, which compilers turn into vector instructions.
+static float peak_of(const float *logits, size_t count) {
+    enum { LANES = 8 };
+    float lanes[LANES], peak = -INFINITY;
+    size_t i = 0;
+    for (size_t lane = 0; lane < LANES; lane++)
+        lanes[lane] = -INFINITY;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++)
+            lanes[lane] = higher(lanes[lane], logits[i + lane]);
+    for (; i < count; i++)
+        peak = higher(peak, logits[i]);
+    for (size_t lane = 0; lane < LANES / 2; lane++)
+        lanes[lane] = higher(lanes[lane], lanes[lane + LANES / 2]);
+    return higher(peak, higher(higher(lanes[0], lanes[2]), higher(lanes[1], lanes[3])));
+}
+
+// Returns the first of the likeliest tokens.
+static size_t find_peaks(moe_sampler *sampler, const float *logits) {
+    size_t vocabulary = sampler->vocabulary, likeliest = 0;
+    float highest = -INFINITY;
+    for (size_t first = 0; first < vocabulary; first += STRETCH) {
+        float peak = first + STRETCH <= vocabulary ? peak_of(logits + first, STRETCH)
+                                                   : peak_of(logits + first, vocabulary - first);
+        sampler->peaks[first / STRETCH] = peak;
+        if (peak > highest) {
+            highest = peak;
+            likeliest = first;
+        }
+    }
+    while (logits[likeliest] < highest)
+        likeliest++;
+    return likeliest;
+}
+
+// Logits as they compete. Their order is kept, and so a stretch's peak still bounds it.
+typedef struct {
+    const float *logits;
+    float highest, temperature;
+} tempered;
+
+static float temper(tempered by, float logit) {
+    return (logit - by.highest) / by.temperature;
+}
+
 // Collects the `most` best. Each time the list has doubled it is cut back, which
 // raises the floor, so the whole vocabulary is never sorted.
-static size_t collect(moe_sampler *sampler, const float *logits, size_t most) {
+static size_t collect(moe_sampler *sampler, tempered from, size_t most) {
     float floor = -INFINITY;
     candidate *list = sampler->candidates;
     size_t count = 0;
-    for (size_t token = 0; token < sampler->vocabulary; token++) {
-        if (logits[token] <= floor)
+    for (size_t first = 0; first < sampler->vocabulary; first += STRETCH) {
+        if (temper(from, sampler->peaks[first / STRETCH]) <= floor)
             continue;
-        list[count++] = (candidate){logits[token], (int32_t)token};
-        if (count == 2 * most) {
-            qsort(list, count, sizeof *list, likeliest_first);
-            count = most;
-            floor = list[most - 1].logit;
+        for (size_t token = first; token < moe_min(first + STRETCH, sampler->vocabulary); token++) {
+            float logit = temper(from, from.logits[token]);
+            if (logit <= floor)
+                continue;
+            list[count++] = (candidate){logit, (int32_t)token};
+            if (count == 2 * most) {
+                qsort(list, count, sizeof *list, likeliest_first);
+                count = most;
+                floor = list[most - 1].logit;
+            }
         }
     }
     if (count > most)
@@ -139,33 +203,79 @@ static size_t keep_nucleus(candidate *list, size_t count, float top_p) {
     return needed;
 }
 
-static uint64_t mix(uint64_t bits) {
+// `mix` but for its last step, which leaves the highest set bit where it is.
+static inline uint64_t stir(uint64_t bits) {
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+}
+
+static uint64_t mix(uint64_t bits) {
+    bits = stir(bits);
     return bits ^ bits >> 31;
 }
 
-static int32_t draw(const candidate *list, size_t count, float floor, uint64_t stream) {
-    double best = -INFINITY;
-    int32_t winner = 0;
-    for (const candidate *next = list; next < list + count; next++) {
-        uint64_t bits = mix(stream + (uint64_t)next->token * 0x9E3779B97F4A7C15U) | 1 << 11;
-        // The noise is -log(-log(1 - u)) <= -log(u): most tokens lose without a logarithm.
-        if (next->logit < floor || next->logit + (__builtin_clzll(bits) + 1) * M_LN2 < best)
-            continue;
-        double noisy = next->logit - log(-log1p(-(double)(bits >> 11) * 0x1p-53));
-        if (noisy > best) {
-            best = noisy;
-            winner = next->token;
-        }
+// The lower a token's random bits, the more noise it gets.
+static inline uint64_t luckiest_plain(uint64_t first) {
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < STRETCH; i++, first += TOKEN_STEP) {
+        uint64_t bits = stir(first);
+        least = bits < least ? bits : least;
     }
-    return winner;
+    return least;
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx512f,avx512dq"))) static uint64_t luckiest_wide(uint64_t first) {
+    return luckiest_plain(first);
+}
+#endif
+
+static uint64_t luckiest_of_stretch(uint64_t first) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512dq"))
+        return luckiest_wide(first);
+#endif
+    return luckiest_plain(first);
+}
+
+typedef struct {
+    uint64_t stream;
+    float floor;
+    double best;
+    int32_t winner;
+} race;
+
+// The noise is -log(-log(1 - u)) <= -log(u): most tokens lose without a logarithm.
+static bool may_win(const race *run, float logit, uint64_t bits) {
+    return logit >= run->floor &&
+           logit + (__builtin_clzll(bits | 1 << 11) + 1) * M_LN2 >= run->best;
+}
+
+static void enter(race *run, candidate next) {
+    uint64_t bits = mix(run->stream + (uint64_t)next.token * TOKEN_STEP) | 1 << 11;
+    if (!may_win(run, next.logit, bits))
+        return;
+    double noisy = next.logit - log(-log1p(-(double)(bits >> 11) * 0x1p-53));
+    if (noisy > run->best) {
+        run->best = noisy;
+        run->winner = next.token;
+    }
+}
+
+static void enter_all(race *run, const moe_sampler *sampler, tempered from, size_t likeliest) {
+    enter(run, (candidate){0, (int32_t)likeliest}); // sets the bar high from the start
+    for (size_t first = 0; first < sampler->vocabulary; first += STRETCH) {
+        float peak = temper(from, sampler->peaks[first / STRETCH]);
+        if (!may_win(run, peak, 0) ||
+            !may_win(run, peak, luckiest_of_stretch(run->stream + first * TOKEN_STEP)))
+            continue;
+        for (size_t token = first; token < moe_min(first + STRETCH, sampler->vocabulary); token++)
+            enter(run, (candidate){temper(from, from.logits[token]), (int32_t)token});
+    }
 }
 
 double moe_log_sum_exp(const float *logits, size_t count) {
-    float highest = logits[0];
-    for (size_t i = 1; i < count; i++)
-        highest = logits[i] > highest ? logits[i] : highest;
+    float highest = peak_of(logits, count);
     double mass = 0;
     for (size_t i = 0; i < count; i++)
         mass += expf(logits[i] - highest);
@@ -178,7 +288,8 @@ void moe_sampler_survey(moe_sampler *sampler, const float *logits, moe_likely *l
     for (size_t token = 0; token < sampler->vocabulary; token++)
         sampler->logprobs[token] = (float)(logits[token] - total);
     candidate *list = sampler->candidates;
-    count = count ? collect(sampler, logits, count) : 0;
+    find_peaks(sampler, logits);
+    count = count ? collect(sampler, (tempered){logits, 0, 1}, count) : 0;
     qsort(list, count, sizeof *list, likeliest_first);
     for (size_t i = 0; i < count; i++)
         likeliest[i] = (moe_likely){list[i].token, sampler->logprobs[list[i].token]};
@@ -190,20 +301,22 @@ float moe_sampler_logprob(const moe_sampler *sampler, int32_t token) {
 
 int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
     const moe_sampling_rules *rules = &sampler->rules;
-    size_t vocabulary = sampler->vocabulary, likeliest = 0;
     penalize(sampler, logits);
-    float highest = logits[0];
-    for (size_t token = 1; token < vocabulary; token++)
-        if (logits[token] > highest)
-            highest = logits[likeliest = token];
-    if (rules->temperature == 0 || !isfinite(highest))
+    size_t vocabulary = sampler->vocabulary, likeliest = find_peaks(sampler, logits);
+    tempered from = {logits, logits[likeliest], rules->temperature};
+    if (rules->temperature == 0 || !isfinite(from.highest))
         return (int32_t)likeliest;
 
-    for (size_t token = 0; token < vocabulary; token++)
-        logits[token] = (logits[token] - highest) / rules->temperature;
-    size_t count =
-        collect(sampler, logits, rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary);
+    race run = {mix(mix(rules->seed) + position), logf(rules->min_p), -INFINITY, 0};
+    size_t count = rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary;
+    if (count == vocabulary && rules->top_p >= 1) {
+        enter_all(&run, sampler, from, likeliest);
+        return run.winner;
+    }
+    count = collect(sampler, from, count);
     if (rules->top_p < 1)
         count = keep_nucleus(sampler->candidates, count, rules->top_p);
-    return draw(sampler->candidates, count, logf(rules->min_p), mix(mix(rules->seed) + position));
+    for (size_t i = 0; i < count; i++)
+        enter(&run, sampler->candidates[i]);
+    return run.winner;
 }

@@ -94,10 +94,39 @@ static void penalties_tell_the_prompt_from_the_reply(void **state) {
     moe_sampler_destroy(sampler);
 }
 
+// With top-k, each candidate is listed and drawn for; without, whole stretches are ruled out.
+static void ruling_out_stretches_changes_no_draw(void **state) {
+    (void)state;
+    enum { MANY = 1003 };
+    moe_fault fault = {0};
+    moe_sampler *sampler = moe_sampler_create(&PLAIN, MANY, &fault);
+    assert_no_fault(&fault);
+    uint64_t seed = 1;
+    for (size_t position = 0; position < 300; position++) {
+        float logits[MANY];
+        size_t likeliest = 0;
+        for (size_t i = 0; i < MANY; i++) {
+            logits[i] = i % 200 < 70 ? -INFINITY : roundf(random_float(&seed) * 8) / 2;
+            likeliest = logits[i] > logits[likeliest] ? i : likeliest;
+        }
+        moe_sampling_rules rules = PLAIN;
+        rules.temperature = (float)(position % 4);
+        rules.min_p = position % 3 ? 0 : 0.2F;
+        moe_sampler_reset(sampler, &rules);
+        int32_t quick = moe_sampler_pick(sampler, logits, position);
+        rules.top_k = MANY - 1;
+        moe_sampler_reset(sampler, &rules);
+        assert_int_equal(quick, rules.temperature > 0 ? moe_sampler_pick(sampler, logits, position)
+                                                      : (int32_t)likeliest);
+    }
+    moe_sampler_destroy(sampler);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_the_rules),
         cmocka_unit_test(a_draw_depends_only_on_seed_and_position),
+        cmocka_unit_test(ruling_out_stretches_changes_no_draw),
         cmocka_unit_test(penalties_tell_the_prompt_from_the_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
