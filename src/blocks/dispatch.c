@@ -58,6 +58,21 @@ bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer) {
            !moe_store_holds_layer(step->dispatch->store, layer);
 }
 
+static float limit_of(const moe_step *step) {
+    float limit = step->architecture->mixture.limit;
+    return limit > 0 ? limit : INFINITY;
+}
+
+bool moe_dispatch_place(moe_step *step, moe_placed *placed) {
+    return step->backend && step->backend->link &&
+           moe_store_placed(step->dispatch->store, step->layer, step->rows, placed);
+}
+
+void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in,
+                             const moe_placed *placed) {
+    step->backend->link->placed_experts(step->backend, parts, in, placed, limit_of(step));
+}
+
 // False if a pick is out of range, which means that the back end has failed.
 static bool picks_are_sound(const moe_pick *picks, size_t count, size_t experts) {
     for (size_t i = 0; i < count; i++)
@@ -122,7 +137,6 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
     if (!step->backend || moe_failed(step->fault))
         return;
     const moe_dispatch *self = step->dispatch;
-    float limit = step->architecture->mixture.limit;
     moe_lease leases[MOE_MAX_LEASES];
     moe_expert_job jobs[MOE_MAX_LEASES];
     for (size_t ready; (ready = moe_store_take(self->store, leases, step->fault));) {
@@ -132,7 +146,7 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
                                        self->grouped + self->ends[expert] - count, count};
         }
         double start = moe_now();
-        MOE_OP(step, experts, parts, in, jobs, ready, limit > 0 ? limit : INFINITY);
+        MOE_OP(step, experts, parts, in, jobs, ready, limit_of(step));
         step->expert_seconds += moe_now() - start;
     }
 }

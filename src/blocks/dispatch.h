@@ -13,6 +13,11 @@ void moe_dispatch_destroy(moe_dispatch *dispatch);
 
 bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer);
 
+// Whether the device will find this layer's experts by itself, given the picks in placed->picks.
+// Then no request is made.
+bool moe_dispatch_place(moe_step *step, moe_placed *placed);
+void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in, const moe_placed *placed);
+
 // Asks the store for the experts in `picks`. With a `guessed_layer`, as many picks again follow,
 // which that layer is expected to make.
 void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *guessed_layer);

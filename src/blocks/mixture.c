@@ -38,24 +38,38 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights) {
     moe_bind_experts(binder);
 }
 
-static void route(moe_step *step, const moe_mixture *weights, moe_pick *picks, moe_view in) {
+// `products` has room for the router's, after `count` others of the same input.
+static void route(moe_step *step, const moe_mixture *weights, moe_pick *picks, moe_view in,
+                  moe_product *products, size_t count) {
     const moe_mixture_config *config = &step->architecture->mixture;
     size_t found = step->scratch_used;
     moe_view logits = moe_step_scratch(step, config->experts);
     moe_routing routing = config->routing;
     routing.bias = weights->router_bias;
-    moe_step_project(step, logits, in, &weights->router);
+    products[count] = (moe_product){logits, &weights->router};
+    MOE_OP(step, matmul, in, products, count + 1);
     MOE_OP(step, route, picks, logits, &routing);
     step->scratch_used = found;
 }
 
-static void run_shared(moe_step *step, const moe_mixture *weights, moe_view out, moe_view in) {
-    moe_swiglu_run(step, &weights->shared, out, in);
-    if (step->architecture->mixture.shared_gated) {
-        moe_view gate = moe_step_scratch(step, 1);
-        moe_step_project(step, gate, in, &weights->shared_gate);
-        MOE_OP(step, gate, out, out, gate, MOE_GATE_SIGMOID);
-    }
+// Routes, and runs the shared expert but for its gate. On the CPU that expert runs while the reads
+// are under way. On a device, launches are what costs, and its products join the router's.
+static void prepare(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
+                    moe_pick *picks, bool placed, moe_view in, moe_view shared, moe_view gate) {
+    size_t found = step->scratch_used, inner = step->architecture->mixture.shared_inner;
+    moe_product products[4] = {{moe_step_scratch(step, inner), &weights->shared.gate}};
+    products[1] = (moe_product){moe_step_scratch(step, inner), &weights->shared.up};
+    products[2] = (moe_product){gate, &weights->shared_gate};
+    size_t count = inner ? 2 + gate.width : 0;
+    bool joined = step->backend && step->backend->link;
+    route(step, weights, picks, in, joined ? products : products + 3, joined ? count : 0);
+    if (!placed)
+        moe_dispatch_request(step, picks, next ? &next->layer : NULL);
+    if (count && !joined)
+        MOE_OP(step, matmul, in, products, count);
+    if (count)
+        moe_swiglu_finish(step, &weights->shared, shared, products[0].out, products[1].out);
+    step->scratch_used = found;
 }
 
 const moe_mixture *moe_mixture_ahead(const moe_step *step, const moe_mixture *next) {
@@ -70,20 +84,26 @@ void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mix
     // The guesses follow the picks, so that one read brings both to the host.
     moe_pick *picks =
         (moe_pick *)moe_step_scratch(step, 2 * per_row * (sizeof(moe_pick) / sizeof(float))).data;
+    moe_placed placement;
+    bool placed = !next && moe_dispatch_place(step, &placement);
+    if (placed)
+        picks = placement.picks;
     if (next)
-        route(step, next, picks + step->rows * per_row, next_in);
-    route(step, weights, picks, in);
-    moe_dispatch_request(step, picks, next ? &next->layer : NULL);
+        route(step, next, picks + step->rows * per_row, next_in, &(moe_product){0}, 0);
 
-    // The shared expert runs while the reads are under way.
     moe_view shared = moe_step_scratch(step, config->shared_inner ? hidden : 0);
-    if (config->shared_inner)
-        run_shared(step, weights, shared, in);
+    moe_view gate = moe_step_scratch(step, config->shared_inner && config->shared_gated);
+    prepare(step, weights, next, picks, placed, in, shared, gate);
 
     moe_view parts = moe_view_heads(moe_step_scratch(step, per_row * hidden), per_row);
-    moe_dispatch_run(step, parts, in);
+    if (placed)
+        moe_dispatch_run_placed(step, parts, in, &placement);
+    else
+        moe_dispatch_run(step, parts, in);
     MOE_OP(step, combine, out, parts, picks);
-    if (config->shared_inner)
+    if (gate.width)
+        MOE_OP(step, gate, shared, shared, gate, MOE_GATE_SIGMOID);
+    if (shared.width)
         MOE_OP(step, add, out, shared, 1);
 }
 

@@ -17,11 +17,16 @@ void moe_swiglu_run(moe_step *step, const moe_swiglu *weights, moe_view out, moe
     moe_view up = moe_step_scratch(step, weights->inner);
     moe_product products[] = {{gate, &weights->gate}, {up, &weights->up}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
+    moe_swiglu_finish(step, weights, out, gate, up);
+    step->scratch_used = found;
+}
+
+void moe_swiglu_finish(moe_step *step, const moe_swiglu *weights, moe_view out, moe_view gate,
+                       moe_view up) {
     if (weights->limit > 0) {
         MOE_OP(step, clamp, gate, -INFINITY, weights->limit);
         MOE_OP(step, clamp, up, -weights->limit, weights->limit);
     }
     MOE_OP(step, gate, up, up, gate, MOE_GATE_SILU);
     moe_step_project(step, out, up, &weights->down);
-    step->scratch_used = found;
 }

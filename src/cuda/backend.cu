@@ -141,6 +141,8 @@ const moe_link LINK = {
     .mark = mark,
     .upload = upload,
     .uploaded = uploaded,
+    .await = await,
+    .placed_experts = nullptr,
 };
 
 bool count_devices(int *count, moe_fault *fault) {

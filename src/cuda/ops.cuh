@@ -25,6 +25,7 @@ moe_ticket mark(moe_backend *backend);
 moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t count,
                   moe_ticket after);
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
+void await(moe_backend *backend, moe_ticket ticket);
 
 // elementwise.cu
 void load_elementwise(gpu &g);

@@ -249,6 +249,9 @@ moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t co
     return ticket;
 }
 
+// `upload` has made the ops wait already.
+void await(moe_backend *, moe_ticket) {}
+
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait) {
     gpu &g = enter(backend);
     if (ticket <= g.uploaded.done)

@@ -194,6 +194,15 @@ typedef struct {
     size_t count;
 } moe_expert_job;
 
+// A layer whose experts are all in the back end's memory, and have one encoding.
+typedef struct {
+    moe_pick *picks; // [rows, picks]: MOE_MAX_PLACED_PICKS at most
+    const moe_expert *first;
+    const int64_t *shifts; // every plane of expert e lies shifts[e] bytes on from the first's
+} moe_placed;
+
+enum { MOE_MAX_PLACED_PICKS = 512 };
+
 // The most that ops will be asked for, from which a back end sizes its workspace.
 typedef struct {
     size_t rows, spans;
@@ -224,11 +233,16 @@ typedef struct {
     void (*unpin)(moe_backend *backend, void *host);
     // The ops issued so far.
     moe_ticket (*mark)(moe_backend *backend);
-    // Starts the transfers once the ops up to `after` are done. Ops issued later see the bytes.
+    // Starts the transfers once the ops up to `after` are done. Uploads finish in order.
     moe_ticket (*upload)(moe_backend *backend, const moe_transfer *transfers, size_t count,
                          moe_ticket after);
     // Whether an upload has finished with its host memory; with `wait`, blocks until it has.
     bool (*uploaded)(moe_backend *backend, moe_ticket upload, bool wait);
+    // Ops issued from now on see the upload's bytes.
+    void (*await)(moe_backend *backend, moe_ticket upload);
+    // Optional: `experts` for every pick, with the same bits, and without the host's reading them.
+    void (*placed_experts)(moe_backend *backend, moe_view out, moe_view in,
+                           const moe_placed *placed, float limit);
 } moe_link;
 
 typedef struct {

@@ -23,7 +23,8 @@ moe_slot *moe_device_stage(moe_device_tier *tier, moe_slot *from) {
                                    from->memory + host.offset[m][plane], bytes};
         }
     tier->after = moe_max(tier->after, to->last_use);
-    source_at(tier, tier->source_count++)->from = from;
+    to->guessed = false;
+    *source_at(tier, tier->source_count++) = (moe_pinned_source){.from = from, .to = to};
     tier->staged++;
     return to;
 }
@@ -32,10 +33,12 @@ void moe_device_send(moe_device_tier *tier) {
     if (!tier->staged)
         return;
     moe_backend *backend = tier->backend;
-    moe_ticket upload =
+    tier->latest =
         backend->link->upload(backend, tier->transfers, tier->transfer_count, tier->after);
-    for (; tier->staged; tier->staged--)
-        source_at(tier, tier->source_count - tier->staged)->upload = upload;
+    for (; tier->staged; tier->staged--) {
+        moe_pinned_source *sent = source_at(tier, tier->source_count - tier->staged);
+        sent->upload = sent->to->arrival = tier->latest;
+    }
     tier->transfer_count = 0;
     tier->after = 0;
 }

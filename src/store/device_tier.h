@@ -8,7 +8,7 @@
 enum { MOE_UPLOAD_BATCH = 16 };
 
 typedef struct {
-    moe_slot *from;
+    moe_slot *from, *to;
     moe_ticket upload;
 } moe_pinned_source;
 
@@ -22,6 +22,7 @@ typedef struct {
     moe_transfer transfers[MOE_UPLOAD_BATCH * MOE_EXPERT_MATRICES * MOE_PLANES];
     size_t transfer_count, staged;
     moe_ticket after;
+    moe_ticket latest; // upload
 
     // A ring, oldest first, of the host slots that uploads still read; the staged ones come last.
     moe_pinned_source sources[MOE_MAX_WINDOW];

@@ -31,6 +31,7 @@ typedef struct {
     bool touched;        // its pages have been written to
     bool guessed;        // read on a guess, and not yet picked
     moe_ticket last_use; // on a device, the ops that may still read it
+    moe_ticket arrival;  // and the upload that fills it
 } moe_slot;
 
 typedef struct moe_slots {

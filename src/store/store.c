@@ -5,9 +5,14 @@
 
 #include "store/device_tier.h"
 #include "store/host_tier.h"
+#include "store/placed.h"
 
 // A batch on the CPU is kept short, so that its slots soon return to the disk's use.
 enum { HOST_BATCH = 16 };
+
+// What the bus carries while a short step goes from one layer's experts to the next one's router.
+// More would only put wrong guesses ahead of the experts that are wanted.
+static const size_t GUESSED_UPLOAD_BYTES = 6 * MOE_MIB;
 
 // One expert of a request or a guess, with the leases that it holds.
 typedef struct {
@@ -20,13 +25,14 @@ struct moe_store {
     moe_usage usage;
     moe_host_tier host;
     moe_device_tier device;
+    moe_placements *placements;
     size_t picks, trunk_layers;
 
     // The request, in the order served: [0, released) hold nothing any more, [batch, taken) were
     // handed out by the last take, and [taken, wanted) are still to come.
     claim *claims;
     size_t released, batch, taken, wanted;
-    bool on_device;
+    bool on_device, long_step;
 
     claim *guesses; // [0, guesses_begun) have been dealt with
     size_t guess_count, guesses_begun;
@@ -58,6 +64,7 @@ moe_store *moe_store_create(const moe_store_setup *setup, moe_fault *fault) {
         moe_store_destroy(store);
         return NULL;
     }
+    store->placements = moe_placements_create(&store->device, plan->picks);
     store->host.slots.front = setup->device ? &store->device.slots : NULL;
     return store;
 }
@@ -66,6 +73,7 @@ void moe_store_destroy(moe_store *store) {
     if (!store)
         return;
     moe_store_settle(store);
+    moe_placements_destroy(store->placements);
     moe_slots_free(&store->device.slots);
     moe_slots_free(&store->host.slots);
     moe_usage_free(&store->usage);
@@ -131,6 +139,8 @@ static void start_reads(moe_store *store) {
 static void drop_guesses(moe_store *store) {
     for (claim *guess = store->guesses; guess < store->guesses + store->guesses_begun; guess++) {
         moe_slot *slot = guess->host;
+        if (guess->device)
+            guess->device->guessed = false;
         release(store, guess);
         if (slot && slot->loading && slot->leases == 1)
             moe_host_cancel(&store->host, slot);
@@ -158,7 +168,7 @@ static claim lease_what_is_there(moe_store *store, size_t key) {
     store->fresh_slots += wanted.fresh;
     store->counts.hits += hit;
     store->counts.misses += !hit;
-    store->counts.device_hits += wanted.device != NULL;
+    store->counts.device_hits += wanted.device && !wanted.device->guessed;
     store->counts.good_guesses += wanted.fresh;
     return wanted;
 }
@@ -166,6 +176,7 @@ static claim lease_what_is_there(moe_store *store, size_t key) {
 void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, size_t rows) {
     end_request(store);
     store->on_device = runs_on_device(store, layer);
+    store->long_step = rows * store->picks >= store->usage.experts;
     if (rows)
         moe_usage_record(&store->usage, layer, counts, rows);
     for (size_t e = 0; e < store->host.shelves[layer].count; e++)
@@ -243,6 +254,37 @@ static size_t gather_batch(moe_store *store) {
     return ready;
 }
 
+// Those that are in RAM follow the request's own over the bus. A long step's guesses are nearly
+// all right, so it takes as many as the cache can spare.
+static void upload_guesses(moe_store *store) {
+    moe_device_tier *device = &store->device;
+    size_t most = moe_slots_window(&device->slots, store->picks), sent = 0;
+    for (claim *guess = store->guesses; guess < store->guesses + store->guesses_begun; guess++) {
+        size_t bytes = device->layer_bytes[guess->key / store->usage.experts];
+        if (!bytes || sent == most ||
+            (sent && !store->long_step && (sent + 1) * bytes > GUESSED_UPLOAD_BYTES))
+            break;
+        moe_slot *from = moe_slots_find(&store->host.slots, guess->key);
+        if (!from || from->loading || from->guessed || find_on_device(store, guess->key))
+            continue;
+        if (device->staged == MOE_UPLOAD_BATCH)
+            moe_device_send(device);
+        if (!(guess->device = moe_device_stage(device, from)))
+            break;
+        lease(from);
+        guess->device->guessed = true;
+        sent++;
+    }
+    moe_device_send(device);
+}
+
+static void await_batch(const moe_store *store) {
+    moe_ticket last = 0;
+    for (size_t i = store->batch; i < store->taken; i++)
+        last = moe_max(last, store->claims[i].device->arrival);
+    store->device.backend->link->await(store->device.backend, last);
+}
+
 static void await_room_or_arrival(moe_store *store, moe_fault *fault) {
     double start = moe_now();
     if (!moe_device_reap(&store->device, true) && !moe_host_wait(&store->host)) {
@@ -266,6 +308,8 @@ static moe_lease describe(const moe_store *store, const claim *ready) {
 
 size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fault *fault) {
     if (store->taken == store->wanted) {
+        if (store->on_device)
+            upload_guesses(store);
         end_request(store);
         start_reads(store);
         return 0;
@@ -280,13 +324,22 @@ size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fa
         size_t ready = gather_batch(store);
         for (size_t i = 0; i < ready; i++)
             leases[i] = describe(store, &store->claims[store->batch + i]);
+        if (ready && store->on_device)
+            await_batch(store);
         if (ready)
             return ready;
         await_room_or_arrival(store, fault);
     }
 }
 
+bool moe_store_placed(moe_store *store, size_t layer, size_t rows, moe_placed *placed) {
+    return moe_placements_find(store->placements, layer, rows, placed);
+}
+
 void moe_store_settle(moe_store *store) {
+    size_t placed = moe_placements_settle(store->placements, &store->usage);
+    store->counts.hits += placed;
+    store->counts.device_hits += placed;
     end_request(store);
     drop_guesses(store);
     while (moe_device_reap(&store->device, true))
@@ -295,9 +348,9 @@ void moe_store_settle(moe_store *store) {
 }
 
 bool moe_store_holds_layer(const moe_store *store, size_t layer) {
-    size_t experts = store->host.shelves[layer].count;
-    return store->host.slots.held[layer] == experts ||
-           (runs_on_device(store, layer) && store->device.slots.held[layer] == experts);
+    const moe_slots *slots =
+        runs_on_device(store, layer) ? &store->device.slots : &store->host.slots;
+    return slots->held[layer] == store->host.shelves[layer].count;
 }
 
 void moe_store_resize(moe_store *store, moe_tier tier, const void *end) {

@@ -41,7 +41,8 @@ void moe_store_destroy(moe_store *store);
 // the cache nothing. The ops of earlier requests must have finished.
 void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, size_t rows);
 
-// What the next request will probably hold, likeliest first: read while the disk is idle.
+// What the next request will probably hold, likeliest first: read while the disk is idle,
+// and uploaded from RAM while the bus is.
 void moe_store_guess(moe_store *store, size_t layer, const uint32_t *experts, size_t count);
 
 // Blocks until some requested experts are at hand, and returns how many; 0 once all have been
@@ -51,7 +52,11 @@ size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fa
 // Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.
 void moe_store_settle(moe_store *store);
 
-// Whether no request of this layer could need the disk.
+// In place of a request, if all the layer's experts are on the device and the rows are few. The
+// step's router must then write to placed->picks.
+bool moe_store_placed(moe_store *store, size_t layer, size_t rows, moe_placed *placed);
+
+// Whether all of the layer's experts are where it runs.
 bool moe_store_holds_layer(const moe_store *store, size_t layer);
 
 // Between steps: the tier's memory from `end` on is now another's.

@@ -59,18 +59,24 @@ static struct {
         moe_ticket sees;
     } ops[QUEUE];
     size_t copies_issued, copies_done, ops_issued, ops_done;
+    moe_ticket awaited;
+    bool eager;
+    size_t placed_layers;
 } device;
 
-// Copies go first whenever they may, so one that should have waited overtakes an op.
+// With `eager`, copies go first whenever they may, so one that should have waited overtakes an op.
+// Without, they go last, so an op that did not wait for one finds the wrong bytes.
 static void run_device(size_t copies, size_t ops) {
     while (device.copies_done < copies || device.ops_done < ops) {
-        if (device.copies_done < device.copies_issued &&
+        bool op_may = device.ops_done < device.ops_issued &&
+                      device.ops[device.ops_done % QUEUE].sees <= device.copies_done;
+        if ((device.eager || !op_may) && device.copies_done < device.copies_issued &&
             device.copies[device.copies_done % QUEUE].after <= device.ops_done) {
             moe_transfer copy = device.copies[device.copies_done++ % QUEUE].transfer;
             memcpy(copy.to, copy.from, copy.bytes);
         } else {
+            assert_true(op_may);
             size_t next = device.ops_done++ % QUEUE;
-            assert_true(device.ops[next].sees <= device.copies_done);
             check_expert(device.ops[next].layer, &device.ops[next].lease);
         }
     }
@@ -99,6 +105,32 @@ static bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait) {
     return device.copies_done >= ticket;
 }
 
+static void await(moe_backend *backend, moe_ticket ticket) {
+    (void)backend;
+    device.awaited = moe_max(device.awaited, ticket);
+}
+
+static void *allocate(moe_backend *backend, size_t bytes) {
+    (void)backend;
+    return malloc(bytes);
+}
+
+static void release(moe_backend *backend, void *block, size_t bytes) {
+    (void)backend, (void)bytes;
+    free(block);
+}
+
+static void copy(moe_backend *backend, void *to, const void *from, size_t bytes) {
+    (void)backend;
+    memcpy(to, from, bytes);
+}
+
+static void never_called(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
+                         float limit) {
+    (void)backend, (void)out, (void)in, (void)placed, (void)limit;
+    fail();
+}
+
 static void use(size_t layer, const moe_lease *lease, bool on_device) {
     if (!on_device) {
         check_expert(layer, lease);
@@ -107,12 +139,32 @@ static void use(size_t layer, const moe_lease *lease, bool on_device) {
     size_t next = device.ops_issued++ % QUEUE;
     device.ops[next].layer = layer;
     device.ops[next].lease = *lease;
-    device.ops[next].sees = device.copies_issued;
+    device.ops[next].sees = device.awaited;
+}
+
+// As a kernel would, finds each pick's expert from the first and the table.
+static void use_placed(size_t layer, const moe_placed *placed, size_t first_pick) {
+    for (size_t i = 0; i < PICKS; i++) {
+        moe_lease lease = {(first_pick + 11 * i) % EXPERTS, *placed->first};
+        placed->picks[i].expert = (uint32_t)lease.expert;
+        moe_matrix *matrices[] = {&lease.weights.gate, &lease.weights.up, &lease.weights.down};
+        for (size_t j = 0; j < (size_t)MOE_EXPERT_MATRICES * MOE_PLANES; j++) {
+            const void **plane = &matrices[j / MOE_PLANES]->plane[j % MOE_PLANES];
+            *plane = (const char *)*plane + placed->shifts[lease.expert];
+        }
+        use(layer, &lease, true);
+    }
+    device.placed_layers++;
 }
 
 static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t *seed) {
     uint32_t counts[EXPERTS] = {0}, guesses[EXPERTS];
     size_t picks = random_bits(seed) % 4 ? PICKS : 2 * EXPERTS, wanted = 0;
+    moe_placed placed;
+    if (on_device && picks == PICKS && moe_store_placed(store, layer, 1, &placed)) {
+        use_placed(layer, &placed, random_bits(seed) % EXPERTS);
+        return PICKS;
+    }
     for (size_t i = 0; i < picks; i++)
         wanted += !counts[random_bits(seed) % EXPERTS]++;
     for (size_t i = 0, first = random_bits(seed) % EXPERTS; i < EXPERTS; i++)
@@ -137,8 +189,14 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
 }
 
 static void exercise(const char *path, size_t host_slots, size_t device_slots, size_t widening) {
-    static const moe_link link = {.mark = mark, .upload = upload, .uploaded = uploaded};
-    moe_backend backend = {.link = &link};
+    static const moe_link link = {.mark = mark,
+                                  .upload = upload,
+                                  .uploaded = uploaded,
+                                  .await = await,
+                                  .placed_experts = never_called};
+    static const moe_ops ops = {
+        .allocate = allocate, .release = release, .write = copy, .read = copy};
+    moe_backend backend = {.ops = &ops, .link = &link};
     moe_fault fault = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
     moe_store_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault), shelves,
@@ -158,6 +216,7 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     assert_no_fault(&fault);
     uint64_t seed = host_slots * 1000 + device_slots;
     for (size_t step = 0; step < 24; step++) {
+        device.eager = step % 2;
         for (size_t layer = 1; layer < LAYERS; layer++)
             wanted += run_layer(store, layer, device_slots && layer < DEVICE_LAYERS, &seed);
         run_device(device.copies_issued, device.ops_issued);
@@ -184,6 +243,7 @@ static void every_expert_arrives_once_and_whole(void **state) {
     for (size_t h = 0; h < MOE_COUNT(host); h++)
         for (size_t d = 0; d < MOE_COUNT(on_device); d++)
             exercise(path, host[h], on_device[d], 1);
+    assert_true(device.placed_layers > 0);
 }
 
 // Beyond its first 64 MiB, a cache passes over the slots that have not been touched yet.
