@@ -69,8 +69,15 @@ static moe_rule tags_rule(builder *b, json_object *root) {
     if (!moe_schema_has_only(root, keywords, &other))
         moe_fail(b->fault, MOE_FAULT_ARGUMENT,
                  "'%.40s' cannot be enforced on a tool's parameters in this model's syntax", other);
+    bool listed = json_object_is_type(properties, json_type_object);
+    if (moe_json_length(required) > MOE_MAX_CHOICES ||
+        (listed && json_object_object_length(properties) > MOE_MAX_CHOICES))
+        moe_fail(b->fault, MOE_FAULT_ARGUMENT, "a tool has more than %d parameters; give it fewer",
+                 MOE_MAX_CHOICES);
+    if (moe_failed(b->fault))
+        return MOE_RULE_NOTHING;
     moe_rule rule = text(b, "");
-    if (json_object_is_type(properties, json_type_object)) {
+    if (listed) {
         json_object_object_foreach(properties, key, schema) {
             rule = then(b, rule,
                         moe_grammar_repeat(b->grammar, tag_rule(b, root, key, schema),

@@ -1,121 +1,92 @@
 #include "grammar/automaton.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/buffer.h"
-
-#define TRIM_BYTES (2 * MOE_MIB)
-#define MAX_BYTES (32 * MOE_MIB)
-
-// An ambiguous schema can double the places at each level. Those past the limit are dropped, which
-// narrows the reply and never makes it wrong.
-enum { MAX_PLACES = 2 * MOE_MAX_CHOICES, FIRST_TABLE = 256 };
-
-static size_t bytes_of(const moe_automaton *a) {
-    size_t indices = a->frame_table.count + a->state_table.count + a->places.count + a->moves.count;
-    return a->frame_count * sizeof(moe_frame) + a->state_count * sizeof(moe_state) +
-           indices * sizeof(uint32_t) + a->mask_bytes;
+static bool has_room(moe_automaton *a, bool room) {
+    a->full |= !room;
+    return !a->full;
 }
 
-static bool reserve(moe_automaton *a, void *array, size_t *capacity, size_t needed, size_t size) {
-    if (needed > *capacity)
-        a->failed =
-            a->failed || bytes_of(a) > MAX_BYTES || !moe_reserve(array, capacity, needed, size);
-    return !a->failed;
+static bool pool_holds(const moe_automaton *a, size_t frames, size_t mask_words) {
+    return frames * sizeof(moe_frame) + mask_words * sizeof(uint64_t) <= sizeof a->pool;
 }
 
-static void push(moe_automaton *a, moe_indices *list, uint32_t value) {
-    if (reserve(a, &list->items, &list->capacity, list->count + 1, sizeof value))
-        list->items[list->count++] = value;
+static void postpone(moe_automaton *a, moe_index frame) {
+    if (has_room(a, a->pending_count < MOE_COUNT(a->pending)))
+        a->pending[a->pending_count++] = frame;
 }
 
-static bool add_zeros(moe_automaton *a, moe_indices *list, size_t count) {
-    if (!reserve(a, &list->items, &list->capacity, list->count + count, sizeof(uint32_t)))
-        return false;
-    memset(list->items + list->count, 0, count * sizeof(uint32_t));
-    list->count += count;
-    return true;
+static void add_place(moe_automaton *a, moe_index frame) {
+    if (has_room(a, a->place_count < MOE_COUNT(a->places)))
+        a->places[a->place_count++] = frame;
 }
 
-// Empties a table that is half full, at four times the size. True if it must be filled again.
-static bool regrow(moe_automaton *a, moe_indices *table, size_t entries) {
-    if (2 * entries < table->count)
-        return false;
-    size_t size = moe_max(4 * table->count, FIRST_TABLE);
-    table->count = 0;
-    return add_zeros(a, table, size);
-}
-
-static uint32_t *frame_slot(moe_automaton *a, const moe_frame *frame) {
+static moe_index *frame_slot(moe_automaton *a, const moe_frame *frame) {
     for (size_t i = XXH3_64bits(frame, offsetof(moe_frame, visit));; i++) {
-        uint32_t *slot = &a->frame_table.items[i & (a->frame_table.count - 1)];
+        moe_index *slot = &a->frame_table[i % MOE_COUNT(a->frame_table)];
         if (!*slot || memcmp(&a->frames[*slot], frame, offsetof(moe_frame, visit)) == 0)
             return slot;
     }
 }
 
-static uint32_t frame_of(moe_automaton *a, moe_rule rule, uint32_t done, uint32_t below) {
-    if (regrow(a, &a->frame_table, a->frame_count))
-        for (uint32_t i = 1; i < a->frame_count; i++)
-            *frame_slot(a, &a->frames[i]) = i;
-    if (!reserve(a, &a->frames, &a->frame_capacity, a->frame_count + 1, sizeof(moe_frame)))
-        return 0;
+static moe_index frame_of(moe_automaton *a, moe_rule rule, uint32_t done, moe_index below) {
     moe_frame frame = {rule, done, below, 0};
-    uint32_t *slot = frame_slot(a, &frame);
-    if (!*slot) {
-        *slot = (uint32_t)a->frame_count++;
+    moe_index *slot = frame_slot(a, &frame);
+    if (!*slot && has_room(a, a->frame_count < MOE_MAX_FRAMES &&
+                                  pool_holds(a, a->frame_count + 1, a->mask_words))) {
+        *slot = (moe_index)a->frame_count++;
         a->frames[*slot] = frame;
     }
     return *slot;
 }
 
-static uint32_t *state_slot(moe_automaton *a, const moe_state *state) {
+static moe_index *state_slot(moe_automaton *a, const moe_state *state) {
     for (size_t i = state->hash;; i++) {
-        uint32_t *slot = &a->state_table.items[i & (a->state_table.count - 1)];
+        moe_index *slot = &a->state_table[i % MOE_COUNT(a->state_table)];
         const moe_state *other = &a->states[*slot];
         if (!*slot || (other->hash == state->hash && other->count == state->count &&
                        other->complete == state->complete &&
-                       memcmp(a->places.items + other->first, a->places.items + state->first,
-                              state->count * sizeof(uint32_t)) == 0))
+                       memcmp(a->places + other->first, a->places + state->first,
+                              state->count * sizeof(moe_index)) == 0))
             return slot;
     }
 }
 
+static size_t moves_per_state(const moe_automaton *a) {
+    return 2 * a->grammar->classes;
+}
+
 // The state whose places are the last ones, from `first` on.
-static uint32_t state_of(moe_automaton *a, size_t first, bool complete) {
-    if (regrow(a, &a->state_table, a->state_count))
-        for (uint32_t i = MOE_STATE_DEAD + 1; i < a->state_count; i++)
-            *state_slot(a, &a->states[i]) = i;
-    size_t count = a->places.count - first;
-    if ((!count && !complete) ||
-        !reserve(a, &a->states, &a->state_capacity, a->state_count + 1, sizeof(moe_state)))
-        return MOE_STATE_DEAD;
-    uint32_t hash = (uint32_t)XXH3_64bits(a->places.items + first, count * sizeof(uint32_t));
-    moe_state state = {(uint32_t)first, (uint32_t)count, hash, complete, NULL};
-    uint32_t *slot = state_slot(a, &state);
+static moe_index state_of(moe_automaton *a, size_t first, bool complete) {
+    size_t count = a->place_count - first;
+    if (a->full || (!count && !complete))
+        return a->full ? MOE_STATE_UNKNOWN : MOE_STATE_DEAD;
+    uint32_t hash = (uint32_t)XXH3_64bits(a->places + first, count * sizeof(moe_index));
+    moe_state state = {hash, 0, (moe_index)first, (moe_index)count, complete};
+    moe_index *slot = state_slot(a, &state);
     if (*slot) {
-        a->places.count = first;
-    } else if (add_zeros(a, &a->moves, 2 * a->grammar->classes)) {
-        *slot = (uint32_t)a->state_count++;
+        a->place_count = first;
+    } else if (has_room(a, a->state_count < MOE_MAX_STATES &&
+                               (a->state_count + 1) * moves_per_state(a) <= MOE_COUNT(a->moves))) {
+        *slot = (moe_index)a->state_count++;
         a->states[*slot] = state;
     }
-    return a->failed ? MOE_STATE_DEAD : *slot;
+    return *slot;
 }
 
 // Rules that no text fits are never entered, which is why there are no dead ends.
-static void enter(moe_automaton *a, moe_rule rule, uint32_t below) {
+static void enter(moe_automaton *a, moe_rule rule, moe_index below) {
     if (a->grammar->nodes[rule].live)
-        push(a, &a->pending, frame_of(a, rule, 0, below));
+        postpone(a, frame_of(a, rule, 0, below));
 }
 
-static void expand(moe_automaton *a, uint32_t index) {
+static void expand(moe_automaton *a, moe_index index) {
     moe_frame frame = a->frames[index];
     const moe_node *node = &a->grammar->nodes[frame.rule];
     switch (node->kind) {
     case MOE_NODE_BYTE:
-        push(a, &a->places, index);
+        add_place(a, index);
         break;
     case MOE_NODE_SEQUENCE:
         enter(a, node->first, frame_of(a, node->second, 0, frame.below));
@@ -131,93 +102,109 @@ static void expand(moe_automaton *a, uint32_t index) {
             enter(a, node->first, frame_of(a, frame.rule, frame.done + counts, frame.below));
         }
         if (frame.done >= node->low)
-            push(a, &a->pending, frame.below);
+            postpone(a, frame.below);
         break;
     default:
-        push(a, &a->pending, frame.below);
+        postpone(a, frame.below);
     }
 }
 
+static void forget_visits(moe_automaton *a) {
+    for (size_t i = 0; i < a->frame_count; i++)
+        a->frames[i].visit = 0;
+    a->visit = 0;
+}
+
 // Expands the pending stacks until each has a byte on top.
-static uint32_t settle(moe_automaton *a) {
-    size_t first = a->places.count;
+static moe_index settle(moe_automaton *a) {
+    size_t first = a->place_count;
+    if (a->visit == UINT16_MAX)
+        forget_visits(a);
     a->visit++;
-    while (a->pending.count && !a->failed && a->places.count - first < MAX_PLACES) {
-        uint32_t index = a->pending.items[--a->pending.count];
+    while (a->pending_count && !a->full && a->place_count - first < MOE_MAX_PLACES) {
+        moe_index index = a->pending[--a->pending_count];
         if (a->frames[index].visit == a->visit)
             continue;
         a->frames[index].visit = a->visit;
         if (index)
             expand(a, index);
     }
-    a->pending.count = 0;
+    a->pending_count = 0;
     return state_of(a, first, a->frames[0].visit == a->visit);
 }
 
-static bool prepare(moe_automaton *a, const moe_grammar *grammar) {
+moe_index moe_automaton_start(moe_automaton *a, const moe_grammar *grammar) {
     a->grammar = grammar;
-    if (!reserve(a, &a->frames, &a->frame_capacity, 1, sizeof(moe_frame)) ||
-        !reserve(a, &a->states, &a->state_capacity, 2, sizeof(moe_state)))
-        return false;
-    a->frames[a->frame_count++] = (moe_frame){0};
-    while (a->state_count <= MOE_STATE_DEAD)
-        a->states[a->state_count++] = (moe_state){0};
-    return add_zeros(a, &a->places, 1) &&
-           add_zeros(a, &a->moves, a->state_count * 2 * grammar->classes);
-}
-
-uint32_t moe_automaton_start(moe_automaton *a, const moe_grammar *grammar) {
-    if (!prepare(a, grammar))
-        return MOE_STATE_DEAD;
+    a->frame_count = 1;
+    a->state_count = MOE_STATE_DEAD + 1;
     enter(a, grammar->start, 0);
     return settle(a);
 }
 
-void moe_automaton_free(moe_automaton *a) {
-    for (size_t i = 0; i < a->state_count; i++)
-        free(a->states[i].allowed);
-    free(a->frames);
-    free(a->states);
-    free(a->frame_table.items);
-    free(a->state_table.items);
-    free(a->places.items);
-    free(a->pending.items);
-    free(a->moves.items);
-}
-
-uint32_t moe_automaton_explore(moe_automaton *a, uint32_t state, uint8_t byte, bool special) {
+moe_index moe_automaton_explore(moe_automaton *a, moe_index state, uint8_t byte, bool special) {
     for (size_t i = a->states[state].count; i--;) {
-        const moe_frame *place = &a->frames[a->places.items[a->states[state].first + i]];
+        const moe_frame *place = &a->frames[a->places[a->states[state].first + i]];
         const moe_node *node = &a->grammar->nodes[place->rule];
         if (node->low <= byte && byte <= node->high && (node->special || !special))
-            push(a, &a->pending, place->below);
+            postpone(a, place->below);
     }
-    uint32_t next = settle(a);
-    a->moves.items[moe_move_index(a->grammar, state, byte, special)] = next;
+    moe_index next = settle(a);
+    a->moves[moe_move_index(a->grammar, state, byte, special)] = next;
     return next;
 }
 
-uint32_t moe_automaton_trim(moe_automaton *a, uint32_t state) {
-    if (a->failed || bytes_of(a) < TRIM_BYTES)
-        return state;
-    moe_automaton old = *a;
-    *a = (moe_automaton){0};
-    moe_state kept = old.states[state];
-    const uint32_t *places = old.places.items + kept.first;
-    // `visit` first marks the frames to keep, then holds their new numbers. A frame comes after
-    // the one below it.
-    for (size_t i = 0; i < old.frame_count; i++)
-        old.frames[i].visit = 0;
-    for (size_t i = 0; i < kept.count; i++)
-        for (uint32_t f = places[i]; f && !old.frames[f].visit; f = old.frames[f].below)
-            old.frames[f].visit = 1;
-    prepare(a, old.grammar);
-    for (moe_frame *f = old.frames; f < old.frames + old.frame_count; f++)
-        if (f->visit)
-            f->visit = frame_of(a, f->rule, f->done, old.frames[f->below].visit);
-    size_t first = a->places.count;
-    for (size_t i = 0; i < kept.count; i++)
-        push(a, &a->places, old.frames[places[i]].visit);
-    moe_automaton_free(&old);
-    return state_of(a, first, kept.complete);
+// Keeps the stacks that the pending frames top, and gives those their new numbers.
+static void compact_frames(moe_automaton *a) {
+    forget_visits(a);
+    for (size_t i = 0; i < a->pending_count; i++)
+        for (moe_index f = a->pending[i]; f && !a->frames[f].visit; f = a->frames[f].below)
+            a->frames[f].visit = 1;
+    // The table holds the new numbers for the moment. A frame comes after the one below it.
+    moe_index *moved = a->frame_table, count = 1;
+    moved[0] = 0;
+    for (size_t i = 1; i < a->frame_count; i++) {
+        moe_frame frame = a->frames[i];
+        if (frame.visit)
+            a->frames[moved[i] = count++] =
+                (moe_frame){frame.rule, frame.done, moved[frame.below], 0};
+    }
+    for (size_t i = 0; i < a->pending_count; i++)
+        a->pending[i] = moved[a->pending[i]];
+    a->frame_count = count;
+    memset(a->frame_table, 0, sizeof a->frame_table);
+    for (moe_index i = 1; i < count; i++)
+        *frame_slot(a, &a->frames[i]) = i;
+}
+
+void moe_automaton_trim(moe_automaton *a, moe_index kept[2]) {
+    moe_state states[] = {a->states[kept[0]], a->states[kept[1]]};
+    a->full = false;
+    for (size_t k = 0; k < MOE_COUNT(states); k++)
+        for (size_t i = 0; i < states[k].count; i++)
+            postpone(a, a->places[states[k].first + i]);
+    compact_frames(a);
+    memset(a->moves, 0, a->state_count * moves_per_state(a) * sizeof *a->moves);
+    memset(a->state_table, 0, sizeof a->state_table);
+    a->state_count = MOE_STATE_DEAD + 1;
+    a->place_count = a->pending_count = a->mask_words = 0;
+    for (size_t k = 0, next = 0; k < MOE_COUNT(states); k++) {
+        size_t first = a->place_count;
+        for (size_t i = 0; i < states[k].count; i++)
+            add_place(a, a->pending[next++]);
+        kept[k] = state_of(a, first, states[k].complete);
+    }
+}
+
+void moe_automaton_keep_mask(moe_automaton *a, moe_index state, const uint64_t *mask,
+                             size_t words) {
+    if (!pool_holds(a, a->frame_count, a->mask_words + words)) {
+        for (size_t i = 0; i < a->state_count; i++)
+            a->states[i].mask = 0;
+        a->mask_words = 0;
+    }
+    if (!pool_holds(a, a->frame_count, a->mask_words + words))
+        return;
+    a->mask_words += words;
+    a->states[state].mask = (uint32_t)(MOE_COUNT(a->pool) - a->mask_words);
+    memcpy(a->pool + a->states[state].mask, mask, words * sizeof *mask);
 }

@@ -159,3 +159,7 @@ bool moe_grammar_finish(moe_grammar *g, moe_rule start) {
     g->fault = NULL;
     return true;
 }
+
+size_t moe_grammar_bytes(const moe_grammar *g) {
+    return sizeof *g + g->capacity * sizeof *g->nodes;
+}

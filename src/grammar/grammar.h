@@ -6,6 +6,7 @@
 typedef struct moe_grammar moe_grammar;
 typedef uint32_t moe_rule;
 
+enum { MOE_MAX_CHOICES = 4096 };           // in one list of a schema
 enum { MOE_RULE_NOTHING, MOE_RULE_EMPTY }; // no text fits the one, and only "" the other
 #define MOE_UNBOUNDED SIZE_MAX
 
@@ -30,3 +31,4 @@ moe_rule moe_grammar_object(moe_grammar *grammar, json_object *schema, json_obje
 
 // Fails if building did, or if no text fits `start`. The grammar never changes afterwards.
 bool moe_grammar_finish(moe_grammar *grammar, moe_rule start);
+size_t moe_grammar_bytes(const moe_grammar *grammar);

@@ -6,6 +6,8 @@
 
 typedef struct moe_guide moe_guide;
 
+enum { MOE_GUIDE_BYTES = 2 << 20 }; // the most that one takes, whatever the grammar
+
 // The finished grammar, the lexicon and the stop tokens must outlive it.
 moe_guide *moe_guide_create(const moe_grammar *grammar, const moe_lexicon *lexicon,
                             const int32_t *stops, size_t stop_count, moe_fault *fault);

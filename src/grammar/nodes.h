@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "grammar/grammar.h"
 
-enum { MOE_MAX_RULES = 1 << 18, MOE_MAX_CHOICES = 4096, MOE_MAX_NESTING = 256 };
+enum { MOE_MAX_RULES = 1 << 18, MOE_MAX_NESTING = 256 };
 
 typedef enum {
     MOE_NODE_EMPTY,
@@ -26,6 +26,7 @@ struct moe_grammar {
     moe_node *nodes;
     size_t count, capacity;
     moe_fault *fault;
+    size_t steps; // bounds the work that its schemas can cause
     moe_rule start;
     moe_rule space, character; // of JSON, made at first need
 

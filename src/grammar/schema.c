@@ -15,6 +15,7 @@ typedef struct {
         moe_rule rule;
     } * known; // those done or under way, which is how recursion ends
     size_t count, capacity, depth;
+    size_t held; // branches of the oneOfs under way
     moe_rule comma, colon;
 } compiler;
 
@@ -115,24 +116,36 @@ static moe_rule object_rule(compiler *c, const moe_terms *terms) {
     return enclosed(c, "{", first, may_be_empty, "}");
 }
 
+static moe_rule refuse_size(compiler *c) {
+    return moe_refuse(c->g,
+                      "the schema is more than %d deep or has more than %d parts; simplify it",
+                      MOE_MAX_NESTING, MAX_SUBSCHEMAS);
+}
+
 static moe_rule branches_rule(compiler *c, const moe_terms *terms, json_object *list,
                               bool exclusive) {
-    size_t count = moe_json_length(list);
-    moe_terms *branches = calloc(count, sizeof *branches);
+    size_t count = moe_json_length(list), held = exclusive ? count : 1;
+    if (c->held + held > MAX_SUBSCHEMAS)
+        return refuse_size(c);
+    moe_terms *branches = calloc(held, sizeof *branches);
     if (!branches)
         return moe_fail_memory(c->g->fault);
+    c->held += held;
     moe_rule rule = MOE_RULE_NOTHING;
     for (size_t i = 0; i < count && moe_schema_step(&c->reader); i++) {
-        branches[i] = *terms;
-        moe_terms_add(&c->reader, &branches[i], json_object_array_get_idx(list, i));
+        moe_terms *branch = &branches[i % held];
+        *branch = *terms;
+        c->g->steps += i % held / 16; // a comparison of types is cheap
+        moe_terms_add(&c->reader, branch, json_object_array_get_idx(list, i));
         for (size_t k = 0; exclusive && k < i; k++)
-            if (!moe_terms_disjoint(&c->reader, &branches[k], &branches[i]))
+            if (!moe_terms_disjoint(&c->reader, &branches[k], branch))
                 rule = moe_refuse(c->g,
                                   "'oneOf' cannot be enforced, as a value might fit both its "
                                   "branches %zu and %zu; use 'anyOf'",
                                   k, i);
-        rule = moe_grammar_choice(c->g, rule, value_rule(c, &branches[i]));
+        rule = moe_grammar_choice(c->g, rule, value_rule(c, branch));
     }
+    c->held -= held;
     free(branches);
     return rule;
 }
@@ -178,14 +191,12 @@ static moe_rule value_rule(compiler *c, const moe_terms *given) {
     if (!given->types || !moe_schema_step(&c->reader))
         return MOE_RULE_NOTHING;
     moe_terms terms = essence_of(given);
-    c->reader.steps += c->count / 64;
+    c->g->steps += c->count / 64;
     for (size_t i = 0; i < c->count; i++)
         if (same_terms(&c->known[i].terms, &terms))
             return c->known[i].rule;
     if (c->depth == MOE_MAX_NESTING || c->count == MAX_SUBSCHEMAS)
-        return moe_refuse(c->g,
-                          "the schema is more than %d deep or has more than %d parts; simplify it",
-                          MOE_MAX_NESTING, MAX_SUBSCHEMAS);
+        return refuse_size(c);
     if (!moe_reserve(&c->known, &c->capacity, c->count + 1, sizeof *c->known))
         return moe_fail_memory(c->g->fault);
     moe_rule declared = moe_rule_declare(c->g);

@@ -165,7 +165,7 @@ static json_object *resolve(moe_schema_reader *r, const char *reference) {
 }
 
 bool moe_schema_step(moe_schema_reader *r) {
-    if (++r->steps > MAX_STEPS)
+    if (++r->grammar->steps > MAX_STEPS)
         return moe_refuse(r->grammar,
                           "the schema has too many combinations of alternatives; simplify it");
     return !moe_failed(r->grammar->fault);
@@ -286,7 +286,7 @@ static bool same_value(json_object *a, json_object *b) {
 }
 
 static bool lists(moe_schema_reader *r, json_object *list, json_object *value) {
-    r->steps += moe_json_length(list) / 16; // a comparison is cheap
+    r->grammar->steps += moe_json_length(list) / 16; // a comparison is cheap
     for (size_t i = 0; i < moe_json_length(list); i++)
         if (same_value(json_object_array_get_idx(list, i), value))
             return true;

@@ -26,7 +26,6 @@ typedef struct {
 typedef struct {
     moe_grammar *grammar;
     json_object *root;
-    size_t steps; // bounds the work that a schema can cause
 } moe_schema_reader;
 
 // Counts a step. False once anything has failed.

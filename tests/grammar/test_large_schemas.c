@@ -1,0 +1,74 @@
+// Schemas whose automaton outgrows its block again and again, within one mask.
+#include "support/testing.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/numbers.h"
+#include "grammar/guide.h"
+
+#define STEM "a-long-shared-start-"
+
+// Each token is a piece of this.
+static const char PIECES[] = "\"" STEM "1234\"" STEM "40\"9";
+enum { LENGTH = sizeof PIECES - 1, LONGEST = 24, VOCABULARY = LENGTH * LONGEST };
+
+static const char *spell(const void *source, int32_t id, size_t *length, bool *special) {
+    (void)source;
+    *special = false;
+    *length = moe_min((size_t)id % LONGEST + 1, LENGTH - (size_t)id / LONGEST);
+    return PIECES + id / LONGEST;
+}
+
+// Whether the text begins one of "STEM0" to "STEM4095", with its quotes.
+static bool begins_choice(const char *text) {
+    static char choices[MOE_MAX_CHOICES][32];
+    for (int i = 0; i < MOE_MAX_CHOICES; i++) {
+        if (!choices[i][0])
+            snprintf(choices[i], sizeof choices[i], "\"" STEM "%d\"", i);
+        if (strncmp(choices[i], text, strlen(text)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void masks_are_exact_when_states_are_forgotten(void **state) {
+    (void)state;
+    moe_fault fault = {0};
+    moe_buffer schema = {0};
+    for (int i = 0; i < MOE_MAX_CHOICES; i++)
+        moe_buffer_printf(&schema, "%s\"" STEM "%d\"", i ? "," : "{\"enum\": [", i);
+    moe_buffer_text(&schema, "]}");
+    json_object *root = moe_json_parse(schema.data, schema.length, "the schema", &fault);
+    moe_grammar *grammar = moe_grammar_create(&fault);
+    moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root));
+    moe_lexicon *lexicon = moe_lexicon_create((moe_token_source){spell, NULL, VOCABULARY}, &fault);
+    assert_no_fault(&fault);
+    moe_guide *guide = moe_guide_create(grammar, lexicon, NULL, 0, &fault);
+    bool complete = false, special;
+    for (size_t done = 0, step = 2, length; !complete; done += step, step += 11) {
+        float logits[VOCABULARY] = {0};
+        assert_true(moe_guide_mask(guide, logits, VOCABULARY, &fault));
+        for (int32_t id = 0; id < VOCABULARY; id++) {
+            char text[2 * LENGTH];
+            const char *bytes = spell(NULL, id, &length, &special);
+            snprintf(text, sizeof text, "%.*s%.*s", (int)done, PIECES, (int)length, bytes);
+            assert_int_equal(!isinf(logits[id]), begins_choice(text));
+        }
+        step = moe_min(step, strlen("\"" STEM "1234\"") - done);
+        assert_true(
+            moe_guide_advance(guide, (int32_t)(done * LONGEST + step - 1), &complete, &fault));
+    }
+    moe_guide_destroy(guide);
+    moe_lexicon_destroy(lexicon);
+    moe_grammar_destroy(grammar);
+    json_object_put(root);
+    moe_buffer_free(&schema);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(masks_are_exact_when_states_are_forgotten)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
