@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -16,6 +17,8 @@
 #include "base/platform.h"
 
 enum { BLOCK = MOE_DIRECT_ALIGNMENT, FORMAT_VERSION = 1, NANOSECONDS = 1000000000 };
+// The coarsest step of a file system's clock.
+static const int64_t TICK = 2LL * NANOSECONDS;
 
 static const char MAGIC[8] = "moecache";
 // Under the lock there is only ever one, so a killed writer leaves nothing that lasts.
@@ -32,7 +35,10 @@ typedef struct {
 struct moe_cache_folder {
     DIR *directory;
     int fd;
-    bool lock_stuck; // the last wait for it was in vain
+    bool locked, lock_stuck; // stuck: the last wait for it was in vain
+    // The folder's time when the index last matched it, or 0 if a change could hide behind that
+    // time.
+    int64_t listed_at;
     char *buffer;
     XXH3_state_t *hash;
 };
@@ -97,15 +103,65 @@ bool moe_disk_lock(moe_cache_folder *folder, moe_fault *fault) {
         usleep(PAUSE_MICROSECONDS);
     }
     folder->lock_stuck = false;
+    folder->locked = true;
     unlinkat(folder->fd, UNFINISHED, 0);
     return true;
 }
 
+static int64_t nanoseconds_of(struct timespec time) {
+    int64_t total;
+    return __builtin_mul_overflow(time.tv_sec, NANOSECONDS, &total) ||
+                   __builtin_add_overflow(total, time.tv_nsec, &total)
+               ? 0
+               : total;
+}
+
+// A time that no change from now on can be given.
+static int64_t safely_past(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return nanoseconds_of(now) - TICK;
+}
+
+static void set_time(const moe_cache_folder *folder, const char *name, int64_t time) {
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {time / NANOSECONDS, time % NANOSECONDS}};
+    utimensat(folder->fd, name, times, AT_SYMLINK_NOFOLLOW);
+}
+
+// The folder's time, or 0 if it is so recent that the next change might leave it as it is.
+static int64_t settled_time(const moe_cache_folder *folder) {
+    struct stat status;
+    int64_t time =
+        fstat(folder->fd, &status) == 0 ? nanoseconds_of(moe_times_of(&status).modified) : 0;
+    return time <= safely_past() ? time : 0;
+}
+
+// The index holds what was written under the lock. Setting the folder's time back lets this process
+// and the others trust it at once.
 void moe_disk_unlock(moe_cache_folder *folder) {
+    if (folder->locked && !settled_time(folder)) {
+        set_time(folder, ".", safely_past());
+        folder->listed_at = settled_time(folder);
+    }
+    folder->locked = false;
     flock(folder->fd, LOCK_UN);
 }
 
-void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, bool worths) {
+void moe_disk_look(moe_cache_folder *folder, moe_entry *entry) {
+    struct stat status;
+    bool present =
+        fstatat(folder->fd, name_of(&entry->label).text, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISREG(status.st_mode);
+    entry->disk_bytes = present ? moe_max((size_t)status.st_size, BLOCK) : 0;
+    if (present)
+        entry->worth = nanoseconds_of(moe_times_of(&status).modified);
+}
+
+void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index) {
+    int64_t time = settled_time(folder);
+    if (time && time == folder->listed_at)
+        return;
+    folder->listed_at = time;
     // The top bit marks, for the moment, the entries whose files have not been seen again.
     const size_t unseen = (size_t)1 << 63;
     for (size_t i = 0; i < index->count; i++)
@@ -114,24 +170,12 @@ void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, bool worths
     for (const struct dirent *file; (file = readdir(folder->directory));) {
         moe_entry_label label;
         moe_entry *entry = parse_name(file->d_name, &label) ? moe_index_add(index, &label) : NULL;
-        if (!entry)
-            continue;
-        entry->disk_bytes &= ~unseen;
-        struct stat status;
-        if ((entry->disk_bytes && !worths) ||
-            fstatat(folder->fd, file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
-            !S_ISREG(status.st_mode))
-            continue;
-        entry->disk_bytes = moe_max((size_t)status.st_size, BLOCK);
-        struct timespec modified = moe_times_of(&status).modified;
-        if (__builtin_mul_overflow(modified.tv_sec, NANOSECONDS, &entry->worth) ||
-            __builtin_add_overflow(entry->worth, modified.tv_nsec, &entry->worth))
-            entry->worth = 0;
+        if (entry && !(entry->disk_bytes &= ~unseen))
+            moe_disk_look(folder, entry);
     }
     for (size_t i = 0; i < index->count; i++)
         if (index->entries[i]->disk_bytes & unseen)
             index->entries[i]->disk_bytes = 0;
-    moe_index_sweep(index);
 }
 
 size_t moe_disk_bytes(size_t body_bytes) {
@@ -254,7 +298,5 @@ void moe_disk_remove(moe_cache_folder *folder, moe_entry *entry) {
 }
 
 void moe_disk_touch(moe_cache_folder *folder, const moe_entry *entry) {
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
-                               {entry->worth / NANOSECONDS, entry->worth % NANOSECONDS}};
-    utimensat(folder->fd, name_of(&entry->label).text, times, AT_SYMLINK_NOFOLLOW);
+    set_time(folder, name_of(&entry->label).text, entry->worth);
 }

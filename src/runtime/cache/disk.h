@@ -15,9 +15,11 @@ void moe_disk_close(moe_cache_folder *folder);
 bool moe_disk_lock(moe_cache_folder *folder, moe_fault *fault);
 void moe_disk_unlock(moe_cache_folder *folder);
 
-// Brings the index up to date with the files that are there, of any model. With `worths`, also
-// with what other processes have made of those already known.
-void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, bool worths);
+// Brings the index up to date with the files that are there, of any model; which costs nothing
+// unless another process has added or removed one. Call it first after taking the lock.
+void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index);
+// Reads an entry's size again, and the worth that other processes may have given it.
+void moe_disk_look(moe_cache_folder *folder, moe_entry *entry);
 
 // The size of the file for a body.
 size_t moe_disk_bytes(size_t body_bytes);

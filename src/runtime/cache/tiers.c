@@ -35,9 +35,8 @@ void moe_tiers_free(moe_cache_tiers *tiers) {
 
 void moe_tiers_refresh(moe_cache_tiers *tiers) {
     if (tiers->folder)
-        moe_disk_list(tiers->folder, &tiers->index, false);
-    else
-        moe_index_sweep(&tiers->index);
+        moe_disk_list(tiers->folder, &tiers->index);
+    moe_index_sweep(&tiers->index);
 }
 
 // Whether a tier holds the entry, with its tokens read.
@@ -125,19 +124,19 @@ static bool make_room(moe_cache_tiers *tiers, bool disk, size_t bytes, int64_t w
         }
         if (used + bytes <= limit && count < MOE_MAX_ENTRIES)
             return true;
-        if (disk && !tiers->worths_fresh) {
-            moe_disk_list(tiers->folder, &tiers->index, tiers->worths_fresh = true);
-            continue;
-        }
         if (!least || staying + bytes > limit)
             return false;
-        evict(tiers, least, disk);
+        // Another process may have used it since. Worths only rise, so no other needs a look.
+        int64_t known = least->worth;
+        if (disk)
+            moe_disk_look(tiers->folder, least);
+        if (least->worth <= known)
+            evict(tiers, least, disk);
     }
 }
 
 void moe_tiers_begin_puts(moe_cache_tiers *tiers) {
     tiers->disk_failed = tiers->folder && !moe_disk_lock(tiers->folder, &tiers->trouble);
-    tiers->worths_fresh = false;
     moe_tiers_refresh(tiers);
     // The folder may have been filled under a larger limit.
     if (tiers->folder && !tiers->disk_failed)

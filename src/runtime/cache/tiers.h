@@ -10,7 +10,7 @@ typedef struct {
     moe_entry_index index;
     moe_cache_folder *folder; // or NULL
     size_t ram_limit, disk_limit;
-    bool worths_fresh, disk_failed; // since the lock was taken
+    bool disk_failed; // since the lock was taken
     // The first thing that was wrong with an entry, or with writing one, since this was cleared.
     moe_fault trouble;
 } moe_cache_tiers;
