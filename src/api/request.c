@@ -66,6 +66,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
         fault = model->tokenizer_fault;
     moe_generation generation = generation_of(model, &given);
+    moe_default_sampling_check(model->checkpoint, &generation.sampling, &fault);
     if (!moe_failed(&fault) && given.turn)
         moe_turn_attach(given.turn, model, &generation, &fault);
     moe_session_settle(session);

@@ -1,5 +1,8 @@
 #include "runtime/defaults.h"
 
+#include <math.h>
+#include <string.h>
+
 bool moe_stops_have(const moe_stop_tokens *stops, int32_t id) {
     for (size_t i = 0; i < stops->count; i++)
         if (stops->ids[i] == id)
@@ -29,9 +32,11 @@ moe_stop_tokens moe_default_stops(const moe_checkpoint *checkpoint) {
     return stops;
 }
 
+// What is no number is refused like one out of range, and so only if the request keeps it.
 static float number_or(const json_object *config, const char *key, float fallback) {
     double number;
-    return moe_json_number(moe_json_get(config, key), &number) ? (float)number : fallback;
+    const json_object *value = moe_json_get(config, key);
+    return moe_json_number(value, &number) ? (float)number : value ? NAN : fallback;
 }
 
 moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint) {
@@ -48,4 +53,36 @@ moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint) {
         .top_p = number_or(config, "top_p", 1),
         .min_p = number_or(config, "min_p", 0),
     };
+}
+
+bool moe_default_sampling_check(const moe_checkpoint *checkpoint, const moe_sampling_rules *rules,
+                                moe_fault *fault) {
+#define SETTING(name) \
+    { #name, offsetof(moe_sampling_rules, name) }
+    static const struct {
+        const char *key;
+        size_t offset;
+    } settings[] = {SETTING(temperature),
+                    SETTING(top_p),
+                    SETTING(min_p),
+                    SETTING(repetition_penalty),
+                    SETTING(presence_penalty),
+                    SETTING(frequency_penalty)};
+    moe_sampling_rules defaults = moe_default_sampling(checkpoint);
+    for (size_t i = 0; i < MOE_COUNT(settings); i++) {
+        moe_sampling_rules alone = moe_default_sampling(NULL);
+        const char *value = (const char *)rules + settings[i].offset;
+        memcpy((char *)&alone + settings[i].offset, value, sizeof(float));
+        moe_fault reason = {0};
+        if (memcmp(value, (char *)&defaults + settings[i].offset, sizeof(float)) == 0 &&
+            !moe_sampling_check(&alone, &reason))
+            return moe_fail(
+                fault, MOE_FAULT_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
+                checkpoint->name, checkpoint->gguf_tensors ? "" : "/generation_config.json",
+                settings[i].key,
+                json_object_to_json_string(
+                    moe_json_get(checkpoint->generation_config, settings[i].key)),
+                reason.message);
+    }
+    return true;
 }

@@ -19,3 +19,7 @@ bool moe_stops_have(const moe_stop_tokens *stops, int32_t id);
 // Greedy unless generation_config.json asks for sampling or names a temperature. The checkpoint
 // may be NULL.
 moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint);
+
+// Fails, naming the file, if the rules keep a default that is out of range.
+bool moe_default_sampling_check(const moe_checkpoint *checkpoint, const moe_sampling_rules *rules,
+                                moe_fault *fault);
