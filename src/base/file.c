@@ -45,18 +45,18 @@ bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fau
     FILE *file = fopen(path, "rbe");
     if (!file)
         return moe_fail_errno(fault, "open", path);
+    struct stat status;
+    bool oversized = fstat(fileno(file), &status) == 0 && (size_t)status.st_size > limit;
     char block[16384];
-    size_t start = contents->length, total = 0, count;
-    do {
+    size_t start = contents->length, total = 0;
+    for (size_t count = 1; count && !oversized; oversized = (total += count) > limit) {
         count = fread(block, 1, sizeof block, file);
         moe_buffer_append(contents, block, count);
-        total += count;
-    } while (count && total <= limit);
+    }
     bool ok = !ferror(file) || moe_fail_errno(fault, "read", path);
     fclose(file);
-    if (total > limit)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s is larger than the limit of %zu bytes", path,
-                        limit);
+    if (oversized)
+        return moe_fail_too_large(fault, path, limit);
     if (contents->failed)
         return moe_fail_memory(fault);
     return ok && moe_refuse_lfs_pointer(path, contents->data + start, total, fault);

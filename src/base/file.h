@@ -16,6 +16,11 @@ bool moe_is_folder(const char *path);
 // Fails if a file's first bytes are what a clone without Git LFS leaves in its place.
 bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault);
 
+#define moe_fail_too_large(fault, name, limit)                                                 \
+    moe_fail(fault, MOE_FAULT_INPUT,                                                           \
+             "%s is larger than the limit of %zu bytes; check that it is the right one", name, \
+             (size_t)(limit))
+
 // Appends the file to `contents`. One of more than `limit` bytes is refused, as is an LFS pointer.
 bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault);
 

@@ -6,10 +6,27 @@
 
 #include "base/fault.h"
 
-enum { MOE_JSON_MAX_DEPTH = 128, MOE_JSON_MAX_BYTES = 256 << 20 };
+enum {
+    MOE_JSON_MAX_DEPTH = 128,
+    MOE_JSON_MAX_BYTES = 256 << 20,
+    // json-c takes about 800 bytes for an object, and 80 for a number.
+    MOE_JSON_MAX_CONTAINERS = 1 << 18,
+    MOE_JSON_MAX_VALUES = 1 << 21,
+};
 
-// Both return a JSON object to release with json_object_put, or NULL. `name` is for the message.
+// Readies text for json-c in place, keeping its length and meaning: blanks a byte order mark, and
+// spells escaped surrogate pairs in UTF-8, since json-c 0.16 takes some, such as U+2D800, for lone
+// surrogates. Fails if the text is past a limit. The functions below do all this themselves.
+bool moe_json_prepare(char *text, size_t length, const char *name, moe_fault *fault);
+
+// The string, array or object with which `text` begins, or NULL. `used` receives its length.
+json_object *moe_json_take(const char *text, size_t length, size_t *used);
+
+// All return a JSON object to release with json_object_put, or NULL. `name` is for the message.
 json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_fault *fault);
+// The same for a file's contents, where the remedy may be a new copy.
+json_object *moe_json_parse_file(const char *text, size_t length, const char *path,
+                                 moe_fault *fault);
 json_object *moe_json_load(const char *path, moe_fault *fault);
 
 // NULL when `object` is no object, or the member is absent or null.

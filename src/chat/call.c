@@ -37,8 +37,7 @@ static bool is_json(moe_slice text, moe_slice *value) {
 }
 
 static void unquote(moe_slice json, moe_buffer *text) {
-    replace(text, json);
-    json_object *string = text->failed ? NULL : json_tokener_parse(text->data);
+    json_object *string = moe_json_take(json.data, json.length, &(size_t){0});
     replace(text, moe_chat_string(string));
     json_object_put(string);
 }

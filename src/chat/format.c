@@ -10,8 +10,8 @@
 
 static bool compile(moe_chat_template *slot, const char *name, const char *source, size_t length,
                     moe_fault *fault) {
-    if (length >= 3 && memcmp(source, "\xEF\xBB\xBF", 3) == 0)
-        return compile(slot, name, source + 3, length - 3, fault);
+    for (; length >= 3 && memcmp(source, "\xEF\xBB\xBF", 3) == 0; length -= 3)
+        source += 3;
     if (!length || slot->template)
         return true;
     if (!(slot->name = strdup(name)))

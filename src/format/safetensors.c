@@ -17,7 +17,6 @@ typedef struct {
     uint64_t data_start;
     bool strided;
     const char *next, *end;
-    json_tokener *tokener;
 } header_reader;
 
 static bool read_count(const json_object *value, uint64_t *count) {
@@ -87,7 +86,8 @@ static bool add_entry(const header_reader *reader, const char *name, const json_
 }
 
 static bool accept(header_reader *reader, char mark) {
-    reader->next += strspn(reader->next, " \t\r\n");
+    while (reader->next < reader->end && *reader->next && strchr(" \t\r\n", *reader->next))
+        reader->next++;
     if (reader->next >= reader->end || *reader->next != mark)
         return false;
     reader->next++;
@@ -95,13 +95,15 @@ static bool accept(header_reader *reader, char mark) {
 }
 
 static bool parse_value(header_reader *reader, json_object **value) {
-    if (reader->next >= reader->end)
-        return false;
-    json_tokener_reset(reader->tokener);
-    *value =
-        json_tokener_parse_ex(reader->tokener, reader->next, (int)(reader->end - reader->next));
-    reader->next += json_tokener_get_parse_end(reader->tokener);
-    return json_tokener_get_error(reader->tokener) == json_tokener_success;
+    size_t used;
+    *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used);
+    reader->next += used;
+    return *value;
+}
+
+// MLX writes null where there is no metadata.
+static bool accept_null(header_reader *reader) {
+    return accept(reader, 'n') && accept(reader, 'u') && accept(reader, 'l') && accept(reader, 'l');
 }
 
 // One member at a time: as a whole tree, a header would take 2 KB of memory for each tensor.
@@ -113,7 +115,7 @@ static bool add_entries(header_reader *reader, moe_fault *fault) {
     do {
         json_object *key = NULL, *entry = NULL;
         bool ok = parse_value(reader, &key) && json_object_is_type(key, json_type_string) &&
-                  accept(reader, ':') && parse_value(reader, &entry) &&
+                  accept(reader, ':') && (accept_null(reader) || parse_value(reader, &entry)) &&
                   (strcmp(json_object_get_string(key), "__metadata__") == 0 ||
                    add_entry(reader, json_object_get_string(key), entry, fault));
         json_object_put(key);
@@ -153,16 +155,12 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
                          moe_fault *fault) {
     header_reader reader = {.checkpoint = checkpoint,
                             .path = moe_checkpoint_add_file(checkpoint, file, fault),
-                            .strided = *magic,
-                            .tokener = json_tokener_new_ex(MOE_JSON_MAX_DEPTH)};
+                            .strided = *magic};
     moe_buffer bytes = {0};
-    bool ok = ((reader.path && reader.tokener) || moe_fail_memory(fault)) &&
-              read_header(&reader, file, magic, &bytes, fault) &&
+    bool ok = reader.path && read_header(&reader, file, magic, &bytes, fault) &&
               (add_entries(&reader, fault) ||
                moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged header; download it again",
                         reader.path));
     moe_buffer_free(&bytes);
-    if (reader.tokener)
-        json_tokener_free(reader.tokener);
     return ok;
 }

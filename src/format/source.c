@@ -182,10 +182,9 @@ json_object *moe_source_json(moe_source *source, const moe_source_file *file, mo
     if (!path)
         moe_fail_memory(fault);
     else if (file->size > MOE_JSON_MAX_BYTES)
-        moe_fail(fault, MOE_FAULT_INPUT, "%s is larger than the limit of %d bytes", path,
-                 MOE_JSON_MAX_BYTES);
+        moe_fail_too_large(fault, path, MOE_JSON_MAX_BYTES);
     else if (moe_source_read(source, file, 0, file->size, &text, fault))
-        root = moe_json_parse(text.length ? text.data : "", text.length, path, fault);
+        root = moe_json_parse_file(text.length ? text.data : "", text.length, path, fault);
     moe_buffer_free(&text);
     free(path);
     return root;

@@ -22,7 +22,7 @@ static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fa
     json_object *value = NULL;
     if ((!address->failed || moe_fail_memory(fault)) &&
         moe_hub_client_document(remote->client, address->data, &body, &next_page, fault) &&
-        !(body.data && (value = json_tokener_parse(body.data))))
+        !(value = moe_json_take(body.data, body.length, &(size_t){0})))
         fail_foreign(fault);
     moe_buffer_free(&body);
     moe_buffer_free(address);

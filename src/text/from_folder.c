@@ -38,9 +38,10 @@ static bool read_file(loader *l, const char *path, file_reader *read) {
     return ok;
 }
 
-// The document with null in place of two of its values, either of which may be an empty span.
+// The document with 0 in place of two of its values, either of which may be an empty span. With
+// `in_place`, all else stays at its byte and line.
 static json_object *parse_without(const char *text, size_t length, moe_text_span a, moe_text_span b,
-                                  moe_fault *fault) {
+                                  bool in_place, moe_fault *fault) {
     moe_text_span holes[] = {a.start < b.start ? a : b, a.start < b.start ? b : a};
     moe_buffer rest = {0};
     size_t at = 0;
@@ -48,13 +49,16 @@ static json_object *parse_without(const char *text, size_t length, moe_text_span
         if (holes[i].start == holes[i].end)
             continue;
         moe_buffer_append(&rest, text + at, holes[i].start - at);
-        moe_buffer_text(&rest, "null");
+        moe_buffer_text(&rest, "0");
+        for (at = holes[i].start + 1; in_place && at < holes[i].end; at++)
+            moe_buffer_text(&rest, text[at] == '\n' ? "\n" : " ");
         at = holes[i].end;
     }
     moe_buffer_append(&rest, text + at, length - at);
     if (rest.failed)
         moe_fail_memory(fault);
-    json_object *root = rest.failed ? NULL : moe_json_parse(rest.data, rest.length, "it", fault);
+    json_object *root =
+        rest.failed ? NULL : moe_json_parse_file(rest.data, rest.length, "it", fault);
     moe_buffer_free(&rest);
     return root;
 }
@@ -64,7 +68,9 @@ static bool read_tokenizer_json(loader *l, const char *text, moe_text_span all) 
     moe_text_span model = moe_json_locate(text, all, "model");
     moe_text_span vocabulary = moe_json_locate(text, model, "vocab");
     moe_text_span merges = moe_json_locate(text, model, "merges");
-    json_object *root = parse_without(text, all.end, vocabulary, merges, l->fault);
+    json_object *root = parse_without(text, all.end, vocabulary, merges, false, &(moe_fault){0});
+    if (!root) // again, for a message that points at the right place
+        root = parse_without(text, all.end, vocabulary, merges, true, l->fault);
     bool ok = root && moe_tokenizer_read_pipeline(t, root, l->fault) &&
               ((vocabulary.end && merges.end) ||
                moe_fail(l->fault, MOE_FAULT_INPUT, "its model needs \"vocab\" and \"merges\"")) &&

@@ -7,7 +7,6 @@
 typedef struct {
     const char *text;
     size_t at, end;
-    json_tokener *unescaper;
     moe_buffer string, joined;
 } cursor;
 
@@ -82,8 +81,7 @@ static bool read_string(cursor *c) {
         moe_buffer_append(&c->string, start, length);
         return !c->string.failed;
     }
-    json_tokener_reset(c->unescaper);
-    json_object *value = json_tokener_parse_ex(c->unescaper, start - 1, (int)length + 2);
+    json_object *value = moe_json_take(start - 1, length + 2, &length);
     if (!value)
         return false;
     moe_buffer_append(&c->string, json_object_get_string(value),
@@ -134,9 +132,7 @@ static bool read_merge(cursor *c, const tables *t) {
 
 static bool read_items(const char *text, moe_text_span span, const char *brackets,
                        bool (*read_item)(cursor *, const tables *), const tables *t) {
-    cursor c = {.text = text, .at = span.start, .end = span.end, .unescaper = json_tokener_new()};
-    if (!c.unescaper)
-        return moe_fail_memory(t->fault);
+    cursor c = {.text = text, .at = span.start, .end = span.end};
     bool ok = take(&c, brackets[0]);
     for (bool first = true; ok && !take(&c, brackets[1]); first = false) {
         moe_buffer_truncate(&c.string, 0);
@@ -148,7 +144,6 @@ static bool read_items(const char *text, moe_text_span span, const char *bracket
     else if (!ok)
         moe_fail(t->fault, MOE_FAULT_INPUT, "the %s damaged at byte %zu; download the file again",
                  t->bpe ? "merges are" : "vocabulary is", c.at);
-    json_tokener_free(c.unescaper);
     moe_buffer_free(&c.string);
     moe_buffer_free(&c.joined);
     return ok;
