@@ -65,9 +65,14 @@ class Cgroup:
 
     @contextlib.contextmanager
     def start(self, command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen]:
-        """Runs `command` inside; it is killed if it outlives the block."""
+        """Runs `command` inside, with no cache from earlier runs, until the block ends."""
         join = functools.partial((self._path / "cgroup.procs").write_text, "0")
-        with subprocess.Popen(command, preexec_fn=join, **options) as process:
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            subprocess.Popen(
+                command, preexec_fn=join, env=os.environ | {"XDG_CACHE_HOME": cache}, **options
+            ) as process,
+        ):
             try:
                 yield process
             finally:

@@ -45,7 +45,7 @@ def _started(group: Cgroup, command: list[Any]) -> Iterator[subprocess.Popen]:
 def _moestream(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
     command = [args.moestream, "run", args.model, "--json", "--ids", ",".join(map(str, ids))]
     command += ["--device", "cpu", "--threads", args.threads, "--ctx", args.ctx]
-    command += ["--max-tokens", args.tokens, "--ignore-eos"]
+    command += ["--max-tokens", args.tokens, "--ignore-eos", "--draft", "off"]
     for name, value in _SAMPLING.items():
         command += ["--" + name.replace("_", "-"), value]
     command += [] if args.memory else ["--preload"]
@@ -59,6 +59,7 @@ def _moestream(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
         "prefill_tok_s": stats["prefill_tok_s"],
         "decode_tok_s": stats["decode_tok_s"],
         "first_token_s": elapsed - (args.tokens - 1) / stats["decode_tok_s"],
+        "first_token_gb": (stats["bytes_read"] - stats["decode_bytes_read"]) / 1e9,
     }
 
 
@@ -86,7 +87,7 @@ def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
     command += ["-t", args.threads, "-c", args.ctx, "-np", 1, "-ngl", 0]
     # Repacking copies the weights out of the mapping, which a limit below their size forbids.
     command += ["--no-repack", "--no-warmup"] if args.memory else []
-    body = {"prompt": ids, "n_predict": args.tokens, "ignore_eos": True, **_SAMPLING}
+    body = {"prompt": ids, "n_predict": args.llama_tokens or args.tokens, "ignore_eos": True, **_SAMPLING}
     launch = time.monotonic()
     with _started(group, command + args.llama_args) as server:
         _await_server(server, port)
@@ -117,11 +118,12 @@ def _print_table(medians: dict[str, Figures]) -> None:
     rows = dict(medians)
     if len(medians) == 2:
         ours, theirs = medians.values()
-        rows["ratio"] = {name: ours[name] / theirs[name] for name in ours if theirs[name]}
+        rows["ratio"] = {name: ours[name] / theirs[name] for name in ours if theirs.get(name)}
     names = list(medians["moestream"])
     print("| Engine | " + " | ".join(names) + " |\n|---" + "|--:" * len(names) + "|")
     for label, row in rows.items():
-        print(f"| {label} | " + " | ".join(f"{row.get(name, 0):.2f}" for name in names) + " |")
+        cells = [f"{row[name]:.2f}" if name in row else "" for name in names]
+        print(f"| {label} | " + " | ".join(cells) + " |")
 
 
 def _arguments() -> argparse.Namespace:
@@ -136,6 +138,7 @@ def _arguments() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="of each engine")
     add("--prompt", type=int, default=512, help="tokens in")
     add("--tokens", type=int, default=32, help="tokens out")
+    add("--llama-tokens", type=int, help="fewer for llama.cpp, where it is slow")
     add("--runs", type=int, default=3, help="of each engine")
     add("--moestream-args", type=shlex.split, default=[], help="as in ='--isa avx2'")
     add("--llama-args", type=shlex.split, default=[], help="as in ='-fa on'")

@@ -8,6 +8,9 @@
 static const double SLOW_BYTES_A_SECOND = 2e9, LATELY_SECONDS = 0.05;
 enum { STARTING_BYTES = 64 << 20, STARTING_LAYERS = 3 };
 
+// That holds below one in so many experts. A larger cache would soon miss what it did not keep.
+enum { SMALL_SHARE = 3 };
+
 bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *shelves,
                    const moe_slot_plan *plan, void *memory, const moe_usage *usage,
                    moe_fault *fault) {
@@ -15,7 +18,10 @@ bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *she
     tier->shelves = shelves;
     tier->layer_bytes = plan->layer_bytes;
     tier->picks = plan->picks;
-    tier->complete = moe_slots_count(plan).complete;
+    size_t experts = 0;
+    for (size_t layer = 0; layer < plan->layers; layer++)
+        experts += shelves[layer].count;
+    tier->small = SMALL_SHARE * moe_slots_count(plan).slots < experts;
     for (size_t i = 0; i < MOE_MAX_WINDOW; i++) {
         tier->loads[i].next = tier->spare;
         tier->spare = &tier->loads[i];
@@ -28,7 +34,7 @@ static moe_slot *claim(moe_host_tier *tier, size_t key, size_t bytes) {
     bool started = slots->reach >= moe_max(STARTING_BYTES / bytes, STARTING_LAYERS * tier->picks);
     bool slow = tier->touched_bytes <= SLOW_BYTES_A_SECOND * tier->touch_seconds;
     slots->sparing =
-        !tier->complete && started && (slow || moe_now() - tier->last_touch < LATELY_SECONDS);
+        tier->small && started && (slow || moe_now() - tier->last_touch < LATELY_SECONDS);
     return moe_slots_claim(slots, key, bytes);
 }
 

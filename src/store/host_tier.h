@@ -17,7 +17,7 @@ typedef struct {
     const moe_shelf *shelves;
     const size_t *layer_bytes;
     size_t picks;
-    bool complete; // every expert has a slot
+    bool small; // beside the model
 
     size_t touching, touching_done;      // the first untouched slot, and how far into it
     double touched_bytes, touch_seconds; // lately
