@@ -109,16 +109,19 @@ static double room_in(const moe_budget *budget) {
     return fmax((double)budget->bytes - (double)budget->held - (double)working, 0);
 }
 
-static bool measure_rates(const moe_recruit *recruit, moe_backend *cpu, size_t budget,
+static bool measure_rates(const moe_recruit *recruit, const moe_machine *machine, size_t budget,
                           moe_capacity *mine, moe_fault *fault) {
-    moe_rates rates;
-    if (!moe_measure_processor(cpu, moe_min(PROBE_BYTES, budget / 4), &rates, fault) ||
-        !moe_measure_disk(recruit->model->checkpoint, recruit->settings->io, EXPERT_BYTES,
-                          PROBE_SECONDS, &mine->disk_rate, fault))
+    moe_trial trial = {
+        .method = recruit->settings->io, .read_bytes = EXPERT_BYTES, .seconds = PROBE_SECONDS};
+    if (!moe_trial_open(&trial, moe_min(PROBE_BYTES, budget / 4), fault))
         return false;
+    moe_rates rates;
+    moe_measure_processor(machine, &trial, &rates);
+    bool ok = moe_measure_disk(recruit->model->checkpoint, &trial, &mine->disk_rate, fault);
+    moe_trial_close(&trial);
     // A byte holds about two weights.
     mine->speed = 1 / (1 / rates.memory + 2 / rates.multiply_adds);
-    return true;
+    return ok;
 }
 
 static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe_fault *fault) {
@@ -130,8 +133,7 @@ static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe
         *mine = (moe_capacity){self->offers[self->rank].fixed, room_in(&budgets[MOE_TIER_HOST]),
                                room_in(&budgets[MOE_TIER_DEVICE]), PLAIN_SPEED, PLAIN_DISK_RATE};
         if (rates_too)
-            measure_rates(self->recruit, machine.backend[MOE_TIER_HOST],
-                          budgets[MOE_TIER_HOST].bytes, mine, fault);
+            measure_rates(self->recruit, &machine, budgets[MOE_TIER_HOST].bytes, mine, fault);
     }
     moe_machine_close(&machine);
     return !moe_failed(fault);
