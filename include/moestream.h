@@ -174,6 +174,8 @@ typedef struct {
     size_t cache_size;     // of that folder. Default: 10 GiB
     bool no_look_ahead;    // never read an expert on a guess
     bool preload;          // read every expert while loading, or fail if they do not fit
+    const char *draft;     // "auto", "off", "mtp" for the model's own head, or "lookup"
+    size_t draft_tokens;   // in a step, 31 at most. Default: as many as pay, up to 7
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -276,6 +278,7 @@ typedef struct {
     const moe_cost *load, *prefill, *decode;
     size_t peak_memory_bytes; // of the process so far
     const char *cache_note;   // why a prompt cache entry was not used or not stored, or NULL
+    size_t drafted, accepted; // tokens that were guessed and checked, and those that were right
 } moe_stats;
 
 typedef struct {

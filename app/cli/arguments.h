@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     const char *model;
     const char *prompt, *file, *ids, *system, *thinking, *json_schema;
-    const char *logits, *hidden, *request, *output, *look_ahead, *draft;
+    const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos;
     moe_options engine;
     size_t max_tokens, top_k, seed, bits, reply_tokens;

@@ -73,8 +73,8 @@ void put_stats(json_object *object, const moe_stats *stats) {
     put_count(out, "decode_bytes_read", decode->bytes_read);
     put_real(out, "io_wait_s", prefill->io_wait + decode->io_wait);
     put_count(out, "peak_memory_bytes", stats->peak_memory_bytes);
-    put_count(out, "drafted", 0);
-    put_count(out, "accepted", 0);
+    put_count(out, "drafted", stats->drafted);
+    put_count(out, "accepted", stats->accepted);
 }
 
 void show_stats(const moe_stats *stats, const moe_plan *plan) {
@@ -88,6 +88,8 @@ void show_stats(const moe_stats *stats, const moe_plan *plan) {
     if (decode->tokens)
         fprintf(stderr, " | decode %zu tokens at %.1f tok/s", decode->tokens,
                 tokens_per_second(decode));
+    if (stats->drafted)
+        fprintf(stderr, " | %zu of %zu drafts accepted", stats->accepted, stats->drafted);
     if (plan->experts)
         fprintf(stderr, " | hit rate %.0f%%",
                 hit_percent(prefill->expert_hits + decode->expert_hits,

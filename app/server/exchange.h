@@ -13,7 +13,7 @@ enum { SPARE_CONNECTIONS = 32, IDLE_SECONDS = 60 };
 
 typedef struct {
     atomic_size_t answered, refused, failed, abandoned;
-    atomic_size_t prompt_tokens, cached_tokens, generated_tokens;
+    atomic_size_t prompt_tokens, cached_tokens, generated_tokens, drafted, accepted;
 } tallies;
 
 struct server {

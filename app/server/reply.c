@@ -123,6 +123,11 @@ static void take_event(reply *self) {
     }
     self->cached_tokens = event->cached_tokens;
     self->prefilled_tokens = event->prefilled_tokens;
+    if (event->completion) {
+        server *owner = self->request.exchange->server;
+        owner->tallies.drafted += event->completion->stats->drafted;
+        owner->tallies.accepted += event->completion->stats->accepted;
+    }
     if (event->kind == MOE_EVENT_PROGRESS)
         TELL(progress, self);
     else if (event->kind == MOE_EVENT_TOKEN)

@@ -90,6 +90,8 @@ static void request_metrics(buffer *out, server *owner, const moe_activity *now)
     metric(out, "prompt_tokens_total", counts->prompt_tokens, "Prompt tokens, cached or run");
     metric(out, "cached_tokens_total", counts->cached_tokens, "Prompt tokens found in the cache");
     metric(out, "generated_tokens_total", counts->generated_tokens, "Tokens generated");
+    metric(out, "drafts_total", counts->drafted, "Tokens guessed ahead and checked");
+    metric(out, "drafts_accepted_total", counts->accepted, "Those that were right");
 }
 
 static void engine_metrics(buffer *out, const server *owner, const moe_activity *now) {

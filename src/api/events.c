@@ -50,6 +50,8 @@ static void tell_end(moe_session *session) {
         .stats =
             moe_session_stats(session, prompt, reply->cached_tokens, generated, &reply->cache_note),
     };
+    session->stats.drafted = reply->drafts.drafted;
+    session->stats.accepted = reply->drafts.accepted;
     session->event.kind = MOE_EVENT_END;
     session->event.completion = &session->completion;
     tell_text(session, reply->text.length);

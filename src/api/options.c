@@ -32,6 +32,10 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
                                           [MOE_IO_BUFFERED] = "buffered"};
     static const char *const cachings[] = {
         [MOE_CACHE_OFF] = "off", [MOE_CACHE_IN_RAM] = "ram", [MOE_CACHE_ON_DISK] = "disk"};
+    static const char *const draftings[] = {[MOE_DRAFT_AUTO] = "auto",
+                                            [MOE_DRAFT_OFF] = "off",
+                                            [MOE_DRAFT_HEAD] = "mtp",
+                                            [MOE_DRAFT_LOOKUP] = "lookup"};
     moe_options given;
     if (!MOE_ACCEPT(&given, options, fault))
         return false;
@@ -58,6 +62,10 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .isa = given.isa && strcmp(given.isa, "auto") != 0 ? given.isa : NULL,
         .prompt_cache = (moe_caching)choose(given.prompt_cache, cachings, MOE_COUNT(cachings),
                                             "prompt cache", fault),
+        .draft = (moe_drafting)choose(given.draft, draftings, MOE_COUNT(draftings),
+                                      "way of drafting", fault),
+        .draft_tokens =
+            at_most(given.draft_tokens, MOE_MOST_DRAFTS, "the count of draft tokens", fault),
         .cache_dir = given.cache_dir,
         .cache_size = given.cache_size,
         .no_look_ahead = given.no_look_ahead,

@@ -68,13 +68,13 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
 
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
                                    size_t generated, const moe_fault *cache_note) {
-    session->stats = (moe_stats){prompt,
-                                 cached,
-                                 generated,
-                                 &session->model->load_cost,
-                                 &session->prefill,
-                                 &session->decode,
-                                 moe_peak_memory(),
-                                 moe_failed(cache_note) ? cache_note->message : NULL};
+    session->stats = (moe_stats){.prompt_tokens = prompt,
+                                 .cached_tokens = cached,
+                                 .generated_tokens = generated,
+                                 .load = &session->model->load_cost,
+                                 .prefill = &session->prefill,
+                                 .decode = &session->decode,
+                                 .peak_memory_bytes = moe_peak_memory(),
+                                 .cache_note = moe_failed(cache_note) ? cache_note->message : NULL};
     return &session->stats;
 }

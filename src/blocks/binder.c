@@ -153,9 +153,9 @@ moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
     return moe_bind_rows(binder, (moe_layer_cache){.heads = heads, .width = width, .ratio = 1});
 }
 
-size_t moe_bind_recurrent(moe_binder *binder, size_t floats) {
+size_t moe_bind_recurrent(moe_binder *binder, size_t bytes) {
     moe_layer_state *state = binder->state;
-    moe_recurrent block = {state->recurrent_bytes, floats * sizeof(float)};
+    moe_recurrent block = {state->recurrent_bytes, bytes};
     state->blocks[state->block_count++] = block;
     state->recurrent_bytes += moe_round_up(block.bytes, 256);
     return block.offset;

@@ -1,5 +1,7 @@
 #include "blocks/compressor.h"
 
+#include "blocks/journal.h"
+
 #include "ops/packing.h"
 
 static const moe_row_packing ROW_PACKING = MOE_PACK_FP4_FINE, INDEX_PACKING = MOE_PACK_FP4;
@@ -62,7 +64,8 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights) {
     if (ratio > 1) {
         moe_bind_matrix(binder, &weights->gates, MOE_NAMES("attn.compressor.wgate", ""),
                         config->width, hidden);
-        weights->group_offset = moe_bind_recurrent(binder, 2 * (ratio - 1) * config->width);
+        weights->group_offset =
+            moe_bind_recurrent(binder, 2 * (ratio - 1) * config->width * sizeof(float));
     }
     moe_bind_norm(binder, &weights->norm, MOE_NAMES("attn.compressor.norm", ""), config->width);
     moe_bind_sensitive(binder, &weights->keys, MOE_NAMES("attn.indexer.wk", ""),
@@ -104,8 +107,8 @@ static void pool(moe_step *step, const moe_compressor *weights, moe_view latent,
              gates = moe_step_scratch(step, latent.width);
     moe_product products[] = {{values, &weights->values}, {gates, &weights->gates}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
-    MOE_OP(step, pool_rows, latent, values, gates, weights->rows.ratio,
-           step->state.recurrent + weights->group_offset);
+    moe_step_pool_rows(step, latent, values, gates, weights->rows.ratio,
+                       step->state.recurrent + weights->group_offset);
 }
 
 // Every row is treated as the end of a group; only those that are get stored.

@@ -1,5 +1,7 @@
 #include "blocks/delta_net.h"
 
+#include "blocks/journal.h"
+
 // Recent GGUF files join these four in pairs.
 static void bind_projections(moe_binder *binder, moe_delta_net *weights, size_t channels,
                              size_t values, size_t heads) {
@@ -43,8 +45,9 @@ void moe_delta_net_bind(moe_binder *binder, moe_delta_net *weights) {
     moe_bind_vector(binder, &weights->norm, MOE_NAMES("linear_attn.norm", "ssm_norm"), 1,
                     config->value_width, MOE_AS_STORED);
 
-    weights->history_offset = moe_bind_recurrent(binder, (config->taps - 1) * channels);
-    weights->memory_offset = moe_bind_recurrent(binder, values * config->key_width);
+    weights->history_offset =
+        moe_bind_recurrent(binder, (config->taps - 1) * channels * sizeof(float));
+    weights->memory_offset = moe_bind_recurrent(binder, values * config->key_width * sizeof(float));
 }
 
 void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view out, moe_view in) {
@@ -62,8 +65,8 @@ void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view ou
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
 
     moe_view qkv = moe_step_scratch(step, projected.width);
-    MOE_OP(step, convolve, qkv, projected, weights->convolution, config->taps, 1,
-           step->state.recurrent + weights->history_offset);
+    moe_step_convolve(step, qkv, projected, weights->convolution, config->taps, 1,
+                      step->state.recurrent + weights->history_offset);
 
     moe_delta delta = {
         .q = moe_view_heads(moe_view_part(qkv, 0, keys), config->key_heads),
@@ -78,7 +81,7 @@ void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view ou
     };
     moe_view recalled = moe_step_scratch(step, values);
     moe_view by_head = moe_view_heads(recalled, heads);
-    MOE_OP(step, delta_rule, by_head, &delta);
+    moe_step_delta_rule(step, by_head, &delta);
     MOE_OP(step, norm, by_head, by_head, weights->norm, step->architecture->epsilon);
     MOE_OP(step, gate, recalled, recalled, gate, config->gate);
     moe_step_project(step, out, recalled, &weights->output);

@@ -1,5 +1,7 @@
 #include "blocks/group_indexer.h"
 
+#include "blocks/journal.h"
+
 #include "ops/packing.h"
 
 void moe_group_indexer_bind(moe_binder *binder, moe_group_indexer *weights) {
@@ -17,7 +19,8 @@ void moe_group_indexer_bind(moe_binder *binder, moe_group_indexer *weights) {
     rows.ratio = 1;
     if (binder->layer >= binder->architecture->layers)
         weights->raw_keys = moe_bind_rows(binder, rows);
-    weights->history_offset = moe_bind_recurrent(binder, (config->ratio - 1) * config->width);
+    weights->history_offset =
+        moe_bind_recurrent(binder, (config->ratio - 1) * config->width * sizeof(float));
     binder->limits.packed_heads = config->heads;
     binder->limits.packed_width = config->width;
 }
@@ -56,8 +59,8 @@ static void store_keys(moe_step *step, const moe_group_indexer *weights, moe_vie
     moe_view keys = moe_step_scratch(step, raw.width), angles = moe_step_scratch(step, rope->width);
     if (weights->raw_keys.heads)
         recall_history(step, weights, raw);
-    MOE_OP(step, pool_rows, keys, raw, (moe_view){0}, series.ratio,
-           step->state.recurrent + weights->history_offset);
+    moe_step_pool_rows(step, keys, raw, (moe_view){0}, series.ratio,
+                       step->state.recurrent + weights->history_offset);
     MOE_OP(step, rope_angles, angles, step->frequencies, (float)rope->magnitude, series.ratio - 1);
     norm_and_turn(step, keys, keys, weights->key_norm, angles);
     MOE_OP(step, series_store, series, keys);

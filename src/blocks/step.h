@@ -28,7 +28,8 @@ typedef struct {
     size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;
     struct moe_lookups *lookups;
-    double expert_seconds; // that the host has spent in the `experts` op
+    struct moe_journal *journal; // NULL unless the step has drafts
+    double expert_seconds;       // that the host has spent in the `experts` op
     moe_fault *fault;
 } moe_step;
 

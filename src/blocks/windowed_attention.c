@@ -1,5 +1,7 @@
 #include "blocks/windowed_attention.h"
 
+#include "blocks/journal.h"
+
 #include <math.h>
 
 #include "ops/packing.h"
@@ -27,7 +29,7 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
 
     size_t kept = config->window - (binder->layer < binder->architecture->layers);
     size_t window_bytes = kept * moe_packed_bytes(WINDOW_PACKING, width);
-    weights->window_offset = moe_bind_recurrent(binder, moe_ceil_div(window_bytes, sizeof(float)));
+    weights->window_offset = moe_bind_recurrent(binder, window_bytes);
     moe_limits *limits = &binder->limits;
     limits->input_width = moe_max(limits->input_width, queries);
     limits->packed_heads = moe_max(limits->packed_heads, config->heads);
@@ -125,7 +127,7 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
              heads = moe_view_heads(joined, config->heads);
     moe_step_project(step, joined, narrow, &weights->query_up);
     moe_rotate_tail(step, heads, angles);
-    MOE_OP(step, window_attention, heads, heads, &window);
+    moe_step_window_attention(step, heads, key, &window);
     project_output(step, weights, out, joined, angles);
     step->scratch_used = found;
 }

@@ -102,7 +102,7 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->streamed = moe_streamed_open(
         engine->model, host->plan->streamed,
         host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
-    if (!engine->model->layers.first || moe_engine_has_head(engine))
+    if (!engine->model->layers.first)
         engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
     if (moe_engine_has_head(engine) && engine->model->draft.links.stack)
         engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
@@ -111,6 +111,27 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
     engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
     return !moe_failed(fault);
+}
+
+static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+    const moe_architecture *shape = &engine->model->architecture;
+    moe_traits *traits = &engine->traits;
+    traits->streams = true;
+    for (const moe_stage_plan *stage = engine->plan.stage; stage < engine->plan.stage + MOE_TIERS;
+         stage++) {
+        traits->recurrent |= stage->state.recurrent > 0;
+        traits->streams &= !stage->slots.layers || !moe_slots_count(&stage->slots).complete;
+    }
+    if (moe_engine_has_head(engine)) {
+        traits->head_drafts = shape->draft.most;
+        traits->head_block = shape->draft.block;
+        traits->has_noise_token = shape->draft.has_noise_token;
+        traits->noise_token = shape->draft.noise_token;
+    }
+    moe_sampling_rules any = {.repetition_penalty = 1};
+    return (engine->sampler = moe_sampler_create(&any, shape->vocabulary, fault)) &&
+           moe_speculation_open(&engine->speculation, engine->model, &engine->plan, settings,
+                                fault);
 }
 
 static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault *fault) {
@@ -152,7 +173,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
         (engine->reader = moe_open_weight_files(model->checkpoint, settings->io, fault)) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
         start_stage(engine, MOE_TIER_HOST, progress, fault) && start_store(engine, fault) &&
-        start_step_memory(engine, settings, fault) &&
+        start_step_memory(engine, settings, fault) && start_choosing(engine, settings, fault) &&
         (!settings->preload || preload(engine, progress, fault)))
         return engine;
     moe_engine_stop(engine);
@@ -164,6 +185,8 @@ void moe_engine_stop(moe_engine *engine) {
         return;
     if (engine->usage_path && engine->times.all > 0)
         moe_usage_save(moe_store_usage(engine->store), engine->usage_path);
+    moe_speculation_close(&engine->speculation);
+    moe_sampler_destroy(engine->sampler);
     moe_prompt_cache_close(engine->prompt_cache);
     moe_dispatch_destroy(engine->dispatch);
     moe_store_destroy(engine->store);

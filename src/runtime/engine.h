@@ -2,7 +2,10 @@
 #pragma once
 
 #include "base/progress.h"
+#include "runtime/draft/speculation.h"
 #include "runtime/plan.h"
+#include "runtime/sampler.h"
+#include "runtime/traits.h"
 #include "state/heap.h"
 #include "store/table.h"
 
@@ -37,7 +40,12 @@ typedef struct {
     struct moe_prompt_cache *prompt_cache; // or NULL
     char *usage_path;                      // or NULL
 
+    moe_speculation speculation;
+    moe_traits traits;
+    struct moe_lead *lead; // on rank 0 of a cluster, while its scheduler runs
+
     // Host memory for a step.
+    moe_sampler *sampler;
     float *residual;        // [chunk, moe_flow_width]
     float *logits, *hidden; // one row of each
     moe_span *spans;

@@ -1,6 +1,7 @@
-// One step: more tokens for one or several sequences, through every layer.
+// One step on this machine: more tokens for one or several sequences, through the layers it holds.
 #pragma once
 
+#include "runtime/choice.h"
 #include "runtime/sequence.h"
 
 typedef struct {
@@ -8,7 +9,15 @@ typedef struct {
     const int32_t *tokens;
     size_t count;
     size_t outputs; // logits are wanted for so many of the last tokens
+    // If the outputs are for choosing tokens. All outputs but the first are then drafts, which
+    // moe_sequence_retract can take back, and choosing ends at the first that is not confirmed.
+    const moe_choosing *choosing;
+    int32_t following; // without `choosing`: the token that will come next, for the draft head
 } moe_step_part;
+
+static inline size_t moe_part_drafts(const moe_step_part *part) {
+    return part->choosing ? part->outputs - 1 : 0;
+}
 
 // Receives the logits that follow the token at `position`; they are finite, and its to change.
 // Returning false, with the fault set, fails the step.
@@ -17,6 +26,8 @@ typedef bool moe_logit_sink(void *context, size_t part, size_t position, float *
 
 typedef struct {
     moe_logit_sink *sink;
+    // In place of the sink, for a part that chooses without a constraint.
+    bool (*take)(void *context, size_t part, const moe_choice *choice, moe_fault *fault);
     void *context;
     bool hidden; // the sink also finds the token's final hidden state in engine->hidden
     // Told after every layer, as "prefill": `done` of `total` tokens came before this step.
@@ -29,16 +40,7 @@ bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t co
                       moe_fault *fault);
 
 // The parts hold at most the plan's chunk of tokens together. A failed step leaves every sequence
-// as it was.
+// as it was. Where the model goes on before or after this machine's layers, the flow comes from or
+// is left in engine->residual.
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
                  const moe_step_hooks *hooks, moe_fault *fault);
-
-// Runs only the head, on the final hidden states [count, hidden] of the positions from `first` on.
-bool moe_forward_head(moe_engine *engine, const float *hidden, size_t first, size_t count,
-                      const moe_step_hooks *hooks, moe_fault *fault);
-
-// Appends any number of tokens to one sequence, a chunk at a time, with the logits of
-// each. After a failure the chunks that were finished are kept. Progress counts on from
-// hooks.done.
-bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, moe_step_hooks hooks,
-                moe_fault *fault);

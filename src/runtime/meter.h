@@ -11,5 +11,8 @@ typedef struct {
     double disk_seconds;
 } moe_meter;
 
+// On rank 0 of a cluster, those of all ranks together.
 moe_meter moe_meter_read(const moe_engine *engine);
 moe_meter moe_meter_since(const moe_engine *engine, moe_meter start);
+// All but the clock.
+void moe_meter_add(moe_meter *sum, const moe_meter *more);

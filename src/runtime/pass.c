@@ -71,13 +71,16 @@ moe_outputs moe_pass_outputs(moe_step *step) {
     return outputs;
 }
 
-size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows) {
+// Runs no op. Returns the scratch memory that a real step would take.
+static size_t rehearse(const moe_bound_model *model, moe_layer_range range, size_t rows,
+                       struct moe_journal *journal) {
     if (range.first == range.end)
         return 0;
     float never_touched = 0;
     moe_step step = {.architecture = &model->architecture,
                      .rows = rows,
                      .scratch = &never_touched,
+                     .journal = journal,
                      .layer = range.first};
     moe_view flow = moe_pass_begin(&step, model, &never_touched);
     while (step.layer < range.end)
@@ -85,4 +88,13 @@ size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range rang
     if (range.end == model->architecture.layers)
         moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, flow);
     return step.scratch_peak * sizeof(float);
+}
+
+size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows) {
+    return rehearse(model, range, rows, NULL);
+}
+
+void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
+                                 struct moe_journal *journal) {
+    rehearse(model, range, 1, journal);
 }

@@ -28,3 +28,7 @@ moe_outputs moe_pass_outputs(moe_step *step);
 
 // The scratch memory that a step of so many rows needs.
 size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows);
+
+// Fills in the journal's list of ops, and the memory that it needs.
+void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
+                                 struct moe_journal *journal);

@@ -37,6 +37,12 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fau
     moe_token_list *tokens = &reply->tokens;
     reply->request = *request;
     reply->request.alternatives = moe_min(request->alternatives, vocabulary);
+    reply->choosing =
+        (moe_choosing){.sampling = request->sampling,
+                       .prompt_count = request->prompt_count,
+                       .alternatives = reply->request.alternatives,
+                       .logprobs = request->logprobs,
+                       .constrained = request->constraint.mask || request->constraint.advance};
     reply->request.prompt = NULL;
     reply->request.boundaries = NULL;
     choose_marks(reply, request);
@@ -73,7 +79,6 @@ void moe_reply_destroy(moe_reply *reply) {
     if (!reply)
         return;
     moe_text_stream_close(reply->stream);
-    moe_sampler_destroy(reply->sampler);
     moe_buffer_free(&reply->text);
     free(reply->tokens.ids);
     free(reply->outputs);
@@ -81,37 +86,32 @@ void moe_reply_destroy(moe_reply *reply) {
     free(reply);
 }
 
-static bool open_sampler(moe_reply *reply, size_t vocabulary) {
-    reply->sampler = moe_sampler_create(&reply->request.sampling, vocabulary, &reply->choice_fault);
-    for (size_t i = 0; reply->sampler && i < reply->tokens.count; i++)
-        moe_sampler_notice(reply->sampler, reply->tokens.ids[i], i >= reply->request.prompt_count);
-    return reply->sampler;
+void moe_reply_take(moe_reply *reply, const moe_choice *choice) {
+    reply->choices[reply->choice_count++] = *choice;
 }
 
-void moe_reply_pause(moe_reply *reply) {
-    moe_sampler_destroy(reply->sampler);
-    reply->sampler = NULL;
-}
-
-void moe_reply_choose(moe_reply *reply, float *logits) {
-    const moe_generation *request = &reply->request;
-    const moe_constraint *constraint = &request->constraint;
-    size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
-    if (!reply->sampler && !open_sampler(reply, vocabulary))
+void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
+    const moe_constraint *constraint = &reply->request.constraint;
+    const moe_sequence *sequence = reply->sequence;
+    size_t count = reply->choice_count;
+    if (reply->complete || moe_failed(&reply->choice_fault) ||
+        position + 1 != reply->tokens.count + count ||
+        (count && reply->choices[count - 1].chosen.token != sequence->tokens[position]))
         return;
-    // Log-probabilities are the model's own, from before constraints, penalties and temperature.
-    if (request->logprobs)
-        moe_sampler_survey(reply->sampler, logits, reply->chosen_alternatives,
-                           request->alternatives);
-    if (constraint->mask &&
-        !constraint->mask(constraint->state, logits, vocabulary, &reply->choice_fault))
+    moe_crossroads at = {logits, sequence->engine->model->architecture.vocabulary, position,
+                         sequence->tokens, position + 1};
+    moe_choice choice;
+    if (!moe_choose(sequence->engine->sampler, &reply->choosing, constraint, at, &choice,
+                    &reply->choice_fault))
         return;
-    reply->chosen.token = moe_sampler_pick(reply->sampler, logits, reply->tokens.count - 1);
-    if (request->logprobs)
-        reply->chosen.logprob = moe_sampler_logprob(reply->sampler, reply->chosen.token);
+    moe_reply_take(reply, &choice);
+    reply->complete = moe_stops_have(&reply->request.stop_tokens, choice.chosen.token);
+    if (!reply->complete && constraint->advance)
+        constraint->advance(constraint->state, choice.chosen.token, &reply->complete,
+                            &reply->choice_fault);
 }
 
-static bool record(moe_reply *reply) {
+static bool record(moe_reply *reply, const moe_choice *choice) {
     moe_token_list *tokens = &reply->tokens;
     size_t index = moe_reply_length(reply), width = reply->request.alternatives;
     if (reply->text.failed ||
@@ -120,39 +120,46 @@ static bool record(moe_reply *reply) {
         !moe_reserve(&reply->alternatives, &reply->alternative_capacity, (index + 1) * width + 1,
                      sizeof(moe_likely)))
         return moe_fail_memory(&reply->fault);
-    tokens->ids[tokens->count++] = reply->chosen.token;
-    reply->outputs[index] = (moe_output){reply->text.length, reply->chosen.logprob};
-    memcpy(reply->alternatives + index * width, reply->chosen_alternatives,
-           width * sizeof(moe_likely));
+    tokens->ids[tokens->count++] = choice->chosen.token;
+    reply->outputs[index] = (moe_output){reply->text.length, choice->chosen.logprob};
+    memcpy(reply->alternatives + index * width, choice->alternatives, width * sizeof(moe_likely));
     return true;
 }
 
-moe_ending moe_reply_accept(moe_reply *reply) {
+size_t moe_reply_room(const moe_reply *reply) {
+    size_t context = reply->sequence->engine->plan.context;
+    return moe_min(reply->request.max_tokens - moe_reply_length(reply),
+                   context - moe_min(context, reply->tokens.count));
+}
+
+static moe_ending accept(moe_reply *reply, const moe_choice *choice, bool completes) {
     const moe_generation *request = &reply->request;
-    const moe_constraint *constraint = &request->constraint;
-    int32_t token = reply->chosen.token;
-    bool stop = moe_stops_have(&request->stop_tokens, token);
-    reply->fault = reply->choice_fault;
-    if (moe_failed(&reply->fault))
-        return MOE_ENDED_BY_FAULT;
+    bool stop = moe_stops_have(&request->stop_tokens, choice->chosen.token);
     if (request->tokenizer && !stop) {
         size_t length;
-        const char *bytes = moe_tokenizer_bytes(request->tokenizer, token, &length);
+        const char *bytes = moe_tokenizer_bytes(request->tokenizer, choice->chosen.token, &length);
         moe_text_stream_push(reply->stream, bytes, length, &reply->text);
     }
-    moe_sampler_notice(reply->sampler, token, true);
-    if (!record(reply) || (!stop && constraint->advance &&
-                           !constraint->advance(constraint->state, token, &stop, &reply->fault)))
+    if (!record(reply, choice))
         return MOE_ENDED_BY_FAULT;
-    if (stop || moe_text_stream_stop(reply->stream))
+    if (stop || completes || moe_text_stream_stop(reply->stream))
         return MOE_ENDED_BY_STOP;
-    bool room = moe_reply_length(reply) < request->max_tokens &&
-                reply->tokens.count < reply->sequence->engine->plan.context;
-    return room ? MOE_NOT_ENDED : MOE_ENDED_BY_LENGTH;
+    return moe_reply_room(reply) ? MOE_NOT_ENDED : MOE_ENDED_BY_LENGTH;
+}
+
+moe_ending moe_reply_accept(moe_reply *reply) {
+    moe_ending ending = MOE_NOT_ENDED;
+    size_t count = reply->choice_count;
+    for (size_t i = 0; i < count && !ending; i++)
+        ending = accept(reply, &reply->choices[i], reply->complete && i + 1 == count);
+    reply->choice_count = 0;
+    if (ending || !moe_failed(&reply->choice_fault))
+        return ending;
+    reply->fault = reply->choice_fault;
+    return MOE_ENDED_BY_FAULT;
 }
 
 void moe_reply_end(moe_reply *reply, moe_ending ending) {
-    moe_reply_pause(reply);
     moe_text_stream_finish(reply->stream, &reply->text);
     if (reply->text.failed)
         moe_fail_memory(&reply->fault);

@@ -4,21 +4,12 @@
 #include <stdatomic.h>
 
 #include "runtime/defaults.h"
-#include "runtime/forward.h"
+#include "runtime/draft/drafts.h"
 #include "runtime/meter.h"
 #include "text/stream.h"
 #include "text/tokenizer.h"
 
-// Restricts which tokens may come next. Zeroed, it allows all.
-typedef struct {
-    // Sets the logits of the forbidden tokens to -infinity. It may be asked again at one position.
-    bool (*mask)(void *state, float *logits, size_t vocabulary, moe_fault *fault);
-    // Moves on past an allowed token, and tells whether nothing more may follow.
-    bool (*advance)(void *state, int32_t token, bool *complete, moe_fault *fault);
-    void *state;
-} moe_constraint;
-
-enum { MOE_MAX_ALTERNATIVES = 20, MOE_MAX_MARKS = 32 };
+enum { MOE_MAX_MARKS = 32 };
 
 // The tokenizer and the constraint must outlive the reply; the rest is copied.
 typedef struct {
@@ -54,7 +45,7 @@ typedef enum {
 typedef struct moe_reply {
     moe_sequence *sequence;
     moe_generation request;
-    moe_sampler *sampler; // only while it runs: the budget counts no more than a step's
+    moe_choosing choosing;
     moe_text_stream *stream;
 
     moe_token_list tokens; // the prompt, then the reply; a stop token ends it and adds no text
@@ -65,9 +56,12 @@ typedef struct moe_reply {
     moe_ending ending;
     moe_fault fault;
 
-    // Chosen during a step, and accepted only if the step succeeds.
-    moe_likely chosen, chosen_alternatives[MOE_MAX_ALTERNATIVES];
-    moe_fault choice_fault;
+    // Chosen during a step, without the lock, and accepted after it.
+    moe_choice choices[1 + MOE_MOST_DRAFTS];
+    size_t choice_count;
+    bool complete;          // nothing may follow the last of them
+    moe_fault choice_fault; // of the constraint, after the last of them
+    moe_drafts drafts;
 
     // Where the next prompt is likely to part from this one, and recurrent state is worth keeping.
     size_t marks[MOE_MAX_MARKS], mark_count;
@@ -76,6 +70,11 @@ typedef struct moe_reply {
     // The scheduler's.
     struct moe_reply *next;
     bool running, begun;
+    size_t flights;
+    bool choosing_now; // a flight has its outputs
+    bool alone;        // a step that it shared has failed, so the next is its own, without drafts
+    bool torn;
+    moe_fault step_fault;
     atomic_bool cancelled;
     size_t cached_tokens, prefilled;        // of the prompt
     moe_meter phase_start, prefill, decode; // up to the first token, and after it
@@ -89,14 +88,18 @@ static inline size_t moe_reply_length(const moe_reply *reply) {
     return reply->tokens.count - reply->request.prompt_count;
 }
 
-// From the logits that follow its last token, which are overwritten.
-void moe_reply_choose(moe_reply *reply, float *logits);
+// Keeps a choice that was made for it elsewhere.
+void moe_reply_take(moe_reply *reply, const moe_choice *choice);
 
-// Adds the chosen token. Returns how that ends the reply, if it does.
+// Chooses under its constraint, from the logits that follow `position`, which are overwritten.
+// Those that follow a rejected draft are ignored.
+void moe_reply_choose(moe_reply *reply, size_t position, float *logits);
+
+// Adds the chosen tokens, as far as the reply goes on. Returns how it ends, if it does.
 moe_ending moe_reply_accept(moe_reply *reply);
 
-// Frees what it can make again, when it must wait.
-void moe_reply_pause(moe_reply *reply);
+// How many more tokens it may have.
+size_t moe_reply_room(const moe_reply *reply);
 
 // Releases the text that was held back.
 void moe_reply_end(moe_reply *reply, moe_ending ending);

@@ -26,6 +26,10 @@ bool moe_scheduler_await(moe_scheduler *scheduler, double deadline);
 void moe_scheduler_borrow(moe_scheduler *scheduler);
 void moe_scheduler_return(moe_scheduler *scheduler);
 
+// For a borrower: empties an idle sequence, and clears others until it has room for `length`.
+bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
+                             moe_fault *fault);
+
 // Takes over an idle sequence that is on the heap, and frees it between steps.
 void moe_scheduler_discard(moe_scheduler *scheduler, moe_sequence *sequence);
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "runtime/cache/prompt_cache.h"
-#include "runtime/sampler.h"
+#include "runtime/flight.h"
 
 enum { PAGE = MOE_PAGE_POSITIONS };
 
@@ -62,12 +62,13 @@ static bool score_row(void *context, size_t part, size_t position, float *logits
 static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_fault *fault) {
     moe_sequence *sequence = self->sequence;
     moe_prompt_cache *cache = sequence->engine->prompt_cache;
-    moe_prompt_cache_restore(cache, sequence, self->tokens,
-                             moe_prompt_cache_hidden_known(cache, self->tokens, self->count));
+    moe_sequence_restore(sequence, self->tokens,
+                         moe_prompt_cache_hidden_known(cache, self->tokens, self->count));
     for (size_t first = 0; first < sequence->length && !moe_failed(fault); first += PAGE) {
         size_t end = moe_min(first + PAGE, sequence->length);
         if (moe_prompt_cache_load_hidden(cache, self->tokens, end, self->hidden_page))
-            moe_forward_head(sequence->engine, self->hidden_page, first, end - first, hooks, fault);
+            moe_logits_of_hidden(sequence->engine, self->hidden_page, first, end - first, hooks,
+                                 fault);
         else
             sequence->length = 0;
     }
@@ -83,15 +84,17 @@ static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
         size_t start = sequence->length;
         size_t end = moe_min(moe_prompt_cache_next_pause(cache, start, NULL, 0), self->count);
         hooks.done = start - cached;
-        moe_extend(sequence, self->tokens + start, end - start, hooks, fault);
-        moe_prompt_cache_save(cache, sequence, true);
+        moe_extend(sequence, self->tokens + start, end - start,
+                   self->tokens[moe_min(end, self->count - 1)], hooks, fault);
+        moe_sequence_save(sequence, true);
     }
     return !moe_failed(fault);
 }
 
 static bool score(scorer *self, moe_scores *scores, moe_fault *fault) {
     moe_sequence *sequence = self->sequence;
-    moe_step_hooks hooks = {score_row, self, .hidden = true, .progress = self->caller.progress};
+    moe_step_hooks hooks = {
+        .sink = score_row, .context = self, .hidden = true, .progress = self->caller.progress};
     moe_meter start = moe_meter_read(sequence->engine);
     if (!begin_digest(self->logits_digest, fault) || !begin_digest(self->digest, fault) ||
         !moe_sequence_reserve(sequence, self->count, fault) || !score_cached(self, &hooks, fault))
@@ -125,7 +128,6 @@ bool moe_score_tokens(moe_sequence *sequence, const int32_t *tokens, size_t coun
         .digest = EVP_MD_CTX_new(),
         .hidden_page = calloc(PAGE * engine->model->architecture.hidden, sizeof(float)),
     };
-    moe_sequence_clear(sequence);
     bool ok = self.hidden_page ? score(&self, scores, fault) : moe_fail_memory(fault);
     moe_prompt_cache_take_note(engine->prompt_cache, &scores->cache_note);
     EVP_MD_CTX_free(self.logits_digest);

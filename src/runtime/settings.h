@@ -31,6 +31,7 @@ typedef struct {
     moe_io_method io;
     const char *isa;
     moe_drafting draft;
+    size_t draft_tokens;
     moe_caching prompt_cache;
     const char *cache_dir;
     size_t cache_size;

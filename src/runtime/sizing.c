@@ -5,6 +5,7 @@
 #include "blocks/dispatch.h"
 #include "runtime/cache/prompt_cache.h"
 #include "runtime/draft/head_pass.h"
+#include "runtime/draft/speculation.h"
 #include "runtime/sampler.h"
 #include "runtime/streamed.h"
 #include "runtime/weights.h"
@@ -82,8 +83,9 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
     return limits->rows * moe_flow_width(shape) * sizeof(float) +
            (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
            (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
-           self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) * limits->spans +
-           grammar_bytes(self) + moe_dispatch_bytes(limits) +
+           self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) +
+           moe_speculation_bytes(self->model, self->settings) + grammar_bytes(self) +
+           moe_dispatch_bytes(limits) +
            (self->model->embedding.stack ? moe_table_bytes(&self->model->embedding) : 0) +
            (self->settings->ring ? MOE_RING_BYTES : 0) +
            (links->stack ? moe_table_bytes(links) : 0) + tokens +
@@ -149,7 +151,9 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
     size_stage(self, tier, self->plan->chunk, self->plan->context);
     size_t spare = stage->budget - moe_kernel_share(tier, stage->budget) - fixed_bytes(stage);
-    size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context));
+    size_t journal = moe_journal_bytes(self->model, stage->layers, self->settings);
+    size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context) +
+                           moe_round_up(journal, moe_holding_unit(stage->state)));
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;

@@ -16,9 +16,16 @@ size_t moe_holding_bytes(moe_state_offset size, size_t positions) {
     return recurrent_bytes(size) + moe_ceil_div(positions, MOE_PAGE_POSITIONS) * size.page;
 }
 
-static bool take(void **block, moe_state_heap *heap, size_t bytes, moe_fault *fault) {
-    if (*block || !bytes)
+static void drop_journal(moe_holding *holding, moe_state_heap *heap) {
+    moe_state_heap_give(heap, holding->journal, holding->journal_bytes);
+    holding->journal = NULL;
+}
+
+static bool take(moe_holding *holding, void **block, moe_state_heap *heap, size_t bytes,
+                 moe_fault *fault) {
+    if (*block || !bytes || (*block = moe_state_heap_take(heap, bytes)))
         return true;
+    drop_journal(holding, heap);
     *block = moe_state_heap_take(heap, bytes);
     return *block || moe_fail(fault, MOE_FAULT_MEMORY,
                               "the open sessions have used up the memory for their state; free "
@@ -28,20 +35,28 @@ static bool take(void **block, moe_state_heap *heap, size_t bytes, moe_fault *fa
 bool moe_holding_grow(moe_holding *holding, moe_state_heap *heap, moe_state_offset size,
                       size_t positions, moe_fault *fault) {
     size_t pages = moe_ceil_div(positions, MOE_PAGE_POSITIONS);
-    if (!take(&holding->recurrent, heap, size.recurrent, fault) ||
-        !take(&holding->next_recurrent, heap, size.recurrent, fault))
+    if (!take(holding, &holding->recurrent, heap, size.recurrent, fault) ||
+        !take(holding, &holding->next_recurrent, heap, size.recurrent, fault))
         return false;
     if (!moe_reserve(&holding->pages, &holding->page_capacity, pages, sizeof(void *)))
         return moe_fail_memory(fault);
     for (; holding->page_count < pages; holding->page_count++) {
         holding->pages[holding->page_count] = NULL;
-        if (!take(&holding->pages[holding->page_count], heap, size.page, fault))
+        if (!take(holding, &holding->pages[holding->page_count], heap, size.page, fault))
             return false;
     }
     return true;
 }
 
+bool moe_holding_add_journal(moe_holding *holding, moe_state_heap *heap, size_t bytes) {
+    holding->journal_bytes = bytes;
+    if (bytes && !holding->journal)
+        holding->journal = moe_state_heap_take(heap, bytes);
+    return !bytes || holding->journal;
+}
+
 void moe_holding_release(moe_holding *holding, moe_state_heap *heap, moe_state_offset size) {
+    drop_journal(holding, heap);
     for (size_t i = 0; i < holding->page_count; i++)
         moe_state_heap_give(heap, holding->pages[i], size.page);
     moe_state_heap_give(heap, holding->recurrent, size.recurrent);

@@ -50,26 +50,32 @@ static void a_sequence_that_finds_no_room_evicts_no_expert(void **state) {
     moe_model_close(model);
 }
 
-static void only_a_running_reply_has_a_sampler(void **state) {
+static void scoring_takes_the_room_of_idle_sessions(void **state) {
     (void)state;
     moe_model *model = load();
-    moe_session *session = moe_session_new(model, NULL);
-    generate(session);
-    assert_null(session->reply->sampler);
-
+    moe_session *idle = moe_session_new(model, NULL), *scoring = moe_session_new(model, NULL);
+    generate(idle);
     moe_scheduler_borrow(model->scheduler);
-    assert_true(
-        moe_start(session, &(moe_request){sizeof(moe_request), PROMPT, 1, .max_tokens = 1}, NULL));
-    assert_null(session->reply->sampler);
+    moe_fault fault = {0};
+    assert_true(moe_sequence_reserve(idle->sequence, CONTEXT, &fault));
     moe_scheduler_return(model->scheduler);
-    moe_session_free(session);
+
+    static const int32_t ids[8 * MOE_PAGE_POSITIONS];
+    moe_error error;
+    moe_score(scoring,
+              &(moe_score_request){sizeof(moe_score_request), ids, .count = MOE_COUNT(ids)},
+              &error);
+    assert_no_fault(&error);
+    assert_int_equal(idle->sequence->length, 0);
+    moe_session_free(idle);
+    moe_session_free(scoring);
     moe_model_close(model);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sequence_that_finds_no_room_evicts_no_expert),
-        cmocka_unit_test(only_a_running_reply_has_a_sampler),
+        cmocka_unit_test(scoring_takes_the_room_of_idle_sessions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -225,7 +225,7 @@ void moe_prompt_cache_save(moe_prompt_cache *cache, const moe_sequence *sequence
 
 size_t moe_prompt_cache_next_pause(const moe_prompt_cache *cache, size_t position,
                                    const size_t *marks, size_t mark_count) {
-    if (!cache || !cache->recurrent)
+    if (!cache || !cache->engine->traits.recurrent)
         return SIZE_MAX;
     size_t pause = moe_round_up(position + 1, CHECKPOINT_INTERVAL);
     for (size_t i = 0; i < mark_count; i++)

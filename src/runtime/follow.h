@@ -1,0 +1,8 @@
+// The side of every rank but the first.
+#pragma once
+
+#include "runtime/engine.h"
+
+// Does what rank 0 orders until it stops. A step that fails is rank 0's to report; this fails only
+// if the ring does.
+bool moe_follow(moe_engine *engine, moe_fault *fault);

@@ -1,0 +1,218 @@
+// Which replies run, and the memory for their state.
+#include <stdlib.h>
+
+#include "runtime/cache/prompt_cache.h"
+#include "runtime/scheduler/state.h"
+
+void moe_save_reply(moe_scheduler *self, moe_reply *reply, bool checkpoint) {
+    moe_prompt_cache *cache = self->engine->prompt_cache;
+    if (!cache)
+        return;
+    moe_scheduler_leave(self);
+    moe_sequence_save(reply->sequence, checkpoint);
+    moe_scheduler_come_back(self);
+    moe_prompt_cache_take_note(cache, &reply->cache_note);
+}
+
+void moe_end_phase(moe_scheduler *self, moe_reply *reply, bool decoding) {
+    *(decoding ? &reply->decode : &reply->prefill) =
+        moe_meter_since(self->engine, reply->phase_start);
+    reply->phase_start = moe_meter_read(self->engine);
+}
+
+// The link to an idle sequence, or else the list's last.
+static moe_sequence **idle_link(moe_scheduler *self, const moe_sequence *sequence) {
+    moe_sequence **link = &self->idle;
+    while (*link && *link != sequence)
+        link = &(*link)->next;
+    return link;
+}
+
+void moe_end_idleness(moe_scheduler *self, moe_sequence *sequence) {
+    moe_sequence **link = idle_link(self, sequence);
+    if (*link)
+        *link = sequence->next;
+    sequence->next = NULL;
+}
+
+void moe_free_discarded(moe_scheduler *self) {
+    while (self->discarded) {
+        moe_sequence *sequence = self->discarded;
+        self->discarded = sequence->next;
+        moe_sequence_clear(sequence);
+        free(sequence);
+    }
+}
+
+// State that no reply is using can be computed again, so it goes first. False if there is none.
+static bool reclaim(moe_scheduler *self) {
+    moe_sequence *oldest = self->idle;
+    if (self->discarded) {
+        moe_free_discarded(self);
+        return true;
+    }
+    if (oldest) {
+        moe_end_idleness(self, oldest);
+        moe_sequence_clear(oldest);
+    }
+    return oldest;
+}
+
+bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
+                             moe_fault *fault) {
+    moe_scheduler_lock(scheduler);
+    moe_end_idleness(scheduler, sequence);
+    moe_sequence_clear(sequence);
+    moe_fault shortage;
+    do
+        shortage = (moe_fault){0};
+    while (!moe_sequence_reserve(sequence, length, &shortage) &&
+           shortage.kind == MOE_FAULT_MEMORY && reclaim(scheduler));
+    *idle_link(scheduler, NULL) = sequence;
+    moe_scheduler_unlock(scheduler);
+    *fault = shortage;
+    return !moe_failed(fault);
+}
+
+void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
+    moe_reply **link = &self->replies;
+    while (*link != reply)
+        link = &(*link)->next;
+    *link = reply->next;
+    *idle_link(self, NULL) = reply->sequence;
+    *(reply->running ? &self->status.running : &self->status.waiting) -= 1;
+    moe_reply_end(reply, ending);
+    pthread_cond_broadcast(&self->news);
+}
+
+void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
+    if (reply->begun)
+        moe_end_phase(self, reply, moe_reply_length(reply) > 0);
+    if (reply->running)
+        moe_save_reply(self, reply, true);
+    moe_unlist_reply(self, reply, ending);
+}
+
+static void set_running(moe_scheduler *self, moe_reply *reply, bool running) {
+    reply->running = running;
+    self->status.running += running ? 1 : -1;
+    self->status.waiting -= running ? 1 : -1;
+}
+
+// Its tokens are run again later, which gives the same bits and so the same reply.
+static void preempt(moe_scheduler *self, moe_reply *reply) {
+    moe_save_reply(self, reply, true);
+    moe_sequence_clear(reply->sequence);
+    moe_drafts_drop(&reply->drafts);
+    set_running(self, reply, false);
+}
+
+static moe_reply *youngest_running(const moe_scheduler *self) {
+    moe_reply *youngest = NULL;
+    for (moe_reply *reply = self->replies; reply && reply->running; reply = reply->next)
+        youngest = reply;
+    return youngest;
+}
+
+static void start(moe_scheduler *self, moe_reply *reply) {
+    if (!reply->begun)
+        reply->phase_start = moe_meter_read(self->engine);
+    // The last token always runs, since its logits are needed.
+    moe_sequence_keep_prefix(reply->sequence, reply->tokens.ids, reply->tokens.count - 1);
+    set_running(self, reply, true);
+}
+
+static void restore(moe_scheduler *self, moe_reply *reply) {
+    enum { WORTH_A_CHECKPOINT = 2 * MOE_PAGE_POSITIONS };
+    moe_prompt_cache *cache = self->engine->prompt_cache;
+    moe_scheduler_leave(self);
+    size_t known =
+        moe_sequence_restore(reply->sequence, reply->tokens.ids, reply->tokens.count - 1);
+    moe_scheduler_come_back(self);
+    moe_prompt_cache_take_note(cache, &reply->cache_note);
+    if (reply->begun)
+        return;
+    reply->begun = true;
+    reply->cached_tokens = reply->prefilled = reply->sequence->length;
+    // Two prompts have parted here, so a third may.
+    if (known >= reply->cached_tokens + WORTH_A_CHECKPOINT)
+        reply->marks[reply->mark_count++] = known;
+}
+
+static bool reserve(moe_scheduler *self, moe_reply *reply, moe_fault *fault) {
+    if (reply->tokens.count <= reply->sequence->reserved)
+        return true;
+    moe_scheduler_leave(self);
+    moe_sequence_reserve(reply->sequence, reply->tokens.count, fault);
+    moe_scheduler_come_back(self);
+    return !moe_failed(fault);
+}
+
+// When state runs short the youngest reply gives way, so the oldest can always finish. False if
+// this one has none for now, and none after it may start.
+static bool find_room(moe_scheduler *self, moe_reply *reply) {
+    for (;;) {
+        moe_fault shortage = {0};
+        if (reserve(self, reply, &shortage))
+            return true;
+        if (reclaim(self))
+            continue;
+        moe_reply *youngest = youngest_running(self);
+        if (youngest->flights)
+            return false;
+        preempt(self, youngest);
+        if (youngest != reply)
+            continue;
+        if (self->status.running)
+            return false;
+        reply->fault = shortage;
+        moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
+        return true;
+    }
+}
+
+static moe_reply *first_cancelled(const moe_scheduler *self) {
+    moe_reply *reply = self->replies;
+    while (reply && !(reply->cancelled && !reply->flights))
+        reply = reply->next;
+    return reply;
+}
+
+// A prefill's next chunk need not wait for the one before it to land.
+static bool can_step(const moe_reply *reply) {
+    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->step_fault);
+}
+
+// In a cluster the replies are spread over as many steps as there are ranks to work on them.
+static size_t most_in_a_step(const moe_scheduler *self, size_t most_running) {
+    size_t replies = moe_min(self->status.running + self->status.waiting, most_running);
+    return moe_ceil_div(replies, moe_max(self->depth - 1, 1));
+}
+
+void moe_admit(moe_scheduler *self, moe_batch *batch) {
+    for (moe_reply *reply; (reply = first_cancelled(self));)
+        moe_finish_reply(self, reply, MOE_ENDED_BY_CALLER);
+    size_t most_running = self->engine->plan.stage[MOE_TIER_HOST].limits.spans;
+    size_t *count = &batch->flight.count, most = most_in_a_step(self, most_running);
+    *count = 0;
+    for (moe_reply **link = &self->replies; *link && *count < most;) {
+        moe_reply *reply = *link;
+        bool starting = !reply->running;
+        if (starting && self->status.running == most_running)
+            break;
+        if (starting)
+            start(self, reply);
+        if (starting || can_step(reply)) {
+            if (!find_room(self, reply))
+                break;
+            if (reply->ending)
+                continue;
+            if (starting)
+                restore(self, reply);
+            if (reply->alone)
+                *count = 0, most = 1;
+            batch->replies[(*count)++] = reply;
+        }
+        link = &reply->next;
+    }
+}

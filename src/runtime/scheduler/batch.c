@@ -1,0 +1,238 @@
+// A step, from sharing out its rows to taking in its tokens.
+#include "runtime/cache/prompt_cache.h"
+#include "runtime/scheduler/state.h"
+
+// While others decode, a step takes at most so many prompt tokens, so that they keep moving.
+enum { SHARED_PREFILL_ROWS = 256 };
+
+static size_t next_pause(const moe_reply *reply, size_t position) {
+    return moe_prompt_cache_next_pause(reply->sequence->engine->prompt_cache, position,
+                                       reply->marks, reply->mark_count);
+}
+
+// The tokens that the reply could take in the next step.
+static size_t pending(const moe_reply *reply) {
+    size_t length = reply->sequence->length;
+    return moe_min(reply->tokens.count, next_pause(reply, length)) - length;
+}
+
+// The rows are shared evenly among the prompts, so a short one is never held up behind a long one.
+static void share_among_prompts(moe_batch *batch, size_t spare, size_t hungry) {
+    while (spare && hungry) {
+        size_t share = moe_max(spare / hungry, 1);
+        hungry = 0;
+        for (size_t i = 0; i < batch->flight.count; i++) {
+            moe_step_part *part = &batch->flight.parts[i];
+            size_t wanted = pending(batch->replies[i]) - part->count;
+            size_t rows = moe_min(moe_min(wanted, share), spare);
+            part->count += rows;
+            batch->rows += rows;
+            spare -= rows;
+            hungry += wanted > rows;
+        }
+    }
+}
+
+static void ask_for_outputs(moe_batch *batch, moe_step_part *part, moe_reply *reply) {
+    const moe_sequence *sequence = reply->sequence;
+    size_t end = sequence->length + part->count;
+    if (end < reply->tokens.count) {
+        part->following = reply->tokens.ids[end];
+        return;
+    }
+    size_t drafts = reply->alone || !sequence->drafts_fit ? 0 : reply->drafts.count;
+    drafts = moe_min(drafts, sequence->engine->plan.chunk - batch->rows);
+    if (drafts)
+        part->tokens = reply->drafts.tokens;
+    part->count += drafts;
+    part->outputs = 1 + drafts;
+    part->choosing = &reply->choosing;
+    batch->rows += drafts;
+    reply->choosing_now = true;
+}
+
+// Every reply gets a row, then the prompts get theirs, and then the drafts.
+static void share_rows(const moe_engine *engine, moe_batch *batch) {
+    size_t count = batch->rows = batch->flight.count, hungry = 0;
+    for (size_t i = 0; i < count; i++) {
+        const moe_reply *reply = batch->replies[i];
+        batch->flight.parts[i] =
+            (moe_step_part){.sequence = reply->sequence,
+                            .tokens = reply->tokens.ids + reply->sequence->length,
+                            .count = 1};
+        hungry += pending(reply) > 1;
+    }
+    size_t spare = engine->plan.chunk - count;
+    const moe_reply *first = batch->replies[0];
+    if (count == 1)
+        spare =
+            moe_flight_rows(engine, pending(first), first->tokens.count - first->cached_tokens) - 1;
+    else if (hungry < count)
+        spare = moe_min(spare, SHARED_PREFILL_ROWS);
+    share_among_prompts(batch, spare, hungry);
+    for (size_t i = 0; i < count; i++)
+        ask_for_outputs(batch, &batch->flight.parts[i], batch->replies[i]);
+}
+
+static bool choose(void *context, size_t part, size_t position, float *logits, moe_fault *fault) {
+    (void)fault;
+    const moe_batch *batch = context;
+    moe_reply_choose(batch->replies[part], position, logits);
+    return true;
+}
+
+static bool take(void *context, size_t part, const moe_choice *choice, moe_fault *fault) {
+    (void)fault;
+    const moe_batch *batch = context;
+    moe_reply_take(batch->replies[part], choice);
+    return true;
+}
+
+static size_t count_drafts(const moe_batch *batch) {
+    size_t drafts = 0;
+    for (size_t i = 0; i < batch->flight.count; i++)
+        drafts += moe_part_drafts(&batch->flight.parts[i]);
+    return drafts;
+}
+
+static bool only_decodes(const moe_batch *batch) {
+    return batch->rows == batch->flight.count + count_drafts(batch);
+}
+
+// After each layer, without the lock. The step is given up once most of its rows are wanted no
+// more.
+static bool watch(void *context, const char *what, uint64_t done, uint64_t total) {
+    (void)what;
+    const moe_batch *batch = context;
+    const moe_step_part *parts = batch->flight.parts;
+    size_t abandoned = 0;
+    for (size_t i = 0; i < batch->flight.count; i++)
+        abandoned += batch->replies[i]->cancelled ? parts[i].count : 0;
+    if (!only_decodes(batch)) {
+        moe_scheduler *self = batch->scheduler;
+        moe_scheduler_lock(self);
+        for (size_t i = 0; i < batch->flight.count; i++) {
+            moe_reply *reply = batch->replies[i];
+            size_t reached = reply->sequence->length + parts[i].count * done / total;
+            reply->prefilled =
+                moe_max(reply->prefilled, moe_min(reached, reply->request.prompt_count));
+        }
+        moe_scheduler_update_status(self, false);
+        pthread_cond_broadcast(&self->news);
+        moe_scheduler_unlock(self);
+    }
+    return 2 * abandoned <= batch->rows;
+}
+
+static void save_progress(moe_scheduler *self, moe_reply *reply) {
+    size_t length = reply->sequence->length;
+    bool paused = length && next_pause(reply, length - 1) == length;
+    if (paused || length <= reply->request.prompt_count)
+        moe_save_reply(self, reply, paused);
+}
+
+void moe_batch_launch(moe_scheduler *self, moe_batch *batch) {
+    moe_flight *flight = &batch->flight;
+    share_rows(self->engine, batch);
+    batch->scheduler = self;
+    batch->progress = (moe_progress){watch, batch};
+    batch->start = moe_meter_read(self->engine);
+    flight->hooks = (moe_step_hooks){.sink = choose,
+                                     .take = take,
+                                     .context = batch,
+                                     .progress = &batch->progress,
+                                     .total = batch->rows};
+    for (size_t i = 0; i < flight->count; i++)
+        batch->replies[i]->flights++;
+    moe_scheduler_leave(self);
+    moe_flight_launch(self->engine, flight);
+    moe_scheduler_come_back(self);
+    // The next chunk may be launched before this one lands, so this is the time to save it.
+    for (size_t i = 0; i < flight->count && !moe_failed(&flight->fault); i++)
+        if (!flight->parts[i].outputs)
+            save_progress(self, batch->replies[i]);
+}
+
+static void draft_again(moe_scheduler *self, const moe_batch *batch, size_t index, size_t kept,
+                        bool ended) {
+    moe_reply *reply = batch->replies[index];
+    size_t count = reply->tokens.count;
+    moe_verdict verdict = {
+        .context = {reply->sequence, reply->tokens.ids, count, &reply->choosing, kept - 1},
+        .outputs = batch->flight.parts[index].outputs,
+        .kept = kept,
+        .room =
+            ended ? 0 : moe_min(moe_reply_room(reply) - 1, next_pause(reply, count - 1) - count),
+        .replies = batch->flight.count};
+    moe_scheduler_leave(self);
+    moe_drafts_renew(&reply->drafts, &self->team, &verdict);
+    moe_scheduler_come_back(self);
+}
+
+// Tokens that were chosen before a step failed are as good as any.
+static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_t index) {
+    moe_reply *reply = batch->replies[index];
+    size_t before = moe_reply_length(reply);
+    reply->choosing_now = false;
+    if (reply->choice_count && !before) {
+        moe_end_phase(self, reply, false);
+        reply->prefilled = reply->request.prompt_count;
+    }
+    moe_ending ending = moe_reply_accept(reply);
+    pthread_cond_broadcast(&self->news);
+    size_t kept = moe_reply_length(reply) - before;
+    if (moe_failed(&batch->flight.fault))
+        moe_drafts_drop(&reply->drafts);
+    else if (kept)
+        draft_again(self, batch, index, kept, ending);
+    else
+        reply->torn = true;
+    return ending;
+}
+
+// A failure may be another reply's, or a draft's: it counts only in a step of the reply's own.
+static void note_failure(const moe_batch *batch, moe_reply *reply) {
+    const moe_fault *fault = &batch->flight.fault;
+    reply->torn |= batch->flight.torn;
+    if (moe_failed(&reply->step_fault))
+        return;
+    reply->step_fault = *fault;
+    reply->alone = batch->flight.count > 1 || count_drafts(batch);
+}
+
+static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t index) {
+    moe_reply *reply = batch->replies[index];
+    bool chose = batch->flight.parts[index].outputs;
+    if (moe_failed(&batch->flight.fault))
+        note_failure(batch, reply);
+    moe_ending ending = chose ? take_tokens(self, batch, index) : MOE_NOT_ENDED;
+    if (--reply->flights)
+        return;
+    if (reply->torn)
+        moe_sequence_clear(reply->sequence);
+    moe_fault_kind failure = reply->step_fault.kind;
+    if (!ending && failure && failure != MOE_FAULT_CANCELLED && !reply->alone) {
+        reply->fault = reply->step_fault;
+        ending = MOE_ENDED_BY_FAULT;
+    }
+    reply->alone &= failure && failure != MOE_FAULT_CANCELLED;
+    reply->torn = false;
+    reply->step_fault.kind = MOE_FAULT_NONE;
+    if (ending)
+        moe_finish_reply(self, reply, ending);
+    else if (chose && !failure)
+        save_progress(self, reply);
+}
+
+void moe_batch_conclude(moe_scheduler *self, moe_batch *batch) {
+    size_t count = batch->flight.count;
+    if (!moe_failed(&batch->flight.fault) && only_decodes(batch)) {
+        moe_meter spent = moe_meter_since(self->engine, batch->start);
+        double each = 1 / (double)count;
+        moe_record_step(&self->team.costs[count], each * spent.clock,
+                        each * (spent.times.experts + spent.store.wait_seconds),
+                        each * (double)count_drafts(batch));
+    }
+    for (size_t i = 0; i < count; i++)
+        conclude_part(self, batch, i);
+}

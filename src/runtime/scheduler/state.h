@@ -1,0 +1,69 @@
+// What the scheduler's files share. All of it needs the lock, unless it says otherwise.
+#pragma once
+
+#include <pthread.h>
+
+#include "runtime/flight.h"
+#include "runtime/scheduler.h"
+
+// One step: part i belongs to replies[i].
+typedef struct {
+    moe_flight flight;
+    moe_reply *replies[MOE_MAX_SEQUENCES];
+    size_t rows;
+    moe_scheduler *scheduler;
+    moe_progress progress;
+    moe_meter start;
+} moe_batch;
+
+struct moe_scheduler {
+    moe_engine *engine;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t work, news;
+    moe_reply *replies;      // oldest first; those that run come before those that wait
+    moe_sequence *idle;      // a list of those whose reply has ended, oldest first
+    moe_sequence *discarded; // a list
+    size_t borrowers;        // waiting or at work
+    bool busy, stopping;     // busy: a step or a borrower has the engine
+    moe_scheduler_status status;
+    double next_picture;
+    moe_draft_team team;
+
+    // A circle of `depth`, of which those from `concluded` up to `launched` are under way.
+    moe_batch *batches;
+    size_t depth, launched, concluded;
+};
+
+static inline bool moe_batches_under_way(const moe_scheduler *self) {
+    return self->concluded < self->launched;
+}
+
+// Slow work on the engine is done without the lock, so that callers can come and go meanwhile.
+// The list of replies may change then, but a reply that runs stays in it.
+static inline void moe_scheduler_leave(moe_scheduler *self) {
+    self->busy = true;
+    moe_scheduler_unlock(self);
+}
+
+static inline void moe_scheduler_come_back(moe_scheduler *self) {
+    moe_scheduler_lock(self);
+    self->busy = false;
+}
+
+void moe_scheduler_update_status(moe_scheduler *self, bool idle);
+
+// admission.c: which replies run, and the memory for their state.
+void moe_end_idleness(moe_scheduler *self, moe_sequence *sequence);
+void moe_free_discarded(moe_scheduler *self);
+void moe_save_reply(moe_scheduler *self, moe_reply *reply, bool checkpoint);
+// Closes the account of the prefill or of the decoding, whichever was running.
+void moe_end_phase(moe_scheduler *self, moe_reply *reply, bool decoding);
+void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending);
+void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending);
+// Lists the replies of the next step; there may be none.
+void moe_admit(moe_scheduler *self, moe_batch *batch);
+
+// batch.c: a step from its rows to its tokens.
+void moe_batch_launch(moe_scheduler *self, moe_batch *batch);
+void moe_batch_conclude(moe_scheduler *self, moe_batch *batch);
