@@ -83,12 +83,23 @@ static void a_plain_step_is_timed_now_and_then(void **state) {
     assert_true(moe_plain_step_is_due(&costs));
 }
 
+static void one_slow_timing_does_not_end_drafting(void **state) {
+    (void)state;
+    moe_step_costs costs = measured(0.2);
+    moe_draft_record record = {0};
+    moe_record_drafting(&record, &costs, 0, 50);
+    moe_record_step(&costs, 50, 0.5, 2);
+    moe_proposal one = {.count = 1};
+    assert_int_equal(moe_best_offer(&moe_head_drafter, &record, &costs, &one, 0).length, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lookup_follows_the_longest_and_then_the_latest_match),
         cmocka_unit_test(the_length_follows_acceptance_and_cost),
         cmocka_unit_test(streaming_is_expected_to_make_drafts_dear_before_any_is_tried),
         cmocka_unit_test(a_plain_step_is_timed_now_and_then),
+        cmocka_unit_test(one_slow_timing_does_not_end_drafting),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

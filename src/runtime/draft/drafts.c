@@ -57,12 +57,12 @@ static bool runs_head(const moe_draft_team *team, const assignment *work) {
     return team->drafters[0] == &moe_head_drafter && work->lengths[0];
 }
 
-static void make(const moe_drafter *drafter, moe_draft_record *record,
+static void make(const moe_drafter *drafter, moe_draft_record *record, const moe_step_costs *costs,
                  const moe_draft_context *context, size_t length, moe_proposal *proposal) {
     size_t made = drafter->draft ? 0 : length;
     for (double start = moe_now(); made < length && drafter->draft(context, made, proposal);) {
         double end = moe_now();
-        moe_record_drafting(record, made++, end - start);
+        moe_record_drafting(record, costs, made++, end - start);
         start = end;
     }
     proposal->count = made;
@@ -89,7 +89,8 @@ void moe_drafts_renew(moe_drafts *drafts, moe_draft_team *team, const moe_verdic
         work = (assignment){0};
     moe_tutor_taps(sequence, sequence->length - kept, kept - runs_head(team, &work), chosen);
     for (size_t i = 0; i < team->count; i++)
-        make(team->drafters[i], &team->records[i], context, work.lengths[i], &drafts->proposals[i]);
+        make(team->drafters[i], &team->records[i], &team->costs[verdict->replies], context,
+             work.lengths[i], &drafts->proposals[i]);
 
     const moe_proposal *proposal = &drafts->proposals[work.chosen];
     drafts->count = moe_min(work.verified, proposal->count);

@@ -11,6 +11,7 @@ static const float PRIOR_TRIALS = 3, FADE = 0.97F;
 static const double EXPERT_REPEAT = 0.9, OTHER_REPEAT = 0.15, DRAFTING_SHARE = 0.1;
 // Timings are noisy, so a smaller gain is not believed. Probes take this share of the time.
 static const double LEAST_GAIN = 1.03, PROBE_SHARE = 0.01;
+static const double OUTLIER = 2;
 
 static void approach(double *average, double value, double weight) {
     *average += weight * (value - *average);
@@ -27,38 +28,52 @@ void moe_record_outcome(moe_draft_record *record, const moe_proposal *proposal,
     }
 }
 
-void moe_record_drafting(moe_draft_record *record, size_t index, double seconds) {
-    double *average = &record->seconds[index > 0];
-    approach(average, seconds, *average > 0 ? 0.3 : 1);
-    record->idle_steps = 0;
-}
-
-void moe_record_step(moe_step_costs *costs, double seconds, double expert_seconds, double drafts) {
-    if (drafts > 0) {
-        costs->steps_since_plain++;
-        if (costs->plain_steps)
-            approach(&costs->row, fmin(fmax((seconds / costs->plain - 1) / drafts, 0), 2), 0.2);
-        return;
-    }
-    // The first steps meet a cold cache, and say little about those to come.
-    bool first = costs->plain_steps++ < FIRST_PLAIN_STEPS;
-    double weight = first ? 1 : costs->steps_since_plain > 1 ? 0.5 : 0.2;
-    double share = fmin(expert_seconds / seconds, 1);
-    approach(&costs->plain, seconds, weight);
-    approach(&costs->expected, EXPERT_REPEAT * share + OTHER_REPEAT * (1 - share), weight);
-    // A high cost that stopped all drafts is forgotten in time, or it would never be checked.
-    approach(&costs->row, costs->expected, first ? 1 : 0.02);
-    costs->steps_since_plain = 0;
-}
-
-bool moe_plain_step_is_due(const moe_step_costs *costs) {
-    return costs->plain_steps < FIRST_PLAIN_STEPS || costs->steps_since_plain >= PLAIN_PERIOD;
+// A page fault or another process can make one timing many times too long, but never too short.
+static void approach_timing(double *average, double seconds, double weight) {
+    approach(average, fmin(seconds, OUTLIER * *average), weight);
 }
 
 static double drafting_share(const moe_draft_record *record, const moe_step_costs *costs,
                              size_t index) {
     double seconds = record->seconds[index > 0];
     return seconds > 0 && costs->plain > 0 ? seconds / costs->plain : DRAFTING_SHARE;
+}
+
+void moe_record_drafting(moe_draft_record *record, const moe_step_costs *costs, size_t index,
+                         double seconds) {
+    double *average = &record->seconds[index > 0];
+    *average = drafting_share(record, costs, index) * costs->plain;
+    approach_timing(average, seconds, 0.3);
+    record->idle_steps = 0;
+}
+
+void moe_record_step(moe_step_costs *costs, double seconds, double expert_seconds, double drafts) {
+    if (drafts > 0) {
+        costs->steps_since_plain++;
+        if (costs->plain_steps) {
+            double usual = costs->plain * (1 + drafts * costs->row);
+            double ratio = fmin(seconds, OUTLIER * usual) / costs->plain;
+            approach(&costs->row, fmax((ratio - 1) / drafts, 0), 0.2);
+        }
+        return;
+    }
+    // The first steps meet a cold cache, so the quickest of them says most about those to come.
+    bool first = costs->plain_steps < FIRST_PLAIN_STEPS;
+    double weight = first ? 1 : costs->steps_since_plain > 1 ? 0.5 : 0.2;
+    if (first)
+        costs->plain = costs->plain_steps ? fmin(costs->plain, seconds) : seconds;
+    else
+        approach_timing(&costs->plain, seconds, weight);
+    double share = fmin(expert_seconds / seconds, 1);
+    approach(&costs->expected, EXPERT_REPEAT * share + OTHER_REPEAT * (1 - share), weight);
+    // A high cost that stopped all drafts is forgotten in time, or it would never be checked.
+    approach(&costs->row, costs->expected, first ? 1 : 0.02);
+    costs->plain_steps++;
+    costs->steps_since_plain = 0;
+}
+
+bool moe_plain_step_is_due(const moe_step_costs *costs) {
+    return costs->plain_steps < FIRST_PLAIN_STEPS || costs->steps_since_plain >= PLAIN_PERIOD;
 }
 
 moe_draft_offer moe_best_offer(const moe_drafter *drafter, const moe_draft_record *record,

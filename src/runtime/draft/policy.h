@@ -21,7 +21,8 @@ typedef struct {
 // `tokens` came next, for a proposal that was verified or was only watched.
 void moe_record_outcome(moe_draft_record *record, const moe_proposal *proposal,
                         const int32_t *tokens, size_t count);
-void moe_record_drafting(moe_draft_record *record, size_t index, double seconds);
+void moe_record_drafting(moe_draft_record *record, const moe_step_costs *costs, size_t index,
+                         double seconds);
 
 // For each reply of a step: its time, the part of that spent on routed experts, and its drafts.
 void moe_record_step(moe_step_costs *costs, double seconds, double expert_seconds, double drafts);
