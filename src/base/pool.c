@@ -8,8 +8,14 @@
 #include <string.h>
 
 // Ops follow each other within microseconds, far sooner than a sleeping thread wakes, so workers
-// spin first. They yield while they do, in case the core is wanted by a thread that has work.
-enum { SPINS_PER_YIELD = 128, YIELDS_BEFORE_SLEEP = 100, CACHE_LINE = 64 };
+// spin first. After some tens of microseconds they yield while they do, in case the core is wanted
+// by a thread that has work; any sooner, and the next op would often find them in the kernel.
+enum {
+    SPINS_BEFORE_YIELD = 2048,
+    SPINS_PER_YIELD = 128,
+    YIELDS_BEFORE_SLEEP = 100,
+    CACHE_LINE = 64
+};
 
 typedef struct {
     moe_pool *pool;
@@ -37,7 +43,7 @@ struct moe_pool {
 };
 
 static void relax(size_t spins) {
-    if (spins % SPINS_PER_YIELD == 0)
+    if (spins >= SPINS_BEFORE_YIELD && spins % SPINS_PER_YIELD == 0)
         sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -174,7 +174,7 @@ static void assert_product(moe_view out, const moe_matrix *weights, moe_view in,
 
 // The scalar result is right, and every engine repeats it for every number of tokens.
 static void check_product(const moe_matrix *weights, moe_view in) {
-    const size_t counts[] = {1, 2, 3, 4, 5, 12, 13, in.rows};
+    const size_t counts[] = {1, 2, 3, 4, 5, 8, 10, 12, 13, in.rows};
     for (moe_precision precision = 0; precision < 2; precision++) {
         moe_view expected = product(&engines[precision][0], weights, in);
         assert_product(expected, weights, in, precision);

@@ -1,12 +1,12 @@
 #include "cpu/matmul/batch.h"
 
-#include <stdatomic.h>
-
 #include "cpu/matmul/matmul.h"
 
 enum {
     MOST_TERMS = 64, // of a stage
     ALIGNMENT = 64,
+    LEAST_TASK_COST = 128 << 10, // about 16 KB of weights for one token
+    MOST_ROUNDS = 6,
     STREAM_ROWS = 16,          // the fewest that a thread takes: a cache line of outputs
     PREPARED_ALONE = 16 << 10, // fewer activations than these are not worth waking the pool
 };
@@ -14,7 +14,7 @@ enum {
 typedef struct {
     moe_term term;
     const moe_operand *in, *gate_in;
-    // Threads claim work along a line on which each slice of rows is as long as it is costly.
+    // Tasks divide a line on which each slice of rows is as long as it is costly.
     size_t slice_rows, slice_cost, end;
 } entry;
 
@@ -27,8 +27,7 @@ typedef struct {
     stage_size size;
     entry entries[MOST_TERMS];
     moe_operand operands[MOST_TERMS];
-    atomic_size_t claimed;
-    char claim_padding[ALIGNMENT];
+    size_t rounds; // of tasks
 } stage;
 
 struct moe_batch {
@@ -95,7 +94,10 @@ static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term
         if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)
             return &s->operands[i];
     }
-    moe_operand operand = {term->in, term->tokens, weights->cols, form, NULL};
+    // Without an instruction for dot products, unpacking pays off sooner.
+    size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
+    moe_operand operand = {term->in, term->tokens, weights->cols, form,
+                           .panels = term->tokens > streamed};
     operand.prepared = take(batch, moe_prepared_bytes(&operand));
     if (!operand.prepared || s->size.operands == MOST_TERMS ||
         operand.cols > widest_input(&batch->cpu->limits))
@@ -110,7 +112,7 @@ bool moe_batch_add(moe_batch *batch, size_t stage_index, const moe_term *term) {
     e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
     if (!e.in || (term->gate && !e.gate_in) || s->size.entries == MOST_TERMS)
         return false;
-    e.slice_rows = moe_uses_panels(e.in) ? MOE_PANEL_ROWS : STREAM_ROWS;
+    e.slice_rows = e.in->panels ? MOE_PANEL_ROWS : STREAM_ROWS;
     // Reading the weights costs about as much as four tokens.
     e.slice_cost = e.slice_rows * e.in->cols * (term->tokens + 4) * (term->gate ? 2 : 1);
     e.end = (s->size.entries ? s->entries[s->size.entries - 1].end : 0) +
@@ -120,7 +122,7 @@ bool moe_batch_add(moe_batch *batch, size_t stage_index, const moe_term *term) {
 }
 
 static size_t tokens_at_once(const moe_operand *operand) {
-    return moe_uses_panels(operand) ? MOE_TOKEN_GROUP : 1;
+    return operand->panels ? MOE_TOKEN_GROUP : 1;
 }
 
 static size_t preparations(const moe_operand *operand) {
@@ -142,7 +144,7 @@ static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t threa
     static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_stream_codes);
     static moe_tile_kernel *const floats[] = MOE_ISA_TABLE(moe_stream_floats);
     moe_tile_kernel *const *streams = tile->in->form.parts ? codes : floats;
-    (moe_uses_panels(tile->in) ? panels : streams)[cpu->isa](tile, moe_batch_scratch(cpu, thread));
+    (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_batch_scratch(cpu, thread));
 }
 
 static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
@@ -159,25 +161,45 @@ static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size
         gate[cpu->isa](term->out[t] + first, term->gate_out[t] + first, rows, term->limit);
 }
 
-// Claims shrink as the work runs out: long ones keep the prefetchers going, and short ones let the
-// threads end together.
+static size_t total_cost(const stage *s) {
+    return s->entries[s->size.entries - 1].end;
+}
+
+// Each round has a task for every thread, and takes two thirds of what is left, or at last all of
+// it. Long tasks keep the prefetchers going, and short ones let the threads end together.
+static size_t count_rounds(const stage *s) {
+    size_t threads = moe_pool_threads(s->cpu->pool), rounds = 1;
+    for (size_t left = total_cost(s) / threads / 3;
+         threads > 1 && rounds < MOST_ROUNDS && left >= LEAST_TASK_COST; left /= 3)
+        rounds++;
+    return rounds;
+}
+
+static size_t task_start(const stage *s, size_t index) {
+    size_t threads = moe_pool_threads(s->cpu->pool), left = total_cost(s);
+    for (size_t round = 1; round < s->rounds; round++, index -= threads, left /= 3)
+        if (index < threads)
+            return total_cost(s) - left + (left - left / 3) * index / threads;
+    return total_cost(s) - left + left * index / threads;
+}
+
+// A slice belongs to the task in which its middle lies.
+static size_t rows_before(const entry *e, size_t place) {
+    size_t slices = moe_ceil_div(e->term.rows, e->slice_rows);
+    size_t after = (e->end - moe_min(place, e->end) + e->slice_cost / 2) / e->slice_cost;
+    return moe_min((slices - moe_min(after, slices)) * e->slice_rows, e->term.rows);
+}
+
 static void multiply_task(void *context, size_t index, size_t thread) {
-    (void)index;
-    stage *s = context;
-    const entry *e = s->entries;
-    size_t total = s->entries[s->size.entries - 1].end, threads = moe_pool_threads(s->cpu->pool);
-    size_t shares = 2 * threads - 1;
-    for (size_t at = atomic_load(&s->claimed); at < total;) {
-        while (e->end <= at)
-            e++;
-        size_t left = (e->end - at) / e->slice_cost;
-        size_t slices = moe_min(moe_max((total - at) / shares / e->slice_cost, 1), left);
-        if (!atomic_compare_exchange_weak(&s->claimed, &at, at + slices * e->slice_cost))
+    const stage *s = context;
+    size_t start = task_start(s, index), end = task_start(s, index + 1);
+    for (const entry *e = s->entries; start < end; e++) {
+        if (e->end <= start)
             continue;
-        size_t first = moe_round_up(e->term.rows, e->slice_rows) - left * e->slice_rows;
-        multiply_rows(s->cpu, e, first, moe_min(slices * e->slice_rows, e->term.rows - first),
-                      thread);
-        at = atomic_load(&s->claimed);
+        size_t first = rows_before(e, start), rows = rows_before(e, end) - first;
+        if (rows)
+            multiply_rows(s->cpu, e, first, rows, thread);
+        start = e->end;
     }
 }
 
@@ -192,8 +214,8 @@ static void run_stage(stage *s) {
     else
         for (size_t i = 0; i < tasks; i++)
             prepare_task(s, i, 0);
-    atomic_store(&s->claimed, 0);
-    moe_pool_run(s->cpu->pool, moe_pool_threads(s->cpu->pool), multiply_task, s);
+    s->rounds = count_rounds(s);
+    moe_pool_run(s->cpu->pool, s->rounds * moe_pool_threads(s->cpu->pool), multiply_task, s);
 }
 
 static void clear(moe_batch *batch) {

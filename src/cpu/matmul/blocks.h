@@ -7,6 +7,7 @@
 enum {
     MOE_BLOCK_WORDS = MOE_BLOCK / 4,
     MOE_RUN = MOE_REG_LANES * MOE_BLOCK, // columns of the consecutive blocks that fill a register
+    MOE_PANEL_REGS = 2,                  // across a panel
     MOE_CACHE_LINE = 64,
 };
 
@@ -45,11 +46,17 @@ MOE_INLINE moe_reg moe_weight_value(moe_block_form form, const moe_weight_blocks
     return blocks->scale[part] * moe_reg_of_ints(codes - form.zero) * factor;
 }
 
-// The offset that goes with codes from which the zero is taken.
-MOE_INLINE moe_reg moe_centered(moe_block_form form, moe_reg scale, moe_reg offset) {
-    if (form.zero)
-        return moe_reg_fma(moe_reg_splat(form.zero), scale, offset);
-    return offset;
+// Puts decoded blocks in the form that moe_dot and moe_fold take, where the zero is taken from
+// every code and the offset makes up for it.
+MOE_INLINE void moe_make_ready(moe_block_form form, moe_weight_blocks *weights) {
+    MOE_UNROLL
+    for (size_t i = 0; i < MOE_BLOCK_WORDS; i++)
+        weights->codes[i] = moe_dot_codes(weights->codes[i], moe_is_wide(form));
+    MOE_UNROLL
+    for (size_t part = 0; part < 2; part++)
+        if (form.zero)
+            weights->offset[part] =
+                moe_reg_fma(moe_reg_splat(form.zero), weights->scale[part], weights->offset[part]);
 }
 
 // Adds one part of a block to a sum. Every integer kernel ends in this.

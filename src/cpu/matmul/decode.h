@@ -18,9 +18,10 @@ enum {
 };
 
 MOE_INLINE moe_cursor moe_cursor_at(moe_coding coding, const moe_reader *reader, size_t row,
-                                    size_t block) {
+                                    size_t run) {
+    size_t block = run * MOE_REG_LANES, eights = MOE_REG_LANES < 8 ? block / 8 : run * MOE_EIGHTS;
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] +
-                           block / 8 * MOE_CODING[coding].eight_blocks;
+                           eights * MOE_CODING[coding].eight_blocks;
     moe_cursor at = {{codes, codes, codes}, block}; // absent planes are never read
     if (coding < MOE_CODING_AFFINE_2)
         return at;
@@ -32,15 +33,26 @@ MOE_INLINE moe_cursor moe_cursor_at(moe_coding coding, const moe_reader *reader,
     return at;
 }
 
-// The codes of a run, as the functions below see them.
+// The codes of a run, as the functions below see them. Read downward, the lanes are not a row's
+// blocks but the same block of consecutive rows, and only the codes come out right.
 typedef struct {
     const uint8_t *bytes;
     size_t eight_blocks; // in bytes
     size_t first;        // block within its 8
+    bool downward;
+    size_t row_bytes; // if downward
 } moe_run;
+
+MOE_INLINE moe_run moe_run_at(moe_coding coding, moe_cursor at) {
+    return (moe_run){.bytes = at.plane[MOE_CODES],
+                     .eight_blocks = MOE_CODING[coding].eight_blocks,
+                     .first = MOE_REG_LANES < 8 ? at.block % 8 : 0};
+}
 
 // The place of each lane's block within its 8.
 MOE_INLINE moe_words moe_places(moe_run run) {
+    if (run.downward)
+        return moe_words_splat((uint32_t)run.first);
     return (moe_lane_index() + (uint32_t)run.first) % 8;
 }
 
@@ -48,7 +60,8 @@ MOE_INLINE moe_words moe_places(moe_run run) {
 MOE_INLINE void moe_read(moe_run run, size_t offset, size_t one, size_t two, size_t four,
                          moe_words out[4]) {
     moe_steps steps = {one, two, four, run.eight_blocks};
-    moe_gather(run.bytes + offset + moe_steps_offset(steps, run.first), steps, out);
+    moe_gather(run.bytes + offset + moe_steps_offset(steps, run.first),
+               run.downward ? moe_even_steps(run.row_bytes) : steps, out);
 }
 
 MOE_INLINE void moe_read_8(moe_run run, size_t offset, size_t one, size_t two, size_t four,
@@ -156,7 +169,7 @@ MOE_INLINE void moe_decode_q2_k(moe_run run, moe_weight_blocks *out) {
     MOE_UNROLL
     for (unsigned part = 0; part < 2; part++, scales >>= 8) {
         out->scale[part] = moe_shared_f16(run, 80) * moe_reg_of_ints(scales & 15);
-        out->offset[part] = -moe_shared_f16(run, 82) * moe_reg_of_ints(scales >> 4 & 15);
+        out->offset[part] = -(moe_shared_f16(run, 82) * moe_reg_of_ints(scales >> 4 & 15));
     }
     moe_read_pairs(run, 16, out->codes);
 }
@@ -183,7 +196,7 @@ MOE_INLINE void moe_decode_q4_k(moe_run run, bool fifth, moe_weight_blocks *out)
     moe_words scale = (head[1] >> top_shift & own) | (nibbles & rest);
     moe_words minimum = (head[2] >> top_shift & own) | (nibbles >> 4 & rest);
     out->scale[0] = moe_shared_f16(run, 0) * moe_reg_of_ints(scale);
-    out->offset[0] = -moe_shared_f16(run, 2) * moe_reg_of_ints(minimum);
+    out->offset[0] = -(moe_shared_f16(run, 2) * moe_reg_of_ints(minimum));
     moe_read_8(run, fifth ? 48 : 16, 0, 32, 64, out->codes);
     MOE_EACH_WORD(i) out->codes[i] = out->codes[i] >> place % 2 * 4 & MOE_BYTES(15);
     if (fifth)
@@ -244,8 +257,10 @@ MOE_INLINE void moe_decode_stream(moe_run run, moe_block_form form, moe_weight_b
 
 // For groups of a block or more.
 MOE_INLINE moe_reg moe_read_scales(const moe_reader *reader, const uint8_t *from) {
-    return moe_reg_permute(moe_load_numbers(reader->scale_type, from),
-                           moe_lane_index() * 2 >> reader->group_shift);
+    moe_words groups = moe_lane_index() * 2 >> reader->group_shift;
+    if (__builtin_expect(reader->scale_type == MOE_BF16, 1))
+        return moe_pick_bf16(from, groups);
+    return moe_reg_permute(moe_load_numbers(reader->scale_type, from), groups);
 }
 
 MOE_INLINE void moe_decode_fp4_scales(const moe_reader *reader, const uint8_t *from, unsigned parts,
@@ -265,7 +280,7 @@ MOE_INLINE void moe_decode_fp4_scales(const moe_reader *reader, const uint8_t *f
     }
 }
 
-// Lanes beyond the end of the row hold whatever follows it.
+// Decoding fills the lanes beyond a row's last `cols` columns with whatever follows them.
 MOE_INLINE void moe_clear_beyond(moe_block_form form, size_t cols, moe_weight_blocks *out) {
     if (__builtin_expect(cols >= MOE_RUN, 1))
         return;
@@ -278,11 +293,9 @@ MOE_INLINE void moe_clear_beyond(moe_block_form form, size_t cols, moe_weight_bl
     }
 }
 
-MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_cursor at,
+MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_cursor at, moe_run run,
                            moe_weight_blocks *out) {
     moe_block_form form = MOE_CODING[coding].form;
-    moe_run run = {at.plane[MOE_CODES], MOE_CODING[coding].eight_blocks,
-                   MOE_REG_LANES < 8 ? at.block % 8 : 0};
     out->scale[1] = out->offset[0] = out->offset[1] = moe_reg_zero();
     switch (coding) {
     case MOE_CODING_Q4_0:
@@ -328,5 +341,4 @@ MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_curs
         out->offset[0] = out->offset[1] = moe_read_scales(reader, at.plane[MOE_OFFSETS]);
         moe_decode_stream(run, form, out);
     }
-    moe_clear_beyond(form, reader->cols - at.block * MOE_BLOCK, out);
 }

@@ -1,5 +1,4 @@
 // Dequantizes weights, for the kernels that multiply floats.
-#include "base/minifloat.h"
 #include "cpu/matmul/reader.h"
 
 // Register i of `out` receives column i of every block.
@@ -36,35 +35,30 @@ MOE_INLINE void convert(moe_encoding type, size_t size, const uint8_t *from, siz
                        count - done);
 }
 
-static float load_scale(moe_encoding type, const uint8_t *from) {
-    float scale;
-    switch (type) {
-    case MOE_F32:
-        memcpy(&scale, from, sizeof scale);
-        return scale;
-    case MOE_F16:
-        return moe_from_f16((uint16_t)moe_load_short(from));
-    case MOE_BF16:
-        return moe_from_bf16((uint16_t)moe_load_short(from));
-    case MOE_E4M3:
-        return moe_from_e4m3(*from);
-    default:
-        return moe_from_e8m0(*from);
-    }
+void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t first_group,
+                                  size_t count, float *out) {
+    size_t tile = (reader->matrix->tile_phase + row) / reader->matrix->tile_rows;
+    const uint8_t *scales = reader->plane[MOE_SCALES] + tile * reader->stride[MOE_SCALES];
+    convert(reader->scale_type, reader->scale_bytes, scales + first_group * reader->scale_bytes,
+            count, 256, out);
 }
 
 static void expand_fp8(const moe_reader *reader, size_t row, size_t col, size_t end, float *out) {
-    const moe_matrix *matrix = reader->matrix;
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES];
-    const uint8_t *scales = reader->plane[MOE_SCALES] + (matrix->tile_phase + row) /
-                                                            matrix->tile_rows *
-                                                            reader->stride[MOE_SCALES];
-    for (size_t group = col / matrix->group; col < end; group++) {
-        size_t count = moe_min((group + 1) * matrix->group, end) - col;
-        convert(MOE_E4M3, 1, codes + col, count,
-                load_scale(reader->scale_type, scales + group * reader->scale_bytes), out);
-        col += count;
-        out += count;
+    size_t width = reader->matrix->group, group = col / width;
+    float scales[MOE_RUN];
+    MOE_ISA_NAME(moe_fp8_scales)(reader, row, group, (end - 1) / width + 1 - group, scales);
+    for (const float *scale = scales; col < end; scale++) {
+        size_t stop = moe_min(++group * width, end);
+        for (; col + MOE_LANES <= stop; col += MOE_LANES, out += MOE_LANES)
+            moe_vec_store(out, moe_load_fp8(codes + col, *scale));
+        if (col == stop)
+            continue;
+        uint8_t rest[MOE_LANES] = {0};
+        memcpy(rest, codes + col, stop - col);
+        moe_vec_store_part(out, moe_load_fp8(rest, *scale), stop - col);
+        out += stop - col;
+        col = stop;
     }
 }
 

@@ -25,12 +25,9 @@ typedef struct {
     const float *const *tokens;
     size_t count, cols;
     moe_block_form form; // without parts where the activations stay floats
-    void *prepared;      // aligned to 64 bytes
+    bool panels;
+    void *prepared; // aligned to 64 bytes
 } moe_operand;
-
-static inline bool moe_uses_panels(const moe_operand *operand) {
-    return operand->count > MOE_STREAM_TOKENS;
-}
 
 // A row has a slot for each block, or for each column where it stays floats. This is the room for
 // the slots that go to one of the 16 sums. It is odd, or all 16 would compete for one cache set.
@@ -52,7 +49,7 @@ static inline void *moe_prepared_token(const moe_operand *operand, size_t token)
 }
 
 static inline size_t moe_prepared_bytes(const moe_operand *operand) {
-    size_t unit = moe_uses_panels(operand) ? MOE_TOKEN_GROUP : 1;
+    size_t unit = operand->panels ? MOE_TOKEN_GROUP : 1;
     return moe_round_up(operand->count, unit) * moe_token_bytes(operand->cols, operand->form.parts);
 }
 

@@ -8,7 +8,7 @@
 
 // Tokens that share one unpacking of the weights. More would only overflow the caches; and where
 // the rows are too few to go round, the threads divide the tokens too.
-enum { PIECE_TOKENS = 256, SMALL_PIECE_TOKENS = 64 };
+enum { PIECE_TOKENS = 128, SMALL_PIECE_TOKENS = 64 };
 
 static float **tokens_of(moe_batch *batch, moe_view view, size_t head, size_t first, size_t count) {
     float **tokens = moe_batch_tokens(batch, count, 0);

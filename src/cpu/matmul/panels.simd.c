@@ -4,11 +4,13 @@
 #include "cpu/matmul/reader.h"
 
 enum {
-    REGS = 2, // across a panel
+    REGS = MOE_PANEL_REGS,
     ROWS = REGS * MOE_REG_LANES,
     // The tokens of a patch, whose sums are in registers. The small one serves for the last few.
-    SMALL_PATCH = MOE_REG_LANES < 4 ? MOE_REG_LANES : 4,
-    PATCH = MOE_REG_LANES == 16 ? 8 : SMALL_PATCH,
+    PATCH = MOE_REG_LANES == 16 ? 8
+            : MOE_REG_LANES < 4 ? MOE_REG_LANES
+                                : 4,
+    SMALL_PATCH = PATCH / 2,
     TREE_LEVELS = 4,
 };
 
@@ -17,42 +19,6 @@ _Static_assert(MOE_PANEL_ROWS % ROWS == 0, "the scratch is sized by it");
 // One block, or one column, of every row of a panel.
 typedef moe_weight_blocks code_slot[REGS];
 typedef moe_reg float_slot[REGS];
-
-static void pack_field(code_slot *panel, const size_t *slots, size_t count, size_t offset,
-                       const moe_weight_blocks *rows, size_t reg) {
-    moe_words blocks[MOE_REG_LANES];
-    moe_transpose(blocks, sizeof *blocks, (const char *)rows + offset, sizeof *rows);
-    MOE_UNROLL
-    for (size_t i = 0; i < MOE_REG_LANES; i++)
-        if (i < count)
-            *(moe_words *)((char *)&panel[slots[i]][reg] + offset) = blocks[i];
-}
-
-static void pack_codes(const moe_reader *reader, size_t first_row, size_t rows, size_t reg,
-                       code_slot *panel) {
-    moe_block_form form = MOE_CODING[reader->coding].form;
-    size_t blocks = moe_ceil_div(reader->cols, MOE_BLOCK), slots[MOE_REG_LANES];
-    moe_weight_blocks runs[MOE_REG_LANES];
-    memset(runs + rows, 0, (MOE_REG_LANES - rows) * sizeof *runs);
-    for (size_t block = 0; block < blocks; block += MOE_REG_LANES) {
-        MOE_ISA_NAME(moe_unpack)(reader, first_row, rows, block * MOE_BLOCK, runs);
-        for (size_t r = 0; r < rows; r++) {
-            for (size_t i = 0; MOE_DOT_SIGNS_WIDE && moe_is_wide(form) && i < MOE_BLOCK_WORDS; i++)
-                runs[r].codes[i] = moe_dot_codes(runs[r].codes[i], true);
-            for (size_t part = 0; form.offset && form.zero && part < form.parts; part++)
-                runs[r].offset[part] =
-                    moe_centered(form, runs[r].scale[part], runs[r].offset[part]);
-        }
-        size_t count = moe_min(blocks - block, MOE_REG_LANES);
-        for (size_t i = 0; i < count; i++)
-            slots[i] = moe_panel_slot(block + i, blocks);
-        for (size_t field = 0; field < (size_t)MOE_BLOCK_WORDS + form.parts; field++)
-            pack_field(panel, slots, count, field * sizeof(moe_reg), runs, reg);
-        for (size_t part = 0; form.offset && part < form.parts; part++)
-            pack_field(panel, slots, count,
-                       offsetof(moe_weight_blocks, offset) + part * sizeof(moe_reg), runs, reg);
-    }
-}
 
 static void pack_floats(const moe_reader *reader, size_t first_row, size_t rows, size_t reg,
                         float_slot *panel) {
@@ -112,60 +78,79 @@ MOE_INLINE void add_column(const moe_reg *weights, const char *lanes, size_t tok
     EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_fma(weights[r], lane_of(lanes, t), sums[t][r]);
 }
 
+// The sums of one patch that wait for their neighbours, at each level of the tree.
+typedef moe_reg patch_stack[TREE_LEVELS + 1][PATCH][REGS];
+
 // One panel, and one register's worth of tokens.
 typedef struct {
     const void *panel;
     const char *prepared;
-    size_t tokens, slots;
-    // The next panel's bytes are asked for in instalments, one for each patch.
-    const uint8_t *next;
+    size_t tokens;
+    // The slots of the sums that have any, in the order of the tree.
+    size_t levels, first[MOE_LANES], count[MOE_LANES];
+    // The next panel's bytes are asked for in instalments: one for each block of a patch, or for
+    // all its columns. More at a time would stall the arithmetic.
+    const uint8_t *next, *next_end;
     size_t instalment;
-    moe_reg stack[TREE_LEVELS + 1][MOE_REG_LANES][REGS];
+    patch_stack stacks[MOE_REG_LANES / PATCH];
 } pass;
 
 // Short rows leave the later sums empty, and with them whole levels of the tree.
-static size_t levels_for(size_t slots) {
-    size_t levels = 0;
-    while (levels < TREE_LEVELS && (size_t)1 << levels < slots)
-        levels++;
-    return levels;
+static void plan_sums(pass *p, size_t slots) {
+    for (p->levels = 0; p->levels < TREE_LEVELS && (size_t)1 << p->levels < slots;)
+        p->levels++;
+    for (size_t turn = 0; turn < (size_t)1 << p->levels; turn++) {
+        size_t place = turn << (TREE_LEVELS - p->levels);
+        p->first[turn] = place * moe_slot_depth(slots);
+        p->count[turn] = (slots + MOE_LANES - 1 - moe_reverse_4_bits(place)) / MOE_LANES;
+    }
 }
 
-// Makes one of the 16 sums from slots [first, end), and joins it to those that the tree has ready.
-MOE_INLINE void multiply_patch(moe_block_form form, pass *p, size_t turn, size_t first, size_t end,
-                               size_t token, size_t tokens) {
-    const char *lanes = p->prepared + token * sizeof(float);
+MOE_INLINE const uint8_t *fetch_instalment(const pass *p, const uint8_t *next) {
+    if (next >= p->next_end)
+        return next;
+    MOE_KEEP_ROLLED
+    for (size_t i = 0; i < p->instalment; i++, next += MOE_CACHE_LINE)
+        __builtin_prefetch(next, 0, 2);
+    return next;
+}
+
+// Makes one of the 16 sums, and joins it to those that the tree has ready.
+MOE_INLINE void multiply_patch(moe_block_form form, pass *p, size_t turn, size_t patch,
+                               size_t tokens) {
+    size_t slot_bytes = form.parts ? sizeof(code_slot) : sizeof(float_slot);
+    size_t lanes_bytes = form.parts ? sizeof(moe_token_blocks) : sizeof(moe_reg);
+    const char *slot = (const char *)p->panel + p->first[turn] * slot_bytes;
+    const char *lanes = p->prepared + p->first[turn] * lanes_bytes + patch * PATCH * sizeof(float);
+    const char *end = slot + p->count[turn] * slot_bytes;
+    const uint8_t *next = form.parts ? p->next : fetch_instalment(p, p->next);
     moe_reg sums[PATCH][REGS];
     EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_zero();
-    for (size_t slot = first; slot < end; slot++) {
-        if (form.parts)
-            add_block(form, ((const code_slot *)p->panel)[slot],
-                      lanes + slot * sizeof(moe_token_blocks), tokens, sums);
-        else
-            add_column(((const float_slot *)p->panel)[slot], lanes + slot * sizeof(moe_reg), tokens,
-                       sums);
+    for (; slot < end; slot += slot_bytes, lanes += lanes_bytes) {
+        if (form.parts) {
+            next = fetch_instalment(p, next);
+            add_block(form, (const moe_weight_blocks *)slot, lanes, tokens, sums);
+        } else {
+            add_column((const moe_reg *)slot, lanes, tokens, sums);
+        }
     }
-    size_t level = 0;
-    for (; turn >> level & 1; level++)
-        EACH_SUM(t, r, tokens) sums[t][r] += p->stack[level][token + t][r];
-    EACH_SUM(t, r, tokens) p->stack[level][token + t][r] = sums[t][r];
+    p->next = next;
+    moe_reg(*level)[PATCH][REGS] = p->stacks[patch];
+    MOE_KEEP_ROLLED
+    for (; turn & 1; turn >>= 1, level++)
+        EACH_SUM(t, r, tokens) sums[t][r] += (*level)[t][r];
+    EACH_SUM(t, r, tokens)(*level)[t][r] = sums[t][r];
 }
 
-// Leaves the outputs at the top level of the stack.
+// Leaves the outputs at the top level of the stacks.
 MOE_INLINE void multiply(moe_block_form form, pass *p) {
-    size_t levels = levels_for(p->slots), depth = moe_slot_depth(p->slots);
-    for (size_t turn = 0; turn < (size_t)1 << levels; turn++) {
-        size_t place = turn << (TREE_LEVELS - levels), first = place * depth;
-        size_t end = first + (p->slots + MOE_LANES - 1 - moe_reverse_4_bits(place)) / MOE_LANES;
-        for (size_t token = 0; token < p->tokens; token += PATCH) {
-            for (size_t done = 0; done < p->instalment; done += MOE_CACHE_LINE)
-                __builtin_prefetch(p->next + done, 0, 2);
-            p->next += p->instalment;
-            if (PATCH > SMALL_PATCH && p->tokens - token <= SMALL_PATCH)
-                multiply_patch(form, p, turn, first, end, token, SMALL_PATCH);
-            else
-                multiply_patch(form, p, turn, first, end, token, PATCH);
-        }
+    size_t whole = (p->tokens + PATCH - SMALL_PATCH - 1) / PATCH;
+    for (size_t turn = 0; turn < (size_t)1 << p->levels; turn++) {
+        MOE_KEEP_ROLLED
+        for (size_t patch = 0; patch < whole; patch++)
+            multiply_patch(form, p, turn, patch, PATCH);
+        if (whole * PATCH < p->tokens)
+            multiply_patch(form, p, turn, whole, SMALL_PATCH);
     }
 }
 
@@ -202,19 +187,20 @@ static void pack(const moe_reader *reader, bool codes, size_t first_row, size_t 
         size_t skip = moe_min(reg * MOE_REG_LANES, rows),
                count = moe_min(rows - skip, MOE_REG_LANES);
         if (codes)
-            pack_codes(reader, first_row + skip, count, reg, panel);
+            MOE_ISA_NAME(moe_unpack_downward)
+            (reader, first_row + skip, count, *(code_slot *)panel + reg);
         else
             pack_floats(reader, first_row + skip, count, reg, panel);
     }
 }
 
 static void store(const pass *p, float factor, float *const *out, size_t first_out, size_t rows) {
-    size_t top = levels_for(p->slots);
     for (size_t t = 0; t < p->tokens; t++)
         for (size_t row = 0; row < rows; row += MOE_REG_LANES)
-            moe_reg_store_part(out[t] + first_out + row,
-                               MOE_FINISH(p->stack[top][t][row / MOE_REG_LANES], factor),
-                               rows - row);
+            moe_reg_store_part(
+                out[t] + first_out + row,
+                MOE_FINISH(p->stacks[t / PATCH][p->levels][t % PATCH][row / MOE_REG_LANES], factor),
+                rows - row);
 }
 
 void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
@@ -224,14 +210,16 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     multiplier *multiply_panel = multiplier_for(codes ? MOE_CODING[reader.coding].form : in->form);
     pass p;
     p.panel = scratch;
-    p.slots = moe_slot_count(in->cols, codes);
+    size_t slots = moe_slot_count(in->cols, codes);
+    plan_sums(&p, slots);
     size_t stride = reader.stride[MOE_CODES];
-    size_t patches = moe_ceil_div(in->count, PATCH) << levels_for(p.slots);
+    size_t instalments = moe_ceil_div(in->count, PATCH) * (codes ? slots : MOE_LANES);
+    p.instalment = moe_ceil_div(ROWS * stride, instalments * MOE_CACHE_LINE);
     for (size_t done = 0; done < tile->rows; done += ROWS) {
         size_t rows = moe_min(tile->rows - done, ROWS), row = tile->first_row + done;
         pack(&reader, codes, row, rows, scratch);
         p.next = reader.plane[MOE_CODES] + (row + rows) * stride;
-        p.instalment = moe_ceil_div(moe_min(tile->rows - done - rows, ROWS) * stride, patches);
+        p.next_end = p.next + moe_min(tile->rows - done - rows, ROWS) * stride;
         for (size_t first = 0; first < in->count; first += MOE_REG_LANES) {
             p.prepared = moe_prepared_token(in, first);
             p.tokens = moe_min(in->count - first, MOE_REG_LANES);
@@ -243,21 +231,16 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
 
 size_t MOE_ISA_NAME(moe_spin_int8)(void) {
     enum { CHAINS = 12, ROUNDS = (1 << 14) * MOE_REG_LANES };
-    // The compiler must not know the operands, nor that they stay the same.
-    static const volatile uint32_t unknown = 0x01020304;
-    moe_words sums[CHAINS], codes = moe_words_splat(unknown);
-    MOE_UNROLL
-    for (size_t i = 0; i < CHAINS; i++)
-        sums[i] = moe_words_splat(unknown);
+    moe_words sums[CHAINS] = {0}, codes = moe_words_splat(0x01020304);
     for (size_t round = 0; round < ROUNDS; round++) {
         MOE_UNROLL
-        for (size_t i = 0; i < CHAINS; i++)
-            sums[i] = moe_dot(sums[i], codes, sums[i], false);
+        for (size_t i = 0; i < CHAINS; i++) {
+            MOE_HIDE(codes);
+            sums[i] = moe_dot(sums[i], codes, codes, false);
+        }
     }
-    volatile uint32_t result;
     MOE_UNROLL
     for (size_t i = 0; i < CHAINS; i++)
-        result = sums[i][0];
-    (void)result;
+        MOE_HIDE(sums[i]);
     return (size_t)ROUNDS * CHAINS * sizeof(moe_words);
 }

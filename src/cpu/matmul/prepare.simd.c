@@ -31,11 +31,11 @@ static void sum_parts(moe_block_form form, moe_token_blocks *out) {
 static void quantize(moe_block_form form, const float *blocks, moe_token_blocks *out) {
     moe_reg columns[MOE_BLOCK];
     transpose_blocks(blocks, columns);
-    moe_reg largest = moe_reg_zero(), poison = moe_reg_zero(); // NaN unless all are finite
-    for (size_t i = 0; i < MOE_BLOCK; i++) {
-        largest = moe_reg_max(moe_reg_of_bits(moe_words_of_bits(columns[i]) & INT32_MAX), largest);
-        poison += columns[i] * moe_reg_zero();
-    }
+    // Magnitudes rank as their bits do, with NaN on top.
+    moe_words top = {0};
+    for (size_t i = 0; i < MOE_BLOCK; i++)
+        top = moe_words_max(top, moe_words_of_bits(columns[i]) & INT32_MAX);
+    moe_reg largest = moe_reg_of_bits(top), poison = largest * moe_reg_zero(); // NaN unless finite
     out->scale = largest / moe_reg_splat(127) + poison;
     moe_reg inverse = moe_reg_if_less(largest, moe_reg_splat(0x1p-120F), moe_reg_zero(),
                                       moe_reg_splat(127) / largest);
@@ -99,7 +99,7 @@ static void prepare_lanes(const moe_operand *operand, size_t first) {
 }
 
 void MOE_ISA_NAME(moe_prepare)(const moe_operand *operand, size_t first) {
-    if (!moe_uses_panels(operand)) {
+    if (!operand->panels) {
         prepare_stream(operand, first);
         return;
     }

@@ -1,4 +1,4 @@
-// Float weights times a few tokens. Any other weights are dequantized first, a few rows at a time.
+// Float and FP8 weights times a few tokens. Any others are dequantized first, a few rows at a time.
 #include "cpu/matmul/reader.h"
 
 // The sums of a patch of rows and tokens stay in registers.
@@ -15,10 +15,20 @@ typedef struct {
     const uint8_t *row[ROWS];
     size_t rows, cols;
     size_t first_out, apart;
+    const float *scales[ROWS]; // of FP8, each for 1 << group_shift columns
+    unsigned group_shift;
 } row_set;
 
-MOE_INLINE moe_vec load_weights(moe_encoding type, size_t size, const uint8_t *from) {
-    MOE_VEC_RETURN(moe_load_numbers(type, from + i * MOE_REG_LANES * size));
+MOE_INLINE size_t size_of(moe_encoding type) {
+    return type == MOE_FP8 ? 1 : type == MOE_F32 ? 4 : 2;
+}
+
+// `from` holds the weights of row `r` from column `col` on.
+MOE_INLINE moe_vec load_weights(moe_encoding type, const row_set *set, size_t r, size_t col,
+                                const uint8_t *from) {
+    if (type == MOE_FP8)
+        return moe_load_fp8(from, set->scales[r][col >> set->group_shift]);
+    MOE_VEC_RETURN(moe_load_numbers(type, from + i * MOE_REG_LANES * size_of(type)));
 }
 
 MOE_INLINE void add_columns(moe_vec weights, const float *const in[TOKENS], size_t col,
@@ -30,7 +40,7 @@ MOE_INLINE void add_columns(moe_vec weights, const float *const in[TOKENS], size
 
 MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const row_set *set,
                                size_t first_row, size_t rows, size_t first_token, size_t tokens) {
-    size_t size = type == MOE_F32 ? 4 : 2, count = tile->in->count, col = 0;
+    size_t size = size_of(type), count = tile->in->count, col = 0;
     const float *in[TOKENS];
     MOE_UNROLL
     for (size_t t = 0; t < tokens; t++)
@@ -45,7 +55,8 @@ MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const ro
         for (size_t r = 0; r < rows; r++) {
             const uint8_t *from = set->row[first_row + r] + col * size;
             moe_prefetch(from + PREFETCH_BYTES, 1);
-            add_columns(load_weights(type, size, from), in, col, tokens, &sums[r * tokens]);
+            add_columns(load_weights(type, set, first_row + r, col, from), in, col, tokens,
+                        &sums[r * tokens]);
         }
     }
     moe_vec stored[SUMS];
@@ -58,7 +69,8 @@ MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const ro
         if (col < set->cols) {
             uint8_t rest[sizeof(moe_vec)] = {0};
             memcpy(rest, set->row[first_row + r] + col * size, (set->cols - col) * size);
-            add_columns(load_weights(type, size, rest), in, col, tokens, &stored[r * tokens]);
+            add_columns(load_weights(type, set, first_row + r, col, rest), in, col, tokens,
+                        &stored[r * tokens]);
         }
         for (size_t t = 0; t < tokens && first_token + t < count; t++)
             tile->out[first_token + t][set->first_out + (first_row + r) * set->apart] =
@@ -89,18 +101,41 @@ static void multiply_set(moe_encoding type, const moe_tile *tile, row_set set, c
         multiply_rows(MOE_BF16, tile, &set);
     else if (type == MOE_F16)
         multiply_rows(MOE_F16, tile, &set);
+    else if (type == MOE_FP8)
+        multiply_rows(MOE_FP8, tile, &set);
     else
         multiply_rows(MOE_F32, tile, &set);
+}
+
+// Whether a shift finds the one scale of any 16 columns.
+static bool has_even_groups(const moe_matrix *weights) {
+    size_t group = weights->group;
+    return group >= weights->cols || (group >= MOE_LANES && !(group & (group - 1)));
+}
+
+static void read_scales(const moe_reader *reader, size_t first_row, row_set *set, float *room) {
+    size_t group = moe_min(reader->matrix->group, set->cols);
+    size_t count = moe_ceil_div(set->cols, group);
+    while ((size_t)1 << set->group_shift < group)
+        set->group_shift++;
+    for (size_t r = 0; r < ROWS; r++) {
+        size_t row = first_row + moe_min(r, set->rows - 1) * set->apart;
+        MOE_ISA_NAME(moe_fp8_scales)(reader, row, 0, count, room + r * count);
+        set->scales[r] = room + r * count;
+    }
 }
 
 void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
     moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
     size_t cols = reader.cols;
-    if (tile->weights->encoding <= MOE_BF16) {
+    bool fp8 = tile->weights->encoding == MOE_FP8;
+    if (fp8 ? has_even_groups(tile->weights) : tile->weights->encoding <= MOE_BF16) {
         size_t apart = moe_ceil_div(tile->rows, ROWS), stride = reader.stride[MOE_CODES];
         for (size_t i = 0; i < apart; i++) {
             row_set set = {
                 .rows = moe_ceil_div(tile->rows - i, apart), cols, tile->first_out + i, apart};
+            if (fp8)
+                read_scales(&reader, tile->first_row + i, &set, scratch);
             multiply_set(tile->weights->encoding, tile, set,
                          reader.plane[MOE_CODES] + (tile->first_row + i) * stride, apart * stride);
         }

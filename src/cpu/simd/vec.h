@@ -76,15 +76,20 @@ MOE_INLINE void moe_vec_store_part(void *to, moe_vec a, size_t count) {
     memcpy(to, lanes, count * sizeof(float));
 }
 
-// The one reduction: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
-MOE_INLINE float moe_vec_sum(moe_vec a) {
+// The steps of moe_vec_sum that add whole registers.
+MOE_INLINE moe_reg moe_vec_fold(moe_vec a) {
     MOE_UNROLL
     for (size_t half = MOE_VEC_REGS / 2; half > 0; half /= 2) {
         MOE_UNROLL
         for (size_t i = 0; i < half; i++)
             a.reg[i] += a.reg[i + half];
     }
-    return moe_reg_sum(a.reg[0]);
+    return a.reg[0];
+}
+
+// The one reduction: lane i takes lane i + 8, then i + 4, i + 2 and i + 1.
+MOE_INLINE float moe_vec_sum(moe_vec a) {
+    return moe_reg_sum(moe_vec_fold(a));
 }
 
 // Lane i gathers the products i, i + 16, ... in turn, and the lanes are then summed.

@@ -7,13 +7,19 @@ enum { MOE_DOT_SIGNS_WIDE = true };
 MOE_INLINE __m256i moe_load_quads(const uint8_t *from, size_t step) {
     __m256i low = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
     __m256i high = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(from + step)));
-    return step ? _mm256_blend_epi32(low, high, 0xF0) : low;
+    return MOE_STEP_IS(step, 0) ? low : _mm256_blend_epi32(low, high, 0xF0);
 }
 
 MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
     __m256i a = moe_load_quads(from, steps.four);
     __m256i c = moe_load_quads(from + steps.two, steps.four);
-    if (!steps.one) {
+    if (MOE_STEP_IS(steps.four, 0) && MOE_STEP_IS(steps.two, 0) && MOE_STEP_IS(steps.one, 0)) {
+        MOE_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            out[i] = (moe_words)_mm256_broadcastd_epi32(_mm_loadu_si32(from + 4 * i));
+        return;
+    }
+    if (MOE_STEP_IS(steps.one, 0)) {
         out[0] = (moe_words)_mm256_shuffle_ps((__m256)a, (__m256)c, 0x00);
         out[1] = (moe_words)_mm256_shuffle_ps((__m256)a, (__m256)c, 0x55);
         out[2] = (moe_words)_mm256_shuffle_ps((__m256)a, (__m256)c, 0xAA);
@@ -52,6 +58,15 @@ MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
 
 MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return _mm256_permutevar8x32_ps(a, (__m256i)index);
+}
+
+MOE_INLINE moe_reg moe_pick_bf16(const uint8_t *from, moe_words index) {
+    moe_words bytes = index * 0x02020000 + 0x01008080;
+    return (moe_reg)_mm256_shuffle_epi8(moe_load_quads(from, 0), (__m256i)bytes);
+}
+
+MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
+    return (moe_words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 
 MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {

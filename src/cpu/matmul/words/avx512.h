@@ -9,7 +9,7 @@ MOE_INLINE __m512i moe_merge_quad(__m512i all, __mmask16 mask, const uint8_t *fr
 
 MOE_INLINE __m512i moe_load_quads(const uint8_t *from, moe_steps steps) {
     __m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)from));
-    if (!steps.four)
+    if (MOE_STEP_IS(steps.four, 0))
         return moe_merge_quad(all, 0xFF00, from + steps.eight);
     all = moe_merge_quad(all, 0x00F0, from + steps.four);
     all = moe_merge_quad(all, 0x0F00, from + steps.eight);
@@ -45,12 +45,12 @@ MOE_INLINE void moe_gather_adjacent(const uint8_t *from, moe_steps steps, moe_wo
 }
 
 MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
-    if ((steps.one == 16 || steps.one == 18) && steps.two == 2 * steps.one) {
+    if ((MOE_STEP_IS(steps.one, 16) || MOE_STEP_IS(steps.one, 18)) && steps.two == 2 * steps.one) {
         moe_gather_adjacent(from, steps, out);
         return;
     }
     __m512i a = moe_load_quads(from, steps), c = moe_load_quads(from + steps.two, steps);
-    if (!steps.one) {
+    if (MOE_STEP_IS(steps.one, 0)) {
         out[0] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0x00);
         out[1] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0x55);
         out[2] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0xAA);
@@ -92,6 +92,10 @@ MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
 
 MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return _mm512_permutexvar_ps((__m512i)index, a);
+}
+
+MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
+    return (moe_words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 
 MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {

@@ -33,6 +33,10 @@ MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return (moe_reg)vqtbl1q_u8((uint8x16_t)a, (uint8x16_t)(index % 4 * 0x04040404 + 0x03020100));
 }
 
+MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
+    return (moe_words)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b);
+}
+
 MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {
     int32_t bytes;
     memcpy(&bytes, from, sizeof bytes);

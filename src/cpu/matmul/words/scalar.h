@@ -26,6 +26,10 @@ MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return a;
 }
 
+MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
+    return a[0] > b[0] ? a : b;
+}
+
 // One signed byte for each lane.
 MOE_INLINE moe_shorts moe_shorts_load_bytes(const uint8_t *from) {
     return (moe_shorts){(uint16_t)(int8_t)*from};

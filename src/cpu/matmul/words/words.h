@@ -27,6 +27,15 @@ typedef int32_t moe_ints __attribute__((vector_size(sizeof(moe_reg))));
 typedef float moe_floats __attribute__((vector_size(sizeof(moe_reg))));
 typedef uint16_t moe_shorts __attribute__((vector_size(sizeof(moe_reg) / 2)));
 
+// Keeps the compiler from knowing what a register of words holds, or that it is not needed.
+#if defined(MOE_ISA_AVX2) || defined(MOE_ISA_AVX512)
+#define MOE_HIDE(words) __asm__ volatile("" : "+v"(words))
+#elif defined(MOE_ISA_NEON)
+#define MOE_HIDE(words) __asm__ volatile("" : "+w"(words))
+#else
+#define MOE_HIDE(words) __asm__ volatile("" : "+r"((words)[0]))
+#endif
+
 // The bytes that each bit of a lane's index adds to the lane's address.
 typedef struct {
     size_t one, two, four, eight;
@@ -47,6 +56,9 @@ MOE_INLINE moe_words moe_lane_index(void) {
     memcpy(&index, indices, sizeof index);
     return index;
 }
+
+// Whether a step has a value for which there is a shortcut. Others are not worth a branch.
+#define MOE_STEP_IS(step, value) (__builtin_constant_p(step) && (step) == (value))
 
 MOE_INLINE int16_t moe_load_short(const uint8_t *from) {
     int16_t value;
@@ -73,6 +85,11 @@ MOE_INLINE moe_words moe_dot_codes(moe_words codes, bool wide) {
 }
 
 #ifndef MOE_ISA_AVX2
+// Lane j takes number index[j] of a register's worth of bfloats.
+MOE_INLINE moe_reg moe_pick_bf16(const uint8_t *from, moe_words index) {
+    return moe_reg_permute(moe_reg_load_bf16(from), index);
+}
+
 MOE_INLINE moe_words moe_dot_negate(moe_words sums, bool wide) {
     (void)wide;
     return -sums;
