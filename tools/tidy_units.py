@@ -1,0 +1,47 @@
+"""Trims a compile_commands.json to what clang-tidy needs to see, and prints its files.
+
+A file in several targets is analysed once. A kernel is compiled once for each instruction set:
+it is analysed as scalar code, and for another set only if it brings in text of that set's own
+which no other kernel has.
+"""
+
+import functools
+import json
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VECTOR_SET = re.compile(r"-DMOE_ISA_(?!SCALAR)(\w+)")
+TESTS_THE_SET = re.compile(r"^#\s*(if|elif).*\b(MOE_ISA_|MOE_REG|MOE_WORD|__AVX|__ARM)", re.M)
+
+
+@functools.cache
+def varying_files(path: Path) -> frozenset[Path]:
+    """Of a file and all that it includes, those that the instruction set changes."""
+    text = path.read_text()
+    headers = [ROOT / "src" / name for name in re.findall(r'^#include "(.+)"', text, re.M)]
+    varies = TESTS_THE_SET.search(text) or not path.name.endswith((".h", ".simd.c"))
+    return frozenset([path] if varies else []).union(*map(varying_files, headers))
+
+
+def main(database: Path) -> None:
+    seen: dict[str, set[Path]] = {}
+    kept = {}
+    for unit in json.loads(database.read_text()):
+        file = Path(unit["file"])
+        vector_set = "".join(VECTOR_SET.findall(unit["command"]))
+        if vector_set:
+            known = seen.setdefault(vector_set, set())
+            if varying_files(file) <= known:
+                continue
+            known |= varying_files(file)
+        kept.setdefault((file, vector_set), unit)
+    database.write_text(json.dumps(list(kept.values())))
+    files = {file for file, _ in kept}
+    # The largest first, so that no core is left with a long one at the end.
+    print(*sorted(files, key=lambda file: -file.stat().st_size), sep="\0", end="\0")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
