@@ -171,3 +171,20 @@ def tensors_of(config: Config) -> Entries:
         )
     yield "norm.weight", Kind.BF16, (c["hidden_size"],)
     yield "head.weight", Kind.MATRIX, (c["vocab_size"], c["hidden_size"])
+
+
+def dspark_tensors_of(config: Config) -> Entries:
+    c = config["text_config"] | {
+        "n_routed_experts": config["text_config"]["dspark_n_routed_experts"]
+    }
+    hidden, stages, rank = c["hidden_size"], c["num_nextn_predict_layers"], c["dspark_markov_rank"]
+    yield "mtp.0.main_proj.weight", Kind.TILES, (hidden, len(c["dspark_target_layer_ids"]) * hidden)
+    yield "mtp.0.main_norm.weight", Kind.BF16, (hidden,)
+    for stage in range(stages):
+        layer = _layer(c, c["num_hidden_layers"] + stage)
+        yield from ((f"mtp.{stage}.{name}", kind, shape) for name, kind, shape in layer)
+    last = f"mtp.{stages - 1}"
+    yield f"{last}.norm.weight", Kind.BF16, (hidden,)
+    yield f"{last}.markov_head.embed.weight", Kind.MATRIX, (c["vocab_size"], rank)
+    yield f"{last}.markov_head.head.weight", Kind.MATRIX, (c["vocab_size"], rank)
+    yield f"{last}.confidence_head.proj.weight", Kind.MATRIX, (1, hidden + rank)

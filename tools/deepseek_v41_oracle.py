@@ -36,6 +36,7 @@ class Oracle:
             widen = value.dtype == mx.bfloat16
             weights.resident[name] = value.astype(mx.float32) if widen else value
         self.logits: list[np.ndarray] = []
+        self.taps: list[np.ndarray] = []  # what the draft head takes
 
     def __getattr__(self, name: str) -> Any:
         """The runtime sees this object as `mlx.core`, which lets it watch every top-k."""
@@ -66,16 +67,18 @@ class Oracle:
 
     def rewind(self, mark: Any) -> None:
         self._model.position, self._model.states = mark
-        del self._model.hash.history[mark[0] :], self.logits[mark[0] :]
+        del self._model.hash.history[mark[0] :], self.logits[mark[0] :], self.taps[mark[0] :]
 
     def accepts(self, token: int) -> bool:
         """Takes the token if its step is clear, and otherwise changes nothing."""
         before = self.mark()
         try:
-            self.logits.append(np.array(self._model.step(token)[0])[0])
+            logits, taps = self._model.step(token)
         except _TooCloseError:
             self.rewind(before)
             return False
+        self.logits.append(np.array(logits)[0])
+        self.taps.append(np.array(taps)[0])
         return True
 
     def continue_greedily(self, count: int, stops: list[int]) -> list[int]:

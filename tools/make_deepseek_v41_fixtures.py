@@ -11,7 +11,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 import torch
-from deepseek_v41_layout import MX_GROUP, OFFICIAL_SETTINGS, Kind, Shape, deepseek_v41, tensors_of
+from deepseek_v41_layout import (
+    MX_GROUP,
+    OFFICIAL_SETTINGS,
+    Entries,
+    Kind,
+    Shape,
+    deepseek_v41,
+    tensors_of,
+)
 from deepseek_v41_oracle import Oracle
 from made_up_tokenizer import SPECIAL_TOKENS, write_tokenizer
 from tensor_files import Tensor, Tensors, write_json, write_shards
@@ -64,6 +72,13 @@ _FIXTURES: dict[str, dict[str, Any]] = {
         "compress_ratios": [0, 3, 3, 2, 2, 2],
         "hc_mult": 3,
         "engram_layer_ids": [4, 0],
+        "dspark_target_layer_ids": [1, 4, 5],
+        "dspark_block_size": 5,
+        "dspark_noise_token_id": 270,
+        "dspark_markov_rank": 32,
+        "dspark_n_routed_experts": 4,
+        "dspark_num_experts_per_tok": 3,
+        "num_nextn_predict_layers": 3,
     },
 }
 
@@ -121,13 +136,13 @@ def _mlx_planes(module: str, values: np.ndarray, settings: dict[str, Any]) -> Te
     }
 
 
-def _tensors(
-    rng: np.random.Generator, config: dict[str, Any], official: bool
+def draw_tensors(
+    rng: np.random.Generator, entries: Entries, config: dict[str, Any], official: bool
 ) -> tuple[Tensors, Tensors]:
     """What is stored, and what the runtime is given: it cannot read FP8 or FP4."""
     stored: Tensors = {}
     readable: Tensors = {}
-    for name, kind, shape in tensors_of(config):
+    for name, kind, shape in entries:
         values, module = _draw(rng, name, shape), name.removesuffix(".weight")
         if kind == Kind.F32:
             stored[name] = _floats(values)
@@ -165,7 +180,7 @@ def make(folder: Path, runtime: Path, seed: int) -> None:
     write_tokenizer(folder, _VOCABULARY)
     config = deepseek_v41(folder, **_TINY | _FIXTURES[folder.name])
     mlx_config = config | {"quantization": {"group_size": 32, "bits": 2, "mode": "affine"}}
-    stored, readable = _tensors(rng, mlx_config, official)
+    stored, readable = draw_tensors(rng, tensors_of(config), mlx_config, official)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copytree(folder, scratch, dirs_exist_ok=True))
         write_shards(copy, readable, 2)

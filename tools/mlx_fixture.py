@@ -18,9 +18,7 @@ from oracle import write_expected
 from tiny_checkpoint import random_weights, write_checkpoint
 
 
-def dequantized(folder: Path, file: str = "model.safetensors") -> Arrays:
-    stored: Any = mx.load(str(folder / file))
-    settings = json.loads((folder / "config.json").read_text()).get("quantization")
+def dequantize(stored: dict[str, Any], settings: Any) -> Arrays:
     arrays = {}
     for name, array in stored.items():
         module = name.removesuffix(".weight")
@@ -40,6 +38,11 @@ def dequantized(folder: Path, file: str = "model.safetensors") -> Arrays:
             )
         arrays[name] = np.array(array.astype(mx.float32))
     return arrays
+
+
+def dequantized(folder: Path) -> Arrays:
+    stored: Any = mx.load(str(folder / "model.safetensors"))
+    return dequantize(stored, json.loads((folder / "config.json").read_text()).get("quantization"))
 
 
 def _convert(source: Path, **options: Any) -> Path:

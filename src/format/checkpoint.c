@@ -123,7 +123,8 @@ static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
 
 static const char *first_ending_in(const moe_source *source, const char *suffix) {
     for (size_t i = 0; i < source->file_count; i++)
-        if (moe_name_ends(source->files[i].name, suffix) && source->files[i].name[0] != '.')
+        if (moe_name_ends(source->files[i].name, suffix) && source->files[i].name[0] != '.' &&
+            !strchr(source->files[i].name, '/'))
             return source->files[i].name;
     return NULL;
 }

@@ -50,6 +50,7 @@ typedef struct {
     size_t file_count;
     moe_tensor *tensors; // sorted by name
     size_t tensor_count;
+    const char *unread_head; // why a file that is named as a draft head was passed over, or NULL
     size_t file_capacity, tensor_capacity;
     moe_arena arena;
 } moe_checkpoint;

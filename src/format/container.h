@@ -41,3 +41,8 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
 bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault);
 bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);
 bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault);
+
+// Draft heads and lookup tables often come apart from the shards, and the index omits them.
+bool moe_is_companion_name(const char *name);
+// Adds those of them that can be read.
+bool moe_companions_add(moe_checkpoint *checkpoint, moe_fault *fault);

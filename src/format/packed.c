@@ -133,7 +133,9 @@ bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault) {
         else if (moe_name_ends(name, MOE_PACKED_GGUF_METADATA))
             gguf_metadata = file;
     }
-    ok = ok && moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
+    size_t required = checkpoint->file_count;
+    ok = ok && (gguf_metadata || moe_companions_add(checkpoint, fault)) &&
+         moe_checkpoint_sort(checkpoint, NULL, required, fault) &&
          (!gguf_metadata || configure_from_gguf(checkpoint, gguf_metadata, fault));
     if (ok)
         read_origin(checkpoint, manifest);

@@ -98,7 +98,7 @@ static void choose_set_of(file_set *set, const moe_source *source, const moe_sou
 
 static bool is_weights(const moe_source_file *file, const char *prefix) {
     return moe_name_starts(file->name, prefix) && moe_name_ends(file->name, EXTENSION) &&
-           file->name[0] != '.';
+           file->name[0] != '.' && !strchr(file->name, '/');
 }
 
 // Leftovers of another upload may lie about: a whole set beats a broken one, then size decides.
@@ -137,32 +137,62 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
             choose(set, source, &source->files[i]);
 }
 
-// Draft heads and lookup tables often come apart from the shards, and the index omits them.
-static bool is_companion(const moe_source_file *file, bool indexed) {
+bool moe_is_companion_name(const char *name) {
     moe_shard_name shard;
-    if (!is_weights(file, "") || moe_shard_name_parse(file->name, EXTENSION, &shard))
+    if (!moe_name_ends(name, EXTENSION) || name[0] == '.' ||
+        moe_shard_name_parse(name, EXTENSION, &shard))
         return false;
-    return strstr(file->name, "mtp") || strstr(file->name, "ngram") ||
-           (!indexed && is_weights(file, "model") && strcmp(file->name, "model.safetensors") != 0);
+    const char *slash = strchr(name, '/'), *mark = strcasestr(name, "mtp");
+    return slash ? mark && mark < slash && !strchr(slash + 1, '/') : mark || strstr(name, "ngram");
 }
 
-// They join in if they can be read, and do no harm if not.
-static bool add_companions(moe_checkpoint *checkpoint, const file_set *set, bool indexed,
+static bool is_companion(const moe_source_file *file, bool indexed) {
+    moe_shard_name shard;
+    return moe_is_companion_name(file->name) ||
+           (!indexed && is_weights(file, "model") && strcmp(file->name, "model.safetensors") != 0 &&
+            !moe_shard_name_parse(file->name, EXTENSION, &shard));
+}
+
+// A subfolder that is named for its head may hold a whole other model.
+static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *file,
+                          moe_fault *fault) {
+    size_t first = checkpoint->tensor_count;
+    if (!moe_safetensors_add(checkpoint, file, "", fault))
+        return false;
+    for (size_t i = first; strchr(file->name, '/') && i < checkpoint->tensor_count; i++)
+        if (strstr(checkpoint->tensors[i].name, "layers.1."))
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s/%s holds more than a draft head; move it out of the model's folder",
+                            checkpoint->name, file->name);
+    return true;
+}
+
+// They join in if they can be read, and do no harm if not. `chosen` marks the files added already.
+static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool indexed,
                            moe_fault *fault) {
     const moe_source *source = checkpoint->source;
     for (size_t i = 0; i < source->file_count; i++) {
         const moe_source_file *file = &source->files[i];
         size_t files = checkpoint->file_count, tensors = checkpoint->tensor_count;
         moe_fault stray = {0};
-        if (set->chosen[i] || !is_companion(file, indexed) ||
-            moe_safetensors_add(checkpoint, file, "", &stray))
+        if ((chosen && chosen[i]) || !is_companion(file, indexed) ||
+            add_companion(checkpoint, file, &stray))
             continue;
-        if (stray.kind != MOE_FAULT_INPUT)
+        bool head = strcasestr(file->name, "mtp");
+        // No fault in a head's file may stop a model that runs without it.
+        if (stray.kind != MOE_FAULT_INPUT &&
+            (!head || source->remote || stray.kind == MOE_FAULT_MEMORY))
             return moe_fail(fault, stray.kind, "%s", stray.message);
+        if (head)
+            checkpoint->unread_head = moe_arena_printf(&checkpoint->arena, "%s", stray.message);
         checkpoint->file_count = files;
         checkpoint->tensor_count = tensors;
     }
     return true;
+}
+
+bool moe_companions_add(moe_checkpoint *checkpoint, moe_fault *fault) {
+    return add_companions(checkpoint, NULL, true, fault);
 }
 
 static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file_set *set,
@@ -178,7 +208,7 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
         if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", fault))
             return false;
     size_t required = checkpoint->file_count;
-    return add_companions(checkpoint, set, indexed, fault) &&
+    return add_companions(checkpoint, set->chosen, indexed, fault) &&
            moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, fault);
 }
 

@@ -95,25 +95,54 @@ static int compare_files(const void *a, const void *b) {
     return strcmp(((const moe_source_file *)a)->name, ((const moe_source_file *)b)->name);
 }
 
-static bool list_files(folder_source *folder, DIR *listing) {
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+static bool add_file(folder_source *folder, const char *prefix, const char *name,
+                     const struct stat *status) {
+    const char *path = moe_arena_printf(&folder->arena, "%s%s", prefix, name);
+    if (!path || !moe_reserve(&folder->files, &folder->capacity, folder->source.file_count + 1,
+                              sizeof *folder->files))
+        return false;
+    struct timespec modified = moe_times_of(status).modified;
+    folder->files[folder->source.file_count++] =
+        (moe_source_file){path, (uint64_t)status->st_size,
+                          (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec};
+    return true;
+}
+
+static bool list_head_folder(folder_source *folder, const char *name);
+
+// `prefix` is empty, or a subfolder and a slash.
+static bool list_entries(folder_source *folder, DIR *listing, const char *prefix) {
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(listing));) {
         struct stat status;
-        if (fstatat(dirfd(listing), entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
+        if (fstatat(dirfd(listing), entry->d_name, &status, 0) != 0)
             continue;
-        const char *name = moe_arena_text(&folder->arena, entry->d_name, strlen(entry->d_name));
-        if (!name ||
-            !moe_reserve(&folder->files, &folder->capacity, count + 1, sizeof *folder->files))
-            return false;
-        struct timespec modified = moe_times_of(&status).modified;
-        folder->files[count++] =
-            (moe_source_file){name, (uint64_t)status.st_size,
-                              (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec};
+        if (S_ISREG(status.st_mode) && (!*prefix || moe_name_ends(entry->d_name, ".safetensors")))
+            ok = add_file(folder, prefix, entry->d_name, &status);
+        else if (S_ISDIR(status.st_mode) && !*prefix && strcasestr(entry->d_name, "mtp"))
+            ok = list_head_folder(folder, entry->d_name);
     }
-    if (count)
-        qsort(folder->files, count, sizeof *folder->files, compare_files);
+    return ok;
+}
+
+// One that cannot be opened is passed over.
+static bool list_head_folder(folder_source *folder, const char *name) {
+    const char *prefix = moe_arena_printf(&folder->arena, "%s/", name);
+    const char *path = moe_arena_printf(&folder->arena, "%s/%s", folder->source.location, name);
+    DIR *listing = prefix && path ? opendir(path) : NULL;
+    if (!listing)
+        return prefix && path;
+    bool ok = list_entries(folder, listing, prefix);
+    closedir(listing);
+    return ok;
+}
+
+static bool list_files(folder_source *folder, DIR *listing) {
+    if (!list_entries(folder, listing, ""))
+        return false;
+    if (folder->source.file_count)
+        qsort(folder->files, folder->source.file_count, sizeof *folder->files, compare_files);
     folder->source.files = folder->files;
-    folder->source.file_count = count;
     return true;
 }
 

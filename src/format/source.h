@@ -30,7 +30,8 @@ struct moe_source {
     void (*close)(moe_source *source);
 };
 
-// The regular files directly in `folder`, symbolic links followed.
+// The regular files directly in `folder`, symbolic links followed, and the weights in any
+// subfolder with "mtp" in its name, which is a draft head's: "mtp/model.safetensors".
 moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
 // The folder that holds the file at `path`; `name` receives the last part of `path`.

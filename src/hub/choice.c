@@ -202,7 +202,8 @@ static bool is_needed(const char *name, const void *context) {
         if (strcmp(name, text_files[i]) == 0)
             return true;
     return (wanted->older_tokenizer && is_older_tokenizer(name)) ||
-           (wanted->weights && (is_shard(name) || strcmp(name, MOE_HUB_INDEX) == 0));
+           (wanted->weights &&
+            (is_shard(name) || moe_is_companion_name(name) || strcmp(name, MOE_HUB_INDEX) == 0));
 }
 
 bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
@@ -248,7 +249,7 @@ static json_object *indexed_shards(const moe_hub_listing *listing, const json_ob
 }
 
 static bool is_no_stray(const char *name, const void *indexed) {
-    return !is_shard(name) ||
+    return !is_shard(name) || moe_is_companion_name(name) ||
            (indexed ? json_object_object_get_ex(indexed, name, NULL) : is_usual_shard(name));
 }
 

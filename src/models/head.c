@@ -2,6 +2,16 @@
 
 #include <string.h>
 
+static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
+    if (checkpoint->unread_head)
+        moe_fail(fault, MOE_FAULT_INPUT, "%s", checkpoint->unread_head);
+    else
+        moe_fail(fault, MOE_FAULT_INPUT,
+                 "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
+                 "folder, or use --draft lookup",
+                 checkpoint->name);
+}
+
 static bool find(moe_bound_model *model, moe_binder *binder) {
     const moe_head_kind *kind = model->family->draft_head;
     const moe_checkpoint *checkpoint = model->checkpoint;
@@ -15,10 +25,7 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
     json_object *values = moe_config_complete(checkpoint, model->family->defaults, binder->fault);
     moe_config config = {checkpoint, values, binder->fault};
     if (values && !kind->find(model, binder, &config, &model->draft.architecture))
-        moe_fail(binder->fault, MOE_FAULT_INPUT,
-                 "%s has no draft head that can be read; put its mtp.safetensors in the model's "
-                 "folder, or use --draft lookup",
-                 checkpoint->name);
+        fail_absent(checkpoint, binder->fault);
     json_object_put(values);
     return !moe_failed(binder->fault);
 }

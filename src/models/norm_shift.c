@@ -93,7 +93,8 @@ void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,
     bool apart = !*binder->scope ||
                  (sample && strstr(checkpoint->files[sample->file].source_file->name, "mtp"));
     shape->draft.input_norms_add_one = shape->norms_add_one;
-    if (checkpoint->source->remote || (!apart && moe_hybrid_is_original(checkpoint)))
+    if (checkpoint->source->remote ||
+        (!apart && shape->norms_add_one && moe_hybrid_is_original(checkpoint)))
         return;
     average input = {0}, layer = {0};
     for (size_t i = 0; i < MOE_COUNT(INPUT); i++)

@@ -102,6 +102,11 @@ static void strays_do_no_harm_and_draft_heads_join(void **state) {
     scratch_text(in_folder("._" FIRST), "junk");
     assert_holds(3, "a", FIRST);
     assert_holds(3, "mtp.fc", "mtp.safetensors");
+
+    add_shard("other/model.safetensors", ONE("other"), 8);
+    add_shard("whole-MTP/model.safetensors", ONE("model.layers.1.mlp"), 8);
+    add_shard("head-MTP-4bit/model.safetensors", ONE("fc"), 8);
+    assert_holds(4, "fc", "head-MTP-4bit/model.safetensors");
 }
 
 static void links_are_followed(void **state) {

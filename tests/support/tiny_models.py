@@ -28,6 +28,12 @@ class Tiny:
         """A copy that a test may damage; the result is what `path` is for the original."""
         return shutil.copytree(self.folder, parent / "copy") / self.path.relative_to(self.folder)
 
+    def with_head(self, parent):
+        """A copy with its draft head beside it, for those in HEADS."""
+        path = self.copy(parent)
+        shutil.copytree(_FIXTURES / "heads" / self.name, parent / "copy", dirs_exist_ok=True)
+        return path
+
     def rewrite(self, parent, edit, shards=1, misalign=0):
         """A copy whose tensors are `edit(tensors)`."""
         folder, tensors = self.copy(parent), {}
@@ -49,3 +55,4 @@ def each(*names):
 
 
 ALL = sorted(path.parent.name for path in _FIXTURES.glob("*/expected.npy"))
+HEADS = sorted(path.parent.name for path in _FIXTURES.glob("heads/*/drafts.npy"))

@@ -1,0 +1,100 @@
+"""Draft heads as mlx-vlm and transformers run them, in float32.
+
+A drafter takes the trunk's states up to some position, and the tokens after each of them followed
+by the drafts so far. It returns the logits of every draft, one more than it was given.
+"""
+
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import mlx.core as mx
+import numpy as np
+import torch
+from conversion_trace import Arrays
+from mlx_vlm.models.deepseek_v41 import language as v41_blocks
+from mlx_vlm.speculative.drafters import deepseek_v41_dspark, qwen3_5_mtp, qwen4_exp_mtp
+from mlx_vlm.speculative.drafters.deepseek_v41_dspark import deepseek_v41_dspark as dspark_blocks
+from model_configs import Config
+from transformers.cache_utils import MtpCache
+from transformers.modeling_layers import MtpModel
+
+Drafter = Callable[[np.ndarray, list[int]], np.ndarray]
+
+
+def _load(package: Any, config: Config, weights: Arrays) -> Any:
+    model = package.Model(package.ModelConfig.from_dict(config))
+    tensors = model.sanitize({name: mx.array(array) for name, array in weights.items()})
+    model.load_weights(list(tensors.items()))
+    return model
+
+
+def qwen(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarray) -> Drafter:
+    """Qwen3.5's head takes states after the final norm, and qwen4_exp's the streams before it."""
+    streams = "hc_count" in text
+    model = _load(qwen4_exp_mtp if streams else qwen3_5_mtp, {"text_config": text}, weights)
+    model._input_embed = lambda tokens: mx.array(embedding)[tokens]
+
+    def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
+        model._cache, model._next_position = model.make_cache(), 0
+        state, logits = mx.array(states)[None], []
+        for step in [tokens[: len(states)], *([token] for token in tokens[len(states) :])]:
+            result = model._forward_tokens(mx.array([step]), state, mx.int32)
+            final, state = result if streams else (result, result)
+            state = state[:, -1:]
+            logits.append(output @ np.array(final[0, -1]))
+        return np.stack(logits)
+
+    return draft
+
+
+def deepseek_v3(trunk: Any) -> Drafter:
+    model = MtpModel.from_pretrained(trunk).float().eval().requires_grad_(False)
+
+    def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
+        state, first = torch.from_numpy(states)[None], len(states) - 1
+        while True:
+            count = state.shape[1]
+            ids, positions = torch.tensor([tokens[:count]]), torch.arange(count)[None]
+            final = model.forward_layer(0, state, positions, MtpCache(), input_ids=ids)
+            if count == len(tokens):
+                return np.array(model.shared_head(final[0, first:]))
+            state = torch.cat([state, final[:, -1:]], dim=1)
+
+    return draft
+
+
+def _regroup(attention: Any) -> None:
+    """mlx-vlm's output groups hold whole heads, but the fixture's do not."""
+    groups, project = attention.o_groups, attention.wo_a
+    attention.o_groups = 1
+    attention.wo_a = lambda x: project(x.reshape(1, x.shape[2], groups, -1).swapaxes(1, 2))
+
+
+def dspark(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarray) -> Drafter:
+    """The states are the taps. Only the window's rows are rounded to FP8, as in the trunk."""
+    config = {"text_config": text, "n_mtp_layers": text["num_nextn_predict_layers"]}
+    model = _load(
+        deepseek_v41_dspark, config | {"markov_rank": text["dspark_markov_rank"]}, weights
+    )
+    model._input_embed = lambda tokens: mx.array(embedding)[tokens]
+    for stage in model.stages:
+        _regroup(stage.attn)
+    to_fp8 = dspark_blocks.fake_quant_fp8_ue8m0
+
+    def round_keys(x: mx.array) -> Any:
+        return to_fp8(x) if x.ndim == 4 and x.shape[-1] == text["head_dim"] else x
+
+    def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
+        previous = mx.array(tokens[len(states) - 1 :])
+        noise = [text["dspark_noise_token_id"]] * (text["dspark_block_size"] - 1)
+        block = mx.array([[tokens[len(states) - 1], *noise]])
+        with (
+            mock.patch.object(dspark_blocks, "fake_quant_fp8_ue8m0", round_keys),
+            mock.patch.object(v41_blocks, "fake_quant_fp8_ue8m0", lambda x: x),
+        ):
+            final = model._hidden(block, mx.array(states)[None], model.make_cache())
+        logits = final[0, : len(previous)] @ mx.array(output).T
+        return np.array(model.markov_head.apply_step_logits(logits, previous))
+
+    return draft

@@ -1,0 +1,264 @@
+#!/usr/bin/env python3
+"""Writes tests/fixtures/heads: draft heads for the fixtures, and the logits of their drafts."""
+
+import argparse
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gguf
+import head_oracles
+import mlx.core as mx
+import numpy as np
+import tensor_files
+import torch
+from conversion_trace import Arrays
+from deepseek_v41_layout import dspark_tensors_of
+from deepseek_v41_oracle import Oracle
+from head_oracles import Drafter
+from hub_layout import side_shapes, text_config
+from make_deepseek_v41_fixtures import draw_tensors
+from make_fixtures import WIDE_QWEN3_5
+from mlx_fixture import dequantize
+from mlx_vlm.speculative.drafters.mtp_split import get_mtp_splitter
+from model_configs import Config, qwen3_5_moe
+from oracle import load_reference
+from qwen4_layout import qwen4_side_shapes
+from tiny_checkpoint import Weights, as_stored, random_weights, write_checkpoint
+
+_FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
+# With no history; within the first window; with drafts that cross a page; and beyond it.
+_POSITIONS = (0, 3, 61, 66)
+_DRAFTS = 5
+
+# The drafter, and the states that it takes for each of the fixture's ids.
+Case = tuple[Drafter, np.ndarray]
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_text())
+
+
+def _ids(base: Path) -> list[int]:
+    return list(_json(base / "expected.json")["ids"])
+
+
+def _stored(*folders: Path) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for path in (path for folder in folders for path in folder.glob("m*.safetensors")):
+        stored.update(mx.load(str(path)))
+    return stored
+
+
+def _arrays(*folders: Path) -> Arrays:
+    arrays = dequantize(_stored(*folders), _json(folders[0] / "config.json").get("quantization"))
+    return {name: a for name, a in arrays.items() if not name.endswith((".scales", ".biases"))}
+
+
+def _within(arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if name.startswith("mtp.")}
+
+
+def _ends(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """The embedding, and the output matrix, which may be the same."""
+
+    def find(pattern: str) -> list[np.ndarray]:
+        return [array for name, array in arrays.items() if re.search(pattern, name)]
+
+    embedding = find(r"(^embed|embed_tokens|token_embd)\.weight")
+    return embedding[0], (find(r"(^head|lm_head|^output)\.weight") + embedding)[0]
+
+
+def _head_of(weights: Weights) -> Arrays:
+    return {name: weight.float().numpy() for name, weight in weights.items()}
+
+
+def _random_head(config: Config) -> Weights:
+    streams = "hc_count" in text_config(config)
+    shapes = (qwen4_side_shapes if streams else side_shapes)(config)
+    head = random_weights(config, {n: s for n, s in shapes.items() if n.startswith("mtp.")})
+    for name in head:  # as low as published ones
+        head[name] -= 0.625 * ("pre_fc_norm" in name)
+    return head
+
+
+def _split(config: Config, folder: Path) -> Arrays:
+    """A random head as mlx-vlm's tool writes it, at 4 bits."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, split = Path(scratch, "source"), Path(scratch, "split")
+        write_checkpoint(source, config, _random_head(config))
+        splitter = get_mtp_splitter(source_config=config)
+        splitter.split(str(source), str(split), q_bits=4, q_group_size=32)
+        folder.mkdir(exist_ok=True)
+        for name in ("config.json", "model.safetensors"):
+            shutil.move(split / name, folder)
+    return _arrays(folder)
+
+
+def _qwen3_5(base: Path, config: Config, trunk: Arrays, head: Arrays) -> Case:
+    """The trunk's final states follow from the logits that transformers gave."""
+    embedding, output = _ends(trunk)
+    states = np.linalg.lstsq(output.astype(np.float64), np.load(base / "expected.npy").T)[0].T
+    drafter = head_oracles.qwen(text_config(config), head, embedding, output)
+    return drafter, states.astype(np.float32)
+
+
+def qwen3_5_within(base: Path, _: Path) -> Case:
+    arrays = _arrays(base)
+    return _qwen3_5(base, _json(base / "config.json"), arrays, _within(arrays))
+
+
+def qwen3_5_in_a_file(base: Path, folder: Path) -> Case:
+    config = _json(base / "config.json")
+    head = _random_head(config)
+    tensor_files.write(folder / "model-mtp-head.safetensors", as_stored(head))
+    return _qwen3_5(base, config, _arrays(base), _head_of(head))
+
+
+def qwen3_5_in_a_folder(base: Path, folder: Path) -> Case:
+    config = qwen3_5_moe(**WIDE_QWEN3_5)
+    return _qwen3_5(base, config, _arrays(base), _split(config, folder / "mtp"))
+
+
+_GGUF_NAMES = {
+    "nextn.eh_proj": "fc",
+    "nextn.enorm": "pre_fc_norm_embedding",
+    "nextn.hnorm": "pre_fc_norm_hidden",
+    "nextn.shared_head_norm": "norm",
+    "attn_norm": "layers.0.input_layernorm",
+    "post_attention_norm": "layers.0.post_attention_layernorm",
+    "attn_output": "layers.0.self_attn.o_proj",
+    "ffn_gate_inp": "layers.0.mlp.gate",
+    "ffn_gate_inp_shexp": "layers.0.mlp.shared_expert_gate",
+    **{f"attn_{x}": f"layers.0.self_attn.{x}_proj" for x in "qkv"},
+    **{f"attn_{x}_norm": f"layers.0.self_attn.{x}_norm" for x in "qk"},
+    **{
+        f"ffn_{x}_{kind}": f"layers.0.mlp.{module}.{x}_proj"
+        for x in ("gate", "up", "down")
+        for kind, module in (("exps", "switch_mlp"), ("shexp", "shared_expert"))
+    },
+}
+
+
+def qwen3_5_in_gguf(base: Path, _: Path) -> Case:
+    config = qwen3_5_moe(**WIDE_QWEN3_5)
+    tensors = gguf.GGUFReader(base / "model.gguf").tensors
+    arrays = {t.name: np.array(gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
+    block = f"blk.{text_config(config)['num_hidden_layers']}"
+    head = {f"{new}.weight": arrays[f"{block}.{old}.weight"] for old, new in _GGUF_NAMES.items()}
+    gate = "layers.0.mlp.shared_expert_gate.weight"
+    return _qwen3_5(base, config, arrays, head | {gate: head[gate][None]})
+
+
+def deepseek_v3(base: Path, _: Path) -> Case:
+    trunk = load_reference(base)
+    trunk._keys_to_ignore_on_load_unexpected = [rf"model\.layers\.{len(trunk.model.layers)}.*"]
+    states = trunk.model(torch.tensor([_ids(base)])).last_hidden_state
+    return head_oracles.deepseek_v3(trunk), states[0].numpy()
+
+
+def _qwen4(base: Path, head: Arrays) -> Drafter:
+    stored = {n: a for n, a in _stored(base).items() if re.search("embed_tokens|lm_head", n)}
+    ends = dequantize(stored, {"group_size": 64, "bits": 8})
+    return head_oracles.qwen(text_config(_json(base / "config.json")), head, *_ends(ends))
+
+
+def qwen4_within(base: Path, _: Path) -> Case:
+    trunk, streams = load_reference(base), []
+    mixer = trunk.get_decoder().hyper_connection_mixer
+    mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0][0].numpy()))
+    trunk(torch.tensor([_ids(base)]))
+    return _qwen4(base, _within(_arrays(base))), streams[0]
+
+
+def _made_up_flow(base: Path, folder: Path) -> np.ndarray:
+    """For trunks that only moestream reads. The test follows the same formula."""
+    text = text_config(_json(base / "config.json"))
+    tensor_files.write_json(folder / "drafts.json", {"made_up_flow": True})
+    count = np.arange(len(_ids(base)) * text["hc_count"] * text["hidden_size"])
+    return (count * count % 8191 / 4096 - 1).astype(np.float32).reshape(len(_ids(base)), -1)
+
+
+def qwen4_in_a_file(base: Path, folder: Path) -> Case:
+    head = _random_head(_json(base / "config.json"))
+    tensor_files.write(folder / "mtp.safetensors", as_stored(head))
+    return _qwen4(base, _head_of(head)), _made_up_flow(base, folder)
+
+
+def qwen4_partly_shifted(base: Path, folder: Path) -> Case:
+    """As MTPLX packs it: 1 is added to all norms but those of the inputs."""
+    config = {k: v for k, v in _json(base / "config.json").items() if k != "quantization"}
+    with tempfile.TemporaryDirectory() as scratch:
+        head = _split(config, Path(scratch))
+        shifted = {
+            f"mtp.{name}": array + 1 if "norm" in name and "pre_fc" not in name else array
+            for name, array in _stored(Path(scratch)).items()
+        }
+        mx.save_safetensors(str(folder / "mtp.safetensors"), shifted)
+    return _qwen4(base, head), _made_up_flow(base, folder)
+
+
+def dspark(base: Path, folder: Path, runtime: Path) -> Case:
+    config, trunk = _json(base / "config.json"), _arrays(base)
+    stored = draw_tensors(np.random.default_rng(0), dspark_tensors_of(config), config, False)[0]
+    stored = {name: tensor for name, tensor in stored.items() if name not in trunk}
+    tensor_files.write(folder / "mtp.safetensors", stored)
+    head = _within(_arrays(base, folder))
+    oracle = Oracle(runtime, base)
+    assert all(oracle.accepts(token) for token in _ids(base))
+    return head_oracles.dspark(text_config(config), head, *_ends(trunk)), np.stack(oracle.taps)
+
+
+def _is_clear(case: Case, position: int, tokens: list[int], rng: np.random.Generator) -> bool:
+    """Whether no choice or rounding is so close that float32's own errors could turn it."""
+    drafter, states = case[0], case[1][: position + 1]
+    nudges = (1 + 3e-6 * rng.standard_normal(states.shape, np.float32) for _ in range(4))
+    logits = drafter(states, tokens)
+    return all(np.abs(drafter(states * nudge, tokens) - logits).max() < 2e-4 for nudge in nudges)
+
+
+def write_drafts(base: Path, folder: Path, case: Case) -> None:
+    ids, rng, runs, logits = _ids(base), np.random.default_rng(0), [], []
+    for position in _POSITIONS:
+        while True:
+            drafts = rng.choice(ids, _DRAFTS - 1).tolist()
+            if _is_clear(case, position, ids[1 : position + 2] + drafts, rng):
+                break
+            position += 1
+        runs.append({"position": position, "drafts": drafts})
+        logits.append(case[0](case[1][: position + 1], ids[1 : position + 2] + drafts))
+    path = folder / "drafts.json"
+    path.write_text(json.dumps((_json(path) if path.exists() else {}) | {"runs": runs}) + "\n")
+    np.save(folder / "drafts.npy", np.stack(logits).astype(np.float32))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runtime", type=Path, help="DeepSeek V4.1's MLX reference runtime")
+    parser.add_argument("names", nargs="*", help="the fixtures to write heads for (default: all)")
+    args = parser.parse_args()
+    recipes: dict[str, Callable[[Path, Path], Case]] = {
+        "qwen3_5_moe": qwen3_5_within,
+        "qwen3_5": qwen3_5_in_a_file,
+        "mlx_qwen3_5_moe_4bit": qwen3_5_in_a_folder,
+        "gguf_qwen3_5_moe_q4_0": qwen3_5_in_gguf,
+        "deepseek_v3": deepseek_v3,
+        "qwen4_exp": qwen4_within,
+        "fp8_qwen4_exp": qwen4_in_a_file,
+        "mlx_qwen4_exp_shifted": qwen4_partly_shifted,
+        "mlx_deepseek_v41": lambda base, folder: dspark(base, folder, args.runtime),
+    }
+    for name in args.names or recipes:
+        base, folder = _FIXTURES / name, _FIXTURES / "heads" / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        torch.manual_seed(0)
+        write_drafts(base, folder, recipes[name](base, folder))
+
+
+if __name__ == "__main__":
+    main()
