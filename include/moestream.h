@@ -148,6 +148,27 @@ typedef struct {
 // The next piece of the reply, or NULL until more is fed. Valid until the turn's next call.
 MOE_API const moe_turn_delta *moe_turn_next(moe_turn *turn);
 
+// ---- Clusters ----
+
+// One process of an MPI job whose ranks share a model's layers. Rank 0 names the cluster in its
+// moe_options and uses the model as ever; each of the others calls moe_model_follow.
+typedef struct moe_cluster moe_cluster;
+
+typedef struct {
+    size_t size;
+    double timeout; // seconds of silence after which a rank is lost. Default: 30
+    // Called once, from another thread, when another rank is lost or has failed; every call on the
+    // cluster then fails with the same error. `speaker` is true on the rank that should report it.
+    void (*on_lost)(void *user, const moe_error *error, bool speaker);
+    void *user;
+} moe_cluster_options;
+
+// Loads and starts MPI, which a process can do only once. `options` may be NULL.
+MOE_API moe_cluster *moe_cluster_join(const moe_cluster_options *options, moe_error *error);
+// Waits for the other ranks to leave. Close the model first.
+MOE_API void moe_cluster_leave(moe_cluster *cluster);
+MOE_API size_t moe_cluster_rank(const moe_cluster *cluster);
+
 // ---- Memory ----
 
 typedef struct {
@@ -176,6 +197,8 @@ typedef struct {
     bool preload;          // read every expert while loading, or fail if they do not fit
     const char *draft;     // "auto", "off", "mtp" for the model's own head, or "lookup"
     size_t draft_tokens;   // in a step, 31 at most. Default: as many as pay, up to 7
+    moe_cluster *cluster;  // a failure to plan or load ends it
+    const char *split;     // each rank's layers, such as "0-13,14-26". Default: by memory and speed
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -206,6 +229,10 @@ typedef struct {
     // be uniform, a cache's worst case, and is 0 where layers run on a GPU.
     double disk_rate, memory_rate, int8_rate;
     double hit_rate, decode_tok_s, prefill_tok_s;
+
+    // In a cluster, or planned with a `split`, the memory above is rank 0's. Otherwise both are 0.
+    size_t ranks;
+    size_t hop_bytes; // that each token sends from one rank to the next
 } moe_plan;
 
 // Where the memory would go, and the speed to expect. Valid until the model is planned or loaded
@@ -216,6 +243,23 @@ MOE_API const moe_plan *moe_model_plan(moe_model *model, const moe_options *opti
 // Reads what stays resident. A budget that is too small is refused with the least that works.
 MOE_API const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                        const moe_watcher *watcher, moe_error *error);
+
+// One rank's part of a plan.
+typedef struct {
+    const char *host; // empty without a cluster
+    size_t first_layer, layers, threads;
+    size_t experts, expert_bytes;
+    size_t streamed_layers, streamed_bytes;
+    const moe_memory_use *ram, *vram;
+    double decode_tok_s, prefill_tok_s; // of its layers alone
+} moe_rank_share;
+
+// Valid as long as the plan. NULL beyond its `ranks`.
+MOE_API const moe_rank_share *moe_model_share(const moe_model *model, size_t rank);
+
+// On every rank but 0: opens the model, plans and loads this rank's layers when rank 0 does, and
+// runs them. Returns when rank 0 closes a model that it has loaded, or leaves.
+MOE_API bool moe_model_follow(const char *name, const moe_options *options, moe_error *error);
 
 // ---- Running ----
 
@@ -412,6 +456,10 @@ typedef struct {
     const char *output; // a new or empty folder. Default for a pull: among the pulled models
     size_t bits;        // quantize float and FP8 weights. Default: change nothing
     moe_watcher watcher;
+    const char *layers; // only these, such as "0-13"
+    // With a cluster, every rank makes the call, and writes the layers that it would run with
+    // these.
+    const moe_options *options;
 } moe_packing;
 
 // Both resume where they were interrupted. A pull returns its folder, to free.
@@ -422,6 +470,7 @@ typedef struct {
     size_t files, tensors;
     uint64_t bytes;
     bool checksums; // every byte was read and matched; otherwise only the structure was checked
+    size_t first_layer, layers, model_layers; // those that it holds, of so many
 } moe_soundness;
 
 // Checks that a model on this machine is whole. The result is to free.
@@ -431,6 +480,8 @@ MOE_API moe_soundness *moe_model_verify(const char *name, const moe_watcher *wat
 typedef void moe_pulled_visitor(void *user, const char *hub_id, const char *folder, uint64_t bytes,
                                 bool finished);
 MOE_API bool moe_list_pulled(moe_pulled_visitor *visit, void *user, moe_error *error);
+// False unless the folder was packed with only some of a model's layers.
+MOE_API bool moe_packed_range(const char *folder, size_t *first_layer, size_t *layers);
 MOE_API bool moe_remove_pulled(const char *hub_id, uint64_t *bytes_freed, moe_error *error);
 
 #ifdef __cplusplus

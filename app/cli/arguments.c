@@ -12,6 +12,7 @@
 
 #define AT(field) offsetof(arguments, field)
 #define ANY 0x1p64
+#define TAKES_RANKS (TAKES_ENGINE | TAKES_PACKING)
 
 // clang-format off
 const option_rule OPTIONS[] = {
@@ -32,6 +33,10 @@ const option_rule OPTIONS[] = {
      "JSON with messages, tools and chat_template_kwargs"},
     {TAKES_PACKING, TEXT, "--output", "-o", "DIR", AT(output), 0, 0, "The packed folder"},
     {TAKES_PACKING, COUNT, "--bits", NULL, "N", AT(bits), 2, 8, "Quantize float and FP8 weights"},
+    {TAKES_PACKING, TEXT, "--layers", NULL, "A-B", AT(layers), 0, 0,
+     "Only these layers, for one rank of a cluster"},
+    {TAKES_PACKING, SIZE, "--memory", NULL, "SIZE", AT(engine.memory), 0, 0,
+     "With --cluster: the budget that this rank will run with"},
     {TAKES_LENGTHS, COUNT, "--prompt-tokens", NULL, "N", AT(engine.prompt_tokens), 1, 0x1p24,
      "Length of the prompt (512)"},
     {TAKES_LENGTHS, COUNT, "--max-tokens", "-n", "N", AT(reply_tokens), 1, 0x1p24,
@@ -118,6 +123,12 @@ const option_rule OPTIONS[] = {
      "How to read"},
     {TAKES_ENGINE, CHOICE, "--isa", NULL, "auto|scalar|avx2|avx512|neon", AT(engine.isa), 0, 0,
      "Instruction set"},
+    {TAKES_RANKS, FLAG, "--cluster", NULL, "", AT(cluster), 0, 0,
+     "Be one rank of an mpirun job that shares the layers"},
+    {TAKES_RANKS, TEXT, "--split", NULL, "A-B,C-D", AT(engine.split), 0, 0,
+     "Each rank's layers (by memory and measured speed)"},
+    {TAKES_RANKS, REAL, "--cluster-timeout", NULL, "SECONDS", AT(cluster_timeout), 1, 86400,
+     "End the job when a rank is silent for so long (30)"},
     {TAKES_JSON, FLAG, "--json", NULL, "", AT(json), 0, 0, "Print one JSON object"},
 };
 // clang-format on

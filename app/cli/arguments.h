@@ -35,6 +35,9 @@ typedef struct {
     const char *prompt, *file, *ids, *system, *thinking, *json_schema;
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos;
+    const char *layers;
+    bool cluster;
+    float cluster_timeout;
     moe_options engine;
     size_t max_tokens, top_k, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;

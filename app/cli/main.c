@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cluster.h"
 #include "commands.h"
 #include "help.h"
 #include "terminal.h"
@@ -31,10 +32,10 @@ static const command COMMANDS[] = {
      TAKES_ENGINE | TAKES_JSON, plan_command},
     {"bench", "MODEL", "MODEL", "Measure prefill and decode beside this machine's ceilings",
      TAKES_LENGTHS | TAKES_ENGINE | TAKES_JSON, bench_command},
-    {"pull", "HUB_ID", "HUB_ID [-o DIR] [--bits N]",
+    {"pull", "HUB_ID", "HUB_ID [-o DIR] [--bits N] [--layers A-B]",
      "Download a model straight into a packed folder", TAKES_PACKING, pull_command},
-    {"pack", "MODEL", "MODEL -o DIR [--bits N]", "Write a packed folder from local files",
-     TAKES_PACKING, pack_command},
+    {"pack", "MODEL", "MODEL -o DIR [--bits N] [--layers A-B]",
+     "Write a packed folder from local files", TAKES_PACKING, pack_command},
     {"verify", "MODEL", "MODEL", "Check that a model is whole", TAKES_JSON, verify_command},
     {"list", NULL, "", "List the pulled models", TAKES_JSON, list_command},
     {"rm", "HUB_ID", "HUB_ID", "Delete a pulled model", 0, remove_command},
@@ -49,7 +50,7 @@ static int dispatch(int count, char **words) {
     for (const command *next = COMMANDS; next->name; next++)
         if (strcmp(name, next->name) == 0) {
             arguments given = parse_arguments(next, count - 1, words + 1);
-            return next->run(&given);
+            return given.cluster ? run_in_cluster(next, &given) : next->run(&given);
         }
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
         show_overview(COMMANDS);

@@ -2,17 +2,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cluster.h"
 #include "commands.h"
 #include "report.h"
 #include "terminal.h"
 
 static moe_packing packing_of(const arguments *given) {
-    return (moe_packing){sizeof(moe_packing), given->output, given->bits, *watcher()};
+    if (!given->cluster && (given->engine.split || given->engine.memory))
+        wrong_call("--split and --memory are for --cluster; one machine takes --layers");
+    return (moe_packing){sizeof(moe_packing), given->output,
+                         given->bits,         is_follower(given) ? (moe_watcher){0} : *watcher(),
+                         given->layers,       &given->engine};
 }
 
-static int print_folder(const char *folder) {
+static int print_folder(const arguments *given, const char *folder) {
     clear_progress();
-    puts(folder);
+    if (!is_follower(given))
+        puts(folder);
     return EXIT_SUCCESS;
 }
 
@@ -20,7 +26,7 @@ int pull_command(const arguments *given) {
     moe_error error;
     moe_packing packing = packing_of(given);
     char *folder = moe_model_pull(given->model, &packing, &error);
-    int status = folder ? print_folder(folder) : fail_with(&error);
+    int status = folder ? print_folder(given, folder) : fail_with(&error);
     moe_free(folder);
     return status;
 }
@@ -30,7 +36,7 @@ int pack_command(const arguments *given) {
         wrong_call("pack needs -o DIR");
     moe_error error;
     moe_packing packing = packing_of(given);
-    return moe_model_pack(given->model, &packing, &error) ? print_folder(given->output)
+    return moe_model_pack(given->model, &packing, &error) ? print_folder(given, given->output)
                                                           : fail_with(&error);
 }
 
@@ -46,10 +52,16 @@ int verify_command(const arguments *given) {
         put_count(out, "tensors", found->tensors);
         put_count(out, "bytes", found->bytes);
         json_object_object_add(out, "checksums", json_object_new_boolean(found->checksums));
+        put_count(out, "first_layer", found->first_layer);
+        put_count(out, "layers", found->layers);
         print_json(out);
     } else {
-        printf("%s is whole: %zu tensors in %zu files, %s; %s\n", given->model, found->tensors,
-               found->files, SIZE_TEXT(found->bytes),
+        printf("%s", given->model);
+        if (found->layers < found->model_layers)
+            printf(", with layers %zu-%zu of %zu,", found->first_layer,
+                   found->first_layer + found->layers - 1, found->model_layers);
+        printf(" is whole: %zu tensors in %zu files, %s; %s\n", found->tensors, found->files,
+               SIZE_TEXT(found->bytes),
                found->checksums ? "every checksum matches" : "it has no checksums");
     }
     moe_free(found);
@@ -58,8 +70,13 @@ int verify_command(const arguments *given) {
 
 static void list_one(void *models, const char *id, const char *folder, uint64_t bytes,
                      bool finished) {
+    size_t first, layers;
+    bool part = moe_packed_range(folder, &first, &layers);
     if (!models) {
-        printf("%-48s %8s  %s%s\n", id, SIZE_TEXT(bytes), folder, finished ? "" : "  (unfinished)");
+        printf("%-48s %8s  %s", id, SIZE_TEXT(bytes), folder);
+        if (part)
+            printf("  (layers %zu-%zu)", first, first + layers - 1);
+        puts(finished ? "" : "  (unfinished)");
         return;
     }
     json_object *model = json_object_new_object();
@@ -67,6 +84,10 @@ static void list_one(void *models, const char *id, const char *folder, uint64_t 
     put_text(model, "path", folder);
     put_count(model, "bytes", bytes);
     json_object_object_add(model, "finished", json_object_new_boolean(finished));
+    if (part) {
+        put_count(model, "first_layer", first);
+        put_count(model, "layers", layers);
+    }
     json_object_array_add(models, model);
 }
 

@@ -21,7 +21,28 @@ static void put_use(json_object *out, const moe_memory_use *use) {
     put_count(out, "state_fixed_bytes", use->state_fixed);
 }
 
-static void print_plan_json(const moe_plan *plan) {
+static void put_ranks(json_object *out, const moe_model *model, const moe_plan *plan) {
+    json_object *ranks = json_object_new_array();
+    for (size_t rank = 0; rank < plan->ranks; rank++) {
+        const moe_rank_share *share = moe_model_share(model, rank);
+        json_object *entry = json_object_new_object();
+        put_text(entry, "host", share->host);
+        put_count(entry, "first_layer", share->first_layer);
+        put_count(entry, "layers", share->layers);
+        put_count(entry, "threads", share->threads);
+        put_count(entry, "experts", share->experts);
+        put_count(entry, "expert_bytes", share->expert_bytes);
+        put_count(entry, "streamed_layers", share->streamed_layers);
+        put_use(put_object(entry, "ram"), share->ram);
+        if (share->vram)
+            put_use(put_object(entry, "vram"), share->vram);
+        json_object_array_add(ranks, entry);
+    }
+    json_object_object_add(out, "ranks", ranks);
+    put_count(out, "hop_bytes_per_token", plan->hop_bytes);
+}
+
+static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     json_object *out = json_object_new_object();
     put_text(out, "family", plan->family);
     put_count(out, "layers", plan->layers);
@@ -41,10 +62,12 @@ static void print_plan_json(const moe_plan *plan) {
         put_real(forecast, "decode_tok_s", plan->decode_tok_s);
         put_real(forecast, "prefill_tok_s", plan->prefill_tok_s);
     }
+    if (plan->ranks)
+        put_ranks(out, model, plan);
     print_json(out);
 }
 
-static void print_use(const moe_plan *plan, const moe_memory_use *use, const char *kind,
+static void print_use(size_t experts, const moe_memory_use *use, const char *kind,
                       const char *option) {
     printf("\n%s, budget %s: ", kind, SIZE_TEXT(use->budget));
     if (use->layers)
@@ -58,24 +81,53 @@ static void print_use(const moe_plan *plan, const moe_memory_use *use, const cha
     if (use->prompt_cache)
         printf("  %-18s %7s\n", "prompt cache", SIZE_TEXT(use->prompt_cache));
     printf("  %-18s %7s  up to %zu of %zu experts; state takes %s a token", "experts and state",
-           SIZE_TEXT(use->cache), use->cached_experts, plan->experts,
-           SIZE_TEXT(use->state_per_token));
+           SIZE_TEXT(use->cache), use->cached_experts, experts, SIZE_TEXT(use->state_per_token));
     if (use->state_fixed)
         printf(" and %s besides", SIZE_TEXT(use->state_fixed));
     printf("\n  The least that works is %s %s\n", option, SIZE_TEXT(use->least));
 }
 
-static void print_plan(const moe_plan *plan) {
+static void print_memory(const moe_rank_share *share) {
+    if (share->vram)
+        print_use(share->experts, share->vram, "VRAM", "--vram");
+    print_use(share->experts, share->ram, "RAM", "--memory");
+    if (share->streamed_layers)
+        printf("  The dense weights of %zu layers do not fit: every step reads those %s again\n",
+               share->streamed_layers, SIZE_TEXT(share->streamed_bytes));
+}
+
+static void print_ranks(const moe_model *model, const moe_plan *plan) {
+    for (size_t rank = 0; rank < plan->ranks; rank++) {
+        const moe_rank_share *share = moe_model_share(model, rank);
+        printf("%s%zu-%zu", rank ? "," : "The layers are shared as --split ", share->first_layer,
+               share->first_layer + share->layers - 1);
+    }
+    printf("; each token sends %s from rank to rank\n", SIZE_TEXT(plan->hop_bytes));
+    for (size_t rank = 0; rank < plan->ranks; rank++) {
+        const moe_rank_share *share = moe_model_share(model, rank);
+        printf("\nRank %zu%s%s, %zu threads", rank, *share->host ? " on " : "", share->host,
+               share->threads);
+        print_memory(share);
+    }
+    if (plan->decode_tok_s > 0)
+        printf("\nForecast, without the network: decode %.1f tok/s, a long prefill %.0f tok/s\n",
+               plan->decode_tok_s, plan->prefill_tok_s);
+}
+
+static void print_plan(const moe_model *model, const moe_plan *plan) {
     printf("%s: %zu layers, %zu routed experts in %s\n", plan->family, plan->layers, plan->experts,
            SIZE_TEXT(plan->expert_bytes));
     printf("Context %zu tokens, chunk %zu, %zu threads\n", plan->context, plan->chunk,
            plan->threads);
-    if (plan->vram)
-        print_use(plan, plan->vram, "VRAM", "--vram");
-    print_use(plan, plan->ram, "RAM", "--memory");
-    if (plan->streamed_layers)
-        printf("  The dense weights of %zu layers do not fit: every step reads those %s again\n",
-               plan->streamed_layers, SIZE_TEXT(plan->streamed_bytes));
+    if (plan->ranks) {
+        print_ranks(model, plan);
+        return;
+    }
+    print_memory(&(moe_rank_share){.experts = plan->experts,
+                                   .streamed_layers = plan->streamed_layers,
+                                   .streamed_bytes = plan->streamed_bytes,
+                                   .ram = plan->ram,
+                                   .vram = plan->vram});
     if (plan->vram)
         return;
     printf("\nForecast: decode %.1f tok/s, prefill %.0f tok/s\n", plan->decode_tok_s,
@@ -91,7 +143,7 @@ int plan_command(const arguments *given) {
     moe_model *model = moe_model_open(given->model, MOE_FOR_PLANNING, watcher(), &error);
     const moe_plan *plan = model ? moe_model_plan(model, &given->engine, &error) : NULL;
     if (plan)
-        (given->json ? print_plan_json : print_plan)(plan);
+        (given->json ? print_plan_json : print_plan)(model, plan);
     moe_model_close(model);
     return plan ? EXIT_SUCCESS : fail_with(&error);
 }

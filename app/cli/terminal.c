@@ -18,6 +18,7 @@ static const double BAR_DELAY = 0.3, BAR_PERIOD = 0.1, LOG_DELAY = 2, LOG_PERIOD
 enum { BAR_CELLS = 20 };
 
 static atomic_int stop_signal;
+static atomic_bool silent;
 
 static struct {
     char what[128];
@@ -33,6 +34,8 @@ void clear_progress(void) {
 }
 
 static void say(const char *format, va_list values) {
+    if (silent)
+        return;
     clear_progress();
     fflush(stdout);
     fputs("moestream: ", stderr);
@@ -53,6 +56,16 @@ int fail(const char *format, ...) {
     say(format, values);
     va_end(values);
     return EXIT_FAILURE;
+}
+
+void fail_for_good(const char *message) {
+    if (!atomic_exchange(&silent, true))
+        fprintf(stderr, "%smoestream: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
+    stop_signal = SIGTERM;
+}
+
+void fall_silent(void) {
+    silent = true;
 }
 
 int fail_with(const moe_error *error) {

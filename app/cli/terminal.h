@@ -7,6 +7,11 @@
 int fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int fail_with(const moe_error *error);
 
+// From any thread: prints the line unless the program has fallen silent, and interrupts its work.
+void fail_for_good(const char *message);
+// No further line is printed.
+void fall_silent(void);
+
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // Shows progress, and from its first use turns Ctrl-C and SIGTERM into a cancellation. A second

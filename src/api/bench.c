@@ -79,7 +79,7 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
     rates.disk = model->report.plan.disk_rate = best_disk_rate(rates.disk, stats);
     moe_demand demand = moe_model_demand(model->bound, &model->engine->plan);
     model->bench = (moe_bench_result){.plan = &model->report.plan, .stats = stats};
-    if (!model->report.plan.vram) {
+    if (!model->report.plan.vram && !model->report.plan.ranks) {
         model->bench.prefill_ceiling = moe_prefill_ceiling(
             &demand, &rates, bytes_a_token(stats->prefill, &demand, model->report.plan.chunk));
         model->bench.decode_ceiling =

@@ -8,18 +8,32 @@
 #include "runtime/scheduler.h"
 #include "text/tokenizer.h"
 
+typedef struct {
+    moe_memory_use use[MOE_TIERS];
+    char processor[MOE_TIERS][sizeof((moe_backend *)0)->name];
+} moe_memory_report;
+
 // A moe_plan with what it points to.
 typedef struct {
     moe_plan plan;
-    moe_memory_use use[MOE_TIERS];
-    char processor[MOE_TIERS][sizeof((moe_backend *)0)->name];
+    moe_memory_report memory;
 } moe_plan_report;
+
+// Likewise a rank's share. Its pointers are set on arrival.
+typedef struct {
+    moe_rank_share share;
+    moe_memory_report memory;
+    char host[MOE_HOST_BYTES];
+    size_t context, chunk;
+} moe_share_report;
 
 struct moe_model {
     moe_purpose purpose;
     char *path;                 // NULL for a model that is read from the hub
     moe_checkpoint *checkpoint; // NULL if opened for text from a place on disk
     moe_bound_model *bound;
+    bool follows;  // as a rank after the first, which has no scheduler
+    bool narrowed; // to fewer layers than the checkpoint holds
     moe_engine *engine;
     moe_scheduler *scheduler;
 
@@ -31,6 +45,7 @@ struct moe_model {
     moe_lexicon *lexicon; // made for the first reply that has a grammar
 
     moe_plan_report report;
+    moe_share_report *shares;
     moe_cost load_cost;
     moe_session *bench_session;
     moe_bench_result bench;

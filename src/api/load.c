@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/handle.h"
+#include "api/cluster.h"
+#include "cluster/split.h"
 
 // What a tokenizer that is still on the hub will take, for each token of the vocabulary.
 enum { TOKENIZER_BYTES_PER_TOKEN = 100 };
@@ -25,7 +26,7 @@ static moe_memory_use describe_stage(const moe_stage_plan *stage, const char *pr
 }
 
 static void describe(moe_model *model, const moe_memory_plan *memory, const moe_machine *machine) {
-    moe_plan_report *report = &model->report;
+    moe_memory_report *report = &model->report.memory;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         if (!machine->backend[tier])
             continue;
@@ -33,7 +34,8 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
         report->use[tier] = describe_stage(&memory->stage[tier], report->processor[tier]);
     }
     moe_demand demand = moe_model_demand(model->bound, memory);
-    moe_plan *plan = &report->plan;
+    moe_plan *plan = &model->report.plan;
+    plan->ranks = plan->hop_bytes = 0;
     plan->family = model->bound->family->model_type;
     plan->layers = model->bound->architecture.layers;
     plan->vocabulary = model->bound->architecture.vocabulary;
@@ -64,10 +66,15 @@ static bool prepare(moe_model *model, moe_purpose purpose, moe_fault *fault) {
     return true;
 }
 
-bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                moe_fault *fault) {
-    if (!prepare(model, MOE_FOR_PLANNING, fault))
-        return false;
+// The other ranks wait for this one, so they are told if it fails.
+static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_fault *fault) {
+    if (ring && (moe_failed(fault) || !moe_gather_shares(model, ring, fault)))
+        moe_ring_abandon(ring, fault);
+    return !moe_failed(fault);
+}
+
+static bool survey_layers(moe_model *model, const moe_settings *settings, bool thorough,
+                          moe_rates *rates, moe_fault *fault) {
     moe_memory_plan *memory = malloc(sizeof *memory);
     if (!memory)
         return moe_fail_memory(fault);
@@ -93,6 +100,39 @@ bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, m
     return !moe_failed(fault);
 }
 
+// Plans every range as if this machine were to take it. The first comes last, and stays.
+static void survey_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
+                         moe_fault *fault) {
+    size_t count;
+    moe_layer_range *ranges =
+        moe_split_parse(settings->split, model->bound->architecture.layers, &count, fault);
+    moe_share_report *shares = ranges ? calloc(count, sizeof *shares) : NULL;
+    if (!shares)
+        moe_fail_memory(fault);
+    for (size_t rank = shares ? count : 0; rank-- && !moe_failed(fault);)
+        if (moe_rebind(model, ranges[rank], fault) &&
+            survey_layers(model, settings, false, rates, fault))
+            shares[rank] = moe_share_of(model);
+    if (moe_failed(fault))
+        free(shares);
+    else
+        moe_report_shares(model, shares, count);
+    free(ranges);
+}
+
+bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
+                moe_fault *fault) {
+    if (!prepare(model, MOE_FOR_PLANNING, fault))
+        return false;
+    if (moe_take_layers(model, settings, thorough ? MOE_ERRAND_MEASURE : MOE_ERRAND_PLAN, fault)) {
+        if (settings->split && !settings->ring && !thorough)
+            survey_split(model, settings, rates, fault);
+        else
+            survey_layers(model, settings, thorough, rates, fault);
+    }
+    return conclude_with_ranks(model, settings->ring, fault);
+}
+
 // Some models hash what their tokens spell, and so need the tokenizer even for bare ids.
 static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
     for (size_t layer = 0; layer < model->bound->architecture.layers; layer++) {
@@ -114,15 +154,18 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
               moe_fault *fault) {
     double start = moe_now();
     moe_progress progress = moe_progress_of(watcher);
-    if (!prepare(model, MOE_FOR_RUNNING, fault) || !hand_over_tokenizer(model, fault) ||
-        !(model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
+    if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
-    if (!(model->scheduler = moe_scheduler_start(model->engine, fault))) {
+    if (moe_take_layers(model, settings, MOE_ERRAND_LOAD, fault) &&
+        hand_over_tokenizer(model, fault) &&
+        (model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
+        describe(model, &model->engine->plan, &model->engine->machine);
+    if (!conclude_with_ranks(model, settings->ring, fault) ||
+        (!model->follows && !(model->scheduler = moe_scheduler_start(model->engine, fault)))) {
         moe_engine_stop(model->engine);
         model->engine = NULL;
         return false;
     }
-    describe(model, &model->engine->plan, &model->engine->machine);
     model->report.plan.io = moe_reader_method(model->engine->reader);
     model->load_cost = (moe_cost){.seconds = moe_now() - start,
                                   .bytes_read = moe_reader_bytes(model->engine->reader)};

@@ -84,6 +84,7 @@ void moe_model_close(moe_model *model) {
     moe_tokenizer_close(model->tokenizer);
     moe_model_unbind(model->bound);
     moe_checkpoint_close(model->checkpoint);
+    free(model->shares);
     free(model->path);
     free(model);
 }

@@ -1,7 +1,7 @@
 // From the caller's options to the engine's settings.
 #include <string.h>
 
-#include "api/handle.h"
+#include "api/cluster.h"
 
 // The index of `value` in `names`; an absent value is the first.
 static size_t choose(const char *value, const char *const *names, size_t count, const char *option,
@@ -70,6 +70,9 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .cache_size = given.cache_size,
         .no_look_ahead = given.no_look_ahead,
         .preload = given.preload,
+        .ring =
+            given.cluster && moe_ring_size(given.cluster->ring) > 1 ? given.cluster->ring : NULL,
+        .split = given.split,
     };
     return !moe_failed(fault);
 }

@@ -12,31 +12,54 @@ static char *find_on_disk(const char *name, moe_fault *fault) {
     return path;
 }
 
+typedef struct {
+    moe_pack_options options;
+    moe_settings settings;
+    moe_packing given;
+    moe_progress progress;
+} packing_call;
+
+static bool understand(packing_call *call, const moe_packing *packing, moe_fault *fault) {
+    const moe_packing *given = &call->given;
+    if (!MOE_ACCEPT(&call->given, packing, fault) ||
+        !moe_settings_of(given->options, &call->settings, fault))
+        return false;
+    call->options = (moe_pack_options){given->output, given->bits, given->layers,
+                                       call->settings.ring ? &call->settings : NULL};
+    call->progress = moe_progress_of(&given->watcher);
+    return true;
+}
+
 bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *error) {
     moe_fault fault = {0};
-    moe_packing given;
-    if (MOE_ACCEPT(&given, packing, &fault) && !given.output)
+    packing_call call = {0};
+    if (understand(&call, packing, &fault) && !call.given.output)
         moe_fail(&fault, MOE_FAULT_ARGUMENT, "packing %s needs an output folder", name);
-    moe_progress progress = moe_progress_of(&given.watcher);
     char *path = moe_failed(&fault) ? NULL : find_on_disk(name, &fault);
     if (path)
-        free(moe_pack(path, &(moe_pack_options){.output = given.output, .bits = given.bits},
-                      &progress, &fault));
+        free(moe_pack(path, &call.options, &call.progress, &fault));
+    else if (call.settings.ring)
+        moe_ring_abandon(call.settings.ring, &fault);
     free(path);
     return moe_conclude(&fault, error);
 }
 
 char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *error) {
     moe_fault fault = {0};
-    moe_packing given;
-    char *folder = NULL;
-    if (MOE_ACCEPT(&given, packing, &fault)) {
-        moe_progress progress = moe_progress_of(&given.watcher);
-        folder = moe_pull(hub_id, &(moe_pack_options){.output = given.output, .bits = given.bits},
-                          &progress, &fault);
-    }
+    packing_call call;
+    char *folder = understand(&call, packing, &fault)
+                       ? moe_pull(hub_id, &call.options, &call.progress, &fault)
+                       : NULL;
     moe_conclude(&fault, error);
     return folder;
+}
+
+bool moe_packed_range(const char *folder, size_t *first_layer, size_t *layers) {
+    size_t end;
+    bool part = moe_pack_part_of(folder, first_layer, &end);
+    if (part)
+        *layers = end - *first_layer;
+    return part;
 }
 
 moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, moe_error *error) {
@@ -47,7 +70,9 @@ moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, mo
     char *path = find_on_disk(name, &fault);
     if (path && moe_verify(path, &progress, &found, &fault)) {
         if ((result = malloc(sizeof *result)))
-            *result = (moe_soundness){found.files, found.tensors, found.bytes, found.checksums};
+            *result = (moe_soundness){found.files,       found.tensors,     found.bytes,
+                                      found.checksums,   found.first_layer, found.layers,
+                                      found.model_layers};
         else
             moe_fail_memory(&fault);
     }

@@ -19,9 +19,6 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
         return moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
                         "%s is a %s model, which has no draft head; use --draft lookup",
                         checkpoint->name, model->family->model_type);
-    if (!model->embedding.stack || !moe_model_has_end(model))
-        return moe_fail(binder->fault, MOE_FAULT_INPUT,
-                        "%s was packed without a draft head; use --draft lookup", checkpoint->name);
     json_object *values = moe_config_complete(checkpoint, model->family->defaults, binder->fault);
     moe_config config = {checkpoint, values, binder->fault};
     if (values && !kind->find(model, binder, &config, &model->draft.architecture))

@@ -108,8 +108,7 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *tr
         moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
 
     moe_binder_enter(binder, "%s", trunk);
-    // A draft head embeds its drafts.
-    if (!model->layers.first || (moe_model_has_end(model) && moe_binder_has(binder, EMBEDDING)))
+    if (!model->layers.first)
         moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden,
                           &model->embedding);
     if (!moe_model_has_end(model))

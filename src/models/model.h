@@ -30,7 +30,7 @@ typedef struct {
     moe_shelf *shelves;
     moe_lookup *lookups;
 
-    moe_stored embedding;     // read by row, on demand; a stack of 0 if no bound layer needs it
+    moe_stored embedding;     // read by row, on demand; a stack of 0 without the first layer
     moe_stored rope_divisors; // Llama 3's scaling as GGUF stores it; a stack of 0 if absent
     const float *final_norm;
     void *end; // the family's own, if it has no final norm

@@ -46,17 +46,15 @@ static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_
                     options->layers);
 }
 
-bool moe_part_choose(moe_part *part, const moe_job *job, moe_bound_model *model, moe_fault *fault) {
+bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,
+                     moe_fault *fault) {
     *part = (moe_part){0};
     if (!choose_layers(job, model, &part->layers, fault) ||
         !moe_model_holds(model, part->layers, fault))
         return false;
     part->whole = moe_same_range(part->layers, (moe_layer_range){0, model->architecture.layers});
-    if (part->whole)
-        return true;
-    part->has_draft_head = moe_model_bind_head(model, &(moe_fault){0});
-    moe_model_drop_head(model);
-    return moe_weights_fingerprint(model, job->options->bits, &part->fingerprint, fault);
+    return part->whole ||
+           moe_weights_fingerprint(model, job->options->bits, &part->fingerprint, fault);
 }
 
 // What lies outside the trunk's layers, such as a draft head, goes with the last of them.
@@ -85,8 +83,8 @@ bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use
         for (size_t i = 0; i < model->lookups[layer].shard_count; i++)
             mark(model, &model->lookups[layer].shards[i], kept, moe_range_has(part->layers, layer));
     mark(model, &model->rope_divisors, kept, true);
-    // A draft head embeds its drafts, and a tied head is the embedding.
-    mark(model, &model->embedding, kept, !part->layers.first || (last && part->has_draft_head));
+    mark(model, &model->embedding, kept, !part->layers.first);
+    // A tied head is the embedding.
     for (size_t i = 0; last && i < model->resident_count; i++)
         if (model->residents[i].layer == layers)
             mark(model, &model->residents[i].stored, kept, true);

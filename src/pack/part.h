@@ -6,13 +6,13 @@
 
 typedef struct {
     moe_layer_range layers;
-    bool whole; // they are all of the model's, and the rest does not apply
-    bool has_draft_head;
+    bool whole; // they are all of the model's, which needs no fingerprint
     uint64_t fingerprint;
 } moe_part;
 
 // The layers that the job is to write: those asked for, this rank's share, or all that there are.
-bool moe_part_choose(moe_part *part, const moe_job *job, moe_bound_model *model, moe_fault *fault);
+bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,
+                     moe_fault *fault);
 
 // Drops the tensors that the part's layers have no use for.
 bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use *uses,

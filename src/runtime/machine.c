@@ -5,8 +5,9 @@
 
 bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
     *machine = (moe_machine){0};
-    machine->pool =
-        moe_pool_create(settings->threads ? settings->threads : moe_usable_cores(), fault);
+    size_t sharers = settings->ring ? moe_ring_on_cores(settings->ring) : 1;
+    machine->pool = moe_pool_create(
+        settings->threads ? settings->threads : moe_max(moe_usable_cores() / sharers, 1), fault);
     if (!machine->pool)
         return false;
     machine->backend[MOE_TIER_HOST] =

@@ -18,6 +18,21 @@ static void describe_file(moe_buffer *text, const char *path) {
                           status.st_ctim.tv_nsec);
 }
 
+static moe_cache_key key_of(const void *bytes, size_t length) {
+    XXH128_hash_t hash = XXH3_128bits(bytes, length);
+    return (moe_cache_key){hash.high64, hash.low64};
+}
+
+// A rank's state also depends on all that the ranks before it compute with.
+static bool add_earlier_ranks(moe_ring *ring, moe_cache_key *key, moe_fault *fault) {
+    moe_cache_key *all = calloc(moe_ring_size(ring), sizeof *all);
+    bool ok = all ? moe_ring_gather(ring, key, sizeof *key, all, fault) : moe_fail_memory(fault);
+    if (ok)
+        *key = key_of(all, (moe_ring_rank(ring) + 1) * sizeof *all);
+    free(all);
+    return ok;
+}
+
 bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault *fault) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     const moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
@@ -29,6 +44,9 @@ bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault 
                       engine->machine.backend[MOE_TIER_HOST]->precision,
                       engine->plan.stage[MOE_TIER_DEVICE].layers.end,
                       device ? device->name : "no GPU", config ? config : "");
+    if (engine->ring)
+        moe_buffer_printf(&text, "layers from %zu to %zu\n", engine->model->layers.first,
+                          engine->model->layers.end);
     if (moe_engine_has_head(engine)) // its state lies in the same pages
         moe_buffer_printf(&text, "with the draft head\n");
     for (size_t i = 0; i < checkpoint->file_count; i++)
@@ -36,9 +54,8 @@ bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault 
     describe_file(&text, tokenizer);
     free(tokenizer);
 
-    XXH128_hash_t hash = XXH3_128bits(text.data, text.length);
-    *key = (moe_cache_key){hash.high64, hash.low64};
+    *key = key_of(text.data, text.length);
     bool ok = !text.failed || moe_fail_memory(fault);
     moe_buffer_free(&text);
-    return ok;
+    return ok && (!engine->ring || add_earlier_ranks(engine->ring, key, fault));
 }

@@ -1,0 +1,74 @@
+"""However its layers are shared among ranks, a model gives the bits of one process."""
+
+import itertools
+
+import pytest
+from program import Program, id_list
+from ranks import Ranks, deepened, layer_count, needs_mpi
+from tiny_models import Tiny
+
+pytestmark = needs_mpi
+
+FAMILIES = (
+    *("deepseek_v2", "deepseek_v3", "fp8_deepseek_v41", "granitemoe", "llama", "olmoe"),
+    *("qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen4_exp"),
+)
+# Each of these has something that only the whole checkpoint tells.
+PACKED = (
+    *("fp8_deepseek_v41", "llama", "mlx_qwen3_5_moe_4bit", "qwen3_5_moe", "qwen4_exp"),
+    *("mlx_qwen4_exp_shifted", "mlx_qwen4_exp_unshifted", "gguf_llama_bf16"),
+    *("gguf_deepseek_v3_q4_0", "gguf_qwen3_5_moe_q4_0"),
+)
+IDS = [(n * n + 7 * n) % 200 + 3 for n in range(41)]
+REPLY = 12
+
+
+def alone(cli, model):
+    """What splits_job must print."""
+    plain = ("--device", "cpu", "--threads", 1)
+    options = ("--temperature", 0, "--repetition-penalty", 1, "--ignore-eos", "--draft", "off")
+    reply = cli.generate(model, IDS[:-1], REPLY, *plain, *options)["ids"]
+    return " ".join([*cli.hashes(model, IDS, *plain), *map(str, reply)])
+
+
+@pytest.fixture(scope="module")
+def families(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("families")
+    models = [deepened(Tiny(name), folder, 4) for name in FAMILIES]
+    return {model: alone(Program(folder / "home"), model) for model in models}
+
+
+def splits(layers, ranks):
+    for cuts in itertools.combinations(range(1, layers), ranks - 1):
+        yield ",".join(f"{a}-{b - 1}" for a, b in itertools.pairwise((0, *cuts, layers)))
+
+
+def test_the_ring_carries_messages_whole_and_in_order(cli):
+    assert Ranks(cli.home, 3).helper("ring_job") == ["whole and in order"] * 3
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_every_family_at_every_cut(cli, families, count):
+    cases = [(model, split) for model in families for split in splits(layer_count(model), count)]
+    lines = Ranks(cli.home, count).helper("splits_job", id_list(IDS), *itertools.chain(*cases))
+    assert dict(zip(cases, lines, strict=True)) == {case: families[case[0]] for case in cases}
+
+
+def test_ranks_that_hold_only_their_own_layers(cli, tmp_path):
+    expected, words = [], []
+    for name in PACKED:
+        model = Tiny(name).path
+        last = cli.json("verify", model)["layers"] - 1
+        cli.output("pack", model, "-o", tmp_path / name, "--layers", f"0-{last - 1}")
+        cli.output("pack", model, "-o", tmp_path / f"{name}.rank-1", "--layers", last)
+        expected.append(alone(cli, model))
+        words += [tmp_path / name, ""]
+    lines = Ranks(cli.home, 2).helper("splits_job", id_list(IDS), *words)
+    assert dict(zip(PACKED, lines, strict=True)) == dict(zip(PACKED, expected, strict=True))
+
+
+def test_a_quantized_part_runs_beside_the_whole(cli, tmp_path):
+    model, whole, part = Tiny("qwen3_moe").path, tmp_path / "whole", tmp_path / "part"
+    cli.output("pack", model, "-o", whole, "--bits", 4)
+    cli.output("pack", model, "-o", part, "--bits", 4, "--layers", "1-2")
+    assert Ranks(cli.home, 2).hashes([whole, part], IDS) == cli.hashes(whole, IDS)
