@@ -6,21 +6,27 @@
 #include "runtime/lead.h"
 
 void moe_tutor_give(moe_sequence *sequence, const moe_lesson *lesson) {
-    const moe_engine *engine = sequence->engine;
+    moe_engine *engine = sequence->engine;
+    double start = moe_now();
     const float *flow = lesson->in_taps ? sequence->taps : engine->residual;
     moe_head_observe(sequence, lesson->position, lesson->count,
                      flow + lesson->row * moe_flow_width(&engine->model->architecture),
                      engine->speculation.embeddings, &(moe_fault){0});
+    engine->times.all += moe_now() - start;
 }
 
 bool moe_tutor_put(moe_sequence *sequence, moe_question *question, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const float *embeddings = engine->speculation.embeddings;
-    if (question->index ? !moe_head_continue(sequence, question->token, embeddings, fault)
-                        : !moe_head_begin(sequence, sequence->length - 1,
-                                          sequence->taps + question->tap * moe_flow_width(shape),
-                                          question->token, embeddings, fault))
+    double start = moe_now();
+    bool drafted = question->index
+                       ? moe_head_continue(sequence, question->token, embeddings, fault)
+                       : moe_head_begin(sequence, sequence->length - 1,
+                                        sequence->taps + question->tap * moe_flow_width(shape),
+                                        question->token, embeddings, fault);
+    engine->times.all += moe_now() - start;
+    if (!drafted)
         return false;
     // With the noise that the real choice will have, the two agree wherever the logits nearly do.
     moe_crossroads at = {engine->logits, shape->vocabulary, sequence->length + question->index,
