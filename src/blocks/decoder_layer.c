@@ -50,6 +50,21 @@ void *moe_decoder_layer_bind(moe_binder *binder) {
     return moe_failed(binder->fault) ? NULL : layer;
 }
 
+static void feed_forward(moe_step *step, const decoder_layer *layer, const decoder_layer *following,
+                         moe_view update, moe_view residual) {
+    const moe_architecture *model = step->architecture;
+    if (layer->sparse) {
+        moe_mixture_run(step, &layer->mixture,
+                        following && following->sparse ? &following->mixture : NULL, update,
+                        residual);
+    } else {
+        moe_view in = moe_step_scratch(step, model->hidden);
+        MOE_OP(step, norm, in, residual, layer->dense_norm, model->epsilon);
+        moe_swiglu_run(step, &layer->dense, update, in);
+    }
+    MOE_OP(step, add, residual, update, model->residual_scale);
+}
+
 void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next,
                            moe_view residual) {
     const moe_architecture *model = step->architecture;
@@ -68,16 +83,15 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     MOE_OP(step, add, residual, update, model->residual_scale);
     step->scratch_used = found;
 
-    if (layer->sparse) {
-        moe_mixture_run(step, &layer->mixture,
-                        following && following->sparse ? &following->mixture : NULL, update,
-                        residual);
-    } else {
-        in = moe_step_scratch(step, model->hidden);
-        MOE_OP(step, norm, in, residual, layer->dense_norm, model->epsilon);
-        moe_swiglu_run(step, &layer->dense, update, in);
-    }
-    MOE_OP(step, add, residual, update, model->residual_scale);
+    // The last layer's second half leaves no state, so it runs only for the rows that are read.
+    size_t rows = step->rows, unread = step->layer + 1 == model->layers ? step->unread_rows : 0;
+    if (step->unread_rows && step->layer + 2 == model->layers)
+        following = NULL;
+    step->rows -= unread;
+    if (step->rows)
+        feed_forward(step, layer, following, moe_view_rows(update, 0, step->rows),
+                     moe_view_rows(residual, unread, step->rows));
+    step->rows = rows;
 }
 
 void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual) {

@@ -12,6 +12,7 @@ typedef struct {
     moe_backend *backend;
     moe_precision precision;
     size_t rows;
+    size_t unread_rows;   // nobody reads the last layer's flow for the first so many rows
     const moe_span *span; // only in the draft head, whose rows are all of one sequence
     const float *frequencies, *second_frequencies;
     moe_view angles, second_angles; // for `rope`

@@ -40,6 +40,17 @@ static size_t count_rows(const moe_step_job *job) {
     return rows;
 }
 
+// The rows before the first output, unless a draft head reads them all.
+static size_t count_unread_rows(const moe_step_job *job) {
+    size_t rows = 0;
+    for (size_t i = 0; i < job->count && !moe_engine_has_head(job->engine); i++) {
+        rows += job->parts[i].count - job->parts[i].outputs;
+        if (job->parts[i].outputs)
+            break;
+    }
+    return rows;
+}
+
 static bool enter(const moe_step_job *job) {
     moe_engine *engine = job->engine;
     size_t hidden = engine->model->architecture.hidden, rows = 0;
@@ -120,6 +131,7 @@ static void run_stage(const moe_step_job *job, moe_tier tier) {
                      .backend = stage->backend,
                      .precision = stage->backend->precision,
                      .rows = count_rows(job),
+                     .unread_rows = count_unread_rows(job),
                      .scratch = stage->scratch,
                      .layer = layers.first,
                      .dispatch = engine->dispatch,
