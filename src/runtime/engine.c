@@ -93,17 +93,23 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
     engine->residual = calloc(limits->rows * moe_flow_width(shape), sizeof(float));
-    engine->logits = calloc(shape->vocabulary, sizeof(float));
+    size_t logit_bytes = moe_round_up(shape->vocabulary * sizeof(float), MOE_DIRECT_ALIGNMENT);
+    engine->logits = aligned_alloc(MOE_DIRECT_ALIGNMENT, logit_bytes);
     engine->hidden = calloc(shape->hidden, sizeof(float));
     engine->spans = calloc(limits->spans, sizeof(moe_span));
     if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
         return moe_fail_memory(fault);
+    moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    if (device && !device->link->pin(device, engine->logits, logit_bytes, fault))
+        return false;
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     engine->streamed = moe_streamed_open(
         engine->model, host->plan->streamed,
         host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
     if (!engine->model->layers.first)
         engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+    if (engine->embedding && engine->plan.holds_embedding)
+        moe_table_hold(engine->embedding, engine->machine.pool, fault);
     if (moe_engine_has_head(engine) && engine->model->draft.links.stack)
         engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
@@ -196,6 +202,8 @@ void moe_engine_stop(moe_engine *engine) {
     moe_streamed_close(engine->streamed);
     moe_reader_close(engine->reader);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    if (device && engine->logits)
+        device->link->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
         if (stage->pinned)
             device->link->unpin(device, stage->room);

@@ -157,4 +157,13 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;
+
+    // Beside a GPU's step even the read of one row counts, but not enough to shrink the cache for.
+    const moe_stored *embedding = &self->model->embedding;
+    size_t bytes = moe_table_held_bytes(embedding);
+    if (tier == MOE_TIER_HOST) {
+        self->plan->holds_embedding = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]) &&
+                                      !self->model->layers.first && bytes <= spare - stage->room;
+        stage->overhead += self->plan->holds_embedding ? bytes : 0;
+    }
 }

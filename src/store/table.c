@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/platform.h"
+#include "io/touch.h"
+
 // Rows under way at once: these reads are tiny, so their cost is all latency.
 enum { WAVE = 32 };
 
@@ -11,14 +14,23 @@ struct moe_table {
     size_t row_room;
     char *memory;
     moe_row_read rows[WAVE];
+
+    char *held; // all the rows, or NULL
+    moe_matrix whole;
+    moe_pool *pool;
 };
+
+size_t moe_table_held_bytes(const moe_stored *stored) {
+    size_t room = 0;
+    for (size_t plane = 0; plane < MOE_PLANES; plane++)
+        room +=
+            moe_round_up(stored->extent[plane].bytes, MOE_DIRECT_ALIGNMENT) + MOE_DIRECT_ALIGNMENT;
+    return room;
+}
 
 size_t moe_row_room(const moe_stored *stored) {
     moe_stored row = moe_stored_slice(stored, 0, 0, 1);
-    size_t room = 0;
-    for (size_t plane = 0; plane < MOE_PLANES; plane++)
-        room += moe_round_up(row.extent[plane].bytes, MOE_DIRECT_ALIGNMENT) + MOE_DIRECT_ALIGNMENT;
-    return room;
+    return moe_table_held_bytes(&row);
 }
 
 size_t moe_table_bytes(const moe_stored *stored) {
@@ -40,14 +52,15 @@ moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_faul
 }
 
 void moe_table_close(moe_table *table) {
-    if (table)
-        free(table->memory);
+    if (!table)
+        return;
+    if (table->held)
+        moe_unmap_pages(table->held, moe_table_held_bytes(&table->stored));
+    free(table->memory);
     free(table);
 }
 
-void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stored, size_t index,
-                   char *memory) {
-    moe_stored slice = moe_stored_slice(stored, 0, index, 1);
+static void start_read(moe_reader *reader, moe_row_read *row, moe_stored slice, char *memory) {
     moe_read *read = &row->read;
     row->matrix = slice.matrix;
     read->count = 0;
@@ -64,8 +77,44 @@ void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stor
     moe_reader_submit(reader, read, true);
 }
 
+void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stored, size_t index,
+                   char *memory) {
+    start_read(reader, row, moe_stored_slice(stored, 0, index, 1), memory);
+}
+
+bool moe_table_hold(moe_table *table, moe_pool *pool, moe_fault *fault) {
+    size_t bytes = moe_table_held_bytes(&table->stored);
+    if (!(table->held = moe_map_pages(bytes)))
+        return moe_fail_memory(fault);
+    moe_touch_together(pool, table->held, bytes);
+    start_read(table->reader, table->rows, table->stored, table->held);
+    table->whole = table->rows->matrix;
+    table->pool = pool;
+    return moe_reader_wait(table->reader, &table->rows->read, fault);
+}
+
+typedef struct {
+    const moe_matrix *whole;
+    const int32_t *rows;
+    size_t count;
+    float *values;
+} wanted_rows;
+
+static void dequantize_wave(void *context, size_t wave, size_t thread) {
+    (void)thread;
+    const wanted_rows *wanted = context;
+    for (size_t i = wave * WAVE; i < moe_min((wave + 1) * WAVE, wanted->count); i++)
+        moe_dequantize_row(wanted->whole, (size_t)wanted->rows[i],
+                           wanted->values + i * wanted->whole->cols);
+}
+
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
                     moe_fault *fault) {
+    if (table->held) {
+        moe_pool_run(table->pool, moe_ceil_div(count, WAVE), dequantize_wave,
+                     &(wanted_rows){&table->whole, rows, count, values});
+        return true;
+    }
     for (size_t first = 0; first < count && !moe_failed(fault); first += WAVE) {
         size_t wave = moe_min(WAVE, count - first);
         for (size_t i = 0; i < wave; i++)

@@ -1,6 +1,7 @@
-// A matrix that stays on disk and is read by row: the token embedding.
+// A matrix that is read by row, and may stay on disk: the token embedding.
 #pragma once
 
+#include "base/pool.h"
 #include "format/stored.h"
 #include "io/reader.h"
 
@@ -23,6 +24,10 @@ void moe_table_close(moe_table *table);
 
 // What an open table holds in memory.
 size_t moe_table_bytes(const moe_stored *stored);
+
+// Reads the whole table into that much more memory. Rows are then dequantized on the pool.
+size_t moe_table_held_bytes(const moe_stored *stored);
+bool moe_table_hold(moe_table *table, moe_pool *pool, moe_fault *fault);
 
 // values [count, cols] = the given rows, dequantized.
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
