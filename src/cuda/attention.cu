@@ -1,23 +1,9 @@
-// The cache of keys and values, and attention in float32.
+// Attention in float32.
 #include "cuda/device.cuh"
 #include "cuda/ops.cuh"
 
 namespace moe {
 namespace {
-
-__global__ void __launch_bounds__(THREADS)
-    store_kernel(span_table step, moe_cache cache, moe_view in, bool as_halves) {
-    const moe_span span = span_of(step, blockIdx.x);
-    unsigned position = position_of(span, blockIdx.x);
-    each_number(
-        in.heads, in.width, [&](unsigned head, unsigned i) { return at(in, blockIdx.x, head)[i]; },
-        [&](unsigned head, unsigned i, float x) {
-            if (as_halves)
-                cached_row<half>(span, cache, head, position)[i] = saturated_half(x);
-            else
-                cached_row<float>(span, cache, head, position)[i] = x;
-        });
-}
 
 // A warp takes one head of one row through its keys, WARP at a time, and keeps its sums in `out`.
 __global__ void __launch_bounds__(WARP)
@@ -25,6 +11,7 @@ __global__ void __launch_bounds__(WARP)
                            moe_cache values, float scale, moe_picked picked) {
     __shared__ float weights[WARP];
     __shared__ const float *value_rows[WARP];
+    await_earlier();
     unsigned row = blockIdx.x, head = blockIdx.y, lane = threadIdx.x;
     unsigned cache_head = head / unsigned(q.heads / keys.heads);
     const moe_span span = span_of(step, row);
@@ -65,13 +52,7 @@ __global__ void __launch_bounds__(WARP)
 } // namespace
 
 void load_attention(gpu &g) {
-    load_kernels(g, store_kernel, exact_attention_kernel);
-}
-
-void cache_store(moe_backend *backend, moe_cache cache, moe_view in) {
-    gpu &g = enter(backend);
-    launch(g, store_kernel, over_numbers(in.rows, in.heads * in.width), g.step, cache, in,
-           backend->precision == MOE_PRECISION_FAST);
+    load_kernels(g, exact_attention_kernel);
 }
 
 void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,

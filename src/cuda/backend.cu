@@ -26,9 +26,12 @@ bool fits(gpu &g, size_t needed, size_t most, const char *what) {
 
 void load_kernel(gpu &g, const void *kernel) {
     cudaFuncAttributes attributes;
-    if (check(g, cudaFuncGetAttributes(&attributes, kernel)))
-        check(g, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      int(g.shared_limit - attributes.sharedSizeBytes)));
+    if (!check(g, cudaFuncGetAttributes(&attributes, kernel)))
+        return;
+    check(g, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  int(g.shared_limit - attributes.sharedSizeBytes)));
+    // Code for an earlier GPU, which the driver may have compiled for this one, does not wait.
+    g.queue.overlapping = attributes.ptxVersion >= 90;
 }
 
 namespace {
@@ -66,7 +69,8 @@ void use_workspace(moe_backend *backend, const moe_limits *limits, void *workspa
 
 void begin(moe_backend *backend, const moe_span *spans, size_t count) {
     gpu &g = enter(backend);
-    g.step = {reinterpret_cast<const moe_span *>(g.span_memory), unsigned(count)};
+    open_step(g, count ? spans[count - 1].first_row + spans[count - 1].rows : 0, count);
+    g.step = {reinterpret_cast<const moe_span *>(g.span_memory), count};
     g.longest_span = g.positions = 0;
     size_t end = count * sizeof(moe_span);
     for (size_t i = 0; i < count; i++) {
@@ -87,6 +91,7 @@ void begin(moe_backend *backend, const moe_span *spans, size_t count) {
 void destroy(moe_backend *backend) {
     gpu &g = enter(backend);
     close_transfers(g);
+    close_queue(g);
     moe_buffer_free(&g.tables);
     free(&g);
 }
@@ -142,7 +147,7 @@ const moe_link LINK = {
     .upload = upload,
     .uploaded = uploaded,
     .await = await,
-    .placed_experts = nullptr,
+    .placed_experts = placed_experts,
 };
 
 bool count_devices(int *count, moe_fault *fault) {
@@ -181,8 +186,8 @@ bool open_device(gpu &g) {
         return false;
     // By default the context holds 1 KiB of stack for every thread that the GPU can run.
     check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
-    for (auto open : {open_transfers, load_elementwise, load_rope, load_products, load_attention,
-                      load_flash_attention, load_recurrent, load_routing, load_series,
+    for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
+                      load_flash_attention, load_recurrent, load_segment_attention, load_series,
                       load_selection, load_window_attention, load_hyper_connections})
         open(g);
     measure_context(g, free_before);

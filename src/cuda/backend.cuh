@@ -4,7 +4,10 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include <cuda_runtime.h>
+#include <string.h>
+
+#include "cuda/chain.cuh"
+#include "cuda/queue.cuh"
 
 extern "C" {
 #include "base/buffer.h"
@@ -16,8 +19,6 @@ extern "C" {
 
 namespace moe {
 
-constexpr unsigned WARP = 32;
-constexpr unsigned THREADS = 256; // of a block, unless its kernel says otherwise
 constexpr size_t DEVICE_ALIGNMENT = 256;
 
 // Pageable host data passes through a few pinned buffers, used in turn.
@@ -35,12 +36,6 @@ struct ticket_ring {
     moe_ticket issued, done;
 };
 
-// The step's spans, with their page tables, in device memory.
-struct span_table {
-    const moe_span *spans;
-    unsigned count;
-};
-
 struct gpu {
     moe_backend base;
     moe_fault fault;
@@ -54,7 +49,10 @@ struct gpu {
     cudaStream_t compute, uploads;
     staging_ring staging;
     ticket_ring marks, uploaded;
-    bool unmarked; // work has been issued since the last mark
+    bool unmarked;      // work has been issued since the last mark
+    moe_ticket awaited; // the last upload that the ops wait for
+    launch_queue queue;
+    open_chain open;
 
     char *span_memory, *scratch; // the two parts of the workspace
     size_t span_bytes, scratch_bytes;
@@ -77,26 +75,30 @@ bool fits(gpu &g, size_t needed, size_t most, const char *what);
 
 template <typename T> struct exactly { using type = T; };
 
-struct launch_shape {
-    dim3 grid, block = THREADS;
-    size_t shared_bytes = 0;
-};
-
-// After a failure nothing more is launched, since tables in device memory may be stale.
+// Adds a launch to the queue. Its kernel must call await_earlier.
 template <typename... Parameters>
-void launch_on(gpu &g, cudaStream_t stream, void (*kernel)(Parameters...), launch_shape shape,
-               typename exactly<Parameters>::type... arguments) {
-    if (moe_failed(&g.fault) || !shape.grid.x || !shape.grid.y || !shape.grid.z)
+void record(gpu &g, void (*kernel)(Parameters...), launch_shape shape,
+            const typename exactly<Parameters>::type &...arguments) {
+    static_assert(sizeof...(Parameters) <= launch_record::MOST_ARGUMENTS);
+    if (!shape.grid.x || !shape.grid.y || !shape.grid.z)
         return;
-    void *addresses[] = {&arguments...};
-    check(g,
-          cudaLaunchKernel(kernel, shape.grid, shape.block, addresses, shape.shared_bytes, stream));
+    struct {
+        launch_record head;
+        char arguments[(((sizeof(Parameters) + 15) / 16) + ...) * 16];
+    } whole = {{reinterpret_cast<const void *>(kernel), shape, sizeof(launch_record), {}, 0}, {}};
+    auto add = [&](const auto &argument) {
+        memcpy(reinterpret_cast<char *>(&whole) + whole.head.bytes, &argument, sizeof argument);
+        whole.head.offsets[whole.head.argument_count++] = uint16_t(whole.head.bytes);
+        whole.head.bytes += uint32_t(moe_round_up(sizeof argument, 16));
+    };
+    (add(arguments), ...);
+    enqueue(g, &whole.head);
 }
 
 template <typename Kernel, typename... Arguments>
 void launch(gpu &g, Kernel kernel, launch_shape shape, const Arguments &...arguments) {
-    g.unmarked = true;
-    launch_on(g, g.compute, kernel, shape, arguments...);
+    end_chain(g);
+    record(g, kernel, shape, arguments...);
 }
 
 inline unsigned blocks_for(size_t items, size_t each) {

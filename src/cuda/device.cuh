@@ -13,6 +13,40 @@ __host__ __device__ constexpr unsigned ceil_div(unsigned value, unsigned unit) {
     return (value + unit - 1) / unit;
 }
 
+// From compute capability 9.0 on, a kernel starts while those ahead of it still run. Until it has
+// called this, it may write nothing and read only what the host has written: weights and tables.
+// Activations are never read through the read-only cache, whose loads could move above the call.
+__device__ inline void await_earlier() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The same, but the next kernel starts only now, and so finds all before this one done.
+__device__ inline void await_earlier_as_fence() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Into the L2 cache, by each aligned group of COUNT threads. That needs no registers, so more bytes
+// can be in flight than loads allow.
+template <unsigned COUNT> __device__ void prefetch(const void *from, unsigned bytes) {
+    size_t start = __cvta_generic_to_global(from);
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x % COUNT == 0 && bytes >= 16)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start & ~size_t(15)),
+                     "r"(bytes & ~15U));
+#else
+    for (unsigned at = threadIdx.x % COUNT * 64; at < bytes; at += COUNT * 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
+#endif
+}
+
+__device__ inline void prefetch_line(const void *from) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
 __device__ inline float *at(const moe_view &view, size_t row, size_t head = 0) {
     return view.data + row * view.row_stride + head * view.head_stride;
 }
@@ -32,15 +66,23 @@ template <unsigned LANES = WARP, typename T> __device__ T lane_max(T value) {
     return value;
 }
 
-// Over a block of THREADS threads, all of which receive the same bits.
-__device__ inline float block_sum(float value) {
-    __shared__ float warp_sums[THREADS / WARP];
-    value = lane_sum(value);
+// Over a block of COUNT threads: each lane receives what one warp gave.
+template <unsigned COUNT> __device__ float across_warps(float value) {
+    __shared__ float values[COUNT / WARP];
     __syncthreads(); // an earlier call may still be reading
     if (threadIdx.x % WARP == 0)
-        warp_sums[threadIdx.x / WARP] = value;
+        values[threadIdx.x / WARP] = value;
     __syncthreads();
-    return lane_sum<THREADS / WARP>(warp_sums[threadIdx.x % (THREADS / WARP)]);
+    return values[threadIdx.x % (COUNT / WARP)];
+}
+
+// All of the block's threads receive the same bits.
+template <unsigned COUNT = THREADS> __device__ float block_sum(float value) {
+    return lane_sum<COUNT / WARP>(across_warps<COUNT>(lane_sum(value)));
+}
+
+template <unsigned COUNT> __device__ float block_max(float value) {
+    return lane_max<COUNT / WARP>(across_warps<COUNT>(lane_max(value)));
 }
 
 __device__ inline float sigmoid(float x) {
@@ -65,7 +107,7 @@ __device__ inline half saturated_half(float x) {
 }
 
 __device__ inline const moe_span &span_of(span_table table, unsigned row) {
-    unsigned low = 0, high = table.count;
+    unsigned low = 0, high = unsigned(table.count);
     while (high - low > 1) {
         unsigned middle = (low + high) / 2;
         if (table.spans[middle].first_row <= row)
@@ -110,12 +152,6 @@ __device__ void each_number(unsigned heads, unsigned width, Value value, Store s
     for (unsigned i = 0, index = first; i < NUMBERS_EACH; i++, index += THREADS)
         if (index < count)
             store(index / width, index % width, values[i]);
-}
-
-// Sets each of this thread's numbers of `out` to value(head, column).
-template <typename Value> __device__ void fill(const moe_view &out, Value value) {
-    each_number(out.heads, out.width, value,
-                [&](unsigned head, unsigned i, float x) { at(out, blockIdx.x, head)[i] = x; });
 }
 
 } // namespace moe

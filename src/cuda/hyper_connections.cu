@@ -23,6 +23,7 @@ __device__ void balance(float *square, unsigned n, unsigned apart, unsigned step
 __global__ void __launch_bounds__(THREADS)
     shares_kernel(moe_view logits, moe_view streams, moe_sinkhorn how) {
     __shared__ float x[MOST * (MOST + 2)];
+    await_earlier();
     unsigned n = streams.heads, lane = threadIdx.x;
     float squares = 0, *out = at(logits, blockIdx.x), *square = x + 2 * n;
     for (unsigned stream = 0; stream < n; stream++) {
@@ -61,6 +62,7 @@ __global__ void __launch_bounds__(THREADS)
 
 __global__ void __launch_bounds__(THREADS)
     mix_kernel(moe_view out, moe_view update, moe_view streams, moe_view shares) {
+    await_earlier();
     unsigned row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x, outputs = out.heads;
     if (column >= out.width)
         return;
@@ -81,6 +83,7 @@ __global__ void __launch_bounds__(THREADS)
 
 __global__ void __launch_bounds__(THREADS)
     gate_kernel(moe_view out, moe_view value, moe_agreement a) {
+    await_earlier();
     unsigned row = blockIdx.x, stream = blockIdx.y, width = out.width;
     const float *x = at(a.streams, row, stream), *key = at(a.keys, row, stream);
     float sum = 0, squares = 0, key_squares = 0;

@@ -66,6 +66,7 @@ void *allocate(moe_backend *backend, size_t bytes) {
 
 void release(moe_backend *backend, void *block, size_t bytes) {
     gpu &g = enter(backend);
+    flush(g);
     if (block && check(g, cudaFree(block)))
         g.own_bytes -= bytes;
 }

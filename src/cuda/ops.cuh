@@ -27,8 +27,10 @@ moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t co
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
 void await(moe_backend *backend, moe_ticket ticket);
 
-// elementwise.cu
-void load_elementwise(gpu &g);
+// chain.cu
+void load_chains(gpu &g);
+
+// row_ops.cu
 void copy(moe_backend *backend, moe_view out, moe_view in);
 void scale(moe_backend *backend, moe_view x, float factor);
 void clamp(moe_backend *backend, moe_view x, float low, float high);
@@ -41,12 +43,15 @@ void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *
                   float epsilon, float factor);
 void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
 void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
+void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
+void cache_store(moe_backend *backend, moe_cache cache, moe_view in);
+void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing);
+void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
 
 // rope.cu
 void load_rope(gpu &g);
 void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
                  size_t lag);
-void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 
 // product.cu
 void load_products(gpu &g);
@@ -55,10 +60,11 @@ void matmul(moe_backend *backend, moe_view in, const moe_product *products, size
 void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
              size_t count, float limit);
+void placed_experts(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
+                    float limit);
 
 // attention.cu
 void load_attention(gpu &g);
-void cache_store(moe_backend *backend, moe_cache cache, moe_view in);
 void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
                float scale);
 void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
@@ -69,6 +75,9 @@ void load_flash_attention(gpu &g);
 size_t flash_attention_scratch(const moe_limits &limits);
 void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
                      float scale, moe_picked picked);
+
+// attention_segments.cu
+void load_segment_attention(gpu &g);
 
 // series.cu
 void load_series(gpu &g);
@@ -99,10 +108,5 @@ void load_recurrent(gpu &g);
 void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
               size_t dilation, size_t state_offset);
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta);
-
-// route.cu
-void load_routing(gpu &g);
-void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing);
-void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
 
 } // namespace moe

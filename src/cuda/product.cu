@@ -9,26 +9,24 @@ namespace {
 // Larger inputs and more picks go in several rounds, which bounds the workspace.
 constexpr size_t MOST_INPUT_BYTES = 32 * MOE_MIB;
 constexpr size_t ROUND_PICKS = 8192, ROUND_JOBS = batch::MOST / 2;
+constexpr unsigned FEW_TOKENS = 32, FEW_PICKS = 16, TALL = 16384;
 
-// Quantizes a row of the input. A gate's product also replaces the floats.
-__global__ void __launch_bounds__(THREADS) quantize_kernel(const __grid_constant__ batch b) {
-    unsigned blocks = ceil_div(b.in.width, BLOCK), row_blocks = blocks * unsigned(b.in.heads);
-    unsigned index = (blockIdx.y * THREADS + threadIdx.x) / BLOCK_LANES;
-    unsigned block = index < row_blocks ? index % blocks : blocks;
-    float *row = at(b.in, blockIdx.x, index / blocks);
-    input_part part = load_part(b, row, block);
-    quantized_part q = quantize_part(part);
-    if (index >= row_blocks)
+// Quantizes a row of the input. A gate's product may also replace the floats.
+__global__ void __launch_bounds__(THREADS) quantize_kernel(const __grid_constant__ batch b, bool floats_too) {
+    unsigned parts = ceil_div(b.in.width, BLOCK) * BLOCK_LANES, count = parts * unsigned(b.in.heads);
+    unsigned index = blockIdx.y * blockDim.x + threadIdx.x;
+    unsigned column = (index < count ? index % parts : parts) * PART;
+    float *row = at(b.in, blockIdx.x, index / parts);
+    await_earlier_as_fence();
+    part numbers = load_input(b, row, column);
+    quantized_part q = quantize_part(numbers);
+    if (index >= count)
         return;
 #pragma unroll
     for (unsigned i = 0; i < PART; i++)
-        if (b.gate && part_column(block) + i < b.in.width)
-            row[part_column(block) + i] = part.x[i];
-    size_t place = size_t(blockIdx.x) * row_blocks + index;
-    reinterpret_cast<uint32_t *>(b.codes)[place * BLOCK_LANES + threadIdx.x % BLOCK_LANES] =
-        q.codes;
-    if (threadIdx.x % BLOCK_LANES == 0)
-        b.scales[place] = q.about;
+        if (b.gate && floats_too && column + i < b.in.width)
+            row[column + i] = numbers.x[i];
+    store_quantized(b.codes, b.scales, size_t(blockIdx.x) * count + index, q);
 }
 
 // Hands out consecutive parts of the workspace. Without memory, it only measures.
@@ -59,17 +57,31 @@ batch batch_over(moe_view in, carver &scratch) {
     return b;
 }
 
-void quantize(gpu &g, const batch &b) {
-    dim3 grid = {unsigned(b.in.rows), blocks_for(blocks_of(b.in) * BLOCK_LANES, THREADS)};
-    launch(g, quantize_kernel, {grid}, b);
+// As the last link of the open chain, if there is one.
+void quantize(gpu &g, batch &b, bool floats_too = false) {
+    size_t rows = b.in.rows, blocks = blocks_of(b.in), parts = blocks * BLOCK_LANES;
+    if (g.open.chain.count && !b.gate) {
+        auto words = [&](void *data, size_t block_bytes) {
+            return moe_view_of(static_cast<float *>(data), rows, blocks * block_bytes / 4);
+        };
+        chain_op(g, op_of(row_kind::QUANTIZE), b.in, words(b.codes, BLOCK), b.in,
+                 words(b.scales, sizeof(input_scale)));
+    } else {
+        auto threads = unsigned(moe_min(moe_round_up(parts, WARP), THREADS));
+        launch(g, quantize_kernel, {{unsigned(rows), blocks_for(parts, threads)}, threads}, b,
+               floats_too);
+        g.queue.fenced = true;
+    }
+    b.quantized = true;
+    b.gate = nullptr;
 }
 
 enum kernel_kind { VECTOR, TILES, FEW_FLOATS, MANY_FLOATS, EXACT, TRANSPOSED, KINDS };
 
-product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each) {
+product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each, unsigned tokens) {
     switch (kind) {
     case VECTOR:
-        return vector_product(unsigned(cols), unsigned(outputs_each));
+        return vector_product(unsigned(cols), unsigned(outputs_each), tokens);
     case TILES:
         return tile_product();
     case FEW_FLOATS:
@@ -80,12 +92,14 @@ product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each) {
     }
 }
 
-kernel_kind kind_of(const gpu &g, const task &t) {
+kernel_kind kind_of(const gpu &g, const batch &b, const task &t) {
     if (g.base.precision == MOE_PRECISION_F32)
         return EXACT;
-    if (t.w.quantized)
-        return t.tokens <= VECTOR_TOKENS ? VECTOR : TILES;
-    return t.tokens <= 16 ? FEW_FLOATS : MANY_FLOATS;
+    if (!t.w.quantized)
+        return b.chosen || t.tokens <= FEW_TOKENS ? FEW_FLOATS : MANY_FLOATS;
+    // A matrix of the usual height has too few large tiles to fill the GPU.
+    bool few_tiles = !b.picks && t.tokens <= FEW_TOKENS && t.outputs <= TALL;
+    return b.chosen || few_tiles || t.tokens <= VECTOR_TOKENS ? VECTOR : TILES;
 }
 
 task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t tokens) {
@@ -111,16 +125,23 @@ struct schedule {
 
     // Passes each task to `emit` with its place in the new order, and its tiles numbered.
     template <typename Emit>
-    schedule(const gpu &g, const task *tasks, size_t count, const moe_view &in, bool transposed,
+    schedule(const gpu &g, const batch &b, const task *tasks, size_t count, bool transposed,
              Emit emit) {
-        auto kind_at = [&](size_t i) { return transposed ? TRANSPOSED : kind_of(g, tasks[i]); };
-        for (size_t i = 0; i < count; i++)
-            shares[kind_at(i)].outputs += tasks[i].outputs * in.heads;
+        auto kind_at = [&](size_t i) { return transposed ? TRANSPOSED : kind_of(g, b, tasks[i]); };
+        for (size_t i = 0; i < count; i++) {
+            share &s = shares[kind_at(i)];
+            unsigned tokens = b.chosen ? 1 : tasks[i].tokens; // that can share a tile
+            s.outputs += tasks[i].outputs * b.in.heads * (b.chosen ? tasks[i].tokens : 1);
+            s.most_tokens = max(s.most_tokens, tokens);
+        }
         for (unsigned kind = 0, emitted = 0; kind < KINDS; kind++) {
             share &s = shares[kind];
             if (!s.outputs)
                 continue;
-            s.kernel = kernel_of(kind, in.width, moe_ceil_div(s.outputs, g.multiprocessors));
+            s.kernel = kernel_of(kind, b.in.width, moe_ceil_div(s.outputs, g.multiprocessors),
+                                 s.most_tokens);
+            if (b.chosen)
+                s.kernel.tile.tokens = 1;
             s.first = emitted;
             for (size_t i = 0; i < count; i++) {
                 if (kind_at(i) != kind)
@@ -131,29 +152,40 @@ struct schedule {
                           ceil_div(t.tokens, s.kernel.tile.tokens);
                 s.count++;
                 s.tiles += t.tiles;
-                s.most_tokens = max(s.most_tokens, t.tokens);
                 emit(emitted++, t);
             }
         }
     }
 
+    // Whether a kernel reads the input as floats, and so cannot apply a gate.
+    bool takes_floats() const {
+        return shares[FEW_FLOATS].count || shares[MANY_FLOATS].count || shares[EXACT].count;
+    }
+
     void run(gpu &g, const batch &all) const {
         for (const share &s : shares) {
-            if (!s.count)
+            if (!s.count || !fits(g, s.kernel.shared_bytes, g.shared_limit - 2 * sizeof(tile),
+                                  "bytes of shared memory for a row of weights"))
                 continue;
+            end_chain(g);
             batch b = all;
             b.count = s.count;
             b.tile = s.kernel.tile;
+            b.chosen_early = b.chosen && g.queue.fenced;
             if (b.table)
                 b.table += s.first;
             else
                 memcpy(b.few, all.few + s.first, s.count * sizeof(task));
-            size_t shared_bytes = s.kernel.shared_bytes_per_token * s.most_tokens;
-            launch(g, s.kernel.function, {{s.tiles, unsigned(b.in.heads)}, THREADS, shared_bytes},
-                   b);
+            launch(g, s.kernel.function,
+                   {{s.tiles, unsigned(b.in.heads)}, THREADS, s.kernel.shared_bytes}, b);
+            g.queue.fenced = true;
         }
     }
 };
+
+schedule plan_few(const gpu &g, batch &b, const task *tasks, size_t count, bool transposed) {
+    return {g, b, tasks, count, transposed, [&](unsigned at, const task &t) { b.few[at] = t; }};
+}
 
 // Up to batch::FEW tasks over all the rows of `in`.
 void multiply(gpu &g, moe_view in, task *tasks, size_t count, size_t head_rows, bool transposed) {
@@ -168,9 +200,10 @@ void multiply(gpu &g, moe_view in, task *tasks, size_t count, size_t head_rows, 
         b.head_rows = unsigned(head_rows);
         for (size_t i = 0; i < count; i++)
             tasks[i].tokens = unsigned(rows);
-        schedule plan(g, tasks, count, in, transposed,
-                      [&](unsigned place, const task &t) { b.few[place] = t; });
-        if (plan.shares[TILES].count)
+        schedule plan = plan_few(g, b, tasks, count, transposed);
+        // For one row, a launch of its own would cost more than the blocks' repeated work.
+        if (plan.shares[TILES].count ||
+            (plan.shares[VECTOR].count && (rows > 1 || g.open.chain.count)))
             quantize(g, b);
         plan.run(g, b);
         for (size_t i = 0; i < count; i++)
@@ -187,7 +220,6 @@ struct expert_round {
 
     size_t jobs = 0, picks = 0;
     task first_tasks[2 * ROUND_JOBS], second_tasks[ROUND_JOBS];
-    bool input_quantized = false;
 
     expert_round(carver &scratch, moe_view in, size_t picks_each, size_t inner) {
         capacity = moe_min(in.rows * picks_each, ROUND_PICKS);
@@ -198,7 +230,7 @@ struct expert_round {
         first = batch_over(in, scratch);
         second = batch_over(inner_rows ? moe_view_rows(gates, capacity, capacity) : gates, scratch);
         first.picks = second.picks = unsigned(picks_each);
-        first.gather = second.scatter = reinterpret_cast<const uint32_t *>(tables);
+        first.gathers = second.scatters = true;
     }
 
     // Takes as many of the picks as there is room for.
@@ -219,10 +251,9 @@ struct expert_round {
 
     schedule plan(gpu &g, batch &b, const task *tasks, size_t count) const {
         b.table = reinterpret_cast<const task *>(tables + g.tables.length);
-        return {
-            g,     tasks,
-            count, b.in,
-            false, [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
+        b.list = reinterpret_cast<const uint32_t *>(tables);
+        return {g, b, tasks, count, false,
+                [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
     }
 
     void run(gpu &g) {
@@ -231,17 +262,32 @@ struct expert_round {
         schedule first_plan = plan(g, first, first_tasks, 2 * jobs);
         schedule second_plan = plan(g, second, second_tasks, jobs);
         write_tables(g, tables);
-        if (first_plan.shares[TILES].count && !input_quantized) {
+        multiply(g, first_plan, second_plan);
+    }
+
+    // Every pick is a token, whose weights the kernels look up.
+    void run(gpu &g, moe_view out, const moe_placed &placed) {
+        picks = out.rows * out.heads;
+        first.chosen = second.chosen = placed.picks;
+        first.shifts = second.shifts = placed.shifts;
+        task both[] = {task_of(placed.first->gate, gates, 0, picks),
+                       task_of(placed.first->up, second.in, 0, picks)};
+        task down = task_of(placed.first->down, out, 0, picks);
+        schedule first_plan = plan_few(g, first, both, MOE_COUNT(both), false);
+        multiply(g, first_plan, plan_few(g, second, &down, 1, false));
+    }
+
+    void multiply(gpu &g, const schedule &first_plan, const schedule &second_plan) {
+        // With few picks, the vector kernel quantizes them and applies the gate itself.
+        bool many = picks > FEW_PICKS;
+        if (!first.quantized && (first_plan.shares[TILES].count || many))
             quantize(g, first);
-            input_quantized = true;
-        }
         first_plan.run(g, first);
         second.in.rows = picks;
         second.gate = gates.data;
-        if (second_plan.shares[VECTOR].count < jobs) { // only that kernel applies the gate itself
-            quantize(g, second);
-            second.gate = nullptr;
-        }
+        second.quantized = false;
+        if (second_plan.shares[TILES].count || second_plan.takes_floats() || many)
+            quantize(g, second, second_plan.takes_floats());
         second_plan.run(g, second);
         jobs = picks = 0;
     }
@@ -252,7 +298,7 @@ struct expert_round {
 void load_products(gpu &g) {
     load_kernels(g, quantize_kernel);
     for (unsigned kind = 0; kind < KINDS; kind++)
-        load_kernels(g, kernel_of(kind, BLOCK, 1).function);
+        load_kernels(g, kernel_of(kind, BLOCK, 1, 1).function);
 }
 
 size_t product_scratch(const moe_limits &limits) {
@@ -297,6 +343,17 @@ void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_j
         }
     if (round.jobs)
         round.run(g);
+}
+
+void placed_experts(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
+                    float limit) {
+    gpu &g = enter(backend);
+    carver scratch = {g.scratch, 0};
+    expert_round round(scratch, in, out.heads, placed->first->gate.rows);
+    round.second.limit = limit;
+    if (fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts") &&
+        fits(g, in.rows * out.heads, round.capacity, "picks among placed experts"))
+        round.run(g, out, *placed);
 }
 
 } // namespace moe

@@ -17,36 +17,39 @@ struct task {
     size_t row_stride, head_stride; // of `out`
 };
 
-// What goes with BLOCK int8 activations: their scale, and the sums of their two halves.
-struct alignas(8) input_scale {
-    float scale;
-    int16_t sums[2];
-};
-
 struct tile_shape {
     unsigned outputs, tokens;
-    unsigned lanes = 0, groups = 0; // how the matrix-vector kernel's threads are laid out
 };
 
 struct batch {
     static constexpr unsigned FEW = 4, MOST = THREADS;
-    unsigned count;
     task few[FEW];
     const task *table; // in device memory, if they are not in `few`
+    unsigned count, head_rows;
     tile_shape tile;
 
     moe_view in;
+    int8_t *codes; // `in` quantized: [rows, heads, blocks, BLOCK]
+    input_scale *scales;
     const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
     float limit;       // on both of those, as in the `experts` op
-    int8_t *codes;     // `in` quantized: [rows, heads, blocks, BLOCK]
-    input_scale *scales;
-    unsigned head_rows;
-    // For experts, a token's pick gives its input row (gather) or its output's place (scatter).
-    const uint32_t *gather, *scatter;
-    unsigned picks;
 
+    // For experts, a token is a pick, which gives its input row (gathers) or its output's place
+    // (scatters). Without a list, token i is pick i.
+    unsigned picks;
+    const uint32_t *list;
+    // If any, each token's weights lie shifts[chosen[token].expert] bytes from its task's.
+    const moe_pick *chosen;
+    const int64_t *shifts;
+    uint16_t gathers, scatters;
+    uint16_t chosen_early; // the kernel ahead is a fence, and so `chosen` is final
+    uint16_t quantized;    // `codes` and `scales` are filled
+
+    __device__ unsigned pick(unsigned token) const {
+        return list ? list[token] : token;
+    }
     __device__ unsigned input_row(unsigned token) const {
-        return gather ? gather[token] / picks : token;
+        return gathers ? pick(token) / picks : token;
     }
     __device__ const float *input(unsigned token) const {
         return at(in, input_row(token), blockIdx.y);
@@ -74,9 +77,9 @@ struct tile {
 
     __device__ float *output(const batch &b, unsigned index) const {
         unsigned row = token(index), head = blockIdx.y;
-        if (b.scatter) {
-            head = b.scatter[row] % b.picks;
-            row = b.scatter[row] / b.picks;
+        if (b.scatters) {
+            head = b.pick(row) % b.picks;
+            row = b.pick(row) / b.picks;
         }
         return out + row * row_stride + head * head_stride + first_output;
     }
@@ -85,6 +88,8 @@ struct tile {
 // Each thread looks at one task. Tiles with the same weights are neighbours, to share the cache.
 __device__ inline const tile &find_tile(const batch &b) {
     __shared__ tile found;
+    if (b.chosen && !b.chosen_early)
+        await_earlier_as_fence();
     if (threadIdx.x < b.count) {
         const task &t = (b.table ? b.table : b.few)[threadIdx.x];
         if (unsigned index = blockIdx.x - t.first_tile; index < t.tiles) {
@@ -100,10 +105,25 @@ __device__ inline const tile &find_tile(const batch &b) {
                      t.out,
                      t.row_stride,
                      t.head_stride};
+            if (b.chosen)
+                found.w.shift(b.shifts[b.chosen[t.first_token + token].expert]);
         }
     }
     __syncthreads();
     return found;
+}
+
+// A warp takes each plane.
+__device__ inline void prefetch_weights(const tile &t) {
+    unsigned plane = threadIdx.x / WARP;
+    const weights &w = t.w;
+    if (plane == MOE_CODES)
+        prefetch<WARP>(w.row(t.row(0)), t.outputs * w.row_bytes);
+    unsigned row_bytes = w.groups * w.scale_bytes;
+    if ((plane == MOE_SCALES && w.quantized && w.scales) ||
+        (plane == MOE_OFFSETS && w.encoding == MOE_AFFINE))
+        prefetch<WARP>((plane == MOE_SCALES ? w.scales : w.offsets) + size_t(t.row(0)) * row_bytes,
+                       t.outputs * row_bytes);
 }
 
 // The order of a quantized product. Integer dot products are exact, so any kernel gives the same
@@ -119,71 +139,30 @@ __device__ inline float add_second_half(float term, float scale, float dot, floa
     return fmaf(scale, dot, fmaf(offset, input_sum, term));
 }
 
-struct input_block {
-    uint32_t codes[BLOCK / 4];
-    input_scale about;
-};
-
-// BLOCK_LANES neighbouring lanes quantize a block together, each with a part of it.
-constexpr unsigned PART = 4, BLOCK_LANES = BLOCK / PART;
-
-struct input_part {
-    float x[PART];
-};
-
-struct quantized_part {
-    uint32_t codes;
-    input_scale about; // whole only in the first lane
-};
-
-__device__ inline unsigned part_column(unsigned block) {
-    return block * BLOCK + threadIdx.x % BLOCK_LANES * PART;
-}
-
 // From a row of `b.in`, with zeros past its end.
-__device__ inline input_part load_part(const batch &b, const float *row, unsigned block) {
-    unsigned col = part_column(block), width = b.in.width;
-    input_part part;
-#pragma unroll
-    for (unsigned i = 0; i < PART; i++)
-        part.x[i] = col + i < width ? row[col + i] : 0;
+__device__ inline part load_input(const batch &b, const float *row, unsigned column) {
+    part numbers = load_ragged(row, column, b.in.width);
     if (!b.gate)
-        return part;
-    float gates[PART];
+        return numbers;
+    part gates = load_ragged(b.gate + (row - b.in.data), column, b.in.width);
 #pragma unroll
     for (unsigned i = 0; i < PART; i++)
-        gates[i] = col + i < width ? b.gate[row - b.in.data + col + i] : 0;
-#pragma unroll
-    for (unsigned i = 0; i < PART; i++)
-        part.x[i] =
-            clamped(part.x[i], -b.limit, b.limit) * silu(clamped(gates[i], -INFINITY, b.limit));
-    return part;
+        numbers.x[i] = clamped(numbers.x[i], -b.limit, b.limit) *
+                       silu(clamped(gates.x[i], -INFINITY, b.limit));
+    return numbers;
 }
 
-__device__ inline quantized_part quantize_part(const input_part &part) {
-    uint32_t largest = 0, codes = 0; // compared as bits, so that NaN wins
-#pragma unroll
-    for (float x : part.x)
-        largest = max(largest, __float_as_uint(x) & 0x7FFFFFFF);
-    float top = __uint_as_float(lane_max<BLOCK_LANES>(largest));
-    float inverse = top >= 0x1p-120F ? 127 / top : 0;
-#pragma unroll
-    for (unsigned i = 0; i < PART; i++)
-        codes |= (uint32_t(__float2int_rn(part.x[i] * inverse)) & 0xFF) << 8 * i;
-    int sum = lane_sum<BLOCK_LANES / 2>(__dp4a(int(codes), int(EACH_BYTE), 0));
-    int other_sum = __shfl_xor_sync(ALL_LANES, sum, BLOCK_LANES / 2);
-    return {codes, {top / 127, {int16_t(sum), int16_t(other_sum)}}};
-}
-
+// Each calls await_earlier_as_fence.
 struct product_kernel {
     void (*function)(batch);
     tile_shape tile;
-    size_t shared_bytes_per_token;
+    unsigned shared_bytes;
 };
 
-// Quantized weights and int8 activations: up to VECTOR_TOKENS tokens, and any number.
+// Quantized weights and int8 activations: in tiles of up to VECTOR_TOKENS tokens, and of more.
 constexpr unsigned VECTOR_TOKENS = 8;
-product_kernel vector_product(unsigned cols, unsigned outputs_each); // for each multiprocessor
+// `outputs_each` is what falls to each multiprocessor, and `tokens` the most in a task.
+product_kernel vector_product(unsigned cols, unsigned outputs_each, unsigned tokens);
 product_kernel tile_product();
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
 product_kernel float_product(bool few_tokens);

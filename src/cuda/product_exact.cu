@@ -38,12 +38,6 @@ __global__ void __launch_bounds__(THREADS) exact_kernel(const __grid_constant__ 
 
     float sums[EACH] = {};
     for (unsigned first = 0; first < width; first += DEPTH) {
-#pragma unroll
-        for (unsigned n = 0; n < DEPTH * TOKENS / THREADS; n++) {
-            unsigned i = n * (THREADS / TOKENS) + threadIdx.x % (THREADS / TOKENS);
-            x[i][threadIdx.x / (THREADS / TOKENS)] =
-                first + i < width ? __ldg(input + first + i) : 0;
-        }
         if constexpr (TRANSPOSED) {
             unsigned depth = threadIdx.x % DEPTH, col = threadIdx.x / DEPTH * BLOCK;
             dequantize(t.w, t.first_row + first + depth, t.first_output + col,
@@ -52,6 +46,14 @@ __global__ void __launch_bounds__(THREADS) exact_kernel(const __grid_constant__ 
         } else {
             dequantize(t.w, t.row(output), first + part * BLOCK, true,
                        [&](unsigned i, float weight) { w[part * BLOCK + i][output] = weight; });
+        }
+        if (!first)
+            await_earlier_as_fence();
+#pragma unroll
+        for (unsigned n = 0; n < DEPTH * TOKENS / THREADS; n++) {
+            unsigned i = n * (THREADS / TOKENS) + threadIdx.x % (THREADS / TOKENS);
+            x[i][threadIdx.x / (THREADS / TOKENS)] =
+                first + i < width ? input[first + i] : 0;
         }
         __syncthreads();
         // Summing each stretch apart keeps the rounding error of long rows small.

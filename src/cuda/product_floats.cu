@@ -90,10 +90,13 @@ __device__ split_run weight_run(const weights &w, unsigned row, unsigned col) {
 
 template <moe_encoding TYPE>
 __device__ split_run input_run(const float *row, unsigned col, unsigned cols) {
-    if constexpr (TYPE == ANY)
+    if constexpr (TYPE == ANY) {
         return run_of([&](unsigned i) { return col + i < cols ? row[col + i] : 0; });
-    else
-        return float_run(row, col, cols);
+    } else {
+        const float *from = row + min(col, cols - RUN);
+        part parts[] = {load_whole(from), load_whole(from + PART)};
+        return run_of([&](unsigned i) { return col < cols ? parts[i / PART].x[i % PART] : 0; });
+    }
 }
 
 // A lane's run stands in for the columns that the instruction gives it, in weights and tokens
@@ -141,19 +144,14 @@ __device__ bool loads_in_runs(const batch &b, const weights &w) {
     return !misaligned;
 }
 
-// Into the L2 cache. That needs no registers, so more bytes can be in flight than loads allow.
-__device__ void prefetch(const uint8_t *from, unsigned bytes) {
-    for (unsigned at = threadIdx.x * 64; at < bytes; at += THREADS * 64)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from + at)));
-}
-
 // A tile is M * 16 outputs by N * 8 tokens.
 template <unsigned M, unsigned N>
 __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant__ batch b) {
     __shared__ float parts[WARPS][N * 8][16 + 4];
     const tile &t = find_tile(b);
     if (M * N == 1)
-        prefetch(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
+        prefetch_weights(t);
+    await_earlier_as_fence();
     float sums[M][N][4] = {};
     switch (loads_in_runs(b, t.w) ? moe_encoding(t.w.encoding) : ANY) {
     case MOE_F32:

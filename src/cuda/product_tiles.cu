@@ -19,12 +19,15 @@ struct alignas(16) stage {
     float second_sums[DEPTH][TOKENS + 8];
 };
 
-__device__ input_block load_input(const batch &b, size_t index) {
-    input_block block;
-    load_words<16>(block.codes, reinterpret_cast<const uint8_t *>(b.codes) + index * BLOCK);
-    auto about = load<uint2>(b.scales + index);
-    memcpy(&block.about, &about, sizeof about);
-    return block;
+struct input_block {
+    uint32_t codes[BLOCK / 4];
+    input_scale about;
+};
+
+__device__ input_block load_block(const batch &b, size_t index) {
+    const auto *codes = reinterpret_cast<const uint4 *>(b.codes) + 2 * index;
+    uint4 low = codes[0], high = codes[1];
+    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, b.scales[index]};
 }
 
 __device__ void store_codes(char *to, const uint32_t (&codes)[BLOCK / 4]) {
@@ -129,9 +132,10 @@ __global__ void __launch_bounds__(THREADS, 2) tile_kernel(const __grid_constant_
     bool halved = t.w.halved;
 
     float sums[2][4][4] = {};
+    await_earlier_as_fence();
     for (unsigned first = 0; first < blocks; first += DEPTH) {
         unsigned index = min(first + threadIdx.x % DEPTH, blocks - 1);
-        input_block x = load_input(b, first_input + index);
+        input_block x = load_block(b, first_input + index);
         weight_block w[ROWS_EACH];
         decode_blocks(w, t.w, rows, index);
         __syncthreads();

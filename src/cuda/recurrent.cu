@@ -29,6 +29,14 @@ __global__ void __launch_bounds__(THREADS)
     };
     float sums[NUMBERS_EACH] = {};
     unsigned first = blockIdx.y * THREADS * NUMBERS_EACH + threadIdx.x, width = in.width;
+#pragma unroll
+    for (unsigned i = 0, channel = first; i < NUMBERS_EACH; i++, channel += THREADS)
+        if (channel < width && oldest < 0) {
+            prefetch_line(weights + channel * taps);
+            for (int row = 0; state && row < history; row++)
+                prefetch_line(state + row * width + channel);
+        }
+    await_earlier();
 #pragma unroll 4
     for (int tap = 0; tap < taps; tap++)
 #pragma unroll
@@ -67,7 +75,7 @@ template <unsigned KEY>
 __device__ void load_key(float (&to)[KEY / WARP], const float *from, unsigned width) {
 #pragma unroll
     for (unsigned n = 0, i = threadIdx.x % WARP; n < KEY / WARP; n++, i += WARP)
-        to[n] = i < width ? __ldg(from + i) : 0;
+        to[n] = i < width ? from[i] : 0;
 }
 
 template <unsigned KEY>
@@ -150,6 +158,11 @@ __global__ void __launch_bounds__(THREADS, 1)
 
     float state[EACH];
     const float *old = old_state(span, delta.state_offset);
+    if (old && !blockIdx.x)
+        prefetch<THREADS>(old + head * key_width * width, key_width * width * sizeof(float));
+    if (threadIdx.x < 2)
+        prefetch_line((threadIdx.x ? delta.decay_rate : delta.decay_bias) + head);
+    await_earlier();
 #pragma unroll
     for (unsigned n = 0; n < EACH; n++)
         state[n] = old && in_state(n) ? old[state_index(n)] : 0;
@@ -199,7 +212,7 @@ void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta) {
         return;
     auto kernel =
         delta->k.width <= WIDEST_KEY / 2 ? delta_kernel<WIDEST_KEY / 2> : delta_kernel<WIDEST_KEY>;
-    dim3 grid = {blocks_for(delta->v.width, COLUMNS), unsigned(delta->v.heads), g.step.count};
+    dim3 grid = {blocks_for(delta->v.width, COLUMNS), unsigned(delta->v.heads), unsigned(g.step.count)};
     launch(g, kernel, {grid}, g.step, out, *delta);
 }
 

@@ -1,4 +1,4 @@
-// Rotary position embedding.
+// The angles of rotary position embedding.
 #include "cuda/device.cuh"
 #include "cuda/ops.cuh"
 
@@ -16,6 +16,7 @@ __device__ float2 turn_of(float angle) {
 __global__ void __launch_bounds__(THREADS)
     angles_kernel(span_table step, moe_view angles, const float *frequencies, float magnitude,
                   size_t lag) {
+    await_earlier();
     unsigned row = blockIdx.x, pairs = angles.width / 2;
     auto position = float(position_of(span_of(step, row), row)) - float(lag);
     each_number(
@@ -26,26 +27,10 @@ __global__ void __launch_bounds__(THREADS)
         });
 }
 
-__global__ void __launch_bounds__(THREADS) rope_kernel(moe_view x, moe_view angles, bool adjacent) {
-    unsigned row = blockIdx.x, pairs = x.width / 2;
-    unsigned step = adjacent ? 2 : 1, partner = adjacent ? 1 : pairs;
-    auto turned = [&](unsigned head, unsigned i) {
-        const float *pair = at(x, row, head) + i * step;
-        float cos = at(angles, row)[i], sin = at(angles, row)[pairs + i];
-        float a = pair[0], b = pair[partner];
-        return make_float2(a * cos - b * sin, b * cos + a * sin);
-    };
-    each_number(x.heads, pairs, turned, [&](unsigned head, unsigned i, float2 result) {
-        float *pair = at(x, row, head) + i * step;
-        pair[0] = result.x;
-        pair[partner] = result.y;
-    });
-}
-
 } // namespace
 
 void load_rope(gpu &g) {
-    load_kernels(g, angles_kernel, rope_kernel);
+    load_kernels(g, angles_kernel);
 }
 
 void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
@@ -53,11 +38,6 @@ void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies
     gpu &g = enter(backend);
     launch(g, angles_kernel, over_numbers(angles.rows, angles.width / 2), g.step, angles,
            frequencies, magnitude, lag);
-}
-
-void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
-    launch(enter(backend), rope_kernel, over_numbers(x.rows, x.heads * (x.width / 2)), x, angles,
-           pairs == MOE_PAIRS_ADJACENT);
 }
 
 } // namespace moe

@@ -21,6 +21,7 @@ struct selection {
 // A thread scores one candidate of row blockIdx.x.
 __global__ void __launch_bounds__(THREADS) score_kernel(const __grid_constant__ selection op) {
     extern __shared__ float4 query_memory[];
+    await_earlier();
     auto *queries = reinterpret_cast<float *>(query_memory); // [width, HEADS]
     const moe_index_search &search = op.search;
     unsigned row = op.first_row + blockIdx.x, width = search.keys.width, heads = search.heads;
@@ -127,6 +128,7 @@ __device__ void list_best(moe_index_lists lists, size_t row, const uint32_t *key
 }
 
 __global__ void __launch_bounds__(THREADS) list_kernel(const __grid_constant__ selection op) {
+    await_earlier();
     unsigned row = op.first_row + blockIdx.x, size = op.search.block;
     uint32_t *keys = op.keys + blockIdx.x * 2 * op.most, *block_keys = keys + op.most;
     moe_candidates candidates =
@@ -163,7 +165,7 @@ void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_sea
     for (size_t together = g.scratch_bytes / row_bytes; op.first_row < search->rows;
          op.first_row += together) {
         unsigned rows = moe_min(together, search->rows - op.first_row);
-        launch(g, score_kernel, {{rows, blocks_for(op.most, THREADS)}, THREADS, shared_bytes}, op);
+        launch(g, score_kernel, {{rows, blocks_for(op.most, THREADS)}, THREADS, unsigned(shared_bytes)}, op);
         launch(g, list_kernel, {rows}, op);
     }
 }

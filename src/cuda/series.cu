@@ -24,12 +24,14 @@ __device__ void pack_row(uint8_t *row, const float *values, moe_row_packing pack
 
 __global__ void __launch_bounds__(PACKERS)
     pack_kernel(uint8_t *packed, moe_view in, moe_row_packing packing) {
+    await_earlier();
     pack_row(packed + (blockIdx.x * in.heads + blockIdx.y) * moe_packed_bytes(packing, in.width),
              at(in, blockIdx.x, blockIdx.y), packing, in.width);
 }
 
 __global__ void __launch_bounds__(PACKERS)
     store_kernel(span_table table, moe_series series, moe_view in) {
+    await_earlier();
     const moe_span &span = span_of(table, blockIdx.x);
     unsigned position = position_of(span, blockIdx.x), ratio = series.ratio;
     if ((position + 1) % ratio == 0)
@@ -40,6 +42,7 @@ __global__ void __launch_bounds__(PACKERS)
 __global__ void __launch_bounds__(THREADS)
     pool_kernel(span_table table, moe_view out, moe_view in, moe_view gates, unsigned ratio,
                 size_t state_offset) {
+    await_earlier();
     const moe_span &span = span_of(table, blockIdx.x);
     unsigned i = blockIdx.y * THREADS + threadIdx.x, first = blockIdx.x - span.first_row,
              kept = ratio - 1;

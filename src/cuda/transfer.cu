@@ -7,6 +7,7 @@ namespace moe {
 namespace {
 
 constexpr unsigned MOVE_TILE = 16384, MOVES = 36, MOVE_BLOCKS = 32;
+constexpr size_t DIRECT_READ = 64 * MOE_KIB; // from here on, a copy engine is worth its delay
 
 struct move_list {
     moe_transfer moves[MOVES];
@@ -75,6 +76,34 @@ __global__ void __launch_bounds__(THREADS) move_kernel(const __grid_constant__ m
     }
 }
 
+// A few bytes travel as arguments, and so need not be fetched over a busy bus.
+template <unsigned BYTES> struct parcel { char bytes[BYTES]; };
+constexpr unsigned SMALL_PARCEL = 256, LARGE_PARCEL = 4000;
+
+template <unsigned BYTES>
+__global__ void __launch_bounds__(THREADS)
+    parcel_kernel(char *to, unsigned count, const __grid_constant__ parcel<BYTES> sent) {
+    unsigned at = blockIdx.x * THREADS + threadIdx.x;
+    if (at < count)
+        to[at] = sent.bytes[at];
+}
+
+// Copies are not queued, and overlap nothing.
+template <typename... Parameters>
+void launch_on(gpu &g, cudaStream_t stream, void (*kernel)(Parameters...), unsigned blocks,
+               typename exactly<Parameters>::type... arguments) {
+    void *addresses[] = {&arguments...};
+    if (!moe_failed(&g.fault) && blocks)
+        check(g, cudaLaunchKernel(kernel, blocks, THREADS, addresses, 0, stream));
+}
+
+template <unsigned BYTES> void post(gpu &g, void *to, const void *host, size_t bytes) {
+    parcel<BYTES> sent = {};
+    memcpy(sent.bytes, host, bytes);
+    launch_on(g, g.compute, parcel_kernel<BYTES>, blocks_for(bytes, THREADS),
+              static_cast<char *>(to), unsigned(bytes), sent);
+}
+
 void move(gpu &g, cudaStream_t stream, const moe_transfer *transfers, size_t count) {
     for (size_t first = 0; first < count; first += MOVES) {
         move_list list;
@@ -84,7 +113,7 @@ void move(gpu &g, cudaStream_t stream, const moe_transfer *transfers, size_t cou
             list.moves[i] = transfers[first + i];
             tiles += tiles_of(list.moves[i]);
         }
-        launch_on(g, stream, move_kernel, {unsigned(moe_min(tiles, MOVE_BLOCKS))}, list);
+        launch_on(g, stream, move_kernel, unsigned(moe_min(tiles, MOVE_BLOCKS)), list);
     }
 }
 
@@ -129,10 +158,18 @@ char *stage(gpu &g, size_t bytes) {
     return staged;
 }
 
+bool is_pinned(const void *host) {
+    cudaPointerAttributes about;
+    return cudaPointerGetAttributes(&about, host) == cudaSuccess &&
+           about.type == cudaMemoryTypeHost;
+}
+
 void finish_ops(gpu &g) {
+    flush(g);
     check(g, cudaStreamSynchronize(g.compute));
     g.marks.done = g.marks.issued;
-    g.uploaded.done = g.uploaded.issued; // the ops' stream waits for every upload
+    g.uploaded.done = moe_max(g.uploaded.done, g.awaited);
+    g.unmarked = false;
 }
 
 // Once a ticket's event has been reused, the oldest one left stands in for it.
@@ -166,7 +203,7 @@ void open_transfers(gpu &g) {
     each_event(g, [&](cudaEvent_t &event) {
         check(g, cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     });
-    load_kernels(g, move_kernel);
+    load_kernels(g, move_kernel, parcel_kernel<SMALL_PARCEL>, parcel_kernel<LARGE_PARCEL>);
 }
 
 void close_transfers(gpu &g) {
@@ -185,7 +222,10 @@ void close_transfers(gpu &g) {
 
 void write(moe_backend *backend, void *to, const void *host, size_t bytes) {
     gpu &g = enter(backend);
+    flush(g);
     g.unmarked = true;
+    if (bytes && bytes <= LARGE_PARCEL)
+        return (bytes <= SMALL_PARCEL ? post<SMALL_PARCEL> : post<LARGE_PARCEL>)(g, to, host, bytes);
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = moe_min(bytes - done, g.staging.BUFFER_BYTES);
         char *staged = stage(g, piece);
@@ -209,6 +249,14 @@ void write_tables(gpu &g, void *to) {
 // After a failure the host receives zeros, which are safe to index with.
 void read(moe_backend *backend, void *host, const void *from, size_t bytes) {
     gpu &g = enter(backend);
+    flush(g);
+    if (bytes >= DIRECT_READ && is_pinned(host)) {
+        check(g, cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, g.compute));
+        finish_ops(g);
+        if (moe_failed(&g.fault))
+            memset(host, 0, bytes);
+        return;
+    }
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = moe_min(bytes - done, g.staging.BUFFER_BYTES);
         moe_transfer transfer = {stage(g, piece), static_cast<const char *>(from) + done, piece};
@@ -222,6 +270,7 @@ void read(moe_backend *backend, void *host, const void *from, size_t bytes) {
 
 bool join(moe_backend *backend, moe_fault *fault) {
     gpu &g = enter(backend);
+    await(backend, g.uploaded.issued);
     finish_ops(g);
     if (!moe_failed(&g.fault))
         return true;
@@ -232,6 +281,7 @@ bool join(moe_backend *backend, moe_fault *fault) {
 
 moe_ticket mark(moe_backend *backend) {
     gpu &g = enter(backend);
+    flush(g);
     if (g.unmarked)
         issue_ticket(g, g.marks, g.compute);
     g.unmarked = false;
@@ -244,18 +294,24 @@ moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t co
     if (after > g.marks.done)
         check(g, cudaStreamWaitEvent(g.uploads, event_of(g.marks, after)));
     start_uploads(g, transfers, count);
-    moe_ticket ticket = issue_ticket(g, g.uploaded, g.uploads);
-    check(g, cudaStreamWaitEvent(g.compute, event_of(g.uploaded, ticket)));
-    return ticket;
+    return issue_ticket(g, g.uploaded, g.uploads);
 }
 
-// `upload` has made the ops wait already.
-void await(moe_backend *, moe_ticket) {}
+void await(moe_backend *backend, moe_ticket ticket) {
+    gpu &g = enter(backend);
+    if (ticket <= g.awaited || ticket <= g.uploaded.done)
+        return;
+    flush(g);
+    check(g, cudaStreamWaitEvent(g.compute, event_of(g.uploaded, ticket)));
+    g.awaited = ticket;
+}
 
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait) {
     gpu &g = enter(backend);
     if (ticket <= g.uploaded.done)
         return true;
+    if (wait)
+        flush(g);
     cudaEvent_t event = event_of(g.uploaded, ticket);
     cudaError_t state = wait ? cudaEventSynchronize(event) : cudaEventQuery(event);
     if (state == cudaErrorNotReady)

@@ -1,11 +1,11 @@
 // Decodes weights in the bytes that their checkpoint stores. moe_dequantize_row defines them.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/quantize.cuh"
 
 namespace moe {
 
-constexpr unsigned BLOCK = 32; // weights that are decoded together
+constexpr unsigned USUAL_AFFINE = MOE_ENCODINGS; // 4 bits, with bfloat16 scales
 
 // A moe_matrix as kernels want it.
 struct weights {
@@ -16,9 +16,15 @@ struct weights {
     uint8_t encoding, bits, scale_type, scale_bytes, group_shift;
     bool quantized; // decode_blocks serves it; float_weight serves the others
     bool halved;    // the halves of a block have scales of their own
+    uint8_t decoder; // the encoding, or for MOE_AFFINE, MOE_ENCODINGS + bits or USUAL_AFFINE
 
     __device__ const uint8_t *row(unsigned index) const {
         return codes + size_t(index) * row_bytes;
+    }
+    __device__ void shift(int64_t bytes) {
+        codes += bytes;
+        scales += scales ? bytes : 0;
+        offsets += offsets ? bytes : 0;
     }
 };
 
@@ -28,7 +34,10 @@ inline weights weights_of(const moe_matrix &matrix) {
     w.codes = static_cast<const uint8_t *>(matrix.plane[MOE_CODES]);
     w.cols = matrix.cols;
     w.row_bytes = moe_plane_stride(&matrix, MOE_CODES);
-    w.encoding = encoding;
+    w.encoding = w.decoder = encoding;
+    if (encoding == MOE_AFFINE)
+        w.decoder = matrix.bits == 4 && matrix.scale_type == MOE_BF16 ? USUAL_AFFINE
+                                                                      : MOE_ENCODINGS + matrix.bits;
     w.quantized = encoding >= MOE_AFFINE && encoding != MOE_FP8;
     w.halved = encoding == MOE_Q2_K || encoding == MOE_Q3_K || encoding == MOE_Q6_K ||
                (encoding == MOE_FP4 && matrix.group < BLOCK);
@@ -137,8 +146,6 @@ __device__ void load_words(uint32_t (&words)[WORDS], const uint8_t *from) {
     }
 }
 
-constexpr uint32_t EACH_BYTE = 0x01010101;
-
 // Adds BITS bits, from bit `shift` of each of 32 bytes, to the codes at bit `place`.
 template <unsigned ALIGNMENT, unsigned BITS>
 __device__ void add_bit_plane(weight_block &block, const uint8_t *from, unsigned shift,
@@ -210,7 +217,8 @@ __device__ uint32_t stream_codes(const uint32_t (&words)[BITS], unsigned i) {
     }
 }
 
-template <unsigned BITS>
+// BFLOAT is a short cut for the usual type of scales.
+template <unsigned BITS, bool BFLOAT = false>
 __device__ weight_block affine_block(const weights &w, unsigned row, unsigned index) {
     weight_block block;
     uint32_t words[BITS];
@@ -219,8 +227,11 @@ __device__ weight_block affine_block(const weights &w, unsigned row, unsigned in
     for (unsigned i = 0; i < 8; i++)
         block.codes[i] = stream_codes(words, i);
     size_t group = size_t(row) * w.groups + (index * BLOCK >> w.group_shift);
-    float scale = scale_at<false>(w, w.scales, group),
-          offset = scale_at<false>(w, w.offsets, group);
+    auto number = [&](const uint8_t *plane) {
+        return BFLOAT ? __uint_as_float(uint32_t(load<uint16_t>(plane + 2 * group)) << 16)
+                      : scale_at<false>(w, plane, group);
+    };
+    float scale = number(w.scales), offset = number(w.offsets);
     block.set(scale, BITS == 8 ? fmaf(128, scale, offset) : offset);
     return block;
 }
@@ -362,7 +373,8 @@ __device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], con
         _Pragma("unroll") for (unsigned i = 0; i < COUNT; i++) blocks[i] = \
             __VA_ARGS__(w, rows[i], index);                                \
         break
-    switch (w.encoding == MOE_AFFINE ? MOE_ENCODINGS + w.bits : w.encoding) {
+    switch (w.decoder) {
+        MOE_DECODE(USUAL_AFFINE, affine_block<4, true>);
         MOE_DECODE(MOE_ENCODINGS + 2, affine_block<2>);
         MOE_DECODE(MOE_ENCODINGS + 3, affine_block<3>);
         MOE_DECODE(MOE_ENCODINGS + 4, affine_block<4>);

@@ -22,6 +22,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     attention_kernel(span_table table, moe_view out, moe_view q,
                      const __grid_constant__ moe_window window) {
     extern __shared__ float tile[]; // [TILE, width]
+    await_earlier();
     unsigned row = blockIdx.x, width = q.width, warp = threadIdx.x / WARP,
              lane = threadIdx.x % WARP;
     // Warps past the last head repeat it, since they have their share of the unpacking.
@@ -72,6 +73,7 @@ __global__ void __launch_bounds__(THREADS, 2)
 // A block writes one entry of one span's next window.
 __global__ void __launch_bounds__(THREADS)
     slide_kernel(span_table table, const __grid_constant__ moe_window window, size_t row_bytes) {
+    await_earlier();
     const moe_span &span = table.spans[blockIdx.y];
     size_t entry = span.rows + blockIdx.x;
     uint8_t *to =
@@ -93,9 +95,9 @@ void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_
         return;
     launch(
         g, attention_kernel,
-        {{unsigned(q.rows), blocks_for(q.heads, WARPS)}, THREADS, TILE * q.width * sizeof(float)},
+        {{unsigned(q.rows), blocks_for(q.heads, WARPS)}, THREADS, unsigned(TILE * q.width * sizeof(float))},
         g.step, out, q, *window);
-    launch(g, slide_kernel, {{unsigned(window->window - 1), g.step.count}}, g.step, *window,
+    launch(g, slide_kernel, {{unsigned(window->window - 1), unsigned(g.step.count)}}, g.step, *window,
            moe_packed_bytes(window->packing, q.width));
 }
 

@@ -51,9 +51,13 @@ static void expect_only(size_t at, const char *bytes, size_t length) {
     assert_true(!pageable[0] && !memcmp(pageable + 1, bytes, length) && !pageable[length + 1]);
 }
 
+static void upload(const moe_transfer *transfer) {
+    gpu->link->await(gpu, gpu->link->upload(gpu, transfer, 1, gpu->link->mark(gpu)));
+}
+
 static void copies_keep_every_byte_at_any_alignment(void **state) {
     (void)state;
-    static const size_t lengths[] = {0, 1, 2, 7, 16, 33, 16383, 16385, 70001, 600001};
+    static const size_t lengths[] = {0, 1, 2, 7, 16, 33, 257, 4000, 16383, 16385, 70001, 600001};
     static const size_t skews[] = {0, 1, 2, 15, 127};
     for (size_t i = 0; i < MOE_COUNT(lengths) * MOE_COUNT(skews); i++) {
         size_t length = lengths[i / MOE_COUNT(skews)], skew = skews[i % MOE_COUNT(skews)];
@@ -63,7 +67,7 @@ static void copies_keep_every_byte_at_any_alignment(void **state) {
 
         clear_device(length + 1024);
         moe_transfer transfer = {device + 256, pinned + BYTES - length - skew, length};
-        gpu->link->upload(gpu, &transfer, 1, gpu->link->mark(gpu));
+        upload(&transfer);
         expect_only(256, transfer.from, length);
     }
     join();
@@ -104,7 +108,7 @@ static void uploads_and_ops_keep_their_order(void **state) {
     clear_device(BYTES);
     for (size_t turn = 0; turn < TURNS; turn++) {
         moe_transfer transfer = {slot, numbers + turn * WIDTH, WIDTH * sizeof(float)};
-        gpu->link->upload(gpu, &transfer, 1, gpu->link->mark(gpu));
+        upload(&transfer);
         gpu->ops->add_bias(gpu, sums, slot);
     }
     assert_true(gpu->link->uploaded(gpu, 1, true));
