@@ -20,7 +20,7 @@ enum { BLOCK = MOE_DIRECT_ALIGNMENT, FORMAT_VERSION = 1, NANOSECONDS = 100000000
 // The coarsest step of a file system's clock.
 static const int64_t TICK = 2LL * NANOSECONDS;
 
-static const char MAGIC[8] = "moecache";
+static const char MAGIC[] = {'m', 'o', 'e', 'c', 'a', 'c', 'h', 'e'};
 // Under the lock there is only ever one, so a killed writer leaves nothing that lasts.
 static const char UNFINISHED[] = "unfinished.moecache-part";
 

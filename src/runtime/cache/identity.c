@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/file.h"
+#include "base/platform.h"
 // A hash of the sources that decide any bit of the state, written by the build.
 #include "numerics_version.h"
 
@@ -12,10 +13,11 @@
 // so no edit goes unnoticed; the price is that a copied or moved model starts afresh.
 static void describe_file(moe_buffer *text, const char *path) {
     struct stat status;
-    if (path && stat(path, &status) == 0)
-        moe_buffer_printf(text, "%ju %jd %jd.%ld\n", (uintmax_t)status.st_ino,
-                          (intmax_t)status.st_size, (intmax_t)status.st_ctim.tv_sec,
-                          status.st_ctim.tv_nsec);
+    if (!path || stat(path, &status) != 0)
+        return;
+    struct timespec changed = moe_times_of(&status).changed;
+    moe_buffer_printf(text, "%ju %jd %jd.%ld\n", (uintmax_t)status.st_ino, (intmax_t)status.st_size,
+                      (intmax_t)changed.tv_sec, changed.tv_nsec);
 }
 
 static moe_cache_key key_of(const void *bytes, size_t length) {
