@@ -30,5 +30,15 @@ foreach(isa ${cpu_isas})
   endif()
 endforeach()
 
+# Sanitized tests spend most of their time in these kernels, whose tiles stay in registers only
+# when they are unrolled and their scopes go unchecked. The scalar build still checks those.
+if(MOE_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set(sources ${cpu_sources})
+  list(FILTER sources INCLUDE REGEX "/(attention|panels?)\\.simd\\.c$")
+  set(is_vector $<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,moe_cpu_scalar>>)
+  set_source_files_properties(${sources} PROPERTIES
+    COMPILE_FLAGS "$<${is_vector}:-O3 -fno-sanitize-address-use-after-scope>")
+endif()
+
 list(FILTER cpu_sources EXCLUDE REGEX "\\.(simd|scalar|avx2|avx512|neon)\\.c$")
 target_sources(moe_core PRIVATE ${cpu_sources})
