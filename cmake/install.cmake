@@ -40,6 +40,7 @@ install(FILES packaging/completion/moestream.bash RENAME moestream
         DESTINATION ${share}/bash-completion/completions)
 install(FILES packaging/completion/_moestream DESTINATION ${share}/zsh/site-functions)
 install(FILES packaging/completion/moestream.fish DESTINATION ${share}/fish/vendor_completions.d)
+install(DIRECTORY models/demo DESTINATION ${share}/moestream)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
 

@@ -101,6 +101,7 @@ def test_the_package_runs_and_does_not_need_mpi(cli, tmp_path):
     output("dpkg-deb", "--extract", package, tmp_path)
     for file in ("man/man1/moestream.1.gz", "doc/moestream/copyright"):
         assert (tmp_path / "usr/share" / file).is_file()
-    run = ("run", MODEL.path, "-p", "Hello", "-n", "8", "--device", "cpu")
+    demo = tmp_path / "usr/share/moestream/demo"
+    run = ("run", demo, "-p", "Hello", "-n", "8", "--temperature", "0", "--device", "cpu")
     packaged = subprocess.check_output([tmp_path / "usr/bin/moestream", *run], env=cli.env)
     assert packaged == cli.output(*run)
