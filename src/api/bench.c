@@ -70,6 +70,9 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
     const moe_stats *stats = NULL;
     bool ready = moe_settings_of(options, &settings, &fault);
     settings.prompt_tokens = prompt_tokens;
+    // The ceilings are those of a token a step.
+    if (ready && settings.draft == MOE_DRAFT_AUTO)
+        settings.draft = MOE_DRAFT_OFF;
     if (ready && moe_survey(model, &settings, true, &rates, &fault) &&
         moe_load(model, &settings, watcher, &fault))
         stats = time_reply(model, prompt_tokens, reply_tokens,

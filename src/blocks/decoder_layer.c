@@ -69,6 +69,8 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
                            moe_view residual) {
     const moe_architecture *model = step->architecture;
     const decoder_layer *layer = weights, *following = next;
+    const decoder_layer *first = layer->sparse ? layer : following;
+    moe_mixture_foresee(step, first && first->sparse ? &first->mixture : NULL, residual);
     moe_view update = moe_step_scratch(step, model->hidden);
     size_t found = step->scratch_used;
 

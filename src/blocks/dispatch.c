@@ -133,6 +133,16 @@ void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *g
                         rank_guesses(self, self->picks + count, count, config->experts));
 }
 
+void moe_dispatch_guess(moe_step *step, const moe_pick *picks, size_t layer) {
+    moe_dispatch *self = step->dispatch;
+    const moe_mixture_config *config = &step->architecture->mixture;
+    size_t count = step->rows * config->routing.picks;
+    MOE_OP(step, read, self->picks, picks, count * sizeof *picks);
+    if (picks_are_sound(self->picks, count, config->experts))
+        moe_store_guess(self->store, layer, self->ranked,
+                        rank_guesses(self, self->picks, count, config->experts));
+}
+
 void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
     if (!step->backend || moe_failed(step->fault))
         return;

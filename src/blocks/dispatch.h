@@ -22,5 +22,8 @@ void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in, const 
 // which that layer is expected to make.
 void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *guessed_layer);
 
+// The same for guesses alone.
+void moe_dispatch_guess(moe_step *step, const moe_pick *picks, size_t layer);
+
 // parts [rows, picks, hidden] = each requested expert's output.
 void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in);

@@ -72,8 +72,27 @@ static void prepare(moe_step *step, const moe_mixture *weights, const moe_mixtur
     step->scratch_used = found;
 }
 
+static moe_pick *scratch_picks(moe_step *step, size_t routings) {
+    size_t per_row = routings * step->architecture->mixture.routing.picks;
+    return (moe_pick *)moe_step_scratch(step, per_row * (sizeof(moe_pick) / sizeof(float))).data;
+}
+
 const moe_mixture *moe_mixture_ahead(const moe_step *step, const moe_mixture *next) {
     return next && moe_dispatch_wants_guesses(step, next->layer) ? next : NULL;
+}
+
+void moe_mixture_foresee(moe_step *step, const moe_mixture *first, moe_view residual) {
+    // A device would have to stop for the host to read the guesses.
+    if (step->layer || !moe_mixture_ahead(step, first) || step->backend->link)
+        return;
+    // Less scratch than the mixture itself takes, which is what a rehearsal measures.
+    size_t found = step->scratch_used;
+    moe_view in = moe_step_scratch(step, residual.width);
+    moe_pick *picks = scratch_picks(step, 1);
+    MOE_OP(step, norm, in, residual, first->norm, step->architecture->epsilon);
+    route(step, first, picks, in, &(moe_product){0}, 0);
+    moe_dispatch_guess(step, picks, first->layer);
+    step->scratch_used = found;
 }
 
 void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
@@ -82,8 +101,7 @@ void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mix
     size_t hidden = in.width, per_row = config->routing.picks;
 
     // The guesses follow the picks, so that one read brings both to the host.
-    moe_pick *picks =
-        (moe_pick *)moe_step_scratch(step, 2 * per_row * (sizeof(moe_pick) / sizeof(float))).data;
+    moe_pick *picks = scratch_picks(step, 2);
     moe_placed placement;
     bool placed = !next && moe_dispatch_place(step, &placement);
     if (placed)

@@ -18,8 +18,12 @@ void moe_mixture_bind(moe_binder *binder, moe_mixture *weights);
 void moe_mixture_run(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
                      moe_view out, moe_view residual);
 
-// The same for a layer that forms the input itself. `next` is NULL unless looking ahead to it is
-// worth while, and then `next_in` is an estimate of its input, which may lie in `out`.
+// No layer looks ahead to a model's first mixture, so layer 0 does, before its own attention.
+// Elsewhere, or without a mixture, this does nothing.
+void moe_mixture_foresee(moe_step *step, const moe_mixture *first, moe_view residual);
+
+// `moe_mixture_run` for a layer that forms the input itself. `next` is NULL unless looking ahead to
+// it is worth while, and then `next_in` is an estimate of its input, which may lie in `out`.
 const moe_mixture *moe_mixture_ahead(const moe_step *step, const moe_mixture *next);
 void moe_mixture_apply(moe_step *step, const moe_mixture *weights, const moe_mixture *next,
                        moe_view out, moe_view in, moe_view next_in);

@@ -36,6 +36,7 @@ static void run_layer(moe_step *step, const void *weights, const void *next, moe
     moe_view in = moe_step_scratch(step, model->hidden),
              update = moe_step_scratch(step, model->hidden);
     moe_hyper_connection_read(step, in, flow);
+    moe_mixture_foresee(step, &layer->mixture, in);
     MOE_OP(step, norm, in, in, layer->attention_norm, model->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
     moe_hyper_connection_write(step, &layer->around_attention, flow, update);

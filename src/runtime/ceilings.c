@@ -162,7 +162,8 @@ moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan 
             const moe_matrix *matrix = &shelf->experts[0].matrix[m].matrix;
             demand.expert_bytes += (double)(shelf->count * moe_matrix_bytes(matrix));
             demand.routed_bytes += (double)(model->limits.picks * moe_matrix_bytes(matrix));
-            demand.multiply_adds += (double)(model->limits.picks * matrix->rows * matrix->cols);
+            if (shelf + 1 < model->shelves + shape->layers)
+                demand.multiply_adds += (double)(model->limits.picks * matrix->rows * matrix->cols);
         }
     }
     return demand;

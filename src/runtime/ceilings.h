@@ -40,7 +40,7 @@ bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault)
 typedef struct {
     double dense_bytes, routed_bytes;
     double streamed_bytes; // the dense bytes that every step reads from disk
-    double multiply_adds;  // without the head, which a prefill runs once
+    double multiply_adds;  // without the last experts and the head, which a prefill needs once
     double expert_bytes;   // of all routed experts
     size_t experts;
 } moe_demand;

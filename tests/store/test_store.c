@@ -246,10 +246,10 @@ static void every_expert_arrives_once_and_whole(void **state) {
     assert_true(device.placed_layers > 0);
 }
 
-// Beyond its first 64 MiB, a cache passes over the slots that have not been touched yet.
+// Beyond its first 64 MiB, a small cache passes over the slots that have not been touched yet.
 static void experts_arrive_while_the_cache_grows(void **state) {
     (void)state;
-    exercise(lay_out_file(), 70, 0, 24);
+    exercise(lay_out_file(), 38, 0, 40);
 }
 
 int main(void) {
