@@ -83,11 +83,11 @@ def _write_ngram_table(folder: Path, config: Config) -> None:
     os.truncate(path, path.stat().st_size + sum(plane.size for plane in planes.values()))
 
 
-def _entries(config: Config, out_gain: float) -> Entries:
-    for name, shape in workloads.stacked_shapes(config, "switch_mlp").items():
-        if TABLE in name:
+def _entries(config: Config, out_gain: float, head: bool = False) -> Entries:
+    for name, shape in workloads.stacked_shapes(config, "switch_mlp", head).items():
+        if TABLE in name or "visual" in name:
             continue
-        name = _mlx_name(config, name)
+        name = name if head else _mlx_name(config, name)
         module, rms = name.removesuffix(".weight"), workloads.weight_rms(name, shape[-1], out_gain)
         router = re.search(r"[._]gate$", module)
         if len(shape) == 1 or shape[-1] % _GROUP or (router and "kv_lora_rank" in config):
@@ -98,8 +98,18 @@ def _entries(config: Config, out_gain: float) -> Entries:
         yield from quantized(module, shape, 8 if router else 4, rms)
 
 
+def _write_head(path: Path, config: Config, out_gain: float, seed: int) -> None:
+    entries = list(_entries(config, out_gain, head=True))
+    path.write_bytes(header({name: tensor for name, tensor, _ in entries}))
+    append_fills(path, [fill for _, _, fill in entries], seed)
+
+
 def main() -> None:
-    args = workloads.argument_parser(__doc__).parse_args()
+    parser = workloads.argument_parser(__doc__)
+    parser.add_argument("--head", action="store_true", help="add qwen35's MTP head beside it")
+    args = parser.parse_args()
+    if args.head and args.model != "qwen35":
+        parser.error("--head needs the model qwen35")
     config = workloads.real_config(args.model, args.layers)
     config["quantization"] = {"group_size": _GROUP, "bits": 4, "mode": "affine"}
     config["quantization_config"] = config["quantization"]
@@ -115,6 +125,8 @@ def main() -> None:
         append_fills(path, [fills[name] for name in shard], args.seed)
     if args.model == "qwen4":
         _write_ngram_table(args.output, config)
+    if args.head:
+        _write_head(args.output / "mtp.safetensors", config, args.out_gain, args.seed)
     write_tokenizer(args.output, text_config(config)["vocab_size"], template_file=True)
     write_json(args.output / "config.json", config)  # last: an unfinished folder is no model
     print(f"{args.output}: {total / 1e9:.2f} GB")

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from hub_layout import Shapes, expert_count, trunk_shapes
+from hub_layout import Shapes, expert_count, side_shapes, trunk_shapes
 from model_configs import QWEN3_MOE, V2_LITE, Config, qwen3_5_moe
 from qwen4_layout import qwen4_exp, qwen4_shapes
 
@@ -117,10 +117,10 @@ def real_config(model: str, layers: int | None) -> Config:
     return _MODELS[model](layers) if layers else _MODELS[model]()
 
 
-def stacked_shapes(config: Config, stack: str) -> Shapes:
+def stacked_shapes(config: Config, stack: str, head: bool = False) -> Shapes:
     """The hub's tensors, with each projection of a layer's experts as one tensor under `stack`."""
     shapes, layout = {}, qwen4_shapes if config["model_type"] == "qwen4_exp" else trunk_shapes
-    for name, shape in layout(config, per_expert=True).items():
+    for name, shape in (side_shapes(config) if head else layout(config, per_expert=True)).items():
         stacked, routed = re.subn(r"experts\.\d+", stack, name)
         shapes[stacked] = (expert_count(config), *shape) if routed else shape
     return shapes

@@ -140,7 +140,7 @@ static bool same_gguf_model(const char *a, const char *b) {
 static bool find_only_gguf(const moe_source *source, const char **found, moe_fault *fault) {
     for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
-        bool companion = strstr(name, "mmproj") || moe_name_starts(name, "mtp-") ||
+        bool companion = strstr(name, "mmproj") || moe_is_gguf_head_name(name) ||
                          moe_name_ends(name, "imatrix.gguf") || name[0] == '.';
         if (!moe_name_ends(name, ".gguf") || companion)
             continue;

@@ -46,3 +46,13 @@ bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault);
 bool moe_is_companion_name(const char *name);
 // Adds those of them that can be read.
 bool moe_companions_add(moe_checkpoint *checkpoint, moe_fault *fault);
+
+// A head's file that cannot be read must not stop a model that runs without it. Notes the reason,
+// and fails only if that is the network or the memory.
+bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe_fault *fault);
+
+// A GGUF head is named mtp-*.gguf, and serves the models in its own folder.
+typedef enum { MOE_HEAD_NONE, MOE_HEAD_BESIDE, MOE_HEAD_NAMED_AFTER } moe_head_match;
+
+bool moe_is_gguf_head_name(const char *name);
+moe_head_match moe_gguf_head_match(const char *name, const char *model);

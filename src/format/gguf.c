@@ -216,7 +216,7 @@ static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, mo
            fail_damaged(gguf, "a tensor has an impossible shape or offset", fault);
 }
 
-static bool add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault) {
+bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault) {
     double alignment =
         moe_gguf_number(gguf, moe_gguf_find(gguf, "general.alignment"), 0, DEFAULT_ALIGNMENT);
     if (!(alignment >= 1 && alignment <= INT32_MAX))
@@ -241,7 +241,7 @@ static bool add_later_parts(moe_checkpoint *checkpoint, const char *name,
         const moe_source_file *file = moe_shard_find(checkpoint->source, name, shard, index, fault);
         moe_gguf part = {0};
         ok = file && moe_gguf_read(&part, checkpoint->source, file, fault) &&
-             add_tensors(checkpoint, &part, fault);
+             moe_gguf_add_tensors(checkpoint, &part, fault);
         moe_gguf_free(&part);
     }
     return ok;
@@ -274,10 +274,10 @@ bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *faul
                       "%s is one of %.0f parts; name them NAME-00001-of-%05.0f.gguf and so on",
                       first.path, parts, parts);
     // Parts that were merged may keep their name.
-    ok = ok && add_tensors(checkpoint, &first, fault) &&
+    ok = ok && moe_gguf_add_tensors(checkpoint, &first, fault) &&
          (!split || parts <= 1 || add_later_parts(checkpoint, name, &shard, fault)) &&
          moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
          moe_gguf_configure(checkpoint, &first, fault);
     moe_gguf_free(&first);
-    return ok;
+    return ok && moe_gguf_add_head(checkpoint, name, fault);
 }

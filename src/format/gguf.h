@@ -64,3 +64,10 @@ bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, cons
 
 // Gives a checkpoint whose tensors are sorted the configs that the metadata amounts to.
 bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fault *fault);
+
+// Adds the file and its tensors, whose entries come next in `gguf`.
+bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault);
+
+// Unless the model in the file `name` has a draft head: adds the one that is named after it, or
+// else the first beside it that fits.
+bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);

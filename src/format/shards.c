@@ -167,6 +167,14 @@ static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *fil
     return true;
 }
 
+bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe_fault *fault) {
+    if (reason->kind == MOE_FAULT_MEMORY ||
+        (checkpoint->source->remote && reason->kind != MOE_FAULT_INPUT))
+        return moe_fail(fault, reason->kind, "%s", reason->message);
+    checkpoint->unread_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
+    return true;
+}
+
 // They join in if they can be read, and do no harm if not. `chosen` marks the files added already.
 static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool indexed,
                            moe_fault *fault) {
@@ -178,13 +186,12 @@ static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool 
         if ((chosen && chosen[i]) || !is_companion(file, indexed) ||
             add_companion(checkpoint, file, &stray))
             continue;
-        bool head = strcasestr(file->name, "mtp");
-        // No fault in a head's file may stop a model that runs without it.
-        if (stray.kind != MOE_FAULT_INPUT &&
-            (!head || source->remote || stray.kind == MOE_FAULT_MEMORY))
+        if (strcasestr(file->name, "mtp")) {
+            if (!moe_pass_over_head(checkpoint, &stray, fault))
+                return false;
+        } else if (stray.kind != MOE_FAULT_INPUT) {
             return moe_fail(fault, stray.kind, "%s", stray.message);
-        if (head)
-            checkpoint->unread_head = moe_arena_printf(&checkpoint->arena, "%s", stray.message);
+        }
         checkpoint->file_count = files;
         checkpoint->tensor_count = tensors;
     }

@@ -72,11 +72,12 @@ static size_t missing_part(const moe_hub_listing *listing, shard member) {
     return next > member.parts ? 0 : next;
 }
 
-// Neither a vision projector nor an importance matrix, which come as GGUF too.
+// No vision projector, draft head or importance matrix, which come as GGUF too.
 static bool starts_gguf_model(const char *name) {
     return moe_name_ends(name, ".gguf") && !strcasestr(base_name(name), "mmproj") &&
            strncasecmp(base_name(name), "imatrix", 7) != 0 &&
-           !moe_name_ends(name, "imatrix.gguf") && read_shard(name).part == 1;
+           !moe_name_ends(name, "imatrix.gguf") && !moe_is_gguf_head_name(name) &&
+           read_shard(name).part == 1;
 }
 
 typedef enum { NO_MATCH, VARIANT, WORD, BASE_NAME, WHOLE_PATH } match;
@@ -157,6 +158,29 @@ static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_
     return false;
 }
 
+typedef struct {
+    shard model;
+    const char *head; // or NULL
+} gguf_choice;
+
+static bool in_gguf_choice(const char *name, const void *context) {
+    const gguf_choice *choice = context;
+    return name == choice->head || in_set(name, &choice->model);
+}
+
+static const char *find_head(const moe_hub_listing *listing, const char *model) {
+    const char *head = NULL;
+    moe_head_match best = MOE_HEAD_NONE;
+    for (size_t i = 0; i < listing->count; i++) {
+        moe_head_match found = moe_gguf_head_match(listing->files[i].name, model);
+        if (found > best) {
+            best = found;
+            head = listing->files[i].name;
+        }
+    }
+    return head;
+}
+
 static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fault) {
     shard model;
     size_t count = find_models(listing, tag, &model);
@@ -173,7 +197,7 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fa
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "the repository lacks part %zu of %s; choose another tag", missing,
                         model.name);
-    keep(listing, in_set, &model);
+    keep(listing, in_gguf_choice, &(gguf_choice){model, find_head(listing, model.name)});
     return true;
 }
 

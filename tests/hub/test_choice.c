@@ -143,6 +143,16 @@ static void names_tell_a_whole_set(void **state) {
     assert_false(whole("model-mtp.safetensors"));
 }
 
+static void a_draft_head_comes_along(void **state) {
+    (void)state;
+    static const char ggufs[] = "M-Q4_0.gguf M-Q8_0.gguf mtp-M-BF16.gguf mtp-M-Q8_0.gguf";
+    expect_choice(ggufs, "Q8_0", "M-Q8_0.gguf mtp-M-Q8_0.gguf");
+    expect_choice(ggufs, "Q4_0", "M-Q4_0.gguf mtp-M-BF16.gguf");
+    expect_choice(
+        "config.json model.safetensors mtp/config.json mtp/model.safetensors other/mtp.safetensors",
+        "", "config.json model.safetensors mtp/model.safetensors");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tag_picks_one_model),
@@ -152,6 +162,7 @@ int main(void) {
         cmocka_unit_test(text_needs_no_weights),
         cmocka_unit_test(only_a_truthful_index_is_followed),
         cmocka_unit_test(names_tell_a_whole_set),
+        cmocka_unit_test(a_draft_head_comes_along),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

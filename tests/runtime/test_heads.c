@@ -219,6 +219,23 @@ static void a_head_may_join_a_packed_folder(void **state) {
     check_against_oracle(name, folder);
 }
 
+// A head's file repeats parts of its trunk, so a whole model can stand in for one.
+static void a_gguf_head_may_lie_beside(void **state) {
+    (void)state;
+    const char *name = "gguf_qwen3_5_moe_q4_0";
+    moe_buffer file = {0};
+    moe_fault fault = {0};
+    assert_true(moe_file_read(fixture_file("", name, "model.gguf"), MOE_MIB, &file, &fault));
+    scratch_text("apart/mtp-broken.gguf", "junk");
+    scratch_file("apart/mtp-whole.gguf", file.data, file.length);
+    for (char *at; (at = memmem(file.data, file.length, "blk.2.", 6));)
+        *at = 'x';
+    scratch_file("apart/model.gguf", file.data, file.length);
+    moe_buffer_free(&file);
+    check_against_oracle(name, scratch_path("apart"));
+    check_against_oracle(name, packed(scratch_path("apart/model.gguf"), "joined", 0));
+}
+
 static void bits_depend_on_no_arrangement_and_the_trunk_on_no_head(void **state) {
     (void)state;
     static const moe_settings ARRANGEMENTS[] = {
@@ -294,6 +311,7 @@ int main(void) {
         cmocka_unit_test(drafts_match_the_oracle),
         cmocka_unit_test(packing_keeps_the_head),
         cmocka_unit_test(a_head_may_join_a_packed_folder),
+        cmocka_unit_test(a_gguf_head_may_lie_beside),
         cmocka_unit_test(bits_depend_on_no_arrangement_and_the_trunk_on_no_head),
         cmocka_unit_test(heads_that_cannot_run),
     };

@@ -1,0 +1,74 @@
+// The draft head that llama.cpp's converter can write as a GGUF file of its own.
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "format/container.h"
+#include "format/gguf.h"
+
+static const char HEAD_PREFIX[] = "mtp-", HEAD_MARK[] = "nextn.hnorm.weight";
+
+static const char *base_name(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+bool moe_is_gguf_head_name(const char *name) {
+    return moe_name_starts(base_name(name), HEAD_PREFIX) && moe_name_ends(name, ".gguf");
+}
+
+moe_head_match moe_gguf_head_match(const char *name, const char *model) {
+    size_t folder = (size_t)(base_name(name) - name);
+    if (!moe_is_gguf_head_name(name) || (size_t)(base_name(model) - model) != folder ||
+        strncmp(name, model, folder) != 0)
+        return MOE_HEAD_NONE;
+    return strcmp(name + folder + strlen(HEAD_PREFIX), model + folder) == 0 ? MOE_HEAD_NAMED_AFTER
+                                                                            : MOE_HEAD_BESIDE;
+}
+
+// A head's file repeats the embedding and the output; only the layer after the trunk's is taken.
+static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, const char *scope,
+                     moe_fault *fault) {
+    size_t files = checkpoint->file_count, first = checkpoint->tensor_count, end = first;
+    int64_t hidden = 0;
+    moe_json_integer(moe_json_get(checkpoint->config, "hidden_size"), &hidden);
+    moe_gguf head;
+    bool read = moe_gguf_read(&head, checkpoint->source, file, fault) &&
+                moe_gguf_add_tensors(checkpoint, &head, fault);
+    bool fits = false;
+    moe_gguf_free(&head);
+    for (size_t i = first; read && i < checkpoint->tensor_count; i++) {
+        moe_tensor tensor = checkpoint->tensors[i];
+        if (!moe_name_starts(tensor.name, scope))
+            continue;
+        fits |= moe_name_ends(tensor.name, HEAD_MARK) && tensor.shape[0] == (uint64_t)hidden;
+        checkpoint->tensors[end++] = tensor;
+    }
+    checkpoint->file_count = files + fits;
+    checkpoint->tensor_count = fits ? end : first;
+    return fits;
+}
+
+bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *fault) {
+    const moe_source *source = checkpoint->source;
+    int64_t layers = 0;
+    moe_json_integer(moe_json_get(checkpoint->config, "num_hidden_layers"), &layers);
+    char scope[32], mark[64];
+    snprintf(scope, sizeof scope, "blk.%" PRId64 ".", layers);
+    snprintf(mark, sizeof mark, "%s%s", scope, HEAD_MARK);
+    size_t required = checkpoint->file_count;
+    if (moe_checkpoint_find(checkpoint, mark))
+        return true;
+    for (moe_head_match match = MOE_HEAD_NAMED_AFTER; match; match--)
+        for (const moe_source_file *file = source->files; file < source->files + source->file_count;
+             file++) {
+            moe_fault stray = {0};
+            if (moe_gguf_head_match(file->name, name) != match)
+                continue;
+            if (add_head(checkpoint, file, scope, &stray))
+                return moe_checkpoint_sort(checkpoint, NULL, required, fault);
+            if (moe_failed(&stray) && !moe_pass_over_head(checkpoint, &stray, fault))
+                return false;
+        }
+    return true;
+}

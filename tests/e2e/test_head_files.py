@@ -1,0 +1,61 @@
+"""Draft heads reach the plan from the hub and at their real sizes. Their logits are tested in C."""
+
+import json
+import os
+
+import pytest
+from hub_layout import side_shapes, trunk_shapes
+from mock_hub import MockHub
+from packing import call
+from program import ROOT
+from tensor_files import Tensor, header, write_json
+from tiny_models import each
+
+REFERENCE = ROOT.parent / "shared/reference"
+needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REFERENCE}")
+
+
+def ram(cli, model, draft, *options):
+    return cli.json("plan", model, "--draft", draft, "--device", "cpu", *options)["ram"]
+
+
+def write_hollow(folder, config, tensors):
+    write_json(folder / "config.json", config)
+    path = folder / "model.safetensors"
+    os.truncate(path, path.write_bytes(header(tensors)) + sum(t.size for t in tensors.values()))
+
+
+@each("qwen3_5", "mlx_qwen3_5_moe_4bit", "mlx_qwen4_exp_shifted")
+def test_a_head_beside_the_shards_is_pulled(cli, tmp_path, tiny):
+    with MockHub() as hub:
+        hub.add("org/model", tiny.with_head(tmp_path))
+        env = hub.environment(tmp_path / "hf", XDG_CACHE_HOME=str(tmp_path / "cache"))
+        call("pull", "org/model", "-o", tmp_path / "pulled", env=env)
+        call("run", "org/model", "--ids", "5", "-n", "2", "--draft", "mtp", env=env)
+    held = [
+        ram(cli, tmp_path / "pulled", draft)["weight_bytes"] for draft in ("off", "auto", "mtp")
+    ]
+    assert held[0] < held[1] == held[2]
+
+
+@needs_reference
+@pytest.mark.parametrize("name", ["Qwen3.5-35B-A3B", "DeepSeek-V3"])
+def test_a_head_is_left_out_of_a_budget_that_is_too_small(cli, tmp_path, name):
+    config = json.loads((REFERENCE / "models" / name / "config.json").read_text())
+    text = config.get("text_config", config)
+    text.update(num_hidden_layers=4, vocab_size=1024)  # for a short header
+    if "layer_types" in text:
+        del text["layer_types"][4:]
+    shapes = trunk_shapes(config) | side_shapes(config)
+    write_hollow(tmp_path, config, {n: Tensor("BF16", shape) for n, shape in shapes.items()})
+    ample = ram(cli, tmp_path, "auto", "--memory", "2T")
+    plain = ram(cli, tmp_path, "off", "--memory", "2T")
+    assert ample["cached_experts"] - plain["cached_experts"] == 256
+    assert ample["weight_bytes"] - plain["weight_bytes"] > 4 * text["hidden_size"] ** 2
+
+    least = ("--memory", plain["least_bytes"])
+    assert (
+        ram(cli, tmp_path, "auto", *least)["weight_bytes"]
+        == ram(cli, tmp_path, "off", *least)["weight_bytes"]
+    )
+    assert "the least that works" in cli.failure("plan", tmp_path, "--draft", "mtp", *least)
