@@ -6,12 +6,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "launcher.h"
 #include "terminal.h"
 
 enum {
     // A launcher ends the job when one rank exits, so the others wait until rank 0 has spoken.
     LINGER_SECONDS = 3,
     UNWIND_SECONDS = 2, // for rank 0 to answer its clients once the job is lost
+    LAUNCHER_SECONDS = 6,
 };
 
 static moe_cluster *cluster;
@@ -42,6 +44,7 @@ static void on_lost(void *user, const moe_error *error, bool speaker) {
     if (leading) {
         fail_for_good(error->message);
         alarm(UNWIND_SECONDS);
+        limit_launcher(LAUNCHER_SECONDS);
         return;
     }
     linger();
@@ -70,12 +73,6 @@ static int follow(const command *chosen, const arguments *given) {
     if (status)
         linger();
     return status;
-}
-
-// A rank that could not join does not know its number, but its launcher has told it.
-static bool launched_first(void) {
-    const char *rank = getenv("PMIX_RANK");
-    return !rank || rank[0] == '0';
 }
 
 int run_in_cluster(const command *chosen, arguments *given) {

@@ -27,6 +27,11 @@ def own_lines(stderr):
     return re.findall(r"^moestream: (.*)", stderr.decode(errors="replace"), re.MULTILINE)
 
 
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def rank_pid(job, rank):
     """The process of a rank, among the descendants of `job`."""
     pending = [job.pid]
@@ -34,8 +39,7 @@ def rank_pid(job, rank):
         with contextlib.suppress(OSError):
             if b"\0OMPI_COMM_WORLD_RANK=%d\0" % rank in Path(f"/proc/{pid}/environ").read_bytes():
                 return pid
-            for path in Path(f"/proc/{pid}/task").glob("*/children"):
-                pending += map(int, path.read_text().split())
+            pending += children(pid)
     raise LookupError(f"rank {rank} is not running")
 
 
@@ -51,7 +55,9 @@ class Ranks(Program):
     def launch(self, *words):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*self.launcher, *map(str, words)]
-        with subprocess.Popen(command, env=self.env, bufsize=0, start_new_session=True, **pipes) as job:
+        with subprocess.Popen(
+            command, env=self.env, bufsize=0, start_new_session=True, **pipes
+        ) as job:
             try:
                 yield job
             finally:

@@ -1,0 +1,56 @@
+#include "launcher.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LOOKS_PER_SECOND = 10, MOST_FILES = 4096 };
+
+bool launched_first(void) {
+    const char *rank = getenv("PMIX_RANK");
+    return !rank || rank[0] == '0';
+}
+
+static pid_t parent_of(pid_t process) {
+    char text[512];
+    snprintf(text, sizeof text, "/proc/%ld/stat", (long)process);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    // The name in brackets is followed by a letter for the state, then the parent.
+    const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+    fclose(file);
+    return name_end && strlen(name_end) > 3 ? (pid_t)strtol(name_end + 3, NULL, 10) : 0;
+}
+
+// On its own machine, mpirun names the job's folder after itself. Only an ancestor is believed.
+static pid_t find_mpirun(void) {
+    const char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir");
+    const char *name = folder ? strrchr(folder, '/') : NULL;
+    if (!name || strncmp(name, "/pid.", strlen("/pid.")) != 0)
+        return 0;
+    pid_t named = (pid_t)strtol(name + strlen("/pid."), NULL, 10), ancestor = getppid();
+    while (ancestor > 0 && ancestor != named)
+        ancestor = parent_of(ancestor);
+    return ancestor;
+}
+
+void limit_launcher(unsigned seconds) {
+    pid_t mpirun = find_mpirun();
+    if (mpirun <= 0 || fork() != 0)
+        return;
+    // Out of reach of mpirun's signals, and with none of the pipes whose end it waits for.
+    setsid();
+    for (int file = 0; file < MOST_FILES; file++)
+        close(file);
+    // It takes a second signal as the order to exit without waiting.
+    const struct timespec pause = {.tv_nsec = 1000000000 / LOOKS_PER_SECOND};
+    for (unsigned look = 0, patient = seconds * LOOKS_PER_SECOND;
+         look < patient + LOOKS_PER_SECOND && kill(mpirun, look < patient ? 0 : SIGTERM) == 0;
+         look++)
+        nanosleep(&pause, NULL);
+    _exit(EXIT_SUCCESS);
+}
