@@ -58,11 +58,30 @@ static bool find_group(const char *proc, const char *controller, char group[PATH
     return found;
 }
 
+// mountinfo writes a space or a backslash, which systemd's unit names have, as in \134.
+static void unescape(char *path) {
+    char *to = path;
+    for (const char *from = path; *from; from++) {
+        bool escaped = *from == '\\' && strspn(from + 1, "01234567") >= 3;
+        *to++ = (char)(escaped ? (from[1] & 7) << 6 | (from[2] & 7) << 3 | (from[3] & 7) : *from);
+        from += escaped ? 3 : 0;
+    }
+    *to = '\0';
+}
+
+static bool lies_under(const char *group, const char *root, size_t root_length) {
+    if (strncmp(group, root, root_length) != 0)
+        return false;
+    // A group outside the process's cgroup namespace is spelled with "/..".
+    const char *rest = group + root_length;
+    return !*rest || (*rest == '/' && strcmp(rest, "/..") != 0 && strncmp(rest, "/../", 4) != 0);
+}
+
 // A container's mount may begin at `root`, partway down the hierarchy.
 static size_t least_up_to_mount(const char *mount, const char *root, const char *group,
                                 limit_reader *read_limit) {
     size_t root_length = strcmp(root, "/") == 0 ? 0 : strlen(root), least = SIZE_MAX;
-    if (strncmp(group, root, root_length) != 0 || (group[root_length] && group[root_length] != '/'))
+    if (!lies_under(group, root, root_length))
         return least;
     char folder[2 * PATH_MAX];
     snprintf(folder, sizeof folder, "%s%s/", mount, group + root_length);
@@ -83,6 +102,8 @@ static size_t least_limit(const char *proc, const char *controller, limit_reader
         if (!tail || sscanf(line, "%*s %*s %*s %1023s %1023s", root, mount) != 2 ||
             sscanf(tail, " - %15s %*s %255s", type, options) != 2)
             continue;
+        unescape(root);
+        unescape(mount);
         bool unified = strcmp(type, "cgroup2") == 0;
         if ((unified || (strcmp(type, "cgroup") == 0 && list_has(options, controller))) &&
             find_group(proc, unified ? NULL : controller, group))
@@ -94,8 +115,11 @@ static size_t least_limit(const char *proc, const char *controller, limit_reader
 }
 
 static size_t memory_limit_v1(const char *folder) {
+    // Only memory.stat tells of a limit above a container's mount, such as its pod's.
+    size_t limit =
+        moe_min(read_number(folder, "memory.limit_in_bytes", "", SIZE_MAX),
+                read_number(folder, "memory.stat", "\nhierarchical_memory_limit ", SIZE_MAX));
     // Version 1 spells "no limit" as a number near 2^63.
-    size_t limit = read_number(folder, "memory.limit_in_bytes", "", SIZE_MAX);
     return limit >= (size_t)1 << 62 ? SIZE_MAX : limit;
 }
 

@@ -53,10 +53,38 @@ static void version_1_in_a_container_starts_at_its_mount(void **state) {
     assert_int_equal(moe_cgroup_cores(proc), SIZE_MAX);
 }
 
+static void version_1_learns_of_limits_above_its_mount(void **state) {
+    (void)state;
+    const char *proc = process("pod", "2:memory:/pod/app\n", "/pod/app", "cgroup cgroup rw,memory");
+    scratch_text("pod/fs/memory.limit_in_bytes", "9223372036854771712\n");
+    scratch_text("pod/fs/memory.usage_in_bytes", "1000\n");
+    scratch_text("pod/fs/memory.stat", "cache 0\nhierarchical_memory_limit 8000\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), 8000);
+    assert_int_equal(moe_cgroup_memory_left(proc), 7000);
+}
+
+static void mountinfo_escapes_what_the_list_of_groups_does_not(void **state) {
+    (void)state;
+    const char *proc = process("escaped", "0::/a\\x2db c.scope\n", "/a\\134x2db\\040c.scope",
+                               "cgroup2 cgroup2 rw");
+    scratch_text("escaped/fs/memory.max", "4000\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), 4000);
+}
+
+static void a_group_outside_the_namespace_is_not_bound_by_its_root(void **state) {
+    (void)state;
+    const char *proc = process("outside", "0::/../other\n", "/", "cgroup2 cgroup2 rw");
+    scratch_text("outside/fs/memory.max", "4000\n");
+    assert_int_equal(moe_cgroup_memory_limit(proc), SIZE_MAX);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(version_2_takes_the_tightest_ancestor),
         cmocka_unit_test(version_1_in_a_container_starts_at_its_mount),
+        cmocka_unit_test(version_1_learns_of_limits_above_its_mount),
+        cmocka_unit_test(mountinfo_escapes_what_the_list_of_groups_does_not),
+        cmocka_unit_test(a_group_outside_the_namespace_is_not_bound_by_its_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
