@@ -32,6 +32,14 @@ bool moe_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault) {
+    errno = 0;
+    const struct dirent *entry = readdir(listing);
+    if (!entry && errno)
+        moe_fault_errno(fault, "list", path);
+    return entry ? entry->d_name : NULL;
+}
+
 bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault) {
     static const char start[] = "version https://git-lfs";
     return length < sizeof start - 1 || memcmp(bytes, start, sizeof start - 1) != 0 ||
@@ -42,19 +50,23 @@ bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, 
 }
 
 bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault) {
-    FILE *file = fopen(path, "rbe");
-    if (!file)
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
         return moe_fail_errno(fault, "open", path);
     struct stat status;
-    bool oversized = fstat(fileno(file), &status) == 0 && (size_t)status.st_size > limit;
+    bool oversized = fstat(fd, &status) == 0 && (size_t)status.st_size > limit;
     char block[16384];
     size_t start = contents->length, total = 0;
-    for (size_t count = 1; count && !oversized; oversized = (total += count) > limit) {
-        count = fread(block, 1, sizeof block, file);
-        moe_buffer_append(contents, block, count);
+    bool ok = true;
+    for (ssize_t count = 1; ok && count && !oversized; oversized = total > limit) {
+        if ((count = read(fd, block, sizeof block)) >= 0) {
+            moe_buffer_append(contents, block, (size_t)count);
+            total += (size_t)count;
+        } else if (errno != EINTR) {
+            ok = moe_fail_errno(fault, "read", path);
+        }
     }
-    bool ok = !ferror(file) || moe_fail_errno(fault, "read", path);
-    fclose(file);
+    close(fd);
     if (oversized)
         return moe_fail_too_large(fault, path, limit);
     if (contents->failed)
@@ -88,8 +100,9 @@ bool moe_make_folders(const char *path, moe_fault *fault) {
         if (path[end] != '/' && end != length)
             continue;
         prefix[end] = '\0';
-        if (!moe_is_folder(prefix) && mkdir(prefix, 0777) != 0 && !moe_is_folder(prefix))
-            ok = moe_fail_errno(fault, "create the folder", prefix);
+        ok = moe_is_folder(prefix) || mkdir(prefix, 0777) == 0 ||
+             (errno == EEXIST && moe_is_folder(prefix)) ||
+             moe_fail_errno(fault, "create the folder", prefix);
         prefix[end] = path[end];
     }
     free(prefix);

@@ -1,6 +1,7 @@
 // Whole small files, and exact reads and writes.
 #pragma once
 
+#include <dirent.h>
 #include <stdint.h>
 
 #include "base/buffer.h"
@@ -12,6 +13,9 @@ char *moe_path_join(const char *folder, const char *name);
 // Both follow symbolic links.
 bool moe_is_file(const char *path);
 bool moe_is_folder(const char *path);
+
+// The next name in the folder, or NULL at its end and on a failure.
+const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault);
 
 // Fails if a file's first bytes are what a clone without Git LFS leaves in its place.
 bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault);
