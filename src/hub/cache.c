@@ -113,19 +113,20 @@ static bool list_snapshot(const moe_hub_cache *cache, const moe_hub_path *prefix
     if (!folder)
         return false;
     bool ok = true;
-    for (const struct dirent *entry; ok && (entry = readdir(folder));) {
-        moe_hub_path name = moe_hub_path_add(prefix, "%s", entry->d_name);
+    moe_fault unlisted = {0};
+    for (const char *entry; ok && (entry = moe_folder_next(folder, path.text, &unlisted));) {
+        moe_hub_path name = moe_hub_path_add(prefix, "%s", entry);
         path = moe_hub_snapshot_path(cache, name.text);
         if (moe_is_file(path.text)) {
             ok = moe_hub_listing_add(listing, (moe_hub_file){.name = name.text}, fault);
-        } else if (*entry->d_name != '.' && depth < MAX_FOLDER_DEPTH && moe_is_folder(path.text)) {
+        } else if (*entry != '.' && depth < MAX_FOLDER_DEPTH && moe_is_folder(path.text)) {
             name = moe_hub_path_add(&name, "/");
             ok = list_snapshot(cache, &name, depth + 1, listing, fault);
         }
     }
     closedir(folder);
     moe_hub_listing_sort(listing);
-    return ok;
+    return ok && !moe_failed(&unlisted);
 }
 
 // Not every program leaves a listing, and then the files have to speak for themselves. Where the

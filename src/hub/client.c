@@ -66,6 +66,7 @@ bool moe_hub_wait(double seconds, const char *why, const moe_progress *progress,
 static bool find_origin(const char *url, moe_buffer *origin) {
     CURLU *parsed = curl_url();
     char *scheme = NULL, *host = NULL, *port = NULL;
+    origin->failed |= !parsed;
     bool ok = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
               !curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) &&
               (strcmp(scheme, "https") == 0 || strcmp(scheme, "http") == 0) &&
@@ -169,7 +170,10 @@ static CURLcode request(transfer *t, const char *url) {
     moe_buffer origin = {0};
     bool web = find_origin(url, &origin);
     t->on_hub = web && strcmp(origin.data, t->client->origin) == 0;
+    bool starved = origin.failed;
     moe_buffer_free(&origin);
+    if (starved)
+        return CURLE_OUT_OF_MEMORY;
     if (!web) {
         moe_fault_record(t->fault, MOE_FAULT_NETWORK,
                          "the server points to %s, which is no web address; check HF_ENDPOINT",
@@ -214,6 +218,8 @@ static CURLcode follow(transfer *t, const char *address) {
 
 static bool worth_retrying(const transfer *t, CURLcode code) {
     long status = t->reply.status;
+    if (strcmp(t->reply.error_code, "EgressLimitReached") == 0)
+        return false;
     if (code)
         return t->client->reached && code != CURLE_PEER_FAILED_VERIFICATION &&
                code != CURLE_TOO_MANY_REDIRECTS;
@@ -254,6 +260,8 @@ static bool complete(transfer *t, const char *address) {
         CURLcode code = follow(t, address);
         if (moe_failed(t->fault))
             return false;
+        if (code == CURLE_OUT_OF_MEMORY)
+            return moe_fail_memory(t->fault);
         if (t->document ? !code && has_content(&t->reply) : t->next == t->end)
             return true;
         if (t->next > start) { // a connection that delivers is worth reopening at once
@@ -316,13 +324,16 @@ static bool start_curl(moe_hub_client *client) {
 static bool set_up(moe_hub_client *client, const char *repository, moe_fault *fault) {
     if (moe_hub_offline())
         return moe_fail(fault, MOE_FAULT_NETWORK,
-                        "this needs a download, but HF_HUB_OFFLINE is set; unset it, or name a "
-                        "local copy");
+                        "this needs a download, but %s is set; unset it, or name a local copy",
+                        moe_hub_offline());
     if (!moe_hub_settings_read(&client->settings, &client->arena, fault))
         return false;
     const char *endpoint = client->settings.endpoint;
     moe_buffer origin = {0};
-    if (!find_origin(endpoint, &origin))
+    bool web = find_origin(endpoint, &origin);
+    if (origin.failed)
+        return moe_fail_memory(fault);
+    if (!web)
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "HF_ENDPOINT is \"%s\"; it must be an https:// or http:// address",
                         endpoint);

@@ -81,6 +81,12 @@ void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool ha
     else if (strcmp(code, "EntryNotFound") == 0)
         moe_fault_record(fault, MOE_FAULT_NETWORK,
                          "the hub lists this file but does not serve it; try again later");
+    else if (strcmp(code, "EgressLimitReached") == 0)
+        moe_fault_record(fault, MOE_FAULT_NETWORK,
+                         "the hub's limit on downloaded bytes is reached; try again later");
+    else if (strcmp(message, "Access to this resource is disabled.") == 0)
+        moe_fault_record(fault, MOE_FAULT_NETWORK,
+                         "the hub has disabled %s; choose another copy of the model", page);
     else if (reply->status == 401 || reply->status == 403 || reply->status == 404)
         moe_fault_record(fault, MOE_FAULT_NETWORK,
                          "not found at %s (HTTP %ld); check the spelling, or if the repository is "

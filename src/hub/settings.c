@@ -1,12 +1,12 @@
 #include "hub/settings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "base/platform.h"
 
 enum { DEFAULT_TIMEOUT = 10, MAX_TOKEN_BYTES = 16384 };
 
@@ -16,34 +16,63 @@ static const char *variable(const char *name, const char *otherwise) {
     return value && *value ? value : otherwise;
 }
 
-bool moe_hub_offline(void) {
+static bool is_on(const char *name) {
     static const char *const yes[] = {"1", "on", "yes", "true"};
     for (size_t i = 0; i < MOE_COUNT(yes); i++)
-        if (strcasecmp(variable("HF_HUB_OFFLINE", ""), yes[i]) == 0)
+        if (strcasecmp(variable(name, ""), yes[i]) == 0)
             return true;
     return false;
 }
 
-static const char *expand_tilde(moe_arena *arena, const char *path) {
-    const char *home = variable("HOME", NULL);
-    return home && strncmp(path, "~/", 2) == 0 ? moe_arena_printf(arena, "%s%s", home, path + 1)
-                                               : path;
+// The name of the variable in force: the hub's client still reads the older ones.
+static const char *either(const char *name, const char *older) {
+    return variable(name, NULL) ? name : older;
 }
 
-// The path in the variable `name`, else `leaf` under HF_HOME. NULL with no home or no memory.
-static const char *path_setting(moe_arena *arena, const char *name, const char *leaf) {
-    const char *path = variable(name, NULL);
-    if (!path) {
-        char *standard = moe_user_cache_path("huggingface");
-        const char *home = variable("HF_HOME", standard);
-        path = home ? moe_arena_printf(arena, "%s/%s", home, leaf) : NULL;
-        free(standard);
+const char *moe_hub_offline(void) {
+    const char *name = either("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
+    return is_on(name) ? name : NULL;
+}
+
+// Appends `path` with ~, $NAME and ${NAME} replaced. Names that are not set stay as they are.
+static void expand(moe_buffer *out, const char *path) {
+    const char *home = variable("HOME", NULL);
+    if (home && *path == '~' && (path[1] == '/' || !path[1])) {
+        moe_buffer_text(out, home);
+        path++;
     }
-    return path ? expand_tilde(arena, path) : NULL;
+    while (*path) {
+        char name[256] = "";
+        int length = 0;
+        if (sscanf(path, "${%255[^}]}%n", name, &length) < 1)
+            (void)sscanf(path, "$%255[A-Za-z0-9_]%n", name, &length);
+        const char *value = length ? getenv(name) : NULL;
+        moe_buffer_append(out, value ? value : path, value ? strlen(value) : 1);
+        path += value ? length : 1;
+    }
+}
+
+// The path in the variable `name`, else `leaf` under HF_HOME. With no home it is NULL, and no fault.
+static const char *path_setting(moe_arena *arena, const char *name, const char *leaf,
+                                moe_fault *fault) {
+    const char *own = variable(name, NULL), *home = variable("HF_HOME", NULL);
+    const char *caches = variable("XDG_CACHE_HOME", variable("HOME", NULL) ? "~/.cache" : NULL);
+    if (!own && !home && !caches)
+        return NULL;
+    moe_buffer path = {0};
+    expand(&path, own ? own : home ? home : caches);
+    if (!own)
+        moe_buffer_printf(&path, "%s/%s", home ? "" : "/huggingface", leaf);
+    const char *kept = path.failed ? NULL : moe_arena_text(arena, path.data, path.length);
+    moe_buffer_free(&path);
+    if (!kept)
+        (void)moe_fail_memory(fault);
+    return kept;
 }
 
 const char *moe_hub_cache_root(moe_arena *arena, moe_fault *fault) {
-    const char *root = path_setting(arena, "HF_HUB_CACHE", "hub");
+    const char *root =
+        path_setting(arena, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub", fault);
     if (!root)
         moe_fault_record(fault, MOE_FAULT_IO, "there is no folder for downloads; set HF_HOME");
     return root;
@@ -64,12 +93,14 @@ static bool keep_token(moe_hub_settings *settings, const char *text, const char 
 }
 
 static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_fault *fault) {
-    const char *token = variable("HF_TOKEN", NULL);
-    if (token)
-        return keep_token(settings, token, "HF_TOKEN", arena, fault);
-    const char *path = path_setting(arena, "HF_TOKEN_PATH", "token");
-    if (!path || !moe_is_file(path))
+    if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
+    const char *name = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), *token = variable(name, NULL);
+    if (token)
+        return keep_token(settings, token, name, arena, fault);
+    const char *path = path_setting(arena, "HF_TOKEN_PATH", "token", fault);
+    if (!path || !moe_is_file(path))
+        return !moe_failed(fault);
     moe_buffer text = {0};
     bool ok = moe_file_read(path, MAX_TOKEN_BYTES, &text, fault) &&
               keep_token(settings, text.data, path, arena, fault);

@@ -11,7 +11,8 @@ typedef struct {
     double timeout;        // seconds of silence after which a connection counts as broken
 } moe_hub_settings;
 
-bool moe_hub_offline(void);
+// The variable that forbids requests, or NULL.
+const char *moe_hub_offline(void);
 
 // The strings live in `arena` or in the environment.
 bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_fault *fault);

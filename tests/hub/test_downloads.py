@@ -331,10 +331,38 @@ def test_nothing_listed_leads_out_of_the_cache(world):
     assert not list(world.folder.rglob("escaped*"))
 
 
-def test_the_cache_folder_can_be_moved(world):
-    world.succeeds("tokenize", HF_HUB_CACHE="~/other", HOME=str(world.folder))
-    assert (world.folder / "other" / world.cache.name / "refs/main").exists()
+@pytest.mark.parametrize(
+    ("name", "value", "folder"),
+    [
+        ("HF_HUB_CACHE", "~/other", "other"),
+        ("HUGGINGFACE_HUB_CACHE", "$HOME/other", "other"),
+        ("HF_HOME", "${HOME}/$UNSET_NAME${x", "$UNSET_NAME${x/hub"),
+    ],
+)
+def test_the_cache_folder_can_be_moved(world, name, value, folder):
+    world.succeeds("tokenize", HOME=str(world.folder), **{name: value})
+    assert (world.folder / folder / world.cache.name / "refs/main").exists()
     assert not world.cache.exists()
+
+
+def test_the_other_variables_of_huggingface_hub(world):
+    assert "TRANSFORMERS_OFFLINE" in world.fails(TRANSFORMERS_OFFLINE="1")
+    world.hub.access, token = "private", world.hub.token
+    world.fails(HF_TOKEN=token, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+    assert token not in repr(world.hub.requests)
+    world.succeeds(HUGGING_FACE_HUB_TOKEN=token)
+
+
+@pytest.mark.parametrize(
+    ("headers", "cause"),
+    [
+        ({"X-Error-Code": "EgressLimitReached"}, "limit on downloaded bytes"),
+        ({"X-Error-Message": "Access to this resource is disabled."}, "has disabled"),
+    ],
+)
+def test_refusals_that_no_token_mends(world, headers, cause):
+    world.hub.file_refusals = [(403, headers)]
+    assert cause in world.fails()
 
 
 def test_huggingface_hub_reads_our_cache(world):
