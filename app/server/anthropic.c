@@ -161,7 +161,7 @@ static json_object *block_value(const block *made) {
                       {"signature", STRING("")});
     return OBJECT({"type", STRING("tool_use")}, {"id", SHARED(made->id)},
                   {"name", SHARED(made->name)},
-                  {"input", made->text.length ? block_arguments(made) : json_object_new_object()});
+                  {"input", made->text.length ? block_arguments(made) : EMPTY_OBJECT()});
 }
 
 static json_object *usage(const reply *self) {

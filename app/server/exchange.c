@@ -91,8 +91,14 @@ static void work(exchange *self) {
 }
 
 bool exchange_answer(exchange *self) {
+    values_start_afresh();
     if (!self->unread)
         work(self);
+    if (values_failed() && self->why.status != HUNG_UP) { // any other complaint may stem from it
+        self->why = (problem){0};
+        refuse_for_memory(&self->why);
+        values_start_afresh();
+    }
     if (self->why.status) {
         buffer_free(&self->out);
         write_json(&self->out, error_value(self));

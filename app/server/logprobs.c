@@ -83,7 +83,7 @@ static json_object *text_offset(moe_model *model, const scores *token) {
 
 // Parts of characters are all spelled alike; the likeliest keeps the key.
 static json_object *top_by_spelling(moe_model *model, const scores *token) {
-    json_object *top = json_object_new_object();
+    json_object *top = EMPTY_OBJECT();
     for (size_t i = 0; i < token->top_count; i++) {
         json_object *key = spelling(model, token->top[i].token);
         if (key && !field(top, json_object_get_string(key)))

@@ -97,7 +97,7 @@ static json_object *with_usage(const reply *self, json_object *only_choice) {
 
 static json_object *empty_choice(const reply *self, json_object *logprobs, ending how) {
     return self->request.raw ? choice("text", STRING(""), logprobs, how)
-                             : choice("delta", json_object_new_object(), logprobs, how);
+                             : choice("delta", EMPTY_OBJECT(), logprobs, how);
 }
 
 static json_object *logprobs_from(reply *self, size_t first) {

@@ -9,7 +9,7 @@ void request_init(request *self, exchange *from) {
                       .sampling = settings->sampling,
                       .max_tokens = settings->max_tokens,
                       .ignore_eos = settings->ignore_eos,
-                      .notes = json_object_new_object()};
+                      .notes = EMPTY_OBJECT()};
     if (!self->chat || !self->notes)
         refuse_for_memory(self->why);
     if (!settings->fixed_seed) {
@@ -129,10 +129,9 @@ json_object *text_part(json_object *text) {
 }
 
 json_object *tool_call(json_object *id, json_object *name, json_object *arguments) {
-    json_object *function =
-        OBJECT({"name", SHARED(name)},
-               {"arguments", arguments ? SHARED(arguments) : json_object_new_object()});
-    json_object *call = json_object_new_object();
+    json_object *function = OBJECT({"name", SHARED(name)},
+                                   {"arguments", arguments ? SHARED(arguments) : EMPTY_OBJECT()});
+    json_object *call = EMPTY_OBJECT();
     set_member(call, "id", SHARED(id));
     set_member(call, "type", STRING("function"));
     set_member(call, "function", function);
@@ -221,7 +220,8 @@ moe_turn *request_turn(request *self) {
         return NULL;
     drop_billing_lines(field(self->chat, "messages"));
     size_t length, count = 0;
-    const char *text = json_object_to_json_string_length(self->chat, 0, &length);
+    const char *text =
+        values_failed() ? NULL : json_object_to_json_string_length(self->chat, 0, &length);
     // Put into a chat's terms, it may have grown.
     if (text && !claim_to_prepare(self->exchange, text, length))
         return NULL;

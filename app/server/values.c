@@ -3,36 +3,56 @@
 #include <string.h>
 #include <utf8proc.h>
 
+static _Thread_local bool failed;
+
+json_object *checked(json_object *made) {
+    failed |= !made;
+    return made;
+}
+
+bool values_failed(void) {
+    return failed;
+}
+
+void values_start_afresh(void) {
+    failed = false;
+}
+
+static void lose(json_object *value) {
+    failed = true;
+    json_object_put(value);
+}
+
 static void store_member(json_object *object, const char *key, json_object *value) {
     if (!object || json_object_object_add(object, key, value) != 0)
-        json_object_put(value);
+        lose(value);
 }
 
 json_object *object_of(const member *members) {
-    json_object *object = json_object_new_object();
+    json_object *object = EMPTY_OBJECT();
     for (; members->key; members++)
         store_member(object, members->key, members->value);
     return object;
 }
 
 json_object *list_of(json_object *only) {
-    json_object *list = json_object_new_array_ext(1);
+    json_object *list = checked(json_object_new_array_ext(1));
     add_item(list, only);
     return list;
 }
 
 json_object *string_of(const char *text) {
-    return text ? json_object_new_string(text) : NULL;
+    return text ? checked(json_object_new_string(text)) : NULL;
 }
 
 json_object *string_of_bytes(const char *bytes, size_t length) {
-    return json_object_new_string_len(length ? bytes : "", (int)length);
+    return checked(json_object_new_string_len(length ? bytes : "", (int)length));
 }
 
 json_object *string_from(buffer *text) {
     json_object *string = text->failed ? NULL : string_of_bytes(text->data, text->length);
     buffer_free(text);
-    return string;
+    return checked(string);
 }
 
 json_object *mended_string_of(const char *text) {
@@ -55,7 +75,8 @@ json_object *time_of(time_t time) {
 }
 
 json_object *verbatim(buffer *text) {
-    json_object *value = text->failed || !text->data ? NULL : json_object_new_boolean(false);
+    failed |= text->failed;
+    json_object *value = text->failed || !text->data ? NULL : BOOLEAN(false);
     if (!value) {
         buffer_free(text);
         return NULL;
@@ -84,7 +105,7 @@ void set_member(json_object *object, const char *key, json_object *value) {
 
 void add_item(json_object *list, json_object *value) {
     if (value && (!list || json_object_array_add(list, value) != 0))
-        json_object_put(value);
+        lose(value);
 }
 
 void buffer_add_string(buffer *out, json_object *string) {
@@ -95,7 +116,7 @@ void write_json(buffer *out, json_object *value) {
     size_t length;
     const char *text =
         json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
-    if (value && text)
+    if (value && text && !failed)
         buffer_add(out, text, length);
     else
         out->failed = true;

@@ -11,6 +11,12 @@ typedef struct {
     json_object *value;
 } member;
 
+// Running out of memory leaves a null or a gap in what is being built. That sticks, for the thread,
+// so that the work needs one check where its result is used.
+json_object *checked(json_object *made);
+bool values_failed(void);
+void values_start_afresh(void);
+
 json_object *object_of(const member *members);
 json_object *list_of(json_object *only); // empty for NULL
 json_object *string_of(const char *text);
@@ -24,10 +30,11 @@ json_object *verbatim(buffer *text);
 json_object *ids_of(const buffer *ids); // from int32_t
 
 #define OBJECT(...) object_of((const member[]){__VA_ARGS__, {0}})
+#define EMPTY_OBJECT() checked(json_object_new_object())
 #define STRING(text) string_of(text)
-#define NUMBER(count) json_object_new_uint64(count)
-#define REAL(value) json_object_new_double(value)
-#define BOOLEAN(value) json_object_new_boolean(value)
+#define NUMBER(count) checked(json_object_new_uint64(count))
+#define REAL(value) checked(json_object_new_double(value))
+#define BOOLEAN(value) checked(json_object_new_boolean(value))
 #define SHARED(value) json_object_get(value)
 
 // Both do nothing for a NULL value.
