@@ -45,6 +45,9 @@ void moe_unmap_pages(void *pages, size_t bytes);
 
 void moe_prefer_huge_pages(void *pages, size_t bytes);
 
+// A fork during a direct read into private memory can corrupt it, unless the child gets no copy.
+void moe_keep_from_children(void *pages, size_t bytes);
+
 typedef enum { MOE_HUGE_PAGES_ABSENT, MOE_HUGE_PAGES_OFF, MOE_HUGE_PAGES_ON } moe_huge_pages;
 moe_huge_pages moe_huge_page_state(void);
 

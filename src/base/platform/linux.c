@@ -85,6 +85,10 @@ void moe_prefer_huge_pages(void *pages, size_t bytes) {
     madvise(pages, bytes, MADV_HUGEPAGE);
 }
 
+void moe_keep_from_children(void *pages, size_t bytes) {
+    madvise(pages, bytes, MADV_DONTFORK);
+}
+
 moe_huge_pages moe_huge_page_state(void) {
     FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re");
     if (!file)

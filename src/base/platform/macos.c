@@ -67,6 +67,10 @@ void moe_prefer_huge_pages(void *pages, size_t bytes) {
     (void)pages, (void)bytes;
 }
 
+void moe_keep_from_children(void *pages, size_t bytes) {
+    (void)pages, (void)bytes;
+}
+
 moe_huge_pages moe_huge_page_state(void) {
     return MOE_HUGE_PAGES_ABSENT;
 }

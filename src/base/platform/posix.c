@@ -34,6 +34,7 @@ void *moe_map_pages(size_t bytes) {
         munmap(wide, lead);
     munmap(wide + lead + length, MOE_HUGE_PAGE - lead);
     moe_prefer_huge_pages(wide + lead, length);
+    moe_keep_from_children(wide + lead, length);
     return wide + lead;
 }
 
