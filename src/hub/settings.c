@@ -52,7 +52,8 @@ static void expand(moe_buffer *out, const char *path) {
     }
 }
 
-// The path in the variable `name`, else `leaf` under HF_HOME. With no home it is NULL, and no fault.
+// The path in the variable `name`, else `leaf` under HF_HOME. With no home it is NULL, and no
+// fault.
 static const char *path_setting(moe_arena *arena, const char *name, const char *leaf,
                                 moe_fault *fault) {
     const char *own = variable(name, NULL), *home = variable("HF_HOME", NULL);

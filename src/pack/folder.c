@@ -19,8 +19,7 @@ static bool is_leftover(const char *name) {
 }
 
 static bool take_stock(moe_folder *folder, moe_fault *fault) {
-    for (const struct dirent *entry; (entry = readdir(folder->listing));) {
-        const char *name = entry->d_name;
+    for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));) {
         if (strcmp(name, MOE_PACKED_MANIFEST) == 0)
             folder->has_manifest = true;
         else if (strcmp(name, MOE_PACKED_JOURNAL) == 0)
@@ -31,7 +30,7 @@ static bool take_stock(moe_folder *folder, moe_fault *fault) {
         else if (!moe_folder_remove(folder, name, fault))
             return false;
     }
-    return true;
+    return !moe_failed(fault);
 }
 
 bool moe_folder_open(moe_folder *folder, const char *path, moe_fault *fault) {
@@ -78,10 +77,10 @@ bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fa
 
 bool moe_folder_clear(const moe_folder *folder, moe_fault *fault) {
     rewinddir(folder->listing);
-    for (const struct dirent *entry; (entry = readdir(folder->listing));)
-        if (moe_layout_may_name(entry->d_name) && !moe_folder_remove(folder, entry->d_name, fault))
+    for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));)
+        if (moe_layout_may_name(name) && !moe_folder_remove(folder, name, fault))
             return false;
-    return true;
+    return !moe_failed(fault);
 }
 
 bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_fault *fault) {
