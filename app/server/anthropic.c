@@ -131,9 +131,12 @@ static void read_request(request *self) {
 
     // In this API a model thinks only when asked to.
     json_object *thinking = typed_field(body, "thinking", json_type_object, self->why);
-    set_thinking(self, thinking && !same(string_field(thinking, "type", self->why), "disabled"));
+    bool thinks = thinking && !same(string_field(thinking, "type", self->why), "disabled");
+    set_thinking(self, thinks);
 
     json_object *output = typed_field(body, "output_config", json_type_object, self->why);
+    if (thinks)
+        set_member(self->chat, "reasoning_effort", SHARED(field(output, "effort")));
     json_object *format = output && field(output, "format")
                               ? typed_field(output, "format", json_type_object, self->why)
                               : typed_field(body, "output_format", json_type_object, self->why);
@@ -176,7 +179,10 @@ static json_object *stop_reason(const reply *self) {
                                           [ENDED_BY_STOP] = "stop_sequence",
                                           [ENDED_BY_CALLS] = "tool_use",
                                           [ENDED_BY_LENGTH] = "max_tokens"};
-    return STRING(reasons[self->ending]);
+    bool cut_early =
+        self->ending == ENDED_BY_LENGTH &&
+        (!self->request.max_tokens || self->generated_tokens < self->request.max_tokens);
+    return STRING(cut_early ? "model_context_window_exceeded" : reasons[self->ending]);
 }
 
 static json_object *message_value(reply *self) {

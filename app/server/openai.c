@@ -83,10 +83,13 @@ static json_object *choice(const char *key, json_object *value, json_object *log
 
 static json_object *envelope(const reply *self, json_object *only_choice) {
     const char *chat = self->request.stream ? "chat.completion.chunk" : "chat.completion";
+    // A stream that will end with the usage has a null one until then.
+    const char *usage_key = field(self->request.notes, "include_usage") ? "usage" : NULL;
     return OBJECT({"id", reply_id(self, self->request.raw ? "cmpl-" : "chatcmpl-", NULL)},
                   {"object", STRING(self->request.raw ? "text_completion" : chat)},
                   {"created", NUMBER((uint64_t)self->created)},
-                  {"model", SHARED(self->request.model)}, {"choices", list_of(only_choice)});
+                  {"model", SHARED(self->request.model)}, {"choices", list_of(only_choice)},
+                  {usage_key, NULL});
 }
 
 static json_object *with_usage(const reply *self, json_object *only_choice) {

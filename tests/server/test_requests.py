@@ -262,3 +262,21 @@ def test_metrics_and_status_follow_the_work(cli, model):
     config = json.loads((model / "config.json").read_text())
     assert [len(row) for row in status["cache"]] == [config["num_experts"]] * 3
     assert 0 < "".join(status["cache"]).count("1") == status["ram"]["experts"] <= 4
+
+
+def test_anthropic_tells_a_full_context_from_max_tokens(server):
+    reply = server.json(MESSAGES, simple(MESSAGES, "1" * 2000, 500))
+    assert reply["stop_reason"] == "model_context_window_exceeded"
+
+
+def test_chunks_before_the_usage_have_a_null_one(server):
+    body = simple(CHAT, stream=True) | {"stream_options": {"include_usage": True}}
+    *earlier, last = events(server.raw(CHAT, body))
+    assert all(chunk["usage"] is None for chunk in earlier)
+    assert last["usage"]["completion_tokens"] == 8
+
+
+def test_anthropic_effort_is_the_reasoning_effort(server):
+    body = simple(MESSAGES) | {"thinking": {"type": "adaptive"}}
+    server.raw(MESSAGES, body | {"output_config": {"effort": "low"}})
+    assert "effort" in server.refusal(400, MESSAGES, body | {"output_config": {"effort": "odd"}})
