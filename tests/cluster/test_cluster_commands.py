@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from mock_hub import MockHub
 from packing import contents
-from program import TIMEOUT_S
+from program import PROGRAM, TIMEOUT_S
 from ranks import Ranks, layer_count, needs_mpi, own_lines, rank_pid
 from serving import COMPLETIONS, Server, serving, simple
 from tiny_models import Tiny
@@ -83,6 +83,16 @@ def test_a_stopped_rank_ends_the_job(cli, rank):
     assert job.returncode != 0
     assert own_lines(stderr)[-1].startswith(f"rank {rank} (")
     assert "silent for 2 seconds" in own_lines(stderr)[-1]
+
+
+def test_only_a_binding_that_was_asked_for_is_kept(cli):
+    def threads(*options):
+        wrapped = ("-n", 1, "sh", "-c", '"$@"; exit', "-", PROGRAM, "plan", MODEL.path)
+        with Ranks(cli.home, 1).launch(*options, *wrapped, "--cluster", "--json") as job:
+            return json.loads(job.communicate(timeout=TIMEOUT_S)[0])["threads"]
+
+    assert threads() >= cli.json("plan", MODEL.path)["threads"]
+    assert threads("--bind-to", "core") == 1
 
 
 def test_plan_shows_ranges_that_follow_memory(cli):

@@ -2,7 +2,7 @@
 #include <mpi.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "cluster/transport.h"
 
@@ -25,7 +25,8 @@ static bool bound_unasked(void) {
 
 static uint64_t unbind(void) {
     cpu_set_t cores;
-    if (bound_unasked() && sched_getaffinity(getppid(), sizeof cores, &cores) == 0)
+    memset(&cores, 0xFF, sizeof cores); // of which the system grants what the cgroup allows
+    if (bound_unasked())
         sched_setaffinity(0, sizeof cores, &cores);
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         return 0;
