@@ -50,7 +50,8 @@ def _ids(base: Path) -> list[int]:
 def _stored(*folders: Path) -> dict[str, Any]:
     stored: dict[str, Any] = {}
     for path in (path for folder in folders for path in folder.glob("m*.safetensors")):
-        stored.update(mx.load(str(path)))
+        part: Any = mx.load(str(path))
+        stored |= part
     return stored
 
 

@@ -25,8 +25,10 @@ enum {
     JITTER = 2 << 20,
     // A desktop on the same GPU needs to breathe.
     DESKTOP_MARGIN = 384 << 20,
-    // A draft head that was not asked for may shorten only a context longer than this.
+    // A draft head that was not asked for may shorten only a context longer than this, and take
+    // one part in so many of the room for experts.
     AMPLE_CONTEXT = 32768,
+    HEAD_SHARE = 4,
 };
 
 bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context) {
@@ -294,20 +296,35 @@ static bool arrange(moe_planner self, size_t split, moe_fault *fault) {
     return size_rooms(&self, fault);
 }
 
-// A head that nobody asked for must cost neither resident layers nor a context that may be needed.
+// What a head that nobody asked for must leave.
+typedef struct {
+    size_t resident_layers, context, room[MOE_TIERS];
+} comfort;
+
+static bool is_comfortable(const moe_memory_plan *plan, const comfort *least) {
+    bool enough = plan->stage[MOE_TIER_HOST].streamed.first >= least->resident_layers &&
+                  plan->context >= least->context;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        enough &= plan->stage[tier].room >= least->room[tier];
+    return enough;
+}
+
 static bool try_head(const moe_planner *self, moe_bound_model *model, size_t split,
                      moe_fault *fault) {
-    moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST],
-                   *device = &self->plan->stage[MOE_TIER_DEVICE];
-    size_t resident = host->streamed.first, context = moe_min(self->plan->context, AMPLE_CONTEXT);
-    size_t host_least = host->least, device_least = device->least;
+    moe_stage_plan *stage = self->plan->stage;
+    comfort wanted = {
+        stage[MOE_TIER_HOST].streamed.first, moe_min(self->plan->context, AMPLE_CONTEXT), {0}};
+    size_t least[MOE_TIERS];
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        wanted.room[tier] = stage[tier].room - stage[tier].room / HEAD_SHARE;
+        least[tier] = stage[tier].least;
+    }
     moe_fault ignored = {0};
     if (!moe_model_bind_head(model, &ignored))
         return true;
-    if (arrange(*self, split, &ignored) && host->streamed.first >= resident &&
-        self->plan->context >= context) {
-        host->least = host_least;
-        device->least = device_least;
+    if (arrange(*self, split, &ignored) && is_comfortable(self->plan, &wanted)) {
+        for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+            stage[tier].least = least[tier]; // a smaller budget works without the head
         return true;
     }
     moe_model_drop_head(model);

@@ -24,6 +24,8 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "the sequence has no room for position %zu",
                         position + rows - 1);
     self->span = moe_holding_span(holding, 0, rows, position);
+    if (!stores) // its rows may lie past the last page
+        self->span.pages = NULL;
     self->step = (moe_step){.backend = stage->backend,
                             .precision = stage->backend->precision,
                             .rows = rows,
