@@ -4,7 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
 #include "template/template.h"
+
+enum { MEMORY_PER_INPUT_BYTE = 256 };
 
 static bool attempt(sandbox *box, void (*job)(sandbox *, void *), void *argument) {
     if (setjmp(box->exit))
@@ -40,7 +43,8 @@ void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ..
 }
 
 void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) {
-    size_t limit = MOE_TEMPLATE_MAX_MEMORY;
+    size_t limit = moe_min(MOE_TEMPLATE_LEAST_MEMORY + MEMORY_PER_INPUT_BYTE * box->input,
+                           MOE_TEMPLATE_MAX_MEMORY);
     if (count > limit / size || box->arena->bytes + count * size > limit)
         moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED,
                           "the template needs more than the limit of %zu MiB", limit >> 20);

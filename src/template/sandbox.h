@@ -11,6 +11,7 @@ typedef struct {
     moe_arena *arena;
     moe_fault *fault;
     size_t steps, depth;
+    size_t input;  // its size in bytes, on which the limit on memory depends
     unsigned line; // of the template, for messages
     jmp_buf exit;
 } sandbox;

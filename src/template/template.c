@@ -27,6 +27,7 @@ static void check_encoding(sandbox *box, py_value source) {
 
 static void compile(sandbox *box, void *argument) {
     compilation *job = argument;
+    box->input = job->source.length;
     check_encoding(box, job->source);
     job->body = moe_jinja_parse(box, moe_jinja_lex(box, job->source));
 }

@@ -6,10 +6,11 @@
 #include "base/json.h"
 
 enum {
-    MOE_TEMPLATE_MAX_SOURCE = 1 << 20,   // bytes
-    MOE_TEMPLATE_MAX_MEMORY = 256 << 20, // bytes, for one rendering with its inputs
-    MOE_TEMPLATE_MAX_STEPS = 64 << 20,   // a step is a node, an item, or a few bytes of text
-    MOE_TEMPLATE_MAX_DEPTH = 600,        // of syntax, calls and values together
+    MOE_TEMPLATE_MAX_SOURCE = 1 << 20,    // bytes
+    MOE_TEMPLATE_LEAST_MEMORY = 32 << 20, // bytes, for one rendering; more as its inputs grow
+    MOE_TEMPLATE_MAX_MEMORY = 256 << 20,
+    MOE_TEMPLATE_MAX_STEPS = 64 << 20, // a step is a node, an item, or a few bytes of text
+    MOE_TEMPLATE_MAX_DEPTH = 600,      // of syntax, calls and values together
 };
 
 // Never changes once compiled, so any number of threads may render it.

@@ -99,6 +99,7 @@ static py_value container_from_json(sandbox *box, json_object *json) {
 }
 
 py_value moe_py_from_json(sandbox *box, json_object *json) {
+    box->input += sizeof(py_value) + (size_t)json_object_get_string_len(json);
     switch (json_object_get_type(json)) {
     case json_type_null:
         return py_empty(PY_NONE);
