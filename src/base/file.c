@@ -40,6 +40,22 @@ const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault) {
     return entry ? entry->d_name : NULL;
 }
 
+const char *moe_optional_file(moe_arena *arena, const char *folder, const char *name,
+                              moe_fault *fault) {
+    const char *path = moe_arena_printf(arena, "%s/%s", folder, name);
+    struct stat status;
+    if (!path)
+        moe_fail_memory(fault);
+    else if (stat(path, &status) == 0)
+        return S_ISREG(status.st_mode) && !moe_failed(fault) ? path : NULL;
+    else if (lstat(path, &status) == 0)
+        moe_fail(fault, MOE_FAULT_INPUT,
+                 "%s is a link to a file that is gone; download the model again, or copy it with "
+                 "`cp -L`",
+                 path);
+    return NULL;
+}
+
 bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault) {
     static const char start[] = "version https://git-lfs";
     return length < sizeof start - 1 || memcmp(bytes, start, sizeof start - 1) != 0 ||

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/fault.h"
 
@@ -16,6 +17,11 @@ bool moe_is_folder(const char *path);
 
 // The next name in the folder, or NULL at its end and on a failure.
 const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault);
+
+// The path of a file that the folder may lack, or NULL. A link that leads nowhere is a failure,
+// since going on without the file would give other results.
+const char *moe_optional_file(moe_arena *arena, const char *folder, const char *name,
+                              moe_fault *fault);
 
 // Fails if a file's first bytes are what a clone without Git LFS leaves in its place.
 bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault);

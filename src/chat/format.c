@@ -36,10 +36,7 @@ typedef struct {
 
 // NULL if the file is absent, and on failure.
 static const char *existing(reader *r, const char *name) {
-    const char *path = moe_arena_printf(&r->paths, "%s/%s", r->folder, name);
-    if (!path)
-        moe_fail_memory(r->fault);
-    return !moe_failed(r->fault) && moe_is_file(path) ? path : NULL;
+    return moe_optional_file(&r->paths, r->folder, name, r->fault);
 }
 
 static void read_template_file(reader *r, const char *name, moe_chat_template *slot) {

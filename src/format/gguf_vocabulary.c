@@ -1,6 +1,7 @@
 #include "format/gguf_vocabulary.h"
 
 #include "format/gguf.h"
+#include "text/tokenizer.h"
 
 static const moe_gguf_value *find_strings(const moe_gguf *gguf, const char *key) {
     const moe_gguf_value *value = moe_gguf_find(gguf, key);
@@ -47,6 +48,10 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
                         gguf->path);
     size_t count = vocabulary->token_count = tokens->count;
     vocabulary->merge_count = merges ? merges->count : 0;
+    if (count > MOE_MAX_TOKENS || vocabulary->merge_count > MOE_MAX_TOKENS)
+        return moe_fail(fault, MOE_FAULT_INPUT,
+                        "%s has more tokens or merges than the limit of %d; download it again",
+                        gguf->path, MOE_MAX_TOKENS);
     vocabulary->bos = token_id(gguf, "tokenizer.ggml.bos_token_id", count);
     vocabulary->eos = token_id(gguf, "tokenizer.ggml.eos_token_id", count);
     vocabulary->eot = token_id(gguf, "tokenizer.ggml.eot_token_id", count);

@@ -16,10 +16,7 @@ typedef struct {
 
 // NULL if there is no such file.
 static const char *existing(loader *l, const char *name) {
-    const char *path = moe_arena_printf(&l->paths, "%s/%s", l->folder, name);
-    if (!path)
-        moe_fail_memory(l->fault);
-    return path && moe_is_file(path) ? path : NULL;
+    return moe_optional_file(&l->paths, l->folder, name, l->fault);
 }
 
 typedef bool file_reader(loader *l, const char *text, moe_text_span all);

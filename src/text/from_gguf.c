@@ -27,9 +27,6 @@ static bool add_token(moe_tokenizer *tokenizer, int32_t id, moe_gguf_string toke
 
 static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
                         moe_fault *fault) {
-    if (gguf->token_count > MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_FAULT_INPUT, "there are more tokens than the limit of %d",
-                        MOE_MAX_TOKENS);
     for (size_t id = 0; id < gguf->token_count; id++)
         if (!add_token(tokenizer, (int32_t)id, gguf->tokens[id], gguf->token_types[id], fault))
             return false;
