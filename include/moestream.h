@@ -56,6 +56,11 @@ MOE_API bool moe_parse_size(const char *text, size_t *bytes);
 // Writes such a size, rounded up, and returns `text`.
 MOE_API const char *moe_format_size(size_t bytes, char text[24]);
 
+// For callers that read JSON with json-c, as the library does. Rewrites the text in place, keeping
+// its length, so that a byte order mark and every escaped surrogate pair are read rightly. Fails if
+// it has so many values that json-c would need too much memory. `name` is for the message.
+MOE_API bool moe_prepare_json(char *text, size_t length, const char *name, moe_error *error);
+
 // ---- Models ----
 
 typedef struct moe_model moe_model;
@@ -117,6 +122,10 @@ MOE_API moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t
                                    moe_error *error);
 // Not before its request has ended, and before the model is closed.
 MOE_API void moe_turn_free(moe_turn *turn);
+
+// The bytes that a turn keeps to hold its reply to a schema, and the most that making them takes.
+MOE_API size_t moe_turn_grammar_bytes(const moe_turn *turn);
+enum { MOE_MAX_GRAMMAR_BYTES = 10 << 20 };
 
 // The prompt's ids, which last as long as the turn. A raw turn has none.
 MOE_API const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count);

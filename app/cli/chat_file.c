@@ -52,10 +52,11 @@ static bool is_message(json_object *message) {
 }
 
 static int check_chat(const char *path, json_object *version, json_object *messages) {
-    if (!json_object_is_type(version, json_type_int) ||
+    if ((!json_object_is_type(version, json_type_int) &&
+         !json_object_is_type(version, json_type_double)) ||
         !json_object_is_type(messages, json_type_array))
         return fail("%s is not a saved chat: it needs a 'version' and a list of 'messages'", path);
-    if (json_object_get_int64(version) != CHAT_VERSION)
+    if (json_object_get_double(version) != CHAT_VERSION)
         return fail("%s is a chat of version %s, and this moestream reads version %d; update it",
                     path, json_object_get_string(version), CHAT_VERSION);
     for (size_t i = 0; i < json_object_array_length(messages); i++)

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include "report.h"
 #include "terminal.h"
@@ -14,19 +16,35 @@
 enum { MAX_INPUT_BYTES = 256 << 20 };
 enum { MAX_JSON_DEPTH = 128 };
 
+static int check_encoding(const char *name, text contents) {
+    for (size_t at = 0; at < contents.length;) {
+        utf8proc_ssize_t size =
+            utf8proc_iterate((const uint8_t *)contents.data + at,
+                             (utf8proc_ssize_t)(contents.length - at), &(utf8proc_int32_t){0});
+        if (size < 0)
+            return fail("%s is not valid UTF-8 at byte %zu; convert it to UTF-8", name, at);
+        at += (size_t)size;
+    }
+    return 0;
+}
+
 static int read_stream(FILE *stream, const char *name, text *contents) {
     FILE *memory = open_memstream(&contents->data, &contents->length);
     if (!memory)
         return fail("out of memory reading %s", name);
     char block[16384];
-    size_t total = 0;
+    struct stat status;
+    bool oversized = fstat(fileno(stream), &status) == 0 && status.st_size > MAX_INPUT_BYTES;
+    size_t total = oversized ? (size_t)status.st_size : 0;
     for (size_t count; total <= MAX_INPUT_BYTES && (count = fread(block, 1, sizeof block, stream));)
         total += fwrite(block, 1, count, memory);
     bool whole = !ferror(stream) && !ferror(memory);
     int reason = errno;
     if (fclose(memory) != 0 || !whole)
         return fail("cannot read %s: %s", name, strerror(reason));
-    return total > MAX_INPUT_BYTES ? fail("%s is larger than the limit of 256M", name) : 0;
+    if (total > MAX_INPUT_BYTES)
+        return fail("%s is larger than the limit of 256M; check that it is the right one", name);
+    return check_encoding(name, *contents);
 }
 
 int read_whole(const char *path, text *contents) {
@@ -47,7 +65,7 @@ int read_input(const arguments *given, text *contents) {
     if (!given->prompt)
         return read_whole(given->file, contents);
     *contents = (text){strdup(given->prompt), strlen(given->prompt)};
-    return contents->data ? 0 : fail("out of memory");
+    return contents->data ? check_encoding("the prompt", *contents) : fail("out of memory");
 }
 
 // Takes "1,2,3", and also "[1, 2, 3]" as `tokenize` prints it.
@@ -69,20 +87,31 @@ static int parse_ids(const char *list, job *begun) {
     return 0;
 }
 
-json_object *read_json(const char *path) {
-    text file = {0};
-    json_object *value = NULL;
+static json_object *parse_json(const char *path, text file) {
+    moe_error error;
+    if (!moe_prepare_json(file.data, file.length, path, &error)) {
+        fail_with(&error);
+        return NULL;
+    }
     json_tokener *tokener = json_tokener_new_ex(MAX_JSON_DEPTH);
     if (!tokener) {
         fail("out of memory");
         return NULL;
     }
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    if (!read_whole(path, &file) &&
-        !(value = json_tokener_parse_ex(tokener, file.data, (int)file.length + 1)))
-        fail("%s is not a JSON object; look near byte %zu", path,
-             json_tokener_get_parse_end(tokener));
+    json_object *value = json_tokener_parse_ex(tokener, file.data, (int)file.length + 1);
+    enum json_tokener_error reason = json_tokener_get_error(tokener);
+    if (!value)
+        fail("%s is not valid JSON at byte %zu: %s; make it one JSON object, in UTF-8", path,
+             json_tokener_get_parse_end(tokener),
+             reason ? json_tokener_error_desc(reason) : "it is null");
     json_tokener_free(tokener);
+    return value;
+}
+
+json_object *read_json(const char *path) {
+    text file = {0};
+    json_object *value = read_whole(path, &file) ? NULL : parse_json(path, file);
     free(file.data);
     return value;
 }

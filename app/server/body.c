@@ -1,10 +1,6 @@
 #include "body.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <utf8proc.h>
-
-enum { ESCAPE_LENGTH = 6 };
 
 // In json-c. A request is in four such forms on its way to a prompt, and two of them stay.
 enum { OBJECT_BYTES = 800, LIST_BYTES = 350, VALUE_BYTES = 80 };
@@ -32,7 +28,9 @@ weight weigh_json(const char *text, size_t length) {
 }
 
 static bool malformed(problem *why, size_t offset, const char *reason) {
-    return invalid(why, "the body is not valid JSON at byte %zu: %s", offset, reason);
+    return invalid(why,
+                   "the body is not valid JSON at byte %zu: %s; send one JSON object, in UTF-8",
+                   offset, reason);
 }
 
 // The size of the character at `at`, or 0 if it is not UTF-8.
@@ -44,49 +42,26 @@ static size_t mend_character(unsigned char *at, size_t left) {
     return size > 0 ? (size_t)size : 0;
 }
 
-// What an escape such as \ud83d stands for, counted from `first`; negative if it is no surrogate
-// of the 1024 that begin there. The text ends in a zero.
-static int32_t surrogate(const unsigned char *at, int32_t first) {
-    char digits[5] = {0};
-    for (size_t i = 0; i < 4; i++) {
-        if (at[0] != '\\' || at[1] != 'u' || !isxdigit(at[2 + i]))
-            return -1;
-        digits[i] = (char)at[2 + i];
-    }
-    int32_t offset = (int32_t)strtol(digits, NULL, 16) - first;
-    return offset < 1024 ? offset : -1;
-}
-
-// Moves from a string's opening quote to its end. Escaped pairs are written out as UTF-8, since
-// json-c 0.16 takes some, such as U+2D800, for lone surrogates; spaces make up for the length.
+// Moves from a string's opening quote to its end.
 static bool pass_string(buffer *body, size_t *offset, problem *why) {
     unsigned char *bytes = (unsigned char *)body->data;
-    size_t at = *offset + 1, kept = at;
-    while (at < body->length && bytes[at] != '"') {
-        int32_t high = surrogate(bytes + at, 0xD800);
-        int32_t low = high < 0 ? -1 : surrogate(bytes + at + ESCAPE_LENGTH, 0xDC00);
-        if (low >= 0) {
-            kept += (size_t)utf8proc_encode_char(0x10000 + (high << 10) + low, bytes + kept);
-            at += 2 * (size_t)ESCAPE_LENGTH;
-            continue;
-        }
+    size_t at = *offset + 1;
+    for (size_t size; at < body->length && bytes[at] != '"'; at += size) {
         if (bytes[at] < ' ')
             return malformed(why, at, "a control character must be escaped");
-        size_t size = bytes[at] == '\\' ? 2 : mend_character(bytes + at, body->length - at);
-        if (!size)
+        if (!(size = bytes[at] == '\\' ? 2 : mend_character(bytes + at, body->length - at)))
             return malformed(why, at, "it is not UTF-8");
-        while (size--)
-            bytes[kept++] = bytes[at++];
     }
     if (at >= body->length)
         return malformed(why, *offset, "the string never ends");
-    bytes[kept] = '"';
-    memset(bytes + kept + 1, ' ', at - kept);
     *offset = at;
     return true;
 }
 
 bool check_body(buffer *body, problem *why) {
+    moe_error error;
+    if (!moe_prepare_json(body->data, body->length, "the body", &error))
+        return refuse(why, MHD_HTTP_CONTENT_TOO_LARGE, "%s", error.message);
     size_t depth = 0;
     for (size_t at = 0; at < body->length && !why->status; at++) {
         char next = body->data[at];

@@ -209,7 +209,8 @@ static bool admit(reply *self) {
                        "prompt is too long: %zu tokens > %zu maximum; shorten it, or raise --ctx",
                        self->prompt_tokens, context);
     }
-    if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN))
+    if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN +
+                                   moe_turn_grammar_bytes(self->turn)))
         return false;
     self->memory = asked->claimed;
     capacity *shared = &asked->server->capacity;

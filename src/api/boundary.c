@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/numbers.h"
 #include "base/size_text.h"
 
@@ -60,4 +61,10 @@ bool moe_parse_size(const char *text, size_t *bytes) {
 const char *moe_format_size(size_t bytes, char text[24]) {
     moe_size_text size = moe_size_format(bytes);
     return memcpy(text, size.text, sizeof size.text);
+}
+
+bool moe_prepare_json(char *text, size_t length, const char *name, moe_error *error) {
+    moe_fault fault = {0};
+    moe_json_prepare(text, length, name, &fault);
+    return moe_conclude(&fault, error);
 }

@@ -59,6 +59,10 @@ void moe_turn_free(moe_turn *turn) {
     free(turn);
 }
 
+size_t moe_turn_grammar_bytes(const moe_turn *turn) {
+    return turn->grammar ? moe_grammar_bytes(turn->grammar) : 0;
+}
+
 const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count) {
     *count = turn->chat.prompt.count;
     return turn->chat.prompt.ids;
