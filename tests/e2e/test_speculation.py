@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from program import ROOT
 from serving import CHAT, COMPLETIONS, serving, user
 from tiny_models import HEADS, Tiny, each
 
@@ -23,7 +24,7 @@ def replies_agree(cli, model, ids, drafting, *options, count=40):
 
 @each(*HEADS)
 def test_a_head_drafts_while_experts_stream(cli, tmp_path, tiny):
-    least = ("--expert-cache", tiny.picks) if tiny.picks else ()
+    least = ("--expert-cache", tiny.picks + 1) if tiny.picks else ()  # DSpark picks one more
     drafting = ("--draft", "mtp", "--draft-tokens", 3, "--chunk", 7, *least)
     stats = replies_agree(cli, tiny.with_head(tmp_path), tiny.ids, drafting, *SAMPLED)
     assert stats["drafted"] >= 30
@@ -53,6 +54,21 @@ def test_the_prompt_cache_holds_no_rejected_draft(cli, tmp_path, tiny):
     cold = cli.generate(model, longer, 20, "--draft", "off", *SAMPLED)
     assert warm["stats"]["cached_tokens"] == len(longer) - 3
     assert warm["ids"] == cold["ids"]
+
+
+def test_a_trained_head_drafts_as_well_in_chunks_and_after_a_restore(cli, tmp_path):
+    model = ROOT / "models/demo"
+    ids = json.loads(
+        cli.output("tokenize", model, "-p", "class Reader:\n    def read(self):\n" * 14)
+    )
+    drafting = ("--draft", "mtp", "--draft-tokens", 3)
+    whole = replies_agree(cli, model, ids, drafting, *SAMPLED)
+    assert 0 < whole["accepted"] < whole["drafted"]
+    for cached in (0, len(ids) - 1):
+        options = ("--chunk", 50, "--cache-dir", tmp_path / "cache", *drafting, *SAMPLED)
+        stats = cli.generate(model, ids, 40, *options)["stats"]
+        assert stats["cached_tokens"] == cached
+        assert (stats["drafted"], stats["accepted"]) == (whole["drafted"], whole["accepted"])
 
 
 def test_constrained_and_concurrent_requests(cli):
