@@ -11,9 +11,15 @@ bool claim_memory(exchange *self, size_t wanted) {
     return capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why);
 }
 
-bool claim_to_prepare(exchange *self, const char *json, size_t length) {
+bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_schema) {
     capacity *shared = &self->server->capacity;
     weight found = weigh_json(json, length);
+    // Making a grammar comes after the prompt's work is freed. Only a --max-body below the least
+    // default leaves it less than its worst case.
+    size_t grammar = shared->memory / 8 * 5;
+    grammar = grammar < MOE_MAX_GRAMMAR_BYTES ? grammar : MOE_MAX_GRAMMAR_BYTES;
+    if (has_schema && found.preparing < found.prepared + grammar)
+        found.preparing = found.prepared + grammar;
     if (found.preparing <= self->weight.preparing)
         return true;
     self->weight = found;
@@ -68,7 +74,7 @@ void exchange_receive(exchange *self, const char *data, size_t size) {
 
 static bool read_body(exchange *self) {
     if (check_body(&self->received, &self->why) &&
-        claim_to_prepare(self, self->received.data, self->received.length))
+        claim_to_prepare(self, self->received.data, self->received.length, false))
         self->body = parse_body(&self->received, &self->why);
     buffer_free(&self->received);
     return self->body;

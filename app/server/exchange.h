@@ -75,7 +75,7 @@ json_object *error_value(const exchange *self);
 bool claim_memory(exchange *self, size_t wanted);
 // The same, for a request's short way from JSON to a prompt, which takes the most. Large requests
 // go this way one at a time, so that they need not be refused for arriving together.
-bool claim_to_prepare(exchange *self, const char *json, size_t length);
+bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_schema);
 // Ends that, with `kept` bytes on top of what the JSON still takes.
 bool claim_prepared(exchange *self, size_t kept);
 

@@ -215,6 +215,14 @@ static void drop_billing_lines(json_object *messages) {
     }
 }
 
+// Whether the reply will be held to a schema that the client wrote.
+static bool has_schema(json_object *chat) {
+    json_object *choice = field(chat, "tool_choice"), *format = field(chat, "response_format");
+    return field(format, "json_schema") || field(format, "schema") ||
+           (field(chat, "tools") && (format || json_object_is_type(choice, json_type_object) ||
+                                     same(json_object_get_string(choice), "required")));
+}
+
 moe_turn *request_turn(request *self) {
     if (self->why->status)
         return NULL;
@@ -223,7 +231,7 @@ moe_turn *request_turn(request *self) {
     const char *text =
         values_failed() ? NULL : json_object_to_json_string_length(self->chat, 0, &length);
     // Put into a chat's terms, it may have grown.
-    if (text && !claim_to_prepare(self->exchange, text, length))
+    if (text && !claim_to_prepare(self->exchange, text, length, has_schema(self->chat)))
         return NULL;
     moe_error error = {MOE_ERROR_MEMORY, "the server is out of memory"};
     moe_model *model = self->exchange->server->model;

@@ -32,8 +32,10 @@ static item_kind kind_of(const reply *self, const block *made) {
 static json_object *item_text(const reply *self, const block *made) {
     if (kind_of(self, made) != CUSTOM_CALL || !made->text.length)
         return block_text(made);
-    json_object *arguments = json_tokener_parse(made->text.data),
-                *input = field(arguments, "input");
+    json_object *arguments = moe_prepare_json(made->text.data, made->text.length, "", NULL)
+                                 ? json_tokener_parse(made->text.data)
+                                 : NULL;
+    json_object *input = field(arguments, "input");
     input = json_object_is_type(input, json_type_string) ? SHARED(input) : block_text(made);
     json_object_put(arguments);
     return input;
