@@ -112,7 +112,9 @@ static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
     moe_source *source = checkpoint->source;
     const moe_source_file *config = moe_source_find(source, "config.json");
     const moe_source_file *generation = moe_source_find(source, "generation_config.json");
-    if (!config)
+    if (!generation && !source->remote) // for the failure, if it is a broken link
+        moe_optional_file(&checkpoint->arena, source->location, "generation_config.json", fault);
+    if (!config || moe_failed(fault))
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "%s has no config.json; download it from the model's repository",
                         checkpoint->name);

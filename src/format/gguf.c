@@ -34,7 +34,7 @@ static bool advance(moe_gguf *gguf, uint64_t length, moe_fault *fault) {
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "%s is cut short inside its header; download it again", gguf->path);
     if (length > MAX_HEADER - gguf->position)
-        return fail_damaged(gguf, "the header is too large", fault);
+        return fail_damaged(gguf, "the header is past the limit of 256 MiB", fault);
     gguf->position += length;
     size_t held = gguf->bytes.length;
     if (gguf->position <= held)
@@ -68,7 +68,9 @@ static bool take_value(moe_gguf *gguf, uint64_t type, size_t depth, moe_gguf_val
     value->array = type == MOE_GGUF_ARRAY;
     if (value->array && !(take(gguf, 4, &type, fault) && take(gguf, 8, &count, fault)))
         return false;
-    if (type >= MOE_GGUF_TYPES || count > MAX_HEADER || depth > MAX_NESTING)
+    // A string or an array takes at least the eight bytes of its length.
+    if (type >= MOE_GGUF_TYPES || count > MAX_HEADER / (TYPE_BYTES[type] ? TYPE_BYTES[type] : 8) ||
+        depth > MAX_NESTING)
         return fail_damaged(gguf, "a value has an impossible type or length", fault);
     value->type = (moe_gguf_type)type;
     value->count = count;
