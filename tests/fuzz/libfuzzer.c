@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "fuzz/fuzz.h"
 
+int __lsan_do_recoverable_leak_check(void); // NOLINT(bugprone-reserved-identifier)
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t length, size_t room, unsigned seed);
@@ -76,8 +77,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     fuzz_run(target, bytes, length);
     clock_t end = clock();
     REQUIRE(end - start < SLOWEST_INPUT_SECONDS * CLOCKS_PER_SEC);
-    if (deadline && end > deadline)
+    if (deadline && end > deadline) {
+        // Once: the chat formats keep replies, so libFuzzer would look after nearly every input.
+        REQUIRE(!__lsan_do_recoverable_leak_check());
+        deadline = 0;
         raise(SIGUSR1); // libFuzzer then ends in good order
+    }
     return 0;
 }
 
