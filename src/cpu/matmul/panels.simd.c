@@ -30,9 +30,11 @@ static void pack_floats(const moe_reader *reader, size_t first_row, size_t rows,
             MOE_ISA_NAME(moe_expand)(reader, first_row, rows, col, true, runs, MOE_RUN);
         moe_reg columns[MOE_REG_LANES];
         moe_transpose(columns, sizeof *columns, runs + col % MOE_RUN, MOE_RUN * sizeof(float));
+        // The columns' slots lie as the first few do, but further on.
+        float_slot *first = panel + moe_panel_slot(col, cols);
         MOE_UNROLL
         for (size_t i = 0; i < MOE_REG_LANES; i++)
-            panel[moe_panel_slot(col + i, cols)][reg] = columns[i];
+            first[moe_panel_slot(i, cols)][reg] = columns[i];
     }
 }
 
@@ -123,16 +125,18 @@ MOE_INLINE void multiply_patch(moe_block_form form, pass *p, size_t turn, size_t
     const char *slot = (const char *)p->panel + p->first[turn] * slot_bytes;
     const char *lanes = p->prepared + p->first[turn] * lanes_bytes + patch * PATCH * sizeof(float);
     const char *end = slot + p->count[turn] * slot_bytes;
-    const uint8_t *next = form.parts ? p->next : fetch_instalment(p, p->next);
+    const uint8_t *next = p->next;
     moe_reg sums[PATCH][REGS];
     EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_zero();
-    for (; slot < end; slot += slot_bytes, lanes += lanes_bytes) {
-        if (form.parts) {
+    if (form.parts) {
+        for (; slot < end; slot += slot_bytes, lanes += lanes_bytes) {
             next = fetch_instalment(p, next);
             add_block(form, (const moe_weight_blocks *)slot, lanes, tokens, sums);
-        } else {
-            add_column((const moe_reg *)slot, lanes, tokens, sums);
         }
+    } else {
+        next = fetch_instalment(p, next);
+        _Pragma("GCC unroll 4") for (; slot < end; slot += slot_bytes, lanes += lanes_bytes)
+            add_column((const moe_reg *)slot, lanes, tokens, sums);
     }
     p->next = next;
     moe_reg(*level)[PATCH][REGS] = p->stacks[patch];
@@ -188,9 +192,8 @@ static void pack(const moe_reader *reader, bool codes, size_t first_row, size_t 
                count = moe_min(rows - skip, MOE_REG_LANES);
         if (codes)
             MOE_ISA_NAME(moe_unpack_downward)
-            (reader, first_row + skip, count, *(code_slot *)panel + reg);
-        else
-            pack_floats(reader, first_row + skip, count, reg, panel);
+        (reader, first_row + skip, count, *(code_slot *)panel + reg);
+        else pack_floats(reader, first_row + skip, count, reg, panel);
     }
 }
 
@@ -223,6 +226,9 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
         for (size_t first = 0; first < in->count; first += MOE_REG_LANES) {
             p.prepared = moe_prepared_token(in, first);
             p.tokens = moe_min(in->count - first, MOE_REG_LANES);
+            for (size_t t = 0; t < p.tokens; t++)
+                moe_prefetch((const uint8_t *)(tile->out[first + t] + tile->first_out + done),
+                             ROWS * sizeof(float));
             multiply_panel(&p);
             store(&p, codes ? reader.factor : 1, tile->out + first, tile->first_out + done, rows);
         }

@@ -28,6 +28,13 @@ MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4
     }
     __m256i b = moe_load_quads(from + steps.one, steps.four);
     __m256i d = moe_load_quads(from + steps.one + steps.two, steps.four);
+    if (MOE_STEP_IS(steps.one, 8)) {
+        out[0] = (moe_words)_mm256_shuffle_ps((__m256)a, (__m256)c, 0x88);
+        out[1] = (moe_words)_mm256_shuffle_ps((__m256)a, (__m256)c, 0xDD);
+        out[2] = (moe_words)_mm256_shuffle_ps((__m256)b, (__m256)d, 0x88);
+        out[3] = (moe_words)_mm256_shuffle_ps((__m256)b, (__m256)d, 0xDD);
+        return;
+    }
     __m256i low_ab = _mm256_unpacklo_epi32(a, b), high_ab = _mm256_unpackhi_epi32(a, b);
     __m256i low_cd = _mm256_unpacklo_epi32(c, d), high_cd = _mm256_unpackhi_epi32(c, d);
     out[0] = (moe_words)_mm256_unpacklo_epi64(low_ab, low_cd);

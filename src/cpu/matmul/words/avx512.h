@@ -49,6 +49,15 @@ MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4
         moe_gather_adjacent(from, steps, out);
         return;
     }
+    if (MOE_STEP_IS(steps.one, 8) && MOE_STEP_IS(steps.eight, 64)) {
+        MOE_UNROLL
+        for (uint32_t i = 0; i < 4; i++)
+            out[i] = (moe_words)_mm512_permutex2var_epi32(
+                _mm512_loadu_si512(from + (size_t)i / 2 * 8),
+                (__m512i)(moe_lane_index() * 2 + i % 2),
+                _mm512_loadu_si512(from + (size_t)i / 2 * 8 + 64));
+        return;
+    }
     __m512i a = moe_load_quads(from, steps), c = moe_load_quads(from + steps.two, steps);
     if (MOE_STEP_IS(steps.one, 0)) {
         out[0] = (moe_words)_mm512_shuffle_ps((__m512)a, (__m512)c, 0x00);
