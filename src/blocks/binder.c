@@ -72,8 +72,10 @@ static void keep(moe_binder *binder, moe_resident resident) {
     }
     resident.layer = binder->layer;
     binder->residents[binder->resident_count++] = resident;
-    if (resident.matrix)
-        binder->limits.input_width = moe_max(binder->limits.input_width, stack * matrix->cols);
+    if (!resident.matrix)
+        return;
+    binder->limits.input_width = moe_max(binder->limits.input_width, stack * matrix->cols);
+    binder->limits.head_width = moe_max(binder->limits.head_width, matrix->cols);
 }
 
 static void declare(moe_binder *binder, moe_resident resident, moe_names names, size_t stack,

@@ -208,6 +208,7 @@ typedef struct {
     size_t rows, spans;
     size_t positions;   // of one sequence
     size_t input_width; // heads * width of the input of any `matmul` or `matmul_heads`
+    size_t head_width;  // the most columns of their matrices; 0 stands for `input_width`
     size_t experts, picks, expert_input, expert_inner;
     size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
     size_t packed_heads, packed_width;    // of the queries of `select_rows` and `window_attention`

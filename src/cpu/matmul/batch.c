@@ -37,7 +37,8 @@ struct moe_batch {
 };
 
 static size_t widest_input(const moe_limits *limits) {
-    return moe_max(limits->input_width, moe_max(limits->expert_input, limits->expert_inner));
+    size_t dense = limits->head_width ? limits->head_width : limits->input_width;
+    return moe_max(dense, moe_max(limits->expert_input, limits->expert_inner));
 }
 
 static size_t scratch_before(const moe_limits *limits, size_t thread) {
