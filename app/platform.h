@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <sys/types.h>
 #include <time.h>
 
 // Writes out a file's pages, and takes them from the page cache. Sets errno when it fails.
@@ -12,6 +13,9 @@ bool evict_file(int fd);
 void keep_heap_small(void);
 // Hands freed heap memory back to the system.
 void trim_heap(void);
+
+// 0 where it is unknown.
+pid_t parent_of(pid_t process);
 
 // Whether the other end has closed a socket. Never waits.
 bool peer_has_left(int socket);

@@ -1,29 +1,18 @@
 #include "launcher.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "../platform.h"
 
 enum { LOOKS_PER_SECOND = 10, MOST_FILES = 4096 };
 
 bool launched_first(void) {
     const char *rank = getenv("PMIX_RANK");
     return !rank || rank[0] == '0';
-}
-
-static pid_t parent_of(pid_t process) {
-    char text[512];
-    snprintf(text, sizeof text, "/proc/%ld/stat", (long)process);
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return 0;
-    // The name in brackets is followed by a letter for the state, then the parent.
-    const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
-    fclose(file);
-    return name_end && strlen(name_end) > 3 ? (pid_t)strtol(name_end + 3, NULL, 10) : 0;
 }
 
 // On its own machine, mpirun names the job's folder after itself. Only an ancestor is believed.

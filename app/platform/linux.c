@@ -1,6 +1,9 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../platform.h"
@@ -23,6 +26,18 @@ void trim_heap(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+}
+
+pid_t parent_of(pid_t process) {
+    char text[512];
+    snprintf(text, sizeof text, "/proc/%ld/stat", (long)process);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    // The name in brackets is followed by a letter for the state, then the parent.
+    const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+    fclose(file);
+    return name_end && strlen(name_end) > 3 ? (pid_t)strtol(name_end + 3, NULL, 10) : 0;
 }
 
 bool peer_has_left(int socket) {

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <libproc.h>
 #include <malloc/malloc.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -18,6 +19,12 @@ void keep_heap_small(void) {
 
 void trim_heap(void) {
     malloc_zone_pressure_relief(NULL, 0);
+}
+
+pid_t parent_of(pid_t process) {
+    struct proc_bsdshortinfo info;
+    int size = proc_pidinfo(process, PROC_PIDT_SHORTBSDINFO, 0, &info, sizeof info);
+    return size == sizeof info ? (pid_t)info.pbsi_ppid : 0;
 }
 
 bool peer_has_left(int socket) {

@@ -18,6 +18,14 @@ double moe_now(void);
 // Physical cores that this process may use, within its cgroup's CPU quota.
 size_t moe_usable_cores(void);
 
+// Lets this process use every core that its cgroup allows.
+void moe_unbind_from_cores(void);
+// The same for processes of one machine that may use the same cores.
+uint64_t moe_hash_of_cores(void);
+
+// Writes the running program's path, or nothing where it is unknown, and returns `path`.
+const char *moe_program_path(char *path, size_t room);
+
 bool moe_has_arm_dot_product(void);
 
 // The limits of this process's cgroups; SIZE_MAX where there is none.

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/platform.h"
 #include "cluster/keeper.h"
 #include "numerics_version.h"
 
@@ -94,7 +95,9 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     const moe_transport *mpi = moe_transport_load(fault);
     if (!mpi)
         return NULL;
-    uint64_t cores = mpi->unbind();
+    if (mpi->bound_unasked())
+        moe_unbind_from_cores();
+    uint64_t cores = moe_hash_of_cores();
     moe_ring *ring = malloc(sizeof *ring);
     if (ring)
         *ring = (moe_ring){mpi, *options, .lock = PTHREAD_MUTEX_INITIALIZER};

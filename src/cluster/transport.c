@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/platform.h"
 
 static const char MODULE[] = "libmoestream-mpi.so";
 
@@ -27,10 +28,10 @@ static bool find_beside(const char *file, char path[PATH_MAX]) {
 }
 
 const moe_transport *moe_transport_load(moe_fault *fault) {
-    char path[PATH_MAX];
+    char path[PATH_MAX], program[PATH_MAX];
     Dl_info library;
     bool found = (dladdr(MODULE, &library) && find_beside(library.dli_fname, path)) ||
-                 find_beside("/proc/self/exe", path);
+                 find_beside(moe_program_path(program, sizeof program), path);
     // Open MPI's own plug-ins look for its symbols among the global ones.
     void *module = dlopen(found ? path : MODULE, RTLD_NOW | RTLD_GLOBAL);
     const moe_transport *transport = module ? dlsym(module, MOE_TRANSPORT_SYMBOL) : NULL;

@@ -47,6 +47,28 @@ size_t moe_usable_cores(void) {
     return moe_max(1, moe_min((size_t)CPU_COUNT(&cores), moe_cgroup_cores("/proc/self")));
 }
 
+void moe_unbind_from_cores(void) {
+    cpu_set_t cores;
+    memset(&cores, 0xFF, sizeof cores); // of which the system grants what the cgroup allows
+    sched_setaffinity(0, sizeof cores, &cores);
+}
+
+uint64_t moe_hash_of_cores(void) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return 0;
+    uint64_t hash = 0;
+    for (size_t core = 0; core < CPU_SETSIZE; core++)
+        hash = hash * 31 + (CPU_ISSET(core, &cores) != 0);
+    return hash;
+}
+
+const char *moe_program_path(char *path, size_t room) {
+    ssize_t length = readlink("/proc/self/exe", path, room - 1);
+    path[length > 0 ? length : 0] = '\0';
+    return path;
+}
+
 bool moe_has_arm_dot_product(void) {
 #ifdef __aarch64__
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;

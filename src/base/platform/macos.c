@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <mach-o/dyld.h>
 #include <mach/mach.h>
 #include <malloc/malloc.h>
 #include <sys/mount.h>
@@ -20,6 +21,20 @@ size_t moe_usable_cores(void) {
     // The performance cores alone: an op waits for its slowest thread.
     size_t fast = read_setting("hw.perflevel0.physicalcpu");
     return fast ? fast : moe_max(1, read_setting("hw.physicalcpu"));
+}
+
+// A process here cannot be bound to cores.
+void moe_unbind_from_cores(void) {
+}
+
+uint64_t moe_hash_of_cores(void) {
+    return 0;
+}
+
+const char *moe_program_path(char *path, size_t room) {
+    if (_NSGetExecutablePath(path, &(uint32_t){(uint32_t)room}) != 0)
+        *path = '\0';
+    return path;
 }
 
 bool moe_has_arm_dot_product(void) {

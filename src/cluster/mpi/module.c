@@ -1,8 +1,6 @@
 // The only file that knows MPI.
 #include <mpi.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cluster/transport.h"
 
@@ -10,7 +8,6 @@ _Static_assert(sizeof(MPI_Request) <= sizeof(moe_transfer), "a request must fit 
 
 enum { STARTED_BEFORE = -1, NO_THREADS = -2 };
 
-#ifdef __linux__
 // Of its own accord mpirun gives each of two ranks one core, as suits programs without threads.
 static bool bound_unasked(void) {
     static const char *const ASKED[] = {
@@ -22,24 +19,6 @@ static bool bound_unasked(void) {
             return false;
     return getenv("OMPI_MCA_orte_bound_at_launch");
 }
-
-static uint64_t unbind(void) {
-    cpu_set_t cores;
-    memset(&cores, 0xFF, sizeof cores); // of which the system grants what the cgroup allows
-    if (bound_unasked())
-        sched_setaffinity(0, sizeof cores, &cores);
-    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
-        return 0;
-    uint64_t hash = 0;
-    for (size_t core = 0; core < CPU_SETSIZE; core++)
-        hash = hash * 31 + (CPU_ISSET(core, &cores) != 0);
-    return hash;
-}
-#else
-static uint64_t unbind(void) {
-    return 0;
-}
-#endif
 
 static int start(size_t *rank, size_t *size) {
     int started, threads, mine = 0, all = 0, code;
@@ -90,4 +69,5 @@ static const char *explain(int code) {
 }
 
 __attribute__((visibility("default"))) const moe_transport moe_mpi_transport = {
-    MOE_VERSION_TEXT, unbind, start, MPI_Finalize, send_to, receive_from, test, cancel, explain};
+    MOE_VERSION_TEXT, bound_unasked, start,  MPI_Finalize, send_to,
+    receive_from,     test,          cancel, explain};
