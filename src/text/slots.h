@@ -18,7 +18,3 @@ static inline bool moe_slots_create(moe_slots *index, size_t count) {
     *index = (moe_slots){calloc(size, sizeof *index->slots), size - 1};
     return index->slots;
 }
-
-static inline size_t moe_slots_memory(const moe_slots *index) {
-    return (index->mask + 1) * sizeof *index->slots;
-}

@@ -100,17 +100,3 @@ int32_t moe_tokenizer_bos(const moe_tokenizer *tokenizer) {
 int32_t moe_tokenizer_eos(const moe_tokenizer *tokenizer) {
     return tokenizer->eos;
 }
-
-static size_t added_memory(const moe_added_set *set) {
-    return set->capacity * sizeof *set->tokens + set->texts.bytes;
-}
-
-size_t moe_tokenizer_memory(const moe_tokenizer *tokenizer) {
-    const moe_vocabulary *vocabulary = &tokenizer->vocabulary;
-    const moe_bpe *bpe = &tokenizer->bpe;
-    return sizeof *tokenizer + vocabulary->bytes.capacity +
-           vocabulary->capacity * sizeof *vocabulary->tokens +
-           moe_slots_memory(&vocabulary->index) + bpe->capacity * sizeof *bpe->merges +
-           moe_slots_memory(&bpe->index) + added_memory(&tokenizer->added_raw) +
-           added_memory(&tokenizer->added_normalized);
-}

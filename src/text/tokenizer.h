@@ -62,6 +62,3 @@ size_t moe_tokenizer_count(const moe_tokenizer *tokenizer);
 // MOE_NO_TOKEN when the tokenizer names none.
 int32_t moe_tokenizer_bos(const moe_tokenizer *tokenizer);
 int32_t moe_tokenizer_eos(const moe_tokenizer *tokenizer);
-
-// The bytes that its tables take, for the memory budget.
-size_t moe_tokenizer_memory(const moe_tokenizer *tokenizer);
