@@ -29,7 +29,7 @@ static void put_phase(json_object *out, const moe_cost *cost, double ceiling, do
 
 static void print_bench_json(const moe_bench_result *result) {
     const moe_plan *plan = result->plan;
-    json_object *out = json_object_new_object(), *ceilings = put_object(out, "ceilings");
+    json_object *out = new_object(), *ceilings = put_object(out, "ceilings");
     put_real(ceilings, "disk_bytes_s", plan->disk_rate);
     put_real(ceilings, "memory_bytes_s", plan->memory_rate);
     put_real(ceilings, "int8_multiply_adds_s", plan->int8_rate);

@@ -83,7 +83,7 @@ static int reply(chat *c) {
     if (!message)
         return fail_with(done ? &c->error : &error);
     if (done->count)
-        json_object_array_add(c->messages, json_tokener_parse(message));
+        append(c->messages, needed(json_tokener_parse(message)));
     if (strcmp(done->finish_reason, "length") == 0 && count + done->count >= context)
         note("the context of %zu tokens is full; /clear the chat, or /save it and raise --ctx",
              context);
@@ -93,7 +93,7 @@ static int reply(chat *c) {
 // A message that gets no reply is taken back.
 static int send_message(chat *c, const char *line) {
     size_t index = json_object_array_length(c->messages);
-    json_object_array_add(c->messages, chat_message("user", line, strlen(line)));
+    append(c->messages, chat_message("user", line, strlen(line)));
     c->turn = begin_turn(c->given, c->job.model, json_object_get(c->messages));
     int status = c->turn ? reply(c) : EXIT_FAILURE;
     moe_turn_free(c->turn);
@@ -109,11 +109,11 @@ static size_t system_messages(const chat *c) {
 }
 
 static int set_system(chat *c, const char *content) {
-    json_object *messages = json_object_new_array();
+    json_object *messages = new_list();
     if (*content)
-        json_object_array_add(messages, chat_message("system", content, strlen(content)));
+        append(messages, chat_message("system", content, strlen(content)));
     for (size_t i = system_messages(c); i < json_object_array_length(c->messages); i++)
-        json_object_array_add(messages, json_object_get(json_object_array_get_idx(c->messages, i)));
+        append(messages, json_object_get(json_object_array_get_idx(c->messages, i)));
     json_object_put(c->messages);
     c->messages = messages;
     return 0;
@@ -227,7 +227,7 @@ int chat_command(const arguments *given) {
     arguments settings = *given;
     if (!settings.engine.prompt_cache)
         settings.engine.prompt_cache = "disk";
-    chat c = {.given = &settings, .messages = json_object_new_array()};
+    chat c = {.given = &settings, .messages = new_list()};
     set_system(&c, given->system ? given->system : "");
     moe_error error;
     c.job.model = moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error);

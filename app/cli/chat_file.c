@@ -27,9 +27,9 @@ static bool replace_file(const char *path, char *temporary, const char *contents
 }
 
 bool save_chat(const char *path, json_object *messages) {
-    json_object *chat = json_object_new_object();
+    json_object *chat = new_object();
     put_count(chat, "version", CHAT_VERSION);
-    json_object_object_add(chat, "messages", json_object_get(messages));
+    put(chat, "messages", json_object_get(messages));
     const char *contents = json_object_to_json_string_ext(
         chat, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
     char *temporary;

@@ -12,11 +12,11 @@ static bool reads_directly(const moe_checkup *found) {
 }
 
 static void put_unless_zero(json_object *out, const char *key, uint64_t value) {
-    json_object_object_add(out, key, value ? json_object_new_uint64(value) : NULL);
+    put(out, key, value ? needed(json_object_new_uint64(value)) : NULL);
 }
 
 static void print_checkup_json(const moe_checkup *found) {
-    json_object *out = json_object_new_object();
+    json_object *out = new_object();
     put_text(out, "version", moe_version());
 
     json_object *part = put_object(out, "cpu");
@@ -36,8 +36,8 @@ static void print_checkup_json(const moe_checkup *found) {
     put_text(part, "path", found->path);
     put_text(part, "medium", found->medium);
     put_count(part, "free_bytes", found->disk_free);
-    json_object_object_add(part, "direct_io",
-                           found->io ? json_object_new_boolean(reads_directly(found)) : NULL);
+    put(part, "direct_io",
+        found->io ? needed(json_object_new_boolean(reads_directly(found))) : NULL);
     put_text(part, "io", found->io);
     put_real(part, "bytes_s", found->io ? found->disk_rate : NAN);
     put_text(part, "note", found->disk_note);
@@ -47,10 +47,10 @@ static void print_checkup_json(const moe_checkup *found) {
     put_unless_zero(part, "available_bytes", found->vram_available);
     put_text(part, "note", found->gpu_note);
 
-    json_object *advice = json_object_new_array();
+    json_object *advice = new_list();
     for (size_t i = 0; i < found->advice_count; i++)
-        json_object_array_add(advice, json_object_new_string(found->advice[i]));
-    json_object_object_add(out, "advice", advice);
+        append(advice, needed(json_object_new_string(found->advice[i])));
+    put(out, "advice", advice);
     print_json(out);
 }
 

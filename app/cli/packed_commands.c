@@ -47,11 +47,11 @@ int verify_command(const arguments *given) {
         return fail_with(&error);
     clear_progress();
     if (given->json) {
-        json_object *out = json_object_new_object();
+        json_object *out = new_object();
         put_count(out, "files", found->files);
         put_count(out, "tensors", found->tensors);
         put_count(out, "bytes", found->bytes);
-        json_object_object_add(out, "checksums", json_object_new_boolean(found->checksums));
+        put(out, "checksums", needed(json_object_new_boolean(found->checksums)));
         put_count(out, "first_layer", found->first_layer);
         put_count(out, "layers", found->layers);
         print_json(out);
@@ -79,28 +79,28 @@ static void list_one(void *models, const char *id, const char *folder, uint64_t 
         puts(finished ? "" : "  (unfinished)");
         return;
     }
-    json_object *model = json_object_new_object();
+    json_object *model = new_object();
     put_text(model, "id", id);
     put_text(model, "path", folder);
     put_count(model, "bytes", bytes);
-    json_object_object_add(model, "finished", json_object_new_boolean(finished));
+    put(model, "finished", needed(json_object_new_boolean(finished)));
     if (part) {
         put_count(model, "first_layer", first);
         put_count(model, "layers", layers);
     }
-    json_object_array_add(models, model);
+    append(models, model);
 }
 
 int list_command(const arguments *given) {
     moe_error error;
-    json_object *models = given->json ? json_object_new_array() : NULL;
+    json_object *models = given->json ? new_list() : NULL;
     if (!moe_list_pulled(list_one, models, &error)) {
         json_object_put(models);
         return fail_with(&error);
     }
     if (models) {
-        json_object *out = json_object_new_object();
-        json_object_object_add(out, "models", models);
+        json_object *out = new_object();
+        put(out, "models", models);
         print_json(out);
     }
     return EXIT_SUCCESS;

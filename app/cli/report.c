@@ -2,38 +2,72 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "terminal.h"
 
+static void insist(bool enough_memory) {
+    if (enough_memory)
+        return;
+    fflush(stdout);
+    _Exit(fail("out of memory; close other programs or lower --memory"));
+}
+
+json_object *needed(json_object *value) {
+    insist(value);
+    return value;
+}
+
+const char *needed_text(const char *text) {
+    insist(text);
+    return text;
+}
+
+json_object *new_object(void) {
+    return needed(json_object_new_object());
+}
+
+json_object *new_list(void) {
+    return needed(json_object_new_array());
+}
+
+void put(json_object *object, const char *key, json_object *value) {
+    insist(json_object_object_add(object, key, value) == 0);
+}
+
+void append(json_object *list, json_object *value) {
+    insist(json_object_array_add(list, value) == 0);
+}
+
 void put_text(json_object *object, const char *key, const char *value) {
-    json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
+    put(object, key, value ? needed(json_object_new_string(value)) : NULL);
 }
 
 void put_count(json_object *object, const char *key, uint64_t value) {
-    json_object_object_add(object, key, json_object_new_uint64(value));
+    put(object, key, needed(json_object_new_uint64(value)));
 }
 
 void put_real(json_object *object, const char *key, double value) {
-    json_object_object_add(object, key, isfinite(value) ? json_object_new_double(value) : NULL);
+    put(object, key, isfinite(value) ? needed(json_object_new_double(value)) : NULL);
 }
 
 json_object *put_object(json_object *object, const char *key) {
-    json_object *member = json_object_new_object();
-    json_object_object_add(object, key, member);
+    json_object *member = new_object();
+    put(object, key, member);
     return member;
 }
 
 json_object *ids_json(const int32_t *ids, size_t count) {
-    json_object *array = json_object_new_array();
+    json_object *array = new_list();
     for (size_t i = 0; i < count; i++)
-        json_object_array_add(array, json_object_new_int(ids[i]));
+        append(array, needed(json_object_new_int(ids[i])));
     return array;
 }
 
 void print_json(json_object *value) {
     clear_progress();
-    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+    puts(needed_text(json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE)));
     json_object_put(value);
 }
 

@@ -5,6 +5,15 @@
 
 #include "arguments.h"
 
+// When memory runs out, all that build JSON end the program with a line that says so. Pass whatever
+// json-c makes through one of the first two.
+json_object *needed(json_object *value);
+const char *needed_text(const char *text);
+json_object *new_object(void);
+json_object *new_list(void);
+void put(json_object *object, const char *key, json_object *value);
+void append(json_object *list, json_object *value);
+
 void put_text(json_object *object, const char *key, const char *value);
 void put_count(json_object *object, const char *key, uint64_t value);
 void put_real(json_object *object, const char *key, double value); // null if not finite

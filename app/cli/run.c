@@ -25,10 +25,9 @@ static bool print_token(void *user, int32_t token, const char *piece, size_t len
 }
 
 static void print_completion(const moe_completion *reply) {
-    json_object *out = json_object_new_object();
-    json_object_object_add(out, "text",
-                           json_object_new_string_len(reply->text, (int)reply->text_length));
-    json_object_object_add(out, "ids", ids_json(reply->ids, reply->count));
+    json_object *out = new_object();
+    put(out, "text", needed(json_object_new_string_len(reply->text, (int)reply->text_length)));
+    put(out, "ids", ids_json(reply->ids, reply->count));
     put_text(out, "finish_reason", reply->finish_reason);
     put_stats(out, reply->stats);
     print_json(out);

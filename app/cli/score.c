@@ -29,7 +29,7 @@ static void print_score(const arguments *given, const job *begun, const moe_scor
         show_stats(score->stats, begun->plan);
         return;
     }
-    json_object *out = json_object_new_object();
+    json_object *out = new_object();
     put_count(out, "tokens", begun->count);
     put_real(out, "perplexity", score->perplexity);
     put_text(out, "logits_sha256", score->logits_sha256);

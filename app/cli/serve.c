@@ -70,7 +70,7 @@ static void announce(const arguments *given, const server_settings *settings, co
     if (!settings->api_key && !server_is_local(http))
         note("anyone who can reach this address may use the model; set --api-key");
     if (given->json) {
-        json_object *out = json_object_new_object();
+        json_object *out = new_object();
         put_text(out, "url", server_url(http));
         put_count(out, "context", plan->context);
         print_json(out);
