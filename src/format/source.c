@@ -39,7 +39,7 @@ static bool stream_blocks(int fd, const char *path, char *block, size_t block_by
     bool direct = moe_set_direct(fd, true);
     moe_disable_readahead(fd);
     while (offset < end) {
-        size_t skip = offset % MOE_DIRECT_ALIGNMENT;
+        size_t skip = direct ? offset % MOE_DIRECT_ALIGNMENT : 0;
         uint64_t start = offset - skip;
         size_t wanted = moe_min(block_bytes, moe_round_up(end - start, MOE_DIRECT_ALIGNMENT));
         ssize_t count = pread(fd, block, wanted, (off_t)start);
@@ -108,37 +108,39 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     return true;
 }
 
-static bool list_head_folder(folder_source *folder, const char *name);
+static bool list_head_folder(folder_source *folder, const char *name, moe_fault *fault);
 
 // `prefix` is empty, or a subfolder and a slash.
-static bool list_entries(folder_source *folder, DIR *listing, const char *prefix) {
+static bool list_entries(folder_source *folder, DIR *listing, const char *prefix,
+                         moe_fault *fault) {
     bool ok = true;
-    for (const struct dirent *entry; ok && (entry = readdir(listing));) {
+    const char *path = folder->source.location;
+    for (const char *name; ok && (name = moe_folder_next(listing, path, fault));) {
         struct stat status;
-        if (fstatat(dirfd(listing), entry->d_name, &status, 0) != 0)
-            continue;
-        if (S_ISREG(status.st_mode) && (!*prefix || moe_name_ends(entry->d_name, ".safetensors")))
-            ok = add_file(folder, prefix, entry->d_name, &status);
-        else if (S_ISDIR(status.st_mode) && !*prefix && strcasestr(entry->d_name, "mtp"))
-            ok = list_head_folder(folder, entry->d_name);
+        if (fstatat(dirfd(listing), name, &status, 0) != 0) // a link may lead nowhere
+            ok = (errno != EIO && errno != ENOMEM) || moe_fail_errno(fault, "list", path);
+        else if (S_ISREG(status.st_mode) && (!*prefix || moe_name_ends(name, ".safetensors")))
+            ok = add_file(folder, prefix, name, &status);
+        else if (S_ISDIR(status.st_mode) && !*prefix && strcasestr(name, "mtp"))
+            ok = list_head_folder(folder, name, fault);
     }
-    return ok;
+    return ok && !moe_failed(fault);
 }
 
 // One that cannot be opened is passed over.
-static bool list_head_folder(folder_source *folder, const char *name) {
+static bool list_head_folder(folder_source *folder, const char *name, moe_fault *fault) {
     const char *prefix = moe_arena_printf(&folder->arena, "%s/", name);
     const char *path = moe_arena_printf(&folder->arena, "%s/%s", folder->source.location, name);
     DIR *listing = prefix && path ? opendir(path) : NULL;
     if (!listing)
         return prefix && path;
-    bool ok = list_entries(folder, listing, prefix);
+    bool ok = list_entries(folder, listing, prefix, fault);
     closedir(listing);
     return ok;
 }
 
-static bool list_files(folder_source *folder, DIR *listing) {
-    if (!list_entries(folder, listing, ""))
+static bool list_files(folder_source *folder, DIR *listing, moe_fault *fault) {
+    if (!list_entries(folder, listing, "", fault))
         return false;
     if (folder->source.file_count)
         qsort(folder->files, folder->source.file_count, sizeof *folder->files, compare_files);
@@ -160,7 +162,7 @@ moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
         folder->source = (moe_source){.location = moe_arena_text(&folder->arena, path, length),
                                       .stream = stream_folder,
                                       .close = close_folder};
-    bool ok = folder && folder->source.location && list_files(folder, listing);
+    bool ok = folder && folder->source.location && list_files(folder, listing, fault);
     closedir(listing);
     if (ok)
         return &folder->source;
