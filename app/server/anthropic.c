@@ -127,7 +127,8 @@ static void read_request(request *self) {
     read_tools(self);
     read_sampling(self, body);
     read_stops(self, body, "stop_sequences");
-    count_field(body, "max_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
+    count_field(body, "max_tokens", 0, INT64_MAX, &self->max_tokens, self->why);
+    self->only_prefill = field(body, "max_tokens") && !self->max_tokens;
 
     // In this API a model thinks only when asked to.
     json_object *thinking = typed_field(body, "thinking", json_type_object, self->why);
@@ -179,6 +180,8 @@ static json_object *stop_reason(const reply *self) {
                                           [ENDED_BY_STOP] = "stop_sequence",
                                           [ENDED_BY_CALLS] = "tool_use",
                                           [ENDED_BY_LENGTH] = "max_tokens"};
+    if (self->ending && self->request.only_prefill)
+        return STRING(reasons[ENDED_BY_LENGTH]);
     bool cut_early =
         self->ending == ENDED_BY_LENGTH &&
         (!self->request.max_tokens || self->generated_tokens < self->request.max_tokens);

@@ -97,6 +97,10 @@ static void take_token(reply *self, const moe_event *event) {
 static void take_end(reply *self, const moe_event *event) {
     const moe_completion *result = event->completion;
     moe_error error;
+    if (self->request.only_prefill) {
+        self->ending = ENDED_BY_MODEL;
+        return;
+    }
     take_text(self, event);
     if (!moe_turn_end(self->turn, &error))
         refuse_as(self->request.why, &error);
@@ -130,7 +134,7 @@ static void take_event(reply *self) {
     }
     if (event->kind == MOE_EVENT_PROGRESS)
         TELL(progress, self);
-    else if (event->kind == MOE_EVENT_TOKEN)
+    else if (event->kind == MOE_EVENT_TOKEN && !self->request.only_prefill)
         take_token(self, event);
     else if (event->kind == MOE_EVENT_END)
         take_end(self, event);
@@ -141,7 +145,7 @@ static void start(reply *self) {
     moe_request run = {.size = sizeof run,
                        .prompt = (const int32_t *)(const void *)asked->ids.data,
                        .prompt_count = self->prompt_tokens,
-                       .max_tokens = asked->max_tokens,
+                       .max_tokens = asked->only_prefill ? 1 : asked->max_tokens,
                        .sampling = &asked->sampling,
                        .stop = asked->stops,
                        .stop_count = asked->stop_count,

@@ -18,7 +18,8 @@ typedef struct {
     const char *stops[2 * MAX_REQUEST_STOPS]; // the server's, then the request's
     size_t stop_count;
     bool stream, logprobs, ignore_eos;
-    bool only_load; // asks for no reply
+    bool only_load;    // asks for no reply
+    bool only_prefill; // asks for none either, but for its prompt to be cached
     json_object *model;
     json_object *notes; // whatever the API keeps for writing its reply
 } request;

@@ -280,3 +280,12 @@ def test_anthropic_effort_is_the_reasoning_effort(server):
     body = simple(MESSAGES) | {"thinking": {"type": "adaptive"}}
     server.raw(MESSAGES, body | {"output_config": {"effort": "low"}})
     assert "effort" in server.refusal(400, MESSAGES, body | {"output_config": {"effort": "odd"}})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_can_be_cached_with_no_reply(server, stream):
+    text = f"{stream} warm " * 40
+    warm = {"prompt_cache_options": {"prewarm": True}}
+    assert server.text(RESPONSES, simple(RESPONSES, "a", stream=stream) | warm) == ""
+    assert server.text(MESSAGES, simple(MESSAGES, text, 0, stream)) == ""
+    assert server.json(MESSAGES, simple(MESSAGES, text))["usage"]["cache_read_input_tokens"] > 0
