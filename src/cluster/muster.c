@@ -139,21 +139,29 @@ static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe
     return !moe_failed(fault);
 }
 
-// So brief a measurement is rough. Rates count as the best one halved a whole number of times, so
-// that machines which are alike come out equal.
+// So brief a measurement is rough. A rate counts as the best one, halved as often as leaves it no
+// lower than measured, so that machines which are alike come out equal.
 static double evened(double rate, double best) {
-    return best * exp2(round(log2(rate / best)));
+    return best * exp2(ceil(log2(rate / best)));
 }
 
-static void even_out(moe_capacity *capacities, size_t ranks) {
-    double speed = 0, disk_rate = 0;
-    for (size_t rank = 0; rank < ranks; rank++) {
-        speed = fmax(speed, capacities[rank].speed);
-        disk_rate = fmax(disk_rate, capacities[rank].disk_rate);
+static void take_best(moe_capacity *best, const moe_capacity *other) {
+    best->speed = fmax(best->speed, other->speed);
+    best->disk_rate = fmax(best->disk_rate, other->disk_rate);
+}
+
+// Ranks with the same means on one host differ only in how they hindered each other.
+static void even_out(const meeting *self) {
+    moe_capacity *all = self->capacities, best = {0};
+    for (size_t rank = 0; rank < self->ranks; rank++) {
+        take_best(&best, &all[rank]);
+        for (size_t other = 0; other < self->ranks; other++)
+            if (self->offers[other].means == self->offers[rank].means)
+                take_best(&all[rank], &all[other]);
     }
-    for (size_t rank = 0; rank < ranks; rank++) {
-        capacities[rank].speed = evened(capacities[rank].speed, speed);
-        capacities[rank].disk_rate = evened(capacities[rank].disk_rate, disk_rate);
+    for (size_t rank = 0; rank < self->ranks; rank++) {
+        all[rank].speed = evened(all[rank].speed, best.speed);
+        all[rank].disk_rate = evened(all[rank].disk_rate, best.disk_rate);
     }
 }
 
@@ -174,7 +182,7 @@ static bool choose_ranges(const meeting *self, moe_fault *fault) {
     if (!announce(self, &large, sizeof large, fault) || !measure(self, large, &mine, fault) ||
         !moe_ring_gather(self->ring, &mine, sizeof mine, self->capacities, fault) || self->rank)
         return !moe_failed(fault);
-    even_out(self->capacities, self->ranks);
+    even_out(self);
     if (!moe_balance(recruit->model, recruit->bits, self->capacities, self->ranks, self->ranges,
                      fault))
         return false;

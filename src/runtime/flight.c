@@ -9,7 +9,7 @@
 
 // What a step costs before its first row, counted in rows: going over every weight in RAM, or
 // reading every expert from disk.
-enum { RESIDENT_STEP_ROWS = 64, STREAMED_STEP_ROWS = 512 };
+enum { RESIDENT_STEP_ROWS = 24, STREAMED_STEP_ROWS = 512 };
 
 size_t moe_flight_depth(const moe_engine *engine) {
     return engine->lead ? moe_ring_size(engine->ring) + 1 : 1;
