@@ -222,6 +222,8 @@ typedef struct {
     size_t cache; // shared by experts and state, which takes its part only as it grows
     size_t cached_experts;
     size_t state_per_token, state_fixed;
+    bool draft_head;     // the model's draft head runs here, and is counted above
+    size_t head_experts; // which the cache may hold besides the model's
 } moe_memory_use;
 
 typedef struct {

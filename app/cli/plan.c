@@ -19,6 +19,7 @@ static void put_use(json_object *out, const moe_memory_use *use) {
     put_count(out, "cached_experts", use->cached_experts);
     put_count(out, "state_bytes_per_token", use->state_per_token);
     put_count(out, "state_fixed_bytes", use->state_fixed);
+    json_object_object_add(out, "draft_head", json_object_new_boolean(use->draft_head));
 }
 
 static void put_ranks(json_object *out, const moe_model *model, const moe_plan *plan) {
@@ -71,8 +72,8 @@ static void print_use(size_t experts, const moe_memory_use *use, const char *kin
                       const char *option) {
     printf("\n%s, budget %s: ", kind, SIZE_TEXT(use->budget));
     if (use->layers)
-        printf("layers %zu-%zu on %s\n", use->first_layer, use->first_layer + use->layers - 1,
-               use->processor);
+        printf("layers %zu-%zu%s on %s\n", use->first_layer, use->first_layer + use->layers - 1,
+               use->draft_head ? " and the draft head" : "", use->processor);
     else
         puts("no layers; experts wait here for the GPU");
     printf("  %-18s %7s\n", "process", SIZE_TEXT(use->process));
@@ -81,7 +82,8 @@ static void print_use(size_t experts, const moe_memory_use *use, const char *kin
     if (use->prompt_cache)
         printf("  %-18s %7s\n", "prompt cache", SIZE_TEXT(use->prompt_cache));
     printf("  %-18s %7s  up to %zu of %zu experts; state takes %s a token", "experts and state",
-           SIZE_TEXT(use->cache), use->cached_experts, experts, SIZE_TEXT(use->state_per_token));
+           SIZE_TEXT(use->cache), use->cached_experts, experts + use->head_experts,
+           SIZE_TEXT(use->state_per_token));
     if (use->state_fixed)
         printf(" and %s besides", SIZE_TEXT(use->state_fixed));
     printf("\n  The least that works is %s %s\n", option, SIZE_TEXT(use->least));

@@ -22,6 +22,8 @@ static moe_memory_use describe_stage(const moe_stage_plan *stage, const char *pr
         .cached_experts = moe_slots_count(&stage->slots).slots,
         .state_per_token = stage->state.page / MOE_PAGE_POSITIONS,
         .state_fixed = 2 * stage->state.recurrent,
+        .draft_head = stage->has_head,
+        .head_experts = stage->slots.head_layers * stage->slots.head_experts,
     };
 }
 

@@ -29,8 +29,8 @@ typedef struct {
     moe_precision precision;
     moe_placement placement;
     moe_io_method io;
-    const char *isa;
     moe_drafting draft;
+    const char *isa;
     size_t draft_tokens;
     moe_caching prompt_cache;
     const char *cache_dir;

@@ -50,6 +50,7 @@ def test_a_head_is_left_out_of_a_budget_that_is_too_small(cli, tmp_path, name):
     write_hollow(tmp_path, config, {n: Tensor("BF16", shape) for n, shape in shapes.items()})
     ample = ram(cli, tmp_path, "auto", "--memory", "2T")
     plain = ram(cli, tmp_path, "off", "--memory", "2T")
+    assert ample["draft_head"] and not plain["draft_head"]
     assert ample["cached_experts"] - plain["cached_experts"] == 256
     assert ample["weight_bytes"] - plain["weight_bytes"] > 4 * text["hidden_size"] ** 2
 
