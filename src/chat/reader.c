@@ -5,7 +5,8 @@
 
 #include "base/numbers.h"
 
-// A call is read again from its start whenever text arrives; past this size, only if it could end.
+// A call is read again from its start whenever text arrives. Past this size it is only if it could
+// have ended or has grown by an eighth, which keeps the work in proportion to its length.
 enum { LONG_CALL = 512 };
 
 static void add_piece(moe_chat_reader *r, moe_piece piece) {
@@ -184,12 +185,32 @@ static bool advance(moe_chat_reader *r) {
     return !r->failed;
 }
 
+// Whether the last `length` bytes complete the mark, of which only the end is sure to be spelled
+// so.
+static bool just_wrote(const moe_chat_reader *r, size_t length, const char *mark) {
+    enum { SURE = 6 };
+    moe_slice whole = moe_slice_trim((moe_slice){mark, strlen(mark)});
+    size_t size = moe_min(whole.length, SURE);
+    size_t reach = moe_min(r->text.length, length + size - 1);
+    return size && memmem(r->text.data + r->text.length - reach, reach,
+                          whole.data + whole.length - size, size);
+}
+
+static bool could_have_ended(const moe_chat_reader *r, size_t length) {
+    const moe_call_syntax *syntax = r->reading.calls.syntax;
+    return just_wrote(r, length, MOE_THINK_END) || just_wrote(r, length, syntax->close) ||
+           ((!*syntax->close || syntax->unframed) &&
+            just_wrote(r, length, syntax->after_arguments));
+}
+
 bool moe_chat_reader_feed(moe_chat_reader *r, const char *text, size_t length) {
-    bool waiting = r->text.length - r->seen > LONG_CALL;
+    size_t pending = r->text.length - r->seen;
     moe_buffer_append(&r->text, text, length);
-    return (waiting && !r->text.failed && !memchr(text, '>', length) &&
-            !memchr(text, '}', length)) ||
-           advance(r);
+    if (pending > LONG_CALL && r->text.length - r->tried < pending / 8 && !r->text.failed &&
+        !could_have_ended(r, length))
+        return true;
+    r->tried = r->text.length;
+    return advance(r);
 }
 
 bool moe_chat_reader_end(moe_chat_reader *r) {

@@ -36,6 +36,7 @@ typedef struct {
 
     enum { MOE_AT_START, MOE_IN_REASONING, MOE_AT_ANSWER, MOE_IN_CONTENT, MOE_AFTER_CALL } place;
     size_t done, seen; // what lies between them is white space, held until more text follows
+    size_t tried;      // the text's length when it was last read
     bool trim;         // white space is dropped until there is other text
     bool run_open;     // the last call is not followed by what ends a run of them
     bool reasoned, has_content, ended, failed;

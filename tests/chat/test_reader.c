@@ -207,6 +207,29 @@ static void text_is_released_as_soon_as_it_is_certain(void **state) {
     moe_chat_reader_free(&reader);
 }
 
+static void a_long_call_is_released_as_soon_as_it_ends(void **state) {
+    (void)state;
+    static const char *const families[] = {HERMES, XML, V3, V31, DSML, GRANITE, LLAMA};
+    moe_buffer text = {0};
+    moe_buffer_text(&text, "[{\"function\": {\"name\": \"f\", \"arguments\": {\"s\": \"");
+    for (int i = 0; i < 500; i++)
+        moe_buffer_text(&text, "<b>{}</b>");
+    moe_buffer_text(&text, "\"}}}]");
+    json_object *calls = json_tokener_parse(text.data);
+    for (size_t i = 0; i < MOE_COUNT(families); i++) {
+        const moe_call_syntax *syntax = moe_call_syntax_in(families[i], strlen(families[i]));
+        moe_chat_reader reader = {.reading.calls = {syntax, tools, false}};
+        moe_buffer_truncate(&text, 0);
+        moe_calls_write(syntax, calls, &text);
+        for (size_t at = 0; at < text.length - strlen(syntax->last); at++)
+            assert_true(moe_chat_reader_feed(&reader, text.data + at, 1));
+        assert_int_equal(reader.call_count, 1);
+        moe_chat_reader_free(&reader);
+    }
+    json_object_put(calls);
+    moe_buffer_free(&text);
+}
+
 static void long_and_deep_arguments(void **state) {
     (void)state;
     moe_buffer reply = {0}, found = {0};
@@ -230,6 +253,7 @@ int main(void) {
         cmocka_unit_test(every_cut_reads_the_same),
         cmocka_unit_test(a_reply_cut_short_loses_nothing),
         cmocka_unit_test(text_is_released_as_soon_as_it_is_certain),
+        cmocka_unit_test(a_long_call_is_released_as_soon_as_it_ends),
         cmocka_unit_test(long_and_deep_arguments),
     };
     tools = json_tokener_parse(tools_text);
