@@ -167,10 +167,21 @@ static int encode_chat(const arguments *given, text content, job *begun) {
     return 0;
 }
 
+// So that a file gives the same prompt whichever system saved it.
+static text with_plain_line_ends(text content) {
+    size_t kept = 0;
+    for (size_t at = 0; at < content.length; at++)
+        if (content.data[at] != '\r' || content.data[at + 1] != '\n')
+            content.data[kept++] = content.data[at];
+    return (text){content.data, kept};
+}
+
 static int encode(const arguments *given, bool chat, text content, job *begun) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     if (content.length >= 3 && memcmp(content.data, byte_order_mark, 3) == 0)
         content = (text){content.data + 3, content.length - 3};
+    if (!given->prompt)
+        content = with_plain_line_ends(content);
     if (!content.length)
         return fail("%s is empty; give some text", given->file ? given->file : "the prompt");
     if (chat && (given->system || moe_has_chat_template(begun->model)))

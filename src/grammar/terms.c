@@ -117,8 +117,12 @@ static bool check_keywords(moe_grammar *g, json_object *schema) {
         if (KEYWORDS[i].shape == REFUSED || KEYWORDS[i].shape == FALSE_ONLY)
             return moe_refuse(g, "the schema keyword '%s' cannot be enforced; leave it out",
                               KEYWORDS[i].name);
-        return moe_refuse(g, "the schema's '%s' is malformed, or has more than %d entries: %.80s",
-                          KEYWORDS[i].name, MOE_MAX_CHOICES, json_object_to_json_string(value));
+        if (moe_json_length(value) > MOE_MAX_CHOICES ||
+            (is(value, json_type_object) && json_object_object_length(value) > MOE_MAX_CHOICES))
+            return moe_refuse(g, "the schema's '%s' has more than %d entries; simplify it",
+                              KEYWORDS[i].name, MOE_MAX_CHOICES);
+        return moe_refuse(g, "the schema's '%s' is malformed: %.80s; correct it", KEYWORDS[i].name,
+                          json_object_to_json_string(value));
     }
     return any;
 }

@@ -113,7 +113,8 @@ def test_gguf_header(refusal, tmp_path, rest):
     [
         ("{{ 'ab' * 10**12 }}", "MiB"),
         (
-            "{% set n = namespace(s='a') %}{% for _ in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            "{% set n = namespace(s='a') %}"
+            "{% for _ in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
             "MiB",
         ),
         ("{% set r = range(99999) %}{% for _ in r %}{{ 1 if -1 in r }}{% endfor %}", "steps"),

@@ -64,9 +64,7 @@ def test_link_to_a_deleted_blob_is_named(cli, tmp_path, name):
 def test_prompt_file(cli, tmp_path):
     model, path = Tiny("qwen3").path, tmp_path / "ma requête.txt"
     path.write_bytes(BOM + "Hé\r\n12".encode())
-    assert reply(cli, model, "--raw", "--file", path) == reply(
-        cli, model, "--raw", "-p", "Hé\r\n12"
-    )
+    assert reply(cli, model, "--raw", "--file", path) == reply(cli, model, "--raw", "-p", "Hé\n12")
     for encoding in ("latin-1", "utf-16"):
         path.write_text("Hé", encoding)
         assert f"{path} is not valid UTF-8" in cli.failure("run", model, "--file", path)

@@ -7,34 +7,10 @@ from ordinary import RARE, resaved
 from scripted_model import scripted_model
 from serving import CHAT, COMPLETIONS, RESPONSES, ROUTES, VAST, serving, simple
 
-UNSAID = dict.fromkeys(
-    [
-        "model",
-        "stop",
-        "stop_sequences",
-        "seed",
-        "top_p",
-        "n",
-        "tools",
-        "tool_choice",
-        "response_format",
-        "logprobs",
-        "system",
-        "instructions",
-        "stream_options",
-        "metadata",
-        "reasoning",
-        "reasoning_effort",
-        "thinking",
-        "think",
-        "text",
-        "format",
-        "suffix",
-        "images",
-        "chat_template_kwargs",
-        "parallel_tool_calls",
-    ]
-)
+_OPTIONAL = """model stop stop_sequences seed top_p n tools tool_choice response_format logprobs
+    system instructions stream_options metadata reasoning reasoning_effort thinking think text
+    format suffix images chat_template_kwargs parallel_tool_calls"""
+UNSAID = dict.fromkeys(_OPTIONAL.split())
 
 
 @pytest.mark.parametrize("route", ROUTES)
