@@ -27,7 +27,7 @@ def varying_files(path: Path) -> frozenset[Path]:
 
 def main(database: Path) -> None:
     seen: dict[str, set[Path]] = {}
-    kept = {}
+    kept: dict[tuple[Path, str], object] = {}
     for unit in json.loads(database.read_text()):
         file = Path(unit["file"])
         vector_set = "".join(VECTOR_SET.findall(unit["command"]))
