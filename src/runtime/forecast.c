@@ -6,7 +6,7 @@
 
 // The share of its best rate at which the disk delivers experts, and the time of a layer's dense
 // part for each second of its matrix products; see docs/performance.md.
-static const double STREAMING_SHARE = 0.95, DECODE_LAYER = 1.25, PREFILL_LAYER = 1.25;
+static const double STREAMING_SHARE = 0.95, DECODE_LAYER = 1.5, PREFILL_LAYER = 1.2;
 
 enum { PREFILL_TOKENS = 512, QUICK_BLOCK = 192 << 20, THOROUGH_BLOCK = 1 << 30 };
 static const double QUICK_SECONDS = 0.4, THOROUGH_SECONDS = 2;

@@ -5,8 +5,8 @@
 #include "ops/view.h"
 
 // A sample is a part of a matrix and of the step's rows, large enough to run at their full speed.
-enum { SAMPLE_ROWS = 64, SAMPLE_OUTPUTS = 4096, MOST_RUNS = 16, MOST_KINDS = 64 };
-static const double SAMPLE_SECONDS = 0.006;
+enum { SAMPLE_ROWS = 64, SAMPLE_OUTPUTS = 4096, LEAST_RUNS = 3, MOST_RUNS = 16, MOST_KINDS = 64 };
+static const double SAMPLE_SECONDS = 0.01;
 
 // In every encoding this spells a normal number; a subnormal one would slow the arithmetic.
 enum { ORDINARY_BYTE = 0x3C };
@@ -43,12 +43,16 @@ static double time_sample(timer *self, moe_matrix matrix, size_t rows) {
         matrix.rows /= 2;
     if (moe_matrix_bytes(&matrix) > self->trial->block_bytes)
         return 0;
-    multiply(self, matrix, rows); // wakes the threads
-    double start = moe_now();
-    size_t runs = 0;
-    for (; !runs || (runs < MOST_RUNS && moe_now() - start < SAMPLE_SECONDS); runs++)
+    // The best run, since one interruption would swamp so short a sample.
+    double start = moe_now(), now = start, best = INFINITY;
+    for (size_t runs = 0; runs < LEAST_RUNS || (runs < MOST_RUNS && now - start < SAMPLE_SECONDS);
+         runs++) {
+        double before = now;
         multiply(self, matrix, rows);
-    return (moe_now() - start) / (double)(runs * rows * matrix.rows);
+        now = moe_now();
+        best = fmin(best, now - before);
+    }
+    return best / (double)(rows * matrix.rows);
 }
 
 static bool alike(const moe_matrix *a, const moe_matrix *b) {
