@@ -117,31 +117,30 @@ json_object *read_json(const char *path) {
 }
 
 json_object *chat_message(const char *role, const char *content, size_t length) {
-    json_object *turn = json_object_new_object();
+    json_object *turn = new_object();
     put_text(turn, "role", role);
-    json_object_object_add(turn, "content", json_object_new_string_len(content, (int)length));
+    put(turn, "content", needed(json_object_new_string_len(content, (int)length)));
     return turn;
 }
 
 static bool put_schema(json_object *request, const char *path) {
     json_object *schema = read_json(path), *format = put_object(request, "response_format");
     put_text(format, "type", "json_schema");
-    json_object_object_add(put_object(format, "json_schema"), "schema", schema);
+    put(put_object(format, "json_schema"), "schema", schema);
     return schema;
 }
 
 moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages) {
-    json_object *request = json_object_new_object();
-    json_object_object_add(request, "messages", messages);
+    json_object *request = new_object();
+    put(request, "messages", messages);
     // With a schema, reasoning is off unless asked for, so that the output is JSON alone.
     if (given->thinking || given->json_schema)
-        json_object_object_add(
-            put_object(request, "chat_template_kwargs"), "enable_thinking",
-            json_object_new_boolean(given->thinking && strcmp(given->thinking, "on") == 0));
+        put(put_object(request, "chat_template_kwargs"), "enable_thinking",
+            needed(json_object_new_boolean(given->thinking && strcmp(given->thinking, "on") == 0)));
     moe_turn *turn = NULL;
     if (!given->json_schema || put_schema(request, given->json_schema)) {
         moe_error error;
-        const char *body = json_object_to_json_string(request);
+        const char *body = needed_text(json_object_to_json_string(request));
         if (!(turn =
                   (messages ? moe_turn_new : moe_turn_new_raw)(model, body, strlen(body), &error)))
             fail_with(&error);
@@ -152,11 +151,10 @@ moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *mess
 
 // Through a turn, so that the spelling of a control token in the text stays text.
 static int encode_chat(const arguments *given, text content, job *begun) {
-    json_object *messages = json_object_new_array();
+    json_object *messages = new_list();
     if (given->system)
-        json_object_array_add(messages,
-                              chat_message("system", given->system, strlen(given->system)));
-    json_object_array_add(messages, chat_message("user", content.data, content.length));
+        append(messages, chat_message("system", given->system, strlen(given->system)));
+    append(messages, chat_message("user", content.data, content.length));
     if (!(begun->turn = begin_turn(given, begun->model, messages)))
         return EXIT_FAILURE;
     const int32_t *prompt = moe_turn_prompt(begun->turn, &begun->count);

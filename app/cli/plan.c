@@ -19,14 +19,14 @@ static void put_use(json_object *out, const moe_memory_use *use) {
     put_count(out, "cached_experts", use->cached_experts);
     put_count(out, "state_bytes_per_token", use->state_per_token);
     put_count(out, "state_fixed_bytes", use->state_fixed);
-    json_object_object_add(out, "draft_head", json_object_new_boolean(use->draft_head));
+    put(out, "draft_head", needed(json_object_new_boolean(use->draft_head)));
 }
 
 static void put_ranks(json_object *out, const moe_model *model, const moe_plan *plan) {
-    json_object *ranks = json_object_new_array();
+    json_object *ranks = new_list();
     for (size_t rank = 0; rank < plan->ranks; rank++) {
         const moe_rank_share *share = moe_model_share(model, rank);
-        json_object *entry = json_object_new_object();
+        json_object *entry = new_object();
         put_text(entry, "host", share->host);
         put_count(entry, "first_layer", share->first_layer);
         put_count(entry, "layers", share->layers);
@@ -37,14 +37,14 @@ static void put_ranks(json_object *out, const moe_model *model, const moe_plan *
         put_use(put_object(entry, "ram"), share->ram);
         if (share->vram)
             put_use(put_object(entry, "vram"), share->vram);
-        json_object_array_add(ranks, entry);
+        append(ranks, entry);
     }
-    json_object_object_add(out, "ranks", ranks);
+    put(out, "ranks", ranks);
     put_count(out, "hop_bytes_per_token", plan->hop_bytes);
 }
 
 static void print_plan_json(const moe_model *model, const moe_plan *plan) {
-    json_object *out = json_object_new_object();
+    json_object *out = new_object();
     put_text(out, "family", plan->family);
     put_count(out, "layers", plan->layers);
     put_count(out, "experts", plan->experts);
