@@ -123,7 +123,7 @@ def main(folder: Path, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
     np.save(output / "logits.npy", model(torch.tensor([ids])).logits[0].numpy())
     facts = {"text": _SCORED, "ids": ids, "replies": replies}
-    (output / "expected.json").write_text(json.dumps(facts) + "\n")
+    (output / "recorded.json").write_text(json.dumps(facts) + "\n")
 
 
 if __name__ == "__main__":

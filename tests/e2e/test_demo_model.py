@@ -6,7 +6,7 @@ import numpy as np
 from program import ROOT
 
 MODEL, RECORDS = ROOT / "models/demo", ROOT / "tests/fixtures/demo"
-EXPECTED = json.loads((RECORDS / "expected.json").read_text())
+EXPECTED = json.loads((RECORDS / "recorded.json").read_text())
 REPLIES = EXPECTED["replies"]
 GREEDY = ("--temperature", 0, "--ignore-eos", "--precision", "f32")
 
