@@ -43,6 +43,7 @@ const moe_transport *moe_transport_load(moe_fault *fault) {
                  MOE_VERSION_TEXT);
     else
         moe_fail(fault, MOE_FAULT_UNSUPPORTED, "--cluster needs MPI (%s); %s", dlerror(),
-                 found ? "install Open MPI" : "install libopenmpi-dev, and build moestream again");
+                 found ? "install Open MPI"
+                       : "install moestream-mpi, or build again with Open MPI");
     return NULL;
 }
