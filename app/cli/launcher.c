@@ -15,13 +15,15 @@ bool launched_first(void) {
     return !rank || rank[0] == '0';
 }
 
-// On its own machine, mpirun names the job's folder after itself. Only an ancestor is believed.
+// Open MPI names the job's folder after mpirun: "pid.N" in version 4, "ompi.N" in 5. Away from
+// mpirun's machine it is "jf.N", after the job. Only an ancestor is believed.
 static pid_t find_mpirun(void) {
-    const char *folder = getenv("OMPI_MCA_orte_jobfam_session_dir");
-    const char *name = folder ? strrchr(folder, '/') : NULL;
-    if (!name || strncmp(name, "/pid.", strlen("/pid.")) != 0)
+    const char *folder =
+        getenv(getenv("PRTE_LAUNCHED") ? "PMIX_SERVER_TMPDIR" : "OMPI_MCA_orte_jobfam_session_dir");
+    const char *number = folder ? strrchr(folder, '.') : NULL;
+    if (!number || strstr(folder, "/jf."))
         return 0;
-    pid_t named = (pid_t)strtol(name + strlen("/pid."), NULL, 10), ancestor = getppid();
+    pid_t named = (pid_t)strtol(number + 1, NULL, 10), ancestor = getppid();
     while (ancestor > 0 && ancestor != named)
         ancestor = parent_of(ancestor);
     return ancestor;

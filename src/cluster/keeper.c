@@ -14,7 +14,7 @@ static const double LONGEST_TICK = 0.5;
 
 enum { SIGNS_PER_PATIENCE = 10 };
 
-static const moe_sign ALIVE = {.kind = MOE_SIGN_ALIVE}, LEAVING = {.kind = MOE_SIGN_LEAVING};
+static const moe_sign_kind KINDS[] = {MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_FAREWELL};
 
 void moe_ring_nap(moe_ring *ring, double seconds) {
     pthread_mutex_unlock(&ring->lock);
@@ -81,13 +81,14 @@ static void hear(moe_ring *ring, size_t rank, double elapsed) {
     peer->silence += elapsed;
     for (bool done; moe_ring_check(ring, rank, ring->mpi->test(&peer->hearing, &done)) && done;) {
         peer->silence = 0;
-        peer->left |= peer->heard.kind == MOE_SIGN_LEAVING;
+        peer->left = peer->heard.kind != MOE_SIGN_ALIVE;
+        peer->gone = peer->heard.kind == MOE_SIGN_FAREWELL;
         if (peer->heard.kind == MOE_SIGN_BROKEN) {
             ring->broken = peer->heard; // its sender has told the others
             ring->broken.why.message[sizeof ring->broken.why.message - 1] = '\0';
             return;
         }
-        if (!listen_to(ring, rank))
+        if (peer->gone || !listen_to(ring, rank))
             return;
     }
     if (peer->silence > ring->options.patience) {
@@ -100,37 +101,45 @@ static void hear(moe_ring *ring, size_t rank, double elapsed) {
     }
 }
 
-static void tell(moe_ring *ring, size_t rank, bool due) {
+static void tell(moe_ring *ring, size_t rank, moe_sign_kind kind, bool due) {
     moe_peer *peer = &ring->peers[rank];
     bool done = true;
     if (peer->being_told && !moe_ring_check(ring, rank, ring->mpi->test(&peer->telling, &done)))
         return;
     peer->being_told = !done;
-    if (!done || (!due && ring->leaving == peer->knows_of_leaving))
+    if (!done || (kind == peer->told && (!due || kind == MOE_SIGN_FAREWELL)))
         return;
     peer->being_told = true;
-    peer->knows_of_leaving = ring->leaving;
-    moe_ring_check(ring, rank,
-                   ring->mpi->send(rank, MOE_TAG_SIGN, ring->leaving ? &LEAVING : &ALIVE,
-                                   offsetof(moe_sign, why), &peer->telling));
+    peer->told = kind;
+    moe_ring_check(
+        ring, rank,
+        ring->mpi->send(rank, MOE_TAG_SIGN, &KINDS[kind], sizeof *KINDS, &peer->telling));
 }
 
-// Until the ring breaks, or all have left.
+static moe_sign_kind own_sign(const moe_ring *ring) {
+    bool all_left = true;
+    for (size_t rank = 0; rank < ring->size; rank++)
+        all_left &= rank == ring->rank || ring->peers[rank].left;
+    return !ring->leaving ? MOE_SIGN_ALIVE : all_left ? MOE_SIGN_FAREWELL : MOE_SIGN_LEAVING;
+}
+
+// Until the ring breaks, or all have said farewell.
 static void keep(moe_ring *ring) {
     for (double last = moe_now(), next_sign = last;;) {
         double now = moe_now();
-        bool due = now >= next_sign, all_left = ring->leaving;
+        moe_sign_kind kind = own_sign(ring);
+        bool due = now >= next_sign, over = kind == MOE_SIGN_FAREWELL;
         for (size_t rank = 0; rank < ring->size; rank++) {
             const moe_peer *peer = &ring->peers[rank];
             if (rank == ring->rank)
                 continue;
-            if (!moe_ring_is_broken(ring))
+            if (!moe_ring_is_broken(ring) && !peer->gone)
                 hear(ring, rank, fmin(now - last, LONGEST_TICK));
             if (!moe_ring_is_broken(ring))
-                tell(ring, rank, due);
-            all_left &= peer->left && peer->knows_of_leaving;
+                tell(ring, rank, kind, due);
+            over &= peer->gone && peer->told == kind && !peer->being_told;
         }
-        if (all_left || moe_ring_is_broken(ring))
+        if (over || moe_ring_is_broken(ring))
             return;
         // Another rank may have been given less patience.
         if (due)
@@ -158,13 +167,6 @@ static void open_ears(moe_ring *ring, int start_code) {
         ok = rank == ring->rank || listen_to(ring, rank);
 }
 
-static void close_ears(moe_ring *ring) {
-    ring->mpi->cancel(&ring->length_transfer);
-    for (size_t rank = 0; rank < ring->size; rank++)
-        if (rank != ring->rank)
-            ring->mpi->cancel(&ring->peers[rank].hearing);
-}
-
 void *moe_keeper_run(void *context) {
     moe_ring *ring = context;
     int code = ring->mpi->start(&ring->rank, &ring->size);
@@ -175,7 +177,7 @@ void *moe_keeper_run(void *context) {
         keep(ring);
     bool broken = moe_ring_is_broken(ring);
     if (!broken)
-        close_ears(ring);
+        ring->mpi->cancel(&ring->length_transfer);
     ring->phase = MOE_KEEPER_ENDING;
     moe_ring_options options = ring->options;
     pthread_mutex_unlock(&ring->lock);

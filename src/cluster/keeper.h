@@ -10,8 +10,12 @@
 
 enum { MOE_TAG_SIGN, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
 
+// A rank that is leaving still gives signs of life. Its farewell follows once all are leaving, and
+// is the last, so that MPI ends with no message under way.
+typedef enum { MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_FAREWELL, MOE_SIGN_BROKEN } moe_sign_kind;
+
 typedef struct {
-    enum { MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_BROKEN } kind;
+    moe_sign_kind kind;
     // The rest is sent only with the last.
     moe_fault why;
     size_t lost; // the rank, or SIZE_MAX if one gave up
@@ -20,10 +24,11 @@ typedef struct {
 typedef struct {
     char host[MOE_HOST_BYTES];
     double silence; // seconds
-    bool left;
+    bool left, gone;
     moe_sign heard;
     moe_transfer hearing, telling;
-    bool being_told, knows_of_leaving;
+    moe_sign_kind told;
+    bool being_told;
 } moe_peer;
 
 struct moe_ring {

@@ -95,7 +95,7 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     const moe_transport *mpi = moe_transport_load(fault);
     if (!mpi)
         return NULL;
-    if (mpi->bound_unasked())
+    if (mpi->bound_unasked(moe_usable_cores()))
         moe_unbind_from_cores();
     uint64_t cores = moe_hash_of_cores();
     moe_ring *ring = malloc(sizeof *ring);

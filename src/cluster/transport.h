@@ -18,8 +18,8 @@ typedef union {
 // Only `start` and `finish` wait, and one thread calls both. The others may come from any thread,
 // one at a time. Each returns 0, or a code for `explain`.
 typedef struct {
-    const char *version;         // of moestream
-    bool (*bound_unasked)(void); // to few cores, by the launcher
+    const char *version;                 // of moestream
+    bool (*bound_unasked)(size_t cores); // to so few, by the launcher
     int (*start)(size_t *rank, size_t *size);
     int (*finish)(void);
     int (*send)(size_t rank, int tag, const void *bytes, size_t count, moe_transfer *transfer);

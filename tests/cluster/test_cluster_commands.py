@@ -85,14 +85,11 @@ def test_a_stopped_rank_ends_the_job(cli, rank):
     assert "silent for 2 seconds" in own_lines(stderr)[-1]
 
 
-def test_only_a_binding_that_was_asked_for_is_kept(cli):
-    def threads(*options):
-        wrapped = ("-n", 1, "sh", "-c", '"$@"; exit', "-", PROGRAM, "plan", MODEL.path)
-        with Ranks(cli.home, 1).launch(*options, *wrapped, "--cluster", "--json") as job:
-            return json.loads(job.communicate(timeout=TIMEOUT_S)[0])["threads"]
-
-    assert threads() >= cli.json("plan", MODEL.path)["threads"]
-    assert threads("--bind-to", "core") == 1
+def test_a_rank_is_not_confined_to_one_core(cli):
+    wrapped = ("-n", 1, "sh", "-c", '"$@"; exit', "-", PROGRAM, "plan", MODEL.path)
+    with Ranks(cli.home, 1).launch(*wrapped, "--cluster", "--json") as job:
+        plan = json.loads(job.communicate(timeout=TIMEOUT_S)[0])
+    assert plan["threads"] >= cli.json("plan", MODEL.path)["threads"]
 
 
 def test_plan_shows_ranges_that_follow_memory(cli):

@@ -9,7 +9,10 @@ _Static_assert(sizeof(MPI_Request) <= sizeof(moe_transfer), "a request must fit 
 enum { STARTED_BEFORE = -1, NO_THREADS = -2 };
 
 // Of its own accord mpirun gives each of two ranks one core, as suits programs without threads.
-static bool bound_unasked(void) {
+static bool bound_unasked(size_t cores) {
+    // Open MPI 5 does not say whether it was asked.
+    if (getenv("PRTE_LAUNCHED"))
+        return cores == 1;
     static const char *const ASKED[] = {
         "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_list",
         "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_rmaps_base_mapping_policy",
