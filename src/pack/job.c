@@ -185,15 +185,13 @@ static bool check_same_model(run *r, moe_fault *fault) {
         return !moe_failed(fault);
     return r->job->options->output
                ? moe_fail(fault, MOE_FAULT_ARGUMENT,
-                          "%s already holds another packed model, revision or range; remove it, or "
-                          "choose "
-                          "another folder",
+                          "%s already holds another packed model or revision, or other layers; "
+                          "remove it, or choose another folder",
                           r->folder.path)
-               : moe_fail(
-                     fault, MOE_FAULT_ARGUMENT,
-                     "%s is already pulled, at another revision, width or range; run `moestream rm "
-                     "%s` first",
-                     r->job->origin, r->job->origin);
+               : moe_fail(fault, MOE_FAULT_ARGUMENT,
+                          "%s is already pulled, at another revision or width, or in other layers; "
+                          "run `moestream rm %s` first",
+                          r->job->origin, r->job->origin);
 }
 
 static bool write_folder(run *r, moe_fault *fault) {
