@@ -6,12 +6,16 @@
 
 #include "grammar/automaton.h"
 
+// For one token. It bounds the time that a schema can take from the other replies.
+enum { MAX_TRIMS = 256 };
+
 struct moe_guide {
     moe_automaton automaton;
     moe_index state;
     const moe_lexicon *lexicon;
     const int32_t *stops;
     size_t stop_count;
+    size_t trims;
     uint64_t *mask; // the one last made
 };
 
@@ -49,6 +53,8 @@ void moe_guide_destroy(moe_guide *guide) {
 
 // For a move that found the automaton full. Only the guide's own state and the result stay valid.
 static moe_index move_afresh(moe_guide *guide, moe_index state, uint8_t byte, bool special) {
+    if (++guide->trims > MAX_TRIMS)
+        return MOE_STATE_UNKNOWN;
     moe_index kept[] = {guide->state, state};
     moe_automaton_trim(&guide->automaton, kept);
     guide->state = kept[0];
@@ -104,6 +110,7 @@ static const uint64_t *allowed_tokens(moe_guide *guide, size_t vocabulary) {
     uint64_t *allowed = guide->mask = calloc(words, sizeof *allowed);
     if (!allowed)
         return NULL;
+    guide->trims = 0;
     walk_tokens(guide, allowed);
     for (size_t i = 0; i < guide->stop_count; i++) {
         size_t stop = (size_t)guide->stops[i];
@@ -140,6 +147,7 @@ bool moe_guide_advance(void *self, int32_t token, bool *complete, moe_fault *fau
     bool special;
     const char *bytes =
         guide->lexicon->tokens.spell(guide->lexicon->tokens.source, token, &length, &special);
+    guide->trims = 0;
     for (const uint8_t *byte = (const uint8_t *)bytes; length--; byte++) {
         moe_index next = moe_automaton_move(&guide->automaton, guide->state, *byte, special);
         if (next == MOE_STATE_UNKNOWN &&

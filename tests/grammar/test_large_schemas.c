@@ -34,18 +34,26 @@ static bool begins_choice(const char *text) {
     return false;
 }
 
-static void masks_are_exact_when_states_are_forgotten(void **state) {
-    (void)state;
+static moe_grammar *compile(const char *start, const char *before, int count, const char *after) {
     moe_fault fault = {0};
     moe_buffer schema = {0};
-    for (int i = 0; i < MOE_MAX_CHOICES; i++)
-        moe_buffer_printf(&schema, "%s\"" STEM "%d\"", i ? "," : "{\"enum\": [", i);
+    for (int i = 0; i < count; i++)
+        moe_buffer_printf(&schema, "%s%s%d%s", i ? "," : start, before, i, after);
     moe_buffer_text(&schema, "]}");
     json_object *root = moe_json_parse(schema.data, schema.length, "the schema", &fault);
     moe_grammar *grammar = moe_grammar_create(&fault);
-    moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root));
-    moe_lexicon *lexicon = moe_lexicon_create((moe_token_source){spell, NULL, VOCABULARY}, &fault);
-    assert_no_fault(&fault);
+    assert_true(moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root)));
+    json_object_put(root);
+    moe_buffer_free(&schema);
+    return grammar;
+}
+
+static moe_lexicon *lexicon;
+
+static void masks_are_exact_when_states_are_forgotten(void **state) {
+    (void)state;
+    moe_fault fault = {0};
+    moe_grammar *grammar = compile("{\"enum\": [", "\"" STEM, MOE_MAX_CHOICES, "\"");
     moe_guide *guide = moe_guide_create(grammar, lexicon, NULL, 0, &fault);
     bool complete = false, special;
     for (size_t done = 0, step = 2, length; !complete; done += step, step += 11) {
@@ -62,13 +70,30 @@ static void masks_are_exact_when_states_are_forgotten(void **state) {
             moe_guide_advance(guide, (int32_t)(done * LONGEST + step - 1), &complete, &fault));
     }
     moe_guide_destroy(guide);
-    moe_lexicon_destroy(lexicon);
     moe_grammar_destroy(grammar);
-    json_object_put(root);
-    moe_buffer_free(&schema);
+}
+
+static void a_mask_that_takes_too_long_is_given_up(void **state) {
+    (void)state;
+    moe_fault fault = {0};
+    moe_grammar *grammar =
+        compile("{\"anyOf\": [", "{\"type\": \"string\", \"maxLength\": 10", 1000, "}");
+    moe_guide *guide = moe_guide_create(grammar, lexicon, NULL, 0, &fault);
+    float logits[VOCABULARY] = {0};
+    assert_true(moe_guide_advance(guide, 0, &(bool){0}, &fault));
+    assert_false(moe_guide_mask(guide, logits, VOCABULARY, &fault));
+    assert_fault_says(&fault, "simplify");
+    moe_guide_destroy(guide);
+    moe_grammar_destroy(grammar);
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(masks_are_exact_when_states_are_forgotten)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(masks_are_exact_when_states_are_forgotten),
+        cmocka_unit_test(a_mask_that_takes_too_long_is_given_up),
+    };
+    lexicon = moe_lexicon_create((moe_token_source){spell, NULL, VOCABULARY}, &(moe_fault){0});
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    moe_lexicon_destroy(lexicon);
+    return failures;
 }
