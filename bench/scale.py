@@ -116,7 +116,7 @@ def _many_tensors(bench: Bench, count: int) -> Path:
     """A sparse checkpoint with more experts."""
     experts = count // 6  # of three matrices, in two layers
     folder = bench.model(num_experts=experts)
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for path in folder.glob("*.safetensors"):
         content = path.read_bytes()
         header = json.loads(content[8 : 8 + struct.unpack_from("<Q", content)[0]])
