@@ -1,8 +1,10 @@
 """The trained model in models/demo, against what tools/train_oracle.py recorded."""
 
 import json
+from collections import Counter
 
 import numpy as np
+import pytest
 from program import ROOT
 
 MODEL, RECORDS = ROOT / "models/demo", ROOT / "tests/fixtures/demo"
@@ -24,3 +26,16 @@ def test_answers_a_question(cli):
 
 def test_stays_under_8_mb():
     assert sum(path.stat().st_size for path in MODEL.iterdir()) < 8_000_000
+
+
+@pytest.mark.parametrize("drafts", ["1", "3"])
+def test_acceptance_is_pytorchs(cli, drafts):
+    options = (*GREEDY, "--draft", "mtp", "--draft-tokens", drafts)
+    ours, theirs = Counter(), Counter()
+    for expected in REPLIES:
+        reply = cli.generate(MODEL, expected["ids"], len(expected["greedy"]), *options)
+        assert reply["ids"] == expected["greedy"]
+        ours.update({name: reply["stats"][name] for name in ("drafted", "accepted")})
+        theirs.update(expected["drafts"][drafts])
+    rate = theirs["accepted"] / theirs["drafted"]
+    assert ours["accepted"] / ours["drafted"] == pytest.approx(rate, abs=0.02)
