@@ -21,3 +21,4 @@ foreach(source ${test_sources})
 endforeach()
 
 include(cmake/fuzz.cmake)
+include(cmake/faults.cmake)

@@ -28,9 +28,9 @@ def error_line(stderr):
 
 
 class Program:
-    def __init__(self, home):
+    def __init__(self, home, program=PROGRAM):
         home.mkdir(exist_ok=True)
-        self.home = home
+        self.home, self.program = home, program
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "XDG_"))}
         self.env = inherited | {"HOME": str(home), "HF_HUB_OFFLINE": "1"}
         # A sanitizer's report must not pass for the exit status of an ordinary failure.
@@ -45,7 +45,7 @@ class Program:
         if len(words) > 1 and words[0] in _RUNS_A_MODEL and "--device" not in words:
             words[2:2] = ["--device", DEVICE]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with subprocess.Popen([PROGRAM, *words], env=self.env, bufsize=0, **pipes) as process:
+        with subprocess.Popen([self.program, *words], env=self.env, bufsize=0, **pipes) as process:
             try:
                 yield process
             finally:

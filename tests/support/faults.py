@@ -1,0 +1,54 @@
+"""Drives moestream_faulty, the program linked with tests/faults/inject.c."""
+
+import errno
+import os
+import subprocess
+
+from program import PROGRAM
+
+FAULTY = PROGRAM.with_name("moestream_faulty")
+# 1 fails each call site once. More tells a site's callers apart too, and takes far longer.
+DEPTH = os.environ.get("MOESTREAM_FAULT_DEPTH", "1")
+
+
+class Injector:
+    """One place fails only once, however many processes share the injector."""
+
+    def __init__(self, folder):
+        self.log, self.trigger = folder / "tried", folder / "trigger"
+        self.env = {
+            "FAULT_LOG": str(self.log),
+            "FAULT_TRIGGER": str(self.trigger),
+            "FAULT_DEPTH": DEPTH,
+        }
+
+    def names_the_cause(self, message):
+        number = int(self._latest()[2])
+        starved = number in (errno.ENOMEM, errno.EAGAIN) and "memory" in message
+        return starved or os.strerror(number) in message
+
+    def sweep(self, attempt, judge):
+        """Repeats `attempt` with a new fault each time, and gives each outcome to `judge`."""
+        faults, wrong = 0, []
+        while True:
+            self.trigger.touch()
+            outcome = attempt()
+            try:
+                self.trigger.unlink()
+                break
+            except FileNotFoundError:
+                faults += 1
+            try:
+                judge(outcome)
+            except AssertionError as error:
+                wrong.append(f"{self._place()}\n    {str(error)[:2000]}")
+        assert not wrong, "\n".join([f"{len(wrong)} of {faults} faults", *wrong])
+        assert self.log.read_text(), "no call was ever made to fail"
+
+    def _latest(self):
+        return self.log.read_text().splitlines()[-1].split()
+
+    def _place(self):
+        _, function, _, *addresses = self._latest()
+        command = ["addr2line", "-fsp", "-e", FAULTY, *addresses[:5]]
+        return " < ".join([function, *subprocess.check_output(command, text=True).splitlines()])
