@@ -104,6 +104,15 @@ static void check_finite(const moe_step_job *job, moe_step *step) {
                  job->engine->model->checkpoint->name, layer - 1);
 }
 
+// The host is far ahead of a device by now, and would only wait.
+static void foresee_choices(const moe_step_job *job) {
+    size_t most = MOE_FORESEEN_PICKS;
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++)
+        for (size_t i = 0; part->choosing && i < part->outputs && most; i++, most--)
+            moe_sampler_foresee(job->engine->sampler, &part->choosing->sampling,
+                                part->sequence->length + part->count - part->outputs + i);
+}
+
 static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range layers,
                        moe_view flow) {
     moe_engine *engine = job->engine;
@@ -118,6 +127,8 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
         moe_progress_report(hooks->progress, "prefill",
                             hooks->done + step->rows * step->layer / end, hooks->total, job->fault);
     }
+    if (step->backend->link && layers.end == step->architecture->layers)
+        foresee_choices(job);
     check_finite(job, step);
 }
 

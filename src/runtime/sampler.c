@@ -23,13 +23,18 @@ struct moe_sampler {
     uint32_t *sightings; // by token: 0 if never seen, else 1 + the times generated
     int32_t *seen;
     size_t seen_count;
+
+    // For each stream of noise that has been foreseen, the luck of each stretch. Used in turn.
+    uint8_t *luck;
+    uint64_t streams[MOE_FORESEEN_PICKS];
+    size_t foreseen;
 };
 
 size_t moe_sampler_bytes(size_t vocabulary) {
     // qsort may borrow as much again as the candidates take.
     return vocabulary *
                (2 * sizeof(candidate) + sizeof(float) + sizeof(uint32_t) + sizeof(int32_t)) +
-           moe_ceil_div(vocabulary, STRETCH) * sizeof(float);
+           moe_ceil_div(vocabulary, STRETCH) * (sizeof(float) + MOE_FORESEEN_PICKS);
 }
 
 static bool within(float value, float low, float high, const char *name, moe_fault *fault) {
@@ -55,6 +60,7 @@ moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabula
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
         !(sampler->peaks = calloc(moe_ceil_div(vocabulary, STRETCH), sizeof(float))) ||
+        !(sampler->luck = calloc(moe_ceil_div(vocabulary, STRETCH), MOE_FORESEEN_PICKS)) ||
         !(sampler->sightings = calloc(vocabulary, sizeof(uint32_t))) ||
         !(sampler->seen = calloc(vocabulary, sizeof(int32_t)))) {
         moe_sampler_destroy(sampler);
@@ -72,6 +78,7 @@ void moe_sampler_destroy(moe_sampler *sampler) {
     free(sampler->candidates);
     free(sampler->logprobs);
     free(sampler->peaks);
+    free(sampler->luck);
     free(sampler->sightings);
     free(sampler->seen);
     free(sampler);
@@ -214,7 +221,15 @@ static uint64_t mix(uint64_t bits) {
     return bits ^ bits >> 31;
 }
 
-// The lower a token's random bits, the more noise it gets.
+static uint64_t stream_of(const moe_sampling_rules *rules, size_t position) {
+    return mix(mix(rules->seed) + position);
+}
+
+// The noise is -log(-log(1 - u)) <= -log(u), and so at most this many times log(2).
+static uint8_t luck_of(uint64_t bits) {
+    return (uint8_t)(__builtin_clzll(bits | 1 << 11) + 1);
+}
+
 static inline uint64_t luckiest_plain(uint64_t first) {
     uint64_t least = UINT64_MAX;
     for (size_t i = 0; i < STRETCH; i++, first += TOKEN_STEP) {
@@ -238,6 +253,28 @@ static uint64_t luckiest_of_stretch(uint64_t first) {
     return luckiest_plain(first);
 }
 
+static bool draws_from_all(const moe_sampler *sampler, const moe_sampling_rules *rules) {
+    return (!rules->top_k || rules->top_k >= sampler->vocabulary) && rules->top_p >= 1;
+}
+
+static const uint8_t *luck_of_stretches(moe_sampler *sampler, uint64_t stream) {
+    size_t stretches = moe_ceil_div(sampler->vocabulary, STRETCH);
+    for (size_t i = 0; i < moe_min(sampler->foreseen, MOE_FORESEEN_PICKS); i++)
+        if (sampler->streams[i] == stream)
+            return sampler->luck + i * stretches;
+    size_t turn = sampler->foreseen++ % MOE_FORESEEN_PICKS;
+    uint8_t *luck = sampler->luck + turn * stretches;
+    sampler->streams[turn] = stream;
+    for (size_t i = 0; i < stretches; i++)
+        luck[i] = luck_of(luckiest_of_stretch(stream + i * STRETCH * TOKEN_STEP));
+    return luck;
+}
+
+void moe_sampler_foresee(moe_sampler *sampler, const moe_sampling_rules *rules, size_t position) {
+    if (rules->temperature > 0 && draws_from_all(sampler, rules))
+        luck_of_stretches(sampler, stream_of(rules, position));
+}
+
 typedef struct {
     uint64_t stream;
     float floor;
@@ -245,15 +282,14 @@ typedef struct {
     int32_t winner;
 } race;
 
-// The noise is -log(-log(1 - u)) <= -log(u): most tokens lose without a logarithm.
-static bool may_win(const race *run, float logit, uint64_t bits) {
-    return logit >= run->floor &&
-           logit + (__builtin_clzll(bits | 1 << 11) + 1) * M_LN2 >= run->best;
+// Most tokens lose without a logarithm.
+static bool may_win(const race *run, float logit, uint8_t luck) {
+    return logit >= run->floor && logit + luck * M_LN2 >= run->best;
 }
 
 static void enter(race *run, candidate next) {
     uint64_t bits = mix(run->stream + (uint64_t)next.token * TOKEN_STEP) | 1 << 11;
-    if (!may_win(run, next.logit, bits))
+    if (!may_win(run, next.logit, luck_of(bits)))
         return;
     double noisy = next.logit - log(-log1p(-(double)(bits >> 11) * 0x1p-53));
     if (noisy > run->best) {
@@ -262,12 +298,11 @@ static void enter(race *run, candidate next) {
     }
 }
 
-static void enter_all(race *run, const moe_sampler *sampler, tempered from, size_t likeliest) {
+static void enter_all(race *run, moe_sampler *sampler, tempered from, size_t likeliest) {
+    const uint8_t *luck = luck_of_stretches(sampler, run->stream);
     enter(run, (candidate){0, (int32_t)likeliest}); // sets the bar high from the start
     for (size_t first = 0; first < sampler->vocabulary; first += STRETCH) {
-        float peak = temper(from, sampler->peaks[first / STRETCH]);
-        if (!may_win(run, peak, 0) ||
-            !may_win(run, peak, luckiest_of_stretch(run->stream + first * TOKEN_STEP)))
+        if (!may_win(run, temper(from, sampler->peaks[first / STRETCH]), luck[first / STRETCH]))
             continue;
         for (size_t token = first; token < moe_min(first + STRETCH, sampler->vocabulary); token++)
             enter(run, (candidate){temper(from, from.logits[token]), (int32_t)token});
@@ -307,13 +342,13 @@ int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
     if (rules->temperature == 0 || !isfinite(from.highest))
         return (int32_t)likeliest;
 
-    race run = {mix(mix(rules->seed) + position), logf(rules->min_p), -INFINITY, 0};
-    size_t count = rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary;
-    if (count == vocabulary && rules->top_p >= 1) {
+    race run = {stream_of(rules, position), logf(rules->min_p), -INFINITY, 0};
+    if (draws_from_all(sampler, rules)) {
         enter_all(&run, sampler, from, likeliest);
         return run.winner;
     }
-    count = collect(sampler, from, count);
+    size_t count =
+        collect(sampler, from, rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary);
     if (rules->top_p < 1)
         count = keep_nucleus(sampler->candidates, count, rules->top_p);
     for (size_t i = 0; i < count; i++)
