@@ -11,8 +11,9 @@
 enum { HOST_BATCH = 16 };
 
 // What the bus carries while a short step goes from one layer's experts to the next one's router.
-// More would only put wrong guesses ahead of the experts that are wanted.
+// More would put wrong guesses ahead of the experts that are wanted, unless few are wrong.
 static const size_t GUESSED_UPLOAD_BYTES = 6 * MOE_MIB;
+static const float FEW_WRONG = 0.1F, GUESSES_REMEMBERED = 64;
 
 // One expert of a request or a guess, with the leases that it holds.
 typedef struct {
@@ -32,10 +33,11 @@ struct moe_store {
     // handed out by the last take, and [taken, wanted) are still to come.
     claim *claims;
     size_t released, batch, taken, wanted;
-    bool on_device, long_step;
+    bool on_device;
 
     claim *guesses; // [0, guesses_begun) have been dealt with
     size_t guess_count, guesses_begun;
+    float wrong_uploads; // their share of the latest guesses that were uploaded
 
     size_t fresh_slots;
     moe_store_counts counts;
@@ -139,8 +141,11 @@ static void start_reads(moe_store *store) {
 static void drop_guesses(moe_store *store) {
     for (claim *guess = store->guesses; guess < store->guesses + store->guesses_begun; guess++) {
         moe_slot *slot = guess->host;
-        if (guess->device)
+        if (guess->device) {
+            float wrong = guess->device->leases == 1;
+            store->wrong_uploads += (wrong - store->wrong_uploads) / GUESSES_REMEMBERED;
             guess->device->guessed = false;
+        }
         release(store, guess);
         if (slot && slot->loading && slot->leases == 1)
             moe_host_cancel(&store->host, slot);
@@ -176,7 +181,6 @@ static claim lease_what_is_there(moe_store *store, size_t key) {
 void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, size_t rows) {
     end_request(store);
     store->on_device = runs_on_device(store, layer);
-    store->long_step = rows * store->picks >= store->usage.experts;
     if (rows)
         moe_usage_record(&store->usage, layer, counts, rows);
     for (size_t e = 0; e < store->host.shelves[layer].count; e++)
@@ -254,15 +258,15 @@ static size_t gather_batch(moe_store *store) {
     return ready;
 }
 
-// Those that are in RAM follow the request's own over the bus. A long step's guesses are nearly
-// all right, so it takes as many as the cache can spare.
+// Those that are in RAM follow the request's own over the bus. A prefill's guesses are nearly all
+// right, so it takes as many as the cache can spare.
 static void upload_guesses(moe_store *store) {
     moe_device_tier *device = &store->device;
     size_t most = moe_slots_window(&device->slots, store->picks), sent = 0;
+    bool wary = store->wrong_uploads > FEW_WRONG;
     for (claim *guess = store->guesses; guess < store->guesses + store->guesses_begun; guess++) {
         size_t bytes = device->layer_bytes[guess->key / store->usage.experts];
-        if (!bytes || sent == most ||
-            (sent && !store->long_step && (sent + 1) * bytes > GUESSED_UPLOAD_BYTES))
+        if (!bytes || sent == most || (sent && wary && (sent + 1) * bytes > GUESSED_UPLOAD_BYTES))
             break;
         moe_slot *from = moe_slots_find(&store->host.slots, guess->key);
         if (!from || from->loading || from->guessed || find_on_device(store, guess->key))
