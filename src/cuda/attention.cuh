@@ -12,7 +12,7 @@ namespace moe {
 
 constexpr unsigned SEGMENT = 256, STEP = 32; // keys
 constexpr unsigned WARP_QUERIES = 16;
-constexpr int TOGETHER = 16;                 // loads in flight
+constexpr int TOGETHER = 16; // loads in flight
 static_assert(MOE_PAGE_POSITIONS % STEP == 0, "a step's keys lie in one page");
 
 struct problem {
@@ -23,7 +23,7 @@ struct problem {
     unsigned group; // query heads to a cache head
     // A query is one head of one row. A block takes `queries` of one span and one cache head.
     unsigned queries;
-    unsigned unused;
+    unsigned score_floats; // that lie before each result: a segment's scores, or none
     // When split: [rows, heads, 1 + segments] results, each the sums, the top score and the
     // total weight. The first has the softmax of the segments before `first_segment`.
     float *partials;
@@ -40,8 +40,8 @@ __host__ __device__ inline size_t partial_floats(size_t width) {
 }
 
 __device__ inline float *partial_of(const problem &p, unsigned row, unsigned head, unsigned slot) {
-    return p.partials +
-           ((row * p.q.heads + head) * (1 + p.segments) + slot) * partial_floats(p.out.width);
+    size_t index = (row * p.q.heads + head) * (1 + p.segments) + slot;
+    return p.partials + index * (p.score_floats + partial_floats(p.out.width)) + p.score_floats;
 }
 
 struct softmax {
@@ -129,23 +129,8 @@ __device__ void fetch_queries(char *to, unsigned stride, const problem &p, const
 using step_scores = float[STEP / 8][4];
 using step_weights = uint32_t[STEP / 16][4]; // half floats
 
-// Over `bytes` of each row.
-__device__ inline void add_scores(step_scores &scores, const char *queries, unsigned query_stride,
-                                  const char *keys, unsigned key_stride, unsigned bytes) {
-#pragma unroll 2
-    for (unsigned byte = 0; byte < bytes; byte += 32) {
-        uint32_t a[4], b[4];
-        load_a(a, queries + byte, query_stride);
-#pragma unroll
-        for (unsigned n = 0; n < STEP / 8; n += 2) {
-            load_b(b, keys + n * 8 * key_stride + byte, key_stride);
-            mma_f16(scores[n], a, b[0], b[1]);
-            mma_f16(scores[n + 1], a, b[2], b[3]);
-        }
-    }
-}
-
-// Returns the highest. A step that lies wholly after a query's position leaves its bits as they are.
+// Returns the highest. A step that lies wholly after a query's position leaves its bits as they
+// are.
 __device__ inline float mask_scores(step_scores &scores, unsigned r, unsigned first_key,
                                     unsigned position, float scale) {
     unsigned lane_key = first_key + threadIdx.x % 4 * 2;
@@ -177,9 +162,9 @@ __device__ inline float add_weights(float total, const step_weights &weights, un
     return total;
 }
 
-// attention_segments.cu: a block for each segment and 16 queries, or NULL where it cannot serve.
-using attention_kernel = void (*)(problem);
-attention_kernel segment_kernel_for(const gpu &g, const problem &p, launch_shape *shape);
+// attention_segments.cu. A span has `tiles` of WARP_QUERIES queries.
+bool segments_serve(const gpu &g, const problem &p);
+void sum_segments(gpu &g, const problem &p, unsigned tiles);
 void fold_segments(gpu &g, const problem &p);
 
 } // namespace moe

@@ -5,13 +5,13 @@
 namespace moe {
 namespace {
 
-constexpr unsigned WARPS = 4;
+// Where heads are so wide that a block has its multiprocessor to itself, it has more warps.
+constexpr unsigned USUAL_WARPS = 4, MORE_WARPS = 8;
 constexpr unsigned NARROW = 128, WIDE = 256; // columns of the values that one block sums
-constexpr size_t MOST_SCRATCH = 32 * MOE_MIB, SPLIT_ROWS = 16;
-constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
-
+constexpr size_t MOST_SCRATCH = 32 * MOE_MIB, SPLIT_ROWS = 16, FEW_QUERIES = 128;
 // Columns [first, first + width) of `count` cached rows, padded with zeros to STEP rows that fill
 // `stride`. Each thread brings its own row; those beyond `count` may hold NaN.
+template <unsigned KEY_LANES>
 __device__ void fetch_rows(char *tile, unsigned stride, const half *row, unsigned row_width,
                            unsigned count, unsigned first, unsigned width) {
     unsigned key = threadIdx.x / KEY_LANES, lane = threadIdx.x % KEY_LANES,
@@ -41,10 +41,21 @@ template <unsigned COLUMNS> struct warp_attention {
     __device__ void weigh_keys(const char *queries, const char *keys, unsigned stride,
                                unsigned first_key, float scale) {
         step_scores scores = {};
-        add_scores(scores, queries, stride, keys, stride, stride - 16);
+#pragma unroll 2
+        for (unsigned byte = 0; byte < stride - 16; byte += 32) {
+            uint32_t a[4], b[4];
+            load_a(a, queries + byte, stride);
+#pragma unroll
+            for (unsigned n = 0; n < STEP / 8; n += 2) {
+                load_b(b, keys + n * 8 * stride + byte, stride);
+                mma_f16(scores[n], a, b[0], b[1]);
+                mma_f16(scores[n + 1], a, b[2], b[3]);
+            }
+        }
 #pragma unroll
         for (unsigned r = 0; r < 2; r++) {
-            float top = fmaxf(segment[r].top, mask_scores(scores, r, first_key, positions[r], scale));
+            float top =
+                fmaxf(segment[r].top, mask_scores(scores, r, first_key, positions[r], scale));
             shrink[r] = exp2f(segment[r].top - top);
             weigh(weights, scores, r, top);
             segment[r] = {top, add_weights(segment[r].total * shrink[r], weights, r)};
@@ -113,8 +124,9 @@ template <unsigned COLUMNS> struct warp_attention {
 
 // blockIdx.x is a tile of queries (the longest first) and, when split, a segment; blockIdx.y a
 // cache head and a stretch of the values' columns; blockIdx.z a span.
-template <unsigned COLUMNS, bool PICKED>
+template <unsigned COLUMNS, bool PICKED, unsigned WARPS = USUAL_WARPS>
 __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constant__ problem p) {
+    constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
     extern __shared__ __align__(16) char shared[];
     unsigned stride = row_bytes(p.q.width), cache_heads = p.keys.heads;
     char *keys = shared + p.queries * stride, *values = keys + STEP * stride;
@@ -122,8 +134,8 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     __shared__ query_tile tile; // registers are scarce here
     await_earlier();
     if (threadIdx.x == 0)
-        tile = tile_of<PICKED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments,
-                               blockIdx.y % cache_heads);
+        tile =
+            tile_of<PICKED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments, blockIdx.y % cache_heads);
     __syncthreads();
     if (!tile.count)
         return;
@@ -134,8 +146,9 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
 
     unsigned first_column = blockIdx.y / cache_heads * COLUMNS;
     auto fetch_keys = [&](unsigned key) {
-        fetch_rows(keys, stride, tile.cached<PICKED>(p, p.keys, key + threadIdx.x / KEY_LANES), p.keys.width, end - key, 0,
-                   p.q.width);
+        fetch_rows<KEY_LANES>(keys, stride,
+                              tile.cached<PICKED>(p, p.keys, key + threadIdx.x / KEY_LANES),
+                              p.keys.width, end - key, 0, p.q.width);
     };
     fetch_keys(first);
     fetch_queries<WARPS * WARP>(shared, stride, p, tile);
@@ -150,9 +163,10 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
         warp.positions[1] = tile.position(lane_query + 8);
         for (unsigned key = first; key < min(first + SEGMENT, end); key += STEP) {
             await_copies();
-            fetch_rows(values, row_bytes(COLUMNS), tile.cached<PICKED>(p, p.values, key + threadIdx.x / KEY_LANES),
-                       p.values.width, end - key, first_column,
-                       unsigned(p.out.width) - first_column);
+            fetch_rows<KEY_LANES>(values, row_bytes(COLUMNS),
+                                  tile.cached<PICKED>(p, p.values, key + threadIdx.x / KEY_LANES),
+                                  p.values.width, end - key, first_column,
+                                  unsigned(p.out.width) - first_column);
             if (busy)
                 warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p.scale);
             await_copies();
@@ -173,7 +187,8 @@ size_t slot_bytes(size_t rows, size_t heads, size_t width) {
 
 void load_flash_attention(gpu &g) {
     load_kernels(g, flash_kernel<NARROW, false>, flash_kernel<WIDE, false>,
-                 flash_kernel<NARROW, true>, flash_kernel<WIDE, true>);
+                 flash_kernel<NARROW, true>, flash_kernel<WIDE, true>,
+                 flash_kernel<WIDE, false, MORE_WARPS>);
 }
 
 size_t flash_attention_scratch(const moe_limits &limits) {
@@ -187,8 +202,8 @@ void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache
     if (!q.rows)
         return;
     problem p = {
-        g.step, out,     q, keys, values, scale * float(M_LOG2E), unsigned(q.heads / keys.heads),
-        0, 0, nullptr, 0, 1,    picked};
+        g.step, out,     q, keys, values, scale * float(M_LOG2E), unsigned(q.heads / keys.heads), 0,
+        0,      nullptr, 0, 1,    picked};
     unsigned columns = out.width <= NARROW ? NARROW : WIDE;
     auto kernel = columns == NARROW ? flash_kernel<NARROW, false> : flash_kernel<WIDE, false>;
     size_t tiled_rows = g.longest_span, positions = g.positions; // the rows that tiles run across
@@ -201,7 +216,14 @@ void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache
         return (p.queries + STEP) * row_bytes(q.width) + STEP * row_bytes(columns);
     };
     size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
-    p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), WARPS) * WARP_QUERIES;
+    p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), USUAL_WARPS) * WARP_QUERIES;
+    unsigned warps = USUAL_WARPS;
+    if (columns == WIDE && !picked.groups && span_queries > FEW_QUERIES &&
+        2 * shared_bytes() > limit && shared_bytes() + p.queries * row_bytes(q.width) <= limit) {
+        kernel = flash_kernel<WIDE, false, MORE_WARPS>;
+        warps = MORE_WARPS;
+        p.queries = warps * WARP_QUERIES;
+    }
     while (p.queries > WARP_QUERIES && shared_bytes() > limit)
         p.queries -= WARP_QUERIES;
     if (!fits(g, shared_bytes(), limit, "bytes of shared memory for an attention head"))
@@ -211,27 +233,29 @@ void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache
              segments = blocks_for(positions, SEGMENT);
     launch_shape shape = {
         {tiles, unsigned(keys.heads) * blocks_for(out.width, columns), unsigned(g.step.count)},
-        WARPS * WARP,
+        warps * WARP,
         unsigned(shared_bytes())};
-    size_t slots = g.scratch_bytes / slot_bytes(q.rows, q.heads, out.width);
     bool fills_gpu = size_t(tiles) * shape.grid.y * shape.grid.z >= 2 * g.multiprocessors;
-    bool splits = !fills_gpu && slots > moe_min(segments, 2);
-    attention_kernel quicker = splits && span_queries <= WARPS * WARP_QUERIES
-                                   ? segment_kernel_for(g, p, &shape)
-                                   : nullptr;
-    if (quicker) {
-        kernel = quicker;
+    auto slots = [&](size_t score_floats) {
+        return g.scratch_bytes / slot_bytes(q.rows, q.heads, out.width + score_floats);
+    };
+    if (!fills_gpu && span_queries <= FEW_QUERIES && segments_serve(g, p) &&
+        slots(SEGMENT) > moe_min(segments, 2)) {
+        p.score_floats = SEGMENT;
         p.queries = WARP_QUERIES;
-        shape.grid.x = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows);
-    } else if (!splits || segments == 1) {
+        tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows);
+    } else if (fills_gpu || segments == 1 || slots(0) < 3) {
         launch(g, kernel, shape, p);
         return;
     }
     p.partials = reinterpret_cast<float *>(g.scratch);
-    p.segments = moe_min(segments, slots - 1);
+    p.segments = moe_min(segments, slots(p.score_floats) - 1);
     shape.grid.x *= p.segments;
     for (; p.first_segment < segments; p.first_segment += p.segments) {
-        launch(g, kernel, shape, p);
+        if (p.score_floats)
+            sum_segments(g, p, tiles);
+        else
+            launch(g, kernel, shape, p);
         fold_segments(g, p);
     }
 }

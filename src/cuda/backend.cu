@@ -65,6 +65,7 @@ void use_workspace(moe_backend *backend, const moe_limits *limits, void *workspa
     g.span_bytes = span_table_bytes(*limits);
     g.scratch = g.span_memory + g.span_bytes;
     g.scratch_bytes = scratch_bytes(backend, *limits);
+    g.queue.spare_bytes = limits->spare_bytes;
 }
 
 void begin(moe_backend *backend, const moe_span *spans, size_t count) {

@@ -1,274 +1,178 @@
-// The kernel that runs a chain of row ops, and the rule for what may join one.
+// Which ops may share a chain, which of them a strand, and which strands are fused.
 #include <string.h>
 
 #include "cuda/ops.cuh"
 #include "cuda/quantize.cuh"
-#include "cuda/route.cuh"
 
 namespace moe {
 namespace {
 
-constexpr unsigned ROW_THREADS = 512, ROW_WARPS = ROW_THREADS / WARP;
-constexpr unsigned WIDEST_FOR_A_WARP = 1024;
 // An op that works number by number on a longer row runs alone, in several blocks.
 constexpr unsigned LONGEST_ROW = 32768, STRETCH = ROW_THREADS * PART * 2;
+// With so few rows a fused strand is spread thin, a warp to each scheduler.
+constexpr unsigned FEW_ROWS = 16, THIN_THREADS = 128;
 
-__device__ float *at(const operand &view, unsigned head = 0) {
-    return view.data + size_t(blockIdx.x) * view.row_stride + size_t(head) * view.head_stride;
-}
-
-// A thread takes PART neighbouring numbers at a time; only their loads depend on RAGGED.
-template <bool RAGGED> struct row_runner {
-    const row_op &op;
-
-    __device__ part load(const float *head, unsigned column) const {
-        if (RAGGED)
-            return load_ragged(head, column, op.width);
-        return load_whole(head + column);
-    }
-
-    __device__ void store(float *head, unsigned column, const part &numbers) const {
-        if (!RAGGED)
-            *reinterpret_cast<float4 *>(head + column) = {numbers.x[0], numbers.x[1], numbers.x[2],
-                                                          numbers.x[3]};
-#pragma unroll
-        for (unsigned i = 0; RAGGED && i < PART; i++)
-            if (column + i < op.width)
-                head[column + i] = numbers.x[i];
-    }
-
-    __device__ part load_y(unsigned head, unsigned column) const {
-        if (op.y_step)
-            return load(at(op.y, head), column);
-        float y = op.y.data ? *at(op.y, head) : 0;
-        return {{y, y, y, y}};
-    }
-
-    template <typename Visit> __device__ void each_part(Visit visit) const {
-        unsigned parts = ceil_div(op.width, PART), count = parts * op.heads;
-#pragma unroll 1
-        for (unsigned i = blockIdx.y * ROW_THREADS + threadIdx.x; i < count;
-             i += gridDim.y * ROW_THREADS) {
-            unsigned head = op.heads > 1 ? i / parts : 0;
-            visit(head, (i - head * parts) * PART);
-        }
-    }
-
-    __device__ void number_by_number() const {
-        each_part([&](unsigned head, unsigned column) {
-            part x = load(at(op.x, head), column), y = load_y(head, column);
-            auto set = [&](auto value) {
-#pragma unroll
-                for (unsigned i = 0; i < PART; i++)
-                    x.x[i] = value(x.x[i], y.x[i]);
-            };
-            if (op.kind == row_kind::ADD)
-                set([&](float a, float b) { return fmaf(op.a, b, a); });
-            else if (op.kind == row_kind::SILU_GATE)
-                set([](float a, float b) { return a * silu(b); });
-            else if (op.kind == row_kind::SIGMOID_GATE)
-                set([](float a, float b) { return a * sigmoid(b); });
-            else if (op.kind == row_kind::SCALE)
-                set([&](float a, float) { return a * op.a; });
-            else if (op.kind == row_kind::CLAMP)
-                set([&](float a, float) { return clamped(a, op.a, op.b); });
-            store(at(op.out, head), column, x);
-        });
-    }
-
-    __device__ void inject_streams() const {
-        each_part([&](unsigned stream, unsigned column) {
-            part sum = load(at(op.out, stream), column), update = load(at(op.x), column);
-            store(at(op.out, stream), column, plus(sum, 2 * sigmoid(at(op.y)[stream]), update));
-        });
-    }
-
-    __device__ void note_nonfinite() const {
-        each_part([&](unsigned head, unsigned column) {
-            if (!isfinite(__uint_as_float(largest_bits(load(at(op.x, head), column)))))
-                atomicCAS(reinterpret_cast<uint32_t *>(op.out.data), 0, op.number);
-        });
-    }
-
-    __device__ void combine() const {
-        const auto *picks = reinterpret_cast<const moe_pick *>(at(op.y));
-        each_part([&](unsigned, unsigned column) {
-            constexpr unsigned TOGETHER = 4;
-            part sum = {};
-#pragma unroll 1
-            for (unsigned first = 0; first < op.number; first += TOGETHER) {
-                part outputs[TOGETHER];
-                float weights[TOGETHER];
-#pragma unroll
-                for (unsigned i = 0; i < TOGETHER; i++) {
-                    unsigned place = min(first + i, op.number - 1);
-                    outputs[i] = load(at(op.x, place), column);
-                    weights[i] = picks[place].weight;
-                }
-#pragma unroll
-                for (unsigned i = 0; i < TOGETHER; i++)
-                    if (first + i < op.number)
-                        sum = plus(sum, weights[i], outputs[i]);
-            }
-            store(at(op.out), column, sum);
-        });
-    }
-
-    __device__ void gather_streams() const {
-        each_part([&](unsigned, unsigned column) {
-            part sum = {};
-#pragma unroll 1
-            for (unsigned stream = 0; stream < op.number; stream++) {
-                part x = load(at(op.x, stream), column), gates = load(at(op.y, stream), column);
-#pragma unroll
-                for (unsigned i = 0; i < PART; i++)
-                    sum.x[i] = fmaf(sigmoid(gates.x[i]), x.x[i], sum.x[i]);
-            }
-            store(at(op.out), column, sum);
-        });
-    }
-
-    // A head has one warp, or the whole block.
-    __device__ void norm() const {
-        bool wide = op.width > WIDEST_FOR_A_WARP;
-        unsigned first = (wide ? threadIdx.x : threadIdx.x % WARP) * PART;
-        unsigned step = (wide ? ROW_THREADS : WARP) * PART;
-#pragma unroll 1
-        for (unsigned head = wide ? 0 : threadIdx.x / WARP; head < op.heads;
-             head += wide ? 1 : ROW_WARPS) {
-            const float *from = at(op.x, head), *weight = at(op.y, head);
-            part gains = first < op.width ? load(weight, first) : part{};
-            float squares = 0;
-#pragma unroll 2
-            for (unsigned column = first; column < op.width; column += step)
-                for (float x : load(from, column).x)
-                    squares = fmaf(x, x, squares);
-            squares = wide ? block_sum<ROW_THREADS>(squares) : lane_sum(squares);
-            float factor = op.b / sqrtf(squares / float(op.width) + op.a);
-#pragma unroll 1
-            for (unsigned column = first; column < op.width; column += step) {
-                part x = load(from, column);
-                if (column > first)
-                    gains = load(weight, column);
-#pragma unroll
-                for (unsigned i = 0; i < PART; i++)
-                    x.x[i] = x.x[i] * factor * gains.x[i];
-                store(at(op.out, head), column, x);
-            }
-        }
-    }
-
-    __device__ void rope() const {
-        bool adjacent = op.number == MOE_PAIRS_ADJACENT;
-        unsigned pairs = op.width / 2, partner = adjacent ? 1 : pairs;
-#pragma unroll 1
-        for (unsigned index = threadIdx.x; index < op.heads * pairs; index += ROW_THREADS) {
-            unsigned i = index % pairs;
-            float *pair = at(op.out, index / pairs) + (adjacent ? 2 * i : i);
-            float cos = at(op.y)[i], sin = at(op.y)[pairs + i], a = pair[0], b = pair[partner];
-            pair[0] = a * cos - b * sin;
-            pair[partner] = b * cos + a * sin;
-        }
-    }
-
-    __device__ void cache_store(span_table step) const {
-        const moe_span &span = span_of(step, blockIdx.x);
-        unsigned position = position_of(span, blockIdx.x);
-        moe_cache cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
-        each_part([&](unsigned head, unsigned column) {
-            part numbers = load(at(op.x, head), column);
-            if (op.a == 0)
-                return store(cached_row<float>(span, cache, head, position), column, numbers);
-            half *to = cached_row<half>(span, cache, head, position) + column;
-#pragma unroll
-            for (unsigned i = 0; i < PART; i++)
-                if (!RAGGED || column + i < op.width)
-                    to[i] = saturated_half(numbers.x[i]);
-        });
-    }
-
-    __device__ void quantize() const {
-        unsigned parts = ceil_div(op.width, BLOCK) * BLOCK_LANES, count = parts * op.heads;
-#pragma unroll 1
-        for (unsigned i = threadIdx.x; i - threadIdx.x % WARP < count; i += ROW_THREADS) {
-            unsigned head = op.heads > 1 ? i / parts : 0, column = (i - head * parts) * PART;
-            quantized_part q = quantize_part(
-                i < count && column < op.width ? load(at(op.x, head), column) : part{});
-            if (i < count)
-                store_quantized(at(op.out), at(op.y), i, q);
-        }
-    }
-};
-
-template <bool RAGGED>
-__global__ void __launch_bounds__(ROW_THREADS, 2)
-    chain_kernel(const __grid_constant__ row_chain given) {
-    // While the kernel ahead runs: the first read of each line of arguments is slow, and so is
-    // that of a norm's weight.
-    __shared__ row_chain chain;
-    for (unsigned i = threadIdx.x; i < sizeof chain / 16; i += ROW_THREADS)
-        reinterpret_cast<uint4 *>(&chain)[i] = reinterpret_cast<const uint4 *>(&given)[i];
-    __syncthreads();
-    if (const row_op &op = chain.ops[threadIdx.x / WARP];
-        threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && !blockIdx.x)
-        prefetch<WARP>(op.y.data, ((op.heads - 1) * op.y.head_stride + op.width) * sizeof(float));
-    await_earlier();
-#pragma unroll 1
-    for (unsigned i = 0; i < chain.count; i++) {
-        if (i)
-            __syncthreads();
-        row_runner<RAGGED> run = {chain.ops[i]};
-        switch (run.op.kind) {
-        case row_kind::INJECT_STREAMS:
-            run.inject_streams();
-            break;
-        case row_kind::NOTE_NONFINITE:
-            run.note_nonfinite();
-            break;
-        case row_kind::COMBINE:
-            run.combine();
-            break;
-        case row_kind::GATHER_STREAMS:
-            run.gather_streams();
-            break;
-        case row_kind::NORM:
-            run.norm();
-            break;
-        case row_kind::ROPE:
-            run.rope();
-            break;
-        case row_kind::CACHE_STORE:
-            run.cache_store(chain.step);
-            break;
-        case row_kind::ROUTE:
-            route_row<ROW_THREADS>(reinterpret_cast<moe_pick *>(at(run.op.out)), at(run.op.x),
-                                   run.op.width, chain.routing);
-            break;
-        case row_kind::QUANTIZE:
-            run.quantize();
-            break;
-        default:
-            run.number_by_number();
-        }
-    }
-}
+enum { OUT, X, Y };
 
 operand operand_of(const moe_view &view) {
     return {view.data, uint32_t(view.row_stride), uint32_t(view.head_stride)};
 }
 
-footprint footprint_of(const moe_view &view, bool written) {
-    return {view.data, view.data + (view.heads - 1) * view.head_stride + view.width,
-            view.row_stride, written};
+const float *end_of_row(const moe_view &view, size_t row) {
+    return moe_view_at(view, row, view.heads - 1) + view.width;
 }
 
-// Rows go through a chain at their own pace, so none may write what another touches.
-bool cross_rows(const footprint &a, const footprint &b, size_t rows) {
-    if (rows == 1 || (!a.written && !b.written) || a.end + (rows - 1) * a.row_stride <= b.first ||
-        b.end + (rows - 1) * b.row_stride <= a.first)
-        return false;
-    size_t both = size_t((a.end > b.end ? a.end : b.end) - (a.first < b.first ? a.first : b.first));
-    return a.row_stride != b.row_stride || both > a.row_stride;
+bool is_dense(const moe_view &view) {
+    return view.heads == 1 || view.head_stride == view.width;
+}
+
+// Number for number, whatever their heads.
+bool coincide(const moe_view &a, const moe_view &b) {
+    return a.data == b.data && a.row_stride == b.row_stride &&
+           a.heads * a.width == b.heads * b.width &&
+           ((is_dense(a) && is_dense(b)) || (a.width == b.width && a.head_stride == b.head_stride));
+}
+
+// How two ops depend on each other, from the least to the most.
+enum tie { APART, BY_NUMBER, BY_ROW, ACROSS_ROWS };
+
+tie tie_of(const moe_view &a, const moe_view &b, size_t rows) {
+    if (!a.data || !b.data || end_of_row(a, rows - 1) <= b.data ||
+        end_of_row(b, rows - 1) <= a.data)
+        return APART;
+    const float *a_end = end_of_row(a, 0), *b_end = end_of_row(b, 0);
+    auto both = size_t((a_end > b_end ? a_end : b_end) - (a.data < b.data ? a.data : b.data));
+    if (rows > 1 && (a.row_stride != b.row_stride || both > a.row_stride))
+        return ACROSS_ROWS;
+    return a_end <= b.data || b_end <= a.data ? APART : coincide(a, b) ? BY_NUMBER : BY_ROW;
+}
+
+bool writes(const row_op &op, unsigned view) {
+    return view == OUT || (view == Y && op.kind == row_kind::QUANTIZE);
+}
+
+tie tie_with(const open_chain &open, unsigned earlier, const row_op &op, const moe_view *views) {
+    tie most = APART;
+    for (unsigned i = 0; i < 3; i++)
+        for (unsigned j = 0; j < 3; j++)
+            if (writes(open.chain.ops[earlier], i) || writes(op, j))
+                most = tie(moe_max(most, tie_of(open.views[earlier][i], views[j], open.rows)));
+    return most;
+}
+
+size_t numbers_of(const row_op &op) {
+    return size_t(op.heads) * op.width;
+}
+
+// The strand that an op belongs in, perhaps a new one; MOST_STRANDS if it needs a new chain.
+unsigned strand_for(const open_chain &open, const row_op &op, const moe_view *views) {
+    const row_chain &chain = open.chain;
+    unsigned found = chain.strand_count;
+    for (unsigned i = 0; i < chain.count; i++) {
+        tie link = tie_with(open, i, op, views);
+        if (link == ACROSS_ROWS ||
+            (link != APART && found != chain.strand_count && found != chain.ops[i].strand))
+            return row_chain::MOST_STRANDS;
+        if (link != APART)
+            found = chain.ops[i].strand;
+    }
+    // What follows a `combine` is about to be added to it.
+    if (found == chain.strand_count && found &&
+        chain.ops[chain.count - 1].kind == row_kind::COMBINE)
+        return chain.ops[chain.count - 1].strand;
+    return found;
+}
+
+// Gives each of a strand's ops its stage, if they all have one.
+struct fuser {
+    const open_chain &open;
+    row_strand &strand;
+    const moe_view *numbers = nullptr; // where those in the registers are also kept
+    const moe_view *addend = nullptr;  // likewise, once gated
+    unsigned next_stage = 0;
+
+    // Whether it may be loaded at the start.
+    bool is_fresh(unsigned index, unsigned view) const {
+        for (unsigned i = 0; i < index; i++)
+            if (tie_of(open.views[i][OUT], open.views[index][view], open.rows) != APART)
+                return false;
+        return true;
+    }
+
+    row_stage stage_of(unsigned index) const {
+        const row_op &op = open.chain.ops[index];
+        const moe_view *views = open.views[index];
+        bool follows = !numbers || coincide(views[X], *numbers);
+        switch (op.kind) {
+        case row_kind::COMBINE:
+            return COMBINING;
+        case row_kind::ADD:
+            if (!op.y_step)
+                return STAGES;
+            if (numbers && follows)
+                return (addend ? coincide(views[Y], *addend) : is_fresh(index, Y)) ? ADDING
+                                                                                   : STAGES;
+            return (!numbers || coincide(views[Y], *numbers)) && is_fresh(index, X) ? ADDING_TO
+                                                                                    : STAGES;
+        case row_kind::SILU_GATE:
+        case row_kind::SIGMOID_GATE:
+            if (!is_fresh(index, Y))
+                return STAGES;
+            if (op.y_step)
+                return follows && strand.ops[ADDING_TO] == strand.NONE ? GATING : STAGES;
+            return numbers && op.heads == 1 && coincide(views[OUT], views[X]) && is_fresh(index, X)
+                       ? GATING_ADDEND
+                       : STAGES;
+        case row_kind::NOTE_NONFINITE:
+            return follows ? NOTING : STAGES;
+        case row_kind::NORM: {
+            bool wide =
+                op.heads == 1 && op.width > WIDEST_FOR_A_WARP && op.width <= ROW_THREADS * PART;
+            return follows && (wide || op.width == WARP * PART) ? NORMING : STAGES;
+        }
+        case row_kind::QUANTIZE:
+            return follows && op.width % BLOCK == 0 ? QUANTIZING : STAGES;
+        default:
+            return STAGES;
+        }
+    }
+
+    bool take(unsigned index) {
+        const row_op &op = open.chain.ops[index];
+        row_stage stage = stage_of(index);
+        if (stage == STAGES || stage < next_stage || (addend && stage != ADDING) ||
+            numbers_of(op) != numbers_of(open.chain.ops[strand.first_op]))
+            return false;
+        for (unsigned i = strand.first_op; i < index; i++)
+            if (tie_with(open, i, op, open.views[index]) > BY_NUMBER)
+                return false;
+        strand.ops[stage] = uint8_t(index);
+        next_stage = stage + 1;
+        addend = stage == GATING_ADDEND ? &open.views[index][OUT] : nullptr;
+        if (!addend)
+            numbers = &open.views[index][stage == NOTING ? X : OUT];
+        return true;
+    }
+};
+
+void shape_strand(open_chain &open, unsigned which) {
+    row_strand &strand = open.chain.strands[which];
+    memset(strand.ops, strand.NONE, sizeof strand.ops);
+    fuser fusing = {open, strand};
+    bool fused = !open.ragged;
+    for (unsigned i = strand.first_op; fused && i < open.chain.count; i++)
+        fused = open.chain.ops[i].strand != which || fusing.take(i);
+    const row_op &first = open.chain.ops[strand.first_op];
+    size_t numbers = numbers_of(first);
+    if (numbers > LONGEST_ROW || !fused || fusing.addend) {
+        bool spread = numbers > LONGEST_ROW && first.kind <= row_kind::GATHER_STREAMS;
+        strand.blocks = uint16_t(spread ? moe_min(blocks_for(numbers, STRETCH), 1024) : 1);
+        return;
+    }
+    bool whole_block = strand.ops[NORMING] != strand.NONE &&
+                       open.chain.ops[strand.ops[NORMING]].width > WIDEST_FOR_A_WARP;
+    strand.threads = whole_block || open.rows > FEW_ROWS ? ROW_THREADS : THIN_THREADS;
+    strand.blocks = uint16_t(blocks_for(numbers, strand.threads * PART));
 }
 
 bool in_whole_parts(const moe_view &view) {
@@ -292,25 +196,28 @@ bool is_ragged(const row_op &op, const moe_view &out, const moe_view &x, const m
     }
 }
 
-void launch_chain(gpu &g, unsigned stretches) {
-    open_chain &open = g.open;
-    open.chain.step = g.step;
-    record(g, open.ragged ? chain_kernel<true> : chain_kernel<false>,
-           {{unsigned(open.rows), stretches}, ROW_THREADS, open.shared_bytes}, open.chain);
-    memset(&open.chain, 0, sizeof open.chain);
-    open.footprint_count = open.shared_bytes = 0;
-    open.ragged = false;
-}
-
 } // namespace
 
 void load_chains(gpu &g) {
-    load_kernels(g, chain_kernel<false>, chain_kernel<true>);
+    load_kernels(g, chain_kernel_for(false), chain_kernel_for(true));
 }
 
 void end_chain(gpu &g) {
-    if (g.open.chain.count)
-        launch_chain(g, 1);
+    open_chain &open = g.open;
+    if (!open.chain.count)
+        return;
+    unsigned blocks = 0;
+    for (unsigned i = 0; i < open.chain.strand_count; i++) {
+        shape_strand(open, i);
+        open.chain.strands[i].first_block = uint16_t(blocks);
+        blocks += open.chain.strands[i].blocks;
+    }
+    open.chain.step = g.step;
+    record(g, chain_kernel_for(open.ragged),
+           {{unsigned(open.rows), blocks}, ROW_THREADS, open.shared_bytes}, open.chain);
+    memset(&open.chain, 0, sizeof open.chain);
+    open.shared_bytes = 0;
+    open.ragged = false;
 }
 
 void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_view y) {
@@ -323,31 +230,30 @@ void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_v
     op.heads = uint32_t(shape.heads);
     op.width = uint32_t(shape.width);
     op.y_step = y.width > 1;
-    footprint touched[3];
-    unsigned count = 0;
-    for (const moe_view *view : {&out, &x, &y})
-        if (view->data)
-            touched[count++] =
-                footprint_of(*view, view == &out || (view == &y && op.kind == row_kind::QUANTIZE));
 
     open_chain &open = g.open;
+    row_chain &chain = open.chain;
+    const moe_view views[] = {out, x, y};
     bool alone = numbers > LONGEST_ROW && op.kind <= row_kind::GATHER_STREAMS;
-    bool joins = !alone && open.chain.count < row_chain::MOST && open.rows == shape.rows;
-    for (unsigned i = 0; joins && i < open.footprint_count * count; i++)
-        joins = !cross_rows(open.footprints[i / count], touched[i % count], shape.rows);
-    if (!joins)
+    bool joins = !alone && chain.count < row_chain::MOST && open.rows == shape.rows;
+    op.strand = joins ? strand_for(open, op, views) : row_chain::MOST_STRANDS;
+    if (op.strand == row_chain::MOST_STRANDS) {
         end_chain(g);
+        op.strand = 0;
+    }
+    if (op.strand == chain.strand_count)
+        chain.strands[chain.strand_count++].first_op = uint16_t(chain.count);
     open.rows = shape.rows;
     open.ragged |= is_ragged(op, out, x, y);
-    open.chain.ops[open.chain.count++] = op;
-    for (unsigned i = 0; i < count; i++)
-        open.footprints[open.footprint_count++] = touched[i];
+    memcpy(open.views[chain.count], views, sizeof views);
+    chain.ops[chain.count++] = op;
     if (alone)
-        launch_chain(g, blocks_for(numbers, STRETCH));
+        end_chain(g);
 }
 
 void chain_route(gpu &g, moe_view picks, moe_view logits, const moe_routing &routing) {
-    size_t shared_bytes = route_shared_bytes(logits.width, routing);
+    size_t shared_bytes = logits.width * (sizeof(uint64_t) + 2 * sizeof(float)) +
+                          (routing.groups + routing.picks) * sizeof(uint32_t);
     if (!logits.rows || !fits(g, shared_bytes, g.shared_limit - 2 * sizeof(row_chain),
                               "bytes of shared memory to route among the experts"))
         return;

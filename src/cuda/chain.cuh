@@ -1,5 +1,5 @@
 // Ops that stay within a row are not launched one by one. They collect in a chain, and one kernel
-// takes each row through all of them.
+// takes each row through all of them. Ops that share no data form strands, which run side by side.
 #pragma once
 
 extern "C" {
@@ -47,36 +47,58 @@ struct alignas(16) row_op {
     uint32_t y_step; // 0 where one number of y covers a whole head
     uint32_t number;
     float a, b;
-    uint32_t unused;
+    uint32_t strand;
 };
 
 inline row_op op_of(row_kind kind, float a = 0, float b = 0, size_t number = 0) {
     return {{}, {}, {}, kind, 0, 0, 0, uint32_t(number), a, b, 0};
 }
 
-struct row_chain {
-    static constexpr unsigned MOST = 10;
-    row_op ops[MOST];
-    span_table step;
-    moe_routing routing; // a chain has one ROUTE at most
-    size_t count;
+// What nearly every strand of a usual layer does, in this order, though none does it all. Such a
+// strand is fused: all its loads are in flight together, and its numbers stay in registers.
+enum row_stage {
+    COMBINING,
+    GATING_ADDEND, // by one number
+    ADDING,        // of the addend, to the numbers
+    ADDING_TO,     // of the numbers, to the residual stream
+    NOTING,
+    NORMING,
+    GATING,
+    QUANTIZING,
+    STAGES
 };
 
-// The floats that an op touches in row 0, and how far on they lie in the next row.
-struct footprint {
-    const float *first, *end;
-    size_t row_stride;
-    bool written;
+struct alignas(16) row_strand {
+    static constexpr uint8_t NONE = 0xFF;
+    uint8_t ops[STAGES]; // if fused, the op of each stage, or NONE
+    uint16_t first_block, blocks;
+    uint16_t threads; // that work in each block if fused; otherwise 0
+    uint16_t first_op;
 };
+
+struct row_chain {
+    static constexpr unsigned MOST = 12, MOST_STRANDS = 4;
+    row_op ops[MOST];
+    row_strand strands[MOST_STRANDS];
+    span_table step;
+    moe_routing routing; // a chain has one ROUTE at most
+    uint32_t count, strand_count;
+};
+static_assert(sizeof(row_chain) % 16 == 0, "it is copied in whole 16s");
 
 struct open_chain {
     row_chain chain;
+    moe_view views[row_chain::MOST][3]; // out, x, y
     size_t rows;
-    footprint footprints[3 * row_chain::MOST];
-    unsigned footprint_count;
     unsigned shared_bytes;
     bool ragged; // some op cannot load four numbers at a time
 };
+
+constexpr unsigned ROW_THREADS = 512;
+constexpr unsigned WIDEST_FOR_A_WARP = 1024; // head of a norm; a wider one has the whole block
+
+using chain_function = void (*)(row_chain);
+chain_function chain_kernel_for(bool ragged);
 
 struct gpu;
 

@@ -9,12 +9,20 @@ namespace moe {
 
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
+// For kernels that only just fit a multiprocessor twice, in the code for compute capability 9.0.
+#if __CUDA_ARCH__ == 900
+constexpr unsigned TWICE_IF_IT_FITS = 2;
+#else
+constexpr unsigned TWICE_IF_IT_FITS = 1;
+#endif
+
 __host__ __device__ constexpr unsigned ceil_div(unsigned value, unsigned unit) {
     return (value + unit - 1) / unit;
 }
 
 // From compute capability 9.0 on, a kernel starts while those ahead of it still run. Until it has
-// called this, it may write nothing and read only what the host has written: weights and tables.
+// called this, it may write nothing and read only what was there when the step began, or what the
+// host has written since.
 // Activations are never read through the read-only cache, whose loads could move above the call.
 __device__ inline void await_earlier() {
 #if __CUDA_ARCH__ >= 900
@@ -22,7 +30,14 @@ __device__ inline void await_earlier() {
 #endif
 }
 
-// The same, but the next kernel starts only now, and so finds all before this one done.
+// For kernels with much to do before they wait: the next need not stand behind that.
+__device__ inline void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// As await_earlier, but the next kernel starts only now, and so finds all before this one done.
 __device__ inline void await_earlier_as_fence() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");

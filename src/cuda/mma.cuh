@@ -98,9 +98,13 @@ __device__ inline void copy_async(void *to, const void *from, bool valid) {
                  : "memory");
 }
 
-// Waits for the copies of the whole block.
-__device__ inline void await_copies() {
+__device__ inline void await_own_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// Those of the whole block.
+__device__ inline void await_copies() {
+    await_own_copies();
     __syncthreads();
 }
 

@@ -12,13 +12,15 @@ constexpr size_t ROUND_PICKS = 8192, ROUND_JOBS = batch::MOST / 2;
 constexpr unsigned FEW_TOKENS = 32, FEW_PICKS = 16, TALL = 16384;
 
 // Quantizes a row of the input. A gate's product may also replace the floats.
-__global__ void __launch_bounds__(THREADS) quantize_kernel(const __grid_constant__ batch b, bool floats_too) {
-    unsigned parts = ceil_div(b.in.width, BLOCK) * BLOCK_LANES, count = parts * unsigned(b.in.heads);
+__global__ void __launch_bounds__(THREADS)
+    quantize_kernel(const __grid_constant__ batch b, bool floats_too) {
+    unsigned parts = ceil_div(b.in.width, BLOCK) * BLOCK_LANES,
+             count = parts * unsigned(b.in.heads);
     unsigned index = blockIdx.y * blockDim.x + threadIdx.x;
     unsigned column = (index < count ? index % parts : parts) * PART;
     float *row = at(b.in, blockIdx.x, index / parts);
     await_earlier_as_fence();
-    part numbers = load_input(b, row, column);
+    part numbers = load_input(b, row, column).value(b);
     quantized_part q = quantize_part(numbers);
     if (index >= count)
         return;
@@ -78,10 +80,10 @@ void quantize(gpu &g, batch &b, bool floats_too = false) {
 
 enum kernel_kind { VECTOR, TILES, FEW_FLOATS, MANY_FLOATS, EXACT, TRANSPOSED, KINDS };
 
-product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each, unsigned tokens) {
+product_kernel kernel_of(const gpu &g, unsigned kind, vector_work work) {
     switch (kind) {
     case VECTOR:
-        return vector_product(unsigned(cols), unsigned(outputs_each), tokens);
+        return vector_product(g, work);
     case TILES:
         return tile_product();
     case FEW_FLOATS:
@@ -92,6 +94,10 @@ product_kernel kernel_of(unsigned kind, size_t cols, size_t outputs_each, unsign
     }
 }
 
+unsigned row_bytes_of(const weights &w) {
+    return w.stride(MOE_CODES) + w.stride(MOE_SCALES) + w.stride(MOE_OFFSETS);
+}
+
 kernel_kind kind_of(const gpu &g, const batch &b, const task &t) {
     if (g.base.precision == MOE_PRECISION_F32)
         return EXACT;
@@ -99,7 +105,8 @@ kernel_kind kind_of(const gpu &g, const batch &b, const task &t) {
         return b.chosen || t.tokens <= FEW_TOKENS ? FEW_FLOATS : MANY_FLOATS;
     // A matrix of the usual height has too few large tiles to fill the GPU.
     bool few_tiles = !b.picks && t.tokens <= FEW_TOKENS && t.outputs <= TALL;
-    return b.chosen || few_tiles || t.tokens <= VECTOR_TOKENS ? VECTOR : TILES;
+    bool few = b.chosen || few_tiles || t.tokens <= VECTOR_TOKENS;
+    return few && vector_serves(g, {t.w.cols, row_bytes_of(t.w), 1, 1}) ? VECTOR : TILES;
 }
 
 task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t tokens) {
@@ -119,7 +126,7 @@ task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t 
 struct schedule {
     struct share {
         product_kernel kernel;
-        unsigned first, count, tiles, most_tokens;
+        unsigned first, count, tiles, most_tokens, row_bytes;
         size_t outputs;
     } shares[KINDS] = {};
 
@@ -133,13 +140,15 @@ struct schedule {
             unsigned tokens = b.chosen ? 1 : tasks[i].tokens; // that can share a tile
             s.outputs += tasks[i].outputs * b.in.heads * (b.chosen ? tasks[i].tokens : 1);
             s.most_tokens = max(s.most_tokens, tokens);
+            s.row_bytes = max(s.row_bytes, row_bytes_of(tasks[i].w));
         }
         for (unsigned kind = 0, emitted = 0; kind < KINDS; kind++) {
             share &s = shares[kind];
             if (!s.outputs)
                 continue;
-            s.kernel = kernel_of(kind, b.in.width, moe_ceil_div(s.outputs, g.multiprocessors),
-                                 s.most_tokens);
+            s.kernel = kernel_of(g, kind,
+                                 {unsigned(b.in.width), s.row_bytes, s.most_tokens,
+                                  blocks_for(s.outputs, g.multiprocessors)});
             if (b.chosen)
                 s.kernel.tile.tokens = 1;
             s.first = emitted;
@@ -164,8 +173,7 @@ struct schedule {
 
     void run(gpu &g, const batch &all) const {
         for (const share &s : shares) {
-            if (!s.count || !fits(g, s.kernel.shared_bytes, g.shared_limit - 2 * sizeof(tile),
-                                  "bytes of shared memory for a row of weights"))
+            if (!s.count)
                 continue;
             end_chain(g);
             batch b = all;
@@ -177,7 +185,7 @@ struct schedule {
             else
                 memcpy(b.few, all.few + s.first, s.count * sizeof(task));
             launch(g, s.kernel.function,
-                   {{s.tiles, unsigned(b.in.heads)}, THREADS, s.kernel.shared_bytes}, b);
+                   {{s.tiles, unsigned(b.in.heads)}, s.kernel.threads, s.kernel.shared_bytes}, b);
             g.queue.fenced = true;
         }
     }
@@ -252,8 +260,10 @@ struct expert_round {
     schedule plan(gpu &g, batch &b, const task *tasks, size_t count) const {
         b.table = reinterpret_cast<const task *>(tables + g.tables.length);
         b.list = reinterpret_cast<const uint32_t *>(tables);
-        return {g, b, tasks, count, false,
-                [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
+        return {
+            g,     b,
+            tasks, count,
+            false, [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
     }
 
     void run(gpu &g) {
@@ -298,7 +308,7 @@ struct expert_round {
 void load_products(gpu &g) {
     load_kernels(g, quantize_kernel);
     for (unsigned kind = 0; kind < KINDS; kind++)
-        load_kernels(g, kernel_of(kind, BLOCK, 1, 1).function);
+        load_kernels(g, kernel_of(g, kind, {BLOCK, BLOCK, 1, 1}).function);
 }
 
 size_t product_scratch(const moe_limits &limits) {

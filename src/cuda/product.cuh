@@ -66,6 +66,7 @@ struct tile {
     unsigned first_token, tokens;
     float *out;
     size_t row_stride, head_stride;
+    bool first_of_its_weights;
 
     // Past the tile's edges these two repeat the last one, so that loads need no guard.
     __device__ unsigned row(unsigned output) const {
@@ -86,7 +87,7 @@ struct tile {
 };
 
 // Each thread looks at one task. Tiles with the same weights are neighbours, to share the cache.
-__device__ inline const tile &find_tile(const batch &b) {
+__device__ inline tile &find_tile(const batch &b) {
     __shared__ tile found;
     if (b.chosen && !b.chosen_early)
         await_earlier_as_fence();
@@ -104,26 +105,14 @@ __device__ inline const tile &find_tile(const batch &b) {
                      min(t.tokens - token, b.tile.tokens),
                      t.out,
                      t.row_stride,
-                     t.head_stride};
+                     t.head_stride,
+                     token == 0};
             if (b.chosen)
                 found.w.shift(b.shifts[b.chosen[t.first_token + token].expert]);
         }
     }
     __syncthreads();
     return found;
-}
-
-// A warp takes each plane.
-__device__ inline void prefetch_weights(const tile &t) {
-    unsigned plane = threadIdx.x / WARP;
-    const weights &w = t.w;
-    if (plane == MOE_CODES)
-        prefetch<WARP>(w.row(t.row(0)), t.outputs * w.row_bytes);
-    unsigned row_bytes = w.groups * w.scale_bytes;
-    if ((plane == MOE_SCALES && w.quantized && w.scales) ||
-        (plane == MOE_OFFSETS && w.encoding == MOE_AFFINE))
-        prefetch<WARP>((plane == MOE_SCALES ? w.scales : w.offsets) + size_t(t.row(0)) * row_bytes,
-                       t.outputs * row_bytes);
 }
 
 // The order of a quantized product. Integer dot products are exact, so any kernel gives the same
@@ -139,30 +128,42 @@ __device__ inline float add_second_half(float term, float scale, float dot, floa
     return fmaf(scale, dot, fmaf(offset, input_sum, term));
 }
 
-// From a row of `b.in`, with zeros past its end.
-__device__ inline part load_input(const batch &b, const float *row, unsigned column) {
-    part numbers = load_ragged(row, column, b.in.width);
-    if (!b.gate)
-        return numbers;
-    part gates = load_ragged(b.gate + (row - b.in.data), column, b.in.width);
+struct gated_part {
+    part numbers, gates;
+
+    __device__ part value(const batch &b) const {
+        part x = numbers;
 #pragma unroll
-    for (unsigned i = 0; i < PART; i++)
-        numbers.x[i] = clamped(numbers.x[i], -b.limit, b.limit) *
-                       silu(clamped(gates.x[i], -INFINITY, b.limit));
-    return numbers;
+        for (unsigned i = 0; b.gate && i < PART; i++)
+            x.x[i] =
+                clamped(x.x[i], -b.limit, b.limit) * silu(clamped(gates.x[i], -INFINITY, b.limit));
+        return x;
+    }
+};
+
+// From a row of `b.in`, with zeros past its end.
+__device__ inline gated_part load_input(const batch &b, const float *row, unsigned column) {
+    unsigned width = b.in.width;
+    return {load_ragged(row, column, width),
+            load_ragged(b.gate + (row - b.in.data), column, b.gate ? width : 0)};
 }
 
 // Each calls await_earlier_as_fence.
 struct product_kernel {
     void (*function)(batch);
     tile_shape tile;
-    unsigned shared_bytes;
+    unsigned shared_bytes, threads = THREADS;
 };
 
 // Quantized weights and int8 activations: in tiles of up to VECTOR_TOKENS tokens, and of more.
 constexpr unsigned VECTOR_TOKENS = 8;
-// `outputs_each` is what falls to each multiprocessor, and `tokens` the most in a task.
-product_kernel vector_product(unsigned cols, unsigned outputs_each, unsigned tokens);
+struct vector_work {
+    unsigned cols, row_bytes; // the most of any task, in all planes
+    unsigned tokens;          // likewise
+    unsigned outputs_each;    // what falls to each multiprocessor
+};
+bool vector_serves(const gpu &g, vector_work work);
+product_kernel vector_product(const gpu &g, vector_work work);
 product_kernel tile_product();
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
 product_kernel float_product(bool few_tokens);

@@ -52,8 +52,7 @@ __global__ void __launch_bounds__(THREADS) exact_kernel(const __grid_constant__ 
 #pragma unroll
         for (unsigned n = 0; n < DEPTH * TOKENS / THREADS; n++) {
             unsigned i = n * (THREADS / TOKENS) + threadIdx.x % (THREADS / TOKENS);
-            x[i][threadIdx.x / (THREADS / TOKENS)] =
-                first + i < width ? input[first + i] : 0;
+            x[i][threadIdx.x / (THREADS / TOKENS)] = first + i < width ? input[first + i] : 0;
         }
         __syncthreads();
         // Summing each stretch apart keeps the rounding error of long rows small.

@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant
     __shared__ float parts[WARPS][N * 8][16 + 4];
     const tile &t = find_tile(b);
     if (M * N == 1)
-        prefetch_weights(t);
+        prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
     await_earlier_as_fence();
     float sums[M][N][4] = {};
     switch (loads_in_runs(b, t.w) ? moe_encoding(t.w.encoding) : ANY) {

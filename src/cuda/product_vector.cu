@@ -1,19 +1,24 @@
 // Quantized weights times a few tokens.
 //
-// In each sweep a thread decodes one block of ROWS_EACH rows and leaves their terms in shared
-// memory. At the end, one thread for each output folds them in order. The first sweep is decoded,
-// and the rest is on its way to the cache, before the kernel ahead has ended.
+// A tile's weights are copied to shared memory as they are, while the kernel ahead still runs. In
+// each sweep a thread then decodes one block of ROWS_EACH rows and leaves their terms there too. At
+// the end, one thread for each output folds them in order.
+#define MOE_WEIGHTS_IN_SHARED_MEMORY
+
+#include "cuda/mma.cuh"
 #include "cuda/product.cuh"
 
 namespace moe {
 namespace {
 
 constexpr unsigned ROWS_EACH = 4;
-// Two blocks to a multiprocessor leave room for the next kernel to start.
-constexpr unsigned RESIDENT_BLOCKS = 3, WANTED_BLOCKS = 2;
-constexpr unsigned MOST_SWEEPS = 4, WANTED_SHARED_BYTES = 60 << 10;
+constexpr unsigned RESIDENT_BLOCKS = 3;
+constexpr unsigned MOST_SWEEPS = 4;
+constexpr unsigned PLANE_SLACK = 32;      // a plane's part is copied in whole 16s
+constexpr unsigned BLOCK_OVERHEAD = 1280; // bytes of shared memory: the driver's, and the tile
 
-// Shared memory, in words. Each token has the codes, sums and scales of its blocks, then its terms.
+// Shared memory. Each token has the codes, sums and scales of its blocks, then its terms.
+// The weights come last.
 struct layout {
     unsigned blocks, outputs;
 
@@ -24,8 +29,8 @@ struct layout {
     __host__ __device__ unsigned stride() const {
         return padded() | 4;
     }
-    __host__ __device__ unsigned token_words() const {
-        return padded() * (BLOCK / 4 + 3) + outputs * stride();
+    __host__ __device__ unsigned token_bytes() const {
+        return padded() * BLOCK + (3 * padded() + outputs * stride()) * unsigned(sizeof(float));
     }
 };
 
@@ -35,8 +40,7 @@ struct token_room {
     float *scales, *terms;
 
     __device__ token_room(layout shape, unsigned token) {
-        extern __shared__ __align__(16) uint32_t words[];
-        codes = reinterpret_cast<uint4 *>(words + token * shape.token_words());
+        codes = reinterpret_cast<uint4 *>(shared_memory + token * shape.token_bytes());
         sums = reinterpret_cast<float2 *>(codes + 2 * shape.padded());
         scales = reinterpret_cast<float *>(sums + shape.padded());
         terms = scales + shape.padded();
@@ -48,8 +52,78 @@ struct token_room {
     }
 };
 
+// From compute capability 9.0 on, the copy engine of the multiprocessor does it. Unlike loads, that
+// does not hold up those of the kernel ahead, which return in order.
+struct weight_copy {
+    uint64_t arrived; // a barrier
+
+    __device__ void begin() {
+#if __CUDA_ARCH__ >= 900
+        if (threadIdx.x == 0)
+            asm volatile("mbarrier.init.shared.b64 [%0], 1;\nfence.mbarrier_init.release.cluster;"
+                         :
+                         : "r"(shared_address(&arrived))
+                         : "memory");
+#endif
+    }
+
+    __device__ void add(uint8_t *to, const uint8_t *from, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+        if (threadIdx.x == 0)
+            asm volatile("mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+                         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                         "[%0], [%1], %2, [%3];"
+                         :
+                         : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes),
+                           "r"(shared_address(&arrived))
+                         : "memory");
+#else
+        for (unsigned at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
+            copy_async(to + at, from + at, true);
+#endif
+    }
+
+    // Also a barrier for the block.
+    __device__ void await() {
+#if __CUDA_ARCH__ >= 900
+        __syncthreads();
+        if (threadIdx.x == 0)
+            asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&arrived))
+                         : "memory");
+        for (uint32_t done = 0; !done;)
+            asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared.b64 done, [%1], 0;\n"
+                         "selp.b32 %0, 1, 0, done; }"
+                         : "=r"(done)
+                         : "r"(shared_address(&arrived))
+                         : "memory");
+#else
+        await_copies();
+#endif
+    }
+};
+
+// Returns the tile's weights where they will lie, with its first output in row 0.
+__device__ weights fetch_weights(weight_copy &copy, const tile &t, size_t to) {
+    weights w = t.w;
+    auto fetch = [&](const uint8_t *&rows, unsigned plane) {
+        if (!rows)
+            return;
+        const uint8_t *first = rows + size_t(t.row(0)) * w.stride(plane);
+        unsigned lead = reinterpret_cast<uintptr_t>(first) % 16;
+        unsigned bytes = ceil_div(lead + max(t.outputs * w.stride(plane), 1U), 16) * 16;
+        copy.add(shared_memory + to, first - lead, bytes);
+        rows = reinterpret_cast<const uint8_t *>(to + lead);
+        to += bytes;
+    };
+    copy.begin();
+    fetch(w.codes, MOE_CODES);
+    fetch(w.scales, MOE_SCALES);
+    fetch(w.offsets, MOE_OFFSETS);
+    return w;
+}
+
 __device__ void fetch_tokens(const batch &b, const tile &t, layout shape) {
-#pragma unroll 1
+#pragma unroll 2
     for (unsigned i = threadIdx.x; i < t.tokens * shape.blocks; i += THREADS) {
         unsigned token = t.tokens > 1 ? i / shape.blocks : 0, block = i - token * shape.blocks;
         size_t index = b.first_block(t.first_token + token) + block;
@@ -70,15 +144,20 @@ __device__ void quantize_tokens(const batch &b, const tile &t, layout shape) {
         token_room room(shape, token);
         const float *row = b.input(t.first_token + token);
 #pragma unroll 1
-        for (unsigned i = threadIdx.x; i - threadIdx.x % WARP < parts; i += THREADS) {
-            quantized_part q = quantize_part(load_input(b, row, i * PART));
-            if (i >= parts)
-                continue;
-            unsigned block = i / BLOCK_LANES;
-            reinterpret_cast<uint32_t *>(room.codes + lane / 4 * shape.blocks + block)[lane % 4] =
-                q.codes;
-            if (lane == 0)
-                room.describe(block, q.about, t.w.halved);
+        for (unsigned first = threadIdx.x; first - threadIdx.x % WARP < parts;
+             first += 2 * THREADS) {
+            gated_part inputs[] = {load_input(b, row, first * PART),
+                                   load_input(b, row, (first + THREADS) * PART)};
+#pragma unroll
+            for (unsigned n = 0, i = first; n < 2 && i - threadIdx.x % WARP < parts;
+                 n++, i += THREADS) {
+                quantized_part q = quantize_part(inputs[n].value(b));
+                uint4 *half = room.codes + lane / 4 * shape.blocks + i / BLOCK_LANES;
+                if (i < parts)
+                    reinterpret_cast<uint32_t *>(half)[lane % 4] = q.codes;
+                if (i < parts && lane == 0)
+                    room.describe(i / BLOCK_LANES, q.about, t.w.halved);
+            }
         }
     }
 }
@@ -132,55 +211,65 @@ __device__ void fold(const batch &b, const tile &t, layout shape) {
 
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     vector_kernel(const __grid_constant__ batch b) {
+    __shared__ weight_copy copy;
+    __shared__ weights fetched;
     const tile &t = find_tile(b);
     const layout shape = {ceil_div(b.in.width, BLOCK), b.tile.outputs};
+    weights mine = fetch_weights(copy, t, b.tile.tokens * shape.token_bytes());
+    if (threadIdx.x == 0)
+        fetched = mine;
+    await_earlier_as_fence();
+    if (b.quantized)
+        fetch_tokens(b, t, shape);
+    else
+        quantize_tokens(b, t, shape);
+    copy.await();
     unsigned items = ceil_div(t.outputs, ROWS_EACH) * shape.blocks;
-    if (items > THREADS)
-        prefetch_weights(t);
 #pragma unroll 1
-    for (unsigned item = threadIdx.x; item - threadIdx.x < items; item += THREADS) {
+    for (unsigned item = threadIdx.x; item < items; item += THREADS) {
         unsigned output = item / shape.blocks * ROWS_EACH, block = item % shape.blocks;
         unsigned rows[ROWS_EACH];
 #pragma unroll
         for (unsigned i = 0; i < ROWS_EACH; i++)
-            rows[i] = t.row(output + i);
+            rows[i] = min(output + i, t.outputs - 1);
         weight_block w[ROWS_EACH];
-        decode_blocks(w, t.w, rows, block);
-        if (item < THREADS) {
-            await_earlier_as_fence();
-            if (b.quantized)
-                fetch_tokens(b, t, shape);
-            else
-                quantize_tokens(b, t, shape);
-            __syncthreads();
-        }
-        if (item < items && t.w.halved)
+        decode_blocks(w, fetched, rows, block);
+        if (t.w.halved)
             store_terms<true>(w, shape, t.tokens, output, block);
-        else if (item < items)
+        else
             store_terms<false>(w, shape, t.tokens, output, block);
     }
     __syncthreads();
     fold(b, t, shape);
 }
 
+unsigned shared_bytes(vector_work work, unsigned outputs) {
+    layout shape = {ceil_div(work.cols, BLOCK), outputs};
+    return work.tokens * shape.token_bytes() + outputs * work.row_bytes + MOE_PLANES * PLANE_SLACK;
+}
+
 } // namespace
 
-product_kernel vector_product(unsigned cols, unsigned outputs_each, unsigned tokens) {
-    layout shape = {ceil_div(cols, BLOCK), ROWS_EACH};
-    auto bytes = [&] { return tokens * shape.token_words() * unsigned(sizeof(uint32_t)); };
+bool vector_serves(const gpu &g, vector_work work) {
+    return shared_bytes(work, ROWS_EACH) + BLOCK_OVERHEAD <= g.shared_limit;
+}
+
+product_kernel vector_product(const gpu &g, vector_work work) {
+    size_t wanted_bytes = (g.shared_limit + MOE_KIB) / RESIDENT_BLOCKS - BLOCK_OVERHEAD;
     auto outputs_in = [&](unsigned sweeps) {
-        return max(sweeps * THREADS / shape.blocks, 1U) * ROWS_EACH;
+        return max(sweeps * THREADS / ceil_div(work.cols, BLOCK), 1U) * ROWS_EACH;
     };
-    tokens = min(tokens, VECTOR_TOKENS);
-    while (tokens > 1 && bytes() > WANTED_SHARED_BYTES)
-        tokens = ceil_div(tokens, 2);
+    work.tokens = min(work.tokens, VECTOR_TOKENS);
+    while (work.tokens > 1 && shared_bytes(work, outputs_in(1)) > wanted_bytes)
+        work.tokens = ceil_div(work.tokens, 2);
     unsigned sweeps = 1;
-    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * WANTED_BLOCKS < outputs_each)
+    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * RESIDENT_BLOCKS < work.outputs_each &&
+           shared_bytes(work, outputs_in(sweeps + 1)) <= wanted_bytes)
         sweeps++;
-    shape.outputs = outputs_in(sweeps);
-    while (shape.outputs > ROWS_EACH && bytes() > WANTED_SHARED_BYTES)
-        shape.outputs = sweeps > 1 ? outputs_in(--sweeps) : shape.outputs - ROWS_EACH;
-    return {vector_kernel, {shape.outputs, tokens}, bytes()};
+    unsigned outputs = outputs_in(sweeps);
+    while (outputs > ROWS_EACH && shared_bytes(work, outputs) > wanted_bytes)
+        outputs -= ROWS_EACH;
+    return {vector_kernel, {outputs, work.tokens}, shared_bytes(work, outputs)};
 }
 
 } // namespace moe

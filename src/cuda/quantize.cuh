@@ -26,6 +26,10 @@ __device__ inline part load_whole(const float *from) {
     return {{four.x, four.y, four.z, four.w}};
 }
 
+__device__ inline void store_whole(float *to, const part &numbers) {
+    *reinterpret_cast<float4 *>(to) = {numbers.x[0], numbers.x[1], numbers.x[2], numbers.x[3]};
+}
+
 // At any alignment, with zeros past the row's end.
 __device__ inline part load_ragged(const float *row, unsigned column, unsigned width) {
     part numbers;

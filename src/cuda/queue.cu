@@ -9,6 +9,10 @@ namespace {
 constexpr unsigned OPENING_LAUNCHES = 32;
 constexpr unsigned LEAST_REPLAYED = 24; // fewer are as quick one by one
 constexpr size_t MOST_DEFERRED_ROWS = 64;
+// The driver's memory for graphs. The least is what loading the weights took and gave back.
+constexpr size_t BYTES_A_LAUNCH = 13 * MOE_KIB, LEAST_GRAPH_BYTES = 10 * MOE_MIB;
+// Graphs in use are never given up for others, which would make every step build some.
+constexpr uint64_t IDLE_USES = 512;
 
 uint64_t mixed(uint64_t key, uint64_t more) {
     key = (key ^ more) * 0x9E3779B97F4A7C15U;
@@ -76,14 +80,34 @@ cudaError_t follow(const gpu &g, cudaGraph_t graph, const cudaGraphNode_t *earli
 #endif
 }
 
+bool is_idle(const launch_queue &queue, const replay &r) {
+    return r.last_use + IDLE_USES < queue.uses;
+}
+
+bool make_room(launch_queue &queue) {
+    size_t launches = queue.count, most = (LEAST_GRAPH_BYTES + queue.spare_bytes) / BYTES_A_LAUNCH;
+    for (const replay &r : queue.replays)
+        launches += r.launches;
+    for (replay &r : queue.replays)
+        if (launches > most && r.ready && is_idle(queue, r)) {
+            launches -= r.launches;
+            forget(r);
+        }
+    return launches <= most;
+}
+
 // A graph that cannot be made, for want of memory, costs only speed.
 bool build(gpu &g, replay &r) {
+    if (!make_room(g.queue))
+        return false;
+    r.launches = g.queue.count;
     bool built = cudaGraphCreate(&r.graph, 0) == cudaSuccess;
     each_record(g, [&](launch_record &record, size_t index, size_t) {
         kernel_call call(record);
-        built = built &&
-                cudaGraphAddKernelNode(r.nodes + index, r.graph, nullptr, 0, &call) == cudaSuccess &&
-                (!index || follow(g, r.graph, r.nodes + index - 1) == cudaSuccess);
+        built =
+            built &&
+            cudaGraphAddKernelNode(r.nodes + index, r.graph, nullptr, 0, &call) == cudaSuccess &&
+            (!index || follow(g, r.graph, r.nodes + index - 1) == cudaSuccess);
     });
     moe_buffer_append(&r.records, g.queue.records.data, g.queue.records.length);
     if (built && !r.records.failed && cudaGraphInstantiate(&r.ready, r.graph, 0) == cudaSuccess)
@@ -106,12 +130,14 @@ void update(gpu &g, replay &r) {
 // A run gets its graph when it is seen for the second time.
 bool replayed(gpu &g) {
     launch_queue &queue = g.queue;
-    replay *oldest = queue.replays;
+    replay *vacant = nullptr;
+    queue.uses++;
     for (replay &r : queue.replays) {
-        oldest = r.last_use < oldest->last_use ? &r : oldest;
+        if ((!r.ready || is_idle(queue, r)) && (!vacant || r.last_use < vacant->last_use))
+            vacant = &r;
         if (r.key != queue.key || (r.ready && r.records.length != queue.records.length))
             continue;
-        r.last_use = ++queue.uses;
+        r.last_use = queue.uses;
         if (!r.ready && !build(g, r))
             return false;
         update(g, r);
@@ -119,9 +145,11 @@ bool replayed(gpu &g) {
             check(g, cudaGraphLaunch(r.ready, g.compute));
         return true;
     }
-    forget(*oldest);
-    oldest->key = queue.key;
-    oldest->last_use = ++queue.uses;
+    if (vacant) {
+        forget(*vacant);
+        vacant->key = queue.key;
+        vacant->last_use = queue.uses;
+    }
     return false;
 }
 

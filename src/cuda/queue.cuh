@@ -32,6 +32,7 @@ static_assert(sizeof(launch_record) == 64, "records are compared as bytes, so ha
 struct replay {
     static constexpr unsigned MOST_LAUNCHES = 128;
     uint64_t key, last_use;
+    unsigned launches;
     moe_buffer records; // as the graph holds them; empty until there is one
     cudaGraph_t graph;
     cudaGraphExec_t ready;
@@ -41,15 +42,16 @@ struct replay {
 struct launch_queue {
     moe_buffer records;
     unsigned count;
-    uint64_t key;   // of the step's shape and its kernels so far, whatever their arguments
-    bool deferring; // in a long step launches cost nothing, and each goes out at once
+    uint64_t key;     // of the step's shape and its kernels so far, whatever their arguments
+    bool deferring;   // in a long step launches cost nothing, and each goes out at once
     bool overlapping; // a kernel may start before the one ahead of it ends: see await_earlier
     bool opening;     // the GPU is idle, and waits for the step's first launches
     // The last launch holds the next one back until all before it are done.
     bool fenced;
 
-    replay replays[48];
+    replay replays[96];
     uint64_t uses;
+    size_t spare_bytes; // as in moe_limits
 };
 
 struct gpu;

@@ -29,13 +29,6 @@ __global__ void __launch_bounds__(THREADS)
     };
     float sums[NUMBERS_EACH] = {};
     unsigned first = blockIdx.y * THREADS * NUMBERS_EACH + threadIdx.x, width = in.width;
-#pragma unroll
-    for (unsigned i = 0, channel = first; i < NUMBERS_EACH; i++, channel += THREADS)
-        if (channel < width && oldest < 0) {
-            prefetch_line(weights + channel * taps);
-            for (int row = 0; state && row < history; row++)
-                prefetch_line(state + row * width + channel);
-        }
     await_earlier();
 #pragma unroll 4
     for (int tap = 0; tap < taps; tap++)
@@ -57,6 +50,48 @@ __global__ void __launch_bounds__(THREADS)
             [&](unsigned, unsigned channel, float x) {
                 new_state(span, state_offset)[(later - 1) * width + channel] = x;
             });
+}
+
+// The usual convolution, with the same bits. A thread takes one channel through WALK rows of span
+// blockIdx.z, and has its weights and the old state before the kernel ahead ends.
+constexpr int USUAL_TAPS = 4, WALK = 8;
+
+__global__ void __launch_bounds__(THREADS)
+    usual_convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights,
+                          size_t state_offset) {
+    constexpr int HISTORY = USUAL_TAPS - 1;
+    let_next_start();
+    const moe_span span = step.spans[blockIdx.z];
+    unsigned width = in.width, channel = blockIdx.y * THREADS + threadIdx.x;
+    int first = int(blockIdx.x) * WALK, left = int(span.rows) - first;
+    if (channel >= width || left <= 0)
+        return await_earlier();
+    const float *state = old_state(span, state_offset);
+    float taps[USUAL_TAPS], x[HISTORY + WALK];
+#pragma unroll
+    for (int i = 0; i < USUAL_TAPS; i++)
+        taps[i] = weights[channel * USUAL_TAPS + i];
+#pragma unroll
+    for (int i = 0; i < HISTORY; i++)
+        x[i] = !first && state ? state[i * width + channel] : 0;
+    const float *from = at(in, span.first_row + first) + channel;
+    float *to = at(out, span.first_row + first) + channel;
+    await_earlier();
+#pragma unroll
+    for (int i = -HISTORY; i < WALK; i++)
+        if (first + i >= 0)
+            x[HISTORY + i] = i < left ? from[i * ptrdiff_t(in.row_stride)] : 0;
+#pragma unroll
+    for (int row = 0; row < WALK && row < left; row++) {
+        float sum = 0;
+#pragma unroll
+        for (int i = 0; i < USUAL_TAPS; i++)
+            sum = fmaf(taps[i], x[row + i], sum);
+        to[row * out.row_stride] = silu(sum);
+#pragma unroll
+        for (int i = 0; i < HISTORY && row + 1 == left; i++)
+            new_state(span, state_offset)[i * width + channel] = x[row + 1 + i];
+    }
 }
 
 // The columns of a head's state are independent. A block keeps COLUMNS of them in registers, each
@@ -90,26 +125,38 @@ __device__ void store_unit(float (&to)[KEY], const float (&from)[KEY / WARP], fl
         to[n * WARP + threadIdx.x % WARP] = from[n] * factor;
 }
 
+__device__ unsigned key_head_of(const moe_delta &delta) {
+    unsigned head = blockIdx.y, key_heads = delta.k.heads;
+    return delta.tiled_heads ? head % key_heads : head / (unsigned(delta.v.heads) / key_heads);
+}
+
 template <unsigned KEY>
 __device__ void prepare_rows(delta_rows<KEY> &ready, const moe_delta &delta, size_t first_row,
                              unsigned rows) {
     constexpr unsigned WARPS = THREADS / WARP, EACH = delta_rows<KEY>::ROWS / WARPS;
-    unsigned head = blockIdx.y, key_heads = delta.k.heads, warp = threadIdx.x / WARP;
-    unsigned key_head =
-        delta.tiled_heads ? head % key_heads : head / (unsigned(delta.v.heads) / key_heads);
+    unsigned head = blockIdx.y, key_head = key_head_of(delta), warp = threadIdx.x / WARP;
     unsigned column = min(blockIdx.x * COLUMNS + threadIdx.x % WARP, unsigned(delta.v.width) - 1);
+    // The last warp, which has no key to scale in a short step, takes the gates.
+    unsigned gated = THREADS - 1 - threadIdx.x;
+    float a = 0, b = 0, rate = 0;
+    if (gated < rows) {
+        a = at(delta.a, first_row + gated)[head] + delta.decay_bias[head];
+        b = at(delta.b, first_row + gated)[head];
+        rate = delta.decay_rate[head];
+    }
     float q[EACH][KEY / WARP], k[EACH][KEY / WARP], v[EACH];
 #pragma unroll
     for (unsigned n = 0; n < EACH; n++) {
-        size_t row = first_row + min(warp + n * WARPS, rows - 1);
+        if (warp + n * WARPS >= rows)
+            break;
+        size_t row = first_row + warp + n * WARPS;
         load_key<KEY>(q[n], at(delta.q, row, key_head), delta.k.width);
         load_key<KEY>(k[n], at(delta.k, row, key_head), delta.k.width);
         v[n] = at(delta.v, row, head)[column];
     }
-    if (unsigned t = threadIdx.x; t < rows) {
-        float a = at(delta.a, first_row + t)[head], b = at(delta.b, first_row + t)[head];
-        ready.decay[t] = expf(delta.decay_rate[head] * softplus(a + delta.decay_bias[head]));
-        ready.beta[t] = sigmoid(b);
+    if (gated < rows) {
+        ready.decay[gated] = expf(rate * softplus(a));
+        ready.beta[gated] = sigmoid(b);
     }
 #pragma unroll
     for (unsigned n = 0, t = warp; n < EACH; n++, t += WARPS) {
@@ -121,9 +168,13 @@ __device__ void prepare_rows(delta_rows<KEY> &ready, const moe_delta &delta, siz
     }
 }
 
+// Neighbouring lanes have the same part of different columns, which halves the turns that shared
+// memory takes to serve them.
+constexpr unsigned WARP_COLUMNS = WARP / PARTS;
+
 // Where number n of this lane's part lies in a key. Parts interleave in fours.
 __device__ unsigned key_index(unsigned n) {
-    return n / 4 * (4 * PARTS) + threadIdx.x % PARTS * 4 + n % 4;
+    return n / 4 * (4 * PARTS) + threadIdx.x % WARP / WARP_COLUMNS * 4 + n % 4;
 }
 
 template <unsigned EACH> __device__ void load_part(float (&to)[EACH], const float *key) {
@@ -140,38 +191,67 @@ __device__ float column_dot(const float (&a)[EACH], const float (&b)[EACH]) {
 #pragma unroll
     for (unsigned n = 0; n < EACH; n++)
         sums[n % 2] = fmaf(a[n], b[n], sums[n % 2]);
-    return lane_sum<PARTS>(sums[0] + sums[1]);
+    float sum = sums[0] + sums[1];
+#pragma unroll
+    for (unsigned distance = WARP / 2; distance >= WARP_COLUMNS; distance /= 2)
+        sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+    return sum;
+}
+
+__device__ void prefetch_rows(const moe_delta &delta, size_t first_row, unsigned rows) {
+    unsigned row = threadIdx.x / 8, line = threadIdx.x % 8, column = line % 4 * WARP;
+    if (row >= rows)
+        return;
+    if (column < delta.k.width)
+        prefetch_line(at(line < 4 ? delta.q : delta.k, first_row + row, key_head_of(delta)) +
+                      column);
+    if (line == 0)
+        prefetch_line(at(delta.v, first_row + row, blockIdx.y) + blockIdx.x * COLUMNS);
 }
 
 template <unsigned KEY>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(THREADS, KEY < WIDEST_KEY ? TWICE_IF_IT_FITS : 1)
     delta_kernel(span_table step, moe_view out, const __grid_constant__ moe_delta delta) {
     constexpr unsigned EACH = KEY / PARTS;
-    __shared__ delta_rows<KEY> ready;
+    // The state passes through shared memory, so that a warp loads and stores whole lines.
+    __shared__ union {
+        delta_rows<KEY> ready;
+        float state[KEY][COLUMNS + 1];
+    } shared;
+    delta_rows<KEY> &ready = shared.ready;
+    let_next_start();
     const moe_span span = step.spans[blockIdx.z];
     unsigned head = blockIdx.y, key_width = delta.k.width, width = delta.v.width;
-    unsigned place = threadIdx.x / PARTS, column = blockIdx.x * COLUMNS + place;
-    auto in_state = [&](unsigned n) { return column < width && key_index(n) < key_width; };
-    auto state_index = [&](unsigned n) {
-        return (head * key_width + key_index(n)) * width + column;
-    };
+    unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    unsigned place = warp * WARP_COLUMNS + lane % WARP_COLUMNS,
+             column = blockIdx.x * COLUMNS + place;
 
     float state[EACH];
     const float *old = old_state(span, delta.state_offset);
-    if (old && !blockIdx.x)
-        prefetch<THREADS>(old + head * key_width * width, key_width * width * sizeof(float));
+#pragma unroll
+    for (unsigned n = 0, key = warp; n < EACH; n++, key += THREADS / WARP) {
+        unsigned own = blockIdx.x * COLUMNS + lane;
+        state[n] =
+            old && key < key_width && own < width ? old[(head * key_width + key) * width + own] : 0;
+    }
+#pragma unroll
+    for (unsigned n = 0, key = warp; n < EACH; n++, key += THREADS / WARP)
+        shared.state[key][lane] = state[n];
+    __syncthreads();
+#pragma unroll
+    for (unsigned n = 0; n < EACH; n++)
+        state[n] = shared.state[key_index(n)][place];
     if (threadIdx.x < 2)
         prefetch_line((threadIdx.x ? delta.decay_rate : delta.decay_bias) + head);
     await_earlier();
-#pragma unroll
-    for (unsigned n = 0; n < EACH; n++)
-        state[n] = old && in_state(n) ? old[state_index(n)] : 0;
 
     for (unsigned done = 0; done < span.rows; done += ready.ROWS) {
         unsigned rows = min(unsigned(span.rows) - done, ready.ROWS);
         __syncthreads();
         prepare_rows(ready, delta, span.first_row + done, rows);
         __syncthreads();
+        prefetch_rows(delta, span.first_row + done + rows,
+                      min(unsigned(span.rows) - done - rows, ready.ROWS));
         float *to = at(out, span.first_row + done, head) + column;
 #pragma unroll 4
         for (unsigned t = 0; t < rows; t++, to += out.row_stride) {
@@ -183,25 +263,36 @@ __global__ void __launch_bounds__(THREADS, 1)
             for (unsigned n = 0; n < EACH; n++)
                 state[n] = fmaf(k[n], change, state[n] * decay);
             float result = column_dot(state, q);
-            if (threadIdx.x % PARTS == 0 && column < width)
+            if (lane < WARP_COLUMNS && column < width)
                 *to = result;
         }
     }
+    __syncthreads();
 #pragma unroll
     for (unsigned n = 0; n < EACH; n++)
-        if (in_state(n))
-            new_state(span, delta.state_offset)[state_index(n)] = state[n];
+        shared.state[key_index(n)][place] = state[n];
+    __syncthreads();
+    float *next = new_state(span, delta.state_offset) + head * key_width * width;
+#pragma unroll 4
+    for (unsigned key = warp, own = blockIdx.x * COLUMNS + lane; key < key_width && own < width;
+         key += THREADS / WARP)
+        next[key * width + own] = shared.state[key][lane];
 }
 
 } // namespace
 
 void load_recurrent(gpu &g) {
-    load_kernels(g, convolve_kernel, delta_kernel<WIDEST_KEY / 2>, delta_kernel<WIDEST_KEY>);
+    load_kernels(g, convolve_kernel, usual_convolve_kernel, delta_kernel<WIDEST_KEY / 2>,
+                 delta_kernel<WIDEST_KEY>);
 }
 
 void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
               size_t dilation, size_t state_offset) {
     gpu &g = enter(backend);
+    dim3 grid = {blocks_for(g.longest_span, WALK), blocks_for(in.width, THREADS),
+                 unsigned(g.step.count)};
+    if (taps == USUAL_TAPS && dilation == 1)
+        return launch(g, usual_convolve_kernel, {grid}, g.step, out, in, weights, state_offset);
     launch(g, convolve_kernel, over_numbers(in.rows, in.width), g.step, out, in, weights, int(taps),
            int(dilation), state_offset);
 }
@@ -212,7 +303,8 @@ void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta) {
         return;
     auto kernel =
         delta->k.width <= WIDEST_KEY / 2 ? delta_kernel<WIDEST_KEY / 2> : delta_kernel<WIDEST_KEY>;
-    dim3 grid = {blocks_for(delta->v.width, COLUMNS), unsigned(delta->v.heads), unsigned(g.step.count)};
+    dim3 grid = {blocks_for(delta->v.width, COLUMNS), unsigned(delta->v.heads),
+                 unsigned(g.step.count)};
     launch(g, kernel, {grid}, g.step, out, *delta);
 }
 

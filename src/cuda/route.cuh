@@ -26,11 +26,6 @@ __device__ inline unsigned index_of(uint64_t entry) {
     return ~uint32_t(entry);
 }
 
-inline size_t route_shared_bytes(size_t experts, const moe_routing &routing) {
-    return experts * (sizeof(uint64_t) + 2 * sizeof(float)) +
-           (routing.groups + routing.picks) * sizeof(uint32_t);
-}
-
 template <unsigned COUNT> struct router {
     const moe_routing &routing;
     unsigned experts;
@@ -147,8 +142,13 @@ __device__ void route_row(moe_pick *picks, const float *logits, unsigned experts
     extern __shared__ uint64_t contenders[];
     auto *scores = reinterpret_cast<float *>(contenders + experts);
     auto *keys = reinterpret_cast<uint32_t *>(scores + experts);
-    router<COUNT> row = {
-        routing, experts, contenders, scores, keys, keys + experts, keys + experts + routing.groups};
+    router<COUNT> row = {routing,
+                         experts,
+                         contenders,
+                         scores,
+                         keys,
+                         keys + experts,
+                         keys + experts + routing.groups};
     row.score(logits);
     if (routing.groups_kept < routing.groups)
         row.leave_out_groups();

@@ -165,7 +165,8 @@ void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_sea
     for (size_t together = g.scratch_bytes / row_bytes; op.first_row < search->rows;
          op.first_row += together) {
         unsigned rows = moe_min(together, search->rows - op.first_row);
-        launch(g, score_kernel, {{rows, blocks_for(op.most, THREADS)}, THREADS, unsigned(shared_bytes)}, op);
+        launch(g, score_kernel,
+               {{rows, blocks_for(op.most, THREADS)}, THREADS, unsigned(shared_bytes)}, op);
         launch(g, list_kernel, {rows}, op);
     }
 }

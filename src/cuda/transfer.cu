@@ -225,7 +225,8 @@ void write(moe_backend *backend, void *to, const void *host, size_t bytes) {
     flush(g);
     g.unmarked = true;
     if (bytes && bytes <= LARGE_PARCEL)
-        return (bytes <= SMALL_PARCEL ? post<SMALL_PARCEL> : post<LARGE_PARCEL>)(g, to, host, bytes);
+        return (bytes <= SMALL_PARCEL ? post<SMALL_PARCEL> : post<LARGE_PARCEL>)(g, to, host,
+                                                                                 bytes);
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = moe_min(bytes - done, g.staging.BUFFER_BYTES);
         char *staged = stage(g, piece);

@@ -14,12 +14,18 @@ struct weights {
     uint32_t group, groups; // columns to a scale, and scales to a row
     uint32_t tile_rows, tile_phase;
     uint8_t encoding, bits, scale_type, scale_bytes, group_shift;
-    bool quantized; // decode_blocks serves it; float_weight serves the others
-    bool halved;    // the halves of a block have scales of their own
+    bool quantized;  // decode_blocks serves it; float_weight serves the others
+    bool halved;     // the halves of a block have scales of their own
     uint8_t decoder; // the encoding, or for MOE_AFFINE, MOE_ENCODINGS + bits or USUAL_AFFINE
 
     __device__ const uint8_t *row(unsigned index) const {
         return codes + size_t(index) * row_bytes;
+    }
+    // From one row of a plane to the next, if quantized; 0 for one that is absent or a factor.
+    __host__ __device__ unsigned stride(unsigned plane) const {
+        if (plane == MOE_CODES)
+            return row_bytes;
+        return plane == MOE_SCALES || encoding == MOE_AFFINE ? groups * scale_bytes : 0;
     }
     __device__ void shift(int64_t bytes) {
         codes += bytes;
@@ -57,9 +63,18 @@ inline weights weights_of(const moe_matrix &matrix) {
     return w;
 }
 
+#ifdef MOE_WEIGHTS_IN_SHARED_MEMORY
+extern __shared__ __align__(16) uint8_t shared_memory[];
+
+// The planes' addresses are then offsets into it.
+template <typename T> __device__ T load(const void *from) {
+    return *reinterpret_cast<const T *>(shared_memory + uint32_t(reinterpret_cast<size_t>(from)));
+}
+#else
 template <typename T> __device__ T load(const void *from) {
     return __ldg(static_cast<const T *>(from));
 }
+#endif
 
 // These read the low bits of a word.
 __device__ inline float from_f16(uint32_t bits) {

@@ -93,12 +93,13 @@ void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_
     gpu &g = enter(backend);
     if (!fits(g, q.width, MOST_WIDTH, "the width of an attention head"))
         return;
-    launch(
-        g, attention_kernel,
-        {{unsigned(q.rows), blocks_for(q.heads, WARPS)}, THREADS, unsigned(TILE * q.width * sizeof(float))},
-        g.step, out, q, *window);
-    launch(g, slide_kernel, {{unsigned(window->window - 1), unsigned(g.step.count)}}, g.step, *window,
-           moe_packed_bytes(window->packing, q.width));
+    launch(g, attention_kernel,
+           {{unsigned(q.rows), blocks_for(q.heads, WARPS)},
+            THREADS,
+            unsigned(TILE * q.width * sizeof(float))},
+           g.step, out, q, *window);
+    launch(g, slide_kernel, {{unsigned(window->window - 1), unsigned(g.step.count)}}, g.step,
+           *window, moe_packed_bytes(window->packing, q.width));
 }
 
 } // namespace moe

@@ -212,6 +212,9 @@ typedef struct {
     size_t experts, picks, expert_input, expert_inner;
     size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
     size_t packed_heads, packed_width;    // of the queries of `select_rows` and `window_attention`
+    // Host memory that a device may take for itself to go faster, with a quarter as much of its
+    // own.
+    size_t spare_bytes;
 } moe_limits;
 
 typedef struct {

@@ -21,6 +21,7 @@ enum {
     // trimmed.
     LEXICON_BYTES_PER_TOKEN = 48,
     AUTOMATON_BYTES = 2 << 20,
+    MOST_SPARE = 96 << 20,
     DEVICE_MARGIN = 16 << 20, // the driver rounds allocations up
 };
 
@@ -146,6 +147,23 @@ size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t
            MOE_DIRECT_ALIGNMENT;
 }
 
+// What is left over when the caches have all they can use goes to what only a GPU's short steps
+// notice: the read of the embedding's row, and the launches.
+static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
+    moe_memory_plan *plan = self->plan;
+    size_t *spare = &plan->stage[MOE_TIER_DEVICE].limits.spare_bytes;
+    if (tier == MOE_TIER_DEVICE) {
+        *spare = moe_min(left, MOST_SPARE / 4) * 4;
+        plan->stage[tier].overhead += *spare / 4;
+        return;
+    }
+    size_t embedding = moe_table_held_bytes(&self->model->embedding);
+    plan->holds_embedding = !self->model->layers.first && embedding <= left;
+    embedding *= plan->holds_embedding;
+    *spare = moe_min(*spare, left - embedding);
+    plan->stage[tier].overhead += embedding + *spare;
+}
+
 // No more than could be used: a device's memory, and host memory pinned for it, is taken at once.
 void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
@@ -157,13 +175,6 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;
-
-    // Beside a GPU's step even the read of one row counts, but not enough to shrink the cache for.
-    const moe_stored *embedding = &self->model->embedding;
-    size_t bytes = moe_table_held_bytes(embedding);
-    if (tier == MOE_TIER_HOST) {
-        self->plan->holds_embedding = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]) &&
-                                      !self->model->layers.first && bytes <= spare - stage->room;
-        stage->overhead += self->plan->holds_embedding ? bytes : 0;
-    }
+    if (moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
+        use_leftover(self, tier, spare - stage->room);
 }

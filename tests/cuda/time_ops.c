@@ -89,6 +89,33 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
     return !moe_failed(&fault);
 }
 
+// What the device's memory and the bus can do at best.
+static bool time_ceilings(moe_backend *gpu) {
+    const size_t bytes = 512 * MOE_MIB;
+    moe_fault fault = {0};
+    char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, 2 * bytes);
+    if (!host || !device || !gpu->link->pin(gpu, memset(host, 1, bytes), bytes, &fault))
+        return false;
+    double upload = 1e9, copy = 1e9;
+    for (size_t round = 0; round < 3; round++) {
+        double start = moe_now();
+        gpu->link->upload(gpu, &(moe_transfer){device, host, bytes}, 1, 0);
+        gpu->ops->join(gpu, &fault);
+        upload = fmin(upload, moe_now() - start);
+        start = moe_now();
+        gpu->ops->copy(gpu, moe_view_of((float *)(device + bytes), 1, bytes / sizeof(float)),
+                       moe_view_of((float *)device, 1, bytes / sizeof(float)));
+        gpu->ops->join(gpu, &fault);
+        copy = fmin(copy, moe_now() - start);
+    }
+    printf("ceilings   device copy %.0f GB/s, read and written; host to device %.1f GB/s %s\n",
+           2 * (double)bytes / copy / 1e9, (double)bytes / upload / 1e9, fault.message);
+    gpu->link->unpin(gpu, host);
+    gpu->ops->release(gpu, device, 2 * bytes);
+    moe_unmap_pages(host, bytes);
+    return !moe_failed(&fault);
+}
+
 int main(int argc, char **argv) {
     moe_backend *gpu = open_gpu(MOE_PRECISION_FAST);
     if (!gpu)
@@ -103,6 +130,8 @@ int main(int argc, char **argv) {
             ok &= time_op(gpu, &LOADS[i]);
     if (argc < 2 || !strcmp(argv[1], "upload"))
         ok = ok && time_uploads(gpu, 1) && time_uploads(gpu, PICKS);
+    if (argc < 2 || !strcmp(argv[1], "ceilings"))
+        ok = ok && time_ceilings(gpu);
     gpu->ops->destroy(gpu);
     return !ok;
 }

@@ -176,8 +176,8 @@ static inline void issue_delta(work *w, size_t turn) {
 #define DELTA(rows) \
     { "delta_rule", prepare_delta, issue_delta, rows, 9, 128, 128, MOE_F32, 32, 0 }
 
-static void open_work(work *w, const workload *load, moe_backend *backend, size_t step_rows,
-                      size_t cold_bytes) {
+static inline void open_work(work *w, const workload *load, moe_backend *backend, size_t step_rows,
+                             size_t cold_bytes) {
     *w = (work){.load = load, .cold_bytes = cold_bytes};
     rig_open(&w->rig, backend, step_rows);
     rig_sequences(&w->rig, (rig_sequence[]){{load->position, load->rows}, {0, 0}});

@@ -94,7 +94,8 @@ def test_small_cache_really_streams(cli, tiny):
     roomy = misses()
     assert len(tiny.ids) > roomy
     if DEVICE == "cuda":  # two tiers hold up to twice a token's picks, of as few as 8 experts
-        assert misses(*smallest_cache(tiny), "--vram-experts", tiny.picks) > roomy
+        tight = misses(*smallest_cache(tiny), "--vram-experts", tiny.picks)
+        assert tight > min(len(tiny.ids), 2 * roomy)
     else:
         assert misses(*smallest_cache(tiny)) > len(tiny.ids)
 
@@ -114,6 +115,13 @@ def test_gpu_memory(cli, tiny, precision):
         [*fewest, *smallest_cache(tiny)],
         [*fewest, *smallest_cache(tiny), "--chunk", 1],
     )
+
+
+@on_cuda
+@each(*ALL)
+def test_experts_that_the_gpu_finds_itself(cli, tiny):
+    """Short steps with every expert on the GPU never wait for the host, and are replayed."""
+    assert_same_bits(cli, tiny, ["--preload"], ["--chunk", 1], ["--chunk", 3])
 
 
 @on_cuda
