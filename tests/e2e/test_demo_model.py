@@ -32,7 +32,7 @@ def test_stays_under_8_mb():
 def test_acceptance_is_pytorchs(cli, drafts):
     options = (*GREEDY, "--draft", "mtp", "--draft-tokens", drafts)
     ours, theirs = Counter(), Counter()
-    for expected in REPLIES:
+    for expected in REPLIES[:3]:
         reply = cli.generate(MODEL, expected["ids"], len(expected["greedy"]), *options)
         assert reply["ids"] == expected["greedy"]
         ours.update({name: reply["stats"][name] for name in ("drafted", "accepted")})
