@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from program import ROOT
 from serving import CHAT, COMPLETIONS, serving, user
-from tiny_models import HEADS, Tiny, each
+from tiny_models import HEADS, Tiny, each, edit_json
 
 SAMPLED = ("--temperature", 0.8, "--top-k", 4, "--seed", 11, "--ignore-eos")
 GREEDY = ("--temperature", 0, "--ignore-eos")
@@ -48,6 +48,8 @@ def test_a_reply_that_fills_the_context_or_meets_a_stop_string(cli):
 @each("qwen4_exp", "deepseek_v3", "mlx_deepseek_v41")
 def test_the_prompt_cache_holds_no_rejected_draft(cli, tmp_path, tiny):
     model = tiny.with_head(tmp_path)
+    if "v41" in tiny.name:  # its reply becomes a prompt, which may not hold the image's token
+        edit_json(model / "config.json", image_token_id=None)
     options = ("--draft", "mtp", "--draft-tokens", 2, "--cache-dir", tmp_path / "cache", *SAMPLED)
     longer = tiny.ids + cli.generate(model, tiny.ids, 70, *options)["ids"] + [9, 10]
     warm = cli.generate(model, longer, 20, *options)
