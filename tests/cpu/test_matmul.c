@@ -469,6 +469,16 @@ static void an_input_beyond_the_limits_is_a_failure(void **state) {
     free_matrix(&weights);
 }
 
+static void many_heads_need_no_more_workspace_than_one(void **state) {
+    (void)state;
+    const moe_backend *backend = engines[MOE_PRECISION_FAST][engine_count - 1].backend;
+    moe_limits heads = LIMITS;
+    heads.head_width = LIMITS.input_width;
+    heads.input_width *= 16;
+    assert_int_equal(backend->ops->workspace_bytes(backend, &heads),
+                     backend->ops->workspace_bytes(backend, &LIMITS));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_right_and_the_same_however_arranged),
@@ -480,6 +490,7 @@ int main(void) {
         cmocka_unit_test(transposed_heads_sum_down_the_columns),
         cmocka_unit_test(experts_are_their_three_products),
         cmocka_unit_test(an_input_beyond_the_limits_is_a_failure),
+        cmocka_unit_test(many_heads_need_no_more_workspace_than_one),
     };
     return cmocka_run_group_tests(tests, start_engines, stop_engines);
 }

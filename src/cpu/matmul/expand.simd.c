@@ -46,17 +46,18 @@ void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t f
 static void expand_fp8(const moe_reader *reader, size_t row, size_t col, size_t end, float *out) {
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES];
     size_t width = reader->matrix->group, group = col / width;
+    size_t groups = (end - 1) / width + 1 - group;
     float scales[MOE_RUN];
-    MOE_ISA_NAME(moe_fp8_scales)(reader, row, group, (end - 1) / width + 1 - group, scales);
-    for (const float *scale = scales; col < end; scale++) {
-        size_t stop = moe_min(++group * width, end);
+    MOE_ISA_NAME(moe_fp8_scales)(reader, row, group, groups, scales);
+    for (size_t i = 0; i < groups; i++) {
+        size_t stop = moe_min((group + i + 1) * width, end);
         for (; col + MOE_LANES <= stop; col += MOE_LANES, out += MOE_LANES)
-            moe_vec_store(out, moe_load_fp8(codes + col, *scale));
+            moe_vec_store(out, moe_load_fp8(codes + col, scales[i]));
         if (col == stop)
             continue;
         uint8_t rest[MOE_LANES] = {0};
         memcpy(rest, codes + col, stop - col);
-        moe_vec_store_part(out, moe_load_fp8(rest, *scale), stop - col);
+        moe_vec_store_part(out, moe_load_fp8(rest, scales[i]), stop - col);
         out += stop - col;
         col = stop;
     }
