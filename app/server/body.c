@@ -58,6 +58,23 @@ static bool pass_string(buffer *body, size_t *offset, problem *why) {
     return true;
 }
 
+// Moves to a number's last character. json-c would take "1." and "01.5", and echo them.
+static void pass_number(const buffer *body, size_t *offset, problem *why) {
+    static const char digits[] = "0123456789";
+    const char *start = body->data + *offset, *at = start + (*start == '-');
+    size_t count = *at == '0' ? 1 : strspn(at, digits);
+    if (count && *(at += count) == '.')
+        at += 1 + (count = strspn(at + 1, digits));
+    if (count && (*at == 'e' || *at == 'E')) {
+        at += 1 + (at[1] == '+' || at[1] == '-');
+        at += count = strspn(at, digits);
+    }
+    if (count && !strspn(at, "0123456789.eE+-"))
+        *offset += (size_t)(at - start) - 1;
+    else if (*at != 'I') // which has a message of its own
+        malformed(why, *offset, "the number is malformed");
+}
+
 bool check_body(buffer *body, problem *why) {
     moe_error error;
     if (!moe_prepare_json(body->data, body->length, "the body", &error))
@@ -74,9 +91,11 @@ bool check_body(buffer *body, problem *why) {
         } else if (next == '}' || next == ']') {
             if (!depth--)
                 malformed(why, at, "nothing is open");
+        } else if (next == '-' || (next >= '0' && next <= '9')) {
+            pass_number(body, &at, why);
         } else if (next == 'N' || next == 'I') {
             malformed(why, at, "JSON has no NaN or Infinity");
-        } else if (!next || !strchr(",: \t\r\n0123456789+-.Etruefalsn", next)) {
+        } else if (!next || !strchr(",: \t\r\ntruefalsn", next)) {
             malformed(why, at, "unexpected character");
         }
     }

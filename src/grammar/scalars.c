@@ -1,5 +1,7 @@
 #include "grammar/scalars.h"
 
+#include <ctype.h>
+#include <json-c/json_visit.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,7 +85,29 @@ static size_t characters_in(moe_grammar *g, const char *text, size_t length) {
     return count;
 }
 
+// json-c writes a fraction as it was read, and reads more than JSON has: NaN, "1." and "01.5".
+static int refuse_odd_number(json_object *value, int flags, json_object *parent, const char *key,
+                             size_t *index, void *grammar) {
+    (void)flags, (void)parent, (void)key, (void)index;
+    if (!json_object_is_type(value, json_type_double))
+        return JSON_C_VISIT_RETURN_CONTINUE;
+    const char *text = json_object_to_json_string(value);
+    moe_fault *fault = ((moe_grammar *)grammar)->fault;
+    if (!text) {
+        moe_fail_memory(fault);
+        return JSON_C_VISIT_RETURN_STOP;
+    }
+    const char *digits = text + (*text == '-'), *point = strchr(text, '.');
+    if (isdigit((uint8_t)*digits) && (*digits != '0' || !isdigit((uint8_t)digits[1])) &&
+        (!point || isdigit((uint8_t)point[1])) && isdigit((uint8_t)text[strlen(text) - 1]))
+        return JSON_C_VISIT_RETURN_CONTINUE;
+    moe_fail(fault, MOE_FAULT_ARGUMENT,
+             "the schema lists %.40s, which is not a number in JSON; correct it", text);
+    return JSON_C_VISIT_RETURN_STOP;
+}
+
 static moe_rule exact_value(moe_grammar *g, json_object *value) {
+    json_c_visit(value, 0, refuse_odd_number, g);
     size_t length;
     const char *text =
         json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);

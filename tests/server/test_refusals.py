@@ -35,6 +35,8 @@ POSTS = (*ROUTES, MESSAGES + "/count_tokens", "/api/show", "/tokenize", "/detoke
         (b"{} {}", "not valid JSON"),
         (b"{}\0", "not valid JSON"),
         (b'{"a": nan}', "not valid JSON"),
+        (b'{"a": [-0.5E+3, 1.]}', "byte 16: the number"),
+        (b'{"a": [0, 1e-07, 01.5]}', "byte 17: the number"),
         (b'{"a": "\n"}', "control character"),
         (b'{"a": "\xc0\x80"}', "UTF-8"),
         (b'{"temperature": NaN}', "NaN"),
