@@ -51,8 +51,9 @@ size_t span_table_bytes(const moe_limits &limits) {
 
 size_t scratch_bytes(const moe_backend *backend, const moe_limits &limits) {
     bool fast = backend->precision == MOE_PRECISION_FAST;
-    return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)),
-                   fast ? flash_attention_scratch(limits) : 0);
+    size_t attention =
+        moe_max(window_attention_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
+    return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)), attention);
 }
 
 size_t workspace_bytes(const moe_backend *backend, const moe_limits *limits) {

@@ -92,6 +92,7 @@ void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_sea
 
 // window_attention.cu
 void load_window_attention(gpu &g);
+size_t window_attention_scratch(const moe_limits &limits);
 void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window);
 
 // hyper_connections.cu
