@@ -65,7 +65,8 @@ static float limit_of(const moe_step *step) {
 
 bool moe_dispatch_place(moe_step *step, moe_placed *placed) {
     return step->backend && step->backend->link &&
-           moe_store_placed(step->dispatch->store, step->layer, step->rows, placed);
+           moe_store_placed(step->dispatch->store, step->layer, step->rows,
+                            step->architecture->mixture.routing.picks, placed);
 }
 
 void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in,

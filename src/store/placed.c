@@ -11,12 +11,12 @@ typedef struct {
 } placed_layer;
 
 typedef struct {
-    size_t layer, rows;
+    size_t layer, rows, picks;
 } visit;
 
 struct moe_placements {
     moe_device_tier *tier;
-    size_t layers, experts, picks, most_picks;
+    size_t layers, experts, most_picks;
     placed_layer *layer;
     int32_t *sent; // [layers, experts]: the slots that the device's table names
 
@@ -43,7 +43,7 @@ static bool all_alike(const moe_shelf *shelf) {
     return shelf->count > 0;
 }
 
-moe_placements *moe_placements_create(moe_device_tier *tier, size_t picks) {
+moe_placements *moe_placements_create(moe_device_tier *tier) {
     moe_backend *backend = tier->backend;
     moe_placements *self =
         backend && backend->link->placed_experts ? calloc(1, sizeof *self) : NULL;
@@ -52,9 +52,8 @@ moe_placements *moe_placements_create(moe_device_tier *tier, size_t picks) {
     size_t layers = tier->slots.usage->layers, experts = tier->slots.usage->experts;
     // Each pick reads its expert for itself, which pays until most are picked twice.
     size_t most_picks = moe_min(2 * experts, MOE_MAX_PLACED_PICKS), keys = layers * experts;
-    *self = (moe_placements){
-        tier,  layers,     experts,
-        picks, most_picks, .device_bytes = (keys + layers * most_picks) * sizeof(int64_t)};
+    *self = (moe_placements){tier, layers, experts, most_picks,
+                             .device_bytes = (keys + layers * most_picks) * sizeof(int64_t)};
     _Static_assert(sizeof(moe_pick) == sizeof(int64_t), "the two tables share a block");
     if (!(self->layer = moe_arena_alloc(&self->arena, layers, sizeof *self->layer)) ||
         !(self->sent = moe_arena_alloc(&self->arena, keys, sizeof *self->sent)) ||
@@ -99,8 +98,9 @@ static void send_table(moe_placements *self, size_t layer) {
                               shelf->count * sizeof *self->shifts);
 }
 
-bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, moe_placed *placed) {
-    if (!self || !self->layer[layer].alike || rows * self->picks > self->most_picks ||
+bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t picks,
+                         moe_placed *placed) {
+    if (!self || !self->layer[layer].alike || rows * picks > self->most_picks ||
         self->visit_count == self->layers)
         return false;
     const moe_device_tier *tier = self->tier;
@@ -112,8 +112,8 @@ bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, moe_pl
     tier->backend->link->await(tier->backend, tier->latest);
     *placed = (moe_placed){self->device_log + self->logged, &self->layer[layer].first,
                            self->device_shifts + first_key};
-    self->visits[self->visit_count++] = (visit){layer, rows};
-    self->logged += rows * self->picks;
+    self->visits[self->visit_count++] = (visit){layer, rows, picks};
+    self->logged += rows * picks;
     return true;
 }
 
@@ -126,7 +126,7 @@ size_t moe_placements_settle(moe_placements *self, moe_usage *usage) {
     size_t picked = 0;
     for (const visit *next = self->visits; next < self->visits + self->visit_count; next++) {
         memset(self->counts, 0, self->experts * sizeof *self->counts);
-        for (size_t i = 0; i < next->rows * self->picks; i++, pick++)
+        for (size_t i = 0; i < next->rows * next->picks; i++, pick++)
             if (pick->expert < self->experts) // after a failure, the log may hold anything
                 picked += !self->counts[pick->expert]++;
         moe_usage_record(usage, next->layer, self->counts, next->rows);

@@ -66,7 +66,7 @@ moe_store *moe_store_create(const moe_store_setup *setup, moe_fault *fault) {
         moe_store_destroy(store);
         return NULL;
     }
-    store->placements = moe_placements_create(&store->device, plan->picks);
+    store->placements = moe_placements_create(&store->device);
     store->host.slots.front = setup->device ? &store->device.slots : NULL;
     return store;
 }
@@ -336,8 +336,9 @@ size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fa
     }
 }
 
-bool moe_store_placed(moe_store *store, size_t layer, size_t rows, moe_placed *placed) {
-    return moe_placements_find(store->placements, layer, rows, placed);
+bool moe_store_placed(moe_store *store, size_t layer, size_t rows, size_t picks,
+                      moe_placed *placed) {
+    return moe_placements_find(store->placements, layer, rows, picks, placed);
 }
 
 void moe_store_settle(moe_store *store) {

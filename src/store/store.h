@@ -53,8 +53,9 @@ size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fa
 void moe_store_settle(moe_store *store);
 
 // In place of a request, if all the layer's experts are on the device and the rows are few. The
-// step's router must then write to placed->picks.
-bool moe_store_placed(moe_store *store, size_t layer, size_t rows, moe_placed *placed);
+// step's router must then write each row's `picks` to placed->picks.
+bool moe_store_placed(moe_store *store, size_t layer, size_t rows, size_t picks,
+                      moe_placed *placed);
 
 // Whether all of the layer's experts are where it runs.
 bool moe_store_holds_layer(const moe_store *store, size_t layer);

@@ -161,7 +161,7 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
     uint32_t counts[EXPERTS] = {0}, guesses[EXPERTS];
     size_t picks = random_bits(seed) % 4 ? PICKS : 2 * EXPERTS, wanted = 0;
     moe_placed placed;
-    if (on_device && picks == PICKS && moe_store_placed(store, layer, 1, &placed)) {
+    if (on_device && picks == PICKS && moe_store_placed(store, layer, 1, PICKS, &placed)) {
         use_placed(layer, &placed, random_bits(seed) % EXPERTS);
         return PICKS;
     }
