@@ -25,12 +25,13 @@ static moe_cache_key key_of(const void *bytes, size_t length) {
     return (moe_cache_key){hash.high64, hash.low64};
 }
 
-// A rank's state also depends on all that the ranks before it compute with.
-static bool add_earlier_ranks(moe_ring *ring, moe_cache_key *key, moe_fault *fault) {
+// A rank's state depends on the ranks before it, and the hidden states that rank 0 keeps on all.
+static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_fault *fault) {
     moe_cache_key *all = calloc(moe_ring_size(ring), sizeof *all);
     bool ok = all ? moe_ring_gather(ring, key, sizeof *key, all, fault) : moe_fail_memory(fault);
     if (ok)
-        *key = key_of(all, (moe_ring_rank(ring) + 1) * sizeof *all);
+        *key = key_of((moe_cache_key[]){*key, key_of(all, moe_ring_size(ring) * sizeof *all)},
+                      2 * sizeof *key);
     free(all);
     return ok;
 }
@@ -59,5 +60,5 @@ bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault 
     *key = key_of(text.data, text.length);
     bool ok = !text.failed || moe_fail_memory(fault);
     moe_buffer_free(&text);
-    return ok && (!engine->ring || add_earlier_ranks(engine->ring, key, fault));
+    return ok && (!engine->ring || add_other_ranks(engine->ring, key, fault));
 }
