@@ -43,7 +43,7 @@ def _random_prompt(count: int) -> list[str]:
 
 def _verify(program: Program, runs: int, tokens: int) -> None:
     plan = program("plan", "--preload", "--draft", "off")
-    bench = program("bench", "--preload", "--prompt-tokens", 128, "-n", 8)
+    bench = program("bench", "--preload", "--prompt-tokens", 16, "-n", 24)
     # Only tokens of the prompt are sampled, so lookup always has a match, and the rows still vary.
     sampling = ["--repetition-penalty", 0.001, "--temperature", 1000, "--top-k", 32]
     drafting = ["--draft", "lookup", "--draft-tokens", DRAFTS, "--preload", "--ignore-eos"]
@@ -66,6 +66,8 @@ def _verify(program: Program, runs: int, tokens: int) -> None:
             f"and arithmetic {multiplying * 1e3:.1f} ms"
         )
     print(f"median: {statistics.median(ratios):.2f} times what is required")
+    plain = bench["decode"]["ceiling_tok_s"] / bench["decode"]["tok_s"]
+    print(f"a step without drafts: {plain:.2f} times what it requires")
 
 
 def _compare(program: Program, runs: int, draft: str, *request: Any) -> None:

@@ -44,7 +44,8 @@ static size_t minus(size_t bytes, size_t taken) {
 
 static size_t chunk_or(const moe_planner *self, size_t fallback) {
     const moe_settings *settings = self->settings;
-    size_t chunk = settings->chunk ? moe_min(settings->chunk, self->context) : fallback;
+    size_t chunk = settings->chunk ? moe_min(settings->chunk, self->context)
+                                   : moe_max(fallback, settings->draft_tokens + 1);
     return moe_max(chunk, settings->sequences);
 }
 

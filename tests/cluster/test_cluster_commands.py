@@ -13,7 +13,7 @@ from mock_hub import MockHub
 from packing import contents
 from program import PROGRAM, TIMEOUT_S
 from ranks import Ranks, layer_count, needs_mpi, own_lines, rank_pid
-from serving import COMPLETIONS, Server, serving, simple
+from serving import COMPLETIONS, VAST, Server, serving, simple
 from tiny_models import Tiny
 
 pytestmark = needs_mpi
@@ -48,6 +48,32 @@ def test_the_prompt_cache_resumes_after_a_restart(cli, tmp_path):
     resumed = ranks.generate(model, [*ids, 5, 6], 8, *options)
     assert resumed["stats"]["cached_tokens"] >= 256
     assert resumed["ids"] == cli.generate(model, [*ids, 5, 6], 8, *GREEDY)["ids"]
+
+
+def test_cached_scores_follow_a_change_on_any_rank(cli, tmp_path):
+    def turn(tensors):  # past the bytes that ranks compare
+        name = f"model.layers.{layer_count(MODEL.folder) - 1}.self_attn.o_proj.weight"
+        data = tensors[name].data
+        return tensors | {
+            name: tensors[name]._replace(data=data[:256] + data[260:] + data[256:260])
+        }
+
+    ranks, options = Ranks(cli.home, 2), ("--cache-dir", tmp_path / "cache")
+    first = MODEL.copy(tmp_path / "first")
+    before = ranks.hashes(first, MODEL.ids, *options)
+    changed = MODEL.rewrite(tmp_path, turn)
+    after = [ranks.hashes([first, changed], MODEL.ids, *options) for _ in range(2)]
+    assert after[0] == after[1] == cli.hashes(changed, MODEL.ids) != before
+
+
+def test_a_long_prompt_holds_up_no_short_one(cli):
+    options = ("--port", 0, "--json", "--chunk", 16, "--prompt-cache", "off", *VAST)
+    with Ranks(cli.home, 2).start("serve", MODEL.path, *options) as job:
+        server = Server(job)
+        with server.sent(COMPLETIONS, {"prompt": [7] * 100_000, "max_tokens": 1}):
+            server.wait_for(requests_running=1)
+            server.text(COMPLETIONS, simple(COMPLETIONS))
+            server.wait_for(requests_running=1)
 
 
 def cpu_seconds(pid):

@@ -37,6 +37,15 @@ def test_lookup_and_the_default(cli, tiny, drafting):
     assert stats["drafted"] or not drafting
 
 
+def test_a_short_prompt_does_not_shorten_the_drafts(cli):
+    drafting = ("--draft", "mtp", "--draft-tokens", 31, *SAMPLED)
+    runs = [
+        cli.generate(Tiny("qwen3_5_moe").path, [5, 6, 7], 34, *drafting, *chunk)
+        for chunk in ((), ("--chunk", 64))
+    ]
+    assert runs[0]["stats"]["drafted"] == runs[1]["stats"]["drafted"]
+
+
 def test_a_reply_that_fills_the_context_or_meets_a_stop_string(cli):
     tiny, drafting = Tiny("qwen3_5_moe"), ("--draft", "mtp", "--draft-tokens", 6)
     replies_agree(cli, tiny.path, tiny.ids, drafting, *GREEDY, "--ctx", len(tiny.ids) + 9)

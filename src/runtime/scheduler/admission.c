@@ -178,7 +178,6 @@ static moe_reply *first_cancelled(const moe_scheduler *self) {
     return reply;
 }
 
-// A prefill's next chunk need not wait for the one before it to land.
 static bool can_step(const moe_reply *reply) {
     return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->step_fault);
 }
@@ -189,6 +188,17 @@ static size_t most_in_a_step(const moe_scheduler *self, size_t most_running) {
     return moe_ceil_div(replies, moe_max(self->depth - 1, 1));
 }
 
+// A prefill's next chunk need not wait for the one before it to land.
+static void admit_further_chunk(const moe_scheduler *self, moe_batch *batch) {
+    moe_reply *least = NULL;
+    for (moe_reply *reply = self->replies; reply && reply->running; reply = reply->next)
+        if (reply->flights && can_step(reply) && (!least || reply->flights < least->flights))
+            least = reply;
+    if (least)
+        batch->replies[batch->flight.count++] = least;
+}
+
+// Replies with no step under way go first, or a long prompt would take every place.
 void moe_admit(moe_scheduler *self, moe_batch *batch) {
     for (moe_reply *reply; (reply = first_cancelled(self));)
         moe_finish_reply(self, reply, MOE_ENDED_BY_CALLER);
@@ -202,7 +212,7 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
             break;
         if (starting)
             start(self, reply);
-        if (starting || can_step(reply)) {
+        if (starting || (!reply->flights && can_step(reply))) {
             if (!find_room(self, reply))
                 break;
             if (reply->ending)
@@ -215,4 +225,6 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
         }
         link = &reply->next;
     }
+    if (!*count)
+        admit_further_chunk(self, batch);
 }

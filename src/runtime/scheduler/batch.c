@@ -51,8 +51,16 @@ static void ask_for_outputs(moe_batch *batch, moe_step_part *part, moe_reply *re
     reply->choosing_now = true;
 }
 
+static bool anyone_decodes(const moe_scheduler *self) {
+    const moe_reply *reply = self->replies;
+    while (reply && reply->running && !reply->choosing_now && pending(reply) > 1)
+        reply = reply->next;
+    return reply && reply->running;
+}
+
 // Every reply gets a row, then the prompts get theirs, and then the drafts.
-static void share_rows(const moe_engine *engine, moe_batch *batch) {
+static void share_rows(const moe_scheduler *self, moe_batch *batch) {
+    const moe_engine *engine = self->engine;
     size_t count = batch->rows = batch->flight.count, hungry = 0;
     for (size_t i = 0; i < count; i++) {
         const moe_reply *reply = batch->replies[i];
@@ -67,7 +75,7 @@ static void share_rows(const moe_engine *engine, moe_batch *batch) {
     if (count == 1)
         spare =
             moe_flight_rows(engine, pending(first), first->tokens.count - first->cached_tokens) - 1;
-    else if (hungry < count)
+    if (anyone_decodes(self))
         spare = moe_min(spare, SHARED_PREFILL_ROWS);
     share_among_prompts(batch, spare, hungry);
     for (size_t i = 0; i < count; i++)
@@ -133,7 +141,7 @@ static void save_progress(moe_scheduler *self, moe_reply *reply) {
 
 void moe_batch_launch(moe_scheduler *self, moe_batch *batch) {
     moe_flight *flight = &batch->flight;
-    share_rows(self->engine, batch);
+    share_rows(self, batch);
     batch->scheduler = self;
     batch->progress = (moe_progress){watch, batch};
     batch->start = moe_meter_read(self->engine);
