@@ -81,7 +81,8 @@ def _compare(program: Program, runs: int, draft: str, *request: Any) -> None:
             rates[mode].append(stats["decode_tok_s"])
             print(
                 f"{mode}: {stats['generated_tokens']} tokens at {stats['decode_tok_s']:.2f} tok/s, "
-                f"{stats['accepted']} of {stats['drafted']} drafts accepted"
+                f"{stats['accepted']} of {stats['drafted']} drafts accepted, "
+                f"{stats['decode_bytes_read'] / 1e9:.2f} GB read in {stats['io_wait_s']:.2f} s of waiting"
             )
     if len(replies) != 1:
         raise SystemExit("the replies differ")
