@@ -158,11 +158,12 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
     moe_progress progress = moe_progress_of(watcher);
     if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
-    if (moe_take_layers(model, settings, MOE_ERRAND_LOAD, fault) &&
-        hand_over_tokenizer(model, fault) &&
-        (model->engine = moe_engine_start(model->bound, settings, &progress, fault)))
+    bool started = moe_take_layers(model, settings, MOE_ERRAND_LOAD, fault) &&
+                   hand_over_tokenizer(model, fault) &&
+                   (model->engine = moe_engine_start(model->bound, settings, &progress, fault));
+    if (started)
         describe(model, &model->engine->plan, &model->engine->machine);
-    if (!conclude_with_ranks(model, settings->ring, fault) ||
+    if (!conclude_with_ranks(model, settings->ring, fault) || !started ||
         (!model->follows && !(model->scheduler = moe_scheduler_start(model->engine, fault)))) {
         moe_engine_stop(model->engine);
         model->engine = NULL;
