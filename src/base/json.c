@@ -133,12 +133,14 @@ static outcome parse(const char *text, size_t length, bool has_pairs) {
     return result;
 }
 
-json_object *moe_json_take(const char *text, size_t length, size_t *used) {
+json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fault *fault) {
     survey found = survey_of(text, length, NULL);
     *used = found.length;
     if (!within_limits(found, found.length, "", &(moe_fault){0}))
         return NULL;
     outcome result = parse(text, found.length, found.has_pairs);
+    if (!result.problem && !result.value)
+        moe_fail_memory(fault);
     if (result.end == found.length)
         return result.value;
     json_object_put(result.value);

@@ -20,7 +20,8 @@ enum {
 bool moe_json_prepare(char *text, size_t length, const char *name, moe_fault *fault);
 
 // The string, array or object with which `text` begins, or NULL. `used` receives its length.
-json_object *moe_json_take(const char *text, size_t length, size_t *used);
+// Only a lack of memory is recorded: the caller says what else it means that there is none.
+json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fault *fault);
 
 // All return a JSON object to release with json_object_put, or NULL. `name` is for the message.
 json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_fault *fault);

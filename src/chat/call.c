@@ -37,8 +37,10 @@ static bool is_json(moe_slice text, moe_slice *value) {
 }
 
 static void unquote(moe_slice json, moe_buffer *text) {
-    json_object *string = moe_json_take(json.data, json.length, &(size_t){0});
+    moe_fault starved = {0};
+    json_object *string = moe_json_take(json.data, json.length, &(size_t){0}, &starved);
     replace(text, moe_chat_string(string));
+    text->failed |= moe_failed(&starved);
     json_object_put(string);
 }
 

@@ -94,9 +94,9 @@ static bool accept(header_reader *reader, char mark) {
     return true;
 }
 
-static bool parse_value(header_reader *reader, json_object **value) {
+static bool parse_value(header_reader *reader, json_object **value, moe_fault *fault) {
     size_t used;
-    *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used);
+    *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used, fault);
     reader->next += used;
     return *value;
 }
@@ -114,8 +114,9 @@ static bool add_entries(header_reader *reader, moe_fault *fault) {
         return true;
     do {
         json_object *key = NULL, *entry = NULL;
-        bool ok = parse_value(reader, &key) && json_object_is_type(key, json_type_string) &&
-                  accept(reader, ':') && (accept_null(reader) || parse_value(reader, &entry)) &&
+        bool ok = parse_value(reader, &key, fault) && json_object_is_type(key, json_type_string) &&
+                  accept(reader, ':') &&
+                  (accept_null(reader) || parse_value(reader, &entry, fault)) &&
                   (strcmp(json_object_get_string(key), "__metadata__") == 0 ||
                    add_entry(reader, json_object_get_string(key), entry, fault));
         json_object_put(key);

@@ -22,7 +22,7 @@ static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fa
     json_object *value = NULL;
     if ((!address->failed || moe_fail_memory(fault)) &&
         moe_hub_client_document(remote->client, address->data, &body, &next_page, fault) &&
-        !(value = moe_json_take(body.data, body.length, &(size_t){0})))
+        !(value = moe_json_take(body.data, body.length, &(size_t){0}, fault)))
         fail_foreign(fault);
     moe_buffer_free(&body);
     moe_buffer_free(address);

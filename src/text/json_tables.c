@@ -81,7 +81,9 @@ static bool read_string(cursor *c) {
         moe_buffer_append(&c->string, start, length);
         return !c->string.failed;
     }
-    json_object *value = moe_json_take(start - 1, length + 2, &length);
+    moe_fault starved = {0};
+    json_object *value = moe_json_take(start - 1, length + 2, &length, &starved);
+    c->string.failed |= moe_failed(&starved);
     if (!value)
         return false;
     moe_buffer_append(&c->string, json_object_get_string(value),

@@ -21,7 +21,7 @@ static void every_surrogate_pair_is_its_character(void **state) {
     moe_fault fault = {0};
     size_t used;
     json_object *roots[] = {moe_json_parse(text.data, text.length, "it", &fault),
-                            moe_json_take(text.data, text.length, &used), NULL};
+                            moe_json_take(text.data, text.length, &used, &(moe_fault){0}), NULL};
     assert_true(moe_json_prepare(text.data, text.length, "it", &fault));
     roots[2] = json_tokener_parse(text.data);
     assert_int_equal(used, text.length);
@@ -37,12 +37,12 @@ static void a_value_is_taken_from_among_others(void **state) {
     (void)state;
     static const char text[] = " {\"a\": \"}\"}, [1]";
     size_t used;
-    json_object *value = moe_json_take(text, sizeof text - 1, &used);
+    json_object *value = moe_json_take(text, sizeof text - 1, &used, &(moe_fault){0});
     assert_string_equal(moe_json_text(value, "a"), "}");
     assert_string_equal(text + used, ", [1]");
     json_object_put(value);
-    assert_null(moe_json_take(text, 9, &used));
-    assert_null(moe_json_take("1, \"a\"", 6, &used));
+    assert_null(moe_json_take(text, 9, &used, &(moe_fault){0}));
+    assert_null(moe_json_take("1, \"a\"", 6, &used, &(moe_fault){0}));
 }
 
 static void a_mistake_is_located_and_has_a_remedy(void **state) {
