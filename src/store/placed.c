@@ -107,7 +107,8 @@ bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t
     size_t count = tier->shelves[layer].count, first_key = layer * self->experts;
     if (tier->slots.held[layer] != count)
         return false;
-    if (memcmp(self->sent + first_key, tier->slots.by_key + first_key, count * sizeof(int32_t)))
+    if (memcmp(self->sent + first_key, tier->slots.by_key + first_key, count * sizeof(int32_t)) !=
+        0)
         send_table(self, layer);
     tier->backend->link->await(tier->backend, tier->latest);
     *placed = (moe_placed){self->device_log + self->logged, &self->layer[layer].first,
