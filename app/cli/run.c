@@ -33,8 +33,8 @@ static void print_completion(const moe_completion *reply) {
     print_json(out);
 }
 
-static bool has_tokenizer(moe_model *model) {
-    char *nothing = moe_detokenize(model, NULL, 0, NULL, NULL);
+static bool has_tokenizer(moe_model *model, moe_error *why_not) {
+    char *nothing = moe_detokenize(model, NULL, 0, NULL, why_not);
     bool has = nothing;
     moe_free(nothing);
     return has;
@@ -42,14 +42,16 @@ static bool has_tokenizer(moe_model *model) {
 
 static int generate(const arguments *given, const job *begun) {
     moe_sampling sampling = sampling_of(given, begun->model);
-    printer out = {.silent = given->json, .as_ids = !has_tokenizer(begun->model)};
+    moe_error error;
+    printer out = {.silent = given->json, .as_ids = !has_tokenizer(begun->model, &error)};
+    if (out.as_ids && error.status == MOE_ERROR_MEMORY)
+        return fail_with(&error);
     moe_request request = request_of(given, &sampling);
     request.prompt = begun->ids;
     request.prompt_count = begun->count;
     request.turn = begun->turn;
     request.on_token = print_token;
     request.user = &out;
-    moe_error error;
     const moe_completion *reply = moe_generate(begun->session, &request, &error);
     if (out.line_open)
         putchar('\n');
