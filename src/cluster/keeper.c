@@ -12,7 +12,7 @@ static const double TICK = 0.1, LEAVING_TICK = 0.002, LAST_WORDS = 0.5;
 // A longer gap means that this process itself stood still, which says nothing of the others.
 static const double LONGEST_TICK = 0.5;
 
-enum { SIGNS_PER_PATIENCE = 10 };
+enum { SIGNS_PER_PATIENCE = 10, PATIENCES_PER_LAYER = 10 };
 
 static const moe_sign_kind KINDS[] = {MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_FAREWELL};
 
@@ -116,6 +116,19 @@ static void tell(moe_ring *ring, size_t rank, moe_sign_kind kind, bool due) {
         ring->mpi->send(rank, MOE_TAG_SIGN, &KINDS[kind], sizeof *KINDS, &peer->telling));
 }
 
+static void watch_own_work(moe_ring *ring, double elapsed) {
+    double limit = PATIENCES_PER_LAYER * ring->options.patience;
+    ring->standstill += ring->at_work ? elapsed : 0;
+    if (ring->standstill <= limit)
+        return;
+    char what[256];
+    snprintf(what, sizeof what,
+             "has finished no layer for %.0f seconds; check its disk and GPU, or raise "
+             "--cluster-timeout",
+             limit);
+    moe_ring_blame(ring, ring->rank, what);
+}
+
 static moe_sign_kind own_sign(const moe_ring *ring) {
     bool all_left = true;
     for (size_t rank = 0; rank < ring->size; rank++)
@@ -127,6 +140,7 @@ static moe_sign_kind own_sign(const moe_ring *ring) {
 static void keep(moe_ring *ring) {
     for (double last = moe_now(), next_sign = last;;) {
         double now = moe_now();
+        watch_own_work(ring, fmin(now - last, LONGEST_TICK));
         moe_sign_kind kind = own_sign(ring);
         bool due = now >= next_sign, over = kind == MOE_SIGN_FAREWELL;
         for (size_t rank = 0; rank < ring->size; rank++) {

@@ -40,8 +40,9 @@ struct moe_ring {
 
     pthread_mutex_t lock; // over all that follows, and every call of MPI
     enum { MOE_KEEPER_STARTING, MOE_KEEPER_KEEPING, MOE_KEEPER_ENDING, MOE_KEEPER_GONE } phase;
-    bool leaving;
-    moe_peer *peers; // by rank
+    bool leaving, at_work;
+    double standstill; // seconds at work since the last progress
+    moe_peer *peers;   // by rank
     // Once it is broken MPI is never called again, since it may hold on to memory that is gone.
     moe_sign broken;
 

@@ -178,6 +178,15 @@ bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_fault *fau
     return ok;
 }
 
+void moe_ring_note_progress(moe_ring *ring, bool at_work) {
+    if (!ring)
+        return;
+    pthread_mutex_lock(&ring->lock);
+    ring->at_work = at_work;
+    ring->standstill = 0;
+    pthread_mutex_unlock(&ring->lock);
+}
+
 void moe_ring_abandon(moe_ring *ring, const moe_fault *why) {
     pthread_mutex_lock(&ring->lock);
     moe_ring_give_up(ring, why);

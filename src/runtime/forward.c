@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cluster/ring.h"
 #include "runtime/draft/head.h"
 #include "runtime/outputs.h"
 #include "runtime/streamed.h"
@@ -124,6 +125,7 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
         if (moe_failed(job->fault))
             break;
         moe_pass_layer(step, engine->model, layers, flow);
+        moe_ring_note_progress(engine->ring, true);
         moe_progress_report(hooks->progress, "prefill",
                             hooks->done + step->rows * step->layer / end, hooks->total, job->fault);
     }
@@ -160,8 +162,10 @@ static void run_stage(const moe_step_job *job, moe_tier tier) {
     double start = moe_now();
     if (layers.end < shape->layers || stage->plan->has_head)
         MOE_OP(&step, read, engine->residual, flow.data, bytes);
-    if (layers.end == shape->layers && !moe_failed(job->fault))
+    if (layers.end == shape->layers && !moe_failed(job->fault)) {
+        moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
         moe_give_outputs(job, &step, flow);
+    }
     MOE_OP(&step, join, job->fault);
     engine->times.head += moe_now() - start;
     engine->times.experts += step.expert_seconds;
@@ -187,14 +191,18 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
                  const moe_step_hooks *hooks, moe_fault *fault) {
     double start = moe_now();
     moe_step_job job = {engine, parts, count, hooks, fault};
-    if (!enter(&job))
+    moe_ring_note_progress(engine->ring, true);
+    if (!enter(&job)) {
+        moe_ring_note_progress(engine->ring, false);
         return false;
+    }
     for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
         if (moe_stage_runs(&engine->plan.stage[tier]))
             run_stage(&job, tier);
     moe_lookups_settle(engine->lookups);
     moe_streamed_settle(engine->streamed);
     moe_store_settle(engine->store);
+    moe_ring_note_progress(engine->ring, false);
     engine->times.all += moe_now() - start;
     if (!moe_failed(fault))
         commit(&job);

@@ -1,9 +1,10 @@
-// Every rank sends messages of many sizes at once, and checks those that it receives.
+// Every rank sends messages of many sizes at once, and checks those that it receives. Given any
+// argument, rank 1 is stuck at work instead.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "cluster/ring.h"
+#include "cluster/keeper.h"
 
 enum { LONGEST = (9 << 20) + 5 };
 static const size_t SIZES[] = {0, 1, 32 << 10, 95000, (256 << 10) + 1, LONGEST, 7, LONGEST, 0};
@@ -48,7 +49,25 @@ static bool exchange(job *self, moe_fault *fault) {
             moe_fail(fault, MOE_FAULT_INPUT, "the least values are wrong"));
 }
 
-int main(void) {
+static int await_the_stuck(void) {
+    moe_fault fault = {0};
+    moe_ring *ring = moe_ring_join(&(moe_ring_options){.patience = 30}, &fault);
+    if (ring) {
+        moe_ring_note_progress(ring, moe_ring_rank(ring) == 1);
+        pthread_mutex_lock(&ring->lock);
+        ring->standstill = 299.5;
+        pthread_mutex_unlock(&ring->lock);
+        moe_ring_receive(ring, NULL, 0, &(size_t){0}, &fault);
+    }
+    puts(fault.message);
+    moe_ring_leave(ring);
+    return EXIT_FAILURE;
+}
+
+int main(int count, char **words) {
+    (void)words;
+    if (count > 1)
+        return await_the_stuck();
     moe_fault fault = {0};
     job self = {moe_ring_join(&(moe_ring_options){.patience = 30}, &fault), malloc(LONGEST),
                 malloc(LONGEST), 0};

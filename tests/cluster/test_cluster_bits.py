@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from program import Program, id_list
+from program import PROGRAM, TIMEOUT_S, Program, id_list
 from ranks import Ranks, deepened, layer_count, needs_mpi
 from tiny_models import Tiny
 
@@ -45,6 +45,12 @@ def splits(layers, ranks):
 
 def test_the_ring_carries_messages_whole_and_in_order(cli):
     assert Ranks(cli.home, 3).helper("ring_job") == ["whole and in order"] * 3
+
+
+def test_a_rank_that_is_stuck_at_work_is_named(cli):
+    with Ranks(cli.home, 2).launch("-n", 2, PROGRAM.with_name("ring_job"), "stuck") as job:
+        line = job.communicate(timeout=TIMEOUT_S)[0].decode()
+    assert line.startswith("rank 1 (") and "has finished no layer for 300 seconds" in line
 
 
 @pytest.mark.parametrize("count", [2, 3, 4])
