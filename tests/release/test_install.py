@@ -30,7 +30,8 @@ def output(*words, **options):
 def prefix(tmp_path_factory):
     """An installation that has been moved since."""
     folder = tmp_path_factory.mktemp("install")
-    output("cmake", "--install", BUILD, "--prefix", folder / "first")
+    # A component has a manifest of its own; after `sudo cmake --install`, the usual one is root's.
+    output("cmake", "--install", BUILD, "--component", "main", "--prefix", folder / "first")
     return (folder / "first").rename(folder / "prefix")
 
 
