@@ -24,7 +24,7 @@ static const char *spell(const void *source, int32_t id, size_t *length, bool *s
 
 // Whether the text begins one of "STEM0" to "STEM4095", with its quotes.
 static bool begins_choice(const char *text) {
-    static char choices[MOE_MAX_CHOICES][32];
+    static char choices[MOE_MAX_CHOICES][40];
     for (int i = 0; i < MOE_MAX_CHOICES; i++) {
         if (!choices[i][0])
             snprintf(choices[i], sizeof choices[i], "\"" STEM "%d\"", i);
