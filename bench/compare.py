@@ -87,7 +87,12 @@ def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
     command += ["-t", args.threads, "-c", args.ctx, "-np", 1, "-ngl", 0]
     # Repacking copies the weights out of the mapping, which a limit below their size forbids.
     command += ["--no-repack", "--no-warmup"] if args.memory else []
-    body = {"prompt": ids, "n_predict": args.llama_tokens or args.tokens, "ignore_eos": True, **_SAMPLING}
+    body = {
+        "prompt": ids,
+        "n_predict": args.llama_tokens or args.tokens,
+        "ignore_eos": True,
+        **_SAMPLING,
+    }
     launch = time.monotonic()
     with _started(group, command + args.llama_args) as server:
         _await_server(server, port)
