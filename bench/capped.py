@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -86,6 +87,8 @@ class Cgroup:
 
 @contextlib.contextmanager
 def cgroup(limit: int | None) -> Iterator[Cgroup]:
+    # Ending by an exception stops the command and removes the cgroup.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     path = Path(tempfile.mkdtemp(prefix="moestream-", dir=_parent()))
     try:
         group = Cgroup(path)
