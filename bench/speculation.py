@@ -82,7 +82,7 @@ def _compare(program: Program, runs: int, draft: str, *request: Any) -> None:
             print(
                 f"{mode}: {stats['generated_tokens']} tokens at {stats['decode_tok_s']:.2f} tok/s, "
                 f"{stats['accepted']} of {stats['drafted']} drafts accepted, "
-                f"{stats['decode_bytes_read'] / 1e9:.2f} GB read in {stats['io_wait_s']:.2f} s of waiting"
+                f"{stats['decode_bytes_read'] / 1e9:.2f} GB read"
             )
     if len(replies) != 1:
         raise SystemExit("the replies differ")
