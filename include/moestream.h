@@ -380,7 +380,8 @@ MOE_API bool moe_start(moe_session *session, const moe_request *request, moe_err
 // Waits up to `timeout` seconds, or if that is negative, without limit. The event is valid until
 // the session's next call. NULL if the request failed.
 MOE_API const moe_event *moe_next(moe_session *session, double timeout, moe_error *error);
-// The end follows within one layer's time. The session keeps the prefill steps that it finished.
+// The end follows within one layer's time, or one step's if other requests have most of its rows.
+// The session keeps the prefill steps that it finished.
 MOE_API void moe_cancel(moe_session *session);
 
 enum { MOE_IN_RAM = 1, MOE_IN_VRAM = 2 };

@@ -40,8 +40,8 @@ def dequantize(stored: dict[str, Any], settings: Any) -> Arrays:
     return arrays
 
 
-def dequantized(folder: Path) -> Arrays:
-    stored: Any = mx.load(str(folder / "model.safetensors"))
+def dequantized(folder: Path, file: str = "model.safetensors") -> Arrays:
+    stored: Any = mx.load(str(folder / file))
     return dequantize(stored, json.loads((folder / "config.json").read_text()).get("quantization"))
 
 

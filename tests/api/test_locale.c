@@ -27,6 +27,7 @@ static void use_decimal_comma(void) {
     setenv("LOCPATH", scratch_path(""), 1);
     if (status < 0 || !setlocale(LC_NUMERIC, "comma"))
         skip();
+    unsetenv("LOCPATH"); // while it is set, glibc's newlocale leaks a copy of it
 }
 
 static void numbers_keep_their_point(void **state) {

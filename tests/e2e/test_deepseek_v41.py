@@ -11,16 +11,16 @@ import tensor_files
 from deepseek_v41_layout import engram_primes, token_classes
 from mock_hub import MockHub
 from packing import call
-from program import ROOT, id_list
+from program import SHARED, id_list
 from tensor_files import Tensor, write_json
 from tiny_models import Tiny, each
 from tokenizers.pre_tokenizers import ByteLevel
 
 F32 = ("--precision", "f32")
 OFFICIAL = Tiny("fp8_deepseek_v41")
-SHARED = ROOT.parent / "shared/reference/deepseek-v41/tiny"
+REFERENCE = SHARED / "reference/deepseek-v41/tiny"
 both_layouts = each("fp8_deepseek_v41", "mlx_deepseek_v41")
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"needs {SHARED}")
+needs_shared = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REFERENCE}")
 
 
 def text_config(model):
@@ -36,10 +36,12 @@ def configure(model, **changes):
 
 @needs_shared
 def test_the_larger_reference_checkpoint(cli):
-    ids = json.loads((SHARED / "expected.json").read_text())["ids"]
-    expected = np.load(SHARED / "expected_logits.npy")
-    np.testing.assert_allclose(cli.logits(SHARED, ids, *F32), expected, rtol=0, atol=1e-3)
-    assert cli.hashes(SHARED, ids, "--chunk", 5, "--expert-cache", 3) == cli.hashes(SHARED, ids)
+    ids = json.loads((REFERENCE / "expected.json").read_text())["ids"]
+    expected = np.load(REFERENCE / "expected_logits.npy")
+    np.testing.assert_allclose(cli.logits(REFERENCE, ids, *F32), expected, rtol=0, atol=1e-3)
+    assert cli.hashes(REFERENCE, ids, "--chunk", 5, "--expert-cache", 3) == cli.hashes(
+        REFERENCE, ids
+    )
 
 
 def test_first_token_in_the_fast_precision(cli):

@@ -7,11 +7,11 @@ import pytest
 from hub_layout import side_shapes, trunk_shapes
 from mock_hub import MockHub
 from packing import call
-from program import ROOT
+from program import SHARED
 from tensor_files import Tensor, header, write_json
 from tiny_models import each
 
-REFERENCE = ROOT.parent / "shared/reference"
+REFERENCE = SHARED / "reference"
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REFERENCE}")
 
 

@@ -5,10 +5,10 @@ import os
 
 import pytest
 from hub_layout import trunk_shapes
-from program import ROOT
+from program import SHARED
 from tensor_files import Tensor, header, plan_shards, write_json
 
-MODELS = ROOT.parent / "shared/reference/models"
+MODELS = SHARED / "reference/models"
 NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
 
 pytestmark = pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}")
