@@ -26,10 +26,10 @@ struct server {
     int socket;
     char url[320];
     bool local;
+    atomic_bool draining;
     struct MHD_Daemon *daemon;
     capacity capacity;
     atomic_size_t connections, unfinished;
-    atomic_bool draining;
     tallies tallies;
 };
 

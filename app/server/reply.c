@@ -105,7 +105,10 @@ static void take_end(reply *self, const moe_event *event) {
     if (!moe_turn_end(self->turn, &error))
         refuse_as(self->request.why, &error);
     take_deltas(self);
-    if (result->stats->cache_note && self->request.exchange->server->settings->log)
+    server *owner = self->request.exchange->server;
+    owner->tallies.drafted += result->stats->drafted;
+    owner->tallies.accepted += result->stats->accepted;
+    if (result->stats->cache_note && owner->settings->log)
         fprintf(stderr, "%s\n", result->stats->cache_note);
     self->stop = STRING(result->stop);
     self->prefill_seconds = result->stats->prefill->seconds;
@@ -127,11 +130,6 @@ static void take_event(reply *self) {
     }
     self->cached_tokens = event->cached_tokens;
     self->prefilled_tokens = event->prefilled_tokens;
-    if (event->completion) {
-        server *owner = self->request.exchange->server;
-        owner->tallies.drafted += event->completion->stats->drafted;
-        owner->tallies.accepted += event->completion->stats->accepted;
-    }
     if (event->kind == MOE_EVENT_PROGRESS)
         TELL(progress, self);
     else if (event->kind == MOE_EVENT_TOKEN && !self->request.only_prefill)

@@ -205,7 +205,7 @@ void moe_engine_stop(moe_engine *engine) {
     if (device && engine->logits)
         device->link->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
-        if (stage->pinned)
+        if (device && stage->pinned)
             device->link->unpin(device, stage->room);
         if (stage->block)
             stage->backend->ops->release(stage->backend, stage->block,

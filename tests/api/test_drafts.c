@@ -81,16 +81,19 @@ static bool hash(void *context, const void *bytes, size_t length, moe_fault *fau
 static outcome finish(moe_session *session) {
     outcome result = {0};
     moe_error error;
-    const moe_event *event;
-    for (size_t count = 0; (event = moe_next(session, -1, &error)) && !event->completion;)
+    size_t count = 0;
+    for (const moe_event *event; (event = moe_next(session, -1, &error));) {
         if (event->kind == MOE_EVENT_TOKEN) {
             result.ids[count] = event->token;
             result.logprobs[count++] = event->logprob;
+        } else if (event->completion) {
+            result.drafted = event->completion->stats->drafted;
+            result.accepted = event->completion->stats->accepted;
+            break;
         }
+    }
     assert_no_fault(&error);
-    assert_int_equal(event->completion->count, REPLY);
-    result.drafted = event->completion->stats->drafted;
-    result.accepted = event->completion->stats->accepted;
+    assert_int_equal(count, REPLY);
     moe_scheduler_borrow(session->model->scheduler);
     assert_true(moe_sequence_visit_state(session->sequence, hash, &result.state, &(moe_fault){0}));
     moe_scheduler_return(session->model->scheduler);

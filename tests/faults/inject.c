@@ -54,7 +54,7 @@ static uint64_t *slot_of(uint64_t key) {
     return &tried[slot];
 }
 
-__attribute__((constructor)) static void read_settings(void) {
+static void read_settings(void) {
     const char *log_path = getenv("FAULT_LOG"), *callers = getenv("FAULT_DEPTH");
     stutters = getenv("FAULT_STUTTER");
     if (!log_path || !callers || !(log_file = fopen(log_path, "a+e")))
@@ -65,6 +65,12 @@ __attribute__((constructor)) static void read_settings(void) {
         *slot_of(key) = key;
     }
     trigger = getenv("FAULT_TRIGGER");
+}
+
+// No sooner: CUDA's runtime is linked in, and does not survive a failure in its constructors.
+WRAP(main, int, (int count, char **words)) {
+    read_settings();
+    return REAL(main)(count, words);
 }
 
 // Replaces addresses by offsets in the program, which are the same in every run.

@@ -16,7 +16,7 @@ static void keeps_its_properties(void **state) {
 
     uint64_t random = 1;
     accepted = 0;
-    for (size_t round = 0; round < target->quick_rounds; round++) {
+    for (size_t round = 0; seeds.count && round < target->quick_rounds; round++) {
         moe_buffer input = {0};
         moe_slice seed = seeds.items[round % seeds.count];
         moe_buffer_append(&input, seed.data, seed.length);
