@@ -47,10 +47,6 @@ MOE_INLINE moe_vec moe_vec_fma(moe_vec a, moe_vec b, moe_vec c) {
     MOE_VEC_RETURN(moe_reg_fma(a.reg[i], b.reg[i], c.reg[i]));
 }
 
-MOE_INLINE moe_vec moe_vec_silu(moe_vec x) {
-    MOE_VEC_RETURN(moe_reg_silu(x.reg[i]));
-}
-
 MOE_INLINE void moe_vec_store(void *to, moe_vec a) {
     MOE_UNROLL
     for (size_t i = 0; i < MOE_VEC_REGS; i++)
