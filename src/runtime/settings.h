@@ -26,17 +26,15 @@ typedef struct {
     size_t context, chunk, threads;
     size_t prompt_tokens; // of the prompt to plan for
     size_t sequences;     // the most in one step
+    size_t draft_tokens, cache_size;
+    const char *isa, *cache_dir;
+    moe_ring *ring;    // NULL on one machine
+    const char *split; // each rank's layers, as --split has them
     moe_precision precision;
     moe_placement placement;
     moe_io_method io;
     moe_drafting draft;
-    const char *isa;
-    size_t draft_tokens;
     moe_caching prompt_cache;
-    const char *cache_dir;
-    size_t cache_size;
     bool no_look_ahead, preload;
-    moe_ring *ring;    // NULL on one machine
-    const char *split; // each rank's layers, as --split has them
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;
