@@ -37,8 +37,9 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
   json-c libpcre2-8 libutf8proc libcurl libcrypto libxxhash ${system_libraries})
 
 # Everything, with its internal symbols visible: what the tests link.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(api|cluster/mpi|cpu|cuda)/")
+# The paths are relative, since the checkout may itself lie in a folder such as src/cuda.
+file(GLOB_RECURSE core_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|cpu|cuda)/")
 list(FILTER core_sources EXCLUDE REGEX "${other_systems_sources}")
 add_library(moe_core STATIC ${core_sources})
 target_include_directories(moe_core PUBLIC src)
@@ -53,6 +54,4 @@ include(cmake/install.cmake)
 if(MOE_TESTS)
   enable_testing()
   include(cmake/tests.cmake)
-  target_link_libraries(release_old_program PRIVATE moestream_shared)
-  include(cmake/kernel_bench.cmake)
 endif()

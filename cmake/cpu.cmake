@@ -1,5 +1,5 @@
-# The CPU back end. NAME.simd.c is compiled once for each instruction set of the target, and
-# NAME.avx2.c and its like for that one alone. The choice among them is made at run time.
+# The CPU back end. NAME.simd.c is compiled once for each instruction set of the target, and the
+# choice among them is made at run time.
 set(cpu_isas scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   list(APPEND cpu_isas avx2 avx512)
@@ -12,33 +12,30 @@ set(cpu_flags_neon -march=armv8.2-a+dotprod)
 
 get_filename_component(cpu_root ${CMAKE_CURRENT_LIST_DIR}/../src ABSOLUTE)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_root}/cpu/*.c)
+set(simd_sources ${cpu_sources})
+list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
+list(REMOVE_ITEM cpu_sources ${simd_sources})
+target_sources(moe_core PRIVATE ${cpu_sources})
 
 foreach(isa ${cpu_isas})
-  set(sources ${cpu_sources})
-  list(FILTER sources INCLUDE REGEX "\\.(simd|${isa})\\.c$")
-  if(sources)
-    string(TOUPPER ${isa} upper)
-    add_library(moe_cpu_${isa} OBJECT ${sources})
-    target_include_directories(moe_cpu_${isa} PRIVATE ${cpu_root})
-    target_compile_definitions(moe_cpu_${isa} PRIVATE MOE_ISA_${upper})
-    target_compile_options(moe_cpu_${isa} PRIVATE ${cpu_flags_${isa}})
-    if(NOT MOE_SANITIZE)
-      # Below -O3, register tiles are not unrolled and live on the stack.
-      target_compile_options(moe_cpu_${isa} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
-    endif()
-    target_sources(moe_core PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
+  string(TOUPPER ${isa} upper)
+  add_library(moe_cpu_${isa} OBJECT ${simd_sources})
+  target_include_directories(moe_cpu_${isa} PRIVATE ${cpu_root})
+  target_compile_definitions(moe_cpu_${isa} PRIVATE MOE_ISA_${upper})
+  target_compile_options(moe_cpu_${isa} PRIVATE ${cpu_flags_${isa}})
+  if(NOT MOE_SANITIZE)
+    # Below -O3, register tiles are not unrolled and live on the stack.
+    target_compile_options(moe_cpu_${isa} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
   endif()
+  target_sources(moe_core PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endforeach()
 
 # Sanitized tests spend most of their time in these kernels, whose tiles stay in registers only
 # when they are unrolled and their scopes go unchecked. The scalar build still checks those.
 if(MOE_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
-  set(sources ${cpu_sources})
+  set(sources ${simd_sources})
   list(FILTER sources INCLUDE REGEX "/(attention|panels?)\\.simd\\.c$")
   set(is_vector $<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,moe_cpu_scalar>>)
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_FLAGS "$<${is_vector}:-O3 -fno-sanitize-address-use-after-scope>")
 endif()
-
-list(FILTER cpu_sources EXCLUDE REGEX "\\.(simd|scalar|avx2|avx512|neon)\\.c$")
-target_sources(moe_core PRIVATE ${cpu_sources})

@@ -21,8 +21,8 @@ def varying_files(path: Path) -> frozenset[Path]:
     """Of a file and all that it includes, those that the instruction set changes."""
     text = path.read_text()
     headers = [ROOT / "src" / name for name in re.findall(r'^#include "(.+)"', text, re.M)]
-    varies = TESTS_THE_SET.search(text) or not path.name.endswith((".h", ".simd.c"))
-    return frozenset([path] if varies else []).union(*map(varying_files, headers))
+    own = frozenset([path] if TESTS_THE_SET.search(text) else [])
+    return own.union(*map(varying_files, headers))
 
 
 def main(database: Path) -> None:
