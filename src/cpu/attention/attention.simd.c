@@ -11,7 +11,7 @@
 // One thread at work on one tile. Queries are counted from the tile's first.
 typedef struct {
     const moe_attention *call;
-    moe_tile tile;
+    moe_query_tile tile;
     moe_tile_memory memory;
 } work;
 

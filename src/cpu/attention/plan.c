@@ -91,14 +91,14 @@ bool moe_attention_plan(moe_attention *call, moe_cpu *cpu) {
     return moe_cpu_workspace_holds(cpu, used, "attention");
 }
 
-moe_tile moe_attention_tile(const moe_attention *call, size_t index) {
+moe_query_tile moe_attention_tile(const moe_attention *call, size_t index) {
     size_t run = (call->tiles - 1 - index) / call->keys.heads;
     const moe_span *span = call->cpu->spans;
     for (; run >= tiles_per_head(call, span); span++)
         run -= tiles_per_head(call, span);
     size_t first = run * call->tile_queries;
-    return (moe_tile){span, index % call->keys.heads, first,
-                      moe_min(call->tile_queries, span->rows * call->group - first)};
+    return (moe_query_tile){span, index % call->keys.heads, first,
+                            moe_min(call->tile_queries, span->rows * call->group - first)};
 }
 
 moe_tile_memory moe_attention_memory(const moe_attention *call, size_t thread) {

@@ -32,7 +32,7 @@ static inline moe_partial *moe_partial_at(moe_partial *first, size_t index, size
 typedef struct {
     const moe_span *span;
     size_t cache_head, first, count;
-} moe_tile;
+} moe_query_tile;
 
 // One thread's part of the workspace.
 typedef struct {
@@ -63,5 +63,5 @@ size_t moe_attention_workspace(const moe_limits *limits, size_t threads);
 bool moe_attention_plan(moe_attention *call, moe_cpu *cpu);
 
 // Tiles are numbered from the last row back, so that the longest start first.
-moe_tile moe_attention_tile(const moe_attention *call, size_t index);
+moe_query_tile moe_attention_tile(const moe_attention *call, size_t index);
 moe_tile_memory moe_attention_memory(const moe_attention *call, size_t thread);

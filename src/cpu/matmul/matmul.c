@@ -1,8 +1,5 @@
 #include "cpu/matmul/matmul.h"
 
-#include <stdatomic.h>
-
-#include "base/platform.h"
 #include "cpu/matmul/batch.h"
 #include "ops/view.h"
 
@@ -144,31 +141,4 @@ void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_
                      size_t count, float limit) {
     moe_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_picks, add_expert,
                   &(expert_request){out, in, jobs, limit});
-}
-
-typedef struct {
-    moe_cpu_isa isa;
-    atomic_size_t multiplied;
-} spinning;
-
-static void spin_task(void *context, size_t index, size_t thread) {
-    static moe_spin_kernel *const spin[] = MOE_ISA_TABLE(moe_spin_int8);
-    (void)index;
-    (void)thread;
-    spinning *s = context;
-    atomic_fetch_add(&s->multiplied, spin[s->isa]());
-}
-
-double moe_cpu_int8_rate(moe_backend *backend) {
-    enum { TRIALS = 5, TASKS_PER_THREAD = 32 };
-    moe_cpu *cpu = moe_cpu_of(backend);
-    double best = 0;
-    for (size_t trial = 0; trial < TRIALS; trial++) {
-        spinning s = {cpu->isa, 0};
-        double start = moe_now();
-        moe_pool_run(cpu->pool, TASKS_PER_THREAD * moe_pool_threads(cpu->pool), spin_task, &s);
-        double rate = (double)atomic_load(&s.multiplied) / (moe_now() - start);
-        best = rate > best ? rate : best;
-    }
-    return best;
 }

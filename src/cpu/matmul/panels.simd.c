@@ -190,10 +190,11 @@ static void pack(const moe_reader *reader, bool codes, size_t first_row, size_t 
     for (size_t reg = 0; reg < REGS; reg++) {
         size_t skip = moe_min(reg * MOE_REG_LANES, rows),
                count = moe_min(rows - skip, MOE_REG_LANES);
+        size_t row = first_row + skip;
         if (codes)
-            MOE_ISA_NAME(moe_unpack_downward)
-        (reader, first_row + skip, count, *(code_slot *)panel + reg);
-        else pack_floats(reader, first_row + skip, count, reg, panel);
+            MOE_ISA_NAME(moe_unpack_downward)(reader, row, count, *(code_slot *)panel + reg);
+        else
+            pack_floats(reader, row, count, reg, panel);
     }
 }
 

@@ -75,8 +75,8 @@ MOE_INLINE void stream_row(moe_coding coding, const moe_reader *reader, row_grou
         moe_weight_blocks weights;
         if (guarded) {
             weights = (moe_weight_blocks){0};
-            MOE_ISA_NAME(moe_unpack)
-            (reader, group->tile->first_row + row, 1, run * MOE_RUN, &weights);
+            size_t in_matrix = group->tile->first_row + row;
+            MOE_ISA_NAME(moe_unpack)(reader, in_matrix, 1, run * MOE_RUN, &weights);
             moe_make_ready(form, &weights);
         } else {
             read_run(coding, reader, row, run, &weights);

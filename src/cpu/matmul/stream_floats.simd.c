@@ -144,9 +144,10 @@ void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
     size_t stride = moe_round_up(cols, MOE_STRETCH);
     for (size_t i = 0; i < tile->rows; i += ROWS) {
         row_set set = {.rows = moe_min(tile->rows - i, ROWS), cols, tile->first_out + i, 1};
-        for (size_t col = 0; col < cols; col += MOE_RUN)
-            MOE_ISA_NAME(moe_expand)
-        (&reader, tile->first_row + i, set.rows, col, true, (float *)scratch + col, stride);
+        for (size_t col = 0; col < cols; col += MOE_RUN) {
+            float *to = (float *)scratch + col;
+            MOE_ISA_NAME(moe_expand)(&reader, tile->first_row + i, set.rows, col, true, to, stride);
+        }
         multiply_set(MOE_F32, tile, set, scratch, stride * sizeof(float));
     }
 }

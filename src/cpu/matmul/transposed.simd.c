@@ -91,10 +91,10 @@ static void multiply_run(const moe_reader *reader, const moe_transposed_tile *ti
             add_coded_rows(reader, tile->first_row + first, col, in, sums);
             continue;
         }
-        for (size_t i = 0; i < rows; i += MOE_EXPAND_ROWS)
-            MOE_ISA_NAME(moe_expand)
-        (reader, tile->first_row + first + i, moe_min(rows - i, MOE_EXPAND_ROWS), col, false,
-         weights + i * STRIDE, STRIDE);
+        for (size_t i = 0; i < rows; i += MOE_EXPAND_ROWS) {
+            size_t row = tile->first_row + first + i, count = moe_min(rows - i, MOE_EXPAND_ROWS);
+            MOE_ISA_NAME(moe_expand)(reader, row, count, col, false, weights + i * STRIDE, STRIDE);
+        }
         add_rows(weights, rows, in, sums);
     }
     for (size_t t = 0; t < tokens; t++) {

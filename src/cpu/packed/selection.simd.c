@@ -64,8 +64,8 @@ static void score_task(void *context, size_t index, size_t thread) {
         for (size_t i = 0; i < count; i++) {
             const uint8_t *key =
                 moe_series_row(span, series, moe_candidate_row(candidates, first + i));
-            MOE_ISA_NAME(moe_unpack_row)
-            (block.rows + i * series.width, key, series.packing, series.width);
+            float *to = block.rows + i * series.width;
+            MOE_ISA_NAME(moe_unpack_row)(to, key, series.packing, series.width);
         }
         MOE_ISA_NAME(moe_block_score)(&block, count);
         sum_heads(op->keys + place * 2 * op->most + first, &block, weights, count);

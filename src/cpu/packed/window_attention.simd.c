@@ -58,8 +58,8 @@ static void attend(const attention *op, const moe_packed_block *block, size_t ro
         size_t count = moe_min(MOE_PANEL, keys.count - first);
         for (size_t i = 0; i < count; i++) {
             moe_packed_row key = moe_attended_row(span, op->window, keys, first + i);
-            MOE_ISA_NAME(moe_unpack_row)
-            (block->rows + i * block->width, key.bytes, key.packing, block->width);
+            float *to = block->rows + i * block->width;
+            MOE_ISA_NAME(moe_unpack_row)(to, key.bytes, key.packing, block->width);
         }
         MOE_ISA_NAME(moe_block_score)(block, count);
         weigh(block, count, op->window->scale);

@@ -27,14 +27,6 @@ MOE_INLINE moe_vec moe_vec_load(const void *from) {
     MOE_VEC_RETURN(moe_reg_load((const char *)from + i * sizeof(moe_reg)));
 }
 
-MOE_INLINE moe_vec moe_vec_load_f16(const void *from) {
-    MOE_VEC_RETURN(moe_reg_load_f16((const char *)from + i * sizeof(moe_reg) / 2));
-}
-
-MOE_INLINE moe_vec moe_vec_load_bf16(const void *from) {
-    MOE_VEC_RETURN(moe_reg_load_bf16((const char *)from + i * sizeof(moe_reg) / 2));
-}
-
 MOE_INLINE moe_vec moe_vec_add(moe_vec a, moe_vec b) {
     MOE_VEC_RETURN(a.reg[i] + b.reg[i]);
 }
