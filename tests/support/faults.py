@@ -32,12 +32,17 @@ class Injector:
         faults, wrong = 0, []
         while True:
             self.trigger.touch()
-            outcome = attempt()
             try:
-                self.trigger.unlink()
+                outcome = attempt()
+            except subprocess.TimeoutExpired as error:
+                place = "no fault" if self.trigger.exists() else self._place()
+                raise AssertionError(f"it hung after {place}") from error
+            finally:
+                unused = self.trigger.exists()
+                self.trigger.unlink(missing_ok=True)  # or it would strike in the next test
+            if unused:
                 break
-            except FileNotFoundError:
-                faults += 1
+            faults += 1
             try:
                 judge(outcome)
             except AssertionError as error:
