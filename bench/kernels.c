@@ -152,6 +152,10 @@ static void time_form(bench *b, size_t form, char **works, size_t count) {
         work w;
         parse_work(works[i], &w);
         moe_matrix shape = shape_for(form, w);
+        if (moe_matrix_bytes(&shape) > STORE_BYTES) {
+            printf(" %16s", "too large");
+            continue;
+        }
         if (shape.rows != filled.rows || shape.cols != filled.cols)
             fill_store(b, filled = shape);
         double rate = matrices_a_second(b, shape, w) / 1e9;

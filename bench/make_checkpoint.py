@@ -2,7 +2,6 @@
 """Writes an MLX 4-bit checkpoint of a real model's shape, with random weights."""
 
 import math
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from made_up_tokenizer import write_tokenizer
 from model_configs import Config
 from qwen4_layout import TABLE, hash_numbers
 from random_file import Fill, append_fills, normal, random_bytes
-from tensor_files import Tensor, header, plan_shards, write, write_json
+from tensor_files import Tensor, header, plan_shards, write_hollow, write_json
 
 _GROUP = 64
 _SHARD_BYTES = 5 << 30
@@ -78,9 +77,7 @@ def _write_ngram_table(folder: Path, config: Config) -> None:
         _mlx_name(config, name): Tensor("I64", (len(row),), np.array(row, "<i8").tobytes())
         for name, row in hash_numbers(config).items()
     }
-    path = folder / "ngram-table.safetensors"
-    write(path, numbers | planes)
-    os.truncate(path, path.stat().st_size + sum(plane.size for plane in planes.values()))
+    write_hollow(folder / "ngram-table.safetensors", numbers | planes)
 
 
 def _entries(config: Config, out_gain: float, head: bool = False) -> Entries:

@@ -5,7 +5,6 @@ A layer takes 4.3 GB in MLX's layout and 7.4 GB in the official one. The Engram 
 full size, as holes in sparse files: every row reads as zeros.
 """
 
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,14 +14,21 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent / "tools"))
 
 import workloads
-from deepseek_v41_layout import MX_GROUP, OFFICIAL_SETTINGS, Kind, Shape, deepseek_v41, tensors_of
+from deepseek_v41_layout import (
+    FLASH,
+    MX_GROUP,
+    OFFICIAL_SETTINGS,
+    Kind,
+    Shape,
+    deepseek_v41,
+    tensors_of,
+)
 from made_up_tokenizer import write_tokenizer
 from make_checkpoint import Entries, normal_bfloat16, pick, quantized
 from model_configs import Config
 from random_file import Fill, append_fills, normal, random_bytes
-from tensor_files import INDEX, Tensor, header, write_json
+from tensor_files import INDEX, Tensor, header, write_hollow, write_json
 
-_VOCABULARY = 129280
 _RATIOS = [0] * 2 + [2] * 18 + [1] * 20
 # With fewer layers, those that have a part to themselves come first.
 _BY_INTEREST = list(dict.fromkeys([14, 20, 1, 24, *range(len(_RATIOS))]))
@@ -83,7 +89,7 @@ def main() -> None:
     args = parser.parse_args()
     official = args.model == "official"
     args.output.mkdir(parents=True)
-    write_tokenizer(args.output, _VOCABULARY)
+    write_tokenizer(args.output, FLASH["vocab_size"])
     config = _config(args.output, args.layers or len(_RATIOS))
     mlx_settings = {"group_size": 64, "bits": 2, "mode": "affine"}
     config |= (
@@ -101,10 +107,11 @@ def main() -> None:
             shard[plane] = tensor, fill
     for file, shard in shards.items():
         path = args.output / file
-        start = path.write_bytes(header({name: tensor for name, (tensor, _) in shard.items()}))
+        tensors = {name: tensor for name, (tensor, _) in shard.items()}
         if args.hollow or file.startswith("table"):
-            os.truncate(path, start + sum(tensor.size for tensor, _ in shard.values()))
+            write_hollow(path, tensors)
         else:
+            path.write_bytes(header(tensors))
             append_fills(path, [fill for _, fill in shard.values()], args.seed)
     owners = {name: file for file, shard in shards.items() for name in shard}
     write_json(args.output / INDEX, {"weight_map": owners})

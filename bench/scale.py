@@ -8,7 +8,6 @@ import math
 import os
 import random
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tools"))
+
+import tensor_files
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = ROOT / "tests/fixtures/qwen3_moe"
@@ -89,7 +92,7 @@ def _cost_so_far(pid: int) -> Cost:
 
 def _tokenize(unit: str, bench: Bench, size: int) -> Cost:
     path = bench.folder / "text"
-    path.write_text(unit * math.ceil(size / len(unit.encode())))
+    path.write_text(unit * math.ceil(size / len(unit.encode())), encoding="utf-8")
     return bench.run("tokenize", bench.tokenizer, "--file", path)
 
 
@@ -116,28 +119,20 @@ def _many_tensors(bench: Bench, count: int) -> Path:
     """A sparse checkpoint with more experts."""
     experts = count // 6  # of three matrices, in two layers
     folder = bench.model(num_experts=experts)
-    shapes: dict[str, list[int]] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for path in folder.glob("*.safetensors"):
-        content = path.read_bytes()
-        header = json.loads(content[8 : 8 + struct.unpack_from("<Q", content)[0]])
-        for name, entry in header.items():
+        for name, tensor in tensor_files.read(path).items():
             if ".experts.0." in name:
                 stem, _, leaf = name.partition(".experts.0.")
-                shapes |= {f"{stem}.experts.{i}.{leaf}": entry["shape"] for i in range(experts)}
+                shapes |= {f"{stem}.experts.{i}.{leaf}": tensor.shape for i in range(experts)}
             elif name.endswith("mlp.gate.weight"):
-                shapes[name] = [experts, entry["shape"][1]]
-            elif "shape" in entry and ".experts." not in name:
-                shapes[name] = entry["shape"]
+                shapes[name] = (experts, tensor.shape[1])
+            elif ".experts." not in name:
+                shapes[name] = tensor.shape
         path.unlink()
-    (folder / "model.safetensors.index.json").unlink()
-    entries, end = {}, 0
-    for name, shape in shapes.items():
-        offsets = [end, end := end + 2 * math.prod(shape)]
-        entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": offsets}
-    text = json.dumps(entries).encode()
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(file.tell() + end)
+    (folder / tensor_files.INDEX).unlink()
+    tensors = {name: tensor_files.Tensor("BF16", shape) for name, shape in shapes.items()}
+    tensor_files.write_hollow(folder / "model.safetensors", tensors)
     return folder
 
 
@@ -161,7 +156,7 @@ def _prefill(bench: Bench, count: int) -> Cost:
     return bench.serve(bench.model(), "/v1/completions", [body], "--prompt-cache", "off")
 
 
-_PROSE = (ROOT / "docs/server.md").read_text()
+_PROSE = (ROOT / "models/demo/LICENSE-PYTHON.rst").read_text(encoding="utf-8")  # is never edited
 JOBS: list[tuple[str, int, Callable[[Bench, int], Cost]]] = [
     ("Tokenize: bytes of prose", 10**6, partial(_tokenize, _PROSE)),
     ("Tokenize: bytes of one word", 10**6, partial(_tokenize, "inthemanner")),
@@ -187,7 +182,7 @@ JOBS: list[tuple[str, int, Callable[[Bench, int], Cost]]] = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", type=Path, default=ROOT / "build/moestream")
+    parser.add_argument("--moestream", type=Path, default=ROOT / "build/moestream")
     parser.add_argument("--tokenizer", type=Path, default=ROOT / "models/demo")
     parser.add_argument("--only", default="", help="the jobs whose names hold this")
     args = parser.parse_args()
@@ -197,7 +192,8 @@ def main() -> None:
         costs = []
         for factor in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
-                costs.append(job(Bench(args.program, args.tokenizer, Path(folder)), size * factor))
+                bench = Bench(args.moestream, args.tokenizer, Path(folder))
+                costs.append(job(bench, size * factor))
         small, large = costs
         print(
             f"| {name} | {size:,} | {small.seconds:.2f} | {large.seconds:.2f} "

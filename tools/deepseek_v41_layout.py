@@ -34,7 +34,7 @@ class Kind(Enum):
 Shape = tuple[int, ...]
 Entries = Iterator[tuple[str, Kind, Shape]]
 
-_FLASH: Config = {
+FLASH: Config = {
     "model_type": "deepseek_v41_text",
     "vocab_size": 129280,
     "hidden_size": 5120,
@@ -99,7 +99,7 @@ def engram_primes(text: Config) -> list[list[int]]:
 
 def deepseek_v41(tokenizer_folder: Path, **changes: Any) -> Config:
     """The published dimensions but for `changes`, which must say what each layer is."""
-    text = _FLASH | changes
+    text = FLASH | changes
     text["num_hidden_layers"] = len(text["compress_ratios"])
     text["engram_num_embeddings"] = list(map(sum, engram_primes(text)))
     text["engram_compressed_vocab_size"] = (

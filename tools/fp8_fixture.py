@@ -8,6 +8,7 @@ import torch
 from hub_layout import trunk_shapes
 from model_configs import Config
 from oracle import write_expected
+from tensor_files import E2M1_VALUES
 from tiny_checkpoint import Weights, random_weights, write_checkpoint
 
 # What is stored, by suffix of the module's name, and the values that this stands for.
@@ -15,7 +16,7 @@ Encoded = tuple[Weights, torch.Tensor]
 Encoder = Callable[[torch.Tensor], Encoded]
 
 _E4M3, _E4M3_MAX = torch.float8_e4m3fn, 448
-_E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+_E2M1 = torch.tensor(E2M1_VALUES)
 _BLOCK, _NVFP4_GROUP = 128, 16
 
 BLOCK_FP8_SETTINGS = {

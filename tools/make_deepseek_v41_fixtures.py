@@ -22,10 +22,10 @@ from deepseek_v41_layout import (
 )
 from deepseek_v41_oracle import Oracle
 from made_up_tokenizer import SPECIAL_TOKENS, write_tokenizer
-from tensor_files import Tensor, Tensors, write_json, write_shards
+from tensor_files import E2M1_VALUES, Tensor, Tensors, write_json, write_shards
 
 _TOKENS, _GREEDY, _VOCABULARY = 70, 4, 277
-_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+_E2M1 = np.array(E2M1_VALUES, np.float32)
 
 # Small enough that the window slides, both top-ks drop rows and the SwiGLU's limit bites.
 _TINY: dict[str, Any] = {

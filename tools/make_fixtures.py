@@ -174,7 +174,10 @@ def main() -> None:
     recipes: dict[str, Recipe] = {**PLAIN, **MLX, **FLOAT8, **QWEN4}
     if args.llama_cpp:
         recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
-    for name in [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]:
+    names = [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]
+    if not names:
+        parser.error(f"no fixture matches; there are {', '.join(recipes)}")
+    for name in names:
         folder = args.o / name
         shutil.rmtree(folder, ignore_errors=True)
         torch.manual_seed(zlib.crc32(name.encode()))

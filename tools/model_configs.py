@@ -8,7 +8,7 @@ from typing import Any
 
 Config = dict[str, Any]
 
-END_OF_TEXT, TURN_START, TURN_END = 0, 1, 2
+END_OF_TEXT, TURN_END = 0, 2
 
 _COMMON: Config = {
     "attention_bias": False,

@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
 _ITEM_BYTES = {"I64": 8, "F32": 4, "U32": 4, "F16": 2, "BF16": 2}
 _ITEM_BYTES |= dict.fromkeys(("F8_E4M3", "F8_E8M0", "U8", "I8"), 1)
+E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 INDEX = "model.safetensors.index.json"
 
 
@@ -41,6 +43,12 @@ def header(tensors: Tensors, misalign: int = 0) -> bytes:
 
 def write(path: Path, tensors: Tensors, misalign: int = 0) -> None:
     path.write_bytes(header(tensors, misalign) + b"".join(t.data for t in tensors.values()))
+
+
+def write_hollow(path: Path, tensors: Tensors) -> None:
+    """Tensors without data, which must come last, are a hole in the file and read as zeros."""
+    write(path, tensors)
+    os.truncate(path, path.stat().st_size + sum(t.size for t in tensors.values() if not t.data))
 
 
 def read(path: Path) -> Tensors:

@@ -1,14 +1,13 @@
 """Draft heads reach the plan from the hub and at their real sizes. Their logits are tested in C."""
 
 import json
-import os
 
 import pytest
 from hub_layout import side_shapes, trunk_shapes
 from mock_hub import MockHub
 from packing import call
 from program import SHARED
-from tensor_files import Tensor, header, write_json
+from tensor_files import Tensor, write_hollow, write_json
 from tiny_models import each
 
 REFERENCE = SHARED / "reference"
@@ -19,10 +18,9 @@ def ram(cli, model, draft, *options):
     return cli.json("plan", model, "--draft", draft, "--device", "cpu", *options)["ram"]
 
 
-def write_hollow(folder, config, tensors):
+def write_model(folder, config, tensors):
     write_json(folder / "config.json", config)
-    path = folder / "model.safetensors"
-    os.truncate(path, path.write_bytes(header(tensors)) + sum(t.size for t in tensors.values()))
+    write_hollow(folder / "model.safetensors", tensors)
 
 
 @each("qwen3_5", "mlx_qwen3_5_moe_4bit", "mlx_qwen4_exp_shifted")
@@ -47,7 +45,7 @@ def test_a_head_is_left_out_of_a_budget_that_is_too_small(cli, tmp_path, name):
     if "layer_types" in text:
         del text["layer_types"][4:]
     shapes = trunk_shapes(config) | side_shapes(config)
-    write_hollow(tmp_path, config, {n: Tensor("BF16", shape) for n, shape in shapes.items()})
+    write_model(tmp_path, config, {n: Tensor("BF16", shape) for n, shape in shapes.items()})
     ample = ram(cli, tmp_path, "auto", "--memory", "2T")
     plain = ram(cli, tmp_path, "off", "--memory", "2T")
     assert ample["draft_head"] and not plain["draft_head"]

@@ -1,12 +1,11 @@
 """Published configs get through `plan`, beside sparse files that hold only their real headers."""
 
 import json
-import os
 
 import pytest
 from hub_layout import trunk_shapes
 from program import SHARED
-from tensor_files import Tensor, header, plan_shards, write_json
+from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
 MODELS = SHARED / "reference/models"
 NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
@@ -22,8 +21,7 @@ def assert_plans(cli, folder, config):
     write_json(folder / "config.json", config)
     tensors = {name: Tensor("BF16", shape) for name, shape in trunk_shapes(config).items()}
     for path, shard in plan_shards(folder, tensors, 8).items():
-        start = path.write_bytes(header(shard))
-        os.truncate(path, start + sum(tensor.size for tensor in shard.values()))
+        write_hollow(path, shard)
     plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
     sizes = {name: tensor.size for name, tensor in tensors.items() if "embed_tokens" not in name}
     experts = sum(size for name, size in sizes.items() if ".experts." in name)

@@ -1,23 +1,19 @@
 """Runs the program on packed folders, and reads them as docs/packed-format.md says to."""
 
 import json
-import os
 import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import tensor_files
+from program import FIXTURES, PROGRAM, TIMEOUT_S
 
-ROOT = Path(__file__).resolve().parents[2]
-FIXTURES = ROOT / "tests" / "fixtures"
-PROGRAM = os.environ.get("MOESTREAM", str(ROOT / "build" / "moestream"))
 MANIFEST, JOURNAL = "moestream.json", "moestream.unfinished.json"
 
 
 def call(*arguments, status=0, **options):
     command = [PROGRAM, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, **options)
     assert result.returncode == status, result.stderr
     return result
 

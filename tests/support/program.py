@@ -10,6 +10,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("MOESTREAM", ROOT / "build/moestream")).resolve()
+FIXTURES = ROOT / "tests/fixtures"
 SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared"))
 DEVICE = os.environ.get("MOESTREAM_DEVICE", "cpu")
 TIMEOUT_S = 120

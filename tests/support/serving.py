@@ -16,8 +16,6 @@ ROUTES = (CHAT, COMPLETIONS, RESPONSES, MESSAGES, OLLAMA_CHAT, GENERATE)
 VAST = ("--ctx", 500_000)
 ENDLESS = {"prompt": "a", "ignore_eos": True}
 
-# Strict, so that it fails, and goes, once the library has the feature.
-
 
 def user(content):
     return {"role": "user", "content": content}

@@ -2,18 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensor_files
-
-_FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+from program import FIXTURES
 
 
 class Tiny:
     def __init__(self, name):
-        self.name, self.folder = name, _FIXTURES / name
+        self.name, self.folder = name, FIXTURES / name
         facts = json.loads((self.folder / "expected.json").read_text())
         self.path = self.folder / facts.get("model", "")
         self.ids = facts["ids"]
@@ -31,7 +29,7 @@ class Tiny:
     def with_head(self, parent):
         """A copy with its draft head beside it, for those in HEADS."""
         path = self.copy(parent)
-        shutil.copytree(_FIXTURES / "heads" / self.name, parent / "copy", dirs_exist_ok=True)
+        shutil.copytree(FIXTURES / "heads" / self.name, parent / "copy", dirs_exist_ok=True)
         return path
 
     def rewrite(self, parent, edit, shards=1, misalign=0):
@@ -54,5 +52,5 @@ def each(*names):
     return pytest.mark.parametrize("tiny", [Tiny(name) for name in names], ids=names)
 
 
-ALL = sorted(path.parent.name for path in _FIXTURES.glob("*/expected.npy"))
-HEADS = sorted(path.parent.name for path in _FIXTURES.glob("heads/*/drafts.npy"))
+ALL = sorted(path.parent.name for path in FIXTURES.glob("*/expected.npy"))
+HEADS = sorted(path.parent.name for path in FIXTURES.glob("heads/*/drafts.npy"))
