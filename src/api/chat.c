@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "chat/rules.h"
 
@@ -170,6 +171,10 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;
         generation->prompt_count = chat->prompt.count;
+    }
+    // A caller may as well hand back a copy of the turn's prompt.
+    if (chat->boundary_count && generation->prompt_count == chat->prompt.count &&
+        memcmp(generation->prompt, chat->prompt.ids, chat->prompt.count * sizeof(int32_t)) == 0) {
         generation->boundaries = chat->boundaries;
         generation->boundary_count = chat->boundary_count;
     }
