@@ -49,10 +49,8 @@ bool capacity_join(capacity *self, place *mine, problem *why) {
     pthread_mutex_lock(&self->lock);
     place **end = find(self, NULL, &ahead);
     *mine = (place){.listed = ahead < self->parallel + self->max_queue};
-    if (mine->listed) {
+    if (mine->listed)
         *end = mine;
-        self->length++;
-    }
     pthread_mutex_unlock(&self->lock);
     return mine->listed ||
            refuse(why, MHD_HTTP_TOO_MANY_REQUESTS,
@@ -82,14 +80,14 @@ void capacity_leave(capacity *self, place *mine) {
     pthread_mutex_lock(&self->lock);
     *find(self, mine, &ahead) = mine->next;
     mine->listed = false;
-    self->length--;
     pthread_cond_broadcast(&self->moved);
     pthread_mutex_unlock(&self->lock);
 }
 
 size_t capacity_queued(capacity *self) {
+    size_t length;
     pthread_mutex_lock(&self->lock);
-    size_t queued = self->length > self->parallel ? self->length - self->parallel : 0;
+    find(self, NULL, &length);
     pthread_mutex_unlock(&self->lock);
-    return queued;
+    return length > self->parallel ? length - self->parallel : 0;
 }

@@ -20,7 +20,6 @@ typedef struct {
     size_t memory, claimed;
     size_t parallel, max_queue;
     place *line; // oldest first; the first `parallel` may run
-    size_t length;
 } capacity;
 
 void capacity_init(capacity *self, size_t memory, size_t parallel, size_t max_queue);

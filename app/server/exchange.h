@@ -87,11 +87,5 @@ bool exchange_answer(exchange *self);
 // Frees all but the struct.
 void exchange_clear(exchange *self);
 
-static inline double steady_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 // Starts libmicrohttpd on the server's socket.
 struct MHD_Daemon *start_daemon(server *self);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../platform.h"
 #include "guard.h"
 #include "reply.h"
 
@@ -75,6 +76,7 @@ static void add_headers(const exchange *self, struct MHD_Connection *connection,
     add_header(response, "X-Content-Type-Options", "nosniff");
     add_header(response, "X-Accel-Buffering", "no");
     add_header(response, "Content-Security-Policy", CONTENT_POLICY);
+    add_header(response, "Allow", self->why.allowed);
     if (status == MHD_HTTP_UNAUTHORIZED)
         add_header(response, "WWW-Authenticate", "Bearer");
     if (status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE) {

@@ -1,6 +1,8 @@
 // Ollama's /api routes.
 #include <stdio.h>
+#include <strings.h>
 
+#include "../platform.h"
 #include "logprobs.h"
 #include "routes.h"
 
@@ -18,38 +20,46 @@ static json_object *details(const moe_plan *plan) {
                   {"parameter_size", STRING("")}, {"quantization_level", STRING("")});
 }
 
+static json_object *capabilities(const server *owner) {
+    json_object *list = list_of(STRING("completion"));
+    if (moe_has_chat_template(owner->model)) {
+        add_item(list, STRING("tools"));
+        add_item(list, STRING("thinking"));
+    }
+    return list;
+}
+
+// Answers /api/ps too. Clients take a model without an expiry for one that is being unloaded.
 void answer_tags(exchange *self) {
+    const time_t century = (time_t)36525 * 24 * 3600;
     const server *owner = self->server;
     const moe_plan *plan = owner->plan;
     size_t on_gpu = plan->vram ? plan->vram->weights : 0;
     json_object *model = OBJECT(
         {"name", mended_string_of(owner->name)}, {"model", mended_string_of(owner->name)},
-        {"modified_at", time_of(owner->started)},
+        {"modified_at", time_of(owner->started)}, {"expires_at", time_of(owner->started + century)},
         {"size", NUMBER(plan->expert_bytes + plan->ram->weights + on_gpu)},
         {"size_vram", NUMBER(on_gpu)}, {"context_length", NUMBER(plan->context)},
         {"digest", STRING("0000000000000000000000000000000000000000000000000000000000000000")},
-        {"details", details(plan)});
+        {"details", details(plan)}, {"capabilities", capabilities(owner)});
     write_json(&self->out, OBJECT({"models", list_of(model)}));
 }
 
 void answer_show(exchange *self) {
     const server *owner = self->server;
     const moe_plan *plan = owner->plan;
-    char context[96], layers[96];
+    char context[96], layers[96], width[96];
     snprintf(context, sizeof context, "%s.context_length", plan->family);
     snprintf(layers, sizeof layers, "%s.block_count", plan->family);
-    json_object *capabilities = list_of(STRING("completion"));
-    if (moe_has_chat_template(owner->model)) {
-        add_item(capabilities, STRING("tools"));
-        add_item(capabilities, STRING("thinking"));
-    }
+    snprintf(width, sizeof width, "%s.embedding_length", plan->family);
     json_object *info = OBJECT({"general.architecture", STRING(plan->family)},
                                {"general.basename", mended_string_of(owner->name)},
-                               {context, NUMBER(plan->context)}, {layers, NUMBER(plan->layers)});
-    write_json(&self->out,
-               OBJECT({"modelfile", STRING("")}, {"parameters", STRING("")},
-                      {"template", STRING("")}, {"details", details(plan)}, {"model_info", info},
-                      {"capabilities", capabilities}, {"modified_at", time_of(owner->started)}));
+                               {context, NUMBER(plan->context)}, {layers, NUMBER(plan->layers)},
+                               {width, NUMBER(plan->hidden)});
+    write_json(&self->out, OBJECT({"modelfile", STRING("")}, {"parameters", STRING("")},
+                                  {"template", STRING("")}, {"details", details(plan)},
+                                  {"model_info", info}, {"capabilities", capabilities(owner)},
+                                  {"modified_at", time_of(owner->started)}));
 }
 
 // ---- The request ----
@@ -85,12 +95,20 @@ static void refuse_images(request *self, json_object *holder) {
         refuse_media(self->why, "image");
 }
 
+// Ollama takes a role in either case.
+static const char *role_of(request *self, json_object *message) {
+    static const char *const known[] = {"system", "user", "assistant", "tool"};
+    const char *role = json_object_get_string(needed_string(self, message, "role"));
+    for (size_t i = 0; role && i < sizeof known / sizeof known[0]; i++)
+        if (strcasecmp(role, known[i]) == 0)
+            return known[i];
+    return role;
+}
+
 static void read_message(request *self, json_object *given) {
     problem *why = self->why;
     refuse_images(self, given);
-    json_object *message =
-        add_message(self, json_object_get_string(needed_string(self, given, "role")),
-                    SHARED(field(given, "content")));
+    json_object *message = add_message(self, role_of(self, given), SHARED(field(given, "content")));
     set_member(message, "reasoning_content", SHARED(field(given, "thinking")));
     set_member(message, "name", SHARED(field(given, "tool_name")));
     set_member(message, "tool_call_id", SHARED(field(given, "tool_call_id")));
@@ -178,7 +196,9 @@ static json_object *concluded(reply *self, json_object *last) {
     set_member(last, "prompt_eval_duration", nanoseconds(self->prefill_seconds));
     set_member(last, "eval_count", NUMBER(self->generated_tokens));
     set_member(last, "eval_duration", nanoseconds(self->decode_seconds));
-    if (self->dialect == &OLLAMA_GENERATE && !self->request.raw)
+    // By what was asked: a model without a template is raw too, but its replies can be continued.
+    if (self->dialect == &OLLAMA_GENERATE &&
+        !json_object_get_boolean(field(self->request.body, "raw")))
         set_member(last, "context", ids_of(&self->request.ids));
     return last;
 }

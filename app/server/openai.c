@@ -26,7 +26,9 @@ static json_object *model_value(const server *owner) {
 void answer_models(exchange *self) {
     write_json(&self->out,
                OBJECT({"object", STRING("list")}, {"data", list_of(model_value(self->server))},
-                      {"has_more", BOOLEAN(false)}));
+                      {"has_more", BOOLEAN(false)},
+                      {"first_id", mended_string_of(self->server->name)},
+                      {"last_id", mended_string_of(self->server->name)}));
 }
 
 void answer_model(exchange *self) {

@@ -11,8 +11,9 @@
 enum { HUNG_UP = 499 };
 
 typedef struct {
-    unsigned status;  // of HTTP; 0 while all is well
-    const char *code; // OpenAI's, where clients act on one
+    unsigned status;     // of HTTP; 0 while all is well
+    const char *code;    // OpenAI's, where clients act on one
+    const char *allowed; // the methods that the route takes, where another was used
     char message[1024];
 } problem;
 

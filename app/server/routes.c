@@ -55,6 +55,7 @@ const route *find_route(const char *method, const char *path, problem *why) {
             continue;
         if (same(same(method, "HEAD") ? "GET" : method, known->method))
             return known;
+        why->allowed = same(known->method, "GET") ? "GET, HEAD" : known->method;
         refuse(why, MHD_HTTP_METHOD_NOT_ALLOWED, "%s takes %s", known->path, known->method);
         return NULL;
     }

@@ -194,6 +194,8 @@ def test_unknown_routes_and_methods(server):
     assert "\ufffd" in server.refusal(404, "/%ff")
     server.refusal(404, "/page/../../etc/passwd")
     assert "POST" in server.refusal(405, MESSAGES)
+    assert server.ask(MESSAGES).headers["Allow"] == "POST"
+    assert server.ask("/health", {}).headers["Allow"] == "GET, HEAD"
     assert server.ask("/", method="HEAD").status == 200
 
 

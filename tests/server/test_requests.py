@@ -17,7 +17,7 @@ from serving import (
     simple,
     user,
 )
-from tiny_models import Tiny
+from tiny_models import Tiny, edit_json
 
 SAMPLED = {"temperature": 2, "top_k": 50, "top_p": 0.98, "seed": 7}
 BILLING = "x-anthropic-billing-header: cc_version=2.1; cch=%05d;"
@@ -289,3 +289,40 @@ def test_a_prompt_can_be_cached_with_no_reply(server, stream):
     assert server.text(RESPONSES, simple(RESPONSES, "a", stream=stream) | warm) == ""
     assert server.text(MESSAGES, simple(MESSAGES, text, 0, stream)) == ""
     assert server.json(MESSAGES, simple(MESSAGES, text))["usage"]["cache_read_input_tokens"] > 0
+
+
+def test_recurrent_state_is_kept_where_messages_begin(cli):
+    system = {"role": "system", "content": "~" * 100}
+    with serving(cli, Tiny("qwen3_5_moe").path) as server:
+        bodies = [{"messages": [system, user(question)]} for question in "ab"]
+        ids = server.json("/tokenize", bodies[0])["tokens"]
+        usages = [server.json(CHAT, simple(CHAT) | body)["usage"] for body in bodies]
+    assert usages[1]["prompt_tokens_details"]["cached_tokens"] == ids.index(ids[0], 1)
+
+
+def test_ollama_takes_roles_in_either_case(server):
+    def asked(*roles):
+        return fingerprint(
+            server, OLLAMA_CHAT, {"messages": [{"role": role, "content": "a"} for role in roles]}
+        )
+
+    assert asked("SYSTEM", "User", "Assistant") == asked("system", "user", "assistant")
+
+
+def test_ollama_lists_a_model_that_stays_loaded(server, model):
+    (running,), shown = server.json("/api/ps")["models"], server.json("/api/show", {})
+    assert int(running["expires_at"][:4]) > int(running["modified_at"][:4]) + 20  # "Forever"
+    assert running["capabilities"] == shown["capabilities"] == ["completion", "tools", "thinking"]
+    width = json.loads((model / "config.json").read_text())["hidden_size"]
+    assert shown["model_info"]["qwen3_moe.embedding_length"] == width
+
+
+def test_generate_gives_a_context_unless_it_is_raw(cli, tmp_path):
+    bare = Tiny("qwen3_moe").copy(tmp_path)
+    (bare / "chat_template.jinja").unlink(missing_ok=True)
+    edit_json(bare / "tokenizer_config.json", chat_template=None)
+    with serving(cli, bare) as server:
+        assert server.json("/api/show", {})["capabilities"] == ["completion"]
+        reply = server.json(GENERATE, simple(GENERATE))
+        assert len(reply["context"]) == reply["prompt_eval_count"] + reply["eval_count"]
+        assert "context" not in server.json(GENERATE, simple(GENERATE) | {"raw": True})
