@@ -41,7 +41,8 @@ typedef struct {
 
 // Hears how long work is going, and cancels it by returning false. `what` is "loading",
 // "preloading", "prefill" (which counts tokens; the rest count bytes) or the name of a file or
-// model. A total of 0 only asks whether to go on. Wherever one is taken, NULL will do.
+// model. A total of 0 only asks whether to go on; `what` may then begin with "waiting", and say for
+// what. Wherever one is taken, NULL will do.
 typedef struct {
     bool (*report)(void *user, const char *what, uint64_t done, uint64_t total);
     void *user;
@@ -198,8 +199,8 @@ typedef struct {
     const char *device;     // "auto", "cpu" or "cuda"
     const char *io;         // "auto", "uring", "pread" or "buffered"
     const char *isa;        // "auto", "scalar", "avx2", "avx512" or "neon"
-    const char
-        *prompt_cache;     // "off", "ram", or "disk" for both. Default: "disk" given the next two
+    // "off", "ram", or "disk" for both. Default: "disk" given either of the next two, else "off".
+    const char *prompt_cache;
     const char *cache_dir; // Default: ~/.cache/moestream/prompts
     size_t cache_size;     // of that folder. Default: 10 GiB
     bool no_look_ahead;    // never read an expert on a guess
@@ -469,8 +470,7 @@ typedef struct {
     size_t bits;        // quantize float and FP8 weights. Default: change nothing
     moe_watcher watcher;
     const char *layers; // only these, such as "0-13"
-    // With a cluster, every rank makes the call, and writes the layers that it would run with
-    // these.
+    // With a cluster in them, every rank makes the call, and writes the layers that it would run.
     const moe_options *options;
 } moe_packing;
 
