@@ -3,12 +3,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "help.h"
+#include "terminal.h"
 
 #define AT(field) offsetof(arguments, field)
 #define ANY 0x1p64
@@ -135,16 +134,6 @@ const option_rule OPTIONS[] = {
 
 const option_rule *const OPTIONS_END = OPTIONS + sizeof OPTIONS / sizeof OPTIONS[0];
 
-void wrong_call(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    fputs("moestream: ", stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
-    va_end(values);
-    exit(EXIT_WRONG_CALL);
-}
-
 const option_rule *find_option(const command *chosen, const char *word, size_t length) {
     for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++)
         if ((next->group & chosen->groups) &&
@@ -200,8 +189,8 @@ static void store(const option_rule *known, const char *value, void *field) {
         *(const char **)field = value;
         break;
     case TEXTS:
-        if (list->count == MAX_STOPS)
-            wrong_call("%s may be given %d times at most", known->name, MAX_STOPS);
+        if (list->count == MAX_REPEATS)
+            wrong_call("%s may be given %d times at most", known->name, MAX_REPEATS);
         list->items[list->count++] = value;
         break;
     case SIZE:
@@ -217,9 +206,10 @@ static void store(const option_rule *known, const char *value, void *field) {
     }
 }
 
-// Returns how many further words the option took.
-static int parse_option(const command *chosen, arguments *given, const char *word,
-                        const char *following) {
+// Moves `*at` to the option's last word.
+static const option_rule *parse_option(const command *chosen, arguments *given, int count,
+                                       char **words, int *at) {
+    const char *word = words[*at], *following = *at + 1 < count ? words[*at + 1] : NULL;
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
         show_help(chosen);
         exit(EXIT_SUCCESS);
@@ -233,14 +223,15 @@ static int parse_option(const command *chosen, arguments *given, const char *wor
     if (known->kind == FLAG ? word[length] != '\0' : !value)
         wrong_call("%s %s", known->name, known->kind == FLAG ? "takes no value" : "needs a value");
     store(known, value, (char *)given + known->offset);
-    return known->kind != FLAG && !word[length];
+    given->seeded |= known->offset == AT(seed);
+    *at += known->kind != FLAG && !word[length];
+    return known;
 }
 
 arguments parse_arguments(const command *chosen, int count, char **words) {
     arguments given = {
         .engine.size = sizeof given.engine,
         .top_k = NOT_GIVEN,
-        .seed = NOT_GIVEN,
         .server = {.port = NOT_GIVEN, .max_queue = NOT_GIVEN},
         .temperature = NAN,
         .top_p = NAN,
@@ -249,17 +240,23 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
         .presence_penalty = NAN,
         .frequency_penalty = NAN,
     };
+    bool lacking = chosen->needs;
     for (int i = 0; i < count; i++) {
-        if (words[i][0] == '-')
-            i += parse_option(chosen, &given, words[i], i + 1 < count ? words[i + 1] : NULL);
-        else if (chosen->operand && !given.model)
+        if (words[i][0] == '-') {
+            const char *name = parse_option(chosen, &given, count, words, &i)->name;
+            lacking = lacking && !is_choice(chosen->needs, name);
+        } else if (chosen->operand && !given.model) {
             given.model = words[i];
-        else
+        } else {
             wrong_call("unexpected '%s'; usage: moestream %s %s", words[i], chosen->name,
                        chosen->usage);
+        }
     }
     if (chosen->operand && *chosen->operand != '[' && !given.model)
         wrong_call("%s is missing; usage: moestream %s %s", chosen->operand, chosen->name,
+                   chosen->usage);
+    if (lacking)
+        wrong_call("%s needs %s; usage: moestream %s %s", chosen->name, chosen->needs, chosen->name,
                    chosen->usage);
     if (!!given.prompt + !!given.file + !!given.ids > 1)
         wrong_call("give only one of --prompt, --file and --ids");

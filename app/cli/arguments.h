@@ -3,7 +3,7 @@
 
 #include "moestream.h"
 
-enum { EXIT_WRONG_CALL = 2, EXIT_INTERRUPTED = 130, MAX_STOPS = 64 };
+enum { MAX_REPEATS = 64 };
 
 // Options come in groups; a command names those that it takes.
 enum {
@@ -23,7 +23,7 @@ enum {
 };
 
 typedef struct {
-    const char *items[MAX_STOPS];
+    const char *items[MAX_REPEATS];
     size_t count;
 } text_list;
 
@@ -34,7 +34,7 @@ typedef struct {
     const char *model;
     const char *prompt, *file, *ids, *system, *thinking, *json_schema;
     const char *logits, *hidden, *request, *output, *look_ahead;
-    bool raw, json, ignore_eos;
+    bool raw, json, ignore_eos, seeded;
     const char *layers;
     bool cluster;
     float cluster_timeout;
@@ -56,6 +56,7 @@ typedef struct {
     const char *usage, *summary;
     unsigned groups;
     int (*run)(const arguments *given);
+    const char *needs; // options between '|', of which one must be given; or NULL
 } command;
 
 typedef enum { FLAG, TEXT, TEXTS, CHOICE, SIZE, COUNT, REAL } value_kind;
@@ -77,6 +78,3 @@ const option_rule *find_option(const command *chosen, const char *word, size_t l
 
 // Exits after --help or a wrong call.
 arguments parse_arguments(const command *chosen, int count, char **words);
-
-// Prints one line and exits with EXIT_WRONG_CALL.
-_Noreturn void wrong_call(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -82,6 +82,7 @@ static int reply(chat *c) {
     end_line(c);
     if (!message)
         return fail_with(done ? &c->error : &error);
+    show_cache_note(done->stats);
     if (done->count)
         append(c->messages, needed(json_tokener_parse(message)));
     if (strcmp(done->finish_reason, "length") == 0 && count + done->count >= context)

@@ -1,30 +1,13 @@
 #include "chat_file.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "input.h"
+#include "output.h"
 #include "report.h"
 #include "terminal.h"
 
 enum { CHAT_VERSION = 1 };
-
-static bool replace_file(const char *path, char *temporary, const char *contents) {
-    int file = mkstemp(temporary);
-    if (file < 0)
-        return false;
-    bool done =
-        dprintf(file, "%s\n", contents) >= 0 && fsync(file) == 0 && rename(temporary, path) == 0;
-    int reason = errno;
-    close(file);
-    if (!done)
-        unlink(temporary);
-    errno = reason;
-    return done;
-}
 
 bool save_chat(const char *path, json_object *messages) {
     json_object *chat = new_object();
@@ -32,13 +15,12 @@ bool save_chat(const char *path, json_object *messages) {
     put(chat, "messages", json_object_get(messages));
     const char *contents = json_object_to_json_string_ext(
         chat, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
-    char *temporary;
-    if (asprintf(&temporary, "%s.XXXXXX", path) < 0)
-        temporary = NULL;
-    bool saved = contents && temporary && replace_file(path, temporary, contents);
+    output file;
+    if (output_open(&file, path, 0600))
+        output_check(&file, contents && fprintf(file.stream, "%s\n", contents) >= 0);
+    bool saved = output_close(&file, true);
     if (!saved)
-        fail("cannot save the chat to %s: %s", path, strerror(errno));
-    free(temporary);
+        fail("cannot save the chat to %s: %s", path, strerror(file.error));
     json_object_put(chat);
     return saved;
 }

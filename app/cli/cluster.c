@@ -10,8 +10,6 @@
 #include "terminal.h"
 
 enum {
-    // A launcher ends the job when one rank exits, so the others wait until rank 0 has spoken.
-    LINGER_SECONDS = 3,
     UNWIND_SECONDS = 2, // for rank 0 to answer its clients once the job is lost
     LAUNCHER_SECONDS = 6,
 };
@@ -31,11 +29,6 @@ static void end_now(int unused) {
 static void end_soon(int signal_number) {
     if (!atomic_exchange(&ending_signal, signal_number))
         alarm(LINGER_SECONDS);
-}
-
-static void linger(void) {
-    for (unsigned left = LINGER_SECONDS; left;)
-        left = sleep(left);
 }
 
 static void on_lost(void *user, const moe_error *error, bool speaker) {
@@ -80,8 +73,7 @@ int run_in_cluster(const command *chosen, arguments *given) {
     moe_cluster_options options = {sizeof options, given->cluster_timeout, on_lost, NULL};
     signal(SIGALRM, end_now);
     if (!(given->engine.cluster = cluster = moe_cluster_join(&options, &error))) {
-        if (!launched_first())
-            linger();
+        defer_to_first_rank();
         return fail_with(&error);
     }
     atexit(leave); // a wrong call exits from anywhere

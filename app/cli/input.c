@@ -36,9 +36,12 @@ static int read_stream(FILE *stream, const char *name, text *contents) {
     struct stat status;
     bool oversized = fstat(fileno(stream), &status) == 0 && status.st_size > MAX_INPUT_BYTES;
     size_t total = oversized ? (size_t)status.st_size : 0;
-    for (size_t count; total <= MAX_INPUT_BYTES && (count = fread(block, 1, sizeof block, stream));)
-        total += fwrite(block, 1, count, memory);
-    bool whole = !ferror(stream) && !ferror(memory);
+    // A memory stream that cannot grow writes less, but need not set its error flag.
+    size_t count = 0;
+    while (total <= MAX_INPUT_BYTES && (count = fread(block, 1, sizeof block, stream)) &&
+           fwrite(block, 1, count, memory) == count)
+        total += count;
+    bool whole = !ferror(stream) && (!count || total > MAX_INPUT_BYTES);
     int reason = errno;
     if (fclose(memory) != 0 || !whole)
         return fail("cannot read %s: %s", name, strerror(reason));

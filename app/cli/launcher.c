@@ -10,9 +10,15 @@
 
 enum { LOOKS_PER_SECOND = 10, MOST_FILES = 4096 };
 
-bool launched_first(void) {
+void linger(void) {
+    for (unsigned left = LINGER_SECONDS; left;)
+        left = sleep(left);
+}
+
+void defer_to_first_rank(void) {
     const char *rank = getenv("PMIX_RANK");
-    return !rank || rank[0] == '0';
+    if (rank && rank[0] != '0')
+        linger();
 }
 
 // Open MPI names the job's folder after mpirun: "pid.N" in version 4, "ompi.N" in 5. Away from

@@ -32,8 +32,6 @@ int pull_command(const arguments *given) {
 }
 
 int pack_command(const arguments *given) {
-    if (!given->output)
-        wrong_call("pack needs -o DIR");
     moe_error error;
     moe_packing packing = packing_of(given);
     return moe_model_pack(given->model, &packing, &error) ? print_folder(given, given->output)

@@ -20,7 +20,7 @@ moe_sampling sampling_of(const arguments *given, const moe_model *model) {
     override(&sampling.frequency_penalty, given->frequency_penalty);
     if (given->top_k != NOT_GIVEN)
         sampling.top_k = given->top_k;
-    if (given->seed != NOT_GIVEN)
+    if (given->seeded)
         sampling.seed = given->seed;
     return sampling;
 }

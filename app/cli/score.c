@@ -10,7 +10,7 @@
 enum { LOGITS, HIDDEN, FILES };
 
 static bool take_row(npy_file *npy, const float *row, size_t width) {
-    return (!npy->file || npy_append(npy, row, width)) && !interrupted();
+    return (!npy->out.stream || npy_append(npy, row, width)) && !interrupted();
 }
 
 static bool take_logits(void *files, size_t position, const float *logits, size_t vocabulary) {
@@ -52,8 +52,8 @@ static int score(const arguments *given, const job *begun) {
         result = moe_score(begun->session, &request, &error);
     int status = EXIT_SUCCESS;
     for (npy_file *npy = files; npy < files + FILES; npy++)
-        if (!npy_close(npy, result) && !status)
-            status = fail("cannot write %s: %s", npy->path, strerror(npy->error));
+        if (!output_close(&npy->out, result) && !status)
+            status = fail("cannot write %s: %s", npy->out.path, strerror(npy->out.error));
     if (status || !result)
         return status ? status : fail_with(&error);
     show_cache_note(result->stats);
@@ -62,8 +62,8 @@ static int score(const arguments *given, const job *begun) {
 }
 
 int score_command(const arguments *given) {
-    if (!given->prompt && !given->file && !given->ids)
-        wrong_call("score needs --file, --prompt or --ids");
+    if (given->logits && given->hidden && strcmp(given->logits, given->hidden) == 0)
+        wrong_call("--logits and --hidden both name %s; give each a file", given->logits);
     job begun;
     int status = begin_job(given, false, &begun);
     if (!status)

@@ -55,7 +55,7 @@ static server_settings settings_of(const arguments *given) {
         .max_queue = given->server.max_queue == NOT_GIVEN ? MAX_QUEUE : given->server.max_queue,
         .parallel = given->engine.parallel ? given->engine.parallel : PARALLEL,
         .log = given->server.log,
-        .fixed_seed = given->seed != NOT_GIVEN,
+        .fixed_seed = given->seeded,
         .ignore_eos = given->ignore_eos,
         .max_tokens = given->max_tokens,
         .stops = names(&given->stops),

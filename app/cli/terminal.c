@@ -7,15 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "arguments.h"
+#include "../platform.h"
+#include "launcher.h"
 
 // Quick work shows nothing. A log gets a line now and then, where a terminal gets a moving bar.
 static const double BAR_DELAY = 0.3, BAR_PERIOD = 0.1, LOG_DELAY = 2, LOG_PERIOD = 10;
 
-enum { BAR_CELLS = 20 };
+enum { BAR_CELLS = 20, LONGEST_LINE = 8192 };
 
 static atomic_int stop_signal;
 static atomic_bool silent;
@@ -36,11 +36,15 @@ void clear_progress(void) {
 static void say(const char *format, va_list values) {
     if (silent)
         return;
+    char line[LONGEST_LINE];
+    vsnprintf(line, sizeof line, format, values);
+    // What it quotes may hold line breaks or terminal escapes.
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = ' ';
     clear_progress();
     fflush(stdout);
-    fputs("moestream: ", stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
+    fprintf(stderr, "moestream: %s\n", line);
 }
 
 void note(const char *format, ...) {
@@ -58,6 +62,15 @@ int fail(const char *format, ...) {
     return EXIT_FAILURE;
 }
 
+void wrong_call(const char *format, ...) {
+    defer_to_first_rank();
+    va_list values;
+    va_start(values, format);
+    say(format, values);
+    va_end(values);
+    exit(EXIT_WRONG_CALL);
+}
+
 void fail_for_good(const char *message) {
     if (!atomic_exchange(&silent, true))
         fprintf(stderr, "%smoestream: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
@@ -71,12 +84,6 @@ void fall_silent(void) {
 int fail_with(const moe_error *error) {
     note("%s", error->message);
     return error->status == MOE_ERROR_CANCELLED && interrupted() ? EXIT_INTERRUPTED : EXIT_FAILURE;
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
 static void draw(uint64_t done, double elapsed, bool terminal) {
@@ -115,7 +122,7 @@ static bool report(void *user, const char *what, uint64_t done, uint64_t total) 
         return !interrupted();
     }
     bool terminal = isatty(STDERR_FILENO);
-    double time = now();
+    double time = steady_seconds();
     // The same work goes on while its total stays, though the file named may change.
     if (total != bar.total || done < bar.first_done) {
         bar.total = total;

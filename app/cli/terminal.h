@@ -3,9 +3,14 @@
 
 #include "moestream.h"
 
+enum { EXIT_WRONG_CALL = 2, EXIT_INTERRUPTED = 130 };
+
 // Both print one line and return the exit status.
 int fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int fail_with(const moe_error *error);
+
+// Prints one line and exits with EXIT_WRONG_CALL.
+_Noreturn void wrong_call(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // From any thread: prints the line unless the program has fallen silent, and interrupts its work.
 void fail_for_good(const char *message);

@@ -44,16 +44,12 @@ static bool print_prompt(moe_model *model, text input, moe_error *error) {
 }
 
 int tokenize_command(const arguments *given) {
-    if (!given->prompt && !given->file)
-        wrong_call("tokenize needs --prompt or --file");
     text input = {0};
     int status = read_input(given, &input);
     return convert(given, status, input, print_ids);
 }
 
 int template_command(const arguments *given) {
-    if (!given->request)
-        wrong_call("template needs --request FILE");
     text input = {0};
     int status = read_whole(given->request, &input);
     return convert(given, status, input, print_prompt);

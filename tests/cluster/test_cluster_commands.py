@@ -143,6 +143,30 @@ def test_ranks_that_disagree_are_refused(cli, tmp_path):
         assert re.search(expected, ranks.failure("score", models, "--ids", "1,2", *options))
 
 
+def test_another_build_is_refused(cli, tmp_path):
+    header = next(PROGRAM.parent.glob("generated/**/numerics_version.h"), None)
+    if not header:
+        pytest.skip("needs the build folder")
+    ours, other = header.read_bytes().split(b'"')[1], tmp_path / "moestream"
+    other.write_bytes(PROGRAM.read_bytes().replace(ours, b"x" * len(ours)))
+    other.chmod(0o700)
+    (tmp_path / "libmoestream-mpi.so").symlink_to(PROGRAM.with_name("libmoestream-mpi.so"))
+    call = ("score", MODEL.path, "--ids", "1,2", "--cluster")
+    with Ranks(cli.home, 2).launch("-n", 1, PROGRAM, *call, ":", "-n", 1, other, *call) as job:
+        stdout, stderr = job.communicate(timeout=TIMEOUT_S)
+    (line,) = own_lines(stderr)
+    assert (job.returncode, stdout) == (1, b"")
+    assert re.match(r"rank 1 .* numerics xxxxxxxx, .* install the same moestream", line)
+
+
+@pytest.mark.parametrize(
+    "call", [("run", "--ctx", "x"), ("run", "--ctx", [8, "x", 8]), ("run", "--ids", "x"), ("pack",)]
+)
+def test_a_wrong_call_is_told_once(cli, call):
+    result = Ranks(cli.home, 3).call(call[0], MODEL.path, *call[1:])
+    assert (result.returncode, len(own_lines(result.stderr))) == (2, 1), result.stderr
+
+
 def test_a_cluster_pulls_the_model_once_in_all(cli, tmp_path):
     ranks = Ranks(cli.home, 3)
     with MockHub() as hub:
