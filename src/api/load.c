@@ -75,11 +75,14 @@ static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_fault *fau
     return !moe_failed(fault);
 }
 
-static bool survey_layers(moe_model *model, const moe_settings *settings, bool thorough,
-                          moe_rates *rates, moe_fault *fault) {
-    moe_memory_plan *memory = malloc(sizeof *memory);
-    if (!memory)
-        return moe_fail_memory(fault);
+// Returns the budget that a refusal names, or 0.
+static size_t survey_layers(moe_model *model, const moe_settings *settings, bool thorough,
+                            moe_rates *rates, moe_fault *fault) {
+    moe_memory_plan *memory = calloc(1, sizeof *memory);
+    if (!memory) {
+        moe_fail_memory(fault);
+        return 0;
+    }
     size_t unloaded =
         model->path ? 0 : model->bound->architecture.vocabulary * TOKENIZER_BYTES_PER_TOKEN;
     moe_machine machine;
@@ -98,11 +101,13 @@ static bool survey_layers(moe_model *model, const moe_settings *settings, bool t
         describe(model, memory, &machine);
     }
     moe_machine_close(&machine);
+    size_t wanted = memory->wanted;
     free(memory);
-    return !moe_failed(fault);
+    return wanted;
 }
 
 // Plans every range as if this machine were to take it. The first comes last, and stays.
+// Of ranges that do not fit, the one that needs most is refused.
 static void survey_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
                          moe_fault *fault) {
     size_t count;
@@ -111,10 +116,18 @@ static void survey_split(moe_model *model, const moe_settings *settings, moe_rat
     moe_share_report *shares = ranges ? calloc(count, sizeof *shares) : NULL;
     if (!shares)
         moe_fail_memory(fault);
-    for (size_t rank = shares ? count : 0; rank-- && !moe_failed(fault);)
-        if (moe_rebind(model, ranges[rank], fault) &&
-            survey_layers(model, settings, false, rates, fault))
+    for (size_t rank = shares ? count : 0, most = 0; rank-- && most < SIZE_MAX;) {
+        moe_fault own = {0};
+        size_t wanted = moe_rebind(model, ranges[rank], &own)
+                            ? survey_layers(model, settings, false, rates, &own)
+                            : 0;
+        if (!moe_failed(&own)) {
             shares[rank] = moe_share_of(model);
+        } else if (!wanted || wanted > most) {
+            most = wanted ? wanted : SIZE_MAX;
+            *fault = own;
+        }
+    }
     if (moe_failed(fault))
         free(shares);
     else

@@ -58,6 +58,7 @@ static bool refuse(const moe_planner *self, moe_tier tier, moe_fault *fault) {
     bool host = tier == MOE_TIER_HOST;
     size_t asked = host ? self->settings->memory : self->settings->vram;
     const char *name = self->model->checkpoint->name, *option = host ? "--memory" : "--vram";
+    self->plan->wanted = host ? stage->least : 0;
     if (stage->least <= self->usable[tier] && asked)
         return moe_fail(fault, MOE_FAULT_MEMORY,
                         "%s is too small for %s with a context of %zu tokens; the least that works "
@@ -236,11 +237,11 @@ static bool size_rooms(const moe_planner *self, moe_fault *fault) {
         count.bytes;
     bytes -= moe_holding_bytes(host->state, self->context) -
              moe_holding_bytes(host->state, self->least_context);
-    return moe_fail(
-        fault, MOE_FAULT_MEMORY,
-        "--preload needs --memory %s to hold every expert of %s, and the budget is %s",
-        moe_size_format(bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + JITTER).text,
-        self->model->checkpoint->name, moe_size_format(host->budget).text);
+    self->plan->wanted = bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + JITTER;
+    return moe_fail(fault, MOE_FAULT_MEMORY,
+                    "--preload needs --memory %s to hold every expert of %s, and the budget is %s",
+                    moe_size_format(self->plan->wanted).text, self->model->checkpoint->name,
+                    moe_size_format(host->budget).text);
 }
 
 void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
@@ -286,7 +287,7 @@ static bool check_expert_limit(size_t limit, const char *option, size_t picks, m
 static bool arrange(moe_planner self, size_t split, moe_fault *fault) {
     moe_memory_plan *plan = self.plan;
     size_t picks = self.model->limits.picks;
-    plan->prompt_cache_ram = 0;
+    plan->prompt_cache_ram = plan->wanted = 0;
     if (!check_expert_limit(self.settings->host_experts, "--expert-cache", picks, fault) ||
         !check_expert_limit(self.settings->device_experts, "--vram-experts", picks, fault) ||
         !place_layers(&self, split, fault))
@@ -353,16 +354,31 @@ static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_fault *fau
     return true;
 }
 
+// Of the ranks that lack memory only the one that needs most fails, so that the budget it names
+// works for all. The others learn of it in their next exchange.
+static bool refuse_together(const moe_memory_plan *plan, moe_ring *ring, const moe_fault *own,
+                            moe_fault *fault) {
+    size_t mine = !moe_failed(own) ? SIZE_MAX : plan->wanted ? SIZE_MAX - plan->wanted : 0;
+    size_t worst = mine;
+    return moe_ring_least(ring, &worst, 1, fault) &&
+           (!moe_failed(own) || worst < mine || moe_fail(fault, own->kind, "%s", own->message));
+}
+
 static bool arrange_together(const moe_planner *self, moe_bound_model *model, size_t split,
                              moe_fault *fault) {
     moe_memory_plan *plan = self->plan;
     moe_ring *ring = self->settings->ring;
     bool last = moe_model_has_end(model);
-    if ((last && !arrange_with_head(self, model, split, fault)) ||
-        !learn_of_head(model, ring, fault) || (!last && !arrange(*self, split, fault)))
+    moe_fault own = {0};
+    if (last && !arrange_with_head(self, model, split, &own) && !plan->wanted)
+        return moe_fail(fault, own.kind, "%s", own.message);
+    if (!learn_of_head(model, ring, fault))
         return false;
+    if (!last)
+        arrange(*self, split, &own);
     size_t least[] = {plan->chunk, plan->context};
-    if (!moe_ring_least(ring, least, MOE_COUNT(least), fault))
+    if (!refuse_together(plan, ring, &own, fault) ||
+        !moe_ring_least(ring, least, MOE_COUNT(least), fault))
         return false;
     plan->chunk = least[0];
     plan->context = least[1];

@@ -143,6 +143,18 @@ def test_ranks_that_disagree_are_refused(cli, tmp_path):
         assert re.search(expected, ranks.failure("score", models, "--ids", "1,2", *options))
 
 
+def test_the_least_budget_is_that_of_the_rank_that_needs_most(cli):
+    def least(line):
+        return re.search(r"the least that works is --memory (\S+)", line)[1]
+
+    # The state of this context is most of the need, and rank 0 has two layers of three.
+    call = (MODEL.path, "--ctx", 200_000, "--split", "0-1,2", "--memory")
+    cli.output("plan", *call, least(cli.failure("plan", *call, "1M")))
+    ranks = Ranks(cli.home, 2)
+    refusal = ranks.failure("score", *call, "1M", "--ids", "1,2")
+    ranks.output("score", *call, least(refusal), "--ids", "1,2")
+
+
 def test_another_build_is_refused(cli, tmp_path):
     header = next(PROGRAM.parent.glob("generated/**/numerics_version.h"), None)
     if not header:
