@@ -143,6 +143,11 @@ const option_rule *find_option(const command *chosen, const char *word, size_t l
     return NULL;
 }
 
+bool names_path(const char *value) {
+    return strstr(value, "FILE") || strstr(value, "DIR") || strstr(value, "PATH") ||
+           strstr(value, "OUT");
+}
+
 static bool is_choice(const char *choices, const char *value) {
     for (size_t length; *choices; choices += length + (choices[length] == '|')) {
         length = strcspn(choices, "|");
@@ -186,6 +191,8 @@ static void store(const option_rule *known, const char *value, void *field) {
             wrong_call("%s takes %s, not '%s'", known->name, known->value, value);
         // fall through
     case TEXT:
+        if (!*value && names_path(known->value))
+            wrong_call("%s is empty; give it a path", known->name);
         *(const char **)field = value;
         break;
     case TEXTS:
@@ -252,7 +259,7 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
                        chosen->usage);
         }
     }
-    if (chosen->operand && *chosen->operand != '[' && !given.model)
+    if (chosen->operand && *chosen->operand != '[' && !(given.model && *given.model))
         wrong_call("%s is missing; usage: moestream %s %s", chosen->operand, chosen->name,
                    chosen->usage);
     if (lacking)

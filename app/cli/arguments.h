@@ -76,5 +76,8 @@ extern const option_rule OPTIONS[], *const OPTIONS_END;
 // The option that the first `length` bytes of `word` name, or NULL if the command takes none such.
 const option_rule *find_option(const command *chosen, const char *word, size_t length);
 
+// Whether the name that help gives a value stands for a file or a folder.
+bool names_path(const char *value);
+
 // Exits after --help or a wrong call.
 arguments parse_arguments(const command *chosen, int count, char **words);

@@ -8,8 +8,10 @@
 
 enum { PROMPT_TOKENS = 512, REPLY_TOKENS = 64 };
 
+// A cluster's ranks work at the same time, so their times may add up to more than the whole.
 static double sampling_time(const moe_cost *cost) {
-    return cost->seconds - cost->io_wait - cost->expert_time - cost->layer_time - cost->head_time;
+    return fmax(0, cost->seconds - cost->io_wait - cost->expert_time - cost->layer_time -
+                       cost->head_time);
 }
 
 static void put_phase(json_object *out, const moe_cost *cost, double ceiling, double forecast) {

@@ -93,6 +93,8 @@ static int reply(chat *c) {
 
 // A message that gets no reply is taken back.
 static int send_message(chat *c, const char *line) {
+    if (check_encoding("the message", line, strlen(line)))
+        return EXIT_FAILURE;
     size_t index = json_object_array_length(c->messages);
     append(c->messages, chat_message("user", line, strlen(line)));
     c->turn = begin_turn(c->given, c->job.model, json_object_get(c->messages));
@@ -110,6 +112,8 @@ static size_t system_messages(const chat *c) {
 }
 
 static int set_system(chat *c, const char *content) {
+    if (check_encoding("the system message", content, strlen(content)))
+        return EXIT_FAILURE;
     json_object *messages = new_list();
     if (*content)
         append(messages, chat_message("system", content, strlen(content)));
@@ -217,6 +221,7 @@ static int converse(chat *c) {
     if (attended)
         note("/help lists the commands; Ctrl-D leaves");
     for (const char *line; !c->over && (line = editor_read(lines));) {
+        line += byte_order_mark(line);
         failed |= *line && handle(c, line);
         c->over |= fflush(stdout) != 0 || (interrupted() && !(attended && forgive_interrupt()));
     }
@@ -229,10 +234,11 @@ int chat_command(const arguments *given) {
     if (!settings.engine.prompt_cache)
         settings.engine.prompt_cache = "disk";
     chat c = {.given = &settings, .messages = new_list()};
-    set_system(&c, given->system ? given->system : "");
+    int status = set_system(&c, given->system ? given->system : "");
     moe_error error;
-    c.job.model = moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error);
-    int status = c.job.model ? 0 : fail_with(&error);
+    if (!status &&
+        !(c.job.model = moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error)))
+        status = fail_with(&error);
     if (!status && !moe_has_chat_template(c.job.model))
         status =
             fail("%s has no chat template; use moestream run to continue a text", given->model);

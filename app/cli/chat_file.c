@@ -13,11 +13,13 @@ bool save_chat(const char *path, json_object *messages) {
     json_object *chat = new_object();
     put_count(chat, "version", CHAT_VERSION);
     put(chat, "messages", json_object_get(messages));
-    const char *contents = json_object_to_json_string_ext(
-        chat, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
     output file;
-    if (output_open(&file, path, 0600))
+    if (output_open(&file, path, 0600)) {
+        const char *contents =
+            json_object_to_json_string_ext(chat, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                     JSON_C_TO_STRING_NOSLASHESCAPE);
         output_check(&file, contents && fprintf(file.stream, "%s\n", contents) >= 0);
+    }
     bool saved = output_close(&file, true);
     if (!saved)
         fail("cannot save the chat to %s: %s", path, strerror(file.error));

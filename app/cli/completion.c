@@ -25,7 +25,7 @@ static void offer_operand(char *typed, const char *value) {
         moe_list_pulled(offer_pulled, typed, NULL);
     if (strstr(value, "DIR"))
         puts(":folders");
-    else if (model || strstr(value, "FILE") || strstr(value, "PATH") || strstr(value, "OUT"))
+    else if (model || names_path(value))
         puts(":files");
 }
 

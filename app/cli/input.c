@@ -16,11 +16,10 @@
 enum { MAX_INPUT_BYTES = 256 << 20 };
 enum { MAX_JSON_DEPTH = 128 };
 
-static int check_encoding(const char *name, text contents) {
-    for (size_t at = 0; at < contents.length;) {
-        utf8proc_ssize_t size =
-            utf8proc_iterate((const uint8_t *)contents.data + at,
-                             (utf8proc_ssize_t)(contents.length - at), &(utf8proc_int32_t){0});
+int check_encoding(const char *name, const char *data, size_t length) {
+    for (size_t at = 0; at < length;) {
+        utf8proc_ssize_t size = utf8proc_iterate(
+            (const uint8_t *)data + at, (utf8proc_ssize_t)(length - at), &(utf8proc_int32_t){0});
         if (size < 0)
             return fail("%s is not valid UTF-8 at byte %zu; convert it to UTF-8", name, at);
         at += (size_t)size;
@@ -47,7 +46,7 @@ static int read_stream(FILE *stream, const char *name, text *contents) {
         return fail("cannot read %s: %s", name, strerror(reason));
     if (total > MAX_INPUT_BYTES)
         return fail("%s is larger than the limit of 256M; check that it is the right one", name);
-    return check_encoding(name, *contents);
+    return check_encoding(name, contents->data, contents->length);
 }
 
 int read_whole(const char *path, text *contents) {
@@ -68,7 +67,8 @@ int read_input(const arguments *given, text *contents) {
     if (!given->prompt)
         return read_whole(given->file, contents);
     *contents = (text){strdup(given->prompt), strlen(given->prompt)};
-    return contents->data ? check_encoding("the prompt", *contents) : fail("out of memory");
+    return contents->data ? check_encoding("the prompt", contents->data, contents->length)
+                          : fail("out of memory");
 }
 
 // Takes "1,2,3", and also "[1, 2, 3]" as `tokenize` prints it.
@@ -154,6 +154,8 @@ moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *mess
 
 // Through a turn, so that the spelling of a control token in the text stays text.
 static int encode_chat(const arguments *given, text content, job *begun) {
+    if (given->system && check_encoding("--system", given->system, strlen(given->system)))
+        return EXIT_FAILURE;
     json_object *messages = new_list();
     if (given->system)
         append(messages, chat_message("system", given->system, strlen(given->system)));
@@ -177,10 +179,13 @@ static text with_plain_line_ends(text content) {
     return (text){content.data, kept};
 }
 
+size_t byte_order_mark(const char *data) {
+    return strncmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+}
+
 static int encode(const arguments *given, bool chat, text content, job *begun) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    if (content.length >= 3 && memcmp(content.data, byte_order_mark, 3) == 0)
-        content = (text){content.data + 3, content.length - 3};
+    size_t mark = byte_order_mark(content.data);
+    content = (text){content.data + mark, content.length - mark};
     if (!given->prompt)
         content = with_plain_line_ends(content);
     if (!content.length)

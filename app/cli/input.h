@@ -10,7 +10,11 @@ typedef struct {
     size_t length;
 } text;
 
-// Both print their own error, and return the exit status so far. A NULL path is standard input.
+// The length of the one that the text begins with, or 0.
+size_t byte_order_mark(const char *data);
+
+// These print their own error, and return the exit status so far. A NULL path is standard input.
+int check_encoding(const char *name, const char *data, size_t length);
 int read_whole(const char *path, text *contents);
 int read_input(const arguments *given, text *contents);
 

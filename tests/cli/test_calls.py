@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import resource
 import subprocess
 
@@ -77,3 +78,19 @@ def test_chat_tells_of_a_prompt_cache_that_fails(cli, tmp_path):
         check=True,
     )
     assert "prompt cache: cannot write" in error_line(chat.stderr)
+
+
+def test_an_empty_path_is_a_wrong_call(cli):
+    for option in "--logits", "--cache-dir":
+        assert f"{option} is empty" in cli.failure(*SCORE, option, "", status=2)
+    assert "MODEL is missing" in cli.failure("score", "", "--ids", "5", status=2)
+
+
+def test_text_that_is_not_utf8_is_named_and_kept_out_of_a_chat(cli, tmp_path):
+    bad, path = os.fsdecode(b"a\xff"), tmp_path / "chat.json"
+    for call in ("run", MODEL, "-p", "a"), ("chat", MODEL):
+        assert re.search("system.* UTF-8 at byte 1;", cli.failure(*call, "--system", bad))
+    lines = os.fsencode(f"\ufeff/system S\r\n/system {bad}\r\n{bad}\r\n/save {path}")
+    chat = cli.call("chat", MODEL, "-n", 1, stdin=lines)
+    assert (chat.returncode, chat.stderr.count(b"UTF-8 at byte 1;")) == (1, 2)
+    assert json.loads(path.read_text())["messages"] == [{"role": "system", "content": "S"}]
