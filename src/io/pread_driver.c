@@ -5,8 +5,9 @@
 #include "io/queue.h"
 
 static ssize_t read_rest(const moe_reader *reader, moe_range rest) {
-    ssize_t count =
-        pread(reader->files[rest.file].fd, rest.to, moe_range_room(rest), (off_t)rest.offset);
+    // After a short buffered read the rest starts within a block; its room still ends with one.
+    size_t room = moe_round_up(rest.offset + rest.bytes, MOE_DIRECT_ALIGNMENT) - rest.offset;
+    ssize_t count = pread(reader->files[rest.file].fd, rest.to, room, (off_t)rest.offset);
     return count < 0 ? -errno : count;
 }
 

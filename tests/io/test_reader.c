@@ -17,6 +17,13 @@ enum { FILE_BYTES = (9 << 20) + 1234, READS = 12 };
 static const moe_io_method METHODS[] = {MOE_IO_AUTO, MOE_IO_PREAD, MOE_IO_BUFFERED};
 static char contents[FILE_BYTES];
 
+// Takes the place of the C library's, to give short counts as FUSE and network file systems may.
+static atomic_size_t most_per_read = SIZE_MAX;
+
+ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset) {
+    return syscall(SYS_pread64, fd, buf, moe_min(nbytes, most_per_read), offset);
+}
+
 static const char *fresh_file(void) {
     uint64_t seed = 1;
     for (size_t i = 0; i + 8 <= FILE_BYTES; i += 8)
@@ -92,6 +99,23 @@ static void a_file_cut_while_open_is_named(void **state) {
     }
 }
 
+static void short_reads_stay_inside_their_room(void **state) {
+    (void)state;
+    enum { ROOM = 2 * MOE_DIRECT_ALIGNMENT };
+    static _Alignas(MOE_DIRECT_ALIGNMENT) char memory[2 * ROOM];
+    static const char untouched[ROOM];
+    moe_reader *reader = open_reader(fresh_file(), MOE_IO_BUFFERED);
+    moe_read read = {.ranges = {{.bytes = ROOM, .to = memory}}, .count = 1};
+    most_per_read = 5000;
+    moe_reader_submit(reader, &read, true);
+    bool arrived = moe_reader_wait(reader, &read, &(moe_fault){0});
+    most_per_read = SIZE_MAX;
+    moe_reader_close(reader);
+    assert_true(arrived);
+    assert_memory_equal(memory, contents, ROOM);
+    assert_memory_equal(memory + ROOM, untouched, ROOM);
+}
+
 // As Docker's default profile does. It cannot be undone, so this test comes last.
 static void where_io_uring_is_forbidden_threads_read(void **state) {
     (void)state;
@@ -114,6 +138,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_delivers_the_bytes),
         cmocka_unit_test(a_file_cut_while_open_is_named),
+        cmocka_unit_test(short_reads_stay_inside_their_room),
         cmocka_unit_test(where_io_uring_is_forbidden_threads_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
