@@ -245,7 +245,9 @@ static bool locate_fp8(const search *s) {
         {fp8_block(s, 0), fp8_block(s, 1)}, {1, cols}, {1, MX_GROUP}, {rows, cols}};
     bool single = has_shape(scales, 1, 1, 1);
     const size_t *tile = tiles[single ? MOE_COUNT(tiles) - 1 : 0];
-    for (size_t i = MOE_COUNT(tiles); i-- > 0;)
+    // Dimensions of 1 aside, a [32, 4096] matrix has as many blocks as rows. Then the axis tells.
+    bool by_row = rows > 1 && scales->shape[s->stored->stack > 1] == rows && fp8_block(s, 0) > 1;
+    for (size_t i = MOE_COUNT(tiles); i-- > (by_row ? 1 : 0);)
         if (has_shape(scales, s->stored->stack, moe_ceil_div(rows, tiles[i][0]),
                       moe_ceil_div(cols, tiles[i][1])))
             tile = tiles[i];
