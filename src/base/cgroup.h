@@ -4,7 +4,8 @@
 #include <stddef.h>
 
 // `proc` is the process's folder, "/proc/self" outside tests. A parent group's limit binds too.
-// All return SIZE_MAX where nothing limits.
+// All return SIZE_MAX where nothing limits. A limit that cannot be read counts as none: sandboxes
+// hide these files, and a model must still run there.
 
 size_t moe_cgroup_memory_limit(const char *proc);
 

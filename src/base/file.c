@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 void moe_fault_errno(moe_fault *fault, const char *action, const char *path) {
@@ -20,6 +21,11 @@ char *moe_path_join(const char *folder, const char *name) {
     const char *separator = length && folder[length - 1] == '/' ? "" : "/";
     char *path;
     return asprintf(&path, "%s%s%s", folder, separator, name) < 0 ? NULL : path;
+}
+
+const char *moe_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }
 
 bool moe_is_file(const char *path) {
@@ -107,12 +113,12 @@ bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fa
     return ok;
 }
 
-bool moe_make_folders(const char *path, moe_fault *fault) {
+static bool make_folders(const char *path, size_t length, moe_fault *fault) {
     char *prefix = strdup(path);
     if (!prefix)
         return moe_fail_memory(fault);
     bool ok = true;
-    for (size_t end = 1, length = strlen(path); ok && end <= length; end++) {
+    for (size_t end = 1; ok && end <= length; end++) {
         if (path[end] != '/' && end != length)
             continue;
         prefix[end] = '\0';
@@ -123,6 +129,21 @@ bool moe_make_folders(const char *path, moe_fault *fault) {
     }
     free(prefix);
     return ok;
+}
+
+bool moe_make_folders(const char *path, moe_fault *fault) {
+    return make_folders(path, strlen(path), fault);
+}
+
+bool moe_make_parents(const char *path, moe_fault *fault) {
+    const char *slash = strrchr(path, '/');
+    return !slash || make_folders(path, (size_t)(slash - path), fault);
+}
+
+uint64_t moe_free_space(const char *folder) {
+    struct statvfs disk;
+    return statvfs(folder, &disk) == 0 && disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize
+                                                        : UINT64_MAX;
 }
 
 bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t offset,

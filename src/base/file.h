@@ -11,6 +11,9 @@
 // A heap string, or NULL when memory runs out.
 char *moe_path_join(const char *folder, const char *name);
 
+// What follows the last slash.
+const char *moe_base_name(const char *path);
+
 // Both follow symbolic links.
 bool moe_is_file(const char *path);
 bool moe_is_folder(const char *path);
@@ -39,6 +42,12 @@ bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fa
 
 // Like mkdir -p.
 bool moe_make_folders(const char *path, moe_fault *fault);
+// The same for the folders that lead to a file.
+bool moe_make_parents(const char *path, moe_fault *fault);
+
+// Bytes that may still be written there. UINT64_MAX where the file system does not say, as many
+// network and FUSE mounts do not.
+uint64_t moe_free_space(const char *folder);
 
 // All the bytes or a failure; `path` is for the message.
 bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t offset,

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/platform.h"
 #include "format/container.h"
+#include "format/dtype.h"
 #include "format/packed.h"
 
 static const char *path_in_source(moe_checkpoint *checkpoint, const char *name) {
@@ -54,6 +55,42 @@ bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, mo
                      checkpoint->tensor_count + 1, sizeof tensor))
         return moe_fail_memory(fault);
     checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    return true;
+}
+
+static int compare_offsets(const void *a, const void *b) {
+    uint64_t offset_a = ((const moe_tensor *)a)->offset, offset_b = ((const moe_tensor *)b)->offset;
+    return (offset_a > offset_b) - (offset_a < offset_b);
+}
+
+// The stacks of a packed file interleave, so a stack with gaps is judged by its first slab.
+static uint64_t end_of_first_run(const moe_tensor *tensor) {
+    bool gaps = moe_tensor_span(tensor) != tensor->bytes;
+    return tensor->offset + tensor->bytes / (gaps ? slab_count(tensor) : 1);
+}
+
+// Forks of llama.cpp give some such types other sizes, and the binder refuses them by name.
+static bool is_foreign_block(const moe_tensor *tensor) {
+    moe_dtype dtype = moe_dtype_named(tensor->dtype);
+    return dtype.values > 1 && dtype.encoding == MOE_ENCODINGS;
+}
+
+bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_fault *fault) {
+    size_t count = checkpoint->tensor_count - first;
+    if (!count)
+        return true;
+    moe_tensor *tensors = checkpoint->tensors + first;
+    qsort(tensors, count, sizeof *tensors, compare_offsets);
+    const moe_tensor *before = NULL;
+    for (const moe_tensor *next = tensors; next < tensors + count; next++) {
+        if (!next->bytes)
+            continue;
+        if (before && next->offset < end_of_first_run(before) && !is_foreign_block(before))
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s is damaged: its tensors %s and %s overlap; download it again",
+                            checkpoint->files[next->file].path, before->name, next->name);
+        before = next;
+    }
     return true;
 }
 
@@ -111,9 +148,8 @@ void moe_fault_not_weights(const char *path, const char *kind, const moe_buffer 
 static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
     moe_source *source = checkpoint->source;
     const moe_source_file *config = moe_source_find(source, "config.json");
-    const moe_source_file *generation = moe_source_find(source, "generation_config.json");
-    if (!generation && !source->remote) // for the failure, if it is a broken link
-        moe_optional_file(&checkpoint->arena, source->location, "generation_config.json", fault);
+    const moe_source_file *generation =
+        moe_source_optional(source, "generation_config.json", fault);
     if (!config || moe_failed(fault))
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "%s has no config.json; download it from the model's repository",
@@ -123,12 +159,11 @@ static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
             (checkpoint->generation_config = moe_source_json(source, generation, fault)));
 }
 
-static const char *first_ending_in(const moe_source *source, const char *suffix) {
+static bool has_safetensors(const moe_source *source) {
     for (size_t i = 0; i < source->file_count; i++)
-        if (moe_name_ends(source->files[i].name, suffix) && source->files[i].name[0] != '.' &&
-            !strchr(source->files[i].name, '/'))
-            return source->files[i].name;
-    return NULL;
+        if (moe_is_weights_name(source->files[i].name, ""))
+            return true;
+    return false;
 }
 
 // Two parts of one split file are one model.
@@ -142,9 +177,7 @@ static bool same_gguf_model(const char *a, const char *b) {
 static bool find_only_gguf(const moe_source *source, const char **found, moe_fault *fault) {
     for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
-        bool companion = strstr(name, "mmproj") || moe_is_gguf_head_name(name) ||
-                         moe_name_ends(name, "imatrix.gguf") || name[0] == '.';
-        if (!moe_name_ends(name, ".gguf") || companion)
+        if (!moe_is_gguf_model_name(name))
             continue;
         if (*found && !same_gguf_model(*found, name))
             return moe_fail(fault, MOE_FAULT_ARGUMENT,
@@ -179,7 +212,7 @@ static bool open_container(moe_checkpoint *checkpoint, const char *gguf_name, mo
         return moe_packed_open(checkpoint, fault) &&
                (checkpoint->gguf_tensors || load_configs(checkpoint, fault));
     }
-    if (!gguf_name && first_ending_in(source, ".safetensors"))
+    if (!gguf_name && has_safetensors(source))
         return load_configs(checkpoint, fault) && moe_safetensors_open(checkpoint, fault);
     if (!gguf_name && !find_only_gguf(source, &gguf_name, fault))
         return false;

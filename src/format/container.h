@@ -11,6 +11,9 @@ const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source
 // A stride of 0 stands for no gaps.
 bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, moe_fault *fault);
 
+// Fails if two of the tensors from `first` on, which are of one file, share bytes. Reorders them.
+bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_fault *fault);
+
 // Sorts the tensors by name. Of two with one name, the one in the file that `weight_map` (or NULL)
 // gives stays; failing that, one in the first `required_files` wins over one in a later file.
 bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_map,
@@ -41,6 +44,12 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
 bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault);
 bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);
 bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault);
+
+// A safetensors file that starts with `prefix`, and is neither hidden nor in a subfolder.
+bool moe_is_weights_name(const char *name, const char *prefix);
+
+// Not a vision projector, a draft head or an importance matrix, which come as GGUF too.
+bool moe_is_gguf_model_name(const char *name);
 
 // Draft heads and lookup tables often come apart from the shards, and the index omits them.
 bool moe_is_companion_name(const char *name);

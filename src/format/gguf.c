@@ -219,21 +219,25 @@ static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, mo
 }
 
 bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault) {
-    double alignment =
+    double stated =
         moe_gguf_number(gguf, moe_gguf_find(gguf, "general.alignment"), 0, DEFAULT_ALIGNMENT);
-    if (!(alignment >= 1 && alignment <= INT32_MAX))
-        return fail_damaged(gguf, "general.alignment is out of range", fault);
+    size_t alignment = stated >= 1 && stated <= INT32_MAX ? (size_t)stated : 0;
+    if (!alignment || alignment & (alignment - 1))
+        return fail_damaged(gguf, "general.alignment is no power of two", fault);
+    size_t first = checkpoint->tensor_count;
     moe_tensor *tensors = calloc(gguf->tensor_count + 1, sizeof *tensors);
     bool ok = tensors ? moe_checkpoint_add_file(checkpoint, gguf->file, fault) != NULL
                       : moe_fail_memory(fault);
     for (size_t i = 0; ok && i < gguf->tensor_count; i++)
-        ok = take_tensor(gguf, &checkpoint->arena, &tensors[i], fault);
+        ok = take_tensor(gguf, &checkpoint->arena, &tensors[i], fault) &&
+             (tensors[i].offset % alignment == 0 ||
+              fail_damaged(gguf, "a tensor's offset is not aligned", fault));
     for (size_t i = 0; ok && i < gguf->tensor_count; i++) {
-        tensors[i].offset += moe_round_up(gguf->position, (size_t)alignment);
+        tensors[i].offset += moe_round_up(gguf->position, alignment);
         ok = moe_checkpoint_add_tensor(checkpoint, tensors[i], fault);
     }
     free(tensors);
-    return ok;
+    return ok && moe_checkpoint_refuse_overlap(checkpoint, first, fault);
 }
 
 static bool add_later_parts(moe_checkpoint *checkpoint, const char *name,

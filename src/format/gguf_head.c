@@ -3,23 +3,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "format/container.h"
 #include "format/gguf.h"
 
 static const char HEAD_PREFIX[] = "mtp-", HEAD_MARK[] = "nextn.hnorm.weight";
 
-static const char *base_name(const char *name) {
-    const char *slash = strrchr(name, '/');
-    return slash ? slash + 1 : name;
-}
-
 bool moe_is_gguf_head_name(const char *name) {
-    return moe_name_starts(base_name(name), HEAD_PREFIX) && moe_name_ends(name, ".gguf");
+    return moe_name_starts(moe_base_name(name), HEAD_PREFIX) && moe_name_ends(name, ".gguf");
 }
 
 moe_head_match moe_gguf_head_match(const char *name, const char *model) {
-    size_t folder = (size_t)(base_name(name) - name);
-    if (!moe_is_gguf_head_name(name) || (size_t)(base_name(model) - model) != folder ||
+    size_t folder = (size_t)(moe_base_name(name) - name);
+    if (!moe_is_gguf_head_name(name) || (size_t)(moe_base_name(model) - model) != folder ||
         strncmp(name, model, folder) != 0)
         return MOE_HEAD_NONE;
     return strcmp(name + folder + strlen(HEAD_PREFIX), model + folder) == 0 ? MOE_HEAD_NAMED_AFTER

@@ -54,10 +54,6 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
                         gguf->path, MOE_MAX_TOKENS);
     vocabulary->bos = token_id(gguf, "tokenizer.ggml.bos_token_id", count);
     vocabulary->eos = token_id(gguf, "tokenizer.ggml.eos_token_id", count);
-    vocabulary->eot = token_id(gguf, "tokenizer.ggml.eot_token_id", count);
-    vocabulary->eom = token_id(gguf, "tokenizer.ggml.eom_token_id", count);
-    vocabulary->pad = token_id(gguf, "tokenizer.ggml.padding_token_id", count);
-    vocabulary->unknown = token_id(gguf, "tokenizer.ggml.unknown_token_id", count);
     const moe_gguf_value *add_bos = moe_gguf_find(gguf, "tokenizer.ggml.add_bos_token");
     const moe_gguf_value *add_eos = moe_gguf_find(gguf, "tokenizer.ggml.add_eos_token");
     vocabulary->add_bos_stated = add_bos;

@@ -28,7 +28,7 @@ typedef struct {
     const moe_gguf_string *merges; // "left right", by rank
     size_t merge_count;
 
-    int32_t bos, eos, eot, eom, pad, unknown; // below token_count, or -1
+    int32_t bos, eos; // below token_count, or -1
     bool add_bos, add_eos;
     bool add_bos_stated;       // if not, llama.cpp decides by `pre`
     const char *chat_template; // or NULL

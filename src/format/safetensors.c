@@ -158,10 +158,11 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
                             .path = moe_checkpoint_add_file(checkpoint, file, fault),
                             .strided = *magic};
     moe_buffer bytes = {0};
+    size_t first = checkpoint->tensor_count;
     bool ok = reader.path && read_header(&reader, file, magic, &bytes, fault) &&
               (add_entries(&reader, fault) ||
                moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged header; download it again",
                         reader.path));
     moe_buffer_free(&bytes);
-    return ok;
+    return ok && moe_checkpoint_refuse_overlap(checkpoint, first, fault);
 }

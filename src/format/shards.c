@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
+#include "base/file.h"
 #include "format/container.h"
 
 enum { MAX_DIGITS = 9 };
@@ -96,9 +98,9 @@ static void choose_set_of(file_set *set, const moe_source *source, const moe_sou
         choose(set, source, moe_shard_find(source, file->name, &shard, index, &set->missing));
 }
 
-static bool is_weights(const moe_source_file *file, const char *prefix) {
-    return moe_name_starts(file->name, prefix) && moe_name_ends(file->name, EXTENSION) &&
-           file->name[0] != '.' && !strchr(file->name, '/');
+bool moe_is_weights_name(const char *name, const char *prefix) {
+    return moe_name_starts(name, prefix) && moe_name_ends(name, EXTENSION) && name[0] != '.' &&
+           !strchr(name, '/');
 }
 
 // Leftovers of another upload may lie about: a whole set beats a broken one, then size decides.
@@ -107,7 +109,7 @@ static void choose_best_set(file_set *set, const moe_source *source, const char 
     file_set best_set = {0};
     for (const moe_source_file *file = source->files; file < source->files + source->file_count;
          file++) {
-        if (!is_weights(file, prefix) || set->chosen[file - source->files])
+        if (!moe_is_weights_name(file->name, prefix) || set->chosen[file - source->files])
             continue;
         clear(set, source);
         choose_set_of(set, source, file);
@@ -125,7 +127,7 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
     moe_fault indexed = set->bytes ? set->missing : (moe_fault){0};
     const char *prefix = "";
     for (size_t i = 0; i < source->file_count; i++)
-        if (is_weights(&source->files[i], "model"))
+        if (moe_is_weights_name(source->files[i].name, "model"))
             prefix = "model";
     clear(set, source);
     choose_best_set(set, source, prefix);
@@ -133,8 +135,15 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
         return;
     set->missing = indexed;
     for (size_t i = 0; i < source->file_count; i++)
-        if (is_weights(&source->files[i], prefix))
+        if (moe_is_weights_name(source->files[i].name, prefix))
             choose(set, source, &source->files[i]);
+}
+
+bool moe_is_gguf_model_name(const char *name) {
+    const char *base = moe_base_name(name);
+    return moe_name_ends(base, ".gguf") && *base != '.' && !strcasestr(base, "mmproj") &&
+           strncasecmp(base, "imatrix", strlen("imatrix")) != 0 &&
+           !moe_name_ends(base, "imatrix.gguf") && !moe_is_gguf_head_name(base);
 }
 
 bool moe_is_companion_name(const char *name) {
@@ -149,7 +158,8 @@ bool moe_is_companion_name(const char *name) {
 static bool is_companion(const moe_source_file *file, bool indexed) {
     moe_shard_name shard;
     return moe_is_companion_name(file->name) ||
-           (!indexed && is_weights(file, "model") && strcmp(file->name, "model.safetensors") != 0 &&
+           (!indexed && moe_is_weights_name(file->name, "model") &&
+            strcmp(file->name, "model.safetensors") != 0 &&
             !moe_shard_name_parse(file->name, EXTENSION, &shard));
 }
 

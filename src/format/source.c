@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "format/text_files.h"
 
 enum { READ_BYTES = 8 << 20 };
 
@@ -108,7 +109,7 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     return true;
 }
 
-static bool list_head_folder(folder_source *folder, const char *name, moe_fault *fault);
+static bool list_subfolder(folder_source *folder, const char *name, moe_fault *fault);
 
 // `prefix` is empty, or a subfolder and a slash.
 static bool list_entries(folder_source *folder, DIR *listing, const char *prefix,
@@ -119,16 +120,18 @@ static bool list_entries(folder_source *folder, DIR *listing, const char *prefix
         struct stat status;
         if (fstatat(dirfd(listing), name, &status, 0) != 0) // a link may lead nowhere
             ok = (errno != EIO && errno != ENOMEM) || moe_fail_errno(fault, "list", path);
-        else if (S_ISREG(status.st_mode) && (!*prefix || moe_name_ends(name, ".safetensors")))
+        else if (S_ISREG(status.st_mode) &&
+                 (!*prefix || moe_name_ends(name, ".safetensors") || moe_name_ends(name, ".jinja")))
             ok = add_file(folder, prefix, name, &status);
-        else if (S_ISDIR(status.st_mode) && !*prefix && strcasestr(name, "mtp"))
-            ok = list_head_folder(folder, name, fault);
+        else if (S_ISDIR(status.st_mode) && !*prefix &&
+                 (strcasestr(name, "mtp") || strcmp(name, MOE_TEMPLATES_FOLDER) == 0))
+            ok = list_subfolder(folder, name, fault);
     }
     return ok && !moe_failed(fault);
 }
 
 // One that cannot be opened is passed over.
-static bool list_head_folder(folder_source *folder, const char *name, moe_fault *fault) {
+static bool list_subfolder(folder_source *folder, const char *name, moe_fault *fault) {
     const char *prefix = moe_arena_printf(&folder->arena, "%s/", name);
     const char *path = moe_arena_printf(&folder->arena, "%s/%s", folder->source.location, name);
     DIR *listing = prefix && path ? opendir(path) : NULL;
@@ -177,9 +180,8 @@ moe_source *moe_source_open_beside(const char *path, const char **name, moe_faul
         moe_fault_errno(fault, "open", path);
         return NULL;
     }
-    const char *slash = strrchr(path, '/');
-    *name = slash ? slash + 1 : path;
-    char *folder = slash ? strndup(path, (size_t)(*name - path)) : strdup(".");
+    *name = moe_base_name(path);
+    char *folder = *name > path ? strndup(path, (size_t)(*name - path)) : strdup(".");
     moe_source *source = folder ? moe_source_open_folder(folder, fault) : NULL;
     if (!folder)
         moe_fail_memory(fault);
@@ -192,6 +194,16 @@ const moe_source_file *moe_source_find(const moe_source *source, const char *nam
     return source->file_count
                ? bsearch(&key, source->files, source->file_count, sizeof key, compare_files)
                : NULL;
+}
+
+const moe_source_file *moe_source_optional(const moe_source *source, const char *name,
+                                           moe_fault *fault) {
+    const moe_source_file *file = moe_source_find(source, name);
+    moe_arena path = {0};
+    if (!file && !source->remote) // the listing leaves such links out
+        moe_optional_file(&path, source->location, name, fault);
+    moe_arena_free(&path);
+    return file;
 }
 
 static bool append(void *context, const void *bytes, size_t length, moe_fault *fault) {
@@ -215,7 +227,7 @@ json_object *moe_source_json(moe_source *source, const moe_source_file *file, mo
     else if (file->size > MOE_JSON_MAX_BYTES)
         moe_fail_too_large(fault, path, MOE_JSON_MAX_BYTES);
     else if (moe_source_read(source, file, 0, file->size, &text, fault))
-        root = moe_json_parse_file(text.length ? text.data : "", text.length, path, fault);
+        root = moe_json_parse_file(text.data, text.length, path, fault);
     moe_buffer_free(&text);
     free(path);
     return root;

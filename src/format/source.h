@@ -30,14 +30,18 @@ struct moe_source {
     void (*close)(moe_source *source);
 };
 
-// The regular files directly in `folder`, symbolic links followed, and the weights in any
-// subfolder with "mtp" in its name, which is a draft head's: "mtp/model.safetensors".
+// The regular files directly in `folder`, symbolic links followed, with its further templates and
+// the weights in any subfolder with "mtp" in its name, a draft head's: "mtp/model.safetensors".
 moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
 // The folder that holds the file at `path`; `name` receives the last part of `path`.
 moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault);
 
 const moe_source_file *moe_source_find(const moe_source *source, const char *name);
+
+// The same for a file that a model may lack. A link that leads nowhere is a failure.
+const moe_source_file *moe_source_optional(const moe_source *source, const char *name,
+                                           moe_fault *fault);
 
 // Appends a range to `bytes`.
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,

@@ -47,13 +47,6 @@ uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file
     return file->size - resumable_bytes(cache, file);
 }
 
-bool moe_hub_make_parents(moe_hub_path path, moe_fault *fault) {
-    char *slash = strrchr(path.text, '/');
-    if (slash)
-        *slash = '\0';
-    return moe_make_folders(path.text, fault);
-}
-
 static bool flush(const partial *p, moe_fault *fault) {
     return fsync(p->fd) == 0 || moe_fail_errno(fault, "write", p->path.text);
 }
@@ -108,7 +101,7 @@ static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
 static bool download_blob(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
     const moe_hub_cache *cache = &download->cache;
     partial p = {.download = download, .file = file, .path = blob_path(cache, file, ".incomplete")};
-    if (!moe_hub_make_parents(p.path, fault))
+    if (!moe_make_parents(p.path.text, fault))
         return false;
     p.fd = open(p.path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (p.fd < 0)
@@ -132,7 +125,7 @@ static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_
     for (const char *slash = strchr(file->name, '/'); slash; slash = strchr(slash + 1, '/'))
         target = moe_hub_path_add(&target, "../");
     target = moe_hub_path_add(&target, "blobs/%s", file->hash);
-    if (!moe_hub_make_parents(link, fault))
+    if (!moe_make_parents(link.text, fault))
         return false;
     unlink(link.text);
     if (symlink(target.text, link.text) == 0)

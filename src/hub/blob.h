@@ -17,6 +17,3 @@ uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file
 // Completes and verifies the file's blob, carrying on from any earlier attempt, and links it into
 // the snapshot. Waits for another process that is doing the same.
 bool moe_hub_blob_fetch(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault);
-
-// Makes the folders that lead to `path`.
-bool moe_hub_make_parents(moe_hub_path path, moe_fault *fault);

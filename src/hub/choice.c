@@ -3,21 +3,13 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/numbers.h"
 #include "format/container.h"
-
-static const char *const text_files[] = {
-    "chat_template.jinja",  "chat_template.json",      "config.json",    "generation_config.json",
-    "hf_quant_config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json",
-};
+#include "format/text_files.h"
 
 // For a repository of GGUF files named with no tag: the usual trade of size for quality first.
 static const char *const default_tags[] = {"Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "IQ4_XS", "Q8_0"};
-
-static const char *base_name(const char *name) {
-    const char *slash = strrchr(name, '/');
-    return slash ? slash + 1 : name;
-}
 
 // Drops the files that `wanted` turns down.
 static void keep(moe_hub_listing *listing, bool (*wanted)(const char *name, const void *context),
@@ -72,12 +64,8 @@ static size_t missing_part(const moe_hub_listing *listing, shard member) {
     return next > member.parts ? 0 : next;
 }
 
-// No vision projector, draft head or importance matrix, which come as GGUF too.
 static bool starts_gguf_model(const char *name) {
-    return moe_name_ends(name, ".gguf") && !strcasestr(base_name(name), "mmproj") &&
-           strncasecmp(base_name(name), "imatrix", 7) != 0 &&
-           !moe_name_ends(name, "imatrix.gguf") && !moe_is_gguf_head_name(name) &&
-           read_shard(name).part == 1;
+    return moe_is_gguf_model_name(name) && read_shard(name).part == 1;
 }
 
 typedef enum { NO_MATCH, VARIANT, WORD, BASE_NAME, WHOLE_PATH } match;
@@ -96,7 +84,7 @@ static match match_tag(const char *name, const char *tag) {
         if ((at > name && !strchr("-._/", at[-1])) || !strchr("-./", at[length]))
             continue;
         match found = is_variant(name, at) ? VARIANT : WORD;
-        if (at + length >= stem_end && (at == name || at == base_name(name)))
+        if (at + length >= stem_end && (at == name || at == moe_base_name(name)))
             found = at == name ? WHOLE_PATH : BASE_NAME;
         best = found > best ? found : best;
     }
@@ -203,29 +191,21 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fa
 
 // Subfolders and consolidated files repeat the weights for other programs.
 static bool is_shard(const char *name) {
-    return moe_name_ends(name, ".safetensors") && !strchr(name, '/') &&
-           !moe_name_starts(name, "consolidated") && !moe_name_starts(name, "adapter");
+    return moe_is_weights_name(name, "") && !moe_name_starts(name, "consolidated") &&
+           !moe_name_starts(name, "adapter");
 }
 
 static bool is_usual_shard(const char *name) {
     return is_shard(name) && moe_name_starts(name, "model");
 }
 
-// The older form of a tokenizer, often published beside tokenizer.json.
-static bool is_older_tokenizer(const char *name) {
-    return strcmp(name, "vocab.json") == 0 || strcmp(name, "merges.txt") == 0;
-}
-
 typedef struct {
-    bool weights, older_tokenizer;
+    bool weights, has_tokenizer_json;
 } needs;
 
 static bool is_needed(const char *name, const void *context) {
     const needs *wanted = context;
-    for (size_t i = 0; i < MOE_COUNT(text_files); i++)
-        if (strcmp(name, text_files[i]) == 0)
-            return true;
-    return (wanted->older_tokenizer && is_older_tokenizer(name)) ||
+    return moe_is_text_file(name, wanted->has_tokenizer_json) ||
            (wanted->weights &&
             (is_shard(name) || moe_is_companion_name(name) || strcmp(name, MOE_HUB_INDEX) == 0));
 }
@@ -242,7 +222,7 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "the repository has no safetensors or GGUF model; name one that does");
     needs wanted = {.weights = scope == MOE_HUB_MODEL,
-                    .older_tokenizer = !moe_hub_listing_find(listing, "tokenizer.json")};
+                    .has_tokenizer_json = moe_hub_listing_find(listing, "tokenizer.json")};
     keep(listing, is_needed, &wanted);
     if (wanted.weights ? !moe_hub_listing_find(listing, "config.json") : !listing->count)
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,

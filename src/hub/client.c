@@ -310,7 +310,7 @@ void moe_hub_client_gated(const moe_hub_client *client, moe_fault *fault) {
 static bool start_curl(moe_hub_client *client) {
     CURL *easy = client->easy = curl_easy_init();
     client->multi = curl_multi_init();
-    const char *ca_bundle = client->settings.ca_bundle;
+    const char *ca_bundle = client->settings.ca_bundle, *ca_folder = client->settings.ca_folder;
     return easy && client->multi && !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_USERAGENT, "moestream/" MOE_VERSION_TEXT) &&
            !curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity") &&
@@ -318,7 +318,9 @@ static bool start_curl(moe_hub_client *client) {
            !curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES) &&
            !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body) &&
-           !(ca_bundle && curl_easy_setopt(easy, CURLOPT_CAINFO, ca_bundle));
+           !(ca_bundle && curl_easy_setopt(easy, CURLOPT_CAINFO, ca_bundle)) &&
+           // Not every TLS library reads folders, which is no reason to stop.
+           !(ca_folder && curl_easy_setopt(easy, CURLOPT_CAPATH, ca_folder) == CURLE_OUT_OF_MEMORY);
 }
 
 static bool set_up(moe_hub_client *client, const char *repository, moe_fault *fault) {

@@ -1,6 +1,5 @@
 // Brings a whole model into the cache.
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "base/file.h"
 #include "base/size_text.h"
@@ -8,7 +7,7 @@
 #include "hub/choice.h"
 
 static bool save_text(moe_hub_path path, const char *text, moe_fault *fault) {
-    return (text || moe_fail_memory(fault)) && moe_hub_make_parents(path, fault) &&
+    return (text || moe_fail_memory(fault)) && moe_make_parents(path.text, fault) &&
            moe_file_replace(path.text, text, strlen(text), fault);
 }
 
@@ -29,10 +28,7 @@ static bool check_space(const moe_hub_download *download, moe_fault *fault) {
     uint64_t needed = 0;
     for (size_t i = 0; i < chosen->count; i++)
         needed += moe_hub_blob_lacks(&download->cache, &chosen->files[i]);
-    struct statvfs disk;
-    if (statvfs(folder, &disk) != 0)
-        return moe_fail_errno(fault, "examine", folder);
-    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    uint64_t available = moe_free_space(folder);
     return needed <= available ||
            moe_fail(fault, MOE_FAULT_IO,
                     "the download needs %s but %s has %s free; free some space, or set HF_HOME to "

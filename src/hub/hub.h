@@ -15,7 +15,7 @@ bool moe_is_hub_id(const char *text);
 // `progress` is copied and only asked whether to go on. One thread at a time may use the source.
 moe_source *moe_hub_open(const char *id, const moe_progress *progress, moe_fault *fault);
 
-// The next three take a source from moe_hub_open, and their results live as long as it does.
+// The next two take a source from moe_hub_open, and their results live as long as it does.
 
 // 40 hex digits.
 const char *moe_hub_commit(const moe_source *source);
@@ -23,8 +23,8 @@ const char *moe_hub_commit(const moe_source *source);
 // What to pass to moe_checkpoint_open: the (first) GGUF file, perhaps in a subfolder, or NULL.
 const char *moe_hub_gguf_name(const moe_source *source);
 
-// The published hash: 64 hex digits of SHA-256, or 40 of a git blob id.
-const char *moe_hub_file_hash(const moe_source *source, const moe_source_file *file);
+// Whether a failure says that the hub has no such revision, which waiting will not mend.
+bool moe_hub_lacks_revision(const moe_fault *fault);
 
 typedef enum {
     MOE_HUB_TEXT,  // config, tokenizer and template; a GGUF model, which embeds them, comes whole

@@ -5,6 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "hub/hub.h"
+
+#define NO_REVISION "revision not found"
+
 // The header's value if it has that name, else NULL.
 static const char *value_of(const char *header, const char *name) {
     size_t length = strlen(name);
@@ -66,6 +70,10 @@ void moe_hub_reply_clear(moe_hub_reply *reply) {
     *reply = (moe_hub_reply){0};
 }
 
+bool moe_hub_lacks_revision(const moe_fault *fault) {
+    return strstr(fault->message, NO_REVISION);
+}
+
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
                            moe_fault *fault) {
     const char *code = reply->error_code, *message = reply->error_message;
@@ -77,7 +85,7 @@ void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool ha
                          token_advice);
     else if (strcmp(code, "RevisionNotFound") == 0)
         moe_fault_record(fault, MOE_FAULT_NETWORK,
-                         "revision not found; name a branch, tag or commit of %s", page);
+                         NO_REVISION "; name a branch, tag or commit of %s", page);
     else if (strcmp(code, "EntryNotFound") == 0)
         moe_fault_record(fault, MOE_FAULT_NETWORK,
                          "the hub lists this file but does not serve it; try again later");

@@ -118,6 +118,7 @@ bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_fau
     *settings = (moe_hub_settings){
         .endpoint = moe_arena_text(arena, endpoint, length),
         .ca_bundle = variable("SSL_CERT_FILE", variable("CURL_CA_BUNDLE", NULL)),
+        .ca_folder = variable("SSL_CERT_DIR", NULL),
         .timeout = timeout > 0 ? (double)timeout : DEFAULT_TIMEOUT,
     };
     return (settings->endpoint || moe_fail_memory(fault)) && read_token(settings, arena, fault);

@@ -8,6 +8,7 @@ typedef struct {
     const char *endpoint;  // with no trailing slash
     const char *token;     // or NULL
     const char *ca_bundle; // or NULL for the system's
+    const char *ca_folder; // likewise
     double timeout;        // seconds of silence after which a connection counts as broken
 } moe_hub_settings;
 

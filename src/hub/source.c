@@ -102,7 +102,3 @@ const char *moe_hub_commit(const moe_source *source) {
 const char *moe_hub_gguf_name(const moe_source *source) {
     return moe_hub_chosen_gguf(&remote_of(source)->chosen);
 }
-
-const char *moe_hub_file_hash(const moe_source *source, const moe_source_file *file) {
-    return listed(source, file)->hash;
-}

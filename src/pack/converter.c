@@ -81,8 +81,7 @@ size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *plac
 }
 
 void moe_converter_free(moe_converter *converter) {
-    if (converter->pool)
-        moe_pool_destroy(converter->pool);
+    moe_pool_destroy(converter->pool);
     moe_buffer_free(&converter->input);
     free(converter->scratch);
 }

@@ -1,15 +1,16 @@
 #include "pack/folder.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/size_text.h"
 #include "format/packed.h"
+#include "format/text_files.h"
 #include "pack/layout.h"
 
 // What moe_file_replace leaves behind when it is killed.
@@ -76,6 +77,10 @@ bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fa
 }
 
 bool moe_folder_clear(const moe_folder *folder, moe_fault *fault) {
+    for (const char *const *name = moe_text_files; *name; name++)
+        if (strchr(*name, '/') && !moe_folder_remove(folder, *name, fault))
+            return false;
+    unlinkat(dirfd(folder->listing), MOE_TEMPLATES_FOLDER, AT_REMOVEDIR); // unless it holds more
     rewinddir(folder->listing);
     for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));)
         if (moe_layout_may_name(name) && !moe_folder_remove(folder, name, fault))
@@ -84,10 +89,7 @@ bool moe_folder_clear(const moe_folder *folder, moe_fault *fault) {
 }
 
 bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_fault *fault) {
-    struct statvfs disk;
-    if (fstatvfs(dirfd(folder->listing), &disk) != 0 || !disk.f_blocks) // it does not say
-        return true;
-    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    uint64_t available = moe_free_space(folder->path);
     return needed <= available ||
            moe_fail(fault, MOE_FAULT_IO,
                     "not enough disk space for %s: it needs %s, and %s is free; free some space, "

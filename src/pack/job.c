@@ -144,8 +144,10 @@ static bool restore(run *r, const json_object *journal) {
 static bool resume(run *r, moe_fault *fault) {
     json_object *journal = moe_folder_peek(r->folder.path, MOE_PACKED_JOURNAL);
     const char *command = moe_json_text(journal, "command");
+    // A source that has changed may have another number of layers.
+    bool both_whole = command && r->layout.part.whole && !strstr(command, " --layers ");
     bool ok = restore(r, journal) || !command ||
-              (is_same_job(journal, r->job) && has_layers(journal, r)) ||
+              (is_same_job(journal, r->job) && (both_whole || has_layers(journal, r))) ||
               moe_fail(fault, MOE_FAULT_ARGUMENT,
                        "%s holds the unfinished work of `%s`; complete that, remove the folder, or "
                        "choose another with -o",
@@ -173,8 +175,10 @@ static bool check_same_model(run *r, moe_fault *fault) {
     if (same && !r->job->pinned && scatter_shards(r, NULL, fault)) {
         moe_buffer text = {0};
         moe_manifest_write(&text, &r->layout, NULL, r->checksums);
-        ours =
-            text.failed ? NULL : moe_json_parse(text.data, text.length, MOE_PACKED_MANIFEST, fault);
+        if (text.failed)
+            moe_fail_memory(fault);
+        else
+            ours = moe_json_parse(text.data, text.length, MOE_PACKED_MANIFEST, fault);
         same = json_object_equal(manifest, ours);
         moe_buffer_free(&text);
         r->shards_done = 0;

@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "format/gguf.h"
 #include "format/packed.h"
+#include "format/text_files.h"
 #include "pack/header.h"
 #include "pack/survey.h"
 
@@ -13,19 +14,9 @@ enum { PLANE_ALIGNMENT = 256, MAX_TEXT_FILE = 128 << 20 };
 
 static const char RESIDENT[] = "resident.safetensors", EXTRA[] = "extra.safetensors";
 
-// No name in the output comes from the source, so none can lead out of the folder.
-static const char *const TEXT_FILES[] = {
-    "chat_template.jinja",    "chat_template.json",      "config.json",
-    "generation_config.json", "special_tokens_map.json", "tokenizer.json",
-    "tokenizer_config.json",
-};
-
 bool moe_layout_may_name(const char *name) {
-    for (size_t i = 0; i < MOE_COUNT(TEXT_FILES); i++)
-        if (strcmp(name, TEXT_FILES[i]) == 0)
-            return true;
-    return strcmp(name, RESIDENT) == 0 || strcmp(name, EXTRA) == 0 ||
-           strcmp(name, MOE_PACKED_GGUF_METADATA) == 0 ||
+    return moe_is_text_file(name, false) || strcmp(name, RESIDENT) == 0 ||
+           strcmp(name, EXTRA) == 0 || strcmp(name, MOE_PACKED_GGUF_METADATA) == 0 ||
            (moe_name_starts(name, "layer-") && moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION));
 }
 
@@ -43,9 +34,9 @@ static moe_output_file *add_file(moe_layout *layout, const char *name, moe_fault
 
 static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault) {
     moe_source *source = layout->model->checkpoint->source;
-    const moe_source_file *text = moe_source_find(source, name);
+    const moe_source_file *text = moe_source_optional(source, name, fault);
     if (!text)
-        return true;
+        return !moe_failed(fault);
     if (text->size > MAX_TEXT_FILE)
         return moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is larger than the limit of %d bytes",
                         source->location, name, MAX_TEXT_FILE);
@@ -53,6 +44,15 @@ static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault
     if (file)
         file->bytes = text->size;
     return file && moe_source_read(source, text, 0, text->size, &file->header, fault);
+}
+
+// No name in the output comes from the source, so none can lead out of the folder.
+static bool add_text_files(moe_layout *layout, moe_fault *fault) {
+    bool has_tokenizer_json = moe_source_find(layout->model->checkpoint->source, "tokenizer.json");
+    for (const char *const *name = moe_text_files; *name; name++)
+        if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, fault))
+            return false;
+    return true;
 }
 
 // The first part's metadata, as a GGUF file with no tensors.
@@ -207,11 +207,9 @@ bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe
     moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, fault);
     bool gguf = model->checkpoint->gguf_tensors;
     bool ok = uses && (part->whole || moe_part_select(part, model, uses, fault)) &&
-              (!gguf || add_gguf_metadata(layout, fault));
-    for (size_t i = 0; ok && !gguf && i < MOE_COUNT(TEXT_FILES); i++)
-        ok = add_text_file(layout, TEXT_FILES[i], fault);
-    ok = ok && add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
-         add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
+              (gguf ? add_gguf_metadata(layout, fault) : add_text_files(layout, fault)) &&
+              add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
+              add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
     for (size_t layer = part->layers.first; ok && layer < part->layers.end; layer++)
         ok = !model->shelves[layer].count || add_experts(layout, layer, uses, fault);
     return ok;

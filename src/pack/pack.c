@@ -45,13 +45,15 @@ static bool pack_into(const char *model, const char *output, const moe_pack_opti
 static moe_source *open_repository(const moe_job *job, moe_arena *arena,
                                    const moe_progress *progress, moe_fault *fault) {
     const char *pinned = moe_job_unfinished_pin(job, arena);
-    moe_fault gone = {0};
-    moe_source *source = pinned ? moe_hub_open(pinned, progress, &gone) : NULL;
-    if (gone.kind == MOE_FAULT_CANCELLED || gone.kind == MOE_FAULT_NETWORK)
-        moe_fail(fault, gone.kind, "%s", gone.message);
-    else if (!source)
-        source = moe_hub_open(job->origin, progress, fault);
-    return source;
+    moe_fault attempt = {0};
+    moe_source *source = pinned ? moe_hub_open(pinned, progress, &attempt) : NULL;
+    if (source)
+        return source;
+    // After a passing failure, a newer commit would void the work that is done.
+    if (!pinned || attempt.kind == MOE_FAULT_ARGUMENT || moe_hub_lacks_revision(&attempt))
+        return moe_hub_open(job->origin, progress, fault);
+    moe_fault_record(fault, attempt.kind, "%s", attempt.message);
+    return NULL;
 }
 
 static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *progress,

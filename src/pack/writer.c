@@ -54,6 +54,8 @@ bool moe_writer_files_exist(const moe_layout *layout, const char *folder) {
 
 // Reserving the space keeps a file in one run on the disk although it is filled out of order.
 static bool create(open_file *file, const moe_output_file *output, moe_fault *fault) {
+    if (!moe_make_parents(file->path, fault))
+        return false;
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (file->fd < 0)
         return moe_fail_errno(fault, "create", file->path);

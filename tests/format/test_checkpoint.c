@@ -128,6 +128,8 @@ static void a_bad_shard_is_named(void **state) {
         {"{" ENTRY("b", "F32", "[4294967296,4294967296,0]", 0, 8) "}", SECOND " gives b"},
         {"{" ENTRY("b", "F32", "[-2]", 0, 8) "}", SECOND " has a damaged entry for b"},
         {"{" ENTRY("b", "F32", "[2]", 8, 0) "}", SECOND " has a damaged entry for b"},
+        {"{" ENTRY("c", "U8", "[2]", 6, 8) "," ENTRY("b", "U8", "[7]", 0, 7) "}",
+         SECOND " is damaged: its tensors b and c overlap"},
         {"{\"b\":null}", SECOND " has a damaged entry for b"},
         {"{" ENTRY("b", "F32", "[2]", 0, 8), SECOND " has a damaged header"},
         {"[]", SECOND " has a damaged header"},
@@ -155,6 +157,7 @@ static void a_folder_that_is_no_model_says_what_it_lacks(void **state) {
     assert_refused("only as PyTorch pickles");
     scratch_text(in_folder("a-Q4_0.gguf"), "");
     scratch_text(in_folder("mmproj-F16.gguf"), "");
+    scratch_text(in_folder("imatrix_unsloth.gguf"), "");
     assert_refused("a-Q4_0.gguf is empty");
     scratch_text(in_folder("a-Q8_0.gguf"), "");
     assert_refused("several models");
@@ -221,6 +224,27 @@ static void a_module_that_cannot_run_is_refused_by_name(void **state) {
     }
 }
 
+static void fp8_scales_of_rows_are_told_from_those_of_blocks(void **state) {
+    (void)state;
+#define SCALED(shape)                                                                             \
+    "{" ENTRY("m.weight", "F8_E4M3", "[2,256]", 0, 512) "," ENTRY("m.weight_scale", "F32", shape, \
+                                                                  512, 520) "}"
+    static const struct {
+        const char *header;
+        size_t tile_rows, group;
+    } cases[] = {{SCALED("[2,1]"), 1, 256}, {SCALED("[2]"), 1, 256}, {SCALED("[1,2]"), 128, 128}};
+    for (size_t i = 0; i < MOE_COUNT(cases); i++) {
+        begin_folder("{}");
+        add_shard("model.safetensors", cases[i].header, 520);
+        moe_checkpoint *checkpoint = open_folder();
+        moe_stored stored;
+        assert_true(moe_stored_locate(checkpoint, "m", 1, 2, 256, &stored, &(moe_fault){0}));
+        assert_int_equal(stored.matrix.tile_rows, cases[i].tile_rows);
+        assert_int_equal(stored.matrix.group, cases[i].group);
+        moe_checkpoint_close(checkpoint);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lying_or_broken_index_is_ignored),
@@ -232,6 +256,7 @@ int main(void) {
         cmocka_unit_test(odd_tensors_are_fine_until_used),
         cmocka_unit_test(many_tensors_keep_little_memory),
         cmocka_unit_test(a_module_that_cannot_run_is_refused_by_name),
+        cmocka_unit_test(fp8_scales_of_rows_are_told_from_those_of_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "format/gguf_vocabulary.h"
+#include "format/gguf.h"
 #include "format/stored.h"
 #include "support/testing.h"
 
@@ -86,6 +86,62 @@ static void a_type_without_kernels_is_refused_by_name(void **state) {
     moe_buffer_free(&memory.bytes);
 }
 
+static void add_number(moe_buffer *file, uint64_t number, size_t bytes) {
+    moe_buffer_append(file, &number, bytes);
+}
+
+static void add_string(moe_buffer *file, const char *text) {
+    add_number(file, strlen(text), 8);
+    moe_buffer_text(file, text);
+}
+
+// Two vectors of 64 bytes, a and b, after a header of 167.
+static moe_checkpoint *open_vectors(uint32_t alignment, uint64_t offset_of_b, moe_fault *fault) {
+    moe_buffer file = {0};
+    moe_buffer_text(&file, "GGUF");
+    add_number(&file, 3, 4);
+    add_number(&file, 2, 8);
+    add_number(&file, 2, 8);
+    add_string(&file, "general.architecture");
+    add_number(&file, MOE_GGUF_STRING, 4);
+    add_string(&file, "none");
+    add_string(&file, "general.alignment");
+    add_number(&file, MOE_GGUF_U32, 4);
+    add_number(&file, alignment, 4);
+    for (size_t i = 0; i < 2; i++) {
+        add_string(&file, i ? "b" : "a");
+        add_number(&file, 1, 4);
+        add_number(&file, 16, 8);
+        add_number(&file, 0, 4);
+        add_number(&file, i * offset_of_b, 8);
+    }
+    moe_buffer_printf(&file, "%512s", "");
+    const char *path = scratch_file("vectors.gguf", file.data, file.length);
+    moe_buffer_free(&file);
+    return moe_checkpoint_open_path(path, fault);
+}
+
+static void tensors_are_aligned_and_apart(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t alignment;
+        uint64_t offset;
+        const char *message;
+    } cases[] = {{24, 72, "no power of two"},
+                 {0, 64, "no power of two"},
+                 {32, 68, "not aligned"},
+                 {32, 32, "a and b overlap"}};
+    for (size_t i = 0; i < MOE_COUNT(cases); i++) {
+        moe_fault fault = {0};
+        assert_null(open_vectors(cases[i].alignment, cases[i].offset, &fault));
+        assert_fault_says(&fault, cases[i].message);
+    }
+    moe_checkpoint *checkpoint = open_vectors(128, 128, &(moe_fault){0});
+    assert_non_null(checkpoint);
+    assert_int_equal(moe_checkpoint_find(checkpoint, "b")->offset, 256 + 128);
+    moe_checkpoint_close(checkpoint);
+}
+
 static void a_real_vocabulary_takes_few_requests(void **state) {
     (void)state;
     memory_source memory;
@@ -133,6 +189,7 @@ int main(void) {
         cmocka_unit_test(any_part_or_the_folder_opens_a_split_file),
         cmocka_unit_test(a_lone_part_says_what_is_missing),
         cmocka_unit_test(a_type_without_kernels_is_refused_by_name),
+        cmocka_unit_test(tensors_are_aligned_and_apart),
         cmocka_unit_test(a_real_vocabulary_takes_few_requests),
         cmocka_unit_test(damage_to_the_header_is_survived),
     };

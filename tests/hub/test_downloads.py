@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -343,6 +344,25 @@ def test_the_cache_folder_can_be_moved(world, name, value, folder):
     world.succeeds("tokenize", HOME=str(world.folder), **{name: value})
     assert (world.folder / folder / world.cache.name / "refs/main").exists()
     assert not world.cache.exists()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl program")
+def test_a_private_authority_is_trusted_from_a_file_or_a_folder(world):
+    folder, key = world.folder / "certificates", world.folder / "key.pem"
+    certificate = folder / "hub.pem"
+    folder.mkdir()
+    new = "req -x509 -newkey ed25519 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    for words in ([*new.split(), "-keyout", key, "-out", certificate], ["rehash", folder]):
+        subprocess.run(["openssl", *words], check=True, capture_output=True)
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), world.hub.servers[0]
+    context.load_cert_chain(certificate, key)
+    server.finish_request = lambda plain, address: server.RequestHandlerClass(
+        context.wrap_socket(plain, server_side=True), address, server
+    )
+    world.env["HF_ENDPOINT"] = world.hub.url.replace("http", "https")
+    assert "cannot trust" in world.fails("plan")
+    world.succeeds("plan", SSL_CERT_FILE=str(certificate))
+    world.succeeds("plan", SSL_CERT_DIR=str(folder))
 
 
 def test_the_other_variables_of_huggingface_hub(world):

@@ -106,6 +106,13 @@ def test_verify_names_the_damage_and_pack_repairs_it(packed):
     assert f"{layer['name']} is missing" in refusal("verify", packed)
 
 
+def test_a_link_that_leads_nowhere_is_not_left_out(tmp_path):
+    source = shutil.copytree(SOURCE, tmp_path / "source")
+    (source / "tokenizer.json").unlink()
+    (source / "tokenizer.json").symlink_to("gone")
+    assert "tokenizer.json is a link" in refusal("pack", source, "-o", tmp_path / "out")
+
+
 def test_a_later_version_is_refused(packed):
     manifest = json.loads((packed / MANIFEST).read_text())
     (packed / MANIFEST).write_text(json.dumps(manifest | {"format_version": 2}))

@@ -137,6 +137,54 @@ def test_a_pull_stays_on_its_commit(scene):
     assert "another packed model or revision" in refusal(*scene.pull, env=scene.env)
 
 
+def test_a_pull_starts_over_when_its_commit_is_gone(scene):
+    scene.fail_in_the_last_shard()
+    scene.source = FIXTURES / "olmoe"
+    commit = scene.hub.add(ID, scene.source).commit
+    scene.hub.refusals = [(400, {})]  # any other failure is no reason to
+    assert "HTTP 400" in refusal(*scene.pull, env=scene.env)
+    del scene.hub.repositories[ID][scene.commit]
+    assert scene.assert_pulls() == f"{ID}@{commit}"
+
+
+def test_every_file_of_the_tokenizer_and_templates_comes_along(scene):
+    tokenizer = json.loads((scene.source / "tokenizer.json").read_text())
+    (scene.source / "tokenizer.json").unlink()
+    merges = (m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"])
+    added = {token["id"]: token for token in tokenizer["added_tokens"]}
+    files = {
+        "vocab.json": json.dumps(tokenizer["model"]["vocab"]),
+        "merges.txt": "\n".join(merges),
+        "tokenizer_config.json": json.dumps(
+            {"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added}
+        ),
+        "chat_template.jinja": "plain",
+        "additional_chat_templates/tool_use.jinja": "with tools",
+    }
+    (scene.source / "additional_chat_templates").mkdir()
+    for name, text in files.items():
+        (scene.source / name).write_text(text)
+    scene.hub.add(ID, scene.source)
+    request, tool = scene.folder / "request.json", {"type": "function", "function": {"name": "f"}}
+    request.write_text(
+        json.dumps({"messages": [{"role": "user", "content": "a"}], "tools": [tool]})
+    )
+    ids = call("tokenize", scene.source, "-p", "the rain").stdout
+
+    def assert_whole(model):
+        assert call("tokenize", model, "-p", "the rain", env=scene.env).stdout == ids
+        assert call("template", model, "--request", request, env=scene.env).stdout == "with tools"
+
+    assert_whole(ID)  # from the hub's cache
+    call("pack", scene.source, "-o", scene.output)
+    call("verify", scene.output)
+    assert_whole(scene.output)
+    call("pull", ID, env=scene.env)
+    assert_whole(ID)
+    call("rm", ID, env=scene.env)
+    assert not list((scene.folder / "cache/moestream/models").iterdir())
+
+
 def test_a_missing_layer_publishes_nothing(scene):
     scene.publish(lambda t: {n: t[n] for n in t if ".layers.1." not in n}, "short")
     assert "model.layers.1." in refusal(*scene.pull, env=scene.env)
