@@ -185,8 +185,7 @@ static bool advance(moe_chat_reader *r) {
     return !r->failed;
 }
 
-// Whether the last `length` bytes complete the mark, of which only the end is sure to be spelled
-// so.
+// Whether the last `length` bytes complete the mark, whose spacing only its end is sure to keep.
 static bool just_wrote(const moe_chat_reader *r, size_t length, const char *mark) {
     enum { SURE = 6 };
     moe_slice whole = moe_slice_trim((moe_slice){mark, strlen(mark)});
@@ -196,11 +195,33 @@ static bool just_wrote(const moe_chat_reader *r, size_t length, const char *mark
                           whole.data + whole.length - size, size);
 }
 
-static bool could_have_ended(const moe_chat_reader *r, size_t length) {
+// Whether the last `length` bytes close an outermost object. No byte is scanned twice for one call.
+static bool just_closed_object(moe_chat_reader *r, size_t length) {
+    moe_brace_scan *scan = &r->braces;
+    if (scan->start != r->seen)
+        *scan = (moe_brace_scan){.start = r->seen, .at = r->seen};
+    bool closed = false;
+    for (; scan->at < r->text.length; scan->at++) {
+        char byte = r->text.data[scan->at];
+        scan->quoted ^= byte == '"';
+        if (scan->quoted)
+            scan->at += byte == '\\';
+        else if (byte == '{')
+            scan->depth++;
+        else if (byte == '}' && scan->depth && !--scan->depth)
+            closed = scan->at >= r->text.length - length;
+    }
+    return closed;
+}
+
+static bool could_have_ended(moe_chat_reader *r, size_t length) {
     const moe_call_syntax *syntax = r->reading.calls.syntax;
-    return just_wrote(r, length, MOE_THINK_END) || just_wrote(r, length, syntax->close) ||
-           ((!*syntax->close || syntax->unframed) &&
-            just_wrote(r, length, syntax->after_arguments));
+    if (just_wrote(r, length, MOE_THINK_END))
+        return true;
+    if (syntax->form == MOE_CALL_OBJECT && !*syntax->close)
+        return just_closed_object(r, length);
+    return just_wrote(r, length, syntax->close) || ((!*syntax->close || syntax->unframed) &&
+                                                    just_wrote(r, length, syntax->after_arguments));
 }
 
 bool moe_chat_reader_feed(moe_chat_reader *r, const char *text, size_t length) {

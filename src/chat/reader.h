@@ -24,6 +24,12 @@ typedef struct {
     size_t start, end; // in the reader's text; for a call, `start` is its index
 } moe_piece;
 
+// How far a scan of JSON's braces has come.
+typedef struct {
+    size_t start, at, depth;
+    bool quoted;
+} moe_brace_scan;
+
 // Set `reading` in a zeroed one.
 typedef struct {
     moe_reading reading;
@@ -35,10 +41,11 @@ typedef struct {
     size_t answer_start; // past any reasoning
 
     enum { MOE_AT_START, MOE_IN_REASONING, MOE_AT_ANSWER, MOE_IN_CONTENT, MOE_AFTER_CALL } place;
-    size_t done, seen; // what lies between them is white space, held until more text follows
-    size_t tried;      // the text's length when it was last read
-    bool trim;         // white space is dropped until there is other text
-    bool run_open;     // the last call is not followed by what ends a run of them
+    size_t done, seen;     // what lies between them is white space, held until more text follows
+    size_t tried;          // the text's length when it was last read
+    moe_brace_scan braces; // from `seen` on
+    bool trim;             // white space is dropped until there is other text
+    bool run_open;         // the last call is not followed by what ends a run of them
     bool reasoned, has_content, ended, failed;
 } moe_chat_reader;
 

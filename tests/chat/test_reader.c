@@ -213,17 +213,24 @@ static void a_long_call_is_released_as_soon_as_it_ends(void **state) {
     moe_buffer text = {0};
     moe_buffer_text(&text, "[{\"function\": {\"name\": \"f\", \"arguments\": {\"s\": \"");
     for (int i = 0; i < 500; i++)
-        moe_buffer_text(&text, "<b>{}</b>");
-    moe_buffer_text(&text, "\"}}}]");
+        moe_buffer_text(&text, "<b>{}}\\\"</b>\\\\");
+    moe_buffer_text(&text, "\", \"l\": [{}");
+    for (int i = 0; i < 500; i++)
+        moe_buffer_text(&text, ", {}");
+    moe_buffer_text(&text, "]}}}]");
     json_object *calls = json_tokener_parse(text.data);
     for (size_t i = 0; i < MOE_COUNT(families); i++) {
         const moe_call_syntax *syntax = moe_call_syntax_in(families[i], strlen(families[i]));
         moe_chat_reader reader = {.reading.calls = {syntax, tools, false}};
         moe_buffer_truncate(&text, 0);
         moe_calls_write(syntax, calls, &text);
-        for (size_t at = 0; at < text.length - strlen(syntax->last); at++)
+        size_t parsed = 0;
+        for (size_t at = 0; at < text.length - strlen(syntax->last); at++) {
             assert_true(moe_chat_reader_feed(&reader, text.data + at, 1));
+            parsed += at > 512 && reader.tried == at + 1 ? at : 0;
+        }
         assert_int_equal(reader.call_count, 1);
+        assert_in_range(parsed, 1, 16 * text.length);
         moe_chat_reader_free(&reader);
     }
     json_object_put(calls);
