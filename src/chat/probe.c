@@ -36,6 +36,8 @@ static bool attempt(const moe_probe *probe, const char *messages, const char *to
         const char *early = strstr(prompt.data, "EARLY_SIGN");
         shown = strstr(early ? early : prompt.data, "LATE_SIGN");
     }
+    if (body.failed || fault.kind == MOE_FAULT_MEMORY)
+        moe_fail_memory(probe->fault);
     json_object_put(request);
     moe_buffer_free(&prompt);
     moe_buffer_free(&body);
@@ -63,7 +65,8 @@ bool moe_probe_shows_role(const moe_probe *probe, const char *role) {
     moe_buffer_text(&messages, EXCHANGE ",{\"content\": \"LATE_SIGN\", \"role\": ");
     moe_chat_quote(&messages, (moe_slice){role, strlen(role)});
     moe_buffer_text(&messages, "}," SAY("user", "?"));
-    bool shown = !messages.failed && attempt(probe, messages.data, "f", NULL);
+    bool shown =
+        messages.failed ? moe_fail_memory(probe->fault) : attempt(probe, messages.data, "f", NULL);
     moe_buffer_free(&messages);
     return shown;
 }

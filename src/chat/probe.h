@@ -13,9 +13,10 @@ typedef enum {
     MOE_ABILITIES,
 } moe_ability;
 
-// Remembers its answers. Set `format` and `with_tools` in a zeroed one.
+// Remembers its answers. Set the first three members in a zeroed one.
 typedef struct {
     const moe_chat_format *format;
+    moe_fault *fault; // receives a lack of memory, after which an answer means nothing
     bool with_tools;
     bool known[MOE_ABILITIES], able[MOE_ABILITIES];
 } moe_probe;

@@ -67,7 +67,10 @@ static void read_continued(moe_chat_turn *turn, json_object *messages) {
 // The request, marked, without what the template must not see.
 static json_object *body_of(const moe_chat_turn *turn, const moe_marks *marks, moe_fault *fault) {
     json_object *body = moe_marks_protect(marks, turn->request, fault);
-    if (body && !turn->wishes.tools)
+    if (!body)
+        return NULL;
+    json_object_object_del(body, "messages"); // fitted later, from the request's own
+    if (!turn->wishes.tools)
         json_object_object_del(body, "tools");
     return body;
 }
@@ -113,7 +116,7 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
     turn->format = format;
     const moe_chat_template *template = moe_chat_template_for(format, wishes->tools);
     moe_conversation conversation = {
-        .probe = {.format = format, .with_tools = wishes->tools},
+        .probe = {.format = format, .fault = fault, .with_tools = wishes->tools},
         .syntax = template->syntax ? template->syntax : &moe_hermes_syntax,
         .own_syntax = template->syntax,
     };
