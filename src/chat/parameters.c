@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "grammar/grammar.h"
 
 enum { TEXT = 1, NUMBER = 2, BOOLEAN = 4, NOTHING = 8, LIST = 16, OBJECT = 32, ANY = 63 };
 
@@ -77,26 +78,21 @@ static bool is_listed(const char *key, const char *const *list) {
     return *list;
 }
 
-bool moe_schema_has_only(json_object *schema, const char *const *keywords, const char **other) {
-    static const char *const annotations[] = {"title",    "description", "default",  "examples",
-                                              "$comment", "deprecated",  "readOnly", "writeOnly",
-                                              "$schema",  "$id",         NULL};
+const char *moe_schema_other_keyword(json_object *schema, const char *const *keywords) {
     if (!json_object_is_type(schema, json_type_object))
-        return true;
+        return NULL;
     json_object_object_foreach(schema, key, value) {
-        (void)value;
-        *other = key;
-        if (!is_listed(key, keywords) && !is_listed(key, annotations))
-            return false;
+        if ((value || strcmp(key, "const") == 0) && !is_listed(key, keywords) &&
+            moe_keyword_asserts(key))
+            return key;
     }
-    return true;
+    return NULL;
 }
 
 moe_spelling moe_parameter_spelling(json_object *schema) {
-    const char *other;
     json_object *choices = moe_json_get(schema, "enum");
     if (kind_named(moe_json_get(schema, "type")) != TEXT ||
-        !moe_schema_has_only(schema, (const char *const[]){"type", "enum", NULL}, &other))
+        moe_schema_other_keyword(schema, (const char *const[]){"type", "enum", NULL}))
         return MOE_SPELL_JSON;
     if (!choices)
         return MOE_SPELL_TEXT;

@@ -7,9 +7,8 @@
 // `parameters`, against which references are resolved. A NULL schema admits everything.
 bool moe_parameter_admits(json_object *root, json_object *schema, char first);
 
-// Whether the schema has only these keywords, of which NULL is the last, and annotations. If not,
-// `other` receives the first stranger.
-bool moe_schema_has_only(json_object *schema, const char *const *keywords, const char **other);
+// The first keyword by which the schema asserts something beyond these, or NULL, which ends them.
+const char *moe_schema_other_keyword(json_object *schema, const char *const *keywords);
 
 // How a forced call spells the argument.
 typedef enum {

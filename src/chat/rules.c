@@ -1,6 +1,6 @@
-#include <string.h>
-
 #include "chat/rules.h"
+
+#include <string.h>
 
 #include "chat/parameters.h"
 
@@ -61,12 +61,12 @@ static bool is_required(json_object *required, const char *key) {
 
 // The properties in their order, then any that are only required.
 static moe_rule tags_rule(builder *b, json_object *root) {
-    static const char *const keywords[] = {
-        "type", "properties", "required", "additionalProperties", "$defs", "definitions", NULL};
+    static const char *const keywords[] = {"type", "properties", "required", "additionalProperties",
+                                           NULL};
     json_object *properties = moe_json_get(root, "properties"),
                 *required = moe_json_get(root, "required");
-    const char *other;
-    if (!moe_schema_has_only(root, keywords, &other))
+    const char *other = moe_schema_other_keyword(root, keywords);
+    if (other)
         moe_fail(b->fault, MOE_FAULT_ARGUMENT,
                  "'%.40s' cannot be enforced on a tool's parameters in this model's syntax", other);
     bool listed = json_object_is_type(properties, json_type_object);

@@ -29,6 +29,9 @@ moe_rule moe_grammar_json(moe_grammar *grammar, json_object *schema, json_object
 // The same, but only an object.
 moe_rule moe_grammar_object(moe_grammar *grammar, json_object *schema, json_object *root);
 
+// False for an annotation, and for any keyword that is not JSON Schema's.
+bool moe_keyword_asserts(const char *keyword);
+
 // Fails if building did, or if no text fits `start`. The grammar never changes afterwards.
 bool moe_grammar_finish(moe_grammar *grammar, moe_rule start);
 size_t moe_grammar_bytes(const moe_grammar *grammar);

@@ -159,8 +159,10 @@ static piece atom(parser *p) {
 static size_t number(parser *p, size_t otherwise) {
     const char *start = p->at;
     size_t value = 0;
-    for (; more(p) && *p->at >= '0' && *p->at <= '9' && value < MAX_COUNT; p->at++)
+    for (; more(p) && *p->at >= '0' && *p->at <= '9' && value <= MAX_COUNT; p->at++)
         value = value * 10 + (size_t)(*p->at - '0');
+    if (value > MAX_COUNT)
+        refuse(p, "a count above 1048576");
     return p->at > start ? value : otherwise;
 }
 
@@ -171,7 +173,7 @@ static piece quantified(parser *p) {
         least = number(p, MOE_UNBOUNDED);
         most = take(p, ",") ? number(p, MOE_UNBOUNDED) : least;
         if (least == MOE_UNBOUNDED || least > most || !take(p, "}"))
-            return refuse(p, "a malformed or huge count");
+            return refuse(p, "a malformed count");
     } else if (take(p, "+")) {
         least = 1;
     } else if (take(p, "?")) {
@@ -209,6 +211,7 @@ static piece alternatives(parser *p) {
 
 static piece parse(parser *p) {
     p->at = p->text;
+    p->g->steps += (size_t)(p->end - p->text);
     piece whole = alternatives(p);
     return more(p) ? refuse(p, "a stray ) or $") : whole;
 }

@@ -80,6 +80,7 @@ moe_rule moe_rule_scalars(moe_grammar *g, const moe_terms *terms) {
 
 static size_t characters_in(moe_grammar *g, const char *text, size_t length) {
     size_t count = 0;
+    g->steps += length / 8;
     for (const char *end = text + length; text < end; count++)
         moe_next_character(g, &text, end);
     return count;

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 
-enum { MAX_STEPS = 1 << 22, MAX_PROOF_DEPTH = 4 };
+enum { MAX_STEPS = 1 << 22, MAX_PROOF_DEPTH = 4, COMPARISONS_PER_STEP = 16 };
 
 typedef enum {
     REFUSED,
@@ -68,8 +68,33 @@ static const struct {
     {"$recursiveRef", REFUSED},
 };
 
+bool moe_keyword_asserts(const char *keyword) {
+    for (size_t i = 0; i < MOE_COUNT(KEYWORDS); i++)
+        if (strcmp(keyword, KEYWORDS[i].name) == 0)
+            return true;
+    return strcmp(keyword, "type") == 0 || strcmp(keyword, "const") == 0;
+}
+
 static bool is(json_object *value, json_type type) {
     return json_object_is_type(value, type);
+}
+
+// The work of reading a value, in comparisons of short ones.
+static size_t size_of(json_object *value) {
+    size_t size = 1 + (size_t)json_object_get_string_len(value) / 32;
+    for (size_t i = 0; i < moe_json_length(value); i++)
+        size += size_of(json_object_array_get_idx(value, i));
+    if (is(value, json_type_object)) {
+        json_object_object_foreach(value, key, member) {
+            size += strlen(key) / 32 + size_of(member);
+        }
+    }
+    return size;
+}
+
+// References can have one value read any number of times, so each reading counts.
+static void count_readings(moe_grammar *g, json_object *value, size_t times) {
+    g->steps += times * size_of(value) / COMPARISONS_PER_STEP;
 }
 
 static bool has_shape(json_object *value, shape wanted) {
@@ -112,6 +137,8 @@ static bool check_keywords(moe_grammar *g, json_object *schema) {
     for (size_t i = 0; i < MOE_COUNT(KEYWORDS); i++) {
         json_object *value = moe_json_get(schema, KEYWORDS[i].name);
         any |= value != NULL;
+        if (KEYWORDS[i].shape == NAMES || KEYWORDS[i].shape == TEXT)
+            count_readings(g, value, 4);
         if (!value || has_shape(value, KEYWORDS[i].shape))
             continue;
         if (KEYWORDS[i].shape == REFUSED || KEYWORDS[i].shape == FALSE_ONLY)
@@ -140,6 +167,7 @@ static unsigned type_named(moe_grammar *g, json_object *name) {
 static unsigned types_of(moe_grammar *g, json_object *type) {
     if (!is(type, json_type_array))
         return type ? type_named(g, type) : MOE_ALL_TYPES;
+    g->steps += moe_json_length(type);
     unsigned types = 0;
     for (size_t i = 0; i < moe_json_length(type); i++)
         types |= type_named(g, json_object_array_get_idx(type, i));
@@ -170,8 +198,9 @@ static json_object *resolve(moe_schema_reader *r, const char *reference) {
 
 bool moe_schema_step(moe_schema_reader *r) {
     if (++r->grammar->steps > MAX_STEPS)
-        return moe_refuse(r->grammar,
-                          "the schema has too many combinations of alternatives; simplify it");
+        return moe_refuse(
+            r->grammar,
+            "the schema has too many combinations of alternatives and references; simplify it");
     return !moe_failed(r->grammar->fault);
 }
 
@@ -289,8 +318,7 @@ static bool same_value(json_object *a, json_object *b) {
                                        moe_json_number(a, &x) && moe_json_number(b, &y) && x == y);
 }
 
-static bool lists(moe_schema_reader *r, json_object *list, json_object *value) {
-    r->grammar->steps += moe_json_length(list) / 16; // a comparison is cheap
+static bool lists(json_object *list, json_object *value) {
     for (size_t i = 0; i < moe_json_length(list); i++)
         if (same_value(json_object_array_get_idx(list, i), value))
             return true;
@@ -300,9 +328,10 @@ static bool lists(moe_schema_reader *r, json_object *list, json_object *value) {
 bool moe_terms_admit(moe_schema_reader *r, const moe_terms *terms, json_object *value) {
     for (size_t i = 0; i < terms->count && moe_schema_step(r); i++) {
         json_object *only, *list = moe_json_get(terms->schemas[i], "enum");
+        count_readings(r->grammar, value, 1 + moe_json_length(list));
         if ((json_object_object_get_ex(terms->schemas[i], "const", &only) &&
              !same_value(only, value)) ||
-            (list && !lists(r, list, value)))
+            (list && !lists(list, value)))
             return false;
     }
     return terms->types & moe_type_of(value);

@@ -17,7 +17,7 @@ enum { SEEDS = 8 };
     "{'type': 'object', '$defs': {'n': {'type': 'integer', 'minimum': 3, 'maximum': 5}}, "       \
     "'properties': {'n': {'$ref': '#/$defs/n'}, 'e': {'type': 'string', 'enum': ['1', 'b c']}, " \
     "'s': {'type': 'string', 'maxLength': 2}, 'b': {'type': 'boolean'}}, 'required': ['n', "     \
-    "'e', 's'], 'additionalProperties': false}"
+    "'e', 's'], 'additionalProperties': false, 'x-order': ['n'], 'anyOf': null}"
 #define TOOLS                                                                                 \
     "'tools': [{'function': {'name': 'f', 'parameters': " SCHEMA "}}, {'function': {'name': " \
     "'g'}}]"

@@ -95,6 +95,7 @@ static const char *const REFUSALS[][2] = {
     {"{'oneOf': [{'type': 'number'}, {'type': 'integer'}]}", "'oneOf'"},
     {"{'pattern': '(?=a)'}", "look-around"},
     {"{'pattern': '[a'}", "unclosed"},
+    {"{'pattern': 'a{1048577}'}", "a count above"},
     {"{'pattern': '^aaa$', 'maxLength': 2}", "'maxLength'"},
     {"{'$ref': '#/$defs/x'}", "#/$defs/x"},
     {"{'type': 'text'}", "'type'"},
