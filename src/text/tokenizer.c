@@ -93,10 +93,6 @@ size_t moe_tokenizer_count(const moe_tokenizer *tokenizer) {
     return tokenizer->vocabulary.count;
 }
 
-int32_t moe_tokenizer_bos(const moe_tokenizer *tokenizer) {
-    return tokenizer->bos;
-}
-
 int32_t moe_tokenizer_eos(const moe_tokenizer *tokenizer) {
     return tokenizer->eos;
 }

@@ -60,5 +60,4 @@ bool moe_tokenizer_begins_control(const moe_tokenizer *tokenizer, const char *te
 size_t moe_tokenizer_count(const moe_tokenizer *tokenizer);
 
 // MOE_NO_TOKEN when the tokenizer names none.
-int32_t moe_tokenizer_bos(const moe_tokenizer *tokenizer);
 int32_t moe_tokenizer_eos(const moe_tokenizer *tokenizer);
