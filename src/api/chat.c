@@ -6,11 +6,28 @@
 
 #include "chat/rules.h"
 
+static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
+    *special = moe_tokenizer_is_special(tokenizer, id);
+    return moe_tokenizer_bytes(tokenizer, id, length);
+}
+
+static void make_lexicon(moe_model *model, moe_fault *fault) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!model->lexicon)
+        model->lexicon =
+            moe_lexicon_create((moe_token_source){spell_token, model->tokenizer,
+                                                  moe_tokenizer_count(model->tokenizer)},
+                               fault);
+    pthread_mutex_unlock(&lock);
+}
+
 // Done before the reply starts, so that a bad schema is the request's fault.
 static void build_grammar(moe_turn *turn, moe_fault *fault) {
     turn->grammar = moe_grammar_create(fault);
-    if (turn->grammar)
-        moe_grammar_finish(turn->grammar, moe_chat_turn_rule(&turn->chat, turn->grammar, fault));
+    if (turn->grammar &&
+        moe_grammar_finish(turn->grammar, moe_chat_turn_rule(&turn->chat, turn->grammar, fault)))
+        make_lexicon(turn->model, fault);
 }
 
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
@@ -132,30 +149,10 @@ static bool watch_for_call(void *state, int32_t token, bool *complete, moe_fault
     return true;
 }
 
-static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
-    *special = moe_tokenizer_is_special(tokenizer, id);
-    return moe_tokenizer_bytes(tokenizer, id, length);
-}
-
-static const moe_lexicon *lexicon_of(moe_model *model, moe_fault *fault) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (!model->lexicon)
-        model->lexicon =
-            moe_lexicon_create((moe_token_source){spell_token, model->tokenizer,
-                                                  moe_tokenizer_count(model->tokenizer)},
-                               fault);
-    const moe_lexicon *lexicon = model->lexicon;
-    pthread_mutex_unlock(&lock);
-    return lexicon;
-}
-
 static bool hold_to_grammar(moe_turn *turn, moe_generation *generation, moe_fault *fault) {
-    const moe_lexicon *lexicon = lexicon_of(turn->model, fault);
     turn->stops = generation->stop_tokens;
-    if (lexicon)
-        turn->guide =
-            moe_guide_create(turn->grammar, lexicon, turn->stops.ids, turn->stops.count, fault);
+    turn->guide = moe_guide_create(turn->grammar, turn->model->lexicon, turn->stops.ids,
+                                   turn->stops.count, fault);
     generation->constraint = (moe_constraint){moe_guide_mask, moe_guide_advance, turn->guide};
     return turn->guide;
 }

@@ -42,7 +42,7 @@ struct moe_model {
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
     moe_fault tokenizer_fault, chat_fault;
-    moe_lexicon *lexicon; // made for the first reply that has a grammar
+    moe_lexicon *lexicon; // made for the first turn that has a grammar
 
     moe_plan_report report;
     moe_share_report *shares;

@@ -4,6 +4,7 @@
 
 #include "api/cluster.h"
 #include "cluster/split.h"
+#include "grammar/guide.h"
 
 // What a tokenizer that is still on the hub will take, for each token of the vocabulary.
 enum { TOKENIZER_BYTES_PER_TOKEN = 100 };
@@ -203,7 +204,10 @@ const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                const moe_watcher *watcher, moe_error *error) {
     moe_fault fault = {0};
     moe_settings settings;
-    if (moe_settings_of(options, &settings, &fault))
+    if (moe_settings_of(options, &settings, &fault)) {
+        // A turn with a grammar is waiting. With `parallel`, the plan counts guides in any case.
+        settings.reserve += model->lexicon && !settings.sequences ? MOE_GUIDE_BYTES : 0;
         moe_load(model, &settings, watcher, &fault);
+    }
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }

@@ -53,6 +53,8 @@ void moe_read_text_files(moe_model *model) {
                  "the model was opened only for planning");
         model->chat_fault = model->tokenizer_fault;
     }
+    if (model->chat && model->purpose == MOE_FOR_RUNNING)
+        moe_chat_format_economize(model->chat);
 }
 
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,

@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 
-// `messages` are from moe_chat_shape_messages.
+// `messages` are from moe_chat_shape_messages, and the last is the caller's own.
 bool moe_chat_mark_end(json_object *messages, moe_fault *fault);
 
 // The prompt is the text from `start` on, and is removed on failure.

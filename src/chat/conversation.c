@@ -53,7 +53,7 @@ json_object *moe_conversation_plain(json_object *messages, moe_fault *fault) {
     if (!moe_chat_check_messages(messages, &possible, fault))
         return NULL;
     json_object *plain = moe_chat_shape_messages(
-        messages, MOE_ADAPT_PARTS | MOE_ADAPT_EMPTY_CONTENT | MOE_ADAPT_ARGUMENTS, fault);
+        messages, MOE_ADAPT_PARTS | MOE_ADAPT_EMPTY_CONTENT | MOE_ADAPT_ARGUMENTS, 0, fault);
     for (size_t i = 0; i < moe_json_length(plain); i++) {
         if (!tidy(json_object_array_get_idx(plain, i), i, fault)) {
             json_object_put(plain);

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t key; // receives moe_chat_chain of all the messages
 } moe_conversation;
 
-// Replaces `messages` in a marked copy of the body, from the client's own.
+// Sets `messages` in a marked copy of the body, from the client's own.
 bool moe_conversation_fit(moe_conversation *conversation, json_object *given, json_object *body,
                           moe_fault *fault);
 

@@ -105,7 +105,10 @@ static json_object *load(reader *r, const char *path) {
 static void use_built_in(reader *r, moe_chat_format *format) {
     // A damaged config is for the model's loader to report.
     const char *path = existing(r, "config.json");
-    json_object *config = path ? moe_json_load(path, &(moe_fault){0}) : NULL;
+    moe_fault unread = {0};
+    json_object *config = path ? moe_json_load(path, &unread) : NULL;
+    if (unread.kind == MOE_FAULT_MEMORY || unread.kind == MOE_FAULT_IO)
+        moe_fail(r->fault, unread.kind, "%s", unread.message);
     moe_slice type = moe_chat_string(moe_json_get(config, "model_type"));
     format->deepseek_v41 =
         moe_slice_is(type, "deepseek_v41") || moe_slice_is(type, "deepseek_v41_text");
@@ -155,8 +158,10 @@ static void read_folder(reader *r, moe_chat_format *format) {
 static moe_chat_format *new_format(moe_fault *fault) {
     moe_chat_format *format = calloc(1, sizeof *format);
     if (format && (format->special_tokens = json_object_new_object()) &&
-        (format->recall = moe_recall_create()))
+        (format->recall = moe_recall_create())) {
+        format->allowance = MOE_TEMPLATE_AMPLE;
         return format;
+    }
     moe_chat_format_close(format);
     moe_fail_memory(fault);
     return NULL;
@@ -189,6 +194,10 @@ bool moe_chat_format_from_text(const char *name, const char *source, const char 
             moe_chat_put(tokens, "eos_token", json_object_new_string(eos_token), fault);
     }
     return finish(format, fault);
+}
+
+void moe_chat_format_economize(moe_chat_format *format) {
+    format->allowance = MOE_TEMPLATE_FRUGAL;
 }
 
 void moe_chat_format_close(moe_chat_format *format) {

@@ -18,6 +18,7 @@ struct moe_chat_format {
     json_object *special_tokens; // such as "bos_token", each a string
     bool deepseek_v41;           // the template is our own
     moe_recall *recall;
+    moe_template_allowance allowance;
 };
 
 // The template for a request with tools, or without.

@@ -67,18 +67,13 @@ bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_faul
     return true;
 }
 
-static json_object *join_parts(json_object *parts) {
+static void join_parts(json_object *message, json_object *parts, moe_fault *fault) {
     moe_buffer text = {0};
-    moe_buffer_text(&text, "");
     for (size_t i = 0; i < moe_json_length(parts); i++) {
-        json_object *part = moe_json_get(json_object_array_get_idx(parts, i), "text");
-        moe_buffer_append(&text, json_object_get_string(part),
-                          (size_t)json_object_get_string_len(part));
+        moe_slice part = moe_chat_string(moe_json_get(json_object_array_get_idx(parts, i), "text"));
+        moe_buffer_append(&text, part.data, part.length);
     }
-    json_object *joined =
-        text.failed ? NULL : json_object_new_string_len(text.data, (int)text.length);
-    moe_buffer_free(&text);
-    return joined;
+    moe_chat_put_text(message, "content", &text, fault);
 }
 
 static bool parse_arguments(json_object *message, size_t index, moe_fault *fault) {
@@ -108,7 +103,7 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
 static bool adapt(json_object *message, size_t index, unsigned adaptations, moe_fault *fault) {
     json_object *content = moe_json_get(message, "content");
     if (adaptations & MOE_ADAPT_PARTS && json_object_is_type(content, json_type_array))
-        moe_chat_put(message, "content", join_parts(content), fault);
+        join_parts(message, content, fault);
     else if (adaptations & MOE_ADAPT_EMPTY_CONTENT && !content)
         moe_chat_put(message, "content", json_object_new_string(""), fault);
     else if (adaptations & MOE_ADAPT_NULL_CONTENT && !content)
@@ -117,12 +112,26 @@ static bool adapt(json_object *message, size_t index, unsigned adaptations, moe_
            (!(adaptations & MOE_ADAPT_ARGUMENTS) || parse_arguments(message, index, fault));
 }
 
-// transformers drops null members, and offers reasoning under the two names that templates read.
-static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
+static json_object *reasoning_of(json_object *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     json_object *reasoning = NULL;
     for (size_t i = 0; !reasoning && i < MOE_COUNT(names); i++)
-        reasoning = moe_json_get(from, names[i]);
+        reasoning = moe_json_get(message, names[i]);
+    return reasoning;
+}
+
+static bool is_shaped(json_object *message) {
+    json_object_object_foreach(message, key, value) {
+        (void)key;
+        if (!value)
+            return false;
+    }
+    return !reasoning_of(message);
+}
+
+// transformers drops null members, and offers reasoning under the two names that templates read.
+static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
+    json_object *reasoning = reasoning_of(from);
     if (reasoning && !moe_chat_share(to, "thinking", reasoning, fault))
         return false;
     json_object_object_foreach(from, key, value) {
@@ -132,17 +141,15 @@ static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
     return !reasoning || moe_chat_share(to, "reasoning_content", reasoning, fault);
 }
 
-json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations,
+json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
                                      moe_fault *fault) {
     json_object *shaped = json_object_new_array();
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
-        json_object *message = json_object_new_object();
-        if (!shaped || !message || json_object_array_add(shaped, message) != 0) {
-            json_object_put(message);
-            moe_fail_memory(fault);
-        } else if (copy_members(message, json_object_array_get_idx(messages, i), fault)) {
+        json_object *given = json_object_array_get_idx(messages, i);
+        bool shared = i < own_from && !adaptations && is_shaped(given);
+        json_object *message = shared ? json_object_get(given) : json_object_new_object();
+        if (moe_chat_push(shaped, message, fault) && !shared && copy_members(message, given, fault))
             adapt(message, i, adaptations, fault);
-        }
     }
     if (!moe_failed(fault))
         return shaped;

@@ -14,8 +14,10 @@ typedef enum {
 // `possible` receives the adaptations that would change these messages.
 bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_fault *fault);
 
-// A new array: checked messages as transformers hands them to a template, and adapted.
-json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, moe_fault *fault);
+// A new array: checked messages as transformers hands them to a template, and adapted. Those from
+// `own_from` on are the caller's to change; earlier ones may be the given ones, which saves memory.
+json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
+                                     moe_fault *fault);
 
 // Sorts each run of tool results into the order of their calls. `messages` are shaped.
 void moe_chat_order_results(json_object *messages);

@@ -1,5 +1,7 @@
 #include "chat/prompt.h"
 
+#include <pthread.h>
+
 #include "base/numbers.h"
 #include "chat/continuation.h"
 #include "chat/format.h"
@@ -81,21 +83,32 @@ static bool set_variables(json_object *variables, const moe_chat_format *format,
                         json_object_new_boolean(request->add_generation_prompt), fault);
 }
 
+// One at a time, since the process's budget has room for only one rendering's fixed allowance.
+static bool run_template(const moe_chat_format *format, const moe_chat_template *chosen,
+                         json_object *variables, moe_buffer *prompt, moe_fault *fault) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    bool rendered =
+        moe_template_render(chosen->template, variables, format->allowance, prompt, fault);
+    pthread_mutex_unlock(&lock);
+    if (!rendered)
+        moe_fault_prefix(fault, "the chat template in %s", chosen->name);
+    return rendered;
+}
+
 static bool render(const moe_chat_format *format, const moe_chat_template *chosen,
                    const chat_request *request, unsigned adaptations, moe_buffer *prompt,
                    moe_fault *fault) {
     json_object *variables = json_object_new_object();
-    json_object *messages = moe_chat_shape_messages(request->messages, adaptations, fault);
+    size_t last = moe_json_length(request->messages) - 1;
+    json_object *messages = moe_chat_shape_messages(request->messages, adaptations, last, fault);
     size_t start = prompt->length;
     if (format->deepseek_v41)
         moe_chat_order_results(messages);
     bool rendered = messages && set_variables(variables, format, request, fault) &&
                     moe_chat_share(variables, "messages", messages, fault) &&
-                    (!request->continues || moe_chat_mark_end(messages, fault));
-    if (rendered && !moe_template_render(chosen->template, variables, prompt, fault)) {
-        moe_fault_prefix(fault, "the chat template in %s", chosen->name);
-        rendered = false;
-    }
+                    (!request->continues || moe_chat_mark_end(messages, fault)) &&
+                    run_template(format, chosen, variables, prompt, fault);
     json_object_put(messages);
     json_object_put(variables);
     return rendered && (!request->continues || moe_chat_cut_at_mark(prompt, start, fault));

@@ -17,6 +17,9 @@ bool moe_chat_format_open(const char *folder, moe_chat_format **format, moe_faul
 bool moe_chat_format_from_text(const char *name, const char *source, const char *bos_token,
                                const char *eos_token, moe_chat_format **format, moe_fault *fault);
 
+// Holds renderings to what a memory budget has room for. Call it before the format is shared.
+void moe_chat_format_economize(moe_chat_format *format);
+
 void moe_chat_format_close(moe_chat_format *format);
 
 // Fails with "no chat template" for a NULL format.

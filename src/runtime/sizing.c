@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "blocks/dispatch.h"
+#include "grammar/guide.h"
 #include "runtime/cache/prompt_cache.h"
 #include "runtime/draft/head_pass.h"
 #include "runtime/draft/speculation.h"
@@ -14,13 +15,13 @@
 #include "store/table.h"
 
 enum {
-    // Code not yet paged in, stacks, small allocations, and the pages of buffered reads.
+    // Code not yet paged in, stacks, small allocations and the pages of buffered reads; also the
+    // fixed allowance of a chat template (2 MiB), and the replies that chats recall (4 MiB).
     HOST_MARGIN = 10 << 20,
     THREAD_MARGIN = 128 << 10,
-    // The lexicon for grammars while it is sorted, and an automaton at the size where it is
-    // trimmed.
-    LEXICON_BYTES_PER_TOKEN = 48,
-    AUTOMATON_BYTES = 2 << 20,
+    LEXICON_BYTES_PER_TOKEN = 48, // while it is sorted
+    // A conversation while it is copied, rendered and tokenized, at four bytes of text a token.
+    PROMPT_BYTES_PER_POSITION = 96,
     MOST_SPARE = 96 << 20,
     DEVICE_MARGIN = 16 << 20, // the driver rounds allocations up
 };
@@ -67,12 +68,14 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
     stage->slots.most_slots = most ? most : SIZE_MAX;
 }
 
-// A lone reply's lexicon is made before the cache fills. A server's first schema may come any time.
-static size_t grammar_bytes(const moe_planner *self) {
+// A known prompt's turn was made before the plan, and is resident. A server reserves memory for its
+// prompts, but its first schema may come at any time.
+static size_t turn_bytes(const moe_planner *self, size_t positions) {
     size_t sequences = self->settings->sequences;
-    return sequences ? self->model->architecture.vocabulary * LEXICON_BYTES_PER_TOKEN +
-                           sequences * AUTOMATON_BYTES
-                     : 0;
+    if (sequences)
+        return self->model->architecture.vocabulary * LEXICON_BYTES_PER_TOKEN +
+               sequences * MOE_GUIDE_BYTES;
+    return self->settings->prompt_tokens ? 0 : positions * PROMPT_BYTES_PER_POSITION;
 }
 
 // What the engine allocates on the heap for a step, a sequence and the caches' bookkeeping.
@@ -85,8 +88,8 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
            (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
            (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
            self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) +
-           moe_speculation_bytes(self->model, self->settings) + grammar_bytes(self) +
-           moe_dispatch_bytes(limits) +
+           moe_speculation_bytes(self->model, self->settings) +
+           turn_bytes(self, limits->positions) + moe_dispatch_bytes(limits) +
            (self->model->embedding.stack ? moe_table_bytes(&self->model->embedding) : 0) +
            (self->settings->ring ? MOE_RING_BYTES : 0) +
            (links->stack ? moe_table_bytes(links) : 0) + tokens +

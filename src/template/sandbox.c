@@ -5,9 +5,6 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
-#include "template/template.h"
-
-enum { MEMORY_PER_INPUT_BYTE = 256 };
 
 static bool attempt(sandbox *box, void (*job)(sandbox *, void *), void *argument) {
     if (setjmp(box->exit))
@@ -16,13 +13,13 @@ static bool attempt(sandbox *box, void (*job)(sandbox *, void *), void *argument
     return true;
 }
 
-bool moe_sandbox_run(moe_arena *arena, void (*job)(sandbox *, void *), void *argument,
-                     moe_fault *fault) {
+bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
+                     void (*job)(sandbox *, void *), void *argument, moe_fault *fault) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return moe_fail_memory(fault);
     locale_t before = uselocale(plain);
-    sandbox box = {.arena = arena, .fault = fault, .line = 1};
+    sandbox box = {.arena = arena, .fault = fault, .allowance = allowance, .line = 1};
     bool finished = attempt(&box, job, argument);
     uselocale(before);
     freelocale(plain);
@@ -43,8 +40,8 @@ void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ..
 }
 
 void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) {
-    size_t limit = moe_min(MOE_TEMPLATE_LEAST_MEMORY + MEMORY_PER_INPUT_BYTE * box->input,
-                           MOE_TEMPLATE_MAX_MEMORY);
+    size_t limit =
+        moe_min(box->allowance.fixed + box->allowance.factor * box->input, MOE_TEMPLATE_MAX_MEMORY);
     if (count > limit / size || box->arena->bytes + count * size > limit)
         moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED,
                           "the template needs more than the limit of %zu MiB", limit >> 20);

@@ -5,11 +5,12 @@
 #include <setjmp.h>
 
 #include "base/arena.h"
-#include "base/fault.h"
+#include "template/template.h"
 
 typedef struct {
     moe_arena *arena;
     moe_fault *fault;
+    moe_template_allowance allowance;
     size_t steps, depth;
     size_t input;  // its size in bytes, on which the limit on memory depends
     unsigned line; // of the template, for messages
@@ -17,8 +18,8 @@ typedef struct {
 } sandbox;
 
 // Runs `job` in the C locale. False if it threw.
-bool moe_sandbox_run(moe_arena *arena, void (*job)(sandbox *, void *), void *argument,
-                     moe_fault *fault);
+bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
+                     void (*job)(sandbox *, void *), void *argument, moe_fault *fault);
 
 _Noreturn void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -44,7 +44,7 @@ moe_template *moe_template_compile(const char *source, size_t length, moe_fault 
         return NULL;
     }
     compilation job = {.source = py_string(source, length)};
-    if (!moe_sandbox_run(&template->arena, compile, &job, fault)) {
+    if (!moe_sandbox_run(&template->arena, MOE_TEMPLATE_AMPLE, compile, &job, fault)) {
         moe_template_free(template);
         return NULL;
     }
@@ -68,11 +68,11 @@ static void render(sandbox *box, void *argument) {
     job->text = moe_jinja_capture(box, scope, job->body);
 }
 
-bool moe_template_render(const moe_template *template, json_object *variables, moe_buffer *text,
-                         moe_fault *fault) {
+bool moe_template_render(const moe_template *template, json_object *variables,
+                         moe_template_allowance allowance, moe_buffer *text, moe_fault *fault) {
     moe_arena arena = {0};
     rendering job = {.body = template->body, .variables = variables};
-    bool rendered = moe_sandbox_run(&arena, render, &job, fault);
+    bool rendered = moe_sandbox_run(&arena, allowance, render, &job, fault);
     if (rendered)
         moe_buffer_append(text, job.text.text, job.text.length);
     moe_arena_free(&arena);

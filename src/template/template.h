@@ -6,12 +6,21 @@
 #include "base/json.h"
 
 enum {
-    MOE_TEMPLATE_MAX_SOURCE = 1 << 20,    // bytes
-    MOE_TEMPLATE_LEAST_MEMORY = 32 << 20, // bytes, for one rendering; more as its inputs grow
+    MOE_TEMPLATE_MAX_SOURCE = 1 << 20, // bytes
     MOE_TEMPLATE_MAX_MEMORY = 256 << 20,
     MOE_TEMPLATE_MAX_STEPS = 64 << 20, // a step is a node, an item, or a few bytes of text
     MOE_TEMPLATE_MAX_DEPTH = 600,      // of syntax, calls and values together
 };
+
+// The bytes that a rendering may take: `fixed`, and `factor` times the size of its variables.
+typedef struct {
+    size_t fixed, factor;
+} moe_template_allowance;
+
+#define MOE_TEMPLATE_AMPLE ((moe_template_allowance){32 << 20, 256})
+// For a process with a memory budget. Models' templates take 64 KiB, and up to 13 times their
+// input.
+#define MOE_TEMPLATE_FRUGAL ((moe_template_allowance){2 << 20, 16})
 
 // Never changes once compiled, so any number of threads may render it.
 typedef struct moe_template moe_template;
@@ -21,7 +30,7 @@ moe_template *moe_template_compile(const char *source, size_t length, moe_fault 
 
 // Appends to `text`. The fault is MOE_FAULT_ARGUMENT if the template called raise_exception,
 // MOE_FAULT_INPUT where Python would throw, and MOE_FAULT_UNSUPPORTED for a feature or a limit.
-bool moe_template_render(const moe_template *template, json_object *variables, moe_buffer *text,
-                         moe_fault *fault);
+bool moe_template_render(const moe_template *template, json_object *variables,
+                         moe_template_allowance allowance, moe_buffer *text, moe_fault *fault);
 
 void moe_template_free(moe_template *template);

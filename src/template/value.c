@@ -6,6 +6,10 @@
 #include "template/print.h"
 #include "template/unicode.h"
 
+// The size of the input, beside its text. Templates spend a loop or a macro's call on each
+// container.
+enum { VALUE_BYTES = 8, CONTAINER_BYTES = 80 };
+
 // Only a value that ends at `used` may grow in place.
 struct py_room {
     char *used, *end;
@@ -15,22 +19,33 @@ static size_t item_bytes(py_value value) {
     return value.kind == PY_STRING ? 1 : sizeof value * (value.kind == PY_DICT ? 2 : 1);
 }
 
+// Moves the value to new memory, with `spare` bytes behind it.
+static void make_room(sandbox *box, py_value *value, size_t spare) {
+    size_t held = value->length * item_bytes(*value);
+    struct py_room *room = moe_sandbox_alloc(box, sizeof *room + held + spare, 1);
+    char *start = (char *)(room + 1);
+    memcpy(start, value->text, held);
+    *room = (struct py_room){start + held, start + held + spare};
+    value->text = start;
+    value->room = room;
+}
+
+// An empty list or dict that takes `count` items without growing.
+static py_value with_room(sandbox *box, py_kind kind, size_t count) {
+    py_value value = py_empty(kind);
+    make_room(box, &value, count * item_bytes(value));
+    return value;
+}
+
 static void grow(sandbox *box, py_value *value, const void *items, size_t count) {
     size_t held = value->length * item_bytes(*value), added = count * item_bytes(*value);
-    struct py_room *room = value->room;
+    const struct py_room *room = value->room;
     if (!count)
         return;
-    if (!room || room->used != value->text + held || (size_t)(room->end - room->used) < added) {
-        size_t capacity = 2 * held + added + sizeof *value;
-        room = moe_sandbox_alloc(box, sizeof *room + capacity, 1);
-        char *start = (char *)(room + 1);
-        memcpy(start, value->text, held);
-        *room = (struct py_room){start + held, start + capacity};
-        value->text = start;
-        value->room = room;
-    }
-    memcpy(room->used, items, added);
-    room->used += added;
+    if (!room || room->used != value->text + held || (size_t)(room->end - room->used) < added)
+        make_room(box, value, held + added + sizeof *value);
+    memcpy(value->room->used, items, added);
+    value->room->used += added;
     value->length += (uint32_t)count;
 }
 
@@ -84,13 +99,16 @@ static py_value integer_from_json(sandbox *box, json_object *json) {
 
 static py_value container_from_json(sandbox *box, json_object *json) {
     bool list = json_object_is_type(json, json_type_array);
-    py_value result = py_empty(list ? PY_LIST : PY_DICT);
+    size_t count = list ? moe_json_length(json) : (size_t)json_object_object_length(json);
+    box->input += CONTAINER_BYTES + count * VALUE_BYTES;
+    py_value result = with_room(box, list ? PY_LIST : PY_DICT, count);
     moe_sandbox_enter(box);
     if (list) {
-        for (size_t i = 0; i < moe_json_length(json); i++)
+        for (size_t i = 0; i < count; i++)
             moe_py_push(box, &result, moe_py_from_json(box, json_object_array_get_idx(json, i)));
     } else {
         json_object_object_foreach(json, key, member) {
+            box->input += strlen(key);
             moe_py_push_pair(box, &result, py_text(key), moe_py_from_json(box, member));
         }
     }
@@ -99,7 +117,7 @@ static py_value container_from_json(sandbox *box, json_object *json) {
 }
 
 py_value moe_py_from_json(sandbox *box, json_object *json) {
-    box->input += sizeof(py_value) + (size_t)json_object_get_string_len(json);
+    box->input += (size_t)json_object_get_string_len(json);
     switch (json_object_get_type(json)) {
     case json_type_null:
         return py_empty(PY_NONE);
@@ -203,7 +221,7 @@ void moe_py_put_back(py_value source, py_value items, size_t taken) {
 py_value moe_py_pairs(sandbox *box, py_value dict) {
     if (dict.kind != PY_DICT)
         moe_py_mismatch(box, "a mapping is expected, not", dict);
-    py_value pairs = py_empty(PY_LIST);
+    py_value pairs = with_room(box, PY_LIST, dict.length);
     for (size_t i = 0; i < dict.length; i++)
         moe_py_push(box, &pairs,
                     (py_value){.kind = PY_TUPLE, .length = 2, .items = &dict.items[2 * i]});

@@ -1,6 +1,7 @@
 """Input past a limit of docs/limits.md is refused by name, in little memory."""
 
 import json
+import re
 import resource
 import struct
 import subprocess
@@ -132,6 +133,18 @@ def test_template(refusal, tmp_path, template, said):
     assert said in refusal("template", model, "--request", tmp_path / "request")
 
 
+def test_a_running_model_gives_its_template_less(refusal, tmp_path):
+    model = Tiny("qwen3").copy(tmp_path)
+    edit_json(model / "tokenizer_config.json", chat_template="{{ ('a' * 3000000)[:9] }}")
+    assert "limit of 2 MiB" in refusal("run", model, "-p", "Hi")
+
+
+def _uses(schema):
+    """Thousands of values that each have a bound of their own, and this schema."""
+    members = {str(i): {"$ref": "#/$defs/it", "maxLength": 5} for i in range(4096)}
+    return {"properties": members, "$defs": {"it": schema}}
+
+
 def _chain(count, link):
     links = {str(i): link({"$ref": f"#/$defs/{i + 1}"}) for i in range(count)}
     return {"$ref": "#/$defs/0", "$defs": links | {str(count): {}}}
@@ -146,14 +159,26 @@ def _chain(count, link):
         (_chain(3, lambda inner: {"oneOf": [inner] + [False] * 4095}), "8192 parts"),
         (_chain(17, lambda inner: {"allOf": [inner]}), "16 schemas"),
         ({"oneOf": [{"const": i} for i in range(4096)]}, "combinations"),
+        (_uses({"type": ["null"] * 50000}), "combinations"),
+        (_uses({"const": "a" * 400000}), "combinations"),
+        (_uses({"type": "string", "pattern": "^[^" + "a" * 4000 + "]*$"}), "combinations"),
     ],
-    ids=["list", "rules", "depth", "parts", "terms", "work"],
+    ids=["list", "rules", "depth", "parts", "terms", "work", "types", "value", "pattern"],
 )
 def test_schema(refusal, tmp_path, schema, said):
     (tmp_path / "schema").write_text(json.dumps(schema))
     assert said in refusal(
         "run", Tiny("qwen3").path, "-p", "Hi", "--json-schema", tmp_path / "schema"
     )
+
+
+def test_the_least_budget_counts_a_schema(refusal, tmp_path):
+    def least(*options):
+        line = refusal("run", Tiny("qwen3").path, "-p", "Hi", "--memory", "1M", *options)
+        return int(re.findall(r"(\d+)M", line)[-1])
+
+    (tmp_path / "schema").write_text("{}")
+    assert least("--json-schema", tmp_path / "schema") > least()
 
 
 def test_token_id_far_past_the_others(refusal, tmp_path):

@@ -19,8 +19,9 @@ static bool run(moe_slice input) {
     if (!check_outcome(template, &fault))
         return false;
     moe_buffer text = {0};
-    bool rendered = check_outcome(
-        moe_template_render(template, moe_json_get(cases(), "variables"), &text, &fault), &fault);
+    bool rendered = check_outcome(moe_template_render(template, moe_json_get(cases(), "variables"),
+                                                      MOE_TEMPLATE_AMPLE, &text, &fault),
+                                  &fault);
     REQUIRE(moe_utf8_valid_length(moe_slice_of(&text).data, text.length) == text.length);
     moe_buffer_free(&text);
     moe_template_free(template);

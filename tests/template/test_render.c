@@ -8,7 +8,8 @@
 static bool render(const char *source, size_t length, json_object *variables, moe_buffer *text,
                    moe_fault *fault) {
     moe_template *template = moe_template_compile(source, length, fault);
-    bool rendered = template && moe_template_render(template, variables, text, fault);
+    bool rendered =
+        template && moe_template_render(template, variables, MOE_TEMPLATE_AMPLE, text, fault);
     moe_template_free(template);
     assert_int_equal(rendered, !moe_failed(fault));
     return rendered;
@@ -158,6 +159,24 @@ static void gathering_text_and_lists_is_linear(void **state) {
     moe_buffer_free(&text);
 }
 
+static void the_frugal_allowance_grows_with_the_input(void **state) {
+    (void)state;
+    const char *source = "{% for n in numbers %}{{ n }}{% endfor %}";
+    moe_fault fault = {0};
+    moe_buffer text = {0};
+    json_object *variables = json_object_new_object(), *numbers = json_object_new_array();
+    json_object_object_add(variables, "numbers", numbers);
+    for (int i = 0; i < 200000; i++)
+        json_object_array_add(numbers, json_object_new_int(i % 10));
+    moe_template *template = moe_template_compile(source, strlen(source), &fault);
+    moe_template_render(template, variables, MOE_TEMPLATE_FRUGAL, &text, &fault);
+    assert_no_fault(&fault);
+    assert_int_equal(text.length, 200000);
+    moe_template_free(template);
+    json_object_put(variables);
+    moe_buffer_free(&text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(renders_as_jinja2),
@@ -167,6 +186,7 @@ int main(void) {
         cmocka_unit_test(runaway_templates_meet_a_limit),
         cmocka_unit_test(deep_syntax_meets_a_limit),
         cmocka_unit_test(gathering_text_and_lists_is_linear),
+        cmocka_unit_test(the_frugal_allowance_grows_with_the_input),
     };
     return cmocka_run_group_tests(tests, load_cases, free_cases);
 }
