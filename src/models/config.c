@@ -55,6 +55,13 @@ size_t moe_config_size(const moe_config *config, const char *key) {
     return whole_number(config, key, 1);
 }
 
+size_t moe_config_size_up_to(const moe_config *config, const char *key, size_t most) {
+    size_t size = moe_config_size(config, key);
+    if (size > most)
+        moe_config_refuse(config, key);
+    return moe_min(size, most);
+}
+
 size_t moe_config_count(const moe_config *config, const char *key, size_t fallback) {
     return moe_json_get(config->values, key) ? whole_number(config, key, 0) : fallback;
 }
@@ -99,10 +106,7 @@ void moe_config_require(const moe_config *config, bool holds, const char *statem
 }
 
 void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon) {
-    size_t layers = moe_config_size(config, "num_hidden_layers");
-    if (layers > MOE_MAX_LAYERS)
-        moe_config_refuse(config, "num_hidden_layers");
-    model->layers = moe_min(layers, MOE_MAX_LAYERS);
+    model->layers = moe_config_size_up_to(config, "num_hidden_layers", MOE_MAX_LAYERS);
     model->hidden = moe_config_size(config, "hidden_size");
     model->streams = 1;
     model->vocabulary = moe_config_size(config, "vocab_size");
@@ -110,7 +114,7 @@ void moe_config_trunk(const moe_config *config, moe_architecture *model, double 
     model->epsilon = (float)moe_config_number(config, "rms_norm_eps", epsilon);
     model->embedding_scale = model->residual_scale = model->logit_scale = 1;
 
-    moe_config outer = {config->checkpoint, config->checkpoint->config, config->fault};
+    moe_config outer = moe_config_outer(config);
     model->tied_head = moe_config_flag(config, "tie_word_embeddings", false) ||
                        moe_config_flag(&outer, "tie_word_embeddings", false);
 
@@ -123,7 +127,6 @@ void moe_config_trunk(const moe_config *config, moe_architecture *model, double 
             moe_config_refuse(config, unsupported[i]);
 }
 
-// A `head_width` of 0 stands for the hidden size over the heads.
 void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_width) {
     moe_attention_config *attention = &model->attention;
     attention->heads = moe_config_size(config, "num_attention_heads");
@@ -142,7 +145,7 @@ void moe_config_mixture(const moe_config *config, moe_architecture *model, const
                                 ? "num_local_experts"
                                 : "num_experts";
     moe_mixture_config *mixture = &model->mixture;
-    mixture->experts = moe_config_size(config, count_key);
+    mixture->experts = moe_config_size_up_to(config, count_key, MOE_MAX_EXPERTS);
     mixture->inner = moe_config_size(config, inner_key);
     mixture->routing = (moe_routing){
         .scoring = MOE_SCORE_SOFTMAX,
@@ -153,21 +156,27 @@ void moe_config_mixture(const moe_config *config, moe_architecture *model, const
         .normalize = moe_config_flag(config, "norm_topk_prob", false),
         .scale = 1,
     };
-    if (mixture->experts > MOE_MAX_EXPERTS)
-        moe_config_refuse(config, count_key);
     moe_config_require(config, mixture->routing.picks <= mixture->experts,
                        "num_experts_per_tok must not exceed the number of experts");
     for (size_t i = 0; i < model->layers; i++)
         model->layer[i].sparse = true;
 }
 
+// NULL if it is absent or empty.
+static const json_object *rope_object(const moe_config *config, const char *key) {
+    const json_object *section = moe_json_get(config->values, key);
+    if (json_object_is_type(section, json_type_object))
+        return json_object_object_length(section) ? section : NULL;
+    if (section)
+        reject(config, key, "an object");
+    return NULL;
+}
+
 moe_config moe_config_rope_section(const moe_config *config) {
     // Where a config has both, someone has added rope_scaling by hand to stretch the context.
-    json_object *section = moe_json_get(config->values, "rope_scaling");
+    const json_object *section = rope_object(config, "rope_scaling");
     if (!section)
-        section = moe_json_get(config->values, "rope_parameters");
-    if (section && !json_object_is_type(section, json_type_object))
-        reject(config, "rope_scaling", "an object");
+        section = rope_object(config, "rope_parameters");
     return (moe_config){config->checkpoint, section, config->fault};
 }
 

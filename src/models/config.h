@@ -11,11 +11,17 @@ typedef struct {
     moe_fault *fault;
 } moe_config;
 
-// What transformers takes for a key that config.json leaves out. A list ends with {0}.
+// What the family's reference code takes for a key that config.json leaves out. A list ends with
+// {0}.
 typedef struct {
     const char *key;
     int value;
 } moe_default;
+
+// The top level, outside any text_config.
+static inline moe_config moe_config_outer(const moe_config *config) {
+    return (moe_config){config->checkpoint, config->checkpoint->config, config->fault};
+}
 
 // The checkpoint's text config over `defaults`, to release with json_object_put; NULL on failure.
 json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
@@ -23,6 +29,8 @@ json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_def
 
 // A whole number from 1 up, which must be there.
 size_t moe_config_size(const moe_config *config, const char *key);
+// The same, refused above `most`.
+size_t moe_config_size_up_to(const moe_config *config, const char *key, size_t most);
 // A whole number from 0 up.
 size_t moe_config_count(const moe_config *config, const char *key, size_t fallback);
 double moe_config_number(const moe_config *config, const char *key, double fallback);
@@ -35,6 +43,7 @@ void moe_config_require(const moe_config *config, bool holds, const char *statem
 
 // The parts that families have in common, each with the family's own default.
 void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon);
+// A `head_width` of 0 stands for the hidden size over the heads.
 void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_width);
 // Softmax routing without groups; every layer is marked sparse.
 void moe_config_mixture(const moe_config *config, moe_architecture *model, const char *inner_key);

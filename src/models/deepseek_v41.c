@@ -64,7 +64,12 @@ static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_vi
     MOE_OP(step, norm, hidden, hidden, *(const float *const *)weights, step->architecture->epsilon);
 }
 
+// As in mlx-lm; transformers lacks this family.
+static const moe_default DEFAULTS[] = {
+    {"max_position_embeddings", 1048576}, {"swiglu_limit", 10}, {0}};
+
 const moe_family moe_deepseek_v41 = {.model_type = "deepseek_v41",
+                                     .defaults = DEFAULTS,
                                      .read_config = moe_read_deepseek_v41_config,
                                      .bind_layer = bind_layer,
                                      .run_layer = run_layer,

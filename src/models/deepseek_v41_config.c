@@ -9,13 +9,6 @@
 // Packed rows are rounded in groups of this many numbers.
 enum { PACKED_GROUP = 32, MAX_ROUNDS = 1000, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
 
-static size_t size_up_to(const moe_config *config, const char *key, size_t most) {
-    size_t size = moe_config_size(config, key);
-    if (size > most)
-        moe_config_refuse(config, key);
-    return moe_min(size, most);
-}
-
 // Reads up to `room` whole numbers below `limit`, and returns how long the list is. A missing
 // list is empty.
 static size_t read_list(const moe_config *config, const char *key, size_t *values, size_t room,
@@ -47,15 +40,15 @@ static void read_rotation(const moe_config *config, moe_architecture *model) {
 
 static void read_attention(const moe_config *config, moe_architecture *model) {
     moe_windowed_config *windowed = &model->windowed;
-    windowed->heads = size_up_to(config, "num_attention_heads", MAX_WIDTH);
-    windowed->width = size_up_to(config, "head_dim", MAX_WIDTH);
+    windowed->heads = moe_config_size_up_to(config, "num_attention_heads", MAX_WIDTH);
+    windowed->width = moe_config_size_up_to(config, "head_dim", MAX_WIDTH);
     windowed->query_rank = moe_config_size(config, "q_lora_rank");
     windowed->groups = moe_config_size(config, "o_groups");
     windowed->output_rank = moe_config_size(config, "o_lora_rank");
-    windowed->window = size_up_to(config, "sliding_window", MAX_LISTED);
-    windowed->index_heads = size_up_to(config, "index_n_heads", MAX_WIDTH);
-    windowed->index_width = size_up_to(config, "index_head_dim", MAX_WIDTH);
-    windowed->picks = size_up_to(config, "index_topk", MAX_LISTED);
+    windowed->window = moe_config_size_up_to(config, "sliding_window", MAX_LISTED);
+    windowed->index_heads = moe_config_size_up_to(config, "index_n_heads", MAX_WIDTH);
+    windowed->index_width = moe_config_size_up_to(config, "index_head_dim", MAX_WIDTH);
+    windowed->picks = moe_config_size_up_to(config, "index_topk", MAX_LISTED);
     if (moe_config_count(config, "num_key_value_heads", 1) != 1)
         moe_config_refuse(config, "num_key_value_heads");
     if (moe_config_flag(config, "attention_bias", false))
@@ -97,8 +90,8 @@ static void read_candidates(const moe_config *config, moe_architecture *model) {
     windowed->block_layer = moe_config_count(config, key, 0);
     if (windowed->block_layer >= model->layers)
         return;
-    windowed->block = size_up_to(config, "candidate_block_size", MAX_WIDTH);
-    windowed->blocks = size_up_to(config, "candidate_topk_blocks", MAX_LISTED);
+    windowed->block = moe_config_size_up_to(config, "candidate_block_size", MAX_WIDTH);
+    windowed->blocks = moe_config_size_up_to(config, "candidate_topk_blocks", MAX_LISTED);
     moe_config_require(config, windowed->layer[windowed->block_layer].indexes,
                        "candidate_source_layer_id must be one of index_source_layer_ids");
 }
@@ -145,8 +138,8 @@ static void read_engram(const moe_config *config, moe_architecture *model) {
         config,
         read_list(config, "engram_num_embeddings", engram->rows, tables, (size_t)1 << 40) == tables,
         "engram_num_embeddings must be as long as engram_layer_ids");
-    engram->longest = size_up_to(config, "engram_max_ngram_size", MOE_MAX_ENGRAM_ORDER);
-    engram->heads = size_up_to(config, "engram_n_heads", MOE_MAX_ENGRAM_HEADS);
+    engram->longest = moe_config_size_up_to(config, "engram_max_ngram_size", MOE_MAX_ENGRAM_ORDER);
+    engram->heads = moe_config_size_up_to(config, "engram_n_heads", MOE_MAX_ENGRAM_HEADS);
     engram->width = moe_config_size(config, "engram_head_dim");
     engram->least_rows = moe_config_size(config, "engram_vocab_size");
     engram->classes = moe_config_size(config, "engram_compressed_vocab_size");
@@ -164,6 +157,8 @@ static void read_mixture(const moe_config *config, moe_architecture *model) {
     moe_config_mixture(config, model, "moe_intermediate_size");
     if (strcmp(moe_config_text(config, "scoring_func", "sqrtsoftplus"), "sqrtsoftplus") != 0)
         moe_config_refuse(config, "scoring_func");
+    if (moe_config_number(config, "gate_temp", 1) != 1)
+        moe_config_refuse(config, "gate_temp");
     mixture->naming = MOE_NAMED_FFN;
     mixture->biased = true;
     mixture->shared_inner = mixture->inner * moe_config_count(config, "n_shared_experts", 1);
@@ -176,13 +171,13 @@ static void read_mixture(const moe_config *config, moe_architecture *model) {
 
 void moe_read_deepseek_v41_config(const moe_config *config, moe_architecture *model) {
     moe_config_trunk(config, model, 1e-20);
-    model->streams = size_up_to(config, "hc_mult", MOE_MAX_STREAMS);
+    model->streams = moe_config_size_up_to(config, "hc_mult", MOE_MAX_STREAMS);
     // A share for each stream, in as many numbers as keep every row on a cache line.
     model->carried = moe_round_up(model->streams, 64 / sizeof(float));
-    model->sinkhorn_rounds = size_up_to(config, "hc_sinkhorn_iters", MAX_ROUNDS);
+    model->sinkhorn_rounds = moe_config_size_up_to(config, "hc_sinkhorn_iters", MAX_ROUNDS);
     model->sinkhorn_epsilon = (float)moe_config_number(config, "hc_eps", 1e-6);
 
-    moe_config outer = {config->checkpoint, config->checkpoint->config, config->fault};
+    moe_config outer = moe_config_outer(config);
     model->has_image_token = moe_json_get(outer.values, "image_token_id");
     model->image_token = moe_config_count(&outer, "image_token_id", 0);
 
@@ -209,9 +204,9 @@ static void read_taps(const moe_config *config, moe_architecture *model) {
 
 void moe_read_dspark_config(const moe_config *config, moe_architecture *model) {
     moe_draft_config *draft = &model->draft;
-    draft->layers = size_up_to(config, "num_nextn_predict_layers", MOE_MAX_DRAFT_LAYERS);
-    draft->most = draft->block = size_up_to(config, "dspark_block_size", MOE_MAX_DRAFTS);
-    draft->link_rank = size_up_to(config, "dspark_markov_rank", model->vocabulary);
+    draft->layers = moe_config_size_up_to(config, "num_nextn_predict_layers", MOE_MAX_DRAFT_LAYERS);
+    draft->most = draft->block = moe_config_size_up_to(config, "dspark_block_size", MOE_MAX_DRAFTS);
+    draft->link_rank = moe_config_size_up_to(config, "dspark_markov_rank", model->vocabulary);
     draft->has_noise_token = true;
     draft->noise_token = moe_config_count(config, "dspark_noise_token_id", model->vocabulary);
     moe_config_require(config, draft->noise_token < model->vocabulary,

@@ -72,7 +72,7 @@ static bool values_look_shifted(const moe_config *config) {
 }
 
 bool moe_norms_are_shifted(const moe_config *config) {
-    moe_config outer = {config->checkpoint, config->checkpoint->config, config->fault};
+    moe_config outer = moe_config_outer(config);
     const moe_config *stated = moe_json_get(config->values, "norms_shifted") ? config : &outer;
     if (moe_json_get(stated->values, "norms_shifted"))
         return moe_config_flag(stated, "norms_shifted", false);

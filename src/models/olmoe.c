@@ -8,6 +8,8 @@ static void read_config(const moe_config *config, moe_architecture *model) {
     moe_config_mixture(config, model, "intermediate_size");
     model->attention.qk_norm = MOE_QK_NORM_WHOLE;
     model->attention.clip = (float)moe_config_number(config, "clip_qkv", 0);
+    if (moe_config_flag(config, "rope_traditional", false)) // a key of MLX's
+        model->rope.pairs = MOE_PAIRS_ADJACENT;
 }
 
 static const moe_default DEFAULTS[] = {

@@ -19,33 +19,15 @@ static void read_sparse(const moe_config *config, moe_architecture *model) {
 }
 
 static const moe_default DENSE_DEFAULTS[] = {
-    {"vocab_size", 248320},
-    {"hidden_size", 4096},
-    {"num_hidden_layers", 32},
-    {"num_attention_heads", 16},
-    {"max_position_embeddings", 32768},
-    {"num_key_value_heads", 4},
-    {"linear_conv_kernel_dim", 4},
-    {"linear_key_head_dim", 128},
-    {"linear_value_head_dim", 128},
-    {"linear_num_key_heads", 16},
-    {"linear_num_value_heads", 32},
-    {"intermediate_size", 12288},
-    {0},
+    MOE_HYBRID_DEFAULTS,        {"hidden_size", 4096},        {"num_hidden_layers", 32},
+    {"num_key_value_heads", 4}, {"intermediate_size", 12288}, {0},
 };
 
 static const moe_default SPARSE_DEFAULTS[] = {
-    {"vocab_size", 248320},
+    MOE_HYBRID_DEFAULTS,
     {"hidden_size", 2048},
     {"num_hidden_layers", 40},
-    {"num_attention_heads", 16},
-    {"max_position_embeddings", 32768},
     {"num_key_value_heads", 2},
-    {"linear_conv_kernel_dim", 4},
-    {"linear_key_head_dim", 128},
-    {"linear_value_head_dim", 128},
-    {"linear_num_key_heads", 16},
-    {"linear_num_value_heads", 32},
     {"moe_intermediate_size", 512},
     {"shared_expert_intermediate_size", 512},
     {"num_experts", 256},

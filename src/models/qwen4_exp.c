@@ -16,10 +16,7 @@
 enum { MAX_STREAMS = 64, MAX_NGRAM = 64 };
 
 static size_t size_or(const moe_config *config, const char *key, size_t fallback, size_t most) {
-    size_t size = moe_json_get(config->values, key) ? moe_config_size(config, key) : fallback;
-    if (size > most)
-        moe_config_refuse(config, key);
-    return size;
+    return moe_json_get(config->values, key) ? moe_config_size_up_to(config, key, most) : fallback;
 }
 
 static void read_indexer(const moe_config *config, moe_architecture *model) {
@@ -228,17 +225,10 @@ static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
 static const moe_head_kind MTP = {moe_find_qwen_mtp, bind_head, observe, draft, false};
 
 static const moe_default DEFAULTS[] = {
-    {"vocab_size", 248320},
+    MOE_HYBRID_DEFAULTS,
     {"hidden_size", 2048},
     {"num_hidden_layers", 40},
-    {"num_attention_heads", 16},
-    {"max_position_embeddings", 32768},
     {"num_key_value_heads", 2},
-    {"linear_conv_kernel_dim", 4},
-    {"linear_key_head_dim", 128},
-    {"linear_value_head_dim", 128},
-    {"linear_num_key_heads", 16},
-    {"linear_num_value_heads", 32},
     {"moe_intermediate_size", 512},
     {"shared_expert_intermediate_size", 512},
     {"num_experts", 512},

@@ -237,6 +237,7 @@ def test_missing_tensor_is_named(cli, tmp_path, lost):
         ("engram_layer_ids", [1]),
         ("engram_max_ngram_size", 1),
         ("engram_pad_token_id", 277),
+        ("gate_temp", 2),
         ("head_dim", 48),
         ("hc_mult", 9),
         ("o_groups", 5),
@@ -247,6 +248,17 @@ def test_missing_tensor_is_named(cli, tmp_path, lost):
 def test_unsound_config_is_refused_by_name(cli, tmp_path, key, value):
     model = configure(OFFICIAL.copy(tmp_path), **{key: value})
     assert key in cli.failure("score", model, "--ids", "5,6")
+
+
+def test_omitted_limits_are_those_of_mlx_lm(cli, tmp_path):
+    model = configure(OFFICIAL.copy(tmp_path), swiglu_limit=10)
+    stated = cli.hashes(model, OFFICIAL.ids)
+    config = json.loads((model / "config.json").read_text())
+    for key in ("swiglu_limit", "max_position_embeddings"):
+        del config["text_config"][key]
+    write_json(model / "config.json", config)
+    assert cli.hashes(model, OFFICIAL.ids) == stated
+    assert cli.json("plan", model, "--memory", "8G")["context"] == 1048576
 
 
 def test_without_candidate_blocks_all_rows_compete(cli, tmp_path):

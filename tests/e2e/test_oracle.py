@@ -1,6 +1,7 @@
 """Every family and layout against its oracle."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -84,8 +85,9 @@ def test_qwen3_5_saved_as_a_text_model(cli, tmp_path, tiny):
     assert_matches(cli, config.parent, tiny)
 
 
+@pytest.mark.parametrize("leftover", [{}, {"rope_scaling": {}}])
 @each("deepseek_v2", "qwen3_moe", "qwen3_moe_yarn", "llama")
-def test_config_as_transformers_5_saves_it(cli, tmp_path, tiny):
+def test_config_as_transformers_5_saves_it(cli, tmp_path, tiny, leftover):
     path = tiny.copy(tmp_path) / "config.json"
     config = json.loads(path.read_text())
     rope = config.pop("rope_scaling") or {}
@@ -94,8 +96,26 @@ def test_config_as_transformers_5_saves_it(cli, tmp_path, tiny):
     config["dtype"] = config.pop("torch_dtype")
     if "num_experts" in config:
         config["num_local_experts"] = config.pop("num_experts")
-    write_json(path, config)
+    write_json(path, config | leftover)
     assert_matches(cli, path.parent, tiny)
+
+
+@each("llama", "olmoe")
+def test_rope_traditional_pairs_neighbours(cli, tmp_path, tiny):
+    config = json.loads((tiny.path / "config.json").read_text())
+    width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+    def interleave(name, tensor):
+        if not re.search(r"\.[qk]_(proj|norm)\.", name):
+            return tensor
+        halves = np.frombuffer(tensor.data, np.uint8).reshape(
+            tensor.shape[0] // width, 2, width // 2, -1
+        )
+        return Tensor(tensor.dtype, tensor.shape, halves.swapaxes(1, 2).tobytes())
+
+    model = tiny.rewrite(tmp_path, lambda all_: {n: interleave(n, t) for n, t in all_.items()})
+    edit_json(model / "config.json", rope_traditional=True)
+    assert_matches(cli, model, tiny)
 
 
 @each("deepseek_v2_lite", "mlx_qwen3_moe_mixed")
