@@ -51,8 +51,9 @@ void *moe_decoder_layer_bind(moe_binder *binder) {
 }
 
 static void feed_forward(moe_step *step, const decoder_layer *layer, const decoder_layer *following,
-                         moe_view update, moe_view residual) {
+                         moe_view residual) {
     const moe_architecture *model = step->architecture;
+    moe_view update = moe_step_scratch(step, model->hidden);
     if (layer->sparse) {
         moe_mixture_run(step, &layer->mixture,
                         following && following->sparse ? &following->mixture : NULL, update,
@@ -71,9 +72,9 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     const decoder_layer *layer = weights, *following = next;
     const decoder_layer *first = layer->sparse ? layer : following;
     moe_mixture_foresee(step, first && first->sparse ? &first->mixture : NULL, residual);
-    moe_view update = moe_step_scratch(step, model->hidden);
-    size_t found = step->scratch_used;
 
+    size_t found = step->scratch_used;
+    moe_view update = moe_step_scratch(step, model->hidden);
     moe_view in = moe_step_scratch(step, model->hidden);
     MOE_OP(step, norm, in, residual, layer->mixer_norm, model->epsilon);
     if (layer->mixer == MOE_MIXER_ATTENTION)
@@ -85,15 +86,9 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     MOE_OP(step, add, residual, update, model->residual_scale);
     step->scratch_used = found;
 
-    // The last layer's second half leaves no state, so it runs only for the rows that are read.
-    size_t rows = step->rows, unread = step->layer + 1 == model->layers ? step->unread_rows : 0;
-    if (step->unread_rows && step->layer + 2 == model->layers)
-        following = NULL;
-    step->rows -= unread;
+    residual = moe_step_drop_unread(step, residual);
     if (step->rows)
-        feed_forward(step, layer, following, moe_view_rows(update, 0, step->rows),
-                     moe_view_rows(residual, unread, step->rows));
-    step->rows = rows;
+        feed_forward(step, layer, following, residual);
 }
 
 void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual) {

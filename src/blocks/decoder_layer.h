@@ -8,7 +8,6 @@
 // The layer's weights, in the binder's arena; NULL on failure.
 void *moe_decoder_layer_bind(moe_binder *binder);
 
-// `next` is the following layer's weights if it runs on the same back end, else NULL.
 void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next,
                            moe_view residual);
 

@@ -45,6 +45,15 @@ static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
     return view;
 }
 
+// The last layer's feed-forward half leaves no state. Called before that half, this narrows the
+// rest of the layer to the rows that are read, which may be none, and returns their part of the
+// flow.
+static inline moe_view moe_step_drop_unread(moe_step *step, moe_view flow) {
+    size_t unread = step->layer + 1 == step->architecture->layers ? step->unread_rows : 0;
+    step->rows -= unread;
+    return moe_view_rows(flow, unread, step->rows);
+}
+
 // A cache of this layer or of one that it is joined to, as the ops address it.
 static inline moe_cache moe_step_cache(const moe_step *step, moe_layer_cache cache) {
     return (moe_cache){.offset = cache.offset[step->precision] - step->page_start,

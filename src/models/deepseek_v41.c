@@ -26,24 +26,37 @@ static void *bind_layer(moe_binder *binder) {
     return layer;
 }
 
-static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+static void attend(moe_step *step, const layer_weights *layer, moe_view flow) {
     const moe_architecture *model = step->architecture;
-    const layer_weights *layer = weights, *following = next;
-    if (layer->engram)
-        moe_engram_run(step, layer->engram, moe_flow_streams(model, flow));
-    moe_dspark_tap(step, flow);
-
-    moe_view in = moe_step_scratch(step, model->hidden),
-             update = moe_step_scratch(step, model->hidden);
+    size_t found = step->scratch_used;
+    moe_view in = moe_step_scratch(step, model->hidden);
+    moe_view update = moe_step_scratch(step, model->hidden);
     moe_hyper_connection_read(step, in, flow);
     moe_mixture_foresee(step, &layer->mixture, in);
     MOE_OP(step, norm, in, in, layer->attention_norm, model->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
     moe_hyper_connection_write(step, &layer->around_attention, flow, update);
+    step->scratch_used = found;
+}
 
+static void feed_forward(moe_step *step, const layer_weights *layer, const layer_weights *following,
+                         moe_view flow) {
+    moe_view in = moe_step_scratch(step, step->architecture->hidden);
+    moe_view update = moe_step_scratch(step, in.width);
     moe_hyper_connection_read(step, in, flow);
     moe_mixture_run(step, &layer->mixture, following ? &following->mixture : NULL, update, in);
     moe_hyper_connection_write(step, &layer->around_mixture, flow, update);
+}
+
+static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+    const layer_weights *layer = weights;
+    if (layer->engram)
+        moe_engram_run(step, layer->engram, moe_flow_streams(step->architecture, flow));
+    moe_dspark_tap(step, flow);
+    attend(step, layer, flow);
+    flow = moe_step_drop_unread(step, flow);
+    if (step->rows)
+        feed_forward(step, layer, next, flow);
 }
 
 // The first sublayer reads the first stream alone.

@@ -12,6 +12,7 @@ typedef struct {
     void (*read_config)(const moe_config *config, moe_architecture *model);
     void *(*bind_layer)(moe_binder *binder);
     // `flow` is [rows, 1, moe_flow_width]. Every stream of it starts as the token's embedding.
+    // `next` is the following layer's weights, to look ahead to, or NULL.
     void (*run_layer)(moe_step *step, const void *weights, const void *next, moe_view flow);
 
     // Optional: sets one row's carried numbers, on the host; otherwise they start as zeros.

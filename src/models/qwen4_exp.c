@@ -116,38 +116,45 @@ static void *bind_layer(moe_binder *binder) {
     return layer;
 }
 
-static void run_mixer(moe_step *step, const layer_weights *layer, moe_view out, moe_view in) {
+static void mix_tokens(moe_step *step, const layer_weights *layer, moe_view streams) {
     size_t found = step->scratch_used;
+    moe_view in = moe_step_scratch(step, streams.width);
+    moe_view update = moe_step_scratch(step, streams.width);
+    moe_view shares = moe_step_scratch(step, streams.heads);
+    moe_gated_residual_read(step, &layer->around_mixer, in, shares, streams);
     if (!layer->attends)
-        moe_delta_net_run(step, &layer->delta, out, in);
+        moe_delta_net_run(step, &layer->delta, update, in);
     else if (step->architecture->group_index.groups)
-        moe_attention_run(step, &layer->attention, out, in,
+        moe_attention_run(step, &layer->attention, update, in,
                           moe_group_indexer_run(step, &layer->indexer, in));
     else
-        moe_attention_run(step, &layer->attention, out, in, (moe_picked){0});
+        moe_attention_run(step, &layer->attention, update, in, (moe_picked){0});
+    MOE_OP(step, inject_streams, streams, update, shares);
     step->scratch_used = found;
 }
 
-static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
-    const moe_architecture *model = step->architecture;
-    const layer_weights *layer = weights, *following = next;
-    moe_view streams = moe_view_heads(flow, model->streams);
-    if (layer->has_ngrams)
-        moe_ngram_embedding_run(step, &layer->ngrams, streams);
-
-    moe_view in = moe_step_scratch(step, model->hidden);
-    moe_view update = moe_step_scratch(step, model->hidden);
-    moe_view shares = moe_step_scratch(step, model->streams);
-    moe_gated_residual_read(step, &layer->around_mixer, in, shares, streams);
-    run_mixer(step, layer, update, in);
-    MOE_OP(step, inject_streams, streams, update, shares);
-
+static void feed_forward(moe_step *step, const layer_weights *layer, const layer_weights *following,
+                         moe_view streams) {
+    moe_view in = moe_step_scratch(step, streams.width);
+    moe_view update = moe_step_scratch(step, streams.width);
+    moe_view shares = moe_step_scratch(step, streams.heads);
     const moe_mixture *ahead = moe_mixture_ahead(step, following ? &following->mixture : NULL);
     if (following && ahead)
         moe_gated_residual_read(step, &following->around_mixture, update, (moe_view){0}, streams);
     moe_gated_residual_read(step, &layer->around_mixture, in, shares, streams);
     moe_mixture_apply(step, &layer->mixture, ahead, update, in, update);
     MOE_OP(step, inject_streams, streams, update, shares);
+}
+
+static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+    const layer_weights *layer = weights;
+    moe_view streams = moe_view_heads(flow, step->architecture->streams);
+    if (layer->has_ngrams)
+        moe_ngram_embedding_run(step, &layer->ngrams, streams);
+    mix_tokens(step, layer, streams);
+    streams = moe_step_drop_unread(step, streams);
+    if (step->rows)
+        feed_forward(step, layer, next, streams);
 }
 
 static void *bind_end(moe_binder *binder) {

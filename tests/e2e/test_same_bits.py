@@ -79,6 +79,22 @@ def test_generation_follows_the_scored_logits(cli, tiny):
     assert logits[len(prompt) - 1 : -1].argmax(axis=1).tolist() == reply
 
 
+@on_cpu
+@each("qwen3_moe", "qwen4_exp", "mlx_deepseek_v41")
+def test_prefill_skips_the_last_experts_of_unread_rows(cli, tiny):
+    def picked(result):
+        return result["stats"]["expert_hits"] + result["stats"]["expert_misses"]
+
+    plain = ["--precision", "f32", "--draft", "off"]
+    score = cli.json("score", tiny.path, "--ids", id_list(tiny.ids), *plain, "--chunk", 1)
+    reply = cli.generate(tiny.path, tiny.ids, 1, *plain, "--chunk", 1)
+    assert picked(score) - picked(reply) == tiny.picks * (len(tiny.ids) - 1)
+    reply = cli.generate(
+        tiny.path, tiny.ids, len(tiny.greedy), *plain, "--temperature", 0, "--chunk", 32
+    )
+    assert reply["ids"] == tiny.greedy
+
+
 @each_kind
 def test_hashes_depend_on_the_tokens(cli, tiny):
     other = cli.hashes(tiny.path, [tiny.ids[0] ^ 1, *tiny.ids[1:]])
