@@ -11,7 +11,8 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 file(GLOB_RECURSE numeric_sources CONFIGURE_DEPENDS
-  src/base/minifloat.h src/format/dequantize.c src/format/gguf_config.c src/format/stored.c
+  src/base/minifloat.h src/format/dequantize.c src/format/gguf_config.c src/format/matrix.*
+  src/format/stored.c src/text/token_classes.c
   src/ops/* src/cpu/* src/cuda/* src/state/* src/store/lookup.c src/blocks/* src/models/*
   src/runtime/forward.c src/runtime/pass.c src/runtime/weights.c)
 set(numerics_header ${PROJECT_BINARY_DIR}/generated/numerics_version.h)

@@ -87,8 +87,8 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
 moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width);
 // Any other kind of cache: `shape` is complete but for its offset.
 moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape);
-size_t moe_bind_recurrent(moe_binder *binder,
-                          size_t bytes); // all of them are hashed; returns the offset
+// Returns the offset. Every one of the bytes is hashed, so every step must write them all.
+size_t moe_bind_recurrent(moe_binder *binder, size_t bytes);
 
 // Notes one use of the attention op.
 void moe_bind_attention(moe_binder *binder, size_t heads, size_t key_width, size_t value_width);

@@ -1,7 +1,6 @@
 #include "blocks/compressor.h"
 
 #include "blocks/journal.h"
-
 #include "ops/packing.h"
 
 static const moe_row_packing ROW_PACKING = MOE_PACK_FP4_FINE, INDEX_PACKING = MOE_PACK_FP4;
@@ -9,13 +8,6 @@ static const moe_row_packing ROW_PACKING = MOE_PACK_FP4_FINE, INDEX_PACKING = MO
 void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles) {
     MOE_OP(step, rope, moe_view_part(x, x.width - angles.width, angles.width), angles,
            MOE_PAIRS_ADJACENT);
-}
-
-const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing) {
-    size_t bytes = x.heads * moe_packed_bytes(packing, x.width);
-    void *packed = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
-    MOE_OP(step, pack, packed, x, packing);
-    return packed;
 }
 
 enum { HANDED_ROW, HANDED_KEY, HANDED_PICKS, HANDED_BLOCKS, HANDED_PARTS };

@@ -36,6 +36,3 @@ void moe_compressor_take_over(moe_step *step, const moe_compressor *copy);
 
 // Rotates the end of every head.
 void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles);
-
-// The rows of `x`, packed into new scratch.
-const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing);

@@ -48,13 +48,9 @@ static void bind_projection(moe_binder *binder, size_t which, size_t rows, size_
 void moe_bind_experts(moe_binder *binder) {
     const moe_mixture_config *config = &binder->architecture->mixture;
     size_t hidden = binder->architecture->hidden;
-    if (moe_failed(binder->fault))
+    moe_stored_expert *experts = moe_binder_alloc(binder, config->experts, sizeof *experts);
+    if (!experts)
         return;
-    moe_stored_expert *experts = moe_arena_alloc(binder->arena, config->experts, sizeof *experts);
-    if (!experts) {
-        moe_fail_memory(binder->fault);
-        return;
-    }
     *binder->shelf = (moe_shelf){experts, config->experts};
     bind_projection(binder, MOE_GATE, config->inner, hidden);
     bind_projection(binder, MOE_UP, config->inner, hidden);

@@ -1,7 +1,6 @@
 #include "blocks/group_indexer.h"
 
 #include "blocks/journal.h"
-
 #include "ops/packing.h"
 
 void moe_group_indexer_bind(moe_binder *binder, moe_group_indexer *weights) {

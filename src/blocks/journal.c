@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
-#include "blocks/compressor.h"
 
 enum { MOST_INPUTS = 5, ALIGNMENT = 256 / sizeof(float) };
 

@@ -1,7 +1,6 @@
 #include "blocks/ngram_embedding.h"
 
 #include "blocks/journal.h"
-
 #include "blocks/ngram_table.h"
 #include "blocks/table_rows.h"
 

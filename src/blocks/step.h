@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "blocks/architecture.h"
+#include "ops/packing.h"
 #include "ops/view.h"
 #include "state/layout.h"
 
@@ -43,6 +44,14 @@ static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
     step->scratch_used += moe_round_up(step->rows * width, 256 / sizeof(float));
     step->scratch_peak = moe_max(step->scratch_peak, step->scratch_used);
     return view;
+}
+
+// The rows of `x`, packed into new scratch.
+static inline const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing) {
+    size_t bytes = x.heads * moe_packed_bytes(packing, x.width);
+    void *packed = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
+    MOE_OP(step, pack, packed, x, packing);
+    return packed;
 }
 
 // The last layer's feed-forward half leaves no state. Called before that half, this narrows the

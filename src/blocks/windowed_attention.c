@@ -1,9 +1,8 @@
 #include "blocks/windowed_attention.h"
 
-#include "blocks/journal.h"
-
 #include <math.h>
 
+#include "blocks/journal.h"
 #include "ops/packing.h"
 
 static const moe_row_packing WINDOW_PACKING = MOE_PACK_FP8;

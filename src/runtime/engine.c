@@ -14,8 +14,8 @@
 #include "runtime/weights.h"
 #include "state/holding.h"
 
-moe_reader *moe_open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
-                                  moe_fault *fault) {
+static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
+                                     moe_fault *fault) {
     const char **paths = calloc(checkpoint->file_count, sizeof *paths);
     if (!paths) {
         moe_fail_memory(fault);
@@ -134,8 +134,7 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
         traits->has_noise_token = shape->draft.has_noise_token;
         traits->noise_token = shape->draft.noise_token;
     }
-    moe_sampling_rules any = {.repetition_penalty = 1};
-    return (engine->sampler = moe_sampler_create(&any, shape->vocabulary, fault)) &&
+    return (engine->sampler = moe_sampler_create(shape->vocabulary, fault)) &&
            moe_speculation_open(&engine->speculation, engine->model, &engine->plan, settings,
                                 fault);
 }
@@ -176,7 +175,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     engine->ring = settings->ring;
     if (moe_machine_open(&engine->machine, settings, fault) &&
         moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
-        (engine->reader = moe_open_weight_files(model->checkpoint, settings->io, fault)) &&
+        (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
         start_stage(engine, MOE_TIER_HOST, progress, fault) && start_store(engine, fault) &&
         start_step_memory(engine, settings, fault) && start_choosing(engine, settings, fault) &&

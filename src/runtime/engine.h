@@ -62,6 +62,3 @@ static inline bool moe_engine_has_head(const moe_engine *engine) {
     return engine->plan.stage[MOE_TIER_HOST].has_head ||
            engine->plan.stage[MOE_TIER_DEVICE].has_head;
 }
-
-moe_reader *moe_open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
-                                  moe_fault *fault);

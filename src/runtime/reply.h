@@ -42,6 +42,13 @@ typedef enum {
     MOE_ENDED_BY_FAULT,
 } moe_ending;
 
+// What went wrong in a reply's steps. It is dealt with once they have all landed.
+typedef struct {
+    moe_fault fault; // the first
+    bool shared;     // its step had other replies or drafts, which may be to blame
+    bool torn;       // the sequence is good only for clearing
+} moe_setback;
+
 typedef struct moe_reply {
     moe_sequence *sequence;
     moe_generation request;
@@ -73,8 +80,7 @@ typedef struct moe_reply {
     size_t flights;
     bool choosing_now; // a flight has its outputs
     bool alone;        // a step that it shared has failed, so the next is its own, without drafts
-    bool torn;
-    moe_fault step_fault;
+    moe_setback setback;
     atomic_bool cancelled;
     size_t cached_tokens, prefilled;        // of the prompt
     moe_meter phase_start, prefill, decode; // up to the first token, and after it

@@ -52,10 +52,7 @@ bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault) {
            within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", fault);
 }
 
-moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
-                                moe_fault *fault) {
-    if (!moe_sampling_check(rules, fault))
-        return NULL;
+moe_sampler *moe_sampler_create(size_t vocabulary, moe_fault *fault) {
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
@@ -67,7 +64,6 @@ moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabula
         moe_fail_memory(fault);
         return NULL;
     }
-    sampler->rules = *rules;
     sampler->vocabulary = vocabulary;
     return sampler;
 }

@@ -24,11 +24,11 @@ double moe_log_sum_exp(const float *logits, size_t count);
 bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault);
 
 size_t moe_sampler_bytes(size_t vocabulary);
-moe_sampler *moe_sampler_create(const moe_sampling_rules *rules, size_t vocabulary,
-                                moe_fault *fault);
+moe_sampler *moe_sampler_create(size_t vocabulary, moe_fault *fault);
 void moe_sampler_destroy(moe_sampler *sampler);
 
-// Takes other rules, which must be valid, and forgets the tokens that it has noticed.
+// Before any pick: takes the rules, which must be valid, and forgets the tokens that it has
+// noticed.
 void moe_sampler_reset(moe_sampler *sampler, const moe_sampling_rules *rules);
 
 // For the penalties. Tokens outside the vocabulary are ignored.

@@ -11,8 +11,9 @@ static const moe_sampling_rules PLAIN = {.repetition_penalty = 1, .temperature =
 
 static moe_sampler *sampler_with(moe_sampling_rules rules) {
     moe_fault fault = {0};
-    moe_sampler *sampler = moe_sampler_create(&rules, TOKENS, &fault);
+    moe_sampler *sampler = moe_sampler_create(TOKENS, &fault);
     assert_no_fault(&fault);
+    moe_sampler_reset(sampler, &rules);
     return sampler;
 }
 
@@ -99,7 +100,7 @@ static void ruling_out_stretches_changes_no_draw(void **state) {
     (void)state;
     enum { MANY = 1003 };
     moe_fault fault = {0};
-    moe_sampler *sampler = moe_sampler_create(&PLAIN, MANY, &fault);
+    moe_sampler *sampler = moe_sampler_create(MANY, &fault);
     assert_no_fault(&fault);
     uint64_t seed = 1;
     for (size_t position = 0; position < 300; position++) {

@@ -346,7 +346,7 @@ const op_case op_cases[OP_CASES] = {
     {"pack", run_pack, 8, false, 1e-30F, 0},
     {"pool_rows", run_pool_rows, 4, false, 2e-6F, 0},
     {"select_rows", run_select_rows, 5, false, 1e-30F, 0},
-    {"window_attention", run_window_attention, 4, false, 1e-4F, 0},
+    {"window_attention", run_window_attention, 7, false, 1e-4F, 0},
     {"hyper_connections", run_hyper_connections, 4, false, 5e-5F, 0},
     {"note_nonfinite", run_note_nonfinite, 4, false, 1e-30F, 0},
     {"matmul", run_matmul, 3, true, 2e-5F, 2e-2F},

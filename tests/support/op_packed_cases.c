@@ -166,11 +166,17 @@ static const struct {
     size_t heads, width, window, most, ratio;
     float scale;
     rig_sequence sequences[RIG_SEQUENCES + 1];
+    bool whole_span;
 } WINDOWS[] = {
-    {64, 512, 128, 70, 2, 0.044F, {{400, 2}, {0, 2}}},
-    {6, 64, 7, 5, 1, 0.125F, {{0, 70}, {3, 9}, {200, 20}}},
-    {13, 96, 70, 0, 1, 8, {{0, 101}, {69, 5}}}, // no list, and weights that vanish
-    {1, 32, 1, 130, 3, 0.3F, {{1000, 7}, {0, 8}}},
+    {64, 512, 128, 70, 2, 0.044F, {{400, 2}, {0, 2}}, false},
+    {6, 64, 7, 5, 1, 0.125F, {{0, 70}, {3, 9}, {200, 20}}, false},
+    {13, 96, 70, 0, 1, 8, {{0, 101}, {69, 5}}, false}, // no list, and weights that vanish
+    {1, 32, 1, 130, 3, 0.3F, {{1000, 7}, {0, 8}}, false},
+    // As the draft head asks, with its ring full and not yet so; and more rows than a block of
+    // keys.
+    {64, 512, 129, 0, 1, 0.044F, {{400, 5}}, true},
+    {6, 64, 4, 0, 1, 0.125F, {{3, 5}}, true},
+    {3, 32, 7, 0, 1, 0.3F, {{20, 70}, {2, 3}}, true},
 };
 
 void run_window_attention(op_rig *rig, size_t variant) {
@@ -180,8 +186,11 @@ void run_window_attention(op_rig *rig, size_t variant) {
                          .state_offset = STATE_OFFSET,
                          .series = {256, width, WINDOWS[variant].ratio, MOE_PACK_FP4_FINE},
                          .sinks = rig_numbers(rig, heads, -2, 3),
-                         .scale = WINDOWS[variant].scale};
+                         .scale = WINDOWS[variant].scale,
+                         .whole_span = WINDOWS[variant].whole_span};
     rig_sequences(rig, WINDOWS[variant].sequences);
+    if (window.whole_span) // rows that see each other cannot be split into steps
+        rig->step_rows = RIG_ROWS;
     rig_limit(rig, (moe_limits){.packed_heads = heads, .packed_width = width});
     give_series(rig, window.series);
     give_window(rig, &window, width);

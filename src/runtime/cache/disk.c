@@ -116,11 +116,15 @@ static int64_t nanoseconds_of(struct timespec time) {
                : total;
 }
 
-// A time that no change from now on can be given.
-static int64_t safely_past(void) {
+int64_t moe_disk_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    return nanoseconds_of(now) - TICK;
+    return nanoseconds_of(now);
+}
+
+// A time that no change from now on can be given.
+static int64_t safely_past(void) {
+    return moe_disk_now() - TICK;
 }
 
 static void set_time(const moe_cache_folder *folder, const char *name, int64_t time) {

@@ -21,6 +21,9 @@ void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index);
 // Reads an entry's size again, and the worth that other processes may have given it.
 void moe_disk_look(moe_cache_folder *folder, moe_entry *entry);
 
+// The time as files have it, in the unit of an entry's worth.
+int64_t moe_disk_now(void);
+
 // The size of the file for a body.
 size_t moe_disk_bytes(size_t body_bytes);
 

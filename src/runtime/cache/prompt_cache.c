@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime/cache/identity.h"
 #include "runtime/cache/tiers.h"
@@ -138,12 +137,6 @@ static moe_body body_of(const moe_sequence *sequence, size_t page) {
     return body;
 }
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
-    return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
-}
-
 // Of one conversation the end goes first, since what follows a gap is of no use.
 static int64_t worth_at(int64_t time, size_t position) {
     return time - (int64_t)(position / PAGE + 1) * MICROSECOND;
@@ -193,7 +186,7 @@ size_t moe_prompt_cache_restore(moe_prompt_cache *cache, moe_sequence *sequence,
         if (load_pages(cache, sequence, tokens, reach) &&
             (!checkpoint || moe_tiers_get(&cache->tiers, checkpoint, &recurrent))) {
             if (checkpoint)
-                moe_tiers_touch(&cache->tiers, checkpoint, worth_at(now(), reach + PAGE));
+                moe_tiers_touch(&cache->tiers, checkpoint, worth_at(moe_disk_now(), reach + PAGE));
             memcpy(sequence->tokens, tokens, reach * sizeof *tokens);
             sequence->length = reach;
             return known;
@@ -206,7 +199,7 @@ void moe_prompt_cache_save(moe_prompt_cache *cache, const moe_sequence *sequence
     size_t count = sequence->length;
     if (!cache || !count)
         return;
-    int64_t time = now();
+    int64_t time = moe_disk_now();
     moe_tiers_begin_puts(&cache->tiers);
     size_t saved = checkpoint ? count : moe_round_down(count, PAGE);
     for (walk at = {sequence->tokens, saved, 0, cache->root}; cache->paged && at.first < saved;
@@ -264,7 +257,7 @@ void moe_prompt_cache_save_hidden(moe_prompt_cache *cache, const int32_t *tokens
     moe_entry_label label = last_label(cache, MOE_ENTRY_HIDDEN, tokens, count);
     moe_body body = hidden_body(cache, rows, label.count);
     moe_tiers_begin_puts(&cache->tiers);
-    moe_tiers_put(&cache->tiers, &label, &body, worth_at(now(), count - 1));
+    moe_tiers_put(&cache->tiers, &label, &body, worth_at(moe_disk_now(), count - 1));
     moe_tiers_end_puts(&cache->tiers);
 }
 

@@ -57,6 +57,8 @@ static void teach(moe_sequence *sequence, moe_lesson lesson, const int32_t *foll
         moe_tutor_give(sequence, &lesson);
 }
 
+// The step has read nearly the same rows of the table, but keeping them would take a chunk's worth
+// of memory from the cache, and a row costs little beside its token's experts.
 void moe_tutor_step(const moe_step_part *part, size_t row) {
     moe_sequence *sequence = part->sequence;
     if (!sequence->engine->traits.head_drafts)

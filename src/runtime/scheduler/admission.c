@@ -179,7 +179,7 @@ static moe_reply *first_cancelled(const moe_scheduler *self) {
 }
 
 static bool can_step(const moe_reply *reply) {
-    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->step_fault);
+    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->setback.fault);
 }
 
 // In a cluster the replies are spread over as many steps as there are ranks to work on them.

@@ -194,41 +194,42 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
     else if (kept)
         draft_again(self, batch, index, kept, ending);
     else
-        reply->torn = true;
+        reply->setback.torn = true;
     return ending;
 }
 
-// A failure may be another reply's, or a draft's: it counts only in a step of the reply's own.
-static void note_failure(const moe_batch *batch, moe_reply *reply) {
-    const moe_fault *fault = &batch->flight.fault;
-    reply->torn |= batch->flight.torn;
-    if (moe_failed(&reply->step_fault))
+static void note_failure(const moe_batch *batch, moe_setback *setback) {
+    setback->torn |= batch->flight.torn;
+    if (moe_failed(&setback->fault))
         return;
-    reply->step_fault = *fault;
-    reply->alone = batch->flight.count > 1 || count_drafts(batch);
+    setback->fault = batch->flight.fault;
+    setback->shared = batch->flight.count > 1 || count_drafts(batch);
 }
 
 static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t index) {
     moe_reply *reply = batch->replies[index];
+    moe_setback *setback = &reply->setback;
     bool chose = batch->flight.parts[index].outputs;
     if (moe_failed(&batch->flight.fault))
-        note_failure(batch, reply);
+        note_failure(batch, setback);
     moe_ending ending = chose ? take_tokens(self, batch, index) : MOE_NOT_ENDED;
     if (--reply->flights)
         return;
-    if (reply->torn)
+    if (setback->torn)
         moe_sequence_clear(reply->sequence);
-    moe_fault_kind failure = reply->step_fault.kind;
-    if (!ending && failure && failure != MOE_FAULT_CANCELLED && !reply->alone) {
-        reply->fault = reply->step_fault;
+    // A step that was given up is simply run again. Any other failure ends the reply, but only in a
+    // step of its own.
+    bool finished = !moe_failed(&setback->fault);
+    bool failed = !finished && setback->fault.kind != MOE_FAULT_CANCELLED;
+    reply->alone = failed && setback->shared;
+    if (!ending && failed && !setback->shared) {
+        reply->fault = setback->fault;
         ending = MOE_ENDED_BY_FAULT;
     }
-    reply->alone &= failure && failure != MOE_FAULT_CANCELLED;
-    reply->torn = false;
-    reply->step_fault.kind = MOE_FAULT_NONE;
+    *setback = (moe_setback){0};
     if (ending)
         moe_finish_reply(self, reply, ending);
-    else if (chose && !failure)
+    else if (chose && finished)
         save_progress(self, reply);
 }
 
