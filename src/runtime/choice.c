@@ -9,7 +9,7 @@ bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constra
                 moe_crossroads at, moe_choice *choice, moe_fault *fault) {
     *choice = (moe_choice){0};
     moe_sampler_reset(sampler, &how->sampling);
-    for (size_t i = 0; penalizes(&how->sampling) && i < at.count; i++)
+    for (size_t i = 0; penalizes(&how->sampling) && i <= at.position; i++)
         moe_sampler_notice(sampler, at.tokens[i], i >= how->prompt_count);
     // Log-probabilities are the model's own, from before constraints, penalties and temperature.
     if (how->logprobs)

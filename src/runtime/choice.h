@@ -28,12 +28,11 @@ typedef struct {
     moe_likely chosen, alternatives[MOE_MAX_ALTERNATIVES];
 } moe_choice;
 
-// The logits that follow `position`, and the tokens so far, which may stop short of it.
+// The logits that follow `position`, and the tokens up to it.
 typedef struct {
     float *logits; // overwritten
     size_t vocabulary, position;
     const int32_t *tokens;
-    size_t count;
 } moe_crossroads;
 
 // Only the constraint, which may be NULL, can fail.

@@ -37,7 +37,7 @@ static bool deliver(const moe_step_job *job, size_t index, size_t position) {
         return hooks->sink(hooks->context, index, position, engine->logits, job->fault);
     const moe_sequence *sequence = part->sequence;
     moe_crossroads at = {engine->logits, engine->model->architecture.vocabulary, position,
-                         sequence->tokens, position + 1};
+                         sequence->tokens};
     moe_choice choice;
     moe_choose(engine->sampler, part->choosing, NULL, at, &choice, job->fault);
     return hooks->take(hooks->context, index, &choice, job->fault) &&

@@ -99,7 +99,7 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
         (count && reply->choices[count - 1].chosen.token != sequence->tokens[position]))
         return;
     moe_crossroads at = {logits, sequence->engine->model->architecture.vocabulary, position,
-                         sequence->tokens, position + 1};
+                         sequence->tokens};
     moe_choice choice;
     if (!moe_choose(sequence->engine->sampler, &reply->choosing, constraint, at, &choice,
                     &reply->choice_fault))

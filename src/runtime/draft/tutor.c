@@ -28,9 +28,11 @@ bool moe_tutor_put(moe_sequence *sequence, moe_question *question, moe_fault *fa
     engine->times.all += moe_now() - start;
     if (!drafted)
         return false;
-    // With the noise that the real choice will have, the two agree wherever the logits nearly do.
-    moe_crossroads at = {engine->logits, shape->vocabulary, sequence->length + question->index,
-                         sequence->tokens, sequence->length};
+    // With the noise and the penalties that the real choice will have, the two agree wherever the
+    // logits nearly do. The tokens past the sequence's end lie in the room made for the drafts.
+    size_t position = sequence->length + question->index;
+    sequence->tokens[position] = question->token;
+    moe_crossroads at = {engine->logits, shape->vocabulary, position, sequence->tokens};
     moe_choice choice;
     question->choosing.logprobs = false;
     moe_choose(engine->sampler, &question->choosing, NULL, at, &choice, fault);
