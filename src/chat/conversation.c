@@ -9,7 +9,8 @@ typedef struct {
     json_object *fitted;
     bool joinable; // the last message is a user's only because the template knows no better role
     moe_fault *fault;
-    size_t last_user; // among the client's messages
+    size_t last_user;  // among the client's messages
+    moe_buffer joined; // the last message's content, while others are being joined to it
 } fitter;
 
 static bool has_role(json_object *message, const char *role) {
@@ -68,16 +69,21 @@ static json_object *last_fitted(const fitter *f) {
     return count ? json_object_array_get_idx(f->fitted, count - 1) : NULL;
 }
 
+static bool end_joining(fitter *f) {
+    return (!f->joined.data && !f->joined.failed) ||
+           moe_chat_put_text(last_fitted(f), "content", &f->joined, f->fault);
+}
+
 // Adds the message, or with `join`, its text to the last one if that has the same role.
 static bool add(fitter *f, json_object *message, bool join) {
     json_object *last = last_fitted(f);
     if (!join || !has_role(last, moe_json_text(message, "role")) || moe_json_get(message, "tools"))
-        return moe_chat_push(f->fitted, json_object_get(message), f->fault);
-    moe_buffer text = {0};
-    append_content(&text, last);
-    moe_buffer_text(&text, text.length ? "\n\n" : "");
-    append_content(&text, message);
-    return moe_chat_put_text(last, "content", &text, f->fault);
+        return end_joining(f) && moe_chat_push(f->fitted, json_object_get(message), f->fault);
+    if (!f->joined.data)
+        append_content(&f->joined, last);
+    moe_buffer_text(&f->joined, f->joined.length ? "\n\n" : "");
+    append_content(&f->joined, message);
+    return true;
 }
 
 // Many templates insist that users and the assistant take turns, so such messages are joined.
@@ -194,7 +200,7 @@ static bool fit_range(fitter *f, json_object *plain, size_t start, size_t end, b
 bool moe_conversation_fit(moe_conversation *conversation, json_object *given, json_object *body,
                           moe_fault *fault) {
     json_object *plain = moe_conversation_plain(given, fault), *tools = moe_json_get(body, "tools");
-    fitter f = {conversation, plain ? json_object_new_array() : NULL, false, fault, 0};
+    fitter f = {conversation, plain ? json_object_new_array() : NULL, .fault = fault};
     size_t count = moe_json_length(plain), leading = 0;
     // Few templates show ids, so only its place tells the model which call a result answers.
     moe_chat_order_results(plain);
@@ -206,7 +212,8 @@ bool moe_conversation_fit(moe_conversation *conversation, json_object *given, js
                   fit_range(&f, plain, 0, leading, true) &&
                   (!tools || (conversation->own_syntax && shows(&f, MOE_SHOWS_TOOLS)) ||
                    describe_tools(&f, tools)) &&
-                  fit_range(&f, plain, leading, count, false);
+                  fit_range(&f, plain, leading, count, false) && end_joining(&f);
+    moe_buffer_free(&f.joined);
     json_object_put(plain);
     return fitted;
 }
