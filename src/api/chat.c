@@ -1,6 +1,5 @@
 #include "api/chat.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,14 +11,13 @@ static const char *spell_token(const void *tokenizer, int32_t id, size_t *length
 }
 
 static void make_lexicon(moe_model *model, moe_fault *fault) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&model->text_lock);
     if (!model->lexicon)
         model->lexicon =
             moe_lexicon_create((moe_token_source){spell_token, model->tokenizer,
                                                   moe_tokenizer_count(model->tokenizer)},
                                fault);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&model->text_lock);
 }
 
 // Done before the reply starts, so that a bad schema is the request's fault.

@@ -1,6 +1,9 @@
 // What stands behind a moe_model.
 #pragma once
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "api/boundary.h"
 #include "chat/prompt.h"
 #include "grammar/lexicon.h"
@@ -38,7 +41,8 @@ struct moe_model {
     moe_scheduler *scheduler;
 
     // Read at first need, as ids alone need neither. Each keeps the reason why it is missing.
-    bool text_read;
+    pthread_mutex_t text_lock; // held while they, or the lexicon, are made
+    atomic_bool text_read;
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
     moe_fault tokenizer_fault, chat_fault;

@@ -63,6 +63,7 @@ moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watch
     moe_model *model = calloc(1, sizeof *model);
     if (model) {
         model->purpose = purpose;
+        pthread_mutex_init(&model->text_lock, NULL);
         open_model(model, name, &progress, &fault);
     } else {
         moe_fail_memory(&fault);
@@ -84,6 +85,7 @@ void moe_model_close(moe_model *model) {
     moe_tokenizer_close(model->tokenizer);
     moe_model_unbind(model->bound);
     moe_checkpoint_close(model->checkpoint);
+    pthread_mutex_destroy(&model->text_lock);
     free(model->shares);
     free(model->path);
     free(model);

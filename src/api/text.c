@@ -40,10 +40,7 @@ static void read_folder(moe_model *model) {
     moe_checkpoint_close(checkpoint);
 }
 
-void moe_read_text_files(moe_model *model) {
-    if (model->text_read)
-        return;
-    model->text_read = true;
+static void read_text_files(moe_model *model) {
     if (model->checkpoint ? model->checkpoint->gguf_tensors : moe_is_file(model->path)) {
         read_embedded(model, model->checkpoint);
     } else if (model->path) {
@@ -55,6 +52,16 @@ void moe_read_text_files(moe_model *model) {
     }
     if (model->chat && model->purpose == MOE_FOR_RUNNING)
         moe_chat_format_economize(model->chat);
+}
+
+void moe_read_text_files(moe_model *model) {
+    if (model->text_read)
+        return;
+    pthread_mutex_lock(&model->text_lock);
+    if (!model->text_read)
+        read_text_files(model);
+    model->text_read = true;
+    pthread_mutex_unlock(&model->text_lock);
 }
 
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,

@@ -309,7 +309,6 @@ static void turns_run_at_once(void **state) {
     client clients[THREADS] = {{open_with(THINKER), {0}, 0, 0}};
     clients[0].bodies[0] = strdup(requote(QUESTION "]}"));
     clients[0].bodies[1] = strdup(requote(QUESTION ","));
-    assert_true(moe_has_chat_template(clients[0].model));
     pthread_t threads[THREADS];
     for (int i = THREADS - 1; i >= 0; i--) {
         clients[i] = (client){clients[0].model, {clients[0].bodies[0], clients[0].bodies[1]}, 0, i};
