@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import json
 import shutil
+from functools import partial
 
 import pytest
 from faults import FAULTY, Injector
@@ -181,6 +182,11 @@ def shape(value):
     return [shape(item) for item in value] if isinstance(value, list) else type(value)
 
 
+def exchange(server, route, body):
+    with contextlib.suppress(OSError, http.client.HTTPException):  # it may only hang up
+        return server.ask(route, body)
+
+
 def test_server_goes_on_serving(cli, injector, tmp_path):
     asked = [(route, simple(route, stream=stream)) for route in ROUTES for stream in (False, True)]
     call = {"messages": [user("Rain?")], "max_tokens": 20, "temperature": 0}
@@ -189,10 +195,6 @@ def test_server_goes_on_serving(cli, injector, tmp_path):
         (MESSAGES, call | {"tools": [{"name": "weather", "input_schema": SCHEMA}], "stream": True}),
     ]
     asked += [(path, None) for path in ("/v1/models", "/api/tags")]
-
-    def exchange():
-        with contextlib.suppress(OSError, http.client.HTTPException):  # it may only hang up
-            return server.ask(route, body)
 
     def result(data):
         return body and reply_text(route, data), shape(events(data))
@@ -211,6 +213,23 @@ def test_server_goes_on_serving(cli, injector, tmp_path):
 
     model = scripted_model(tmp_path, SCRIPT)
     with serving(cli, model, "--ctx", 1024, "--expert-cache", 4) as server:
-        for route, body in asked:  # noqa: B007
+        for route, body in asked:
             expected = result(server.raw(route, body))
-            injector.sweep(exchange, judge)
+            injector.sweep(partial(exchange, server, route, body), judge)
+
+
+def test_a_failure_is_not_taken_for_what_the_template_cannot_do(cli, tmp_path):
+    """The template is tried out through the calls that render the prompt, hence the depth."""
+    injector = Injector(tmp_path, depth=4)
+    cli.env |= injector.env
+    body = {"messages": [{"role": "system", "content": "Be brief."}, user("Rain?")]}
+
+    def judge(response):
+        if response and response.status == 200:
+            assert response.data == expected
+        elif response:
+            assert injector.names_the_cause(response.data.decode()), response.data
+
+    with serving(cli, MODEL.path, "--ctx", 256) as server:
+        expected = server.raw("/tokenize", body)
+        injector.sweep(lambda: exchange(server, "/tokenize", body), judge)

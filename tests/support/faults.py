@@ -8,18 +8,18 @@ from program import PROGRAM
 
 FAULTY = PROGRAM.with_name("moestream_faulty")
 # 1 fails each call site once. More tells a site's callers apart too, and takes far longer.
-DEPTH = os.environ.get("MOESTREAM_FAULT_DEPTH", "1")
+DEPTH = int(os.environ.get("MOESTREAM_FAULT_DEPTH", "1"))
 
 
 class Injector:
     """One place fails only once, however many processes share the injector."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, depth=DEPTH):
         self.log, self.trigger = folder / "tried", folder / "trigger"
         self.env = {
             "FAULT_LOG": str(self.log),
             "FAULT_TRIGGER": str(self.trigger),
-            "FAULT_DEPTH": DEPTH,
+            "FAULT_DEPTH": str(depth),
         }
 
     def names_the_cause(self, message):
