@@ -23,3 +23,10 @@ add_executable(moestream ${app_sources})
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 target_link_libraries(moestream PRIVATE moestream_static PkgConfig::DEPS PkgConfig::EDIT m)
 include(cmake/server.cmake)
+
+# The tests start the program thousands of times. Relocating the sanitizers' tables, and searching
+# a second copy of their runtime for leaks, would be a seventh of a short run.
+if(MOE_SANITIZE STREQUAL "address,undefined" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set(quick_start_options -no-pie -static-libubsan)
+endif()
+target_link_options(moestream PRIVATE ${quick_start_options})

@@ -6,6 +6,7 @@
 // $FAULT_DEPTH    How many callers tell places apart.
 // $FAULT_STUTTER  If set, reads and writes are in turn interrupted, cut short and left alone.
 #include <dirent.h>
+#include <elf.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
@@ -81,6 +82,12 @@ static size_t keep_own(void *const *frames, size_t count, size_t *offsets) {
     return kept;
 }
 
+// As addr2line takes it: only a position-independent program is linked at 0.
+static size_t link_address(size_t offset) {
+    bool moved = ((const Elf64_Ehdr *)__executable_start)->e_type == ET_DYN;
+    return offset + (moved ? 0 : (size_t)__executable_start);
+}
+
 __attribute__((noinline)) static bool fails(const char *function, int error) {
     if (!trigger)
         return false;
@@ -101,7 +108,7 @@ __attribute__((noinline)) static bool fails(const char *function, int error) {
         *slot_of(key) = key;
         fprintf(log_file, "%llx %s %d", (unsigned long long)key, function, error);
         for (size_t i = 0; i < count; i++)
-            fprintf(log_file, " %zx", offsets[i] - 1);
+            fprintf(log_file, " %zx", link_address(offsets[i]) - 1);
         fprintf(log_file, "\n");
         fflush(log_file);
     }

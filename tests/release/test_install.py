@@ -93,8 +93,9 @@ def test_bash_completes(prefix, words, offered):
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="needs Debian's tools")
 def test_the_package_runs_and_does_not_need_mpi(cli, tmp_path):
-    quick = "CPACK_DEBIAN_COMPRESSION_TYPE=zstd"
-    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, "-D", quick)
+    # With Ninja as the generator, CPack does not first go through the whole build again.
+    quick = ("-D", "CPACK_DEBIAN_COMPRESSION_TYPE=zstd", "-D", "CPACK_CMAKE_GENERATOR=Ninja")
+    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, *quick)
     (package,) = tmp_path.glob("moestream_*.deb")
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert "libjson-c" in depends
