@@ -201,9 +201,9 @@ def test_kills_and_a_second_process_never_give_a_wrong_restore(cli, tmp_path):
     for kill in range(50):
         ids = text_of(tiny, 400, seed=kill)
         command = ("score", tiny.path, "--ids", id_list(ids), "--cache-dir", folder)
-        wanted = len(list(folder.iterdir())) + chance.randint(1, 14)
+        wanted = len(os.listdir(folder)) + chance.randint(1, 14)
         with cli.start(*command) as first, cli.start(*command):
-            while len(list(folder.iterdir())) < wanted and first.poll() is None:
+            while len(os.listdir(folder)) < wanted and first.poll() is None:
                 time.sleep(0.0002)
         hashes, stats = score(cli, tiny.path, ids, "--cache-dir", folder)
         assert hashes == score(cli, tiny.path, ids)[0]
