@@ -184,7 +184,7 @@ size_t byte_order_mark(const char *data) {
 }
 
 static int encode(const arguments *given, bool chat, text content, job *begun) {
-    size_t mark = byte_order_mark(content.data);
+    size_t mark = content.length ? byte_order_mark(content.data) : 0;
     content = (text){content.data + mark, content.length - mark};
     if (!given->prompt)
         content = with_plain_line_ends(content);

@@ -159,7 +159,8 @@ def test_another_build_is_refused(cli, tmp_path):
     header = next(PROGRAM.parent.glob("generated/**/numerics_version.h"), None)
     if not header:
         pytest.skip("needs the build folder")
-    ours, other = header.read_bytes().split(b'"')[1], tmp_path / "moestream"
+    # One word of it, since a compiler may write the text into the code a word at a time.
+    ours, other = header.read_bytes().split(b'"')[1][:8], tmp_path / "moestream"
     other.write_bytes(PROGRAM.read_bytes().replace(ours, b"x" * len(ours)))
     other.chmod(0o700)
     (tmp_path / "libmoestream-mpi.so").symlink_to(PROGRAM.with_name("libmoestream-mpi.so"))
