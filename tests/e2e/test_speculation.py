@@ -37,6 +37,14 @@ def test_lookup_and_the_default(cli, tiny, drafting):
     assert stats["drafted"] or not drafting
 
 
+@each("qwen3_5_moe", "mlx_deepseek_v41")
+def test_penalties_count_drafts_only_once_they_are_accepted(cli, tmp_path, tiny):
+    penalties = ("--repetition-penalty", 1.3, "--frequency-penalty", 0.5, *GREEDY)
+    drafting = ("--draft", "mtp", "--draft-tokens", 5)
+    context = ("--ctx", 128)  # the last drafts end with the sequence's last page
+    replies_agree(cli, tiny.with_head(tmp_path), tiny.ids, drafting, *penalties, *context, count=99)
+
+
 def test_a_short_prompt_does_not_shorten_the_drafts(cli):
     drafting = ("--draft", "mtp", "--draft-tokens", 31, *SAMPLED)
     runs = [
