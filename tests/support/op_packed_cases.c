@@ -165,18 +165,18 @@ void give_window(op_rig *rig, const moe_window *window, size_t width) {
 static const struct {
     size_t heads, width, window, most, ratio;
     float scale;
-    rig_sequence sequences[RIG_SEQUENCES + 1];
     bool whole_span;
+    rig_sequence sequences[RIG_SEQUENCES + 1];
 } WINDOWS[] = {
-    {64, 512, 128, 70, 2, 0.044F, {{400, 2}, {0, 2}}, false},
-    {6, 64, 7, 5, 1, 0.125F, {{0, 70}, {3, 9}, {200, 20}}, false},
-    {13, 96, 70, 0, 1, 8, {{0, 101}, {69, 5}}, false}, // no list, and weights that vanish
-    {1, 32, 1, 130, 3, 0.3F, {{1000, 7}, {0, 8}}, false},
+    {64, 512, 128, 70, 2, 0.044F, false, {{400, 2}, {0, 2}}},
+    {6, 64, 7, 5, 1, 0.125F, false, {{0, 70}, {3, 9}, {200, 20}}},
+    {13, 96, 70, 0, 1, 8, false, {{0, 101}, {69, 5}}}, // no list, and weights that vanish
+    {1, 32, 1, 130, 3, 0.3F, false, {{1000, 7}, {0, 8}}},
     // As the draft head asks, with its ring full and not yet so; and more rows than a block of
     // keys.
-    {64, 512, 129, 0, 1, 0.044F, {{400, 5}}, true},
-    {6, 64, 4, 0, 1, 0.125F, {{3, 5}}, true},
-    {3, 32, 7, 0, 1, 0.3F, {{20, 70}, {2, 3}}, true},
+    {64, 512, 129, 0, 1, 0.044F, true, {{400, 5}}},
+    {6, 64, 4, 0, 1, 0.125F, true, {{3, 5}}},
+    {3, 32, 7, 0, 1, 0.3F, true, {{20, 70}, {2, 3}}},
 };
 
 void run_window_attention(op_rig *rig, size_t variant) {
