@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "format/container.h"
+#include "format/text_files.h"
 #include "hub/choice.h"
 #include "hub/settings.h"
 
@@ -85,9 +87,11 @@ static bool load_tree(const moe_hub_cache *cache, moe_hub_listing *listing, moe_
     return ok;
 }
 
+// A model runs without its further templates, which earlier releases did not download.
 static bool holds_all(const moe_hub_cache *cache, const moe_hub_listing *listing) {
     for (size_t i = 0; i < listing->count; i++)
-        if (!moe_hub_cache_holds(cache, &listing->files[i]))
+        if (!moe_name_starts(listing->files[i].name, MOE_TEMPLATES_FOLDER "/") &&
+            !moe_hub_cache_holds(cache, &listing->files[i]))
             return false;
     return true;
 }
