@@ -65,8 +65,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     moe_request given;
     if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
         fault = model->tokenizer_fault;
-    if (given.sampling && !given.sampling->size)
-        moe_fail(&fault, MOE_FAULT_ARGUMENT, "the size field of sampling is not set");
+
     moe_generation generation = generation_of(model, &given);
     moe_default_sampling_check(model->checkpoint, &generation.sampling, &fault);
     if (!moe_failed(&fault) && given.turn)
