@@ -58,12 +58,17 @@ void moe_slots_free(moe_slots *slots) {
     free(slots->held);
 }
 
-void moe_slots_vacate(moe_slots *slots, moe_slot *slot) {
+static void evict(moe_slots *slots, moe_slot *slot) {
     if (slot->key == MOE_NO_KEY)
         return;
     slots->by_key[slot->key] = MOE_NO_KEY;
     slots->held[(size_t)slot->key / slots->usage->experts]--;
     slot->key = MOE_NO_KEY;
+}
+
+void moe_slots_vacate(moe_slots *slots, moe_slot *slot) {
+    evict(slots, slot);
+    slots->victims.count = 0; // an empty slot comes before them
 }
 
 static float expected_wait(const moe_slots *slots, size_t key) {
@@ -75,9 +80,23 @@ static float expected_wait(const moe_slots *slots, size_t key) {
     return kept_in_front ? INFINITY : wait;
 }
 
-static moe_slot *choose(moe_slots *slots, size_t bytes) {
-    moe_slot *empty = NULL, *victim = NULL;
-    float longest = 0;
+static void enlist(moe_victims *victims, moe_slot *slot, float wait) {
+    size_t place = victims->count;
+    victims->count += place < MOE_COUNT(victims->next);
+    for (; place && victims->next[place - 1].wait < wait; place--)
+        if (place < MOE_COUNT(victims->next))
+            victims->next[place] = victims->next[place - 1];
+    if (place < MOE_COUNT(victims->next)) {
+        victims->next[place].slot = slot;
+        victims->next[place].wait = wait;
+    }
+}
+
+// The empty slot that fits best. If there is none, lists the victims.
+static moe_slot *survey(moe_slots *slots, size_t bytes) {
+    moe_victims found = {
+        .records = slots->usage->records, .bytes = bytes, .sparing = slots->sparing};
+    moe_slot *empty = NULL;
     for (moe_slot *slot = slots->slots; slot < slots->slots + slots->usable; slot++) {
         if (slot->leases || slot->bytes < bytes || (slots->sparing && !slot->touched))
             continue;
@@ -87,23 +106,32 @@ static moe_slot *choose(moe_slots *slots, size_t bytes) {
             if (!empty || slot->bytes < empty->bytes)
                 empty = slot;
         } else if (!empty) {
-            float wait = expected_wait(slots, (size_t)slot->key);
-            if (wait > longest) {
-                longest = wait;
-                victim = slot;
-            }
+            enlist(&found, slot, expected_wait(slots, (size_t)slot->key));
         }
     }
-    if (!empty && victim)
-        slots->evicted_wait = longest;
-    return empty ? empty : victim;
+    if (!empty)
+        slots->victims = found;
+    return empty;
+}
+
+static moe_slot *next_victim(moe_slots *slots, size_t bytes) {
+    moe_victims *victims = &slots->victims;
+    if (victims->records != slots->usage->records || victims->bytes != bytes ||
+        victims->sparing != slots->sparing)
+        victims->count = 0;
+    for (; victims->taken < victims->count; victims->taken++)
+        if (!victims->next[victims->taken].slot->leases) {
+            slots->evicted_wait = victims->next[victims->taken].wait;
+            return victims->next[victims->taken++].slot;
+        }
+    return NULL;
 }
 
 moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes) {
-    moe_slot *slot = choose(slots, bytes);
-    if (!slot)
+    moe_slot *slot = next_victim(slots, bytes);
+    if (!slot && !(slot = survey(slots, bytes)) && !(slot = next_victim(slots, bytes)))
         return NULL;
-    moe_slots_vacate(slots, slot);
+    evict(slots, slot);
     slot->key = (int32_t)key;
     slot->leases = 1;
     slot->touched = true;
@@ -118,6 +146,7 @@ static bool lies_below(const moe_slot *slot, const char *end) {
 }
 
 void moe_slots_resize(moe_slots *slots, const void *end) {
+    slots->victims.count = 0;
     while (slots->usable && !lies_below(&slots->slots[slots->usable - 1], end))
         moe_slots_vacate(slots, &slots->slots[--slots->usable]);
     while (slots->usable < slots->count && lies_below(&slots->slots[slots->usable], end))

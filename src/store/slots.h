@@ -34,6 +34,18 @@ typedef struct {
     moe_ticket arrival;  // and the upload that fills it
 } moe_slot;
 
+// The next slots to give up, found in one pass: a pass for each would take a GPU's layer longer
+// than its kernels do.
+typedef struct {
+    struct {
+        moe_slot *slot;
+        float wait;
+    } next[8]; // the longest wait first
+    size_t taken, count;
+    size_t records, bytes; // what they were found for, with `sparing`
+    bool sparing;
+} moe_victims;
+
 typedef struct moe_slots {
     const moe_usage *usage;
     moe_slot *slots; // by address
@@ -47,6 +59,7 @@ typedef struct moe_slots {
     // A faster tier in front of this one. What that will keep is not worth keeping here too.
     const struct moe_slots *front;
     float evicted_wait; // of the last expert given up
+    moe_victims victims;
 } moe_slots;
 
 bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,

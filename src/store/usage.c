@@ -48,6 +48,7 @@ void moe_usage_record(moe_usage *usage, size_t layer, const uint32_t *counts, si
     size_t tokens = moe_min(rows, STEP_TOKENS), first = layer * usage->experts;
     float quick = gain(tokens, RECENT_HALF_LIFE), slow = gain(tokens, USUAL_HALF_LIFE);
     usage->layer = layer;
+    usage->records++;
     usage->evidence[layer] += slow * (1 - usage->evidence[layer]);
     float usual_share = (1 - RECENT_SHARE) / usage->evidence[layer];
     float *recent = usage->recent + first, *usual = usage->usual + first;

@@ -10,6 +10,7 @@
 typedef struct {
     size_t layers, experts;
     size_t layer;          // the one that is running
+    size_t records;        // so far; each changes the waits
     float *recent, *usual; // by key: averages of the share of tokens that picked it
     float *evidence;       // by layer: the weight gathered in `usual`, rising from 0 to 1
     float *chance;         // by key: that the next token picks it
