@@ -172,9 +172,10 @@ def test_schema(refusal, tmp_path, schema, said):
     )
 
 
-def test_the_least_budget_counts_a_schema(refusal, tmp_path):
+def test_the_least_budget_counts_a_schema(cli, tmp_path):
     def least(*options):
-        line = refusal("run", Tiny("qwen3").path, "-p", "Hi", "--memory", "1M", *options)
+        run = ("run", Tiny("qwen3").path, "-p", "Hi", "--device", "cpu")
+        line = cli.failure(*run, "--memory", "1M", *options)
         return int(re.findall(r"(\d+)M", line)[-1])
 
     (tmp_path / "schema").write_text("{}")
