@@ -3,7 +3,8 @@
 //     kernel_bench ISA THREADS ENCODINGS WORK...
 //     kernel_bench avx2 2 Q4_0,affine4/64 1408x2048:1 experts:48 128x512x16T:1
 //
-// ISA may be "best" and ENCODINGS "all". WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
+// ISA may be "best", or "mirror" for the kernels with the GPU's bits; ENCODINGS may be "all".
+// WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
 // with T if transposed, for `matmul_heads`; or experts:PICKS for six of DeepSeek-V2-Lite's.
 #include <math.h>
 #include <stdio.h>
@@ -203,8 +204,11 @@ int main(int argc, char **argv) {
     static bench b;
     moe_fault fault = {0};
     moe_pool *pool = moe_pool_create(threads, &fault);
-    const char *isa = strcmp(argv[1], "best") != 0 ? argv[1] : NULL;
+    bool mirror = strcmp(argv[1], "mirror") == 0;
+    const char *isa = mirror || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
     b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault) : NULL;
+    if (b.backend && mirror)
+        b.backend = moe_cpu_mirror(b.backend, &fault);
     if (!b.backend || !set_up(&b)) {
         fprintf(stderr, "kernel_bench: %s\n", moe_failed(&fault) ? fault.message : "out of memory");
         return 1;

@@ -209,6 +209,7 @@ typedef struct {
     size_t draft_tokens;   // in a step, 31 at most. Default: as many as pay, up to 7
     moe_cluster *cluster;  // a failure to plan or load ends it
     const char *split;     // each rank's layers, such as "0-13,14-26". Default: by memory and speed
+    const char *cpu_experts; // of a GPU's misses, the CPU runs: "auto", "off" or "all" that it can
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -301,7 +302,7 @@ typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
     size_t max_tokens;            // Default: as many as the context holds
-    const moe_sampling *sampling; // Default: the model's
+    const moe_sampling *sampling; // Default, and for the fields beyond its size: the model's
     const char *const *stop;      // strings that end the reply, and are left out of it
     size_t stop_count;
     bool ignore_eos;
@@ -327,6 +328,7 @@ typedef struct {
     uint64_t expert_hits, expert_misses, vram_hits;
     uint64_t guesses, good_guesses; // of look-ahead
     double disk_time;               // that a read was under way, beside whatever else was done
+    uint64_t cpu_experts; // of layers on the GPU, those that the CPU ran in place of an upload
 } moe_cost;
 
 typedef struct {

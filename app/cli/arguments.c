@@ -100,6 +100,8 @@ const option_rule OPTIONS[] = {
     {TAKES_ENGINE, SIZE, "--vram", NULL, "SIZE", AT(engine.vram), 0, 0, "Ceiling for GPU memory"},
     {TAKES_ENGINE, COUNT, "--vram-experts", NULL, "N", AT(engine.vram_experts), 1, ANY,
      "At most N routed experts on the GPU"},
+    {TAKES_ENGINE, CHOICE, "--cpu-experts", NULL, "auto|off|all", AT(engine.cpu_experts), 0, 0,
+     "The CPU's share of experts that the GPU lacks (auto)"},
     {TAKES_ENGINE, COUNT, "--gpu-layers", NULL, "N", AT(engine.gpu_layers), 1, ANY,
      "Layers on the GPU (as many as fit)"},
     {TAKES_ENGINE, CHOICE, "--prompt-cache", NULL, "off|ram|disk", AT(engine.prompt_cache), 0, 0,

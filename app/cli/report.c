@@ -100,6 +100,7 @@ void put_stats(json_object *object, const moe_stats *stats) {
     put_count(out, "decode_expert_hits", decode->expert_hits);
     put_count(out, "decode_expert_misses", decode->expert_misses);
     put_count(out, "vram_hits", prefill->vram_hits + decode->vram_hits);
+    put_count(out, "cpu_experts", prefill->cpu_experts + decode->cpu_experts);
     put_count(out, "guesses", prefill->guesses + decode->guesses);
     put_count(out, "good_guesses", prefill->good_guesses + decode->good_guesses);
     put_count(out, "bytes_read", bytes_read(stats));

@@ -36,6 +36,9 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
                                             [MOE_DRAFT_OFF] = "off",
                                             [MOE_DRAFT_HEAD] = "mtp",
                                             [MOE_DRAFT_LOOKUP] = "lookup"};
+    static const char *const divisions[] = {[MOE_CPU_EXPERTS_AUTO] = "auto",
+                                            [MOE_CPU_EXPERTS_OFF] = "off",
+                                            [MOE_CPU_EXPERTS_ALL] = "all"};
     moe_options given;
     if (!MOE_ACCEPT(&given, options, fault))
         return false;
@@ -66,6 +69,8 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
                                       "way of drafting", fault),
         .draft_tokens =
             at_most(given.draft_tokens, MOE_MOST_DRAFTS, "the count of draft tokens", fault),
+        .cpu_experts = (moe_cpu_experts)choose(given.cpu_experts, divisions, MOE_COUNT(divisions),
+                                               "share of experts for the CPU", fault),
         .cache_dir = given.cache_dir,
         .cache_size = given.cache_size,
         .no_look_ahead = given.no_look_ahead,

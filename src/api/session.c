@@ -61,6 +61,7 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
         .expert_hits = spent.store.hits,
         .expert_misses = spent.store.misses,
         .vram_hits = spent.store.device_hits,
+        .cpu_experts = spent.store.cpu_experts,
         .guesses = spent.store.guesses,
         .good_guesses = spent.store.good_guesses,
     };

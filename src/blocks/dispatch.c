@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "blocks/stand_in.h"
 #include "store/store.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
 
 struct moe_dispatch {
     moe_store *store;
+    moe_stand_in *stand_in; // or NULL
     bool look_ahead;
     moe_pick *picks;         // [2, rows, picks]: this layer's, then the guesses
     uint32_t *grouped;       // indexes into `picks`, by expert
@@ -28,8 +30,8 @@ size_t moe_dispatch_bytes(const moe_limits *limits) {
            limits->experts * (3 * sizeof(uint32_t) + sizeof(guess));
 }
 
-moe_dispatch *moe_dispatch_create(moe_store *store, const moe_limits *limits, bool look_ahead,
-                                  moe_fault *fault) {
+moe_dispatch *moe_dispatch_create(moe_store *store, moe_backend *mirror, const moe_limits *limits,
+                                  bool look_ahead, moe_fault *fault) {
     moe_dispatch *self = calloc(1, sizeof *self);
     size_t picks = limits->rows * limits->picks, experts = limits->experts;
     if (!self || !(self->picks = moe_arena_alloc(&self->arena, 2 * picks, sizeof(moe_pick))) ||
@@ -44,12 +46,18 @@ moe_dispatch *moe_dispatch_create(moe_store *store, const moe_limits *limits, bo
     }
     self->store = store;
     self->look_ahead = look_ahead;
+    if (mirror && !(self->stand_in = moe_stand_in_create(mirror, limits, fault))) {
+        moe_dispatch_destroy(self);
+        return NULL;
+    }
     return self;
 }
 
 void moe_dispatch_destroy(moe_dispatch *dispatch) {
-    if (dispatch)
-        moe_arena_free(&dispatch->arena);
+    if (!dispatch)
+        return;
+    moe_stand_in_destroy(dispatch->stand_in);
+    moe_arena_free(&dispatch->arena);
     free(dispatch);
 }
 
@@ -114,13 +122,18 @@ static size_t rank_guesses(moe_dispatch *self, const moe_pick *picks, size_t cou
     return guessed;
 }
 
-void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *guessed_layer) {
+void moe_dispatch_request(moe_step *step, moe_view in, const moe_pick *picks,
+                          const size_t *guessed_layer) {
     if (!step->backend)
         return;
     moe_dispatch *self = step->dispatch;
     const moe_mixture_config *config = &step->architecture->mixture;
     size_t count = step->rows * config->routing.picks, total = guessed_layer ? 2 * count : count;
-    MOE_OP(step, read, self->picks, picks, total * sizeof *picks);
+    moe_transfer routing = {self->picks, picks, total * sizeof *picks};
+    if (moe_store_divides(self->store, step->layer, step->rows))
+        moe_stand_in_fetch(self->stand_in, step, in, routing);
+    else
+        MOE_OP(step, read, routing.to, routing.from, routing.bytes);
     if (!picks_are_sound(self->picks, total, config->experts)) {
         MOE_OP(step, join, step->fault);
         moe_fail(step->fault, MOE_FAULT_DEVICE, "%s gave no valid routing in layer %zu",
@@ -157,7 +170,10 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
                                        self->grouped + self->ends[expert] - count, count};
         }
         double start = moe_now();
-        MOE_OP(step, experts, parts, in, jobs, ready, limit_of(step));
+        if (leases->for_cpu)
+            moe_stand_in_run(self->stand_in, step, parts, jobs, ready, limit_of(step));
+        else
+            MOE_OP(step, experts, parts, in, jobs, ready, limit_of(step));
         step->expert_seconds += moe_now() - start;
     }
 }

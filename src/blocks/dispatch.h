@@ -7,8 +7,9 @@ typedef struct moe_dispatch moe_dispatch;
 struct moe_store;
 
 size_t moe_dispatch_bytes(const moe_limits *limits);
-moe_dispatch *moe_dispatch_create(struct moe_store *store, const moe_limits *limits,
-                                  bool look_ahead, moe_fault *fault);
+// A store that leaves experts to the CPU needs a `mirror` to run them; see blocks/stand_in.h.
+moe_dispatch *moe_dispatch_create(struct moe_store *store, moe_backend *mirror,
+                                  const moe_limits *limits, bool look_ahead, moe_fault *fault);
 void moe_dispatch_destroy(moe_dispatch *dispatch);
 
 bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer);
@@ -18,9 +19,10 @@ bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer);
 bool moe_dispatch_place(moe_step *step, moe_placed *placed);
 void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in, const moe_placed *placed);
 
-// Asks the store for the experts in `picks`. With a `guessed_layer`, as many picks again follow,
-// which that layer is expected to make.
-void moe_dispatch_request(moe_step *step, const moe_pick *picks, const size_t *guessed_layer);
+// Asks the store for the experts in `picks`, to run on `in`. With a `guessed_layer`, as many picks
+// again follow, which that layer is expected to make.
+void moe_dispatch_request(moe_step *step, moe_view in, const moe_pick *picks,
+                          const size_t *guessed_layer);
 
 // The same for guesses alone.
 void moe_dispatch_guess(moe_step *step, const moe_pick *picks, size_t layer);

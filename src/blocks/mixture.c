@@ -64,7 +64,7 @@ static void prepare(moe_step *step, const moe_mixture *weights, const moe_mixtur
     bool joined = step->backend && step->backend->link;
     route(step, weights, picks, in, joined ? products : products + 3, joined ? count : 0);
     if (!placed)
-        moe_dispatch_request(step, picks, next ? &next->layer : NULL);
+        moe_dispatch_request(step, in, picks, next ? &next->layer : NULL);
     if (count && !joined)
         MOE_OP(step, matmul, in, products, count);
     if (count)

@@ -31,6 +31,7 @@ typedef struct {
     moe_backend base;
     moe_pool *pool;
     moe_cpu_isa isa;
+    bool mirrors; // see moe_cpu_mirror
 
     moe_limits limits;
     void *workspace; // aligned to 64 bytes; each op has all of it, and keeps nothing there

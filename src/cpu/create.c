@@ -60,3 +60,11 @@ moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char 
     snprintf(cpu->base.name, sizeof cpu->base.name, "%s", NAMES[chosen]);
     return &cpu->base;
 }
+
+moe_backend *moe_cpu_mirror(const moe_backend *backend, moe_fault *fault) {
+    const moe_cpu *cpu = (const moe_cpu *)backend;
+    moe_backend *mirror = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], fault);
+    if (mirror)
+        moe_cpu_of(mirror)->mirrors = true;
+    return mirror;
+}

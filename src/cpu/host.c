@@ -25,7 +25,10 @@ void moe_cpu_release(moe_backend *backend, void *block, size_t bytes) {
 }
 
 size_t moe_cpu_workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
-    size_t threads = moe_pool_threads(((const moe_cpu *)backend)->pool);
+    const moe_cpu *cpu = (const moe_cpu *)backend;
+    if (cpu->mirrors)
+        return moe_cpu_matmul_workspace(backend, limits);
+    size_t threads = moe_pool_threads(cpu->pool);
     size_t packed = threads * moe_packed_thread_bytes(limits->packed_heads, limits->packed_width) +
                     moe_selection_bytes(limits);
     return moe_max(moe_max(moe_cpu_matmul_workspace(backend, limits), packed),

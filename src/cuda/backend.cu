@@ -145,9 +145,12 @@ const moe_link LINK = {
     .memory = memory,
     .pin = pin,
     .unpin = unpin,
+    .write_each = write_each,
+    .read_each = read_each,
     .mark = mark,
     .upload = upload,
     .uploaded = uploaded,
+    .upload_pace = upload_pace,
     .await = await,
     .placed_experts = placed_experts,
 };

@@ -36,6 +36,14 @@ struct ticket_ring {
     moe_ticket issued, done;
 };
 
+// Times one upload in a few.
+struct upload_clock {
+    cudaEvent_t start, end;
+    moe_ticket ticket; // of the one that is being timed, or 0
+    size_t ticket_bytes;
+    double seconds, bytes; // fading sums
+};
+
 struct gpu {
     moe_backend base;
     moe_fault fault;
@@ -49,6 +57,7 @@ struct gpu {
     cudaStream_t compute, uploads;
     staging_ring staging;
     ticket_ring marks, uploaded;
+    upload_clock clock;
     bool unmarked;      // work has been issued since the last mark
     moe_ticket awaited; // the last upload that the ops wait for
     launch_queue queue;

@@ -20,11 +20,14 @@ void close_transfers(gpu &g);
 void write(moe_backend *backend, void *to, const void *host, size_t bytes);
 void write_tables(gpu &g, void *to);
 void read(moe_backend *backend, void *host, const void *from, size_t bytes);
+void write_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
+void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
 bool join(moe_backend *backend, moe_fault *fault);
 moe_ticket mark(moe_backend *backend);
 moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t count,
                   moe_ticket after);
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
+double upload_pace(moe_backend *backend);
 void await(moe_backend *backend, moe_ticket ticket);
 
 // chain.cu

@@ -118,6 +118,7 @@ __device__ inline tile &find_tile(const batch &b) {
 // The order of a quantized product. Integer dot products are exact, so any kernel gives the same
 // bits if it forms each block's term as below and, from 0, takes the blocks in ascending order:
 //     sum = fma(term, the activations' scale, sum)
+// One such kernel is the CPU's, in src/cpu/matmul/mirror.simd.c.
 __device__ inline float block_term(float scale, float dot, float offset, float input_sum) {
     return fmaf(scale, dot, offset * input_sum);
 }
@@ -128,6 +129,18 @@ __device__ inline float add_second_half(float term, float scale, float dot, floa
     return fmaf(scale, dot, fmaf(offset, input_sum, term));
 }
 
+// With the steps and bits of moe_reg_silu, so that the CPU can stand in for an expert. expf ends in
+// an instruction that only the GPU has.
+__device__ inline float expert_silu(float x) {
+    constexpr float ROUNDER = 0x1.8p23F + 127;
+    float bounded = clamped(-x, -87, 89), rounded = fmaf(bounded, 0x1.715476p0F, ROUNDER);
+    float twos = rounded - ROUNDER;
+    float r = fmaf(twos, 0x1.05c610p-29F, fmaf(twos, -0x1.62e430p-1F, bounded));
+    float series = fmaf(fmaf(fmaf(1.0F / 5040, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
+    series = fmaf(fmaf(fmaf(fmaf(series, r, 1.0F / 6), r, 0.5F), r, 1), r, 1);
+    return x / (1 + (x > 87 ? 0 : series * __uint_as_float(__float_as_uint(rounded) << 23)));
+}
+
 struct gated_part {
     part numbers, gates;
 
@@ -135,8 +148,8 @@ struct gated_part {
         part x = numbers;
 #pragma unroll
         for (unsigned i = 0; b.gate && i < PART; i++)
-            x.x[i] =
-                clamped(x.x[i], -b.limit, b.limit) * silu(clamped(gates.x[i], -INFINITY, b.limit));
+            x.x[i] = clamped(x.x[i], -b.limit, b.limit) *
+                     expert_silu(clamped(gates.x[i], -INFINITY, b.limit));
         return x;
     }
 };

@@ -7,6 +7,7 @@ namespace moe {
 namespace {
 
 constexpr unsigned MOVE_TILE = 16384, MOVES = 36, MOVE_BLOCKS = 32;
+constexpr moe_ticket TIMED_EVERY = 7;
 constexpr size_t DIRECT_READ = 64 * MOE_KIB; // from here on, a copy engine is worth its delay
 
 struct move_list {
@@ -158,6 +159,19 @@ char *stage(gpu &g, size_t bytes) {
     return staged;
 }
 
+// Room for all the pieces in one buffer, each at its own place. False if they are too many.
+bool stage_each(gpu &g, const moe_transfer *transfers, size_t count, char *(&places)[MOVES]) {
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += moe_round_up(transfers[i].bytes, DEVICE_ALIGNMENT);
+    if (count > MOVES || total > g.staging.BUFFER_BYTES)
+        return false;
+    char *next = stage(g, total);
+    for (size_t i = 0; i < count; next += moe_round_up(transfers[i++].bytes, DEVICE_ALIGNMENT))
+        places[i] = next;
+    return true;
+}
+
 bool is_pinned(const void *host) {
     cudaPointerAttributes about;
     return cudaPointerGetAttributes(&about, host) == cudaSuccess &&
@@ -183,6 +197,19 @@ moe_ticket issue_ticket(gpu &g, ticket_ring &ring, cudaStream_t stream) {
     return ring.issued;
 }
 
+void read_clock(gpu &g) {
+    constexpr double KEPT = 0.9;
+    upload_clock &clock = g.clock;
+    float milliseconds = 0;
+    if (!clock.ticket || clock.ticket > g.uploaded.done)
+        return;
+    clock.ticket = 0;
+    if (!check(g, cudaEventElapsedTime(&milliseconds, clock.start, clock.end)))
+        return;
+    clock.seconds = KEPT * clock.seconds + milliseconds / 1e3;
+    clock.bytes = KEPT * clock.bytes + double(clock.ticket_bytes);
+}
+
 template <typename Visit> void each_event(gpu &g, Visit visit) {
     for (cudaEvent_t &event : g.staging.drained)
         visit(event);
@@ -203,6 +230,8 @@ void open_transfers(gpu &g) {
     each_event(g, [&](cudaEvent_t &event) {
         check(g, cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     });
+    check(g, cudaEventCreate(&g.clock.start));
+    check(g, cudaEventCreate(&g.clock.end));
     load_kernels(g, move_kernel, parcel_kernel<SMALL_PARCEL>, parcel_kernel<LARGE_PARCEL>);
 }
 
@@ -213,10 +242,13 @@ void close_transfers(gpu &g) {
         cudaStreamSynchronize(stream);
         cudaStreamDestroy(stream);
     }
-    each_event(g, [](cudaEvent_t event) {
+    auto destroy = [](cudaEvent_t event) {
         if (event)
             cudaEventDestroy(event);
-    });
+    };
+    each_event(g, destroy);
+    destroy(g.clock.start);
+    destroy(g.clock.end);
     cudaFreeHost(g.staging.bytes);
 }
 
@@ -269,6 +301,45 @@ void read(moe_backend *backend, void *host, const void *from, size_t bytes) {
     }
 }
 
+void write_each(moe_backend *backend, const moe_transfer *transfers, size_t count) {
+    gpu &g = enter(backend);
+    flush(g);
+    char *places[MOVES];
+    if (!stage_each(g, transfers, count, places)) {
+        for (size_t i = 0; i < count; i++)
+            write(backend, transfers[i].to, transfers[i].from, transfers[i].bytes);
+        return;
+    }
+    moe_transfer staged[MOVES] = {};
+    for (size_t i = 0; i < count; i++) {
+        memcpy(places[i], transfers[i].from, transfers[i].bytes);
+        staged[i] = {transfers[i].to, places[i], transfers[i].bytes};
+    }
+    g.unmarked = true;
+    move(g, g.compute, staged, count);
+}
+
+void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count) {
+    gpu &g = enter(backend);
+    flush(g);
+    char *places[MOVES];
+    if (!stage_each(g, transfers, count, places)) {
+        for (size_t i = 0; i < count; i++)
+            read(backend, transfers[i].to, transfers[i].from, transfers[i].bytes);
+        return;
+    }
+    moe_transfer staged[MOVES] = {};
+    for (size_t i = 0; i < count; i++)
+        staged[i] = {places[i], transfers[i].from, transfers[i].bytes};
+    move(g, g.compute, staged, count);
+    finish_ops(g);
+    for (size_t i = 0; i < count; i++) {
+        if (moe_failed(&g.fault))
+            memset(places[i], 0, transfers[i].bytes);
+        memcpy(transfers[i].to, places[i], transfers[i].bytes);
+    }
+}
+
 bool join(moe_backend *backend, moe_fault *fault) {
     gpu &g = enter(backend);
     await(backend, g.uploaded.issued);
@@ -294,8 +365,26 @@ moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t co
     gpu &g = enter(backend);
     if (after > g.marks.done)
         check(g, cudaStreamWaitEvent(g.uploads, event_of(g.marks, after)));
+    upload_clock &clock = g.clock;
+    read_clock(g);
+    bool timed = !clock.ticket && g.uploaded.issued % TIMED_EVERY == 0;
+    if (timed)
+        check(g, cudaEventRecord(clock.start, g.uploads));
     start_uploads(g, transfers, count);
+    if (timed) {
+        check(g, cudaEventRecord(clock.end, g.uploads));
+        clock.ticket = g.uploaded.issued + 1;
+        clock.ticket_bytes = 0;
+        for (size_t i = 0; i < count; i++)
+            clock.ticket_bytes += transfers[i].bytes;
+    }
     return issue_ticket(g, g.uploaded, g.uploads);
+}
+
+double upload_pace(moe_backend *backend) {
+    gpu &g = enter(backend);
+    read_clock(g);
+    return g.clock.bytes > 0 ? g.clock.seconds / g.clock.bytes : 0;
 }
 
 void await(moe_backend *backend, moe_ticket ticket) {

@@ -44,7 +44,7 @@ inline weights weights_of(const moe_matrix &matrix) {
     if (encoding == MOE_AFFINE)
         w.decoder = matrix.bits == 4 && matrix.scale_type == MOE_BF16 ? USUAL_AFFINE
                                                                       : MOE_ENCODINGS + matrix.bits;
-    w.quantized = encoding >= MOE_AFFINE && encoding != MOE_FP8;
+    w.quantized = moe_meets_int8(&matrix);
     w.halved = encoding == MOE_Q2_K || encoding == MOE_Q3_K || encoding == MOE_Q6_K ||
                (encoding == MOE_FP4 && matrix.group < BLOCK);
     if (moe_block_values(encoding))

@@ -17,6 +17,10 @@ typedef enum {
     MOE_PRECISION_F32,  // weights are dequantized; activations and caches are float32
 } moe_precision;
 
+static inline bool moe_meets_int8(const moe_matrix *weights) {
+    return weights->encoding >= MOE_AFFINE && weights->encoding != MOE_FP8;
+}
+
 // float32 activations, [rows, heads, width], with strides counted in floats.
 typedef struct {
     float *data;
@@ -217,9 +221,10 @@ typedef struct {
     size_t spare_bytes;
 } moe_limits;
 
+// At any alignment.
 typedef struct {
     void *to;
-    const void *from; // host, pinned, at any alignment
+    const void *from;
     size_t bytes;
 } moe_transfer;
 
@@ -235,13 +240,19 @@ typedef struct {
     // Page-locks host memory for `upload`.
     bool (*pin)(moe_backend *backend, void *host, size_t bytes, moe_fault *fault);
     void (*unpin)(moe_backend *backend, void *host);
+    // `write` and `read` for several pieces, at the cost of one.
+    void (*write_each)(moe_backend *backend, const moe_transfer *transfers, size_t count);
+    void (*read_each)(moe_backend *backend, const moe_transfer *transfers, size_t count);
     // The ops issued so far.
     moe_ticket (*mark)(moe_backend *backend);
-    // Starts the transfers once the ops up to `after` are done. Uploads finish in order.
+    // Starts the transfers, from pinned memory, once the ops up to `after` are done. Uploads finish
+    // in order.
     moe_ticket (*upload)(moe_backend *backend, const moe_transfer *transfers, size_t count,
                          moe_ticket after);
     // Whether an upload has finished with its host memory; with `wait`, blocks until it has.
     bool (*uploaded)(moe_backend *backend, moe_ticket upload, bool wait);
+    // The seconds that recent uploads took for each byte; 0 before the first.
+    double (*upload_pace)(moe_backend *backend);
     // Ops issued from now on see the upload's bytes.
     void (*await)(moe_backend *backend, moe_ticket upload);
     // Optional: `experts` for every pick, with the same bits, and without the host's reading them.

@@ -71,9 +71,10 @@ static char *usage_path(const moe_bound_model *bound) {
     return path;
 }
 
-static bool start_store(moe_engine *engine, moe_fault *fault) {
+static bool start_store(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     moe_store_setup setup = {engine->reader, engine->model->shelves, .device = device};
+    setup.cpu_experts = engine->plan.has_stand_in ? settings->cpu_experts : MOE_CPU_EXPERTS_OFF;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         setup.plan[tier] = engine->plan.stage[tier].slots;
         setup.memory[tier] = engine->stage[tier].room;
@@ -115,7 +116,9 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
                                        limits->rows, fault);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
-    engine->dispatch = moe_dispatch_create(engine->store, limits, !settings->no_look_ahead, fault);
+    moe_backend *mirror = engine->plan.has_stand_in ? engine->machine.mirror : NULL;
+    engine->dispatch =
+        moe_dispatch_create(engine->store, mirror, limits, !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }
 
@@ -177,8 +180,9 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
         moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
         (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
-        start_stage(engine, MOE_TIER_HOST, progress, fault) && start_store(engine, fault) &&
-        start_step_memory(engine, settings, fault) && start_choosing(engine, settings, fault) &&
+        start_stage(engine, MOE_TIER_HOST, progress, fault) &&
+        start_store(engine, settings, fault) && start_step_memory(engine, settings, fault) &&
+        start_choosing(engine, settings, fault) &&
         (!settings->preload || preload(engine, progress, fault)))
         return engine;
     moe_engine_stop(engine);

@@ -9,6 +9,7 @@ static void add(moe_meter *sum, const moe_meter *more, int sign) {
     sum->store.hits += (uint64_t)sign * more->store.hits;
     sum->store.misses += (uint64_t)sign * more->store.misses;
     sum->store.device_hits += (uint64_t)sign * more->store.device_hits;
+    sum->store.cpu_experts += (uint64_t)sign * more->store.cpu_experts;
     sum->store.guesses += (uint64_t)sign * more->store.guesses;
     sum->store.good_guesses += (uint64_t)sign * more->store.good_guesses;
     sum->store.wait_seconds += sign * more->store.wait_seconds;

@@ -4,6 +4,7 @@
 #include "cluster/ring.h"
 #include "io/reader.h"
 #include "ops/ops.h"
+#include "store/division.h"
 
 typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
 
@@ -35,6 +36,7 @@ typedef struct {
     moe_io_method io;
     moe_drafting draft;
     moe_caching prompt_cache;
+    moe_cpu_experts cpu_experts;
     bool no_look_ahead, preload;
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

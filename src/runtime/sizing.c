@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "blocks/dispatch.h"
+#include "blocks/stand_in.h"
 #include "grammar/guide.h"
 #include "runtime/cache/prompt_cache.h"
 #include "runtime/draft/head_pass.h"
@@ -167,6 +168,25 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     plan->stage[tier].overhead += embedding + *spare;
 }
 
+// A device that will hold every expert is better off with each uploaded once. The least budget
+// does without.
+static size_t size_stand_in(const moe_planner *self, size_t spare, size_t state) {
+    moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
+    const moe_stage_plan *device = &self->plan->stage[MOE_TIER_DEVICE];
+    self->plan->has_stand_in = false;
+    if (!self->machine->mirror || !moe_stage_runs(device) ||
+        moe_slots_count(&device->slots).complete)
+        return 0;
+    size_t bytes = aligned(moe_stand_in_bytes(self->machine->mirror, &host->limits));
+    size_t slots =
+        self->settings->preload ? moe_slots_count(&host->slots).bytes : host->least_slot_bytes;
+    if (spare < aligned(slots) + state + bytes + MOE_DIRECT_ALIGNMENT)
+        return 0;
+    self->plan->has_stand_in = true;
+    host->overhead += bytes;
+    return bytes;
+}
+
 // No more than could be used: a device's memory, and host memory pinned for it, is taken at once.
 void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
@@ -175,6 +195,8 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     size_t journal = moe_journal_bytes(self->model, stage->layers, self->settings);
     size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context) +
                            moe_round_up(journal, moe_holding_unit(stage->state)));
+    if (tier == MOE_TIER_HOST)
+        spare -= size_stand_in(self, spare, state);
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "io/reader.h"
+#include "store/division.h"
 #include "store/shelf.h"
 #include "store/slots.h"
 
@@ -17,12 +18,14 @@ typedef struct {
     moe_slot_plan plan[MOE_TIERS]; // the layers with a size in the device's plan run there
     void *memory[MOE_TIERS];
     moe_backend *device; // or NULL
+    moe_cpu_experts cpu_experts;
 } moe_store_setup;
 
 // Counted once for each expert that a step picks in a layer.
 typedef struct {
     uint64_t hits, misses; // a miss is read from disk, whether on a guess or not
     uint64_t device_hits;  // the hits that needed no upload
+    uint64_t cpu_experts;  // of layers on the device, those that were left to the CPU
     uint64_t guesses, good_guesses;
     double wait_seconds;
 } moe_store_counts;
@@ -30,6 +33,7 @@ typedef struct {
 typedef struct {
     size_t expert;
     moe_expert weights;
+    bool for_cpu; // in host memory, though its layer runs on the device
 } moe_lease;
 
 enum { MOE_MAX_LEASES = 64 };
@@ -41,12 +45,16 @@ void moe_store_destroy(moe_store *store);
 // the cache nothing. The ops of earlier requests must have finished.
 void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, size_t rows);
 
+// Whether such a request may leave experts to the CPU.
+bool moe_store_divides(const moe_store *store, size_t layer, size_t rows);
+
 // What the next request will probably hold, likeliest first: read while the disk is idle,
 // and uploaded from RAM while the bus is.
 void moe_store_guess(moe_store *store, size_t layer, const uint32_t *experts, size_t count);
 
 // Blocks until some requested experts are at hand, and returns how many; 0 once all have been
-// taken, or on failure. They may be used by ops issued before the next call.
+// taken, or on failure. They may be used by ops issued before the next call. All or none of them
+// are `for_cpu`.
 size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fault *fault);
 
 // Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.

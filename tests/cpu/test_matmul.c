@@ -121,8 +121,7 @@ static moe_view product(const engine *e, const moe_matrix *weights, moe_view in)
 }
 
 static bool meets_int8(const moe_matrix *weights, moe_precision precision) {
-    return precision == MOE_PRECISION_FAST && weights->encoding >= MOE_AFFINE &&
-           weights->encoding != MOE_FP8;
+    return precision == MOE_PRECISION_FAST && moe_meets_int8(weights);
 }
 
 static float largest_of_block(const float *token, size_t col, size_t cols) {

@@ -55,6 +55,12 @@ static bool run_loads(moe_backend *gpu, size_t step_rows) {
         load->issue(&w, 0);
         ok &= finish(&w.rig, load->name);
     }
+    if (step_rows == RIG_ROWS) {
+        op_rig rig;
+        rig_open(&rig, gpu, step_rows);
+        run_long_window_attention(&rig);
+        ok &= finish(&rig, "window_attention");
+    }
     return ok;
 }
 

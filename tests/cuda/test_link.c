@@ -144,6 +144,28 @@ static void a_failure_surfaces_at_join_once(void **state) {
     join();
 }
 
+// Few and small pieces share one launch, and others go one by one.
+static void copies_of_several_pieces_keep_each(void **state) {
+    (void)state;
+    enum { MOST = 50 };
+    static const size_t cases[][2] = {{1, 8192}, {33, 4001}, {MOST, 7}, {3, 500001}};
+    for (size_t c = 0; c < MOE_COUNT(cases); c++) {
+        size_t count = cases[c][0], length = cases[c][1], stride = length + 3;
+        moe_transfer there[MOST], back[MOST];
+        clear_device(count * stride + 1);
+        for (size_t i = 0; i < count; i++) {
+            there[i] = (moe_transfer){device + 1 + i * stride, pinned + i * length, length};
+            back[i] = (moe_transfer){pageable + i * length, there[i].to, length};
+        }
+        gpu->link->write_each(gpu, there, count);
+        gpu->link->read_each(gpu, back, count);
+        assert_memory_equal(pageable, pinned, count * length);
+        for (size_t i = 0; i < count; i++)
+            expect_only(1 + i * stride, pinned + i * length, length);
+    }
+    join();
+}
+
 int main(int argc, char **argv) {
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
@@ -151,6 +173,7 @@ int main(int argc, char **argv) {
         return TEST_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_keep_every_byte_at_any_alignment),
+        cmocka_unit_test(copies_of_several_pieces_keep_each),
         cmocka_unit_test(a_copy_may_be_longer_than_the_staging_ring),
         cmocka_unit_test(one_upload_carries_many_planes),
         cmocka_unit_test(uploads_and_ops_keep_their_order),

@@ -5,6 +5,7 @@
 #include "base/platform.h"
 #include "cpu/cpu.h"
 #include "gpu.h"
+#include "support/op_cases.h"
 #include "support/testing.h"
 #include "workloads.h"
 
@@ -62,6 +63,21 @@ static void agrees(void **state) {
     assert_true(error < CASES[index].tolerance * largest);
 }
 
+static void window_attention_agrees(void **state) {
+    (void)state;
+    op_rig expected, whole, split, *rigs[] = {&expected, &whole, &split};
+    for (size_t i = 0; i < MOE_COUNT(rigs); i++) {
+        rig_open(rigs[i], i ? gpu : cpu, rigs[i] == &split ? 5 : RIG_ROWS);
+        run_long_window_attention(rigs[i]);
+    }
+    rig_compare(&whole, &expected, 1e-4F, &whole.fault);
+    rig_compare(&split, &whole, 0, &split.fault);
+    for (size_t i = 0; i < MOE_COUNT(rigs); i++) {
+        rig_close(rigs[i]);
+        assert_no_fault(&rigs[i]->fault);
+    }
+}
+
 int main(void) {
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
@@ -69,7 +85,8 @@ int main(void) {
     moe_pool *pool = moe_pool_create(moe_usable_cores(), &fault);
     if (!pool || !(cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault)))
         return 1;
-    struct CMUnitTest tests[MOE_COUNT(CASES)];
+    struct CMUnitTest tests[MOE_COUNT(CASES) + 1] = {[MOE_COUNT(CASES)] =
+                                                         cmocka_unit_test(window_attention_agrees)};
     for (size_t i = 0; i < MOE_COUNT(CASES); i++)
         tests[i] = (struct CMUnitTest){
             .name = CASES[i].load.name, .test_func = agrees, .initial_state = (void *)&CASES[i]};

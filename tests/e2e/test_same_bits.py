@@ -125,7 +125,7 @@ def test_gpu_memory(cli, tiny, precision):
         cli,
         tiny,
         ["--precision", precision],
-        ["--vram", "2G"],
+        
         ["--vram-experts", tiny.picks + 2, "--chunk", 7],
         fewest,
         [*fewest, *smallest_cache(tiny)],
@@ -134,10 +134,42 @@ def test_gpu_memory(cli, tiny, precision):
 
 
 @on_cuda
+@each_kind
+def test_vram_budget(cli, tiny):
+    assert_same_bits(cli, tiny, [], ["--vram", "2G"])
+
+
+@on_cuda
 @each(*ALL)
 def test_experts_that_the_gpu_finds_itself(cli, tiny):
     """Short steps with every expert on the GPU never wait for the host, and are replayed."""
     assert_same_bits(cli, tiny, ["--preload"], ["--chunk", 1], ["--chunk", 3])
+
+
+@on_cuda
+@each(*(name for name in ALL if Tiny(name).picks))
+def test_experts_that_the_cpu_takes_from_the_gpu(cli, tiny):
+    scarce = ["--vram-experts", tiny.picks, "--cpu-experts"]
+    assert_same_bits(
+        cli,
+        tiny,
+        [],
+        [*scarce, "all", "--chunk", 1],
+        [*scarce, "all", "--chunk", 20, *smallest_cache(tiny)],
+        [*scarce, "auto", "--chunk", 3],
+    )
+
+
+@on_cuda
+@each("mlx_deepseek_v3_5bit", "gguf_qwen3_5_moe_q4_0")
+def test_the_cpu_takes_experts_only_where_it_has_the_same_bits(cli, tiny):
+    def taken(*options):
+        score = ("score", tiny.path, "--ids", id_list(tiny.ids), "--chunk", 1)
+        return cli.json(*score, "--vram-experts", tiny.picks, *options)["stats"]["cpu_experts"]
+
+    assert taken("--cpu-experts", "all") > len(tiny.ids)
+    assert taken("--cpu-experts", "off") == 0
+    assert taken("--cpu-experts", "all", "--precision", "f32") == 0
 
 
 @on_cuda

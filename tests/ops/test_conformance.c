@@ -5,8 +5,8 @@
 // Usage: ops_conformance [BACK_END [OP]]. Both may hold wildcards.
 #include <fnmatch.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "base/minifloat.h"
 #include "base/numbers.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
@@ -54,32 +54,6 @@ static void close_backends(trial *t) {
         t->scalar->ops->destroy(t->scalar);
 }
 
-// A tolerance of 0 asks for the same bits. NaNs differ between processors, and count as one.
-static bool agree(float got, float expected, float allowed) {
-    if (isnan(expected) || isnan(got))
-        return isnan(expected) && isnan(got);
-    return moe_bits_of_float(got) == moe_bits_of_float(expected) || fabsf(got - expected) < allowed;
-}
-
-static void compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_fault *fault) {
-    const rig_result *got = rig->results, *expected = reference->results;
-    if (!got)
-        moe_fail(fault, MOE_FAULT_DEVICE, "the case left no results");
-    for (size_t back = 0; got; got = got->next, expected = expected->next, back++) {
-        float largest = 0;
-        for (size_t i = 0; i < got->count; i++)
-            if (isfinite(expected->values[i]))
-                largest = fmaxf(largest, fabsf(expected->values[i]));
-        for (size_t i = 0; i < got->count; i++)
-            if (!agree(got->values[i], expected->values[i], tolerance * largest))
-                moe_fail(fault, MOE_FAULT_DEVICE,
-                         "in steps of %zu rows, number %zu of the last result but %zu is %.9g, but "
-                         "%.9g on %s in one step (largest %g)",
-                         rig->step_rows, i, back, got->values[i], expected->values[i],
-                         reference->backend->name, largest);
-    }
-}
-
 static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, size_t variant) {
     rig_open(rig, backend, step_rows);
     t->op->run(rig, variant);
@@ -96,12 +70,12 @@ static bool check_variant(trial *t, size_t variant) {
     if (!scalar) {
         float tolerance = fast ? t->op->fast_tolerance : t->op->tolerance;
         run(t, &other, t->scalar, RIG_ROWS, variant);
-        compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
+        rig_compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
         rig_close(&other);
     }
     for (size_t i = 1; i < (scalar ? 2 : MOE_COUNT(SPLITS)); i++) {
         run(t, &other, t->backends[SPLITS[i].pool], SPLITS[i].step_rows, variant);
-        compare(&other, &whole, 0, &t->fault);
+        rig_compare(&other, &whole, 0, &t->fault);
         rig_close(&other);
     }
     rig_close(&whole);

@@ -31,6 +31,7 @@ static const char *lay_out_file(void) {
         for (size_t i = 0; i < (size_t)EXPERTS * MOE_EXPERT_MATRICES * MOE_PLANES; i++) {
             size_t plane = i % MOE_PLANES, bytes = plane ? 77 : layer == 2 ? 40001 : 5003;
             moe_stored *matrix = &stored[layer][i / 9].matrix[i / MOE_PLANES % MOE_EXPERT_MATRICES];
+            matrix->matrix.encoding = layer == 2 && i / 9 % 5 == 4 ? MOE_BF16 : MOE_AFFINE;
             matrix->extent[plane] =
                 (moe_extent){0, random_bits(&seed) % (FILE_BYTES - bytes), bytes};
         }
@@ -61,7 +62,7 @@ static struct {
     size_t copies_issued, copies_done, ops_issued, ops_done;
     moe_ticket awaited;
     bool eager;
-    size_t placed_layers;
+    size_t placed_layers, left_to_cpu;
 } device;
 
 // With `eager`, copies go first whenever they may, so one that should have waited overtakes an op.
@@ -105,6 +106,11 @@ static bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait) {
     return device.copies_done >= ticket;
 }
 
+static double upload_pace(moe_backend *backend) {
+    (void)backend;
+    return 1e-9;
+}
+
 static void await(moe_backend *backend, moe_ticket ticket) {
     (void)backend;
     device.awaited = moe_max(device.awaited, ticket);
@@ -132,7 +138,7 @@ static void never_called(moe_backend *backend, moe_view out, moe_view in, const 
 }
 
 static void use(size_t layer, const moe_lease *lease, bool on_device) {
-    if (!on_device) {
+    if (!on_device || lease->for_cpu) {
         check_expert(layer, lease);
         return;
     }
@@ -145,7 +151,7 @@ static void use(size_t layer, const moe_lease *lease, bool on_device) {
 // As a kernel would, finds each pick's expert from the first and the table.
 static void use_placed(size_t layer, const moe_placed *placed, size_t first_pick) {
     for (size_t i = 0; i < PICKS; i++) {
-        moe_lease lease = {(first_pick + 11 * i) % EXPERTS, *placed->first};
+        moe_lease lease = {(first_pick + 11 * i) % EXPERTS, *placed->first, false};
         placed->picks[i].expert = (uint32_t)lease.expert;
         moe_matrix *matrices[] = {&lease.weights.gate, &lease.weights.up, &lease.weights.down};
         for (size_t j = 0; j < (size_t)MOE_EXPERT_MATRICES * MOE_PLANES; j++) {
@@ -180,6 +186,9 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
     for (size_t ready; (ready = moe_store_take(store, leases, &fault)); taken += ready)
         for (size_t i = 0; i < ready; i++) {
             assert_true(counts[leases[i].expert]);
+            assert_int_equal(leases[i].for_cpu, leases->for_cpu);
+            assert_true(!leases[i].for_cpu || (on_device && moe_meets_int8(&leases[i].weights.up)));
+            device.left_to_cpu += leases[i].for_cpu;
             counts[leases[i].expert] = 0;
             use(layer, &leases[i], on_device);
         }
@@ -188,10 +197,12 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
     return wanted;
 }
 
-static void exercise(const char *path, size_t host_slots, size_t device_slots, size_t widening) {
+static void exercise(const char *path, size_t host_slots, size_t device_slots, size_t widening,
+                     moe_cpu_experts cpu_experts) {
     static const moe_link link = {.mark = mark,
                                   .upload = upload,
                                   .uploaded = uploaded,
+                                  .upload_pace = upload_pace,
                                   .await = await,
                                   .placed_experts = never_called};
     static const moe_ops ops = {
@@ -200,7 +211,8 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     moe_fault fault = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
     moe_store_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault), shelves,
-                             .device = device_slots ? &backend : NULL};
+                             .device = device_slots ? &backend : NULL, .cpu_experts = cpu_experts};
+    device.left_to_cpu = 0;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_slot_sizes(shelves, tier ? DEVICE_LAYERS : LAYERS, tier, sizes[tier]);
         for (size_t layer = 0; layer < LAYERS; layer++)
@@ -230,6 +242,10 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     }
     moe_store_counts counts = moe_store_count(store);
     assert_int_equal(counts.hits + counts.misses, wanted);
+    assert_int_equal(counts.cpu_experts, device.left_to_cpu);
+    if (cpu_experts != MOE_CPU_EXPERTS_AUTO)
+        assert_int_equal(counts.cpu_experts > 0,
+                         device_slots && cpu_experts == MOE_CPU_EXPERTS_ALL);
     moe_store_destroy(store);
     moe_reader_close(setup.reader);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
@@ -242,14 +258,15 @@ static void every_expert_arrives_once_and_whole(void **state) {
     const size_t host[] = {PICKS, 11, SIZE_MAX}, on_device[] = {0, PICKS, 17, SIZE_MAX};
     for (size_t h = 0; h < MOE_COUNT(host); h++)
         for (size_t d = 0; d < MOE_COUNT(on_device); d++)
-            exercise(path, host[h], on_device[d], 1);
+            for (moe_cpu_experts mode = 0; mode <= (d ? MOE_CPU_EXPERTS_ALL : 0); mode++)
+                exercise(path, host[h], on_device[d], 1, mode);
     assert_true(device.placed_layers > 0);
 }
 
 // Beyond its first 64 MiB, a small cache passes over the slots that have not been touched yet.
 static void experts_arrive_while_the_cache_grows(void **state) {
     (void)state;
-    exercise(lay_out_file(), 38, 0, 40);
+    exercise(lay_out_file(), 38, 0, 40, MOE_CPU_EXPERTS_OFF);
 }
 
 int main(void) {

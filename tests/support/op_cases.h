@@ -22,11 +22,13 @@ size_t op_variants(const op_case *op);
 void run_matmul(op_rig *rig, size_t variant);
 void run_matmul_heads(op_rig *rig, size_t variant);
 void run_experts(op_rig *rig, size_t variant);
+void run_wide_experts(op_rig *rig, size_t form); // rows that fill many registers, and part of one
 
 void run_pack(op_rig *rig, size_t variant);
 void run_pool_rows(op_rig *rig, size_t variant);
 void run_select_rows(op_rig *rig, size_t variant);
 void run_window_attention(op_rig *rig, size_t variant);
+void run_long_window_attention(op_rig *rig); // rows and heads that fill a GPU
 void run_hyper_connections(op_rig *rig, size_t variant);
 void run_note_nonfinite(op_rig *rig, size_t variant);
 

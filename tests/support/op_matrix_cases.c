@@ -166,3 +166,8 @@ void run_experts(op_rig *rig, size_t variant) {
         apply_experts(rig, (mixture){12, 7, 3, ANY_FORM_WIDTH, ANY_FORM_WIDTH, 0, 5});
     }
 }
+
+void run_wide_experts(op_rig *rig, size_t form) {
+    apply_experts(
+        rig, (mixture){14, 2 + form % 2, 2, width_for(form, 590), width_for(form, 140), form, 0});
+}

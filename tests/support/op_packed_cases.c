@@ -162,12 +162,14 @@ void give_window(op_rig *rig, const moe_window *window, size_t width) {
                               window->packing, width);
 }
 
-static const struct {
+typedef struct {
     size_t heads, width, window, most, ratio;
     float scale;
     bool whole_span;
     rig_sequence sequences[RIG_SEQUENCES + 1];
-} WINDOWS[] = {
+} window_shape;
+
+static const window_shape WINDOWS[] = {
     {64, 512, 128, 70, 2, 0.044F, false, {{400, 2}, {0, 2}}},
     {6, 64, 7, 5, 1, 0.125F, false, {{0, 70}, {3, 9}, {200, 20}}},
     {13, 96, 70, 0, 1, 8, false, {{0, 101}, {69, 5}}}, // no list, and weights that vanish
@@ -179,26 +181,26 @@ static const struct {
     {3, 32, 7, 0, 1, 0.3F, true, {{20, 70}, {2, 3}}},
 };
 
-void run_window_attention(op_rig *rig, size_t variant) {
-    size_t heads = WINDOWS[variant].heads, width = WINDOWS[variant].width;
+static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_place) {
+    size_t heads = shape->heads, width = shape->width;
     moe_window window = {.packing = MOE_PACK_FP8,
-                         .window = WINDOWS[variant].window,
+                         .window = shape->window,
                          .state_offset = STATE_OFFSET,
-                         .series = {256, width, WINDOWS[variant].ratio, MOE_PACK_FP4_FINE},
+                         .series = {256, width, shape->ratio, MOE_PACK_FP4_FINE},
                          .sinks = rig_numbers(rig, heads, -2, 3),
-                         .scale = WINDOWS[variant].scale,
-                         .whole_span = WINDOWS[variant].whole_span};
-    rig_sequences(rig, WINDOWS[variant].sequences);
+                         .scale = shape->scale,
+                         .whole_span = shape->whole_span};
+    rig_sequences(rig, shape->sequences);
     if (window.whole_span) // rows that see each other cannot be split into steps
         rig->step_rows = RIG_ROWS;
     rig_limit(rig, (moe_limits){.packed_heads = heads, .packed_width = width});
     give_series(rig, window.series);
     give_window(rig, &window, width);
     moe_index_lists lists = {0};
-    if (WINDOWS[variant].most)
-        lists = sparse_lists(rig, WINDOWS[variant].most, window.series.ratio);
+    if (shape->most)
+        lists = sparse_lists(rig, shape->most, window.series.ratio);
     moe_view q = rig_input(rig, heads, width, 2);
-    moe_view out = variant % 2 ? q : rig_output(rig, heads, width);
+    moe_view out = in_place ? q : rig_output(rig, heads, width);
     moe_view recent = rig_input(rig, 1, width, 1), compressed = rig_input(rig, 1, width, 1);
     size_t row_bytes = moe_packed_bytes(window.packing, width);
     void *fresh = rig_memory(rig, rig->rows * row_bytes);
@@ -213,6 +215,15 @@ void run_window_attention(op_rig *rig, size_t variant) {
     for (size_t i = 0; i < rig->sequence_count; i++)
         keep_bytes(rig, (const char *)rig->sequences[i].recurrent + STATE_OFFSET,
                    (window.window - 1) * row_bytes);
+}
+
+void run_window_attention(op_rig *rig, size_t variant) {
+    attend_to_window(rig, &WINDOWS[variant], variant % 2);
+}
+
+void run_long_window_attention(op_rig *rig) {
+    attend_to_window(rig, &(window_shape){62, 512, 50, 21, 2, 0.044F, false, {{400, 80}, {0, 70}}},
+                     true);
 }
 
 void run_hyper_connections(op_rig *rig, size_t variant) {

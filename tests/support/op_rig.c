@@ -274,3 +274,29 @@ void rig_keep_recurrent(op_rig *rig, size_t offset, size_t count) {
         check_written(rig);
     }
 }
+
+// NaNs differ between processors, and count as one.
+static bool agree(float got, float expected, float allowed) {
+    if (isnan(expected) || isnan(got))
+        return isnan(expected) && isnan(got);
+    return moe_bits_of_float(got) == moe_bits_of_float(expected) || fabsf(got - expected) < allowed;
+}
+
+void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_fault *fault) {
+    const rig_result *got = rig->results, *expected = reference->results;
+    if (!got)
+        moe_fail(fault, MOE_FAULT_DEVICE, "the case left no results");
+    for (size_t back = 0; got; got = got->next, expected = expected->next, back++) {
+        float largest = 0;
+        for (size_t i = 0; i < got->count; i++)
+            if (isfinite(expected->values[i]))
+                largest = fmaxf(largest, fabsf(expected->values[i]));
+        for (size_t i = 0; i < got->count; i++)
+            if (!agree(got->values[i], expected->values[i], tolerance * largest))
+                moe_fail(fault, MOE_FAULT_DEVICE,
+                         "in steps of %zu rows, number %zu of the last result but %zu is %.9g, but "
+                         "%.9g on %s in one step (largest %g)",
+                         rig->step_rows, i, back, got->values[i], expected->values[i],
+                         reference->backend->name, largest);
+    }
+}

@@ -41,21 +41,22 @@ static size_t widest_input(const moe_limits *limits) {
     return moe_max(dense, moe_max(limits->expert_input, limits->expert_inner));
 }
 
-static size_t scratch_before(const moe_limits *limits, size_t thread) {
-    return thread * moe_scratch_bytes(widest_input(limits));
+static size_t scratch_before(const moe_cpu *cpu, const moe_limits *limits, size_t thread) {
+    return cpu->mirrors ? 0 : thread * moe_scratch_bytes(widest_input(limits));
 }
 
 void *moe_batch_scratch(const moe_cpu *cpu, size_t thread) {
-    return (char *)cpu->workspace + scratch_before(&cpu->limits, thread);
+    return (char *)cpu->workspace + scratch_before(cpu, &cpu->limits, thread);
 }
 
 bool moe_batch_has_scratch(moe_cpu *cpu, const char *op) {
-    return moe_cpu_workspace_holds(cpu, scratch_before(&cpu->limits, moe_pool_threads(cpu->pool)),
-                                   op);
+    return moe_cpu_workspace_holds(
+        cpu, scratch_before(cpu, &cpu->limits, moe_pool_threads(cpu->pool)), op);
 }
 
 size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *limits) {
-    size_t threads = moe_pool_threads(((const moe_cpu *)backend)->pool);
+    const moe_cpu *cpu = (const moe_cpu *)backend;
+    size_t threads = moe_pool_threads(cpu->pool);
     // The costliest token meets floats and three kinds of codes, or passes through an expert.
     size_t width = widest_input(limits);
     size_t token = moe_token_bytes(width, false) + 3 * moe_token_bytes(width, true) +
@@ -64,7 +65,7 @@ size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *li
     size_t wanted =
         moe_min(moe_round_up(limits->rows, MOE_TOKEN_GROUP) * moe_max(limits->picks, 1) * token,
                 4 * MOE_MIB + threads * MOE_MIB / 2);
-    return scratch_before(limits, threads) + moe_max(wanted, MOE_TOKEN_GROUP * token);
+    return scratch_before(cpu, limits, threads) + moe_max(wanted, MOE_TOKEN_GROUP * token);
 }
 
 static void *take(moe_batch *batch, size_t bytes) {
@@ -97,8 +98,13 @@ static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term
     }
     // Without an instruction for dot products, unpacking pays off sooner.
     size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
-    moe_operand operand = {term->in, term->tokens, weights->cols, form,
-                           .panels = term->tokens > streamed};
+    bool mirrored = batch->cpu->mirrors;
+    moe_operand operand = {term->in,
+                           term->tokens,
+                           weights->cols,
+                           form,
+                           .panels = !mirrored && term->tokens > streamed,
+                           .mirrored = mirrored};
     operand.prepared = take(batch, moe_prepared_bytes(&operand));
     if (!operand.prepared || s->size.operands == MOST_TERMS ||
         operand.cols > widest_input(&batch->cpu->limits))
@@ -144,7 +150,10 @@ static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t threa
     static moe_tile_kernel *const panels[] = MOE_ISA_TABLE(moe_multiply_panels);
     static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_stream_codes);
     static moe_tile_kernel *const floats[] = MOE_ISA_TABLE(moe_stream_floats);
+    static moe_tile_kernel *const mirror[] = MOE_ISA_TABLE(moe_mirror_codes);
     moe_tile_kernel *const *streams = tile->in->form.parts ? codes : floats;
+    if (tile->in->mirrored)
+        streams = mirror;
     (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_batch_scratch(cpu, thread));
 }
 
@@ -220,7 +229,8 @@ static void run_stage(stage *s) {
 }
 
 static void clear(moe_batch *batch) {
-    batch->used = scratch_before(&batch->cpu->limits, moe_pool_threads(batch->cpu->pool));
+    batch->used =
+        scratch_before(batch->cpu, &batch->cpu->limits, moe_pool_threads(batch->cpu->pool));
     for (size_t i = 0; i < MOE_STAGES; i++) {
         batch->stages[i].cpu = batch->cpu;
         batch->stages[i].size = (stage_size){0, 0};

@@ -24,7 +24,7 @@ typedef struct {
     moe_reg scale;
     struct {
         moe_words start; // of moe_dot's sums: minus the weights' zero times the sum of the codes
-        moe_reg total;   // scale times the sum of the codes
+        moe_reg total;   // the sum of the codes, times `scale` unless mirrored
     } part[2];
 } moe_token_blocks;
 

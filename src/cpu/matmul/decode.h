@@ -342,3 +342,18 @@ MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_curs
         moe_decode_stream(run, form, out);
     }
 }
+
+enum { MOE_PREFETCH_BYTES = 2048 };
+
+// Decodes a run of a row that needs no guard, and asks for the bytes that are well ahead of it.
+MOE_INLINE void moe_stream_run(moe_coding coding, const moe_reader *reader, size_t row, size_t run,
+                               moe_weight_blocks *weights) {
+    moe_cursor at = moe_cursor_at(coding, reader, row, run);
+    moe_prefetch(at.plane[MOE_CODES] + MOE_PREFETCH_BYTES,
+                 (size_t)MOE_CODING[coding].eight_blocks * MOE_REG_LANES / 8);
+    if (coding >= MOE_CODING_AFFINE_2)
+        moe_prefetch(at.plane[MOE_SCALES] + MOE_PREFETCH_BYTES / 8, 1);
+    if (coding >= MOE_CODING_AFFINE_2 && MOE_CODING[coding].form.offset)
+        moe_prefetch(at.plane[MOE_OFFSETS] + MOE_PREFETCH_BYTES / 8, 1);
+    moe_decode(coding, reader, at, moe_run_at(coding, at), weights);
+}

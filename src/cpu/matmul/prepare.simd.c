@@ -12,7 +12,7 @@ MOE_INLINE void transpose_blocks(const float *blocks, moe_reg columns[MOE_BLOCK]
         moe_transpose(&columns[first], sizeof(moe_reg), blocks + first, MOE_BLOCK * sizeof(float));
 }
 
-static void sum_parts(moe_block_form form, moe_token_blocks *out) {
+static void sum_parts(moe_block_form form, moe_reg scale, moe_token_blocks *out) {
     bool wide = moe_is_wide(form);
     moe_words zeros = moe_dot_codes(moe_words_splat(form.zero * 0x01010101U), wide);
     const moe_words *codes = out->codes;
@@ -23,12 +23,13 @@ static void sum_parts(moe_block_form form, moe_token_blocks *out) {
             sum = moe_dot(sum, moe_words_splat(0x01010101), *codes, false);
         }
         out->part[part].start = moe_dot_negate(start, wide);
-        out->part[part].total = out->scale * moe_reg_of_ints(moe_dot_result(sum, false));
+        out->part[part].total = scale * moe_reg_of_ints(moe_dot_result(sum, false));
     }
 }
 
 // `blocks` has one block for each lane.
-static void quantize(moe_block_form form, const float *blocks, moe_token_blocks *out) {
+static void quantize(const moe_operand *operand, const float *blocks, moe_token_blocks *out) {
+    moe_block_form form = operand->form;
     moe_reg columns[MOE_BLOCK];
     transpose_blocks(blocks, columns);
     // Magnitudes rank as their bits do, with NaN on top.
@@ -50,7 +51,7 @@ static void quantize(moe_block_form form, const float *blocks, moe_token_blocks 
         }
         out->codes[word] = codes;
     }
-    sum_parts(form, out);
+    sum_parts(form, operand->mirrored ? moe_reg_splat(1) : out->scale, out);
 }
 
 static void prepare_stream(const moe_operand *operand, size_t token) {
@@ -64,12 +65,12 @@ static void prepare_stream(const moe_operand *operand, size_t token) {
     }
     moe_token_blocks *to = moe_prepared_token(operand, token);
     for (; cols >= MOE_RUN; cols -= MOE_RUN, from += MOE_RUN)
-        quantize(operand->form, from, to++);
+        quantize(operand, from, to++);
     if (cols) {
         float rest[MOE_RUN] = {0};
         for (size_t copy = 0; copy < moe_rows_in_run(operand->cols); copy++)
             memcpy(rest + copy * cols, from, cols * sizeof(float));
-        quantize(operand->form, rest, to);
+        quantize(operand, rest, to);
     }
 }
 
@@ -87,7 +88,7 @@ static void prepare_lanes(const moe_operand *operand, size_t first) {
                               i < count ? moe_reg_load_part(from + i, count - i) : moe_reg_zero());
         }
         if (operand->form.parts) {
-            quantize(operand->form, (const float *)staged,
+            quantize(operand, (const float *)staged,
                      (moe_token_blocks *)to + moe_panel_slot(block, blocks));
             continue;
         }

@@ -6,7 +6,6 @@ enum {
     // Rows from distant places take turns, since one stream of reads does not reach the memory's
     // rate.
     STREAMS = 2 * AT_ONCE,
-    PREFETCH_BYTES = 2048,
 };
 
 // As many rows as a register has lanes, whose sums are finished together. Where `together` of the
@@ -51,14 +50,7 @@ MOE_INLINE moe_reg fold_run(moe_block_form form, moe_reg sum, dots products,
 
 MOE_INLINE void read_run(moe_coding coding, const moe_reader *reader, size_t row, size_t run,
                          moe_weight_blocks *weights) {
-    moe_cursor at = moe_cursor_at(coding, reader, row, run);
-    moe_prefetch(at.plane[MOE_CODES] + PREFETCH_BYTES,
-                 (size_t)MOE_CODING[coding].eight_blocks * MOE_REG_LANES / 8);
-    if (coding >= MOE_CODING_AFFINE_2)
-        moe_prefetch(at.plane[MOE_SCALES] + PREFETCH_BYTES / 8, 1);
-    if (coding >= MOE_CODING_AFFINE_2 && MOE_CODING[coding].form.offset)
-        moe_prefetch(at.plane[MOE_OFFSETS] + PREFETCH_BYTES / 8, 1);
-    moe_decode(coding, reader, at, moe_run_at(coding, at), weights);
+    moe_stream_run(coding, reader, row, run, weights);
     moe_make_ready(MOE_CODING[coding].form, weights);
 }
 
@@ -202,7 +194,7 @@ static size_t stream_open_rows(row_group *group) {
         reader->stride[plane] *= group->together;
     }
     // The loops ask only for bytes that are well ahead of them.
-    for (size_t at = 0; at < PREFETCH_BYTES; at += MOE_CACHE_LINE)
+    for (size_t at = 0; at < MOE_PREFETCH_BYTES; at += MOE_CACHE_LINE)
         for (size_t row = 0; row < rows; row += apart)
             moe_prefetch(reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] + at, 1);
     for (size_t done = 0, turn = 0, row = 0; done < rows; done += group->count) {

@@ -1,0 +1,50 @@
+// Divides a GPU layer's misses between the bus and the CPU, so that both finish together. The two
+// give the same bits, which is what allows a clock to decide. Times are in seconds.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum { MOE_CPU_EXPERTS_AUTO, MOE_CPU_EXPERTS_OFF, MOE_CPU_EXPERTS_ALL } moe_cpu_experts;
+
+// The most rows of a step that is divided, and of those the most for an expert on the CPU.
+enum { MOE_DIVIDED_ROWS = 32, MOE_DIVIDED_TOKENS = 8 };
+
+typedef struct {
+    moe_cpu_experts mode;
+
+    // Estimates.
+    double bus_pace, cpu_pace; // for each byte
+    double lead;               // from the CPU's being given work to its starting
+    double gap;                // from the end of a layer's experts to the next request
+
+    double bus_free; // when the uploads so far will have landed
+    double done;     // when this layer's experts will be at hand; 0 outside a divided layer
+    bool ended_on_bus;
+
+    double cpu_bytes;            // given to the CPU, and not yet done
+    double cpu_given, cpu_began; // when; the latter is 0 until it has
+    // In this layer and the one before. Threads that had gone to sleep are not timed.
+    bool cpu_used, cpu_warm;
+
+    double saved;  // for trying a CPU that seems too slow
+    size_t trials; // still to make
+} moe_division;
+
+// A request begins, and its last expert has been taken, though perhaps not yet `landed`.
+void moe_division_open(moe_division *division, double now, double bus_pace, bool bus_idle);
+void moe_division_close(moe_division *division, double now, bool landed);
+// What follows is not the next layer.
+void moe_division_pause(moe_division *division);
+
+// Whether the CPU takes an expert that `tokens` rows picked. If not, it is for the bus.
+bool moe_division_offer(moe_division *division, double now, size_t bytes, size_t tokens);
+void moe_division_upload(moe_division *division, double now, size_t bytes, bool guessed);
+// Whether the first of `left` guesses for the next layer would land before the CPU had run them
+// all. One that is `doubtful` may only fill time in which the bus would be idle.
+bool moe_division_uploads_guess(const moe_division *division, double now, size_t bytes, size_t left,
+                                bool doubtful);
+
+// Around the CPU's work on all that it has taken.
+void moe_division_cpu_begins(moe_division *division, double now);
+void moe_division_cpu_ends(moe_division *division, double now);
