@@ -1,6 +1,6 @@
 // Attention over a window and a list of rows, in float32 in both precisions. A warp takes one
-// head, and the warps of a block share each tile of keys once it is unpacked. Tiles count from a
-// row's oldest key, so the order of every sum follows from the position and the list alone.
+// head or a few, and the warps of a block share each tile of keys once it is unpacked. Tiles count
+// from a row's oldest key, so the order of every sum follows from the position and the list alone.
 //
 // With many rows, a block walks through all the tiles. With few, one kernel scores each tile in a
 // block of its own, and another sums 32 columns in each block. The bits are the same.
@@ -12,13 +12,14 @@ namespace {
 
 constexpr unsigned WARPS = THREADS / WARP, TILE = WARP;
 constexpr unsigned TOGETHER = 8, FEW_ROWS = 16; // loads in flight; rows that do not fill a GPU
+constexpr unsigned WALKED_HEADS = 4;            // by each warp, where that still fills the GPU
 constexpr unsigned MOST_WIDTH = 512, EACH = MOST_WIDTH / WARP;
 
 // Calls work(n, column) for the columns that this lane holds.
 template <typename Work> __device__ void each_column(unsigned width, Work work) {
 #pragma unroll
     for (unsigned n = 0; n < EACH; n++)
-        if (unsigned column = n * WARP + threadIdx.x % WARP; column < width)
+        if (unsigned column = n * WARP + threadIdx.x % WARP; width == MOST_WIDTH || column < width)
             work(n, column);
 }
 
@@ -66,10 +67,15 @@ struct attender {
                     [&](unsigned n, unsigned i) { query[n] = at(p.q, blockIdx.x, head)[i]; });
     }
 
+    // Begins and ends with a barrier.
     __device__ void unpack(float *tile, unsigned first, unsigned count) const {
+        __shared__ moe_packed_row rows[TILE];
+        if (warp == 0)
+            rows[lane] = key(first + lane);
+        __syncthreads();
 #pragma unroll 1
         for (unsigned k = warp; k < count; k += WARPS) {
-            moe_packed_row row = key(first + k);
+            moe_packed_row row = rows[k];
 #pragma unroll 1
             for (unsigned column = lane; column < width; column += TOGETHER * WARP) {
                 packed_number numbers[TOGETHER];
@@ -101,31 +107,110 @@ struct attender {
     }
 };
 
-__global__ void __launch_bounds__(THREADS, 2) walk_kernel(const __grid_constant__ problem p) {
-    extern __shared__ float tile[]; // [TILE, width]
-    await_earlier();
-    attender own = {p};
-    unsigned width = own.width, keys = unsigned(own.keys.count);
-    float query[EACH] = {}, sums[EACH] = {};
-    running_softmax softmax = {p.window.sinks[own.head], 1};
-    own.load_query(query);
-    for (unsigned first = 0; first < keys; first += TILE) {
-        unsigned count = min(TILE, keys - first);
-        __syncthreads();
-        own.unpack(tile, first, count);
-        float2 weights = softmax.take(own.score(query, tile, count));
-        each_column(width, [&](unsigned n, unsigned) { sums[n] *= weights.y; });
+// Lane i receives lane_sum of value i, with its bits, for a fifth of the shuffles.
+__device__ float sum_each(float (&values)[WARP]) {
+#pragma unroll
+    for (unsigned step = 0; step < 5; step++) {
+        unsigned distance = WARP / 2 >> step;
+        bool upper = threadIdx.x & distance;
+#pragma unroll
+        for (unsigned i = 0; i < WARP / 2; i++)
+            if (i < distance) {
+                float low = values[i], high = values[i + distance];
+                values[i] =
+                    (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
+            }
+    }
+    return values[0];
+}
+
+// A warp's heads, which share each number that it reads from the tile.
+template <unsigned HEADS> struct walker {
+    struct alignas(HEADS * sizeof(float)) by_head {
+        float of[HEADS];
+    };
+    float queries[HEADS][EACH] = {}, sums[HEADS][EACH] = {};
+    running_softmax softmax[HEADS];
+
+    // What lies beyond the last key is multiplied too, and never used.
+    __device__ void multiply(by_head *dots, const float *tile, unsigned width,
+                             unsigned count) const {
+#pragma unroll 1
+        for (unsigned first = 0; first < count; first += WARP / HEADS) {
+            float parts[WARP] = {};
+#pragma unroll
+            for (unsigned k = 0; k < WARP / HEADS; k++)
+                each_column(width, [&](unsigned n, unsigned i) {
+                    float key = tile[(first + k) * width + i];
+#pragma unroll
+                    for (unsigned h = 0; h < HEADS; h++)
+                        parts[k * HEADS + h] = fmaf(queries[h][n], key, parts[k * HEADS + h]);
+                });
+            reinterpret_cast<float *>(dots + first)[threadIdx.x % WARP] = sum_each(parts);
+        }
+        __syncwarp();
+    }
+
+    // Turns the dots into weights.
+    __device__ void weigh(by_head *dots, float scale, unsigned count) {
+        unsigned lane = threadIdx.x % WARP;
+        by_head own = dots[lane];
+#pragma unroll
+        for (unsigned h = 0; h < HEADS; h++) {
+            float2 weights = softmax[h].take(lane < count ? own.of[h] * scale : -INFINITY);
+            own.of[h] = weights.x;
+#pragma unroll
+            for (float &sum : sums[h])
+                sum *= weights.y;
+        }
+        dots[lane] = own;
+        __syncwarp();
+    }
+
+    __device__ void add(const by_head *weights, const float *tile, unsigned width, unsigned count) {
+#pragma unroll 2
         for (unsigned k = 0; k < count; k++) {
-            float share = __shfl_sync(ALL_LANES, weights.x, k);
+            by_head shares = weights[k];
             each_column(width, [&](unsigned n, unsigned i) {
-                sums[n] = fmaf(share, tile[k * width + i], sums[n]);
+                float value = tile[k * width + i];
+#pragma unroll
+                for (unsigned h = 0; h < HEADS; h++)
+                    sums[h][n] = fmaf(shares.of[h], value, sums[h][n]);
             });
         }
     }
-    if (!own.repeats())
-        each_column(width, [&](unsigned n, unsigned i) {
-            at(p.out, blockIdx.x, own.head)[i] = sums[n] / softmax.total;
-        });
+};
+
+// With FULL, the width is MOST_WIDTH, and no column needs a test.
+template <unsigned HEADS, bool FULL>
+__global__ void __launch_bounds__(THREADS, 1) walk_kernel(const __grid_constant__ problem p) {
+    extern __shared__ float tile[]; // [TILE, width]
+    __shared__ typename walker<HEADS>::by_head shares[WARPS][TILE];
+    await_earlier();
+    attender own = {p};
+    unsigned width = FULL ? MOST_WIDTH : own.width, keys = unsigned(own.keys.count);
+    unsigned first_head = (blockIdx.y * WARPS + own.warp) * HEADS;
+    walker<HEADS> heads;
+#pragma unroll
+    for (unsigned h = 0; h < HEADS; h++) {
+        own.head = min(first_head + h, unsigned(p.q.heads - 1));
+        own.load_query(heads.queries[h]);
+        heads.softmax[h] = {p.window.sinks[own.head], 1};
+    }
+    for (unsigned first = 0; first < keys; first += TILE) {
+        unsigned count = min(TILE, keys - first);
+        own.unpack(tile, first, count);
+        heads.multiply(shares[own.warp], tile, width, count);
+        heads.weigh(shares[own.warp], p.window.scale, count);
+        heads.add(shares[own.warp], tile, width, count);
+    }
+#pragma unroll
+    for (unsigned h = 0; h < HEADS; h++)
+        if (first_head + h < p.q.heads)
+            each_column(width, [&](unsigned n, unsigned i) {
+                at(p.out, blockIdx.x, first_head + h)[i] =
+                    heads.sums[h][n] / heads.softmax[h].total;
+            });
 }
 
 // blockIdx.z is the tile.
@@ -204,7 +289,8 @@ __global__ void __launch_bounds__(THREADS)
 } // namespace
 
 void load_window_attention(gpu &g) {
-    load_kernels(g, walk_kernel, score_kernel, sum_kernel, slide_kernel);
+    load_kernels(g, walk_kernel<1, false>, walk_kernel<WALKED_HEADS, true>, score_kernel,
+                 sum_kernel, slide_kernel);
 }
 
 // Only a short cut needs it: a row that finds too little walks.
@@ -231,8 +317,12 @@ void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_
         rows * q.heads * p.tiles * TILE * sizeof(float) <= g.scratch_bytes) {
         launch(g, score_kernel, {{rows, groups, unsigned(p.tiles)}, THREADS, tile_bytes}, p);
         launch(g, sum_kernel, {{rows, groups, blocks_for(q.width, WARP)}}, p);
+    } else if (q.width == MOST_WIDTH &&
+               rows * q.heads >= g.multiprocessors * WARPS * WALKED_HEADS) {
+        launch(g, walk_kernel<WALKED_HEADS, true>,
+               {{rows, ceil_div(groups, WALKED_HEADS)}, THREADS, tile_bytes}, p);
     } else {
-        launch(g, walk_kernel, {{rows, groups}, THREADS, tile_bytes}, p);
+        launch(g, walk_kernel<1, false>, {{rows, groups}, THREADS, tile_bytes}, p);
     }
     launch(g, slide_kernel, {{unsigned(window->window - 1), unsigned(g.step.count)}}, g.step,
            *window, moe_packed_bytes(window->packing, q.width));
