@@ -89,12 +89,13 @@ __global__ void __launch_bounds__(THREADS)
         to[at] = sent.bytes[at];
 }
 
-// Copies are not queued, and overlap nothing.
+// Copies are not queued, and overlap nothing. They go on after a failure, since the host will
+// remember them as made.
 template <typename... Parameters>
 void launch_on(gpu &g, cudaStream_t stream, void (*kernel)(Parameters...), unsigned blocks,
                typename exactly<Parameters>::type... arguments) {
     void *addresses[] = {&arguments...};
-    if (!moe_failed(&g.fault) && blocks)
+    if (blocks)
         check(g, cudaLaunchKernel(kernel, blocks, THREADS, addresses, 0, stream));
 }
 
@@ -273,9 +274,9 @@ void write_tables(gpu &g, void *to) {
     if (g.tables.failed) {
         (void)moe_fail_memory(&g.fault);
         moe_buffer_free(&g.tables);
-        return;
     }
-    write(&g.base, to, g.tables.data, g.tables.length);
+    if (!moe_failed(&g.fault)) // which may be that they do not fit
+        write(&g.base, to, g.tables.data, g.tables.length);
     moe_buffer_truncate(&g.tables, 0);
 }
 
