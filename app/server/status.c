@@ -114,7 +114,8 @@ static void engine_metrics(buffer *out, const server *owner, const moe_activity 
     metric(out, "vram_budget_bytes", owner->plan->vram->budget, "The ceiling for GPU memory");
     metric(out, "vram_state_bytes", now->vram_state_bytes, "GPU memory that holds state");
     metric(out, "vram_hits_total", total->vram_hits, "Picked experts that were on the GPU");
-    metric(out, "cpu_experts_total", total->cpu_experts, "Those that the CPU ran for the GPU");
+    metric(out, "cpu_experts_total", total->cpu_experts,
+           "Picked experts that the CPU ran for the GPU");
     metric(out, "experts_in_vram", experts_in(owner, now, MOE_IN_VRAM), "Experts on the GPU");
 }
 

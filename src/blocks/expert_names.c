@@ -59,5 +59,5 @@ void moe_bind_experts(moe_binder *binder) {
     binder->limits.experts = moe_max(binder->limits.experts, config->experts);
     binder->limits.picks = moe_max(binder->limits.picks, config->routing.picks);
     binder->limits.expert_input = hidden;
-    binder->limits.expert_inner = config->inner;
+    binder->limits.expert_inner = moe_max(binder->limits.expert_inner, config->inner);
 }

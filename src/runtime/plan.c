@@ -199,7 +199,8 @@ static size_t choose_context(const moe_planner *self) {
         size_t middle = (low + high + 1) / 2;
         bool fitting = true;
         for (moe_tier tier = 0; tier < tiers_in_use(self); tier++)
-            fitting &= moe_size_need(self, tier, self->plan->chunk, middle) <=
+            fitting &= moe_size_need(self, tier, self->plan->chunk, middle) +
+                           moe_size_stand_in(self, tier) <=
                        self->plan->stage[tier].budget;
         if (fitting)
             low = middle;

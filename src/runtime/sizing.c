@@ -168,21 +168,25 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     plan->stage[tier].overhead += embedding + *spare;
 }
 
+size_t moe_size_stand_in(const moe_planner *self, moe_tier tier) {
+    const moe_backend *mirror = self->machine->mirror;
+    if (tier != MOE_TIER_HOST || !mirror || !moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
+        return 0;
+    size_t bytes = aligned(moe_stand_in_bytes(mirror, &self->model->limits));
+    return bytes + aligned(moe_kernel_share(tier, bytes));
+}
+
 // A device that will hold every expert is better off with each uploaded once. The least budget
 // does without.
-static size_t size_stand_in(const moe_planner *self, size_t spare, size_t state) {
+static size_t add_stand_in(const moe_planner *self, size_t spare) {
     moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
-    const moe_stage_plan *device = &self->plan->stage[MOE_TIER_DEVICE];
-    self->plan->has_stand_in = false;
-    if (!self->machine->mirror || !moe_stage_runs(device) ||
-        moe_slots_count(&device->slots).complete)
-        return 0;
-    size_t bytes = aligned(moe_stand_in_bytes(self->machine->mirror, &host->limits));
+    size_t bytes = moe_size_stand_in(self, MOE_TIER_HOST);
     size_t slots =
         self->settings->preload ? moe_slots_count(&host->slots).bytes : host->least_slot_bytes;
-    if (spare < aligned(slots) + state + bytes + MOE_DIRECT_ALIGNMENT)
-        return 0;
-    self->plan->has_stand_in = true;
+    size_t state = moe_holding_bytes(host->state, self->plan->context);
+    self->plan->has_stand_in = bytes && aligned(slots) + aligned(state) + bytes <= spare &&
+                               !moe_slots_count(&self->plan->stage[MOE_TIER_DEVICE].slots).complete;
+    bytes *= self->plan->has_stand_in;
     host->overhead += bytes;
     return bytes;
 }
@@ -196,7 +200,7 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context) +
                            moe_round_up(journal, moe_holding_unit(stage->state)));
     if (tier == MOE_TIER_HOST)
-        spare -= size_stand_in(self, spare, state);
+        spare -= add_stand_in(self, spare);
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;

@@ -80,7 +80,8 @@ bool moe_division_uploads_guess(const moe_division *division, double now, size_t
 }
 
 void moe_division_cpu_begins(moe_division *division, double now) {
-    division->cpu_began = now;
+    if (division->cpu_began == 0)
+        division->cpu_began = now;
     division->cpu_used = true;
 }
 

@@ -45,6 +45,6 @@ void moe_division_upload(moe_division *division, double now, size_t bytes, bool 
 bool moe_division_uploads_guess(const moe_division *division, double now, size_t bytes, size_t left,
                                 bool doubtful);
 
-// Around the CPU's work on all that it has taken.
+// Around the CPU's work on all that it has taken, which may begin in several batches.
 void moe_division_cpu_begins(moe_division *division, double now);
 void moe_division_cpu_ends(moe_division *division, double now);

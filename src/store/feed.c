@@ -4,6 +4,9 @@
 // More would put wrong guesses ahead of the experts that are wanted, unless few are wrong.
 static const size_t GUESSED_UPLOAD_BYTES = 6 * MOE_MIB;
 static const float FEW_WRONG = 0.1F;
+// An expert is hot if it is picked so many times as often as the average one, and as the last one
+// evicted.
+static const float HOT = 3;
 
 static size_t device_bytes(const moe_store *store, size_t key) {
     return store->device.layer_bytes[key / store->usage.experts];
@@ -17,7 +20,17 @@ bool moe_feed_suits_cpu(const moe_stored_expert *expert) {
     return true;
 }
 
+// What the CPU runs never enters the device's cache, so an expert that belongs there is uploaded.
+static bool belongs_on_device(const moe_store *store, size_t key) {
+    float share = moe_usage_share(&store->usage, key), wait = store->device.slots.evicted_wait;
+    bool has_room = wait == 0;
+    return has_room ||
+           (share * (float)store->usage.experts > HOT * (float)store->picks && share * wait > HOT);
+}
+
 static bool offer_to_cpu(moe_store *store, const claim *wanted) {
+    if (store->division.mode == MOE_CPU_EXPERTS_AUTO && belongs_on_device(store, wanted->key))
+        return false;
     return moe_feed_suits_cpu(expert_of(store, wanted->key)) &&
            moe_division_offer(&store->division, moe_now(), device_bytes(store, wanted->key),
                               wanted->tokens);
@@ -125,7 +138,11 @@ size_t moe_feed_gather(moe_store *store) {
 // The device is not yet done with the batch, so its slots note which ops to wait for, and stay
 // leased a while: reusing them at once would make each upload wait for the ops before it.
 void moe_feed_retire(moe_store *store) {
-    moe_division_cpu_ends(&store->division, moe_now());
+    bool cpu_has_more = false;
+    for (size_t i = store->taken; i < store->wanted; i++)
+        cpu_has_more |= store->claims[i].for_cpu;
+    if (!cpu_has_more)
+        moe_division_cpu_ends(&store->division, moe_now());
     moe_backend *backend = store->device.backend;
     moe_ticket issued = store->batch < store->taken ? backend->link->mark(backend) : 0;
     for (; store->batch < store->taken; store->batch++) {

@@ -60,6 +60,10 @@ void moe_usage_record(moe_usage *usage, size_t layer, const uint32_t *counts, si
     }
 }
 
+float moe_usage_share(const moe_usage *usage, size_t key) {
+    return usage->usual[key] / fmaxf(usage->evidence[key / usage->experts], FLOOR);
+}
+
 // The file holds one float32 for each key: the share of tokens that picked it.
 void moe_usage_load(moe_usage *usage, const char *path) {
     size_t keys = usage->layers * usage->experts, bytes = keys * sizeof(float);
@@ -81,7 +85,7 @@ void moe_usage_load(moe_usage *usage, const char *path) {
 void moe_usage_save(const moe_usage *usage, const char *path) {
     moe_buffer file = {0};
     for (size_t key = 0; key < usage->layers * usage->experts; key++) {
-        float share = usage->usual[key] / fmaxf(usage->evidence[key / usage->experts], FLOOR);
+        float share = moe_usage_share(usage, key);
         moe_buffer_append(&file, &share, sizeof share);
     }
     moe_fault ignored = {0};

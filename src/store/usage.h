@@ -30,6 +30,9 @@ static inline float moe_usage_wait(const moe_usage *usage, size_t key) {
     return 1 / usage->chance[key] + (ahead > 0 ? ahead : ahead + 1);
 }
 
+// The share of tokens that usually pick it.
+float moe_usage_share(const moe_usage *usage, size_t key);
+
 // What earlier runs saw. Both are best effort: the file is only a hint.
 void moe_usage_load(moe_usage *usage, const char *path);
 void moe_usage_save(const moe_usage *usage, const char *path);

@@ -90,8 +90,25 @@ static void a_cpu_that_was_busy_is_used_again(void **state) {
     assert_true(seconds_a_layer(&s, &idle) < 1.1 * best_seconds(&idle));
 }
 
+static void work_in_several_batches_is_timed_as_one(void **state) {
+    (void)state;
+    moe_division division = {.mode = MOE_CPU_EXPERTS_ALL};
+    for (size_t layer = 1; layer <= 2; layer++) {
+        double now = 10 * (double)layer;
+        moe_division_open(&division, now, 0, true);
+        assert_true(moe_division_offer(&division, now, 1, 1));
+        assert_true(moe_division_offer(&division, now, 1, 1));
+        moe_division_cpu_begins(&division, now);
+        moe_division_cpu_begins(&division, now + 3);
+        moe_division_cpu_ends(&division, now + 6);
+        moe_division_close(&division, now + 6, true);
+    }
+    assert_true(division.cpu_pace == 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(is_near_the_best_for_any_two_rates),
-                                       cmocka_unit_test(a_cpu_that_was_busy_is_used_again)};
+                                       cmocka_unit_test(a_cpu_that_was_busy_is_used_again),
+                                       cmocka_unit_test(work_in_several_batches_is_timed_as_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
