@@ -26,7 +26,6 @@ void moe_division_open(moe_division *division, double now, double bus_pace, bool
 }
 
 void moe_division_close(moe_division *division, double now, bool landed) {
-
     division->done = landed ? now : fmax(division->done, now);
     division->ended_on_bus = !landed;
 }
