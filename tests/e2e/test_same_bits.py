@@ -125,7 +125,6 @@ def test_gpu_memory(cli, tiny, precision):
         cli,
         tiny,
         ["--precision", precision],
-        
         ["--vram-experts", tiny.picks + 2, "--chunk", 7],
         fewest,
         [*fewest, *smallest_cache(tiny)],
@@ -168,7 +167,6 @@ def test_the_cpu_takes_experts_only_where_it_has_the_same_bits(cli, tiny):
         return cli.json(*score, "--vram-experts", tiny.picks, *options)["stats"]["cpu_experts"]
 
     assert taken("--cpu-experts", "all") > len(tiny.ids)
-    
     assert taken("--cpu-experts", "off") == 0
     assert taken("--cpu-experts", "all", "--precision", "f32") == 0
 
