@@ -37,9 +37,9 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
   json-c libpcre2-8 libutf8proc libcurl libcrypto libxxhash ${system_libraries})
 
 # Everything, with its internal symbols visible: what the tests link.
-# The paths are relative, since the checkout may itself lie in a folder such as src/cuda.
+# The paths are relative, since the checkout may itself lie in a folder such as src/api.
 file(GLOB_RECURSE core_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|cpu|cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|backends/cpu|backends/cuda)/")
 list(FILTER core_sources EXCLUDE REGEX "${other_systems_sources}")
 add_library(moe_core STATIC ${core_sources})
 target_include_directories(moe_core PUBLIC src)

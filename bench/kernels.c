@@ -11,9 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/numbers.h"
 #include "base/platform.h"
-#include "cpu/cpu.h"
 #include "ops/view.h"
 #include "support/random_matrix.h"
 #include "support/testing.h"

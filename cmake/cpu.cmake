@@ -11,7 +11,7 @@ set(cpu_flags_avx512 ${cpu_flags_avx2} -mavx512f -mavx512bw -mavx512vl -mavx512d
 set(cpu_flags_neon -march=armv8.2-a+dotprod)
 
 get_filename_component(cpu_root ${CMAKE_CURRENT_LIST_DIR}/../src ABSOLUTE)
-file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_root}/cpu/*.c)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_root}/backends/cpu/*.c)
 set(simd_sources ${cpu_sources})
 list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
 list(REMOVE_ITEM cpu_sources ${simd_sources})

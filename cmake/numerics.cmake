@@ -10,11 +10,18 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-file(GLOB_RECURSE numeric_sources CONFIGURE_DEPENDS
-  src/base/minifloat.h src/format/dequantize.c src/format/gguf_config.c src/format/matrix.*
-  src/format/stored.c src/text/token_classes.c
-  src/ops/* src/cpu/* src/cuda/* src/state/* src/store/lookup.c src/blocks/* src/models/*
-  src/runtime/forward.c src/runtime/pass.c src/runtime/weights.c)
+set(numeric_sources "")
+foreach(pattern
+    base/minifloat.h quant/* format/gguf_config.c format/stored.c text/token_classes.c ops/*
+    backends/* kv/* tables/* nn/* models/* runtime/step/forward.c runtime/step/pass.c
+    runtime/weights.c)
+  file(GLOB_RECURSE matches CONFIGURE_DEPENDS src/${pattern})
+  # A source that moved away unnoticed could change the bits and leave old entries valid.
+  if(NOT matches)
+    message(FATAL_ERROR "cmake/numerics.cmake lists src/${pattern}, which does not exist")
+  endif()
+  list(APPEND numeric_sources ${matches})
+endforeach()
 set(numerics_header ${PROJECT_BINARY_DIR}/generated/numerics_version.h)
 # A placeholder, for tools that read the sources without building them.
 if(NOT EXISTS ${numerics_header})

@@ -6,12 +6,13 @@ from pathlib import Path
 
 ROWS = [
     ["base"],
+    ["quant"],
     ["format", "io", "text", "template", "grammar", "hub"],
     ["ops", "chat"],
-    ["cpu", "cuda", "state", "store"],
-    ["blocks"],
+    ["backends", "kv", "experts", "tables"],
+    ["nn"],
     ["models"],
-    ["runtime", "pack", "cluster"],
+    ["runtime", "speculative", "prompt_cache", "pack", "cluster"],
     ["api"],
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}

@@ -3,7 +3,7 @@
 
 #include "api/handle.h"
 #include "chat/turn.h"
-#include "grammar/guide.h"
+#include "grammar/matcher.h"
 
 struct moe_turn {
     moe_model *model;

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster/muster.h"
+#include "cluster/handshake.h"
 #include "cluster/split.h"
+#include "cluster/worker.h"
 #include "models/range.h"
 #include "pack/pack.h"
-#include "runtime/follow.h"
 
 static const double PATIENCE = 30, LEAST_PATIENCE = 1;
 

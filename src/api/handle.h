@@ -6,9 +6,9 @@
 
 #include "api/boundary.h"
 #include "chat/prompt.h"
-#include "grammar/lexicon.h"
-#include "runtime/forecast.h"
-#include "runtime/scheduler.h"
+#include "grammar/token_trie.h"
+#include "runtime/plan/forecast.h"
+#include "runtime/scheduler/scheduler.h"
 #include "text/tokenizer.h"
 
 typedef struct {

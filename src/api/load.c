@@ -4,7 +4,7 @@
 
 #include "api/cluster.h"
 #include "cluster/split.h"
-#include "grammar/guide.h"
+#include "grammar/matcher.h"
 
 // What a tokenizer that is still on the hub will take, for each token of the vocabulary.
 enum { TOKENIZER_BYTES_PER_TOKEN = 100 };

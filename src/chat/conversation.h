@@ -1,8 +1,8 @@
 // Rewrites a client's conversation so that the model's template shows all of it.
 #pragma once
 
-#include "chat/marks.h"
 #include "chat/probe.h"
+#include "chat/special_token_escape.h"
 
 typedef struct {
     moe_probe probe;

@@ -6,7 +6,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
-#include "chat/deepseek_v41.h"
+#include "chat/formats/deepseek_v41.h"
 
 static bool compile(moe_chat_template *slot, const char *name, const char *source, size_t length,
                     moe_fault *fault) {

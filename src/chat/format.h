@@ -2,8 +2,8 @@
 #pragma once
 
 #include "chat/prompt.h"
-#include "chat/recall.h"
 #include "chat/syntax.h"
+#include "chat/tool_call_cache.h"
 #include "template/template.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include "chat/prompt.h"
 #include "chat/reader.h"
-#include "chat/wishes.h"
+#include "chat/reply_options.h"
 #include "text/tokenizer.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/platform.h"
-#include "cluster/keeper.h"
+#include "cluster/heartbeat.h"
 #include "numerics_version.h"
 
 // Seconds. Launchers take their time.

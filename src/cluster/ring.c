@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/numbers.h"
 #include "base/platform.h"
-#include "cluster/keeper.h"
+#include "cluster/heartbeat.h"
 
 // A message goes as its length, then in pieces. MPI sends a small piece at once, which spares a
 // decode step a round trip. A large one waits to be asked for, and few are asked for at a time, so

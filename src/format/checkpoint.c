@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "base/platform.h"
 #include "format/container.h"
-#include "format/dtype.h"
 #include "format/packed.h"
+#include "quant/dtype.h"
 
 static const char *path_in_source(moe_checkpoint *checkpoint, const char *name) {
     const char *location = checkpoint->source->location;

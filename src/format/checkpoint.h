@@ -3,8 +3,8 @@
 
 #include "base/arena.h"
 #include "base/json.h"
-#include "format/matrix.h"
 #include "format/source.h"
+#include "quant/matrix.h"
 
 enum { MOE_MAX_RANK = 5 };
 

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "format/container.h"
-#include "format/dtype.h"
+#include "quant/dtype.h"
 
 enum {
     FIRST_READ = 256 << 10,

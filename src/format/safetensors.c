@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "format/container.h"
-#include "format/dtype.h"
+#include "quant/dtype.h"
 
 enum {
     FIRST_READ = 128 << 10, // most headers then take one request

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "format/dtype.h"
+#include "quant/dtype.h"
 
 enum { FP8_DEFAULT_BLOCK = 128, MX_GROUP = 32, NVFP4_GROUP = 16 };
 

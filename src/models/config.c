@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "blocks/rope.h"
+#include "nn/rope.h"
 
 // Far above any real model, and low enough that a product of three such numbers, one of them
 // checked against a tensor, cannot overflow.

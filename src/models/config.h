@@ -2,8 +2,8 @@
 // one returned, so that a family's reader is straight-line code.
 #pragma once
 
-#include "blocks/architecture.h"
 #include "format/checkpoint.h"
+#include "nn/architecture.h"
 
 typedef struct {
     const moe_checkpoint *checkpoint;

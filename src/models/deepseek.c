@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "blocks/rope.h"
 #include "models/mtp.h"
+#include "nn/rope.h"
 
 static void read_attention(const moe_config *config, moe_architecture *model) {
     moe_latent_config *latent = &model->latent;

@@ -1,8 +1,8 @@
 // A family of models: how its config reads, and what its layer is.
 #pragma once
 
-#include "blocks/decoder_layer.h"
 #include "models/config.h"
+#include "nn/decoder_layer.h"
 
 struct moe_head_kind;
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "models/norm_shift.h"
+#include "models/qwen4/norm_shift.h"
 
 // Qwen's names, then DeepSeek's.
 static const moe_names EMBEDDING_NORM = {"pre_fc_norm_embedding|enorm", "nextn.enorm"},

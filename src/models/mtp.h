@@ -2,7 +2,7 @@
 // of the token after it, and predicts the token after that.
 #pragma once
 
-#include "models/head.h"
+#include "models/draft_head.h"
 
 // For Qwen3.5 and for DeepSeek V3, whose layers are decoder layers.
 extern const moe_head_kind moe_qwen_mtp, moe_deepseek_mtp;

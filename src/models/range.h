@@ -1,7 +1,7 @@
 // Ranges of layers as people write them: counted from 0, with both ends included.
 #pragma once
 
-#include "blocks/architecture.h"
+#include "nn/architecture.h"
 
 // Reads "4-7" or "4" from the start of `*text`, and moves that on. False if it is no such thing.
 bool moe_range_read(const char **text, moe_layer_range *range);

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "base/fault.h"
-#include "format/matrix.h"
+#include "quant/matrix.h"
 
 typedef enum {
     MOE_PRECISION_FAST, // quantized weights meet int8 activations; caches hold half floats
@@ -60,7 +60,7 @@ typedef struct {
     uint32_t most, ratio;
 } moe_picked;
 
-// How a row is rounded and stored, whatever the precision; ops/packing.h has the arithmetic. The
+// How a row is rounded and stored, whatever the precision; ops/kv_quant.h has the arithmetic. The
 // width must be a multiple of 32, except in the first.
 typedef enum {
     MOE_PACK_F32,

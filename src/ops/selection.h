@@ -1,7 +1,7 @@
 // What the back ends have in common when they choose the best of many rows.
 #pragma once
 
-#include "ops/packing.h"
+#include "ops/kv_quant.h"
 
 // Keys sort as their ranks do, with NaN lowest.
 MOE_ANYWHERE uint32_t moe_rank_key(float rank) {

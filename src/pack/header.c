@@ -6,9 +6,9 @@
 #include <xxhash.h>
 
 #include "base/numbers.h"
-#include "format/dtype.h"
 #include "format/packed.h"
 #include "hub/id.h"
+#include "quant/dtype.h"
 
 void moe_write_quoted(moe_buffer *text, const char *string) {
     json_object *value = json_object_new_string(string);

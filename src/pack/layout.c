@@ -8,7 +8,7 @@
 #include "format/packed.h"
 #include "format/text_files.h"
 #include "pack/header.h"
-#include "pack/survey.h"
+#include "pack/tensor_roles.h"
 
 enum { PLANE_ALIGNMENT = 256, MAX_TEXT_FILE = 128 << 20 };
 

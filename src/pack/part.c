@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "cluster/muster.h"
+#include "cluster/handshake.h"
 #include "format/packed.h"
 #include "models/fingerprint.h"
 #include "models/range.h"

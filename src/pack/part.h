@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pack/job.h"
-#include "pack/survey.h"
+#include "pack/tensor_roles.h"
 
 typedef struct {
     moe_layer_range layers;

@@ -8,11 +8,11 @@
 
 #include "base/file.h"
 #include "base/size_text.h"
-#include "blocks/dispatch.h"
-#include "runtime/cache/prompt_cache.h"
-#include "runtime/streamed.h"
+#include "kv/sequence_state.h"
+#include "nn/dispatch.h"
+#include "prompt_cache/prompt_cache.h"
+#include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
-#include "state/holding.h"
 
 static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
                                      moe_fault *fault) {

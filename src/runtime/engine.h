@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/progress.h"
-#include "runtime/draft/speculation.h"
-#include "runtime/plan.h"
+#include "kv/heap.h"
+#include "runtime/plan/plan.h"
 #include "runtime/sampler.h"
 #include "runtime/traits.h"
-#include "state/heap.h"
-#include "store/table.h"
+#include "speculative/speculation.h"
+#include "tables/table.h"
 
 typedef struct {
     moe_backend *backend; // NULL for a tier that is not in use

@@ -1,7 +1,7 @@
 #include "runtime/machine.h"
 
-#include "cpu/cpu.h"
-#include "cuda/cuda.h"
+#include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 
 bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
     *machine = (moe_machine){0};

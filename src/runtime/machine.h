@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/pool.h"
+#include "experts/expert_cache.h"
 #include "runtime/settings.h"
-#include "store/store.h"
 
 typedef struct {
     moe_pool *pool;

@@ -1,6 +1,6 @@
 #include "runtime/meter.h"
 
-#include "runtime/lead.h"
+#include "cluster/leader.h"
 
 // Counts wrap round, so a sign of -1 subtracts.
 static void add(moe_meter *sum, const moe_meter *more, int sign) {

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "runtime/defaults.h"
-#include "runtime/draft/drafts.h"
 #include "runtime/meter.h"
+#include "speculative/drafts.h"
 #include "text/stream.h"
 #include "text/tokenizer.h"
 

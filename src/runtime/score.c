@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cache/prompt_cache.h"
-#include "runtime/flight.h"
+#include "prompt_cache/prompt_cache.h"
+#include "runtime/step/pipeline.h"
 
 enum { PAGE = MOE_PAGE_POSITIONS };
 

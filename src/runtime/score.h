@@ -1,8 +1,8 @@
 // How well a model predicts a text, with fingerprints of all that it computed.
 #pragma once
 
-#include "runtime/forward.h"
 #include "runtime/meter.h"
+#include "runtime/step/forward.h"
 
 typedef struct {
     double perplexity; // of every token after the first; NaN if there is none

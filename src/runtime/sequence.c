@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "runtime/cache/prompt_cache.h"
-#include "runtime/lead.h"
+#include "cluster/leader.h"
+#include "prompt_cache/prompt_cache.h"
 
 static void share_room(moe_engine *engine) {
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "format/source.h"
+#include "kv/sequence_state.h"
 #include "runtime/engine.h"
-#include "state/holding.h"
 
 // A sequence starts zeroed, but for its engine.
 typedef struct moe_sequence {

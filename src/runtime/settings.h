@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cluster/ring.h"
+#include "experts/offload_policy.h"
 #include "io/reader.h"
 #include "ops/ops.h"
-#include "store/division.h"
 
 typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
 

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "blocks/rope.h"
 #include "io/touch.h"
-#include "runtime/streamed.h"
+#include "nn/rope.h"
+#include "runtime/step/streamed_layers.h"
 
 enum { READS_UNDER_WAY = 64, STAGED_PART = 2 << 20 };
 

@@ -4,7 +4,7 @@
 #include "base/pool.h"
 #include "base/progress.h"
 #include "io/reader.h"
-#include "runtime/pass.h"
+#include "runtime/step/pass.h"
 
 // One back end's layers, and those among them whose matrices are streamed instead. The final norm,
 // the output matrix and the draft head go with the last layer.

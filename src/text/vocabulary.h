@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "text/slots.h"
+#include "text/hash_slots.h"
 #include "text/tokenizer.h"
 
 enum { MOE_MAX_TOKEN_BYTES = (1 << 16) - 1 };

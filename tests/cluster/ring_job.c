@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "cluster/keeper.h"
+#include "cluster/heartbeat.h"
 
 enum { LONGEST = (9 << 20) + 5 };
 static const size_t SIZES[] = {0, 1, 32 << 10, 95000, (256 << 10) + 1, LONGEST, 7, LONGEST, 0};

@@ -2,9 +2,9 @@
 // every other back end to this one.
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/minifloat.h"
 #include "base/numbers.h"
-#include "cpu/cpu.h"
 #include "support/op_rig.h"
 #include "support/testing.h"
 

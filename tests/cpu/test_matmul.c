@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/numbers.h"
-#include "cpu/cpu.h"
 #include "ops/view.h"
 #include "support/random_matrix.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "cuda/cuda.h"
+#include "backends/cuda/cuda.h"
 
 // NULL without a usable GPU, after saying why.
 static moe_backend *open_gpu(moe_precision precision) {

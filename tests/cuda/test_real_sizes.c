@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/platform.h"
-#include "cpu/cpu.h"
 #include "gpu.h"
 #include "support/op_cases.h"
 #include "support/testing.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/fuzz.h"
-#include "runtime/cache/tiers.h"
+#include "prompt_cache/tiers.h"
 
 enum { ROW_BYTES = 3, BODY_BYTES = ROW_BYTES * MOE_PAGE_POSITIONS };
 
@@ -89,4 +89,4 @@ static void seed(text_list *seeds) {
     add_entries(MOE_ENTRY_CHECKPOINT, MOE_PAGE_POSITIONS, seeds);
 }
 
-const fuzz_target CACHE_TARGET = {"cache", {"src/runtime/cache/disk.c"}, seed, run, 40};
+const fuzz_target CACHE_TARGET = {"cache", {"src/prompt_cache/disk.c"}, seed, run, 40};

@@ -164,9 +164,12 @@ static void seed_packed(text_list *seeds) {
     each_path("tests/fixtures/fp8_qwen4_exp", add_packed, seeds);
 }
 
-const fuzz_target SAFETENSORS_TARGET = {
-    "safetensors", {"src/format/[cdms]*.c", "src/models/*.c"}, seed_safetensors, run, 300};
+const fuzz_target SAFETENSORS_TARGET = {"safetensors",
+                                        {"src/format/[cs]*.c", "src/quant/*.c", "src/models/*.c"},
+                                        seed_safetensors,
+                                        run,
+                                        300};
 const fuzz_target GGUF_TARGET = {
     "gguf", {"src/format/gguf*.c", "src/text/presets.c"}, seed_gguf, run, 1000};
 const fuzz_target PACKED_TARGET = {
-    "packed", {"src/format/[dps]*.c", "src/pack/*.c"}, seed_packed, run, 300};
+    "packed", {"src/format/[ps]*.c", "src/pack/*.c"}, seed_packed, run, 300};

@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "fuzz/fuzz.h"
-#include "grammar/guide.h"
+#include "grammar/matcher.h"
 
 // Each byte is a token, and these follow.
 static const char *const WORDS[] = {"<eos>", "\"}", "\":", "[[", "\xC3\xA9\xC3", "null,\""};

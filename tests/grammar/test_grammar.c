@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "grammar/guide.h"
+#include "grammar/matcher.h"
 #include "support/chat_models.h"
 
 // Each byte is a token, and these follow.

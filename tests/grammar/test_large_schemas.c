@@ -7,7 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/numbers.h"
-#include "grammar/guide.h"
+#include "grammar/matcher.h"
 
 #define STEM "a-long-shared-start-"
 

@@ -11,12 +11,12 @@ add_compile_definitions(_GNU_SOURCE MOE_SOURCE_DIR="${root}")
 include_directories(${root}/src ${root}/tests)
 
 set(sources base/arena base/fault base/platform/linux base/platform/posix base/pool
-            format/dequantize format/matrix)
+            quant/dequantize quant/matrix)
 list(TRANSFORM sources REPLACE .+ ${root}/src/\\0.c)
 add_library(moe_core STATIC ${sources})
 include(${root}/cmake/cpu.cmake)
 
-set(sources op_cases op_matrix_cases op_packed_cases op_rig random_matrix testing)
+set(sources op_cases op_matrix_cases op_quantized_kv_cases op_rig random_matrix testing)
 list(TRANSFORM sources REPLACE .+ ${root}/tests/support/\\0.c)
 add_executable(digest digest.c ${sources})
 # Dropping the functions that nothing calls also drops their need for other files and libraries.

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/minifloat.h"
-#include "cpu/cpu.h"
 #include "support/op_cases.h"
 
 // FNV-1a, a number at a time. NaNs differ between processors, and count as one.

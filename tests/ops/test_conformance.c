@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 #include "base/numbers.h"
-#include "cpu/cpu.h"
-#include "cuda/cuda.h"
 #include "support/op_cases.h"
 #include "support/testing.h"
 

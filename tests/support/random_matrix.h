@@ -1,7 +1,7 @@
 // Random, valid weight matrices in every encoding.
 #pragma once
 
-#include "format/matrix.h"
+#include "quant/matrix.h"
 
 // Forms are the encodings with their choices of bits, group, scale type and tile. Each encoding
 // of weights has at least one.

@@ -1,7 +1,7 @@
 // Which replies run, and the memory for their state.
 #include <stdlib.h>
 
-#include "runtime/cache/prompt_cache.h"
+#include "prompt_cache/prompt_cache.h"
 #include "runtime/scheduler/state.h"
 
 void moe_save_reply(moe_scheduler *self, moe_reply *reply, bool checkpoint) {

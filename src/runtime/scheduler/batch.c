@@ -1,5 +1,5 @@
 // A step, from sharing out its rows to taking in its tokens.
-#include "runtime/cache/prompt_cache.h"
+#include "prompt_cache/prompt_cache.h"
 #include "runtime/scheduler/state.h"
 
 // While others decode, a step takes at most so many prompt tokens, so that they keep moving.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "runtime/lead.h"
+#include "cluster/leader.h"
 #include "runtime/scheduler/state.h"
 
 // Drawing the cache's picture is cheap, but not beside a token on a GPU.

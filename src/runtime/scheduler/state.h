@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
-#include "runtime/flight.h"
-#include "runtime/scheduler.h"
+#include "runtime/scheduler/scheduler.h"
+#include "runtime/step/pipeline.h"
 
 // One step: part i belongs to replies[i].
 typedef struct {

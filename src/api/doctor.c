@@ -1,0 +1,176 @@
+// What a machine has to offer, without a model.
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "api/advice.h"
+#include "api/boundary.h"
+#include "backends/cuda/cuda.h"
+#include "base/file.h"
+#include "hub/settings.h"
+#include "runtime/plan/roofline.h"
+
+enum { MEMORY_BLOCK = 512 << 20, LEAST_FILE_TO_READ = 128 << 20 };
+
+// One block, so that the caller frees it all at once.
+typedef struct {
+    moe_checkup found;
+    char path[PATH_MAX];
+    moe_backend cpu, gpu; // for their names
+    moe_fault no_gpu, no_disk;
+    moe_advice advice;
+    const char *advice_list[MOE_MOST_ADVICE];
+} checkup;
+
+static bool cut_last_part(char *path) {
+    char *slash = strrchr(path, '/');
+    if (!slash || !path[1])
+        return false;
+    slash[slash == path] = '\0';
+    return true;
+}
+
+static bool resolve(const char *path, char found[PATH_MAX], moe_fault *fault) {
+    return realpath(path, found) || moe_fail_errno(fault, "open", path);
+}
+
+// Of the folder that downloads go to, as much as exists.
+static bool find_download_folder(char found[PATH_MAX], moe_fault *fault) {
+    moe_arena arena = {0};
+    const char *root = moe_hub_cache_root(&arena, fault);
+    char path[PATH_MAX];
+    if (root)
+        snprintf(path, sizeof path, "%s%s", *root == '/' ? "" : "./", root);
+    moe_arena_free(&arena);
+    while (root && !moe_is_folder(path) && cut_last_part(path))
+        continue;
+    return root && resolve(path, found, fault);
+}
+
+// Not its size: the holes of a sparse file are read without the disk.
+static uint64_t bytes_on_disk(const char *path) {
+    struct stat status;
+    bool regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    return regular ? (uint64_t)status.st_blocks * S_BLKSIZE : 0;
+}
+
+// A large file that is there already saves writing one, which a model's folder may not allow.
+static void choose_target(const char *path, char target[PATH_MAX]) {
+    snprintf(target, PATH_MAX, "%s", path);
+    uint64_t most = LEAST_FILE_TO_READ;
+    if (!moe_is_folder(path)) {
+        if (bytes_on_disk(path) < most)
+            cut_last_part(target);
+        return;
+    }
+    DIR *listing = opendir(path);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        char *file = moe_path_join(path, entry->d_name);
+        if (file && bytes_on_disk(file) >= most) {
+            most = bytes_on_disk(file);
+            snprintf(target, PATH_MAX, "%s", file);
+        }
+        free(file);
+    }
+    closedir(listing);
+}
+
+static void examine_disk(checkup *self) {
+    static const char *const media[] = {[MOE_MEDIUM_DISK] = "disk",
+                                        [MOE_MEDIUM_MEMORY] = "memory",
+                                        [MOE_MEDIUM_NETWORK] = "network"};
+    moe_checkup *found = &self->found;
+    char target[PATH_MAX];
+    choose_target(self->path, target);
+    found->path = self->path;
+    found->medium = media[moe_medium_of(target)];
+    struct statvfs disk;
+    if (statvfs(target, &disk) == 0)
+        found->disk_free = (uint64_t)disk.f_bavail * disk.f_frsize;
+    moe_disk_speed speed;
+    if (!moe_measure_path(target, &speed, &self->no_disk)) {
+        found->disk_note = self->no_disk.message;
+        return;
+    }
+    found->disk_rate = speed.rate;
+    found->io = speed.method;
+    found->uring_forbidden = moe_system_has_uring() && strcmp(speed.method, "pread") == 0;
+}
+
+static void examine_memory(moe_checkup *found) {
+    static const char *const states[] = {[MOE_HUGE_PAGES_ABSENT] = "absent",
+                                         [MOE_HUGE_PAGES_OFF] = "off",
+                                         [MOE_HUGE_PAGES_ON] = "on"};
+    moe_quota quota = moe_process_quota();
+    found->memory = moe_physical_memory();
+    found->memory_available = moe_usable_memory();
+    found->memory_limit = quota.memory == SIZE_MAX ? 0 : quota.memory;
+    found->core_limit = quota.cores == SIZE_MAX ? 0 : quota.cores;
+    found->huge_pages = states[moe_huge_page_state()];
+}
+
+static bool examine_processor(checkup *self, moe_fault *fault) {
+    moe_checkup *found = &self->found;
+    found->cores = moe_usable_cores();
+    moe_machine machine;
+    moe_rates rates;
+    moe_trial trial;
+    if (moe_machine_open(&machine, &(moe_settings){.placement = MOE_ON_CPU}, fault) &&
+        moe_trial_open(&trial, moe_min(MEMORY_BLOCK, found->memory_available / 2), fault)) {
+        moe_measure_processor(&machine, &trial, &rates);
+        moe_trial_close(&trial);
+        self->cpu = *machine.backend[MOE_TIER_HOST];
+        found->isa = self->cpu.name;
+        found->memory_rate = rates.memory;
+        found->int8_rate = rates.multiply_adds;
+    }
+    moe_machine_close(&machine);
+    return !moe_failed(fault);
+}
+
+static void examine_gpu(checkup *self) {
+    self->found.gpu_driver = access("/dev/nvidiactl", F_OK) == 0;
+    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &self->no_gpu);
+    if (!gpu) {
+        self->found.gpu_note = self->no_gpu.message;
+        return;
+    }
+    size_t used;
+    gpu->link->memory(gpu, &used, &self->found.vram_available);
+    self->gpu = *gpu;
+    self->found.gpu = self->gpu.name;
+    gpu->ops->destroy(gpu);
+}
+
+static bool examine(checkup *self, const char *path, moe_fault *fault) {
+    if (!(path ? resolve(path, self->path, fault) : find_download_folder(self->path, fault)))
+        return false;
+    examine_memory(&self->found);
+    if (!examine_processor(self, fault))
+        return false;
+    examine_disk(self);
+    examine_gpu(self);
+    moe_advise(&self->found, &self->advice);
+    for (size_t i = 0; i < self->advice.count; i++)
+        self->advice_list[i] = self->advice.text[i];
+    self->found.advice = self->advice_list;
+    self->found.advice_count = self->advice.count;
+    return true;
+}
+
+moe_checkup *moe_examine_machine(const char *path, moe_error *error) {
+    moe_fault fault = {0};
+    checkup *self = calloc(1, sizeof *self);
+    if (!(self ? examine(self, path, &fault) : moe_fail_memory(&fault))) {
+        free(self);
+        self = NULL;
+    }
+    moe_conclude(&fault, error);
+    return (moe_checkup *)self;
+}

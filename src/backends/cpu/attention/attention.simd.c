@@ -1,0 +1,310 @@
+// Causal attention with a running softmax. plan.h describes the division of the work.
+#include <float.h>
+#include <math.h>
+
+#include "backends/cpu/attention/panel.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/softmax.h"
+#include "ops/selected_groups.h"
+#include "ops/view.h"
+
+// One thread at work on one tile. Queries are counted from the tile's first.
+typedef struct {
+    const moe_attention *call;
+    moe_query_tile tile;
+    moe_tile_memory memory;
+} work;
+
+// One block of keys, for the queries from `first` on: the earlier ones come before it.
+typedef struct {
+    size_t position, keys, first;
+    bool opens_segment;
+    moe_partial *partials;
+    moe_lookahead next_keys, next_values; // the block after this one
+    size_t fetch_bytes;                   // of those, for each panel of this one
+    const uint32_t *picks;                // the true position of each key, where rows pick
+} block;
+
+// From here on, positions count only the keys that a row sees.
+static size_t position_of(const work *w, size_t query) {
+    size_t position = w->tile.span->position + (w->tile.first + query) / w->call->group;
+    return moe_picked_last(w->call->picked, (uint32_t)position);
+}
+
+// The first query at `position` or later, or else the tile's count.
+static size_t first_query_at(const work *w, size_t position) {
+    if (position <= position_of(w, 0))
+        return 0;
+    if (w->call->picked.groups)
+        return w->tile.count;
+    return moe_min((position - w->tile.span->position) * w->call->group - w->tile.first,
+                   w->tile.count);
+}
+
+static float *head_of(const work *w, moe_view view, size_t query) {
+    size_t group = w->call->group, index = w->tile.first + query;
+    return moe_view_at(view, w->tile.span->first_row + index / group,
+                       w->tile.cache_head * group + index % group);
+}
+
+static moe_partial *partial_of(const work *w, moe_partial *partials, size_t query) {
+    return moe_partial_at(partials, query, w->call->partial_bytes);
+}
+
+// Where numbers [column, column + MOE_PANEL) of a scaled query lie.
+static float *query_panel(const work *w, size_t column, size_t query) {
+    return w->memory.queries + column * w->tile.count + query * MOE_PANEL;
+}
+
+static work start_tile(const moe_attention *call, size_t tile, size_t thread) {
+    return (work){call, moe_attention_tile(call, tile), moe_attention_memory(call, thread)};
+}
+
+static void scale_queries(const work *w) {
+    size_t width = w->call->q.width;
+    for (size_t query = 0; query < w->tile.count; query++) {
+        const float *q = head_of(w, w->call->q, query);
+        for (size_t i = 0; i < width; i += MOE_REG_LANES)
+            moe_reg_store(query_panel(w, i - i % MOE_PANEL, query) + i % MOE_PANEL,
+                          moe_reg_load_part(q + i, width - i) * w->call->scale);
+    }
+}
+
+static moe_cached_part cached_part(const work *w, moe_cache cache, size_t position, size_t keys,
+                                   size_t column, size_t width) {
+    size_t bytes = moe_cache_value_bytes(w->call->cpu->base.precision);
+    const char *start = moe_cached_at(w->tile.span, cache, bytes, w->tile.cache_head, position);
+    return (moe_cached_part){start + column * bytes, bytes, cache.width * bytes, keys,
+                             moe_min(MOE_PANEL, width - column)};
+}
+
+// A block of picked keys is first copied together.
+static moe_cached_part seen_part(const work *w, moe_cache cache, const block *b, size_t column,
+                                 size_t width) {
+    moe_cached_part part = cached_part(w, cache, b->position, b->keys, column, width);
+    if (!w->call->picked.groups)
+        return part;
+    size_t row_bytes = MOE_PANEL * part.value_bytes, bytes = part.width * part.value_bytes;
+    for (size_t key = 0; key < b->keys; key++) {
+        const char *from = moe_cached_at(w->tile.span, cache, part.value_bytes, w->tile.cache_head,
+                                         b->picks[key]) +
+                           column * part.value_bytes;
+        char *to = w->memory.gathered + key * row_bytes;
+        if (bytes == MOE_PANEL * sizeof(uint16_t)) // a constant size is copied in line
+            memcpy(to, from, MOE_PANEL * sizeof(uint16_t));
+        else
+            memcpy(to, from, bytes);
+    }
+    part.data = w->memory.gathered;
+    part.row_bytes = row_bytes;
+    return part;
+}
+
+static moe_lookahead next_to_fetch(block *b) {
+    moe_lookahead *from = b->next_keys.next < b->next_keys.end ? &b->next_keys : &b->next_values;
+    const char *start = from->next;
+    from->next += moe_min(b->fetch_bytes, (size_t)(from->end - start));
+    return (moe_lookahead){start, from->next};
+}
+
+static void score(const work *w, block *b) {
+    size_t width = w->call->q.width;
+    for (size_t column = 0; column < width; column += MOE_PANEL) {
+        moe_cached_part keys = seen_part(w, w->call->keys, b, column, width);
+        moe_panel_product product = {.sums = w->memory.scores + b->first * MOE_PANEL,
+                                     .sum_stride = MOE_PANEL,
+                                     .from_zero = column == 0,
+                                     .factors = query_panel(w, column, b->first),
+                                     .panel = w->memory.panel,
+                                     .rows = w->tile.count - b->first,
+                                     .depth = keys.width};
+        MOE_ISA_NAME(moe_panel_of_keys)(w->memory.panel, &keys);
+        MOE_ISA_NAME(moe_panel_multiply)(&product, next_to_fetch(b));
+    }
+}
+
+static void raise_largest(moe_partial *partial, float largest, size_t width) {
+    float factor = moe_exp(partial->largest - largest);
+    partial->largest = largest;
+    partial->weight *= factor;
+    for (size_t i = 0; i < width; i += MOE_REG_LANES)
+        moe_reg_store(partial->values + i, moe_reg_load(partial->values + i) * factor);
+}
+
+// Turns the scores into weights.
+static void soften(const work *w, const block *b) {
+    size_t sees_all = first_query_at(w, b->position + MOE_PANEL - 1);
+    for (size_t query = b->first; query < sees_all; query++)
+        for (size_t key = position_of(w, query) + 1 - b->position; key < MOE_PANEL; key++)
+            w->memory.scores[query * MOE_PANEL + key] = -INFINITY;
+
+    for (size_t query = b->first; query < w->tile.count; query++) {
+        moe_partial *partial = partial_of(w, b->partials, query);
+        float largest = moe_vec_largest(w->memory.scores + query * MOE_PANEL, MOE_PANEL, -FLT_MAX);
+        if (b->opens_segment)
+            *partial = (moe_partial){.largest = largest};
+        else if (largest > partial->largest)
+            raise_largest(partial, largest, w->call->out.width);
+    }
+    for (size_t query = b->first; query < w->tile.count; query++) {
+        moe_partial *partial = partial_of(w, b->partials, query);
+        partial->weight +=
+            moe_vec_exp_sum(w->memory.scores + query * MOE_PANEL, MOE_PANEL, partial->largest);
+    }
+}
+
+// A query stops at its own position, since even a weight of zero would let a later NaN in.
+static void gather_values(const work *w, block *b) {
+    size_t width = w->call->out.width;
+    for (size_t column = 0; column < width; column += MOE_PANEL) {
+        moe_cached_part values = seen_part(w, w->call->values, b, column, width);
+        MOE_ISA_NAME(moe_panel_of_values)(w->memory.panel, &values);
+        for (size_t query = b->first, end; query < w->tile.count; query = end) {
+            size_t depth = moe_min(position_of(w, query) + 1 - b->position, b->keys);
+            end = depth == b->keys ? w->tile.count : first_query_at(w, b->position + depth);
+            moe_panel_product product = {.sums = partial_of(w, b->partials, query)->values + column,
+                                         .sum_stride = w->call->partial_bytes / sizeof(float),
+                                         .from_zero = b->opens_segment,
+                                         .factors = w->memory.scores + query * MOE_PANEL,
+                                         .panel = w->memory.panel,
+                                         .rows = end - query,
+                                         .depth = depth};
+            MOE_ISA_NAME(moe_panel_multiply)(&product, next_to_fetch(b));
+        }
+    }
+}
+
+static moe_lookahead block_bytes(const work *w, moe_cache cache, size_t position, size_t keys) {
+    moe_cached_part part = cached_part(w, cache, position, keys, 0, 0);
+    return (moe_lookahead){part.data, part.data + keys * part.row_bytes};
+}
+
+// Pages lie anywhere, so the processor cannot guess the next. With none, this fetches nothing.
+static void look_ahead(const work *w, block *b, size_t end) {
+    const moe_attention *call = w->call;
+    size_t keys = moe_min(end - b->position - b->keys, MOE_PANEL);
+    size_t position = keys ? b->position + MOE_PANEL : b->position;
+    bool shared = call->values.offset == call->keys.offset;
+    b->next_keys = block_bytes(w, call->keys, position, keys);
+    b->next_values = block_bytes(w, call->values, position, shared ? 0 : keys);
+    size_t bytes =
+        (size_t)(b->next_keys.end - b->next_keys.next + (b->next_values.end - b->next_values.next));
+    b->fetch_bytes = moe_ceil_div(bytes, moe_ceil_div(call->q.width, MOE_PANEL) +
+                                             moe_ceil_div(call->out.width, MOE_PANEL));
+}
+
+static const uint32_t *find_picks(const work *w, const block *b, uint32_t picks[MOE_PANEL]) {
+    const moe_span *span = w->tile.span;
+    size_t row = w->tile.first / w->call->group;
+    for (size_t key = 0; key < b->keys; key++)
+        picks[key] =
+            moe_picked_key(w->call->picked, span->first_row + row, (uint32_t)(span->position + row),
+                           (uint32_t)(b->position + key));
+    return picks;
+}
+
+static void attend_segment(const work *w, size_t segment, moe_partial *partials) {
+    size_t start = moe_segment_start(segment), seen = position_of(w, w->tile.count - 1) + 1;
+    size_t end = moe_min(moe_segment_start(segment + 1), seen);
+    for (size_t position = start; position < end; position += MOE_PANEL) {
+        block b = {.position = position,
+                   .keys = moe_min(end - position, MOE_PANEL),
+                   .first = first_query_at(w, position),
+                   .opens_segment = position == start,
+                   .partials = partials};
+        uint32_t picks[MOE_PANEL];
+        if (w->call->picked.groups)
+            b.picks = find_picks(w, &b, picks);
+        else
+            look_ahead(w, &b, w->call->segments ? end : seen);
+        score(w, &b);
+        soften(w, &b);
+        gather_values(w, &b);
+    }
+}
+
+static void merge(moe_partial *total, const moe_partial *next, size_t width) {
+    if (next->largest > total->largest)
+        raise_largest(total, next->largest, width);
+    float factor = moe_exp(next->largest - total->largest);
+    total->weight = fmaf(next->weight, factor, total->weight);
+    for (size_t i = 0; i < width; i += MOE_REG_LANES)
+        moe_reg_store(total->values + i,
+                      moe_reg_fma(moe_reg_load(next->values + i), moe_reg_splat(factor),
+                                  moe_reg_load(total->values + i)));
+}
+
+static void finish(float *out, const moe_partial *total, size_t width) {
+    float factor = 1 / total->weight;
+    for (size_t i = 0; i < width; i += MOE_REG_LANES)
+        moe_reg_store_part(out + i, moe_reg_load(total->values + i) * factor, width - i);
+}
+
+static void attend_tile(void *context, size_t index, size_t thread) {
+    work w = start_tile(context, index, thread);
+    size_t width = w.call->out.width,
+           segments = moe_segment_count(position_of(&w, w.tile.count - 1) + 1);
+    scale_queries(&w);
+    attend_segment(&w, 0, w.memory.total);
+    for (size_t segment = 1; segment < segments; segment++) {
+        attend_segment(&w, segment, w.memory.segment);
+        for (size_t query = first_query_at(&w, moe_segment_start(segment)); query < w.tile.count;
+             query++)
+            merge(partial_of(&w, w.memory.total, query), partial_of(&w, w.memory.segment, query),
+                  width);
+    }
+    for (size_t query = 0; query < w.tile.count; query++)
+        finish(head_of(&w, w.call->out, query), partial_of(&w, w.memory.total, query), width);
+}
+
+static moe_partial *shared_partials(const moe_attention *call, size_t segment, size_t cache_head,
+                                    size_t row, size_t query) {
+    size_t group = (segment * call->keys.heads + cache_head) * call->q.rows + row;
+    return moe_partial_at(call->partials, group * call->group + query, call->partial_bytes);
+}
+
+// The last segments are the longest, and go first.
+static void attend_one_segment(void *context, size_t index, size_t thread) {
+    const moe_attention *call = context;
+    work w = start_tile(call, index % call->tiles, thread);
+    size_t segment = call->segments - 1 - index / call->tiles;
+    if (first_query_at(&w, moe_segment_start(segment)) == w.tile.count)
+        return;
+    scale_queries(&w);
+    attend_segment(
+        &w, segment,
+        shared_partials(call, segment, w.tile.cache_head, w.tile.span->first_row, w.tile.first));
+}
+
+static void merge_segments(void *context, size_t index, size_t thread) {
+    (void)thread;
+    const moe_attention *call = context;
+    size_t row = index / call->q.heads, head = index % call->q.heads, width = call->out.width;
+    size_t cache_head = head / call->group, query = head % call->group;
+    size_t position = moe_span_position(moe_cpu_span_of(call->cpu, row), row);
+    size_t segments = moe_segment_count(moe_picked_last(call->picked, (uint32_t)position) + 1);
+    moe_partial *total = shared_partials(call, 0, cache_head, row, query);
+    for (size_t segment = 1; segment < segments; segment++)
+        merge(total, shared_partials(call, segment, cache_head, row, query), width);
+    finish(moe_view_at(call->out, row, head), total, width);
+}
+
+void MOE_OP(attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                              moe_cache values, float scale, moe_picked picked) {
+    moe_cpu *cpu = moe_cpu_of(backend);
+    moe_attention call = {
+        .out = out, .q = q, .keys = keys, .values = values, .scale = scale, .picked = picked};
+    if (!moe_attention_plan(&call, cpu))
+        return;
+    if (call.segments) {
+        moe_pool_run(cpu->pool, call.segments * call.tiles, attend_one_segment, &call);
+        moe_pool_run(cpu->pool, q.rows * q.heads, merge_segments, &call);
+    } else {
+        moe_pool_run(cpu->pool, call.tiles, attend_tile, &call);
+    }
+}
+
+void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                       moe_cache values, float scale) {
+    MOE_OP(attention_picked)(backend, out, q, keys, values, scale, (moe_picked){0});
+}

@@ -1,0 +1,187 @@
+// The ops that work on one head of one row at a time, and need nothing else.
+#include <math.h>
+#include <stdatomic.h>
+
+#include "backends/cpu/kernels.h"
+#include "ops/view.h"
+
+typedef struct {
+    moe_view out, a, b;
+    const float *weights;
+    float number;
+} operands;
+
+typedef moe_reg formula(moe_reg a, moe_reg b, float number);
+
+MOE_INLINE void apply(float *out, const float *a, const float *b, float number, size_t width,
+                      formula *result) {
+    size_t i = 0;
+    for (; i + MOE_REG_LANES <= width; i += MOE_REG_LANES)
+        moe_reg_store(out + i, result(moe_reg_load(a + i), moe_reg_load(b + i), number));
+    for (; i < width; i++)
+        out[i] = moe_reg_first(result(moe_reg_splat(a[i]), moe_reg_splat(b[i]), number));
+}
+
+MOE_INLINE moe_reg scaled(moe_reg a, moe_reg b, float factor) {
+    (void)b;
+    return a * factor;
+}
+
+// Both keep a NaN.
+MOE_INLINE moe_reg at_least(moe_reg a, moe_reg b, float low) {
+    (void)b;
+    return moe_reg_max(moe_reg_splat(low), a);
+}
+
+MOE_INLINE moe_reg at_most(moe_reg a, moe_reg b, float high) {
+    (void)b;
+    return moe_reg_min(moe_reg_splat(high), a);
+}
+
+MOE_INLINE moe_reg added(moe_reg a, moe_reg b, float factor) {
+    return moe_reg_fma(b, moe_reg_splat(factor), a);
+}
+
+MOE_INLINE moe_reg weighted(moe_reg a, moe_reg weight, float factor) {
+    return a * factor * weight;
+}
+
+MOE_INLINE moe_reg silu_gated(moe_reg value, moe_reg gate, float unused) {
+    (void)unused;
+    return value * moe_reg_silu(gate);
+}
+
+MOE_INLINE moe_reg sigmoid_gated(moe_reg value, moe_reg gate, float unused) {
+    (void)unused;
+    return value * moe_reg_sigmoid(gate);
+}
+
+MOE_INLINE void apply_head(const operands *op, size_t row, size_t head, formula *result) {
+    apply(moe_view_at(op->out, row, head), moe_view_at(op->a, row, head),
+          moe_view_at(op->b, row, head), op->number, op->out.width, result);
+}
+
+static void run(moe_backend *backend, moe_head_task *task, operands op) {
+    moe_cpu_each_head(moe_cpu_of(backend), op.out, task, &op);
+}
+
+static void copy_head(const void *context, size_t row, size_t head) {
+    const operands *op = context;
+    memmove(moe_view_at(op->out, row, head), moe_view_at(op->a, row, head),
+            op->out.width * sizeof(float));
+}
+
+void MOE_OP(copy)(moe_backend *backend, moe_view out, moe_view in) {
+    run(backend, copy_head, (operands){.out = out, .a = in});
+}
+
+static void scale_head(const void *context, size_t row, size_t head) {
+    apply_head(context, row, head, scaled);
+}
+
+void MOE_OP(scale)(moe_backend *backend, moe_view x, float factor) {
+    run(backend, scale_head, (operands){x, x, x, .number = factor});
+}
+
+static void clamp_head(const void *context, size_t row, size_t head) {
+    const operands *op = context;
+    float *x = moe_view_at(op->out, row, head);
+    apply(x, x, x, op->weights[0], op->out.width, at_least);
+    apply(x, x, x, op->weights[1], op->out.width, at_most);
+}
+
+void MOE_OP(clamp)(moe_backend *backend, moe_view x, float low, float high) {
+    run(backend, clamp_head, (operands){.out = x, .weights = (const float[]){low, high}});
+}
+
+static void add_head(const void *context, size_t row, size_t head) {
+    apply_head(context, row, head, added);
+}
+
+void MOE_OP(add)(moe_backend *backend, moe_view x, moe_view y, float factor) {
+    run(backend, add_head, (operands){x, x, y, .number = factor});
+}
+
+void MOE_OP(add_bias)(moe_backend *backend, moe_view x, const float *bias) {
+    MOE_OP(add)(backend, x, (moe_view){.data = (float *)bias}, 1);
+}
+
+MOE_INLINE void gate_head(const operands *op, size_t row, size_t head, formula *gated) {
+    if (op->b.width > 1) {
+        apply_head(op, row, head, gated);
+        return;
+    }
+    const float *value = moe_view_at(op->a, row, head);
+    moe_reg factor = gated(moe_reg_splat(1), moe_reg_splat(*moe_view_at(op->b, row, head)), 0);
+    apply(moe_view_at(op->out, row, head), value, value, moe_reg_first(factor), op->out.width,
+          scaled);
+}
+
+static void silu_head(const void *context, size_t row, size_t head) {
+    gate_head(context, row, head, silu_gated);
+}
+
+static void sigmoid_head(const void *context, size_t row, size_t head) {
+    gate_head(context, row, head, sigmoid_gated);
+}
+
+void MOE_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
+                  moe_gate kind) {
+    run(backend, kind == MOE_GATE_SILU ? silu_head : sigmoid_head,
+        (operands){.out = out, .a = value, .b = gate});
+}
+
+typedef struct {
+    moe_view x;
+    atomic_bool *found;
+} inspection;
+
+static void inspect_head(const void *context, size_t row, size_t head) {
+    const inspection *op = context;
+    const float *x = moe_view_at(op->x, row, head);
+    unsigned nonfinite = 0;
+    for (size_t i = 0; i < op->x.width; i++)
+        nonfinite |= !(fabsf(x[i]) < INFINITY);
+    if (nonfinite)
+        atomic_store(op->found, true);
+}
+
+void MOE_OP(note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
+    atomic_bool found = false;
+    moe_cpu_each_head(moe_cpu_of(backend), x, inspect_head, &(inspection){x, &found});
+    if (atomic_load(&found) && !*note)
+        *note = mark;
+}
+
+static void norm_head(const void *context, size_t row, size_t head) {
+    const operands *op = context;
+    const float *in = moe_view_at(op->a, row, head);
+    size_t width = op->out.width;
+    float factor = 1 / sqrtf(moe_vec_dot(in, in, width) / (float)width + op->number);
+    apply(moe_view_at(op->out, row, head), in, op->weights, factor, width, weighted);
+}
+
+void MOE_OP(norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                  float epsilon) {
+    run(backend, norm_head, (operands){out, in, .weights = weight, .number = epsilon});
+}
+
+typedef struct {
+    moe_view out, parts;
+    const moe_pick *picks;
+} mixture;
+
+static void combine_row(const void *context, size_t row, size_t head) {
+    const mixture *op = context;
+    const moe_pick *picks = op->picks + row * op->parts.heads;
+    float *out = moe_view_at(op->out, row, head);
+    const float *first = moe_view_at(op->parts, row, 0);
+    apply(out, first, first, picks[0].weight, op->out.width, scaled);
+    for (size_t place = 1; place < op->parts.heads; place++)
+        apply(out, out, moe_view_at(op->parts, row, place), picks[place].weight, op->out.width,
+              added);
+}
+
+void MOE_OP(combine)(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks) {
+    moe_cpu_each_head(moe_cpu_of(backend), out, combine_row, &(mixture){out, parts, picks});
+}

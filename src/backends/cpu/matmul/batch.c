@@ -1,0 +1,284 @@
+#include "backends/cpu/matmul/batch.h"
+
+#include "backends/cpu/matmul/matmul.h"
+
+enum {
+    MOST_TERMS = 64, // of a stage
+    ALIGNMENT = 64,
+    LEAST_TASK_COST = 128 << 10, // about 16 KB of weights for one token
+    MOST_ROUNDS = 6,
+    STREAM_ROWS = 16,          // the fewest that a thread takes: a cache line of outputs
+    PREPARED_ALONE = 16 << 10, // fewer activations than these are not worth waking the pool
+};
+
+typedef struct {
+    moe_term term;
+    const moe_operand *in, *gate_in;
+    // Tasks divide a line on which each slice of rows is as long as it is costly.
+    size_t slice_rows, slice_cost, end;
+} entry;
+
+typedef struct {
+    size_t entries, operands;
+} stage_size;
+
+typedef struct {
+    const moe_cpu *cpu;
+    stage_size size;
+    entry entries[MOST_TERMS];
+    moe_operand operands[MOST_TERMS];
+    size_t rounds; // of tasks
+} stage;
+
+struct moe_batch {
+    stage stages[MOE_STAGES];
+    moe_cpu *cpu;
+    size_t used; // of the workspace, which begins with the threads' scratch
+};
+
+static size_t widest_input(const moe_limits *limits) {
+    size_t dense = limits->head_width ? limits->head_width : limits->input_width;
+    return moe_max(dense, moe_max(limits->expert_input, limits->expert_inner));
+}
+
+static size_t scratch_before(const moe_cpu *cpu, const moe_limits *limits, size_t thread) {
+    return cpu->mirrors ? 0 : thread * moe_scratch_bytes(widest_input(limits));
+}
+
+void *moe_batch_scratch(const moe_cpu *cpu, size_t thread) {
+    return (char *)cpu->workspace + scratch_before(cpu, &cpu->limits, thread);
+}
+
+bool moe_batch_has_scratch(moe_cpu *cpu, const char *op) {
+    return moe_cpu_workspace_holds(
+        cpu, scratch_before(cpu, &cpu->limits, moe_pool_threads(cpu->pool)), op);
+}
+
+size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *limits) {
+    const moe_cpu *cpu = (const moe_cpu *)backend;
+    size_t threads = moe_pool_threads(cpu->pool);
+    // The costliest token meets floats and three kinds of codes, or passes through an expert.
+    size_t width = widest_input(limits);
+    size_t token = moe_token_bytes(width, false) + 3 * moe_token_bytes(width, true) +
+                   3 * moe_token_bytes(limits->expert_inner, false) + (size_t)8 * ALIGNMENT;
+    // More room means fewer waits for the slowest thread, until the caches overflow.
+    size_t wanted =
+        moe_min(moe_round_up(limits->rows, MOE_TOKEN_GROUP) * moe_max(limits->picks, 1) * token,
+                4 * MOE_MIB + threads * MOE_MIB / 2);
+    return scratch_before(cpu, limits, threads) + moe_max(wanted, MOE_TOKEN_GROUP * token);
+}
+
+static void *take(moe_batch *batch, size_t bytes) {
+    size_t start = batch->used, end = start + moe_round_up(bytes, ALIGNMENT);
+    if (end > batch->cpu->workspace_bytes)
+        return NULL;
+    batch->used = end;
+    return (char *)batch->cpu->workspace + start;
+}
+
+float **moe_batch_tokens(moe_batch *batch, size_t count, size_t width) {
+    size_t stride = moe_round_up(width, ALIGNMENT / sizeof(float));
+    float **tokens = take(batch, count * sizeof *tokens);
+    float *room = take(batch, count * stride * sizeof *room);
+    if (!tokens || !room)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        tokens[i] = room + i * stride;
+    return tokens;
+}
+
+static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term *term,
+                                      const moe_matrix *weights) {
+    bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
+    moe_block_form form = MOE_CODING[fast ? moe_coding_of(weights) : MOE_UNCODED].form;
+    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
+        moe_block_form other = s->operands[i].form;
+        if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)
+            return &s->operands[i];
+    }
+    // Without an instruction for dot products, unpacking pays off sooner.
+    size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
+    bool mirrored = batch->cpu->mirrors;
+    moe_operand operand = {term->in,
+                           term->tokens,
+                           weights->cols,
+                           form,
+                           .panels = !mirrored && term->tokens > streamed,
+                           .mirrored = mirrored};
+    operand.prepared = take(batch, moe_prepared_bytes(&operand));
+    if (!operand.prepared || s->size.operands == MOST_TERMS ||
+        operand.cols > widest_input(&batch->cpu->limits))
+        return NULL;
+    s->operands[s->size.operands] = operand;
+    return &s->operands[s->size.operands++];
+}
+
+bool moe_batch_add(moe_batch *batch, size_t stage_index, const moe_term *term) {
+    stage *s = &batch->stages[stage_index];
+    entry e = {.term = *term, .in = operand_for(batch, s, term, term->weights)};
+    e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
+    if (!e.in || (term->gate && !e.gate_in) || s->size.entries == MOST_TERMS)
+        return false;
+    e.slice_rows = e.in->panels ? MOE_PANEL_ROWS : STREAM_ROWS;
+    // Reading the weights costs about as much as four tokens.
+    e.slice_cost = e.slice_rows * e.in->cols * (term->tokens + 4) * (term->gate ? 2 : 1);
+    e.end = (s->size.entries ? s->entries[s->size.entries - 1].end : 0) +
+            moe_ceil_div(term->rows, e.slice_rows) * e.slice_cost;
+    s->entries[s->size.entries++] = e;
+    return true;
+}
+
+static size_t tokens_at_once(const moe_operand *operand) {
+    return operand->panels ? MOE_TOKEN_GROUP : 1;
+}
+
+static size_t preparations(const moe_operand *operand) {
+    return moe_ceil_div(operand->count, tokens_at_once(operand));
+}
+
+static void prepare_task(void *context, size_t index, size_t thread) {
+    static moe_prepare_kernel *const prepare[] = MOE_ISA_TABLE(moe_prepare);
+    (void)thread;
+    const stage *s = context;
+    const moe_operand *operand = s->operands;
+    for (; index >= preparations(operand); operand++)
+        index -= preparations(operand);
+    prepare[s->cpu->isa](operand, index * tokens_at_once(operand));
+}
+
+static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t thread) {
+    static moe_tile_kernel *const panels[] = MOE_ISA_TABLE(moe_multiply_panels);
+    static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_stream_codes);
+    static moe_tile_kernel *const floats[] = MOE_ISA_TABLE(moe_stream_floats);
+    static moe_tile_kernel *const mirror[] = MOE_ISA_TABLE(moe_mirror_codes);
+    moe_tile_kernel *const *streams = tile->in->form.parts ? codes : floats;
+    if (tile->in->mirrored)
+        streams = mirror;
+    (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_batch_scratch(cpu, thread));
+}
+
+static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
+                          size_t thread) {
+    static moe_gate_kernel *const gate[] = MOE_ISA_TABLE(moe_gate_values);
+    const moe_term *term = &e->term;
+    size_t row = term->first_row + first;
+    multiply_tile(cpu, &(moe_tile){term->weights, row, rows, e->in, term->out, first}, thread);
+    if (!term->gate)
+        return;
+    multiply_tile(cpu, &(moe_tile){term->gate, row, rows, e->gate_in, term->gate_out, first},
+                  thread);
+    for (size_t t = 0; t < term->tokens; t++)
+        gate[cpu->isa](term->out[t] + first, term->gate_out[t] + first, rows, term->limit);
+}
+
+static size_t total_cost(const stage *s) {
+    return s->entries[s->size.entries - 1].end;
+}
+
+// Each round has a task for every thread, and takes two thirds of what is left, or at last all of
+// it. Long tasks keep the prefetchers going, and short ones let the threads end together.
+static size_t count_rounds(const stage *s) {
+    size_t threads = moe_pool_threads(s->cpu->pool), rounds = 1;
+    for (size_t left = total_cost(s) / threads / 3;
+         threads > 1 && rounds < MOST_ROUNDS && left >= LEAST_TASK_COST; left /= 3)
+        rounds++;
+    return rounds;
+}
+
+static size_t task_start(const stage *s, size_t index) {
+    size_t threads = moe_pool_threads(s->cpu->pool), left = total_cost(s);
+    for (size_t round = 1; round < s->rounds; round++, index -= threads, left /= 3)
+        if (index < threads)
+            return total_cost(s) - left + (left - left / 3) * index / threads;
+    return total_cost(s) - left + left * index / threads;
+}
+
+// A slice belongs to the task in which its middle lies.
+static size_t rows_before(const entry *e, size_t place) {
+    size_t slices = moe_ceil_div(e->term.rows, e->slice_rows);
+    size_t after = (e->end - moe_min(place, e->end) + e->slice_cost / 2) / e->slice_cost;
+    return moe_min((slices - moe_min(after, slices)) * e->slice_rows, e->term.rows);
+}
+
+static void multiply_task(void *context, size_t index, size_t thread) {
+    const stage *s = context;
+    size_t start = task_start(s, index), end = task_start(s, index + 1);
+    for (const entry *e = s->entries; start < end; e++) {
+        if (e->end <= start)
+            continue;
+        size_t first = rows_before(e, start), rows = rows_before(e, end) - first;
+        if (rows)
+            multiply_rows(s->cpu, e, first, rows, thread);
+        start = e->end;
+    }
+}
+
+static void run_stage(stage *s) {
+    size_t tasks = 0, activations = 0;
+    for (size_t i = 0; i < s->size.operands; i++) {
+        tasks += preparations(&s->operands[i]);
+        activations += s->operands[i].count * s->operands[i].cols;
+    }
+    if (activations >= PREPARED_ALONE)
+        moe_pool_run(s->cpu->pool, tasks, prepare_task, s);
+    else
+        for (size_t i = 0; i < tasks; i++)
+            prepare_task(s, i, 0);
+    s->rounds = count_rounds(s);
+    moe_pool_run(s->cpu->pool, s->rounds * moe_pool_threads(s->cpu->pool), multiply_task, s);
+}
+
+static void clear(moe_batch *batch) {
+    batch->used =
+        scratch_before(batch->cpu, &batch->cpu->limits, moe_pool_threads(batch->cpu->pool));
+    for (size_t i = 0; i < MOE_STAGES; i++) {
+        batch->stages[i].cpu = batch->cpu;
+        batch->stages[i].size = (stage_size){0, 0};
+    }
+}
+
+static void flush(moe_batch *batch) {
+    for (size_t i = 0; i < MOE_STAGES && batch->stages[i].size.entries; i++)
+        run_stage(&batch->stages[i]);
+    clear(batch);
+}
+
+// Adds as many of `count` tokens as the workspace can hold, and returns their number.
+static size_t add_some(moe_batch *batch, moe_piece_adder *add_piece, const void *context,
+                       size_t item, size_t first, size_t count) {
+    for (;;) {
+        stage_size before[MOE_STAGES];
+        for (size_t i = 0; i < MOE_STAGES; i++)
+            before[i] = batch->stages[i].size;
+        if (add_piece(batch, context, item, first, count))
+            return count;
+        for (size_t i = 0; i < MOE_STAGES; i++)
+            batch->stages[i].size = before[i];
+        flush(batch);
+        if (before[0].entries)
+            continue;
+        if (count <= MOE_TOKEN_GROUP)
+            return 0;
+        count = moe_round_up(count / 2, MOE_TOKEN_GROUP);
+    }
+}
+
+void moe_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens, moe_token_counter *count_tokens,
+                   moe_piece_adder *add_piece, const void *context) {
+    moe_batch batch;
+    batch.cpu = cpu;
+    clear(&batch);
+    for (size_t item = 0; item < items; item++) {
+        size_t tokens = count_tokens(context, item);
+        for (size_t first = 0, added; first < tokens; first += added) {
+            added = add_some(&batch, add_piece, context, item, first,
+                             moe_min(tokens - first, most_tokens));
+            if (!added) {
+                moe_fail(&cpu->fault, MOE_FAULT_MEMORY,
+                         "a matrix product is beyond the limits that the workspace was sized for");
+                return;
+            }
+        }
+    }
+    flush(&batch);
+}

@@ -1,0 +1,149 @@
+// Integer weights times a few tokens, rounded step for step as src/backends/cuda/product.cuh has
+// it.
+//
+// There each block gives one term, and a row's terms are added in ascending order. Here the terms
+// are made with the lanes along a row, and then transposed, so that each lane adds up one row.
+#include "backends/cpu/matmul/decode.h"
+
+enum { E2M1_ZERO = 12, MOST_RUNS = 16 };
+
+// Some runs of as many rows as a register has lanes, and their terms for one token.
+typedef struct {
+    size_t first_row, rows, first_run, runs;
+    const moe_token_blocks *token; // from the first run on
+    moe_reg terms[MOST_RUNS][MOE_REG_LANES];
+} patch;
+
+// The GPU multiplies table values and whole bytes as signed numbers, and other codes as they are.
+MOE_INLINE bool has_signed_codes(moe_block_form form) {
+    return moe_is_wide(form) || form.zero == E2M1_ZERO;
+}
+
+MOE_INLINE moe_reg offset_of(moe_block_form form, moe_reg scale, moe_reg offset) {
+    if (!has_signed_codes(form))
+        return form.offset ? offset : (moe_reg)(scale * -(float)form.zero);
+    return form.offset ? moe_reg_fma(moe_reg_splat(form.zero), scale, offset) : moe_reg_zero();
+}
+
+MOE_INLINE moe_reg term_of(moe_coding coding, float factor, const moe_weight_blocks *weights,
+                           const moe_token_blocks *token) {
+    moe_block_form form = MOE_CODING[coding].form;
+    bool wide = moe_is_wide(form);
+    size_t parts = form.parts == 2 ? 2 : 1;
+    moe_reg dots[2], totals[2];
+    MOE_UNROLL
+    for (size_t part = 0; part < parts; part++) {
+        moe_words dot = form.zero ? token->part[part].start : (moe_words){0};
+        MOE_EACH_WORD(i)
+        if (i * parts / MOE_BLOCK_WORDS == part)
+            dot = moe_dot(dot, moe_dot_codes(weights->codes[i], wide), token->codes[i], wide);
+        totals[part] = token->part[part].total;
+        dots[part] = moe_reg_of_ints(moe_dot_result(dot, wide));
+        if (form.zero && !has_signed_codes(form))
+            dots[part] = moe_reg_fma(moe_reg_splat(form.zero), totals[part], dots[part]);
+    }
+    // Only the CPU cuts these in halves. All four are whole numbers that a float holds exactly.
+    bool whole = parts == 1 || coding == MOE_CODING_AFFINE_6;
+    if (parts == 2 && whole) {
+        dots[0] += dots[1];
+        totals[0] += totals[1];
+    }
+    moe_reg scale = weights->scale[0] * factor;
+    moe_reg term =
+        moe_reg_fma(scale, dots[0], offset_of(form, scale, weights->offset[0]) * totals[0]);
+    if (whole)
+        return term;
+    scale = weights->scale[1] * factor;
+    return moe_reg_fma(scale, dots[1],
+                       moe_reg_fma(offset_of(form, scale, weights->offset[1]), totals[1], term));
+}
+
+// Makes the terms of the first rows, those that need no guard, and returns their number. The scalar
+// reference has one plain path for all.
+#ifdef MOE_ISA_SCALAR
+static size_t stream_open_rows(const moe_reader *reader, patch *p) {
+    (void)reader, (void)p;
+    return 0;
+}
+#else
+MOE_INLINE void stream_rows(moe_coding coding, const moe_reader *restrict reader, patch *restrict p,
+                            size_t rows) {
+    MOE_KEEP_ROLLED
+    for (size_t row = 0; row < rows; row++) {
+        MOE_KEEP_ROLLED
+        for (size_t i = 0, run = p->first_run; i < p->runs; i++, run++) {
+            moe_weight_blocks weights;
+            moe_stream_run(coding, reader, p->first_row + row, run, &weights);
+            if (coding == MOE_CODING_FP4_16) // whose rows may end within a block
+                moe_clear_beyond(MOE_CODING[coding].form, reader->cols - run * MOE_RUN, &weights);
+            p->terms[i][row] = term_of(coding, reader->factor, &weights, &p->token[i]);
+        }
+    }
+}
+
+#define DEFINE_STREAMER(name, ...)                                               \
+    static void stream_##name(const moe_reader *reader, patch *p, size_t rows) { \
+        stream_rows(MOE_CODING_##name, reader, p, rows);                         \
+    }
+MOE_CODINGS(DEFINE_STREAMER)
+
+static size_t stream_open_rows(const moe_reader *reader, patch *p) {
+#define LIST_STREAMER(name, ...) stream_##name,
+    static void (*const streamers[])(const moe_reader *, patch *,
+                                     size_t) = {MOE_CODINGS(LIST_STREAMER)};
+    size_t rows = moe_min(moe_max(reader->guarded_row, p->first_row) - p->first_row, p->rows);
+    streamers[reader->coding](reader, p, rows);
+    return rows;
+}
+#endif
+
+static void make_terms(const moe_reader *reader, patch *p) {
+    for (size_t row = stream_open_rows(reader, p); row < MOE_REG_LANES; row++)
+        for (size_t i = 0; i < p->runs; i++) {
+            p->terms[i][row] = moe_reg_zero();
+            if (row >= p->rows)
+                continue;
+            moe_weight_blocks weights;
+            MOE_ISA_NAME(moe_unpack)
+            (reader, p->first_row + row, 1, (p->first_run + i) * MOE_RUN, &weights);
+            p->terms[i][row] = term_of(reader->coding, reader->factor, &weights, &p->token[i]);
+        }
+}
+
+static moe_reg add_terms(moe_reg sums, const patch *p, size_t row_blocks) {
+    for (size_t run = 0; run < p->runs; run++) {
+        moe_reg by_block[MOE_REG_LANES];
+        float steps[MOE_REG_LANES];
+        moe_transpose(by_block, sizeof *by_block, p->terms[run], sizeof *by_block);
+        moe_reg_store(steps, p->token[run].scale);
+        size_t blocks = moe_min(row_blocks - (p->first_run + run) * MOE_REG_LANES, MOE_REG_LANES);
+        for (size_t i = 0; i < blocks; i++)
+            sums = moe_reg_fma(by_block[i], moe_reg_splat(steps[i]), sums);
+    }
+    return sums;
+}
+
+// Tokens after the first find the rows in the cache.
+void MOE_ISA_NAME(moe_mirror_codes)(const moe_tile *tile, void *scratch) {
+    (void)scratch;
+    const moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
+    size_t runs = moe_ceil_div(reader.cols, MOE_RUN), blocks = moe_ceil_div(reader.cols, MOE_BLOCK);
+    for (moe_plane plane = 0; plane < MOE_PLANES && reader.stride[plane]; plane++)
+        for (size_t at = 0; at < MOE_PREFETCH_BYTES / (plane ? 8 : 1); at += MOE_CACHE_LINE)
+            moe_prefetch(reader.plane[plane] + tile->first_row * reader.stride[plane] + at, 1);
+    patch p;
+    for (size_t done = 0; done < tile->rows; done += p.rows) {
+        p.first_row = tile->first_row + done;
+        p.rows = moe_min(tile->rows - done, MOE_REG_LANES);
+        for (size_t t = 0; t < tile->in->count; t++) {
+            moe_reg sums = moe_reg_zero();
+            for (p.first_run = 0; p.first_run < runs; p.first_run += p.runs) {
+                p.runs = moe_min(runs - p.first_run, MOST_RUNS);
+                p.token = (const moe_token_blocks *)moe_prepared_token(tile->in, t) + p.first_run;
+                make_terms(&reader, &p);
+                sums = add_terms(sums, &p, blocks);
+            }
+            moe_reg_store_part(tile->out[t] + tile->first_out + done, sums, p.rows);
+        }
+    }
+}

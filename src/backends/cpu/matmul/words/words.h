@@ -1,0 +1,146 @@
+// One machine register of 32-bit words, with the C operators. The integer kernels give each lane a
+// block of 32 weights to itself, so one text serves every instruction set.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "backends/cpu/simd/vec.h"
+
+// Without the optimizer to thin them out, or with a check on every access, the specialized copies
+// of these kernels would take minutes to compile.
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define MOE_SANITIZED
+#endif
+#endif
+#if !defined(__OPTIMIZE__) || defined(MOE_SANITIZED) || defined(__SANITIZE_ADDRESS__) || \
+    defined(__SANITIZE_THREAD__)
+#undef MOE_INLINE
+#undef MOE_UNROLL
+#define MOE_INLINE static inline
+#define MOE_UNROLL
+#endif
+
+typedef uint32_t moe_words __attribute__((vector_size(sizeof(moe_reg)), may_alias));
+typedef int32_t moe_ints __attribute__((vector_size(sizeof(moe_reg))));
+typedef float moe_floats __attribute__((vector_size(sizeof(moe_reg))));
+typedef uint16_t moe_shorts __attribute__((vector_size(sizeof(moe_reg) / 2)));
+
+// Keeps the compiler from knowing what a register of words holds, or that it is not needed.
+#if defined(MOE_ISA_AVX2) || defined(MOE_ISA_AVX512)
+#define MOE_HIDE(words) __asm__ volatile("" : "+v"(words))
+#elif defined(MOE_ISA_NEON)
+#define MOE_HIDE(words) __asm__ volatile("" : "+w"(words))
+#else
+#define MOE_HIDE(words) __asm__ volatile("" : "+r"((words)[0]))
+#endif
+
+// The bytes that each bit of a lane's index adds to the lane's address.
+typedef struct {
+    size_t one, two, four, eight;
+} moe_steps;
+
+MOE_INLINE moe_steps moe_even_steps(size_t step) {
+    return (moe_steps){step, 2 * step, 4 * step, 8 * step};
+}
+
+MOE_INLINE size_t moe_steps_offset(moe_steps steps, size_t lane) {
+    return (lane & 1) * steps.one + (lane >> 1 & 1) * steps.two + (lane >> 2 & 1) * steps.four +
+           (lane >> 3) * steps.eight;
+}
+
+MOE_INLINE moe_words moe_lane_index(void) {
+    static const uint32_t indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    moe_words index;
+    memcpy(&index, indices, sizeof index);
+    return index;
+}
+
+// Whether a step has a value for which there is a shortcut. Others are not worth a branch.
+#define MOE_STEP_IS(step, value) (__builtin_constant_p(step) && (step) == (value))
+
+MOE_INLINE int16_t moe_load_short(const uint8_t *from) {
+    int16_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+#if defined(MOE_ISA_AVX512)
+#include "backends/cpu/matmul/words/avx512.h"
+#elif defined(MOE_ISA_AVX2)
+#include "backends/cpu/matmul/words/avx2.h"
+#elif defined(MOE_ISA_NEON)
+#include "backends/cpu/matmul/words/neon.h"
+#else
+#include "backends/cpu/matmul/words/scalar.h"
+#endif
+
+// The instruction set chooses how moe_dot's codes and running sums are held: codes pass through
+// moe_dot_codes first, and sums through moe_dot_result last. Codes that may reach 64 are `wide`,
+// and their zero is 128. For the others each half of the final sum must fit 16 bits, though it may
+// wrap on the way.
+MOE_INLINE moe_words moe_dot_codes(moe_words codes, bool wide) {
+    return codes ^ (MOE_DOT_SIGNS_WIDE && wide ? 0x80808080 : 0);
+}
+
+#ifndef MOE_ISA_AVX2
+// Lane j takes number index[j] of a register's worth of bfloats.
+MOE_INLINE moe_reg moe_pick_bf16(const uint8_t *from, moe_words index) {
+    return moe_reg_permute(moe_reg_load_bf16(from), index);
+}
+
+MOE_INLINE moe_words moe_dot_negate(moe_words sums, bool wide) {
+    (void)wide;
+    return -sums;
+}
+
+MOE_INLINE moe_words moe_dot_result(moe_words sums, bool wide) {
+    (void)wide;
+    return sums;
+}
+#endif
+
+MOE_INLINE moe_words moe_words_splat(uint32_t value) {
+    return (moe_words){0} + value;
+}
+
+MOE_INLINE moe_words moe_words_of_bits(moe_reg a) {
+    moe_words words;
+    memcpy(&words, &a, sizeof words);
+    return words;
+}
+
+MOE_INLINE moe_reg moe_reg_of_bits(moe_words words) {
+    return moe_reg_load(&words);
+}
+
+MOE_INLINE moe_reg moe_reg_of_ints(moe_words words) {
+    return moe_reg_of_bits((moe_words) __builtin_convertvector((moe_ints)words, moe_floats));
+}
+
+// All ones in the lanes where a < b, as signed numbers.
+MOE_INLINE moe_words moe_words_below(moe_words a, uint32_t b) {
+    return (moe_words)((moe_ints)a < (moe_ints)moe_words_splat(b));
+}
+
+MOE_INLINE moe_words moe_words_select(moe_words mask, moe_words then, moe_words otherwise) {
+    return (then & mask) | (otherwise & ~mask);
+}
+
+// Transposes a square of words, with as many rows as a register has lanes. Strides are in bytes.
+MOE_INLINE void moe_transpose(void *to, size_t to_stride, const void *from, size_t from_stride) {
+    if (MOE_REG_LANES == 1) {
+        memcpy(to, from, sizeof(moe_words));
+        return;
+    }
+    MOE_UNROLL
+    for (size_t first = 0; first < MOE_REG_LANES; first += 4) {
+        moe_words columns[4];
+        moe_gather((const uint8_t *)from + first * sizeof(uint32_t), moe_even_steps(from_stride),
+                   columns);
+        MOE_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            moe_reg_store((char *)to + (first + i) * to_stride, moe_reg_of_bits(columns[i]));
+    }
+}

@@ -1,0 +1,81 @@
+// Rotary position embedding.
+#include <math.h>
+
+#include "backends/cpu/kernels.h"
+#include "ops/view.h"
+
+// C libraries differ in the last bit of sin and cos, so these are Taylor series, good to 1e-13.
+MOE_INLINE void sine_and_cosine(double angle, double *sine, double *cosine) {
+    static const double HALF_PI = 0x1.921fb54442d18p0, HALF_PI_REST = 0x1.1a62633145c07p-54;
+    static const double ROUNDER = 0x1.8p52;
+    double rounded = angle * (1 / HALF_PI) + ROUNDER, quarters = rounded - ROUNDER;
+    double r = fma(-quarters, HALF_PI_REST, fma(-quarters, HALF_PI, angle));
+    double s = 1, c = 1;
+    for (int n = 14; n > 0; n -= 2) {
+        s = 1 - s * (r * r * (1.0 / (n * (n + 1))));
+        c = 1 - c * (r * r * (1.0 / (n * (n - 1))));
+    }
+    s *= r;
+    uint64_t quadrant;
+    memcpy(&quadrant, &rounded, sizeof quadrant);
+    *sine = (quadrant & 1 ? c : s) * (quadrant & 2 ? -1 : 1);
+    *cosine = (quadrant & 1 ? s : c) * ((quadrant + 1) & 2 ? -1 : 1);
+}
+
+typedef struct {
+    const moe_cpu *cpu;
+    moe_view angles;
+    const float *frequencies;
+    float magnitude;
+    size_t lag;
+} angle_table;
+
+static void angles_of_row(const void *context, size_t row, size_t head) {
+    const angle_table *op = context;
+    float position = (float)moe_span_position(moe_cpu_span_of(op->cpu, row), row) - (float)op->lag;
+    float *angles = moe_view_at(op->angles, row, head);
+    size_t half = op->angles.width / 2;
+    for (size_t i = 0; i < half; i++) {
+        double sine, cosine;
+        sine_and_cosine(position * op->frequencies[i], &sine, &cosine);
+        angles[i] = (float)(cosine * op->magnitude);
+        angles[half + i] = (float)(sine * op->magnitude);
+    }
+}
+
+void MOE_OP(rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
+                         float magnitude, size_t lag) {
+    angle_table op = {moe_cpu_of(backend), angles, frequencies, magnitude, lag};
+    moe_cpu_each_head(op.cpu, angles, angles_of_row, &op);
+}
+
+typedef struct {
+    moe_view x, angles;
+    moe_pairs pairs;
+} rotation;
+
+// The fused form is spelled out: GCC 12 fuses complex products even when told not to contract.
+MOE_INLINE void turn(float *x, size_t step, size_t partner, const float *restrict angles,
+                     size_t half) {
+    for (size_t i = 0; i < half; i++) {
+        float a = x[i * step], b = x[i * step + partner], cosine = angles[i],
+              sine = angles[half + i];
+        x[i * step] = fmaf(a, cosine, -(b * sine));
+        x[i * step + partner] = fmaf(b, cosine, a * sine);
+    }
+}
+
+static void rotate_head(const void *context, size_t row, size_t head) {
+    const rotation *op = context;
+    float *x = moe_view_at(op->x, row, head);
+    const float *angles = moe_view_at(op->angles, row, 0);
+    size_t half = op->angles.width / 2;
+    if (op->pairs == MOE_PAIRS_HALVES)
+        turn(x, 1, half, angles, half);
+    else
+        turn(x, 2, 1, angles, half);
+}
+
+void MOE_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
+    moe_cpu_each_head(moe_cpu_of(backend), x, rotate_head, &(rotation){x, angles, pairs});
+}

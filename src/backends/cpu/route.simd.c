@@ -1,0 +1,130 @@
+// Choosing experts.
+#include <math.h>
+
+#include "backends/cpu/host.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/softmax.h"
+#include "base/numbers.h"
+#include "ops/selection.h"
+#include "ops/view.h"
+
+enum { ROWS_PER_TASK = 8 };
+
+// A key sorts by whether its group was kept, then by rank, then by lower index. No two are equal,
+// so the choice is the same however it is made.
+static const uint64_t KEPT = (uint64_t)1 << 63;
+static const uint32_t INDEX_BITS = 0x7FFFFFFF;
+
+static uint64_t key_of(float rank, size_t index) {
+    return (uint64_t)moe_rank_key(rank) << 31 | (INDEX_BITS - index);
+}
+
+static uint32_t index_of(uint64_t key) {
+    return INDEX_BITS - (key & INDEX_BITS);
+}
+
+// Overwrites the first `wanted` keys with the highest of all, in descending order.
+static void keep_highest(uint64_t *keys, size_t count, size_t wanted) {
+    for (size_t i = 1; i < count; i++) {
+        uint64_t key = keys[i];
+        if (i >= wanted && key < keys[wanted - 1])
+            continue;
+        size_t place = moe_min(i, wanted - 1);
+        for (; place > 0 && keys[place - 1] < key; place--)
+            keys[place] = keys[place - 1];
+        keys[place] = key;
+    }
+}
+
+// `scores` has room for a whole number of vectors.
+static void score(float *scores, const float *logits, size_t experts, moe_scoring scoring) {
+    size_t padded = moe_round_up(experts, MOE_LANES);
+    memcpy(scores, logits, experts * sizeof(float));
+    for (size_t i = experts; i < padded; i++)
+        scores[i] = -INFINITY;
+    if (scoring == MOE_SCORE_SIGMOID) {
+        for (size_t i = 0; i < padded; i += MOE_REG_LANES)
+            moe_reg_store(scores + i, moe_reg_sigmoid(moe_reg_load(scores + i)));
+        return;
+    }
+    if (scoring == MOE_SCORE_SQRT_SOFTPLUS) {
+        for (size_t i = 0; i < padded; i += MOE_REG_LANES)
+            moe_reg_store(scores + i, moe_reg_softplus(moe_reg_load(scores + i)));
+        for (size_t i = 0; i < experts; i++)
+            scores[i] = sqrtf(scores[i]);
+        return;
+    }
+    float sum = moe_vec_exp_sum(scores, padded, moe_vec_largest(scores, padded, -INFINITY));
+    for (size_t i = 0; i < padded; i += MOE_REG_LANES)
+        moe_reg_store(scores + i, moe_reg_load(scores + i) / sum);
+}
+
+static float rank_of(const moe_routing *routing, const float *scores, size_t expert) {
+    return routing->bias ? scores[expert] + routing->bias[expert] : scores[expert];
+}
+
+static void keep_groups(uint64_t *keys, uint64_t *group_keys, const float *scores, size_t experts,
+                        const moe_routing *routing) {
+    size_t size = experts / routing->groups, best = moe_min(routing->group_best, size);
+    for (size_t group = 0; group < routing->groups; group++) {
+        uint64_t *members = group_keys + group;
+        memcpy(members, keys + group * size, size * sizeof *keys);
+        keep_highest(members, size, best);
+        float sum = 0;
+        for (size_t i = 0; i < best; i++)
+            sum += rank_of(routing, scores, index_of(members[i]));
+        group_keys[group] = key_of(sum, group);
+    }
+    keep_highest(group_keys, routing->groups, routing->groups_kept);
+    for (size_t kept = 0; kept < routing->groups_kept; kept++)
+        for (size_t i = 0; i < size; i++)
+            keys[index_of(group_keys[kept]) * size + i] |= KEPT;
+}
+
+static void weigh(moe_pick *picks, uint64_t *keys, const float *scores,
+                  const moe_routing *routing) {
+    for (size_t i = 0; i < routing->picks; i++)
+        keys[i] &= INDEX_BITS;
+    keep_highest(keys, routing->picks, routing->picks);
+    float sum = 0;
+    for (size_t i = 0; i < routing->picks; i++)
+        sum += scores[index_of(keys[i])];
+    float divisor = routing->normalize ? sum + 1e-20F : 1;
+    for (size_t i = 0; i < routing->picks; i++)
+        picks[i] =
+            (moe_pick){index_of(keys[i]), scores[index_of(keys[i])] / divisor * routing->scale};
+}
+
+typedef struct {
+    char *workspace;
+    moe_pick *picks;
+    moe_view logits;
+    const moe_routing *routing;
+} router;
+
+static void route_rows(void *context, size_t index, size_t thread) {
+    const router *op = context;
+    const moe_routing *routing = op->routing;
+    size_t experts = op->logits.width, end = moe_min((index + 1) * ROWS_PER_TASK, op->logits.rows);
+    uint64_t *keys = (uint64_t *)(op->workspace + thread * moe_cpu_route_bytes(experts));
+    uint64_t *group_keys = keys + experts;
+    float *scores = (float *)(group_keys + experts);
+    for (size_t row = index * ROWS_PER_TASK; row < end; row++) {
+        score(scores, moe_view_at(op->logits, row, 0), experts, routing->scoring);
+        for (size_t expert = 0; expert < experts; expert++)
+            keys[expert] = key_of(rank_of(routing, scores, expert), expert);
+        if (routing->groups_kept < routing->groups)
+            keep_groups(keys, group_keys, scores, experts, routing);
+        keep_highest(keys, experts, routing->picks);
+        weigh(op->picks + row * routing->picks, keys, scores, routing);
+    }
+}
+
+void MOE_OP(route)(moe_backend *backend, moe_pick *picks, moe_view logits,
+                   const moe_routing *routing) {
+    moe_cpu *cpu = moe_cpu_of(backend);
+    size_t bytes = moe_pool_threads(cpu->pool) * moe_cpu_route_bytes(logits.width);
+    if (moe_cpu_workspace_holds(cpu, bytes, "route"))
+        moe_pool_run(cpu->pool, moe_ceil_div(logits.rows, ROWS_PER_TASK), route_rows,
+                     &(router){cpu->workspace, picks, logits, routing});
+}

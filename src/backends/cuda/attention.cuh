@@ -1,0 +1,170 @@
+// Attention over half-float caches, on tensor cores.
+//
+// Keys fall into segments at absolute positions. Each segment has a softmax of its own, and a row
+// folds its segments in ascending order. With many rows, a block walks all the segments and folds
+// as it goes. With few, each segment gets a block and a second kernel folds. The bits are the same.
+// Where rows pick their keys, positions count only those, and a block has the queries of one row.
+#pragma once
+
+#include "backends/cuda/mma.cuh"
+
+namespace moe {
+
+constexpr unsigned SEGMENT = 256, STEP = 32; // keys
+constexpr unsigned WARP_QUERIES = 16;
+constexpr int TOGETHER = 16; // loads in flight
+static_assert(MOE_PAGE_POSITIONS % STEP == 0, "a step's keys lie in one page");
+
+struct problem {
+    span_table step;
+    moe_view out, q;
+    moe_cache keys, values;
+    float scale;    // to base-2 logarithms
+    unsigned group; // query heads to a cache head
+    // A query is one head of one row. A block takes `queries` of one span and one cache head.
+    unsigned queries;
+    unsigned score_floats; // that lie before each result: a segment's scores, or none
+    // When split: [rows, heads, 1 + segments] results, each the sums, the top score and the
+    // total weight. The first has the softmax of the segments before `first_segment`.
+    float *partials;
+    unsigned first_segment, segments;
+    moe_picked picked;
+};
+
+__host__ __device__ constexpr unsigned row_bytes(unsigned width) {
+    return ceil_div(width, 16) * 32 + 16;
+}
+
+__host__ __device__ inline size_t partial_floats(size_t width) {
+    return width < 2 ? 4 : width + 2;
+}
+
+__device__ inline float *partial_of(const problem &p, unsigned row, unsigned head, unsigned slot) {
+    size_t index = (row * p.q.heads + head) * (1 + p.segments) + slot;
+    return p.partials + index * (p.score_floats + partial_floats(p.out.width)) + p.score_floats;
+}
+
+struct softmax {
+    float top = -INFINITY, total = 0;
+};
+
+// How the sums of the earlier segments and of the next one are weighed against each other.
+struct blend {
+    float earlier, next;
+
+    __device__ float operator()(float earlier_sum, float next_sum) const {
+        return fmaf(next_sum, next, earlier_sum * earlier);
+    }
+};
+
+__device__ inline blend fold(softmax &whole, softmax segment) {
+    float top = fmaxf(whole.top, segment.top);
+    blend weights = {exp2f(whole.top - top), exp2f(segment.top - top)};
+    whole = {top, weights(whole.total, segment.total)};
+    return weights;
+}
+
+// The queries of a block, numbered row by row within their span.
+struct query_tile {
+    moe_span span;
+    unsigned cache_head, group, first, count;
+    unsigned dropped; // the keys that its one row does not see, where rows pick
+
+    __device__ unsigned row(unsigned query) const {
+        return unsigned(span.first_row) + (first + query) / group;
+    }
+    __device__ unsigned head(unsigned query) const {
+        return cache_head * group + (first + query) % group;
+    }
+    __device__ unsigned position(unsigned query) const {
+        return position_of(span, row(query)) - dropped;
+    }
+    template <bool PICKED>
+    __device__ const half *cached(const problem &p, const moe_cache &cache, unsigned key) const {
+        if (PICKED)
+            key =
+                moe_picked_key(p.picked, row(0), position_of(span, row(0)), min(key, position(0)));
+        return cached_row<half>(span, cache, cache_head, key);
+    }
+};
+
+// Tile `index` of span blockIdx.z.
+template <bool PICKED>
+__device__ query_tile tile_of(const problem &p, unsigned index, unsigned cache_head) {
+    const moe_span &span = p.step.spans[blockIdx.z];
+    unsigned first = index * p.queries, rows = unsigned(span.rows), dropped = 0;
+    if (PICKED) {
+        unsigned row_tiles = ceil_div(p.group, p.queries), row = index / row_tiles;
+        unsigned position = unsigned(span.position) + row;
+        first = row * p.group + index % row_tiles * p.queries;
+        rows = min(rows, row + 1);
+        dropped = position - moe_picked_last(p.picked, position);
+    }
+    unsigned end = min(rows * p.group, first + p.queries);
+    return {span, cache_head, p.group, first, max(end, first) - first, dropped};
+}
+
+// By a block of COUNT threads.
+template <unsigned COUNT>
+__device__ void fetch_queries(char *to, unsigned stride, const problem &p, const query_tile &tile) {
+    constexpr unsigned LANES = COUNT / WARP_QUERIES;
+    for (unsigned query = threadIdx.x / LANES; query < p.queries; query += WARP_QUERIES) {
+        const float *from = at(p.q, tile.row(query), tile.head(query));
+        unsigned valid = query < tile.count ? p.q.width : 0;
+        for (unsigned first = threadIdx.x % LANES; first < (stride - 16) / 2;
+             first += TOGETHER * LANES) {
+            float numbers[TOGETHER];
+#pragma unroll
+            for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
+                numbers[n] = i < valid ? from[i] : 0;
+#pragma unroll
+            for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
+                if (i < (stride - 16) / 2)
+                    reinterpret_cast<half *>(to + query * stride)[i] = saturated_half(numbers[n]);
+        }
+    }
+}
+
+// One step's keys against a warp's 16 queries. A lane has a share of two of those, r = 0 and 1.
+using step_scores = float[STEP / 8][4];
+using step_weights = uint32_t[STEP / 16][4]; // half floats
+
+// Returns the highest. A step that lies wholly after a query's position leaves its bits as they
+// are.
+__device__ inline float mask_scores(step_scores &scores, unsigned r, unsigned first_key,
+                                    unsigned position, float scale) {
+    unsigned lane_key = first_key + threadIdx.x % 4 * 2;
+    float top = -INFINITY;
+#pragma unroll
+    for (unsigned i = 0; i < STEP / 4; i++) {
+        float &score = scores[i / 2][2 * r + i % 2];
+        score = lane_key + i / 2 * 8 + i % 2 <= position ? score * scale : -INFINITY;
+        top = fmaxf(top, score);
+    }
+    return lane_max<4>(top);
+}
+
+__device__ inline void weigh(step_weights &weights, const step_scores &scores, unsigned r,
+                             float top) {
+#pragma unroll
+    for (unsigned n = 0; n < STEP / 8; n++)
+        weights[n / 2][n % 2 * 2 + r] = bits_of(
+            __floats2half2_rn(exp2f(scores[n][2 * r] - top), exp2f(scores[n][2 * r + 1] - top)));
+}
+
+__device__ inline float add_weights(float total, const step_weights &weights, unsigned r) {
+#pragma unroll
+    for (unsigned n = 0; n < STEP / 8; n++) {
+        half2 pair;
+        memcpy(static_cast<void *>(&pair), &weights[n / 2][n % 2 * 2 + r], sizeof pair);
+        total += __low2float(pair) + __high2float(pair);
+    }
+    return total;
+}
+
+// attention_segments.cu. A span has `tiles` of WARP_QUERIES queries.
+bool segments_serve(const gpu &g, const problem &p);
+void sum_segments(gpu &g, const problem &p, unsigned tiles);
+void fold_segments(gpu &g, const problem &p);
+
+} // namespace moe

@@ -1,0 +1,263 @@
+// The kernel in which a block walks through its keys a step at a time, and the choice of kernels.
+#include "backends/cuda/attention.cuh"
+#include "backends/cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+// Where heads are so wide that a block has its multiprocessor to itself, it has more warps.
+constexpr unsigned USUAL_WARPS = 4, MORE_WARPS = 8;
+constexpr unsigned NARROW = 128, WIDE = 256; // columns of the values that one block sums
+constexpr size_t MOST_SCRATCH = 32 * MOE_MIB, SPLIT_ROWS = 16, FEW_QUERIES = 128;
+// Columns [first, first + width) of `count` cached rows, padded with zeros to STEP rows that fill
+// `stride`. Each thread brings its own row; those beyond `count` may hold NaN.
+template <unsigned KEY_LANES>
+__device__ void fetch_rows(char *tile, unsigned stride, const half *row, unsigned row_width,
+                           unsigned count, unsigned first, unsigned width) {
+    unsigned key = threadIdx.x / KEY_LANES, lane = threadIdx.x % KEY_LANES,
+             padded = (stride - 16) / 2;
+    auto *to = reinterpret_cast<half *>(tile + key * stride);
+    const half *from = row + first;
+    unsigned valid = key < count ? width : 0;
+    if (row_width % 8 == 0)
+#pragma unroll 1
+        for (unsigned i = lane * 8; i < padded; i += KEY_LANES * 8)
+            copy_async(to + i, i < valid ? from + i : row, i < valid);
+    else
+#pragma unroll 1
+        for (unsigned i = lane; i < padded; i += KEY_LANES)
+            to[i] = i < valid ? from[i] : half(0.0F);
+}
+
+// A warp's 16 queries within one segment. A lane has a share of two of them.
+template <unsigned COLUMNS> struct warp_attention {
+    float sums[COLUMNS / 8][4] = {};
+    softmax segment[2];
+    unsigned positions[2];
+    // The current step: its keys' weights as half floats, and the factor for the sums before it.
+    step_weights weights = {};
+    float shrink[2] = {};
+
+    __device__ void weigh_keys(const char *queries, const char *keys, unsigned stride,
+                               unsigned first_key, float scale) {
+        step_scores scores = {};
+#pragma unroll 2
+        for (unsigned byte = 0; byte < stride - 16; byte += 32) {
+            uint32_t a[4], b[4];
+            load_a(a, queries + byte, stride);
+#pragma unroll
+            for (unsigned n = 0; n < STEP / 8; n += 2) {
+                load_b(b, keys + n * 8 * stride + byte, stride);
+                mma_f16(scores[n], a, b[0], b[1]);
+                mma_f16(scores[n + 1], a, b[2], b[3]);
+            }
+        }
+#pragma unroll
+        for (unsigned r = 0; r < 2; r++) {
+            float top =
+                fmaxf(segment[r].top, mask_scores(scores, r, first_key, positions[r], scale));
+            shrink[r] = exp2f(segment[r].top - top);
+            weigh(weights, scores, r, top);
+            segment[r] = {top, add_weights(segment[r].total * shrink[r], weights, r)};
+        }
+    }
+
+    __device__ void add_values(const char *values) {
+#pragma unroll
+        for (unsigned i = 0; i < COLUMNS / 2; i++)
+            sums[i / 4][i % 4] *= shrink[i % 4 / 2];
+#pragma unroll
+        for (unsigned k = 0; k < STEP / 16; k++)
+#pragma unroll
+            for (unsigned n = 0; n < COLUMNS / 8; n += 2) {
+                uint32_t b[4];
+                load_b_transposed(b, values + k * 16 * row_bytes(COLUMNS) + n * 16,
+                                  row_bytes(COLUMNS));
+                mma_f16(sums[n], weights[k], b[0], b[1]);
+                mma_f16(sums[n + 1], weights[k], b[2], b[3]);
+            }
+    }
+
+    // to = (earlier, if there are any, blended with this segment's sums) * factor
+    __device__ void store(unsigned r, float *to, int width, bool has_earlier, blend both,
+                          float factor) {
+
+        to += threadIdx.x % 4 * 2;
+        width -= int(threadIdx.x % 4 * 2);
+#pragma unroll
+        for (int first = 0; first < int(COLUMNS / 4); first += TOGETHER) {
+            float earlier[TOGETHER];
+#pragma unroll
+            for (int i = first; i < first + TOGETHER; i++) {
+                int column = i / 2 * 8 + i % 2;
+                earlier[i - first] = has_earlier && column < width ? to[column] : 0;
+            }
+#pragma unroll
+            for (int i = first; i < first + TOGETHER; i++)
+                if (int column = i / 2 * 8 + i % 2; column < width)
+                    to[column] = both(earlier[i - first], sums[i / 2][2 * r + i % 2]) * factor;
+        }
+    }
+
+    __device__ void end_segment(const problem &p, const query_tile &tile, unsigned lane_query,
+                                unsigned index, unsigned first_column, softmax (&whole)[2]) {
+#pragma unroll
+        for (unsigned r = 0; r < 2; r++) {
+            unsigned query = lane_query + 8 * r, last = positions[r] / SEGMENT;
+            softmax own = {segment[r].top, lane_sum<4>(segment[r].total)};
+            if (query >= tile.count || index > last)
+                continue;
+            blend both = fold(whole[r], own);
+            float *to = at(p.out, tile.row(query), tile.head(query));
+            if (p.partials) {
+                to = partial_of(p, tile.row(query), tile.head(query), 1 + index - p.first_segment);
+                if (!first_column && threadIdx.x % 4 == 0) {
+                    to[p.out.width] = own.top;
+                    to[p.out.width + 1] = own.total;
+                }
+            }
+            store(r, to + first_column, int(p.out.width - first_column), !p.partials && index, both,
+                  !p.partials && index == last ? 1 / whole[r].total : 1);
+        }
+    }
+};
+
+// blockIdx.x is a tile of queries (the longest first) and, when split, a segment; blockIdx.y a
+// cache head and a stretch of the values' columns; blockIdx.z a span.
+template <unsigned COLUMNS, bool PICKED, unsigned WARPS = USUAL_WARPS>
+__global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constant__ problem p) {
+    constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
+    extern __shared__ __align__(16) char shared[];
+    unsigned stride = row_bytes(p.q.width), cache_heads = p.keys.heads;
+    char *keys = shared + p.queries * stride, *values = keys + STEP * stride;
+
+    __shared__ query_tile tile; // registers are scarce here
+    await_earlier();
+    if (threadIdx.x == 0)
+        tile =
+            tile_of<PICKED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments, blockIdx.y % cache_heads);
+    __syncthreads();
+    if (!tile.count)
+        return;
+    unsigned first = (p.first_segment + blockIdx.x % p.segments) * SEGMENT;
+    unsigned end = min(tile.position(tile.count - 1) + 1, p.partials ? first + SEGMENT : UINT_MAX);
+    if (first >= end)
+        return;
+
+    unsigned first_column = blockIdx.y / cache_heads * COLUMNS;
+    auto fetch_keys = [&](unsigned key) {
+        fetch_rows<KEY_LANES>(keys, stride,
+                              tile.cached<PICKED>(p, p.keys, key + threadIdx.x / KEY_LANES),
+                              p.keys.width, end - key, 0, p.q.width);
+    };
+    fetch_keys(first);
+    fetch_queries<WARPS * WARP>(shared, stride, p, tile);
+
+    unsigned warp_query = threadIdx.x / WARP * WARP_QUERIES;
+    unsigned lane_query = warp_query + threadIdx.x % WARP / 4;
+    bool busy = warp_query < tile.count;
+    softmax whole[2];
+    for (; first < end; first += SEGMENT) {
+        warp_attention<COLUMNS> warp;
+        warp.positions[0] = tile.position(lane_query);
+        warp.positions[1] = tile.position(lane_query + 8);
+        for (unsigned key = first; key < min(first + SEGMENT, end); key += STEP) {
+            await_copies();
+            fetch_rows<KEY_LANES>(values, row_bytes(COLUMNS),
+                                  tile.cached<PICKED>(p, p.values, key + threadIdx.x / KEY_LANES),
+                                  p.values.width, end - key, first_column,
+                                  unsigned(p.out.width) - first_column);
+            if (busy)
+                warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p.scale);
+            await_copies();
+            if (key + STEP < end)
+                fetch_keys(key + STEP);
+            if (busy)
+                warp.add_values(values);
+        }
+        warp.end_segment(p, tile, lane_query, first / SEGMENT, first_column, whole);
+    }
+}
+
+size_t slot_bytes(size_t rows, size_t heads, size_t width) {
+    return rows * heads * partial_floats(width) * sizeof(float);
+}
+
+} // namespace
+
+void load_flash_attention(gpu &g) {
+    load_kernels(g, flash_kernel<NARROW, false>, flash_kernel<WIDE, false>,
+                 flash_kernel<NARROW, true>, flash_kernel<WIDE, true>,
+                 flash_kernel<WIDE, false, MORE_WARPS>);
+}
+
+size_t flash_attention_scratch(const moe_limits &limits) {
+    size_t slots = 1 + moe_ceil_div(limits.positions, SEGMENT),
+           rows = moe_min(limits.rows, SPLIT_ROWS);
+    return moe_min(slots * slot_bytes(rows, limits.heads, limits.value_width), MOST_SCRATCH);
+}
+
+void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+                     float scale, moe_picked picked) {
+    if (!q.rows)
+        return;
+    problem p = {
+        g.step, out,     q, keys, values, scale * float(M_LOG2E), unsigned(q.heads / keys.heads), 0,
+        0,      nullptr, 0, 1,    picked};
+    unsigned columns = out.width <= NARROW ? NARROW : WIDE;
+    auto kernel = columns == NARROW ? flash_kernel<NARROW, false> : flash_kernel<WIDE, false>;
+    size_t tiled_rows = g.longest_span, positions = g.positions; // the rows that tiles run across
+    if (picked.groups) {
+        kernel = columns == NARROW ? flash_kernel<NARROW, true> : flash_kernel<WIDE, true>;
+        tiled_rows = 1;
+        positions = (size_t(picked.most) + 1) * picked.ratio - 1;
+    }
+    auto shared_bytes = [&] {
+        return (p.queries + STEP) * row_bytes(q.width) + STEP * row_bytes(columns);
+    };
+    size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
+    p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), USUAL_WARPS) * WARP_QUERIES;
+    unsigned warps = USUAL_WARPS;
+    if (columns == WIDE && !picked.groups && span_queries > FEW_QUERIES &&
+        2 * shared_bytes() > limit && shared_bytes() + p.queries * row_bytes(q.width) <= limit) {
+        kernel = flash_kernel<WIDE, false, MORE_WARPS>;
+        warps = MORE_WARPS;
+        p.queries = warps * WARP_QUERIES;
+    }
+    while (p.queries > WARP_QUERIES && shared_bytes() > limit)
+        p.queries -= WARP_QUERIES;
+    if (!fits(g, shared_bytes(), limit, "bytes of shared memory for an attention head"))
+        return;
+
+    unsigned tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows),
+             segments = blocks_for(positions, SEGMENT);
+    launch_shape shape = {
+        {tiles, unsigned(keys.heads) * blocks_for(out.width, columns), unsigned(g.step.count)},
+        warps * WARP,
+        unsigned(shared_bytes())};
+    bool fills_gpu = size_t(tiles) * shape.grid.y * shape.grid.z >= 2 * g.multiprocessors;
+    auto slots = [&](size_t score_floats) {
+        return g.scratch_bytes / slot_bytes(q.rows, q.heads, out.width + score_floats);
+    };
+    if (!fills_gpu && span_queries <= FEW_QUERIES && segments_serve(g, p) &&
+        slots(SEGMENT) > moe_min(segments, 2)) {
+        p.score_floats = SEGMENT;
+        p.queries = WARP_QUERIES;
+        tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows);
+    } else if (fills_gpu || segments == 1 || slots(0) < 3) {
+        launch(g, kernel, shape, p);
+        return;
+    }
+    p.partials = reinterpret_cast<float *>(g.scratch);
+    p.segments = moe_min(segments, slots(p.score_floats) - 1);
+    shape.grid.x *= p.segments;
+    for (; p.first_segment < segments; p.first_segment += p.segments) {
+        if (p.score_floats)
+            sum_segments(g, p, tiles);
+        else
+            launch(g, kernel, shape, p);
+        fold_segments(g, p);
+    }
+}
+
+} // namespace moe

@@ -1,0 +1,300 @@
+// Attention for few rows, spread over the whole GPU: scores by page, sums by segment, then the
+// fold.
+//
+// Eight warps weigh a segment's steps side by side. The running maximum of a walk through the steps
+// is a prefix of their maxima, so every number is formed just as the walk would form it.
+#include "backends/cuda/attention.cuh"
+#include "backends/cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+constexpr unsigned STEPS = SEGMENT / STEP, PAGE = MOE_PAGE_POSITIONS, PAGES = SEGMENT / PAGE;
+constexpr unsigned SLICE = 64, SLICE_STRIDE = row_bytes(SLICE); // columns of the values
+static_assert(SEGMENT == THREADS && PAGE == THREADS / WARP * 8, "how the warps share the keys");
+
+// The keys of a block, for one tile of queries.
+struct stretch {
+    query_tile tile;
+    unsigned first, end;
+
+    __device__ float *scores(const problem &p, unsigned query) const {
+        return partial_of(p, tile.row(query), tile.head(query),
+                          1 + first / SEGMENT - p.first_segment) -
+               p.score_floats;
+    }
+};
+
+// blockIdx.x is a tile of queries and a stretch of KEYS keys, and blockIdx.z a span.
+template <bool PICKED, unsigned KEYS>
+__device__ const stretch &find_stretch(const problem &p, unsigned cache_head) {
+    __shared__ stretch found;
+    let_next_start();
+    if (threadIdx.x == 0) {
+        unsigned tiles = gridDim.x / (p.segments * (SEGMENT / KEYS));
+        query_tile tile = tile_of<PICKED>(p, blockIdx.x % tiles, cache_head);
+        unsigned first = p.first_segment * SEGMENT + blockIdx.x / tiles * KEYS;
+        found = {tile, first,
+                 tile.count ? min(tile.position(tile.count - 1) + 1, first + KEYS) : 0};
+    }
+    __syncthreads();
+    return found;
+}
+
+// Starts to copy KEYS rows, from `column` on, with zeros past `width` and past the stretch's end.
+// What can be fetched before the kernel ahead ends, is.
+template <bool PICKED, unsigned KEYS>
+__device__ void fetch_rows(char *to, unsigned stride, const problem &p, const stretch &own,
+                           const moe_cache &cache, unsigned column, unsigned width) {
+    constexpr unsigned LANES = KEYS == PAGE ? 4 : 8, ROWS = THREADS / LANES;
+    if (PICKED)
+        await_earlier();
+    const half *rows[KEYS / ROWS];
+#pragma unroll
+    for (unsigned n = 0; n < KEYS / ROWS; n++) {
+        unsigned key = min(own.first + n * ROWS + threadIdx.x / LANES, own.end - 1);
+        rows[n] = own.tile.cached<PICKED>(p, cache, key) + column;
+    }
+    auto each_piece = [&](auto visit) {
+#pragma unroll 1
+        for (unsigned i = threadIdx.x % LANES * 8; i < (stride - 16) / 2; i += LANES * 8)
+#pragma unroll
+            for (unsigned n = 0, row = threadIdx.x / LANES; n < KEYS / ROWS; n++, row += ROWS) {
+                bool valid = own.first + row < own.end && column + i < width;
+                visit(to + row * stride + 2 * i, rows[n] + (valid ? i : 0), valid);
+            }
+    };
+    // Rows that earlier steps stored are settled, unless another span shares their pages.
+    bool settled = !PICKED && own.end <= own.tile.span.position && p.step.count == 1;
+    if (!PICKED && !settled) {
+        each_piece([](char *, const half *from, bool) { prefetch_line(from); });
+        await_earlier();
+    }
+    each_piece(copy_async);
+    if (settled)
+        await_earlier();
+}
+
+// A warp scores 8 keys of a page. blockIdx.y is the cache head.
+template <bool PICKED>
+__global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant__ problem p) {
+    extern __shared__ __align__(16) char shared[];
+    const stretch &own = find_stretch<PICKED, PAGE>(p, blockIdx.y);
+    if (own.first >= own.end)
+        return await_earlier();
+    unsigned stride = row_bytes(p.q.width), warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    char *keys = shared + WARP_QUERIES * stride;
+    fetch_rows<PICKED, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
+    fetch_queries<THREADS>(shared, stride, p, own.tile);
+    await_copies();
+    float scores[4] = {};
+#pragma unroll 4
+    for (unsigned byte = 0; byte < stride - 16; byte += 32) {
+        uint32_t a[4], b[4];
+        load_a(a, shared + byte, stride);
+        load_b(b, keys + warp / 2 * 16 * stride + byte, stride);
+        mma_f16(scores, a, warp % 2 ? b[2] : b[0], warp % 2 ? b[3] : b[1]);
+    }
+#pragma unroll
+    for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8)
+        if (query < own.tile.count)
+            *reinterpret_cast<float2 *>(own.scores(p, query) + own.first % SEGMENT + warp * 8 +
+                                        lane % 4 * 2) = {scores[2 * r], scores[2 * r + 1]};
+}
+
+struct segment_memory {
+    alignas(16) char values[SEGMENT][SLICE_STRIDE];
+    uint4 weights[STEPS][STEP / 16][WARP];
+    float tops[STEPS][WARP_QUERIES], shrinks[STEPS][WARP_QUERIES];
+};
+
+struct segment_runner {
+    const problem &p;
+    const stretch &own;
+    segment_memory &s;
+    unsigned steps = ceil_div(own.end - own.first, STEP);
+    unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+
+    __device__ float top_before(unsigned end, unsigned query) const {
+        float top = -INFINITY;
+#pragma unroll
+        for (unsigned step = 0; step < STEPS; step++)
+            top = step < end ? fmaxf(top, s.tops[step][query]) : top;
+        return top;
+    }
+
+    // Each warp takes a step.
+    __device__ void weigh_keys() const {
+        step_scores scores;
+#pragma unroll
+        for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
+            const float *from = own.scores(p, min(query, own.tile.count - 1)) + warp * STEP;
+#pragma unroll
+            for (unsigned n = 0; n < STEP / 8; n++) {
+                float2 pair = warp < steps
+                                  ? reinterpret_cast<const float2 *>(from)[n * 4 + lane % 4]
+                                  : float2{};
+                scores[n][2 * r] = pair.x;
+                scores[n][2 * r + 1] = pair.y;
+            }
+        }
+#pragma unroll
+        for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
+            float top =
+                mask_scores(scores, r, own.first + warp * STEP, own.tile.position(query), p.scale);
+            if (lane % 4 == 0)
+                s.tops[warp][query] = top;
+        }
+        __syncthreads();
+        step_weights weights;
+#pragma unroll
+        for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
+            float before = top_before(warp, query), top = fmaxf(before, s.tops[warp][query]);
+            weigh(weights, scores, r, top);
+            if (lane % 4 == 0)
+                s.shrinks[warp][query] = exp2f(before - top);
+        }
+#pragma unroll
+        for (unsigned k = 0; k < STEP / 16; k++)
+            s.weights[warp][k][lane] = {weights[k][0], weights[k][1], weights[k][2], weights[k][3]};
+    }
+
+    // Each warp sums 8 columns, and the weights too.
+    __device__ void add_values(float (&sums)[4], float (&totals)[2]) const {
+#pragma unroll 2
+        for (unsigned step = 0; step < steps; step++) {
+            uint4 halves[] = {s.weights[step][0][lane], s.weights[step][1][lane]};
+            step_weights weights;
+            memcpy(weights, halves, sizeof weights);
+            float shrink[] = {s.shrinks[step][lane / 4], s.shrinks[step][lane / 4 + 8]};
+#pragma unroll
+            for (unsigned i = 0; i < 4; i++)
+                sums[i] *= shrink[i / 2];
+#pragma unroll
+            for (unsigned k = 0; k < 2; k++) {
+                uint32_t b[4];
+                load_b_transposed(b, s.values[step * STEP + k * 16] + warp / 2 * 32, SLICE_STRIDE);
+                mma_f16(sums, weights[k], warp % 2 ? b[2] : b[0], warp % 2 ? b[3] : b[1]);
+                totals[k] = add_weights(totals[k] * shrink[k], weights, k);
+            }
+        }
+    }
+
+    __device__ void store(const float (&sums)[4], const float (&totals)[2],
+                          unsigned first_column) const {
+        unsigned width = p.out.width, column = first_column + warp * 8 + lane % 4 * 2;
+#pragma unroll
+        for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
+            float total = lane_sum<4>(totals[r]);
+            if (query >= own.tile.count || column >= width)
+                continue;
+            auto *to = reinterpret_cast<float2 *>(own.scores(p, query) + p.score_floats);
+            to[column / 2] = {sums[2 * r], sums[2 * r + 1]};
+            if (!column)
+                to[width / 2] = {top_before(steps, query), total};
+        }
+    }
+};
+
+// blockIdx.y is a cache head and a slice of the values' columns.
+template <bool PICKED>
+__global__ void __launch_bounds__(THREADS, 3) segment_kernel(const __grid_constant__ problem p) {
+    __shared__ segment_memory s;
+    unsigned cache_heads = p.keys.heads, column = blockIdx.y / cache_heads * SLICE;
+    const stretch &own = find_stretch<PICKED, SEGMENT>(p, blockIdx.y % cache_heads);
+    if (own.first >= own.end)
+        return await_earlier();
+    fetch_rows<PICKED, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
+    segment_runner run = {p, own, s};
+    run.weigh_keys();
+    await_copies();
+    float sums[4] = {}, totals[2] = {};
+    run.add_values(sums, totals);
+    run.store(sums, totals, column);
+}
+
+constexpr unsigned FOLD_THREADS = 64, FOLDED = 32; // segments at a time
+
+// A block folds the segments of some columns of one query. Each warp first finds how FOLDED
+// segments blend, a lane for each.
+__global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constant__ problem p) {
+    let_next_start();
+    unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width, lane = threadIdx.x % WARP;
+    unsigned column = blockIdx.z * FOLD_THREADS + threadIdx.x, safe = min(column, width - 1);
+    unsigned segments =
+        moe_picked_last(p.picked, position_of(span_of(p.step, row), row)) / SEGMENT + 1;
+    await_earlier();
+    if (segments <= p.first_segment)
+        return;
+    unsigned count = min(segments - p.first_segment, p.segments),
+             stride = partial_floats(width) + p.score_floats;
+    // Between rounds the sums wait in `out`, and their softmax in two places used in turn.
+    float *carried = partial_of(p, row, head, 0), *out = at(p.out, row, head);
+    unsigned turn = p.first_segment / p.segments % 2 * 2;
+    softmax whole = p.first_segment ? softmax{carried[turn], carried[turn + 1]} : softmax{};
+    float sum = p.first_segment && column < width ? out[column] : 0;
+    for (unsigned first = 0; first < count; first += FOLDED) {
+        float next[FOLDED];
+#pragma unroll
+        for (unsigned n = 0; n < FOLDED; n++)
+            next[n] = carried[(1 + min(first + n, count - 1)) * stride + safe];
+        const float *own = carried + (1 + min(first + lane, count - 1)) * stride + width;
+        softmax segment = {own[0], own[1]};
+        float top = fmaxf(whole.top, segment.top);
+#pragma unroll
+        for (unsigned distance = 1; distance < WARP; distance *= 2)
+            top = fmaxf(top, __shfl_up_sync(ALL_LANES, top, distance));
+        float before = __shfl_up_sync(ALL_LANES, top, 1);
+        softmax earlier = {lane ? before : whole.top, 0};
+        blend mine = fold(earlier, segment);
+#pragma unroll
+        for (unsigned n = 0; n < FOLDED; n++) {
+            blend both = {__shfl_sync(ALL_LANES, mine.earlier, n),
+                          __shfl_sync(ALL_LANES, mine.next, n)};
+            float total = __shfl_sync(ALL_LANES, segment.total, n);
+            if (first + n < count) {
+                sum = both(sum, next[n]);
+                whole.total = both(whole.total, total);
+            }
+        }
+        whole.top = __shfl_sync(ALL_LANES, top, WARP - 1);
+    }
+    if (column < width)
+        out[column] = p.first_segment + count == segments ? sum * (1 / whole.total) : sum;
+    if (column == 0) {
+        carried[2 - turn] = whole.top;
+        carried[3 - turn] = whole.total;
+    }
+}
+
+size_t score_bytes(const problem &p) {
+    return (WARP_QUERIES + PAGE) * row_bytes(unsigned(p.q.width));
+}
+
+} // namespace
+
+void load_segment_attention(gpu &g) {
+    load_kernels(g, score_kernel<false>, score_kernel<true>, segment_kernel<false>,
+                 segment_kernel<true>, fold_kernel);
+}
+
+bool segments_serve(const gpu &g, const problem &p) {
+    return (p.q.width | p.out.width | p.keys.width | p.values.width) % 8 == 0 &&
+           score_bytes(p) + 2 * sizeof(stretch) <= g.shared_limit;
+}
+
+void sum_segments(gpu &g, const problem &p, unsigned tiles) {
+    bool picked = p.picked.groups;
+    unsigned heads = unsigned(p.keys.heads), spans = unsigned(p.step.count);
+    launch(g, picked ? score_kernel<true> : score_kernel<false>,
+           {{tiles * p.segments * PAGES, heads, spans}, THREADS, unsigned(score_bytes(p))}, p);
+    launch(g, picked ? segment_kernel<true> : segment_kernel<false>,
+           {{tiles * p.segments, heads * blocks_for(p.out.width, SLICE), spans}}, p);
+}
+
+void fold_segments(gpu &g, const problem &p) {
+    dim3 grid = {unsigned(p.q.rows), unsigned(p.q.heads), blocks_for(p.out.width, FOLD_THREADS)};
+    launch(g, fold_kernel, {grid, FOLD_THREADS}, p);
+}
+
+} // namespace moe

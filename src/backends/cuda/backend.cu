@@ -1,0 +1,226 @@
+// Opens the GPU, and holds the op table and the workspace.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backends/cuda/ops.cuh"
+#include "ops/selection.h"
+
+namespace moe {
+
+bool check(gpu &g, cudaError_t error) {
+    if (error == cudaSuccess)
+        return true;
+    if (error == cudaErrorMemoryAllocation)
+        return moe_fail(&g.fault, MOE_FAULT_DEVICE,
+                        "%s is out of memory; close other programs that use it, or lower --vram",
+                        g.base.name);
+    return moe_fail(&g.fault, MOE_FAULT_DEVICE, "%s failed: %s; try --device cpu", g.base.name,
+                    cudaGetErrorString(error));
+}
+
+bool fits(gpu &g, size_t needed, size_t most, const char *what) {
+    return needed <= most || moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED,
+                                      "%s: %zu, but the CUDA back end allows %zu; use --device cpu",
+                                      what, needed, most);
+}
+
+void load_kernel(gpu &g, const void *kernel) {
+    cudaFuncAttributes attributes;
+    if (!check(g, cudaFuncGetAttributes(&attributes, kernel)))
+        return;
+    check(g, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  int(g.shared_limit - attributes.sharedSizeBytes)));
+    // Code for an earlier GPU, which the driver may have compiled for this one, does not wait.
+    g.queue.overlapping = attributes.ptxVersion >= 90;
+}
+
+namespace {
+
+size_t page_table_bytes(size_t positions) {
+    return moe_ceil_div(positions, MOE_PAGE_POSITIONS) * sizeof(void *);
+}
+
+size_t page_table_bytes(const moe_span &span) {
+    return span.pages ? page_table_bytes(span.position + span.rows) : 0;
+}
+
+size_t span_table_bytes(const moe_limits &limits) {
+    return moe_round_up(limits.spans * (sizeof(moe_span) + page_table_bytes(limits.positions)),
+                        DEVICE_ALIGNMENT);
+}
+
+size_t scratch_bytes(const moe_backend *backend, const moe_limits &limits) {
+    bool fast = backend->precision == MOE_PRECISION_FAST;
+    size_t attention =
+        moe_max(window_attention_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
+    return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)), attention);
+}
+
+size_t workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
+    return span_table_bytes(*limits) + scratch_bytes(backend, *limits);
+}
+
+void use_workspace(moe_backend *backend, const moe_limits *limits, void *workspace) {
+    gpu &g = enter(backend);
+    g.span_memory = static_cast<char *>(workspace);
+    g.span_bytes = span_table_bytes(*limits);
+    g.scratch = g.span_memory + g.span_bytes;
+    g.scratch_bytes = scratch_bytes(backend, *limits);
+    g.queue.spare_bytes = limits->spare_bytes;
+}
+
+void begin(moe_backend *backend, const moe_span *spans, size_t count) {
+    gpu &g = enter(backend);
+    open_step(g, count ? spans[count - 1].first_row + spans[count - 1].rows : 0, count);
+    g.step = {reinterpret_cast<const moe_span *>(g.span_memory), count};
+    g.longest_span = g.positions = 0;
+    size_t end = count * sizeof(moe_span);
+    for (size_t i = 0; i < count; i++) {
+        moe_span span = spans[i];
+        g.longest_span = moe_max(g.longest_span, span.rows);
+        g.positions = moe_max(g.positions, span.position + span.rows);
+        span.pages = reinterpret_cast<void *const *>(g.span_memory + end);
+        end += page_table_bytes(spans[i]);
+        moe_buffer_append(&g.tables, &span, sizeof span);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (spans[i].pages)
+            moe_buffer_append(&g.tables, spans[i].pages, page_table_bytes(spans[i]));
+    fits(g, end, g.span_bytes, "bytes of page tables");
+    write_tables(g, g.span_memory);
+}
+
+void destroy(moe_backend *backend) {
+    gpu &g = enter(backend);
+    close_transfers(g);
+    close_queue(g);
+    moe_buffer_free(&g.tables);
+    free(&g);
+}
+
+const moe_ops OPS = {
+    .destroy = destroy,
+    .allocate = allocate,
+    .release = release,
+    .workspace_bytes = workspace_bytes,
+    .use_workspace = use_workspace,
+    .write = write,
+    .read = read,
+    .begin = begin,
+    .join = join,
+    .copy = copy,
+    .scale = scale,
+    .clamp = clamp,
+    .add = add,
+    .add_bias = add_bias,
+    .gate = gate,
+    .note_nonfinite = note_nonfinite,
+    .norm = norm,
+    .norm_streams = norm_streams,
+    .gather_streams = gather_streams,
+    .inject_streams = inject_streams,
+    .matmul = matmul,
+    .matmul_heads = matmul_heads,
+    .rope_angles = rope_angles,
+    .rope = rope,
+    .cache_store = cache_store,
+    .attention = attention,
+    .attention_picked = attention_picked,
+    .pack = pack,
+    .series_store = series_store,
+    .pool_rows = pool_rows,
+    .select_rows = select_rows,
+    .window_attention = window_attention,
+    .stream_shares = stream_shares,
+    .mix_streams = mix_streams,
+    .gate_streams = gate_streams,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
+    .route = route,
+    .experts = experts,
+    .combine = combine,
+};
+
+const moe_link LINK = {
+    .memory = memory,
+    .pin = pin,
+    .unpin = unpin,
+    .write_each = write_each,
+    .read_each = read_each,
+    .mark = mark,
+    .upload = upload,
+    .uploaded = uploaded,
+    .upload_pace = upload_pace,
+    .await = await,
+    .placed_experts = placed_experts,
+};
+
+bool count_devices(int *count, moe_fault *fault) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (!driver)
+        return moe_fail(fault, MOE_FAULT_DEVICE,
+                        "no NVIDIA driver is installed; install one, or use --device cpu");
+    cudaError_t error = cudaGetDeviceCount(count);
+    if (error == cudaErrorInsufficientDriver)
+        return moe_fail(fault, MOE_FAULT_DEVICE,
+                        "the NVIDIA driver supports CUDA %d, but this build needs CUDA %d; update "
+                        "it, or use --device cpu",
+                        driver / 1000, CUDART_VERSION / 1000);
+    if (error != cudaSuccess || !*count)
+        return moe_fail(fault, MOE_FAULT_DEVICE, "no usable NVIDIA GPU: %s; use --device cpu",
+                        cudaGetErrorString(error ? error : cudaErrorNoDevice));
+    return true;
+}
+
+bool open_device(gpu &g) {
+    cudaDeviceProp properties;
+    snprintf(g.base.name, sizeof g.base.name, "GPU %d", g.device);
+    if (!check(g, cudaGetDeviceProperties(&properties, g.device)))
+        return false;
+    snprintf(g.base.name, sizeof g.base.name, "%.95s", properties.name);
+    if (properties.major < 8)
+        return moe_fail(&g.fault, MOE_FAULT_DEVICE,
+                        "%s has compute capability %d.%d, but 8.0 is needed; use --device cpu",
+                        g.base.name, properties.major, properties.minor);
+    g.multiprocessors = unsigned(properties.multiProcessorCount);
+    g.shared_limit = properties.sharedMemPerBlockOptin;
+
+    size_t free_before = free_without_context(g.device);
+    if (!check(g, cudaSetDevice(g.device)))
+        return false;
+    // By default the context holds 1 KiB of stack for every thread that the GPU can run.
+    check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
+    for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
+                      load_flash_attention, load_recurrent, load_segment_attention, load_series,
+                      load_selection, load_window_attention, load_hyper_connections})
+        open(g);
+    measure_context(g, free_before);
+    if (moe_failed(&g.fault))
+        close_transfers(g);
+    return !moe_failed(&g.fault);
+}
+
+} // namespace
+} // namespace moe
+
+moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
+    int count = 0;
+    if (!moe::count_devices(&count, fault))
+        return nullptr;
+    auto *g = static_cast<moe::gpu *>(malloc(sizeof(moe::gpu)));
+    if (!g) {
+        (void)moe_fail_memory(fault);
+        return nullptr;
+    }
+    for (int device = 0; device < count; device++) {
+        *g = {};
+        g->base = {&moe::OPS, &moe::LINK, precision, ""};
+        g->device = device;
+        if (moe::open_device(*g))
+            return &g->base;
+    }
+    moe_fault_record(fault, MOE_FAULT_DEVICE, "%s", g->fault.message);
+    free(g);
+    return nullptr;
+}

@@ -1,0 +1,149 @@
+// The arithmetic of row ops on one part of a row, and a fused strand, which has one to a thread.
+#pragma once
+
+#include "backends/cuda/quantize.cuh"
+
+namespace moe {
+
+__device__ inline float *at(const operand &view, unsigned head = 0) {
+    return view.data + size_t(blockIdx.x) * view.row_stride + size_t(head) * view.head_stride;
+}
+
+// `load` gives this thread's part of one pick's output.
+template <unsigned TOGETHER, typename Load> __device__ part combined(const row_op &op, Load load) {
+    const auto *picks = reinterpret_cast<const moe_pick *>(at(op.y));
+    part sum = {};
+#pragma unroll 1
+    for (unsigned first = 0; first < op.number; first += TOGETHER) {
+        part outputs[TOGETHER];
+#pragma unroll
+        for (unsigned i = 0; i < TOGETHER; i++)
+            outputs[i] = load(at(op.x, min(first + i, op.number - 1)));
+        float weights[TOGETHER];
+#pragma unroll
+        for (unsigned i = 0; i < TOGETHER; i++)
+            weights[i] = first + i < op.number ? picks[first + i].weight : 0;
+#pragma unroll
+        for (unsigned i = 0; i < TOGETHER; i++)
+            if (first + i < op.number)
+                sum = plus(sum, weights[i], outputs[i]);
+    }
+    return sum;
+}
+
+// With the bits of silu and sigmoid, from one piece of code.
+__device__ inline float gate_factor(const row_op &op, float gate) {
+    return (op.kind == row_kind::SILU_GATE ? gate : 1) / (1 + expf(-gate));
+}
+
+__device__ inline part gated(const row_op &op, part x, const part &gates) {
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        x.x[i] *= gate_factor(op, gates.x[i]);
+    return x;
+}
+
+__device__ inline void note_if_nonfinite(const row_op &op, const part &x) {
+    if (!isfinite(__uint_as_float(largest_bits(x))))
+        atomicCAS(reinterpret_cast<uint32_t *>(op.out.data), 0, op.number);
+}
+
+__device__ inline float add_squares(float sum, const part &numbers) {
+#pragma unroll
+    for (float x : numbers.x)
+        sum = fmaf(x, x, sum);
+    return sum;
+}
+
+// From each thread's share of the head's squares.
+__device__ inline float norm_factor(const row_op &op, float squares) {
+    squares = op.width > WIDEST_FOR_A_WARP ? block_sum<ROW_THREADS>(squares) : lane_sum(squares);
+    return op.b / sqrtf(squares / float(op.width) + op.a);
+}
+
+__device__ inline part normed(part x, float factor, const part &gains) {
+#pragma unroll
+    for (unsigned i = 0; i < PART; i++)
+        x.x[i] = x.x[i] * factor * gains.x[i];
+    return x;
+}
+
+struct fused_runner {
+    const row_chain &chain;
+    const row_strand &strand;
+    unsigned index; // of this thread's part, over all heads
+    bool inside;
+
+    __device__ bool has(row_stage stage) const {
+        return strand.ops[stage] != row_strand::NONE;
+    }
+    __device__ const row_op &op(row_stage stage) const {
+        return chain.ops[strand.ops[stage]];
+    }
+    __device__ float *place(const row_op &of, const operand &view) const {
+        unsigned head = of.heads > 1 ? index * PART / of.width : 0;
+        return at(view, head) + (index * PART - head * of.width);
+    }
+    __device__ part load(row_stage stage, operand row_op::*view) const {
+        return has(stage) && inside ? load_whole(place(op(stage), op(stage).*view)) : part{};
+    }
+    __device__ part keep(row_stage stage, const part &x) const {
+        if (inside)
+            store_whole(place(op(stage), op(stage).out), x);
+        return x;
+    }
+
+    __device__ part first_numbers() const {
+        if (!inside)
+            return {};
+        const row_op &first = chain.ops[strand.first_op];
+        if (!has(COMBINING))
+            return load_whole(place(first, has(ADDING_TO) ? first.y : first.x));
+        return keep(COMBINING, combined<8>(first, [&](const float *parts) {
+                        return load_whole(parts + index * PART);
+                    }));
+    }
+
+    __device__ void run() const {
+        if (has(NORMING) && inside)
+            prefetch_line(place(op(NORMING), op(NORMING).y));
+        await_earlier();
+        part addend = load(ADDING, &row_op::y);
+        // Never both: that keeps within the registers.
+        part other = has(GATING) ? load(GATING, &row_op::y) : load(ADDING_TO, &row_op::x);
+        float gate = has(GATING_ADDEND) ? *at(op(GATING_ADDEND).y) : 0;
+        part x = first_numbers(), gains = load(NORMING, &row_op::y);
+        if (has(GATING_ADDEND)) {
+            float factor = gate_factor(op(GATING_ADDEND), gate);
+#pragma unroll
+            for (float &number : addend.x)
+                number *= factor;
+            keep(GATING_ADDEND, addend);
+        }
+        if (has(ADDING))
+            x = keep(ADDING, plus(x, op(ADDING).a, addend));
+        if (has(ADDING_TO))
+            x = keep(ADDING_TO, plus(other, op(ADDING_TO).a, x));
+        if (has(NOTING) && inside)
+            note_if_nonfinite(op(NOTING), x);
+        if (has(NORMING))
+            x = keep(NORMING,
+                     normed(x, norm_factor(op(NORMING), inside ? add_squares(0, x) : 0), gains));
+        if (has(GATING))
+            x = keep(GATING, gated(op(GATING), x, other));
+        if (has(QUANTIZING)) {
+            quantized_part q = quantize_part(x);
+            if (inside)
+                store_quantized(at(op(QUANTIZING).out), at(op(QUANTIZING).y), index, q);
+        }
+    }
+};
+
+__device__ inline void run_fused(const row_chain &chain, const row_strand &strand) {
+    const row_op &first = chain.ops[strand.first_op];
+    unsigned index = (blockIdx.y - strand.first_block) * strand.threads + threadIdx.x;
+    if (threadIdx.x < strand.threads)
+        fused_runner{chain, strand, index, index * PART < first.heads * first.width}.run();
+}
+
+} // namespace moe

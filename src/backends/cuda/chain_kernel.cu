@@ -1,0 +1,234 @@
+// The kernel that runs a chain of row ops.
+#include "backends/cuda/chain_fused.cuh"
+#include "backends/cuda/route.cuh"
+
+namespace moe {
+namespace {
+
+constexpr unsigned ROW_WARPS = ROW_THREADS / WARP;
+
+// A thread takes PART neighbouring numbers at a time; only their loads depend on RAGGED.
+template <bool RAGGED> struct row_runner {
+    const row_op &op;
+    const row_strand &strand;
+
+    __device__ part load(const float *head, unsigned column) const {
+        if (RAGGED)
+            return load_ragged(head, column, op.width);
+        return load_whole(head + column);
+    }
+
+    __device__ void store(float *head, unsigned column, const part &numbers) const {
+        if (!RAGGED)
+            store_whole(head + column, numbers);
+#pragma unroll
+        for (unsigned i = 0; RAGGED && i < PART; i++)
+            if (column + i < op.width)
+                head[column + i] = numbers.x[i];
+    }
+
+    __device__ part load_y(unsigned head, unsigned column) const {
+        if (op.y_step)
+            return load(at(op.y, head), column);
+        float y = op.y.data ? *at(op.y, head) : 0;
+        return {{y, y, y, y}};
+    }
+
+    template <typename Visit> __device__ void each_part(Visit visit) const {
+        unsigned parts = ceil_div(op.width, PART), count = parts * op.heads;
+#pragma unroll 1
+        for (unsigned i = (blockIdx.y - strand.first_block) * ROW_THREADS + threadIdx.x; i < count;
+             i += strand.blocks * ROW_THREADS) {
+            unsigned head = op.heads > 1 ? i / parts : 0;
+            visit(head, (i - head * parts) * PART);
+        }
+    }
+
+    __device__ void number_by_number() const {
+        each_part([&](unsigned head, unsigned column) {
+            part x = load(at(op.x, head), column), y = load_y(head, column);
+            if (op.kind == row_kind::ADD)
+                x = plus(x, op.a, y);
+            else if (op.kind == row_kind::SILU_GATE || op.kind == row_kind::SIGMOID_GATE)
+                x = gated(op, x, y);
+            else if (op.kind != row_kind::COPY)
+#pragma unroll
+                for (float &number : x.x)
+                    number =
+                        op.kind == row_kind::SCALE ? number * op.a : clamped(number, op.a, op.b);
+            store(at(op.out, head), column, x);
+        });
+    }
+
+    __device__ void inject_streams() const {
+        each_part([&](unsigned stream, unsigned column) {
+            part sum = load(at(op.out, stream), column), update = load(at(op.x), column);
+            store(at(op.out, stream), column, plus(sum, 2 * sigmoid(at(op.y)[stream]), update));
+        });
+    }
+
+    __device__ void note_nonfinite() const {
+        each_part([&](unsigned head, unsigned column) {
+            note_if_nonfinite(op, load(at(op.x, head), column));
+        });
+    }
+
+    __device__ void combine() const {
+        each_part([&](unsigned, unsigned column) {
+            store(at(op.out), column,
+                  combined<4>(op, [&](const float *parts) { return load(parts, column); }));
+        });
+    }
+
+    __device__ void gather_streams() const {
+        each_part([&](unsigned, unsigned column) {
+            part sum = {};
+#pragma unroll 1
+            for (unsigned stream = 0; stream < op.number; stream++) {
+                part x = load(at(op.x, stream), column), gates = load(at(op.y, stream), column);
+#pragma unroll
+                for (unsigned i = 0; i < PART; i++)
+                    sum.x[i] = fmaf(sigmoid(gates.x[i]), x.x[i], sum.x[i]);
+            }
+            store(at(op.out), column, sum);
+        });
+    }
+
+    // A head has one warp, or the whole block.
+    __device__ void norm() const {
+        bool wide = op.width > WIDEST_FOR_A_WARP;
+        unsigned first = (wide ? threadIdx.x : threadIdx.x % WARP) * PART;
+        unsigned step = (wide ? ROW_THREADS : WARP) * PART;
+#pragma unroll 1
+        for (unsigned head = wide ? 0 : threadIdx.x / WARP; head < op.heads;
+             head += wide ? 1 : ROW_WARPS) {
+            const float *from = at(op.x, head), *weight = at(op.y, head);
+            part gains = first < op.width ? load(weight, first) : part{};
+            float squares = 0;
+#pragma unroll 2
+            for (unsigned column = first; column < op.width; column += step)
+                squares = add_squares(squares, load(from, column));
+            float factor = norm_factor(op, squares);
+#pragma unroll 1
+            for (unsigned column = first; column < op.width; column += step) {
+                part x = load(from, column);
+                if (column > first)
+                    gains = load(weight, column);
+                store(at(op.out, head), column, normed(x, factor, gains));
+            }
+        }
+    }
+
+    __device__ void rope() const {
+        bool adjacent = op.number == MOE_PAIRS_ADJACENT;
+        unsigned pairs = op.width / 2, partner = adjacent ? 1 : pairs;
+#pragma unroll 1
+        for (unsigned index = threadIdx.x; index < op.heads * pairs; index += ROW_THREADS) {
+            unsigned i = index % pairs;
+            float *pair = at(op.out, index / pairs) + (adjacent ? 2 * i : i);
+            float cos = at(op.y)[i], sin = at(op.y)[pairs + i], a = pair[0], b = pair[partner];
+            pair[0] = a * cos - b * sin;
+            pair[partner] = b * cos + a * sin;
+        }
+    }
+
+    __device__ void cache_store(span_table step) const {
+        const moe_span &span = span_of(step, blockIdx.x);
+        unsigned position = position_of(span, blockIdx.x);
+        moe_cache cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
+        each_part([&](unsigned head, unsigned column) {
+            part numbers = load(at(op.x, head), column);
+            if (op.a == 0)
+                return store(cached_row<float>(span, cache, head, position), column, numbers);
+            half *to = cached_row<half>(span, cache, head, position) + column;
+#pragma unroll
+            for (unsigned i = 0; i < PART; i++)
+                if (!RAGGED || column + i < op.width)
+                    to[i] = saturated_half(numbers.x[i]);
+        });
+    }
+
+    __device__ void quantize() const {
+        unsigned parts = ceil_div(op.width, BLOCK) * BLOCK_LANES, count = parts * op.heads;
+#pragma unroll 1
+        for (unsigned i = threadIdx.x; i - threadIdx.x % WARP < count; i += ROW_THREADS) {
+            unsigned head = op.heads > 1 ? i / parts : 0, column = (i - head * parts) * PART;
+            quantized_part q = quantize_part(
+                i < count && column < op.width ? load(at(op.x, head), column) : part{});
+            if (i < count)
+                store_quantized(at(op.out), at(op.y), i, q);
+        }
+    }
+};
+
+template <bool RAGGED>
+__global__ void __launch_bounds__(ROW_THREADS, 2)
+    chain_kernel(const __grid_constant__ row_chain given) {
+    // While the kernel ahead runs: the first read of each line of arguments is slow, and so is
+    // that of a norm's weight.
+    __shared__ row_chain chain;
+    let_next_start();
+    // Lanes that read different arguments would take turns, so each warp copies one stretch.
+    constexpr unsigned WORDS = sizeof chain / 16, EACH = ceil_div(WORDS, ROW_WARPS);
+#pragma unroll
+    for (unsigned n = 0, i = threadIdx.x / WARP * EACH; n < EACH; n++, i++)
+        if (i < WORDS && threadIdx.x % WARP == 0)
+            reinterpret_cast<uint4 *>(&chain)[i] = reinterpret_cast<const uint4 *>(&given)[i];
+    __syncthreads();
+    unsigned own = 0;
+    while (own + 1 < chain.strand_count && blockIdx.y >= chain.strands[own + 1].first_block)
+        own++;
+    if (!RAGGED && chain.strands[own].threads)
+        return run_fused(chain, chain.strands[own]);
+    if (const row_op &op = chain.ops[threadIdx.x / WARP];
+        threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && !blockIdx.x)
+        prefetch<WARP>(op.y.data, ((op.heads - 1) * op.y.head_stride + op.width) * sizeof(float));
+    await_earlier();
+#pragma unroll 1
+    for (unsigned i = chain.strands[own].first_op; i < chain.count; i++) {
+        row_runner<RAGGED> run = {chain.ops[i], chain.strands[own]};
+        if (run.op.strand != own)
+            continue;
+        switch (run.op.kind) {
+        case row_kind::INJECT_STREAMS:
+            run.inject_streams();
+            break;
+        case row_kind::NOTE_NONFINITE:
+            run.note_nonfinite();
+            break;
+        case row_kind::COMBINE:
+            run.combine();
+            break;
+        case row_kind::GATHER_STREAMS:
+            run.gather_streams();
+            break;
+        case row_kind::NORM:
+            run.norm();
+            break;
+        case row_kind::ROPE:
+            run.rope();
+            break;
+        case row_kind::CACHE_STORE:
+            run.cache_store(chain.step);
+            break;
+        case row_kind::ROUTE:
+            route_row<ROW_THREADS>(reinterpret_cast<moe_pick *>(at(run.op.out)), at(run.op.x),
+                                   run.op.width, chain.routing);
+            break;
+        case row_kind::QUANTIZE:
+            run.quantize();
+            break;
+        default:
+            run.number_by_number();
+        }
+        __syncthreads();
+    }
+}
+
+} // namespace
+
+chain_function chain_kernel_for(bool ragged) {
+    return ragged ? chain_kernel<true> : chain_kernel<false>;
+}
+
+} // namespace moe

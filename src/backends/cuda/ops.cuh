@@ -1,0 +1,116 @@
+// The entries of the op table and the link, by the file that defines them.
+#pragma once
+
+#include "backends/cuda/backend.cuh"
+
+namespace moe {
+
+// memory.cu
+size_t free_without_context(int device);
+void measure_context(gpu &g, size_t free_before);
+void *allocate(moe_backend *backend, size_t bytes);
+void release(moe_backend *backend, void *block, size_t bytes);
+void memory(moe_backend *backend, size_t *used, size_t *available);
+bool pin(moe_backend *backend, void *host, size_t bytes, moe_fault *fault);
+void unpin(moe_backend *backend, void *host);
+
+// transfer.cu
+void open_transfers(gpu &g);
+void close_transfers(gpu &g);
+void write(moe_backend *backend, void *to, const void *host, size_t bytes);
+void write_tables(gpu &g, void *to);
+void read(moe_backend *backend, void *host, const void *from, size_t bytes);
+void write_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
+void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
+bool join(moe_backend *backend, moe_fault *fault);
+moe_ticket mark(moe_backend *backend);
+moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t count,
+                  moe_ticket after);
+bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
+double upload_pace(moe_backend *backend);
+void await(moe_backend *backend, moe_ticket ticket);
+
+// chain.cu
+void load_chains(gpu &g);
+
+// row_ops.cu
+void copy(moe_backend *backend, moe_view out, moe_view in);
+void scale(moe_backend *backend, moe_view x, float factor);
+void clamp(moe_backend *backend, moe_view x, float low, float high);
+void add(moe_backend *backend, moe_view x, moe_view y, float factor);
+void add_bias(moe_backend *backend, moe_view x, const float *bias);
+void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark);
+void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon);
+void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                  float epsilon, float factor);
+void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
+void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
+void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
+void cache_store(moe_backend *backend, moe_cache cache, moe_view in);
+void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing);
+void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
+
+// rope.cu
+void load_rope(gpu &g);
+void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
+                 size_t lag);
+
+// product.cu
+void load_products(gpu &g);
+size_t product_scratch(const moe_limits &limits);
+void matmul(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
+void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
+void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
+             size_t count, float limit);
+void placed_experts(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
+                    float limit);
+
+// attention.cu
+void load_attention(gpu &g);
+void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+               float scale);
+void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
+                      moe_cache values, float scale, moe_picked picked);
+
+// attention_flash.cu
+void load_flash_attention(gpu &g);
+size_t flash_attention_scratch(const moe_limits &limits);
+void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+                     float scale, moe_picked picked);
+
+// attention_segments.cu
+void load_segment_attention(gpu &g);
+
+// series.cu
+void load_series(gpu &g);
+void pack(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing);
+void series_store(moe_backend *backend, moe_series series, moe_view in);
+void pool_rows(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
+               size_t state_offset);
+
+// selection.cu
+void load_selection(gpu &g);
+void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
+
+// window_attention.cu
+void load_window_attention(gpu &g);
+size_t window_attention_scratch(const moe_limits &limits);
+void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window);
+
+// hyper_connections.cu
+void load_hyper_connections(gpu &g);
+void stream_shares(moe_backend *backend, moe_view logits, moe_view streams,
+                   const moe_sinkhorn *sinkhorn);
+void mix_streams(moe_backend *backend, moe_view out, moe_view update, moe_view streams,
+                 moe_view shares);
+void gate_streams(moe_backend *backend, moe_view out, moe_view value,
+                  const moe_agreement *agreement);
+
+// recurrent.cu
+void load_recurrent(gpu &g);
+void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
+              size_t dilation, size_t state_offset);
+void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta);
+
+} // namespace moe

@@ -1,0 +1,186 @@
+// What the kernels that multiply by weights share.
+//
+// A launch is a batch of tasks. A task multiplies some tokens (rows of activations) by one matrix,
+// and is cut into tiles, one to a block. blockIdx.y is the head in `matmul_heads`.
+#pragma once
+
+#include "backends/cuda/weights.cuh"
+
+namespace moe {
+
+struct task {
+    weights w;
+    unsigned first_row, outputs; // of the weights
+    unsigned first_token, tokens;
+    unsigned first_tile, tiles;
+    float *out;
+    size_t row_stride, head_stride; // of `out`
+};
+
+struct tile_shape {
+    unsigned outputs, tokens;
+};
+
+struct batch {
+    static constexpr unsigned FEW = 4, MOST = THREADS;
+    task few[FEW];
+    const task *table; // in device memory, if they are not in `few`
+    unsigned count, head_rows;
+    tile_shape tile;
+
+    moe_view in;
+    int8_t *codes; // `in` quantized: [rows, heads, blocks, BLOCK]
+    input_scale *scales;
+    const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
+    float limit;       // on both of those, as in the `experts` op
+
+    // For experts, a token is a pick, which gives its input row (gathers) or its output's place
+    // (scatters). Without a list, token i is pick i.
+    unsigned picks;
+    const uint32_t *list;
+    // If any, each token's weights lie shifts[chosen[token].expert] bytes from its task's.
+    const moe_pick *chosen;
+    const int64_t *shifts;
+    uint16_t gathers, scatters;
+    uint16_t chosen_early; // the kernel ahead is a fence, and so `chosen` is final
+    uint16_t quantized;    // `codes` and `scales` are filled
+
+    __device__ unsigned pick(unsigned token) const {
+        return list ? list[token] : token;
+    }
+    __device__ unsigned input_row(unsigned token) const {
+        return gathers ? pick(token) / picks : token;
+    }
+    __device__ const float *input(unsigned token) const {
+        return at(in, input_row(token), blockIdx.y);
+    }
+    __device__ size_t first_block(unsigned token) const {
+        return (size_t(input_row(token)) * gridDim.y + blockIdx.y) * ceil_div(in.width, BLOCK);
+    }
+};
+
+// A block's part of a task.
+struct tile {
+    weights w;
+    unsigned first_row, first_output, outputs;
+    unsigned first_token, tokens;
+    float *out;
+    size_t row_stride, head_stride;
+    bool first_of_its_weights;
+
+    // Past the tile's edges these two repeat the last one, so that loads need no guard.
+    __device__ unsigned row(unsigned output) const {
+        return first_row + first_output + min(output, outputs - 1);
+    }
+    __device__ unsigned token(unsigned index) const {
+        return first_token + min(index, tokens - 1);
+    }
+
+    __device__ float *output(const batch &b, unsigned index) const {
+        unsigned row = token(index), head = blockIdx.y;
+        if (b.scatters) {
+            head = b.pick(row) % b.picks;
+            row = b.pick(row) / b.picks;
+        }
+        return out + row * row_stride + head * head_stride + first_output;
+    }
+};
+
+// Each thread looks at one task. Tiles with the same weights are neighbours, to share the cache.
+__device__ inline tile &find_tile(const batch &b) {
+    __shared__ tile found;
+    if (b.chosen && !b.chosen_early)
+        await_earlier_as_fence();
+    if (threadIdx.x < b.count) {
+        const task &t = (b.table ? b.table : b.few)[threadIdx.x];
+        if (unsigned index = blockIdx.x - t.first_tile; index < t.tiles) {
+            unsigned token_tiles = ceil_div(t.tokens, b.tile.tokens);
+            unsigned output = index / token_tiles * b.tile.outputs;
+            unsigned token = index % token_tiles * b.tile.tokens;
+            found = {t.w,
+                     t.first_row + blockIdx.y * b.head_rows,
+                     output,
+                     min(t.outputs - output, b.tile.outputs),
+                     t.first_token + token,
+                     min(t.tokens - token, b.tile.tokens),
+                     t.out,
+                     t.row_stride,
+                     t.head_stride,
+                     token == 0};
+            if (b.chosen)
+                found.w.shift(b.shifts[b.chosen[t.first_token + token].expert]);
+        }
+    }
+    __syncthreads();
+    return found;
+}
+
+// The order of a quantized product. Integer dot products are exact, so any kernel gives the same
+// bits if it forms each block's term as below and, from 0, takes the blocks in ascending order:
+//     sum = fma(term, the activations' scale, sum)
+// One such kernel is the CPU's, in src/backends/cpu/matmul/cuda_order.simd.c.
+__device__ inline float block_term(float scale, float dot, float offset, float input_sum) {
+    return fmaf(scale, dot, offset * input_sum);
+}
+
+// For halved weights, block_term covers the first half.
+__device__ inline float add_second_half(float term, float scale, float dot, float offset,
+                                        float input_sum) {
+    return fmaf(scale, dot, fmaf(offset, input_sum, term));
+}
+
+// With the steps and bits of moe_reg_silu, so that the CPU can stand in for an expert. expf ends in
+// an instruction that only the GPU has.
+__device__ inline float expert_silu(float x) {
+    constexpr float ROUNDER = 0x1.8p23F + 127;
+    float bounded = clamped(-x, -87, 89), rounded = fmaf(bounded, 0x1.715476p0F, ROUNDER);
+    float twos = rounded - ROUNDER;
+    float r = fmaf(twos, 0x1.05c610p-29F, fmaf(twos, -0x1.62e430p-1F, bounded));
+    float series = fmaf(fmaf(fmaf(1.0F / 5040, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
+    series = fmaf(fmaf(fmaf(fmaf(series, r, 1.0F / 6), r, 0.5F), r, 1), r, 1);
+    return x / (1 + (x > 87 ? 0 : series * __uint_as_float(__float_as_uint(rounded) << 23)));
+}
+
+struct gated_part {
+    part numbers, gates;
+
+    __device__ part value(const batch &b) const {
+        part x = numbers;
+#pragma unroll
+        for (unsigned i = 0; b.gate && i < PART; i++)
+            x.x[i] = clamped(x.x[i], -b.limit, b.limit) *
+                     expert_silu(clamped(gates.x[i], -INFINITY, b.limit));
+        return x;
+    }
+};
+
+// From a row of `b.in`, with zeros past its end.
+__device__ inline gated_part load_input(const batch &b, const float *row, unsigned column) {
+    unsigned width = b.in.width;
+    return {load_ragged(row, column, width),
+            load_ragged(b.gate + (row - b.in.data), column, b.gate ? width : 0)};
+}
+
+// Each calls await_earlier_as_fence.
+struct product_kernel {
+    void (*function)(batch);
+    tile_shape tile;
+    unsigned shared_bytes, threads = THREADS;
+};
+
+// Quantized weights and int8 activations: in tiles of up to VECTOR_TOKENS tokens, and of more.
+constexpr unsigned VECTOR_TOKENS = 8;
+struct vector_work {
+    unsigned cols, row_bytes; // the most of any task, in all planes
+    unsigned tokens;          // likewise
+    unsigned outputs_each;    // what falls to each multiprocessor
+};
+bool vector_serves(const gpu &g, vector_work work);
+product_kernel vector_product(const gpu &g, vector_work work);
+product_kernel tile_product();
+// Float and FP8 weights on tensor cores. Both shapes give the same bits.
+product_kernel float_product(bool few_tokens);
+// Any weights in float32.
+product_kernel exact_product(bool transposed);
+
+} // namespace moe

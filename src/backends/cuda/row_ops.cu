@@ -1,0 +1,93 @@
+// The ops that stay within a row, as links of a chain.
+#include "backends/cuda/ops.cuh"
+
+namespace moe {
+namespace {
+
+void number_by_number(moe_backend *backend, row_op op, moe_view out, moe_view x, moe_view y = {}) {
+    chain_op(enter(backend), op, out, out, x, y);
+}
+
+// The same numbers for every row.
+moe_view repeated(const float *numbers, moe_view shape, size_t head_stride) {
+    return {const_cast<float *>(numbers), shape.rows, shape.heads, shape.width, 0, head_stride};
+}
+
+moe_view view_of(const moe_pick *picks, size_t rows, size_t places) {
+    return moe_view_of(reinterpret_cast<float *>(const_cast<moe_pick *>(picks)), rows,
+                       places * sizeof(moe_pick) / sizeof(float));
+}
+
+} // namespace
+
+void copy(moe_backend *backend, moe_view out, moe_view in) {
+    number_by_number(backend, op_of(row_kind::COPY), out, in);
+}
+
+void scale(moe_backend *backend, moe_view x, float factor) {
+    number_by_number(backend, op_of(row_kind::SCALE, factor), x, x);
+}
+
+void clamp(moe_backend *backend, moe_view x, float low, float high) {
+    number_by_number(backend, op_of(row_kind::CLAMP, low, high), x, x);
+}
+
+void add(moe_backend *backend, moe_view x, moe_view y, float factor) {
+    number_by_number(backend, op_of(row_kind::ADD, factor), x, x, y);
+}
+
+void add_bias(moe_backend *backend, moe_view x, const float *bias) {
+    add(backend, x, repeated(bias, x, 0), 1);
+}
+
+void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind) {
+    number_by_number(backend,
+                     op_of(kind == MOE_GATE_SILU ? row_kind::SILU_GATE : row_kind::SIGMOID_GATE),
+                     out, value, gate);
+}
+
+void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
+    moe_view shared = {reinterpret_cast<float *>(note), x.rows, 1, 1, 0, 0};
+    chain_op(enter(backend), op_of(row_kind::NOTE_NONFINITE, 0, 0, mark), x, shared, x, {});
+}
+
+void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon) {
+    chain_op(enter(backend), op_of(row_kind::NORM, epsilon, 1), in, out, in,
+             repeated(weight, in, 0));
+}
+
+void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                  float epsilon, float factor) {
+    chain_op(enter(backend), op_of(row_kind::NORM, epsilon, factor), in, out, in,
+             repeated(weight, in, in.width));
+}
+
+void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates) {
+    number_by_number(backend, op_of(row_kind::GATHER_STREAMS, 0, 0, streams.heads), out, streams,
+                     gates);
+}
+
+void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates) {
+    number_by_number(backend, op_of(row_kind::INJECT_STREAMS), streams, update, gates);
+}
+
+void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
+    chain_op(enter(backend), op_of(row_kind::ROPE, 0, 0, pairs), x, x, {}, angles);
+}
+
+void cache_store(moe_backend *backend, moe_cache cache, moe_view in) {
+    bool halves = backend->precision == MOE_PRECISION_FAST;
+    chain_op(enter(backend), op_of(row_kind::CACHE_STORE, halves, 0, cache.offset / sizeof(float)),
+             in, {}, in, {});
+}
+
+void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing) {
+    chain_route(enter(backend), view_of(picks, logits.rows, routing->picks), logits, *routing);
+}
+
+void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks) {
+    number_by_number(backend, op_of(row_kind::COMBINE, 0, 0, parts.heads), out, parts,
+                     view_of(picks, out.rows, parts.heads));
+}
+
+} // namespace moe

@@ -1,0 +1,87 @@
+#include "chat/formats/deepseek_v41.h"
+
+// Thinking is off unless asked for. Earlier turns keep their reasoning only if there are tools.
+static const char settings[] =
+    "{% set think = enable_thinking if enable_thinking is defined else thinking if thinking is "
+    "defined else thinking_mode == 'thinking' if thinking_mode is defined else reasoning_effort is "
+    "defined and reasoning_effort != 'none' %}"
+    "{% set effort = reasoning_effort | default('high') %}"
+    "{% set effort = {'low': 50, 'high': 75, 'max': 100}.get(effort, effort) %}"
+    "{% if think and not (effort is integer and 1 <= effort <= 100) %}"
+    "{{ raise_exception('reasoning_effort must be low, high, max or from 1 to 100') }}{% endif %}"
+    "{% set ns = namespace(query=-1, keep=tools or drop_thinking is false, before='') %}"
+    "{% for m in messages %}"
+    "{% if m.role in ('user', 'tool') or (m.role in ('system', 'developer') and not loop.first) %}"
+    "{% set ns.query = loop.index0 %}{% endif %}"
+    "{% set ns.keep = ns.keep or m.tools %}"
+    "{% endfor %}";
+
+// The wording is what the model was trained on.
+static const char tool_list[] =
+    "{% macro describe(tools) %}{% if tools %}{{ '\\n\\n' }}"
+    "## Tools\n\n"
+    "You have access to a set of tools to help answer the user's question. You can invoke tools by "
+    "writing a \"<｜DSML｜ calls>\" block like the following:\n\n"
+    "<｜DSML｜ calls>\n"
+    "<｜DSML｜ invoke name=\"$TOOL_NAME\">\n"
+    "<｜DSML｜ parameter name=\"$PARAMETER_NAME\" string=\"true|false\">$PARAMETER_VALUE"
+    "</｜DSML｜ parameter>\n"
+    "...\n"
+    "</｜DSML｜ invoke>\n"
+    "<｜DSML｜ invoke name=\"$TOOL_NAME2\">\n"
+    "...\n"
+    "</｜DSML｜ invoke>\n"
+    "</｜DSML｜ calls>\n\n"
+    "String parameters should be specified as is and set `string=\"true\"`. For all other types "
+    "(numbers, booleans, arrays, objects), pass the value in JSON format and set "
+    "`string=\"false\"`.\n\n"
+    "If thinking_mode is enabled (triggered by <think>), you MUST output your complete reasoning "
+    "inside <think>...</think> BEFORE any tool calls or final response.\n\n"
+    "Otherwise, output directly after </think> with tool calls or final response.\n\n"
+    "### Available Tool Schemas\n\n"
+    "{% for tool in tools %}{{ (tool.function or tool) | tojson }}\n{% endfor %}{{ '\\n' }}"
+    "You MUST strictly follow the above defined tool name and parameter schemas to invoke tool "
+    "calls.\n"
+    "{% endif %}{% endmacro %}";
+
+static const char call_list[] =
+    "{% macro write(calls) %}{% if calls %}{{ '\\n\\n' }}<｜DSML｜ calls>\n"
+    "{% for call in calls %}{% set function = call.function or call %}"
+    "<｜DSML｜ invoke name=\"{{ function.name }}\">\n"
+    "{% for key, value in function.arguments | items %}"
+    "<｜DSML｜ parameter name=\"{{ key }}\" string=\"{{ (value is string) | tojson }}\">"
+    "{{ value if value is string else value | tojson }}</｜DSML｜ parameter>\n"
+    "{% else %}{{ '\\n' }}{% endfor %}"
+    "</｜DSML｜ invoke>\n"
+    "{% endfor %}</｜DSML｜ calls>{% endif %}{% endmacro %}";
+
+// Adding to a string throws on a list of parts, which is then joined.
+static const char turns[] =
+    "<｜begin▁of▁sentence｜>"
+    "{% set opens = messages[0].role in ('system', 'developer') %}"
+    "{% if think or opens or tools %}<｜System｜>{% endif %}"
+    "{% if think %}Reasoning Effort: {{ effort }} (range 1-100, the higher the value, the more "
+    "thorough the reasoning)\n\n{% endif %}"
+    "{% if not opens %}{{ describe(tools) }}{% endif %}"
+    "{% for m in messages %}"
+    "{% set content = '' + (m.content or '') %}"
+    "{% if m.role in ('system', 'developer') %}"
+    "{{ '' if loop.first else '<｜System｜>' }}{{ content }}"
+    "{{ describe(m.tools or (loop.first and tools)) }}"
+    "{% elif m.role in ('user', 'tool') %}"
+    "{{ '\\n\\n' if ns.before in ('user', 'tool') else '<｜User｜>' }}"
+    "{{ content if m.role == 'user' else '<tool_result>' + content + '</tool_result>' }}"
+    "{% elif m.role == 'latest_reminder' %}<｜latest_reminder｜>{{ content }}"
+    "{% elif m.role == 'assistant' %}<｜Assistant｜>"
+    "{% if think and (ns.keep or loop.index0 > ns.query) %}"
+    "<think>{{ m.reasoning_content or '' }}{% endif %}"
+    "</think>{{ content }}{{ write(m.tool_calls) }}<｜end▁of▁sentence｜>"
+    "{% else %}{{ raise_exception('unknown role: ' + m.role) }}{% endif %}"
+    "{% set ns.before = m.role %}"
+    "{% endfor %}"
+    "{% if add_generation_prompt and ns.before != 'assistant' %}"
+    "<｜Assistant｜>{{ '<think>' if think else '</think>' }}{% endif %}";
+
+void moe_deepseek_v41_template(moe_buffer *source) {
+    moe_buffer_printf(source, "%s%s%s%s", settings, tool_list, call_list, turns);
+}

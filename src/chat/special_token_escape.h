@@ -1,0 +1,36 @@
+// A template gives only text, so what the tokenizer must know of its parts travels through it as
+// marks: which spellings of control tokens came from the client, and where remembered replies end.
+// A mark is a random run of digits, which no filter alters and no client can guess. Text without
+// such spellings gets no marks, so it renders exactly as it would have.
+#pragma once
+
+#include "chat/tool_call_cache.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    moe_past_reply *reply;
+    bool current; // no user has spoken since, so it keeps its reasoning whatever the template does
+} moe_marked_reply;
+
+typedef struct {
+    const moe_tokenizer *tokenizer;
+    char secret[25];
+    moe_marked_reply *replies;
+    size_t reply_count, reply_capacity;
+} moe_marks;
+
+// Fills `text` with random letters from `alphabet`, and a zero.
+bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *fault);
+
+bool moe_marks_begin(moe_marks *marks, const moe_tokenizer *tokenizer, moe_fault *fault);
+void moe_marks_free(moe_marks *marks);
+
+// A copy of a client's object or list, with its strings marked.
+json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_fault *fault);
+
+// Takes over the reply, and appends the mark of its end.
+void moe_marks_end_reply(moe_marks *marks, moe_marked_reply reply, moe_buffer *content);
+
+// The prompt's text and ids, from what the template made of marked messages.
+bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_buffer *text,
+                       moe_token_list *tokens, moe_fault *fault);

@@ -1,0 +1,222 @@
+#include "cluster/handshake.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "cluster/balance.h"
+#include "cluster/ring.h"
+#include "cluster/split.h"
+#include "models/fingerprint.h"
+#include "models/range.h"
+#include "runtime/plan/roofline.h"
+
+enum {
+    WORTH_MEASURING = 64 << 20, // a smaller model has run before the machines are measured
+    PROBE_BYTES = 128 << 20,
+    EXPERT_BYTES = 4 << 20,
+    // Scratch and state take about one part in so many of a budget.
+    WORKING_SHARE = 16,
+};
+
+static const double PROBE_SECONDS = 0.25;
+static const double PLAIN_SPEED = 1e10, PLAIN_DISK_RATE = 1e9; // where nothing is measured
+
+typedef struct {
+    uint64_t config, weights;
+    uint64_t precision;
+    moe_layer_range fixed;
+    uint64_t means; // a hash of the host and of what it was told to use
+} offer;
+
+typedef struct {
+    const moe_recruit *recruit;
+    moe_ring *ring;
+    size_t rank, ranks, layers;
+    // For each rank.
+    offer *offers;
+    moe_capacity *capacities;
+    moe_layer_range *ranges;
+} meeting;
+
+static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *fault) {
+    const moe_bound_model *model = self->recruit->model;
+    const char *split = self->recruit->settings->split;
+    *fixed = moe_model_is_part(model) ? model->layers : self->recruit->begun;
+    if (!split)
+        return true;
+    size_t ranks;
+    moe_layer_range *ranges = moe_split_parse(split, self->layers, &ranks, fault);
+    if (ranges && ranks != self->ranks)
+        moe_fail(fault, MOE_FAULT_ARGUMENT, "--split %s is for %zu ranks, but the job has %zu",
+                 split, ranks, self->ranks);
+    else if (ranges)
+        *fixed = ranges[self->rank];
+    free(ranges);
+    return !moe_failed(fault);
+}
+
+static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
+    const moe_settings *settings = self->recruit->settings;
+    const moe_bound_model *model = self->recruit->model;
+    const char *config =
+        json_object_to_json_string_ext(model->checkpoint->config, JSON_C_TO_STRING_PLAIN);
+    if (!config)
+        return moe_fail_memory(fault);
+    const char *host = moe_ring_host(self->ring, self->rank);
+    size_t means[] = {settings->memory, settings->vram, settings->threads, settings->placement};
+    *mine = (offer){
+        .config = XXH3_64bits(config, strlen(config)),
+        .precision = settings->precision,
+        .means = XXH3_64bits_withSeed(means, sizeof means, XXH3_64bits(host, strlen(host))),
+    };
+    return find_fixed(self, &mine->fixed, fault) &&
+           moe_weights_fingerprint(model, self->recruit->bits, &mine->weights, fault);
+}
+
+static bool check_offers(const meeting *self, moe_fault *fault) {
+    const offer *ours = self->offers;
+    for (size_t rank = 0; rank < self->ranks; rank++) {
+        const offer *theirs = &self->offers[rank];
+        const char *host = moe_ring_host(self->ring, rank);
+        if (theirs->config != ours->config || theirs->weights != ours->weights)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "rank %zu (%s) has another model than rank 0's %s: the %s; give every "
+                            "rank the same model",
+                            rank, host, self->recruit->model->checkpoint->name,
+                            theirs->config != ours->config ? "configs differ"
+                                                           : "weights or their widths differ");
+        if (theirs->precision != ours->precision)
+            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                            "rank %zu (%s) has another precision than rank 0; give every rank the "
+                            "same --precision",
+                            rank, host);
+        self->ranges[rank] = theirs->fixed;
+    }
+    return moe_split_check(self->ranges, self->ranks, self->layers, fault);
+}
+
+static bool any_free(const meeting *self) {
+    bool found = false;
+    for (size_t rank = 0; rank < self->ranks; rank++)
+        found |= !self->offers[rank].fixed.end;
+    return found;
+}
+
+static double room_in(const moe_budget *budget) {
+    size_t working = budget->bytes / WORKING_SHARE;
+    return fmax((double)budget->bytes - (double)budget->held - (double)working, 0);
+}
+
+static bool measure_rates(const moe_recruit *recruit, const moe_machine *machine, size_t budget,
+                          moe_capacity *mine, moe_fault *fault) {
+    moe_trial trial = {
+        .method = recruit->settings->io, .read_bytes = EXPERT_BYTES, .seconds = PROBE_SECONDS};
+    if (!moe_trial_open(&trial, moe_min(PROBE_BYTES, budget / 4), fault))
+        return false;
+    moe_rates rates;
+    moe_measure_processor(machine, &trial, &rates);
+    bool ok = moe_measure_disk(recruit->model->checkpoint, &trial, &mine->disk_rate, fault);
+    moe_trial_close(&trial);
+    // A byte holds about two weights.
+    mine->speed = 1 / (1 / rates.memory + 2 / rates.multiply_adds);
+    return ok;
+}
+
+static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe_fault *fault) {
+    const moe_settings *settings = self->recruit->settings;
+    moe_machine machine;
+    if (moe_machine_open(&machine, settings, fault)) {
+        moe_budget budgets[MOE_TIERS];
+        moe_find_budgets(&machine, settings, budgets);
+        *mine = (moe_capacity){self->offers[self->rank].fixed, room_in(&budgets[MOE_TIER_HOST]),
+                               room_in(&budgets[MOE_TIER_DEVICE]), PLAIN_SPEED, PLAIN_DISK_RATE};
+        if (rates_too)
+            measure_rates(self->recruit, &machine, budgets[MOE_TIER_HOST].bytes, mine, fault);
+    }
+    moe_machine_close(&machine);
+    return !moe_failed(fault);
+}
+
+// So brief a measurement is rough. A rate counts as the best one, halved as often as leaves it no
+// lower than measured, so that machines which are alike come out equal.
+static double evened(double rate, double best) {
+    return best * exp2(ceil(log2(rate / best)));
+}
+
+static void take_best(moe_capacity *best, const moe_capacity *other) {
+    best->speed = fmax(best->speed, other->speed);
+    best->disk_rate = fmax(best->disk_rate, other->disk_rate);
+}
+
+// Ranks with the same means on one host differ only in how they hindered each other.
+static void even_out(const meeting *self) {
+    moe_capacity *all = self->capacities, best = {0};
+    for (size_t rank = 0; rank < self->ranks; rank++) {
+        take_best(&best, &all[rank]);
+        for (size_t other = 0; other < self->ranks; other++)
+            if (self->offers[other].means == self->offers[rank].means)
+                take_best(&all[rank], &all[other]);
+    }
+    for (size_t rank = 0; rank < self->ranks; rank++) {
+        all[rank].speed = evened(all[rank].speed, best.speed);
+        all[rank].disk_rate = evened(all[rank].disk_rate, best.disk_rate);
+    }
+}
+
+static bool announce(const meeting *self, void *bytes, size_t size, moe_fault *fault) {
+    return moe_ring_broadcast(self->ring, 0, bytes, size, fault);
+}
+
+// Other cuts would void the prompt cache on disk, so with one a measured split is kept.
+static bool choose_ranges(const meeting *self, moe_fault *fault) {
+    const moe_recruit *recruit = self->recruit;
+    uint64_t key = XXH3_64bits(self->offers, self->ranks * sizeof *self->offers);
+    bool large = moe_weight_bytes(recruit->model, recruit->bits) >= WORTH_MEASURING;
+    bool kept = !self->rank && large && recruit->settings->prompt_cache == MOE_CACHE_ON_DISK;
+    bool recalled = kept && moe_split_recall(key, self->layers, self->ranks, self->ranges);
+    if (!announce(self, &recalled, sizeof recalled, fault) || recalled)
+        return !moe_failed(fault);
+    moe_capacity mine;
+    if (!announce(self, &large, sizeof large, fault) || !measure(self, large, &mine, fault) ||
+        !moe_ring_gather(self->ring, &mine, sizeof mine, self->capacities, fault) || self->rank)
+        return !moe_failed(fault);
+    even_out(self);
+    if (!moe_balance(recruit->model, recruit->bits, self->capacities, self->ranks, self->ranges,
+                     fault))
+        return false;
+    if (kept)
+        moe_split_remember(key, self->ranges, self->ranks);
+    return true;
+}
+
+static bool meet(const meeting *self, moe_fault *fault) {
+    offer mine;
+    return make_offer(self, &mine, fault) &&
+           moe_ring_gather(self->ring, &mine, sizeof mine, self->offers, fault) &&
+           (self->rank || check_offers(self, fault)) &&
+           (!any_free(self) || choose_ranges(self, fault)) &&
+           announce(self, self->ranges, self->ranks * sizeof *self->ranges, fault);
+}
+
+bool moe_muster(const moe_recruit *recruit, moe_layer_range *mine, moe_fault *fault) {
+    moe_ring *ring = recruit->settings->ring;
+    size_t ranks = moe_ring_size(ring);
+    meeting self = {recruit,
+                    ring,
+                    moe_ring_rank(ring),
+                    ranks,
+                    recruit->model->architecture.layers,
+                    calloc(ranks, sizeof *self.offers),
+                    calloc(ranks, sizeof *self.capacities),
+                    calloc(ranks, sizeof *self.ranges)};
+    bool ok =
+        self.offers && self.capacities && self.ranges ? meet(&self, fault) : moe_fail_memory(fault);
+    if (ok)
+        *mine = self.ranges[self.rank];
+    free(self.offers);
+    free(self.capacities);
+    free(self.ranges);
+    return ok;
+}

@@ -1,9 +1,0 @@
-// Stands in for the back end in a build without CUDA.
-#include "cuda/cuda.h"
-
-moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
-    (void)precision;
-    moe_fault_record(fault, MOE_FAULT_DEVICE,
-                     "this build has no CUDA; use --device cpu, or rebuild with -DMOE_CUDA=ON");
-    return NULL;
-}

@@ -1,0 +1,78 @@
+// The routed experts: on disk, cached in RAM and, for layers on a GPU, cached again in its memory.
+// A layer requests what its router picked, then takes the experts in whatever order they arrive.
+#pragma once
+
+#include "experts/expert_locations.h"
+#include "experts/offload_policy.h"
+#include "experts/slots.h"
+#include "io/reader.h"
+
+typedef struct moe_store moe_store;
+
+typedef enum { MOE_TIER_HOST, MOE_TIER_DEVICE, MOE_TIERS } moe_tier;
+
+// All that it points to must outlive the store.
+typedef struct {
+    moe_reader *reader;
+    const moe_shelf *shelves;
+    moe_slot_plan plan[MOE_TIERS]; // the layers with a size in the device's plan run there
+    void *memory[MOE_TIERS];
+    moe_backend *device; // or NULL
+    moe_cpu_experts cpu_experts;
+} moe_store_setup;
+
+// Counted once for each expert that a step picks in a layer.
+typedef struct {
+    uint64_t hits, misses; // a miss is read from disk, whether on a guess or not
+    uint64_t device_hits;  // the hits that needed no upload
+    uint64_t cpu_experts;  // of layers on the device, those that were left to the CPU
+    uint64_t guesses, good_guesses;
+    double wait_seconds;
+} moe_store_counts;
+
+typedef struct {
+    size_t expert;
+    moe_expert weights;
+    bool for_cpu; // in host memory, though its layer runs on the device
+} moe_lease;
+
+enum { MOE_MAX_LEASES = 64 };
+
+moe_store *moe_store_create(const moe_store_setup *setup, moe_fault *fault);
+void moe_store_destroy(moe_store *store);
+
+// `counts` holds, for each expert, how many of `rows` picked it; with 0 rows the request teaches
+// the cache nothing. The ops of earlier requests must have finished.
+void moe_store_request(moe_store *store, size_t layer, const uint32_t *counts, size_t rows);
+
+// Whether such a request may leave experts to the CPU.
+bool moe_store_divides(const moe_store *store, size_t layer, size_t rows);
+
+// What the next request will probably hold, likeliest first: read while the disk is idle,
+// and uploaded from RAM while the bus is.
+void moe_store_guess(moe_store *store, size_t layer, const uint32_t *experts, size_t count);
+
+// Blocks until some requested experts are at hand, and returns how many; 0 once all have been
+// taken, or on failure. They may be used by ops issued before the next call. All or none of them
+// are `for_cpu`.
+size_t moe_store_take(moe_store *store, moe_lease leases[MOE_MAX_LEASES], moe_fault *fault);
+
+// Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.
+void moe_store_settle(moe_store *store);
+
+// In place of a request, if all the layer's experts are on the device and the rows are few. The
+// step's router must then write each row's `picks` to placed->picks.
+bool moe_store_placed(moe_store *store, size_t layer, size_t rows, size_t picks,
+                      moe_placed *placed);
+
+// Whether all of the layer's experts are where it runs.
+bool moe_store_holds_layer(const moe_store *store, size_t layer);
+
+// Between steps: the tier's memory from `end` on is now another's.
+void moe_store_resize(moe_store *store, moe_tier tier, const void *end);
+
+// For each key, bit t tells whether tier t holds the expert.
+void moe_store_picture(const moe_store *store, uint8_t *tiers);
+
+moe_usage *moe_store_usage(moe_store *store);
+moe_store_counts moe_store_count(const moe_store *store);

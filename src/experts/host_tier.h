@@ -1,0 +1,52 @@
+// The experts in RAM, and the reads that bring them from disk.
+#pragma once
+
+#include "experts/expert_layout.h"
+#include "experts/slots.h"
+
+typedef struct moe_load {
+    moe_read read;
+    moe_slot *slot;
+    bool cancelled;
+    struct moe_load *next;
+} moe_load;
+
+typedef struct {
+    moe_slots slots;
+    moe_reader *reader;
+    const moe_shelf *shelves;
+    const size_t *layer_bytes;
+    size_t picks;
+    bool small; // beside the model
+
+    size_t touching, touching_done;      // the first untouched slot, and how far into it
+    double touched_bytes, touch_seconds; // lately
+    double last_touch;
+
+    moe_load loads[MOE_MAX_WINDOW];
+    moe_load *active; // oldest first
+    moe_load *spare;
+} moe_host_tier;
+
+// The shelves, the plan's sizes and the usage must outlive the tier.
+bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *shelves,
+                   const moe_slot_plan *plan, void *memory, const moe_usage *usage,
+                   moe_fault *fault);
+
+// Starts reading an expert that has no slot. The slot comes with a lease for the caller, and is
+// `loading` until a `reap` finds it done. NULL when there is no room just now.
+moe_slot *moe_host_load(moe_host_tier *tier, size_t key, bool urgent);
+
+// For a slot that is loading. A cancelled one is vacated, unless all of it was under way.
+void moe_host_hurry(moe_host_tier *tier, const moe_slot *slot);
+void moe_host_cancel(moe_host_tier *tier, moe_slot *slot);
+
+// Retires the reads that are done. One that failed vacates its slot and records why.
+void moe_host_reap(moe_host_tier *tier, moe_fault *fault);
+
+// Blocks until the read that should land first has, or spends a moment on touching slots that
+// will soon be claimed. False if there is neither to do.
+bool moe_host_wait(moe_host_tier *tier);
+
+// Ends every read.
+void moe_host_settle(moe_host_tier *tier);

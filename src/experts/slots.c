@@ -1,0 +1,158 @@
+#include "experts/slots.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// Sizes differ from layer to layer in mixed recipes. Slots come in the same sizes and proportions,
+// dealt round the layers, after one token's worth of the largest, which suit any expert.
+static moe_slot_count deal(const moe_slot_plan *plan, moe_slot *slots, char *memory) {
+    size_t largest = 0;
+    for (size_t layer = 0; layer < plan->layers; layer++)
+        if (plan->layer_bytes[layer] > plan->layer_bytes[largest])
+            largest = layer;
+    moe_slot_count dealt = {0};
+    for (size_t turn = 0; turn < plan->picks + plan->layers * plan->experts; turn++) {
+        bool early = turn < plan->picks;
+        size_t layer = early ? largest : (turn - plan->picks) % plan->layers;
+        size_t bytes = plan->layer_bytes[layer];
+        size_t expert = early ? turn : (turn - plan->picks) / plan->layers;
+        bool absent = layer + plan->head_layers >= plan->layers && expert >= plan->head_experts;
+        if (!bytes || (!early && (absent || (layer == largest && expert < plan->picks))))
+            continue;
+        if (dealt.slots == plan->most_slots || bytes > plan->room - dealt.bytes)
+            return dealt;
+        if (slots)
+            slots[dealt.slots] =
+                (moe_slot){.memory = memory + dealt.bytes, .bytes = bytes, .key = MOE_NO_KEY};
+        dealt.slots++;
+        dealt.bytes += bytes;
+    }
+    dealt.complete = true;
+    return dealt;
+}
+
+moe_slot_count moe_slots_count(const moe_slot_plan *plan) {
+    return deal(plan, NULL, NULL);
+}
+
+bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,
+                    const moe_usage *usage, moe_fault *fault) {
+    size_t count = moe_slots_count(plan).slots, keys = usage->layers * usage->experts;
+    *slots = (moe_slots){.usage = usage,
+                         .slots = calloc(count + 1, sizeof(moe_slot)),
+                         .count = count,
+                         .usable = count,
+                         .by_key = calloc(keys + 1, sizeof(int32_t)),
+                         .held = calloc(usage->layers, sizeof(size_t))};
+    if (!slots->slots || !slots->by_key || !slots->held)
+        return moe_fail_memory(fault);
+    deal(plan, slots->slots, memory);
+    for (size_t key = 0; key < keys; key++)
+        slots->by_key[key] = MOE_NO_KEY;
+    return true;
+}
+
+void moe_slots_free(moe_slots *slots) {
+    free(slots->slots);
+    free(slots->by_key);
+    free(slots->held);
+}
+
+static void evict(moe_slots *slots, moe_slot *slot) {
+    if (slot->key == MOE_NO_KEY)
+        return;
+    slots->by_key[slot->key] = MOE_NO_KEY;
+    slots->held[(size_t)slot->key / slots->usage->experts]--;
+    slot->key = MOE_NO_KEY;
+}
+
+void moe_slots_vacate(moe_slots *slots, moe_slot *slot) {
+    evict(slots, slot);
+    slots->victims.count = 0; // an empty slot comes before them
+}
+
+static float expected_wait(const moe_slots *slots, size_t key) {
+    // The margin keeps the copies of experts that the front tier is about to give up.
+    static const float MARGIN = 0.8F;
+    float wait = moe_usage_wait(slots->usage, key);
+    const moe_slots *front = slots->front;
+    bool kept_in_front = front && moe_slots_find(front, key) && wait < MARGIN * front->evicted_wait;
+    return kept_in_front ? INFINITY : wait;
+}
+
+static void enlist(moe_victims *victims, moe_slot *slot, float wait) {
+    size_t place = victims->count;
+    victims->count += place < MOE_COUNT(victims->next);
+    for (; place && victims->next[place - 1].wait < wait; place--)
+        if (place < MOE_COUNT(victims->next))
+            victims->next[place] = victims->next[place - 1];
+    if (place < MOE_COUNT(victims->next)) {
+        victims->next[place].slot = slot;
+        victims->next[place].wait = wait;
+    }
+}
+
+// The empty slot that fits best. If there is none, lists the victims.
+static moe_slot *survey(moe_slots *slots, size_t bytes) {
+    moe_victims found = {
+        .records = slots->usage->records, .bytes = bytes, .sparing = slots->sparing};
+    moe_slot *empty = NULL;
+    for (moe_slot *slot = slots->slots; slot < slots->slots + slots->usable; slot++) {
+        if (slot->leases || slot->bytes < bytes || (slots->sparing && !slot->touched))
+            continue;
+        if (slot->key == MOE_NO_KEY) {
+            if (slot->bytes == bytes)
+                return slot;
+            if (!empty || slot->bytes < empty->bytes)
+                empty = slot;
+        } else if (!empty) {
+            enlist(&found, slot, expected_wait(slots, (size_t)slot->key));
+        }
+    }
+    if (!empty)
+        slots->victims = found;
+    return empty;
+}
+
+static moe_slot *next_victim(moe_slots *slots, size_t bytes) {
+    moe_victims *victims = &slots->victims;
+    if (victims->records != slots->usage->records || victims->bytes != bytes ||
+        victims->sparing != slots->sparing)
+        victims->count = 0;
+    for (; victims->taken < victims->count; victims->taken++)
+        if (!victims->next[victims->taken].slot->leases) {
+            slots->evicted_wait = victims->next[victims->taken].wait;
+            return victims->next[victims->taken++].slot;
+        }
+    return NULL;
+}
+
+moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes) {
+    moe_slot *slot = next_victim(slots, bytes);
+    if (!slot && !(slot = survey(slots, bytes)) && !(slot = next_victim(slots, bytes)))
+        return NULL;
+    evict(slots, slot);
+    slot->key = (int32_t)key;
+    slot->leases = 1;
+    slot->touched = true;
+    slots->reach = moe_max(slots->reach, (size_t)(slot - slots->slots) + 1);
+    slots->by_key[key] = (int32_t)(slot - slots->slots);
+    slots->held[key / slots->usage->experts]++;
+    return slot;
+}
+
+static bool lies_below(const moe_slot *slot, const char *end) {
+    return slot->memory + slot->bytes <= end;
+}
+
+void moe_slots_resize(moe_slots *slots, const void *end) {
+    slots->victims.count = 0;
+    while (slots->usable && !lies_below(&slots->slots[slots->usable - 1], end))
+        moe_slots_vacate(slots, &slots->slots[--slots->usable]);
+    while (slots->usable < slots->count && lies_below(&slots->slots[slots->usable], end))
+        slots->usable++;
+}
+
+size_t moe_slots_window(const moe_slots *slots, size_t picks) {
+    return moe_min(moe_max(slots->usable / 4, 2 * picks), MOE_MAX_WINDOW);
+}

@@ -1,0 +1,182 @@
+#include "models/deepseek_v41/compressor.h"
+
+#include "nn/rollback_log.h"
+#include "ops/kv_quant.h"
+
+static const moe_row_packing ROW_PACKING = MOE_PACK_FP4_FINE, INDEX_PACKING = MOE_PACK_FP4;
+
+void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles) {
+    MOE_OP(step, rope, moe_view_part(x, x.width - angles.width, angles.width), angles,
+           MOE_PAIRS_ADJACENT);
+}
+
+enum { HANDED_ROW, HANDED_KEY, HANDED_PICKS, HANDED_BLOCKS, HANDED_PARTS };
+
+static size_t handed_at(const moe_windowed_config *config, size_t part) {
+    const size_t widths[] = {config->width, config->index_width, config->picks, config->blocks};
+    size_t at = 0;
+    for (size_t i = 0; i < moe_min(part, HANDED_PARTS); i++)
+        at += widths[i];
+    return at;
+}
+
+size_t moe_compressor_handover(const moe_windowed_config *config) {
+    return moe_round_up(handed_at(config, HANDED_PARTS), 64 / sizeof(float));
+}
+
+static moe_view handed(const moe_step *step, size_t part) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    size_t at = handed_at(config, part);
+    return moe_view_part(step->handover, at, handed_at(config, part + 1) - at);
+}
+
+static void hand_over(moe_step *step, size_t part, moe_view values) {
+    if (step->handover.width)
+        MOE_OP(step, copy, handed(step, part), values);
+}
+
+static moe_view lists_as_view(const moe_step *step, moe_index_lists lists) {
+    return moe_view_of((float *)lists.indexes, step->rows, lists.most);
+}
+
+static void bind_series(moe_binder *binder, moe_compressor *weights, size_t ratio, bool borrowed) {
+    const moe_windowed_config *config = &binder->architecture->windowed;
+    moe_layer_cache shape = {.heads = 1, .ratio = ratio, .packed = true, .borrowed = borrowed};
+    shape.width = moe_packed_bytes(ROW_PACKING, config->width);
+    weights->rows = moe_bind_rows(binder, shape);
+    shape.width = moe_packed_bytes(INDEX_PACKING, config->index_width);
+    weights->index_keys = moe_bind_rows(binder, shape);
+}
+
+void moe_compressor_bind(moe_binder *binder, moe_compressor *weights) {
+    const moe_windowed_config *config = &binder->architecture->windowed;
+    size_t hidden = binder->architecture->hidden, ratio = config->layer[binder->layer].ratio;
+    moe_bind_matrix(binder, &weights->values, MOE_NAMES("attn.compressor.wkv", ""), config->width,
+                    hidden);
+    if (ratio > 1) {
+        moe_bind_matrix(binder, &weights->gates, MOE_NAMES("attn.compressor.wgate", ""),
+                        config->width, hidden);
+        weights->group_offset =
+            moe_bind_recurrent(binder, 2 * (ratio - 1) * config->width * sizeof(float));
+    }
+    moe_bind_norm(binder, &weights->norm, MOE_NAMES("attn.compressor.norm", ""), config->width);
+    moe_bind_sensitive(binder, &weights->keys, MOE_NAMES("attn.indexer.wk", ""),
+                       config->index_width, config->width);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.indexer.k_norm", ""),
+                  config->index_width);
+    bind_series(binder, weights, ratio, false);
+}
+
+void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy) {
+    const moe_windowed_layer *source = &binder->architecture->windowed.layer[binder->layer];
+    while (!source->compresses)
+        source--;
+    bind_series(binder, copy, source->ratio, true);
+}
+
+moe_series moe_compressed_rows(const moe_step *step, const moe_compressor *source) {
+    return (moe_series){moe_step_cache(step, source->rows).offset,
+                        step->architecture->windowed.width, source->rows.ratio, ROW_PACKING};
+}
+
+static moe_series index_keys(const moe_step *step, const moe_compressor *source) {
+    return (moe_series){moe_step_cache(step, source->index_keys).offset,
+                        step->architecture->windowed.index_width, source->index_keys.ratio,
+                        INDEX_PACKING};
+}
+
+static void store(moe_step *step, const moe_compressor *source, moe_view rows, moe_view keys) {
+    MOE_OP(step, series_store, moe_compressed_rows(step, source), rows);
+    MOE_OP(step, series_store, index_keys(step, source), keys);
+}
+
+static void pool(moe_step *step, const moe_compressor *weights, moe_view latent, moe_view in) {
+    if (weights->rows.ratio == 1) {
+        moe_step_project(step, latent, in, &weights->values);
+        return;
+    }
+    moe_view values = moe_step_scratch(step, latent.width),
+             gates = moe_step_scratch(step, latent.width);
+    moe_product products[] = {{values, &weights->values}, {gates, &weights->gates}};
+    MOE_OP(step, matmul, in, products, MOE_COUNT(products));
+    moe_step_pool_rows(step, latent, values, gates, weights->rows.ratio,
+                       step->state.recurrent + weights->group_offset);
+}
+
+// Every row is treated as the end of a group; only those that are get stored.
+void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_view in) {
+    const moe_architecture *model = step->architecture;
+    size_t found = step->scratch_used;
+    moe_view latent = moe_step_scratch(step, model->windowed.width);
+    moe_view keys = moe_step_scratch(step, model->windowed.index_width);
+    pool(step, weights, latent, in);
+    MOE_OP(step, norm, latent, latent, weights->norm, model->epsilon);
+    moe_step_project(step, keys, latent, &weights->keys);
+    MOE_OP(step, norm, keys, keys, weights->key_norm, model->epsilon);
+
+    moe_view angles = moe_step_scratch(step, model->second_rope.width); // of the group's start
+    MOE_OP(step, rope_angles, angles, step->second_frequencies, 1, weights->rows.ratio - 1);
+    moe_rotate_tail(step, latent, angles);
+    moe_rotate_tail(step, keys, angles);
+    store(step, weights, latent, keys);
+    hand_over(step, HANDED_ROW, latent);
+    hand_over(step, HANDED_KEY, keys);
+    step->scratch_used = found;
+}
+
+void moe_indexer_bind(moe_binder *binder, moe_indexer *weights) {
+    const moe_windowed_config *config = &binder->architecture->windowed;
+    moe_bind_matrix(binder, &weights->queries, MOE_NAMES("attn.indexer.wq_b", ""),
+                    config->index_heads * config->index_width, config->query_rank);
+    moe_bind_sensitive(binder, &weights->head_weights, MOE_NAMES("attn.indexer.weights_proj", ""),
+                       config->index_heads, binder->architecture->hidden);
+    binder->limits.packed_heads = moe_max(binder->limits.packed_heads, config->index_heads);
+    binder->limits.packed_width = moe_max(binder->limits.packed_width, config->index_width);
+}
+
+moe_index_lists moe_indexer_picks(const moe_step *step) {
+    return (moe_index_lists){step->indexes, step->architecture->windowed.picks};
+}
+
+static moe_index_lists candidate_blocks(const moe_step *step) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    return (moe_index_lists){step->indexes + step->rows * config->picks, config->blocks};
+}
+
+void moe_compressor_take_over(moe_step *step, const moe_compressor *copy) {
+    if (copy)
+        store(step, copy, handed(step, HANDED_ROW), handed(step, HANDED_KEY));
+    MOE_OP(step, copy, lists_as_view(step, moe_indexer_picks(step)), handed(step, HANDED_PICKS));
+    if (step->architecture->windowed.blocks)
+        MOE_OP(step, copy, lists_as_view(step, candidate_blocks(step)),
+               handed(step, HANDED_BLOCKS));
+}
+
+// The head weights go without the model's constant factor, which cannot change a ranking.
+void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
+                     moe_view in, moe_view narrow) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    size_t found = step->scratch_used;
+    moe_view queries = moe_step_scratch(step, config->index_heads * config->index_width);
+    moe_index_search search = {.keys = index_keys(step, source),
+                               .rows = step->rows,
+                               .heads = config->index_heads,
+                               .weights = moe_step_scratch(step, config->index_heads),
+                               .block = config->block};
+    moe_step_project(step, search.weights, in, &weights->head_weights);
+    moe_step_project(step, queries, narrow, &weights->queries);
+    queries = moe_view_heads(queries, config->index_heads);
+    moe_rotate_tail(step, queries, step->second_angles);
+    search.queries = moe_step_pack(step, queries, INDEX_PACKING);
+
+    moe_index_lists blocks = candidate_blocks(step);
+    if (config->blocks && step->layer == config->block_layer)
+        search.best_blocks = blocks;
+    else if (config->blocks && step->layer > config->block_layer)
+        search.within = blocks;
+    MOE_OP(step, select_rows, moe_indexer_picks(step), &search);
+    hand_over(step, HANDED_PICKS, lists_as_view(step, moe_indexer_picks(step)));
+    if (search.best_blocks.indexes)
+        hand_over(step, HANDED_BLOCKS, lists_as_view(step, blocks));
+    step->scratch_used = found;
+}

@@ -1,0 +1,15 @@
+// A layer of DeepSeek V4.1; the stages of its draft head are such layers too.
+#pragma once
+
+#include "models/deepseek_v41/engram.h"
+#include "models/deepseek_v41/hyper_connection.h"
+#include "models/deepseek_v41/windowed_attention.h"
+#include "nn/moe.h"
+
+typedef struct {
+    const moe_engram *engram, *latest_engram;
+    moe_hyper_connection around_attention, around_mixture;
+    const float *attention_norm;
+    moe_windowed_attention attention;
+    moe_mixture mixture;
+} moe_deepseek_v41_layer;

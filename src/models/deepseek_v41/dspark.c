@@ -1,0 +1,112 @@
+#include "models/deepseek_v41/dspark.h"
+
+#include "models/deepseek_v41/config.h"
+#include "models/deepseek_v41/deepseek_v41.h"
+#include "models/deepseek_v41/hyper_connection.h"
+
+typedef struct {
+    moe_matrix context, link_output;
+    const float *context_norm, *output_norm;
+} head_weights;
+
+static moe_view taps_of(const moe_architecture *model, moe_view flow) {
+    size_t width = model->draft.taps * model->hidden;
+    return moe_view_part(flow, model->streams * model->hidden + model->carried - width, width);
+}
+
+static moe_view stream_of(const moe_architecture *model, moe_view flow, size_t stream) {
+    return moe_view_part(flow, stream * model->hidden, model->hidden);
+}
+
+// Carried numbers start as zeros.
+void moe_dspark_tap(moe_step *step, moe_view flow) {
+    const moe_architecture *model = step->architecture;
+    for (size_t tap = 0; tap < model->draft.taps; tap++)
+        for (size_t i = 0; model->draft.tapped[tap] == step->layer && i < model->streams; i++)
+            MOE_OP(step, add, stream_of(model, taps_of(model, flow), tap),
+                   stream_of(model, flow, i), 1 / (float)model->streams);
+}
+
+static void enter_stage(const moe_bound_model *model, moe_binder *binder, size_t stage) {
+    moe_binder_enter(binder, "%smtp.%zu.", model->trunk, stage);
+}
+
+static bool find(const moe_bound_model *model, moe_binder *binder, const moe_config *config,
+                 moe_architecture *shape) {
+    enter_stage(model, binder, 0);
+    if (!moe_binder_has(binder, MOE_NAMES("main_proj", "")))
+        return false;
+    moe_read_dspark_config(config, shape);
+    return true;
+}
+
+static void *bind(moe_bound_model *model, moe_binder *binder) {
+    const moe_architecture *shape = binder->architecture;
+    const moe_draft_config *config = &shape->draft;
+    head_weights *head = moe_binder_alloc(binder, 1, sizeof *head);
+    if (!head)
+        return NULL;
+    moe_bind_matrix(binder, &head->context, MOE_NAMES("main_proj", ""), shape->hidden,
+                    config->taps * shape->hidden);
+    moe_bind_norm(binder, &head->context_norm, MOE_NAMES("main_norm", ""), shape->hidden);
+    for (size_t stage = 0; stage < config->layers; stage++) {
+        enter_stage(model, binder, stage);
+        moe_model_bind_layer(model, binder, shape->layers + stage);
+    }
+    moe_bind_norm(binder, &head->output_norm, MOE_NAMES("norm", ""), shape->hidden);
+    moe_binder_locate(binder, MOE_NAMES("markov_head.embed", ""), 1, shape->vocabulary,
+                      config->link_rank, &model->draft.links);
+    moe_bind_matrix(binder, &head->link_output, MOE_NAMES("markov_head.head", ""),
+                    shape->vocabulary, config->link_rank);
+    return head;
+}
+
+static void observe(moe_step *step, const moe_head_run *run) {
+    const moe_architecture *shape = step->architecture;
+    const head_weights *head = run->model->draft.weights;
+    moe_view context = moe_step_scratch(step, shape->hidden);
+    moe_step_project(step, context, taps_of(shape, run->flow), &head->context);
+    MOE_OP(step, norm, context, context, head->context_norm, shape->epsilon);
+    for (; step->layer < moe_all_layers(shape); step->layer++) {
+        const moe_deepseek_v41_layer *stage = run->model->weights[step->layer];
+        moe_windowed_attention_observe(step, &stage->attention, context);
+        moe_state_advance(&step->state, &run->model->states[step->layer], step->precision);
+    }
+}
+
+// The first row is the next token's, and the others are the noise token's.
+static void enter_block(moe_step *step, const moe_head_run *run) {
+    const moe_architecture *shape = step->architecture;
+    float shares[MOE_MAX_STREAMS] = {0};
+    run->model->family->start_carried(shape, shares);
+    for (size_t row = 0; row < step->rows; row++)
+        MOE_OP(step, write, moe_view_at(run->flow, row, 0) + shape->streams * shape->hidden, shares,
+               shape->streams * sizeof(float));
+    for (size_t row = 0; row < step->rows; row++)
+        for (size_t i = 0; i < shape->streams; i++)
+            MOE_OP(step, copy, stream_of(shape, moe_view_rows(run->flow, row, 1), i),
+                   moe_view_rows(run->embeddings, row > 0, 1));
+}
+
+static void run_block(moe_step *step, const moe_head_run *run) {
+    const head_weights *head = run->model->draft.weights;
+    enter_block(step, run);
+    moe_head_run_layers(step, run);
+    moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
+    moe_hyper_connection_read(step, hidden, run->flow);
+    MOE_OP(step, norm, hidden, hidden, head->output_norm, step->architecture->epsilon);
+    moe_step_project(step, run->logits, hidden, &run->model->head);
+}
+
+static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
+    const head_weights *head = run->model->draft.weights;
+    if (!number)
+        run_block(step, run);
+    step->rows = 1;
+    moe_view logits = moe_step_scratch(step, run->logits.width);
+    moe_step_project(step, logits, run->link, &head->link_output);
+    MOE_OP(step, add, logits, moe_view_rows(run->logits, number, 1), 1);
+    return logits;
+}
+
+const moe_head_kind moe_dspark = {find, bind, observe, draft, true};

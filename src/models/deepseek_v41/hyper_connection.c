@@ -1,0 +1,54 @@
+#include "models/deepseek_v41/hyper_connection.h"
+
+#include <stdio.h>
+
+static size_t share_count(const moe_architecture *model) {
+    return model->streams * (model->streams + 2);
+}
+
+void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights,
+                               const char *name) {
+    const moe_architecture *model = binder->architecture;
+    char projection[32], scales[32], bases[32];
+    snprintf(projection, sizeof projection, "%s_fn", name);
+    snprintf(scales, sizeof scales, "%s_scale", name);
+    snprintf(bases, sizeof bases, "%s_base", name);
+    moe_bind_sensitive(binder, &weights->projection, MOE_NAMES(projection, ""), share_count(model),
+                       model->streams * model->hidden);
+    moe_bind_vector(binder, &weights->scales, MOE_NAMES(scales, ""), 1, 3, MOE_AS_STORED);
+    moe_bind_vector(binder, &weights->bases, MOE_NAMES(bases, ""), 1, share_count(model),
+                    MOE_AS_STORED);
+}
+
+static moe_view joined_streams(const moe_architecture *model, moe_view flow) {
+    return moe_view_part(flow, 0, model->streams * model->hidden);
+}
+
+static moe_view carried_shares(const moe_architecture *model, moe_view flow) {
+    return moe_view_part(flow, model->streams * model->hidden, model->streams);
+}
+
+moe_view moe_flow_streams(const moe_architecture *model, moe_view flow) {
+    return moe_view_heads(joined_streams(model, flow), model->streams);
+}
+
+void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view flow) {
+    const moe_architecture *model = step->architecture;
+    MOE_OP(step, mix_streams, in, (moe_view){0}, moe_flow_streams(model, flow),
+           carried_shares(model, flow));
+}
+
+void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights, moe_view flow,
+                                moe_view update) {
+    const moe_architecture *model = step->architecture;
+    size_t found = step->scratch_used, n = model->streams;
+    moe_view streams = moe_flow_streams(model, flow),
+             shares = moe_step_scratch(step, share_count(model));
+    moe_sinkhorn sinkhorn = {weights->scales, weights->bases, model->sinkhorn_rounds,
+                             model->sinkhorn_epsilon, model->epsilon};
+    moe_step_project(step, shares, joined_streams(model, flow), &weights->projection);
+    MOE_OP(step, stream_shares, shares, streams, &sinkhorn);
+    MOE_OP(step, mix_streams, streams, update, streams, moe_view_part(shares, n, n * (n + 1)));
+    MOE_OP(step, copy, carried_shares(model, flow), moe_view_part(shares, 0, n));
+    step->scratch_used = found;
+}

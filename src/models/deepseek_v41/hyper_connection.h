@@ -1,0 +1,23 @@
+// Hyper-connections: a sublayer reads one mix of several residual streams, and its output joins
+// another. The shares that it works out for reading are those of the next sublayer, so a row's
+// flow carries them along, after its streams.
+#pragma once
+
+#include "nn/binder.h"
+#include "nn/step.h"
+
+typedef struct {
+    moe_matrix projection;
+    const float *scales, *bases;
+} moe_hyper_connection;
+
+void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights, const char *name);
+
+moe_view moe_flow_streams(const moe_architecture *model, moe_view flow);
+
+// in [rows, 1, hidden] = the streams in their carried shares.
+void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view flow);
+
+// Mixes the streams, with the sublayer's output, and leaves the shares for the next read.
+void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights, moe_view flow,
+                                moe_view update);

@@ -1,0 +1,132 @@
+#include "models/deepseek_v41/windowed_attention.h"
+
+#include <math.h>
+
+#include "nn/rollback_log.h"
+#include "ops/kv_quant.h"
+
+static const moe_row_packing WINDOW_PACKING = MOE_PACK_FP8;
+
+void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_attention *before) {
+    const moe_windowed_config *config = &binder->architecture->windowed;
+    size_t hidden = binder->architecture->hidden, width = config->width;
+    size_t queries = config->heads * width, outputs = config->groups * config->output_rank;
+
+    moe_bind_matrix(binder, &weights->query_down, MOE_NAMES("attn.wq_a", ""), config->query_rank,
+                    hidden);
+    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("attn.q_norm", ""), config->query_rank);
+    moe_bind_matrix(binder, &weights->query_up, MOE_NAMES("attn.wq_b", ""), queries,
+                    config->query_rank);
+    moe_bind_matrix(binder, &weights->key, MOE_NAMES("attn.wkv", ""), width, hidden);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.kv_norm", ""), width);
+    moe_bind_vector(binder, &weights->sinks, MOE_NAMES("attn.attn_sink", ""), 1, config->heads,
+                    MOE_AS_STORED);
+    moe_bind_matrix(binder, &weights->output_down, MOE_NAMES("attn.wo_a", ""), outputs,
+                    queries / config->groups);
+    moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", ""), hidden, outputs);
+
+    size_t kept = config->window - (binder->layer < binder->architecture->layers);
+    size_t window_bytes = kept * moe_packed_bytes(WINDOW_PACKING, width);
+    weights->window_offset = moe_bind_recurrent(binder, window_bytes);
+    moe_limits *limits = &binder->limits;
+    limits->input_width = moe_max(limits->input_width, queries);
+    limits->packed_heads = moe_max(limits->packed_heads, config->heads);
+    limits->packed_width = moe_max(limits->packed_width, width);
+
+    weights->takes_over = !before && binder->architecture->layer[binder->layer].joined;
+    weights->source = before ? before->source : NULL;
+    if (config->layer[binder->layer].compresses) {
+        moe_compressor_bind(binder, &weights->compressor);
+        weights->source = &weights->compressor;
+    } else if (weights->takes_over) {
+        moe_compressor_bind_copy(binder, &weights->compressor);
+        weights->source = &weights->compressor;
+    }
+    if (config->layer[binder->layer].indexes)
+        moe_indexer_bind(binder, &weights->indexer);
+}
+
+// The values were rotated as keys, so the output is turned back by the row's own position.
+static void project_output(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                           moe_view mixed, moe_view angles) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    moe_view back = moe_step_scratch(step, angles.width);
+    MOE_OP(step, copy, back, angles);
+    MOE_OP(step, scale, moe_view_part(back, angles.width / 2, angles.width / 2), -1);
+    moe_rotate_tail(step, moe_view_heads(mixed, config->heads), back);
+
+    moe_view narrow = moe_step_scratch(step, config->groups * config->output_rank);
+    moe_head_weights by_group = {&weights->output_down, 0, config->output_rank, false};
+    MOE_OP(step, matmul_heads, moe_view_heads(narrow, config->groups),
+           moe_view_heads(mixed, config->groups), &by_group);
+    moe_step_project(step, out, narrow, &weights->output_up);
+}
+
+static void prepare_key(moe_step *step, const moe_windowed_attention *weights, moe_view key,
+                        moe_view angles) {
+    MOE_OP(step, norm, key, key, weights->key_norm, step->architecture->epsilon);
+    moe_rotate_tail(step, key, angles);
+}
+
+void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
+                                    moe_view in) {
+    const moe_windowed_config *config = &step->architecture->windowed;
+    size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
+    moe_view key = moe_step_scratch(step, config->width);
+    moe_step_project(step, key, in, &weights->key);
+    prepare_key(step, weights, key, step->angles);
+    while (step->backend && row < step->rows) {
+        char *ring = (char *)step->span->recurrent + step->state.recurrent + weights->window_offset;
+        size_t place = (step->span->position + row) % config->window;
+        size_t count = moe_min(step->rows - row, config->window - place);
+        MOE_OP(step, pack, ring + place * moe_packed_bytes(WINDOW_PACKING, key.width),
+               moe_view_rows(key, row, count), WINDOW_PACKING);
+        row += count;
+    }
+    step->scratch_used = found;
+}
+
+void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                                moe_view in) {
+    const moe_architecture *model = step->architecture;
+    const moe_windowed_config *config = &model->windowed;
+    const moe_windowed_layer *layer = &config->layer[step->layer];
+    moe_view angles = layer->ratio ? step->second_angles : step->angles;
+    size_t found = step->scratch_used;
+
+    moe_view narrow = moe_step_scratch(step, config->query_rank),
+             key = moe_step_scratch(step, config->width);
+    moe_product products[] = {{narrow, &weights->query_down}, {key, &weights->key}};
+    MOE_OP(step, matmul, in, products, MOE_COUNT(products));
+    MOE_OP(step, norm, narrow, narrow, weights->query_norm, model->epsilon);
+    prepare_key(step, weights, key, angles);
+    moe_window window = {.fresh = moe_step_pack(step, key, WINDOW_PACKING),
+                         .packing = WINDOW_PACKING,
+                         .window = config->window,
+                         .state_offset = step->state.recurrent + weights->window_offset,
+                         .sinks = weights->sinks,
+                         .scale = (float)(1 / sqrt((double)config->width))};
+    if (step->layer >= model->layers) { // the order of the ring's rows does not matter
+        window.window = moe_min(step->span->position, config->window) + 1;
+        window.whole_span = true;
+    }
+    if (weights->takes_over)
+        moe_compressor_take_over(step, layer->compresses ? NULL : weights->source);
+    if (layer->compresses)
+        moe_compressor_run(step, &weights->compressor, in);
+    if (layer->indexes)
+        moe_indexer_run(step, &weights->indexer, weights->source, in, narrow);
+    if (layer->ratio) {
+        window.series = moe_compressed_rows(step, weights->source);
+        window.listed = moe_indexer_picks(step);
+    }
+
+    moe_view joined = moe_step_scratch(step, config->heads * config->width),
+             heads = moe_view_heads(joined, config->heads);
+    moe_step_project(step, joined, narrow, &weights->query_up);
+    moe_rotate_tail(step, heads, angles);
+    moe_step_window_attention(step, heads, key, &window);
+    project_output(step, weights, out, joined, angles);
+    step->scratch_used = found;
+}

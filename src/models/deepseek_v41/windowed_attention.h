@@ -1,0 +1,26 @@
+// Attention over a sliding window and, in most layers, over picked rows of a compressed history.
+// All heads share one vector for each position, which is both key and value.
+#pragma once
+
+#include "models/deepseek_v41/compressor.h"
+
+typedef struct {
+    moe_matrix query_down, query_up, key, output_down, output_up;
+    const float *query_norm, *key_norm, *sinks;
+    size_t window_offset;
+    moe_compressor compressor;
+    moe_indexer indexer;
+    const moe_compressor *source; // this layer's or the latest before it; NULL before the first
+    bool takes_over;              // it is joined to layers on another machine
+} moe_windowed_attention;
+
+// `before` is the previous layer's, or NULL if that is not bound.
+void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_attention *before);
+void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
+                                moe_view in);
+
+// In the draft head, a layer's own rows are not kept and all see each other. Its window is a ring
+// of the rows given here, in which position p has place p % window.
+void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
+                                    moe_view in);

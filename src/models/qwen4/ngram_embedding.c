@@ -1,0 +1,49 @@
+#include "models/qwen4/ngram_embedding.h"
+
+#include "models/qwen4/ngram_table.h"
+#include "nn/rollback_log.h"
+#include "nn/table_rows.h"
+
+void moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_embedding *weights) {
+    const moe_architecture *model = binder->architecture;
+    const moe_ngram_config *config = &model->ngram;
+    size_t width = model->streams * model->hidden;
+    moe_bind_ngram_table(binder);
+    moe_bind_matrix(binder, &weights->key, MOE_NAMES("ple.key_proj", ""), width, config->width);
+    moe_bind_matrix(binder, &weights->value, MOE_NAMES("ple.value_proj", ""), model->hidden,
+                    config->width);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("ple.norm_key", ""), width);
+    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("ple.norm_query", ""), width);
+    moe_bind_norm(binder, &weights->convolution_norm, MOE_NAMES("ple.norm_conv", ""), width);
+    moe_bind_vector(binder, &weights->convolution, MOE_NAMES("ple.conv1d|ple.conv_weight", ""),
+                    width, config->taps, MOE_AS_STORED);
+    weights->history_offset =
+        moe_bind_recurrent(binder, (config->taps - 1) * config->longest * width * sizeof(float));
+}
+
+void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams) {
+    const moe_architecture *model = step->architecture;
+    const moe_ngram_config *config = &model->ngram;
+    size_t found = step->scratch_used, count = streams.heads;
+
+    moe_view rows = moe_table_rows(step, config->width);
+    moe_view wide = moe_step_scratch(step, count * streams.width);
+    moe_view value = moe_step_scratch(step, streams.width);
+    moe_product products[] = {{wide, &weights->key}, {value, &weights->value}};
+    MOE_OP(step, matmul, rows, products, MOE_COUNT(products));
+
+    // The keys become the gated values, and those make way for the convolution's output.
+    moe_view update = moe_view_heads(wide, count);
+    moe_agreement agreement = {streams, update, weights->query_norm, weights->key_norm,
+                               model->epsilon};
+    MOE_OP(step, gate_streams, update, value, &agreement);
+    MOE_OP(step, add, streams, update, 1);
+
+    moe_view normed = moe_step_scratch(step, wide.width);
+    MOE_OP(step, norm_streams, moe_view_heads(normed, count), update, weights->convolution_norm,
+           model->epsilon, 1);
+    moe_step_convolve(step, wide, normed, weights->convolution, config->taps, config->longest,
+                      step->state.recurrent + weights->history_offset);
+    MOE_OP(step, add, streams, update, 1);
+    step->scratch_used = found;
+}

@@ -1,0 +1,15 @@
+// Adds to each residual stream what a table holds for the latest few tokens, as far as the stream
+// agrees with it, and a dilated convolution of the same.
+#pragma once
+
+#include "nn/binder.h"
+#include "nn/step.h"
+
+typedef struct {
+    moe_matrix key, value;
+    const float *key_norm, *query_norm, *convolution_norm, *convolution;
+    size_t history_offset;
+} moe_ngram_embedding;
+
+void moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_embedding *weights);
+void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams);

@@ -1,0 +1,108 @@
+#include "models/qwen4/norm_shift.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "models/hybrid.h"
+#include "quant/dtype.h"
+
+// Single tensors mislead, but the average of all lies near 0.2 before the shift and 1.2 after.
+static const double THRESHOLD = 0.6;
+// The norms of a head's inputs damp them: published ones average down to -0.6 before the shift.
+static const double INPUT_THRESHOLD = 0.2;
+
+enum { MOST_BYTES = 1 << 20 }; // of one tensor that are looked at
+
+static bool is_trunk_norm(const char *name) {
+    static const char *const ENDINGS[] = {
+        ".hc_norm.weight",     ".q_norm.weight",   ".k_norm.weight",     ".q_layernorm.weight",
+        ".k_layernorm.weight", ".norm_key.weight", ".norm_query.weight", ".norm_conv.weight"};
+    if (moe_name_starts(name, "layers.0.") || moe_name_starts(name, "hyper_connection_mixer."))
+        return false; // a head without its prefix
+    for (size_t i = 0; i < MOE_COUNT(ENDINGS); i++)
+        if (moe_name_ends(name, ENDINGS[i]))
+            return !strstr(name, "mtp.") && !strstr(name, "vis");
+    return false;
+}
+
+static double mean_of(const moe_config *config, const moe_tensor *tensor, moe_encoding encoding) {
+    const moe_checkpoint *checkpoint = config->checkpoint;
+    size_t bytes = moe_min(tensor->bytes, MOST_BYTES), count = bytes / moe_block_bytes(encoding);
+    moe_buffer stored = {0};
+    double sum = 0;
+    if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,
+                        tensor->offset, bytes, &stored, config->fault)) {
+        moe_matrix column = {
+            .encoding = encoding, .rows = count, .cols = 1, .plane = {stored.data}};
+        for (size_t i = 0; i < count; i++) {
+            float value;
+            moe_dequantize_row(&column, i, &value);
+            sum += value;
+        }
+    }
+    moe_buffer_free(&stored);
+    return sum / (double)count;
+}
+
+typedef struct {
+    double sum, count;
+} average;
+
+static void include(average *means, const moe_config *config, const moe_tensor *tensor) {
+    if (!tensor || !tensor->bytes || moe_failed(config->fault))
+        return;
+    moe_encoding encoding = moe_dtype_named(tensor->dtype).encoding;
+    if (encoding == MOE_F32 || encoding == MOE_F16 || encoding == MOE_BF16) {
+        means->sum += mean_of(config, tensor, encoding);
+        means->count++;
+    }
+}
+
+static bool exceeds(average means, double threshold) {
+    return means.sum > threshold * means.count;
+}
+
+static bool values_look_shifted(const moe_config *config) {
+    const moe_checkpoint *checkpoint = config->checkpoint;
+    average means = {0};
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (is_trunk_norm(checkpoint->tensors[i].name))
+            include(&means, config, &checkpoint->tensors[i]);
+    return exceeds(means, THRESHOLD);
+}
+
+bool moe_norms_are_shifted(const moe_config *config) {
+    moe_config outer = moe_config_outer(config);
+    const moe_config *stated = moe_json_get(config->values, "norms_shifted") ? config : &outer;
+    if (moe_json_get(stated->values, "norms_shifted"))
+        return moe_config_flag(stated, "norms_shifted", false);
+    // A model on the hub is only planned for or copied, and only a part's copy needs the answer.
+    return (!config->checkpoint->source->remote || config->checkpoint->to_be_cut) &&
+           !moe_hybrid_is_original(config->checkpoint) && values_look_shifted(config);
+}
+
+void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,
+                          moe_architecture *shape) {
+    // The head's other norms lie near 1 before the shift, and so tell nothing.
+    static const char *const INPUT[] = {"pre_fc_norm_hidden", "pre_fc_norm_embedding"},
+                             *const LAYER[] = {"layers.0.input_layernorm",
+                                               "layers.0.attn_hyper_connection.hc_norm",
+                                               "layers.0.mlp_hyper_connection.hc_norm"};
+    const moe_checkpoint *checkpoint = config->checkpoint;
+    const moe_tensor *sample = moe_binder_find(binder, MOE_NAMES(INPUT[0], ""));
+    bool apart = !*binder->scope ||
+                 (sample && strstr(checkpoint->files[sample->file].source_file->name, "mtp"));
+    shape->draft.input_norms_add_one = shape->norms_add_one;
+    if (checkpoint->source->remote ||
+        (!apart && shape->norms_add_one && moe_hybrid_is_original(checkpoint)))
+        return;
+    average input = {0}, layer = {0};
+    for (size_t i = 0; i < MOE_COUNT(INPUT); i++)
+        include(&input, config, moe_binder_find(binder, MOE_NAMES(INPUT[i], "")));
+    for (size_t i = 0; i < MOE_COUNT(LAYER); i++)
+        include(&layer, config, moe_binder_find(binder, MOE_NAMES(LAYER[i], "")));
+    // Converters shift all, none, or all but the inputs' norms, and the last only with the trunk's.
+    bool all = exceeds(input, INPUT_THRESHOLD) && exceeds(layer, THRESHOLD);
+    shape->norms_add_one = !all && (shape->norms_add_one || !exceeds(layer, THRESHOLD));
+    shape->draft.input_norms_add_one = !all;
+}

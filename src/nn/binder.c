@@ -1,0 +1,172 @@
+#include "nn/binder.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum { NAME_BYTES = 256 };
+
+// Leaves in `module` the first alternative that exists or, failing that, the first of all.
+static bool resolve(const moe_binder *binder, moe_names names, char module[NAME_BYTES]) {
+    const char *list = binder->checkpoint->gguf_tensors ? names.gguf : names.hub;
+    for (const char *name = list; *name;) {
+        size_t length = strcspn(name, "|");
+        snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)length, name);
+        if (moe_stored_tensor(binder->checkpoint, module))
+            return true;
+        name += length + (name[length] == '|');
+    }
+    snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)strcspn(list, "|"), list);
+    return false;
+}
+
+void moe_binder_enter(moe_binder *binder, const char *scope_format, ...) {
+    va_list arguments;
+    va_start(arguments, scope_format);
+    vsnprintf(binder->scope, sizeof binder->scope, scope_format, arguments);
+    va_end(arguments);
+}
+
+void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size) {
+    void *memory = moe_failed(binder->fault) ? NULL : moe_arena_alloc(binder->arena, count, size);
+    if (!memory)
+        moe_fail_memory(binder->fault);
+    return memory;
+}
+
+const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names) {
+    char module[NAME_BYTES];
+    return resolve(binder, names, module) ? moe_stored_tensor(binder->checkpoint, module) : NULL;
+}
+
+bool moe_binder_has(const moe_binder *binder, moe_names names) {
+    return moe_binder_find(binder, names);
+}
+
+bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
+                       moe_stored *stored) {
+    if (moe_failed(binder->fault))
+        return false;
+    char module[NAME_BYTES];
+    // Where no alternative exists, locating the first gives the message, or names the format
+    // that stores it under other tensors.
+    resolve(binder, names, module);
+    return moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->fault);
+}
+
+static void keep(moe_binder *binder, moe_resident resident) {
+    const moe_matrix *matrix = &resident.stored.matrix;
+    size_t stack = resident.stored.stack;
+    if (stack > 1 && (matrix->has_factor || matrix->tile_rows > 1)) {
+        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+                 "%s: %s has scales that span heads, which moestream does not run",
+                 binder->checkpoint->name, resident.stored.tensor[MOE_CODES]->name);
+        return;
+    }
+    if (!moe_reserve(&binder->residents, &binder->resident_capacity, binder->resident_count + 1,
+                     sizeof resident)) {
+        moe_fail_memory(binder->fault);
+        return;
+    }
+    resident.layer = binder->layer;
+    binder->residents[binder->resident_count++] = resident;
+    if (!resident.matrix)
+        return;
+    binder->limits.input_width = moe_max(binder->limits.input_width, stack * matrix->cols);
+    binder->limits.head_width = moe_max(binder->limits.head_width, matrix->cols);
+}
+
+static void declare(moe_binder *binder, moe_resident resident, moe_names names, size_t stack,
+                    size_t rows, size_t cols) {
+    if (moe_binder_locate(binder, names, stack, rows, cols, &resident.stored))
+        keep(binder, resident);
+}
+
+void moe_bind_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
+                   size_t first, size_t rows, size_t cols) {
+    moe_stored whole;
+    if (moe_binder_locate(binder, names, 1, total, cols, &whole))
+        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, rows),
+                                    .role = MOE_ROLE_MATRIX,
+                                    .matrix = matrix});
+}
+
+void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                     size_t cols) {
+    moe_bind_heads(binder, matrix, names, 1, rows, cols);
+}
+
+void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                        size_t cols) {
+    declare(binder, (moe_resident){.role = MOE_ROLE_SENSITIVE, .matrix = matrix}, names, 1, rows,
+            cols);
+}
+
+void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
+                    size_t rows, size_t cols) {
+    declare(binder, (moe_resident){.role = MOE_ROLE_MATRIX, .matrix = matrix}, names, heads, rows,
+            cols);
+}
+
+void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
+                     size_t cols, moe_transform transform) {
+    declare(binder,
+            (moe_resident){.role = MOE_ROLE_VECTOR, .vector = vector, .transform = transform},
+            names, 1, rows, cols);
+}
+
+void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width) {
+    moe_bind_vector(binder, vector, names, 1, width,
+                    binder->architecture->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED);
+}
+
+bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count) {
+    if (moe_failed(binder->fault))
+        return false;
+    const moe_checkpoint *checkpoint = binder->checkpoint;
+    char module[NAME_BYTES];
+    resolve(binder, names, module);
+    const moe_tensor *tensor = moe_stored_tensor(checkpoint, module);
+    if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
+        return moe_fail(binder->fault, MOE_FAULT_INPUT,
+                        "%s lacks %s as %zu integers of type I64; download the whole model again",
+                        checkpoint->name, module, count);
+    moe_buffer bytes = {0};
+    if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,
+                        tensor->offset, tensor->bytes, &bytes, binder->fault))
+        memcpy(values, bytes.data, tensor->bytes);
+    moe_buffer_free(&bytes);
+    return !moe_failed(binder->fault);
+}
+
+moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape) {
+    moe_layer_state *state = binder->state;
+    for (moe_precision precision = 0; (size_t)precision < MOE_PRECISIONS; precision++) {
+        shape.offset[precision] = state->page_start[precision] + state->page_bytes[precision];
+        state->page_bytes[precision] += moe_round_up(
+            shape.heads * moe_page_rows(shape.ratio) * moe_cache_row_bytes(&shape, precision), 256);
+    }
+    return state->caches[state->cache_count++] = shape;
+}
+
+moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
+    return moe_bind_rows(binder, (moe_layer_cache){.heads = heads, .width = width, .ratio = 1});
+}
+
+size_t moe_bind_recurrent(moe_binder *binder, size_t bytes) {
+    moe_layer_state *state = binder->state;
+    moe_recurrent block = {state->recurrent_bytes, bytes};
+    state->blocks[state->block_count++] = block;
+    state->recurrent_bytes += moe_round_up(block.bytes, 256);
+    return block.offset;
+}
+
+void moe_bind_attention(moe_binder *binder, size_t heads, size_t key_width, size_t value_width) {
+    moe_limits *limits = &binder->limits;
+    limits->heads = moe_max(limits->heads, heads);
+    limits->key_width = moe_max(limits->key_width, key_width);
+    limits->value_width = moe_max(limits->value_width, value_width);
+    limits->input_width = moe_max(limits->input_width, heads * key_width);
+}

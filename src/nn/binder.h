@@ -1,0 +1,94 @@
+// Blocks declare their tensors and state to a binder, which finds and checks each tensor from the
+// checkpoint's headers. The resulting list drives planning, loading and packing.
+#pragma once
+
+#include "experts/expert_locations.h"
+#include "kv/layout.h"
+#include "nn/architecture.h"
+#include "tables/lookup.h"
+
+typedef enum {
+    MOE_ROLE_MATRIX,
+    MOE_ROLE_SENSITIVE, // a matrix whose rounding does outsized harm: routers, gates, the head
+    MOE_ROLE_VECTOR,    // widened to float32 when loaded
+} moe_role;
+
+typedef enum { MOE_AS_STORED, MOE_PLUS_ONE, MOE_MINUS_EXP } moe_transform;
+
+// A weight that stays in memory, with the field that receives it once loaded.
+typedef struct {
+    moe_stored stored; // a stack is loaded as one tall matrix
+    moe_role role;
+    size_t layer; // the count of layers for the final norm and the head
+    moe_matrix *matrix;
+    const float **vector;
+    moe_transform transform;
+} moe_resident;
+
+// A tensor's name within its layer: in safetensors and in GGUF, with alternatives between '|'.
+typedef struct {
+    const char *hub, *gguf;
+} moe_names;
+
+#define MOE_NAMES(hub, gguf) ((moe_names){hub, gguf})
+
+// After a failure, further declarations do nothing.
+typedef struct {
+    const moe_checkpoint *checkpoint;
+    const moe_architecture *architecture;
+    moe_arena *arena;
+    moe_fault *fault;
+
+    char scope[96]; // goes before every name, such as "model.layers.3."
+    size_t layer;
+    moe_layer_state *state;
+    moe_shelf *shelf;
+    moe_lookup *lookup;        // for the layer to fill in, if it has a table
+    void *const *layers_bound; // the weights of the layers before this one
+
+    moe_resident *residents; // on the heap
+    size_t resident_count, resident_capacity;
+    moe_limits limits; // those that the weights decide
+} moe_binder;
+
+void moe_binder_enter(moe_binder *binder, const char *scope_format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline const char *moe_layer_folder(const moe_checkpoint *checkpoint) {
+    return checkpoint->gguf_tensors ? "blk" : "layers";
+}
+
+// Zeroed memory that lives as long as the model; NULL on failure.
+void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size);
+
+// The tensor under the first of the names that exists, or NULL.
+const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names);
+bool moe_binder_has(const moe_binder *binder, moe_names names);
+bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
+                       moe_stored *stored);
+
+// Rows [first, first + rows) of a tensor of `total` rows, which holds several matrices.
+void moe_bind_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
+                   size_t first, size_t rows, size_t cols);
+void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                     size_t cols);
+void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
+                        size_t cols);
+// One [rows, cols] matrix for each head.
+void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
+                    size_t rows, size_t cols);
+void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
+                     size_t cols, moe_transform transform);
+void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width);
+
+// Reads a short list of I64 at once, for the host's use.
+bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count);
+
+moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width);
+// Any other kind of cache: `shape` is complete but for its offset.
+moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape);
+// Returns the offset. Every one of the bytes is hashed, so every step must write them all.
+size_t moe_bind_recurrent(moe_binder *binder, size_t bytes);
+
+// Notes one use of the attention op.
+void moe_bind_attention(moe_binder *binder, size_t heads, size_t key_width, size_t value_width);

@@ -1,0 +1,102 @@
+#include "nn/decoder_layer.h"
+
+#include "nn/gated_delta.h"
+#include "nn/gqa.h"
+#include "nn/mla.h"
+#include "nn/moe.h"
+
+typedef struct {
+    moe_mixer mixer;
+    const float *mixer_norm;
+    union {
+        moe_attention attention;
+        moe_latent_attention latent;
+        moe_delta_net delta;
+    };
+
+    bool sparse;
+    moe_mixture mixture;
+    const float *dense_norm;
+    moe_swiglu dense;
+} decoder_layer;
+
+static const moe_names DENSE[MOE_EXPERT_MATRICES] = {
+    {"mlp.gate_proj", "ffn_gate"}, {"mlp.up_proj", "ffn_up"}, {"mlp.down_proj", "ffn_down"}};
+
+void *moe_decoder_layer_bind(moe_binder *binder) {
+    const moe_architecture *model = binder->architecture;
+    decoder_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
+    if (!layer)
+        return NULL;
+    layer->mixer = model->layer[binder->layer].mixer;
+    layer->sparse = model->layer[binder->layer].sparse;
+
+    moe_bind_norm(binder, &layer->mixer_norm, MOE_NAMES("input_layernorm", "attn_norm"),
+                  model->hidden);
+    if (layer->mixer == MOE_MIXER_ATTENTION)
+        moe_attention_bind(binder, &layer->attention);
+    else if (layer->mixer == MOE_MIXER_LATENT)
+        moe_latent_attention_bind(binder, &layer->latent);
+    else
+        moe_delta_net_bind(binder, &layer->delta);
+
+    moe_bind_norm(binder, layer->sparse ? &layer->mixture.norm : &layer->dense_norm,
+                  MOE_NAMES("post_attention_layernorm", "ffn_norm|post_attention_norm"),
+                  model->hidden);
+    if (layer->sparse)
+        moe_mixture_bind(binder, &layer->mixture);
+    else
+        moe_swiglu_bind(binder, &layer->dense, DENSE, model->dense_inner);
+    return moe_failed(binder->fault) ? NULL : layer;
+}
+
+static void feed_forward(moe_step *step, const decoder_layer *layer, const decoder_layer *following,
+                         moe_view residual) {
+    const moe_architecture *model = step->architecture;
+    moe_view update = moe_step_scratch(step, model->hidden);
+    if (layer->sparse) {
+        moe_mixture_run(step, &layer->mixture,
+                        following && following->sparse ? &following->mixture : NULL, update,
+                        residual);
+    } else {
+        moe_view in = moe_step_scratch(step, model->hidden);
+        MOE_OP(step, norm, in, residual, layer->dense_norm, model->epsilon);
+        moe_swiglu_run(step, &layer->dense, update, in);
+    }
+    MOE_OP(step, add, residual, update, model->residual_scale);
+}
+
+void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next,
+                           moe_view residual) {
+    const moe_architecture *model = step->architecture;
+    const decoder_layer *layer = weights, *following = next;
+    const decoder_layer *first = layer->sparse ? layer : following;
+    moe_mixture_foresee(step, first && first->sparse ? &first->mixture : NULL, residual);
+
+    size_t found = step->scratch_used;
+    moe_view update = moe_step_scratch(step, model->hidden);
+    moe_view in = moe_step_scratch(step, model->hidden);
+    MOE_OP(step, norm, in, residual, layer->mixer_norm, model->epsilon);
+    if (layer->mixer == MOE_MIXER_ATTENTION)
+        moe_attention_run(step, &layer->attention, update, in, (moe_picked){0});
+    else if (layer->mixer == MOE_MIXER_LATENT)
+        moe_latent_attention_run(step, &layer->latent, update, in);
+    else
+        moe_delta_net_run(step, &layer->delta, update, in);
+    MOE_OP(step, add, residual, update, model->residual_scale);
+    step->scratch_used = found;
+
+    residual = moe_step_drop_unread(step, residual);
+    if (step->rows)
+        feed_forward(step, layer, following, residual);
+}
+
+void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual) {
+    const decoder_layer *layer = weights;
+    moe_view in = moe_step_scratch(step, residual.width);
+    MOE_OP(step, norm, in, residual, layer->mixer_norm, step->architecture->epsilon);
+    if (layer->mixer == MOE_MIXER_LATENT)
+        moe_latent_attention_store(step, &layer->latent, in);
+    else
+        moe_attention_store(step, &layer->attention, in);
+}

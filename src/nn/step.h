@@ -1,0 +1,76 @@
+// What a block needs while it runs one step: the ops, scratch memory and its layer's state.
+#pragma once
+
+#include "base/numbers.h"
+#include "kv/layout.h"
+#include "nn/architecture.h"
+#include "ops/kv_quant.h"
+#include "ops/view.h"
+
+typedef struct {
+    const moe_architecture *architecture;
+    // NULL in a rehearsal, which runs no op and so measures the scratch that a step needs.
+    moe_backend *backend;
+    moe_precision precision;
+    size_t rows;
+    size_t unread_rows;   // nobody reads the last layer's flow for the first so many rows
+    const moe_span *span; // only in the draft head, whose rows are all of one sequence
+    const float *frequencies, *second_frequencies;
+    moe_view angles, second_angles; // for `rope`
+    uint32_t *indexes;              // rows * shared_indexes, which last from layer to layer
+    moe_view handover;              // that part of the flow; it has no width on one machine
+    uint32_t *nonfinite_layer;      // counted from 1; 0 while all is well
+
+    // A stack: a block may put `scratch_used` back to what it found.
+    float *scratch;
+    size_t scratch_used, scratch_peak;
+
+    size_t layer;
+    moe_state_offset state;
+    size_t page_start; // of this back end's first layer
+    struct moe_dispatch *dispatch;
+    struct moe_lookups *lookups;
+    struct moe_journal *journal; // NULL unless the step has drafts
+    double expert_seconds;       // that the host has spent in the `experts` op
+    moe_fault *fault;
+} moe_step;
+
+#define MOE_OP(step, op, ...) \
+    ((step)->backend ? (step)->backend->ops->op((step)->backend, __VA_ARGS__) : (void)0)
+
+// Uninitialized activations, [rows, 1, width].
+static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
+    moe_view view = moe_view_of(step->scratch + step->scratch_used, step->rows, width);
+    step->scratch_used += moe_round_up(step->rows * width, 256 / sizeof(float));
+    step->scratch_peak = moe_max(step->scratch_peak, step->scratch_used);
+    return view;
+}
+
+// The rows of `x`, packed into new scratch.
+static inline const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing) {
+    size_t bytes = x.heads * moe_packed_bytes(packing, x.width);
+    void *packed = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
+    MOE_OP(step, pack, packed, x, packing);
+    return packed;
+}
+
+// The last layer's feed-forward half leaves no state. Called before that half, this narrows the
+// rest of the layer to the rows that are read, which may be none, and returns their part of the
+// flow.
+static inline moe_view moe_step_drop_unread(moe_step *step, moe_view flow) {
+    size_t unread = step->layer + 1 == step->architecture->layers ? step->unread_rows : 0;
+    step->rows -= unread;
+    return moe_view_rows(flow, unread, step->rows);
+}
+
+// A cache of this layer or of one that it is joined to, as the ops address it.
+static inline moe_cache moe_step_cache(const moe_step *step, moe_layer_cache cache) {
+    return (moe_cache){.offset = cache.offset[step->precision] - step->page_start,
+                       .heads = cache.heads,
+                       .width = cache.width};
+}
+
+static inline void moe_step_project(moe_step *step, moe_view out, moe_view in,
+                                    const moe_matrix *weights) {
+    MOE_OP(step, matmul, in, &(moe_product){out, weights}, 1);
+}

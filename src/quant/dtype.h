@@ -1,0 +1,17 @@
+// The element types of safetensors and GGUF, whether or not moestream computes with them.
+#pragma once
+
+#include "quant/matrix.h"
+
+typedef struct {
+    const char *name;
+    size_t values, bytes;  // of one block
+    moe_encoding encoding; // MOE_ENCODINGS where there is none
+} moe_dtype;
+
+// For a type that is not known, the name is NULL.
+moe_dtype moe_dtype_named(const char *name);
+moe_dtype moe_dtype_of_gguf(uint32_t id);
+
+// False when the rows are not whole blocks, or the size is beyond any file's.
+bool moe_dtype_bytes(moe_dtype dtype, const uint64_t *shape, size_t rank, uint64_t *bytes);

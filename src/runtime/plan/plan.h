@@ -1,0 +1,60 @@
+// Where the memory goes. Everything is decided here, before anything large is allocated.
+#pragma once
+
+#include "runtime/machine.h"
+#include "runtime/step/pass.h"
+
+// What one back end runs and holds. Its one block is laid out in this order: weights, scratch,
+// workspace, and the room that cached experts fill from below and state from above.
+typedef struct {
+    moe_layer_range layers;
+    moe_layer_range streamed; // the last of the host's, when their dense matrices do not fit
+    bool has_head;            // the draft head goes with the last layer
+    moe_limits limits;
+    moe_state_offset state; // the size of a page and of the recurrent block
+
+    size_t budget;
+    size_t overhead; // what the process or the GPU's context holds outside the block
+    size_t weights, scratch, workspace, room;
+    size_t stream_buffers; // the end of `weights`
+    size_t least;          // the smallest budget that works
+
+    size_t slot_bytes[MOE_MAX_LAYERS];
+    moe_slot_plan slots;
+    size_t least_slot_bytes; // state never takes these
+} moe_stage_plan;
+
+typedef struct {
+    // The device runs the first layers, and the host the rest; either may have none.
+    moe_stage_plan stage[MOE_TIERS];
+    size_t context, chunk;
+    size_t prompt_cache_ram; // part of the host's overhead
+    bool holds_embedding;    // and so is that
+    bool has_stand_in;       // and so is the room in which the CPU runs experts for the device
+    size_t wanted;           // after a refusal, the --memory that it names, or 0
+} moe_memory_plan;
+
+typedef struct {
+    size_t bytes;
+    size_t held, usable; // already, and the most that the machine could give
+} moe_budget;
+
+void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
+                      moe_budget budgets[MOE_TIERS]);
+
+// In a cluster all ranks plan together, and end with the same chunk, context and flow.
+// `unloaded` is memory that a real run would hold by now and this process does not. If the budget
+// is too small, the fault names the least that works. The plan must then stay where it is.
+// The model is left with its draft head bound if the plan holds it, and otherwise without.
+bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
+                     const moe_settings *settings, size_t unloaded, moe_fault *fault);
+
+static inline size_t moe_stage_block_bytes(const moe_stage_plan *stage) {
+    return stage->weights + stage->scratch + stage->workspace + stage->room;
+}
+
+static inline bool moe_stage_runs(const moe_stage_plan *stage) {
+    return stage->layers.first < stage->layers.end;
+}
+
+bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context);

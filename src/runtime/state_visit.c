@@ -1,0 +1,63 @@
+// A sequence's state as one run of bytes, for hashing.
+#include "cluster/leader.h"
+
+typedef struct {
+    moe_backend *backend;
+    moe_sink *sink;
+    void *context;
+    moe_fault *fault;
+} visit;
+
+static void visit_bytes(const visit *self, const char *memory, size_t bytes) {
+    char part[MOE_STATE_PIECE];
+    for (size_t done = 0; done < bytes && !moe_failed(self->fault); done += sizeof part) {
+        size_t length = moe_min(bytes - done, sizeof part);
+        self->backend->ops->read(self->backend, part, memory + done, length);
+        self->sink(self->context, part, length, self->fault);
+    }
+}
+
+static void visit_cache(const visit *self, const moe_holding *holding, const moe_layer_cache *cache,
+                        size_t offset, size_t length) {
+    size_t row = moe_cache_row_bytes(cache, self->backend->precision), ratio = cache->ratio;
+    for (size_t first = 0; first < length; first += MOE_PAGE_POSITIONS) {
+        const char *rows = (const char *)holding->pages[first / MOE_PAGE_POSITIONS] + offset;
+        size_t written = moe_min(length, first + MOE_PAGE_POSITIONS) / ratio - first / ratio;
+        for (size_t head = 0; head < cache->heads; head++)
+            visit_bytes(self, rows + head * moe_page_rows(ratio) * row, written * row);
+    }
+}
+
+static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tier tier) {
+    moe_layer_range layers = sequence->engine->plan.stage[tier].layers;
+    const moe_holding *holding = &sequence->holding[tier];
+    moe_precision precision = self->backend->precision;
+    moe_state_offset offset = {0};
+    for (size_t layer = layers.first; layer < layers.end; layer++) {
+        const moe_layer_state *state = &sequence->engine->model->states[layer];
+        for (const moe_layer_cache *cache = state->caches;
+             cache < state->caches + state->cache_count; cache++)
+            if (!cache->borrowed)
+                visit_cache(self, holding, cache,
+                            offset.page + cache->offset[precision] - state->page_start[precision],
+                            sequence->length);
+        for (const moe_recurrent *block = state->blocks; block < state->blocks + state->block_count;
+             block++)
+            visit_bytes(self, (const char *)holding->recurrent + offset.recurrent + block->offset,
+                        block->bytes);
+        moe_state_advance(&offset, state, precision);
+    }
+}
+
+bool moe_sequence_visit_state(const moe_sequence *sequence, moe_sink *sink, void *context,
+                              moe_fault *fault) {
+    for (moe_tier tier = MOE_TIERS; sequence->length && tier--;) {
+        moe_backend *backend = sequence->engine->stage[tier].backend;
+        if (!backend)
+            continue;
+        visit_stage(&(visit){backend, sink, context, fault}, sequence, tier);
+        backend->ops->join(backend, fault);
+    }
+    moe_lead *lead = sequence->engine->lead;
+    return !moe_failed(fault) && (!lead || moe_lead_visit(lead, sequence, sink, context, fault));
+}

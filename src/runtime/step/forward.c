@@ -1,0 +1,210 @@
+#include "runtime/step/forward.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cluster/ring.h"
+#include "runtime/step/outputs.h"
+#include "runtime/step/streamed_layers.h"
+#include "speculative/draft_head.h"
+
+static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
+                          moe_fault *fault) {
+    size_t vocabulary = engine->model->architecture.vocabulary;
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu",
+                            tokens[i], vocabulary - 1);
+    return true;
+}
+
+// Only what a caller gives stands for an image. Should the model itself pick that token, it is
+// embedded like any other.
+bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
+                      moe_fault *fault) {
+    const moe_architecture *shape = &engine->model->architecture;
+    for (size_t i = 0; shape->has_image_token && i < count; i++)
+        if ((size_t)tokens[i] == shape->image_token)
+            return moe_fail(
+                fault, MOE_FAULT_UNSUPPORTED,
+                "token id %zu, at position %zu, stands for an image, but moestream runs "
+                "only text; leave the image out",
+                shape->image_token, i);
+    return in_vocabulary(engine, tokens, count, fault);
+}
+
+static size_t count_rows(const moe_step_job *job) {
+    size_t rows = 0;
+    for (size_t i = 0; i < job->count; i++)
+        rows += job->parts[i].count;
+    return rows;
+}
+
+// The rows before the first output, unless a draft head reads them all.
+static size_t count_unread_rows(const moe_step_job *job) {
+    size_t rows = 0;
+    for (size_t i = 0; i < job->count && !moe_engine_has_head(job->engine); i++) {
+        rows += job->parts[i].count - job->parts[i].outputs;
+        if (job->parts[i].outputs)
+            break;
+    }
+    return rows;
+}
+
+static bool enter(const moe_step_job *job) {
+    moe_engine *engine = job->engine;
+    size_t hidden = engine->model->architecture.hidden, rows = 0;
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
+        if (!in_vocabulary(engine, part->tokens, part->count, job->fault) ||
+            !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
+                                  job->fault) ||
+            (engine->embedding && !moe_table_read(engine->embedding, part->tokens, part->count,
+                                                  engine->residual + rows * hidden, job->fault)))
+            return false;
+        rows += part->count;
+    }
+    if (engine->embedding)
+        moe_pass_enter(engine->model, engine->residual, rows);
+    // The tokens lie past the sequence's end until the step has succeeded.
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
+        moe_sequence *sequence = part->sequence;
+        memmove(sequence->tokens + sequence->length, part->tokens, part->count * sizeof(int32_t));
+        moe_lookups_add(engine->lookups, sequence->tokens, sequence->length, part->count);
+    }
+    moe_lookups_start(engine->lookups);
+    return true;
+}
+
+// `drafting` receives the parts whose rows the journal must keep.
+static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
+                  moe_journal_part *drafting) {
+    moe_span *spans = job->engine->spans;
+    moe_journal *journal = &job->engine->speculation.journal[tier];
+    journal->parts = drafting;
+    journal->part_count = journal->next_entry = 0;
+    for (size_t i = 0, row = 0; i < job->count; row += job->parts[i++].count) {
+        const moe_step_part *part = &job->parts[i];
+        const moe_holding *holding = &part->sequence->holding[tier];
+        spans[i] = moe_holding_span(holding, row, part->count, part->sequence->length);
+        if (moe_part_drafts(part))
+            drafting[journal->part_count++] =
+                (moe_journal_part){row, part->count, holding->journal};
+    }
+    step->journal = journal->part_count ? journal : NULL;
+    MOE_OP(step, begin, spans, job->count);
+}
+
+static void check_finite(const moe_step_job *job, moe_step *step) {
+    uint32_t layer = 0;
+    MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
+    if (layer)
+        moe_fail(job->fault, MOE_FAULT_INPUT,
+                 "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
+                 "probably damaged, so download it again",
+                 job->engine->model->checkpoint->name, layer - 1);
+}
+
+// The host is far ahead of a device by now, and would only wait.
+static void foresee_choices(const moe_step_job *job) {
+    size_t most = MOE_FORESEEN_PICKS;
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++)
+        for (size_t i = 0; part->choosing && i < part->outputs && most; i++, most--)
+            moe_sampler_foresee(job->engine->sampler, &part->choosing->sampling,
+                                part->sequence->length + part->count - part->outputs + i);
+}
+
+static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range layers,
+                       moe_view flow) {
+    moe_engine *engine = job->engine;
+    const moe_step_hooks *hooks = job->hooks;
+    size_t end = engine->plan.stage[MOE_TIER_HOST].layers.end;
+    while (step->layer < layers.end && !moe_failed(job->fault)) {
+        engine->times.streamed_wait +=
+            moe_streamed_await(engine->streamed, step->layer, job->fault);
+        if (moe_failed(job->fault))
+            break;
+        moe_pass_layer(step, engine->model, layers, flow);
+        moe_ring_note_progress(engine->ring, true);
+        moe_progress_report(hooks->progress, "prefill",
+                            hooks->done + step->rows * step->layer / end, hooks->total, job->fault);
+    }
+    if (step->backend->link && layers.end == step->architecture->layers)
+        foresee_choices(job);
+    check_finite(job, step);
+}
+
+// The flow enters and leaves a stage in host memory.
+static void run_stage(const moe_step_job *job, moe_tier tier) {
+    moe_engine *engine = job->engine;
+    const moe_stage *stage = &engine->stage[tier];
+    const moe_architecture *shape = &engine->model->architecture;
+    moe_layer_range layers = stage->plan->layers;
+    moe_step step = {.architecture = shape,
+                     .backend = stage->backend,
+                     .precision = stage->backend->precision,
+                     .rows = count_rows(job),
+                     .unread_rows = count_unread_rows(job),
+                     .scratch = stage->scratch,
+                     .layer = layers.first,
+                     .dispatch = engine->dispatch,
+                     .lookups = engine->lookups,
+                     .fault = job->fault};
+    moe_journal_part drafting[MOE_MAX_SEQUENCES];
+    begin(job, &step, tier, drafting);
+    moe_view flow = moe_pass_begin(&step, engine->model, (const float *)stage->block);
+    size_t bytes = step.rows * flow.width * sizeof(float);
+    MOE_OP(&step, write, flow.data, engine->residual, bytes);
+    if (layers.first == 0 && shape->embedding_scale != 1)
+        MOE_OP(&step, scale, flow, shape->embedding_scale);
+    run_layers(job, &step, layers, flow);
+
+    double start = moe_now();
+    if (layers.end < shape->layers || stage->plan->has_head)
+        MOE_OP(&step, read, engine->residual, flow.data, bytes);
+    if (layers.end == shape->layers && !moe_failed(job->fault)) {
+        moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
+        moe_give_outputs(job, &step, flow);
+    }
+    MOE_OP(&step, join, job->fault);
+    engine->times.head += moe_now() - start;
+    engine->times.experts += step.expert_seconds;
+}
+
+static void commit(const moe_step_job *job) {
+    const moe_engine *engine = job->engine;
+    size_t width = moe_flow_width(&engine->model->architecture), end = 0;
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
+        moe_sequence *sequence = part->sequence;
+        end += part->count;
+        if (part->choosing && sequence->taps)
+            memcpy(sequence->taps, engine->residual + (end - part->outputs) * width,
+                   part->outputs * width * sizeof(float));
+        moe_head_carry(sequence);
+        sequence->length += part->count;
+        for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+            moe_holding_commit(&sequence->holding[tier]);
+    }
+}
+
+bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
+                 const moe_step_hooks *hooks, moe_fault *fault) {
+    double start = moe_now();
+    moe_step_job job = {engine, parts, count, hooks, fault};
+    moe_ring_note_progress(engine->ring, true);
+    if (!enter(&job)) {
+        moe_ring_note_progress(engine->ring, false);
+        return false;
+    }
+    for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
+        if (moe_stage_runs(&engine->plan.stage[tier]))
+            run_stage(&job, tier);
+    moe_lookups_settle(engine->lookups);
+    moe_streamed_settle(engine->streamed);
+    moe_store_settle(engine->store);
+    moe_ring_note_progress(engine->ring, false);
+    engine->times.all += moe_now() - start;
+    if (!moe_failed(fault))
+        commit(&job);
+    return !moe_failed(fault);
+}

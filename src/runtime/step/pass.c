@@ -1,0 +1,103 @@
+#include "runtime/step/pass.h"
+
+#include <string.h>
+
+void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows) {
+    const moe_architecture *shape = &model->architecture;
+    size_t hidden = shape->hidden, width = moe_flow_width(shape);
+    while (width > hidden && rows--) {
+        float *carried = flow + rows * width + shape->streams * hidden;
+        for (size_t stream = shape->streams; stream--;)
+            memmove(flow + rows * width + stream * hidden,
+                    stream + 1 < shape->streams ? carried - hidden : flow + rows * hidden,
+                    hidden * sizeof(float));
+        memset(carried, 0, shape->carried * sizeof(float));
+        if (model->family->start_carried)
+            model->family->start_carried(shape, carried);
+    }
+}
+
+static moe_view angles_of(moe_step *step, const moe_rope_config *rope, const float *frequencies) {
+    moe_view angles = moe_step_scratch(step, rope->width);
+    if (rope->width)
+        MOE_OP(step, rope_angles, angles, frequencies, (float)rope->magnitude, 0);
+    return angles;
+}
+
+moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies) {
+    const moe_architecture *shape = step->architecture;
+    step->page_start = model->states[step->layer].page_start[step->precision];
+    step->frequencies = frequencies;
+    step->second_frequencies = frequencies + shape->rope.width / 2;
+    step->angles = angles_of(step, &shape->rope, step->frequencies);
+    step->second_angles = angles_of(step, &shape->second_rope, step->second_frequencies);
+    step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
+    step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
+    MOE_OP(step, write, step->nonfinite_layer, &(uint32_t){0}, sizeof(uint32_t));
+    moe_view flow = moe_step_scratch(step, moe_flow_width(shape));
+    step->handover = moe_view_part(flow, shape->handover_at, shape->handover);
+    return flow;
+}
+
+void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
+                    moe_view flow) {
+    size_t layer = step->layer, found = step->scratch_used, rows = step->rows;
+    // Looking ahead to the last layer would guess for rows that it drops.
+    bool narrows = step->unread_rows && layer + 2 == step->architecture->layers;
+    const void *next = layer + 1 < range.end && !narrows ? model->weights[layer + 1] : NULL;
+    model->family->run_layer(step, model->weights[layer], next, flow);
+    step->rows = rows;
+    moe_view streams =
+        moe_view_part(flow, 0, step->architecture->streams * step->architecture->hidden);
+    MOE_OP(step, note_nonfinite, step->nonfinite_layer, streams, (uint32_t)layer + 1);
+    moe_state_advance(&step->state, &model->states[layer], step->precision);
+    step->scratch_used = found;
+    step->layer++;
+}
+
+void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden, moe_view flow) {
+    if (!model->family->run_end) {
+        MOE_OP(step, norm, hidden, flow, model->final_norm, model->architecture.epsilon);
+        return;
+    }
+    size_t found = step->scratch_used, rows = step->rows;
+    step->rows = flow.rows;
+    model->family->run_end(step, model->end, hidden, flow);
+    step->rows = rows;
+    step->scratch_used = found;
+}
+
+moe_outputs moe_pass_outputs(moe_step *step) {
+    moe_outputs outputs = {.hidden = moe_step_scratch(step, step->architecture->hidden)};
+    step->rows = moe_min(step->rows, MOE_LOGIT_ROWS);
+    outputs.logits = moe_step_scratch(step, step->architecture->vocabulary);
+    return outputs;
+}
+
+// Runs no op. Returns the scratch memory that a real step would take.
+static size_t rehearse(const moe_bound_model *model, moe_layer_range range, size_t rows,
+                       struct moe_journal *journal) {
+    if (range.first == range.end)
+        return 0;
+    float never_touched = 0;
+    moe_step step = {.architecture = &model->architecture,
+                     .rows = rows,
+                     .scratch = &never_touched,
+                     .journal = journal,
+                     .layer = range.first};
+    moe_view flow = moe_pass_begin(&step, model, &never_touched);
+    while (step.layer < range.end)
+        moe_pass_layer(&step, model, range, flow);
+    if (range.end == model->architecture.layers)
+        moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, flow);
+    return step.scratch_peak * sizeof(float);
+}
+
+size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows) {
+    return rehearse(model, range, rows, NULL);
+}
+
+void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
+                                 struct moe_journal *journal) {
+    rehearse(model, range, 1, journal);
+}

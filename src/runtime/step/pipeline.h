@@ -1,0 +1,34 @@
+// Steps through the whole model. On one machine a step is over as soon as it is launched. In a
+// cluster it then flies through the other ranks, and more may be launched before it lands.
+#pragma once
+
+#include "runtime/step/forward.h"
+
+typedef struct moe_flight {
+    moe_step_part parts[MOE_MAX_SEQUENCES];
+    size_t count;
+    moe_step_hooks hooks; // they are called until it has landed, from within any call on the engine
+
+    bool landed;
+    moe_fault fault;
+    bool torn; // it failed on a later rank, so its sequences are good only for clearing
+    struct moe_flight *next;
+} moe_flight;
+
+// The most flights that are worth having in the air. They land in order.
+size_t moe_flight_depth(const moe_engine *engine);
+
+// How many tokens to take in the next step, with `left` to go of a prefill of `whole`.
+size_t moe_flight_rows(const moe_engine *engine, size_t left, size_t whole);
+
+void moe_flight_launch(moe_engine *engine, moe_flight *flight);
+void moe_flight_await(moe_engine *engine, const moe_flight *flight);
+
+// Appends any number of tokens to one sequence, a chunk at a time, with the logits of each. After a
+// failure the sequence holds a prefix of them. Progress counts on from hooks.done.
+bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int32_t following,
+                moe_step_hooks hooks, moe_fault *fault);
+
+// The logits for the final hidden states [count, hidden] of the positions from `first` on.
+bool moe_logits_of_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
+                          const moe_step_hooks *hooks, moe_fault *fault);

@@ -1,0 +1,297 @@
+#include "tables/lookup.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    WINDOW = 64, // rows under way at once
+    CACHE_BYTES = 8 << 20,
+    BATCH_BYTES = 256 << 10, // dequantized at a time
+};
+
+// A plane of one number serves its whole shard, and is read only once.
+typedef struct {
+    moe_stored stored; // without such planes
+    uint64_t first_row;
+    char numbers[MOE_PLANES][sizeof(float)];
+} shard;
+
+typedef struct {
+    const moe_lookup *lookup;
+    size_t layer;
+    shard *shards;
+    uint64_t *wanted; // [tokens, rows per token]
+    char *rows;       // as many, as stored: one plane after another
+} table;
+
+typedef struct {
+    moe_row_read row;
+    uint64_t key;
+    char *to;
+} flight;
+
+typedef struct {
+    size_t tables, shards, rows_per_token;
+    size_t row_bytes, row_room, slots, batch_floats;
+} sizes;
+
+struct moe_lookups {
+    moe_reader *reader;
+    sizes size;
+    table *tables;
+
+    // The cache: each row has one slot that it may take. A key of 0 marks an empty one.
+    uint64_t *keys;
+    char *cached;
+
+    flight flights[WINDOW];
+    char *landing;
+    size_t started, landed;
+
+    size_t tokens, next_table, next_row; // of the step, and how far it has been asked for
+    pthread_t thread;
+    bool threaded;
+    atomic_bool abandoned;
+    moe_fault fault;
+
+    float *batch;
+    moe_arena arena;
+};
+
+static sizes measure(const moe_lookup *tables, size_t layers) {
+    sizes size = {0};
+    uint64_t rows = 0;
+    for (const moe_lookup *lookup = tables; lookup < tables + layers; lookup++) {
+        size.tables += lookup->shard_count > 0;
+        size.shards += lookup->shard_count;
+        size.rows_per_token += lookup->rows_per_token;
+        for (size_t i = 0; i < lookup->shard_count; i++) {
+            moe_matrix row = moe_stored_slice(&lookup->shards[i], 0, 0, 1).matrix;
+            rows += lookup->shards[i].matrix.rows;
+            size.row_bytes = moe_max(size.row_bytes, moe_matrix_bytes(&row));
+            size.row_room = moe_max(size.row_room, moe_row_room(&lookup->shards[i]));
+            size.batch_floats =
+                moe_max(size.batch_floats,
+                        moe_max(BATCH_BYTES / sizeof(float), lookup->rows_per_token * row.cols));
+        }
+    }
+    size.slots = moe_min(rows, moe_ceil_div(CACHE_BYTES, size.row_bytes + sizeof(uint64_t)));
+    return size;
+}
+
+size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens) {
+    sizes size = measure(tables, layers);
+    return sizeof(moe_lookups) + size.shards * sizeof(shard) + WINDOW * size.row_room +
+           (size.slots + tokens * size.rows_per_token) * (size.row_bytes + sizeof(uint64_t)) +
+           size.batch_floats * sizeof(float);
+}
+
+static bool open_shard(moe_lookups *self, shard *part, moe_fault *fault) {
+    moe_row_read first;
+    bool read = false;
+    for (moe_plane plane = MOE_SCALES; plane < MOE_PLANES; plane++) {
+        size_t bytes = part->stored.extent[plane].bytes;
+        if (!bytes || bytes != moe_stored_slice(&part->stored, 0, 0, 1).extent[plane].bytes ||
+            bytes > sizeof(float))
+            continue;
+        if (!read)
+            moe_row_start(self->reader, &first, &part->stored, 0, self->landing);
+        if (!(read = moe_reader_wait(self->reader, &first.read, fault)))
+            return false;
+        memcpy(part->numbers[plane], first.matrix.plane[plane], bytes);
+        part->stored.tensor[plane] = NULL;
+        part->stored.extent[plane].bytes = 0;
+    }
+    return true;
+}
+
+static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_fault *fault) {
+    const moe_lookup *lookup = opened->lookup;
+    size_t rows = tokens * lookup->rows_per_token;
+    if (!(opened->shards = moe_arena_alloc(&self->arena, lookup->shard_count, sizeof(shard))) ||
+        !(opened->wanted = moe_arena_alloc(&self->arena, rows, sizeof(uint64_t))) ||
+        !(opened->rows = moe_arena_alloc(&self->arena, rows, self->size.row_bytes)))
+        return moe_fail_memory(fault);
+    uint64_t first_row = 0;
+    for (size_t i = 0; i < lookup->shard_count; first_row += lookup->shards[i++].matrix.rows) {
+        opened->shards[i] = (shard){.stored = lookup->shards[i], .first_row = first_row};
+        if (!open_shard(self, &opened->shards[i], fault))
+            return false;
+    }
+    return true;
+}
+
+static bool allocate(moe_lookups *self) {
+    sizes size = self->size;
+    return !size.tables ||
+           ((self->tables = moe_arena_alloc(&self->arena, size.tables, sizeof(table))) &&
+            (self->keys = moe_arena_alloc(&self->arena, size.slots, sizeof(uint64_t))) &&
+            (self->cached = moe_arena_alloc(&self->arena, size.slots, size.row_bytes)) &&
+            (self->batch = moe_arena_alloc(&self->arena, size.batch_floats, sizeof(float))) &&
+            (self->landing = aligned_alloc(MOE_DIRECT_ALIGNMENT, WINDOW * size.row_room)));
+}
+
+moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
+                              size_t tokens, moe_fault *fault) {
+    moe_lookups *self = calloc(1, sizeof *self);
+    if (self) {
+        self->reader = reader;
+        self->size = measure(tables, layers);
+    }
+    bool ok = (self && allocate(self)) || moe_fail_memory(fault);
+    for (size_t layer = 0, count = 0; ok && count < self->size.tables; layer++) {
+        const moe_lookup *lookup = &tables[layer];
+        if (!lookup->shard_count)
+            continue;
+        self->tables[count] = (table){.lookup = lookup, .layer = layer};
+        ok = open_table(self, &self->tables[count++], tokens, fault);
+    }
+    if (ok)
+        return self;
+    moe_lookups_close(self);
+    return NULL;
+}
+
+void moe_lookups_close(moe_lookups *lookups) {
+    if (!lookups)
+        return;
+    moe_arena_free(&lookups->arena);
+    free(lookups->landing);
+    free(lookups);
+}
+
+void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count) {
+    for (size_t t = 0; t < lookups->size.tables; t++) {
+        const moe_lookup *lookup = lookups->tables[t].lookup;
+        for (size_t i = 0; i < count; i++)
+            lookup->choose(lookup->context, tokens, first + i,
+                           lookups->tables[t].wanted +
+                               (lookups->tokens + i) * lookup->rows_per_token);
+    }
+    lookups->tokens += count;
+}
+
+static const shard *shard_of(const table *from, uint64_t row) {
+    size_t low = 0, high = from->lookup->shard_count - 1;
+    while (low < high) {
+        size_t middle = (low + high + 1) / 2;
+        if (from->shards[middle].first_row <= row)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return &from->shards[low];
+}
+
+// The rows are hashes already, so a remainder spreads them well.
+static char *cache_slot(const moe_lookups *self, uint64_t key, uint64_t **held) {
+    size_t slot = key % self->size.slots;
+    *held = &self->keys[slot];
+    return self->cached + slot * self->size.row_bytes;
+}
+
+static void fetch(moe_lookups *self, size_t index, size_t place) {
+    const table *from = &self->tables[index];
+    uint64_t row = from->wanted[place], key = row * self->size.tables + index + 1, *held;
+    char *to = from->rows + place * self->size.row_bytes;
+    const char *cached = cache_slot(self, key, &held);
+    if (*held == key) {
+        memcpy(to, cached, self->size.row_bytes);
+        return;
+    }
+    const shard *part = shard_of(from, row);
+    size_t lane = self->started++ % WINDOW;
+    self->flights[lane].key = key;
+    self->flights[lane].to = to;
+    moe_row_start(self->reader, &self->flights[lane].row, &part->stored, row - part->first_row,
+                  self->landing + lane * self->size.row_room);
+}
+
+// Tells whether rows are left to ask for.
+static bool fill_window(moe_lookups *self) {
+    while (self->next_table < self->size.tables && !self->abandoned && !moe_failed(&self->fault)) {
+        if (self->next_row ==
+            self->tokens * self->tables[self->next_table].lookup->rows_per_token) {
+            self->next_table++;
+            self->next_row = 0;
+        } else if (self->started - self->landed == WINDOW) {
+            return true;
+        } else {
+            fetch(self, self->next_table, self->next_row++);
+        }
+    }
+    return false;
+}
+
+static void land_oldest(moe_lookups *self) {
+    flight *oldest = &self->flights[self->landed++ % WINDOW];
+    if (!moe_reader_wait(self->reader, &oldest->row.read, &self->fault))
+        return;
+    const moe_matrix *row = &oldest->row.matrix;
+    char *to = oldest->to;
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        if (!row->plane[plane])
+            continue;
+        memcpy(to, row->plane[plane], moe_plane_bytes(row, plane));
+        to += moe_plane_bytes(row, plane);
+    }
+    uint64_t *held;
+    memcpy(cache_slot(self, oldest->key, &held), oldest->to, self->size.row_bytes);
+    *held = oldest->key;
+}
+
+static void *fetch_all(void *context) {
+    moe_lookups *self = context;
+    while (fill_window(self) || self->landed < self->started)
+        land_oldest(self);
+    return NULL;
+}
+
+// A few tokens fit the window. More need a thread to keep it full, or else `finish` does that.
+void moe_lookups_start(moe_lookups *lookups) {
+    lookups->threaded =
+        fill_window(lookups) && pthread_create(&lookups->thread, NULL, fetch_all, lookups) == 0;
+}
+
+static void finish(moe_lookups *self) {
+    if (self->threaded)
+        pthread_join(self->thread, NULL);
+    self->threaded = false;
+    fetch_all(self);
+}
+
+static void dequantize(const shard *part, const char *bytes, float *values) {
+    moe_stored row = moe_stored_slice(&part->stored, 0, 0, 1);
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        row.matrix.plane[plane] = row.extent[plane].bytes ? bytes : part->numbers[plane];
+        bytes += row.extent[plane].bytes;
+    }
+    moe_dequantize_row(&row.matrix, 0, values);
+}
+
+const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
+                              moe_fault *fault) {
+    finish(lookups);
+    if (moe_failed(&lookups->fault)) {
+        moe_fault_record(fault, lookups->fault.kind, "%s", lookups->fault.message);
+        return NULL;
+    }
+    const table *from = lookups->tables;
+    while (from->layer != layer)
+        from++;
+    size_t per_token = from->lookup->rows_per_token, cols = from->shards->stored.matrix.cols;
+    *count = moe_min(*count, lookups->size.batch_floats / (per_token * cols));
+    for (size_t i = 0, place = first * per_token; i < *count * per_token; i++, place++)
+        dequantize(shard_of(from, from->wanted[place]),
+                   from->rows + place * lookups->size.row_bytes, lookups->batch + i * cols);
+    return lookups->batch;
+}
+
+void moe_lookups_settle(moe_lookups *lookups) {
+    lookups->abandoned = true;
+    finish(lookups);
+    lookups->abandoned = false;
+    lookups->tokens = lookups->next_table = lookups->next_row = 0;
+    lookups->fault.kind = MOE_FAULT_NONE;
+}

@@ -1,0 +1,40 @@
+// Tables far too large to load, whose rows depend on token ids alone. A step asks for all its rows
+// before the first layer, and they are read while the layers run, through one bounded cache.
+#pragma once
+
+#include "tables/table.h"
+#include "text/tokenizer.h"
+
+// One layer's table.
+typedef struct {
+    const moe_stored *shards; // of one width; their rows are numbered through, in this order
+    size_t shard_count;       // 0 for a layer without a table
+    size_t rows_per_token;
+
+    // Names the rows of the token at `position`; `tokens` is its sequence from the start.
+    void (*choose)(const void *context, const int32_t *tokens, size_t position, uint64_t *rows);
+    // Optional: must be given the model's tokenizer before `choose` is called.
+    bool (*use_tokenizer)(void *context, const moe_tokenizer *tokenizer, moe_fault *fault);
+    void *context;
+} moe_lookup;
+
+typedef struct moe_lookups moe_lookups;
+
+// What is held in memory for steps of up to `tokens`. `tables` has an entry for each layer.
+size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens);
+
+moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
+                              size_t tokens, moe_fault *fault);
+void moe_lookups_close(moe_lookups *lookups);
+
+// A step adds the positions [first, first + count) of each of its sequences, then starts.
+void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count);
+void moe_lookups_start(moe_lookups *lookups);
+
+// Waits, and returns the dequantized rows of the step's tokens from `first` on, side by side.
+// `count` is how many tokens are wanted, and becomes how many there are. NULL on failure.
+const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
+                              moe_fault *fault);
+
+// Ends the step, failed or not.
+void moe_lookups_settle(moe_lookups *lookups);

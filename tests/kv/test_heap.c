@@ -1,0 +1,30 @@
+#include "support/testing.h"
+
+#include "kv/heap.h"
+
+static void blocks_stay_high_and_the_floor_follows_them(void **state) {
+    (void)state;
+    static char memory[1000];
+    moe_state_heap heap;
+    moe_fault fault = {0};
+    assert_true(moe_state_heap_init(&heap, memory + 1000, 100, 6, &fault));
+    char *first = moe_state_heap_take(&heap, 100), *wide = moe_state_heap_take(&heap, 250);
+    char *last = moe_state_heap_take(&heap, 1);
+    assert_ptr_equal(first, memory + 900);
+    assert_ptr_equal(wide, memory + 600);
+    assert_ptr_equal(moe_state_heap_floor(&heap), last);
+    assert_null(moe_state_heap_take(&heap, 101));
+
+    moe_state_heap_give(&heap, wide, 250);
+    assert_ptr_equal(moe_state_heap_floor(&heap), memory + 500);
+    assert_ptr_equal(moe_state_heap_take(&heap, 200), memory + 700);
+    moe_state_heap_give(&heap, last, 1);
+    assert_ptr_equal(moe_state_heap_floor(&heap), memory + 700);
+    moe_state_heap_free(&heap);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(blocks_stay_high_and_the_floor_follows_them)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
