@@ -33,7 +33,7 @@ typedef struct {
     uint8_t *store; // copies of the weights, far more than any cache holds
     size_t stride, copies, next;
     float *in, *out;
-    uint32_t picks[JOBS][MOST_TOKENS];
+    uint32_t selected[JOBS][MOST_TOKENS];
 } bench;
 
 static bool parse_work(const char *text, work *w) {
@@ -54,7 +54,7 @@ static bool parse_work(const char *text, work *w) {
 }
 
 static void name_form(const moe_matrix *matrix, char name[NAME_BYTES]) {
-    const char *encoding = moe_encoding_name(matrix->encoding);
+    const char *encoding = moe_quant_name(matrix->encoding);
     if (matrix->encoding == MOE_AFFINE)
         snprintf(name, NAME_BYTES, "%s%zu/%zu", encoding, matrix->bits, matrix->group);
     else if (matrix->group)
@@ -104,7 +104,7 @@ static void run_experts(bench *b, moe_matrix shape, size_t tokens) {
     moe_expert_job jobs[JOBS];
     for (size_t j = 0; j < JOBS; j++)
         jobs[j] = (moe_expert_job){
-            {next_copy(b, shape), next_copy(b, shape), next_copy(b, down)}, b->picks[j], tokens};
+            {next_copy(b, shape), next_copy(b, shape), next_copy(b, down)}, b->selected[j], tokens};
     moe_view out = moe_view_heads(moe_view_of(b->out, tokens, JOBS * shape.cols), JOBS);
     b->backend->ops->experts(b->backend, out, moe_view_of(b->in, tokens, shape.cols), jobs, JOBS,
                              INFINITY);
@@ -173,9 +173,9 @@ static bool set_up(bench *b) {
                                .positions = 1,
                                .input_width = MOST_COLS,
                                .experts = JOBS,
-                               .picks = JOBS,
+                               .top_k = JOBS,
                                .expert_input = 2048,
-                               .expert_inner = 2048};
+                               .expert_intermediate_size = 2048};
     void *workspace = moe_map_pages(b->backend->ops->workspace_bytes(b->backend, &limits));
     b->store = moe_map_pages(STORE_BYTES);
     b->in = moe_map_pages(ACTIVATIONS * sizeof(float));
@@ -188,7 +188,7 @@ static bool set_up(bench *b) {
     for (size_t i = 0; i < ACTIVATIONS; i++)
         b->in[i] = random_float(&seed);
     for (uint32_t pick = 0; pick < JOBS * MOST_TOKENS; pick++)
-        b->picks[pick % JOBS][pick / JOBS] = pick;
+        b->selected[pick % JOBS][pick / JOBS] = pick;
     return true;
 }
 
@@ -204,11 +204,11 @@ int main(int argc, char **argv) {
     static bench b;
     moe_fault fault = {0};
     moe_pool *pool = moe_pool_create(threads, &fault);
-    bool mirror = strcmp(argv[1], "mirror") == 0;
-    const char *isa = mirror || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
+    bool cuda_order = strcmp(argv[1], "mirror") == 0;
+    const char *isa = cuda_order || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
     b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault) : NULL;
-    if (b.backend && mirror)
-        b.backend = moe_cpu_mirror(b.backend, &fault);
+    if (b.backend && cuda_order)
+        b.backend = moe_cpu_in_cuda_order(b.backend, &fault);
     if (!b.backend || !set_up(&b)) {
         fprintf(stderr, "kernel_bench: %s\n", moe_failed(&fault) ? fault.message : "out of memory");
         return 1;

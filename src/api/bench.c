@@ -73,7 +73,7 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
     // The ceilings are those of a token a step.
     if (ready && settings.draft == MOE_DRAFT_AUTO)
         settings.draft = MOE_DRAFT_OFF;
-    if (ready && moe_survey(model, &settings, true, &rates, &fault) &&
+    if (ready && moe_tensor_roles(model, &settings, true, &rates, &fault) &&
         moe_load(model, &settings, watcher, &fault))
         stats = time_reply(model, prompt_tokens, reply_tokens,
                            watcher ? *watcher : (moe_watcher){0}, &fault);

@@ -10,13 +10,13 @@ static const char *spell_token(const void *tokenizer, int32_t id, size_t *length
     return moe_tokenizer_bytes(tokenizer, id, length);
 }
 
-static void make_lexicon(moe_model *model, moe_fault *fault) {
+static void make_token_trie(moe_model *model, moe_fault *fault) {
     pthread_mutex_lock(&model->text_lock);
-    if (!model->lexicon)
-        model->lexicon =
-            moe_lexicon_create((moe_token_source){spell_token, model->tokenizer,
-                                                  moe_tokenizer_count(model->tokenizer)},
-                               fault);
+    if (!model->token_trie)
+        model->token_trie =
+            moe_token_trie_create((moe_token_source){spell_token, model->tokenizer,
+                                                     moe_tokenizer_count(model->tokenizer)},
+                                  fault);
     pthread_mutex_unlock(&model->text_lock);
 }
 
@@ -25,7 +25,7 @@ static void build_grammar(moe_turn *turn, moe_fault *fault) {
     turn->grammar = moe_grammar_create(fault);
     if (turn->grammar &&
         moe_grammar_finish(turn->grammar, moe_chat_turn_rule(&turn->chat, turn->grammar, fault)))
-        make_lexicon(turn->model, fault);
+        make_token_trie(turn->model, fault);
 }
 
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
@@ -67,7 +67,7 @@ moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request
 void moe_turn_free(moe_turn *turn) {
     if (!turn)
         return;
-    moe_guide_destroy(turn->guide);
+    moe_matcher_destroy(turn->matcher);
     moe_grammar_destroy(turn->grammar);
     moe_chat_reader_free(&turn->watch);
     moe_chat_turn_free(&turn->chat);
@@ -149,10 +149,10 @@ static bool watch_for_call(void *state, int32_t token, bool *complete, moe_fault
 
 static bool hold_to_grammar(moe_turn *turn, moe_generation *generation, moe_fault *fault) {
     turn->stops = generation->stop_tokens;
-    turn->guide = moe_guide_create(turn->grammar, turn->model->lexicon, turn->stops.ids,
-                                   turn->stops.count, fault);
-    generation->constraint = (moe_constraint){moe_guide_mask, moe_guide_advance, turn->guide};
-    return turn->guide;
+    turn->matcher = moe_matcher_create(turn->grammar, turn->model->token_trie, turn->stops.ids,
+                                       turn->stops.count, fault);
+    generation->constraint = (moe_constraint){moe_matcher_mask, moe_matcher_advance, turn->matcher};
+    return turn->matcher;
 }
 
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
@@ -175,7 +175,7 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     }
     if (turn->grammar)
         return hold_to_grammar(turn, generation, fault);
-    if (chat->wishes.single_call) {
+    if (chat->reply_options.single_call) {
         turn->watch.reading = chat->reader.reading;
         generation->constraint = (moe_constraint){.advance = watch_for_call, .state = turn};
     }

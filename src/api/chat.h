@@ -11,7 +11,7 @@ struct moe_turn {
 
     // For a reply that must be JSON or a call.
     moe_grammar *grammar;
-    moe_guide *guide;
+    moe_matcher *matcher;
     moe_stop_tokens stops;
 
     // The scheduler's thread alone uses this, to end the reply with its first call.

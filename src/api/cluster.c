@@ -113,8 +113,8 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_errand 
                         "only rank 0 plans and loads; call moe_model_follow");
     if (ring)
         return (model->follows || give_order(settings, errand, fault)) &&
-               moe_muster(&(moe_recruit){.model = model->bound, .settings = settings}, &layers,
-                          fault) &&
+               moe_handshake(&(moe_rank_info){.model = model->bound, .settings = settings}, &layers,
+                             fault) &&
                moe_rebind(model, layers, fault);
     if (errand == MOE_ERRAND_PLAN)
         return true;
@@ -169,7 +169,7 @@ void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count)
     free(model->shares);
     model->shares = shares;
     plan->ranks = count;
-    plan->hop_bytes = moe_flow_width(&model->bound->architecture) * sizeof(float);
+    plan->hop_bytes = moe_hidden_states_width(&model->bound->architecture) * sizeof(float);
     plan->experts = plan->expert_bytes = 0;
     double token_seconds = 0;
     for (size_t rank = 0; rank < count; rank++) {
@@ -230,9 +230,9 @@ static void run_errand(const char *name, moe_settings settings, moe_errand erran
     moe_model *model = open_own(name, moe_ring_rank(settings.ring), errand, fault);
     moe_rates rates;
     if (model && errand != MOE_ERRAND_LOAD)
-        moe_survey(model, &settings, errand == MOE_ERRAND_MEASURE, &rates, fault);
+        moe_tensor_roles(model, &settings, errand == MOE_ERRAND_MEASURE, &rates, fault);
     else if (model && moe_load(model, &settings, NULL, fault))
-        moe_follow(model->engine, fault);
+        moe_worker_run(model->engine, fault);
     // Before the model is closed, which may take its time.
     if (moe_failed(fault))
         moe_ring_abandon(settings.ring, fault);

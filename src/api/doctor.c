@@ -142,7 +142,7 @@ static void examine_gpu(checkup *self) {
         return;
     }
     size_t used;
-    gpu->link->memory(gpu, &used, &self->found.vram_available);
+    gpu->io->memory(gpu, &used, &self->found.vram_available);
     self->gpu = *gpu;
     self->found.gpu = self->gpu.name;
     gpu->ops->destroy(gpu);

@@ -46,7 +46,7 @@ struct moe_model {
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
     moe_fault tokenizer_fault, chat_fault;
-    moe_lexicon *lexicon; // made for the first turn that has a grammar
+    moe_token_trie *token_trie; // made for the first turn that has a grammar
 
     moe_plan_report report;
     moe_share_report *shares;
@@ -64,7 +64,7 @@ void moe_read_text_files(moe_model *model);
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);
 
 // Plans without loading, into the model's report.
-bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                moe_fault *fault);
+bool moe_tensor_roles(moe_model *model, const moe_settings *settings, bool thorough,
+                      moe_rates *rates, moe_fault *fault);
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
               moe_fault *fault);

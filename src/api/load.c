@@ -136,8 +136,8 @@ static void survey_split(moe_model *model, const moe_settings *settings, moe_rat
     free(ranges);
 }
 
-bool moe_survey(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                moe_fault *fault) {
+bool moe_tensor_roles(moe_model *model, const moe_settings *settings, bool thorough,
+                      moe_rates *rates, moe_fault *fault) {
     if (!prepare(model, MOE_FOR_PLANNING, fault))
         return false;
     if (moe_take_layers(model, settings, thorough ? MOE_ERRAND_MEASURE : MOE_ERRAND_PLAN, fault)) {
@@ -196,7 +196,7 @@ const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe
     bool understood = moe_settings_of(options, &settings, &fault);
     settings.hypothetical = true;
     if (understood)
-        moe_survey(model, &settings, false, &rates, &fault);
+        moe_tensor_roles(model, &settings, false, &rates, &fault);
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }
 
@@ -206,7 +206,7 @@ const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
     moe_settings settings;
     if (moe_settings_of(options, &settings, &fault)) {
         // A turn with a grammar is waiting. With `parallel`, the plan counts guides in any case.
-        settings.reserve += model->lexicon && !settings.sequences ? MOE_GUIDE_BYTES : 0;
+        settings.reserve += model->token_trie && !settings.sequences ? MOE_MATCHER_BYTES : 0;
         moe_load(model, &settings, watcher, &fault);
     }
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;

@@ -81,7 +81,7 @@ void moe_model_close(moe_model *model) {
     moe_scheduler_stop(model->scheduler);
     moe_engine_stop(model->engine);
     moe_chat_format_close(model->chat);
-    moe_lexicon_destroy(model->lexicon);
+    moe_token_trie_destroy(model->token_trie);
     moe_tokenizer_close(model->tokenizer);
     moe_model_unbind(model->bound);
     moe_checkpoint_close(model->checkpoint);

@@ -48,7 +48,7 @@ void moe_session_free(moe_session *session) {
 }
 
 moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
-    double waiting = spent.store.wait_seconds + spent.times.streamed_wait;
+    double waiting = spent.expert_cache.wait_seconds + spent.times.streamed_wait;
     return (moe_cost){
         .tokens = tokens,
         .seconds = spent.clock,
@@ -58,12 +58,12 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
         .head_time = spent.times.head,
         .layer_time = spent.times.all - waiting - spent.times.experts - spent.times.head,
         .bytes_read = spent.bytes_read,
-        .expert_hits = spent.store.hits,
-        .expert_misses = spent.store.misses,
-        .vram_hits = spent.store.device_hits,
-        .cpu_experts = spent.store.cpu_experts,
-        .guesses = spent.store.guesses,
-        .good_guesses = spent.store.good_guesses,
+        .expert_hits = spent.expert_cache.hits,
+        .expert_misses = spent.expert_cache.misses,
+        .vram_hits = spent.expert_cache.device_hits,
+        .cpu_experts = spent.expert_cache.cpu_experts,
+        .guesses = spent.expert_cache.prefetches,
+        .good_guesses = spent.expert_cache.good_prefetches,
     };
 }
 

@@ -138,7 +138,7 @@ static bool restore(fitter *f, json_object *message, moe_past_reply *reply, bool
         moe_chat_put_text(message, "reasoning_content", &reasoning, f->fault);
     }
     const char *rest = reply->run_open ? f->conversation->syntax->last : "";
-    moe_marks_end_reply(&f->conversation->marks, (moe_marked_reply){reply, current}, &text);
+    moe_token_escape_end_reply(&f->conversation->escape, (moe_marked_reply){reply, current}, &text);
     moe_buffer_text(&text, rest);
     json_object_object_del(message, "tool_calls");
     return moe_chat_put_text(message, "content", &text, f->fault) && !moe_failed(f->fault);
@@ -147,7 +147,7 @@ static bool restore(fitter *f, json_object *message, moe_past_reply *reply, bool
 static bool fit_calls(fitter *f, json_object *message, json_object *calls, size_t index) {
     moe_conversation *c = f->conversation;
     moe_slice id = moe_chat_string(moe_json_get(json_object_array_get_idx(calls, 0), "id"));
-    moe_past_reply *reply = moe_recall_find(c->probe.format->recall, c->key, id);
+    moe_past_reply *reply = moe_tool_call_cache_find(c->probe.format->tool_calls, c->key, id);
     if (reply)
         return restore(f, message, reply, index > f->last_user);
     if (c->own_syntax && !c->syntax->templates_err && shows(f, MOE_SHOWS_CALLS))
@@ -188,7 +188,7 @@ static bool fit_range(fitter *f, json_object *plain, size_t start, size_t end, b
     moe_conversation *c = f->conversation;
     for (size_t i = start; i < end && !moe_failed(f->fault); i++) {
         json_object *given = json_object_array_get_idx(plain, i);
-        json_object *message = moe_marks_protect(&c->marks, given, f->fault);
+        json_object *message = moe_token_escape_protect(&c->escape, given, f->fault);
         c->key = has_role(given, "system") ? c->key : moe_chat_chain(c->key, given);
         if (message)
             fit(f, message, i, leading);

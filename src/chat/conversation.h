@@ -8,7 +8,7 @@ typedef struct {
     moe_probe probe;
     const moe_call_syntax *syntax;
     bool own_syntax; // the model was trained on it
-    moe_marks marks;
+    moe_token_escape escape;
     uint64_t key; // receives moe_chat_chain of all the messages
 } moe_conversation;
 

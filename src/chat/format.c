@@ -158,7 +158,7 @@ static void read_folder(reader *r, moe_chat_format *format) {
 static moe_chat_format *new_format(moe_fault *fault) {
     moe_chat_format *format = calloc(1, sizeof *format);
     if (format && (format->special_tokens = json_object_new_object()) &&
-        (format->recall = moe_recall_create())) {
+        (format->tool_calls = moe_tool_call_cache_create())) {
         format->allowance = MOE_TEMPLATE_AMPLE;
         return format;
     }
@@ -208,6 +208,6 @@ void moe_chat_format_close(moe_chat_format *format) {
     free(format->plain.name);
     free(format->tool_use.name);
     json_object_put(format->special_tokens);
-    moe_recall_free(format->recall);
+    moe_tool_call_cache_free(format->tool_calls);
     free(format);
 }

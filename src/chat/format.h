@@ -17,7 +17,7 @@ struct moe_chat_format {
     moe_chat_template plain, tool_use;
     json_object *special_tokens; // such as "bos_token", each a string
     bool deepseek_v41;           // the template is our own
-    moe_recall *recall;
+    moe_tool_call_cache *tool_calls;
     moe_template_allowance allowance;
 };
 

@@ -15,14 +15,15 @@ static bool is_object(json_object *value) {
     return json_object_is_type(value, json_type_object);
 }
 
-bool moe_wishes_read_format(json_object *request, moe_wishes *wishes, moe_fault *fault) {
+bool moe_reply_options_read_format(json_object *request, moe_reply_options *reply_options,
+                                   moe_fault *fault) {
     json_object *format = moe_json_get(request, "response_format");
     json_object *type = moe_json_get(format, "type"), *named = moe_json_get(format, "json_schema");
     if (!format || says(type, "text"))
         return true;
-    wishes->wants_json = true;
-    wishes->schema = moe_json_get(named ? named : format, "schema");
-    if (says(type, "json_object") || (says(type, "json_schema") && wishes->schema))
+    reply_options->wants_json = true;
+    reply_options->schema = moe_json_get(named ? named : format, "schema");
+    if (says(type, "json_object") || (says(type, "json_schema") && reply_options->schema))
         return true;
     if (says(type, "json_schema"))
         return reject(fault, "'response_format' of type json_schema needs json_schema.schema");
@@ -45,25 +46,28 @@ static bool check_tool(json_object *tool, size_t index, moe_fault *fault) {
            reject(fault, "'parameters' of tools[%zu] must be a JSON Schema object", index);
 }
 
-static bool read_choice(json_object *choice, moe_wishes *wishes, moe_fault *fault) {
+static bool read_choice(json_object *choice, moe_reply_options *reply_options, moe_fault *fault) {
     const char *name = moe_json_text(moe_chat_function(choice), "name");
     if (says(choice, "none"))
-        wishes->tools = NULL;
+        reply_options->tools = NULL;
     if (!choice || says(choice, "none") || says(choice, "auto"))
         return true;
     if (!name && !says(choice, "required"))
         return reject(fault, "'tool_choice' must be none, auto, required or an object that names a "
                              "function");
-    wishes->must_call = true;
+    reply_options->must_call = true;
     if (!name)
-        return wishes->tools || reject(fault, "'tool_choice' is required, but 'tools' has none");
-    wishes->single_call = true;
-    wishes->named = moe_chat_find_tool(wishes->tools, (moe_slice){name, strlen(name)});
-    return wishes->named ||
+        return reply_options->tools ||
+               reject(fault, "'tool_choice' is required, but 'tools' has none");
+    reply_options->single_call = true;
+    reply_options->named =
+        moe_chat_find_tool(reply_options->tools, (moe_slice){name, strlen(name)});
+    return reply_options->named ||
            reject(fault, "'tool_choice' names '%.80s', which is not among the 'tools'", name);
 }
 
-bool moe_wishes_read_tools(json_object *request, moe_wishes *wishes, moe_fault *fault) {
+bool moe_reply_options_read_tools(json_object *request, moe_reply_options *reply_options,
+                                  moe_fault *fault) {
     json_object *tools = moe_json_get(request, "tools");
     json_object *parallel = moe_json_get(request, "parallel_tool_calls");
     if (tools && !json_object_is_type(tools, json_type_array))
@@ -73,9 +77,9 @@ bool moe_wishes_read_tools(json_object *request, moe_wishes *wishes, moe_fault *
     for (size_t i = 0; i < moe_json_length(tools); i++)
         if (!check_tool(json_object_array_get_idx(tools, i), i, fault))
             return false;
-    wishes->tools = moe_json_length(tools) ? tools : NULL;
-    wishes->single_call = parallel && !json_object_get_boolean(parallel);
-    return read_choice(moe_json_get(request, "tool_choice"), wishes, fault);
+    reply_options->tools = moe_json_length(tools) ? tools : NULL;
+    reply_options->single_call = parallel && !json_object_get_boolean(parallel);
+    return read_choice(moe_json_get(request, "tool_choice"), reply_options, fault);
 }
 
 static bool set_default(json_object *keywords, const char *key, json_object *value,
@@ -106,7 +110,8 @@ static bool set_effort(const moe_probe *probe, json_object *effort, json_object 
     return true;
 }
 
-bool moe_wishes_set_thinking(const moe_probe *probe, json_object *request, moe_fault *fault) {
+bool moe_reply_options_set_thinking(const moe_probe *probe, json_object *request,
+                                    moe_fault *fault) {
     json_object *effort = moe_json_get(request, "reasoning_effort");
     if (!set_default(request, "chat_template_kwargs", json_object_new_object(), fault))
         return false;

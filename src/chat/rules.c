@@ -105,27 +105,29 @@ static moe_rule call_rule(builder *b, json_object *function) {
                    s->close);
 }
 
-static moe_rule run_rule(builder *b, const moe_wishes *wishes) {
+static moe_rule run_rule(builder *b, const moe_reply_options *reply_options) {
     moe_rule call = MOE_RULE_NOTHING;
-    for (size_t i = 0; i < moe_json_length(wishes->tools); i++) {
-        json_object *function = moe_chat_function(json_object_array_get_idx(wishes->tools, i));
-        if (!wishes->named || function == wishes->named)
+    for (size_t i = 0; i < moe_json_length(reply_options->tools); i++) {
+        json_object *function =
+            moe_chat_function(json_object_array_get_idx(reply_options->tools, i));
+        if (!reply_options->named || function == reply_options->named)
             call = moe_grammar_choice(b->grammar, call, call_rule(b, function));
     }
     moe_rule more = moe_grammar_repeat(b->grammar, then(b, text(b, b->syntax->between), call), 0,
-                                       wishes->single_call ? 0 : MOE_UNBOUNDED);
+                                       reply_options->single_call ? 0 : MOE_UNBOUNDED);
     return between(b, b->syntax->first, then(b, call, more), b->syntax->last);
 }
 
 moe_rule moe_chat_turn_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_fault *fault) {
-    const moe_wishes *wishes = &turn->wishes;
+    const moe_reply_options *reply_options = &turn->reply_options;
     builder b = {grammar, turn->reader.reading.calls.syntax, fault};
     moe_rule answer = MOE_RULE_NOTHING;
-    if (!wishes->must_call)
-        answer = wishes->schema ? moe_grammar_json(grammar, wishes->schema, wishes->schema)
-                                : moe_grammar_object(grammar, NULL, NULL);
-    if (wishes->tools)
-        answer = moe_grammar_choice(grammar, answer, run_rule(&b, wishes));
+    if (!reply_options->must_call)
+        answer = reply_options->schema
+                     ? moe_grammar_json(grammar, reply_options->schema, reply_options->schema)
+                     : moe_grammar_object(grammar, NULL, NULL);
+    if (reply_options->tools)
+        answer = moe_grammar_choice(grammar, answer, run_rule(&b, reply_options));
     moe_rule thought = then(&b, moe_grammar_through(grammar, MOE_THINK_END, strlen(MOE_THINK_END)),
                             moe_grammar_repeat(grammar, text(&b, "\n"), 0, 2));
     if (turn->reader.reading.thinking == MOE_THINKING)

@@ -18,55 +18,56 @@ bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *f
     return true;
 }
 
-bool moe_marks_begin(moe_marks *marks, const moe_tokenizer *tokenizer, moe_fault *fault) {
+bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
+                            moe_fault *fault) {
     // Its first digit comes nowhere else in it, so digits before a mark cannot shift it.
-    *marks = (moe_marks){.tokenizer = tokenizer, .secret = "9"};
-    return moe_random_text(marks->secret + 1, sizeof marks->secret - 1, "01234567", fault);
+    *escape = (moe_token_escape){.tokenizer = tokenizer, .secret = "9"};
+    return moe_random_text(escape->secret + 1, sizeof escape->secret - 1, "01234567", fault);
 }
 
-void moe_marks_free(moe_marks *marks) {
-    for (size_t i = 0; i < marks->reply_count; i++)
-        free(marks->replies[i].reply);
-    free(marks->replies);
+void moe_token_escape_free(moe_token_escape *escape) {
+    for (size_t i = 0; i < escape->reply_count; i++)
+        free(escape->replies[i].reply);
+    free(escape->replies);
 }
 
-static void put_mark(const moe_marks *marks, size_t number, moe_buffer *out) {
-    moe_buffer_printf(out, "%s%0*zu", marks->secret, NUMBER_DIGITS, number);
+static void put_mark(const moe_token_escape *escape, size_t number, moe_buffer *out) {
+    moe_buffer_printf(out, "%s%0*zu", escape->secret, NUMBER_DIGITS, number);
 }
 
 static bool continues_character(char byte) {
     return (byte & 0xC0) == 0x80;
 }
 
-static void protect_text(const moe_marks *marks, moe_slice text, moe_buffer *out) {
+static void protect_text(const moe_token_escape *escape, moe_slice text, moe_buffer *out) {
     size_t done = 0;
     for (size_t at = 0; at < text.length && !out->failed;) {
-        if (!moe_tokenizer_begins_control(marks->tokenizer, text.data + at, text.length - at)) {
+        if (!moe_tokenizer_begins_control(escape->tokenizer, text.data + at, text.length - at)) {
             at++;
             continue;
         }
         while (++at < text.length && continues_character(text.data[at]))
             continue;
         moe_buffer_append(out, text.data + done, at - done);
-        put_mark(marks, 0, out);
+        put_mark(escape, 0, out);
         done = at;
     }
     moe_buffer_append(out, text.data + done, text.length - done);
 }
 
 // NULL for null too.
-static json_object *protect(const moe_marks *marks, json_object *value, bool *failed) {
+static json_object *protect(const moe_token_escape *escape, json_object *value, bool *failed) {
     moe_buffer text = {0};
     json_object *copy;
     if (json_object_is_type(value, json_type_string)) {
-        protect_text(marks, moe_chat_string(value), &text);
+        protect_text(escape, moe_chat_string(value), &text);
         copy = text.failed || text.length > INT32_MAX
                    ? NULL
                    : json_object_new_string_len(text.data, (int)text.length);
     } else if (json_object_is_type(value, json_type_array)) {
         copy = json_object_new_array();
         for (size_t i = 0; copy && !*failed && i < moe_json_length(value); i++) {
-            json_object *item = protect(marks, json_object_array_get_idx(value, i), failed);
+            json_object *item = protect(escape, json_object_array_get_idx(value, i), failed);
             if ((*failed |= json_object_array_add(copy, item) != 0) && i == moe_json_length(copy))
                 json_object_put(item);
         }
@@ -74,8 +75,8 @@ static json_object *protect(const moe_marks *marks, json_object *value, bool *fa
         copy = json_object_new_object();
         json_object_object_foreach(value, key, member) {
             moe_buffer_truncate(&text, 0);
-            protect_text(marks, (moe_slice){key, strlen(key)}, &text);
-            json_object *item = protect(marks, member, failed);
+            protect_text(escape, (moe_slice){key, strlen(key)}, &text);
+            json_object *item = protect(escape, member, failed);
             if (!copy || text.failed || json_object_object_add(copy, text.data, item) != 0) {
                 json_object_put(item);
                 *failed = true;
@@ -89,9 +90,10 @@ static json_object *protect(const moe_marks *marks, json_object *value, bool *fa
     return copy;
 }
 
-json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_fault *fault) {
+json_object *moe_token_escape_protect(const moe_token_escape *escape, json_object *value,
+                                      moe_fault *fault) {
     bool failed = false;
-    json_object *copy = protect(marks, value, &failed);
+    json_object *copy = protect(escape, value, &failed);
     if (!failed)
         return copy;
     json_object_put(copy);
@@ -99,11 +101,12 @@ json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_f
     return NULL;
 }
 
-void moe_marks_end_reply(moe_marks *marks, moe_marked_reply reply, moe_buffer *content) {
-    if (moe_reserve(&marks->replies, &marks->reply_capacity, marks->reply_count + 1,
+void moe_token_escape_end_reply(moe_token_escape *escape, moe_marked_reply reply,
+                                moe_buffer *content) {
+    if (moe_reserve(&escape->replies, &escape->reply_capacity, escape->reply_count + 1,
                     sizeof reply)) {
-        marks->replies[marks->reply_count++] = reply;
-        put_mark(marks, marks->reply_count, content);
+        escape->replies[escape->reply_count++] = reply;
+        put_mark(escape, escape->reply_count, content);
     } else {
         free(reply.reply);
         content->failed = true;
@@ -173,13 +176,13 @@ static bool repeat(resolver *r, const moe_past_reply *reply) {
     return true;
 }
 
-bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_buffer *text,
-                       moe_token_list *tokens, moe_fault *fault) {
-    resolver r = {marks->tokenizer, text, tokens, fault, .encoded = 0};
+bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
+                              moe_buffer *text, moe_token_list *tokens, moe_fault *fault) {
+    resolver r = {escape->tokenizer, text, tokens, fault, .encoded = 0};
     const char *at = rendered->length ? rendered->data : "", *end = at + rendered->length;
-    size_t secret = strlen(marks->secret);
+    size_t secret = strlen(escape->secret);
     bool ok = true;
-    for (const char *mark; ok && (mark = memmem(at, (size_t)(end - at), marks->secret, secret));) {
+    for (const char *mark; ok && (mark = memmem(at, (size_t)(end - at), escape->secret, secret));) {
         moe_buffer_append(text, at, (size_t)(mark - at));
         size_t number = 0;
         at = mark + secret;
@@ -189,8 +192,8 @@ bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_b
             ok = moe_fail_memory(fault);
         else if (!number)
             ok = note_plain(&r);
-        else if (number <= marks->reply_count && can_repeat(&r, marks->replies[number - 1]))
-            ok = repeat(&r, marks->replies[number - 1].reply);
+        else if (number <= escape->reply_count && can_repeat(&r, escape->replies[number - 1]))
+            ok = repeat(&r, escape->replies[number - 1].reply);
     }
     moe_buffer_append(text, at, (size_t)(end - at));
     ok = ok && encode_rest(&r);

@@ -17,20 +17,23 @@ typedef struct {
     char secret[25];
     moe_marked_reply *replies;
     size_t reply_count, reply_capacity;
-} moe_marks;
+} moe_token_escape;
 
 // Fills `text` with random letters from `alphabet`, and a zero.
 bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *fault);
 
-bool moe_marks_begin(moe_marks *marks, const moe_tokenizer *tokenizer, moe_fault *fault);
-void moe_marks_free(moe_marks *marks);
+bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
+                            moe_fault *fault);
+void moe_token_escape_free(moe_token_escape *escape);
 
 // A copy of a client's object or list, with its strings marked.
-json_object *moe_marks_protect(const moe_marks *marks, json_object *value, moe_fault *fault);
+json_object *moe_token_escape_protect(const moe_token_escape *escape, json_object *value,
+                                      moe_fault *fault);
 
 // Takes over the reply, and appends the mark of its end.
-void moe_marks_end_reply(moe_marks *marks, moe_marked_reply reply, moe_buffer *content);
+void moe_token_escape_end_reply(moe_token_escape *escape, moe_marked_reply reply,
+                                moe_buffer *content);
 
 // The prompt's text and ids, from what the template made of marked messages.
-bool moe_marks_resolve(const moe_marks *marks, const moe_buffer *rendered, moe_buffer *text,
-                       moe_token_list *tokens, moe_fault *fault);
+bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
+                              moe_buffer *text, moe_token_list *tokens, moe_fault *fault);

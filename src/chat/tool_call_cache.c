@@ -15,37 +15,37 @@ typedef struct entry {
     char bytes[];
 } entry;
 
-struct moe_recall {
+struct moe_tool_call_cache {
     pthread_mutex_t lock;
     TAILQ_HEAD(entries, entry) entries; // the latest first
     size_t size;
 };
 
-moe_recall *moe_recall_create(void) {
-    moe_recall *recall = calloc(1, sizeof *recall);
-    if (recall) {
-        pthread_mutex_init(&recall->lock, NULL);
-        TAILQ_INIT(&recall->entries);
+moe_tool_call_cache *moe_tool_call_cache_create(void) {
+    moe_tool_call_cache *tool_calls = calloc(1, sizeof *tool_calls);
+    if (tool_calls) {
+        pthread_mutex_init(&tool_calls->lock, NULL);
+        TAILQ_INIT(&tool_calls->entries);
     }
-    return recall;
+    return tool_calls;
 }
 
-static void shrink(moe_recall *recall, size_t size) {
-    for (entry *last = TAILQ_LAST(&recall->entries, entries), *before; last && recall->size > size;
-         last = before) {
+static void shrink(moe_tool_call_cache *tool_calls, size_t size) {
+    for (entry *last = TAILQ_LAST(&tool_calls->entries, entries), *before;
+         last && tool_calls->size > size; last = before) {
         before = TAILQ_PREV(last, entries, link);
-        TAILQ_REMOVE(&recall->entries, last, link);
-        recall->size -= last->size;
+        TAILQ_REMOVE(&tool_calls->entries, last, link);
+        tool_calls->size -= last->size;
         free(last);
     }
 }
 
-void moe_recall_free(moe_recall *recall) {
-    if (!recall)
+void moe_tool_call_cache_free(moe_tool_call_cache *tool_calls) {
+    if (!tool_calls)
         return;
-    shrink(recall, 0);
-    pthread_mutex_destroy(&recall->lock);
-    free(recall);
+    shrink(tool_calls, 0);
+    pthread_mutex_destroy(&tool_calls->lock);
+    free(tool_calls);
 }
 
 static entry *copy_of(moe_past_reply reply) {
@@ -54,7 +54,7 @@ static entry *copy_of(moe_past_reply reply) {
     size_t size = sizeof(entry);
     for (size_t i = 0; i < MOE_COUNT(parts); i++)
         size += parts[i]->length;
-    entry *copy = size <= MOE_RECALL_BYTES ? malloc(size) : NULL;
+    entry *copy = size <= MOE_TOOL_CALL_CACHE_BYTES ? malloc(size) : NULL;
     if (!copy)
         return NULL;
     for (size_t i = 0, at = 0; i < MOE_COUNT(parts); at += parts[i++]->length)
@@ -64,29 +64,30 @@ static entry *copy_of(moe_past_reply reply) {
     return copy;
 }
 
-void moe_recall_keep(moe_recall *recall, const moe_past_reply *reply) {
+void moe_tool_call_cache_keep(moe_tool_call_cache *tool_calls, const moe_past_reply *reply) {
     entry *copy = copy_of(*reply);
     if (!copy)
         return;
-    pthread_mutex_lock(&recall->lock);
-    shrink(recall, MOE_RECALL_BYTES - copy->size);
-    TAILQ_INSERT_HEAD(&recall->entries, copy, link);
-    recall->size += copy->size;
-    pthread_mutex_unlock(&recall->lock);
+    pthread_mutex_lock(&tool_calls->lock);
+    shrink(tool_calls, MOE_TOOL_CALL_CACHE_BYTES - copy->size);
+    TAILQ_INSERT_HEAD(&tool_calls->entries, copy, link);
+    tool_calls->size += copy->size;
+    pthread_mutex_unlock(&tool_calls->lock);
 }
 
-moe_past_reply *moe_recall_find(moe_recall *recall, uint64_t key, moe_slice call_id) {
-    pthread_mutex_lock(&recall->lock);
+moe_past_reply *moe_tool_call_cache_find(moe_tool_call_cache *tool_calls, uint64_t key,
+                                         moe_slice call_id) {
+    pthread_mutex_lock(&tool_calls->lock);
     entry *best = NULL;
-    for (entry *each = TAILQ_FIRST(&recall->entries); each; each = TAILQ_NEXT(each, link))
+    for (entry *each = TAILQ_FIRST(&tool_calls->entries); each; each = TAILQ_NEXT(each, link))
         if (each->reply.key == key && (!best || moe_slice_is(each->reply.call_id, call_id.data)))
             best = each;
     entry *copy = best ? copy_of(best->reply) : NULL;
     if (best) {
-        TAILQ_REMOVE(&recall->entries, best, link);
-        TAILQ_INSERT_HEAD(&recall->entries, best, link);
+        TAILQ_REMOVE(&tool_calls->entries, best, link);
+        TAILQ_INSERT_HEAD(&tool_calls->entries, best, link);
     }
-    pthread_mutex_unlock(&recall->lock);
+    pthread_mutex_unlock(&tool_calls->lock);
     return copy ? &copy->reply : NULL;
 }
 

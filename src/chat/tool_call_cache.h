@@ -5,10 +5,10 @@
 
 #include "chat/values.h"
 
-enum { MOE_RECALL_BYTES = 4 << 20 };
+enum { MOE_TOOL_CALL_CACHE_BYTES = 4 << 20 };
 
 // Any number of threads may use one.
-typedef struct moe_recall moe_recall;
+typedef struct moe_tool_call_cache moe_tool_call_cache;
 
 typedef struct {
     uint64_t key; // moe_chat_chain of the conversation, up to and with this reply
@@ -22,14 +22,15 @@ typedef struct {
     bool run_open;                     // it stopped before what ends its run of calls
 } moe_past_reply;
 
-moe_recall *moe_recall_create(void);
-void moe_recall_free(moe_recall *recall);
+moe_tool_call_cache *moe_tool_call_cache_create(void);
+void moe_tool_call_cache_free(moe_tool_call_cache *tool_calls);
 
 // Copies the reply, and forgets the least recently used. Failing is only a loss of speed.
-void moe_recall_keep(moe_recall *recall, const moe_past_reply *reply);
+void moe_tool_call_cache_keep(moe_tool_call_cache *tool_calls, const moe_past_reply *reply);
 
 // A copy to free, or NULL. Of replies with this key, the one with that id, or else the latest.
-moe_past_reply *moe_recall_find(moe_recall *recall, uint64_t key, moe_slice call_id);
+moe_past_reply *moe_tool_call_cache_find(moe_tool_call_cache *tool_calls, uint64_t key,
+                                         moe_slice call_id);
 
 // Extends a conversation's key by a message from moe_chat_shape_messages. Reasoning, ids and the
 // spelling of arguments do not count.

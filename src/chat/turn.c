@@ -65,24 +65,25 @@ static void read_continued(moe_chat_turn *turn, json_object *messages) {
 }
 
 // The request, marked, without what the template must not see.
-static json_object *body_of(const moe_chat_turn *turn, const moe_marks *marks, moe_fault *fault) {
-    json_object *body = moe_marks_protect(marks, turn->request, fault);
+static json_object *body_of(const moe_chat_turn *turn, const moe_token_escape *escape,
+                            moe_fault *fault) {
+    json_object *body = moe_token_escape_protect(escape, turn->request, fault);
     if (!body)
         return NULL;
     json_object_object_del(body, "messages"); // fitted later, from the request's own
-    if (!turn->wishes.tools)
+    if (!turn->reply_options.tools)
         json_object_object_del(body, "tools");
     return body;
 }
 
 static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_fault *fault) {
     moe_buffer rendered = {0}, text = {0};
-    json_object *body = body_of(turn, &conversation->marks, fault);
+    json_object *body = body_of(turn, &conversation->escape, fault);
     bool written =
-        body && moe_wishes_set_thinking(&conversation->probe, body, fault) &&
+        body && moe_reply_options_set_thinking(&conversation->probe, body, fault) &&
         moe_conversation_fit(conversation, moe_json_get(turn->request, "messages"), body, fault) &&
         moe_chat_prompt(turn->format, body, &rendered, fault) &&
-        moe_marks_resolve(&conversation->marks, &rendered, &text, &turn->prompt, fault);
+        moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, fault);
     if (written) {
         read_ending(turn, &text);
         turn->continues = json_object_get_boolean(moe_chat_option(body, "continue_final_message"));
@@ -102,33 +103,34 @@ bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer
         .request = request,
         .reader.reading = {.thinking = MOE_ANSWERING, .calls.syntax = &moe_hermes_syntax},
     };
-    bool read = moe_wishes_read_format(request, &turn->wishes, fault);
-    turn->reader.reading.calls.forced = turn->wishes.wants_json;
+    bool read = moe_reply_options_read_format(request, &turn->reply_options, fault);
+    turn->reader.reading.calls.forced = turn->reply_options.wants_json;
     return read;
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
                          const moe_tokenizer *tokenizer, json_object *request, moe_fault *fault) {
-    moe_wishes *wishes = &turn->wishes;
+    moe_reply_options *reply_options = &turn->reply_options;
     if (!moe_chat_turn_begin_raw(turn, tokenizer, request, fault) ||
-        !moe_chat_require(format, fault) || !moe_wishes_read_tools(request, wishes, fault))
+        !moe_chat_require(format, fault) ||
+        !moe_reply_options_read_tools(request, reply_options, fault))
         return false;
     turn->format = format;
-    const moe_chat_template *template = moe_chat_template_for(format, wishes->tools);
+    const moe_chat_template *template = moe_chat_template_for(format, reply_options->tools);
     moe_conversation conversation = {
-        .probe = {.format = format, .fault = fault, .with_tools = wishes->tools},
+        .probe = {.format = format, .fault = fault, .with_tools = reply_options->tools},
         .syntax = template->syntax ? template->syntax : &moe_hermes_syntax,
         .own_syntax = template->syntax,
     };
     bool begun = moe_random_text(turn->id_stem, sizeof turn->id_stem,
                                  "abcdefghijklmnopqrstuvwxyz234567", fault) &&
-                 moe_marks_begin(&conversation.marks, tokenizer, fault) &&
+                 moe_token_escape_begin(&conversation.escape, tokenizer, fault) &&
                  write_prompt(turn, &conversation, fault) && find_boundaries(turn, fault);
-    moe_marks_free(&conversation.marks);
+    moe_token_escape_free(&conversation.escape);
     moe_reading *reading = &turn->reader.reading;
-    reading->calls = (moe_call_context){conversation.syntax, wishes->tools,
-                                        wishes->must_call || wishes->wants_json};
-    reading->single_call = wishes->single_call;
+    reading->calls = (moe_call_context){conversation.syntax, reply_options->tools,
+                                        reply_options->must_call || reply_options->wants_json};
+    reading->single_call = reply_options->single_call;
     json_object *asked =
         moe_json_get(moe_json_get(request, "chat_template_kwargs"), "enable_thinking");
     turn->may_open_think =

@@ -10,7 +10,7 @@ typedef struct {
     const moe_chat_format *format; // NULL for a raw prompt
     const moe_tokenizer *tokenizer;
     json_object *request;
-    moe_wishes wishes;
+    moe_reply_options reply_options;
 
     moe_token_list prompt;
     size_t *boundaries; // where messages begin in the prompt, ascending
@@ -22,7 +22,7 @@ typedef struct {
     char id_stem[24]; // a call's id is "call_", this and its index
     moe_buffer message;
 
-    // For moe_recall: the key of the conversation, and the prompt's stem and opening.
+    // For moe_tool_call_cache: the key of the conversation, and the prompt's stem and opening.
     bool continues;
     uint64_t key, stem_hash;
     size_t stem_length;

@@ -98,7 +98,7 @@ static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
             .ids = reply_ids(turn),
             .run_open = reader->run_open,
         };
-        moe_recall_keep(turn->format->recall, &reply);
+        moe_tool_call_cache_keep(turn->format->tool_calls, &reply);
     }
     json_object_put(plain);
     json_object_put(sent);

@@ -38,11 +38,11 @@ static load load_of(const moe_bound_model *model, size_t layer, size_t bits) {
     for (size_t i = 0; i < model->resident_count; i++)
         if (model->residents[i].layer == layer)
             found.dense += bytes_of(&model->residents[i].stored, bits);
-    size_t experts = layer < model->architecture.layers ? model->shelves[layer].count : 0;
+    size_t experts = layer < model->architecture.layers ? model->expert_locations[layer].count : 0;
     for (size_t m = 0; experts && m < MOE_EXPERT_MATRICES; m++) {
-        double bytes = bytes_of(&model->shelves[layer].experts->matrix[m], bits);
+        double bytes = bytes_of(&model->expert_locations[layer].experts->matrix[m], bits);
         found.experts += bytes * (double)experts;
-        found.routed += bytes * (double)model->limits.picks;
+        found.routed += bytes * (double)model->limits.top_k;
     }
     return found;
 }

@@ -31,7 +31,7 @@ typedef struct {
 } offer;
 
 typedef struct {
-    const moe_recruit *recruit;
+    const moe_rank_info *rank_info;
     moe_ring *ring;
     size_t rank, ranks, layers;
     // For each rank.
@@ -41,9 +41,9 @@ typedef struct {
 } meeting;
 
 static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *fault) {
-    const moe_bound_model *model = self->recruit->model;
-    const char *split = self->recruit->settings->split;
-    *fixed = moe_model_is_part(model) ? model->layers : self->recruit->begun;
+    const moe_bound_model *model = self->rank_info->model;
+    const char *split = self->rank_info->settings->split;
+    *fixed = moe_model_is_part(model) ? model->layers : self->rank_info->begun;
     if (!split)
         return true;
     size_t ranks;
@@ -58,8 +58,8 @@ static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *f
 }
 
 static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
-    const moe_settings *settings = self->recruit->settings;
-    const moe_bound_model *model = self->recruit->model;
+    const moe_settings *settings = self->rank_info->settings;
+    const moe_bound_model *model = self->rank_info->model;
     const char *config =
         json_object_to_json_string_ext(model->checkpoint->config, JSON_C_TO_STRING_PLAIN);
     if (!config)
@@ -72,7 +72,7 @@ static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
         .means = XXH3_64bits_withSeed(means, sizeof means, XXH3_64bits(host, strlen(host))),
     };
     return find_fixed(self, &mine->fixed, fault) &&
-           moe_weights_fingerprint(model, self->recruit->bits, &mine->weights, fault);
+           moe_weights_fingerprint(model, self->rank_info->bits, &mine->weights, fault);
 }
 
 static bool check_offers(const meeting *self, moe_fault *fault) {
@@ -84,7 +84,7 @@ static bool check_offers(const meeting *self, moe_fault *fault) {
             return moe_fail(fault, MOE_FAULT_INPUT,
                             "rank %zu (%s) has another model than rank 0's %s: the %s; give every "
                             "rank the same model",
-                            rank, host, self->recruit->model->checkpoint->name,
+                            rank, host, self->rank_info->model->checkpoint->name,
                             theirs->config != ours->config ? "configs differ"
                                                            : "weights or their widths differ");
         if (theirs->precision != ours->precision)
@@ -109,15 +109,15 @@ static double room_in(const moe_budget *budget) {
     return fmax((double)budget->bytes - (double)budget->held - (double)working, 0);
 }
 
-static bool measure_rates(const moe_recruit *recruit, const moe_machine *machine, size_t budget,
+static bool measure_rates(const moe_rank_info *rank_info, const moe_machine *machine, size_t budget,
                           moe_capacity *mine, moe_fault *fault) {
     moe_trial trial = {
-        .method = recruit->settings->io, .read_bytes = EXPERT_BYTES, .seconds = PROBE_SECONDS};
+        .method = rank_info->settings->io, .read_bytes = EXPERT_BYTES, .seconds = PROBE_SECONDS};
     if (!moe_trial_open(&trial, moe_min(PROBE_BYTES, budget / 4), fault))
         return false;
     moe_rates rates;
     moe_measure_processor(machine, &trial, &rates);
-    bool ok = moe_measure_disk(recruit->model->checkpoint, &trial, &mine->disk_rate, fault);
+    bool ok = moe_measure_disk(rank_info->model->checkpoint, &trial, &mine->disk_rate, fault);
     moe_trial_close(&trial);
     // A byte holds about two weights.
     mine->speed = 1 / (1 / rates.memory + 2 / rates.multiply_adds);
@@ -125,7 +125,7 @@ static bool measure_rates(const moe_recruit *recruit, const moe_machine *machine
 }
 
 static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe_fault *fault) {
-    const moe_settings *settings = self->recruit->settings;
+    const moe_settings *settings = self->rank_info->settings;
     moe_machine machine;
     if (moe_machine_open(&machine, settings, fault)) {
         moe_budget budgets[MOE_TIERS];
@@ -133,7 +133,7 @@ static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe
         *mine = (moe_capacity){self->offers[self->rank].fixed, room_in(&budgets[MOE_TIER_HOST]),
                                room_in(&budgets[MOE_TIER_DEVICE]), PLAIN_SPEED, PLAIN_DISK_RATE};
         if (rates_too)
-            measure_rates(self->recruit, &machine, budgets[MOE_TIER_HOST].bytes, mine, fault);
+            measure_rates(self->rank_info, &machine, budgets[MOE_TIER_HOST].bytes, mine, fault);
     }
     moe_machine_close(&machine);
     return !moe_failed(fault);
@@ -171,11 +171,11 @@ static bool announce(const meeting *self, void *bytes, size_t size, moe_fault *f
 
 // Other cuts would void the prompt cache on disk, so with one a measured split is kept.
 static bool choose_ranges(const meeting *self, moe_fault *fault) {
-    const moe_recruit *recruit = self->recruit;
+    const moe_rank_info *rank_info = self->rank_info;
     uint64_t key = XXH3_64bits(self->offers, self->ranks * sizeof *self->offers);
-    bool large = moe_weight_bytes(recruit->model, recruit->bits) >= WORTH_MEASURING;
-    bool kept = !self->rank && large && recruit->settings->prompt_cache == MOE_CACHE_ON_DISK;
-    bool recalled = kept && moe_split_recall(key, self->layers, self->ranks, self->ranges);
+    bool large = moe_weight_bytes(rank_info->model, rank_info->bits) >= WORTH_MEASURING;
+    bool kept = !self->rank && large && rank_info->settings->prompt_cache == MOE_CACHE_ON_DISK;
+    bool recalled = kept && moe_split_remembered(key, self->layers, self->ranks, self->ranges);
     if (!announce(self, &recalled, sizeof recalled, fault) || recalled)
         return !moe_failed(fault);
     moe_capacity mine;
@@ -183,7 +183,7 @@ static bool choose_ranges(const meeting *self, moe_fault *fault) {
         !moe_ring_gather(self->ring, &mine, sizeof mine, self->capacities, fault) || self->rank)
         return !moe_failed(fault);
     even_out(self);
-    if (!moe_balance(recruit->model, recruit->bits, self->capacities, self->ranks, self->ranges,
+    if (!moe_balance(rank_info->model, rank_info->bits, self->capacities, self->ranks, self->ranges,
                      fault))
         return false;
     if (kept)
@@ -200,14 +200,14 @@ static bool meet(const meeting *self, moe_fault *fault) {
            announce(self, self->ranges, self->ranks * sizeof *self->ranges, fault);
 }
 
-bool moe_muster(const moe_recruit *recruit, moe_layer_range *mine, moe_fault *fault) {
-    moe_ring *ring = recruit->settings->ring;
+bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_fault *fault) {
+    moe_ring *ring = rank_info->settings->ring;
     size_t ranks = moe_ring_size(ring);
-    meeting self = {recruit,
+    meeting self = {rank_info,
                     ring,
                     moe_ring_rank(ring),
                     ranks,
-                    recruit->model->architecture.layers,
+                    rank_info->model->architecture.layers,
                     calloc(ranks, sizeof *self.offers),
                     calloc(ranks, sizeof *self.capacities),
                     calloc(ranks, sizeof *self.ranges)};

@@ -10,8 +10,8 @@ typedef struct {
     // When the model is being packed: to what width, and any layers that are there already.
     size_t bits;
     moe_layer_range begun;
-} moe_recruit;
+} moe_rank_info;
 
 // Every rank calls it. Rank 0 alone judges, so the others wait for one that has failed to abandon
 // the ring.
-bool moe_muster(const moe_recruit *recruit, moe_layer_range *mine, moe_fault *fault);
+bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_fault *fault);

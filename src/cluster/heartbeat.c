@@ -12,9 +12,10 @@ static const double TICK = 0.1, LEAVING_TICK = 0.002, LAST_WORDS = 0.5;
 // A longer gap means that this process itself stood still, which says nothing of the others.
 static const double LONGEST_TICK = 0.5;
 
-enum { SIGNS_PER_PATIENCE = 10, PATIENCES_PER_LAYER = 10 };
+enum { BEATS_PER_TIMEOUT = 10, PATIENCES_PER_LAYER = 10 };
 
-static const moe_sign_kind KINDS[] = {MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_FAREWELL};
+static const moe_heartbeat_kind KINDS[] = {MOE_HEARTBEAT_ALIVE, MOE_HEARTBEAT_LEAVING,
+                                           MOE_HEARTBEAT_FAREWELL};
 
 void moe_ring_nap(moe_ring *ring, double seconds) {
     pthread_mutex_unlock(&ring->lock);
@@ -22,14 +23,15 @@ void moe_ring_nap(moe_ring *ring, double seconds) {
     pthread_mutex_lock(&ring->lock);
 }
 
-static void break_ring(moe_ring *ring, const moe_sign *sign) {
+static void break_ring(moe_ring *ring, const moe_heartbeat *beat) {
     if (moe_ring_is_broken(ring))
         return;
-    ring->broken = *sign;
+    ring->broken = *beat;
     for (size_t rank = 0; rank < ring->size; rank++) {
         moe_peer *peer = &ring->peers[rank];
-        peer->being_told = rank != ring->rank && !ring->mpi->send(rank, MOE_TAG_SIGN, &ring->broken,
-                                                                  sizeof(moe_sign), &peer->telling);
+        peer->being_told =
+            rank != ring->rank && !ring->mpi->send(rank, MOE_TAG_HEARTBEAT, &ring->broken,
+                                                   sizeof(moe_heartbeat), &peer->telling);
     }
     // The lock is kept, so that no caller frees what a transfer under way may still touch.
     double end = moe_now() + LAST_WORDS;
@@ -40,11 +42,11 @@ static void break_ring(moe_ring *ring, const moe_sign *sign) {
 
 static void accuse(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *joint,
                    const char *what) {
-    moe_sign sign = {MOE_SIGN_BROKEN, .lost = rank == ring->rank ? SIZE_MAX : rank};
+    moe_heartbeat beat = {MOE_HEARTBEAT_BROKEN, .lost = rank == ring->rank ? SIZE_MAX : rank};
     const char *host = ring->peers[rank].host;
-    moe_fail(&sign.why, kind, "rank %zu (%s)%s%s", rank, *host ? host : "not yet heard", joint,
+    moe_fail(&beat.why, kind, "rank %zu (%s)%s%s", rank, *host ? host : "not yet heard", joint,
              what);
-    break_ring(ring, &sign);
+    break_ring(ring, &beat);
 }
 
 void moe_ring_give_up(moe_ring *ring, const moe_fault *why) {
@@ -71,9 +73,9 @@ bool moe_ring_check(moe_ring *ring, size_t rank, int code) {
 
 static bool listen_to(moe_ring *ring, size_t rank) {
     moe_peer *peer = &ring->peers[rank];
-    return moe_ring_check(
-        ring, rank,
-        ring->mpi->receive(rank, MOE_TAG_SIGN, &peer->heard, sizeof peer->heard, &peer->hearing));
+    return moe_ring_check(ring, rank,
+                          ring->mpi->receive(rank, MOE_TAG_HEARTBEAT, &peer->heard,
+                                             sizeof peer->heard, &peer->hearing));
 }
 
 static void hear(moe_ring *ring, size_t rank, double elapsed) {
@@ -81,9 +83,9 @@ static void hear(moe_ring *ring, size_t rank, double elapsed) {
     peer->silence += elapsed;
     for (bool done; moe_ring_check(ring, rank, ring->mpi->test(&peer->hearing, &done)) && done;) {
         peer->silence = 0;
-        peer->left = peer->heard.kind != MOE_SIGN_ALIVE;
-        peer->gone = peer->heard.kind == MOE_SIGN_FAREWELL;
-        if (peer->heard.kind == MOE_SIGN_BROKEN) {
+        peer->left = peer->heard.kind != MOE_HEARTBEAT_ALIVE;
+        peer->gone = peer->heard.kind == MOE_HEARTBEAT_FAREWELL;
+        if (peer->heard.kind == MOE_HEARTBEAT_BROKEN) {
             ring->broken = peer->heard; // its sender has told the others
             ring->broken.why.message[sizeof ring->broken.why.message - 1] = '\0';
             return;
@@ -101,19 +103,19 @@ static void hear(moe_ring *ring, size_t rank, double elapsed) {
     }
 }
 
-static void tell(moe_ring *ring, size_t rank, moe_sign_kind kind, bool due) {
+static void tell(moe_ring *ring, size_t rank, moe_heartbeat_kind kind, bool due) {
     moe_peer *peer = &ring->peers[rank];
     bool done = true;
     if (peer->being_told && !moe_ring_check(ring, rank, ring->mpi->test(&peer->telling, &done)))
         return;
     peer->being_told = !done;
-    if (!done || (kind == peer->told && (!due || kind == MOE_SIGN_FAREWELL)))
+    if (!done || (kind == peer->told && (!due || kind == MOE_HEARTBEAT_FAREWELL)))
         return;
     peer->being_told = true;
     peer->told = kind;
     moe_ring_check(
         ring, rank,
-        ring->mpi->send(rank, MOE_TAG_SIGN, &KINDS[kind], sizeof *KINDS, &peer->telling));
+        ring->mpi->send(rank, MOE_TAG_HEARTBEAT, &KINDS[kind], sizeof *KINDS, &peer->telling));
 }
 
 static void watch_own_work(moe_ring *ring, double elapsed) {
@@ -129,20 +131,22 @@ static void watch_own_work(moe_ring *ring, double elapsed) {
     moe_ring_blame(ring, ring->rank, what);
 }
 
-static moe_sign_kind own_sign(const moe_ring *ring) {
+static moe_heartbeat_kind own_beat(const moe_ring *ring) {
     bool all_left = true;
     for (size_t rank = 0; rank < ring->size; rank++)
         all_left &= rank == ring->rank || ring->peers[rank].left;
-    return !ring->leaving ? MOE_SIGN_ALIVE : all_left ? MOE_SIGN_FAREWELL : MOE_SIGN_LEAVING;
+    return !ring->leaving ? MOE_HEARTBEAT_ALIVE
+           : all_left     ? MOE_HEARTBEAT_FAREWELL
+                          : MOE_HEARTBEAT_LEAVING;
 }
 
 // Until the ring breaks, or all have said farewell.
 static void keep(moe_ring *ring) {
-    for (double last = moe_now(), next_sign = last;;) {
+    for (double last = moe_now(), next_beat = last;;) {
         double now = moe_now();
         watch_own_work(ring, fmin(now - last, LONGEST_TICK));
-        moe_sign_kind kind = own_sign(ring);
-        bool due = now >= next_sign, over = kind == MOE_SIGN_FAREWELL;
+        moe_heartbeat_kind kind = own_beat(ring);
+        bool due = now >= next_beat, over = kind == MOE_HEARTBEAT_FAREWELL;
         for (size_t rank = 0; rank < ring->size; rank++) {
             const moe_peer *peer = &ring->peers[rank];
             if (rank == ring->rank)
@@ -157,7 +161,7 @@ static void keep(moe_ring *ring) {
             return;
         // Another rank may have been given less patience.
         if (due)
-            next_sign = now + fmin(ring->options.patience / SIGNS_PER_PATIENCE, 1);
+            next_beat = now + fmin(ring->options.patience / BEATS_PER_TIMEOUT, 1);
         last = now;
         moe_ring_nap(ring, ring->leaving ? LEAVING_TICK : TICK);
     }
@@ -181,18 +185,18 @@ static void open_ears(moe_ring *ring, int start_code) {
         ok = rank == ring->rank || listen_to(ring, rank);
 }
 
-void *moe_keeper_run(void *context) {
+void *moe_heartbeat_run(void *context) {
     moe_ring *ring = context;
     int code = ring->mpi->start(&ring->rank, &ring->size);
     pthread_mutex_lock(&ring->lock);
     open_ears(ring, code);
-    ring->phase = MOE_KEEPER_KEEPING;
+    ring->phase = MOE_HEARTBEAT_KEEPING;
     if (!moe_ring_is_broken(ring))
         keep(ring);
     bool broken = moe_ring_is_broken(ring);
     if (!broken)
         ring->mpi->cancel(&ring->length_transfer);
-    ring->phase = MOE_KEEPER_ENDING;
+    ring->phase = MOE_HEARTBEAT_ENDING;
     moe_ring_options options = ring->options;
     pthread_mutex_unlock(&ring->lock);
     if (!broken)
@@ -200,7 +204,7 @@ void *moe_keeper_run(void *context) {
     else if (options.lost)
         options.lost(options.user, &ring->broken.why, ring->rank == (ring->broken.lost == 0));
     pthread_mutex_lock(&ring->lock);
-    ring->phase = MOE_KEEPER_GONE;
+    ring->phase = MOE_HEARTBEAT_GONE;
     pthread_mutex_unlock(&ring->lock);
     return NULL;
 }

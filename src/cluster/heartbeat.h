@@ -8,26 +8,31 @@
 #include "cluster/ring.h"
 #include "cluster/transport.h"
 
-enum { MOE_TAG_SIGN, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
+enum { MOE_TAG_HEARTBEAT, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
 
 // A rank that is leaving still gives signs of life. Its farewell follows once all are leaving, and
 // is the last, so that MPI ends with no message under way.
-typedef enum { MOE_SIGN_ALIVE, MOE_SIGN_LEAVING, MOE_SIGN_FAREWELL, MOE_SIGN_BROKEN } moe_sign_kind;
+typedef enum {
+    MOE_HEARTBEAT_ALIVE,
+    MOE_HEARTBEAT_LEAVING,
+    MOE_HEARTBEAT_FAREWELL,
+    MOE_HEARTBEAT_BROKEN
+} moe_heartbeat_kind;
 
 typedef struct {
-    moe_sign_kind kind;
+    moe_heartbeat_kind kind;
     // The rest is sent only with the last.
     moe_fault why;
     size_t lost; // the rank, or SIZE_MAX if one gave up
-} moe_sign;
+} moe_heartbeat;
 
 typedef struct {
     char host[MOE_HOST_BYTES];
     double silence; // seconds
     bool left, gone;
-    moe_sign heard;
-    moe_transfer hearing, telling;
-    moe_sign_kind told;
+    moe_heartbeat heard;
+    moe_transport_request hearing, telling;
+    moe_heartbeat_kind told;
     bool being_told;
 } moe_peer;
 
@@ -36,23 +41,28 @@ struct moe_ring {
     moe_ring_options options;
     size_t rank, size;
     size_t on_host, on_cores;
-    pthread_t keeper;
+    pthread_t heartbeat;
 
     pthread_mutex_t lock; // over all that follows, and every call of MPI
-    enum { MOE_KEEPER_STARTING, MOE_KEEPER_KEEPING, MOE_KEEPER_ENDING, MOE_KEEPER_GONE } phase;
+    enum {
+        MOE_HEARTBEAT_STARTING,
+        MOE_HEARTBEAT_KEEPING,
+        MOE_HEARTBEAT_ENDING,
+        MOE_HEARTBEAT_GONE
+    } phase;
     bool leaving, at_work;
     double standstill; // seconds at work since the last progress
     moe_peer *peers;   // by rank
     // Once it is broken MPI is never called again, since it may hold on to memory that is gone.
-    moe_sign broken;
+    moe_heartbeat broken;
 
     uint64_t length; // of the next message
-    moe_transfer length_transfer;
-    moe_transfer *sends;
+    moe_transport_request length_transfer;
+    moe_transport_request *sends;
     size_t send_capacity;
 };
 
-void *moe_keeper_run(void *ring);
+void *moe_heartbeat_run(void *ring);
 
 // The rest needs the lock.
 

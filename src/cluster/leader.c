@@ -3,48 +3,48 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct moe_lead {
+struct moe_leader {
     moe_engine *engine;
     moe_fault broken;
     moe_meter elsewhere;
-    moe_flight *flights; // in the air, oldest first
-    moe_order_part parts[MOE_MAX_SEQUENCES];
+    moe_microbatch *microbatches; // in the air, oldest first
+    moe_message_part parts[MOE_MAX_SEQUENCES];
     int32_t *tokens; // a step's
 
     // The order that is waited for, and where its results go.
-    moe_order *asked;
+    moe_message *asked;
     moe_fault *asker_fault;
     const moe_step_hooks *hooks;
     moe_sink *state_sink;
     void *state_context;
 };
 
-static void land(moe_lead *self, const moe_fault *trouble) {
-    moe_flight *flight = self->flights;
-    self->flights = flight->next;
-    flight->landed = true;
-    flight->torn = moe_failed(trouble);
-    if (flight->torn && !moe_failed(&flight->fault))
-        flight->fault = *trouble;
+static void land(moe_leader *self, const moe_fault *trouble) {
+    moe_microbatch *microbatch = self->microbatches;
+    self->microbatches = microbatch->next;
+    microbatch->landed = true;
+    microbatch->torn = moe_failed(trouble);
+    if (microbatch->torn && !moe_failed(&microbatch->fault))
+        microbatch->fault = *trouble;
 }
 
-static bool take_result(moe_lead *self, const moe_order *result) {
+static bool take_result(moe_leader *self, const moe_message *result) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
-    const moe_step_hooks *hooks = self->flights ? &self->flights->hooks : self->hooks;
-    moe_fault *fault = self->flights ? &self->flights->fault : self->asker_fault;
+    const moe_step_hooks *hooks = self->microbatches ? &self->microbatches->hooks : self->hooks;
+    moe_fault *fault = self->microbatches ? &self->microbatches->fault : self->asker_fault;
     if (result->kind == MOE_RESULT_STATE) {
         char bytes[MOE_STATE_PIECE];
-        if (!moe_order_take(engine->ring, result, 0, bytes, sizeof bytes, &self->broken))
+        if (!moe_message_take(engine->ring, result, 0, bytes, sizeof bytes, &self->broken))
             return false;
         if (!moe_failed(fault))
             self->state_sink(self->state_context, bytes, result->load_bytes[0], fault);
         return true;
     }
-    if (!moe_order_take(engine->ring, result, 0, engine->logits, shape->vocabulary * sizeof(float),
-                        &self->broken) ||
-        !moe_order_take(engine->ring, result, 1, engine->hidden, shape->hidden * sizeof(float),
-                        &self->broken))
+    if (!moe_message_take(engine->ring, result, 0, engine->logits,
+                          shape->vocabulary * sizeof(float), &self->broken) ||
+        !moe_message_take(engine->ring, result, 1, engine->hidden, shape->hidden * sizeof(float),
+                          &self->broken))
         return false;
     if (moe_failed(fault))
         return true;
@@ -56,70 +56,70 @@ static bool take_result(moe_lead *self, const moe_order *result) {
 }
 
 static bool arrived(void *context, moe_fault *broken) {
-    moe_lead *self = context;
-    moe_order order;
+    moe_leader *self = context;
+    moe_message message;
     moe_fault trouble;
-    if (!moe_order_receive(self->engine->ring, &order, &trouble, broken))
+    if (!moe_message_receive(self->engine->ring, &message, &trouble, broken))
         return false;
-    if (order.kind >= MOE_RESULT_CHOICE)
-        return take_result(self, &order);
-    if (order.kind == MOE_ORDER_STEP) {
-        moe_meter_add(&self->elsewhere, &order.spent);
+    if (message.kind >= MOE_RESULT_CHOICE)
+        return take_result(self, &message);
+    if (message.kind == MOE_MESSAGE_STEP) {
+        moe_meter_add(&self->elsewhere, &message.spent);
         land(self, &trouble);
         return true;
     }
-    *self->asked = order;
+    *self->asked = message;
     self->asked = NULL;
-    if (order.failed && !moe_failed(self->asker_fault))
+    if (message.failed && !moe_failed(self->asker_fault))
         *self->asker_fault = trouble;
     return true;
 }
 
-void moe_lead_listen(moe_lead *lead) {
-    if (!moe_failed(&lead->broken) && arrived(lead, &lead->broken))
+void moe_leader_listen(moe_leader *leader) {
+    if (!moe_failed(&leader->broken) && arrived(leader, &leader->broken))
         return;
-    while (lead->flights)
-        land(lead, &lead->broken);
+    while (leader->microbatches)
+        land(leader, &leader->broken);
 }
 
-bool moe_lead_idle(const moe_lead *lead) {
-    return !lead->flights;
+bool moe_leader_idle(const moe_leader *leader) {
+    return !leader->microbatches;
 }
 
-const moe_meter *moe_lead_spent(const moe_lead *lead) {
-    return &lead->elsewhere;
+const moe_meter *moe_leader_spent(const moe_leader *leader) {
+    return &leader->elsewhere;
 }
 
-static void send(moe_lead *self, const moe_order *order, const void *const *loads) {
+static void send(moe_leader *self, const moe_message *message, const void *const *loads) {
     if (!moe_failed(&self->broken))
-        moe_order_send(self->engine->ring, order, loads, NULL, &(moe_ring_meanwhile){arrived, self},
-                       &self->broken);
+        moe_message_send(self->engine->ring, message, loads, NULL,
+                         &(moe_ring_meanwhile){arrived, self}, &self->broken);
 }
 
-void moe_lead_tell(moe_lead *lead, const moe_order *order, const void *load) {
-    send(lead, order, (const void *[MOE_ORDER_LOADS]){load});
+void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *load) {
+    send(leader, message, (const void *[MOE_MESSAGE_PAYLOADS]){load});
 }
 
-bool moe_lead_ask(moe_lead *lead, moe_order *order, const void *load, moe_fault *fault) {
-    moe_order sent;
-    memcpy(&sent, order, sizeof sent);
-    lead->asked = order;
-    lead->asker_fault = fault;
-    moe_lead_tell(lead, &sent, load);
-    while (lead->asked && !moe_failed(&lead->broken))
-        moe_lead_listen(lead);
-    if (lead->asked && !moe_failed(fault))
-        *fault = lead->broken;
-    lead->asked = NULL;
-    lead->asker_fault = NULL;
+bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *load, moe_fault *fault) {
+    moe_message sent;
+    memcpy(&sent, message, sizeof sent);
+    leader->asked = message;
+    leader->asker_fault = fault;
+    moe_leader_tell(leader, &sent, load);
+    while (leader->asked && !moe_failed(&leader->broken))
+        moe_leader_listen(leader);
+    if (leader->asked && !moe_failed(fault))
+        *fault = leader->broken;
+    leader->asked = NULL;
+    leader->asker_fault = NULL;
     return !moe_failed(fault);
 }
 
-void moe_lead_step(moe_lead *lead, moe_flight *flight) {
+void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
     size_t rows = 0;
-    for (size_t i = 0; i < flight->count; rows += flight->parts[i++].count) {
-        const moe_step_part *part = &flight->parts[i];
-        moe_order_part *sent = &lead->parts[i];
+    for (size_t i = 0; i < microbatch->count; rows += microbatch->parts[i++].count) {
+        const moe_step_part *part = &microbatch->parts[i];
+        moe_message_part *sent = &leader->parts[i];
         sent->sequence = (uintptr_t)part->sequence;
         sent->length = part->sequence->length - part->count;
         sent->count = part->count;
@@ -127,72 +127,74 @@ void moe_lead_step(moe_lead *lead, moe_flight *flight) {
         sent->chooses = part->choosing;
         if (part->choosing)
             sent->choosing = *part->choosing;
-        memcpy(lead->tokens + rows, part->tokens, part->count * sizeof(int32_t));
+        memcpy(leader->tokens + rows, part->tokens, part->count * sizeof(int32_t));
     }
-    moe_flight **end = &lead->flights;
+    moe_microbatch **end = &leader->microbatches;
     while (*end)
         end = &(*end)->next;
-    *end = flight;
-    flight->next = NULL;
-    flight->landed = false;
+    *end = microbatch;
+    microbatch->next = NULL;
+    microbatch->landed = false;
 
-    moe_order order;
-    moe_order_init(&order, MOE_ORDER_STEP, NULL);
-    order.flag = flight->hooks.hidden;
-    order.load_bytes[0] = flight->count * sizeof *lead->parts;
-    order.load_bytes[1] = rows * sizeof(int32_t);
-    order.load_bytes[2] = rows * moe_flow_width(&lead->engine->model->architecture) * sizeof(float);
-    send(lead, &order, (const void *[]){lead->parts, lead->tokens, lead->engine->residual});
+    moe_message message;
+    moe_message_init(&message, MOE_MESSAGE_STEP, NULL);
+    message.flag = microbatch->hooks.hidden;
+    message.load_bytes[0] = microbatch->count * sizeof *leader->parts;
+    message.load_bytes[1] = rows * sizeof(int32_t);
+    message.load_bytes[2] =
+        rows * moe_hidden_states_width(&leader->engine->model->architecture) * sizeof(float);
+    send(leader, &message,
+         (const void *[]){leader->parts, leader->tokens, leader->engine->residual});
 }
 
-bool moe_lead_project(moe_lead *lead, const float *hidden, size_t first, size_t count,
-                      const moe_step_hooks *hooks, moe_fault *fault) {
-    moe_order order;
-    moe_order_init(&order, MOE_ORDER_PROJECT, NULL);
-    order.flag = hooks->hidden;
-    order.length = first;
-    order.count = count;
-    order.load_bytes[0] = count * lead->engine->model->architecture.hidden * sizeof(float);
+bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
+                        const moe_step_hooks *hooks, moe_fault *fault) {
+    moe_message message;
+    moe_message_init(&message, MOE_MESSAGE_PROJECT, NULL);
+    message.flag = hooks->hidden;
+    message.length = first;
+    message.count = count;
+    message.load_bytes[0] = count * leader->engine->model->architecture.hidden * sizeof(float);
     // The sink may write where `hidden` lies, and can be called before the sending is over.
-    memcpy(lead->engine->residual, hidden, order.load_bytes[0]);
-    lead->hooks = hooks;
-    return moe_lead_ask(lead, &order, lead->engine->residual, fault);
+    memcpy(leader->engine->residual, hidden, message.load_bytes[0]);
+    leader->hooks = hooks;
+    return moe_leader_ask(leader, &message, leader->engine->residual, fault);
 }
 
-bool moe_lead_visit(moe_lead *lead, const moe_sequence *sequence, moe_sink *sink, void *context,
-                    moe_fault *fault) {
-    moe_order order;
-    moe_order_init(&order, MOE_ORDER_VISIT, sequence);
-    lead->state_sink = sink;
-    lead->state_context = context;
-    return moe_lead_ask(lead, &order, NULL, fault);
+bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
+                      void *context, moe_fault *fault) {
+    moe_message message;
+    moe_message_init(&message, MOE_MESSAGE_VISIT, sequence);
+    leader->state_sink = sink;
+    leader->state_context = context;
+    return moe_leader_ask(leader, &message, NULL, fault);
 }
 
-moe_lead *moe_lead_open(moe_engine *engine, moe_fault *fault) {
-    moe_lead *lead = calloc(1, sizeof *lead);
-    if (!lead || !(lead->tokens = calloc(engine->plan.chunk, sizeof(int32_t)))) {
-        free(lead);
+moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault) {
+    moe_leader *leader = calloc(1, sizeof *leader);
+    if (!leader || !(leader->tokens = calloc(engine->plan.chunk, sizeof(int32_t)))) {
+        free(leader);
         moe_fail_memory(fault);
         return NULL;
     }
-    lead->engine = engine;
-    moe_order hello;
-    moe_order_init(&hello, MOE_ORDER_HELLO, NULL);
+    leader->engine = engine;
+    moe_message hello;
+    moe_message_init(&hello, MOE_MESSAGE_HELLO, NULL);
     hello.traits = engine->traits;
-    if (!moe_lead_ask(lead, &hello, NULL, fault)) {
-        moe_lead_close(lead);
+    if (!moe_leader_ask(leader, &hello, NULL, fault)) {
+        moe_leader_close(leader);
         return NULL;
     }
     engine->traits = hello.traits;
-    return lead;
+    return leader;
 }
 
-void moe_lead_close(moe_lead *lead) {
-    if (!lead)
+void moe_leader_close(moe_leader *leader) {
+    if (!leader)
         return;
-    moe_order stop;
-    moe_order_init(&stop, MOE_ORDER_STOP, NULL);
-    moe_lead_tell(lead, &stop, NULL);
-    free(lead->tokens);
-    free(lead);
+    moe_message stop;
+    moe_message_init(&stop, MOE_MESSAGE_STOP, NULL);
+    moe_leader_tell(leader, &stop, NULL);
+    free(leader->tokens);
+    free(leader);
 }

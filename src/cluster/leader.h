@@ -4,27 +4,27 @@
 #include "cluster/protocol.h"
 #include "runtime/step/pipeline.h"
 
-typedef struct moe_lead moe_lead;
+typedef struct moe_leader moe_leader;
 
 // Greets the other ranks, and makes engine->traits those of the whole cluster.
-moe_lead *moe_lead_open(moe_engine *engine, moe_fault *fault);
+moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault);
 // Sends the other ranks home. Takes NULL.
-void moe_lead_close(moe_lead *lead);
+void moe_leader_close(moe_leader *leader);
 
 // An order that has no answer. `load` may be NULL, here and below.
-void moe_lead_tell(moe_lead *lead, const moe_order *order, const void *load);
+void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *load);
 // Waits until the order has come back, in place; every flight lands meanwhile.
-bool moe_lead_ask(moe_lead *lead, moe_order *order, const void *load, moe_fault *fault);
+bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *load, moe_fault *fault);
 
 // Passes on a step that this rank has just run.
-void moe_lead_step(moe_lead *lead, moe_flight *flight);
+void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch);
 // Deals with the next thing that the last rank says.
-void moe_lead_listen(moe_lead *lead);
-bool moe_lead_idle(const moe_lead *lead);
+void moe_leader_listen(moe_leader *leader);
+bool moe_leader_idle(const moe_leader *leader);
 // By the other ranks, on the steps that have landed.
-const moe_meter *moe_lead_spent(const moe_lead *lead);
+const moe_meter *moe_leader_spent(const moe_leader *leader);
 
-bool moe_lead_project(moe_lead *lead, const float *hidden, size_t first, size_t count,
-                      const moe_step_hooks *hooks, moe_fault *fault);
-bool moe_lead_visit(moe_lead *lead, const moe_sequence *sequence, moe_sink *sink, void *context,
-                    moe_fault *fault);
+bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
+                        const moe_step_hooks *hooks, moe_fault *fault);
+bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
+                      void *context, moe_fault *fault);

@@ -44,11 +44,11 @@ static bool outlast(moe_ring *ring, int phase, double seconds) {
 }
 
 // Signals stay with the caller's threads, since MPI's threads inherit the keeper's mask.
-static bool start_keeper(moe_ring *ring) {
+static bool start_heartbeat(moe_ring *ring) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&ring->keeper, NULL, moe_keeper_run, ring) == 0;
+    bool started = pthread_create(&ring->heartbeat, NULL, moe_heartbeat_run, ring) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
 }
@@ -101,13 +101,13 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     moe_ring *ring = malloc(sizeof *ring);
     if (ring)
         *ring = (moe_ring){mpi, *options, .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!ring || !start_keeper(ring)) {
+    if (!ring || !start_heartbeat(ring)) {
         free(ring);
         moe_fail_memory(fault);
         return NULL;
     }
     double limit = options->patience + START_GRACE;
-    if (!outlast(ring, MOE_KEEPER_STARTING, limit)) {
+    if (!outlast(ring, MOE_HEARTBEAT_STARTING, limit)) {
         // MPI's start cannot be called off, so the keeper is left with the ring.
         moe_fail(fault, MOE_FAULT_NETWORK,
                  "not every rank has started within %.0f seconds; give each of them --cluster",
@@ -116,7 +116,7 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
         ring->options.lost = NULL;
         ring->leaving = true;
         pthread_mutex_unlock(&ring->lock);
-        pthread_detach(ring->keeper);
+        pthread_detach(ring->heartbeat);
         return NULL;
     }
     if (greet(ring, cores, fault))
@@ -132,12 +132,12 @@ void moe_ring_leave(moe_ring *ring) {
     ring->leaving = true;
     pthread_mutex_unlock(&ring->lock);
     // The others may be at work for long, but MPI's end waits even for a rank that has died.
-    outlast(ring, MOE_KEEPER_KEEPING, INFINITY);
-    if (!outlast(ring, MOE_KEEPER_ENDING, ring->options.patience)) {
-        pthread_detach(ring->keeper);
+    outlast(ring, MOE_HEARTBEAT_KEEPING, INFINITY);
+    if (!outlast(ring, MOE_HEARTBEAT_ENDING, ring->options.patience)) {
+        pthread_detach(ring->heartbeat);
         return;
     }
-    pthread_join(ring->keeper, NULL);
+    pthread_join(ring->heartbeat, NULL);
     free(ring->peers);
     free(ring->sends);
     free(ring);

@@ -2,20 +2,21 @@
 
 #include <string.h>
 
-void moe_order_init(moe_order *order, moe_order_kind kind, const moe_sequence *sequence) {
-    memset(order, 0, sizeof *order);
-    order->kind = kind;
-    order->sequence = (uintptr_t)sequence;
-    order->length = sequence ? sequence->length : 0;
+void moe_message_init(moe_message *message, moe_message_kind kind, const moe_sequence *sequence) {
+    memset(message, 0, sizeof *message);
+    message->kind = kind;
+    message->sequence = (uintptr_t)sequence;
+    message->length = sequence ? sequence->length : 0;
 }
 
-bool moe_order_send(moe_ring *ring, const moe_order *order, const void *const *loads,
-                    const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
-                    moe_fault *fault) {
-    bool sent = moe_ring_send(ring, order, sizeof *order, meanwhile, fault) &&
-                (!order->failed || moe_ring_send(ring, trouble, sizeof *trouble, meanwhile, fault));
-    for (size_t i = 0; sent && loads && i < MOE_ORDER_LOADS && order->load_bytes[i]; i++)
-        sent = moe_ring_send(ring, loads[i], order->load_bytes[i], meanwhile, fault);
+bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *loads,
+                      const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
+                      moe_fault *fault) {
+    bool sent =
+        moe_ring_send(ring, message, sizeof *message, meanwhile, fault) &&
+        (!message->failed || moe_ring_send(ring, trouble, sizeof *trouble, meanwhile, fault));
+    for (size_t i = 0; sent && loads && i < MOE_MESSAGE_PAYLOADS && message->load_bytes[i]; i++)
+        sent = moe_ring_send(ring, loads[i], message->load_bytes[i], meanwhile, fault);
     return sent;
 }
 
@@ -29,13 +30,15 @@ static bool receive(moe_ring *ring, void *to, size_t capacity, size_t expected, 
                      moe_ring_rank(ring), count, expected));
 }
 
-bool moe_order_receive(moe_ring *ring, moe_order *order, moe_fault *trouble, moe_fault *fault) {
+bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *trouble,
+                         moe_fault *fault) {
     trouble->kind = MOE_FAULT_NONE;
-    return receive(ring, order, sizeof *order, sizeof *order, fault) &&
-           (!order->failed || receive(ring, trouble, sizeof *trouble, sizeof *trouble, fault));
+    return receive(ring, message, sizeof *message, sizeof *message, fault) &&
+           (!message->failed || receive(ring, trouble, sizeof *trouble, sizeof *trouble, fault));
 }
 
-bool moe_order_take(moe_ring *ring, const moe_order *order, size_t load, void *to, size_t capacity,
-                    moe_fault *fault) {
-    return !order->load_bytes[load] || receive(ring, to, capacity, order->load_bytes[load], fault);
+bool moe_message_take(moe_ring *ring, const moe_message *message, size_t load, void *to,
+                      size_t capacity, moe_fault *fault) {
+    return !message->load_bytes[load] ||
+           receive(ring, to, capacity, message->load_bytes[load], fault);
 }

@@ -26,20 +26,20 @@ static size_t previous_of(const moe_ring *ring) {
     return (ring->rank + ring->size - 1) % ring->size;
 }
 
-static bool is_done(moe_ring *ring, size_t rank, moe_transfer *transfer) {
+static bool is_done(moe_ring *ring, size_t rank, moe_transport_request *transfer) {
     bool done = false;
     return !moe_ring_is_broken(ring) &&
            moe_ring_check(ring, rank, ring->mpi->test(transfer, &done)) && done;
 }
 
 static bool post_send(moe_ring *ring, size_t rank, int tag, const void *bytes, size_t count,
-                      moe_transfer *transfer) {
+                      moe_transport_request *transfer) {
     return !moe_ring_is_broken(ring) &&
            moe_ring_check(ring, rank, ring->mpi->send(rank, tag, bytes, count, transfer));
 }
 
 static bool post_receive(moe_ring *ring, size_t rank, int tag, void *bytes, size_t count,
-                         moe_transfer *transfer) {
+                         moe_transport_request *transfer) {
     return !moe_ring_is_broken(ring) &&
            moe_ring_check(ring, rank, ring->mpi->receive(rank, tag, bytes, count, transfer));
 }
@@ -53,7 +53,7 @@ static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_faul
 }
 
 // What a rank sent before it left may still be on its way, so it is given time to arrive.
-static bool await(moe_ring *ring, size_t rank, moe_transfer *transfer,
+static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
                   const moe_ring_meanwhile *meanwhile, moe_fault *fault) {
     double since = moe_now(), last_present = since;
     while (!is_done(ring, rank, transfer)) {
@@ -131,7 +131,7 @@ bool moe_ring_receive(moe_ring *ring, void *bytes, size_t capacity, size_t *coun
     size_t piece = piece_of(length), pieces = moe_ceil_div(length, piece);
     ok = ok && post_receive(ring, previous, MOE_TAG_LENGTH, &ring->length, sizeof ring->length,
                             &ring->length_transfer);
-    moe_transfer transfers[PIECES_ASKED];
+    moe_transport_request transfers[PIECES_ASKED];
     for (size_t asked = 0, done = 0; ok && done < pieces; done++) {
         for (; ok && asked < moe_min(pieces, done + PIECES_ASKED); asked++)
             ok = post_receive(ring, previous, MOE_TAG_PIECE, (char *)bytes + asked * piece,

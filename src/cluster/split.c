@@ -80,7 +80,7 @@ static char *path_of(uint64_t key) {
     return moe_user_cache_path(name);
 }
 
-bool moe_split_recall(uint64_t key, size_t layers, size_t ranks, moe_layer_range *ranges) {
+bool moe_split_remembered(uint64_t key, size_t layers, size_t ranks, moe_layer_range *ranges) {
     char *path = path_of(key);
     moe_buffer text = {0};
     moe_fault ignored = {0};

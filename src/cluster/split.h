@@ -10,5 +10,5 @@ moe_layer_range *moe_split_parse(const char *text, size_t layers, size_t *ranks,
 bool moe_split_check(const moe_layer_range *ranges, size_t ranks, size_t layers, moe_fault *fault);
 
 // A split that was measured is kept in the user's cache. Failing to find or keep one is no fault.
-bool moe_split_recall(uint64_t key, size_t layers, size_t ranks, moe_layer_range *ranges);
+bool moe_split_remembered(uint64_t key, size_t layers, size_t ranks, moe_layer_range *ranges);
 void moe_split_remember(uint64_t key, const moe_layer_range *ranges, size_t ranks);

@@ -13,7 +13,7 @@
 typedef union {
     void *pointer;
     int number;
-} moe_transfer;
+} moe_transport_request;
 
 // Only `start` and `finish` wait, and one thread calls both. The others may come from any thread,
 // one at a time. Each returns 0, or a code for `explain`.
@@ -22,11 +22,13 @@ typedef struct {
     bool (*bound_unasked)(size_t cores); // to so few, by the launcher
     int (*start)(size_t *rank, size_t *size);
     int (*finish)(void);
-    int (*send)(size_t rank, int tag, const void *bytes, size_t count, moe_transfer *transfer);
-    int (*receive)(size_t rank, int tag, void *bytes, size_t count, moe_transfer *transfer);
+    int (*send)(size_t rank, int tag, const void *bytes, size_t count,
+                moe_transport_request *transfer);
+    int (*receive)(size_t rank, int tag, void *bytes, size_t count,
+                   moe_transport_request *transfer);
     // A transfer that is done stays so.
-    int (*test)(moe_transfer *transfer, bool *done);
-    int (*cancel)(moe_transfer *transfer);
+    int (*test)(moe_transport_request *transfer, bool *done);
+    int (*cancel)(moe_transport_request *transfer);
     const char *(*explain)(int code);
 } moe_transport;
 

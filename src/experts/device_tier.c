@@ -11,7 +11,7 @@ moe_slot *moe_device_stage(moe_device_tier *tier, moe_slot *from) {
     moe_slot *to = moe_slots_claim(&tier->slots, key, tier->layer_bytes[key / experts]);
     if (!to)
         return NULL;
-    const moe_stored_expert *expert = &tier->shelves[key / experts].experts[key % experts];
+    const moe_stored_expert *expert = &tier->expert_locations[key / experts].experts[key % experts];
     moe_expert_layout host = moe_host_layout(expert, NULL, NULL),
                       device = moe_device_layout(expert);
     for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
@@ -23,7 +23,7 @@ moe_slot *moe_device_stage(moe_device_tier *tier, moe_slot *from) {
                                    from->memory + host.offset[m][plane], bytes};
         }
     tier->after = moe_max(tier->after, to->last_use);
-    to->guessed = false;
+    to->prefetched = false;
     *source_at(tier, tier->source_count++) = (moe_pinned_source){.from = from, .to = to};
     tier->staged++;
     return to;
@@ -33,8 +33,7 @@ void moe_device_send(moe_device_tier *tier) {
     if (!tier->staged)
         return;
     moe_backend *backend = tier->backend;
-    tier->latest =
-        backend->link->upload(backend, tier->transfers, tier->transfer_count, tier->after);
+    tier->latest = backend->io->upload(backend, tier->transfers, tier->transfer_count, tier->after);
     for (; tier->staged; tier->staged--) {
         moe_pinned_source *sent = source_at(tier, tier->source_count - tier->staged);
         sent->upload = sent->to->arrival = tier->latest;
@@ -49,7 +48,7 @@ bool moe_device_reap(moe_device_tier *tier, bool wait) {
         const moe_pinned_source *oldest = source_at(tier, 0);
         // A failed device answers false even after waiting; its error surfaces at the join.
         if (oldest->upload != done &&
-            !tier->backend->link->uploaded(tier->backend, oldest->upload, wait) && !wait)
+            !tier->backend->io->uploaded(tier->backend, oldest->upload, wait) && !wait)
             break;
         done = oldest->upload;
         oldest->from->leases--;

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     moe_slots slots;
     moe_backend *backend;
-    const moe_shelf *shelves;
+    const moe_expert_locations *expert_locations;
     const size_t *layer_bytes;
 
     // The batch being put together.

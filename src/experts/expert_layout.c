@@ -73,11 +73,12 @@ moe_expert moe_expert_at(const moe_stored_expert *expert, const moe_expert_layou
     return (moe_expert){matrices[MOE_GATE], matrices[MOE_UP], matrices[MOE_DOWN]};
 }
 
-void moe_slot_sizes(const moe_shelf *shelves, size_t layers, bool device, size_t *bytes) {
+void moe_slot_sizes(const moe_expert_locations *expert_locations, size_t layers, bool device,
+                    size_t *bytes) {
     for (size_t layer = 0; layer < layers; layer++) {
         bytes[layer] = 0;
-        for (size_t e = 0; e < shelves[layer].count; e++) {
-            const moe_stored_expert *expert = &shelves[layer].experts[e];
+        for (size_t e = 0; e < expert_locations[layer].count; e++) {
+            const moe_stored_expert *expert = &expert_locations[layer].experts[e];
             moe_expert_layout layout =
                 device ? moe_device_layout(expert) : moe_host_layout(expert, NULL, NULL);
             bytes[layer] = moe_max(bytes[layer], layout.bytes);

@@ -21,4 +21,5 @@ moe_expert moe_expert_at(const moe_stored_expert *expert, const moe_expert_layou
                          const char *memory);
 
 // The slot size for each layer; 0 for a dense one.
-void moe_slot_sizes(const moe_shelf *shelves, size_t layers, bool device, size_t *bytes);
+void moe_slot_sizes(const moe_expert_locations *expert_locations, size_t layers, bool device,
+                    size_t *bytes);

@@ -12,4 +12,4 @@ typedef struct {
 typedef struct {
     moe_stored_expert *experts;
     size_t count; // 0 in a dense layer
-} moe_shelf;
+} moe_expert_locations;

@@ -11,16 +11,16 @@ enum { STARTING_BYTES = 64 << 20, STARTING_LAYERS = 3 };
 // That holds below one in so many experts. A larger cache would soon miss what it did not keep.
 enum { SMALL_SHARE = 3 };
 
-bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *shelves,
-                   const moe_slot_plan *plan, void *memory, const moe_usage *usage,
-                   moe_fault *fault) {
+bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
+                   const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
+                   void *memory, const moe_usage *usage, moe_fault *fault) {
     tier->reader = reader;
-    tier->shelves = shelves;
+    tier->expert_locations = expert_locations;
     tier->layer_bytes = plan->layer_bytes;
-    tier->picks = plan->picks;
+    tier->top_k = plan->top_k;
     size_t experts = 0;
     for (size_t layer = 0; layer < plan->layers; layer++)
-        experts += shelves[layer].count;
+        experts += expert_locations[layer].count;
     tier->small = SMALL_SHARE * moe_slots_count(plan).slots < experts;
     for (size_t i = 0; i < MOE_MAX_WINDOW; i++) {
         tier->loads[i].next = tier->spare;
@@ -31,7 +31,7 @@ bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *she
 
 static moe_slot *claim(moe_host_tier *tier, size_t key, size_t bytes) {
     moe_slots *slots = &tier->slots;
-    bool started = slots->reach >= moe_max(STARTING_BYTES / bytes, STARTING_LAYERS * tier->picks);
+    bool started = slots->reach >= moe_max(STARTING_BYTES / bytes, STARTING_LAYERS * tier->top_k);
     bool slow = tier->touched_bytes <= SLOW_BYTES_A_SECOND * tier->touch_seconds;
     slots->sparing =
         tier->small && started && (slow || moe_now() - tier->last_touch < LATELY_SECONDS);
@@ -40,29 +40,29 @@ static moe_slot *claim(moe_host_tier *tier, size_t key, size_t bytes) {
 
 moe_slot *moe_host_load(moe_host_tier *tier, size_t key, bool urgent) {
     size_t layer = key / tier->slots.usage->experts, id = key % tier->slots.usage->experts;
-    moe_load *load = tier->spare;
+    moe_expert_read *load = tier->spare;
     moe_slot *slot = load ? claim(tier, key, tier->layer_bytes[layer]) : NULL;
     if (!slot)
         return NULL;
     slot->leases++; // the read's own
     slot->loading = true;
-    slot->guessed = !urgent;
+    slot->prefetched = !urgent;
 
     tier->spare = load->next;
-    moe_load **end = &tier->active;
+    moe_expert_read **end = &tier->active;
     while (*end)
         end = &(*end)->next;
     *end = load;
     load->next = NULL;
     load->slot = slot;
     load->cancelled = false;
-    moe_host_layout(&tier->shelves[layer].experts[id], &load->read, slot->memory);
+    moe_host_layout(&tier->expert_locations[layer].experts[id], &load->read, slot->memory);
     moe_reader_submit(tier->reader, &load->read, urgent);
     return slot;
 }
 
-static moe_load *load_of(const moe_host_tier *tier, const moe_slot *slot) {
-    moe_load *load = tier->active;
+static moe_expert_read *load_of(const moe_host_tier *tier, const moe_slot *slot) {
+    moe_expert_read *load = tier->active;
     while (load->slot != slot)
         load = load->next;
     return load;
@@ -73,7 +73,7 @@ void moe_host_hurry(moe_host_tier *tier, const moe_slot *slot) {
 }
 
 void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
-    moe_load *load = load_of(tier, slot);
+    moe_expert_read *load = load_of(tier, slot);
     if (moe_reader_cancel(tier->reader, &load->read)) {
         load->cancelled = true;
         moe_slots_vacate(&tier->slots, slot);
@@ -81,7 +81,7 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
 }
 
 void moe_host_reap(moe_host_tier *tier, moe_fault *fault) {
-    for (moe_load **link = &tier->active, *load; (load = *link);) {
+    for (moe_expert_read **link = &tier->active, *load; (load = *link);) {
         if (!moe_read_done(&load->read)) {
             link = &load->next;
             continue;
@@ -100,7 +100,7 @@ void moe_host_reap(moe_host_tier *tier, moe_fault *fault) {
 static bool touch_ahead(moe_host_tier *tier) {
     static const double KEPT = 0.9;
     moe_slots *slots = &tier->slots;
-    size_t end = moe_min(slots->usable, slots->reach + moe_slots_window(slots, tier->picks));
+    size_t end = moe_min(slots->usable, slots->reach + moe_slots_window(slots, tier->top_k));
     for (; tier->touching < end && slots->slots[tier->touching].touched; tier->touching++)
         tier->touching_done = 0;
     if (tier->touching >= end)
@@ -118,11 +118,11 @@ static bool touch_ahead(moe_host_tier *tier) {
 }
 
 static bool await_read(moe_host_tier *tier) {
-    moe_load *first = tier->active;
+    moe_expert_read *first = tier->active;
     if (!first)
         return false;
     // A wrong guess that is still landing matters only when nothing else can free a slot.
-    for (moe_load *load = first; load; load = load->next)
+    for (moe_expert_read *load = first; load; load = load->next)
         if (load->read.urgent) {
             first = load;
             break;
@@ -137,7 +137,7 @@ bool moe_host_wait(moe_host_tier *tier) {
 }
 
 void moe_host_settle(moe_host_tier *tier) {
-    for (moe_load *load = tier->active; load; load = load->next)
+    for (moe_expert_read *load = tier->active; load; load = load->next)
         moe_host_cancel(tier, load->slot);
     moe_fault unwanted = {0};
     while (await_read(tier))

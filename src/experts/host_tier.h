@@ -4,34 +4,34 @@
 #include "experts/expert_layout.h"
 #include "experts/slots.h"
 
-typedef struct moe_load {
+typedef struct moe_expert_read {
     moe_read read;
     moe_slot *slot;
     bool cancelled;
-    struct moe_load *next;
-} moe_load;
+    struct moe_expert_read *next;
+} moe_expert_read;
 
 typedef struct {
     moe_slots slots;
     moe_reader *reader;
-    const moe_shelf *shelves;
+    const moe_expert_locations *expert_locations;
     const size_t *layer_bytes;
-    size_t picks;
+    size_t top_k;
     bool small; // beside the model
 
     size_t touching, touching_done;      // the first untouched slot, and how far into it
     double touched_bytes, touch_seconds; // lately
     double last_touch;
 
-    moe_load loads[MOE_MAX_WINDOW];
-    moe_load *active; // oldest first
-    moe_load *spare;
+    moe_expert_read loads[MOE_MAX_WINDOW];
+    moe_expert_read *active; // oldest first
+    moe_expert_read *spare;
 } moe_host_tier;
 
 // The shelves, the plan's sizes and the usage must outlive the tier.
-bool moe_host_init(moe_host_tier *tier, moe_reader *reader, const moe_shelf *shelves,
-                   const moe_slot_plan *plan, void *memory, const moe_usage *usage,
-                   moe_fault *fault);
+bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
+                   const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
+                   void *memory, const moe_usage *usage, moe_fault *fault);
 
 // Starts reading an expert that has no slot. The slot comes with a lease for the caller, and is
 // `loading` until a `reap` finds it done. NULL when there is no room just now.

@@ -8,15 +8,15 @@
 typedef enum { MOE_CPU_EXPERTS_AUTO, MOE_CPU_EXPERTS_OFF, MOE_CPU_EXPERTS_ALL } moe_cpu_experts;
 
 // The most rows of a step that is divided, and of those the most for an expert on the CPU.
-enum { MOE_DIVIDED_ROWS = 32, MOE_DIVIDED_TOKENS = 8 };
+enum { MOE_OFFLOADED_ROWS = 32, MOE_OFFLOADED_TOKENS = 8 };
 
 typedef struct {
     moe_cpu_experts mode;
 
     // Estimates.
-    double bus_pace, cpu_pace; // for each byte
-    double lead;               // from the CPU's being given work to its starting
-    double gap;                // from the end of a layer's experts to the next request
+    double bus_seconds_per_byte, cpu_seconds_per_byte; // for each byte
+    double lead; // from the CPU's being given work to its starting
+    double gap;  // from the end of a layer's experts to the next request
 
     double bus_free; // when the uploads so far will have landed
     double done;     // when this layer's experts will be at hand; 0 outside a divided layer
@@ -29,22 +29,23 @@ typedef struct {
 
     double saved;  // for trying a CPU that seems too slow
     size_t trials; // still to make
-} moe_division;
+} moe_offload_policy;
 
 // A request begins, and its last expert has been taken, though perhaps not yet `landed`.
-void moe_division_open(moe_division *division, double now, double bus_pace, bool bus_idle);
-void moe_division_close(moe_division *division, double now, bool landed);
+void moe_offload_open(moe_offload_policy *offload, double now, double bus_seconds_per_byte,
+                      bool bus_idle);
+void moe_offload_close(moe_offload_policy *offload, double now, bool landed);
 // What follows is not the next layer.
-void moe_division_pause(moe_division *division);
+void moe_offload_pause(moe_offload_policy *offload);
 
 // Whether the CPU takes an expert that `tokens` rows picked. If not, it is for the bus.
-bool moe_division_offer(moe_division *division, double now, size_t bytes, size_t tokens);
-void moe_division_upload(moe_division *division, double now, size_t bytes, bool guessed);
+bool moe_offload_offer(moe_offload_policy *offload, double now, size_t bytes, size_t tokens);
+void moe_offload_upload(moe_offload_policy *offload, double now, size_t bytes, bool prefetched);
 // Whether the first of `left` guesses for the next layer would land before the CPU had run them
 // all. One that is `doubtful` may only fill time in which the bus would be idle.
-bool moe_division_uploads_guess(const moe_division *division, double now, size_t bytes, size_t left,
-                                bool doubtful);
+bool moe_offload_uploads_prefetch(const moe_offload_policy *offload, double now, size_t bytes,
+                                  size_t left, bool doubtful);
 
 // Around the CPU's work on all that it has taken, which may begin in several batches.
-void moe_division_cpu_begins(moe_division *division, double now);
-void moe_division_cpu_ends(moe_division *division, double now);
+void moe_offload_cpu_begins(moe_offload_policy *offload, double now);
+void moe_offload_cpu_ends(moe_offload_policy *offload, double now);

@@ -17,31 +17,31 @@ typedef struct {
     bool for_cpu; // it will not be uploaded
 } claim;
 
-struct moe_store {
+struct moe_expert_cache {
     moe_usage usage;
     moe_host_tier host;
     moe_device_tier device;
     moe_placements *placements;
-    size_t picks, trunk_layers;
+    size_t top_k, trunk_layers;
 
     // The request, in the order served: [0, released) hold nothing any more, [batch, taken) were
     // handed out by the last take, and [taken, wanted) are still to come.
     claim *claims;
     size_t released, batch, taken, wanted;
-    bool on_device, divided;
-    moe_division division;
+    bool on_device, offloaded;
+    moe_offload_policy offload;
     moe_ticket awaited; // the last upload that any batch has needed
 
-    claim *guesses; // [0, guesses_begun) have been dealt with
-    size_t guess_count, guesses_begun;
+    claim *prefetches; // [0, prefetches_begun) have been dealt with
+    size_t prefetch_count, prefetches_begun;
     float wrong_uploads; // their share of the latest guesses that were uploaded
 
     size_t fresh_slots;
-    moe_store_counts counts;
+    moe_expert_cache_counts counts;
 };
 
-static inline moe_slot *find_on_device(const moe_store *store, size_t key) {
-    return store->device.backend ? moe_slots_find(&store->device.slots, key) : NULL;
+static inline moe_slot *find_on_device(const moe_expert_cache *expert_cache, size_t key) {
+    return expert_cache->device.backend ? moe_slots_find(&expert_cache->device.slots, key) : NULL;
 }
 
 static inline moe_slot *lease(moe_slot *slot) {
@@ -50,38 +50,42 @@ static inline moe_slot *lease(moe_slot *slot) {
     return slot;
 }
 
-static inline void forget_host(moe_store *store, claim *held) {
-    store->fresh_slots -= held->fresh;
+static inline void forget_host(moe_expert_cache *expert_cache, claim *held) {
+    expert_cache->fresh_slots -= held->fresh;
     held->fresh = false;
     held->host = NULL;
 }
 
-static inline void release(moe_store *store, claim *held) {
+static inline void release(moe_expert_cache *expert_cache, claim *held) {
     if (held->host)
         held->host->leases--;
     if (held->device)
         held->device->leases--;
     held->device = NULL;
-    forget_host(store, held);
+    forget_host(expert_cache, held);
 }
 
 static inline bool in_host_memory(const claim *wanted) {
     return wanted->host && !wanted->host->loading;
 }
 
-static inline const moe_stored_expert *expert_of(const moe_store *store, size_t key) {
-    return &store->host.shelves[key / store->usage.experts].experts[key % store->usage.experts];
+static inline const moe_stored_expert *expert_of(const moe_expert_cache *expert_cache, size_t key) {
+    return &expert_cache->host.expert_locations[key / expert_cache->usage.experts]
+                .experts[key % expert_cache->usage.experts];
 }
 
 // Moves the claims that pass `test` to the end of the batch, and keeps the rest in order.
-static inline size_t gather(moe_store *store, bool (*test)(moe_store *, claim *), size_t most) {
-    for (size_t i = store->taken; i < store->wanted && store->taken - store->batch < most; i++) {
-        if (!test(store, &store->claims[i]))
+static inline size_t gather(moe_expert_cache *expert_cache,
+                            bool (*test)(moe_expert_cache *, claim *), size_t most) {
+    for (size_t i = expert_cache->taken;
+         i < expert_cache->wanted && expert_cache->taken - expert_cache->batch < most; i++) {
+        if (!test(expert_cache, &expert_cache->claims[i]))
             continue;
-        claim passed = store->claims[i];
-        memmove(&store->claims[store->taken + 1], &store->claims[store->taken],
-                (i - store->taken) * sizeof passed);
-        store->claims[store->taken++] = passed;
+        claim passed = expert_cache->claims[i];
+        memmove(&expert_cache->claims[expert_cache->taken + 1],
+                &expert_cache->claims[expert_cache->taken],
+                (i - expert_cache->taken) * sizeof passed);
+        expert_cache->claims[expert_cache->taken++] = passed;
     }
-    return store->taken - store->batch;
+    return expert_cache->taken - expert_cache->batch;
 }

@@ -8,20 +8,20 @@
 typedef struct {
     bool alike; // its experts have one encoding, and so one layout
     moe_expert first;
-} placed_layer;
+} resident_layer;
 
 typedef struct {
-    size_t layer, rows, picks;
+    size_t layer, rows, top_k;
 } visit;
 
 struct moe_placements {
     moe_device_tier *tier;
-    size_t layers, experts, most_picks;
-    placed_layer *layer;
+    size_t layers, experts, most_selected;
+    resident_layer *layer;
     int32_t *sent; // [layers, experts]: the slots that the device's table names
 
-    int64_t *shifts, *device_shifts; // [experts], [layers, experts]
-    moe_pick *log, *device_log;      // [layers, most_picks], filled from the start
+    int64_t *shifts, *device_shifts;       // [experts], [layers, experts]
+    moe_selected_expert *log, *device_log; // [layers, most_selected], filled from the start
     size_t device_bytes, logged;
     visit *visits; // [layers]
     size_t visit_count;
@@ -35,41 +35,42 @@ static bool same_form(const moe_matrix *a, const moe_matrix *b) {
            a->has_factor == b->has_factor;
 }
 
-static bool all_alike(const moe_shelf *shelf) {
-    for (size_t e = 1; e < shelf->count; e++)
+static bool all_alike(const moe_expert_locations *locations) {
+    for (size_t e = 1; e < locations->count; e++)
         for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
-            if (!same_form(&shelf->experts[e].matrix[m].matrix, &shelf->experts->matrix[m].matrix))
+            if (!same_form(&locations->experts[e].matrix[m].matrix,
+                           &locations->experts->matrix[m].matrix))
                 return false;
-    return shelf->count > 0;
+    return locations->count > 0;
 }
 
 moe_placements *moe_placements_create(moe_device_tier *tier) {
     moe_backend *backend = tier->backend;
     moe_placements *self =
-        backend && backend->link->placed_experts ? calloc(1, sizeof *self) : NULL;
+        backend && backend->io->resident_experts ? calloc(1, sizeof *self) : NULL;
     if (!self)
         return NULL;
     size_t layers = tier->slots.usage->layers, experts = tier->slots.usage->experts;
     // Each pick reads its expert for itself, which pays until most are picked twice.
-    size_t most_picks = moe_min(2 * experts, MOE_MAX_PLACED_PICKS), keys = layers * experts;
-    *self = (moe_placements){tier, layers, experts, most_picks,
-                             .device_bytes = (keys + layers * most_picks) * sizeof(int64_t)};
-    _Static_assert(sizeof(moe_pick) == sizeof(int64_t), "the two tables share a block");
+    size_t most_selected = moe_min(2 * experts, MOE_MAX_RESIDENT_SELECTED), keys = layers * experts;
+    *self = (moe_placements){tier, layers, experts, most_selected,
+                             .device_bytes = (keys + layers * most_selected) * sizeof(int64_t)};
+    _Static_assert(sizeof(moe_selected_expert) == sizeof(int64_t), "the two tables share a block");
     if (!(self->layer = moe_arena_alloc(&self->arena, layers, sizeof *self->layer)) ||
         !(self->sent = moe_arena_alloc(&self->arena, keys, sizeof *self->sent)) ||
         !(self->shifts = moe_arena_alloc(&self->arena, experts, sizeof *self->shifts)) ||
-        !(self->log = moe_arena_alloc(&self->arena, layers * most_picks, sizeof *self->log)) ||
+        !(self->log = moe_arena_alloc(&self->arena, layers * most_selected, sizeof *self->log)) ||
         !(self->visits = moe_arena_alloc(&self->arena, layers, sizeof *self->visits)) ||
         !(self->counts = moe_arena_alloc(&self->arena, experts, sizeof *self->counts)) ||
         !(self->device_shifts = backend->ops->allocate(backend, self->device_bytes))) {
         moe_placements_destroy(self);
         return NULL;
     }
-    self->device_log = (moe_pick *)(self->device_shifts + keys);
+    self->device_log = (moe_selected_expert *)(self->device_shifts + keys);
     for (size_t key = 0; key < keys; key++)
         self->sent[key] = MOE_NO_KEY;
     for (size_t layer = 0; layer < layers; layer++)
-        self->layer[layer].alike = all_alike(&tier->shelves[layer]);
+        self->layer[layer].alike = all_alike(&tier->expert_locations[layer]);
     return self;
 }
 
@@ -85,36 +86,36 @@ void moe_placements_destroy(moe_placements *self) {
 
 static void send_table(moe_placements *self, size_t layer) {
     const moe_device_tier *tier = self->tier;
-    const moe_shelf *shelf = &tier->shelves[layer];
+    const moe_expert_locations *locations = &tier->expert_locations[layer];
     size_t first_key = layer * self->experts;
     const char *first = moe_slots_find(&tier->slots, first_key)->memory;
-    for (size_t e = 0; e < shelf->count; e++) {
+    for (size_t e = 0; e < locations->count; e++) {
         self->sent[first_key + e] = tier->slots.by_key[first_key + e];
         self->shifts[e] = moe_slots_find(&tier->slots, first_key + e)->memory - first;
     }
-    moe_expert_layout layout = moe_device_layout(shelf->experts);
-    self->layer[layer].first = moe_expert_at(shelf->experts, &layout, first);
+    moe_expert_layout layout = moe_device_layout(locations->experts);
+    self->layer[layer].first = moe_expert_at(locations->experts, &layout, first);
     tier->backend->ops->write(tier->backend, self->device_shifts + first_key, self->shifts,
-                              shelf->count * sizeof *self->shifts);
+                              locations->count * sizeof *self->shifts);
 }
 
-bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t picks,
-                         moe_placed *placed) {
-    if (!self || !self->layer[layer].alike || rows * picks > self->most_picks ||
+bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t top_k,
+                         moe_resident_experts *resident) {
+    if (!self || !self->layer[layer].alike || rows * top_k > self->most_selected ||
         self->visit_count == self->layers)
         return false;
     const moe_device_tier *tier = self->tier;
-    size_t count = tier->shelves[layer].count, first_key = layer * self->experts;
+    size_t count = tier->expert_locations[layer].count, first_key = layer * self->experts;
     if (tier->slots.held[layer] != count)
         return false;
     if (memcmp(self->sent + first_key, tier->slots.by_key + first_key, count * sizeof(int32_t)) !=
         0)
         send_table(self, layer);
-    tier->backend->link->await(tier->backend, tier->latest);
-    *placed = (moe_placed){self->device_log + self->logged, &self->layer[layer].first,
-                           self->device_shifts + first_key};
-    self->visits[self->visit_count++] = (visit){layer, rows, picks};
-    self->logged += rows * picks;
+    tier->backend->io->await(tier->backend, tier->latest);
+    *resident = (moe_resident_experts){self->device_log + self->logged, &self->layer[layer].first,
+                                       self->device_shifts + first_key};
+    self->visits[self->visit_count++] = (visit){layer, rows, top_k};
+    self->logged += rows * top_k;
     return true;
 }
 
@@ -123,11 +124,11 @@ size_t moe_placements_settle(moe_placements *self, moe_usage *usage) {
         return 0;
     moe_backend *backend = self->tier->backend;
     backend->ops->read(backend, self->log, self->device_log, self->logged * sizeof *self->log);
-    const moe_pick *pick = self->log;
+    const moe_selected_expert *pick = self->log;
     size_t picked = 0;
     for (const visit *next = self->visits; next < self->visits + self->visit_count; next++) {
         memset(self->counts, 0, self->experts * sizeof *self->counts);
-        for (size_t i = 0; i < next->rows * next->picks; i++, pick++)
+        for (size_t i = 0; i < next->rows * next->top_k; i++, pick++)
             if (pick->expert < self->experts) // after a failure, the log may hold anything
                 picked += !self->counts[pick->expert]++;
         moe_usage_record(usage, next->layer, self->counts, next->rows);

@@ -11,13 +11,13 @@ static moe_slot_count deal(const moe_slot_plan *plan, moe_slot *slots, char *mem
         if (plan->layer_bytes[layer] > plan->layer_bytes[largest])
             largest = layer;
     moe_slot_count dealt = {0};
-    for (size_t turn = 0; turn < plan->picks + plan->layers * plan->experts; turn++) {
-        bool early = turn < plan->picks;
-        size_t layer = early ? largest : (turn - plan->picks) % plan->layers;
+    for (size_t turn = 0; turn < plan->top_k + plan->layers * plan->experts; turn++) {
+        bool early = turn < plan->top_k;
+        size_t layer = early ? largest : (turn - plan->top_k) % plan->layers;
         size_t bytes = plan->layer_bytes[layer];
-        size_t expert = early ? turn : (turn - plan->picks) / plan->layers;
+        size_t expert = early ? turn : (turn - plan->top_k) / plan->layers;
         bool absent = layer + plan->head_layers >= plan->layers && expert >= plan->head_experts;
-        if (!bytes || (!early && (absent || (layer == largest && expert < plan->picks))))
+        if (!bytes || (!early && (absent || (layer == largest && expert < plan->top_k))))
             continue;
         if (dealt.slots == plan->most_slots || bytes > plan->room - dealt.bytes)
             return dealt;
@@ -153,6 +153,6 @@ void moe_slots_resize(moe_slots *slots, const void *end) {
         slots->usable++;
 }
 
-size_t moe_slots_window(const moe_slots *slots, size_t picks) {
-    return moe_min(moe_max(slots->usable / 4, 2 * picks), MOE_MAX_WINDOW);
+size_t moe_slots_window(const moe_slots *slots, size_t top_k) {
+    return moe_min(moe_max(slots->usable / 4, 2 * top_k), MOE_MAX_WINDOW);
 }

@@ -7,7 +7,7 @@
 // How a block of memory is cut into slots.
 typedef struct {
     const size_t *layer_bytes; // of one expert of each layer; 0 where the tier holds none
-    size_t layers, experts, picks;
+    size_t layers, experts, top_k;
     size_t most_slots;
     size_t room;                      // bytes
     size_t head_layers, head_experts; // the last layers are a draft head's, which may have fewer
@@ -29,7 +29,7 @@ typedef struct {
     uint32_t leases; // while it has any, it keeps its expert
     bool loading;
     bool touched;        // its pages have been written to
-    bool guessed;        // read on a guess, and not yet picked
+    bool prefetched;     // read on a guess, and not yet picked
     moe_ticket last_use; // on a device, the ops that may still read it
     moe_ticket arrival;  // and the upload that fills it
 } moe_slot;
@@ -80,6 +80,6 @@ void moe_slots_resize(moe_slots *slots, const void *end);
 
 // The most slots that one step should have in transit: enough to keep the disk or the bus busy,
 // and few enough that a prefill, which wants every expert once, leaves the rest in place.
-size_t moe_slots_window(const moe_slots *slots, size_t picks);
+size_t moe_slots_window(const moe_slots *slots, size_t top_k);
 
 enum { MOE_MAX_WINDOW = 256 };

@@ -4,10 +4,10 @@
 
 #include "experts/requests.h"
 
-bool moe_feed_suits_cpu(const moe_stored_expert *expert);
+bool moe_upload_suits_cpu(const moe_stored_expert *expert);
 
 // The next batch, of what is at hand; perhaps empty.
-size_t moe_feed_gather(moe_store *store);
+size_t moe_upload_gather(moe_expert_cache *expert_cache);
 // Once the batch's ops have been issued: if more are to come, and if not.
-void moe_feed_retire(moe_store *store);
-void moe_feed_finish(moe_store *store);
+void moe_upload_retire(moe_expert_cache *expert_cache);
+void moe_upload_finish(moe_expert_cache *expert_cache);

@@ -72,7 +72,7 @@ static uint64_t end_of_first_run(const moe_tensor *tensor) {
 // Forks of llama.cpp give some such types other sizes, and the binder refuses them by name.
 static bool is_foreign_block(const moe_tensor *tensor) {
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
-    return dtype.values > 1 && dtype.encoding == MOE_ENCODINGS;
+    return dtype.values > 1 && dtype.encoding == MOE_QUANT_TYPES;
 }
 
 bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_fault *fault) {

@@ -50,7 +50,8 @@ typedef struct {
     size_t file_count;
     moe_tensor *tensors; // sorted by name
     size_t tensor_count;
-    const char *unread_head; // why a file that is named as a draft head was passed over, or NULL
+    const char
+        *unread_draft_head; // why a file that is named as a draft head was passed over, or NULL
     size_t file_capacity, tensor_capacity;
     moe_arena arena;
 } moe_checkpoint;

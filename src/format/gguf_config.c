@@ -83,14 +83,14 @@ static double trunk_layers(const translator *t) {
     return get(t, "block_count", NAN) - get(t, "nextn_predict_layers", 0);
 }
 
-static double head_width(const translator *t) {
+static double head_dim(const translator *t) {
     return get(t, "attention.key_length",
                get(t, "embedding_length", NAN) / get(t, "attention.head_count", NAN));
 }
 
 static void translate_attention(translator *t) {
-    double rotated = get(t, "rope.dimension_count", NAN) / head_width(t);
-    set(t, "head_dim", head_width(t));
+    double rotated = get(t, "rope.dimension_count", NAN) / head_dim(t);
+    set(t, "head_dim", head_dim(t));
     set(t, "num_key_value_heads",
         get(t, "attention.head_count_kv", get(t, "attention.head_count", NAN)));
     // Rounded up, since the reader multiplies it by the width and rounds down.
@@ -129,7 +129,7 @@ static void translate_granite(translator *t) {
     };
     translate_attention(t);
     rename_all(t, t->config, KEYS);
-    set(t, "attention_multiplier", get(t, "attention.scale", 1 / sqrt(head_width(t))));
+    set(t, "attention_multiplier", get(t, "attention.scale", 1 / sqrt(head_dim(t))));
     if (get(t, "expert_shared_feed_forward_length", 0) > 0)
         set_text(t, "model_type", "granitemoeshared");
 }
@@ -147,7 +147,7 @@ static void translate_deepseek(translator *t) {
     rename_all(t, t->config, KEYS);
     // Files with attn_k_b give the latent's widths under the plain keys.
     set(t, "qk_nope_head_dim",
-        get(t, "attention.key_length_mla", head_width(t)) - get(t, "rope.dimension_count", NAN));
+        get(t, "attention.key_length_mla", head_dim(t)) - get(t, "rope.dimension_count", NAN));
     set(t, "v_head_dim",
         get(t, "attention.value_length_mla", get(t, "attention.value_length", NAN)));
     set(t, "q_lora_rank", get(t, "attention.q_lora_rank", 0));

@@ -181,7 +181,7 @@ bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe
     if (reason->kind == MOE_FAULT_MEMORY ||
         (checkpoint->source->remote && reason->kind != MOE_FAULT_INPUT))
         return moe_fail(fault, reason->kind, "%s", reason->message);
-    checkpoint->unread_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
+    checkpoint->unread_draft_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
     return true;
 }
 

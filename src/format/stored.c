@@ -156,21 +156,21 @@ static bool place(const search *s, moe_plane plane, const moe_tensor *tensor, si
     return true;
 }
 
-static void set_encoding(moe_matrix *matrix, moe_encoding encoding, size_t bits, size_t group,
-                         moe_encoding scale_type) {
+static void set_encoding(moe_matrix *matrix, moe_quant_type encoding, size_t bits, size_t group,
+                         moe_quant_type scale_type) {
     matrix->encoding = encoding;
     matrix->bits = bits;
     matrix->group = group;
     matrix->scale_type = scale_type;
 }
 
-static bool is_float(moe_encoding encoding) {
+static bool is_float(moe_quant_type encoding) {
     return encoding == MOE_F32 || encoding == MOE_F16 || encoding == MOE_BF16;
 }
 
 // The scales' type and the two widths tell MLX's modes apart, so its config is not needed.
 static bool choose_mlx_mode(const search *s, const moe_tensor *scales, size_t bits, size_t group) {
-    moe_encoding scale_type = moe_dtype_named(scales->dtype).encoding;
+    moe_quant_type scale_type = moe_dtype_named(scales->dtype).encoding;
     bool bytes = has_dtype(scales, "U8");
     if (!bytes && !is_float(scale_type))
         return fail_dtype(s, scales);
@@ -235,7 +235,7 @@ static bool locate_fp8(const search *s) {
         return is_deepseek_layout(s->checkpoint) ? fail_missing(s, s->module, ".scale")
                                                  : fail_missing(s, s->weight->name, "_scale_inv");
     bool exponents = holds_exponents(scales);
-    moe_encoding scale_type = exponents ? MOE_E8M0 : moe_dtype_named(scales->dtype).encoding;
+    moe_quant_type scale_type = exponents ? MOE_E8M0 : moe_dtype_named(scales->dtype).encoding;
     if (!exponents && !is_float(scale_type))
         return fail_dtype(s, scales);
 
@@ -312,7 +312,7 @@ bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, siz
     if (has_dtype(weight, "F8_E4M3") && !checkpoint->gguf_tensors)
         return locate_fp8(&s);
     stored->matrix.encoding = moe_dtype_named(weight->dtype).encoding;
-    return stored->matrix.encoding == MOE_ENCODINGS || scale
+    return stored->matrix.encoding == MOE_QUANT_TYPES || scale
                ? fail_dtype(&s, weight)
                : place(&s, MOE_CODES, weight, rows, cols, false);
 }

@@ -9,17 +9,17 @@
 // For one token. It bounds the time that a schema can take from the other replies.
 enum { MAX_TRIMS = 256 };
 
-struct moe_guide {
+struct moe_matcher {
     moe_automaton automaton;
     moe_index state;
-    const moe_lexicon *lexicon;
+    const moe_token_trie *token_trie;
     const int32_t *stops;
     size_t stop_count;
     size_t trims;
     uint64_t *mask; // the one last made
 };
 
-_Static_assert(sizeof(moe_guide) + (128 << 10) <= MOE_GUIDE_BYTES,
+_Static_assert(sizeof(moe_matcher) + (128 << 10) <= MOE_MATCHER_BYTES,
                "a mask for a million tokens fits too");
 
 static bool fail_full(moe_fault *fault) {
@@ -28,50 +28,50 @@ static bool fail_full(moe_fault *fault) {
                     "its patterns and alternatives");
 }
 
-moe_guide *moe_guide_create(const moe_grammar *grammar, const moe_lexicon *lexicon,
-                            const int32_t *stops, size_t stop_count, moe_fault *fault) {
-    moe_guide *guide = calloc(1, sizeof *guide);
-    if (!guide) {
+moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *token_trie,
+                                const int32_t *stops, size_t stop_count, moe_fault *fault) {
+    moe_matcher *matcher = calloc(1, sizeof *matcher);
+    if (!matcher) {
         moe_fail_memory(fault);
         return NULL;
     }
-    guide->lexicon = lexicon;
-    guide->stops = stops;
-    guide->stop_count = stop_count;
-    guide->state = moe_automaton_start(&guide->automaton, grammar);
-    if (guide->state != MOE_STATE_UNKNOWN || fail_full(fault))
-        return guide;
-    moe_guide_destroy(guide);
+    matcher->token_trie = token_trie;
+    matcher->stops = stops;
+    matcher->stop_count = stop_count;
+    matcher->state = moe_automaton_start(&matcher->automaton, grammar);
+    if (matcher->state != MOE_STATE_UNKNOWN || fail_full(fault))
+        return matcher;
+    moe_matcher_destroy(matcher);
     return NULL;
 }
 
-void moe_guide_destroy(moe_guide *guide) {
-    if (guide)
-        free(guide->mask);
-    free(guide);
+void moe_matcher_destroy(moe_matcher *matcher) {
+    if (matcher)
+        free(matcher->mask);
+    free(matcher);
 }
 
 // For a move that found the automaton full. Only the guide's own state and the result stay valid.
-static moe_index move_afresh(moe_guide *guide, moe_index state, uint8_t byte, bool special) {
-    if (++guide->trims > MAX_TRIMS)
+static moe_index move_afresh(moe_matcher *matcher, moe_index state, uint8_t byte, bool special) {
+    if (++matcher->trims > MAX_TRIMS)
         return MOE_STATE_UNKNOWN;
-    moe_index kept[] = {guide->state, state};
-    moe_automaton_trim(&guide->automaton, kept);
-    guide->state = kept[0];
-    return moe_automaton_move(&guide->automaton, kept[1], byte, special);
+    moe_index kept[] = {matcher->state, state};
+    moe_automaton_trim(&matcher->automaton, kept);
+    matcher->state = kept[0];
+    return moe_automaton_move(&matcher->automaton, kept[1], byte, special);
 }
 
 // Takes a token's bytes from `from` on, as far as the grammar allows, and returns how far that is.
 // `after` holds the state after each count of bytes, or MOE_STATE_UNKNOWN where it was forgotten.
-static size_t walk_token(moe_guide *guide, moe_lexicon_entry token, size_t from,
+static size_t walk_token(moe_matcher *matcher, moe_token_trie_entry token, size_t from,
                          const uint8_t *bytes, moe_index *after) {
     moe_index state = after[from];
     for (; from < token.length; after[++from] = state, bytes++) {
-        state = moe_automaton_move(&guide->automaton, state, *bytes, token.special);
+        state = moe_automaton_move(&matcher->automaton, state, *bytes, token.special);
         if (state == MOE_STATE_UNKNOWN) {
-            state = move_afresh(guide, after[from], *bytes, token.special);
+            state = move_afresh(matcher, after[from], *bytes, token.special);
             memset(after, MOE_STATE_UNKNOWN, (from + 1) * sizeof *after);
-            after[0] = guide->state;
+            after[0] = matcher->state;
         }
         if (state <= MOE_STATE_DEAD)
             break;
@@ -79,21 +79,21 @@ static size_t walk_token(moe_guide *guide, moe_lexicon_entry token, size_t from,
     return from;
 }
 
-static void walk_tokens(moe_guide *guide, uint64_t *allowed) {
-    const moe_lexicon *lexicon = guide->lexicon;
-    const char *ending = lexicon->endings;
-    moe_index after[MOE_LONGEST_TOKEN + 1] = {guide->state};
+static void walk_tokens(moe_matcher *matcher, uint64_t *allowed) {
+    const moe_token_trie *token_trie = matcher->token_trie;
+    const char *ending = token_trie->endings;
+    moe_index after[MOE_LONGEST_TOKEN + 1] = {matcher->state};
     size_t good = 0; // bytes of the last token walked that the grammar took
-    for (size_t i = 0; i < lexicon->count; i++) {
-        moe_lexicon_entry token = lexicon->entries[i];
+    for (size_t i = 0; i < token_trie->count; i++) {
+        moe_token_trie_entry token = token_trie->entries[i];
         if (token.shared <= good) {
             size_t from = after[token.shared] == MOE_STATE_UNKNOWN ? 0 : token.shared;
             const char *bytes = from == token.shared
                                     ? ending
-                                    : lexicon->tokens.spell(lexicon->tokens.source, token.id,
-                                                            &(size_t){0}, &(bool){0});
-            good = walk_token(guide, token, from, (const uint8_t *)bytes, after);
-            if (guide->automaton.full)
+                                    : token_trie->tokens.spell(token_trie->tokens.source, token.id,
+                                                               &(size_t){0}, &(bool){0});
+            good = walk_token(matcher, token, from, (const uint8_t *)bytes, after);
+            if (matcher->automaton.full)
                 return;
             allowed[token.id / 64] |= (uint64_t)(good == token.length) << token.id % 64;
         }
@@ -101,31 +101,31 @@ static void walk_tokens(moe_guide *guide, uint64_t *allowed) {
     }
 }
 
-static const uint64_t *allowed_tokens(moe_guide *guide, size_t vocabulary) {
-    moe_automaton *a = &guide->automaton;
-    if (a->states[guide->state].mask)
-        return a->pool + a->states[guide->state].mask;
-    size_t words = moe_ceil_div(moe_max(vocabulary, guide->lexicon->tokens.count), 64);
-    free(guide->mask);
-    uint64_t *allowed = guide->mask = calloc(words, sizeof *allowed);
+static const uint64_t *allowed_tokens(moe_matcher *matcher, size_t vocabulary) {
+    moe_automaton *a = &matcher->automaton;
+    if (a->states[matcher->state].mask)
+        return a->pool + a->states[matcher->state].mask;
+    size_t words = moe_ceil_div(moe_max(vocabulary, matcher->token_trie->tokens.count), 64);
+    free(matcher->mask);
+    uint64_t *allowed = matcher->mask = calloc(words, sizeof *allowed);
     if (!allowed)
         return NULL;
-    guide->trims = 0;
-    walk_tokens(guide, allowed);
-    for (size_t i = 0; i < guide->stop_count; i++) {
-        size_t stop = (size_t)guide->stops[i];
+    matcher->trims = 0;
+    walk_tokens(matcher, allowed);
+    for (size_t i = 0; i < matcher->stop_count; i++) {
+        size_t stop = (size_t)matcher->stops[i];
         if (stop >= vocabulary)
             continue;
         allowed[stop / 64] &= ~((uint64_t)1 << stop % 64);
-        allowed[stop / 64] |= (uint64_t)a->states[guide->state].complete << stop % 64;
+        allowed[stop / 64] |= (uint64_t)a->states[matcher->state].complete << stop % 64;
     }
-    moe_automaton_keep_mask(a, guide->state, allowed, words);
+    moe_automaton_keep_mask(a, matcher->state, allowed, words);
     return allowed;
 }
 
-bool moe_guide_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault) {
-    moe_guide *guide = self;
-    const uint64_t *allowed = allowed_tokens(guide, vocabulary);
+bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault) {
+    moe_matcher *matcher = self;
+    const uint64_t *allowed = allowed_tokens(matcher, vocabulary);
     if (!allowed)
         return moe_fail_memory(fault);
     uint64_t any = 0;
@@ -136,26 +136,26 @@ bool moe_guide_mask(void *self, float *logits, size_t vocabulary, moe_fault *fau
         for (word ^= present; word; word &= word - 1)
             logits[first + (size_t)__builtin_ctzll(word)] = -INFINITY;
     }
-    return (!guide->automaton.full || fail_full(fault)) &&
+    return (!matcher->automaton.full || fail_full(fault)) &&
            (any || moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                             "the model has no token for a character that the schema needs"));
 }
 
-bool moe_guide_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
-    moe_guide *guide = self;
+bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
+    moe_matcher *matcher = self;
     size_t length;
     bool special;
-    const char *bytes =
-        guide->lexicon->tokens.spell(guide->lexicon->tokens.source, token, &length, &special);
-    guide->trims = 0;
+    const char *bytes = matcher->token_trie->tokens.spell(matcher->token_trie->tokens.source, token,
+                                                          &length, &special);
+    matcher->trims = 0;
     for (const uint8_t *byte = (const uint8_t *)bytes; length--; byte++) {
-        moe_index next = moe_automaton_move(&guide->automaton, guide->state, *byte, special);
+        moe_index next = moe_automaton_move(&matcher->automaton, matcher->state, *byte, special);
         if (next == MOE_STATE_UNKNOWN &&
-            (next = move_afresh(guide, guide->state, *byte, special)) == MOE_STATE_UNKNOWN)
+            (next = move_afresh(matcher, matcher->state, *byte, special)) == MOE_STATE_UNKNOWN)
             return fail_full(fault);
-        guide->state = next;
+        matcher->state = next;
     }
-    *complete = !guide->automaton.states[guide->state].count;
-    return guide->state != MOE_STATE_DEAD ||
+    *complete = !matcher->automaton.states[matcher->state].count;
+    return matcher->state != MOE_STATE_DEAD ||
            moe_fail(fault, MOE_FAULT_ARGUMENT, "token %d breaks the reply's grammar", token);
 }

@@ -4,15 +4,15 @@
 #include "grammar/grammar.h"
 #include "grammar/token_trie.h"
 
-typedef struct moe_guide moe_guide;
+typedef struct moe_matcher moe_matcher;
 
-enum { MOE_GUIDE_BYTES = 2 << 20 }; // the most that one takes, whatever the grammar
+enum { MOE_MATCHER_BYTES = 2 << 20 }; // the most that one takes, whatever the grammar
 
 // The finished grammar, the lexicon and the stop tokens must outlive it.
-moe_guide *moe_guide_create(const moe_grammar *grammar, const moe_lexicon *lexicon,
-                            const int32_t *stops, size_t stop_count, moe_fault *fault);
-void moe_guide_destroy(moe_guide *guide);
+moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *token_trie,
+                                const int32_t *stops, size_t stop_count, moe_fault *fault);
+void moe_matcher_destroy(moe_matcher *matcher);
 
 // These two are a moe_constraint's. Stop tokens are allowed only where the text may end.
-bool moe_guide_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault);
-bool moe_guide_advance(void *self, int32_t token, bool *complete, moe_fault *fault);
+bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault);
+bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault);

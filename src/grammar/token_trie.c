@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *bytes;
-    moe_lexicon_entry entry;
+    moe_token_trie_entry entry;
 } spelled;
 
 static int by_bytes(const void *left, const void *right) {
@@ -27,46 +27,47 @@ static uint8_t shared_bytes(const spelled *a, const spelled *b) {
     return count;
 }
 
-static bool fill(moe_lexicon *lexicon, spelled *sorted) {
-    for (int32_t id = 0; (size_t)id < lexicon->tokens.count; id++) {
+static bool fill(moe_token_trie *token_trie, spelled *sorted) {
+    for (int32_t id = 0; (size_t)id < token_trie->tokens.count; id++) {
         size_t length;
         bool special;
-        const char *bytes = lexicon->tokens.spell(lexicon->tokens.source, id, &length, &special);
+        const char *bytes =
+            token_trie->tokens.spell(token_trie->tokens.source, id, &length, &special);
         if (length && length <= MOE_LONGEST_TOKEN)
-            sorted[lexicon->count++] = (spelled){bytes, {id, 0, (uint8_t)length, special}};
+            sorted[token_trie->count++] = (spelled){bytes, {id, 0, (uint8_t)length, special}};
     }
-    qsort(sorted, lexicon->count, sizeof *sorted, by_bytes);
+    qsort(sorted, token_trie->count, sizeof *sorted, by_bytes);
     moe_buffer endings = {0};
-    for (size_t i = 0; i < lexicon->count; i++) {
-        moe_lexicon_entry *entry = &lexicon->entries[i];
+    for (size_t i = 0; i < token_trie->count; i++) {
+        moe_token_trie_entry *entry = &token_trie->entries[i];
         *entry = sorted[i].entry;
         entry->shared = i ? shared_bytes(&sorted[i - 1], &sorted[i]) : 0;
         moe_buffer_append(&endings, sorted[i].bytes + entry->shared,
                           (size_t)(entry->length - entry->shared));
     }
-    lexicon->endings = endings.data;
+    token_trie->endings = endings.data;
     return !endings.failed;
 }
 
-moe_lexicon *moe_lexicon_create(moe_token_source tokens, moe_fault *fault) {
-    moe_lexicon *lexicon = malloc(sizeof *lexicon);
+moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault) {
+    moe_token_trie *token_trie = malloc(sizeof *token_trie);
     spelled *sorted = calloc(tokens.count + 1, sizeof *sorted);
-    if (lexicon)
-        *lexicon = (moe_lexicon){.tokens = tokens,
-                                 .entries = calloc(tokens.count + 1, sizeof(moe_lexicon_entry))};
-    bool made = lexicon && sorted && lexicon->entries && fill(lexicon, sorted);
+    if (token_trie)
+        *token_trie = (moe_token_trie){
+            .tokens = tokens, .entries = calloc(tokens.count + 1, sizeof(moe_token_trie_entry))};
+    bool made = token_trie && sorted && token_trie->entries && fill(token_trie, sorted);
     free(sorted);
     if (made)
-        return lexicon;
-    moe_lexicon_destroy(lexicon);
+        return token_trie;
+    moe_token_trie_destroy(token_trie);
     moe_fail_memory(fault);
     return NULL;
 }
 
-void moe_lexicon_destroy(moe_lexicon *lexicon) {
-    if (!lexicon)
+void moe_token_trie_destroy(moe_token_trie *token_trie) {
+    if (!token_trie)
         return;
-    free(lexicon->entries);
-    free(lexicon->endings);
-    free(lexicon);
+    free(token_trie->entries);
+    free(token_trie->endings);
+    free(token_trie);
 }

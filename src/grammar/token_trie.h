@@ -15,7 +15,7 @@ typedef struct {
     int32_t id;
     uint8_t shared, length; // bytes in common with the entry before, and in all
     bool special;
-} moe_lexicon_entry;
+} moe_token_trie_entry;
 
 typedef struct {
     // The bytes of a token, which outlast the lexicon, and whether it is special.
@@ -26,10 +26,10 @@ typedef struct {
 
 typedef struct {
     moe_token_source tokens;
-    moe_lexicon_entry *entries;
+    moe_token_trie_entry *entries;
     size_t count;
     char *endings; // each entry's bytes past the shared ones
-} moe_lexicon;
+} moe_token_trie;
 
-moe_lexicon *moe_lexicon_create(moe_token_source tokens, moe_fault *fault);
-void moe_lexicon_destroy(moe_lexicon *lexicon);
+moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault);
+void moe_token_trie_destroy(moe_token_trie *token_trie);

@@ -15,7 +15,7 @@ static void *serve(void *argument) {
     moe_reader *reader = argument;
     pthread_mutex_lock(&reader->lock);
     while (!reader->closing) {
-        moe_piece piece;
+        moe_read_chunk piece;
         if (!moe_queue_take(reader, &piece)) {
             pthread_cond_wait(&reader->work, &reader->lock);
             continue;

@@ -72,7 +72,7 @@ static void unlock_and_wake(moe_reader *reader) {
         pthread_cond_signal(&reader->work);
 }
 
-bool moe_queue_take(moe_reader *reader, moe_piece *piece) {
+bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
     moe_read *read = next_to_start(reader);
     if (!read)
         return false;
@@ -80,10 +80,10 @@ bool moe_queue_take(moe_reader *reader, moe_piece *piece) {
     size_t done = read->range_done, left = range.bytes - done;
     // A short tail travels with the piece before it.
     size_t bytes = left < PIECE_BYTES + PIECE_BYTES / 2 ? left : PIECE_BYTES;
-    *piece = (moe_piece){read,
-                         read->range,
-                         bytes,
-                         {range.file, range.offset + done, bytes, (char *)range.to + done}};
+    *piece = (moe_read_chunk){read,
+                              read->range,
+                              bytes,
+                              {range.file, range.offset + done, bytes, (char *)range.to + done}};
     if (!reader->bytes_under_way)
         reader->busy_since = moe_now();
     reader->bytes_under_way += bytes;
@@ -97,7 +97,7 @@ bool moe_queue_take(moe_reader *reader, moe_piece *piece) {
     return true;
 }
 
-bool moe_queue_land(moe_reader *reader, moe_piece *piece, ssize_t result) {
+bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
     if (result == -EINTR || result == -EAGAIN)
         return false;
     moe_range *rest = &piece->rest;

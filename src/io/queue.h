@@ -19,7 +19,7 @@ typedef struct {
     size_t range;
     size_t charge;  // what it added to bytes_under_way
     moe_range rest; // still to arrive
-} moe_piece;
+} moe_read_chunk;
 
 typedef struct {
     moe_read *first, *last;
@@ -44,9 +44,9 @@ struct moe_reader {
 };
 
 // Both need the lock. `take` is false if nothing should start now.
-bool moe_queue_take(moe_reader *reader, moe_piece *piece);
+bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece);
 // Takes the result of reading `piece->rest`: a count, or minus errno. False if more must be read.
-bool moe_queue_land(moe_reader *reader, moe_piece *piece, ssize_t result);
+bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result);
 
 // Each driver starts its threads, and returns 0 or an errno.
 int moe_pread_start(moe_reader *reader);

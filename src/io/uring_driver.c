@@ -11,8 +11,8 @@ struct moe_uring {
     struct io_uring ring;
     int doorbell; // an eventfd, on which the ring always has a read waiting
     uint64_t rings;
-    moe_piece pieces[MOE_MAX_PIECES];
-    moe_piece *spare[MOE_MAX_PIECES];
+    moe_read_chunk pieces[MOE_MAX_PIECES];
+    moe_read_chunk *spare[MOE_MAX_PIECES];
     size_t spare_count;
 };
 
@@ -27,7 +27,7 @@ static void prepare_doorbell(struct moe_uring *uring) {
     prepare(uring, uring->doorbell, (moe_range){.to = &uring->rings}, sizeof uring->rings, NULL);
 }
 
-static void prepare_piece(moe_reader *reader, moe_piece *piece) {
+static void prepare_piece(moe_reader *reader, moe_read_chunk *piece) {
     prepare(reader->uring, reader->files[piece->rest.file].fd, piece->rest,
             moe_range_room(piece->rest), piece);
 }
@@ -38,7 +38,7 @@ static bool exchange(moe_reader *reader) {
     bool open = true;
     pthread_mutex_lock(&reader->lock);
     for (struct io_uring_cqe *event; io_uring_peek_cqe(&uring->ring, &event) == 0;) {
-        moe_piece *piece = io_uring_cqe_get_data(event);
+        moe_read_chunk *piece = io_uring_cqe_get_data(event);
         if (piece && moe_queue_land(reader, piece, event->res))
             uring->spare[uring->spare_count++] = piece;
         else if (piece)

@@ -11,16 +11,16 @@ enum { MOE_MAX_CACHES = 4, MOE_MAX_RECURRENT = 4, MOE_PRECISIONS = 2 };
 typedef struct {
     size_t offset[MOE_PRECISIONS]; // bytes into a page that held all layers from the first on
     size_t heads, width, ratio;
-    bool packed;   // `width` counts raw bytes, in both precisions
-    bool borrowed; // a copy of the rows of a layer on another machine
-} moe_layer_cache;
+    bool quantized; // `width` counts raw bytes, in both precisions
+    bool borrowed;  // a copy of the rows of a layer on another machine
+} moe_layer_kv;
 
 typedef struct {
     size_t offset, bytes; // within the layer's share of the recurrent block
 } moe_recurrent;
 
 typedef struct {
-    moe_layer_cache caches[MOE_MAX_CACHES];
+    moe_layer_kv caches[MOE_MAX_CACHES];
     size_t cache_count;
     size_t page_start[MOE_PRECISIONS], page_bytes[MOE_PRECISIONS]; // multiples of 256
 
@@ -40,8 +40,8 @@ static inline size_t moe_page_rows(size_t ratio) {
     return moe_ceil_div(MOE_PAGE_POSITIONS, ratio);
 }
 
-static inline size_t moe_cache_row_bytes(const moe_layer_cache *cache, moe_precision precision) {
-    return cache->width * (cache->packed ? 1 : moe_cache_value_bytes(precision));
+static inline size_t moe_kv_row_bytes(const moe_layer_kv *cache, moe_precision precision) {
+    return cache->width * (cache->quantized ? 1 : moe_kv_value_bytes(precision));
 }
 
 static inline void moe_state_advance(moe_state_offset *offset, const moe_layer_state *layer,

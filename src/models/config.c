@@ -115,8 +115,8 @@ void moe_config_trunk(const moe_config *config, moe_architecture *model, double 
     model->embedding_scale = model->residual_scale = model->logit_scale = 1;
 
     moe_config outer = moe_config_outer(config);
-    model->tied_head = moe_config_flag(config, "tie_word_embeddings", false) ||
-                       moe_config_flag(&outer, "tie_word_embeddings", false);
+    model->tied_lm_head = moe_config_flag(config, "tie_word_embeddings", false) ||
+                          moe_config_flag(&outer, "tie_word_embeddings", false);
 
     const char *activation = moe_config_text(config, "hidden_act", "silu");
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
@@ -127,36 +127,36 @@ void moe_config_trunk(const moe_config *config, moe_architecture *model, double 
             moe_config_refuse(config, unsupported[i]);
 }
 
-void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_width) {
-    moe_attention_config *attention = &model->attention;
+void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_dim) {
+    moe_gqa_config *attention = &model->attention;
     attention->heads = moe_config_size(config, "num_attention_heads");
     attention->kv_heads = moe_config_count(config, "num_key_value_heads", attention->heads);
-    attention->head_width = moe_config_count(
-        config, "head_dim", head_width ? head_width : model->hidden / attention->heads);
+    attention->head_dim = moe_config_count(config, "head_dim",
+                                           head_dim ? head_dim : model->hidden / attention->heads);
     attention->biased = moe_config_flag(config, "attention_bias", false);
-    attention->scale = (float)(1 / sqrt((double)attention->head_width));
+    attention->scale = (float)(1 / sqrt((double)attention->head_dim));
     moe_config_require(config, attention->kv_heads && attention->heads % attention->kv_heads == 0,
                        "num_key_value_heads must divide num_attention_heads");
 }
 
-void moe_config_mixture(const moe_config *config, moe_architecture *model, const char *inner_key) {
+void moe_config_experts(const moe_config *config, moe_architecture *model, const char *size_key) {
     const char *count_key = moe_json_get(config->values, "n_routed_experts") ? "n_routed_experts"
                             : moe_json_get(config->values, "num_local_experts")
                                 ? "num_local_experts"
                                 : "num_experts";
-    moe_mixture_config *mixture = &model->mixture;
-    mixture->experts = moe_config_size_up_to(config, count_key, MOE_MAX_EXPERTS);
-    mixture->inner = moe_config_size(config, inner_key);
-    mixture->routing = (moe_routing){
+    moe_sparse_mlp_config *moe = &model->moe;
+    moe->experts = moe_config_size_up_to(config, count_key, MOE_MAX_EXPERTS);
+    moe->intermediate_size = moe_config_size(config, size_key);
+    moe->routing = (moe_routing){
         .scoring = MOE_SCORE_SOFTMAX,
-        .picks = moe_config_size(config, "num_experts_per_tok"),
+        .top_k = moe_config_size(config, "num_experts_per_tok"),
         .groups = 1,
         .groups_kept = 1,
         .group_best = 1,
         .normalize = moe_config_flag(config, "norm_topk_prob", false),
         .scale = 1,
     };
-    moe_config_require(config, mixture->routing.picks <= mixture->experts,
+    moe_config_require(config, moe->routing.top_k <= moe->experts,
                        "num_experts_per_tok must not exceed the number of experts");
     for (size_t i = 0; i < model->layers; i++)
         model->layer[i].sparse = true;
@@ -205,12 +205,12 @@ static double rope_number(const moe_config *config, const char *key, double fall
     return moe_config_number(&section, key, fallback);
 }
 
-void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_width,
+void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_dim,
                      double rotating_share) {
     moe_config section = moe_config_rope_section(config);
     double context = moe_config_number(config, "max_position_embeddings", 2048);
     double share = fmin(1, rope_number(config, "partial_rotary_factor", rotating_share));
-    rope->width = (size_t)((double)head_width * share);
+    rope->width = (size_t)((double)head_dim * share);
     rope->theta = rope_number(config, "rope_theta", 10000);
     rope->original_context = rope_number(config, "original_max_position_embeddings", context);
     rope->factor = moe_config_number(&section, "factor", context / rope->original_context);

@@ -43,12 +43,12 @@ void moe_config_require(const moe_config *config, bool holds, const char *statem
 
 // The parts that families have in common, each with the family's own default.
 void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon);
-// A `head_width` of 0 stands for the hidden size over the heads.
-void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_width);
+// A `head_dim` of 0 stands for the hidden size over the heads.
+void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_dim);
 // Softmax routing without groups; every layer is marked sparse.
-void moe_config_mixture(const moe_config *config, moe_architecture *model, const char *inner_key);
+void moe_config_experts(const moe_config *config, moe_architecture *model, const char *size_key);
 
 // rope_parameters, or the older rope_scaling; reads as empty if there is neither.
 moe_config moe_config_rope_section(const moe_config *config);
-void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_width,
+void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_dim,
                      double rotating_share);

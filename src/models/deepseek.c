@@ -6,7 +6,7 @@
 #include "nn/rope.h"
 
 static void read_attention(const moe_config *config, moe_architecture *model) {
-    moe_latent_config *latent = &model->latent;
+    moe_mla_config *latent = &model->latent;
     latent->heads = moe_config_size(config, "num_attention_heads");
     latent->latent = moe_config_size(config, "kv_lora_rank");
     latent->key_width = moe_config_size(config, "qk_nope_head_dim");
@@ -31,47 +31,48 @@ static void read_common(const moe_config *config, moe_architecture *model, size_
                         double route_scale) {
     moe_config_trunk(config, model, 1e-6);
     read_attention(config, model);
-    moe_config_mixture(config, model, "moe_intermediate_size");
-    moe_mixture_config *mixture = &model->mixture;
-    mixture->shared_inner = mixture->inner * moe_config_count(config, "n_shared_experts", 0);
-    mixture->routing.scale = (float)moe_config_number(config, "routed_scaling_factor", route_scale);
+    moe_config_experts(config, model, "moe_intermediate_size");
+    moe_sparse_mlp_config *moe = &model->moe;
+    moe->shared_intermediate_size =
+        moe->intermediate_size * moe_config_count(config, "n_shared_experts", 0);
+    moe->routing.scale = (float)moe_config_number(config, "routed_scaling_factor", route_scale);
     if (moe_config_count(config, "moe_layer_freq", 1) != 1)
         moe_config_refuse(config, "moe_layer_freq");
 
     dense_layers = moe_config_count(config, "first_k_dense_replace", dense_layers);
     if (dense_layers)
-        model->dense_inner = moe_config_size(config, "intermediate_size");
+        model->intermediate_size = moe_config_size(config, "intermediate_size");
     for (size_t i = 0; i < model->layers; i++) {
-        model->layer[i].mixer = MOE_MIXER_LATENT;
+        model->layer[i].mixer = MOE_MIXER_MLA;
         model->layer[i].sparse = i >= dense_layers;
     }
 }
 
-static void read_groups(const moe_config *config, moe_mixture_config *mixture, size_t best) {
+static void read_groups(const moe_config *config, moe_sparse_mlp_config *moe, size_t best) {
     size_t groups = moe_config_count(config, "n_group", 1);
     size_t kept = moe_config_count(config, "topk_group", groups);
     if (groups <= 1)
         return;
-    size_t size = mixture->experts / groups;
+    size_t size = moe->experts / groups;
     moe_config_require(config,
-                       size * groups == mixture->experts && size >= best && kept <= groups &&
-                           kept * size >= mixture->routing.picks,
+                       size * groups == moe->experts && size >= best && kept <= groups &&
+                           kept * size >= moe->routing.top_k,
                        "n_group must divide n_routed_experts, and topk_group groups must hold "
                        "num_experts_per_tok experts");
-    mixture->routing.groups = groups;
-    mixture->routing.groups_kept = kept;
-    mixture->routing.group_best = best;
+    moe->routing.groups = groups;
+    moe->routing.groups_kept = kept;
+    moe->routing.group_best = best;
 }
 
 static void read_v2(const moe_config *config, moe_architecture *model) {
     read_common(config, model, 0, 1);
     // As in transformers and MLX, norm_topk_prob has no effect in this family.
-    model->mixture.routing.normalize = false;
+    model->moe.routing.normalize = false;
     if (strcmp(moe_config_text(config, "scoring_func", "softmax"), "softmax") != 0)
         moe_config_refuse(config, "scoring_func");
     const char *method = moe_config_text(config, "topk_method", "greedy");
     if (strcmp(method, "group_limited_greedy") == 0)
-        read_groups(config, &model->mixture, 1);
+        read_groups(config, &model->moe, 1);
     else if (strcmp(method, "greedy") != 0)
         moe_config_refuse(config, "topk_method");
 }
@@ -80,10 +81,10 @@ static void read_v3(const moe_config *config, moe_architecture *model) {
     read_common(config, model, 3, 2.5);
     if (strcmp(moe_config_text(config, "scoring_func", "sigmoid"), "sigmoid") != 0)
         moe_config_refuse(config, "scoring_func");
-    model->mixture.biased = true;
-    model->mixture.routing.scoring = MOE_SCORE_SIGMOID;
-    model->mixture.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
-    read_groups(config, &model->mixture, 2);
+    model->moe.biased = true;
+    model->moe.routing.scoring = MOE_SCORE_SIGMOID;
+    model->moe.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
+    read_groups(config, &model->moe, 2);
 }
 
 static const moe_default V2_DEFAULTS[] = {

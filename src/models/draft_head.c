@@ -3,8 +3,8 @@
 #include <string.h>
 
 static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
-    if (checkpoint->unread_head)
-        moe_fail(fault, MOE_FAULT_INPUT, "%s", checkpoint->unread_head);
+    if (checkpoint->unread_draft_head)
+        moe_fail(fault, MOE_FAULT_INPUT, "%s", checkpoint->unread_draft_head);
     else
         moe_fail(fault, MOE_FAULT_INPUT,
                  "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
@@ -13,7 +13,7 @@ static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
 }
 
 static bool find(moe_bound_model *model, moe_binder *binder) {
-    const moe_head_kind *kind = model->family->draft_head;
+    const moe_draft_head_kind *kind = model->family->draft_head;
     const moe_checkpoint *checkpoint = model->checkpoint;
     if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
         return moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
@@ -28,22 +28,23 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
 }
 
 static void set_trunk_aside(moe_bound_model *model) {
-    moe_bound_head *head = &model->draft;
-    moe_model_drop_head(model);
+    moe_bound_draft_head *head = &model->draft;
+    moe_model_drop_draft_head(model);
     head->architecture = model->architecture;
     head->trunk_carried = model->architecture.carried;
     head->trunk_limits = model->limits;
 }
 
-void moe_model_feed_head(moe_bound_model *model, const moe_draft_config *draft, size_t carried) {
+void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *draft,
+                               size_t carried) {
     set_trunk_aside(model);
     model->architecture.draft = *draft;
     model->architecture.draft.layers = 0;
     model->architecture.carried = carried;
 }
 
-bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault) {
-    moe_bound_head *head = &model->draft;
+bool moe_model_bind_draft_head(moe_bound_model *model, moe_fault *fault) {
+    moe_bound_draft_head *head = &model->draft;
     set_trunk_aside(model);
     moe_binder binder = {.checkpoint = model->checkpoint,
                          .architecture = &head->architecture,
@@ -63,18 +64,18 @@ bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault) {
     model->architecture.draft = head->architecture.draft;
     model->architecture.carried = head->architecture.carried;
     if (moe_failed(fault))
-        moe_model_drop_head(model);
+        moe_model_drop_draft_head(model);
     return !moe_failed(fault);
 }
 
-void moe_model_drop_head(moe_bound_model *model) {
-    moe_bound_head *head = &model->draft;
+void moe_model_drop_draft_head(moe_bound_model *model) {
+    moe_bound_draft_head *head = &model->draft;
     if (!head->architecture.layers)
         return;
     for (size_t i = model->architecture.layers; i < moe_all_layers(&model->architecture); i++) {
         model->weights[i] = NULL;
         model->states[i] = (moe_layer_state){0};
-        model->shelves[i] = (moe_shelf){0};
+        model->expert_locations[i] = (moe_expert_locations){0};
     }
     model->architecture.draft = (moe_draft_config){0};
     model->architecture.carried = head->trunk_carried;
@@ -83,13 +84,13 @@ void moe_model_drop_head(moe_bound_model *model) {
     memset(head, 0, sizeof *head);
 }
 
-void moe_head_run_layers(moe_step *step, const moe_head_run *run) {
+void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run) {
     const moe_bound_model *model = run->model;
     size_t found = step->scratch_used, end = moe_all_layers(step->architecture);
     for (; step->layer < end && !(step->fault && moe_failed(step->fault)); step->layer++) {
         model->family->run_layer(step, model->weights[step->layer],
                                  step->layer + 1 < end ? model->weights[step->layer + 1] : NULL,
-                                 run->flow);
+                                 run->hidden_states);
         moe_state_advance(&step->state, &model->states[step->layer], step->precision);
         step->scratch_used = found;
     }

@@ -53,8 +53,8 @@ bool moe_weights_fingerprint(const moe_bound_model *model, size_t bits, uint64_t
     for (size_t i = 0; !bits && i < model->resident_count; i++)
         mix_encoding(fingerprint, &model->residents[i].stored);
     for (size_t layer = 0; !bits && layer < model->architecture.layers; layer++)
-        for (size_t m = 0; model->shelves[layer].count && m < MOE_EXPERT_MATRICES; m++)
-            mix_encoding(fingerprint, &model->shelves[layer].experts->matrix[m]);
+        for (size_t m = 0; model->expert_locations[layer].count && m < MOE_EXPERT_MATRICES; m++)
+            mix_encoding(fingerprint, &model->expert_locations[layer].experts->matrix[m]);
     return mix_role(fingerprint, model, MOE_ROLE_VECTOR, fault) &&
            (bits || mix_role(fingerprint, model, MOE_ROLE_MATRIX, fault));
 }

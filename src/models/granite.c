@@ -4,10 +4,10 @@
 static void read_config(const moe_config *config, moe_architecture *model) {
     moe_config_trunk(config, model, 1e-6);
     moe_config_attention(config, model, 0);
-    moe_config_rope(config, &model->rope, model->attention.head_width, 1);
-    moe_config_mixture(config, model, "intermediate_size");
+    moe_config_rope(config, &model->rope, model->attention.head_dim, 1);
+    moe_config_experts(config, model, "intermediate_size");
     // A softmax over the picked logits equals one over all, renormalized.
-    model->mixture.routing.normalize = true;
+    model->moe.routing.normalize = true;
 
     double logit_divisor = moe_config_number(config, "logits_scaling", 1);
     moe_config_require(config, logit_divisor > 0, "logits_scaling must not be 0");

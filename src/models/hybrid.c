@@ -40,15 +40,15 @@ static void read_layer_kinds(const moe_config *config, moe_architecture *model) 
 void moe_config_hybrid(const moe_config *config, moe_architecture *model, double rotating_share) {
     moe_config_trunk(config, model, 1e-6);
     moe_config_attention(config, model, 256);
-    moe_config_rope(config, &model->rope, model->attention.head_width, rotating_share);
+    moe_config_rope(config, &model->rope, model->attention.head_dim, rotating_share);
     model->attention.qk_norm = MOE_QK_NORM_HEADS;
     model->attention.gated = true;
-    model->delta = (moe_delta_config){
+    model->delta = (moe_gated_delta_config){
         .key_heads = moe_config_size(config, "linear_num_key_heads"),
         .value_heads = moe_config_size(config, "linear_num_value_heads"),
         .key_width = moe_config_size(config, "linear_key_head_dim"),
         .value_width = moe_config_size(config, "linear_value_head_dim"),
-        .taps = moe_config_size(config, "linear_conv_kernel_dim"),
+        .kernel_size = moe_config_size(config, "linear_conv_kernel_dim"),
         .tiled_heads = config->checkpoint->gguf_tensors,
     };
     moe_config_require(config, model->delta.value_heads % model->delta.key_heads == 0,
@@ -56,9 +56,10 @@ void moe_config_hybrid(const moe_config *config, moe_architecture *model, double
     read_layer_kinds(config, model);
 }
 
-void moe_config_hybrid_mixture(const moe_config *config, moe_architecture *model) {
-    moe_config_mixture(config, model, "moe_intermediate_size");
-    model->mixture.routing.normalize = true;
-    model->mixture.shared_inner = moe_config_size(config, "shared_expert_intermediate_size");
-    model->mixture.shared_gated = true;
+void moe_config_hybrid_experts(const moe_config *config, moe_architecture *model) {
+    moe_config_experts(config, model, "moe_intermediate_size");
+    model->moe.routing.normalize = true;
+    model->moe.shared_intermediate_size =
+        moe_config_size(config, "shared_expert_intermediate_size");
+    model->moe.shared_gated = true;
 }

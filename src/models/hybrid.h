@@ -12,7 +12,7 @@
 // clang-format on
 
 void moe_config_hybrid(const moe_config *config, moe_architecture *model, double rotating_share);
-void moe_config_hybrid_mixture(const moe_config *config, moe_architecture *model);
+void moe_config_hybrid_experts(const moe_config *config, moe_architecture *model);
 
 // Whether the tensors are as published, rather than converted for MLX or GGUF.
 bool moe_hybrid_is_original(const moe_checkpoint *checkpoint);

@@ -4,8 +4,8 @@
 static void read_config(const moe_config *config, moe_architecture *model) {
     moe_config_trunk(config, model, 1e-6);
     moe_config_attention(config, model, 0);
-    moe_config_rope(config, &model->rope, model->attention.head_width, 1);
-    model->dense_inner = moe_config_size(config, "intermediate_size");
+    moe_config_rope(config, &model->rope, model->attention.head_dim, 1);
+    model->intermediate_size = moe_config_size(config, "intermediate_size");
     // llama.cpp's converter interleaves the two halves of every query and key head. MLX has a key
     // for weights in that order.
     if (config->checkpoint->gguf_tensors || moe_config_flag(config, "rope_traditional", false))

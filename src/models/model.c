@@ -74,7 +74,7 @@ void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t lay
     for (size_t p = 0; layer && p < MOE_PRECISIONS; p++)
         binder->state->page_start[p] =
             model->states[layer - 1].page_start[p] + model->states[layer - 1].page_bytes[p];
-    binder->shelf = &model->shelves[layer];
+    binder->locations = &model->expert_locations[layer];
     binder->lookup = &model->lookups[layer];
     model->weights[layer] = model->family->bind_layer(binder);
 }
@@ -119,11 +119,11 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *tr
         moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
     moe_binder_enter(binder, "%s", "");
-    if (shape->tied_head && !moe_binder_has(binder, head)) {
+    if (shape->tied_lm_head && !moe_binder_has(binder, head)) {
         moe_binder_enter(binder, "%s", trunk);
         head = EMBEDDING;
     }
-    moe_bind_sensitive(binder, &model->head, head, shape->vocabulary, shape->hidden);
+    moe_bind_sensitive(binder, &model->lm_head, head, shape->vocabulary, shape->hidden);
 }
 
 static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
@@ -140,7 +140,7 @@ static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
                         checkpoint->name, moe_range_format(model->layers).text, shape->layers);
     if (!moe_model_is_part(model))
         shape->handover = 0;
-    shape->handover_at = moe_flow_width(shape);
+    shape->handover_at = moe_hidden_states_width(shape);
     shape->carried += shape->handover;
     return true;
 }
@@ -158,9 +158,9 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
     size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
     model->weights = moe_arena_alloc(&model->arena, layers, sizeof(void *));
     model->states = moe_arena_alloc(&model->arena, layers, sizeof(moe_layer_state));
-    model->shelves = moe_arena_alloc(&model->arena, layers, sizeof(moe_shelf));
+    model->expert_locations = moe_arena_alloc(&model->arena, layers, sizeof(moe_expert_locations));
     model->lookups = moe_arena_alloc(&model->arena, layers, sizeof(moe_lookup));
-    if (!model->weights || !model->states || !model->shelves || !model->lookups)
+    if (!model->weights || !model->states || !model->expert_locations || !model->lookups)
         return moe_fail_memory(fault);
 
     moe_binder binder = {.checkpoint = checkpoint,

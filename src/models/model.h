@@ -12,7 +12,7 @@ typedef struct {
     size_t trunk_carried;
     moe_limits trunk_limits;
     moe_arena arena;
-} moe_bound_head;
+} moe_bound_draft_head;
 
 typedef struct {
     const moe_checkpoint *checkpoint;
@@ -27,19 +27,19 @@ typedef struct {
     // For each layer, the draft head's included.
     void **weights; // the family's own
     moe_layer_state *states;
-    moe_shelf *shelves;
+    moe_expert_locations *expert_locations;
     moe_lookup *lookups;
 
     moe_stored embedding;     // read by row, on demand; a stack of 0 without the first layer
     moe_stored rope_divisors; // Llama 3's scaling as GGUF stores it; a stack of 0 if absent
     const float *final_norm;
     void *end; // the family's own, if it has no final norm
-    moe_matrix head;
+    moe_matrix lm_head;
 
     moe_resident *residents; // in layer order; a tied head repeats the embedding's tensors
     size_t resident_count;
     moe_limits limits; // without rows, spans and positions
-    moe_bound_head draft;
+    moe_bound_draft_head draft;
     moe_arena arena;
 } moe_bound_model;
 
@@ -53,10 +53,11 @@ void moe_model_unbind(moe_bound_model *model);
 
 // Adds the draft head, which widens the limits and may widen the flow. A failure says why the model
 // has no head that runs, and leaves it without. No engine may be using the model.
-bool moe_model_bind_head(moe_bound_model *model, moe_fault *fault);
+bool moe_model_bind_draft_head(moe_bound_model *model, moe_fault *fault);
 // For a part without the last layer: carries what the head of the part that has it needs.
-void moe_model_feed_head(moe_bound_model *model, const moe_draft_config *draft, size_t carried);
-void moe_model_drop_head(moe_bound_model *model);
+void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *draft,
+                               size_t carried);
+void moe_model_drop_draft_head(moe_bound_model *model);
 
 // Binds the layer whose tensors are in the binder's scope.
 void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t layer);

@@ -27,7 +27,7 @@ typedef struct {
 static void add_layer(moe_architecture *shape, moe_mixer mixer) {
     shape->draft = (moe_draft_config){.layers = 1, .most = MOE_MAX_DRAFTS, .block = 1};
     shape->layer[shape->layers].mixer = mixer;
-    shape->layer[shape->layers].sparse = shape->mixture.experts > 0;
+    shape->layer[shape->layers].sparse = shape->moe.experts > 0;
 }
 
 // Numbered on from the trunk's layers, as DeepSeek and every GGUF file store it.
@@ -40,13 +40,13 @@ static bool find_after_trunk(const moe_bound_model *model, moe_binder *binder) {
 static bool find_deepseek(const moe_bound_model *model, moe_binder *binder,
                           const moe_config *config, moe_architecture *shape) {
     (void)config;
-    add_layer(shape, MOE_MIXER_LATENT);
+    add_layer(shape, MOE_MIXER_MLA);
     return find_after_trunk(model, binder);
 }
 
 bool moe_find_qwen_mtp(const moe_bound_model *model, moe_binder *binder, const moe_config *config,
                        moe_architecture *shape) {
-    add_layer(shape, MOE_MIXER_ATTENTION);
+    add_layer(shape, MOE_MIXER_GQA);
     if (model->checkpoint->gguf_tensors)
         return find_after_trunk(model, binder);
     for (size_t i = 0; i < MOE_COUNT(QWEN_SCOPES); i++) {
@@ -85,38 +85,39 @@ static void *bind(moe_bound_model *model, moe_binder *binder) {
 }
 
 // Replaces the flow, a state after its final norm, by the layer's input.
-static void join(moe_step *step, const moe_head_run *run) {
+static void join(moe_step *step, const moe_draft_head_run *run) {
     const head_weights *head = run->model->draft.weights;
     size_t hidden = step->architecture->hidden, found = step->scratch_used;
     float epsilon = step->architecture->epsilon;
     moe_view both = moe_step_scratch(step, 2 * hidden);
     MOE_OP(step, norm, moe_view_part(both, 0, hidden), run->embeddings, head->norms.embedding,
            epsilon);
-    MOE_OP(step, norm, moe_view_part(both, hidden, hidden), run->flow, head->norms.state, epsilon);
-    moe_step_project(step, run->flow, both, &head->join);
+    MOE_OP(step, norm, moe_view_part(both, hidden, hidden), run->hidden_states, head->norms.state,
+           epsilon);
+    moe_step_project(step, run->hidden_states, both, &head->join);
     step->scratch_used = found;
 }
 
-static void norm_flow(moe_step *step, const moe_head_run *run, const float *weight) {
-    MOE_OP(step, norm, run->flow, run->flow, weight, step->architecture->epsilon);
+static void norm_hidden_states(moe_step *step, const moe_draft_head_run *run, const float *weight) {
+    MOE_OP(step, norm, run->hidden_states, run->hidden_states, weight, step->architecture->epsilon);
 }
 
-static void observe(moe_step *step, const moe_head_run *run) {
-    norm_flow(step, run, run->model->final_norm);
+static void observe(moe_step *step, const moe_draft_head_run *run) {
+    norm_hidden_states(step, run, run->model->final_norm);
     join(step, run);
-    moe_decoder_layer_store(step, run->model->weights[step->layer], run->flow);
+    moe_decoder_layer_store(step, run->model->weights[step->layer], run->hidden_states);
 }
 
-static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
+static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
     const head_weights *head = run->model->draft.weights;
     if (!number)
-        norm_flow(step, run, run->model->final_norm);
+        norm_hidden_states(step, run, run->model->final_norm);
     join(step, run);
-    moe_head_run_layers(step, run);
-    norm_flow(step, run, head->output_norm);
-    moe_step_project(step, run->logits, run->flow, &run->model->head);
+    moe_draft_head_run_layers(step, run);
+    norm_hidden_states(step, run, head->output_norm);
+    moe_step_project(step, run->logits, run->hidden_states, &run->model->lm_head);
     return run->logits;
 }
 
-const moe_head_kind moe_qwen_mtp = {moe_find_qwen_mtp, bind, observe, draft, false};
-const moe_head_kind moe_deepseek_mtp = {find_deepseek, bind, observe, draft, false};
+const moe_draft_head_kind moe_qwen_mtp = {moe_find_qwen_mtp, bind, observe, draft, false};
+const moe_draft_head_kind moe_deepseek_mtp = {find_deepseek, bind, observe, draft, false};

@@ -5,7 +5,7 @@
 #include "models/draft_head.h"
 
 // For Qwen3.5 and for DeepSeek V3, whose layers are decoder layers.
-extern const moe_head_kind moe_qwen_mtp, moe_deepseek_mtp;
+extern const moe_draft_head_kind moe_qwen_mtp, moe_deepseek_mtp;
 
 // The `find` of every Qwen head.
 bool moe_find_qwen_mtp(const moe_bound_model *model, moe_binder *binder, const moe_config *config,

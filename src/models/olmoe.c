@@ -4,8 +4,8 @@
 static void read_config(const moe_config *config, moe_architecture *model) {
     moe_config_trunk(config, model, 1e-5);
     moe_config_attention(config, model, 0);
-    moe_config_rope(config, &model->rope, model->attention.head_width, 1);
-    moe_config_mixture(config, model, "intermediate_size");
+    moe_config_rope(config, &model->rope, model->attention.head_dim, 1);
+    moe_config_experts(config, model, "intermediate_size");
     model->attention.qk_norm = MOE_QK_NORM_WHOLE;
     model->attention.clip = (float)moe_config_number(config, "clip_qkv", 0);
     if (moe_config_flag(config, "rope_traditional", false)) // a key of MLX's

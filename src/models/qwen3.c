@@ -1,16 +1,16 @@
 // Qwen3, dense and MoE.
 #include "models/family.h"
 
-static void read_attention(const moe_config *config, moe_architecture *model, size_t head_width) {
+static void read_attention(const moe_config *config, moe_architecture *model, size_t head_dim) {
     moe_config_trunk(config, model, 1e-6);
-    moe_config_attention(config, model, head_width);
-    moe_config_rope(config, &model->rope, model->attention.head_width, 1);
+    moe_config_attention(config, model, head_dim);
+    moe_config_rope(config, &model->rope, model->attention.head_dim, 1);
     model->attention.qk_norm = MOE_QK_NORM_HEADS;
 }
 
 static void read_dense(const moe_config *config, moe_architecture *model) {
     read_attention(config, model, 128);
-    model->dense_inner = moe_config_size(config, "intermediate_size");
+    model->intermediate_size = moe_config_size(config, "intermediate_size");
 }
 
 static bool is_listed(const json_object *list, size_t layer) {
@@ -23,13 +23,13 @@ static bool is_listed(const json_object *list, size_t layer) {
 
 static void read_sparse(const moe_config *config, moe_architecture *model) {
     read_attention(config, model, 0);
-    moe_config_mixture(config, model, "moe_intermediate_size");
+    moe_config_experts(config, model, "moe_intermediate_size");
     size_t period = moe_config_count(config, "decoder_sparse_step", 1);
     const json_object *dense_layers = moe_json_get(config->values, "mlp_only_layers");
     for (size_t i = 0; i < model->layers; i++) {
         model->layer[i].sparse = period && (i + 1) % period == 0 && !is_listed(dense_layers, i);
         if (!model->layer[i].sparse)
-            model->dense_inner = moe_config_size(config, "intermediate_size");
+            model->intermediate_size = moe_config_size(config, "intermediate_size");
     }
 }
 

@@ -10,12 +10,12 @@ static void read_mixers(const moe_config *config, moe_architecture *model) {
 
 static void read_dense(const moe_config *config, moe_architecture *model) {
     read_mixers(config, model);
-    model->dense_inner = moe_config_size(config, "intermediate_size");
+    model->intermediate_size = moe_config_size(config, "intermediate_size");
 }
 
 static void read_sparse(const moe_config *config, moe_architecture *model) {
     read_mixers(config, model);
-    moe_config_hybrid_mixture(config, model);
+    moe_config_hybrid_experts(config, model);
 }
 
 static const moe_default DENSE_DEFAULTS[] = {

@@ -27,26 +27,26 @@ typedef struct {
 typedef enum { MOE_QK_PLAIN, MOE_QK_NORM_HEADS, MOE_QK_NORM_WHOLE } moe_qk_norm;
 
 typedef struct {
-    size_t heads, kv_heads, head_width;
+    size_t heads, kv_heads, head_dim;
     moe_qk_norm qk_norm;
     bool biased;
     bool gated; // each query head is followed by a sigmoid gate for its output
     float clip; // bound on queries, keys and values; 0 for none
     float scale;
-} moe_attention_config;
+} moe_gqa_config;
 
 typedef struct {
     size_t heads;
     size_t query_rank;                     // 0 where queries are projected directly
     size_t latent, key_width, value_width; // the key's width is without its rotating part
     float scale;
-} moe_latent_config;
+} moe_mla_config;
 
 typedef struct {
-    size_t key_heads, value_heads, key_width, value_width, taps;
+    size_t key_heads, value_heads, key_width, value_width, kernel_size;
     bool tiled_heads;
     moe_gate gate; // of the output
-} moe_delta_config;
+} moe_gated_delta_config;
 
 typedef struct {
     uint16_t ratio;  // positions to a compressed row; 0 for a layer with its window alone
@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     size_t heads, width, query_rank, window;
     size_t groups, output_rank; // of the first half of the output projection
-    size_t index_heads, index_width, picks;
+    size_t index_heads, index_width, top_k;
     // The indexer of `block_layer` keeps `blocks` blocks of rows, if any, for the later ones.
     size_t block_layer, block, blocks;
     moe_windowed_layer layer[MOE_MAX_LAYERS];
@@ -73,16 +73,16 @@ typedef struct {
 } moe_engram_config;
 
 // Whether a mixture's tensors are named as in transformers, or as in DeepSeek's own code.
-typedef enum { MOE_NAMED_MLP, MOE_NAMED_FFN } moe_mixture_naming;
+typedef enum { MOE_NAMED_MLP, MOE_NAMED_FFN } moe_sparse_mlp_naming;
 
 typedef struct {
-    moe_mixture_naming naming;
-    size_t experts, inner;
-    size_t shared_inner; // 0 without a shared expert
+    moe_sparse_mlp_naming naming;
+    size_t experts, intermediate_size;
+    size_t shared_intermediate_size; // 0 without a shared expert
     bool shared_gated, biased;
     float limit; // on both inputs of every expert's SwiGLU; 0 for none
     moe_routing routing;
-} moe_mixture_config;
+} moe_sparse_mlp_config;
 
 // An indexer over groups of `ratio` positions, of which a row attends to `groups`; 0 for all.
 typedef struct {
@@ -93,10 +93,10 @@ typedef struct {
 typedef struct {
     size_t longest, heads_each;
     size_t width; // of a token's rows side by side
-    size_t taps, end_of_text;
+    size_t kernel_size, end_of_text;
 } moe_ngram_config;
 
-enum { MOE_MAX_TAPS = 8, MOE_MAX_DRAFT_LAYERS = 8, MOE_MAX_DRAFTS = 64 };
+enum { MOE_MAX_AUX_HIDDEN = 8, MOE_MAX_DRAFT_LAYERS = 8, MOE_MAX_DRAFTS = 64 };
 
 // The draft head; all zero while none is bound.
 typedef struct {
@@ -106,19 +106,19 @@ typedef struct {
     bool has_noise_token;
     size_t noise_token;
     // The mean of the streams at the entry of each tapped layer ends the carried numbers.
-    size_t taps, tapped[MOE_MAX_TAPS];
+    size_t aux_hidden, aux_layers[MOE_MAX_AUX_HIDDEN];
     size_t link_rank;
     bool input_norms_add_one; // converters have treated these apart from the layer's
 } moe_draft_config;
 
-typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;
+typedef enum { MOE_MIXER_GQA, MOE_MIXER_MLA, MOE_MIXER_DELTA } moe_mixer;
 
 typedef struct {
     size_t layers, hidden, vocabulary, context;
     float epsilon;
     bool has_image_token;
     size_t image_token;
-    bool tied_head;
+    bool tied_lm_head;
     bool norms_add_one; // a norm's stored weight w stands for 1 + w
     float embedding_scale, residual_scale, logit_scale;
 
@@ -132,16 +132,16 @@ typedef struct {
     float sinkhorn_epsilon;
 
     moe_rope_config rope, second_rope; // the second has a width of 0 in most families
-    moe_attention_config attention;
-    moe_latent_config latent;
-    moe_delta_config delta;
+    moe_gqa_config attention;
+    moe_mla_config latent;
+    moe_gated_delta_config delta;
     moe_windowed_config windowed;
     moe_engram_config engram;
-    moe_mixture_config mixture;
+    moe_sparse_mlp_config moe;
     moe_group_index_config group_index;
     moe_ngram_config ngram;
     moe_draft_config draft;
-    size_t dense_inner;
+    size_t intermediate_size;
     size_t gate_rank; // of gated residual streams
 
     struct {
@@ -151,7 +151,7 @@ typedef struct {
     } layer[MOE_MAX_LAYERS];
 } moe_architecture;
 
-static inline size_t moe_flow_width(const moe_architecture *model) {
+static inline size_t moe_hidden_states_width(const moe_architecture *model) {
     return model->streams * model->hidden + model->carried;
 }
 

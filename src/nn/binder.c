@@ -75,7 +75,7 @@ static void keep(moe_binder *binder, moe_resident resident) {
     if (!resident.matrix)
         return;
     binder->limits.input_width = moe_max(binder->limits.input_width, stack * matrix->cols);
-    binder->limits.head_width = moe_max(binder->limits.head_width, matrix->cols);
+    binder->limits.matrix_cols = moe_max(binder->limits.matrix_cols, matrix->cols);
 }
 
 static void declare(moe_binder *binder, moe_resident resident, moe_names names, size_t stack,
@@ -141,18 +141,18 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
     return !moe_failed(binder->fault);
 }
 
-moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape) {
+moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape) {
     moe_layer_state *state = binder->state;
     for (moe_precision precision = 0; (size_t)precision < MOE_PRECISIONS; precision++) {
         shape.offset[precision] = state->page_start[precision] + state->page_bytes[precision];
         state->page_bytes[precision] += moe_round_up(
-            shape.heads * moe_page_rows(shape.ratio) * moe_cache_row_bytes(&shape, precision), 256);
+            shape.heads * moe_page_rows(shape.ratio) * moe_kv_row_bytes(&shape, precision), 256);
     }
     return state->caches[state->cache_count++] = shape;
 }
 
-moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width) {
-    return moe_bind_rows(binder, (moe_layer_cache){.heads = heads, .width = width, .ratio = 1});
+moe_layer_kv moe_bind_kv(moe_binder *binder, size_t heads, size_t width) {
+    return moe_bind_rows(binder, (moe_layer_kv){.heads = heads, .width = width, .ratio = 1});
 }
 
 size_t moe_bind_recurrent(moe_binder *binder, size_t bytes) {

@@ -42,7 +42,7 @@ typedef struct {
     char scope[96]; // goes before every name, such as "model.layers.3."
     size_t layer;
     moe_layer_state *state;
-    moe_shelf *shelf;
+    moe_expert_locations *locations;
     moe_lookup *lookup;        // for the layer to fill in, if it has a table
     void *const *layers_bound; // the weights of the layers before this one
 
@@ -84,9 +84,9 @@ void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, si
 // Reads a short list of I64 at once, for the host's use.
 bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count);
 
-moe_layer_cache moe_bind_cache(moe_binder *binder, size_t heads, size_t width);
+moe_layer_kv moe_bind_kv(moe_binder *binder, size_t heads, size_t width);
 // Any other kind of cache: `shape` is complete but for its offset.
-moe_layer_cache moe_bind_rows(moe_binder *binder, moe_layer_cache shape);
+moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape);
 // Returns the offset. Every one of the bytes is hashed, so every step must write them all.
 size_t moe_bind_recurrent(moe_binder *binder, size_t bytes);
 

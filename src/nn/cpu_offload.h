@@ -3,16 +3,18 @@
 
 #include "nn/step.h"
 
-typedef struct moe_stand_in moe_stand_in;
+typedef struct moe_cpu_offload moe_cpu_offload;
 
-// `mirror` is a CPU back end with the GPU's bits, and must outlive the stand-in.
-size_t moe_stand_in_bytes(const moe_backend *mirror, const moe_limits *limits);
-moe_stand_in *moe_stand_in_create(moe_backend *mirror, const moe_limits *limits, moe_fault *fault);
-void moe_stand_in_destroy(moe_stand_in *stand_in);
+// `cuda_order` is a CPU back end with the GPU's bits, and must outlive the stand-in.
+size_t moe_cpu_offload_bytes(const moe_backend *cuda_order, const moe_limits *limits);
+moe_cpu_offload *moe_cpu_offload_create(moe_backend *cuda_order, const moe_limits *limits,
+                                        moe_fault *fault);
+void moe_cpu_offload_destroy(moe_cpu_offload *cpu_offload);
 
-// Reads the experts' input, of MOE_DIVIDED_ROWS at most, together with what else the host awaits.
-void moe_stand_in_fetch(moe_stand_in *stand_in, moe_step *step, moe_view in, moe_transfer other);
+// Reads the experts' input, of MOE_OFFLOADED_ROWS at most, together with what else the host awaits.
+void moe_cpu_offload_fetch(moe_cpu_offload *cpu_offload, moe_step *step, moe_view in,
+                           moe_transfer other);
 
 // The `experts` op on that input, for weights in host memory and `parts` in the device's.
-void moe_stand_in_run(moe_stand_in *stand_in, moe_step *step, moe_view parts,
-                      const moe_expert_job *jobs, size_t count, float limit);
+void moe_cpu_offload_run(moe_cpu_offload *cpu_offload, moe_step *step, moe_view parts,
+                         const moe_expert_job *jobs, size_t count, float limit);

@@ -9,15 +9,15 @@ typedef struct {
     moe_mixer mixer;
     const float *mixer_norm;
     union {
-        moe_attention attention;
-        moe_latent_attention latent;
-        moe_delta_net delta;
+        moe_gqa attention;
+        moe_mla latent;
+        moe_gated_delta delta;
     };
 
     bool sparse;
-    moe_mixture mixture;
+    moe_sparse_mlp moe;
     const float *dense_norm;
-    moe_swiglu dense;
+    moe_mlp dense;
 } decoder_layer;
 
 static const moe_names DENSE[MOE_EXPERT_MATRICES] = {
@@ -33,20 +33,20 @@ void *moe_decoder_layer_bind(moe_binder *binder) {
 
     moe_bind_norm(binder, &layer->mixer_norm, MOE_NAMES("input_layernorm", "attn_norm"),
                   model->hidden);
-    if (layer->mixer == MOE_MIXER_ATTENTION)
-        moe_attention_bind(binder, &layer->attention);
-    else if (layer->mixer == MOE_MIXER_LATENT)
-        moe_latent_attention_bind(binder, &layer->latent);
+    if (layer->mixer == MOE_MIXER_GQA)
+        moe_gqa_bind(binder, &layer->attention);
+    else if (layer->mixer == MOE_MIXER_MLA)
+        moe_mla_bind(binder, &layer->latent);
     else
-        moe_delta_net_bind(binder, &layer->delta);
+        moe_gated_delta_bind(binder, &layer->delta);
 
-    moe_bind_norm(binder, layer->sparse ? &layer->mixture.norm : &layer->dense_norm,
+    moe_bind_norm(binder, layer->sparse ? &layer->moe.norm : &layer->dense_norm,
                   MOE_NAMES("post_attention_layernorm", "ffn_norm|post_attention_norm"),
                   model->hidden);
     if (layer->sparse)
-        moe_mixture_bind(binder, &layer->mixture);
+        moe_sparse_mlp_bind(binder, &layer->moe);
     else
-        moe_swiglu_bind(binder, &layer->dense, DENSE, model->dense_inner);
+        moe_mlp_bind(binder, &layer->dense, DENSE, model->intermediate_size);
     return moe_failed(binder->fault) ? NULL : layer;
 }
 
@@ -55,13 +55,13 @@ static void feed_forward(moe_step *step, const decoder_layer *layer, const decod
     const moe_architecture *model = step->architecture;
     moe_view update = moe_step_scratch(step, model->hidden);
     if (layer->sparse) {
-        moe_mixture_run(step, &layer->mixture,
-                        following && following->sparse ? &following->mixture : NULL, update,
-                        residual);
+        moe_sparse_mlp_run(step, &layer->moe,
+                           following && following->sparse ? &following->moe : NULL, update,
+                           residual);
     } else {
         moe_view in = moe_step_scratch(step, model->hidden);
         MOE_OP(step, norm, in, residual, layer->dense_norm, model->epsilon);
-        moe_swiglu_run(step, &layer->dense, update, in);
+        moe_mlp_run(step, &layer->dense, update, in);
     }
     MOE_OP(step, add, residual, update, model->residual_scale);
 }
@@ -71,18 +71,18 @@ void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next
     const moe_architecture *model = step->architecture;
     const decoder_layer *layer = weights, *following = next;
     const decoder_layer *first = layer->sparse ? layer : following;
-    moe_mixture_foresee(step, first && first->sparse ? &first->mixture : NULL, residual);
+    moe_sparse_mlp_prefetch_first(step, first && first->sparse ? &first->moe : NULL, residual);
 
     size_t found = step->scratch_used;
     moe_view update = moe_step_scratch(step, model->hidden);
     moe_view in = moe_step_scratch(step, model->hidden);
     MOE_OP(step, norm, in, residual, layer->mixer_norm, model->epsilon);
-    if (layer->mixer == MOE_MIXER_ATTENTION)
-        moe_attention_run(step, &layer->attention, update, in, (moe_picked){0});
-    else if (layer->mixer == MOE_MIXER_LATENT)
-        moe_latent_attention_run(step, &layer->latent, update, in);
+    if (layer->mixer == MOE_MIXER_GQA)
+        moe_gqa_run(step, &layer->attention, update, in, (moe_selected_groups){0});
+    else if (layer->mixer == MOE_MIXER_MLA)
+        moe_mla_run(step, &layer->latent, update, in);
     else
-        moe_delta_net_run(step, &layer->delta, update, in);
+        moe_gated_delta_run(step, &layer->delta, update, in);
     MOE_OP(step, add, residual, update, model->residual_scale);
     step->scratch_used = found;
 
@@ -95,8 +95,8 @@ void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view resid
     const decoder_layer *layer = weights;
     moe_view in = moe_step_scratch(step, residual.width);
     MOE_OP(step, norm, in, residual, layer->mixer_norm, step->architecture->epsilon);
-    if (layer->mixer == MOE_MIXER_LATENT)
-        moe_latent_attention_store(step, &layer->latent, in);
+    if (layer->mixer == MOE_MIXER_MLA)
+        moe_mla_store(step, &layer->latent, in);
     else
-        moe_attention_store(step, &layer->attention, in);
+        moe_gqa_store(step, &layer->attention, in);
 }

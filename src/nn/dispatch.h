@@ -4,28 +4,29 @@
 #include "nn/step.h"
 
 typedef struct moe_dispatch moe_dispatch;
-struct moe_store;
+struct moe_expert_cache;
 
 size_t moe_dispatch_bytes(const moe_limits *limits);
-// A store that leaves experts to the CPU needs a `mirror` to run them; see nn/cpu_offload.h.
-moe_dispatch *moe_dispatch_create(struct moe_store *store, moe_backend *mirror,
-                                  const moe_limits *limits, bool look_ahead, moe_fault *fault);
+// A store that leaves experts to the CPU needs a `cuda_order` to run them; see nn/cpu_offload.h.
+moe_dispatch *moe_dispatch_create(struct moe_expert_cache *expert_cache, moe_backend *cuda_order,
+                                  const moe_limits *limits, bool prefetch, moe_fault *fault);
 void moe_dispatch_destroy(moe_dispatch *dispatch);
 
-bool moe_dispatch_wants_guesses(const moe_step *step, size_t layer);
+bool moe_dispatch_prefetches(const moe_step *step, size_t layer);
 
 // Whether the device will find this layer's experts by itself, given the picks in placed->picks.
 // Then no request is made.
-bool moe_dispatch_place(moe_step *step, moe_placed *placed);
-void moe_dispatch_run_placed(moe_step *step, moe_view parts, moe_view in, const moe_placed *placed);
+bool moe_dispatch_is_resident(moe_step *step, moe_resident_experts *resident);
+void moe_dispatch_run_resident(moe_step *step, moe_view parts, moe_view in,
+                               const moe_resident_experts *resident);
 
-// Asks the store for the experts in `picks`, to run on `in`. With a `guessed_layer`, as many picks
-// again follow, which that layer is expected to make.
-void moe_dispatch_request(moe_step *step, moe_view in, const moe_pick *picks,
-                          const size_t *guessed_layer);
+// Asks the store for the experts in `selected`, to run on `in`. With a `prefetched_layer`, as many
+// picks again follow, which that layer is expected to make.
+void moe_dispatch_request(moe_step *step, moe_view in, const moe_selected_expert *selected,
+                          const size_t *prefetched_layer);
 
 // The same for guesses alone.
-void moe_dispatch_guess(moe_step *step, const moe_pick *picks, size_t layer);
+void moe_dispatch_prefetch(moe_step *step, const moe_selected_expert *selected, size_t layer);
 
 // parts [rows, picks, hidden] = each requested expert's output.
 void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in);

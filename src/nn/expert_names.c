@@ -23,41 +23,42 @@ static const struct {
               [MOE_NAMED_FFN] = {"ffn", {"w1", "w3", "w2"}}};
 
 static void bind_projection(moe_binder *binder, size_t which, size_t rows, size_t cols) {
-    moe_shelf *shelf = binder->shelf;
+    moe_expert_locations *locations = binder->locations;
     bool fused = which != MOE_DOWN && moe_binder_has(binder, FUSED);
     if (fused || binder->checkpoint->gguf_tensors || moe_binder_has(binder, STACKED[which])) {
         moe_stored stack;
-        if (!moe_binder_locate(binder, fused ? FUSED : STACKED[which], shelf->count,
+        if (!moe_binder_locate(binder, fused ? FUSED : STACKED[which], locations->count,
                                fused ? 2 * rows : rows, cols, &stack))
             return;
         size_t first_row = fused && which == MOE_UP ? rows : 0;
-        for (size_t e = 0; e < shelf->count; e++)
-            shelf->experts[e].matrix[which] = moe_stored_slice(&stack, e, first_row, rows);
+        for (size_t e = 0; e < locations->count; e++)
+            locations->experts[e].matrix[which] = moe_stored_slice(&stack, e, first_row, rows);
         return;
     }
-    moe_mixture_naming naming = binder->architecture->mixture.naming;
-    for (size_t e = 0; e < shelf->count; e++) {
+    moe_sparse_mlp_naming naming = binder->architecture->moe.naming;
+    for (size_t e = 0; e < locations->count; e++) {
         char name[64];
         snprintf(name, sizeof name, "%s.experts.%zu.%s", SINGLE[naming].module, e,
                  SINGLE[naming].matrix[which]);
         moe_binder_locate(binder, MOE_NAMES(name, name), 1, rows, cols,
-                          &shelf->experts[e].matrix[which]);
+                          &locations->experts[e].matrix[which]);
     }
 }
 
 void moe_bind_experts(moe_binder *binder) {
-    const moe_mixture_config *config = &binder->architecture->mixture;
+    const moe_sparse_mlp_config *config = &binder->architecture->moe;
     size_t hidden = binder->architecture->hidden;
     moe_stored_expert *experts = moe_binder_alloc(binder, config->experts, sizeof *experts);
     if (!experts)
         return;
-    *binder->shelf = (moe_shelf){experts, config->experts};
-    bind_projection(binder, MOE_GATE, config->inner, hidden);
-    bind_projection(binder, MOE_UP, config->inner, hidden);
-    bind_projection(binder, MOE_DOWN, hidden, config->inner);
+    *binder->locations = (moe_expert_locations){experts, config->experts};
+    bind_projection(binder, MOE_GATE, config->intermediate_size, hidden);
+    bind_projection(binder, MOE_UP, config->intermediate_size, hidden);
+    bind_projection(binder, MOE_DOWN, hidden, config->intermediate_size);
 
     binder->limits.experts = moe_max(binder->limits.experts, config->experts);
-    binder->limits.picks = moe_max(binder->limits.picks, config->routing.picks);
+    binder->limits.top_k = moe_max(binder->limits.top_k, config->routing.top_k);
     binder->limits.expert_input = hidden;
-    binder->limits.expert_inner = moe_max(binder->limits.expert_inner, config->inner);
+    binder->limits.expert_intermediate_size =
+        moe_max(binder->limits.expert_intermediate_size, config->intermediate_size);
 }

@@ -3,7 +3,7 @@
 #include "nn/rollback_log.h"
 
 // Recent GGUF files join these four in pairs.
-static void bind_projections(moe_binder *binder, moe_delta_net *weights, size_t channels,
+static void bind_projections(moe_binder *binder, moe_gated_delta *weights, size_t channels,
                              size_t values, size_t heads) {
     size_t hidden = binder->architecture->hidden;
     moe_names wide = {"", "attn_qkv_gate"}, narrow = {"", "ssm_beta_alpha"};
@@ -27,8 +27,8 @@ static void bind_projections(moe_binder *binder, moe_delta_net *weights, size_t 
     }
 }
 
-void moe_delta_net_bind(moe_binder *binder, moe_delta_net *weights) {
-    const moe_delta_config *config = &binder->architecture->delta;
+void moe_gated_delta_bind(moe_binder *binder, moe_gated_delta *weights) {
+    const moe_gated_delta_config *config = &binder->architecture->delta;
     size_t hidden = binder->architecture->hidden, heads = config->value_heads;
     size_t values = heads * config->value_width;
     size_t channels = 2 * config->key_heads * config->key_width + values;
@@ -37,7 +37,7 @@ void moe_delta_net_bind(moe_binder *binder, moe_delta_net *weights) {
     moe_bind_matrix(binder, &weights->output, MOE_NAMES("linear_attn.out_proj", "ssm_out"), hidden,
                     values);
     moe_bind_vector(binder, &weights->convolution, MOE_NAMES("linear_attn.conv1d", "ssm_conv1d"),
-                    channels, config->taps, MOE_AS_STORED);
+                    channels, config->kernel_size, MOE_AS_STORED);
     moe_bind_vector(binder, &weights->decay_rate, MOE_NAMES("linear_attn.A_log", "ssm_a"), 1, heads,
                     binder->checkpoint->gguf_tensors ? MOE_AS_STORED : MOE_MINUS_EXP);
     moe_bind_vector(binder, &weights->decay_bias, MOE_NAMES("linear_attn.dt_bias", "ssm_dt.bias"),
@@ -46,12 +46,13 @@ void moe_delta_net_bind(moe_binder *binder, moe_delta_net *weights) {
                     config->value_width, MOE_AS_STORED);
 
     weights->history_offset =
-        moe_bind_recurrent(binder, (config->taps - 1) * channels * sizeof(float));
+        moe_bind_recurrent(binder, (config->kernel_size - 1) * channels * sizeof(float));
     weights->memory_offset = moe_bind_recurrent(binder, values * config->key_width * sizeof(float));
 }
 
-void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view out, moe_view in) {
-    const moe_delta_config *config = &step->architecture->delta;
+void moe_gated_delta_run(moe_step *step, const moe_gated_delta *weights, moe_view out,
+                         moe_view in) {
+    const moe_gated_delta_config *config = &step->architecture->delta;
     size_t heads = config->value_heads;
     size_t keys = config->key_heads * config->key_width, values = heads * config->value_width;
 
@@ -65,7 +66,7 @@ void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view ou
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
 
     moe_view qkv = moe_step_scratch(step, projected.width);
-    moe_step_convolve(step, qkv, projected, weights->convolution, config->taps, 1,
+    moe_step_convolve(step, qkv, projected, weights->convolution, config->kernel_size, 1,
                       step->state.recurrent + weights->history_offset);
 
     moe_delta delta = {

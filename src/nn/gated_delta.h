@@ -8,7 +8,7 @@ typedef struct {
     moe_matrix qkv, gate, decay, strength, output;
     const float *convolution, *decay_rate, *decay_bias, *norm;
     size_t history_offset, memory_offset;
-} moe_delta_net;
+} moe_gated_delta;
 
-void moe_delta_net_bind(moe_binder *binder, moe_delta_net *weights);
-void moe_delta_net_run(moe_step *step, const moe_delta_net *weights, moe_view out, moe_view in);
+void moe_gated_delta_bind(moe_binder *binder, moe_gated_delta *weights);
+void moe_gated_delta_run(moe_step *step, const moe_gated_delta *weights, moe_view out, moe_view in);

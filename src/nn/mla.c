@@ -3,8 +3,8 @@
 // The two inner norms do not follow the config's rms_norm_eps.
 static const float INNER_EPSILON = 1e-6F;
 
-static void bind_head_maps(moe_binder *binder, moe_latent_attention *weights) {
-    const moe_latent_config *config = &binder->architecture->latent;
+static void bind_head_maps(moe_binder *binder, moe_mla *weights) {
+    const moe_mla_config *config = &binder->architecture->latent;
     moe_names apart = {"self_attn.embed_q", "attn_k_b"};
     if (moe_binder_has(binder, apart)) {
         moe_bind_heads(binder, &weights->keys, apart, config->heads, config->latent,
@@ -24,8 +24,8 @@ static void bind_head_maps(moe_binder *binder, moe_latent_attention *weights) {
     weights->out_of_latent = (moe_head_weights){both, config->key_width, head_rows, false};
 }
 
-void moe_latent_attention_bind(moe_binder *binder, moe_latent_attention *weights) {
-    const moe_latent_config *config = &binder->architecture->latent;
+void moe_mla_bind(moe_binder *binder, moe_mla *weights) {
+    const moe_mla_config *config = &binder->architecture->latent;
     size_t hidden = binder->architecture->hidden, rotated = binder->architecture->rope.width;
     size_t queries = config->heads * (config->key_width + rotated), rank = config->query_rank;
 
@@ -49,12 +49,11 @@ void moe_latent_attention_bind(moe_binder *binder, moe_latent_attention *weights
     moe_bind_matrix(binder, &weights->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
                     config->heads * config->value_width);
 
-    weights->cache = moe_bind_cache(binder, 1, config->latent + rotated);
+    weights->cache = moe_bind_kv(binder, 1, config->latent + rotated);
     moe_bind_attention(binder, config->heads, config->latent + rotated, config->latent);
 }
 
-static void project(moe_step *step, const moe_latent_attention *weights, moe_view q, moe_view key,
-                    moe_view in) {
+static void project(moe_step *step, const moe_mla *weights, moe_view q, moe_view key, moe_view in) {
     size_t rank = step->architecture->latent.query_rank;
     moe_view narrow = moe_step_scratch(step, rank);
     moe_product products[] = {{key, &weights->latent},
@@ -66,24 +65,23 @@ static void project(moe_step *step, const moe_latent_attention *weights, moe_vie
     }
 }
 
-static void keep(moe_step *step, const moe_latent_attention *weights, moe_view key) {
+static void keep(moe_step *step, const moe_mla *weights, moe_view key) {
     const moe_rope_config *rope = &step->architecture->rope;
     size_t latent = step->architecture->latent.latent;
     moe_view compressed = moe_view_part(key, 0, latent);
     MOE_OP(step, norm, compressed, compressed, weights->latent_norm, INNER_EPSILON);
     MOE_OP(step, rope, moe_view_part(key, latent, rope->width), step->angles, rope->pairs);
-    MOE_OP(step, cache_store, moe_step_cache(step, weights->cache), key);
+    MOE_OP(step, kv_store, moe_step_kv(step, weights->cache), key);
 }
 
-void moe_latent_attention_store(moe_step *step, const moe_latent_attention *weights, moe_view in) {
+void moe_mla_store(moe_step *step, const moe_mla *weights, moe_view in) {
     moe_view key = moe_step_scratch(step, weights->cache.width);
     moe_step_project(step, key, in, &weights->latent);
     keep(step, weights, key);
 }
 
-void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weights, moe_view out,
-                              moe_view in) {
-    const moe_latent_config *config = &step->architecture->latent;
+void moe_mla_run(moe_step *step, const moe_mla *weights, moe_view out, moe_view in) {
+    const moe_mla_config *config = &step->architecture->latent;
     const moe_rope_config *rope = &step->architecture->rope;
     size_t heads = config->heads, latent = config->latent;
 
@@ -102,7 +100,7 @@ void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weight
 
     moe_view mixed = moe_view_heads(moe_step_scratch(step, heads * latent), heads);
     moe_view values = moe_step_scratch(step, heads * config->value_width);
-    moe_cache cache = moe_step_cache(step, weights->cache);
+    moe_kv cache = moe_step_kv(step, weights->cache);
     MOE_OP(step, attention, mixed, carried, cache, cache, config->scale);
     MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &weights->out_of_latent);
     moe_step_project(step, out, values, &weights->output);

@@ -13,11 +13,10 @@ typedef struct {
     // half already transposed.
     moe_matrix keys_and_values, keys, values;
     moe_head_weights into_latent, out_of_latent;
-    moe_layer_cache cache;
-} moe_latent_attention;
+    moe_layer_kv cache;
+} moe_mla;
 
-void moe_latent_attention_bind(moe_binder *binder, moe_latent_attention *weights);
-void moe_latent_attention_run(moe_step *step, const moe_latent_attention *weights, moe_view out,
-                              moe_view in);
+void moe_mla_bind(moe_binder *binder, moe_mla *weights);
+void moe_mla_run(moe_step *step, const moe_mla *weights, moe_view out, moe_view in);
 // Only stores the rows' latents and keys.
-void moe_latent_attention_store(moe_step *step, const moe_latent_attention *weights, moe_view in);
+void moe_mla_store(moe_step *step, const moe_mla *weights, moe_view in);

@@ -6,13 +6,13 @@
 
 typedef struct {
     moe_matrix gate, up, down;
-    size_t inner;
+    size_t intermediate_size;
     float limit; // as in the `experts` op, but 0 for none
-} moe_swiglu;
+} moe_mlp;
 
-void moe_swiglu_bind(moe_binder *binder, moe_swiglu *weights,
-                     const moe_names names[MOE_EXPERT_MATRICES], size_t inner);
-void moe_swiglu_run(moe_step *step, const moe_swiglu *weights, moe_view out, moe_view in);
+void moe_mlp_bind(moe_binder *binder, moe_mlp *weights, const moe_names names[MOE_EXPERT_MATRICES],
+                  size_t intermediate_size);
+void moe_mlp_run(moe_step *step, const moe_mlp *weights, moe_view out, moe_view in);
 // What follows the first two products, which it overwrites.
-void moe_swiglu_finish(moe_step *step, const moe_swiglu *weights, moe_view out, moe_view gate,
-                       moe_view up);
+void moe_mlp_finish(moe_step *step, const moe_mlp *weights, moe_view out, moe_view gate,
+                    moe_view up);

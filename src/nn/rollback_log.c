@@ -6,21 +6,21 @@
 
 enum { MOST_INPUTS = 5, ALIGNMENT = 256 / sizeof(float) };
 
-typedef struct moe_journal_entry entry;
+typedef struct moe_rollback_log_entry entry;
 
-struct moe_journal_entry {
+struct moe_rollback_log_entry {
     void (*replay)(moe_step *step, const entry *op, const moe_view *in);
     struct {
         size_t offset, heads, width; // no width: the view has no data
     } inputs[MOST_INPUTS];
     const float *weights;
-    size_t taps, dilation, state_offset;
+    size_t kernel_size, dilation, state_offset;
     moe_delta delta;
     moe_window window;
 };
 
-void moe_journal_free(moe_journal *journal) {
-    free(journal->entries);
+void moe_rollback_log_free(moe_rollback_log *rollback_log) {
+    free(rollback_log->entries);
 }
 
 static moe_view kept_input(const entry *op, size_t input, float *memory, size_t rows) {
@@ -31,30 +31,32 @@ static moe_view kept_input(const entry *op, size_t input, float *memory, size_t 
                           heads);
 }
 
-static void list(moe_journal *journal, entry op, const moe_view *in, size_t count) {
+static void list(moe_rollback_log *rollback_log, entry op, const moe_view *in, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        op.inputs[i].offset = journal->floats;
+        op.inputs[i].offset = rollback_log->floats;
         op.inputs[i].heads = in[i].heads;
         op.inputs[i].width = in[i].width;
-        journal->floats += moe_round_up(journal->rows * in[i].heads * in[i].width, ALIGNMENT);
+        rollback_log->floats +=
+            moe_round_up(rollback_log->rows * in[i].heads * in[i].width, ALIGNMENT);
     }
-    if (moe_reserve(&journal->entries, &journal->capacity, journal->count + 1, sizeof op))
-        journal->entries[journal->count++] = op;
+    if (moe_reserve(&rollback_log->entries, &rollback_log->capacity, rollback_log->count + 1,
+                    sizeof op))
+        rollback_log->entries[rollback_log->count++] = op;
     else
-        journal->out_of_memory = true;
+        rollback_log->out_of_memory = true;
 }
 
 static void note(moe_step *step, entry op, const moe_view *in, size_t count) {
-    moe_journal *journal = step->journal;
-    if (!journal)
+    moe_rollback_log *rollback_log = step->rollback_log;
+    if (!rollback_log)
         return;
     if (!step->backend) {
-        list(journal, op, in, count);
+        list(rollback_log, op, in, count);
         return;
     }
-    const entry *listed = &journal->entries[journal->next_entry++];
-    for (size_t index = 0; index < journal->part_count; index++) {
-        const moe_journal_part *part = &journal->parts[index];
+    const entry *listed = &rollback_log->entries[rollback_log->next_entry++];
+    for (size_t index = 0; index < rollback_log->part_count; index++) {
+        const moe_rollback_log_part *part = &rollback_log->parts[index];
         for (size_t i = 0; i < count; i++)
             if (in[i].width)
                 MOE_OP(step, copy, kept_input(listed, i, part->memory, part->rows),
@@ -62,9 +64,9 @@ static void note(moe_step *step, entry op, const moe_view *in, size_t count) {
     }
 }
 
-void moe_journal_replay(const moe_journal *journal, moe_step *step, float *memory) {
-    for (size_t index = 0; index < journal->count; index++) {
-        const entry *op = &journal->entries[index];
+void moe_rollback_log_replay(const moe_rollback_log *rollback_log, moe_step *step, float *memory) {
+    for (size_t index = 0; index < rollback_log->count; index++) {
+        const entry *op = &rollback_log->entries[index];
         moe_view in[MOST_INPUTS];
         for (size_t i = 0; i < MOST_INPUTS; i++)
             in[i] = kept_input(op, i, memory, step->rows);
@@ -75,19 +77,19 @@ void moe_journal_replay(const moe_journal *journal, moe_step *step, float *memor
 }
 
 static void replay_convolve(moe_step *step, const entry *op, const moe_view *in) {
-    MOE_OP(step, convolve, moe_step_scratch(step, in->width), *in, op->weights, op->taps,
+    MOE_OP(step, convolve, moe_step_scratch(step, in->width), *in, op->weights, op->kernel_size,
            op->dilation, op->state_offset);
 }
 
-void moe_step_convolve(moe_step *step, moe_view out, moe_view in, const float *weights, size_t taps,
-                       size_t dilation, size_t state_offset) {
+void moe_step_convolve(moe_step *step, moe_view out, moe_view in, const float *weights,
+                       size_t kernel_size, size_t dilation, size_t state_offset) {
     entry op = {.replay = replay_convolve,
                 .weights = weights,
-                .taps = taps,
+                .kernel_size = kernel_size,
                 .dilation = dilation,
                 .state_offset = state_offset};
     note(step, op, &in, 1);
-    MOE_OP(step, convolve, out, in, weights, taps, dilation, state_offset);
+    MOE_OP(step, convolve, out, in, weights, kernel_size, dilation, state_offset);
 }
 
 static void replay_delta_rule(moe_step *step, const entry *op, const moe_view *in) {
@@ -110,13 +112,14 @@ void moe_step_delta_rule(moe_step *step, moe_view out, const moe_delta *delta) {
 }
 
 static void replay_pool_rows(moe_step *step, const entry *op, const moe_view *in) {
-    MOE_OP(step, pool_rows, moe_step_scratch(step, in->width), in[0], in[1], op->taps,
+    MOE_OP(step, pool_rows, moe_step_scratch(step, in->width), in[0], in[1], op->kernel_size,
            op->state_offset);
 }
 
 void moe_step_pool_rows(moe_step *step, moe_view out, moe_view in, moe_view gates, size_t ratio,
                         size_t state_offset) {
-    note(step, (entry){.replay = replay_pool_rows, .taps = ratio, .state_offset = state_offset},
+    note(step,
+         (entry){.replay = replay_pool_rows, .kernel_size = ratio, .state_offset = state_offset},
          (moe_view[]){in, gates}, 2);
     MOE_OP(step, pool_rows, out, in, gates, ratio, state_offset);
 }
@@ -124,7 +127,7 @@ void moe_step_pool_rows(moe_step *step, moe_view out, moe_view in, moe_view gate
 // Only the window's sliding matters, so the keys stand in for one head of queries.
 static void replay_window(moe_step *step, const entry *op, const moe_view *in) {
     moe_window window = op->window;
-    window.fresh = moe_step_pack(step, *in, window.packing);
+    window.fresh = moe_step_quantize_kv(step, *in, window.kv_quant);
     window.listed = (moe_index_lists){0};
     MOE_OP(step, window_attention, moe_step_scratch(step, in->width), *in, &window);
 }

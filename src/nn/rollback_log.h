@@ -9,27 +9,27 @@
 typedef struct {
     size_t first_row, rows;
     float *memory;
-} moe_journal_part;
+} moe_rollback_log_part;
 
-typedef struct moe_journal {
+typedef struct moe_rollback_log {
     size_t rows; // the most that a part may have
     // A rehearsal lists the ops, and adds up the memory that a part needs.
-    struct moe_journal_entry *entries;
+    struct moe_rollback_log_entry *entries;
     size_t count, capacity, floats;
     bool out_of_memory;
 
-    const moe_journal_part *parts;
+    const moe_rollback_log_part *parts;
     size_t part_count, next_entry;
-} moe_journal;
+} moe_rollback_log;
 
-void moe_journal_free(moe_journal *journal);
+void moe_rollback_log_free(moe_rollback_log *rollback_log);
 
 // Rewrites the recurrent state of the step's one span, from its first step->rows rows.
-void moe_journal_replay(const moe_journal *journal, moe_step *step, float *memory);
+void moe_rollback_log_replay(const moe_rollback_log *rollback_log, moe_step *step, float *memory);
 
 // Blocks run the recurrent ops through these.
-void moe_step_convolve(moe_step *step, moe_view out, moe_view in, const float *weights, size_t taps,
-                       size_t dilation, size_t state_offset);
+void moe_step_convolve(moe_step *step, moe_view out, moe_view in, const float *weights,
+                       size_t kernel_size, size_t dilation, size_t state_offset);
 void moe_step_delta_rule(moe_step *step, moe_view out, const moe_delta *delta);
 void moe_step_pool_rows(moe_step *step, moe_view out, moe_view in, moe_view gates, size_t ratio,
                         size_t state_offset);

@@ -30,8 +30,8 @@ typedef struct {
     size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;
     struct moe_lookups *lookups;
-    struct moe_journal *journal; // NULL unless the step has drafts
-    double expert_seconds;       // that the host has spent in the `experts` op
+    struct moe_rollback_log *rollback_log; // NULL unless the step has drafts
+    double expert_seconds;                 // that the host has spent in the `experts` op
     moe_fault *fault;
 } moe_step;
 
@@ -47,27 +47,27 @@ static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
 }
 
 // The rows of `x`, packed into new scratch.
-static inline const void *moe_step_pack(moe_step *step, moe_view x, moe_row_packing packing) {
-    size_t bytes = x.heads * moe_packed_bytes(packing, x.width);
-    void *packed = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
-    MOE_OP(step, pack, packed, x, packing);
-    return packed;
+static inline const void *moe_step_quantize_kv(moe_step *step, moe_view x, moe_kv_quant kv_quant) {
+    size_t bytes = x.heads * moe_kv_quant_bytes(kv_quant, x.width);
+    void *quantized = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
+    MOE_OP(step, quantize_kv, quantized, x, kv_quant);
+    return quantized;
 }
 
 // The last layer's feed-forward half leaves no state. Called before that half, this narrows the
 // rest of the layer to the rows that are read, which may be none, and returns their part of the
 // flow.
-static inline moe_view moe_step_drop_unread(moe_step *step, moe_view flow) {
+static inline moe_view moe_step_drop_unread(moe_step *step, moe_view hidden_states) {
     size_t unread = step->layer + 1 == step->architecture->layers ? step->unread_rows : 0;
     step->rows -= unread;
-    return moe_view_rows(flow, unread, step->rows);
+    return moe_view_rows(hidden_states, unread, step->rows);
 }
 
 // A cache of this layer or of one that it is joined to, as the ops address it.
-static inline moe_cache moe_step_cache(const moe_step *step, moe_layer_cache cache) {
-    return (moe_cache){.offset = cache.offset[step->precision] - step->page_start,
-                       .heads = cache.heads,
-                       .width = cache.width};
+static inline moe_kv moe_step_kv(const moe_step *step, moe_layer_kv cache) {
+    return (moe_kv){.offset = cache.offset[step->precision] - step->page_start,
+                    .heads = cache.heads,
+                    .width = cache.width};
 }
 
 static inline void moe_step_project(moe_step *step, moe_view out, moe_view in,

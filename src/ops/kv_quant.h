@@ -28,17 +28,17 @@ MOE_ANYWHERE float moe_number_of(uint32_t word) {
     return value;
 }
 
-MOE_ANYWHERE size_t moe_packing_group(moe_row_packing packing) {
-    return packing == MOE_PACK_F32 ? 1 : packing == MOE_PACK_FP4_FINE ? 16 : 32;
+MOE_ANYWHERE size_t moe_kv_quant_group(moe_kv_quant kv_quant) {
+    return kv_quant == MOE_KV_F32 ? 1 : kv_quant == MOE_KV_FP4_FINE ? 16 : 32;
 }
 
-MOE_ANYWHERE size_t moe_packed_code_bytes(moe_row_packing packing, size_t width) {
-    return packing == MOE_PACK_F32 ? 4 * width : packing == MOE_PACK_FP8 ? width : width / 2;
+MOE_ANYWHERE size_t moe_kv_quant_code_bytes(moe_kv_quant kv_quant, size_t width) {
+    return kv_quant == MOE_KV_F32 ? 4 * width : kv_quant == MOE_KV_FP8 ? width : width / 2;
 }
 
-MOE_ANYWHERE size_t moe_packed_bytes(moe_row_packing packing, size_t width) {
-    return moe_packed_code_bytes(packing, width) +
-           (packing == MOE_PACK_F32 ? 0 : width / moe_packing_group(packing));
+MOE_ANYWHERE size_t moe_kv_quant_bytes(moe_kv_quant kv_quant, size_t width) {
+    return moe_kv_quant_code_bytes(kv_quant, width) +
+           (kv_quant == MOE_KV_F32 ? 0 : width / moe_kv_quant_group(kv_quant));
 }
 
 // The nearest code of a small float, with ties to the even one, and at most `largest`.
@@ -63,62 +63,63 @@ MOE_ANYWHERE float moe_code_magnitude(uint32_t code, unsigned fraction_bits, uns
 enum { MOE_SCALE_NOT_FINITE = 0xFF };
 
 // `top` is the largest magnitude of a group, as a word: that way a NaN wins.
-MOE_ANYWHERE uint8_t moe_scale_code(moe_row_packing packing, uint32_t top) {
+MOE_ANYWHERE uint8_t moe_scale_code(moe_kv_quant kv_quant, uint32_t top) {
     if (top >= 0x7F800000)
         return MOE_SCALE_NOT_FINITE;
     float largest = moe_number_of(top);
-    if (packing == MOE_PACK_FP4_FINE)
+    if (kv_quant == MOE_KV_FP4_FINE)
         return (uint8_t)moe_nearest_code(fmaxf(largest, 6 * 0x1p-9F) / 6, 3, 7, 0x7E);
     float least_scale =
-        packing == MOE_PACK_FP8 ? fmaxf(largest, 1e-4F) / 448 : fmaxf(largest, 6 * 0x1p-126F) / 6;
+        kv_quant == MOE_KV_FP8 ? fmaxf(largest, 1e-4F) / 448 : fmaxf(largest, 6 * 0x1p-126F) / 6;
     return (uint8_t)((moe_word_of(least_scale) + 0x7FFFFF) >> 23);
 }
 
-MOE_ANYWHERE float moe_scale_value(moe_row_packing packing, uint8_t code) {
+MOE_ANYWHERE float moe_scale_value(moe_kv_quant kv_quant, uint8_t code) {
     if (code == MOE_SCALE_NOT_FINITE)
         return NAN;
-    return packing == MOE_PACK_FP4_FINE ? moe_code_magnitude(code, 3, 7)
-                                        : moe_number_of((uint32_t)code << 23);
+    return kv_quant == MOE_KV_FP4_FINE ? moe_code_magnitude(code, 3, 7)
+                                       : moe_number_of((uint32_t)code << 23);
 }
 
-MOE_ANYWHERE uint8_t moe_packed_code(moe_row_packing packing, float value, uint8_t scale_code) {
+MOE_ANYWHERE uint8_t moe_kv_quant_code(moe_kv_quant kv_quant, float value, uint8_t scale_code) {
     if (scale_code == MOE_SCALE_NOT_FINITE)
         return 0;
-    float magnitude = fabsf(value) / moe_scale_value(packing, scale_code);
+    float magnitude = fabsf(value) / moe_scale_value(kv_quant, scale_code);
     uint32_t sign = moe_word_of(value) >> 31;
-    return (uint8_t)(packing == MOE_PACK_FP8 ? sign << 7 | moe_nearest_code(magnitude, 3, 7, 0x7E)
-                                             : sign << 3 | moe_nearest_code(magnitude, 1, 1, 7));
+    return (uint8_t)(kv_quant == MOE_KV_FP8 ? sign << 7 | moe_nearest_code(magnitude, 3, 7, 0x7E)
+                                            : sign << 3 | moe_nearest_code(magnitude, 1, 1, 7));
 }
 
 // A row is packed in two passes: the scale of every group, then every byte of codes.
-MOE_ANYWHERE void moe_pack_scale(uint8_t *row, const float *values, moe_row_packing packing,
-                                 size_t width, size_t group) {
-    size_t size = moe_packing_group(packing);
+MOE_ANYWHERE void moe_kv_quantize_scale(uint8_t *row, const float *values, moe_kv_quant kv_quant,
+                                        size_t width, size_t group) {
+    size_t size = moe_kv_quant_group(kv_quant);
     uint32_t top = 0;
     for (size_t i = group * size; i < (group + 1) * size; i++) {
         uint32_t magnitude = moe_word_of(values[i]) & 0x7FFFFFFF;
         top = magnitude > top ? magnitude : top;
     }
-    row[moe_packed_code_bytes(packing, width) + group] = moe_scale_code(packing, top);
+    row[moe_kv_quant_code_bytes(kv_quant, width) + group] = moe_scale_code(kv_quant, top);
 }
 
-MOE_ANYWHERE void moe_pack_byte(uint8_t *row, const float *values, moe_row_packing packing,
-                                size_t width, size_t byte) {
-    size_t bytes = moe_packed_code_bytes(packing, width), size = moe_packing_group(packing);
+MOE_ANYWHERE void moe_kv_quantize_byte(uint8_t *row, const float *values, moe_kv_quant kv_quant,
+                                       size_t width, size_t byte) {
+    size_t bytes = moe_kv_quant_code_bytes(kv_quant, width), size = moe_kv_quant_group(kv_quant);
     unsigned codes = 0;
     for (size_t i = byte, shift = 0; i < width; i += bytes, shift += 4)
-        codes |= (unsigned)moe_packed_code(packing, values[i], row[bytes + i / size]) << shift;
+        codes |= (unsigned)moe_kv_quant_code(kv_quant, values[i], row[bytes + i / size]) << shift;
     row[byte] = (uint8_t)codes;
 }
 
-MOE_ANYWHERE size_t moe_series_page_bytes(moe_series series) {
-    return (MOE_PAGE_POSITIONS + series.ratio - 1) / series.ratio *
-           moe_packed_bytes(series.packing, series.width);
+MOE_ANYWHERE size_t moe_compressed_kv_page_bytes(moe_compressed_kv compressed) {
+    return (MOE_PAGE_POSITIONS + compressed.ratio - 1) / compressed.ratio *
+           moe_kv_quant_bytes(compressed.kv_quant, compressed.width);
 }
 
-MOE_ANYWHERE uint8_t *moe_series_row(const moe_span *span, moe_series series, size_t index) {
-    size_t last = (index + 1) * series.ratio - 1;
-    return (uint8_t *)span->pages[last / MOE_PAGE_POSITIONS] + series.offset +
-           last % MOE_PAGE_POSITIONS / series.ratio *
-               moe_packed_bytes(series.packing, series.width);
+MOE_ANYWHERE uint8_t *moe_compressed_kv_row(const moe_span *span, moe_compressed_kv compressed,
+                                            size_t index) {
+    size_t last = (index + 1) * compressed.ratio - 1;
+    return (uint8_t *)span->pages[last / MOE_PAGE_POSITIONS] + compressed.offset +
+           last % MOE_PAGE_POSITIONS / compressed.ratio *
+               moe_kv_quant_bytes(compressed.kv_quant, compressed.width);
 }

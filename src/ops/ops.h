@@ -47,9 +47,9 @@ typedef struct {
 // hold any bits at all.
 typedef struct {
     size_t offset, heads, width;
-} moe_cache;
+} moe_kv;
 
-static inline size_t moe_cache_value_bytes(moe_precision precision) {
+static inline size_t moe_kv_value_bytes(moe_precision precision) {
     return precision == MOE_PRECISION_F32 ? 4 : 2;
 }
 
@@ -58,23 +58,23 @@ static inline size_t moe_cache_value_bytes(moe_precision precision) {
 typedef struct {
     const uint32_t *groups; // [rows, most]
     uint32_t most, ratio;
-} moe_picked;
+} moe_selected_groups;
 
 // How a row is rounded and stored, whatever the precision; ops/kv_quant.h has the arithmetic. The
 // width must be a multiple of 32, except in the first.
 typedef enum {
-    MOE_PACK_F32,
-    MOE_PACK_FP8,      // E4M3, with a power of two for each 32 numbers
-    MOE_PACK_FP4,      // E2M1, likewise
-    MOE_PACK_FP4_FINE, // E2M1, with an E4M3 scale for each 16
-} moe_row_packing;
+    MOE_KV_F32,
+    MOE_KV_FP8,      // E4M3, with a power of two for each 32 numbers
+    MOE_KV_FP4,      // E2M1, likewise
+    MOE_KV_FP4_FINE, // E2M1, with an E4M3 scale for each 16
+} moe_kv_quant;
 
 // One packed row for every `ratio` positions, in the page of the last of them, from `offset` bytes
 // (a multiple of 256) on. Position t sees the first (t + 1) / ratio rows.
 typedef struct {
     size_t offset, width, ratio;
-    moe_row_packing packing;
-} moe_series;
+    moe_kv_quant kv_quant;
+} moe_compressed_kv;
 
 // For each row of a step, room for `most` indexes: ascending, and then MOE_NO_INDEX to the end.
 typedef struct {
@@ -86,7 +86,7 @@ typedef struct {
 
 // Each visible row of `keys` scores the sum over heads of weight * max(0, query . key).
 typedef struct {
-    moe_series keys;
+    moe_compressed_kv keys;
     const void *queries; // [rows, heads], packed as the keys are
     size_t rows, heads;
     moe_view weights; // [rows, 1, heads]; without data, all 1
@@ -100,10 +100,10 @@ typedef struct {
 // that its list names. All have the queries' width, and serve as both keys and values.
 typedef struct {
     const void *fresh; // this step's rows, packed
-    moe_row_packing packing;
+    moe_kv_quant kv_quant;
     size_t window;
     size_t state_offset; // bytes into the recurrent block: the last window - 1 packed rows
-    moe_series series;
+    moe_compressed_kv compressed;
     moe_index_lists listed;
     const float *sinks; // [heads]: one more score, whose value is zero
     float scale;
@@ -175,7 +175,7 @@ typedef enum { MOE_SCORE_SOFTMAX, MOE_SCORE_SIGMOID, MOE_SCORE_SQRT_SOFTPLUS } m
 // of the picked scores (+ 1e-20) if `normalize`, times `scale`.
 typedef struct {
     moe_scoring scoring;
-    size_t picks;
+    size_t top_k;
     size_t groups, groups_kept, group_best; // 1, 1, 1 without groups
     bool normalize;
     float scale;
@@ -185,7 +185,7 @@ typedef struct {
 typedef struct {
     uint32_t expert;
     float weight;
-} moe_pick;
+} moe_selected_expert;
 
 typedef struct {
     moe_matrix gate, up, down;
@@ -194,28 +194,29 @@ typedef struct {
 // One expert with the picks that chose it, each given as row * picks + its place in the row.
 typedef struct {
     moe_expert weights;
-    const uint32_t *picks; // host
+    const uint32_t *selected; // host
     size_t count;
 } moe_expert_job;
 
 // A layer whose experts are all in the back end's memory, and have one encoding.
 typedef struct {
-    moe_pick *picks; // [rows, picks]: MOE_MAX_PLACED_PICKS at most
+    moe_selected_expert *selected; // [rows, picks]: MOE_MAX_RESIDENT_SELECTED at most
     const moe_expert *first;
     const int64_t *shifts; // every plane of expert e lies shifts[e] bytes on from the first's
-} moe_placed;
+} moe_resident_experts;
 
-enum { MOE_MAX_PLACED_PICKS = 512 };
+enum { MOE_MAX_RESIDENT_SELECTED = 512 };
 
 // The most that ops will be asked for, from which a back end sizes its workspace.
 typedef struct {
     size_t rows, spans;
     size_t positions;   // of one sequence
     size_t input_width; // heads * width of the input of any `matmul` or `matmul_heads`
-    size_t head_width;  // the most columns of their matrices; 0 stands for `input_width`
-    size_t experts, picks, expert_input, expert_inner;
+    size_t matrix_cols; // the most columns of their matrices; 0 stands for `input_width`
+    size_t experts, top_k, expert_input, expert_intermediate_size;
     size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
-    size_t packed_heads, packed_width;    // of the queries of `select_rows` and `window_attention`
+    size_t quantized_heads,
+        quantized_width; // of the queries of `select_rows` and `window_attention`
     // Host memory that a device may take for itself to go faster, with a quarter as much of its
     // own.
     size_t spare_bytes;
@@ -252,13 +253,13 @@ typedef struct {
     // Whether an upload has finished with its host memory; with `wait`, blocks until it has.
     bool (*uploaded)(moe_backend *backend, moe_ticket upload, bool wait);
     // The seconds that recent uploads took for each byte; 0 before the first.
-    double (*upload_pace)(moe_backend *backend);
+    double (*upload_seconds_per_byte)(moe_backend *backend);
     // Ops issued from now on see the upload's bytes.
     void (*await)(moe_backend *backend, moe_ticket upload);
     // Optional: `experts` for every pick, with the same bits, and without the host's reading them.
-    void (*placed_experts)(moe_backend *backend, moe_view out, moe_view in,
-                           const moe_placed *placed, float limit);
-} moe_link;
+    void (*resident_experts)(moe_backend *backend, moe_view out, moe_view in,
+                             const moe_resident_experts *resident, float limit);
+} moe_device_io;
 
 typedef struct {
     void (*destroy)(moe_backend *backend);
@@ -318,21 +319,21 @@ typedef struct {
     void (*rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 
     // Stores each row at its position. Half floats round to nearest and saturate; NaN stays NaN.
-    void (*cache_store)(moe_backend *backend, moe_cache cache, moe_view in);
+    void (*kv_store)(moe_backend *backend, moe_kv cache, moe_view in);
     // Causal softmax attention over the cache, each row's own position included. Query head h
     // uses cache head h / (q.heads / keys.heads). A value is the first out.width numbers of its
     // cached row, so `values` may be `keys` itself (MLA).
-    void (*attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                      moe_cache values, float scale);
+    void (*attention)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
+                      float scale);
     // The same over each row's picked groups and its unfinished one. A row that drops nothing has
     // the very bits that `attention` gives it.
-    void (*attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                             moe_cache values, float scale, moe_picked picked);
+    void (*attention_selected)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
+                               moe_kv values, float scale, moe_selected_groups selected);
 
     // Packs every head of every row, one after another.
-    void (*pack)(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing);
+    void (*quantize_kv)(moe_backend *backend, void *quantized, moe_view in, moe_kv_quant kv_quant);
     // Stores the rows [rows, 1, width] whose positions end a group of the series.
-    void (*series_store)(moe_backend *backend, moe_series series, moe_view in);
+    void (*compressed_kv_store)(moe_backend *backend, moe_compressed_kv compressed, moe_view in);
     // out[t] = the last `ratio` rows of `in`, mixed channel by channel by the softmax of their
     // `gates`, or evenly if that has no data. The views are [rows, 1, width] and do not overlap.
     // At `state_offset` bytes, the recurrent block holds the last inputs and then the last gates,
@@ -361,12 +362,12 @@ typedef struct {
     // [rows, 1, width] views that do not overlap. The recurrent block holds the last inputs at
     // `state_offset` bytes: float [(taps - 1) * dilation, width], oldest first.
     void (*convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                     size_t taps, size_t dilation, size_t state_offset);
+                     size_t kernel_size, size_t dilation, size_t state_offset);
     void (*delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
 
     // picks [rows, routing.picks] from logits [rows, 1, experts], each row by ascending expert.
     // The experts are distinct and in range whatever the logits hold, NaN included.
-    void (*route)(moe_backend *backend, moe_pick *picks, moe_view logits,
+    void (*route)(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
                   const moe_routing *routing);
     // For every pick of every job, out[row][place] = down(silu(gate x) * up x), where x is
     // in[row] and `out` is [rows, picks, width]. Jobs have one shape, in any mix of encodings.
@@ -374,13 +375,14 @@ typedef struct {
     void (*experts)(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
                     size_t count, float limit);
     // out[row] = the sum over places, in order, of the pick's weight * parts[row][place].
-    void (*combine)(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
+    void (*combine)(moe_backend *backend, moe_view out, moe_view parts,
+                    const moe_selected_expert *selected);
 } moe_ops;
 
 // Each back end's own struct begins with this one.
 struct moe_backend {
     const moe_ops *ops;
-    const moe_link *link; // NULL where the back end's memory is the host's
+    const moe_device_io *io; // NULL where the back end's memory is the host's
     moe_precision precision;
     char name[96]; // "avx2", "NVIDIA H100 80GB HBM3"
 };

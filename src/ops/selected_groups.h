@@ -1,27 +1,27 @@
-// The keys that one row of `attention_picked` sees, numbered as if they were a whole sequence.
+// The keys that one row of `attention_selected` sees, numbered as if they were a whole sequence.
 #pragma once
 
 #include "ops/kv_quant.h"
 
 // Whether the row at `position` has more whole groups behind it than it may pick.
-MOE_ANYWHERE bool moe_picked_drops(moe_picked picked, uint32_t position) {
-    return picked.groups && (position + 1) / picked.ratio > picked.most;
+MOE_ANYWHERE bool moe_selected_drops(moe_selected_groups selected, uint32_t position) {
+    return selected.groups && (position + 1) / selected.ratio > selected.most;
 }
 
 // The number of the last key that it sees.
-MOE_ANYWHERE uint32_t moe_picked_last(moe_picked picked, uint32_t position) {
-    if (!moe_picked_drops(picked, position))
+MOE_ANYWHERE uint32_t moe_selected_last(moe_selected_groups selected, uint32_t position) {
+    if (!moe_selected_drops(selected, position))
         return position;
-    return picked.most * picked.ratio + (position + 1) % picked.ratio - 1;
+    return selected.most * selected.ratio + (position + 1) % selected.ratio - 1;
 }
 
 // The position of its key number `key`.
-MOE_ANYWHERE uint32_t moe_picked_key(moe_picked picked, size_t row, uint32_t position,
-                                     uint32_t key) {
-    if (!moe_picked_drops(picked, position))
+MOE_ANYWHERE uint32_t moe_selected_key(moe_selected_groups selected, size_t row, uint32_t position,
+                                       uint32_t key) {
+    if (!moe_selected_drops(selected, position))
         return key;
-    uint32_t place = key / picked.ratio;
-    uint32_t group = place < picked.most ? picked.groups[row * picked.most + place]
-                                         : (position + 1) / picked.ratio;
-    return group * picked.ratio + key % picked.ratio;
+    uint32_t place = key / selected.ratio;
+    uint32_t group = place < selected.most ? selected.groups[row * selected.most + place]
+                                           : (position + 1) / selected.ratio;
+    return group * selected.ratio + key % selected.ratio;
 }

@@ -62,5 +62,5 @@ MOE_ANYWHERE uint32_t moe_block_key(const uint32_t *keys, size_t count, size_t s
 static inline size_t moe_selection_bytes(const moe_limits *limits) {
     const size_t row_bytes = 2 * limits->positions * sizeof(uint32_t), enough = 4 << 20;
     size_t all = limits->rows * row_bytes, wanted = all < enough ? all : enough;
-    return !limits->packed_heads ? 0 : wanted > row_bytes ? wanted : row_bytes;
+    return !limits->quantized_heads ? 0 : wanted > row_bytes ? wanted : row_bytes;
 }

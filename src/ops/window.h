@@ -31,22 +31,23 @@ MOE_ANYWHERE moe_attended moe_attended_by(const moe_span *span, const moe_window
     if (window->whole_span)
         recent += span->rows - 1;
     size_t listed = moe_list_length(window->listed, row);
-    moe_attended keys = {oldest, recent, recent + listed, moe_packed_bytes(window->packing, width),
+    moe_attended keys = {oldest, recent, recent + listed,
+                         moe_kv_quant_bytes(window->kv_quant, width),
                          listed ? window->listed.indexes + row * window->listed.most : NULL};
     return keys;
 }
 
 typedef struct {
     const uint8_t *bytes;
-    moe_row_packing packing;
-} moe_packed_row;
+    moe_kv_quant kv_quant;
+} moe_quantized_row;
 
-MOE_ANYWHERE moe_packed_row moe_attended_row(const moe_span *span, const moe_window *window,
-                                             moe_attended keys, size_t number) {
+MOE_ANYWHERE moe_quantized_row moe_attended_row(const moe_span *span, const moe_window *window,
+                                                moe_attended keys, size_t number) {
     bool recent = !keys.list || number < keys.recent;
-    moe_packed_row row = {
+    moe_quantized_row row = {
         recent ? moe_window_row(span, window, keys.row_bytes, keys.oldest + number)
-               : moe_series_row(span, window->series, keys.list[number - keys.recent]),
-        recent ? window->packing : window->series.packing};
+               : moe_compressed_kv_row(span, window->compressed, keys.list[number - keys.recent]),
+        recent ? window->kv_quant : window->compressed.kv_quant};
     return row;
 }

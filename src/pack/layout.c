@@ -173,18 +173,19 @@ static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, mo
 
 // A record holds the expert's slabs of the stacked tensors, then the tensors that are its alone.
 static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fault *fault) {
-    const moe_shelf *shelf = &layout->model->shelves[layer];
+    const moe_expert_locations *locations = &layout->model->expert_locations[layer];
     const char *name =
         moe_arena_printf(&layout->arena, "layer-%03zu" MOE_PACKED_EXPERTS_EXTENSION, layer);
     moe_output_file *file = add_file(layout, name, fault);
     size_t first = layout->placement_count;
     uint64_t stacked_end = 0, longest = 1;
     if (!file ||
-        !place_expert(layout, shelf->experts, uses, MOE_USE_ALL_EXPERTS, &stacked_end, fault))
+        !place_expert(layout, locations->experts, uses, MOE_USE_ALL_EXPERTS, &stacked_end, fault))
         return false;
-    for (size_t expert = 0; expert < shelf->count; expert++) {
+    for (size_t expert = 0; expert < locations->count; expert++) {
         uint64_t end = stacked_end;
-        if (!place_expert(layout, &shelf->experts[expert], uses, MOE_USE_ONE_EXPERT, &end, fault))
+        if (!place_expert(layout, &locations->experts[expert], uses, MOE_USE_ONE_EXPERT, &end,
+                          fault))
             return false;
         longest = moe_max(longest, end);
     }
@@ -197,8 +198,8 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
             to->stride = placement->slabs > 1 ? file->record_bytes : 0;
         }
     }
-    layout->checksum_count += shelf->count;
-    return finish_file(layout, first, shelf->count * file->record_bytes, fault);
+    layout->checksum_count += locations->count;
+    return finish_file(layout, first, locations->count * file->record_bytes, fault);
 }
 
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
@@ -211,7 +212,7 @@ bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe
               add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
               add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
     for (size_t layer = part->layers.first; ok && layer < part->layers.end; layer++)
-        ok = !model->shelves[layer].count || add_experts(layout, layer, uses, fault);
+        ok = !model->expert_locations[layer].count || add_experts(layout, layer, uses, fault);
     return ok;
 }
 

@@ -38,8 +38,8 @@ static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_
     const char *text = options->layers;
     *layers = model->layers;
     if (options->cluster)
-        return moe_muster(
-            &(moe_recruit){model, options->cluster, options->bits, begun_in(job->folder)}, layers,
+        return moe_handshake(
+            &(moe_rank_info){model, options->cluster, options->bits, begun_in(job->folder)}, layers,
             fault);
     return !text || (moe_range_read(&text, layers) && !*text) ||
            moe_fail(fault, MOE_FAULT_ARGUMENT, "--layers takes a range such as 0-13, not '%s'",

@@ -32,14 +32,14 @@ struct moe_scatter {
     size_t *scales_at; // for each piece, where its scales are in the buffer
 };
 
-static moe_extent scales_of(const moe_piece *piece) {
+static moe_extent scales_of(const moe_pack_piece *piece) {
     const moe_stored *stored = ((const moe_tensor_place *)piece->owner)->stored;
     return stored ? moe_stored_slice(stored, piece->slab, 0, stored->matrix.rows).extent[MOE_SCALES]
                   : (moe_extent){0};
 }
 
 // Bytes from position `at` of what one piece becomes.
-static bool emit(moe_scatter *s, const moe_piece *piece, size_t output, uint64_t at,
+static bool emit(moe_scatter *s, const moe_pack_piece *piece, size_t output, uint64_t at,
                  const void *bytes, size_t length, moe_fault *fault) {
     const moe_tensor_place *placement = piece->owner;
     const moe_tensor *to = &placement->to[output];
@@ -54,7 +54,7 @@ static bool emit(moe_scatter *s, const moe_piece *piece, size_t output, uint64_t
     return !s->writer || moe_writer_write(s->writer, to->file, start + at, bytes, length, fault);
 }
 
-static bool quantize(moe_scatter *s, const moe_piece *piece, uint64_t at, const char *bytes,
+static bool quantize(moe_scatter *s, const moe_pack_piece *piece, uint64_t at, const char *bytes,
                      size_t length, moe_fault *fault) {
     moe_converter *converter = &s->converter;
     const char *scales =
@@ -73,7 +73,7 @@ static bool quantize(moe_scatter *s, const moe_piece *piece, uint64_t at, const 
     return true;
 }
 
-static bool take(void *context, const moe_piece *piece, uint64_t at, const void *bytes,
+static bool take(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
                  size_t length, moe_fault *fault) {
     moe_scatter *s = context;
     if (piece) {
@@ -92,14 +92,14 @@ static uint64_t end_of(moe_extent extent) {
 
 // FP8 scales may come after their codes, or in another shard, so they are fetched beforehand:
 // neighbours in one read.
-static bool fetch_scales(moe_scatter *s, const moe_piece *first, const moe_piece *end,
+static bool fetch_scales(moe_scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
                          moe_fault *fault) {
     moe_pieces wanted = {.items = calloc((size_t)(end - first), sizeof *wanted.items)};
     if (!wanted.items)
         return moe_fail_memory(fault);
-    for (const moe_piece *piece = first; piece < end; piece++)
+    for (const moe_pack_piece *piece = first; piece < end; piece++)
         if (scales_of(piece).bytes)
-            wanted.items[wanted.count++] = (moe_piece){scales_of(piece), piece, 0};
+            wanted.items[wanted.count++] = (moe_pack_piece){scales_of(piece), piece, 0};
     moe_pieces_sort(&wanted);
     moe_buffer_truncate(&s->scales, 0);
     bool ok = true;
@@ -109,7 +109,7 @@ static bool fetch_scales(moe_scatter *s, const moe_piece *first, const moe_piece
             moe_extent next = wanted.items[i].extent;
             if (next.file != range.file || next.offset > end_of(range) + LONGEST_SCALES_GAP)
                 break;
-            s->scales_at[(const moe_piece *)wanted.items[i].owner - s->pieces.items] =
+            s->scales_at[(const moe_pack_piece *)wanted.items[i].owner - s->pieces.items] =
                 s->scales.length + next.offset - range.offset;
             if (end_of(next) > end_of(range))
                 range.bytes = end_of(next) - range.offset;
@@ -122,9 +122,9 @@ static bool fetch_scales(moe_scatter *s, const moe_piece *first, const moe_piece
 }
 
 // Takes the pieces from `first` on that are worth one request, and returns the one after them.
-static const moe_piece *choose_range(const moe_piece *first, const moe_piece *end,
-                                     uint64_t file_bytes, uint64_t gap, moe_extent *range) {
-    const moe_piece *next = first + 1;
+static const moe_pack_piece *choose_range(const moe_pack_piece *first, const moe_pack_piece *end,
+                                          uint64_t file_bytes, uint64_t gap, moe_extent *range) {
+    const moe_pack_piece *next = first + 1;
     uint64_t scales = scales_of(first).bytes;
     while (next < end && next->extent.offset <= end_of(next[-1].extent) + gap &&
            (scales += scales_of(next).bytes) <= MOST_SCALES)
@@ -135,8 +135,8 @@ static const moe_piece *choose_range(const moe_piece *first, const moe_piece *en
     return next;
 }
 
-static uint64_t longest_gap(const moe_scatter *s, size_t shard, const moe_piece *first,
-                            const moe_piece *end) {
+static uint64_t longest_gap(const moe_scatter *s, size_t shard, const moe_pack_piece *first,
+                            const moe_pack_piece *end) {
     uint64_t unwanted = 0;
     for (size_t i = 0; i < s->checkpoint->tensor_count; i++)
         unwanted += s->checkpoint->tensors[i].file == shard ? s->checkpoint->tensors[i].bytes : 0;
@@ -147,10 +147,10 @@ static uint64_t longest_gap(const moe_scatter *s, size_t shard, const moe_piece 
 
 bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fault *fault) {
     const moe_source_file *file = s->checkpoint->files[shard].source_file;
-    const moe_piece *first = s->pieces.items, *last = first + s->pieces.count;
+    const moe_pack_piece *first = s->pieces.items, *last = first + s->pieces.count;
     for (s->done = 0; first < last && first->extent.file < shard; first++)
         s->done += first->extent.bytes;
-    const moe_piece *end = first;
+    const moe_pack_piece *end = first;
     while (end < last && end->extent.file == shard)
         end++;
     s->checksums = checksums;
@@ -158,7 +158,7 @@ bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fa
     uint64_t gap = longest_gap(s, shard, first, end);
     while (first < end) {
         moe_extent range;
-        const moe_piece *next = choose_range(first, end, file->size, gap, &range);
+        const moe_pack_piece *next = choose_range(first, end, file->size, gap, &range);
         if (!moe_progress_report(s->progress, file->name, s->done, s->total, fault) ||
             !fetch_scales(s, first, next, fault) ||
             !moe_walk(s->checkpoint, range, first, (size_t)(next - first), take, s, fault))

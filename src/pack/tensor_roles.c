@@ -58,7 +58,7 @@ static bool describe_whole(const survey *s, const moe_tensor *tensor, size_t sla
                            moe_stored *whole) {
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
     size_t rows = tensor->bytes / dtype.bytes / cols / slabs;
-    if (dtype.encoding != MOE_ENCODINGS) {
+    if (dtype.encoding != MOE_QUANT_TYPES) {
         *whole = (moe_stored){.matrix = {.rows = rows, .cols = cols, .encoding = dtype.encoding},
                               .stack = slabs};
         return true;
@@ -107,11 +107,12 @@ static bool quantize_lookup(const survey *s, const moe_lookup *table) {
 // Routers, gates and vectors are small, and stay as they are.
 static bool choose_widths(const survey *s, const moe_bound_model *model) {
     size_t layers = model->architecture.layers, shared_bits = s->bits;
-    for (const moe_shelf *shelf = model->shelves; shelf < model->shelves + layers; shelf++)
-        for (size_t i = 0; i < shelf->count * MOE_EXPERT_MATRICES; i++) {
+    for (const moe_expert_locations *locations = model->expert_locations;
+         locations < model->expert_locations + layers; locations++)
+        for (size_t i = 0; i < locations->count * MOE_EXPERT_MATRICES; i++) {
             shared_bits = moe_max(s->bits, SHARED_BITS);
             if (!quantize_to(
-                    s, &shelf->experts[i / MOE_EXPERT_MATRICES].matrix[i % MOE_EXPERT_MATRICES],
+                    s, &locations->experts[i / MOE_EXPERT_MATRICES].matrix[i % MOE_EXPERT_MATRICES],
                     s->bits))
                 return false;
         }
@@ -141,10 +142,10 @@ moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *a
         if (is_vision(checkpoint->tensors[i].name))
             s.uses[i].kind = MOE_USE_DROPPED;
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
-        const moe_shelf *shelf = &model->shelves[layer];
-        for (size_t expert = 0; expert < shelf->count; expert++)
+        const moe_expert_locations *locations = &model->expert_locations[layer];
+        for (size_t expert = 0; expert < locations->count; expert++)
             for (size_t i = 0; i < MOE_EXPERT_MATRICES; i++)
-                mark_expert(&s, &shelf->experts[expert].matrix[i], expert, shelf->count);
+                mark_expert(&s, &locations->experts[expert].matrix[i], expert, locations->count);
     }
     for (size_t i = 0; i < model->resident_count; i++)
         mark_resident(&s, &model->residents[i].stored);

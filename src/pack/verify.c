@@ -23,7 +23,7 @@ typedef struct {
     // The file being read.
     const char *name;
     uint64_t header_bytes, record_bytes;
-    const moe_piece *first;
+    const moe_pack_piece *first;
     uint64_t *checksums;
     size_t checksum_count;
     uint64_t stray_byte; // the position of the first padding that is not zero, or 0
@@ -63,7 +63,7 @@ static size_t record_at(const checker *c, uint64_t position) {
     return (position - c->header_bytes) / c->record_bytes;
 }
 
-static bool check_bytes(void *context, const moe_piece *piece, uint64_t at, const void *bytes,
+static bool check_bytes(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
                         size_t length, moe_fault *fault) {
     checker *c = context;
     if (!piece) {

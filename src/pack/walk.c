@@ -11,7 +11,7 @@ bool moe_pieces_add(moe_pieces *pieces, const moe_tensor *tensor, size_t slabs, 
                      sizeof *pieces->items))
         return false;
     for (size_t slab = 0; slab < slabs; slab++)
-        pieces->items[pieces->count++] = (moe_piece){
+        pieces->items[pieces->count++] = (moe_pack_piece){
             {tensor->file, tensor->offset + slab * tensor->stride, tensor->bytes / slabs},
             owner,
             slab};
@@ -19,8 +19,8 @@ bool moe_pieces_add(moe_pieces *pieces, const moe_tensor *tensor, size_t slabs, 
 }
 
 static int compare_pieces(const void *left, const void *right) {
-    const moe_extent *a = &((const moe_piece *)left)->extent,
-                     *b = &((const moe_piece *)right)->extent;
+    const moe_extent *a = &((const moe_pack_piece *)left)->extent,
+                     *b = &((const moe_pack_piece *)right)->extent;
     if (a->file != b->file)
         return a->file < b->file ? -1 : 1;
     return (a->offset > b->offset) - (a->offset < b->offset);
@@ -32,7 +32,7 @@ void moe_pieces_sort(moe_pieces *pieces) {
 }
 
 typedef struct {
-    const moe_piece *next, *end;
+    const moe_pack_piece *next, *end;
     uint64_t position;
     moe_visit *visit;
     void *context;
@@ -56,7 +56,7 @@ static bool divide(void *context, const void *bytes, size_t length, moe_fault *f
     return true;
 }
 
-bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_piece *pieces,
+bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_pack_piece *pieces,
               size_t count, moe_visit *visit, void *context, moe_fault *fault) {
     const moe_weight_file *file = &checkpoint->files[range.file];
     uint64_t end = range.offset;

@@ -8,10 +8,10 @@ typedef struct {
     moe_extent extent;
     const void *owner;
     size_t slab;
-} moe_piece;
+} moe_pack_piece;
 
 typedef struct {
-    moe_piece *items; // on the heap
+    moe_pack_piece *items; // on the heap
     size_t count, capacity;
 } moe_pieces;
 
@@ -22,9 +22,9 @@ bool moe_pieces_add(moe_pieces *pieces, const moe_tensor *tensor, size_t slabs, 
 void moe_pieces_sort(moe_pieces *pieces);
 
 // `at` counts from the start of the piece or, between pieces, where `piece` is NULL, of the file.
-typedef bool moe_visit(void *context, const moe_piece *piece, uint64_t at, const void *bytes,
+typedef bool moe_visit(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
                        size_t length, moe_fault *fault);
 
 // The pieces are sorted and lie inside `range`. Overlapping ones are a failure.
-bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_piece *pieces,
+bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_pack_piece *pieces,
               size_t count, moe_visit *visit, void *context, moe_fault *fault);

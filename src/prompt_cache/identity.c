@@ -50,7 +50,7 @@ bool moe_cache_identity(const moe_engine *engine, moe_cache_key *key, moe_fault 
     if (engine->ring)
         moe_buffer_printf(&text, "layers from %zu to %zu\n", engine->model->layers.first,
                           engine->model->layers.end);
-    if (moe_engine_has_head(engine)) // its state lies in the same pages
+    if (moe_engine_has_draft_head(engine)) // its state lies in the same pages
         moe_buffer_printf(&text, "with the draft head\n");
     for (size_t i = 0; i < checkpoint->file_count; i++)
         describe_file(&text, checkpoint->files[i].path);

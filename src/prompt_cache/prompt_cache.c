@@ -126,11 +126,12 @@ static moe_body body_of(const moe_sequence *sequence, size_t page) {
     moe_body body = {0};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         const moe_stage *stage = &sequence->engine->stage[tier];
-        const moe_holding *holding = &sequence->holding[tier];
+        const moe_sequence_state *sequence_state = &sequence->sequence_state[tier];
         if (!moe_stage_runs(stage->plan))
             continue;
         body.pieces[tier].backend = stage->backend;
-        body.pieces[tier].memory = page == SIZE_MAX ? holding->recurrent : holding->pages[page];
+        body.pieces[tier].memory =
+            page == SIZE_MAX ? sequence_state->recurrent : sequence_state->pages[page];
         body.pieces[tier].bytes =
             page == SIZE_MAX ? stage->plan->state.recurrent : stage->plan->state.page;
     }

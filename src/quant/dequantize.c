@@ -10,7 +10,7 @@ static float half(const uint8_t *bytes) {
     return moe_from_f16(load16(bytes));
 }
 
-static float number(moe_encoding type, const uint8_t *numbers, size_t index) {
+static float number(moe_quant_type type, const uint8_t *numbers, size_t index) {
     const uint8_t *at = numbers + index * (type == MOE_F32 ? 4 : type <= MOE_BF16 ? 2 : 1);
     switch (type) {
     case MOE_F32:
@@ -87,7 +87,7 @@ static float iq4_xs(const uint8_t *block, size_t i) {
     return half(block) * (float)(scale - 32) * nonlinear4(woven_code(block + 8, 4, 16, i));
 }
 
-static float block_value(moe_encoding encoding, const uint8_t *block, size_t i) {
+static float block_value(moe_quant_type encoding, const uint8_t *block, size_t i) {
     switch (encoding) {
     case MOE_Q4_0:
         return half(block) * (float)(woven_code(block + 2, 4, 16, i) - 8);

@@ -8,7 +8,7 @@ enum { NOT_IN_GGUF = -1 };
 
 static const struct {
     int64_t gguf_id;
-    moe_encoding encoding;
+    moe_quant_type encoding;
 } ENCODED[] = {
     {0, MOE_F32},   {1, MOE_F16},     {30, MOE_BF16},   {2, MOE_Q4_0},
     {3, MOE_Q4_1},  {6, MOE_Q5_0},    {7, MOE_Q5_1},    {8, MOE_Q8_0},
@@ -38,15 +38,15 @@ static const struct {
 // By name, or with no name by id.
 static moe_dtype find(const char *name, int64_t gguf_id) {
     for (size_t i = 0; i < MOE_COUNT(ENCODED); i++) {
-        moe_encoding encoding = ENCODED[i].encoding;
-        if (name ? strcmp(name, moe_encoding_name(encoding)) == 0 : gguf_id == ENCODED[i].gguf_id)
-            return (moe_dtype){moe_encoding_name(encoding), moe_block_values(encoding),
+        moe_quant_type encoding = ENCODED[i].encoding;
+        if (name ? strcmp(name, moe_quant_name(encoding)) == 0 : gguf_id == ENCODED[i].gguf_id)
+            return (moe_dtype){moe_quant_name(encoding), moe_block_values(encoding),
                                moe_block_bytes(encoding), encoding};
     }
     for (size_t i = 0; i < MOE_COUNT(OTHERS); i++)
         if (name ? strcmp(name, OTHERS[i].name) == 0 : gguf_id == OTHERS[i].gguf_id)
-            return (moe_dtype){OTHERS[i].name, OTHERS[i].values, OTHERS[i].bytes, MOE_ENCODINGS};
-    return (moe_dtype){.encoding = MOE_ENCODINGS};
+            return (moe_dtype){OTHERS[i].name, OTHERS[i].values, OTHERS[i].bytes, MOE_QUANT_TYPES};
+    return (moe_dtype){.encoding = MOE_QUANT_TYPES};
 }
 
 moe_dtype moe_dtype_named(const char *name) {

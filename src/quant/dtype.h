@@ -5,8 +5,8 @@
 
 typedef struct {
     const char *name;
-    size_t values, bytes;  // of one block
-    moe_encoding encoding; // MOE_ENCODINGS where there is none
+    size_t values, bytes;    // of one block
+    moe_quant_type encoding; // MOE_QUANT_TYPES where there is none
 } moe_dtype;
 
 // For a type that is not known, the name is NULL.

@@ -5,7 +5,7 @@
 static const struct {
     const char *name;
     size_t values, bytes;
-} ENCODINGS[MOE_ENCODINGS] = {
+} ENCODINGS[MOE_QUANT_TYPES] = {
     [MOE_F32] = {"F32", 1, 4},         [MOE_F16] = {"F16", 1, 2},
     [MOE_BF16] = {"BF16", 1, 2},       [MOE_E4M3] = {"E4M3", 1, 1},
     [MOE_E8M0] = {"E8M0", 1, 1},       [MOE_AFFINE] = {"affine", 0, 0},
@@ -19,15 +19,15 @@ static const struct {
     [MOE_MXFP4] = {"MXFP4", 32, 17},
 };
 
-const char *moe_encoding_name(moe_encoding encoding) {
+const char *moe_quant_name(moe_quant_type encoding) {
     return ENCODINGS[encoding].name;
 }
 
-size_t moe_block_values(moe_encoding encoding) {
+size_t moe_block_values(moe_quant_type encoding) {
     return ENCODINGS[encoding].values;
 }
 
-size_t moe_block_bytes(moe_encoding encoding) {
+size_t moe_block_bytes(moe_quant_type encoding) {
     return ENCODINGS[encoding].bytes;
 }
 

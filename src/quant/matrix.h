@@ -33,8 +33,8 @@ typedef enum {
     MOE_IQ4_XS,
     MOE_MXFP4,
 
-    MOE_ENCODINGS,
-} moe_encoding;
+    MOE_QUANT_TYPES,
+} moe_quant_type;
 
 typedef enum {
     MOE_CODES,   // [rows, cols], row after row with no padding
@@ -45,10 +45,10 @@ typedef enum {
 
 typedef struct {
     size_t rows, cols; // outputs, inputs
-    moe_encoding encoding;
+    moe_quant_type encoding;
 
     // Only for the encodings with a plane of scales.
-    moe_encoding scale_type;
+    moe_quant_type scale_type;
     size_t bits;       // of a code: 2, 3, 4, 5, 6 or 8
     size_t group;      // columns to a scale: 32, 64 or 128 (AFFINE); 16 or 32 (FP4); any (FP8)
     size_t tile_rows;  // rows to a scale: 1, except in MOE_FP8
@@ -59,11 +59,11 @@ typedef struct {
     const void *plane[MOE_PLANES];
 } moe_matrix;
 
-const char *moe_encoding_name(moe_encoding encoding);
+const char *moe_quant_name(moe_quant_type encoding);
 
 // Values in one block, and its bytes, for plain numbers (a block of 1) and GGUF blocks.
-size_t moe_block_values(moe_encoding encoding);
-size_t moe_block_bytes(moe_encoding encoding);
+size_t moe_block_values(moe_quant_type encoding);
+size_t moe_block_bytes(moe_quant_type encoding);
 
 // Bytes from one row of a plane to the next; 0 for a plane that is absent or a single factor.
 size_t moe_plane_stride(const moe_matrix *matrix, moe_plane plane);

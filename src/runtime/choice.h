@@ -33,8 +33,8 @@ typedef struct {
     float *logits; // overwritten
     size_t vocabulary, position;
     const int32_t *tokens;
-} moe_crossroads;
+} moe_choice_input;
 
 // Only the constraint, which may be NULL, can fail.
 bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constraint *constraint,
-                moe_crossroads at, moe_choice *choice, moe_fault *fault);
+                moe_choice_input at, moe_choice *choice, moe_fault *fault);

@@ -39,12 +39,12 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
     stage->block = backend->ops->allocate(backend, bytes);
     if (!stage->block)
         return moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
-                        moe_size_format(bytes).text, backend->link ? "--vram" : "--memory");
+                        moe_size_format(bytes).text, backend->io ? "--vram" : "--memory");
     char *workspace = stage->block + plan->weights + plan->scratch;
     stage->scratch = (float *)(stage->block + plan->weights);
     stage->room = workspace + plan->workspace;
 
-    size_t unit = moe_holding_unit(plan->state);
+    size_t unit = moe_sequence_state_unit(plan->state);
     size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
     if (!moe_state_heap_init(&stage->heap, stage->room + plan->room, unit, units, fault))
         return false;
@@ -71,29 +71,30 @@ static char *usage_path(const moe_bound_model *bound) {
     return path;
 }
 
-static bool start_store(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    moe_store_setup setup = {engine->reader, engine->model->shelves, .device = device};
-    setup.cpu_experts = engine->plan.has_stand_in ? settings->cpu_experts : MOE_CPU_EXPERTS_OFF;
+    moe_expert_cache_setup setup = {engine->reader, engine->model->expert_locations,
+                                    .device = device};
+    setup.cpu_experts = engine->plan.has_cpu_offload ? settings->cpu_experts : MOE_CPU_EXPERTS_OFF;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         setup.plan[tier] = engine->plan.stage[tier].slots;
         setup.memory[tier] = engine->stage[tier].room;
     }
     moe_stage *host = &engine->stage[MOE_TIER_HOST];
     size_t slot_bytes = moe_slots_count(&host->plan->slots).bytes;
-    host->pinned = device && slot_bytes && device->link->pin(device, host->room, slot_bytes, fault);
-    if (moe_failed(fault) || !(engine->store = moe_store_create(&setup, fault)))
+    host->pinned = device && slot_bytes && device->io->pin(device, host->room, slot_bytes, fault);
+    if (moe_failed(fault) || !(engine->expert_cache = moe_expert_cache_create(&setup, fault)))
         return false;
     // A model of a few megabytes is read again sooner than its history is.
     if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model)))
-        moe_usage_load(moe_store_usage(engine->store), engine->usage_path);
+        moe_usage_load(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
     return true;
 }
 
 static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
-    engine->residual = calloc(limits->rows * moe_flow_width(shape), sizeof(float));
+    engine->residual = calloc(limits->rows * moe_hidden_states_width(shape), sizeof(float));
     size_t logit_bytes = moe_round_up(shape->vocabulary * sizeof(float), MOE_DIRECT_ALIGNMENT);
     engine->logits = aligned_alloc(MOE_DIRECT_ALIGNMENT, logit_bytes);
     engine->hidden = calloc(shape->hidden, sizeof(float));
@@ -101,7 +102,7 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
         return moe_fail_memory(fault);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    if (device && !device->link->pin(device, engine->logits, logit_bytes, fault))
+    if (device && !device->io->pin(device, engine->logits, logit_bytes, fault))
         return false;
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     engine->streamed = moe_streamed_open(
@@ -111,14 +112,14 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
         engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
     if (engine->embedding && engine->plan.holds_embedding)
         moe_table_hold(engine->embedding, engine->machine.pool, fault);
-    if (moe_engine_has_head(engine) && engine->model->draft.links.stack)
+    if (moe_engine_has_draft_head(engine) && engine->model->draft.links.stack)
         engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
                                        limits->rows, fault);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
-    moe_backend *mirror = engine->plan.has_stand_in ? engine->machine.mirror : NULL;
-    engine->dispatch =
-        moe_dispatch_create(engine->store, mirror, limits, !settings->no_look_ahead, fault);
+    moe_backend *cuda_order = engine->plan.has_cpu_offload ? engine->machine.cuda_order : NULL;
+    engine->dispatch = moe_dispatch_create(engine->expert_cache, cuda_order, limits,
+                                           !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }
 
@@ -131,7 +132,7 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
         traits->recurrent |= stage->state.recurrent > 0;
         traits->streams &= !stage->slots.layers || !moe_slots_count(&stage->slots).complete;
     }
-    if (moe_engine_has_head(engine)) {
+    if (moe_engine_has_draft_head(engine)) {
         traits->head_drafts = shape->draft.most;
         traits->head_block = shape->draft.block;
         traits->has_noise_token = shape->draft.has_noise_token;
@@ -153,16 +154,16 @@ static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault 
     for (size_t e = 0; e < experts; e++)
         all[e] = 1;
     for (size_t layer = 0; layer < layers; layer++)
-        total += bytes[layer] * model->shelves[layer].count;
+        total += bytes[layer] * model->expert_locations[layer].count;
     for (size_t layer = 0; layer < layers && !moe_failed(fault); layer++) {
         if (!bytes[layer])
             continue;
         moe_lease leases[MOE_MAX_LEASES];
-        moe_store_request(engine->store, layer, all, 0);
-        for (size_t count; (count = moe_store_take(engine->store, leases, fault));)
+        moe_expert_cache_request(engine->expert_cache, layer, all, 0);
+        for (size_t count; (count = moe_expert_cache_take(engine->expert_cache, leases, fault));)
             moe_progress_report(progress, "preloading", done += count * bytes[layer], total, fault);
     }
-    moe_store_settle(engine->store);
+    moe_expert_cache_settle(engine->expert_cache);
     free(all);
     return !moe_failed(fault);
 }
@@ -181,7 +182,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
         (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
         start_stage(engine, MOE_TIER_HOST, progress, fault) &&
-        start_store(engine, settings, fault) && start_step_memory(engine, settings, fault) &&
+        start_expert_cache(engine, settings, fault) && start_step_memory(engine, settings, fault) &&
         start_choosing(engine, settings, fault) &&
         (!settings->preload || preload(engine, progress, fault)))
         return engine;
@@ -193,12 +194,12 @@ void moe_engine_stop(moe_engine *engine) {
     if (!engine)
         return;
     if (engine->usage_path && engine->times.all > 0)
-        moe_usage_save(moe_store_usage(engine->store), engine->usage_path);
+        moe_usage_save(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
     moe_speculation_close(&engine->speculation);
     moe_sampler_destroy(engine->sampler);
     moe_prompt_cache_close(engine->prompt_cache);
     moe_dispatch_destroy(engine->dispatch);
-    moe_store_destroy(engine->store);
+    moe_expert_cache_destroy(engine->expert_cache);
     moe_lookups_close(engine->lookups);
     moe_table_close(engine->draft_links);
     moe_table_close(engine->embedding);
@@ -206,10 +207,10 @@ void moe_engine_stop(moe_engine *engine) {
     moe_reader_close(engine->reader);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     if (device && engine->logits)
-        device->link->unpin(device, engine->logits);
+        device->io->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
         if (device && stage->pinned)
-            device->link->unpin(device, stage->room);
+            device->io->unpin(device, stage->room);
         if (stage->block)
             stage->backend->ops->release(stage->backend, stage->block,
                                          moe_stage_block_bytes(stage->plan));

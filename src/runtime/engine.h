@@ -35,18 +35,18 @@ typedef struct {
     moe_table *embedding;   // NULL without the first layer or a draft head
     moe_table *draft_links; // or NULL
     moe_lookups *lookups;
-    moe_store *store;
+    moe_expert_cache *expert_cache;
     struct moe_dispatch *dispatch;
     struct moe_prompt_cache *prompt_cache; // or NULL
     char *usage_path;                      // or NULL
 
     moe_speculation speculation;
     moe_traits traits;
-    struct moe_lead *lead; // on rank 0 of a cluster, while its scheduler runs
+    struct moe_leader *leader; // on rank 0 of a cluster, while its scheduler runs
 
     // Host memory for a step.
     moe_sampler *sampler;
-    float *residual;        // [chunk, moe_flow_width]
+    float *residual;        // [chunk, moe_hidden_states_width]
     float *logits, *hidden; // one row of each
     moe_span *spans;
     moe_step_times times;
@@ -58,7 +58,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
                              const moe_progress *progress, moe_fault *fault);
 void moe_engine_stop(moe_engine *engine);
 
-static inline bool moe_engine_has_head(const moe_engine *engine) {
+static inline bool moe_engine_has_draft_head(const moe_engine *engine) {
     return engine->plan.stage[MOE_TIER_HOST].has_head ||
            engine->plan.stage[MOE_TIER_DEVICE].has_head;
 }

@@ -21,7 +21,7 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fa
         moe_cuda_create(settings->precision, settings->placement == MOE_ON_CUDA ? fault : &no_gpu);
     if (machine->backend[MOE_TIER_DEVICE] && settings->precision == MOE_PRECISION_FAST &&
         settings->cpu_experts != MOE_CPU_EXPERTS_OFF)
-        machine->mirror = moe_cpu_mirror(machine->backend[MOE_TIER_HOST], fault);
+        machine->cuda_order = moe_cpu_in_cuda_order(machine->backend[MOE_TIER_HOST], fault);
     return !moe_failed(fault);
 }
 
@@ -32,7 +32,7 @@ static void destroy(moe_backend **backend) {
 }
 
 void moe_machine_drop_device(moe_machine *machine) {
-    destroy(&machine->mirror);
+    destroy(&machine->cuda_order);
     destroy(&machine->backend[MOE_TIER_DEVICE]);
 }
 

@@ -6,13 +6,13 @@
 static void add(moe_meter *sum, const moe_meter *more, int sign) {
     sum->bytes_read += (uint64_t)sign * more->bytes_read;
     sum->disk_seconds += sign * more->disk_seconds;
-    sum->store.hits += (uint64_t)sign * more->store.hits;
-    sum->store.misses += (uint64_t)sign * more->store.misses;
-    sum->store.device_hits += (uint64_t)sign * more->store.device_hits;
-    sum->store.cpu_experts += (uint64_t)sign * more->store.cpu_experts;
-    sum->store.guesses += (uint64_t)sign * more->store.guesses;
-    sum->store.good_guesses += (uint64_t)sign * more->store.good_guesses;
-    sum->store.wait_seconds += sign * more->store.wait_seconds;
+    sum->expert_cache.hits += (uint64_t)sign * more->expert_cache.hits;
+    sum->expert_cache.misses += (uint64_t)sign * more->expert_cache.misses;
+    sum->expert_cache.device_hits += (uint64_t)sign * more->expert_cache.device_hits;
+    sum->expert_cache.cpu_experts += (uint64_t)sign * more->expert_cache.cpu_experts;
+    sum->expert_cache.prefetches += (uint64_t)sign * more->expert_cache.prefetches;
+    sum->expert_cache.good_prefetches += (uint64_t)sign * more->expert_cache.good_prefetches;
+    sum->expert_cache.wait_seconds += sign * more->expert_cache.wait_seconds;
     sum->times.experts += sign * more->times.experts;
     sum->times.head += sign * more->times.head;
     sum->times.streamed_wait += sign * more->times.streamed_wait;
@@ -24,10 +24,11 @@ void moe_meter_add(moe_meter *sum, const moe_meter *more) {
 }
 
 moe_meter moe_meter_read(const moe_engine *engine) {
-    moe_meter meter = {moe_now(), moe_reader_bytes(engine->reader), moe_store_count(engine->store),
-                       engine->times, moe_reader_busy_seconds(engine->reader)};
-    if (engine->lead)
-        moe_meter_add(&meter, moe_lead_spent(engine->lead));
+    moe_meter meter = {moe_now(), moe_reader_bytes(engine->reader),
+                       moe_expert_cache_count(engine->expert_cache), engine->times,
+                       moe_reader_busy_seconds(engine->reader)};
+    if (engine->leader)
+        moe_meter_add(&meter, moe_leader_spent(engine->leader));
     return meter;
 }
 

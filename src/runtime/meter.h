@@ -6,7 +6,7 @@
 typedef struct {
     double clock;
     uint64_t bytes_read;
-    moe_store_counts store;
+    moe_expert_cache_counts expert_cache;
     moe_step_times times;
     double disk_seconds;
 } moe_meter;

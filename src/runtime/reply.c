@@ -98,8 +98,8 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
         position + 1 != reply->tokens.count + count ||
         (count && reply->choices[count - 1].chosen.token != sequence->tokens[position]))
         return;
-    moe_crossroads at = {logits, sequence->engine->model->architecture.vocabulary, position,
-                         sequence->tokens};
+    moe_choice_input at = {logits, sequence->engine->model->architecture.vocabulary, position,
+                           sequence->tokens};
     moe_choice choice;
     if (!moe_choose(sequence->engine->sampler, &reply->choosing, constraint, at, &choice,
                     &reply->choice_fault))

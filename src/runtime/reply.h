@@ -47,7 +47,7 @@ typedef struct {
     moe_fault fault; // the first
     bool shared;     // its step had other replies or drafts, which may be to blame
     bool torn;       // the sequence is good only for clearing
-} moe_setback;
+} moe_step_failure;
 
 typedef struct moe_reply {
     moe_sequence *sequence;
@@ -77,10 +77,10 @@ typedef struct moe_reply {
     // The scheduler's.
     struct moe_reply *next;
     bool running, begun;
-    size_t flights;
+    size_t microbatches;
     bool choosing_now; // a flight has its outputs
     bool alone;        // a step that it shared has failed, so the next is its own, without drafts
-    moe_setback setback;
+    moe_step_failure failure;
     atomic_bool cancelled;
     size_t cached_tokens, prefilled;        // of the prompt
     moe_meter phase_start, prefill, decode; // up to the first token, and after it

@@ -26,7 +26,7 @@ struct moe_sampler {
 
     // For each stream of noise that has been foreseen, the luck of each stretch. Used in turn.
     uint8_t *luck;
-    uint64_t streams[MOE_FORESEEN_PICKS];
+    uint64_t streams[MOE_PREFETCHED_CHOICES];
     size_t foreseen;
 };
 
@@ -34,7 +34,7 @@ size_t moe_sampler_bytes(size_t vocabulary) {
     // qsort may borrow as much again as the candidates take.
     return vocabulary *
                (2 * sizeof(candidate) + sizeof(float) + sizeof(uint32_t) + sizeof(int32_t)) +
-           moe_ceil_div(vocabulary, STRETCH) * (sizeof(float) + MOE_FORESEEN_PICKS);
+           moe_ceil_div(vocabulary, STRETCH) * (sizeof(float) + MOE_PREFETCHED_CHOICES);
 }
 
 static bool within(float value, float low, float high, const char *name, moe_fault *fault) {
@@ -57,7 +57,7 @@ moe_sampler *moe_sampler_create(size_t vocabulary, moe_fault *fault) {
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
         !(sampler->peaks = calloc(moe_ceil_div(vocabulary, STRETCH), sizeof(float))) ||
-        !(sampler->luck = calloc(moe_ceil_div(vocabulary, STRETCH), MOE_FORESEEN_PICKS)) ||
+        !(sampler->luck = calloc(moe_ceil_div(vocabulary, STRETCH), MOE_PREFETCHED_CHOICES)) ||
         !(sampler->sightings = calloc(vocabulary, sizeof(uint32_t))) ||
         !(sampler->seen = calloc(vocabulary, sizeof(int32_t)))) {
         moe_sampler_destroy(sampler);
@@ -255,10 +255,10 @@ static bool draws_from_all(const moe_sampler *sampler, const moe_sampling_rules 
 
 static const uint8_t *luck_of_stretches(moe_sampler *sampler, uint64_t stream) {
     size_t stretches = moe_ceil_div(sampler->vocabulary, STRETCH);
-    for (size_t i = 0; i < moe_min(sampler->foreseen, MOE_FORESEEN_PICKS); i++)
+    for (size_t i = 0; i < moe_min(sampler->foreseen, MOE_PREFETCHED_CHOICES); i++)
         if (sampler->streams[i] == stream)
             return sampler->luck + i * stretches;
-    size_t turn = sampler->foreseen++ % MOE_FORESEEN_PICKS;
+    size_t turn = sampler->foreseen++ % MOE_PREFETCHED_CHOICES;
     uint8_t *luck = sampler->luck + turn * stretches;
     sampler->streams[turn] = stream;
     for (size_t i = 0; i < stretches; i++)
@@ -266,7 +266,8 @@ static const uint8_t *luck_of_stretches(moe_sampler *sampler, uint64_t stream) {
     return luck;
 }
 
-void moe_sampler_foresee(moe_sampler *sampler, const moe_sampling_rules *rules, size_t position) {
+void moe_sampler_prefetch_noise(moe_sampler *sampler, const moe_sampling_rules *rules,
+                                size_t position) {
     if (rules->temperature > 0 && draws_from_all(sampler, rules))
         luck_of_stretches(sampler, stream_of(rules, position));
 }

@@ -45,9 +45,10 @@ void moe_sampler_survey(moe_sampler *sampler, const float *logits, moe_likely *l
 float moe_sampler_logprob(const moe_sampler *sampler, int32_t token);
 
 // Optional: does the part of a pick that needs no logits, for whoever waits for them anyway. The
-// latest MOE_FORESEEN_PICKS are kept.
-enum { MOE_FORESEEN_PICKS = 16 };
-void moe_sampler_foresee(moe_sampler *sampler, const moe_sampling_rules *rules, size_t position);
+// latest MOE_PREFETCHED_CHOICES are kept.
+enum { MOE_PREFETCHED_CHOICES = 16 };
+void moe_sampler_prefetch_noise(moe_sampler *sampler, const moe_sampling_rules *rules,
+                                size_t position);
 
 // The token that follows `position`. The logits must be finite or -infinity, and are overwritten.
 int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position);

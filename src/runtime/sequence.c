@@ -8,43 +8,46 @@
 static void share_room(moe_engine *engine) {
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (moe_stage_runs(engine->stage[tier].plan))
-            moe_store_resize(engine->store, tier, moe_state_heap_floor(&engine->stage[tier].heap));
+            moe_expert_cache_resize(engine->expert_cache, tier,
+                                    moe_state_heap_floor(&engine->stage[tier].heap));
 }
 
 // `engine` is not written, not even with itself: an idle sequence's owner may be reading it.
 void moe_sequence_clear(moe_sequence *sequence) {
     moe_engine *engine = sequence->engine;
-    if (engine->lead) {
-        moe_order order;
-        moe_order_init(&order, MOE_ORDER_CLEAR, sequence);
-        moe_lead_tell(engine->lead, &order, NULL);
+    if (engine->leader) {
+        moe_message message;
+        moe_message_init(&message, MOE_MESSAGE_CLEAR, sequence);
+        moe_leader_tell(engine->leader, &message, NULL);
     }
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_stage *stage = &engine->stage[tier];
         if (moe_stage_runs(stage->plan))
-            moe_holding_release(&sequence->holding[tier], &stage->heap, stage->plan->state);
+            moe_sequence_state_release(&sequence->sequence_state[tier], &stage->heap,
+                                       stage->plan->state);
     }
     share_room(engine);
     free(sequence->tokens);
-    free(sequence->taps);
+    free(sequence->aux_hidden);
     sequence->tokens = NULL;
-    sequence->taps = NULL;
+    sequence->aux_hidden = NULL;
     sequence->length = sequence->capacity = sequence->reserved = 0;
     sequence->drafts_fit = false;
 }
 
 static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
-    size_t taps = (engine->speculation.most + 1) * moe_flow_width(&engine->model->architecture);
+    size_t aux_hidden =
+        (engine->speculation.most + 1) * moe_hidden_states_width(&engine->model->architecture);
     if (!moe_reserve(&sequence->tokens, &sequence->capacity, length, sizeof(int32_t)) ||
-        (moe_engine_has_head(engine) && !sequence->taps &&
-         !(sequence->taps = calloc(taps, sizeof(float)))))
+        (moe_engine_has_draft_head(engine) && !sequence->aux_hidden &&
+         !(sequence->aux_hidden = calloc(aux_hidden, sizeof(float)))))
         return moe_fail_memory(fault);
     for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
         moe_stage *stage = &engine->stage[tier];
         if (moe_stage_runs(stage->plan))
-            moe_holding_grow(&sequence->holding[tier], &stage->heap, stage->plan->state, length,
-                             fault);
+            moe_sequence_state_grow(&sequence->sequence_state[tier], &stage->heap,
+                                    stage->plan->state, length, fault);
     }
     return !moe_failed(fault);
 }
@@ -57,12 +60,12 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *faul
         return true;
     // Whole pages, so that a cluster is asked only once for each.
     size_t positions = moe_min(moe_round_up(length, MOE_PAGE_POSITIONS), engine->plan.context);
-    moe_order order;
-    moe_order_init(&order, MOE_ORDER_RESERVE, sequence);
-    order.count = positions;
+    moe_message message;
+    moe_message_init(&message, MOE_MESSAGE_RESERVE, sequence);
+    message.count = positions;
     sequence->drafts_fit = false;
     if (grow_here(sequence, positions, fault) &&
-        (!engine->lead || moe_lead_ask(engine->lead, &order, NULL, fault)))
+        (!engine->leader || moe_leader_ask(engine->leader, &message, NULL, fault)))
         sequence->reserved = positions;
     // A reply that waits for room asks before every step, which must not cost the cached experts.
     else if (!sequence->length)
@@ -76,18 +79,18 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     moe_fault fault = {0};
     if (!moe_sequence_reserve(sequence, length, &fault) || sequence->drafts_fit)
         return !moe_failed(&fault);
-    moe_order order;
-    moe_order_init(&order, MOE_ORDER_RESERVE, sequence);
-    order.count = length;
-    order.flag = order.drafts_fit = true;
+    moe_message message;
+    moe_message_init(&message, MOE_MESSAGE_RESERVE, sequence);
+    message.count = length;
+    message.flag = message.drafts_fit = true;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        order.drafts_fit &=
-            moe_holding_add_journal(&sequence->holding[tier], &engine->stage[tier].heap,
-                                    engine->speculation.journal[tier].floats * sizeof(float));
+        message.drafts_fit &= moe_sequence_state_add_rollback_log(
+            &sequence->sequence_state[tier], &engine->stage[tier].heap,
+            engine->speculation.rollback_log[tier].floats * sizeof(float));
     share_room(engine);
-    if (order.drafts_fit && engine->lead)
-        moe_lead_ask(engine->lead, &order, NULL, &fault);
-    sequence->drafts_fit = order.drafts_fit && !moe_failed(&fault);
+    if (message.drafts_fit && engine->leader)
+        moe_leader_ask(engine->leader, &message, NULL, &fault);
+    sequence->drafts_fit = message.drafts_fit && !moe_failed(&fault);
     return sequence->drafts_fit;
 }
 
@@ -96,12 +99,12 @@ static void replay(const moe_sequence *sequence, moe_tier tier, size_t position,
                    moe_fault *fault) {
     const moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier];
-    moe_holding before = sequence->holding[tier];
-    moe_holding_commit(&before);
-    moe_span span = moe_holding_span(&before, 0, rows, position);
+    moe_sequence_state before = sequence->sequence_state[tier];
+    moe_sequence_state_commit(&before);
+    moe_span span = moe_sequence_state_span(&before, 0, rows, position);
     moe_step step = {.backend = stage->backend, .rows = rows, .scratch = stage->scratch};
     MOE_OP(&step, begin, &span, 1);
-    moe_journal_replay(&engine->speculation.journal[tier], &step, before.journal);
+    moe_rollback_log_replay(&engine->speculation.rollback_log[tier], &step, before.rollback_log);
     MOE_OP(&step, join, fault);
 }
 
@@ -110,16 +113,16 @@ bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
     if (kept == rows)
         return true;
     double start = moe_now();
-    if (engine->lead) {
-        moe_order order;
-        moe_order_init(&order, MOE_ORDER_RETRACT, sequence);
-        order.count = rows;
-        order.kept = kept;
-        moe_lead_tell(engine->lead, &order, NULL);
+    if (engine->leader) {
+        moe_message message;
+        moe_message_init(&message, MOE_MESSAGE_RETRACT, sequence);
+        message.count = rows;
+        message.kept = kept;
+        moe_leader_tell(engine->leader, &message, NULL);
     }
     moe_fault fault = {0};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        if (engine->speculation.journal[tier].count)
+        if (engine->speculation.rollback_log[tier].count)
             replay(sequence, tier, sequence->length - rows, kept, &fault);
     sequence->length -= rows - kept;
     engine->times.all += moe_now() - start;
@@ -141,11 +144,11 @@ void moe_sequence_keep_prefix(moe_sequence *sequence, const int32_t *tokens, siz
 
 void moe_sequence_save(const moe_sequence *sequence, bool checkpoint) {
     const moe_engine *engine = sequence->engine;
-    if (engine->lead && engine->prompt_cache) {
-        moe_order order;
-        moe_order_init(&order, MOE_ORDER_SAVE, sequence);
-        order.flag = checkpoint;
-        moe_lead_tell(engine->lead, &order, NULL);
+    if (engine->leader && engine->prompt_cache) {
+        moe_message message;
+        moe_message_init(&message, MOE_MESSAGE_SAVE, sequence);
+        message.flag = checkpoint;
+        moe_leader_tell(engine->leader, &message, NULL);
     }
     moe_prompt_cache_save(engine->prompt_cache, sequence, checkpoint);
 }
@@ -154,19 +157,19 @@ void moe_sequence_save(const moe_sequence *sequence, bool checkpoint) {
 size_t moe_sequence_restore(moe_sequence *sequence, const int32_t *tokens, size_t count) {
     const moe_engine *engine = sequence->engine;
     for (size_t known = 0;;) {
-        moe_order order;
-        moe_order_init(&order, MOE_ORDER_RESTORE, sequence);
+        moe_message message;
+        moe_message_init(&message, MOE_MESSAGE_RESTORE, sequence);
         known =
             moe_max(known, moe_prompt_cache_restore(engine->prompt_cache, sequence, tokens, count));
-        if (!engine->lead || sequence->length == order.length)
+        if (!engine->leader || sequence->length == message.length)
             return known;
-        order.length = moe_min(order.length, sequence->length);
-        order.least = order.most = sequence->length;
-        order.load_bytes[0] = sequence->length * sizeof *tokens;
-        bool answered = moe_lead_ask(engine->lead, &order, tokens, &(moe_fault){0});
-        if (answered && order.least == order.most)
+        message.length = moe_min(message.length, sequence->length);
+        message.least = message.most = sequence->length;
+        message.load_bytes[0] = sequence->length * sizeof *tokens;
+        bool answered = moe_leader_ask(engine->leader, &message, tokens, &(moe_fault){0});
+        if (answered && message.least == message.most)
             return known;
         sequence->length = 0;
-        count = answered ? order.least : 0;
+        count = answered ? message.least : 0;
     }
 }

@@ -17,11 +17,11 @@ static void visit_bytes(const visit *self, const char *memory, size_t bytes) {
     }
 }
 
-static void visit_cache(const visit *self, const moe_holding *holding, const moe_layer_cache *cache,
-                        size_t offset, size_t length) {
-    size_t row = moe_cache_row_bytes(cache, self->backend->precision), ratio = cache->ratio;
+static void visit_cache(const visit *self, const moe_sequence_state *sequence_state,
+                        const moe_layer_kv *cache, size_t offset, size_t length) {
+    size_t row = moe_kv_row_bytes(cache, self->backend->precision), ratio = cache->ratio;
     for (size_t first = 0; first < length; first += MOE_PAGE_POSITIONS) {
-        const char *rows = (const char *)holding->pages[first / MOE_PAGE_POSITIONS] + offset;
+        const char *rows = (const char *)sequence_state->pages[first / MOE_PAGE_POSITIONS] + offset;
         size_t written = moe_min(length, first + MOE_PAGE_POSITIONS) / ratio - first / ratio;
         for (size_t head = 0; head < cache->heads; head++)
             visit_bytes(self, rows + head * moe_page_rows(ratio) * row, written * row);
@@ -30,20 +30,21 @@ static void visit_cache(const visit *self, const moe_holding *holding, const moe
 
 static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tier tier) {
     moe_layer_range layers = sequence->engine->plan.stage[tier].layers;
-    const moe_holding *holding = &sequence->holding[tier];
+    const moe_sequence_state *sequence_state = &sequence->sequence_state[tier];
     moe_precision precision = self->backend->precision;
     moe_state_offset offset = {0};
     for (size_t layer = layers.first; layer < layers.end; layer++) {
         const moe_layer_state *state = &sequence->engine->model->states[layer];
-        for (const moe_layer_cache *cache = state->caches;
-             cache < state->caches + state->cache_count; cache++)
+        for (const moe_layer_kv *cache = state->caches; cache < state->caches + state->cache_count;
+             cache++)
             if (!cache->borrowed)
-                visit_cache(self, holding, cache,
+                visit_cache(self, sequence_state, cache,
                             offset.page + cache->offset[precision] - state->page_start[precision],
                             sequence->length);
         for (const moe_recurrent *block = state->blocks; block < state->blocks + state->block_count;
              block++)
-            visit_bytes(self, (const char *)holding->recurrent + offset.recurrent + block->offset,
+            visit_bytes(self,
+                        (const char *)sequence_state->recurrent + offset.recurrent + block->offset,
                         block->bytes);
         moe_state_advance(&offset, state, precision);
     }
@@ -58,6 +59,7 @@ bool moe_sequence_visit_state(const moe_sequence *sequence, moe_sink *sink, void
         visit_stage(&(visit){backend, sink, context, fault}, sequence, tier);
         backend->ops->join(backend, fault);
     }
-    moe_lead *lead = sequence->engine->lead;
-    return !moe_failed(fault) && (!lead || moe_lead_visit(lead, sequence, sink, context, fault));
+    moe_leader *leader = sequence->engine->leader;
+    return !moe_failed(fault) &&
+           (!leader || moe_leader_visit(leader, sequence, sink, context, fault));
 }

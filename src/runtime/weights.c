@@ -199,7 +199,7 @@ void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *rea
 }
 
 static void load_matrix(loader *self, const moe_resident *resident, char *memory) {
-    if (!self->backend->link) {
+    if (!self->backend->io) {
         transfer *next = next_transfer(self, 0);
         next->bytes = moe_resident_bytes(resident, false);
         moe_place_on_host(resident, memory, &next->read);
@@ -264,7 +264,7 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     loader *self = calloc(1, sizeof *self);
     if (!self)
         return moe_fail_memory(fault);
-    bool device = backend->link;
+    bool device = backend->io;
     size_t total = moe_weights_bytes(model, share, device);
     self->backend = backend;
     self->reader = reader;

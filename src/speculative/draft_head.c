@@ -7,7 +7,7 @@
 typedef struct {
     moe_span span;
     moe_step step;
-    moe_head_run run;
+    moe_draft_head_run run;
 } pass;
 
 static moe_tier tier_of_head(const moe_engine *engine) {
@@ -18,12 +18,12 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
                   bool drafting, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier_of_head(engine)];
-    const moe_holding *holding = &sequence->holding[tier_of_head(engine)];
+    const moe_sequence_state *sequence_state = &sequence->sequence_state[tier_of_head(engine)];
     bool stores = !drafting || !engine->model->family->draft_head->drafts_ahead;
-    if (stores && position + rows > holding->page_count * MOE_PAGE_POSITIONS)
+    if (stores && position + rows > sequence_state->page_count * MOE_PAGE_POSITIONS)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "the sequence has no room for position %zu",
                         position + rows - 1);
-    self->span = moe_holding_span(holding, 0, rows, position);
+    self->span = moe_sequence_state_span(sequence_state, 0, rows, position);
     if (!stores) // its rows may lie past the last page
         self->span.pages = NULL;
     self->step = (moe_step){.backend = stage->backend,
@@ -35,8 +35,8 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
                             .dispatch = engine->dispatch,
                             .fault = fault};
     stage->backend->ops->begin(stage->backend, &self->span, 1);
-    self->run =
-        moe_head_pass_begin(&self->step, engine->model, (const float *)stage->block, drafting);
+    self->run = moe_draft_head_pass_begin(&self->step, engine->model, (const float *)stage->block,
+                                          drafting);
     return true;
 }
 
@@ -44,22 +44,22 @@ static void fill(moe_step *step, moe_view view, const float *values) {
     MOE_OP(step, write, view.data, values, view.rows * view.width * sizeof(float));
 }
 
-bool moe_head_observe(moe_sequence *sequence, size_t position, size_t count, const float *flow,
-                      const float *embeddings, moe_fault *fault) {
+bool moe_draft_head_observe(moe_sequence *sequence, size_t position, size_t count,
+                            const float *hidden_states, const float *embeddings, moe_fault *fault) {
     pass self;
     if (!count || !start(&self, sequence, position, count, false, fault))
         return !count;
-    fill(&self.step, self.run.flow, flow);
+    fill(&self.step, self.run.hidden_states, hidden_states);
     fill(&self.step, self.run.embeddings, embeddings);
     sequence->engine->model->family->draft_head->observe(&self.step, &self.run);
     return self.step.backend->ops->join(self.step.backend, fault);
 }
 
-void moe_head_carry(moe_sequence *sequence) {
+void moe_draft_head_carry(moe_sequence *sequence) {
     const moe_engine *engine = sequence->engine;
     const moe_bound_model *model = engine->model;
     const moe_stage *stage = &engine->stage[tier_of_head(engine)];
-    const moe_holding *holding = &sequence->holding[tier_of_head(engine)];
+    const moe_sequence_state *sequence_state = &sequence->sequence_state[tier_of_head(engine)];
     if (!stage->plan->has_head)
         return;
     size_t floats = 0;
@@ -67,9 +67,9 @@ void moe_head_carry(moe_sequence *sequence) {
         floats += model->states[i].recurrent_bytes / sizeof(float);
     size_t first = stage->plan->state.recurrent / sizeof(float) - floats;
     if (floats)
-        stage->backend->ops->copy(stage->backend,
-                                  moe_view_of((float *)holding->next_recurrent + first, 1, floats),
-                                  moe_view_of((float *)holding->recurrent + first, 1, floats));
+        stage->backend->ops->copy(
+            stage->backend, moe_view_of((float *)sequence_state->next_recurrent + first, 1, floats),
+            moe_view_of((float *)sequence_state->recurrent + first, 1, floats));
 }
 
 // The row passes through engine->logits, which are about to be replaced.
@@ -78,16 +78,16 @@ static bool fill_link(moe_engine *engine, pass *self, int32_t token, moe_fault *
         return true;
     if (!moe_table_read(engine->draft_links, &token, 1, engine->logits, fault))
         return false;
-    fill(&self->step, self->run.link, engine->logits);
+    fill(&self->step, self->run.markov_row, engine->logits);
     return true;
 }
 
-// `flow` is NULL unless the draft starts from the trunk's.
-static bool draft_next(moe_sequence *sequence, const float *flow, int32_t token,
+// `hidden_states` is NULL unless the draft starts from the trunk's.
+static bool draft_next(moe_sequence *sequence, const float *hidden_states, int32_t token,
                        const float *embeddings, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
-    const moe_head_kind *kind = engine->model->family->draft_head;
+    const moe_draft_head_kind *kind = engine->model->family->draft_head;
     size_t number = engine->drafted++;
     size_t position = engine->drafted_from + (kind->drafts_ahead ? 1 : number);
     pass self;
@@ -97,33 +97,33 @@ static bool draft_next(moe_sequence *sequence, const float *flow, int32_t token,
     if (!start(&self, sequence, position, shape->draft.block, true, fault))
         return false;
     if (fill_link(engine, &self, token, fault)) {
-        if (flow)
-            fill(&self.step, self.run.flow, flow);
+        if (hidden_states)
+            fill(&self.step, self.run.hidden_states, hidden_states);
         if (!number || !kind->drafts_ahead)
             fill(&self.step, self.run.embeddings, embeddings);
         moe_view logits = kind->draft(&self.step, &self.run, number);
         MOE_OP(&self.step, read, engine->logits, logits.data, logits.width * sizeof(float));
     }
     MOE_OP(&self.step, join, fault);
-    moe_store_settle(engine->store);
+    moe_expert_cache_settle(engine->expert_cache);
     // A damaged head makes poor drafts, and nothing worse.
     for (size_t i = 0; i < shape->vocabulary; i++)
         engine->logits[i] = fabsf(engine->logits[i]) < INFINITY ? engine->logits[i] : 0;
     return !moe_failed(fault);
 }
 
-bool moe_head_begin(moe_sequence *sequence, size_t position, const float *flow, int32_t token,
-                    const float *embeddings, moe_fault *fault) {
+bool moe_draft_head_begin(moe_sequence *sequence, size_t position, const float *hidden_states,
+                          int32_t token, const float *embeddings, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     engine->drafted_from = position;
     engine->drafted = 0;
     if (!engine->model->family->draft_head->drafts_ahead)
-        return draft_next(sequence, flow, token, embeddings, fault);
-    return moe_head_observe(sequence, position, 1, flow, embeddings, fault) &&
+        return draft_next(sequence, hidden_states, token, embeddings, fault);
+    return moe_draft_head_observe(sequence, position, 1, hidden_states, embeddings, fault) &&
            draft_next(sequence, NULL, token, embeddings, fault);
 }
 
-bool moe_head_continue(moe_sequence *sequence, int32_t draft, const float *embedding,
-                       moe_fault *fault) {
+bool moe_draft_head_continue(moe_sequence *sequence, int32_t draft, const float *embedding,
+                             moe_fault *fault) {
     return draft_next(sequence, NULL, draft, embedding, fault);
 }

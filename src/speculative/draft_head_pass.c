@@ -1,16 +1,17 @@
 #include "speculative/draft_head_pass.h"
 
-moe_head_run moe_head_pass_begin(moe_step *step, const moe_bound_model *model,
-                                 const float *frequencies, bool drafting) {
+moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_model *model,
+                                             const float *frequencies, bool drafting) {
     const moe_architecture *shape = step->architecture = &model->draft.architecture;
-    moe_head_run run = {.model = model, .flow = moe_pass_begin(step, model, frequencies)};
+    moe_draft_head_run run = {.model = model,
+                              .hidden_states = moe_pass_begin(step, model, frequencies)};
     for (; step->layer < shape->layers; step->layer++)
         moe_state_advance(&step->state, &model->states[step->layer], step->precision);
     size_t rows = step->rows;
     if (drafting) {
         run.logits = moe_step_scratch(step, shape->vocabulary);
         step->rows = 1;
-        run.link = moe_step_scratch(step, model->draft.links.matrix.cols);
+        run.markov_row = moe_step_scratch(step, model->draft.links.matrix.cols);
         step->rows += shape->draft.has_noise_token;
     }
     run.embeddings = moe_step_scratch(step, shape->hidden);
@@ -18,12 +19,12 @@ moe_head_run moe_head_pass_begin(moe_step *step, const moe_bound_model *model,
     return run;
 }
 
-static size_t rehearse(const moe_bound_model *model, size_t rows, bool drafting) {
-    const moe_head_kind *kind = model->family->draft_head;
+static size_t dry_run(const moe_bound_model *model, size_t rows, bool drafting) {
+    const moe_draft_head_kind *kind = model->family->draft_head;
     float never_touched = 0;
     moe_span span = {.rows = rows};
     moe_step step = {.rows = rows, .span = &span, .scratch = &never_touched};
-    moe_head_run run = moe_head_pass_begin(&step, model, &never_touched, drafting);
+    moe_draft_head_run run = moe_draft_head_pass_begin(&step, model, &never_touched, drafting);
     if (drafting)
         kind->draft(&step, &run, 0);
     else
@@ -31,7 +32,7 @@ static size_t rehearse(const moe_bound_model *model, size_t rows, bool drafting)
     return step.scratch_peak * sizeof(float);
 }
 
-size_t moe_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
-    return moe_max(rehearse(model, rows, false),
-                   rehearse(model, model->architecture.draft.block, true));
+size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
+    return moe_max(dry_run(model, rows, false),
+                   dry_run(model, model->architecture.draft.block, true));
 }

@@ -6,8 +6,8 @@
 
 // Moves the step, which stands at its stage's first layer, on to the head's, and lays out the
 // activations. Only a pass that is `drafting` has logits and a link.
-moe_head_run moe_head_pass_begin(moe_step *step, const moe_bound_model *model,
-                                 const float *frequencies, bool drafting);
+moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_model *model,
+                                             const float *frequencies, bool drafting);
 
 // The scratch memory for drafts, and for observing so many rows.
-size_t moe_head_scratch_bytes(const moe_bound_model *model, size_t rows);
+size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows);

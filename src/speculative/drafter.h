@@ -11,7 +11,7 @@ typedef struct {
     const int32_t *tokens;
     size_t count;
     const moe_choosing *choosing;
-    size_t tap; // of the sequence's last position
+    size_t aux_index; // of the sequence's last position
 } moe_draft_context;
 
 // Drafts of one kind come true about equally often, given that those before them did.
@@ -23,8 +23,8 @@ typedef struct {
 
 typedef struct {
     // Says what it could draft, up to `most`, at next to no cost.
-    void (*foresee)(const moe_draft_context *context, size_t most, moe_proposal *proposal);
-    // Fills in the tokens one after another. NULL if `foresee` has done that.
+    void (*propose)(const moe_draft_context *context, size_t most, moe_proposal *proposal);
+    // Fills in the tokens one after another. NULL if `propose` has done that.
     bool (*draft)(const moe_draft_context *context, size_t index, moe_proposal *proposal);
     float chances[MOE_DRAFT_KINDS]; // until they have been measured
 } moe_drafter;

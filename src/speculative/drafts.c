@@ -4,13 +4,13 @@
 
 #include "speculative/mtp_feed.h"
 
-void moe_draft_team_init(moe_draft_team *team, const moe_engine *engine) {
-    *team = (moe_draft_team){0};
+void moe_drafter_set_init(moe_drafter_set *drafter_set, const moe_engine *engine) {
+    *drafter_set = (moe_drafter_set){0};
     moe_drafting mode = engine->speculation.mode;
     if (engine->traits.head_drafts)
-        team->drafters[team->count++] = &moe_head_drafter;
+        drafter_set->drafters[drafter_set->count++] = &moe_head_drafter;
     if (mode == MOE_DRAFT_AUTO || mode == MOE_DRAFT_LOOKUP)
-        team->drafters[team->count++] = &moe_lookup_drafter;
+        drafter_set->drafters[drafter_set->count++] = &moe_lookup_drafter;
 }
 
 void moe_drafts_drop(moe_drafts *drafts) {
@@ -25,36 +25,38 @@ typedef struct {
     size_t chosen, verified;
 } assignment;
 
-static assignment assign(moe_drafts *drafts, moe_draft_team *team, const moe_verdict *verdict) {
-    const moe_speculation *settings = &verdict->context.sequence->engine->speculation;
-    const moe_step_costs *costs = &team->costs[verdict->replies];
+static assignment assign(moe_drafts *drafts, moe_drafter_set *drafter_set,
+                         const moe_draft_outcome *outcome) {
+    const moe_speculation *settings = &outcome->context.sequence->engine->speculation;
+    const moe_step_costs *costs = &drafter_set->costs[outcome->replies];
     bool automatic = settings->mode == MOE_DRAFT_AUTO;
     bool resting = automatic && moe_plain_step_is_due(costs);
     assignment work = {0};
     double best = 0;
-    for (size_t i = 0; i < team->count; i++) {
-        const moe_drafter *drafter = team->drafters[i];
+    for (size_t i = 0; i < drafter_set->count; i++) {
+        const moe_drafter *drafter = drafter_set->drafters[i];
         moe_proposal *proposal = &drafts->proposals[i];
-        drafter->foresee(&verdict->context, moe_min(verdict->room, settings->most), proposal);
+        drafter->propose(&outcome->context, moe_min(outcome->room, settings->most), proposal);
         size_t least = automatic ? 0 : settings->fixed_length ? proposal->count : 1;
-        moe_draft_offer offer = moe_best_offer(drafter, &team->records[i], costs, proposal, least);
+        moe_draft_offer offer =
+            moe_best_offer(drafter, &drafter_set->records[i], costs, proposal, least);
         if (!resting && offer.length && offer.gain > best) {
             best = offer.gain;
             work.chosen = i;
             work.verified = offer.length;
         }
-        team->records[i].idle_steps++;
+        drafter_set->records[i].idle_steps++;
         if (!drafter->draft)
             work.lengths[i] = proposal->count;
-        else if (proposal->count && moe_probe_is_due(&team->records[i], costs))
+        else if (proposal->count && moe_probe_is_due(&drafter_set->records[i], costs))
             work.lengths[i] = 1;
     }
     work.lengths[work.chosen] = moe_max(work.lengths[work.chosen], work.verified);
     return work;
 }
 
-static bool runs_head(const moe_draft_team *team, const assignment *work) {
-    return team->drafters[0] == &moe_head_drafter && work->lengths[0];
+static bool runs_head(const moe_drafter_set *drafter_set, const assignment *work) {
+    return drafter_set->drafters[0] == &moe_head_drafter && work->lengths[0];
 }
 
 static void make(const moe_drafter *drafter, moe_draft_record *record, const moe_step_costs *costs,
@@ -68,29 +70,32 @@ static void make(const moe_drafter *drafter, moe_draft_record *record, const moe
     proposal->count = made;
 }
 
-void moe_drafts_renew(moe_drafts *drafts, moe_draft_team *team, const moe_verdict *verdict) {
-    const moe_draft_context *context = &verdict->context;
+void moe_drafts_renew(moe_drafts *drafts, moe_drafter_set *drafter_set,
+                      const moe_draft_outcome *outcome) {
+    const moe_draft_context *context = &outcome->context;
     moe_sequence *sequence = context->sequence;
-    size_t kept = verdict->kept;
+    size_t kept = outcome->kept;
     const int32_t *chosen = context->tokens + context->count - kept;
-    drafts->drafted += verdict->outputs - 1;
+    drafts->drafted += outcome->outputs - 1;
     drafts->accepted += kept - 1;
-    for (size_t i = 0; i < team->count; i++)
-        moe_record_outcome(&team->records[i], &drafts->proposals[i], chosen, kept);
+    for (size_t i = 0; i < drafter_set->count; i++)
+        moe_record_outcome(&drafter_set->records[i], &drafts->proposals[i], chosen, kept);
     moe_drafts_drop(drafts);
-    if (!team->count || !moe_sequence_retract(sequence, verdict->outputs, kept))
+    if (!drafter_set->count || !moe_sequence_retract(sequence, outcome->outputs, kept))
         return;
 
-    assignment work = assign(drafts, team, verdict);
+    assignment work = assign(drafts, drafter_set, outcome);
     size_t reach = work.verified;
-    if (runs_head(team, &work))
+    if (runs_head(drafter_set, &work))
         reach = moe_max(reach, sequence->engine->traits.head_block);
     if (reach && !moe_sequence_allow_drafts(sequence, context->count + reach))
         work = (assignment){0};
-    moe_tutor_taps(sequence, sequence->length - kept, kept - runs_head(team, &work), chosen);
-    for (size_t i = 0; i < team->count; i++)
-        make(team->drafters[i], &team->records[i], &team->costs[verdict->replies], context,
-             work.lengths[i], &drafts->proposals[i]);
+    moe_mtp_feed_aux_hidden(sequence, sequence->length - kept, kept - runs_head(drafter_set, &work),
+                            chosen);
+    for (size_t i = 0; i < drafter_set->count; i++)
+        make(drafter_set->drafters[i], &drafter_set->records[i],
+             &drafter_set->costs[outcome->replies], context, work.lengths[i],
+             &drafts->proposals[i]);
 
     const moe_proposal *proposal = &drafts->proposals[work.chosen];
     drafts->count = moe_min(work.verified, proposal->count);

@@ -11,7 +11,7 @@ typedef struct {
     size_t count;
     moe_draft_record records[MOE_MAX_DRAFTERS];
     moe_step_costs costs[MOE_MAX_SEQUENCES + 1]; // by the number of replies in a step
-} moe_draft_team;
+} moe_drafter_set;
 
 typedef struct {
     moe_proposal proposals[MOE_MAX_DRAFTERS]; // all are scored, though one at most is verified
@@ -20,7 +20,7 @@ typedef struct {
     size_t drafted, accepted;
 } moe_drafts;
 
-void moe_draft_team_init(moe_draft_team *team, const moe_engine *engine);
+void moe_drafter_set_init(moe_drafter_set *drafter_set, const moe_engine *engine);
 
 // A step whose outputs have been turned into tokens.
 typedef struct {
@@ -28,10 +28,11 @@ typedef struct {
     size_t outputs, kept;      // a kept row has given a token
     size_t room;               // for drafts in the next step
     size_t replies;            // in the step
-} moe_verdict;
+} moe_draft_outcome;
 
 // Takes back the rejected drafts, learns from the outcome, and drafts again.
-void moe_drafts_renew(moe_drafts *drafts, moe_draft_team *team, const moe_verdict *verdict);
+void moe_drafts_renew(moe_drafts *drafts, moe_drafter_set *drafter_set,
+                      const moe_draft_outcome *outcome);
 
 // When the sequence has gone another way.
 void moe_drafts_drop(moe_drafts *drafts);

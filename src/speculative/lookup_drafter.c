@@ -14,7 +14,7 @@ static uint8_t kind_of(size_t match) {
 }
 
 // A plain scan: at 100,000 tokens it takes less time than any model's step, and needs no index.
-static void foresee(const moe_draft_context *context, size_t most, moe_proposal *proposal) {
+static void propose(const moe_draft_context *context, size_t most, moe_proposal *proposal) {
     const int32_t *tokens = context->tokens, *last = tokens + context->count - 1;
     size_t longest = 0, after = 0;
     for (size_t end = context->count - 1; end > longest && longest < LONGEST_MATCH; end--) {
@@ -35,4 +35,4 @@ static void foresee(const moe_draft_context *context, size_t most, moe_proposal 
 }
 
 const moe_drafter moe_lookup_drafter = {
-    .foresee = foresee, .chances = {0.1F, 0.25F, 0.4F, 0.5F, 0.6F, 0.7F, 0.8F, 0.9F}};
+    .propose = propose, .chances = {0.1F, 0.25F, 0.4F, 0.5F, 0.6F, 0.7F, 0.8F, 0.9F}};

@@ -15,18 +15,19 @@ static bool sees_embeddings(const moe_bound_model *model, const moe_settings *se
 
 size_t moe_speculation_bytes(const moe_bound_model *model, const moe_settings *settings) {
     const moe_architecture *shape = &model->architecture;
-    size_t taps = (most_drafts(settings) + 1) * moe_flow_width(shape) * sizeof(float);
-    return (sees_embeddings(model, settings) ? moe_lesson_bytes(shape) : 0) +
-           (shape->draft.layers ? taps * moe_max(settings->sequences, 1) : 0);
+    size_t aux_hidden =
+        (most_drafts(settings) + 1) * moe_hidden_states_width(shape) * sizeof(float);
+    return (sees_embeddings(model, settings) ? moe_mtp_update_bytes(shape) : 0) +
+           (shape->draft.layers ? aux_hidden * moe_max(settings->sequences, 1) : 0);
 }
 
-size_t moe_journal_bytes(const moe_bound_model *model, moe_layer_range layers,
-                         const moe_settings *settings) {
-    moe_journal journal = {.rows = most_drafts(settings) + 1};
+size_t moe_rollback_log_bytes(const moe_bound_model *model, moe_layer_range layers,
+                              const moe_settings *settings) {
+    moe_rollback_log rollback_log = {.rows = most_drafts(settings) + 1};
     if (most_drafts(settings))
-        moe_pass_list_recurrent_ops(model, layers, &journal);
-    moe_journal_free(&journal);
-    return journal.floats * sizeof(float);
+        moe_pass_list_recurrent_ops(model, layers, &rollback_log);
+    moe_rollback_log_free(&rollback_log);
+    return rollback_log.floats * sizeof(float);
 }
 
 bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *model,
@@ -36,19 +37,19 @@ bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *m
     speculation->most = moe_min(most_drafts(settings), plan->chunk - 1);
     speculation->fixed_length = settings->draft != MOE_DRAFT_AUTO && settings->draft_tokens;
     for (moe_tier tier = 0; speculation->most && tier < MOE_TIERS; tier++) {
-        moe_journal *journal = &speculation->journal[tier];
-        journal->rows = speculation->most + 1;
-        moe_pass_list_recurrent_ops(model, plan->stage[tier].layers, journal);
-        if (journal->out_of_memory)
+        moe_rollback_log *rollback_log = &speculation->rollback_log[tier];
+        rollback_log->rows = speculation->most + 1;
+        moe_pass_list_recurrent_ops(model, plan->stage[tier].layers, rollback_log);
+        if (rollback_log->out_of_memory)
             return moe_fail_memory(fault);
     }
     return !sees_embeddings(model, settings) ||
-           (speculation->embeddings = malloc(moe_lesson_bytes(&model->architecture))) ||
+           (speculation->embeddings = malloc(moe_mtp_update_bytes(&model->architecture))) ||
            moe_fail_memory(fault);
 }
 
 void moe_speculation_close(moe_speculation *speculation) {
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        moe_journal_free(&speculation->journal[tier]);
+        moe_rollback_log_free(&speculation->rollback_log[tier]);
     free(speculation->embeddings);
 }

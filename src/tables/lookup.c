@@ -29,7 +29,7 @@ typedef struct {
     moe_row_read row;
     uint64_t key;
     char *to;
-} flight;
+} table_read;
 
 typedef struct {
     size_t tables, shards, rows_per_token;
@@ -45,7 +45,7 @@ struct moe_lookups {
     uint64_t *keys;
     char *cached;
 
-    flight flights[WINDOW];
+    table_read reads[WINDOW];
     char *landing;
     size_t started, landed;
 
@@ -202,9 +202,9 @@ static void fetch(moe_lookups *self, size_t index, size_t place) {
     }
     const shard *part = shard_of(from, row);
     size_t lane = self->started++ % WINDOW;
-    self->flights[lane].key = key;
-    self->flights[lane].to = to;
-    moe_row_start(self->reader, &self->flights[lane].row, &part->stored, row - part->first_row,
+    self->reads[lane].key = key;
+    self->reads[lane].to = to;
+    moe_row_start(self->reader, &self->reads[lane].row, &part->stored, row - part->first_row,
                   self->landing + lane * self->size.row_room);
 }
 
@@ -225,7 +225,7 @@ static bool fill_window(moe_lookups *self) {
 }
 
 static void land_oldest(moe_lookups *self) {
-    flight *oldest = &self->flights[self->landed++ % WINDOW];
+    table_read *oldest = &self->reads[self->landed++ % WINDOW];
     if (!moe_reader_wait(self->reader, &oldest->row.read, &self->fault))
         return;
     const moe_matrix *row = &oldest->row.matrix;

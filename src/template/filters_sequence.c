@@ -159,12 +159,12 @@ static py_value select_items(const jinja_call *call) {
     for (size_t i = 0; i < items.length; i++) {
         if (values.length < test_at)
             sandbox_error(box, "the attribute to select by is missing");
-        py_value verdict = items.items[i];
+        py_value outcome = items.items[i];
         if (test_at)
-            verdict = moe_jinja_follow(box, verdict, values.items[0], (py_value){0});
+            outcome = moe_jinja_follow(box, outcome, values.items[0], (py_value){0});
         if (values.length > test_at)
-            verdict = apply_named(call, test_at, true, verdict);
-        if (moe_py_truth(verdict) == !(call->variant & REJECT))
+            outcome = apply_named(call, test_at, true, outcome);
+        if (moe_py_truth(outcome) == !(call->variant & REJECT))
             moe_py_push(box, &out, items.items[i]);
     }
     return moe_py_wrap(box, PY_GENERATOR, out);

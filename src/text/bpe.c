@@ -54,7 +54,7 @@ static uint32_t *slot_of(const moe_bpe *bpe, int32_t left, int32_t right) {
 }
 
 bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_fault *fault) {
-    if (!moe_slots_create(&bpe->index, bpe->count))
+    if (!moe_hash_slots_create(&bpe->index, bpe->count))
         return moe_fail_memory(fault);
     for (size_t rank = 0; rank < bpe->count; rank++) // a repeated pair takes its last rank
         *slot_of(bpe, bpe->merges[rank].left, bpe->merges[rank].right) = (uint32_t)rank + 1;

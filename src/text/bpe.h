@@ -10,7 +10,7 @@ typedef struct {
 typedef struct {
     moe_merge *merges; // by rank
     size_t count, capacity;
-    moe_slots index;
+    moe_hash_slots index;
     int32_t byte_tokens[256]; // a vocabulary may lack some
     int32_t unknown;          // stands for a byte that it lacks; with no such token it is dropped
     bool fuse_unknown;

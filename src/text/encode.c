@@ -130,12 +130,13 @@ bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size
     options = options ? options : &defaults;
     if (!check_input(text, length, options, fault))
         return false;
-    encoder e = {.tokenizer = tokenizer,
-                 .tokens = tokens,
-                 .fault = fault,
-                 .words = {&tokenizer->splitter, moe_matcher_create(length), put_word, &e, fault},
-                 .plain = options->plain,
-                 .plain_count = options->plain_count};
+    encoder e = {
+        .tokenizer = tokenizer,
+        .tokens = tokens,
+        .fault = fault,
+        .words = {&tokenizer->splitter, moe_regex_matcher_create(length), put_word, &e, fault},
+        .plain = options->plain,
+        .plain_count = options->plain_count};
     size_t count_before = tokens->count;
     bool ok = (e.words.matcher || moe_fail_memory(fault)) &&
               (!options->add_special || put_all(&e, &tokenizer->prefix)) &&
@@ -143,7 +144,7 @@ bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size
               (!options->add_special || put_all(&e, &tokenizer->suffix));
     if (!ok)
         tokens->count = count_before;
-    moe_matcher_free(e.words.matcher);
+    moe_regex_matcher_free(e.words.matcher);
     moe_bpe_work_free(&e.work);
     moe_buffer_free(&e.normal);
     free(e.moved);

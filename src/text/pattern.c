@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 #include "text/unicode.h"
 
-struct moe_matcher {
+struct moe_regex_matcher {
     pcre2_match_data *data;
     pcre2_match_context *context;
     pcre2_jit_stack *stack;
@@ -176,14 +176,14 @@ void moe_pattern_free(moe_pattern *pattern) {
     pcre2_code_free((pcre2_code *)pattern);
 }
 
-moe_matcher *moe_matcher_create(size_t length) {
-    moe_matcher *matcher = calloc(1, sizeof *matcher);
+moe_regex_matcher *moe_regex_matcher_create(size_t length) {
+    moe_regex_matcher *matcher = calloc(1, sizeof *matcher);
     if (!matcher)
         return NULL;
     matcher->data = pcre2_match_data_create(1, NULL);
     matcher->context = pcre2_match_context_create(NULL);
     if (!matcher->data || !matcher->context) {
-        moe_matcher_free(matcher);
+        moe_regex_matcher_free(matcher);
         return NULL;
     }
     // A pattern may backtrack over the whole text a few times, but not without bound. The stack
@@ -195,7 +195,7 @@ moe_matcher *moe_matcher_create(size_t length) {
     return matcher;
 }
 
-void moe_matcher_free(moe_matcher *matcher) {
+void moe_regex_matcher_free(moe_regex_matcher *matcher) {
     if (!matcher)
         return;
     pcre2_match_data_free(matcher->data);
@@ -204,7 +204,7 @@ void moe_matcher_free(moe_matcher *matcher) {
     free(matcher);
 }
 
-bool moe_pattern_find(const moe_pattern *pattern, moe_matcher *matcher, const char *text,
+bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, const char *text,
                       size_t length, size_t from, moe_text_span *match, moe_fault *fault) {
     int result = pcre2_match((const pcre2_code *)pattern, (PCRE2_SPTR)text, length, from,
                              PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);

@@ -9,7 +9,7 @@ enum { MOE_MAX_PATTERN_BYTES = 16 << 10 };
 typedef struct moe_pattern moe_pattern;
 
 // What one thread needs in order to search.
-typedef struct moe_matcher moe_matcher;
+typedef struct moe_regex_matcher moe_regex_matcher;
 
 // A `literal` source matches only itself. Syntax that the two engines read differently is
 // translated, or else refused.
@@ -17,9 +17,9 @@ moe_pattern *moe_pattern_compile(const char *source, size_t length, bool literal
 void moe_pattern_free(moe_pattern *pattern);
 
 // For texts of about `length` bytes in all, which sets its limits. NULL when memory runs out.
-moe_matcher *moe_matcher_create(size_t length);
-void moe_matcher_free(moe_matcher *matcher);
+moe_regex_matcher *moe_regex_matcher_create(size_t length);
+void moe_regex_matcher_free(moe_regex_matcher *matcher);
 
 // The first match at or after `from` in valid UTF-8. False if there is none, or on a failure.
-bool moe_pattern_find(const moe_pattern *pattern, moe_matcher *matcher, const char *text,
+bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, const char *text,
                       size_t length, size_t from, moe_text_span *match, moe_fault *fault);

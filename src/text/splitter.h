@@ -44,7 +44,7 @@ void moe_splitter_free(moe_splitter *splitter);
 
 typedef struct {
     const moe_splitter *splitter;
-    moe_matcher *matcher;
+    moe_regex_matcher *matcher;
     bool (*take_word)(void *context, const char *bytes, size_t length);
     void *context;
     moe_fault *fault;

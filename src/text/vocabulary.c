@@ -53,7 +53,7 @@ static uint32_t *slot_of(const moe_vocabulary *v, const char *bytes, size_t leng
 
 bool moe_vocabulary_index(moe_vocabulary *v, moe_fault *fault) {
     free(v->index.slots);
-    if (!moe_slots_create(&v->index, v->present))
+    if (!moe_hash_slots_create(&v->index, v->present))
         return moe_fail_memory(fault);
     for (size_t id = 0; id < v->count; id++) {
         const moe_token *token = &v->tokens[id];

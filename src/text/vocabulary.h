@@ -20,7 +20,7 @@ typedef struct {
     moe_token *tokens; // by id
     size_t count, capacity;
     size_t present; // ids may have gaps
-    moe_slots index;
+    moe_hash_slots index;
     moe_buffer scratch; // for loading
 } moe_vocabulary;
 

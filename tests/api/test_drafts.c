@@ -25,14 +25,14 @@ typedef struct {
 static outcome truth[REPLIES];
 static size_t wrong_at; // DRAFTS for none
 
-static void foresee(const moe_draft_context *context, size_t most, moe_proposal *proposal) {
+static void propose(const moe_draft_context *context, size_t most, moe_proposal *proposal) {
     const int32_t *ids = truth[context->choosing->sampling.seed].ids + context->count - PROMPT;
     *proposal = (moe_proposal){.count = most};
     for (size_t i = 0; i < most; i++)
         proposal->tokens[i] = i == wrong_at ? (ids[i] == 5 ? 6 : 5) : ids[i];
 }
 
-static const moe_drafter SCRIPTED = {.foresee = foresee};
+static const moe_drafter SCRIPTED = {.propose = propose};
 
 static moe_model *load(const char *family, const char *draft) {
     char name[128];
@@ -126,7 +126,7 @@ static void tokens_and_state_are_those_without_drafts(void **state) {
 
     model = load(family, "lookup");
     moe_scheduler_borrow(model->scheduler);
-    model->scheduler->team.drafters[0] = &SCRIPTED;
+    model->scheduler->drafter_set.drafters[0] = &SCRIPTED;
     moe_scheduler_return(model->scheduler);
     for (wrong_at = 0; wrong_at <= DRAFTS; wrong_at++) {
         check(finish(start(model, wrong_at % 2)), &truth[wrong_at % 2]);

@@ -38,10 +38,10 @@ static void a_sequence_that_finds_no_room_evicts_no_expert(void **state) {
     size_t depth = heap->depth, keys = model->report.plan.experts;
     uint8_t before[256], after[256];
     assert_in_range(keys, 1, sizeof before);
-    moe_store_picture(model->engine->store, before);
+    moe_expert_cache_snapshot(model->engine->expert_cache, before);
 
     assert_false(moe_sequence_reserve(&second, CONTEXT, &fault));
-    moe_store_picture(model->engine->store, after);
+    moe_expert_cache_snapshot(model->engine->expert_cache, after);
     assert_memory_equal(before, after, keys);
     assert_int_equal(heap->depth, depth);
     moe_sequence_clear(&first);

@@ -325,21 +325,22 @@ static void turns_run_at_once(void **state) {
 
 static void old_replies_are_forgotten(void **state) {
     (void)state;
-    enum { SIZE = MOE_RECALL_BYTES / 4 };
+    enum { SIZE = MOE_TOOL_CALL_CACHE_BYTES / 4 };
     static const char text[SIZE];
     const moe_slice none = {"", 0};
-    moe_recall *recall = moe_recall_create();
+    moe_tool_call_cache *tool_calls = moe_tool_call_cache_create();
     for (uint64_t key = 0; key < 4; key++) {
-        moe_recall_keep(recall, &(moe_past_reply){
-                                    key, 0, 0, none, {text, SIZE}, none, none, none, none, false});
-        free(moe_recall_find(recall, 0, none));
+        moe_tool_call_cache_keep(
+            tool_calls,
+            &(moe_past_reply){key, 0, 0, none, {text, SIZE}, none, none, none, none, false});
+        free(moe_tool_call_cache_find(tool_calls, 0, none));
     }
     for (uint64_t key = 0; key < 4; key++) {
-        moe_past_reply *reply = moe_recall_find(recall, key, none);
+        moe_past_reply *reply = moe_tool_call_cache_find(tool_calls, key, none);
         assert_int_equal(reply != NULL, key != 1);
         free(reply);
     }
-    moe_recall_free(recall);
+    moe_tool_call_cache_free(tool_calls);
 }
 
 int main(void) {

@@ -1,23 +1,23 @@
 #include "cluster/balance.h"
 #include "support/testing.h"
 
-enum { LAYERS = 24, EXPERTS = 64, PICKS = 4, SIDE = 1024 };
+enum { LAYERS = 24, EXPERTS = 64, TOP_K = 4, SIDE = 1024 };
 
 // Every layer is 64 experts of three 2 MiB matrices.
 static const double LAYER_BYTES = 3.0 * EXPERTS * SIDE * SIDE * 2;
 
 static const moe_bound_model *uniform_model(void) {
     static moe_stored_expert expert;
-    static moe_shelf shelves[LAYERS];
+    static moe_expert_locations expert_locations[LAYERS];
     static moe_bound_model model;
     for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
         expert.matrix[m] =
             (moe_stored){.matrix = {.rows = SIDE, .cols = SIDE, .encoding = MOE_BF16}, .stack = 1};
     for (size_t layer = 0; layer < LAYERS; layer++)
-        shelves[layer] = (moe_shelf){.experts = &expert, .count = EXPERTS};
+        expert_locations[layer] = (moe_expert_locations){.experts = &expert, .count = EXPERTS};
     model.architecture.layers = model.layers.end = LAYERS;
-    model.limits.picks = PICKS;
-    model.shelves = shelves;
+    model.limits.top_k = TOP_K;
+    model.expert_locations = expert_locations;
     return &model;
 }
 

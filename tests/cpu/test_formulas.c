@@ -131,7 +131,7 @@ static void rope(void **state) {
     }
 }
 
-static double cached(const op_rig *rig, moe_cache cache, size_t head, size_t position, size_t i) {
+static double cached(const op_rig *rig, moe_kv cache, size_t head, size_t position, size_t i) {
     const void *array = (char *)rig->sequences->pages[position / MOE_PAGE_POSITIONS] + cache.offset;
     size_t index = (head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS) * cache.width + i;
     return rig->backend->precision == MOE_PRECISION_F32
@@ -143,19 +143,19 @@ static void half_floats_round_and_saturate(void **state) {
     static const float in[] = {1e9F, -INFINITY, 65520, 1 + 0x1p-11F, 1 + 0x3p-11F, 0x1.8p-25F, NAN};
     static const float expected[] = {65504, -65504, 65504, 1, 1 + 0x1p-9F, 0x1p-24F};
     op_rig *rig = *state;
-    moe_cache cache = {256, 1, MOE_COUNT(in)};
+    moe_kv cache = {256, 1, MOE_COUNT(in)};
     rig_sequences(rig, (rig_sequence[]){{70, 1}, {0, 0}});
     rig_pages(rig, cache);
     while (rig_step(rig))
-        rig->ops->cache_store(rig->backend, cache, moe_view_of((float *)in, 1, cache.width));
+        rig->ops->kv_store(rig->backend, cache, moe_view_of((float *)in, 1, cache.width));
     for (size_t i = 0; i < MOE_COUNT(expected); i++)
         assert_near(cached(rig, cache, 0, 70, i), expected[i], 0);
     assert_true(isnan(cached(rig, cache, 0, 70, MOE_COUNT(expected))));
 }
 
 // `hidden`, if there is one, marks the positions that are not attended to.
-static void check_query(op_rig *rig, const float *out, size_t width, const float *q, moe_cache keys,
-                        moe_cache values, size_t head, size_t position, const bool *hidden) {
+static void check_query(op_rig *rig, const float *out, size_t width, const float *q, moe_kv keys,
+                        moe_kv values, size_t head, size_t position, const bool *hidden) {
     double total = 0, *sums = rig_host(rig, width, sizeof *sums);
     for (size_t key = 0; key <= position; key++) {
         double score = 0;
@@ -175,8 +175,8 @@ static void check_attention(op_rig *rig, rig_sequence sequence, bool latent) {
     const size_t heads = 6, group = 3, key_width = 75, width = 67;
     rig_sequences(rig, (rig_sequence[]){sequence, {0, 0}});
     rig_limit(rig, (moe_limits){.heads = heads, .key_width = key_width, .value_width = width});
-    moe_cache keys = {512, heads / group, key_width};
-    moe_cache values = latent ? keys : rig_cache_after(rig, keys, keys.heads, width);
+    moe_kv keys = {512, heads / group, key_width};
+    moe_kv values = latent ? keys : rig_cache_after(rig, keys, keys.heads, width);
     rig_pages(rig, values);
     rig_history(rig, keys);
     rig_history(rig, values);
@@ -186,8 +186,8 @@ static void check_attention(op_rig *rig, rig_sequence sequence, bool latent) {
     rig_set(rig, k, sequence.rows - 1, 0, NAN);
     rig_set(rig, v, sequence.rows - 1, 0, NAN);
     while (rig_step(rig)) {
-        rig->ops->cache_store(rig->backend, keys, k);
-        rig->ops->cache_store(rig->backend, values, v);
+        rig->ops->kv_store(rig->backend, keys, k);
+        rig->ops->kv_store(rig->backend, values, v);
         rig->ops->attention(rig->backend, out, q, keys, values, 0.5F);
     }
     assert_true(isnan(*moe_view_at(out, sequence.rows - 1, 0)));
@@ -211,7 +211,7 @@ static void attention_over_picked_groups(void **state) {
     op_rig *rig = *state;
     rig_sequences(rig, (rig_sequence[]){{FIRST, ROWS}, {0, 0}});
     rig_limit(rig, (moe_limits){.heads = 2, .key_width = WIDTH, .value_width = WIDTH});
-    moe_cache cache = {0, 1, WIDTH};
+    moe_kv cache = {0, 1, WIDTH};
     rig_pages(rig, cache);
     rig_history(rig, cache);
     moe_view q = rig_input(rig, 2, WIDTH, 2), out = rig_output(rig, 2, WIDTH);
@@ -219,9 +219,9 @@ static void attention_over_picked_groups(void **state) {
     for (uint32_t i = 0; i < MOE_COUNT(groups); i++)
         groups[i] = i % MOST * 2 + 1;
     while (rig_step(rig)) {
-        rig->ops->cache_store(rig->backend, cache, rig_input(rig, 1, WIDTH, 1));
-        rig->ops->attention_picked(rig->backend, out, q, cache, cache, 0.5F,
-                                   (moe_picked){groups, MOST, RATIO});
+        rig->ops->kv_store(rig->backend, cache, rig_input(rig, 1, WIDTH, 1));
+        rig->ops->attention_selected(rig->backend, out, q, cache, cache, 0.5F,
+                                     (moe_selected_groups){groups, MOST, RATIO});
     }
     for (size_t row = 0; row < ROWS; row++) {
         bool hidden[FIRST + ROWS] = {0};
@@ -237,30 +237,31 @@ static void work_beyond_the_limits_is_a_fault(void **state) {
     moe_fault fault = {0};
     moe_routing routing = {MOE_SCORE_SOFTMAX, 1, 1, 1, 1, false, 1, NULL};
     rig_plain_rows(rig, 1);
-    rig->ops->route(rig->backend, &(moe_pick){0}, rig_input(rig, 1, 8, 1), &routing);
+    rig->ops->route(rig->backend, &(moe_selected_expert){0}, rig_input(rig, 1, 8, 1), &routing);
     assert_false(rig->ops->join(rig->backend, &fault));
     assert_fault_says(&fault, "route needs");
     assert_true(rig->ops->join(rig->backend, &fault));
 }
 
 static void convolve(void **state) {
-    const size_t width = 300, taps = 4, rows = 21;
+    const size_t width = 300, kernel_size = 4, rows = 21;
     op_rig *rig = *state;
     rig_plain_rows(rig, rows);
-    rig_recurrent(rig, 256, (taps - 1) * width);
+    rig_recurrent(rig, 256, (kernel_size - 1) * width);
     moe_view in = rig_input(rig, 1, width, 2), out = rig_output(rig, 1, width);
-    const float *weights = rig_numbers(rig, width * taps, -1, 1);
+    const float *weights = rig_numbers(rig, width * kernel_size, -1, 1);
     while (rig_step(rig))
-        rig->ops->convolve(rig->backend, out, in, weights, taps, 1, 256);
+        rig->ops->convolve(rig->backend, out, in, weights, kernel_size, 1, 256);
     for (size_t i = 0; i < numbers(in); i++) {
         double sum = 0;
-        for (size_t back = 0; back < taps && back <= i / width; back++)
-            sum += weights[i % width * taps + taps - 1 - back] * nth(in, i - back * width);
+        for (size_t back = 0; back < kernel_size && back <= i / width; back++)
+            sum += weights[i % width * kernel_size + kernel_size - 1 - back] *
+                   nth(in, i - back * width);
         assert_near(nth(out, i), sum * sigmoid(sum), 2e-6);
     }
-    rig_keep_recurrent(rig, 256, (taps - 1) * width);
+    rig_keep_recurrent(rig, 256, (kernel_size - 1) * width);
     for (size_t i = 0; i < rig->results->count; i++)
-        assert_near(rig->results->values[i], nth(in, (rows - taps + 1) * width + i), 0);
+        assert_near(rig->results->values[i], nth(in, (rows - kernel_size + 1) * width + i), 0);
 }
 
 // One column of one head's state, through all the rows.
@@ -320,9 +321,10 @@ static size_t count_ahead(const double *ranks, size_t count, size_t index) {
     return ahead;
 }
 
-static void check_picks(const moe_pick *picks, const float *logits, const moe_routing *routing) {
+static void check_selected(const moe_selected_expert *selected, const float *logits,
+                           const moe_routing *routing) {
     enum { EXPERTS = 520 };
-    double scores[EXPERTS], ranks[EXPERTS], group_ranks[EXPERTS] = {0}, total = 0, picked = 0;
+    double scores[EXPERTS], ranks[EXPERTS], group_ranks[EXPERTS] = {0}, total = 0, selected_sum = 0;
     size_t size = EXPERTS / routing->groups;
     for (size_t i = 0; i < EXPERTS; i++)
         total += exp((double)logits[i]);
@@ -338,15 +340,15 @@ static void check_picks(const moe_pick *picks, const float *logits, const moe_ro
         if (count_ahead(group_ranks, routing->groups, i / size) >= routing->groups_kept)
             ranks[i] = -INFINITY;
     for (size_t i = 0, place = 0; i < EXPERTS; i++) {
-        if (count_ahead(ranks, EXPERTS, i) < routing->picks) {
-            assert_int_equal(picks[place++].expert, i);
-            picked += scores[i];
+        if (count_ahead(ranks, EXPERTS, i) < routing->top_k) {
+            assert_int_equal(selected[place++].expert, i);
+            selected_sum += scores[i];
         }
     }
-    for (size_t i = 0; i < routing->picks; i++) {
+    for (size_t i = 0; i < routing->top_k; i++) {
         double expected =
-            scores[picks[i].expert] / (routing->normalize ? picked : 1) * routing->scale;
-        assert_near(picks[i].weight, expected, 1e-6 * expected);
+            scores[selected[i].expert] / (routing->normalize ? selected_sum : 1) * routing->scale;
+        assert_near(selected[i].weight, expected, 1e-6 * expected);
     }
 }
 
@@ -358,22 +360,23 @@ static void route_and_combine(void **state) {
         {MOE_SCORE_SIGMOID, 8, 10, 4, 2, true, 2.5F, rig_numbers(rig, 520, -1.5F, -1)},
     };
     rig_plain_rows(rig, 20);
-    rig_limit(rig, (moe_limits){.experts = 520, .picks = 8});
+    rig_limit(rig, (moe_limits){.experts = 520, .top_k = 8});
     moe_view logits = rig_input(rig, 1, 520, 4), parts = rig_input(rig, 8, 37, 1),
              out = rig_output(rig, 1, 37);
-    moe_pick picks[20][8];
+    moe_selected_expert selected[20][8];
     for (size_t i = 0; i < logits.width; i++)
         rig_set(rig, logits, 0, i, (float)(i % 100 == 99)); // ties
     for (size_t i = 0; i < MOE_COUNT(routings); i++) {
-        rig->ops->route(rig->backend, (moe_pick *)picks, logits, &routings[i]);
+        rig->ops->route(rig->backend, (moe_selected_expert *)selected, logits, &routings[i]);
         for (size_t row = 0; row < rig->rows; row++)
-            check_picks(picks[row], moe_view_at(logits, row, 0), &routings[i]);
+            check_selected(selected[row], moe_view_at(logits, row, 0), &routings[i]);
     }
-    rig->ops->combine(rig->backend, out, parts, (moe_pick *)picks);
+    rig->ops->combine(rig->backend, out, parts, (moe_selected_expert *)selected);
     for (size_t i = 0; i < numbers(out); i++) {
         double sum = 0;
         for (size_t place = 0; place < 8; place++)
-            sum += (double)picks[i / 37][place].weight * moe_view_at(parts, i / 37, place)[i % 37];
+            sum +=
+                (double)selected[i / 37][place].weight * moe_view_at(parts, i / 37, place)[i % 37];
         assert_near(nth(out, i), sum, 1e-6);
     }
 }

@@ -13,16 +13,16 @@
 #include "ops/view.h"
 #include "support/random_matrix.h"
 
-enum { BLOCK = 32, PICKS = 3, PAD = 3, MOST_ENGINES = 4 };
+enum { BLOCK = 32, TOP_K = 3, PAD = 3, MOST_ENGINES = 4 };
 
 static const moe_limits LIMITS = {.rows = 300,
                                   .spans = 1,
                                   .positions = 1,
                                   .input_width = 4608,
                                   .experts = 80,
-                                  .picks = PICKS,
+                                  .top_k = TOP_K,
                                   .expert_input = 768,
-                                  .expert_inner = 512,
+                                  .expert_intermediate_size = 512,
                                   .heads = 1,
                                   .key_width = 1,
                                   .value_width = 1};
@@ -142,7 +142,7 @@ static void round_to_int8(const float *token, size_t cols, double *rounded) {
 
 static void assert_near(double got, double expected, double magnitude, const moe_matrix *weights) {
     if (!(fabs(got - expected) <= 1e-6 * magnitude))
-        fail_msg("%s, %zu bits, %zu columns: %.9g, not %.9g", moe_encoding_name(weights->encoding),
+        fail_msg("%s, %zu bits, %zu columns: %.9g, not %.9g", moe_quant_name(weights->encoding),
                  weights->bits, weights->cols, got, expected);
 }
 
@@ -215,11 +215,11 @@ static void products_are_right_and_the_same_however_arranged(void **state) {
 
 // Gives every code of a matrix the same bits. GGUF's scales, among the codes, become about 0.03.
 static void fill_codes(moe_matrix *weights, int byte) {
-    static const size_t scales_at[MOE_ENCODINGS] = {
+    static const size_t scales_at[MOE_QUANT_TYPES] = {
         [MOE_Q2_K] = 80, [MOE_Q3_K] = 108, [MOE_Q6_K] = 208};
     uint8_t *codes = (uint8_t *)weights->plane[MOE_CODES];
     size_t bytes = moe_plane_bytes(weights, MOE_CODES);
-    moe_encoding type = weights->encoding;
+    moe_quant_type type = weights->encoding;
     bool two = type == MOE_Q4_1 || type == MOE_Q5_1 || type == MOE_Q2_K || type == MOE_Q4_K ||
                type == MOE_Q5_K;
     memset(codes, byte, bytes);
@@ -389,15 +389,15 @@ static void transposed_heads_sum_down_the_columns(void **state) {
 // Builds each pick's output from ops that the tests above have checked.
 static moe_view experts_by_parts(const engine *e, moe_view in, const moe_expert_job *jobs,
                                  size_t count) {
-    moe_view out = new_view(in.rows, PICKS, jobs->weights.down.rows);
+    moe_view out = new_view(in.rows, TOP_K, jobs->weights.down.rows);
     for (const moe_expert_job *job = jobs; job < jobs + count; job++)
         for (size_t i = 0; i < job->count; i++) {
-            moe_view token = moe_view_rows(in, job->picks[i] / PICKS, 1);
+            moe_view token = moe_view_rows(in, job->selected[i] / TOP_K, 1);
             moe_view gate = product(e, &job->weights.gate, token);
             moe_view up = product(e, &job->weights.up, token);
             e->backend->ops->gate(e->backend, up, up, gate, MOE_GATE_SILU);
             moe_view down = product(e, &job->weights.down, up);
-            memcpy(moe_view_at(out, job->picks[i] / PICKS, job->picks[i] % PICKS), down.data,
+            memcpy(moe_view_at(out, job->selected[i] / TOP_K, job->selected[i] % TOP_K), down.data,
                    down.width * sizeof(float));
             free(gate.data);
             free(up.data);
@@ -408,16 +408,16 @@ static moe_view experts_by_parts(const engine *e, moe_view in, const moe_expert_
 
 static void experts_are_their_three_products(void **state) {
     (void)state;
-    enum { JOBS = 70, ROWS = 120, ALL_PICKS = ROWS * PICKS, WIDTH = 256 };
-    uint32_t picks[ALL_PICKS];
-    for (size_t i = 0; i < ALL_PICKS; i++)
-        picks[i] = (uint32_t)(i * 77 % ALL_PICKS);
+    enum { JOBS = 70, ROWS = 120, ALL_SELECTED = ROWS * TOP_K, WIDTH = 256 };
+    uint32_t selected[ALL_SELECTED];
+    for (size_t i = 0; i < ALL_SELECTED; i++)
+        selected[i] = (uint32_t)(i * 77 % ALL_SELECTED);
     moe_expert_job jobs[JOBS];
     for (size_t j = 0, used = 0; j < JOBS; used += jobs[j++].count)
         jobs[j] =
             (moe_expert_job){{new_matrix(j, WIDTH, WIDTH), new_matrix(j + j % 2, WIDTH, WIDTH),
                               new_matrix(j * 5, 35, WIDTH)},
-                             picks + used,
+                             selected + used,
                              j == 7        ? 130
                              : j % 11 == 1 ? 13
                                            : j % 3};
@@ -428,16 +428,16 @@ static void experts_are_their_three_products(void **state) {
                         .positions = 1,
                         .input_width = WIDTH,
                         .experts = JOBS,
-                        .picks = 1,
+                        .top_k = 1,
                         .expert_input = WIDTH,
-                        .expert_inner = WIDTH};
+                        .expert_intermediate_size = WIDTH};
     for (moe_precision precision = 0; precision < 2; precision++) {
         engine cramped;
         assert_true(start(&cramped, NULL, precision, 5, &small));
         moe_view expected = experts_by_parts(&engines[precision][engine_count - 1], in, jobs, JOBS);
         for (size_t i = 0; i <= engine_count; i++) {
             const engine *e = i < engine_count ? &engines[precision][i] : &cramped;
-            moe_view out = new_view(ROWS, PICKS, expected.width);
+            moe_view out = new_view(ROWS, TOP_K, expected.width);
             e->backend->ops->experts(e->backend, out, in, jobs, JOBS, INFINITY);
             join(e);
             assert_same_bits(out, expected);
@@ -472,7 +472,7 @@ static void many_heads_need_no_more_workspace_than_one(void **state) {
     (void)state;
     const moe_backend *backend = engines[MOE_PRECISION_FAST][engine_count - 1].backend;
     moe_limits heads = LIMITS;
-    heads.head_width = LIMITS.input_width;
+    heads.matrix_cols = LIMITS.input_width;
     heads.input_width *= 16;
     assert_int_equal(backend->ops->workspace_bytes(backend, &heads),
                      backend->ops->workspace_bytes(backend, &LIMITS));

@@ -44,9 +44,9 @@ static void codes_are_the_nearest_with_ties_to_even(void **state) {
     for (uint32_t word = 0; word < 0x7F800000; word += 0x10000)
         for (uint32_t near = word ? word - 1 : 0; near <= word + 1; near++) {
             float x = moe_float_of_bits(near);
-            assert_int_equal(moe_packed_code(MOE_PACK_FP8, x, 127),
+            assert_int_equal(moe_kv_quant_code(MOE_KV_FP8, x, 127),
                              nearest(x, moe_from_e4m3, LARGEST_E4M3));
-            assert_int_equal(moe_packed_code(MOE_PACK_FP4, -x, 127),
+            assert_int_equal(moe_kv_quant_code(MOE_KV_FP4, -x, 127),
                              8 + nearest(x, moe_from_e2m1, LARGEST_E2M1));
         }
 }
@@ -55,13 +55,13 @@ static void scales_follow_the_largest_magnitude(void **state) {
     (void)state;
     for (uint32_t word = 0; word < 0x7F800000; word += 0x10000) {
         float top = moe_float_of_bits(word);
-        assert_int_equal(moe_scale_code(MOE_PACK_FP8, word),
+        assert_int_equal(moe_scale_code(MOE_KV_FP8, word),
                          127 + (int)ceil(log2(fmax(top, 1e-4) / 448)));
-        assert_int_equal(moe_scale_code(MOE_PACK_FP4, word),
+        assert_int_equal(moe_scale_code(MOE_KV_FP4, word),
                          127 + (int)ceil(log2(fmax(top, 6 * 0x1p-126) / 6)));
         uint8_t fine = nearest(fmax(top, 6 * 0x1p-9) / 6, moe_from_e4m3, LARGEST_E4M3);
-        assert_int_equal(moe_scale_code(MOE_PACK_FP4_FINE, word), fine);
-        assert_true(moe_scale_value(MOE_PACK_FP4_FINE, fine) == moe_from_e4m3(fine));
+        assert_int_equal(moe_scale_code(MOE_KV_FP4_FINE, word), fine);
+        assert_true(moe_scale_value(MOE_KV_FP4_FINE, fine) == moe_from_e4m3(fine));
     }
 }
 
@@ -84,9 +84,9 @@ static void best_rows_and_blocks_with_ties_to_the_lower_index(void **state) {
     enum { ROWS = 150, RATIO = 2, MOST = 7, BLOCK = 3, BLOCKS = 3 };
     op_rig *rig = *state;
     rig_plain_rows(rig, ROWS);
-    rig_limit(rig, (moe_limits){.packed_heads = 1, .packed_width = 1});
-    moe_series series = {0, 1, RATIO, MOE_PACK_F32};
-    give_series(rig, series);
+    rig_limit(rig, (moe_limits){.quantized_heads = 1, .quantized_width = 1});
+    moe_compressed_kv compressed = {0, 1, RATIO, MOE_KV_F32};
+    give_compressed(rig, compressed);
     float keys[ROWS], ones[ROWS], minus_ones[ROWS];
     for (size_t t = 0; t < ROWS; t++) {
         keys[t] = roundf(4 * random_float(&rig->seed));
@@ -96,13 +96,13 @@ static void best_rows_and_blocks_with_ties_to_the_lower_index(void **state) {
     moe_index_lists best = new_lists(rig, MOST), inside = new_lists(rig, MOST),
                     blocks = new_lists(rig, BLOCKS);
     rig_step(rig);
-    rig->ops->series_store(rig->backend, series, moe_view_of(keys, ROWS, 1));
+    rig->ops->compressed_kv_store(rig->backend, compressed, moe_view_of(keys, ROWS, 1));
     rig->ops->select_rows(
         rig->backend, best,
-        &(moe_index_search){series, ones, ROWS, 1, .block = BLOCK, .best_blocks = blocks});
+        &(moe_index_search){compressed, ones, ROWS, 1, .block = BLOCK, .best_blocks = blocks});
     rig->ops->select_rows(
         rig->backend, inside,
-        &(moe_index_search){series, minus_ones, ROWS, 1, .block = BLOCK, .within = blocks});
+        &(moe_index_search){compressed, minus_ones, ROWS, 1, .block = BLOCK, .within = blocks});
 
     for (size_t t = 0; t < ROWS; t++) {
         size_t count = (t + 1) / RATIO;
@@ -138,24 +138,24 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
     enum { ROWS = 150, HEADS = 2, WINDOW = 70, MOST = 40 };
     op_rig *rig = *state;
     rig_plain_rows(rig, ROWS);
-    rig_limit(rig, (moe_limits){.packed_heads = HEADS, .packed_width = WIDTH});
-    void *fresh = rig_memory(rig, ROWS * moe_packed_bytes(MOE_PACK_FP8, WIDTH));
+    rig_limit(rig, (moe_limits){.quantized_heads = HEADS, .quantized_width = WIDTH});
+    void *fresh = rig_memory(rig, ROWS * moe_kv_quant_bytes(MOE_KV_FP8, WIDTH));
     moe_window window = {fresh,
-                         MOE_PACK_FP8,
+                         MOE_KV_FP8,
                          WINDOW,
                          0,
-                         {0, WIDTH, 1, MOE_PACK_FP4_FINE},
+                         {0, WIDTH, 1, MOE_KV_FP4_FINE},
                          sparse_lists(rig, MOST, 1),
                          rig_numbers(rig, HEADS, 1, 4),
                          0.2F,
                          false};
-    give_series(rig, window.series);
+    give_compressed(rig, window.compressed);
     give_window(rig, &window, WIDTH);
     moe_view recent = exact_rows(rig), listed = exact_rows(rig);
     moe_view q = rig_input(rig, HEADS, WIDTH, 1), out = rig_output(rig, HEADS, WIDTH);
     rig_step(rig);
-    rig->ops->pack(rig->backend, fresh, recent, window.packing);
-    rig->ops->series_store(rig->backend, window.series, listed);
+    rig->ops->quantize_kv(rig->backend, fresh, recent, window.kv_quant);
+    rig->ops->compressed_kv_store(rig->backend, window.compressed, listed);
     rig->ops->window_attention(rig->backend, out, q, &window);
 
     for (size_t n = 0; n < (size_t)ROWS * HEADS; n++) {

@@ -25,7 +25,7 @@ static int open_memory(void **state) {
     pinned = moe_map_pages(BYTES);
     pageable = moe_map_pages(BYTES);
     device = gpu->ops->allocate(gpu, BYTES);
-    if (!pinned || !pageable || !device || !gpu->link->pin(gpu, pinned, BYTES, &fault))
+    if (!pinned || !pageable || !device || !gpu->io->pin(gpu, pinned, BYTES, &fault))
         return 1;
     uint64_t seed = 1;
     for (size_t i = 0; i < BYTES; i++)
@@ -35,7 +35,7 @@ static int open_memory(void **state) {
 
 static int close_memory(void **state) {
     (void)state;
-    gpu->link->unpin(gpu, pinned);
+    gpu->io->unpin(gpu, pinned);
     gpu->ops->release(gpu, device, BYTES);
     moe_unmap_pages(pinned, BYTES);
     moe_unmap_pages(pageable, BYTES);
@@ -52,7 +52,7 @@ static void expect_only(size_t at, const char *bytes, size_t length) {
 }
 
 static void upload(const moe_transfer *transfer) {
-    gpu->link->await(gpu, gpu->link->upload(gpu, transfer, 1, gpu->link->mark(gpu)));
+    gpu->io->await(gpu, gpu->io->upload(gpu, transfer, 1, gpu->io->mark(gpu)));
 }
 
 static void copies_keep_every_byte_at_any_alignment(void **state) {
@@ -87,9 +87,9 @@ static void one_upload_carries_many_planes(void **state) {
     for (size_t i = 0; i < MOE_COUNT(planes); i++)
         planes[i] = (moe_transfer){device + 256 + i * 65536, pinned + i * 50021, 1 + i * 613};
     clear_device(BYTES);
-    moe_ticket ticket = gpu->link->upload(gpu, planes, MOE_COUNT(planes), gpu->link->mark(gpu));
-    assert_true(gpu->link->uploaded(gpu, ticket, true));
-    assert_true(gpu->link->uploaded(gpu, ticket, false));
+    moe_ticket ticket = gpu->io->upload(gpu, planes, MOE_COUNT(planes), gpu->io->mark(gpu));
+    assert_true(gpu->io->uploaded(gpu, ticket, true));
+    assert_true(gpu->io->uploaded(gpu, ticket, false));
     for (size_t i = 0; i < MOE_COUNT(planes); i++)
         expect_only(256 + i * 65536, planes[i].from, planes[i].bytes);
     join();
@@ -111,7 +111,7 @@ static void uploads_and_ops_keep_their_order(void **state) {
         upload(&transfer);
         gpu->ops->add_bias(gpu, sums, slot);
     }
-    assert_true(gpu->link->uploaded(gpu, 1, true));
+    assert_true(gpu->io->uploaded(gpu, 1, true));
     gpu->ops->read(gpu, host, sums.data, sizeof(float) * ROWS * WIDTH);
     join();
     for (size_t i = 0; i < (size_t)ROWS * WIDTH; i++)
@@ -121,10 +121,10 @@ static void uploads_and_ops_keep_their_order(void **state) {
 static void memory_counts_the_context_and_every_block(void **state) {
     (void)state;
     size_t before, after, available;
-    gpu->link->memory(gpu, &before, &available);
+    gpu->io->memory(gpu, &before, &available);
     assert_true(before > BYTES && available > 0);
     void *block = gpu->ops->allocate(gpu, BYTES);
-    gpu->link->memory(gpu, &after, &available);
+    gpu->io->memory(gpu, &after, &available);
     gpu->ops->release(gpu, block, BYTES);
     assert_true(after >= before + BYTES);
     assert_null(gpu->ops->allocate(gpu, SIZE_MAX));
@@ -157,8 +157,8 @@ static void copies_of_several_pieces_keep_each(void **state) {
             there[i] = (moe_transfer){device + 1 + i * stride, pinned + i * length, length};
             back[i] = (moe_transfer){pageable + i * length, there[i].to, length};
         }
-        gpu->link->write_each(gpu, there, count);
-        gpu->link->read_each(gpu, back, count);
+        gpu->io->write_each(gpu, there, count);
+        gpu->io->read_each(gpu, back, count);
         assert_memory_equal(pageable, pinned, count * length);
         for (size_t i = 0; i < count; i++)
             expect_only(1 + i * stride, pinned + i * length, length);

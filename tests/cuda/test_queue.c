@@ -17,7 +17,7 @@ typedef struct {
     size_t rows, width, floats;
     float *pool, *weight, factor;
     moe_view parts;
-    moe_pick *picks;
+    moe_selected_expert *selected;
     const moe_matrix *matrix;
 } trial;
 
@@ -44,24 +44,25 @@ static void project(trial *t, moe_view out, moe_view in) {
 
 // The ends of a layer's blocks, each of which is fused.
 static void usual_ops(trial *t) {
-    moe_view update = buffer(t, 0), shared = buffer(t, 1), flow = buffer(t, 2), in = buffer(t, 3),
-             gates = buffer(t, 4), heads = moe_view_heads(update, t->width / 128);
+    moe_view update = buffer(t, 0), shared = buffer(t, 1), hidden_states = buffer(t, 2),
+             in = buffer(t, 3), gates = buffer(t, 4),
+             heads = moe_view_heads(update, t->width / 128);
     moe_routing routing = {MOE_SCORE_SOFTMAX, PLACES, 1, 1, 1, true, 1, NULL};
-    OP(t, route, t->picks, moe_view_part(in, 0, CHOICES), &routing);
+    OP(t, route, t->selected, moe_view_part(in, 0, CHOICES), &routing);
     OP(t, gate, shared, shared, gates, MOE_GATE_SILU);
     project(t, gates, shared);
-    OP(t, combine, update, t->parts, t->picks);
+    OP(t, combine, update, t->parts, t->selected);
     OP(t, gate, shared, shared, moe_view_part(gates, 0, 1), MOE_GATE_SIGMOID);
     OP(t, add, update, shared, 1);
-    OP(t, add, flow, update, t->factor);
-    OP(t, note_nonfinite, (uint32_t *)buffer(t, 5).data, flow, 1);
-    OP(t, norm, in, flow, t->weight, 1e-6F);
+    OP(t, add, hidden_states, update, t->factor);
+    OP(t, note_nonfinite, (uint32_t *)buffer(t, 5).data, hidden_states, 1);
+    OP(t, norm, in, hidden_states, t->weight, 1e-6F);
     project(t, update, in);
     OP(t, norm, heads, heads, t->weight, 1e-6F);
     OP(t, gate, update, update, gates, MOE_GATE_SILU);
     project(t, shared, update);
-    OP(t, add, flow, shared, t->factor);
-    OP(t, norm, in, flow, t->weight, 1e-6F);
+    OP(t, add, hidden_states, shared, t->factor);
+    OP(t, norm, in, hidden_states, t->weight, 1e-6F);
     project(t, gates, in);
 }
 
@@ -93,7 +94,7 @@ static void any_ops(trial *t) {
             OP(t, norm, x, x, t->weight, 1e-3F);
             break;
         case 4:
-            OP(t, combine, buffer(t, first), t->parts, t->picks);
+            OP(t, combine, buffer(t, first), t->parts, t->selected);
             break;
         case 5:
             project(t, buffer(t, first), buffer(t, second));
@@ -116,7 +117,7 @@ static float *run(trial *t, void (*ops)(trial *), size_t rounds) {
     t->pool = rig_numbers(rig, t->floats, -1, 1);
     t->weight = rig_numbers(rig, MOST_WIDTH, 0.5F, 1);
     t->parts = dense(rig, PLACES, t->width);
-    t->picks = (moe_pick *)rig_numbers(rig, t->rows * PLACES * 2, 0, 1);
+    t->selected = (moe_selected_expert *)rig_numbers(rig, t->rows * PLACES * 2, 0, 1);
     t->matrix = add_matrix(&t->w, t->width, t->width);
     uint64_t seed = t->seed;
     // The second step builds graphs, and the later ones change their arguments.

@@ -57,7 +57,7 @@ static void agrees(void **state) {
     free(expected);
     free(whole);
     free(split);
-    print_message("%s: error %.2g of the largest output\n", moe_encoding_name(load->encoding),
+    print_message("%s: error %.2g of the largest output\n", moe_quant_name(load->encoding),
                   error / largest);
     assert_int_equal(unequal, 0);
     assert_true(error < CASES[index].tolerance * largest);

@@ -49,7 +49,7 @@ static bool time_op(moe_backend *gpu, const workload *load) {
     }
     rig_close(&w.rig);
     printf("%-10s %-6s %4zu rows at %5zu, %4zu -> %6zu: %8.1f us %5.0f GB/s %6.1f Top/s %s\n",
-           load->name, moe_encoding_name(load->encoding), load->rows, load->position, load->inputs,
+           load->name, moe_quant_name(load->encoding), load->rows, load->position, load->inputs,
            load->outputs, best * 1e6, w.bytes / best / 1e9, w.operations / best / 1e12,
            w.rig.fault.message);
     return !moe_failed(&w.rig.fault);
@@ -61,7 +61,7 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
     const size_t bytes = (size_t)EXPERTS * SLOT;
     moe_fault fault = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, bytes);
-    if (!host || !device || !gpu->link->pin(gpu, memset(host, 1, bytes), bytes, &fault))
+    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
         return false;
     static moe_transfer transfers[EXPERTS][PLANES];
     size_t moved = 0;
@@ -76,14 +76,14 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
     for (size_t round = 0; round < 2; round++) {
         start = moe_now();
         for (size_t expert = 0; expert < EXPERTS; expert += experts_per_call)
-            gpu->link->upload(gpu, transfers[expert], experts_per_call * PLANES, 0);
+            gpu->io->upload(gpu, transfers[expert], experts_per_call * PLANES, 0);
         issued = moe_now();
         gpu->ops->join(gpu, &fault);
     }
     printf("upload     %zu experts a call: %.1f GB/s, %.1f us of the host's time an expert %s\n",
            experts_per_call, (double)moved / (moe_now() - start) / 1e9,
            (issued - start) / EXPERTS * 1e6, fault.message);
-    gpu->link->unpin(gpu, host);
+    gpu->io->unpin(gpu, host);
     gpu->ops->release(gpu, device, bytes);
     moe_unmap_pages(host, bytes);
     return !moe_failed(&fault);
@@ -94,12 +94,12 @@ static bool time_ceilings(moe_backend *gpu) {
     const size_t bytes = 512 * MOE_MIB;
     moe_fault fault = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, 2 * bytes);
-    if (!host || !device || !gpu->link->pin(gpu, memset(host, 1, bytes), bytes, &fault))
+    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
         return false;
     double upload = 1e9, copy = 1e9;
     for (size_t round = 0; round < 3; round++) {
         double start = moe_now();
-        gpu->link->upload(gpu, &(moe_transfer){device, host, bytes}, 1, 0);
+        gpu->io->upload(gpu, &(moe_transfer){device, host, bytes}, 1, 0);
         gpu->ops->join(gpu, &fault);
         upload = fmin(upload, moe_now() - start);
         start = moe_now();
@@ -110,7 +110,7 @@ static bool time_ceilings(moe_backend *gpu) {
     }
     printf("ceilings   device copy %.0f GB/s, read and written; host to device %.1f GB/s %s\n",
            2 * (double)bytes / copy / 1e9, (double)bytes / upload / 1e9, fault.message);
-    gpu->link->unpin(gpu, host);
+    gpu->io->unpin(gpu, host);
     gpu->ops->release(gpu, device, 2 * bytes);
     moe_unmap_pages(host, bytes);
     return !moe_failed(&fault);
@@ -121,7 +121,7 @@ int main(int argc, char **argv) {
     if (!gpu)
         return 1;
     size_t used, available;
-    gpu->link->memory(gpu, &used, &available);
+    gpu->io->memory(gpu, &used, &available);
     printf("%s: the context takes %zu MiB of its memory and %zu MiB of the host's\n", gpu->name,
            used / MOE_MIB, moe_resident_memory() / MOE_MIB);
     bool ok = true;
@@ -129,7 +129,7 @@ int main(int argc, char **argv) {
         if (argc < 2 || !strcmp(argv[1], LOADS[i].name))
             ok &= time_op(gpu, &LOADS[i]);
     if (argc < 2 || !strcmp(argv[1], "upload"))
-        ok = ok && time_uploads(gpu, 1) && time_uploads(gpu, PICKS);
+        ok = ok && time_uploads(gpu, 1) && time_uploads(gpu, TOP_K);
     if (argc < 2 || !strcmp(argv[1], "ceilings"))
         ok = ok && time_ceilings(gpu);
     gpu->ops->destroy(gpu);

@@ -9,7 +9,7 @@
 #include "support/op_rig.h"
 #include "support/random_matrix.h"
 
-enum { EXPERTS = 256, PICKS = 8, MOST_MATRICES = 3 * EXPERTS };
+enum { EXPERTS = 256, TOP_K = 8, MOST_MATRICES = 3 * EXPERTS };
 
 typedef struct work work;
 
@@ -19,7 +19,7 @@ typedef struct {
     void (*issue)(work *w, size_t turn);
     size_t rows, position;
     size_t inputs, outputs; // widths
-    moe_encoding encoding;
+    moe_quant_type encoding;
     size_t heads, cache_heads;
 } workload;
 
@@ -30,9 +30,9 @@ struct work {
     moe_view in, out;
     const moe_matrix *matrices[MOST_MATRICES];
     size_t matrix_count;
-    moe_cache keys, values;
+    moe_kv keys, values;
     const float *numbers;
-    uint32_t *picks;
+    uint32_t *selected;
     double bytes, operations; // of one turn
 };
 
@@ -74,18 +74,20 @@ static inline void issue_matmul(work *w, size_t turn) {
 }
 
 static inline void prepare_experts(work *w) {
-    size_t width = w->load->inputs, inner = w->load->outputs, picks = w->load->rows * PICKS;
+    size_t width = w->load->inputs, intermediate_size = w->load->outputs,
+           selections = w->load->rows * TOP_K;
     rig_limit(&w->rig, (moe_limits){.experts = EXPERTS,
-                                    .picks = PICKS,
+                                    .top_k = TOP_K,
                                     .expert_input = width,
-                                    .expert_inner = inner});
+                                    .expert_intermediate_size = intermediate_size});
     w->in = dense(&w->rig, 1, width);
-    w->out = blank(&w->rig, PICKS, width);
-    w->picks = rig_host(&w->rig, EXPERTS * w->load->rows, sizeof *w->picks);
+    w->out = blank(&w->rig, TOP_K, width);
+    w->selected = rig_host(&w->rig, EXPERTS * w->load->rows, sizeof *w->selected);
     for (size_t i = 0; i < MOST_MATRICES; i++)
-        add_matrix(w, i % 3 == 2 ? width : inner, i % 3 == 2 ? inner : width);
-    w->bytes = 3.0 * (double)(moe_matrix_bytes(w->matrices[0]) * moe_min(picks, EXPERTS));
-    w->operations = 6.0 * (double)(picks * width * inner);
+        add_matrix(w, i % 3 == 2 ? width : intermediate_size,
+                   i % 3 == 2 ? intermediate_size : width);
+    w->bytes = 3.0 * (double)(moe_matrix_bytes(w->matrices[0]) * moe_min(selections, EXPERTS));
+    w->operations = 6.0 * (double)(selections * width * intermediate_size);
 }
 
 static inline void issue_experts(work *w, size_t turn) {
@@ -94,18 +96,19 @@ static inline void issue_experts(work *w, size_t turn) {
     for (size_t row = rig->first_row; row < rig->end_row; row++) {
         uint64_t hash = (row + turn + 1) * 0x9E3779B97F4A7C15U;
         hash = (hash ^ hash >> 29) * 0xBF58476D1CE4E5B9U >> 32;
-        for (size_t place = 0; place < PICKS; place++) {
+        for (size_t place = 0; place < TOP_K; place++) {
             size_t expert = (hash + place * (hash >> 8 | 1)) % EXPERTS;
-            w->picks[expert * rig->rows + counts[expert]++] =
-                (uint32_t)((row - rig->first_row) * PICKS + place);
+            w->selected[expert * rig->rows + counts[expert]++] =
+                (uint32_t)((row - rig->first_row) * TOP_K + place);
         }
     }
     static moe_expert_job jobs[EXPERTS];
     for (size_t expert = 0; expert < EXPERTS; expert++) {
         const moe_matrix **three = w->matrices + 3 * expert;
         if (counts[expert])
-            jobs[count++] = (moe_expert_job){
-                {*three[0], *three[1], *three[2]}, w->picks + expert * rig->rows, counts[expert]};
+            jobs[count++] = (moe_expert_job){{*three[0], *three[1], *three[2]},
+                                             w->selected + expert * rig->rows,
+                                             counts[expert]};
     }
     rig->ops->experts(rig->backend, rig_now(rig, w->out), rig_now(rig, w->in), jobs, count,
                       INFINITY);
@@ -120,7 +123,7 @@ static inline void prepare_attention(work *w) {
     rig_limit(rig, (moe_limits){.heads = load->heads,
                                 .key_width = load->inputs,
                                 .value_width = load->outputs});
-    w->keys = (moe_cache){0, load->cache_heads, load->inputs};
+    w->keys = (moe_kv){0, load->cache_heads, load->inputs};
     w->values = latent ? w->keys : rig_cache_after(rig, w->keys, load->cache_heads, load->outputs);
     rig_pages(rig, w->values);
     rig->sequences[0].position = end; // for history up to the last row

@@ -17,12 +17,12 @@ typedef struct {
     size_t hits, wanted;
 } cache;
 
-static cache *open_cache(size_t layers, size_t experts, size_t picks, size_t slots) {
+static cache *open_cache(size_t layers, size_t experts, size_t top_k, size_t slots) {
     cache *self = calloc(1, sizeof *self);
     for (size_t i = 0; i < layers; i++)
         self->layer_bytes[i] = 1;
     moe_fault fault = {0};
-    moe_slot_plan plan = {self->layer_bytes, layers, experts, picks, slots, SIZE_MAX, 0, 0};
+    moe_slot_plan plan = {self->layer_bytes, layers, experts, top_k, slots, SIZE_MAX, 0, 0};
     assert_true(moe_usage_init(&self->usage, layers, experts, &fault));
     assert_true(moe_slots_init(&self->slots, &plan, self->memory, &self->usage, &fault));
     return self;
@@ -62,9 +62,9 @@ static void run_layer(cache *self, size_t layer, const uint32_t *counts, size_t 
 }
 
 // Every token picks experts 0 to picks - 1 of every layer.
-static void repeat_token(cache *self, size_t picks, size_t tokens) {
+static void repeat_token(cache *self, size_t top_k, size_t tokens) {
     uint32_t counts[MOST_EXPERTS] = {0};
-    for (size_t e = 0; e < picks; e++)
+    for (size_t e = 0; e < top_k; e++)
         counts[e] = 1;
     self->hits = self->wanted = 0;
     for (size_t i = 0; i < tokens * self->usage.layers; i++)
@@ -110,7 +110,7 @@ static void use_counts_outlive_the_process(void **state) {
 
 typedef struct {
     const char *file;
-    size_t layers, experts, picks;
+    size_t layers, experts, top_k;
     double lru[4], lfu[4]; // published with the traces, in percent
 } trace;
 
@@ -127,9 +127,9 @@ static void replay(const trace *known, cache *self) {
         while (more || (at && (at = strpbrk(at, "0123456789")))) {
             counts[more ? expert : strtoul(at, &at, 10)] = 1;
             more = false;
-            if (++picked % known->picks)
+            if (++picked % known->top_k)
                 continue;
-            run_layer(self, (picked / known->picks - 1) % known->layers, counts, 1);
+            run_layer(self, (picked / known->top_k - 1) % known->layers, counts, 1);
             memset(counts, 0, sizeof counts);
         }
     }
@@ -149,7 +149,7 @@ static void real_traces_hit_as_often_as_lru_and_lfu(void **state) {
         for (size_t i = 0; i < MOE_COUNT(shares); i++) {
             shared_path(known->file);
             size_t slots = (size_t)(shares[i] * (double)(known->layers * known->experts));
-            cache *self = open_cache(known->layers, known->experts, known->picks, slots);
+            cache *self = open_cache(known->layers, known->experts, known->top_k, slots);
             replay(known, self);
             double percent = close_cache(self);
             double better = known->lru[i] > known->lfu[i] ? known->lru[i] : known->lfu[i];

@@ -11,7 +11,7 @@
 enum {
     LAYERS = 4,
     EXPERTS = 40,
-    PICKS = 3,
+    TOP_K = 3,
     DEVICE_LAYERS = 3,
     FILE_BYTES = 12 << 20,
     QUEUE = 4096
@@ -19,7 +19,7 @@ enum {
 
 static char contents[FILE_BYTES];
 static moe_stored_expert stored[LAYERS][EXPERTS];
-static moe_shelf shelves[LAYERS];
+static moe_expert_locations expert_locations[LAYERS];
 
 // Layer 0 is dense, and the others differ in size, as in a mixed recipe.
 static const char *lay_out_file(void) {
@@ -27,7 +27,7 @@ static const char *lay_out_file(void) {
     for (size_t i = 0; i < FILE_BYTES; i++)
         contents[i] = (char)random_bits(&seed);
     for (size_t layer = 1; layer < LAYERS; layer++) {
-        shelves[layer] = (moe_shelf){stored[layer], EXPERTS};
+        expert_locations[layer] = (moe_expert_locations){stored[layer], EXPERTS};
         for (size_t i = 0; i < (size_t)EXPERTS * MOE_EXPERT_MATRICES * MOE_PLANES; i++) {
             size_t plane = i % MOE_PLANES, bytes = plane ? 77 : layer == 2 ? 40001 : 5003;
             moe_stored *matrix = &stored[layer][i / 9].matrix[i / MOE_PLANES % MOE_EXPERT_MATRICES];
@@ -62,7 +62,7 @@ static struct {
     size_t copies_issued, copies_done, ops_issued, ops_done;
     moe_ticket awaited;
     bool eager;
-    size_t placed_layers, left_to_cpu;
+    size_t resident_layers, left_to_cpu;
 } device;
 
 // With `eager`, copies go first whenever they may, so one that should have waited overtakes an op.
@@ -106,7 +106,7 @@ static bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait) {
     return device.copies_done >= ticket;
 }
 
-static double upload_pace(moe_backend *backend) {
+static double upload_seconds_per_byte(moe_backend *backend) {
     (void)backend;
     return 1e-9;
 }
@@ -131,9 +131,9 @@ static void copy(moe_backend *backend, void *to, const void *from, size_t bytes)
     memcpy(to, from, bytes);
 }
 
-static void never_called(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
-                         float limit) {
-    (void)backend, (void)out, (void)in, (void)placed, (void)limit;
+static void never_called(moe_backend *backend, moe_view out, moe_view in,
+                         const moe_resident_experts *resident, float limit) {
+    (void)backend, (void)out, (void)in, (void)resident, (void)limit;
     fail();
 }
 
@@ -149,41 +149,44 @@ static void use(size_t layer, const moe_lease *lease, bool on_device) {
 }
 
 // As a kernel would, finds each pick's expert from the first and the table.
-static void use_placed(size_t layer, const moe_placed *placed, size_t first_pick) {
-    for (size_t i = 0; i < PICKS; i++) {
-        moe_lease lease = {(first_pick + 11 * i) % EXPERTS, *placed->first, false};
-        placed->picks[i].expert = (uint32_t)lease.expert;
+static void use_resident(size_t layer, const moe_resident_experts *resident, size_t first_pick) {
+    for (size_t i = 0; i < TOP_K; i++) {
+        moe_lease lease = {(first_pick + 11 * i) % EXPERTS, *resident->first, false};
+        resident->selected[i].expert = (uint32_t)lease.expert;
         moe_matrix *matrices[] = {&lease.weights.gate, &lease.weights.up, &lease.weights.down};
         for (size_t j = 0; j < (size_t)MOE_EXPERT_MATRICES * MOE_PLANES; j++) {
             const void **plane = &matrices[j / MOE_PLANES]->plane[j % MOE_PLANES];
-            *plane = (const char *)*plane + placed->shifts[lease.expert];
+            *plane = (const char *)*plane + resident->shifts[lease.expert];
         }
         use(layer, &lease, true);
     }
-    device.placed_layers++;
+    device.resident_layers++;
 }
 
-static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t *seed) {
-    uint32_t counts[EXPERTS] = {0}, guesses[EXPERTS];
-    size_t picks = random_bits(seed) % 4 ? PICKS : 2 * EXPERTS, wanted = 0;
-    moe_placed placed;
-    if (on_device && picks == PICKS && moe_store_placed(store, layer, 1, PICKS, &placed)) {
-        use_placed(layer, &placed, random_bits(seed) % EXPERTS);
-        return PICKS;
+static size_t run_layer(moe_expert_cache *expert_cache, size_t layer, bool on_device,
+                        uint64_t *seed) {
+    uint32_t counts[EXPERTS] = {0}, prefetches[EXPERTS];
+    size_t top_k = random_bits(seed) % 4 ? TOP_K : 2 * EXPERTS, wanted = 0;
+    moe_resident_experts resident;
+    if (on_device && top_k == TOP_K &&
+        moe_expert_cache_resident(expert_cache, layer, 1, TOP_K, &resident)) {
+        use_resident(layer, &resident, random_bits(seed) % EXPERTS);
+        return TOP_K;
     }
-    for (size_t i = 0; i < picks; i++)
+    for (size_t i = 0; i < top_k; i++)
         wanted += !counts[random_bits(seed) % EXPERTS]++;
     for (size_t i = 0, first = random_bits(seed) % EXPERTS; i < EXPERTS; i++)
-        guesses[i] = (uint32_t)((first + 7 * i) % EXPERTS);
+        prefetches[i] = (uint32_t)((first + 7 * i) % EXPERTS);
     run_device(0, device.ops_issued);
-    moe_store_request(store, layer, counts, picks / PICKS);
+    moe_expert_cache_request(expert_cache, layer, counts, top_k / TOP_K);
     if (layer + 1 < LAYERS)
-        moe_store_guess(store, layer + 1, guesses, random_bits(seed) % EXPERTS);
+        moe_expert_cache_prefetch(expert_cache, layer + 1, prefetches, random_bits(seed) % EXPERTS);
 
     moe_lease leases[MOE_MAX_LEASES];
     moe_fault fault = {0};
     size_t taken = 0;
-    for (size_t ready; (ready = moe_store_take(store, leases, &fault)); taken += ready)
+    for (size_t ready; (ready = moe_expert_cache_take(expert_cache, leases, &fault));
+         taken += ready)
         for (size_t i = 0; i < ready; i++) {
             assert_true(counts[leases[i].expert]);
             assert_int_equal(leases[i].for_cpu, leases->for_cpu);
@@ -199,54 +202,55 @@ static size_t run_layer(moe_store *store, size_t layer, bool on_device, uint64_t
 
 static void exercise(const char *path, size_t host_slots, size_t device_slots, size_t widening,
                      moe_cpu_experts cpu_experts) {
-    static const moe_link link = {.mark = mark,
-                                  .upload = upload,
-                                  .uploaded = uploaded,
-                                  .upload_pace = upload_pace,
-                                  .await = await,
-                                  .placed_experts = never_called};
+    static const moe_device_io io = {.mark = mark,
+                                     .upload = upload,
+                                     .uploaded = uploaded,
+                                     .upload_seconds_per_byte = upload_seconds_per_byte,
+                                     .await = await,
+                                     .resident_experts = never_called};
     static const moe_ops ops = {
         .allocate = allocate, .release = release, .write = copy, .read = copy};
-    moe_backend backend = {.ops = &ops, .link = &link};
+    moe_backend backend = {.ops = &ops, .io = &io};
     moe_fault fault = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
-    moe_store_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault), shelves,
-                             .device = device_slots ? &backend : NULL, .cpu_experts = cpu_experts};
+    moe_expert_cache_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault),
+                                    expert_locations, .device = device_slots ? &backend : NULL,
+                                    .cpu_experts = cpu_experts};
     device.left_to_cpu = 0;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
-        moe_slot_sizes(shelves, tier ? DEVICE_LAYERS : LAYERS, tier, sizes[tier]);
+        moe_slot_sizes(expert_locations, tier ? DEVICE_LAYERS : LAYERS, tier, sizes[tier]);
         for (size_t layer = 0; layer < LAYERS; layer++)
             sizes[tier][layer] *= widening;
         setup.plan[tier] =
-            (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, PICKS, PICKS, SIZE_MAX, 0, 0};
+            (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, TOP_K, TOP_K, SIZE_MAX, 0, 0};
         least[tier] = moe_slots_count(&setup.plan[tier]).bytes;
         setup.plan[tier].most_slots = tier ? device_slots : host_slots;
         bytes[tier] = moe_slots_count(&setup.plan[tier]).bytes;
         setup.memory[tier] = moe_map_pages(bytes[tier]);
     }
-    moe_store *store = moe_store_create(&setup, &fault);
+    moe_expert_cache *expert_cache = moe_expert_cache_create(&setup, &fault);
     assert_no_fault(&fault);
     uint64_t seed = host_slots * 1000 + device_slots;
     for (size_t step = 0; step < 24; step++) {
         device.eager = step % 2;
         for (size_t layer = 1; layer < LAYERS; layer++)
-            wanted += run_layer(store, layer, device_slots && layer < DEVICE_LAYERS, &seed);
+            wanted += run_layer(expert_cache, layer, device_slots && layer < DEVICE_LAYERS, &seed);
         run_device(device.copies_issued, device.ops_issued);
-        moe_store_settle(store);
+        moe_expert_cache_settle(expert_cache);
         // State takes memory, writes in it, and later gives it back.
         for (moe_tier tier = 0; step % 6 == 5 && tier <= (device_slots > 0); tier++) {
             size_t kept = least[tier] + random_bits(&seed) % (bytes[tier] - least[tier] + 1);
-            moe_store_resize(store, tier, (char *)setup.memory[tier] + kept);
+            moe_expert_cache_resize(expert_cache, tier, (char *)setup.memory[tier] + kept);
             memset((char *)setup.memory[tier] + kept, 0xEE, bytes[tier] - kept);
         }
     }
-    moe_store_counts counts = moe_store_count(store);
+    moe_expert_cache_counts counts = moe_expert_cache_count(expert_cache);
     assert_int_equal(counts.hits + counts.misses, wanted);
     assert_int_equal(counts.cpu_experts, device.left_to_cpu);
     if (cpu_experts != MOE_CPU_EXPERTS_AUTO)
         assert_int_equal(counts.cpu_experts > 0,
                          device_slots && cpu_experts == MOE_CPU_EXPERTS_ALL);
-    moe_store_destroy(store);
+    moe_expert_cache_destroy(expert_cache);
     moe_reader_close(setup.reader);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         moe_unmap_pages(setup.memory[tier], bytes[tier]);
@@ -255,12 +259,12 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
 static void every_expert_arrives_once_and_whole(void **state) {
     (void)state;
     const char *path = lay_out_file();
-    const size_t host[] = {PICKS, 11, SIZE_MAX}, on_device[] = {0, PICKS, 17, SIZE_MAX};
+    const size_t host[] = {TOP_K, 11, SIZE_MAX}, on_device[] = {0, TOP_K, 17, SIZE_MAX};
     for (size_t h = 0; h < MOE_COUNT(host); h++)
         for (size_t d = 0; d < MOE_COUNT(on_device); d++)
             for (moe_cpu_experts mode = 0; mode <= (d ? MOE_CPU_EXPERTS_ALL : 0); mode++)
                 exercise(path, host[h], on_device[d], 1, mode);
-    assert_true(device.placed_layers > 0);
+    assert_true(device.resident_layers > 0);
 }
 
 // Beyond its first 64 MiB, a small cache passes over the slots that have not been touched yet.

@@ -12,26 +12,26 @@ static const double GAP = 100e-6, LEAD = 20e-6;
 typedef struct {
     double bus_rate, cpu_rate; // bytes a second
     double waking;             // what the CPU loses when the layer before did not use it
-    bool guesses;              // which are then all right
+    bool prefetches;           // which are then all right
 } machine;
 
 typedef struct {
-    moe_division division;
+    moe_offload_policy offload;
     double now, bus_free;
     size_t uploaded; // for the next layer
     bool cpu_used;
 } simulation;
 
-static void upload(simulation *s, const machine *m, bool guessed) {
+static void upload(simulation *s, const machine *m, bool prefetched) {
     s->bus_free = fmax(s->bus_free, s->now) + BYTES / m->bus_rate;
-    moe_division_upload(&s->division, s->now, BYTES, guessed);
+    moe_offload_upload(&s->offload, s->now, BYTES, prefetched);
 }
 
 static void run_layer(simulation *s, const machine *m) {
     size_t for_cpu = 0;
-    moe_division_open(&s->division, s->now, 1 / m->bus_rate, s->bus_free <= s->now);
+    moe_offload_open(&s->offload, s->now, 1 / m->bus_rate, s->bus_free <= s->now);
     for (size_t i = s->uploaded; i < MISSES; i++) {
-        if (moe_division_offer(&s->division, s->now, BYTES, 1))
+        if (moe_offload_offer(&s->offload, s->now, BYTES, 1))
             for_cpu++;
         else
             upload(s, m, false);
@@ -39,17 +39,17 @@ static void run_layer(simulation *s, const machine *m) {
     double landed = s->bus_free;
     s->now += LEAD;
     for (s->uploaded = 0;
-         m->guesses && s->uploaded < MISSES &&
-         moe_division_uploads_guess(&s->division, s->now, BYTES, MISSES - s->uploaded, false);
+         m->prefetches && s->uploaded < MISSES &&
+         moe_offload_uploads_prefetch(&s->offload, s->now, BYTES, MISSES - s->uploaded, false);
          s->uploaded++)
         upload(s, m, true);
     if (for_cpu) {
-        moe_division_cpu_begins(&s->division, s->now);
+        moe_offload_cpu_begins(&s->offload, s->now);
         s->now += (double)for_cpu * BYTES / m->cpu_rate + (s->cpu_used ? 0 : m->waking);
-        moe_division_cpu_ends(&s->division, s->now);
+        moe_offload_cpu_ends(&s->offload, s->now);
     }
     s->cpu_used = for_cpu;
-    moe_division_close(&s->division, s->now, landed <= s->now);
+    moe_offload_close(&s->offload, s->now, landed <= s->now);
     s->now = fmax(s->now, landed) + GAP;
 }
 
@@ -64,7 +64,7 @@ static double seconds_a_layer(simulation *s, const machine *m) {
 static double best_seconds(const machine *m) {
     double best = INFINITY;
     for (size_t for_cpu = 0; for_cpu <= MISSES; for_cpu++) {
-        double bus = (double)(MISSES - for_cpu) * BYTES / m->bus_rate + (m->guesses ? 0 : GAP);
+        double bus = (double)(MISSES - for_cpu) * BYTES / m->bus_rate + (m->prefetches ? 0 : GAP);
         best = fmin(best, fmax(bus, GAP + LEAD + (double)for_cpu * BYTES / m->cpu_rate));
     }
     return best;
@@ -92,18 +92,18 @@ static void a_cpu_that_was_busy_is_used_again(void **state) {
 
 static void work_in_several_batches_is_timed_as_one(void **state) {
     (void)state;
-    moe_division division = {.mode = MOE_CPU_EXPERTS_ALL};
+    moe_offload_policy offload = {.mode = MOE_CPU_EXPERTS_ALL};
     for (size_t layer = 1; layer <= 2; layer++) {
         double now = 10 * (double)layer;
-        moe_division_open(&division, now, 0, true);
-        assert_true(moe_division_offer(&division, now, 1, 1));
-        assert_true(moe_division_offer(&division, now, 1, 1));
-        moe_division_cpu_begins(&division, now);
-        moe_division_cpu_begins(&division, now + 3);
-        moe_division_cpu_ends(&division, now + 6);
-        moe_division_close(&division, now + 6, true);
+        moe_offload_open(&offload, now, 0, true);
+        assert_true(moe_offload_offer(&offload, now, 1, 1));
+        assert_true(moe_offload_offer(&offload, now, 1, 1));
+        moe_offload_cpu_begins(&offload, now);
+        moe_offload_cpu_begins(&offload, now + 3);
+        moe_offload_cpu_ends(&offload, now + 6);
+        moe_offload_close(&offload, now + 6, true);
     }
-    assert_true(division.cpu_pace == 3);
+    assert_true(offload.cpu_seconds_per_byte == 3);
 }
 
 int main(void) {

@@ -17,13 +17,13 @@ static const char *spell(const void *bytes, int32_t id, size_t *length, bool *sp
     return id < STOP ? (const char *)bytes + id : WORDS[id - STOP];
 }
 
-static const moe_lexicon *lexicon(void) {
+static const moe_token_trie *token_trie(void) {
     static char bytes[STOP];
-    static moe_lexicon *made;
+    static moe_token_trie *made;
     for (int i = 0; !made && i < STOP; i++)
         bytes[i] = (char)i;
     if (!made)
-        made = moe_lexicon_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
+        made = moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
     return made;
 }
 
@@ -40,16 +40,16 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
     static const int32_t stop = STOP;
     moe_fault fault = {0};
     moe_buffer text = {0};
-    moe_guide *guide = moe_guide_create(grammar, lexicon(), &stop, 1, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie(), &stop, 1, &fault);
     bool complete = false, special;
-    for (size_t step = 0, length; guide && !complete && step < LONGEST_WALK; step++) {
+    for (size_t step = 0, length; matcher && !complete && step < LONGEST_WALK; step++) {
         float logits[VOCABULARY] = {0};
-        if (!moe_guide_mask(guide, logits, VOCABULARY, &fault))
+        if (!moe_matcher_mask(matcher, logits, VOCABULARY, &fault))
             break;
         int32_t token = pick(logits, &random);
-        if ((complete = token == STOP) || !moe_guide_advance(guide, token, &complete, &fault))
+        if ((complete = token == STOP) || !moe_matcher_advance(matcher, token, &complete, &fault))
             break;
-        const char *bytes = spell(lexicon()->tokens.source, token, &length, &special);
+        const char *bytes = spell(token_trie()->tokens.source, token, &length, &special);
         moe_buffer_append(&text, bytes, length);
     }
     REQUIRE(!moe_failed(&fault) || strstr(fault.message, "too much memory"));
@@ -57,7 +57,7 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
     if (complete)
         check_json(moe_slice_of(&text));
     moe_buffer_free(&text);
-    moe_guide_destroy(guide);
+    moe_matcher_destroy(matcher);
 }
 
 static bool run(moe_slice input) {

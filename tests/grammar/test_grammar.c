@@ -18,7 +18,7 @@ static const char *spell(const void *bytes, int32_t id, size_t *length, bool *sp
     return id < STOP ? (const char *)bytes + id : WORDS[id - STOP];
 }
 
-static moe_lexicon *lexicon;
+static moe_token_trie *token_trie;
 static float logits[VOCABULARY];
 
 static moe_grammar *compile(const char *schema, moe_fault *fault) {
@@ -38,15 +38,15 @@ static bool allowed(int32_t token) {
 static bool follow(const moe_grammar *grammar, const char *text) {
     moe_fault fault = {0};
     static const int32_t stop = STOP;
-    moe_guide *guide = moe_guide_create(grammar, lexicon, &stop, 1, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, &stop, 1, &fault);
     for (bool complete;; text++) {
         memset(logits, 0, sizeof logits);
-        assert_true(moe_guide_mask(guide, logits, VOCABULARY, &fault));
+        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
         if (!*text || !allowed((uint8_t)*text))
             break;
-        assert_true(moe_guide_advance(guide, (uint8_t)*text, &complete, &fault));
+        assert_true(moe_matcher_advance(matcher, (uint8_t)*text, &complete, &fault));
     }
-    moe_guide_destroy(guide);
+    moe_matcher_destroy(matcher);
     return !*text;
 }
 
@@ -167,7 +167,8 @@ int main(void) {
     uint8_t bytes[256];
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (uint8_t)i;
-    lexicon = moe_lexicon_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
+    token_trie =
+        moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(schemas_sort_documents),
         cmocka_unit_test(what_cannot_be_enforced_is_named),
@@ -175,6 +176,6 @@ int main(void) {
         cmocka_unit_test(a_long_count_is_exact),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    moe_lexicon_destroy(lexicon);
+    moe_token_trie_destroy(token_trie);
     return failed;
 }

@@ -48,17 +48,17 @@ static moe_grammar *compile(const char *start, const char *before, int count, co
     return grammar;
 }
 
-static moe_lexicon *lexicon;
+static moe_token_trie *token_trie;
 
 static void masks_are_exact_when_states_are_forgotten(void **state) {
     (void)state;
     moe_fault fault = {0};
     moe_grammar *grammar = compile("{\"enum\": [", "\"" STEM, MOE_MAX_CHOICES, "\"");
-    moe_guide *guide = moe_guide_create(grammar, lexicon, NULL, 0, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
     bool complete = false, special;
     for (size_t done = 0, step = 2, length; !complete; done += step, step += 11) {
         float logits[VOCABULARY] = {0};
-        assert_true(moe_guide_mask(guide, logits, VOCABULARY, &fault));
+        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
         for (int32_t id = 0; id < VOCABULARY; id++) {
             char text[2 * LENGTH];
             const char *bytes = spell(NULL, id, &length, &special);
@@ -67,9 +67,9 @@ static void masks_are_exact_when_states_are_forgotten(void **state) {
         }
         step = moe_min(step, strlen("\"" STEM "1234\"") - done);
         assert_true(
-            moe_guide_advance(guide, (int32_t)(done * LONGEST + step - 1), &complete, &fault));
+            moe_matcher_advance(matcher, (int32_t)(done * LONGEST + step - 1), &complete, &fault));
     }
-    moe_guide_destroy(guide);
+    moe_matcher_destroy(matcher);
     moe_grammar_destroy(grammar);
 }
 
@@ -78,12 +78,12 @@ static void a_mask_that_takes_too_long_is_given_up(void **state) {
     moe_fault fault = {0};
     moe_grammar *grammar =
         compile("{\"anyOf\": [", "{\"type\": \"string\", \"maxLength\": 10", 1000, "}");
-    moe_guide *guide = moe_guide_create(grammar, lexicon, NULL, 0, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
     float logits[VOCABULARY] = {0};
-    assert_true(moe_guide_advance(guide, 0, &(bool){0}, &fault));
-    assert_false(moe_guide_mask(guide, logits, VOCABULARY, &fault));
+    assert_true(moe_matcher_advance(matcher, 0, &(bool){0}, &fault));
+    assert_false(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
     assert_fault_says(&fault, "simplify");
-    moe_guide_destroy(guide);
+    moe_matcher_destroy(matcher);
     moe_grammar_destroy(grammar);
 }
 
@@ -92,8 +92,9 @@ int main(void) {
         cmocka_unit_test(masks_are_exact_when_states_are_forgotten),
         cmocka_unit_test(a_mask_that_takes_too_long_is_given_up),
     };
-    lexicon = moe_lexicon_create((moe_token_source){spell, NULL, VOCABULARY}, &(moe_fault){0});
+    token_trie =
+        moe_token_trie_create((moe_token_source){spell, NULL, VOCABULARY}, &(moe_fault){0});
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    moe_lexicon_destroy(lexicon);
+    moe_token_trie_destroy(token_trie);
     return failures;
 }

@@ -53,7 +53,7 @@ static void expect_refusal(const char *names, const char *tag, const char *expec
     moe_hub_listing_free(&listing);
 }
 
-static void a_tag_picks_one_model(void **state) {
+static void a_tag_selected_one_model(void **state) {
     (void)state;
     expect_choice(quants, "Q4_K", "M-7B-Q4_K.gguf");
     expect_choice(quants, "q4_k_m", "M-7B-Q4_K_M.gguf");
@@ -155,7 +155,7 @@ static void a_draft_head_comes_along(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_tag_picks_one_model),
+        cmocka_unit_test(a_tag_selected_one_model),
         cmocka_unit_test(a_wrong_tag_gets_the_right_ones),
         cmocka_unit_test(no_tag_takes_the_usual_type),
         cmocka_unit_test(a_repository_with_no_model_is_refused),

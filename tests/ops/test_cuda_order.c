@@ -24,7 +24,7 @@ static void assert_agree(moe_backend *backend, size_t step_rows, moe_backend *re
         rig_close(&got);
         rig_close(&expected);
         if (moe_failed(&got.fault))
-            print_error("form %zu, %s\n", form, moe_encoding_name(shape.encoding));
+            print_error("form %zu, %s\n", form, moe_quant_name(shape.encoding));
         assert_no_fault(&expected.fault);
         assert_no_fault(&got.fault);
     }
@@ -36,12 +36,12 @@ static void destroy(moe_backend *backend) {
 }
 
 // NULL if this processor does not run the instruction set.
-static moe_backend *open_mirror(const char *isa) {
+static moe_backend *open_cuda_order(const char *isa) {
     moe_fault fault = {0};
     moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault);
-    moe_backend *mirror = cpu ? moe_cpu_mirror(cpu, &fault) : NULL;
+    moe_backend *cuda_order = cpu ? moe_cpu_in_cuda_order(cpu, &fault) : NULL;
     destroy(cpu);
-    return mirror;
+    return cuda_order;
 }
 
 static float tolerance_of_experts(void) {
@@ -54,22 +54,22 @@ static float tolerance_of_experts(void) {
 static void is_near_the_cpu(void **state) {
     (void)state;
     moe_fault fault = {0};
-    moe_backend *mirror = open_mirror(NULL);
+    moe_backend *cuda_order = open_cuda_order(NULL);
     moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault);
-    assert_agree(mirror, RIG_ROWS, cpu, tolerance_of_experts());
+    assert_agree(cuda_order, RIG_ROWS, cpu, tolerance_of_experts());
     destroy(cpu);
-    destroy(mirror);
+    destroy(cuda_order);
 }
 
 static void has_the_same_bits_on_every_instruction_set(void **state) {
     (void)state;
     const char *isas[] = {"scalar", "avx2", "avx512", "neon"};
-    moe_backend *best = open_mirror(NULL);
+    moe_backend *best = open_cuda_order(NULL);
     for (size_t i = 0; i < MOE_COUNT(isas); i++) {
-        moe_backend *mirror = open_mirror(isas[i]);
-        if (mirror)
-            assert_agree(mirror, i % 2 ? 1 : 5, best, 0);
-        destroy(mirror);
+        moe_backend *cuda_order = open_cuda_order(isas[i]);
+        if (cuda_order)
+            assert_agree(cuda_order, i % 2 ? 1 : 5, best, 0);
+        destroy(cuda_order);
     }
     destroy(best);
 }
@@ -82,10 +82,10 @@ static void has_the_bits_of_the_gpu(void **state) {
         print_message("%s\n", fault.message);
         skip();
     }
-    moe_backend *mirror = open_mirror(NULL);
-    assert_agree(gpu, 1, mirror, 0);
-    assert_agree(gpu, RIG_ROWS, mirror, 0);
-    destroy(mirror);
+    moe_backend *cuda_order = open_cuda_order(NULL);
+    assert_agree(gpu, 1, cuda_order, 0);
+    assert_agree(gpu, RIG_ROWS, cuda_order, 0);
+    destroy(cuda_order);
     destroy(gpu);
 }
 

@@ -114,7 +114,7 @@ static void ruling_out_stretches_changes_no_draw(void **state) {
         rules.temperature = (float)(position % 4);
         rules.min_p = position % 3 ? 0 : 0.2F;
         moe_sampler_reset(sampler, &rules);
-        moe_sampler_foresee(sampler, &rules, position + position % 5);
+        moe_sampler_prefetch_noise(sampler, &rules, position + position % 5);
         int32_t quick = moe_sampler_pick(sampler, logits, position);
         rules.top_k = MANY - 1;
         moe_sampler_reset(sampler, &rules);

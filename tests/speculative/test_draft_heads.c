@@ -26,7 +26,7 @@ typedef struct {
 
     json_object *drafts;
     int32_t ids[TOKENS];
-    float flow[TOKENS * WIDEST], logits[RUNS][DRAFTS][VOCABULARY];
+    float hidden_states[TOKENS * WIDEST], logits[RUNS][DRAFTS][VOCABULARY];
     uint64_t trunk; // a hash of the trunk's logits
 } rig;
 
@@ -93,17 +93,18 @@ static bool hash_logits(void *context, size_t part, size_t position, float *logi
 }
 
 // A step's flow stays in its stage's scratch memory, where a rehearsal finds it.
-static void fetch_flow(rig *r, size_t first, size_t count) {
+static void fetch_hidden_states(rig *r, size_t first, size_t count) {
     const moe_stage *stage = &r->engine->stage[!r->engine->plan.stage[MOE_TIER_HOST].has_head];
     moe_step step = {
         .architecture = &r->model->architecture, .rows = count, .scratch = stage->scratch};
-    moe_view flow = moe_pass_begin(&step, r->model, stage->scratch);
-    assert_true(flow.width <= WIDEST);
-    stage->backend->ops->read(stage->backend, r->flow, flow.data,
-                              count * flow.width * sizeof(float));
-    for (size_t i = 0; moe_json_get(r->drafts, "made_up_flow") && i < count * flow.width; i++) {
-        size_t n = first * flow.width + i;
-        r->flow[i] = (float)(n * n % 8191) / 4096 - 1;
+    moe_view hidden_states = moe_pass_begin(&step, r->model, stage->scratch);
+    assert_true(hidden_states.width <= WIDEST);
+    stage->backend->ops->read(stage->backend, r->hidden_states, hidden_states.data,
+                              count * hidden_states.width * sizeof(float));
+    for (size_t i = 0; moe_json_get(r->drafts, "made_up_flow") && i < count * hidden_states.width;
+         i++) {
+        size_t n = first * hidden_states.width + i;
+        r->hidden_states[i] = (float)(n * n % 8191) / 4096 - 1;
     }
 }
 
@@ -119,29 +120,30 @@ static const float *take_step(rig *r, size_t count) {
     moe_step_part part = {
         .sequence = &r->sequence, .tokens = r->ids + first, .count = count, .outputs = count};
     assert_true(moe_sequence_reserve(&r->sequence, first + count + DRAFTS, &r->fault));
-    moe_head_carry(&r->sequence);
+    moe_draft_head_carry(&r->sequence);
     moe_forward(r->engine, &part, 1, &(moe_step_hooks){.sink = hash_logits, .context = &r->trunk},
                 &r->fault);
     assert_no_fault(&r->fault);
-    if (!moe_engine_has_head(r->engine))
+    if (!moe_engine_has_draft_head(r->engine))
         return NULL;
     int32_t following[TOKENS] = {0};
     memcpy(following, r->ids + first + 1, (count - 1) * sizeof *following);
-    fetch_flow(r, first, count);
-    assert_true(moe_head_observe(&r->sequence, first, count, r->flow, embed(r, following, count),
-                                 &r->fault));
-    return r->flow + (count - 1) * moe_flow_width(&r->model->architecture);
+    fetch_hidden_states(r, first, count);
+    assert_true(moe_draft_head_observe(&r->sequence, first, count, r->hidden_states,
+                                       embed(r, following, count), &r->fault));
+    return r->hidden_states + (count - 1) * moe_hidden_states_width(&r->model->architecture);
 }
 
-static void draft(rig *r, const float *flow, const json_object *drafts,
+static void draft(rig *r, const float *hidden_states, const json_object *drafts,
                   float logits[DRAFTS][VOCABULARY]) {
     size_t position = r->sequence.length - 1;
     int32_t tokens[] = {r->ids[position + 1], (int32_t)r->model->architecture.draft.noise_token};
-    moe_head_begin(&r->sequence, position, flow, tokens[0], embed(r, tokens, 2), &r->fault);
+    moe_draft_head_begin(&r->sequence, position, hidden_states, tokens[0], embed(r, tokens, 2),
+                         &r->fault);
     for (size_t i = 0; i < DRAFTS; i++) {
         if (i) {
             tokens[0] = number_at(drafts, i - 1);
-            moe_head_continue(&r->sequence, tokens[0], embed(r, tokens, 1), &r->fault);
+            moe_draft_head_continue(&r->sequence, tokens[0], embed(r, tokens, 1), &r->fault);
         }
         assert_no_fault(&r->fault);
         memcpy(logits[i], r->engine->logits, sizeof logits[i]);
@@ -157,14 +159,14 @@ static rig *run(const char *name, const char *folder, moe_settings settings) {
         const json_object *facts = json_object_array_get_idx(moe_json_get(r->drafts, "runs"), i);
         size_t end = (size_t)json_object_get_int(moe_json_get(facts, "position")) + 1;
         while (r->sequence.length < end) {
-            const float *flow =
+            const float *hidden_states =
                 take_step(r, moe_min(end - r->sequence.length, r->engine->plan.chunk));
             size_t length = r->sequence.length;
-            if (flow && length == end)
-                draft(r, flow, moe_json_get(facts, "drafts"), r->logits[i]);
-            else if (flow)
-                assert_true(moe_head_observe(&r->sequence, length - 1, 1, flow,
-                                             embed(r, r->ids + length, 1), &r->fault));
+            if (hidden_states && length == end)
+                draft(r, hidden_states, moe_json_get(facts, "drafts"), r->logits[i]);
+            else if (hidden_states)
+                assert_true(moe_draft_head_observe(&r->sequence, length - 1, 1, hidden_states,
+                                                   embed(r, r->ids + length, 1), &r->fault));
         }
     }
     assert_true(moe_sequence_visit_state(&r->sequence, hash_bytes, &r->trunk, &r->fault));
@@ -249,9 +251,9 @@ static void bits_depend_on_no_arrangement_and_the_trunk_on_no_head(void **state)
         for (size_t i = 0; i < MOE_COUNT(ARRANGEMENTS); i++) {
             rig *other = run(*name, model_with_head(*name), ARRANGEMENTS[i]);
             assert_int_equal(other->trunk, first->trunk);
-            assert_int_equal(moe_engine_has_head(other->engine),
+            assert_int_equal(moe_engine_has_draft_head(other->engine),
                              ARRANGEMENTS[i].draft == MOE_DRAFT_AUTO);
-            if (moe_engine_has_head(other->engine))
+            if (moe_engine_has_draft_head(other->engine))
                 assert_memory_equal(other->logits, first->logits, sizeof first->logits);
             stop(other);
         }
@@ -263,8 +265,9 @@ static void bits_depend_on_no_arrangement_and_the_trunk_on_no_head(void **state)
 static void check_unusable(const char *folder, moe_settings settings, const char *reason) {
     rig *r = start(folder, settings);
     assert_no_fault(&r->fault);
-    assert_false(moe_engine_has_head(r->engine));
-    assert_int_equal(r->model->architecture.draft.layers + r->model->architecture.draft.taps, 0);
+    assert_false(moe_engine_has_draft_head(r->engine));
+    assert_int_equal(r->model->architecture.draft.layers + r->model->architecture.draft.aux_hidden,
+                     0);
     stop(r);
     settings.draft = MOE_DRAFT_HEAD;
     r = start(folder, settings);
@@ -299,7 +302,7 @@ static void heads_that_cannot_run(void **state) {
     memset(file.data + file.length / 2, 0xFF, file.length - file.length / 2); // NaN
     scratch_file("spoilt/mtp.safetensors", file.data, file.length);
     rig *r = run("qwen3_5", folder, usual);
-    assert_true(moe_engine_has_head(r->engine));
+    assert_true(moe_engine_has_draft_head(r->engine));
     for (size_t i = 0; i < VOCABULARY; i++)
         assert_true(isfinite(r->logits[0][0][i]));
     stop(r);

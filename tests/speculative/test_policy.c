@@ -7,7 +7,7 @@ enum { MOST = 7 };
 
 static moe_proposal look_up(const int32_t *tokens, size_t count) {
     moe_proposal proposal;
-    moe_lookup_drafter.foresee(&(moe_draft_context){.tokens = tokens, .count = count}, 3,
+    moe_lookup_drafter.propose(&(moe_draft_context){.tokens = tokens, .count = count}, 3,
                                &proposal);
     return proposal;
 }

@@ -96,8 +96,7 @@ static void run_rope(op_rig *rig, size_t variant) {
 }
 
 static void keep_page(op_rig *rig, const void *page, size_t bytes) {
-    size_t value_bytes = moe_cache_value_bytes(rig->backend->precision),
-           count = bytes / value_bytes;
+    size_t value_bytes = moe_kv_value_bytes(rig->backend->precision), count = bytes / value_bytes;
     float *values = rig_new_result(rig, count);
     uint16_t *halves = rig_host(rig, count, sizeof *halves);
     rig->ops->read(rig->backend, value_bytes == sizeof(float) ? (void *)values : halves, page,
@@ -106,20 +105,20 @@ static void keep_page(op_rig *rig, const void *page, size_t bytes) {
         values[i] = moe_from_f16(halves[i]);
 }
 
-static void run_cache_store(op_rig *rig, size_t variant) {
+static void run_kv_store(op_rig *rig, size_t variant) {
     static const float edges[] = {1e9F, -65520, 65519, NAN, 3e-8F, -6e-5F, 1 + 0x1p-11F, -INFINITY};
     rig_sequences(rig, (rig_sequence[]){{0, 70}, {60, 9}, {127, 28}, {0, 0}});
     rig_limit(rig, (moe_limits){0});
-    moe_cache cache = {512, 3, variant ? 64 : 21};
+    moe_kv cache = {512, 3, variant ? 64 : 21};
     moe_view in = rig_input(rig, cache.heads, cache.width, 100);
     for (size_t i = 0; i < MOE_COUNT(edges); i++) {
         rig_set(rig, in, i, 0, edges[i]);
         rig_set(rig, in, i, cache.width - 1, edges[i]);
     }
-    moe_cache next = rig_cache_after(rig, cache, 1, 1);
+    moe_kv next = rig_cache_after(rig, cache, 1, 1);
     rig_pages(rig, next);
     while (rig_step(rig))
-        rig->ops->cache_store(rig->backend, cache, rig_now(rig, in));
+        rig->ops->kv_store(rig->backend, cache, rig_now(rig, in));
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
         for (size_t page = 0; page * MOE_PAGE_POSITIONS < span->position + span->rows; page++)
             keep_page(rig, span->pages[page], next.offset);
@@ -146,7 +145,7 @@ static const struct attention_case {
 static const struct {
     struct attention_case shape;
     uint32_t most, ratio;
-} PICKED_ATTENTIONS[] = {
+} SELECTED_ATTENTIONS[] = {
     {{24, 2, 256, 256, false, 0.0625F, {{286, 10}, {700, 3}}}, 72, 4},
     {{6, 2, 37, 19, false, 0.16F, {{0, 107}, {2300, 5}}}, 5, 3},
     {{100, 1, 16, 16, true, 0.25F, {{60, 9}, {300, 2}}}, 64, 1},
@@ -178,8 +177,8 @@ static void attend(op_rig *rig, const struct attention_case *shape, uint32_t mos
         rig_upload(rig, random_groups(rig, most, ratio), rig->rows * most * sizeof *groups);
     rig_limit(rig,
               (moe_limits){.heads = heads, .key_width = key_width, .value_width = value_width});
-    moe_cache keys = {256, cache_heads, key_width};
-    moe_cache values = latent ? keys : rig_cache_after(rig, keys, cache_heads, value_width);
+    moe_kv keys = {256, cache_heads, key_width};
+    moe_kv values = latent ? keys : rig_cache_after(rig, keys, cache_heads, value_width);
     rig_pages(rig, values);
     rig_history(rig, keys);
     if (!latent)
@@ -188,13 +187,13 @@ static void attend(op_rig *rig, const struct attention_case *shape, uint32_t mos
     moe_view v = rig_input(rig, cache_heads, value_width, 1),
              out = rig_output(rig, heads, value_width);
     while (rig_step(rig)) {
-        rig->ops->cache_store(rig->backend, keys, rig_now(rig, k));
+        rig->ops->kv_store(rig->backend, keys, rig_now(rig, k));
         if (!latent)
-            rig->ops->cache_store(rig->backend, values, rig_now(rig, v));
+            rig->ops->kv_store(rig->backend, values, rig_now(rig, v));
         if (most)
-            rig->ops->attention_picked(rig->backend, rig_now(rig, out), rig_now(rig, q), keys,
-                                       values, shape->scale,
-                                       (moe_picked){groups + rig->first_row * most, most, ratio});
+            rig->ops->attention_selected(
+                rig->backend, rig_now(rig, out), rig_now(rig, q), keys, values, shape->scale,
+                (moe_selected_groups){groups + rig->first_row * most, most, ratio});
         else
             rig->ops->attention(rig->backend, rig_now(rig, out), rig_now(rig, q), keys, values,
                                 shape->scale);
@@ -206,24 +205,24 @@ static void run_attention(op_rig *rig, size_t variant) {
     attend(rig, &ATTENTIONS[variant], 0, 1);
 }
 
-static void run_attention_picked(op_rig *rig, size_t variant) {
-    attend(rig, &PICKED_ATTENTIONS[variant].shape, PICKED_ATTENTIONS[variant].most,
-           PICKED_ATTENTIONS[variant].ratio);
+static void run_attention_selected(op_rig *rig, size_t variant) {
+    attend(rig, &SELECTED_ATTENTIONS[variant].shape, SELECTED_ATTENTIONS[variant].most,
+           SELECTED_ATTENTIONS[variant].ratio);
 }
 
 static void run_convolve(op_rig *rig, size_t variant) {
     static const struct {
-        size_t width, taps, dilation;
+        size_t width, kernel_size, dilation;
     } shapes[] = {{531, 4, 1}, {512, 4, 1}, {37, 1, 1}, {70, 2, 1}, {5, 9, 1}, {300, 4, 3}};
-    size_t width = shapes[variant].width, taps = shapes[variant].taps, offset = 256;
-    size_t dilation = shapes[variant].dilation, history = (taps - 1) * dilation * width;
+    size_t width = shapes[variant].width, kernel_size = shapes[variant].kernel_size, offset = 256;
+    size_t dilation = shapes[variant].dilation, history = (kernel_size - 1) * dilation * width;
     rig_sequences(rig, (rig_sequence[]){{0, 2}, {9, 70}, {0, 34}, {5, 1}, {0, 0}});
     rig_limit(rig, (moe_limits){0});
     rig_recurrent(rig, offset, history);
     moe_view in = rig_input(rig, 1, width, 3), out = rig_output(rig, 1, width);
-    const float *weights = rig_numbers(rig, width * taps, -1, 1);
+    const float *weights = rig_numbers(rig, width * kernel_size, -1, 1);
     while (rig_step(rig))
-        rig->ops->convolve(rig->backend, rig_now(rig, out), rig_now(rig, in), weights, taps,
+        rig->ops->convolve(rig->backend, rig_now(rig, out), rig_now(rig, in), weights, kernel_size,
                            dilation, offset);
     rig_keep(rig, out);
     rig_keep_recurrent(rig, offset, history);
@@ -281,12 +280,12 @@ static const struct {
 };
 
 // Of the first `wild_rows`, whose logits are not all numbers, nothing is promised but valid picks.
-static void keep_picks(op_rig *rig, const moe_pick *picks, size_t per_row, size_t experts,
-                       size_t wild_rows) {
+static void keep_selected(op_rig *rig, const moe_selected_expert *selected, size_t per_row,
+                          size_t experts, size_t wild_rows) {
     size_t count = rig->rows * per_row, wild = wild_rows * per_row;
-    moe_pick *host = rig_host(rig, count, sizeof *host);
+    moe_selected_expert *host = rig_host(rig, count, sizeof *host);
     float *chosen = rig_new_result(rig, count - wild), *weights = rig_new_result(rig, count - wild);
-    rig->ops->read(rig->backend, host, picks, count * sizeof *host);
+    rig->ops->read(rig->backend, host, selected, count * sizeof *host);
     for (size_t i = 0; i < count; i++)
         if (host[i].expert >= experts || (i % per_row && host[i].expert <= host[i - 1].expert))
             moe_fail(&rig->fault, MOE_FAULT_DEVICE, "pick %zu is out of range or out of order", i);
@@ -301,7 +300,7 @@ static void run_route(op_rig *rig, size_t variant) {
     moe_routing routing = ROUTERS[variant].routing;
     routing.bias = ROUTERS[variant].biased ? rig_numbers(rig, experts, -1, 0.2F) : NULL;
     rig_plain_rows(rig, 107);
-    rig_limit(rig, (moe_limits){.experts = experts, .picks = routing.picks});
+    rig_limit(rig, (moe_limits){.experts = experts, .top_k = routing.top_k});
     moe_view logits = rig_input(rig, 1, experts, 5);
     for (size_t i = 0; i < experts; i++) {
         rig_set(rig, logits, 0, i, NAN);
@@ -309,23 +308,23 @@ static void run_route(op_rig *rig, size_t variant) {
         rig_set(rig, logits, 2, i, -INFINITY);
         rig_set(rig, logits, 3, i, (float)(i % 3)); // ties
     }
-    moe_pick *picks = rig_memory(rig, rig->rows * routing.picks * sizeof *picks);
+    moe_selected_expert *selected = rig_memory(rig, rig->rows * routing.top_k * sizeof *selected);
     while (rig_step(rig))
-        rig->ops->route(rig->backend, picks + rig->first_row * routing.picks, rig_now(rig, logits),
-                        &routing);
-    keep_picks(rig, picks, routing.picks, experts, 3);
+        rig->ops->route(rig->backend, selected + rig->first_row * routing.top_k,
+                        rig_now(rig, logits), &routing);
+    keep_selected(rig, selected, routing.top_k, experts, 3);
 }
 
 static void run_combine(op_rig *rig, size_t variant) {
     moe_view parts = shaped_input(rig, variant, 1), out = rig_output(rig, 1, parts.width);
     size_t count = parts.rows * parts.heads;
-    moe_pick *host = rig_host(rig, count, sizeof *host);
+    moe_selected_expert *host = rig_host(rig, count, sizeof *host);
     for (uint32_t i = 0; i < count; i++)
-        host[i] = (moe_pick){i, 1 / (float)(i % 13 + 1)};
-    const moe_pick *picks = rig_upload(rig, host, count * sizeof *host);
+        host[i] = (moe_selected_expert){i, 1 / (float)(i % 13 + 1)};
+    const moe_selected_expert *selected = rig_upload(rig, host, count * sizeof *host);
     while (rig_step(rig))
         rig->ops->combine(rig->backend, rig_now(rig, out), rig_now(rig, parts),
-                          picks + rig->first_row * parts.heads);
+                          selected + rig->first_row * parts.heads);
     rig_keep(rig, out);
 }
 
@@ -336,14 +335,15 @@ const op_case op_cases[OP_CASES] = {
     {"norm", run_norm, MOE_COUNT(SHAPES), false, 2e-6F, 0},
     {"gated_streams", run_gated_streams, MOE_COUNT(SHAPES), false, 4e-6F, 0},
     {"rope", run_rope, 8, false, 2e-6F, 0},
-    {"cache_store", run_cache_store, 2, false, 1e-30F, 1e-30F},
+    {"cache_store", run_kv_store, 2, false, 1e-30F, 1e-30F},
     {"attention", run_attention, MOE_COUNT(ATTENTIONS), false, 1e-4F, 2e-2F},
-    {"attention_picked", run_attention_picked, MOE_COUNT(PICKED_ATTENTIONS), false, 1e-4F, 2e-2F},
+    {"attention_picked", run_attention_selected, MOE_COUNT(SELECTED_ATTENTIONS), false, 1e-4F,
+     2e-2F},
     {"convolve", run_convolve, 6, false, 2e-6F, 0},
     {"delta_rule", run_delta_rule, 4, false, 2e-5F, 0},
     {"route", run_route, MOE_COUNT(ROUTERS), false, 1e-5F, 0},
     {"combine", run_combine, MOE_COUNT(SHAPES), false, 1e-6F, 0},
-    {"pack", run_pack, 8, false, 1e-30F, 0},
+    {"pack", run_quantize_kv, 8, false, 1e-30F, 0},
     {"pool_rows", run_pool_rows, 4, false, 2e-6F, 0},
     {"select_rows", run_select_rows, 5, false, 1e-30F, 0},
     {"window_attention", run_window_attention, 7, false, 1e-4F, 0},

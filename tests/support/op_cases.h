@@ -24,7 +24,7 @@ void run_matmul_heads(op_rig *rig, size_t variant);
 void run_experts(op_rig *rig, size_t variant);
 void run_wide_experts(op_rig *rig, size_t form); // rows that fill many registers, and part of one
 
-void run_pack(op_rig *rig, size_t variant);
+void run_quantize_kv(op_rig *rig, size_t variant);
 void run_pool_rows(op_rig *rig, size_t variant);
 void run_select_rows(op_rig *rig, size_t variant);
 void run_window_attention(op_rig *rig, size_t variant);
@@ -33,7 +33,7 @@ void run_hyper_connections(op_rig *rig, size_t variant);
 void run_note_nonfinite(op_rig *rig, size_t variant);
 
 // Each gives every sequence random packed rows for its earlier positions.
-void give_series(op_rig *rig, moe_series series);
+void give_compressed(op_rig *rig, moe_compressed_kv compressed);
 void give_window(op_rig *rig, const moe_window *window, size_t width);
 moe_index_lists new_lists(op_rig *rig, size_t most);
 moe_index_lists sparse_lists(op_rig *rig, size_t most, size_t ratio);

@@ -8,7 +8,7 @@
 
 enum { PRODUCTS = 4, ANY_FORM_WIDTH = 256 };
 
-static size_t form_of(moe_encoding encoding) {
+static size_t form_of(moe_quant_type encoding) {
     size_t form = 0;
     while (matrix_form(form, 1, 1).encoding != encoding)
         form++;
@@ -43,7 +43,7 @@ static void multiply(op_rig *rig, size_t rows, const moe_matrix *shapes, size_t 
 void run_matmul(op_rig *rig, size_t variant) {
     static const struct {
         size_t rows, cols;
-        moe_encoding encodings[PRODUCTS];
+        moe_quant_type encodings[PRODUCTS];
     } mixes[] = {
         {107, 256, {MOE_Q4_K, MOE_BF16, MOE_Q8_0, MOE_AFFINE}},
         {9, 2816, {MOE_Q4_0, MOE_Q6_K, MOE_FP8, MOE_F32}},
@@ -84,7 +84,7 @@ void run_matmul_heads(op_rig *rig, size_t variant) {
 }
 
 typedef struct {
-    size_t rows, experts, picks, width, inner;
+    size_t rows, experts, top_k, width, intermediate_size;
     size_t form, form_step; // each matrix has the form `form_step` after that of the one before
 } mixture;
 
@@ -94,9 +94,9 @@ static moe_expert *make_experts(op_rig *rig, const mixture *shape) {
     for (size_t i = 0; i < shape->experts; i++) {
         moe_matrix *parts[] = {&experts[i].gate, &experts[i].up, &experts[i].down};
         for (size_t part = 0; part < MOE_COUNT(parts); part++) {
-            *parts[part] =
-                *rig_matrix(rig, part < 2 ? matrix_form(form, shape->inner, shape->width)
-                                          : matrix_form(form, shape->width, shape->inner));
+            *parts[part] = *rig_matrix(
+                rig, part < 2 ? matrix_form(form, shape->intermediate_size, shape->width)
+                              : matrix_form(form, shape->width, shape->intermediate_size));
             form = (form + shape->form_step) % matrix_forms();
         }
     }
@@ -105,23 +105,23 @@ static moe_expert *make_experts(op_rig *rig, const mixture *shape) {
 
 // One expert is in every row, so that jobs differ widely in size.
 static size_t *choose_experts(op_rig *rig, const mixture *shape) {
-    size_t *chosen = rig_host(rig, shape->rows * shape->picks, sizeof *chosen);
-    size_t choices = (shape->experts - 1) / (shape->picks - 1);
-    for (size_t i = 0; i < shape->rows * shape->picks; i++)
-        if (i % shape->picks)
-            chosen[i] = 1 + (i % shape->picks - 1) * choices + random_bits(&rig->seed) % choices;
+    size_t *chosen = rig_host(rig, shape->rows * shape->top_k, sizeof *chosen);
+    size_t choices = (shape->experts - 1) / (shape->top_k - 1);
+    for (size_t i = 0; i < shape->rows * shape->top_k; i++)
+        if (i % shape->top_k)
+            chosen[i] = 1 + (i % shape->top_k - 1) * choices + random_bits(&rig->seed) % choices;
     return chosen;
 }
 
-static size_t make_jobs(moe_expert_job *jobs, uint32_t *picks, const moe_expert *experts,
+static size_t make_jobs(moe_expert_job *jobs, uint32_t *selected, const moe_expert *experts,
                         size_t expert_count, const size_t *chosen, size_t pick_count) {
     size_t count = 0;
     for (size_t expert = 0; expert < expert_count; expert++) {
-        moe_expert_job job = {experts[expert], picks, 0};
+        moe_expert_job job = {experts[expert], selected, 0};
         for (uint32_t pick = 0; pick < pick_count; pick++)
             if (chosen[pick] == expert)
-                picks[job.count++] = pick;
-        picks += job.count;
+                selected[job.count++] = pick;
+        selected += job.count;
         if (job.count)
             jobs[count++] = job;
     }
@@ -131,19 +131,19 @@ static size_t make_jobs(moe_expert_job *jobs, uint32_t *picks, const moe_expert 
 static void apply_experts(op_rig *rig, mixture shape) {
     rig_plain_rows(rig, shape.rows);
     rig_limit(rig, (moe_limits){.experts = shape.experts,
-                                .picks = shape.picks,
+                                .top_k = shape.top_k,
                                 .expert_input = shape.width,
-                                .expert_inner = shape.inner});
+                                .expert_intermediate_size = shape.intermediate_size});
     moe_view in = rig_input(rig, 1, shape.width, 1),
-             out = rig_output(rig, shape.picks, shape.width);
+             out = rig_output(rig, shape.top_k, shape.width);
     const moe_expert *experts = make_experts(rig, &shape);
     const size_t *chosen = choose_experts(rig, &shape);
     moe_expert_job *jobs = rig_host(rig, shape.experts, sizeof *jobs);
-    uint32_t *picks = rig_host(rig, shape.rows * shape.picks, sizeof *picks);
+    uint32_t *selected = rig_host(rig, shape.rows * shape.top_k, sizeof *selected);
     while (rig_step(rig)) {
         moe_view now = rig_now(rig, in);
-        size_t left = make_jobs(jobs, picks, experts, shape.experts,
-                                chosen + rig->first_row * shape.picks, now.rows * shape.picks);
+        size_t left = make_jobs(jobs, selected, experts, shape.experts,
+                                chosen + rig->first_row * shape.top_k, now.rows * shape.top_k);
         // Short steps also give their jobs in waves, the last first.
         size_t wave = rig->step_rows < RIG_ROWS ? rig->step_rows : left;
         for (size_t count; left > 0; left -= count) {
@@ -157,9 +157,9 @@ static void apply_experts(op_rig *rig, mixture shape) {
 
 void run_experts(op_rig *rig, size_t variant) {
     if (variant < matrix_forms()) {
-        size_t width = width_for(variant, 45), inner = width_for(variant, 83);
-        apply_experts(rig,
-                      (mixture){width < ANY_FORM_WIDTH ? 35 : 9, 3, 2, width, inner, variant, 0});
+        size_t width = width_for(variant, 45), intermediate_size = width_for(variant, 83);
+        apply_experts(rig, (mixture){width < ANY_FORM_WIDTH ? 35 : 9, 3, 2, width,
+                                     intermediate_size, variant, 0});
     } else if (variant == matrix_forms()) {
         apply_experts(rig, (mixture){130, 300, 8, 32, 64, form_of(MOE_Q4_0), 0});
     } else {

@@ -16,53 +16,56 @@ static void keep_bytes(op_rig *rig, const void *from, size_t count) {
         kept[i] = bytes[i];
 }
 
-static void give_pages(op_rig *rig, moe_series series) {
-    rig_pages(rig, (moe_cache){series.offset + moe_series_page_bytes(series), 0, 0});
+static void give_pages(op_rig *rig, moe_compressed_kv compressed) {
+    rig_pages(rig, (moe_kv){compressed.offset + moe_compressed_kv_page_bytes(compressed), 0, 0});
 }
 
-static void random_packed_row(op_rig *rig, void *to, moe_row_packing packing, size_t width) {
-    uint8_t *row = rig_host(rig, moe_packed_bytes(packing, width), 1);
-    float *values = packing == MOE_PACK_F32 ? (float *)row : rig_host(rig, width, sizeof(float));
+static void random_packed_row(op_rig *rig, void *to, moe_kv_quant kv_quant, size_t width) {
+    uint8_t *row = rig_host(rig, moe_kv_quant_bytes(kv_quant, width), 1);
+    float *values = kv_quant == MOE_KV_F32 ? (float *)row : rig_host(rig, width, sizeof(float));
     for (size_t i = 0; i < width; i++)
         values[i] = random_float(&rig->seed);
-    if (packing != MOE_PACK_F32) {
-        for (size_t group = 0; group < width / moe_packing_group(packing); group++)
-            moe_pack_scale(row, values, packing, width, group);
-        for (size_t byte = 0; byte < moe_packed_code_bytes(packing, width); byte++)
-            moe_pack_byte(row, values, packing, width, byte);
+    if (kv_quant != MOE_KV_F32) {
+        for (size_t group = 0; group < width / moe_kv_quant_group(kv_quant); group++)
+            moe_kv_quantize_scale(row, values, kv_quant, width, group);
+        for (size_t byte = 0; byte < moe_kv_quant_code_bytes(kv_quant, width); byte++)
+            moe_kv_quantize_byte(row, values, kv_quant, width, byte);
     }
-    rig->ops->write(rig->backend, to, row, moe_packed_bytes(packing, width));
+    rig->ops->write(rig->backend, to, row, moe_kv_quant_bytes(kv_quant, width));
 }
 
-void give_series(op_rig *rig, moe_series series) {
-    give_pages(rig, series);
+void give_compressed(op_rig *rig, moe_compressed_kv compressed) {
+    give_pages(rig, compressed);
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
-        for (size_t i = 0; i < span->position / series.ratio; i++)
-            random_packed_row(rig, moe_series_row(span, series, i), series.packing, series.width);
+        for (size_t i = 0; i < span->position / compressed.ratio; i++)
+            random_packed_row(rig, moe_compressed_kv_row(span, compressed, i), compressed.kv_quant,
+                              compressed.width);
 }
 
-void run_pack(op_rig *rig, size_t variant) {
+void run_quantize_kv(op_rig *rig, size_t variant) {
     static const float edges[] = {NAN, INFINITY, 3e38F, -448, 449, 6, 5, 1e-40F, -0.0F, 2700};
-    moe_series series = {512, variant % 2 ? 96 : 512, variant % 3 + 1,
-                         (moe_row_packing)(variant / 2)};
+    moe_compressed_kv compressed = {512, variant % 2 ? 96 : 512, variant % 3 + 1,
+                                    (moe_kv_quant)(variant / 2)};
     rig_sequences(rig, (rig_sequence[]){{0, 70}, {61, 9}, {127, 28}, {0, 0}});
     rig_limit(rig, (moe_limits){0});
-    give_pages(rig, series);
-    moe_view in = rig_input(rig, 2, series.width, variant % 2 ? 3 : 1e-3F);
+    give_pages(rig, compressed);
+    moe_view in = rig_input(rig, 2, compressed.width, variant % 2 ? 3 : 1e-3F);
     for (size_t i = 0; i < MOE_COUNT(edges); i++)
         rig_set(rig, in, i, 7 * i, edges[i]);
-    size_t row_bytes = in.heads * moe_packed_bytes(series.packing, series.width);
-    uint8_t *packed = rig_memory(rig, rig->rows * row_bytes);
+    size_t row_bytes = in.heads * moe_kv_quant_bytes(compressed.kv_quant, compressed.width);
+    uint8_t *quantized = rig_memory(rig, rig->rows * row_bytes);
     while (rig_step(rig)) {
         moe_view now = rig_now(rig, in);
-        rig->ops->pack(rig->backend, packed + rig->first_row * row_bytes, now, series.packing);
+        rig->ops->quantize_kv(rig->backend, quantized + rig->first_row * row_bytes, now,
+                              compressed.kv_quant);
         now.heads = 1;
-        rig->ops->series_store(rig->backend, series, now);
+        rig->ops->compressed_kv_store(rig->backend, compressed, now);
     }
-    keep_bytes(rig, packed, rig->rows * row_bytes);
+    keep_bytes(rig, quantized, rig->rows * row_bytes);
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
         for (size_t page = 0; page * MOE_PAGE_POSITIONS < span->position + span->rows; page++)
-            keep_bytes(rig, span->pages[page], series.offset + moe_series_page_bytes(series));
+            keep_bytes(rig, span->pages[page],
+                       compressed.offset + moe_compressed_kv_page_bytes(compressed));
 }
 
 void run_pool_rows(op_rig *rig, size_t variant) {
@@ -97,14 +100,14 @@ static void keep_lists(op_rig *rig, moe_index_lists lists) {
 
 static const struct {
     size_t heads, most, block, blocks;
-    moe_series keys;
+    moe_compressed_kv keys;
     rig_sequence sequences[RIG_SEQUENCES + 1];
 } SEARCHES[] = {
-    {32, 512, 8, 70, {256, 128, 2, MOE_PACK_FP4}, {{1500, 3}, {0, 4}}},
-    {1, 5, 4, 3, {0, 32, 1, MOE_PACK_FP4}, {{0, 70}, {600, 9}}}, // half the scores tie at 0
-    {1, 400, 3, 150, {0, 32, 1, MOE_PACK_FP4}, {{530, 8}}},      // and some of those are kept
-    {4, 9, 1, 4, {512, 37, 4, MOE_PACK_F32}, {{61, 40}, {0, 50}}},
-    {19, 7, 5, 2, {0, 96, 3, MOE_PACK_FP8}, {{100, 20}, {1, 11}}},
+    {32, 512, 8, 70, {256, 128, 2, MOE_KV_FP4}, {{1500, 3}, {0, 4}}},
+    {1, 5, 4, 3, {0, 32, 1, MOE_KV_FP4}, {{0, 70}, {600, 9}}}, // half the scores tie at 0
+    {1, 400, 3, 150, {0, 32, 1, MOE_KV_FP4}, {{530, 8}}},      // and some of those are kept
+    {4, 9, 1, 4, {512, 37, 4, MOE_KV_F32}, {{61, 40}, {0, 50}}},
+    {19, 7, 5, 2, {0, 96, 3, MOE_KV_FP8}, {{100, 20}, {1, 11}}},
 };
 
 void run_select_rows(op_rig *rig, size_t variant) {
@@ -113,14 +116,14 @@ void run_select_rows(op_rig *rig, size_t variant) {
                                .block = SEARCHES[variant].block};
     size_t width = search.keys.width;
     rig_sequences(rig, SEARCHES[variant].sequences);
-    rig_limit(rig, (moe_limits){.packed_heads = search.heads, .packed_width = width});
-    give_series(rig, search.keys);
+    rig_limit(rig, (moe_limits){.quantized_heads = search.heads, .quantized_width = width});
+    give_compressed(rig, search.keys);
     moe_view keys = rig_input(rig, 1, width, 1), weights = rig_input(rig, 1, search.heads, 1);
     moe_view first = rig_input(rig, search.heads, width, 1),
              second = rig_input(rig, search.heads, width, 1);
     rig_set(rig, keys, 1, 0, NAN);
     void *queries =
-        rig_memory(rig, rig->rows * search.heads * moe_packed_bytes(search.keys.packing, width));
+        rig_memory(rig, rig->rows * search.heads * moe_kv_quant_bytes(search.keys.kv_quant, width));
     moe_index_lists best = new_lists(rig, SEARCHES[variant].most),
                     inside = new_lists(rig, best.most);
     moe_index_lists blocks = new_lists(rig, SEARCHES[variant].blocks);
@@ -131,10 +134,10 @@ void run_select_rows(op_rig *rig, size_t variant) {
         moe_index_search narrowed = open;
         open.weights = rig_now(rig, weights);
         open.best_blocks = narrowed.within = lists_now(rig, blocks);
-        rig->ops->series_store(rig->backend, search.keys, rig_now(rig, keys));
-        rig->ops->pack(rig->backend, queries, rig_now(rig, first), search.keys.packing);
+        rig->ops->compressed_kv_store(rig->backend, search.keys, rig_now(rig, keys));
+        rig->ops->quantize_kv(rig->backend, queries, rig_now(rig, first), search.keys.kv_quant);
         rig->ops->select_rows(rig->backend, lists_now(rig, best), &open);
-        rig->ops->pack(rig->backend, queries, rig_now(rig, second), search.keys.packing);
+        rig->ops->quantize_kv(rig->backend, queries, rig_now(rig, second), search.keys.kv_quant);
         rig->ops->select_rows(rig->backend, lists_now(rig, inside), &narrowed);
     }
     keep_lists(rig, best);
@@ -154,12 +157,12 @@ moe_index_lists sparse_lists(op_rig *rig, size_t most, size_t ratio) {
 }
 
 void give_window(op_rig *rig, const moe_window *window, size_t width) {
-    size_t row_bytes = moe_packed_bytes(window->packing, width), kept = window->window - 1;
+    size_t row_bytes = moe_kv_quant_bytes(window->kv_quant, width), kept = window->window - 1;
     rig_recurrent(rig, window->state_offset + moe_round_up(kept * row_bytes, 4), 0);
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
         for (size_t at = kept - moe_min(kept, span->position); at < kept; at++)
             random_packed_row(rig, (char *)span->recurrent + window->state_offset + at * row_bytes,
-                              window->packing, width);
+                              window->kv_quant, width);
 }
 
 typedef struct {
@@ -183,32 +186,32 @@ static const window_shape WINDOWS[] = {
 
 static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_place) {
     size_t heads = shape->heads, width = shape->width;
-    moe_window window = {.packing = MOE_PACK_FP8,
+    moe_window window = {.kv_quant = MOE_KV_FP8,
                          .window = shape->window,
                          .state_offset = STATE_OFFSET,
-                         .series = {256, width, shape->ratio, MOE_PACK_FP4_FINE},
+                         .compressed = {256, width, shape->ratio, MOE_KV_FP4_FINE},
                          .sinks = rig_numbers(rig, heads, -2, 3),
                          .scale = shape->scale,
                          .whole_span = shape->whole_span};
     rig_sequences(rig, shape->sequences);
     if (window.whole_span) // rows that see each other cannot be split into steps
         rig->step_rows = RIG_ROWS;
-    rig_limit(rig, (moe_limits){.packed_heads = heads, .packed_width = width});
-    give_series(rig, window.series);
+    rig_limit(rig, (moe_limits){.quantized_heads = heads, .quantized_width = width});
+    give_compressed(rig, window.compressed);
     give_window(rig, &window, width);
     moe_index_lists lists = {0};
     if (shape->most)
-        lists = sparse_lists(rig, shape->most, window.series.ratio);
+        lists = sparse_lists(rig, shape->most, window.compressed.ratio);
     moe_view q = rig_input(rig, heads, width, 2);
     moe_view out = in_place ? q : rig_output(rig, heads, width);
     moe_view recent = rig_input(rig, 1, width, 1), compressed = rig_input(rig, 1, width, 1);
-    size_t row_bytes = moe_packed_bytes(window.packing, width);
+    size_t row_bytes = moe_kv_quant_bytes(window.kv_quant, width);
     void *fresh = rig_memory(rig, rig->rows * row_bytes);
     window.fresh = fresh;
     while (rig_step(rig)) {
         window.listed = lists_now(rig, lists);
-        rig->ops->pack(rig->backend, fresh, rig_now(rig, recent), window.packing);
-        rig->ops->series_store(rig->backend, window.series, rig_now(rig, compressed));
+        rig->ops->quantize_kv(rig->backend, fresh, rig_now(rig, recent), window.kv_quant);
+        rig->ops->compressed_kv_store(rig->backend, window.compressed, rig_now(rig, compressed));
         rig->ops->window_attention(rig->backend, rig_now(rig, out), rig_now(rig, q), &window);
     }
     rig_keep(rig, out);

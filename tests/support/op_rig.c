@@ -26,7 +26,7 @@ void rig_close(op_rig *rig) {
     rig->ops->join(rig->backend, &rig->fault);
     for (struct rig_block *block = rig->blocks; block; block = block->next) {
         free_matrix(&block->matrix);
-        if (!rig->backend->link)
+        if (!rig->backend->io)
             free(block->memory);
         else if (block->memory)
             rig->ops->release(rig->backend, block->memory, block->bytes);
@@ -51,7 +51,7 @@ static struct rig_block *new_block(op_rig *rig) {
 static void *allocate(op_rig *rig, size_t bytes) {
     struct rig_block *block = new_block(rig);
     block->bytes = moe_max(bytes, 1);
-    if (rig->backend->link)
+    if (rig->backend->io)
         block->memory = rig->ops->allocate(rig->backend, block->bytes);
     else if (posix_memalign(&block->memory, 256, block->bytes))
         abort();
@@ -71,7 +71,7 @@ static void *poisoned(op_rig *rig, size_t bytes) {
 }
 
 void *rig_memory(op_rig *rig, size_t bytes) {
-    if (rig->backend->link)
+    if (rig->backend->io)
         return rig_upload(rig, poisoned(rig, bytes), bytes);
     return memset(allocate(rig, bytes), POISON, bytes);
 }
@@ -90,7 +90,7 @@ float *rig_numbers(op_rig *rig, size_t count, float low, float high) {
 const moe_matrix *rig_matrix(op_rig *rig, moe_matrix shape) {
     moe_matrix *host = &new_block(rig)->matrix;
     *host = random_matrix(shape, rig->step_rows % 32, &rig->seed);
-    if (!rig->backend->link)
+    if (!rig->backend->io)
         return host;
     moe_matrix *device = rig_host(rig, 1, sizeof *device);
     *device = *host;
@@ -159,16 +159,16 @@ void rig_plain_rows(op_rig *rig, size_t rows) {
     rig_sequences(rig, (rig_sequence[]){{0, rows}, {0, 0}});
 }
 
-static size_t cache_end(const op_rig *rig, moe_cache cache) {
+static size_t cache_end(const op_rig *rig, moe_kv cache) {
     return cache.offset + cache.heads * MOE_PAGE_POSITIONS * cache.width *
-                              moe_cache_value_bytes(rig->backend->precision);
+                              moe_kv_value_bytes(rig->backend->precision);
 }
 
-moe_cache rig_cache_after(const op_rig *rig, moe_cache before, size_t heads, size_t width) {
-    return (moe_cache){moe_round_up(cache_end(rig, before), 256), heads, width};
+moe_kv rig_cache_after(const op_rig *rig, moe_kv before, size_t heads, size_t width) {
+    return (moe_kv){moe_round_up(cache_end(rig, before), 256), heads, width};
 }
 
-void rig_pages(op_rig *rig, moe_cache last) {
+void rig_pages(op_rig *rig, moe_kv last) {
     for (moe_span *sequence = rig->sequences; sequence < rig->sequences + rig->sequence_count;
          sequence++)
         for (size_t page = 0; page * MOE_PAGE_POSITIONS < sequence->position + sequence->rows;
@@ -177,8 +177,8 @@ void rig_pages(op_rig *rig, moe_cache last) {
 }
 
 // Written directly: a step may not have as many rows.
-void rig_history(op_rig *rig, moe_cache cache) {
-    size_t value_bytes = moe_cache_value_bytes(rig->backend->precision);
+void rig_history(op_rig *rig, moe_kv cache) {
+    size_t value_bytes = moe_kv_value_bytes(rig->backend->precision);
     size_t head_values = MOE_PAGE_POSITIONS * cache.width;
     float *floats = rig_host(rig, head_values, sizeof(float));
     uint16_t *halves = rig_host(rig, head_values, sizeof(uint16_t));

@@ -58,9 +58,9 @@ void rig_sequences(op_rig *rig, const rig_sequence *sequences);
 void rig_plain_rows(op_rig *rig, size_t rows);
 
 // Gives every sequence pages that end with `last`, and stores random rows at the earlier positions.
-void rig_pages(op_rig *rig, moe_cache last);
-void rig_history(op_rig *rig, moe_cache cache);
-moe_cache rig_cache_after(const op_rig *rig, moe_cache before, size_t heads, size_t width);
+void rig_pages(op_rig *rig, moe_kv last);
+void rig_history(op_rig *rig, moe_kv cache);
+moe_kv rig_cache_after(const op_rig *rig, moe_kv before, size_t heads, size_t width);
 
 // Gives every sequence recurrent blocks with `count` floats at `offset`, random unless it is new.
 void rig_recurrent(op_rig *rig, size_t offset, size_t count);

@@ -10,7 +10,7 @@ enum { ALIGNMENT = 64 };
 
 // In FP8, a group or tile of 0 stands for the whole width or height.
 static const struct {
-    moe_encoding encoding, scale_type;
+    moe_quant_type encoding, scale_type;
     size_t bits, group, tile_rows, tile_phase;
     bool has_factor;
 } FORMS[] = {
@@ -56,7 +56,7 @@ static const struct {
 static const struct {
     size_t offset;
     float largest[2];
-} BLOCK_SCALES[MOE_ENCODINGS] = {
+} BLOCK_SCALES[MOE_QUANT_TYPES] = {
     [MOE_Q4_0] = {0, {8}},      [MOE_Q4_1] = {0, {15, 2}},   [MOE_Q5_0] = {0, {16}},
     [MOE_Q5_1] = {0, {31, 2}},  [MOE_Q8_0] = {0, {128}},     [MOE_Q2_K] = {80, {45, 15}},
     [MOE_Q3_K] = {108, {128}},  [MOE_Q4_K] = {0, {945, 63}}, [MOE_Q5_K] = {0, {1953, 63}},
@@ -89,7 +89,7 @@ moe_matrix matrix_form(size_t form, size_t rows, size_t cols) {
 }
 
 // Stores a number near `value`. As E4M3 or E8M0, only its magnitude.
-static void put_number(uint8_t *to, moe_encoding type, float value) {
+static void put_number(uint8_t *to, moe_quant_type type, float value) {
     uint32_t bits = moe_bits_of_float(value);
     if (type == MOE_F16)
         bits = moe_to_f16(value);
@@ -108,13 +108,13 @@ static float random_scale(float largest, uint64_t *seed) {
     return (copysignf(0.25F, value) + 0.75F * value) * LARGEST_WEIGHT / largest;
 }
 
-static void fill_scales(uint8_t *scales, size_t bytes, moe_encoding type, float largest,
+static void fill_scales(uint8_t *scales, size_t bytes, moe_quant_type type, float largest,
                         uint64_t *seed) {
     for (size_t at = 0; at < bytes; at += moe_block_bytes(type))
         put_number(scales + at, type, random_scale(largest, seed));
 }
 
-static void mend_block(uint8_t *block, moe_encoding encoding, uint64_t *seed) {
+static void mend_block(uint8_t *block, moe_quant_type encoding, uint64_t *seed) {
     if (moe_block_values(encoding) == 1)
         put_number(block, encoding, random_float(seed) * LARGEST_WEIGHT);
     if (encoding == MOE_MXFP4)

@@ -31,7 +31,7 @@ typedef struct {
     moe_backend base;
     moe_pool *pool;
     moe_cpu_isa isa;
-    bool mirrors; // see moe_cpu_mirror
+    bool in_cuda_order; // see moe_cpu_in_cuda_order
 
     moe_limits limits;
     void *workspace; // aligned to 64 bytes; each op has all of it, and keeps nothing there

@@ -4,13 +4,13 @@
 #include "ops/view.h"
 
 // A task takes a strip of channels through a batch of rows at a time, which stays in cache.
-enum { STRIP = 256, BATCH = 16, USUAL_TAPS = 4 };
+enum { STRIP = 256, BATCH = 16, USUAL_KERNEL_SIZE = 4 };
 
 typedef struct {
     const moe_cpu *cpu;
     moe_view out, in;
     const float *weights;
-    size_t taps, dilation, history, state_offset;
+    size_t kernel_size, dilation, history, state_offset;
 } convolution;
 
 // Input `step` of a span, counted from the oldest one that its state holds.
@@ -34,14 +34,15 @@ static void convolve_batch(const convolution *op, const moe_span *span, size_t f
                            size_t channel, size_t width) {
     float sums[BATCH][STRIP], weights[STRIP] = {0};
     memset(sums, 0, rows * sizeof sums[0]);
-    for (size_t tap = 0; tap < op->taps; tap++) {
-        const float *from = op->weights + channel * op->taps + tap;
-        if (op->taps == USUAL_TAPS) // a constant stride lets the compiler use shuffles
-            gather(weights, from, USUAL_TAPS, width);
+    for (size_t aux_index = 0; aux_index < op->kernel_size; aux_index++) {
+        const float *from = op->weights + channel * op->kernel_size + aux_index;
+        if (op->kernel_size ==
+            USUAL_KERNEL_SIZE) // a constant stride lets the compiler use shuffles
+            gather(weights, from, USUAL_KERNEL_SIZE, width);
         else
-            gather(weights, from, op->taps, width);
+            gather(weights, from, op->kernel_size, width);
         for (size_t row = 0; row < rows; row++) {
-            const float *in = input_at(op, span, first + row + tap * op->dilation, channel);
+            const float *in = input_at(op, span, first + row + aux_index * op->dilation, channel);
             for (size_t i = 0; i < width; i += MOE_REG_LANES)
                 moe_reg_store(&sums[row][i], moe_reg_fma(moe_reg_load(weights + i),
                                                          moe_reg_load_part(in + i, width - i),
@@ -70,10 +71,10 @@ static void convolve_strip(void *context, size_t index, size_t thread) {
     }
 }
 
-void MOE_OP(convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                      size_t taps, size_t dilation, size_t state_offset) {
-    convolution op = {moe_cpu_of(backend),   out,         in, weights, taps, dilation,
-                      (taps - 1) * dilation, state_offset};
+void MOE_CPU_OP(convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
+                          size_t kernel_size, size_t dilation, size_t state_offset) {
+    convolution op = {moe_cpu_of(backend),          out,         in, weights, kernel_size, dilation,
+                      (kernel_size - 1) * dilation, state_offset};
     moe_pool_run(op.cpu->pool, moe_ceil_div(in.width, STRIP) * op.cpu->span_count, convolve_strip,
                  &op);
 }

@@ -11,7 +11,7 @@ moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char 
 
 // A second back end on the same pool, for `matmul` and `experts` with quantized weights alone. It
 // gives them the very bits of the CUDA back end at MOE_PRECISION_FAST, and is meant for few rows.
-moe_backend *moe_cpu_mirror(const moe_backend *backend, moe_fault *fault);
+moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_fault *fault);
 
 // Multiply-adds a second that the pool's threads reach on int8 operands held in registers.
 double moe_cpu_int8_rate(moe_backend *backend);

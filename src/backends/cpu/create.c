@@ -61,10 +61,10 @@ moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char 
     return &cpu->base;
 }
 
-moe_backend *moe_cpu_mirror(const moe_backend *backend, moe_fault *fault) {
+moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_fault *fault) {
     const moe_cpu *cpu = (const moe_cpu *)backend;
-    moe_backend *mirror = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], fault);
-    if (mirror)
-        moe_cpu_of(mirror)->mirrors = true;
-    return mirror;
+    moe_backend *cuda_order = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], fault);
+    if (cuda_order)
+        moe_cpu_of(cuda_order)->in_cuda_order = true;
+    return cuda_order;
 }

@@ -130,7 +130,7 @@ static void advance_head(void *context, size_t index, size_t thread) {
     }
 }
 
-void MOE_OP(delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta) {
+void MOE_CPU_OP(delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta) {
     recurrence op = {moe_cpu_of(backend), out, delta};
     moe_pool_run(op.cpu->pool, op.cpu->span_count * delta->v.heads, advance_head, &op);
 }

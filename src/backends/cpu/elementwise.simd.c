@@ -71,7 +71,7 @@ static void copy_head(const void *context, size_t row, size_t head) {
             op->out.width * sizeof(float));
 }
 
-void MOE_OP(copy)(moe_backend *backend, moe_view out, moe_view in) {
+void MOE_CPU_OP(copy)(moe_backend *backend, moe_view out, moe_view in) {
     run(backend, copy_head, (operands){.out = out, .a = in});
 }
 
@@ -79,7 +79,7 @@ static void scale_head(const void *context, size_t row, size_t head) {
     apply_head(context, row, head, scaled);
 }
 
-void MOE_OP(scale)(moe_backend *backend, moe_view x, float factor) {
+void MOE_CPU_OP(scale)(moe_backend *backend, moe_view x, float factor) {
     run(backend, scale_head, (operands){x, x, x, .number = factor});
 }
 
@@ -90,7 +90,7 @@ static void clamp_head(const void *context, size_t row, size_t head) {
     apply(x, x, x, op->weights[1], op->out.width, at_most);
 }
 
-void MOE_OP(clamp)(moe_backend *backend, moe_view x, float low, float high) {
+void MOE_CPU_OP(clamp)(moe_backend *backend, moe_view x, float low, float high) {
     run(backend, clamp_head, (operands){.out = x, .weights = (const float[]){low, high}});
 }
 
@@ -98,12 +98,12 @@ static void add_head(const void *context, size_t row, size_t head) {
     apply_head(context, row, head, added);
 }
 
-void MOE_OP(add)(moe_backend *backend, moe_view x, moe_view y, float factor) {
+void MOE_CPU_OP(add)(moe_backend *backend, moe_view x, moe_view y, float factor) {
     run(backend, add_head, (operands){x, x, y, .number = factor});
 }
 
-void MOE_OP(add_bias)(moe_backend *backend, moe_view x, const float *bias) {
-    MOE_OP(add)(backend, x, (moe_view){.data = (float *)bias}, 1);
+void MOE_CPU_OP(add_bias)(moe_backend *backend, moe_view x, const float *bias) {
+    MOE_CPU_OP(add)(backend, x, (moe_view){.data = (float *)bias}, 1);
 }
 
 MOE_INLINE void gate_head(const operands *op, size_t row, size_t head, formula *gated) {
@@ -125,8 +125,8 @@ static void sigmoid_head(const void *context, size_t row, size_t head) {
     gate_head(context, row, head, sigmoid_gated);
 }
 
-void MOE_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
-                  moe_gate kind) {
+void MOE_CPU_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
+                      moe_gate kind) {
     run(backend, kind == MOE_GATE_SILU ? silu_head : sigmoid_head,
         (operands){.out = out, .a = value, .b = gate});
 }
@@ -146,7 +146,7 @@ static void inspect_head(const void *context, size_t row, size_t head) {
         atomic_store(op->found, true);
 }
 
-void MOE_OP(note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
+void MOE_CPU_OP(note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
     atomic_bool found = false;
     moe_cpu_each_head(moe_cpu_of(backend), x, inspect_head, &(inspection){x, &found});
     if (atomic_load(&found) && !*note)
@@ -161,27 +161,28 @@ static void norm_head(const void *context, size_t row, size_t head) {
     apply(moe_view_at(op->out, row, head), in, op->weights, factor, width, weighted);
 }
 
-void MOE_OP(norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                  float epsilon) {
+void MOE_CPU_OP(norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                      float epsilon) {
     run(backend, norm_head, (operands){out, in, .weights = weight, .number = epsilon});
 }
 
 typedef struct {
     moe_view out, parts;
-    const moe_pick *picks;
+    const moe_selected_expert *selected;
 } mixture;
 
 static void combine_row(const void *context, size_t row, size_t head) {
     const mixture *op = context;
-    const moe_pick *picks = op->picks + row * op->parts.heads;
+    const moe_selected_expert *selected = op->selected + row * op->parts.heads;
     float *out = moe_view_at(op->out, row, head);
     const float *first = moe_view_at(op->parts, row, 0);
-    apply(out, first, first, picks[0].weight, op->out.width, scaled);
+    apply(out, first, first, selected[0].weight, op->out.width, scaled);
     for (size_t place = 1; place < op->parts.heads; place++)
-        apply(out, out, moe_view_at(op->parts, row, place), picks[place].weight, op->out.width,
+        apply(out, out, moe_view_at(op->parts, row, place), selected[place].weight, op->out.width,
               added);
 }
 
-void MOE_OP(combine)(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks) {
-    moe_cpu_each_head(moe_cpu_of(backend), out, combine_row, &(mixture){out, parts, picks});
+void MOE_CPU_OP(combine)(moe_backend *backend, moe_view out, moe_view parts,
+                         const moe_selected_expert *selected) {
+    moe_cpu_each_head(moe_cpu_of(backend), out, combine_row, &(mixture){out, parts, selected});
 }

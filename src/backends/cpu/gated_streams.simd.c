@@ -23,8 +23,8 @@ static void norm_stream(const void *context, size_t row, size_t stream) {
                            width - i);
 }
 
-void MOE_OP(norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                          float epsilon, float factor) {
+void MOE_CPU_OP(norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
+                              float epsilon, float factor) {
     operands op = {out, in, .weight = weight, .epsilon = epsilon, .factor = factor};
     moe_cpu_each_head(moe_cpu_of(backend), in, norm_stream, &op);
 }
@@ -42,7 +42,8 @@ static void gather_row(const void *context, size_t row, size_t head) {
     }
 }
 
-void MOE_OP(gather_streams)(moe_backend *backend, moe_view out, moe_view streams, moe_view gates) {
+void MOE_CPU_OP(gather_streams)(moe_backend *backend, moe_view out, moe_view streams,
+                                moe_view gates) {
     operands op = {out, streams, .gates = gates};
     moe_cpu_each_head(moe_cpu_of(backend), out, gather_row, &op);
 }
@@ -59,8 +60,8 @@ static void inject_stream(const void *context, size_t row, size_t stream) {
                            width - i);
 }
 
-void MOE_OP(inject_streams)(moe_backend *backend, moe_view streams, moe_view update,
-                            moe_view gates) {
+void MOE_CPU_OP(inject_streams)(moe_backend *backend, moe_view streams, moe_view update,
+                                moe_view gates) {
     operands op = {streams, update, .gates = gates};
     moe_cpu_each_head(moe_cpu_of(backend), streams, inject_stream, &op);
 }

@@ -26,12 +26,13 @@ void moe_cpu_release(moe_backend *backend, void *block, size_t bytes) {
 
 size_t moe_cpu_workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
     const moe_cpu *cpu = (const moe_cpu *)backend;
-    if (cpu->mirrors)
+    if (cpu->in_cuda_order)
         return moe_cpu_matmul_workspace(backend, limits);
     size_t threads = moe_pool_threads(cpu->pool);
-    size_t packed = threads * moe_packed_thread_bytes(limits->packed_heads, limits->packed_width) +
-                    moe_selection_bytes(limits);
-    return moe_max(moe_max(moe_cpu_matmul_workspace(backend, limits), packed),
+    size_t quantized =
+        threads * moe_quantized_thread_bytes(limits->quantized_heads, limits->quantized_width) +
+        moe_selection_bytes(limits);
+    return moe_max(moe_max(moe_cpu_matmul_workspace(backend, limits), quantized),
                    moe_max(moe_attention_workspace(limits, threads),
                            threads * moe_cpu_route_bytes(limits->experts)));
 }

@@ -60,8 +60,8 @@ static void share_row(const void *context, size_t row, size_t head) {
     make_doubly_stochastic(x + 2 * n, n, how);
 }
 
-void MOE_OP(stream_shares)(moe_backend *backend, moe_view logits, moe_view streams,
-                           const moe_sinkhorn *sinkhorn) {
+void MOE_CPU_OP(stream_shares)(moe_backend *backend, moe_view logits, moe_view streams,
+                               const moe_sinkhorn *sinkhorn) {
     moe_view work = moe_view_of(NULL, streams.rows, streams.heads * streams.width);
     moe_cpu_each_head(moe_cpu_of(backend), work, share_row, &(sharing){logits, streams, sinkhorn});
 }
@@ -92,8 +92,8 @@ static void mix_row(const void *context, size_t row, size_t head) {
     }
 }
 
-void MOE_OP(mix_streams)(moe_backend *backend, moe_view out, moe_view update, moe_view streams,
-                         moe_view shares) {
+void MOE_CPU_OP(mix_streams)(moe_backend *backend, moe_view out, moe_view update, moe_view streams,
+                             moe_view shares) {
     moe_view work = moe_view_of(NULL, out.rows, streams.heads * streams.width);
     moe_cpu_each_head(moe_cpu_of(backend), work, mix_row, &(mixing){out, update, streams, shares});
 }
@@ -124,7 +124,7 @@ static void gate_stream(const void *context, size_t row, size_t head) {
         out[i] = gate * value[i];
 }
 
-void MOE_OP(gate_streams)(moe_backend *backend, moe_view out, moe_view value,
-                          const moe_agreement *agreement) {
+void MOE_CPU_OP(gate_streams)(moe_backend *backend, moe_view out, moe_view value,
+                              const moe_agreement *agreement) {
     moe_cpu_each_head(moe_cpu_of(backend), out, gate_stream, &(gating){out, value, agreement});
 }

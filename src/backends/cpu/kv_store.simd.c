@@ -4,7 +4,7 @@
 
 typedef struct {
     const moe_cpu *cpu;
-    moe_cache cache;
+    moe_kv cache;
     moe_view in;
 } store;
 
@@ -23,8 +23,8 @@ static void store_halves(uint16_t *to, const float *from, size_t width) {
 static void store_head(const void *context, size_t row, size_t head) {
     const store *op = context;
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
-    size_t value_bytes = moe_cache_value_bytes(op->cpu->base.precision);
-    void *to = moe_cached_at(span, op->cache, value_bytes, head, moe_span_position(span, row));
+    size_t value_bytes = moe_kv_value_bytes(op->cpu->base.precision);
+    void *to = moe_kv_at(span, op->cache, value_bytes, head, moe_span_position(span, row));
     const float *from = moe_view_at(op->in, row, head);
     if (value_bytes == sizeof(float))
         memcpy(to, from, op->in.width * sizeof(float));
@@ -32,7 +32,7 @@ static void store_head(const void *context, size_t row, size_t head) {
         store_halves(to, from, op->in.width);
 }
 
-void MOE_OP(cache_store)(moe_backend *backend, moe_cache cache, moe_view in) {
+void MOE_CPU_OP(kv_store)(moe_backend *backend, moe_kv cache, moe_view in) {
     store op = {moe_cpu_of(backend), cache, in};
     moe_cpu_each_head(op.cpu, in, store_head, &op);
 }

@@ -43,8 +43,8 @@ static void angles_of_row(const void *context, size_t row, size_t head) {
     }
 }
 
-void MOE_OP(rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
-                         float magnitude, size_t lag) {
+void MOE_CPU_OP(rope_angles)(moe_backend *backend, moe_view angles, const float *frequencies,
+                             float magnitude, size_t lag) {
     angle_table op = {moe_cpu_of(backend), angles, frequencies, magnitude, lag};
     moe_cpu_each_head(op.cpu, angles, angles_of_row, &op);
 }
@@ -76,6 +76,6 @@ static void rotate_head(const void *context, size_t row, size_t head) {
         turn(x, 2, 1, angles, half);
 }
 
-void MOE_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
+void MOE_CPU_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
     moe_cpu_each_head(moe_cpu_of(backend), x, rotate_head, &(rotation){x, angles, pairs});
 }

@@ -81,23 +81,23 @@ static void keep_groups(uint64_t *keys, uint64_t *group_keys, const float *score
             keys[index_of(group_keys[kept]) * size + i] |= KEPT;
 }
 
-static void weigh(moe_pick *picks, uint64_t *keys, const float *scores,
+static void weigh(moe_selected_expert *selected, uint64_t *keys, const float *scores,
                   const moe_routing *routing) {
-    for (size_t i = 0; i < routing->picks; i++)
+    for (size_t i = 0; i < routing->top_k; i++)
         keys[i] &= INDEX_BITS;
-    keep_highest(keys, routing->picks, routing->picks);
+    keep_highest(keys, routing->top_k, routing->top_k);
     float sum = 0;
-    for (size_t i = 0; i < routing->picks; i++)
+    for (size_t i = 0; i < routing->top_k; i++)
         sum += scores[index_of(keys[i])];
     float divisor = routing->normalize ? sum + 1e-20F : 1;
-    for (size_t i = 0; i < routing->picks; i++)
-        picks[i] =
-            (moe_pick){index_of(keys[i]), scores[index_of(keys[i])] / divisor * routing->scale};
+    for (size_t i = 0; i < routing->top_k; i++)
+        selected[i] = (moe_selected_expert){index_of(keys[i]),
+                                            scores[index_of(keys[i])] / divisor * routing->scale};
 }
 
 typedef struct {
     char *workspace;
-    moe_pick *picks;
+    moe_selected_expert *selected;
     moe_view logits;
     const moe_routing *routing;
 } router;
@@ -115,16 +115,16 @@ static void route_rows(void *context, size_t index, size_t thread) {
             keys[expert] = key_of(rank_of(routing, scores, expert), expert);
         if (routing->groups_kept < routing->groups)
             keep_groups(keys, group_keys, scores, experts, routing);
-        keep_highest(keys, experts, routing->picks);
-        weigh(op->picks + row * routing->picks, keys, scores, routing);
+        keep_highest(keys, experts, routing->top_k);
+        weigh(op->selected + row * routing->top_k, keys, scores, routing);
     }
 }
 
-void MOE_OP(route)(moe_backend *backend, moe_pick *picks, moe_view logits,
-                   const moe_routing *routing) {
+void MOE_CPU_OP(route)(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
+                       const moe_routing *routing) {
     moe_cpu *cpu = moe_cpu_of(backend);
     size_t bytes = moe_pool_threads(cpu->pool) * moe_cpu_route_bytes(logits.width);
     if (moe_cpu_workspace_holds(cpu, bytes, "route"))
         moe_pool_run(cpu->pool, moe_ceil_div(logits.rows, ROWS_PER_TASK), route_rows,
-                     &(router){cpu->workspace, picks, logits, routing});
+                     &(router){cpu->workspace, selected, logits, routing});
 }

@@ -10,8 +10,8 @@ static inline size_t moe_span_position(const moe_span *span, size_t row) {
 }
 
 // Where one head of one position lies in a sequence's pages.
-static inline char *moe_cached_at(const moe_span *span, moe_cache cache, size_t value_bytes,
-                                  size_t head, size_t position) {
+static inline char *moe_kv_at(const moe_span *span, moe_kv cache, size_t value_bytes, size_t head,
+                              size_t position) {
     size_t row = head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS;
     return (char *)span->pages[position / MOE_PAGE_POSITIONS] + cache.offset +
            row * cache.width * value_bytes;

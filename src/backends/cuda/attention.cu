@@ -7,25 +7,25 @@ namespace {
 
 // A warp takes one head of one row through its keys, WARP at a time, and keeps its sums in `out`.
 __global__ void __launch_bounds__(WARP)
-    exact_attention_kernel(span_table step, moe_view out, moe_view q, moe_cache keys,
-                           moe_cache values, float scale, moe_picked picked) {
+    exact_attention_kernel(span_table step, moe_view out, moe_view q, moe_kv keys, moe_kv values,
+                           float scale, moe_selected_groups selected) {
     __shared__ float weights[WARP];
     __shared__ const float *value_rows[WARP];
     await_earlier();
     unsigned row = blockIdx.x, head = blockIdx.y, lane = threadIdx.x;
-    unsigned cache_head = head / unsigned(q.heads / keys.heads);
+    unsigned kv_head = head / unsigned(q.heads / keys.heads);
     const moe_span span = span_of(step, row);
     const float *query = at(q, row, head);
     float *sums = at(out, row, head), top = -INFINITY, total = 0;
-    unsigned position = position_of(span, row), end = moe_picked_last(picked, position) + 1;
+    unsigned position = position_of(span, row), end = moe_selected_last(selected, position) + 1;
     for (unsigned first = 0; first < end; first += WARP) {
         unsigned count = min(end - first, WARP);
         float score = -INFINITY;
         const float *value = nullptr;
         if (lane < count) {
-            unsigned place = moe_picked_key(picked, row, position, first + lane);
-            const float *key = cached_row<float>(span, keys, cache_head, place);
-            value = cached_row<float>(span, values, cache_head, place);
+            unsigned place = moe_selected_key(selected, row, position, first + lane);
+            const float *key = cached_row<float>(span, keys, kv_head, place);
+            value = cached_row<float>(span, values, kv_head, place);
             score = 0;
             for (unsigned i = 0; i < q.width; i++)
                 score = fmaf(query[i], key[i], score);
@@ -55,21 +55,21 @@ void load_attention(gpu &g) {
     load_kernels(g, exact_attention_kernel);
 }
 
-void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                      moe_cache values, float scale, moe_picked picked) {
+void attention_selected(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
+                        float scale, moe_selected_groups selected) {
     gpu &g = enter(backend);
-    if (!moe_picked_drops(picked, unsigned(g.positions) - 1))
-        picked.groups = nullptr;
+    if (!moe_selected_drops(selected, unsigned(g.positions) - 1))
+        selected.groups = nullptr;
     if (backend->precision == MOE_PRECISION_FAST)
-        flash_attention(g, out, q, keys, values, scale, picked);
+        flash_attention(g, out, q, keys, values, scale, selected);
     else
         launch(g, exact_attention_kernel, {{unsigned(q.rows), unsigned(q.heads)}, WARP}, g.step,
-               out, q, keys, values, scale, picked);
+               out, q, keys, values, scale, selected);
 }
 
-void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+void attention(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
                float scale) {
-    attention_picked(backend, out, q, keys, values, scale, {});
+    attention_selected(backend, out, q, keys, values, scale, {});
 }
 
 } // namespace moe

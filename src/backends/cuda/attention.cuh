@@ -18,7 +18,7 @@ static_assert(MOE_PAGE_POSITIONS % STEP == 0, "a step's keys lie in one page");
 struct problem {
     span_table step;
     moe_view out, q;
-    moe_cache keys, values;
+    moe_kv keys, values;
     float scale;    // to base-2 logarithms
     unsigned group; // query heads to a cache head
     // A query is one head of one row. A block takes `queries` of one span and one cache head.
@@ -28,7 +28,7 @@ struct problem {
     // total weight. The first has the softmax of the segments before `first_segment`.
     float *partials;
     unsigned first_segment, segments;
-    moe_picked picked;
+    moe_selected_groups selected;
 };
 
 __host__ __device__ constexpr unsigned row_bytes(unsigned width) {
@@ -67,41 +67,41 @@ __device__ inline blend fold(softmax &whole, softmax segment) {
 // The queries of a block, numbered row by row within their span.
 struct query_tile {
     moe_span span;
-    unsigned cache_head, group, first, count;
+    unsigned kv_head, group, first, count;
     unsigned dropped; // the keys that its one row does not see, where rows pick
 
     __device__ unsigned row(unsigned query) const {
         return unsigned(span.first_row) + (first + query) / group;
     }
     __device__ unsigned head(unsigned query) const {
-        return cache_head * group + (first + query) % group;
+        return kv_head * group + (first + query) % group;
     }
     __device__ unsigned position(unsigned query) const {
         return position_of(span, row(query)) - dropped;
     }
-    template <bool PICKED>
-    __device__ const half *cached(const problem &p, const moe_cache &cache, unsigned key) const {
-        if (PICKED)
-            key =
-                moe_picked_key(p.picked, row(0), position_of(span, row(0)), min(key, position(0)));
-        return cached_row<half>(span, cache, cache_head, key);
+    template <bool SELECTED>
+    __device__ const half *cached(const problem &p, const moe_kv &cache, unsigned key) const {
+        if (SELECTED)
+            key = moe_selected_key(p.selected, row(0), position_of(span, row(0)),
+                                   min(key, position(0)));
+        return cached_row<half>(span, cache, kv_head, key);
     }
 };
 
 // Tile `index` of span blockIdx.z.
-template <bool PICKED>
-__device__ query_tile tile_of(const problem &p, unsigned index, unsigned cache_head) {
+template <bool SELECTED>
+__device__ query_tile tile_of(const problem &p, unsigned index, unsigned kv_head) {
     const moe_span &span = p.step.spans[blockIdx.z];
     unsigned first = index * p.queries, rows = unsigned(span.rows), dropped = 0;
-    if (PICKED) {
+    if (SELECTED) {
         unsigned row_tiles = ceil_div(p.group, p.queries), row = index / row_tiles;
         unsigned position = unsigned(span.position) + row;
         first = row * p.group + index % row_tiles * p.queries;
         rows = min(rows, row + 1);
-        dropped = position - moe_picked_last(p.picked, position);
+        dropped = position - moe_selected_last(p.selected, position);
     }
     unsigned end = min(rows * p.group, first + p.queries);
-    return {span, cache_head, p.group, first, max(end, first) - first, dropped};
+    return {span, kv_head, p.group, first, max(end, first) - first, dropped};
 }
 
 // By a block of COUNT threads.

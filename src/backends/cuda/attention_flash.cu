@@ -124,7 +124,7 @@ template <unsigned COLUMNS> struct warp_attention {
 
 // blockIdx.x is a tile of queries (the longest first) and, when split, a segment; blockIdx.y a
 // cache head and a stretch of the values' columns; blockIdx.z a span.
-template <unsigned COLUMNS, bool PICKED, unsigned WARPS = USUAL_WARPS>
+template <unsigned COLUMNS, bool SELECTED, unsigned WARPS = USUAL_WARPS>
 __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constant__ problem p) {
     constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
     extern __shared__ __align__(16) char shared[];
@@ -134,8 +134,8 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     __shared__ query_tile tile; // registers are scarce here
     await_earlier();
     if (threadIdx.x == 0)
-        tile =
-            tile_of<PICKED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments, blockIdx.y % cache_heads);
+        tile = tile_of<SELECTED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments,
+                                 blockIdx.y % cache_heads);
     __syncthreads();
     if (!tile.count)
         return;
@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     unsigned first_column = blockIdx.y / cache_heads * COLUMNS;
     auto fetch_keys = [&](unsigned key) {
         fetch_rows<KEY_LANES>(keys, stride,
-                              tile.cached<PICKED>(p, p.keys, key + threadIdx.x / KEY_LANES),
+                              tile.cached<SELECTED>(p, p.keys, key + threadIdx.x / KEY_LANES),
                               p.keys.width, end - key, 0, p.q.width);
     };
     fetch_keys(first);
@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
         for (unsigned key = first; key < min(first + SEGMENT, end); key += STEP) {
             await_copies();
             fetch_rows<KEY_LANES>(values, row_bytes(COLUMNS),
-                                  tile.cached<PICKED>(p, p.values, key + threadIdx.x / KEY_LANES),
+                                  tile.cached<SELECTED>(p, p.values, key + threadIdx.x / KEY_LANES),
                                   p.values.width, end - key, first_column,
                                   unsigned(p.out.width) - first_column);
             if (busy)
@@ -197,20 +197,30 @@ size_t flash_attention_scratch(const moe_limits &limits) {
     return moe_min(slots * slot_bytes(rows, limits.heads, limits.value_width), MOST_SCRATCH);
 }
 
-void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
-                     float scale, moe_picked picked) {
+void flash_attention(gpu &g, moe_view out, moe_view q, moe_kv keys, moe_kv values, float scale,
+                     moe_selected_groups selected) {
     if (!q.rows)
         return;
-    problem p = {
-        g.step, out,     q, keys, values, scale * float(M_LOG2E), unsigned(q.heads / keys.heads), 0,
-        0,      nullptr, 0, 1,    picked};
+    problem p = {g.step,
+                 out,
+                 q,
+                 keys,
+                 values,
+                 scale * float(M_LOG2E),
+                 unsigned(q.heads / keys.heads),
+                 0,
+                 0,
+                 nullptr,
+                 0,
+                 1,
+                 selected};
     unsigned columns = out.width <= NARROW ? NARROW : WIDE;
     auto kernel = columns == NARROW ? flash_kernel<NARROW, false> : flash_kernel<WIDE, false>;
     size_t tiled_rows = g.longest_span, positions = g.positions; // the rows that tiles run across
-    if (picked.groups) {
+    if (selected.groups) {
         kernel = columns == NARROW ? flash_kernel<NARROW, true> : flash_kernel<WIDE, true>;
         tiled_rows = 1;
-        positions = (size_t(picked.most) + 1) * picked.ratio - 1;
+        positions = (size_t(selected.most) + 1) * selected.ratio - 1;
     }
     auto shared_bytes = [&] {
         return (p.queries + STEP) * row_bytes(q.width) + STEP * row_bytes(columns);
@@ -218,7 +228,7 @@ void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache
     size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
     p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), USUAL_WARPS) * WARP_QUERIES;
     unsigned warps = USUAL_WARPS;
-    if (columns == WIDE && !picked.groups && span_queries > FEW_QUERIES &&
+    if (columns == WIDE && !selected.groups && span_queries > FEW_QUERIES &&
         2 * shared_bytes() > limit && shared_bytes() + p.queries * row_bytes(q.width) <= limit) {
         kernel = flash_kernel<WIDE, false, MORE_WARPS>;
         warps = MORE_WARPS;

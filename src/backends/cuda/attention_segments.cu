@@ -26,13 +26,13 @@ struct stretch {
 };
 
 // blockIdx.x is a tile of queries and a stretch of KEYS keys, and blockIdx.z a span.
-template <bool PICKED, unsigned KEYS>
-__device__ const stretch &find_stretch(const problem &p, unsigned cache_head) {
+template <bool SELECTED, unsigned KEYS>
+__device__ const stretch &find_stretch(const problem &p, unsigned kv_head) {
     __shared__ stretch found;
     let_next_start();
     if (threadIdx.x == 0) {
         unsigned tiles = gridDim.x / (p.segments * (SEGMENT / KEYS));
-        query_tile tile = tile_of<PICKED>(p, blockIdx.x % tiles, cache_head);
+        query_tile tile = tile_of<SELECTED>(p, blockIdx.x % tiles, kv_head);
         unsigned first = p.first_segment * SEGMENT + blockIdx.x / tiles * KEYS;
         found = {tile, first,
                  tile.count ? min(tile.position(tile.count - 1) + 1, first + KEYS) : 0};
@@ -43,17 +43,17 @@ __device__ const stretch &find_stretch(const problem &p, unsigned cache_head) {
 
 // Starts to copy KEYS rows, from `column` on, with zeros past `width` and past the stretch's end.
 // What can be fetched before the kernel ahead ends, is.
-template <bool PICKED, unsigned KEYS>
+template <bool SELECTED, unsigned KEYS>
 __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const stretch &own,
-                           const moe_cache &cache, unsigned column, unsigned width) {
+                           const moe_kv &cache, unsigned column, unsigned width) {
     constexpr unsigned LANES = KEYS == PAGE ? 4 : 8, ROWS = THREADS / LANES;
-    if (PICKED)
+    if (SELECTED)
         await_earlier();
     const half *rows[KEYS / ROWS];
 #pragma unroll
     for (unsigned n = 0; n < KEYS / ROWS; n++) {
         unsigned key = min(own.first + n * ROWS + threadIdx.x / LANES, own.end - 1);
-        rows[n] = own.tile.cached<PICKED>(p, cache, key) + column;
+        rows[n] = own.tile.cached<SELECTED>(p, cache, key) + column;
     }
     auto each_piece = [&](auto visit) {
 #pragma unroll 1
@@ -65,8 +65,8 @@ __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const st
             }
     };
     // Rows that earlier steps stored are settled, unless another span shares their pages.
-    bool settled = !PICKED && own.end <= own.tile.span.position && p.step.count == 1;
-    if (!PICKED && !settled) {
+    bool settled = !SELECTED && own.end <= own.tile.span.position && p.step.count == 1;
+    if (!SELECTED && !settled) {
         each_piece([](char *, const half *from, bool) { prefetch_line(from); });
         await_earlier();
     }
@@ -76,15 +76,15 @@ __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const st
 }
 
 // A warp scores 8 keys of a page. blockIdx.y is the cache head.
-template <bool PICKED>
+template <bool SELECTED>
 __global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant__ problem p) {
     extern __shared__ __align__(16) char shared[];
-    const stretch &own = find_stretch<PICKED, PAGE>(p, blockIdx.y);
+    const stretch &own = find_stretch<SELECTED, PAGE>(p, blockIdx.y);
     if (own.first >= own.end)
         return await_earlier();
     unsigned stride = row_bytes(p.q.width), warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     char *keys = shared + WARP_QUERIES * stride;
-    fetch_rows<PICKED, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
+    fetch_rows<SELECTED, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
     fetch_queries<THREADS>(shared, stride, p, own.tile);
     await_copies();
     float scores[4] = {};
@@ -197,14 +197,14 @@ struct segment_runner {
 };
 
 // blockIdx.y is a cache head and a slice of the values' columns.
-template <bool PICKED>
+template <bool SELECTED>
 __global__ void __launch_bounds__(THREADS, 3) segment_kernel(const __grid_constant__ problem p) {
     __shared__ segment_memory s;
     unsigned cache_heads = p.keys.heads, column = blockIdx.y / cache_heads * SLICE;
-    const stretch &own = find_stretch<PICKED, SEGMENT>(p, blockIdx.y % cache_heads);
+    const stretch &own = find_stretch<SELECTED, SEGMENT>(p, blockIdx.y % cache_heads);
     if (own.first >= own.end)
         return await_earlier();
-    fetch_rows<PICKED, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
+    fetch_rows<SELECTED, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
     segment_runner run = {p, own, s};
     run.weigh_keys();
     await_copies();
@@ -222,7 +222,7 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
     unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width, lane = threadIdx.x % WARP;
     unsigned column = blockIdx.z * FOLD_THREADS + threadIdx.x, safe = min(column, width - 1);
     unsigned segments =
-        moe_picked_last(p.picked, position_of(span_of(p.step, row), row)) / SEGMENT + 1;
+        moe_selected_last(p.selected, position_of(span_of(p.step, row), row)) / SEGMENT + 1;
     await_earlier();
     if (segments <= p.first_segment)
         return;
@@ -284,11 +284,11 @@ bool segments_serve(const gpu &g, const problem &p) {
 }
 
 void sum_segments(gpu &g, const problem &p, unsigned tiles) {
-    bool picked = p.picked.groups;
+    bool selected = p.selected.groups;
     unsigned heads = unsigned(p.keys.heads), spans = unsigned(p.step.count);
-    launch(g, picked ? score_kernel<true> : score_kernel<false>,
+    launch(g, selected ? score_kernel<true> : score_kernel<false>,
            {{tiles * p.segments * PAGES, heads, spans}, THREADS, unsigned(score_bytes(p))}, p);
-    launch(g, picked ? segment_kernel<true> : segment_kernel<false>,
+    launch(g, selected ? segment_kernel<true> : segment_kernel<false>,
            {{tiles * p.segments, heads * blocks_for(p.out.width, SLICE), spans}}, p);
 }
 

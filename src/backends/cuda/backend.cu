@@ -123,11 +123,11 @@ const moe_ops OPS = {
     .matmul_heads = matmul_heads,
     .rope_angles = rope_angles,
     .rope = rope,
-    .cache_store = cache_store,
+    .kv_store = kv_store,
     .attention = attention,
-    .attention_picked = attention_picked,
-    .pack = pack,
-    .series_store = series_store,
+    .attention_selected = attention_selected,
+    .quantize_kv = quantize_kv,
+    .compressed_kv_store = compressed_kv_store,
     .pool_rows = pool_rows,
     .select_rows = select_rows,
     .window_attention = window_attention,
@@ -141,7 +141,7 @@ const moe_ops OPS = {
     .combine = combine,
 };
 
-const moe_link LINK = {
+const moe_device_io DEVICE_IO = {
     .memory = memory,
     .pin = pin,
     .unpin = unpin,
@@ -150,9 +150,9 @@ const moe_link LINK = {
     .mark = mark,
     .upload = upload,
     .uploaded = uploaded,
-    .upload_pace = upload_pace,
+    .upload_seconds_per_byte = upload_seconds_per_byte,
     .await = await,
-    .placed_experts = placed_experts,
+    .resident_experts = resident_experts,
 };
 
 bool count_devices(int *count, moe_fault *fault) {
@@ -192,7 +192,7 @@ bool open_device(gpu &g) {
     // By default the context holds 1 KiB of stack for every thread that the GPU can run.
     check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
     for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
-                      load_flash_attention, load_recurrent, load_segment_attention, load_series,
+                      load_flash_attention, load_recurrent, load_segment_attention, load_compressed,
                       load_selection, load_window_attention, load_hyper_connections})
         open(g);
     measure_context(g, free_before);
@@ -215,7 +215,7 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
     }
     for (int device = 0; device < count; device++) {
         *g = {};
-        g->base = {&moe::OPS, &moe::LINK, precision, ""};
+        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, ""};
         g->device = device;
         if (moe::open_device(*g))
             return &g->base;

@@ -251,15 +251,15 @@ void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_v
         end_chain(g);
 }
 
-void chain_route(gpu &g, moe_view picks, moe_view logits, const moe_routing &routing) {
+void chain_route(gpu &g, moe_view selected, moe_view logits, const moe_routing &routing) {
     size_t shared_bytes = logits.width * (sizeof(uint64_t) + 2 * sizeof(float)) +
-                          (routing.groups + routing.picks) * sizeof(uint32_t);
+                          (routing.groups + routing.top_k) * sizeof(uint32_t);
     if (!logits.rows || !fits(g, shared_bytes, g.shared_limit - 2 * sizeof(row_chain),
                               "bytes of shared memory to route among the experts"))
         return;
     if (g.open.shared_bytes)
         end_chain(g);
-    chain_op(g, op_of(row_kind::ROUTE), logits, picks, logits, {});
+    chain_op(g, op_of(row_kind::ROUTE), logits, selected, logits, {});
     g.open.shared_bytes = unsigned(shared_bytes);
     g.open.chain.routing = routing;
 }

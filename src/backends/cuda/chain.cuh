@@ -27,11 +27,11 @@ enum class row_kind : uint32_t {
     // out = the sum over the `number` heads of x, weighted by the picks or the gates in y.
     COMBINE,
     GATHER_STREAMS,
-    NORM,        // y is the weight, a the epsilon and b the gain
-    ROPE,        // of out, by the angles in y; `number` is a moe_pairs
-    CACHE_STORE, // of x, at `number` floats into the page; as halves unless a is 0
-    ROUTE,       // out = the picks for the logits in x
-    QUANTIZE,    // out and y = the codes and the scales of x
+    NORM,     // y is the weight, a the epsilon and b the gain
+    ROPE,     // of out, by the angles in y; `number` is a moe_pairs
+    KV_STORE, // of x, at `number` floats into the page; as halves unless a is 0
+    ROUTE,    // out = the picks for the logits in x
+    QUANTIZE, // out and y = the codes and the scales of x
 };
 
 // A view whose shape is its op's. Strides are in floats, and may be 0.
@@ -104,7 +104,7 @@ struct gpu;
 
 // An op's views give its operands, and tell what it may share a chain with. `shape` is one of them.
 void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_view y);
-void chain_route(gpu &g, moe_view picks, moe_view logits, const moe_routing &routing);
+void chain_route(gpu &g, moe_view selected, moe_view logits, const moe_routing &routing);
 void end_chain(gpu &g);
 
 } // namespace moe

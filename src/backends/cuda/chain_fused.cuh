@@ -11,7 +11,7 @@ __device__ inline float *at(const operand &view, unsigned head = 0) {
 
 // `load` gives this thread's part of one pick's output.
 template <unsigned TOGETHER, typename Load> __device__ part combined(const row_op &op, Load load) {
-    const auto *picks = reinterpret_cast<const moe_pick *>(at(op.y));
+    const auto *selected = reinterpret_cast<const moe_selected_expert *>(at(op.y));
     part sum = {};
 #pragma unroll 1
     for (unsigned first = 0; first < op.number; first += TOGETHER) {
@@ -22,7 +22,7 @@ template <unsigned TOGETHER, typename Load> __device__ part combined(const row_o
         float weights[TOGETHER];
 #pragma unroll
         for (unsigned i = 0; i < TOGETHER; i++)
-            weights[i] = first + i < op.number ? picks[first + i].weight : 0;
+            weights[i] = first + i < op.number ? selected[first + i].weight : 0;
 #pragma unroll
         for (unsigned i = 0; i < TOGETHER; i++)
             if (first + i < op.number)

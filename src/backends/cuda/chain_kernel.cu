@@ -132,10 +132,10 @@ template <bool RAGGED> struct row_runner {
         }
     }
 
-    __device__ void cache_store(span_table step) const {
+    __device__ void kv_store(span_table step) const {
         const moe_span &span = span_of(step, blockIdx.x);
         unsigned position = position_of(span, blockIdx.x);
-        moe_cache cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
+        moe_kv cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
         each_part([&](unsigned head, unsigned column) {
             part numbers = load(at(op.x, head), column);
             if (op.a == 0)
@@ -208,12 +208,12 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
         case row_kind::ROPE:
             run.rope();
             break;
-        case row_kind::CACHE_STORE:
-            run.cache_store(chain.step);
+        case row_kind::KV_STORE:
+            run.kv_store(chain.step);
             break;
         case row_kind::ROUTE:
-            route_row<ROW_THREADS>(reinterpret_cast<moe_pick *>(at(run.op.out)), at(run.op.x),
-                                   run.op.width, chain.routing);
+            route_row<ROW_THREADS>(reinterpret_cast<moe_selected_expert *>(at(run.op.out)),
+                                   at(run.op.x), run.op.width, chain.routing);
             break;
         case row_kind::QUANTIZE:
             run.quantize();

@@ -8,35 +8,37 @@ namespace {
 
 constexpr unsigned PACKERS = 128;
 
-__device__ void pack_row(uint8_t *row, const float *values, moe_row_packing packing,
-                         unsigned width) {
-    if (packing == MOE_PACK_F32) {
+__device__ void pack_row(uint8_t *row, const float *values, moe_kv_quant kv_quant, unsigned width) {
+    if (kv_quant == MOE_KV_F32) {
         for (unsigned i = threadIdx.x; i < width; i += PACKERS)
             reinterpret_cast<float *>(row)[i] = values[i];
         return;
     }
-    for (unsigned group = threadIdx.x; group < width / moe_packing_group(packing); group += PACKERS)
-        moe_pack_scale(row, values, packing, width, group);
+    for (unsigned group = threadIdx.x; group < width / moe_kv_quant_group(kv_quant);
+         group += PACKERS)
+        moe_kv_quantize_scale(row, values, kv_quant, width, group);
     __syncthreads();
-    for (unsigned byte = threadIdx.x; byte < moe_packed_code_bytes(packing, width); byte += PACKERS)
-        moe_pack_byte(row, values, packing, width, byte);
+    for (unsigned byte = threadIdx.x; byte < moe_kv_quant_code_bytes(kv_quant, width);
+         byte += PACKERS)
+        moe_kv_quantize_byte(row, values, kv_quant, width, byte);
 }
 
 __global__ void __launch_bounds__(PACKERS)
-    pack_kernel(uint8_t *packed, moe_view in, moe_row_packing packing) {
+    pack_kernel(uint8_t *quantized, moe_view in, moe_kv_quant kv_quant) {
     await_earlier();
-    pack_row(packed + (blockIdx.x * in.heads + blockIdx.y) * moe_packed_bytes(packing, in.width),
-             at(in, blockIdx.x, blockIdx.y), packing, in.width);
+    pack_row(quantized +
+                 (blockIdx.x * in.heads + blockIdx.y) * moe_kv_quant_bytes(kv_quant, in.width),
+             at(in, blockIdx.x, blockIdx.y), kv_quant, in.width);
 }
 
 __global__ void __launch_bounds__(PACKERS)
-    store_kernel(span_table table, moe_series series, moe_view in) {
+    store_kernel(span_table table, moe_compressed_kv compressed, moe_view in) {
     await_earlier();
     const moe_span &span = span_of(table, blockIdx.x);
-    unsigned position = position_of(span, blockIdx.x), ratio = series.ratio;
+    unsigned position = position_of(span, blockIdx.x), ratio = compressed.ratio;
     if ((position + 1) % ratio == 0)
-        pack_row(moe_series_row(&span, series, position / ratio), at(in, blockIdx.x),
-                 series.packing, series.width);
+        pack_row(moe_compressed_kv_row(&span, compressed, position / ratio), at(in, blockIdx.x),
+                 compressed.kv_quant, compressed.width);
 }
 
 __global__ void __launch_bounds__(THREADS)
@@ -80,18 +82,18 @@ __global__ void __launch_bounds__(THREADS)
 
 } // namespace
 
-void load_series(gpu &g) {
+void load_compressed(gpu &g) {
     load_kernels(g, pack_kernel, store_kernel, pool_kernel);
 }
 
-void pack(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing) {
+void quantize_kv(moe_backend *backend, void *quantized, moe_view in, moe_kv_quant kv_quant) {
     launch(enter(backend), pack_kernel, {{unsigned(in.rows), unsigned(in.heads)}, PACKERS},
-           static_cast<uint8_t *>(packed), in, packing);
+           static_cast<uint8_t *>(quantized), in, kv_quant);
 }
 
-void series_store(moe_backend *backend, moe_series series, moe_view in) {
+void compressed_kv_store(moe_backend *backend, moe_compressed_kv compressed, moe_view in) {
     gpu &g = enter(backend);
-    launch(g, store_kernel, {unsigned(in.rows), PACKERS}, g.step, series, in);
+    launch(g, store_kernel, {unsigned(in.rows), PACKERS}, g.step, compressed, in);
 }
 
 void pool_rows(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,

@@ -138,7 +138,7 @@ __device__ inline unsigned position_of(const moe_span &span, unsigned row) {
 }
 
 template <typename T>
-__device__ T *cached_row(const moe_span &span, const moe_cache &cache, unsigned head,
+__device__ T *cached_row(const moe_span &span, const moe_kv &cache, unsigned head,
                          unsigned position) {
     char *page = static_cast<char *>(span.pages[position / MOE_PAGE_POSITIONS]);
     return reinterpret_cast<T *>(page + cache.offset) +

@@ -27,7 +27,7 @@ moe_ticket mark(moe_backend *backend);
 moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t count,
                   moe_ticket after);
 bool uploaded(moe_backend *backend, moe_ticket ticket, bool wait);
-double upload_pace(moe_backend *backend);
+double upload_seconds_per_byte(moe_backend *backend);
 void await(moe_backend *backend, moe_ticket ticket);
 
 // chain.cu
@@ -47,9 +47,11 @@ void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *
 void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
 void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
 void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
-void cache_store(moe_backend *backend, moe_cache cache, moe_view in);
-void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing);
-void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks);
+void kv_store(moe_backend *backend, moe_kv cache, moe_view in);
+void route(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
+           const moe_routing *routing);
+void combine(moe_backend *backend, moe_view out, moe_view parts,
+             const moe_selected_expert *selected);
 
 // rope.cu
 void load_rope(gpu &g);
@@ -63,29 +65,29 @@ void matmul(moe_backend *backend, moe_view in, const moe_product *products, size
 void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
              size_t count, float limit);
-void placed_experts(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
-                    float limit);
+void resident_experts(moe_backend *backend, moe_view out, moe_view in,
+                      const moe_resident_experts *resident, float limit);
 
 // attention.cu
 void load_attention(gpu &g);
-void attention(moe_backend *backend, moe_view out, moe_view q, moe_cache keys, moe_cache values,
+void attention(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
                float scale);
-void attention_picked(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                      moe_cache values, float scale, moe_picked picked);
+void attention_selected(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
+                        float scale, moe_selected_groups selected);
 
 // attention_flash.cu
 void load_flash_attention(gpu &g);
 size_t flash_attention_scratch(const moe_limits &limits);
-void flash_attention(gpu &g, moe_view out, moe_view q, moe_cache keys, moe_cache values,
-                     float scale, moe_picked picked);
+void flash_attention(gpu &g, moe_view out, moe_view q, moe_kv keys, moe_kv values, float scale,
+                     moe_selected_groups selected);
 
 // attention_segments.cu
 void load_segment_attention(gpu &g);
 
 // series.cu
-void load_series(gpu &g);
-void pack(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing);
-void series_store(moe_backend *backend, moe_series series, moe_view in);
+void load_compressed(gpu &g);
+void quantize_kv(moe_backend *backend, void *quantized, moe_view in, moe_kv_quant kv_quant);
+void compressed_kv_store(moe_backend *backend, moe_compressed_kv compressed, moe_view in);
 void pool_rows(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
                size_t state_offset);
 
@@ -109,8 +111,8 @@ void gate_streams(moe_backend *backend, moe_view out, moe_view value,
 
 // recurrent.cu
 void load_recurrent(gpu &g);
-void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
-              size_t dilation, size_t state_offset);
+void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights,
+              size_t kernel_size, size_t dilation, size_t state_offset);
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta);
 
 } // namespace moe

@@ -8,8 +8,8 @@ namespace {
 
 // Larger inputs and more picks go in several rounds, which bounds the workspace.
 constexpr size_t MOST_INPUT_BYTES = 32 * MOE_MIB;
-constexpr size_t ROUND_PICKS = 8192, ROUND_JOBS = batch::MOST / 2;
-constexpr unsigned FEW_TOKENS = 32, FEW_PICKS = 16, TALL = 16384;
+constexpr size_t ROUND_SELECTED = 8192, ROUND_JOBS = batch::MOST / 2;
+constexpr unsigned FEW_TOKENS = 32, FEW_SELECTED = 16, TALL = 16384;
 
 // Quantizes a row of the input. A gate's product may also replace the floats.
 __global__ void __launch_bounds__(THREADS)
@@ -104,7 +104,7 @@ kernel_kind kind_of(const gpu &g, const batch &b, const task &t) {
     if (!t.w.quantized)
         return b.chosen || t.tokens <= FEW_TOKENS ? FEW_FLOATS : MANY_FLOATS;
     // A matrix of the usual height has too few large tiles to fill the GPU.
-    bool few_tiles = !b.picks && t.tokens <= FEW_TOKENS && t.outputs <= TALL;
+    bool few_tiles = !b.top_k && t.tokens <= FEW_TOKENS && t.outputs <= TALL;
     bool few = b.chosen || few_tiles || t.tokens <= VECTOR_TOKENS;
     return few && vector_serves(g, {t.w.cols, row_bytes_of(t.w), 1, 1}) ? VECTOR : TILES;
 }
@@ -226,35 +226,36 @@ struct expert_round {
     char *tables;   // the picks, then the tasks
     size_t capacity;
 
-    size_t jobs = 0, picks = 0;
+    size_t jobs = 0, gathered = 0;
     task first_tasks[2 * ROUND_JOBS], second_tasks[ROUND_JOBS];
 
-    expert_round(carver &scratch, moe_view in, size_t picks_each, size_t inner) {
-        capacity = moe_min(in.rows * picks_each, ROUND_PICKS);
+    expert_round(carver &scratch, moe_view in, size_t top_k, size_t intermediate_size) {
+        capacity = moe_min(in.rows * top_k, ROUND_SELECTED);
         tables = scratch.take<char>((capacity + 1) * sizeof(uint32_t) +
                                     3 * moe_min(capacity, ROUND_JOBS) * sizeof(task));
-        float *inner_rows = scratch.take<float>(2 * capacity * inner);
-        gates = moe_view_of(inner_rows, capacity, inner);
+        float *intermediate_rows = scratch.take<float>(2 * capacity * intermediate_size);
+        gates = moe_view_of(intermediate_rows, capacity, intermediate_size);
         first = batch_over(in, scratch);
-        second = batch_over(inner_rows ? moe_view_rows(gates, capacity, capacity) : gates, scratch);
-        first.picks = second.picks = unsigned(picks_each);
+        second = batch_over(intermediate_rows ? moe_view_rows(gates, capacity, capacity) : gates,
+                            scratch);
+        first.top_k = second.top_k = unsigned(top_k);
         first.gathers = second.scatters = true;
     }
 
     // Takes as many of the picks as there is room for.
     size_t add(gpu &g, moe_view out, const moe_expert &expert, const uint32_t *chosen,
                size_t count) {
-        count = moe_min(count, capacity - picks);
-        first_tasks[2 * jobs] = task_of(expert.gate, gates, picks, count);
-        first_tasks[2 * jobs + 1] = task_of(expert.up, second.in, picks, count);
-        second_tasks[jobs++] = task_of(expert.down, out, picks, count);
+        count = moe_min(count, capacity - gathered);
+        first_tasks[2 * jobs] = task_of(expert.gate, gates, gathered, count);
+        first_tasks[2 * jobs + 1] = task_of(expert.up, second.in, gathered, count);
+        second_tasks[jobs++] = task_of(expert.down, out, gathered, count);
         moe_buffer_append(&g.tables, chosen, count * sizeof *chosen);
-        picks += count;
+        gathered += count;
         return count;
     }
 
     bool full() const {
-        return picks == capacity || jobs == ROUND_JOBS;
+        return gathered == capacity || jobs == ROUND_JOBS;
     }
 
     schedule plan(gpu &g, batch &b, const task *tasks, size_t count) const {
@@ -276,30 +277,30 @@ struct expert_round {
     }
 
     // Every pick is a token, whose weights the kernels look up.
-    void run(gpu &g, moe_view out, const moe_placed &placed) {
-        picks = out.rows * out.heads;
-        first.chosen = second.chosen = placed.picks;
-        first.shifts = second.shifts = placed.shifts;
-        task both[] = {task_of(placed.first->gate, gates, 0, picks),
-                       task_of(placed.first->up, second.in, 0, picks)};
-        task down = task_of(placed.first->down, out, 0, picks);
+    void run(gpu &g, moe_view out, const moe_resident_experts &resident) {
+        gathered = out.rows * out.heads;
+        first.chosen = second.chosen = resident.selected;
+        first.shifts = second.shifts = resident.shifts;
+        task both[] = {task_of(resident.first->gate, gates, 0, gathered),
+                       task_of(resident.first->up, second.in, 0, gathered)};
+        task down = task_of(resident.first->down, out, 0, gathered);
         schedule first_plan = plan_few(g, first, both, MOE_COUNT(both), false);
         multiply(g, first_plan, plan_few(g, second, &down, 1, false));
     }
 
     void multiply(gpu &g, const schedule &first_plan, const schedule &second_plan) {
         // With few picks, the vector kernel quantizes them and applies the gate itself.
-        bool many = picks > FEW_PICKS;
+        bool many = gathered > FEW_SELECTED;
         if (!first.quantized && (first_plan.shares[TILES].count || many))
             quantize(g, first);
         first_plan.run(g, first);
-        second.in.rows = picks;
+        second.in.rows = gathered;
         second.gate = gates.data;
         second.quantized = false;
         if (second_plan.shares[TILES].count || second_plan.takes_floats() || many)
             quantize(g, second, second_plan.takes_floats());
         second_plan.run(g, second);
-        jobs = picks = 0;
+        jobs = gathered = 0;
     }
 };
 
@@ -316,8 +317,8 @@ size_t product_scratch(const moe_limits &limits) {
     size_t least = quantized_row_bytes({nullptr, 1, limits.input_width, 1, 0, 0});
     size_t all = limits.rows * quantized_row_bytes(moe_view_of(nullptr, 1, limits.input_width));
     carver scratch = {};
-    expert_round(scratch, moe_view_of(nullptr, limits.rows, limits.expert_input), limits.picks,
-                 limits.expert_inner);
+    expert_round(scratch, moe_view_of(nullptr, limits.rows, limits.expert_input), limits.top_k,
+                 limits.expert_intermediate_size);
     return moe_max(scratch.used,
                    2 * DEVICE_ALIGNMENT + moe_max(least, moe_min(all, MOST_INPUT_BYTES)));
 }
@@ -347,7 +348,7 @@ void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_j
         return;
     for (const moe_expert_job *job = jobs; job < jobs + count; job++)
         for (size_t done = 0; done < job->count;) {
-            done += round.add(g, out, job->weights, job->picks + done, job->count - done);
+            done += round.add(g, out, job->weights, job->selected + done, job->count - done);
             if (round.full())
                 round.run(g);
         }
@@ -355,15 +356,15 @@ void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_j
         round.run(g);
 }
 
-void placed_experts(moe_backend *backend, moe_view out, moe_view in, const moe_placed *placed,
-                    float limit) {
+void resident_experts(moe_backend *backend, moe_view out, moe_view in,
+                      const moe_resident_experts *resident, float limit) {
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
-    expert_round round(scratch, in, out.heads, placed->first->gate.rows);
+    expert_round round(scratch, in, out.heads, resident->first->gate.rows);
     round.second.limit = limit;
     if (fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts") &&
         fits(g, in.rows * out.heads, round.capacity, "picks among placed experts"))
-        round.run(g, out, *placed);
+        round.run(g, out, *resident);
 }
 
 } // namespace moe

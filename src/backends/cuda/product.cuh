@@ -36,10 +36,10 @@ struct batch {
 
     // For experts, a token is a pick, which gives its input row (gathers) or its output's place
     // (scatters). Without a list, token i is pick i.
-    unsigned picks;
+    unsigned top_k;
     const uint32_t *list;
     // If any, each token's weights lie shifts[chosen[token].expert] bytes from its task's.
-    const moe_pick *chosen;
+    const moe_selected_expert *chosen;
     const int64_t *shifts;
     uint16_t gathers, scatters;
     uint16_t chosen_early; // the kernel ahead is a fence, and so `chosen` is final
@@ -49,7 +49,7 @@ struct batch {
         return list ? list[token] : token;
     }
     __device__ unsigned input_row(unsigned token) const {
-        return gathers ? pick(token) / picks : token;
+        return gathers ? pick(token) / top_k : token;
     }
     __device__ const float *input(unsigned token) const {
         return at(in, input_row(token), blockIdx.y);
@@ -79,8 +79,8 @@ struct tile {
     __device__ float *output(const batch &b, unsigned index) const {
         unsigned row = token(index), head = blockIdx.y;
         if (b.scatters) {
-            head = b.pick(row) % b.picks;
-            row = b.pick(row) / b.picks;
+            head = b.pick(row) % b.top_k;
+            row = b.pick(row) / b.top_k;
         }
         return out + row * row_stride + head * head_stride + first_output;
     }
@@ -136,9 +136,9 @@ __device__ inline float expert_silu(float x) {
     float bounded = clamped(-x, -87, 89), rounded = fmaf(bounded, 0x1.715476p0F, ROUNDER);
     float twos = rounded - ROUNDER;
     float r = fmaf(twos, 0x1.05c610p-29F, fmaf(twos, -0x1.62e430p-1F, bounded));
-    float series = fmaf(fmaf(fmaf(1.0F / 5040, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
-    series = fmaf(fmaf(fmaf(fmaf(series, r, 1.0F / 6), r, 0.5F), r, 1), r, 1);
-    return x / (1 + (x > 87 ? 0 : series * __uint_as_float(__float_as_uint(rounded) << 23)));
+    float compressed = fmaf(fmaf(fmaf(1.0F / 5040, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
+    compressed = fmaf(fmaf(fmaf(fmaf(compressed, r, 1.0F / 6), r, 0.5F), r, 1), r, 1);
+    return x / (1 + (x > 87 ? 0 : compressed * __uint_as_float(__float_as_uint(rounded) << 23)));
 }
 
 struct gated_part {

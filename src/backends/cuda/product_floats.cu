@@ -12,8 +12,9 @@ namespace moe {
 namespace {
 
 constexpr unsigned WARPS = THREADS / WARP;
-constexpr unsigned RUN = 8;                 // consecutive numbers that a lane loads
-constexpr moe_encoding ANY = MOE_ENCODINGS; // loaded one by one, whatever their type and alignment
+constexpr unsigned RUN = 8; // consecutive numbers that a lane loads
+constexpr moe_quant_type ANY =
+    MOE_QUANT_TYPES; // loaded one by one, whatever their type and alignment
 
 struct split_run {
     uint32_t high[RUN / 2], low[RUN / 2];
@@ -66,7 +67,7 @@ template <typename Number> __device__ split_run run_of(Number number) {
     return split(numbers);
 }
 
-template <moe_encoding TYPE>
+template <moe_quant_type TYPE>
 __device__ split_run weight_run(const weights &w, unsigned row, unsigned col) {
     unsigned safe = min(col, w.cols - RUN);
     if constexpr (TYPE == ANY) {
@@ -88,7 +89,7 @@ __device__ split_run weight_run(const weights &w, unsigned row, unsigned col) {
     }
 }
 
-template <moe_encoding TYPE>
+template <moe_quant_type TYPE>
 __device__ split_run input_run(const float *row, unsigned col, unsigned cols) {
     if constexpr (TYPE == ANY) {
         return run_of([&](unsigned i) { return col + i < cols ? row[col + i] : 0; });
@@ -108,7 +109,7 @@ __device__ void multiply(float (&sums)[4], const uint32_t (&upper)[4], const uin
         mma_bf16(sums, {upper[i], lower[i], upper[i + 1], lower[i + 1]}, x[i], x[i + 1]);
 }
 
-template <moe_encoding TYPE, unsigned M, unsigned N>
+template <moe_quant_type TYPE, unsigned M, unsigned N>
 __device__ void accumulate(float (&sums)[M][N][4], const batch &b, const tile &t) {
     constexpr unsigned UNROLL = M * N == 1 && TYPE != ANY ? 4 : 1;
     unsigned line = threadIdx.x % WARP / 4, cols = t.w.cols;
@@ -153,7 +154,7 @@ __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant
         prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
     await_earlier_as_fence();
     float sums[M][N][4] = {};
-    switch (loads_in_runs(b, t.w) ? moe_encoding(t.w.encoding) : ANY) {
+    switch (loads_in_runs(b, t.w) ? moe_quant_type(t.w.encoding) : ANY) {
     case MOE_F32:
         accumulate<MOE_F32>(sums, b, t);
         break;

@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(THREADS + DECODERS, TWICE_IF_IT_FITS)
     if (threadIdx.x < TOKENS)
         outputs[threadIdx.x] = threadIdx.x < t.tokens ? t.output(b, threadIdx.x) : nullptr;
     // Experts' weights come from DRAM, which is quicker with whole rows than with their pieces.
-    if (b.picks && t.first_of_its_weights)
+    if (b.top_k && t.first_of_its_weights)
         prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
     if (t.w.halved)
         multiply_all<true>(stages, outputs, t, blocks);

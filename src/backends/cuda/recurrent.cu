@@ -15,10 +15,10 @@ __device__ float *new_state(const moe_span &span, size_t offset) {
 }
 
 __global__ void __launch_bounds__(THREADS)
-    convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights, int taps,
-                    int dilation, size_t state_offset) {
+    convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights,
+                    int kernel_size, int dilation, size_t state_offset) {
     const moe_span span = span_of(step, blockIdx.x);
-    int history = (taps - 1) * dilation;
+    int history = (kernel_size - 1) * dilation;
     int oldest = int(blockIdx.x - span.first_row) - history; // counted from the span's start
     const float *state = old_state(span, state_offset);
     auto input = [&](int later, unsigned channel) {
@@ -31,11 +31,12 @@ __global__ void __launch_bounds__(THREADS)
     unsigned first = blockIdx.y * THREADS * NUMBERS_EACH + threadIdx.x, width = in.width;
     await_earlier();
 #pragma unroll 4
-    for (int tap = 0; tap < taps; tap++)
+    for (int aux_index = 0; aux_index < kernel_size; aux_index++)
 #pragma unroll
         for (unsigned i = 0; i < NUMBERS_EACH; i++) {
             unsigned channel = min(first + i * THREADS, width - 1);
-            sums[i] = fmaf(weights[channel * taps + tap], input(tap * dilation, channel), sums[i]);
+            sums[i] = fmaf(weights[channel * kernel_size + aux_index],
+                           input(aux_index * dilation, channel), sums[i]);
         }
 #pragma unroll
     for (unsigned i = 0, channel = first; i < NUMBERS_EACH; i++, channel += THREADS)
@@ -54,12 +55,12 @@ __global__ void __launch_bounds__(THREADS)
 
 // The usual convolution, with the same bits. A thread takes one channel through WALK rows of span
 // blockIdx.z, and has its weights and the old state before the kernel ahead ends.
-constexpr int USUAL_TAPS = 4, WALK = 8;
+constexpr int USUAL_KERNEL_SIZE = 4, WALK = 8;
 
 __global__ void __launch_bounds__(THREADS)
     usual_convolve_kernel(span_table step, moe_view out, moe_view in, const float *weights,
                           size_t state_offset) {
-    constexpr int HISTORY = USUAL_TAPS - 1;
+    constexpr int HISTORY = USUAL_KERNEL_SIZE - 1;
     let_next_start();
     const moe_span span = step.spans[blockIdx.z];
     unsigned width = in.width, channel = blockIdx.y * THREADS + threadIdx.x;
@@ -67,10 +68,10 @@ __global__ void __launch_bounds__(THREADS)
     if (channel >= width || left <= 0)
         return await_earlier();
     const float *state = old_state(span, state_offset);
-    float taps[USUAL_TAPS], x[HISTORY + WALK];
+    float kernel_size[USUAL_KERNEL_SIZE], x[HISTORY + WALK];
 #pragma unroll
-    for (int i = 0; i < USUAL_TAPS; i++)
-        taps[i] = weights[channel * USUAL_TAPS + i];
+    for (int i = 0; i < USUAL_KERNEL_SIZE; i++)
+        kernel_size[i] = weights[channel * USUAL_KERNEL_SIZE + i];
 #pragma unroll
     for (int i = 0; i < HISTORY; i++)
         x[i] = !first && state ? state[i * width + channel] : 0;
@@ -85,8 +86,8 @@ __global__ void __launch_bounds__(THREADS)
     for (int row = 0; row < WALK && row < left; row++) {
         float sum = 0;
 #pragma unroll
-        for (int i = 0; i < USUAL_TAPS; i++)
-            sum = fmaf(taps[i], x[row + i], sum);
+        for (int i = 0; i < USUAL_KERNEL_SIZE; i++)
+            sum = fmaf(kernel_size[i], x[row + i], sum);
         to[row * out.row_stride] = silu(sum);
 #pragma unroll
         for (int i = 0; i < HISTORY && row + 1 == left; i++)
@@ -286,15 +287,15 @@ void load_recurrent(gpu &g) {
                  delta_kernel<WIDEST_KEY>);
 }
 
-void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights, size_t taps,
-              size_t dilation, size_t state_offset) {
+void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights,
+              size_t kernel_size, size_t dilation, size_t state_offset) {
     gpu &g = enter(backend);
     dim3 grid = {blocks_for(g.longest_span, WALK), blocks_for(in.width, THREADS),
                  unsigned(g.step.count)};
-    if (taps == USUAL_TAPS && dilation == 1)
+    if (kernel_size == USUAL_KERNEL_SIZE && dilation == 1)
         return launch(g, usual_convolve_kernel, {grid}, g.step, out, in, weights, state_offset);
-    launch(g, convolve_kernel, over_numbers(in.rows, in.width), g.step, out, in, weights, int(taps),
-           int(dilation), state_offset);
+    launch(g, convolve_kernel, over_numbers(in.rows, in.width), g.step, out, in, weights,
+           int(kernel_size), int(dilation), state_offset);
 }
 
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta) {

@@ -79,10 +79,10 @@ template <unsigned COUNT> struct router {
         }
     }
 
-    // No pick lies below this: if each of several stretches gives its best key, at least `picks`
+    // No pick lies below this: if each of several stretches gives its best key, at least `top_k`
     // reach it. Few others do, so little is left to rank.
     __device__ uint32_t floor() const {
-        unsigned picks = routing.picks, lane = threadIdx.x % WARP, ahead = 0;
+        unsigned top_k = routing.top_k, lane = threadIdx.x % WARP, ahead = 0;
         uint32_t best = LEFT_OUT;
 #pragma unroll 8
         for (unsigned i = lane; i < experts; i += WARP)
@@ -90,8 +90,8 @@ template <unsigned COUNT> struct router {
 #pragma unroll
         for (unsigned other = 0; other < WARP; other++)
             ahead += __shfl_sync(ALL_LANES, best, other) > best;
-        uint32_t least = __reduce_min_sync(ALL_LANES, ahead < picks ? best : UINT32_MAX);
-        return picks <= WARP ? least : LEFT_OUT;
+        uint32_t least = __reduce_min_sync(ALL_LANES, ahead < top_k ? best : UINT32_MAX);
+        return top_k <= WARP ? least : LEFT_OUT;
     }
 
     // One warp puts the best experts in `winners`, in ascending order.
@@ -114,7 +114,7 @@ template <unsigned COUNT> struct router {
 #pragma unroll 4
             for (unsigned other = 0; other < count; other++)
                 ahead += contenders[other] > own;
-            bool wins = i < count && ahead < routing.picks;
+            bool wins = i < count && ahead < routing.top_k;
             unsigned all = __ballot_sync(ALL_LANES, wins);
             if (wins)
                 winners[won + __popc(all & below)] = index_of(own);
@@ -123,8 +123,8 @@ template <unsigned COUNT> struct router {
         __syncwarp();
     }
 
-    __device__ void weigh(moe_pick *picks) const {
-        unsigned count = routing.picks;
+    __device__ void weigh(moe_selected_expert *selected) const {
+        unsigned count = routing.top_k;
         float sum = 0;
 #pragma unroll 1
         for (unsigned i = threadIdx.x; i < count; i += WARP)
@@ -132,12 +132,12 @@ template <unsigned COUNT> struct router {
         float divisor = routing.normalize ? lane_sum(sum) + 1e-20F : 1;
 #pragma unroll 1
         for (unsigned i = threadIdx.x; i < count; i += WARP)
-            picks[i] = {winners[i], scores[winners[i]] / divisor * routing.scale};
+            selected[i] = {winners[i], scores[winners[i]] / divisor * routing.scale};
     }
 };
 
 template <unsigned COUNT>
-__device__ void route_row(moe_pick *picks, const float *logits, unsigned experts,
+__device__ void route_row(moe_selected_expert *selected, const float *logits, unsigned experts,
                           const moe_routing &routing) {
     extern __shared__ uint64_t contenders[];
     auto *scores = reinterpret_cast<float *>(contenders + experts);
@@ -156,7 +156,7 @@ __device__ void route_row(moe_pick *picks, const float *logits, unsigned experts
     if (threadIdx.x >= WARP)
         return;
     row.choose();
-    row.weigh(picks);
+    row.weigh(selected);
 }
 
 } // namespace moe

@@ -13,9 +13,9 @@ moe_view repeated(const float *numbers, moe_view shape, size_t head_stride) {
     return {const_cast<float *>(numbers), shape.rows, shape.heads, shape.width, 0, head_stride};
 }
 
-moe_view view_of(const moe_pick *picks, size_t rows, size_t places) {
-    return moe_view_of(reinterpret_cast<float *>(const_cast<moe_pick *>(picks)), rows,
-                       places * sizeof(moe_pick) / sizeof(float));
+moe_view view_of(const moe_selected_expert *selected, size_t rows, size_t places) {
+    return moe_view_of(reinterpret_cast<float *>(const_cast<moe_selected_expert *>(selected)), rows,
+                       places * sizeof(moe_selected_expert) / sizeof(float));
 }
 
 } // namespace
@@ -75,19 +75,21 @@ void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
     chain_op(enter(backend), op_of(row_kind::ROPE, 0, 0, pairs), x, x, {}, angles);
 }
 
-void cache_store(moe_backend *backend, moe_cache cache, moe_view in) {
+void kv_store(moe_backend *backend, moe_kv cache, moe_view in) {
     bool halves = backend->precision == MOE_PRECISION_FAST;
-    chain_op(enter(backend), op_of(row_kind::CACHE_STORE, halves, 0, cache.offset / sizeof(float)),
-             in, {}, in, {});
+    chain_op(enter(backend), op_of(row_kind::KV_STORE, halves, 0, cache.offset / sizeof(float)), in,
+             {}, in, {});
 }
 
-void route(moe_backend *backend, moe_pick *picks, moe_view logits, const moe_routing *routing) {
-    chain_route(enter(backend), view_of(picks, logits.rows, routing->picks), logits, *routing);
+void route(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
+           const moe_routing *routing) {
+    chain_route(enter(backend), view_of(selected, logits.rows, routing->top_k), logits, *routing);
 }
 
-void combine(moe_backend *backend, moe_view out, moe_view parts, const moe_pick *picks) {
+void combine(moe_backend *backend, moe_view out, moe_view parts,
+             const moe_selected_expert *selected) {
     number_by_number(backend, op_of(row_kind::COMBINE, 0, 0, parts.heads), out, parts,
-                     view_of(picks, out.rows, parts.heads));
+                     view_of(selected, out.rows, parts.heads));
 }
 
 } // namespace moe

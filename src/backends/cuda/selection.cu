@@ -31,23 +31,26 @@ __global__ void __launch_bounds__(THREADS) score_kernel(const __grid_constant__ 
         return;
     // Threads past the end repeat the last candidate.
     unsigned number = min(blockIdx.y * THREADS + threadIdx.x, unsigned(candidates.count - 1));
-    const uint8_t *key = moe_series_row(&span, search.keys, moe_candidate_row(candidates, number));
-    moe_row_packing packing = search.keys.packing;
-    size_t row_bytes = moe_packed_bytes(packing, width);
-    const uint8_t *packed = static_cast<const uint8_t *>(search.queries) + row * row_bytes * heads;
+    const uint8_t *key =
+        moe_compressed_kv_row(&span, search.keys, moe_candidate_row(candidates, number));
+    moe_kv_quant kv_quant = search.keys.kv_quant;
+    size_t row_bytes = moe_kv_quant_bytes(kv_quant, width);
+    const uint8_t *quantized =
+        static_cast<const uint8_t *>(search.queries) + row * row_bytes * heads;
 
     float score = 0;
     for (unsigned first = 0; first < heads; first += HEADS) {
         __syncthreads();
         for (unsigned i = threadIdx.x; i < width * HEADS; i += THREADS) {
             unsigned head = first + i % HEADS;
-            queries[i] =
-                head < heads ? unpacked(packed + head * row_bytes, packing, width, i / HEADS) : 0;
+            queries[i] = head < heads
+                             ? unpacked(quantized + head * row_bytes, kv_quant, width, i / HEADS)
+                             : 0;
         }
         __syncthreads();
         float sums[HEADS] = {};
         for (unsigned i = 0; i < width; i++) {
-            float value = unpacked(key, packing, width, i);
+            float value = unpacked(key, kv_quant, width, i);
 #pragma unroll
             for (unsigned h = 0; h < HEADS; h++)
                 sums[h] = fmaf(queries[i * HEADS + h], value, sums[h]);

@@ -382,7 +382,7 @@ moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t co
     return issue_ticket(g, g.uploaded, g.uploads);
 }
 
-double upload_pace(moe_backend *backend) {
+double upload_seconds_per_byte(moe_backend *backend) {
     gpu &g = enter(backend);
     read_clock(g);
     return g.clock.bytes > 0 ? g.clock.seconds / g.clock.bytes : 0;

@@ -5,7 +5,7 @@
 
 namespace moe {
 
-constexpr unsigned USUAL_AFFINE = MOE_ENCODINGS; // 4 bits, with bfloat16 scales
+constexpr unsigned USUAL_AFFINE = MOE_QUANT_TYPES; // 4 bits, with bfloat16 scales
 
 // A moe_matrix as kernels want it.
 struct weights {
@@ -16,7 +16,7 @@ struct weights {
     uint8_t encoding, bits, scale_type, scale_bytes, group_shift;
     bool quantized;  // decode_blocks serves it; float_weight serves the others
     bool halved;     // the halves of a block have scales of their own
-    uint8_t decoder; // the encoding, or for MOE_AFFINE, MOE_ENCODINGS + bits or USUAL_AFFINE
+    uint8_t decoder; // the encoding, or for MOE_AFFINE, MOE_QUANT_TYPES + bits or USUAL_AFFINE
 
     __device__ const uint8_t *row(unsigned index) const {
         return codes + size_t(index) * row_bytes;
@@ -35,15 +35,16 @@ struct weights {
 };
 
 inline weights weights_of(const moe_matrix &matrix) {
-    moe_encoding encoding = matrix.encoding;
+    moe_quant_type encoding = matrix.encoding;
     weights w = {};
     w.codes = static_cast<const uint8_t *>(matrix.plane[MOE_CODES]);
     w.cols = matrix.cols;
     w.row_bytes = moe_plane_stride(&matrix, MOE_CODES);
     w.encoding = w.decoder = encoding;
     if (encoding == MOE_AFFINE)
-        w.decoder = matrix.bits == 4 && matrix.scale_type == MOE_BF16 ? USUAL_AFFINE
-                                                                      : MOE_ENCODINGS + matrix.bits;
+        w.decoder = matrix.bits == 4 && matrix.scale_type == MOE_BF16
+                        ? USUAL_AFFINE
+                        : MOE_QUANT_TYPES + matrix.bits;
     w.quantized = moe_meets_int8(&matrix);
     w.halved = encoding == MOE_Q2_K || encoding == MOE_Q3_K || encoding == MOE_Q6_K ||
                (encoding == MOE_FP4 && matrix.group < BLOCK);
@@ -390,12 +391,12 @@ __device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], con
         break
     switch (w.decoder) {
         MOE_DECODE(USUAL_AFFINE, affine_block<4, true>);
-        MOE_DECODE(MOE_ENCODINGS + 2, affine_block<2>);
-        MOE_DECODE(MOE_ENCODINGS + 3, affine_block<3>);
-        MOE_DECODE(MOE_ENCODINGS + 4, affine_block<4>);
-        MOE_DECODE(MOE_ENCODINGS + 5, affine_block<5>);
-        MOE_DECODE(MOE_ENCODINGS + 6, affine_block<6>);
-        MOE_DECODE(MOE_ENCODINGS + 8, affine_block<8>);
+        MOE_DECODE(MOE_QUANT_TYPES + 2, affine_block<2>);
+        MOE_DECODE(MOE_QUANT_TYPES + 3, affine_block<3>);
+        MOE_DECODE(MOE_QUANT_TYPES + 4, affine_block<4>);
+        MOE_DECODE(MOE_QUANT_TYPES + 5, affine_block<5>);
+        MOE_DECODE(MOE_QUANT_TYPES + 6, affine_block<6>);
+        MOE_DECODE(MOE_QUANT_TYPES + 8, affine_block<8>);
         MOE_DECODE(MOE_FP4, fp4_block);
         MOE_DECODE(MOE_Q4_0, small_block<4, false>);
         MOE_DECODE(MOE_Q4_1, small_block<4, true>);

@@ -56,7 +56,7 @@ struct attender {
     __device__ bool repeats() const {
         return head != blockIdx.y * WARPS + warp;
     }
-    __device__ moe_packed_row key(unsigned number) const {
+    __device__ moe_quantized_row key(unsigned number) const {
         return moe_attended_row(&span, &p.window, keys, min(number, unsigned(keys.count) - 1));
     }
     __device__ float *scores() const {
@@ -69,13 +69,13 @@ struct attender {
 
     // Begins and ends with a barrier.
     __device__ void unpack(float *tile, unsigned first, unsigned count) const {
-        __shared__ moe_packed_row rows[TILE];
+        __shared__ moe_quantized_row rows[TILE];
         if (warp == 0)
             rows[lane] = key(first + lane);
         __syncthreads();
 #pragma unroll 1
         for (unsigned k = warp; k < count; k += WARPS) {
-            moe_packed_row row = rows[k];
+            moe_quantized_row row = rows[k];
 #pragma unroll 1
             for (unsigned column = lane; column < width; column += TOGETHER * WARP) {
                 packed_number numbers[TOGETHER];
@@ -85,7 +85,7 @@ struct attender {
 #pragma unroll
                 for (unsigned n = 0, i = column; n < TOGETHER; n++, i += WARP)
                     if (i < width)
-                        tile[k * width + i] = numbers[n].value(row.packing, width, i);
+                        tile[k * width + i] = numbers[n].value(row.kv_quant, width, i);
             }
         }
         __syncthreads();
@@ -232,7 +232,7 @@ __global__ void __launch_bounds__(THREADS, 2) score_kernel(const __grid_constant
 
 // blockIdx.z is a stretch of WARP columns. Each warp unpacks those of one tile at a time.
 __global__ void __launch_bounds__(THREADS, 2) sum_kernel(const __grid_constant__ problem p) {
-    __shared__ moe_packed_row rows[WARPS][TILE];
+    __shared__ moe_quantized_row rows[WARPS][TILE];
     __shared__ float values[WARPS][TILE][WARP], scores[WARPS][WARPS][TILE];
     await_earlier();
     attender own = {p};
@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(THREADS, 2) sum_kernel(const __grid_constant__
 #pragma unroll
             for (unsigned n = 0; n < TOGETHER; n++)
                 values[warp][k + n][lane] =
-                    numbers[n].value(rows[warp][k + n].packing, width, column);
+                    numbers[n].value(rows[warp][k + n].kv_quant, width, column);
         }
         __syncthreads();
         for (unsigned t = 0; t < tiles; t++) {
@@ -296,7 +296,7 @@ void load_window_attention(gpu &g) {
 // Only a short cut needs it: a row that finds too little walks.
 size_t window_attention_scratch(const moe_limits &limits) {
     constexpr size_t USUAL_KEYS = 1024;
-    return moe_min(limits.rows * limits.packed_heads * USUAL_KEYS * sizeof(float), MOE_MIB);
+    return moe_min(limits.rows * limits.quantized_heads * USUAL_KEYS * sizeof(float), MOE_MIB);
 }
 
 void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window) {
@@ -325,7 +325,7 @@ void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_
         launch(g, walk_kernel<1, false>, {{rows, groups}, THREADS, tile_bytes}, p);
     }
     launch(g, slide_kernel, {{unsigned(window->window - 1), unsigned(g.step.count)}}, g.step,
-           *window, moe_packed_bytes(window->packing, q.width));
+           *window, moe_kv_quant_bytes(window->kv_quant, q.width));
 }
 
 } // namespace moe

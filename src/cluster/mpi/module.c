@@ -4,7 +4,8 @@
 
 #include "cluster/transport.h"
 
-_Static_assert(sizeof(MPI_Request) <= sizeof(moe_transfer), "a request must fit a transfer");
+_Static_assert(sizeof(MPI_Request) <= sizeof(moe_transport_request),
+               "a request must fit a transfer");
 
 enum { STARTED_BEFORE = -1, NO_THREADS = -2 };
 
@@ -37,23 +38,25 @@ static int start(size_t *rank, size_t *size) {
     return threads < MPI_THREAD_SERIALIZED ? NO_THREADS : 0;
 }
 
-static int send_to(size_t rank, int tag, const void *bytes, size_t count, moe_transfer *transfer) {
+static int send_to(size_t rank, int tag, const void *bytes, size_t count,
+                   moe_transport_request *transfer) {
     return MPI_Isend(bytes, (int)count, MPI_BYTE, (int)rank, tag, MPI_COMM_WORLD,
                      (MPI_Request *)transfer);
 }
 
-static int receive_from(size_t rank, int tag, void *bytes, size_t count, moe_transfer *transfer) {
+static int receive_from(size_t rank, int tag, void *bytes, size_t count,
+                        moe_transport_request *transfer) {
     return MPI_Irecv(bytes, (int)count, MPI_BYTE, (int)rank, tag, MPI_COMM_WORLD,
                      (MPI_Request *)transfer);
 }
 
-static int test(moe_transfer *transfer, bool *done) {
+static int test(moe_transport_request *transfer, bool *done) {
     int flag = 0, code = MPI_Test((MPI_Request *)transfer, &flag, MPI_STATUS_IGNORE);
     *done = flag;
     return code;
 }
 
-static int cancel(moe_transfer *transfer) {
+static int cancel(moe_transport_request *transfer) {
     MPI_Request *request = (MPI_Request *)transfer;
     if (*request == MPI_REQUEST_NULL)
         return 0;

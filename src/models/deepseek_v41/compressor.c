@@ -3,17 +3,17 @@
 #include "nn/rollback_log.h"
 #include "ops/kv_quant.h"
 
-static const moe_row_packing ROW_PACKING = MOE_PACK_FP4_FINE, INDEX_PACKING = MOE_PACK_FP4;
+static const moe_kv_quant ROW_QUANT = MOE_KV_FP4_FINE, INDEX_QUANT = MOE_KV_FP4;
 
 void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles) {
     MOE_OP(step, rope, moe_view_part(x, x.width - angles.width, angles.width), angles,
            MOE_PAIRS_ADJACENT);
 }
 
-enum { HANDED_ROW, HANDED_KEY, HANDED_PICKS, HANDED_BLOCKS, HANDED_PARTS };
+enum { HANDED_ROW, HANDED_KEY, HANDED_SELECTED, HANDED_BLOCKS, HANDED_PARTS };
 
 static size_t handed_at(const moe_windowed_config *config, size_t part) {
-    const size_t widths[] = {config->width, config->index_width, config->picks, config->blocks};
+    const size_t widths[] = {config->width, config->index_width, config->top_k, config->blocks};
     size_t at = 0;
     for (size_t i = 0; i < moe_min(part, HANDED_PARTS); i++)
         at += widths[i];
@@ -39,12 +39,13 @@ static moe_view lists_as_view(const moe_step *step, moe_index_lists lists) {
     return moe_view_of((float *)lists.indexes, step->rows, lists.most);
 }
 
-static void bind_series(moe_binder *binder, moe_compressor *weights, size_t ratio, bool borrowed) {
+static void bind_compressed(moe_binder *binder, moe_compressor *weights, size_t ratio,
+                            bool borrowed) {
     const moe_windowed_config *config = &binder->architecture->windowed;
-    moe_layer_cache shape = {.heads = 1, .ratio = ratio, .packed = true, .borrowed = borrowed};
-    shape.width = moe_packed_bytes(ROW_PACKING, config->width);
+    moe_layer_kv shape = {.heads = 1, .ratio = ratio, .quantized = true, .borrowed = borrowed};
+    shape.width = moe_kv_quant_bytes(ROW_QUANT, config->width);
     weights->rows = moe_bind_rows(binder, shape);
-    shape.width = moe_packed_bytes(INDEX_PACKING, config->index_width);
+    shape.width = moe_kv_quant_bytes(INDEX_QUANT, config->index_width);
     weights->index_keys = moe_bind_rows(binder, shape);
 }
 
@@ -64,30 +65,30 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights) {
                        config->index_width, config->width);
     moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.indexer.k_norm", ""),
                   config->index_width);
-    bind_series(binder, weights, ratio, false);
+    bind_compressed(binder, weights, ratio, false);
 }
 
 void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy) {
     const moe_windowed_layer *source = &binder->architecture->windowed.layer[binder->layer];
     while (!source->compresses)
         source--;
-    bind_series(binder, copy, source->ratio, true);
+    bind_compressed(binder, copy, source->ratio, true);
 }
 
-moe_series moe_compressed_rows(const moe_step *step, const moe_compressor *source) {
-    return (moe_series){moe_step_cache(step, source->rows).offset,
-                        step->architecture->windowed.width, source->rows.ratio, ROW_PACKING};
+moe_compressed_kv moe_compressed_rows(const moe_step *step, const moe_compressor *source) {
+    return (moe_compressed_kv){moe_step_kv(step, source->rows).offset,
+                               step->architecture->windowed.width, source->rows.ratio, ROW_QUANT};
 }
 
-static moe_series index_keys(const moe_step *step, const moe_compressor *source) {
-    return (moe_series){moe_step_cache(step, source->index_keys).offset,
-                        step->architecture->windowed.index_width, source->index_keys.ratio,
-                        INDEX_PACKING};
+static moe_compressed_kv index_keys(const moe_step *step, const moe_compressor *source) {
+    return (moe_compressed_kv){moe_step_kv(step, source->index_keys).offset,
+                               step->architecture->windowed.index_width, source->index_keys.ratio,
+                               INDEX_QUANT};
 }
 
 static void store(moe_step *step, const moe_compressor *source, moe_view rows, moe_view keys) {
-    MOE_OP(step, series_store, moe_compressed_rows(step, source), rows);
-    MOE_OP(step, series_store, index_keys(step, source), keys);
+    MOE_OP(step, compressed_kv_store, moe_compressed_rows(step, source), rows);
+    MOE_OP(step, compressed_kv_store, index_keys(step, source), keys);
 }
 
 static void pool(moe_step *step, const moe_compressor *weights, moe_view latent, moe_view in) {
@@ -130,23 +131,24 @@ void moe_indexer_bind(moe_binder *binder, moe_indexer *weights) {
                     config->index_heads * config->index_width, config->query_rank);
     moe_bind_sensitive(binder, &weights->head_weights, MOE_NAMES("attn.indexer.weights_proj", ""),
                        config->index_heads, binder->architecture->hidden);
-    binder->limits.packed_heads = moe_max(binder->limits.packed_heads, config->index_heads);
-    binder->limits.packed_width = moe_max(binder->limits.packed_width, config->index_width);
+    binder->limits.quantized_heads = moe_max(binder->limits.quantized_heads, config->index_heads);
+    binder->limits.quantized_width = moe_max(binder->limits.quantized_width, config->index_width);
 }
 
-moe_index_lists moe_indexer_picks(const moe_step *step) {
-    return (moe_index_lists){step->indexes, step->architecture->windowed.picks};
+moe_index_lists moe_indexer_selected(const moe_step *step) {
+    return (moe_index_lists){step->indexes, step->architecture->windowed.top_k};
 }
 
 static moe_index_lists candidate_blocks(const moe_step *step) {
     const moe_windowed_config *config = &step->architecture->windowed;
-    return (moe_index_lists){step->indexes + step->rows * config->picks, config->blocks};
+    return (moe_index_lists){step->indexes + step->rows * config->top_k, config->blocks};
 }
 
 void moe_compressor_take_over(moe_step *step, const moe_compressor *copy) {
     if (copy)
         store(step, copy, handed(step, HANDED_ROW), handed(step, HANDED_KEY));
-    MOE_OP(step, copy, lists_as_view(step, moe_indexer_picks(step)), handed(step, HANDED_PICKS));
+    MOE_OP(step, copy, lists_as_view(step, moe_indexer_selected(step)),
+           handed(step, HANDED_SELECTED));
     if (step->architecture->windowed.blocks)
         MOE_OP(step, copy, lists_as_view(step, candidate_blocks(step)),
                handed(step, HANDED_BLOCKS));
@@ -167,15 +169,15 @@ void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compr
     moe_step_project(step, queries, narrow, &weights->queries);
     queries = moe_view_heads(queries, config->index_heads);
     moe_rotate_tail(step, queries, step->second_angles);
-    search.queries = moe_step_pack(step, queries, INDEX_PACKING);
+    search.queries = moe_step_quantize_kv(step, queries, INDEX_QUANT);
 
     moe_index_lists blocks = candidate_blocks(step);
     if (config->blocks && step->layer == config->block_layer)
         search.best_blocks = blocks;
     else if (config->blocks && step->layer > config->block_layer)
         search.within = blocks;
-    MOE_OP(step, select_rows, moe_indexer_picks(step), &search);
-    hand_over(step, HANDED_PICKS, lists_as_view(step, moe_indexer_picks(step)));
+    MOE_OP(step, select_rows, moe_indexer_selected(step), &search);
+    hand_over(step, HANDED_SELECTED, lists_as_view(step, moe_indexer_selected(step)));
     if (search.best_blocks.indexes)
         hand_over(step, HANDED_BLOCKS, lists_as_view(step, blocks));
     step->scratch_used = found;

@@ -9,12 +9,12 @@ typedef struct {
     moe_matrix values, gates, keys;
     const float *norm, *key_norm;
     size_t group_offset;
-    moe_layer_cache rows, index_keys;
+    moe_layer_kv rows, index_keys;
 } moe_compressor;
 
 void moe_compressor_bind(moe_binder *binder, moe_compressor *weights);
 void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_view in);
-moe_series moe_compressed_rows(const moe_step *step, const moe_compressor *source);
+moe_compressed_kv moe_compressed_rows(const moe_step *step, const moe_compressor *source);
 
 typedef struct {
     moe_matrix queries, head_weights;
@@ -25,7 +25,7 @@ void moe_indexer_bind(moe_binder *binder, moe_indexer *weights);
 void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
                      moe_view in, moe_view narrow);
 // What the latest indexer picked, in this step.
-moe_index_lists moe_indexer_picks(const moe_step *step);
+moe_index_lists moe_indexer_selected(const moe_step *step);
 
 // A cut between machines may part a source from its readers. Every step then hands over the latest
 // source's new rows and the latest picks, and the next machine keeps its own copy of the rows.

@@ -7,7 +7,7 @@
 #include "models/deepseek_v41/compressor.h"
 
 // Packed rows are rounded in groups of this many numbers.
-enum { PACKED_GROUP = 32, MAX_ROUNDS = 1000, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
+enum { QUANT_GROUP = 32, MAX_ROUNDS = 1000, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
 
 // Reads up to `room` whole numbers below `limit`, and returns how long the list is. A missing
 // list is empty.
@@ -48,7 +48,7 @@ static void read_attention(const moe_config *config, moe_architecture *model) {
     windowed->window = moe_config_size_up_to(config, "sliding_window", MAX_LISTED);
     windowed->index_heads = moe_config_size_up_to(config, "index_n_heads", MAX_WIDTH);
     windowed->index_width = moe_config_size_up_to(config, "index_head_dim", MAX_WIDTH);
-    windowed->picks = moe_config_size_up_to(config, "index_topk", MAX_LISTED);
+    windowed->top_k = moe_config_size_up_to(config, "index_topk", MAX_LISTED);
     if (moe_config_count(config, "num_key_value_heads", 1) != 1)
         moe_config_refuse(config, "num_key_value_heads");
     if (moe_config_flag(config, "attention_bias", false))
@@ -58,7 +58,7 @@ static void read_attention(const moe_config *config, moe_architecture *model) {
                        "o_groups must divide the outputs of the attention heads");
     moe_config_require(
         config,
-        windowed->width % PACKED_GROUP == 0 && windowed->index_width % PACKED_GROUP == 0 &&
+        windowed->width % QUANT_GROUP == 0 && windowed->index_width % QUANT_GROUP == 0 &&
             model->rope.width <= moe_min(windowed->width, windowed->index_width),
         "head_dim and index_head_dim must be multiples of 32, and at least qk_rope_head_dim");
 }
@@ -121,7 +121,7 @@ static void join_layers(const moe_config *config, moe_architecture *model) {
         if (layer->indexes && windowed->blocks && i > windowed->block_layer)
             join(config, model, windowed->block_layer, i);
     }
-    model->shared_indexes = windowed->picks + windowed->blocks;
+    model->shared_indexes = windowed->top_k + windowed->blocks;
     model->handover = moe_compressor_handover(windowed);
 }
 
@@ -148,24 +148,25 @@ static void read_engram(const moe_config *config, moe_architecture *model) {
                        "engram_max_ngram_size must be 2 or more, and engram_pad_token_id a token");
 }
 
-static bool normalizes(const moe_config *config, size_t picks) {
-    return moe_config_flag(config, "norm_topk_prob", true) && picks > 1;
+static bool normalizes(const moe_config *config, size_t top_k) {
+    return moe_config_flag(config, "norm_topk_prob", true) && top_k > 1;
 }
 
-static void read_mixture(const moe_config *config, moe_architecture *model) {
-    moe_mixture_config *mixture = &model->mixture;
-    moe_config_mixture(config, model, "moe_intermediate_size");
+static void read_experts(const moe_config *config, moe_architecture *model) {
+    moe_sparse_mlp_config *moe = &model->moe;
+    moe_config_experts(config, model, "moe_intermediate_size");
     if (strcmp(moe_config_text(config, "scoring_func", "sqrtsoftplus"), "sqrtsoftplus") != 0)
         moe_config_refuse(config, "scoring_func");
     if (moe_config_number(config, "gate_temp", 1) != 1)
         moe_config_refuse(config, "gate_temp");
-    mixture->naming = MOE_NAMED_FFN;
-    mixture->biased = true;
-    mixture->shared_inner = mixture->inner * moe_config_count(config, "n_shared_experts", 1);
-    mixture->limit = (float)moe_config_number(config, "swiglu_limit", 0);
-    moe_routing *routing = &mixture->routing;
+    moe->naming = MOE_NAMED_FFN;
+    moe->biased = true;
+    moe->shared_intermediate_size =
+        moe->intermediate_size * moe_config_count(config, "n_shared_experts", 1);
+    moe->limit = (float)moe_config_number(config, "swiglu_limit", 0);
+    moe_routing *routing = &moe->routing;
     routing->scoring = MOE_SCORE_SQRT_SOFTPLUS;
-    routing->normalize = normalizes(config, routing->picks);
+    routing->normalize = normalizes(config, routing->top_k);
     routing->scale = (float)moe_config_number(config, "routed_scaling_factor", 1.5);
 }
 
@@ -186,20 +187,21 @@ void moe_read_deepseek_v41_config(const moe_config *config, moe_architecture *mo
     read_candidates(config, model);
     join_layers(config, model);
     read_engram(config, model);
-    read_mixture(config, model);
+    read_experts(config, model);
 }
 
-static void read_taps(const moe_config *config, moe_architecture *model) {
+static void read_aux_hidden(const moe_config *config, moe_architecture *model) {
     moe_draft_config *draft = &model->draft;
     const char *key = "dspark_target_layer_ids";
-    size_t taps = read_list(config, key, draft->tapped, MOE_MAX_TAPS, model->layers);
-    if (!taps || taps > MOE_MAX_TAPS)
+    size_t aux_hidden =
+        read_list(config, key, draft->aux_layers, MOE_MAX_AUX_HIDDEN, model->layers);
+    if (!aux_hidden || aux_hidden > MOE_MAX_AUX_HIDDEN)
         moe_config_refuse(config, key);
-    draft->taps = moe_min(taps, MOE_MAX_TAPS);
-    for (size_t i = 1; i < draft->taps; i++)
-        if (draft->tapped[i] <= draft->tapped[i - 1])
+    draft->aux_hidden = moe_min(aux_hidden, MOE_MAX_AUX_HIDDEN);
+    for (size_t i = 1; i < draft->aux_hidden; i++)
+        if (draft->aux_layers[i] <= draft->aux_layers[i - 1])
             moe_config_refuse(config, key);
-    model->carried += draft->taps * model->hidden;
+    model->carried += draft->aux_hidden * model->hidden;
 }
 
 void moe_read_dspark_config(const moe_config *config, moe_architecture *model) {
@@ -211,17 +213,16 @@ void moe_read_dspark_config(const moe_config *config, moe_architecture *model) {
     draft->noise_token = moe_config_count(config, "dspark_noise_token_id", model->vocabulary);
     moe_config_require(config, draft->noise_token < model->vocabulary,
                        "dspark_noise_token_id must be a token");
-    read_taps(config, model);
+    read_aux_hidden(config, model);
 
-    moe_mixture_config *mixture = &model->mixture;
-    moe_routing *routing = &mixture->routing;
-    mixture->experts = moe_config_count(config, "dspark_n_routed_experts", mixture->experts);
-    routing->picks = moe_config_count(config, "dspark_num_experts_per_tok", routing->picks);
-    routing->normalize = normalizes(config, routing->picks);
-    moe_config_require(config,
-                       routing->picks && routing->picks <= mixture->experts &&
-                           mixture->experts <= MOE_MAX_EXPERTS,
-                       "dspark_n_routed_experts must be from dspark_num_experts_per_tok to 16384");
+    moe_sparse_mlp_config *moe = &model->moe;
+    moe_routing *routing = &moe->routing;
+    moe->experts = moe_config_count(config, "dspark_n_routed_experts", moe->experts);
+    routing->top_k = moe_config_count(config, "dspark_num_experts_per_tok", routing->top_k);
+    routing->normalize = normalizes(config, routing->top_k);
+    moe_config_require(
+        config, routing->top_k && routing->top_k <= moe->experts && moe->experts <= MOE_MAX_EXPERTS,
+        "dspark_n_routed_experts must be from dspark_num_experts_per_tok to 16384");
     model->engram.tables = 0;
     for (size_t i = model->layers; i < moe_all_layers(model); i++)
         model->windowed.layer[i] = (moe_windowed_layer){0};

@@ -20,43 +20,45 @@ static void *bind_layer(moe_binder *binder) {
     moe_hyper_connection_bind(binder, &layer->around_attention, "hc_attn");
     moe_bind_norm(binder, &layer->attention_norm, MOE_NAMES("attn_norm", ""), hidden);
     moe_windowed_attention_bind(binder, &layer->attention, before ? &before->attention : NULL);
-    moe_hyper_connection_bind(binder, &layer->around_mixture, "hc_ffn");
-    moe_bind_norm(binder, &layer->mixture.norm, MOE_NAMES("ffn_norm", ""), hidden);
-    moe_mixture_bind(binder, &layer->mixture);
+    moe_hyper_connection_bind(binder, &layer->around_moe, "hc_ffn");
+    moe_bind_norm(binder, &layer->moe.norm, MOE_NAMES("ffn_norm", ""), hidden);
+    moe_sparse_mlp_bind(binder, &layer->moe);
     return layer;
 }
 
-static void attend(moe_step *step, const layer_weights *layer, moe_view flow) {
+static void attend(moe_step *step, const layer_weights *layer, moe_view hidden_states) {
     const moe_architecture *model = step->architecture;
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, model->hidden);
     moe_view update = moe_step_scratch(step, model->hidden);
-    moe_hyper_connection_read(step, in, flow);
-    moe_mixture_foresee(step, &layer->mixture, in);
+    moe_hyper_connection_read(step, in, hidden_states);
+    moe_sparse_mlp_prefetch_first(step, &layer->moe, in);
     MOE_OP(step, norm, in, in, layer->attention_norm, model->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
-    moe_hyper_connection_write(step, &layer->around_attention, flow, update);
+    moe_hyper_connection_write(step, &layer->around_attention, hidden_states, update);
     step->scratch_used = found;
 }
 
 static void feed_forward(moe_step *step, const layer_weights *layer, const layer_weights *following,
-                         moe_view flow) {
+                         moe_view hidden_states) {
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
-    moe_hyper_connection_read(step, in, flow);
-    moe_mixture_run(step, &layer->mixture, following ? &following->mixture : NULL, update, in);
-    moe_hyper_connection_write(step, &layer->around_mixture, flow, update);
+    moe_hyper_connection_read(step, in, hidden_states);
+    moe_sparse_mlp_run(step, &layer->moe, following ? &following->moe : NULL, update, in);
+    moe_hyper_connection_write(step, &layer->around_moe, hidden_states, update);
 }
 
-static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+static void run_layer(moe_step *step, const void *weights, const void *next,
+                      moe_view hidden_states) {
     const layer_weights *layer = weights;
     if (layer->engram)
-        moe_engram_run(step, layer->engram, moe_flow_streams(step->architecture, flow));
-    moe_dspark_tap(step, flow);
-    attend(step, layer, flow);
-    flow = moe_step_drop_unread(step, flow);
+        moe_engram_run(step, layer->engram,
+                       moe_residual_streams(step->architecture, hidden_states));
+    moe_dspark_keep_aux_hidden(step, hidden_states);
+    attend(step, layer, hidden_states);
+    hidden_states = moe_step_drop_unread(step, hidden_states);
     if (step->rows)
-        feed_forward(step, layer, next, flow);
+        feed_forward(step, layer, next, hidden_states);
 }
 
 // The first sublayer reads the first stream alone.
@@ -72,8 +74,8 @@ static void *bind_end(moe_binder *binder) {
     return norm;
 }
 
-static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view flow) {
-    moe_hyper_connection_read(step, hidden, flow);
+static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view hidden_states) {
+    moe_hyper_connection_read(step, hidden, hidden_states);
     MOE_OP(step, norm, hidden, hidden, *(const float *const *)weights, step->architecture->epsilon);
 }
 

@@ -8,8 +8,8 @@
 
 typedef struct {
     const moe_engram *engram, *latest_engram;
-    moe_hyper_connection around_attention, around_mixture;
+    moe_hyper_connection around_attention, around_moe;
     const float *attention_norm;
     moe_windowed_attention attention;
-    moe_mixture mixture;
+    moe_sparse_mlp moe;
 } moe_deepseek_v41_layer;

@@ -9,22 +9,24 @@ typedef struct {
     const float *context_norm, *output_norm;
 } head_weights;
 
-static moe_view taps_of(const moe_architecture *model, moe_view flow) {
-    size_t width = model->draft.taps * model->hidden;
-    return moe_view_part(flow, model->streams * model->hidden + model->carried - width, width);
+static moe_view aux_hidden_of(const moe_architecture *model, moe_view hidden_states) {
+    size_t width = model->draft.aux_hidden * model->hidden;
+    return moe_view_part(hidden_states, model->streams * model->hidden + model->carried - width,
+                         width);
 }
 
-static moe_view stream_of(const moe_architecture *model, moe_view flow, size_t stream) {
-    return moe_view_part(flow, stream * model->hidden, model->hidden);
+static moe_view stream_of(const moe_architecture *model, moe_view hidden_states, size_t stream) {
+    return moe_view_part(hidden_states, stream * model->hidden, model->hidden);
 }
 
 // Carried numbers start as zeros.
-void moe_dspark_tap(moe_step *step, moe_view flow) {
+void moe_dspark_keep_aux_hidden(moe_step *step, moe_view hidden_states) {
     const moe_architecture *model = step->architecture;
-    for (size_t tap = 0; tap < model->draft.taps; tap++)
-        for (size_t i = 0; model->draft.tapped[tap] == step->layer && i < model->streams; i++)
-            MOE_OP(step, add, stream_of(model, taps_of(model, flow), tap),
-                   stream_of(model, flow, i), 1 / (float)model->streams);
+    for (size_t aux_index = 0; aux_index < model->draft.aux_hidden; aux_index++)
+        for (size_t i = 0; model->draft.aux_layers[aux_index] == step->layer && i < model->streams;
+             i++)
+            MOE_OP(step, add, stream_of(model, aux_hidden_of(model, hidden_states), aux_index),
+                   stream_of(model, hidden_states, i), 1 / (float)model->streams);
 }
 
 static void enter_stage(const moe_bound_model *model, moe_binder *binder, size_t stage) {
@@ -47,7 +49,7 @@ static void *bind(moe_bound_model *model, moe_binder *binder) {
     if (!head)
         return NULL;
     moe_bind_matrix(binder, &head->context, MOE_NAMES("main_proj", ""), shape->hidden,
-                    config->taps * shape->hidden);
+                    config->aux_hidden * shape->hidden);
     moe_bind_norm(binder, &head->context_norm, MOE_NAMES("main_norm", ""), shape->hidden);
     for (size_t stage = 0; stage < config->layers; stage++) {
         enter_stage(model, binder, stage);
@@ -61,11 +63,11 @@ static void *bind(moe_bound_model *model, moe_binder *binder) {
     return head;
 }
 
-static void observe(moe_step *step, const moe_head_run *run) {
+static void observe(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *shape = step->architecture;
     const head_weights *head = run->model->draft.weights;
     moe_view context = moe_step_scratch(step, shape->hidden);
-    moe_step_project(step, context, taps_of(shape, run->flow), &head->context);
+    moe_step_project(step, context, aux_hidden_of(shape, run->hidden_states), &head->context);
     MOE_OP(step, norm, context, context, head->context_norm, shape->epsilon);
     for (; step->layer < moe_all_layers(shape); step->layer++) {
         const moe_deepseek_v41_layer *stage = run->model->weights[step->layer];
@@ -75,38 +77,39 @@ static void observe(moe_step *step, const moe_head_run *run) {
 }
 
 // The first row is the next token's, and the others are the noise token's.
-static void enter_block(moe_step *step, const moe_head_run *run) {
+static void enter_block(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *shape = step->architecture;
     float shares[MOE_MAX_STREAMS] = {0};
     run->model->family->start_carried(shape, shares);
     for (size_t row = 0; row < step->rows; row++)
-        MOE_OP(step, write, moe_view_at(run->flow, row, 0) + shape->streams * shape->hidden, shares,
+        MOE_OP(step, write,
+               moe_view_at(run->hidden_states, row, 0) + shape->streams * shape->hidden, shares,
                shape->streams * sizeof(float));
     for (size_t row = 0; row < step->rows; row++)
         for (size_t i = 0; i < shape->streams; i++)
-            MOE_OP(step, copy, stream_of(shape, moe_view_rows(run->flow, row, 1), i),
+            MOE_OP(step, copy, stream_of(shape, moe_view_rows(run->hidden_states, row, 1), i),
                    moe_view_rows(run->embeddings, row > 0, 1));
 }
 
-static void run_block(moe_step *step, const moe_head_run *run) {
+static void run_block(moe_step *step, const moe_draft_head_run *run) {
     const head_weights *head = run->model->draft.weights;
     enter_block(step, run);
-    moe_head_run_layers(step, run);
+    moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
-    moe_hyper_connection_read(step, hidden, run->flow);
+    moe_hyper_connection_read(step, hidden, run->hidden_states);
     MOE_OP(step, norm, hidden, hidden, head->output_norm, step->architecture->epsilon);
-    moe_step_project(step, run->logits, hidden, &run->model->head);
+    moe_step_project(step, run->logits, hidden, &run->model->lm_head);
 }
 
-static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
+static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
     const head_weights *head = run->model->draft.weights;
     if (!number)
         run_block(step, run);
     step->rows = 1;
     moe_view logits = moe_step_scratch(step, run->logits.width);
-    moe_step_project(step, logits, run->link, &head->link_output);
+    moe_step_project(step, logits, run->markov_row, &head->link_output);
     MOE_OP(step, add, logits, moe_view_rows(run->logits, number, 1), 1);
     return logits;
 }
 
-const moe_head_kind moe_dspark = {find, bind, observe, draft, true};
+const moe_draft_head_kind moe_dspark = {find, bind, observe, draft, true};

@@ -5,7 +5,7 @@
 
 #include "models/draft_head.h"
 
-extern const moe_head_kind moe_dspark;
+extern const moe_draft_head_kind moe_dspark;
 
 // At the entry of a trunk's layer: if the head taps it, leaves the mean of the streams in the flow.
-void moe_dspark_tap(moe_step *step, moe_view flow);
+void moe_dspark_keep_aux_hidden(moe_step *step, moe_view hidden_states);

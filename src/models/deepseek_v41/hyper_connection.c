@@ -20,35 +20,35 @@ void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights
                     MOE_AS_STORED);
 }
 
-static moe_view joined_streams(const moe_architecture *model, moe_view flow) {
-    return moe_view_part(flow, 0, model->streams * model->hidden);
+static moe_view joined_streams(const moe_architecture *model, moe_view hidden_states) {
+    return moe_view_part(hidden_states, 0, model->streams * model->hidden);
 }
 
-static moe_view carried_shares(const moe_architecture *model, moe_view flow) {
-    return moe_view_part(flow, model->streams * model->hidden, model->streams);
+static moe_view carried_shares(const moe_architecture *model, moe_view hidden_states) {
+    return moe_view_part(hidden_states, model->streams * model->hidden, model->streams);
 }
 
-moe_view moe_flow_streams(const moe_architecture *model, moe_view flow) {
-    return moe_view_heads(joined_streams(model, flow), model->streams);
+moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states) {
+    return moe_view_heads(joined_streams(model, hidden_states), model->streams);
 }
 
-void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view flow) {
+void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view hidden_states) {
     const moe_architecture *model = step->architecture;
-    MOE_OP(step, mix_streams, in, (moe_view){0}, moe_flow_streams(model, flow),
-           carried_shares(model, flow));
+    MOE_OP(step, mix_streams, in, (moe_view){0}, moe_residual_streams(model, hidden_states),
+           carried_shares(model, hidden_states));
 }
 
-void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights, moe_view flow,
-                                moe_view update) {
+void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights,
+                                moe_view hidden_states, moe_view update) {
     const moe_architecture *model = step->architecture;
     size_t found = step->scratch_used, n = model->streams;
-    moe_view streams = moe_flow_streams(model, flow),
+    moe_view streams = moe_residual_streams(model, hidden_states),
              shares = moe_step_scratch(step, share_count(model));
     moe_sinkhorn sinkhorn = {weights->scales, weights->bases, model->sinkhorn_rounds,
                              model->sinkhorn_epsilon, model->epsilon};
-    moe_step_project(step, shares, joined_streams(model, flow), &weights->projection);
+    moe_step_project(step, shares, joined_streams(model, hidden_states), &weights->projection);
     MOE_OP(step, stream_shares, shares, streams, &sinkhorn);
     MOE_OP(step, mix_streams, streams, update, streams, moe_view_part(shares, n, n * (n + 1)));
-    MOE_OP(step, copy, carried_shares(model, flow), moe_view_part(shares, 0, n));
+    MOE_OP(step, copy, carried_shares(model, hidden_states), moe_view_part(shares, 0, n));
     step->scratch_used = found;
 }

@@ -13,11 +13,11 @@ typedef struct {
 
 void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights, const char *name);
 
-moe_view moe_flow_streams(const moe_architecture *model, moe_view flow);
+moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states);
 
 // in [rows, 1, hidden] = the streams in their carried shares.
-void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view flow);
+void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view hidden_states);
 
 // Mixes the streams, with the sublayer's output, and leaves the shares for the next read.
-void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights, moe_view flow,
-                                moe_view update);
+void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights,
+                                moe_view hidden_states, moe_view update);

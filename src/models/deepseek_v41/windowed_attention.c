@@ -5,7 +5,7 @@
 #include "nn/rollback_log.h"
 #include "ops/kv_quant.h"
 
-static const moe_row_packing WINDOW_PACKING = MOE_PACK_FP8;
+static const moe_kv_quant WINDOW_QUANT = MOE_KV_FP8;
 
 void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
                                  const moe_windowed_attention *before) {
@@ -27,12 +27,12 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
     moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", ""), hidden, outputs);
 
     size_t kept = config->window - (binder->layer < binder->architecture->layers);
-    size_t window_bytes = kept * moe_packed_bytes(WINDOW_PACKING, width);
+    size_t window_bytes = kept * moe_kv_quant_bytes(WINDOW_QUANT, width);
     weights->window_offset = moe_bind_recurrent(binder, window_bytes);
     moe_limits *limits = &binder->limits;
     limits->input_width = moe_max(limits->input_width, queries);
-    limits->packed_heads = moe_max(limits->packed_heads, config->heads);
-    limits->packed_width = moe_max(limits->packed_width, width);
+    limits->quantized_heads = moe_max(limits->quantized_heads, config->heads);
+    limits->quantized_width = moe_max(limits->quantized_width, width);
 
     weights->takes_over = !before && binder->architecture->layer[binder->layer].joined;
     weights->source = before ? before->source : NULL;
@@ -80,8 +80,8 @@ void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention
         char *ring = (char *)step->span->recurrent + step->state.recurrent + weights->window_offset;
         size_t place = (step->span->position + row) % config->window;
         size_t count = moe_min(step->rows - row, config->window - place);
-        MOE_OP(step, pack, ring + place * moe_packed_bytes(WINDOW_PACKING, key.width),
-               moe_view_rows(key, row, count), WINDOW_PACKING);
+        MOE_OP(step, quantize_kv, ring + place * moe_kv_quant_bytes(WINDOW_QUANT, key.width),
+               moe_view_rows(key, row, count), WINDOW_QUANT);
         row += count;
     }
     step->scratch_used = found;
@@ -101,8 +101,8 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
     MOE_OP(step, norm, narrow, narrow, weights->query_norm, model->epsilon);
     prepare_key(step, weights, key, angles);
-    moe_window window = {.fresh = moe_step_pack(step, key, WINDOW_PACKING),
-                         .packing = WINDOW_PACKING,
+    moe_window window = {.fresh = moe_step_quantize_kv(step, key, WINDOW_QUANT),
+                         .kv_quant = WINDOW_QUANT,
                          .window = config->window,
                          .state_offset = step->state.recurrent + weights->window_offset,
                          .sinks = weights->sinks,
@@ -118,8 +118,8 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
     if (layer->indexes)
         moe_indexer_run(step, &weights->indexer, weights->source, in, narrow);
     if (layer->ratio) {
-        window.series = moe_compressed_rows(step, weights->source);
-        window.listed = moe_indexer_picks(step);
+        window.compressed = moe_compressed_rows(step, weights->source);
+        window.listed = moe_indexer_selected(step);
     }
 
     moe_view joined = moe_step_scratch(step, config->heads * config->width),

@@ -12,16 +12,18 @@ void moe_group_indexer_bind(moe_binder *binder, moe_group_indexer *weights) {
                   config->width);
     moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("self_attn.indexer.k_layernorm", ""),
                   config->width);
-    moe_layer_cache rows = {
-        .heads = 1, .width = config->width * sizeof(float), .ratio = config->ratio, .packed = true};
+    moe_layer_kv rows = {.heads = 1,
+                         .width = config->width * sizeof(float),
+                         .ratio = config->ratio,
+                         .quantized = true};
     weights->keys = moe_bind_rows(binder, rows);
     rows.ratio = 1;
     if (binder->layer >= binder->architecture->layers)
         weights->raw_keys = moe_bind_rows(binder, rows);
     weights->history_offset =
         moe_bind_recurrent(binder, (config->ratio - 1) * config->width * sizeof(float));
-    binder->limits.packed_heads = config->heads;
-    binder->limits.packed_width = config->width;
+    binder->limits.quantized_heads = config->heads;
+    binder->limits.quantized_width = config->width;
 }
 
 static void norm_and_turn(moe_step *step, moe_view out, moe_view in, const float *norm,
@@ -31,38 +33,40 @@ static void norm_and_turn(moe_step *step, moe_view out, moe_view in, const float
     MOE_OP(step, rope, moe_view_part(out, 0, model->rope.width), angles, model->rope.pairs);
 }
 
-static moe_series series_of(const moe_step *step, moe_layer_cache rows) {
-    return (moe_series){moe_step_cache(step, rows).offset, rows.width / sizeof(float), rows.ratio,
-                        MOE_PACK_F32};
+static moe_compressed_kv compressed_of(const moe_step *step, moe_layer_kv rows) {
+    return (moe_compressed_kv){moe_step_kv(step, rows).offset, rows.width / sizeof(float),
+                               rows.ratio, MOE_KV_F32};
 }
 
 // Makes the history that of the rows' position. Entries from before the sequence began reach no key
 // that is kept, and repeat the first.
 static void recall_history(moe_step *step, const moe_group_indexer *weights, moe_view raw) {
     const moe_span *span = step->span;
-    moe_series series = series_of(step, weights->raw_keys);
+    moe_compressed_kv compressed = compressed_of(step, weights->raw_keys);
     size_t kept = weights->keys.ratio - 1;
-    MOE_OP(step, series_store, series, raw);
+    MOE_OP(step, compressed_kv_store, compressed, raw);
     for (size_t i = 0; step->backend && i < kept; i++) {
         char *history = (char *)span->recurrent + step->state.recurrent + weights->history_offset;
         size_t position = moe_max(span->position + i, kept) - kept;
-        MOE_OP(step, copy, moe_view_of((float *)history + i * raw.width, 1, raw.width),
-               moe_view_of((float *)moe_series_row(span, series, position), 1, raw.width));
+        MOE_OP(
+            step, copy, moe_view_of((float *)history + i * raw.width, 1, raw.width),
+            moe_view_of((float *)moe_compressed_kv_row(span, compressed, position), 1, raw.width));
     }
 }
 
 // Every row forms the key of a group that would end with it; those that do end one are kept.
 static void store_keys(moe_step *step, const moe_group_indexer *weights, moe_view raw) {
-    moe_series series = series_of(step, weights->keys);
+    moe_compressed_kv compressed = compressed_of(step, weights->keys);
     const moe_rope_config *rope = &step->architecture->rope;
     moe_view keys = moe_step_scratch(step, raw.width), angles = moe_step_scratch(step, rope->width);
     if (weights->raw_keys.heads)
         recall_history(step, weights, raw);
-    moe_step_pool_rows(step, keys, raw, (moe_view){0}, series.ratio,
+    moe_step_pool_rows(step, keys, raw, (moe_view){0}, compressed.ratio,
                        step->state.recurrent + weights->history_offset);
-    MOE_OP(step, rope_angles, angles, step->frequencies, (float)rope->magnitude, series.ratio - 1);
+    MOE_OP(step, rope_angles, angles, step->frequencies, (float)rope->magnitude,
+           compressed.ratio - 1);
     norm_and_turn(step, keys, keys, weights->key_norm, angles);
-    MOE_OP(step, series_store, series, keys);
+    MOE_OP(step, compressed_kv_store, compressed, keys);
 }
 
 // Returns the queries.
@@ -79,7 +83,8 @@ void moe_group_indexer_store(moe_step *step, const moe_group_indexer *weights, m
     project(step, weights, in);
 }
 
-moe_picked moe_group_indexer_run(moe_step *step, const moe_group_indexer *weights, moe_view in) {
+moe_selected_groups moe_group_indexer_run(moe_step *step, const moe_group_indexer *weights,
+                                          moe_view in) {
     const moe_group_index_config *config = &step->architecture->group_index;
     moe_index_lists best = {(uint32_t *)moe_step_scratch(step, config->groups).data,
                             config->groups};
@@ -87,11 +92,11 @@ moe_picked moe_group_indexer_run(moe_step *step, const moe_group_indexer *weight
     moe_view raw = project(step, weights, in);
     moe_view queries = moe_view_heads(moe_step_scratch(step, raw.heads * raw.width), raw.heads);
     norm_and_turn(step, queries, raw, weights->query_norm, step->angles);
-    moe_index_search search = {.keys = series_of(step, weights->keys),
+    moe_index_search search = {.keys = compressed_of(step, weights->keys),
                                .queries = queries.data,
                                .rows = step->rows,
                                .heads = config->heads};
     MOE_OP(step, select_rows, best, &search);
     step->scratch_used = found;
-    return (moe_picked){best.indexes, (uint32_t)config->groups, (uint32_t)config->ratio};
+    return (moe_selected_groups){best.indexes, (uint32_t)config->groups, (uint32_t)config->ratio};
 }

@@ -16,9 +16,9 @@ void moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_embedding *weights) 
     moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("ple.norm_query", ""), width);
     moe_bind_norm(binder, &weights->convolution_norm, MOE_NAMES("ple.norm_conv", ""), width);
     moe_bind_vector(binder, &weights->convolution, MOE_NAMES("ple.conv1d|ple.conv_weight", ""),
-                    width, config->taps, MOE_AS_STORED);
-    weights->history_offset =
-        moe_bind_recurrent(binder, (config->taps - 1) * config->longest * width * sizeof(float));
+                    width, config->kernel_size, MOE_AS_STORED);
+    weights->history_offset = moe_bind_recurrent(
+        binder, (config->kernel_size - 1) * config->longest * width * sizeof(float));
 }
 
 void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams) {
@@ -42,8 +42,8 @@ void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights,
     moe_view normed = moe_step_scratch(step, wide.width);
     MOE_OP(step, norm_streams, moe_view_heads(normed, count), update, weights->convolution_norm,
            model->epsilon, 1);
-    moe_step_convolve(step, wide, normed, weights->convolution, config->taps, config->longest,
-                      step->state.recurrent + weights->history_offset);
+    moe_step_convolve(step, wide, normed, weights->convolution, config->kernel_size,
+                      config->longest, step->state.recurrent + weights->history_offset);
     MOE_OP(step, add, streams, update, 1);
     step->scratch_used = found;
 }

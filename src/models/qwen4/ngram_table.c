@@ -52,7 +52,7 @@ static bool locate_with_common_scale(const moe_binder *binder, const moe_tensor 
     if (!scale || !codes || strcmp(codes->dtype, "F8_E4M3") != 0 || codes->rank != 2 ||
         !codes->bytes || codes->shape[1] != width || moe_tensor_span(codes) != codes->bytes)
         return false;
-    moe_encoding type = moe_dtype_named(scale->dtype).encoding;
+    moe_quant_type type = moe_dtype_named(scale->dtype).encoding;
     if ((type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) ||
         scale->bytes != moe_block_bytes(type))
         return false;

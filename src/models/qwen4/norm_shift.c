@@ -25,7 +25,7 @@ static bool is_trunk_norm(const char *name) {
     return false;
 }
 
-static double mean_of(const moe_config *config, const moe_tensor *tensor, moe_encoding encoding) {
+static double mean_of(const moe_config *config, const moe_tensor *tensor, moe_quant_type encoding) {
     const moe_checkpoint *checkpoint = config->checkpoint;
     size_t bytes = moe_min(tensor->bytes, MOST_BYTES), count = bytes / moe_block_bytes(encoding);
     moe_buffer stored = {0};
@@ -51,7 +51,7 @@ typedef struct {
 static void include(average *means, const moe_config *config, const moe_tensor *tensor) {
     if (!tensor || !tensor->bytes || moe_failed(config->fault))
         return;
-    moe_encoding encoding = moe_dtype_named(tensor->dtype).encoding;
+    moe_quant_type encoding = moe_dtype_named(tensor->dtype).encoding;
     if (encoding == MOE_F32 || encoding == MOE_F16 || encoding == MOE_BF16) {
         means->sum += mean_of(config, tensor, encoding);
         means->count++;

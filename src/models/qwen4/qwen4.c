@@ -59,7 +59,7 @@ static void read_ngrams(const moe_config *config, moe_architecture *model) {
     moe_ngram_config *ngram = &model->ngram;
     ngram->longest = size_or(config, "ngram_size", 3, MAX_NGRAM);
     ngram->heads_each = size_or(config, "heads_per_ngram", 8, MAX_NGRAM);
-    ngram->taps = size_or(config, "ple_conv_kernel_size", 4, MAX_NGRAM);
+    ngram->kernel_size = size_or(config, "ple_conv_kernel_size", 4, MAX_NGRAM);
     ngram->width = size_or(config, "ple_embed_dim", model->hidden, SIZE_MAX);
     ngram->end_of_text = end_of_text(config);
     size_t heads = (ngram->longest - 1) * ngram->heads_each;
@@ -69,8 +69,8 @@ static void read_ngrams(const moe_config *config, moe_architecture *model) {
 
 static void read_config(const moe_config *config, moe_architecture *model) {
     moe_config_hybrid(config, model, 1);
-    moe_config_hybrid_mixture(config, model);
-    model->mixture.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
+    moe_config_hybrid_experts(config, model);
+    model->moe.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
     model->streams = size_or(config, "hc_count", 4, MAX_STREAMS);
     model->gate_rank = size_or(config, "hc_lowrank", 320, SIZE_MAX);
 
@@ -87,11 +87,11 @@ static void read_config(const moe_config *config, moe_architecture *model) {
 typedef struct {
     bool has_ngrams, attends;
     moe_ngram_embedding ngrams;
-    moe_gated_residual around_mixer, around_mixture;
-    moe_delta_net delta;
+    moe_gated_residual around_mixer, around_moe;
+    moe_gated_delta delta;
     moe_group_indexer indexer;
-    moe_attention attention;
-    moe_mixture mixture;
+    moe_gqa attention;
+    moe_sparse_mlp moe;
 } layer_weights;
 
 static void *bind_layer(moe_binder *binder) {
@@ -100,19 +100,19 @@ static void *bind_layer(moe_binder *binder) {
     if (!layer)
         return NULL;
     layer->has_ngrams = model->layer[binder->layer].has_table;
-    layer->attends = model->layer[binder->layer].mixer == MOE_MIXER_ATTENTION;
+    layer->attends = model->layer[binder->layer].mixer == MOE_MIXER_GQA;
 
     if (layer->has_ngrams)
         moe_ngram_embedding_bind(binder, &layer->ngrams);
     moe_gated_residual_bind(binder, &layer->around_mixer, "attn_hyper_connection", true);
     if (layer->attends)
-        moe_attention_bind(binder, &layer->attention);
+        moe_gqa_bind(binder, &layer->attention);
     else
-        moe_delta_net_bind(binder, &layer->delta);
+        moe_gated_delta_bind(binder, &layer->delta);
     if (layer->attends && model->group_index.groups)
         moe_group_indexer_bind(binder, &layer->indexer);
-    moe_gated_residual_bind(binder, &layer->around_mixture, "mlp_hyper_connection", true);
-    moe_mixture_bind(binder, &layer->mixture);
+    moe_gated_residual_bind(binder, &layer->around_moe, "mlp_hyper_connection", true);
+    moe_sparse_mlp_bind(binder, &layer->moe);
     return layer;
 }
 
@@ -123,12 +123,12 @@ static void mix_tokens(moe_step *step, const layer_weights *layer, moe_view stre
     moe_view shares = moe_step_scratch(step, streams.heads);
     moe_gated_residual_read(step, &layer->around_mixer, in, shares, streams);
     if (!layer->attends)
-        moe_delta_net_run(step, &layer->delta, update, in);
+        moe_gated_delta_run(step, &layer->delta, update, in);
     else if (step->architecture->group_index.groups)
-        moe_attention_run(step, &layer->attention, update, in,
-                          moe_group_indexer_run(step, &layer->indexer, in));
+        moe_gqa_run(step, &layer->attention, update, in,
+                    moe_group_indexer_run(step, &layer->indexer, in));
     else
-        moe_attention_run(step, &layer->attention, update, in, (moe_picked){0});
+        moe_gqa_run(step, &layer->attention, update, in, (moe_selected_groups){0});
     MOE_OP(step, inject_streams, streams, update, shares);
     step->scratch_used = found;
 }
@@ -138,17 +138,19 @@ static void feed_forward(moe_step *step, const layer_weights *layer, const layer
     moe_view in = moe_step_scratch(step, streams.width);
     moe_view update = moe_step_scratch(step, streams.width);
     moe_view shares = moe_step_scratch(step, streams.heads);
-    const moe_mixture *ahead = moe_mixture_ahead(step, following ? &following->mixture : NULL);
+    const moe_sparse_mlp *ahead =
+        moe_sparse_mlp_to_prefetch(step, following ? &following->moe : NULL);
     if (following && ahead)
-        moe_gated_residual_read(step, &following->around_mixture, update, (moe_view){0}, streams);
-    moe_gated_residual_read(step, &layer->around_mixture, in, shares, streams);
-    moe_mixture_apply(step, &layer->mixture, ahead, update, in, update);
+        moe_gated_residual_read(step, &following->around_moe, update, (moe_view){0}, streams);
+    moe_gated_residual_read(step, &layer->around_moe, in, shares, streams);
+    moe_sparse_mlp_apply(step, &layer->moe, ahead, update, in, update);
     MOE_OP(step, inject_streams, streams, update, shares);
 }
 
-static void run_layer(moe_step *step, const void *weights, const void *next, moe_view flow) {
+static void run_layer(moe_step *step, const void *weights, const void *next,
+                      moe_view hidden_states) {
     const layer_weights *layer = weights;
-    moe_view streams = moe_view_heads(flow, step->architecture->streams);
+    moe_view streams = moe_view_heads(hidden_states, step->architecture->streams);
     if (layer->has_ngrams)
         moe_ngram_embedding_run(step, &layer->ngrams, streams);
     mix_tokens(step, layer, streams);
@@ -164,9 +166,9 @@ static void *bind_end(moe_binder *binder) {
     return mixer;
 }
 
-static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view flow) {
+static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view hidden_states) {
     moe_gated_residual_read(step, weights, hidden, (moe_view){0},
-                            moe_view_heads(flow, step->architecture->streams));
+                            moe_view_heads(hidden_states, step->architecture->streams));
 }
 
 // The MTP head takes the streams before their last mix, and hands its own to the next draft.
@@ -188,48 +190,48 @@ static void *bind_head(moe_bound_model *model, moe_binder *binder) {
     return head;
 }
 
-static void enter_head(moe_step *step, const moe_head_run *run) {
+static void enter_head(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *model = step->architecture;
     const head_weights *head = run->model->draft.weights;
     size_t found = step->scratch_used, hidden = model->hidden;
     moe_view token = moe_step_scratch(step, hidden),
-             normed = moe_step_scratch(step, run->flow.width);
+             normed = moe_step_scratch(step, run->hidden_states.width);
     MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, model->epsilon);
     moe_step_project(step, token, run->embeddings, &head->from_embedding);
     // Unlike the layers' norms, this one takes all the streams as one vector.
-    MOE_OP(step, norm, normed, run->flow, head->norms.state, model->epsilon);
+    MOE_OP(step, norm, normed, run->hidden_states, head->norms.state, model->epsilon);
     for (size_t first = 0; first < normed.width; first += hidden) {
-        moe_view stream = moe_view_part(run->flow, first, hidden);
+        moe_view stream = moe_view_part(run->hidden_states, first, hidden);
         moe_step_project(step, stream, moe_view_part(normed, first, hidden), &head->from_stream);
         MOE_OP(step, add, stream, token, 1);
     }
     step->scratch_used = found;
 }
 
-static void observe(moe_step *step, const moe_head_run *run) {
+static void observe(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *model = step->architecture;
     const layer_weights *layer = run->model->weights[step->layer];
     enter_head(step, run);
     moe_view in = moe_step_scratch(step, model->hidden);
     moe_gated_residual_read(step, &layer->around_mixer, in, (moe_view){0},
-                            moe_view_heads(run->flow, model->streams));
+                            moe_view_heads(run->hidden_states, model->streams));
     if (model->group_index.groups)
         moe_group_indexer_store(step, &layer->indexer, in);
-    moe_attention_store(step, &layer->attention, in);
+    moe_gqa_store(step, &layer->attention, in);
 }
 
-static moe_view draft(moe_step *step, const moe_head_run *run, size_t number) {
+static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
     (void)number;
     const head_weights *head = run->model->draft.weights;
     enter_head(step, run);
-    moe_head_run_layers(step, run);
+    moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
-    run_end(step, head->end, hidden, run->flow);
-    moe_step_project(step, run->logits, hidden, &run->model->head);
+    run_end(step, head->end, hidden, run->hidden_states);
+    moe_step_project(step, run->logits, hidden, &run->model->lm_head);
     return run->logits;
 }
 
-static const moe_head_kind MTP = {moe_find_qwen_mtp, bind_head, observe, draft, false};
+static const moe_draft_head_kind MTP = {moe_find_qwen_mtp, bind_head, observe, draft, false};
 
 static const moe_default DEFAULTS[] = {
     MOE_HYBRID_DEFAULTS,

@@ -13,17 +13,17 @@ static const double QUICK_SECONDS = 0.4, THOROUGH_SECONDS = 2;
 
 // Reads overlap arithmetic, but not the part of it that the next router waits for: the head, the
 // way to the first router, and wherever the guesses fall short.
-static double step_seconds(double disk, moe_pace pace, size_t layers) {
-    static const double UNGUESSED = 0.15;
-    double first = pace.dense / (double)layers, rest = pace.dense - first + pace.experts;
-    return pace.head + first + fmax(disk, rest) + UNGUESSED * fmin(disk, rest);
+static double step_seconds(double disk, moe_matmul_timing timing, size_t layers) {
+    static const double NOT_PREFETCHED = 0.15;
+    double first = timing.dense / (double)layers, rest = timing.dense - first + timing.experts;
+    return timing.head + first + fmax(disk, rest) + NOT_PREFETCHED * fmin(disk, rest);
 }
 
 static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, moe_backend *cpu,
                     const moe_trial *trial, moe_forecast *forecast, moe_fault *fault) {
     size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = model->architecture.layers;
-    moe_pace decode, prefill;
-    if (!moe_measure_pace(cpu, model, trial, rows, &decode, &prefill, fault))
+    moe_matmul_timing decode, prefill;
+    if (!moe_time_matmuls(cpu, model, trial, rows, &decode, &prefill, fault))
         return false;
     decode.dense *= DECODE_LAYER;
     prefill.dense *= PREFILL_LAYER;
@@ -37,9 +37,9 @@ static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, m
     double bytes = demand.routed_bytes * missed + demand.streamed_bytes;
     forecast->decode_rate = 1 / step_seconds(bytes * per_byte, decode, layers);
 
-    double picked = demand.experts
-                        ? moe_share_picked(demand.routed_bytes / demand.expert_bytes, (double)rows)
-                        : 0;
+    double picked =
+        demand.experts ? moe_share_selected(demand.routed_bytes / demand.expert_bytes, (double)rows)
+                       : 0;
     bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
     forecast->prefill_rate = (double)rows / step_seconds(bytes * per_byte, prefill, layers);
     return true;

@@ -75,36 +75,37 @@ static double product_seconds(timer *self, moe_matrix matrix, double count, doub
     return found->seconds * outputs * rows;
 }
 
-static moe_pace time_model(timer *self, const moe_bound_model *model, double rows) {
-    moe_pace pace = {0};
+static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, double rows) {
+    moe_matmul_timing timing = {0};
     for (size_t i = 0; i < model->resident_count; i++) {
         const moe_resident *resident = &model->residents[i];
         bool head = resident->layer >= model->architecture.layers;
         if (resident->matrix)
-            *(head ? &pace.head : &pace.dense) += product_seconds(
+            *(head ? &timing.head : &timing.dense) += product_seconds(
                 self, resident->stored.matrix, (double)resident->stored.stack, head ? 1 : rows);
     }
-    double picks = (double)model->limits.picks;
+    double selected = (double)model->limits.top_k;
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
-        const moe_shelf *shelf = &model->shelves[layer];
-        for (size_t m = 0; shelf->count && m < MOE_EXPERT_MATRICES; m++) {
-            double picked =
-                (double)shelf->count * moe_share_picked(picks / (double)shelf->count, rows);
-            pace.experts += product_seconds(self, shelf->experts[0].matrix[m].matrix,
-                                            fmax(picked, 1), fmax(rows * picks / picked, 1));
+        const moe_expert_locations *locations = &model->expert_locations[layer];
+        for (size_t m = 0; locations->count && m < MOE_EXPERT_MATRICES; m++) {
+            double picked = (double)locations->count *
+                            moe_share_selected(selected / (double)locations->count, rows);
+            timing.experts += product_seconds(self, locations->experts[0].matrix[m].matrix,
+                                              fmax(picked, 1), fmax(rows * selected / picked, 1));
         }
     }
-    return pace;
+    return timing;
 }
 
-bool moe_measure_pace(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
-                      size_t rows, moe_pace *decode, moe_pace *prefill, moe_fault *fault) {
+bool moe_time_matmuls(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
+                      size_t rows, moe_matmul_timing *decode, moe_matmul_timing *prefill,
+                      moe_fault *fault) {
     moe_limits limits = model->limits;
     limits.rows = moe_min(rows, SAMPLE_ROWS);
     limits.spans = 1;
     limits.positions = MOE_PAGE_POSITIONS;
     limits.input_width =
-        moe_max(limits.input_width, moe_max(limits.expert_input, limits.expert_inner));
+        moe_max(limits.input_width, moe_max(limits.expert_input, limits.expert_intermediate_size));
     size_t inputs = limits.rows * limits.input_width;
     size_t workspace = moe_round_up(cpu->ops->workspace_bytes(cpu, &limits), MOE_DIRECT_ALIGNMENT);
     size_t bytes = workspace + (inputs + limits.rows * SAMPLE_OUTPUTS) * sizeof(float);

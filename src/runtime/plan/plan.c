@@ -200,7 +200,7 @@ static size_t choose_context(const moe_planner *self) {
         bool fitting = true;
         for (moe_tier tier = 0; tier < tiers_in_use(self); tier++)
             fitting &= moe_size_need(self, tier, self->plan->chunk, middle) +
-                           moe_size_stand_in(self, tier) <=
+                           moe_size_cpu_offload(self, tier) <=
                        self->plan->stage[tier].budget;
         if (fitting)
             low = middle;
@@ -220,7 +220,7 @@ static bool size_rooms(const moe_planner *self, moe_fault *fault) {
     }
     if (all_on_device) // RAM is then only a way station
         host->slots.most_slots =
-            moe_min(host->slots.most_slots, moe_max(MOE_MAX_WINDOW, host->slots.picks));
+            moe_min(host->slots.most_slots, moe_max(MOE_MAX_WINDOW, host->slots.top_k));
     moe_size_room(self, MOE_TIER_HOST);
     if (!self->settings->preload || all_on_device || moe_slots_count(&host->slots).complete)
         return true;
@@ -236,8 +236,8 @@ static bool size_rooms(const moe_planner *self, moe_fault *fault) {
         moe_size_need(self, MOE_TIER_HOST, self->settings->chunk ? self->plan->chunk : HOST_CHUNK,
                       self->context) +
         count.bytes;
-    bytes -= moe_holding_bytes(host->state, self->context) -
-             moe_holding_bytes(host->state, self->least_context);
+    bytes -= moe_sequence_state_bytes(host->state, self->context) -
+             moe_sequence_state_bytes(host->state, self->least_context);
     self->plan->wanted = bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + JITTER;
     return moe_fail(fault, MOE_FAULT_MEMORY,
                     "--preload needs --memory %s to hold every expert of %s, and the budget is %s",
@@ -261,7 +261,7 @@ void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
     if (!device)
         return;
     size_t available;
-    device->link->memory(device, &vram->held, &available);
+    device->io->memory(device, &vram->held, &available);
     usable = vram->usable = vram->held + available;
     vram->bytes =
         settings->vram ? moe_min(settings->vram, usable) : minus(usable, DESKTOP_MARGIN) / sharers;
@@ -277,20 +277,20 @@ static void take_budgets(moe_planner *self, size_t unloaded) {
     }
 }
 
-static bool check_expert_limit(size_t limit, const char *option, size_t picks, moe_fault *fault) {
-    return !limit || limit >= picks ||
+static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_fault *fault) {
+    return !limit || limit >= top_k ||
            moe_fail(fault, MOE_FAULT_MEMORY,
                     "%s %zu is too small; the least that works is %zu, the experts that a token "
                     "picks in one layer",
-                    option, limit, picks);
+                    option, limit, top_k);
 }
 
 static bool arrange(moe_planner self, size_t split, moe_fault *fault) {
     moe_memory_plan *plan = self.plan;
-    size_t picks = self.model->limits.picks;
+    size_t top_k = self.model->limits.top_k;
     plan->prompt_cache_ram = plan->wanted = 0;
-    if (!check_expert_limit(self.settings->host_experts, "--expert-cache", picks, fault) ||
-        !check_expert_limit(self.settings->device_experts, "--vram-experts", picks, fault) ||
+    if (!check_expert_limit(self.settings->host_experts, "--expert-cache", top_k, fault) ||
+        !check_expert_limit(self.settings->device_experts, "--vram-experts", top_k, fault) ||
         !place_layers(&self, split, fault))
         return false;
     plan->prompt_cache_ram = choose_prompt_cache_ram(&self);
@@ -323,21 +323,21 @@ static bool try_head(const moe_planner *self, moe_bound_model *model, size_t spl
         least[tier] = stage[tier].least;
     }
     moe_fault ignored = {0};
-    if (!moe_model_bind_head(model, &ignored))
+    if (!moe_model_bind_draft_head(model, &ignored))
         return true;
     if (arrange(*self, split, &ignored) && is_comfortable(self->plan, &wanted)) {
         for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
             stage[tier].least = least[tier]; // a smaller budget works without the head
         return true;
     }
-    moe_model_drop_head(model);
+    moe_model_drop_draft_head(model);
     return arrange(*self, split, fault);
 }
 
 static bool arrange_with_head(const moe_planner *self, moe_bound_model *model, size_t split,
                               moe_fault *fault) {
     moe_drafting draft = moe_model_has_end(model) ? self->settings->draft : MOE_DRAFT_OFF;
-    return (draft != MOE_DRAFT_HEAD || moe_model_bind_head(model, fault)) &&
+    return (draft != MOE_DRAFT_HEAD || moe_model_bind_draft_head(model, fault)) &&
            arrange(*self, split, fault) &&
            (draft != MOE_DRAFT_AUTO || try_head(self, model, split, fault));
 }
@@ -351,7 +351,7 @@ static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_fault *fau
     if (!moe_ring_broadcast(ring, moe_ring_size(ring) - 1, &head, sizeof head, fault))
         return false;
     if (head.draft.layers && !moe_model_has_end(model))
-        moe_model_feed_head(model, &head.draft, head.carried);
+        moe_model_feed_draft_head(model, &head.draft, head.carried);
     return true;
 }
 
@@ -401,7 +401,7 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
 
     // Where a layer runs decides its bits, so the head has no say in that.
     size_t split;
-    moe_model_drop_head(model);
+    moe_model_drop_draft_head(model);
     return choose_split(&self, machine, &split, fault) &&
            (settings->ring ? arrange_together : arrange_with_head)(&self, model, split, fault);
 }

@@ -30,7 +30,7 @@ typedef struct {
     size_t context, chunk;
     size_t prompt_cache_ram; // part of the host's overhead
     bool holds_embedding;    // and so is that
-    bool has_stand_in;       // and so is the room in which the CPU runs experts for the device
+    bool has_cpu_offload;    // and so is the room in which the CPU runs experts for the device
     size_t wanted;           // after a refusal, the --memory that it names, or 0
 } moe_memory_plan;
 

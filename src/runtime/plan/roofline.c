@@ -156,14 +156,15 @@ moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan 
             demand.multiply_adds +=
                 (double)(stored->stack * stored->matrix.rows * stored->matrix.cols);
     }
-    for (const moe_shelf *shelf = model->shelves; shelf < model->shelves + shape->layers; shelf++) {
-        demand.experts += shelf->count;
-        for (size_t m = 0; shelf->count && m < MOE_EXPERT_MATRICES; m++) {
-            const moe_matrix *matrix = &shelf->experts[0].matrix[m].matrix;
-            demand.expert_bytes += (double)(shelf->count * moe_matrix_bytes(matrix));
-            demand.routed_bytes += (double)(model->limits.picks * moe_matrix_bytes(matrix));
-            if (shelf + 1 < model->shelves + shape->layers)
-                demand.multiply_adds += (double)(model->limits.picks * matrix->rows * matrix->cols);
+    for (const moe_expert_locations *locations = model->expert_locations;
+         locations < model->expert_locations + shape->layers; locations++) {
+        demand.experts += locations->count;
+        for (size_t m = 0; locations->count && m < MOE_EXPERT_MATRICES; m++) {
+            const moe_matrix *matrix = &locations->experts[0].matrix[m].matrix;
+            demand.expert_bytes += (double)(locations->count * moe_matrix_bytes(matrix));
+            demand.routed_bytes += (double)(model->limits.top_k * moe_matrix_bytes(matrix));
+            if (locations + 1 < model->expert_locations + shape->layers)
+                demand.multiply_adds += (double)(model->limits.top_k * matrix->rows * matrix->cols);
         }
     }
     return demand;

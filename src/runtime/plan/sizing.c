@@ -20,7 +20,7 @@ enum {
     // fixed allowance of a chat template (2 MiB), and the replies that chats recall (4 MiB).
     HOST_MARGIN = 10 << 20,
     THREAD_MARGIN = 128 << 10,
-    LEXICON_BYTES_PER_TOKEN = 48, // while it is sorted
+    TOKEN_TRIE_BYTES_PER_TOKEN = 48, // while it is sorted
     // A conversation while it is copied, rendered and tokenized, at four bytes of text a token.
     PROMPT_BYTES_PER_POSITION = 96,
     MOST_SPARE = 96 << 20,
@@ -56,15 +56,15 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
 
     // Every expert passes through RAM, wherever its layer runs.
     memset(stage->slot_bytes, 0, sizeof stage->slot_bytes);
-    moe_slot_sizes(model->shelves, end, device, stage->slot_bytes);
+    moe_slot_sizes(model->expert_locations, end, device, stage->slot_bytes);
     stage->slots = (moe_slot_plan){.layer_bytes = stage->slot_bytes,
                                    .layers = moe_all_layers(shape),
                                    .experts = model->limits.experts,
-                                   .picks = model->limits.picks,
-                                   .most_slots = model->limits.picks,
+                                   .top_k = model->limits.top_k,
+                                   .most_slots = model->limits.top_k,
                                    .room = SIZE_MAX,
                                    .head_layers = shape->draft.layers,
-                                   .head_experts = model->shelves[shape->layers].count};
+                                   .head_experts = model->expert_locations[shape->layers].count};
     stage->least_slot_bytes = moe_slots_count(&stage->slots).bytes;
     stage->slots.most_slots = most ? most : SIZE_MAX;
 }
@@ -74,8 +74,8 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
 static size_t turn_bytes(const moe_planner *self, size_t positions) {
     size_t sequences = self->settings->sequences;
     if (sequences)
-        return self->model->architecture.vocabulary * LEXICON_BYTES_PER_TOKEN +
-               sequences * MOE_GUIDE_BYTES;
+        return self->model->architecture.vocabulary * TOKEN_TRIE_BYTES_PER_TOKEN +
+               sequences * MOE_MATCHER_BYTES;
     return self->settings->prompt_tokens ? 0 : positions * PROMPT_BYTES_PER_POSITION;
 }
 
@@ -85,7 +85,7 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
     size_t keys = moe_all_layers(shape) * limits->experts;
     const moe_stored *links = &self->model->draft.links;
     size_t tokens = 4 * limits->positions * sizeof(int32_t) * limits->spans;
-    return limits->rows * moe_flow_width(shape) * sizeof(float) +
+    return limits->rows * moe_hidden_states_width(shape) * sizeof(float) +
            (shape->vocabulary + (MOE_PAGE_POSITIONS + 1) * shape->hidden) * sizeof(float) +
            (self->settings->prompt_cache ? moe_prompt_cache_overhead() : 0) +
            self->plan->prompt_cache_ram + moe_sampler_bytes(shape->vocabulary) +
@@ -103,9 +103,9 @@ static size_t pinned_page_tables(const moe_planner *self) {
     const moe_bound_model *model = self->model;
     size_t slot_bytes[MOE_COUNT(self->plan->stage->slot_bytes)] = {0}, bytes = 0;
     size_t layers = moe_all_layers(&model->architecture);
-    moe_slot_sizes(model->shelves, layers, false, slot_bytes);
+    moe_slot_sizes(model->expert_locations, layers, false, slot_bytes);
     for (size_t layer = 0; layer < layers; layer++)
-        bytes += slot_bytes[layer] * model->shelves[layer].count;
+        bytes += slot_bytes[layer] * model->expert_locations[layer].count;
     return moe_min(bytes, self->plan->stage[MOE_TIER_HOST].budget) / 512;
 }
 
@@ -120,7 +120,7 @@ static void size_stage(const moe_planner *self, moe_tier tier, size_t rows, size
     stage->scratch = aligned(moe_pass_scratch_bytes(self->model, stage->layers, rows));
     if (stage->has_head)
         stage->scratch =
-            moe_max(stage->scratch, aligned(moe_head_scratch_bytes(self->model, rows)));
+            moe_max(stage->scratch, aligned(moe_draft_head_scratch_bytes(self->model, rows)));
     stage->workspace =
         moe_stage_runs(stage) ? aligned(backend->ops->workspace_bytes(backend, &stage->limits)) : 0;
     if (tier == MOE_TIER_DEVICE) {
@@ -146,7 +146,7 @@ size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t
     const moe_stage_plan *stage = &self->plan->stage[tier];
     size_stage(self, tier, rows, context);
     size_t bytes = fixed_bytes(stage) + aligned(stage->least_slot_bytes) +
-                   aligned(moe_holding_bytes(stage->state, context));
+                   aligned(moe_sequence_state_bytes(stage->state, context));
     return bytes + moe_kernel_share(tier, bytes + moe_kernel_share(tier, bytes)) +
            MOE_DIRECT_ALIGNMENT;
 }
@@ -168,25 +168,27 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     plan->stage[tier].overhead += embedding + *spare;
 }
 
-size_t moe_size_stand_in(const moe_planner *self, moe_tier tier) {
-    const moe_backend *mirror = self->machine->mirror;
-    if (tier != MOE_TIER_HOST || !mirror || !moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
+size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier) {
+    const moe_backend *cuda_order = self->machine->cuda_order;
+    if (tier != MOE_TIER_HOST || !cuda_order ||
+        !moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
         return 0;
-    size_t bytes = aligned(moe_stand_in_bytes(mirror, &self->model->limits));
+    size_t bytes = aligned(moe_cpu_offload_bytes(cuda_order, &self->model->limits));
     return bytes + aligned(moe_kernel_share(tier, bytes));
 }
 
 // A device that will hold every expert is better off with each uploaded once. The least budget
 // does without.
-static size_t add_stand_in(const moe_planner *self, size_t spare) {
+static size_t add_cpu_offload(const moe_planner *self, size_t spare) {
     moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
-    size_t bytes = moe_size_stand_in(self, MOE_TIER_HOST);
+    size_t bytes = moe_size_cpu_offload(self, MOE_TIER_HOST);
     size_t slots =
         self->settings->preload ? moe_slots_count(&host->slots).bytes : host->least_slot_bytes;
-    size_t state = moe_holding_bytes(host->state, self->plan->context);
-    self->plan->has_stand_in = bytes && aligned(slots) + aligned(state) + bytes <= spare &&
-                               !moe_slots_count(&self->plan->stage[MOE_TIER_DEVICE].slots).complete;
-    bytes *= self->plan->has_stand_in;
+    size_t state = moe_sequence_state_bytes(host->state, self->plan->context);
+    self->plan->has_cpu_offload =
+        bytes && aligned(slots) + aligned(state) + bytes <= spare &&
+        !moe_slots_count(&self->plan->stage[MOE_TIER_DEVICE].slots).complete;
+    bytes *= self->plan->has_cpu_offload;
     host->overhead += bytes;
     return bytes;
 }
@@ -196,11 +198,11 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
     size_stage(self, tier, self->plan->chunk, self->plan->context);
     size_t spare = stage->budget - moe_kernel_share(tier, stage->budget) - fixed_bytes(stage);
-    size_t journal = moe_journal_bytes(self->model, stage->layers, self->settings);
-    size_t state = aligned(moe_holding_bytes(stage->state, self->plan->context) +
-                           moe_round_up(journal, moe_holding_unit(stage->state)));
+    size_t rollback_log = moe_rollback_log_bytes(self->model, stage->layers, self->settings);
+    size_t state = aligned(moe_sequence_state_bytes(stage->state, self->plan->context) +
+                           moe_round_up(rollback_log, moe_sequence_state_unit(stage->state)));
     if (tier == MOE_TIER_HOST)
-        spare -= add_stand_in(self, spare);
+        spare -= add_cpu_offload(self, spare);
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;

@@ -24,7 +24,7 @@ void moe_size_weights(const moe_planner *self, moe_tier tier, size_t count);
 size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t context);
 
 // What the stage would like besides, to run experts for the device.
-size_t moe_size_stand_in(const moe_planner *self, moe_tier tier);
+size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier);
 
 // Sizes the whole stage, for the plan's chunk and context.
 void moe_size_room(const moe_planner *self, moe_tier tier);

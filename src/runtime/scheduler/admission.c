@@ -158,7 +158,7 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
         if (reclaim(self))
             continue;
         moe_reply *youngest = youngest_running(self);
-        if (youngest->flights)
+        if (youngest->microbatches)
             return false;
         preempt(self, youngest);
         if (youngest != reply)
@@ -173,13 +173,13 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
 
 static moe_reply *first_cancelled(const moe_scheduler *self) {
     moe_reply *reply = self->replies;
-    while (reply && !(reply->cancelled && !reply->flights))
+    while (reply && !(reply->cancelled && !reply->microbatches))
         reply = reply->next;
     return reply;
 }
 
 static bool can_step(const moe_reply *reply) {
-    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->setback.fault);
+    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.fault);
 }
 
 // In a cluster the replies are spread over as many steps as there are ranks to work on them.
@@ -192,10 +192,11 @@ static size_t most_in_a_step(const moe_scheduler *self, size_t most_running) {
 static void admit_further_chunk(const moe_scheduler *self, moe_batch *batch) {
     moe_reply *least = NULL;
     for (moe_reply *reply = self->replies; reply && reply->running; reply = reply->next)
-        if (reply->flights && can_step(reply) && (!least || reply->flights < least->flights))
+        if (reply->microbatches && can_step(reply) &&
+            (!least || reply->microbatches < least->microbatches))
             least = reply;
     if (least)
-        batch->replies[batch->flight.count++] = least;
+        batch->replies[batch->microbatch.count++] = least;
 }
 
 // Replies with no step under way go first, or a long prompt would take every place.
@@ -203,7 +204,7 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
     for (moe_reply *reply; (reply = first_cancelled(self));)
         moe_finish_reply(self, reply, MOE_ENDED_BY_CALLER);
     size_t most_running = self->engine->plan.stage[MOE_TIER_HOST].limits.spans;
-    size_t *count = &batch->flight.count, most = most_in_a_step(self, most_running);
+    size_t *count = &batch->microbatch.count, most = most_in_a_step(self, most_running);
     *count = 0;
     for (moe_reply **link = &self->replies; *link && *count < most;) {
         moe_reply *reply = *link;
@@ -212,7 +213,7 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
             break;
         if (starting)
             start(self, reply);
-        if (starting || (!reply->flights && can_step(reply))) {
+        if (starting || (!reply->microbatches && can_step(reply))) {
             if (!find_room(self, reply))
                 break;
             if (reply->ending)

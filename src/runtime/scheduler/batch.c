@@ -21,8 +21,8 @@ static void share_among_prompts(moe_batch *batch, size_t spare, size_t hungry) {
     while (spare && hungry) {
         size_t share = moe_max(spare / hungry, 1);
         hungry = 0;
-        for (size_t i = 0; i < batch->flight.count; i++) {
-            moe_step_part *part = &batch->flight.parts[i];
+        for (size_t i = 0; i < batch->microbatch.count; i++) {
+            moe_step_part *part = &batch->microbatch.parts[i];
             size_t wanted = pending(batch->replies[i]) - part->count;
             size_t rows = moe_min(moe_min(wanted, share), spare);
             part->count += rows;
@@ -61,10 +61,10 @@ static bool anyone_decodes(const moe_scheduler *self) {
 // Every reply gets a row, then the prompts get theirs, and then the drafts.
 static void share_rows(const moe_scheduler *self, moe_batch *batch) {
     const moe_engine *engine = self->engine;
-    size_t count = batch->rows = batch->flight.count, hungry = 0;
+    size_t count = batch->rows = batch->microbatch.count, hungry = 0;
     for (size_t i = 0; i < count; i++) {
         const moe_reply *reply = batch->replies[i];
-        batch->flight.parts[i] =
+        batch->microbatch.parts[i] =
             (moe_step_part){.sequence = reply->sequence,
                             .tokens = reply->tokens.ids + reply->sequence->length,
                             .count = 1};
@@ -74,12 +74,13 @@ static void share_rows(const moe_scheduler *self, moe_batch *batch) {
     const moe_reply *first = batch->replies[0];
     if (count == 1)
         spare =
-            moe_flight_rows(engine, pending(first), first->tokens.count - first->cached_tokens) - 1;
+            moe_pipeline_rows(engine, pending(first), first->tokens.count - first->cached_tokens) -
+            1;
     if (anyone_decodes(self))
         spare = moe_min(spare, SHARED_PREFILL_ROWS);
     share_among_prompts(batch, spare, hungry);
     for (size_t i = 0; i < count; i++)
-        ask_for_outputs(batch, &batch->flight.parts[i], batch->replies[i]);
+        ask_for_outputs(batch, &batch->microbatch.parts[i], batch->replies[i]);
 }
 
 static bool choose(void *context, size_t part, size_t position, float *logits, moe_fault *fault) {
@@ -98,13 +99,13 @@ static bool take(void *context, size_t part, const moe_choice *choice, moe_fault
 
 static size_t count_drafts(const moe_batch *batch) {
     size_t drafts = 0;
-    for (size_t i = 0; i < batch->flight.count; i++)
-        drafts += moe_part_drafts(&batch->flight.parts[i]);
+    for (size_t i = 0; i < batch->microbatch.count; i++)
+        drafts += moe_part_drafts(&batch->microbatch.parts[i]);
     return drafts;
 }
 
 static bool only_decodes(const moe_batch *batch) {
-    return batch->rows == batch->flight.count + count_drafts(batch);
+    return batch->rows == batch->microbatch.count + count_drafts(batch);
 }
 
 // After each layer, without the lock. The step is given up once most of its rows are wanted no
@@ -112,14 +113,14 @@ static bool only_decodes(const moe_batch *batch) {
 static bool watch(void *context, const char *what, uint64_t done, uint64_t total) {
     (void)what;
     const moe_batch *batch = context;
-    const moe_step_part *parts = batch->flight.parts;
+    const moe_step_part *parts = batch->microbatch.parts;
     size_t abandoned = 0;
-    for (size_t i = 0; i < batch->flight.count; i++)
+    for (size_t i = 0; i < batch->microbatch.count; i++)
         abandoned += batch->replies[i]->cancelled ? parts[i].count : 0;
     if (!only_decodes(batch)) {
         moe_scheduler *self = batch->scheduler;
         moe_scheduler_lock(self);
-        for (size_t i = 0; i < batch->flight.count; i++) {
+        for (size_t i = 0; i < batch->microbatch.count; i++) {
             moe_reply *reply = batch->replies[i];
             size_t reached = reply->sequence->length + parts[i].count * done / total;
             reply->prefilled =
@@ -140,24 +141,24 @@ static void save_progress(moe_scheduler *self, moe_reply *reply) {
 }
 
 void moe_batch_launch(moe_scheduler *self, moe_batch *batch) {
-    moe_flight *flight = &batch->flight;
+    moe_microbatch *microbatch = &batch->microbatch;
     share_rows(self, batch);
     batch->scheduler = self;
     batch->progress = (moe_progress){watch, batch};
     batch->start = moe_meter_read(self->engine);
-    flight->hooks = (moe_step_hooks){.sink = choose,
-                                     .take = take,
-                                     .context = batch,
-                                     .progress = &batch->progress,
-                                     .total = batch->rows};
-    for (size_t i = 0; i < flight->count; i++)
-        batch->replies[i]->flights++;
+    microbatch->hooks = (moe_step_hooks){.sink = choose,
+                                         .take = take,
+                                         .context = batch,
+                                         .progress = &batch->progress,
+                                         .total = batch->rows};
+    for (size_t i = 0; i < microbatch->count; i++)
+        batch->replies[i]->microbatches++;
     moe_scheduler_leave(self);
-    moe_flight_launch(self->engine, flight);
+    moe_pipeline_launch(self->engine, microbatch);
     moe_scheduler_come_back(self);
     // The next chunk may be launched before this one lands, so this is the time to save it.
-    for (size_t i = 0; i < flight->count && !moe_failed(&flight->fault); i++)
-        if (!flight->parts[i].outputs)
+    for (size_t i = 0; i < microbatch->count && !moe_failed(&microbatch->fault); i++)
+        if (!microbatch->parts[i].outputs)
             save_progress(self, batch->replies[i]);
 }
 
@@ -165,15 +166,15 @@ static void draft_again(moe_scheduler *self, const moe_batch *batch, size_t inde
                         bool ended) {
     moe_reply *reply = batch->replies[index];
     size_t count = reply->tokens.count;
-    moe_verdict verdict = {
+    moe_draft_outcome outcome = {
         .context = {reply->sequence, reply->tokens.ids, count, &reply->choosing, kept - 1},
-        .outputs = batch->flight.parts[index].outputs,
+        .outputs = batch->microbatch.parts[index].outputs,
         .kept = kept,
         .room =
             ended ? 0 : moe_min(moe_reply_room(reply) - 1, next_pause(reply, count - 1) - count),
-        .replies = batch->flight.count};
+        .replies = batch->microbatch.count};
     moe_scheduler_leave(self);
-    moe_drafts_renew(&reply->drafts, &self->team, &verdict);
+    moe_drafts_renew(&reply->drafts, &self->drafter_set, &outcome);
     moe_scheduler_come_back(self);
 }
 
@@ -189,44 +190,44 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
     moe_ending ending = moe_reply_accept(reply);
     pthread_cond_broadcast(&self->news);
     size_t kept = moe_reply_length(reply) - before;
-    if (moe_failed(&batch->flight.fault))
+    if (moe_failed(&batch->microbatch.fault))
         moe_drafts_drop(&reply->drafts);
     else if (kept)
         draft_again(self, batch, index, kept, ending);
     else
-        reply->setback.torn = true;
+        reply->failure.torn = true;
     return ending;
 }
 
-static void note_failure(const moe_batch *batch, moe_setback *setback) {
-    setback->torn |= batch->flight.torn;
-    if (moe_failed(&setback->fault))
+static void note_failure(const moe_batch *batch, moe_step_failure *failure) {
+    failure->torn |= batch->microbatch.torn;
+    if (moe_failed(&failure->fault))
         return;
-    setback->fault = batch->flight.fault;
-    setback->shared = batch->flight.count > 1 || count_drafts(batch);
+    failure->fault = batch->microbatch.fault;
+    failure->shared = batch->microbatch.count > 1 || count_drafts(batch);
 }
 
 static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t index) {
     moe_reply *reply = batch->replies[index];
-    moe_setback *setback = &reply->setback;
-    bool chose = batch->flight.parts[index].outputs;
-    if (moe_failed(&batch->flight.fault))
-        note_failure(batch, setback);
+    moe_step_failure *failure = &reply->failure;
+    bool chose = batch->microbatch.parts[index].outputs;
+    if (moe_failed(&batch->microbatch.fault))
+        note_failure(batch, failure);
     moe_ending ending = chose ? take_tokens(self, batch, index) : MOE_NOT_ENDED;
-    if (--reply->flights)
+    if (--reply->microbatches)
         return;
-    if (setback->torn)
+    if (failure->torn)
         moe_sequence_clear(reply->sequence);
     // A step that was given up is simply run again. Any other failure ends the reply, but only in a
     // step of its own.
-    bool finished = !moe_failed(&setback->fault);
-    bool failed = !finished && setback->fault.kind != MOE_FAULT_CANCELLED;
-    reply->alone = failed && setback->shared;
-    if (!ending && failed && !setback->shared) {
-        reply->fault = setback->fault;
+    bool finished = !moe_failed(&failure->fault);
+    bool failed = !finished && failure->fault.kind != MOE_FAULT_CANCELLED;
+    reply->alone = failed && failure->shared;
+    if (!ending && failed && !failure->shared) {
+        reply->fault = failure->fault;
         ending = MOE_ENDED_BY_FAULT;
     }
-    *setback = (moe_setback){0};
+    *failure = (moe_step_failure){0};
     if (ending)
         moe_finish_reply(self, reply, ending);
     else if (chose && finished)
@@ -234,12 +235,12 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
 }
 
 void moe_batch_conclude(moe_scheduler *self, moe_batch *batch) {
-    size_t count = batch->flight.count;
-    if (!moe_failed(&batch->flight.fault) && only_decodes(batch)) {
+    size_t count = batch->microbatch.count;
+    if (!moe_failed(&batch->microbatch.fault) && only_decodes(batch)) {
         moe_meter spent = moe_meter_since(self->engine, batch->start);
         double each = 1 / (double)count;
-        moe_record_step(&self->team.costs[count], each * spent.clock,
-                        each * (spent.times.experts + spent.store.wait_seconds),
+        moe_record_step(&self->drafter_set.costs[count], each * spent.clock,
+                        each * (spent.times.experts + spent.expert_cache.wait_seconds),
                         each * (double)count_drafts(batch));
     }
     for (size_t i = 0; i < count; i++)

@@ -7,7 +7,7 @@
 #include "runtime/scheduler/state.h"
 
 // Drawing the cache's picture is cheap, but not beside a token on a GPU.
-static const double PICTURE_PERIOD = 0.1;
+static const double SNAPSHOT_PERIOD = 0.1;
 
 void moe_scheduler_update_status(moe_scheduler *self, bool idle) {
     moe_scheduler_status *status = &self->status;
@@ -15,9 +15,9 @@ void moe_scheduler_update_status(moe_scheduler *self, bool idle) {
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         status->state_bytes[tier] =
             self->engine->stage[tier].heap.depth * self->engine->stage[tier].heap.unit;
-    if (idle || status->meter.clock >= self->next_picture) {
-        moe_store_picture(self->engine->store, status->experts);
-        self->next_picture = status->meter.clock + PICTURE_PERIOD;
+    if (idle || status->meter.clock >= self->next_snapshot) {
+        moe_expert_cache_snapshot(self->engine->expert_cache, status->experts);
+        self->next_snapshot = status->meter.clock + SNAPSHOT_PERIOD;
     }
 }
 
@@ -26,12 +26,12 @@ static bool launch(moe_scheduler *self) {
     const moe_batch *oldest = &self->batches[self->concluded % self->depth];
     const moe_batch *newest = &self->batches[(self->launched - 1) % self->depth];
     if (self->borrowers || self->launched - self->concluded == self->depth ||
-        (moe_batches_under_way(self) && (oldest->flight.landed || newest->flight.landed)))
+        (moe_batches_under_way(self) && (oldest->microbatch.landed || newest->microbatch.landed)))
         return false;
     moe_batch *batch = &self->batches[self->launched % self->depth];
     moe_free_discarded(self);
     moe_admit(self, batch);
-    if (!batch->flight.count)
+    if (!batch->microbatch.count)
         return false;
     self->launched++;
     moe_batch_launch(self, batch);
@@ -40,9 +40,9 @@ static bool launch(moe_scheduler *self) {
 
 static void conclude_oldest(moe_scheduler *self) {
     moe_batch *batch = &self->batches[self->concluded % self->depth];
-    if (!batch->flight.landed) {
+    if (!batch->microbatch.landed) {
         moe_scheduler_leave(self);
-        moe_flight_await(self->engine, &batch->flight);
+        moe_pipeline_await(self->engine, &batch->microbatch);
         moe_scheduler_come_back(self);
     }
     moe_batch_conclude(self, batch);
@@ -71,8 +71,8 @@ static void *serve(void *context) {
 }
 
 static void destroy(moe_scheduler *self) {
-    moe_lead_close(self->engine->lead);
-    self->engine->lead = NULL;
+    moe_leader_close(self->engine->leader);
+    self->engine->leader = NULL;
     pthread_cond_destroy(&self->news);
     pthread_cond_destroy(&self->work);
     pthread_mutex_destroy(&self->lock);
@@ -92,12 +92,12 @@ moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_fault *fault) {
     pthread_cond_init(&self->work, NULL);
     pthread_cond_init(&self->news, NULL);
     self->engine = engine;
-    if (engine->ring && !(engine->lead = moe_lead_open(engine, fault))) {
+    if (engine->ring && !(engine->leader = moe_leader_open(engine, fault))) {
         destroy(self);
         return NULL;
     }
-    moe_draft_team_init(&self->team, engine);
-    self->depth = moe_flight_depth(engine);
+    moe_drafter_set_init(&self->drafter_set, engine);
+    self->depth = moe_pipeline_depth(engine);
     self->batches = calloc(self->depth, sizeof *self->batches);
     self->status.experts =
         calloc(moe_all_layers(&engine->model->architecture) * limits->experts + 1, 1);

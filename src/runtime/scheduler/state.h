@@ -8,7 +8,7 @@
 
 // One step: part i belongs to replies[i].
 typedef struct {
-    moe_flight flight;
+    moe_microbatch microbatch;
     moe_reply *replies[MOE_MAX_SEQUENCES];
     size_t rows;
     moe_scheduler *scheduler;
@@ -27,8 +27,8 @@ struct moe_scheduler {
     size_t borrowers;        // waiting or at work
     bool busy, stopping;     // busy: a step or a borrower has the engine
     moe_scheduler_status status;
-    double next_picture;
-    moe_draft_team team;
+    double next_snapshot;
+    moe_drafter_set drafter_set;
 
     // A circle of `depth`, of which those from `concluded` up to `launched` are under way.
     moe_batch *batches;

@@ -44,7 +44,7 @@ static size_t count_rows(const moe_step_job *job) {
 // The rows before the first output, unless a draft head reads them all.
 static size_t count_unread_rows(const moe_step_job *job) {
     size_t rows = 0;
-    for (size_t i = 0; i < job->count && !moe_engine_has_head(job->engine); i++) {
+    for (size_t i = 0; i < job->count && !moe_engine_has_draft_head(job->engine); i++) {
         rows += job->parts[i].count - job->parts[i].outputs;
         if (job->parts[i].outputs)
             break;
@@ -78,20 +78,21 @@ static bool enter(const moe_step_job *job) {
 
 // `drafting` receives the parts whose rows the journal must keep.
 static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
-                  moe_journal_part *drafting) {
+                  moe_rollback_log_part *drafting) {
     moe_span *spans = job->engine->spans;
-    moe_journal *journal = &job->engine->speculation.journal[tier];
-    journal->parts = drafting;
-    journal->part_count = journal->next_entry = 0;
+    moe_rollback_log *rollback_log = &job->engine->speculation.rollback_log[tier];
+    rollback_log->parts = drafting;
+    rollback_log->part_count = rollback_log->next_entry = 0;
     for (size_t i = 0, row = 0; i < job->count; row += job->parts[i++].count) {
         const moe_step_part *part = &job->parts[i];
-        const moe_holding *holding = &part->sequence->holding[tier];
-        spans[i] = moe_holding_span(holding, row, part->count, part->sequence->length);
+        const moe_sequence_state *sequence_state = &part->sequence->sequence_state[tier];
+        spans[i] =
+            moe_sequence_state_span(sequence_state, row, part->count, part->sequence->length);
         if (moe_part_drafts(part))
-            drafting[journal->part_count++] =
-                (moe_journal_part){row, part->count, holding->journal};
+            drafting[rollback_log->part_count++] =
+                (moe_rollback_log_part){row, part->count, sequence_state->rollback_log};
     }
-    step->journal = journal->part_count ? journal : NULL;
+    step->rollback_log = rollback_log->part_count ? rollback_log : NULL;
     MOE_OP(step, begin, spans, job->count);
 }
 
@@ -106,16 +107,16 @@ static void check_finite(const moe_step_job *job, moe_step *step) {
 }
 
 // The host is far ahead of a device by now, and would only wait.
-static void foresee_choices(const moe_step_job *job) {
-    size_t most = MOE_FORESEEN_PICKS;
+static void prefetch_noise(const moe_step_job *job) {
+    size_t most = MOE_PREFETCHED_CHOICES;
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++)
         for (size_t i = 0; part->choosing && i < part->outputs && most; i++, most--)
-            moe_sampler_foresee(job->engine->sampler, &part->choosing->sampling,
-                                part->sequence->length + part->count - part->outputs + i);
+            moe_sampler_prefetch_noise(job->engine->sampler, &part->choosing->sampling,
+                                       part->sequence->length + part->count - part->outputs + i);
 }
 
 static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range layers,
-                       moe_view flow) {
+                       moe_view hidden_states) {
     moe_engine *engine = job->engine;
     const moe_step_hooks *hooks = job->hooks;
     size_t end = engine->plan.stage[MOE_TIER_HOST].layers.end;
@@ -124,13 +125,13 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
             moe_streamed_await(engine->streamed, step->layer, job->fault);
         if (moe_failed(job->fault))
             break;
-        moe_pass_layer(step, engine->model, layers, flow);
+        moe_pass_layer(step, engine->model, layers, hidden_states);
         moe_ring_note_progress(engine->ring, true);
         moe_progress_report(hooks->progress, "prefill",
                             hooks->done + step->rows * step->layer / end, hooks->total, job->fault);
     }
-    if (step->backend->link && layers.end == step->architecture->layers)
-        foresee_choices(job);
+    if (step->backend->io && layers.end == step->architecture->layers)
+        prefetch_noise(job);
     check_finite(job, step);
 }
 
@@ -150,21 +151,21 @@ static void run_stage(const moe_step_job *job, moe_tier tier) {
                      .dispatch = engine->dispatch,
                      .lookups = engine->lookups,
                      .fault = job->fault};
-    moe_journal_part drafting[MOE_MAX_SEQUENCES];
+    moe_rollback_log_part drafting[MOE_MAX_SEQUENCES];
     begin(job, &step, tier, drafting);
-    moe_view flow = moe_pass_begin(&step, engine->model, (const float *)stage->block);
-    size_t bytes = step.rows * flow.width * sizeof(float);
-    MOE_OP(&step, write, flow.data, engine->residual, bytes);
+    moe_view hidden_states = moe_pass_begin(&step, engine->model, (const float *)stage->block);
+    size_t bytes = step.rows * hidden_states.width * sizeof(float);
+    MOE_OP(&step, write, hidden_states.data, engine->residual, bytes);
     if (layers.first == 0 && shape->embedding_scale != 1)
-        MOE_OP(&step, scale, flow, shape->embedding_scale);
-    run_layers(job, &step, layers, flow);
+        MOE_OP(&step, scale, hidden_states, shape->embedding_scale);
+    run_layers(job, &step, layers, hidden_states);
 
     double start = moe_now();
     if (layers.end < shape->layers || stage->plan->has_head)
-        MOE_OP(&step, read, engine->residual, flow.data, bytes);
+        MOE_OP(&step, read, engine->residual, hidden_states.data, bytes);
     if (layers.end == shape->layers && !moe_failed(job->fault)) {
         moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
-        moe_give_outputs(job, &step, flow);
+        moe_give_outputs(job, &step, hidden_states);
     }
     MOE_OP(&step, join, job->fault);
     engine->times.head += moe_now() - start;
@@ -173,17 +174,17 @@ static void run_stage(const moe_step_job *job, moe_tier tier) {
 
 static void commit(const moe_step_job *job) {
     const moe_engine *engine = job->engine;
-    size_t width = moe_flow_width(&engine->model->architecture), end = 0;
+    size_t width = moe_hidden_states_width(&engine->model->architecture), end = 0;
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
         moe_sequence *sequence = part->sequence;
         end += part->count;
-        if (part->choosing && sequence->taps)
-            memcpy(sequence->taps, engine->residual + (end - part->outputs) * width,
+        if (part->choosing && sequence->aux_hidden)
+            memcpy(sequence->aux_hidden, engine->residual + (end - part->outputs) * width,
                    part->outputs * width * sizeof(float));
-        moe_head_carry(sequence);
+        moe_draft_head_carry(sequence);
         sequence->length += part->count;
         for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-            moe_holding_commit(&sequence->holding[tier]);
+            moe_sequence_state_commit(&sequence->sequence_state[tier]);
     }
 }
 
@@ -201,7 +202,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
             run_stage(&job, tier);
     moe_lookups_settle(engine->lookups);
     moe_streamed_settle(engine->streamed);
-    moe_store_settle(engine->store);
+    moe_expert_cache_settle(engine->expert_cache);
     moe_ring_note_progress(engine->ring, false);
     engine->times.all += moe_now() - start;
     if (!moe_failed(fault))

@@ -36,8 +36,8 @@ static bool deliver(const moe_step_job *job, size_t index, size_t position) {
     if (!part->choosing || part->choosing->constrained)
         return hooks->sink(hooks->context, index, position, engine->logits, job->fault);
     const moe_sequence *sequence = part->sequence;
-    moe_crossroads at = {engine->logits, engine->model->architecture.vocabulary, position,
-                         sequence->tokens};
+    moe_choice_input at = {engine->logits, engine->model->architecture.vocabulary, position,
+                           sequence->tokens};
     moe_choice choice;
     moe_choose(engine->sampler, part->choosing, NULL, at, &choice, job->fault);
     return hooks->take(hooks->context, index, &choice, job->fault) &&
@@ -57,7 +57,7 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
                 tile_end = moe_min(row + outputs.logits.rows, wanted);
                 moe_view tile = moe_view_rows(outputs.logits, 0, tile_end - row);
                 moe_step_project(step, tile, moe_view_rows(outputs.hidden, row, tile.rows),
-                                 &model->head);
+                                 &model->lm_head);
                 if (model->architecture.logit_scale != 1)
                     MOE_OP(step, scale, tile, model->architecture.logit_scale);
             }
@@ -69,7 +69,7 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
     }
 }
 
-void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view flow) {
+void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view hidden_states) {
     moe_outputs outputs = moe_pass_outputs(step);
     size_t wanted = 0, end = 0;
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
@@ -77,7 +77,7 @@ void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view flow) {
         if (part->outputs)
             moe_pass_end(step, job->engine->model,
                          moe_view_rows(outputs.hidden, wanted, part->outputs),
-                         moe_view_rows(flow, end - part->outputs, part->outputs));
+                         moe_view_rows(hidden_states, end - part->outputs, part->outputs));
         wanted += part->outputs;
     }
     project(job, step, outputs, wanted);

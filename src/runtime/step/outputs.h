@@ -11,7 +11,7 @@ typedef struct {
     moe_fault *fault;
 } moe_step_job;
 
-void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view flow);
+void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view hidden_states);
 
 // Runs only the head, on the final hidden states [count, hidden] of the positions from `first` on,
 // up to a chunk of them.

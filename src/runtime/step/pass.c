@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows) {
+void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows) {
     const moe_architecture *shape = &model->architecture;
-    size_t hidden = shape->hidden, width = moe_flow_width(shape);
+    size_t hidden = shape->hidden, width = moe_hidden_states_width(shape);
     while (width > hidden && rows--) {
-        float *carried = flow + rows * width + shape->streams * hidden;
+        float *carried = hidden_states + rows * width + shape->streams * hidden;
         for (size_t stream = shape->streams; stream--;)
-            memmove(flow + rows * width + stream * hidden,
-                    stream + 1 < shape->streams ? carried - hidden : flow + rows * hidden,
+            memmove(hidden_states + rows * width + stream * hidden,
+                    stream + 1 < shape->streams ? carried - hidden : hidden_states + rows * hidden,
                     hidden * sizeof(float));
         memset(carried, 0, shape->carried * sizeof(float));
         if (model->family->start_carried)
@@ -34,35 +34,36 @@ moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const floa
     step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
     step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
     MOE_OP(step, write, step->nonfinite_layer, &(uint32_t){0}, sizeof(uint32_t));
-    moe_view flow = moe_step_scratch(step, moe_flow_width(shape));
-    step->handover = moe_view_part(flow, shape->handover_at, shape->handover);
-    return flow;
+    moe_view hidden_states = moe_step_scratch(step, moe_hidden_states_width(shape));
+    step->handover = moe_view_part(hidden_states, shape->handover_at, shape->handover);
+    return hidden_states;
 }
 
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
-                    moe_view flow) {
+                    moe_view hidden_states) {
     size_t layer = step->layer, found = step->scratch_used, rows = step->rows;
     // Looking ahead to the last layer would guess for rows that it drops.
     bool narrows = step->unread_rows && layer + 2 == step->architecture->layers;
     const void *next = layer + 1 < range.end && !narrows ? model->weights[layer + 1] : NULL;
-    model->family->run_layer(step, model->weights[layer], next, flow);
+    model->family->run_layer(step, model->weights[layer], next, hidden_states);
     step->rows = rows;
     moe_view streams =
-        moe_view_part(flow, 0, step->architecture->streams * step->architecture->hidden);
+        moe_view_part(hidden_states, 0, step->architecture->streams * step->architecture->hidden);
     MOE_OP(step, note_nonfinite, step->nonfinite_layer, streams, (uint32_t)layer + 1);
     moe_state_advance(&step->state, &model->states[layer], step->precision);
     step->scratch_used = found;
     step->layer++;
 }
 
-void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden, moe_view flow) {
+void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
+                  moe_view hidden_states) {
     if (!model->family->run_end) {
-        MOE_OP(step, norm, hidden, flow, model->final_norm, model->architecture.epsilon);
+        MOE_OP(step, norm, hidden, hidden_states, model->final_norm, model->architecture.epsilon);
         return;
     }
     size_t found = step->scratch_used, rows = step->rows;
-    step->rows = flow.rows;
-    model->family->run_end(step, model->end, hidden, flow);
+    step->rows = hidden_states.rows;
+    model->family->run_end(step, model->end, hidden, hidden_states);
     step->rows = rows;
     step->scratch_used = found;
 }
@@ -75,29 +76,29 @@ moe_outputs moe_pass_outputs(moe_step *step) {
 }
 
 // Runs no op. Returns the scratch memory that a real step would take.
-static size_t rehearse(const moe_bound_model *model, moe_layer_range range, size_t rows,
-                       struct moe_journal *journal) {
+static size_t dry_run(const moe_bound_model *model, moe_layer_range range, size_t rows,
+                      struct moe_rollback_log *rollback_log) {
     if (range.first == range.end)
         return 0;
     float never_touched = 0;
     moe_step step = {.architecture = &model->architecture,
                      .rows = rows,
                      .scratch = &never_touched,
-                     .journal = journal,
+                     .rollback_log = rollback_log,
                      .layer = range.first};
-    moe_view flow = moe_pass_begin(&step, model, &never_touched);
+    moe_view hidden_states = moe_pass_begin(&step, model, &never_touched);
     while (step.layer < range.end)
-        moe_pass_layer(&step, model, range, flow);
+        moe_pass_layer(&step, model, range, hidden_states);
     if (range.end == model->architecture.layers)
-        moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, flow);
+        moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, hidden_states);
     return step.scratch_peak * sizeof(float);
 }
 
 size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows) {
-    return rehearse(model, range, rows, NULL);
+    return dry_run(model, range, rows, NULL);
 }
 
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
-                                 struct moe_journal *journal) {
-    rehearse(model, range, 1, journal);
+                                 struct moe_rollback_log *rollback_log) {
+    dry_run(model, range, 1, rollback_log);
 }

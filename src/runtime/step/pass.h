@@ -7,17 +7,18 @@
 enum { MOE_LOGIT_ROWS = 32 };
 
 // Turns embeddings [rows, hidden] in host memory into the first layer's flow, in place.
-void moe_pass_enter(const moe_bound_model *model, float *flow, size_t rows);
+void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows);
 
 // Returns the flow, still to be filled, and prepares what the layers from step->layer on need.
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies);
 
 // Runs step->layer, then moves on to the next.
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
-                    moe_view flow);
+                    moe_view hidden_states);
 
 // The head's input, from any rows of the last layer's flow.
-void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden, moe_view flow);
+void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
+                  moe_view hidden_states);
 
 // Room for the final hidden states of all rows, and for one tile of logits.
 typedef struct {
@@ -31,4 +32,4 @@ size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range rang
 
 // Fills in the journal's list of ops, and the memory that it needs.
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
-                                 struct moe_journal *journal);
+                                 struct moe_rollback_log *rollback_log);

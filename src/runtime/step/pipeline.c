@@ -11,13 +11,13 @@
 // reading every expert from disk.
 enum { RESIDENT_STEP_ROWS = 24, STREAMED_STEP_ROWS = 512 };
 
-size_t moe_flight_depth(const moe_engine *engine) {
-    return engine->lead ? moe_ring_size(engine->ring) + 1 : 1;
+size_t moe_pipeline_depth(const moe_engine *engine) {
+    return engine->leader ? moe_ring_size(engine->ring) + 1 : 1;
 }
 
-size_t moe_flight_rows(const moe_engine *engine, size_t left, size_t whole) {
+size_t moe_pipeline_rows(const moe_engine *engine, size_t left, size_t whole) {
     size_t rows = engine->plan.chunk;
-    if (engine->lead) {
+    if (engine->leader) {
         // n steps pass r ranks in (n + r - 1) (fixed + whole / n), which is least at this length.
         double fixed = engine->traits.streams ? STREAMED_STEP_ROWS : RESIDENT_STEP_ROWS;
         double best = sqrt((double)whole * fixed / (double)(moe_ring_size(engine->ring) - 1));
@@ -27,28 +27,30 @@ size_t moe_flight_rows(const moe_engine *engine, size_t left, size_t whole) {
     return moe_ceil_div(left, moe_ceil_div(left, rows));
 }
 
-void moe_flight_launch(moe_engine *engine, moe_flight *flight) {
-    flight->fault.kind = MOE_FAULT_NONE;
-    flight->torn = false;
-    flight->landed = true;
-    if (!moe_forward(engine, flight->parts, flight->count, &flight->hooks, &flight->fault))
+void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch) {
+    microbatch->fault.kind = MOE_FAULT_NONE;
+    microbatch->torn = false;
+    microbatch->landed = true;
+    if (!moe_forward(engine, microbatch->parts, microbatch->count, &microbatch->hooks,
+                     &microbatch->fault))
         return;
-    if (engine->lead)
-        moe_lead_step(engine->lead, flight);
-    for (size_t i = 0, row = 0; i < flight->count; row += flight->parts[i++].count)
-        moe_tutor_step(&flight->parts[i], row);
+    if (engine->leader)
+        moe_leader_step(engine->leader, microbatch);
+    for (size_t i = 0, row = 0; i < microbatch->count; row += microbatch->parts[i++].count)
+        moe_mtp_feed_step(&microbatch->parts[i], row);
 }
 
-void moe_flight_await(moe_engine *engine, const moe_flight *flight) {
-    while (!flight->landed)
-        moe_lead_listen(engine->lead);
+void moe_pipeline_await(moe_engine *engine, const moe_microbatch *microbatch) {
+    while (!microbatch->landed)
+        moe_leader_listen(engine->leader);
 }
 
-static void land(moe_engine *engine, const moe_flight *flight, bool *torn, moe_fault *fault) {
-    moe_flight_await(engine, flight);
-    *torn |= flight->torn;
+static void land(moe_engine *engine, const moe_microbatch *microbatch, bool *torn,
+                 moe_fault *fault) {
+    moe_pipeline_await(engine, microbatch);
+    *torn |= microbatch->torn;
     if (!moe_failed(fault))
-        *fault = flight->fault;
+        *fault = microbatch->fault;
 }
 
 bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int32_t following,
@@ -56,33 +58,33 @@ bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int
     moe_engine *engine = sequence->engine;
     if (!moe_sequence_reserve(sequence, sequence->length + count, fault))
         return false;
-    size_t depth = moe_flight_depth(engine), launched = 0, landed = 0;
-    moe_flight *flights = calloc(depth, sizeof *flights);
-    if (!flights)
+    size_t depth = moe_pipeline_depth(engine), launched = 0, landed = 0;
+    moe_microbatch *microbatches = calloc(depth, sizeof *microbatches);
+    if (!microbatches)
         return moe_fail_memory(fault);
     bool torn = false, aborted = false;
     for (size_t done = 0; done < count && !aborted && !moe_failed(fault);) {
-        moe_flight *flight = &flights[launched++ % depth];
-        size_t rows = moe_flight_rows(engine, count - done, count), end = done + rows;
-        flight->parts[0] = (moe_step_part){.sequence = sequence,
-                                           .tokens = tokens + done,
-                                           .count = rows,
-                                           .outputs = rows,
-                                           .following = end < count ? tokens[end] : following};
-        flight->count = 1;
-        flight->hooks = hooks;
-        moe_flight_launch(engine, flight);
-        aborted = moe_failed(&flight->fault);
+        moe_microbatch *microbatch = &microbatches[launched++ % depth];
+        size_t rows = moe_pipeline_rows(engine, count - done, count), end = done + rows;
+        microbatch->parts[0] = (moe_step_part){.sequence = sequence,
+                                               .tokens = tokens + done,
+                                               .count = rows,
+                                               .outputs = rows,
+                                               .following = end < count ? tokens[end] : following};
+        microbatch->count = 1;
+        microbatch->hooks = hooks;
+        moe_pipeline_launch(engine, microbatch);
+        aborted = moe_failed(&microbatch->fault);
         if (launched - landed == depth)
-            land(engine, &flights[landed++ % depth], &torn, fault);
+            land(engine, &microbatches[landed++ % depth], &torn, fault);
         hooks.done += rows;
         done = end;
     }
     while (landed < launched)
-        land(engine, &flights[landed++ % depth], &torn, fault);
+        land(engine, &microbatches[landed++ % depth], &torn, fault);
     if (torn)
         moe_sequence_clear(sequence);
-    free(flights);
+    free(microbatches);
     return !moe_failed(fault);
 }
 
@@ -91,8 +93,8 @@ bool moe_logits_of_hidden(moe_engine *engine, const float *hidden, size_t first,
     for (size_t done = 0, rows; done < count && !moe_failed(fault); done += rows) {
         const float *from = hidden + done * engine->model->architecture.hidden;
         rows = moe_min(count - done, engine->plan.chunk);
-        if (engine->lead)
-            moe_lead_project(engine->lead, from, first + done, rows, hooks, fault);
+        if (engine->leader)
+            moe_leader_project(engine->leader, from, first + done, rows, hooks, fault);
         else
             moe_project_hidden(engine, from, first + done, rows, hooks, fault);
     }

@@ -4,7 +4,7 @@
 
 #include "runtime/step/forward.h"
 
-typedef struct moe_flight {
+typedef struct moe_microbatch {
     moe_step_part parts[MOE_MAX_SEQUENCES];
     size_t count;
     moe_step_hooks hooks; // they are called until it has landed, from within any call on the engine
@@ -12,17 +12,17 @@ typedef struct moe_flight {
     bool landed;
     moe_fault fault;
     bool torn; // it failed on a later rank, so its sequences are good only for clearing
-    struct moe_flight *next;
-} moe_flight;
+    struct moe_microbatch *next;
+} moe_microbatch;
 
 // The most flights that are worth having in the air. They land in order.
-size_t moe_flight_depth(const moe_engine *engine);
+size_t moe_pipeline_depth(const moe_engine *engine);
 
 // How many tokens to take in the next step, with `left` to go of a prefill of `whole`.
-size_t moe_flight_rows(const moe_engine *engine, size_t left, size_t whole);
+size_t moe_pipeline_rows(const moe_engine *engine, size_t left, size_t whole);
 
-void moe_flight_launch(moe_engine *engine, moe_flight *flight);
-void moe_flight_await(moe_engine *engine, const moe_flight *flight);
+void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch);
+void moe_pipeline_await(moe_engine *engine, const moe_microbatch *microbatch);
 
 // Appends any number of tokens to one sequence, a chunk at a time, with the logits of each. After a
 // failure the sequence holds a prefix of them. Progress counts on from hooks.done.

@@ -10,7 +10,7 @@
 
 // One thread at work on one tile. Queries are counted from the tile's first.
 typedef struct {
-    const moe_attention *call;
+    const moe_attention_call *call;
     moe_query_tile tile;
     moe_tile_memory memory;
 } work;
@@ -22,20 +22,20 @@ typedef struct {
     moe_partial *partials;
     moe_lookahead next_keys, next_values; // the block after this one
     size_t fetch_bytes;                   // of those, for each panel of this one
-    const uint32_t *picks;                // the true position of each key, where rows pick
+    const uint32_t *selected;             // the true position of each key, where rows pick
 } block;
 
 // From here on, positions count only the keys that a row sees.
 static size_t position_of(const work *w, size_t query) {
     size_t position = w->tile.span->position + (w->tile.first + query) / w->call->group;
-    return moe_picked_last(w->call->picked, (uint32_t)position);
+    return moe_selected_last(w->call->selected, (uint32_t)position);
 }
 
 // The first query at `position` or later, or else the tile's count.
 static size_t first_query_at(const work *w, size_t position) {
     if (position <= position_of(w, 0))
         return 0;
-    if (w->call->picked.groups)
+    if (w->call->selected.groups)
         return w->tile.count;
     return moe_min((position - w->tile.span->position) * w->call->group - w->tile.first,
                    w->tile.count);
@@ -44,7 +44,7 @@ static size_t first_query_at(const work *w, size_t position) {
 static float *head_of(const work *w, moe_view view, size_t query) {
     size_t group = w->call->group, index = w->tile.first + query;
     return moe_view_at(view, w->tile.span->first_row + index / group,
-                       w->tile.cache_head * group + index % group);
+                       w->tile.kv_head * group + index % group);
 }
 
 static moe_partial *partial_of(const work *w, moe_partial *partials, size_t query) {
@@ -56,7 +56,7 @@ static float *query_panel(const work *w, size_t column, size_t query) {
     return w->memory.queries + column * w->tile.count + query * MOE_PANEL;
 }
 
-static work start_tile(const moe_attention *call, size_t tile, size_t thread) {
+static work start_tile(const moe_attention_call *call, size_t tile, size_t thread) {
     return (work){call, moe_attention_tile(call, tile), moe_attention_memory(call, thread)};
 }
 
@@ -70,25 +70,25 @@ static void scale_queries(const work *w) {
     }
 }
 
-static moe_cached_part cached_part(const work *w, moe_cache cache, size_t position, size_t keys,
+static moe_cached_part cached_part(const work *w, moe_kv cache, size_t position, size_t keys,
                                    size_t column, size_t width) {
-    size_t bytes = moe_cache_value_bytes(w->call->cpu->base.precision);
-    const char *start = moe_cached_at(w->tile.span, cache, bytes, w->tile.cache_head, position);
+    size_t bytes = moe_kv_value_bytes(w->call->cpu->base.precision);
+    const char *start = moe_kv_at(w->tile.span, cache, bytes, w->tile.kv_head, position);
     return (moe_cached_part){start + column * bytes, bytes, cache.width * bytes, keys,
                              moe_min(MOE_PANEL, width - column)};
 }
 
 // A block of picked keys is first copied together.
-static moe_cached_part seen_part(const work *w, moe_cache cache, const block *b, size_t column,
+static moe_cached_part seen_part(const work *w, moe_kv cache, const block *b, size_t column,
                                  size_t width) {
     moe_cached_part part = cached_part(w, cache, b->position, b->keys, column, width);
-    if (!w->call->picked.groups)
+    if (!w->call->selected.groups)
         return part;
     size_t row_bytes = MOE_PANEL * part.value_bytes, bytes = part.width * part.value_bytes;
     for (size_t key = 0; key < b->keys; key++) {
-        const char *from = moe_cached_at(w->tile.span, cache, part.value_bytes, w->tile.cache_head,
-                                         b->picks[key]) +
-                           column * part.value_bytes;
+        const char *from =
+            moe_kv_at(w->tile.span, cache, part.value_bytes, w->tile.kv_head, b->selected[key]) +
+            column * part.value_bytes;
         char *to = w->memory.gathered + key * row_bytes;
         if (bytes == MOE_PANEL * sizeof(uint16_t)) // a constant size is copied in line
             memcpy(to, from, MOE_PANEL * sizeof(uint16_t));
@@ -174,14 +174,14 @@ static void gather_values(const work *w, block *b) {
     }
 }
 
-static moe_lookahead block_bytes(const work *w, moe_cache cache, size_t position, size_t keys) {
+static moe_lookahead block_bytes(const work *w, moe_kv cache, size_t position, size_t keys) {
     moe_cached_part part = cached_part(w, cache, position, keys, 0, 0);
     return (moe_lookahead){part.data, part.data + keys * part.row_bytes};
 }
 
 // Pages lie anywhere, so the processor cannot guess the next. With none, this fetches nothing.
-static void look_ahead(const work *w, block *b, size_t end) {
-    const moe_attention *call = w->call;
+static void prefetch(const work *w, block *b, size_t end) {
+    const moe_attention_call *call = w->call;
     size_t keys = moe_min(end - b->position - b->keys, MOE_PANEL);
     size_t position = keys ? b->position + MOE_PANEL : b->position;
     bool shared = call->values.offset == call->keys.offset;
@@ -193,14 +193,14 @@ static void look_ahead(const work *w, block *b, size_t end) {
                                              moe_ceil_div(call->out.width, MOE_PANEL));
 }
 
-static const uint32_t *find_picks(const work *w, const block *b, uint32_t picks[MOE_PANEL]) {
+static const uint32_t *find_selected(const work *w, const block *b, uint32_t selected[MOE_PANEL]) {
     const moe_span *span = w->tile.span;
     size_t row = w->tile.first / w->call->group;
     for (size_t key = 0; key < b->keys; key++)
-        picks[key] =
-            moe_picked_key(w->call->picked, span->first_row + row, (uint32_t)(span->position + row),
-                           (uint32_t)(b->position + key));
-    return picks;
+        selected[key] =
+            moe_selected_key(w->call->selected, span->first_row + row,
+                             (uint32_t)(span->position + row), (uint32_t)(b->position + key));
+    return selected;
 }
 
 static void attend_segment(const work *w, size_t segment, moe_partial *partials) {
@@ -212,11 +212,11 @@ static void attend_segment(const work *w, size_t segment, moe_partial *partials)
                    .first = first_query_at(w, position),
                    .opens_segment = position == start,
                    .partials = partials};
-        uint32_t picks[MOE_PANEL];
-        if (w->call->picked.groups)
-            b.picks = find_picks(w, &b, picks);
+        uint32_t selected[MOE_PANEL];
+        if (w->call->selected.groups)
+            b.selected = find_selected(w, &b, selected);
         else
-            look_ahead(w, &b, w->call->segments ? end : seen);
+            prefetch(w, &b, w->call->segments ? end : seen);
         score(w, &b);
         soften(w, &b);
         gather_values(w, &b);
@@ -257,15 +257,15 @@ static void attend_tile(void *context, size_t index, size_t thread) {
         finish(head_of(&w, w.call->out, query), partial_of(&w, w.memory.total, query), width);
 }
 
-static moe_partial *shared_partials(const moe_attention *call, size_t segment, size_t cache_head,
+static moe_partial *shared_partials(const moe_attention_call *call, size_t segment, size_t kv_head,
                                     size_t row, size_t query) {
-    size_t group = (segment * call->keys.heads + cache_head) * call->q.rows + row;
+    size_t group = (segment * call->keys.heads + kv_head) * call->q.rows + row;
     return moe_partial_at(call->partials, group * call->group + query, call->partial_bytes);
 }
 
 // The last segments are the longest, and go first.
 static void attend_one_segment(void *context, size_t index, size_t thread) {
-    const moe_attention *call = context;
+    const moe_attention_call *call = context;
     work w = start_tile(call, index % call->tiles, thread);
     size_t segment = call->segments - 1 - index / call->tiles;
     if (first_query_at(&w, moe_segment_start(segment)) == w.tile.count)
@@ -273,27 +273,27 @@ static void attend_one_segment(void *context, size_t index, size_t thread) {
     scale_queries(&w);
     attend_segment(
         &w, segment,
-        shared_partials(call, segment, w.tile.cache_head, w.tile.span->first_row, w.tile.first));
+        shared_partials(call, segment, w.tile.kv_head, w.tile.span->first_row, w.tile.first));
 }
 
 static void merge_segments(void *context, size_t index, size_t thread) {
     (void)thread;
-    const moe_attention *call = context;
+    const moe_attention_call *call = context;
     size_t row = index / call->q.heads, head = index % call->q.heads, width = call->out.width;
-    size_t cache_head = head / call->group, query = head % call->group;
+    size_t kv_head = head / call->group, query = head % call->group;
     size_t position = moe_span_position(moe_cpu_span_of(call->cpu, row), row);
-    size_t segments = moe_segment_count(moe_picked_last(call->picked, (uint32_t)position) + 1);
-    moe_partial *total = shared_partials(call, 0, cache_head, row, query);
+    size_t segments = moe_segment_count(moe_selected_last(call->selected, (uint32_t)position) + 1);
+    moe_partial *total = shared_partials(call, 0, kv_head, row, query);
     for (size_t segment = 1; segment < segments; segment++)
-        merge(total, shared_partials(call, segment, cache_head, row, query), width);
+        merge(total, shared_partials(call, segment, kv_head, row, query), width);
     finish(moe_view_at(call->out, row, head), total, width);
 }
 
-void MOE_OP(attention_picked)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                              moe_cache values, float scale, moe_picked picked) {
+void MOE_CPU_OP(attention_selected)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
+                                    moe_kv values, float scale, moe_selected_groups selected) {
     moe_cpu *cpu = moe_cpu_of(backend);
-    moe_attention call = {
-        .out = out, .q = q, .keys = keys, .values = values, .scale = scale, .picked = picked};
+    moe_attention_call call = {
+        .out = out, .q = q, .keys = keys, .values = values, .scale = scale, .selected = selected};
     if (!moe_attention_plan(&call, cpu))
         return;
     if (call.segments) {
@@ -304,7 +304,7 @@ void MOE_OP(attention_picked)(moe_backend *backend, moe_view out, moe_view q, mo
     }
 }
 
-void MOE_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_cache keys,
-                       moe_cache values, float scale) {
-    MOE_OP(attention_picked)(backend, out, q, keys, values, scale, (moe_picked){0});
+void MOE_CPU_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
+                           moe_kv values, float scale) {
+    MOE_CPU_OP(attention_selected)(backend, out, q, keys, values, scale, (moe_selected_groups){0});
 }

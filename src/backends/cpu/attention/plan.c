@@ -43,15 +43,15 @@ size_t moe_attention_workspace(const moe_limits *limits, size_t threads) {
            shared * moe_segment_count(limits->positions) * partial_bytes(limits->value_width);
 }
 
-static size_t tiles_per_head(const moe_attention *call, const moe_span *span) {
+static size_t tiles_per_head(const moe_attention_call *call, const moe_span *span) {
     return moe_ceil_div(span->rows * call->group, call->tile_queries);
 }
 
 // Returns the bytes that the threads need between them.
-static size_t set_tiles(moe_attention *call, size_t queries) {
+static size_t set_tiles(moe_attention_call *call, size_t queries) {
     const moe_cpu *cpu = call->cpu;
     call->tile_queries = moe_min(queries, MOST_TILE_QUERIES);
-    while (call->picked.groups && call->group % call->tile_queries)
+    while (call->selected.groups && call->group % call->tile_queries)
         call->tile_queries--;
     call->thread_bytes = thread_bytes(call->tile_queries, call->q.width, call->out.width);
     call->tiles = 0;
@@ -60,17 +60,17 @@ static size_t set_tiles(moe_attention *call, size_t queries) {
     return moe_pool_threads(cpu->pool) * call->thread_bytes;
 }
 
-bool moe_attention_plan(moe_attention *call, moe_cpu *cpu) {
+bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu) {
     size_t threads = moe_pool_threads(cpu->pool), queries = call->q.rows * call->q.heads;
     size_t rows = 1, positions = 0;
     for (size_t i = 0; i < cpu->span_count; i++) {
         rows = moe_max(rows, cpu->spans[i].rows);
         positions = moe_max(positions, cpu->spans[i].position + cpu->spans[i].rows);
     }
-    if (!moe_picked_drops(call->picked, (uint32_t)positions - 1))
-        call->picked.groups = NULL;
+    if (!moe_selected_drops(call->selected, (uint32_t)positions - 1))
+        call->selected.groups = NULL;
     else
-        positions = ((size_t)call->picked.most + 1) * call->picked.ratio - 1;
+        positions = ((size_t)call->selected.most + 1) * call->selected.ratio - 1;
     call->cpu = cpu;
     call->group = call->q.heads / call->keys.heads;
     call->partial_bytes = partial_bytes(call->out.width);
@@ -91,7 +91,7 @@ bool moe_attention_plan(moe_attention *call, moe_cpu *cpu) {
     return moe_cpu_workspace_holds(cpu, used, "attention");
 }
 
-moe_query_tile moe_attention_tile(const moe_attention *call, size_t index) {
+moe_query_tile moe_attention_tile(const moe_attention_call *call, size_t index) {
     size_t run = (call->tiles - 1 - index) / call->keys.heads;
     const moe_span *span = call->cpu->spans;
     for (; run >= tiles_per_head(call, span); span++)
@@ -101,7 +101,7 @@ moe_query_tile moe_attention_tile(const moe_attention *call, size_t index) {
                             moe_min(call->tile_queries, span->rows * call->group - first)};
 }
 
-moe_tile_memory moe_attention_memory(const moe_attention *call, size_t thread) {
+moe_tile_memory moe_attention_memory(const moe_attention_call *call, size_t thread) {
     size_t panel_floats = call->tile_queries * MOE_PANEL;
     moe_tile_memory memory;
     memory.panel = (float *)((char *)call->cpu->workspace + thread * call->thread_bytes);

@@ -31,7 +31,7 @@ static inline moe_partial *moe_partial_at(moe_partial *first, size_t index, size
 // is a run of them, which meets each block of keys together.
 typedef struct {
     const moe_span *span;
-    size_t cache_head, first, count;
+    size_t kv_head, first, count;
 } moe_query_tile;
 
 // One thread's part of the workspace.
@@ -46,22 +46,23 @@ typedef struct {
 typedef struct {
     const moe_cpu *cpu;
     moe_view out, q;
-    moe_cache keys, values;
+    moe_kv keys, values;
     float scale;
-    moe_picked picked; // without groups where no row drops any; else a tile lies within one row
+    moe_selected_groups
+        selected; // without groups where no row drops any; else a tile lies within one row
 
     size_t group; // query heads to a cache head
     size_t partial_bytes, thread_bytes;
     size_t tile_queries, tiles;
     size_t segments;       // 0 unless they go to different threads
     moe_partial *partials; // then [segments, cache heads, rows, group]
-} moe_attention;
+} moe_attention_call;
 
 size_t moe_attention_workspace(const moe_limits *limits, size_t threads);
 
-// Fills in everything after `picked`. Fails if the workspace is too small.
-bool moe_attention_plan(moe_attention *call, moe_cpu *cpu);
+// Fills in everything after `selected`. Fails if the workspace is too small.
+bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu);
 
 // Tiles are numbered from the last row back, so that the longest start first.
-moe_query_tile moe_attention_tile(const moe_attention *call, size_t index);
-moe_tile_memory moe_attention_memory(const moe_attention *call, size_t thread);
+moe_query_tile moe_attention_tile(const moe_attention_call *call, size_t index);
+moe_tile_memory moe_attention_memory(const moe_attention_call *call, size_t thread);

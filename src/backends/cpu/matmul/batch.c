@@ -30,26 +30,26 @@ typedef struct {
     size_t rounds; // of tasks
 } stage;
 
-struct moe_batch {
+struct moe_product_batch {
     stage stages[MOE_STAGES];
     moe_cpu *cpu;
     size_t used; // of the workspace, which begins with the threads' scratch
 };
 
 static size_t widest_input(const moe_limits *limits) {
-    size_t dense = limits->head_width ? limits->head_width : limits->input_width;
-    return moe_max(dense, moe_max(limits->expert_input, limits->expert_inner));
+    size_t dense = limits->matrix_cols ? limits->matrix_cols : limits->input_width;
+    return moe_max(dense, moe_max(limits->expert_input, limits->expert_intermediate_size));
 }
 
 static size_t scratch_before(const moe_cpu *cpu, const moe_limits *limits, size_t thread) {
-    return cpu->mirrors ? 0 : thread * moe_scratch_bytes(widest_input(limits));
+    return cpu->in_cuda_order ? 0 : thread * moe_scratch_bytes(widest_input(limits));
 }
 
-void *moe_batch_scratch(const moe_cpu *cpu, size_t thread) {
+void *moe_product_batch_scratch(const moe_cpu *cpu, size_t thread) {
     return (char *)cpu->workspace + scratch_before(cpu, &cpu->limits, thread);
 }
 
-bool moe_batch_has_scratch(moe_cpu *cpu, const char *op) {
+bool moe_product_batch_has_scratch(moe_cpu *cpu, const char *op) {
     return moe_cpu_workspace_holds(
         cpu, scratch_before(cpu, &cpu->limits, moe_pool_threads(cpu->pool)), op);
 }
@@ -60,15 +60,16 @@ size_t moe_cpu_matmul_workspace(const moe_backend *backend, const moe_limits *li
     // The costliest token meets floats and three kinds of codes, or passes through an expert.
     size_t width = widest_input(limits);
     size_t token = moe_token_bytes(width, false) + 3 * moe_token_bytes(width, true) +
-                   3 * moe_token_bytes(limits->expert_inner, false) + (size_t)8 * ALIGNMENT;
+                   3 * moe_token_bytes(limits->expert_intermediate_size, false) +
+                   (size_t)8 * ALIGNMENT;
     // More room means fewer waits for the slowest thread, until the caches overflow.
     size_t wanted =
-        moe_min(moe_round_up(limits->rows, MOE_TOKEN_GROUP) * moe_max(limits->picks, 1) * token,
+        moe_min(moe_round_up(limits->rows, MOE_TOKEN_GROUP) * moe_max(limits->top_k, 1) * token,
                 4 * MOE_MIB + threads * MOE_MIB / 2);
     return scratch_before(cpu, limits, threads) + moe_max(wanted, MOE_TOKEN_GROUP * token);
 }
 
-static void *take(moe_batch *batch, size_t bytes) {
+static void *take(moe_product_batch *batch, size_t bytes) {
     size_t start = batch->used, end = start + moe_round_up(bytes, ALIGNMENT);
     if (end > batch->cpu->workspace_bytes)
         return NULL;
@@ -76,7 +77,7 @@ static void *take(moe_batch *batch, size_t bytes) {
     return (char *)batch->cpu->workspace + start;
 }
 
-float **moe_batch_tokens(moe_batch *batch, size_t count, size_t width) {
+float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t width) {
     size_t stride = moe_round_up(width, ALIGNMENT / sizeof(float));
     float **tokens = take(batch, count * sizeof *tokens);
     float *room = take(batch, count * stride * sizeof *room);
@@ -87,10 +88,10 @@ float **moe_batch_tokens(moe_batch *batch, size_t count, size_t width) {
     return tokens;
 }
 
-static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term *term,
+static const moe_operand *operand_for(moe_product_batch *batch, stage *s, const moe_term *term,
                                       const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
-    moe_block_form form = MOE_CODING[fast ? moe_coding_of(weights) : MOE_UNCODED].form;
+    moe_block_form form = MOE_LAYOUT[fast ? moe_block_layout_of(weights) : MOE_UNCODED].form;
     for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
         moe_block_form other = s->operands[i].form;
         if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)
@@ -98,13 +99,13 @@ static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term
     }
     // Without an instruction for dot products, unpacking pays off sooner.
     size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
-    bool mirrored = batch->cpu->mirrors;
+    bool in_cuda_order = batch->cpu->in_cuda_order;
     moe_operand operand = {term->in,
                            term->tokens,
                            weights->cols,
                            form,
-                           .panels = !mirrored && term->tokens > streamed,
-                           .mirrored = mirrored};
+                           .panels = !in_cuda_order && term->tokens > streamed,
+                           .in_cuda_order = in_cuda_order};
     operand.prepared = take(batch, moe_prepared_bytes(&operand));
     if (!operand.prepared || s->size.operands == MOST_TERMS ||
         operand.cols > widest_input(&batch->cpu->limits))
@@ -113,7 +114,7 @@ static const moe_operand *operand_for(moe_batch *batch, stage *s, const moe_term
     return &s->operands[s->size.operands++];
 }
 
-bool moe_batch_add(moe_batch *batch, size_t stage_index, const moe_term *term) {
+bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index, const moe_term *term) {
     stage *s = &batch->stages[stage_index];
     entry e = {.term = *term, .in = operand_for(batch, s, term, term->weights)};
     e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
@@ -150,11 +151,11 @@ static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t threa
     static moe_tile_kernel *const panels[] = MOE_ISA_TABLE(moe_multiply_panels);
     static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_stream_codes);
     static moe_tile_kernel *const floats[] = MOE_ISA_TABLE(moe_stream_floats);
-    static moe_tile_kernel *const mirror[] = MOE_ISA_TABLE(moe_mirror_codes);
+    static moe_tile_kernel *const cuda_order[] = MOE_ISA_TABLE(moe_cuda_order_codes);
     moe_tile_kernel *const *streams = tile->in->form.parts ? codes : floats;
-    if (tile->in->mirrored)
-        streams = mirror;
-    (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_batch_scratch(cpu, thread));
+    if (tile->in->in_cuda_order)
+        streams = cuda_order;
+    (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_product_batch_scratch(cpu, thread));
 }
 
 static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
@@ -228,7 +229,7 @@ static void run_stage(stage *s) {
     moe_pool_run(s->cpu->pool, s->rounds * moe_pool_threads(s->cpu->pool), multiply_task, s);
 }
 
-static void clear(moe_batch *batch) {
+static void clear(moe_product_batch *batch) {
     batch->used =
         scratch_before(batch->cpu, &batch->cpu->limits, moe_pool_threads(batch->cpu->pool));
     for (size_t i = 0; i < MOE_STAGES; i++) {
@@ -237,14 +238,14 @@ static void clear(moe_batch *batch) {
     }
 }
 
-static void flush(moe_batch *batch) {
+static void flush(moe_product_batch *batch) {
     for (size_t i = 0; i < MOE_STAGES && batch->stages[i].size.entries; i++)
         run_stage(&batch->stages[i]);
     clear(batch);
 }
 
 // Adds as many of `count` tokens as the workspace can hold, and returns their number.
-static size_t add_some(moe_batch *batch, moe_piece_adder *add_piece, const void *context,
+static size_t add_some(moe_product_batch *batch, moe_slice_adder *add_piece, const void *context,
                        size_t item, size_t first, size_t count) {
     for (;;) {
         stage_size before[MOE_STAGES];
@@ -263,9 +264,10 @@ static size_t add_some(moe_batch *batch, moe_piece_adder *add_piece, const void 
     }
 }
 
-void moe_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens, moe_token_counter *count_tokens,
-                   moe_piece_adder *add_piece, const void *context) {
-    moe_batch batch;
+void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
+                           moe_token_counter *count_tokens, moe_slice_adder *add_piece,
+                           const void *context) {
+    moe_product_batch batch;
     batch.cpu = cpu;
     clear(&batch);
     for (size_t item = 0; item < items; item++) {

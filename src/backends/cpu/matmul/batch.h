@@ -14,26 +14,27 @@ typedef struct {
     float limit; // with a gate: the `experts` op's
 } moe_term;
 
-typedef struct moe_batch moe_batch;
+typedef struct moe_product_batch moe_product_batch;
 
 // Each stage runs when the one before has ended.
 enum { MOE_STAGES = 2 };
 
 // Adds the terms for tokens [first, first + count) of one item. False if something did not fit.
-typedef bool moe_piece_adder(moe_batch *batch, const void *context, size_t item, size_t first,
-                             size_t count);
+typedef bool moe_slice_adder(moe_product_batch *batch, const void *context, size_t item,
+                             size_t first, size_t count);
 typedef size_t moe_token_counter(const void *context, size_t item);
 
 // Cuts the tokens of each item into pieces of at most `most_tokens`, and computes them all.
-void moe_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens, moe_token_counter *count_tokens,
-                   moe_piece_adder *add_piece, const void *context);
+void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
+                           moe_token_counter *count_tokens, moe_slice_adder *add_piece,
+                           const void *context);
 
-// For a moe_piece_adder. Terms of one stage that have the same `in` may share its preparation.
-bool moe_batch_add(moe_batch *batch, size_t stage, const moe_term *term);
+// For a moe_slice_adder. Terms of one stage that have the same `in` may share its preparation.
+bool moe_product_batch_add(moe_product_batch *batch, size_t stage, const moe_term *term);
 // Room for the addresses of `count` tokens, or NULL. With a width, they point at room of their own.
-float **moe_batch_tokens(moe_batch *batch, size_t count, size_t width);
+float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t width);
 
 // A thread's part of the workspace.
-void *moe_batch_scratch(const moe_cpu *cpu, size_t thread);
+void *moe_product_batch_scratch(const moe_cpu *cpu, size_t thread);
 // Records a failure if the workspace has no such parts.
-bool moe_batch_has_scratch(moe_cpu *cpu, const char *op);
+bool moe_product_batch_has_scratch(moe_cpu *cpu, const char *op);

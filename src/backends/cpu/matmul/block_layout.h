@@ -15,7 +15,7 @@ typedef struct {
 
 // name, bytes of 8 blocks, form. Where there is an offset, the zero and the parts serve only to
 // keep the sums within what moe_dot allows.
-#define MOE_CODINGS(X)                \
+#define MOE_BLOCK_LAYOUTS(X)          \
     X(Q4_0, 144, 8, 1, 1, false)      \
     X(Q4_1, 160, 0, 1, 1, true)       \
     X(Q5_0, 176, 16, 1, 1, false)     \
@@ -38,26 +38,26 @@ typedef struct {
     X(FP4_16, 128, 12, 2, 2, false)   \
     X(FP4_32, 128, 12, 2, 1, false)
 
-#define MOE_CODING_NAME(name, ...) MOE_CODING_##name,
-typedef enum { MOE_CODINGS(MOE_CODING_NAME) MOE_UNCODED } moe_coding;
+#define MOE_LAYOUT_NAME(name, ...) MOE_LAYOUT_##name,
+typedef enum { MOE_BLOCK_LAYOUTS(MOE_LAYOUT_NAME) MOE_UNCODED } moe_block_layout;
 
-#define MOE_CODING_ENTRY(name, bytes, ...) {bytes, {__VA_ARGS__}},
+#define MOE_LAYOUT_ENTRY(name, bytes, ...) {bytes, {__VA_ARGS__}},
 static const struct {
     uint16_t eight_blocks;
     moe_block_form form;
-} MOE_CODING[] = {MOE_CODINGS(MOE_CODING_ENTRY){0, {0}}};
+} MOE_LAYOUT[] = {MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ENTRY){0, {0}}};
 
-_Static_assert(MOE_CODING_MXFP4 == MOE_MXFP4 - MOE_Q4_0, "GGUF's types keep their order");
+_Static_assert(MOE_LAYOUT_MXFP4 == MOE_MXFP4 - MOE_Q4_0, "GGUF's types keep their order");
 
-static inline moe_coding moe_coding_of(const moe_matrix *matrix) {
+static inline moe_block_layout moe_block_layout_of(const moe_matrix *matrix) {
     if (matrix->encoding >= MOE_Q4_0)
-        return (moe_coding)(matrix->encoding - MOE_Q4_0);
+        return (moe_block_layout)(matrix->encoding - MOE_Q4_0);
     if (matrix->encoding == MOE_FP4)
-        return matrix->group == 16 ? MOE_CODING_FP4_16 : MOE_CODING_FP4_32;
+        return matrix->group == 16 ? MOE_LAYOUT_FP4_16 : MOE_LAYOUT_FP4_32;
     if (matrix->encoding != MOE_AFFINE)
         return MOE_UNCODED;
-    return matrix->bits == 8 ? MOE_CODING_AFFINE_8
-                             : (moe_coding)(MOE_CODING_AFFINE_2 + matrix->bits - 2);
+    return matrix->bits == 8 ? MOE_LAYOUT_AFFINE_8
+                             : (moe_block_layout)(MOE_LAYOUT_AFFINE_2 + matrix->bits - 2);
 }
 
 static inline bool moe_is_wide(moe_block_form form) {

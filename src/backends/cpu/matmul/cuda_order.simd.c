@@ -25,9 +25,9 @@ MOE_INLINE moe_reg offset_of(moe_block_form form, moe_reg scale, moe_reg offset)
     return form.offset ? moe_reg_fma(moe_reg_splat(form.zero), scale, offset) : moe_reg_zero();
 }
 
-MOE_INLINE moe_reg term_of(moe_coding coding, float factor, const moe_weight_blocks *weights,
-                           const moe_token_blocks *token) {
-    moe_block_form form = MOE_CODING[coding].form;
+MOE_INLINE moe_reg term_of(moe_block_layout block_layout, float factor,
+                           const moe_weight_blocks *weights, const moe_token_blocks *token) {
+    moe_block_form form = MOE_LAYOUT[block_layout].form;
     bool wide = moe_is_wide(form);
     size_t parts = form.parts == 2 ? 2 : 1;
     moe_reg dots[2], totals[2];
@@ -43,7 +43,7 @@ MOE_INLINE moe_reg term_of(moe_coding coding, float factor, const moe_weight_blo
             dots[part] = moe_reg_fma(moe_reg_splat(form.zero), totals[part], dots[part]);
     }
     // Only the CPU cuts these in halves. All four are whole numbers that a float holds exactly.
-    bool whole = parts == 1 || coding == MOE_CODING_AFFINE_6;
+    bool whole = parts == 1 || block_layout == MOE_LAYOUT_AFFINE_6;
     if (parts == 2 && whole) {
         dots[0] += dots[1];
         totals[0] += totals[1];
@@ -61,43 +61,44 @@ MOE_INLINE moe_reg term_of(moe_coding coding, float factor, const moe_weight_blo
 // Makes the terms of the first rows, those that need no guard, and returns their number. The scalar
 // reference has one plain path for all.
 #ifdef MOE_ISA_SCALAR
-static size_t stream_open_rows(const moe_reader *reader, patch *p) {
+static size_t stream_open_rows(const moe_weight_reader *reader, patch *p) {
     (void)reader, (void)p;
     return 0;
 }
 #else
-MOE_INLINE void stream_rows(moe_coding coding, const moe_reader *restrict reader, patch *restrict p,
-                            size_t rows) {
+MOE_INLINE void stream_rows(moe_block_layout block_layout, const moe_weight_reader *restrict reader,
+                            patch *restrict p, size_t rows) {
     MOE_KEEP_ROLLED
     for (size_t row = 0; row < rows; row++) {
         MOE_KEEP_ROLLED
         for (size_t i = 0, run = p->first_run; i < p->runs; i++, run++) {
             moe_weight_blocks weights;
-            moe_stream_run(coding, reader, p->first_row + row, run, &weights);
-            if (coding == MOE_CODING_FP4_16) // whose rows may end within a block
-                moe_clear_beyond(MOE_CODING[coding].form, reader->cols - run * MOE_RUN, &weights);
-            p->terms[i][row] = term_of(coding, reader->factor, &weights, &p->token[i]);
+            moe_stream_run(block_layout, reader, p->first_row + row, run, &weights);
+            if (block_layout == MOE_LAYOUT_FP4_16) // whose rows may end within a block
+                moe_clear_beyond(MOE_LAYOUT[block_layout].form, reader->cols - run * MOE_RUN,
+                                 &weights);
+            p->terms[i][row] = term_of(block_layout, reader->factor, &weights, &p->token[i]);
         }
     }
 }
 
-#define DEFINE_STREAMER(name, ...)                                               \
-    static void stream_##name(const moe_reader *reader, patch *p, size_t rows) { \
-        stream_rows(MOE_CODING_##name, reader, p, rows);                         \
+#define DEFINE_STREAMER(name, ...)                                                      \
+    static void stream_##name(const moe_weight_reader *reader, patch *p, size_t rows) { \
+        stream_rows(MOE_LAYOUT_##name, reader, p, rows);                                \
     }
-MOE_CODINGS(DEFINE_STREAMER)
+MOE_BLOCK_LAYOUTS(DEFINE_STREAMER)
 
-static size_t stream_open_rows(const moe_reader *reader, patch *p) {
+static size_t stream_open_rows(const moe_weight_reader *reader, patch *p) {
 #define LIST_STREAMER(name, ...) stream_##name,
-    static void (*const streamers[])(const moe_reader *, patch *,
-                                     size_t) = {MOE_CODINGS(LIST_STREAMER)};
+    static void (*const streamers[])(const moe_weight_reader *, patch *,
+                                     size_t) = {MOE_BLOCK_LAYOUTS(LIST_STREAMER)};
     size_t rows = moe_min(moe_max(reader->guarded_row, p->first_row) - p->first_row, p->rows);
-    streamers[reader->coding](reader, p, rows);
+    streamers[reader->block_layout](reader, p, rows);
     return rows;
 }
 #endif
 
-static void make_terms(const moe_reader *reader, patch *p) {
+static void make_terms(const moe_weight_reader *reader, patch *p) {
     for (size_t row = stream_open_rows(reader, p); row < MOE_REG_LANES; row++)
         for (size_t i = 0; i < p->runs; i++) {
             p->terms[i][row] = moe_reg_zero();
@@ -106,7 +107,8 @@ static void make_terms(const moe_reader *reader, patch *p) {
             moe_weight_blocks weights;
             MOE_ISA_NAME(moe_unpack)
             (reader, p->first_row + row, 1, (p->first_run + i) * MOE_RUN, &weights);
-            p->terms[i][row] = term_of(reader->coding, reader->factor, &weights, &p->token[i]);
+            p->terms[i][row] =
+                term_of(reader->block_layout, reader->factor, &weights, &p->token[i]);
         }
 }
 
@@ -124,9 +126,9 @@ static moe_reg add_terms(moe_reg sums, const patch *p, size_t row_blocks) {
 }
 
 // Tokens after the first find the rows in the cache.
-void MOE_ISA_NAME(moe_mirror_codes)(const moe_tile *tile, void *scratch) {
+void MOE_ISA_NAME(moe_cuda_order_codes)(const moe_tile *tile, void *scratch) {
     (void)scratch;
-    const moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
+    const moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     size_t runs = moe_ceil_div(reader.cols, MOE_RUN), blocks = moe_ceil_div(reader.cols, MOE_BLOCK);
     for (moe_plane plane = 0; plane < MOE_PLANES && reader.stride[plane]; plane++)
         for (size_t at = 0; at < MOE_PREFETCH_BYTES / (plane ? 8 : 1); at += MOE_CACHE_LINE)

@@ -8,7 +8,7 @@
 typedef struct {
     const uint8_t *plane[MOE_PLANES];
     size_t block; // the run's first, within its row
-} moe_cursor;
+} moe_block_cursor;
 
 // The most bytes that decoding reads from a cursor, in a plane of codes and in one of scales.
 enum {
@@ -17,18 +17,19 @@ enum {
     MOE_SCALES_REACH = 2 * sizeof(moe_reg),
 };
 
-MOE_INLINE moe_cursor moe_cursor_at(moe_coding coding, const moe_reader *reader, size_t row,
-                                    size_t run) {
+MOE_INLINE moe_block_cursor moe_block_cursor_at(moe_block_layout block_layout,
+                                                const moe_weight_reader *reader, size_t row,
+                                                size_t run) {
     size_t block = run * MOE_REG_LANES, eights = MOE_REG_LANES < 8 ? block / 8 : run * MOE_EIGHTS;
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] +
-                           eights * MOE_CODING[coding].eight_blocks;
-    moe_cursor at = {{codes, codes, codes}, block}; // absent planes are never read
-    if (coding < MOE_CODING_AFFINE_2)
+                           eights * MOE_LAYOUT[block_layout].eight_blocks;
+    moe_block_cursor at = {{codes, codes, codes}, block}; // absent planes are never read
+    if (block_layout < MOE_LAYOUT_AFFINE_2)
         return at;
     size_t skip = (block * 2 >> reader->group_shift) * reader->scale_bytes;
     size_t scales = row * reader->stride[MOE_SCALES] + skip;
     at.plane[MOE_SCALES] = reader->plane[MOE_SCALES] + scales;
-    if (MOE_CODING[coding].form.offset)
+    if (MOE_LAYOUT[block_layout].form.offset)
         at.plane[MOE_OFFSETS] = reader->plane[MOE_OFFSETS] + scales;
     return at;
 }
@@ -43,9 +44,9 @@ typedef struct {
     size_t row_bytes; // if downward
 } moe_run;
 
-MOE_INLINE moe_run moe_run_at(moe_coding coding, moe_cursor at) {
+MOE_INLINE moe_run moe_run_at(moe_block_layout block_layout, moe_block_cursor at) {
     return (moe_run){.bytes = at.plane[MOE_CODES],
-                     .eight_blocks = MOE_CODING[coding].eight_blocks,
+                     .eight_blocks = MOE_LAYOUT[block_layout].eight_blocks,
                      .first = MOE_REG_LANES < 8 ? at.block % 8 : 0};
 }
 
@@ -256,15 +257,15 @@ MOE_INLINE void moe_decode_stream(moe_run run, moe_block_form form, moe_weight_b
 }
 
 // For groups of a block or more.
-MOE_INLINE moe_reg moe_read_scales(const moe_reader *reader, const uint8_t *from) {
+MOE_INLINE moe_reg moe_read_scales(const moe_weight_reader *reader, const uint8_t *from) {
     moe_words groups = moe_lane_index() * 2 >> reader->group_shift;
     if (__builtin_expect(reader->scale_type == MOE_BF16, 1))
         return moe_pick_bf16(from, groups);
     return moe_reg_permute(moe_load_numbers(reader->scale_type, from), groups);
 }
 
-MOE_INLINE void moe_decode_fp4_scales(const moe_reader *reader, const uint8_t *from, unsigned parts,
-                                      moe_weight_blocks *out) {
+MOE_INLINE void moe_decode_fp4_scales(const moe_weight_reader *reader, const uint8_t *from,
+                                      unsigned parts, moe_weight_blocks *out) {
     moe_reg half = moe_reg_splat(0.5F), first = moe_load_numbers(reader->scale_type, from) * half;
     out->scale[0] = first;
     if (parts == 1)
@@ -293,45 +294,45 @@ MOE_INLINE void moe_clear_beyond(moe_block_form form, size_t cols, moe_weight_bl
     }
 }
 
-MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_cursor at, moe_run run,
-                           moe_weight_blocks *out) {
-    moe_block_form form = MOE_CODING[coding].form;
+MOE_INLINE void moe_decode(moe_block_layout block_layout, const moe_weight_reader *reader,
+                           moe_block_cursor at, moe_run run, moe_weight_blocks *out) {
+    moe_block_form form = MOE_LAYOUT[block_layout].form;
     out->scale[1] = out->offset[0] = out->offset[1] = moe_reg_zero();
-    switch (coding) {
-    case MOE_CODING_Q4_0:
-    case MOE_CODING_Q4_1:
-    case MOE_CODING_Q5_0:
-    case MOE_CODING_Q5_1:
-        moe_decode_nibble_block(run, form.offset, coding >= MOE_CODING_Q5_0, out);
+    switch (block_layout) {
+    case MOE_LAYOUT_Q4_0:
+    case MOE_LAYOUT_Q4_1:
+    case MOE_LAYOUT_Q5_0:
+    case MOE_LAYOUT_Q5_1:
+        moe_decode_nibble_block(run, form.offset, block_layout >= MOE_LAYOUT_Q5_0, out);
         break;
-    case MOE_CODING_IQ4_NL:
+    case MOE_LAYOUT_IQ4_NL:
         moe_decode_nibble_block(run, false, false, out);
         moe_translate(MOE_IQ4_CODES, out);
         break;
-    case MOE_CODING_Q8_0:
+    case MOE_LAYOUT_Q8_0:
         moe_decode_q8_0(run, out);
         break;
-    case MOE_CODING_Q2_K:
+    case MOE_LAYOUT_Q2_K:
         moe_decode_q2_k(run, out);
         break;
-    case MOE_CODING_Q3_K:
+    case MOE_LAYOUT_Q3_K:
         moe_decode_q3_k(run, out);
         break;
-    case MOE_CODING_Q4_K:
-    case MOE_CODING_Q5_K:
-        moe_decode_q4_k(run, coding == MOE_CODING_Q5_K, out);
+    case MOE_LAYOUT_Q4_K:
+    case MOE_LAYOUT_Q5_K:
+        moe_decode_q4_k(run, block_layout == MOE_LAYOUT_Q5_K, out);
         break;
-    case MOE_CODING_Q6_K:
+    case MOE_LAYOUT_Q6_K:
         moe_decode_q6_k(run, out);
         break;
-    case MOE_CODING_IQ4_XS:
+    case MOE_LAYOUT_IQ4_XS:
         moe_decode_iq4_xs(run, out);
         break;
-    case MOE_CODING_MXFP4:
+    case MOE_LAYOUT_MXFP4:
         moe_decode_mxfp4(run, out);
         break;
-    case MOE_CODING_FP4_16:
-    case MOE_CODING_FP4_32:
+    case MOE_LAYOUT_FP4_16:
+    case MOE_LAYOUT_FP4_32:
         moe_decode_fp4_scales(reader, at.plane[MOE_SCALES], form.parts, out);
         moe_decode_stream(run, form, out);
         moe_translate(MOE_E2M1_CODES, out);
@@ -346,14 +347,14 @@ MOE_INLINE void moe_decode(moe_coding coding, const moe_reader *reader, moe_curs
 enum { MOE_PREFETCH_BYTES = 2048 };
 
 // Decodes a run of a row that needs no guard, and asks for the bytes that are well ahead of it.
-MOE_INLINE void moe_stream_run(moe_coding coding, const moe_reader *reader, size_t row, size_t run,
-                               moe_weight_blocks *weights) {
-    moe_cursor at = moe_cursor_at(coding, reader, row, run);
+MOE_INLINE void moe_stream_run(moe_block_layout block_layout, const moe_weight_reader *reader,
+                               size_t row, size_t run, moe_weight_blocks *weights) {
+    moe_block_cursor at = moe_block_cursor_at(block_layout, reader, row, run);
     moe_prefetch(at.plane[MOE_CODES] + MOE_PREFETCH_BYTES,
-                 (size_t)MOE_CODING[coding].eight_blocks * MOE_REG_LANES / 8);
-    if (coding >= MOE_CODING_AFFINE_2)
+                 (size_t)MOE_LAYOUT[block_layout].eight_blocks * MOE_REG_LANES / 8);
+    if (block_layout >= MOE_LAYOUT_AFFINE_2)
         moe_prefetch(at.plane[MOE_SCALES] + MOE_PREFETCH_BYTES / 8, 1);
-    if (coding >= MOE_CODING_AFFINE_2 && MOE_CODING[coding].form.offset)
+    if (block_layout >= MOE_LAYOUT_AFFINE_2 && MOE_LAYOUT[block_layout].form.offset)
         moe_prefetch(at.plane[MOE_OFFSETS] + MOE_PREFETCH_BYTES / 8, 1);
-    moe_decode(coding, reader, at, moe_run_at(coding, at), weights);
+    moe_decode(block_layout, reader, at, moe_run_at(block_layout, at), weights);
 }

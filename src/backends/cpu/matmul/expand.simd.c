@@ -12,8 +12,8 @@ MOE_INLINE void expand_blocks(moe_block_form form, const moe_weight_blocks *rest
     }
 }
 
-void MOE_ISA_NAME(moe_sort_run)(const moe_reader *reader, float *run) {
-    if (reader->coding == MOE_UNCODED)
+void MOE_ISA_NAME(moe_sort_run)(const moe_weight_reader *reader, float *run) {
+    if (reader->block_layout == MOE_UNCODED)
         return;
     moe_reg columns[MOE_BLOCK];
     memcpy(columns, run, sizeof columns);
@@ -21,7 +21,7 @@ void MOE_ISA_NAME(moe_sort_run)(const moe_reader *reader, float *run) {
         moe_transpose(run + first, MOE_BLOCK * sizeof(float), &columns[first], sizeof(moe_reg));
 }
 
-MOE_INLINE void convert(moe_encoding type, size_t size, const uint8_t *from, size_t count,
+MOE_INLINE void convert(moe_quant_type type, size_t size, const uint8_t *from, size_t count,
                         float scale, float *out) {
     size_t done = 0;
     for (; done + MOE_REG_LANES <= count; done += MOE_REG_LANES)
@@ -35,7 +35,7 @@ MOE_INLINE void convert(moe_encoding type, size_t size, const uint8_t *from, siz
                        count - done);
 }
 
-void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t first_group,
+void MOE_ISA_NAME(moe_fp8_scales)(const moe_weight_reader *reader, size_t row, size_t first_group,
                                   size_t count, float *out) {
     size_t tile = (reader->matrix->tile_phase + row) / reader->matrix->tile_rows;
     const uint8_t *scales = reader->plane[MOE_SCALES] + tile * reader->stride[MOE_SCALES];
@@ -43,7 +43,8 @@ void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t f
             count, 256, out);
 }
 
-static void expand_fp8(const moe_reader *reader, size_t row, size_t col, size_t end, float *out) {
+static void expand_fp8(const moe_weight_reader *reader, size_t row, size_t col, size_t end,
+                       float *out) {
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES];
     size_t width = reader->matrix->group, group = col / width;
     size_t groups = (end - 1) / width + 1 - group;
@@ -63,7 +64,7 @@ static void expand_fp8(const moe_reader *reader, size_t row, size_t col, size_t 
     }
 }
 
-static void expand_floats(const moe_reader *reader, size_t row, size_t ahead, size_t col,
+static void expand_floats(const moe_weight_reader *reader, size_t row, size_t ahead, size_t col,
                           float *out) {
     size_t count = moe_min(reader->cols - col, MOE_RUN);
     size_t size = reader->stride[MOE_CODES] / reader->cols;
@@ -86,9 +87,9 @@ static void expand_floats(const moe_reader *reader, size_t row, size_t ahead, si
         memset(out + count, 0, (MOE_RUN - count) * sizeof(float));
 }
 
-void MOE_ISA_NAME(moe_expand)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
-                              bool in_order, float *out, size_t stride) {
-    if (reader->coding == MOE_UNCODED) {
+void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row, size_t rows,
+                              size_t col, bool in_order, float *out, size_t stride) {
+    if (reader->block_layout == MOE_UNCODED) {
         for (size_t i = 0; i < rows; i++)
             expand_floats(reader, first_row + i, rows, col, out + i * stride);
         return;
@@ -96,7 +97,7 @@ void MOE_ISA_NAME(moe_expand)(const moe_reader *reader, size_t first_row, size_t
     moe_weight_blocks blocks[MOE_EXPAND_ROWS];
     MOE_ISA_NAME(moe_unpack)(reader, first_row, rows, col, blocks);
     for (size_t i = 0; i < rows; i++, out += stride) {
-        expand_blocks(MOE_CODING[reader->coding].form, &blocks[i], reader->factor, out);
+        expand_blocks(MOE_LAYOUT[reader->block_layout].form, &blocks[i], reader->factor, out);
         if (in_order)
             MOE_ISA_NAME(moe_sort_run)(reader, out);
     }

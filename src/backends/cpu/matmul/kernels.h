@@ -26,8 +26,8 @@ typedef struct {
     size_t count, cols;
     moe_block_form form; // without parts where the activations stay floats
     bool panels;
-    bool mirrored;  // for moe_mirror_codes
-    void *prepared; // aligned to 64 bytes
+    bool in_cuda_order; // for moe_cuda_order_codes
+    void *prepared;     // aligned to 64 bytes
 } moe_operand;
 
 // A row has a slot for each block, or for each column where it stays floats. This is the room for
@@ -90,7 +90,7 @@ typedef size_t moe_spin_kernel(void);
 
 MOE_ISA_DECLARE(moe_prepare_kernel, moe_prepare);
 MOE_ISA_DECLARE(moe_tile_kernel, moe_stream_codes);
-MOE_ISA_DECLARE(moe_tile_kernel, moe_mirror_codes);
+MOE_ISA_DECLARE(moe_tile_kernel, moe_cuda_order_codes);
 MOE_ISA_DECLARE(moe_tile_kernel, moe_stream_floats);
 MOE_ISA_DECLARE(moe_tile_kernel, moe_multiply_panels);
 MOE_ISA_DECLARE(moe_transposed_kernel, moe_multiply_transposed);

@@ -7,8 +7,9 @@
 // the rows are too few to go round, the threads divide the tokens too.
 enum { PIECE_TOKENS = 128, SMALL_PIECE_TOKENS = 64 };
 
-static float **tokens_of(moe_batch *batch, moe_view view, size_t head, size_t first, size_t count) {
-    float **tokens = moe_batch_tokens(batch, count, 0);
+static float **tokens_of(moe_product_batch *batch, moe_view view, size_t head, size_t first,
+                         size_t count) {
+    float **tokens = moe_product_batch_tokens(batch, count, 0);
     for (size_t i = 0; tokens && i < count; i++)
         tokens[i] = moe_view_at(view, first + i, head);
     return tokens;
@@ -28,7 +29,7 @@ static size_t count_rows(const void *context, size_t item) {
     return ((const request *)context)->in.rows;
 }
 
-static bool add_products(moe_batch *batch, const void *context, size_t item, size_t first,
+static bool add_products(moe_product_batch *batch, const void *context, size_t item, size_t first,
                          size_t count) {
     (void)item;
     const request *r = context;
@@ -38,7 +39,7 @@ static bool add_products(moe_batch *batch, const void *context, size_t item, siz
         term.weights = r->products[i].weights;
         term.rows = term.weights->rows;
         term.out = tokens_of(batch, r->products[i].out, 0, first, count);
-        if (!term.in || !term.out || !moe_batch_add(batch, 0, &term))
+        if (!term.in || !term.out || !moe_product_batch_add(batch, 0, &term))
             return false;
     }
     return true;
@@ -50,11 +51,11 @@ void moe_cpu_matmul(moe_backend *backend, moe_view in, const moe_product *produc
     for (size_t i = 0; i < count; i++)
         rows += products[i].weights->rows;
     bool few_rows = rows < moe_pool_threads(cpu->pool) * MOE_PANEL_ROWS;
-    moe_batch_run(cpu, 1, few_rows ? SMALL_PIECE_TOKENS : PIECE_TOKENS, count_rows, add_products,
-                  &(request){.in = in, .products = products, .count = count});
+    moe_product_batch_run(cpu, 1, few_rows ? SMALL_PIECE_TOKENS : PIECE_TOKENS, count_rows,
+                          add_products, &(request){.in = in, .products = products, .count = count});
 }
 
-static bool add_head(moe_batch *batch, const void *context, size_t head, size_t first,
+static bool add_head(moe_product_batch *batch, const void *context, size_t head, size_t first,
                      size_t count) {
     const request *r = context;
     moe_term term = {.weights = r->heads->weights,
@@ -63,7 +64,7 @@ static bool add_head(moe_batch *batch, const void *context, size_t head, size_t 
                      .tokens = count};
     term.in = (const float **)tokens_of(batch, r->in, head, first, count);
     term.out = tokens_of(batch, r->out, head, first, count);
-    return term.in && term.out && moe_batch_add(batch, 0, &term);
+    return term.in && term.out && moe_product_batch_add(batch, 0, &term);
 }
 
 static moe_view part_of_head(moe_view view, size_t head, size_t first) {
@@ -82,15 +83,15 @@ static void transposed_task(void *context, size_t index, size_t thread) {
     moe_transposed_tile tile = {r->heads->weights, r->heads->first_row + head * r->heads->head_rows,
                                 index % stretches * MOE_STRETCH, part_of_head(r->out, head, first),
                                 part_of_head(r->in, head, first)};
-    multiply[r->cpu->isa](&tile, moe_batch_scratch(r->cpu, thread));
+    multiply[r->cpu->isa](&tile, moe_product_batch_scratch(r->cpu, thread));
 }
 
 void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
                           const moe_head_weights *weights) {
     request r = {.cpu = moe_cpu_of(backend), .in = in, .out = out, .heads = weights};
     if (!weights->transposed)
-        moe_batch_run(r.cpu, in.heads, PIECE_TOKENS, count_rows, add_head, &r);
-    else if (moe_batch_has_scratch(r.cpu, "matmul_heads"))
+        moe_product_batch_run(r.cpu, in.heads, PIECE_TOKENS, count_rows, add_head, &r);
+    else if (moe_product_batch_has_scratch(r.cpu, "matmul_heads"))
         moe_pool_run(r.cpu->pool,
                      moe_ceil_div(out.width, MOE_STRETCH) * in.heads *
                          moe_ceil_div(in.rows, MOE_TRANSPOSED_TOKENS),
@@ -103,21 +104,22 @@ typedef struct {
     float limit;
 } expert_request;
 
-static size_t count_picks(const void *context, size_t job) {
+static size_t count_selected(const void *context, size_t job) {
     return ((const expert_request *)context)->jobs[job].count;
 }
 
-static bool add_expert(moe_batch *batch, const void *context, size_t job, size_t first,
+static bool add_expert(moe_product_batch *batch, const void *context, size_t job, size_t first,
                        size_t count) {
     const expert_request *r = context;
     const moe_expert *expert = &r->jobs[job].weights;
-    float **in = moe_batch_tokens(batch, count, 0), **out = moe_batch_tokens(batch, count, 0);
-    float **inner = moe_batch_tokens(batch, count, expert->up.rows);
-    float **gates = moe_batch_tokens(batch, count, expert->up.rows);
-    if (!in || !out || !inner || !gates)
+    float **in = moe_product_batch_tokens(batch, count, 0),
+          **out = moe_product_batch_tokens(batch, count, 0);
+    float **intermediate_size = moe_product_batch_tokens(batch, count, expert->up.rows);
+    float **gates = moe_product_batch_tokens(batch, count, expert->up.rows);
+    if (!in || !out || !intermediate_size || !gates)
         return false;
     for (size_t i = 0; i < count; i++) {
-        size_t pick = r->jobs[job].picks[first + i], row = pick / r->out.heads;
+        size_t pick = r->jobs[job].selected[first + i], row = pick / r->out.heads;
         in[i] = moe_view_at(r->in, row, 0);
         out[i] = moe_view_at(r->out, row, pick % r->out.heads);
     }
@@ -125,20 +127,20 @@ static bool add_expert(moe_batch *batch, const void *context, size_t job, size_t
                    .gate = &expert->gate,
                    .rows = expert->up.rows,
                    .in = (const float **)in,
-                   .out = inner,
+                   .out = intermediate_size,
                    .gate_out = gates,
                    .tokens = count,
                    .limit = r->limit};
     moe_term down = {.weights = &expert->down,
                      .rows = expert->down.rows,
-                     .in = (const float **)inner,
+                     .in = (const float **)intermediate_size,
                      .out = out,
                      .tokens = count};
-    return moe_batch_add(batch, 0, &up) && moe_batch_add(batch, 1, &down);
+    return moe_product_batch_add(batch, 0, &up) && moe_product_batch_add(batch, 1, &down);
 }
 
 void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
                      size_t count, float limit) {
-    moe_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_picks, add_expert,
-                  &(expert_request){out, in, jobs, limit});
+    moe_product_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_selected, add_expert,
+                          &(expert_request){out, in, jobs, limit});
 }

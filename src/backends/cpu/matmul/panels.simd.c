@@ -20,7 +20,7 @@ _Static_assert(MOE_PANEL_ROWS % ROWS == 0, "the scratch is sized by it");
 typedef moe_weight_blocks code_slot[REGS];
 typedef moe_reg float_slot[REGS];
 
-static void pack_floats(const moe_reader *reader, size_t first_row, size_t rows, size_t reg,
+static void pack_floats(const moe_weight_reader *reader, size_t first_row, size_t rows, size_t reg,
                         float_slot *panel) {
     size_t cols = reader->cols;
     float *runs = (float *)(panel + moe_slot_depth(cols) * MOE_LANES);
@@ -186,7 +186,8 @@ static multiplier *multiplier_for(moe_block_form form) {
     return form.zero ? multiply_whole_offset : multiply_whole_unsigned;
 }
 
-static void pack(const moe_reader *reader, bool codes, size_t first_row, size_t rows, void *panel) {
+static void quantize_kv(const moe_weight_reader *reader, bool codes, size_t first_row, size_t rows,
+                        void *panel) {
     for (size_t reg = 0; reg < REGS; reg++) {
         size_t skip = moe_min(reg * MOE_REG_LANES, rows),
                count = moe_min(rows - skip, MOE_REG_LANES);
@@ -208,10 +209,11 @@ static void store(const pass *p, float factor, float *const *out, size_t first_o
 }
 
 void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
-    moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
+    moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     const moe_operand *in = tile->in;
     bool codes = in->form.parts;
-    multiplier *multiply_panel = multiplier_for(codes ? MOE_CODING[reader.coding].form : in->form);
+    multiplier *multiply_panel =
+        multiplier_for(codes ? MOE_LAYOUT[reader.block_layout].form : in->form);
     pass p;
     p.panel = scratch;
     size_t slots = moe_slot_count(in->cols, codes);
@@ -221,7 +223,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     p.instalment = moe_ceil_div(ROWS * stride, instalments * MOE_CACHE_LINE);
     for (size_t done = 0; done < tile->rows; done += ROWS) {
         size_t rows = moe_min(tile->rows - done, ROWS), row = tile->first_row + done;
-        pack(&reader, codes, row, rows, scratch);
+        quantize_kv(&reader, codes, row, rows, scratch);
         p.next = reader.plane[MOE_CODES] + (row + rows) * stride;
         p.next_end = p.next + moe_min(tile->rows - done - rows, ROWS) * stride;
         for (size_t first = 0; first < in->count; first += MOE_REG_LANES) {

@@ -51,7 +51,7 @@ static void quantize(const moe_operand *operand, const float *blocks, moe_token_
         }
         out->codes[word] = codes;
     }
-    sum_parts(form, operand->mirrored ? moe_reg_splat(1) : out->scale, out);
+    sum_parts(form, operand->in_cuda_order ? moe_reg_splat(1) : out->scale, out);
 }
 
 static void prepare_stream(const moe_operand *operand, size_t token) {

@@ -19,12 +19,12 @@ typedef struct {
     unsigned group_shift;
 } row_set;
 
-MOE_INLINE size_t size_of(moe_encoding type) {
+MOE_INLINE size_t size_of(moe_quant_type type) {
     return type == MOE_FP8 ? 1 : type == MOE_F32 ? 4 : 2;
 }
 
 // `from` holds the weights of row `r` from column `col` on.
-MOE_INLINE moe_vec load_weights(moe_encoding type, const row_set *set, size_t r, size_t col,
+MOE_INLINE moe_vec load_weights(moe_quant_type type, const row_set *set, size_t r, size_t col,
                                 const uint8_t *from) {
     if (type == MOE_FP8)
         return moe_load_fp8(from, set->scales[r][col >> set->group_shift]);
@@ -38,7 +38,7 @@ MOE_INLINE void add_columns(moe_vec weights, const float *const in[TOKENS], size
         sums[t] = moe_vec_fma(weights, moe_vec_load(in[t] + col), sums[t]);
 }
 
-MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const row_set *set,
+MOE_INLINE void multiply_patch(moe_quant_type type, const moe_tile *tile, const row_set *set,
                                size_t first_row, size_t rows, size_t first_token, size_t tokens) {
     size_t size = size_of(type), count = tile->in->count, col = 0;
     const float *in[TOKENS];
@@ -78,7 +78,7 @@ MOE_INLINE void multiply_patch(moe_encoding type, const moe_tile *tile, const ro
     }
 }
 
-MOE_INLINE void multiply_rows(moe_encoding type, const moe_tile *tile, const row_set *set) {
+MOE_INLINE void multiply_rows(moe_quant_type type, const moe_tile *tile, const row_set *set) {
     size_t count = tile->in->count;
     for (size_t t = 0; t < count; t += TOKENS) {
         if (count - t == 1) {
@@ -93,8 +93,8 @@ MOE_INLINE void multiply_rows(moe_encoding type, const moe_tile *tile, const row
     }
 }
 
-static void multiply_set(moe_encoding type, const moe_tile *tile, row_set set, const uint8_t *first,
-                         size_t stride) {
+static void multiply_set(moe_quant_type type, const moe_tile *tile, row_set set,
+                         const uint8_t *first, size_t stride) {
     for (size_t r = 0; r < ROWS; r++)
         set.row[r] = first + moe_min(r, set.rows - 1) * stride;
     if (type == MOE_BF16)
@@ -113,7 +113,8 @@ static bool has_even_groups(const moe_matrix *weights) {
     return group >= weights->cols || (group >= MOE_LANES && !(group & (group - 1)));
 }
 
-static void read_scales(const moe_reader *reader, size_t first_row, row_set *set, float *room) {
+static void read_scales(const moe_weight_reader *reader, size_t first_row, row_set *set,
+                        float *room) {
     size_t group = moe_min(reader->matrix->group, set->cols);
     size_t count = moe_ceil_div(set->cols, group);
     while ((size_t)1 << set->group_shift < group)
@@ -126,7 +127,7 @@ static void read_scales(const moe_reader *reader, size_t first_row, row_set *set
 }
 
 void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
-    moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
+    moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     size_t cols = reader.cols;
     bool fp8 = tile->weights->encoding == MOE_FP8;
     if (fp8 ? has_even_groups(tile->weights) : tile->weights->encoding <= MOE_BF16) {

@@ -63,9 +63,9 @@ MOE_INLINE void add_blocks(moe_block_form form, const moe_weight_blocks *blocks,
     }
 }
 
-static void add_coded_rows(const moe_reader *reader, size_t first_row, size_t col, moe_view in,
-                           float *sums) {
-    moe_block_form form = MOE_CODING[reader->coding].form;
+static void add_coded_rows(const moe_weight_reader *reader, size_t first_row, size_t col,
+                           moe_view in, float *sums) {
+    moe_block_form form = MOE_LAYOUT[reader->block_layout].form;
     moe_weight_blocks blocks[MOE_EXPAND_ROWS];
     MOE_ISA_NAME(moe_unpack)(reader, first_row, in.width, col, blocks);
     for (size_t t = 0; t < in.rows; t++, sums += STRIDE) {
@@ -77,8 +77,8 @@ static void add_coded_rows(const moe_reader *reader, size_t first_row, size_t co
     }
 }
 
-static void multiply_run(const moe_reader *reader, const moe_transposed_tile *tile, size_t col,
-                         float *scratch) {
+static void multiply_run(const moe_weight_reader *reader, const moe_transposed_tile *tile,
+                         size_t col, float *scratch) {
     size_t tokens = tile->in.rows;
     float *sums = scratch, *weights = scratch + tokens * STRIDE;
     // A few tokens do best with weights that stay in the first cache, many with long chains.
@@ -87,7 +87,7 @@ static void multiply_run(const moe_reader *reader, const moe_transposed_tile *ti
     for (size_t first = 0; first < tile->in.width; first += step) {
         size_t rows = moe_min(tile->in.width - first, step);
         moe_view in = moe_view_part(tile->in, first, rows);
-        if (tokens <= 2 && reader->coding != MOE_UNCODED) {
+        if (tokens <= 2 && reader->block_layout != MOE_UNCODED) {
             add_coded_rows(reader, tile->first_row + first, col, in, sums);
             continue;
         }
@@ -105,7 +105,7 @@ static void multiply_run(const moe_reader *reader, const moe_transposed_tile *ti
 }
 
 void MOE_ISA_NAME(moe_multiply_transposed)(const moe_transposed_tile *tile, void *scratch) {
-    moe_reader reader = MOE_ISA_NAME(moe_reader_of)(tile->weights);
+    moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     size_t end = moe_min(tile->first_col + MOE_STRETCH, reader.cols);
     for (size_t col = tile->first_col; col < end; col += MOE_RUN)
         multiply_run(&reader, tile, col, scratch);

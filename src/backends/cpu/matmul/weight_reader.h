@@ -5,41 +5,41 @@
 
 typedef struct {
     const moe_matrix *matrix;
-    moe_coding coding;
+    moe_block_layout block_layout;
     size_t cols;
     const uint8_t *plane[MOE_PLANES];
     size_t stride[MOE_PLANES];
-    moe_encoding scale_type;
+    moe_quant_type scale_type;
     size_t scale_bytes;
     unsigned group_shift; // a scale covers 16 << group_shift columns
     float factor;
     // Decoding reads on past a row's end. From this row on, it would leave a plane.
     size_t guarded_row;
-} moe_reader;
+} moe_weight_reader;
 
-moe_reader MOE_ISA_NAME(moe_reader_of)(const moe_matrix *matrix);
+moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix);
 
 enum { MOE_EXPAND_ROWS = 16 };
 
 // Decodes the run that starts at column `col`, for each of at most MOE_EXPAND_ROWS rows. Scales and
 // offsets beyond the last column are zero.
-void MOE_ISA_NAME(moe_unpack)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
-                              moe_weight_blocks *out);
+void MOE_ISA_NAME(moe_unpack)(const moe_weight_reader *reader, size_t first_row, size_t rows,
+                              size_t col, moe_weight_blocks *out);
 
 // Decodes whole rows, one to a lane and ready for moe_dot. Block b goes to
 // out[moe_panel_slot(b) * MOE_PANEL_REGS]. Lanes without a row hold some finite weights.
-void MOE_ISA_NAME(moe_unpack_downward)(const moe_reader *reader, size_t first_row, size_t rows,
-                                       moe_weight_blocks *out);
+void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t first_row,
+                                       size_t rows, moe_weight_blocks *out);
 
 // Writes the values of moe_dequantize_row for one run of each row, `stride` floats apart, with
 // zeros beyond the last column. There are at most MOE_EXPAND_ROWS. Unless `in_order`, each row is
 // left as it is cheapest to make, for moe_sort_run to put right.
-void MOE_ISA_NAME(moe_expand)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
-                              bool in_order, float *out, size_t stride);
-void MOE_ISA_NAME(moe_sort_run)(const moe_reader *reader, float *run);
+void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row, size_t rows,
+                              size_t col, bool in_order, float *out, size_t stride);
+void MOE_ISA_NAME(moe_sort_run)(const moe_weight_reader *reader, float *run);
 
 // 256 times the scales of `count` groups of one row of FP8.
-void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t first_group,
+void MOE_ISA_NAME(moe_fp8_scales)(const moe_weight_reader *reader, size_t row, size_t first_group,
                                   size_t count, float *out);
 
 // For signed bytes shifted left by 7. As a half float, E4M3 is then 256 times too small, and has
@@ -48,7 +48,7 @@ void MOE_ISA_NAME(moe_fp8_scales)(const moe_reader *reader, size_t row, size_t f
 #define MOE_E4M3_AS_F16(bits) ((bits) ^ (((bits) + 0x80) & 0x4000))
 
 // One register of plain numbers.
-MOE_INLINE moe_reg moe_load_numbers(moe_encoding type, const uint8_t *from) {
+MOE_INLINE moe_reg moe_load_numbers(moe_quant_type type, const uint8_t *from) {
     if (type == MOE_BF16)
         return moe_reg_load_bf16(from);
     if (type == MOE_F16)

@@ -2,14 +2,14 @@
 
 static const size_t REACH[MOE_PLANES] = {MOE_CODES_REACH, MOE_SCALES_REACH, MOE_SCALES_REACH};
 
-moe_reader MOE_ISA_NAME(moe_reader_of)(const moe_matrix *matrix) {
-    moe_reader reader = {.matrix = matrix,
-                         .coding = moe_coding_of(matrix),
-                         .cols = matrix->cols,
-                         .scale_type = matrix->scale_type,
-                         .scale_bytes = moe_block_bytes(matrix->scale_type),
-                         .factor = 1,
-                         .guarded_row = matrix->rows};
+moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix) {
+    moe_weight_reader reader = {.matrix = matrix,
+                                .block_layout = moe_block_layout_of(matrix),
+                                .cols = matrix->cols,
+                                .scale_type = matrix->scale_type,
+                                .scale_bytes = moe_block_bytes(matrix->scale_type),
+                                .factor = 1,
+                                .guarded_row = matrix->rows};
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
         reader.plane[plane] = matrix->plane[plane];
         reader.stride[plane] = moe_plane_stride(matrix, plane);
@@ -27,14 +27,14 @@ moe_reader MOE_ISA_NAME(moe_reader_of)(const moe_matrix *matrix) {
 
 // One run of consecutive rows.
 typedef struct {
-    moe_cursor first;
+    moe_block_cursor first;
     size_t stride[MOE_PLANES];
 } row_runs;
 
 typedef uint8_t run_copies[MOE_PLANES][MOE_EXPAND_ROWS * MOE_CODES_REACH];
 
 // Moves to copies of the bytes, which can be read beyond their ends and for `room` rows.
-static void guard(const moe_reader *reader, row_runs *runs, size_t rows, size_t room,
+static void guard(const moe_weight_reader *reader, row_runs *runs, size_t rows, size_t room,
                   run_copies copies) {
     for (moe_plane plane = 0; plane < MOE_PLANES && reader->stride[plane]; plane++) {
         const uint8_t *end = reader->plane[plane] + reader->matrix->rows * reader->stride[plane];
@@ -49,9 +49,9 @@ static void guard(const moe_reader *reader, row_runs *runs, size_t rows, size_t 
     }
 }
 
-static row_runs locate(const moe_reader *reader, size_t first_row, size_t rows, size_t room,
+static row_runs locate(const moe_weight_reader *reader, size_t first_row, size_t rows, size_t room,
                        size_t run, run_copies copies) {
-    row_runs runs = {.first = moe_cursor_at(reader->coding, reader, first_row, run)};
+    row_runs runs = {.first = moe_block_cursor_at(reader->block_layout, reader, first_row, run)};
     memcpy(runs.stride, reader->stride, sizeof runs.stride);
     if (rows < room || first_row + rows > reader->guarded_row)
         guard(reader, &runs, rows, room, copies);
@@ -59,26 +59,27 @@ static row_runs locate(const moe_reader *reader, size_t first_row, size_t rows, 
 }
 
 // Also asks for the codes that lie `ahead` bytes further on.
-MOE_INLINE void decode_row(moe_coding coding, const moe_reader *reader, row_runs runs, size_t row,
-                           size_t ahead, moe_weight_blocks *out) {
-    moe_cursor at = runs.first;
+MOE_INLINE void decode_row(moe_block_layout block_layout, const moe_weight_reader *reader,
+                           row_runs runs, size_t row, size_t ahead, moe_weight_blocks *out) {
+    moe_block_cursor at = runs.first;
     at.plane[MOE_CODES] += row * runs.stride[MOE_CODES];
     at.plane[MOE_SCALES] += row * runs.stride[MOE_SCALES];
-    if (MOE_CODING[coding].form.offset)
+    if (MOE_LAYOUT[block_layout].form.offset)
         at.plane[MOE_OFFSETS] += row * runs.stride[MOE_OFFSETS];
-    moe_prefetch(at.plane[MOE_CODES] + ahead, (size_t)MOE_EIGHTS * MOE_CODING[coding].eight_blocks);
-    moe_decode(coding, reader, at, moe_run_at(coding, at), out);
-    moe_clear_beyond(MOE_CODING[coding].form, reader->cols - at.block * MOE_BLOCK, out);
+    moe_prefetch(at.plane[MOE_CODES] + ahead,
+                 (size_t)MOE_EIGHTS * MOE_LAYOUT[block_layout].eight_blocks);
+    moe_decode(block_layout, reader, at, moe_run_at(block_layout, at), out);
+    moe_clear_beyond(MOE_LAYOUT[block_layout].form, reader->cols - at.block * MOE_BLOCK, out);
 }
 
-MOE_INLINE void unpack_rows(moe_coding coding, const moe_reader *restrict reader, row_runs runs,
-                            size_t rows, moe_weight_blocks *restrict out) {
+MOE_INLINE void unpack_rows(moe_block_layout block_layout, const moe_weight_reader *restrict reader,
+                            row_runs runs, size_t rows, moe_weight_blocks *restrict out) {
     for (size_t i = 0; i < rows; i++) {
         moe_weight_blocks blocks;
-        decode_row(coding, reader, runs, i, rows * reader->stride[MOE_CODES], &blocks);
+        decode_row(block_layout, reader, runs, i, rows * reader->stride[MOE_CODES], &blocks);
         MOE_EACH_WORD(word) out[i].codes[word] = blocks.codes[word];
         MOE_UNROLL
-        for (size_t part = 0; part < MOE_CODING[coding].form.parts; part++) {
+        for (size_t part = 0; part < MOE_LAYOUT[block_layout].form.parts; part++) {
             out[i].scale[part] = blocks.scale[part];
             out[i].offset[part] = blocks.offset[part];
         }
@@ -92,15 +93,16 @@ typedef struct {
 
 // Scales are cheapest to read along a row, and codes downward. Of each decoding, the compiler keeps
 // only the half that is used.
-MOE_INLINE void unpack_downward(moe_coding coding, const moe_reader *restrict reader, row_runs runs,
+MOE_INLINE void unpack_downward(moe_block_layout block_layout,
+                                const moe_weight_reader *restrict reader, row_runs runs,
                                 run_scales *restrict scales, moe_weight_blocks *const *to,
                                 size_t count) {
-    moe_block_form form = MOE_CODING[coding].form;
-    size_t eight_blocks = MOE_CODING[coding].eight_blocks;
+    moe_block_form form = MOE_LAYOUT[block_layout].form;
+    size_t eight_blocks = MOE_LAYOUT[block_layout].eight_blocks;
     moe_weight_blocks blocks;
     MOE_KEEP_ROLLED
     for (size_t row = 0; row < MOE_REG_LANES; row++) {
-        decode_row(coding, reader, runs, row, MOE_EIGHTS * eight_blocks, &blocks);
+        decode_row(block_layout, reader, runs, row, MOE_EIGHTS * eight_blocks, &blocks);
         moe_make_ready(form, &blocks);
         MOE_UNROLL
         for (size_t part = 0; part < form.parts; part++) {
@@ -111,10 +113,10 @@ MOE_INLINE void unpack_downward(moe_coding coding, const moe_reader *restrict re
     }
     MOE_KEEP_ROLLED
     for (size_t i = 0; i < count; i++) {
-        size_t place = moe_run_at(coding, runs.first).first + i;
+        size_t place = moe_run_at(block_layout, runs.first).first + i;
         moe_run run = {runs.first.plane[MOE_CODES] + place / 8 * eight_blocks, eight_blocks,
                        place % 8, true, runs.stride[MOE_CODES]};
-        moe_decode(coding, reader, runs.first, run, &blocks);
+        moe_decode(block_layout, reader, runs.first, run, &blocks);
         moe_make_ready(form, &blocks);
         moe_words *codes = to[i]->codes;
         MOE_EACH_WORD(word) codes[word] = blocks.codes[word];
@@ -122,28 +124,28 @@ MOE_INLINE void unpack_downward(moe_coding coding, const moe_reader *restrict re
 }
 
 #define DEFINE_UNPACKERS(name, ...)                                                               \
-    static void unpack_##name(const moe_reader *reader, const row_runs *runs, size_t rows,        \
+    static void unpack_##name(const moe_weight_reader *reader, const row_runs *runs, size_t rows, \
                               moe_weight_blocks *out) {                                           \
-        unpack_rows(MOE_CODING_##name, reader, *runs, rows, out);                                 \
+        unpack_rows(MOE_LAYOUT_##name, reader, *runs, rows, out);                                 \
     }                                                                                             \
-    static void downward_##name(const moe_reader *reader, const row_runs *runs,                   \
+    static void downward_##name(const moe_weight_reader *reader, const row_runs *runs,            \
                                 run_scales *scales, moe_weight_blocks *const *to, size_t count) { \
-        unpack_downward(MOE_CODING_##name, reader, *runs, scales, to, count);                     \
+        unpack_downward(MOE_LAYOUT_##name, reader, *runs, scales, to, count);                     \
     }
-MOE_CODINGS(DEFINE_UNPACKERS)
+MOE_BLOCK_LAYOUTS(DEFINE_UNPACKERS)
 
 #define LIST_UNPACKERS(name, ...) {unpack_##name, downward_##name},
 static const struct {
-    void (*along)(const moe_reader *, const row_runs *, size_t, moe_weight_blocks *);
-    void (*downward)(const moe_reader *, const row_runs *, run_scales *, moe_weight_blocks *const *,
-                     size_t);
-} UNPACKERS[] = {MOE_CODINGS(LIST_UNPACKERS)};
+    void (*along)(const moe_weight_reader *, const row_runs *, size_t, moe_weight_blocks *);
+    void (*downward)(const moe_weight_reader *, const row_runs *, run_scales *,
+                     moe_weight_blocks *const *, size_t);
+} UNPACKERS[] = {MOE_BLOCK_LAYOUTS(LIST_UNPACKERS)};
 
-void MOE_ISA_NAME(moe_unpack)(const moe_reader *reader, size_t first_row, size_t rows, size_t col,
-                              moe_weight_blocks *out) {
+void MOE_ISA_NAME(moe_unpack)(const moe_weight_reader *reader, size_t first_row, size_t rows,
+                              size_t col, moe_weight_blocks *out) {
     run_copies copies;
     row_runs runs = locate(reader, first_row, rows, rows, col / MOE_RUN, copies);
-    UNPACKERS[reader->coding].along(reader, &runs, rows, out);
+    UNPACKERS[reader->block_layout].along(reader, &runs, rows, out);
 }
 
 static void scatter(const moe_reg by_row[MOE_REG_LANES], moe_weight_blocks *const *to, size_t count,
@@ -156,9 +158,9 @@ static void scatter(const moe_reg by_row[MOE_REG_LANES], moe_weight_blocks *cons
             moe_reg_store((char *)to[i] + field, by_block[i]);
 }
 
-void MOE_ISA_NAME(moe_unpack_downward)(const moe_reader *reader, size_t first_row, size_t rows,
-                                       moe_weight_blocks *out) {
-    moe_block_form form = MOE_CODING[reader->coding].form;
+void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t first_row,
+                                       size_t rows, moe_weight_blocks *out) {
+    moe_block_form form = MOE_LAYOUT[reader->block_layout].form;
     size_t blocks = moe_ceil_div(reader->cols, MOE_BLOCK);
     for (size_t block = 0; block < blocks; block += MOE_REG_LANES) {
         size_t count = moe_min(blocks - block, MOE_REG_LANES);
@@ -169,7 +171,7 @@ void MOE_ISA_NAME(moe_unpack_downward)(const moe_reader *reader, size_t first_ro
         row_runs runs =
             locate(reader, first_row, rows, MOE_REG_LANES, block / MOE_REG_LANES, copies);
         run_scales scales;
-        UNPACKERS[reader->coding].downward(reader, &runs, &scales, to, count);
+        UNPACKERS[reader->block_layout].downward(reader, &runs, &scales, to, count);
         for (size_t part = 0; part < form.parts; part++) {
             size_t skip = part * sizeof(moe_reg);
             scatter(scales.scale[part], to, count, offsetof(moe_weight_blocks, scale) + skip);

@@ -4,51 +4,53 @@
 #include "ops/kv_quant.h"
 #include "ops/view.h"
 
-static void pack_row(uint8_t *row, const float *values, moe_row_packing packing, size_t width) {
-    if (packing == MOE_PACK_F32) {
+static void pack_row(uint8_t *row, const float *values, moe_kv_quant kv_quant, size_t width) {
+    if (kv_quant == MOE_KV_F32) {
         memcpy(row, values, width * sizeof(float));
         return;
     }
-    for (size_t group = 0; group < width / moe_packing_group(packing); group++)
-        moe_pack_scale(row, values, packing, width, group);
-    for (size_t byte = 0; byte < moe_packed_code_bytes(packing, width); byte++)
-        moe_pack_byte(row, values, packing, width, byte);
+    for (size_t group = 0; group < width / moe_kv_quant_group(kv_quant); group++)
+        moe_kv_quantize_scale(row, values, kv_quant, width, group);
+    for (size_t byte = 0; byte < moe_kv_quant_code_bytes(kv_quant, width); byte++)
+        moe_kv_quantize_byte(row, values, kv_quant, width, byte);
 }
 
 typedef struct {
-    uint8_t *packed;
+    uint8_t *quantized;
     moe_view in;
-    moe_row_packing packing;
+    moe_kv_quant kv_quant;
 } packer;
 
 static void pack_head(const void *context, size_t row, size_t head) {
     const packer *op = context;
-    size_t bytes = moe_packed_bytes(op->packing, op->in.width);
-    pack_row(op->packed + (row * op->in.heads + head) * bytes, moe_view_at(op->in, row, head),
-             op->packing, op->in.width);
+    size_t bytes = moe_kv_quant_bytes(op->kv_quant, op->in.width);
+    pack_row(op->quantized + (row * op->in.heads + head) * bytes, moe_view_at(op->in, row, head),
+             op->kv_quant, op->in.width);
 }
 
-void MOE_OP(pack)(moe_backend *backend, void *packed, moe_view in, moe_row_packing packing) {
-    moe_cpu_each_head(moe_cpu_of(backend), in, pack_head, &(packer){packed, in, packing});
+void MOE_CPU_OP(quantize_kv)(moe_backend *backend, void *quantized, moe_view in,
+                             moe_kv_quant kv_quant) {
+    moe_cpu_each_head(moe_cpu_of(backend), in, pack_head, &(packer){quantized, in, kv_quant});
 }
 
 typedef struct {
     const moe_cpu *cpu;
-    moe_series series;
+    moe_compressed_kv compressed;
     moe_view in;
 } store;
 
 static void store_row(const void *context, size_t row, size_t head) {
     const store *op = context;
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
-    size_t position = moe_span_position(span, row), ratio = op->series.ratio;
+    size_t position = moe_span_position(span, row), ratio = op->compressed.ratio;
     if ((position + 1) % ratio == 0)
-        pack_row(moe_series_row(span, op->series, position / ratio), moe_view_at(op->in, row, head),
-                 op->series.packing, op->series.width);
+        pack_row(moe_compressed_kv_row(span, op->compressed, position / ratio),
+                 moe_view_at(op->in, row, head), op->compressed.kv_quant, op->compressed.width);
 }
 
-void MOE_OP(series_store)(moe_backend *backend, moe_series series, moe_view in) {
-    store op = {moe_cpu_of(backend), series, in};
+void MOE_CPU_OP(compressed_kv_store)(moe_backend *backend, moe_compressed_kv compressed,
+                                     moe_view in) {
+    store op = {moe_cpu_of(backend), compressed, in};
     moe_cpu_each_head(op.cpu, in, store_row, &op);
 }
 
@@ -105,8 +107,8 @@ static void pool_row(const void *context, size_t row, size_t head) {
         keep_latest(op, span, which);
 }
 
-void MOE_OP(pool_rows)(moe_backend *backend, moe_view out, moe_view in, moe_view gates,
-                       size_t ratio, size_t state_offset) {
+void MOE_CPU_OP(pool_rows)(moe_backend *backend, moe_view out, moe_view in, moe_view gates,
+                           size_t ratio, size_t state_offset) {
     pooling op = {moe_cpu_of(backend), out, {in, gates}, ratio, state_offset};
     moe_cpu_each_head(op.cpu, out, pool_row, &op);
 }

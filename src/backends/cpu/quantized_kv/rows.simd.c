@@ -21,37 +21,37 @@ MOE_INLINE void unpack_stretch(float *values, const uint8_t *codes, bool fp8, un
                       moe_reg_load_f16(halves + i) * (fp8 ? FP8_FACTOR : FP4_FACTOR) * scale);
 }
 
-MOE_INLINE void unpack(float *values, const uint8_t *row, moe_row_packing packing, size_t width) {
-    size_t bytes = moe_packed_code_bytes(packing, width);
+MOE_INLINE void unpack(float *values, const uint8_t *row, moe_kv_quant kv_quant, size_t width) {
+    size_t bytes = moe_kv_quant_code_bytes(kv_quant, width);
     for (size_t i = 0; i < width; i += LEAST_GROUP) {
-        float scale = moe_scale_value(packing, row[bytes + i / moe_packing_group(packing)]);
+        float scale = moe_scale_value(kv_quant, row[bytes + i / moe_kv_quant_group(kv_quant)]);
         if (i < bytes)
-            unpack_stretch(values + i, row + i, packing == MOE_PACK_FP8, 0, scale);
+            unpack_stretch(values + i, row + i, kv_quant == MOE_KV_FP8, 0, scale);
         else
             unpack_stretch(values + i, row + i - bytes, false, 4, scale);
     }
 }
 
-void MOE_ISA_NAME(moe_unpack_row)(float *values, const uint8_t *row, moe_row_packing packing,
+void MOE_ISA_NAME(moe_unpack_row)(float *values, const uint8_t *row, moe_kv_quant kv_quant,
                                   size_t width) {
-    if (packing == MOE_PACK_FP8)
-        unpack(values, row, MOE_PACK_FP8, width);
-    else if (packing == MOE_PACK_FP4)
-        unpack(values, row, MOE_PACK_FP4, width);
-    else if (packing == MOE_PACK_FP4_FINE)
-        unpack(values, row, MOE_PACK_FP4_FINE, width);
+    if (kv_quant == MOE_KV_FP8)
+        unpack(values, row, MOE_KV_FP8, width);
+    else if (kv_quant == MOE_KV_FP4)
+        unpack(values, row, MOE_KV_FP4, width);
+    else if (kv_quant == MOE_KV_FP4_FINE)
+        unpack(values, row, MOE_KV_FP4_FINE, width);
     else
         memcpy(values, row, width * sizeof(float));
 }
 
-void MOE_ISA_NAME(moe_block_set_query)(const moe_packed_block *block, size_t head,
+void MOE_ISA_NAME(moe_block_set_query)(const moe_quantized_block *block, size_t head,
                                        const float *query) {
     for (size_t first = 0; first < block->width; first += MOE_PANEL)
         memcpy(block->queries + first * block->heads + head * MOE_PANEL, query + first,
                moe_min(MOE_PANEL, block->width - first) * sizeof(float));
 }
 
-void MOE_ISA_NAME(moe_block_score)(const moe_packed_block *block, size_t count) {
+void MOE_ISA_NAME(moe_block_score)(const moe_quantized_block *block, size_t count) {
     size_t beyond = moe_round_up(count, MOE_REG_LANES) - count; // are read, and may be slow junk
     memset(block->rows + count * block->width, 0, beyond * block->width * sizeof(float));
     for (size_t first = 0; first < block->width; first += MOE_PANEL) {

@@ -21,7 +21,7 @@ static moe_candidates candidates_of(const selection *op, size_t row) {
                              moe_span_position(moe_cpu_span_of(op->cpu, row), row));
 }
 
-static void sum_heads(uint32_t *keys, const moe_packed_block *block, const float *weights,
+static void sum_heads(uint32_t *keys, const moe_quantized_block *block, const float *weights,
                       size_t count) {
     float sums[MOE_PANEL];
     for (size_t i = 0; i < count; i += MOE_REG_LANES) {
@@ -40,7 +40,7 @@ static void sum_heads(uint32_t *keys, const moe_packed_block *block, const float
 static void score_task(void *context, size_t index, size_t thread) {
     const selection *op = context;
     const moe_index_search *search = op->search;
-    moe_series series = search->keys;
+    moe_compressed_kv compressed = search->keys;
     size_t tasks_each = moe_ceil_div(op->most, CANDIDATES_PER_TASK), place = index / tasks_each;
     size_t row = op->first_row + place, first = index % tasks_each * CANDIDATES_PER_TASK;
     moe_candidates candidates = candidates_of(op, row);
@@ -48,13 +48,13 @@ static void score_task(void *context, size_t index, size_t thread) {
     if (first >= end)
         return;
 
-    moe_packed_block block = moe_packed_block_at(
-        (char *)op->cpu->workspace + thread * op->thread_bytes, search->heads, series.width);
-    size_t row_bytes = moe_packed_bytes(series.packing, series.width);
+    moe_quantized_block block = moe_quantized_block_at(
+        (char *)op->cpu->workspace + thread * op->thread_bytes, search->heads, compressed.width);
+    size_t row_bytes = moe_kv_quant_bytes(compressed.kv_quant, compressed.width);
     for (size_t head = 0; head < search->heads; head++) {
         const uint8_t *query =
             (const uint8_t *)search->queries + (row * search->heads + head) * row_bytes;
-        MOE_ISA_NAME(moe_unpack_row)(block.rows, query, series.packing, series.width);
+        MOE_ISA_NAME(moe_unpack_row)(block.rows, query, compressed.kv_quant, compressed.width);
         MOE_ISA_NAME(moe_block_set_query)(&block, head, block.rows);
     }
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
@@ -63,9 +63,9 @@ static void score_task(void *context, size_t index, size_t thread) {
         size_t count = moe_min(MOE_PANEL, end - first);
         for (size_t i = 0; i < count; i++) {
             const uint8_t *key =
-                moe_series_row(span, series, moe_candidate_row(candidates, first + i));
-            float *to = block.rows + i * series.width;
-            MOE_ISA_NAME(moe_unpack_row)(to, key, series.packing, series.width);
+                moe_compressed_kv_row(span, compressed, moe_candidate_row(candidates, first + i));
+            float *to = block.rows + i * compressed.width;
+            MOE_ISA_NAME(moe_unpack_row)(to, key, compressed.kv_quant, compressed.width);
         }
         MOE_ISA_NAME(moe_block_score)(&block, count);
         sum_heads(op->keys + place * 2 * op->most + first, &block, weights, count);
@@ -119,11 +119,11 @@ static void list_task(void *context, size_t place, size_t thread) {
     list_best(op->search->best_blocks, row, block_keys, blocks);
 }
 
-void MOE_OP(select_rows)(moe_backend *backend, moe_index_lists best,
-                         const moe_index_search *search) {
+void MOE_CPU_OP(select_rows)(moe_backend *backend, moe_index_lists best,
+                             const moe_index_search *search) {
     moe_cpu *cpu = moe_cpu_of(backend);
-    selection op = {cpu, search, best, moe_packed_thread_bytes(search->heads, search->keys.width),
-                    .most = 1};
+    selection op = {cpu, search, best,
+                    moe_quantized_thread_bytes(search->heads, search->keys.width), .most = 1};
     for (const moe_span *span = cpu->spans; span < cpu->spans + cpu->span_count; span++)
         op.most = moe_max(op.most, (span->position + span->rows) / search->keys.ratio);
     size_t taken = moe_pool_threads(cpu->pool) * op.thread_bytes,

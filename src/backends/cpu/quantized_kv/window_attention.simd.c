@@ -18,7 +18,7 @@ typedef struct {
 } attention;
 
 // Turns the scores into weights, and brings what was summed before to the same footing.
-static void weigh(const moe_packed_block *block, size_t count, float scale) {
+static void weigh(const moe_quantized_block *block, size_t count, float scale) {
     for (size_t head = 0; head < block->heads; head++) {
         float *scores = block->scores + head * MOE_PANEL;
         for (size_t i = 0; i < count; i++)
@@ -36,7 +36,7 @@ static void weigh(const moe_packed_block *block, size_t count, float scale) {
     }
 }
 
-static void add_values(const moe_packed_block *block, size_t count) {
+static void add_values(const moe_quantized_block *block, size_t count) {
     for (size_t first = 0; first < block->width; first += MOE_PANEL) {
         moe_cached_part values = moe_block_part(block, count, first);
         moe_panel_product product = {block->sums + first * block->heads,
@@ -51,15 +51,15 @@ static void add_values(const moe_packed_block *block, size_t count) {
     }
 }
 
-static void attend(const attention *op, const moe_packed_block *block, size_t row) {
+static void attend(const attention *op, const moe_quantized_block *block, size_t row) {
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
     moe_attended keys = moe_attended_by(span, op->window, block->width, row);
     for (size_t first = 0; first < keys.count; first += MOE_PANEL) {
         size_t count = moe_min(MOE_PANEL, keys.count - first);
         for (size_t i = 0; i < count; i++) {
-            moe_packed_row key = moe_attended_row(span, op->window, keys, first + i);
+            moe_quantized_row key = moe_attended_row(span, op->window, keys, first + i);
             float *to = block->rows + i * block->width;
-            MOE_ISA_NAME(moe_unpack_row)(to, key.bytes, key.packing, block->width);
+            MOE_ISA_NAME(moe_unpack_row)(to, key.bytes, key.kv_quant, block->width);
         }
         MOE_ISA_NAME(moe_block_score)(block, count);
         weigh(block, count, op->window->scale);
@@ -71,9 +71,9 @@ static void attention_task(void *context, size_t index, size_t thread) {
     const attention *op = context;
     size_t tasks_each = moe_ceil_div(op->q.heads, op->task_heads), width = op->q.width;
     size_t row = index / tasks_each, first_head = index % tasks_each * op->task_heads;
-    moe_packed_block block =
-        moe_packed_block_at((char *)op->cpu->workspace + thread * op->thread_bytes,
-                            moe_min(op->task_heads, op->q.heads - first_head), width);
+    moe_quantized_block block =
+        moe_quantized_block_at((char *)op->cpu->workspace + thread * op->thread_bytes,
+                               moe_min(op->task_heads, op->q.heads - first_head), width);
     memset(block.sums, 0, block.heads * moe_round_up(width, MOE_PANEL) * sizeof(float));
     for (size_t head = 0; head < block.heads; head++) {
         MOE_ISA_NAME(moe_block_set_query)(&block, head, moe_view_at(op->q, row, first_head + head));
@@ -101,15 +101,15 @@ static void slide(const moe_span *span, const moe_window *window, size_t row_byt
     }
 }
 
-void MOE_OP(window_attention)(moe_backend *backend, moe_view out, moe_view q,
-                              const moe_window *window) {
+void MOE_CPU_OP(window_attention)(moe_backend *backend, moe_view out, moe_view q,
+                                  const moe_window *window) {
     moe_cpu *cpu = moe_cpu_of(backend);
     size_t threads = moe_pool_threads(cpu->pool);
     size_t task_heads = moe_max(FEWEST_HEADS, moe_ceil_div(q.heads, moe_ceil_div(threads, q.rows)));
-    attention op = {cpu, out, q, window, moe_packed_thread_bytes(q.heads, q.width), task_heads};
+    attention op = {cpu, out, q, window, moe_quantized_thread_bytes(q.heads, q.width), task_heads};
     if (!moe_cpu_workspace_holds(cpu, threads * op.thread_bytes, "window_attention"))
         return;
     moe_pool_run(cpu->pool, q.rows * moe_ceil_div(q.heads, task_heads), attention_task, &op);
     for (const moe_span *span = cpu->spans; span < cpu->spans + cpu->span_count; span++)
-        slide(span, window, moe_packed_bytes(window->packing, q.width));
+        slide(span, window, moe_kv_quant_bytes(window->kv_quant, q.width));
 }
