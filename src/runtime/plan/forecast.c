@@ -12,7 +12,7 @@ enum { PREFILL_TOKENS = 512, QUICK_BLOCK = 192 << 20, THOROUGH_BLOCK = 1 << 30 }
 static const double QUICK_SECONDS = 0.4, THOROUGH_SECONDS = 2;
 
 // Reads overlap arithmetic, but not the part of it that the next router waits for: the head, the
-// way to the first router, and wherever the guesses fall short.
+// way to the first router, and wherever prefetching falls short.
 static double step_seconds(double disk, moe_matmul_timing timing, size_t layers) {
     static const double NOT_PREFETCHED = 0.15;
     double first = timing.dense / (double)layers, rest = timing.dense - first + timing.experts;

@@ -1,4 +1,4 @@
-// Where the memory goes. Everything is decided here, before anything large is allocated.
+// The memory plan. Everything is decided here, before anything large is allocated.
 #pragma once
 
 #include "runtime/machine.h"
@@ -42,7 +42,7 @@ typedef struct {
 void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
                       moe_budget budgets[MOE_TIERS]);
 
-// In a cluster all ranks plan together, and end with the same chunk, context and flow.
+// In a cluster all ranks plan together, and end with the same chunk, context and hidden states.
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget
 // is too small, the fault names the least that works. The plan must then stay where it is.
 // The model is left with its draft head bound if the plan holds it, and otherwise without.

@@ -1,4 +1,4 @@
-// What this machine's disk, memory and processor can do at best, and what a model asks of them.
+// The roofline: what this machine's disk, memory and processor can do, and what a model asks.
 #pragma once
 
 #include "runtime/plan/plan.h"

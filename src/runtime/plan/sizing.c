@@ -17,7 +17,7 @@
 
 enum {
     // Code not yet paged in, stacks, small allocations and the pages of buffered reads; also the
-    // fixed allowance of a chat template (2 MiB), and the replies that chats recall (4 MiB).
+    // fixed allowance of a chat template (2 MiB), and the tool-call cache (4 MiB).
     HOST_MARGIN = 10 << 20,
     THREAD_MARGIN = 128 << 10,
     TOKEN_TRIE_BYTES_PER_TOKEN = 48, // while it is sorted
