@@ -5,7 +5,7 @@
 #include "api/handle.h"
 
 static double bytes_a_token(const moe_cost *cost, const moe_demand *demand, size_t step_rows) {
-    // The misses, not the bytes read: a wrong guess is no part of the job.
+    // The misses, not the bytes read: a wrong prefetch is no part of the job.
     double expert_bytes = demand->experts ? demand->expert_bytes / (double)demand->experts : 0;
     double streamed = demand->streamed_bytes * (double)moe_ceil_div(cost->tokens, step_rows);
     return ((double)cost->expert_misses * expert_bytes + streamed) /
@@ -73,7 +73,7 @@ const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *opt
     // The ceilings are those of a token a step.
     if (ready && settings.draft == MOE_DRAFT_AUTO)
         settings.draft = MOE_DRAFT_OFF;
-    if (ready && moe_tensor_roles(model, &settings, true, &rates, &fault) &&
+    if (ready && moe_plan_only(model, &settings, true, &rates, &fault) &&
         moe_load(model, &settings, watcher, &fault))
         stats = time_reply(model, prompt_tokens, reply_tokens,
                            watcher ? *watcher : (moe_watcher){0}, &fault);

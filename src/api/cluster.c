@@ -49,25 +49,30 @@ size_t moe_cluster_rank(const moe_cluster *cluster) {
 
 // The settings that concern the whole job are rank 0's. The rest are each machine's own.
 typedef struct {
-    moe_errand errand;
+    moe_job_kind kind;
     size_t sequences, prompt_tokens, context, chunk, draft_tokens;
     moe_drafting draft;
     moe_caching prompt_cache;
-} order;
+} job_settings;
 
-static bool pass_on(moe_ring *ring, const order *given, moe_fault *fault) {
+static bool pass_on(moe_ring *ring, const job_settings *given, moe_fault *fault) {
     return moe_ring_rank(ring) + 1 == moe_ring_size(ring) ||
            moe_ring_send(ring, given, sizeof *given, NULL, fault);
 }
 
-static bool give_order(const moe_settings *settings, moe_errand errand, moe_fault *fault) {
-    order given = {
-        errand,          settings->sequences,    settings->prompt_tokens, settings->context,
-        settings->chunk, settings->draft_tokens, settings->draft,         settings->prompt_cache};
+static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_fault *fault) {
+    job_settings given = {kind,
+                          settings->sequences,
+                          settings->prompt_tokens,
+                          settings->context,
+                          settings->chunk,
+                          settings->draft_tokens,
+                          settings->draft,
+                          settings->prompt_cache};
     return pass_on(settings->ring, &given, fault);
 }
 
-static moe_settings under_order(moe_settings own, const order *given) {
+static moe_settings with_job_settings(moe_settings own, const job_settings *given) {
     own.sequences = given->sequences;
     own.prompt_tokens = given->prompt_tokens;
     own.context = own.context ? own.context : given->context;
@@ -75,7 +80,7 @@ static moe_settings under_order(moe_settings own, const order *given) {
     own.draft = given->draft;
     own.draft_tokens = given->draft_tokens;
     own.prompt_cache = given->prompt_cache;
-    own.hypothetical = given->errand == MOE_ERRAND_PLAN;
+    own.hypothetical = given->kind == MOE_JOB_PLAN;
     return own;
 }
 
@@ -102,7 +107,7 @@ bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_errand errand,
+bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
                      moe_fault *fault) {
     if (!bind_held(model, fault))
         return false;
@@ -112,11 +117,11 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_errand 
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "only rank 0 plans and loads; call moe_model_follow");
     if (ring)
-        return (model->follows || give_order(settings, errand, fault)) &&
+        return (model->follows || announce_job(settings, kind, fault)) &&
                moe_handshake(&(moe_rank_info){.model = model->bound, .settings = settings}, &layers,
                              fault) &&
                moe_rebind(model, layers, fault);
-    if (errand == MOE_ERRAND_PLAN)
+    if (kind == MOE_JOB_PLAN)
         return true;
     if (moe_model_is_part(model->bound))
         return moe_fail(
@@ -211,12 +216,12 @@ static char *own_folder(const char *name, size_t rank) {
     return NULL;
 }
 
-static moe_model *open_own(const char *name, size_t rank, moe_errand errand, moe_fault *fault) {
+static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe_fault *fault) {
     char *folder = own_folder(name, rank);
     moe_error error;
-    moe_model *model = moe_model_open(
-        folder ? folder : name, errand == MOE_ERRAND_PLAN ? MOE_FOR_PLANNING : MOE_FOR_RUNNING,
-        NULL, &error);
+    moe_model *model =
+        moe_model_open(folder ? folder : name,
+                       kind == MOE_JOB_PLAN ? MOE_FOR_PLANNING : MOE_FOR_RUNNING, NULL, &error);
     if (model)
         model->follows = true;
     else
@@ -225,12 +230,11 @@ static moe_model *open_own(const char *name, size_t rank, moe_errand errand, moe
     return model;
 }
 
-static void run_errand(const char *name, moe_settings settings, moe_errand errand,
-                       moe_fault *fault) {
-    moe_model *model = open_own(name, moe_ring_rank(settings.ring), errand, fault);
+static void run_job(const char *name, moe_settings settings, moe_job_kind kind, moe_fault *fault) {
+    moe_model *model = open_own(name, moe_ring_rank(settings.ring), kind, fault);
     moe_rates rates;
-    if (model && errand != MOE_ERRAND_LOAD)
-        moe_tensor_roles(model, &settings, errand == MOE_ERRAND_MEASURE, &rates, fault);
+    if (model && kind != MOE_JOB_LOAD)
+        moe_plan_only(model, &settings, kind == MOE_JOB_MEASURE, &rates, fault);
     else if (model && moe_load(model, &settings, NULL, fault))
         moe_worker_run(model->engine, fault);
     // Before the model is closed, which may take its time.
@@ -246,13 +250,13 @@ bool moe_model_follow(const char *name, const moe_options *options, moe_error *e
         moe_fail(&fault, MOE_FAULT_ARGUMENT, "only a cluster's ranks after the first can follow");
         return moe_conclude(&fault, error);
     }
-    for (order given = {0}; !moe_failed(&fault) && given.errand != MOE_ERRAND_LOAD;) {
+    for (job_settings given = {0}; !moe_failed(&fault) && given.kind != MOE_JOB_LOAD;) {
         size_t count;
         if (!moe_ring_receive(own.ring, &given, sizeof given, &count, &fault) &&
             fault.kind == MOE_FAULT_CANCELLED)
             return moe_conclude(&(moe_fault){0}, error);
         if (!moe_failed(&fault) && pass_on(own.ring, &given, &fault))
-            run_errand(name, under_order(own, &given), given.errand, &fault);
+            run_job(name, with_job_settings(own, &given), given.kind, &fault);
     }
     if (moe_failed(&fault) && own.ring)
         moe_ring_abandon(own.ring, &fault);

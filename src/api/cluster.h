@@ -9,10 +9,10 @@ struct moe_cluster {
 };
 
 // What rank 0 is about to do with its model, which the others then do with theirs.
-typedef enum { MOE_ERRAND_PLAN, MOE_ERRAND_MEASURE, MOE_ERRAND_LOAD } moe_errand;
+typedef enum { MOE_JOB_PLAN, MOE_JOB_MEASURE, MOE_JOB_LOAD } moe_job_kind;
 
 // Binds the layers that this process is to run: its share of a cluster's, or else all.
-bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_errand errand,
+bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
                      moe_fault *fault);
 bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault);
 

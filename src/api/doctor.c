@@ -24,7 +24,7 @@ typedef struct {
     moe_fault no_gpu, no_disk;
     moe_advice advice;
     const char *advice_list[MOE_MOST_ADVICE];
-} checkup;
+} report;
 
 static bool cut_last_part(char *path) {
     char *slash = strrchr(path, '/');
@@ -81,7 +81,7 @@ static void choose_target(const char *path, char target[PATH_MAX]) {
     closedir(listing);
 }
 
-static void examine_disk(checkup *self) {
+static void examine_disk(report *self) {
     static const char *const media[] = {[MOE_MEDIUM_DISK] = "disk",
                                         [MOE_MEDIUM_MEMORY] = "memory",
                                         [MOE_MEDIUM_NETWORK] = "network"};
@@ -115,7 +115,7 @@ static void examine_memory(moe_checkup *found) {
     found->huge_pages = states[moe_huge_page_state()];
 }
 
-static bool examine_processor(checkup *self, moe_fault *fault) {
+static bool examine_processor(report *self, moe_fault *fault) {
     moe_checkup *found = &self->found;
     found->cores = moe_usable_cores();
     moe_machine machine;
@@ -134,7 +134,7 @@ static bool examine_processor(checkup *self, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-static void examine_gpu(checkup *self) {
+static void examine_gpu(report *self) {
     self->found.gpu_driver = access("/dev/nvidiactl", F_OK) == 0;
     moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &self->no_gpu);
     if (!gpu) {
@@ -148,7 +148,7 @@ static void examine_gpu(checkup *self) {
     gpu->ops->destroy(gpu);
 }
 
-static bool examine(checkup *self, const char *path, moe_fault *fault) {
+static bool examine(report *self, const char *path, moe_fault *fault) {
     if (!(path ? resolve(path, self->path, fault) : find_download_folder(self->path, fault)))
         return false;
     examine_memory(&self->found);
@@ -166,7 +166,7 @@ static bool examine(checkup *self, const char *path, moe_fault *fault) {
 
 moe_checkup *moe_examine_machine(const char *path, moe_error *error) {
     moe_fault fault = {0};
-    checkup *self = calloc(1, sizeof *self);
+    report *self = calloc(1, sizeof *self);
     if (!(self ? examine(self, path, &fault) : moe_fail_memory(&fault))) {
         free(self);
         self = NULL;

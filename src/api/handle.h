@@ -41,7 +41,7 @@ struct moe_model {
     moe_scheduler *scheduler;
 
     // Read at first need, as ids alone need neither. Each keeps the reason why it is missing.
-    pthread_mutex_t text_lock; // held while they, or the lexicon, are made
+    pthread_mutex_t text_lock; // held while they, or the token trie, are made
     atomic_bool text_read;
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
@@ -64,7 +64,7 @@ void moe_read_text_files(moe_model *model);
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);
 
 // Plans without loading, into the model's report.
-bool moe_tensor_roles(moe_model *model, const moe_settings *settings, bool thorough,
-                      moe_rates *rates, moe_fault *fault);
+bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
+                   moe_fault *fault);
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
               moe_fault *fault);

@@ -77,8 +77,8 @@ static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_fault *fau
 }
 
 // Returns the budget that a refusal names, or 0.
-static size_t survey_layers(moe_model *model, const moe_settings *settings, bool thorough,
-                            moe_rates *rates, moe_fault *fault) {
+static size_t plan_layers(moe_model *model, const moe_settings *settings, bool thorough,
+                          moe_rates *rates, moe_fault *fault) {
     moe_memory_plan *memory = calloc(1, sizeof *memory);
     if (!memory) {
         moe_fail_memory(fault);
@@ -109,8 +109,8 @@ static size_t survey_layers(moe_model *model, const moe_settings *settings, bool
 
 // Plans every range as if this machine were to take it. The first comes last, and stays.
 // Of ranges that do not fit, the one that needs most is refused.
-static void survey_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
-                         moe_fault *fault) {
+static void plan_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
+                       moe_fault *fault) {
     size_t count;
     moe_layer_range *ranges =
         moe_split_parse(settings->split, model->bound->architecture.layers, &count, fault);
@@ -120,7 +120,7 @@ static void survey_split(moe_model *model, const moe_settings *settings, moe_rat
     for (size_t rank = shares ? count : 0, most = 0; rank-- && most < SIZE_MAX;) {
         moe_fault own = {0};
         size_t wanted = moe_rebind(model, ranges[rank], &own)
-                            ? survey_layers(model, settings, false, rates, &own)
+                            ? plan_layers(model, settings, false, rates, &own)
                             : 0;
         if (!moe_failed(&own)) {
             shares[rank] = moe_share_of(model);
@@ -136,15 +136,15 @@ static void survey_split(moe_model *model, const moe_settings *settings, moe_rat
     free(ranges);
 }
 
-bool moe_tensor_roles(moe_model *model, const moe_settings *settings, bool thorough,
-                      moe_rates *rates, moe_fault *fault) {
+bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
+                   moe_fault *fault) {
     if (!prepare(model, MOE_FOR_PLANNING, fault))
         return false;
-    if (moe_take_layers(model, settings, thorough ? MOE_ERRAND_MEASURE : MOE_ERRAND_PLAN, fault)) {
+    if (moe_take_layers(model, settings, thorough ? MOE_JOB_MEASURE : MOE_JOB_PLAN, fault)) {
         if (settings->split && !settings->ring && !thorough)
-            survey_split(model, settings, rates, fault);
+            plan_split(model, settings, rates, fault);
         else
-            survey_layers(model, settings, thorough, rates, fault);
+            plan_layers(model, settings, thorough, rates, fault);
     }
     return conclude_with_ranks(model, settings->ring, fault);
 }
@@ -172,7 +172,7 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
     moe_progress progress = moe_progress_of(watcher);
     if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
-    bool started = moe_take_layers(model, settings, MOE_ERRAND_LOAD, fault) &&
+    bool started = moe_take_layers(model, settings, MOE_JOB_LOAD, fault) &&
                    hand_over_tokenizer(model, fault) &&
                    (model->engine = moe_engine_start(model->bound, settings, &progress, fault));
     if (started)
@@ -196,7 +196,7 @@ const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe
     bool understood = moe_settings_of(options, &settings, &fault);
     settings.hypothetical = true;
     if (understood)
-        moe_tensor_roles(model, &settings, false, &rates, &fault);
+        moe_plan_only(model, &settings, false, &rates, &fault);
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }
 
@@ -205,7 +205,7 @@ const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
     moe_fault fault = {0};
     moe_settings settings;
     if (moe_settings_of(options, &settings, &fault)) {
-        // A turn with a grammar is waiting. With `parallel`, the plan counts guides in any case.
+        // A turn with a grammar is waiting. With `parallel`, the plan counts matchers in any case.
         settings.reserve += model->token_trie && !settings.sequences ? MOE_MATCHER_BYTES : 0;
         moe_load(model, &settings, watcher, &fault);
     }

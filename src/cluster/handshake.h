@@ -1,4 +1,4 @@
-// The ranks' first meeting about a model: they check that they agree, and share out its layers.
+// The handshake: the ranks check that they have the same model, and share out its layers.
 #pragma once
 
 #include "models/model.h"

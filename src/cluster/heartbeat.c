@@ -190,7 +190,7 @@ void *moe_heartbeat_run(void *context) {
     int code = ring->mpi->start(&ring->rank, &ring->size);
     pthread_mutex_lock(&ring->lock);
     open_ears(ring, code);
-    ring->phase = MOE_HEARTBEAT_KEEPING;
+    ring->phase = MOE_HEARTBEAT_RUNNING;
     if (!moe_ring_is_broken(ring))
         keep(ring);
     bool broken = moe_ring_is_broken(ring);

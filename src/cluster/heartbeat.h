@@ -1,4 +1,4 @@
-// The inside of a ring, and its keeper: a thread that starts and ends MPI, and in between tells
+// The heartbeat, and the inside of a ring: a thread that starts and ends MPI, and in between tells
 // every other rank that this one lives, however busy it is, and listens for the same.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 enum { MOE_TAG_HEARTBEAT, MOE_TAG_LENGTH, MOE_TAG_PIECE, MOE_TAG_GATHER };
 
-// A rank that is leaving still gives signs of life. Its farewell follows once all are leaving, and
+// A rank that is leaving still sends heartbeats. Its farewell follows once all are leaving, and
 // is the last, so that MPI ends with no message under way.
 typedef enum {
     MOE_HEARTBEAT_ALIVE,
@@ -46,7 +46,7 @@ struct moe_ring {
     pthread_mutex_t lock; // over all that follows, and every call of MPI
     enum {
         MOE_HEARTBEAT_STARTING,
-        MOE_HEARTBEAT_KEEPING,
+        MOE_HEARTBEAT_RUNNING,
         MOE_HEARTBEAT_ENDING,
         MOE_HEARTBEAT_GONE
     } phase;

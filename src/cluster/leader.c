@@ -7,11 +7,11 @@ struct moe_leader {
     moe_engine *engine;
     moe_fault broken;
     moe_meter elsewhere;
-    moe_microbatch *microbatches; // in the air, oldest first
+    moe_microbatch *microbatches; // in flight, oldest first
     moe_message_part parts[MOE_MAX_SEQUENCES];
     int32_t *tokens; // a step's
 
-    // The order that is waited for, and where its results go.
+    // The command that is waited for, and where its results go.
     moe_message *asked;
     moe_fault *asker_fault;
     const moe_step_hooks *hooks;
@@ -28,30 +28,31 @@ static void land(moe_leader *self, const moe_fault *trouble) {
         microbatch->fault = *trouble;
 }
 
-static bool take_result(moe_leader *self, const moe_message *result) {
+static bool take_result(moe_leader *self, const moe_message *message) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const moe_step_hooks *hooks = self->microbatches ? &self->microbatches->hooks : self->hooks;
     moe_fault *fault = self->microbatches ? &self->microbatches->fault : self->asker_fault;
-    if (result->kind == MOE_RESULT_STATE) {
+    if (message->kind == MOE_RESULT_STATE) {
         char bytes[MOE_STATE_PIECE];
-        if (!moe_message_take(engine->ring, result, 0, bytes, sizeof bytes, &self->broken))
+        if (!moe_message_take(engine->ring, message, 0, bytes, sizeof bytes, &self->broken))
             return false;
         if (!moe_failed(fault))
-            self->state_sink(self->state_context, bytes, result->load_bytes[0], fault);
+            self->state_sink(self->state_context, bytes, message->payload_bytes[0], fault);
         return true;
     }
-    if (!moe_message_take(engine->ring, result, 0, engine->logits,
+    if (!moe_message_take(engine->ring, message, 0, engine->logits,
                           shape->vocabulary * sizeof(float), &self->broken) ||
-        !moe_message_take(engine->ring, result, 1, engine->hidden, shape->hidden * sizeof(float),
+        !moe_message_take(engine->ring, message, 1, engine->hidden, shape->hidden * sizeof(float),
                           &self->broken))
         return false;
     if (moe_failed(fault))
         return true;
-    if (result->kind == MOE_RESULT_CHOICE)
-        hooks->take(hooks->context, result->count, &result->choice, fault);
+    if (message->kind == MOE_RESULT_CHOICE)
+        hooks->take(hooks->context, message->result.part, &message->result.choice, fault);
     else
-        hooks->sink(hooks->context, result->count, result->length, engine->logits, fault);
+        hooks->sink(hooks->context, message->result.part, message->result.position, engine->logits,
+                    fault);
     return true;
 }
 
@@ -64,7 +65,7 @@ static bool arrived(void *context, moe_fault *broken) {
     if (message.kind >= MOE_RESULT_CHOICE)
         return take_result(self, &message);
     if (message.kind == MOE_MESSAGE_STEP) {
-        moe_meter_add(&self->elsewhere, &message.spent);
+        moe_meter_add(&self->elsewhere, &message.step.spent);
         land(self, &trouble);
         return true;
     }
@@ -90,22 +91,23 @@ const moe_meter *moe_leader_spent(const moe_leader *leader) {
     return &leader->elsewhere;
 }
 
-static void send(moe_leader *self, const moe_message *message, const void *const *loads) {
+static void send(moe_leader *self, const moe_message *message, const void *const *payloads) {
     if (!moe_failed(&self->broken))
-        moe_message_send(self->engine->ring, message, loads, NULL,
+        moe_message_send(self->engine->ring, message, payloads, NULL,
                          &(moe_ring_meanwhile){arrived, self}, &self->broken);
 }
 
-void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *load) {
-    send(leader, message, (const void *[MOE_MESSAGE_PAYLOADS]){load});
+void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *payload) {
+    send(leader, message, (const void *[MOE_MESSAGE_PAYLOADS]){payload});
 }
 
-bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *load, moe_fault *fault) {
+bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
+                    moe_fault *fault) {
     moe_message sent;
     memcpy(&sent, message, sizeof sent);
     leader->asked = message;
     leader->asker_fault = fault;
-    moe_leader_tell(leader, &sent, load);
+    moe_leader_tell(leader, &sent, payload);
     while (leader->asked && !moe_failed(&leader->broken))
         moe_leader_listen(leader);
     if (leader->asked && !moe_failed(fault))
@@ -138,10 +140,10 @@ void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
 
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_STEP, NULL);
-    message.flag = microbatch->hooks.hidden;
-    message.load_bytes[0] = microbatch->count * sizeof *leader->parts;
-    message.load_bytes[1] = rows * sizeof(int32_t);
-    message.load_bytes[2] =
+    message.step.hidden = microbatch->hooks.hidden;
+    message.payload_bytes[0] = microbatch->count * sizeof *leader->parts;
+    message.payload_bytes[1] = rows * sizeof(int32_t);
+    message.payload_bytes[2] =
         rows * moe_hidden_states_width(&leader->engine->model->architecture) * sizeof(float);
     send(leader, &message,
          (const void *[]){leader->parts, leader->tokens, leader->engine->residual});
@@ -151,12 +153,12 @@ bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, s
                         const moe_step_hooks *hooks, moe_fault *fault) {
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_PROJECT, NULL);
-    message.flag = hooks->hidden;
-    message.length = first;
-    message.count = count;
-    message.load_bytes[0] = count * leader->engine->model->architecture.hidden * sizeof(float);
+    message.project.hidden = hooks->hidden;
+    message.project.position = first;
+    message.project.rows = count;
+    message.payload_bytes[0] = count * leader->engine->model->architecture.hidden * sizeof(float);
     // The sink may write where `hidden` lies, and can be called before the sending is over.
-    memcpy(leader->engine->residual, hidden, message.load_bytes[0]);
+    memcpy(leader->engine->residual, hidden, message.payload_bytes[0]);
     leader->hooks = hooks;
     return moe_leader_ask(leader, &message, leader->engine->residual, fault);
 }
@@ -178,14 +180,14 @@ moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault) {
         return NULL;
     }
     leader->engine = engine;
-    moe_message hello;
-    moe_message_init(&hello, MOE_MESSAGE_HELLO, NULL);
-    hello.traits = engine->traits;
-    if (!moe_leader_ask(leader, &hello, NULL, fault)) {
+    moe_message greeting;
+    moe_message_init(&greeting, MOE_MESSAGE_HELLO, NULL);
+    greeting.hello = engine->traits;
+    if (!moe_leader_ask(leader, &greeting, NULL, fault)) {
         moe_leader_close(leader);
         return NULL;
     }
-    engine->traits = hello.traits;
+    engine->traits = greeting.hello;
     return leader;
 }
 

@@ -1,4 +1,5 @@
-// Rank 0's side of a cluster. Once the ring has failed, every call fails with that fault.
+// The leader: rank 0's side of a cluster. Once the ring has failed, every call fails with that
+// fault.
 #pragma once
 
 #include "cluster/protocol.h"
@@ -8,13 +9,14 @@ typedef struct moe_leader moe_leader;
 
 // Greets the other ranks, and makes engine->traits those of the whole cluster.
 moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault);
-// Sends the other ranks home. Takes NULL.
+// Stops the workers. Takes NULL.
 void moe_leader_close(moe_leader *leader);
 
-// An order that has no answer. `load` may be NULL, here and below.
-void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *load);
-// Waits until the order has come back, in place; every flight lands meanwhile.
-bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *load, moe_fault *fault);
+// A command that has no answer. `payload` may be NULL, here and below.
+void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *payload);
+// Waits until the command has come back, in place; every microbatch lands meanwhile.
+bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
+                    moe_fault *fault);
 
 // Passes on a step that this rank has just run.
 void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch);

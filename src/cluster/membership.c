@@ -32,8 +32,8 @@ size_t moe_ring_on_cores(const moe_ring *ring) {
     return ring->on_cores;
 }
 
-// Waits until the keeper is past a phase. Naps are counted rather than the time, which also passes
-// while the whole job is suspended.
+// Waits until the heartbeat thread is past a phase. Naps are counted rather than the time, which
+// also passes while the whole job is suspended.
 static bool outlast(moe_ring *ring, int phase, double seconds) {
     pthread_mutex_lock(&ring->lock);
     for (size_t naps = 0; (int)ring->phase <= phase && (double)naps * NAP < seconds; naps++)
@@ -43,7 +43,7 @@ static bool outlast(moe_ring *ring, int phase, double seconds) {
     return past;
 }
 
-// Signals stay with the caller's threads, since MPI's threads inherit the keeper's mask.
+// Signals stay with the caller's threads, since MPI's threads inherit the heartbeat thread's mask.
 static bool start_heartbeat(moe_ring *ring) {
     sigset_t all, before;
     sigfillset(&all);
@@ -108,7 +108,7 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     }
     double limit = options->patience + START_GRACE;
     if (!outlast(ring, MOE_HEARTBEAT_STARTING, limit)) {
-        // MPI's start cannot be called off, so the keeper is left with the ring.
+        // MPI's start cannot be called off, so the heartbeat thread is left with the ring.
         moe_fail(fault, MOE_FAULT_NETWORK,
                  "not every rank has started within %.0f seconds; give each of them --cluster",
                  limit);
@@ -132,7 +132,7 @@ void moe_ring_leave(moe_ring *ring) {
     ring->leaving = true;
     pthread_mutex_unlock(&ring->lock);
     // The others may be at work for long, but MPI's end waits even for a rank that has died.
-    outlast(ring, MOE_HEARTBEAT_KEEPING, INFINITY);
+    outlast(ring, MOE_HEARTBEAT_RUNNING, INFINITY);
     if (!outlast(ring, MOE_HEARTBEAT_ENDING, ring->options.patience)) {
         pthread_detach(ring->heartbeat);
         return;

@@ -9,14 +9,15 @@ void moe_message_init(moe_message *message, moe_message_kind kind, const moe_seq
     message->length = sequence ? sequence->length : 0;
 }
 
-bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *loads,
+bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *payloads,
                       const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
                       moe_fault *fault) {
     bool sent =
         moe_ring_send(ring, message, sizeof *message, meanwhile, fault) &&
         (!message->failed || moe_ring_send(ring, trouble, sizeof *trouble, meanwhile, fault));
-    for (size_t i = 0; sent && loads && i < MOE_MESSAGE_PAYLOADS && message->load_bytes[i]; i++)
-        sent = moe_ring_send(ring, loads[i], message->load_bytes[i], meanwhile, fault);
+    for (size_t i = 0; sent && payloads && i < MOE_MESSAGE_PAYLOADS && message->payload_bytes[i];
+         i++)
+        sent = moe_ring_send(ring, payloads[i], message->payload_bytes[i], meanwhile, fault);
     return sent;
 }
 
@@ -37,8 +38,8 @@ bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *troubl
            (!message->failed || receive(ring, trouble, sizeof *trouble, sizeof *trouble, fault));
 }
 
-bool moe_message_take(moe_ring *ring, const moe_message *message, size_t load, void *to,
+bool moe_message_take(moe_ring *ring, const moe_message *message, size_t payload, void *to,
                       size_t capacity, moe_fault *fault) {
-    return !message->load_bytes[load] ||
-           receive(ring, to, capacity, message->load_bytes[load], fault);
+    return !message->payload_bytes[payload] ||
+           receive(ring, to, capacity, message->payload_bytes[payload], fault);
 }

@@ -1,6 +1,6 @@
-// What the ranks of a cluster say to each other. Rank 0 leads: its orders go round the ring, and
-// every other rank does its share of each and passes it on. So all ranks see the same orders in the
-// same order, and none needs to know more than its own layers.
+// The cluster's wire protocol. Rank 0 is the leader: its commands go round the ring, and each
+// worker does its share of each and passes it on. So all ranks see the same commands in the same
+// order, and none needs to know more than its own layers.
 #pragma once
 
 #include "cluster/ring.h"
@@ -13,44 +13,62 @@ typedef enum {
     MOE_MESSAGE_CLEAR,
     MOE_MESSAGE_RETRACT,
     MOE_MESSAGE_SAVE,
-    MOE_MESSAGE_MTP_UPDATE, // loads: embeddings
+    MOE_MESSAGE_MTP_UPDATE, // payloads: embeddings
 
-    // These come back to rank 0, without their loads.
+    // These come back to rank 0, without their payloads.
     MOE_MESSAGE_HELLO,
     MOE_MESSAGE_RESERVE,
-    MOE_MESSAGE_RESTORE, // loads: tokens
-    MOE_MESSAGE_STEP,    // loads: parts, tokens, flow
-    MOE_MESSAGE_PROJECT, // loads: hidden states
-    MOE_MESSAGE_DRAFT,   // loads: embeddings
+    MOE_MESSAGE_RESERVE_DRAFTS,
+    MOE_MESSAGE_RESTORE, // payloads: tokens
+    MOE_MESSAGE_STEP,    // payloads: parts, tokens, hidden states
+    MOE_MESSAGE_PROJECT, // payloads: hidden states
+    MOE_MESSAGE_DRAFT,   // payloads: embeddings
     MOE_MESSAGE_VISIT,
 
-    // Results for rank 0, which come ahead of their order.
+    // Results for rank 0, which come ahead of their command.
     MOE_RESULT_CHOICE,
-    MOE_RESULT_LOGITS, // loads: logits, perhaps a hidden state
-    MOE_RESULT_STATE,  // loads: bytes
+    MOE_RESULT_LOGITS, // payloads: logits, perhaps a hidden state
+    MOE_RESULT_STATE,  // payloads: bytes
 } moe_message_kind;
 
 enum { MOE_MESSAGE_PAYLOADS = 3 };
 
 typedef struct {
     moe_message_kind kind;
-    bool failed;        // a fault follows, and later ranks only pass the order on
-    bool flag;          // RESERVE: drafts too. SAVE: a checkpoint. STEP, PROJECT: hidden states too
+    bool failed;        // a fault follows, and later ranks only pass the command on
     uintptr_t sequence; // its address on rank 0
-    size_t length;      // of that sequence there; for PROJECT and LOGITS, a position
-    size_t count;       // RESERVE: positions. RETRACT, PROJECT: rows. Results: the part
-    size_t load_bytes[MOE_MESSAGE_PAYLOADS];
+    size_t length;      // of that sequence there
+    size_t payload_bytes[MOE_MESSAGE_PAYLOADS];
+    // One member for each kind that has more to say.
     union {
-        moe_traits traits;
-        moe_meter spent;
+        moe_traits hello;
+        struct {
+            size_t positions;
+            bool drafts_fit; // RESERVE_DRAFTS: on every rank so far
+        } reserve;
+        struct {
+            size_t rows, kept;
+        } retract;
+        struct {
+            bool checkpoint;
+        } save;
         struct {
             size_t least, most; // of the lengths restored
-        };
-        size_t kept;
-        bool drafts_fit;
+        } restore;
+        struct {
+            bool hidden; // final hidden states are wanted beside the logits
+            moe_meter spent;
+        } step;
+        struct {
+            bool hidden;
+            size_t position, rows;
+        } project;
         moe_mtp_update mtp_update;
         moe_draft_request draft_request;
-        moe_choice choice;
+        struct {
+            size_t part, position;
+            moe_choice choice;
+        } result;
     };
 } moe_message;
 
@@ -64,13 +82,13 @@ typedef struct {
 // Zeroed to the last byte, since all of it is sent.
 void moe_message_init(moe_message *message, moe_message_kind kind, const moe_sequence *sequence);
 
-// `trouble` is sent along if the order has failed. `fault` is the ring's own failure.
-bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *loads,
+// `trouble` is sent along if the command has failed. `fault` is the ring's own failure.
+bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *payloads,
                       const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
                       moe_fault *fault);
 
-// The loads must be taken next, in order.
+// The payloads must be taken next, in order.
 bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *trouble,
                          moe_fault *fault);
-bool moe_message_take(moe_ring *ring, const moe_message *message, size_t load, void *to,
+bool moe_message_take(moe_ring *ring, const moe_message *message, size_t payload, void *to,
                       size_t capacity, moe_fault *fault);

@@ -10,7 +10,7 @@
 
 // A message goes as its length, then in pieces. MPI sends a small piece at once, which spares a
 // decode step a round trip. A large one waits to be asked for, and few are asked for at a time, so
-// that signs of life never queue behind many.
+// that heartbeats never queue behind many.
 enum { SMALL_MESSAGE = 256 << 10, SMALL_PIECE = 32 << 10, PIECE = 1 << 20, PIECES_ASKED = 8 };
 
 // MPI's own waiting spins. Ours naps for a share of the time waited so far: briefly while steps are

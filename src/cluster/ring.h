@@ -67,7 +67,7 @@ bool moe_ring_least(moe_ring *, size_t *values, size_t count, moe_fault *);
 // Tells the other ranks that this one cannot go on, and why: their calls fail with that line.
 void moe_ring_abandon(moe_ring *, const moe_fault *why);
 
-// Signs of life come from a thread of their own, and so go on while a step is stuck in a disk or a
+// Heartbeats come from a thread of their own, and so go on while a step is stuck in a disk or a
 // GPU. A rank that is `at_work` must therefore call this again within ten times the patience, or it
 // is lost. Takes NULL.
 void moe_ring_note_progress(moe_ring *, bool at_work);

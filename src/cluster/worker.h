@@ -1,8 +1,8 @@
-// The side of every rank but the first.
+// The worker: the side of every rank but the first.
 #pragma once
 
 #include "runtime/engine.h"
 
-// Does what rank 0 orders until it stops. A step that fails is rank 0's to report; this fails only
-// if the ring does.
+// Does what rank 0 commands until it stops. A step that fails is rank 0's to report; this fails
+// only if the ring does.
 bool moe_worker_run(moe_engine *engine, moe_fault *fault);

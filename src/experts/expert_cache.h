@@ -1,4 +1,4 @@
-// The routed experts: on disk, cached in RAM and, for layers on a GPU, cached again in its memory.
+// The expert cache: routed experts, cached in RAM and, for layers on a GPU, again in its memory.
 // A layer requests what its router picked, then takes the experts in whatever order they arrive.
 #pragma once
 
@@ -11,7 +11,7 @@ typedef struct moe_expert_cache moe_expert_cache;
 
 typedef enum { MOE_TIER_HOST, MOE_TIER_DEVICE, MOE_TIERS } moe_tier;
 
-// All that it points to must outlive the store.
+// All that it points to must outlive the expert cache.
 typedef struct {
     moe_reader *reader;
     const moe_expert_locations *expert_locations;
@@ -23,7 +23,7 @@ typedef struct {
 
 // Counted once for each expert that a step picks in a layer.
 typedef struct {
-    uint64_t hits, misses; // a miss is read from disk, whether on a guess or not
+    uint64_t hits, misses; // a miss is read from disk, whether by a prefetch or not
     uint64_t device_hits;  // the hits that needed no upload
     uint64_t cpu_experts;  // of layers on the device, those that were left to the CPU
     uint64_t prefetches, good_prefetches;
@@ -39,43 +39,43 @@ typedef struct {
 enum { MOE_MAX_LEASES = 64 };
 
 moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_fault *fault);
-void moe_expert_cache_destroy(moe_expert_cache *expert_cache);
+void moe_expert_cache_destroy(moe_expert_cache *cache);
 
 // `counts` holds, for each expert, how many of `rows` picked it; with 0 rows the request teaches
 // the cache nothing. The ops of earlier requests must have finished.
-void moe_expert_cache_request(moe_expert_cache *expert_cache, size_t layer, const uint32_t *counts,
+void moe_expert_cache_request(moe_expert_cache *cache, size_t layer, const uint32_t *counts,
                               size_t rows);
 
 // Whether such a request may leave experts to the CPU.
-bool moe_expert_cache_offloads(const moe_expert_cache *expert_cache, size_t layer, size_t rows);
+bool moe_expert_cache_offloads(const moe_expert_cache *cache, size_t layer, size_t rows);
 
 // What the next request will probably hold, likeliest first: read while the disk is idle,
 // and uploaded from RAM while the bus is.
-void moe_expert_cache_prefetch(moe_expert_cache *expert_cache, size_t layer,
-                               const uint32_t *experts, size_t count);
+void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint32_t *experts,
+                               size_t count);
 
 // Blocks until some requested experts are at hand, and returns how many; 0 once all have been
 // taken, or on failure. They may be used by ops issued before the next call. All or none of them
 // are `for_cpu`.
-size_t moe_expert_cache_take(moe_expert_cache *expert_cache, moe_lease leases[MOE_MAX_LEASES],
+size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
                              moe_fault *fault);
 
 // Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.
-void moe_expert_cache_settle(moe_expert_cache *expert_cache);
+void moe_expert_cache_settle(moe_expert_cache *cache);
 
 // In place of a request, if all the layer's experts are on the device and the rows are few. The
-// step's router must then write each row's `top_k` to placed->picks.
-bool moe_expert_cache_resident(moe_expert_cache *expert_cache, size_t layer, size_t rows,
-                               size_t top_k, moe_resident_experts *resident);
+// step's router must then write each row's `top_k` to resident->selected.
+bool moe_expert_cache_resident(moe_expert_cache *cache, size_t layer, size_t rows, size_t top_k,
+                               moe_resident_experts *resident);
 
 // Whether all of the layer's experts are where it runs.
-bool moe_expert_cache_holds_layer(const moe_expert_cache *expert_cache, size_t layer);
+bool moe_expert_cache_holds_layer(const moe_expert_cache *cache, size_t layer);
 
 // Between steps: the tier's memory from `end` on is now another's.
-void moe_expert_cache_resize(moe_expert_cache *expert_cache, moe_tier tier, const void *end);
+void moe_expert_cache_resize(moe_expert_cache *cache, moe_tier tier, const void *end);
 
 // For each key, bit t tells whether tier t holds the expert.
-void moe_expert_cache_snapshot(const moe_expert_cache *expert_cache, uint8_t *tiers);
+void moe_expert_cache_snapshot(const moe_expert_cache *cache, uint8_t *tiers);
 
-moe_usage *moe_expert_cache_usage(moe_expert_cache *expert_cache);
-moe_expert_cache_counts moe_expert_cache_count(const moe_expert_cache *expert_cache);
+moe_usage *moe_expert_cache_usage(moe_expert_cache *cache);
+moe_expert_cache_counts moe_expert_cache_count(const moe_expert_cache *cache);

@@ -121,7 +121,7 @@ static bool await_read(moe_host_tier *tier) {
     moe_expert_read *first = tier->active;
     if (!first)
         return false;
-    // A wrong guess that is still landing matters only when nothing else can free a slot.
+    // A wrong prefetch that is still landing matters only when nothing else can free a slot.
     for (moe_expert_read *load = first; load; load = load->next)
         if (load->read.urgent) {
             first = load;

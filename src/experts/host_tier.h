@@ -28,7 +28,7 @@ typedef struct {
     moe_expert_read *spare;
 } moe_host_tier;
 
-// The shelves, the plan's sizes and the usage must outlive the tier.
+// The locations, the plan's sizes and the usage must outlive the tier.
 bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
                    const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
                    void *memory, const moe_usage *usage, moe_fault *fault);

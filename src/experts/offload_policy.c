@@ -40,7 +40,7 @@ static double bus_end(const moe_offload_policy *offload, double now, size_t byte
 }
 
 static double cpu_end(const moe_offload_policy *offload, double now, double bytes) {
-    return fmax(offload->cpu_given + offload->lead, now) + bytes * offload->cpu_seconds_per_byte;
+    return fmax(offload->cpu_given + offload->latency, now) + bytes * offload->cpu_seconds_per_byte;
 }
 
 bool moe_offload_offer(moe_offload_policy *offload, double now, size_t bytes, size_t tokens) {
@@ -65,7 +65,8 @@ void moe_offload_upload(moe_offload_policy *offload, double now, size_t bytes, b
         offload->done = offload->bus_free;
     offload->saved += TRIAL_SHARE * (double)bytes * offload->bus_seconds_per_byte;
     if (!offload->trials &&
-        offload->saved > TRIALS * (offload->lead + (double)bytes * offload->cpu_seconds_per_byte))
+        offload->saved >
+            TRIALS * (offload->latency + (double)bytes * offload->cpu_seconds_per_byte))
         offload->trials = TRIALS;
 }
 
@@ -75,7 +76,8 @@ bool moe_offload_uploads_prefetch(const moe_offload_policy *offload, double now,
         return false;
     double next = fmax(offload->done, now + offload->cpu_bytes * offload->cpu_seconds_per_byte) +
                   offload->gap;
-    double by_cpu = next + offload->lead + (double)(left * bytes) * offload->cpu_seconds_per_byte;
+    double by_cpu =
+        next + offload->latency + (double)(left * bytes) * offload->cpu_seconds_per_byte;
     return bus_end(offload, now, bytes) <= by_cpu && (!doubtful || offload->bus_free <= next);
 }
 
@@ -89,9 +91,9 @@ void moe_offload_cpu_ends(moe_offload_policy *offload, double now) {
     if (offload->cpu_began == 0)
         return;
     if (offload->trials && offload->cpu_warm)
-        offload->lead = offload->cpu_seconds_per_byte = 0;
+        offload->latency = offload->cpu_seconds_per_byte = 0;
     if (offload->cpu_warm) {
-        learn(&offload->lead, offload->cpu_began - offload->cpu_given);
+        learn(&offload->latency, offload->cpu_began - offload->cpu_given);
         learn(&offload->cpu_seconds_per_byte, (now - offload->cpu_began) / offload->cpu_bytes);
     }
     offload->trials -= offload->trials > 0;

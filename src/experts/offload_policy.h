@@ -1,5 +1,6 @@
-// Divides a GPU layer's misses between the bus and the CPU, so that both finish together. The two
-// give the same bits, which is what allows a clock to decide. Times are in seconds.
+// CPU offload: shares a GPU layer's misses between the bus and the CPU, so that both finish
+// together. The two give the same bits, which is what allows a clock to decide. Times are in
+// seconds.
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +8,7 @@
 
 typedef enum { MOE_CPU_EXPERTS_AUTO, MOE_CPU_EXPERTS_OFF, MOE_CPU_EXPERTS_ALL } moe_cpu_experts;
 
-// The most rows of a step that is divided, and of those the most for an expert on the CPU.
+// The most rows of a step that is offloaded, and of those the most for an expert on the CPU.
 enum { MOE_OFFLOADED_ROWS = 32, MOE_OFFLOADED_TOKENS = 8 };
 
 typedef struct {
@@ -15,11 +16,11 @@ typedef struct {
 
     // Estimates.
     double bus_seconds_per_byte, cpu_seconds_per_byte; // for each byte
-    double lead; // from the CPU's being given work to its starting
-    double gap;  // from the end of a layer's experts to the next request
+    double latency; // from the CPU's being given work to its starting
+    double gap;     // from the end of a layer's experts to the next request
 
     double bus_free; // when the uploads so far will have landed
-    double done;     // when this layer's experts will be at hand; 0 outside a divided layer
+    double done;     // when this layer's experts will be at hand; 0 outside an offloaded layer
     bool ended_on_bus;
 
     double cpu_bytes;            // given to the CPU, and not yet done
@@ -41,7 +42,7 @@ void moe_offload_pause(moe_offload_policy *offload);
 // Whether the CPU takes an expert that `tokens` rows picked. If not, it is for the bus.
 bool moe_offload_offer(moe_offload_policy *offload, double now, size_t bytes, size_t tokens);
 void moe_offload_upload(moe_offload_policy *offload, double now, size_t bytes, bool prefetched);
-// Whether the first of `left` guesses for the next layer would land before the CPU had run them
+// Whether the first of `left` prefetches for the next layer would land before the CPU had run them
 // all. One that is `doubtful` may only fill time in which the bus would be idle.
 bool moe_offload_uploads_prefetch(const moe_offload_policy *offload, double now, size_t bytes,
                                   size_t left, bool doubtful);

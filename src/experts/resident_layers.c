@@ -14,7 +14,7 @@ typedef struct {
     size_t layer, rows, top_k;
 } visit;
 
-struct moe_placements {
+struct moe_resident_layers {
     moe_device_tier *tier;
     size_t layers, experts, most_selected;
     resident_layer *layer;
@@ -44,17 +44,18 @@ static bool all_alike(const moe_expert_locations *locations) {
     return locations->count > 0;
 }
 
-moe_placements *moe_placements_create(moe_device_tier *tier) {
+moe_resident_layers *moe_resident_layers_create(moe_device_tier *tier) {
     moe_backend *backend = tier->backend;
-    moe_placements *self =
+    moe_resident_layers *self =
         backend && backend->io->resident_experts ? calloc(1, sizeof *self) : NULL;
     if (!self)
         return NULL;
     size_t layers = tier->slots.usage->layers, experts = tier->slots.usage->experts;
     // Each pick reads its expert for itself, which pays until most are picked twice.
     size_t most_selected = moe_min(2 * experts, MOE_MAX_RESIDENT_SELECTED), keys = layers * experts;
-    *self = (moe_placements){tier, layers, experts, most_selected,
-                             .device_bytes = (keys + layers * most_selected) * sizeof(int64_t)};
+    *self =
+        (moe_resident_layers){tier, layers, experts, most_selected,
+                              .device_bytes = (keys + layers * most_selected) * sizeof(int64_t)};
     _Static_assert(sizeof(moe_selected_expert) == sizeof(int64_t), "the two tables share a block");
     if (!(self->layer = moe_arena_alloc(&self->arena, layers, sizeof *self->layer)) ||
         !(self->sent = moe_arena_alloc(&self->arena, keys, sizeof *self->sent)) ||
@@ -63,7 +64,7 @@ moe_placements *moe_placements_create(moe_device_tier *tier) {
         !(self->visits = moe_arena_alloc(&self->arena, layers, sizeof *self->visits)) ||
         !(self->counts = moe_arena_alloc(&self->arena, experts, sizeof *self->counts)) ||
         !(self->device_shifts = backend->ops->allocate(backend, self->device_bytes))) {
-        moe_placements_destroy(self);
+        moe_resident_layers_destroy(self);
         return NULL;
     }
     self->device_log = (moe_selected_expert *)(self->device_shifts + keys);
@@ -74,7 +75,7 @@ moe_placements *moe_placements_create(moe_device_tier *tier) {
     return self;
 }
 
-void moe_placements_destroy(moe_placements *self) {
+void moe_resident_layers_destroy(moe_resident_layers *self) {
     if (!self)
         return;
     moe_backend *backend = self->tier->backend;
@@ -84,7 +85,7 @@ void moe_placements_destroy(moe_placements *self) {
     free(self);
 }
 
-static void send_table(moe_placements *self, size_t layer) {
+static void send_table(moe_resident_layers *self, size_t layer) {
     const moe_device_tier *tier = self->tier;
     const moe_expert_locations *locations = &tier->expert_locations[layer];
     size_t first_key = layer * self->experts;
@@ -99,8 +100,8 @@ static void send_table(moe_placements *self, size_t layer) {
                               locations->count * sizeof *self->shifts);
 }
 
-bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t top_k,
-                         moe_resident_experts *resident) {
+bool moe_resident_layers_find(moe_resident_layers *self, size_t layer, size_t rows, size_t top_k,
+                              moe_resident_experts *resident) {
     if (!self || !self->layer[layer].alike || rows * top_k > self->most_selected ||
         self->visit_count == self->layers)
         return false;
@@ -119,7 +120,7 @@ bool moe_placements_find(moe_placements *self, size_t layer, size_t rows, size_t
     return true;
 }
 
-size_t moe_placements_settle(moe_placements *self, moe_usage *usage) {
+size_t moe_resident_layers_settle(moe_resident_layers *self, moe_usage *usage) {
     if (!self || !self->visit_count)
         return 0;
     moe_backend *backend = self->tier->backend;

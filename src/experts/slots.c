@@ -93,7 +93,7 @@ static void enlist(moe_victims *victims, moe_slot *slot, float wait) {
 }
 
 // The empty slot that fits best. If there is none, lists the victims.
-static moe_slot *survey(moe_slots *slots, size_t bytes) {
+static moe_slot *scan(moe_slots *slots, size_t bytes) {
     moe_victims found = {
         .records = slots->usage->records, .bytes = bytes, .sparing = slots->sparing};
     moe_slot *empty = NULL;
@@ -129,7 +129,7 @@ static moe_slot *next_victim(moe_slots *slots, size_t bytes) {
 
 moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes) {
     moe_slot *slot = next_victim(slots, bytes);
-    if (!slot && !(slot = survey(slots, bytes)) && !(slot = next_victim(slots, bytes)))
+    if (!slot && !(slot = scan(slots, bytes)) && !(slot = next_victim(slots, bytes)))
         return NULL;
     evict(slots, slot);
     slot->key = (int32_t)key;

@@ -29,7 +29,7 @@ typedef struct {
     uint32_t leases; // while it has any, it keeps its expert
     bool loading;
     bool touched;        // its pages have been written to
-    bool prefetched;     // read on a guess, and not yet picked
+    bool prefetched;     // prefetched, and not yet picked
     moe_ticket last_use; // on a device, the ops that may still read it
     moe_ticket arrival;  // and the upload that fills it
 } moe_slot;

@@ -1,15 +1,15 @@
 #include "experts/upload.h"
 
 // What the bus carries while a short step goes from one layer's experts to the next one's router.
-// More would put wrong guesses ahead of the experts that are wanted, unless few are wrong.
+// More would put wrong prefetches ahead of the experts that are wanted, unless few are wrong.
 static const size_t PREFETCHED_UPLOAD_BYTES = 6 * MOE_MIB;
 static const float FEW_WRONG = 0.1F;
 // An expert is hot if it is picked so many times as often as the average one, and as the last one
 // evicted.
 static const float HOT = 3;
 
-static size_t device_bytes(const moe_expert_cache *expert_cache, size_t key) {
-    return expert_cache->device.layer_bytes[key / expert_cache->usage.experts];
+static size_t device_bytes(const moe_expert_cache *cache, size_t key) {
+    return cache->device.layer_bytes[key / cache->usage.experts];
 }
 
 // The GPU multiplies float weights on its tensor cores, whose rounding the CPU cannot follow.
@@ -21,82 +21,75 @@ bool moe_upload_suits_cpu(const moe_stored_expert *expert) {
 }
 
 // What the CPU runs never enters the device's cache, so an expert that belongs there is uploaded.
-static bool belongs_on_device(const moe_expert_cache *expert_cache, size_t key) {
-    float share = moe_usage_share(&expert_cache->usage, key),
-          wait = expert_cache->device.slots.evicted_wait;
+static bool belongs_on_device(const moe_expert_cache *cache, size_t key) {
+    float share = moe_usage_share(&cache->usage, key), wait = cache->device.slots.evicted_wait;
     bool has_room = wait == 0;
     return has_room ||
-           (share * (float)expert_cache->usage.experts > HOT * (float)expert_cache->top_k &&
-            share * wait > HOT);
+           (share * (float)cache->usage.experts > HOT * (float)cache->top_k && share * wait > HOT);
 }
 
-static bool offer_to_cpu(moe_expert_cache *expert_cache, const claim *wanted) {
-    if (expert_cache->offload.mode == MOE_CPU_EXPERTS_AUTO &&
-        belongs_on_device(expert_cache, wanted->key))
+static bool offer_to_cpu(moe_expert_cache *cache, const claim *wanted) {
+    if (cache->offload.mode == MOE_CPU_EXPERTS_AUTO && belongs_on_device(cache, wanted->key))
         return false;
-    return moe_upload_suits_cpu(expert_of(expert_cache, wanted->key)) &&
-           moe_offload_offer(&expert_cache->offload, moe_now(),
-                             device_bytes(expert_cache, wanted->key), wanted->tokens);
+    return moe_upload_suits_cpu(expert_of(cache, wanted->key)) &&
+           moe_offload_offer(&cache->offload, moe_now(), device_bytes(cache, wanted->key),
+                             wanted->tokens);
 }
 
-static bool upload(moe_expert_cache *expert_cache, claim *wanted) {
+static bool upload(moe_expert_cache *cache, claim *wanted) {
     if (!in_host_memory(wanted) || wanted->for_cpu)
         return false;
-    wanted->for_cpu = expert_cache->offloaded && offer_to_cpu(expert_cache, wanted);
-    if (wanted->for_cpu ||
-        !(wanted->device = moe_device_stage(&expert_cache->device, wanted->host)))
+    wanted->for_cpu = cache->offloaded && offer_to_cpu(cache, wanted);
+    if (wanted->for_cpu || !(wanted->device = moe_device_stage(&cache->device, wanted->host)))
         return false;
-    if (expert_cache->offloaded)
-        moe_offload_upload(&expert_cache->offload, moe_now(),
-                           device_bytes(expert_cache, wanted->key), false);
-    forget_host(expert_cache, wanted);
+    if (cache->offloaded)
+        moe_offload_upload(&cache->offload, moe_now(), device_bytes(cache, wanted->key), false);
+    forget_host(cache, wanted);
     return true;
 }
 
-static bool is_for_cpu(moe_expert_cache *expert_cache, claim *wanted) {
-    (void)expert_cache;
+static bool is_for_cpu(moe_expert_cache *cache, claim *wanted) {
+    (void)cache;
     return wanted->for_cpu;
 }
 
-static bool is_on_device(moe_expert_cache *expert_cache, claim *wanted) {
-    (void)expert_cache;
+static bool is_on_device(moe_expert_cache *cache, claim *wanted) {
+    (void)cache;
     return wanted->device;
 }
 
-// The slot in RAM from which a guess could be uploaded, or NULL.
-static moe_slot *source_of(const moe_expert_cache *expert_cache, const claim *prefetch) {
-    moe_slot *from = moe_slots_find(&expert_cache->host.slots, prefetch->key);
-    return from && !from->loading && !from->prefetched &&
-                   !find_on_device(expert_cache, prefetch->key)
+// The slot in RAM from which a prefetch could be uploaded, or NULL.
+static moe_slot *source_of(const moe_expert_cache *cache, const claim *prefetch) {
+    moe_slot *from = moe_slots_find(&cache->host.slots, prefetch->key);
+    return from && !from->loading && !from->prefetched && !find_on_device(cache, prefetch->key)
                ? from
                : NULL;
 }
 
-// A prefill's guesses are nearly all right, so it takes as many as the cache can spare.
-static bool uploads_prefetch(const moe_expert_cache *expert_cache, size_t bytes, size_t sent,
+// A prefill's prefetches are nearly all right, so it takes as many as the cache can spare.
+static bool uploads_prefetch(const moe_expert_cache *cache, size_t bytes, size_t sent,
                              size_t left) {
-    bool doubtful = expert_cache->wrong_uploads > FEW_WRONG;
-    if (!bytes || sent >= moe_slots_window(&expert_cache->device.slots, expert_cache->top_k))
+    bool doubtful = cache->wrong_uploads > FEW_WRONG;
+    if (!bytes || sent >= moe_slots_window(&cache->device.slots, cache->top_k))
         return false;
-    if (expert_cache->offloaded)
-        return moe_offload_uploads_prefetch(&expert_cache->offload, moe_now(), bytes, left,
-                                            doubtful);
+    if (cache->offloaded)
+        return moe_offload_uploads_prefetch(&cache->offload, moe_now(), bytes, left, doubtful);
     return !sent || !doubtful || (sent + 1) * bytes <= PREFETCHED_UPLOAD_BYTES;
 }
 
 // Those that are in RAM follow the request's own over the bus.
-static void upload_prefetches(moe_expert_cache *expert_cache) {
-    moe_device_tier *device = &expert_cache->device;
-    claim *end = expert_cache->prefetches + expert_cache->prefetches_begun;
+static void upload_prefetches(moe_expert_cache *cache) {
+    moe_device_tier *device = &cache->device;
+    claim *end = cache->prefetches + cache->prefetches_begun;
     size_t sent = 0, left = 0;
-    for (const claim *prefetch = expert_cache->prefetches; prefetch < end; prefetch++)
-        left += source_of(expert_cache, prefetch) != NULL;
-    for (claim *prefetch = expert_cache->prefetches; prefetch < end; prefetch++) {
-        moe_slot *from = source_of(expert_cache, prefetch);
-        size_t bytes = device_bytes(expert_cache, prefetch->key);
+    for (const claim *prefetch = cache->prefetches; prefetch < end; prefetch++)
+        left += source_of(cache, prefetch) != NULL;
+    for (claim *prefetch = cache->prefetches; prefetch < end; prefetch++) {
+        moe_slot *from = source_of(cache, prefetch);
+        size_t bytes = device_bytes(cache, prefetch->key);
         if (!from)
             continue;
-        if (!uploads_prefetch(expert_cache, bytes, sent++, left--))
+        if (!uploads_prefetch(cache, bytes, sent++, left--))
             break;
         if (device->staged == MOE_UPLOAD_BATCH)
             moe_device_send(device);
@@ -104,77 +97,74 @@ static void upload_prefetches(moe_expert_cache *expert_cache) {
             break;
         lease(from);
         prefetch->device->prefetched = true;
-        if (expert_cache->offloaded)
-            moe_offload_upload(&expert_cache->offload, moe_now(), bytes, true);
+        if (cache->offloaded)
+            moe_offload_upload(&cache->offload, moe_now(), bytes, true);
     }
     moe_device_send(device);
 }
 
 // The CPU's part comes last, when the device and the bus have all of theirs in hand.
-static size_t gather_for_cpu(moe_expert_cache *expert_cache) {
-    size_t ready = gather(expert_cache, is_for_cpu, MOE_MAX_LEASES);
+static size_t gather_for_cpu(moe_expert_cache *cache) {
+    size_t ready = gather(cache, is_for_cpu, MOE_MAX_LEASES);
     if (!ready)
         return 0;
-    if (expert_cache->taken == expert_cache->wanted)
-        upload_prefetches(expert_cache);
-    expert_cache->counts.cpu_experts += ready;
-    moe_offload_cpu_begins(&expert_cache->offload, moe_now());
+    if (cache->taken == cache->wanted)
+        upload_prefetches(cache);
+    cache->counts.cpu_experts += ready;
+    moe_offload_cpu_begins(&cache->offload, moe_now());
     return ready;
 }
 
-static void await_batch(moe_expert_cache *expert_cache) {
-    for (size_t i = expert_cache->batch; i < expert_cache->taken; i++)
-        expert_cache->awaited =
-            moe_max(expert_cache->awaited, expert_cache->claims[i].device->arrival);
-    expert_cache->device.backend->io->await(expert_cache->device.backend, expert_cache->awaited);
+static void await_batch(moe_expert_cache *cache) {
+    for (size_t i = cache->batch; i < cache->taken; i++)
+        cache->awaited = moe_max(cache->awaited, cache->claims[i].device->arrival);
+    cache->device.backend->io->await(cache->device.backend, cache->awaited);
 }
 
 // What is on the device already goes first and alone, to run while the rest is uploaded.
-size_t moe_upload_gather(moe_expert_cache *expert_cache) {
-    size_t ready = gather(expert_cache, is_on_device, MOE_MAX_LEASES);
+size_t moe_upload_gather(moe_expert_cache *cache) {
+    size_t ready = gather(cache, is_on_device, MOE_MAX_LEASES);
     while (!ready) {
-        ready = gather(expert_cache, upload, MOE_UPLOAD_BATCH);
-        moe_device_send(&expert_cache->device);
-        if (ready || expert_cache->released == expert_cache->batch)
+        ready = gather(cache, upload, MOE_UPLOAD_BATCH);
+        moe_device_send(&cache->device);
+        if (ready || cache->released == cache->batch)
             break;
-        release(expert_cache, &expert_cache->claims[expert_cache->released++]);
+        release(cache, &cache->claims[cache->released++]);
     }
     if (!ready)
-        return gather_for_cpu(expert_cache);
-    await_batch(expert_cache);
+        return gather_for_cpu(cache);
+    await_batch(cache);
     return ready;
 }
 
 // The device is not yet done with the batch, so its slots note which ops to wait for, and stay
 // leased a while: reusing them at once would make each upload wait for the ops before it.
-void moe_upload_retire(moe_expert_cache *expert_cache) {
+void moe_upload_retire(moe_expert_cache *cache) {
     bool cpu_has_more = false;
-    for (size_t i = expert_cache->taken; i < expert_cache->wanted; i++)
-        cpu_has_more |= expert_cache->claims[i].for_cpu;
+    for (size_t i = cache->taken; i < cache->wanted; i++)
+        cpu_has_more |= cache->claims[i].for_cpu;
     if (!cpu_has_more)
-        moe_offload_cpu_ends(&expert_cache->offload, moe_now());
-    moe_backend *backend = expert_cache->device.backend;
-    moe_ticket issued = expert_cache->batch < expert_cache->taken ? backend->io->mark(backend) : 0;
-    for (; expert_cache->batch < expert_cache->taken; expert_cache->batch++) {
-        claim *used = &expert_cache->claims[expert_cache->batch];
+        moe_offload_cpu_ends(&cache->offload, moe_now());
+    moe_backend *backend = cache->device.backend;
+    moe_ticket issued = cache->batch < cache->taken ? backend->io->mark(backend) : 0;
+    for (; cache->batch < cache->taken; cache->batch++) {
+        claim *used = &cache->claims[cache->batch];
         if (used->for_cpu)
-            release(expert_cache, used);
+            release(cache, used);
         else
             used->device->last_use = issued;
     }
-    size_t kept =
-        moe_min(moe_slots_window(&expert_cache->device.slots, expert_cache->top_k), MOE_MAX_LEASES);
-    for (; expert_cache->released + kept < expert_cache->taken; expert_cache->released++)
-        release(expert_cache, &expert_cache->claims[expert_cache->released]);
+    size_t kept = moe_min(moe_slots_window(&cache->device.slots, cache->top_k), MOE_MAX_LEASES);
+    for (; cache->released + kept < cache->taken; cache->released++)
+        release(cache, &cache->claims[cache->released]);
 }
 
-void moe_upload_finish(moe_expert_cache *expert_cache) {
-    moe_offload_cpu_ends(&expert_cache->offload, moe_now());
-    if (expert_cache->batch == expert_cache->taken ||
-        !expert_cache->claims[expert_cache->batch].for_cpu)
-        upload_prefetches(expert_cache);
-    moe_backend *backend = expert_cache->device.backend;
-    if (expert_cache->offloaded)
-        moe_offload_close(&expert_cache->offload, moe_now(),
-                          backend->io->uploaded(backend, expert_cache->awaited, false));
+void moe_upload_finish(moe_expert_cache *cache) {
+    moe_offload_cpu_ends(&cache->offload, moe_now());
+    if (cache->batch == cache->taken || !cache->claims[cache->batch].for_cpu)
+        upload_prefetches(cache);
+    moe_backend *backend = cache->device.backend;
+    if (cache->offloaded)
+        moe_offload_close(&cache->offload, moe_now(),
+                          backend->io->uploaded(backend, cache->awaited, false));
 }

@@ -6,7 +6,7 @@
 #include "base/fault.h"
 #include "base/numbers.h"
 
-// Throughout the store an expert's key is layer * experts + its id.
+// Throughout the expert cache an expert's key is layer * experts + its id.
 typedef struct {
     size_t layers, experts;
     size_t layer;          // the one that is running

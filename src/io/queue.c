@@ -6,7 +6,7 @@
 
 // A drive shares its time among all that is under way. Holding that to what keeps it busy lets
 // experts land one after another, so that the first is at work while the last is still read. A
-// guess cannot be called back once started, so even less is under way for those.
+// prefetch cannot be called back once started, so even less is under way for those.
 enum { PIECE_BYTES = 2 << 20, URGENT_BYTES = 8 << 20, IDLE_BYTES = 3 << 20 };
 
 // With a long way to go, more is started at once: it lasts while the driver waits for a core.

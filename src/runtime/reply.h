@@ -78,7 +78,7 @@ typedef struct moe_reply {
     struct moe_reply *next;
     bool running, begun;
     size_t microbatches;
-    bool choosing_now; // a flight has its outputs
+    bool choosing_now; // a microbatch has its outputs
     bool alone;        // a step that it shared has failed, so the next is its own, without drafts
     moe_step_failure failure;
     atomic_bool cancelled;

@@ -62,7 +62,7 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *faul
     size_t positions = moe_min(moe_round_up(length, MOE_PAGE_POSITIONS), engine->plan.context);
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_RESERVE, sequence);
-    message.count = positions;
+    message.reserve.positions = positions;
     sequence->drafts_fit = false;
     if (grow_here(sequence, positions, fault) &&
         (!engine->leader || moe_leader_ask(engine->leader, &message, NULL, fault)))
@@ -80,17 +80,17 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     if (!moe_sequence_reserve(sequence, length, &fault) || sequence->drafts_fit)
         return !moe_failed(&fault);
     moe_message message;
-    moe_message_init(&message, MOE_MESSAGE_RESERVE, sequence);
-    message.count = length;
-    message.flag = message.drafts_fit = true;
+    moe_message_init(&message, MOE_MESSAGE_RESERVE_DRAFTS, sequence);
+    message.reserve.positions = length;
+    message.reserve.drafts_fit = true;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        message.drafts_fit &= moe_sequence_state_add_rollback_log(
+        message.reserve.drafts_fit &= moe_sequence_state_add_rollback_log(
             &sequence->sequence_state[tier], &engine->stage[tier].heap,
             engine->speculation.rollback_log[tier].floats * sizeof(float));
     share_room(engine);
-    if (message.drafts_fit && engine->leader)
+    if (message.reserve.drafts_fit && engine->leader)
         moe_leader_ask(engine->leader, &message, NULL, &fault);
-    sequence->drafts_fit = message.drafts_fit && !moe_failed(&fault);
+    sequence->drafts_fit = message.reserve.drafts_fit && !moe_failed(&fault);
     return sequence->drafts_fit;
 }
 
@@ -116,8 +116,8 @@ bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
     if (engine->leader) {
         moe_message message;
         moe_message_init(&message, MOE_MESSAGE_RETRACT, sequence);
-        message.count = rows;
-        message.kept = kept;
+        message.retract.rows = rows;
+        message.retract.kept = kept;
         moe_leader_tell(engine->leader, &message, NULL);
     }
     moe_fault fault = {0};
@@ -131,7 +131,7 @@ bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
     return !moe_failed(&fault);
 }
 
-// Other ranks learn the new length with the next order.
+// Other ranks learn the new length with the next command.
 void moe_sequence_keep_prefix(moe_sequence *sequence, const int32_t *tokens, size_t count) {
     size_t common = 0;
     while (common < moe_min(count, sequence->length) && sequence->tokens[common] == tokens[common])
@@ -147,7 +147,7 @@ void moe_sequence_save(const moe_sequence *sequence, bool checkpoint) {
     if (engine->leader && engine->prompt_cache) {
         moe_message message;
         moe_message_init(&message, MOE_MESSAGE_SAVE, sequence);
-        message.flag = checkpoint;
+        message.save.checkpoint = checkpoint;
         moe_leader_tell(engine->leader, &message, NULL);
     }
     moe_prompt_cache_save(engine->prompt_cache, sequence, checkpoint);
@@ -164,12 +164,12 @@ size_t moe_sequence_restore(moe_sequence *sequence, const int32_t *tokens, size_
         if (!engine->leader || sequence->length == message.length)
             return known;
         message.length = moe_min(message.length, sequence->length);
-        message.least = message.most = sequence->length;
-        message.load_bytes[0] = sequence->length * sizeof *tokens;
+        message.restore.least = message.restore.most = sequence->length;
+        message.payload_bytes[0] = sequence->length * sizeof *tokens;
         bool answered = moe_leader_ask(engine->leader, &message, tokens, &(moe_fault){0});
-        if (answered && message.least == message.most)
+        if (answered && message.restore.least == message.restore.most)
             return known;
         sequence->length = 0;
-        count = answered ? message.least : 0;
+        count = answered ? message.restore.least : 0;
     }
 }

@@ -15,7 +15,7 @@ typedef struct moe_sequence {
     size_t reserved; // positions
     bool drafts_fit;
     moe_sequence_state sequence_state[MOE_TIERS];
-    float *aux_hidden; // with a draft head: the last layer's flow for the latest choices
+    float *aux_hidden; // with a draft head: the last layer's hidden states for the latest choices
 } moe_sequence;
 
 // Empties it and frees its memory; it may be used again.

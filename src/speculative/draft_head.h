@@ -1,7 +1,7 @@
 // The model's own draft head: an MTP layer, or DSpark. It runs between steps, on the stage that has
 // the last layer, and keeps its state after the trunk's in the same pages and recurrent block.
 //
-// `hidden_states` is rows of the last layer's flow, [count, moe_hidden_states_width], and
+// `hidden_states` is rows of the last layer's output, [count, moe_hidden_states_width], and
 // `embeddings` the table's row for the token that follows each, [count, hidden]. Both are in host
 // memory.
 #pragma once

@@ -1,4 +1,4 @@
-// The draft head's pass, in the part that a real run and a rehearsal share.
+// The draft head's pass, in the part that a real run and a dry run share.
 #pragma once
 
 #include "models/draft_head.h"

@@ -1,4 +1,4 @@
-// A source of guesses at a reply's next tokens.
+// A drafter for speculative decoding: it proposes a reply's next tokens.
 #pragma once
 
 #include "runtime/step/forward.h"

@@ -52,15 +52,15 @@ static size_t embed(const moe_engine *engine, const int32_t *tokens, size_t coun
     return read ? count * engine->model->architecture.hidden * sizeof(float) : 0;
 }
 
-static void teach(moe_sequence *sequence, moe_mtp_update mtp_update, const int32_t *following) {
+static void feed(moe_sequence *sequence, moe_mtp_update mtp_update, const int32_t *following) {
     const moe_engine *engine = sequence->engine;
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_MTP_UPDATE, sequence);
     message.mtp_update = mtp_update;
-    message.load_bytes[0] = embed(engine, following, mtp_update.count);
-    if (message.load_bytes[0] && engine->leader)
+    message.payload_bytes[0] = embed(engine, following, mtp_update.count);
+    if (message.payload_bytes[0] && engine->leader)
         moe_leader_tell(engine->leader, &message, engine->speculation.embeddings);
-    else if (message.load_bytes[0])
+    else if (message.payload_bytes[0])
         moe_mtp_apply_update(sequence, &mtp_update);
 }
 
@@ -77,14 +77,14 @@ void moe_mtp_feed_step(const moe_step_part *part, size_t row) {
         size_t count = moe_min(known - done, MOE_MTP_UPDATE_ROWS);
         for (size_t i = 0, next = done + 1; i < count; i++, next++)
             following[i] = next < part->count ? part->tokens[next] : part->following;
-        teach(sequence, (moe_mtp_update){position + done, count, row + done, false}, following);
+        feed(sequence, (moe_mtp_update){position + done, count, row + done, false}, following);
     }
 }
 
 void moe_mtp_feed_aux_hidden(moe_sequence *sequence, size_t position, size_t count,
                              const int32_t *following) {
     if (count && sequence->engine->traits.head_drafts)
-        teach(sequence, (moe_mtp_update){position, count, 0, true}, following);
+        feed(sequence, (moe_mtp_update){position, count, 0, true}, following);
 }
 
 bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_request) {
@@ -98,7 +98,7 @@ bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_requ
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_DRAFT, sequence);
     message.draft_request = *draft_request;
-    message.load_bytes[0] = bytes;
+    message.payload_bytes[0] = bytes;
     moe_leader_ask(engine->leader, &message, engine->speculation.embeddings, &fault);
     *draft_request = message.draft_request;
     return !moe_failed(&fault);

@@ -7,8 +7,8 @@
 // Committed positions, whose following tokens are in engine->speculation.embeddings.
 typedef struct {
     size_t position, count;
-    size_t row;         // where their flow begins
-    bool in_aux_hidden; // in the sequence's taps, and not in engine->residual
+    size_t row;         // where their hidden states begin
+    bool in_aux_hidden; // in the sequence's aux_hidden, and not in engine->residual
 } moe_mtp_update;
 
 // Asks for draft number `index` after the sequence's end, given the token just before it.
@@ -18,15 +18,15 @@ typedef struct {
     moe_choosing choosing;
 } moe_draft_request;
 
-// After a step, at whose `row` the part began: teaches the rows whose following token is known.
+// After a step, at whose `row` the part began: feeds the rows whose following token is known.
 void moe_mtp_feed_step(const moe_step_part *part, size_t row);
 
-// Once the choices of a step are known: teaches the first `count` taps, which stand from `position`
-// on and are followed by `following`.
+// Once the choices of a step are known: feeds the first `count` rows of aux_hidden, which stand
+// from `position` on and are followed by `following`.
 void moe_mtp_feed_aux_hidden(moe_sequence *sequence, size_t position, size_t count,
                              const int32_t *following);
 
-// The first question also teaches its tap, which must be the sequence's last position.
+// The first request also feeds its row of aux_hidden, which must be the sequence's last position.
 bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_request);
 
 // The same, on the machine that has the head.

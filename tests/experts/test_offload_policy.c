@@ -1,4 +1,4 @@
-// The division of misses, on simulated machines whose best division is known.
+// The offload policy, on simulated machines whose best split of the misses is known.
 #include "experts/offload_policy.h"
 
 #include <math.h>

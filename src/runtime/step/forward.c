@@ -76,7 +76,7 @@ static bool enter(const moe_step_job *job) {
     return true;
 }
 
-// `drafting` receives the parts whose rows the journal must keep.
+// `drafting` receives the parts whose rows the rollback log must keep.
 static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
                   moe_rollback_log_part *drafting) {
     moe_span *spans = job->engine->spans;
@@ -135,7 +135,7 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
     check_finite(job, step);
 }
 
-// The flow enters and leaves a stage in host memory.
+// Hidden states enter and leave a stage in host memory.
 static void run_stage(const moe_step_job *job, moe_tier tier) {
     moe_engine *engine = job->engine;
     const moe_stage *stage = &engine->stage[tier];

@@ -1,4 +1,4 @@
-// One step on this machine: more tokens for one or several sequences, through the layers it holds.
+// The forward pass: a step of more tokens for one or several sequences, through this rank's layers.
 #pragma once
 
 #include "runtime/choice.h"
@@ -40,7 +40,7 @@ bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t co
                       moe_fault *fault);
 
 // The parts hold at most the plan's chunk of tokens together. A failed step leaves every sequence
-// as it was. Where the model goes on before or after this machine's layers, the flow comes from or
-// is left in engine->residual.
+// as it was. Where the model goes on before or after this machine's layers, hidden states come from
+// or are left in engine->residual.
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
                  const moe_step_hooks *hooks, moe_fault *fault);

@@ -1,4 +1,4 @@
-// The end of a step: from the last layer's flow to logits or chosen tokens, handed to the hooks.
+// The LM head: from the last layer's hidden states to logits or chosen tokens, handed to the hooks.
 #pragma once
 
 #include "runtime/step/forward.h"
@@ -13,7 +13,7 @@ typedef struct {
 
 void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view hidden_states);
 
-// Runs only the head, on the final hidden states [count, hidden] of the positions from `first` on,
-// up to a chunk of them.
+// Runs only the LM head, on the final hidden states [count, hidden] of the positions from `first`
+// on, up to a chunk of them.
 bool moe_project_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
                         const moe_step_hooks *hooks, moe_fault *fault);

@@ -42,7 +42,7 @@ moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const floa
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
                     moe_view hidden_states) {
     size_t layer = step->layer, found = step->scratch_used, rows = step->rows;
-    // Looking ahead to the last layer would guess for rows that it drops.
+    // A prefetch for the last layer would read for rows that it drops.
     bool narrows = step->unread_rows && layer + 2 == step->architecture->layers;
     const void *next = layer + 1 < range.end && !narrows ? model->weights[layer + 1] : NULL;
     model->family->run_layer(step, model->weights[layer], next, hidden_states);

@@ -1,4 +1,4 @@
-// The forward pass through a range of layers, in parts that a real step and a rehearsal share.
+// The forward pass through a range of layers, in parts that a real step and a dry run share.
 #pragma once
 
 #include "models/model.h"
@@ -6,17 +6,18 @@
 // Logits are computed for so many rows at a time: they are by far the widest activations.
 enum { MOE_LOGIT_ROWS = 32 };
 
-// Turns embeddings [rows, hidden] in host memory into the first layer's flow, in place.
+// Turns embeddings [rows, hidden] in host memory into the first layer's hidden states, in place.
 void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows);
 
-// Returns the flow, still to be filled, and prepares what the layers from step->layer on need.
+// Returns the hidden states, still to be filled, and prepares what the layers from step->layer on
+// need.
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies);
 
 // Runs step->layer, then moves on to the next.
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
                     moe_view hidden_states);
 
-// The head's input, from any rows of the last layer's flow.
+// The LM head's input, from any rows of the last layer's hidden states.
 void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
                   moe_view hidden_states);
 
@@ -30,6 +31,6 @@ moe_outputs moe_pass_outputs(moe_step *step);
 // The scratch memory that a step of so many rows needs.
 size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows);
 
-// Fills in the journal's list of ops, and the memory that it needs.
+// Fills in the rollback log's list of ops, and the memory that it needs.
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
                                  struct moe_rollback_log *rollback_log);

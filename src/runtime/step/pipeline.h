@@ -1,5 +1,5 @@
-// Steps through the whole model. On one machine a step is over as soon as it is launched. In a
-// cluster it then flies through the other ranks, and more may be launched before it lands.
+// Pipeline parallelism. On one machine a microbatch is over as soon as it is launched. In a cluster
+// it is then in flight through the other ranks, and more may be launched before it lands.
 #pragma once
 
 #include "runtime/step/forward.h"
@@ -15,7 +15,7 @@ typedef struct moe_microbatch {
     struct moe_microbatch *next;
 } moe_microbatch;
 
-// The most flights that are worth having in the air. They land in order.
+// The most microbatches that are worth having in flight. They land in order.
 size_t moe_pipeline_depth(const moe_engine *engine);
 
 // How many tokens to take in the next step, with `left` to go of a prefill of `whole`.
