@@ -1,4 +1,4 @@
-// A deterministic automaton for a finished grammar, built only as far as it is walked. A state is
+// A lazy DFA for a finished grammar: it is built only as far as it is walked. A state is
 // the set of places that the text so far can have led to, each a stack of rules still to be met.
 // It is one block of a fixed size: when that is full, the caller has it forget most of its states.
 #pragma once
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     uint32_t hash;
-    uint32_t mask;          // where in the pool the guide's bit for each token is, or 0
+    uint32_t mask;          // where in the pool the matcher's bit for each token is, or 0
     moe_index first, count; // of its places, whose top rules are all bytes
     bool complete;          // the text may end here
 } moe_state;

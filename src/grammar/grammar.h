@@ -1,4 +1,4 @@
-// Grammars over bytes, built from small rules and from JSON Schemas.
+// Context-free grammars over bytes, built from small rules and from JSON Schemas.
 #pragma once
 
 #include "base/json.h"

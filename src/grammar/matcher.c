@@ -12,7 +12,7 @@ enum { MAX_TRIMS = 256 };
 struct moe_matcher {
     moe_automaton automaton;
     moe_index state;
-    const moe_token_trie *token_trie;
+    const moe_token_trie *trie;
     const int32_t *stops;
     size_t stop_count;
     size_t trims;
@@ -28,14 +28,14 @@ static bool fail_full(moe_fault *fault) {
                     "its patterns and alternatives");
 }
 
-moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *token_trie,
+moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *trie,
                                 const int32_t *stops, size_t stop_count, moe_fault *fault) {
     moe_matcher *matcher = calloc(1, sizeof *matcher);
     if (!matcher) {
         moe_fail_memory(fault);
         return NULL;
     }
-    matcher->token_trie = token_trie;
+    matcher->trie = trie;
     matcher->stops = stops;
     matcher->stop_count = stop_count;
     matcher->state = moe_automaton_start(&matcher->automaton, grammar);
@@ -51,7 +51,7 @@ void moe_matcher_destroy(moe_matcher *matcher) {
     free(matcher);
 }
 
-// For a move that found the automaton full. Only the guide's own state and the result stay valid.
+// For a move that found the automaton full. Only the matcher's own state and the result stay valid.
 static moe_index move_afresh(moe_matcher *matcher, moe_index state, uint8_t byte, bool special) {
     if (++matcher->trims > MAX_TRIMS)
         return MOE_STATE_UNKNOWN;
@@ -80,18 +80,18 @@ static size_t walk_token(moe_matcher *matcher, moe_token_trie_entry token, size_
 }
 
 static void walk_tokens(moe_matcher *matcher, uint64_t *allowed) {
-    const moe_token_trie *token_trie = matcher->token_trie;
-    const char *ending = token_trie->endings;
+    const moe_token_trie *trie = matcher->trie;
+    const char *ending = trie->endings;
     moe_index after[MOE_LONGEST_TOKEN + 1] = {matcher->state};
     size_t good = 0; // bytes of the last token walked that the grammar took
-    for (size_t i = 0; i < token_trie->count; i++) {
-        moe_token_trie_entry token = token_trie->entries[i];
+    for (size_t i = 0; i < trie->count; i++) {
+        moe_token_trie_entry token = trie->entries[i];
         if (token.shared <= good) {
             size_t from = after[token.shared] == MOE_STATE_UNKNOWN ? 0 : token.shared;
-            const char *bytes = from == token.shared
-                                    ? ending
-                                    : token_trie->tokens.spell(token_trie->tokens.source, token.id,
-                                                               &(size_t){0}, &(bool){0});
+            const char *bytes =
+                from == token.shared
+                    ? ending
+                    : trie->tokens.spell(trie->tokens.source, token.id, &(size_t){0}, &(bool){0});
             good = walk_token(matcher, token, from, (const uint8_t *)bytes, after);
             if (matcher->automaton.full)
                 return;
@@ -105,7 +105,7 @@ static const uint64_t *allowed_tokens(moe_matcher *matcher, size_t vocabulary) {
     moe_automaton *a = &matcher->automaton;
     if (a->states[matcher->state].mask)
         return a->pool + a->states[matcher->state].mask;
-    size_t words = moe_ceil_div(moe_max(vocabulary, matcher->token_trie->tokens.count), 64);
+    size_t words = moe_ceil_div(moe_max(vocabulary, matcher->trie->tokens.count), 64);
     free(matcher->mask);
     uint64_t *allowed = matcher->mask = calloc(words, sizeof *allowed);
     if (!allowed)
@@ -145,8 +145,8 @@ bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *f
     moe_matcher *matcher = self;
     size_t length;
     bool special;
-    const char *bytes = matcher->token_trie->tokens.spell(matcher->token_trie->tokens.source, token,
-                                                          &length, &special);
+    const char *bytes =
+        matcher->trie->tokens.spell(matcher->trie->tokens.source, token, &length, &special);
     matcher->trims = 0;
     for (const uint8_t *byte = (const uint8_t *)bytes; length--; byte++) {
         moe_index next = moe_automaton_move(&matcher->automaton, matcher->state, *byte, special);

@@ -1,4 +1,4 @@
-// Holds one reply to a grammar, token by token.
+// Constrained decoding: holds one reply to a grammar, by masking the logits of each token.
 #pragma once
 
 #include "grammar/grammar.h"
@@ -8,8 +8,8 @@ typedef struct moe_matcher moe_matcher;
 
 enum { MOE_MATCHER_BYTES = 2 << 20 }; // the most that one takes, whatever the grammar
 
-// The finished grammar, the lexicon and the stop tokens must outlive it.
-moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *token_trie,
+// The finished grammar, the trie and the stop tokens must outlive it.
+moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *trie,
                                 const int32_t *stops, size_t stop_count, moe_fault *fault);
 void moe_matcher_destroy(moe_matcher *matcher);
 

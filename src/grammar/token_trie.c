@@ -27,47 +27,46 @@ static uint8_t shared_bytes(const spelled *a, const spelled *b) {
     return count;
 }
 
-static bool fill(moe_token_trie *token_trie, spelled *sorted) {
-    for (int32_t id = 0; (size_t)id < token_trie->tokens.count; id++) {
+static bool fill(moe_token_trie *trie, spelled *sorted) {
+    for (int32_t id = 0; (size_t)id < trie->tokens.count; id++) {
         size_t length;
         bool special;
-        const char *bytes =
-            token_trie->tokens.spell(token_trie->tokens.source, id, &length, &special);
+        const char *bytes = trie->tokens.spell(trie->tokens.source, id, &length, &special);
         if (length && length <= MOE_LONGEST_TOKEN)
-            sorted[token_trie->count++] = (spelled){bytes, {id, 0, (uint8_t)length, special}};
+            sorted[trie->count++] = (spelled){bytes, {id, 0, (uint8_t)length, special}};
     }
-    qsort(sorted, token_trie->count, sizeof *sorted, by_bytes);
+    qsort(sorted, trie->count, sizeof *sorted, by_bytes);
     moe_buffer endings = {0};
-    for (size_t i = 0; i < token_trie->count; i++) {
-        moe_token_trie_entry *entry = &token_trie->entries[i];
+    for (size_t i = 0; i < trie->count; i++) {
+        moe_token_trie_entry *entry = &trie->entries[i];
         *entry = sorted[i].entry;
         entry->shared = i ? shared_bytes(&sorted[i - 1], &sorted[i]) : 0;
         moe_buffer_append(&endings, sorted[i].bytes + entry->shared,
                           (size_t)(entry->length - entry->shared));
     }
-    token_trie->endings = endings.data;
+    trie->endings = endings.data;
     return !endings.failed;
 }
 
 moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault) {
-    moe_token_trie *token_trie = malloc(sizeof *token_trie);
+    moe_token_trie *trie = malloc(sizeof *trie);
     spelled *sorted = calloc(tokens.count + 1, sizeof *sorted);
-    if (token_trie)
-        *token_trie = (moe_token_trie){
-            .tokens = tokens, .entries = calloc(tokens.count + 1, sizeof(moe_token_trie_entry))};
-    bool made = token_trie && sorted && token_trie->entries && fill(token_trie, sorted);
+    if (trie)
+        *trie = (moe_token_trie){.tokens = tokens,
+                                 .entries = calloc(tokens.count + 1, sizeof(moe_token_trie_entry))};
+    bool made = trie && sorted && trie->entries && fill(trie, sorted);
     free(sorted);
     if (made)
-        return token_trie;
-    moe_token_trie_destroy(token_trie);
+        return trie;
+    moe_token_trie_destroy(trie);
     moe_fail_memory(fault);
     return NULL;
 }
 
-void moe_token_trie_destroy(moe_token_trie *token_trie) {
-    if (!token_trie)
+void moe_token_trie_destroy(moe_token_trie *trie) {
+    if (!trie)
         return;
-    free(token_trie->entries);
-    free(token_trie->endings);
-    free(token_trie);
+    free(trie->entries);
+    free(trie->endings);
+    free(trie);
 }

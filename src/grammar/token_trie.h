@@ -1,5 +1,5 @@
-// A model's tokens in the order of their bytes, each stored as what it adds to the one before: a
-// trie that is walked in one pass. It never changes, so all of a model's replies share one.
+// A token trie, flattened for one pass: the tokens in the order of their bytes, each stored as what
+// it adds to the one before. It never changes, so all of a model's replies share one.
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +18,7 @@ typedef struct {
 } moe_token_trie_entry;
 
 typedef struct {
-    // The bytes of a token, which outlast the lexicon, and whether it is special.
+    // The bytes of a token, which outlast the trie, and whether it is special.
     const char *(*spell)(const void *source, int32_t id, size_t *length, bool *special);
     const void *source;
     size_t count;
@@ -32,4 +32,4 @@ typedef struct {
 } moe_token_trie;
 
 moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault);
-void moe_token_trie_destroy(moe_token_trie *token_trie);
+void moe_token_trie_destroy(moe_token_trie *trie);

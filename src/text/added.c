@@ -12,7 +12,7 @@ static bool is_enclosed(const moe_added_token *token, const char *open, const ch
            memcmp(token->text + token->length - length, close, length) == 0;
 }
 
-// Some tokenizers leave role markers, such as DeepSeek's <｜User｜>, unmarked as special.
+// Some tokenizers leave role markers, such as <｜User｜>, unmarked as special.
 static bool is_control(const moe_added_token *token) {
     return token->special || is_enclosed(token, "<|", "|>") || is_enclosed(token, "<｜", "｜>") ||
            is_enclosed(token, "｜", "｜");

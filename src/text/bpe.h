@@ -1,4 +1,4 @@
-// Byte-pair merges: from the bytes of one word to its tokens.
+// Byte-pair encoding (BPE): from the bytes of one word to its tokens.
 #pragma once
 
 #include "text/vocabulary.h"

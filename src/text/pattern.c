@@ -18,6 +18,8 @@ typedef struct {
     const char *source; // ends in a zero byte
     size_t at;
     bool in_class;
+    bool intersecting;  // in the second class of [A&&[B]]
+    size_t class_start; // in `out`
     moe_buffer out;
 } translation;
 
@@ -28,8 +30,20 @@ static const char non_spaces[] = "\\x{0}-\\x{8}\\x{E}-\\x{1F}!-\\x{84}\\x{86}-\\
                                  "\\x{202A}-\\x{202E}\\x{2030}-\\x{205E}\\x{2060}-\\x{2FFF}"
                                  "\\x{3001}-\\x{10FFFF}";
 
+// The script alone, in Unicode 16. From 10.40 on, PCRE2's \p{Han} also takes CJK punctuation.
+static const char han[] =
+    "\\x{2E80}-\\x{2E99}\\x{2E9B}-\\x{2EF3}\\x{2F00}-\\x{2FD5}\\x{3005}\\x{3007}\\x{3021}-\\x{3029}"
+    "\\x{3038}-\\x{303B}\\x{3400}-\\x{4DBF}\\x{4E00}-\\x{9FFF}\\x{F900}-\\x{FA6D}\\x{FA70}-\\x{"
+    "FAD9}"
+    "\\x{16FE2}\\x{16FE3}\\x{16FF0}\\x{16FF1}\\x{20000}-\\x{2A6DF}\\x{2A700}-\\x{2B739}"
+    "\\x{2B740}-\\x{2B81D}\\x{2B820}-\\x{2CEA1}\\x{2CEB0}-\\x{2EBE0}\\x{2EBF0}-\\x{2EE5D}"
+    "\\x{2F800}-\\x{2FA1D}\\x{30000}-\\x{3134A}\\x{31350}-\\x{323AF}";
+
 static void put_property(translation *t, const char *name, size_t length) {
-    moe_buffer_printf(&t->out, "\\p{%.*s}", (int)length, name);
+    if (length == strlen("Han") && memcmp(name, "Han", length) == 0)
+        moe_buffer_text(&t->out, han);
+    else
+        moe_buffer_printf(&t->out, "\\p{%.*s}", (int)length, name);
     moe_unicode_recent_members(name, length, &t->out);
 }
 
@@ -99,19 +113,46 @@ static bool translate_escape(translation *t) {
                 letter == 'x' && rest[0] == '{' && strchr(rest, '}') ? strcspn(rest, "}") + 3 : 2);
 }
 
+// PCRE2 has no [A&&[B]], so that becomes (?:[A](?<=[B])).
+static bool begin_intersection(translation *t) {
+    static const char group[] = "(?:";
+    size_t length = t->out.length - t->class_start;
+    if (t->source[t->at + 2] != '[' || t->intersecting || t->out.failed ||
+        t->out.data[t->class_start + 1] == '^')
+        return false;
+    moe_buffer_text(&t->out, group);
+    if (!t->out.failed) {
+        char *class = t->out.data + t->class_start;
+        memmove(class + strlen(group), class, length);
+        memcpy(class, group, sizeof group - 1);
+    }
+    t->intersecting = true;
+    return replace(t, 3, "](?<=[");
+}
+
+static bool translate_in_class(translation *t) {
+    const char *next = t->source + t->at;
+    if (strncmp(next, "&&", 2) == 0)
+        return begin_intersection(t);
+    if (next[0] == '[') // classes nest there
+        return false;
+    t->in_class = next[0] != ']';
+    if (t->in_class || !t->intersecting)
+        return copy(t, 1);
+    t->intersecting = false;
+    return next[1] == ']' && replace(t, 2, "]))");
+}
+
 static bool translate_next(translation *t) {
     const char *next = t->source + t->at;
     if (next[0] == '\\')
         return translate_escape(t);
-    if (t->in_class) {
-        if (next[0] == '[' || strncmp(next, "&&", 2) == 0) // classes nest and intersect there
-            return false;
-        t->in_class = next[0] != ']';
-        return copy(t, 1);
-    }
+    if (t->in_class)
+        return translate_in_class(t);
     if (next[0] == '[') {
         size_t opening = next[1] == '^' ? 2 : 1;
         t->in_class = true;
+        t->class_start = t->out.length;
         return copy(t, opening + (next[opening] == ']'));
     }
     if (next[0] == '{') { // there, {n}? is optional and {n,m}+ repeats, where here they modify

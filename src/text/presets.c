@@ -13,6 +13,18 @@ static const char qwen2[] = WORDS("\\p{L}", "\\p{N}", "[^\\s\\p{L}\\p{N}]");
 static const char qwen35[] = WORDS("[\\p{L}\\p{M}]", "\\p{N}", "[^\\s\\p{L}\\p{M}\\p{N}]");
 static const char llama3[] = WORDS("\\p{L}", "\\p{N}{1,3}", "[^\\s\\p{L}\\p{N}]");
 
+// These end a word where lower case turns to upper.
+#define UPPER "\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}"
+#define LOWER "\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}"
+#define CASED_WORDS(upper, lower, ending, number, breaks)                                    \
+    "[^\\r\\n\\p{L}\\p{N}]?[" upper "]*[" lower "]+" ending "|[^\\r\\n\\p{L}\\p{N}]?[" upper \
+    "]+[" lower "]*" ending "|" number "| ?[^\\s\\p{L}\\p{N}]+[" breaks "]*|" SPACES
+
+static const char o200k[] = CASED_WORDS(UPPER, LOWER, CONTRACTIONS "?", "\\p{N}{1,3}", "\\r\\n/");
+static const char tekken[] = CASED_WORDS(UPPER, LOWER, "", "\\p{N}", "\\r\\n/");
+static const char kimi[] = "[\\p{Han}]+|" CASED_WORDS(UPPER "&&[^\\p{Han}]", LOWER "&&[^\\p{Han}]",
+                                                      CONTRACTIONS "?", "\\p{N}{1,3}", "\\r\\n");
+
 static const char deepseek_letters[] =
     "\\s?[A-Za-z"
     "\\x{B5}\\x{C0}-\\x{D6}\\x{D8}-\\x{F6}\\x{F8}-\\x{1BA}\\x{1BC}-\\x{1BF}\\x{1C4}-\\x{293}"
@@ -45,8 +57,10 @@ static const char deepseek3_words[] =
 typedef struct {
     const char *names[8];
     const char *splits[5];
-    bool digits;    // one by one
-    bool use_regex; // ByteLevel's own
+    bool punctuation; // in runs
+    bool digits;      // one by one
+    bool use_regex;   // ByteLevel's own
+    bool digit_triples;
     bool nfc, ignore_merges, add_bos;
 } preset;
 
@@ -54,11 +68,18 @@ static const preset presets[] = {
     {.names = {"gpt-2", "phi-2", "granite-docling"}, .use_regex = true},
     {.names = {"olmo", "mpt"}, .use_regex = true, .nfc = true},
     {.names = {"refact", "starcoder", "smollm", "codeshell"}, .digits = true, .use_regex = true},
-    {.names = {"qwen2", "deepseek-r1-qwen"}, .splits = {qwen2}, .nfc = true},
+    {.names = {"command-r"}, .digits = true, .use_regex = true, .nfc = true},
+    {.names = {"falcon"}, .punctuation = true, .use_regex = true, .digit_triples = true},
+    {.names = {"qwen2", "deepseek-r1-qwen", "hunyuan"}, .splits = {qwen2}, .nfc = true},
     {.names = {"qwen35"}, .splits = {qwen35}, .nfc = true},
     {.names = {"stablelm2"}, .splits = {qwen2}},
-    {.names = {"dbrx", "smaug-bpe"}, .splits = {llama3}},
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
+    {.names = {"dbrx", "smaug-bpe", "chatglm-bpe"}, .splits = {llama3}},
+    {.names = {"glm4", "glm5"}, .splits = {llama3}, .ignore_merges = true},
+    {.names = {"gpt-4o", "llama4", "inkling2"}, .splits = {o200k}, .ignore_merges = true},
+    {.names = {"minimax-m2"}, .splits = {o200k}, .nfc = true},
+    {.names = {"tekken", "pixtral"}, .splits = {tekken}, .ignore_merges = true, .add_bos = true},
+    {.names = {"kimi-k2"}, .splits = {kimi}, .ignore_merges = true},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2"},
      .splits = {llama3},
      .ignore_merges = true,
      .add_bos = true},
@@ -68,9 +89,14 @@ static const preset presets[] = {
     {.names = {"deepseek-coder"},
      .splits = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", deepseek_scripts},
      .digits = true},
-    {.names = {"deepseek-v3", "joyai-llm", "hunyuan-dense"},
+    {.names = {"deepseek-v3", "joyai-llm", "hunyuan-dense", "hy_v4"},
      .splits = {"\\p{N}{1,3}", deepseek3_scripts, deepseek3_words}},
 };
+
+static bool add_split(moe_splitter *splitter, const char *source, moe_fault *fault) {
+    return moe_splitter_add_split(splitter, source, strlen(source), false, MOE_SPLIT_ISOLATED,
+                                  false, fault);
+}
 
 static const preset *find_preset(const char *name) {
     for (size_t i = 0; i < MOE_COUNT(presets); i++)
@@ -93,10 +119,13 @@ bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const char *name, bool *
     tokenizer->bpe.ignore_merges = p->ignore_merges;
     moe_splitter *splitter = &tokenizer->splitter;
     for (size_t i = 0; i < MOE_COUNT(p->splits) && p->splits[i]; i++)
-        if (!moe_splitter_add_split(splitter, p->splits[i], strlen(p->splits[i]), false,
-                                    MOE_SPLIT_ISOLATED, false, fault))
+        if (!add_split(splitter, p->splits[i], fault))
             return false;
-    return (!p->digits || moe_splitter_add_digits(splitter, true, fault)) &&
+    return (!p->punctuation ||
+            moe_splitter_add_punctuation(splitter, MOE_SPLIT_CONTIGUOUS, fault)) &&
+           (!p->digits || moe_splitter_add_digits(splitter, true, fault)) &&
            moe_splitter_add_byte_level(splitter, false, p->use_regex, fault) &&
+           (!p->digit_triples || (moe_splitter_add_digits(splitter, false, fault) &&
+                                  add_split(splitter, "[0-9]{3}", fault))) &&
            moe_splitter_finish(splitter, fault);
 }

@@ -1,4 +1,4 @@
-// Turns the bytes of generated tokens into text that is safe to show: whole UTF-8 characters, and
+// Incremental detokenization: turns the bytes of generated tokens into whole UTF-8 characters, with
 // nothing from a stop string on. The text does not depend on how the bytes were cut into tokens.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The bytes of every token, by id and the other way round.
+// The vocabulary: the bytes of every token, by id and the other way round.
 #pragma once
 
 #include "base/buffer.h"

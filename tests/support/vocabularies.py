@@ -16,6 +16,15 @@ SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 QWEN2 = CONTRACTIONS + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
 QWEN35 = CONTRACTIONS + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + SPACES
 LLAMA3 = CONTRACTIONS + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
+O200K = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
+)
+TEKKEN = O200K.replace(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")
+KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/]", "]")
 DEEPSEEK_SCRIPTS = "[一-龥ࠀ-一가-퟿]+"
 DEEPSEEK3 = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
@@ -42,6 +51,20 @@ PRE_TOKENIZERS = {
     "gpt-2": lambda: chain(use_regex=True),
     "olmo": lambda: chain(use_regex=True),
     "refact": lambda: chain(digits=True, use_regex=True),
+    "command-r": lambda: chain(digits=True, use_regex=True),
+    "falcon": lambda: pre.Sequence(
+        [
+            pre.Punctuation("contiguous"),
+            pre.ByteLevel(add_prefix_space=False),
+            pre.Digits(individual_digits=False),
+            pre.Split(Regex("[0-9][0-9][0-9]"), "isolated"),
+        ]
+    ),
+    "glm4": lambda: chain(LLAMA3),
+    "gpt-4o": lambda: chain(O200K),
+    "minimax-m2": lambda: chain(O200K),
+    "tekken": lambda: chain(TEKKEN),
+    "kimi-k2": lambda: chain(KIMI),
     "qwen2": lambda: chain(QWEN2),
     "qwen35": lambda: chain(QWEN35),
     "dbrx": lambda: chain(LLAMA3),
@@ -99,9 +122,9 @@ def varied_characters():
 
 def assemble(model, name):
     tokenizer = Tokenizer(model)
-    if name in ("olmo", "qwen2", "qwen35"):
+    if name in ("olmo", "qwen2", "qwen35", "command-r", "minimax-m2"):
         tokenizer.normalizer = normalizers.NFC()
-    tokenizer.model.ignore_merges = name == "llama-bpe"
+    tokenizer.model.ignore_merges = name in ("llama-bpe", "glm4", "gpt-4o", "tekken", "kimi-k2")
     tokenizer.pre_tokenizer = PRE_TOKENIZERS[name]()
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = os.environ.get("MOESTREAM", ROOT / "build/moestream")
 MODELS = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared")) / "reference/models"
 needs_shared = pytest.mark.skipif(not MODELS.is_dir(), reason=f"{MODELS} is absent")
+CLASSES = [*"LMNPS", "Lu", "Han"]
 BEHAVIORS = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
 
 
@@ -91,8 +92,8 @@ def test_granite_gguf_has_no_digit_split(check, tables, tmp_path):
 
 @pytest.mark.parametrize(
     "step",
-    [pre.Split(Regex(rf"\p{{{c}}}"), "removed") for c in "LMNPS"] + [pre.Punctuation("removed")],
-    ids=[*"LMNPS", "Punctuation"],
+    [pre.Split(Regex(rf"\p{{{c}}}"), "removed") for c in CLASSES] + [pre.Punctuation("removed")],
+    ids=[*CLASSES, "Punctuation"],
 )
 def test_unicode_version_of_classes(check, tables, step):
     check(split_by(tables, step), "".join(v.varied_characters()))
@@ -122,6 +123,7 @@ def test_split_behaviors(check, tables, pattern, behavior, invert):
         r"^.|.$",
         r"[]\u4f60\v]",
         r"(?=e)",
+        r"[\p{L}&&[^a-f]]+|[\p{N}&&[1-4]]{2}",
     ],
 )
 def test_pattern_syntax(check, tables, pattern):
