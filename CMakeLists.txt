@@ -29,6 +29,7 @@ if(MOE_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 add_compile_definitions(_GNU_SOURCE MOE_VERSION_TEXT="${PROJECT_VERSION}")
+include_directories(include)
 
 include(cmake/system.cmake)
 find_package(Threads REQUIRED)

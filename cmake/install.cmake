@@ -9,7 +9,7 @@ endif()
 include(CMakePackageConfigHelpers)
 install(TARGETS moestream)
 install(TARGETS moestream_shared EXPORT moestream INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES include/moestream.h TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moestream)
 install(EXPORT moestream NAMESPACE moestream:: FILE moestreamConfig.cmake

@@ -19,7 +19,6 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
-target_link_libraries(release_old_program PRIVATE moestream_shared)
 
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(kernel_bench PRIVATE moe_test_support)

@@ -5,14 +5,16 @@
 // in the moe_error, which may be NULL. Once a model is loaded, any number of threads may use it,
 // each session from one thread at a time; requests that overlap run as one batch.
 //
-// Structs that you fill in begin with their `size`, and zero in any other field asks for the
-// default. Structs that the library fills in are returned by pointer. Both may grow at the end.
+// Structs that you fill in begin with their `size`, which guards against a header of another
+// release, and zero in any other field asks for the default.
 #ifndef MOESTREAM_H
 #define MOESTREAM_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "moestream/status.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,32 +23,6 @@ extern "C" {
 #define MOE_API __attribute__((visibility("default")))
 
 MOE_API const char *moe_version(void);
-
-typedef enum {
-    MOE_OK,
-    MOE_ERROR_ARGUMENT,    // the call makes no sense
-    MOE_ERROR_INPUT,       // a model, template or prompt is damaged or at odds with itself
-    MOE_ERROR_UNSUPPORTED, // well-formed, but not something moestream runs
-    MOE_ERROR_IO,
-    MOE_ERROR_NETWORK,
-    MOE_ERROR_MEMORY,
-    MOE_ERROR_DEVICE,
-    MOE_ERROR_CANCELLED,
-} moe_status;
-
-typedef struct {
-    moe_status status;
-    char message[1024]; // one line: the file or value at fault, then the remedy
-} moe_error;
-
-// Hears how long work is going, and cancels it by returning false. `what` is "loading",
-// "preloading", "prefill" (which counts tokens; the rest count bytes) or the name of a file or
-// model. A total of 0 only asks whether to go on; `what` may then begin with "waiting", and say for
-// what. Wherever one is taken, NULL will do.
-typedef struct {
-    bool (*report)(void *user, const char *what, uint64_t done, uint64_t total);
-    void *user;
-} moe_watcher;
 
 // Releases the arrays and strings that functions below return as "to free".
 MOE_API void moe_free(void *memory);
@@ -294,7 +270,7 @@ typedef struct {
     uint64_t seed;
 } moe_sampling;
 
-// Fills in the model's own defaults and a fresh seed. `sampling->size` must be set.
+// Fills in the model's own defaults and a fresh seed, if `sampling->size` is right.
 MOE_API void moe_model_sampling(const moe_model *model, moe_sampling *sampling);
 
 typedef struct {
@@ -302,7 +278,7 @@ typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
     size_t max_tokens;            // Default: as many as the context holds
-    const moe_sampling *sampling; // Default, and for the fields beyond its size: the model's
+    const moe_sampling *sampling; // Default: the model's
     const char *const *stop;      // strings that end the reply, and are left out of it
     size_t stop_count;
     bool ignore_eos;

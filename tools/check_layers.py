@@ -18,6 +18,11 @@ ROWS = [
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
 INCLUDE = re.compile(r'^#include "(\w+)/', re.MULTILINE)
 
+STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+FLAG = re.compile(r'[ ("]--([a-z][a-z-]+)')
+# Docker's flags, and the command that resumes an unfinished folder.
+QUOTES_COMMANDS = {"src/api/advice.c", "src/pack/job.c"}
+
 PLATFORM_LAYER = re.compile(r"/platform/|^src/io/uring_|^src/base/cgroup\.")
 # What Linux or glibc has and macOS lacks, and the tests for either system.
 NOT_PORTABLE = re.compile(
@@ -53,11 +58,33 @@ def late_includes(root: Path) -> list[str]:
     for path in sorted(root.glob("src/*/**/*.[ch]*")):
         folder = path.relative_to(root).parts[1]
         for included in INCLUDE.findall(path.read_text()):
-            if ROW_OF[included] > ROW_OF[folder]:
+            if included != "moestream" and ROW_OF[included] > ROW_OF[folder]:
                 found.append(f"{path.relative_to(root)} includes {included}/, which comes later")
     return found
 
 
+def program_includes(root: Path) -> list[str]:
+    return [
+        f"{path.relative_to(root)} includes {included}/; use the public header, or base/"
+        for path in sorted(root.glob("app/**/*.[ch]"))
+        for included in INCLUDE.findall(path.read_text())
+        if ROW_OF.get(included, 0)
+    ]
+
+
+def flags_in_messages(root: Path) -> list[str]:
+    """An embedder has no flags. The program shows moe_options.cache_dir as --cache-dir."""
+    return [
+        f"{path.relative_to(root)} names --{flag} in a message; write moe_options.FIELD, or "
+        "moe_options.FIELD = VALUE, which app/flag_names.c turns into the flag"
+        for path in sorted(root.glob("src/**/*.[ch]*"))
+        for text in STRING.findall(re.sub(r"(?m)^ *//.*", "", path.read_text()))
+        for flag in FLAG.findall(text)
+        if path.relative_to(root).as_posix() not in QUOTES_COMMANDS
+    ]
+
+
 if __name__ == "__main__":
     tree = Path(__file__).resolve().parent.parent
-    sys.exit("\n".join(late_includes(tree) + system_calls(tree)) or None)
+    checks = (late_includes, program_includes, flags_in_messages, system_calls)
+    sys.exit("\n".join(line for check in checks for line in check(tree)) or None)

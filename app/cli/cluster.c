@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../flag_names.h"
 #include "launcher.h"
 #include "terminal.h"
 
@@ -34,15 +35,17 @@ static void end_soon(int signal_number) {
 static void on_lost(void *user, const moe_error *error, bool speaker) {
     (void)user;
     lost = true;
+    moe_error told = *error;
+    name_flags(told.message);
     if (leading) {
-        fail_for_good(error->message);
+        fail_for_good(told.message);
         alarm(UNWIND_SECONDS);
         limit_launcher(LAUNCHER_SECONDS);
         return;
     }
     linger();
     if (speaker && !ending_signal)
-        fprintf(stderr, "moestream: %s\n", error->message);
+        fprintf(stderr, "moestream: %s\n", told.message);
     _exit(EXIT_FAILURE);
 }
 

@@ -9,12 +9,12 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
+#include "base/json_strict.h"
 #include "report.h"
 #include "terminal.h"
 
 // More than any context holds.
 enum { MAX_INPUT_BYTES = 256 << 20 };
-enum { MAX_JSON_DEPTH = 128 };
 
 int check_encoding(const char *name, const char *data, size_t length) {
     for (size_t at = 0; at < length;) {
@@ -91,24 +91,12 @@ static int parse_ids(const char *list, job *begun) {
 }
 
 static json_object *parse_json(const char *path, text file) {
-    moe_error error;
-    if (!moe_prepare_json(file.data, file.length, path, &error)) {
+    moe_error error = {0};
+    json_object *value = NULL;
+    if (!moe_json_prepare(file.data, file.length, path, &error) ||
+        !moe_json_check(file.data, file.length, MOE_JSON_MAX_DEPTH, path, &error) ||
+        !(value = moe_json_parse_checked(file.data, file.length, path, &error)))
         fail_with(&error);
-        return NULL;
-    }
-    json_tokener *tokener = json_tokener_new_ex(MAX_JSON_DEPTH);
-    if (!tokener) {
-        fail("out of memory");
-        return NULL;
-    }
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *value = json_tokener_parse_ex(tokener, file.data, (int)file.length + 1);
-    enum json_tokener_error reason = json_tokener_get_error(tokener);
-    if (!value)
-        fail("%s is not valid JSON at byte %zu: %s; make it one JSON object, in UTF-8", path,
-             json_tokener_get_parse_end(tokener),
-             reason ? json_tokener_error_desc(reason) : "it is null");
-    json_tokener_free(tokener);
     return value;
 }
 

@@ -1,6 +1,6 @@
 #include "npy.h"
 
-#include "../platform.h"
+#include "base/platform.h"
 
 enum { HEADER_BYTES = 128, MAGIC_BYTES = 10, MOST_UNSYNCED = 4 << 20 };
 
@@ -22,7 +22,8 @@ bool npy_append(npy_file *npy, const float *row, size_t cols) {
     npy->unsynced += cols * sizeof *row;
     // The page cache that this causes counts against the memory budget.
     if (out->partial && npy->unsynced >= MOST_UNSYNCED) {
-        output_check(out, fflush(out->stream) == 0 && evict_file(fileno(out->stream)));
+        output_check(out, fflush(out->stream) == 0 && moe_sync_data(fileno(out->stream)));
+        moe_drop_cached(fileno(out->stream), 0, 0);
         npy->unsynced = 0;
     }
     return !out->error;

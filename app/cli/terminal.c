@@ -9,7 +9,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "../platform.h"
+#include "../flag_names.h"
+#include "base/platform.h"
 #include "launcher.h"
 
 // Quick work shows nothing. A log gets a line now and then, where a terminal gets a moving bar.
@@ -44,7 +45,7 @@ static void say(const char *format, va_list values) {
             *at = ' ';
     clear_progress();
     fflush(stdout);
-    fprintf(stderr, "moestream: %s\n", line);
+    fprintf(stderr, "moestream: %s\n", name_flags(line));
 }
 
 void note(const char *format, ...) {
@@ -122,7 +123,7 @@ static bool report(void *user, const char *what, uint64_t done, uint64_t total) 
         return !interrupted();
     }
     bool terminal = isatty(STDERR_FILENO);
-    double time = steady_seconds();
+    double time = moe_now();
     // The same work goes on while its total stays, though the file named may change.
     if (total != bar.total || done < bar.first_done) {
         bar.total = total;

@@ -1,30 +1,15 @@
-#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "../platform.h"
-
-bool evict_file(int fd) {
-    if (fdatasync(fd) != 0)
-        return false;
-    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    return true;
-}
 
 void keep_heap_small(void) {
 #ifdef __GLIBC__
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
-#endif
-}
-
-void trim_heap(void) {
-#ifdef __GLIBC__
-    malloc_trim(0);
 #endif
 }
 

@@ -1,24 +1,11 @@
 #include <errno.h>
-#include <fcntl.h>
 #include <libproc.h>
-#include <malloc/malloc.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "../platform.h"
 
-// No call drops the pages. This keeps later ones out of the cache instead.
-bool evict_file(int fd) {
-    fcntl(fd, F_NOCACHE, 1);
-    return fsync(fd) == 0;
-}
-
 // The heap here belongs to no thread, and large blocks are mapped one by one.
 void keep_heap_small(void) {
-}
-
-void trim_heap(void) {
-    malloc_zone_pressure_relief(NULL, 0);
 }
 
 pid_t parent_of(pid_t process) {

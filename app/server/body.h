@@ -1,7 +1,7 @@
 // From a request's bytes to JSON.
 #pragma once
 
-#include "buffer.h"
+#include "base/buffer.h"
 #include "problem.h"
 
 enum {
@@ -19,7 +19,7 @@ typedef struct {
 weight weigh_json(const char *text, size_t length);
 
 // Refuses what json-c would let pass though it is not JSON, and mends surrogates.
-bool check_body(buffer *body, problem *why);
+bool check_body(moe_buffer *body, problem *why);
 
 // An object, or NULL.
-json_object *parse_body(const buffer *body, problem *why);
+json_object *parse_body(const moe_buffer *body, problem *why);

@@ -1,7 +1,7 @@
 // From an exchange's body to its answer, within its share of the memory.
 #include "exchange.h"
 
-#include "../platform.h"
+#include "base/platform.h"
 #include "reply.h"
 
 // A request is heavy if it needs more than one part in so many.
@@ -32,7 +32,7 @@ bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_
 
 static bool settle(exchange *self, size_t wanted) {
     if (self->heavy) // its many small blocks would stay resident
-        trim_heap();
+        moe_trim_heap();
     bool claimed = claim_memory(self, wanted);
     if (self->preparing)
         pthread_mutex_unlock(&self->server->capacity.heavy_work);
@@ -50,7 +50,7 @@ static void drop_request(exchange *self) {
         reply_clear(self->reply);
     json_object_put(self->body);
     self->body = NULL;
-    buffer_free(&self->received);
+    moe_buffer_free(&self->received);
     settle(self, self->out.capacity < self->claimed ? self->out.capacity : self->claimed);
 }
 
@@ -65,7 +65,7 @@ bool check_length(exchange *self, size_t length) {
 void exchange_receive(exchange *self, const char *data, size_t size) {
     size_t length = self->received.length + size;
     if (!self->why.status && check_length(self, length) && claim_memory(self, 2 * length))
-        buffer_add(&self->received, data, size);
+        moe_buffer_append(&self->received, data, size);
     if (self->received.failed)
         refuse_for_memory(&self->why);
     if (self->why.status)
@@ -76,7 +76,7 @@ static bool read_body(exchange *self) {
     if (check_body(&self->received, &self->why) &&
         claim_to_prepare(self, self->received.data, self->received.length, false))
         self->body = parse_body(&self->received, &self->why);
-    buffer_free(&self->received);
+    moe_buffer_free(&self->received);
     return self->body;
 }
 
@@ -106,7 +106,7 @@ bool exchange_answer(exchange *self) {
         values_start_afresh();
     }
     if (self->why.status) {
-        buffer_free(&self->out);
+        moe_buffer_free(&self->out);
         write_json(&self->out, error_value(self));
     }
     bool streamed = !self->why.status && self->reply && self->reply->request.stream;
@@ -116,7 +116,7 @@ bool exchange_answer(exchange *self) {
 }
 
 void exchange_clear(exchange *self) {
-    buffer_free(&self->out);
+    moe_buffer_free(&self->out);
     drop_request(self);
     free(self->reply);
     self->server->unfinished -= self->unfinished;

@@ -56,12 +56,12 @@ struct exchange {
     size_t claimed;  // of the capacity's memory
     weight weight;
     bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
-    buffer received;
+    moe_buffer received;
     json_object *body;
 
     problem why;
     const char *content_type; // NULL for JSON
-    buffer out;
+    moe_buffer out;
     size_t sent; // of `out`
     struct reply *reply;
 };

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../platform.h"
+#include "base/platform.h"
 #include "guard.h"
 #include "reply.h"
 
@@ -47,7 +47,7 @@ static bool screen(exchange *self, struct MHD_Connection *connection, const char
 static ssize_t read_stream(void *context, uint64_t position, char *piece, size_t room) {
     (void)position;
     exchange *self = context;
-    buffer *out = &self->out;
+    moe_buffer *out = &self->out;
     if (self->sent == out->length) {
         self->sent = out->length = 0;
         reply_continue(self->reply);
@@ -151,9 +151,9 @@ static enum MHD_Result handle(void *owner, struct MHD_Connection *connection, co
 static void linger(const exchange *self) {
     char ignored[4096];
     struct pollfd watch = {self->socket, POLLIN, 0};
-    double deadline = steady_seconds() + LINGER_SECONDS;
+    double deadline = moe_now() + LINGER_SECONDS;
     shutdown(self->socket, SHUT_WR);
-    while (steady_seconds() < deadline && poll(&watch, 1, 1000) > 0 &&
+    while (moe_now() < deadline && poll(&watch, 1, 1000) > 0 &&
            recv(self->socket, ignored, sizeof ignored, 0) > 0)
         continue;
 }

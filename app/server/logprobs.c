@@ -22,9 +22,9 @@ size_t keep_scores(reply *self, const moe_event *event) {
     static const moe_logprob padding[MAX_TOP_LOGPROBS];
     size_t width = self->request.top_logprobs;
     scores head = {self->characters, event->top_count, {event->token, event->logprob}};
-    buffer_add(&self->scores, &head, sizeof head);
-    buffer_add(&self->scores, event->top_logprobs, event->top_count * sizeof(moe_logprob));
-    buffer_add(&self->scores, padding, (width - event->top_count) * sizeof(moe_logprob));
+    moe_buffer_append(&self->scores, &head, sizeof head);
+    moe_buffer_append(&self->scores, event->top_logprobs, event->top_count * sizeof(moe_logprob));
+    moe_buffer_append(&self->scores, padding, (width - event->top_count) * sizeof(moe_logprob));
     for (size_t i = 0; i < event->text_length; i++)
         self->characters += (event->text[i] & 0xC0) != 0x80;
     size_t copies = self->request.stream ? self->dialect->logprob_repeats : 1;
@@ -95,15 +95,15 @@ static json_object *top_by_spelling(moe_model *model, const scores *token) {
 
 static json_object *column(reply *self, size_t first,
                            json_object *(*value_of)(moe_model *, const scores *)) {
-    buffer text = {0};
+    moe_buffer text = {0};
     size_t size = scores_size(self);
-    buffer_add_text(&text, "[");
+    moe_buffer_text(&text, "[");
     for (size_t i = first; i < self->scores.length / size; i++) {
-        buffer_add_text(&text, i > first ? "," : "");
+        moe_buffer_text(&text, i > first ? "," : "");
         const void *token = self->scores.data + i * size;
         write_json(&text, value_of(self->request.exchange->server->model, token));
     }
-    buffer_add_text(&text, "]");
+    moe_buffer_text(&text, "]");
     self->out->failed |= text.failed;
     return verbatim(&text);
 }

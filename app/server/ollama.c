@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "../platform.h"
+#include "base/platform.h"
 #include "logprobs.h"
 #include "routes.h"
 
@@ -189,7 +189,7 @@ static json_object *concluded(reply *self, json_object *last) {
     const char *reason = self->ending == ENDED_BY_LENGTH ? "length" : "stop";
     set_member(last, "done", BOOLEAN(true));
     set_member(last, "done_reason", STRING(self->request.only_load ? "load" : reason));
-    set_member(last, "total_duration", nanoseconds(steady_seconds() - self->start));
+    set_member(last, "total_duration", nanoseconds(moe_now() - self->start));
     set_member(last, "load_duration", NUMBER(0));
     set_member(last, "prompt_eval_count", NUMBER(self->prompt_tokens));
     set_member(last, "prompt_eval_cached_count", NUMBER(self->cached_tokens));
@@ -214,7 +214,7 @@ static json_object *whole(reply *self) {
 
 static void send_line(reply *self, json_object *value) {
     write_json(self->out, value);
-    buffer_add_text(self->out, "\n");
+    moe_buffer_text(self->out, "\n");
 }
 
 static void send_delta(reply *self, const block *grown, json_object *text) {

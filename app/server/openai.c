@@ -129,7 +129,7 @@ static void send_progress(reply *self) {
 }
 
 static void send_comment(reply *self) {
-    buffer_add_text(self->out, ": keep-alive\n\n");
+    moe_buffer_text(self->out, ": keep-alive\n\n");
 }
 
 static void send_end(reply *self) {
@@ -141,7 +141,7 @@ static void send_end(reply *self) {
     write_event(self->out, envelope(self, empty_choice(self, logprobs, self->ending)));
     if (field(self->request.notes, "include_usage"))
         write_event(self->out, with_usage(self, NULL));
-    buffer_add_text(self->out, "data: [DONE]\n\n");
+    moe_buffer_text(self->out, "data: [DONE]\n\n");
 }
 
 // ---- Chat ----
@@ -239,10 +239,10 @@ static void read_completion(request *self) {
 }
 
 static json_object *whole_completion(reply *self) {
-    buffer text = {0};
-    buffer_add_string(&text, field(self->request.notes, "echo"));
+    moe_buffer text = {0};
+    append_string(&text, field(self->request.notes, "echo"));
     for (size_t i = 0; i < block_count(self); i++)
-        buffer_add(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
+        moe_buffer_append(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
     self->out->failed |= text.failed;
     json_object *whole = string_from(&text);
     return with_usage(self, choice("text", whole, logprobs_from(self, 0), self->ending));

@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "../flag_names.h"
+
 bool refuse(problem *why, unsigned status, const char *format, ...) {
     if (why->status)
         return false;
@@ -19,8 +21,9 @@ bool refuse(problem *why, unsigned status, const char *format, ...) {
 bool refuse_as(problem *why, const moe_error *error) {
     bool theirs = error->status == MOE_ERROR_ARGUMENT || error->status == MOE_ERROR_INPUT ||
                   error->status == MOE_ERROR_UNSUPPORTED;
+    moe_error told = *error;
     return refuse(why, theirs ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_INTERNAL_SERVER_ERROR, "%s",
-                  error->message);
+                  name_flags(told.message));
 }
 
 bool refuse_for_memory(problem *why) {

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "../platform.h"
+#include "base/platform.h"
 #include "logprobs.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
@@ -36,7 +37,7 @@ static void close_text(reply *self) {
 static block *open_block(reply *self, const moe_turn_delta *delta) {
     close_text(self);
     block opened = {.kind = delta->kind, .index = block_count(self), .call_index = self->calls};
-    buffer_add(&self->blocks, &opened, sizeof opened);
+    moe_buffer_append(&self->blocks, &opened, sizeof opened);
     if (self->blocks.failed)
         return NULL;
     block *last = last_block(self);
@@ -55,7 +56,7 @@ static void take_delta(reply *self, const moe_turn_delta *delta) {
     if (call || !last || last->kind != delta->kind)
         last = open_block(self, delta);
     if (last)
-        buffer_add(&last->text, delta->text, delta->text_length);
+        moe_buffer_append(&last->text, delta->text, delta->text_length);
     if (!last || last->text.failed) {
         refuse_for_memory(self->request.why);
         return;
@@ -84,7 +85,7 @@ static void take_token(reply *self, const moe_event *event) {
     exchange *asked = self->request.exchange;
     self->generated_tokens++;
     asked->server->tallies.generated_tokens++;
-    buffer_add(&self->request.ids, &event->token, sizeof event->token);
+    moe_buffer_append(&self->request.ids, &event->token, sizeof event->token);
     self->memory += MEMORY_PER_REPLY_BYTE * (event->text_length + sizeof event->token);
     if (self->request.logprobs)
         self->memory += keep_scores(self, event);
@@ -187,10 +188,10 @@ static void advance(reply *self) {
 }
 
 void reply_continue(reply *self) {
-    double silent_since = steady_seconds();
+    double silent_since = moe_now();
     while (!self->done && !self->out->length && !self->out->failed) {
         advance(self);
-        if (!self->out->length && steady_seconds() - silent_since >= KEEP_ALIVE_PERIOD)
+        if (!self->out->length && moe_now() - silent_since >= KEEP_ALIVE_PERIOD)
             TELL(keep_alive, self);
     }
 }
@@ -235,7 +236,7 @@ void reply_answer(exchange *asked) {
     self->dialect = asked->route->dialect;
     self->out = &asked->out;
     self->created = time(NULL);
-    self->start = steady_seconds();
+    self->start = moe_now();
     request_init(&self->request, asked);
     self->dialect->read(&self->request);
     if (self->request.only_load)
@@ -255,28 +256,28 @@ void reply_clear(reply *self) {
     release(self);
     for (size_t i = 0; i < block_count(self); i++) {
         block *made = block_at(self, i);
-        buffer_free(&made->text);
+        moe_buffer_free(&made->text);
         json_object_put(made->id);
         json_object_put(made->name);
     }
-    buffer_free(&self->blocks);
-    buffer_free(&self->scores);
+    moe_buffer_free(&self->blocks);
+    moe_buffer_free(&self->scores);
     json_object_put(self->stop);
     self->stop = NULL;
     request_free(&self->request);
 }
 
 json_object *block_arguments(const block *self) {
-    buffer text = {0};
-    buffer_add(&text, self->text.data, self->text.length);
+    moe_buffer text = {0};
+    moe_buffer_append(&text, self->text.data, self->text.length);
     return verbatim(&text);
 }
 
 json_object *joined_text(const reply *self, moe_delta_kind kind) {
-    buffer text = {0};
+    moe_buffer text = {0};
     for (size_t i = 0; i < block_count(self); i++)
         if (block_at(self, i)->kind == kind)
-            buffer_add(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
+            moe_buffer_append(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
     self->out->failed |= text.failed;
     return text.data ? string_from(&text) : NULL;
 }

@@ -7,7 +7,7 @@
 // A run of content or of reasoning, or one tool call with its arguments as the text.
 typedef struct {
     moe_delta_kind kind;
-    buffer text;
+    moe_buffer text;
     size_t index, call_index;
     json_object *id, *name; // of a call
 } block;
@@ -17,17 +17,17 @@ typedef enum { NOT_ENDED, ENDED_BY_MODEL, ENDED_BY_STOP, ENDED_BY_CALLS, ENDED_B
 typedef struct reply {
     request request;
     const dialect *dialect;
-    buffer *out;
+    moe_buffer *out;
     char id[25];
     time_t created;
 
-    buffer blocks; // of block
+    moe_buffer blocks; // of block
     size_t calls;
     ending ending;
     json_object *stop; // the string that ended it
     size_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens, reasoning_tokens;
     double start, prefill_seconds, decode_seconds;
-    buffer scores;             // of the generated tokens; logprobs.c reads it
+    moe_buffer scores;         // of the generated tokens; logprobs.c reads it
     size_t told_scores;        // tokens whose scores a stream has carried
     size_t characters, events; // so far, for the APIs that number them
 

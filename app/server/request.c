@@ -31,7 +31,7 @@ void request_free(request *self) {
     json_object_put(self->model);
     json_object_put(self->notes);
     self->chat = self->model = self->notes = self->body = NULL;
-    buffer_free(&self->ids);
+    moe_buffer_free(&self->ids);
 }
 
 void read_sampling(request *self, json_object *source) {
@@ -83,7 +83,7 @@ void read_text_prompt(request *self, json_object *text, unsigned flags) {
     int32_t *ids = moe_tokenize(self->exchange->server->model, json_object_get_string(text),
                                 (size_t)json_object_get_string_len(text), flags, &count, &error);
     if (ids)
-        buffer_add(&self->ids, ids, count * sizeof *ids);
+        moe_buffer_append(&self->ids, ids, count * sizeof *ids);
     else
         refuse_as(self->why, &error);
     moe_free(ids);
@@ -96,7 +96,7 @@ void read_id_prompt(request *self, json_object *list, const char *name) {
         int32_t id = json_object_is_type(item, json_type_int) ? json_object_get_int(item) : -1;
         if (id < 0 || (size_t)id >= vocabulary)
             invalid(self->why, "%s[%zu] must be a token id from 0 to %zu", name, i, vocabulary - 1);
-        buffer_add(&self->ids, &id, sizeof id);
+        moe_buffer_append(&self->ids, &id, sizeof id);
     }
 }
 
@@ -118,9 +118,9 @@ void add_to(json_object *object, const char *key, json_object *item) {
 }
 
 void add_reasoning(json_object *message, json_object *text) {
-    buffer joined = {0};
-    buffer_add_string(&joined, field(message, "reasoning_content"));
-    buffer_add_string(&joined, text);
+    moe_buffer joined = {0};
+    append_string(&joined, field(message, "reasoning_content"));
+    append_string(&joined, text);
     set_member(message, "reasoning_content", string_from(&joined));
 }
 
@@ -189,9 +189,9 @@ static bool drop_billing_line(json_object *holder, const char *key) {
         return false;
     const char *rest = line + strcspn(line, "\n");
     rest += line == text ? strspn(rest, "\n") : *rest == '\n';
-    buffer kept = {0};
-    buffer_add(&kept, text, (size_t)(line - text));
-    buffer_add(&kept, rest, length - (size_t)(rest - text));
+    moe_buffer kept = {0};
+    moe_buffer_append(&kept, text, (size_t)(line - text));
+    moe_buffer_append(&kept, rest, length - (size_t)(rest - text));
     bool emptied = !kept.length;
     set_member(holder, key, string_from(&kept));
     return emptied;
@@ -240,7 +240,7 @@ moe_turn *request_turn(request *self) {
     json_object_put(self->chat);
     self->chat = NULL;
     const int32_t *prompt = turn ? moe_turn_prompt(turn, &count) : NULL;
-    buffer_add(&self->ids, prompt, count * sizeof *prompt);
+    moe_buffer_append(&self->ids, prompt, count * sizeof *prompt);
     if (turn && !self->ids.failed)
         return turn;
     turn ? refuse_for_memory(self->why) : refuse_as(self->why, &error);

@@ -12,7 +12,7 @@ typedef struct {
 
     json_object *chat; // the body for moe_turn_new; with `raw`, only its response_format counts
     bool raw;
-    buffer ids; // int32_t: a raw prompt, or what goes before a chat's
+    moe_buffer ids; // int32_t: a raw prompt, or what goes before a chat's
     moe_sampling sampling;
     size_t max_tokens, top_logprobs;
     const char *stops[2 * MAX_REQUEST_STOPS]; // the server's, then the request's

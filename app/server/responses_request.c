@@ -5,11 +5,11 @@ enum { MAX_NAMESPACE = 256 };
 
 // A function's name in the chat.
 static json_object *flat_name(json_object *space, json_object *name) {
-    buffer flat = {0};
-    buffer_add_string(&flat, space);
+    moe_buffer flat = {0};
+    append_string(&flat, space);
     if (flat.length && flat.data[flat.length - 1] != '_')
-        buffer_add_text(&flat, "__");
-    buffer_add_string(&flat, name);
+        moe_buffer_text(&flat, "__");
+    append_string(&flat, name);
     return string_from(&flat);
 }
 

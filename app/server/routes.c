@@ -6,7 +6,7 @@ static void answer_page(exchange *self) {
     for (size_t i = 0; i < sizeof PAGE_FILES / sizeof PAGE_FILES[0]; i++)
         if (same(self->path, PAGE_FILES[i].path)) {
             self->content_type = PAGE_FILES[i].type;
-            buffer_add_text(&self->out, PAGE_FILES[i].text);
+            moe_buffer_text(&self->out, PAGE_FILES[i].text);
             return;
         }
     refuse(&self->why, MHD_HTTP_NOT_FOUND, "the page has no file %s", self->path);

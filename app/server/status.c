@@ -39,9 +39,9 @@ static json_object *picture(const server *owner, const moe_activity *now) {
     json_object *layers = list_of(NULL);
     const uint8_t *next = now->experts;
     for (size_t layer = 0; layer < owner->plan->layers; layer++) {
-        buffer row = {0};
+        moe_buffer row = {0};
         for (size_t i = 0; i < now->experts_per_layer; i++)
-            buffer_add(&row, &"0123"[*next++ & (MOE_IN_RAM | MOE_IN_VRAM)], 1);
+            moe_buffer_append(&row, &"0123"[*next++ & (MOE_IN_RAM | MOE_IN_VRAM)], 1);
         add_item(layers, string_from(&row));
     }
     return layers;
@@ -73,12 +73,12 @@ void answer_status(exchange *self) {
 }
 
 // A name that ends in _total is a counter's.
-static void metric(buffer *out, const char *name, double value, const char *help) {
-    buffer_print(out, "# HELP moestream_%s %s.\n# TYPE moestream_%s %s\nmoestream_%s %.15g\n", name,
-                 help, name, strstr(name, "_total") ? "counter" : "gauge", name, value);
+static void metric(moe_buffer *out, const char *name, double value, const char *help) {
+    moe_buffer_printf(out, "# HELP moestream_%s %s.\n# TYPE moestream_%s %s\nmoestream_%s %.15g\n",
+                      name, help, name, strstr(name, "_total") ? "counter" : "gauge", name, value);
 }
 
-static void request_metrics(buffer *out, server *owner, const moe_activity *now) {
+static void request_metrics(moe_buffer *out, server *owner, const moe_activity *now) {
     const tallies *counts = &owner->tallies;
     metric(out, "requests_running", now->running, "Requests in the batch");
     metric(out, "requests_waiting", waiting(owner, now), "Requests that wait for a place in it");
@@ -94,7 +94,7 @@ static void request_metrics(buffer *out, server *owner, const moe_activity *now)
     metric(out, "drafts_accepted_total", counts->accepted, "Those that were right");
 }
 
-static void engine_metrics(buffer *out, const server *owner, const moe_activity *now) {
+static void engine_metrics(moe_buffer *out, const server *owner, const moe_activity *now) {
     const moe_cost *total = now->total;
     double picks = (double)(total->expert_hits + total->expert_misses);
     metric(out, "expert_hits_total", total->expert_hits, "Picked experts that were in memory");

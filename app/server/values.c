@@ -49,19 +49,19 @@ json_object *string_of_bytes(const char *bytes, size_t length) {
     return checked(json_object_new_string_len(length ? bytes : "", (int)length));
 }
 
-json_object *string_from(buffer *text) {
+json_object *string_from(moe_buffer *text) {
     json_object *string = text->failed ? NULL : string_of_bytes(text->data, text->length);
-    buffer_free(text);
+    moe_buffer_free(text);
     return checked(string);
 }
 
 json_object *mended_string_of(const char *text) {
-    buffer mended = {0};
+    moe_buffer mended = {0};
     while (*text) {
         utf8proc_int32_t character;
         utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text,
                                                  (utf8proc_ssize_t)strnlen(text, 4), &character);
-        buffer_add(&mended, size > 0 ? text : "\uFFFD", size > 0 ? (size_t)size : 3);
+        moe_buffer_append(&mended, size > 0 ? text : "\uFFFD", size > 0 ? (size_t)size : 3);
         text += size > 0 ? size : 1;
     }
     return string_from(&mended);
@@ -74,27 +74,27 @@ json_object *time_of(time_t time) {
     return string_of(text);
 }
 
-json_object *verbatim(buffer *text) {
+json_object *verbatim(moe_buffer *text) {
     failed |= text->failed;
     json_object *value = text->failed || !text->data ? NULL : BOOLEAN(false);
     if (!value) {
-        buffer_free(text);
+        moe_buffer_free(text);
         return NULL;
     }
     for (char *at = text->data; (at = strpbrk(at, "\r\n"));)
         *at = ' ';
     json_object_set_serializer(value, json_object_userdata_to_json_string, text->data,
                                json_object_free_userdata);
-    *text = (buffer){0};
+    *text = (moe_buffer){0};
     return value;
 }
 
-json_object *ids_of(const buffer *ids) {
-    buffer text = {0};
-    buffer_add_text(&text, "[");
+json_object *ids_of(const moe_buffer *ids) {
+    moe_buffer text = {0};
+    moe_buffer_text(&text, "[");
     for (size_t i = 0; i < ids->length / sizeof(int32_t); i++)
-        buffer_print(&text, i ? ",%d" : "%d", ((const int32_t *)(const void *)ids->data)[i]);
-    buffer_add_text(&text, "]");
+        moe_buffer_printf(&text, i ? ",%d" : "%d", ((const int32_t *)(const void *)ids->data)[i]);
+    moe_buffer_text(&text, "]");
     return verbatim(&text);
 }
 
@@ -108,26 +108,27 @@ void add_item(json_object *list, json_object *value) {
         lose(value);
 }
 
-void buffer_add_string(buffer *out, json_object *string) {
-    buffer_add(out, json_object_get_string(string), (size_t)json_object_get_string_len(string));
+void append_string(moe_buffer *out, json_object *string) {
+    moe_buffer_append(out, json_object_get_string(string),
+                      (size_t)json_object_get_string_len(string));
 }
 
-void write_json(buffer *out, json_object *value) {
+void write_json(moe_buffer *out, json_object *value) {
     size_t length;
     const char *text =
         json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
     if (value && text && !failed)
-        buffer_add(out, text, length);
+        moe_buffer_append(out, text, length);
     else
         out->failed = true;
     json_object_put(value);
 }
 
-void write_event(buffer *out, json_object *value) {
+void write_event(moe_buffer *out, json_object *value) {
     const char *type = json_object_get_string(json_object_object_get(value, "type"));
     if (type)
-        buffer_print(out, "event: %s\n", type);
-    buffer_add_text(out, "data: ");
+        moe_buffer_printf(out, "event: %s\n", type);
+    moe_buffer_text(out, "data: ");
     write_json(out, value);
-    buffer_add_text(out, "\n\n");
+    moe_buffer_text(out, "\n\n");
 }

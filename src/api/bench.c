@@ -57,7 +57,7 @@ static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_
         model->bench_session ? moe_generate(model->bench_session, &request, &error) : NULL;
     free(prompt);
     if (!reply)
-        moe_fail(fault, (moe_fault_kind)error.status, "%s", error.message);
+        moe_fail(fault, error.status, "%s", error.message);
     return reply ? reply->stats : NULL;
 }
 

@@ -1,21 +1,14 @@
 #include "api/boundary.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
-#include "base/numbers.h"
 #include "base/size_text.h"
 
-_Static_assert((int)MOE_FAULT_CANCELLED == (int)MOE_ERROR_CANCELLED,
-               "faults and statuses are listed in the same order");
-
 bool moe_conclude(const moe_fault *fault, moe_error *error) {
-    if (error) {
-        error->status = (moe_status)fault->kind;
-        snprintf(error->message, sizeof error->message, "%s", fault->message);
-    }
+    if (error)
+        *error = *fault;
     return !moe_failed(fault);
 }
 
@@ -30,19 +23,17 @@ char *moe_conclude_text(moe_buffer *text, size_t *length, moe_fault *fault, moe_
     return text->data;
 }
 
-moe_progress moe_progress_of(const moe_watcher *watcher) {
-    return watcher ? (moe_progress){watcher->report, watcher->user} : (moe_progress){0};
-}
-
-bool moe_accept(void *ours, size_t our_size, const void *theirs, const char *type,
-                moe_fault *fault) {
-    memset(ours, 0, our_size);
+bool moe_accept(void *ours, size_t size, const void *theirs, const char *name, moe_fault *fault) {
+    memset(ours, 0, size);
     if (!theirs)
         return true;
     size_t their_size = *(const size_t *)theirs;
-    if (their_size < sizeof(size_t))
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the size field of %s is not set", type);
-    memcpy(ours, theirs, moe_min(our_size, their_size));
+    if (their_size != size)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                        "the size field of %s is %zu, not %zu; set it with sizeof, and build with "
+                        "the header of moestream %s",
+                        name, their_size, size, MOE_VERSION_TEXT);
+    memcpy(ours, theirs, size);
     return true;
 }
 

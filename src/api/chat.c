@@ -44,7 +44,7 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
         if (!moe_failed(&fault) && turn->chat.reader.reading.calls.forced)
             build_grammar(turn, &fault);
         // The model's files were read already, so what is damaged is the request.
-        fault.kind = fault.kind == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.kind;
+        fault.status = fault.status == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.status;
     } else {
         moe_fail_memory(&fault);
     }

@@ -14,10 +14,8 @@ static const double PATIENCE = 30, LEAST_PATIENCE = 1;
 
 static void tell_of_loss(void *user, const moe_fault *fault, bool speaker) {
     const moe_cluster_options *options = user;
-    moe_error error;
-    moe_conclude(fault, &error);
     if (options->on_lost)
-        options->on_lost(options->user, &error, speaker);
+        options->on_lost(options->user, fault, speaker);
 }
 
 moe_cluster *moe_cluster_join(const moe_cluster_options *options, moe_error *error) {
@@ -126,7 +124,7 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kin
     if (moe_model_is_part(model->bound))
         return moe_fail(
             fault, MOE_FAULT_INPUT,
-            "%s holds only layers %s of %zu; run it under mpirun with --cluster, beside "
+            "%s holds only layers %s of %zu; run it under mpirun with moe_options.cluster, beside "
             "ranks that hold the others",
             model->checkpoint->name, moe_range_format(layers).text,
             model->bound->architecture.layers);
@@ -135,7 +133,8 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kin
         free(moe_split_parse(settings->split, layers.end, &ranks, fault));
     if (ranks > 1)
         moe_fail(fault, MOE_FAULT_ARGUMENT,
-                 "--split %s is for %zu ranks; start them with mpirun, and add --cluster",
+                 "moe_options.split = %s is for %zu ranks; start them with mpirun, and add "
+                 "moe_options.cluster",
                  settings->split, ranks);
     return !moe_failed(fault);
 }
@@ -225,7 +224,7 @@ static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe
     if (model)
         model->follows = true;
     else
-        moe_fail(fault, (moe_fault_kind)error.status, "%s", error.message);
+        moe_fail(fault, error.status, "%s", error.message);
     free(folder);
     return model;
 }
@@ -253,7 +252,7 @@ bool moe_model_follow(const char *name, const moe_options *options, moe_error *e
     for (job_settings given = {0}; !moe_failed(&fault) && given.kind != MOE_JOB_LOAD;) {
         size_t count;
         if (!moe_ring_receive(own.ring, &given, sizeof given, &count, &fault) &&
-            fault.kind == MOE_FAULT_CANCELLED)
+            fault.status == MOE_FAULT_CANCELLED)
             return moe_conclude(&(moe_fault){0}, error);
         if (!moe_failed(&fault) && pass_on(own.ring, &given, &fault))
             run_job(name, with_job_settings(own, &given), given.kind, &fault);

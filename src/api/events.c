@@ -128,10 +128,8 @@ const moe_completion *moe_generate(moe_session *session, const moe_request *requ
                                    moe_error *error) {
     if (!moe_start(session, request, error))
         return NULL;
-    moe_request given;
-    MOE_ACCEPT(&given, request, &(moe_fault){0});
     for (const moe_event *event; (event = moe_next(session, WATCH_PERIOD, error));) {
-        bool wanted = pass_on(&given, event);
+        bool wanted = pass_on(request, event);
         if (event->kind == MOE_EVENT_END)
             return event->completion;
         if (!wanted)

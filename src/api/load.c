@@ -156,8 +156,8 @@ static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
         if (!lookup->use_tokenizer)
             continue;
         if (!model->tokenizer)
-            moe_fail(fault, model->tokenizer_fault.kind, "it cannot run without its tokenizer: %s",
-                     model->tokenizer_fault.message);
+            moe_fail(fault, model->tokenizer_fault.status,
+                     "it cannot run without its tokenizer: %s", model->tokenizer_fault.message);
         if (!model->tokenizer || !lookup->use_tokenizer(lookup->context, model->tokenizer, fault)) {
             moe_fault_prefix(fault, "%s", model->checkpoint->name);
             return false;
@@ -169,12 +169,11 @@ static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
               moe_fault *fault) {
     double start = moe_now();
-    moe_progress progress = moe_progress_of(watcher);
     if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
     bool started = moe_take_layers(model, settings, MOE_JOB_LOAD, fault) &&
                    hand_over_tokenizer(model, fault) &&
-                   (model->engine = moe_engine_start(model->bound, settings, &progress, fault));
+                   (model->engine = moe_engine_start(model->bound, settings, watcher, fault));
     if (started)
         describe(model, &model->engine->plan, &model->engine->machine);
     if (!conclude_with_ranks(model, settings->ring, fault) || !started ||

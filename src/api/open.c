@@ -59,12 +59,11 @@ static bool open_model(moe_model *model, const char *name, const moe_progress *p
 moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
                           moe_error *error) {
     moe_fault fault = {0};
-    moe_progress progress = moe_progress_of(watcher);
     moe_model *model = calloc(1, sizeof *model);
     if (model) {
         model->purpose = purpose;
         pthread_mutex_init(&model->text_lock, NULL);
-        open_model(model, name, &progress, &fault);
+        open_model(model, name, watcher, &fault);
     } else {
         moe_fail_memory(&fault);
     }

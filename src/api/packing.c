@@ -16,7 +16,6 @@ typedef struct {
     moe_pack_options options;
     moe_settings settings;
     moe_packing given;
-    moe_progress progress;
 } packing_call;
 
 static bool understand(packing_call *call, const moe_packing *packing, moe_fault *fault) {
@@ -26,7 +25,6 @@ static bool understand(packing_call *call, const moe_packing *packing, moe_fault
         return false;
     call->options = (moe_pack_options){given->output, given->bits, given->layers,
                                        call->settings.ring ? &call->settings : NULL};
-    call->progress = moe_progress_of(&given->watcher);
     return true;
 }
 
@@ -37,7 +35,7 @@ bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *err
         moe_fail(&fault, MOE_FAULT_ARGUMENT, "packing %s needs an output folder", name);
     char *path = moe_failed(&fault) ? NULL : find_on_disk(name, &fault);
     if (path)
-        free(moe_pack(path, &call.options, &call.progress, &fault));
+        free(moe_pack(path, &call.options, &call.given.watcher, &fault));
     else if (call.settings.ring)
         moe_ring_abandon(call.settings.ring, &fault);
     free(path);
@@ -48,7 +46,7 @@ char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *
     moe_fault fault = {0};
     packing_call call;
     char *folder = understand(&call, packing, &fault)
-                       ? moe_pull(hub_id, &call.options, &call.progress, &fault)
+                       ? moe_pull(hub_id, &call.options, &call.given.watcher, &fault)
                        : NULL;
     moe_conclude(&fault, error);
     return folder;
@@ -64,11 +62,10 @@ bool moe_packed_range(const char *folder, size_t *first_layer, size_t *layers) {
 
 moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, moe_error *error) {
     moe_fault fault = {0};
-    moe_progress progress = moe_progress_of(watcher);
     moe_verified found;
     moe_soundness *result = NULL;
     char *path = find_on_disk(name, &fault);
-    if (path && moe_verify(path, &progress, &found, &fault)) {
+    if (path && moe_verify(path, watcher, &found, &fault)) {
         if ((result = malloc(sizeof *result)))
             *result = (moe_soundness){found.files,       found.tensors,     found.bytes,
                                       found.checksums,   found.first_layer, found.layers,

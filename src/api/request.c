@@ -1,14 +1,15 @@
 // From the caller's request to a reply that the scheduler runs.
-#include <string.h>
 #include <sys/random.h>
 
 #include "api/chat.h"
 #include "api/session.h"
 
 void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
+    if (sampling->size != sizeof *sampling) // moe_start refuses it
+        return;
     moe_sampling_rules rules = moe_default_sampling(model->checkpoint);
-    moe_sampling defaults = {
-        .size = sampling->size,
+    *sampling = (moe_sampling){
+        .size = sizeof *sampling,
         .temperature = rules.temperature,
         .top_k = rules.top_k,
         .top_p = rules.top_p,
@@ -17,16 +18,17 @@ void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
         .presence_penalty = rules.presence_penalty,
         .frequency_penalty = rules.frequency_penalty,
     };
-    if (getentropy(&defaults.seed, sizeof defaults.seed) != 0)
-        defaults.seed = (uint64_t)(moe_now() * 1e9);
-    memcpy(sampling, &defaults, moe_min(sampling->size, sizeof defaults));
+    if (getentropy(&sampling->seed, sizeof sampling->seed) != 0)
+        sampling->seed = (uint64_t)(moe_now() * 1e9);
 }
 
-static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *given) {
+static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *given,
+                                   moe_fault *fault) {
     moe_sampling sampling = {.size = sizeof sampling};
-    moe_model_sampling(model, &sampling);
     if (given)
-        memcpy(&sampling, given, moe_min(given->size, sizeof sampling));
+        moe_accept(&sampling, sizeof sampling, given, "sampling", fault);
+    else
+        moe_model_sampling(model, &sampling);
     return (moe_sampling_rules){
         .repetition_penalty = sampling.repetition_penalty,
         .presence_penalty = sampling.presence_penalty,
@@ -39,12 +41,13 @@ static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *g
     };
 }
 
-static moe_generation generation_of(const moe_model *model, const moe_request *request) {
+static moe_generation generation_of(const moe_model *model, const moe_request *request,
+                                    moe_fault *fault) {
     moe_generation generation = {
         .prompt = request->prompt,
         .prompt_count = request->prompt_count,
         .max_tokens = request->max_tokens ? request->max_tokens : SIZE_MAX,
-        .sampling = rules_of(model, request->sampling),
+        .sampling = rules_of(model, request->sampling, fault),
         .stop_strings = request->stop,
         .stop_string_count = request->stop_count,
         .tokenizer = model->tokenizer,
@@ -66,7 +69,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
         fault = model->tokenizer_fault;
 
-    moe_generation generation = generation_of(model, &given);
+    moe_generation generation = generation_of(model, &given, &fault);
     moe_default_sampling_check(model->checkpoint, &generation.sampling, &fault);
     if (!moe_failed(&fault) && given.turn)
         moe_turn_attach(given.turn, model, &generation, &fault);

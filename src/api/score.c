@@ -25,15 +25,15 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
     relay to = {.engine = session->model->engine};
     moe_scores *scores = &session->scores;
     if (MOE_ACCEPT(&to.request, request, &fault)) {
-        moe_progress progress = moe_progress_of(&to.request.watcher);
         moe_session_settle(session);
         moe_scheduler_borrow(session->model->scheduler);
         if (moe_scheduler_make_room(session->model->scheduler, session->sequence, to.request.count,
                                     &fault))
-            moe_score_tokens(
-                session->sequence, to.request.ids, to.request.count,
-                (moe_step_hooks){.sink = relay_logits, .context = &to, .progress = &progress},
-                scores, &fault);
+            moe_score_tokens(session->sequence, to.request.ids, to.request.count,
+                             (moe_step_hooks){.sink = relay_logits,
+                                              .context = &to,
+                                              .progress = &to.request.watcher},
+                             scores, &fault);
         moe_scheduler_return(session->model->scheduler);
     }
     if (!moe_conclude(&fault, error))

@@ -6,7 +6,7 @@
 void moe_fault_record(moe_fault *fault, moe_fault_kind kind, const char *format, ...) {
     if (moe_failed(fault))
         return;
-    fault->kind = kind;
+    fault->status = kind;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(fault->message, sizeof fault->message, format, arguments);
@@ -26,6 +26,6 @@ void moe_fault_prefix(moe_fault *fault, const char *format, ...) {
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
     moe_fault joined = {0};
-    moe_fault_record(&joined, fault->kind, "%s: %s", context, fault->message);
+    moe_fault_record(&joined, fault->status, "%s: %s", context, fault->message);
     *fault = joined;
 }

@@ -1,24 +1,19 @@
-// How failures travel: the library never prints or exits, it fills in a fault.
+// Error handling: the library never prints or exits, it fills in a moe_error.
 #pragma once
 
-#include <stdbool.h>
+#include "moestream/status.h"
 
-typedef enum {
-    MOE_FAULT_NONE,
-    MOE_FAULT_ARGUMENT,    // the caller asked for something that makes no sense
-    MOE_FAULT_INPUT,       // a model, template or prompt is damaged or at odds with itself
-    MOE_FAULT_UNSUPPORTED, // well-formed, but not something moestream runs
-    MOE_FAULT_IO,
-    MOE_FAULT_NETWORK,
-    MOE_FAULT_MEMORY,
-    MOE_FAULT_DEVICE,
-    MOE_FAULT_CANCELLED,
-} moe_fault_kind;
-
-typedef struct {
-    moe_fault_kind kind;
-    char message[1024]; // one line: the file or value at fault, then the remedy
-} moe_fault;
+typedef moe_error moe_fault;
+typedef moe_status moe_fault_kind;
+#define MOE_FAULT_NONE MOE_OK
+#define MOE_FAULT_ARGUMENT MOE_ERROR_ARGUMENT
+#define MOE_FAULT_INPUT MOE_ERROR_INPUT
+#define MOE_FAULT_UNSUPPORTED MOE_ERROR_UNSUPPORTED
+#define MOE_FAULT_IO MOE_ERROR_IO
+#define MOE_FAULT_NETWORK MOE_ERROR_NETWORK
+#define MOE_FAULT_MEMORY MOE_ERROR_MEMORY
+#define MOE_FAULT_DEVICE MOE_ERROR_DEVICE
+#define MOE_FAULT_CANCELLED MOE_ERROR_CANCELLED
 
 // Keeps the first failure, since later ones are its consequences.
 void moe_fault_record(moe_fault *fault, moe_fault_kind kind, const char *format, ...)
@@ -34,9 +29,10 @@ static inline bool moe_false(void) {
 
 // Both are false, for `return moe_fail(...)`; macros, so that static analysis sees as much.
 #define moe_fail(fault, ...) (moe_fault_record(fault, __VA_ARGS__), moe_false())
-#define moe_fail_memory(fault) \
-    moe_fail(fault, MOE_FAULT_MEMORY, "out of memory; close other programs or lower --memory")
+#define moe_fail_memory(fault)        \
+    moe_fail(fault, MOE_FAULT_MEMORY, \
+             "out of memory; close other programs or lower moe_options.memory")
 
 static inline bool moe_failed(const moe_fault *fault) {
-    return fault->kind != MOE_FAULT_NONE;
+    return fault->status != MOE_FAULT_NONE;
 }

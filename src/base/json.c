@@ -7,14 +7,9 @@
 #include <utf8proc.h>
 
 #include "base/file.h"
+#include "base/json_scan.h"
 
 enum { ESCAPE_LENGTH = 6, PAIR_LENGTH = 2 * ESCAPE_LENGTH, SURROGATES = 1024 };
-
-typedef struct {
-    size_t length; // of the first value, with any white space before it
-    size_t containers, values;
-    bool has_pairs;
-} survey;
 
 // What an escape such as \ud83d stands for, counted from `first`; negative if it is no surrogate
 // of those that begin there.
@@ -36,59 +31,39 @@ static int32_t pair_at(const char *at, size_t left) {
     return low < 0 ? 0 : 0x10000 + high * SURROGATES + low;
 }
 
-// From a string's opening quote to past its end. Where `mended` is the text itself, pairs are
-// rewritten, and spaces after the string make up for the length.
-static size_t pass_string(const char *text, size_t length, size_t at, char *mended, survey *found) {
-    char quote = text[at++];
+// Spells a string's escaped pairs in UTF-8. Spaces after the string make up for the length.
+static void mend_string(char *text, size_t at, size_t end) {
     size_t kept = at;
-    for (bool closed = false; at < length && !closed;) {
-        int32_t character = text[at] == '\\' ? pair_at(text + at, length - at) : 0;
-        size_t size = character ? PAIR_LENGTH : text[at] == '\\' && at + 1 < length ? 2 : 1;
-        closed = text[at] == quote;
-        found->has_pairs |= character != 0;
-        if (mended && character) {
-            kept += (size_t)utf8proc_encode_char(character, (uint8_t *)mended + kept);
-        } else if (mended) {
-            memmove(mended + kept, text + at, size);
-            kept += size;
+    while (at < end) {
+        int32_t character = text[at] == '\\' ? pair_at(text + at, end - at) : 0;
+        if (character) {
+            kept += (size_t)utf8proc_encode_char(character, (uint8_t *)text + kept);
+            at += PAIR_LENGTH;
+            continue;
         }
-        at += size;
+        if (text[at] == '\\')
+            text[kept++] = text[at++];
+        text[kept++] = text[at++];
     }
-    if (mended)
-        memset(mended + kept, ' ', at - kept);
-    return at;
+    memset(text + kept, ' ', end - kept);
 }
 
-static size_t pass_comment(const char *text, size_t length, size_t at) {
-    const char *close = text[at + 1] == '*' ? "*/" : "\n";
-    const char *end = memmem(text + at + 2, length - at - 2, close, strlen(close));
-    return end ? (size_t)(end - text) + strlen(close) : length;
+static bool may_have_pairs(const char *text, size_t length) {
+    return length && (memmem(text, length, "\\ud", 3) || memmem(text, length, "\\uD", 3));
 }
 
-// json-c takes comments and single quotes, so this must too.
-static survey survey_of(const char *text, size_t length, char *mended) {
-    survey found = {0};
-    size_t at = 0, depth = 0;
-    for (bool ended = false; at < length && !ended;) {
-        char next = text[at];
-        bool quote = next == '"' || next == '\'', closes = next == '}' || next == ']';
-        at = quote                            ? pass_string(text, length, at, mended, &found)
-             : next == '/' && at + 1 < length ? pass_comment(text, length, at)
-                                              : at + 1;
-        found.values += next == ',';
-        found.containers += next == '{' || next == '[';
-        depth += next == '{' || next == '[';
-        depth -= closes && depth;
-        ended = (quote || closes) && !depth;
-    }
-    found.length = at;
-    return found;
+static void mend_pairs(char *text, size_t length) {
+    moe_json_scanner scanner = {text, 0, length};
+    for (moe_json_token token; (token = moe_json_next(&scanner)).kind != MOE_JSON_END;)
+        if (token.kind == MOE_JSON_STRING)
+            mend_string(text, token.start, token.end);
 }
 
-static bool within_limits(survey found, size_t length, const char *name, moe_fault *fault) {
+static bool within_limits(moe_json_shape shape, size_t length, const char *name, moe_fault *fault) {
     if (length > MOE_JSON_MAX_BYTES)
         return moe_fail_too_large(fault, name, MOE_JSON_MAX_BYTES);
-    return (found.containers <= MOE_JSON_MAX_CONTAINERS && found.values < MOE_JSON_MAX_VALUES) ||
+    return (shape.objects + shape.lists <= MOE_JSON_MAX_CONTAINERS &&
+            shape.commas < MOE_JSON_MAX_VALUES) ||
            moe_fail(fault, MOE_FAULT_INPUT,
                     "%s has more than the limit of %d JSON values, or %d lists and objects; "
                     "check that it is the right one",
@@ -102,7 +77,9 @@ static size_t mark_length(const char *text, size_t length) {
 bool moe_json_prepare(char *text, size_t length, const char *name, moe_fault *fault) {
     if (mark_length(text, length))
         memset(text, ' ', mark_length(text, length));
-    return within_limits(survey_of(text, length, text), length, name, fault);
+    if (may_have_pairs(text, length))
+        mend_pairs(text, length);
+    return within_limits(moe_json_skip(&(moe_json_scanner){text, 0, length}), length, name, fault);
 }
 
 typedef struct {
@@ -111,11 +88,12 @@ typedef struct {
     size_t end;
 } outcome;
 
-static outcome parse(const char *text, size_t length, bool has_pairs) {
+static outcome parse(const char *text, size_t length) {
+    bool has_pairs = may_have_pairs(text, length);
     json_tokener *tokener = json_tokener_new_ex(MOE_JSON_MAX_DEPTH);
     char *mended = has_pairs ? malloc(length) : NULL;
     if (mended)
-        survey_of(memcpy(mended, text, length), length, mended);
+        mend_pairs(memcpy(mended, text, length), length);
     outcome result = {0};
     if (tokener && (mended || !has_pairs)) {
         result.value = json_tokener_parse_ex(tokener, mended ? mended : text, (int)length);
@@ -134,14 +112,15 @@ static outcome parse(const char *text, size_t length, bool has_pairs) {
 }
 
 json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fault *fault) {
-    survey found = survey_of(text, length, NULL);
-    *used = found.length;
-    if (!within_limits(found, found.length, "", &(moe_fault){0}))
+    moe_json_scanner scanner = {text, 0, length};
+    moe_json_shape shape = moe_json_skip(&scanner);
+    *used = scanner.at;
+    if (!within_limits(shape, *used, "", &(moe_fault){0}))
         return NULL;
-    outcome result = parse(text, found.length, found.has_pairs);
+    outcome result = parse(text, *used);
     if (!result.problem && !result.value)
         moe_fail_memory(fault);
-    if (result.end == found.length)
+    if (result.end == *used)
         return result.value;
     json_object_put(result.value);
     return NULL;
@@ -150,10 +129,10 @@ json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fa
 static json_object *parse_object(const char *text, size_t length, const char *name,
                                  const char *remedy, moe_fault *fault) {
     size_t start = mark_length(text, length), line = 1;
-    survey found = survey_of(text + start, length - start, NULL);
-    if (!within_limits(found, length, name, fault))
+    if (!within_limits(moe_json_skip(&(moe_json_scanner){text, start, length}), length, name,
+                       fault))
         return NULL;
-    outcome result = parse(text + start, length - start, found.has_pairs);
+    outcome result = parse(text + start, length - start);
     size_t end = start + result.end;
     if (!result.problem && !result.value)
         moe_fail_memory(fault);

@@ -108,8 +108,9 @@ moe_pool *moe_pool_create(size_t threads, moe_fault *fault) {
         *next = (worker){.pool = pool, .index = pool->threads};
         int error = pthread_create(&next->thread, NULL, work, next);
         if (error) {
-            moe_fail(fault, MOE_FAULT_MEMORY, "cannot start %zu threads: %s; lower --threads",
-                     threads, strerror(error));
+            moe_fail(fault, MOE_FAULT_MEMORY,
+                     "cannot start %zu threads: %s; lower moe_options.threads", threads,
+                     strerror(error));
             moe_pool_destroy(pool);
             return NULL;
         }

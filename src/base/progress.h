@@ -1,15 +1,9 @@
-// How long work reports to its caller, and learns that it should stop.
+// Progress reports: how long work tells its caller, and learns that it should stop.
 #pragma once
-
-#include <stdint.h>
 
 #include "base/fault.h"
 
-typedef struct {
-    // `what` names the work, such as a file. Returning false cancels it.
-    bool (*report)(void *user, const char *what, uint64_t done, uint64_t total);
-    void *user;
-} moe_progress;
+typedef moe_watcher moe_progress;
 
 // `progress` and its function may be NULL. False, with the fault set, when cancelled.
 static inline bool moe_progress_report(const moe_progress *progress, const char *what,

@@ -107,8 +107,8 @@ static void use_built_in(reader *r, moe_chat_format *format) {
     const char *path = existing(r, "config.json");
     moe_fault unread = {0};
     json_object *config = path ? moe_json_load(path, &unread) : NULL;
-    if (unread.kind == MOE_FAULT_MEMORY || unread.kind == MOE_FAULT_IO)
-        moe_fail(r->fault, unread.kind, "%s", unread.message);
+    if (unread.status == MOE_FAULT_MEMORY || unread.status == MOE_FAULT_IO)
+        moe_fail(r->fault, unread.status, "%s", unread.message);
     moe_slice type = moe_chat_string(moe_json_get(config, "model_type"));
     format->deepseek_v41 =
         moe_slice_is(type, "deepseek_v41") || moe_slice_is(type, "deepseek_v41_text");

@@ -92,8 +92,8 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
         snprintf(name, sizeof name, "'arguments' of messages[%zu].tool_calls[%zu]", index, i);
         text = *text ? text : "{}"; // what clients send for a call without arguments
         json_object *arguments = moe_json_parse(text, strlen(text), name, fault);
-        if (!arguments && fault->kind == MOE_FAULT_INPUT)
-            fault->kind = MOE_FAULT_ARGUMENT;
+        if (!arguments && fault->status == MOE_FAULT_INPUT)
+            fault->status = MOE_FAULT_ARGUMENT;
         if (!arguments || !moe_chat_put(function, "arguments", arguments, fault))
             return false;
     }

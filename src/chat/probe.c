@@ -36,7 +36,7 @@ static bool attempt(const moe_probe *probe, const char *messages, const char *to
         const char *early = strstr(prompt.data, "EARLY_SIGN");
         shown = strstr(early ? early : prompt.data, "LATE_SIGN");
     }
-    if (body.failed || fault.kind == MOE_FAULT_MEMORY)
+    if (body.failed || fault.status == MOE_FAULT_MEMORY)
         moe_fail_memory(probe->fault);
     json_object_put(request);
     moe_buffer_free(&prompt);

@@ -126,20 +126,19 @@ static bool render_adapted(const moe_chat_format *format, const moe_chat_templat
         moe_fault failure = {0};
         if (render(format, chosen, request, adaptations, prompt, &failure))
             return true;
-        if (!moe_failed(&best) || failure.kind != MOE_FAULT_INPUT)
+        if (!moe_failed(&best) || failure.status != MOE_FAULT_INPUT)
             best = failure;
-        if (failure.kind != MOE_FAULT_INPUT && failure.kind != MOE_FAULT_ARGUMENT)
+        if (failure.status != MOE_FAULT_INPUT && failure.status != MOE_FAULT_ARGUMENT)
             break;
     }
-    return moe_fail(fault, best.kind == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : best.kind, "%s",
+    return moe_fail(fault, best.status == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : best.status, "%s",
                     best.message);
 }
 
 bool moe_chat_require(const moe_chat_format *format, moe_fault *fault) {
     return format ||
            moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                    "the model has no chat template; use its instruct version, or raw text "
-                    "(--raw)");
+                    "the model has no chat template; use its instruct version, or a raw prompt");
 }
 
 bool moe_chat_prompt(const moe_chat_format *format, json_object *request, moe_buffer *prompt,

@@ -49,8 +49,9 @@ static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *f
     size_t ranks;
     moe_layer_range *ranges = moe_split_parse(split, self->layers, &ranks, fault);
     if (ranges && ranks != self->ranks)
-        moe_fail(fault, MOE_FAULT_ARGUMENT, "--split %s is for %zu ranks, but the job has %zu",
-                 split, ranks, self->ranks);
+        moe_fail(fault, MOE_FAULT_ARGUMENT,
+                 "moe_options.split = %s is for %zu ranks, but the job has %zu", split, ranks,
+                 self->ranks);
     else if (ranges)
         *fixed = ranges[self->rank];
     free(ranges);
@@ -90,7 +91,7 @@ static bool check_offers(const meeting *self, moe_fault *fault) {
         if (theirs->precision != ours->precision)
             return moe_fail(fault, MOE_FAULT_ARGUMENT,
                             "rank %zu (%s) has another precision than rank 0; give every rank the "
-                            "same --precision",
+                            "same moe_options.precision",
                             rank, host);
         self->ranges[rank] = theirs->fixed;
     }

@@ -52,7 +52,7 @@ static void accuse(moe_ring *ring, size_t rank, moe_fault_kind kind, const char 
 void moe_ring_give_up(moe_ring *ring, const moe_fault *why) {
     if (!moe_ring_is_broken(ring))
         ring->options.lost = NULL;
-    accuse(ring, ring->rank, why->kind, ": ", why->message);
+    accuse(ring, ring->rank, why->status, ": ", why->message);
 }
 
 void moe_ring_blame(moe_ring *ring, size_t rank, const char *what) {
@@ -126,7 +126,7 @@ static void watch_own_work(moe_ring *ring, double elapsed) {
     char what[256];
     snprintf(what, sizeof what,
              "has finished no layer for %.0f seconds; check its disk and GPU, or raise "
-             "--cluster-timeout",
+             "moe_cluster_options.timeout",
              limit);
     moe_ring_blame(ring, ring->rank, what);
 }

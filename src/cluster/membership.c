@@ -109,9 +109,10 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     double limit = options->patience + START_GRACE;
     if (!outlast(ring, MOE_HEARTBEAT_STARTING, limit)) {
         // MPI's start cannot be called off, so the heartbeat thread is left with the ring.
-        moe_fail(fault, MOE_FAULT_NETWORK,
-                 "not every rank has started within %.0f seconds; give each of them --cluster",
-                 limit);
+        moe_fail(
+            fault, MOE_FAULT_NETWORK,
+            "not every rank has started within %.0f seconds; give each of them moe_options.cluster",
+            limit);
         pthread_mutex_lock(&ring->lock);
         ring->options.lost = NULL;
         ring->leaving = true;

@@ -33,7 +33,7 @@ static bool receive(moe_ring *ring, void *to, size_t capacity, size_t expected, 
 
 bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *trouble,
                          moe_fault *fault) {
-    trouble->kind = MOE_FAULT_NONE;
+    trouble->status = MOE_FAULT_NONE;
     return receive(ring, message, sizeof *message, sizeof *message, fault) &&
            (!message->failed || receive(ring, trouble, sizeof *trouble, sizeof *trouble, fault));
 }

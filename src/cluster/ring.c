@@ -73,7 +73,7 @@ static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
 
 static bool conclude(moe_ring *ring, bool ok, moe_fault *fault) {
     if (!ok)
-        moe_fail(fault, ring->broken.why.kind, "%s", ring->broken.why.message);
+        moe_fail(fault, ring->broken.why.status, "%s", ring->broken.why.message);
     pthread_mutex_unlock(&ring->lock);
     return ok;
 }

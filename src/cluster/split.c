@@ -63,13 +63,14 @@ moe_layer_range *moe_split_parse(const char *text, size_t layers, size_t *ranks,
     for (*ranks = 0; (sound = moe_range_read(&next, &ranges[(*ranks)++])) && *next == ',';)
         next++;
     if (!sound || *next)
-        moe_fail(fault, MOE_FAULT_ARGUMENT,
-                 "--split takes a range of layers for each rank, such as 0-13,14-26, not '%s'",
-                 text);
+        moe_fail(
+            fault, MOE_FAULT_ARGUMENT,
+            "moe_options.split takes a range of layers for each rank, such as 0-13,14-26, not '%s'",
+            text);
     else if (moe_split_check(ranges, *ranks, layers, fault))
         return ranges;
     else
-        moe_fault_prefix(fault, "--split %s", text);
+        moe_fault_prefix(fault, "moe_options.split = %s", text);
     free(ranges);
     return NULL;
 }

@@ -42,7 +42,7 @@ const moe_transport *moe_transport_load(moe_fault *fault) {
                  "%s is of moestream %s, not %s; install them together", MODULE, transport->version,
                  MOE_VERSION_TEXT);
     else
-        moe_fail(fault, MOE_FAULT_UNSUPPORTED, "--cluster needs MPI (%s); %s", dlerror(),
+        moe_fail(fault, MOE_FAULT_UNSUPPORTED, "moe_options.cluster needs MPI (%s); %s", dlerror(),
                  found ? "install Open MPI"
                        : "install moestream-mpi, or build again with Open MPI");
     return NULL;

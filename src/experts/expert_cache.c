@@ -162,7 +162,8 @@ static void await_room_or_arrival(moe_expert_cache *cache, moe_fault *fault) {
     if (!moe_device_reap(&cache->device, true) && !moe_host_wait(&cache->host)) {
         // Prefetches that have landed are all that is left to hold the slots.
         if (!cache->prefetches_begun)
-            moe_fail(fault, MOE_FAULT_MEMORY, "the expert cache has no slot; raise --memory");
+            moe_fail(fault, MOE_FAULT_MEMORY,
+                     "the expert cache has no slot; raise moe_options.memory");
         drop_prefetches(cache);
     }
     cache->counts.wait_seconds += moe_now() - start;

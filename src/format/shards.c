@@ -178,9 +178,9 @@ static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *fil
 }
 
 bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe_fault *fault) {
-    if (reason->kind == MOE_FAULT_MEMORY ||
-        (checkpoint->source->remote && reason->kind != MOE_FAULT_INPUT))
-        return moe_fail(fault, reason->kind, "%s", reason->message);
+    if (reason->status == MOE_FAULT_MEMORY ||
+        (checkpoint->source->remote && reason->status != MOE_FAULT_INPUT))
+        return moe_fail(fault, reason->status, "%s", reason->message);
     checkpoint->unread_draft_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
     return true;
 }
@@ -199,8 +199,8 @@ static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool 
         if (strcasestr(file->name, "mtp")) {
             if (!moe_pass_over_head(checkpoint, &stray, fault))
                 return false;
-        } else if (stray.kind != MOE_FAULT_INPUT) {
-            return moe_fail(fault, stray.kind, "%s", stray.message);
+        } else if (stray.status != MOE_FAULT_INPUT) {
+            return moe_fail(fault, stray.status, "%s", stray.message);
         }
         checkpoint->file_count = files;
         checkpoint->tensor_count = tensors;
@@ -234,8 +234,8 @@ bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault) {
     const moe_source_file *index_file = moe_source_find(source, "model.safetensors.index.json");
     moe_fault unread = {0}; // a damaged index is as good as none
     json_object *index = index_file ? moe_source_json(source, index_file, &unread) : NULL;
-    if (moe_failed(&unread) && unread.kind != MOE_FAULT_INPUT)
-        return moe_fail(fault, unread.kind, "%s", unread.message);
+    if (moe_failed(&unread) && unread.status != MOE_FAULT_INPUT)
+        return moe_fail(fault, unread.status, "%s", unread.message);
     file_set set = {.chosen = calloc(source->file_count, sizeof *set.chosen)};
     bool ok = set.chosen ? add_shards(checkpoint, moe_json_get(index, "weight_map"), &set, fault)
                          : moe_fail_memory(fault);

@@ -7,7 +7,7 @@
 enum { MAX_PAGES = 2000 };
 
 void moe_hub_blame(moe_fault *fault, const char *name) {
-    if (fault->kind != MOE_FAULT_CANCELLED)
+    if (fault->status != MOE_FAULT_CANCELLED)
         moe_fault_prefix(fault, "%s", name);
 }
 

@@ -51,7 +51,7 @@ static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fa
             return true;
         if (method == MOE_IO_URING)
             return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                            "io_uring is not available here: %s; use --io pread",
+                            "io_uring is not available here: %s; use moe_options.io = pread",
                             strerror(refusal));
     }
     int error = moe_pread_start(reader);

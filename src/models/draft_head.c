@@ -8,7 +8,7 @@ static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
     else
         moe_fail(fault, MOE_FAULT_INPUT,
                  "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
-                 "folder, or use --draft lookup",
+                 "folder, or use moe_options.draft = lookup",
                  checkpoint->name);
 }
 
@@ -17,7 +17,7 @@ static bool find(moe_bound_model *model, moe_binder *binder) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
         return moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
-                        "%s is a %s model, which has no draft head; use --draft lookup",
+                        "%s is a %s model, which has no draft head; use moe_options.draft = lookup",
                         checkpoint->name, model->family->model_type);
     json_object *values = moe_config_complete(checkpoint, model->family->defaults, binder->fault);
     moe_config config = {checkpoint, values, binder->fault};

@@ -227,8 +227,8 @@ static bool renew(run *r, moe_fault *fault) {
         return false;
     if (moe_verify(r->folder.path, r->progress, &(moe_verified){0}, &damage))
         return true;
-    return damage.kind == MOE_FAULT_INPUT ? write_folder(r, fault)
-                                          : moe_fail(fault, damage.kind, "%s", damage.message);
+    return damage.status == MOE_FAULT_INPUT ? write_folder(r, fault)
+                                            : moe_fail(fault, damage.status, "%s", damage.message);
 }
 
 static bool is_source(const run *r) {

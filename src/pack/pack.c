@@ -11,12 +11,13 @@
 
 static bool check_options(const moe_pack_options *options, moe_fault *fault) {
     if (options->bits == 1 || options->bits == 7 || options->bits > 8)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
-                        "--bits %zu has no layout in MLX's affine encoding; use 2, 3, 4, 5, 6 or 8",
-                        options->bits);
+        return moe_fail(
+            fault, MOE_FAULT_ARGUMENT,
+            "moe_packing.bits = %zu has no layout in MLX's affine encoding; use 2, 3, 4, 5, 6 or 8",
+            options->bits);
     if (options->layers && options->cluster)
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
-                        "--layers is for one machine; give a cluster --split");
+                        "moe_packing.layers is for one machine; give a cluster moe_options.split");
     return !options->output || *options->output ||
            moe_fail(fault, MOE_FAULT_ARGUMENT,
                     "the output folder's name is empty; give one with -o");
@@ -50,9 +51,9 @@ static moe_source *open_repository(const moe_job *job, moe_arena *arena,
     if (source)
         return source;
     // After a passing failure, a newer commit would void the work that is done.
-    if (!pinned || attempt.kind == MOE_FAULT_ARGUMENT || moe_hub_lacks_revision(&attempt))
+    if (!pinned || attempt.status == MOE_FAULT_ARGUMENT || moe_hub_lacks_revision(&attempt))
         return moe_hub_open(job->origin, progress, fault);
-    moe_fault_record(fault, attempt.kind, "%s", attempt.message);
+    moe_fault_record(fault, attempt.status, "%s", attempt.message);
     return NULL;
 }
 

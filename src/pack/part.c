@@ -42,8 +42,8 @@ static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_
             &(moe_rank_info){model, options->cluster, options->bits, begun_in(job->folder)}, layers,
             fault);
     return !text || (moe_range_read(&text, layers) && !*text) ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT, "--layers takes a range such as 0-13, not '%s'",
-                    options->layers);
+           moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    "moe_packing.layers takes a range such as 0-13, not '%s'", options->layers);
 }
 
 bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,

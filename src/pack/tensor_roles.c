@@ -75,10 +75,11 @@ static bool quantize_to(const survey *s, const moe_stored *stored, size_t bits) 
     size_t cols = stored->matrix.cols;
     bool fp8 = strcmp(tensor->dtype, "F8_E4M3") == 0;
     if (!fp8 && moe_block_values(stored->matrix.encoding) != 1)
-        return moe_fail(s->fault, MOE_FAULT_ARGUMENT,
-                        "%s is quantized already (%s); leave out --bits, or start from its float "
-                        "or FP8 original",
-                        s->checkpoint->name, tensor->name);
+        return moe_fail(
+            s->fault, MOE_FAULT_ARGUMENT,
+            "%s is quantized already (%s); leave out moe_packing.bits, or start from its float "
+            "or FP8 original",
+            s->checkpoint->name, tensor->name);
     size_t slabs = use->kind == MOE_USE_ALL_EXPERTS ? tensor->shape[0] : 1;
     // FP8 would not shrink at 8 bits, and a stack of heads has its scales head by head.
     if (use->bits || cols % SMALL_GROUP || tensor->shape[tensor->rank - 1] != cols ||

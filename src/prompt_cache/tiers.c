@@ -94,7 +94,7 @@ bool moe_tiers_get(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *bod
         moe_disk_read(tiers->folder, entry, body, &fault);
     if (moe_body_settle(body, &fault))
         return true;
-    moe_fail(&tiers->trouble, fault.kind, "%s", fault.message);
+    moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
     forget(tiers, entry);
     return false;
 }
@@ -202,7 +202,7 @@ void moe_tiers_put(moe_cache_tiers *tiers, const moe_entry_label *label, const m
     moe_fault fault = {0};
     if (to_disk && !moe_disk_write(tiers->folder, entry, body, &fault)) {
         tiers->disk_failed = true;
-        moe_fail(&tiers->trouble, fault.kind, "%s", fault.message);
+        moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
     }
     moe_tiers_touch(tiers, entry, worth > entry->worth ? worth : entry->worth);
     drop_prefixes(tiers, entry);

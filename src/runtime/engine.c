@@ -39,7 +39,8 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
     stage->block = backend->ops->allocate(backend, bytes);
     if (!stage->block)
         return moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
-                        moe_size_format(bytes).text, backend->io ? "--vram" : "--memory");
+                        moe_size_format(bytes).text,
+                        backend->io ? "moe_options.vram" : "moe_options.memory");
     char *workspace = stage->block + plan->weights + plan->scratch;
     stage->scratch = (float *)(stage->block + plan->weights);
     stage->room = workspace + plan->workspace;

@@ -274,7 +274,7 @@ const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, 
                               moe_fault *fault) {
     finish(lookups);
     if (moe_failed(&lookups->fault)) {
-        moe_fault_record(fault, lookups->fault.kind, "%s", lookups->fault.message);
+        moe_fault_record(fault, lookups->fault.status, "%s", lookups->fault.message);
         return NULL;
     }
     const table *from = lookups->tables;
@@ -293,5 +293,5 @@ void moe_lookups_settle(moe_lookups *lookups) {
     finish(lookups);
     lookups->abandoned = false;
     lookups->tokens = lookups->next_table = lookups->next_row = 0;
-    lookups->fault.kind = MOE_FAULT_NONE;
+    lookups->fault.status = MOE_FAULT_NONE;
 }

@@ -3,69 +3,35 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/json_scan.h"
 
 typedef struct {
-    const char *text;
-    size_t at, end;
+    moe_json_scanner json;
     moe_buffer string, joined;
 } cursor;
 
-// The next byte that is not white space, or zero at the end.
-static char peek(cursor *c) {
-    for (; c->at < c->end; c->at++) {
-        char next = c->text[c->at];
-        if (next != ' ' && next != '\n' && next != '\r' && next != '\t')
-            return next;
-    }
-    return 0;
-}
-
-static bool take(cursor *c, char expected) {
-    bool found = peek(c) == expected;
-    c->at += found;
-    return found;
+static bool take(cursor *c, char mark) {
+    return moe_json_accept(&c->json, mark);
 }
 
 // `inside` is what lies between the quotes.
 static bool skip_string(cursor *c, moe_text_span *inside) {
-    if (!take(c, '"'))
-        return false;
-    size_t at = c->at;
-    while (at < c->end && c->text[at] != '"')
-        at += c->text[at] == '\\' ? 2 : 1;
-    if (at >= c->end)
-        return false;
-    *inside = (moe_text_span){c->at, at};
-    c->at = at + 1;
-    return true;
-}
-
-// Only finds the end. Whoever reads the value checks it.
-static bool skip_value(cursor *c) {
-    moe_text_span ignored;
-    for (size_t depth = 0;;) {
-        char next = peek(c);
-        bool closes = next == '}' || next == ']';
-        if (depth == 0 && (closes || next == ','))
-            return true;
-        if (!next || (next == '"' && !skip_string(c, &ignored)))
-            return false;
-        c->at += next != '"';
-        depth = depth + (next == '{' || next == '[') - closes;
-    }
+    moe_json_token token = moe_json_next(&c->json);
+    *inside = (moe_text_span){token.start + 1, token.end - 1};
+    return token.kind == MOE_JSON_STRING;
 }
 
 moe_text_span moe_json_locate(const char *text, moe_text_span within, const char *key) {
-    cursor c = {.text = text, .at = within.start, .end = within.end};
+    cursor c = {.json = {text, within.start, within.end}};
     moe_text_span name;
     for (char before = '{'; take(&c, before) && skip_string(&c, &name) && take(&c, ':');
          before = ',') {
-        size_t start = c.at;
-        if (!skip_value(&c))
+        size_t start = c.json.at;
+        if (!moe_json_skip(&c.json).whole)
             break;
         if (name.end - name.start == strlen(key) &&
             memcmp(text + name.start, key, strlen(key)) == 0)
-            return (moe_text_span){start, c.at};
+            return (moe_text_span){start, c.json.at};
     }
     return (moe_text_span){0};
 }
@@ -75,7 +41,7 @@ static bool read_string(cursor *c) {
     moe_text_span inside;
     if (!skip_string(c, &inside))
         return false;
-    const char *start = c->text + inside.start;
+    const char *start = c->json.text + inside.start;
     size_t length = inside.end - inside.start;
     if (!memchr(start, '\\', length)) {
         moe_buffer_append(&c->string, start, length);
@@ -93,19 +59,14 @@ static bool read_string(cursor *c) {
 }
 
 static bool read_id(cursor *c, int64_t *id) {
-    peek(c);
-    size_t start = c->at;
-    for (*id = 0; c->at < c->end && c->text[c->at] >= '0' && c->text[c->at] <= '9'; c->at++) {
-        if (*id > INT32_MAX)
-            return false;
-        *id = *id * 10 + c->text[c->at] - '0';
-    }
-    if (c->at == start)
-        return false;
-    if (take(c, '.')) // 2.0 is a whole number
-        while (take(c, '0'))
+    moe_json_token token = moe_json_next(&c->json);
+    const char *start = c->json.text + token.start, *end = c->json.text + token.end, *at = start;
+    for (*id = 0; at < end && *at >= '0' && *at <= '9' && *id <= INT32_MAX; at++)
+        *id = *id * 10 + *at - '0';
+    if (at > start && at < end && *at == '.') // 2.0 is a whole number
+        while (++at < end && *at == '0')
             continue;
-    return true;
+    return at > start && at == end;
 }
 
 typedef struct {
@@ -134,18 +95,18 @@ static bool read_merge(cursor *c, const tables *t) {
 
 static bool read_items(const char *text, moe_text_span span, const char *brackets,
                        bool (*read_item)(cursor *, const tables *), const tables *t) {
-    cursor c = {.text = text, .at = span.start, .end = span.end};
+    cursor c = {.json = {text, span.start, span.end}};
     bool ok = take(&c, brackets[0]);
     for (bool first = true; ok && !take(&c, brackets[1]); first = false) {
         moe_buffer_truncate(&c.string, 0);
         ok = (first || take(&c, ',')) && read_item(&c, t);
     }
-    ok = ok && !peek(&c);
+    ok = ok && moe_json_next(&c.json).kind == MOE_JSON_END;
     if (c.string.failed)
         moe_fail_memory(t->fault);
     else if (!ok)
         moe_fail(t->fault, MOE_FAULT_INPUT, "the %s damaged at byte %zu; download the file again",
-                 t->bpe ? "merges are" : "vocabulary is", c.at);
+                 t->bpe ? "merges are" : "vocabulary is", c.json.at);
     moe_buffer_free(&c.string);
     moe_buffer_free(&c.joined);
     return ok;

@@ -41,7 +41,7 @@ bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length) {
 }
 
 bool check_outcome(bool ok, const moe_fault *fault) {
-    if (fault->kind == MOE_FAULT_MEMORY || (ok && moe_failed(fault)))
+    if (fault->status == MOE_FAULT_MEMORY || (ok && moe_failed(fault)))
         broken(__FILE__, __LINE__, fault->message);
     REQUIRE(ok || (moe_failed(fault) && fault->message[0]));
     return ok;

@@ -30,7 +30,8 @@ static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault
             printf(" %016" PRIx64, digest(rig.results));
             rig_close(&rig);
             if (moe_failed(&rig.fault))
-                moe_fail(fault, rig.fault.kind, "%s %zu: %s", op->name, variant, rig.fault.message);
+                moe_fail(fault, rig.fault.status, "%s %zu: %s", op->name, variant,
+                         rig.fault.message);
         }
         printf("\n");
     }

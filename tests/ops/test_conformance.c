@@ -58,7 +58,7 @@ static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, s
     rig_open(rig, backend, step_rows);
     t->op->run(rig, variant);
     if (moe_failed(&rig->fault))
-        moe_fail(&t->fault, rig->fault.kind, "on %s in steps of %zu rows: %s", backend->name,
+        moe_fail(&t->fault, rig->fault.status, "on %s in steps of %zu rows: %s", backend->name,
                  step_rows, rig->fault.message);
 }
 

@@ -45,7 +45,7 @@ def test_the_library_exports_the_header_and_nothing_else(prefix, library):
     declared = re.findall(r"^MOE_API [^(]*?(\w+)\(", header, re.MULTILINE)
     exported = output("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
     assert sorted(exported) == sorted(declared)
-    assert re.search(r"SONAME +libmoestream\.so\.0\n", output("objdump", "-p", library))
+    assert re.search(r"SONAME +libmoestream\.so\.1\n", output("objdump", "-p", library))
 
 
 def assert_example_runs(cli, example, **env):

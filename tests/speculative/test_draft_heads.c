@@ -283,7 +283,7 @@ static void heads_that_cannot_run(void **state) {
     check_unusable(fixture_file("", "fp8_deepseek_v41", ""), usual, "has no draft head; put");
     // DSpark picks more experts than its trunk.
     check_unusable(model_with_head("mlx_deepseek_v41"), (moe_settings){.host_experts = 2},
-                   "--expert-cache 2 is too small");
+                   "moe_options.expert_cache = 2 is too small");
 
     const char *folder = packed(fixture_file("", "qwen3_5", ""), "spoilt", 0);
     const char *head = scratch_path("spoilt/mtp.safetensors");

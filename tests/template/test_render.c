@@ -75,7 +75,7 @@ static void assert_fails(const char *source, moe_fault_kind kind, const char *me
     moe_fault fault = {0};
     assert_false(render(source, strlen(source), NULL, &text, &fault));
     assert_fault_says(&fault, message);
-    assert_int_equal(fault.kind, kind);
+    assert_int_equal(fault.status, kind);
     assert_int_equal(text.length, 0);
 }
 

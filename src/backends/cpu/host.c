@@ -59,7 +59,7 @@ bool moe_cpu_join(moe_backend *backend, moe_fault *fault) {
     moe_fault *first = &moe_cpu_of(backend)->fault;
     if (!moe_failed(first))
         return true;
-    moe_fault_record(fault, first->kind, "%s", first->message);
+    moe_fault_record(fault, first->status, "%s", first->message);
     *first = (moe_fault){0};
     return false;
 }

@@ -3,7 +3,8 @@
 
 moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
     (void)precision;
-    moe_fault_record(fault, MOE_FAULT_DEVICE,
-                     "this build has no CUDA; use --device cpu, or rebuild with -DMOE_CUDA=ON");
+    moe_fault_record(
+        fault, MOE_FAULT_DEVICE,
+        "this build has no CUDA; use moe_options.device = cpu, or rebuild with -DMOE_CUDA=ON");
     return NULL;
 }

@@ -11,17 +11,19 @@ bool check(gpu &g, cudaError_t error) {
     if (error == cudaSuccess)
         return true;
     if (error == cudaErrorMemoryAllocation)
-        return moe_fail(&g.fault, MOE_FAULT_DEVICE,
-                        "%s is out of memory; close other programs that use it, or lower --vram",
-                        g.base.name);
-    return moe_fail(&g.fault, MOE_FAULT_DEVICE, "%s failed: %s; try --device cpu", g.base.name,
-                    cudaGetErrorString(error));
+        return moe_fail(
+            &g.fault, MOE_FAULT_DEVICE,
+            "%s is out of memory; close other programs that use it, or lower moe_options.vram",
+            g.base.name);
+    return moe_fail(&g.fault, MOE_FAULT_DEVICE, "%s failed: %s; try moe_options.device = cpu",
+                    g.base.name, cudaGetErrorString(error));
 }
 
 bool fits(gpu &g, size_t needed, size_t most, const char *what) {
-    return needed <= most || moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED,
-                                      "%s: %zu, but the CUDA back end allows %zu; use --device cpu",
-                                      what, needed, most);
+    return needed <= most ||
+           moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED,
+                    "%s: %zu, but the CUDA back end allows %zu; use moe_options.device = cpu", what,
+                    needed, most);
 }
 
 void load_kernel(gpu &g, const void *kernel) {
@@ -159,16 +161,18 @@ bool count_devices(int *count, moe_fault *fault) {
     int driver = 0;
     cudaDriverGetVersion(&driver);
     if (!driver)
-        return moe_fail(fault, MOE_FAULT_DEVICE,
-                        "no NVIDIA driver is installed; install one, or use --device cpu");
+        return moe_fail(
+            fault, MOE_FAULT_DEVICE,
+            "no NVIDIA driver is installed; install one, or use moe_options.device = cpu");
     cudaError_t error = cudaGetDeviceCount(count);
     if (error == cudaErrorInsufficientDriver)
         return moe_fail(fault, MOE_FAULT_DEVICE,
                         "the NVIDIA driver supports CUDA %d, but this build needs CUDA %d; update "
-                        "it, or use --device cpu",
+                        "it, or use moe_options.device = cpu",
                         driver / 1000, CUDART_VERSION / 1000);
     if (error != cudaSuccess || !*count)
-        return moe_fail(fault, MOE_FAULT_DEVICE, "no usable NVIDIA GPU: %s; use --device cpu",
+        return moe_fail(fault, MOE_FAULT_DEVICE,
+                        "no usable NVIDIA GPU: %s; use moe_options.device = cpu",
                         cudaGetErrorString(error ? error : cudaErrorNoDevice));
     return true;
 }
@@ -180,9 +184,10 @@ bool open_device(gpu &g) {
         return false;
     snprintf(g.base.name, sizeof g.base.name, "%.95s", properties.name);
     if (properties.major < 8)
-        return moe_fail(&g.fault, MOE_FAULT_DEVICE,
-                        "%s has compute capability %d.%d, but 8.0 is needed; use --device cpu",
-                        g.base.name, properties.major, properties.minor);
+        return moe_fail(
+            &g.fault, MOE_FAULT_DEVICE,
+            "%s has compute capability %d.%d, but 8.0 is needed; use moe_options.device = cpu",
+            g.base.name, properties.major, properties.minor);
     g.multiprocessors = unsigned(properties.multiProcessorCount);
     g.shared_limit = properties.sharedMemPerBlockOptin;
 

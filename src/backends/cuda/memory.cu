@@ -76,7 +76,7 @@ bool pin(moe_backend *backend, void *host, size_t bytes, moe_fault *fault) {
     cudaError_t error = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
     return error == cudaSuccess ||
            moe_fail(fault, MOE_FAULT_MEMORY,
-                    "cannot page-lock %zu MiB for the GPU: %s; lower --memory",
+                    "cannot page-lock %zu MiB for the GPU: %s; lower moe_options.memory",
                     moe_ceil_div(bytes, MOE_MIB), cudaGetErrorString(error));
 }
 

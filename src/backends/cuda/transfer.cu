@@ -347,7 +347,7 @@ bool join(moe_backend *backend, moe_fault *fault) {
     finish_ops(g);
     if (!moe_failed(&g.fault))
         return true;
-    moe_fault_record(fault, g.fault.kind, "%s", g.fault.message);
+    moe_fault_record(fault, g.fault.status, "%s", g.fault.message);
     g.fault = {};
     return false;
 }

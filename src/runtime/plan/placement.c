@@ -9,17 +9,18 @@ static bool refuse(const moe_planner *self, moe_tier tier, moe_fault *fault) {
     const moe_stage_plan *stage = &self->plan->stage[tier];
     bool host = tier == MOE_TIER_HOST;
     size_t asked = host ? self->settings->memory : self->settings->vram;
-    const char *name = self->model->checkpoint->name, *option = host ? "--memory" : "--vram";
+    const char *name = self->model->checkpoint->name,
+               *option = host ? "moe_options.memory" : "moe_options.vram";
     self->plan->wanted = host ? stage->least : 0;
     if (stage->least <= self->usable[tier] && asked)
         return moe_fail(fault, MOE_FAULT_MEMORY,
                         "%s is too small for %s with a context of %zu tokens; the least that works "
-                        "is %s %s",
+                        "is %s = %s",
                         option, name, self->least_context, option,
                         moe_size_format(stage->least).text);
     return moe_fail(fault, MOE_FAULT_MEMORY,
                     "too little %s is free for %s with a context of %zu tokens; the least that "
-                    "works is %s %s, and %s is free",
+                    "works is %s = %s, and %s is free",
                     host ? "memory" : "GPU memory", name, self->least_context, option,
                     moe_size_format(stage->least).text, moe_size_format(self->usable[tier]).text);
 }

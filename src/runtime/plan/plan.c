@@ -14,7 +14,7 @@ enum {
 bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context) {
     return moe_fail(fault, MOE_FAULT_INPUT,
                     "the prompt has %zu tokens, but the context holds %zu; shorten it, or raise "
-                    "--ctx",
+                    "moe_options.context",
                     tokens, context);
 }
 

@@ -21,7 +21,7 @@ static bool refuse_together(const moe_memory_plan *plan, moe_ring *ring, const m
     size_t mine = !moe_failed(own) ? SIZE_MAX : plan->wanted ? SIZE_MAX - plan->wanted : 0;
     size_t worst = mine;
     return moe_ring_least(ring, &worst, 1, fault) &&
-           (!moe_failed(own) || worst < mine || moe_fail(fault, own->kind, "%s", own->message));
+           (!moe_failed(own) || worst < mine || moe_fail(fault, own->status, "%s", own->message));
 }
 
 bool moe_plan_with_ranks(const moe_planner *self, moe_bound_model *model, size_t split,
@@ -31,7 +31,7 @@ bool moe_plan_with_ranks(const moe_planner *self, moe_bound_model *model, size_t
     bool last = moe_model_has_end(model);
     moe_fault own = {0};
     if (last && !moe_plan_with_draft_head(self, model, split, &own) && !plan->wanted)
-        return moe_fail(fault, own.kind, "%s", own.message);
+        return moe_fail(fault, own.status, "%s", own.message);
     if (!learn_of_head(model, ring, fault))
         return false;
     if (!last)

@@ -82,9 +82,10 @@ bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
     all.room = all.most_slots = SIZE_MAX;
     moe_slot_count count = moe_slots_count(&all);
     if (host->slots.most_slots < count.slots)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
-                        "--preload needs all %zu experts in the cache; drop --expert-cache",
-                        count.slots);
+        return moe_fail(
+            fault, MOE_FAULT_ARGUMENT,
+            "moe_options.preload needs all %zu experts in the cache; drop moe_options.expert_cache",
+            count.slots);
     moe_size_weights(self, MOE_TIER_HOST, 0);
     size_t bytes =
         moe_size_need(self, MOE_TIER_HOST, self->settings->chunk ? self->plan->chunk : HOST_CHUNK,
@@ -94,7 +95,8 @@ bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
              moe_sequence_state_bytes(host->state, self->least_context);
     self->plan->wanted = bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + MOE_PLAN_JITTER;
     return moe_fail(fault, MOE_FAULT_MEMORY,
-                    "--preload needs --memory %s to hold every expert of %s, and the budget is %s",
+                    "moe_options.preload needs moe_options.memory = %s to hold every expert of %s, "
+                    "and the budget is %s",
                     moe_size_format(self->plan->wanted).text, self->model->checkpoint->name,
                     moe_size_format(host->budget).text);
 }
@@ -102,7 +104,7 @@ bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
 static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_fault *fault) {
     return !limit || limit >= top_k ||
            moe_fail(fault, MOE_FAULT_MEMORY,
-                    "%s %zu is too small; the least that works is %zu, the experts that a token "
+                    "%s = %zu is too small; the least that works is %zu, the experts that a token "
                     "picks in one layer",
                     option, limit, top_k);
 }
@@ -111,8 +113,10 @@ bool moe_plan_shares(moe_planner self, size_t split, moe_fault *fault) {
     moe_memory_plan *plan = self.plan;
     size_t top_k = self.model->limits.top_k;
     plan->prompt_cache_ram = plan->wanted = 0;
-    if (!check_expert_limit(self.settings->host_experts, "--expert-cache", top_k, fault) ||
-        !check_expert_limit(self.settings->device_experts, "--vram-experts", top_k, fault) ||
+    if (!check_expert_limit(self.settings->host_experts, "moe_options.expert_cache", top_k,
+                            fault) ||
+        !check_expert_limit(self.settings->device_experts, "moe_options.vram_experts", top_k,
+                            fault) ||
         !moe_plan_layers(&self, split, fault))
         return false;
     plan->prompt_cache_ram = choose_prompt_cache_ram(&self);

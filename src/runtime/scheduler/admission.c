@@ -67,7 +67,7 @@ bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, s
     do
         shortage = (moe_fault){0};
     while (!moe_sequence_reserve(sequence, length, &shortage) &&
-           shortage.kind == MOE_FAULT_MEMORY && reclaim(scheduler));
+           shortage.status == MOE_FAULT_MEMORY && reclaim(scheduler));
     *idle_link(scheduler, NULL) = sequence;
     moe_scheduler_unlock(scheduler);
     *fault = shortage;

@@ -221,7 +221,7 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
     // A step that was given up is simply run again. Any other failure ends the reply, but only in a
     // step of its own.
     bool finished = !moe_failed(&failure->fault);
-    bool failed = !finished && failure->fault.kind != MOE_FAULT_CANCELLED;
+    bool failed = !finished && failure->fault.status != MOE_FAULT_CANCELLED;
     reply->alone = failed && failure->shared;
     if (!ending && failed && !failure->shared) {
         reply->fault = failure->fault;

@@ -28,7 +28,7 @@ size_t moe_pipeline_rows(const moe_engine *engine, size_t left, size_t whole) {
 }
 
 void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch) {
-    microbatch->fault.kind = MOE_FAULT_NONE;
+    microbatch->fault.status = MOE_FAULT_NONE;
     microbatch->torn = false;
     microbatch->landed = true;
     if (!moe_forward(engine, microbatch->parts, microbatch->count, &microbatch->hooks,
