@@ -24,7 +24,8 @@ const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source
         moe_fail_memory(fault);
         return NULL;
     }
-    checkpoint->files[checkpoint->file_count++] = (moe_weight_file){path, file};
+    checkpoint->files[checkpoint->file_count++] =
+        (moe_weight_file){.path = path, .source_file = file};
     return path;
 }
 

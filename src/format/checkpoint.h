@@ -18,9 +18,12 @@ typedef struct {
     uint64_t stride; // from one index of shape[0] to the next; packed experts leave gaps
 } moe_tensor;
 
+typedef struct moe_checksums moe_checksums;
+
 typedef struct {
     const char *path; // for messages, and to open where the source is not remote
     const moe_source_file *source_file;
+    const moe_checksums *checksums; // in a packed folder; else NULL
 } moe_weight_file;
 
 typedef enum { MOE_SAFETENSORS, MOE_GGUF, MOE_PACKED } moe_container;

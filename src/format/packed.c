@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "format/checksums.h"
 #include "format/container.h"
 #include "format/gguf.h"
 
@@ -118,25 +120,50 @@ static void read_origin(moe_checkpoint *checkpoint, const json_object *manifest)
     }
 }
 
+static bool add_weight_file(moe_checkpoint *checkpoint, const moe_source_file *file,
+                            const json_object *entry, moe_fault *fault) {
+    bool experts = moe_name_ends(file->name, MOE_PACKED_EXPERTS_EXTENSION), matches;
+    return moe_checksum_matches(checkpoint->source, entry, &matches, fault) &&
+           (matches ||
+            moe_fail(fault, MOE_FAULT_INPUT, "%s/%s has a damaged header" MOE_PACKED_REMEDY,
+                     checkpoint->source->location, file->name)) &&
+           moe_safetensors_add(checkpoint, file, experts ? MOE_PACKED_EXPERTS_MAGIC : "", fault);
+}
+
+const json_object *moe_packed_entry(const json_object *manifest, const char *name) {
+    const json_object *files = moe_json_get(manifest, "files");
+    for (size_t i = 0; i < moe_json_length(files); i++) {
+        const json_object *entry = json_object_array_get_idx(files, i);
+        const char *listed = moe_json_text(entry, "name");
+        if (listed && strcmp(listed, name) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
 bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault) {
     json_object *manifest = moe_packed_manifest(checkpoint->source, fault);
     const json_object *files = moe_json_get(manifest, "files");
     const moe_source_file *gguf_metadata = NULL;
     bool ok = manifest;
     for (size_t i = 0; ok && i < moe_json_length(files); i++) {
-        const char *name = moe_json_text(json_object_array_get_idx(files, i), "name");
+        const json_object *entry = json_object_array_get_idx(files, i);
+        const char *name = moe_json_text(entry, "name");
         const moe_source_file *file = moe_source_find(checkpoint->source, name);
-        if (moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION))
-            ok = moe_safetensors_add(checkpoint, file, MOE_PACKED_EXPERTS_MAGIC, fault);
-        else if (moe_name_ends(name, ".safetensors"))
-            ok = moe_safetensors_add(checkpoint, file, "", fault);
+        if (moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION) ||
+            moe_name_ends(name, ".safetensors"))
+            ok = add_weight_file(checkpoint, file, entry, fault);
         else if (moe_name_ends(name, MOE_PACKED_GGUF_METADATA))
             gguf_metadata = file;
     }
-    size_t required = checkpoint->file_count;
+    size_t listed = checkpoint->file_count;
     ok = ok && (gguf_metadata || moe_companions_add(checkpoint, fault)) &&
-         moe_checkpoint_sort(checkpoint, NULL, required, fault) &&
+         moe_checkpoint_sort(checkpoint, NULL, listed, fault) &&
          (!gguf_metadata || configure_from_gguf(checkpoint, gguf_metadata, fault));
+    for (size_t i = 0; ok && i < listed; i++)
+        ok = moe_checksums_attach(
+            checkpoint, i, moe_packed_entry(manifest, checkpoint->files[i].source_file->name),
+            fault);
     if (ok)
         read_origin(checkpoint, manifest);
     json_object_put(manifest);

@@ -34,9 +34,9 @@ bool moe_name_ends(const char *name, const char *suffix) {
 }
 
 // Reads whole aligned blocks, as direct reads must, and passes on the part that was asked for.
-static bool stream_blocks(int fd, const char *path, char *block, size_t block_bytes,
-                          uint64_t offset, uint64_t end, moe_sink *sink, void *context,
-                          moe_fault *fault) {
+static bool stream_blocks(int fd, const moe_source_file *file, const char *path, char *block,
+                          size_t block_bytes, uint64_t offset, uint64_t end, moe_sink *sink,
+                          void *context, moe_fault *fault) {
     bool direct = moe_set_direct(fd, true);
     moe_disable_readahead(fd);
     while (offset < end) {
@@ -51,8 +51,11 @@ static bool stream_blocks(int fd, const char *path, char *block, size_t block_by
         }
         if (count < 0 && errno == EINTR)
             continue;
-        if (count < 0)
+        struct stat status;
+        if (count < 0 || fstat(fd, &status) != 0)
             return moe_fail_errno(fault, "read", path);
+        if (!moe_source_file_unchanged(file, moe_stamp_of(&status), path, fault))
+            return false;
         if ((size_t)count <= skip)
             return moe_fail(fault, MOE_FAULT_INPUT,
                             "%s is cut short before byte %" PRIu64 "; download it again", path,
@@ -67,6 +70,13 @@ static bool stream_blocks(int fd, const char *path, char *block, size_t block_by
     return true;
 }
 
+bool moe_source_file_unchanged(const moe_source_file *file, moe_file_stamp found, const char *path,
+                               moe_fault *fault) {
+    return moe_same_stamp(file->stamp, found) ||
+           moe_fail(fault, MOE_FAULT_IO,
+                    "%s was changed while in use; try again when nothing is writing it", path);
+}
+
 static bool stream_folder(moe_source *source, const moe_source_file *file, uint64_t offset,
                           uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
     size_t block_bytes =
@@ -74,10 +84,10 @@ static bool stream_folder(moe_source *source, const moe_source_file *file, uint6
     char *path = moe_path_join(source->location, file->name);
     char *block = aligned_alloc(MOE_DIRECT_ALIGNMENT, block_bytes);
     int fd = path && block ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    bool ok =
-        ((path && block) || moe_fail_memory(fault)) &&
-        (fd >= 0 || moe_fail_errno(fault, "open", path)) &&
-        stream_blocks(fd, path, block, block_bytes, offset, offset + length, sink, context, fault);
+    bool ok = ((path && block) || moe_fail_memory(fault)) &&
+              (fd >= 0 || moe_fail_errno(fault, "open", path)) &&
+              stream_blocks(fd, file, path, block, block_bytes, offset, offset + length, sink,
+                            context, fault);
     if (fd >= 0)
         close(fd);
     free(block);
@@ -102,10 +112,8 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     if (!path || !moe_reserve(&folder->files, &folder->capacity, folder->source.file_count + 1,
                               sizeof *folder->files))
         return false;
-    struct timespec modified = moe_times_of(status).modified;
     folder->files[folder->source.file_count++] =
-        (moe_source_file){path, (uint64_t)status->st_size,
-                          (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec};
+        (moe_source_file){path, (uint64_t)status->st_size, moe_stamp_of(status)};
     return true;
 }
 

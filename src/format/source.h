@@ -5,12 +5,13 @@
 
 #include "base/buffer.h"
 #include "base/fault.h"
+#include "base/file_stamp.h"
 #include "base/json.h"
 
 typedef struct {
     const char *name; // relative to the source
     uint64_t size;
-    uint64_t modified; // nanoseconds since 1970; 0 where the source cannot change
+    moe_file_stamp stamp; // when it was listed; zero where the source cannot change
 } moe_source_file;
 
 // Receives consecutive pieces of a range. Returning false, with the fault set, ends the transfer.
@@ -24,6 +25,7 @@ struct moe_source {
     size_t file_count;
 
     // Delivers exactly the range, in order, in bounded memory and leaving no page cache behind.
+    // A file that has changed since it was listed is a failure.
     // Where the range is a whole file whose hash is published, a mismatch is a failure.
     bool (*stream)(moe_source *source, const moe_source_file *file, uint64_t offset,
                    uint64_t length, moe_sink *sink, void *context, moe_fault *fault);
@@ -36,6 +38,11 @@ moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
 // The folder that holds the file at `path`; `name` receives the last part of `path`.
 moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault);
+
+// Fails unless `found`, taken from a descriptor of the file at `path`, is the stamp that was
+// listed.
+bool moe_source_file_unchanged(const moe_source_file *file, moe_file_stamp found, const char *path,
+                               moe_fault *fault);
 
 const moe_source_file *moe_source_find(const moe_source *source, const char *name);
 

@@ -157,6 +157,16 @@ bool moe_reader_cancel(moe_reader *reader, moe_read *read) {
     return dropped;
 }
 
+static bool is_sound(moe_reader *reader, const moe_read *read, moe_fault *fault) {
+    for (size_t i = 0; i < read->count; i++) {
+        moe_open_file *file = &reader->files[read->ranges[i].file];
+        if ((!i || read->ranges[i].file != read->ranges[i - 1].file) &&
+            !moe_file_watch_check(&file->watch, file->fd, file->path, fault))
+            return false;
+    }
+    return !reader->inspector || reader->inspector(reader->inspector_context, read, fault);
+}
+
 bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
     if (!moe_read_done(read)) {
         pthread_mutex_lock(&reader->lock);
@@ -165,13 +175,13 @@ bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
         pthread_mutex_unlock(&reader->lock);
     }
     if (!read->error)
-        return true;
+        return is_sound(reader, read, fault);
     const moe_range *range = &read->ranges[read->error_range];
     const char *path = reader->files[range->file].path;
     if (read->error == ERROR_CUT_SHORT)
         return moe_fail(fault, MOE_FAULT_IO,
                         "%s was cut short while in use, and now ends before byte %" PRIu64
-                        "; restore or download it again",
+                        "; restore it, and load the model again",
                         path, range->offset + range->bytes);
     return moe_fail(fault, MOE_FAULT_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
                     range->offset, strerror(read->error));

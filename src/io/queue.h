@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include "io/file_watch.h"
 #include "io/reader.h"
 
 enum { MOE_MAX_PIECES = 64, MOE_PREAD_THREADS = 8 };
@@ -12,6 +13,7 @@ typedef struct {
     const char *path;
     int fd;
     bool direct;
+    moe_file_watch watch;
 } moe_open_file;
 
 typedef struct {
@@ -29,6 +31,8 @@ typedef struct {
 struct moe_reader {
     moe_open_file *files;
     size_t file_count;
+    moe_read_inspector *inspector; // or NULL
+    void *inspector_context;
 
     pthread_mutex_t lock; // guards the lists, the counts, and the reader's fields of every read
     pthread_cond_t work, finished;

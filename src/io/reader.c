@@ -9,6 +9,9 @@
 #include "base/file.h"
 #include "io/queue.h"
 
+// Blocks that are sampled to tell an overwritten file from a renamed one.
+enum { ALL_SAMPLES = 256, MOST_FILE_SAMPLES = 64 };
+
 // Some file systems accept the flag and refuse only the read.
 static bool reads_directly(int fd) {
     _Alignas(MOE_DIRECT_ALIGNMENT) char block[MOE_DIRECT_ALIGNMENT];
@@ -31,7 +34,13 @@ static bool open_files(moe_reader *reader, const char *const *paths, size_t coun
         if (fd < 0)
             return moe_fail_errno(fault, "open", path);
         moe_disable_readahead(fd);
-        reader->files[reader->file_count] = (moe_open_file){path, fd, direct && reads_directly(fd)};
+        reader->files[reader->file_count] =
+            (moe_open_file){.path = path, .fd = fd, .direct = direct && reads_directly(fd)};
+    }
+    for (moe_open_file *file = reader->files; file < reader->files + count; file++) {
+        size_t samples = moe_min(moe_ceil_div(ALL_SAMPLES, count), MOST_FILE_SAMPLES);
+        if (!moe_file_watch_start(&file->watch, file->fd, file->path, samples, fault))
+            return false;
     }
     return true;
 }
@@ -96,6 +105,15 @@ void moe_reader_close(moe_reader *reader) {
     pthread_mutex_destroy(&reader->lock);
     free(reader->files);
     free(reader);
+}
+
+moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file) {
+    return reader->files[file].watch.stamp;
+}
+
+void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context) {
+    reader->inspector = inspector;
+    reader->inspector_context = context;
 }
 
 const char *moe_reader_method(const moe_reader *reader) {

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/fault.h"
+#include "base/file_stamp.h"
 #include "base/numbers.h"
 #include "base/platform.h"
 
@@ -59,6 +60,13 @@ moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_metho
 // No read may be under way.
 void moe_reader_close(moe_reader *reader);
 
+// Of the descriptor that is read, as it was when it was opened.
+moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file);
+
+// Sees each read that has arrived whole, on the thread that waits for it, and may fail it.
+typedef bool moe_read_inspector(void *context, const moe_read *read, moe_fault *fault);
+void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context);
+
 // "io_uring", "pread" or "buffered".
 const char *moe_reader_method(const moe_reader *reader);
 uint64_t moe_reader_bytes(const moe_reader *reader);
@@ -78,5 +86,6 @@ static inline bool moe_read_done(moe_read *read) {
     return atomic_load(&read->done);
 }
 
-// Waits until the read is done, and tells whether every byte arrived.
+// Waits until the read is done, and tells whether every byte arrived, from files that have not
+// been written to since they were opened.
 bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault);

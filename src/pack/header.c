@@ -7,7 +7,6 @@
 
 #include "base/numbers.h"
 #include "format/packed.h"
-#include "hub/id.h"
 #include "quant/dtype.h"
 
 void moe_write_quoted(moe_buffer *text, const char *string) {
@@ -26,14 +25,6 @@ void moe_write_checksums(moe_buffer *text, const uint64_t *checksums, size_t cou
     for (size_t i = 0; i < count; i++)
         moe_buffer_printf(text, "%s\"%016" PRIx64 "\"", i ? "," : "", checksums[i]);
     moe_buffer_text(text, "]");
-}
-
-bool moe_read_checksum(json_object *value, uint64_t *checksum) {
-    const char *digits = json_object_get_string(value);
-    if (!moe_hub_is_hash(digits, 2 * sizeof *checksum))
-        return false;
-    *checksum = strtoull(digits, NULL, 16);
-    return true;
 }
 
 static void write_type_and_shape(moe_buffer *text, const moe_tensor *tensor) {

@@ -16,6 +16,3 @@ void moe_write_layers(moe_buffer *text, moe_layer_range layers);
 // Appends a JSON string, and a JSON array of checksums.
 void moe_write_quoted(moe_buffer *text, const char *string);
 void moe_write_checksums(moe_buffer *text, const uint64_t *checksums, size_t count);
-
-// False unless `value` is a checksum's 16 hex digits.
-bool moe_read_checksum(json_object *value, uint64_t *checksum);

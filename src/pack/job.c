@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/file.h"
+#include "format/checksums.h"
 #include "format/packed.h"
 #include "models/range.h"
 #include "pack/folder.h"
@@ -64,7 +65,7 @@ static uint64_t fingerprint_of(const run *r) {
     uint64_t hash = XXH3_64bits(identity, strlen(identity));
     for (size_t i = 0; i < r->checkpoint->file_count; i++) {
         const moe_source_file *file = r->checkpoint->files[i].source_file;
-        const uint64_t facts[] = {file->size, file->modified};
+        const uint64_t facts[] = {file->size, file->stamp.modified, file->stamp.changed};
         hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
     }
     for (size_t i = 0; i < r->layout.file_count; i++)
@@ -127,14 +128,14 @@ static bool restore(run *r, const json_object *journal) {
     const json_object *checksums = moe_json_get(journal, "checksums");
     uint64_t fingerprint;
     int64_t done;
-    if (!moe_read_checksum(moe_json_get(journal, "fingerprint"), &fingerprint) ||
+    if (!moe_checksum_parse(moe_json_get(journal, "fingerprint"), &fingerprint) ||
         fingerprint != r->fingerprint || moe_json_length(checksums) != r->layout.checksum_count ||
         !moe_json_integer(moe_json_get(journal, "shards_done"), &done) ||
         (uint64_t)done > r->checkpoint->file_count ||
         !moe_writer_files_exist(&r->layout, r->folder.path))
         return false;
     for (size_t i = 0; i < r->layout.checksum_count; i++)
-        if (!moe_read_checksum(json_object_array_get_idx(checksums, i), &r->checksums[i]))
+        if (!moe_checksum_parse(json_object_array_get_idx(checksums, i), &r->checksums[i]))
             return false;
     r->shards_done = (size_t)done;
     return true;

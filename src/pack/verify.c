@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/file.h"
+#include "format/checksums.h"
 #include "format/packed.h"
 #include "hub/digest.h"
 #include "hub/id.h"
@@ -53,7 +54,7 @@ static bool check_header(checker *c, moe_source *source, const json_object *entr
     if (!source->stream(source, file, 0, header_bytes ? header_bytes : file->size, hash_bytes,
                         c->hash, fault))
         return false;
-    return (moe_read_checksum(moe_json_get(entry, "checksum"), &expected) &&
+    return (moe_checksum_parse(moe_json_get(entry, "checksum"), &expected) &&
             expected == XXH3_64bits_digest(c->hash)) ||
            moe_fail(fault, MOE_FAULT_INPUT, "%s/%s %s" REMEDY, source->location, file->name,
                     header_bytes ? "has a damaged header" : "is damaged, or was edited");
@@ -87,7 +88,7 @@ static bool compare_checksums(const checker *c, const char *path, const json_obj
     size_t damaged = 0, first = 0;
     for (size_t i = c->checksum_count; i-- > 0;) {
         uint64_t expected;
-        if (i == stray || !moe_read_checksum(json_object_array_get_idx(listed, i), &expected) ||
+        if (i == stray || !moe_checksum_parse(json_object_array_get_idx(listed, i), &expected) ||
             expected != c->checksums[i]) {
             damaged++;
             first = i;

@@ -49,8 +49,9 @@ moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_sett
         cache->paged |= engine->plan.stage[tier].state.page > 0;
         cache->recurrent |= engine->plan.stage[tier].state.recurrent > 0;
     }
-    if (moe_cache_identity(engine, &cache->root, fault) &&
-        (settings->prompt_cache != MOE_CACHE_ON_DISK || open_folder(cache, settings, fault)))
+    bool on_disk = settings->prompt_cache == MOE_CACHE_ON_DISK;
+    if (moe_cache_identity(engine, on_disk, &cache->root, fault) &&
+        (!on_disk || open_folder(cache, settings, fault)))
         return cache;
     moe_prompt_cache_close(cache);
     return NULL;

@@ -11,6 +11,7 @@
 #include "kv/sequence_state.h"
 #include "nn/dispatch.h"
 #include "prompt_cache/prompt_cache.h"
+#include "runtime/integrity.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
 
@@ -26,6 +27,17 @@ static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_me
     moe_reader *reader = moe_reader_open(paths, checkpoint->file_count, method, fault);
     free(paths);
     return reader;
+}
+
+// The files that are open must be those whose headers were read.
+static bool guard_weight_files(moe_engine *engine, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = engine->model->checkpoint;
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        if (!moe_source_file_unchanged(checkpoint->files[i].source_file,
+                                       moe_reader_stamp(engine->reader, i),
+                                       checkpoint->files[i].path, fault))
+            return false;
+    return (engine->integrity = moe_integrity_open(checkpoint, engine->reader, fault));
 }
 
 static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *progress,
@@ -181,9 +193,11 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     if (moe_machine_open(&engine->machine, settings, fault) &&
         moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
         (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
+        guard_weight_files(engine, fault) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
         start_stage(engine, MOE_TIER_HOST, progress, fault) &&
         start_expert_cache(engine, settings, fault) && start_step_memory(engine, settings, fault) &&
+        moe_integrity_check_rest(engine->integrity, model, progress, fault) &&
         start_choosing(engine, settings, fault) &&
         (!settings->preload || preload(engine, progress, fault)))
         return engine;
@@ -206,6 +220,7 @@ void moe_engine_stop(moe_engine *engine) {
     moe_table_close(engine->embedding);
     moe_streamed_close(engine->streamed);
     moe_reader_close(engine->reader);
+    moe_integrity_close(engine->integrity);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     if (device && engine->logits)
         device->io->unpin(device, engine->logits);

@@ -31,6 +31,7 @@ typedef struct {
     moe_stage stage[MOE_TIERS];
 
     moe_reader *reader;
+    struct moe_integrity *integrity;
     struct moe_streamed *streamed;
     moe_table *embedding;   // NULL without the first layer or a draft head
     moe_table *draft_links; // or NULL

@@ -60,7 +60,8 @@ static void make_up(made_up_folder *folder, moe_slice input) {
         }
         moe_buffer_append(start, file->text.data, file->text.length);
         folder->files[i] = (moe_source_file){
-            file->name, moe_min(file->size ? file->size : start->length, LARGEST_FILE), 0};
+            .name = file->name,
+            .size = moe_min(file->size ? file->size : start->length, LARGEST_FILE)};
     }
     folder->source = (moe_source){"model", false, folder->files, count, stream, close_folder};
 }
