@@ -7,11 +7,26 @@ const jinja_builtin *moe_jinja_look_up(const jinja_builtin *table, py_value name
     return NULL;
 }
 
+bool moe_jinja_is_among(py_value name, const char *words) {
+    while (*words) {
+        size_t length = strcspn(words, " ");
+        if (py_same_text(name, py_string(words, length)))
+            return true;
+        words += length + (words[length] == ' ');
+    }
+    return false;
+}
+
 const jinja_builtin *moe_jinja_require(sandbox *box, const jinja_builtin *builtin, const char *what,
                                        py_value name) {
-    if (!builtin)
+    static const char lacking[] = "attr batch center filesizeformat filter forceescape groupby "
+                                  "pprint random slice striptags test truncate urlencode urlize "
+                                  "wordcount wordwrap xmlattr";
+    if (builtin)
+        return builtin;
+    if (moe_jinja_is_among(name, lacking))
         sandbox_refuse(box, "the %s '%.*s'", what, PY_SHOWN(name));
-    return builtin;
+    sandbox_error(box, "Jinja has no %s '%.*s'", what, PY_SHOWN(name));
 }
 
 static void match_parameters(const jinja_builtin *builtin, jinja_call *call) {

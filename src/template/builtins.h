@@ -38,8 +38,10 @@ py_value moe_jinja_other_attribute(sandbox *box, py_value self, py_value name);
 
 // A table ends in an entry without a name.
 const jinja_builtin *moe_jinja_look_up(const jinja_builtin *table, py_value name);
+// `words` are separated by spaces.
+bool moe_jinja_is_among(py_value name, const char *words);
 
-// Passes on the result of a look-up, or refuses by name; `what` is "filter" or "test".
+// Passes on the result of a look-up, or throws with the name; `what` is "filter" or "test".
 const jinja_builtin *moe_jinja_require(sandbox *box, const jinja_builtin *builtin, const char *what,
                                        py_value name);
 

@@ -38,9 +38,44 @@ static py_value call_with(sandbox *box, const jinja_scope *scope, const jinja_no
                    : moe_jinja_call_macro(box, self, arguments);
 }
 
+// `ns.list.append(item)` and `ns.list.pop(index)`, which give the namespace a new list.
+// transformers forbids them, but templates in GGUF files use them. Absent for any other call.
+static py_value change_list(sandbox *box, const jinja_scope *scope, const jinja_node *node) {
+    const jinja_node *member = node->left->left;
+    bool appends = py_spells(node->left->value, "append") && node->items;
+    if ((!appends && !py_spells(node->left->value, "pop")) || member->kind != NODE_ATTRIBUTE ||
+        member->left->kind != NODE_NAME ||
+        (node->items && (node->items->next || node->items->kind == NODE_PAIR)))
+        return (py_value){0};
+    py_value owner = moe_jinja_evaluate(box, scope, member->left);
+    if (owner.kind != PY_NAMESPACE ||
+        moe_jinja_attribute(box, owner, member->value).kind != PY_LIST)
+        return (py_value){0};
+    py_value argument = node->items ? moe_jinja_evaluate(box, scope, node->items) : py_int(-1);
+    py_value list = moe_jinja_attribute(box, owner, member->value), result = py_empty(PY_NONE);
+    if (appends) {
+        moe_py_push(box, &list, argument);
+    } else {
+        int64_t index = moe_py_whole(box, argument);
+        index += index < 0 ? list.length : 0;
+        if (index < 0 || index >= list.length)
+            sandbox_error(box, "the index of 'pop' is out of range");
+        py_value rest = py_part(list, (size_t)index + 1, list.length);
+        result = list.items[index];
+        list = index ? py_part(list, 0, (size_t)index) : rest;
+        if (index)
+            moe_py_append(box, &list, rest);
+    }
+    moe_py_store(box, owner.cell, member->value, list);
+    return result;
+}
+
 static py_value call(sandbox *box, const jinja_scope *scope, const jinja_node *node) {
     const jinja_node *callee = node->left;
     bool member = callee->kind == NODE_ATTRIBUTE;
+    py_value changed = member ? change_list(box, scope, node) : (py_value){0};
+    if (changed.kind != PY_ABSENT)
+        return changed;
     py_value value = moe_jinja_evaluate(box, scope, member ? callee->left : callee);
     if (member) {
         const jinja_builtin *method = moe_jinja_method(value, callee->value);

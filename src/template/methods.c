@@ -197,16 +197,6 @@ const jinja_builtin *moe_jinja_method(py_value self, py_value name) {
                                : NULL;
 }
 
-static bool is_among(py_value name, const char *words) {
-    while (*words) {
-        size_t length = strcspn(words, " ");
-        if (py_same_text(name, py_string(words, length)))
-            return true;
-        words += length + (words[length] == ' ');
-    }
-    return false;
-}
-
 static const char *lacking_attributes(py_value self) {
     switch (self.kind) {
     case PY_STRING:
@@ -232,9 +222,9 @@ py_value moe_jinja_other_attribute(sandbox *box, py_value self, py_value name) {
                            : self.kind == PY_LIST ? "append clear extend insert pop remove "
                                                     "reverse sort"
                                                   : "";
-    if (is_among(name, mutators))
+    if (moe_jinja_is_among(name, mutators))
         return py_as(PY_UNDEFINED, name);
-    if (is_among(name, lacking_attributes(self)))
+    if (moe_jinja_is_among(name, lacking_attributes(self)))
         sandbox_refuse(box, "the attribute '%.*s' of %s", PY_SHOWN(name), moe_py_type_name(self));
     return (py_value){0};
 }

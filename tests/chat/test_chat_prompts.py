@@ -6,6 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import jinja2.sandbox
 import pytest
 from conversations import HELLO, REQUESTS, TOOLS, parts, say, tool_round
 from tokenizers import Tokenizer, models
@@ -106,12 +107,29 @@ def template_files():
     )
 
 
+@pytest.fixture
+def lists_may_change(monkeypatch):
+    """Templates from GGUF files call `append` and `pop`, which transformers' sandbox forbids."""
+    monkeypatch.setattr(jinja2.sandbox, "modifies_known_mutable", lambda *_: False)
+
+
+@pytest.mark.usefixtures("lists_may_change")
 @pytest.mark.parametrize("path", template_files())
 def test_prompts_equal_transformers(tmp_path, path):
     tokenizer = PreTrainedTokenizerFast.from_pretrained(write_model(tmp_path, files_of(path)))
     for name, request in REQUESTS.items():
         print(name)
         check(tmp_path, tokenizer, request)
+
+
+@pytest.mark.usefixtures("lists_may_change")
+def test_a_namespace_s_list_is_a_queue(tmp_path):
+    template = (
+        "{% set ns = namespace(ids=[1]) %}{% for n in range(2, 7) %}{{ ns.ids.append(n) }}"
+        "{% endfor %}{{ ns.ids.pop(0), ns.ids.pop(), ns.ids.pop(1), ns.ids.pop(-2), ns.ids }}"
+    )
+    write_model(tmp_path, {"chat_template.jinja": template})
+    check(tmp_path, PreTrainedTokenizerFast.from_pretrained(tmp_path), {"messages": [HELLO]})
 
 
 def test_a_long_conversation(tmp_path):
