@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -14,6 +15,14 @@ pid_t parent_of(pid_t process);
 
 // Whether the other end has closed a socket. Never waits.
 bool peer_has_left(int socket);
+
+typedef struct {
+    bool (*write)(void *context, const char *bytes, size_t length); // sets errno when it fails
+    void *context;
+} stream_writer;
+
+// A stream that hands what is written to `writer`, which must outlast it. NULL without memory.
+FILE *open_stream(stream_writer *writer);
 
 // A condition that is awaited until a time on CLOCK_MONOTONIC. The wait is false once that passes.
 void steady_cond_init(pthread_cond_t *condition);

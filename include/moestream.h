@@ -222,6 +222,11 @@ typedef struct {
     // In a cluster, or planned with a `split`, the memory above is rank 0's. Otherwise both are 0.
     size_t ranks;
     size_t hop_bytes; // that each token sends from one rank to the next
+
+    size_t trained_context; // the longest that the model is made for
+    // What gives a longer context, and whether the model, the budget or the option limits this one.
+    // It is a clause that can follow "shorten it, or".
+    const char *context_advice;
 } moe_plan;
 
 // Where the memory would go, and the speed to expect. Valid until the model is planned or loaded
@@ -397,6 +402,19 @@ typedef struct {
 
 // Starts the session afresh. The result is valid until its next call.
 MOE_API const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
+                                          moe_error *error);
+
+typedef struct {
+    bool passed; // both figures are within their limits
+    // Cross-entropy in bits per byte: of plain English, and of a list that the text gives twice.
+    double prose, repeat, prose_limit, repeat_limit;
+    bool as_reply; // the figures are of the text as a chat's reply, where it did better than bare
+    const char *text;
+} moe_check_result;
+
+// Scores a short built-in text, to tell a model that works from one that is damaged or misread.
+// Starts the session afresh. The result is valid until its next call.
+MOE_API const moe_check_result *moe_check(moe_session *session, const moe_watcher *watcher,
                                           moe_error *error);
 
 typedef struct {

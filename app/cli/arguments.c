@@ -16,7 +16,8 @@
 // clang-format off
 const option_rule OPTIONS[] = {
     {TAKES_PROMPT, TEXT, "--prompt", "-p", "TEXT", AT(prompt), 0, 0, "The text"},
-    {TAKES_FILE, TEXT, "--file", "-f", "FILE", AT(file), 0, 0, "Read the text from a file"},
+    {TAKES_FILE, TEXT, "--file", "-f", "FILE", AT(file), 0, 0, 
+     "Read text from a file, or with - from standard input"},
     {TAKES_IDS, TEXT, "--ids", NULL, "1,2,3", AT(ids), 0, 0, "Token ids, used as given"},
     {TAKES_RUN, FLAG, "--raw", NULL, "", AT(raw), 0, 0, "Leave out the chat template"},
     {TAKES_RUN, TEXT, "--json-schema", NULL, "FILE", AT(json_schema), 0, 0,
@@ -232,6 +233,7 @@ static const option_rule *parse_option(const command *chosen, arguments *given, 
     if (known->kind == FLAG ? word[length] != '\0' : !value)
         wrong_call("%s %s", known->name, known->kind == FLAG ? "takes no value" : "needs a value");
     store(known, value, (char *)given + known->offset);
+    given->file_first |= given->file && !given->prompt;
     given->seeded |= known->offset == AT(seed);
     *at += known->kind != FLAG && !word[length];
     return known;
@@ -267,8 +269,8 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
     if (lacking)
         wrong_call("%s needs %s; usage: moestream %s %s", chosen->name, chosen->needs, chosen->name,
                    chosen->usage);
-    if (!!given.prompt + !!given.file + !!given.ids > 1)
-        wrong_call("give only one of --prompt, --file and --ids");
+    if (given.ids && (given.prompt || given.file))
+        wrong_call("--ids takes the place of --prompt and --file; give only one of them");
     given.engine.no_look_ahead = given.look_ahead && strcmp(given.look_ahead, "off") == 0;
     return given;
 }

@@ -35,6 +35,7 @@ typedef struct {
     const char *prompt, *file, *ids, *system, *thinking, *json_schema;
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos, seeded;
+    bool file_first; // --file came before --prompt
     const char *layers;
     bool cluster;
     float cluster_timeout;

@@ -49,14 +49,14 @@ static void print_phase(const char *name, const moe_cost *cost, double ceiling) 
     if (ceiling > 0)
         printf(", %.0f%% of the ceiling of %.2f", 100 * rate / ceiling, ceiling);
     printf("\n  time: waiting for experts %.0f%%, routed experts %.0f%%, the rest of the layers "
-           "%.0f%%, head %.0f%%, sampling %.0f%%\n",
+           "%.0f%%, LM head %.0f%%, sampling %.0f%%\n",
            cost->io_wait * percent, cost->expert_time * percent, cost->layer_time * percent,
            cost->head_time * percent, sampling_time(cost) * percent);
     printf("  hit rate %.0f%%, %s read, disk busy %.0f%% of the time",
            hit_percent(cost->expert_hits, cost->expert_misses), SIZE_TEXT(cost->bytes_read),
            cost->disk_time * percent);
     if (cost->guesses)
-        printf(", %.0f%% of guesses right",
+        printf(", %.0f%% of prefetches used",
                100.0 * (double)cost->good_guesses / (double)cost->guesses);
     putchar('\n');
 }
@@ -82,7 +82,7 @@ int bench_command(const arguments *given) {
         model ? moe_model_bench(model, &given->engine, prompt, reply, watcher(), &error) : NULL;
     clear_progress();
     if (result) {
-        announce_gpu(given, result->plan);
+        announce_plan(given, result->plan);
         (given->json ? print_bench_json : print_bench)(result);
     }
     moe_model_close(model);

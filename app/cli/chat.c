@@ -8,6 +8,7 @@
 #include "chat_editor.h"
 #include "chat_file.h"
 #include "commands.h"
+#include "control_filter.h"
 #include "input.h"
 #include "report.h"
 #include "sampling.h"
@@ -33,19 +34,17 @@ static void end_line(chat *c) {
     c->open_line = NULL;
 }
 
-// In a pipe, reasoning goes to standard error. A terminal is kept from the model's control codes.
+// In a pipe, reasoning goes to standard error.
 static void show_deltas(chat *c) {
     for (const moe_turn_delta *delta; (delta = moe_turn_next(c->turn));) {
         bool reasoning = delta->kind == MOE_DELTA_REASONING;
         FILE *out = reasoning && !isatty(STDOUT_FILENO) ? stderr : stdout;
-        bool terminal = isatty(fileno(out)), dim = reasoning && terminal;
+        bool dim = reasoning && isatty(out == stdout ? STDOUT_FILENO : STDERR_FILENO);
         if (delta->kind != c->last_kind)
             end_line(c);
-        fputs(dim ? "\033[2m" : "", out);
-        for (const char *at = delta->text; at < delta->text + delta->text_length; at++)
-            if (!terminal || (unsigned char)*at >= ' ' || *at == '\n' || *at == '\t')
-                fputc(*at, out);
-        fputs(dim ? "\033[0m" : "", out);
+        send_escape(out, dim ? "\033[2m" : "");
+        fwrite(delta->text, 1, delta->text_length, out);
+        send_escape(out, dim ? "\033[0m" : "");
         c->open_line = out;
         c->last_kind = delta->kind;
     }
@@ -65,8 +64,8 @@ static int reply(chat *c) {
     moe_turn_prompt(c->turn, &count);
     if (count >= context)
         return fail("the chat needs %zu tokens, but the context holds %zu; /clear it, or /save it "
-                    "and raise --ctx",
-                    count + 1, context);
+                    "and %s",
+                    count + 1, context, c->job.plan->context_advice);
     moe_sampling sampling = sampling_of(c->given, c->job.model);
     moe_request request = request_of(c->given, &sampling);
     request.turn = c->turn;
@@ -85,9 +84,9 @@ static int reply(chat *c) {
     show_cache_note(done->stats);
     if (done->count)
         append(c->messages, needed(json_tokener_parse(message)));
-    if (strcmp(done->finish_reason, "length") == 0 && count + done->count >= context)
-        note("the context of %zu tokens is full; /clear the chat, or /save it and raise --ctx",
-             context);
+    if (filled_context(done, c->job.plan))
+        note("the context of %zu tokens is full; /clear the chat, or /save it and %s", context,
+             c->job.plan->context_advice);
     return 0;
 }
 

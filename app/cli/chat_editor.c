@@ -1,6 +1,5 @@
 #include "chat_editor.h"
 
-#include <errno.h>
 #include <histedit.h>
 #include <limits.h>
 #include <locale.h>
@@ -11,6 +10,8 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "control_filter.h"
+#include "output.h"
 #include "terminal.h"
 
 enum { HISTORY_LINES = 1000, SIGNAL_CHECK_MS = 100 };
@@ -91,17 +92,26 @@ static void read_history(editor *lines) {
     history(lines->history, &event, H_LOAD, lines->history_path);
 }
 
+// libedit's own H_SAVE overlooks a full disk, and cuts the file short.
+static void write_history(editor *lines) {
+    output file;
+    if (output_open(&file, lines->history_path, 0600))
+        output_check(&file, history(lines->history, &(HistEvent){0}, H_SAVE_FP, file.stream) >= 0 &&
+                                !ferror(file.stream));
+    if (!output_close(&file, true)) {
+        note("cannot keep the history in %s: %s", lines->history_path, strerror(file.error));
+        *lines->history_path = '\0';
+    }
+}
+
 // The file is read again first, so that chats that run side by side keep each other's lines.
-// libedit makes it private.
 static void remember(editor *lines) {
     HistEvent event;
     if (*lines->history_path)
         read_history(lines);
     history(lines->history, &event, H_ENTER, lines->line);
-    if (*lines->history_path && history(lines->history, &event, H_SAVE, lines->history_path) < 0) {
-        note("cannot keep the history in %s: %s", lines->history_path, strerror(errno));
-        *lines->history_path = '\0';
-    }
+    if (*lines->history_path)
+        write_history(lines);
 }
 
 editor *editor_open(void) {
@@ -110,7 +120,7 @@ editor *editor_open(void) {
         return lines;
     setlocale(LC_CTYPE, "C.UTF-8");
     lines->history = history_init();
-    lines->terminal = el_init("moestream", stdin, stdout, stderr);
+    lines->terminal = el_init("moestream", stdin, unfiltered(stdout), unfiltered(stderr));
     if (!lines->history || !lines->terminal) {
         editor_close(lines);
         return NULL;
@@ -147,9 +157,9 @@ void editor_close(editor *lines) {
 
 static bool edit_line(editor *lines) {
     int count;
-    fputs("\033[?2004h", stdout);
+    send_escape(stdout, "\033[?2004h");
     const char *line = el_gets(lines->terminal, &count);
-    fputs(line ? "\033[?2004l" : "\033[?2004l\n", stdout);
+    send_escape(stdout, line ? "\033[?2004l" : "\033[?2004l\n");
     free(lines->line);
     lines->line = line || interrupted() ? strdup(line ? line : "") : NULL;
     return lines->line;

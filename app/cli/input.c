@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -50,7 +51,7 @@ static int read_stream(FILE *stream, const char *name, text *contents) {
 }
 
 int read_whole(const char *path, text *contents) {
-    if (!path) {
+    if (!path || strcmp(path, "-") == 0) {
         if (isatty(STDIN_FILENO))
             note("type the text, then press Ctrl-D");
         return read_stream(stdin, "standard input", contents);
@@ -63,12 +64,35 @@ int read_whole(const char *path, text *contents) {
     return status;
 }
 
+// In place, since the file may be large.
+static int join_prompt(const arguments *given, text *file) {
+    size_t mark = file->length ? byte_order_mark(file->data) : 0, length = file->length - mark;
+    while (given->file_first && length && strchr("\r\n", file->data[mark + length - 1]))
+        length--;
+    size_t prompt = strlen(given->prompt), gap = prompt && length ? 2 : 0;
+    char *joined = realloc(file->data, file->length + gap + prompt + 1);
+    if (!joined)
+        return fail("out of memory");
+    memmove(joined + (given->file_first ? 0 : prompt + gap), joined + mark, length);
+    memset(joined + (given->file_first ? length : prompt), '\n', gap);
+    memcpy(joined + (given->file_first ? length + gap : 0), given->prompt, prompt);
+    *file = (text){joined, length + gap + prompt};
+    joined[file->length] = '\0';
+    return 0;
+}
+
 int read_input(const arguments *given, text *contents) {
     if (!given->prompt)
         return read_whole(given->file, contents);
-    *contents = (text){strdup(given->prompt), strlen(given->prompt)};
-    return contents->data ? check_encoding("the prompt", contents->data, contents->length)
-                          : fail("out of memory");
+    int status = check_encoding("the prompt", given->prompt, strlen(given->prompt));
+    if (!status && given->file)
+        status = read_whole(given->file, contents);
+    return status ? status : join_prompt(given, contents);
+}
+
+bool has_piped_input(void) {
+    int waiting;
+    return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0;
 }
 
 // Takes "1,2,3", and also "[1, 2, 3]" as `tokenize` prints it.
@@ -174,10 +198,11 @@ size_t byte_order_mark(const char *data) {
 static int encode(const arguments *given, bool chat, text content, job *begun) {
     size_t mark = content.length ? byte_order_mark(content.data) : 0;
     content = (text){content.data + mark, content.length - mark};
-    if (!given->prompt)
+    if (!given->prompt || given->file)
         content = with_plain_line_ends(content);
     if (!content.length)
-        return fail("%s is empty; give some text", given->file ? given->file : "the prompt");
+        return fail("%s is empty; give some text",
+                    given->file && strcmp(given->file, "-") != 0 ? given->file : "the prompt");
     if (chat && (given->system || moe_has_chat_template(begun->model)))
         return encode_chat(given, content, begun);
     moe_error error;
@@ -197,7 +222,7 @@ int load_job(const arguments *given, job *begun) {
     if (!(begun->plan = moe_model_load(begun->model, &options, watcher(), &error)) ||
         !(begun->session = moe_session_new(begun->model, &error)))
         return fail_with(&error);
-    announce_gpu(given, begun->plan);
+    announce_plan(given, begun->plan);
     return 0;
 }
 

@@ -13,10 +13,14 @@ typedef struct {
 // The length of the one that the text begins with, or 0.
 size_t byte_order_mark(const char *data);
 
-// These print their own error, and return the exit status so far. A NULL path is standard input.
+// These print their own error, and return the exit status so far. NULL or "-" is standard input.
 int check_encoding(const char *name, const char *data, size_t length);
 int read_whole(const char *path, text *contents);
+// --prompt, --file, or both in the order given, with a blank line between them.
 int read_input(const arguments *given, text *contents);
+
+// Whether standard input is a pipe or a file with bytes to read now.
+bool has_piped_input(void);
 
 // NULL after printing an error.
 json_object *read_json(const char *path);

@@ -6,13 +6,15 @@
 
 #include "cluster.h"
 #include "commands.h"
+#include "control_filter.h"
 #include "help.h"
+#include "input.h"
 #include "terminal.h"
 
 enum { TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS };
 
 static const command COMMANDS[] = {
-    {"run", "MODEL", "MODEL [-p TEXT | --file F | --ids 1,2,3]",
+    {"run", "MODEL", "MODEL [-p TEXT] [--file F] [--ids 1,2,3]",
      "Stream a reply to a prompt, or to standard input",
      TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
      .run = run_command},
@@ -25,6 +27,9 @@ static const command COMMANDS[] = {
      "Give the perplexity and logits of a text",
      TAKES_INPUT | TAKES_LOGITS | TAKES_ENGINE | TAKES_JSON, .run = score_command,
      "--file|--prompt|--ids"},
+    {"check", "MODEL", "MODEL",
+     "Score a built-in text, and say whether the model makes sense of it",
+     TAKES_ENGINE | TAKES_JSON, .run = check_command},
     {"tokenize", "MODEL", "MODEL (-p TEXT | --file F)", "Print the token ids of a text",
      TAKES_PROMPT | TAKES_FILE, .run = tokenize_command, .needs = "--prompt|--file"},
     {"template", "MODEL", "MODEL --request F.json", "Print the prompt for a chat request",
@@ -47,12 +52,20 @@ static const command COMMANDS[] = {
     {0},
 };
 
+static int run_parsed(const command *chosen, arguments *given) {
+    int status = given->cluster ? run_in_cluster(chosen, given) : chosen->run(given);
+    // Only now, since the other end of a pipe may be slow to write.
+    if (!status && given->prompt && !given->file && has_piped_input())
+        note("standard input was not read; add --file - to join it to the prompt");
+    return status;
+}
+
 static int dispatch(int count, char **words) {
     const char *name = words[0];
     for (const command *next = COMMANDS; next->name; next++)
         if (strcmp(name, next->name) == 0) {
             arguments given = parse_arguments(next, count - 1, words + 1);
-            return given.cluster ? run_in_cluster(next, &given) : next->run(&given);
+            return run_parsed(next, &given);
         }
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
         show_overview(COMMANDS);
@@ -68,6 +81,8 @@ static int dispatch(int count, char **words) {
 }
 
 int main(int count, char **words) {
+    if (!filter_controls())
+        return fail("out of memory");
     if (count < 2)
         wrong_call("a command is missing; see moestream --help");
     // A file size limit then shows as a failed write, which is reported and can be resumed from.

@@ -52,6 +52,7 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "streamed_layers", plan->streamed_layers);
     put_count(out, "streamed_bytes", plan->streamed_bytes);
     put_count(out, "context", plan->context);
+    put_count(out, "trained_context", plan->trained_context);
     put_count(out, "chunk", plan->chunk);
     put_count(out, "threads", plan->threads);
     put_use(put_object(out, "ram"), plan->ram);
@@ -121,6 +122,8 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
            SIZE_TEXT(plan->expert_bytes));
     printf("Context %zu tokens, chunk %zu, %zu threads\n", plan->context, plan->chunk,
            plan->threads);
+    if (plan->context != plan->trained_context)
+        printf("The model's trained length is %zu tokens\n", plan->trained_context);
     if (plan->ranks) {
         print_ranks(model, plan);
         return;

@@ -67,7 +67,15 @@ json_object *ids_json(const int32_t *ids, size_t count) {
 
 void print_json(json_object *value) {
     clear_progress();
-    puts(needed_text(json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE)));
+    const unsigned char *at = (const unsigned char *)needed_text(
+        json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+    // json-c leaves DEL and the C1 controls as they are, and a terminal's filter would drop them.
+    for (; *at; at++)
+        if (*at == 0x7F || (*at == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F))
+            printf("\\u%04x", *at == 0x7F ? *at : *++at);
+        else
+            putchar(*at);
+    putchar('\n');
     json_object_put(value);
 }
 
@@ -138,9 +146,18 @@ void show_cache_note(const moe_stats *stats) {
         note("prompt cache: %s", stats->cache_note);
 }
 
-void announce_gpu(const arguments *given, const moe_plan *plan) {
+bool filled_context(const moe_completion *reply, const moe_plan *plan) {
+    return strcmp(reply->finish_reason, "length") == 0 &&
+           reply->stats->prompt_tokens + reply->count >= plan->context;
+}
+
+void announce_plan(const arguments *given, const moe_plan *plan) {
     bool asked = given->engine.device && strcmp(given->engine.device, "cuda") == 0;
     if (plan->vram && !asked)
         note("using %s through CUDA for %zu of %zu layers", plan->vram->processor,
              plan->vram->layers, plan->layers);
+    if (plan->context > plan->trained_context)
+        note("--ctx %zu is past the model's trained length of %zu tokens, beyond which its replies "
+             "fall apart",
+             plan->context, plan->trained_context);
 }

@@ -31,5 +31,8 @@ void show_stats(const moe_stats *stats, const moe_plan *plan);
 
 void show_cache_note(const moe_stats *stats);
 
-// Says that a GPU was taken, unless it was asked for.
-void announce_gpu(const arguments *given, const moe_plan *plan);
+bool filled_context(const moe_completion *reply, const moe_plan *plan);
+
+// Says what the user may not expect: a GPU that was not asked for, or a context longer than the
+// model's own.
+void announce_plan(const arguments *given, const moe_plan *plan);

@@ -64,7 +64,7 @@ static server_settings settings_of(const arguments *given) {
 
 static void announce(const arguments *given, const server_settings *settings, const server *http,
                      const moe_plan *plan) {
-    announce_gpu(given, plan);
+    announce_plan(given, plan);
     note("serving %s at %s, with a context of %zu tokens in %s", given->model, server_url(http),
          plan->context, SIZE_TEXT(plan->ram->budget));
     if (!settings->api_key && !server_is_local(http))

@@ -11,10 +11,13 @@
 
 #include "../flag_names.h"
 #include "base/platform.h"
+#include "control_filter.h"
 #include "launcher.h"
 
 // Quick work shows nothing. A log gets a line now and then, where a terminal gets a moving bar.
 static const double BAR_DELAY = 0.3, BAR_PERIOD = 0.1, LOG_DELAY = 2, LOG_PERIOD = 10;
+
+static const char ERASE_LINE[] = "\r\033[K";
 
 enum { BAR_CELLS = 20, LONGEST_LINE = 8192 };
 
@@ -30,8 +33,15 @@ static struct {
 
 void clear_progress(void) {
     if (bar.visible)
-        fputs("\r\033[K", stderr);
+        send_escape(stderr, ERASE_LINE);
     bar.visible = false;
+}
+
+// What a line quotes may hold line breaks.
+static void join_lines(char *text) {
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = ' ';
 }
 
 static void say(const char *format, va_list values) {
@@ -39,10 +49,7 @@ static void say(const char *format, va_list values) {
         return;
     char line[LONGEST_LINE];
     vsnprintf(line, sizeof line, format, values);
-    // What it quotes may hold line breaks or terminal escapes.
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ')
-            *at = ' ';
+    join_lines(line);
     clear_progress();
     fflush(stdout);
     fprintf(stderr, "moestream: %s\n", name_flags(line));
@@ -73,8 +80,10 @@ void wrong_call(const char *format, ...) {
 }
 
 void fail_for_good(const char *message) {
-    if (!atomic_exchange(&silent, true))
-        fprintf(stderr, "%smoestream: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
+    if (!atomic_exchange(&silent, true)) {
+        send_escape(stderr, isatty(STDERR_FILENO) ? ERASE_LINE : "");
+        fprintf(stderr, "moestream: %s\n", message);
+    }
     stop_signal = SIGTERM;
 }
 
@@ -103,10 +112,14 @@ static void draw(uint64_t done, double elapsed, bool terminal) {
              100.0 * (double)done / (double)bar.total, amounts, left / 60, left % 60, bar.what);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    if (terminal)
-        fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
-    else
+    join_lines(line);
+    if (terminal) {
+        send_escape(stderr, "\r");
+        fprintf(stderr, "%.*s", window.ws_col ? window.ws_col - 1 : 79, line);
+        send_escape(stderr, "\033[K");
+    } else {
         fprintf(stderr, "%s\n", line);
+    }
     bar.drawn = true;
     bar.visible = terminal;
 }

@@ -30,6 +30,15 @@ bool peer_has_left(int socket) {
     return poll(&watch, 1, 0) > 0;
 }
 
+static ssize_t write_to(void *cookie, const char *bytes, size_t length) {
+    const stream_writer *writer = cookie;
+    return writer->write(writer->context, bytes, length) ? (ssize_t)length : 0;
+}
+
+FILE *open_stream(stream_writer *writer) {
+    return fopencookie(writer, "w", (cookie_io_functions_t){.write = write_to});
+}
+
 void steady_cond_init(pthread_cond_t *condition) {
     pthread_condattr_t steady;
     pthread_condattr_init(&steady);

@@ -20,6 +20,15 @@ bool peer_has_left(int socket) {
     return count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
 }
 
+static int write_to(void *cookie, const char *bytes, int length) {
+    const stream_writer *writer = cookie;
+    return writer->write(writer->context, bytes, (size_t)length) ? length : -1;
+}
+
+FILE *open_stream(stream_writer *writer) {
+    return fwopen(writer, write_to);
+}
+
 void steady_cond_init(pthread_cond_t *condition) {
     pthread_cond_init(condition, NULL);
 }

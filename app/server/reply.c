@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "../flag_names.h"
 #include "../platform.h"
 #include "base/platform.h"
 #include "logprobs.h"
@@ -208,9 +209,11 @@ static bool admit(reply *self) {
     if (self->prompt_tokens > context) {
         // Agents know this code and these words, and shorten their history.
         asked->why.code = "context_length_exceeded";
+        char advice[256];
+        snprintf(advice, sizeof advice, "%s", asked->server->plan->context_advice);
         return invalid(&asked->why,
-                       "prompt is too long: %zu tokens > %zu maximum; shorten it, or raise --ctx",
-                       self->prompt_tokens, context);
+                       "prompt is too long: %zu tokens > %zu maximum; shorten it, or %s",
+                       self->prompt_tokens, context, name_flags(advice));
     }
     if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN +
                                    moe_turn_grammar_bytes(self->turn)))

@@ -21,6 +21,7 @@ struct moe_session {
     moe_stats stats;
     moe_completion completion;
     moe_score_result score;
+    moe_check_result check;
 };
 
 // Cancels the request if it is still running, and waits for it to end.

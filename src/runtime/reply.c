@@ -7,7 +7,7 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_f
     if (!request->prompt_count)
         return moe_fail(fault, MOE_FAULT_INPUT, "the prompt is empty; give at least one token");
     if (request->prompt_count > engine->plan.context)
-        return moe_fail_long_prompt(fault, request->prompt_count, engine->plan.context);
+        return moe_fail_long_prompt(fault, request->prompt_count, &engine->plan);
     if (request->alternatives > MOE_MAX_ALTERNATIVES)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
                         request->alternatives, MOE_MAX_ALTERNATIVES);

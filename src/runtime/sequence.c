@@ -55,7 +55,7 @@ static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
 bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *fault) {
     moe_engine *engine = sequence->engine;
     if (length > engine->plan.context)
-        return moe_fail_long_prompt(fault, length, engine->plan.context);
+        return moe_fail_long_prompt(fault, length, &engine->plan);
     if (length <= sequence->reserved)
         return true;
     // Whole pages, so that a cluster is asked only once for each.

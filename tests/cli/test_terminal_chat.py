@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -137,6 +138,17 @@ def test_editing_paste_and_history(cli, terminal, tmp_path):
     second.type(f"/save {path}\r")
     second.leave()
     assert saved(path)[0]["content"] == pasted
+
+
+def test_a_history_that_does_not_fit_is_reported_and_kept(cli, terminal):
+    history, chat = cli.home / ".local/state/moestream/history", terminal()
+    chat.type("/clear\r")
+    chat.type("/sta")
+    before = history.read_bytes()
+    resource.prlimit(chat.process.pid, resource.RLIMIT_FSIZE, (len(before) - 1,) * 2)
+    os.write(chat.screen, b"ts\r")
+    assert b"cannot keep the history" in chat.type("\x04")
+    assert history.read_bytes() == before
 
 
 def test_an_interrupt_stops_dimmed_reasoning_and_keeps_the_chat(terminal, tmp_path):

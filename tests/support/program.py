@@ -15,7 +15,7 @@ SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared"))
 DEVICE = os.environ.get("MOESTREAM_DEVICE", "cpu")
 TIMEOUT_S = 120
 
-_RUNS_A_MODEL = ("run", "chat", "score", "plan", "bench")
+_RUNS_A_MODEL = ("run", "chat", "score", "check", "plan", "bench")
 
 
 def id_list(ids):

@@ -28,8 +28,11 @@ def _tensor(array):
     return Tensor("F32", array.shape, array.astype("<f4").tobytes())
 
 
-def scripted_model(parent, pieces):
-    """Each piece becomes a token that the next one follows; any other is followed by the first."""
+def scripted_model(parent, pieces, then=None):
+    """Each piece becomes a token that the next one follows; any other is followed by the first.
+
+    The last is followed by the end of the turn, or by the piece whose index is `then`.
+    """
     tiny = Tiny("qwen3")
     tokenizer = json.loads((tiny.folder / "tokenizer.json").read_text())
     ids = [len(tokenizer["model"]["vocab"]) + i for i in range(len(pieces))]
@@ -40,7 +43,7 @@ def scripted_model(parent, pieces):
         state = np.zeros(vocabulary, int)
         state[ids] = range(1, len(ids) + 1)
         head = np.zeros((vocabulary, width))
-        head[[*ids, _END_OF_TURN], range(len(ids) + 1)] = 100
+        head[[*ids, _END_OF_TURN if then is None else ids[then]], range(len(ids) + 1)] = 100
         silent = {
             name: _tensor(np.zeros(tensor.shape))
             for name, tensor in tensors.items()

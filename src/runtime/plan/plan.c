@@ -11,13 +11,6 @@ enum {
     DESKTOP_MARGIN = 384 << 20,
 };
 
-bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context) {
-    return moe_fail(fault, MOE_FAULT_INPUT,
-                    "the prompt has %zu tokens, but the context holds %zu; shorten it, or raise "
-                    "moe_options.context",
-                    tokens, context);
-}
-
 static size_t minus(size_t bytes, size_t taken) {
     return bytes - moe_min(bytes, taken);
 }
@@ -59,8 +52,11 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
     *plan = (moe_memory_plan){0};
     moe_planner self = {.plan = plan, .model = model, .machine = machine, .settings = settings};
     self.context = settings->context ? settings->context : model->architecture.context;
+    plan->context = self.context;
+    plan->trained_context = model->architecture.context;
+    plan->context_asked = settings->context;
     if (settings->prompt_tokens > self.context)
-        return moe_fail_long_prompt(fault, settings->prompt_tokens, self.context);
+        return moe_fail_long_prompt(fault, settings->prompt_tokens, plan);
     size_t useful = moe_max(LEAST_CONTEXT, settings->prompt_tokens + LEAST_REPLY);
     self.least_context = settings->context ? self.context : moe_min(self.context, useful);
 

@@ -28,6 +28,8 @@ typedef struct {
     // The device runs the first layers, and the host the rest; either may have none.
     moe_stage_plan stage[MOE_TIERS];
     size_t context, chunk;
+    size_t trained_context;
+    bool context_asked;      // by the caller, who then gets exactly that
     size_t prompt_cache_ram; // part of the host's overhead
     bool holds_embedding;    // and so is that
     bool has_cpu_offload;    // and so is the room in which the CPU runs experts for the device
@@ -57,4 +59,6 @@ static inline bool moe_stage_runs(const moe_stage_plan *stage) {
     return stage->layers.first < stage->layers.end;
 }
 
-bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, size_t context);
+// As in moe_plan.
+const char *moe_context_advice(const moe_memory_plan *plan);
+bool moe_fail_long_prompt(moe_fault *fault, size_t tokens, const moe_memory_plan *plan);
