@@ -458,6 +458,24 @@ typedef struct {
 // cache; without a large file there, one of 128 MiB is written and removed. The result is to free.
 MOE_API moe_checkup *moe_examine_machine(const char *path, moe_error *error);
 
+// ---- The prompt cache on disk ----
+
+// The entries that one model left.
+typedef struct {
+    const char *folder;
+    const char *model; // its path; empty for entries that are damaged or do not say
+    size_t entries;
+    uint64_t bytes;
+    int64_t last_used; // seconds since 1970
+} moe_cached_model;
+
+// `cache_dir` is as in moe_options. The most recently used model comes first.
+typedef void moe_cached_model_visitor(void *user, const moe_cached_model *cached);
+MOE_API bool moe_prompt_cache_list(const char *cache_dir, moe_cached_model_visitor *visit,
+                                   void *user, moe_error *error);
+// Deletes every entry, and no other file. Processes that are running keep their RAM tier.
+MOE_API bool moe_prompt_cache_clear(const char *cache_dir, uint64_t *bytes_freed, moe_error *error);
+
 // ---- Packed models ----
 
 typedef struct {

@@ -107,7 +107,7 @@ const option_rule OPTIONS[] = {
      "Layers on the GPU (as many as fit)"},
     {TAKES_ENGINE, CHOICE, "--prompt-cache", NULL, "off|ram|disk", AT(engine.prompt_cache), 0, 0,
      "Where prompts' state is kept (disk for serve and chat)"},
-    {TAKES_ENGINE, TEXT, "--cache-dir", NULL, "DIR", AT(engine.cache_dir), 0, 0,
+    {TAKES_ENGINE | TAKES_CACHE_DIR, TEXT, "--cache-dir", NULL, "DIR", AT(engine.cache_dir), 0, 0,
      "Keep it in this folder (~/.cache/moestream/prompts)"},
     {TAKES_ENGINE, SIZE, "--cache-size", NULL, "SIZE", AT(engine.cache_size), 0, 0,
      "Ceiling for that folder (10G)"},

@@ -20,6 +20,7 @@ enum {
     TAKES_JSON = 1 << 10,
     TAKES_SERVER = 1 << 11,
     TAKES_RUN = 1 << 12,
+    TAKES_CACHE_DIR = 1 << 13,
 };
 
 typedef struct {

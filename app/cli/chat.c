@@ -230,8 +230,9 @@ static int converse(chat *c) {
 
 int chat_command(const arguments *given) {
     arguments settings = *given;
-    if (!settings.engine.prompt_cache)
-        settings.engine.prompt_cache = "disk";
+    // A piped conversation reaches the disk only if --cache-dir or --cache-size asks for that.
+    if (!settings.engine.prompt_cache && !settings.engine.cache_dir && !settings.engine.cache_size)
+        settings.engine.prompt_cache = isatty(STDIN_FILENO) ? "disk" : "ram";
     chat c = {.given = &settings, .messages = new_list()};
     int status = set_system(&c, given->system ? given->system : "");
     moe_error error;

@@ -17,4 +17,5 @@ int pack_command(const arguments *given);
 int verify_command(const arguments *given);
 int list_command(const arguments *given);
 int remove_command(const arguments *given);
+int cache_command(const arguments *given);
 int doctor_command(const arguments *given);

@@ -18,8 +18,20 @@ static void offer_pulled(void *typed, const char *id, const char *folder, uint64
     offer_word(typed, id, NULL);
 }
 
+static void offer_choices(const char *typed, const char *choices) {
+    for (const char *choice = choices; *choice;) {
+        size_t length = strcspn(choice, "|");
+        offer(typed, choice, length, NULL);
+        choice += length + (choice[length] == '|');
+    }
+}
+
 // `value` is the name that help gives it.
-static void offer_operand(char *typed, const char *value) {
+static void offer_value(char *typed, const char *value) {
+    if (strchr(value, '|')) {
+        offer_choices(typed, value);
+        return;
+    }
     bool model = strcmp(value, "MODEL") == 0;
     if (model || strcmp(value, "HUB_ID") == 0)
         moe_list_pulled(offer_pulled, typed, NULL);
@@ -27,18 +39,6 @@ static void offer_operand(char *typed, const char *value) {
         puts(":folders");
     else if (model || names_path(value))
         puts(":files");
-}
-
-static void offer_value(char *typed, const option_rule *known) {
-    if (known->kind != CHOICE) {
-        offer_operand(typed, known->value);
-        return;
-    }
-    for (const char *choice = known->value; *choice;) {
-        size_t length = strcspn(choice, "|");
-        offer(typed, choice, length, NULL);
-        choice += length + (choice[length] == '|');
-    }
 }
 
 static void offer_arguments(const command *chosen, int count, char **words) {
@@ -53,9 +53,9 @@ static void offer_arguments(const command *chosen, int count, char **words) {
             open = NULL;
     }
     if (open) {
-        offer_value(typed, open);
+        offer_value(typed, open->value);
     } else if (operand && *typed != '-') {
-        offer_operand(typed, operand);
+        offer_value(typed, operand);
     } else {
         for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++)
             if (next->group & chosen->groups)

@@ -46,6 +46,8 @@ static const command COMMANDS[] = {
     {"verify", "MODEL", "MODEL", "Check that a model is whole", TAKES_JSON, .run = verify_command},
     {"list", NULL, "", "List the pulled models", TAKES_JSON, .run = list_command},
     {"rm", "HUB_ID", "HUB_ID", "Delete a pulled model", 0, .run = remove_command},
+    {"cache", "list|clear", "list|clear [--cache-dir DIR]",
+     "Show or delete the prompt cache on disk", TAKES_CACHE_DIR | TAKES_JSON, .run = cache_command},
     {"doctor", "[PATH]", "[PATH]",
      "Examine this machine and PATH's disk, and say what would make them faster", TAKES_JSON,
      .run = doctor_command},

@@ -110,8 +110,10 @@ static void take_end(reply *self, const moe_event *event) {
     server *owner = self->request.exchange->server;
     owner->tallies.drafted += result->stats->drafted;
     owner->tallies.accepted += result->stats->accepted;
-    if (result->stats->cache_note && owner->settings->log)
-        fprintf(stderr, "%s\n", result->stats->cache_note);
+    if (result->stats->cache_note) {
+        snprintf(error.message, sizeof error.message, "%s", result->stats->cache_note);
+        fprintf(stderr, "prompt cache: %s\n", name_flags(error.message));
+    }
     self->stop = STRING(result->stop);
     self->prefill_seconds = result->stats->prefill->seconds;
     self->decode_seconds = result->stats->decode->seconds;

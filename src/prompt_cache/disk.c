@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -30,7 +31,9 @@ typedef struct {
     uint64_t version, body_bytes;
     moe_entry_label label;
     uint64_t checksum; // of the body and its padding, then of this block with a zero here
+    moe_entry_model model;
 } header;
+_Static_assert(sizeof(header) <= BLOCK, "the header is one block");
 
 struct moe_cache_folder {
     DIR *directory;
@@ -39,6 +42,7 @@ struct moe_cache_folder {
     // The folder's time when the index last matched it, or 0 if a change could hide behind that
     // time.
     int64_t listed_at;
+    moe_entry_model model;
     char *buffer;
     XXH3_state_t *hash;
 };
@@ -64,7 +68,11 @@ static bool parse_name(const char *name, moe_entry_label *label) {
            strcmp(name, name_of(label).text) == 0;
 }
 
-moe_cache_folder *moe_disk_open(const char *path, moe_fault *fault) {
+char *moe_disk_default_path(void) {
+    return moe_user_cache_path("moestream/prompts");
+}
+
+moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_fault *fault) {
     bool existed = moe_is_folder(path);
     if (!moe_make_folders(path, fault))
         return NULL;
@@ -76,8 +84,10 @@ moe_cache_folder *moe_disk_open(const char *path, moe_fault *fault) {
         moe_fail_errno(fault, "use the prompt cache", path);
     else
         folder->fd = dirfd(folder->directory);
-    if (!moe_failed(fault))
+    if (folder && folder->directory) {
+        snprintf(folder->model.text, sizeof folder->model.text, "%s", model);
         return folder;
+    }
     moe_disk_close(folder);
     return NULL;
 }
@@ -182,6 +192,15 @@ void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index) {
             index->entries[i]->disk_bytes = 0;
 }
 
+size_t moe_disk_capacity(const moe_cache_folder *folder, size_t used) {
+    struct statvfs disk;
+    if (fstatvfs(folder->fd, &disk) != 0 || !disk.f_blocks) // many FUSE mounts do not say
+        return SIZE_MAX;
+    size_t margin = moe_min((size_t)disk.f_blocks * disk.f_frsize / 10, 2 * MOE_GIB);
+    size_t within_reach = used + (size_t)disk.f_bavail * disk.f_frsize;
+    return within_reach - moe_min(within_reach, margin);
+}
+
 size_t moe_disk_bytes(size_t body_bytes) {
     return BLOCK + moe_round_up(body_bytes, BLOCK);
 }
@@ -254,6 +273,17 @@ bool moe_disk_read(moe_cache_folder *folder, moe_entry *entry, const moe_body *b
     return ok;
 }
 
+moe_entry_model moe_disk_model_of(moe_cache_folder *folder, const moe_entry *entry) {
+    file_name name = name_of(&entry->label);
+    int fd = openat(folder->fd, name.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    header head;
+    bool read = fd >= 0 && read_header(folder, fd, name.text, entry, &head, &(moe_fault){0});
+    if (fd >= 0)
+        close(fd);
+    head.model.text[read ? sizeof head.model.text - 1 : 0] = '\0';
+    return head.model;
+}
+
 // Nothing is synced for safety's sake: after a power cut, the checksum tells.
 static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
                        const moe_body *body, moe_fault *fault) {
@@ -271,7 +301,10 @@ static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
         if (!direct && moe_sync_data(fd))
             moe_drop_cached(fd, 0, 0);
     }
-    header head = {.version = FORMAT_VERSION, .body_bytes = bytes, .label = entry->label};
+    header head = {.version = FORMAT_VERSION,
+                   .body_bytes = bytes,
+                   .label = entry->label,
+                   .model = folder->model};
     memcpy(head.magic, MAGIC, sizeof MAGIC);
     memset(folder->buffer, 0, BLOCK);
     memcpy(folder->buffer, &head, sizeof head);
@@ -288,17 +321,19 @@ bool moe_disk_write(moe_cache_folder *folder, moe_entry *entry, const moe_body *
     bool ok = write_file(folder, fd, entry, body, fault) &&
               (renameat(folder->fd, UNFINISHED, folder->fd, name_of(&entry->label).text) == 0 ||
                moe_fail_errno(fault, "write", "the prompt cache"));
+    int error = errno;
     close(fd);
     if (ok)
         entry->disk_bytes = moe_disk_bytes(moe_body_bytes(body));
     else
         unlinkat(folder->fd, UNFINISHED, 0);
+    errno = error;
     return ok;
 }
 
-void moe_disk_remove(moe_cache_folder *folder, moe_entry *entry) {
-    unlinkat(folder->fd, name_of(&entry->label).text, 0);
+bool moe_disk_remove(moe_cache_folder *folder, moe_entry *entry) {
     entry->disk_bytes = 0;
+    return unlinkat(folder->fd, name_of(&entry->label).text, 0) == 0 || errno == ENOENT;
 }
 
 void moe_disk_touch(moe_cache_folder *folder, const moe_entry *entry) {

@@ -8,7 +8,16 @@ typedef struct moe_cache_folder moe_cache_folder;
 
 enum { MOE_DISK_BUFFER = 1 << 20 };
 
-moe_cache_folder *moe_disk_open(const char *path, moe_fault *fault);
+// A model's path, cut to fit an entry's header.
+typedef struct {
+    char text[1024];
+} moe_entry_model;
+
+// A heap string, or NULL with no home folder.
+char *moe_disk_default_path(void);
+
+// `model` is written into each new entry, for people who list them.
+moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_fault *fault);
 void moe_disk_close(moe_cache_folder *folder);
 
 // Gives up on a process that holds the lock for long, as one that was stopped with Ctrl-Z may.
@@ -24,6 +33,13 @@ void moe_disk_look(moe_cache_folder *folder, moe_entry *entry);
 // The time as files have it, in the unit of an entry's worth.
 int64_t moe_disk_now(void);
 
+// What the entries, which now take `used` bytes, may take in all if the disk is to keep its margin:
+// a tenth of its size, or 2 GiB if that is less.
+size_t moe_disk_capacity(const moe_cache_folder *folder, size_t used);
+
+// Empty if the entry does not say.
+moe_entry_model moe_disk_model_of(moe_cache_folder *folder, const moe_entry *entry);
+
 // The size of the file for a body.
 size_t moe_disk_bytes(size_t body_bytes);
 
@@ -31,9 +47,9 @@ size_t moe_disk_bytes(size_t body_bytes);
 // file, and may leave anything in the body.
 bool moe_disk_read(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
                    moe_fault *fault);
-// With the lock.
+// With the lock. On failure both leave errno set.
 bool moe_disk_write(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
                     moe_fault *fault);
-void moe_disk_remove(moe_cache_folder *folder, moe_entry *entry);
+bool moe_disk_remove(moe_cache_folder *folder, moe_entry *entry);
 // Stores the entry's worth, as its file's time.
 void moe_disk_touch(moe_cache_folder *folder, const moe_entry *entry);

@@ -16,6 +16,7 @@ struct moe_prompt_cache {
     moe_cache_key root;
     moe_cache_tiers tiers;
     bool paged, recurrent; // the kinds of state that the model has
+    moe_fault last_note;
 };
 
 size_t moe_prompt_cache_overhead(void) {
@@ -23,15 +24,24 @@ size_t moe_prompt_cache_overhead(void) {
 }
 
 static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, moe_fault *fault) {
-    cache->tiers.disk_limit = settings->cache_size ? settings->cache_size : DEFAULT_DISK_BYTES;
-    if (settings->cache_dir)
-        return (cache->tiers.folder = moe_disk_open(settings->cache_dir, fault));
-    // Nobody asked for this folder, so not having it is only worth a note.
-    char *path = moe_user_cache_path("moestream/prompts");
+    moe_cache_tiers *tiers = &cache->tiers;
+    const char *name = cache->engine->model->checkpoint->name;
+    char *usual = moe_disk_default_path(), *model = realpath(name, NULL);
+    const char *path = settings->cache_dir ? settings->cache_dir : usual;
+    // Not having a folder that nobody asked for is only worth a note.
     if (path)
-        cache->tiers.folder = moe_disk_open(path, &cache->tiers.trouble);
-    free(path);
-    return true;
+        tiers->folder = moe_disk_open(path, model ? model : name,
+                                      settings->cache_dir ? fault : &tiers->trouble);
+    tiers->disk_limit = settings->cache_size ? settings->cache_size : DEFAULT_DISK_BYTES;
+    // Files in RAM are charged to the process that wrote them, so they take the RAM tier's place.
+    if (tiers->folder && moe_medium_of(path) == MOE_MEDIUM_MEMORY) {
+        tiers->folder_in_ram = tiers->ram_limit < tiers->disk_limit;
+        tiers->disk_limit = moe_min(tiers->disk_limit, tiers->ram_limit);
+        tiers->ram_limit -= tiers->disk_limit;
+    }
+    free(model);
+    free(usual);
+    return !moe_failed(fault);
 }
 
 moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_settings *settings,
@@ -266,7 +276,10 @@ void moe_prompt_cache_save_hidden(moe_prompt_cache *cache, const int32_t *tokens
 void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_fault *note) {
     if (!cache)
         return;
-    if (!moe_failed(note))
-        *note = cache->tiers.trouble;
-    cache->tiers.trouble = (moe_fault){0};
+    moe_fault *trouble = &cache->tiers.trouble;
+    if (moe_failed(note) || !moe_failed(trouble))
+        return;
+    if (strcmp(trouble->message, cache->last_note.message) != 0)
+        *note = cache->last_note = *trouble;
+    *trouble = (moe_fault){0};
 }

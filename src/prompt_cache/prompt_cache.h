@@ -1,6 +1,6 @@
-// The state that earlier prompts left, so that no prefix is run twice. It is derived data: nothing
-// that goes wrong with it fails a request. Every function takes a NULL cache, and then does
-// nothing.
+// Prefix caching: the state that earlier prompts left, so that no prefix is run twice. It is
+// derived data: nothing that goes wrong with it fails a request. Every function takes a NULL cache,
+// and then does nothing.
 #pragma once
 
 #include "runtime/sequence.h"
@@ -36,5 +36,6 @@ bool moe_prompt_cache_load_hidden(moe_prompt_cache *cache, const int32_t *tokens
 void moe_prompt_cache_save_hidden(moe_prompt_cache *cache, const int32_t *tokens, size_t count,
                                   float *rows);
 
-// Moves to `note`, unless that has one already, why an entry was not used or not stored.
+// Moves to `note`, unless that has one already, why an entry was not used or not stored. The
+// same trouble over again is not repeated.
 void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_fault *note);

@@ -1,9 +1,11 @@
 #include "prompt_cache/tiers.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/platform.h"
+#include "base/size_text.h"
 
 static size_t held(const moe_entry *entry, bool disk) {
     return disk ? entry->disk_bytes : moe_round_up(entry->ram_bytes, MOE_DIRECT_ALIGNMENT);
@@ -107,9 +109,33 @@ void moe_tiers_touch(moe_cache_tiers *tiers, moe_entry *entry, int64_t worth) {
         moe_disk_touch(tiers->folder, entry);
 }
 
+static size_t disk_used(const moe_cache_tiers *tiers) {
+    size_t used = 0;
+    for (size_t i = 0; i < tiers->index.count; i++)
+        used += tiers->index.entries[i]->disk_bytes;
+    return used;
+}
+
+// Reaching the size that was asked for is no news. Being held below it is.
+static void tell_if_short(moe_cache_tiers *tiers) {
+    if (tiers->told_short || moe_failed(&tiers->trouble))
+        return;
+    if (tiers->space_limit < tiers->disk_limit)
+        moe_fail(&tiers->trouble, MOE_FAULT_IO,
+                 "its disk is nearly full, so it keeps to %s and drops the oldest entries; free "
+                 "some space, or give moe_options.cache_dir a folder on another disk",
+                 moe_size_format(tiers->space_limit).text);
+    else if (tiers->folder_in_ram)
+        moe_fail(&tiers->trouble, MOE_FAULT_IO,
+                 "its folder is in RAM, so it keeps to %s of the budget and drops the oldest "
+                 "entries; for more, give moe_options.cache_dir a folder on a disk",
+                 moe_size_format(tiers->disk_limit).text);
+    tiers->told_short = moe_failed(&tiers->trouble);
+}
+
 // Evicts nothing unless that can make the room.
 static bool make_room(moe_cache_tiers *tiers, bool disk, size_t bytes, int64_t worth) {
-    size_t limit = disk ? tiers->disk_limit : tiers->ram_limit;
+    size_t limit = disk ? moe_min(tiers->disk_limit, tiers->space_limit) : tiers->ram_limit;
     for (;;) {
         size_t used = 0, count = 0, staying = 0;
         moe_entry *least = NULL;
@@ -124,6 +150,8 @@ static bool make_room(moe_cache_tiers *tiers, bool disk, size_t bytes, int64_t w
         }
         if (used + bytes <= limit && count < MOE_MAX_ENTRIES)
             return true;
+        if (disk && used + bytes > limit)
+            tell_if_short(tiers);
         if (!least || staying + bytes > limit)
             return false;
         // Another process may have used it since. Worths only rise, so no other needs a look.
@@ -138,9 +166,11 @@ static bool make_room(moe_cache_tiers *tiers, bool disk, size_t bytes, int64_t w
 void moe_tiers_begin_puts(moe_cache_tiers *tiers) {
     tiers->disk_failed = tiers->folder && !moe_disk_lock(tiers->folder, &tiers->trouble);
     moe_tiers_refresh(tiers);
-    // The folder may have been filled under a larger limit.
-    if (tiers->folder && !tiers->disk_failed)
-        make_room(tiers, true, 0, INT64_MAX);
+    if (!tiers->folder || tiers->disk_failed)
+        return;
+    tiers->space_limit = moe_disk_capacity(tiers->folder, disk_used(tiers));
+    // The folder may have been filled under a larger limit, or the disk by others.
+    make_room(tiers, true, 0, INT64_MAX);
 }
 
 void moe_tiers_end_puts(moe_cache_tiers *tiers) {
@@ -177,6 +207,22 @@ static void copy_to_ram(moe_entry *entry, const moe_body *body) {
     }
 }
 
+static void write_entry(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
+    moe_fault fault = {0};
+    if (moe_disk_write(tiers->folder, entry, body, &fault))
+        return;
+    int error = errno;
+    tiers->disk_failed = true;
+    moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
+    if (error != ENOSPC && error != EDQUOT)
+        return;
+    // The free space did not show this coming, and never shows a quota.
+    tiers->space_limit = disk_used(tiers) / 10 * 9;
+    if (error == EDQUOT)
+        tiers->disk_limit = tiers->space_limit;
+    make_room(tiers, true, 0, INT64_MAX);
+}
+
 void moe_tiers_put(moe_cache_tiers *tiers, const moe_entry_label *label, const moe_body *body,
                    int64_t worth) {
     size_t shared, bytes = moe_body_bytes(body);
@@ -199,11 +245,8 @@ void moe_tiers_put(moe_cache_tiers *tiers, const moe_entry_label *label, const m
     entry->tokens_known = true;
     if (to_ram)
         copy_to_ram(entry, body);
-    moe_fault fault = {0};
-    if (to_disk && !moe_disk_write(tiers->folder, entry, body, &fault)) {
-        tiers->disk_failed = true;
-        moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
-    }
+    if (to_disk)
+        write_entry(tiers, entry, body);
     moe_tiers_touch(tiers, entry, worth > entry->worth ? worth : entry->worth);
     drop_prefixes(tiers, entry);
 }

@@ -10,7 +10,10 @@ typedef struct {
     moe_entry_index index;
     moe_cache_folder *folder; // or NULL
     size_t ram_limit, disk_limit;
-    bool disk_failed; // since the lock was taken
+    bool folder_in_ram; // as on tmpfs, so that `disk_limit` is its part of the budget
+    size_t space_limit; // what the disk had room for when the lock was taken
+    bool disk_failed;   // since then
+    bool told_short;    // of space, which is said once
     // The first thing that was wrong with an entry, or with writing one, since this was cleared.
     moe_fault trouble;
 } moe_cache_tiers;

@@ -74,8 +74,7 @@ static char *usage_path(const moe_bound_model *bound) {
     char *model = realpath(bound->checkpoint->name, NULL);
     uint64_t part =
         moe_model_is_part(bound) ? bound->layers.first * MOE_MAX_LAYERS + bound->layers.end : 0;
-    moe_fault ignored = {0};
-    if (folder && model && moe_make_folders(folder, &ignored) &&
+    if (folder && model &&
         asprintf(&path, "%s/%016" PRIx64, folder,
                  (uint64_t)XXH3_64bits_withSeed(model, strlen(model), part)) < 0)
         path = NULL;
@@ -101,6 +100,11 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
     // A model of a few megabytes is read again sooner than its history is.
     if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model)))
         moe_usage_load(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
+    // Whoever keeps prompts off the disk wants no trace of them there.
+    if (settings->prompt_cache == MOE_CACHE_IN_RAM) {
+        free(engine->usage_path);
+        engine->usage_path = NULL;
+    }
     return true;
 }
 
@@ -208,7 +212,8 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
 void moe_engine_stop(moe_engine *engine) {
     if (!engine)
         return;
-    if (engine->usage_path && engine->times.all > 0)
+    if (engine->usage_path && engine->times.all > 0 &&
+        moe_make_parents(engine->usage_path, &(moe_fault){0}))
         moe_usage_save(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
     moe_speculation_close(&engine->speculation);
     moe_sampler_destroy(engine->sampler);

@@ -24,7 +24,7 @@ static moe_entry_label label_of(moe_entry_kind kind, size_t count) {
 }
 
 static moe_cache_tiers open_tiers(const char *path) {
-    moe_cache_tiers tiers = {.folder = moe_disk_open(path, &(moe_fault){0}),
+    moe_cache_tiers tiers = {.folder = moe_disk_open(path, "model", &(moe_fault){0}),
                              .disk_limit = 4 * moe_disk_bytes(BODY_BYTES)};
     REQUIRE(tiers.folder);
     return tiers;
