@@ -1,11 +1,9 @@
 // The calls that differ between systems and that only the program needs. See also base/platform.h.
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/types.h>
-#include <time.h>
 
 // Keeps each thread's heap from holding on to the most that it has ever had.
 void keep_heap_small(void);
@@ -23,7 +21,3 @@ typedef struct {
 
 // A stream that hands what is written to `writer`, which must outlast it. NULL without memory.
 FILE *open_stream(stream_writer *writer);
-
-// A condition that is awaited until a time on CLOCK_MONOTONIC. The wait is false once that passes.
-void steady_cond_init(pthread_cond_t *condition);
-bool steady_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, struct timespec until);

@@ -53,6 +53,8 @@ typedef enum {
 // name and shape, and reads no weights.
 MOE_API moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
                                   moe_error *error);
+// The folder or file on this machine; NULL for a model that is read from the hub.
+MOE_API const char *moe_model_path(const moe_model *model);
 // Free its sessions first.
 MOE_API void moe_model_close(moe_model *model);
 
@@ -186,6 +188,10 @@ typedef struct {
     moe_cluster *cluster;  // a failure to plan or load ends it
     const char *split;     // each rank's layers, such as "0-13,14-26". Default: by memory and speed
     const char *cpu_experts; // of a GPU's misses, the CPU runs: "auto", "off" or "all" that it can
+    // Of `reserve`, the most for the tokens and text of all replies, which a session holds until
+    // its next request. Replies pause while it is full. One that alone reaches three quarters of it
+    // ends with "length". Default: no limit.
+    size_t reply_memory;
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -287,9 +293,15 @@ typedef struct {
     const char *const *stop;      // strings that end the reply, and are left out of it
     size_t stop_count;
     bool ignore_eos;
-    bool logprobs;       // give each token's, as the model has it before any sampling rule
-    size_t top_logprobs; // and those of so many of the likeliest tokens, 20 at most
-    moe_turn *turn;      // holds the reply to its rules; without a `prompt`, gives its own
+    bool logprobs;              // give each token's, as the model has it before any sampling rule
+    size_t top_logprobs;        // and those of so many of the likeliest tokens, 20 at most
+    moe_turn *turn;             // holds the reply to its rules; without a `prompt`, gives its own
+    const int32_t *stop_tokens; // end the reply as the model's own do, even with `ignore_eos`
+    size_t stop_token_count;
+    const int32_t *bias_tokens; // the logit of each gets its bias added, before any sampling rule
+    const float *biases;
+    size_t bias_count;
+    size_t kept_per_token; // bytes that the caller keeps beside the text, for `reply_memory`
 
     // The rest is for moe_generate alone.
     // Receives each token with the text that became certain with it, which is whole characters or

@@ -85,6 +85,7 @@ static bool serve(const arguments *given, server_settings *settings, server *htt
     if (!options.prompt_cache)
         options.prompt_cache = "disk";
     options.reserve = server_memory(settings);
+    options.reply_memory = server_reply_memory(settings);
     const moe_plan *plan = moe_model_load(model, &options, watcher(), error);
     settings->sampling = sampling_of(given, model);
     if (!plan || !server_start(http, model, plan, given->model, error))

@@ -38,15 +38,3 @@ static ssize_t write_to(void *cookie, const char *bytes, size_t length) {
 FILE *open_stream(stream_writer *writer) {
     return fopencookie(writer, "w", (cookie_io_functions_t){.write = write_to});
 }
-
-void steady_cond_init(pthread_cond_t *condition) {
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &steady);
-    pthread_condattr_destroy(&steady);
-}
-
-bool steady_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, struct timespec until) {
-    return pthread_cond_timedwait(condition, lock, &until) == 0;
-}

@@ -28,16 +28,3 @@ static int write_to(void *cookie, const char *bytes, int length) {
 FILE *open_stream(stream_writer *writer) {
     return fwopen(writer, write_to);
 }
-
-void steady_cond_init(pthread_cond_t *condition) {
-    pthread_cond_init(condition, NULL);
-}
-
-bool steady_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, struct timespec until) {
-    const long second = 1000000000;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    long left = (until.tv_sec - now.tv_sec) * second + until.tv_nsec - now.tv_nsec;
-    struct timespec span = {left / second, left % second};
-    return left > 0 && pthread_cond_timedwait_relative_np(condition, lock, &span) == 0;
-}

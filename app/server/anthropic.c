@@ -127,8 +127,7 @@ static void read_request(request *self) {
     read_tools(self);
     read_sampling(self, body);
     read_stops(self, body, "stop_sequences");
-    count_field(body, "max_tokens", 0, INT64_MAX, &self->max_tokens, self->why);
-    self->only_prefill = field(body, "max_tokens") && !self->max_tokens;
+    read_max_tokens(self, "max_tokens");
 
     // In this API a model thinks only when asked to.
     json_object *thinking = typed_field(body, "thinking", json_type_object, self->why);

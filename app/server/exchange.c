@@ -1,14 +1,18 @@
 // From an exchange's body to its answer, within its share of the memory.
 #include "exchange.h"
 
+#include "base/numbers.h"
 #include "base/platform.h"
 #include "reply.h"
 
 // A request is heavy if it needs more than one part in so many.
 enum { HEAVY_SHARE = 32 };
+// A body up to this size is taken however many large ones are arriving.
+enum { SMALL_BODY = 32 << 10 };
 
 bool claim_memory(exchange *self, size_t wanted) {
-    return capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why);
+    return capacity_claim(&self->server->capacity, &self->claimed, (claim){wanted, false},
+                          &self->why);
 }
 
 bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_schema) {
@@ -51,7 +55,7 @@ static void drop_request(exchange *self) {
     json_object_put(self->body);
     self->body = NULL;
     moe_buffer_free(&self->received);
-    settle(self, self->out.capacity < self->claimed ? self->out.capacity : self->claimed);
+    settle(self, moe_min(self->out.capacity, self->claimed.bytes));
 }
 
 bool check_length(exchange *self, size_t length) {
@@ -64,7 +68,9 @@ bool check_length(exchange *self, size_t length) {
 
 void exchange_receive(exchange *self, const char *data, size_t size) {
     size_t length = self->received.length + size;
-    if (!self->why.status && check_length(self, length) && claim_memory(self, 2 * length))
+    claim wanted = {2 * length, length > SMALL_BODY};
+    if (!self->why.status && check_length(self, length) &&
+        capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why))
         moe_buffer_append(&self->received, data, size);
     if (self->received.failed)
         refuse_for_memory(&self->why);
@@ -73,7 +79,7 @@ void exchange_receive(exchange *self, const char *data, size_t size) {
 }
 
 static bool read_body(exchange *self) {
-    if (check_body(&self->received, &self->why) &&
+    if (claim_memory(self, self->claimed.bytes) && check_body(&self->received, &self->why) &&
         claim_to_prepare(self, self->received.data, self->received.length, false))
         self->body = parse_body(&self->received, &self->why);
     moe_buffer_free(&self->received);
@@ -118,6 +124,6 @@ bool exchange_answer(exchange *self) {
 void exchange_clear(exchange *self) {
     moe_buffer_free(&self->out);
     drop_request(self);
-    free(self->reply);
+    reply_free(self->reply);
     self->server->unfinished -= self->unfinished;
 }

@@ -29,6 +29,9 @@ struct server {
     atomic_bool draining;
     struct MHD_Daemon *daemon;
     capacity capacity;
+    pthread_mutex_t submitting; // held from counting the library's queue until joining it
+    int spare_sockets[SPARE_CONNECTIONS / 2]; // of the latest connections past the limit, or 0
+    size_t spares_taken;
     atomic_size_t connections, unfinished;
     tallies tallies;
 };
@@ -53,7 +56,7 @@ struct exchange {
     bool foreign;    // from an origin that is allowed, which the answer must name
     bool unread;     // refused while its body was still coming
     bool unfinished; // counted in the server's
-    size_t claimed;  // of the capacity's memory
+    claim claimed;
     weight weight;
     bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
     moe_buffer received;

@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "base/platform.h"
 #include "guard.h"
 #include "reply.h"
+#include "routes.h"
 
 enum { STREAM_BLOCK = 4096, LINGER_SECONDS = 5 };
 
@@ -22,6 +24,15 @@ static size_t declared_length(struct MHD_Connection *connection) {
     return length ? strtoull(length, NULL, 10) : 0;
 }
 
+static int socket_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+// A connection's context is set if it is past the limit.
+static bool is_spare(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 static bool screen(exchange *self, struct MHD_Connection *connection, const char *method,
                    const char *path) {
     const server_settings *settings = self->server->settings;
@@ -31,11 +42,11 @@ static bool screen(exchange *self, struct MHD_Connection *connection, const char
     if (!check_host(settings, host, why) || !check_origin(settings, origin, host, why))
         return false;
     self->foreign = origin;
-    if (MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context)
+    self->route = find_route(method, path, &lost);
+    if (is_spare(connection) && !(self->route && self->route->answer == answer_health))
         return refuse(why, MHD_HTTP_TOO_MANY_REQUESTS,
                       "all %zu connections are in use; try again, or raise --max-connections",
                       settings->max_connections);
-    self->route = find_route(method, path, &lost);
     if (!(self->route && self->route->public) &&
         !check_key(settings, header(connection, MHD_HTTP_HEADER_AUTHORIZATION),
                    header(connection, "x-api-key"), why))
@@ -79,10 +90,11 @@ static void add_headers(const exchange *self, struct MHD_Connection *connection,
     add_header(response, "Allow", self->why.allowed);
     if (status == MHD_HTTP_UNAUTHORIZED)
         add_header(response, "WWW-Authenticate", "Bearer");
-    if (status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE) {
+    bool busy = status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE;
+    if (busy)
         add_header(response, "Retry-After", "1");
+    if (busy || is_spare(connection))
         add_header(response, "Connection", "close");
-    }
     if (self->foreign) {
         add_header(response, "Access-Control-Allow-Origin", header(connection, "Origin"));
         add_header(response, "Access-Control-Allow-Methods", "GET, POST");
@@ -118,8 +130,7 @@ static exchange *open_exchange(server *owner, struct MHD_Connection *connection,
     if (!self)
         return NULL;
     self->server = owner;
-    self->socket =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    self->socket = socket_of(connection);
     snprintf(self->path, sizeof self->path, "%s", path);
     for (char *at = self->path; *at; at++) // it is shown in messages and in the log
         if (*at < ' ' || *at > '~')
@@ -195,17 +206,29 @@ static void close_exchange(void *owner, struct MHD_Connection *connection, void 
     *state = NULL;
 }
 
-// A connection's context is set if it is one too many. Those are not counted.
-static void count_connection(void *owner, struct MHD_Connection *connection, void **surplus,
+// Idle connections past the limit would use up the spare ones too, and /health could not be asked.
+// So a new one takes the place of the oldest.
+static int *take_spare(server *self, int socket) {
+    int *place = &self->spare_sockets[self->spares_taken++ % MOE_COUNT(self->spare_sockets)];
+    if (*place)
+        shutdown(*place, SHUT_RDWR);
+    *place = socket;
+    return place;
+}
+
+// Always on the listening thread, and while the socket is open.
+static void count_connection(void *owner, struct MHD_Connection *connection, void **context,
                              enum MHD_ConnectionNotificationCode change) {
-    (void)connection;
     server *self = owner;
-    if (change == MHD_CONNECTION_NOTIFY_CLOSED)
-        self->connections -= !*surplus;
+    int *spare = *context;
+    if (change == MHD_CONNECTION_NOTIFY_CLOSED && !spare)
+        self->connections--;
+    else if (change == MHD_CONNECTION_NOTIFY_CLOSED)
+        *spare = *spare == socket_of(connection) ? 0 : *spare;
     else if (self->connections < self->settings->max_connections)
         self->connections++;
     else
-        *surplus = self;
+        *context = take_spare(self, socket_of(connection));
 }
 
 struct MHD_Daemon *start_daemon(server *self) {

@@ -18,7 +18,13 @@ static size_t scores_size(const reply *self) {
     return sizeof(scores) + self->request.top_logprobs * sizeof(moe_logprob);
 }
 
-size_t keep_scores(reply *self, const moe_event *event) {
+size_t logprob_bytes(const reply *self) {
+    size_t copies = self->request.stream ? self->dialect->logprob_repeats : 1;
+    size_t entries = copies * (1 + self->request.top_logprobs);
+    return self->request.logprobs ? 3 * scores_size(self) + entries * MEMORY_PER_ENTRY : 0;
+}
+
+void keep_scores(reply *self, const moe_event *event) {
     static const moe_logprob padding[MAX_TOP_LOGPROBS];
     size_t width = self->request.top_logprobs;
     scores head = {self->characters, event->top_count, {event->token, event->logprob}};
@@ -27,8 +33,6 @@ size_t keep_scores(reply *self, const moe_event *event) {
     moe_buffer_append(&self->scores, padding, (width - event->top_count) * sizeof(moe_logprob));
     for (size_t i = 0; i < event->text_length; i++)
         self->characters += (event->text[i] & 0xC0) != 0x80;
-    size_t copies = self->request.stream ? self->dialect->logprob_repeats : 1;
-    return 3 * scores_size(self) + copies * (1 + width) * MEMORY_PER_ENTRY;
 }
 
 size_t first_untold(reply *self) {

@@ -4,8 +4,10 @@
 
 #include "reply.h"
 
-// Returns the memory that the token's will come to.
-size_t keep_scores(reply *self, const moe_event *event);
+// The memory that each token's will come to; 0 if they were not asked for.
+size_t logprob_bytes(const reply *self);
+
+void keep_scores(reply *self, const moe_event *event);
 
 // From token `first` on: [{token, logprob, bytes, top_logprobs}]. NULL if they were not asked for.
 json_object *token_logprobs(reply *self, size_t first);

@@ -145,7 +145,7 @@ static void read_generate(request *self) {
     self->only_load = !json_object_get_string_len(prompt);
     self->raw = flag_field(body, "raw", false, self->why) ||
                 !moe_has_chat_template(self->exchange->server->model);
-    read_id_prompt(self, typed_field(body, "context", json_type_array, self->why), "context");
+    read_ids(self, typed_field(body, "context", json_type_array, self->why), "context", &self->ids);
     if (self->raw && !self->only_load) {
         read_text_prompt(self, prompt, self->ids.length ? 0 : MOE_ADD_SPECIAL);
         return;

@@ -1,4 +1,5 @@
 // OpenAI's /v1/chat/completions, /v1/completions and /v1/models.
+#include "extensions.h"
 #include "logprobs.h"
 #include "routes.h"
 
@@ -51,15 +52,15 @@ static void read_common(request *self) {
     size_t choices = 1;
     read_sampling(self, body);
     read_stops(self, body, "stop");
-    count_field(body, "max_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
-    count_field(body, "max_completion_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
+    read_max_tokens(self, "max_tokens");
+    read_max_tokens(self, "max_completion_tokens");
     count_field(body, "best_of", 1, 1, &choices, self->why);
     count_field(body, "n", 1, INT64_MAX, &choices, self->why);
     if (choices > 1)
         invalid(self->why, "'n' above 1 is not supported; send the requests at once, and they run "
                            "as one batch");
-    unsupported_field(body, "logit_bias", "leave it out", self->why);
     pass_on(self, "response_format");
+    read_extensions(self);
     note_flag(self, typed_field(body, "stream_options", json_type_object, self->why),
               "include_usage");
     note_flag(self, body, "return_progress");
@@ -153,12 +154,15 @@ static void read_chat(request *self) {
                                            "parallel_tool_calls",
                                            "reasoning_effort",
                                            "chat_template_kwargs",
-                                           "continue_final_message"};
+                                           "continue_final_message",
+                                           "add_generation_prompt",
+                                           "documents"};
     needed_field(self->body, "messages", json_type_array, self->why);
     read_common(self);
     self->logprobs = flag_field(self->body, "logprobs", false, self->why);
     read_top_logprobs(self, "top_logprobs");
     unsupported_field(self->body, "functions", "send them as 'tools'", self->why);
+    unsupported_field(self->body, "echo", "it is for /v1/completions", self->why);
     unsupported_field(self->body, "audio", "moestream writes only text", self->why);
     for (size_t i = 0; i < sizeof for_turn / sizeof for_turn[0]; i++)
         pass_on(self, for_turn[i]);
@@ -225,9 +229,11 @@ static void read_completion(request *self) {
     }
     bool textual = json_object_is_type(prompt, json_type_string);
     if (textual)
-        read_text_prompt(self, prompt, MOE_ADD_SPECIAL);
+        read_text_prompt(
+            self, prompt,
+            flag_field(self->body, "add_special_tokens", true, self->why) ? MOE_ADD_SPECIAL : 0);
     else if (json_object_is_type(prompt, json_type_array))
-        read_id_prompt(self, prompt, "prompt");
+        read_ids(self, prompt, "prompt", &self->ids);
     else
         invalid(self->why, "'prompt' must be a string or a list of token ids");
     if (!flag_field(self->body, "echo", false, self->why))

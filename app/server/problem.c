@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "../flag_names.h"
+#include "redaction.h"
 
 bool refuse(problem *why, unsigned status, const char *format, ...) {
     if (why->status)
@@ -22,8 +23,11 @@ bool refuse_as(problem *why, const moe_error *error) {
     bool theirs = error->status == MOE_ERROR_ARGUMENT || error->status == MOE_ERROR_INPUT ||
                   error->status == MOE_ERROR_UNSUPPORTED;
     moe_error told = *error;
+    name_flags(told.message);
+    if (!theirs && !why->status) // only whoever runs the server can mend it, and needs the path
+        fprintf(stderr, "moestream: %s\n", told.message);
     return refuse(why, theirs ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_INTERNAL_SERVER_ERROR, "%s",
-                  name_flags(told.message));
+                  redact(told.message));
 }
 
 bool refuse_for_memory(problem *why) {

@@ -7,16 +7,15 @@
 
 #include "../flag_names.h"
 #include "../platform.h"
+#include "base/numbers.h"
 #include "base/platform.h"
 #include "logprobs.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
 static const double WATCH_PERIOD = 0.02, KEEP_ALIVE_PERIOD = 1;
 
-// The reply's text is held by the library, the turn, its block, and the JSON as value and as text.
-enum { MEMORY_PER_REPLY_BYTE = 8, CLAIM_STEP = 16 << 10 };
-// Its id in the request and in the turn, and its text in the turn.
-enum { MEMORY_PER_PROMPT_TOKEN = 16 };
+// Its id in the request, the turn and the library's queue, and its text in the turn.
+enum { MEMORY_PER_PROMPT_TOKEN = 20 };
 
 #define TELL(hook, ...)                                  \
     do {                                                 \
@@ -87,12 +86,11 @@ static void take_token(reply *self, const moe_event *event) {
     self->generated_tokens++;
     asked->server->tallies.generated_tokens++;
     moe_buffer_append(&self->request.ids, &event->token, sizeof event->token);
-    self->memory += MEMORY_PER_REPLY_BYTE * (event->text_length + sizeof event->token);
     if (self->request.logprobs)
-        self->memory += keep_scores(self, event);
+        keep_scores(self, event);
     if (self->request.ids.failed || self->scores.failed)
         refuse_for_memory(&asked->why);
-    if (self->memory <= asked->claimed || claim_memory(asked, self->memory + CLAIM_STEP))
+    else
         take_text(self, event);
 }
 
@@ -142,10 +140,27 @@ static void take_event(reply *self) {
         take_end(self, event);
 }
 
+static bool queue_has_room(const server *owner, problem *why) {
+    const server_settings *settings = owner->settings;
+    moe_error error;
+    moe_activity *now = moe_model_activity(owner->model, &error);
+    if (!now)
+        return refuse_as(why, &error);
+    if (now->running + now->waiting >= settings->parallel + settings->max_queue)
+        refuse(why, MHD_HTTP_TOO_MANY_REQUESTS,
+               "the queue is full, with %zu running and %zu waiting; try again, or raise "
+               "--max-queue",
+               now->running, now->waiting);
+    moe_free(now);
+    return !why->status;
+}
+
+// From here on the reply is generated whether or not its client reads.
 static void start(reply *self) {
     const request *asked = &self->request;
+    server *owner = asked->exchange->server;
     moe_request run = {.size = sizeof run,
-                       .prompt = (const int32_t *)(const void *)asked->ids.data,
+                       .prompt = (const void *)asked->ids.data,
                        .prompt_count = self->prompt_tokens,
                        .max_tokens = asked->only_prefill ? 1 : asked->max_tokens,
                        .sampling = &asked->sampling,
@@ -154,35 +169,43 @@ static void start(reply *self) {
                        .ignore_eos = asked->ignore_eos,
                        .logprobs = asked->logprobs,
                        .top_logprobs = asked->top_logprobs,
-                       .turn = self->turn};
+                       .turn = self->turn,
+                       .stop_tokens = (const void *)asked->stop_tokens.data,
+                       .stop_token_count = asked->stop_tokens.length / sizeof(int32_t),
+                       .bias_tokens = (const void *)asked->bias_tokens.data,
+                       .biases = (const void *)asked->biases.data,
+                       .bias_count = asked->biases.length / sizeof(float),
+                       .kept_per_token = logprob_bytes(self)};
     moe_error error;
-    self->session = moe_session_new(asked->exchange->server->model, &error);
-    if (!self->session || !moe_start(self->session, &run, &error))
+    pthread_mutex_lock(&owner->submitting);
+    if (queue_has_room(owner, asked->why) &&
+        (!(self->session = moe_session_new(owner->model, &error)) ||
+         !moe_start(self->session, &run, &error)))
         refuse_as(asked->why, &error);
+    pthread_mutex_unlock(&owner->submitting);
 }
 
-// Cancels whatever still runs, and makes way for the next.
+// Cancels whatever still runs.
 static void release(reply *self) {
+    if (!self->turn)
+        return;
     server *owner = self->request.exchange->server;
-    if (self->session) {
-        owner->tallies.prompt_tokens += self->prefilled_tokens;
-        owner->tallies.cached_tokens += self->cached_tokens;
+    owner->tallies.prompt_tokens += self->prefilled_tokens;
+    owner->tallies.cached_tokens += self->cached_tokens;
+    if (!self->ending) {
+        moe_session_free(self->session);
+        self->session = NULL;
     }
-    moe_session_free(self->session);
     moe_turn_free(self->turn);
-    self->session = NULL;
     self->turn = NULL;
-    capacity_leave(&owner->capacity, &self->place);
 }
 
 static void advance(reply *self) {
     exchange *asked = self->request.exchange;
     if (peer_has_left(asked->socket))
         refuse(&asked->why, HUNG_UP, "the client hung up");
-    else if (self->session)
+    else
         take_event(self);
-    else if (capacity_await(&asked->server->capacity, &self->place, WATCH_PERIOD))
-        start(self);
     self->done = self->ending || asked->why.status;
     if (self->done) {
         release(self);
@@ -197,6 +220,21 @@ void reply_continue(reply *self) {
         if (!self->out->length && moe_now() - silent_since >= KEEP_ALIVE_PERIOD)
             TELL(keep_alive, self);
     }
+}
+
+// Only log-probabilities make a reply large. Without a stated length it ends where it must.
+static bool check_size(const reply *self) {
+    const request *asked = &self->request;
+    const server *owner = asked->exchange->server;
+    // The library counts a little more for each token, and allows one reply three quarters.
+    size_t per_token = logprob_bytes(self) + 16 * asked->top_logprobs + 128;
+    size_t most = server_reply_memory(owner->settings) / 3 * 2 / per_token;
+    return !asked->logprobs ||
+           moe_min(asked->max_tokens, owner->plan->context - self->prompt_tokens) <= most ||
+           refuse(asked->why, MHD_HTTP_CONTENT_TOO_LARGE,
+                  "a reply with these log-probabilities can have %zu tokens at most; ask for "
+                  "fewer, stream it, or raise --max-body",
+                  most);
 }
 
 // Whatever can be refused is refused here, while the status is still to be sent.
@@ -217,12 +255,12 @@ static bool admit(reply *self) {
                        "prompt is too long: %zu tokens > %zu maximum; shorten it, or %s",
                        self->prompt_tokens, context, name_flags(advice));
     }
-    if (!claim_prepared(asked, self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN +
-                                   moe_turn_grammar_bytes(self->turn)))
-        return false;
-    self->memory = asked->claimed;
-    capacity *shared = &asked->server->capacity;
-    if (capacity_join(shared, &self->place, &asked->why) && capacity_await(shared, &self->place, 0))
+    size_t kept =
+        self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN + moe_turn_grammar_bytes(self->turn);
+    size_t ceiling = asked->server->settings->max_tokens, *limit = &self->request.max_tokens;
+    if (ceiling && (!*limit || *limit > ceiling))
+        *limit = ceiling;
+    if (claim_prepared(asked, kept) && check_size(self))
         start(self);
     return !asked->why.status;
 }
@@ -270,6 +308,12 @@ void reply_clear(reply *self) {
     json_object_put(self->stop);
     self->stop = NULL;
     request_free(&self->request);
+}
+
+void reply_free(reply *self) {
+    if (self)
+        moe_session_free(self->session);
+    free(self);
 }
 
 json_object *block_arguments(const block *self) {

@@ -31,10 +31,8 @@ typedef struct reply {
     size_t told_scores;        // tokens whose scores a stream has carried
     size_t characters, events; // so far, for the APIs that number them
 
-    place place;
     moe_turn *turn;
     moe_session *session;
-    size_t memory; // what it should have claimed
     bool done;
 } reply;
 
@@ -58,8 +56,10 @@ struct dialect {
 void reply_answer(exchange *asked);
 // Runs until the stream has more in `out`, or has ended.
 void reply_continue(reply *self);
-// Cancels it, and frees all but the struct, whose counts remain.
+// Cancels it, and frees all but its counts and its share of the memory for replies, which covers
+// the answer until that is sent.
 void reply_clear(reply *self);
+void reply_free(reply *self);
 
 static inline size_t block_count(const reply *self) {
     return self->blocks.length / sizeof(block);

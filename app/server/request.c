@@ -32,6 +32,9 @@ void request_free(request *self) {
     json_object_put(self->notes);
     self->chat = self->model = self->notes = self->body = NULL;
     moe_buffer_free(&self->ids);
+    moe_buffer_free(&self->stop_tokens);
+    moe_buffer_free(&self->bias_tokens);
+    moe_buffer_free(&self->biases);
 }
 
 void read_sampling(request *self, json_object *source) {
@@ -46,8 +49,11 @@ void read_sampling(request *self, json_object *source) {
     real_field(source, "presence_penalty", -1000, 1000, &sampling->presence_penalty, why);
     real_field(source, "frequency_penalty", -1000, 1000, &sampling->frequency_penalty, why);
     self->ignore_eos = flag_field(source, "ignore_eos", self->ignore_eos, why);
+    json_object *given = field(source, "seed");
     int64_t seed;
-    if (integer_field(source, "seed", INT64_MIN, INT64_MAX, &seed, why) && seed != -1)
+    if (json_object_is_type(given, json_type_int) && json_object_get_int64(given) > 0)
+        sampling->seed = json_object_get_uint64(given);
+    else if (integer_field(source, "seed", INT64_MIN, INT64_MAX, &seed, why) && seed != -1)
         sampling->seed = (uint64_t)seed;
 }
 
@@ -70,6 +76,14 @@ void read_stops(request *self, json_object *source, const char *key) {
     }
 }
 
+void read_max_tokens(request *self, const char *key) {
+    int64_t count;
+    if (!integer_field(self->body, key, -1, INT64_MAX, &count, self->why))
+        return;
+    self->only_prefill = count == 0;
+    self->max_tokens = count < 0 ? 0 : (size_t)count;
+}
+
 void read_top_logprobs(request *self, const char *key) {
     count_field(self->body, key, 0, MAX_TOP_LOGPROBS, &self->top_logprobs, self->why);
     self->logprobs |= self->top_logprobs > 0;
@@ -89,14 +103,14 @@ void read_text_prompt(request *self, json_object *text, unsigned flags) {
     moe_free(ids);
 }
 
-void read_id_prompt(request *self, json_object *list, const char *name) {
+void read_ids(request *self, json_object *list, const char *name, moe_buffer *ids) {
     size_t vocabulary = self->exchange->server->plan->vocabulary;
     for (size_t i = 0; i < item_count(list) && !self->why->status; i++) {
         json_object *item = json_object_array_get_idx(list, i);
         int32_t id = json_object_is_type(item, json_type_int) ? json_object_get_int(item) : -1;
         if (id < 0 || (size_t)id >= vocabulary)
             invalid(self->why, "%s[%zu] must be a token id from 0 to %zu", name, i, vocabulary - 1);
-        moe_buffer_append(&self->ids, &id, sizeof id);
+        moe_buffer_append(ids, &id, sizeof id);
     }
 }
 

@@ -17,6 +17,8 @@ typedef struct {
     size_t max_tokens, top_logprobs;
     const char *stops[2 * MAX_REQUEST_STOPS]; // the server's, then the request's
     size_t stop_count;
+    moe_buffer stop_tokens, bias_tokens; // int32_t
+    moe_buffer biases;                   // float
     bool stream, logprobs, ignore_eos;
     bool only_load;    // asks for no reply
     bool only_prefill; // asks for none either, but for its prompt to be cached
@@ -31,10 +33,12 @@ void request_free(request *self);
 // The sampling fields, which all the APIs spell alike, of the body or of its options.
 void read_sampling(request *self, json_object *source);
 void read_stops(request *self, json_object *source, const char *key);
+// -1 is no limit, as llama.cpp's and LM Studio's clients mean it, and 0 only runs the prompt.
+void read_max_tokens(request *self, const char *key);
 void read_top_logprobs(request *self, const char *key);
-// Text, or a list of ids, added to `ids`.
+// Text, added to the request's `ids`.
 void read_text_prompt(request *self, json_object *text, unsigned flags);
-void read_id_prompt(request *self, json_object *list, const char *name);
+void read_ids(request *self, json_object *list, const char *name, moe_buffer *ids);
 
 // Adds a message to the chat, and returns it, borrowed. Takes over the content.
 json_object *add_message(request *self, const char *role, json_object *content);

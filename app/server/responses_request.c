@@ -170,9 +170,9 @@ void read_response_request(request *self) {
     read_tools(self, body);
     read_input(self);
     read_sampling(self, body);
-    count_field(body, "max_output_tokens", 1, INT64_MAX, &self->max_tokens, self->why);
+    read_max_tokens(self, "max_output_tokens");
     json_object *caching = typed_field(body, "prompt_cache_options", json_type_object, self->why);
-    self->only_prefill = flag_field(caching, "prewarm", false, self->why);
+    self->only_prefill |= flag_field(caching, "prewarm", false, self->why);
     read_top_logprobs(self, "top_logprobs");
     json_object *include = typed_field(body, "include", json_type_array, self->why);
     for (size_t i = 0; i < item_count(include); i++)

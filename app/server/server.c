@@ -7,12 +7,15 @@
 #include <unistd.h>
 
 #include "../platform.h"
+#include "base/numbers.h"
 #include "body.h"
 #include "exchange.h"
+#include "redaction.h"
 
 enum {
     CONNECTION_BYTES = 80 << 10, // its buffers, and the part of its thread's stack that is used
     LEAST_REQUEST_MEMORY = 8 << 20,
+    LEAST_REPLY_MEMORY = 8 << 20,
 };
 
 static size_t request_memory(const server_settings *settings) {
@@ -21,8 +24,12 @@ static size_t request_memory(const server_settings *settings) {
     return bytes < LEAST_REQUEST_MEMORY ? LEAST_REQUEST_MEMORY : bytes;
 }
 
+size_t server_reply_memory(const server_settings *settings) {
+    return moe_max(request_memory(settings) / 2, LEAST_REPLY_MEMORY);
+}
+
 size_t server_memory(const server_settings *settings) {
-    return request_memory(settings) +
+    return request_memory(settings) + server_reply_memory(settings) +
            (settings->max_connections + SPARE_CONNECTIONS) * CONNECTION_BYTES;
 }
 
@@ -78,8 +85,8 @@ server *server_open(const server_settings *settings, moe_error *error) {
     }
     self->settings = settings;
     self->socket = -1;
-    capacity_init(&self->capacity, request_memory(settings), settings->parallel,
-                  settings->max_queue);
+    capacity_init(&self->capacity, request_memory(settings));
+    pthread_mutex_init(&self->submitting, NULL);
     keep_heap_small();
     if (take_address(self, error))
         return self;
@@ -112,6 +119,7 @@ bool server_start(server *self, moe_model *model, const moe_plan *plan, const ch
     self->model = model;
     self->plan = plan;
     self->started = time(NULL);
+    redact_path(moe_model_path(model));
     if ((self->name = public_name(name)) && listen(self->socket, SOMAXCONN) == 0)
         self->daemon = start_daemon(self);
     return self->daemon || cannot_listen(self, strerror(errno), error);
@@ -135,6 +143,7 @@ void server_close(server *self) {
     if (self->socket >= 0)
         close(self->socket);
     capacity_destroy(&self->capacity);
+    pthread_mutex_destroy(&self->submitting);
     free(self->name);
     free(self);
 }

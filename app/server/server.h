@@ -19,12 +19,14 @@ typedef struct {
     // For what a request leaves unsaid.
     moe_sampling sampling;
     bool fixed_seed, ignore_eos;
-    size_t max_tokens;
-    name_list stops; // added to the request's own
+    size_t max_tokens; // also the most that it may ask for; 0 for no limit
+    name_list stops;   // added to the request's own
 } server_settings;
 
 // The most that connections and requests will take, for moe_options.reserve.
 size_t server_memory(const server_settings *settings);
+// Of that, moe_options.reply_memory.
+size_t server_reply_memory(const server_settings *settings);
 
 typedef struct server server;
 

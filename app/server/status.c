@@ -13,10 +13,6 @@ static moe_activity *activity_of(exchange *self) {
     return now;
 }
 
-static size_t waiting(server *owner, const moe_activity *now) {
-    return now->waiting + capacity_queued(&owner->capacity);
-}
-
 static size_t experts_in(const server *owner, const moe_activity *now, unsigned memory) {
     size_t count = 0;
     for (size_t i = 0; i < owner->plan->layers * now->experts_per_layer; i++)
@@ -62,7 +58,7 @@ void answer_status(exchange *self) {
                       {"version", STRING(moe_version())}, {"context", NUMBER(plan->context)},
                       {"experts", NUMBER(plan->experts)},
                       {"expert_bytes", NUMBER(plan->expert_bytes)},
-                      {"running", NUMBER(now->running)}, {"waiting", NUMBER(waiting(owner, now))},
+                      {"running", NUMBER(now->running)}, {"waiting", NUMBER(now->waiting)},
                       {"generated_tokens", NUMBER(owner->tallies.generated_tokens)},
                       {"expert_hits", NUMBER(now->total->expert_hits)},
                       {"expert_misses", NUMBER(now->total->expert_misses)},
@@ -81,7 +77,7 @@ static void metric(moe_buffer *out, const char *name, double value, const char *
 static void request_metrics(moe_buffer *out, server *owner, const moe_activity *now) {
     const tallies *counts = &owner->tallies;
     metric(out, "requests_running", now->running, "Requests in the batch");
-    metric(out, "requests_waiting", waiting(owner, now), "Requests that wait for a place in it");
+    metric(out, "requests_waiting", now->waiting, "Requests that wait for a place in it");
     metric(out, "connections", owner->connections, "Open connections");
     metric(out, "requests_answered_total", counts->answered, "Replies sent to their end");
     metric(out, "requests_refused_total", counts->refused, "Requests refused, with 4xx or 503");
@@ -90,7 +86,7 @@ static void request_metrics(moe_buffer *out, server *owner, const moe_activity *
     metric(out, "prompt_tokens_total", counts->prompt_tokens, "Prompt tokens, cached or run");
     metric(out, "cached_tokens_total", counts->cached_tokens, "Prompt tokens found in the cache");
     metric(out, "generated_tokens_total", counts->generated_tokens, "Tokens generated");
-    metric(out, "drafts_total", counts->drafted, "Tokens guessed ahead and checked");
+    metric(out, "drafts_total", counts->drafted, "Draft tokens that were checked");
     metric(out, "drafts_accepted_total", counts->accepted, "Those that were right");
 }
 

@@ -37,7 +37,7 @@ static void spell(exchange *self, const int32_t *ids, size_t count) {
         moe_token_bytes(model, ids[i], &size);
         length += size;
     }
-    if (!claim_memory(self, self->claimed + length * MEMORY_PER_TEXT_BYTE))
+    if (!claim_memory(self, self->claimed.bytes + length * MEMORY_PER_TEXT_BYTE))
         return;
     moe_error error;
     char *text = moe_detokenize(model, ids, count, &length, &error);
@@ -53,8 +53,8 @@ static void spell(exchange *self, const int32_t *ids, size_t count) {
 void answer_detokenize(exchange *self) {
     request asked;
     request_init(&asked, self);
-    read_id_prompt(&asked, needed_field(self->body, "tokens", json_type_array, &self->why),
-                   "tokens");
+    read_ids(&asked, needed_field(self->body, "tokens", json_type_array, &self->why), "tokens",
+             &asked.ids);
     if (asked.ids.failed)
         refuse_for_memory(&self->why);
     if (!self->why.status)

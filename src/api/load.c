@@ -208,7 +208,8 @@ const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
     if (moe_settings_of(options, &settings, &fault)) {
         // A turn with a grammar is waiting. With `parallel`, the plan counts matchers in any case.
         settings.reserve += model->token_trie && !settings.sequences ? MOE_MATCHER_BYTES : 0;
-        moe_load(model, &settings, watcher, &fault);
+        if (moe_load(model, &settings, watcher, &fault) && options)
+            moe_scheduler_limit_replies(model->scheduler, options->reply_memory);
     }
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }

@@ -73,6 +73,10 @@ moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watch
     return NULL;
 }
 
+const char *moe_model_path(const moe_model *model) {
+    return model->path;
+}
+
 void moe_model_close(moe_model *model) {
     if (!model)
         return;

@@ -53,12 +53,24 @@ static moe_generation generation_of(const moe_model *model, const moe_request *r
         .tokenizer = model->tokenizer,
         .logprobs = request->logprobs || request->top_logprobs,
         .alternatives = request->top_logprobs,
+        .bias_tokens = request->bias_tokens,
+        .biases = request->biases,
+        .bias_count = request->bias_count,
+        .kept_per_token = request->kept_per_token,
+        .max_bytes = moe_scheduler_reply_limit(model->scheduler),
     };
     if (!request->ignore_eos) {
         generation.stop_tokens = moe_default_stops(model->checkpoint);
         if (model->tokenizer)
             moe_stops_add(&generation.stop_tokens, moe_tokenizer_eos(model->tokenizer));
     }
+    for (size_t i = 0; i < request->stop_token_count; i++)
+        moe_stops_add(&generation.stop_tokens, request->stop_tokens[i]);
+    if (generation.stop_tokens.too_many)
+        moe_fail(fault, MOE_FAULT_INPUT,
+                 "the model's eos_token_id and the request name more stop tokens than the limit "
+                 "of %d; name fewer",
+                 MOE_MAX_STOP_TOKENS);
     return generation;
 }
 
@@ -77,7 +89,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     moe_reply *reply =
         moe_failed(&fault) ? NULL : moe_reply_create(session->sequence, &generation, &fault);
     // The prompt may be the last reply's own ids, so that one is freed only now.
-    moe_reply_destroy(session->reply);
+    moe_scheduler_release(model->scheduler, session->reply);
     session->reply = reply;
     session->told_prefilled = session->told_tokens = session->told_text = 0;
     if (reply)

@@ -41,7 +41,7 @@ void moe_session_free(moe_session *session) {
     if (!session)
         return;
     moe_session_settle(session);
-    moe_reply_destroy(session->reply);
+    moe_scheduler_release(session->model->scheduler, session->reply);
     moe_scheduler_discard(session->model->scheduler, session->sequence);
     moe_buffer_free(&session->event_text);
     free(session);

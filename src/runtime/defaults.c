@@ -11,9 +11,12 @@ bool moe_stops_have(const moe_stop_tokens *stops, int32_t id) {
 }
 
 void moe_stops_add(moe_stop_tokens *stops, int64_t id) {
-    if (id >= 0 && id <= INT32_MAX && stops->count < MOE_MAX_STOP_TOKENS &&
-        !moe_stops_have(stops, (int32_t)id))
+    if (id < 0 || id > INT32_MAX || moe_stops_have(stops, (int32_t)id))
+        return;
+    if (stops->count < MOE_MAX_STOP_TOKENS)
         stops->ids[stops->count++] = (int32_t)id;
+    else
+        stops->too_many = true;
 }
 
 moe_stop_tokens moe_default_stops(const moe_checkpoint *checkpoint) {

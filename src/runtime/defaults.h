@@ -9,6 +9,7 @@ enum { MOE_MAX_STOP_TOKENS = 64 };
 typedef struct {
     int32_t ids[MOE_MAX_STOP_TOKENS];
     size_t count;
+    bool too_many; // some were left out
 } moe_stop_tokens;
 
 // The union of what the configs list: each is known to leave out what another has.

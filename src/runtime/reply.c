@@ -1,5 +1,6 @@
 #include "runtime/reply.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,24 +12,29 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_f
     if (request->alternatives > MOE_MAX_ALTERNATIVES)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
                         request->alternatives, MOE_MAX_ALTERNATIVES);
+    for (size_t i = 0; i < request->bias_count; i++)
+        if ((size_t)request->bias_tokens[i] >= engine->model->architecture.vocabulary ||
+            !isfinite(request->biases[i]))
+            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                            "biases[%zu] needs a token of the vocabulary and a finite number", i);
     return moe_check_tokens(engine, request->prompt, request->prompt_count, fault) &&
            moe_sampling_check(&request->sampling, fault);
 }
 
-// Each mark ends a prefill step, and a step reads most experts however short it is. So of a run of
-// short messages only the first, which is the system's, and the last few get one.
-static void choose_marks(moe_reply *reply, const moe_generation *request) {
+// Each checkpoint ends a prefill step, and a step reads most experts however short it is. So of a
+// run of short messages only the first, which is the system's, and the last few get one.
+static void choose_checkpoints(moe_reply *reply, const moe_generation *request) {
     enum { LAST_MESSAGES = 3, LEAST_GAP = 256 };
     size_t count = request->boundary_count, later = request->prompt_count;
-    reply->marks[reply->mark_count++] = request->prompt_count;
+    reply->checkpoints[reply->checkpoint_count++] = request->prompt_count;
     // The same prompt again can reuse all but its last token.
-    reply->marks[reply->mark_count++] = request->prompt_count - 1;
+    reply->checkpoints[reply->checkpoint_count++] = request->prompt_count - 1;
     // The last place is left for the scheduler.
     for (size_t i = count; i--;) {
         size_t boundary = request->boundaries[i];
-        bool room = reply->mark_count + 2 < MOE_MAX_MARKS;
+        bool room = reply->checkpoint_count + 2 < MOE_MAX_CHECKPOINTS;
         if (i == 0 || i + LAST_MESSAGES >= count || (room && boundary + LEAST_GAP <= later))
-            reply->marks[reply->mark_count++] = later = boundary;
+            reply->checkpoints[reply->checkpoint_count++] = later = boundary;
     }
 }
 
@@ -42,16 +48,22 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fau
                        .prompt_count = request->prompt_count,
                        .alternatives = reply->request.alternatives,
                        .logprobs = request->logprobs,
-                       .constrained = request->constraint.mask || request->constraint.advance};
+                       .constrained = request->constraint.mask || request->constraint.advance ||
+                                      request->bias_count};
+    moe_buffer_append(&reply->bias_tokens, request->bias_tokens,
+                      request->bias_count * sizeof(int32_t));
+    moe_buffer_append(&reply->biases, request->biases, request->bias_count * sizeof(float));
+    reply->request.bias_tokens = (const void *)reply->bias_tokens.data;
+    reply->request.biases = (const void *)reply->biases.data;
     reply->request.prompt = NULL;
     reply->request.boundaries = NULL;
-    choose_marks(reply, request);
+    choose_checkpoints(reply, request);
     reply->request.stop_strings = NULL;
     reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, fault);
     if (!reply->stream)
         return false;
     moe_buffer_text(&reply->text, "");
-    if (reply->text.failed ||
+    if (reply->text.failed || reply->bias_tokens.failed || reply->biases.failed ||
         !moe_reserve(&tokens->ids, &tokens->capacity, request->prompt_count, sizeof(int32_t)))
         return moe_fail_memory(fault);
     tokens->count = request->prompt_count;
@@ -82,12 +94,22 @@ void moe_reply_destroy(moe_reply *reply) {
     moe_buffer_free(&reply->text);
     free(reply->tokens.ids);
     free(reply->outputs);
+    moe_buffer_free(&reply->bias_tokens);
+    moe_buffer_free(&reply->biases);
     free(reply->alternatives);
     free(reply);
 }
 
 void moe_reply_take(moe_reply *reply, const moe_choice *choice) {
     reply->choices[reply->choice_count++] = *choice;
+}
+
+static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_fault *fault) {
+    const moe_generation *request = state;
+    const moe_constraint *constraint = &request->constraint;
+    for (size_t i = 0; i < request->bias_count; i++)
+        logits[request->bias_tokens[i]] += request->biases[i];
+    return !constraint->mask || constraint->mask(constraint->state, logits, vocabulary, fault);
 }
 
 void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
@@ -101,7 +123,8 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
     moe_choice_input at = {logits, sequence->engine->model->architecture.vocabulary, position,
                            sequence->tokens};
     moe_choice choice;
-    if (!moe_choose(sequence->engine->sampler, &reply->choosing, constraint, at, &choice,
+    moe_constraint rules = {.mask = bias_and_mask, .state = &reply->request};
+    if (!moe_choose(sequence->engine->sampler, &reply->choosing, &rules, at, &choice,
                     &reply->choice_fault))
         return;
     moe_reply_take(reply, &choice);
@@ -126,6 +149,15 @@ static bool record(moe_reply *reply, const moe_choice *choice) {
     return true;
 }
 
+size_t moe_reply_bytes(const moe_reply *reply) {
+    // The text is here, in the turn, and with the caller, perhaps as JSON; arrays grow by doubling.
+    enum { TEXT_COPIES = 8, TOKEN_BYTES = 96 };
+    const moe_generation *request = &reply->request;
+    size_t per_token =
+        TOKEN_BYTES + 2 * request->alternatives * sizeof(moe_likely) + request->kept_per_token;
+    return moe_reply_length(reply) * per_token + TEXT_COPIES * reply->text.length;
+}
+
 size_t moe_reply_room(const moe_reply *reply) {
     size_t context = reply->sequence->engine->plan.context;
     return moe_min(reply->request.max_tokens - moe_reply_length(reply),
@@ -144,7 +176,8 @@ static moe_ending accept(moe_reply *reply, const moe_choice *choice, bool comple
         return MOE_ENDED_BY_FAULT;
     if (stop || completes || moe_text_stream_stop(reply->stream))
         return MOE_ENDED_BY_STOP;
-    return moe_reply_room(reply) ? MOE_NOT_ENDED : MOE_ENDED_BY_LENGTH;
+    bool room = moe_reply_room(reply) && moe_reply_bytes(reply) < request->max_bytes;
+    return room ? MOE_NOT_ENDED : MOE_ENDED_BY_LENGTH;
 }
 
 moe_ending moe_reply_accept(moe_reply *reply) {

@@ -1,4 +1,4 @@
-// One reply in the making: what it asks for, and what it has produced. It runs nothing itself.
+// A generation request's state: what it asks for, and what it has produced. It runs nothing itself.
 #pragma once
 
 #include <stdatomic.h>
@@ -9,7 +9,7 @@
 #include "text/stream.h"
 #include "text/tokenizer.h"
 
-enum { MOE_MAX_MARKS = 32 };
+enum { MOE_MAX_CHECKPOINTS = 32 };
 
 // The tokenizer and the constraint must outlive the reply; the rest is copied.
 typedef struct {
@@ -26,6 +26,11 @@ typedef struct {
     moe_constraint constraint;
     bool logprobs;
     size_t alternatives; // the likeliest tokens to note beside each chosen one
+    const int32_t *bias_tokens;
+    const float *biases;
+    size_t bias_count;
+    size_t kept_per_token; // by the caller
+    size_t max_bytes;      // it ends once moe_reply_bytes reaches this
 } moe_generation;
 
 // One generated token.
@@ -54,6 +59,7 @@ typedef struct moe_reply {
     moe_generation request;
     moe_choosing choosing;
     moe_text_stream *stream;
+    moe_buffer bias_tokens, biases;
 
     moe_token_list tokens; // the prompt, then the reply; a stop token ends it and adds no text
     moe_output *outputs;
@@ -71,13 +77,14 @@ typedef struct moe_reply {
     moe_drafts drafts;
 
     // Where the next prompt is likely to part from this one, and recurrent state is worth keeping.
-    size_t marks[MOE_MAX_MARKS], mark_count;
+    size_t checkpoints[MOE_MAX_CHECKPOINTS], checkpoint_count;
     moe_fault cache_note;
 
     // The scheduler's.
     struct moe_reply *next;
     bool running, begun;
     size_t microbatches;
+    size_t counted_bytes;
     bool choosing_now; // a microbatch has its outputs
     bool alone;        // a step that it shared has failed, so the next is its own, without drafts
     moe_step_failure failure;
@@ -103,6 +110,9 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits);
 
 // Adds the chosen tokens, as far as the reply goes on. Returns how it ends, if it does.
 moe_ending moe_reply_accept(moe_reply *reply);
+
+// What its generated tokens take, here, in a chat turn and with the caller.
+size_t moe_reply_bytes(const moe_reply *reply);
 
 // How many more tokens it may have.
 size_t moe_reply_room(const moe_reply *reply);

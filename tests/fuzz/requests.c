@@ -1,5 +1,5 @@
 // A request to the server, from its bytes to its answer. The engine alone is left out: the server's
-// sources are built to call the stand-ins below, which recite the input's reply.
+// sources are built to call the fakes below, which recite the input's reply.
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,6 +26,11 @@ moe_session *moe_session_new(moe_model *model, moe_error *error) {
 
 void moe_session_free(moe_session *session) {
     (void)session;
+}
+
+moe_activity *moe_model_activity(moe_model *model, moe_error *error) {
+    (void)model, (void)error;
+    return calloc(1, sizeof(moe_activity));
 }
 
 bool moe_start(moe_session *session, const moe_request *run, moe_error *error) {
@@ -55,6 +60,7 @@ const moe_event *moe_next(moe_session *session, double timeout, moe_error *error
 static server *server_for(size_t index) {
     static const server_settings settings = {
         .max_body = 1 << 20,
+        .parallel = 1,
         .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};
     static const moe_plan plan = {.family = "llama", .vocabulary = 300, .context = 8192};
     static server servers[MODELS];
@@ -72,7 +78,8 @@ static server *server_for(size_t index) {
     self->settings = &settings;
     self->plan = &plan;
     self->name = "model";
-    capacity_init(&self->capacity, server_memory(&settings), 1, 1);
+    capacity_init(&self->capacity, server_memory(&settings));
+    pthread_mutex_init(&self->submitting, NULL);
     return self;
 }
 

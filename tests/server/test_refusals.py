@@ -63,14 +63,22 @@ def test_nesting_up_to_the_limit_is_taken(server):
         (CHAT, "temperature", "1"),
         (CHAT, "temperature", -1),
         (CHAT, "top_p", 1.5),
-        (CHAT, "max_tokens", 0),
+        (CHAT, "max_tokens", -2),
         (CHAT, "max_tokens", 1.5),
         (CHAT, "stream", "yes"),
         (CHAT, "stop", [1]),
         (CHAT, "stop", ["a"] * 65),
         (CHAT, "top_logprobs", 21),
         (CHAT, "n", 0),
-        (CHAT, "logit_bias", {"5": 1}),
+        (CHAT, "logit_bias", {"277": 1}),
+        (CHAT, "logit_bias", {"5": 101}),
+        (CHAT, "stop_token_ids", [277]),
+        (CHAT, "grammar", 'root ::= "yes"'),
+        (CHAT, "guided_choice", ["a", "b"]),
+        (CHAT, "guided_regex", "a+"),
+        (CHAT, "guided_json", "{"),
+        (CHAT, "typical_p", 0.5),
+        (CHAT, "min_tokens", 3),
         (COMPLETIONS, "prompt", [277]),
         (COMPLETIONS, "prompt", [-1]),
         (COMPLETIONS, "prompt", ""),
@@ -221,7 +229,6 @@ def test_memory_for_requests_is_shared_and_given_back(cli, model):
             assert "--max-body" in server.refusal(429, COMPLETIONS, heavy)
         server.wait_for(requests_abandoned_total=1)
         until(lambda: server.ask(COMPLETIONS, heavy | {"max_tokens": 1}).status == 200)
-        assert "reply" in server.refusal(413, COMPLETIONS, ENDLESS | {"logprobs": 20})
 
 
 def test_large_requests_that_arrive_together_take_turns(cli, model):
@@ -255,7 +262,7 @@ def test_connection_limit(cli, model):
     with serving(cli, model, "--max-connections", 2) as server:
         with server.socket(), server.socket():
             assert "connections" in server.refusal(429, MESSAGES, simple(MESSAGES))
-        until(lambda: server.ask("/health").status == 200)
+        until(lambda: server.ask("/status").status == 200)
 
 
 @pytest.mark.parametrize("from_environment", [False, True])

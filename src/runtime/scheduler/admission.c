@@ -1,4 +1,4 @@
-// Which replies run, and the memory for their state.
+// Admission and preemption: which replies run, and the memory for their state.
 #include <stdlib.h>
 
 #include "prompt_cache/prompt_cache.h"
@@ -136,7 +136,7 @@ static void restore(moe_scheduler *self, moe_reply *reply) {
     reply->cached_tokens = reply->prefilled = reply->sequence->length;
     // Two prompts have parted here, so a third may.
     if (known >= reply->cached_tokens + WORTH_A_CHECKPOINT)
-        reply->marks[reply->mark_count++] = known;
+        reply->checkpoints[reply->checkpoint_count++] = known;
 }
 
 static bool reserve(moe_scheduler *self, moe_reply *reply, moe_fault *fault) {
@@ -178,8 +178,9 @@ static moe_reply *first_cancelled(const moe_scheduler *self) {
     return reply;
 }
 
-static bool can_step(const moe_reply *reply) {
-    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.fault);
+static bool can_step(const moe_scheduler *self, const moe_reply *reply) {
+    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.fault) &&
+           moe_reply_may_grow(self, reply);
 }
 
 // In a cluster the replies are spread over as many steps as there are ranks to work on them.
@@ -192,7 +193,7 @@ static size_t most_in_a_step(const moe_scheduler *self, size_t most_running) {
 static void admit_further_chunk(const moe_scheduler *self, moe_batch *batch) {
     moe_reply *least = NULL;
     for (moe_reply *reply = self->replies; reply && reply->running; reply = reply->next)
-        if (reply->microbatches && can_step(reply) &&
+        if (reply->microbatches && can_step(self, reply) &&
             (!least || reply->microbatches < least->microbatches))
             least = reply;
     if (least)
@@ -209,11 +210,11 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
     for (moe_reply **link = &self->replies; *link && *count < most;) {
         moe_reply *reply = *link;
         bool starting = !reply->running;
-        if (starting && self->status.running == most_running)
+        if (starting && (self->status.running == most_running || !moe_reply_may_grow(self, reply)))
             break;
         if (starting)
             start(self, reply);
-        if (starting || (!reply->microbatches && can_step(reply))) {
+        if (starting || (!reply->microbatches && can_step(self, reply))) {
             if (!find_room(self, reply))
                 break;
             if (reply->ending)

@@ -7,7 +7,7 @@ enum { SHARED_PREFILL_ROWS = 256 };
 
 static size_t next_pause(const moe_reply *reply, size_t position) {
     return moe_prompt_cache_next_pause(reply->sequence->engine->prompt_cache, position,
-                                       reply->marks, reply->mark_count);
+                                       reply->checkpoints, reply->checkpoint_count);
 }
 
 // The tokens that the reply could take in the next step.
@@ -188,6 +188,7 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
         reply->prefilled = reply->request.prompt_count;
     }
     moe_ending ending = moe_reply_accept(reply);
+    moe_count_reply_memory(self, reply);
     pthread_cond_broadcast(&self->news);
     size_t kept = moe_reply_length(reply) - before;
     if (moe_failed(&batch->microbatch.fault))

@@ -54,7 +54,7 @@ static void *serve(void *context) {
     moe_scheduler_lock(self);
     while (!self->stopping) {
         if (!moe_batches_under_way(self) &&
-            (self->borrowers || (!self->replies && !self->discarded))) {
+            (self->borrowers || (!moe_replies_can_move(self) && !self->discarded))) {
             pthread_cond_wait(&self->work, &self->lock);
             continue;
         }

@@ -17,6 +17,14 @@ void moe_scheduler_submit(moe_scheduler *scheduler, moe_reply *reply);
 // The reply ends within a layer's time, and its sequence keeps the steps that were finished.
 void moe_scheduler_cancel(moe_scheduler *scheduler, moe_reply *reply);
 
+// Destroys a reply that has ended, or NULL, and lets others have its memory.
+void moe_scheduler_release(moe_scheduler *scheduler, moe_reply *reply);
+
+// Before any reply: the most that all may hold until they are released, or 0 for no limit.
+void moe_scheduler_limit_replies(moe_scheduler *scheduler, size_t bytes);
+// And so the most for one.
+size_t moe_scheduler_reply_limit(const moe_scheduler *scheduler);
+
 void moe_scheduler_lock(moe_scheduler *scheduler);
 void moe_scheduler_unlock(moe_scheduler *scheduler);
 // With the lock: sleeps until some reply has news, and is false once moe_now passes `deadline`.

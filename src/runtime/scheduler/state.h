@@ -26,6 +26,7 @@ struct moe_scheduler {
     moe_sequence *discarded; // a list
     size_t borrowers;        // waiting or at work
     bool busy, stopping;     // busy: a step or a borrower has the engine
+    size_t reply_memory, reply_memory_used;
     moe_scheduler_status status;
     double next_snapshot;
     moe_drafter_set drafter_set;
@@ -63,6 +64,12 @@ void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending);
 void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending);
 // Lists the replies of the next step; there may be none.
 void moe_admit(moe_scheduler *self, moe_batch *batch);
+
+// backpressure.c: the memory for replies' tokens and text.
+void moe_count_reply_memory(moe_scheduler *self, moe_reply *reply);
+bool moe_reply_may_grow(const moe_scheduler *self, const moe_reply *reply);
+// False if there are none, or all must wait for a reply to be released.
+bool moe_replies_can_move(const moe_scheduler *self);
 
 // batch.c: a step from its rows to its tokens.
 void moe_batch_launch(moe_scheduler *self, moe_batch *batch);

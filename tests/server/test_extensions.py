@@ -1,0 +1,85 @@
+"""The fields that other servers add to OpenAI's requests."""
+
+import json
+
+import pytest
+from serving import CHAT, COMPLETIONS, ROUTES, serving, simple, user
+from tiny_models import Tiny, edit_json
+
+SCHEMA = {"const": {"a": 1}}
+
+
+def scores(server, **fields):
+    body = simple(COMPLETIONS, tokens=6) | {"logprobs": 2} | fields
+    return server.json(COMPLETIONS, body)["choices"][0]
+
+
+def token_id(server, text):
+    (token,) = server.json("/tokenize", {"content": text})["tokens"]
+    return token
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"guided_json": SCHEMA},
+        {"guided_json": json.dumps(SCHEMA)},
+        {"json_schema": SCHEMA},
+        {"structured_outputs": {"json": SCHEMA}},
+    ],
+)
+def test_every_spelling_of_a_schema_holds(server, fields):
+    assert json.loads(server.text(COMPLETIONS, {"prompt": "a"} | fields)) == {"a": 1}
+
+
+def test_a_bias_changes_the_choice_and_not_its_logprob(server):
+    x = token_id(server, "x")
+    assert scores(server)["text"] != "xxxxxx"
+    for bias in {str(x): 100}, [[x, 100]]:
+        biased = scores(server, logit_bias=bias)
+        assert biased["text"] == "xxxxxx"
+        assert (
+            biased["logprobs"]["top_logprobs"][0] == scores(server)["logprobs"]["top_logprobs"][0]
+        )
+    y = token_id(server, "y")
+    assert scores(server, logit_bias=[[x, 100], [y, 50], [x, False]])["text"] == "yyyyyy"
+
+
+def test_stop_token_ids_end_the_reply(server):
+    x = token_id(server, "x")
+    ended = scores(server, logit_bias={str(x): 100}, stop_token_ids=[x])
+    assert (ended["text"], ended["finish_reason"]) == ("", "stop")
+    body = simple(COMPLETIONS) | {"stop_token_ids": list(range(65))}
+    assert "limit of 64" in server.refusal(400, COMPLETIONS, body)
+
+
+def test_values_that_change_nothing_are_taken(server):
+    idle = {"grammar": "", "typical_p": 1.0, "mirostat": 0, "top_n_sigma": -1, "lora": []}
+    assert scores(server, **idle, seed=2**64 - 1) == scores(server)
+    assert len(scores(server, n_predict=2)["logprobs"]["tokens"]) == 2
+    assert "regex" in server.refusal(
+        400, CHAT, simple(CHAT) | {"structured_outputs": {"regex": "a"}}
+    )
+
+
+def test_the_template_gets_documents_and_the_generation_switch(cli, tmp_path):
+    folder = Tiny("qwen3").copy(tmp_path)
+    template = "{{ messages[0].content }}{{ documents[0].text if documents }}"
+    template += "{{ '!' if add_generation_prompt }}"
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    with serving(cli, folder) as server:
+
+        def length(**fields):
+            body = {"messages": [user("~")], "max_tokens": 1} | fields
+            return server.json(CHAT, body)["usage"]["prompt_tokens"]
+
+        assert length(documents=[{"text": "~~~"}]) == length() + 3
+        assert length(add_generation_prompt=False) == length() - 1
+
+
+def test_the_servers_longest_reply_is_a_ceiling(cli, model):
+    with serving(cli, model, "-n", 5) as server:
+        for route in ROUTES:
+            for tokens in 3, 50, -1:
+                server.raw(route, simple(route, tokens=tokens))
+        assert server.metrics()["generated_tokens_total"] == len(ROUTES) * (3 + 5 + 5)
