@@ -61,14 +61,11 @@ static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *f
 static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
     const moe_settings *settings = self->rank_info->settings;
     const moe_bound_model *model = self->rank_info->model;
-    const char *config =
-        json_object_to_json_string_ext(model->checkpoint->config, JSON_C_TO_STRING_PLAIN);
-    if (!config)
-        return moe_fail_memory(fault);
+
     const char *host = moe_ring_host(self->ring, self->rank);
     size_t means[] = {settings->memory, settings->vram, settings->threads, settings->placement};
     *mine = (offer){
-        .config = XXH3_64bits(config, strlen(config)),
+        .config = moe_config_fingerprint(model),
         .precision = settings->precision,
         .means = XXH3_64bits_withSeed(means, sizeof means, XXH3_64bits(host, strlen(host))),
     };

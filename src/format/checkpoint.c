@@ -257,6 +257,7 @@ void moe_checkpoint_close(moe_checkpoint *checkpoint) {
         return;
     json_object_put(checkpoint->config);
     json_object_put(checkpoint->generation_config);
+    json_object_put(checkpoint->gguf_numbers);
     checkpoint->source->close(checkpoint->source);
     free(checkpoint->files);
     free(checkpoint->tensors);

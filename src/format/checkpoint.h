@@ -33,11 +33,13 @@ typedef struct {
     moe_source *source;
     const char *name; // for messages: the folder, the .gguf file or the hub id
 
-    // config.json; for GGUF, its metadata under config.json's names and model_type.
+    // config.json; for GGUF, the metadata that all families share, under config.json's names.
     json_object *config;
     json_object *generation_config;       // or NULL
     bool gguf_tensors;                    // names, and order within tensors, are llama.cpp's
     const moe_source_file *gguf_metadata; // with gguf_tensors: the file that holds the metadata
+    json_object *gguf_numbers;            // and those in it, by key
+    const char *gguf_architecture;        // NULL where `config` has the family's own keys too
 
     size_t packed_bits; // the width that packing quantized to, or 0
     // A folder packed with only layers [first, end) records what only the whole model could tell.

@@ -62,7 +62,12 @@ moe_gguf_string moe_gguf_next_string(const moe_gguf *gguf, size_t *position);
 // Copies a string into `arena`; `*text` is NULL if there is none. False when memory runs out.
 bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, const char **text);
 
-// Gives a checkpoint whose tensors are sorted the configs that the metadata amounts to.
+// The metadata's numbers and short arrays of them, by key, to release with json_object_put.
+// Integers are exact, as signed 64-bit ones.
+json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_fault *fault);
+
+// Gives a checkpoint whose tensors are sorted the configs that the metadata amounts to, as far as
+// they are the same in every family.
 bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fault *fault);
 
 // Adds the file and its tensors, whose entries come next in `gguf`.

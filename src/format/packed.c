@@ -117,6 +117,7 @@ static void read_origin(moe_checkpoint *checkpoint, const json_object *manifest)
     if (checkpoint->gguf_tensors && config) {
         json_object_put(checkpoint->config);
         checkpoint->config = json_object_get(config);
+        checkpoint->gguf_architecture = NULL;
     }
 }
 

@@ -1,28 +1,29 @@
 #include "models/config.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "nn/rope.h"
 
 // Far above any real model, and low enough that a product of three such numbers, one of them
 // checked against a tensor, cannot overflow.
 enum { MAX_SIZE = 1 << 24 };
 
-json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
+json_object *moe_config_complete(json_object *top_level, const moe_default *defaults,
                                  moe_fault *fault) {
-    json_object *text = moe_json_get(checkpoint->config, "text_config"), *values = NULL;
+    json_object *text = moe_json_get(top_level, "text_config"), *values = NULL;
     if (!json_object_is_type(text, json_type_object))
-        text = checkpoint->config;
-    // A GGUF file's silence has meanings of its own.
-    if (!defaults || checkpoint->gguf_tensors)
+        text = top_level;
+    if (!defaults)
         return json_object_get(text);
     bool ok = json_object_deep_copy(text, &values, NULL) == 0;
     for (const moe_default *entry = defaults; ok && entry->key; entry++) {
         if (json_object_object_get_ex(values, entry->key, NULL)) // a null stays, and means none
             continue;
-        json_object *value = json_object_new_int(entry->value);
+        json_object *value = entry->value == floor(entry->value)
+                                 ? json_object_new_int64((int64_t)entry->value)
+                                 : json_object_new_double(entry->value);
         ok = value && json_object_object_add(values, entry->key, value) == 0;
         if (!ok)
             json_object_put(value);
@@ -39,6 +40,10 @@ static void reject(const moe_config *config, const char *key, const char *expect
     moe_fail(config->fault, MOE_FAULT_INPUT, "%s: %s in the config is %.80s, but must be %s",
              config->checkpoint->name, key, value ? json_object_to_json_string(value) : "missing",
              expected);
+}
+
+bool moe_config_has(const moe_config *config, const char *key) {
+    return moe_json_get(config->values, key);
 }
 
 static size_t whole_number(const moe_config *config, const char *key, int64_t least) {
@@ -92,6 +97,43 @@ const char *moe_config_text(const moe_config *config, const char *key, const cha
     return text ? text : fallback;
 }
 
+size_t moe_config_list(const moe_config *config, const char *key, size_t *values, size_t room,
+                       size_t limit) {
+    const json_object *list = moe_json_get(config->values, key);
+    bool sound = !list || json_object_is_type(list, json_type_array);
+    for (size_t i = 0; sound && i < moe_min(room, moe_json_length(list)); i++) {
+        int64_t value;
+        sound = moe_json_integer(json_object_array_get_idx(list, i), &value) && value >= 0 &&
+                (uint64_t)value < limit;
+        values[i] = sound ? (size_t)value : 0;
+    }
+    char statement[128];
+    snprintf(statement, sizeof statement, "%s must list whole numbers below %zu", key, limit);
+    moe_config_require(config, sound, statement);
+    return sound ? moe_json_length(list) : 0;
+}
+
+bool moe_config_lists(const moe_config *config, const char *key, size_t number) {
+    size_t values[MOE_MAX_LAYERS];
+    size_t count = moe_config_list(config, key, values, MOE_COUNT(values), MAX_SIZE);
+    for (size_t i = 0; i < moe_min(count, MOE_COUNT(values)); i++)
+        if (values[i] == number)
+            return true;
+    return false;
+}
+
+const char *moe_config_layer_text(const moe_config *config, const char *key, size_t layer,
+                                  const char *fallback) {
+    const json_object *list = moe_json_get(config->values, key);
+    json_object *entry =
+        layer < moe_json_length(list) ? json_object_array_get_idx(list, layer) : NULL;
+    if (json_object_is_type(entry, json_type_string))
+        return json_object_get_string(entry);
+    if (list)
+        reject(config, key, "a list with a string for every layer");
+    return fallback;
+}
+
 void moe_config_refuse(const moe_config *config, const char *key) {
     moe_fail(config->fault, MOE_FAULT_UNSUPPORTED,
              "%s: the config sets %s to %.80s, which moestream does not run",
@@ -105,132 +147,35 @@ void moe_config_require(const moe_config *config, bool holds, const char *statem
                  config->checkpoint->name, statement);
 }
 
-void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon) {
-    model->layers = moe_config_size_up_to(config, "num_hidden_layers", MOE_MAX_LAYERS);
-    model->hidden = moe_config_size(config, "hidden_size");
-    model->streams = 1;
-    model->vocabulary = moe_config_size(config, "vocab_size");
-    model->context = moe_max(1, moe_config_count(config, "max_position_embeddings", 2048));
-    model->epsilon = (float)moe_config_number(config, "rms_norm_eps", epsilon);
-    model->embedding_scale = model->residual_scale = model->logit_scale = 1;
-
-    moe_config outer = moe_config_outer(config);
-    model->tied_lm_head = moe_config_flag(config, "tie_word_embeddings", false) ||
-                          moe_config_flag(&outer, "tie_word_embeddings", false);
-
-    const char *activation = moe_config_text(config, "hidden_act", "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        moe_config_refuse(config, "hidden_act");
-    const char *const unsupported[] = {"mlp_bias", "use_sliding_window"};
-    for (size_t i = 0; i < MOE_COUNT(unsupported); i++)
-        if (moe_config_flag(config, unsupported[i], false))
-            moe_config_refuse(config, unsupported[i]);
+void moe_config_expect_flag(const moe_config *config, const char *key, bool value) {
+    if (moe_config_flag(config, key, value) != value)
+        moe_config_refuse(config, key);
 }
 
-void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_dim) {
-    moe_gqa_config *attention = &model->attention;
-    attention->heads = moe_config_size(config, "num_attention_heads");
-    attention->kv_heads = moe_config_count(config, "num_key_value_heads", attention->heads);
-    attention->head_dim = moe_config_count(config, "head_dim",
-                                           head_dim ? head_dim : model->hidden / attention->heads);
-    attention->biased = moe_config_flag(config, "attention_bias", false);
-    attention->scale = (float)(1 / sqrt((double)attention->head_dim));
-    moe_config_require(config, attention->kv_heads && attention->heads % attention->kv_heads == 0,
-                       "num_key_value_heads must divide num_attention_heads");
+void moe_config_expect_text(const moe_config *config, const char *key, const char *value) {
+    if (strcmp(moe_config_text(config, key, value), value) != 0)
+        moe_config_refuse(config, key);
 }
 
-void moe_config_experts(const moe_config *config, moe_architecture *model, const char *size_key) {
-    const char *count_key = moe_json_get(config->values, "n_routed_experts") ? "n_routed_experts"
-                            : moe_json_get(config->values, "num_local_experts")
-                                ? "num_local_experts"
-                                : "num_experts";
-    moe_sparse_mlp_config *moe = &model->moe;
-    moe->experts = moe_config_size_up_to(config, count_key, MOE_MAX_EXPERTS);
-    moe->intermediate_size = moe_config_size(config, size_key);
-    moe->routing = (moe_routing){
-        .scoring = MOE_SCORE_SOFTMAX,
-        .top_k = moe_config_size(config, "num_experts_per_tok"),
-        .groups = 1,
-        .groups_kept = 1,
-        .group_best = 1,
-        .normalize = moe_config_flag(config, "norm_topk_prob", false),
-        .scale = 1,
-    };
-    moe_config_require(config, moe->routing.top_k <= moe->experts,
-                       "num_experts_per_tok must not exceed the number of experts");
-    for (size_t i = 0; i < model->layers; i++)
-        model->layer[i].sparse = true;
-}
-
-// NULL if it is absent or empty.
-static const json_object *rope_object(const moe_config *config, const char *key) {
+moe_config moe_config_section(const moe_config *config, const char *key) {
     const json_object *section = moe_json_get(config->values, key);
-    if (json_object_is_type(section, json_type_object))
-        return json_object_object_length(section) ? section : NULL;
-    if (section)
+    bool is_object = json_object_is_type(section, json_type_object);
+    if (section && !is_object)
         reject(config, key, "an object");
-    return NULL;
+    return moe_config_at(config, is_object && json_object_object_length(section) ? section : NULL);
 }
 
-moe_config moe_config_rope_section(const moe_config *config) {
-    // Where a config has both, someone has added rope_scaling by hand to stretch the context.
-    const json_object *section = rope_object(config, "rope_scaling");
-    if (!section)
-        section = rope_object(config, "rope_parameters");
-    return (moe_config){config->checkpoint, section, config->fault};
-}
+void moe_config_shape(const moe_config *config, moe_architecture *shape) {
+    shape->layers = moe_config_size_up_to(config, "num_hidden_layers", MOE_MAX_LAYERS);
+    shape->hidden = moe_config_size(config, "hidden_size");
+    shape->streams = 1;
+    shape->vocabulary = moe_config_size(config, "vocab_size");
+    shape->context = moe_max(1, moe_config_count(config, "max_position_embeddings", 2048));
+    shape->epsilon = (float)moe_config_number(config, "rms_norm_eps", 1e-6);
+    shape->embedding_scale = shape->logit_scale = 1;
 
-static double nonzero_or(double value, double fallback) {
-    return value > 0 ? value : fallback;
-}
-
-static void read_yarn(const moe_config *section, moe_rope_config *rope) {
-    double strength = moe_config_number(section, "mscale", 0);
-    double overall = moe_config_number(section, "mscale_all_dim", 0);
-    double magnitude = strength > 0 && overall > 0 ? moe_yarn_magnitude(rope->factor, strength) /
-                                                         moe_yarn_magnitude(rope->factor, overall)
-                                                   : moe_yarn_magnitude(rope->factor, 1);
-    rope->scaling = MOE_ROPE_YARN;
-    rope->magnitude = moe_config_number(section, "attention_factor", magnitude);
-    rope->fast_turns = nonzero_or(moe_config_number(section, "beta_fast", 0), 32);
-    rope->slow_turns = nonzero_or(moe_config_number(section, "beta_slow", 0), 1);
-    rope->whole_pairs = moe_config_flag(section, "truncate", true);
-}
-
-// Some settings have stood at the top level, in rope_scaling and in rope_parameters.
-static double rope_number(const moe_config *config, const char *key, double fallback) {
-    moe_config parameters = *config, section = moe_config_rope_section(config);
-    parameters.values = moe_json_get(config->values, "rope_parameters");
-    fallback = moe_config_number(&parameters, key, moe_config_number(config, key, fallback));
-    return moe_config_number(&section, key, fallback);
-}
-
-void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_dim,
-                     double rotating_share) {
-    moe_config section = moe_config_rope_section(config);
-    double context = moe_config_number(config, "max_position_embeddings", 2048);
-    double share = fmin(1, rope_number(config, "partial_rotary_factor", rotating_share));
-    rope->width = (size_t)((double)head_dim * share);
-    rope->theta = rope_number(config, "rope_theta", 10000);
-    rope->original_context = rope_number(config, "original_max_position_embeddings", context);
-    rope->factor = moe_config_number(&section, "factor", context / rope->original_context);
-    rope->magnitude = 1;
-
-    const char *key = moe_json_get(section.values, "rope_type") ? "rope_type" : "type";
-    const char *kind = moe_config_text(&section, key, "default");
-    if (strcmp(kind, "yarn") == 0) {
-        read_yarn(&section, rope);
-    } else if (strcmp(kind, "llama3") == 0) {
-        rope->scaling = MOE_ROPE_LLAMA3;
-        rope->fast_turns = moe_config_number(&section, "high_freq_factor", 4);
-        rope->slow_turns = moe_config_number(&section, "low_freq_factor", 1);
-    } else if (strcmp(kind, "linear") == 0) {
-        rope->scaling = MOE_ROPE_LINEAR;
-    } else if (strcmp(kind, "default") != 0) {
-        moe_config_refuse(&section, key);
-    }
-    moe_config_require(config, rope->width > 0 && rope->width % 2 == 0,
-                       "the rotating part of a head must have an even width");
-    moe_config_require(config, rope->theta > 1 && rope->factor > 0 && rope->original_context > 0,
-                       "rope_theta must exceed 1, and its scaling must be positive");
+    moe_config outer = moe_config_at(config, config->top_level);
+    shape->tied_lm_head = moe_config_flag(config, "tie_word_embeddings", false) ||
+                          moe_config_flag(&outer, "tie_word_embeddings", false);
+    moe_config_expect_flag(config, "is_causal", true);
 }

@@ -7,25 +7,29 @@
 
 typedef struct {
     const moe_checkpoint *checkpoint;
+    const json_object *top_level;
     const json_object *values; // text_config where there is one
     moe_fault *fault;
 } moe_config;
 
-// What the family's reference code takes for a key that config.json leaves out. A list ends with
-// {0}.
+// What the family's reference code takes for a key that config.json leaves out. A flag is 0 or 1.
+// A list ends with {0}.
 typedef struct {
     const char *key;
-    int value;
+    double value;
 } moe_default;
 
-// The top level, outside any text_config.
-static inline moe_config moe_config_outer(const moe_config *config) {
-    return (moe_config){config->checkpoint, config->checkpoint->config, config->fault};
+// The same reader, on another object of the config.
+static inline moe_config moe_config_at(const moe_config *config, const json_object *values) {
+    return (moe_config){config->checkpoint, config->top_level, values, config->fault};
 }
 
-// The checkpoint's text config over `defaults`, to release with json_object_put; NULL on failure.
-json_object *moe_config_complete(const moe_checkpoint *checkpoint, const moe_default *defaults,
+// The text config of `top_level` over `defaults`, to release with json_object_put; NULL on failure.
+json_object *moe_config_complete(json_object *top_level, const moe_default *defaults,
                                  moe_fault *fault);
+
+// A null counts as absent.
+bool moe_config_has(const moe_config *config, const char *key);
 
 // A whole number from 1 up, which must be there.
 size_t moe_config_size(const moe_config *config, const char *key);
@@ -37,18 +41,24 @@ double moe_config_number(const moe_config *config, const char *key, double fallb
 bool moe_config_flag(const moe_config *config, const char *key, bool fallback);
 const char *moe_config_text(const moe_config *config, const char *key, const char *fallback);
 
+// A reader on the object under `key`. Its values are NULL if that is absent or empty.
+moe_config moe_config_section(const moe_config *config, const char *key);
+
+// Reads up to `room` whole numbers below `limit`, and returns how long the list is. A missing list
+// is empty.
+size_t moe_config_list(const moe_config *config, const char *key, size_t *values, size_t room,
+                       size_t limit);
+bool moe_config_lists(const moe_config *config, const char *key, size_t number);
+// A layer's entry in a list of strings, or `fallback` without that list.
+const char *moe_config_layer_text(const moe_config *config, const char *key, size_t layer,
+                                  const char *fallback);
+
 // Records that the key's value is one that moestream does not run, or one at odds with the rest.
 void moe_config_refuse(const moe_config *config, const char *key);
 void moe_config_require(const moe_config *config, bool holds, const char *statement);
+// Refuse a key that is there with another value.
+void moe_config_expect_flag(const moe_config *config, const char *key, bool value);
+void moe_config_expect_text(const moe_config *config, const char *key, const char *value);
 
-// The parts that families have in common, each with the family's own default.
-void moe_config_trunk(const moe_config *config, moe_architecture *model, double epsilon);
-// A `head_dim` of 0 stands for the hidden size over the heads.
-void moe_config_attention(const moe_config *config, moe_architecture *model, size_t head_dim);
-// Softmax routing without groups; every layer is marked sparse.
-void moe_config_experts(const moe_config *config, moe_architecture *model, const char *size_key);
-
-// rope_parameters, or the older rope_scaling; reads as empty if there is neither.
-moe_config moe_config_rope_section(const moe_config *config);
-void moe_config_rope(const moe_config *config, moe_rope_config *rope, size_t head_dim,
-                     double rotating_share);
+// The part of a model's shape that every family names alike.
+void moe_config_shape(const moe_config *config, moe_architecture *shape);

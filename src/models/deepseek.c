@@ -1,90 +1,103 @@
-// DeepSeek V2 and V3: latent attention, and a mixture with shared experts and grouped routing.
+// DeepSeek V2 and V3: MLA, and experts with grouped routing beside shared ones.
+#include "models/deepseek.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "models/mtp.h"
-#include "nn/rope.h"
-
-static void read_attention(const moe_config *config, moe_architecture *model) {
-    moe_mla_config *latent = &model->latent;
-    latent->heads = moe_config_size(config, "num_attention_heads");
-    latent->latent = moe_config_size(config, "kv_lora_rank");
-    latent->key_width = moe_config_size(config, "qk_nope_head_dim");
-    latent->value_width = moe_config_size(config, "v_head_dim");
-    latent->query_rank = moe_config_count(config, "q_lora_rank", 0);
-    if (moe_config_flag(config, "attention_bias", false))
-        moe_config_refuse(config, "attention_bias");
-
-    moe_rope_config *rope = &model->rope;
-    moe_config_rope(config, rope, moe_config_size(config, "qk_rope_head_dim"), 1);
-    if (moe_config_flag(config, "rope_interleave", true))
-        rope->pairs = MOE_PAIRS_ADJACENT;
-    moe_config section = moe_config_rope_section(config);
-    double strength =
-        rope->scaling == MOE_ROPE_PLAIN ? 0 : moe_config_number(&section, "mscale_all_dim", 0);
-    double magnitude = moe_yarn_magnitude(rope->factor, strength);
-    latent->scale =
-        (float)(magnitude * magnitude / sqrt((double)(latent->key_width + rope->width)));
+static moe_sparse_mlp_config read_v2_experts(const moe_config *config) {
+    moe_sparse_mlp_config sparse = moe_config_experts(config, "moe_intermediate_size");
+    sparse.shared_intermediate_size =
+        sparse.intermediate_size * moe_config_count(config, "n_shared_experts", 0);
+    sparse.routing.scale = (float)moe_config_number(config, "routed_scaling_factor", 1);
+    // As in transformers and MLX, norm_topk_prob has no effect in this family.
+    sparse.routing.normalize = false;
+    moe_config_expect_text(config, "scoring_func", "softmax");
+    if (strcmp(moe_config_text(config, "topk_method", "greedy"), "group_limited_greedy") == 0)
+        moe_config_expert_groups(config, &sparse, 1);
+    else
+        moe_config_expect_text(config, "topk_method", "greedy");
+    return sparse;
 }
 
-static void read_common(const moe_config *config, moe_architecture *model, size_t dense_layers,
-                        double route_scale) {
-    moe_config_trunk(config, model, 1e-6);
-    read_attention(config, model);
-    moe_config_experts(config, model, "moe_intermediate_size");
-    moe_sparse_mlp_config *moe = &model->moe;
-    moe->shared_intermediate_size =
-        moe->intermediate_size * moe_config_count(config, "n_shared_experts", 0);
-    moe->routing.scale = (float)moe_config_number(config, "routed_scaling_factor", route_scale);
-    if (moe_config_count(config, "moe_layer_freq", 1) != 1)
-        moe_config_refuse(config, "moe_layer_freq");
+static const moe_layer *bind_v2_layer(moe_binder *binder, const moe_config *config) {
+    moe_mla_config attention = moe_config_mla(config);
+    attention.rope.pairs = MOE_PAIRS_ADJACENT; // rope_interleave came with V3
+    moe_decoder_config layer = {.mixer = moe_mla(&attention)};
+    if (moe_config_is_sparse(config, binder))
+        layer.sparse = read_v2_experts(config);
+    else
+        layer.dense = moe_config_mlp(config);
+    return moe_decoder_layer_bind(binder, &layer);
+}
 
-    dense_layers = moe_config_count(config, "first_k_dense_replace", dense_layers);
-    if (dense_layers)
-        model->intermediate_size = moe_config_size(config, "intermediate_size");
-    for (size_t i = 0; i < model->layers; i++) {
-        model->layer[i].mixer = MOE_MIXER_MLA;
-        model->layer[i].sparse = i >= dense_layers;
+const moe_layer *moe_deepseek_v3_bind_layer(moe_binder *binder, const moe_config *config) {
+    moe_mla_config attention = moe_config_mla(config);
+    moe_decoder_config layer = {.mixer = moe_mla(&attention)};
+    if (moe_config_is_sparse(config, binder))
+        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
+    else
+        layer.dense = moe_config_mlp(config);
+    return moe_decoder_layer_bind(binder, &layer);
+}
+
+void moe_gguf_translate_mla(moe_gguf_translator *t) {
+    static const moe_gguf_key KEYS[] = {
+        {"attention.head_count", "num_key_value_heads"}, // newer files count the one latent
+        {"attention.kv_lora_rank", "kv_lora_rank"},
+        {"rope.dimension_count", "qk_rope_head_dim"},
+        {0},
+    };
+    moe_gguf_set_all(t, KEYS);
+    // Files with attn_k_b give the latent's widths under the plain keys.
+    moe_gguf_set(t, "qk_nope_head_dim",
+                 moe_gguf_get(t, "attention.key_length_mla", moe_gguf_head_dim(t)) -
+                     moe_gguf_get(t, "rope.dimension_count", NAN));
+    moe_gguf_set(t, "v_head_dim",
+                 moe_gguf_get(t, "attention.value_length_mla",
+                              moe_gguf_get(t, "attention.value_length", NAN)));
+    moe_gguf_set(t, "q_lora_rank", moe_gguf_get(t, "attention.q_lora_rank", 0));
+
+    // The file holds a tenth of mscale_all_dim, and no mscale: the two are taken to be equal.
+    json_object *scaling = moe_json_get(t->config, "rope_scaling");
+    double mscale = moe_gguf_get(t, "rope.scaling.yarn_log_multiplier", NAN) * 10;
+    if (scaling) {
+        moe_gguf_put_number(t, scaling, "mscale", mscale);
+        moe_gguf_put_number(t, scaling, "mscale_all_dim", mscale);
     }
 }
 
-static void read_groups(const moe_config *config, moe_sparse_mlp_config *moe, size_t best) {
-    size_t groups = moe_config_count(config, "n_group", 1);
-    size_t kept = moe_config_count(config, "topk_group", groups);
-    if (groups <= 1)
-        return;
-    size_t size = moe->experts / groups;
-    moe_config_require(config,
-                       size * groups == moe->experts && size >= best && kept <= groups &&
-                           kept * size >= moe->routing.top_k,
-                       "n_group must divide n_routed_experts, and topk_group groups must hold "
-                       "num_experts_per_tok experts");
-    moe->routing.groups = groups;
-    moe->routing.groups_kept = kept;
-    moe->routing.group_best = best;
+// Conversions from before late 2025 do not record the groups of experts. These are DeepSeek's
+// published ones, for the models whose shapes they belong to.
+static void restore_groups(moe_gguf_translator *t) {
+    static const struct {
+        size_t layers, experts, groups, kept;
+    } PUBLISHED[] = {{60, 160, 8, 3}, {61, 256, 8, 4}};
+    for (size_t i = 0; !moe_gguf_get_value(t, "expert_group_count") && i < MOE_COUNT(PUBLISHED);
+         i++)
+        if (moe_gguf_layers(t) == PUBLISHED[i].layers &&
+            moe_gguf_get(t, "expert_count", 0) == (double)PUBLISHED[i].experts) {
+            moe_gguf_set(t, "n_group", (double)PUBLISHED[i].groups);
+            moe_gguf_set(t, "topk_group", (double)PUBLISHED[i].kept);
+        }
 }
 
-static void read_v2(const moe_config *config, moe_architecture *model) {
-    read_common(config, model, 0, 1);
-    // As in transformers and MLX, norm_topk_prob has no effect in this family.
-    model->moe.routing.normalize = false;
-    if (strcmp(moe_config_text(config, "scoring_func", "softmax"), "softmax") != 0)
-        moe_config_refuse(config, "scoring_func");
-    const char *method = moe_config_text(config, "topk_method", "greedy");
-    if (strcmp(method, "group_limited_greedy") == 0)
-        read_groups(config, &model->moe, 1);
-    else if (strcmp(method, "greedy") != 0)
-        moe_config_refuse(config, "topk_method");
-}
-
-static void read_v3(const moe_config *config, moe_architecture *model) {
-    read_common(config, model, 3, 2.5);
-    if (strcmp(moe_config_text(config, "scoring_func", "sigmoid"), "sigmoid") != 0)
-        moe_config_refuse(config, "scoring_func");
-    model->moe.biased = true;
-    model->moe.routing.scoring = MOE_SCORE_SIGMOID;
-    model->moe.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
-    read_groups(config, &model->moe, 2);
+// V2, V3 and the families with V3's arithmetic share this architecture.
+static void translate_gguf(moe_gguf_translator *t) {
+    moe_gguf_translate_mla(t);
+    moe_gguf_translate_sigmoid_experts(t);
+    restore_groups(t);
+    // A config that transformers saved names no gating function, but only V3 has the bias.
+    if (!moe_gguf_get_value(t, "expert_gating_func") &&
+        !moe_gguf_has_tensor_ending(t, ".exp_probs_b.bias"))
+        moe_gguf_set_text(t, "scoring_func", "softmax");
+    const char *scoring = moe_json_text(t->config, "scoring_func");
+    bool v3 = scoring && strcmp(scoring, "sigmoid") == 0;
+    bool grouped = json_object_get_double(moe_json_get(t->config, "n_group")) > 1;
+    moe_gguf_set_text(t, "model_type", v3 ? "deepseek_v3" : "deepseek_v2");
+    moe_gguf_set_text(t, "topk_method",
+                      v3        ? "noaux_tc"
+                      : grouped ? "group_limited_greedy"
+                                : "greedy");
 }
 
 static const moe_default V2_DEFAULTS[] = {
@@ -104,13 +117,14 @@ static const moe_default V2_DEFAULTS[] = {
     {0},
 };
 
-static const moe_default V3_DEFAULTS[] = {
+const moe_default MOE_DEEPSEEK_V3_DEFAULTS[] = {
     {"vocab_size", 129280},
     {"hidden_size", 7168},
     {"num_hidden_layers", 61},
     {"num_attention_heads", 128},
     {"max_position_embeddings", 4096},
     {"intermediate_size", 18432},
+    {"first_k_dense_replace", 3},
     {"kv_lora_rank", 512},
     {"q_lora_rank", 1536},
     {"qk_nope_head_dim", 128},
@@ -120,11 +134,23 @@ static const moe_default V3_DEFAULTS[] = {
     {"n_shared_experts", 1},
     {"moe_intermediate_size", 2048},
     {"num_experts_per_tok", 8},
+    {"routed_scaling_factor", 2.5},
     {"n_group", 8},
     {"topk_group", 4},
     {0},
 };
 
-const moe_family moe_deepseek_v2 = MOE_DECODER_FAMILY("deepseek_v2", V2_DEFAULTS, read_v2);
-const moe_family moe_deepseek_v3 =
-    MOE_DRAFTING_FAMILY("deepseek_v3", V3_DEFAULTS, read_v3, &moe_deepseek_mtp);
+const moe_family moe_family_deepseek_v2 = {
+    .model_type = "deepseek_v2",
+    .defaults = V2_DEFAULTS,
+    .gguf_architecture = "deepseek2",
+    .translate_gguf = translate_gguf,
+    .bind_layer = bind_v2_layer,
+};
+
+const moe_family moe_family_deepseek_v3 = {
+    .model_type = "deepseek_v3",
+    .defaults = MOE_DEEPSEEK_V3_DEFAULTS,
+    .bind_layer = moe_deepseek_v3_bind_layer,
+    .draft_head = &moe_nextn,
+};

@@ -12,25 +12,11 @@ static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
                  checkpoint->name);
 }
 
-static bool find(moe_bound_model *model, moe_binder *binder) {
-    const moe_draft_head_kind *kind = model->family->draft_head;
-    const moe_checkpoint *checkpoint = model->checkpoint;
-    if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
-        return moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
-                        "%s is a %s model, which has no draft head; use moe_options.draft = lookup",
-                        checkpoint->name, model->family->model_type);
-    json_object *values = moe_config_complete(checkpoint, model->family->defaults, binder->fault);
-    moe_config config = {checkpoint, values, binder->fault};
-    if (values && !kind->find(model, binder, &config, &model->draft.architecture))
-        fail_absent(checkpoint, binder->fault);
-    json_object_put(values);
-    return !moe_failed(binder->fault);
-}
-
 static void set_trunk_aside(moe_bound_model *model) {
     moe_bound_draft_head *head = &model->draft;
     moe_model_drop_draft_head(model);
-    head->architecture = model->architecture;
+    head->attached = true;
+    head->trunk_ropes = model->ropes;
     head->trunk_carried = model->architecture.carried;
     head->trunk_limits = model->limits;
 }
@@ -45,24 +31,21 @@ void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *d
 
 bool moe_model_bind_draft_head(moe_bound_model *model, moe_fault *fault) {
     moe_bound_draft_head *head = &model->draft;
+    const moe_draft_head_kind *kind = model->family->draft_head;
+    if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "%s is a %s model, which has no draft head; use moe_options.draft = lookup",
+                        model->checkpoint->name, model->family->model_type);
     set_trunk_aside(model);
-    moe_binder binder = {.checkpoint = model->checkpoint,
-                         .architecture = &head->architecture,
-                         .arena = &head->arena,
-                         .fault = fault,
-                         .layer = model->architecture.layers,
-                         .layers_bound = model->weights,
-                         .residents = model->residents,
-                         .resident_count = model->resident_count,
-                         .resident_capacity = model->resident_count,
-                         .limits = model->limits};
-    if (find(model, &binder))
-        head->weights = model->family->draft_head->bind(model, &binder);
+    moe_config config = moe_model_config(model, fault);
+    moe_binder binder = moe_model_binder(model, &head->arena, fault);
+    binder.layer = model->architecture.layers;
+    head->weights = kind->bind(model, &binder, &config);
+    if (!head->weights)
+        fail_absent(model->checkpoint, fault);
     model->residents = binder.residents;
     head->resident_count = binder.resident_count - model->resident_count;
     model->limits = binder.limits;
-    model->architecture.draft = head->architecture.draft;
-    model->architecture.carried = head->architecture.carried;
     if (moe_failed(fault))
         moe_model_drop_draft_head(model);
     return !moe_failed(fault);
@@ -70,16 +53,17 @@ bool moe_model_bind_draft_head(moe_bound_model *model, moe_fault *fault) {
 
 void moe_model_drop_draft_head(moe_bound_model *model) {
     moe_bound_draft_head *head = &model->draft;
-    if (!head->architecture.layers)
+    if (!head->attached)
         return;
     for (size_t i = model->architecture.layers; i < moe_all_layers(&model->architecture); i++) {
-        model->weights[i] = NULL;
+        model->layer[i] = NULL;
         model->states[i] = (moe_layer_state){0};
         model->expert_locations[i] = (moe_expert_locations){0};
     }
     model->architecture.draft = (moe_draft_config){0};
     model->architecture.carried = head->trunk_carried;
     model->limits = head->trunk_limits;
+    model->ropes = head->trunk_ropes;
     moe_arena_free(&head->arena);
     memset(head, 0, sizeof *head);
 }
@@ -88,9 +72,9 @@ void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run) {
     const moe_bound_model *model = run->model;
     size_t found = step->scratch_used, end = moe_all_layers(step->architecture);
     for (; step->layer < end && !(step->fault && moe_failed(step->fault)); step->layer++) {
-        model->family->run_layer(step, model->weights[step->layer],
-                                 step->layer + 1 < end ? model->weights[step->layer + 1] : NULL,
-                                 run->hidden_states);
+        const moe_layer *layer = model->layer[step->layer];
+        layer->run(step, layer, step->layer + 1 < end ? model->layer[step->layer + 1] : NULL,
+                   run->hidden_states);
         moe_state_advance(&step->state, &model->states[step->layer], step->precision);
         step->scratch_used = found;
     }

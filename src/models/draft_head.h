@@ -1,5 +1,5 @@
-// A kind of draft head: layers of its family after the trunk's, and what leads into and out of
-// them.
+// A draft head for speculative decoding: layers of the model's own family, numbered on from the
+// trunk's, and what leads into and out of them.
 #pragma once
 
 #include "models/model.h"
@@ -7,19 +7,15 @@
 // The activations of one run of the head, for step->rows rows of one sequence.
 typedef struct {
     const moe_bound_model *model;
-    // The trunk's flow. Like the logits, it lasts from one draft to the next.
-    moe_view hidden_states;
-    moe_view embeddings; // of the token after each row; then of the noise token, if there is one
-    moe_view markov_row; // the latest token's row of the head's links
+    moe_view hidden_states; // the trunk's; like the logits, they last from one draft to the next
+    moe_view embeddings;    // of the token after each row; then of the noise token, if there is one
+    moe_view markov_row;    // the latest token's row of the head's `links`
     moe_view logits;
 } moe_draft_head_run;
 
 typedef struct moe_draft_head_kind {
-    // Looks for the head and completes `shape`, a copy of the trunk's, for it. Returns false if it
-    // is absent, and otherwise leaves the binder in its scope.
-    bool (*find)(const moe_bound_model *model, moe_binder *binder, const moe_config *config,
-                 moe_architecture *shape);
-    void *(*bind)(moe_bound_model *model, moe_binder *binder);
+    // Sets the model's draft config, and binds the head. NULL without a failure if it is absent.
+    const void *(*bind)(moe_bound_model *model, moe_binder *binder, const moe_config *config);
     // Writes the rows' state, and does nothing else.
     void (*observe)(moe_step *step, const moe_draft_head_run *run);
     // Returns the logits of draft `number`, counted from 0.
@@ -29,5 +25,5 @@ typedef struct moe_draft_head_kind {
     bool drafts_ahead;
 } moe_draft_head_kind;
 
-// Runs the head's layers on the flow.
+// Runs the head's layers on the hidden states.
 void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run);

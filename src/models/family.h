@@ -1,38 +1,46 @@
-// A family of models: how its config reads, and what its layer is.
+// A model family's descriptor: its model types, config keys, GGUF keys, tensor names and layer.
+// docs/architecture.md tells how to add one.
 #pragma once
 
+#include "format/gguf_config.h"
 #include "models/config.h"
-#include "nn/decoder_layer.h"
+#include "nn/layer.h"
 
 struct moe_draft_head_kind;
 
+// All but `model_type` and `bind_layer` are optional.
 typedef struct {
-    const char *model_type;      // config.json's, without any "_text"
-    const moe_default *defaults; // optional; the count of experts goes by "num_experts"
-    void (*read_config)(const moe_config *config, moe_architecture *model);
-    void *(*bind_layer)(moe_binder *binder);
-    // `hidden_states` is [rows, 1, moe_hidden_states_width]. Every stream of it starts as the
-    // token's embedding. `next` is the following layer's weights, to look ahead to, or NULL.
-    void (*run_layer)(moe_step *step, const void *weights, const void *next,
-                      moe_view hidden_states);
+    const char *model_type; // config.json's, without any "_text"
+    const moe_default *defaults;
 
-    // Optional: sets one row's carried numbers, on the host; otherwise they start as zeros.
-    void (*start_carried)(const moe_architecture *model, float *carried);
-    // Optional, in place of the final norm: the tensors after the last layer, and how they turn
-    // step->rows rows of the flow, from anywhere in a step, into the head's input.
-    void *(*bind_end)(moe_binder *binder);
-    void (*run_end)(moe_step *step, const void *weights, moe_view hidden, moe_view hidden_states);
+    // The metadata that all families share is translated already. `translate_gguf` runs after the
+    // keys are renamed, and may set model_type to a sibling's.
+    const char *gguf_architecture;
+    const moe_gguf_key *gguf_keys;
+    void (*translate_gguf)(moe_gguf_translator *t);
 
-    const struct moe_draft_head_kind *draft_head; // optional
+    const moe_rename *tensors; // where its names depart from the standard ones
+
+    // Amends the shape that `moe_config_shape` has read.
+    void (*read_shape)(const moe_config *config, moe_architecture *shape);
+    // Reads the config of layer binder->layer, and binds its tensors and state. NULL on failure.
+    const moe_layer *(*bind_layer)(moe_binder *binder, const moe_config *config);
+
+    // Sets one row's carried numbers, on the host; otherwise they start as zeros.
+    void (*start_carried)(const moe_architecture *shape, float *carried);
+    // In place of the final norm: the tensors after the last layer, and how they turn step->rows
+    // rows of its hidden states, from anywhere in a step, into the LM head's input.
+    const void *(*bind_end)(moe_binder *binder, const moe_config *config);
+    void (*run_end)(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states);
+
+    const struct moe_draft_head_kind *draft_head;
 } moe_family;
 
-#define MOE_DECODER_FAMILY(type, omitted, reader) MOE_DRAFTING_FAMILY(type, omitted, reader, NULL)
-#define MOE_DRAFTING_FAMILY(type, omitted, reader, head)                          \
-    {                                                                             \
-        .model_type = (type), .defaults = (omitted), .read_config = (reader),     \
-        .bind_layer = moe_decoder_layer_bind, .run_layer = moe_decoder_layer_run, \
-        .draft_head = (head)                                                      \
-    }
+#define MOE_FAMILY(name) extern const moe_family moe_family_##name;
+#include "models/families.def"
+#undef MOE_FAMILY
 
-extern const moe_family moe_deepseek_v2, moe_deepseek_v3, moe_deepseek_v41, moe_granitemoe,
-    moe_llama, moe_olmoe, moe_qwen3, moe_qwen3_moe, moe_qwen3_5, moe_qwen3_5_moe, moe_qwen4_exp;
+// The checkpoint's family, or NULL. `config` receives its config.json, or what its GGUF metadata
+// amounts to; release that with json_object_put, also on failure.
+const moe_family *moe_family_of(const moe_checkpoint *checkpoint, json_object **config,
+                                moe_fault *fault);

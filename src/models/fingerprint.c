@@ -1,5 +1,6 @@
 #include "models/fingerprint.h"
 
+#include <string.h>
 #include <xxhash.h>
 
 enum { SAMPLE_BYTES = 256 };
@@ -57,4 +58,13 @@ bool moe_weights_fingerprint(const moe_bound_model *model, size_t bits, uint64_t
             mix_encoding(fingerprint, &model->expert_locations[layer].experts->matrix[m]);
     return mix_role(fingerprint, model, MOE_ROLE_VECTOR, fault) &&
            (bits || mix_role(fingerprint, model, MOE_ROLE_MATRIX, fault));
+}
+
+uint64_t moe_config_fingerprint(const moe_bound_model *model) {
+    uint64_t sum = 0;
+    json_object_object_foreach(model->config, key, value) {
+        const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN);
+        sum += XXH3_64bits_withSeed(text, text ? strlen(text) : 0, XXH3_64bits(key, strlen(key)));
+    }
+    return sum;
 }

@@ -1,15 +1,21 @@
 // Llama and the many dense models of its shape.
+#include "models/block_config.h"
 #include "models/family.h"
 
-static void read_config(const moe_config *config, moe_architecture *model) {
-    moe_config_trunk(config, model, 1e-6);
-    moe_config_attention(config, model, 0);
-    moe_config_rope(config, &model->rope, model->attention.head_dim, 1);
-    model->intermediate_size = moe_config_size(config, "intermediate_size");
+static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
+    moe_gqa_config attention = moe_config_gqa(config, MOE_WHOLE_HEADS);
     // llama.cpp's converter interleaves the two halves of every query and key head. MLX has a key
     // for weights in that order.
     if (config->checkpoint->gguf_tensors || moe_config_flag(config, "rope_traditional", false))
-        model->rope.pairs = MOE_PAIRS_ADJACENT;
+        attention.rope.pairs = MOE_PAIRS_ADJACENT;
+    moe_decoder_config layer = {.mixer = moe_gqa(&attention), .dense = moe_config_mlp(config)};
+    return moe_decoder_layer_bind(binder, &layer);
+}
+
+static void translate_gguf(moe_gguf_translator *t) {
+    moe_gguf_translate_gqa(t);
+    if (moe_gguf_get(t, "expert_count", 0) > 0)
+        moe_gguf_set_text(t, "model_type", "mixtral");
 }
 
 static const moe_default DEFAULTS[] = {
@@ -17,4 +23,10 @@ static const moe_default DEFAULTS[] = {
     {"num_attention_heads", 32}, {"intermediate_size", 11008}, {0},
 };
 
-const moe_family moe_llama = MOE_DECODER_FAMILY("llama", DEFAULTS, read_config);
+const moe_family moe_family_llama = {
+    .model_type = "llama",
+    .defaults = DEFAULTS,
+    .gguf_architecture = "llama",
+    .translate_gguf = translate_gguf,
+    .bind_layer = bind_layer,
+};

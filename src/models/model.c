@@ -4,37 +4,13 @@
 #include <string.h>
 
 #include "models/range.h"
+#include "models/unused_tensors.h"
 
-static const moe_family *const FAMILIES[] = {
-    &moe_deepseek_v2, &moe_deepseek_v3, &moe_deepseek_v41, &moe_granitemoe,
-    &moe_llama,       &moe_olmoe,       &moe_qwen3,        &moe_qwen3_moe,
-    &moe_qwen3_5,     &moe_qwen3_5_moe, &moe_qwen4_exp,
-};
-
-// Text-only checkpoints, multimodal ones, MLX's conversions of those, and DeepSeek's own naming.
+// Text-only checkpoints, multimodal ones, MLX's conversions of those, and no prefix.
 static const char *const TRUNK_SCOPES[] = {"model.", "model.language_model.",
                                            "language_model.model.", "", "language_model."};
 
-static const moe_names EMBEDDING = {"embed_tokens|embed", "token_embd"};
-
-static const moe_family *find_family(const moe_checkpoint *checkpoint, moe_fault *fault) {
-    const char *type = moe_json_text(checkpoint->config, "model_type");
-    moe_buffer known = {0};
-    const moe_family *found = NULL;
-    for (size_t i = 0; i < MOE_COUNT(FAMILIES); i++) {
-        const char *name = FAMILIES[i]->model_type;
-        size_t length = strlen(name);
-        if (type && strncmp(type, name, length) == 0 &&
-            (!type[length] || strcmp(type + length, "_text") == 0))
-            found = FAMILIES[i];
-        moe_buffer_printf(&known, "%s%s", i ? ", " : "", name);
-    }
-    if (!found)
-        moe_fail(fault, MOE_FAULT_UNSUPPORTED, "%s: model_type is %s; moestream runs %s",
-                 checkpoint->name, type ? type : "missing", known.failed ? "others" : known.data);
-    moe_buffer_free(&known);
-    return found;
-}
+static const moe_names EMBEDDING = {"embed_tokens", "token_embd"};
 
 bool moe_layer_in_name(const moe_checkpoint *checkpoint, const char *trunk, const char *name,
                        size_t *layer) {
@@ -68,7 +44,31 @@ static const char *find_trunk(moe_binder *binder) {
     return TRUNK_SCOPES[0];
 }
 
-void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t layer) {
+moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_fault *fault) {
+    return (moe_binder){.checkpoint = model->checkpoint,
+                        .architecture = &model->architecture,
+                        .renames = model->family->tensors,
+                        .norms_add_one = model->architecture.norms_add_one,
+                        .ropes = &model->ropes,
+                        .used = model->used,
+                        .arena = arena,
+                        .fault = fault,
+                        .residents = model->residents,
+                        .resident_count = model->resident_count,
+                        .resident_capacity = model->resident_count,
+                        .limits = model->limits};
+}
+
+moe_config moe_model_config(const moe_bound_model *model, moe_fault *fault) {
+    return (moe_config){model->checkpoint, model->config, model->text_config, fault};
+}
+
+void moe_model_enter_layer(const moe_bound_model *model, moe_binder *binder, size_t layer) {
+    moe_binder_enter(binder, "%s%s.%zu.", model->trunk, moe_layer_folder(model->checkpoint), layer);
+}
+
+void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, const moe_config *config,
+                          size_t layer) {
     binder->layer = layer;
     binder->state = &model->states[layer];
     for (size_t p = 0; layer && p < MOE_PRECISIONS; p++)
@@ -76,36 +76,19 @@ void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, size_t lay
             model->states[layer - 1].page_start[p] + model->states[layer - 1].page_bytes[p];
     binder->locations = &model->expert_locations[layer];
     binder->lookup = &model->lookups[layer];
-    model->weights[layer] = model->family->bind_layer(binder);
+    binder->previous = layer ? model->layer[layer - 1] : NULL;
+    model->layer[layer] = model->family->bind_layer(binder, config);
 }
 
-static void bind_layers(moe_bound_model *model, moe_binder *binder, const char *trunk) {
-    for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(binder->fault); i++) {
-        moe_binder_enter(binder, "%s%s.%zu.", trunk, moe_layer_folder(binder->checkpoint), i);
-        moe_model_bind_layer(model, binder, i);
-    }
-}
-
-// Running only the first layers would give fluent nonsense. DeepSeek's draft layer is no such case.
-static void refuse_further_layers(moe_binder *binder, const char *trunk) {
-    size_t layers = binder->architecture->layers;
-    moe_binder_enter(binder, "%slayers.%zu.", trunk, layers);
-    if (moe_binder_has(binder, MOE_NAMES("input_layernorm|attn_norm", "")) &&
-        !moe_binder_has(binder, MOE_NAMES("eh_proj|enorm", "")))
-        moe_fail(binder->fault, MOE_FAULT_INPUT,
-                 "%s has tensors in %s*, but num_hidden_layers in the config is %zu; use the "
-                 "config that came with these weights",
-                 binder->checkpoint->name, binder->scope, layers);
-}
-
-static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *trunk) {
+static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+    const char *trunk = model->trunk;
     const moe_architecture *shape = &model->architecture;
     binder->layer = shape->layers;
     moe_binder_enter(binder, "%s", "");
-    moe_names divisors = {"", "rope_freqs"},
-              head = {"lm_head|language_model.lm_head|head|language_model.head", "output"};
-    if (moe_binder_has(binder, divisors))
-        moe_binder_locate(binder, divisors, 1, 1, shape->rope.width / 2, &model->rope_divisors);
+    moe_names divisors = {"", "rope_freqs"}, lm_head = {"lm_head|language_model.lm_head", "output"};
+    if (model->ropes.count && moe_binder_has(binder, divisors))
+        moe_binder_locate(binder, divisors, 1, 1, model->ropes.configs[0].width / 2,
+                          &model->rope_divisors);
 
     moe_binder_enter(binder, "%s", trunk);
     if (!model->layers.first)
@@ -114,16 +97,16 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const char *tr
     if (!moe_model_has_end(model))
         return;
     if (model->family->bind_end)
-        model->end = model->family->bind_end(binder);
+        model->end = model->family->bind_end(binder, config);
     else
         moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
     moe_binder_enter(binder, "%s", "");
-    if (shape->tied_lm_head && !moe_binder_has(binder, head)) {
+    if (shape->tied_lm_head && !moe_binder_has(binder, lm_head)) {
         moe_binder_enter(binder, "%s", trunk);
-        head = EMBEDDING;
+        lm_head = EMBEDDING;
     }
-    moe_bind_sensitive(binder, &model->lm_head, head, shape->vocabulary, shape->hidden);
+    moe_bind_sensitive(binder, &model->lm_head, lm_head, shape->vocabulary, shape->hidden);
 }
 
 static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
@@ -145,33 +128,46 @@ static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
     return true;
 }
 
-static bool bind(moe_bound_model *model, moe_fault *fault) {
-    const moe_checkpoint *checkpoint = model->checkpoint;
-    json_object *values = moe_config_complete(checkpoint, model->family->defaults, fault);
-    if (!values)
-        return false;
-    model->family->read_config(&(moe_config){checkpoint, values, fault}, &model->architecture);
-    json_object_put(values);
-    if (moe_failed(fault) || !choose_layers(model, fault))
-        return false;
-
+static bool allocate(moe_bound_model *model, moe_fault *fault) {
+    moe_arena *arena = &model->arena;
     size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
-    model->weights = moe_arena_alloc(&model->arena, layers, sizeof(void *));
-    model->states = moe_arena_alloc(&model->arena, layers, sizeof(moe_layer_state));
-    model->expert_locations = moe_arena_alloc(&model->arena, layers, sizeof(moe_expert_locations));
-    model->lookups = moe_arena_alloc(&model->arena, layers, sizeof(moe_lookup));
-    if (!model->weights || !model->states || !model->expert_locations || !model->lookups)
-        return moe_fail_memory(fault);
+    model->layer = moe_arena_alloc(arena, layers, sizeof(moe_layer *));
+    model->states = moe_arena_alloc(arena, layers, sizeof *model->states);
+    model->expert_locations = moe_arena_alloc(arena, layers, sizeof *model->expert_locations);
+    model->lookups = moe_arena_alloc(arena, layers, sizeof *model->lookups);
+    model->used = moe_arena_alloc(arena, model->checkpoint->tensor_count + 1, sizeof *model->used);
+    return (model->layer && model->states && model->expert_locations && model->lookups &&
+            model->used) ||
+           moe_fail_memory(fault);
+}
 
-    moe_binder binder = {.checkpoint = checkpoint,
-                         .architecture = &model->architecture,
-                         .arena = &model->arena,
-                         .fault = fault,
-                         .layers_bound = model->weights};
-    const char *trunk = model->trunk = find_trunk(&binder);
-    bind_layers(model, &binder, trunk);
-    refuse_further_layers(&binder, trunk);
-    bind_ends(model, &binder, trunk);
+static bool read_shape(moe_bound_model *model, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = model->checkpoint;
+    if (!(model->family = moe_family_of(checkpoint, &model->config, fault)))
+        return false;
+    // A GGUF file's silence has meanings of its own.
+    const moe_default *defaults = checkpoint->gguf_tensors ? NULL : model->family->defaults;
+    if (!(model->text_config = moe_config_complete(model->config, defaults, fault)))
+        return false;
+    moe_config config = moe_model_config(model, fault);
+    moe_config_shape(&config, &model->architecture);
+    if (model->family->read_shape)
+        model->family->read_shape(&config, &model->architecture);
+    return !moe_failed(fault);
+}
+
+static bool bind(moe_bound_model *model, moe_fault *fault) {
+    if (!read_shape(model, fault) || !choose_layers(model, fault) || !allocate(model, fault))
+        return false;
+    moe_config config = moe_model_config(model, fault);
+    moe_binder binder = moe_model_binder(model, &model->arena, fault);
+    model->trunk = find_trunk(&binder);
+    for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(fault); i++) {
+        moe_model_enter_layer(model, &binder, i);
+        moe_model_bind_layer(model, &binder, &config, i);
+    }
+    bind_ends(model, &binder, &config);
+    moe_refuse_unused_tensors(model, &binder);
     model->residents = binder.residents;
     model->resident_count = binder.resident_count;
     model->limits = binder.limits;
@@ -181,16 +177,14 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
 // No `layers` stands for all.
 static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_range layers,
                                   moe_fault *fault) {
-    const moe_family *family = find_family(checkpoint, fault);
-    if (!family)
-        return NULL;
+
     moe_bound_model *model = calloc(1, sizeof *model);
     if (!model) {
         moe_fail_memory(fault);
         return NULL;
     }
     model->checkpoint = checkpoint;
-    model->family = family;
+
     model->layers = layers;
     if (bind(model, fault))
         return model;
@@ -221,6 +215,8 @@ void moe_model_unbind(moe_bound_model *model) {
         return;
     moe_arena_free(&model->draft.arena);
     free(model->residents);
+    json_object_put(model->config);
+    json_object_put(model->text_config);
     moe_arena_free(&model->arena);
     free(model);
 }

@@ -2,91 +2,53 @@
 
 #include <string.h>
 
-#include "models/qwen4/norm_shift.h"
-
-// Qwen's names, then DeepSeek's.
-static const moe_names EMBEDDING_NORM = {"pre_fc_norm_embedding|enorm", "nextn.enorm"},
-                       STATE_NORM = {"pre_fc_norm_hidden|hnorm", "nextn.hnorm"},
-                       JOIN = {"fc|eh_proj", "nextn.eh_proj"},
-                       OUTPUT_NORM = {"norm|shared_head.norm", "nextn.shared_head_norm"};
-
-// A file that holds nothing but the head may leave the prefix out.
-static const char *const QWEN_SCOPES[] = {"mtp.",
-                                          "model.mtp.",
-                                          "language_model.mtp.",
-                                          "model.language_model.mtp.",
-                                          "language_model.model.mtp.",
-                                          ""};
+static const moe_names STATE_NORM = {"hnorm", "nextn.hnorm"};
 
 typedef struct {
     moe_mtp_norms norms;
     moe_matrix join;
     const float *output_norm;
-} head_weights;
+} mtp_head;
 
-static void add_layer(moe_architecture *shape, moe_mixer mixer) {
-    shape->draft = (moe_draft_config){.layers = 1, .most = MOE_MAX_DRAFTS, .block = 1};
-    shape->layer[shape->layers].mixer = mixer;
-    shape->layer[shape->layers].sparse = shape->moe.experts > 0;
-}
-
-// Numbered on from the trunk's layers, as DeepSeek and every GGUF file store it.
-static bool find_after_trunk(const moe_bound_model *model, moe_binder *binder) {
-    moe_binder_enter(binder, "%s%s.%zu.", model->trunk, moe_layer_folder(model->checkpoint),
-                     model->architecture.layers);
+bool moe_mtp_in_scope(const moe_binder *binder) {
     return moe_binder_has(binder, STATE_NORM);
 }
 
-static bool find_deepseek(const moe_bound_model *model, moe_binder *binder,
-                          const moe_config *config, moe_architecture *shape) {
-    (void)config;
-    add_layer(shape, MOE_MIXER_MLA);
-    return find_after_trunk(model, binder);
+bool moe_mtp_follows_trunk(const moe_bound_model *model, moe_binder *binder) {
+    moe_model_enter_layer(model, binder, model->architecture.layers);
+    return moe_mtp_in_scope(binder);
 }
 
-bool moe_find_qwen_mtp(const moe_bound_model *model, moe_binder *binder, const moe_config *config,
-                       moe_architecture *shape) {
-    add_layer(shape, MOE_MIXER_GQA);
-    if (model->checkpoint->gguf_tensors)
-        return find_after_trunk(model, binder);
-    for (size_t i = 0; i < MOE_COUNT(QWEN_SCOPES); i++) {
-        moe_binder_enter(binder, "%s", QWEN_SCOPES[i]);
-        if (moe_binder_has(binder, STATE_NORM)) {
-            moe_judge_head_norms(config, binder, shape);
-            return true;
-        }
-    }
-    return false;
-}
-
-void moe_bind_mtp(moe_bound_model *model, moe_binder *binder, moe_mtp_norms *norms) {
-    const moe_architecture *shape = binder->architecture;
-    moe_transform transform = shape->draft.input_norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED;
-    moe_bind_vector(binder, &norms->embedding, EMBEDDING_NORM, 1, shape->hidden, transform);
+void moe_mtp_bind_layer(moe_bound_model *model, moe_binder *binder, const moe_config *config,
+                        moe_mtp_norms *norms, moe_transform transform, const char *layer_scope) {
+    moe_architecture *shape = &model->architecture;
+    shape->draft = (moe_draft_config){.layers = 1, .most = MOE_MAX_DRAFTS, .block = 1};
+    moe_bind_vector(binder, &norms->embedding, MOE_NAMES("enorm", "nextn.enorm"), 1, shape->hidden,
+                    transform);
     moe_bind_vector(binder, &norms->state, STATE_NORM, 1, shape->streams * shape->hidden,
                     transform);
-    if (moe_binder_has(binder, MOE_NAMES("pre_fc_norm_hidden", ""))) {
-        char scope[sizeof binder->scope];
-        memcpy(scope, binder->scope, sizeof scope);
-        moe_binder_enter(binder, "%slayers.0.", scope);
-    }
-    moe_model_bind_layer(model, binder, shape->layers);
+    char scope[sizeof binder->scope];
+    memcpy(scope, binder->scope, sizeof scope);
+    moe_binder_enter(binder, "%s%s", scope, layer_scope);
+    moe_model_bind_layer(model, binder, config, shape->layers);
 }
 
-static void *bind(moe_bound_model *model, moe_binder *binder) {
-    size_t hidden = binder->architecture->hidden;
-    head_weights *head = moe_binder_alloc(binder, 1, sizeof *head);
+const void *moe_mtp_bind(moe_bound_model *model, moe_binder *binder, const moe_config *config,
+                         moe_transform transform, const char *layer_scope) {
+    size_t hidden = model->architecture.hidden;
+    mtp_head *head = moe_binder_alloc(binder, 1, sizeof *head);
     if (!head)
         return NULL;
-    moe_bind_matrix(binder, &head->join, JOIN, hidden, 2 * hidden);
-    moe_bind_norm(binder, &head->output_norm, OUTPUT_NORM, hidden);
-    moe_bind_mtp(model, binder, &head->norms);
+    moe_bind_matrix(binder, &head->join, MOE_NAMES("eh_proj", "nextn.eh_proj"), hidden, 2 * hidden);
+    moe_bind_norm(binder, &head->output_norm,
+                  MOE_NAMES("shared_head.norm", "nextn.shared_head_norm"), hidden);
+    moe_mtp_bind_layer(model, binder, config, &head->norms, transform, layer_scope);
     return head;
 }
 
-// Replaces the flow, a state after its final norm, by the layer's input.
+// Replaces the hidden states, which have had their final norm, by the layer's input.
 static void join(moe_step *step, const moe_draft_head_run *run) {
-    const head_weights *head = run->model->draft.weights;
+    const mtp_head *head = run->model->draft.weights;
     size_t hidden = step->architecture->hidden, found = step->scratch_used;
     float epsilon = step->architecture->epsilon;
     moe_view both = moe_step_scratch(step, 2 * hidden);
@@ -102,14 +64,15 @@ static void norm_hidden_states(moe_step *step, const moe_draft_head_run *run, co
     MOE_OP(step, norm, run->hidden_states, run->hidden_states, weight, step->architecture->epsilon);
 }
 
-static void observe(moe_step *step, const moe_draft_head_run *run) {
+void moe_mtp_observe(moe_step *step, const moe_draft_head_run *run) {
+    const moe_layer *layer = run->model->layer[step->layer];
     norm_hidden_states(step, run, run->model->final_norm);
     join(step, run);
-    moe_decoder_layer_store(step, run->model->weights[step->layer], run->hidden_states);
+    layer->store(step, layer, run->hidden_states);
 }
 
-static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
-    const head_weights *head = run->model->draft.weights;
+moe_view moe_mtp_draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
+    const mtp_head *head = run->model->draft.weights;
     if (!number)
         norm_hidden_states(step, run, run->model->final_norm);
     join(step, run);
@@ -119,5 +82,11 @@ static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t numb
     return run->logits;
 }
 
-const moe_draft_head_kind moe_qwen_mtp = {moe_find_qwen_mtp, bind, observe, draft, false};
-const moe_draft_head_kind moe_deepseek_mtp = {find_deepseek, bind, observe, draft, false};
+static const void *bind_nextn(moe_bound_model *model, moe_binder *binder,
+                              const moe_config *config) {
+    return moe_mtp_follows_trunk(model, binder)
+               ? moe_mtp_bind(model, binder, config, MOE_AS_STORED, "")
+               : NULL;
+}
+
+const moe_draft_head_kind moe_nextn = {bind_nextn, moe_mtp_observe, moe_mtp_draft, false};

@@ -1,30 +1,41 @@
 // Qwen3.5 and 3.6, dense and MoE: Gated DeltaNet, with gated attention in every fourth layer.
-#include "models/hybrid.h"
-#include "models/mtp.h"
+#include "models/qwen_hybrid/hybrid.h"
+#include "models/qwen_hybrid/qwen_mtp.h"
 
-static void read_mixers(const moe_config *config, moe_architecture *model) {
-    moe_config_hybrid(config, model, 0.25);
-    // MLX and GGUF conversions have added the 1 already.
-    model->norms_add_one = moe_hybrid_is_original(config->checkpoint);
+static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config,
+                                   moe_decoder_config layer) {
+    moe_gqa_config attention = moe_qwen_hybrid_attention(config, 0.25);
+    moe_gated_delta_config delta = moe_qwen_hybrid_delta(config);
+    layer.mixer =
+        moe_qwen_hybrid_attends(config, binder) ? moe_gqa(&attention) : moe_gated_delta(&delta);
+    return moe_decoder_layer_bind(binder, &layer);
 }
 
-static void read_dense(const moe_config *config, moe_architecture *model) {
-    read_mixers(config, model);
-    model->intermediate_size = moe_config_size(config, "intermediate_size");
+static const moe_layer *bind_dense_layer(moe_binder *binder, const moe_config *config) {
+    return bind_layer(binder, config, (moe_decoder_config){.dense = moe_config_mlp(config)});
 }
 
-static void read_sparse(const moe_config *config, moe_architecture *model) {
-    read_mixers(config, model);
-    moe_config_hybrid_experts(config, model);
+static const moe_layer *bind_moe_layer(moe_binder *binder, const moe_config *config) {
+    moe_decoder_config layer = {.sparse = moe_qwen_hybrid_experts(config)};
+    layer.sparse.routing.normalize = true; // norm_topk_prob is not a key of this family
+    return bind_layer(binder, config, layer);
 }
+
+static const moe_rename TENSORS[] = {MOE_QWEN_HYBRID_TENSORS, {0}};
 
 static const moe_default DENSE_DEFAULTS[] = {
-    MOE_HYBRID_DEFAULTS,        {"hidden_size", 4096},        {"num_hidden_layers", 32},
-    {"num_key_value_heads", 4}, {"intermediate_size", 12288}, {0},
+    MOE_QWEN_HYBRID_DEFAULTS,
+    {"vocab_size", 248320},
+    {"hidden_size", 4096},
+    {"num_hidden_layers", 32},
+    {"num_key_value_heads", 4},
+    {"intermediate_size", 12288},
+    {0},
 };
 
-static const moe_default SPARSE_DEFAULTS[] = {
-    MOE_HYBRID_DEFAULTS,
+static const moe_default MOE_DEFAULTS[] = {
+    MOE_QWEN_HYBRID_DEFAULTS,
+    {"vocab_size", 248320},
     {"hidden_size", 2048},
     {"num_hidden_layers", 40},
     {"num_key_value_heads", 2},
@@ -35,7 +46,24 @@ static const moe_default SPARSE_DEFAULTS[] = {
     {0},
 };
 
-const moe_family moe_qwen3_5 =
-    MOE_DRAFTING_FAMILY("qwen3_5", DENSE_DEFAULTS, read_dense, &moe_qwen_mtp);
-const moe_family moe_qwen3_5_moe =
-    MOE_DRAFTING_FAMILY("qwen3_5_moe", SPARSE_DEFAULTS, read_sparse, &moe_qwen_mtp);
+const moe_family moe_family_qwen3_5 = {
+    .model_type = "qwen3_5",
+    .defaults = DENSE_DEFAULTS,
+    .gguf_architecture = "qwen35",
+    .translate_gguf = moe_qwen_hybrid_translate_gguf,
+    .tensors = TENSORS,
+    .read_shape = moe_qwen_hybrid_read_shape,
+    .bind_layer = bind_dense_layer,
+    .draft_head = &moe_qwen_mtp,
+};
+
+const moe_family moe_family_qwen3_5_moe = {
+    .model_type = "qwen3_5_moe",
+    .defaults = MOE_DEFAULTS,
+    .gguf_architecture = "qwen35moe",
+    .translate_gguf = moe_qwen_hybrid_translate_gguf,
+    .tensors = TENSORS,
+    .read_shape = moe_qwen_hybrid_read_shape,
+    .bind_layer = bind_moe_layer,
+    .draft_head = &moe_qwen_mtp,
+};

@@ -6,20 +6,14 @@
 
 #include "base/numbers.h"
 
-enum { NAME_BYTES = 256 };
+static const moe_tensor *resolve(const moe_binder *binder, moe_names names,
+                                 char module[MOE_NAME_BYTES]) {
+    return moe_resolve_name(binder->checkpoint, binder->renames, binder->scope, names, module);
+}
 
-// Leaves in `module` the first alternative that exists or, failing that, the first of all.
-static bool resolve(const moe_binder *binder, moe_names names, char module[NAME_BYTES]) {
-    const char *list = binder->checkpoint->gguf_tensors ? names.gguf : names.hub;
-    for (const char *name = list; *name;) {
-        size_t length = strcspn(name, "|");
-        snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)length, name);
-        if (moe_stored_tensor(binder->checkpoint, module))
-            return true;
-        name += length + (name[length] == '|');
-    }
-    snprintf(module, NAME_BYTES, "%s%.*s", binder->scope, (int)strcspn(list, "|"), list);
-    return false;
+static void note_use(moe_binder *binder, const moe_tensor *tensor) {
+    if (tensor)
+        binder->used[tensor - binder->checkpoint->tensors] = true;
 }
 
 void moe_binder_enter(moe_binder *binder, const char *scope_format, ...) {
@@ -37,8 +31,8 @@ void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size) {
 }
 
 const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names) {
-    char module[NAME_BYTES];
-    return resolve(binder, names, module) ? moe_stored_tensor(binder->checkpoint, module) : NULL;
+    char module[MOE_NAME_BYTES];
+    return resolve(binder, names, module);
 }
 
 bool moe_binder_has(const moe_binder *binder, moe_names names) {
@@ -49,11 +43,19 @@ bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t
                        moe_stored *stored) {
     if (moe_failed(binder->fault))
         return false;
-    char module[NAME_BYTES];
+    char module[MOE_NAME_BYTES];
     // Where no alternative exists, locating the first gives the message, or names the format
     // that stores it under other tensors.
-    resolve(binder, names, module);
-    return moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->fault);
+    note_use(binder, resolve(binder, names, module));
+    if (!moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->fault))
+        return false;
+    for (size_t plane = 0; plane < MOE_PLANES; plane++)
+        note_use(binder, stored->tensor[plane]);
+    return true;
+}
+
+void moe_binder_skip(moe_binder *binder, moe_names names) {
+    note_use(binder, moe_binder_find(binder, names));
 }
 
 static void keep(moe_binder *binder, moe_resident resident) {
@@ -117,18 +119,27 @@ void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, 
             names, 1, rows, cols);
 }
 
+void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
+                          size_t first, size_t count) {
+    moe_stored whole;
+    if (moe_binder_locate(binder, names, 1, total, 1, &whole))
+        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, count),
+                                    .role = MOE_ROLE_VECTOR,
+                                    .vector = vector});
+}
+
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width) {
     moe_bind_vector(binder, vector, names, 1, width,
-                    binder->architecture->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED);
+                    binder->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED);
 }
 
 bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count) {
     if (moe_failed(binder->fault))
         return false;
     const moe_checkpoint *checkpoint = binder->checkpoint;
-    char module[NAME_BYTES];
-    resolve(binder, names, module);
-    const moe_tensor *tensor = moe_stored_tensor(checkpoint, module);
+    char module[MOE_NAME_BYTES];
+    const moe_tensor *tensor = resolve(binder, names, module);
+    note_use(binder, tensor);
     if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
         return moe_fail(binder->fault, MOE_FAULT_INPUT,
                         "%s lacks %s as %zu integers of type I64; download the whole model again",
@@ -139,6 +150,16 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
         memcpy(values, bytes.data, tensor->bytes);
     moe_buffer_free(&bytes);
     return !moe_failed(binder->fault);
+}
+
+moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config) {
+    moe_rope rope = {0};
+    if (config->width && !moe_failed(binder->fault) &&
+        !moe_rope_table_add(binder->ropes, config, &rope))
+        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+                 "%s has more than %d different RoPE settings, which moestream does not run",
+                 binder->checkpoint->name, MOE_MAX_ROPES);
+    return rope;
 }
 
 moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape) {

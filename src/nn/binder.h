@@ -1,15 +1,16 @@
-// Blocks declare their tensors and state to a binder, which finds and checks each tensor from the
-// checkpoint's headers. The resulting list drives planning, loading and packing.
+// Weight binding. Blocks declare their tensors and state to a binder, which finds and checks each
+// tensor in the checkpoint's headers. The resulting list drives planning, loading and packing.
 #pragma once
 
 #include "experts/expert_locations.h"
 #include "kv/layout.h"
-#include "nn/architecture.h"
+#include "nn/rope.h"
+#include "nn/tensor_names.h"
 #include "tables/lookup.h"
 
 typedef enum {
     MOE_ROLE_MATRIX,
-    MOE_ROLE_SENSITIVE, // a matrix whose rounding does outsized harm: routers, gates, the head
+    MOE_ROLE_SENSITIVE, // a matrix whose rounding does outsized harm: routers, gates, the LM head
     MOE_ROLE_VECTOR,    // widened to float32 when loaded
 } moe_role;
 
@@ -19,23 +20,20 @@ typedef enum { MOE_AS_STORED, MOE_PLUS_ONE, MOE_MINUS_EXP } moe_transform;
 typedef struct {
     moe_stored stored; // a stack is loaded as one tall matrix
     moe_role role;
-    size_t layer; // the count of layers for the final norm and the head
+    size_t layer; // the count of layers for the final norm and the LM head
     moe_matrix *matrix;
     const float **vector;
     moe_transform transform;
 } moe_resident;
 
-// A tensor's name within its layer: in safetensors and in GGUF, with alternatives between '|'.
-typedef struct {
-    const char *hub, *gguf;
-} moe_names;
-
-#define MOE_NAMES(hub, gguf) ((moe_names){hub, gguf})
-
 // After a failure, further declarations do nothing.
 typedef struct {
     const moe_checkpoint *checkpoint;
     const moe_architecture *architecture;
+    const moe_rename *renames; // the family's, or NULL
+    bool norms_add_one;        // a draft head may differ from its trunk in this
+    moe_rope_table *ropes;
+    bool *used; // for each of the checkpoint's tensors
     moe_arena *arena;
     moe_fault *fault;
 
@@ -43,8 +41,8 @@ typedef struct {
     size_t layer;
     moe_layer_state *state;
     moe_expert_locations *locations;
-    moe_lookup *lookup;        // for the layer to fill in, if it has a table
-    void *const *layers_bound; // the weights of the layers before this one
+    moe_lookup *lookup;               // for the layer to fill in, if it has a table
+    const struct moe_layer *previous; // NULL if the layer before this one is not bound
 
     moe_resident *residents; // on the heap
     size_t resident_count, resident_capacity;
@@ -58,6 +56,10 @@ static inline const char *moe_layer_folder(const moe_checkpoint *checkpoint) {
     return checkpoint->gguf_tensors ? "blk" : "layers";
 }
 
+static inline bool moe_binder_in_draft_head(const moe_binder *binder) {
+    return binder->layer >= binder->architecture->layers;
+}
+
 // Zeroed memory that lives as long as the model; NULL on failure.
 void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size);
 
@@ -66,6 +68,9 @@ const moe_tensor *moe_binder_find(const moe_binder *binder, moe_names names);
 bool moe_binder_has(const moe_binder *binder, moe_names names);
 bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
                        moe_stored *stored);
+
+// Notes that this tensor, if it exists, is rightly left unused.
+void moe_binder_skip(moe_binder *binder, moe_names names);
 
 // Rows [first, first + rows) of a tensor of `total` rows, which holds several matrices.
 void moe_bind_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
@@ -79,10 +84,16 @@ void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, siz
                     size_t rows, size_t cols);
 void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
                      size_t cols, moe_transform transform);
+// Numbers [first, first + count) of a vector of `total`.
+void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
+                          size_t first, size_t count);
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width);
 
 // Reads a short list of I64 at once, for the host's use.
 bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count);
+
+// A config of no width gives a `moe_rope` that rotates nothing.
+moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config);
 
 moe_layer_kv moe_bind_kv(moe_binder *binder, size_t heads, size_t width);
 // Any other kind of cache: `shape` is complete but for its offset.

@@ -1,15 +1,16 @@
-// The pre-norm layer that most families share: a token mixer, then a feed-forward network, each
-// added to the residual stream.
+// The pre-norm decoder layer that most families share: a token mixer, then an MLP or a mixture of
+// experts, each after an RMSNorm and added to the residual stream.
 #pragma once
 
-#include "nn/binder.h"
-#include "nn/step.h"
+#include "nn/layer.h"
+#include "nn/moe.h"
 
-// The layer's weights, in the binder's arena; NULL on failure.
-void *moe_decoder_layer_bind(moe_binder *binder);
+typedef struct {
+    moe_mixer_spec mixer;
+    moe_sparse_mlp_config sparse; // without experts, the layer has the dense MLP
+    moe_mlp_config dense;
+    const float *residual_scale; // multiplies both updates; NULL for 1
+} moe_decoder_config;
 
-void moe_decoder_layer_run(moe_step *step, const void *weights, const void *next,
-                           moe_view residual);
-
-// Only stores what later positions attend to. The layer's mixer must be a kind of attention.
-void moe_decoder_layer_store(moe_step *step, const void *weights, moe_view residual);
+// NULL on failure.
+const moe_layer *moe_decoder_layer_bind(moe_binder *binder, const moe_decoder_config *config);

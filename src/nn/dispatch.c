@@ -67,20 +67,20 @@ bool moe_dispatch_prefetches(const moe_step *step, size_t layer) {
            !moe_expert_cache_holds_layer(step->dispatch->expert_cache, layer);
 }
 
-static float limit_of(const moe_step *step) {
-    float limit = step->architecture->moe.limit;
-    return limit > 0 ? limit : INFINITY;
+static float limit_of(const moe_sparse_mlp_config *config) {
+    return config->limit > 0 ? config->limit : INFINITY;
 }
 
-bool moe_dispatch_is_resident(moe_step *step, moe_resident_experts *resident) {
+bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *config,
+                              moe_resident_experts *resident) {
     return step->backend && step->backend->io &&
            moe_expert_cache_resident(step->dispatch->expert_cache, step->layer, step->rows,
-                                     step->architecture->moe.routing.top_k, resident);
+                                     config->routing.top_k, resident);
 }
 
-void moe_dispatch_run_resident(moe_step *step, moe_view parts, moe_view in,
-                               const moe_resident_experts *resident) {
-    step->backend->io->resident_experts(step->backend, parts, in, resident, limit_of(step));
+void moe_dispatch_run_resident(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
+                               moe_view in, const moe_resident_experts *resident) {
+    step->backend->io->resident_experts(step->backend, parts, in, resident, limit_of(config));
 }
 
 // False if a pick is out of range, which means that the back end has failed.
@@ -123,12 +123,11 @@ static size_t rank_prefetches(moe_dispatch *self, const moe_selected_expert *sel
     return prefetched;
 }
 
-void moe_dispatch_request(moe_step *step, moe_view in, const moe_selected_expert *selected,
-                          const size_t *prefetched_layer) {
+void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, moe_view in,
+                          const moe_selected_expert *selected, const size_t *prefetched_layer) {
     if (!step->backend)
         return;
     moe_dispatch *self = step->dispatch;
-    const moe_sparse_mlp_config *config = &step->architecture->moe;
     size_t count = step->rows * config->routing.top_k, total = prefetched_layer ? 2 * count : count;
     moe_transfer routing = {self->selected, selected, total * sizeof *selected};
     if (moe_expert_cache_offloads(self->expert_cache, step->layer, step->rows))
@@ -149,9 +148,9 @@ void moe_dispatch_request(moe_step *step, moe_view in, const moe_selected_expert
             rank_prefetches(self, self->selected + count, count, config->experts));
 }
 
-void moe_dispatch_prefetch(moe_step *step, const moe_selected_expert *selected, size_t layer) {
+void moe_dispatch_prefetch(moe_step *step, const moe_sparse_mlp_config *config,
+                           const moe_selected_expert *selected, size_t layer) {
     moe_dispatch *self = step->dispatch;
-    const moe_sparse_mlp_config *config = &step->architecture->moe;
     size_t count = step->rows * config->routing.top_k;
     MOE_OP(step, read, self->selected, selected, count * sizeof *selected);
     if (selection_is_sound(self->selected, count, config->experts))
@@ -159,7 +158,8 @@ void moe_dispatch_prefetch(moe_step *step, const moe_selected_expert *selected, 
                                   rank_prefetches(self, self->selected, count, config->experts));
 }
 
-void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
+void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
+                      moe_view in) {
     if (!step->backend || moe_failed(step->fault))
         return;
     const moe_dispatch *self = step->dispatch;
@@ -173,9 +173,9 @@ void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in) {
         }
         double start = moe_now();
         if (leases->for_cpu)
-            moe_cpu_offload_run(self->cpu_offload, step, parts, jobs, ready, limit_of(step));
+            moe_cpu_offload_run(self->cpu_offload, step, parts, jobs, ready, limit_of(config));
         else
-            MOE_OP(step, experts, parts, in, jobs, ready, limit_of(step));
+            MOE_OP(step, experts, parts, in, jobs, ready, limit_of(config));
         step->expert_seconds += moe_now() - start;
     }
 }

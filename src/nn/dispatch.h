@@ -1,7 +1,7 @@
 // The host's side of a mixture: groups a step's picks by expert, and runs each as it arrives.
 #pragma once
 
-#include "nn/step.h"
+#include "nn/moe.h"
 
 typedef struct moe_dispatch moe_dispatch;
 struct moe_expert_cache;
@@ -16,17 +16,20 @@ bool moe_dispatch_prefetches(const moe_step *step, size_t layer);
 
 // Whether the device will find this layer's experts by itself, given the picks in placed->picks.
 // Then no request is made.
-bool moe_dispatch_is_resident(moe_step *step, moe_resident_experts *resident);
-void moe_dispatch_run_resident(moe_step *step, moe_view parts, moe_view in,
-                               const moe_resident_experts *resident);
+bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *config,
+                              moe_resident_experts *resident);
+void moe_dispatch_run_resident(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
+                               moe_view in, const moe_resident_experts *resident);
 
 // Asks the store for the experts in `selected`, to run on `in`. With a `prefetched_layer`, as many
 // picks again follow, which that layer is expected to make.
-void moe_dispatch_request(moe_step *step, moe_view in, const moe_selected_expert *selected,
-                          const size_t *prefetched_layer);
+void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, moe_view in,
+                          const moe_selected_expert *selected, const size_t *prefetched_layer);
 
 // The same for guesses alone.
-void moe_dispatch_prefetch(moe_step *step, const moe_selected_expert *selected, size_t layer);
+void moe_dispatch_prefetch(moe_step *step, const moe_sparse_mlp_config *config,
+                           const moe_selected_expert *selected, size_t layer);
 
 // parts [rows, picks, hidden] = each requested expert's output.
-void moe_dispatch_run(moe_step *step, moe_view parts, moe_view in);
+void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
+                      moe_view in);

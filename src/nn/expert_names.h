@@ -1,7 +1,8 @@
-// The ways in which checkpoints lay out a layer's routed experts.
+// The layouts of a layer's routed experts in a checkpoint: one by one, stacked, or stacked with the
+// gate and up projections fused.
 #pragma once
 
-#include "nn/binder.h"
+#include "nn/moe.h"
 
-// Fills the binder's shelf.
-void moe_bind_experts(moe_binder *binder);
+// Fills the binder's expert locations.
+void moe_bind_experts(moe_binder *binder, const moe_sparse_mlp_config *config);

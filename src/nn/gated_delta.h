@@ -1,14 +1,16 @@
-// Gated DeltaNet: linear attention whose memory is one matrix for each head.
+// Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024): linear attention whose state is one matrix
+// for each head.
 #pragma once
 
-#include "nn/binder.h"
-#include "nn/step.h"
+#include "nn/layer.h"
 
 typedef struct {
-    moe_matrix qkv, gate, decay, strength, output;
-    const float *convolution, *decay_rate, *decay_bias, *norm;
-    size_t history_offset, memory_offset;
-} moe_gated_delta;
+    size_t key_heads, value_heads, key_width, value_width, kernel_size;
+    bool tiled_heads; // as in `moe_delta`
+    // The rows of a fused projection go by key head: [q | k | its v | their z], and [its b | its
+    // a]. Otherwise they go by kind: [all q | all k | all v | all z], and [all b | all a].
+    bool fused_by_head;
+    moe_gate gate; // of the output
+} moe_gated_delta_config;
 
-void moe_gated_delta_bind(moe_binder *binder, moe_gated_delta *weights);
-void moe_gated_delta_run(moe_step *step, const moe_gated_delta *weights, moe_view out, moe_view in);
+moe_mixer_spec moe_gated_delta(const moe_gated_delta_config *config);

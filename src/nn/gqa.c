@@ -1,112 +1,141 @@
 #include "nn/gqa.h"
 
+enum { QUERY, KEY, VALUE, PROJECTIONS };
+
+typedef struct {
+    moe_mixer base;
+    moe_gqa_config config;
+    moe_rope rope;
+    moe_matrix projection[PROJECTIONS], output;
+    const float *bias[PROJECTIONS], *output_bias;
+    const float *query_norm, *key_norm;
+    moe_layer_kv keys, values;
+} gqa;
+
 static size_t query_outputs(const moe_gqa_config *config) {
     return config->heads * config->head_dim * (config->gated ? 2 : 1);
 }
 
-static void bind_bias(moe_binder *binder, const float **bias, moe_names names, size_t width) {
-    moe_bind_vector(binder, bias, names, 1, width, MOE_AS_STORED);
-}
-
-void moe_gqa_bind(moe_binder *binder, moe_gqa *weights) {
-    const moe_gqa_config *config = &binder->architecture->attention;
-    size_t hidden = binder->architecture->hidden, width = config->head_dim;
-    size_t queries = config->heads * width, keys = config->kv_heads * width;
-
-    moe_names joined = {"", "attn_qkv"};
-    if (moe_binder_has(binder, joined)) {
-        size_t first_key = query_outputs(config), total = first_key + 2 * keys;
-        moe_bind_part(binder, &weights->query, joined, total, 0, first_key, hidden);
-        moe_bind_part(binder, &weights->key, joined, total, first_key, keys, hidden);
-        moe_bind_part(binder, &weights->value, joined, total, first_key + keys, keys, hidden);
-    } else {
-        moe_bind_matrix(binder, &weights->query, MOE_NAMES("self_attn.q_proj", "attn_q"),
-                        query_outputs(config), hidden);
-        moe_bind_matrix(binder, &weights->key, MOE_NAMES("self_attn.k_proj", "attn_k"), keys,
-                        hidden);
-        moe_bind_matrix(binder, &weights->value, MOE_NAMES("self_attn.v_proj", "attn_v"), keys,
-                        hidden);
-    }
-    moe_bind_matrix(binder, &weights->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
-                    queries);
-    if (config->biased) {
-        bind_bias(binder, &weights->query_bias, MOE_NAMES("self_attn.q_proj.bias", "attn_q.bias"),
-                  query_outputs(config));
-        bind_bias(binder, &weights->key_bias, MOE_NAMES("self_attn.k_proj.bias", "attn_k.bias"),
-                  keys);
-        bind_bias(binder, &weights->value_bias, MOE_NAMES("self_attn.v_proj.bias", "attn_v.bias"),
-                  keys);
-        bind_bias(binder, &weights->output_bias,
-                  MOE_NAMES("self_attn.o_proj.bias", "attn_output.bias"), hidden);
-    }
-    if (config->qk_norm != MOE_QK_PLAIN) {
-        bool whole = config->qk_norm == MOE_QK_NORM_WHOLE;
-        moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("self_attn.q_norm", "attn_q_norm"),
-                      whole ? queries : width);
-        moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("self_attn.k_norm", "attn_k_norm"),
-                      whole ? keys : width);
-    }
-    weights->keys = moe_bind_kv(binder, config->kv_heads, width);
-    weights->values = moe_bind_kv(binder, config->kv_heads, width);
-    moe_bind_attention(binder, config->heads, width, width);
-}
-
 // Takes projected queries or keys to the form in which they meet.
-static moe_view prepare(moe_step *step, moe_view flat, size_t heads, const float *norm) {
-    const moe_architecture *model = step->architecture;
-    const moe_gqa_config *config = &model->attention;
+static moe_view prepare(moe_step *step, const gqa *self, moe_view flat, size_t heads,
+                        const float *norm) {
+    const moe_gqa_config *config = &self->config;
     moe_view x = moe_view_part(moe_view_heads(flat, heads), 0, config->head_dim);
     if (config->qk_norm != MOE_QK_PLAIN) {
         moe_view normed = config->qk_norm == MOE_QK_NORM_WHOLE ? flat : x;
-        MOE_OP(step, norm, normed, normed, norm, model->epsilon);
+        MOE_OP(step, norm, normed, normed, norm, step->architecture->epsilon);
     }
     if (config->clip > 0)
         MOE_OP(step, clamp, x, -config->clip, config->clip);
-    MOE_OP(step, rope, moe_view_part(x, 0, model->rope.width), step->angles, model->rope.pairs);
+    moe_rope_apply(step, self->rope, x);
     return x;
 }
 
-// Projects and stores the keys and values. Queries, if `q` has data, come from the same product.
-static void project(moe_step *step, const moe_gqa *weights, moe_view q, moe_view in) {
-    const moe_gqa_config *config = &step->architecture->attention;
+// Projects and stores the keys and values. Queries, if `q` has a width, come from the same product.
+static void project(moe_step *step, const gqa *self, moe_view q, moe_view in) {
+    const moe_gqa_config *config = &self->config;
     moe_view k = moe_step_scratch(step, config->kv_heads * config->head_dim);
     moe_view v = moe_step_scratch(step, k.width);
-    moe_product products[] = {{k, &weights->key}, {v, &weights->value}, {q, &weights->query}};
-    MOE_OP(step, matmul, in, products, q.data ? 3 : 2);
-    if (config->biased) {
-        MOE_OP(step, add_bias, k, weights->key_bias);
-        MOE_OP(step, add_bias, v, weights->value_bias);
+    moe_product products[] = {
+        {k, &self->projection[KEY]}, {v, &self->projection[VALUE]}, {q, &self->projection[QUERY]}};
+    MOE_OP(step, matmul, in, products, q.width ? 3 : 2);
+    if (config->qkv_bias) {
+        MOE_OP(step, add_bias, k, self->bias[KEY]);
+        MOE_OP(step, add_bias, v, self->bias[VALUE]);
     }
     if (config->clip > 0)
         MOE_OP(step, clamp, v, -config->clip, config->clip);
-    k = prepare(step, k, config->kv_heads, weights->key_norm);
-    MOE_OP(step, kv_store, moe_step_kv(step, weights->keys), k);
-    MOE_OP(step, kv_store, moe_step_kv(step, weights->values), moe_view_heads(v, config->kv_heads));
+    k = prepare(step, self, k, config->kv_heads, self->key_norm);
+    MOE_OP(step, kv_store, moe_step_kv(step, self->keys), k);
+    MOE_OP(step, kv_store, moe_step_kv(step, self->values), moe_view_heads(v, config->kv_heads));
 }
 
-void moe_gqa_store(moe_step *step, const moe_gqa *weights, moe_view in) {
-    project(step, weights, (moe_view){0}, in);
+static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
+    project(step, (const gqa *)mixer, (moe_view){0}, in);
 }
 
-void moe_gqa_run(moe_step *step, const moe_gqa *weights, moe_view out, moe_view in,
-                 moe_selected_groups selected) {
-    const moe_gqa_config *config = &step->architecture->attention;
+void moe_gqa_run_selected(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in,
+                          moe_selected_groups selected) {
+    const gqa *self = (const gqa *)mixer;
+    const moe_gqa_config *config = &self->config;
     size_t width = config->head_dim;
 
     moe_view q = moe_step_scratch(step, query_outputs(config));
-    project(step, weights, q, in);
-    if (config->biased)
-        MOE_OP(step, add_bias, q, weights->query_bias);
-    q = prepare(step, q, config->heads, weights->query_norm);
+    project(step, self, q, in);
+    if (config->qkv_bias)
+        MOE_OP(step, add_bias, q, self->bias[QUERY]);
+    q = prepare(step, self, q, config->heads, self->query_norm);
 
-    moe_kv keys = moe_step_kv(step, weights->keys);
-    moe_kv values = moe_step_kv(step, weights->values);
+    moe_kv keys = moe_step_kv(step, self->keys), values = moe_step_kv(step, self->values);
     moe_view mixed = moe_step_scratch(step, config->heads * width);
     moe_view heads = moe_view_heads(mixed, config->heads);
     MOE_OP(step, attention_selected, heads, q, keys, values, config->scale, selected);
     if (config->gated)
         MOE_OP(step, gate, heads, heads, moe_view_part(q, width, width), MOE_GATE_SIGMOID);
-    moe_step_project(step, out, mixed, &weights->output);
-    if (config->biased)
-        MOE_OP(step, add_bias, out, weights->output_bias);
+    moe_step_project(step, out, mixed, &self->output);
+    if (config->output_bias)
+        MOE_OP(step, add_bias, out, self->output_bias);
+}
+
+static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in) {
+    moe_gqa_run_selected(step, mixer, out, in, (moe_selected_groups){0});
+}
+
+// A GGUF file may hold the three projections as one.
+static void bind_projections(moe_binder *binder, gqa *self) {
+    static const moe_names WEIGHTS[] = {{"self_attn.q_proj", "attn_q"},
+                                        {"self_attn.k_proj", "attn_k"},
+                                        {"self_attn.v_proj", "attn_v"}},
+                           BIASES[] = {{"self_attn.q_proj.bias", "attn_q.bias"},
+                                       {"self_attn.k_proj.bias", "attn_k.bias"},
+                                       {"self_attn.v_proj.bias", "attn_v.bias"}},
+                           FUSED = {"", "attn_qkv"}, FUSED_BIAS = {"", "attn_qkv.bias"},
+                           OUTPUT_BIAS = {"self_attn.o_proj.bias", "attn_output.bias"};
+    moe_gqa_config *config = &self->config;
+    size_t hidden = binder->architecture->hidden, keys = config->kv_heads * config->head_dim;
+    const size_t rows[] = {query_outputs(config), keys, keys}, total = rows[QUERY] + 2 * keys;
+    bool fused = moe_binder_has(binder, FUSED), fused_bias = moe_binder_has(binder, FUSED_BIAS);
+    if (binder->checkpoint->gguf_tensors) {
+        config->qkv_bias = fused_bias || moe_binder_has(binder, BIASES[QUERY]);
+        config->output_bias = moe_binder_has(binder, OUTPUT_BIAS);
+    }
+    for (size_t i = 0, first = 0; i < PROJECTIONS; first += rows[i++])
+        if (fused)
+            moe_bind_part(binder, &self->projection[i], FUSED, total, first, rows[i], hidden);
+        else
+            moe_bind_matrix(binder, &self->projection[i], WEIGHTS[i], rows[i], hidden);
+    moe_bind_matrix(binder, &self->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
+                    config->heads * config->head_dim);
+    for (size_t i = 0, first = 0; config->qkv_bias && i < PROJECTIONS; first += rows[i++])
+        if (fused_bias)
+            moe_bind_vector_part(binder, &self->bias[i], FUSED_BIAS, total, first, rows[i]);
+        else
+            moe_bind_vector(binder, &self->bias[i], BIASES[i], 1, rows[i], MOE_AS_STORED);
+    if (config->output_bias)
+        moe_bind_vector(binder, &self->output_bias, OUTPUT_BIAS, 1, hidden, MOE_AS_STORED);
+}
+
+static const moe_mixer *bind(moe_binder *binder, const void *given) {
+    const moe_gqa_config *config = given;
+    gqa *self = moe_binder_alloc(binder, 1, sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (gqa){{run, store}, *config, .rope = moe_bind_rope(binder, &config->rope)};
+    size_t width = config->head_dim;
+    bind_projections(binder, self);
+    if (config->qk_norm != MOE_QK_PLAIN) {
+        bool whole = config->qk_norm == MOE_QK_NORM_WHOLE;
+        moe_bind_norm(binder, &self->query_norm, MOE_NAMES("self_attn.q_norm", "attn_q_norm"),
+                      (whole ? config->heads : 1) * width);
+        moe_bind_norm(binder, &self->key_norm, MOE_NAMES("self_attn.k_norm", "attn_k_norm"),
+                      (whole ? config->kv_heads : 1) * width);
+    }
+    self->keys = moe_bind_kv(binder, config->kv_heads, width);
+    self->values = moe_bind_kv(binder, config->kv_heads, width);
+    moe_bind_attention(binder, config->heads, width, width);
+    return &self->base;
+}
+
+moe_mixer_spec moe_gqa(const moe_gqa_config *config) {
+    return (moe_mixer_spec){bind, config};
 }

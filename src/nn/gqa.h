@@ -1,19 +1,23 @@
-// Grouped-query attention.
+// Grouped-query attention (GQA), which includes multi-head attention.
 #pragma once
 
-#include "nn/binder.h"
-#include "nn/step.h"
+#include "nn/layer.h"
+
+// RMSNorm on queries and keys: over each head, or over the whole projection.
+typedef enum { MOE_QK_PLAIN, MOE_QK_NORM_HEADS, MOE_QK_NORM_WHOLE } moe_qk_norm;
 
 typedef struct {
-    moe_matrix query, key, value, output;
-    const float *query_bias, *key_bias, *value_bias, *output_bias;
-    const float *query_norm, *key_norm;
-    moe_layer_kv keys, values;
-} moe_gqa;
+    size_t heads, kv_heads, head_dim;
+    moe_rope_config rope;
+    moe_qk_norm qk_norm;
+    bool qkv_bias, output_bias; // in a GGUF file, the tensors that are there decide
+    bool gated;                 // each query head is followed by a sigmoid gate for its output
+    float clip;                 // bound on queries, keys and values; 0 for none
+    float scale;
+} moe_gqa_config;
 
-void moe_gqa_bind(moe_binder *binder, moe_gqa *weights);
-// Without groups in `selected`, every row sees all positions up to its own.
-void moe_gqa_run(moe_step *step, const moe_gqa *weights, moe_view out, moe_view in,
-                 moe_selected_groups selected);
-// Only stores the rows' keys and values.
-void moe_gqa_store(moe_step *step, const moe_gqa *weights, moe_view in);
+moe_mixer_spec moe_gqa(const moe_gqa_config *config);
+
+// Runs such a mixer with each row seeing only the groups of positions in `selected`.
+void moe_gqa_run_selected(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in,
+                          moe_selected_groups selected);

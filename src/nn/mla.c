@@ -1,107 +1,135 @@
 #include "nn/mla.h"
 
-// The two inner norms do not follow the config's rms_norm_eps.
-static const float INNER_EPSILON = 1e-6F;
+typedef struct {
+    moe_mixer base;
+    moe_mla_config config;
+    moe_rope rope;
+    moe_matrix query_down, query; // the first only with a query rank
+    moe_matrix latent, output;
+    const float *query_norm, *latent_norm;
+    // Checkpoints hold each head's [key | value] rows together, or the two apart with the key's
+    // half already transposed.
+    moe_matrix keys_and_values, keys, values;
+    moe_head_weights into_latent, out_of_latent;
+    moe_layer_kv cache;
+} mla;
 
-static void bind_head_maps(moe_binder *binder, moe_mla *weights) {
-    const moe_mla_config *config = &binder->architecture->latent;
-    moe_names apart = {"self_attn.embed_q", "attn_k_b"};
-    if (moe_binder_has(binder, apart)) {
-        moe_bind_heads(binder, &weights->keys, apart, config->heads, config->latent,
-                       config->key_width);
-        moe_bind_heads(binder, &weights->values, MOE_NAMES("self_attn.unembed_out", "attn_v_b"),
-                       config->heads, config->value_width, config->latent);
-        weights->into_latent = (moe_head_weights){&weights->keys, 0, config->latent, false};
-        weights->out_of_latent =
-            (moe_head_weights){&weights->values, 0, config->value_width, false};
-        return;
-    }
-    size_t head_rows = config->key_width + config->value_width;
-    moe_matrix *both = &weights->keys_and_values;
-    moe_bind_matrix(binder, both, MOE_NAMES("self_attn.kv_b_proj", "attn_kv_b"),
-                    config->heads * head_rows, config->latent);
-    weights->into_latent = (moe_head_weights){both, 0, head_rows, true};
-    weights->out_of_latent = (moe_head_weights){both, config->key_width, head_rows, false};
-}
-
-void moe_mla_bind(moe_binder *binder, moe_mla *weights) {
-    const moe_mla_config *config = &binder->architecture->latent;
-    size_t hidden = binder->architecture->hidden, rotated = binder->architecture->rope.width;
-    size_t queries = config->heads * (config->key_width + rotated), rank = config->query_rank;
-
-    if (rank) {
-        moe_bind_matrix(binder, &weights->query_down, MOE_NAMES("self_attn.q_a_proj", "attn_q_a"),
-                        rank, hidden);
-        moe_bind_norm(binder, &weights->query_norm,
-                      MOE_NAMES("self_attn.q_a_layernorm", "attn_q_a_norm"), rank);
-        moe_bind_matrix(binder, &weights->query, MOE_NAMES("self_attn.q_b_proj", "attn_q_b"),
-                        queries, rank);
-    } else {
-        moe_bind_matrix(binder, &weights->query, MOE_NAMES("self_attn.q_proj", "attn_q"), queries,
-                        hidden);
-    }
-    moe_bind_matrix(binder, &weights->latent,
-                    MOE_NAMES("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"),
-                    config->latent + rotated, hidden);
-    moe_bind_norm(binder, &weights->latent_norm,
-                  MOE_NAMES("self_attn.kv_a_layernorm", "attn_kv_a_norm"), config->latent);
-    bind_head_maps(binder, weights);
-    moe_bind_matrix(binder, &weights->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
-                    config->heads * config->value_width);
-
-    weights->cache = moe_bind_kv(binder, 1, config->latent + rotated);
-    moe_bind_attention(binder, config->heads, config->latent + rotated, config->latent);
-}
-
-static void project(moe_step *step, const moe_mla *weights, moe_view q, moe_view key, moe_view in) {
-    size_t rank = step->architecture->latent.query_rank;
+static void project(moe_step *step, const mla *self, moe_view q, moe_view key, moe_view in) {
+    size_t rank = self->config.query_rank;
     moe_view narrow = moe_step_scratch(step, rank);
-    moe_product products[] = {{key, &weights->latent},
-                              {rank ? narrow : q, rank ? &weights->query_down : &weights->query}};
+    moe_product products[] = {{key, &self->latent},
+                              {rank ? narrow : q, rank ? &self->query_down : &self->query}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
     if (rank) {
-        MOE_OP(step, norm, narrow, narrow, weights->query_norm, INNER_EPSILON);
-        moe_step_project(step, q, narrow, &weights->query);
+        MOE_OP(step, norm, narrow, narrow, self->query_norm, self->config.epsilon);
+        moe_step_project(step, q, narrow, &self->query);
     }
 }
 
-static void keep(moe_step *step, const moe_mla *weights, moe_view key) {
-    const moe_rope_config *rope = &step->architecture->rope;
-    size_t latent = step->architecture->latent.latent;
-    moe_view compressed = moe_view_part(key, 0, latent);
-    MOE_OP(step, norm, compressed, compressed, weights->latent_norm, INNER_EPSILON);
-    MOE_OP(step, rope, moe_view_part(key, latent, rope->width), step->angles, rope->pairs);
-    MOE_OP(step, kv_store, moe_step_kv(step, weights->cache), key);
+static void cache_key(moe_step *step, const mla *self, moe_view key) {
+    moe_view compressed = moe_view_part(key, 0, self->config.latent);
+    MOE_OP(step, norm, compressed, compressed, self->latent_norm, self->config.epsilon);
+    moe_rope_apply(step, self->rope, moe_view_part(key, compressed.width, self->rope.width));
+    MOE_OP(step, kv_store, moe_step_kv(step, self->cache), key);
 }
 
-void moe_mla_store(moe_step *step, const moe_mla *weights, moe_view in) {
-    moe_view key = moe_step_scratch(step, weights->cache.width);
-    moe_step_project(step, key, in, &weights->latent);
-    keep(step, weights, key);
+static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
+    const mla *self = (const mla *)mixer;
+    moe_view key = moe_step_scratch(step, self->cache.width);
+    moe_step_project(step, key, in, &self->latent);
+    cache_key(step, self, key);
 }
 
-void moe_mla_run(moe_step *step, const moe_mla *weights, moe_view out, moe_view in) {
-    const moe_mla_config *config = &step->architecture->latent;
-    const moe_rope_config *rope = &step->architecture->rope;
-    size_t heads = config->heads, latent = config->latent;
+static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in) {
+    const mla *self = (const mla *)mixer;
+    const moe_mla_config *config = &self->config;
+    size_t heads = config->heads, latent = config->latent, rotated = self->rope.width;
 
-    moe_view q = moe_step_scratch(step, heads * (config->key_width + rope->width));
-    moe_view key = moe_step_scratch(step, latent + rope->width);
-    project(step, weights, q, key, in);
-    keep(step, weights, key);
+    moe_view q = moe_step_scratch(step, heads * (config->key_width + rotated));
+    moe_view key = moe_step_scratch(step, latent + rotated);
+    project(step, self, q, key, in);
+    cache_key(step, self, key);
 
     q = moe_view_heads(q, heads);
-    moe_view carried = moe_view_heads(moe_step_scratch(step, heads * key.width), heads);
-    moe_view rotating = moe_view_part(carried, latent, rope->width);
-    MOE_OP(step, matmul_heads, moe_view_part(carried, 0, latent),
-           moe_view_part(q, 0, config->key_width), &weights->into_latent);
-    MOE_OP(step, copy, rotating, moe_view_part(q, config->key_width, rope->width));
-    MOE_OP(step, rope, rotating, step->angles, rope->pairs);
+    moe_view absorbed = moe_view_heads(moe_step_scratch(step, heads * key.width), heads);
+    moe_view rotating = moe_view_part(absorbed, latent, rotated);
+    MOE_OP(step, matmul_heads, moe_view_part(absorbed, 0, latent),
+           moe_view_part(q, 0, config->key_width), &self->into_latent);
+    MOE_OP(step, copy, rotating, moe_view_part(q, config->key_width, rotated));
+    moe_rope_apply(step, self->rope, rotating);
 
     moe_view mixed = moe_view_heads(moe_step_scratch(step, heads * latent), heads);
     moe_view values = moe_step_scratch(step, heads * config->value_width);
-    moe_kv cache = moe_step_kv(step, weights->cache);
-    MOE_OP(step, attention, mixed, carried, cache, cache, config->scale);
-    MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &weights->out_of_latent);
-    moe_step_project(step, out, values, &weights->output);
+    moe_kv cache = moe_step_kv(step, self->cache);
+    MOE_OP(step, attention, mixed, absorbed, cache, cache, config->scale);
+    MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &self->out_of_latent);
+    moe_step_project(step, out, values, &self->output);
+}
+
+// ik_llama.cpp's converter leaves the axis of the heads out, with the same bytes.
+static void bind_per_head(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
+                          size_t rows, size_t cols) {
+    const moe_tensor *tensor = moe_binder_find(binder, names);
+    if (tensor && tensor->rank == 2)
+        moe_bind_matrix(binder, matrix, names, heads * rows, cols);
+    else
+        moe_bind_heads(binder, matrix, names, heads, rows, cols);
+}
+
+static void bind_head_maps(moe_binder *binder, mla *self) {
+    const moe_mla_config *config = &self->config;
+    moe_names apart = {"self_attn.embed_q", "attn_k_b"},
+              together = {"self_attn.kv_b_proj", "attn_kv_b"};
+    if (moe_binder_has(binder, apart)) {
+        bind_per_head(binder, &self->keys, apart, config->heads, config->latent, config->key_width);
+        bind_per_head(binder, &self->values, MOE_NAMES("self_attn.unembed_out", "attn_v_b"),
+                      config->heads, config->value_width, config->latent);
+        moe_binder_skip(binder, together); // some files have both forms
+        self->into_latent = (moe_head_weights){&self->keys, 0, config->latent, false};
+        self->out_of_latent = (moe_head_weights){&self->values, 0, config->value_width, false};
+        return;
+    }
+    size_t head_rows = config->key_width + config->value_width;
+    moe_matrix *both = &self->keys_and_values;
+    moe_bind_matrix(binder, both, together, config->heads * head_rows, config->latent);
+    self->into_latent = (moe_head_weights){both, 0, head_rows, true};
+    self->out_of_latent = (moe_head_weights){both, config->key_width, head_rows, false};
+}
+
+static const moe_mixer *bind(moe_binder *binder, const void *given) {
+    const moe_mla_config *config = given;
+    mla *self = moe_binder_alloc(binder, 1, sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (mla){{run, store}, *config, .rope = moe_bind_rope(binder, &config->rope)};
+    size_t hidden = binder->architecture->hidden, rotated = config->rope.width;
+    size_t queries = config->heads * (config->key_width + rotated), rank = config->query_rank;
+
+    if (rank) {
+        moe_bind_matrix(binder, &self->query_down, MOE_NAMES("self_attn.q_a_proj", "attn_q_a"),
+                        rank, hidden);
+        moe_bind_norm(binder, &self->query_norm,
+                      MOE_NAMES("self_attn.q_a_layernorm", "attn_q_a_norm"), rank);
+        moe_bind_matrix(binder, &self->query, MOE_NAMES("self_attn.q_b_proj", "attn_q_b"), queries,
+                        rank);
+    } else {
+        moe_bind_matrix(binder, &self->query, MOE_NAMES("self_attn.q_proj", "attn_q"), queries,
+                        hidden);
+    }
+    moe_bind_matrix(binder, &self->latent,
+                    MOE_NAMES("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"),
+                    config->latent + rotated, hidden);
+    moe_bind_norm(binder, &self->latent_norm,
+                  MOE_NAMES("self_attn.kv_a_layernorm", "attn_kv_a_norm"), config->latent);
+    bind_head_maps(binder, self);
+    moe_bind_matrix(binder, &self->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
+                    config->heads * config->value_width);
+
+    self->cache = moe_bind_kv(binder, 1, config->latent + rotated);
+    moe_bind_attention(binder, config->heads, config->latent + rotated, config->latent);
+    return &self->base;
+}
+
+moe_mixer_spec moe_mla(const moe_mla_config *config) {
+    return (moe_mixer_spec){bind, config};
 }

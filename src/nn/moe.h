@@ -1,29 +1,44 @@
-// The mixture of experts: the one block that waits for the disk.
+// The sparse mixture-of-experts MLP: a router, its top-k experts, and perhaps a shared expert. It
+// is the one block that waits for the disk.
 #pragma once
 
 #include "nn/mlp.h"
 
+typedef struct {
+    size_t experts, intermediate_size;
+    size_t shared_intermediate_size; // 0 without a shared expert
+    bool shared_gated;               // a sigmoid of the input scales the shared expert
+    bool biased;                     // each expert has a bias that counts only in the selection
+    float limit;                     // on both inputs of every expert's SwiGLU; 0 for none
+    moe_routing routing;
+} moe_sparse_mlp_config;
+
 typedef struct moe_sparse_mlp {
-    const float *norm; // of its input; the layer before borrows it to look ahead
+    moe_sparse_mlp_config config;
+    size_t layer;
+    const float *norm; // of its input, bound by the layer; the layer before uses it to prefetch
     moe_matrix router, shared_gate;
     const float *router_bias;
     moe_mlp shared;
-    size_t layer;
 } moe_sparse_mlp;
 
-void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *weights);
+void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *mlp,
+                         const moe_sparse_mlp_config *config);
 
-// `next` is a later layer's mixture on the same back end, or NULL. Its router is run on this
-// layer's residual stream, to start on the reads that it will probably ask for.
-void moe_sparse_mlp_run(moe_step *step, const moe_sparse_mlp *weights, const moe_sparse_mlp *next,
+// `next` is a later layer's, on the same back end, or NULL. Its router is run on this layer's
+// residual stream, to prefetch the experts that it will probably select.
+void moe_sparse_mlp_run(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
                         moe_view out, moe_view residual);
 
-// No layer looks ahead to a model's first mixture, so layer 0 does, before its own attention.
-// Elsewhere, or without a mixture, this does nothing.
+// No earlier router prefetches for a model's first experts, so layer 0 does, before its attention.
+// In other layers, or if `first` is NULL, this does nothing.
 void moe_sparse_mlp_prefetch_first(moe_step *step, const moe_sparse_mlp *first, moe_view residual);
 
-// `moe_sparse_mlp_run` for a layer that forms the input itself. `next` is NULL unless looking ahead
-// to it is worth while, and then `next_in` is an estimate of its input, which may lie in `out`.
-const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe_sparse_mlp *next);
-void moe_sparse_mlp_apply(moe_step *step, const moe_sparse_mlp *weights, const moe_sparse_mlp *next,
+// `next` if its experts are worth prefetching while `mlp` runs, and else NULL.
+const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe_sparse_mlp *mlp,
+                                                 const moe_sparse_mlp *next);
+
+// `moe_sparse_mlp_run` for a layer that norms the input itself. `next` is the result of the
+// function above, and `next_in` an estimate of its input, which may lie in `out`.
+void moe_sparse_mlp_apply(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
                           moe_view out, moe_view in, moe_view next_in);

@@ -22,6 +22,8 @@ static double yarn_share(const moe_rope_config *rope, size_t pair) {
 // How much of the slowing by `factor` a pair receives.
 static double slowed_share(const moe_rope_config *rope, size_t pair, double frequency) {
     switch (rope->scaling) {
+    case MOE_ROPE_PLAIN:
+        break;
     case MOE_ROPE_LINEAR:
         return 1;
     case MOE_ROPE_YARN:
@@ -29,12 +31,11 @@ static double slowed_share(const moe_rope_config *rope, size_t pair, double freq
     case MOE_ROPE_LLAMA3:
         return unit_clamp((rope->fast_turns - rope->original_context * frequency / (2 * M_PI)) /
                           (rope->fast_turns - rope->slow_turns));
-    default:
-        return 0;
     }
+    return 0;
 }
 
-void moe_rope_frequencies(const moe_rope_config *rope, float *frequencies) {
+static void write_frequencies(const moe_rope_config *rope, float *frequencies) {
     for (size_t pair = 0; pair < rope->width / 2; pair++) {
         // Rounded where transformers rounds: at large positions, one unit in the last place shows.
         float exponent = (float)(2 * pair) / (float)rope->width;
@@ -42,6 +43,64 @@ void moe_rope_frequencies(const moe_rope_config *rope, float *frequencies) {
         double share = slowed_share(rope, pair, frequency);
         frequencies[pair] = (float)(frequency * (1 - share + share / rope->factor));
     }
+}
+
+size_t moe_rope_frequency_count(const moe_rope_table *table) {
+    size_t count = 0;
+    for (size_t i = 0; i < table->count; i++)
+        count += table->configs[i].width / 2;
+    return count;
+}
+
+void moe_rope_frequencies(const moe_rope_table *table, float *frequencies) {
+    for (size_t i = 0; i < table->count; frequencies += table->configs[i++].width / 2)
+        write_frequencies(&table->configs[i], frequencies);
+}
+
+static bool same_angles(const moe_rope_config *a, const moe_rope_config *b) {
+    return a->width == b->width && a->theta == b->theta && a->scaling == b->scaling &&
+           a->factor == b->factor && a->original_context == b->original_context &&
+           a->fast_turns == b->fast_turns && a->slow_turns == b->slow_turns &&
+           a->whole_pairs == b->whole_pairs && a->magnitude == b->magnitude;
+}
+
+bool moe_rope_table_add(moe_rope_table *table, const moe_rope_config *config, moe_rope *rope) {
+    size_t index = 0;
+    while (index < table->count && !same_angles(&table->configs[index], config))
+        index++;
+    if (index == MOE_MAX_ROPES)
+        return false;
+    if (index == table->count)
+        table->configs[table->count++] = *config;
+    *rope = (moe_rope){index, config->width, config->pairs, (float)config->magnitude};
+    return true;
+}
+
+void moe_rope_begin(moe_step *step, const moe_rope_table *table, const float *frequencies) {
+    for (size_t i = 0; i < table->count; i++) {
+        const moe_rope_config *config = &table->configs[i];
+        moe_rope rope = {i, config->width, config->pairs, (float)config->magnitude};
+        step->ropes[i].frequencies = frequencies;
+        step->ropes[i].angles = moe_rope_lagged_angles(step, rope, 0);
+        if (step->backend)
+            frequencies += config->width / 2;
+    }
+}
+
+moe_view moe_rope_angles(const moe_step *step, moe_rope rope) {
+    return step->ropes[rope.index].angles;
+}
+
+moe_view moe_rope_lagged_angles(moe_step *step, moe_rope rope, size_t lag) {
+    moe_view angles = moe_step_scratch(step, rope.width);
+    MOE_OP(step, rope_angles, angles, step->ropes[rope.index].frequencies, rope.magnitude, lag);
+    return angles;
+}
+
+void moe_rope_apply(moe_step *step, moe_rope rotation, moe_view x) {
+    if (rotation.width)
+        MOE_OP(step, rope, moe_view_part(x, 0, rotation.width), moe_rope_angles(step, rotation),
+               rotation.pairs);
 }
 
 double moe_yarn_magnitude(double factor, double strength) {

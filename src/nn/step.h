@@ -9,17 +9,19 @@
 
 typedef struct {
     const moe_architecture *architecture;
-    // NULL in a rehearsal, which runs no op and so measures the scratch that a step needs.
+    // NULL in the dry run, which runs no op and so measures the scratch that a step needs.
     moe_backend *backend;
     moe_precision precision;
     size_t rows;
-    size_t unread_rows;   // nobody reads the last layer's flow for the first so many rows
+    size_t unread_rows;   // the first so many rows of the last layer's output are not read
     const moe_span *span; // only in the draft head, whose rows are all of one sequence
-    const float *frequencies, *second_frequencies;
-    moe_view angles, second_angles; // for `rope`
-    uint32_t *indexes;              // rows * shared_indexes, which last from layer to layer
-    moe_view handover;              // that part of the flow; it has no width on one machine
-    uint32_t *nonfinite_layer;      // counted from 1; 0 while all is well
+    struct {
+        const float *frequencies;
+        moe_view angles;
+    } ropes[MOE_MAX_ROPES];    // see nn/rope.h
+    uint32_t *indexes;         // rows * shared_indexes, which last from layer to layer
+    moe_view handover;         // that part of the hidden states; no width on one machine
+    uint32_t *nonfinite_layer; // counted from 1; 0 while all is well
 
     // A stack: a block may put `scratch_used` back to what it found.
     float *scratch;
@@ -46,7 +48,7 @@ static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
     return view;
 }
 
-// The rows of `x`, packed into new scratch.
+// The rows of `x`, quantized into new scratch.
 static inline const void *moe_step_quantize_kv(moe_step *step, moe_view x, moe_kv_quant kv_quant) {
     size_t bytes = x.heads * moe_kv_quant_bytes(kv_quant, x.width);
     void *quantized = moe_step_scratch(step, moe_ceil_div(bytes, sizeof(float))).data;
@@ -55,8 +57,8 @@ static inline const void *moe_step_quantize_kv(moe_step *step, moe_view x, moe_k
 }
 
 // The last layer's feed-forward half leaves no state. Called before that half, this narrows the
-// rest of the layer to the rows that are read, which may be none, and returns their part of the
-// flow.
+// rest of the layer to the rows that are read, which may be none, and returns their hidden
+// states.
 static inline moe_view moe_step_drop_unread(moe_step *step, moe_view hidden_states) {
     size_t unread = step->layer + 1 == step->architecture->layers ? step->unread_rows : 0;
     step->rows -= unread;

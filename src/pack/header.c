@@ -88,7 +88,7 @@ static void write_part(moe_buffer *text, const moe_layout *layout) {
                       layout->part.fingerprint,
                       layout->model->architecture.norms_add_one ? "true" : "false");
     if (checkpoint->gguf_tensors) {
-        const char *config = json_object_to_json_string(checkpoint->config);
+        const char *config = json_object_to_json_string(layout->model->config);
         text->failed |= !config;
         moe_buffer_printf(text, ", \"config\": %s", config ? config : "");
     }

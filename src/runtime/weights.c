@@ -61,13 +61,9 @@ size_t moe_resident_bytes(const moe_resident *resident, bool device) {
     return room;
 }
 
-static size_t frequency_count(const moe_architecture *shape) {
-    return (shape->rope.width + shape->second_rope.width) / 2;
-}
-
 size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool device) {
     size_t bytes = share.layers.first < share.layers.end
-                       ? floats_room(frequency_count(&model->architecture))
+                       ? floats_room(moe_rope_frequency_count(&model->ropes))
                        : 0;
     for (size_t i = 0; i < moe_all_residents(model); i++)
         if (belongs(model, &model->residents[i], share))
@@ -221,22 +217,22 @@ static void finish_all(loader *self) {
 }
 
 static void load_frequencies(loader *self, const moe_bound_model *model, char *memory) {
-    size_t count = frequency_count(&model->architecture), bytes = count * sizeof(float);
+    size_t count = moe_rope_frequency_count(&model->ropes), bytes = count * sizeof(float);
+    if (!count)
+        return;
     float *frequencies = calloc(2, bytes);
     if (!frequencies) {
         moe_fail_memory(self->fault);
         return;
     }
-    moe_rope_frequencies(&model->architecture.rope, frequencies);
-    moe_rope_frequencies(&model->architecture.second_rope,
-                         frequencies + model->architecture.rope.width / 2);
+    moe_rope_frequencies(&model->ropes, frequencies);
     if (model->rope_divisors.stack) {
         const float *loaded;
         moe_resident divisors = {.stored = model->rope_divisors, .vector = &loaded};
         load_vector(self, &divisors, memory);
         finish_all(self);
         self->backend->ops->read(self->backend, frequencies + count, memory, bytes);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < model->rope_divisors.matrix.cols; i++)
             frequencies[i] /= frequencies[count + i];
     }
     self->backend->ops->write(self->backend, memory, frequencies, bytes);
@@ -273,7 +269,7 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     self->total = total;
 
     untouched rest = {device ? memory + total : memory, memory + total};
-    size_t room = floats_room(frequency_count(&model->architecture));
+    size_t room = floats_room(moe_rope_frequency_count(&model->ropes));
     touch_up_to(&rest, memory + room, pool);
     load_frequencies(self, model, memory);
     memory += room;

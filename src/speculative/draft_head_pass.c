@@ -2,7 +2,7 @@
 
 moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_model *model,
                                              const float *frequencies, bool drafting) {
-    const moe_architecture *shape = step->architecture = &model->draft.architecture;
+    const moe_architecture *shape = step->architecture = &model->architecture;
     moe_draft_head_run run = {.model = model,
                               .hidden_states = moe_pass_begin(step, model, frequencies)};
     for (; step->layer < shape->layers; step->layer++)

@@ -50,7 +50,7 @@ static void any_part_or_the_folder_opens_a_split_file(void **state) {
     for (size_t i = 0; i < MOE_COUNT(paths); i++) {
         moe_checkpoint *checkpoint = open_path(source_path(paths[i]));
         assert_int_equal(checkpoint->file_count, 3);
-        assert_string_equal(moe_json_text(checkpoint->config, "model_type"), "qwen3_moe");
+        assert_string_equal(moe_json_text(checkpoint->config, "model_type"), "qwen3moe");
         moe_checkpoint_close(checkpoint);
     }
 }

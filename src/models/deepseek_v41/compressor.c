@@ -24,15 +24,15 @@ size_t moe_compressor_handover(const moe_windowed_config *config) {
     return moe_round_up(handed_at(config, HANDED_PARTS), 64 / sizeof(float));
 }
 
-static moe_view handed(const moe_step *step, size_t part) {
-    const moe_windowed_config *config = &step->architecture->windowed;
+static moe_view handed(const moe_step *step, const moe_windowed_config *config, size_t part) {
     size_t at = handed_at(config, part);
     return moe_view_part(step->handover, at, handed_at(config, part + 1) - at);
 }
 
-static void hand_over(moe_step *step, size_t part, moe_view values) {
+static void hand_over(moe_step *step, const moe_windowed_config *config, size_t part,
+                      moe_view values) {
     if (step->handover.width)
-        MOE_OP(step, copy, handed(step, part), values);
+        MOE_OP(step, copy, handed(step, config, part), values);
 }
 
 static moe_view lists_as_view(const moe_step *step, moe_index_lists lists) {
@@ -41,7 +41,7 @@ static moe_view lists_as_view(const moe_step *step, moe_index_lists lists) {
 
 static void bind_compressed(moe_binder *binder, moe_compressor *weights, size_t ratio,
                             bool borrowed) {
-    const moe_windowed_config *config = &binder->architecture->windowed;
+    const moe_windowed_config *config = weights->config;
     moe_layer_kv shape = {.heads = 1, .ratio = ratio, .quantized = true, .borrowed = borrowed};
     shape.width = moe_kv_quant_bytes(ROW_QUANT, config->width);
     weights->rows = moe_bind_rows(binder, shape);
@@ -49,9 +49,10 @@ static void bind_compressed(moe_binder *binder, moe_compressor *weights, size_t 
     weights->index_keys = moe_bind_rows(binder, shape);
 }
 
-void moe_compressor_bind(moe_binder *binder, moe_compressor *weights) {
-    const moe_windowed_config *config = &binder->architecture->windowed;
-    size_t hidden = binder->architecture->hidden, ratio = config->layer[binder->layer].ratio;
+void moe_compressor_bind(moe_binder *binder, moe_compressor *weights,
+                         const moe_windowed_config *config) {
+    size_t hidden = binder->architecture->hidden, ratio = config->role.ratio;
+    weights->config = config;
     moe_bind_matrix(binder, &weights->values, MOE_NAMES("attn.compressor.wkv", ""), config->width,
                     hidden);
     if (ratio > 1) {
@@ -68,22 +69,20 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights) {
     bind_compressed(binder, weights, ratio, false);
 }
 
-void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy) {
-    const moe_windowed_layer *source = &binder->architecture->windowed.layer[binder->layer];
-    while (!source->compresses)
-        source--;
-    bind_compressed(binder, copy, source->ratio, true);
+void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy,
+                              const moe_windowed_config *config) {
+    copy->config = config;
+    bind_compressed(binder, copy, config->source_ratio, true);
 }
 
 moe_compressed_kv moe_compressed_rows(const moe_step *step, const moe_compressor *source) {
-    return (moe_compressed_kv){moe_step_kv(step, source->rows).offset,
-                               step->architecture->windowed.width, source->rows.ratio, ROW_QUANT};
+    return (moe_compressed_kv){moe_step_kv(step, source->rows).offset, source->config->width,
+                               source->rows.ratio, ROW_QUANT};
 }
 
 static moe_compressed_kv index_keys(const moe_step *step, const moe_compressor *source) {
     return (moe_compressed_kv){moe_step_kv(step, source->index_keys).offset,
-                               step->architecture->windowed.index_width, source->index_keys.ratio,
-                               INDEX_QUANT};
+                               source->config->index_width, source->index_keys.ratio, INDEX_QUANT};
 }
 
 static void store(moe_step *step, const moe_compressor *source, moe_view rows, moe_view keys) {
@@ -105,28 +104,28 @@ static void pool(moe_step *step, const moe_compressor *weights, moe_view latent,
 }
 
 // Every row is treated as the end of a group; only those that are get stored.
-void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_view in) {
-    const moe_architecture *model = step->architecture;
+void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope rope, moe_view in) {
+    const moe_windowed_config *config = weights->config;
+    float epsilon = step->architecture->epsilon;
     size_t found = step->scratch_used;
-    moe_view latent = moe_step_scratch(step, model->windowed.width);
-    moe_view keys = moe_step_scratch(step, model->windowed.index_width);
+    moe_view latent = moe_step_scratch(step, config->width);
+    moe_view keys = moe_step_scratch(step, config->index_width);
     pool(step, weights, latent, in);
-    MOE_OP(step, norm, latent, latent, weights->norm, model->epsilon);
+    MOE_OP(step, norm, latent, latent, weights->norm, epsilon);
     moe_step_project(step, keys, latent, &weights->keys);
-    MOE_OP(step, norm, keys, keys, weights->key_norm, model->epsilon);
+    MOE_OP(step, norm, keys, keys, weights->key_norm, epsilon);
 
-    moe_view angles = moe_step_scratch(step, model->second_rope.width); // of the group's start
-    MOE_OP(step, rope_angles, angles, step->second_frequencies, 1, weights->rows.ratio - 1);
+    // A row rotates by its group's first position.
+    moe_view angles = moe_rope_lagged_angles(step, rope, weights->rows.ratio - 1);
     moe_rotate_tail(step, latent, angles);
     moe_rotate_tail(step, keys, angles);
     store(step, weights, latent, keys);
-    hand_over(step, HANDED_ROW, latent);
-    hand_over(step, HANDED_KEY, keys);
+    hand_over(step, config, HANDED_ROW, latent);
+    hand_over(step, config, HANDED_KEY, keys);
     step->scratch_used = found;
 }
 
-void moe_indexer_bind(moe_binder *binder, moe_indexer *weights) {
-    const moe_windowed_config *config = &binder->architecture->windowed;
+void moe_indexer_bind(moe_binder *binder, moe_indexer *weights, const moe_windowed_config *config) {
     moe_bind_matrix(binder, &weights->queries, MOE_NAMES("attn.indexer.wq_b", ""),
                     config->index_heads * config->index_width, config->query_rank);
     moe_bind_sensitive(binder, &weights->head_weights, MOE_NAMES("attn.indexer.weights_proj", ""),
@@ -135,29 +134,29 @@ void moe_indexer_bind(moe_binder *binder, moe_indexer *weights) {
     binder->limits.quantized_width = moe_max(binder->limits.quantized_width, config->index_width);
 }
 
-moe_index_lists moe_indexer_selected(const moe_step *step) {
-    return (moe_index_lists){step->indexes, step->architecture->windowed.top_k};
+moe_index_lists moe_indexer_selected(const moe_step *step, const moe_windowed_config *config) {
+    return (moe_index_lists){step->indexes, config->top_k};
 }
 
-static moe_index_lists candidate_blocks(const moe_step *step) {
-    const moe_windowed_config *config = &step->architecture->windowed;
+static moe_index_lists candidate_blocks(const moe_step *step, const moe_windowed_config *config) {
     return (moe_index_lists){step->indexes + step->rows * config->top_k, config->blocks};
 }
 
-void moe_compressor_take_over(moe_step *step, const moe_compressor *copy) {
+void moe_compressor_take_over(moe_step *step, const moe_windowed_config *config,
+                              const moe_compressor *copy) {
     if (copy)
-        store(step, copy, handed(step, HANDED_ROW), handed(step, HANDED_KEY));
-    MOE_OP(step, copy, lists_as_view(step, moe_indexer_selected(step)),
-           handed(step, HANDED_SELECTED));
-    if (step->architecture->windowed.blocks)
-        MOE_OP(step, copy, lists_as_view(step, candidate_blocks(step)),
-               handed(step, HANDED_BLOCKS));
+        store(step, copy, handed(step, config, HANDED_ROW), handed(step, config, HANDED_KEY));
+    MOE_OP(step, copy, lists_as_view(step, moe_indexer_selected(step, config)),
+           handed(step, config, HANDED_SELECTED));
+    if (config->blocks)
+        MOE_OP(step, copy, lists_as_view(step, candidate_blocks(step, config)),
+               handed(step, config, HANDED_BLOCKS));
 }
 
 // The head weights go without the model's constant factor, which cannot change a ranking.
 void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
-                     moe_view in, moe_view narrow) {
-    const moe_windowed_config *config = &step->architecture->windowed;
+                     moe_view angles, moe_view in, moe_view narrow) {
+    const moe_windowed_config *config = source->config;
     size_t found = step->scratch_used;
     moe_view queries = moe_step_scratch(step, config->index_heads * config->index_width);
     moe_index_search search = {.keys = index_keys(step, source),
@@ -168,17 +167,18 @@ void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compr
     moe_step_project(step, search.weights, in, &weights->head_weights);
     moe_step_project(step, queries, narrow, &weights->queries);
     queries = moe_view_heads(queries, config->index_heads);
-    moe_rotate_tail(step, queries, step->second_angles);
+    moe_rotate_tail(step, queries, angles);
     search.queries = moe_step_quantize_kv(step, queries, INDEX_QUANT);
 
-    moe_index_lists blocks = candidate_blocks(step);
+    moe_index_lists blocks = candidate_blocks(step, config);
     if (config->blocks && step->layer == config->block_layer)
         search.best_blocks = blocks;
     else if (config->blocks && step->layer > config->block_layer)
         search.within = blocks;
-    MOE_OP(step, select_rows, moe_indexer_selected(step), &search);
-    hand_over(step, HANDED_SELECTED, lists_as_view(step, moe_indexer_selected(step)));
+    MOE_OP(step, select_rows, moe_indexer_selected(step, config), &search);
+    hand_over(step, config, HANDED_SELECTED,
+              lists_as_view(step, moe_indexer_selected(step, config)));
     if (search.best_blocks.indexes)
-        hand_over(step, HANDED_BLOCKS, lists_as_view(step, blocks));
+        hand_over(step, config, HANDED_BLOCKS, lists_as_view(step, blocks));
     step->scratch_used = found;
 }

@@ -1,8 +1,19 @@
+// DeepSeek V4.1's config keys.
 #pragma once
 
 #include "models/config.h"
+#include "models/deepseek_v41/engram_hash.h"
+#include "models/deepseek_v41/hyper_connection.h"
+#include "models/deepseek_v41/windowed_attention.h"
+#include "nn/moe.h"
 
-void moe_read_deepseek_v41_config(const moe_config *config, moe_architecture *model);
+void moe_deepseek_v41_read_shape(const moe_config *config, moe_architecture *shape);
 
-// Turns a copy of the trunk's architecture into its draft head's.
-void moe_read_dspark_config(const moe_config *config, moe_architecture *model);
+// Each for the binder's layer, which may be a stage of the draft head.
+moe_windowed_config moe_deepseek_v41_attention(const moe_config *config, const moe_binder *binder);
+moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_binder *binder);
+moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const moe_binder *binder);
+moe_hyper_connection_config moe_deepseek_v41_hyper_connection(const moe_config *config);
+
+// Adds the draft head to the shape.
+void moe_dspark_read_shape(const moe_config *config, moe_architecture *shape);

@@ -4,12 +4,14 @@
 #include "models/deepseek_v41/engram.h"
 #include "models/deepseek_v41/hyper_connection.h"
 #include "models/deepseek_v41/windowed_attention.h"
+#include "nn/layer.h"
 #include "nn/moe.h"
 
 typedef struct {
+    moe_layer base;
     const moe_engram *engram, *latest_engram;
-    moe_hyper_connection around_attention, around_moe;
+    moe_hyper_connection around_attention, around_mlp;
     const float *attention_norm;
     moe_windowed_attention attention;
-    moe_sparse_mlp moe;
+    moe_sparse_mlp sparse;
 } moe_deepseek_v41_layer;

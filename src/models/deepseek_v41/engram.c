@@ -13,25 +13,25 @@ static void choose_rows(const void *context, const int32_t *tokens, size_t posit
                         uint64_t *rows) {
     const moe_engram *self = context;
     uint32_t classes[MOE_MAX_ENGRAM_ORDER];
-    for (size_t back = 0; back < self->config->longest; back++)
+    for (size_t back = 0; back < self->config.longest; back++)
         classes[back] = self->classes[back <= position ? (size_t)tokens[position - back]
-                                                       : self->config->padding];
+                                                       : self->config.padding];
     moe_engram_rows(&self->hash, classes, rows);
 }
 
 static bool learn_classes(void *context, const moe_tokenizer *tokenizer, moe_fault *fault) {
     const moe_engram *self = context;
     size_t found = moe_token_classes(tokenizer, self->classes, self->vocabulary, fault);
-    return found == self->config->classes ||
+    return found == self->config.classes ||
            moe_fail(fault, MOE_FAULT_INPUT,
                     "the tokenizer has %zu classes of tokens, but engram_compressed_vocab_size is "
                     "%zu; use the tokenizer that came with these weights",
-                    found, self->config->classes);
+                    found, self->config.classes);
 }
 
 static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
                        const moe_engram *earlier) {
-    const moe_engram_config *config = self->config;
+    const moe_engram_config *config = &self->config;
     moe_engram_hash_init(&self->hash, config, table);
     if (self->hash.rows != config->rows[table])
         moe_fail(binder->fault, MOE_FAULT_INPUT,
@@ -51,16 +51,17 @@ static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
                                    .context = self};
 }
 
-const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram *earlier) {
+const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram_config *config,
+                                  const moe_engram *earlier) {
     const moe_architecture *model = binder->architecture;
-    const moe_engram_config *config = &model->engram;
+
     size_t table = 0;
     while (table < config->tables && config->layers[table] != binder->layer)
         table++;
     moe_engram *self = table < config->tables ? moe_binder_alloc(binder, 1, sizeof *self) : NULL;
     if (!self)
         return NULL;
-    self->config = config;
+    self->config = *config;
     bind_table(binder, self, table, earlier);
     moe_bind_matrix(binder, &self->projection, MOE_NAMES("engram.wkv", ""),
                     (model->streams + 1) * model->hidden, rows_per_token(config) * config->width);
@@ -73,7 +74,7 @@ const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram *earlier)
 
 void moe_engram_run(moe_step *step, const moe_engram *weights, moe_view streams) {
     size_t found = step->scratch_used, all_keys = streams.heads * streams.width;
-    moe_view rows = moe_table_rows(step, rows_per_token(weights->config) * weights->config->width);
+    moe_view rows = moe_table_rows(step, rows_per_token(&weights->config) * weights->config.width);
     moe_view projected = moe_step_scratch(step, all_keys + streams.width);
     moe_step_project(step, projected, rows, &weights->projection);
 

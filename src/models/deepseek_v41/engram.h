@@ -7,7 +7,7 @@
 #include "nn/step.h"
 
 typedef struct {
-    const moe_engram_config *config;
+    moe_engram_config config;
     moe_engram_hash hash;
     uint32_t *classes; // of each token; all tables share the first one's
     size_t vocabulary;
@@ -17,5 +17,6 @@ typedef struct {
 } moe_engram;
 
 // NULL if this layer has no table. `earlier` is any that was bound before, or NULL.
-const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram *earlier);
+const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram_config *config,
+                                  const moe_engram *earlier);
 void moe_engram_run(moe_step *step, const moe_engram *weights, moe_view streams);

@@ -1,5 +1,7 @@
 #include "models/deepseek_v41/engram_hash.h"
 
+#include <stdbool.h>
+
 enum { SEED_PER_LAYER = 10007, POOL_WORDS = 4 };
 
 __extension__ typedef unsigned __int128 uint128;

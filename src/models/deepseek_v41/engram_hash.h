@@ -1,8 +1,18 @@
-// Which rows of an Engram table a token reads. No checkpoint stores these numbers: they follow from
-// the config, by way of NumPy's default generator.
+// Engram's n-gram hashing: which rows of a table a token reads. The published checkpoint does not
+// store these numbers: they follow from the config, by way of NumPy's default generator.
 #pragma once
 
-#include "nn/architecture.h"
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MOE_MAX_ENGRAM_TABLES = 16, MOE_MAX_ENGRAM_ORDER = 8, MOE_MAX_ENGRAM_HEADS = 32 };
+
+typedef struct {
+    size_t tables, layers[MOE_MAX_ENGRAM_TABLES], rows[MOE_MAX_ENGRAM_TABLES];
+    size_t longest;                  // n-grams have from 2 to this many tokens
+    size_t heads, least_rows, width; // for each size of n-gram
+    size_t classes, padding;         // of tokens; the token that stands before the first
+} moe_engram_config;
 
 typedef struct {
     size_t longest, heads;

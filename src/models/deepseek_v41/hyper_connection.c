@@ -7,16 +7,17 @@ static size_t share_count(const moe_architecture *model) {
 }
 
 void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights,
-                               const char *name) {
+                               const moe_hyper_connection_config *config, const char *name) {
+    weights->config = *config;
     const moe_architecture *model = binder->architecture;
     char projection[32], scales[32], bases[32];
     snprintf(projection, sizeof projection, "%s_fn", name);
     snprintf(scales, sizeof scales, "%s_scale", name);
     snprintf(bases, sizeof bases, "%s_base", name);
-    moe_bind_sensitive(binder, &weights->projection, MOE_NAMES(projection, ""), share_count(model),
-                       model->streams * model->hidden);
-    moe_bind_vector(binder, &weights->scales, MOE_NAMES(scales, ""), 1, 3, MOE_AS_STORED);
-    moe_bind_vector(binder, &weights->bases, MOE_NAMES(bases, ""), 1, share_count(model),
+    moe_bind_sensitive(binder, &weights->projection, MOE_NAMES(projection, projection),
+                       share_count(model), model->streams * model->hidden);
+    moe_bind_vector(binder, &weights->scales, MOE_NAMES(scales, scales), 1, 3, MOE_AS_STORED);
+    moe_bind_vector(binder, &weights->bases, MOE_NAMES(bases, bases), 1, share_count(model),
                     MOE_AS_STORED);
 }
 
@@ -44,8 +45,8 @@ void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weig
     size_t found = step->scratch_used, n = model->streams;
     moe_view streams = moe_residual_streams(model, hidden_states),
              shares = moe_step_scratch(step, share_count(model));
-    moe_sinkhorn sinkhorn = {weights->scales, weights->bases, model->sinkhorn_rounds,
-                             model->sinkhorn_epsilon, model->epsilon};
+    moe_sinkhorn sinkhorn = {weights->scales, weights->bases, weights->config.rounds,
+                             weights->config.epsilon, model->epsilon};
     moe_step_project(step, shares, joined_streams(model, hidden_states), &weights->projection);
     MOE_OP(step, stream_shares, shares, streams, &sinkhorn);
     MOE_OP(step, mix_streams, streams, update, streams, moe_view_part(shares, n, n * (n + 1)));

@@ -1,17 +1,24 @@
-// Hyper-connections: a sublayer reads one mix of several residual streams, and its output joins
-// another. The shares that it works out for reading are those of the next sublayer, so a row's
-// flow carries them along, after its streams.
+// Manifold-constrained hyper-connections (mHC): a sublayer reads one mix of several residual
+// streams, and its output joins another. The shares that it works out for reading are those of the
+// next sublayer, so a row's hidden states carry them along, after its streams.
 #pragma once
 
 #include "nn/binder.h"
 #include "nn/step.h"
 
 typedef struct {
+    size_t rounds; // of Sinkhorn's iteration
+    float epsilon;
+} moe_hyper_connection_config;
+
+typedef struct {
+    moe_hyper_connection_config config;
     moe_matrix projection;
     const float *scales, *bases;
 } moe_hyper_connection;
 
-void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights, const char *name);
+void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights,
+                               const moe_hyper_connection_config *config, const char *name);
 
 moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states);
 

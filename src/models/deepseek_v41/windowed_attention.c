@@ -8,8 +8,10 @@
 static const moe_kv_quant WINDOW_QUANT = MOE_KV_FP8;
 
 void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_config *config,
                                  const moe_windowed_attention *before) {
-    const moe_windowed_config *config = &binder->architecture->windowed;
+    weights->config = *config;
+    weights->rope = moe_bind_rope(binder, &config->rope);
     size_t hidden = binder->architecture->hidden, width = config->width;
     size_t queries = config->heads * width, outputs = config->groups * config->output_rank;
 
@@ -34,23 +36,23 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
     limits->quantized_heads = moe_max(limits->quantized_heads, config->heads);
     limits->quantized_width = moe_max(limits->quantized_width, width);
 
-    weights->takes_over = !before && binder->architecture->layer[binder->layer].joined;
+    weights->takes_over = !before && binder->architecture->joined[binder->layer];
     weights->source = before ? before->source : NULL;
-    if (config->layer[binder->layer].compresses) {
-        moe_compressor_bind(binder, &weights->compressor);
+    if (config->role.compresses) {
+        moe_compressor_bind(binder, &weights->compressor, &weights->config);
         weights->source = &weights->compressor;
     } else if (weights->takes_over) {
-        moe_compressor_bind_copy(binder, &weights->compressor);
+        moe_compressor_bind_copy(binder, &weights->compressor, &weights->config);
         weights->source = &weights->compressor;
     }
-    if (config->layer[binder->layer].indexes)
-        moe_indexer_bind(binder, &weights->indexer);
+    if (config->role.indexes)
+        moe_indexer_bind(binder, &weights->indexer, config);
 }
 
 // The values were rotated as keys, so the output is turned back by the row's own position.
 static void project_output(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                            moe_view mixed, moe_view angles) {
-    const moe_windowed_config *config = &step->architecture->windowed;
+    const moe_windowed_config *config = &weights->config;
     moe_view back = moe_step_scratch(step, angles.width);
     MOE_OP(step, copy, back, angles);
     MOE_OP(step, scale, moe_view_part(back, angles.width / 2, angles.width / 2), -1);
@@ -71,11 +73,11 @@ static void prepare_key(moe_step *step, const moe_windowed_attention *weights, m
 
 void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
                                     moe_view in) {
-    const moe_windowed_config *config = &step->architecture->windowed;
+    const moe_windowed_config *config = &weights->config;
     size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
     moe_view key = moe_step_scratch(step, config->width);
     moe_step_project(step, key, in, &weights->key);
-    prepare_key(step, weights, key, step->angles);
+    prepare_key(step, weights, key, moe_rope_angles(step, weights->rope));
     while (step->backend && row < step->rows) {
         char *ring = (char *)step->span->recurrent + step->state.recurrent + weights->window_offset;
         size_t place = (step->span->position + row) % config->window;
@@ -90,9 +92,9 @@ void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention
 void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                                 moe_view in) {
     const moe_architecture *model = step->architecture;
-    const moe_windowed_config *config = &model->windowed;
-    const moe_windowed_layer *layer = &config->layer[step->layer];
-    moe_view angles = layer->ratio ? step->second_angles : step->angles;
+    const moe_windowed_config *config = &weights->config;
+    const moe_windowed_role *role = &config->role;
+    moe_view angles = moe_rope_angles(step, weights->rope);
     size_t found = step->scratch_used;
 
     moe_view narrow = moe_step_scratch(step, config->query_rank),
@@ -112,14 +114,14 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
         window.whole_span = true;
     }
     if (weights->takes_over)
-        moe_compressor_take_over(step, layer->compresses ? NULL : weights->source);
-    if (layer->compresses)
-        moe_compressor_run(step, &weights->compressor, in);
-    if (layer->indexes)
-        moe_indexer_run(step, &weights->indexer, weights->source, in, narrow);
-    if (layer->ratio) {
+        moe_compressor_take_over(step, config, role->compresses ? NULL : weights->source);
+    if (role->compresses)
+        moe_compressor_run(step, &weights->compressor, weights->rope, in);
+    if (role->indexes)
+        moe_indexer_run(step, &weights->indexer, weights->source, angles, in, narrow);
+    if (role->ratio) {
         window.compressed = moe_compressed_rows(step, weights->source);
-        window.listed = moe_indexer_selected(step);
+        window.listed = moe_indexer_selected(step, config);
     }
 
     moe_view joined = moe_step_scratch(step, config->heads * config->width),

@@ -1,10 +1,12 @@
-// Attention over a sliding window and, in most layers, over picked rows of a compressed history.
+// Sliding-window attention that, in most layers, also sees selected rows of a compressed history.
 // All heads share one vector for each position, which is both key and value.
 #pragma once
 
 #include "models/deepseek_v41/compressor.h"
 
 typedef struct {
+    moe_windowed_config config;
+    moe_rope rope;
     moe_matrix query_down, query_up, key, output_down, output_up;
     const float *query_norm, *key_norm, *sinks;
     size_t window_offset;
@@ -16,6 +18,7 @@ typedef struct {
 
 // `before` is the previous layer's, or NULL if that is not bound.
 void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *weights,
+                                 const moe_windowed_config *config,
                                  const moe_windowed_attention *before);
 void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                                 moe_view in);

@@ -2,25 +2,42 @@
 
 #include <stdio.h>
 
-enum { NAME_BYTES = 96 };
+typedef struct {
+    moe_names module;
+    char hub[96], gguf[96];
+} namer;
 
-static moe_names member(char name[NAME_BYTES], const char *module, const char *part) {
-    snprintf(name, NAME_BYTES, "%s.%s", module, part);
-    return MOE_NAMES(name, name);
+static moe_names member(namer *names, const char *hub, const char *gguf) {
+    snprintf(names->hub, sizeof names->hub, "%s.%s", names->module.hub, hub);
+    snprintf(names->gguf, sizeof names->gguf, "%s_%s", names->module.gguf, gguf);
+    return MOE_NAMES(names->hub, names->gguf);
 }
 
-void moe_gated_residual_bind(moe_binder *binder, moe_gated_residual *weights, const char *module,
-                             bool injects) {
-    const moe_architecture *model = binder->architecture;
-    size_t width = model->streams * model->hidden, rank = model->gate_rank;
-    char name[NAME_BYTES];
-    moe_bind_norm(binder, &weights->norm, member(name, module, "hc_norm"), width);
-    moe_bind_matrix(binder, &weights->down, member(name, module, "input_mix_weight_down"), rank,
-                    width);
-    moe_bind_matrix(binder, &weights->up, member(name, module, "input_mix_weight_up"), width, rank);
-    if (injects)
-        moe_bind_sensitive(binder, &weights->inject, member(name, module, "block_inject_weight"),
-                           model->streams, width);
+// Converters may append the rows of `inject` to those of `down`.
+static moe_names fused_names(const moe_binder *binder, namer *names, size_t rows) {
+    moe_names fused = member(names, "input_mix_weight_down", "down_inject");
+    const moe_tensor *tensor = moe_binder_find(binder, fused);
+    return tensor && tensor->rank && tensor->shape[0] == rows ? fused : MOE_NAMES(NULL, NULL);
+}
+
+void moe_gated_residual_bind(moe_binder *binder, moe_gated_residual *weights, moe_names module,
+                             size_t rank, bool injects) {
+    size_t streams = binder->architecture->streams, width = streams * binder->architecture->hidden;
+    namer names = {.module = module};
+    weights->rank = rank;
+    moe_bind_norm(binder, &weights->norm, member(&names, "hc_norm", "norm"), width);
+    moe_names fused = fused_names(binder, &names, rank + streams);
+    if (injects && fused.hub) {
+        moe_bind_part(binder, &weights->down, fused, rank + streams, 0, rank, width);
+        moe_bind_part(binder, &weights->inject, fused, rank + streams, rank, streams, width);
+    } else {
+        moe_bind_matrix(binder, &weights->down, member(&names, "input_mix_weight_down", "down"),
+                        rank, width);
+    }
+    moe_bind_matrix(binder, &weights->up, member(&names, "input_mix_weight_up", "up"), width, rank);
+    if (injects && !fused.hub)
+        moe_bind_sensitive(binder, &weights->inject,
+                           member(&names, "block_inject_weight", "inject"), streams, width);
 }
 
 void moe_gated_residual_read(moe_step *step, const moe_gated_residual *weights, moe_view in,
@@ -33,7 +50,7 @@ void moe_gated_residual_read(moe_step *step, const moe_gated_residual *weights, 
     MOE_OP(step, norm_streams, moe_view_heads(normed, count), streams, weights->norm,
            model->epsilon, 1 / (float)count);
 
-    moe_view low = moe_step_scratch(step, model->gate_rank);
+    moe_view low = moe_step_scratch(step, weights->rank);
     moe_product products[] = {{low, &weights->down}, {shares, &weights->inject}};
     MOE_OP(step, matmul, normed, products, shares.data ? 2 : 1);
     MOE_OP(step, gate, low, low, low, MOE_GATE_SIGMOID); // SiLU

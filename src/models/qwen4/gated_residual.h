@@ -8,11 +8,12 @@
 typedef struct {
     const float *norm;
     moe_matrix down, up, inject;
+    size_t rank;
 } moe_gated_residual;
 
-// The model's last mix feeds the head, and so has no `inject`.
-void moe_gated_residual_bind(moe_binder *binder, moe_gated_residual *weights, const char *module,
-                             bool injects);
+// The model's last mix feeds the LM head, and so has no `inject`.
+void moe_gated_residual_bind(moe_binder *binder, moe_gated_residual *weights, moe_names module,
+                             size_t rank, bool injects);
 
 // Writes a sublayer's input and, if `shares` [rows, 1, streams] has data, the gates for the
 // `inject_streams` op.

@@ -1,29 +1,37 @@
 #include "models/qwen4/ngram_embedding.h"
 
-#include "models/qwen4/ngram_table.h"
 #include "nn/rollback_log.h"
 #include "nn/table_rows.h"
 
-void moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_embedding *weights) {
+const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder,
+                                                    const moe_ngram_config *config) {
     const moe_architecture *model = binder->architecture;
-    const moe_ngram_config *config = &model->ngram;
+    moe_ngram_embedding *weights = moe_binder_alloc(binder, 1, sizeof *weights);
+    if (!weights)
+        return NULL;
+    weights->config = *config;
     size_t width = model->streams * model->hidden;
-    moe_bind_ngram_table(binder);
-    moe_bind_matrix(binder, &weights->key, MOE_NAMES("ple.key_proj", ""), width, config->width);
-    moe_bind_matrix(binder, &weights->value, MOE_NAMES("ple.value_proj", ""), model->hidden,
+    moe_bind_ngram_table(binder, &weights->config);
+    moe_bind_matrix(binder, &weights->key, MOE_NAMES("ple.key_proj", "ple_key"), width,
                     config->width);
-    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("ple.norm_key", ""), width);
-    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("ple.norm_query", ""), width);
-    moe_bind_norm(binder, &weights->convolution_norm, MOE_NAMES("ple.norm_conv", ""), width);
-    moe_bind_vector(binder, &weights->convolution, MOE_NAMES("ple.conv1d|ple.conv_weight", ""),
-                    width, config->kernel_size, MOE_AS_STORED);
+    moe_bind_matrix(binder, &weights->value, MOE_NAMES("ple.value_proj", "ple_value"),
+                    model->hidden, config->width);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("ple.norm_key", "ple_norm_key"), width);
+    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("ple.norm_query", "ple_norm_query"),
+                  width);
+    moe_bind_norm(binder, &weights->convolution_norm, MOE_NAMES("ple.norm_conv", "ple_norm_conv"),
+                  width);
+    moe_bind_vector(binder, &weights->convolution,
+                    MOE_NAMES("ple.conv1d|ple.conv_weight", "ple_conv1d"), width,
+                    config->kernel_size, MOE_AS_STORED);
     weights->history_offset = moe_bind_recurrent(
         binder, (config->kernel_size - 1) * config->longest * width * sizeof(float));
+    return weights;
 }
 
 void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams) {
     const moe_architecture *model = step->architecture;
-    const moe_ngram_config *config = &model->ngram;
+    const moe_ngram_config *config = &weights->config;
     size_t found = step->scratch_used, count = streams.heads;
 
     moe_view rows = moe_table_rows(step, config->width);

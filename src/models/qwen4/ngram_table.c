@@ -94,6 +94,7 @@ static void find_shards(moe_binder *binder, size_t width) {
     for (size_t i = 0; !apart && i < binder->lookup->shard_count; i++) {
         moe_names names = shard_names(name, i);
         const moe_tensor *codes = moe_binder_find(binder, names);
+        moe_binder_skip(binder, names);
         if (!locate_with_common_scale(binder, codes, width, &shards[i]))
             moe_binder_locate(binder, names, 1, rows_of(codes), width, &shards[i]);
     }
@@ -114,8 +115,7 @@ static void check_heads(moe_binder *binder, const hashing *hash, size_t heads) {
     }
 }
 
-void moe_bind_ngram_table(moe_binder *binder) {
-    const moe_ngram_config *config = &binder->architecture->ngram;
+void moe_bind_ngram_table(moe_binder *binder, const moe_ngram_config *config) {
     size_t heads = (config->longest - 1) * config->heads_each;
     hashing *hash = moe_binder_alloc(binder, 1, sizeof *hash);
     int64_t *numbers = moe_binder_alloc(binder, config->longest + 2 * heads, sizeof *numbers);

@@ -1,173 +1,120 @@
-// Qwen3.8-Flash-Next: the layers of Qwen3.5 between gated residual streams, with attention that
-// an indexer steers, and n-gram embeddings ahead of some layers.
-#include <string.h>
-
-#include "models/hybrid.h"
-#include "models/mtp.h"
+// Qwen4 and its forerunner Qwen3.8-Flash-Next: the layers of Qwen3.5 between gated residual
+// streams, with attention that an indexer steers, and n-gram embeddings ahead of some layers.
+#include "models/qwen4/config.h"
 #include "models/qwen4/gated_residual.h"
-#include "models/qwen4/group_indexer.h"
-#include "models/qwen4/ngram_embedding.h"
-#include "models/qwen4/norm_shift.h"
-#include "nn/gated_delta.h"
-#include "nn/gqa.h"
-#include "nn/moe.h"
-
-// Far above any real model's, and low enough that no size made of them overflows.
-enum { MAX_STREAMS = 64, MAX_NGRAM = 64 };
-
-static size_t size_or(const moe_config *config, const char *key, size_t fallback, size_t most) {
-    return moe_json_get(config->values, key) ? moe_config_size_up_to(config, key, most) : fallback;
-}
-
-static void read_indexer(const moe_config *config, moe_architecture *model) {
-    if (!moe_json_get(config->values, "indexer_budget"))
-        return;
-    moe_group_index_config *index = &model->group_index;
-    size_t budget = moe_config_size(config, "indexer_budget");
-    index->heads = moe_config_size(config, "indexer_n_heads");
-    index->width = moe_config_size(config, "indexer_head_dim");
-    index->ratio = size_or(config, "indexer_compress_ratio", 4, MOE_PAGE_POSITIONS);
-    index->groups = budget / index->ratio;
-    size_or(config, "indexer_kv_heads", 1, 1);
-    moe_config_require(config, budget % index->ratio == 0,
-                       "indexer_compress_ratio must divide indexer_budget");
-    moe_config_require(config, model->rope.width <= index->width,
-                       "indexer_head_dim must hold the rotating part of a head");
-}
-
-static size_t end_of_text(const moe_config *config) {
-    const json_object *id = moe_json_get(config->values, "eos_token_id");
-    int64_t number = -1;
-    moe_json_integer(moe_json_length(id) ? json_object_array_get_idx(id, 0) : id, &number);
-    moe_config_require(config, number >= 0, "ple_layer_ids needs an eos_token_id beside it");
-    return (size_t)number;
-}
-
-static void read_ngrams(const moe_config *config, moe_architecture *model) {
-    const json_object *ids = moe_json_get(config->values, "ple_layer_ids");
-    bool listed = !ids || json_object_is_type(ids, json_type_array);
-    for (size_t i = 0; listed && i < moe_json_length(ids); i++) {
-        int64_t id;
-        listed = moe_json_integer(json_object_array_get_idx(ids, i), &id) && id >= 1 &&
-                 (size_t)id <= model->layers;
-        if (listed)
-            model->layer[id - 1].has_table = true;
-    }
-    moe_config_require(config, listed, "ple_layer_ids must list layers, counted from 1");
-    if (!moe_json_length(ids))
-        return;
-    moe_ngram_config *ngram = &model->ngram;
-    ngram->longest = size_or(config, "ngram_size", 3, MAX_NGRAM);
-    ngram->heads_each = size_or(config, "heads_per_ngram", 8, MAX_NGRAM);
-    ngram->kernel_size = size_or(config, "ple_conv_kernel_size", 4, MAX_NGRAM);
-    ngram->width = size_or(config, "ple_embed_dim", model->hidden, SIZE_MAX);
-    ngram->end_of_text = end_of_text(config);
-    size_t heads = (ngram->longest - 1) * ngram->heads_each;
-    moe_config_require(config, heads && ngram->width % heads == 0,
-                       "(ngram_size - 1) * heads_per_ngram must divide ple_embed_dim");
-}
-
-static void read_config(const moe_config *config, moe_architecture *model) {
-    moe_config_hybrid(config, model, 1);
-    moe_config_hybrid_experts(config, model);
-    model->moe.routing.normalize = moe_config_flag(config, "norm_topk_prob", true);
-    model->streams = size_or(config, "hc_count", 4, MAX_STREAMS);
-    model->gate_rank = size_or(config, "hc_lowrank", 320, SIZE_MAX);
-
-    const char *gate = moe_config_text(config, "output_gate_type", "silu");
-    if (strcmp(gate, "sigmoid") == 0)
-        model->delta.gate = MOE_GATE_SIGMOID;
-    else if (strcmp(gate, "silu") != 0)
-        moe_config_refuse(config, "output_gate_type");
-    read_indexer(config, model);
-    read_ngrams(config, model);
-    model->norms_add_one = !moe_norms_are_shifted(config);
-}
+#include "models/qwen_hybrid/hybrid.h"
+#include "models/qwen_hybrid/qwen_mtp.h"
 
 typedef struct {
-    bool has_ngrams, attends;
-    moe_ngram_embedding ngrams;
-    moe_gated_residual around_mixer, around_moe;
-    moe_gated_delta delta;
-    moe_group_indexer indexer;
-    moe_gqa attention;
-    moe_sparse_mlp moe;
-} layer_weights;
+    moe_layer base;
+    const moe_ngram_embedding *ngrams; // or NULL
+    moe_gated_residual around_mixer, around_mlp;
+    const moe_mixer *mixer;
+    moe_sparse_mlp sparse;
+    moe_mlp dense;
+} qwen4_layer;
 
-static void *bind_layer(moe_binder *binder) {
-    const moe_architecture *model = binder->architecture;
-    layer_weights *layer = moe_binder_alloc(binder, 1, sizeof *layer);
-    if (!layer)
-        return NULL;
-    layer->has_ngrams = model->layer[binder->layer].has_table;
-    layer->attends = model->layer[binder->layer].mixer == MOE_MIXER_GQA;
-
-    if (layer->has_ngrams)
-        moe_ngram_embedding_bind(binder, &layer->ngrams);
-    moe_gated_residual_bind(binder, &layer->around_mixer, "attn_hyper_connection", true);
-    if (layer->attends)
-        moe_gqa_bind(binder, &layer->attention);
-    else
-        moe_gated_delta_bind(binder, &layer->delta);
-    if (layer->attends && model->group_index.groups)
-        moe_group_indexer_bind(binder, &layer->indexer);
-    moe_gated_residual_bind(binder, &layer->around_moe, "mlp_hyper_connection", true);
-    moe_sparse_mlp_bind(binder, &layer->moe);
-    return layer;
-}
-
-static void mix_tokens(moe_step *step, const layer_weights *layer, moe_view streams) {
+static void mix_tokens(moe_step *step, const qwen4_layer *layer, moe_view streams) {
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, streams.width);
     moe_view update = moe_step_scratch(step, streams.width);
     moe_view shares = moe_step_scratch(step, streams.heads);
     moe_gated_residual_read(step, &layer->around_mixer, in, shares, streams);
-    if (!layer->attends)
-        moe_gated_delta_run(step, &layer->delta, update, in);
-    else if (step->architecture->group_index.groups)
-        moe_gqa_run(step, &layer->attention, update, in,
-                    moe_group_indexer_run(step, &layer->indexer, in));
-    else
-        moe_gqa_run(step, &layer->attention, update, in, (moe_selected_groups){0});
+    layer->mixer->run(step, layer->mixer, update, in);
     MOE_OP(step, inject_streams, streams, update, shares);
     step->scratch_used = found;
 }
 
-static void feed_forward(moe_step *step, const layer_weights *layer, const layer_weights *following,
+static void feed_forward(moe_step *step, const qwen4_layer *layer, const qwen4_layer *next,
                          moe_view streams) {
     moe_view in = moe_step_scratch(step, streams.width);
     moe_view update = moe_step_scratch(step, streams.width);
     moe_view shares = moe_step_scratch(step, streams.heads);
-    const moe_sparse_mlp *ahead =
-        moe_sparse_mlp_to_prefetch(step, following ? &following->moe : NULL);
-    if (following && ahead)
-        moe_gated_residual_read(step, &following->around_moe, update, (moe_view){0}, streams);
-    moe_gated_residual_read(step, &layer->around_moe, in, shares, streams);
-    moe_sparse_mlp_apply(step, &layer->moe, ahead, update, in, update);
+    const moe_sparse_mlp *sparse = layer->base.experts, *ahead = NULL;
+    if (sparse && next && (ahead = moe_sparse_mlp_to_prefetch(step, sparse, next->base.experts)))
+        moe_gated_residual_read(step, &next->around_mlp, update, (moe_view){0}, streams);
+    moe_gated_residual_read(step, &layer->around_mlp, in, shares, streams);
+    if (sparse)
+        moe_sparse_mlp_apply(step, sparse, ahead, update, in, update);
+    else
+        moe_mlp_run(step, &layer->dense, update, in);
     MOE_OP(step, inject_streams, streams, update, shares);
 }
 
-static void run_layer(moe_step *step, const void *weights, const void *next,
+static void run_layer(moe_step *step, const moe_layer *base, const moe_layer *next,
                       moe_view hidden_states) {
-    const layer_weights *layer = weights;
+    const qwen4_layer *layer = (const qwen4_layer *)base;
     moe_view streams = moe_view_heads(hidden_states, step->architecture->streams);
-    if (layer->has_ngrams)
-        moe_ngram_embedding_run(step, &layer->ngrams, streams);
+    if (layer->ngrams)
+        moe_ngram_embedding_run(step, layer->ngrams, streams);
     mix_tokens(step, layer, streams);
     streams = moe_step_drop_unread(step, streams);
     if (step->rows)
-        feed_forward(step, layer, next, streams);
+        feed_forward(step, layer, (const qwen4_layer *)next, streams);
 }
 
-static void *bind_end(moe_binder *binder) {
+static void store_layer(moe_step *step, const moe_layer *base, moe_view hidden_states) {
+    const qwen4_layer *layer = (const qwen4_layer *)base;
+    moe_view in = moe_step_scratch(step, step->architecture->hidden);
+    moe_gated_residual_read(step, &layer->around_mixer, in, (moe_view){0},
+                            moe_view_heads(hidden_states, step->architecture->streams));
+    layer->mixer->store(step, layer->mixer, in);
+}
+
+static const moe_mixer *bind_mixer(moe_binder *binder, const moe_config *config) {
+    moe_indexed_attention_config indexed = moe_qwen4_attention(config);
+    moe_gated_delta_config delta = moe_qwen4_delta(config);
+    moe_mixer_spec mixer = !moe_qwen_hybrid_attends(config, binder) ? moe_gated_delta(&delta)
+                           : indexed.groups ? moe_indexed_attention(&indexed)
+                                            : moe_gqa(&indexed.attention);
+    return mixer.bind(binder, mixer.config);
+}
+
+static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config, bool sparse) {
+    size_t rank = moe_qwen4_residual_rank(config);
+    qwen4_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
+    if (!layer)
+        return NULL;
+    layer->base = (moe_layer){run_layer, store_layer, sparse ? &layer->sparse : NULL};
+    if (sparse && !moe_binder_in_draft_head(binder) &&
+        moe_config_lists(config, "ple_layer_ids", binder->layer + 1)) {
+        moe_ngram_config ngrams = moe_qwen4_ngrams(config);
+        layer->ngrams = moe_ngram_embedding_bind(binder, &ngrams);
+    }
+    moe_gated_residual_bind(binder, &layer->around_mixer,
+                            MOE_NAMES("attn_hyper_connection", "hc_attn"), rank, true);
+    layer->mixer = bind_mixer(binder, config);
+    moe_gated_residual_bind(binder, &layer->around_mlp, MOE_NAMES("mlp_hyper_connection", "hc_ffn"),
+                            rank, true);
+    if (sparse) {
+        moe_sparse_mlp_config experts = moe_qwen_hybrid_experts(config);
+        moe_sparse_mlp_bind(binder, &layer->sparse, &experts);
+    } else {
+        moe_mlp_config dense = moe_config_mlp(config);
+        moe_mlp_bind(binder, &layer->dense, &dense, MOE_DENSE_MLP_NAMES);
+    }
+    return &layer->base;
+}
+
+static const moe_layer *bind_dense_layer(moe_binder *binder, const moe_config *config) {
+    return bind_layer(binder, config, false);
+}
+
+static const moe_layer *bind_moe_layer(moe_binder *binder, const moe_config *config) {
+    return bind_layer(binder, config, true);
+}
+
+static const void *bind_end(moe_binder *binder, const moe_config *config) {
+    const char *in_gguf = *binder->scope ? "nextn.hc_head" : "output_hc";
     moe_gated_residual *mixer = moe_binder_alloc(binder, 1, sizeof *mixer);
     if (mixer)
-        moe_gated_residual_bind(binder, mixer, "hyper_connection_mixer", false);
+        moe_gated_residual_bind(binder, mixer, MOE_NAMES("hyper_connection_mixer", in_gguf),
+                                moe_qwen4_residual_rank(config), false);
     return mixer;
 }
 
-static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_view hidden_states) {
-    moe_gated_residual_read(step, weights, hidden, (moe_view){0},
+static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
+    moe_gated_residual_read(step, end, hidden, (moe_view){0},
                             moe_view_heads(hidden_states, step->architecture->streams));
 }
 
@@ -176,30 +123,33 @@ typedef struct {
     moe_mtp_norms norms;
     moe_matrix from_embedding, from_stream;
     const void *end;
-} head_weights;
+} mtp_head;
 
-static void *bind_head(moe_bound_model *model, moe_binder *binder) {
+static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
     size_t hidden = binder->architecture->hidden;
-    head_weights *head = moe_binder_alloc(binder, 1, sizeof *head);
+    moe_qwen_mtp_layout layout;
+    if (!moe_qwen_mtp_find(model, binder, config, &layout))
+        return NULL;
+    mtp_head *head = moe_binder_alloc(binder, 1, sizeof *head);
     if (!head)
         return NULL;
     moe_bind_matrix(binder, &head->from_embedding, MOE_NAMES("fc_embedding", ""), hidden, hidden);
     moe_bind_matrix(binder, &head->from_stream, MOE_NAMES("fc_hidden", ""), hidden, hidden);
-    head->end = bind_end(binder);
-    moe_bind_mtp(model, binder, &head->norms);
+    head->end = bind_end(binder, config);
+    moe_mtp_bind_layer(model, binder, config, &head->norms, layout.input_norms, layout.layer_scope);
     return head;
 }
 
-static void enter_head(moe_step *step, const moe_draft_head_run *run) {
-    const moe_architecture *model = step->architecture;
-    const head_weights *head = run->model->draft.weights;
-    size_t found = step->scratch_used, hidden = model->hidden;
-    moe_view token = moe_step_scratch(step, hidden),
-             normed = moe_step_scratch(step, run->hidden_states.width);
-    MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, model->epsilon);
+static void enter_mtp(moe_step *step, const moe_draft_head_run *run) {
+    const moe_architecture *shape = step->architecture;
+    const mtp_head *head = run->model->draft.weights;
+    size_t found = step->scratch_used, hidden = shape->hidden;
+    moe_view token = moe_step_scratch(step, hidden);
+    moe_view normed = moe_step_scratch(step, run->hidden_states.width);
+    MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, shape->epsilon);
     moe_step_project(step, token, run->embeddings, &head->from_embedding);
     // Unlike the layers' norms, this one takes all the streams as one vector.
-    MOE_OP(step, norm, normed, run->hidden_states, head->norms.state, model->epsilon);
+    MOE_OP(step, norm, normed, run->hidden_states, head->norms.state, shape->epsilon);
     for (size_t first = 0; first < normed.width; first += hidden) {
         moe_view stream = moe_view_part(run->hidden_states, first, hidden);
         moe_step_project(step, stream, moe_view_part(normed, first, hidden), &head->from_stream);
@@ -209,21 +159,14 @@ static void enter_head(moe_step *step, const moe_draft_head_run *run) {
 }
 
 static void observe(moe_step *step, const moe_draft_head_run *run) {
-    const moe_architecture *model = step->architecture;
-    const layer_weights *layer = run->model->weights[step->layer];
-    enter_head(step, run);
-    moe_view in = moe_step_scratch(step, model->hidden);
-    moe_gated_residual_read(step, &layer->around_mixer, in, (moe_view){0},
-                            moe_view_heads(run->hidden_states, model->streams));
-    if (model->group_index.groups)
-        moe_group_indexer_store(step, &layer->indexer, in);
-    moe_gqa_store(step, &layer->attention, in);
+    enter_mtp(step, run);
+    store_layer(step, run->model->layer[step->layer], run->hidden_states);
 }
 
 static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
     (void)number;
-    const head_weights *head = run->model->draft.weights;
-    enter_head(step, run);
+    const mtp_head *head = run->model->draft.weights;
+    enter_mtp(step, run);
     moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
     run_end(step, head->end, hidden, run->hidden_states);
@@ -231,25 +174,48 @@ static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t numb
     return run->logits;
 }
 
-static const moe_draft_head_kind MTP = {moe_find_qwen_mtp, bind_head, observe, draft, false};
+static const moe_draft_head_kind MTP = {bind_mtp, observe, draft, false};
 
-static const moe_default DEFAULTS[] = {
-    MOE_HYBRID_DEFAULTS,
-    {"hidden_size", 2048},
-    {"num_hidden_layers", 40},
-    {"num_key_value_heads", 2},
-    {"moe_intermediate_size", 512},
-    {"shared_expert_intermediate_size", 512},
-    {"num_experts", 512},
-    {"num_experts_per_tok", 10},
-    {0},
+static const moe_rename TENSORS[] = {MOE_QWEN_HYBRID_TENSORS, {0}};
+
+// clang-format off
+#define COMMON_DEFAULTS                                                                         \
+    MOE_QWEN_HYBRID_DEFAULTS, {"vocab_size", 248320}, {"hidden_size", 2048},                    \
+    {"num_hidden_layers", 40}, {"num_key_value_heads", 2}
+#define EXPERT_DEFAULTS                                                                         \
+    {"moe_intermediate_size", 512}, {"shared_expert_intermediate_size", 512},                   \
+    {"num_experts", 512}, {"num_experts_per_tok", 10}
+#define INDEXER_DEFAULTS(heads)                                                                 \
+    {"indexer_n_heads", heads}, {"indexer_head_dim", 256}, {"indexer_budget", 2048}
+// clang-format on
+
+static const moe_default DENSE_DEFAULTS[] = {
+    COMMON_DEFAULTS, INDEXER_DEFAULTS(16), {"intermediate_size", 12288}, {0}};
+static const moe_default MOE_DEFAULTS[] = {
+    COMMON_DEFAULTS, INDEXER_DEFAULTS(4), EXPERT_DEFAULTS, {0}};
+static const moe_default EXP_DEFAULTS[] = {COMMON_DEFAULTS, EXPERT_DEFAULTS, {0}};
+
+#define COMMON_FIELDS                                                             \
+    .tensors = TENSORS, .read_shape = moe_qwen4_read_shape, .bind_end = bind_end, \
+    .run_end = run_end, .draft_head = &MTP
+
+const moe_family moe_family_qwen4 = {
+    .model_type = "qwen4",
+    .defaults = DENSE_DEFAULTS,
+    .bind_layer = bind_dense_layer,
+    COMMON_FIELDS,
 };
 
-const moe_family moe_qwen4_exp = {.model_type = "qwen4_exp",
-                                  .defaults = DEFAULTS,
-                                  .read_config = read_config,
-                                  .bind_layer = bind_layer,
-                                  .run_layer = run_layer,
-                                  .bind_end = bind_end,
-                                  .run_end = run_end,
-                                  .draft_head = &MTP};
+const moe_family moe_family_qwen4_moe = {
+    .model_type = "qwen4_moe",
+    .defaults = MOE_DEFAULTS,
+    .bind_layer = bind_moe_layer,
+    COMMON_FIELDS,
+};
+
+const moe_family moe_family_qwen4_exp = {
+    .model_type = "qwen4_exp",
+    .defaults = EXP_DEFAULTS,
+    .bind_layer = bind_moe_layer,
+    COMMON_FIELDS,
+};

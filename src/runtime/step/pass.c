@@ -17,20 +17,10 @@ void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t r
     }
 }
 
-static moe_view angles_of(moe_step *step, const moe_rope_config *rope, const float *frequencies) {
-    moe_view angles = moe_step_scratch(step, rope->width);
-    if (rope->width)
-        MOE_OP(step, rope_angles, angles, frequencies, (float)rope->magnitude, 0);
-    return angles;
-}
-
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies) {
     const moe_architecture *shape = step->architecture;
     step->page_start = model->states[step->layer].page_start[step->precision];
-    step->frequencies = frequencies;
-    step->second_frequencies = frequencies + shape->rope.width / 2;
-    step->angles = angles_of(step, &shape->rope, step->frequencies);
-    step->second_angles = angles_of(step, &shape->second_rope, step->second_frequencies);
+    moe_rope_begin(step, &model->ropes, frequencies);
     step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
     step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
     MOE_OP(step, write, step->nonfinite_layer, &(uint32_t){0}, sizeof(uint32_t));
@@ -44,8 +34,8 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
     size_t layer = step->layer, found = step->scratch_used, rows = step->rows;
     // A prefetch for the last layer would read for rows that it drops.
     bool narrows = step->unread_rows && layer + 2 == step->architecture->layers;
-    const void *next = layer + 1 < range.end && !narrows ? model->weights[layer + 1] : NULL;
-    model->family->run_layer(step, model->weights[layer], next, hidden_states);
+    const moe_layer *next = layer + 1 < range.end && !narrows ? model->layer[layer + 1] : NULL;
+    model->layer[layer]->run(step, model->layer[layer], next, hidden_states);
     step->rows = rows;
     moe_view streams =
         moe_view_part(hidden_states, 0, step->architecture->streams * step->architecture->hidden);

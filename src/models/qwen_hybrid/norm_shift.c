@@ -1,9 +1,9 @@
-#include "models/qwen4/norm_shift.h"
+#include "models/qwen_hybrid/norm_shift.h"
 
 #include <string.h>
 
 #include "base/numbers.h"
-#include "models/hybrid.h"
+#include "models/qwen_hybrid/hybrid.h"
 #include "quant/dtype.h"
 
 // Single tensors mislead, but the average of all lies near 0.2 before the shift and 1.2 after.
@@ -72,17 +72,16 @@ static bool values_look_shifted(const moe_config *config) {
 }
 
 bool moe_norms_are_shifted(const moe_config *config) {
-    moe_config outer = moe_config_outer(config);
+    moe_config outer = moe_config_at(config, config->top_level);
     const moe_config *stated = moe_json_get(config->values, "norms_shifted") ? config : &outer;
     if (moe_json_get(stated->values, "norms_shifted"))
         return moe_config_flag(stated, "norms_shifted", false);
     // A model on the hub is only planned for or copied, and only a part's copy needs the answer.
     return (!config->checkpoint->source->remote || config->checkpoint->to_be_cut) &&
-           !moe_hybrid_is_original(config->checkpoint) && values_look_shifted(config);
+           !moe_qwen_hybrid_is_original(config->checkpoint) && values_look_shifted(config);
 }
 
-void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,
-                          moe_architecture *shape) {
+moe_transform moe_judge_head_norms(const moe_config *config, moe_binder *binder) {
     // The head's other norms lie near 1 before the shift, and so tell nothing.
     static const char *const INPUT[] = {"pre_fc_norm_hidden", "pre_fc_norm_embedding"},
                              *const LAYER[] = {"layers.0.input_layernorm",
@@ -92,10 +91,10 @@ void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,
     const moe_tensor *sample = moe_binder_find(binder, MOE_NAMES(INPUT[0], ""));
     bool apart = !*binder->scope ||
                  (sample && strstr(checkpoint->files[sample->file].source_file->name, "mtp"));
-    shape->draft.input_norms_add_one = shape->norms_add_one;
+
     if (checkpoint->source->remote ||
-        (!apart && shape->norms_add_one && moe_hybrid_is_original(checkpoint)))
-        return;
+        (!apart && binder->norms_add_one && moe_qwen_hybrid_is_original(checkpoint)))
+        return binder->norms_add_one ? MOE_PLUS_ONE : MOE_AS_STORED;
     average input = {0}, layer = {0};
     for (size_t i = 0; i < MOE_COUNT(INPUT); i++)
         include(&input, config, moe_binder_find(binder, MOE_NAMES(INPUT[i], "")));
@@ -103,6 +102,6 @@ void moe_judge_head_norms(const moe_config *config, const moe_binder *binder,
         include(&layer, config, moe_binder_find(binder, MOE_NAMES(LAYER[i], "")));
     // Converters shift all, none, or all but the inputs' norms, and the last only with the trunk's.
     bool all = exceeds(input, INPUT_THRESHOLD) && exceeds(layer, THRESHOLD);
-    shape->norms_add_one = !all && (shape->norms_add_one || !exceeds(layer, THRESHOLD));
-    shape->draft.input_norms_add_one = !all;
+    binder->norms_add_one = !all && (binder->norms_add_one || !exceeds(layer, THRESHOLD));
+    return all ? MOE_AS_STORED : MOE_PLUS_ONE;
 }

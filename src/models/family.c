@@ -1,0 +1,57 @@
+#include "models/family.h"
+
+#include <string.h>
+
+static const moe_family *const FAMILIES[] = {
+#define MOE_FAMILY(name) &moe_family_##name,
+#include "models/families.def"
+#undef MOE_FAMILY
+};
+
+static const char *name_of(const moe_family *family, bool in_gguf) {
+    return in_gguf ? family->gguf_architecture : family->model_type;
+}
+
+static const moe_family *find(const moe_checkpoint *checkpoint, const char *wanted, bool in_gguf,
+                              moe_fault *fault) {
+    for (size_t i = 0; wanted && i < MOE_COUNT(FAMILIES); i++) {
+        const char *name = name_of(FAMILIES[i], in_gguf);
+        if (name && moe_name_starts(wanted, name) &&
+            (!wanted[strlen(name)] || strcmp(wanted + strlen(name), "_text") == 0))
+            return FAMILIES[i];
+    }
+    moe_buffer known = {0};
+    for (size_t i = 0; i < MOE_COUNT(FAMILIES); i++)
+        if (name_of(FAMILIES[i], in_gguf))
+            moe_buffer_printf(&known, "%s%s", known.length ? ", " : "",
+                              name_of(FAMILIES[i], in_gguf));
+    moe_fail(fault, MOE_FAULT_UNSUPPORTED, "%s: %s is %.60s; moestream runs %s", checkpoint->name,
+             in_gguf ? "the GGUF architecture" : "model_type", wanted ? wanted : "missing",
+             known.failed ? "others" : known.data);
+    moe_buffer_free(&known);
+    return NULL;
+}
+
+static bool translate_gguf(const moe_checkpoint *checkpoint, json_object **config,
+                           moe_fault *fault) {
+    const moe_family *family = find(checkpoint, checkpoint->gguf_architecture, true, fault);
+    if (!family)
+        return false;
+    if (json_object_deep_copy(checkpoint->config, config, NULL) != 0)
+        return moe_fail_memory(fault);
+    moe_gguf_translator t = {checkpoint, checkpoint->gguf_architecture, *config, false};
+    moe_gguf_set_text(&t, "model_type", family->model_type);
+    if (family->gguf_keys)
+        moe_gguf_set_all(&t, family->gguf_keys);
+    if (family->translate_gguf)
+        family->translate_gguf(&t);
+    return !t.failed || moe_fail_memory(fault);
+}
+
+const moe_family *moe_family_of(const moe_checkpoint *checkpoint, json_object **config,
+                                moe_fault *fault) {
+    *config = checkpoint->gguf_architecture ? NULL : json_object_get(checkpoint->config);
+    if (checkpoint->gguf_architecture && !translate_gguf(checkpoint, config, fault))
+        return NULL;
+    return find(checkpoint, moe_json_text(*config, "model_type"), false, fault);
+}

@@ -1,0 +1,14 @@
+// RoPE's settings in config.json, read as transformers reads them.
+#pragma once
+
+#include "models/config.h"
+#include "nn/rope.h"
+
+// As a `rotating_share`: the family has no partial RoPE.
+#define MOE_WHOLE_HEADS 0.0
+
+// `rotating_share` is the family's default for partial_rotary_factor.
+moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, double rotating_share);
+
+// rope_parameters, or the older rope_scaling; reads as empty if there is neither.
+moe_config moe_config_rope_section(const moe_config *config);
