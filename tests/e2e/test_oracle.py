@@ -27,7 +27,8 @@ def test_fast_logits_are_close(cli, tiny):
     logits, expected = cli.logits(tiny.path, tiny.ids), tiny.logits
     error = np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert np.isfinite(logits).all()
-    # Rounded activations send a few tokens to another expert, so most rows are judged, not all.
+    # Rounded activations send a few tokens to another expert. tests/api/test_default_precision.c
+    # holds the routing to the oracle's, and so can judge every row.
     assert np.median(error) < 0.05
     assert np.quantile(error, 0.8) < 0.15
 
