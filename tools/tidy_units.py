@@ -1,4 +1,4 @@
-"""Trims a compile_commands.json to what clang-tidy needs to see, and prints its files.
+"""Chooses the entries of a compile_commands.json that clang-tidy needs to see.
 
 A file in several targets is analysed once. A kernel is compiled once for each instruction set:
 it is analysed as scalar code, and for another set only if it brings in text of that set's own
@@ -6,10 +6,10 @@ which no other kernel has.
 """
 
 import functools
-import json
 import re
-import sys
 from pathlib import Path
+
+Unit = dict[str, str]
 
 ROOT = Path(__file__).resolve().parent.parent
 VECTOR_SET = re.compile(r"-DMOE_ISA_(?!SCALAR)(\w+)")
@@ -25,10 +25,10 @@ def varying_files(path: Path) -> frozenset[Path]:
     return own.union(*map(varying_files, headers))
 
 
-def main(database: Path) -> None:
+def needed(units: list[Unit]) -> list[Unit]:
     seen: dict[str, set[Path]] = {}
-    kept: dict[tuple[Path, str], object] = {}
-    for unit in json.loads(database.read_text()):
+    kept: dict[tuple[Path, str], Unit] = {}
+    for unit in units:
         file = Path(unit["file"])
         vector_set = "".join(VECTOR_SET.findall(unit["command"]))
         if vector_set:
@@ -37,11 +37,4 @@ def main(database: Path) -> None:
                 continue
             known |= varying_files(file)
         kept.setdefault((file, vector_set), unit)
-    database.write_text(json.dumps(list(kept.values())))
-    files = {file for file, _ in kept}
-    # The largest first, so that no core is left with a long one at the end.
-    print(*sorted(files, key=lambda file: -file.stat().st_size), sep="\0", end="\0")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    return list(kept.values())

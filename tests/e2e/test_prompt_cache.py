@@ -55,16 +55,25 @@ def size_of(folder):
     return sum(status.st_size for status in entries(folder).values())
 
 
-@each(*one_of_each_family())
-def test_cold_and_restored_give_the_same_bits(cli, tiny, folder):
-    ids = text_of(tiny, 4200)
-    cold, _ = score(cli, tiny.path, ids, "--chunk", 4096)
-    assert score(cli, tiny.path, ids, "--chunk", 2048)[0] == cold
+def assert_restores_the_same_bits(cli, tiny, folder, part, whole, chunks):
+    ids, (long, short) = text_of(tiny, whole), chunks
+    cold, _ = score(cli, tiny.path, ids, "--chunk", long)
+    assert score(cli, tiny.path, ids, "--chunk", short)[0] == cold
     # A shorter text first, so that the second run both restores and goes on.
-    for length, chunk, cached in ((3000, 4096, 0), (4200, 2048, 3000), (4200, 4096, 4200)):
+    for length, chunk, cached in ((part, long, 0), (whole, short, part), (whole, long, whole)):
         hashes, stats = score(cli, tiny.path, ids[:length], "--chunk", chunk, "--cache-dir", folder)
         assert stats["cached_tokens"] == cached
-        assert hashes == cold or length < 4200
+        assert hashes == cold or length < whole
+
+
+@each(*one_of_each_family())
+def test_cold_and_restored_give_the_same_bits(cli, tiny, folder):
+    assert_restores_the_same_bits(cli, tiny, folder, 400, 600, chunks=(512, 256))
+
+
+@each(GROWING, RECURRENT, "qwen4_exp", "mlx_deepseek_v41")
+def test_a_long_text_restores_with_each_kind_of_state(cli, tiny, folder):
+    assert_restores_the_same_bits(cli, tiny, folder, 3000, 4200, chunks=(4096, 2048))
 
 
 def test_hidden_states_are_the_heads_input(cli, tmp_path):

@@ -61,14 +61,22 @@ def test_io_uring(cli, tiny):
     assert_same_bits(cli, tiny, smallest_cache(tiny), ["--io", "uring"], ["--io", "pread"])
 
 
+@pytest.fixture(scope="module")
+def scalar_hashes():
+    """The slowest runs are made once, for all the instruction sets."""
+    return {}
+
+
 @on_cpu
 @pytest.mark.parametrize("isa", ["avx2", "avx512", "neon"])
-def test_instruction_set_equals_scalar(cli, isa):
+def test_instruction_set_equals_scalar(cli, scalar_hashes, isa):
     skip_unless_offered(cli, "--isa", isa)
     for tiny in map(Tiny, ALL):
         for precision in ("fast", "f32"):
             score = (tiny.path, tiny.ids, "--precision", precision, "--isa")
-            assert cli.hashes(*score, isa) == cli.hashes(*score, "scalar"), (tiny.name, precision)
+            if (key := (tiny.name, precision)) not in scalar_hashes:
+                scalar_hashes[key] = cli.hashes(*score, "scalar")
+            assert cli.hashes(*score, isa) == scalar_hashes[key], key
 
 
 @each_kind

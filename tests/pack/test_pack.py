@@ -22,8 +22,8 @@ from packing import (
     rewritten,
     source_tensors,
 )
+from tiny_models import ALL
 
-NAMES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json"))
 SOURCE = FIXTURES / "qwen3_moe"
 
 
@@ -45,7 +45,7 @@ def packed(tmp_path):
     return tmp_path / "packed"
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ALL)
 def test_packing_keeps_every_byte_and_every_logit(name, tmp_path):
     source = FIXTURES / name
     call("pack", source, "-o", tmp_path)

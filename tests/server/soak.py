@@ -4,14 +4,12 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from program import PROGRAM
+from program import SANITIZED
 from serving import CHAT, OLLAMA_CHAT, ROUTES, reply_text, serving, simple
 
 REQUESTS, CLIENTS, KINDS = 2000, 16, 120
 BUDGET = 96 << 20
 
-# A sanitizer's own memory is in no budget.
-SANITIZED = any(name in PROGRAM.read_bytes() for name in (b"__asan_init", b"__tsan_init"))
 
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
 EXTRAS = {
@@ -49,6 +47,7 @@ def test_soak(cli, model):
             assert (response.status, reply_text(route, response.read())) == (200, alone[kind])
 
     options = ("--expert-cache", 12, "--chunk", 64)
+    # A sanitizer's own memory is in no budget.
     options += () if SANITIZED else ("--memory", BUDGET)
     memory = []
     with serving(cli, model, *options) as server, ThreadPoolExecutor(CLIENTS) as pool:

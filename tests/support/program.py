@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,7 @@ FIXTURES = ROOT / "tests/fixtures"
 SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared"))
 DEVICE = os.environ.get("MOESTREAM_DEVICE", "cpu")
 TIMEOUT_S = 120
+SANITIZED = PROGRAM.exists() and bool(re.search(b"__[at]san_init", PROGRAM.read_bytes()))
 
 _RUNS_A_MODEL = ("run", "chat", "score", "check", "plan", "bench")
 

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import tensor_files
-from program import FIXTURES
+from fixture_cover import cover
+from program import FIXTURES, SANITIZED
 
 
 class Tiny:
@@ -52,5 +53,8 @@ def each(*names):
     return pytest.mark.parametrize("tiny", [Tiny(name) for name in names], ids=names)
 
 
-ALL = sorted(path.parent.name for path in FIXTURES.glob("*/expected.npy"))
+_FOLDERS = sorted(path.parent for path in FIXTURES.glob("*/expected.npy"))
+# Starting a sanitized program is slow, so it gets one for each block and weight type. The others
+# meet the sanitizers in tests/api/test_default_precision.c, which runs them all in one process.
+ALL = cover(_FOLDERS) if SANITIZED else [folder.name for folder in _FOLDERS]
 HEADS = sorted(path.parent.name for path in FIXTURES.glob("heads/*/drafts.npy"))
