@@ -93,7 +93,9 @@ typedef struct moe_turn moe_turn;
 
 // `request` is an OpenAI-style JSON body: `messages`, and perhaps `tools`, `tool_choice`,
 // `parallel_tool_calls`, `response_format`, `reasoning_effort`, `chat_template_kwargs` and
-// `continue_final_message`. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
+// `continue_final_message`. What a past message holds beside text becomes a note. A tool with
+// `"listed": false` can be called but is left out of the template's list, for a message to
+// describe. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
 MOE_API moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
                                moe_error *error);
 // For a prompt of your own: only `response_format` is read, and the whole reply is content.

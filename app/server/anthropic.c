@@ -1,6 +1,8 @@
 // Anthropic's /v1/messages and its count_tokens.
+#include "base/platform.h"
 #include "reply.h"
 #include "routes.h"
+#include "tools.h"
 
 static const char *error_type(unsigned status) {
     switch (status) {
@@ -27,29 +29,76 @@ json_object *anthropic_error(const problem *why) {
 
 // ---- The request ----
 
-static json_object *plain_part(request *self, json_object *part) {
-    const char *type = json_object_get_string(needed_string(self, part, "type"));
-    json_object *source = field(part, "source");
-    if (same(type, "text"))
-        return text_part(needed_string(self, part, "text"));
-    if (same(type, "tool_reference"))
-        return text_part(needed_string(self, part, "tool_name"));
-    if (same(type, "document") && same(string_field(source, "type", self->why), "text"))
-        return text_part(needed_string(self, source, "data"));
-    if (type)
-        refuse_media(self->why, type);
-    return NULL;
+// Other types than "custom" are known only to Anthropic's servers or models.
+static void read_tool(request *self, json_object *tool, bool deferred) {
+    const char *type = string_field(tool, "type", self->why);
+    if (!type || same(type, "custom"))
+        add_tool(self,
+                 function_tool(needed_string(self, tool, "name"),
+                               typed_field(tool, "description", json_type_string, self->why),
+                               typed_field(tool, "input_schema", json_type_object, self->why)),
+                 deferred);
 }
 
-// A string, or blocks that hold only text.
-static json_object *plain_content(request *self, json_object *holder, const char *key) {
+// A tool_addition block names one of the request's tools, or defines a new one.
+static json_object *added_tool(request *self, json_object *tool) {
+    json_object *definition = typed_field(tool, "definition", json_type_object, self->why);
+    if (definition)
+        read_tool(self, definition, true);
+    json_object *name = field(definition ? definition : tool, "name");
+    return name ? loaded_tool_part(self, name) : other_part("tool_addition");
+}
+
+static json_object *removed_tool(json_object *name) {
+    moe_buffer text = {0};
+    moe_buffer_printf(&text, "Do not call the tool %s any more.\n", json_object_get_string(name));
+    return OBJECT({"type", STRING("text")}, {"text", string_from(&text)});
+}
+
+static void add_content(request *self, json_object *message, json_object *content);
+
+static void add_block(request *self, json_object *message, json_object *given) {
+    const char *type = json_object_get_string(needed_string(self, given, "type"));
+    json_object *source = field(given, "source"), *tool = field(given, "tool"), *part = NULL;
+    const char *source_type = json_object_get_string(field(source, "type"));
+    if (same(type, "text"))
+        part = text_part(needed_string(self, given, "text"));
+    else if (same(type, "tool_reference"))
+        part = loaded_tool_part(self, needed_string(self, given, "tool_name"));
+    else if (same(type, "tool_addition"))
+        part = added_tool(self, tool);
+    else if (same(type, "tool_removal") && field(tool, "name"))
+        part = removed_tool(field(tool, "name"));
+    else if (same(type, "document") && same(source_type, "text"))
+        part = text_part(needed_string(self, source, "data"));
+    else if (same(type, "document") && same(source_type, "content"))
+        add_content(self, message, field(source, "content"));
+    else if (same(type, "search_result") || same(type, "mcp_tool_result") ||
+             same(type, "compaction"))
+        add_content(self, message, field(given, "content"));
+    else
+        part = other_part(type);
+    if (part)
+        add_to(message, "content", part);
+}
+
+// A string, or a list of blocks.
+static void add_content(request *self, json_object *message, json_object *content) {
+    if (json_object_is_type(content, json_type_string))
+        add_to(message, "content", text_part(content));
+    for (size_t i = 0; i < item_count(content) && !self->why->status; i++)
+        add_block(self, message, object_item(content, i, "content", self->why));
+}
+
+static json_object *add_whole_message(request *self, const char *role, json_object *holder,
+                                      const char *key) {
     json_object *content = field(holder, key);
     if (!json_object_is_type(content, json_type_array))
-        return SHARED(typed_field(holder, key, json_type_string, self->why));
-    json_object *parts = item_count(content) ? list_of(NULL) : NULL;
-    for (size_t i = 0; i < item_count(content); i++)
-        add_item(parts, plain_part(self, object_item(content, i, key, self->why)));
-    return parts;
+        return add_message(self, role,
+                           SHARED(typed_field(holder, key, json_type_string, self->why)));
+    json_object *message = add_message(self, role, NULL);
+    add_content(self, message, content);
+    return message;
 }
 
 // Each tool result is a message of its own, and the blocks between them make up others.
@@ -59,8 +108,8 @@ static void read_blocks(request *self, const char *role, json_object *blocks) {
         json_object *part = object_item(blocks, i, "content", self->why);
         const char *type = string_field(part, "type", self->why);
         if (same(type, "tool_result")) {
-            set_member(add_message(self, "tool", plain_content(self, part, "content")),
-                       "tool_call_id", SHARED(needed_string(self, part, "tool_use_id")));
+            set_member(add_whole_message(self, "tool", part, "content"), "tool_call_id",
+                       SHARED(needed_string(self, part, "tool_use_id")));
             message = NULL;
             continue;
         }
@@ -68,19 +117,20 @@ static void read_blocks(request *self, const char *role, json_object *blocks) {
         if (same(type, "tool_use"))
             add_to(message, "tool_calls",
                    tool_call(needed_string(self, part, "id"), needed_string(self, part, "name"),
-                             typed_field(part, "input", json_type_object, self->why)));
+                             field(part, "input")));
         else if (same(type, "thinking"))
-            add_reasoning(message, needed_string(self, part, "thinking"));
+            add_reasoning(message, typed_field(part, "thinking", json_type_string, self->why));
         else if (!same(type, "redacted_thinking"))
-            add_to(message, "content", plain_part(self, part));
+            add_block(self, message, part);
     }
 }
 
 static void read_messages(request *self) {
-    json_object *system = plain_content(self, self->body, "system");
-    if (item_count(system) || json_object_get_string_len(system))
-        add_message(self, "system", SHARED(system));
-    json_object_put(system);
+    json_object *system = field(self->body, "system");
+    if (json_object_is_type(system, json_type_array)
+            ? item_count(system) > 0
+            : system && !same(json_object_get_string(system), ""))
+        add_whole_message(self, "system", self->body, "system");
     json_object *messages = needed_field(self->body, "messages", json_type_array, self->why);
     if (!item_count(messages))
         invalid(self->why, "'messages' is empty; give at least one");
@@ -97,17 +147,23 @@ static void read_messages(request *self) {
     continue_last_message(self);
 }
 
+// The search that Anthropic's servers run is not offered here, so what it would find is listed.
+static bool client_loads_tools(json_object *tools) {
+    for (size_t i = 0; i < item_count(tools); i++) {
+        const char *type =
+            json_object_get_string(field(json_object_array_get_idx(tools, i), "type"));
+        if (type && strncmp(type, "tool_search_tool", strlen("tool_search_tool")) == 0)
+            return false;
+    }
+    return true;
+}
+
 static void read_tools(request *self) {
     json_object *tools = typed_field(self->body, "tools", json_type_array, self->why);
-    for (size_t i = 0; i < item_count(tools); i++) {
+    bool defers = client_loads_tools(tools);
+    for (size_t i = 0; i < item_count(tools) && !self->why->status; i++) {
         json_object *tool = object_item(tools, i, "tools", self->why);
-        const char *type = string_field(tool, "type", self->why);
-        if (type && !same(type, "custom")) // one that only Anthropic's servers or models know
-            continue;
-        add_to(self->chat, "tools",
-               function_tool(needed_string(self, tool, "name"),
-                             typed_field(tool, "description", json_type_string, self->why),
-                             needed_field(tool, "input_schema", json_type_object, self->why)));
+        read_tool(self, tool, defers && flag_field(tool, "defer_loading", false, self->why));
     }
     json_object *choice = typed_field(self->body, "tool_choice", json_type_object, self->why);
     const char *type = string_field(choice, "type", self->why);
@@ -123,8 +179,8 @@ static void read_tools(request *self) {
 
 static void read_request(request *self) {
     json_object *body = self->body;
-    read_messages(self);
     read_tools(self);
+    read_messages(self);
     read_sampling(self, body);
     read_stops(self, body, "stop_sequences");
     read_max_tokens(self, "max_tokens");
@@ -133,6 +189,7 @@ static void read_request(request *self) {
     json_object *thinking = typed_field(body, "thinking", json_type_object, self->why);
     bool thinks = thinking && !same(string_field(thinking, "type", self->why), "disabled");
     set_thinking(self, thinks);
+    set_member(self->notes, "thinks", thinks ? BOOLEAN(true) : NULL);
 
     json_object *output = typed_field(body, "output_config", json_type_object, self->why);
     if (thinks)
@@ -225,8 +282,14 @@ static void close_block(reply *self, const block *closed) {
                 OBJECT({"type", STRING("content_block_stop")}, {"index", NUMBER(closed->index)}));
 }
 
-static void ping(reply *self) {
-    write_event(self->out, OBJECT({"type", STRING("ping")}));
+// Claude Code does not count pings, and gives up after ten minutes without any other event. An
+// empty delta counts, but may leave an empty block, so only a long silence gets one.
+static void keep_alive(reply *self) {
+    static const double PINGS_SUFFICE = 30;
+    bool thinks = field(self->request.notes, "thinks");
+    if (moe_now() - self->last_delta < PINGS_SUFFICE ||
+        !reply_pad(self, thinks ? MOE_DELTA_REASONING : MOE_DELTA_CONTENT))
+        write_event(self->out, OBJECT({"type", STRING("ping")}));
 }
 
 static void end(reply *self) {
@@ -248,5 +311,5 @@ const dialect ANTHROPIC_MESSAGES = {.read = read_request,
                                     .open_block = open_block,
                                     .close_block = close_block,
                                     .delta = send_delta,
-                                    .keep_alive = ping,
+                                    .keep_alive = keep_alive,
                                     .end = end};

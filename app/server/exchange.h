@@ -27,6 +27,7 @@ struct server {
     char url[320];
     bool local;
     atomic_bool draining;
+    atomic_bool told_of_name; // the log has said that a request named another model
     struct MHD_Daemon *daemon;
     capacity capacity;
     pthread_mutex_t submitting; // held from counting the library's queue until joining it

@@ -1,13 +1,21 @@
 #include "guard.h"
 
 #include <arpa/inet.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <strings.h>
 
+// A pattern may have '*' in it. A slash at its end, as an address bar shows one, is dropped.
 static bool is_listed(name_list allowed, const char *name) {
-    for (size_t i = 0; i < allowed.count; i++)
-        if (same(allowed.items[i], "*") || strcasecmp(allowed.items[i], name) == 0)
+    for (size_t i = 0; i < allowed.count; i++) {
+        char pattern[512];
+        size_t length = strlen(allowed.items[i]);
+        length -= length && allowed.items[i][length - 1] == '/';
+        snprintf(pattern, sizeof pattern, "%.*s", (int)length, allowed.items[i]);
+        if (strcasecmp(pattern, name) == 0 ||
+            (strchr(pattern, '*') && fnmatch(pattern, name, FNM_CASEFOLD) == 0))
             return true;
+    }
     return false;
 }
 

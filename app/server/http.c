@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/platform.h"
 #include "guard.h"
-#include "reply.h"
+#include "log.h"
 #include "routes.h"
 
 enum { STREAM_BLOCK = 4096, LINGER_SECONDS = 5 };
@@ -178,16 +178,7 @@ static void record(const exchange *self) {
         *(status == MHD_HTTP_INTERNAL_SERVER_ERROR ? &counts->failed : &counts->refused) += 1;
     else if (self->reply)
         counts->answered++;
-    if (!self->server->settings->log)
-        return;
-    const reply *made = self->reply;
-    if (status)
-        fprintf(stderr, "%s %u: %.*s\n", self->path, status,
-                (int)strcspn(self->why.message, "\r\n\033"), self->why.message);
-    else if (made)
-        fprintf(stderr, "%s 200: %zu prompt tokens (%zu cached) in %.2f s, %zu more in %.2f s\n",
-                self->path, made->prompt_tokens, made->cached_tokens, made->prefill_seconds,
-                made->generated_tokens, made->decode_seconds);
+    log_end(self);
 }
 
 static void close_exchange(void *owner, struct MHD_Connection *connection, void **state,

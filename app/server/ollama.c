@@ -7,7 +7,7 @@
 #include "routes.h"
 
 // Clients choose their features by it, so it is the version of Ollama's API that is spoken here.
-static const char API_VERSION[] = "0.13.0";
+static const char API_VERSION[] = "0.13.4";
 
 void answer_version(exchange *self) {
     write_json(&self->out,
@@ -90,9 +90,17 @@ static void read_common(request *self) {
         set_thinking(self, flag_field(body, "think", true, self->why));
 }
 
-static void refuse_images(request *self, json_object *holder) {
-    if (item_count(typed_field(holder, "images", json_type_array, self->why)))
-        refuse_media(self->why, "image");
+// The text under `key`, after a part for each of the holder's images.
+static json_object *content_of(request *self, json_object *holder, const char *key) {
+    size_t images = item_count(typed_field(holder, "images", json_type_array, self->why));
+    if (!images)
+        return SHARED(field(holder, key));
+    json_object *parts = list_of(NULL),
+                *text = typed_field(holder, key, json_type_string, self->why);
+    while (images--)
+        add_item(parts, other_part("image"));
+    add_item(parts, text ? text_part(text) : NULL);
+    return parts;
 }
 
 // Ollama takes a role in either case.
@@ -107,8 +115,8 @@ static const char *role_of(request *self, json_object *message) {
 
 static void read_message(request *self, json_object *given) {
     problem *why = self->why;
-    refuse_images(self, given);
-    json_object *message = add_message(self, role_of(self, given), SHARED(field(given, "content")));
+    json_object *message =
+        add_message(self, role_of(self, given), content_of(self, given, "content"));
     set_member(message, "reasoning_content", SHARED(field(given, "thinking")));
     set_member(message, "name", SHARED(field(given, "tool_name")));
     set_member(message, "tool_call_id", SHARED(field(given, "tool_call_id")));
@@ -117,8 +125,7 @@ static void read_message(request *self, json_object *given) {
         json_object *call = object_item(calls, i, "tool_calls", why);
         json_object *function = needed_field(call, "function", json_type_object, why);
         add_to(message, "tool_calls",
-               tool_call(field(call, "id"), needed_string(self, function, "name"),
-                         field(function, "arguments")));
+               tool_call(field(call, "id"), field(function, "name"), field(function, "arguments")));
     }
 }
 
@@ -137,7 +144,7 @@ static void read_chat(request *self) {
 static void read_generate(request *self) {
     json_object *body = self->body;
     read_common(self);
-    refuse_images(self, body);
+    unsupported_field(body, "images", "moestream reads only text", self->why);
     unsupported_field(body, "suffix", "write the model's own infill prompt with 'raw'", self->why);
     unsupported_field(body, "template", "render the prompt yourself and set 'raw'", self->why);
     json_object *prompt = typed_field(body, "prompt", json_type_string, self->why);

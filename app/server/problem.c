@@ -34,13 +34,6 @@ bool refuse_for_memory(problem *why) {
     return refuse(why, MHD_HTTP_INTERNAL_SERVER_ERROR, "the server is out of memory");
 }
 
-bool refuse_media(problem *why, const char *kind) {
-    return invalid(why,
-                   "content of type '%.60s' is not supported: moestream reads text, and no "
-                   "images, audio or files; send text alone",
-                   kind);
-}
-
 json_object *field(json_object *object, const char *key) {
     return json_object_object_get(object, key);
 }

@@ -22,7 +22,6 @@ bool refuse(problem *why, unsigned status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool refuse_as(problem *why, const moe_error *error);
 bool refuse_for_memory(problem *why);
-bool refuse_media(problem *why, const char *kind);
 #define invalid(why, ...) refuse(why, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)
 
 // A member that is absent or null gives NULL, or leaves the value as it was. So does one of the

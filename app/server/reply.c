@@ -9,6 +9,7 @@
 #include "../platform.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "log.h"
 #include "logprobs.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
@@ -61,11 +62,19 @@ static void take_delta(reply *self, const moe_turn_delta *delta) {
         refuse_for_memory(self->request.why);
         return;
     }
+    self->last_delta = moe_now();
     if (delta->kind == MOE_DELTA_REASONING)
         self->reasoning_tokens = self->generated_tokens;
     TELL(delta, self, last, string_of_bytes(delta->text, delta->text_length));
     if (call)
         TELL(close_block, self, last);
+}
+
+bool reply_pad(reply *self, moe_delta_kind first) {
+    moe_delta_kind kind = last_block(self) ? last_block(self)->kind : first;
+    if (kind != MOE_DELTA_TOOL_CALL)
+        take_delta(self, &(moe_turn_delta){.kind = kind, .text = ""});
+    return kind != MOE_DELTA_TOOL_CALL;
 }
 
 static void take_deltas(reply *self) {
@@ -183,6 +192,8 @@ static void start(reply *self) {
          !moe_start(self->session, &run, &error)))
         refuse_as(asked->why, &error);
     pthread_mutex_unlock(&owner->submitting);
+    if (!asked->why->status)
+        log_start(self);
 }
 
 // Cancels whatever still runs.
@@ -206,6 +217,7 @@ static void advance(reply *self) {
         refuse(&asked->why, HUNG_UP, "the client hung up");
     else
         take_event(self);
+    log_progress(self);
     self->done = self->ending || asked->why.status;
     if (self->done) {
         release(self);
@@ -279,7 +291,7 @@ void reply_answer(exchange *asked) {
     self->dialect = asked->route->dialect;
     self->out = &asked->out;
     self->created = time(NULL);
-    self->start = moe_now();
+    self->start = self->last_delta = moe_now();
     request_init(&self->request, asked);
     self->dialect->read(&self->request);
     if (self->request.only_load)

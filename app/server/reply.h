@@ -26,7 +26,9 @@ typedef struct reply {
     ending ending;
     json_object *stop; // the string that ended it
     size_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens, reasoning_tokens;
-    double start, prefill_seconds, decode_seconds;
+    double start, last_delta; // by moe_now
+    double prefill_seconds, decode_seconds;
+    size_t progress_lines;     // in the log
     moe_buffer scores;         // of the generated tokens; logprobs.c reads it
     size_t told_scores;        // tokens whose scores a stream has carried
     size_t characters, events; // so far, for the APIs that number them
@@ -56,6 +58,8 @@ struct dialect {
 void reply_answer(exchange *asked);
 // Runs until the stream has more in `out`, or has ended.
 void reply_continue(reply *self);
+// Sends an empty delta in the open block, or in a first one of this kind. False after a call.
+bool reply_pad(reply *self, moe_delta_kind first);
 // Cancels it, and frees all but its counts and its share of the memory for replies, which covers
 // the answer until that is sent.
 void reply_clear(reply *self);

@@ -9,6 +9,7 @@ void request_init(request *self, exchange *from) {
                       .sampling = settings->sampling,
                       .max_tokens = settings->max_tokens,
                       .ignore_eos = settings->ignore_eos,
+                      .definitions = EMPTY_OBJECT(),
                       .notes = EMPTY_OBJECT()};
     if (!self->chat || !self->notes)
         refuse_for_memory(self->why);
@@ -29,8 +30,9 @@ void request_init(request *self, exchange *from) {
 void request_free(request *self) {
     json_object_put(self->chat);
     json_object_put(self->model);
+    json_object_put(self->definitions);
     json_object_put(self->notes);
-    self->chat = self->model = self->notes = self->body = NULL;
+    self->chat = self->model = self->definitions = self->notes = self->body = NULL;
     moe_buffer_free(&self->ids);
     moe_buffer_free(&self->stop_tokens);
     moe_buffer_free(&self->bias_tokens);
@@ -140,6 +142,10 @@ void add_reasoning(json_object *message, json_object *text) {
 
 json_object *text_part(json_object *text) {
     return OBJECT({"type", STRING("text")}, {"text", SHARED(text)});
+}
+
+json_object *other_part(const char *type) {
+    return OBJECT({"type", STRING(type)});
 }
 
 json_object *tool_call(json_object *id, json_object *name, json_object *arguments) {

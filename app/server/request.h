@@ -23,7 +23,8 @@ typedef struct {
     bool only_load;    // asks for no reply
     bool only_prefill; // asks for none either, but for its prompt to be cached
     json_object *model;
-    json_object *notes; // whatever the API keeps for writing its reply
+    json_object *definitions; // by each tool's name: its own while it is yet to be shown, else true
+    json_object *notes;       // whatever the API keeps for writing its reply
 } request;
 
 // Starts from the server's defaults, with a chat of no messages.
@@ -47,6 +48,8 @@ void add_to(json_object *object, const char *key, json_object *item);
 // These share the values that they are given.
 void add_reasoning(json_object *message, json_object *text);
 json_object *text_part(json_object *text);
+// What is not text goes on by its type alone. The turn refuses it, or puts a note in its place.
+json_object *other_part(const char *type);
 json_object *tool_call(json_object *id, json_object *name, json_object *arguments);
 json_object *function_tool(json_object *name, json_object *description, json_object *parameters);
 json_object *named_choice(json_object *name);

@@ -1,9 +1,10 @@
 // A reply as a Response and its events. Each block is one output item.
+#include "base/json.h"
 #include "logprobs.h"
 #include "responses.h"
 #include "routes.h"
 
-typedef enum { MESSAGE, REASONING, FUNCTION_CALL, CUSTOM_CALL } item_kind;
+typedef enum { MESSAGE, REASONING, FUNCTION_CALL, CUSTOM_CALL, SEARCH_CALL } item_kind;
 
 static const struct {
     const char *type, *id_prefix, *part_type;
@@ -17,6 +18,7 @@ static const struct {
                        "response.function_call_arguments.done", "arguments"},
     [CUSTOM_CALL] = {"custom_tool_call", "ctc_", NULL, "response.custom_tool_call_input.delta",
                      "response.custom_tool_call_input.done", "input"},
+    [SEARCH_CALL] = {"tool_search_call", "tsc_", .key = "arguments"}, // it has no events of its own
 };
 
 static json_object *tool_of(const reply *self, const block *call) {
@@ -26,15 +28,17 @@ static json_object *tool_of(const reply *self, const block *call) {
 static item_kind kind_of(const reply *self, const block *made) {
     if (made->kind != MOE_DELTA_TOOL_CALL)
         return made->kind == MOE_DELTA_CONTENT ? MESSAGE : REASONING;
-    return field(tool_of(self, made), "custom") ? CUSTOM_CALL : FUNCTION_CALL;
+    const char *type = json_object_get_string(field(tool_of(self, made), "type"));
+    return same(type, "custom")        ? CUSTOM_CALL
+           : same(type, "tool_search") ? SEARCH_CALL
+                                       : FUNCTION_CALL;
 }
 
 static json_object *item_text(const reply *self, const block *made) {
     if (kind_of(self, made) != CUSTOM_CALL || !made->text.length)
         return block_text(made);
-    json_object *arguments = moe_prepare_json(made->text.data, made->text.length, "", NULL)
-                                 ? json_tokener_parse(made->text.data)
-                                 : NULL;
+    json_object *arguments =
+        moe_json_parse(made->text.data, made->text.length, "", &(moe_error){0});
     json_object *input = field(arguments, "input");
     input = json_object_is_type(input, json_type_string) ? SHARED(input) : block_text(made);
     json_object_put(arguments);
@@ -74,6 +78,11 @@ static json_object *item_value(reply *self, const block *made, bool closed) {
     }
     json_object *tool = tool_of(self, made);
     set_member(item, "call_id", SHARED(made->id));
+    if (kind == SEARCH_CALL) {
+        set_member(item, "execution", STRING("client"));
+        set_member(item, "arguments", closed ? block_arguments(made) : EMPTY_OBJECT());
+        return item;
+    }
     set_member(item, "name", SHARED(tool ? field(tool, "name") : made->name));
     set_member(item, "namespace", SHARED(field(tool, "namespace")));
     set_member(item, ITEMS[kind].key, item_text(self, made));
@@ -139,30 +148,34 @@ static void send_item(reply *self, const char *type, const block *made, bool clo
     write_event(self->out, value);
 }
 
-// An event within an item.
-static json_object *inner_event(reply *self, const block *made, const char *type, const char *key,
-                                json_object *value) {
+static json_object *item_event(reply *self, const block *made, const char *type, const char *key,
+                               json_object *value) {
     item_kind kind = kind_of(self, made);
-    json_object *inner = event(self, type, key, value);
-    set_member(inner, "item_id", reply_id(self, ITEMS[kind].id_prefix, made));
-    set_member(inner, "output_index", NUMBER(made->index));
-    set_member(inner, "content_index", ITEMS[kind].part_type ? NUMBER(0) : NULL);
-    return inner;
+    json_object *made_event = event(self, type, key, value);
+    set_member(made_event, "item_id", reply_id(self, ITEMS[kind].id_prefix, made));
+    set_member(made_event, "output_index", NUMBER(made->index));
+    set_member(made_event, "content_index", ITEMS[kind].part_type ? NUMBER(0) : NULL);
+    return made_event;
 }
 
 static void send_part(reply *self, const char *type, const block *made) {
     if (made->kind != MOE_DELTA_TOOL_CALL)
-        write_event(self->out, inner_event(self, made, type, "part", part_value(self, made)));
+        write_event(self->out, item_event(self, made, type, "part", part_value(self, made)));
 }
 
-// A real event, since clients that time a stream out do not count comments.
-static void send_in_progress(reply *self) {
-    send_response(self, "response.in_progress");
+// A real event, since clients that time a stream out do not count comments. It comes every second,
+// so it does not echo an agent's instructions and tools.
+static void keep_alive(reply *self) {
+    json_object *response = response_value(self);
+    if (response)
+        json_object_object_del(response, "instructions");
+    set_member(response, "tools", list_of(NULL));
+    write_event(self->out, event(self, "response.in_progress", "response", response));
 }
 
 static void begin(reply *self) {
     send_response(self, "response.created");
-    send_in_progress(self);
+    send_response(self, "response.in_progress");
 }
 
 static void open_block(reply *self, const block *opened) {
@@ -172,11 +185,15 @@ static void open_block(reply *self, const block *opened) {
 
 static void send_delta(reply *self, const block *grown, json_object *text) {
     item_kind kind = kind_of(self, grown);
+    if (kind == SEARCH_CALL) {
+        json_object_put(text);
+        return;
+    }
     if (kind == CUSTOM_CALL) {
         json_object_put(text);
         text = item_text(self, grown);
     }
-    json_object *delta = inner_event(self, grown, ITEMS[kind].delta_event, "delta", text);
+    json_object *delta = item_event(self, grown, ITEMS[kind].delta_event, "delta", text);
     if (kind == MESSAGE)
         set_member(delta, "logprobs", logprobs_from(self, first_untold(self)));
     write_event(self->out, delta);
@@ -184,11 +201,12 @@ static void send_delta(reply *self, const block *grown, json_object *text) {
 
 static void close_block(reply *self, const block *closed) {
     item_kind kind = kind_of(self, closed);
-    json_object *done =
-        inner_event(self, closed, ITEMS[kind].done_event, ITEMS[kind].key, item_text(self, closed));
-    if (kind == MESSAGE)
-        set_member(done, "logprobs", logprobs_from(self, 0));
-    write_event(self->out, done);
+    if (ITEMS[kind].done_event) {
+        json_object *done = item_event(self, closed, ITEMS[kind].done_event, ITEMS[kind].key,
+                                       item_text(self, closed));
+        set_member(done, "logprobs", kind == MESSAGE ? logprobs_from(self, 0) : NULL);
+        write_event(self->out, done);
+    }
     send_part(self, "response.content_part.done", closed);
     send_item(self, "response.output_item.done", closed, true);
 }
@@ -207,5 +225,5 @@ const dialect OPENAI_RESPONSES = {.read = read_response_request,
                                   .open_block = open_block,
                                   .close_block = close_block,
                                   .delta = send_delta,
-                                  .keep_alive = send_in_progress,
+                                  .keep_alive = keep_alive,
                                   .end = end};

@@ -1,5 +1,6 @@
 // From a Responses request to a chat.
 #include "responses.h"
+#include "tools.h"
 
 enum { MAX_NAMESPACE = 256 };
 
@@ -21,40 +22,58 @@ static json_object *custom_parameters(json_object *tool) {
                   {"required", list_of(STRING("input"))});
 }
 
-static void read_tool(request *self, json_object *tool, json_object *space) {
+static bool is_client_search(json_object *item, const char *type) {
+    return same(json_object_get_string(field(item, "type")), type) &&
+           same(json_object_get_string(field(item, "execution")), "client");
+}
+
+// Where some tools come from.
+typedef struct {
+    json_object *message; // in which they are loaded; NULL for those that the request starts with
+    bool searchable;      // the client can load one that is deferred
+} tool_source;
+
+static void read_tool(request *self, json_object *tool, json_object *space, tool_source from) {
     const char *type = json_object_get_string(needed_string(self, tool, "type"));
-    bool custom = same(type, "custom");
-    if (!custom && !same(type, "function")) // one that only OpenAI's servers or models know
+    bool custom = same(type, "custom"), search = is_client_search(tool, "tool_search");
+    if (!custom && !search && !same(type, "function")) // only OpenAI's servers or models know it
         return;
-    json_object *name = needed_string(self, tool, "name"), *flat = flat_name(space, name);
+    json_object *name = search ? field(tool, "type") : needed_string(self, tool, "name");
+    json_object *flat = flat_name(space, name);
     json_object *parameters =
         custom ? custom_parameters(tool)
                : SHARED(typed_field(tool, "parameters", json_type_object, self->why));
-    add_to(self->chat, "tools",
-           function_tool(flat, typed_field(tool, "description", json_type_string, self->why),
-                         parameters));
-    if (flat && (custom || space))
-        set_member(self->notes, json_object_get_string(flat),
-                   OBJECT({"name", SHARED(name)}, {"namespace", SHARED(space)},
-                          {"custom", custom ? BOOLEAN(true) : NULL}));
+    json_object *description = typed_field(tool, "description", json_type_string, self->why);
+    add_tool(self, function_tool(flat, description, parameters),
+             from.message ||
+                 (from.searchable && flag_field(tool, "defer_loading", false, self->why)));
+    if (from.message)
+        add_to(from.message, "content", loaded_tool_part(self, flat));
+    if (flat && (custom || search || space))
+        set_member(
+            self->notes, json_object_get_string(flat),
+            OBJECT({"name", SHARED(name)}, {"namespace", SHARED(space)}, {"type", STRING(type)}));
     json_object_put(parameters);
     json_object_put(flat);
 }
 
-static void read_tools(request *self, json_object *holder) {
+static void read_tools(request *self, json_object *holder, json_object *message) {
     json_object *tools = typed_field(holder, "tools", json_type_array, self->why);
+    tool_source from = {.message = message};
+    for (size_t i = 0; i < item_count(tools); i++)
+        from.searchable |= is_client_search(json_object_array_get_idx(tools, i), "tool_search");
     for (size_t i = 0; i < item_count(tools) && !self->why->status; i++) {
         json_object *tool = object_item(tools, i, "tools", self->why);
         if (!same(string_field(tool, "type", self->why), "namespace")) {
-            read_tool(self, tool, NULL);
+            read_tool(self, tool, NULL, from);
             continue;
         }
-        json_object *inner = needed_field(tool, "tools", json_type_array, self->why);
+        json_object *members = needed_field(tool, "tools", json_type_array, self->why);
         json_object *space = needed_string(self, tool, "name");
         if (json_object_get_string_len(space) > MAX_NAMESPACE) // each of its tools repeats it
             invalid(self->why, "a namespace's 'name' can have %d bytes at most", MAX_NAMESPACE);
-        for (size_t j = 0; j < item_count(inner) && !self->why->status; j++)
-            read_tool(self, object_item(inner, j, "tools", self->why), space);
+        for (size_t j = 0; j < item_count(members) && !self->why->status; j++)
+            read_tool(self, object_item(members, j, "tools", self->why), space, from);
     }
 }
 
@@ -85,8 +104,8 @@ static void add_content(request *self, json_object *message, json_object *item, 
             add_to(message, "content", text_part(needed_string(self, part, "text")));
         else if (same(type, "refusal"))
             add_to(message, "content", text_part(needed_string(self, part, "refusal")));
-        else if (type)
-            refuse_media(self->why, type);
+        else
+            add_to(message, "content", other_part(type));
     }
 }
 
@@ -97,46 +116,64 @@ static void add_thoughts(request *self, json_object *message, json_object *item)
         add_reasoning(message, needed_string(self, object_item(parts, i, key, self->why), "text"));
 }
 
-static void add_call(request *self, json_object *message, json_object *item, bool custom) {
-    json_object *name = flat_name(field(item, "namespace"), needed_string(self, item, "name"));
-    json_object *arguments = custom ? OBJECT({"input", SHARED(needed_string(self, item, "input"))})
-                                    : SHARED(needed_string(self, item, "arguments"));
+static void add_call(request *self, json_object *message, json_object *item, const char *type) {
+    json_object *name =
+        same(type, "tool_search_call")
+            ? STRING("tool_search")
+            : flat_name(field(item, "namespace"), needed_string(self, item, "name"));
+    json_object *arguments = same(type, "custom_tool_call")
+                                 ? OBJECT({"input", SHARED(field(item, "input"))})
+                                 : SHARED(field(item, "arguments"));
     add_to(message, "tool_calls", tool_call(needed_string(self, item, "call_id"), name, arguments));
     json_object_put(arguments);
     json_object_put(name);
 }
 
-// The items of one reply become one message. Takes and returns the one that is being put together.
-static json_object *read_item(request *self, json_object *item, json_object *assistant) {
-    const char *type = string_field(item, "type", self->why);
-    bool spoken = !type || same(type, "message"), custom = same(type, "custom_tool_call");
-    const char *role = spoken ? json_object_get_string(needed_string(self, item, "role")) : NULL;
-    if (same(role, "assistant") || same(type, "reasoning") || same(type, "function_call") ||
-        custom) {
-        assistant = assistant ? assistant : add_message(self, "assistant", NULL);
-        if (spoken)
-            add_content(self, assistant, item, "content");
-        else if (same(type, "reasoning"))
-            add_thoughts(self, assistant, item);
-        else
-            add_call(self, assistant, item, custom);
-        return assistant;
-    }
-    if (spoken) {
+static json_object *add_result(request *self, json_object *item) {
+    json_object *result = add_message(self, "tool", NULL);
+    set_member(result, "tool_call_id", SHARED(needed_string(self, item, "call_id")));
+    return result;
+}
+
+static bool has_begun(json_object *messages) {
+    size_t count = item_count(messages);
+    const char *role =
+        count
+            ? json_object_get_string(field(json_object_array_get_idx(messages, count - 1), "role"))
+            : "system";
+    return !same(role, "system") && !same(role, "developer");
+}
+
+// False for an item that is part of a reply.
+static bool read_client_item(request *self, json_object *item, const char *type, bool begun) {
+    if (same(type, "message")) {
+        const char *role = json_object_get_string(needed_string(self, item, "role"));
+        if (same(role, "assistant"))
+            return false;
         add_content(self, add_message(self, role, NULL), item, "content");
     } else if (same(type, "function_call_output") || same(type, "custom_tool_call_output")) {
-        json_object *result = add_message(self, "tool", NULL);
-        set_member(result, "tool_call_id", SHARED(needed_string(self, item, "call_id")));
-        add_content(self, result, item, "output");
-    } else if (same(type, "additional_tools")) {
-        read_tools(self, item);
-    } else if (!same(type, "web_search_call")) { // which has no result to show the model
-        invalid(self->why,
-                "input items of type '%.60s' are not supported; send messages, reasoning, calls "
-                "and their outputs in full",
-                type);
+        add_content(self, add_result(self, item), item, "output");
+    } else if (is_client_search(item, "tool_search_output")) {
+        read_tools(self, item, add_result(self, item));
+    } else if (same(type, "additional_tools") || same(type, "tool_search_output")) {
+        read_tools(self, item, begun ? add_message(self, "system", NULL) : NULL);
+    } else {
+        return false;
     }
-    return NULL;
+    return true;
+}
+
+static void read_reply_item(request *self, json_object *item, const char *type,
+                            json_object *message) {
+    if (same(type, "message"))
+        add_content(self, message, item, "content");
+    else if (same(type, "reasoning"))
+        add_thoughts(self, message, item);
+    else if (same(type, "function_call") || same(type, "custom_tool_call") ||
+             is_client_search(item, "tool_search_call"))
+        add_call(self, message, item, type);
+    else
+        add_to(message, "content", other_part(type));
 }
 
 static void read_input(request *self) {
@@ -147,8 +184,21 @@ static void read_input(request *self) {
     json_object *input = field(self->body, "input"), *assistant = NULL;
     if (!json_object_is_type(input, json_type_array))
         add_message(self, "user", SHARED(needed_string(self, self->body, "input")));
-    for (size_t i = 0; i < item_count(input) && !self->why->status; i++)
-        assistant = read_item(self, object_item(input, i, "input", self->why), assistant);
+    bool begun = false; // more than instructions has come
+    for (size_t i = 0; i < item_count(input) && !self->why->status; i++) {
+        json_object *item = object_item(input, i, "input", self->why);
+        const char *type = string_field(item, "type", self->why);
+        type = type                                        ? type
+               : field(item, "role") || !field(item, "id") ? "message"
+                                                           : "item_reference";
+        if (read_client_item(self, item, type, begun)) {
+            assistant = NULL;
+        } else { // the items of one reply become one message
+            assistant = assistant ? assistant : add_message(self, "assistant", NULL);
+            read_reply_item(self, item, type, assistant);
+        }
+        begun = begun || has_begun(field(self->chat, "messages"));
+    }
 }
 
 static json_object *response_format(request *self) {
@@ -167,7 +217,7 @@ void read_response_request(request *self) {
     unsupported_field(body, "conversation", stateless, self->why);
     unsupported_field(body, "prompt", stateless, self->why);
     unsupported_field(body, "background", "stream the response", self->why);
-    read_tools(self, body);
+    read_tools(self, body, NULL);
     read_input(self);
     read_sampling(self, body);
     read_max_tokens(self, "max_output_tokens");

@@ -1,5 +1,6 @@
 #include "routes.h"
 
+#include "base/numbers.h"
 #include "page_files.h"
 
 static void answer_page(exchange *self) {
@@ -40,9 +41,36 @@ static const route ROUTES[] = {
     {"GET", "/page/*", .answer = answer_page, .public = true},
 };
 
+// Base addresses are typed with and without /v1, so either will do.
+static const char *without_version(const char *path) {
+    return strncmp(path, "/v1/", 4) == 0 ? path + 3 : path;
+}
+
 static bool matches(const char *path, const char *pattern) {
+    path = without_version(path);
+    pattern = without_version(pattern);
     size_t length = strcspn(pattern, "*");
     return strncmp(path, pattern, length) == 0 && (pattern[length] || !path[length]);
+}
+
+// What other servers have, and what to do in its place.
+static const char *remedy_for(const char *path) {
+    static const struct {
+        const char *path, *remedy;
+    } ABSENT[] = {
+        {"/api/pull", "ask for the model that /api/tags lists; moestream pull downloads another"},
+        {"/api/delete", "moestream rm deletes a model"},
+        {"/api/create", "give moestream serve a folder or a GGUF file"},
+        {"/api/copy", "any name selects the model"},
+        {"/api/embed*", "use another server for embeddings"},
+        {"/embeddings", "use another server for embeddings"},
+        {"/rerank", "use another server for reranking"},
+        {"/completion", "use /v1/completions"},
+    };
+    for (size_t i = 0; i < MOE_COUNT(ABSENT); i++)
+        if (matches(path, ABSENT[i].path))
+            return ABSENT[i].remedy;
+    return "chat is at /v1/chat/completions, /v1/responses, /v1/messages and /api/chat";
 }
 
 const route *find_route(const char *method, const char *path, problem *why) {
@@ -59,10 +87,7 @@ const route *find_route(const char *method, const char *path, problem *why) {
         refuse(why, MHD_HTTP_METHOD_NOT_ALLOWED, "%s takes %s", known->path, known->method);
         return NULL;
     }
-    refuse(why, MHD_HTTP_NOT_FOUND,
-           "there is no route %.200s; chat is at /v1/chat/completions, /v1/responses, /v1/messages "
-           "and /api/chat",
-           path);
+    refuse(why, MHD_HTTP_NOT_FOUND, "%.200s is not supported; %s", path, remedy_for(path));
     return NULL;
 }
 

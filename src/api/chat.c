@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/history.h"
 #include "chat/rules.h"
 
 static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
@@ -28,6 +29,25 @@ static void build_grammar(moe_turn *turn, moe_fault *fault) {
         make_token_trie(turn->model, fault);
 }
 
+// Takes over the request. It is tried as it stands first, so that a template which takes it gives
+// the prompt that the model was trained on.
+static void begin_chat(moe_turn *turn, json_object *request, moe_fault *fault) {
+    const moe_model *model = turn->model;
+    moe_fault second = {0};
+    if (moe_history_mend(request, fault) &&
+        !moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, json_object_get(request),
+                             fault) &&
+        fault->status == MOE_FAULT_ARGUMENT && moe_history_fill_in(request, &second)) {
+        moe_chat_turn_free(&turn->chat);
+        if (moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer,
+                                json_object_get(request), &second))
+            *fault = second;
+    }
+    if (second.status == MOE_FAULT_MEMORY)
+        *fault = second;
+    json_object_put(request);
+}
+
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
                           moe_error *error) {
     moe_read_text_files(model);
@@ -40,7 +60,7 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
         if (request && raw)
             moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &fault);
         else if (request)
-            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &fault);
+            begin_chat(turn, request, &fault);
         if (!moe_failed(&fault) && turn->chat.reader.reading.calls.forced)
             build_grammar(turn, &fault);
         // The model's files were read already, so what is damaged is the request.

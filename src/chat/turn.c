@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "chat/conversation.h"
+#include "chat/history.h"
 
 static bool opens_message(const moe_tokenizer *tokenizer, int32_t token) {
     static const char *const openers[] = {
@@ -80,7 +81,8 @@ static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, mo
     moe_buffer rendered = {0}, text = {0};
     json_object *body = body_of(turn, &conversation->escape, fault);
     bool written =
-        body && moe_reply_options_set_thinking(&conversation->probe, body, fault) &&
+        body && moe_history_unlist_tools(body, fault) &&
+        moe_reply_options_set_thinking(&conversation->probe, body, fault) &&
         moe_conversation_fit(conversation, moe_json_get(turn->request, "messages"), body, fault) &&
         moe_chat_prompt(turn->format, body, &rendered, fault) &&
         moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, fault);

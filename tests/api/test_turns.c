@@ -154,7 +154,6 @@ static void bad_requests_are_named(void **state) {
     static const char *const cases[][2] = {
         {"'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]", "not images"},
         {"'messages': [" SAY("critic", "Q") "]", "'critic'"},
-        {"'messages': [" CALLED("[1]") "]", "must be a JSON object"},
         {"'messages': 3", "'messages'"},
         {"'tools': {}", "'tools'"},
         {"'tools': [3]", "tools[0]"},

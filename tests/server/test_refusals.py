@@ -15,6 +15,7 @@ from serving import (
     RESPONSES,
     ROUTES,
     VAST,
+    reply_text,
     serving,
     simple,
     until,
@@ -306,3 +307,14 @@ def test_wrong_calls(cli, model):
         assert f"port {port}" in cli.failure("serve", model, "--port", port)
     assert "--api-key" in cli.failure("serve", model, "--api-key", "", status=2)
     assert "least" in cli.failure("serve", model, "--port", 0, "--memory", "1M")
+
+
+def test_origins_as_people_type_them(cli, model):
+    allowed = ("--allow-origin", "vscode-webview://*", "--allow-origin", "http://localhost:3000/")
+    with serving(cli, model, *allowed) as server:
+        for origin in "vscode-webview://1a2b", "http://localhost:3000":
+            server.raw("/v1/health", headers={"Origin": origin})
+        server.refusal(403, "/health", headers={"Origin": "http://localhost:30000"})
+        assert server.text(CHAT, simple(CHAT)) == reply_text(
+            CHAT, server.raw("/chat/completions", simple(CHAT))
+        )

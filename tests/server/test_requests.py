@@ -250,6 +250,7 @@ def test_metrics_and_status_follow_the_work(cli, model):
         server.wait_for(requests_answered_total=1, generated_tokens_total=8)
         metrics, status = server.metrics(), server.json("/status")
         server.process.stderr.readline()
+        assert b"begins" in server.process.stderr.readline()
         assert (
             f"{CHAT} 200: {usage['prompt_tokens']} prompt".encode()
             in server.process.stderr.readline()
