@@ -69,6 +69,7 @@ MOE_API int32_t *moe_tokenize(moe_model *model, const char *text, size_t length,
                               size_t *count, moe_error *error);
 
 // The text of some ids, to free, with U+FFFD for bytes that are not UTF-8. `length` may be NULL.
+// A SentencePiece tokenizer puts a space before a text, and this takes it off again.
 MOE_API char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
                              moe_error *error);
 

@@ -91,7 +91,9 @@ char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t 
     if (stream) {
         for (size_t i = 0, size; i < count; i++) {
             const char *bytes = moe_tokenizer_bytes(model->tokenizer, ids[i], &size);
-            moe_text_stream_push(stream, bytes, size, &text);
+            size_t added =
+                !i && size && *bytes == ' ' && moe_tokenizer_prepends_space(model->tokenizer);
+            moe_text_stream_push(stream, bytes + added, size - added, &text);
         }
         moe_text_stream_finish(stream, &text);
         moe_text_stream_close(stream);

@@ -124,7 +124,8 @@ typedef struct {
 } resolver;
 
 static bool encode_rest(resolver *r) {
-    moe_encode_options options = {.plain = r->plain, .plain_count = r->plain_count};
+    moe_encode_options options = {
+        .continues = r->encoded > 0, .plain = r->plain, .plain_count = r->plain_count};
     size_t start = r->encoded;
     r->encoded = r->text->length;
     r->plain_count = 0;

@@ -30,6 +30,14 @@ static const int32_t *copy_types(const moe_gguf *gguf, size_t count, moe_arena *
     return types;
 }
 
+static const float *copy_scores(const moe_gguf *gguf, const moe_gguf_value *value, size_t count,
+                                moe_arena *arena) {
+    float *scores = moe_arena_alloc(arena, count, sizeof *scores);
+    for (size_t i = 0; scores && i < count; i++)
+        scores[i] = (float)moe_gguf_number(gguf, value, i, 0);
+    return scores;
+}
+
 static int32_t token_id(const moe_gguf *gguf, const char *key, size_t token_count) {
     double id = moe_gguf_number(gguf, moe_gguf_find(gguf, key), 0, -1);
     return id >= 0 && id < (double)token_count ? (int32_t)id : -1;
@@ -59,8 +67,13 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
     vocabulary->add_bos_stated = add_bos;
     vocabulary->add_bos = moe_gguf_number(gguf, add_bos, 0, 0) != 0;
     vocabulary->add_eos = moe_gguf_number(gguf, add_eos, 0, 0) != 0;
+    const moe_gguf_value *prefix = moe_gguf_find(gguf, "tokenizer.ggml.add_space_prefix");
+    vocabulary->add_space_prefix_stated = prefix;
+    vocabulary->add_space_prefix = moe_gguf_number(gguf, prefix, 0, 0) != 0;
+    const moe_gguf_value *scores = moe_gguf_find(gguf, "tokenizer.ggml.scores");
     return ((vocabulary->tokens = copy_strings(gguf, tokens, arena)) &&
             (vocabulary->token_types = copy_types(gguf, count, arena)) &&
+            (!scores || (vocabulary->scores = copy_scores(gguf, scores, count, arena))) &&
             (!merges || (vocabulary->merges = copy_strings(gguf, merges, arena)))) ||
            moe_fail_memory(fault);
 }

@@ -24,13 +24,15 @@ typedef struct {
 
     const moe_gguf_string *tokens;
     const int32_t *token_types; // as the file has them; all normal where it has none
+    const float *scores;        // SentencePiece's, or NULL
     size_t token_count;
     const moe_gguf_string *merges; // "left right", by rank
     size_t merge_count;
 
     int32_t bos, eos; // below token_count, or -1
     bool add_bos, add_eos;
-    bool add_bos_stated;       // if not, llama.cpp decides by `pre`
+    bool add_bos_stated; // if not, llama.cpp decides by `pre`
+    bool add_space_prefix, add_space_prefix_stated;
     const char *chat_template; // or NULL
 
     moe_arena arena; // holds all of the above

@@ -7,8 +7,15 @@
 // The only subfolder that holds any.
 #define MOE_TEMPLATES_FOLDER "additional_chat_templates"
 
-// Their names, sorted, and then NULL.
+// Those that have fixed names, sorted, and then NULL.
 extern const char *const moe_text_files[];
 
-// The older form of a tokenizer counts only in a model that has no tokenizer.json.
+// Each publisher has its own names for these two. The module is only read, for its split pattern.
+bool moe_is_tiktoken_file(const char *name);
+bool moe_is_tokenizer_module(const char *name);
+
+// Whether the file holds a tokenizer's whole vocabulary, merges and all.
+bool moe_is_vocabulary_file(const char *name);
+
+// The other forms of a tokenizer count only in a model that has no tokenizer.json.
 bool moe_is_text_file(const char *name, bool has_tokenizer_json);

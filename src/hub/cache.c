@@ -139,8 +139,10 @@ static bool looks_complete(const moe_hub_cache *cache, moe_hub_listing *chosen,
                            moe_hub_scope scope) {
     if (moe_hub_chosen_gguf(chosen))
         return true;
-    bool has_text = moe_hub_listing_find(chosen, "tokenizer.json") &&
-                    moe_hub_listing_find(chosen, "tokenizer_config.json") &&
+    bool has_vocabulary = false;
+    for (size_t i = 0; i < chosen->count; i++)
+        has_vocabulary |= moe_is_vocabulary_file(chosen->files[i].name);
+    bool has_text = has_vocabulary && moe_hub_listing_find(chosen, "tokenizer_config.json") &&
                     moe_hub_listing_find(chosen, "config.json");
     return (has_text || moe_hub_offline()) &&
            (scope == MOE_HUB_TEXT || moe_hub_shards_are_whole(chosen) ||

@@ -46,12 +46,19 @@ static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault
     return file && moe_source_read(source, text, 0, text->size, &file->header, fault);
 }
 
-// No name in the output comes from the source, so none can lead out of the folder.
+// Only plain names are taken from the source, so none can lead out of the folder.
 static bool add_text_files(moe_layout *layout, moe_fault *fault) {
     bool has_tokenizer_json = moe_source_find(layout->model->checkpoint->source, "tokenizer.json");
     for (const char *const *name = moe_text_files; *name; name++)
         if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, fault))
             return false;
+    const moe_source *source = layout->model->checkpoint->source;
+    for (size_t i = 0; !has_tokenizer_json && i < source->file_count; i++) {
+        const char *name = source->files[i].name;
+        if ((moe_is_tiktoken_file(name) || moe_is_tokenizer_module(name)) &&
+            !add_text_file(layout, name, fault))
+            return false;
+    }
     return true;
 }
 

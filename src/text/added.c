@@ -18,6 +18,13 @@ static bool is_control(const moe_added_token *token) {
            is_enclosed(token, "｜", "｜");
 }
 
+bool moe_added_check(moe_added_token token, moe_fault *fault) {
+    return (token.length <= MOE_MAX_ADDED_BYTES &&
+            moe_utf8_valid_length(token.text, token.length) == token.length) ||
+           moe_fail(fault, MOE_FAULT_INPUT, "added token %d is not UTF-8 of at most %d bytes",
+                    token.id, MOE_MAX_ADDED_BYTES);
+}
+
 bool moe_added_put(moe_added_set *set, moe_added_token token) {
     token.text = moe_arena_text(&set->texts, token.text, token.length);
     if (!token.text || !moe_reserve(&set->tokens, &set->capacity, set->count + 1, sizeof token))

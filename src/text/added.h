@@ -25,6 +25,9 @@ typedef struct {
     moe_arena texts;
 } moe_added_set;
 
+// Fails unless the token's text is UTF-8 and within the limit.
+bool moe_added_check(moe_added_token token, moe_fault *fault);
+
 // Copies the token, whose text is UTF-8 and not empty. False when memory runs out.
 bool moe_added_put(moe_added_set *set, moe_added_token token);
 void moe_added_finish(moe_added_set *set);

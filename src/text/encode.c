@@ -11,6 +11,7 @@ typedef struct {
     moe_split_job words;
     moe_bpe_work work;
     moe_buffer normal;
+    bool continues;
 
     const moe_text_span *plain; // those not yet left behind
     size_t plain_count;
@@ -54,6 +55,10 @@ static size_t normalize_to(encoder *e, const char *text, size_t *done, size_t of
 // Fills `normal` from a part of the text, and `moved` if a token could be looked up in it.
 static bool normalize(encoder *e, const char *text, moe_text_span part) {
     moe_buffer_truncate(&e->normal, 0);
+    moe_prepend_scheme prepend = e->tokenizer->normalizer.prepend;
+    if (part.start < part.end &&
+        (part.start ? prepend == MOE_PREPEND_ALWAYS : prepend && !e->continues))
+        moe_buffer_text(&e->normal, MOE_METASPACE);
     e->moved_count = 0;
     size_t done = part.start;
     while (e->tokenizer->added_normalized.any_control && e->plain_count &&
@@ -74,7 +79,9 @@ static bool normalize(encoder *e, const char *text, moe_text_span part) {
     return !e->normal.failed || moe_fail_memory(e->fault);
 }
 
-static bool put_normalized(encoder *e) {
+static bool put_normalized(encoder *e, bool first) {
+    e->words.start = first && !e->continues ? e->normal.data : NULL;
+    e->words.continued = first && e->continues ? e->normal.data : NULL;
     moe_added_walk walk = {.set = &e->tokenizer->added_normalized,
                            .text = e->normal.data,
                            .length = e->normal.length,
@@ -97,7 +104,7 @@ static bool put_text(encoder *e, const char *text, size_t length) {
     moe_text_span part;
     int32_t id;
     while (moe_added_next(&walk, &part, &id))
-        if (!normalize(e, text, part) || !put_normalized(e) || !put(e, id))
+        if (!normalize(e, text, part) || !put_normalized(e, part.start == 0) || !put(e, id))
             return false;
     return true;
 }
@@ -130,13 +137,17 @@ bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size
     options = options ? options : &defaults;
     if (!check_input(text, length, options, fault))
         return false;
-    encoder e = {
-        .tokenizer = tokenizer,
-        .tokens = tokens,
-        .fault = fault,
-        .words = {&tokenizer->splitter, moe_regex_matcher_create(length), put_word, &e, fault},
-        .plain = options->plain,
-        .plain_count = options->plain_count};
+    encoder e = {.tokenizer = tokenizer,
+                 .tokens = tokens,
+                 .fault = fault,
+                 .words = {.splitter = &tokenizer->splitter,
+                           .matcher = moe_regex_matcher_create(length),
+                           .take_word = put_word,
+                           .context = &e,
+                           .fault = fault},
+                 .continues = options->continues,
+                 .plain = options->plain,
+                 .plain_count = options->plain_count};
     size_t count_before = tokens->count;
     bool ok = (e.words.matcher || moe_fail_memory(fault)) &&
               (!options->add_special || put_all(&e, &tokenizer->prefix)) &&

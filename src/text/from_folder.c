@@ -2,9 +2,13 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/numbers.h"
+#include "format/text_files.h"
 #include "text/json_settings.h"
 #include "text/json_tables.h"
 #include "text/presets.h"
+#include "text/sentencepiece.h"
+#include "text/tiktoken.h"
 
 typedef struct {
     moe_tokenizer *tokenizer;
@@ -12,6 +16,12 @@ typedef struct {
     json_object *config; // tokenizer_config.json, or NULL
     moe_fault *fault;
     moe_arena paths;
+
+    // From the Python module beside a tiktoken file.
+    moe_buffer pattern;
+    bool nfc;
+
+    bool usual_bos; // whether prompts begin with BOS, unless the config says
 } loader;
 
 // NULL if there is no such file.
@@ -94,64 +104,177 @@ static bool read_merges_txt(loader *l, const char *text, moe_text_span all) {
     return ok;
 }
 
-// The two older files leave the pre-tokenizer to the class, and the added tokens to the config.
-static bool read_older_files(loader *l, const char *vocabulary, const char *merges) {
-    const char *class = moe_json_text(l->config, "tokenizer_class");
-    const char *preset = !class                                      ? NULL
-                         : strncmp(class, "Qwen2Tokenizer", 14) == 0 ? "qwen2"
-                         : strncmp(class, "GPT2Tokenizer", 13) == 0  ? "gpt-2"
-                                                                     : NULL;
-    json_object *added = moe_json_get(l->config, "added_tokens_decoder");
-    if (!preset || !json_object_is_type(added, json_type_object) ||
-        moe_json_get(l->config, "pretokenize_regex") ||
-        json_object_get_boolean(moe_json_get(l->config, "add_prefix_space")))
-        return moe_fail(l->fault, MOE_FAULT_UNSUPPORTED,
-                        "%s has no tokenizer.json, and its other files do not describe a plain "
-                        "Qwen2 or GPT-2 tokenizer; add the model's tokenizer.json",
-                        l->folder);
-    bool usual_bos;
-    if (!moe_tokenizer_use_preset(l->tokenizer, preset, &usual_bos, l->fault) ||
-        !read_file(l, vocabulary, read_vocab_json) || !read_file(l, merges, read_merges_txt))
-        return false;
-    json_object_object_foreach(added, id, entry) {
-        if (!moe_tokenizer_read_added(l->tokenizer, entry, strtoll(id, NULL, 10), l->fault)) {
-            moe_fault_prefix(l->fault, "%s/tokenizer_config.json", l->folder);
-            return false;
-        }
-    }
-    return moe_vocabulary_index(&l->tokenizer->vocabulary, l->fault);
+// The first by name of the folder's files that `fits`, or NULL.
+static const char *first_fitting(loader *l, bool (*fits)(const char *name)) {
+    DIR *listing = opendir(l->folder);
+    const char *first = NULL;
+    for (const char *name; listing && (name = moe_folder_next(listing, l->folder, l->fault));)
+        if (fits(name) && (!first || strcmp(name, first) < 0) &&
+            !(first = moe_arena_text(&l->paths, name, strlen(name))))
+            moe_fail_memory(l->fault);
+    if (listing)
+        closedir(listing);
+    return first ? existing(l, first) : NULL;
 }
 
-static bool read_tables(loader *l) {
-    const char *whole = existing(l, "tokenizer.json");
-    if (whole)
-        return read_file(l, whole, read_tokenizer_json);
+static bool read_module(loader *l, const char *text, moe_text_span all) {
+    moe_tiktoken_find_pattern(text + all.start, &l->pattern);
+    l->nfc = moe_tiktoken_uses_nfc(text + all.start);
+    return !l->pattern.failed || moe_fail_memory(l->fault);
+}
+
+static const moe_preset *find_preset(loader *l) {
+    const char *class = moe_json_text(l->config, "tokenizer_class");
+    const moe_preset *preset = moe_preset_of_folder(class, NULL);
+    const char *path = preset ? NULL : existing(l, "config.json");
+    json_object *model = path ? moe_json_load(path, l->fault) : NULL;
+    preset = preset ? preset : moe_preset_of_folder(NULL, moe_json_text(model, "model_type"));
+    json_object_put(model);
+    return preset;
+}
+
+// tiktoken drops whatever its pattern does not match.
+static bool use_pattern(loader *l, const char *pattern, bool nfc, bool tiktoken) {
+    moe_tokenizer *t = l->tokenizer;
+    t->normalizer = (moe_normalizer){.decompose = nfc, .compose = nfc};
+    return moe_splitter_add_split(&t->splitter, pattern, strlen(pattern),
+                                  tiktoken ? MOE_SYNTAX_TIKTOKEN : MOE_SYNTAX_ONIGURUMA,
+                                  tiktoken ? MOE_SPLIT_REMOVED : MOE_SPLIT_ISOLATED, tiktoken,
+                                  l->fault) &&
+           moe_splitter_add_byte_level(&t->splitter, false, false, l->fault) &&
+           moe_tokenizer_finish_pipeline(t, l->fault);
+}
+
+// For files that hold only a vocabulary. What the folder spells out comes before what it names.
+static bool find_pre_tokenizer(loader *l, bool tiktoken) {
+    const char *module = tiktoken ? first_fitting(l, moe_is_tokenizer_module) : NULL;
+    if (module && !read_file(l, module, read_module))
+        return false;
+    if (l->pattern.length)
+        return use_pattern(l, l->pattern.data, l->nfc, true);
+    const moe_preset *preset = find_preset(l);
+    const char *pattern = moe_json_text(l->config, "pretokenize_regex");
+    if (moe_failed(l->fault))
+        return false;
+    if ((!preset && !pattern) ||
+        json_object_get_boolean(moe_json_get(l->config, "add_prefix_space")))
+        return moe_fail(
+            l->fault, MOE_FAULT_UNSUPPORTED,
+            "%s has no tokenizer.json, and its other files do not say how text is split "
+            "into words; add the model's tokenizer.json",
+            l->folder);
+    return pattern ? use_pattern(l, pattern, module ? l->nfc : preset && preset->nfc, tiktoken)
+                   : moe_tokenizer_use_preset(l->tokenizer, preset, l->fault);
+}
+
+static bool read_tiktoken(loader *l, const char *text, moe_text_span all) {
+    return moe_tokenizer_read_tiktoken(l->tokenizer, text, all, l->fault);
+}
+
+static bool read_tokenizer_model(loader *l, const char *bytes, moe_text_span all) {
+    l->usual_bos = moe_is_sentencepiece(bytes, all.end);
+    return l->usual_bos
+               ? moe_tokenizer_read_sentencepiece(l->tokenizer, bytes, all.end, l->config, l->fault)
+               : read_tiktoken(l, bytes, all) && find_pre_tokenizer(l, true);
+}
+
+// {"token": id, ...}, which older folders have in place of the config's list.
+static bool read_added_tokens_json(loader *l, const char *text, moe_text_span all) {
+    json_object *root = moe_json_parse_file(text, all.end, "it", l->fault);
+    if (!root)
+        return false;
+    bool ok = true;
+    json_object_object_foreach(root, content, id) {
+        moe_added_token token = {.text = content, .length = strlen(content)};
+        ok = ok &&
+             moe_tokenizer_find_or_add(l->tokenizer, token, json_object_get_int64(id), l->fault);
+    }
+    json_object_put(root);
+    return ok;
+}
+
+static bool read_added_tokens(loader *l) {
+    json_object *added = moe_json_get(l->config, "added_tokens_decoder");
+    if (json_object_is_type(added, json_type_object)) {
+        json_object_object_foreach(added, id, entry) {
+            if (!moe_tokenizer_read_added(l->tokenizer, entry, strtoll(id, NULL, 10), l->fault)) {
+                moe_fault_prefix(l->fault, "%s/tokenizer_config.json", l->folder);
+                return false;
+            }
+        }
+    } else {
+        const char *path = existing(l, "added_tokens.json");
+        if (path && !read_file(l, path, read_added_tokens_json))
+            return false;
+    }
+    return !moe_failed(l->fault) && moe_vocabulary_index(&l->tokenizer->vocabulary, l->fault);
+}
+
+// Any of the forms that leave the added tokens to other files.
+static bool read_vocabulary(loader *l) {
     const char *vocabulary = existing(l, "vocab.json"), *merges = existing(l, "merges.txt");
     if (vocabulary && merges)
-        return read_older_files(l, vocabulary, merges);
+        return find_pre_tokenizer(l, false) && read_file(l, vocabulary, read_vocab_json) &&
+               read_file(l, merges, read_merges_txt);
+    const char *path = existing(l, "tokenizer.model");
+    if (path)
+        return read_file(l, path, read_tokenizer_model);
+    path = first_fitting(l, moe_is_tiktoken_file);
+    if (path)
+        return read_file(l, path, read_tiktoken) && find_pre_tokenizer(l, true);
     return moe_fail(l->fault, MOE_FAULT_INPUT,
-                    "%s has no tokenizer.json; copy it from the model's repository", l->folder);
+                    "%s has no tokenizer.json, tokenizer.model or tiktoken file; copy the "
+                    "tokenizer from the model's repository",
+                    l->folder);
 }
 
 // The config gives a token as a string, as an object, or not at all.
-static int32_t named_token(const loader *l, const char *key) {
+static const char *named_text(const loader *l, const char *key) {
     const char *text = moe_json_text(l->config, key);
-    if (!text)
-        text = moe_json_text(moe_json_get(l->config, key), "content");
-    return text ? moe_tokenizer_find(l->tokenizer, text, strlen(text)) : MOE_NO_TOKEN;
+    return text ? text : moe_json_text(moe_json_get(l->config, key), "content");
+}
+
+static int32_t named_token(const loader *l, const char *key, int32_t otherwise) {
+    const char *text = named_text(l, key);
+    return text ? moe_tokenizer_find(l->tokenizer, text, strlen(text)) : otherwise;
+}
+
+// With no list of added tokens, those that the config names are the special ones. If the end of
+// text is not even in the vocabulary, only the model's Python knows them, and no chat would work.
+static bool add_named_tokens(loader *l) {
+    static const char *const keys[] = {"eos_token", "bos_token", "unk_token", "pad_token"};
+    for (size_t i = 0; i < MOE_COUNT(keys); i++) {
+        const char *text = named_text(l, keys[i]);
+        int32_t id = named_token(l, keys[i], MOE_NO_TOKEN);
+        if (i == 0 && text && id == MOE_NO_TOKEN)
+            return moe_fail(l->fault, MOE_FAULT_UNSUPPORTED,
+                            "%s has no tokenizer.json, and its other files give no id for %.64s; "
+                            "add the model's tokenizer.json",
+                            l->folder, text);
+        if (text && id != MOE_NO_TOKEN && !moe_json_get(l->config, "added_tokens_decoder") &&
+            !moe_tokenizer_add_token(
+                l->tokenizer, (moe_added_token){text, strlen(text), id, .special = true}, l->fault))
+            return false;
+    }
+    return true;
 }
 
 static bool load(loader *l) {
     const char *config = existing(l, "tokenizer_config.json");
     if (config)
         l->config = moe_json_load(config, l->fault);
-    if (moe_failed(l->fault) || !read_tables(l))
+    const char *whole = existing(l, "tokenizer.json");
+    if (moe_failed(l->fault) ||
+        !(whole ? read_file(l, whole, read_tokenizer_json)
+                : read_vocabulary(l) && read_added_tokens(l) && add_named_tokens(l)))
         return false;
-    l->tokenizer->bos = named_token(l, "bos_token");
-    l->tokenizer->eos = named_token(l, "eos_token");
-    return moe_tokenizer_frame(
-        l->tokenizer, json_object_get_boolean(moe_json_get(l->config, "add_bos_token")),
-        json_object_get_boolean(moe_json_get(l->config, "add_eos_token")), l->fault);
+    moe_tokenizer *t = l->tokenizer;
+    t->bos = named_token(l, "bos_token", t->bos);
+    t->eos = named_token(l, "eos_token", t->eos);
+    json_object *add_bos = moe_json_get(l->config, "add_bos_token");
+    return moe_tokenizer_frame(t, add_bos ? json_object_get_boolean(add_bos) : l->usual_bos,
+                               json_object_get_boolean(moe_json_get(l->config, "add_eos_token")),
+                               l->fault);
 }
 
 moe_tokenizer *moe_tokenizer_open(const char *folder, moe_fault *fault) {
@@ -159,5 +282,6 @@ moe_tokenizer *moe_tokenizer_open(const char *folder, moe_fault *fault) {
     bool ok = l.tokenizer && load(&l);
     json_object_put(l.config);
     moe_arena_free(&l.paths);
+    moe_buffer_free(&l.pattern);
     return moe_tokenizer_finish(l.tokenizer, ok, fault);
 }

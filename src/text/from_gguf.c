@@ -17,21 +17,21 @@ static bool add_token(moe_tokenizer *tokenizer, int32_t id, moe_gguf_string toke
         return true;
     bool special = type == MOE_GGUF_TOKEN_CONTROL || type == MOE_GGUF_TOKEN_UNKNOWN;
     bool added = special || type == MOE_GGUF_TOKEN_USER_DEFINED;
+    bool characters = tokenizer->vocabulary.spelling == MOE_CHARACTERS;
+    if (type == MOE_GGUF_TOKEN_UNKNOWN && characters)
+        tokenizer->bpe.unknown = id;
     // GGUF does not say whether merges may also reach an added token. ASCII reads alike either way.
     if (!moe_vocabulary_add(&tokenizer->vocabulary, id, token.text, token.length,
-                            added && !is_ascii(token), fault))
+                            (characters ? special : added) && !is_ascii(token), fault))
         return false;
     moe_added_token entry = {token.text, token.length, id, .special = special};
     return !added || moe_tokenizer_add_token(tokenizer, entry, fault);
 }
 
-static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
+static bool read_merges(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
                         moe_fault *fault) {
-    for (size_t id = 0; id < gguf->token_count; id++)
-        if (!add_token(tokenizer, (int32_t)id, gguf->tokens[id], gguf->token_types[id], fault))
-            return false;
-    bool ok = moe_vocabulary_index(&tokenizer->vocabulary, fault);
     moe_buffer joined = {0};
+    bool ok = true;
     for (size_t rank = 0; ok && rank < gguf->merge_count; rank++)
         ok = moe_bpe_add_line(&tokenizer->bpe, &tokenizer->vocabulary, gguf->merges[rank].text,
                               gguf->merges[rank].length, &joined, fault);
@@ -39,31 +39,45 @@ static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *ggu
     return ok;
 }
 
-// The converter names a pre-tokenizer by how it splits one sample text, which cannot tell Granite
-// 3.1's from Refact's. But Granite's has no digit step, and so differs on "\n\n1.".
-static const char *preset_name(const moe_gguf_vocabulary *gguf) {
-    if (strcmp(gguf->pre, "refact") == 0)
-        for (size_t id = 0; id < gguf->token_count; id++)
-            if (strcmp(gguf->tokens[id].text, "<|start_of_role|>") == 0)
-                return "gpt-2";
-    return gguf->pre;
+// A converter that had no scores to copy gives every token the same one.
+static bool has_scores(const moe_gguf_vocabulary *gguf) {
+    const float *first = NULL;
+    for (size_t id = 0; gguf->scores && id < gguf->token_count; id++) {
+        if (gguf->token_types[id] != MOE_GGUF_TOKEN_NORMAL)
+            continue;
+        first = first ? first : &gguf->scores[id];
+        if (gguf->scores[id] != *first)
+            return true;
+    }
+    return false;
+}
+
+static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
+                        const moe_preset *preset, moe_fault *fault) {
+    bool scored =
+        preset->sentencepiece && (preset->scored || !gguf->merge_count) && has_scores(gguf);
+    for (size_t id = 0; id < gguf->token_count; id++)
+        if (!add_token(tokenizer, (int32_t)id, gguf->tokens[id], gguf->token_types[id], fault) ||
+            (scored && !moe_bpe_set_score(&tokenizer->bpe, id, gguf->scores[id], fault)))
+            return false;
+    tokenizer->bpe.implicit_merges = scored || !gguf->merge_count;
+    return moe_vocabulary_index(&tokenizer->vocabulary, fault) &&
+           (tokenizer->bpe.implicit_merges || read_merges(tokenizer, gguf, fault));
 }
 
 static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_fault *fault) {
-    if (strcmp(gguf->model, "gpt2") != 0)
-        return moe_fail(
-            fault, MOE_FAULT_UNSUPPORTED,
-            "the tokenizer model '%.64s' is not supported, only byte-level BPE ('gpt2')",
-            gguf->model);
-    if (!gguf->pre)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                        "tokenizer.ggml.pre is missing; use a newer conversion of the model");
+    const moe_preset *preset = moe_preset_of_gguf(gguf, fault);
+    if (!preset)
+        return false;
     tokenizer->bos = gguf->bos;
     tokenizer->eos = gguf->eos;
-    bool usual_bos;
-    return moe_tokenizer_use_preset(tokenizer, preset_name(gguf), &usual_bos, fault) &&
-           read_tables(tokenizer, gguf, fault) &&
-           moe_tokenizer_frame(tokenizer, gguf->add_bos_stated ? gguf->add_bos : usual_bos,
+    bool prepend = gguf->add_space_prefix_stated ? gguf->add_space_prefix : preset->prepend_space;
+    return (preset->sentencepiece
+                ? moe_tokenizer_use_sentencepiece(
+                      tokenizer, prepend ? MOE_PREPEND_ALWAYS : MOE_PREPEND_NEVER, fault)
+                : moe_tokenizer_use_preset(tokenizer, preset, fault)) &&
+           read_tables(tokenizer, gguf, preset, fault) &&
+           moe_tokenizer_frame(tokenizer, gguf->add_bos_stated ? gguf->add_bos : preset->add_bos,
                                gguf->add_eos, fault);
 }
 

@@ -14,15 +14,20 @@ static size_t text_length(const json_object *object, const char *key) {
     return (size_t)json_object_get_string_len(moe_json_get(object, key));
 }
 
+static bool has_text(const json_object *object, const char *key, const char *text) {
+    const char *actual = moe_json_text(object, key);
+    return actual && strcmp(actual, text) == 0;
+}
+
 static bool is_type(const json_object *object, const char *type) {
-    const char *actual = moe_json_text(object, "type");
-    return actual && strcmp(actual, type) == 0;
+    return has_text(object, "type", type);
 }
 
 static bool refuse(const char *what, const char *name, moe_fault *fault) {
     return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                    "the %s '%.64s' is not supported; only byte-level BPE tokenizers are", what,
-                    name ? name : "");
+                    "the %s '%.64s' is not supported; only byte-level and SentencePiece-style BPE "
+                    "tokenizers are",
+                    what, name ? name : "");
 }
 
 typedef bool part_reader(moe_tokenizer *tokenizer, const json_object *part, moe_fault *fault);
@@ -44,19 +49,32 @@ static bool read_model(moe_bpe *bpe, const json_object *model, moe_fault *fault)
         return moe_fail(fault, MOE_FAULT_INPUT, "it has no \"model\"; download the file again");
     if (moe_json_get(model, "type") && !is_type(model, "BPE"))
         return refuse("model", moe_json_text(model, "type"), fault);
-    static const char *const options[] = {"byte_fallback", "dropout", "continuing_subword_prefix",
+    static const char *const options[] = {"dropout", "continuing_subword_prefix",
                                           "end_of_word_suffix"};
     for (size_t i = 0; i < MOE_COUNT(options); i++)
         if (flag(model, options[i], false)) // an empty string and zero are false
             return refuse("option", options[i], fault);
+    bpe->byte_fallback = flag(model, "byte_fallback", false);
     bpe->fuse_unknown = flag(model, "fuse_unk", false);
     bpe->ignore_merges = flag(model, "ignore_merges", false);
     return true;
 }
 
 static bool read_normalizer(moe_tokenizer *tokenizer, const json_object *part, moe_fault *fault) {
+    if (is_type(part, "Prepend") && has_text(part, "prepend", MOE_METASPACE) &&
+        !tokenizer->normalizer.prepend) {
+        tokenizer->normalizer.prepend = MOE_PREPEND_ALWAYS;
+        return true;
+    }
+    if (is_type(part, "Replace") && has_text(moe_json_get(part, "pattern"), "String", " ") &&
+        has_text(part, "content", MOE_METASPACE)) {
+        tokenizer->normalizer.escape_spaces = true;
+        return true;
+    }
     bool compatibility = is_type(part, "NFKC") || is_type(part, "NFKD");
-    if (!compatibility && !is_type(part, "NFC") && !is_type(part, "NFD"))
+    // A compatibility form makes spaces, which an earlier Replace would have missed.
+    if (compatibility ? tokenizer->normalizer.escape_spaces
+                      : !is_type(part, "NFC") && !is_type(part, "NFD"))
         return refuse("normalizer", moe_json_text(part, "type"), fault);
     tokenizer->normalizer.decompose = true;
     tokenizer->normalizer.compatibility |= compatibility;
@@ -89,8 +107,20 @@ static bool read_split(moe_splitter *splitter, const json_object *part, moe_faul
         return moe_fail(fault, MOE_FAULT_INPUT, "a Split pre-tokenizer has no pattern");
     moe_split_behavior behavior;
     return read_behavior(part, &behavior, fault) &&
-           moe_splitter_add_split(splitter, source, text_length(pattern, key), literal, behavior,
+           moe_splitter_add_split(splitter, source, text_length(pattern, key),
+                                  literal ? MOE_SYNTAX_LITERAL : MOE_SYNTAX_ONIGURUMA, behavior,
                                   flag(part, "invert", false), fault);
+}
+
+static bool read_metaspace(moe_splitter *splitter, const json_object *part, moe_fault *fault) {
+    if (!has_text(part, "replacement", MOE_METASPACE))
+        return refuse("Metaspace replacement", moe_json_text(part, "replacement"), fault);
+    moe_prepend_scheme prepend =
+        !flag(part, "add_prefix_space", true) || has_text(part, "prepend_scheme", "never")
+            ? MOE_PREPEND_NEVER
+        : has_text(part, "prepend_scheme", "first") ? MOE_PREPEND_FIRST
+                                                    : MOE_PREPEND_ALWAYS;
+    return moe_splitter_add_metaspace(splitter, prepend, flag(part, "split", true), fault);
 }
 
 static bool read_pre_tokenizer(moe_tokenizer *tokenizer, const json_object *part,
@@ -99,6 +129,8 @@ static bool read_pre_tokenizer(moe_tokenizer *tokenizer, const json_object *part
     moe_split_behavior behavior;
     if (is_type(part, "Split"))
         return read_split(splitter, part, fault);
+    if (is_type(part, "Metaspace"))
+        return read_metaspace(splitter, part, fault);
     if (is_type(part, "Digits"))
         return moe_splitter_add_digits(splitter, flag(part, "individual_digits", false), fault);
     if (is_type(part, "Punctuation"))
@@ -117,7 +149,7 @@ bool moe_tokenizer_read_pipeline(moe_tokenizer *tokenizer, const json_object *ro
                       fault) &&
            read_parts(tokenizer, moe_json_get(root, "pre_tokenizer"), "pretokenizers",
                       read_pre_tokenizer, fault) &&
-           moe_splitter_finish(&tokenizer->splitter, fault);
+           moe_tokenizer_finish_pipeline(tokenizer, fault);
 }
 
 bool moe_tokenizer_read_added(moe_tokenizer *tokenizer, const json_object *entry, int64_t new_id,
@@ -132,16 +164,7 @@ bool moe_tokenizer_read_added(moe_tokenizer *tokenizer, const json_object *entry
                              .single_word = flag(entry, "single_word", false)};
     if (!token.text)
         return moe_fail(fault, MOE_FAULT_INPUT, "an added token has no \"content\"");
-    if (token.length == 0)
-        return true;
-    token.id = moe_vocabulary_find_spelled(&tokenizer->vocabulary, token.text, token.length);
-    if (token.id == MOE_NO_TOKEN) {
-        if (!moe_vocabulary_add(&tokenizer->vocabulary, new_id, token.text, token.length, true,
-                                fault))
-            return false;
-        token.id = (int32_t)new_id;
-    }
-    return moe_tokenizer_add_token(tokenizer, token, fault);
+    return moe_tokenizer_find_or_add(tokenizer, token, new_id, fault);
 }
 
 // `tokenizers` numbers new tokens on from the vocabulary's size, whatever ids the file gives them.

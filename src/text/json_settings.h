@@ -11,6 +11,6 @@ bool moe_tokenizer_read_pipeline(moe_tokenizer *tokenizer, const json_object *ro
 // After it: the unknown token, the added tokens and the post-processor.
 bool moe_tokenizer_read_extras(moe_tokenizer *tokenizer, const json_object *root, moe_fault *fault);
 
-// One added token. If the vocabulary lacks it, it gets `new_id`, and needs indexing anew.
+// One entry of a list of added tokens, for moe_tokenizer_find_or_add.
 bool moe_tokenizer_read_added(moe_tokenizer *tokenizer, const json_object *entry, int64_t new_id,
                               moe_fault *fault);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "text/spelling.h"
 #include "text/unicode.h"
 
 enum { LONGEST_DECOMPOSITION = 18, CHARACTER_BITS = 21, CLASS_SHIFT = 56 };
@@ -72,11 +73,8 @@ static bool is_ascii(char byte) {
     return !(byte & 0x80);
 }
 
-void moe_normalize(moe_normalizer normalizer, const char *text, size_t length, moe_buffer *normal) {
-    if (!normalizer.decompose) {
-        moe_buffer_append(normal, text, length);
-        return;
-    }
+static void append_form(moe_normalizer normalizer, const char *text, size_t length,
+                        moe_buffer *normal) {
     run r = {.options = UTF8PROC_STABLE | (normalizer.compatibility ? UTF8PROC_COMPAT : 0) |
                         (normalizer.compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE),
              .normal = normal};
@@ -92,4 +90,14 @@ void moe_normalize(moe_normalizer normalizer, const char *text, size_t length, m
         flush(&r);
     }
     free(r.characters);
+}
+
+void moe_normalize(moe_normalizer normalizer, const char *text, size_t length, moe_buffer *normal) {
+    size_t start = normal->length;
+    if (normalizer.decompose)
+        append_form(normalizer, text, length, normal);
+    else
+        moe_buffer_append(normal, text, length);
+    if (normalizer.escape_spaces)
+        moe_escape_spaces(normal, start);
 }

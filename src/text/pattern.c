@@ -16,6 +16,7 @@ struct moe_regex_matcher {
 
 typedef struct {
     const char *source; // ends in a zero byte
+    moe_pattern_syntax syntax;
     size_t at;
     bool in_class;
     bool intersecting;  // in the second class of [A&&[B]]
@@ -53,7 +54,9 @@ static void put_word_members(translation *t) {
         put_property(t, categories[i], strlen(categories[i]));
     moe_buffer_text(&t->out, "\\x{24B6}-\\x{24E9}\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}"
                              "\\x{1F170}-\\x{1F189}");
-    if (!t->in_class) // Oniguruma then looks Latin-1 up in a table of its own
+    if (t->syntax == MOE_SYNTAX_TIKTOKEN)
+        moe_buffer_text(&t->out, "\\x{200C}\\x{200D}");
+    else if (!t->in_class) // Oniguruma then looks Latin-1 up in a table of its own
         moe_buffer_text(&t->out, "\\x{B2}\\x{B3}\\x{B9}\\x{BC}-\\x{BE}");
 }
 
@@ -134,7 +137,7 @@ static bool translate_in_class(translation *t) {
     const char *next = t->source + t->at;
     if (strncmp(next, "&&", 2) == 0)
         return begin_intersection(t);
-    if (next[0] == '[') // classes nest there
+    if (next[0] == '[') // a class within a class
         return false;
     t->in_class = next[0] != ']';
     if (t->in_class || !t->intersecting)
@@ -155,7 +158,10 @@ static bool translate_next(translation *t) {
         t->class_start = t->out.length;
         return copy(t, opening + (next[opening] == ']'));
     }
-    if (next[0] == '{') { // there, {n}? is optional and {n,m}+ repeats, where here they modify
+    if (t->syntax == MOE_SYNTAX_TIKTOKEN)
+        return copy(t, 1);
+    if (next[0] ==
+        '{') { // in Oniguruma, {n}? is optional and {n,m}+ repeats, where here they modify
         size_t last = 1 + strspn(next + 1, "0123456789,");
         bool exact = !memchr(next, ',', last);
         if (next[last] == '}' && (next[last + 1] == '+' || (exact && next[last + 1] == '?')))
@@ -168,8 +174,9 @@ static bool translate_next(translation *t) {
     return copy(t, 1);
 }
 
-static bool translate(const char *source, size_t length, moe_buffer *out, moe_fault *fault) {
-    translation t = {.source = source};
+static bool translate(const char *source, size_t length, moe_pattern_syntax syntax, moe_buffer *out,
+                      moe_fault *fault) {
+    translation t = {.source = source, .syntax = syntax};
     while (t.at < length && translate_next(&t))
         continue;
     *out = t.out;
@@ -195,18 +202,19 @@ static pcre2_code *compile(const char *source, size_t length, uint32_t options, 
     return code;
 }
 
-moe_pattern *moe_pattern_compile(const char *source, size_t length, bool literal,
+moe_pattern *moe_pattern_compile(const char *source, size_t length, moe_pattern_syntax syntax,
                                  moe_fault *fault) {
     if (length > MOE_MAX_PATTERN_BYTES) {
         moe_fail(fault, MOE_FAULT_INPUT, "a pre-tokenizer pattern is over the limit of %d bytes",
                  MOE_MAX_PATTERN_BYTES);
         return NULL;
     }
-    if (literal)
+    if (syntax == MOE_SYNTAX_LITERAL)
         return (moe_pattern *)compile(source, length, PCRE2_LITERAL, fault);
     moe_buffer translated = {0};
-    uint32_t options = PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
-    pcre2_code *code = translate(source, length, &translated, fault)
+    uint32_t options = PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C |
+                       (syntax == MOE_SYNTAX_ONIGURUMA ? PCRE2_MULTILINE : PCRE2_DOLLAR_ENDONLY);
+    pcre2_code *code = translate(source, length, syntax, &translated, fault)
                            ? compile(translated.data, translated.length, options, fault)
                            : NULL;
     moe_buffer_free(&translated);

@@ -1,4 +1,4 @@
-// The regular expressions of tokenizer.json, written for Oniguruma and run by PCRE2.
+// A pre-tokenizer's regular expressions, which are written for other engines and run by PCRE2.
 #pragma once
 
 #include "base/fault.h"
@@ -11,9 +11,15 @@ typedef struct moe_pattern moe_pattern;
 // What one thread needs in order to search.
 typedef struct moe_regex_matcher moe_regex_matcher;
 
-// A `literal` source matches only itself. Syntax that the two engines read differently is
-// translated, or else refused.
-moe_pattern *moe_pattern_compile(const char *source, size_t length, bool literal, moe_fault *fault);
+typedef enum {
+    MOE_SYNTAX_LITERAL,   // matches only itself
+    MOE_SYNTAX_ONIGURUMA, // tokenizer.json's
+    MOE_SYNTAX_TIKTOKEN,  // Rust's fancy-regex
+} moe_pattern_syntax;
+
+// What PCRE2 would read differently is translated, or else refused.
+moe_pattern *moe_pattern_compile(const char *source, size_t length, moe_pattern_syntax syntax,
+                                 moe_fault *fault);
 void moe_pattern_free(moe_pattern *pattern);
 
 // For texts of about `length` bytes in all, which sets its limits. NULL when memory runs out.

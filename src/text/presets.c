@@ -53,18 +53,11 @@ static const char deepseek3_words[] =
     "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
     "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES;
 
-// The steps run in the order of the members.
-typedef struct {
-    const char *names[8];
-    const char *splits[5];
-    bool punctuation; // in runs
-    bool digits;      // one by one
-    bool use_regex;   // ByteLevel's own
-    bool digit_triples;
-    bool nfc, ignore_merges, add_bos;
-} preset;
+static const moe_preset sentencepiece = {
+    .sentencepiece = true, .add_bos = true, .prepend_space = true, .scored = true};
 
-static const preset presets[] = {
+static const moe_preset presets[] = {
+    {.names = {"gemma4"}, .sentencepiece = true, .add_bos = true},
     {.names = {"gpt-2", "phi-2", "granite-docling"}, .use_regex = true},
     {.names = {"olmo", "mpt"}, .use_regex = true, .nfc = true},
     {.names = {"refact", "starcoder", "smollm", "codeshell"}, .digits = true, .use_regex = true},
@@ -93,28 +86,69 @@ static const preset presets[] = {
      .splits = {"\\p{N}{1,3}", deepseek3_scripts, deepseek3_words}},
 };
 
-static bool add_split(moe_splitter *splitter, const char *source, moe_fault *fault) {
-    return moe_splitter_add_split(splitter, source, strlen(source), false, MOE_SPLIT_ISOLATED,
-                                  false, fault);
-}
-
-static const preset *find_preset(const char *name) {
-    for (size_t i = 0; i < MOE_COUNT(presets); i++)
+static const moe_preset *find_preset(const char *name) {
+    for (size_t i = 0; name && i < MOE_COUNT(presets); i++)
         for (const char *const *known = presets[i].names; *known; known++)
             if (strcmp(*known, name) == 0)
                 return &presets[i];
     return NULL;
 }
 
-bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const char *name, bool *add_bos,
-                              moe_fault *fault) {
-    const preset *p = find_preset(name);
-    if (!p)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                        "the pre-tokenizer '%.64s' is not supported; use the model's safetensors "
-                        "release, whose tokenizer.json spells it out",
-                        name);
-    *add_bos = p->add_bos;
+// The converter names a pre-tokenizer by how it splits one sample text, which cannot tell Granite
+// 3.1's from Refact's. But Granite's has no digit step, and so differs on "\n\n1.".
+static const char *byte_level_name(const moe_gguf_vocabulary *gguf) {
+    if (strcmp(gguf->pre, "refact") == 0)
+        for (size_t id = 0; id < gguf->token_count; id++)
+            if (strcmp(gguf->tokens[id].text, "<|start_of_role|>") == 0)
+                return "gpt-2";
+    return gguf->pre;
+}
+
+const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_fault *fault) {
+    if (strcmp(gguf->model, "gemma4") == 0)
+        return find_preset("gemma4");
+    const moe_preset *preset = gguf->pre ? find_preset(byte_level_name(gguf)) : NULL;
+    if (strcmp(gguf->model, "llama") == 0)
+        return preset && preset->sentencepiece ? preset : &sentencepiece;
+    if (strcmp(gguf->model, "gpt2") != 0)
+        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+                         "the tokenizer model '%.64s' is not supported; only byte-level and "
+                         "SentencePiece-style BPE are",
+                         gguf->model);
+    else if (!gguf->pre)
+        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+                         "tokenizer.ggml.pre is missing; use a newer conversion of the model");
+    else if (!preset)
+        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+                         "the pre-tokenizer '%.64s' is not supported; use the model's safetensors "
+                         "release, whose tokenizer.json spells it out",
+                         gguf->pre);
+    return moe_failed(fault) ? NULL : preset;
+}
+
+const moe_preset *moe_preset_of_folder(const char *tokenizer_class, const char *model_type) {
+    // How a class or a model type begins, and its preset. The first that fits counts.
+    static const char *const beginnings[][2] = {
+        {"GPT2Tokenizer", "gpt-2"}, {"Qwen2Tokenizer", "qwen2"},
+        {"QWenTokenizer", "qwen2"}, {"Qwen3_5", "qwen35"},
+        {"Qwen4", "qwen35"},        {"HYTokenizer", "hunyuan"},
+        {"qwen3_5", "qwen35"},      {"qwen4", "qwen35"},
+        {"kimi", "kimi-k2"},        {"TikTokenTokenizer", "kimi-k2"},
+    };
+    const char *names[] = {tokenizer_class, model_type};
+    for (size_t i = 0; i < MOE_COUNT(beginnings); i++)
+        for (size_t k = 0; k < MOE_COUNT(names); k++)
+            if (names[k] && moe_name_starts(names[k], beginnings[i][0]))
+                return find_preset(beginnings[i][1]);
+    return NULL;
+}
+
+static bool add_split(moe_splitter *splitter, const char *source, moe_fault *fault) {
+    return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA,
+                                  MOE_SPLIT_ISOLATED, false, fault);
+}
+
+bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *p, moe_fault *fault) {
     tokenizer->normalizer = (moe_normalizer){.decompose = p->nfc, .compose = p->nfc};
     tokenizer->bpe.ignore_merges = p->ignore_merges;
     moe_splitter *splitter = &tokenizer->splitter;
@@ -127,5 +161,5 @@ bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const char *name, bool *
            moe_splitter_add_byte_level(splitter, false, p->use_regex, fault) &&
            (!p->digit_triples || (moe_splitter_add_digits(splitter, false, fault) &&
                                   add_split(splitter, "[0-9]{3}", fault))) &&
-           moe_splitter_finish(splitter, fault);
+           moe_tokenizer_finish_pipeline(tokenizer, fault);
 }

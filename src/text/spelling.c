@@ -1,5 +1,8 @@
 #include "text/spelling.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "text/unicode.h"
 
 // Printable Latin-1 spells itself. The rest, in order, take the characters from U+0100 on:
@@ -21,12 +24,12 @@ static int byte_of(int character) {
                                       : -1;
 }
 
-void moe_spell(const char *bytes, size_t length, moe_buffer *spelling) {
+void moe_spell_bytes(const char *bytes, size_t length, moe_buffer *spelling) {
     for (size_t i = 0; i < length; i++)
         moe_utf8_append(spelling, character_of((uint8_t)bytes[i]));
 }
 
-bool moe_unspell(const char *spelling, size_t length, moe_buffer *bytes) {
+bool moe_unspell_bytes(const char *spelling, size_t length, moe_buffer *bytes) {
     moe_buffer_truncate(bytes, 0);
     moe_buffer_append(bytes, spelling, length);
     if (bytes->failed)
@@ -47,4 +50,42 @@ bool moe_unspell(const char *spelling, size_t length, moe_buffer *bytes) {
     }
     moe_buffer_truncate(bytes, count);
     return true;
+}
+
+enum { METASPACE_BYTES = sizeof MOE_METASPACE - 1 };
+
+bool moe_unspell_characters(const char *spelling, size_t length, moe_buffer *bytes) {
+    moe_buffer_truncate(bytes, 0);
+    moe_buffer_append(bytes, spelling, length);
+    if (bytes->failed)
+        return false;
+    size_t count = 0;
+    for (size_t at = 0; at < length; count++) {
+        bool space = length - at >= METASPACE_BYTES &&
+                     memcmp(spelling + at, MOE_METASPACE, METASPACE_BYTES) == 0;
+        bytes->data[count] = (char)(space ? ' ' : spelling[at]);
+        at += space ? METASPACE_BYTES : 1;
+    }
+    moe_buffer_truncate(bytes, count);
+    return true;
+}
+
+void moe_escape_spaces(moe_buffer *text, size_t from) {
+    size_t unread = text->length;
+    for (size_t at = from; at < unread; at++)
+        if (text->data[at] == ' ')
+            moe_buffer_append(text, MOE_METASPACE, METASPACE_BYTES - 1); // only for the room
+    for (size_t written = text->length; !text->failed && written > unread;) {
+        char byte = text->data[--unread];
+        size_t size = byte == ' ' ? METASPACE_BYTES : 1;
+        written -= size;
+        memcpy(text->data + written, byte == ' ' ? MOE_METASPACE : &byte, size);
+    }
+}
+
+int moe_fallback_byte(const char *spelling, size_t length) {
+    if (length != strlen("<0x00>") || memcmp(spelling, "<0x", 3) != 0 || spelling[5] != '>')
+        return -1;
+    char digits[] = {spelling[3], spelling[4], 0};
+    return strspn(digits, "0123456789ABCDEF") == 2 ? (int)strtol(digits, NULL, 16) : -1;
 }

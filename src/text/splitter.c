@@ -28,16 +28,18 @@ static bool add_step(moe_splitter *splitter, moe_split_step step, moe_fault *fau
     return true;
 }
 
-bool moe_splitter_add_split(moe_splitter *splitter, const char *source, size_t length, bool literal,
-                            moe_split_behavior behavior, bool invert, moe_fault *fault) {
-    moe_pattern *pattern = moe_pattern_compile(source, length, literal, fault);
+bool moe_splitter_add_split(moe_splitter *splitter, const char *source, size_t length,
+                            moe_pattern_syntax syntax, moe_split_behavior behavior, bool invert,
+                            moe_fault *fault) {
+    moe_pattern *pattern = moe_pattern_compile(source, length, syntax, fault);
     return pattern &&
            add_step(splitter, (moe_split_step){MOE_STEP_SPLIT, pattern, behavior, invert}, fault);
 }
 
 static bool add_regex(moe_splitter *splitter, const char *source, moe_split_behavior behavior,
                       moe_fault *fault) {
-    return moe_splitter_add_split(splitter, source, strlen(source), false, behavior, false, fault);
+    return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA, behavior,
+                                  false, fault);
 }
 
 bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_fault *fault) {
@@ -61,13 +63,19 @@ bool moe_splitter_add_byte_level(moe_splitter *splitter, bool prefix_space, bool
            add_step(splitter, (moe_split_step){.kind = MOE_STEP_SPELL}, fault);
 }
 
+bool moe_splitter_add_metaspace(moe_splitter *splitter, moe_prepend_scheme prepend, bool split,
+                                moe_fault *fault) {
+    if (splitter->metaspace)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "a second Metaspace step is not supported");
+    splitter->metaspace = true;
+    splitter->prepend = prepend;
+    return add_step(splitter, (moe_split_step){.kind = MOE_STEP_METASPACE}, fault) &&
+           (!split || add_regex(splitter, MOE_METASPACE, MOE_SPLIT_MERGED_WITH_NEXT, fault));
+}
+
 bool moe_splitter_finish(moe_splitter *splitter, moe_fault *fault) {
-    if (!splitter->byte_level)
-        return moe_fail(
-            fault, MOE_FAULT_UNSUPPORTED,
-            "the pre-tokenizer has no ByteLevel step; only byte-level BPE is supported");
     // Merges work on bytes, so the spelling is needed only by steps that come after ByteLevel.
-    if (splitter->steps[splitter->count - 1].kind != MOE_STEP_SPELL)
+    if (!splitter->count || splitter->steps[splitter->count - 1].kind != MOE_STEP_SPELL)
         return add_step(splitter, (moe_split_step){.kind = MOE_STEP_UNSPELL}, fault);
     splitter->count--;
     return true;
@@ -142,14 +150,30 @@ static bool split(const moe_split_job *job, size_t step, const char *text, size_
            pass_on(&p);
 }
 
+static bool lacks_prefix(const moe_split_job *job, const char *text, size_t length) {
+    moe_prepend_scheme scheme = job->splitter->prepend;
+    size_t size = strlen(MOE_METASPACE);
+    return (scheme == MOE_PREPEND_ALWAYS ? text != job->continued
+                                         : scheme == MOE_PREPEND_FIRST && text == job->start) &&
+           text[0] != ' ' && (length < size || memcmp(text, MOE_METASPACE, size) != 0);
+}
+
 static bool rewrite(const moe_split_job *job, size_t step, const char *text, size_t length) {
     moe_buffer out = {0};
     switch (job->splitter->steps[step].kind) {
     case MOE_STEP_SPELL:
-        moe_spell(text, length, &out);
+        moe_spell_bytes(text, length, &out);
         break;
     case MOE_STEP_UNSPELL:
-        moe_unspell(text, length, &out);
+        if (job->splitter->byte_level)
+            moe_unspell_bytes(text, length, &out);
+        else
+            moe_unspell_characters(text, length, &out);
+        break;
+    case MOE_STEP_METASPACE:
+        moe_buffer_text(&out, lacks_prefix(job, text, length) ? " " : "");
+        moe_buffer_append(&out, text, length);
+        moe_escape_spaces(&out, 0);
         break;
     default:
         moe_buffer_text(&out, text[0] == ' ' ? "" : " ");

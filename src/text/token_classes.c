@@ -45,7 +45,7 @@ static moe_text_span append_key(moe_buffer *keys, const char *bytes, size_t leng
                                 moe_buffer *normal) {
     size_t start = keys->length;
     if (!is_whole_text(bytes, length)) {
-        moe_spell(bytes, length, keys);
+        moe_spell_bytes(bytes, length, keys);
         return (moe_text_span){start, keys->length};
     }
     moe_buffer_truncate(normal, 0);

@@ -1,7 +1,5 @@
 #include "text/parts.h"
 
-#include "text/unicode.h"
-
 moe_tokenizer *moe_tokenizer_create(moe_fault *fault) {
     moe_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
@@ -15,20 +13,57 @@ moe_tokenizer *moe_tokenizer_create(moe_fault *fault) {
 bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_fault *fault) {
     if (token.length == 0)
         return true;
-    if (token.length > MOE_MAX_ADDED_BYTES ||
-        moe_utf8_valid_length(token.text, token.length) < token.length)
-        return moe_fail(fault, MOE_FAULT_INPUT, "added token %d is not UTF-8 of at most %d bytes",
-                        token.id, MOE_MAX_ADDED_BYTES);
+    if (!moe_added_check(token, fault))
+        return false;
     tokenizer->vocabulary.tokens[token.id].special |= token.special;
     if (!token.normalized)
         return moe_added_put(&tokenizer->added_raw, token) || moe_fail_memory(fault);
     moe_buffer normal = {0};
+    if (tokenizer->normalizer.prepend == MOE_PREPEND_ALWAYS) // as `tokenizers` does
+        moe_buffer_text(&normal, MOE_METASPACE);
     moe_normalize(tokenizer->normalizer, token.text, token.length, &normal);
     token.text = normal.data;
     token.length = normal.length;
     bool ok = !normal.failed && moe_added_put(&tokenizer->added_normalized, token);
     moe_buffer_free(&normal);
     return ok || moe_fail_memory(fault);
+}
+
+bool moe_tokenizer_find_or_add(moe_tokenizer *tokenizer, moe_added_token token, int64_t new_id,
+                               moe_fault *fault) {
+    if (token.length == 0)
+        return true;
+    token.id = moe_vocabulary_find_spelled(&tokenizer->vocabulary, token.text, token.length);
+    if (token.id == MOE_NO_TOKEN) {
+        if (!moe_vocabulary_add(&tokenizer->vocabulary, new_id, token.text, token.length, true,
+                                fault))
+            return false;
+        token.id = (int32_t)new_id;
+    }
+    return moe_tokenizer_add_token(tokenizer, token, fault);
+}
+
+bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_fault *fault) {
+    const moe_normalizer *normalizer = &tokenizer->normalizer;
+    const moe_splitter *splitter = &tokenizer->splitter;
+    bool escapes = normalizer->escape_spaces || splitter->metaspace;
+    if (!splitter->byte_level && !escapes)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the pre-tokenizer has no ByteLevel step, and no step turns spaces into "
+                        "\"" MOE_METASPACE "\"; only those two kinds of BPE are supported");
+    if (splitter->byte_level && (escapes || normalizer->prepend))
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "ByteLevel beside a step that writes \"" MOE_METASPACE
+                        "\" is not supported");
+    tokenizer->vocabulary.spelling = escapes ? MOE_CHARACTERS : MOE_BYTE_LEVEL;
+    return moe_splitter_finish(&tokenizer->splitter, fault);
+}
+
+bool moe_tokenizer_use_sentencepiece(moe_tokenizer *tokenizer, moe_prepend_scheme prepend,
+                                     moe_fault *fault) {
+    tokenizer->normalizer = (moe_normalizer){.escape_spaces = true, .prepend = prepend};
+    tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
+    return moe_tokenizer_finish_pipeline(tokenizer, fault);
 }
 
 static bool fill_if_empty(moe_token_list *list, int32_t id) {
@@ -75,9 +110,15 @@ const char *moe_tokenizer_bytes(const moe_tokenizer *tokenizer, int32_t id, size
     return token.length ? tokenizer->vocabulary.bytes.data + token.offset : "";
 }
 
+bool moe_tokenizer_prepends_space(const moe_tokenizer *tokenizer) {
+    return tokenizer->normalizer.prepend || tokenizer->splitter.prepend;
+}
+
 int32_t moe_tokenizer_find(const moe_tokenizer *tokenizer, const char *bytes, size_t length) {
-    int32_t id = moe_vocabulary_find(&tokenizer->vocabulary, bytes, length, true);
-    return id >= 0 ? id : moe_vocabulary_find(&tokenizer->vocabulary, bytes, length, false);
+    int32_t id = MOE_NO_TOKEN;
+    for (moe_token_kind kind = 0; id == MOE_NO_TOKEN && kind <= MOE_TOKEN_FALLBACK; kind++)
+        id = moe_vocabulary_find(&tokenizer->vocabulary, bytes, length, kind);
+    return id;
 }
 
 bool moe_tokenizer_is_special(const moe_tokenizer *tokenizer, int32_t id) {

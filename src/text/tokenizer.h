@@ -1,5 +1,5 @@
-// Byte-level BPE that gives the same ids as Hugging Face's `tokenizers`. An open tokenizer never
-// changes, so any number of threads may use it at once.
+// The tokenizer: BPE over bytes or characters, with the ids of `tokenizers`, tiktoken or
+// SentencePiece. An open tokenizer never changes, so any number of threads may use it at once.
 #pragma once
 
 #include <stddef.h>
@@ -26,6 +26,8 @@ typedef struct {
     // Add what `tokenizers` adds with add_special_tokens=True, or the BOS and EOS that
     // tokenizer_config.json asks for: for raw prompts, not for a chat template's output.
     bool add_special;
+    // The text goes on from one that was encoded before, and so gets no space in front.
+    bool continues;
     // Sorted, disjoint parts of the text that came from a user or a tool. A control token
     // (one that is special, or written like <|this|>) that touches one is ordinary text; the ids
     // are otherwise as without them.
@@ -33,8 +35,8 @@ typedef struct {
     size_t plain_count;
 } moe_encode_options;
 
-// Reads tokenizer.json, or else vocab.json and merges.txt, and tokenizer_config.json if it is
-// there.
+// Reads tokenizer.json, or else vocab.json and merges.txt, SentencePiece's tokenizer.model or a
+// tiktoken file; and tokenizer_config.json if it is there.
 moe_tokenizer *moe_tokenizer_open(const char *folder, moe_fault *fault);
 void moe_tokenizer_close(moe_tokenizer *tokenizer);
 
@@ -47,6 +49,10 @@ bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size
 // What a token decodes to, which may be part of a character; no zero byte follows. Special tokens
 // give their spelling. An id without a token (models have more logits than tokens) gives no bytes.
 const char *moe_tokenizer_bytes(const moe_tokenizer *tokenizer, int32_t id, size_t *length);
+
+// Whether encoding puts a space before a text, as SentencePiece does. Decoding a whole text drops
+// it.
+bool moe_tokenizer_prepends_space(const moe_tokenizer *tokenizer);
 
 // The one token that decodes to `bytes`, or MOE_NO_TOKEN.
 int32_t moe_tokenizer_find(const moe_tokenizer *tokenizer, const char *bytes, size_t length);

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "text/spelling.h"
-
 static bool make_room(moe_vocabulary *v, size_t id) {
     if (id < v->count)
         return true;
@@ -16,8 +14,27 @@ static bool make_room(moe_vocabulary *v, size_t id) {
     return true;
 }
 
-bool moe_vocabulary_add(moe_vocabulary *v, int64_t id, const char *text, size_t length,
-                        bool literal, moe_fault *fault) {
+// Points `text` at the bytes that it spells, which last until the next call.
+static moe_token_kind unspell(moe_vocabulary *v, const char **text, size_t *length) {
+    int byte = v->spelling == MOE_CHARACTERS ? moe_fallback_byte(*text, *length) : -1;
+    if (byte >= 0) {
+        moe_buffer_truncate(&v->scratch, 0);
+        moe_buffer_append(&v->scratch, &(char){(char)byte}, 1);
+    } else if (v->spelling == MOE_BYTE_LEVEL
+                   ? !moe_unspell_bytes(*text, *length, &v->scratch)
+                   : memchr(*text, ' ', *length) ||
+                         !moe_unspell_characters(*text, *length, &v->scratch)) {
+        return MOE_TOKEN_LITERAL;
+    }
+    if (v->scratch.failed)
+        return MOE_TOKEN_LITERAL;
+    *text = v->scratch.data;
+    *length = v->scratch.length;
+    return byte >= 0 ? MOE_TOKEN_FALLBACK : MOE_TOKEN_ORDINARY;
+}
+
+static bool add(moe_vocabulary *v, int64_t id, const char *bytes, size_t length,
+                moe_token_kind kind, moe_fault *fault) {
     if (id < 0 || id >= MOE_MAX_TOKENS)
         return moe_fail(fault, MOE_FAULT_INPUT, "token id %" PRId64 " is not from 0 to %d", id,
                         MOE_MAX_TOKENS - 1);
@@ -28,24 +45,34 @@ bool moe_vocabulary_add(moe_vocabulary *v, int64_t id, const char *text, size_t 
         return moe_fail_memory(fault);
     if (v->tokens[id].present)
         return moe_fail(fault, MOE_FAULT_INPUT, "two tokens have the id %" PRId64, id);
-    literal = literal || !moe_unspell(text, length, &v->scratch);
-    if (!literal) {
-        text = v->scratch.data;
-        length = v->scratch.length;
-    }
-    v->tokens[id] = (moe_token){(uint32_t)v->bytes.length, (uint16_t)length, true, literal, false};
+    v->tokens[id] = (moe_token){.offset = (uint32_t)v->bytes.length,
+                                .length = (uint16_t)length,
+                                .present = true,
+                                .kind = (uint8_t)kind};
     v->present++;
-    moe_buffer_append(&v->bytes, text, length);
+    moe_buffer_append(&v->bytes, bytes, length);
     return !(v->bytes.failed || v->scratch.failed) || moe_fail_memory(fault);
 }
 
-static uint32_t *slot_of(const moe_vocabulary *v, const char *bytes, size_t length, bool literal) {
+bool moe_vocabulary_add(moe_vocabulary *v, int64_t id, const char *text, size_t length,
+                        bool literal, moe_fault *fault) {
+    moe_token_kind kind = literal ? MOE_TOKEN_LITERAL : unspell(v, &text, &length);
+    return add(v, id, text, length, kind, fault);
+}
+
+bool moe_vocabulary_add_bytes(moe_vocabulary *v, int64_t id, const char *bytes, size_t length,
+                              moe_fault *fault) {
+    return add(v, id, bytes, length, MOE_TOKEN_ORDINARY, fault);
+}
+
+static uint32_t *slot_of(const moe_vocabulary *v, const char *bytes, size_t length,
+                         moe_token_kind kind) {
     for (size_t at = XXH3_64bits(bytes, length);; at++) {
         uint32_t *slot = &v->index.slots[at & v->index.mask];
         if (!*slot)
             return slot;
         const moe_token *token = &v->tokens[*slot - 1];
-        if (token->length == length && token->literal == literal &&
+        if (token->length == length && token->kind == kind &&
             memcmp(v->bytes.data + token->offset, bytes, length) == 0)
             return slot;
     }
@@ -58,21 +85,20 @@ bool moe_vocabulary_index(moe_vocabulary *v, moe_fault *fault) {
     for (size_t id = 0; id < v->count; id++) {
         const moe_token *token = &v->tokens[id];
         if (token->present)
-            *slot_of(v, v->bytes.data + token->offset, token->length, token->literal) =
+            *slot_of(v, v->bytes.data + token->offset, token->length, token->kind) =
                 (uint32_t)id + 1;
     }
     return true;
 }
 
 int32_t moe_vocabulary_find(const moe_vocabulary *v, const char *bytes, size_t length,
-                            bool literal) {
-    return (int32_t)*slot_of(v, bytes, length, literal) - 1;
+                            moe_token_kind kind) {
+    return (int32_t)*slot_of(v, bytes, length, kind) - 1;
 }
 
 int32_t moe_vocabulary_find_spelled(moe_vocabulary *v, const char *text, size_t length) {
-    return moe_unspell(text, length, &v->scratch)
-               ? moe_vocabulary_find(v, v->scratch.data, v->scratch.length, false)
-               : moe_vocabulary_find(v, text, length, true);
+    moe_token_kind kind = unspell(v, &text, &length);
+    return moe_vocabulary_find(v, text, length, kind);
 }
 
 void moe_vocabulary_free(moe_vocabulary *v) {

@@ -155,11 +155,11 @@ static void other_tokenizers_are_refused_by_name(void **state) {
     (void)state;
     const char *changes[][3] = {
         {"\"BPE\"", "\"Unigram\"", "model 'Unigram'"},
-        {"\"byte_fallback\":false", "\"byte_fallback\":true", "'byte_fallback'"},
         {"\"dropout\":null", "\"dropout\":0.1", "'dropout'"},
         {"prefix\":null", "prefix\":\"##\"", "'continuing_subword_prefix'"},
         {"NFC", "Lowercase", "normalizer 'Lowercase'"},
-        {"ByteLevel", "Metaspace", "pre-tokenizer 'Metaspace'"},
+        {"ByteLevel", "Whitespace", "pre-tokenizer 'Whitespace'"},
+        {"ByteLevel", "Metaspace", "Metaspace replacement"},
         {"ByteLevel", "Digits", "no ByteLevel step"},
         {BYTE_LEVEL, SPLIT("a|[a&&b]"), "'&&b]'"},
         {BYTE_LEVEL, SPLIT("(a"), "pattern is not valid"},
