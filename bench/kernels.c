@@ -87,9 +87,10 @@ static void fill_store(bench *b, moe_matrix shape) {
     b->stride = moe_round_up(moe_matrix_bytes(&shape), MOE_DIRECT_ALIGNMENT);
     b->copies = STORE_BYTES / b->stride;
     for (size_t copy = 0; copy < b->copies; copy++)
-        for (moe_plane plane = 0; plane < MOE_PLANES && source.plane[plane]; plane++)
-            memcpy((void *)copy_at(b, shape, copy).plane[plane], source.plane[plane],
-                   moe_plane_bytes(&shape, plane));
+        for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
+            if (source.plane[plane])
+                memcpy((void *)copy_at(b, shape, copy).plane[plane], source.plane[plane],
+                       moe_plane_bytes(&shape, plane));
     free_matrix(&source);
 }
 

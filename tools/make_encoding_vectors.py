@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import save_file
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "format" / "encodings"
-GGUF_TYPES = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+GGUF_TYPES = """F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4
+    TQ1_0 TQ2_0"""
 Tensors = dict[str, torch.Tensor]
 
 

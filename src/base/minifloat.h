@@ -1,23 +1,30 @@
-// The narrow float formats of weights and caches, converted exactly and without special hardware.
+// The narrow float formats of weights and caches, converted exactly.
 #pragma once
 
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
-static inline float moe_float_of_bits(uint32_t bits) {
+// For a function that both the host and a GPU run.
+#ifdef __CUDACC__
+#define MOE_ANYWHERE static inline __host__ __device__
+#else
+#define MOE_ANYWHERE static inline
+#endif
+
+MOE_ANYWHERE float moe_float_of_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t moe_bits_of_float(float value) {
+MOE_ANYWHERE uint32_t moe_bits_of_float(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float moe_from_bf16(uint16_t code) {
+MOE_ANYWHERE float moe_from_bf16(uint16_t code) {
     return moe_float_of_bits((uint32_t)code << 16);
 }
 
@@ -29,13 +36,19 @@ static inline uint16_t moe_to_bf16(float value) {
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float moe_from_f16(uint16_t code) {
+MOE_ANYWHERE float moe_from_f16(uint16_t code) {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+    return value;
+#else
     uint32_t sign = (uint32_t)(code & 0x8000) << 16, magnitude = code & 0x7FFFU;
     if (magnitude >= 0x7C00)
         return moe_float_of_bits(sign | 0x7F800000 | magnitude << 13);
     if (magnitude < 0x400)
         return moe_float_of_bits(sign | moe_bits_of_float((float)magnitude * 0x1p-24F));
     return moe_float_of_bits(sign | ((magnitude << 13) + (112U << 23)));
+#endif
 }
 
 static inline uint16_t moe_to_f16(float value) {
@@ -48,14 +61,14 @@ static inline uint16_t moe_to_f16(float value) {
     return (uint16_t)(sign | (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13);
 }
 
-static inline float moe_from_e4m3(uint8_t code) {
+MOE_ANYWHERE float moe_from_e4m3(uint8_t code) {
     if ((code & 0x7F) == 0x7F)
         return NAN;
     // The same bits, moved into a half float, are the value over 256.
     return moe_from_f16((uint16_t)((code & 0x80) << 8 | (code & 0x7F) << 7)) * 256.0F;
 }
 
-static inline float moe_from_e8m0(uint8_t code) {
+MOE_ANYWHERE float moe_from_e8m0(uint8_t code) {
     return code ? moe_float_of_bits((uint32_t)code << 23) : 0x1p-127F;
 }
 

@@ -50,8 +50,8 @@ static const json_object *quantization_setting(const moe_checkpoint *checkpoint,
     return moe_json_get(settings, key);
 }
 
-// Its scales are named .scale, and only its config has this setting.
-static bool is_deepseek_layout(const moe_checkpoint *checkpoint) {
+// Checkpoints that set `expert_dtype` name every weight's scales MODULE.scale.
+static bool names_scales_by_module(const moe_checkpoint *checkpoint) {
     return quantization_setting(checkpoint, "expert_dtype");
 }
 
@@ -232,8 +232,9 @@ static bool locate_fp8(const search *s) {
     const moe_tensor *scales = find_joined(s->checkpoint, s->weight->name, "_scale_inv");
     if (!scales && !(scales = find_joined(s->checkpoint, s->weight->name, "_scale")) &&
         !(scales = find_joined(s->checkpoint, s->module, ".scale")))
-        return is_deepseek_layout(s->checkpoint) ? fail_missing(s, s->module, ".scale")
-                                                 : fail_missing(s, s->weight->name, "_scale_inv");
+        return names_scales_by_module(s->checkpoint)
+                   ? fail_missing(s, s->module, ".scale")
+                   : fail_missing(s, s->weight->name, "_scale_inv");
     bool exponents = holds_exponents(scales);
     moe_quant_type scale_type = exponents ? MOE_E8M0 : moe_dtype_named(scales->dtype).encoding;
     if (!exponents && !is_float(scale_type))
@@ -277,7 +278,7 @@ static bool locate_modelopt_fp4(const search *s) {
            place(s, MOE_OFFSETS, factor, 1, 1, true);
 }
 
-// DeepSeek stores FP4 codes as I8, with a power of two for each 32.
+// FP4 codes in bytes, with a power of two for each 32.
 static bool locate_scaled_fp4(const search *s, const moe_tensor *scales) {
     size_t rows = s->matrix->rows, cols = s->matrix->cols;
     if (!holds_exponents(scales))
@@ -305,14 +306,15 @@ bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, siz
     const moe_tensor *scale = find_joined(checkpoint, module, ".scale");
     if (scale && (has_dtype(weight, "I8") || has_dtype(weight, "U8")))
         return locate_scaled_fp4(&s, scale);
-    if (has_dtype(weight, "I8") && is_deepseek_layout(checkpoint))
+    if (has_dtype(weight, "I8") && names_scales_by_module(checkpoint))
         return fail_missing(&s, module, ".scale");
     if (has_dtype(weight, "U8"))
         return locate_modelopt_fp4(&s);
     if (has_dtype(weight, "F8_E4M3") && !checkpoint->gguf_tensors)
         return locate_fp8(&s);
     stored->matrix.encoding = moe_dtype_named(weight->dtype).encoding;
-    return stored->matrix.encoding == MOE_QUANT_TYPES || scale
+    return stored->matrix.encoding == MOE_QUANT_TYPES || moe_name_starts(weight->dtype, "F8_") ||
+                   scale
                ? fail_dtype(&s, weight)
                : place(&s, MOE_CODES, weight, rows, cols, false);
 }

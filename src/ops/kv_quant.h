@@ -8,13 +8,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/minifloat.h"
 #include "ops/ops.h"
-
-#ifdef __CUDACC__
-#define MOE_ANYWHERE static inline __host__ __device__
-#else
-#define MOE_ANYWHERE static inline
-#endif
 
 MOE_ANYWHERE uint32_t moe_word_of(float value) {
     uint32_t word;

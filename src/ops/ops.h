@@ -18,7 +18,7 @@ typedef enum {
 } moe_precision;
 
 static inline bool moe_meets_int8(const moe_matrix *weights) {
-    return weights->encoding >= MOE_AFFINE && weights->encoding != MOE_FP8;
+    return moe_has_integer_codes(weights->encoding);
 }
 
 // float32 activations, [rows, heads, width], with strides counted in floats.

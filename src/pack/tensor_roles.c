@@ -58,7 +58,7 @@ static bool describe_whole(const survey *s, const moe_tensor *tensor, size_t sla
                            moe_stored *whole) {
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
     size_t rows = tensor->bytes / dtype.bytes / cols / slabs;
-    if (dtype.encoding != MOE_QUANT_TYPES) {
+    if (dtype.encoding != MOE_E4M3) {
         *whole = (moe_stored){.matrix = {.rows = rows, .cols = cols, .encoding = dtype.encoding},
                               .stack = slabs};
         return true;

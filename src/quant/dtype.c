@@ -3,45 +3,41 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "quant/traits.h"
 
-enum { NOT_IN_GGUF = -1 };
-
+// Types that hold no weights by themselves. Their sizes serve to check a file's header.
 static const struct {
-    int64_t gguf_id;
-    moe_quant_type encoding;
-} ENCODED[] = {
-    {0, MOE_F32},   {1, MOE_F16},     {30, MOE_BF16},   {2, MOE_Q4_0},
-    {3, MOE_Q4_1},  {6, MOE_Q5_0},    {7, MOE_Q5_1},    {8, MOE_Q8_0},
-    {10, MOE_Q2_K}, {11, MOE_Q3_K},   {12, MOE_Q4_K},   {13, MOE_Q5_K},
-    {14, MOE_Q6_K}, {20, MOE_IQ4_NL}, {23, MOE_IQ4_XS}, {39, MOE_MXFP4},
-};
-
-static const struct {
-    int64_t gguf_id;
+    int gguf_id;
     const char *name;
     size_t values, bytes;
 } OTHERS[] = {
-    {NOT_IN_GGUF, "U32", 1, 4}, {NOT_IN_GGUF, "U8", 1, 1},
-    {43, "F8_E4M3", 1, 1},      {NOT_IN_GGUF, "F8_E8M0", 1, 1},
-    {24, "I8", 1, 1},           {25, "I16", 1, 2},
-    {26, "I32", 1, 4},          {27, "I64", 1, 8},
-    {28, "F64", 1, 8},          {9, "Q8_1", 32, 36},
-    {15, "Q8_K", 256, 292},     {16, "IQ2_XXS", 256, 66},
-    {17, "IQ2_XS", 256, 74},    {18, "IQ3_XXS", 256, 98},
-    {19, "IQ1_S", 256, 50},     {21, "IQ3_S", 256, 110},
-    {22, "IQ2_S", 256, 82},     {29, "IQ1_M", 256, 56},
-    {34, "TQ1_0", 256, 54},     {35, "TQ2_0", 256, 66},
-    {40, "NVFP4", 64, 36},      {41, "Q1_0", 128, 18},
+    {MOE_NOT_IN_GGUF, "U32", 1, 4},
+    {MOE_NOT_IN_GGUF, "U8", 1, 1},
+    {24, "I8", 1, 1},
+    {25, "I16", 1, 2},
+    {26, "I32", 1, 4},
+    {27, "I64", 1, 8},
+    {28, "F64", 1, 8},
+    {9, "Q8_1", 32, 36},
+    {15, "Q8_K", 256, 292},
+    {16, "IQ2_XXS", 256, 66},
+    {17, "IQ2_XS", 256, 74},
+    {18, "IQ3_XXS", 256, 98},
+    {19, "IQ1_S", 256, 50},
+    {21, "IQ3_S", 256, 110},
+    {22, "IQ2_S", 256, 82},
+    {29, "IQ1_M", 256, 56},
+    {40, "NVFP4", 64, 36},
+    {41, "Q1_0", 128, 18},
     {42, "Q2_0", 64, 18},
 };
 
 // By name, or with no name by id.
 static moe_dtype find(const char *name, int64_t gguf_id) {
-    for (size_t i = 0; i < MOE_COUNT(ENCODED); i++) {
-        moe_quant_type encoding = ENCODED[i].encoding;
-        if (name ? strcmp(name, moe_quant_name(encoding)) == 0 : gguf_id == ENCODED[i].gguf_id)
-            return (moe_dtype){moe_quant_name(encoding), moe_block_values(encoding),
-                               moe_block_bytes(encoding), encoding};
+    for (moe_quant_type type = 0; type < MOE_QUANT_TYPES; type++) {
+        const moe_quant_traits *row = &MOE_TRAITS[type];
+        if (row->values && (name ? strcmp(name, row->name) == 0 : gguf_id == row->gguf_id))
+            return (moe_dtype){row->name, row->values, row->bytes, type};
     }
     for (size_t i = 0; i < MOE_COUNT(OTHERS); i++)
         if (name ? strcmp(name, OTHERS[i].name) == 0 : gguf_id == OTHERS[i].gguf_id)
@@ -50,7 +46,7 @@ static moe_dtype find(const char *name, int64_t gguf_id) {
 }
 
 moe_dtype moe_dtype_named(const char *name) {
-    return find(name, NOT_IN_GGUF);
+    return find(name, MOE_NOT_IN_GGUF);
 }
 
 moe_dtype moe_dtype_of_gguf(uint32_t id) {

@@ -1,34 +1,27 @@
 #include "quant/matrix.h"
 
 #include "base/numbers.h"
+#include "quant/block.h"
+#include "quant/traits.h"
 
-static const struct {
-    const char *name;
-    size_t values, bytes;
-} ENCODINGS[MOE_QUANT_TYPES] = {
-    [MOE_F32] = {"F32", 1, 4},         [MOE_F16] = {"F16", 1, 2},
-    [MOE_BF16] = {"BF16", 1, 2},       [MOE_E4M3] = {"E4M3", 1, 1},
-    [MOE_E8M0] = {"E8M0", 1, 1},       [MOE_AFFINE] = {"affine", 0, 0},
-    [MOE_FP4] = {"FP4", 0, 0},         [MOE_FP8] = {"FP8", 0, 0},
-    [MOE_Q4_0] = {"Q4_0", 32, 18},     [MOE_Q4_1] = {"Q4_1", 32, 20},
-    [MOE_Q5_0] = {"Q5_0", 32, 22},     [MOE_Q5_1] = {"Q5_1", 32, 24},
-    [MOE_Q8_0] = {"Q8_0", 32, 34},     [MOE_Q2_K] = {"Q2_K", 256, 84},
-    [MOE_Q3_K] = {"Q3_K", 256, 110},   [MOE_Q4_K] = {"Q4_K", 256, 144},
-    [MOE_Q5_K] = {"Q5_K", 256, 176},   [MOE_Q6_K] = {"Q6_K", 256, 210},
-    [MOE_IQ4_NL] = {"IQ4_NL", 32, 18}, [MOE_IQ4_XS] = {"IQ4_XS", 256, 136},
-    [MOE_MXFP4] = {"MXFP4", 32, 17},
-};
-
-const char *moe_quant_name(moe_quant_type encoding) {
-    return ENCODINGS[encoding].name;
+const char *moe_quant_name(moe_quant_type type) {
+    return MOE_TRAITS[type].name;
 }
 
-size_t moe_block_values(moe_quant_type encoding) {
-    return ENCODINGS[encoding].values;
+bool moe_has_integer_codes(moe_quant_type type) {
+    return MOE_TRAITS[type].integer;
 }
 
-size_t moe_block_bytes(moe_quant_type encoding) {
-    return ENCODINGS[encoding].bytes;
+moe_code_form moe_code_form_of(const moe_matrix *matrix) {
+    return moe_code_form_for(matrix->encoding, matrix->bits, matrix->group % MOE_BLOCK != 0);
+}
+
+size_t moe_block_values(moe_quant_type type) {
+    return MOE_TRAITS[type].values;
+}
+
+size_t moe_block_bytes(moe_quant_type type) {
+    return MOE_TRAITS[type].bytes;
 }
 
 size_t moe_plane_stride(const moe_matrix *matrix, moe_plane plane) {
@@ -37,7 +30,7 @@ size_t moe_plane_stride(const moe_matrix *matrix, moe_plane plane) {
         return plane == MOE_CODES ? matrix->cols / values * moe_block_bytes(matrix->encoding) : 0;
     if (plane == MOE_CODES)
         return matrix->cols * matrix->bits / 8;
-    if (plane == MOE_OFFSETS && matrix->encoding != MOE_AFFINE)
+    if (plane == MOE_OFFSETS && MOE_TRAITS[matrix->encoding].offsets != MOE_BIASES)
         return 0;
     return moe_ceil_div(matrix->cols, matrix->group) * moe_block_bytes(matrix->scale_type);
 }

@@ -215,19 +215,12 @@ static void products_are_right_and_the_same_however_arranged(void **state) {
 
 // Gives every code of a matrix the same bits. GGUF's scales, among the codes, become about 0.03.
 static void fill_codes(moe_matrix *weights, int byte) {
-    static const size_t scales_at[MOE_QUANT_TYPES] = {
-        [MOE_Q2_K] = 80, [MOE_Q3_K] = 108, [MOE_Q6_K] = 208};
     uint8_t *codes = (uint8_t *)weights->plane[MOE_CODES];
     size_t bytes = moe_plane_bytes(weights, MOE_CODES);
     moe_quant_type type = weights->encoding;
-    bool two = type == MOE_Q4_1 || type == MOE_Q5_1 || type == MOE_Q2_K || type == MOE_Q4_K ||
-               type == MOE_Q5_K;
     memset(codes, byte, bytes);
-    for (size_t at = 0; type >= MOE_Q4_0 && at < bytes; at += moe_block_bytes(type)) {
-        if (type == MOE_MXFP4)
-            codes[at] = 122;
-        else
-            memset(codes + at + scales_at[type], 0x28, two ? 4 : 2);
+    for (size_t at = 0; moe_block_values(type) > 1 && at < bytes; at += moe_block_bytes(type)) {
+        put_block_scales(codes + at, type, (const float[]){0.0325F, 0.0325F});
         if (type == MOE_Q6_K)
             memset(codes + at + 192, 1, 16);
     }
@@ -280,7 +273,9 @@ static void nothing_is_read_beyond_a_plane(void **state) {
     uint8_t *pages = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < 2 * matrix_forms(); i++) {
         moe_matrix weights = new_matrix(i / 2, 41, i % 2 ? 33 : 530), fenced = weights;
-        for (moe_plane plane = 0; plane < MOE_PLANES && weights.plane[plane]; plane++) {
+        for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+            if (!weights.plane[plane])
+                continue;
             uint8_t *first = pages + 2 * room * plane;
             size_t size = moe_plane_bytes(&weights, plane);
             assert_int_equal(mprotect(first, room, PROT_READ | PROT_WRITE), 0);

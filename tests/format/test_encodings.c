@@ -66,7 +66,7 @@ static size_t check_all(const char *path) {
 
 static void gguf_types_match_the_gguf_package(void **state) {
     (void)state;
-    assert_int_equal(check_all("tests/format/encodings/blocks.gguf"), 16);
+    assert_int_equal(check_all("tests/format/encodings/blocks.gguf"), 18);
 }
 
 static void safetensors_encodings_match_mlx_and_torch(void **state) {

@@ -8,6 +8,8 @@
 
 enum { ALIGNMENT = 64 };
 
+#define GGUF_FORM(name, ...) {.encoding = MOE_##name},
+
 // In FP8, a group or tile of 0 stands for the whole width or height.
 static const struct {
     moe_quant_type encoding, scale_type;
@@ -37,22 +39,16 @@ static const struct {
     {MOE_FP8, MOE_BF16, 8, 24, 5, 3, false},
     {MOE_FP8, MOE_F16, 8, 0, 1, 0, false},
     {MOE_FP8, MOE_F32, 8, 0, 0, 0, false},
-    {.encoding = MOE_Q4_0},
-    {.encoding = MOE_Q4_1},
-    {.encoding = MOE_Q5_0},
-    {.encoding = MOE_Q5_1},
-    {.encoding = MOE_Q8_0},
-    {.encoding = MOE_Q2_K},
-    {.encoding = MOE_Q3_K},
-    {.encoding = MOE_Q4_K},
-    {.encoding = MOE_Q5_K},
-    {.encoding = MOE_Q6_K},
-    {.encoding = MOE_IQ4_NL},
-    {.encoding = MOE_IQ4_XS},
-    {.encoding = MOE_MXFP4},
+    MOE_GGUF_TYPES(GGUF_FORM) //
+    {.encoding = MOE_BF16, .has_factor = true},
+    {.encoding = MOE_Q4_K, .has_factor = true},
+    {.encoding = MOE_Q6_K, .has_factor = true},
+    // Widths and groups that have no vector decoder.
+    {MOE_AFFINE, MOE_F16, 7, 32, 1, 0, false},
+    {MOE_FP4, MOE_BF16, 4, 64, 1, 0, false},
 };
 
-// Where a GGUF block keeps its half-float scales, and the largest number that each multiplies.
+// Where a GGUF block keeps its scales, and the largest number that each multiplies.
 static const struct {
     size_t offset;
     float largest[2];
@@ -61,6 +57,7 @@ static const struct {
     [MOE_Q5_1] = {0, {31, 2}},  [MOE_Q8_0] = {0, {128}},     [MOE_Q2_K] = {80, {45, 15}},
     [MOE_Q3_K] = {108, {128}},  [MOE_Q4_K] = {0, {945, 63}}, [MOE_Q5_K] = {0, {1953, 63}},
     [MOE_Q6_K] = {208, {4096}}, [MOE_IQ4_NL] = {0, {127}},   [MOE_IQ4_XS] = {0, {4064}},
+    [MOE_MXFP4] = {0, {6}},     [MOE_TQ1_0] = {52, {1}},     [MOE_TQ2_0] = {64, {2}},
 };
 
 static const float LARGEST_WEIGHT = 0.25F;
@@ -114,16 +111,25 @@ static void fill_scales(uint8_t *scales, size_t bytes, moe_quant_type type, floa
         put_number(scales + at, type, random_scale(largest, seed));
 }
 
+void put_block_scales(uint8_t *block, moe_quant_type encoding, const float scales[2]) {
+    if (!BLOCK_SCALES[encoding].largest[0])
+        abort(); // the type needs an entry there
+    for (size_t i = 0; i < 2 && BLOCK_SCALES[encoding].largest[i] > 0; i++)
+        put_number(block + BLOCK_SCALES[encoding].offset + 2 * i,
+                   encoding == MOE_MXFP4 ? MOE_E8M0 : MOE_F16, scales[i]);
+}
+
 static void mend_block(uint8_t *block, moe_quant_type encoding, uint64_t *seed) {
     if (moe_block_values(encoding) == 1)
         put_number(block, encoding, random_float(seed) * LARGEST_WEIGHT);
-    if (encoding == MOE_MXFP4)
-        put_number(block, MOE_E8M0, random_scale(6, seed));
     if (encoding == MOE_FP8 && isnan(moe_from_e4m3(*block)))
         *block ^= 1;
+    if (moe_block_values(encoding) <= 1)
+        return;
+    float scales[2] = {0};
     for (size_t i = 0; i < 2 && BLOCK_SCALES[encoding].largest[i] > 0; i++)
-        put_number(block + BLOCK_SCALES[encoding].offset + 2 * i, MOE_F16,
-                   random_scale(BLOCK_SCALES[encoding].largest[i], seed));
+        scales[i] = random_scale(BLOCK_SCALES[encoding].largest[i], seed);
+    put_block_scales(block, encoding, scales);
 }
 
 static void fill_plane(const moe_matrix *matrix, moe_plane plane, uint8_t *bytes, size_t count,
@@ -137,7 +143,8 @@ static void fill_plane(const moe_matrix *matrix, moe_plane plane, uint8_t *bytes
             mend_block(bytes + i, matrix->encoding, seed);
     } else if (plane == MOE_OFFSETS) {
         if (matrix->has_factor)
-            put_number(bytes, MOE_F32, 0.011F + 0.002F * random_float(seed));
+            put_number(bytes, MOE_F32,
+                       (matrix->encoding == MOE_FP4 ? 0.011F : 0.7F) + 0.002F * random_float(seed));
         else
             fill_scales(bytes, count, matrix->scale_type, 2, seed);
     } else if (matrix->encoding == MOE_AFFINE) {

@@ -15,3 +15,6 @@ moe_matrix matrix_form(size_t form, size_t rows, size_t cols);
 // allocation does, so that a sanitizer sees any read beyond it.
 moe_matrix random_matrix(moe_matrix shape, size_t misalignment, uint64_t *seed);
 void free_matrix(moe_matrix *matrix);
+
+// Sets the scale of a GGUF block, and that of its offsets if it has any, to about these.
+void put_block_scales(uint8_t *block, moe_quant_type encoding, const float scales[2]);

@@ -80,12 +80,12 @@ void quantize(gpu &g, batch &b, bool floats_too = false) {
 
 enum kernel_kind { VECTOR, TILES, FEW_FLOATS, MANY_FLOATS, EXACT, TRANSPOSED, KINDS };
 
-product_kernel kernel_of(const gpu &g, unsigned kind, vector_work work) {
+product_kernel kernel_of(const gpu &g, unsigned kind, vector_work work, bool any_type) {
     switch (kind) {
     case VECTOR:
-        return vector_product(g, work);
+        return vector_product(g, work, any_type);
     case TILES:
-        return tile_product();
+        return tile_product(any_type);
     case FEW_FLOATS:
     case MANY_FLOATS:
         return float_product(kind == FEW_FLOATS);
@@ -128,6 +128,7 @@ struct schedule {
         product_kernel kernel;
         unsigned first, count, tiles, most_tokens, row_bytes;
         size_t outputs;
+        bool any_type;
     } shares[KINDS] = {};
 
     // Passes each task to `emit` with its place in the new order, and its tiles numbered.
@@ -141,6 +142,7 @@ struct schedule {
             s.outputs += tasks[i].outputs * b.in.heads * (b.chosen ? tasks[i].tokens : 1);
             s.most_tokens = max(s.most_tokens, tokens);
             s.row_bytes = max(s.row_bytes, row_bytes_of(tasks[i].w));
+            s.any_type |= tasks[i].w.decoder == decoder_kind::SCALAR;
         }
         for (unsigned kind = 0, emitted = 0; kind < KINDS; kind++) {
             share &s = shares[kind];
@@ -148,7 +150,8 @@ struct schedule {
                 continue;
             s.kernel = kernel_of(g, kind,
                                  {unsigned(b.in.width), s.row_bytes, s.most_tokens,
-                                  blocks_for(s.outputs, g.multiprocessors)});
+                                  blocks_for(s.outputs, g.multiprocessors)},
+                                 s.any_type);
             if (b.chosen)
                 s.kernel.tile.tokens = 1;
             s.first = emitted;
@@ -309,7 +312,8 @@ struct expert_round {
 void load_products(gpu &g) {
     load_kernels(g, quantize_kernel);
     for (unsigned kind = 0; kind < KINDS; kind++)
-        load_kernels(g, kernel_of(g, kind, {BLOCK, BLOCK, 1, 1}).function);
+        for (bool any_type : {false, true})
+            load_kernels(g, kernel_of(g, kind, {BLOCK, BLOCK, 1, 1}, any_type).function);
 }
 
 size_t product_scratch(const moe_limits &limits) {

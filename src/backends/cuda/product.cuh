@@ -129,7 +129,7 @@ __device__ inline float add_second_half(float term, float scale, float dot, floa
     return fmaf(scale, dot, fmaf(offset, input_sum, term));
 }
 
-// With the steps and bits of moe_reg_silu, so that the CPU can stand in for an expert. expf ends in
+// With the steps and bits of moe_reg_silu, so that the CPU can run an expert instead. expf ends in
 // an instruction that only the GPU has.
 __device__ inline float expert_silu(float x) {
     constexpr float ROUNDER = 0x1.8p23F + 127;
@@ -176,8 +176,9 @@ struct vector_work {
     unsigned outputs_each;    // what falls to each multiprocessor
 };
 bool vector_serves(const gpu &g, vector_work work);
-product_kernel vector_product(const gpu &g, vector_work work);
-product_kernel tile_product();
+// `any_type` is for a launch in which some matrix lacks a tuned decoder.
+product_kernel vector_product(const gpu &g, vector_work work, bool any_type);
+product_kernel tile_product(bool any_type);
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
 product_kernel float_product(bool few_tokens);
 // Any weights in float32.

@@ -1,5 +1,6 @@
 // Any weights, dequantized and multiplied in float32.
 #include "backends/cuda/product.cuh"
+#include "backends/cuda/weights_decode.cuh"
 
 namespace moe {
 namespace {
@@ -18,7 +19,7 @@ __device__ void dequantize(const weights &w, unsigned row, unsigned col, bool va
         return;
     }
     weight_block blocks[1];
-    decode_blocks(blocks, w, {row}, col / BLOCK);
+    decode_blocks<true>(blocks, w, {row}, col / BLOCK);
     const weight_block &block = blocks[0];
 #pragma unroll
     for (unsigned i = 0; i < BLOCK; i++) {

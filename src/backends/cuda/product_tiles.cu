@@ -4,6 +4,7 @@
 // what is in the other: each takes 32 rows by two groups of 16 tokens, one block at a time.
 #include "backends/cuda/mma.cuh"
 #include "backends/cuda/product.cuh"
+#include "backends/cuda/weights_decode.cuh"
 
 namespace moe {
 namespace {
@@ -26,13 +27,14 @@ __device__ void meet() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS + DECODERS) : "memory");
 }
 
+template <bool ANY_TYPE>
 __device__ void decode_rows(stage &s, const tile &t, unsigned row, unsigned index) {
     unsigned depth = threadIdx.x % DEPTH, rows[ROWS_EACH];
 #pragma unroll
     for (unsigned i = 0; i < ROWS_EACH; i++)
         rows[i] = t.row(row + i * LINES);
     weight_block w[ROWS_EACH];
-    decode_blocks(w, t.w, rows, index);
+    decode_blocks<ANY_TYPE>(w, t.w, rows, index);
 #pragma unroll
     for (unsigned i = 0; i < ROWS_EACH; i++, row += LINES) {
         auto *to = reinterpret_cast<uint4 *>(s.weights[row] + depth * BLOCK);
@@ -40,11 +42,12 @@ __device__ void decode_rows(stage &s, const tile &t, unsigned row, unsigned inde
         to[0] = {codes[0], codes[1], codes[2], codes[3]};
         to[1] = {codes[4], codes[5], codes[6], codes[7]};
         s.weight_scales[0][depth][row] = {w[i].scale[0], w[i].offset[0]};
-        if (t.w.halved)
+        if (t.w.form.halved)
             s.weight_scales[1][depth][row] = {w[i].scale[1], w[i].offset[1]};
     }
 }
 
+template <bool ANY_TYPE>
 __device__ void decode(stage *stages, const batch &b, const tile &t, unsigned blocks) {
     unsigned depth = threadIdx.x % DEPTH, line = (threadIdx.x - THREADS) / DEPTH;
     unsigned first_inputs[] = {unsigned(b.first_block(t.token(line))),
@@ -59,9 +62,9 @@ __device__ void decode(stage *stages, const batch &b, const tile &t, unsigned bl
         copy_async(s.inputs[token] + depth * BLOCK, b.codes + input * BLOCK, true);
         copy_async(s.inputs[token] + depth * BLOCK + 16, b.codes + input * BLOCK + 16, true);
         input_scale about = b.scales[input];
-        decode_rows(s, t, line + turn % TURNS * ROWS_EACH * LINES, index);
-        s.input_scales[depth][token] = {about.scale,
-                                        float(about.sums[0] + (t.w.halved ? 0 : about.sums[1]))};
+        decode_rows<ANY_TYPE>(s, t, line + turn % TURNS * ROWS_EACH * LINES, index);
+        s.input_scales[depth][token] = {
+            about.scale, float(about.sums[0] + (t.w.form.halved ? 0 : about.sums[1]))};
         s.second_sums[depth][token] = about.sums[1];
         if (turn % TURNS == TURNS - 1) {
             await_own_copies();
@@ -159,21 +162,22 @@ __device__ void multiply_all(const stage *stages, float *const *outputs, const t
     store_sums(outputs, t, sums);
 }
 
-__global__ void __launch_bounds__(THREADS + DECODERS, TWICE_IF_IT_FITS)
+template <bool ANY_TYPE>
+__global__ void __launch_bounds__(THREADS + DECODERS, ANY_TYPE ? 1 : TWICE_IF_IT_FITS)
     tile_kernel(const __grid_constant__ batch b) {
     extern __shared__ stage stages[];
     const tile &t = find_tile(b);
     unsigned blocks = ceil_div(b.in.width, BLOCK);
     await_earlier_as_fence();
     if (threadIdx.x >= THREADS)
-        return decode(stages, b, t, blocks);
+        return decode<ANY_TYPE>(stages, b, t, blocks);
     __shared__ float *outputs[TOKENS];
     if (threadIdx.x < TOKENS)
         outputs[threadIdx.x] = threadIdx.x < t.tokens ? t.output(b, threadIdx.x) : nullptr;
     // Experts' weights come from DRAM, which is quicker with whole rows than with their pieces.
     if (b.top_k && t.first_of_its_weights)
         prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
-    if (t.w.halved)
+    if (t.w.form.halved)
         multiply_all<true>(stages, outputs, t, blocks);
     else
         multiply_all<false>(stages, outputs, t, blocks);
@@ -181,8 +185,11 @@ __global__ void __launch_bounds__(THREADS + DECODERS, TWICE_IF_IT_FITS)
 
 } // namespace
 
-product_kernel tile_product() {
-    return {tile_kernel, {OUTPUTS, TOKENS}, 2 * sizeof(stage), THREADS + DECODERS};
+product_kernel tile_product(bool any_type) {
+    return {any_type ? tile_kernel<true> : tile_kernel<false>,
+            {OUTPUTS, TOKENS},
+            2 * sizeof(stage),
+            THREADS + DECODERS};
 }
 
 } // namespace moe

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/mma.cuh"
 #include "backends/cuda/product.cuh"
+#include "backends/cuda/weights_decode.cuh"
 
 namespace moe {
 namespace {
@@ -130,7 +131,7 @@ __device__ void fetch_tokens(const batch &b, const tile &t, layout shape) {
         const auto *codes = reinterpret_cast<const uint4 *>(b.codes) + 2 * index;
         uint4 first = codes[0], second = codes[1];
         token_room room(shape, token);
-        room.describe(block, b.scales[index], t.w.halved);
+        room.describe(block, b.scales[index], t.w.form.halved);
         room.codes[block] = first;
         room.codes[shape.blocks + block] = second;
     }
@@ -156,7 +157,7 @@ __device__ void quantize_tokens(const batch &b, const tile &t, layout shape) {
                 if (i < parts)
                     reinterpret_cast<uint32_t *>(half)[lane % 4] = q.codes;
                 if (i < parts && lane == 0)
-                    room.describe(i / BLOCK_LANES, q.about, t.w.halved);
+                    room.describe(i / BLOCK_LANES, q.about, t.w.form.halved);
             }
         }
     }
@@ -209,7 +210,8 @@ __device__ void fold(const batch &b, const tile &t, layout shape) {
     }
 }
 
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+template <bool ANY_TYPE>
+__global__ void __launch_bounds__(THREADS, ANY_TYPE ? 2 : RESIDENT_BLOCKS)
     vector_kernel(const __grid_constant__ batch b) {
     __shared__ weight_copy copy;
     __shared__ weights fetched;
@@ -233,8 +235,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         for (unsigned i = 0; i < ROWS_EACH; i++)
             rows[i] = min(output + i, t.outputs - 1);
         weight_block w[ROWS_EACH];
-        decode_blocks(w, fetched, rows, block);
-        if (t.w.halved)
+        decode_blocks<ANY_TYPE>(w, fetched, rows, block);
+        if (t.w.form.halved)
             store_terms<true>(w, shape, t.tokens, output, block);
         else
             store_terms<false>(w, shape, t.tokens, output, block);
@@ -254,7 +256,7 @@ bool vector_serves(const gpu &g, vector_work work) {
     return shared_bytes(work, ROWS_EACH) + BLOCK_OVERHEAD <= g.shared_limit;
 }
 
-product_kernel vector_product(const gpu &g, vector_work work) {
+product_kernel vector_product(const gpu &g, vector_work work, bool any_type) {
     size_t wanted_bytes = (g.shared_limit + MOE_KIB) / RESIDENT_BLOCKS - BLOCK_OVERHEAD;
     auto outputs_in = [&](unsigned sweeps) {
         return max(sweeps * THREADS / ceil_div(work.cols, BLOCK), 1U) * ROWS_EACH;
@@ -269,7 +271,9 @@ product_kernel vector_product(const gpu &g, vector_work work) {
     unsigned outputs = outputs_in(sweeps);
     while (outputs > ROWS_EACH && shared_bytes(work, outputs) > wanted_bytes)
         outputs -= ROWS_EACH;
-    return {vector_kernel, {outputs, work.tokens}, shared_bytes(work, outputs)};
+    return {any_type ? vector_kernel<true> : vector_kernel<false>,
+            {outputs, work.tokens},
+            shared_bytes(work, outputs)};
 }
 
 } // namespace moe

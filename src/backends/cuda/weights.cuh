@@ -1,31 +1,62 @@
-// Decodes weights in the bytes that their checkpoint stores. moe_dequantize_row defines them.
+// Weights as kernels see them, in the bytes that their checkpoint stores.
 #pragma once
 
 #include "backends/cuda/quantize.cuh"
 
+extern "C" {
+#include "quant/block.h"
+}
+
 namespace moe {
 
-constexpr unsigned USUAL_AFFINE = MOE_QUANT_TYPES; // 4 bits, with bfloat16 scales
+static_assert(BLOCK == MOE_BLOCK, "weights and activations meet block by block");
 
-// A moe_matrix as kernels want it.
-struct weights {
-    const uint8_t *codes, *scales, *offsets;
-    uint32_t cols, row_bytes;
-    uint32_t group, groups; // columns to a scale, and scales to a row
+// The decoders of weights_tuned.cuh. Any other matrix goes through its type's scalar decoder, which
+// gives the same block.
+//
+// name, type, bits or 0 for any, the function
+#define MOE_TUNED_DECODERS(X)               \
+    X(AFFINE_2, AFFINE, 2, affine_block<2>) \
+    X(AFFINE_3, AFFINE, 3, affine_block<3>) \
+    X(AFFINE_4, AFFINE, 4, affine_block<4>) \
+    X(AFFINE_5, AFFINE, 5, affine_block<5>) \
+    X(AFFINE_6, AFFINE, 6, affine_block<6>) \
+    X(AFFINE_8, AFFINE, 8, affine_block<8>) \
+    X(FP4, FP4, 0, fp4_block)               \
+    X(Q4_0, Q4_0, 0, small_block<4, false>) \
+    X(Q4_1, Q4_1, 0, small_block<4, true>)  \
+    X(Q5_0, Q5_0, 0, small_block<5, false>) \
+    X(Q5_1, Q5_1, 0, small_block<5, true>)  \
+    X(Q8_0, Q8_0, 0, q8_0_block)            \
+    X(Q2_K, Q2_K, 0, q2_k_block)            \
+    X(Q3_K, Q3_K, 0, q3_k_block)            \
+    X(Q4_K, Q4_K, 0, q45_k_block<4>)        \
+    X(Q5_K, Q5_K, 0, q45_k_block<5>)        \
+    X(Q6_K, Q6_K, 0, q6_k_block)            \
+    X(IQ4_NL, IQ4_NL, 0, iq4_nl_block)      \
+    X(IQ4_XS, IQ4_XS, 0, iq4_xs_block)      \
+    X(MXFP4, MXFP4, 0, mxfp4_block)
+
+#define MOE_DECODER_NAME(name, ...) name,
+enum class decoder_kind : uint8_t { SCALAR, AFFINE_4_BF16, MOE_TUNED_DECODERS(MOE_DECODER_NAME) };
+#undef MOE_DECODER_NAME
+
+struct weights : moe_weight_view {
     uint32_t tile_rows, tile_phase;
-    uint8_t encoding, bits, scale_type, scale_bytes, group_shift;
-    bool quantized;  // decode_blocks serves it; float_weight serves the others
-    bool halved;     // the halves of a block have scales of their own
-    uint8_t decoder; // the encoding, or for MOE_AFFINE, MOE_QUANT_TYPES + bits or USUAL_AFFINE
+    moe_code_form form;
+    decoder_kind decoder;
+    uint8_t group_shift;
+    bool quantized; // decode_blocks serves it; float_weight serves the others
+    bool has_biases, has_factor;
 
     __device__ const uint8_t *row(unsigned index) const {
         return codes + size_t(index) * row_bytes;
     }
-    // From one row of a plane to the next, if quantized; 0 for one that is absent or a factor.
+    // As moe_plane_stride, if quantized.
     __host__ __device__ unsigned stride(unsigned plane) const {
         if (plane == MOE_CODES)
             return row_bytes;
-        return plane == MOE_SCALES || encoding == MOE_AFFINE ? groups * scale_bytes : 0;
+        return plane == MOE_SCALES || has_biases ? groups * scale_bytes : 0;
     }
     __device__ void shift(int64_t bytes) {
         codes += bytes;
@@ -34,33 +65,40 @@ struct weights {
     }
 };
 
+// Tuned decoders find a scale with a shift, and only FP4's applies a factor.
+inline decoder_kind decoder_of(const moe_matrix &matrix) {
+    bool even_groups = matrix.group >= matrix.cols || !(matrix.group & (matrix.group - 1));
+    if (!even_groups || (matrix.has_factor && matrix.encoding != MOE_FP4))
+        return decoder_kind::SCALAR;
+    if (matrix.encoding == MOE_AFFINE && matrix.bits == 4 && matrix.scale_type == MOE_BF16)
+        return decoder_kind::AFFINE_4_BF16;
+#define MOE_CHOOSE(name, type, width, ...)                                 \
+    if (matrix.encoding == MOE_##type && (!width || matrix.bits == width)) \
+        return decoder_kind::name;
+    MOE_TUNED_DECODERS(MOE_CHOOSE)
+#undef MOE_CHOOSE
+    return decoder_kind::SCALAR;
+}
+
 inline weights weights_of(const moe_matrix &matrix) {
-    moe_quant_type encoding = matrix.encoding;
     weights w = {};
-    w.codes = static_cast<const uint8_t *>(matrix.plane[MOE_CODES]);
-    w.cols = matrix.cols;
-    w.row_bytes = moe_plane_stride(&matrix, MOE_CODES);
-    w.encoding = w.decoder = encoding;
-    if (encoding == MOE_AFFINE)
-        w.decoder = matrix.bits == 4 && matrix.scale_type == MOE_BF16
-                        ? USUAL_AFFINE
-                        : MOE_QUANT_TYPES + matrix.bits;
-    w.quantized = moe_meets_int8(&matrix);
-    w.halved = encoding == MOE_Q2_K || encoding == MOE_Q3_K || encoding == MOE_Q6_K ||
-               (encoding == MOE_FP4 && matrix.group < BLOCK);
-    if (moe_block_values(encoding))
+    static_cast<moe_weight_view &>(w) = moe_weight_view_of(&matrix);
+    w.quantized = moe_has_integer_codes(matrix.encoding);
+    w.form = moe_code_form_of(&matrix);
+    w.decoder = decoder_of(matrix);
+    w.has_factor = matrix.has_factor;
+    w.has_biases = moe_plane_stride(&matrix, MOE_OFFSETS);
+    if (!moe_plane_bytes(&matrix, MOE_OFFSETS))
+        w.offsets = nullptr;
+    if (moe_block_values(matrix.encoding)) {
+        w.scales = nullptr;
         return w;
-    w.scales = static_cast<const uint8_t *>(matrix.plane[MOE_SCALES]);
-    if (encoding == MOE_AFFINE || matrix.has_factor)
-        w.offsets = static_cast<const uint8_t *>(matrix.plane[MOE_OFFSETS]);
+    }
     w.group = moe_min(matrix.group, moe_round_up(matrix.cols, BLOCK * 4));
-    w.groups = moe_ceil_div(matrix.cols, matrix.group);
-    w.group_shift = __builtin_ctz(w.group);
+    while (1U << w.group_shift < w.group)
+        w.group_shift++;
     w.tile_rows = moe_min(moe_max(matrix.tile_rows, 1), UINT32_MAX);
     w.tile_phase = matrix.tile_phase;
-    w.bits = matrix.bits;
-    w.scale_type = matrix.scale_type;
-    w.scale_bytes = moe_block_bytes(matrix.scale_type);
     return w;
 }
 
@@ -68,10 +106,18 @@ inline weights weights_of(const moe_matrix &matrix) {
 extern __shared__ __align__(16) uint8_t shared_memory[];
 
 // The planes' addresses are then offsets into it.
+__device__ inline const uint8_t *address_of(const void *in_plane) {
+    return shared_memory + uint32_t(reinterpret_cast<size_t>(in_plane));
+}
+
 template <typename T> __device__ T load(const void *from) {
-    return *reinterpret_cast<const T *>(shared_memory + uint32_t(reinterpret_cast<size_t>(from)));
+    return *reinterpret_cast<const T *>(address_of(from));
 }
 #else
+__device__ inline const uint8_t *address_of(const void *in_plane) {
+    return static_cast<const uint8_t *>(in_plane);
+}
+
 template <typename T> __device__ T load(const void *from) {
     return __ldg(static_cast<const T *>(from));
 }
@@ -114,30 +160,16 @@ __device__ inline float fp8_scale(const weights &w, unsigned row, unsigned col) 
                     size_t((w.tile_phase + row) / w.tile_rows) * w.groups + col / w.group);
 }
 
-__device__ inline float float_weight(const weights &w, unsigned row, unsigned col) {
-    const uint8_t *numbers = w.row(row);
-    switch (w.encoding) {
-    case MOE_F32:
-        return load<float>(numbers + 4 * col);
-    case MOE_F16:
-        return half_at(numbers + 2 * col);
-    case MOE_BF16:
-        return __uint_as_float(uint32_t(load<uint16_t>(numbers + 2 * col)) << 16);
-    default:
-        return fp8_scale(w, row, col) * from_e4m3(load<uint8_t>(numbers + col));
-    }
+__device__ inline float factor_of(const weights &w) {
+    return w.has_factor ? load<float>(w.offsets) : 1;
 }
 
-// Weight i is scale[i / 16] * (signed byte i of the codes) + offset[i / 16].
-struct weight_block {
-    uint32_t codes[BLOCK / 4];
-    float scale[2], offset[2];
-
-    __device__ void set(float both_scales, float both_offsets) {
-        scale[0] = scale[1] = both_scales;
-        offset[0] = offset[1] = both_offsets;
-    }
-};
+__device__ inline float float_weight(const weights &w, unsigned row, unsigned col) {
+    const uint8_t *numbers = w.row(row);
+    if (w.encoding == MOE_FP8)
+        return fp8_scale(w, row, col) * from_e4m3(load<uint8_t>(numbers + col));
+    return moe_float_at(w.encoding, address_of(numbers), col) * factor_of(w);
+}
 
 // Loads from an address that is a multiple of ALIGNMENT bytes.
 template <unsigned ALIGNMENT, unsigned WORDS>
@@ -160,261 +192,6 @@ __device__ void load_words(uint32_t (&words)[WORDS], const uint8_t *from) {
         for (unsigned i = 0; i < WORDS; i++)
             words[i] = __funnelshift_r(aligned[i], aligned[i + 1], 8 * skew);
     }
-}
-
-// Adds BITS bits, from bit `shift` of each of 32 bytes, to the codes at bit `place`.
-template <unsigned ALIGNMENT, unsigned BITS>
-__device__ void add_bit_plane(weight_block &block, const uint8_t *from, unsigned shift,
-                              unsigned place) {
-    uint32_t words[8];
-    load_words<ALIGNMENT>(words, from);
-#pragma unroll
-    for (unsigned i = 0; i < 8; i++)
-        block.codes[i] |= (words[i] >> shift & EACH_BYTE * ((1 << BITS) - 1)) << place;
-}
-
-// The low nibbles of 16 bytes, then the high ones.
-template <unsigned ALIGNMENT> __device__ weight_block nibble_block(const uint8_t *from) {
-    weight_block block;
-    uint32_t words[4];
-    load_words<ALIGNMENT>(words, from);
-#pragma unroll
-    for (unsigned i = 0; i < 8; i++)
-        block.codes[i] = words[i % 4] >> i / 4 * 4 & EACH_BYTE * 15;
-    return block;
-}
-
-// The entries of a table of 16 bytes that the low four nibbles name.
-__device__ inline uint32_t look_up(uint4 table, uint32_t nibbles) {
-    uint32_t low = __byte_perm(table.x, table.y, nibbles & 0x7777);
-    uint32_t high = __byte_perm(table.z, table.w, nibbles & 0x7777);
-    return __byte_perm(low, high, 0x3210 | (nibbles >> 1 & 0x4444));
-}
-
-__device__ inline uint4 doubled_e2m1() {
-    return {0x03020100, 0x0C080604, 0xFDFEFF00, 0xF4F8FAFC};
-}
-
-__device__ inline uint4 iq4_levels() {
-    return {0xBFAD9881, 0xF6EADDCF, 0x26190D01, 0x71594535};
-}
-
-// As nibble_block, through a table.
-template <unsigned ALIGNMENT>
-__device__ weight_block table_block(const uint8_t *from, uint4 table, float scale) {
-    weight_block block;
-    uint32_t words[4];
-    load_words<ALIGNMENT>(words, from);
-#pragma unroll
-    for (unsigned i = 0; i < 4; i++) {
-        uint32_t first = look_up(table, words[i]), second = look_up(table, words[i] >> 16);
-        block.codes[i] = __byte_perm(first, second, 0x6420);
-        block.codes[i + 4] = __byte_perm(first, second, 0x7531);
-    }
-    block.set(scale, 0);
-    return block;
-}
-
-// Codes 4i to 4i + 3 of a little-endian stream, one to a byte.
-template <unsigned BITS>
-__device__ uint32_t stream_codes(const uint32_t (&words)[BITS], unsigned i) {
-    if constexpr (BITS == 8) {
-        return words[i] ^ EACH_BYTE * 128; // code - 128, which a signed byte holds
-    } else if constexpr (BITS == 4) {
-        uint32_t word = words[i / 2];
-        return __byte_perm(word & EACH_BYTE * 15, word >> 4 & EACH_BYTE * 15,
-                           i % 2 ? 0x7362 : 0x5140);
-    } else {
-        constexpr uint32_t TWO = (1 << 2 * BITS) - 1, ONE = 0x00010001 * ((1 << BITS) - 1);
-        unsigned bit = 4 * BITS * i;
-        uint32_t four = __funnelshift_r(words[bit / 32], words[(bit + 4 * BITS - 1) / 32], bit);
-        uint32_t pairs = (four & TWO) | (four << (16 - 2 * BITS) & TWO << 16);
-        return (pairs & ONE) | (pairs << (8 - BITS) & ONE << 8);
-    }
-}
-
-// BFLOAT is a short cut for the usual type of scales.
-template <unsigned BITS, bool BFLOAT = false>
-__device__ weight_block affine_block(const weights &w, unsigned row, unsigned index) {
-    weight_block block;
-    uint32_t words[BITS];
-    load_words<BITS % 4 == 0 ? 16 : BITS % 2 == 0 ? 8 : 4>(words, w.row(row) + index * 4 * BITS);
-#pragma unroll
-    for (unsigned i = 0; i < 8; i++)
-        block.codes[i] = stream_codes(words, i);
-    size_t group = size_t(row) * w.groups + (index * BLOCK >> w.group_shift);
-    auto number = [&](const uint8_t *plane) {
-        return BFLOAT ? __uint_as_float(uint32_t(load<uint16_t>(plane + 2 * group)) << 16)
-                      : scale_at<false>(w, plane, group);
-    };
-    float scale = number(w.scales), offset = number(w.offsets);
-    block.set(scale, BITS == 8 ? fmaf(128, scale, offset) : offset);
-    return block;
-}
-
-// A row may end in the middle of a block. Its first half is then repeated, to meet zeros.
-__device__ inline weight_block fp4_block(const weights &w, unsigned row, unsigned index) {
-    weight_block block;
-    float factor = w.offsets ? load<float>(w.offsets) : 1;
-#pragma unroll
-    for (unsigned half = 0; half < 2; half++) {
-        unsigned col = min(index * BLOCK + 16 * half, w.cols - 16);
-        uint32_t words[2];
-        load_words<8>(words, w.row(row) + col / 2);
-#pragma unroll
-        for (unsigned i = 0; i < 4; i++)
-            block.codes[4 * half + i] = look_up(doubled_e2m1(), words[i / 2] >> i % 2 * 16);
-        size_t group = size_t(row) * w.groups + (col >> w.group_shift);
-        block.scale[half] = scale_at(w, w.scales, group) * 0.5F * factor;
-        block.offset[half] = 0;
-    }
-    return block;
-}
-
-// Q4_0, Q4_1, Q5_0 and Q5_1: d, perhaps a minimum, perhaps 32 top bits, then the nibbles.
-template <unsigned BITS, bool MINIMUM>
-__device__ weight_block small_block(const weights &w, unsigned row, unsigned index) {
-    constexpr unsigned HEAD = MINIMUM ? 4 : 2, BYTES = HEAD + 4 * BITS;
-    const uint8_t *from = w.row(row) + index * BYTES;
-    weight_block block = nibble_block<HEAD>(from + BYTES - 16);
-    if constexpr (BITS == 5) {
-        uint32_t top[1];
-        load_words<HEAD>(top, from + HEAD);
-#pragma unroll
-        for (unsigned i = 0; i < 8; i++)
-            block.codes[i] |= (top[0] >> 4 * i & 15) * 0x02040810 & EACH_BYTE * 16;
-    }
-    float d = half_at(from);
-    block.set(d, MINIMUM ? half_at(from + 2) : d * -float(1 << (BITS - 1)));
-    return block;
-}
-
-__device__ inline weight_block q8_0_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index * 34;
-    weight_block block;
-    load_words<2>(block.codes, from + 2);
-    block.set(half_at(from), 0);
-    return block;
-}
-
-__device__ inline weight_block iq4_nl_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index * 18;
-    return table_block<2>(from + 2, iq4_levels(), half_at(from));
-}
-
-__device__ inline weight_block mxfp4_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index * 17;
-    return table_block<1>(from + 1, doubled_e2m1(), from_e8m0(load<uint8_t>(from)) * 0.5F);
-}
-
-// The rest are stored in runs of 8 blocks; `j` is a block's place in its run.
-
-__device__ inline weight_block iq4_xs_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index / 8 * 136;
-    unsigned j = index % 8;
-    auto head = load<uint2>(from);
-    int scale = int((head.x >> (16 + 2 * j) & 3) << 4 | (head.y >> 4 * j & 15));
-    return table_block<8>(from + 8 + 16 * j, iq4_levels(), from_f16(head.x) * float(scale - 32));
-}
-
-__device__ inline weight_block q2_k_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index / 8 * 84;
-    unsigned j = index % 8;
-    weight_block block = {};
-    add_bit_plane<4, 2>(block, from + 16 + j / 4 * 32, j % 4 * 2, 0);
-    uint32_t scales = load<uint16_t>(from + 2 * j), d = load<uint32_t>(from + 80);
-#pragma unroll
-    for (unsigned half = 0; half < 2; half++, scales >>= 8) {
-        block.scale[half] = from_f16(d) * float(scales & 15);
-        block.offset[half] = -from_f16(d >> 16) * float(scales >> 4 & 15);
-    }
-    return block;
-}
-
-__device__ inline weight_block q3_k_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index / 8 * 110;
-    unsigned j = index % 8;
-    weight_block block = {};
-    add_bit_plane<2, 2>(block, from + 32 + j / 4 * 32, j % 4 * 2, 0);
-    add_bit_plane<2, 1>(block, from, j, 2);
-    uint32_t scales = (load<uint16_t>(from + 96 + j % 4 * 2) >> j / 4 * 4 & 0x0F0F) |
-                      (load<uint16_t>(from + 104 + j % 2 * 2) >> j / 2 * 2 & 0x0303) << 4;
-#pragma unroll
-    for (unsigned half = 0; half < 2; half++, scales >>= 8) {
-        block.scale[half] = half_at(from + 108) * float(int(scales & 63) - 32);
-        block.offset[half] = block.scale[half] * -4;
-    }
-    return block;
-}
-
-// Q4_K and Q5_K
-template <unsigned BITS>
-__device__ weight_block q45_k_block(const weights &w, unsigned row, unsigned index) {
-    constexpr unsigned BYTES = 16 + 32 * BITS;
-    const uint8_t *from = w.row(row) + index / 8 * BYTES;
-    unsigned j = index % 8, shift = j % 4 * 8;
-    weight_block block = {};
-    add_bit_plane<16, 4>(block, from + BYTES - 128 + j / 2 * 32, j % 2 * 4, 0);
-    if constexpr (BITS == 5)
-        add_bit_plane<16, 1>(block, from + 16, j, 4);
-    auto head = load<uint4>(from);
-    uint32_t scale = head.y >> shift, minimum = head.z >> shift, low = head.w >> shift;
-    scale = j < 4 ? scale & 63 : (scale >> 2 & 48) | (low & 15);
-    minimum = j < 4 ? minimum & 63 : (minimum >> 2 & 48) | (low >> 4 & 15);
-    block.set(from_f16(head.x) * float(scale), -from_f16(head.x >> 16) * float(minimum));
-    return block;
-}
-
-__device__ inline weight_block q6_k_block(const weights &w, unsigned row, unsigned index) {
-    const uint8_t *from = w.row(row) + index / 8 * 210;
-    unsigned j = index % 8;
-    weight_block block = {};
-    add_bit_plane<2, 4>(block, from + j / 4 * 64 + j % 2 * 32, j % 4 / 2 * 4, 0);
-    add_bit_plane<2, 2>(block, from + 128 + j / 4 * 32, j % 4 * 2, 4);
-    uint32_t scales = load<uint16_t>(from + 192 + 2 * j);
-#pragma unroll
-    for (unsigned half = 0; half < 2; half++, scales >>= 8) {
-        block.scale[half] = half_at(from + 208) * float(int8_t(scales));
-        block.offset[half] = block.scale[half] * -32;
-    }
-    return block;
-}
-
-// Block `index` of several rows. The switch is outside the loop so that their loads overlap.
-template <unsigned COUNT>
-__device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], const weights &w,
-                                              const unsigned (&rows)[COUNT], unsigned index) {
-#define MOE_DECODE(key, ...)                                               \
-    case key:                                                              \
-        _Pragma("unroll") for (unsigned i = 0; i < COUNT; i++) blocks[i] = \
-            __VA_ARGS__(w, rows[i], index);                                \
-        break
-    switch (w.decoder) {
-        MOE_DECODE(USUAL_AFFINE, affine_block<4, true>);
-        MOE_DECODE(MOE_QUANT_TYPES + 2, affine_block<2>);
-        MOE_DECODE(MOE_QUANT_TYPES + 3, affine_block<3>);
-        MOE_DECODE(MOE_QUANT_TYPES + 4, affine_block<4>);
-        MOE_DECODE(MOE_QUANT_TYPES + 5, affine_block<5>);
-        MOE_DECODE(MOE_QUANT_TYPES + 6, affine_block<6>);
-        MOE_DECODE(MOE_QUANT_TYPES + 8, affine_block<8>);
-        MOE_DECODE(MOE_FP4, fp4_block);
-        MOE_DECODE(MOE_Q4_0, small_block<4, false>);
-        MOE_DECODE(MOE_Q4_1, small_block<4, true>);
-        MOE_DECODE(MOE_Q5_0, small_block<5, false>);
-        MOE_DECODE(MOE_Q5_1, small_block<5, true>);
-        MOE_DECODE(MOE_Q8_0, q8_0_block);
-        MOE_DECODE(MOE_Q2_K, q2_k_block);
-        MOE_DECODE(MOE_Q3_K, q3_k_block);
-        MOE_DECODE(MOE_Q4_K, q45_k_block<4>);
-        MOE_DECODE(MOE_Q5_K, q45_k_block<5>);
-        MOE_DECODE(MOE_Q6_K, q6_k_block);
-        MOE_DECODE(MOE_IQ4_NL, iq4_nl_block);
-        MOE_DECODE(MOE_IQ4_XS, iq4_xs_block);
-        MOE_DECODE(MOE_MXFP4, mxfp4_block);
-    default:
-        __trap();
-    }
-#undef MOE_DECODE
 }
 
 } // namespace moe

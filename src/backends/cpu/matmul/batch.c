@@ -91,7 +91,7 @@ float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t 
 static const moe_operand *operand_for(moe_product_batch *batch, stage *s, const moe_term *term,
                                       const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
-    moe_block_form form = MOE_LAYOUT[fast ? moe_block_layout_of(weights) : MOE_UNCODED].form;
+    moe_block_form form = fast ? moe_block_form_of(weights) : (moe_block_form){0};
     for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
         moe_block_form other = s->operands[i].form;
         if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)

@@ -1,67 +1,100 @@
-// The encodings whose weights are small integers, in blocks of 32 with a scale.
+// Block layouts: the types with integer codes, as the CPU's kernels tell them apart.
 #pragma once
 
-#include "quant/matrix.h"
+#include "quant/block.h"
+#include "quant/traits.h"
 
-enum { MOE_BLOCK = 32 };
-
-// What the kernels know of a block, once it is decoded into 8 words of 4 unsigned codes.
-typedef struct {
-    uint8_t zero;   // is taken from every code before the integer sum; 128 for wide codes
-    uint8_t stride; // between the columns of one word's codes; see moe_code_column
-    uint8_t parts;  // with a scale each: 1, or 2 of 16 codes
-    bool offset;    // whether a weight is scale * code + offset, or scale * (code - zero)
-} moe_block_form;
-
-// name, bytes of 8 blocks, form. Where there is an offset, the zero and the parts serve only to
-// keep the sums within what moe_dot allows.
-#define MOE_BLOCK_LAYOUTS(X)          \
-    X(Q4_0, 144, 8, 1, 1, false)      \
-    X(Q4_1, 160, 0, 1, 1, true)       \
-    X(Q5_0, 176, 16, 1, 1, false)     \
-    X(Q5_1, 192, 16, 1, 1, true)      \
-    X(Q8_0, 272, 128, 1, 1, false)    \
-    X(Q2_K, 84, 0, 1, 2, true)        \
-    X(Q3_K, 110, 4, 1, 2, false)      \
-    X(Q4_K, 144, 0, 1, 1, true)       \
-    X(Q5_K, 176, 16, 1, 1, true)      \
-    X(Q6_K, 210, 32, 1, 2, false)     \
-    X(IQ4_NL, 144, 128, 1, 1, false)  \
-    X(IQ4_XS, 136, 128, 1, 1, false)  \
-    X(MXFP4, 136, 12, 1, 1, false)    \
-    X(AFFINE_2, 64, 0, 4, 1, true)    \
-    X(AFFINE_3, 96, 0, 2, 1, true)    \
-    X(AFFINE_4, 128, 0, 2, 1, true)   \
-    X(AFFINE_5, 160, 16, 1, 1, true)  \
-    X(AFFINE_6, 192, 32, 1, 2, true)  \
-    X(AFFINE_8, 256, 128, 1, 1, true) \
-    X(FP4_16, 128, 12, 2, 2, false)   \
-    X(FP4_32, 128, 12, 2, 1, false)
+// The layouts with a vector decoder in decode.h. Any other matrix is MOE_LAYOUT_SCALAR, whose
+// registers are filled lane by lane by its scalar decoder, for the same bits more slowly.
+//
+// name, type; for a planar type, its bits and whether it is halved; the stride of moe_block_form
+#define MOE_VECTOR_LAYOUTS(X)        \
+    X(Q4_0, Q4_0, 0, false, 1)       \
+    X(Q4_1, Q4_1, 0, false, 1)       \
+    X(Q5_0, Q5_0, 0, false, 1)       \
+    X(Q5_1, Q5_1, 0, false, 1)       \
+    X(Q8_0, Q8_0, 0, false, 1)       \
+    X(Q2_K, Q2_K, 0, false, 1)       \
+    X(Q3_K, Q3_K, 0, false, 1)       \
+    X(Q4_K, Q4_K, 0, false, 1)       \
+    X(Q5_K, Q5_K, 0, false, 1)       \
+    X(Q6_K, Q6_K, 0, false, 1)       \
+    X(IQ4_NL, IQ4_NL, 0, false, 1)   \
+    X(IQ4_XS, IQ4_XS, 0, false, 1)   \
+    X(MXFP4, MXFP4, 0, false, 1)     \
+    X(AFFINE_2, AFFINE, 2, false, 4) \
+    X(AFFINE_3, AFFINE, 3, false, 2) \
+    X(AFFINE_4, AFFINE, 4, false, 2) \
+    X(AFFINE_5, AFFINE, 5, false, 1) \
+    X(AFFINE_6, AFFINE, 6, false, 1) \
+    X(AFFINE_8, AFFINE, 8, false, 1) \
+    X(FP4_16, FP4, 4, true, 2)       \
+    X(FP4_32, FP4, 4, false, 2)
 
 #define MOE_LAYOUT_NAME(name, ...) MOE_LAYOUT_##name,
-typedef enum { MOE_BLOCK_LAYOUTS(MOE_LAYOUT_NAME) MOE_UNCODED } moe_block_layout;
+typedef enum {
+    MOE_VECTOR_LAYOUTS(MOE_LAYOUT_NAME) // MOE_LAYOUT_Q4_0 and so on
+    MOE_LAYOUT_SCALAR,
+    MOE_LAYOUT_FLOATS,
+} moe_block_layout;
 
-#define MOE_LAYOUT_ENTRY(name, bytes, ...) {bytes, {__VA_ARGS__}},
+#define MOE_LAYOUT_ENTRY(name, type, ...) {MOE_##type, __VA_ARGS__},
 static const struct {
-    uint16_t eight_blocks;
-    moe_block_form form;
-} MOE_LAYOUT[] = {MOE_BLOCK_LAYOUTS(MOE_LAYOUT_ENTRY){0, {0}}};
+    moe_quant_type type;
+    uint8_t bits;
+    bool halved;
+    uint8_t stride;
+} MOE_VECTOR_LAYOUT[] = {MOE_VECTOR_LAYOUTS(MOE_LAYOUT_ENTRY)};
 
-_Static_assert(MOE_LAYOUT_MXFP4 == MOE_MXFP4 - MOE_Q4_0, "GGUF's types keep their order");
+// A moe_code_form, and how a block lies in 8 words of 4 codes.
+typedef struct {
+    uint8_t zero;
+    uint8_t stride; // between the columns of one word's codes; see moe_code_column
+    uint8_t parts;  // that are summed apart: 1, or 2 of 16 codes
+    bool offset, halved, is_signed;
+} moe_block_form;
 
-static inline moe_block_layout moe_block_layout_of(const moe_matrix *matrix) {
-    if (matrix->encoding >= MOE_Q4_0)
-        return (moe_block_layout)(matrix->encoding - MOE_Q4_0);
-    if (matrix->encoding == MOE_FP4)
-        return matrix->group == 16 ? MOE_LAYOUT_FP4_16 : MOE_LAYOUT_FP4_32;
-    if (matrix->encoding != MOE_AFFINE)
-        return MOE_UNCODED;
-    return matrix->bits == 8 ? MOE_LAYOUT_AFFINE_8
-                             : (moe_block_layout)(MOE_LAYOUT_AFFINE_2 + matrix->bits - 2);
+// For functions that a kernel of one layout needs folded into constants.
+#define MOE_FOLDED static inline __attribute__((always_inline))
+
+// Codes that are more than 16 from their zero go in halves too, or moe_dot's sums could overflow.
+MOE_FOLDED moe_block_form moe_block_form_for(moe_code_form codes, uint8_t stride) {
+    bool halves = codes.halved || (codes.zero > 16 && codes.zero != MOE_WIDE_ZERO);
+    return (moe_block_form){codes.zero,   stride,       halves ? 2 : 1,
+                            codes.offset, codes.halved, codes.is_signed};
 }
 
+// These four are for vector layouts.
+MOE_FOLDED moe_block_form moe_layout_form(moe_block_layout layout) {
+    return moe_block_form_for(moe_code_form_for(MOE_VECTOR_LAYOUT[layout].type,
+                                                MOE_VECTOR_LAYOUT[layout].bits,
+                                                MOE_VECTOR_LAYOUT[layout].halved),
+                              MOE_VECTOR_LAYOUT[layout].stride);
+}
+
+MOE_FOLDED bool moe_has_scale_plane(moe_block_layout layout) {
+    return MOE_VECTOR_LAYOUT[layout].bits > 0;
+}
+
+MOE_FOLDED bool moe_has_bias_plane(moe_block_layout layout) {
+    return MOE_TRAITS[MOE_VECTOR_LAYOUT[layout].type].offsets == MOE_BIASES;
+}
+
+// The bytes of 8 blocks in the plane of codes.
+MOE_FOLDED size_t moe_eight_blocks(moe_block_layout layout) {
+    moe_quant_type type = MOE_VECTOR_LAYOUT[layout].type;
+    return moe_has_scale_plane(layout)
+               ? (size_t)MOE_BLOCK * MOE_VECTOR_LAYOUT[layout].bits
+               : (size_t)8 * MOE_BLOCK * MOE_TRAITS[type].bytes / MOE_TRAITS[type].values;
+}
+
+moe_block_layout moe_block_layout_of(const moe_matrix *matrix);
+
+// Without parts for a matrix of floats.
+moe_block_form moe_block_form_of(const moe_matrix *matrix);
+
 static inline bool moe_is_wide(moe_block_form form) {
-    return form.zero == 128;
+    return form.zero == MOE_WIDE_ZERO;
 }
 
 // The column, within its block, of one byte of one of the block's words. Codes stay in the order

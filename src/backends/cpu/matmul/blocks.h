@@ -5,7 +5,6 @@
 #include "backends/cpu/matmul/words/words.h"
 
 enum {
-    MOE_BLOCK_WORDS = MOE_BLOCK / 4,
     MOE_RUN = MOE_REG_LANES * MOE_BLOCK, // columns of the consecutive blocks that fill a register
     MOE_PANEL_REGS = 2,                  // across a panel
     MOE_CACHE_LINE = 64,
@@ -24,7 +23,7 @@ typedef struct {
     moe_reg scale;
     struct {
         moe_words start; // of moe_dot's sums: minus the weights' zero times the sum of the codes
-        moe_reg total;   // the sum of the codes, times `scale` unless mirrored
+        moe_reg total;   // the sum of the codes, times `scale` except in CUDA's order
     } part[2];
 } moe_token_blocks;
 
@@ -42,7 +41,8 @@ MOE_INLINE moe_reg moe_weight_value(moe_block_form form, const moe_weight_blocks
     size_t part = word * form.parts / MOE_BLOCK_WORDS;
     moe_words codes = blocks->codes[word] >> 8 * (unsigned)byte & 0xFF;
     if (form.offset)
-        return moe_reg_fma(blocks->scale[part], moe_reg_of_ints(codes), blocks->offset[part]);
+        return moe_reg_fma(blocks->scale[part], moe_reg_of_ints(codes), blocks->offset[part]) *
+               factor;
     return blocks->scale[part] * moe_reg_of_ints(codes - form.zero) * factor;
 }
 

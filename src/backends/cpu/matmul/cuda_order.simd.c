@@ -1,11 +1,10 @@
-// Integer weights times a few tokens, rounded step for step as src/backends/cuda/product.cuh has
-// it.
+// Integer weights times a few tokens, with the very roundings of backends/cuda/product.cuh.
 //
 // There each block gives one term, and a row's terms are added in ascending order. Here the terms
 // are made with the lanes along a row, and then transposed, so that each lane adds up one row.
 #include "backends/cpu/matmul/decode.h"
 
-enum { E2M1_ZERO = 12, MOST_RUNS = 16 };
+enum { MOST_RUNS = 16 };
 
 // Some runs of as many rows as a register has lanes, and their terms for one token.
 typedef struct {
@@ -14,23 +13,21 @@ typedef struct {
     moe_reg terms[MOST_RUNS][MOE_REG_LANES];
 } patch;
 
-// The GPU multiplies table values and whole bytes as signed numbers, and other codes as they are.
-MOE_INLINE bool has_signed_codes(moe_block_form form) {
-    return moe_is_wide(form) || form.zero == E2M1_ZERO;
+// What the GPU multiplies the sum of the activations by.
+MOE_INLINE moe_reg offset_of(moe_block_form form, const moe_weight_blocks *weights, size_t part,
+                             float factor) {
+    moe_reg scale = weights->scale[part], offset = weights->offset[part];
+    if (!form.is_signed)
+        return (form.offset ? offset : (moe_reg)(scale * -(float)form.zero)) * factor;
+    return (form.offset ? moe_reg_fma(moe_reg_splat(form.zero), scale, offset) : moe_reg_zero()) *
+           factor;
 }
 
-MOE_INLINE moe_reg offset_of(moe_block_form form, moe_reg scale, moe_reg offset) {
-    if (!has_signed_codes(form))
-        return form.offset ? offset : (moe_reg)(scale * -(float)form.zero);
-    return form.offset ? moe_reg_fma(moe_reg_splat(form.zero), scale, offset) : moe_reg_zero();
-}
-
-MOE_INLINE moe_reg term_of(moe_block_layout block_layout, float factor,
-                           const moe_weight_blocks *weights, const moe_token_blocks *token) {
-    moe_block_form form = MOE_LAYOUT[block_layout].form;
+MOE_INLINE moe_reg term_of(moe_block_form form, float factor, const moe_weight_blocks *weights,
+                           const moe_token_blocks *token) {
     bool wide = moe_is_wide(form);
     size_t parts = form.parts == 2 ? 2 : 1;
-    moe_reg dots[2], totals[2];
+    moe_reg dots[2] = {0}, totals[2] = {0};
     MOE_UNROLL
     for (size_t part = 0; part < parts; part++) {
         moe_words dot = form.zero ? token->part[part].start : (moe_words){0};
@@ -39,23 +36,20 @@ MOE_INLINE moe_reg term_of(moe_block_layout block_layout, float factor,
             dot = moe_dot(dot, moe_dot_codes(weights->codes[i], wide), token->codes[i], wide);
         totals[part] = token->part[part].total;
         dots[part] = moe_reg_of_ints(moe_dot_result(dot, wide));
-        if (form.zero && !has_signed_codes(form))
+        if (form.zero && !form.is_signed)
             dots[part] = moe_reg_fma(moe_reg_splat(form.zero), totals[part], dots[part]);
     }
-    // Only the CPU cuts these in halves. All four are whole numbers that a float holds exactly.
-    bool whole = parts == 1 || block_layout == MOE_LAYOUT_AFFINE_6;
-    if (parts == 2 && whole) {
+    // Where only the CPU works in halves. All four are whole numbers that a float holds exactly.
+    if (parts == 2 && !form.halved) {
         dots[0] += dots[1];
         totals[0] += totals[1];
     }
-    moe_reg scale = weights->scale[0] * factor;
-    moe_reg term =
-        moe_reg_fma(scale, dots[0], offset_of(form, scale, weights->offset[0]) * totals[0]);
-    if (whole)
+    moe_reg term = moe_reg_fma(weights->scale[0] * factor, dots[0],
+                               offset_of(form, weights, 0, factor) * totals[0]);
+    if (parts == 1 || !form.halved)
         return term;
-    scale = weights->scale[1] * factor;
-    return moe_reg_fma(scale, dots[1],
-                       moe_reg_fma(offset_of(form, scale, weights->offset[1]), totals[1], term));
+    return moe_reg_fma(weights->scale[1] * factor, dots[1],
+                       moe_reg_fma(offset_of(form, weights, 1, factor), totals[1], term));
 }
 
 // Makes the terms of the first rows, those that need no guard, and returns their number. The scalar
@@ -66,18 +60,18 @@ static size_t stream_open_rows(const moe_weight_reader *reader, patch *p) {
     return 0;
 }
 #else
-MOE_INLINE void stream_rows(moe_block_layout block_layout, const moe_weight_reader *restrict reader,
+MOE_INLINE void stream_rows(moe_block_layout layout, const moe_weight_reader *restrict reader,
                             patch *restrict p, size_t rows) {
+    moe_block_form form = moe_layout_form(layout);
     MOE_KEEP_ROLLED
     for (size_t row = 0; row < rows; row++) {
         MOE_KEEP_ROLLED
         for (size_t i = 0, run = p->first_run; i < p->runs; i++, run++) {
             moe_weight_blocks weights;
-            moe_stream_run(block_layout, reader, p->first_row + row, run, &weights);
-            if (block_layout == MOE_LAYOUT_FP4_16) // whose rows may end within a block
-                moe_clear_beyond(MOE_LAYOUT[block_layout].form, reader->cols - run * MOE_RUN,
-                                 &weights);
-            p->terms[i][row] = term_of(block_layout, reader->factor, &weights, &p->token[i]);
+            moe_stream_run(layout, reader, p->first_row + row, run, &weights);
+            if (moe_has_scale_plane(layout) && form.halved) // a row may end within a block
+                moe_clear_beyond(form, reader->cols - run * MOE_RUN, &weights);
+            p->terms[i][row] = term_of(form, reader->factor, &weights, &p->token[i]);
         }
     }
 }
@@ -86,14 +80,15 @@ MOE_INLINE void stream_rows(moe_block_layout block_layout, const moe_weight_read
     static void stream_##name(const moe_weight_reader *reader, patch *p, size_t rows) { \
         stream_rows(MOE_LAYOUT_##name, reader, p, rows);                                \
     }
-MOE_BLOCK_LAYOUTS(DEFINE_STREAMER)
+MOE_VECTOR_LAYOUTS(DEFINE_STREAMER)
 
 static size_t stream_open_rows(const moe_weight_reader *reader, patch *p) {
 #define LIST_STREAMER(name, ...) stream_##name,
     static void (*const streamers[])(const moe_weight_reader *, patch *,
-                                     size_t) = {MOE_BLOCK_LAYOUTS(LIST_STREAMER)};
+                                     size_t) = {MOE_VECTOR_LAYOUTS(LIST_STREAMER)};
     size_t rows = moe_min(moe_max(reader->guarded_row, p->first_row) - p->first_row, p->rows);
-    streamers[reader->block_layout](reader, p, rows);
+    if (rows)
+        streamers[reader->layout](reader, p, rows);
     return rows;
 }
 #endif
@@ -107,8 +102,7 @@ static void make_terms(const moe_weight_reader *reader, patch *p) {
             moe_weight_blocks weights;
             MOE_ISA_NAME(moe_unpack)
             (reader, p->first_row + row, 1, (p->first_run + i) * MOE_RUN, &weights);
-            p->terms[i][row] =
-                term_of(reader->block_layout, reader->factor, &weights, &p->token[i]);
+            p->terms[i][row] = term_of(reader->form, reader->factor, &weights, &p->token[i]);
         }
 }
 

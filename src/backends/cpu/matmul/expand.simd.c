@@ -13,7 +13,7 @@ MOE_INLINE void expand_blocks(moe_block_form form, const moe_weight_blocks *rest
 }
 
 void MOE_ISA_NAME(moe_sort_run)(const moe_weight_reader *reader, float *run) {
-    if (reader->block_layout == MOE_UNCODED)
+    if (reader->layout == MOE_LAYOUT_FLOATS)
         return;
     moe_reg columns[MOE_BLOCK];
     memcpy(columns, run, sizeof columns);
@@ -70,26 +70,21 @@ static void expand_floats(const moe_weight_reader *reader, size_t row, size_t ah
     size_t size = reader->stride[MOE_CODES] / reader->cols;
     const uint8_t *from = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] + col * size;
     moe_prefetch(from + ahead * reader->stride[MOE_CODES], count * size);
-    switch (reader->matrix->encoding) {
-    case MOE_F32:
-        convert(MOE_F32, 4, from, count, 1, out);
+#define FLOAT_CASE(name, id, label, gguf_id, bytes)                       \
+    case MOE_##name:                                                      \
+        if (bytes)                                                        \
+            convert(MOE_##name, bytes, from, count, reader->factor, out); \
+        else                                                              \
+            expand_fp8(reader, row, col, col + count, out);               \
         break;
-    case MOE_F16:
-        convert(MOE_F16, 2, from, count, 1, out);
-        break;
-    case MOE_BF16:
-        convert(MOE_BF16, 2, from, count, 1, out);
-        break;
-    default:
-        expand_fp8(reader, row, col, col + count, out);
-    }
+    switch ((int)reader->matrix->encoding) { MOE_FLOAT_TYPES(FLOAT_CASE) }
     if (count < MOE_RUN)
         memset(out + count, 0, (MOE_RUN - count) * sizeof(float));
 }
 
 void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row, size_t rows,
                               size_t col, bool in_order, float *out, size_t stride) {
-    if (reader->block_layout == MOE_UNCODED) {
+    if (reader->layout == MOE_LAYOUT_FLOATS) {
         for (size_t i = 0; i < rows; i++)
             expand_floats(reader, first_row + i, rows, col, out + i * stride);
         return;
@@ -97,7 +92,7 @@ void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row,
     moe_weight_blocks blocks[MOE_EXPAND_ROWS];
     MOE_ISA_NAME(moe_unpack)(reader, first_row, rows, col, blocks);
     for (size_t i = 0; i < rows; i++, out += stride) {
-        expand_blocks(MOE_LAYOUT[reader->block_layout].form, &blocks[i], reader->factor, out);
+        expand_blocks(reader->form, &blocks[i], reader->factor, out);
         if (in_order)
             MOE_ISA_NAME(moe_sort_run)(reader, out);
     }

@@ -169,14 +169,18 @@ DEFINE_MULTIPLIER(whole_offset, .zero = 1, .parts = 1, .offset = true)
 DEFINE_MULTIPLIER(whole_unsigned, .parts = 1, .offset = true)
 DEFINE_MULTIPLIER(halves, .zero = 1, .parts = 2)
 DEFINE_MULTIPLIER(halves_offset, .zero = 1, .parts = 2, .offset = true)
-DEFINE_MULTIPLIER(wide, .zero = 128, .parts = 1)
-DEFINE_MULTIPLIER(wide_offset, .zero = 128, .parts = 1, .offset = true)
+DEFINE_MULTIPLIER(wide, .zero = MOE_WIDE_ZERO, .parts = 1)
+DEFINE_MULTIPLIER(wide_offset, .zero = MOE_WIDE_ZERO, .parts = 1, .offset = true)
+DEFINE_MULTIPLIER(wide_halves, .zero = MOE_WIDE_ZERO, .parts = 2)
+DEFINE_MULTIPLIER(wide_halves_offset, .zero = MOE_WIDE_ZERO, .parts = 2, .offset = true)
 
 typedef void multiplier(pass *p);
 
 static multiplier *multiplier_for(moe_block_form form) {
     if (!form.parts)
         return multiply_floats;
+    if (form.parts == 2 && moe_is_wide(form))
+        return form.offset ? multiply_wide_halves_offset : multiply_wide_halves;
     if (form.parts == 2)
         return form.offset ? multiply_halves_offset : multiply_halves;
     if (moe_is_wide(form))
@@ -186,8 +190,8 @@ static multiplier *multiplier_for(moe_block_form form) {
     return form.zero ? multiply_whole_offset : multiply_whole_unsigned;
 }
 
-static void quantize_kv(const moe_weight_reader *reader, bool codes, size_t first_row, size_t rows,
-                        void *panel) {
+static void pack_panel(const moe_weight_reader *reader, bool codes, size_t first_row, size_t rows,
+                       void *panel) {
     for (size_t reg = 0; reg < REGS; reg++) {
         size_t skip = moe_min(reg * MOE_REG_LANES, rows),
                count = moe_min(rows - skip, MOE_REG_LANES);
@@ -212,8 +216,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     const moe_operand *in = tile->in;
     bool codes = in->form.parts;
-    multiplier *multiply_panel =
-        multiplier_for(codes ? MOE_LAYOUT[reader.block_layout].form : in->form);
+    multiplier *multiply_panel = multiplier_for(codes ? reader.form : in->form);
     pass p;
     p.panel = scratch;
     size_t slots = moe_slot_count(in->cols, codes);
@@ -223,7 +226,7 @@ void MOE_ISA_NAME(moe_multiply_panels)(const moe_tile *tile, void *scratch) {
     p.instalment = moe_ceil_div(ROWS * stride, instalments * MOE_CACHE_LINE);
     for (size_t done = 0; done < tile->rows; done += ROWS) {
         size_t rows = moe_min(tile->rows - done, ROWS), row = tile->first_row + done;
-        quantize_kv(&reader, codes, row, rows, scratch);
+        pack_panel(&reader, codes, row, rows, scratch);
         p.next = reader.plane[MOE_CODES] + (row + rows) * stride;
         p.next_end = p.next + moe_min(tile->rows - done - rows, ROWS) * stride;
         for (size_t first = 0; first < in->count; first += MOE_REG_LANES) {

@@ -48,17 +48,17 @@ MOE_INLINE moe_reg fold_run(moe_block_form form, moe_reg sum, dots products,
     return sum;
 }
 
-MOE_INLINE void read_run(moe_block_layout block_layout, const moe_weight_reader *reader, size_t row,
+MOE_INLINE void read_run(moe_block_layout layout, const moe_weight_reader *reader, size_t row,
                          size_t run, moe_weight_blocks *weights) {
-    moe_stream_run(block_layout, reader, row, run, weights);
-    moe_make_ready(MOE_LAYOUT[block_layout].form, weights);
+    moe_stream_run(layout, reader, row, run, weights);
+    moe_make_ready(moe_layout_form(layout), weights);
 }
 
 // A guarded row may end at a plane's very end.
-MOE_INLINE void stream_row(moe_block_layout block_layout, const moe_weight_reader *reader,
-                           row_group *group, size_t member, bool guarded) {
+MOE_INLINE void stream_row(moe_block_layout layout, moe_block_form form,
+                           const moe_weight_reader *reader, row_group *group, size_t member,
+                           bool guarded) {
     moe_vec *sums = group->running;
-    moe_block_form form = MOE_LAYOUT[block_layout].form;
     const moe_operand *in = group->tile->in;
     size_t tokens = in->count, row = group->rows[member];
     size_t stride = moe_token_bytes(in->cols, true) / sizeof(moe_token_blocks);
@@ -71,7 +71,7 @@ MOE_INLINE void stream_row(moe_block_layout block_layout, const moe_weight_reade
             MOE_ISA_NAME(moe_unpack)(reader, in_matrix, 1, run * MOE_RUN, &weights);
             moe_make_ready(form, &weights);
         } else {
-            read_run(block_layout, reader, row, run, &weights);
+            read_run(layout, reader, row, run, &weights);
             moe_clear_beyond(form, reader->cols - run * MOE_RUN, &weights);
         }
         const moe_token_blocks *token = prepared + run;
@@ -134,18 +134,18 @@ static size_t stream_open_rows(row_group *group) {
 #else
 // The registers of a sum take turns by rotating, which its tree does not notice. No branch may come
 // between decoding and the products, or all the codes would have to wait in registers.
-MOE_INLINE moe_vec add_run(moe_block_layout block_layout, const moe_weight_reader *reader,
-                           size_t row, size_t run, const moe_token_blocks *token, moe_vec sum) {
-    moe_block_form form = MOE_LAYOUT[block_layout].form;
+MOE_INLINE moe_vec add_run(moe_block_layout layout, const moe_weight_reader *reader, size_t row,
+                           size_t run, const moe_token_blocks *token, moe_vec sum) {
+    moe_block_form form = moe_layout_form(layout);
     moe_weight_blocks weights;
-    read_run(block_layout, reader, row, run, &weights);
+    read_run(layout, reader, row, run, &weights);
     dots products = dot_run(form, &weights, token);
     moe_clear_beyond(form, reader->cols - run * MOE_RUN, &weights);
     moe_reg last = fold_run(form, sum.reg[0], products, &weights, token);
     MOE_VEC_RETURN(i + 1 < MOE_VEC_REGS ? sum.reg[(i + 1) % MOE_VEC_REGS] : last);
 }
 
-MOE_INLINE void stream_one_token(moe_block_layout block_layout, const moe_weight_reader *reader,
+MOE_INLINE void stream_one_token(moe_block_layout layout, const moe_weight_reader *reader,
                                  row_group *group) {
     const moe_token_blocks *token = group->tile->in->prepared;
     MOE_KEEP_ROLLED
@@ -155,7 +155,7 @@ MOE_INLINE void stream_one_token(moe_block_layout block_layout, const moe_weight
             MOE_UNROLL
             for (size_t i = 0; i < AT_ONCE; i++) {
                 size_t row = group->rows[moe_min(first + i, group->count - 1)];
-                sums[i] = add_run(block_layout, reader, row, run, &token[run], sums[i]);
+                sums[i] = add_run(layout, reader, row, run, &token[run], sums[i]);
             }
         }
         MOE_UNROLL
@@ -164,26 +164,26 @@ MOE_INLINE void stream_one_token(moe_block_layout block_layout, const moe_weight
     }
 }
 
-MOE_INLINE void stream_group(moe_block_layout block_layout, row_group *group) {
+MOE_INLINE void stream_group(moe_block_layout layout, row_group *group) {
     const moe_weight_reader reader = group->reader; // which no store can then change
     if (group->tile->in->count == 1) {
-        stream_one_token(block_layout, &reader, group);
+        stream_one_token(layout, &reader, group);
         return;
     }
     MOE_KEEP_ROLLED
     for (size_t i = 0; i < group->count; i++)
-        stream_row(block_layout, &reader, group, i, false);
+        stream_row(layout, moe_layout_form(layout), &reader, group, i, false);
 }
 
 #define DEFINE_STREAMER(name, ...)                \
     static void stream_##name(row_group *group) { \
         stream_group(MOE_LAYOUT_##name, group);   \
     }
-MOE_BLOCK_LAYOUTS(DEFINE_STREAMER)
+MOE_VECTOR_LAYOUTS(DEFINE_STREAMER)
 
 static size_t stream_open_rows(row_group *group) {
 #define LIST_STREAMER(name, ...) stream_##name,
-    static void (*const streamers[])(row_group *) = {MOE_BLOCK_LAYOUTS(LIST_STREAMER)};
+    static void (*const streamers[])(row_group *) = {MOE_VECTOR_LAYOUTS(LIST_STREAMER)};
     moe_weight_reader *reader = &group->reader;
     size_t first = group->tile->first_row, open = moe_max(reader->guarded_row, first) - first;
     group->together = moe_rows_in_run(reader->cols);
@@ -204,7 +204,7 @@ static size_t stream_open_rows(row_group *group) {
             group->rows[i] = row;
             row = row + apart < rows ? row + apart : ++turn;
         }
-        streamers[reader->block_layout](group);
+        streamers[reader->layout](group);
         finish(group);
     }
     return rows * group->together;
@@ -223,7 +223,7 @@ void MOE_ISA_NAME(moe_stream_codes)(const moe_tile *tile, void *scratch) {
         group->count = moe_min(tile->rows - row, MOE_REG_LANES);
         for (size_t i = 0; i < group->count; i++) {
             group->rows[i] = row++;
-            stream_row(reader.block_layout, &reader, group, i, true);
+            stream_row(reader.layout, reader.form, &reader, group, i, true);
         }
     }
 }

@@ -107,10 +107,13 @@ static void multiply_set(moe_quant_type type, const moe_tile *tile, row_set set,
         multiply_rows(MOE_F32, tile, &set);
 }
 
-// Whether a shift finds the one scale of any 16 columns.
-static bool has_even_groups(const moe_matrix *weights) {
+// The types of multiply_set. For FP8, a shift must find the one scale of any 16 columns.
+static bool multiplies_as_stored(const moe_matrix *weights) {
+    moe_quant_type type = weights->encoding;
     size_t group = weights->group;
-    return group >= weights->cols || (group >= MOE_LANES && !(group & (group - 1)));
+    if (type == MOE_FP8)
+        return group >= weights->cols || (group >= MOE_LANES && !(group & (group - 1)));
+    return type == MOE_F32 || type == MOE_F16 || type == MOE_BF16;
 }
 
 static void read_scales(const moe_weight_reader *reader, size_t first_row, row_set *set,
@@ -130,7 +133,7 @@ void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
     moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     size_t cols = reader.cols;
     bool fp8 = tile->weights->encoding == MOE_FP8;
-    if (fp8 ? has_even_groups(tile->weights) : tile->weights->encoding <= MOE_BF16) {
+    if (reader.factor == 1 && multiplies_as_stored(tile->weights)) {
         size_t apart = moe_ceil_div(tile->rows, ROWS), stride = reader.stride[MOE_CODES];
         for (size_t i = 0; i < apart; i++) {
             row_set set = {

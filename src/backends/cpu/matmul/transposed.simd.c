@@ -65,7 +65,7 @@ MOE_INLINE void add_blocks(moe_block_form form, const moe_weight_blocks *blocks,
 
 static void add_coded_rows(const moe_weight_reader *reader, size_t first_row, size_t col,
                            moe_view in, float *sums) {
-    moe_block_form form = MOE_LAYOUT[reader->block_layout].form;
+    moe_block_form form = reader->form;
     moe_weight_blocks blocks[MOE_EXPAND_ROWS];
     MOE_ISA_NAME(moe_unpack)(reader, first_row, in.width, col, blocks);
     for (size_t t = 0; t < in.rows; t++, sums += STRIDE) {
@@ -87,7 +87,7 @@ static void multiply_run(const moe_weight_reader *reader, const moe_transposed_t
     for (size_t first = 0; first < tile->in.width; first += step) {
         size_t rows = moe_min(tile->in.width - first, step);
         moe_view in = moe_view_part(tile->in, first, rows);
-        if (tokens <= 2 && reader->block_layout != MOE_UNCODED) {
+        if (tokens <= 2 && reader->layout != MOE_LAYOUT_FLOATS) {
             add_coded_rows(reader, tile->first_row + first, col, in, sums);
             continue;
         }

@@ -5,7 +5,8 @@
 
 typedef struct {
     const moe_matrix *matrix;
-    moe_block_layout block_layout;
+    moe_block_layout layout;
+    moe_block_form form;
     size_t cols;
     const uint8_t *plane[MOE_PLANES];
     size_t stride[MOE_PLANES];
@@ -13,7 +14,8 @@ typedef struct {
     size_t scale_bytes;
     unsigned group_shift; // a scale covers 16 << group_shift columns
     float factor;
-    // Decoding reads on past a row's end. From this row on, it would leave a plane.
+    // Decoding reads on past a row's end. From this row on, it would leave a plane. A layout
+    // without a vector decoder has only such rows.
     size_t guarded_row;
 } moe_weight_reader;
 
@@ -30,6 +32,12 @@ void MOE_ISA_NAME(moe_unpack)(const moe_weight_reader *reader, size_t first_row,
 // out[moe_panel_slot(b) * MOE_PANEL_REGS]. Lanes without a row hold some finite weights.
 void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t first_row,
                                        size_t rows, moe_weight_blocks *out);
+
+// The same two for MOE_LAYOUT_SCALAR.
+void MOE_ISA_NAME(moe_unpack_by_lane)(const moe_weight_reader *reader, size_t first_row,
+                                      size_t rows, size_t col, moe_weight_blocks *out);
+void MOE_ISA_NAME(moe_unpack_downward_by_lane)(const moe_weight_reader *reader, size_t first_row,
+                                               size_t rows, moe_weight_blocks *out);
 
 // Writes the values of moe_dequantize_row for one run of each row, `stride` floats apart, with
 // zeros beyond the last column. There are at most MOE_EXPAND_ROWS. Unless `in_order`, each row is

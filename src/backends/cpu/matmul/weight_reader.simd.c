@@ -4,11 +4,12 @@ static const size_t REACH[MOE_PLANES] = {MOE_CODES_REACH, MOE_SCALES_REACH, MOE_
 
 moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix) {
     moe_weight_reader reader = {.matrix = matrix,
-                                .block_layout = moe_block_layout_of(matrix),
+                                .layout = moe_block_layout_of(matrix),
+                                .form = moe_block_form_of(matrix),
                                 .cols = matrix->cols,
                                 .scale_type = matrix->scale_type,
                                 .scale_bytes = moe_block_bytes(matrix->scale_type),
-                                .factor = 1,
+                                .factor = moe_matrix_factor(matrix),
                                 .guarded_row = matrix->rows};
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
         reader.plane[plane] = matrix->plane[plane];
@@ -18,10 +19,10 @@ moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix) {
         size_t guarded = moe_min(moe_ceil_div(REACH[plane], reader.stride[plane]), matrix->rows);
         reader.guarded_row = moe_min(reader.guarded_row, matrix->rows - guarded);
     }
-    if (matrix->encoding == MOE_AFFINE || matrix->encoding == MOE_FP4)
-        reader.group_shift = (unsigned)__builtin_ctzl(matrix->group / 16);
-    if (matrix->has_factor)
-        memcpy(&reader.factor, matrix->plane[MOE_OFFSETS], sizeof reader.factor);
+    if (reader.layout == MOE_LAYOUT_SCALAR)
+        reader.guarded_row = 0;
+    while ((size_t)16 << reader.group_shift < matrix->group)
+        reader.group_shift++;
     return reader;
 }
 
@@ -51,7 +52,7 @@ static void guard(const moe_weight_reader *reader, row_runs *runs, size_t rows, 
 
 static row_runs locate(const moe_weight_reader *reader, size_t first_row, size_t rows, size_t room,
                        size_t run, run_copies copies) {
-    row_runs runs = {.first = moe_block_cursor_at(reader->block_layout, reader, first_row, run)};
+    row_runs runs = {.first = moe_block_cursor_at(reader->layout, reader, first_row, run)};
     memcpy(runs.stride, reader->stride, sizeof runs.stride);
     if (rows < room || first_row + rows > reader->guarded_row)
         guard(reader, &runs, rows, room, copies);
@@ -59,27 +60,27 @@ static row_runs locate(const moe_weight_reader *reader, size_t first_row, size_t
 }
 
 // Also asks for the codes that lie `ahead` bytes further on.
-MOE_INLINE void decode_row(moe_block_layout block_layout, const moe_weight_reader *reader,
-                           row_runs runs, size_t row, size_t ahead, moe_weight_blocks *out) {
+MOE_INLINE void decode_row(moe_block_layout layout, const moe_weight_reader *reader, row_runs runs,
+                           size_t row, size_t ahead, moe_weight_blocks *out) {
     moe_block_cursor at = runs.first;
     at.plane[MOE_CODES] += row * runs.stride[MOE_CODES];
     at.plane[MOE_SCALES] += row * runs.stride[MOE_SCALES];
-    if (MOE_LAYOUT[block_layout].form.offset)
+    if (moe_has_bias_plane(layout))
         at.plane[MOE_OFFSETS] += row * runs.stride[MOE_OFFSETS];
-    moe_prefetch(at.plane[MOE_CODES] + ahead,
-                 (size_t)MOE_EIGHTS * MOE_LAYOUT[block_layout].eight_blocks);
-    moe_decode(block_layout, reader, at, moe_run_at(block_layout, at), out);
-    moe_clear_beyond(MOE_LAYOUT[block_layout].form, reader->cols - at.block * MOE_BLOCK, out);
+    moe_prefetch(at.plane[MOE_CODES] + ahead, (size_t)MOE_EIGHTS * moe_eight_blocks(layout));
+    moe_decode(layout, reader, at, moe_run_at(layout, at), out);
+    moe_clear_beyond(moe_layout_form(layout), reader->cols - at.block * MOE_BLOCK, out);
 }
 
-MOE_INLINE void unpack_rows(moe_block_layout block_layout, const moe_weight_reader *restrict reader,
+MOE_INLINE void unpack_rows(moe_block_layout layout, const moe_weight_reader *restrict reader,
                             row_runs runs, size_t rows, moe_weight_blocks *restrict out) {
+    size_t parts = moe_layout_form(layout).parts;
     for (size_t i = 0; i < rows; i++) {
         moe_weight_blocks blocks;
-        decode_row(block_layout, reader, runs, i, rows * reader->stride[MOE_CODES], &blocks);
+        decode_row(layout, reader, runs, i, rows * reader->stride[MOE_CODES], &blocks);
         MOE_EACH_WORD(word) out[i].codes[word] = blocks.codes[word];
         MOE_UNROLL
-        for (size_t part = 0; part < MOE_LAYOUT[block_layout].form.parts; part++) {
+        for (size_t part = 0; part < parts; part++) {
             out[i].scale[part] = blocks.scale[part];
             out[i].offset[part] = blocks.offset[part];
         }
@@ -93,16 +94,15 @@ typedef struct {
 
 // Scales are cheapest to read along a row, and codes downward. Of each decoding, the compiler keeps
 // only the half that is used.
-MOE_INLINE void unpack_downward(moe_block_layout block_layout,
-                                const moe_weight_reader *restrict reader, row_runs runs,
-                                run_scales *restrict scales, moe_weight_blocks *const *to,
-                                size_t count) {
-    moe_block_form form = MOE_LAYOUT[block_layout].form;
-    size_t eight_blocks = MOE_LAYOUT[block_layout].eight_blocks;
+MOE_INLINE void unpack_downward(moe_block_layout layout, const moe_weight_reader *restrict reader,
+                                row_runs runs, run_scales *restrict scales,
+                                moe_weight_blocks *const *to, size_t count) {
+    moe_block_form form = moe_layout_form(layout);
+    size_t eight_blocks = moe_eight_blocks(layout);
     moe_weight_blocks blocks;
     MOE_KEEP_ROLLED
     for (size_t row = 0; row < MOE_REG_LANES; row++) {
-        decode_row(block_layout, reader, runs, row, MOE_EIGHTS * eight_blocks, &blocks);
+        decode_row(layout, reader, runs, row, MOE_EIGHTS * eight_blocks, &blocks);
         moe_make_ready(form, &blocks);
         MOE_UNROLL
         for (size_t part = 0; part < form.parts; part++) {
@@ -113,10 +113,10 @@ MOE_INLINE void unpack_downward(moe_block_layout block_layout,
     }
     MOE_KEEP_ROLLED
     for (size_t i = 0; i < count; i++) {
-        size_t place = moe_run_at(block_layout, runs.first).first + i;
+        size_t place = moe_run_at(layout, runs.first).first + i;
         moe_run run = {runs.first.plane[MOE_CODES] + place / 8 * eight_blocks, eight_blocks,
                        place % 8, true, runs.stride[MOE_CODES]};
-        moe_decode(block_layout, reader, runs.first, run, &blocks);
+        moe_decode(layout, reader, runs.first, run, &blocks);
         moe_make_ready(form, &blocks);
         moe_words *codes = to[i]->codes;
         MOE_EACH_WORD(word) codes[word] = blocks.codes[word];
@@ -132,20 +132,24 @@ MOE_INLINE void unpack_downward(moe_block_layout block_layout,
                                 run_scales *scales, moe_weight_blocks *const *to, size_t count) { \
         unpack_downward(MOE_LAYOUT_##name, reader, *runs, scales, to, count);                     \
     }
-MOE_BLOCK_LAYOUTS(DEFINE_UNPACKERS)
+MOE_VECTOR_LAYOUTS(DEFINE_UNPACKERS)
 
 #define LIST_UNPACKERS(name, ...) {unpack_##name, downward_##name},
 static const struct {
     void (*along)(const moe_weight_reader *, const row_runs *, size_t, moe_weight_blocks *);
     void (*downward)(const moe_weight_reader *, const row_runs *, run_scales *,
                      moe_weight_blocks *const *, size_t);
-} UNPACKERS[] = {MOE_BLOCK_LAYOUTS(LIST_UNPACKERS)};
+} UNPACKERS[] = {MOE_VECTOR_LAYOUTS(LIST_UNPACKERS)};
 
 void MOE_ISA_NAME(moe_unpack)(const moe_weight_reader *reader, size_t first_row, size_t rows,
                               size_t col, moe_weight_blocks *out) {
+    if (reader->layout == MOE_LAYOUT_SCALAR) {
+        MOE_ISA_NAME(moe_unpack_by_lane)(reader, first_row, rows, col, out);
+        return;
+    }
     run_copies copies;
     row_runs runs = locate(reader, first_row, rows, rows, col / MOE_RUN, copies);
-    UNPACKERS[reader->block_layout].along(reader, &runs, rows, out);
+    UNPACKERS[reader->layout].along(reader, &runs, rows, out);
 }
 
 static void scatter(const moe_reg by_row[MOE_REG_LANES], moe_weight_blocks *const *to, size_t count,
@@ -160,7 +164,11 @@ static void scatter(const moe_reg by_row[MOE_REG_LANES], moe_weight_blocks *cons
 
 void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t first_row,
                                        size_t rows, moe_weight_blocks *out) {
-    moe_block_form form = MOE_LAYOUT[reader->block_layout].form;
+    if (reader->layout == MOE_LAYOUT_SCALAR) {
+        MOE_ISA_NAME(moe_unpack_downward_by_lane)(reader, first_row, rows, out);
+        return;
+    }
+    moe_block_form form = reader->form;
     size_t blocks = moe_ceil_div(reader->cols, MOE_BLOCK);
     for (size_t block = 0; block < blocks; block += MOE_REG_LANES) {
         size_t count = moe_min(blocks - block, MOE_REG_LANES);
@@ -171,7 +179,7 @@ void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t f
         row_runs runs =
             locate(reader, first_row, rows, MOE_REG_LANES, block / MOE_REG_LANES, copies);
         run_scales scales;
-        UNPACKERS[reader->block_layout].downward(reader, &runs, &scales, to, count);
+        UNPACKERS[reader->layout].downward(reader, &runs, &scales, to, count);
         for (size_t part = 0; part < form.parts; part++) {
             size_t skip = part * sizeof(moe_reg);
             scatter(scales.scale[part], to, count, offsetof(moe_weight_blocks, scale) + skip);

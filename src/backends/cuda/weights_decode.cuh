@@ -1,0 +1,94 @@
+// Decodes blocks of any type with integer codes: by its tuned decoder, or else by its scalar one.
+#pragma once
+
+#include "backends/cuda/weights_tuned.cuh"
+#include "quant/gguf_blocks.h"
+#include "quant/planar_blocks.h"
+
+namespace moe {
+
+// cuda_order.simd.c makes the same offsets on the CPU.
+__device__ inline weight_block as_signed(moe_code_form form, const moe_quant_block &from) {
+    weight_block block;
+    uint32_t flip = form.is_signed ? EACH_BYTE * 128 : 0;
+    uint32_t lift = form.is_signed ? EACH_BYTE * (128 - form.zero) : 0;
+#pragma unroll
+    for (unsigned i = 0; i < BLOCK / 4; i++)
+        block.codes[i] = (from.codes[i] + lift) ^ flip;
+#pragma unroll
+    for (unsigned half = 0; half < 2; half++) {
+        float scale = block.scale[half] = from.scale[half], offset = from.offset[half];
+        if (form.is_signed)
+            block.offset[half] = form.offset ? fmaf(form.zero, scale, offset) : 0;
+        else
+            block.offset[half] = form.offset ? offset : scale * -float(form.zero);
+    }
+    return block;
+}
+
+// With addresses that a plain load can read.
+__device__ inline moe_weight_view plain_view(const weights &w) {
+    moe_weight_view view = w;
+    view.codes = address_of(w.codes);
+    view.scales = address_of(w.scales);
+    view.offsets = address_of(w.offsets);
+    return view;
+}
+
+#define MOE_DECODE(key, ...)                                                            \
+    case key:                                                                           \
+        _Pragma("unroll") for (unsigned i = 0; i < COUNT; i++) blocks[i] = __VA_ARGS__; \
+        break;
+
+template <unsigned COUNT>
+__device__ __forceinline__ void decode_scalar(weight_block (&blocks)[COUNT], const weights &w,
+                                              const unsigned (&rows)[COUNT], unsigned index) {
+    const moe_weight_view view = plain_view(w);
+#define MOE_PLANAR_CASE(name, ...) \
+    MOE_DECODE(MOE_##name, as_signed(w.form, moe_block_of_##name(&view, rows[i], index)))
+#define MOE_GGUF_CASE(name, id, gguf_id, values, bytes, ...)                                \
+    MOE_DECODE(MOE_##name,                                                                  \
+               as_signed({__VA_ARGS__},                                                     \
+                         moe_block_of_##name(                                               \
+                             address_of(w.row(rows[i]) + index / (values / BLOCK) * bytes), \
+                             index % (values / BLOCK))))
+    switch (w.encoding) {
+        MOE_PLANAR_TYPES(MOE_PLANAR_CASE)
+        MOE_GGUF_TYPES(MOE_GGUF_CASE)
+    default: // floats, which have kernels of their own
+        __trap();
+    }
+#undef MOE_GGUF_CASE
+#undef MOE_PLANAR_CASE
+    float factor = factor_of(w);
+#pragma unroll
+    for (unsigned i = 0; i < 2 * COUNT; i++) {
+        blocks[i / 2].scale[i % 2] *= factor;
+        blocks[i / 2].offset[i % 2] *= factor;
+    }
+}
+
+// Block `index` of several rows. The switch is outside the loop so that their loads overlap.
+//
+// The scalar decoders need more registers, which a kernel would pay for whatever its weights. So
+// kernels come in two builds, and that without ANY_TYPE has only the tuned decoders.
+template <bool ANY_TYPE, unsigned COUNT>
+__device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], const weights &w,
+                                              const unsigned (&rows)[COUNT], unsigned index) {
+#define MOE_TUNED_CASE(name, type, bits, ...) \
+    MOE_DECODE(decoder_kind::name, __VA_ARGS__(w, rows[i], index))
+    switch (w.decoder) {
+        MOE_TUNED_CASE(AFFINE_4_BF16, AFFINE, 4, affine_block<4, true>)
+        MOE_TUNED_DECODERS(MOE_TUNED_CASE)
+    default:
+        if constexpr (ANY_TYPE)
+            decode_scalar(blocks, w, rows, index);
+        else
+            __trap();
+    }
+#undef MOE_TUNED_CASE
+}
+
+#undef MOE_DECODE
+
+} // namespace moe
