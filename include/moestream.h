@@ -49,8 +49,8 @@ typedef enum {
     MOE_FOR_RUNNING,
 } moe_purpose;
 
-// `name` is a checkpoint folder, a packed folder, a .gguf file or a hub id. Checks every tensor's
-// name and shape, and reads no weights.
+// `name` is a checkpoint folder, a packed folder, a .gguf file, a hub id or address, or a name that
+// moe_list_models gives. Checks every tensor's name and shape, and reads no weights.
 MOE_API moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
                                   moe_error *error);
 // The folder or file on this machine; NULL for a model that is read from the hub.
@@ -518,12 +518,31 @@ typedef struct {
 MOE_API moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher,
                                         moe_error *error);
 
-typedef void moe_pulled_visitor(void *user, const char *hub_id, const char *folder, uint64_t bytes,
-                                bool finished);
-MOE_API bool moe_list_pulled(moe_pulled_visitor *visit, void *user, moe_error *error);
-// False unless the folder was packed with only some of a model's layers.
-MOE_API bool moe_packed_range(const char *folder, size_t *first_layer, size_t *layers);
-MOE_API bool moe_remove_pulled(const char *hub_id, uint64_t *bytes_freed, moe_error *error);
+// ---- The models on this machine ----
+
+typedef struct {
+    const char *name;  // that opens it
+    const char *store; // "pulled", "huggingface", "lmstudio" or "ollama"
+    const char *path;  // of its folder or file
+    uint64_t bytes;
+    int64_t modified;           // seconds since 1970
+    bool finished;              // its download
+    const char *problem;        // why it does not run, or NULL
+    size_t first_layer, layers; // of a folder that was pulled with only some layers; else 0
+} moe_local_model;
+
+enum {
+    MOE_LIST_CHECKED = 1, // read each model's headers; without it, only a download is a `problem`
+};
+
+// Visits pulled models, then those in the Hugging Face cache, in LM Studio's folder and in Ollama's
+// store. Where several have one name, it opens the first that is finished. Makes no request.
+typedef void moe_local_model_visitor(void *user, const moe_local_model *model);
+MOE_API bool moe_list_models(unsigned flags, moe_local_model_visitor *visit, void *user,
+                             moe_error *error);
+
+// Deletes what moestream pulled or downloaded under a hub id, and never another program's files.
+MOE_API bool moe_remove_model(const char *name, uint64_t *bytes_freed, moe_error *error);
 
 #ifdef __cplusplus
 }

@@ -12,7 +12,7 @@ ROWS = [
     ["backends", "kv", "experts", "tables"],
     ["nn"],
     ["models"],
-    ["runtime", "speculative", "prompt_cache", "pack", "cluster"],
+    ["runtime", "speculative", "prompt_cache", "pack", "catalog", "cluster"],
     ["api"],
 ]
 ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}

@@ -12,10 +12,8 @@ static void offer_word(const char *typed, const char *word, const char *meaning)
     offer(typed, word, strlen(word), meaning);
 }
 
-static void offer_pulled(void *typed, const char *id, const char *folder, uint64_t bytes,
-                         bool finished) {
-    (void)folder, (void)bytes, (void)finished;
-    offer_word(typed, id, NULL);
+static void offer_model(void *typed, const moe_local_model *model) {
+    offer_word(typed, model->name, NULL);
 }
 
 static void offer_choices(const char *typed, const char *choices) {
@@ -34,7 +32,7 @@ static void offer_value(char *typed, const char *value) {
     }
     bool model = strcmp(value, "MODEL") == 0;
     if (model || strcmp(value, "HUB_ID") == 0)
-        moe_list_pulled(offer_pulled, typed, NULL);
+        moe_list_models(0, offer_model, typed, NULL);
     if (strstr(value, "DIR"))
         puts(":folders");
     else if (model || names_path(value))

@@ -1,4 +1,4 @@
-// The commands that make, check and manage packed models.
+// The commands that make and check packed models.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -63,52 +63,5 @@ int verify_command(const arguments *given) {
                found->checksums ? "every checksum matches" : "it has no checksums");
     }
     moe_free(found);
-    return EXIT_SUCCESS;
-}
-
-static void list_one(void *models, const char *id, const char *folder, uint64_t bytes,
-                     bool finished) {
-    size_t first, layers;
-    bool part = moe_packed_range(folder, &first, &layers);
-    if (!models) {
-        printf("%-48s %8s  %s", id, SIZE_TEXT(bytes), folder);
-        if (part)
-            printf("  (layers %zu-%zu)", first, first + layers - 1);
-        puts(finished ? "" : "  (unfinished)");
-        return;
-    }
-    json_object *model = new_object();
-    put_text(model, "id", id);
-    put_text(model, "path", folder);
-    put_count(model, "bytes", bytes);
-    put(model, "finished", needed(json_object_new_boolean(finished)));
-    if (part) {
-        put_count(model, "first_layer", first);
-        put_count(model, "layers", layers);
-    }
-    append(models, model);
-}
-
-int list_command(const arguments *given) {
-    moe_error error;
-    json_object *models = given->json ? new_list() : NULL;
-    if (!moe_list_pulled(list_one, models, &error)) {
-        json_object_put(models);
-        return fail_with(&error);
-    }
-    if (models) {
-        json_object *out = new_object();
-        put(out, "models", models);
-        print_json(out);
-    }
-    return EXIT_SUCCESS;
-}
-
-int remove_command(const arguments *given) {
-    moe_error error;
-    uint64_t bytes;
-    if (!moe_remove_pulled(given->model, &bytes, &error))
-        return fail_with(&error);
-    printf("removed %s, %s\n", given->model, SIZE_TEXT(bytes));
     return EXIT_SUCCESS;
 }

@@ -9,6 +9,7 @@
 #include "cluster/worker.h"
 #include "models/range.h"
 #include "pack/pack.h"
+#include "pack/pulled.h"
 
 static const double PATIENCE = 30, LEAST_PATIENCE = 1;
 
@@ -205,7 +206,7 @@ const moe_rank_share *moe_model_share(const moe_model *model, size_t rank) {
 
 // Where ranks pulled or packed into one place, all but the first have a folder beside it.
 static char *own_folder(const char *name, size_t rank) {
-    char *pulled = moe_pulled_find(name);
+    char *pulled = moe_pulled_find(name, &(bool){0});
     char *folder = moe_rank_folder(pulled ? pulled : name, rank);
     free(pulled);
     size_t first, end;

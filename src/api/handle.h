@@ -55,10 +55,6 @@ struct moe_model {
     moe_bench_result bench;
 };
 
-// The folder or file on this machine that `name` stands for, as a heap string. A hub id that is
-// neither pulled nor in the cache gives NULL with no fault.
-char *moe_find_model(const char *name, moe_purpose purpose, moe_fault *fault);
-
 void moe_read_text_files(moe_model *model);
 
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);

@@ -1,32 +1,11 @@
 // From a name to a model whose tensors are all accounted for.
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "api/handle.h"
-#include "hub/hub.h"
-#include "pack/pack.h"
+#include "catalog/catalog.h"
 
 static moe_hub_scope scope_for(moe_purpose purpose) {
     return purpose == MOE_FOR_TEXT ? MOE_HUB_TEXT : MOE_HUB_MODEL;
-}
-
-char *moe_find_model(const char *name, moe_purpose purpose, moe_fault *fault) {
-    if (access(name, F_OK) == 0) {
-        char *path = strdup(name);
-        if (!path)
-            moe_fail_memory(fault);
-        return path;
-    }
-    if (!moe_is_hub_id(name)) {
-        moe_fail(fault, MOE_FAULT_INPUT,
-                 "%s does not exist; give a model's folder, a .gguf file or a hub id such as "
-                 "org/name",
-                 name);
-        return NULL;
-    }
-    char *pulled = moe_pulled_find(name);
-    return pulled ? pulled : moe_hub_cached(name, scope_for(purpose));
 }
 
 static bool open_on_hub(moe_model *model, const char *id, const moe_progress *progress,
@@ -46,7 +25,7 @@ static bool open_on_hub(moe_model *model, const char *id, const moe_progress *pr
 
 static bool open_model(moe_model *model, const char *name, const moe_progress *progress,
                        moe_fault *fault) {
-    model->path = moe_find_model(name, model->purpose, fault);
+    model->path = moe_catalog_find(name, scope_for(model->purpose), fault);
     if (moe_failed(fault) || (!model->path && !open_on_hub(model, name, progress, fault)))
         return false;
     if (model->purpose == MOE_FOR_TEXT)

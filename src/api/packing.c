@@ -1,11 +1,12 @@
-// Packed and pulled models.
+// Making and checking packed models.
 #include <stdlib.h>
 
 #include "api/handle.h"
+#include "catalog/catalog.h"
 #include "pack/pack.h"
 
 static char *find_on_disk(const char *name, moe_fault *fault) {
-    char *path = moe_find_model(name, MOE_FOR_RUNNING, fault);
+    char *path = moe_catalog_find(name, MOE_HUB_MODEL, fault);
     if (!path)
         moe_fail(fault, MOE_FAULT_INPUT,
                  "%s is not on this machine; to download it, run: moestream pull %s", name, name);
@@ -52,14 +53,6 @@ char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *
     return folder;
 }
 
-bool moe_packed_range(const char *folder, size_t *first_layer, size_t *layers) {
-    size_t end;
-    bool part = moe_pack_part_of(folder, first_layer, &end);
-    if (part)
-        *layers = end - *first_layer;
-    return part;
-}
-
 moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, moe_error *error) {
     moe_fault fault = {0};
     moe_verified found;
@@ -76,25 +69,4 @@ moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, mo
     free(path);
     moe_conclude(&fault, error);
     return result;
-}
-
-bool moe_list_pulled(moe_pulled_visitor *visit, void *user, moe_error *error) {
-    moe_fault fault = {0};
-    moe_arena arena = {0};
-    const moe_pulled *models;
-    size_t count;
-    if (moe_pulled_list(&arena, &models, &count, &fault))
-        for (size_t i = 0; i < count; i++)
-            visit(user, models[i].id, models[i].path, models[i].bytes, models[i].finished);
-    moe_arena_free(&arena);
-    return moe_conclude(&fault, error);
-}
-
-bool moe_remove_pulled(const char *hub_id, uint64_t *bytes_freed, moe_error *error) {
-    moe_fault fault = {0};
-    uint64_t bytes = 0;
-    moe_pulled_remove(hub_id, &bytes, &fault);
-    if (bytes_freed)
-        *bytes_freed = bytes;
-    return moe_conclude(&fault, error);
 }

@@ -59,6 +59,10 @@ static moe_generation generation_of(const moe_model *model, const moe_request *r
         .kept_per_token = request->kept_per_token,
         .max_bytes = moe_scheduler_reply_limit(model->scheduler),
     };
+    if (!request->ignore_eos && !request->stop_count && model->tokenizer) {
+        generation.stop_strings = model->checkpoint->stop_strings;
+        generation.stop_string_count = model->checkpoint->stop_string_count;
+    }
     if (!request->ignore_eos) {
         generation.stop_tokens = moe_default_stops(model->checkpoint);
         if (model->tokenizer)

@@ -3,11 +3,22 @@
 
 #include "api/handle.h"
 #include "base/file.h"
+#include "chat/modelfile.h"
 #include "text/from_gguf.h"
 #include "text/stream.h"
 
 static const char *spelling(const moe_gguf_vocabulary *vocabulary, int32_t id) {
     return id < 0 ? NULL : vocabulary->tokens[id].text;
+}
+
+static bool adds_bos(const moe_tokenizer *tokenizer, int32_t bos) {
+    moe_token_list tokens = {0};
+    bool adds = tokenizer &&
+                moe_tokenizer_encode(tokenizer, "", 0, &(moe_encode_options){.add_special = true},
+                                     &tokens, &(moe_fault){0}) &&
+                tokens.count && tokens.ids[0] == bos;
+    free(tokens.ids);
+    return adds;
 }
 
 static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint) {
@@ -19,9 +30,16 @@ static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint) {
         return;
     }
     model->tokenizer = moe_tokenizer_from_gguf(&vocabulary, name, &model->tokenizer_fault);
-    moe_chat_format_from_text(name, vocabulary.chat_template, spelling(&vocabulary, vocabulary.bos),
-                              spelling(&vocabulary, vocabulary.eos), &model->chat,
-                              &model->chat_fault);
+    moe_buffer template = {0};
+    if (!moe_modelfile_template(&vocabulary.modelfile, vocabulary.chat_template,
+                                adds_bos(model->tokenizer, vocabulary.bos), &template,
+                                &model->chat_fault))
+        moe_fault_prefix(&model->chat_fault, "%s", name);
+    else
+        moe_chat_format_from_text(name, template.data, spelling(&vocabulary, vocabulary.bos),
+                                  spelling(&vocabulary, vocabulary.eos), &model->chat,
+                                  &model->chat_fault);
+    moe_buffer_free(&template);
     moe_gguf_vocabulary_free(&vocabulary);
 }
 

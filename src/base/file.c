@@ -46,6 +46,16 @@ const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault) {
     return entry ? entry->d_name : NULL;
 }
 
+bool moe_glob(const char *folder, const char *pattern, glob_t *found, moe_fault *fault) {
+    moe_buffer whole = {0};
+    for (; *folder; folder++)
+        moe_buffer_printf(&whole, "%s%c", strchr("*?[\\", *folder) ? "\\" : "", *folder);
+    moe_buffer_printf(&whole, "/%s", pattern);
+    bool ok = !whole.failed && glob(whole.data, 0, NULL, found) != GLOB_NOSPACE;
+    moe_buffer_free(&whole);
+    return ok || moe_fail_memory(fault);
+}
+
 const char *moe_optional_file(moe_arena *arena, const char *folder, const char *name,
                               moe_fault *fault) {
     const char *path = moe_arena_printf(arena, "%s/%s", folder, name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dirent.h>
+#include <glob.h>
 #include <stdint.h>
 
 #include "base/arena.h"
@@ -20,6 +21,10 @@ bool moe_is_folder(const char *path);
 
 // The next name in the folder, or NULL at its end and on a failure.
 const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault);
+
+// The paths below `folder` that match a shell pattern, sorted; none if it cannot be read. `found`
+// starts zeroed, and is for globfree whatever the outcome.
+bool moe_glob(const char *folder, const char *pattern, glob_t *found, moe_fault *fault);
 
 // The path of a file that the folder may lack, or NULL. A link that leads nowhere is a failure,
 // since going on without the file would give other results.

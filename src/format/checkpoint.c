@@ -7,6 +7,8 @@
 #include "base/file.h"
 #include "base/platform.h"
 #include "format/container.h"
+#include "format/gguf_names.h"
+#include "format/ollama.h"
 #include "format/packed.h"
 #include "quant/dtype.h"
 
@@ -18,7 +20,7 @@ static const char *path_in_source(moe_checkpoint *checkpoint, const char *name) 
 
 const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source_file *file,
                                     moe_fault *fault) {
-    const char *path = path_in_source(checkpoint, file->name);
+    const char *path = file->path ? file->path : path_in_source(checkpoint, file->name);
     if (!path || !moe_reserve(&checkpoint->files, &checkpoint->file_capacity,
                               checkpoint->file_count + 1, sizeof *checkpoint->files)) {
         moe_fail_memory(fault);
@@ -210,17 +212,19 @@ static bool open_container(moe_checkpoint *checkpoint, const char *gguf_name, mo
     checkpoint->name = source->location;
     if (!gguf_name && moe_packed_claims(source)) {
         checkpoint->container = MOE_PACKED;
-        return moe_packed_open(checkpoint, fault) &&
+        return moe_refuse_adapter(source, fault) && moe_packed_open(checkpoint, fault) &&
                (checkpoint->gguf_tensors || load_configs(checkpoint, fault));
     }
     if (!gguf_name && has_safetensors(source))
-        return load_configs(checkpoint, fault) && moe_safetensors_open(checkpoint, fault);
+        return moe_refuse_adapter(source, fault) && load_configs(checkpoint, fault) &&
+               moe_safetensors_open(checkpoint, fault);
     if (!gguf_name && !find_only_gguf(source, &gguf_name, fault))
         return false;
     if (!gguf_name)
         return refuse_folder(source, fault);
     checkpoint->container = MOE_GGUF;
-    checkpoint->name = path_in_source(checkpoint, gguf_name);
+    if (!moe_is_ollama_manifest(source->location))
+        checkpoint->name = path_in_source(checkpoint, gguf_name);
     return checkpoint->name ? moe_gguf_open(checkpoint, gguf_name, fault) : moe_fail_memory(fault);
 }
 
@@ -232,7 +236,8 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
         return NULL;
     }
     checkpoint->source = source;
-    if (!open_container(checkpoint, gguf_name, fault)) {
+    if (!open_container(checkpoint, gguf_name, fault) ||
+        (checkpoint->gguf_tensors && !moe_ollama_apply_parameters(checkpoint, fault))) {
         moe_checkpoint_close(checkpoint);
         return NULL;
     }
@@ -241,7 +246,7 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
 }
 
 moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault) {
-    if (moe_is_file(path) &&
+    if (moe_is_file(path) && !moe_is_ollama_manifest(path) &&
         (moe_name_ends(path, ".safetensors") || moe_name_ends(path, ".json"))) {
         moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is only a part of a model; name its folder", path);
         return NULL;

@@ -1,4 +1,4 @@
-// The tensors and settings of a model, whichever container holds them. Opening reads headers only.
+// A checkpoint: a model's tensors and settings, in any container. Opening reads headers only.
 #pragma once
 
 #include "base/arena.h"
@@ -41,6 +41,9 @@ typedef struct {
     json_object *gguf_numbers;            // and those in it, by key
     const char *gguf_architecture;        // NULL where `config` has the family's own keys too
 
+    const char *const *stop_strings; // that end a reply, by an Ollama model's parameters
+    size_t stop_string_count;
+
     size_t packed_bits; // the width that packing quantized to, or 0
     // A folder packed with only layers [first, end) records what only the whole model could tell.
     // `end` is 0 in any other.
@@ -65,7 +68,7 @@ typedef struct {
 // safetensors or packed folder. Every tensor is checked to lie inside its file.
 moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_fault *fault);
 
-// A checkpoint folder, a packed folder or a .gguf file.
+// A checkpoint folder, a packed folder, a .gguf file or an Ollama manifest.
 moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault);
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint);

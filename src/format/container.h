@@ -45,11 +45,11 @@ bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault);
 bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);
 bool moe_packed_open(moe_checkpoint *checkpoint, moe_fault *fault);
 
+// Beside it, transformers reads no shards.
+#define MOE_SINGLE_WEIGHTS "model.safetensors"
+
 // A safetensors file that starts with `prefix`, and is neither hidden nor in a subfolder.
 bool moe_is_weights_name(const char *name, const char *prefix);
-
-// Not a vision projector, a draft head or an importance matrix, which come as GGUF too.
-bool moe_is_gguf_model_name(const char *name);
 
 // Draft heads and lookup tables often come apart from the shards, and the index omits them.
 bool moe_is_companion_name(const char *name);
@@ -60,8 +60,6 @@ bool moe_companions_add(moe_checkpoint *checkpoint, moe_fault *fault);
 // and fails only if that is the network or the memory.
 bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe_fault *fault);
 
-// A GGUF head is named mtp-*.gguf, and serves the models in its own folder.
-typedef enum { MOE_HEAD_NONE, MOE_HEAD_BESIDE, MOE_HEAD_NAMED_AFTER } moe_head_match;
-
-bool moe_is_gguf_head_name(const char *name);
-moe_head_match moe_gguf_head_match(const char *name, const char *model);
+// transformers would apply a PEFT adapter that lies beside the weights.
+#define MOE_ADAPTER_CONFIG "adapter_config.json"
+bool moe_refuse_adapter(const moe_source *source, moe_fault *fault);

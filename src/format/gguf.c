@@ -107,7 +107,7 @@ static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *faul
 
 bool moe_gguf_read(moe_gguf *gguf, moe_source *source, const moe_source_file *file,
                    moe_fault *fault) {
-    *gguf = (moe_gguf){source, file, .path = moe_path_join(source->location, file->name)};
+    *gguf = (moe_gguf){source, file, .path = moe_source_path(source, file)};
     uint64_t count = 0, type;
     if (!gguf->path)
         return moe_fail_memory(fault);

@@ -74,5 +74,5 @@ bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fa
 bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault);
 
 // Unless the model in the file `name` has a draft head: adds the one that is named after it, or
-// else the first beside it that fits.
+// else of those beside it that fit, the nearest in bits.
 bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);

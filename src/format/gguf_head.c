@@ -3,24 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "format/container.h"
 #include "format/gguf.h"
+#include "format/gguf_names.h"
 
-static const char HEAD_PREFIX[] = "mtp-", HEAD_MARK[] = "nextn.hnorm.weight";
-
-bool moe_is_gguf_head_name(const char *name) {
-    return moe_name_starts(moe_base_name(name), HEAD_PREFIX) && moe_name_ends(name, ".gguf");
-}
-
-moe_head_match moe_gguf_head_match(const char *name, const char *model) {
-    size_t folder = (size_t)(moe_base_name(name) - name);
-    if (!moe_is_gguf_head_name(name) || (size_t)(moe_base_name(model) - model) != folder ||
-        strncmp(name, model, folder) != 0)
-        return MOE_HEAD_NONE;
-    return strcmp(name + folder + strlen(HEAD_PREFIX), model + folder) == 0 ? MOE_HEAD_NAMED_AFTER
-                                                                            : MOE_HEAD_BESIDE;
-}
+static const char HEAD_MARK[] = "nextn.hnorm.weight";
 
 // A head's file repeats the embedding and the output; only the layer after the trunk's is taken.
 static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, const char *scope,
@@ -55,11 +42,14 @@ bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *
     size_t required = checkpoint->file_count;
     if (moe_checkpoint_find(checkpoint, mark))
         return true;
-    for (moe_head_match match = MOE_HEAD_NAMED_AFTER; match; match--)
+    for (unsigned rank = 0, next = MOE_UNSUITED; rank < MOE_UNSUITED;
+         rank = next, next = MOE_UNSUITED)
         for (const moe_source_file *file = source->files; file < source->files + source->file_count;
              file++) {
             moe_fault stray = {0};
-            if (moe_gguf_head_match(file->name, name) != match)
+            unsigned own = moe_gguf_head_rank(file->name, name);
+            next = own > rank && own < next ? own : next;
+            if (own != rank)
                 continue;
             if (add_head(checkpoint, file, scope, &stray))
                 return moe_checkpoint_sort(checkpoint, NULL, required, fault);

@@ -82,7 +82,8 @@ static bool read_from(moe_source *source, const moe_source_file *file,
                       moe_gguf_vocabulary *vocabulary, moe_fault *fault) {
     moe_gguf gguf;
     *vocabulary = (moe_gguf_vocabulary){0};
-    bool ok = moe_gguf_read(&gguf, source, file, fault) && extract(&gguf, vocabulary, fault);
+    bool ok = moe_gguf_read(&gguf, source, file, fault) && extract(&gguf, vocabulary, fault) &&
+              moe_ollama_read_modelfile(source, &vocabulary->arena, &vocabulary->modelfile, fault);
     moe_gguf_free(&gguf);
     if (!ok)
         moe_gguf_vocabulary_free(vocabulary);

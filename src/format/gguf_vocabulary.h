@@ -1,7 +1,7 @@
 // The tokenizer and chat template inside a GGUF file.
 #pragma once
 
-#include "format/checkpoint.h"
+#include "format/ollama.h"
 
 // tokenizer.ggml.token_type
 typedef enum {
@@ -34,6 +34,8 @@ typedef struct {
     bool add_bos_stated; // if not, llama.cpp decides by `pre`
     bool add_space_prefix, add_space_prefix_stated;
     const char *chat_template; // or NULL
+
+    moe_modelfile modelfile; // of a model from Ollama's store
 
     moe_arena arena; // holds all of the above
 } moe_gguf_vocabulary;

@@ -2,14 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/file.h"
 #include "format/container.h"
 
 enum { MAX_DIGITS = 9 };
 
-static const char EXTENSION[] = ".safetensors";
+static const char EXTENSION[] = ".safetensors", INDEX[] = "model.safetensors.index.json";
 
 // Reads the digits that end at `*end`, and moves `*end` to the first of them.
 static bool number_before(const char *name, size_t *end, size_t *number) {
@@ -87,7 +86,7 @@ static void choose_indexed(file_set *set, const moe_source *source, json_object 
 // The numbered set that `file` belongs to; model.safetensors is a set of one.
 static void choose_set_of(file_set *set, const moe_source *source, const moe_source_file *file) {
     moe_shard_name shard;
-    if (strcmp(file->name, "model.safetensors") == 0)
+    if (strcmp(file->name, MOE_SINGLE_WEIGHTS) == 0)
         choose(set, source, file);
     if (!moe_shard_name_parse(file->name, EXTENSION, &shard))
         return;
@@ -139,11 +138,14 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
             choose(set, source, &source->files[i]);
 }
 
-bool moe_is_gguf_model_name(const char *name) {
-    const char *base = moe_base_name(name);
-    return moe_name_ends(base, ".gguf") && *base != '.' && !strcasestr(base, "mmproj") &&
-           strncasecmp(base, "imatrix", strlen("imatrix")) != 0 &&
-           !moe_name_ends(base, "imatrix.gguf") && !moe_is_gguf_head_name(base);
+bool moe_refuse_adapter(const moe_source *source, moe_fault *fault) {
+    const moe_source_file *weights = moe_source_find(source, "adapter_model.safetensors");
+    weights = weights ? weights : moe_source_find(source, "adapter_model.bin");
+    return !weights || !moe_source_find(source, MOE_ADAPTER_CONFIG) ||
+           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                    "%s holds a PEFT adapter (%s), which moestream does not apply; merge it into "
+                    "the weights with merge_and_unload, or move it out to run the model without it",
+                    source->location, weights->name);
 }
 
 bool moe_is_companion_name(const char *name) {
@@ -159,7 +161,7 @@ static bool is_companion(const moe_source_file *file, bool indexed) {
     moe_shard_name shard;
     return moe_is_companion_name(file->name) ||
            (!indexed && moe_is_weights_name(file->name, "model") &&
-            strcmp(file->name, "model.safetensors") != 0 &&
+            strcmp(file->name, MOE_SINGLE_WEIGHTS) != 0 &&
             !moe_shard_name_parse(file->name, EXTENSION, &shard));
 }
 
@@ -217,8 +219,14 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
     const moe_source *source = checkpoint->source;
     choose_indexed(set, source, weight_map);
     bool indexed = is_whole(set);
-    if (!indexed)
+    const moe_source_file *single = moe_source_find(source, MOE_SINGLE_WEIGHTS);
+    if (single && !(indexed && set->chosen[single - source->files])) {
+        indexed = false;
+        clear(set, source);
+        choose(set, source, single);
+    } else if (!indexed) {
         choose_unindexed(set, source);
+    }
     if (moe_failed(&set->missing))
         return moe_fail(fault, MOE_FAULT_INPUT, "%s", set->missing.message);
     for (size_t i = 0; i < source->file_count; i++)
@@ -231,7 +239,14 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
 
 bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault) {
     moe_source *source = checkpoint->source;
-    const moe_source_file *index_file = moe_source_find(source, "model.safetensors.index.json");
+    const char *named = moe_json_text(checkpoint->config, "transformers_weights");
+    if (named && strcmp(named, MOE_SINGLE_WEIGHTS) != 0 && strcmp(named, INDEX) != 0)
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "%s/config.json sets transformers_weights to %s; rename that file to %s, "
+                        "and remove the key",
+                        source->location, named,
+                        moe_name_ends(named, ".json") ? INDEX : MOE_SINGLE_WEIGHTS);
+    const moe_source_file *index_file = moe_source_find(source, INDEX);
     moe_fault unread = {0}; // a damaged index is as good as none
     json_object *index = index_file ? moe_source_json(source, index_file, &unread) : NULL;
     if (moe_failed(&unread) && unread.status != MOE_FAULT_INPUT)

@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "format/ollama.h"
 #include "format/text_files.h"
 
 enum { READ_BYTES = 8 << 20 };
@@ -31,6 +32,10 @@ bool moe_name_starts(const char *name, const char *prefix) {
 bool moe_name_ends(const char *name, const char *suffix) {
     size_t length = strlen(name), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
+}
+
+char *moe_source_path(const moe_source *source, const moe_source_file *file) {
+    return file->path ? strdup(file->path) : moe_path_join(source->location, file->name);
 }
 
 // Reads whole aligned blocks, as direct reads must, and passes on the part that was asked for.
@@ -81,7 +86,7 @@ static bool stream_folder(moe_source *source, const moe_source_file *file, uint6
                           uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
     size_t block_bytes =
         moe_round_up(moe_min(length, READ_BYTES) + MOE_DIRECT_ALIGNMENT, MOE_DIRECT_ALIGNMENT);
-    char *path = moe_path_join(source->location, file->name);
+    char *path = moe_source_path(source, file);
     char *block = aligned_alloc(MOE_DIRECT_ALIGNMENT, block_bytes);
     int fd = path && block ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     bool ok = ((path && block) || moe_fail_memory(fault)) &&
@@ -112,8 +117,8 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     if (!path || !moe_reserve(&folder->files, &folder->capacity, folder->source.file_count + 1,
                               sizeof *folder->files))
         return false;
-    folder->files[folder->source.file_count++] =
-        (moe_source_file){path, (uint64_t)status->st_size, moe_stamp_of(status)};
+    folder->files[folder->source.file_count++] = (moe_source_file){
+        .name = path, .size = (uint64_t)status->st_size, .stamp = moe_stamp_of(status)};
     return true;
 }
 
@@ -150,13 +155,33 @@ static bool list_subfolder(folder_source *folder, const char *name, moe_fault *f
     return ok;
 }
 
-static bool list_files(folder_source *folder, DIR *listing, moe_fault *fault) {
-    if (!list_entries(folder, listing, "", fault))
-        return false;
+static folder_source *new_folder(const char *location) {
+    size_t length = strlen(location);
+    while (length > 1 && location[length - 1] == '/')
+        length--;
+    folder_source *folder = calloc(1, sizeof *folder);
+    if (folder)
+        folder->source = (moe_source){.location = moe_arena_text(&folder->arena, location, length),
+                                      .stream = stream_folder,
+                                      .close = close_folder};
+    if (!folder || folder->source.location)
+        return folder;
+    close_folder(&folder->source);
+    return NULL;
+}
+
+// A failure that has left no fault is a lack of memory.
+static moe_source *finish_folder(folder_source *folder, bool listed, moe_fault *fault) {
+    if (!listed) {
+        if (folder)
+            close_folder(&folder->source);
+        moe_fail_memory(fault);
+        return NULL;
+    }
     if (folder->source.file_count)
         qsort(folder->files, folder->source.file_count, sizeof *folder->files, compare_files);
     folder->source.files = folder->files;
-    return true;
+    return &folder->source;
 }
 
 moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
@@ -165,28 +190,34 @@ moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
         moe_fault_errno(fault, "open the folder", path);
         return NULL;
     }
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    folder_source *folder = calloc(1, sizeof *folder);
-    if (folder)
-        folder->source = (moe_source){.location = moe_arena_text(&folder->arena, path, length),
-                                      .stream = stream_folder,
-                                      .close = close_folder};
-    bool ok = folder && folder->source.location && list_files(folder, listing, fault);
+    folder_source *folder = new_folder(path);
+    bool listed = folder && list_entries(folder, listing, "", fault);
     closedir(listing);
-    if (ok)
-        return &folder->source;
-    if (folder)
-        close_folder(&folder->source);
-    moe_fail_memory(fault);
-    return NULL;
+    return finish_folder(folder, listed, fault);
+}
+
+moe_source *moe_source_open_files(const char *location, const moe_source_file *files, size_t count,
+                                  moe_fault *fault) {
+    folder_source *folder = new_folder(location);
+    bool listed = folder;
+    for (size_t i = 0; listed && i < count; i++) {
+        struct stat status;
+        listed =
+            (stat(files[i].path, &status) == 0 || moe_fail_errno(fault, "open", files[i].path)) &&
+            add_file(folder, "", files[i].name, &status) &&
+            (folder->files[i].path = moe_arena_printf(&folder->arena, "%s", files[i].path));
+    }
+    return finish_folder(folder, listed, fault);
 }
 
 moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault) {
     if (access(path, R_OK) != 0) {
         moe_fault_errno(fault, "open", path);
         return NULL;
+    }
+    if (moe_is_ollama_manifest(path)) {
+        *name = MOE_OLLAMA_MODEL;
+        return moe_ollama_open(path, fault);
     }
     *name = moe_base_name(path);
     char *folder = *name > path ? strndup(path, (size_t)(*name - path)) : strdup(".");
@@ -227,7 +258,7 @@ bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t o
 }
 
 json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault) {
-    char *path = moe_path_join(source->location, file->name);
+    char *path = moe_source_path(source, file);
     moe_buffer text = {0};
     json_object *root = NULL;
     if (!path)

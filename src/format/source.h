@@ -1,4 +1,4 @@
-// Where a model's files come from: a folder on disk, or a repository on the hub.
+// A model source, from which its files come: a folder, Ollama's blobs, or a repository on the hub.
 #pragma once
 
 #include <stdint.h>
@@ -12,6 +12,7 @@ typedef struct {
     const char *name; // relative to the source
     uint64_t size;
     moe_file_stamp stamp; // when it was listed; zero where the source cannot change
+    const char *path;     // where it lies, if not under its name in the source's folder
 } moe_source_file;
 
 // Receives consecutive pieces of a range. Returning false, with the fault set, ends the transfer.
@@ -19,7 +20,7 @@ typedef bool moe_sink(void *context, const void *bytes, size_t length, moe_fault
 
 typedef struct moe_source moe_source;
 struct moe_source {
-    const char *location; // the folder's path or the hub id
+    const char *location; // the folder's or the Ollama manifest's path, or the hub id
     bool remote;
     const moe_source_file *files; // sorted by name
     size_t file_count;
@@ -36,8 +37,15 @@ struct moe_source {
 // the weights in any subfolder with "mtp" in its name, a draft head's: "mtp/model.safetensors".
 moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
-// The folder that holds the file at `path`; `name` receives the last part of `path`.
+// Files that lie anywhere; only their names and paths are read, and copied.
+moe_source *moe_source_open_files(const char *location, const moe_source_file *files, size_t count,
+                                  moe_fault *fault);
+
+// What holds the GGUF file, or the Ollama model, at `path`. `name` receives that file's name in it.
 moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault);
+
+// A heap string, or NULL when memory runs out. For a remote source it serves only in messages.
+char *moe_source_path(const moe_source *source, const moe_source_file *file);
 
 // Fails unless `found`, taken from a descriptor of the file at `path`, is the stamp that was
 // listed.

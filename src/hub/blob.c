@@ -16,7 +16,7 @@
 enum { DROP_BYTES = 4 << 20, SYNC_BYTES = 32 << 20, REREAD_BYTES = 1 << 20 };
 
 typedef struct {
-    moe_hub_download *download;
+    moe_hub_fetcher *fetcher;
     const moe_hub_file *file;
     moe_hub_path path;
     int fd;
@@ -25,18 +25,13 @@ typedef struct {
     bool damaged;
 } partial;
 
-static moe_hub_path blob_path(const moe_hub_cache *cache, const moe_hub_file *file,
-                              const char *ending) {
-    return moe_hub_path_add(&cache->folder, "/blobs/%s%s", file->hash, ending);
-}
-
 static bool has_blob(const moe_hub_cache *cache, const moe_hub_file *file) {
-    moe_hub_path blob = blob_path(cache, file, "");
+    moe_hub_path blob = moe_hub_blob_path(cache, file, "");
     return moe_is_file(blob.text) && moe_hub_size_on_disk(&blob) == file->size;
 }
 
 static uint64_t resumable_bytes(const moe_hub_cache *cache, const moe_hub_file *file) {
-    moe_hub_path path = blob_path(cache, file, ".incomplete");
+    moe_hub_path path = moe_hub_blob_path(cache, file, MOE_HUB_INCOMPLETE);
     uint64_t size = moe_hub_size_on_disk(&path);
     return size <= file->size ? size : 0;
 }
@@ -61,9 +56,9 @@ static bool advance(partial *p, const void *bytes, size_t length, moe_fault *fau
         return false;
     if (p->length % DROP_BYTES < length)
         moe_drop_cached(p->fd, 0, p->length);
-    const moe_hub_download *download = p->download;
-    return moe_progress_report(download->progress, p->file->name,
-                               download->total ? download->done + p->length : 0, download->total,
+    const moe_hub_fetcher *fetcher = p->fetcher;
+    return moe_progress_report(fetcher->progress, p->file->name,
+                               fetcher->total ? fetcher->done + p->length : 0, fetcher->total,
                                fault);
 }
 
@@ -92,16 +87,18 @@ static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
     bool ok =
         (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(fault, "write", p->path.text)) &&
         moe_hub_digest_start(&p->digest, file->hash, file->size, fault) && reread(p, kept, fault) &&
-        moe_hub_remote_read(&p->download->remote, file, kept, file->size - kept, append, p, fault);
+        moe_hub_remote_read(&p->fetcher->remote, file, kept, file->size - kept, append, p, fault);
     p->damaged = ok && !moe_hub_digest_check(&p->digest, fault);
     moe_hub_digest_free(&p->digest);
     return ok && !p->damaged && flush(p, fault);
 }
 
-static bool download_blob(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
-    const moe_hub_cache *cache = &download->cache;
-    partial p = {.download = download, .file = file, .path = blob_path(cache, file, ".incomplete")};
-    if (!moe_make_parents(p.path.text, fault))
+static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_fault *fault) {
+    const moe_hub_cache *cache = &fetcher->cache;
+    partial p = {.fetcher = fetcher,
+                 .file = file,
+                 .path = moe_hub_blob_path(cache, file, MOE_HUB_INCOMPLETE)};
+    if (!moe_make_parents(p.path.text, fault) || !moe_hub_write_receipt(cache, file, fault))
         return false;
     p.fd = open(p.path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (p.fd < 0)
@@ -116,8 +113,10 @@ static bool download_blob(moe_hub_download *download, const moe_hub_file *file, 
         unlink(p.path.text);
     moe_drop_cached(p.fd, 0, 0);
     close(p.fd);
-    moe_hub_path blob = blob_path(cache, file, "");
-    return ok && (rename(p.path.text, blob.text) == 0 || moe_fail_errno(fault, "write", blob.text));
+    moe_hub_path blob = moe_hub_blob_path(cache, file, "");
+    return ok &&
+           (rename(p.path.text, blob.text) == 0 || moe_fail_errno(fault, "write", blob.text)) &&
+           moe_hub_write_receipt(cache, file, fault);
 }
 
 static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_fault *fault) {
@@ -131,7 +130,7 @@ static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_
     if (symlink(target.text, link.text) == 0)
         return true;
     // On a disk with no links, such as exFAT, the snapshot holds the file itself.
-    moe_hub_path blob = blob_path(cache, file, "");
+    moe_hub_path blob = moe_hub_blob_path(cache, file, "");
     return ((errno == EPERM || errno == ENOSYS || errno == ENOTSUP) &&
             rename(blob.text, link.text) == 0) ||
            moe_fail_errno(fault, "create", link.text);
@@ -145,17 +144,17 @@ static bool take_lock(int fd, const moe_progress *progress, moe_fault *fault) {
     return true;
 }
 
-bool moe_hub_blob_fetch(moe_hub_download *download, const moe_hub_file *file, moe_fault *fault) {
-    const moe_hub_cache *cache = &download->cache;
+bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_fault *fault) {
+    const moe_hub_cache *cache = &fetcher->cache;
     if (!moe_make_folders(cache->locks.text, fault))
         return false;
-    moe_hub_path lock_path = moe_hub_path_add(&cache->locks, "/%s.lock", file->hash);
+    moe_hub_path lock_path = moe_hub_lock_path(cache, file);
     int lock = open(lock_path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     if (lock < 0)
         return moe_fail_errno(fault, "create", lock_path.text);
-    bool ok = take_lock(lock, download->progress, fault) &&
+    bool ok = take_lock(lock, fetcher->progress, fault) &&
               (moe_hub_cache_holds(cache, file) ||
-               ((has_blob(cache, file) || download_blob(download, file, fault)) &&
+               ((has_blob(cache, file) || download_blob(fetcher, file, fault)) &&
                 link_blob(cache, file, fault)));
     close(lock);
     if (!ok)

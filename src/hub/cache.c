@@ -1,18 +1,19 @@
 #include "hub/cache.h"
 
-#include <dirent.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "format/container.h"
+#include "base/file_stamp.h"
+#include "format/gguf_names.h"
 #include "format/text_files.h"
 #include "hub/choice.h"
 #include "hub/settings.h"
 
-enum { MAX_FOLDER_DEPTH = 4, MAX_REF_BYTES = 256 };
+enum { MAX_REF_BYTES = 256 };
 
 moe_hub_path moe_hub_path_add(const moe_hub_path *folder, const char *format, ...) {
     moe_hub_path path = *folder;
@@ -46,6 +47,50 @@ moe_hub_path moe_hub_snapshot_path(const moe_hub_cache *cache, const char *name)
                             name);
 }
 
+moe_hub_path moe_hub_tree_path(const moe_hub_cache *cache) {
+    return moe_hub_path_add(&cache->folder, "/trees/%s.json", cache->commit);
+}
+
+moe_hub_path moe_hub_lock_path(const moe_hub_cache *cache, const moe_hub_file *file) {
+    return moe_hub_path_add(&cache->locks, "/%s.lock", file->hash);
+}
+
+moe_hub_path moe_hub_receipt_path(const moe_hub_cache *cache, const moe_hub_file *file) {
+    return moe_hub_path_add(&cache->folder, "/.moestream/%s", file->hash);
+}
+
+moe_hub_path moe_hub_blob_path(const moe_hub_cache *cache, const moe_hub_file *file,
+                               const char *ending) {
+    return moe_hub_path_add(&cache->folder, "/blobs/%s%s", file->hash, ending);
+}
+
+// On a disk with no links, the snapshot holds the file itself.
+static void describe_blob(const moe_hub_cache *cache, const moe_hub_file *file, char text[32]) {
+    struct stat status;
+    bool finished = stat(moe_hub_blob_path(cache, file, "").text, &status) == 0 ||
+                    stat(moe_hub_snapshot_path(cache, file->name).text, &status) == 0;
+    snprintf(text, 32, "%" PRIu64 "\n", finished ? moe_stamp_of(&status).modified : 0);
+}
+
+bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_fault *fault) {
+    moe_hub_path path = moe_hub_receipt_path(cache, file);
+    char text[32];
+    describe_blob(cache, file, text);
+    return moe_make_parents(path.text, fault) &&
+           moe_file_replace(path.text, text, strlen(text), fault);
+}
+
+bool moe_hub_has_receipt(const moe_hub_cache *cache, const moe_hub_file *file) {
+    char text[32];
+    describe_blob(cache, file, text);
+    moe_buffer receipt = {0};
+    bool valid = moe_file_read(moe_hub_receipt_path(cache, file).text, sizeof text, &receipt,
+                               &(moe_fault){0}) &&
+                 strcmp(receipt.data, text) == 0;
+    moe_buffer_free(&receipt);
+    return valid;
+}
+
 uint64_t moe_hub_size_on_disk(const moe_hub_path *path) {
     struct stat status;
     return stat(path->text, &status) == 0 && S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
@@ -62,11 +107,11 @@ char *moe_hub_cache_model_path(const moe_hub_cache *cache, const moe_hub_listing
     return strdup(path.text);
 }
 
-static bool find_commit(moe_hub_cache *cache, const char *revision, moe_fault *fault) {
+bool moe_hub_cache_resolve(moe_hub_cache *cache, const char *revision) {
     moe_buffer ref = {0};
     moe_hub_path path = moe_hub_path_add(&cache->folder, "/refs/%s", revision);
     if (!moe_hub_is_hash(revision, MOE_SHA1_DIGITS) &&
-        moe_file_read(path.text, MAX_REF_BYTES, &ref, fault)) {
+        moe_file_read(path.text, MAX_REF_BYTES, &ref, &(moe_fault){0})) {
         moe_buffer_truncate(&ref, strcspn(ref.data, "\r\n"));
         revision = ref.data;
     }
@@ -77,20 +122,20 @@ static bool find_commit(moe_hub_cache *cache, const char *revision, moe_fault *f
     return found;
 }
 
-static bool load_tree(const moe_hub_cache *cache, moe_hub_listing *listing, moe_fault *fault) {
-    moe_hub_path path = moe_hub_path_add(&cache->folder, "/trees/%s.json", cache->commit);
-    json_object *tree = moe_json_load(path.text, fault);
-    bool ok = tree && moe_hub_tree_list(tree, listing, fault);
+bool moe_hub_cache_list(const moe_hub_cache *cache, moe_hub_listing *listing, bool *has_tree) {
+    json_object *tree = moe_json_load(moe_hub_tree_path(cache).text, &(moe_fault){0});
+    *has_tree = tree && moe_hub_tree_list(tree, listing, &(moe_fault){0});
     json_object_put(tree);
-    if (!ok)
-        moe_hub_listing_free(listing);
-    return ok;
+    if (*has_tree)
+        return true;
+    moe_hub_listing_free(listing);
+    return moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, listing, &(moe_fault){0});
 }
 
-// A model runs without its further templates, which earlier releases did not download.
+// Other programs fetch a GGUF model without its draft head, and it runs without.
 static bool holds_all(const moe_hub_cache *cache, const moe_hub_listing *listing) {
     for (size_t i = 0; i < listing->count; i++)
-        if (!moe_name_starts(listing->files[i].name, MOE_TEMPLATES_FOLDER "/") &&
+        if (!moe_is_gguf_head_name(listing->files[i].name) &&
             !moe_hub_cache_holds(cache, &listing->files[i]))
             return false;
     return true;
@@ -107,30 +152,6 @@ static bool is_complete(const moe_hub_cache *cache, moe_hub_listing *chosen) {
         return true;
     follow_index(cache, chosen);
     return holds_all(cache, chosen);
-}
-
-// `prefix` is empty, or a subfolder and a slash.
-static bool list_snapshot(const moe_hub_cache *cache, const moe_hub_path *prefix, int depth,
-                          moe_hub_listing *listing, moe_fault *fault) {
-    moe_hub_path path = moe_hub_snapshot_path(cache, prefix->text);
-    DIR *folder = opendir(path.text);
-    if (!folder)
-        return false;
-    bool ok = true;
-    moe_fault unlisted = {0};
-    for (const char *entry; ok && (entry = moe_folder_next(folder, path.text, &unlisted));) {
-        moe_hub_path name = moe_hub_path_add(prefix, "%s", entry);
-        path = moe_hub_snapshot_path(cache, name.text);
-        if (moe_is_file(path.text)) {
-            ok = moe_hub_listing_add(listing, (moe_hub_file){.name = name.text}, fault);
-        } else if (*entry != '.' && depth < MAX_FOLDER_DEPTH && moe_is_folder(path.text)) {
-            name = moe_hub_path_add(&name, "/");
-            ok = list_snapshot(cache, &name, depth + 1, listing, fault);
-        }
-    }
-    closedir(folder);
-    moe_hub_listing_sort(listing);
-    return ok && !moe_failed(&unlisted);
 }
 
 // Not every program leaves a listing, and then the files have to speak for themselves. Where the
@@ -154,12 +175,12 @@ char *moe_hub_cached(const char *id, moe_hub_scope scope) {
     moe_hub_id parsed;
     moe_hub_cache cache;
     if (!moe_hub_id_parse(id, &parsed, &fault) || !moe_hub_cache_locate(&cache, &parsed, &fault) ||
-        !find_commit(&cache, parsed.revision, &fault))
+        !moe_hub_cache_resolve(&cache, parsed.revision))
         return NULL;
     moe_hub_listing listing = {0};
-    bool has_tree = load_tree(&cache, &listing, &fault);
+    bool has_tree;
     bool complete =
-        (has_tree || list_snapshot(&cache, &(moe_hub_path){0}, 0, &listing, &fault)) &&
+        moe_hub_cache_list(&cache, &listing, &has_tree) &&
         moe_hub_choose(&listing, parsed.tag, scope, &fault) &&
         (has_tree ? is_complete(&cache, &listing) : looks_complete(&cache, &listing, scope));
     char *path = complete ? moe_hub_cache_model_path(&cache, &listing) : NULL;

@@ -1,11 +1,13 @@
 #include "hub/choice.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
 #include "format/container.h"
+#include "format/gguf_names.h"
 #include "format/text_files.h"
 
 // For a repository of GGUF files named with no tag: the usual trade of size for quality first.
@@ -80,8 +82,9 @@ static match match_tag(const char *name, const char *tag) {
     size_t length = strlen(tag);
     match best = NO_MATCH;
     for (const char *at = strcasestr(name, tag); at; at = strcasestr(at + 1, tag)) {
-        // An underscore may come before a type, but one after it continues it.
-        if ((at > name && !strchr("-._/", at[-1])) || !strchr("-./", at[length]))
+        // An underscore may come before a type, but one after it continues it, except in MXFP4_MOE.
+        const char *after = at + length + (strncasecmp(at + length, "_MOE", 4) == 0 ? 4 : 0);
+        if ((at > name && !strchr("-._/", at[-1])) || !strchr("-./", *after))
             continue;
         match found = is_variant(name, at) ? VARIANT : WORD;
         if (at + length >= stem_end && (at == name || at == moe_base_name(name)))
@@ -158,11 +161,11 @@ static bool in_gguf_choice(const char *name, const void *context) {
 
 static const char *find_head(const moe_hub_listing *listing, const char *model) {
     const char *head = NULL;
-    moe_head_match best = MOE_HEAD_NONE;
+    unsigned best = MOE_UNSUITED;
     for (size_t i = 0; i < listing->count; i++) {
-        moe_head_match found = moe_gguf_head_match(listing->files[i].name, model);
-        if (found > best) {
-            best = found;
+        unsigned rank = moe_gguf_head_rank(listing->files[i].name, model);
+        if (rank < best) {
+            best = rank;
             head = listing->files[i].name;
         }
     }
@@ -195,6 +198,10 @@ static bool is_shard(const char *name) {
            !moe_name_starts(name, "adapter");
 }
 
+static bool is_adapter(const char *name) {
+    return moe_name_starts(name, "adapter_model.");
+}
+
 static bool is_usual_shard(const char *name) {
     return is_shard(name) && moe_name_starts(name, "model");
 }
@@ -221,6 +228,12 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
     if (scope == MOE_HUB_MODEL && !has_shards)
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "the repository has no safetensors or GGUF model; name one that does");
+    if (scope != MOE_HUB_TEXT && moe_hub_listing_find(listing, MOE_ADAPTER_CONFIG) &&
+        first(listing, is_adapter))
+        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                        "the repository holds a PEFT adapter (%s), which moestream does not apply; "
+                        "name a copy of the model with the adapter merged in",
+                        first(listing, is_adapter));
     needs wanted = {.weights = scope == MOE_HUB_MODEL,
                     .has_tokenizer_json = moe_hub_listing_find(listing, "tokenizer.json")};
     keep(listing, is_needed, &wanted);
@@ -228,6 +241,45 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "the repository has no config.json; name one that holds a language model");
     return true;
+}
+
+static bool is_any_shard(const char *name, const void *unused) {
+    (void)unused;
+    return is_shard(name);
+}
+
+// `gguf` is NULL for the safetensors model.
+static bool visit_model(const moe_hub_listing *listing, const shard *gguf,
+                        moe_hub_model_visitor *visit, void *context, moe_fault *fault) {
+    moe_hub_listing weights = {.files = calloc(listing->count, sizeof *listing->files),
+                               .count = listing->count};
+    moe_buffer tag = {0};
+    moe_buffer_text(&tag, "");
+    if (gguf)
+        append_tag(&tag, listing, *gguf);
+    bool ok = (weights.files && !tag.failed) || moe_fail_memory(fault);
+    if (ok) {
+        memcpy(weights.files, listing->files, listing->count * sizeof *listing->files);
+        keep(&weights, gguf ? in_set : is_any_shard, gguf);
+        ok = visit(context, tag.data, &weights, fault);
+    }
+    free(weights.files);
+    moe_buffer_free(&tag);
+    return ok;
+}
+
+bool moe_hub_each_model(const moe_hub_listing *listing, moe_hub_model_visitor *visit, void *context,
+                        moe_fault *fault) {
+    bool ok = !first(listing, is_shard) || visit_model(listing, NULL, visit, context, fault);
+    shard previous = {.name = ""};
+    for (size_t i = 0; ok && i < listing->count; i++) {
+        const char *name = listing->files[i].name;
+        if (!starts_gguf_model(name) || same_stem(read_shard(name), previous))
+            continue;
+        previous = read_shard(name);
+        ok = visit_model(listing, &previous, visit, context, fault);
+    }
+    return ok;
 }
 
 const char *moe_hub_chosen_gguf(const moe_hub_listing *listing) {
@@ -257,12 +309,21 @@ static bool is_no_stray(const char *name, const void *indexed) {
            (indexed ? json_object_object_get_ex(indexed, name, NULL) : is_usual_shard(name));
 }
 
+static bool is_unnumbered(const char *name, const void *unused) {
+    (void)unused;
+    return !is_shard(name) || !moe_shard_name_parse(name, ".safetensors", &(moe_shard_name){0});
+}
+
 bool moe_hub_follow_index(moe_hub_listing *listing, const char *path) {
     json_object *index = moe_json_load(path, &(moe_fault){0});
     json_object *shards = indexed_shards(listing, index);
-    bool truthful = shards;
+    bool single = moe_hub_listing_find(listing, MOE_SINGLE_WEIGHTS) &&
+                  !json_object_object_get_ex(shards, MOE_SINGLE_WEIGHTS, NULL);
+    bool truthful = shards && !single;
+    if (single)
+        keep(listing, is_unnumbered, NULL);
     if (truthful || first(listing, is_usual_shard))
-        keep(listing, is_no_stray, shards);
+        keep(listing, is_no_stray, truthful ? shards : NULL);
     json_object_put(shards);
     json_object_put(index);
     return truthful;
@@ -270,9 +331,13 @@ bool moe_hub_follow_index(moe_hub_listing *listing, const char *path) {
 
 bool moe_hub_shards_are_whole(const moe_hub_listing *listing) {
     const char *name = first(listing, is_usual_shard);
-    if (!name)
-        return false;
-    shard member = read_shard(name);
-    return (strstr(name, "-of-") || strcmp(name, "model.safetensors") == 0) &&
-           !missing_part(listing, member);
+    return moe_hub_listing_find(listing, MOE_SINGLE_WEIGHTS) ||
+           (name && strstr(name, "-of-") && !missing_part(listing, read_shard(name)));
+}
+
+bool moe_hub_lacks_a_part(const moe_hub_listing *listing) {
+    const char *name = moe_hub_chosen_gguf(listing);
+    if (!name && !moe_hub_listing_find(listing, MOE_SINGLE_WEIGHTS))
+        name = first(listing, is_usual_shard);
+    return name && missing_part(listing, read_shard(name));
 }

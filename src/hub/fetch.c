@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/size_text.h"
+#include "format/gguf_names.h"
 #include "hub/blob.h"
 #include "hub/choice.h"
 
@@ -12,22 +13,22 @@ static bool save_text(moe_hub_path path, const char *text, moe_fault *fault) {
 }
 
 // The index tells the model's shards from strays, so it comes before anything is counted.
-static bool settle_shards(moe_hub_download *download, moe_fault *fault) {
-    moe_hub_listing *chosen = &download->remote.chosen;
+static bool settle_shards(moe_hub_fetcher *fetcher, moe_fault *fault) {
+    moe_hub_listing *chosen = &fetcher->remote.chosen;
     const moe_hub_file *index = moe_hub_listing_find(chosen, MOE_HUB_INDEX);
-    if (index && !moe_hub_blob_fetch(download, index, fault))
+    if (index && !moe_hub_blob_fetch(fetcher, index, fault))
         return false;
-    moe_hub_path path = moe_hub_snapshot_path(&download->cache, MOE_HUB_INDEX);
+    moe_hub_path path = moe_hub_snapshot_path(&fetcher->cache, MOE_HUB_INDEX);
     moe_hub_follow_index(chosen, path.text);
     return true;
 }
 
-static bool check_space(const moe_hub_download *download, moe_fault *fault) {
-    const moe_hub_listing *chosen = &download->remote.chosen;
-    const char *folder = download->cache.folder.text;
+static bool check_space(const moe_hub_fetcher *fetcher, moe_fault *fault) {
+    const moe_hub_listing *chosen = &fetcher->remote.chosen;
+    const char *folder = fetcher->cache.folder.text;
     uint64_t needed = 0;
     for (size_t i = 0; i < chosen->count; i++)
-        needed += moe_hub_blob_lacks(&download->cache, &chosen->files[i]);
+        needed += moe_hub_blob_lacks(&fetcher->cache, &chosen->files[i]);
     uint64_t available = moe_free_space(folder);
     return needed <= available ||
            moe_fail(fault, MOE_FAULT_IO,
@@ -36,16 +37,19 @@ static bool check_space(const moe_hub_download *download, moe_fault *fault) {
                     moe_size_format(needed).text, folder, moe_size_format(available).text);
 }
 
-static bool fetch_files(moe_hub_download *download, moe_fault *fault) {
-    const moe_hub_listing *chosen = &download->remote.chosen;
+static bool fetch_files(moe_hub_fetcher *fetcher, moe_fault *fault) {
+    const moe_hub_listing *chosen = &fetcher->remote.chosen;
     for (size_t i = 0; i < chosen->count; i++)
-        download->total += chosen->files[i].size;
-    for (size_t i = 0; i < chosen->count; i++) {
-        const moe_hub_file *file = &chosen->files[i];
-        if (!moe_hub_blob_fetch(download, file, fault))
+        fetcher->total += chosen->files[i].size;
+    // A draft head comes first, since the cache counts a model as whole without one.
+    for (size_t i = 0; i < 2 * chosen->count; i++) {
+        const moe_hub_file *file = &chosen->files[i % chosen->count];
+        if (moe_is_gguf_head_name(file->name) != (i < chosen->count))
+            continue;
+        if (!moe_hub_blob_fetch(fetcher, file, fault))
             return false;
-        download->done += file->size;
-        if (!moe_progress_report(download->progress, file->name, download->done, download->total,
+        fetcher->done += file->size;
+        if (!moe_progress_report(fetcher->progress, file->name, fetcher->done, fetcher->total,
                                  fault))
             return false;
     }
@@ -54,14 +58,15 @@ static bool fetch_files(moe_hub_download *download, moe_fault *fault) {
 
 // The listing is saved first, so that a snapshot in the making is never taken for a whole one, and
 // the revision moves last, so that it keeps its old snapshot until the new one is whole.
-static bool fill_snapshot(moe_hub_download *download, moe_fault *fault) {
-    const moe_hub_remote *remote = &download->remote;
-    const moe_hub_path *folder = &download->cache.folder;
-    memcpy(download->cache.commit, remote->commit, sizeof remote->commit);
-    return save_text(moe_hub_path_add(folder, "/trees/%s.json", remote->commit),
-                     json_object_to_json_string(remote->tree), fault) &&
-           settle_shards(download, fault) && check_space(download, fault) &&
-           fetch_files(download, fault) &&
+static bool fill_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
+    const moe_hub_remote *remote = &fetcher->remote;
+    const moe_hub_path *folder = &fetcher->cache.folder;
+    memcpy(fetcher->cache.commit, remote->commit, sizeof remote->commit);
+    return save_text(moe_hub_tree_path(&fetcher->cache), json_object_to_json_string(remote->tree),
+                     fault) &&
+           moe_make_folders(moe_hub_snapshot_path(&fetcher->cache, "").text, fault) &&
+           settle_shards(fetcher, fault) && check_space(fetcher, fault) &&
+           fetch_files(fetcher, fault) &&
            (strcmp(remote->id.revision, remote->commit) == 0 ||
             save_text(moe_hub_path_add(folder, "/refs/%s", remote->id.revision), remote->commit,
                       fault));
@@ -73,14 +78,14 @@ char *moe_hub_fetch(const char *id, moe_hub_scope scope, const moe_progress *pro
     moe_hub_id parsed;
     if (path || !moe_hub_id_parse(id, &parsed, fault))
         return path;
-    moe_hub_download download = {.progress = progress};
-    if (moe_hub_cache_locate(&download.cache, &parsed, fault) &&
-        moe_hub_remote_open(&download.remote, &parsed, scope, progress, fault) &&
-        fill_snapshot(&download, fault) &&
-        !(path = moe_hub_cache_model_path(&download.cache, &download.remote.chosen)))
+    moe_hub_fetcher fetcher = {.progress = progress};
+    if (moe_hub_cache_locate(&fetcher.cache, &parsed, fault) &&
+        moe_hub_remote_open(&fetcher.remote, &parsed, scope, progress, fault) &&
+        fill_snapshot(&fetcher, fault) &&
+        !(path = moe_hub_cache_model_path(&fetcher.cache, &fetcher.remote.chosen)))
         (void)moe_fail_memory(fault);
     if (!path)
         moe_hub_blame(fault, id);
-    moe_hub_remote_close(&download.remote);
+    moe_hub_remote_close(&fetcher.remote);
     return path;
 }

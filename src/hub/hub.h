@@ -7,9 +7,7 @@
 
 #include "base/progress.h"
 #include "format/source.h"
-
-// Whether `text` has the form of an id. So has many a relative path: look on disk first.
-bool moe_is_hub_id(const char *text);
+#include "hub/id.h"
 
 // The files that make up the model, at the commit that the revision names now; nothing is stored.
 // `progress` is copied and only asked whether to go on. One thread at a time may use the source.
@@ -38,3 +36,18 @@ char *moe_hub_fetch(const char *id, moe_hub_scope scope, const moe_progress *pro
 
 // The same without any request: NULL unless the cache holds all of `scope`.
 char *moe_hub_cached(const char *id, moe_hub_scope scope);
+
+// A model that was downloaded, or is being.
+typedef struct {
+    const char *id, *path;
+    uint64_t bytes;
+    bool finished;
+} moe_download;
+typedef bool moe_download_visitor(void *context, const moe_download *found, moe_fault *fault);
+
+// Visits every model that has weights in the cache, whichever program put them there.
+bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_fault *fault);
+
+// Deletes those of a model's files that moestream downloaded and no other model needs, and adds
+// their size to `bytes`. False, with no fault, if there are none.
+bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_fault *fault);

@@ -1,8 +1,12 @@
 #include "hub/id.h"
 
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "hub/hub.h"
+#include "base/numbers.h"
+#include "format/container.h"
 
 enum { MAX_NAME_LENGTH = 96 }; // the hub's limit on an org's or a model's name
 
@@ -31,7 +35,67 @@ static size_t name_length(const char *text) {
     return length > MAX_NAME_LENGTH || strspn(text, "-.") ? 0 : length;
 }
 
+// What follows the hub's host, or a mirror's; NULL if `text` is no address there.
+static const char *path_on_hub(const char *text) {
+    static const char *const HOSTS[] = {"huggingface.co/", "www.huggingface.co/", "hf.co/"};
+    const char *mirror = getenv("HF_ENDPOINT"), *scheme_end = strstr(text, "://");
+    if (mirror && scheme_end && *mirror && moe_name_starts(text, mirror))
+        return text + strlen(mirror) + strspn(text + strlen(mirror), "/");
+    if (moe_name_starts(text, "hf://"))
+        return scheme_end + 3;
+    if (moe_name_starts(text, "https://") || moe_name_starts(text, "http://"))
+        text = scheme_end + 3;
+    for (size_t i = 0; i < MOE_COUNT(HOSTS); i++)
+        if (moe_name_starts(text, HOSTS[i]))
+            return text + strlen(HOSTS[i]);
+    return NULL;
+}
+
+static bool unescape(char field[256], const char *text, size_t length) {
+    char *plain = length ? curl_easy_unescape(NULL, text, (int)length, NULL) : NULL;
+    bool ok = plain && snprintf(field, 256, "%s", plain) < 256 && moe_hub_name_is_safe(field);
+    curl_free(plain);
+    return ok;
+}
+
+// A GGUF file, any part of a split one, or a folder picks a model. Other files mean the repository.
+static bool read_file_path(const char *path, size_t length, moe_hub_id *id) {
+    static const char *const OTHERS[] = {".safetensors", ".json", ".jinja", ".md", ".txt"};
+    while (length && path[length - 1] == '/')
+        length--;
+    if (length && !unescape(id->tag, path, length))
+        return false;
+    moe_shard_name shard;
+    if (moe_shard_name_parse(id->tag, ".gguf", &shard) && shard.start)
+        id->tag[shard.start - 1] = '\0';
+    for (size_t i = 0; i < MOE_COUNT(OTHERS); i++)
+        if (moe_name_ends(id->tag, OTHERS[i]))
+            *id->tag = '\0';
+    return true;
+}
+
+// What follows org/name in a browser: /tree/REVISION/FOLDER, /blob/REVISION/FILE?QUERY and the
+// like.
+static bool read_page(const char *rest, moe_hub_id *id) {
+    static const char *const VIEWS[] = {"/tree/", "/blob/", "/resolve/"};
+    static const char SHOWN[] = "show_file_info=";
+    const char *shown = strstr(rest, SHOWN);
+    for (size_t i = 0; i < MOE_COUNT(VIEWS); i++)
+        if (moe_name_starts(rest, VIEWS[i])) {
+            rest += strlen(VIEWS[i]);
+            size_t length = strcspn(rest, "/?#");
+            if (!unescape(id->revision, rest, length))
+                return false;
+            rest += length;
+            break;
+        }
+    rest = shown ? shown + strlen(SHOWN) : rest + (*rest == '/');
+    return read_file_path(rest, strcspn(rest, "?#&"), id);
+}
+
 static bool parse(const char *text, moe_hub_id *id) {
+    const char *path = path_on_hub(text);
+    text = path ? path : text;
     size_t org = name_length(text);
     size_t name = org && text[org] == '/' ? name_length(text + org + 1) : 0;
     if (!name)
@@ -41,6 +105,8 @@ static bool parse(const char *text, moe_hub_id *id) {
     if (strstr(id->repository, "--"))
         return false;
     const char *rest = text + org + 1 + name;
+    if (path && strchr("/?#", *rest))
+        return read_page(rest, id);
     if (!*rest)
         return !moe_name_ends(text, ".gguf"); // far more likely a mistyped path
     while (*rest) {
@@ -53,6 +119,8 @@ static bool parse(const char *text, moe_hub_id *id) {
             return false;
         rest += length;
     }
+    if (path && strcmp(id->tag, "latest") == 0) // as Ollama writes no tag
+        *id->tag = '\0';
     return true;
 }
 
@@ -68,6 +136,10 @@ bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_fault *fault) {
     return true;
 }
 
-bool moe_is_hub_id(const char *text) {
-    return parse(text, &(moe_hub_id){0});
+moe_hub_id_text moe_hub_id_format(const moe_hub_id *id) {
+    bool main = strcmp(id->revision, "main") == 0;
+    moe_hub_id_text out;
+    snprintf(out.text, sizeof out.text, "%s%s%s%s%s", id->repository, *id->tag ? ":" : "", id->tag,
+             main ? "" : "@", main ? "" : id->revision);
+    return out;
 }

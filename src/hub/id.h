@@ -1,4 +1,4 @@
-// The names that come from a user or a repository, and end up in addresses and paths.
+// Hub ids, and other names from a user or a repository that end up in addresses and paths.
 #pragma once
 
 #include "base/fault.h"
@@ -11,7 +11,15 @@ typedef struct {
     char revision[256];   // "main" if there is none
 } moe_hub_id;
 
+// Takes the address of a model's page or file too, and hf.co/org/name:TAG.
 bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_fault *fault);
+
+typedef struct {
+    char text[sizeof(moe_hub_id)];
+} moe_hub_id_text;
+
+// The shortest form.
+moe_hub_id_text moe_hub_id_format(const moe_hub_id *id);
 
 // Whether `name`, joined to a folder, stays inside it.
 bool moe_hub_name_is_safe(const char *name);

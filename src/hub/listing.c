@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "base/buffer.h"
+#include "base/file.h"
 #include "hub/id.h"
 
-enum { TREE_VERSION = 1, MAX_FILES = 100000 };
+enum { TREE_VERSION = 1, MAX_FILES = 100000, MAX_FOLDER_DEPTH = 5 };
 #define MAX_FILE_SIZE ((int64_t)1 << 46) // so that all the sizes add up in 63 bits
 
 static bool fail_crowded(moe_fault *fault) {
@@ -40,6 +41,39 @@ static int by_name(const void *a, const void *b) {
 void moe_hub_listing_sort(moe_hub_listing *listing) {
     if (listing->count)
         qsort(listing->files, listing->count, sizeof *listing->files, by_name);
+}
+
+// `prefix` is empty, or a subfolder and a slash.
+static bool add_folder(const char *folder, const char *prefix, int depth, moe_hub_listing *listing,
+                       moe_fault *fault) {
+    const char *path = moe_arena_printf(&listing->arena, "%s/%s", folder, prefix);
+    DIR *entries = path ? opendir(path) : NULL;
+    if (!entries)
+        return path ? moe_fail_errno(fault, "list", path) : moe_fail_memory(fault);
+    for (const char *entry;
+         !moe_failed(fault) && (entry = moe_folder_next(entries, path, fault));) {
+        struct stat status;
+        if (fstatat(dirfd(entries), entry, &status, 0) != 0) // a link may lead nowhere
+            continue;
+        bool is_folder = S_ISDIR(status.st_mode);
+        const char *name =
+            moe_arena_printf(&listing->arena, "%s%s%s", prefix, entry, is_folder ? "/" : "");
+        if (!name)
+            moe_fail_memory(fault);
+        else if (S_ISREG(status.st_mode))
+            moe_hub_listing_add(listing, (moe_hub_file){name, NULL, (uint64_t)status.st_size},
+                                fault);
+        else if (is_folder && *entry != '.' && depth < MAX_FOLDER_DEPTH)
+            add_folder(folder, name, depth + 1, listing, fault);
+    }
+    closedir(entries);
+    return !moe_failed(fault);
+}
+
+bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_fault *fault) {
+    bool ok = add_folder(folder, "", 0, listing, fault);
+    moe_hub_listing_sort(listing);
+    return ok;
 }
 
 const moe_hub_file *moe_hub_listing_find(const moe_hub_listing *listing, const char *name) {

@@ -1,4 +1,4 @@
-// The files of one commit.
+// A file listing: of one commit of a repository, or of a folder.
 #pragma once
 
 #include "base/arena.h"
@@ -20,6 +20,9 @@ typedef struct {
 // Copies the strings. A name that could lead out of a folder is left out.
 bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_fault *fault);
 void moe_hub_listing_sort(moe_hub_listing *listing);
+
+// Fills an empty listing with the files in and below a folder, links followed, and sorts it.
+bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_fault *fault);
 
 // Needs a sorted listing.
 const moe_hub_file *moe_hub_listing_find(const moe_hub_listing *listing, const char *name);

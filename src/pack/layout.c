@@ -15,6 +15,9 @@ enum { PLANE_ALIGNMENT = 256, MAX_TEXT_FILE = 128 << 20 };
 static const char RESIDENT[] = "resident.safetensors", EXTRA[] = "extra.safetensors";
 
 bool moe_layout_may_name(const char *name) {
+    for (const char *const *setting = moe_ollama_settings; *setting; setting++)
+        if (strcmp(name, *setting) == 0)
+            return true;
     return moe_is_text_file(name, false) || strcmp(name, RESIDENT) == 0 ||
            strcmp(name, EXTRA) == 0 || strcmp(name, MOE_PACKED_GGUF_METADATA) == 0 ||
            (moe_name_starts(name, "layer-") && moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION));
@@ -62,7 +65,7 @@ static bool add_text_files(moe_layout *layout, moe_fault *fault) {
     return true;
 }
 
-// The first part's metadata, as a GGUF file with no tensors.
+// The first part's metadata, as a GGUF file with no tensors; and an Ollama model's settings.
 static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     moe_output_file *file = add_file(layout, MOE_PACKED_GGUF_METADATA, fault);
@@ -76,6 +79,8 @@ static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
         memset(file->header.data + MOE_GGUF_TENSOR_COUNT_AT, 0, sizeof gguf.tensor_count);
     }
     moe_gguf_free(&gguf);
+    for (const char *const *name = moe_ollama_settings; ok && *name; name++)
+        ok = !moe_source_find(checkpoint->source, *name) || add_text_file(layout, *name, fault);
     return ok;
 }
 

@@ -30,10 +30,9 @@ static bool pack_into(const char *model, const char *output, const moe_pack_opti
         return false;
     // Only the folder is resolved: in the hub's cache, a file is a link to a blob with no siblings.
     char *folder = realpath(checkpoint->source->location, NULL);
-    char *file = folder && checkpoint->container == MOE_GGUF
-                     ? moe_path_join(folder, checkpoint->gguf_metadata->name)
-                     : NULL;
-    moe_job job = {checkpoint->container == MOE_GGUF ? file : folder, NULL, output, options};
+    bool is_file = folder && checkpoint->container == MOE_GGUF && moe_is_folder(folder);
+    char *file = is_file ? moe_path_join(folder, checkpoint->gguf_metadata->name) : NULL;
+    moe_job job = {is_file ? file : folder, NULL, output, options};
     bool ok = job.origin ? moe_job_run(&job, checkpoint, progress, fault)
                          : moe_fail_errno(fault, "find", model);
     free(file);

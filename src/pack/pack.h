@@ -3,7 +3,6 @@
 // Progress counts bytes. A resumed run starts above 0, and a total of 0 only asks whether to go on.
 #pragma once
 
-#include "base/arena.h"
 #include "base/progress.h"
 #include "runtime/settings.h"
 
@@ -40,18 +39,3 @@ bool moe_pack_part_of(const char *folder, size_t *first, size_t *end);
 
 // Where a rank keeps its layers if a lower one has `folder`: a heap string, or NULL.
 char *moe_rank_folder(const char *folder, size_t rank);
-
-// The folder of a pulled model, finished or not, as a heap string; NULL if it was never pulled.
-char *moe_pulled_find(const char *id);
-
-typedef struct {
-    const char *id, *path;
-    uint64_t bytes;
-    bool finished;
-} moe_pulled;
-
-// Sorted by id. The array and its strings are in `arena`.
-bool moe_pulled_list(moe_arena *arena, const moe_pulled **models, size_t *count, moe_fault *fault);
-
-// Deletes a pulled model; `*bytes` receives the space that it took.
-bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault);

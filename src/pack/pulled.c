@@ -1,6 +1,5 @@
 #include "pack/pulled.h"
 
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,7 +9,6 @@
 #include "format/packed.h"
 #include "hub/id.h"
 #include "pack/folder.h"
-#include "pack/pack.h"
 
 static char *models_folder(moe_fault *fault) {
     char *folder = moe_user_cache_path("moestream/models");
@@ -44,7 +42,7 @@ char *moe_pulled_path(const char *id, moe_fault *fault) {
 }
 
 // False if there is no packed folder at the model's path.
-static bool inspect(moe_pulled *model) {
+static bool inspect(moe_download *model) {
     moe_source *source = moe_source_open_folder(model->path, &(moe_fault){0});
     if (!source)
         return false;
@@ -56,65 +54,44 @@ static bool inspect(moe_pulled *model) {
     return packed;
 }
 
-char *moe_pulled_find(const char *id) {
+char *moe_pulled_find(const char *id, bool *finished) {
     char *path = moe_pulled_path(id, &(moe_fault){0});
-    if (path && inspect(&(moe_pulled){.path = path}))
+    moe_download model = {.path = path};
+    if (path && inspect(&model)) {
+        *finished = model.finished;
         return path;
+    }
     free(path);
     return NULL;
 }
 
-static bool find_folders(const char *models, glob_t *found) {
-    moe_buffer pattern = {0};
-    for (; *models; models++)
-        moe_buffer_printf(&pattern, "%s%c", strchr("*?[\\", *models) ? "\\" : "", *models);
-    moe_buffer_text(&pattern, "/*/*");
-    bool ok = !pattern.failed && glob(pattern.data, 0, NULL, found) != GLOB_NOSPACE;
-    moe_buffer_free(&pattern);
-    return ok;
-}
-
-bool moe_pulled_list(moe_arena *arena, const moe_pulled **models, size_t *count, moe_fault *fault) {
-    char *folder = models_folder(fault);
-    if (!folder)
-        return false;
+bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_fault *fault) {
+    char *folder = models_folder(&(moe_fault){0});
     glob_t found = {0};
-    moe_pulled *list =
-        find_folders(folder, &found) ? moe_arena_alloc(arena, found.gl_pathc, sizeof *list) : NULL;
-    *count = 0;
-    for (size_t i = 0; list && i < found.gl_pathc; i++) {
-        moe_pulled model = {.path = moe_arena_printf(arena, "%s", found.gl_pathv[i])};
-        if (!model.path) {
-            list = NULL;
-        } else if (inspect(&model)) {
-            model.id = model.path + strlen(folder) + 1;
-            list[(*count)++] = model;
-        }
+    bool ok = !folder || moe_glob(folder, "*/*", &found, fault);
+    for (size_t i = 0; folder && ok && i < found.gl_pathc; i++) {
+        moe_download model = {found.gl_pathv[i] + strlen(folder) + 1, .path = found.gl_pathv[i]};
+        ok = !inspect(&model) || visit(context, &model, fault);
     }
     globfree(&found);
     free(folder);
-    *models = list;
-    return list || moe_fail_memory(fault);
+    return ok;
 }
 
 // The manifest goes last, so that a removal that is cut off can be run again.
 bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault) {
-    char *path = moe_pulled_path(id, fault);
-    if (!path)
-        return false;
-    moe_pulled model = {.path = path};
+    char *path = moe_pulled_path(id, &(moe_fault){0});
+    moe_download model = {.path = path};
     moe_folder folder = {0};
-    bool ok = (inspect(&model) ||
-               moe_fail(fault, MOE_FAULT_ARGUMENT,
-                        "%s is not a pulled model; `moestream list` shows those", id)) &&
-              moe_folder_open(&folder, path, fault) && moe_folder_clear(&folder, fault) &&
+    bool ok = path && inspect(&model) && moe_folder_open(&folder, path, fault) &&
+              moe_folder_clear(&folder, fault) &&
               moe_folder_remove(&folder, MOE_PACKED_JOURNAL, fault) &&
               moe_folder_remove(&folder, MOE_PACKED_MANIFEST, fault);
     if (ok && rmdir(path) == 0) { // files that the user put there keep it
         *strrchr(path, '/') = '\0';
         rmdir(path);
     }
-    *bytes = model.bytes;
+    *bytes += ok ? model.bytes : 0;
     moe_folder_close(&folder);
     free(path);
     return ok;

@@ -1,7 +1,15 @@
 // Pulled models live in the user's cache, as moestream/models/ORG/NAME[:TAG][@REVISION].
 #pragma once
 
-#include "base/fault.h"
+#include "hub/hub.h"
 
 // The folder for an id, whether or not it exists, as a heap string; or NULL.
 char *moe_pulled_path(const char *id, moe_fault *fault);
+
+// The same if the model was pulled, to the end or not; else NULL.
+char *moe_pulled_find(const char *id, bool *finished);
+
+bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_fault *fault);
+
+// Deletes a pulled model, and adds its size to `bytes`. False, with no fault, if there is none.
+bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault);

@@ -123,3 +123,20 @@ def test_template_in_another_encoding(cli, tmp_path):
     model = Tiny("qwen3").copy(tmp_path)
     (model / "chat_template.jinja").write_text("a\nVoilà", "latin-1")
     assert "jinja: line 2: the text is not UTF-8" in cli.failure("run", model, "-p", "Hi")
+
+
+def test_a_single_file_outranks_shards_as_in_transformers(cli, tmp_path):
+    tiny = Tiny("llama")
+    model = shutil.copytree(tiny.path, tmp_path / "model")
+    shard, weights = "model-00001-of-00001.safetensors", (model / "model.safetensors").read_bytes()
+    (model / shard).write_bytes(weights[:-4096] + bytes(4096))
+    index = {"weight_map": {"model.norm.weight": shard}}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert cli.hashes(model, tiny.ids) == cli.hashes(tiny.path, tiny.ids)
+
+
+def test_an_adapter_is_refused_by_name(cli, tmp_path):
+    model = shutil.copytree(Tiny("llama").path, tmp_path / "model")
+    (model / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    (model / "adapter_model.safetensors").write_bytes(b"")
+    assert "adapter_model.safetensors" in cli.failure("run", model, "--ids", 5)

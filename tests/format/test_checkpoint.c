@@ -78,14 +78,14 @@ static void a_lying_or_broken_index_is_ignored(void **state) {
     }
 }
 
-static void a_true_index_selected_the_files_and_settles_duplicates(void **state) {
+static void a_true_index_picks_the_files_and_settles_duplicates(void **state) {
     (void)state;
     begin_folder("{}");
     add_shard("x.safetensors",
               "{" ENTRY("a", "U8", "[1]", 0, 1) "," ENTRY("b", "U8", "[1]", 1, 2) "}", 2);
     add_shard("y.safetensors", ONE("b"), 8);
     assert_refused("b is in both");
-    add_shard("model.safetensors", ONE("stray"), 8);
+    add_shard("model-00001-of-00001.safetensors", ONE("stray"), 8);
     scratch_text(in_folder(INDEX),
                  "{\"weight_map\":{\"a\":\"x.safetensors\",\"b\":\"y.safetensors\"}}");
     assert_holds(2, "b", "y.safetensors");
@@ -248,7 +248,7 @@ static void fp8_scales_of_rows_are_told_from_those_of_blocks(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lying_or_broken_index_is_ignored),
-        cmocka_unit_test(a_true_index_selected_the_files_and_settles_duplicates),
+        cmocka_unit_test(a_true_index_picks_the_files_and_settles_duplicates),
         cmocka_unit_test(strays_do_no_harm_and_draft_heads_join),
         cmocka_unit_test(links_are_followed),
         cmocka_unit_test(a_bad_shard_is_named),

@@ -53,7 +53,7 @@ static void expect_refusal(const char *names, const char *tag, const char *expec
     moe_hub_listing_free(&listing);
 }
 
-static void a_tag_selected_one_model(void **state) {
+static void a_tag_picks_one_model(void **state) {
     (void)state;
     expect_choice(quants, "Q4_K", "M-7B-Q4_K.gguf");
     expect_choice(quants, "q4_k_m", "M-7B-Q4_K_M.gguf");
@@ -66,6 +66,9 @@ static void a_tag_selected_one_model(void **state) {
     expect_choice("Q4_0/m.gguf Q5_0/m.gguf", "Q5_0", "Q5_0/m.gguf");
     expect_choice("m-q4_0.gguf m-q4_0-00001-of-00002.gguf m-q4_0-00002-of-00002.gguf", "Q4_0",
                   "m-q4_0-00001-of-00002.gguf m-q4_0-00002-of-00002.gguf");
+    expect_choice("M-Q8_0.gguf dflash-M-Q8_0.gguf dspark-M-Q8_0.gguf eagle3-M-Q8_0.gguf", "Q8_0",
+                  "M-Q8_0.gguf");
+    expect_choice("M-MXFP4_MOE.gguf M-Q8_0.gguf", "MXFP4", "M-MXFP4_MOE.gguf");
     expect_choice(shards, "Q4_0", "m-Q4_0.gguf");
 }
 
@@ -89,6 +92,8 @@ static void a_repository_with_no_model_is_refused(void **state) {
     (void)state;
     expect_refusal("", "", "no safetensors or GGUF model");
     expect_refusal("config.json pytorch_model.bin", "", "no safetensors or GGUF model");
+    expect_refusal("adapter_config.json adapter_model.safetensors config.json model.safetensors",
+                   "", "PEFT adapter");
     expect_refusal("model.safetensors", "", "no config.json");
 }
 
@@ -147,7 +152,9 @@ static void a_draft_head_comes_along(void **state) {
     (void)state;
     static const char ggufs[] = "M-Q4_0.gguf M-Q8_0.gguf mtp-M-BF16.gguf mtp-M-Q8_0.gguf";
     expect_choice(ggufs, "Q8_0", "M-Q8_0.gguf mtp-M-Q8_0.gguf");
-    expect_choice(ggufs, "Q4_0", "M-Q4_0.gguf mtp-M-BF16.gguf");
+    expect_choice(ggufs, "Q4_0", "M-Q4_0.gguf mtp-M-Q8_0.gguf");
+    expect_choice("M-Q4_K_M.gguf mtp-M-BF16.gguf mtp-M-Q4_0.gguf mtp-M-Q8_0.gguf", "",
+                  "M-Q4_K_M.gguf mtp-M-Q4_0.gguf");
     expect_choice(
         "config.json model.safetensors mtp/config.json mtp/model.safetensors other/mtp.safetensors",
         "", "config.json model.safetensors mtp/model.safetensors");
@@ -155,7 +162,7 @@ static void a_draft_head_comes_along(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_tag_selected_one_model),
+        cmocka_unit_test(a_tag_picks_one_model),
         cmocka_unit_test(a_wrong_tag_gets_the_right_ones),
         cmocka_unit_test(no_tag_takes_the_usual_type),
         cmocka_unit_test(a_repository_with_no_model_is_refused),

@@ -118,16 +118,15 @@ def test_only_the_model_is_fetched_and_only_once(world):
     assert not world.hub.requests
 
 
-def test_a_cache_without_the_further_templates_runs_offline(world):
-    """As the first releases left it."""
+def test_a_missing_template_is_fetched(world):
     name = "additional_chat_templates/tool_use.jinja"
     (world.model / name).parent.mkdir()
     (world.model / name).write_text("with tools")
     world.publish()
     world.succeeds()
     (world.snapshot / name).resolve().unlink()
-    shutil.rmtree((world.snapshot / name).parent)
-    world.succeeds(HF_HUB_OFFLINE="1")
+    world.succeeds()
+    assert (world.snapshot / name).read_text() == "with tools"
 
 
 def test_a_lying_index_is_no_obstacle(world):

@@ -183,6 +183,7 @@ def test_every_file_of_the_tokenizer_and_templates_comes_along(scene):
     assert_whole(ID)
     call("rm", ID, env=scene.env)
     assert not list((scene.folder / "cache/moestream/models").iterdir())
+    assert not list((scene.folder / "hf/hub").glob("models--*"))
 
 
 def test_a_missing_layer_publishes_nothing(scene):
@@ -241,5 +242,5 @@ def test_pulled_models_are_listed_run_and_removed(scene):
     assert not scene.hub.requests
     call("rm", ID, env=env)
     assert not list((scene.folder / "cache/moestream/models").iterdir())
-    assert "not a pulled model" in refusal("rm", ID, env=env)
-    assert "not a hub id" in refusal("rm", "../..", env=env)
+    assert "not a model that moestream downloaded" in refusal("rm", ID, env=env)
+    assert "not a model that" in refusal("rm", "../..", env=env)

@@ -68,7 +68,8 @@ class MockHub:
         self.page_size = 1000
         self.pages_on_cdn = False  # whether later pages are on the second origin
         self.redirect = False  # whether large files are
-        self.bytes_per_second = None
+        self.bytes_per_second = None  # of each connection
+        self.give_out_after = None  # the offset in a large file from which it is refused
 
         self.closing = threading.Event()
         self.servers = [Server(self, "hub"), Server(self, "cdn")]
@@ -220,9 +221,13 @@ class Handler(BaseHTTPRequestHandler):
                 return self.start(416, {"Content-Range": f"bytes */{size}"})
             status = 206 if hub.ranges == "honour" else 200
             headers["Content-Range"] = f"bytes {first}-{end - 1}/{size}"
+        last = min(end, hub.give_out_after) if hub.give_out_after and "lfs" in entry else end
+        if first >= last and size:
+            return self.refuse(403, "EgressLimitReached")
         self.start(status, headers, end - first)
         if self.command == "GET":
-            self.send_range(snapshot.paths[name], name, first, end)
+            self.send_range(snapshot.paths[name], name, first, last)
+            self.close_connection |= last < end
         return None
 
     def send_range(self, path, name, first, end):
