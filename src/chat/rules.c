@@ -27,7 +27,7 @@ static moe_rule value_rule(builder *b, json_object *root, json_object *schema) {
     const moe_call_syntax *s = b->syntax;
     moe_spelling spelling = moe_parameter_spelling(schema);
     if (spelling == MOE_SPELL_JSON)
-        return between(b, s->before_json, moe_grammar_json(b->grammar, schema, root),
+        return between(b, s->before_json, moe_grammar_json(b->grammar, schema, root, MOE_STRICT),
                        s->after_value);
     if (spelling == MOE_SPELL_TEXT) {
         // The bare tag, so that the value cannot hold one that the reader would take for its end.
@@ -97,8 +97,8 @@ static moe_rule call_rule(builder *b, json_object *function) {
     const moe_call_syntax *s = b->syntax;
     json_object *root = moe_json_get(function, "parameters");
     moe_rule arguments = s->form == MOE_CALL_TAGS ? tags_rule(b, root)
-                         : root                   ? moe_grammar_object(b->grammar, root, root)
-                                                  : text(b, "{}");
+                         : root ? moe_grammar_object(b->grammar, root, root, MOE_STRICT)
+                                : text(b, "{}");
     moe_rule name =
         between(b, s->before_name, text(b, moe_json_text(function, "name")), s->after_name);
     return between(b, s->open, then(b, name, then(b, arguments, text(b, s->after_arguments))),
@@ -123,9 +123,9 @@ moe_rule moe_chat_turn_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe
     builder b = {grammar, turn->reader.reading.calls.syntax, fault};
     moe_rule answer = MOE_RULE_NOTHING;
     if (!reply_options->must_call)
-        answer = reply_options->schema
-                     ? moe_grammar_json(grammar, reply_options->schema, reply_options->schema)
-                     : moe_grammar_object(grammar, NULL, NULL);
+        answer = reply_options->schema ? moe_grammar_json(grammar, reply_options->schema,
+                                                          reply_options->schema, MOE_STRICT)
+                                       : moe_grammar_object(grammar, NULL, NULL, MOE_STRICT);
     if (reply_options->tools)
         answer = moe_grammar_choice(grammar, answer, run_rule(&b, reply_options));
     moe_rule thought = then(&b, moe_grammar_through(grammar, MOE_THINK_END, strlen(MOE_THINK_END)),

@@ -46,7 +46,7 @@ static moe_index *state_slot(moe_automaton *a, const moe_state *state) {
         moe_index *slot = &a->state_table[i % MOE_COUNT(a->state_table)];
         const moe_state *other = &a->states[*slot];
         if (!*slot || (other->hash == state->hash && other->count == state->count &&
-                       other->complete == state->complete &&
+                       other->complete == state->complete && other->checks == state->checks &&
                        memcmp(a->places + other->first, a->places + state->first,
                               state->count * sizeof(moe_index)) == 0))
             return slot;
@@ -58,12 +58,12 @@ static size_t moves_per_state(const moe_automaton *a) {
 }
 
 // The state whose places are the last ones, from `first` on.
-static moe_index state_of(moe_automaton *a, size_t first, bool complete) {
+static moe_index state_of(moe_automaton *a, size_t first, moe_checks checks, bool complete) {
     size_t count = a->place_count - first;
     if (a->full || (!count && !complete))
         return a->full ? MOE_STATE_UNKNOWN : MOE_STATE_DEAD;
     uint32_t hash = (uint32_t)XXH3_64bits(a->places + first, count * sizeof(moe_index));
-    moe_state state = {hash, 0, (moe_index)first, (moe_index)count, complete};
+    moe_state state = {hash, 0, (moe_index)first, (moe_index)count, checks, complete};
     moe_index *slot = state_slot(a, &state);
     if (*slot) {
         a->place_count = first;
@@ -76,12 +76,13 @@ static moe_index state_of(moe_automaton *a, size_t first, bool complete) {
 }
 
 // Rules that no text fits are never entered, which is why there are no dead ends.
-static void enter(moe_automaton *a, moe_rule rule, moe_index below) {
+static void enter(moe_automaton *a, moe_rule rule, uint32_t count, moe_index below) {
     if (a->grammar->nodes[rule].live)
-        postpone(a, frame_of(a, rule, 0, below));
+        postpone(a, frame_of(a, rule, count, below));
 }
 
-static void expand(moe_automaton *a, moe_index index) {
+// Returns the checks that begin there.
+static moe_checks expand(moe_automaton *a, moe_index index) {
     moe_frame frame = a->frames[index];
     const moe_node *node = &a->grammar->nodes[frame.rule];
     switch (node->kind) {
@@ -89,17 +90,21 @@ static void expand(moe_automaton *a, moe_index index) {
         add_place(a, index);
         break;
     case MOE_NODE_SEQUENCE:
-        enter(a, node->first, frame_of(a, node->second, 0, frame.below));
+        enter(a, node->first, 0, frame_of(a, node->second, 0, frame.below));
+        break;
+    case MOE_NODE_COUNTED:
+        if (frame.done <= node->high)
+            enter(a, node->first, 0, frame_of(a, node->second, frame.done + 1, frame.below));
         break;
     case MOE_NODE_CHOICE:
-        enter(a, node->second, frame.below);
-        enter(a, node->first, frame.below);
+        enter(a, node->second, frame.done, frame.below);
+        enter(a, node->first, frame.done, frame.below);
         break;
     case MOE_NODE_REPEAT:
         if (frame.done < node->high) {
             // Without a limit, rounds past the least are not counted, so that states recur.
             bool counts = node->high != UINT32_MAX || frame.done < node->low;
-            enter(a, node->first, frame_of(a, frame.rule, frame.done + counts, frame.below));
+            enter(a, node->first, 0, frame_of(a, frame.rule, frame.done + counts, frame.below));
         }
         if (frame.done >= node->low)
             postpone(a, frame.below);
@@ -107,6 +112,7 @@ static void expand(moe_automaton *a, moe_index index) {
     default:
         postpone(a, frame.below);
     }
+    return node->kind == MOE_NODE_CHECK ? (moe_checks)node->low : 0;
 }
 
 static void forget_visits(moe_automaton *a) {
@@ -121,23 +127,24 @@ static moe_index settle(moe_automaton *a) {
     if (a->visit == UINT16_MAX)
         forget_visits(a);
     a->visit++;
+    moe_checks checks = 0;
     while (a->pending_count && !a->full && a->place_count - first < MOE_MAX_PLACES) {
         moe_index index = a->pending[--a->pending_count];
         if (a->frames[index].visit == a->visit)
             continue;
         a->frames[index].visit = a->visit;
         if (index)
-            expand(a, index);
+            checks |= expand(a, index);
     }
     a->pending_count = 0;
-    return state_of(a, first, a->frames[0].visit == a->visit);
+    return state_of(a, first, checks, a->frames[0].visit == a->visit);
 }
 
 moe_index moe_automaton_start(moe_automaton *a, const moe_grammar *grammar) {
     a->grammar = grammar;
     a->frame_count = 1;
     a->state_count = MOE_STATE_DEAD + 1;
-    enter(a, grammar->start, 0);
+    enter(a, grammar->start, 0, 0);
     return settle(a);
 }
 
@@ -191,7 +198,7 @@ void moe_automaton_trim(moe_automaton *a, moe_index kept[2]) {
         size_t first = a->place_count;
         for (size_t i = 0; i < states[k].count; i++)
             add_place(a, a->pending[next++]);
-        kept[k] = state_of(a, first, states[k].complete);
+        kept[k] = state_of(a, first, states[k].checks, states[k].complete);
     }
 }
 

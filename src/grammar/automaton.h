@@ -20,7 +20,7 @@ enum {
 // The top of a stack. Equal stacks are one frame, and frame 0 is the empty stack.
 typedef struct {
     moe_rule rule;
-    uint32_t done; // rounds of a repeat
+    uint32_t done; // rounds of a repeat, or the count of counted rules
     moe_index below;
     uint16_t visit;
 } moe_frame;
@@ -29,6 +29,7 @@ typedef struct {
     uint32_t hash;
     uint32_t mask;          // where in the pool the matcher's bit for each token is, or 0
     moe_index first, count; // of its places, whose top rules are all bytes
+    moe_checks checks;      // that begin here
     bool complete;          // the text may end here
 } moe_state;
 

@@ -21,13 +21,26 @@ static int by_low(const void *a, const void *b) {
            ((const struct moe_character_range *)b)->low;
 }
 
+void moe_characters_merge(moe_characters *set) {
+    if (!set->count)
+        return;
+    qsort(set->ranges, set->count, sizeof *set->ranges, by_low);
+    struct moe_character_range *last = set->ranges;
+    for (size_t i = 1; i < set->count; i++) {
+        if (set->ranges[i].low > last->high)
+            *++last = set->ranges[i];
+        else if (set->ranges[i].high > last->high)
+            last->high = set->ranges[i].high;
+    }
+    set->count = (size_t)(last - set->ranges) + 1;
+}
+
 void moe_characters_add_all_but(moe_grammar *g, moe_characters *set, moe_characters *others) {
-    if (others->count)
-        qsort(others->ranges, others->count, sizeof *others->ranges, by_low);
+    moe_characters_merge(others);
     int32_t next = 0;
     for (size_t i = 0; i < others->count; i++) {
         moe_characters_add(g, set, next, others->ranges[i].low - 1);
-        next = others->ranges[i].high < next ? next : others->ranges[i].high + 1;
+        next = others->ranges[i].high + 1;
     }
     moe_characters_add(g, set, next, MOE_LAST_CHARACTER);
 }
@@ -58,7 +71,7 @@ static int32_t cut_of(int32_t low, int32_t high) {
 }
 
 static moe_rule utf8_range(moe_grammar *g, int32_t low, int32_t high, bool special) {
-    if (low > high || (low >= 0xD800 && high <= 0xDFFF))
+    if (low > high || (low >= MOE_FIRST_SURROGATE && high <= MOE_LAST_SURROGATE))
         return MOE_RULE_NOTHING;
     int32_t cut = cut_of(low, high);
     if (cut < high)
@@ -70,6 +83,10 @@ static moe_rule utf8_range(moe_grammar *g, int32_t low, int32_t high, bool speci
     for (utf8proc_ssize_t i = utf8proc_encode_char(high, to); i--;)
         rule = moe_grammar_sequence(g, moe_rule_byte(g, from[i], to[i], special), rule);
     return rule;
+}
+
+moe_rule moe_rule_text_range(moe_grammar *g, int32_t low, int32_t high) {
+    return utf8_range(g, low, high, false);
 }
 
 static moe_rule escape_of(moe_grammar *g, int32_t character) {
@@ -95,14 +112,6 @@ moe_rule moe_rule_json_range(moe_grammar *g, int32_t low, int32_t high) {
     if (escapes)
         escapes = moe_grammar_sequence(g, moe_rule_text(g, "\\"), escapes);
     return MOE_ANY(g, plain, utf8_range(g, low, high, false), escapes);
-}
-
-moe_rule moe_rule_json_set(moe_grammar *g, const moe_characters *set) {
-    moe_rule rule = MOE_RULE_NOTHING;
-    for (size_t i = 0; i < set->count; i++)
-        rule = moe_grammar_choice(g, rule,
-                                  moe_rule_json_range(g, set->ranges[i].low, set->ranges[i].high));
-    return rule;
 }
 
 // `ranges` holds pairs of bytes.

@@ -24,10 +24,20 @@ moe_rule moe_grammar_sequence(moe_grammar *grammar, moe_rule first, moe_rule sec
 moe_rule moe_grammar_choice(moe_grammar *grammar, moe_rule one, moe_rule other);
 moe_rule moe_grammar_repeat(moe_grammar *grammar, moe_rule rule, size_t least, size_t most);
 
+// The texts that a regular expression matches from end to end. Special tokens spell none of them.
+moe_rule moe_grammar_regex(moe_grammar *grammar, const char *pattern, size_t length);
+
+typedef enum {
+    MOE_STRICT,  // a schema that cannot be enforced whole fails the grammar
+    MOE_LENIENT, // what cannot be enforced is passed over, and no schema fails it
+} moe_strictness;
+
 // A value that fits `schema`, whose references point into `root`. A NULL schema admits any.
-moe_rule moe_grammar_json(moe_grammar *grammar, json_object *schema, json_object *root);
+moe_rule moe_grammar_json(moe_grammar *grammar, json_object *schema, json_object *root,
+                          moe_strictness strictness);
 // The same, but only an object.
-moe_rule moe_grammar_object(moe_grammar *grammar, json_object *schema, json_object *root);
+moe_rule moe_grammar_object(moe_grammar *grammar, json_object *schema, json_object *root,
+                            moe_strictness strictness);
 
 // False for an annotation, and for any keyword that is not JSON Schema's.
 bool moe_keyword_asserts(const char *keyword);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "grammar/automaton.h"
+#include "grammar/checks.h"
 
 // For one token. It bounds the time that a schema can take from the other replies.
 enum { MAX_TRIMS = 256 };
@@ -12,6 +12,7 @@ enum { MAX_TRIMS = 256 };
 struct moe_matcher {
     moe_automaton automaton;
     moe_index state;
+    moe_checker checker;
     const moe_token_trie *trie;
     const int32_t *stops;
     size_t stop_count;
@@ -46,19 +47,28 @@ moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie
 }
 
 void moe_matcher_destroy(moe_matcher *matcher) {
-    if (matcher)
-        free(matcher->mask);
+    if (!matcher)
+        return;
+    moe_checker_free(&matcher->checker);
+    free(matcher->mask);
     free(matcher);
+}
+
+// Forgets all states but the matcher's own and `other`, unless that has been done too often.
+static bool trim(moe_matcher *matcher, moe_index *other) {
+    if (++matcher->trims > MAX_TRIMS)
+        return false;
+    moe_index kept[] = {matcher->state, *other};
+    moe_automaton_trim(&matcher->automaton, kept);
+    matcher->state = kept[0];
+    *other = kept[1];
+    return true;
 }
 
 // For a move that found the automaton full. Only the matcher's own state and the result stay valid.
 static moe_index move_afresh(moe_matcher *matcher, moe_index state, uint8_t byte, bool special) {
-    if (++matcher->trims > MAX_TRIMS)
-        return MOE_STATE_UNKNOWN;
-    moe_index kept[] = {matcher->state, state};
-    moe_automaton_trim(&matcher->automaton, kept);
-    matcher->state = kept[0];
-    return moe_automaton_move(&matcher->automaton, kept[1], byte, special);
+    return trim(matcher, &state) ? moe_automaton_move(&matcher->automaton, state, byte, special)
+                                 : MOE_STATE_UNKNOWN;
 }
 
 // Takes a token's bytes from `from` on, as far as the grammar allows, and returns how far that is.
@@ -101,26 +111,74 @@ static void walk_tokens(moe_matcher *matcher, uint64_t *allowed) {
     }
 }
 
+static void allow_stops(const moe_matcher *matcher, uint64_t *allowed, size_t vocabulary,
+                        bool may_end) {
+    for (size_t i = 0; i < matcher->stop_count; i++) {
+        size_t stop = (size_t)matcher->stops[i];
+        if (stop >= vocabulary)
+            continue;
+        allowed[stop / 64] &= ~((uint64_t)1 << stop % 64);
+        allowed[stop / 64] |= (uint64_t)may_end << stop % 64;
+    }
+}
+
+static bool passes_checks(moe_matcher *matcher, const char *bytes, size_t length, bool special) {
+    moe_automaton *a = &matcher->automaton;
+    bool passes;
+    do
+        passes = moe_checker_allows(&matcher->checker, a, matcher->state, (const uint8_t *)bytes,
+                                    length, special);
+    while (a->full && trim(matcher, &(moe_index){matcher->state}));
+    return passes;
+}
+
+// The checks depend on the text so far, so what they rule out is no part of a state's own mask.
+static void apply_checks(moe_matcher *matcher, uint64_t *allowed) {
+    const moe_token_trie *trie = matcher->trie;
+    bool watched[256];
+    bool watches = moe_checker_watches(&matcher->checker, &matcher->automaton, watched);
+    for (size_t word = 0; word < moe_ceil_div(trie->tokens.count, 64); word++) {
+        uint64_t always = trie->with_comma_or_digit[word];
+        for (uint64_t left = allowed[word] & (watches ? UINT64_MAX : always);
+             left && !matcher->automaton.full; left &= left - 1) {
+            size_t bit = (size_t)__builtin_ctzll(left), length = 0;
+            bool special = false;
+            const char *bytes =
+                64 * word + bit < trie->tokens.count
+                    ? trie->tokens.spell(trie->tokens.source, (int32_t)(64 * word + bit), &length,
+                                         &special)
+                    : NULL;
+            if (length && (always >> bit & 1 || watched[(uint8_t)*bytes]) &&
+                !passes_checks(matcher, bytes, length, special))
+                allowed[word] &= ~((uint64_t)1 << bit);
+        }
+    }
+}
+
 static const uint64_t *allowed_tokens(moe_matcher *matcher, size_t vocabulary) {
     moe_automaton *a = &matcher->automaton;
-    if (a->states[matcher->state].mask)
-        return a->pool + a->states[matcher->state].mask;
+    moe_state state = a->states[matcher->state];
+    if (state.mask && !a->grammar->has_checks)
+        return a->pool + state.mask;
     size_t words = moe_ceil_div(moe_max(vocabulary, matcher->trie->tokens.count), 64);
     free(matcher->mask);
     uint64_t *allowed = matcher->mask = calloc(words, sizeof *allowed);
     if (!allowed)
         return NULL;
     matcher->trims = 0;
-    walk_tokens(matcher, allowed);
-    for (size_t i = 0; i < matcher->stop_count; i++) {
-        size_t stop = (size_t)matcher->stops[i];
-        if (stop >= vocabulary)
-            continue;
-        allowed[stop / 64] &= ~((uint64_t)1 << stop % 64);
-        allowed[stop / 64] |= (uint64_t)a->states[matcher->state].complete << stop % 64;
+    if (state.mask) {
+        memcpy(allowed, a->pool + state.mask, words * sizeof *allowed);
+    } else {
+        walk_tokens(matcher, allowed);
+        allow_stops(matcher, allowed, vocabulary, state.complete);
+        moe_automaton_keep_mask(a, matcher->state, allowed, words);
     }
-    moe_automaton_keep_mask(a, matcher->state, allowed, words);
-    return allowed;
+    if (a->grammar->has_checks) {
+        apply_checks(matcher, allowed);
+        allow_stops(matcher, allowed, vocabulary,
+                    state.complete && moe_checker_may_end(&matcher->checker, a->grammar));
+    }
+    return matcher->checker.failed ? NULL : allowed;
 }
 
 bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault) {
@@ -138,7 +196,10 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *f
     }
     return (!matcher->automaton.full || fail_full(fault)) &&
            (any || moe_fail(fault, MOE_FAULT_UNSUPPORTED,
-                            "the model has no token for a character that the schema needs"));
+                            matcher->checker.cursor.length
+                                ? "the schema asks for more distinct values, or exact multiples, "
+                                  "than there are; loosen it"
+                                : "the model has no token for a character that the schema needs"));
 }
 
 bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
@@ -153,8 +214,13 @@ bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *f
         if (next == MOE_STATE_UNKNOWN &&
             (next = move_afresh(matcher, matcher->state, *byte, special)) == MOE_STATE_UNKNOWN)
             return fail_full(fault);
-        matcher->state = next;
+        bool passes =
+            !matcher->automaton.grammar->has_checks ||
+            moe_checker_take(&matcher->checker, &matcher->automaton, matcher->state, *byte, next);
+        matcher->state = passes ? next : MOE_STATE_DEAD;
     }
+    if (matcher->checker.failed)
+        return moe_fail_memory(fault);
     *complete = !matcher->automaton.states[matcher->state].count;
     return matcher->state != MOE_STATE_DEAD ||
            moe_fail(fault, MOE_FAULT_ARGUMENT, "token %d breaks the reply's grammar", token);

@@ -6,7 +6,8 @@
 
 typedef struct moe_matcher moe_matcher;
 
-enum { MOE_MATCHER_BYTES = 2 << 20 }; // the most that one takes, whatever the grammar
+// The most that one takes, whatever the grammar, besides a copy of any array that must not repeat.
+enum { MOE_MATCHER_BYTES = 2 << 20 };
 
 // The finished grammar, the trie and the stop tokens must outlive it.
 moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *trie,

@@ -1,212 +1,242 @@
-#include "grammar/scalars.h"
-
+// The rules for null, booleans, numbers and strings.
 #include <ctype.h>
-#include <json-c/json_visit.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "grammar/characters.h"
-#include "grammar/interval.h"
-#include "grammar/pattern.h"
+#include "grammar/formats.h"
+#include "grammar/number.h"
+#include "grammar/values.h"
 
-static size_t count_of(json_object *number, size_t otherwise) {
-    return number ? (size_t)json_object_get_uint64(number) : otherwise;
+static bool is_unwanted_list(const moe_term *term) {
+    return moe_breaks(term, MOE_KEY_ENUM) || moe_breaks(term, MOE_KEY_CONST);
 }
 
-moe_count_bounds moe_terms_bounds(const moe_terms *terms, const char *least, const char *most) {
-    moe_count_bounds bounds = {0, MOE_UNBOUNDED};
-    for (size_t i = 0; i < terms->count; i++) {
-        bounds.least = moe_max(bounds.least, count_of(moe_json_get(terms->schemas[i], least), 0));
-        bounds.most =
-            moe_min(bounds.most, count_of(moe_json_get(terms->schemas[i], most), MOE_UNBOUNDED));
-    }
-    return bounds;
-}
+// A bound that a term puts on a number; `side` is 1 for a lower one.
+typedef struct {
+    json_object *value;
+    int side;
+    bool exclusive;
+} bound;
 
 // In draft 4, the exclusive keyword is a flag on the inclusive one.
-static void limit(moe_interval *interval, json_object *inclusive, json_object *exclusive,
-                  int side) {
-    bool flag = json_object_is_type(exclusive, json_type_boolean);
-    if (inclusive)
-        moe_interval_limit(interval, inclusive, side, flag && json_object_get_boolean(exclusive));
-    if (exclusive && !flag)
-        moe_interval_limit(interval, exclusive, side, true);
+static bool find_bound(const moe_term *term, moe_keyword keyword, bound *found) {
+    if (!moe_fitted(term) && !moe_breaks(term, keyword))
+        return false;
+    bool lower = keyword == MOE_KEY_MINIMUM || keyword == MOE_KEY_EXCLUSIVE_MINIMUM;
+    moe_keyword strict = lower ? MOE_KEY_EXCLUSIVE_MINIMUM : MOE_KEY_EXCLUSIVE_MAXIMUM;
+    json_object *flag = moe_schema_get(term->schema, strict);
+    bool exclusive = keyword == strict ||
+                     (moe_type_of(flag) == MOE_TYPE_BOOLEAN && json_object_get_boolean(flag));
+    bool broken = term->kind == MOE_TERM_BREAKS;
+    *found = (bound){moe_schema_get(term->schema, keyword), lower != broken ? 1 : -1,
+                     exclusive != broken};
+    return moe_type_of(found->value) & MOE_TYPE_NUMBER;
 }
 
-static moe_interval interval_of(const moe_terms *terms) {
-    moe_interval interval = moe_interval_whole();
-    for (size_t i = 0; i < terms->count; i++) {
-        json_object *schema = terms->schemas[i];
-        limit(&interval, moe_json_get(schema, "minimum"), moe_json_get(schema, "exclusiveMinimum"),
-              1);
-        limit(&interval, moe_json_get(schema, "maximum"), moe_json_get(schema, "exclusiveMaximum"),
-              -1);
+// False if no number can meet the term.
+static bool add_bounds(moe_compiler *c, moe_number_set *set, const moe_term *term) {
+    bound b;
+    for (moe_keyword keyword = MOE_KEY_MINIMUM; keyword <= MOE_KEY_EXCLUSIVE_MAXIMUM; keyword++) {
+        moe_number_set limited = *set;
+        if (!find_bound(term, keyword, &b))
+            continue;
+        if (moe_number_set_limit(&limited, b.value, b.side, b.exclusive))
+            *set = limited;
+        else if (term->kind == MOE_TERM_BREAKS)
+            return false;
+        else
+            moe_refuse_keyword(&c->reader,
+                               "the schema's '%s' asks for a number beyond 64-bit integers, which "
+                               "cannot be enforced; use a string",
+                               moe_keyword_name(keyword));
     }
-    return interval;
+    return true;
 }
 
-static moe_rule quoted(moe_grammar *g, moe_rule inside) {
-    moe_rule quote = moe_rule_text(g, "\"");
-    return MOE_ALL(g, quote, inside, quote);
+// A lenient grammar leaves it at the true multiples.
+static moe_rule with_divisor(moe_compiler *c, moe_number_set *set, json_object *divisor,
+                             moe_rule checks) {
+    if (!moe_number_set_step(set, divisor))
+        moe_refuse_keyword(
+            &c->reader,
+            "the schema's 'multipleOf' is too fine or too large to be enforced; leave it out");
+    if (c->reader.lenient || json_object_is_type(divisor, json_type_int))
+        return checks;
+    return moe_grammar_sequence(c->g, checks,
+                                moe_rule_divisor_check(c->g, json_object_get_double(divisor)));
 }
 
-static moe_rule string_inside(moe_grammar *g, const moe_terms *terms) {
-    moe_count_bounds length = moe_terms_bounds(terms, "minLength", "maxLength");
-    const char *keyword = moe_terms_get(terms, "pattern") ? "pattern" : "format", *pattern = NULL;
-    for (size_t i = 0; i < terms->count; i++) {
-        const char *own = moe_json_text(terms->schemas[i], keyword);
-        own = *keyword == 'f' ? moe_format_pattern(own) : own;
-        if (own && pattern && strcmp(own, pattern) != 0)
-            return moe_refuse(g, "more than one '%s' on a string cannot be enforced; keep one",
-                              keyword);
-        pattern = own ? own : pattern;
+static moe_rule numbers_rule(moe_compiler *c, const moe_terms *terms) {
+    moe_number_set set = moe_number_set_whole();
+    set.canonical = terms->canonical;
+    moe_rule checks = MOE_RULE_EMPTY;
+    bool possible = true;
+    MOE_EACH_TERM(term, terms) {
+        possible &= add_bounds(c, &set, term);
+        json_object *divisor = moe_schema_get(term->schema, MOE_KEY_MULTIPLE_OF);
+        if (divisor && moe_fitted(term))
+            checks = with_divisor(c, &set, divisor, checks);
+        if (moe_breaks(term, MOE_KEY_MULTIPLE_OF))
+            possible &= moe_number_set_avoid(&set, divisor);
+        for (size_t i = 0; is_unwanted_list(term) && i < moe_listed_count(term); i++)
+            if (moe_type_of(moe_listed_value(term, i)) & MOE_TYPE_NUMBER)
+                moe_number_set_exclude(c->g, &set, moe_listed_value(term, i));
     }
-    if (pattern)
-        return moe_rule_pattern(g, keyword, pattern, strlen(pattern), length.least, length.most);
-    return moe_grammar_repeat(g, moe_rule_json_character(g), length.least, length.most);
+    moe_rule rule = possible ? moe_rule_number(c->g, &set, terms->types & MOE_TYPE_INTEGER,
+                                               terms->types & MOE_TYPE_FRACTION)
+                             : MOE_RULE_NOTHING;
+    free(set.excluded);
+    return moe_grammar_sequence(c->g, checks, rule);
 }
 
-moe_rule moe_rule_scalars(moe_grammar *g, const moe_terms *terms) {
-    moe_interval interval = interval_of(terms);
-    moe_rule rule = terms->types & MOE_TYPE_NULL ? moe_rule_text(g, "null") : MOE_RULE_NOTHING;
-    if (terms->types & MOE_TYPE_BOOLEAN)
-        rule = MOE_ANY(g, rule, moe_rule_text(g, "true"), moe_rule_text(g, "false"));
-    if (terms->types & MOE_TYPE_INTEGER)
-        rule = MOE_ANY(g, rule, moe_rule_number(g, &interval, !(terms->types & MOE_TYPE_FRACTION)));
-    if (terms->types & MOE_TYPE_STRING)
-        rule = MOE_ANY(g, rule, quoted(g, string_inside(g, terms)));
-    return rule;
+static bool number_fits(moe_compiler *c, const moe_terms *terms, json_object *value) {
+    bound b;
+    MOE_EACH_TERM(term, terms) {
+        for (moe_keyword keyword = MOE_KEY_MINIMUM; keyword <= MOE_KEY_EXCLUSIVE_MAXIMUM; keyword++)
+            if (find_bound(term, keyword, &b) &&
+                (moe_number_compare(value, b.value) * b.side < b.exclusive ||
+                 (moe_number_is_clamped(b.value) &&
+                  moe_number_compare(b.value, value) * json_object_get_double(b.value) < 0)))
+                return false;
+        json_object *divisor = moe_schema_get(term->schema, MOE_KEY_MULTIPLE_OF);
+        int multiple = divisor ? moe_number_is_multiple(value, divisor) : 1;
+        if (moe_fitted(term) ? multiple < !c->reader.lenient
+                             : moe_breaks(term, MOE_KEY_MULTIPLE_OF) && multiple >= 0)
+            return false;
+    }
+    return true;
 }
 
-static size_t characters_in(moe_grammar *g, const char *text, size_t length) {
+// What `pattern` asks of a string, and what the compiler asks of a key.
+static moe_regex *patterns_of(moe_compiler *c, const moe_terms *terms) {
+    moe_regex_pool *pool = &c->reader.regexes;
+    moe_regex *all = pool->anything;
+    MOE_EACH_TERM(term, terms) {
+        const char *pattern = json_object_get_string(moe_schema_get(term->schema, MOE_KEY_PATTERN));
+        moe_regex *own = term->kind == MOE_TERM_MATCHES ? (moe_regex *)term->detail : NULL;
+        if (pattern && moe_fitted(term))
+            own = moe_schema_regex(&c->reader, pattern, false, MOE_ALL_ENGINES);
+        if (moe_breaks(term, MOE_KEY_PATTERN) &&
+            (own = moe_schema_regex(&c->reader, pattern, false, MOE_ANY_ENGINE)))
+            own = moe_regex_not(pool, own);
+        all = own ? moe_regex_and(pool, all, own) : all;
+    }
+    return all;
+}
+
+static moe_regex *formats_of(moe_compiler *c, const moe_terms *terms) {
+    moe_regex *all = c->reader.regexes.anything, *own;
+    MOE_EACH_TERM(term, terms) {
+        const char *pattern = moe_format_pattern(
+            json_object_get_string(moe_schema_get(moe_fitted(term), MOE_KEY_FORMAT)));
+        if (pattern && (own = moe_schema_regex(&c->reader, pattern, true, MOE_ALL_ENGINES)))
+            all = moe_regex_and(&c->reader.regexes, all, own);
+    }
+    return all;
+}
+
+static moe_regex *unwanted_strings(moe_compiler *c, const moe_terms *terms) {
+    moe_regex_pool *pool = &c->reader.regexes;
+    moe_regex *any = pool->nothing;
+    MOE_EACH_TERM(term, terms) {
+        for (size_t i = 0; is_unwanted_list(term) && i < moe_listed_count(term); i++) {
+            json_object *value = moe_listed_value(term, i);
+            if (moe_type_of(value) == MOE_TYPE_STRING)
+                any = moe_regex_or(pool, any,
+                                   moe_regex_literal(pool, json_object_get_string(value),
+                                                     (size_t)json_object_get_string_len(value)));
+        }
+    }
+    return any;
+}
+
+static moe_rule strings_rule(moe_compiler *c, const moe_terms *terms) {
+    moe_regex_pool *pool = &c->reader.regexes;
+    moe_count_bounds length = moe_terms_bounds(terms, MOE_KEY_MIN_LENGTH, MOE_KEY_MAX_LENGTH);
+    moe_regex *asserted =
+        moe_regex_and(pool, patterns_of(c, terms), moe_regex_not(pool, unwanted_strings(c, terms)));
+    moe_regex *all = moe_regex_and(pool, asserted, formats_of(c, terms));
+    moe_rule inside =
+        all == pool->anything && !terms->canonical
+            ? moe_grammar_repeat(c->g, moe_rule_json_character(c->g), length.least, length.most)
+            : moe_rule_regex(pool, all, length.least, length.most);
+    // The standard lets a format be a mere annotation, so it gives way where it is at odds with the
+    // rest.
+    if (!inside && all != asserted)
+        inside = moe_rule_regex(pool, asserted, length.least, length.most);
+    moe_rule quote = moe_rule_text(c->g, "\"");
+    return MOE_ALL(c->g, quote, inside, quote);
+}
+
+static bool string_fits(moe_compiler *c, const moe_terms *terms, json_object *value) {
+    const char *text = json_object_get_string(value),
+               *end = text + json_object_get_string_len(value);
     size_t count = 0;
-    g->steps += length / 8;
-    for (const char *end = text + length; text < end; count++)
-        moe_next_character(g, &text, end);
-    return count;
+    for (const char *at = text; at < end; count++)
+        moe_next_character(c->g, &at, end); // fails if it is not UTF-8
+    moe_count_bounds length = moe_terms_bounds(terms, MOE_KEY_MIN_LENGTH, MOE_KEY_MAX_LENGTH);
+    return moe_grammar_work(c->g, count / 4) && length.least <= count && count <= length.most &&
+           moe_regex_matches(&c->reader.regexes, patterns_of(c, terms), text, (size_t)(end - text));
 }
 
-// json-c writes a fraction as it was read, and reads more than JSON has: NaN, "1." and "01.5".
-static int refuse_odd_number(json_object *value, int flags, json_object *parent, const char *key,
-                             size_t *index, void *grammar) {
-    (void)flags, (void)parent, (void)key, (void)index;
-    if (!json_object_is_type(value, json_type_double))
-        return JSON_C_VISIT_RETURN_CONTINUE;
-    const char *text = json_object_to_json_string(value);
-    moe_fault *fault = ((moe_grammar *)grammar)->fault;
-    if (!text) {
-        moe_fail_memory(fault);
-        return JSON_C_VISIT_RETURN_STOP;
-    }
+// json-c writes a fraction as it was read, and reads more than JSON has: "1." and "01.5".
+static bool is_json_number(const char *text) {
     const char *digits = text + (*text == '-'), *point = strchr(text, '.');
-    if (isdigit((uint8_t)*digits) && (*digits != '0' || !isdigit((uint8_t)digits[1])) &&
-        (!point || isdigit((uint8_t)point[1])) && isdigit((uint8_t)text[strlen(text) - 1]))
-        return JSON_C_VISIT_RETURN_CONTINUE;
-    moe_fail(fault, MOE_FAULT_ARGUMENT,
-             "the schema lists %.40s, which is not a number in JSON; correct it", text);
-    return JSON_C_VISIT_RETURN_STOP;
+    return isdigit((uint8_t)*digits) && (*digits != '0' || !isdigit((uint8_t)digits[1])) &&
+           (!point || isdigit((uint8_t)point[1])) && isdigit((uint8_t)text[strlen(text) - 1]);
 }
 
-static moe_rule exact_value(moe_grammar *g, json_object *value) {
-    json_c_visit(value, 0, refuse_odd_number, g);
-    size_t length;
-    const char *text =
-        json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
-    if (!text)
-        return moe_fail_memory(g->fault);
-    characters_in(g, text, length); // fails if it is not UTF-8
-    return moe_rule_text(g, text);
+static moe_rule listed_number_rule(moe_compiler *c, const moe_terms *terms, json_object *value,
+                                   const char *text) {
+    if (!is_json_number(text))
+        moe_refuse_keyword(
+            &c->reader, "the schema lists %.40s, which is not a number in JSON; correct it", text);
+    if (moe_number_is_clamped(value))
+        moe_refuse_keyword(&c->reader,
+                           "the schema's 'const' or 'enum' lists an integer at or beyond the "
+                           "limits of 64 bits, which cannot be enforced; use a string");
+    if (!is_json_number(text) || moe_number_is_clamped(value) || !number_fits(c, terms, value))
+        return MOE_RULE_NOTHING;
+    if (!terms->canonical || json_object_is_type(value, json_type_int))
+        return moe_rule_text(c->g, text);
+    moe_number_set only = moe_number_set_whole();
+    only.canonical = true;
+    moe_number_set_limit(&only, value, 1, false);
+    moe_number_set_limit(&only, value, -1, false);
+    return moe_rule_number(c->g, &only, true, true);
 }
 
-// Bounds sift the listed values; any other keyword that bears on one is refused.
-static bool fits_other_keywords(moe_grammar *g, const moe_terms *terms, json_object *value) {
-    static const struct {
-        const char *name;
-        unsigned type;
-    } unsifted[] = {
-        {"pattern", MOE_TYPE_STRING},       {"items", MOE_TYPE_ARRAY},
-        {"prefixItems", MOE_TYPE_ARRAY},    {"minItems", MOE_TYPE_ARRAY},
-        {"maxItems", MOE_TYPE_ARRAY},       {"properties", MOE_TYPE_OBJECT},
-        {"required", MOE_TYPE_OBJECT},      {"additionalProperties", MOE_TYPE_OBJECT},
-        {"propertyNames", MOE_TYPE_OBJECT},
-    };
+moe_rule moe_listed_scalar_rule(moe_compiler *c, const moe_terms *terms, json_object *value) {
     unsigned type = moe_type_of(value);
-    for (size_t i = 0; i < MOE_COUNT(unsifted); i++)
-        if (type == unsifted[i].type && moe_terms_get(terms, unsifted[i].name))
-            return moe_refuse(g, "'%s' beside 'enum' or 'const' cannot be enforced; leave it out",
-                              unsifted[i].name);
-    if (type == MOE_TYPE_STRING) {
-        moe_count_bounds bounds = moe_terms_bounds(terms, "minLength", "maxLength");
-        size_t length = characters_in(g, json_object_get_string(value),
-                                      (size_t)json_object_get_string_len(value));
-        return bounds.least <= length && length <= bounds.most;
+    if (type == MOE_TYPE_STRING && !string_fits(c, terms, value))
+        return MOE_RULE_NOTHING;
+    const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    if (!text)
+        return moe_fail_memory(c->g->fault);
+    return type & MOE_TYPE_NUMBER ? listed_number_rule(c, terms, value, text)
+                                  : moe_rule_text(c->g, text);
+}
+
+static moe_rule word_rule(moe_compiler *c, const moe_terms *terms, unsigned type, bool truth) {
+    MOE_EACH_TERM(term, terms) {
+        for (size_t i = 0; is_unwanted_list(term) && i < moe_listed_count(term); i++)
+            if (moe_type_of(moe_listed_value(term, i)) == type &&
+                (bool)json_object_get_boolean(moe_listed_value(term, i)) == truth)
+                return MOE_RULE_NOTHING;
     }
-    moe_interval interval = interval_of(terms);
-    return !(type & (MOE_TYPE_INTEGER | MOE_TYPE_FRACTION)) || moe_interval_holds(&interval, value);
+    return terms->types & type ? moe_rule_text(c->g, type == MOE_TYPE_NULL ? "null"
+                                                     : truth               ? "true"
+                                                                           : "false")
+                               : MOE_RULE_NOTHING;
 }
 
-moe_rule moe_rule_listed(moe_schema_reader *r, const moe_terms *terms) {
-    moe_rule rule = MOE_RULE_NOTHING;
-    for (size_t i = 0; i < moe_terms_choices(terms) && moe_schema_step(r); i++) {
-        json_object *value = moe_terms_choice(terms, i);
-        if (moe_terms_admit(r, terms, value) && fits_other_keywords(r->grammar, terms, value))
-            rule = moe_grammar_choice(r->grammar, rule, exact_value(r->grammar, value));
-    }
-    return rule;
-}
-
-moe_rule moe_rule_key(moe_grammar *g, const char *key) {
-    json_object *text = json_object_new_string(key);
-    moe_rule rule = text ? exact_value(g, text) : moe_fail_memory(g->fault);
-    json_object_put(text);
-    return rule;
-}
-
-// The endings that make none of `keys`, which are sorted and begin with the same `offset` bytes.
-static moe_rule other_endings(moe_grammar *g, const char **keys, size_t count, size_t offset,
-                              moe_rule anything) {
-    if (offset > MOE_MAX_NESTING)
-        return moe_refuse(g, "beside 'additionalProperties', a key may have %d bytes at most",
-                          MOE_MAX_NESTING);
-    size_t first = count && !keys[0][offset];
-    moe_rule rule = first ? MOE_RULE_NOTHING : MOE_RULE_EMPTY;
-    moe_characters taken = {0}, others = {0};
-    // No key parts from the declared ones at a control character, whose spellings take many rules.
-    moe_characters_add(g, &taken, 0, 0x1F);
-    for (size_t last = first; first < count && !moe_failed(g->fault); first = last) {
-        const char *key = keys[first], *at = key + offset;
-        int32_t next = moe_next_character(g, &at, at + strlen(at));
-        while (last < count && strncmp(keys[last], key, (size_t)(at - key)) == 0)
-            last++;
-        moe_characters_add(g, &taken, next, next);
-        moe_rule rest = other_endings(g, keys + first, last - first, (size_t)(at - key), anything);
-        rule = MOE_ANY(g, rule, MOE_ALL(g, moe_rule_json_range(g, next, next), rest));
-    }
-    moe_characters_add_all_but(g, &others, &taken);
-    rule = MOE_ANY(g, rule, MOE_ALL(g, moe_rule_json_set(g, &others), anything));
-    free(taken.ranges);
-    free(others.ranges);
-    return rule;
-}
-
-static int by_text(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-moe_rule moe_rule_other_key(moe_grammar *g, json_object *declared) {
-    moe_rule anything = moe_grammar_repeat(g, moe_rule_json_character(g), 0, MOE_UNBOUNDED);
-    if (!json_object_object_length(declared))
-        return quoted(g, anything);
-    const char **keys =
-        (const char **)calloc((size_t)json_object_object_length(declared), sizeof *keys);
-    if (!keys)
-        return moe_fail_memory(g->fault);
-    size_t count = 0;
-    for (struct lh_entry *entry = lh_table_head(json_object_get_object(declared)); entry;
-         entry = lh_entry_next(entry))
-        keys[count++] = lh_entry_k(entry);
-    qsort((void *)keys, count, sizeof *keys, by_text);
-    moe_rule rule = quoted(g, other_endings(g, keys, count, 0, anything));
-    free((void *)keys);
+moe_rule moe_scalars_rule(moe_compiler *c, const moe_terms *terms) {
+    moe_rule rule = MOE_ANY(c->g, word_rule(c, terms, MOE_TYPE_NULL, false),
+                            word_rule(c, terms, MOE_TYPE_BOOLEAN, true),
+                            word_rule(c, terms, MOE_TYPE_BOOLEAN, false));
+    if (terms->types & MOE_TYPE_NUMBER)
+        rule = moe_grammar_choice(c->g, rule, numbers_rule(c, terms));
+    if (terms->types & MOE_TYPE_STRING)
+        rule = moe_grammar_choice(c->g, rule, strings_rule(c, terms));
     return rule;
 }

@@ -1,371 +1,268 @@
 #include "grammar/terms.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/buffer.h"
+enum { MAX_TERMS = 1024, MAX_PROOF_DEPTH = 4, MAX_EVALUATED_DEPTH = 16, COMPARISONS_PER_STEP = 16 };
 
-enum { MAX_STEPS = 1 << 22, MAX_PROOF_DEPTH = 4, COMPARISONS_PER_STEP = 16 };
+// Settled terms keep their order, and open ones are sorted by kind.
+static const moe_term *inserted(moe_compiler *c, const moe_term *list, moe_term term,
+                                size_t depth) {
+    if (depth == MAX_TERMS)
+        moe_grammar_refuse_work(c->g);
+    if (!moe_grammar_work(c->g, 1))
+        return NULL;
+    moe_term head = term;
+    head.next = list;
+    if (list && (term.kind < MOE_TERM_BRANCHES || list->kind <= term.kind)) {
+        head = *list;
+        head.next = inserted(c, list->next, term, depth + 1);
+    }
+    const moe_term *made = moe_intern(c->g, &c->terms, &head, &(bool){0});
+    return moe_failed(c->g->fault) ? NULL : made;
+}
 
-typedef enum {
-    REFUSED,
-    SCHEMA,
-    ITEMS,
-    LIST,
-    BRANCHES,
-    NAMES,
-    MAP,
-    COUNT,
-    NUMBER,
-    LIMIT,
-    TEXT,
-    FALSE_ONLY
-} shape;
+static bool holds(const moe_term *list, moe_term term) {
+    while (list && memcmp(list, &term, offsetof(moe_term, next)) != 0)
+        list = list->next;
+    return list;
+}
 
-// Any other keyword asserts nothing, as the standard has it.
-static const struct {
-    const char *name;
-    shape shape;
-} KEYWORDS[] = {
-    {"$ref", TEXT},
-    {"allOf", BRANCHES},
-    {"anyOf", BRANCHES},
-    {"oneOf", BRANCHES},
-    {"enum", LIST},
-    {"properties", MAP},
-    {"required", NAMES},
-    {"additionalProperties", SCHEMA},
-    {"propertyNames", SCHEMA},
-    {"items", ITEMS},
-    {"prefixItems", LIST},
-    {"additionalItems", SCHEMA},
-    {"minItems", COUNT},
-    {"maxItems", COUNT},
-    {"uniqueItems", FALSE_ONLY},
-    {"minLength", COUNT},
-    {"maxLength", COUNT},
-    {"pattern", TEXT},
-    {"format", TEXT},
-    {"minimum", NUMBER},
-    {"maximum", NUMBER},
-    {"exclusiveMinimum", LIMIT},
-    {"exclusiveMaximum", LIMIT},
-    {"multipleOf", REFUSED},
-    {"divisibleBy", REFUSED},
-    {"not", REFUSED},
-    {"if", REFUSED},
-    {"contains", REFUSED},
-    {"minProperties", REFUSED},
-    {"maxProperties", REFUSED},
-    {"patternProperties", REFUSED},
-    {"dependencies", REFUSED},
-    {"dependentRequired", REFUSED},
-    {"dependentSchemas", REFUSED},
-    {"unevaluatedItems", REFUSED},
-    {"unevaluatedProperties", REFUSED},
-    {"$dynamicRef", REFUSED},
-    {"$recursiveRef", REFUSED},
-};
+moe_terms moe_terms_with(moe_compiler *c, moe_terms terms, moe_term term) {
+    const moe_term **list = term.kind < MOE_TERM_BRANCHES ? &terms.settled : &terms.open;
+    if (!holds(*list, term))
+        *list = inserted(c, *list, term, 0);
+    return terms;
+}
 
-bool moe_keyword_asserts(const char *keyword) {
-    for (size_t i = 0; i < MOE_COUNT(KEYWORDS); i++)
-        if (strcmp(keyword, KEYWORDS[i].name) == 0)
+static moe_terms with_dependent_schemas(moe_compiler *c, moe_terms terms,
+                                        json_object *dependencies) {
+    MOE_EACH_MEMBER(entry, dependencies) {
+        if (!json_object_is_type(lh_entry_v(entry), json_type_array))
+            terms =
+                moe_terms_with(c, terms,
+                               (moe_term){.kind = MOE_TERM_DEPENDS,
+                                          .schema = moe_schema_of(&c->reader, lh_entry_v(entry)),
+                                          .detail = lh_entry_k(entry)});
+    }
+    return terms;
+}
+
+static moe_terms with_parts(moe_compiler *c, moe_terms terms, const moe_schema *schema) {
+    moe_schema_reader *r = &c->reader;
+    if (moe_schema_has(schema, MOE_KEY_REF))
+        terms = moe_terms_fitting(c, terms, moe_schema_part(r, schema, MOE_KEY_REF));
+    for (size_t i = 0; i < moe_json_length(moe_schema_get(schema, MOE_KEY_ALL_OF)); i++)
+        terms = moe_terms_fitting(c, terms, moe_schema_branch(r, schema, MOE_KEY_ALL_OF, i));
+    for (moe_keyword keyword = MOE_KEY_ANY_OF; keyword <= MOE_KEY_ONE_OF; keyword++)
+        if (moe_schema_has(schema, keyword))
+            terms = moe_terms_with(
+                c, terms,
+                (moe_term){.kind = MOE_TERM_BRANCHES, .index = keyword, .schema = schema});
+    if (moe_schema_has(schema, MOE_KEY_NOT))
+        terms = moe_terms_failing(c, terms, moe_schema_part(r, schema, MOE_KEY_NOT));
+    if (moe_schema_has(schema, MOE_KEY_IF) &&
+        (moe_schema_has(schema, MOE_KEY_THEN) || moe_schema_has(schema, MOE_KEY_ELSE)))
+        terms = moe_terms_with(c, terms, (moe_term){.kind = MOE_TERM_CONDITION, .schema = schema});
+    for (moe_keyword keyword = MOE_KEY_DEPENDENCIES; keyword <= MOE_KEY_DEPENDENT_SCHEMAS;
+         keyword++)
+        terms = with_dependent_schemas(c, terms, moe_schema_get(schema, keyword));
+    return terms;
+}
+
+moe_terms moe_terms_fitting(moe_compiler *c, moe_terms terms, const moe_schema *schema) {
+    moe_term own = {.kind = MOE_TERM_FITS, .schema = schema};
+    terms.types &= schema->types;
+    if (!schema->keywords || holds(terms.settled, own) || !moe_grammar_work(c->g, 1))
+        return terms;
+    if (c->depth >= MOE_MAX_NESTING) {
+        moe_grammar_refuse_depth(c->g);
+        return terms;
+    }
+    // A schema that is only a reference adds nothing, so that all uses of a definition share a
+    // rule.
+    if (!moe_schema_has_only(schema, MOE_KEY_REF))
+        terms = moe_terms_with(c, terms, own);
+    c->depth++;
+    terms = with_parts(c, terms, schema);
+    c->depth--;
+    return terms;
+}
+
+moe_terms moe_terms_failing(moe_compiler *c, moe_terms terms, const moe_schema *schema) {
+    if (!schema->keywords)
+        terms.types &= ~schema->types;
+    else if (terms.types & schema->types)
+        terms = moe_terms_with(c, terms, (moe_term){.kind = MOE_TERM_FAILS, .schema = schema});
+    return terms;
+}
+
+bool moe_terms_have(const moe_terms *terms, moe_keyword keyword) {
+    MOE_EACH_TERM(term, terms) {
+        if (moe_schema_has(moe_fitted(term), keyword))
             return true;
-    return strcmp(keyword, "type") == 0 || strcmp(keyword, "const") == 0;
-}
-
-static bool is(json_object *value, json_type type) {
-    return json_object_is_type(value, type);
-}
-
-// The work of reading a value, in comparisons of short ones.
-static size_t size_of(json_object *value) {
-    size_t size = 1 + (size_t)json_object_get_string_len(value) / 32;
-    for (size_t i = 0; i < moe_json_length(value); i++)
-        size += size_of(json_object_array_get_idx(value, i));
-    if (is(value, json_type_object)) {
-        json_object_object_foreach(value, key, member) {
-            size += strlen(key) / 32 + size_of(member);
-        }
     }
-    return size;
+    return false;
 }
 
-// References can have one value read any number of times, so each reading counts.
-static void count_readings(moe_grammar *g, json_object *value, size_t times) {
-    g->steps += times * size_of(value) / COMPARISONS_PER_STEP;
-}
-
-static bool has_shape(json_object *value, shape wanted) {
-    double number;
-    switch (wanted) {
-    case SCHEMA:
-        return is(value, json_type_object) || is(value, json_type_boolean);
-    case ITEMS:
-        return has_shape(value, SCHEMA) || has_shape(value, LIST);
-    case LIST:
-        return is(value, json_type_array) && moe_json_length(value) <= MOE_MAX_CHOICES;
-    case BRANCHES:
-        return has_shape(value, LIST) && moe_json_length(value);
-    case NAMES:
-        for (size_t i = 0; i < moe_json_length(value); i++)
-            if (!has_shape(json_object_array_get_idx(value, i), TEXT))
-                return false;
-        return has_shape(value, LIST);
-    case MAP:
-        return is(value, json_type_object) && json_object_object_length(value) <= MOE_MAX_CHOICES;
-    case COUNT:
-        return moe_json_number(value, &number) && number >= 0 && number == floor(number);
-    case NUMBER:
-        return moe_json_number(value, &number);
-    case LIMIT:
-        return has_shape(value, NUMBER) || is(value, json_type_boolean);
-    case TEXT:
-        return is(value, json_type_string) &&
-               strlen(json_object_get_string(value)) == (size_t)json_object_get_string_len(value);
-    case FALSE_ONLY:
-        return !json_object_get_boolean(value);
-    default:
-        return false;
+moe_count_bounds moe_terms_bounds(const moe_terms *terms, moe_keyword least, moe_keyword most) {
+    moe_count_bounds bounds = {0, MOE_UNBOUNDED};
+    MOE_EACH_TERM(term, terms) {
+        bounds.least = moe_max(bounds.least, moe_schema_count(moe_fitted(term), least, 0));
+        bounds.most = moe_min(bounds.most, moe_schema_count(moe_fitted(term), most, MOE_UNBOUNDED));
+        if (moe_breaks(term, most))
+            bounds.least = moe_max(bounds.least, moe_schema_count(term->schema, most, 0) + 1);
+        if (moe_breaks(term, least)) // which is never zero
+            bounds.most = moe_min(bounds.most, moe_schema_count(term->schema, least, 1) - 1);
     }
+    return bounds;
 }
 
-// Returns whether the schema has a keyword of the table.
-static bool check_keywords(moe_grammar *g, json_object *schema) {
-    bool any = false;
-    for (size_t i = 0; i < MOE_COUNT(KEYWORDS); i++) {
-        json_object *value = moe_json_get(schema, KEYWORDS[i].name);
-        any |= value != NULL;
-        if (KEYWORDS[i].shape == NAMES || KEYWORDS[i].shape == TEXT)
-            count_readings(g, value, 4);
-        if (!value || has_shape(value, KEYWORDS[i].shape))
-            continue;
-        if (KEYWORDS[i].shape == REFUSED || KEYWORDS[i].shape == FALSE_ONLY)
-            return moe_refuse(g, "the schema keyword '%s' cannot be enforced; leave it out",
-                              KEYWORDS[i].name);
-        if (moe_json_length(value) > MOE_MAX_CHOICES ||
-            (is(value, json_type_object) && json_object_object_length(value) > MOE_MAX_CHOICES))
-            return moe_refuse(g, "the schema's '%s' has more than %d entries; simplify it",
-                              KEYWORDS[i].name, MOE_MAX_CHOICES);
-        return moe_refuse(g, "the schema's '%s' is malformed: %.80s; correct it", KEYWORDS[i].name,
-                          json_object_to_json_string(value));
+const moe_term *moe_terms_listing(const moe_terms *terms) {
+    const moe_term *first = NULL;
+    MOE_EACH_TERM(term, terms) {
+        if (term->kind == MOE_TERM_EQUALS)
+            return term;
+        if (!first && (moe_schema_has(moe_fitted(term), MOE_KEY_CONST) ||
+                       moe_schema_has(moe_fitted(term), MOE_KEY_ENUM)))
+            first = term;
     }
-    return any;
+    return first;
 }
 
-static unsigned type_named(moe_grammar *g, json_object *name) {
-    static const char *const names[] = {"null",   "boolean", "integer", "number",
-                                        "string", "array",   "object"};
-    for (unsigned i = 0; is(name, json_type_string) && i < MOE_COUNT(names); i++)
-        if (strcmp(json_object_get_string(name), names[i]) == 0)
-            return 1U << i == MOE_TYPE_FRACTION ? MOE_TYPE_FRACTION | MOE_TYPE_INTEGER : 1U << i;
-    return moe_refuse(g, "the schema's 'type' %.40s is not one of JSON's",
-                      json_object_to_json_string(name));
+static json_object *list_of(const moe_term *listing) {
+    return moe_schema_has(listing->schema, MOE_KEY_CONST) && !moe_breaks(listing, MOE_KEY_ENUM)
+               ? NULL
+               : moe_schema_get(listing->schema, MOE_KEY_ENUM);
 }
 
-static unsigned types_of(moe_grammar *g, json_object *type) {
-    if (!is(type, json_type_array))
-        return type ? type_named(g, type) : MOE_ALL_TYPES;
-    g->steps += moe_json_length(type);
-    unsigned types = 0;
-    for (size_t i = 0; i < moe_json_length(type); i++)
-        types |= type_named(g, json_object_array_get_idx(type, i));
-    return types;
+size_t moe_listed_count(const moe_term *listing) {
+    return list_of(listing) ? moe_json_length(list_of(listing)) : 1;
 }
 
-static json_object *resolve(moe_schema_reader *r, const char *reference) {
-    moe_buffer pointer = {0};
-    moe_buffer_text(&pointer, "");
-    for (const char *c = reference + (*reference == '#'); *c; c++) {
-        char byte = *c;
-        if (byte == '%' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2) {
-            byte = (char)strtol((char[]){c[1], c[2], 0}, NULL, 16);
-            c += 2;
-        }
-        moe_buffer_append(&pointer, &byte, 1);
+json_object *moe_listed_value(const moe_term *listing, size_t index) {
+    return listing->kind == MOE_TERM_EQUALS ? (json_object *)listing->detail
+           : list_of(listing)               ? json_object_array_get_idx(list_of(listing), index)
+                                            : moe_schema_get(listing->schema, MOE_KEY_CONST);
+}
+
+// For a schema with that keyword, which is `enum` or `const`.
+static bool lists(moe_compiler *c, const moe_schema *schema, moe_keyword keyword,
+                  json_object *value) {
+    json_object *listed = moe_schema_get(schema, keyword);
+    if (keyword == MOE_KEY_CONST)
+        return moe_same_value(c->g, listed, value);
+    size_t count = moe_json_length(listed), i = 0;
+    while (i < count && json_object_array_get_idx(listed, i) != value) // which is quick, and usual
+        i++;
+    if (i < count || !moe_grammar_work(c->g, count / COMPARISONS_PER_STEP))
+        return true;
+    while (i-- && !moe_same_value(c->g, json_object_array_get_idx(listed, i), value))
+        continue;
+    return i < count;
+}
+
+bool moe_terms_admit(moe_compiler *c, const moe_terms *terms, json_object *value) {
+    unsigned type = moe_type_of(value);
+    bool admits = terms->types & type && moe_grammar_work(c->g, 1);
+    for (moe_keyword keyword = MOE_KEY_ENUM; keyword <= MOE_KEY_CONST; keyword++) {
+        for (const moe_term *t = terms->settled; admits && t; t = t->next)
+            if (moe_schema_has(moe_fitted(t), keyword) || moe_breaks(t, keyword))
+                admits = lists(c, t->schema, keyword, value) == (t->kind == MOE_TERM_FITS);
+        for (const moe_term *t = terms->open; admits && t; t = t->next)
+            if (t->kind == MOE_TERM_FAILS && moe_schema_has_only(t->schema, keyword) &&
+                t->schema->types & type)
+                admits = !lists(c, t->schema, keyword, value);
     }
-    json_object *target = NULL;
-    if (pointer.failed)
-        moe_fail_memory(r->grammar->fault);
-    else if (*reference != '#' || json_pointer_get(r->root, pointer.data, &target) != 0 || !target)
-        moe_fail(r->grammar->fault, MOE_FAULT_ARGUMENT,
-                 "'$ref' %.120s leads nowhere; point it into the schema, as in #/$defs/name",
-                 reference);
-    moe_buffer_free(&pointer);
-    return target;
+    return admits;
 }
 
-bool moe_schema_step(moe_schema_reader *r) {
-    if (++r->grammar->steps > MAX_STEPS)
-        return moe_refuse(
-            r->grammar,
-            "the schema has too many combinations of alternatives and references; simplify it");
-    return !moe_failed(r->grammar->fault);
-}
-
-void moe_terms_add(moe_schema_reader *r, moe_terms *terms, json_object *schema) {
-    moe_grammar *g = r->grammar;
-    if (!schema || !moe_schema_step(r))
-        return;
-    if (!is(schema, json_type_object)) {
-        if (!is(schema, json_type_boolean))
-            moe_fail(g->fault, MOE_FAULT_ARGUMENT,
-                     "a schema must be an object or a boolean, not %.40s",
-                     json_object_to_json_string(schema));
-        terms->types = json_object_get_boolean(schema) ? terms->types : 0;
-        return;
-    }
-    for (size_t i = 0; i < terms->count; i++)
-        if (terms->schemas[i] == schema)
-            return;
-    terms->types &= types_of(g, moe_json_get(schema, "type"));
-    if (!check_keywords(g, schema) && !json_object_object_get_ex(schema, "const", NULL))
-        return;
-    if (terms->count == MOE_MAX_TERMS) {
-        moe_fail(g->fault, MOE_FAULT_ARGUMENT,
-                 "'allOf', 'anyOf' and '$ref' put more than %d schemas on one value; merge some",
-                 MOE_MAX_TERMS);
-        return;
-    }
-    terms->schemas[terms->count++] = schema;
-    if (moe_json_text(schema, "$ref"))
-        moe_terms_add(r, terms, resolve(r, moe_json_text(schema, "$ref")));
-    json_object *all = moe_json_get(schema, "allOf");
-    for (size_t i = 0; i < moe_json_length(all); i++)
-        moe_terms_add(r, terms, json_object_array_get_idx(all, i));
-}
-
-json_object *moe_terms_get(const moe_terms *terms, const char *keyword) {
-    json_object *value = NULL;
-    for (size_t i = 0; !value && i < terms->count; i++)
-        value = moe_json_get(terms->schemas[i], keyword);
-    return value;
-}
-
-moe_terms moe_terms_of_member(moe_schema_reader *r, const moe_terms *terms, const char *key) {
+// Only what surely applies to the member, since a proof rests on it.
+static moe_terms member_at_least(moe_compiler *c, const moe_terms *terms, const char *key) {
     moe_terms member = MOE_NO_TERMS;
-    for (size_t i = 0; i < terms->count; i++) {
-        json_object *own =
-            key ? moe_json_get(moe_json_get(terms->schemas[i], "properties"), key) : NULL;
-        moe_terms_add(r, &member,
-                      own ? own : moe_json_get(terms->schemas[i], "additionalProperties"));
+    MOE_EACH_TERM(term, terms) {
+        const moe_schema *schema = moe_fitted(term);
+        json_object *own = moe_json_get(moe_schema_get(schema, MOE_KEY_PROPERTIES), key);
+        if (!own && !moe_schema_has(schema, MOE_KEY_PATTERN_PROPERTIES))
+            own = moe_schema_get(schema, MOE_KEY_ADDITIONAL_PROPERTIES);
+        if (own)
+            member = moe_terms_fitting(c, member, moe_schema_of(&c->reader, own));
+        if (term->kind == MOE_TERM_LACKS_KEY && strcmp(term->detail, key) == 0)
+            member.types = 0;
+        if (term->kind == MOE_TERM_MEMBER_FAILS && strcmp(term->detail, key) == 0)
+            member = moe_terms_failing(c, member, term->schema);
     }
     return member;
 }
 
-// Drafts before 2020 write a tuple as a list of `items`, followed by `additionalItems`.
-static json_object *prefix_of(json_object *schema, json_object **rest) {
-    json_object *items = moe_json_get(schema, "items");
-    bool old = is(items, json_type_array);
-    *rest = old ? moe_json_get(schema, "additionalItems") : items;
-    return old ? items : moe_json_get(schema, "prefixItems");
-}
+static bool disjoint(moe_compiler *c, const moe_terms *a, const moe_terms *b, size_t depth);
 
-moe_terms moe_terms_of_item(moe_schema_reader *r, const moe_terms *terms, size_t index) {
-    moe_terms item = MOE_NO_TERMS;
-    for (size_t i = 0; i < terms->count; i++) {
-        json_object *rest, *prefix = prefix_of(terms->schemas[i], &rest);
-        moe_terms_add(r, &item,
-                      index < moe_json_length(prefix) ? json_object_array_get_idx(prefix, index)
-                                                      : rest);
-    }
-    return item;
+static bool differ_in(moe_compiler *c, const moe_terms *a, const moe_terms *b, const char *key,
+                      size_t depth) {
+    moe_terms in_a = member_at_least(c, a, key), in_b = member_at_least(c, b, key);
+    return disjoint(c, &in_a, &in_b, depth + 1);
 }
-
-size_t moe_terms_prefix(const moe_terms *terms) {
-    size_t longest = 0;
-    json_object *rest;
-    for (size_t i = 0; i < terms->count; i++)
-        longest = moe_max(longest, moe_json_length(prefix_of(terms->schemas[i], &rest)));
-    return longest;
-}
-
-static bool find_const(const moe_terms *terms, json_object **value) {
-    for (size_t i = 0; i < terms->count; i++)
-        if (json_object_object_get_ex(terms->schemas[i], "const", value))
-            return true;
-    return false;
-}
-
-size_t moe_terms_choices(const moe_terms *terms) {
-    json_object *list = moe_terms_get(terms, "enum");
-    return find_const(terms, NULL) ? 1 : list ? moe_json_length(list) : MOE_UNBOUNDED;
-}
-
-json_object *moe_terms_choice(const moe_terms *terms, size_t index) {
-    json_object *value;
-    return find_const(terms, &value)
-               ? value
-               : json_object_array_get_idx(moe_terms_get(terms, "enum"), index);
-}
-
-unsigned moe_type_of(json_object *value) {
-    double number;
-    if (moe_json_number(value, &number))
-        return number == floor(number) ? MOE_TYPE_INTEGER : MOE_TYPE_FRACTION;
-    return !value                         ? MOE_TYPE_NULL
-           : is(value, json_type_boolean) ? MOE_TYPE_BOOLEAN
-           : is(value, json_type_string)  ? MOE_TYPE_STRING
-           : is(value, json_type_array)   ? MOE_TYPE_ARRAY
-           : is(value, json_type_object)  ? MOE_TYPE_OBJECT
-                                          : 0;
-}
-
-static bool same_value(json_object *a, json_object *b) {
-    double x, y;
-    return json_object_equal(a, b) || (json_object_get_type(a) != json_object_get_type(b) &&
-                                       moe_json_number(a, &x) && moe_json_number(b, &y) && x == y);
-}
-
-static bool lists(json_object *list, json_object *value) {
-    for (size_t i = 0; i < moe_json_length(list); i++)
-        if (same_value(json_object_array_get_idx(list, i), value))
-            return true;
-    return false;
-}
-
-bool moe_terms_admit(moe_schema_reader *r, const moe_terms *terms, json_object *value) {
-    for (size_t i = 0; i < terms->count && moe_schema_step(r); i++) {
-        json_object *only, *list = moe_json_get(terms->schemas[i], "enum");
-        count_readings(r->grammar, value, 1 + moe_json_length(list));
-        if ((json_object_object_get_ex(terms->schemas[i], "const", &only) &&
-             !same_value(only, value)) ||
-            (list && !lists(list, value)))
-            return false;
-    }
-    return terms->types & moe_type_of(value);
-}
-
-static bool disjoint(moe_schema_reader *r, const moe_terms *a, const moe_terms *b, size_t depth);
 
 // Whether `b` turns down every value that `a` lists, or else a member that `a` requires.
-static bool turns_down(moe_schema_reader *r, const moe_terms *a, const moe_terms *b, size_t depth) {
-    size_t choices = moe_terms_choices(a);
-    if (choices != MOE_UNBOUNDED) {
-        while (choices && !moe_terms_admit(r, b, moe_terms_choice(a, choices - 1)))
-            choices--;
-        return !choices;
+static bool turns_down(moe_compiler *c, const moe_terms *a, const moe_terms *b, size_t depth) {
+    const moe_term *listing = moe_terms_listing(a);
+    if (listing) {
+        size_t left = moe_listed_count(listing);
+        for (json_object *value; left; left--)
+            if (moe_terms_admit(c, b, value = moe_listed_value(listing, left - 1)) &&
+                moe_terms_admit(c, a, value))
+                break;
+        return !left;
     }
     if ((a->types & b->types) != MOE_TYPE_OBJECT || depth == MAX_PROOF_DEPTH)
         return false;
-    for (size_t i = 0; i < a->count; i++) {
-        json_object *required = moe_json_get(a->schemas[i], "required");
-        for (size_t k = 0; k < moe_json_length(required) && moe_schema_step(r); k++) {
-            const char *key = json_object_get_string(json_object_array_get_idx(required, k));
-            moe_terms in_a = moe_terms_of_member(r, a, key), in_b = moe_terms_of_member(r, b, key);
-            if (disjoint(r, &in_a, &in_b, depth + 1))
+    MOE_EACH_TERM(term, a) {
+        json_object *required = moe_schema_get(moe_fitted(term), MOE_KEY_REQUIRED);
+        for (size_t i = 0; i < moe_json_length(required) && moe_grammar_work(c->g, 1); i++)
+            if (differ_in(c, a, b, json_object_get_string(json_object_array_get_idx(required, i)),
+                          depth))
                 return true;
-        }
+        if ((term->kind == MOE_TERM_HAS_KEY || term->kind == MOE_TERM_MEMBER_FAILS) &&
+            differ_in(c, a, b, term->detail, depth))
+            return true;
     }
     return false;
 }
 
-static bool disjoint(moe_schema_reader *r, const moe_terms *a, const moe_terms *b, size_t depth) {
+static bool disjoint(moe_compiler *c, const moe_terms *a, const moe_terms *b, size_t depth) {
     return !(a->types & b->types) ||
-           (moe_schema_step(r) && (turns_down(r, a, b, depth) || turns_down(r, b, a, depth)));
+           (moe_grammar_work(c->g, 1) &&
+            (turns_down(c, a, b, depth) || (a != b && turns_down(c, b, a, depth))));
 }
 
-bool moe_terms_disjoint(moe_schema_reader *r, const moe_terms *a, const moe_terms *b) {
-    return disjoint(r, a, b, 0);
+bool moe_terms_disjoint(moe_compiler *c, const moe_terms *a, const moe_terms *b) {
+    return disjoint(c, a, b, 0);
+}
+
+typedef struct {
+    const moe_terms *terms;
+    moe_schema_test *test;
+    const void *context;
+} evaluation;
+
+static bool evaluates(moe_compiler *c, const evaluation *e, const moe_schema *schema,
+                      size_t depth) {
+    static const moe_keyword single[] = {MOE_KEY_REF, MOE_KEY_IF, MOE_KEY_THEN, MOE_KEY_ELSE};
+    moe_schema_reader *r = &c->reader;
+    if (depth == MAX_EVALUATED_DEPTH || !moe_grammar_work(c->g, 1) ||
+        (!moe_schema_has_only(schema, MOE_KEY_REF) &&
+         !holds(e->terms->settled, (moe_term){.kind = MOE_TERM_FITS, .schema = schema})))
+        return false;
+    bool found = e->test(c, schema, e->context);
+    for (size_t i = 0; !found && i < MOE_COUNT(single); i++)
+        found = moe_schema_has(schema, single[i]) &&
+                evaluates(c, e, moe_schema_part(r, schema, single[i]), depth + 1);
+    for (moe_keyword keyword = MOE_KEY_ALL_OF; keyword <= MOE_KEY_ONE_OF; keyword++)
+        for (size_t i = 0; !found && i < moe_json_length(moe_schema_get(schema, keyword)); i++)
+            found = evaluates(c, e, moe_schema_branch(r, schema, keyword, i), depth + 1);
+    return found;
+}
+
+bool moe_terms_evaluate(moe_compiler *c, const moe_terms *terms, const moe_schema *schema,
+                        moe_schema_test *test, const void *context) {
+    return evaluates(c, &(evaluation){terms, test, context}, schema, 0);
 }

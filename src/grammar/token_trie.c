@@ -32,6 +32,9 @@ static bool fill(moe_token_trie *trie, spelled *sorted) {
         size_t length;
         bool special;
         const char *bytes = trie->tokens.spell(trie->tokens.source, id, &length, &special);
+        for (size_t i = 0; i < length; i++)
+            if (bytes[i] == ',' || (bytes[i] >= '0' && bytes[i] <= '9'))
+                trie->with_comma_or_digit[id / 64] |= (uint64_t)1 << id % 64;
         if (length && length <= MOE_LONGEST_TOKEN)
             sorted[trie->count++] = (spelled){bytes, {id, 0, (uint8_t)length, special}};
     }
@@ -53,8 +56,10 @@ moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault)
     spelled *sorted = calloc(tokens.count + 1, sizeof *sorted);
     if (trie)
         *trie = (moe_token_trie){.tokens = tokens,
-                                 .entries = calloc(tokens.count + 1, sizeof(moe_token_trie_entry))};
-    bool made = trie && sorted && trie->entries && fill(trie, sorted);
+                                 .entries = calloc(tokens.count + 1, sizeof(moe_token_trie_entry)),
+                                 .with_comma_or_digit =
+                                     calloc(tokens.count / 64 + 1, sizeof(uint64_t))};
+    bool made = trie && sorted && trie->entries && trie->with_comma_or_digit && fill(trie, sorted);
     free(sorted);
     if (made)
         return trie;
@@ -68,5 +73,6 @@ void moe_token_trie_destroy(moe_token_trie *trie) {
         return;
     free(trie->entries);
     free(trie->endings);
+    free(trie->with_comma_or_digit);
     free(trie);
 }

@@ -28,7 +28,8 @@ typedef struct {
     moe_token_source tokens;
     moe_token_trie_entry *entries;
     size_t count;
-    char *endings; // each entry's bytes past the shared ones
+    char *endings;                 // each entry's bytes past the shared ones
+    uint64_t *with_comma_or_digit; // a bit for each id
 } moe_token_trie;
 
 moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault);

@@ -66,7 +66,7 @@ static bool run(moe_slice input) {
     if (!check_outcome(schema, &fault))
         return false;
     moe_grammar *grammar = moe_grammar_create(&fault);
-    bool built = moe_grammar_finish(grammar, moe_grammar_json(grammar, schema, schema));
+    bool built = moe_grammar_finish(grammar, moe_grammar_json(grammar, schema, schema, MOE_STRICT));
     json_object_put(schema);
     if (check_outcome(built, &fault))
         walk(grammar, XXH3_64bits(input.data, input.length));

@@ -81,7 +81,12 @@ def test_every_finished_reply_validates(cli, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "named"), [('{"not": {}}', "'not'"), ("{} x", "schema.json"), ("false", "no value")]
+    ("text", "named"),
+    [
+        ('{"const": 100000000000000000000}', "'const'"),
+        ("{} x", "schema.json"),
+        ("false", "no value"),
+    ],
 )
 def test_a_bad_schema_is_one_line(cli, tmp_path, text, named):
     path = tmp_path / "schema.json"

@@ -42,7 +42,7 @@ static moe_grammar *compile(const char *start, const char *before, int count, co
     moe_buffer_text(&schema, "]}");
     json_object *root = moe_json_parse(schema.data, schema.length, "the schema", &fault);
     moe_grammar *grammar = moe_grammar_create(&fault);
-    assert_true(moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root)));
+    assert_true(moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root, MOE_STRICT)));
     json_object_put(root);
     moe_buffer_free(&schema);
     return grammar;
