@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agents.h"
 #include "help.h"
 #include "terminal.h"
 
@@ -42,6 +43,8 @@ const option_rule OPTIONS[] = {
     {TAKES_LENGTHS, COUNT, "--max-tokens", "-n", "N", AT(reply_tokens), 1, 0x1p24,
      "Tokens to decode (64)"},
 
+    {TAKES_AGENT, FLAG, "--print", NULL, "", AT(print), 0, 0,
+     "Only show the command that starts the agent"},
     {TAKES_SERVER, TEXT, "--host", NULL, "HOST", AT(server.host), 0, 0,
      "Address to listen on (127.0.0.1)"},
     {TAKES_SERVER, COUNT, "--port", NULL, "N", AT(server.port), 0, 65535,
@@ -253,9 +256,16 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
     };
     bool lacking = chosen->needs;
     for (int i = 0; i < count; i++) {
+        if (chosen->groups & TAKES_AGENT && strcmp(words[i], "--") == 0) {
+            given.agent_words = words + i + 1;
+            break;
+        }
         if (words[i][0] == '-') {
             const char *name = parse_option(chosen, &given, count, words, &i)->name;
             lacking = lacking && !is_choice(chosen->needs, name);
+        } else if (chosen->groups & TAKES_AGENT && !given.agent) {
+            if (!is_choice(AGENT_NAMES, given.agent = words[i]))
+                wrong_call("%s takes %s first, not '%s'", chosen->name, AGENT_NAMES, words[i]);
         } else if (chosen->operand && !given.model) {
             given.model = words[i];
         } else {

@@ -21,6 +21,7 @@ enum {
     TAKES_SERVER = 1 << 11,
     TAKES_RUN = 1 << 12,
     TAKES_CACHE_DIR = 1 << 13,
+    TAKES_AGENT = 1 << 14, // as its first operand, and words for it after --
 };
 
 typedef struct {
@@ -37,6 +38,9 @@ typedef struct {
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos, seeded;
     bool file_first; // --file came before --prompt
+    const char *agent;
+    char *const *agent_words; // which end in NULL
+    bool print;
     const char *layers;
     bool cluster;
     float cluster_timeout;

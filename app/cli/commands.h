@@ -6,6 +6,7 @@
 int run_command(const arguments *given);
 int chat_command(const arguments *given);
 int serve_command(const arguments *given);
+int launch_command(const arguments *given);
 int score_command(const arguments *given);
 int check_command(const arguments *given);
 int tokenize_command(const arguments *given);

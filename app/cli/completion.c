@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agents.h"
 #include "help.h"
 
 static void offer(const char *typed, const char *word, size_t length, const char *meaning) {
@@ -41,11 +42,14 @@ static void offer_value(char *typed, const char *value) {
 
 static void offer_arguments(const command *chosen, int count, char **words) {
     char *typed = words[count - 1];
-    const char *operand = chosen->operand;
+    bool agent = chosen->groups & TAKES_AGENT;
+    const char *operand = agent ? AGENT_NAMES : chosen->operand;
     const option_rule *open = NULL;
     for (int i = 0; i < count - 1; i++) {
-        if (!open && words[i][0] != '-')
-            operand = NULL;
+        if (!open && words[i][0] != '-') {
+            operand = agent ? chosen->operand : NULL;
+            agent = false;
+        }
         open = open ? NULL : find_option(chosen, words[i], strlen(words[i]));
         if (open && open->kind == FLAG)
             open = NULL;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agents.h"
 #include "cluster.h"
 #include "commands.h"
 #include "control_filter.h"
@@ -23,6 +24,9 @@ static const command COMMANDS[] = {
     {"serve", "MODEL", "MODEL [--host H] [--port P] [--api-key K]",
      "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
      TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, .run = serve_command},
+    {"launch", "MODEL", AGENT_NAMES " MODEL [--print] [-- ARGUMENTS]",
+     "Serve a model, and start a coding agent that is set up for it",
+     TAKES_AGENT | TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE, .run = launch_command},
     {"score", "MODEL", "MODEL (--file F | --ids 1,2,3) [--logits OUT.npy]",
      "Give the perplexity and logits of a text",
      TAKES_INPUT | TAKES_LOGITS | TAKES_ENGINE | TAKES_JSON, .run = score_command,

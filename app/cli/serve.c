@@ -1,9 +1,10 @@
+#include "serve.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../server/server.h"
 #include "commands.h"
 #include "report.h"
 #include "sampling.h"
@@ -42,7 +43,7 @@ static name_list names(const text_list *list) {
     return (name_list){list->items, list->count};
 }
 
-static server_settings settings_of(const arguments *given) {
+server_settings server_settings_of(const arguments *given) {
     return (server_settings){
         .host = given->server.host ? given->server.host : "127.0.0.1",
         .port = given->server.port == NOT_GIVEN ? PORT : given->server.port,
@@ -62,6 +63,16 @@ static server_settings settings_of(const arguments *given) {
     };
 }
 
+moe_options serving_options(const arguments *given, const server_settings *settings) {
+    moe_options options = given->engine;
+    options.parallel = settings->parallel;
+    if (!options.prompt_cache)
+        options.prompt_cache = "disk";
+    options.reserve = server_memory(settings);
+    options.reply_memory = server_reply_memory(settings);
+    return options;
+}
+
 static void announce(const arguments *given, const server_settings *settings, const server *http,
                      const moe_plan *plan) {
     announce_plan(given, plan);
@@ -78,37 +89,42 @@ static void announce(const arguments *given, const server_settings *settings, co
     }
 }
 
-static bool serve(const arguments *given, server_settings *settings, server *http, moe_model *model,
-                  moe_error *error) {
-    moe_options options = given->engine;
-    options.parallel = settings->parallel;
-    if (!options.prompt_cache)
-        options.prompt_cache = "disk";
-    options.reserve = server_memory(settings);
-    options.reply_memory = server_reply_memory(settings);
-    const moe_plan *plan = moe_model_load(model, &options, watcher(), error);
+static int serve(const arguments *given, server_settings *settings, server *http, moe_model *model,
+                 server_task *task) {
+    moe_error error;
+    moe_options options = serving_options(given, settings);
+    const moe_plan *plan = moe_model_load(model, &options, watcher(), &error);
     settings->sampling = sampling_of(given, model);
-    if (!plan || !server_start(http, model, plan, given->model, error))
-        return false;
+    if (!plan || !server_start(http, model, plan, given->model, &error))
+        return fail_with(&error);
     announce(given, settings, http, plan);
-    while (!interrupted())
-        usleep(50000);
-    size_t unfinished = server_drain(http);
-    if (unfinished)
-        note("finishing the requests in hand (%zu); signal again to stop at once", unfinished);
-    return true;
+    return task(given, http, plan);
 }
 
-int serve_command(const arguments *given) {
-    server_settings settings = settings_of(given);
+int serve_during(const arguments *given, server_task *task) {
+    server_settings settings = server_settings_of(given);
     // A log that nobody reads any more is no reason to stop.
     signal(SIGPIPE, SIG_IGN);
     moe_error error;
     server *http = server_open(&settings, &error);
     moe_model *model =
         http ? moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error) : NULL;
-    bool served = model && serve(given, &settings, http, model, &error);
+    int status = model ? serve(given, &settings, http, model, task) : fail_with(&error);
     server_close(http);
     moe_model_close(model);
-    return served ? EXIT_SUCCESS : fail_with(&error);
+    return status;
+}
+
+static int await_signal(const arguments *given, server *http, const moe_plan *plan) {
+    (void)given, (void)plan;
+    while (!interrupted())
+        usleep(50000);
+    size_t unfinished = server_drain(http);
+    if (unfinished)
+        note("finishing the requests in hand (%zu); signal again to stop at once", unfinished);
+    return EXIT_SUCCESS;
+}
+
+int serve_command(const arguments *given) {
+    return serve_during(given, await_signal);
 }

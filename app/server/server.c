@@ -49,6 +49,10 @@ static bool bind_to(server *self, const struct addrinfo *address) {
            bind(self->socket, address->ai_addr, address->ai_addrlen) == 0;
 }
 
+void server_format_url(char *url, size_t room, const char *host, size_t port) {
+    snprintf(url, room, strchr(host, ':') ? "http://[%s]:%zu" : "http://%s:%zu", host, port);
+}
+
 static bool take_address(server *self, moe_error *error) {
     const char *host = self->settings->host;
     char port[NI_MAXSERV];
@@ -72,8 +76,7 @@ static bool take_address(server *self, moe_error *error) {
     getnameinfo((void *)&bound, size, address, sizeof address, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
     self->local = strncmp(address, "127.", 4) == 0 || same(address, "::1");
-    snprintf(self->url, sizeof self->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s",
-             host, port);
+    server_format_url(self->url, sizeof self->url, host, strtoul(port, NULL, 10));
     return true;
 }
 
@@ -102,8 +105,7 @@ bool server_is_local(const server *self) {
     return self->local;
 }
 
-// A hub id stays whole. Of a path only the last part is shown, since the rest is private.
-static char *public_name(const char *given) {
+char *server_model_name(const char *given) {
     char *path = realpath(given, NULL);
     if (!path)
         return strdup(given);
@@ -120,7 +122,7 @@ bool server_start(server *self, moe_model *model, const moe_plan *plan, const ch
     self->plan = plan;
     self->started = time(NULL);
     redact_path(moe_model_path(model));
-    if ((self->name = public_name(name)) && listen(self->socket, SOMAXCONN) == 0)
+    if ((self->name = server_model_name(name)) && listen(self->socket, SOMAXCONN) == 0)
         self->daemon = start_daemon(self);
     return self->daemon || cannot_listen(self, strerror(errno), error);
 }

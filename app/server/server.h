@@ -28,6 +28,11 @@ size_t server_memory(const server_settings *settings);
 // Of that, moe_options.reply_memory.
 size_t server_reply_memory(const server_settings *settings);
 
+void server_format_url(char *url, size_t room, const char *host, size_t port);
+// What clients call a model, as a heap string. A hub id stays whole. Of a path only the last part
+// is shown, since the rest is private.
+char *server_model_name(const char *given);
+
 typedef struct server server;
 
 // Takes the address, so that one in use is found before a model is loaded. The settings must
