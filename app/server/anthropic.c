@@ -236,10 +236,8 @@ static json_object *stop_reason(const reply *self) {
                                           [ENDED_BY_STOP] = "stop_sequence",
                                           [ENDED_BY_CALLS] = "tool_use",
                                           [ENDED_BY_LENGTH] = "max_tokens"};
-    if (self->ending && self->request.only_prefill)
-        return STRING(reasons[ENDED_BY_LENGTH]);
     bool cut_early =
-        self->ending == ENDED_BY_LENGTH &&
+        self->ending == ENDED_BY_LENGTH && !self->request.only_prefill &&
         (!self->request.max_tokens || self->generated_tokens < self->request.max_tokens);
     return STRING(cut_early ? "model_context_window_exceeded" : reasons[self->ending]);
 }

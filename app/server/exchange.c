@@ -1,6 +1,9 @@
 // From an exchange's body to its answer, within its share of the memory.
 #include "exchange.h"
 
+#include <stdio.h>
+
+#include "../flag_names.h"
 #include "base/numbers.h"
 #include "base/platform.h"
 #include "reply.h"
@@ -24,14 +27,13 @@ bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_
     grammar = grammar < MOE_MAX_GRAMMAR_BYTES ? grammar : MOE_MAX_GRAMMAR_BYTES;
     if (has_schema && found.preparing < found.prepared + grammar)
         found.preparing = found.prepared + grammar;
-    if (found.preparing <= self->weight.preparing)
-        return true;
-    self->weight = found;
-    if (!self->preparing && found.preparing > shared->memory / HEAVY_SHARE) {
+    if (found.preparing > self->weight.preparing)
+        self->weight = found;
+    if (!self->preparing && self->weight.preparing > shared->memory / HEAVY_SHARE) {
         pthread_mutex_lock(&shared->heavy_work);
         self->heavy = self->preparing = true;
     }
-    return claim_memory(self, found.preparing);
+    return claim_memory(self, self->weight.preparing + self->kept);
 }
 
 static bool settle(exchange *self, size_t wanted) {
@@ -45,7 +47,8 @@ static bool settle(exchange *self, size_t wanted) {
 }
 
 bool claim_prepared(exchange *self, size_t kept) {
-    return settle(self, self->weight.prepared + kept);
+    self->kept += kept;
+    return settle(self, self->weight.prepared + self->kept);
 }
 
 // Frees the request, and keeps only the share that the answer takes.
@@ -64,6 +67,20 @@ bool check_length(exchange *self, size_t length) {
            refuse(&self->why, MHD_HTTP_CONTENT_TOO_LARGE,
                   "the body is larger than the limit of %zu bytes; send less, or raise --max-body",
                   limit);
+}
+
+bool check_prompt_length(exchange *self, size_t tokens) {
+    const moe_plan *plan = self->server->plan;
+    if (!tokens)
+        return invalid(&self->why, "the prompt is empty; give at least one token");
+    if (tokens <= plan->context)
+        return true;
+    // Agents know this code and these words, and shorten their history.
+    self->why.code = "context_length_exceeded";
+    char advice[256];
+    snprintf(advice, sizeof advice, "%s", plan->context_advice);
+    return invalid(&self->why, "prompt is too long: %zu tokens > %zu maximum; shorten it, or %s",
+                   tokens, plan->context, name_flags(advice));
 }
 
 void exchange_receive(exchange *self, const char *data, size_t size) {

@@ -5,6 +5,7 @@
 
 #include "body.h"
 #include "capacity.h"
+#include "response_store.h"
 #include "server.h"
 #include "values.h"
 
@@ -30,6 +31,7 @@ struct server {
     atomic_bool told_of_name; // the log has said that a request named another model
     struct MHD_Daemon *daemon;
     capacity capacity;
+    response_store responses;
     pthread_mutex_t submitting; // held from counting the library's queue until joining it
     int spare_sockets[SPARE_CONNECTIONS / 2]; // of the latest connections past the limit, or 0
     size_t spares_taken;
@@ -59,6 +61,7 @@ struct exchange {
     bool unfinished; // counted in the server's
     claim claimed;
     weight weight;
+    size_t kept;           // for its prompts, beside the JSON
     bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
     moe_buffer received;
     json_object *body;
@@ -80,11 +83,13 @@ bool claim_memory(exchange *self, size_t wanted);
 // The same, for a request's short way from JSON to a prompt, which takes the most. Large requests
 // go this way one at a time, so that they need not be refused for arriving together.
 bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_schema);
-// Ends that, with `kept` bytes on top of what the JSON still takes.
+// Ends that, with `kept` more bytes on top of what the JSON still takes.
 bool claim_prepared(exchange *self, size_t kept);
 
 // Refuses a body of that many bytes, if it is too large.
 bool check_length(exchange *self, size_t length);
+// Refuses a prompt that is empty, or longer than the context.
+bool check_prompt_length(exchange *self, size_t tokens);
 void exchange_receive(exchange *self, const char *data, size_t size);
 // Leaves the answer or the error in `out`. True if that is only the start of a stream.
 bool exchange_answer(exchange *self);

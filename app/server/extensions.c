@@ -134,7 +134,7 @@ void read_extensions(request *self) {
     read_schema(self, structured, "json");
     if (flag_field(structured, "json_object", false, self->why))
         set_format(self, "json_object", OBJECT({"type", STRING("json_object")}));
-    count_field(body, "n_predict", -2, INT64_MAX, &self->max_tokens, self->why);
+    read_max_tokens(self, "n_predict");
     read_stop_tokens(self);
     read_logit_bias(self);
     if (self->stop_tokens.failed || self->bias_tokens.failed || self->biases.failed)

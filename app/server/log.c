@@ -55,7 +55,7 @@ void log_end(const exchange *self) {
             made->generated_tokens, why->message);
     else if (why->status)
         say(self, "%u: %s", why->status, why->message);
-    else if (made)
+    for (; made && !why->status; made = made->next)
         say(self, "200: %zu prompt tokens (%zu cached) in %.2f s, %zu more in %.2f s",
             made->prompt_tokens, made->cached_tokens, made->prefill_seconds, made->generated_tokens,
             made->decode_seconds);

@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "base/numbers.h"
+#include "scoring.h"
+
 // An entry is about 100 bytes of JSON, which is copied twice on its way out.
 enum { MEMORY_PER_ENTRY = 320 };
 
@@ -35,9 +38,64 @@ void keep_scores(reply *self, const moe_event *event) {
         self->characters += (event->text[i] & 0xC0) != 0x80;
 }
 
+size_t score_count(const reply *self) {
+    return self->scores.length / scores_size(self);
+}
+
+static void keep_prompt_token(reply *self, moe_event event) {
+    event.text =
+        moe_token_bytes(self->request.exchange->server->model, event.token, &event.text_length);
+    keep_scores(self, &event);
+}
+
+// Ties go to the lower id, as when sampling.
+static size_t find_likeliest(const float *logits, size_t vocabulary, moe_logprob *top,
+                             size_t most) {
+    size_t count = 0;
+    for (size_t token = 0; token < vocabulary; token++) {
+        size_t place = count < most ? count++ : most;
+        for (; place && top[place - 1].logprob < logits[token]; place--)
+            top[place] = top[place - 1];
+        top[place] = (moe_logprob){(int32_t)token, logits[token]};
+    }
+    return count;
+}
+
+static bool score_next_token(void *user, size_t position, const float *logits, size_t vocabulary) {
+    reply *self = user;
+    // A position comes again if a try that ran out of memory had reached it.
+    if (position + 1 != score_count(self) || position + 1 == self->prompt_tokens)
+        return true;
+    moe_logprob top[MAX_TOP_LOGPROBS + 2] = {0}; // the last takes what falls off
+    size_t count = find_likeliest(logits, vocabulary, top, self->request.top_logprobs + 1);
+    double peak = top[0].logprob, sum = 0;
+    for (size_t token = 0; token < vocabulary; token++)
+        sum += exp(logits[token] - peak);
+    double total = peak + log(sum);
+    for (size_t i = 0; i < count; i++)
+        top[i].logprob = (float)(top[i].logprob - total);
+    int32_t token = ((const int32_t *)(const void *)self->request.ids.data)[position + 1];
+    keep_prompt_token(self, (moe_event){.token = token,
+                                        .logprob = (float)(logits[token] - total),
+                                        .top_logprobs = top,
+                                        .top_count = moe_min(count, self->request.top_logprobs)});
+    return true;
+}
+
+bool score_prompt(reply *self) {
+    moe_score_request scoring = {.size = sizeof scoring,
+                                 .ids = (const void *)self->request.ids.data,
+                                 .count = self->prompt_tokens,
+                                 .on_logits = score_next_token,
+                                 .user = self};
+    keep_prompt_token(self, (moe_event){.token = scoring.ids[0], .logprob = NAN});
+    return score_for(self->request.exchange, self->session, &scoring) &&
+           (!self->scores.failed || refuse_for_memory(self->request.why));
+}
+
 size_t first_untold(reply *self) {
     size_t first = self->told_scores;
-    self->told_scores = self->generated_tokens;
+    self->told_scores = score_count(self);
     return first;
 }
 
@@ -50,7 +108,7 @@ static json_object *spelling(moe_model *model, int32_t token) {
 }
 
 static json_object *logprob_of(moe_logprob scored) {
-    return REAL(fmax(scored.logprob, IMPOSSIBLE));
+    return isnan(scored.logprob) ? NULL : REAL(fmax(scored.logprob, IMPOSSIBLE));
 }
 
 static json_object *entry(moe_model *model, moe_logprob scored) {
@@ -87,7 +145,7 @@ static json_object *text_offset(moe_model *model, const scores *token) {
 
 // Parts of characters are all spelled alike; the likeliest keeps the key.
 static json_object *top_by_spelling(moe_model *model, const scores *token) {
-    json_object *top = EMPTY_OBJECT();
+    json_object *top = isnan(token->chosen.logprob) ? NULL : EMPTY_OBJECT();
     for (size_t i = 0; i < token->top_count; i++) {
         json_object *key = spelling(model, token->top[i].token);
         if (key && !field(top, json_object_get_string(key)))
@@ -105,7 +163,8 @@ static json_object *column(reply *self, size_t first,
     for (size_t i = first; i < self->scores.length / size; i++) {
         moe_buffer_text(&text, i > first ? "," : "");
         const void *token = self->scores.data + i * size;
-        write_json(&text, value_of(self->request.exchange->server->model, token));
+        json_object *value = value_of(self->request.exchange->server->model, token);
+        value ? write_json(&text, value) : moe_buffer_text(&text, "null");
     }
     moe_buffer_text(&text, "]");
     self->out->failed |= text.failed;

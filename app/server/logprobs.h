@@ -7,7 +7,10 @@
 // The memory that each token's will come to; 0 if they were not asked for.
 size_t logprob_bytes(const reply *self);
 
+// Keeps those of the prompt's tokens, before any that is generated. The first has none.
+bool score_prompt(reply *self);
 void keep_scores(reply *self, const moe_event *event);
+size_t score_count(const reply *self);
 
 // From token `first` on: [{token, logprob, bytes, top_logprobs}]. NULL if they were not asked for.
 json_object *token_logprobs(reply *self, size_t first);

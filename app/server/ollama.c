@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/platform.h"
+#include "infill.h"
 #include "logprobs.h"
 #include "routes.h"
 
@@ -26,6 +27,8 @@ static json_object *capabilities(const server *owner) {
         add_item(list, STRING("tools"));
         add_item(list, STRING("thinking"));
     }
+    if (can_infill(owner->model))
+        add_item(list, STRING("insert"));
     return list;
 }
 
@@ -145,12 +148,19 @@ static void read_generate(request *self) {
     json_object *body = self->body;
     read_common(self);
     unsupported_field(body, "images", "moestream reads only text", self->why);
-    unsupported_field(body, "suffix", "write the model's own infill prompt with 'raw'", self->why);
-    unsupported_field(body, "template", "render the prompt yourself and set 'raw'", self->why);
+    // Editors send this template to get a raw prompt.
+    bool bare = same(string_field(body, "template", self->why), "{{ .Prompt }}");
+    if (!bare)
+        unsupported_field(body, "template", "render the prompt yourself and set 'raw'", self->why);
+    json_object *suffix = typed_field(body, "suffix", json_type_string, self->why);
     json_object *prompt = typed_field(body, "prompt", json_type_string, self->why);
     json_object *system = typed_field(body, "system", json_type_string, self->why);
+    if (json_object_get_string_len(suffix)) {
+        read_infill(self, prompt, suffix, NULL);
+        return;
+    }
     self->only_load = !json_object_get_string_len(prompt);
-    self->raw = flag_field(body, "raw", false, self->why) ||
+    self->raw = bare || flag_field(body, "raw", false, self->why) ||
                 !moe_has_chat_template(self->exchange->server->model);
     read_ids(self, typed_field(body, "context", json_type_array, self->why), "context", &self->ids);
     if (self->raw && !self->only_load) {
@@ -183,7 +193,7 @@ static json_object *chunk(reply *self, json_object *content, json_object *thinki
     }
     set_member(holder, chat ? "content" : "response", content ? content : STRING(""));
     set_member(holder, "thinking", thinking);
-    if (self->told_scores < self->generated_tokens)
+    if (self->told_scores < score_count(self))
         set_member(value, "logprobs", token_logprobs(self, first_untold(self)));
     return value;
 }

@@ -1,5 +1,6 @@
 // OpenAI's /v1/chat/completions, /v1/completions and /v1/models.
 #include "extensions.h"
+#include "infill.h"
 #include "logprobs.h"
 #include "routes.h"
 
@@ -47,18 +48,21 @@ static void note_flag(request *self, json_object *source, const char *key) {
         set_member(self->notes, key, BOOLEAN(true));
 }
 
-static void read_common(request *self) {
+static void read_common(request *self, size_t prompts) {
     json_object *body = self->body;
-    size_t choices = 1;
     read_sampling(self, body);
     read_stops(self, body, "stop");
     read_max_tokens(self, "max_tokens");
     read_max_tokens(self, "max_completion_tokens");
-    count_field(body, "best_of", 1, 1, &choices, self->why);
-    count_field(body, "n", 1, INT64_MAX, &choices, self->why);
-    if (choices > 1)
-        invalid(self->why, "'n' above 1 is not supported; send the requests at once, and they run "
-                           "as one batch");
+    count_field(body, "n", 1, MAX_CHOICES, &self->samples, self->why);
+    size_t best_of = self->samples;
+    count_field(body, "best_of", 1, MAX_CHOICES, &best_of, self->why);
+    if (best_of > self->samples)
+        invalid(self->why, "'best_of' above 'n' is not supported; ask for 'logprobs', and choose");
+    if ((self->choices = prompts * self->samples) > MAX_CHOICES)
+        invalid(self->why, "'prompt' and 'n' make %zu choices, but the limit is %d; send fewer",
+                self->choices, MAX_CHOICES);
+    self->sampling.seed += self->choice % self->samples;
     pass_on(self, "response_format");
     read_extensions(self);
     note_flag(self, typed_field(body, "stream_options", json_type_object, self->why),
@@ -66,21 +70,29 @@ static void read_common(request *self) {
     note_flag(self, body, "return_progress");
 }
 
-static json_object *usage(const reply *self) {
-    return OBJECT({"prompt_tokens", NUMBER(self->prompt_tokens)},
-                  {"completion_tokens", NUMBER(self->generated_tokens)},
-                  {"total_tokens", NUMBER(self->prompt_tokens + self->generated_tokens)},
-                  {"prompt_tokens_details", OBJECT({"cached_tokens", NUMBER(self->cached_tokens)})},
-                  {"completion_tokens_details",
-                   OBJECT({"reasoning_tokens", NUMBER(self->reasoning_tokens)})});
+// Over all the choices, with each prompt counted once.
+static json_object *usage(const reply *first) {
+    size_t prompt = 0, cached = 0, generated = 0, reasoning = 0;
+    for (const reply *self = first; self; self = self->next) {
+        bool leads = self->request.choice % self->request.samples == 0;
+        prompt += leads ? self->prompt_tokens : 0;
+        cached += leads ? self->cached_tokens : 0;
+        generated += self->generated_tokens;
+        reasoning += self->reasoning_tokens;
+    }
+    return OBJECT({"prompt_tokens", NUMBER(prompt)}, {"completion_tokens", NUMBER(generated)},
+                  {"total_tokens", NUMBER(prompt + generated)},
+                  {"prompt_tokens_details", OBJECT({"cached_tokens", NUMBER(cached)})},
+                  {"completion_tokens_details", OBJECT({"reasoning_tokens", NUMBER(reasoning)})});
 }
 
-static json_object *choice(const char *key, json_object *value, json_object *logprobs, ending how) {
+static json_object *choice(const reply *self, const char *key, json_object *value,
+                           json_object *logprobs, ending how) {
     static const char *const reasons[] = {[ENDED_BY_MODEL] = "stop",
                                           [ENDED_BY_STOP] = "stop",
                                           [ENDED_BY_CALLS] = "tool_calls",
                                           [ENDED_BY_LENGTH] = "length"};
-    return OBJECT({"index", NUMBER(0)}, {key, value}, {"logprobs", logprobs},
+    return OBJECT({"index", NUMBER(self->request.choice)}, {key, value}, {"logprobs", logprobs},
                   {"finish_reason", STRING(reasons[how])});
 }
 
@@ -90,24 +102,27 @@ static json_object *envelope(const reply *self, json_object *only_choice) {
     const char *usage_key = field(self->request.notes, "include_usage") ? "usage" : NULL;
     return OBJECT({"id", reply_id(self, self->request.raw ? "cmpl-" : "chatcmpl-", NULL)},
                   {"object", STRING(self->request.raw ? "text_completion" : chat)},
-                  {"created", NUMBER((uint64_t)self->created)},
+                  {"created", NUMBER((uint64_t)self->request.exchange->reply->created)},
                   {"model", SHARED(self->request.model)}, {"choices", list_of(only_choice)},
                   {usage_key, NULL});
 }
 
-static json_object *with_usage(const reply *self, json_object *only_choice) {
-    json_object *value = envelope(self, only_choice);
-    set_member(value, "usage", usage(self));
+// With every choice, as `whole_choice` makes it, or for NULL with none.
+static json_object *with_usage(reply *first, json_object *(*whole_choice)(reply *)) {
+    json_object *value = envelope(first, NULL);
+    for (reply *self = first; self && whole_choice; self = self->next)
+        add_to(value, "choices", whole_choice(self));
+    set_member(value, "usage", usage(first));
     return value;
 }
 
 static json_object *empty_choice(const reply *self, json_object *logprobs, ending how) {
-    return self->request.raw ? choice("text", STRING(""), logprobs, how)
-                             : choice("delta", EMPTY_OBJECT(), logprobs, how);
+    return self->request.raw ? choice(self, "text", STRING(""), logprobs, how)
+                             : choice(self, "delta", EMPTY_OBJECT(), logprobs, how);
 }
 
 static json_object *logprobs_from(reply *self, size_t first) {
-    if (!self->request.logprobs || first == self->generated_tokens)
+    if (!self->request.logprobs || first == score_count(self))
         return NULL;
     return self->request.raw ? column_logprobs(self, first)
                              : OBJECT({"content", token_logprobs(self, first)});
@@ -115,7 +130,7 @@ static json_object *logprobs_from(reply *self, size_t first) {
 
 static void send_choice(reply *self, const char *key, json_object *value) {
     json_object *logprobs = logprobs_from(self, first_untold(self));
-    write_event(self->out, envelope(self, choice(key, value, logprobs, NOT_ENDED)));
+    write_event(self->out, envelope(self, choice(self, key, value, logprobs, NOT_ENDED)));
 }
 
 static void send_progress(reply *self) {
@@ -129,10 +144,6 @@ static void send_progress(reply *self) {
     write_event(self->out, chunk);
 }
 
-static void send_comment(reply *self) {
-    moe_buffer_text(self->out, ": keep-alive\n\n");
-}
-
 static void send_end(reply *self) {
     if (self->request.why->status) {
         write_event(self->out, openai_error(self->request.why));
@@ -140,8 +151,11 @@ static void send_end(reply *self) {
     }
     json_object *logprobs = logprobs_from(self, first_untold(self));
     write_event(self->out, envelope(self, empty_choice(self, logprobs, self->ending)));
+    reply *first = self->request.exchange->reply;
+    if (!reply_is_done(first))
+        return;
     if (field(self->request.notes, "include_usage"))
-        write_event(self->out, with_usage(self, NULL));
+        write_event(self->out, with_usage(first, NULL));
     moe_buffer_text(self->out, "data: [DONE]\n\n");
 }
 
@@ -158,7 +172,7 @@ static void read_chat(request *self) {
                                            "add_generation_prompt",
                                            "documents"};
     needed_field(self->body, "messages", json_type_array, self->why);
-    read_common(self);
+    read_common(self, 1);
     self->logprobs = flag_field(self->body, "logprobs", false, self->why);
     read_top_logprobs(self, "top_logprobs");
     unsupported_field(self->body, "functions", "send them as 'tools'", self->why);
@@ -174,7 +188,7 @@ static json_object *call_value(const block *call) {
     return value;
 }
 
-static json_object *whole_chat(reply *self) {
+static json_object *chat_choice(reply *self) {
     json_object *content = joined_text(self, MOE_DELTA_CONTENT);
     json_object *message = OBJECT({"role", STRING("assistant")},
                                   {"content", content || self->calls ? content : STRING("")});
@@ -182,7 +196,11 @@ static json_object *whole_chat(reply *self) {
     for (size_t i = 0; i < block_count(self); i++)
         if (block_at(self, i)->kind == MOE_DELTA_TOOL_CALL)
             add_to(message, "tool_calls", call_value(block_at(self, i)));
-    return with_usage(self, choice("message", message, logprobs_from(self, 0), self->ending));
+    return choice(self, "message", message, logprobs_from(self, 0), self->ending);
+}
+
+static json_object *whole_chat(reply *self) {
+    return with_usage(self, chat_choice);
 }
 
 static void begin_chat(reply *self) {
@@ -212,52 +230,60 @@ const dialect OPENAI_CHAT = {.read = read_chat,
 
 // ---- Completions ----
 
+static json_object *prompt_text(request *self, json_object *prompt) {
+    if (json_object_is_type(prompt, json_type_string))
+        return SHARED(prompt);
+    size_t length = 0;
+    char *text = spell_ids(self, &length);
+    json_object *string = string_of_bytes(text, text ? length : 0);
+    moe_free(text);
+    return string;
+}
+
 static void read_completion(request *self) {
-    json_object *prompt = field(self->body, "prompt");
-    self->raw = true;
-    read_common(self);
-    self->logprobs = field(self->body, "logprobs");
-    read_top_logprobs(self, "logprobs");
-    unsupported_field(self->body, "suffix", "write the model's own infill prompt", self->why);
+    json_object *body = self->body, *prompt = field(body, "prompt");
     json_object *first = item_count(prompt) ? json_object_array_get_idx(prompt, 0) : NULL;
-    if (json_object_is_type(first, json_type_string) ||
-        json_object_is_type(first, json_type_array)) {
-        if (item_count(prompt) > 1)
-            invalid(self->why, "'prompt' holds several prompts; send a request for each at once, "
-                               "and they run as one batch");
-        prompt = first;
-    }
+    bool several =
+        json_object_is_type(first, json_type_string) || json_object_is_type(first, json_type_array);
+    self->raw = true;
+    read_common(self, several ? item_count(prompt) : 1);
+    self->logprobs = field(body, "logprobs");
+    read_top_logprobs(self, "logprobs");
+    if (several)
+        prompt = json_object_array_get_idx(prompt, self->choice / self->samples);
+    json_object *suffix = typed_field(body, "suffix", json_type_string, self->why);
     bool textual = json_object_is_type(prompt, json_type_string);
-    if (textual)
-        read_text_prompt(
-            self, prompt,
-            flag_field(self->body, "add_special_tokens", true, self->why) ? MOE_ADD_SPECIAL : 0);
+    bool echo = flag_field(body, "echo", false, self->why);
+    bool special = flag_field(body, "add_special_tokens", true, self->why);
+    if (json_object_get_string_len(suffix) && (echo || !textual))
+        invalid(self->why, "'suffix' needs a prompt of text and no 'echo'");
+    else if (json_object_get_string_len(suffix))
+        read_infill(self, prompt, suffix, NULL);
+    else if (textual)
+        read_text_prompt(self, prompt, special ? MOE_ADD_SPECIAL : 0);
     else if (json_object_is_type(prompt, json_type_array))
         read_ids(self, prompt, "prompt", &self->ids);
     else
-        invalid(self->why, "'prompt' must be a string or a list of token ids");
-    if (!flag_field(self->body, "echo", false, self->why))
-        return;
-    if (self->logprobs || !textual)
-        invalid(self->why, "'echo' needs a prompt of text and no 'logprobs'; to score a prompt, "
-                           "use moestream score");
-    set_member(self->notes, "echo", SHARED(prompt));
+        invalid(self->why, "'prompt' must be a string, a list of token ids, or a list of either");
+    if (echo && !self->why->status)
+        self->echo = prompt_text(self, prompt);
+}
+
+static json_object *completion_choice(reply *self) {
+    moe_buffer text = {0};
+    append_string(&text, self->request.echo);
+    for (size_t i = 0; i < block_count(self); i++)
+        moe_buffer_append(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
+    return choice(self, "text", string_from(&text), logprobs_from(self, 0), self->ending);
 }
 
 static json_object *whole_completion(reply *self) {
-    moe_buffer text = {0};
-    append_string(&text, field(self->request.notes, "echo"));
-    for (size_t i = 0; i < block_count(self); i++)
-        moe_buffer_append(&text, block_at(self, i)->text.data, block_at(self, i)->text.length);
-    self->out->failed |= text.failed;
-    json_object *whole = string_from(&text);
-    return with_usage(self, choice("text", whole, logprobs_from(self, 0), self->ending));
+    return with_usage(self, completion_choice);
 }
 
 static void begin_completion(reply *self) {
-    json_object *echo = field(self->request.notes, "echo");
-    if (echo)
-        send_choice(self, "text", SHARED(echo));
+    if (self->request.echo)
+        send_choice(self, "text", SHARED(self->request.echo));
 }
 
 static void send_completion_delta(reply *self, const block *grown, json_object *text) {

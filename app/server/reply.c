@@ -7,16 +7,13 @@
 
 #include "../flag_names.h"
 #include "../platform.h"
-#include "base/numbers.h"
 #include "base/platform.h"
 #include "log.h"
 #include "logprobs.h"
+#include "submission.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
 static const double WATCH_PERIOD = 0.02, KEEP_ALIVE_PERIOD = 1;
-
-// Its id in the request, the turn and the library's queue, and its text in the turn.
-enum { MEMORY_PER_PROMPT_TOKEN = 20 };
 
 #define TELL(hook, ...)                                  \
     do {                                                 \
@@ -107,7 +104,7 @@ static void take_end(reply *self, const moe_event *event) {
     const moe_completion *result = event->completion;
     moe_error error;
     if (self->request.only_prefill) {
-        self->ending = ENDED_BY_MODEL;
+        self->ending = ENDED_BY_LENGTH;
         return;
     }
     take_text(self, event);
@@ -132,13 +129,12 @@ static void take_end(reply *self, const moe_event *event) {
         close_text(self);
 }
 
-static void take_event(reply *self) {
+// False if there was none in that time.
+static bool take_event(reply *self, double seconds) {
     moe_error error;
-    const moe_event *event = moe_next(self->session, WATCH_PERIOD, &error);
-    if (!event) {
-        refuse_as(self->request.why, &error);
-        return;
-    }
+    const moe_event *event = moe_next(self->session, seconds, &error);
+    if (!event)
+        return refuse_as(self->request.why, &error);
     self->cached_tokens = event->cached_tokens;
     self->prefilled_tokens = event->prefilled_tokens;
     if (event->kind == MOE_EVENT_PROGRESS)
@@ -147,53 +143,7 @@ static void take_event(reply *self) {
         take_token(self, event);
     else if (event->kind == MOE_EVENT_END)
         take_end(self, event);
-}
-
-static bool queue_has_room(const server *owner, problem *why) {
-    const server_settings *settings = owner->settings;
-    moe_error error;
-    moe_activity *now = moe_model_activity(owner->model, &error);
-    if (!now)
-        return refuse_as(why, &error);
-    if (now->running + now->waiting >= settings->parallel + settings->max_queue)
-        refuse(why, MHD_HTTP_TOO_MANY_REQUESTS,
-               "the queue is full, with %zu running and %zu waiting; try again, or raise "
-               "--max-queue",
-               now->running, now->waiting);
-    moe_free(now);
-    return !why->status;
-}
-
-// From here on the reply is generated whether or not its client reads.
-static void start(reply *self) {
-    const request *asked = &self->request;
-    server *owner = asked->exchange->server;
-    moe_request run = {.size = sizeof run,
-                       .prompt = (const void *)asked->ids.data,
-                       .prompt_count = self->prompt_tokens,
-                       .max_tokens = asked->only_prefill ? 1 : asked->max_tokens,
-                       .sampling = &asked->sampling,
-                       .stop = asked->stops,
-                       .stop_count = asked->stop_count,
-                       .ignore_eos = asked->ignore_eos,
-                       .logprobs = asked->logprobs,
-                       .top_logprobs = asked->top_logprobs,
-                       .turn = self->turn,
-                       .stop_tokens = (const void *)asked->stop_tokens.data,
-                       .stop_token_count = asked->stop_tokens.length / sizeof(int32_t),
-                       .bias_tokens = (const void *)asked->bias_tokens.data,
-                       .biases = (const void *)asked->biases.data,
-                       .bias_count = asked->biases.length / sizeof(float),
-                       .kept_per_token = logprob_bytes(self)};
-    moe_error error;
-    pthread_mutex_lock(&owner->submitting);
-    if (queue_has_room(owner, asked->why) &&
-        (!(self->session = moe_session_new(owner->model, &error)) ||
-         !moe_start(self->session, &run, &error)))
-        refuse_as(asked->why, &error);
-    pthread_mutex_unlock(&owner->submitting);
-    if (!asked->why->status)
-        log_start(self);
+    return event->kind != MOE_EVENT_NONE;
 }
 
 // Cancels whatever still runs.
@@ -203,7 +153,7 @@ static void release(reply *self) {
     server *owner = self->request.exchange->server;
     owner->tallies.prompt_tokens += self->prefilled_tokens;
     owner->tallies.cached_tokens += self->cached_tokens;
-    if (!self->ending) {
+    if (!self->ending || self->request.choices > 1) {
         moe_session_free(self->session);
         self->session = NULL;
     }
@@ -211,81 +161,73 @@ static void release(reply *self) {
     self->turn = NULL;
 }
 
-static void advance(reply *self) {
-    exchange *asked = self->request.exchange;
+// Choices for one prompt start once the first has run it, and so find it in the prompt cache.
+static void submit_choices(reply *first) {
+    const reply *leader = first;
+    for (reply *self = first; self && !self->request.why->status; self = self->next) {
+        leader = self->request.choice % self->request.samples ? leader : self;
+        if (!self->submitted && (self == leader || leader->generated_tokens || leader->done))
+            reply_submit(self);
+    }
+}
+
+static void finish(reply *self) {
+    self->done = true;
+    release(self);
+}
+
+// Takes an event of each choice that has one, after waiting up to `seconds` for the first's.
+static bool advance(reply *first, double seconds) {
+    exchange *asked = first->request.exchange;
+    bool moved = false;
     if (peer_has_left(asked->socket))
         refuse(&asked->why, HUNG_UP, "the client hung up");
-    else
-        take_event(self);
-    log_progress(self);
-    self->done = self->ending || asked->why.status;
-    if (self->done) {
-        release(self);
+    submit_choices(first);
+    for (reply *self = first; self && !asked->why.status; self = self->next) {
+        if (self->done || !self->submitted)
+            continue;
+        moved |= take_event(self, seconds);
+        seconds = 0;
+        log_progress(self);
+        if (self->ending && !asked->why.status) {
+            finish(self);
+            TELL(end, self);
+        }
+    }
+    if (asked->why.status) {
+        reply *self = first;
+        for (reply *each = first; each; each = each->next)
+            finish(each);
         TELL(end, self);
     }
+    return moved;
+}
+
+bool reply_is_done(const reply *self) {
+    while (self && self->done)
+        self = self->next;
+    return !self;
 }
 
 void reply_continue(reply *self) {
     double silent_since = moe_now();
-    while (!self->done && !self->out->length && !self->out->failed) {
-        advance(self);
+    for (bool moved = true; !reply_is_done(self) && !self->out->length && !self->out->failed;) {
+        moved = advance(self, moved ? 0 : WATCH_PERIOD);
         if (!self->out->length && moe_now() - silent_since >= KEEP_ALIVE_PERIOD)
             TELL(keep_alive, self);
     }
 }
 
-// Only log-probabilities make a reply large. Without a stated length it ends where it must.
-static bool check_size(const reply *self) {
-    const request *asked = &self->request;
-    const server *owner = asked->exchange->server;
-    // The library counts a little more for each token, and allows one reply three quarters.
-    size_t per_token = logprob_bytes(self) + 16 * asked->top_logprobs + 128;
-    size_t most = server_reply_memory(owner->settings) / 3 * 2 / per_token;
-    return !asked->logprobs ||
-           moe_min(asked->max_tokens, owner->plan->context - self->prompt_tokens) <= most ||
-           refuse(asked->why, MHD_HTTP_CONTENT_TOO_LARGE,
-                  "a reply with these log-probabilities can have %zu tokens at most; ask for "
-                  "fewer, stream it, or raise --max-body",
-                  most);
-}
-
-// Whatever can be refused is refused here, while the status is still to be sent.
-static bool admit(reply *self) {
-    exchange *asked = self->request.exchange;
-    size_t context = asked->server->plan->context;
-    if (!(self->turn = request_turn(&self->request)))
-        return false;
-    self->prompt_tokens = request_id_count(&self->request);
-    if (!self->prompt_tokens)
-        return invalid(&asked->why, "the prompt is empty; give at least one token");
-    if (self->prompt_tokens > context) {
-        // Agents know this code and these words, and shorten their history.
-        asked->why.code = "context_length_exceeded";
-        char advice[256];
-        snprintf(advice, sizeof advice, "%s", asked->server->plan->context_advice);
-        return invalid(&asked->why,
-                       "prompt is too long: %zu tokens > %zu maximum; shorten it, or %s",
-                       self->prompt_tokens, context, name_flags(advice));
-    }
-    size_t kept =
-        self->prompt_tokens * MEMORY_PER_PROMPT_TOKEN + moe_turn_grammar_bytes(self->turn);
-    size_t ceiling = asked->server->settings->max_tokens, *limit = &self->request.max_tokens;
-    if (ceiling && (!*limit || *limit > ceiling))
-        *limit = ceiling;
-    if (claim_prepared(asked, kept) && check_size(self))
-        start(self);
-    return !asked->why.status;
-}
-
-void reply_answer(exchange *asked) {
-    reply *self = asked->reply = calloc(1, sizeof *self);
+// Reads the request for the choice after `last`, or for the first.
+static reply *add_choice(exchange *asked, reply *last) {
+    reply *self = calloc(1, sizeof *self);
     uint32_t random[3];
     if (!self || getentropy(random, sizeof random) != 0) {
         free(self);
-        asked->reply = NULL;
         refuse_for_memory(&asked->why);
-        return;
+        return NULL;
     }
+    *(last ? &last->next : &asked->reply) = self;
     snprintf(self->id, sizeof self->id, "%08" PRIx32 "%08" PRIx32 "%08" PRIx32, random[0],
              random[1], random[2]);
     self->dialect = asked->route->dialect;
@@ -293,21 +235,41 @@ void reply_answer(exchange *asked) {
     self->created = time(NULL);
     self->start = self->last_delta = moe_now();
     request_init(&self->request, asked);
-    self->dialect->read(&self->request);
-    if (self->request.only_load)
-        self->request.stream = false;
-    else if (!admit(self))
-        return;
-    else if (!self->request.stream)
-        reply_continue(self);
-    if (self->request.stream)
-        asked->content_type = self->dialect->stream_type;
-    else if (!asked->why.status)
-        write_json(self->out, self->dialect->whole(self));
-    TELL(begin, self);
+    self->request.choice = last ? last->request.choice + 1 : 0;
+    if (!last || claim_to_prepare(asked, "", 0, false))
+        self->dialect->read(&self->request);
+    return self;
 }
 
-void reply_clear(reply *self) {
+void reply_answer(exchange *asked) {
+    reply *first = add_choice(asked, NULL);
+    if (!first)
+        return;
+    if (first->request.only_load) {
+        first->request.stream = false;
+    } else {
+        for (reply *self = first; self && reply_prepare(self);)
+            self =
+                self->request.choice + 1 < first->request.choices ? add_choice(asked, self) : NULL;
+        submit_choices(first);
+        if (!first->request.stream && !asked->why.status)
+            reply_continue(first);
+    }
+    if (asked->why.status)
+        return;
+    if (first->request.stream)
+        asked->content_type = first->dialect->stream_type;
+    else
+        write_json(first->out, first->dialect->whole(first));
+    for (reply *self = first; self; self = self->next)
+        TELL(begin, self);
+}
+
+void send_comment(reply *self) {
+    moe_buffer_text(self->out, ": keep-alive\n\n");
+}
+
+static void clear_choice(reply *self) {
     release(self);
     for (size_t i = 0; i < block_count(self); i++) {
         block *made = block_at(self, i);
@@ -322,10 +284,17 @@ void reply_clear(reply *self) {
     request_free(&self->request);
 }
 
+void reply_clear(reply *self) {
+    for (; self; self = self->next)
+        clear_choice(self);
+}
+
 void reply_free(reply *self) {
-    if (self)
+    for (reply *next; self; self = next) {
+        next = self->next;
         moe_session_free(self->session);
-    free(self);
+        free(self);
+    }
 }
 
 json_object *block_arguments(const block *self) {
@@ -345,6 +314,7 @@ json_object *joined_text(const reply *self, moe_delta_kind kind) {
 
 json_object *reply_id(const reply *self, const char *prefix, const block *part) {
     char id[64];
-    snprintf(id, sizeof id, part ? "%s%s_%zu" : "%s%s", prefix, self->id, part ? part->index : 0);
+    snprintf(id, sizeof id, part ? "%s%s_%zu" : "%s%s", prefix, self->request.exchange->reply->id,
+             part ? part->index : 0);
     return STRING(id);
 }

@@ -15,6 +15,7 @@ typedef struct {
 typedef enum { NOT_ENDED, ENDED_BY_MODEL, ENDED_BY_STOP, ENDED_BY_CALLS, ENDED_BY_LENGTH } ending;
 
 typedef struct reply {
+    struct reply *next; // where a request has several choices; the exchange has the first
     request request;
     const dialect *dialect;
     moe_buffer *out;
@@ -35,7 +36,7 @@ typedef struct reply {
 
     moe_turn *turn;
     moe_session *session;
-    bool done;
+    bool submitted, done;
 } reply;
 
 struct dialect {
@@ -51,19 +52,25 @@ struct dialect {
     void (*close_block)(reply *self, const block *closed);
     void (*delta)(reply *self, const block *grown, json_object *text); // which it takes over
     void (*keep_alive)(reply *self);
-    void (*end)(reply *self); // or, if the exchange has a problem, tells of that
+    void (*end)(
+        reply *self); // of each choice; or, if the exchange has a problem, tells of that once
 };
 
 // Reads the request, and either leaves the whole reply in `out` or begins the stream.
 void reply_answer(exchange *asked);
+// These take a request's first choice, and act on all.
+bool reply_is_done(const reply *self);
 // Runs until the stream has more in `out`, or has ended.
 void reply_continue(reply *self);
-// Sends an empty delta in the open block, or in a first one of this kind. False after a call.
-bool reply_pad(reply *self, moe_delta_kind first);
 // Cancels it, and frees all but its counts and its share of the memory for replies, which covers
 // the answer until that is sent.
 void reply_clear(reply *self);
 void reply_free(reply *self);
+
+// Keep-alives. One is a comment among server-sent events. The other is an empty delta in the open
+// block, or in a first one of this kind, and is false after a call.
+void send_comment(reply *self);
+bool reply_pad(reply *self, moe_delta_kind first);
 
 static inline size_t block_count(const reply *self) {
     return self->blocks.length / sizeof(block);

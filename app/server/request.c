@@ -5,6 +5,8 @@ void request_init(request *self, exchange *from) {
     *self = (request){.exchange = from,
                       .body = from->body,
                       .why = &from->why,
+                      .choices = 1,
+                      .samples = 1,
                       .chat = OBJECT({"messages", list_of(NULL)}),
                       .sampling = settings->sampling,
                       .max_tokens = settings->max_tokens,
@@ -32,6 +34,9 @@ void request_free(request *self) {
     json_object_put(self->model);
     json_object_put(self->definitions);
     json_object_put(self->notes);
+    json_object_put(self->echo);
+    json_object_put(self->items);
+    self->echo = self->items = NULL;
     self->chat = self->model = self->definitions = self->notes = self->body = NULL;
     moe_buffer_free(&self->ids);
     moe_buffer_free(&self->stop_tokens);
@@ -114,6 +119,26 @@ void read_ids(request *self, json_object *list, const char *name, moe_buffer *id
             invalid(self->why, "%s[%zu] must be a token id from 0 to %zu", name, i, vocabulary - 1);
         moe_buffer_append(ids, &id, sizeof id);
     }
+}
+
+char *spell_ids(request *self, size_t *length) {
+    // It is in the library's string, two values, and their JSON, twice and escaped.
+    enum { MEMORY_PER_BYTE = 12 };
+    exchange *asked = self->exchange;
+    const int32_t *ids = (const void *)self->ids.data;
+    size_t bytes = 0;
+    for (size_t i = 0; i < request_id_count(self); i++) {
+        moe_token_bytes(asked->server->model, ids[i], length);
+        bytes += *length * MEMORY_PER_BYTE;
+    }
+    asked->kept += bytes;
+    if (!claim_memory(asked, asked->claimed.bytes + bytes))
+        return NULL;
+    moe_error error;
+    char *text = moe_detokenize(asked->server->model, ids, request_id_count(self), length, &error);
+    if (!text)
+        refuse_as(self->why, &error);
+    return text;
 }
 
 static json_object *last_item(json_object *list) {

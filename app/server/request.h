@@ -3,12 +3,15 @@
 
 #include "exchange.h"
 
-enum { MAX_REQUEST_STOPS = 64, MAX_TOP_LOGPROBS = 20 };
+enum { MAX_REQUEST_STOPS = 64, MAX_TOP_LOGPROBS = 20, MAX_CHOICES = 128 };
 
 typedef struct {
     exchange *exchange;
     json_object *body; // as it was sent, and its problem, for short
     problem *why;
+
+    // A request is read once for each of its choices, of which each prompt has `samples`.
+    size_t choice, choices, samples;
 
     json_object *chat; // the body for moe_turn_new; with `raw`, only its response_format counts
     bool raw;
@@ -20,8 +23,10 @@ typedef struct {
     moe_buffer stop_tokens, bias_tokens; // int32_t
     moe_buffer biases;                   // float
     bool stream, logprobs, ignore_eos;
-    bool only_load;    // asks for no reply
-    bool only_prefill; // asks for none either, but for its prompt to be cached
+    bool only_load;     // asks for no reply
+    bool only_prefill;  // asks for none either, but for its prompt to be cached
+    json_object *echo;  // the prompt's text, where the reply is to begin with it
+    json_object *items; // the whole input of a response that is to be stored
     json_object *model;
     json_object *definitions; // by each tool's name: its own while it is yet to be shown, else true
     json_object *notes;       // whatever the API keeps for writing its reply
@@ -40,6 +45,8 @@ void read_top_logprobs(request *self, const char *key);
 // Text, added to the request's `ids`.
 void read_text_prompt(request *self, json_object *text, unsigned flags);
 void read_ids(request *self, json_object *list, const char *name, moe_buffer *ids);
+// The text of `ids`, to free, with its memory claimed. NULL if there is a problem.
+char *spell_ids(request *self, size_t *length);
 
 // Adds a message to the chat, and returns it, borrowed. Takes over the content.
 json_object *add_message(request *self, const char *role, json_object *content);

@@ -99,19 +99,48 @@ static json_object *usage(const reply *self) {
         {"total_tokens", NUMBER(self->prompt_tokens + self->generated_tokens)});
 }
 
+static bool is_cut(const reply *self) {
+    return self->ending == ENDED_BY_LENGTH && !self->request.only_prefill;
+}
+
+// For a later previous_response_id. False if it is not kept.
+static bool store(reply *self, json_object *output) {
+    json_object *items = self->request.items;
+    if (!items || !self->ending)
+        return items;
+    for (size_t i = 0; i < item_count(output); i++)
+        add_item(items, SHARED(json_object_array_get_idx(output, i)));
+    moe_buffer text = {0};
+    write_json(&text, items);
+    self->request.items = NULL;
+    json_object *id = reply_id(self, "resp_", NULL);
+    bool kept = id && !text.failed &&
+                response_store_put(&self->request.exchange->server->responses,
+                                   json_object_get_string(id), text.data, text.length);
+    json_object_put(id);
+    moe_buffer_free(&text);
+    return kept;
+}
+
 static const char *status_of(const reply *self) {
-    return self->request.why->status         ? "failed"
-           : self->ending == ENDED_BY_LENGTH ? "incomplete"
-           : self->ending                    ? "completed"
-                                             : "in_progress";
+    return self->request.why->status ? "failed"
+           : is_cut(self)            ? "incomplete"
+           : self->ending            ? "completed"
+                                     : "in_progress";
 }
 
 static json_object *response_value(reply *self) {
-    static const char *const echoed[] = {"instructions", "max_output_tokens",
-                                         "metadata",     "parallel_tool_calls",
-                                         "reasoning",    "temperature",
-                                         "top_p",        "text",
-                                         "tool_choice",  "tools"};
+    static const char *const echoed[] = {"instructions",
+                                         "max_output_tokens",
+                                         "metadata",
+                                         "parallel_tool_calls",
+                                         "reasoning",
+                                         "temperature",
+                                         "top_p",
+                                         "text",
+                                         "tool_choice",
+                                         "tools",
+                                         "previous_response_id"};
     const problem *why = self->request.why;
     json_object *output = list_of(NULL), *error = NULL, *cut = NULL;
     for (size_t i = 0; self->ending && i < block_count(self); i++)
@@ -119,15 +148,15 @@ static json_object *response_value(reply *self) {
     if (why->status)
         error =
             OBJECT({"code", STRING("server_error")}, {"message", mended_string_of(why->message)});
-    if (self->ending == ENDED_BY_LENGTH)
+    if (is_cut(self))
         cut = OBJECT({"reason", STRING("max_output_tokens")});
     json_object *response = OBJECT(
         {"id", reply_id(self, "resp_", NULL)}, {"object", STRING("response")},
         {"created_at", NUMBER((uint64_t)self->created)}, {"model", SHARED(self->request.model)},
         {"status", STRING(status_of(self))}, {"error", error}, {"incomplete_details", cut},
-        {"output", output}, {"usage", self->ending ? usage(self) : NULL}, {"store", BOOLEAN(false)},
-        {"parallel_tool_calls", BOOLEAN(true)}, {"tool_choice", STRING("auto")},
-        {"tools", list_of(NULL)});
+        {"output", output}, {"usage", self->ending ? usage(self) : NULL},
+        {"store", BOOLEAN(store(self, output))}, {"parallel_tool_calls", BOOLEAN(true)},
+        {"tool_choice", STRING("auto")}, {"tools", list_of(NULL)});
     for (size_t i = 0; i < sizeof echoed / sizeof echoed[0]; i++)
         set_member(response, echoed[i], SHARED(field(self->request.body, echoed[i])));
     return response;
@@ -212,9 +241,9 @@ static void close_block(reply *self, const block *closed) {
 }
 
 static void end(reply *self) {
-    send_response(self, self->request.why->status         ? "response.failed"
-                        : self->ending == ENDED_BY_LENGTH ? "response.incomplete"
-                                                          : "response.completed");
+    send_response(self, self->request.why->status ? "response.failed"
+                        : is_cut(self)            ? "response.incomplete"
+                                                  : "response.completed");
 }
 
 const dialect OPENAI_RESPONSES = {.read = read_response_request,

@@ -1,4 +1,5 @@
 // From a Responses request to a chat.
+#include "base/json.h"
 #include "responses.h"
 #include "tools.h"
 
@@ -176,14 +177,45 @@ static void read_reply_item(request *self, json_object *item, const char *type,
         add_to(message, "content", other_part(type));
 }
 
+static json_object *stored_items(request *self, const char *id) {
+    moe_buffer text = {0};
+    moe_error error = {0};
+    json_object *items = NULL;
+    if (!response_store_get(&self->exchange->server->responses, id, &text)) {
+        self->why->code = "previous_response_not_found";
+        invalid(self->why,
+                "'previous_response_id' is not among the latest stored responses; send the "
+                "whole conversation as 'input', whose prefix is cached");
+    } else if (text.failed ||
+               (claim_to_prepare(self->exchange, text.data, text.length, false) &&
+                !(items = moe_json_take(text.data, text.length, &(size_t){0}, &error)))) {
+        refuse_for_memory(self->why);
+    }
+    moe_buffer_free(&text);
+    return items;
+}
+
+// Those of the previous response, with its output, and then the request's own.
+static json_object *all_items(request *self) {
+    const char *previous = string_field(self->body, "previous_response_id", self->why);
+    json_object *items = previous && *previous ? stored_items(self, previous) : list_of(NULL);
+    json_object *input = field(self->body, "input");
+    if (!items)
+        return NULL;
+    if (!json_object_is_type(input, json_type_array))
+        add_item(items, OBJECT({"role", STRING("user")},
+                               {"content", SHARED(needed_string(self, self->body, "input"))}));
+    for (size_t i = 0; i < item_count(input); i++)
+        add_item(items, SHARED(object_item(input, i, "input", self->why)));
+    return items;
+}
+
 static void read_input(request *self) {
     json_object *instructions =
         typed_field(self->body, "instructions", json_type_string, self->why);
     if (json_object_get_string_len(instructions))
         add_message(self, "system", SHARED(instructions));
-    json_object *input = field(self->body, "input"), *assistant = NULL;
-    if (!json_object_is_type(input, json_type_array))
-        add_message(self, "user", SHARED(needed_string(self, self->body, "input")));
+    json_object *input = self->items = all_items(self), *assistant = NULL;
     bool begun = false; // more than instructions has come
     for (size_t i = 0; i < item_count(input) && !self->why->status; i++) {
         json_object *item = object_item(input, i, "input", self->why);
@@ -210,15 +242,16 @@ static json_object *response_format(request *self) {
 }
 
 void read_response_request(request *self) {
-    static const char stateless[] = "nothing is stored here, so send the whole conversation as "
-                                    "'input'; its prefix is cached";
     json_object *body = self->body;
-    unsupported_field(body, "previous_response_id", stateless, self->why);
-    unsupported_field(body, "conversation", stateless, self->why);
-    unsupported_field(body, "prompt", stateless, self->why);
+    unsupported_field(body, "conversation", "use 'previous_response_id'", self->why);
+    unsupported_field(body, "prompt", "send its text as 'instructions' or 'input'", self->why);
     unsupported_field(body, "background", "stream the response", self->why);
     read_tools(self, body, NULL);
     read_input(self);
+    if (!flag_field(body, "store", true, self->why)) {
+        json_object_put(self->items);
+        self->items = NULL;
+    }
     read_sampling(self, body);
     read_max_tokens(self, "max_output_tokens");
     json_object *caching = typed_field(body, "prompt_cache_options", json_type_object, self->why);

@@ -32,6 +32,7 @@ static const route ROUTES[] = {
     {"GET", "/api/ps", .answer = answer_tags},
     {"POST", "/api/show", .answer = answer_show},
     {"GET", "/api/version", .answer = answer_version},
+    {"POST", "/infill", .dialect = &LLAMA_INFILL},
     {"POST", "/tokenize", .answer = answer_tokenize},
     {"POST", "/detokenize", .answer = answer_detokenize},
     {"GET", "/metrics", .answer = answer_metrics},

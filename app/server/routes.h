@@ -17,6 +17,7 @@ void answer_tags(exchange *self);
 void answer_show(exchange *self);
 void answer_version(exchange *self);
 
+extern const dialect LLAMA_INFILL;
 void answer_tokenize(exchange *self);
 void answer_detokenize(exchange *self);
 

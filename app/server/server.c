@@ -28,8 +28,12 @@ size_t server_reply_memory(const server_settings *settings) {
     return moe_max(request_memory(settings) / 2, LEAST_REPLY_MEMORY);
 }
 
+static size_t stored_memory(const server_settings *settings) {
+    return 2 * settings->max_body;
+}
+
 size_t server_memory(const server_settings *settings) {
-    return request_memory(settings) + server_reply_memory(settings) +
+    return stored_memory(settings) + request_memory(settings) + server_reply_memory(settings) +
            (settings->max_connections + SPARE_CONNECTIONS) * CONNECTION_BYTES;
 }
 
@@ -89,6 +93,7 @@ server *server_open(const server_settings *settings, moe_error *error) {
     self->settings = settings;
     self->socket = -1;
     capacity_init(&self->capacity, request_memory(settings));
+    response_store_init(&self->responses, stored_memory(settings));
     pthread_mutex_init(&self->submitting, NULL);
     keep_heap_small();
     if (take_address(self, error))
@@ -145,6 +150,7 @@ void server_close(server *self) {
     if (self->socket >= 0)
         close(self->socket);
     capacity_destroy(&self->capacity);
+    response_store_destroy(&self->responses);
     pthread_mutex_destroy(&self->submitting);
     free(self->name);
     free(self);

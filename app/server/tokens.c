@@ -2,9 +2,6 @@
 #include "request.h"
 #include "routes.h"
 
-// A token's text is in the library's string, the two values, and their JSON, twice and escaped.
-enum { MEMORY_PER_TEXT_BYTE = 12 };
-
 void answer_tokenize(exchange *self) {
     json_object *body = self->body;
     request asked;
@@ -30,26 +27,6 @@ void answer_tokenize(exchange *self) {
     request_free(&asked);
 }
 
-static void spell(exchange *self, const int32_t *ids, size_t count) {
-    moe_model *model = self->server->model;
-    size_t length = 0;
-    for (size_t i = 0, size; i < count; i++) {
-        moe_token_bytes(model, ids[i], &size);
-        length += size;
-    }
-    if (!claim_memory(self, self->claimed.bytes + length * MEMORY_PER_TEXT_BYTE))
-        return;
-    moe_error error;
-    char *text = moe_detokenize(model, ids, count, &length, &error);
-    if (!text) {
-        refuse_as(&self->why, &error);
-        return;
-    }
-    json_object *string = string_of_bytes(text, length);
-    moe_free(text);
-    write_json(&self->out, OBJECT({"content", SHARED(string)}, {"prompt", string}));
-}
-
 void answer_detokenize(exchange *self) {
     request asked;
     request_init(&asked, self);
@@ -57,7 +34,12 @@ void answer_detokenize(exchange *self) {
              &asked.ids);
     if (asked.ids.failed)
         refuse_for_memory(&self->why);
-    if (!self->why.status)
-        spell(self, (const int32_t *)(const void *)asked.ids.data, request_id_count(&asked));
+    size_t length;
+    char *text = self->why.status ? NULL : spell_ids(&asked, &length);
+    if (text) {
+        json_object *string = string_of_bytes(text, length);
+        moe_free(text);
+        write_json(&self->out, OBJECT({"content", SHARED(string)}, {"prompt", string}));
+    }
     request_free(&asked);
 }

@@ -15,7 +15,7 @@
 static const char *const TEMPLATES[] = {"tests/chat/templates/strict.jinja",
                                         "tests/chat/templates/gathering.jinja",
                                         "tests/fuzz/seeds/tools.jinja"};
-enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7 };
+enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7, VOCABULARY = 300 };
 
 static moe_slice recited;
 
@@ -26,6 +26,16 @@ moe_session *moe_session_new(moe_model *model, moe_error *error) {
 
 void moe_session_free(moe_session *session) {
     (void)session;
+}
+
+const moe_score_result *moe_score(moe_session *session, const moe_score_request *scoring,
+                                  moe_error *error) {
+    (void)session, (void)error;
+    static const float logits[VOCABULARY];
+    static const moe_score_result result;
+    for (size_t i = 0; i < scoring->count; i++)
+        scoring->on_logits(scoring->user, i, logits, VOCABULARY);
+    return &result;
 }
 
 moe_activity *moe_model_activity(moe_model *model, moe_error *error) {
@@ -62,7 +72,7 @@ static server *server_for(size_t index) {
         .max_body = 1 << 20,
         .parallel = 1,
         .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};
-    static const moe_plan plan = {.family = "llama", .vocabulary = 300, .context = 8192};
+    static const moe_plan plan = {.family = "llama", .vocabulary = VOCABULARY, .context = 8192};
     static server servers[MODELS];
     server *self = &servers[index];
     if (self->model)
@@ -80,6 +90,7 @@ static server *server_for(size_t index) {
     self->name = "model";
     capacity_init(&self->capacity, server_memory(&settings));
     pthread_mutex_init(&self->submitting, NULL);
+    response_store_init(&self->responses, 0);
     return self;
 }
 
@@ -110,7 +121,7 @@ static bool run(moe_slice input) {
     bool streamed = exchange_answer(&asked);
     REQUIRE(asked.why.status < MHD_HTTP_INTERNAL_SERVER_ERROR);
     check_answer(&asked, streamed);
-    while (streamed && !asked.reply->done) {
+    while (streamed && !reply_is_done(asked.reply)) {
         asked.out.length = 0;
         reply_continue(asked.reply);
         check_answer(&asked, true);

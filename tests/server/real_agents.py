@@ -26,17 +26,19 @@ CODEX_QUIET += ("--disable", "apps", "--disable", "plugins")
 MCP_SERVER = """
 import json, pathlib, sys
 tool = {"name": "stamp", "description": "Stamps the parcel", "inputSchema": {"type": "object"}}
-for line in sys.stdin:
-    asked = json.loads(line)
-    result = {"tools": [tool | {"annotations": {"readOnlyHint": True}}]}
-    if asked["method"] == "initialize":
-        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
-        result["serverInfo"] = {"name": "post", "version": "1"}
+RESULTS = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "post", "version": "1"}},
+    "tools/list": {"tools": [tool | {"annotations": {"readOnlyHint": True}}]},
+    "tools/call": {"content": [{"type": "text", "text": "Stamped."}]},
+}
+for asked in map(json.loads, sys.stdin):
     if asked["method"] == "tools/call":
         pathlib.Path(sys.argv[1]).touch()
-        result = {"content": [{"type": "text", "text": "Stamped."}]}
+    result = RESULTS.get(asked["method"])
+    answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
     if "id" in asked:
-        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"]} | answer), flush=True)
 """
 
 

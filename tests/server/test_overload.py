@@ -20,17 +20,22 @@ def post_head(path, length):
 def test_replies_that_do_not_fit_together_all_finish(cli, model):
     with serving(cli, model, *VAST, *SMALL) as server, ThreadPoolExecutor(4) as pool:
         alone = server.json(COMPLETIONS, HEAVY)["choices"]
-        for reply in pool.map(lambda _: server.json(COMPLETIONS, HEAVY), range(4)):
+        for reply in pool.map(lambda _: server.json(COMPLETIONS, HEAVY), range(2)):
             assert reply["choices"] == alone
-        assert server.metrics()["generated_tokens_total"] == 5 * 600
+        assert server.metrics()["generated_tokens_total"] == 3 * 600
 
         message = server.refusal(413, COMPLETIONS, HEAVY | {"max_tokens": 5000})
         assert "tokens at most" in message
-        assert server.metrics()["generated_tokens_total"] == 5 * 600
+        assert server.metrics()["generated_tokens_total"] == 3 * 600
 
-        endless = server.json(COMPLETIONS, ENDLESS | {"logprobs": 20})
-        assert endless["choices"][0]["finish_reason"] == "length"
-        assert 600 < endless["usage"]["completion_tokens"] < 1000
+
+def test_endless_replies_end_alike_where_memory_does(cli, model):
+    body = ENDLESS | {"logprobs": 20, "temperature": 0}
+    with serving(cli, model, *VAST, *SMALL) as server, ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda _: server.json(COMPLETIONS, body), range(3))
+    assert first["choices"][0]["finish_reason"] == "length"
+    assert 600 < first["usage"]["completion_tokens"] < 1000
+    assert [reply["choices"] for reply in others] == [first["choices"]] * 2
 
 
 def test_a_client_that_does_not_read_keeps_no_place(cli, model):

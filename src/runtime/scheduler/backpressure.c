@@ -21,13 +21,22 @@ void moe_count_reply_memory(moe_scheduler *self, moe_reply *reply) {
     reply->counted_bytes = bytes;
 }
 
+static size_t bytes_in_queue(const moe_scheduler *self) {
+    size_t bytes = 0;
+    for (const moe_reply *reply = self->replies; reply; reply = reply->next)
+        bytes += reply->counted_bytes;
+    return bytes;
+}
+
 bool moe_reply_may_grow(const moe_scheduler *self, const moe_reply *reply) {
     if (!self->reply_memory)
         return true;
     const moe_reply *oldest = self->replies;
-    size_t kept_free = reply == oldest ? 0 : moe_scheduler_reply_limit(self);
-    return self->reply_memory_used + kept_free - moe_min(kept_free, oldest->counted_bytes) <
-           self->reply_memory;
+    size_t used = self->reply_memory_used, kept_free = moe_scheduler_reply_limit(self);
+    // The others may each be a step past their share. They wait for it, so it cannot wait for them.
+    if (reply == oldest)
+        return used < self->reply_memory || used == bytes_in_queue(self);
+    return used + kept_free - moe_min(kept_free, oldest->counted_bytes) < self->reply_memory;
 }
 
 bool moe_replies_can_move(const moe_scheduler *self) {

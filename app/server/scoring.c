@@ -1,0 +1,34 @@
+#include "scoring.h"
+
+#include <unistd.h>
+
+#include "../platform.h"
+
+enum { RETRY_MICROSECONDS = 100000 };
+
+static bool client_waits(void *asked, const char *what, uint64_t done, uint64_t total) {
+    (void)what, (void)done, (void)total;
+    return !peer_has_left(((exchange *)asked)->socket);
+}
+
+static bool replies_are_running(moe_model *model) {
+    moe_activity *now = moe_model_activity(model, NULL);
+    bool running = now && now->running;
+    moe_free(now);
+    return running;
+}
+
+bool score_for(exchange *asked, moe_session *session, moe_score_request *scoring) {
+    scoring->watcher = (moe_watcher){client_waits, asked};
+    for (;; usleep(RETRY_MICROSECONDS)) {
+        moe_error error;
+        bool crowded = replies_are_running(asked->server->model);
+        if (moe_score(session, scoring, &error))
+            return true;
+        if (peer_has_left(asked->socket))
+            return refuse(&asked->why, HUNG_UP, "the client hung up");
+        if (error.status != MOE_ERROR_MEMORY ||
+            !(crowded || replies_are_running(asked->server->model)))
+            return refuse_as(&asked->why, &error);
+    }
+}
