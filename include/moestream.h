@@ -195,6 +195,9 @@ typedef struct {
     // its next request. Replies pause while it is full. One that alone reaches three quarters of it
     // ends with "length". Default: no limit.
     size_t reply_memory;
+    // Multiplies the trained context by this, as YaRN in the config's rope_scaling would. It
+    // changes every logit, also those of short prompts.
+    float yarn;
 } moe_options;
 
 // The use of one kind of memory, in bytes.
@@ -232,7 +235,8 @@ typedef struct {
     size_t ranks;
     size_t hop_bytes; // that each token sends from one rank to the next
 
-    size_t trained_context; // the longest that the model is made for
+    size_t trained_context; // the longest that the model is made for, with any YaRN
+    size_t yarn_base; // the length that moe_options.yarn multiplies; 0 if the model takes none
     // What gives a longer context, and whether the model, the budget or the option limits this one.
     // It is a clause that can follow "shorten it, or".
     const char *context_advice;

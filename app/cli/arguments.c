@@ -1,17 +1,16 @@
 #include "arguments.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "agents.h"
 #include "help.h"
+#include "option_names.h"
+#include "option_values.h"
 #include "terminal.h"
 
 #define AT(field) offsetof(arguments, field)
-#define ANY 0x1p64
 #define TAKES_RANKS (TAKES_ENGINE | TAKES_PACKING)
 
 // clang-format off
@@ -94,6 +93,8 @@ const option_rule OPTIONS[] = {
      "At most N routed experts in RAM"},
     {TAKES_ENGINE, COUNT, "--ctx", NULL, "N", AT(engine.context), 1, 0x1p24,
      "Context length (the model's, or the most that fits)"},
+    {TAKES_ENGINE, REAL, "--yarn", NULL, "FACTOR", AT(engine.yarn), 1, 1024,
+     "Extend the trained context by this factor, with YaRN"},
     {TAKES_ENGINE, COUNT, "--threads", NULL, "N", AT(engine.threads), 1, 1024,
      "Compute threads (one for each core)"},
     {TAKES_ENGINE, COUNT, "--chunk", NULL, "N", AT(engine.chunk), 1, 65536,
@@ -134,89 +135,38 @@ const option_rule OPTIONS[] = {
      "Each rank's layers (by memory and measured speed)"},
     {TAKES_RANKS, REAL, "--cluster-timeout", NULL, "SECONDS", AT(cluster_timeout), 1, 86400,
      "End the job when a rank is silent for so long (30)"},
+    {TAKES_CHAT, FLAG, "--verbose", "-v", "", AT(verbose), 0, 0,
+     "Show the statistics of each reply, as run always does"},
     {TAKES_JSON, FLAG, "--json", NULL, "", AT(json), 0, 0, "Print one JSON object"},
 };
 // clang-format on
 
 const option_rule *const OPTIONS_END = OPTIONS + sizeof OPTIONS / sizeof OPTIONS[0];
 
-const option_rule *find_option(const command *chosen, const char *word, size_t length) {
-    for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++)
-        if ((next->group & chosen->groups) &&
-            ((strlen(next->name) == length && strncmp(next->name, word, length) == 0) ||
-             (next->short_name && strcmp(next->short_name, word) == 0)))
-            return next;
-    return NULL;
-}
-
 bool names_path(const char *value) {
     return strstr(value, "FILE") || strstr(value, "DIR") || strstr(value, "PATH") ||
            strstr(value, "OUT");
 }
 
-static bool is_choice(const char *choices, const char *value) {
-    for (size_t length; *choices; choices += length + (choices[length] == '|')) {
-        length = strcspn(choices, "|");
-        if (strlen(value) == length && strncmp(choices, value, length) == 0)
-            return true;
-    }
+_Noreturn static void refuse_option(const command *chosen, const char *word, size_t length) {
+    const option_rule *meant = nearest_option(chosen, word, length);
+    if (meant)
+        wrong_call("%s has no option %.*s; did you mean %s?", chosen->name, (int)length, word,
+                   meant->name);
+    wrong_call("%s has no option %.*s; see moestream %s --help", chosen->name, (int)length, word,
+               chosen->name);
+}
+
+// Other programs take the model as an option. True for that option's name, which is to be passed
+// over; of "--model=NAME", the name is left.
+static bool announces_model(const command *chosen, char **word) {
+    if (!chosen->operand || !strstr(chosen->operand, "MODEL"))
+        return false;
+    if (strncmp(*word, "--model=", strlen("--model=")) == 0)
+        *word += strlen("--model=");
+    else if (is_choice("-m|--model", *word))
+        return true;
     return false;
-}
-
-static size_t read_count(const option_rule *known, const char *value) {
-    char *end;
-    errno = 0;
-    unsigned long long count = strtoull(value, &end, 10);
-    if (isdigit((unsigned char)*value) && !*end && !errno && (double)count >= known->low &&
-        (double)count <= known->high)
-        return count;
-    if (known->high == ANY)
-        wrong_call("%s takes a whole number from %.0f up, not '%s'", known->name, known->low,
-                   value);
-    wrong_call("%s takes a whole number from %.0f to %.0f, not '%s'", known->name, known->low,
-               known->high, value);
-}
-
-static float read_real(const option_rule *known, const char *value) {
-    char *end;
-    double real = strtod(value, &end);
-    if (end == value || *end || !(real >= known->low && real <= known->high))
-        wrong_call("%s takes a number from %g to %g, not '%s'", known->name, known->low,
-                   known->high, value);
-    return (float)real;
-}
-
-static void store(const option_rule *known, const char *value, void *field) {
-    text_list *list = field;
-    switch (known->kind) {
-    case FLAG:
-        *(bool *)field = true;
-        break;
-    case CHOICE:
-        if (!is_choice(known->value, value))
-            wrong_call("%s takes %s, not '%s'", known->name, known->value, value);
-        // fall through
-    case TEXT:
-        if (!*value && names_path(known->value))
-            wrong_call("%s is empty; give it a path", known->name);
-        *(const char **)field = value;
-        break;
-    case TEXTS:
-        if (list->count == MAX_REPEATS)
-            wrong_call("%s may be given %d times at most", known->name, MAX_REPEATS);
-        list->items[list->count++] = value;
-        break;
-    case SIZE:
-        if (!moe_parse_size(value, field) || !*(size_t *)field)
-            wrong_call("%s takes a size such as 2.5G or 800M, not '%s'", known->name, value);
-        break;
-    case COUNT:
-        *(size_t *)field = read_count(known, value);
-        break;
-    case REAL:
-        *(float *)field = read_real(known, value);
-        break;
-    }
 }
 
 // Moves `*at` to the option's last word.
@@ -230,14 +180,13 @@ static const option_rule *parse_option(const command *chosen, arguments *given, 
     size_t length = strcspn(word, "=");
     const option_rule *known = find_option(chosen, word, length);
     if (!known)
-        wrong_call("%s has no option %.*s; see moestream %s --help", chosen->name, (int)length,
-                   word, chosen->name);
+        refuse_option(chosen, word, length);
     const char *value = word[length] ? word + length + 1 : following;
     if (known->kind == FLAG ? word[length] != '\0' : !value)
         wrong_call("%s %s", known->name, known->kind == FLAG ? "takes no value" : "needs a value");
-    store(known, value, (char *)given + known->offset);
-    given->file_first |= given->file && !given->prompt;
-    given->seeded |= known->offset == AT(seed);
+    complaint why;
+    if (!set_option(given, known, value, &why))
+        wrong_call("%s", why.text);
     *at += known->kind != FLAG && !word[length];
     return known;
 }
@@ -260,6 +209,8 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
             given.agent_words = words + i + 1;
             break;
         }
+        if (announces_model(chosen, &words[i]))
+            continue;
         if (words[i][0] == '-') {
             const char *name = parse_option(chosen, &given, count, words, &i)->name;
             lacking = lacking && !is_choice(chosen->needs, name);
@@ -268,6 +219,8 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
                 wrong_call("%s takes %s first, not '%s'", chosen->name, AGENT_NAMES, words[i]);
         } else if (chosen->operand && !given.model) {
             given.model = words[i];
+        } else if (chosen->groups & TAKES_RUN && !given.prompt) {
+            given.prompt = words[i];
         } else {
             wrong_call("unexpected '%s'; usage: moestream %s %s", words[i], chosen->name,
                        chosen->usage);

@@ -36,7 +36,7 @@ typedef struct {
     const char *model;
     const char *prompt, *file, *ids, *system, *thinking, *json_schema;
     const char *logits, *hidden, *request, *output, *look_ahead;
-    bool raw, json, ignore_eos, seeded;
+    bool raw, json, ignore_eos, seeded, verbose;
     bool file_first; // --file came before --prompt
     const char *agent;
     char *const *agent_words; // which end in NULL
@@ -65,6 +65,9 @@ typedef struct {
     const char *needs; // options between '|', of which one must be given; or NULL
 } command;
 
+// As an option's highest value: no limit.
+#define ANY 0x1p64
+
 typedef enum { FLAG, TEXT, TEXTS, CHOICE, SIZE, COUNT, REAL } value_kind;
 
 typedef struct {
@@ -78,9 +81,6 @@ typedef struct {
 } option_rule;
 
 extern const option_rule OPTIONS[], *const OPTIONS_END;
-
-// The option that the first `length` bytes of `word` name, or NULL if the command takes none such.
-const option_rule *find_option(const command *chosen, const char *word, size_t length);
 
 // Whether the name that help gives a value stands for a file or a folder.
 bool names_path(const char *value);

@@ -22,14 +22,16 @@ struct editor {
     char history_path[PATH_MAX]; // empty if there is nowhere to keep it
     char *line;
     size_t capacity;
+    bool continued;
 };
 
 // By now libedit has set its signal handlers, which pass a signal on to the whole process group.
 // Those that end a program are taken back; it restores the earlier ones after the line.
 static char *prompt(EditLine *terminal) {
-    (void)terminal;
+    editor *lines;
+    el_get(terminal, EL_CLIENTDATA, &lines);
     catch_signals();
-    return (char *)"> ";
+    return (char *)(lines->continued ? ". " : "> ");
 }
 
 // False at a signal, even one that came just before the wait or went to another thread.
@@ -131,6 +133,7 @@ editor *editor_open(void) {
     find_history(lines->history_path);
     read_history(lines);
     el_set(lines->terminal, EL_EDITOR, "emacs");
+    el_set(lines->terminal, EL_CLIENTDATA, lines);
     el_set(lines->terminal, EL_SIGNAL, 1);
     el_set(lines->terminal, EL_PROMPT, prompt);
     el_wset(lines->terminal, EL_GETCFN, read_key);
@@ -172,7 +175,8 @@ static bool take_line(editor *lines) {
     return await_input() && getline(&lines->line, &lines->capacity, stdin) >= 0;
 }
 
-const char *editor_read(editor *lines) {
+const char *editor_read(editor *lines, bool continued) {
+    lines->continued = continued;
     if (!(lines->terminal ? edit_line(lines) : take_line(lines)))
         return NULL;
     size_t length = strlen(lines->line);

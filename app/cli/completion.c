@@ -3,6 +3,7 @@
 
 #include "agents.h"
 #include "help.h"
+#include "option_names.h"
 
 static void offer(const char *typed, const char *word, size_t length, const char *meaning) {
     if (strlen(typed) <= length && strncmp(word, typed, strlen(typed)) == 0)

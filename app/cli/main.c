@@ -10,12 +10,13 @@
 #include "control_filter.h"
 #include "help.h"
 #include "input.h"
+#include "option_values.h"
 #include "terminal.h"
 
 enum { TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS };
 
 static const command COMMANDS[] = {
-    {"run", "MODEL", "MODEL [-p TEXT] [--file F] [--ids 1,2,3]",
+    {"run", "MODEL", "MODEL [[-p] TEXT] [--file F] [--ids 1,2,3]",
      "Stream a reply to a prompt, or to standard input",
      TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
      .run = run_command},
@@ -75,9 +76,9 @@ static int dispatch(int count, char **words) {
             arguments given = parse_arguments(next, count - 1, words + 1);
             return run_parsed(next, &given);
         }
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+    if (is_choice("--help|-h|help", name))
         show_overview(COMMANDS);
-    else if (strcmp(name, "--version") == 0)
+    else if (is_choice("--version|-v|-V|version", name))
         printf("moestream %s\n", moe_version());
     else if (strcmp(name, "--manual") == 0)
         show_manual(COMMANDS);

@@ -156,8 +156,13 @@ void announce_plan(const arguments *given, const moe_plan *plan) {
     if (plan->vram && !asked)
         note("using %s through CUDA for %zu of %zu layers", plan->vram->processor,
              plan->vram->layers, plan->layers);
-    if (plan->context > plan->trained_context)
-        note("--ctx %zu is past the model's trained length of %zu tokens, beyond which its replies "
-             "fall apart",
-             plan->context, plan->trained_context);
+    if (plan->context <= plan->trained_context)
+        return;
+    char remedy[64] = "";
+    if (plan->yarn_base)
+        snprintf(remedy, sizeof remedy, "; --yarn %zu would extend it",
+                 (plan->context - 1) / plan->yarn_base + 1);
+    note("--ctx %zu is past the model's trained length of %zu tokens, beyond which its replies "
+         "fall apart%s",
+         plan->context, plan->trained_context, remedy);
 }

@@ -10,12 +10,17 @@
 typedef struct {
     bool silent, as_ids;
     bool line_open;
+    const moe_sampling *unannounced;
 } printer;
 
 static bool print_token(void *user, int32_t token, const char *piece, size_t length) {
     printer *out = user;
     if (out->silent)
         return !interrupted();
+    // With the first token, so that a run which fails before it prints only its error.
+    if (out->unannounced)
+        announce_sampling(out->unannounced, true);
+    out->unannounced = NULL;
     if (out->as_ids)
         printf("%s%d", out->line_open ? "," : "", token);
     else
@@ -24,11 +29,12 @@ static bool print_token(void *user, int32_t token, const char *piece, size_t len
     return fflush(stdout) == 0 && !interrupted();
 }
 
-static void print_completion(const moe_completion *reply) {
+static void print_completion(const moe_completion *reply, const moe_sampling *sampling) {
     json_object *out = new_object();
     put(out, "text", needed(json_object_new_string_len(reply->text, (int)reply->text_length)));
     put(out, "ids", ids_json(reply->ids, reply->count));
     put_text(out, "finish_reason", reply->finish_reason);
+    put_sampling(out, sampling);
     put_stats(out, reply->stats);
     print_json(out);
 }
@@ -43,7 +49,9 @@ static bool has_tokenizer(moe_model *model, moe_error *why_not) {
 static int generate(const arguments *given, const job *begun) {
     moe_sampling sampling = sampling_of(given, begun->model);
     moe_error error;
-    printer out = {.silent = given->json, .as_ids = !has_tokenizer(begun->model, &error)};
+    printer out = {.silent = given->json,
+                   .unannounced = &sampling,
+                   .as_ids = !has_tokenizer(begun->model, &error)};
     if (out.as_ids && error.status == MOE_ERROR_MEMORY)
         return fail_with(&error);
     moe_request request = request_of(given, &sampling);
@@ -62,7 +70,7 @@ static int generate(const arguments *given, const job *begun) {
         note("the reply was cut, since the context of %zu tokens is full; %s", begun->plan->context,
              begun->plan->context_advice);
     if (given->json)
-        print_completion(reply);
+        print_completion(reply, &sampling);
     else
         show_stats(reply->stats, begun->plan);
     return interrupted() ? EXIT_INTERRUPTED : EXIT_SUCCESS;

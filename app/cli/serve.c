@@ -78,6 +78,7 @@ static void announce(const arguments *given, const server_settings *settings, co
     announce_plan(given, plan);
     note("serving %s at %s, with a context of %zu tokens in %s", given->model, server_url(http),
          plan->context, SIZE_TEXT(plan->ram->budget));
+    announce_sampling(&settings->sampling, settings->fixed_seed);
     if (!settings->api_key && !server_is_local(http))
         note("anyone who can reach this address may use the model; set --api-key");
     if (given->json) {

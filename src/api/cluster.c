@@ -91,15 +91,16 @@ static bool replace_bound(moe_model *model, moe_bound_model *bound) {
     return true;
 }
 
-static bool bind_held(moe_model *model, moe_fault *fault) {
-    if (model->narrowed && !replace_bound(model, moe_model_bind(model->checkpoint, fault)))
+static bool bind_held(moe_model *model, moe_overrides overrides, moe_fault *fault) {
+    if ((model->narrowed || overrides.yarn != model->bound->overrides.yarn) &&
+        !replace_bound(model, moe_model_bind_with(model->checkpoint, overrides, fault)))
         return false;
     model->narrowed = false;
     return true;
 }
 
 bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
-    if (!bind_held(model, fault))
+    if (!bind_held(model, model->bound->overrides, fault))
         return false;
     if (!moe_same_range(layers, model->bound->layers))
         model->narrowed = replace_bound(model, moe_model_bind_part(model->bound, layers, fault));
@@ -108,7 +109,7 @@ bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
 
 bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
                      moe_fault *fault) {
-    if (!bind_held(model, fault))
+    if (!bind_held(model, (moe_overrides){settings->yarn}, fault))
         return false;
     moe_ring *ring = settings->ring;
     moe_layer_range layers = model->bound->layers;

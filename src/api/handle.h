@@ -41,12 +41,14 @@ struct moe_model {
     moe_scheduler *scheduler;
 
     // Read at first need, as ids alone need neither. Each keeps the reason why it is missing.
-    pthread_mutex_t text_lock; // held while they, or the token trie, are made
+    pthread_mutex_t text_lock; // held while any of these is made
     atomic_bool text_read;
     moe_tokenizer *tokenizer;
     moe_chat_format *chat;
     moe_fault tokenizer_fault, chat_fault;
     moe_token_trie *token_trie; // made for the first turn that has a grammar
+    moe_stop_tokens stops;      // found for the first request
+    bool stops_known;
 
     moe_plan_report report;
     moe_share_report *shares;

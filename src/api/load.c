@@ -52,6 +52,7 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
     plan->streamed_bytes = (size_t)demand.streamed_bytes;
     plan->context = memory->context;
     plan->trained_context = memory->trained_context;
+    plan->yarn_base = model->bound->yarn_base;
     plan->context_advice = moe_context_advice(memory);
     plan->chunk = memory->chunk;
     plan->threads = moe_pool_threads(machine->pool);

@@ -3,6 +3,8 @@
 
 #include "api/cluster.h"
 
+enum { MOST_YARN = 1024 };
+
 // The index of `value` in `names`; an absent value is the first.
 static size_t choose(const char *value, const char *const *names, size_t count, const char *option,
                      moe_fault *fault) {
@@ -44,6 +46,9 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         return false;
     if (!given.prompt_cache && (given.cache_dir || given.cache_size))
         given.prompt_cache = "disk";
+    if (given.yarn != 0 && !(given.yarn >= 1 && given.yarn <= MOST_YARN))
+        moe_fail(fault, MOE_FAULT_ARGUMENT, "moe_options.yarn is %g, but must be from 1 to %d",
+                 given.yarn, MOST_YARN);
     *settings = (moe_settings){
         .memory = given.memory,
         .reserve = at_most(given.reserve, SIZE_MAX / 4, "the reserve", fault),
@@ -53,6 +58,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .device_layers = given.gpu_layers,
         .streamed_layers = given.streamed_layers,
         .context = at_most(given.context, MOE_MAX_CONTEXT, "the context", fault),
+        .yarn = given.yarn,
         .chunk = at_most(given.chunk, MOE_MAX_CHUNK, "the chunk", fault),
         .threads = at_most(given.threads, MOE_MAX_THREADS, "the thread count", fault),
         .sequences = at_most(given.parallel, MOE_MAX_SEQUENCES, "the parallel count", fault),

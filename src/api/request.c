@@ -3,11 +3,12 @@
 
 #include "api/chat.h"
 #include "api/session.h"
+#include "api/stop_tokens.h"
 
 void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
     if (sampling->size != sizeof *sampling) // moe_start refuses it
         return;
-    moe_sampling_rules rules = moe_default_sampling(model->checkpoint);
+    moe_sampling_rules rules = moe_default_sampling(model->bound);
     *sampling = (moe_sampling){
         .size = sizeof *sampling,
         .temperature = rules.temperature,
@@ -41,7 +42,7 @@ static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *g
     };
 }
 
-static moe_generation generation_of(const moe_model *model, const moe_request *request,
+static moe_generation generation_of(moe_model *model, const moe_request *request,
                                     moe_fault *fault) {
     moe_generation generation = {
         .prompt = request->prompt,
@@ -63,11 +64,8 @@ static moe_generation generation_of(const moe_model *model, const moe_request *r
         generation.stop_strings = model->checkpoint->stop_strings;
         generation.stop_string_count = model->checkpoint->stop_string_count;
     }
-    if (!request->ignore_eos) {
-        generation.stop_tokens = moe_default_stops(model->checkpoint);
-        if (model->tokenizer)
-            moe_stops_add(&generation.stop_tokens, moe_tokenizer_eos(model->tokenizer));
-    }
+    if (!request->ignore_eos)
+        generation.stop_tokens = moe_model_stops(model, fault);
     for (size_t i = 0; i < request->stop_token_count; i++)
         moe_stops_add(&generation.stop_tokens, request->stop_tokens[i]);
     if (generation.stop_tokens.too_many)
@@ -86,7 +84,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
         fault = model->tokenizer_fault;
 
     moe_generation generation = generation_of(model, &given, &fault);
-    moe_default_sampling_check(model->checkpoint, &generation.sampling, &fault);
+    moe_default_sampling_check(model->bound, &generation.sampling, &fault);
     if (!moe_failed(&fault) && given.turn)
         moe_turn_attach(given.turn, model, &generation, &fault);
     moe_session_settle(session);

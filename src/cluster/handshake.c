@@ -26,6 +26,7 @@ static const double PLAIN_SPEED = 1e10, PLAIN_DISK_RATE = 1e9; // where nothing 
 typedef struct {
     uint64_t config, weights;
     uint64_t precision;
+    double yarn;
     moe_layer_range fixed;
     uint64_t means; // a hash of the host and of what it was told to use
 } offer;
@@ -67,6 +68,7 @@ static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
     *mine = (offer){
         .config = moe_config_fingerprint(model),
         .precision = settings->precision,
+        .yarn = model->overrides.yarn,
         .means = XXH3_64bits_withSeed(means, sizeof means, XXH3_64bits(host, strlen(host))),
     };
     return find_fixed(self, &mine->fixed, fault) &&
@@ -89,6 +91,11 @@ static bool check_offers(const meeting *self, moe_fault *fault) {
             return moe_fail(fault, MOE_FAULT_ARGUMENT,
                             "rank %zu (%s) has another precision than rank 0; give every rank the "
                             "same moe_options.precision",
+                            rank, host);
+        if (theirs->yarn != ours->yarn)
+            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+                            "rank %zu (%s) has another YaRN factor than rank 0; give every rank "
+                            "the same moe_options.yarn",
                             rank, host);
         self->ranges[rank] = theirs->fixed;
     }

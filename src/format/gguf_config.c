@@ -177,6 +177,9 @@ static void translate_generation(moe_gguf_translator *t, json_object *generation
     json_object *stops = moe_gguf_put(t, t->config, "eos_token_id", json_object_new_array());
     for (size_t i = 0; i < MOE_COUNT(STOPS); i++)
         moe_gguf_put_number(t, stops, NULL, moe_gguf_get(t, STOPS[i], NAN));
+    // Ollama's files list them all.
+    for (size_t i = 0; i < moe_json_length(moe_gguf_get_value(t, "eos_token_ids")); i++)
+        moe_gguf_put_number(t, stops, NULL, moe_gguf_get_at(t, "eos_token_ids", i, NAN));
 }
 
 bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fault *fault) {

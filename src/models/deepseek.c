@@ -142,6 +142,7 @@ const moe_default MOE_DEEPSEEK_V3_DEFAULTS[] = {
 
 const moe_family moe_family_deepseek_v2 = {
     .model_type = "deepseek_v2",
+    .sampling = {.temperature = 0.3F, .top_p = 0.95F},
     .defaults = V2_DEFAULTS,
     .gguf_architecture = "deepseek2",
     .translate_gguf = translate_gguf,
@@ -150,6 +151,7 @@ const moe_family moe_family_deepseek_v2 = {
 
 const moe_family moe_family_deepseek_v3 = {
     .model_type = "deepseek_v3",
+    .sampling = {.temperature = 0.6F, .top_p = 0.95F},
     .defaults = MOE_DEEPSEEK_V3_DEFAULTS,
     .bind_layer = moe_deepseek_v3_bind_layer,
     .draft_head = &moe_nextn,

@@ -8,6 +8,13 @@
 
 struct moe_draft_head_kind;
 
+// The sampling that a family's makers publish. A top_k, top_p or min_p of 0 is no filter.
+typedef struct {
+    float temperature;
+    size_t top_k;
+    float top_p, min_p;
+} moe_family_sampling;
+
 // All but `model_type` and `bind_layer` are optional.
 typedef struct {
     const char *model_type; // config.json's, without any "_text"
@@ -18,6 +25,8 @@ typedef struct {
     const char *gguf_architecture;
     const moe_gguf_key *gguf_keys;
     void (*translate_gguf)(moe_gguf_translator *t);
+
+    moe_family_sampling sampling; // for a GGUF file that names no temperature
 
     const moe_rename *tensors; // where its names depart from the standard ones
 

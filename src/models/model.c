@@ -5,6 +5,7 @@
 
 #include "models/range.h"
 #include "models/unused_tensors.h"
+#include "models/yarn.h"
 
 // Text-only checkpoints, multimodal ones, MLX's conversions of those, and no prefix.
 static const char *const TRUNK_SCOPES[] = {"model.", "model.language_model.",
@@ -141,19 +142,40 @@ static bool allocate(moe_bound_model *model, moe_fault *fault) {
            moe_fail_memory(fault);
 }
 
+static bool add_yarn(moe_bound_model *model, moe_fault *fault) {
+    moe_config config = moe_model_config(model, fault);
+    json_object *extended = moe_config_with_yarn(&config, model->overrides.yarn);
+    json_object_put(model->text_config);
+    return (model->text_config = extended);
+}
+
 static bool read_shape(moe_bound_model *model, moe_fault *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     if (!(model->family = moe_family_of(checkpoint, &model->config, fault)))
         return false;
     // A GGUF file's silence has meanings of its own.
     const moe_default *defaults = checkpoint->gguf_tensors ? NULL : model->family->defaults;
-    if (!(model->text_config = moe_config_complete(model->config, defaults, fault)))
+    if (!(model->text_config = moe_config_complete(model->config, defaults, fault)) ||
+        (model->overrides.yarn && !add_yarn(model, fault)))
         return false;
     moe_config config = moe_model_config(model, fault);
     moe_config_shape(&config, &model->architecture);
+    // Those who add YaRN to a config seldom raise its max_position_embeddings.
+    model->architecture.context = moe_max(model->architecture.context, moe_yarn_context(&config));
+    model->yarn_base = moe_yarn_base(&config);
     if (model->family->read_shape)
         model->family->read_shape(&config, &model->architecture);
     return !moe_failed(fault);
+}
+
+// Only the layers tell whether there is a RoPE at all.
+static void check_yarn(moe_bound_model *model, moe_fault *fault) {
+    if (model->ropes.count || moe_model_is_part(model))
+        return;
+    model->yarn_base = 0;
+    if (model->overrides.yarn)
+        moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                 "%s has no RoPE to scale; leave out moe_options.yarn", model->checkpoint->name);
 }
 
 static bool bind(moe_bound_model *model, moe_fault *fault) {
@@ -167,6 +189,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
         moe_model_bind_layer(model, &binder, &config, i);
     }
     bind_ends(model, &binder, &config);
+    check_yarn(model, fault);
     moe_refuse_unused_tensors(model, &binder);
     model->residents = binder.residents;
     model->resident_count = binder.resident_count;
@@ -176,15 +199,14 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
 
 // No `layers` stands for all.
 static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_range layers,
-                                  moe_fault *fault) {
-
+                                  moe_overrides overrides, moe_fault *fault) {
     moe_bound_model *model = calloc(1, sizeof *model);
     if (!model) {
         moe_fail_memory(fault);
         return NULL;
     }
     model->checkpoint = checkpoint;
-
+    model->overrides = overrides;
     model->layers = layers;
     if (bind(model, fault))
         return model;
@@ -192,9 +214,14 @@ static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_ra
     return NULL;
 }
 
-moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+moe_bound_model *moe_model_bind_with(const moe_checkpoint *checkpoint, moe_overrides overrides,
+                                     moe_fault *fault) {
     return bind_anew(checkpoint, (moe_layer_range){checkpoint->part.first, checkpoint->part.end},
-                     fault);
+                     overrides, fault);
+}
+
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+    return moe_model_bind_with(checkpoint, (moe_overrides){0}, fault);
 }
 
 bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_fault *fault) {
@@ -206,8 +233,9 @@ bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_f
 
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
                                      moe_fault *fault) {
-    return moe_model_holds(model, layers, fault) ? bind_anew(model->checkpoint, layers, fault)
-                                                 : NULL;
+    return moe_model_holds(model, layers, fault)
+               ? bind_anew(model->checkpoint, layers, model->overrides, fault)
+               : NULL;
 }
 
 void moe_model_unbind(moe_bound_model *model) {

@@ -17,12 +17,19 @@ typedef struct {
     moe_arena arena;
 } moe_bound_draft_head;
 
+// What the caller changes about the way in which the files are read. Zero changes nothing.
+typedef struct {
+    double yarn; // a factor for the context
+} moe_overrides;
+
 typedef struct {
     const moe_checkpoint *checkpoint;
+    moe_overrides overrides;
     const moe_family *family;
     json_object *config;      // config.json, or what the GGUF metadata amounts to
     json_object *text_config; // its part for the language model, with the family's defaults
     moe_architecture architecture;
+    size_t yarn_base; // the length that a YaRN factor multiplies; 0 if the model takes none
 
     // Those that are bound. Others have no weights, state, experts or tables, and the final norm
     // and the LM head go with the model's last.
@@ -52,6 +59,8 @@ typedef struct {
 
 // Binds all the layers that the checkpoint holds. It must outlive the model.
 moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault);
+moe_bound_model *moe_model_bind_with(const moe_checkpoint *checkpoint, moe_overrides overrides,
+                                     moe_fault *fault);
 // A new model with only some of those layers.
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
                                      moe_fault *fault);

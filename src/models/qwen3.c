@@ -69,6 +69,7 @@ static const moe_default MOE_DEFAULTS[] = {
 
 const moe_family moe_family_qwen3 = {
     .model_type = "qwen3",
+    .sampling = {.temperature = 0.6F, .top_k = 20, .top_p = 0.95F},
     .defaults = DENSE_DEFAULTS,
     .gguf_architecture = "qwen3",
     .translate_gguf = moe_gguf_translate_gqa,
@@ -77,6 +78,7 @@ const moe_family moe_family_qwen3 = {
 
 const moe_family moe_family_qwen3_moe = {
     .model_type = "qwen3_moe",
+    .sampling = {.temperature = 0.6F, .top_k = 20, .top_p = 0.95F},
     .defaults = MOE_DEFAULTS,
     .gguf_architecture = "qwen3moe",
     .translate_gguf = translate_moe_gguf,

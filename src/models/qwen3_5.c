@@ -48,6 +48,7 @@ static const moe_default MOE_DEFAULTS[] = {
 
 const moe_family moe_family_qwen3_5 = {
     .model_type = "qwen3_5",
+    .sampling = {.temperature = 1, .top_k = 20, .top_p = 0.95F},
     .defaults = DENSE_DEFAULTS,
     .gguf_architecture = "qwen35",
     .translate_gguf = moe_qwen_hybrid_translate_gguf,
@@ -59,6 +60,7 @@ const moe_family moe_family_qwen3_5 = {
 
 const moe_family moe_family_qwen3_5_moe = {
     .model_type = "qwen3_5_moe",
+    .sampling = {.temperature = 1, .top_k = 20, .top_p = 0.95F},
     .defaults = MOE_DEFAULTS,
     .gguf_architecture = "qwen35moe",
     .translate_gguf = moe_qwen_hybrid_translate_gguf,

@@ -48,18 +48,30 @@ static size_t rotating_width(const moe_config *config, size_t head_dim, double r
     return head_dim;
 }
 
+static const char *type_key(const moe_config *section) {
+    return moe_json_get(section->values, "rope_type") ? "rope_type" : "type";
+}
+
+const char *moe_config_rope_type(const moe_config *config) {
+    moe_config section = moe_config_rope_section(config);
+    return moe_config_text(&section, type_key(&section), "default");
+}
+
+// For this one key, transformers prefers the top level.
+double moe_config_original_context(const moe_config *config) {
+    const char *key = "original_max_position_embeddings";
+    double context = moe_config_number(config, "max_position_embeddings", 2048);
+    return moe_config_number(config, key, rope_number(config, key, context));
+}
+
 moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, double rotating_share) {
-    const char *original_key = "original_max_position_embeddings";
     moe_config section = moe_config_rope_section(config);
     double context = moe_config_number(config, "max_position_embeddings", 2048);
     moe_rope_config rope = {.theta = rope_number(config, "rope_theta", 10000), .magnitude = 1};
-    // For this one key, transformers prefers the top level.
-    rope.original_context =
-        moe_config_number(config, original_key, rope_number(config, original_key, context));
+    rope.original_context = moe_config_original_context(config);
     rope.factor = moe_config_number(&section, "factor", context / rope.original_context);
 
-    const char *key = moe_json_get(section.values, "rope_type") ? "rope_type" : "type";
-    const char *kind = moe_config_text(&section, key, "default");
+    const char *kind = moe_config_rope_type(config);
     if (strcmp(kind, "yarn") == 0) {
         read_yarn(&section, &rope);
     } else if (strcmp(kind, "llama3") == 0) {
@@ -69,7 +81,7 @@ moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, doubl
     } else if (strcmp(kind, "linear") == 0) {
         rope.scaling = MOE_ROPE_LINEAR;
     } else if (strcmp(kind, "default") != 0) {
-        moe_config_refuse(&section, key);
+        moe_config_refuse(&section, type_key(&section));
     }
     rope.width = rotating_width(config, head_dim, rotating_share, rope.scaling != MOE_ROPE_PLAIN);
     moe_config_require(config, rope.width > 0 && rope.width % 2 == 0,

@@ -12,3 +12,9 @@ moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, doubl
 
 // rope_parameters, or the older rope_scaling; reads as empty if there is neither.
 moe_config moe_config_rope_section(const moe_config *config);
+
+// "default", "yarn" and so on.
+const char *moe_config_rope_type(const moe_config *config);
+
+// The length that the model was trained on before any scaling.
+double moe_config_original_context(const moe_config *config);

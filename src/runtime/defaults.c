@@ -42,23 +42,32 @@ static float number_or(const json_object *config, const char *key, float fallbac
     return moe_json_number(value, &number) ? (float)number : value ? NAN : fallback;
 }
 
-moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint) {
-    const json_object *config = checkpoint ? checkpoint->generation_config : NULL;
+// For a family that publishes none, GGUF's users expect llama.cpp's.
+static moe_family_sampling sampling_of_family(const moe_family *family) {
+    return family->sampling.temperature ? family->sampling
+                                        : (moe_family_sampling){0.8F, 40, 0.95F, 0.05F};
+}
+
+moe_sampling_rules moe_default_sampling(const moe_bound_model *model) {
+    const json_object *config = model ? model->checkpoint->generation_config : NULL;
     const json_object *asked = moe_json_get(config, "do_sample");
     bool samples = asked ? json_object_get_boolean(asked) : !!moe_json_get(config, "temperature");
-    float top_k = number_or(config, "top_k", 0);
+    moe_family_sampling usual = {0};
+    if (model && model->checkpoint->gguf_tensors && !asked && !samples)
+        usual = sampling_of_family(model->family);
+    float top_k = number_or(config, "top_k", (float)usual.top_k);
     return (moe_sampling_rules){
         .repetition_penalty = number_or(config, "repetition_penalty", 1),
         .presence_penalty = number_or(config, "presence_penalty", 0),
         .frequency_penalty = number_or(config, "frequency_penalty", 0),
-        .temperature = samples ? number_or(config, "temperature", 1) : 0,
+        .temperature = samples ? number_or(config, "temperature", 1) : usual.temperature,
         .top_k = top_k >= 1 && top_k < 0x1p24F ? (size_t)top_k : 0,
-        .top_p = number_or(config, "top_p", 1),
-        .min_p = number_or(config, "min_p", 0),
+        .top_p = number_or(config, "top_p", usual.top_p ? usual.top_p : 1),
+        .min_p = number_or(config, "min_p", usual.min_p),
     };
 }
 
-bool moe_default_sampling_check(const moe_checkpoint *checkpoint, const moe_sampling_rules *rules,
+bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
                                 moe_fault *fault) {
 #define SETTING(name) \
     { #name, offsetof(moe_sampling_rules, name) }
@@ -71,7 +80,8 @@ bool moe_default_sampling_check(const moe_checkpoint *checkpoint, const moe_samp
                     SETTING(repetition_penalty),
                     SETTING(presence_penalty),
                     SETTING(frequency_penalty)};
-    moe_sampling_rules defaults = moe_default_sampling(checkpoint);
+    const moe_checkpoint *checkpoint = model->checkpoint;
+    moe_sampling_rules defaults = moe_default_sampling(model);
     for (size_t i = 0; i < MOE_COUNT(settings); i++) {
         moe_sampling_rules alone = moe_default_sampling(NULL);
         const char *value = (const char *)rules + settings[i].offset;

@@ -1,7 +1,7 @@
 // What a model's files say about generating: when to stop, and how to sample.
 #pragma once
 
-#include "format/checkpoint.h"
+#include "models/model.h"
 #include "runtime/sampler.h"
 
 enum { MOE_MAX_STOP_TOKENS = 64 };
@@ -17,10 +17,11 @@ moe_stop_tokens moe_default_stops(const moe_checkpoint *checkpoint);
 void moe_stops_add(moe_stop_tokens *stops, int64_t id);
 bool moe_stops_have(const moe_stop_tokens *stops, int32_t id);
 
-// Greedy unless generation_config.json asks for sampling or names a temperature. The checkpoint
-// may be NULL.
-moe_sampling_rules moe_default_sampling(const moe_checkpoint *checkpoint);
+// A folder is greedy unless its generation_config.json asks for sampling or names a temperature.
+// Older GGUF files lost that config in conversion, so one that names none gets its family's
+// sampling. The model may be NULL.
+moe_sampling_rules moe_default_sampling(const moe_bound_model *model);
 
 // Fails, naming the file, if the rules keep a default that is out of range.
-bool moe_default_sampling_check(const moe_checkpoint *checkpoint, const moe_sampling_rules *rules,
+bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
                                 moe_fault *fault);

@@ -25,6 +25,7 @@ typedef struct {
     size_t host_experts, device_experts; // the most that each tier may hold
     size_t device_layers, streamed_layers;
     size_t context, chunk, threads;
+    double yarn;
     size_t prompt_tokens; // of the prompt to plan for
     size_t sequences;     // the most in one step
     size_t draft_tokens, cache_size;

@@ -94,3 +94,24 @@ def test_text_that_is_not_utf8_is_named_and_kept_out_of_a_chat(cli, tmp_path):
     chat = cli.call("chat", MODEL, "-n", 1, stdin=lines)
     assert (chat.returncode, chat.stderr.count(b"UTF-8 at byte 1;")) == (1, 2)
     assert json.loads(path.read_text())["messages"] == [{"role": "system", "content": "S"}]
+
+
+def test_options_as_other_programs_spell_them(cli):
+    ours = ("--ctx", 2048, "--temperature", 2, "--top-p", 0.9, "--seed", 3, "--max-tokens", 9)
+    theirs = ("-c", "2k", "--temp", 2, "--top_p=0.9", "-s", 3, "--n-predict", 9, "-v")
+    expected = cli.output("run", MODEL, "-p", "Hi", *ours)
+    assert cli.output("run", f"--model={MODEL}", "Hi", *theirs) == expected
+    assert cli.json("plan", MODEL, "--ctx-size", "32K")["context"] == 32768
+    assert subprocess.check_output([PROGRAM, "tokenize", "-m", MODEL, "-p", ""]) == b"[]\n"
+    assert cli.output("-v") == cli.output("--version")
+
+
+@pytest.mark.parametrize("count", ["k", "2kb", "17m", "18014398509481985k"])
+def test_a_wrong_multiple_is_refused(cli, count):
+    assert f"not '{count}'" in cli.failure(*SCORE, "--ctx", count, status=2)
+
+
+def test_a_mistyped_option_is_set_right(cli):
+    assert cli.failure(*SCORE, "--treads", 1, status=2).endswith("did you mean --threads?")
+    assert cli.failure(*SCORE, "--mem", "1G", status=2).endswith("did you mean --memory?")
+    assert cli.failure(*SCORE, "--colour", status=2).endswith("see moestream score --help")

@@ -9,9 +9,12 @@ import select
 import signal
 import subprocess
 import termios
+import textwrap
 
 import pytest
 from program import DEVICE, PROGRAM, TIMEOUT_S
+from scripted_model import scripted_model
+from terminals import on_screen
 from tiny_models import Tiny
 
 MODEL = Tiny("qwen3_moe").path
@@ -175,3 +178,54 @@ def test_termination_restores_the_terminal(terminal):
     chat.process.terminate()
     assert chat.process.wait(TIMEOUT_S) == 130
     assert termios.tcgetattr(chat.line)[3] & termios.ICANON
+
+
+def test_other_programs_commands(cli):
+    assert piped(cli, "/?").stdout == piped(cli, "/help").stdout != b""
+    for word in "/bye", "/quit":
+        ended = piped(cli, word, "Hello")
+        assert (ended.returncode, ended.stdout) == (0, b"")
+
+
+def test_triple_quotes_hold_several_lines(cli, tmp_path):
+    path = tmp_path / "chat.json"
+    lines = ['/set system """Be', 'brief"""', '"""', "one", "", "  /two", '"""', '"""three"""']
+    assert piped(cli, *lines, '""""""', 'say """', f"/save {path}").returncode == 0
+    said = [message["content"] for message in saved(path) if message["role"] != "assistant"]
+    assert said == ["Be\nbrief", "one\n\n  /two", "three", 'say """']
+    assert piped(cli, '"""never', "closed").stdout == piped(cli, '"""never', 'closed"""').stdout
+
+
+def test_set_and_retry(cli, tmp_path):
+    retried, fresh = tmp_path / "retried", tmp_path / "fresh"
+    settings = "/set parameter temperature 2", "/set top_k 50", "/set seed 7"
+    chat = piped(cli, "Hello", *settings, "/retry", f"/save {retried}")
+    assert b"sampling with --temperature 2 --top-k 50 --seed 7" in chat.stderr
+    piped(cli, "Hello", f"/save {fresh}", options=("--temp", 2, "--top-k", 50, "--seed", 7))
+    assert saved(retried) == saved(fresh)
+
+
+@pytest.mark.parametrize(
+    ("line", "told"),
+    [
+        ("/retry", b"no reply"),
+        ("/set temperature hot", b"takes a number"),
+        ("/set parameter num_ctx 4096", b"start it with --num_ctx"),
+        ("/set colour", b"no setting colour"),
+    ],
+)
+def test_a_wrong_command_is_explained_and_the_chat_goes_on(cli, line, told):
+    chat = piped(cli, line, "Hello")
+    assert (chat.returncode, told in chat.stderr) == (1, True)
+    assert chat.stdout == piped(cli, "Hello").stdout
+
+
+def test_lines_break_between_words_but_not_in_code(cli, tmp_path):
+    prose = "The quick brown fox jumps over the lazy dog, and then naïvely over it again."
+    code = "```\n    if this_line is longer than the screen:\n```"
+    pieces = [prose[:12], prose[12:], f"\n{code}\n", "漢字" * 8]
+    call = ("chat", scripted_model(tmp_path, pieces), "--device", "cpu")
+    wrapped = "\n".join([*textwrap.wrap(prose, 20), code, "漢字" * 5, "漢字" * 3])
+    assert wrapped in on_screen(cli, *call, stdin=b"Hi", columns=20).decode()
+    unwrapped = on_screen(cli, *call, stdin=b"/set nowordwrap\nHi", columns=20)
+    assert "".join(pieces) in unwrapped.decode()

@@ -10,7 +10,7 @@ from tiny_models import Tiny, each, edit_json
 
 def reply(cli, model, *options):
     options = options or ("-p", "Hé 12")
-    return cli.json("run", model, "--max-tokens", 6, "--threads", 1, *options)["ids"]
+    return cli.json("run", model, "--max-tokens", 6, "--threads", 1, "--seed", 1, *options)["ids"]
 
 
 @each("deepseek_v3", "fp8_deepseek_v41", "granitemoe", "llama", "mlx_qwen3_moe_mixed", "qwen4_exp")

@@ -93,8 +93,8 @@ static bool run(moe_slice input) {
     }
     if (checkpoint->gguf_tensors)
         read_vocabulary(checkpoint);
-    moe_default_sampling(checkpoint);
     moe_bound_model *model = moe_model_bind(checkpoint, &fault);
+    moe_default_sampling(model);
     bool bound = check_outcome(model, &fault);
     moe_model_unbind(model);
     moe_checkpoint_close(checkpoint);

@@ -6,7 +6,10 @@ const char *moe_context_advice(const moe_memory_plan *plan) {
         return "raise moe_options.context, which is the limit, though it is past the model's "
                "trained length";
     if (plan->context == plan->trained_context)
-        return "use a model with a longer context: its trained length is the limit";
+        return plan->takes_yarn
+                   ? "extend the context with moe_options.yarn: the model's trained length is the "
+                     "limit"
+                   : "use a model with a longer context: its trained length is the limit";
     if (plan->context_asked)
         return "raise moe_options.context, which is the limit";
     return moe_stage_runs(&plan->stage[MOE_TIER_DEVICE])

@@ -54,6 +54,7 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
     self.context = settings->context ? settings->context : model->architecture.context;
     plan->context = self.context;
     plan->trained_context = model->architecture.context;
+    plan->takes_yarn = model->yarn_base;
     plan->context_asked = settings->context;
     if (settings->prompt_tokens > self.context)
         return moe_fail_long_prompt(fault, settings->prompt_tokens, plan);

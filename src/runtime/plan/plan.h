@@ -29,6 +29,7 @@ typedef struct {
     moe_stage_plan stage[MOE_TIERS];
     size_t context, chunk;
     size_t trained_context;
+    bool takes_yarn;
     bool context_asked;      // by the caller, who then gets exactly that
     size_t prompt_cache_ram; // part of the host's overhead
     bool holds_embedding;    // and so is that
