@@ -45,7 +45,7 @@ def trace_back(weights: Weights, numbered: Arrays, converted: Arrays) -> Weights
     """`weights` with the values of `converted`, which is laid out as `numbered` is."""
     values: np.ndarray = np.full(_count(weights), np.nan, np.float32)
     for name, serials in numbered.items():
-        if serials.min() >= _FIRST_SERIAL:
+        if serials.size and serials.min() >= _FIRST_SERIAL:
             values[serials.ravel().astype(np.int64) - _FIRST_SERIAL] = converted[name].ravel()
     assert not np.isnan(values).any(), "the converter dropped part of a matrix"
     return _with_matrices(weights, torch.from_numpy(values))

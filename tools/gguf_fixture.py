@@ -1,8 +1,10 @@
 """Fixtures written by llama.cpp's converter and quantizer."""
 
+import json
 import logging
 import multiprocessing
 import runpy
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,8 @@ from hub_layout import side_shapes, trunk_shapes
 from made_up_tokenizer import GGUF_PRE_TOKENIZER
 from model_configs import Config
 from oracle import write_expected
-from tiny_checkpoint import random_weights, write_checkpoint
+from tiny_checkpoint import Weights, random_weights, write_checkpoint
+from tokenizers import Tokenizer
 
 _CONVERTER_TYPES = ("F32", "F16", "BF16", "Q8_0")
 
@@ -35,15 +38,16 @@ def _run_converter(converter: Path, arguments: list[str]) -> None:
 
     # It recognizes pre-tokenizers by the ids of published vocabularies.
     TextModel.get_vocab_base_pre = lambda *_: GGUF_PRE_TOKENIZER
+    TextModel._set_vocab_glm = TextModel._set_vocab_gpt2  # or it wants their special tokens
     logging.disable(logging.WARNING)
     sys.argv = [str(converter), *arguments]
     runpy.run_path(str(converter), run_name="__main__")
 
 
-def _convert(tools: LlamaCpp, source: Path, output: Path, kind: str, *flags: str) -> None:
+def convert(tools: LlamaCpp, source: Path, output: Path, kind: str, *flags: str) -> None:
     if kind not in _CONVERTER_TYPES:
         wide = source.with_suffix(".bf16")
-        _convert(tools, source, wide, "BF16", *flags)
+        convert(tools, source, wide, "BF16", *flags)
         result = subprocess.run([tools.quantizer, wide, output, kind, "1"], capture_output=True)
         if result.returncode:
             raise RuntimeError(f"the quantizer failed: {result.stderr[-500:].decode()}")
@@ -71,16 +75,42 @@ def make_gguf(
 ) -> None:
     weights = random_weights(config, trunk_shapes(config))
     weights |= random_weights(config, side_shapes(config)) if sides else {}
+    convert_weights(tools, config, weights, kind, *flags, folder=folder)
+
+
+def convert_weights(
+    tools: LlamaCpp, config: Config, weights: Weights, kind: str, *flags: str, folder: Path
+) -> None:
     weights = {name: weight for name, weight in weights.items() if "visual" not in name}
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
         write_checkpoint(source, config, weights)
         write_numbered(numbered, config, weights)
-        _convert(tools, source, folder / "model.gguf", kind, *flags)
-        _convert(tools, numbered, numbered / "model.gguf", "F32", *flags)
+        convert(tools, source, folder / "model.gguf", kind, *flags)
+        convert(tools, numbered, numbered / "model.gguf", "F32", *flags)
         true_weights = trace_back(weights, _dequantized(numbered), _dequantized(folder))
     write_expected(folder, config, true_weights, model=min(folder.glob("*.gguf")).name)
+
+
+def convert_deepseek_v41(tools: LlamaCpp, folder: Path) -> None:
+    """Of the FP8 fixture beside `folder`. The conversion is exact, so the logits are the same."""
+    original = folder.with_name("fp8_deepseek_v41")
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        source = shutil.copytree(original, Path(scratch, "source"))
+        config = json.loads((source / "config.json").read_text())
+        config["architectures"] = ["DeepseekV41ForCausalLM"]
+        config["text_config"]["n_shared_experts"] = 1
+        (source / "config.json").write_text(json.dumps(config))
+        # It wants a token for each row. These spell one word, so they are one class, as the rows were.
+        tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
+        tokenizer.add_tokens(["zqx", "Zqx", "zQx", "zqX", "ZQX"])
+        tokenizer.save(str(source / "tokenizer.json"))
+        convert(tools, source, folder / "model.gguf", "BF16")
+    facts = json.loads((original / "expected.json").read_text()) | {"model": "model.gguf"}
+    (folder / "expected.json").write_text(json.dumps(facts) + "\n")
+    shutil.copy(original / "expected.npy", folder)
 
 
 def join_latent_projections(path: Path, config: Config) -> None:

@@ -16,7 +16,6 @@ from mlx_vlm.models.deepseek_v41 import language as v41_blocks
 from mlx_vlm.speculative.drafters import deepseek_v41_dspark, qwen3_5_mtp, qwen4_exp_mtp
 from mlx_vlm.speculative.drafters.deepseek_v41_dspark import deepseek_v41_dspark as dspark_blocks
 from model_configs import Config
-from transformers.cache_utils import MtpCache
 from transformers.modeling_layers import MtpModel
 
 Drafter = Callable[[np.ndarray, list[int]], np.ndarray]
@@ -34,6 +33,8 @@ def qwen(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarra
     streams = "hc_count" in text
     model = _load(qwen4_exp_mtp if streams else qwen3_5_mtp, {"text_config": text}, weights)
     model._input_embed = lambda tokens: mx.array(embedding)[tokens]
+    if streams:  # transformers and llama.cpp norm each stream apart, and mlx-vlm all as one
+        model.pre_fc_norm_hidden.group_size = text["hidden_size"]
 
     def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
         model._cache, model._next_position = model.make_cache(), 0
@@ -48,18 +49,23 @@ def qwen(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarra
     return draft
 
 
-def deepseek_v3(trunk: Any) -> Drafter:
+def in_transformers(trunk: Any) -> Drafter:
+    """A head with residual streams passes them on as they are before their last mix."""
     model = MtpModel.from_pretrained(trunk).float().eval().requires_grad_(False)
+    streams: list[torch.Tensor] = []
+    if mixer := getattr(model.layers[0], "hyper_connection_mixer", None):
+        mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))
 
     def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
-        state, first = torch.from_numpy(states)[None], len(states) - 1
+        state, logits = torch.from_numpy(states)[None], []
         while True:
             count = state.shape[1]
             ids, positions = torch.tensor([tokens[:count]]), torch.arange(count)[None]
-            final = model.forward_layer(0, state, positions, MtpCache(), input_ids=ids)
+            final = model.forward_layer(0, state, positions, None, input_ids=ids)
+            logits.append(model.shared_head(final[0, -1]).numpy())
             if count == len(tokens):
-                return np.array(model.shared_head(final[0, first:]))
-            state = torch.cat([state, final[:, -1:]], dim=1)
+                return np.stack(logits)
+            state = torch.cat([state, (streams.pop() if streams else final)[:, -1:]], dim=1)
 
     return draft
 

@@ -4,6 +4,23 @@ from model_configs import Config
 
 Shapes = dict[str, tuple[int, ...]]
 
+# Where a family's experts depart from the usual names: pairs of old and new text.
+_RENAMED = {
+    "hy_v3": (
+        ("gate.e_score_correction_bias", "expert_bias"),
+        ("mlp.gate.", "mlp.router.gate."),
+        ("shared_experts", "shared_mlp"),
+    ),
+    "minimax_m2": (
+        ("mlp.", "block_sparse_moe."),
+        ("gate.e_score", "e_score"),
+        ("gate_proj", "w1"),
+        ("up_proj", "w3"),
+        ("down_proj", "w2"),
+    ),
+}
+_BIASED_ROUTING = ("deepseek_v3", "glm4_moe", "glm4_moe_lite", "hy_v3", "kimi_k2", "minimax_m2")
+
 
 def text_config(config: Config) -> Config:
     return config | config.get("text_config", {})
@@ -48,15 +65,18 @@ def _attention(c: Config) -> Shapes:
     hidden, heads = c["hidden_size"], c["num_attention_heads"]
     size = c.get("head_dim", hidden // heads)
     queries, keys = heads * size, c["num_key_value_heads"] * size
+    family = c["model_type"]
     shapes = _weights(
-        q_proj=(queries * (2 if c.get("attn_output_gate") else 1), hidden),
+        q_proj=(queries * (2 if "linear_key_head_dim" in c else 1), hidden),
         k_proj=(keys, hidden),
         v_proj=(keys, hidden),
         o_proj=(hidden, queries),
     )
-    if c["model_type"] == "olmoe":
+    if family == "qwen2" or c.get("attention_bias"):
+        shapes |= {"q_proj.bias": (queries,), "k_proj.bias": (keys,), "v_proj.bias": (keys,)}
+    if family in ("olmoe", "minimax_m2"):
         shapes |= _weights(q_norm=(queries,), k_norm=(keys,))
-    elif c["model_type"].startswith("qwen"):
+    elif family.startswith(("qwen3", "qwen4", "hy_v3")) or c.get("use_qk_norm"):
         shapes |= _weights(q_norm=(size,), k_norm=(size,))
     return shapes
 
@@ -65,12 +85,14 @@ def _delta_net(c: Config) -> Shapes:
     hidden, heads = c["hidden_size"], c["linear_num_value_heads"]
     values = heads * c["linear_value_head_dim"]
     channels = 2 * c["linear_num_key_heads"] * c["linear_key_head_dim"] + values
+    if c["model_type"] == "qwen3_next":
+        inputs = {"in_proj_qkvz": (channels + values, hidden), "in_proj_ba": (2 * heads, hidden)}
+    else:
+        rows = {"qkv": channels, "z": values, "a": heads, "b": heads}
+        inputs = {f"in_proj_{name}": (count, hidden) for name, count in rows.items()}
     return {"A_log": (heads,), "dt_bias": (heads,)} | _weights(
         conv1d=(channels, 1, c["linear_conv_kernel_dim"]),
-        in_proj_qkv=(channels, hidden),
-        in_proj_z=(values, hidden),
-        in_proj_a=(heads, hidden),
-        in_proj_b=(heads, hidden),
+        **inputs,
         norm=(c["linear_value_head_dim"],),
         out_proj=(hidden, values),
     )
@@ -93,24 +115,35 @@ def _feed_forward(c: Config, layer: int, fused: bool) -> Shapes:
             "block_sparse_moe", router | _weights(input_linear=gate_up, output_linear=down)
         )
     shapes = _weights(gate=(experts, hidden))
-    if c["model_type"] == "deepseek_v3":
+    if c["model_type"] in _BIASED_ROUTING:
         shapes["gate.e_score_correction_bias"] = (experts,)
     if fused:
         shapes |= {"experts.gate_up_proj": gate_up, "experts.down_proj": down}
     else:
         for expert in range(experts):
             shapes |= _under(f"experts.{expert}", _swiglu(hidden, width))
-    if shared := c.get("n_shared_experts"):
+    if shared := c.get("n_shared_experts") or c.get("num_shared_experts"):
         shapes |= _under("shared_experts", _swiglu(hidden, shared * width))
     if shared := c.get("shared_expert_intermediate_size"):
         shapes |= _under("shared_expert", _swiglu(hidden, shared))
         shapes |= _weights(shared_expert_gate=(1, hidden))
-    return _under("mlp", shapes)
+    shapes = _under("mlp", shapes)
+    for old, new in _RENAMED.get(c["model_type"], ()):
+        shapes = {name.replace(old, new): shape for name, shape in shapes.items()}
+    return shapes
+
+
+def _is_linear(c: Config, layer: int) -> bool:
+    if "layer_types" in c:
+        return bool(c["layer_types"][layer : layer + 1] == ["linear_attention"])
+    return bool(
+        layer < c["num_hidden_layers"] and (layer + 1) % c.get("full_attention_interval", 1)
+    )
 
 
 def _layer(c: Config, layer: int, fused: bool) -> Shapes:
     vector = (c["hidden_size"],)
-    if c.get("layer_types", [])[layer : layer + 1] == ["linear_attention"]:
+    if _is_linear(c, layer):
         mixer = _under("linear_attn", _delta_net(c))
     else:
         mixer = _under("self_attn", _attention(c))
@@ -121,6 +154,8 @@ def _layer(c: Config, layer: int, fused: bool) -> Shapes:
 def trunk_shapes(config: Config, per_expert: bool = False) -> Shapes:
     """What a forward pass reads. Qwen3.5's experts are fused unless `per_expert`."""
     c, nested = text_config(config), "text_config" in config
+    if config["model_type"] == "kimi_k25":
+        return _under("language_model", trunk_shapes(config["text_config"]))
     table = (c["vocab_size"], c["hidden_size"])
     shapes = _weights(embed_tokens=table)
     for layer in range(c["num_hidden_layers"]):
@@ -136,9 +171,13 @@ def side_shapes(config: Config) -> Shapes:
     hidden, after = c["hidden_size"], c["num_hidden_layers"]
     vector, join, table = (hidden,), (hidden, 2 * hidden), (c["vocab_size"], hidden)
     layer = _layer(c, after, fused=False)
-    if c["model_type"] == "deepseek_v3":
-        layer |= _weights(enorm=vector, hnorm=vector, eh_proj=join, embed_tokens=table)
-        layer |= _under("shared_head", _weights(norm=vector, head=table))
+    if "num_nextn_predict_layers" in c:
+        layer |= _weights(enorm=vector, hnorm=vector, eh_proj=join)
+        if c["model_type"] == "hy_v3":
+            layer |= _weights(final_layernorm=vector)
+        else:
+            layer |= _weights(embed_tokens=table)
+            layer |= _under("shared_head", _weights(norm=vector, head=table))
         return _under(f"model.layers.{after}", layer)
     head = _weights(pre_fc_norm_embedding=vector, pre_fc_norm_hidden=vector, fc=join, norm=vector)
     vision: Shapes = {
@@ -146,4 +185,5 @@ def side_shapes(config: Config) -> Shapes:
         "blocks.0.attn.qkv.weight": (24, 8),
         "blocks.0.attn.qkv.bias": (24,),
     }
-    return _under("mtp", head | _under("layers.0", layer)) | _under("model.visual", vision)
+    tower = _under("model.visual", vision) if "vision_config" in c else {}
+    return _under("mtp", head | _under("layers.0", layer)) | tower

@@ -12,15 +12,22 @@ from typing import Any
 
 import torch
 from fp8_fixture import make_block_fp8, make_modelopt
-from gguf_fixture import LlamaCpp, join_latent_projections, make_gguf
+from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections, make_gguf
 from hub_layout import side_shapes, trunk_shapes
 from mlx_fixture import make_mlx
 from model_configs import (
+    GLM4_MOE,
+    GLM4_MOE_LITE,
     GRANITE,
+    HY_V3,
+    KIMI_K2,
     LLAMA,
+    MINIMAX_M2,
     OLMOE,
+    QWEN2,
     QWEN3,
     QWEN3_MOE,
+    QWEN3_NEXT,
     V2,
     V2_LITE,
     V3,
@@ -30,7 +37,7 @@ from model_configs import (
     qwen3_5_moe,
 )
 from oracle import write_expected
-from qwen4_fixtures import QWEN4
+from qwen4_fixtures import QWEN4, make_qwen4_gguf
 from tiny_checkpoint import random_weights, write_checkpoint
 
 Recipe = Callable[[Path], None]
@@ -68,6 +75,13 @@ PLAIN = {
     "llama": plain(LLAMA),
     "qwen3": plain(QWEN3 | {"hidden_size": 27, "num_attention_heads": 6, "head_dim": 8}),
     "qwen3_5_moe": plain(qwen3_5_moe(num_hidden_layers=3), shards=3, sides=True),
+    "qwen2": plain(QWEN2),
+    "qwen3_next": plain(QWEN3_NEXT | {"hidden_size": 24}, sides=True),
+    "glm4_moe": plain(GLM4_MOE | {"hidden_size": 24}, sides=True),
+    "glm4_moe_lite": plain(GLM4_MOE_LITE | {"hidden_size": 24}, sides=True),
+    "kimi_k2": plain(KIMI_K2 | {"hidden_size": 24}),
+    "minimax_m2": plain(MINIMAX_M2 | {"hidden_size": 24}),
+    "hy_v3": plain(HY_V3 | {"hidden_size": 24}, sides=True),
     "qwen3_5": plain(
         qwen3_5(linear_num_value_heads=6, linear_value_head_dim=8, tie_word_embeddings=True)
     ),
@@ -83,6 +97,10 @@ WIDE_GRANITE = GRANITE | {"hidden_size": 64, "intermediate_size": 32, "num_local
 WIDE_OLMOE = OLMOE | {"hidden_size": 64, "intermediate_size": 32, "num_experts": 4}
 WIDE_OLMOE |= {"num_attention_heads": 4, "num_key_value_heads": 4}
 ONE_LAYER = {"num_hidden_layers": 1}
+ONE_GROUP = {"hidden_size": 32, "intermediate_size": 32, "moe_intermediate_size": 32}
+ONE_GROUP_NEXT = QWEN3_NEXT | ONE_GROUP | {"shared_expert_intermediate_size": 32, "num_experts": 4}
+ONE_GROUP_NEXT |= {"linear_num_value_heads": 4}
+ONE_GROUP_LITE = GLM4_MOE_LITE | ONE_GROUP | {"q_lora_rank": 32, "qk_nope_head_dim": 32}
 
 
 def mlx(config: Config, bits: int | None = None, group: int | None = None, **more: Any) -> Recipe:
@@ -100,6 +118,11 @@ MLX = {
         2,
         128,
     ),
+    "mlx_qwen2_4bit": mlx(QWEN2 | ONE_GROUP | ONE_LAYER, 4, 32),
+    "mlx_qwen3_next_4bit": mlx(ONE_GROUP_NEXT | {"hidden_size": 64}, 4, 32),
+    "mlx_glm4_moe_4bit": mlx(GLM4_MOE | ONE_GROUP | {"use_qk_norm": False}, 4, 32),
+    "mlx_glm4_moe_lite_4bit": mlx(ONE_GROUP_LITE, 4, 32),
+    "mlx_minimax_m2_4bit": mlx(MINIMAX_M2 | ONE_GROUP | ONE_LAYER | {"hidden_size": 64}, 4, 32),
     "mlx_qwen3_moe_mixed": mlx(WIDE_QWEN, group=32, quant_predicate="mixed_3_6"),
     "mlx_qwen3_5_moe_4bit": mlx(qwen3_5_moe(**WIDE_QWEN3_5), 4, 32),
     "mlx_qwen3_5_moe_mxfp4": mlx(qwen3_5_moe(**WIDE_QWEN3_5), q_mode="mxfp4"),
@@ -147,6 +170,14 @@ def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
         "gguf_qwen3_moe_fused": gguf(WIDE_QWEN | ONE_LAYER, "Q4_1", "--fuse-qkv"),
         "gguf_granitemoe_q5_1": gguf(WIDE_GRANITE, "Q5_1"),
         "gguf_olmoe_iq4_nl": gguf(WIDE_OLMOE, "IQ4_NL"),
+        "gguf_qwen2_q4_0": gguf(QWEN2 | ONE_GROUP | ONE_LAYER, "Q4_0", "--fuse-qkv"),
+        "gguf_qwen3_next_q4_0": gguf(ONE_GROUP_NEXT, "Q4_0", "--no-mtp"),
+        "gguf_glm4_moe_q4_0": gguf(GLM4_MOE | ONE_GROUP, "Q4_0", sides=True),
+        "gguf_glm4_moe_lite_q4_0": gguf(ONE_GROUP_LITE, "Q4_0", "--no-mtp"),
+        "gguf_minimax_m2_q4_0": gguf(MINIMAX_M2 | ONE_GROUP | ONE_LAYER, "Q4_0"),
+        "gguf_hy_v3_q8_0": gguf(HY_V3 | ONE_GROUP, "Q8_0", sides=True),
+        "gguf_qwen4_exp_q8_0": partial(make_qwen4_gguf, tools),
+        "gguf_deepseek_v41": partial(convert_deepseek_v41, tools),
         "gguf_llama_bf16": gguf(LLAMA, "BF16"),
         "gguf_qwen3_f32": gguf(QWEN3 | ONE_LAYER | {"hidden_size": 24}, "F32"),
         "gguf_qwen3_5_moe_q4_0": gguf(qwen3_5_moe(**WIDE_QWEN3_5), "Q4_0", sides=True),

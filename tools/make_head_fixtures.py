@@ -29,6 +29,7 @@ from model_configs import Config, qwen3_5_moe
 from oracle import load_reference
 from qwen4_layout import qwen4_side_shapes
 from tiny_checkpoint import Weights, as_stored, random_weights, write_checkpoint
+from transformers.core_model_loading import WeightRenaming
 
 _FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 # With no history; within the first window; with drafts that cross a page; and beyond it.
@@ -155,11 +156,21 @@ def qwen3_5_in_gguf(base: Path, _: Path) -> Case:
     return _qwen3_5(base, config, arrays, head | {gate: head[gate][None]})
 
 
-def deepseek_v3(base: Path, _: Path) -> Case:
+def in_transformers(base: Path, _: Path) -> Case:
     trunk = load_reference(base)
-    trunk._keys_to_ignore_on_load_unexpected = [rf"model\.layers\.{len(trunk.model.layers)}.*"]
+    layers = len(trunk.model.layers)
+    trunk.config.num_mtp_layers = 1
+    trunk.config.mtp_mlp_layer_types = ["sparse"]
+    trunk.config.mtp_layer_types = ["full_attention"]
+    # It has no mapping for Hy3's name of the last norm.
+    renaming = (
+        WeightRenaming(".final_layernorm.", ".post_norm."),
+        WeightRenaming(".mtp_block.post_norm.", ".post_norm."),
+    )
+    trunk._weight_conversions = [*trunk._weight_conversions, *renaming]
+    trunk._keys_to_ignore_on_load_unexpected = [rf"model\.layers\.{layers}.*", r"^mtp\..*"]
     states = trunk.model(torch.tensor([_ids(base)])).last_hidden_state
-    return head_oracles.deepseek_v3(trunk), states[0].numpy()
+    return head_oracles.in_transformers(trunk), states[0].numpy()
 
 
 def _qwen4(base: Path, head: Arrays) -> Drafter:
@@ -174,6 +185,10 @@ def qwen4_within(base: Path, _: Path) -> Case:
     mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0][0].numpy()))
     trunk(torch.tensor([_ids(base)]))
     return _qwen4(base, _within(_arrays(base))), streams[0]
+
+
+def qwen4_in_transformers(base: Path, folder: Path) -> Case:
+    return head_oracles.in_transformers(load_reference(base)), qwen4_within(base, folder)[1]
 
 
 def _made_up_flow(base: Path, folder: Path) -> np.ndarray:
@@ -247,7 +262,12 @@ def main() -> None:
         "qwen3_5": qwen3_5_in_a_file,
         "mlx_qwen3_5_moe_4bit": qwen3_5_in_a_folder,
         "gguf_qwen3_5_moe_q4_0": qwen3_5_in_gguf,
-        "deepseek_v3": deepseek_v3,
+        "deepseek_v3": in_transformers,
+        "glm4_moe": in_transformers,
+        "glm4_moe_lite": in_transformers,
+        "hy_v3": in_transformers,
+        "qwen3_next": in_transformers,
+        "qwen4_moe": qwen4_in_transformers,
         "qwen4_exp": qwen4_within,
         "fp8_qwen4_exp": qwen4_in_a_file,
         "mlx_qwen4_exp_shifted": qwen4_partly_shifted,

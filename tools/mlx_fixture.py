@@ -54,6 +54,8 @@ def _convert(source: Path, **options: Any) -> Path:
 
 def make_mlx(config: Config, folder: Path, **options: Any) -> None:
     weights = random_weights(config, trunk_shapes(config))
+    if config["model_type"] == "qwen3_next":  # whose conversion narrows A_log too
+        weights = {name: weight.bfloat16() for name, weight in weights.items()}
     with tempfile.TemporaryDirectory() as scratch:
         source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
         write_checkpoint(source, config, weights)

@@ -108,6 +108,100 @@ QWEN3_MOE = QWEN3 | {
     "num_experts_per_tok": 3,
 }
 
+QWEN2 = _family(
+    "qwen2", "Qwen2ForCausalLM", hidden_size=48, rope_theta=1e6, use_sliding_window=False
+)
+
+QWEN3_NEXT = QWEN3_MOE | {
+    "architectures": ["Qwen3NextForCausalLM"],
+    "model_type": "qwen3_next",
+    "full_attention_interval": 2,
+    "head_dim": 32,
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_value_head_dim": 8,
+    "num_attention_heads": 2,
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "num_key_value_heads": 1,
+    "partial_rotary_factor": 0.25,
+    "shared_expert_intermediate_size": 28,
+}
+
+_GLM_EXPERTS: Config = {
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 12,
+    "n_group": 1,
+    "n_routed_experts": 6,
+    "n_shared_experts": 1,
+    "norm_topk_prob": True,
+    "num_experts_per_tok": 2,
+    "num_nextn_predict_layers": 1,
+    "rms_norm_eps": 1e-5,
+    "routed_scaling_factor": 1.8,
+    "topk_group": 1,
+}
+
+GLM4_MOE = _family(
+    "glm4_moe",
+    "Glm4MoeForCausalLM",
+    attention_bias=True,
+    head_dim=16,
+    partial_rotary_factor=0.5,
+    use_qk_norm=True,
+    **_GLM_EXPERTS,
+)
+
+# As published, it does not name its sigmoid.
+GLM4_MOE_LITE = _family(
+    "glm4_moe_lite",
+    "Glm4MoeLiteForCausalLM",
+    kv_lora_rank=32,
+    num_attention_heads=2,
+    partial_rotary_factor=1.0,
+    q_lora_rank=28,
+    qk_nope_head_dim=24,
+    qk_rope_head_dim=8,
+    topk_method="noaux_tc",
+    v_head_dim=32,
+    **_GLM_EXPERTS,
+)
+
+KIMI_K2 = V3 | {"model_type": "kimi_k2", "n_group": 1, "topk_group": 1, "n_routed_experts": 7}
+KIMI_K2 |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 0, "rope_theta": 50000.0}
+KIMI_K2["rope_scaling"] = V3["rope_scaling"] | {"beta_fast": 1.0, "beta_slow": 1.0}
+
+MINIMAX_M2 = _family(
+    "minimax_m2",
+    "MiniMaxM2ForCausalLM",
+    head_dim=16,
+    intermediate_size=12,
+    num_experts_per_tok=2,
+    num_local_experts=6,
+    rotary_dim=8,
+    scoring_func="sigmoid",
+    shared_intermediate_size=0,
+    use_qk_norm=True,
+    use_routing_bias=True,
+)
+
+HY_V3 = _family(
+    "hy_v3",
+    "HYV3ForCausalLM",
+    first_k_dense_replace=1,
+    head_dim=16,
+    moe_intermediate_size=12,
+    num_experts=6,
+    num_experts_per_tok=2,
+    num_nextn_predict_layers=1,
+    num_shared_experts=1,
+    qk_norm=True,
+    route_norm=True,
+    router_scaling_factor=2.826,
+)
+
 GRANITE = _family(
     "granitemoe",
     "GraniteMoeForCausalLM",

@@ -92,7 +92,9 @@ def write_expected(
     `planted` gives the ids to try first at some positions.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        write_checkpoint(Path(scratch, "model"), config, weights)
+        # transformers knows Kimi K2 only as the DeepSeek V3 that it is.
+        known = {"model_type": "deepseek_v3"} if config["model_type"] == "kimi_k2" else {}
+        write_checkpoint(Path(scratch, "model"), config | known, weights)
         model = load_reference(Path(scratch, "model"))
     text, routed = text_config(config), expert_count(config) > 0
     tokens = range(len(SPECIAL_TOKENS), len(vocabulary(text["vocab_size"])[0]))

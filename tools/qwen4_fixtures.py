@@ -1,4 +1,4 @@
-"""Fixtures of qwen4_exp as published, in FP8, and as mlx-vlm and MTPLX convert it."""
+"""Fixtures of Qwen4 and qwen4_exp as published, in FP8, and as mlx-vlm and MTPLX convert it."""
 
 import re
 from collections.abc import Callable
@@ -10,10 +10,20 @@ import numpy as np
 import tensor_files
 import torch
 from fp8_fixture import BLOCK_FP8_SETTINGS, block_fp8, tensor_fp8
+from gguf_fixture import LlamaCpp, convert_weights
 from model_configs import END_OF_TEXT, Config
 from oracle import write_expected
-from qwen4_layout import TABLE, hash_numbers, qwen4_exp, qwen4_shapes, qwen4_side_shapes
+from qwen4_layout import (
+    TABLE,
+    hash_numbers,
+    qwen4,
+    qwen4_exp,
+    qwen4_moe,
+    qwen4_shapes,
+    qwen4_side_shapes,
+)
 from tiny_checkpoint import Weights, as_stored, random_weights, write_checkpoint
+from transformers.models.qwen4_moe.modeling_qwen4_moe import _build_layer_multipliers
 
 # N-grams stop at the end of a text: once alone, twice in a row, and two tokens apart.
 _ENDS = dict.fromkeys((9, 30, 31, 50, 53), END_OF_TEXT)
@@ -24,7 +34,14 @@ def _weights(config: Config, per_expert: bool = False) -> Weights:
     for name in weights:
         if re.search("input_mix|block_inject", name):  # or every gate would be near one half
             weights[name] *= 4
-    return weights | {name: torch.tensor(row) for name, row in hash_numbers(config).items()}
+    numbers = {name: torch.tensor(row) for name, row in hash_numbers(config).items()}
+    if config["model_type"] == "qwen4_moe":  # those that a checkpoint without them stands for
+        text = config["text_config"]
+        for table, name in enumerate(name for name in numbers if "multipliers" in name):
+            numbers[name] = _build_layer_multipliers(
+                text["vocab_size"], text["ngram_size"], table, 1234
+            )
+    return weights | numbers
 
 
 def _shard_names(weights: Weights) -> list[str]:
@@ -134,21 +151,34 @@ _UNUSUAL["text_config"]["rope_parameters"] |= {
     "factor": 4.0,
     "original_max_position_embeddings": 1024,
 }
-_WIDE = qwen4_exp(
-    hc_lowrank=32,
-    heads_per_ngram=1,
-    hidden_size=64,
-    moe_intermediate_size=32,
-    num_experts=4,
-    ple_embed_dim=64,
-    shared_expert_intermediate_size=32,
-)
+_WIDE = {
+    "hc_lowrank": 32,
+    "heads_per_ngram": 1,
+    "hidden_size": 64,
+    "moe_intermediate_size": 32,
+    "num_experts": 4,
+    "ple_embed_dim": 64,
+    "shared_expert_intermediate_size": 32,
+}
 
 QWEN4: dict[str, Callable[[Path], None]] = {
     "qwen4_exp": partial(
         make_original, qwen4_exp(hidden_size=20, num_hidden_layers=4, ple_layer_ids=[1, 3])
     ),
     "fp8_qwen4_exp": partial(make_fp8, _UNUSUAL),
-    "mlx_qwen4_exp_shifted": partial(make_mlx, _WIDE, mtplx=True),
-    "mlx_qwen4_exp_unshifted": partial(make_mlx, _WIDE, mtplx=False),
+    "mlx_qwen4_exp_shifted": partial(make_mlx, qwen4_exp(**_WIDE), mtplx=True),
+    "mlx_qwen4_exp_unshifted": partial(make_mlx, qwen4_exp(**_WIDE), mtplx=False),
+    "qwen4_moe": partial(
+        make_original,
+        qwen4_moe(hidden_size=20, num_hidden_layers=4, hc_count=2, ple_layer_ids=[1, 3]),
+    ),
+    "qwen4": partial(make_original, qwen4(hidden_size=20, hc_count=2)),
+    "mlx_qwen4_moe": partial(make_mlx, qwen4_moe(**_WIDE, hc_count=2), mtplx=False),
+    "mlx_qwen4": partial(make_mlx, qwen4(**_WIDE, hc_count=2, intermediate_size=32), mtplx=False),
 }
+
+
+def make_qwen4_gguf(tools: LlamaCpp, folder: Path) -> None:
+    config = qwen4_exp(**_WIDE | {"hidden_size": 32, "hc_count": 2})
+    weights = _weights(config) | random_weights(config, qwen4_side_shapes(config))
+    convert_weights(tools, config, weights, "Q8_0", folder=folder)

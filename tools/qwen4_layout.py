@@ -1,4 +1,4 @@
-"""qwen4_exp: its config.json, and the tensors that the hub holds for one."""
+"""Qwen4 and its forerunner qwen4_exp: their config.json, and the tensors that the hub holds for one."""
 
 import math
 import re
@@ -33,6 +33,27 @@ def qwen4_exp(**fields: Any) -> Config:
     }
     outer = {"architectures": ["Qwen4ExpForConditionalGeneration"], "model_type": "qwen4_exp"}
     return qwen3_5_moe(**own | fields) | outer
+
+
+def qwen4_moe(**fields: Any) -> Config:
+    """With the spellings that came with Qwen4, and without the keys that it may leave out."""
+    config = qwen4_exp(**{"model_type": "qwen4_moe_text", "num_mtp_layers": 1} | fields)
+    text = config["text_config"]
+    text["layer_types"] = [kind.replace("full", "indexed") for kind in text["layer_types"]]
+    for key in ("mtp_num_hidden_layers", "indexer_kv_heads", "indexer_compress_ratio"):
+        del text[key]
+    return config | {
+        "architectures": ["Qwen4MoeForConditionalGeneration"],
+        "model_type": "qwen4_moe",
+    }
+
+
+def qwen4(**fields: Any) -> Config:
+    dense = {"model_type": "qwen4_text", "intermediate_size": 52, "ple_layer_ids": []}
+    config = qwen4_moe(**dense | fields)
+    text = {key: value for key, value in config["text_config"].items() if "expert" not in key}
+    outer = {"architectures": ["Qwen4ForConditionalGeneration"], "model_type": "qwen4"}
+    return config | outer | {"text_config": text}
 
 
 def _head_sizes(c: Config, table: int) -> list[int]:
@@ -96,7 +117,7 @@ def qwen4_shapes(config: Config, per_expert: bool = False) -> Shapes:
         layer, width = f"{TRUNK}.layers.{number}", c["indexer_head_dim"]
         shapes |= _gated_residual(c, f"{layer}.attn_hyper_connection")
         shapes |= _gated_residual(c, f"{layer}.mlp_hyper_connection")
-        if kind == "full_attention":
+        if kind != "linear_attention":
             indexer, outputs = f"{layer}.self_attn.indexer", (c["indexer_n_heads"] + 1) * width
             shapes[f"{indexer}.index_qk_proj.weight"] = (outputs, c["hidden_size"])
             shapes |= {f"{indexer}.{side}_layernorm.weight": (width,) for side in "qk"}

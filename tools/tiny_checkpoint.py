@@ -19,13 +19,14 @@ _DTYPE_NAMES = {
     torch.uint32: "U32",
     torch.int64: "I64",
 }
-_ALWAYS_F32 = ("A_log", "e_score_correction_bias")
+_ROUTING_BIASES = ("e_score_correction_bias", "expert_bias")
+_ALWAYS_F32 = ("A_log", *_ROUTING_BIASES)
 _LOGIT_SPREAD = 2.5
 
 
 def _random_tensor(name: str, shape: tuple[int, ...], config: Config) -> torch.Tensor:
     noise = torch.randn(shape)
-    if name.endswith("e_score_correction_bias"):
+    if name.endswith(_ROUTING_BIASES):
         return 0.2 * noise - 0.6  # some biased scores are negative, below a mask of zeros
     if name.endswith("A_log"):
         return 0.7 * noise - 1.5  # slow enough decay for the state to matter
@@ -34,7 +35,8 @@ def _random_tensor(name: str, shape: tuple[int, ...], config: Config) -> torch.T
         offset = (32 * noise).round().clamp(-96, 96) / 128
         if name == "model.norm.weight" and config["tie_word_embeddings"]:
             return (1 + offset) * noise.roll(1).sign()  # or every token would predict itself
-        around_zero = "text_config" in config and "linear_attn.norm" not in name
+        adds_one = "linear_key_head_dim" in text_config(config) and "linear_attn.norm" not in name
+        around_zero = adds_one or name.endswith(".bias")
         return offset if around_zero else 1 + offset
     gain = _LOGIT_SPREAD if "embed_tokens" in name or "lm_head" in name else 1.0
     return noise * gain / shape[-1] ** 0.5

@@ -1,7 +1,6 @@
 #include "format/gguf.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -181,58 +180,6 @@ double moe_gguf_number(const moe_gguf *gguf, const moe_gguf_value *value, size_t
     }
 }
 
-static json_object *json_number(const moe_gguf *gguf, const moe_gguf_value *value, size_t index) {
-    if (value->type == MOE_GGUF_U64 || value->type == MOE_GGUF_I64)
-        return json_object_new_int64((int64_t)integer_at(gguf, value->first + 8 * index, 8));
-    double number = moe_gguf_number(gguf, value, index, 0);
-    return value->type == MOE_GGUF_F32 || value->type == MOE_GGUF_F64
-               ? json_object_new_double(number)
-               : json_object_new_int64((int64_t)number);
-}
-
-static json_object *json_value(const moe_gguf *gguf, const moe_gguf_value *value) {
-    json_object *made = value->array ? json_object_new_array() : json_number(gguf, value, 0);
-    for (size_t i = 0; made && value->array && i < value->count; i++) {
-        json_object *number = json_number(gguf, value, i);
-        if (!number || json_object_array_add(made, number) != 0) {
-            json_object_put(number);
-            json_object_put(made);
-            made = NULL;
-        }
-    }
-    return made;
-}
-
-json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_fault *fault) {
-    enum { LONGEST_ARRAY = 4096, MOST_NUMBERS = 1 << 16, KEY_BYTES = 256 };
-    json_object *numbers = json_object_new_object();
-    bool ok = numbers || moe_fail_memory(fault);
-    for (size_t i = 0, total = 0; ok && i < gguf->value_count; i++) {
-        const moe_gguf_value *value = &gguf->values[i];
-        size_t position = value->key;
-        moe_gguf_string name = moe_gguf_next_string(gguf, &position);
-        if (!TYPE_BYTES[value->type] || value->count > LONGEST_ARRAY || name.length >= KEY_BYTES)
-            continue;
-        char key[KEY_BYTES];
-        snprintf(key, sizeof key, "%.*s", (int)name.length, name.text);
-        if ((total += value->count + 1) > MOST_NUMBERS) {
-            ok = moe_fail(fault, MOE_FAULT_INPUT,
-                          "%s has more than %d numbers among its settings, so it is not a model",
-                          gguf->path, MOST_NUMBERS);
-        } else if (!moe_json_get(numbers, key)) {
-            json_object *made = json_value(gguf, value);
-            if (!made || json_object_object_add(numbers, key, made) != 0) {
-                json_object_put(made);
-                ok = moe_fail_memory(fault);
-            }
-        }
-    }
-    if (ok)
-        return numbers;
-    json_object_put(numbers);
-    return NULL;
-}
-
 bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, const char **text) {
     const moe_gguf_value *value = moe_gguf_find(gguf, key);
     *text = NULL;
@@ -338,5 +285,6 @@ bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *faul
          moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault) &&
          moe_gguf_configure(checkpoint, &first, fault);
     moe_gguf_free(&first);
-    return ok && moe_gguf_add_head(checkpoint, name, fault);
+    return ok && moe_gguf_add_table(checkpoint, name, fault) &&
+           moe_gguf_add_head(checkpoint, name, fault);
 }

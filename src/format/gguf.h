@@ -63,7 +63,8 @@ moe_gguf_string moe_gguf_next_string(const moe_gguf *gguf, size_t *position);
 bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, const char **text);
 
 // The metadata's numbers and short arrays of them, by key, to release with json_object_put.
-// Integers are exact, as signed 64-bit ones.
+// Integers are exact, as signed 64-bit ones. An array of integers of any length also has its
+// greatest entry under KEY.max.
 json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_fault *fault);
 
 // Gives a checkpoint whose tensors are sorted the configs that the metadata amounts to, as far as
@@ -76,3 +77,7 @@ bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault 
 // Unless the model in the file `name` has a draft head: adds the one that is named after it, or
 // else of those beside it that fit, the nearest in bits.
 bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);
+
+// If the model in the file `name` needs a per-layer embedding table and lacks it: adds the file
+// beside it that matches best.
+bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_fault *fault);

@@ -69,6 +69,12 @@ void moe_gguf_set_all(moe_gguf_translator *t, const moe_gguf_key *keys) {
     put_all(t, t->config, keys);
 }
 
+void moe_gguf_set_lists(moe_gguf_translator *t, const moe_gguf_key *keys) {
+    for (json_object *list; keys->key; keys++)
+        if ((list = moe_gguf_get_value(t, keys->gguf_key)))
+            moe_gguf_put(t, t->config, keys->key, json_object_get(list));
+}
+
 bool moe_gguf_has_tensor_ending(const moe_gguf_translator *t, const char *suffix) {
     for (size_t i = 0; i < t->checkpoint->tensor_count; i++)
         if (moe_name_ends(t->checkpoint->tensors[i].name, suffix))
@@ -85,15 +91,9 @@ size_t moe_gguf_layers(const moe_gguf_translator *t) {
 }
 
 // A count of heads may be given for each layer, with 0 for those that do not attend.
-static double head_count(const moe_gguf_translator *t, const char *gguf_key, double fallback) {
-    double most = moe_gguf_get(t, gguf_key, fallback);
-    for (size_t layer = 1; layer < moe_json_length(moe_gguf_get_value(t, gguf_key)); layer++)
-        most = fmax(most, moe_gguf_get_at(t, gguf_key, layer, 0));
-    return most;
-}
-
 static double query_heads(const moe_gguf_translator *t) {
-    return head_count(t, "attention.head_count", NAN);
+    return moe_gguf_get(t, "attention.head_count.max",
+                        moe_gguf_get(t, "attention.head_count", NAN));
 }
 
 double moe_gguf_head_dim(const moe_gguf_translator *t) {
@@ -105,7 +105,8 @@ void moe_gguf_translate_gqa(moe_gguf_translator *t) {
     double rotated = moe_gguf_get(t, "rope.dimension_count", NAN) / moe_gguf_head_dim(t);
     moe_gguf_set(t, "head_dim", moe_gguf_head_dim(t));
     moe_gguf_set(t, "num_key_value_heads",
-                 head_count(t, "attention.head_count_kv", query_heads(t)));
+                 moe_gguf_get(t, "attention.head_count_kv.max",
+                              moe_gguf_get(t, "attention.head_count_kv", query_heads(t))));
     // Rounded up, since the reader multiplies it by the width and rounds down.
     moe_gguf_set(t, "partial_rotary_factor", nextafter(rotated, 1));
 }

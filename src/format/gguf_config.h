@@ -43,6 +43,8 @@ void moe_gguf_set(moe_gguf_translator *t, const char *key, double number);
 void moe_gguf_set_flag(moe_gguf_translator *t, const char *key, bool flag);
 void moe_gguf_set_text(moe_gguf_translator *t, const char *key, const char *text);
 void moe_gguf_set_all(moe_gguf_translator *t, const moe_gguf_key *keys);
+// The same for whole arrays.
+void moe_gguf_set_lists(moe_gguf_translator *t, const moe_gguf_key *keys);
 
 // The head size, KV heads and rotating share of grouped-query attention.
 void moe_gguf_translate_gqa(moe_gguf_translator *t);

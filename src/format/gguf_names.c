@@ -8,7 +8,8 @@
 #include "base/numbers.h"
 #include "format/container.h"
 
-static const char HEAD_PREFIX[] = "mtp-", EXTENSION[] = ".gguf";
+static const char HEAD_PREFIX[] = "mtp-", TABLE_PREFIX[] = "ple-", NO_TABLE[] = "no-ple-",
+                  EXTENSION[] = ".gguf";
 
 enum { FULL_BITS = 16, MOST_BITS = 32 };
 
@@ -25,7 +26,8 @@ bool moe_is_gguf_head_name(const char *name) {
 }
 
 bool moe_is_gguf_model_name(const char *name) {
-    static const char *const SIDE_PREFIXES[] = {".", "imatrix", "dflash-", "dspark-", "eagle3-"};
+    static const char *const SIDE_PREFIXES[] = {".",       "imatrix", "dflash-",
+                                                "dspark-", "eagle3-", TABLE_PREFIX};
     const char *base = moe_base_name(name);
     for (size_t i = 0; i < MOE_COUNT(SIDE_PREFIXES); i++)
         if (begins(base, SIDE_PREFIXES[i]))
@@ -112,4 +114,17 @@ unsigned moe_gguf_projector_rank(const char *name, const char *model, bool mixed
         (mixed && !bears_name(base, moe_base_name(model))))
         return MOE_UNSUITED;
     return distance(bits_of(name), FULL_BITS);
+}
+
+bool moe_gguf_lacks_table(const char *model) {
+    return strcasestr(moe_base_name(model), "no-ple") || strcasestr(moe_base_name(model), "nople");
+}
+
+unsigned moe_gguf_table_rank(const char *name, const char *model) {
+    const char *base = moe_base_name(name), *own = moe_base_name(model);
+    if (!begins(base, TABLE_PREFIX) || !moe_name_ends(base, EXTENSION) ||
+        (base != name && !same_folder(name, model)))
+        return MOE_UNSUITED;
+    bool named = bears_name(base, own + (begins(own, NO_TABLE) ? strlen(NO_TABLE) : 0));
+    return (named ? 0 : MOE_UNSUITED / 2) + distance(bits_of(name), bits_of(model));
 }

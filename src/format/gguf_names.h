@@ -20,5 +20,11 @@ unsigned moe_gguf_head_rank(const char *name, const char *model);
 // several names are `mixed`, it must bear the model's.
 unsigned moe_gguf_projector_rank(const char *name, const char *model, bool mixed);
 
+// A per-layer embedding table, ple-*.gguf, lies in the model's folder or at the top. Best is one
+// that bears the model's name, and then the nearest to it in bits.
+unsigned moe_gguf_table_rank(const char *name, const char *model);
+// Whether its name says that a model comes without that table.
+bool moe_gguf_lacks_table(const char *model);
+
 // Whether two files differ only in their quantization or their part.
 bool moe_gguf_same_base(const char *a, const char *b);

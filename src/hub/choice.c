@@ -151,25 +151,26 @@ static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_
 
 typedef struct {
     shard model;
-    const char *head; // or NULL
+    const char *head, *table; // or NULL
 } gguf_choice;
 
 static bool in_gguf_choice(const char *name, const void *context) {
     const gguf_choice *choice = context;
-    return name == choice->head || in_set(name, &choice->model);
+    return name == choice->head || name == choice->table || in_set(name, &choice->model);
 }
 
-static const char *find_head(const moe_hub_listing *listing, const char *model) {
-    const char *head = NULL;
+static const char *find_side_file(const moe_hub_listing *listing, const char *model,
+                                  unsigned (*rank_of)(const char *name, const char *model)) {
+    const char *found = NULL;
     unsigned best = MOE_UNSUITED;
     for (size_t i = 0; i < listing->count; i++) {
-        unsigned rank = moe_gguf_head_rank(listing->files[i].name, model);
+        unsigned rank = rank_of(listing->files[i].name, model);
         if (rank < best) {
             best = rank;
-            head = listing->files[i].name;
+            found = listing->files[i].name;
         }
     }
-    return head;
+    return found;
 }
 
 static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fault) {
@@ -188,7 +189,10 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fa
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "the repository lacks part %zu of %s; choose another tag", missing,
                         model.name);
-    keep(listing, in_gguf_choice, &(gguf_choice){model, find_head(listing, model.name)});
+    gguf_choice choice = {model, find_side_file(listing, model.name, moe_gguf_head_rank), NULL};
+    if (moe_gguf_lacks_table(model.name))
+        choice.table = find_side_file(listing, model.name, moe_gguf_table_rank);
+    keep(listing, in_gguf_choice, &choice);
     return true;
 }
 

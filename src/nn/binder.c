@@ -108,8 +108,10 @@ void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names,
 
 void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
                     size_t rows, size_t cols) {
-    declare(binder, (moe_resident){.role = MOE_ROLE_MATRIX, .matrix = matrix}, names, heads, rows,
-            cols);
+    const moe_tensor *tensor = moe_binder_find(binder, names);
+    size_t stack = tensor && tensor->rank == 2 ? 1 : heads;
+    declare(binder, (moe_resident){.role = MOE_ROLE_MATRIX, .matrix = matrix}, names, stack,
+            heads / stack * rows, cols);
 }
 
 void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,

@@ -14,7 +14,7 @@ typedef enum {
     MOE_ROLE_VECTOR,    // widened to float32 when loaded
 } moe_role;
 
-typedef enum { MOE_AS_STORED, MOE_PLUS_ONE, MOE_MINUS_EXP } moe_transform;
+typedef enum { MOE_AS_STORED, MOE_PLUS_ONE, MOE_MINUS_EXP, MOE_ALL_ONES } moe_transform;
 
 // A weight that stays in memory, with the field that receives it once loaded.
 typedef struct {
@@ -79,7 +79,7 @@ void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, si
                      size_t cols);
 void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
                         size_t cols);
-// One [rows, cols] matrix for each head.
+// One [rows, cols] matrix for each head, stored with an axis for the heads or without.
 void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
                     size_t rows, size_t cols);
 void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,

@@ -66,24 +66,15 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
     moe_step_project(step, out, values, &self->output);
 }
 
-// ik_llama.cpp's converter leaves the axis of the heads out, with the same bytes.
-static void bind_per_head(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
-                          size_t rows, size_t cols) {
-    const moe_tensor *tensor = moe_binder_find(binder, names);
-    if (tensor && tensor->rank == 2)
-        moe_bind_matrix(binder, matrix, names, heads * rows, cols);
-    else
-        moe_bind_heads(binder, matrix, names, heads, rows, cols);
-}
-
 static void bind_head_maps(moe_binder *binder, mla *self) {
     const moe_mla_config *config = &self->config;
     moe_names apart = {"self_attn.embed_q", "attn_k_b"},
               together = {"self_attn.kv_b_proj", "attn_kv_b"};
     if (moe_binder_has(binder, apart)) {
-        bind_per_head(binder, &self->keys, apart, config->heads, config->latent, config->key_width);
-        bind_per_head(binder, &self->values, MOE_NAMES("self_attn.unembed_out", "attn_v_b"),
-                      config->heads, config->value_width, config->latent);
+        moe_bind_heads(binder, &self->keys, apart, config->heads, config->latent,
+                       config->key_width);
+        moe_bind_heads(binder, &self->values, MOE_NAMES("self_attn.unembed_out", "attn_v_b"),
+                       config->heads, config->value_width, config->latent);
         moe_binder_skip(binder, together); // some files have both forms
         self->into_latent = (moe_head_weights){&self->keys, 0, config->latent, false};
         self->out_of_latent = (moe_head_weights){&self->values, 0, config->value_width, false};

@@ -79,9 +79,12 @@ bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use
         return moe_fail_memory(fault);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         kept[i] = moe_range_has(part->layers, layer_by_name(model, checkpoint->tensors[i].name));
-    for (size_t layer = 0; layer < layers; layer++)
-        for (size_t i = 0; i < model->lookups[layer].shard_count; i++)
-            mark(model, &model->lookups[layer].shards[i], kept, moe_range_has(part->layers, layer));
+    // Several layers' tables may be parts of one tensor, which stays if any of them does.
+    for (int keep = 0; keep < 2; keep++)
+        for (size_t layer = 0; layer < layers; layer++)
+            for (size_t i = 0; i < model->lookups[layer].shard_count; i++)
+                if (moe_range_has(part->layers, layer) == keep)
+                    mark(model, &model->lookups[layer].shards[i], kept, keep);
     mark(model, &model->rope_divisors, kept, true);
     mark(model, &model->embedding, kept, !part->layers.first);
     // A tied head is the embedding.

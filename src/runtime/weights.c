@@ -86,6 +86,8 @@ static void widen(loader *self, const transfer *landed) {
             values[i] += 1;
         else if (landed->vector->transform == MOE_MINUS_EXP)
             values[i] = (float)-exp((double)values[i]);
+        else if (landed->vector->transform == MOE_ALL_ONES)
+            values[i] = 1;
     self->backend->ops->write(self->backend, landed->to, values, count * sizeof *values);
     free(values);
 }

@@ -19,6 +19,14 @@ from transformers import AutoConfig
     "qwen3_5",
     "qwen3_5_moe",
     "qwen4_exp",
+    "qwen2",
+    "qwen3_next",
+    "qwen4",
+    "qwen4_moe",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "minimax_m2",
+    "hy_v3",
 )
 def test_an_omitted_number_equals_its_default(cli, tmp_path, tiny):
     model = tiny.copy(tmp_path)

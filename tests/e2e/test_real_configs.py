@@ -1,14 +1,17 @@
 """Published configs get through `plan`, beside sparse files that hold only their real headers."""
 
 import json
+import re
 
 import pytest
 from hub_layout import trunk_shapes
-from program import SHARED
+from program import ROOT, SHARED
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
 MODELS = SHARED / "reference/models"
 NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
+
+FAMILIES = re.findall(r"^MOE_FAMILY\((\w+)", (ROOT / "src/models/families.def").read_text(), re.M)
 
 pytestmark = pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}")
 
@@ -32,7 +35,13 @@ def assert_plans(cli, folder, config):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_published_config(cli, tmp_path, name):
-    assert_plans(cli, tmp_path, load(f"{name}/config.json"))
+    config = load(f"{name}/config.json")
+    if config["model_type"] in FAMILIES:
+        assert_plans(cli, tmp_path, config)
+    else:
+        write_json(tmp_path / "config.json", config)
+        write_hollow(tmp_path / "model.safetensors", {"lm_head.weight": Tensor("BF16", (8, 8))})
+        assert f"model_type is {config['model_type']};" in cli.failure("plan", tmp_path)
 
 
 def test_full_deepseek_v2(cli, tmp_path):

@@ -160,6 +160,13 @@ static void a_draft_head_comes_along(void **state) {
         "", "config.json model.safetensors mtp/model.safetensors");
 }
 
+static void a_table_comes_with_the_model_that_lacks_it(void **state) {
+    (void)state;
+    static const char ggufs[] = "M-Q8_0.gguf no-ple-M-Q4_0.gguf ple-M-BF16.gguf ple-M-Q8_0.gguf";
+    expect_choice(ggufs, "Q4_0", "no-ple-M-Q4_0.gguf ple-M-Q8_0.gguf");
+    expect_choice(ggufs, "Q8_0", "M-Q8_0.gguf");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tag_picks_one_model),
@@ -170,6 +177,7 @@ int main(void) {
         cmocka_unit_test(only_a_truthful_index_is_followed),
         cmocka_unit_test(names_tell_a_whole_set),
         cmocka_unit_test(a_draft_head_comes_along),
+        cmocka_unit_test(a_table_comes_with_the_model_that_lacks_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

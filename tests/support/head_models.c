@@ -7,9 +7,21 @@
 
 #include "support/testing.h"
 
-const char *const HEAD_MODELS[] = {
-    "qwen3_5_moe", "qwen3_5",       "mlx_qwen3_5_moe_4bit",  "gguf_qwen3_5_moe_q4_0", "deepseek_v3",
-    "qwen4_exp",   "fp8_qwen4_exp", "mlx_qwen4_exp_shifted", "mlx_deepseek_v41",      NULL};
+const char *const HEAD_MODELS[] = {"qwen3_5_moe",
+                                   "qwen3_5",
+                                   "mlx_qwen3_5_moe_4bit",
+                                   "gguf_qwen3_5_moe_q4_0",
+                                   "deepseek_v3",
+                                   "qwen4_exp",
+                                   "fp8_qwen4_exp",
+                                   "mlx_qwen4_exp_shifted",
+                                   "mlx_deepseek_v41",
+                                   "glm4_moe",
+                                   "glm4_moe_lite",
+                                   "hy_v3",
+                                   "qwen3_next",
+                                   "qwen4_moe",
+                                   NULL};
 
 static void link_entries(const char *parent, const char *name, const char *folder) {
     char from[1024], to[1024];

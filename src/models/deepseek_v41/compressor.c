@@ -53,18 +53,20 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights,
                          const moe_windowed_config *config) {
     size_t hidden = binder->architecture->hidden, ratio = config->role.ratio;
     weights->config = config;
-    moe_bind_matrix(binder, &weights->values, MOE_NAMES("attn.compressor.wkv", ""), config->width,
-                    hidden);
+    moe_bind_matrix(binder, &weights->values,
+                    MOE_NAMES("attn.compressor.wkv", "attn_compressor_kv"), config->width, hidden);
     if (ratio > 1) {
-        moe_bind_matrix(binder, &weights->gates, MOE_NAMES("attn.compressor.wgate", ""),
-                        config->width, hidden);
+        moe_bind_matrix(binder, &weights->gates,
+                        MOE_NAMES("attn.compressor.wgate", "attn_compressor_gate"), config->width,
+                        hidden);
         weights->group_offset =
             moe_bind_recurrent(binder, 2 * (ratio - 1) * config->width * sizeof(float));
     }
-    moe_bind_norm(binder, &weights->norm, MOE_NAMES("attn.compressor.norm", ""), config->width);
-    moe_bind_sensitive(binder, &weights->keys, MOE_NAMES("attn.indexer.wk", ""),
+    moe_bind_norm(binder, &weights->norm, MOE_NAMES("attn.compressor.norm", "attn_compressor_norm"),
+                  config->width);
+    moe_bind_sensitive(binder, &weights->keys, MOE_NAMES("attn.indexer.wk", "indexer.attn_k"),
                        config->index_width, config->width);
-    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.indexer.k_norm", ""),
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.indexer.k_norm", "indexer.k_norm"),
                   config->index_width);
     bind_compressed(binder, weights, ratio, false);
 }
@@ -126,10 +128,11 @@ void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope 
 }
 
 void moe_indexer_bind(moe_binder *binder, moe_indexer *weights, const moe_windowed_config *config) {
-    moe_bind_matrix(binder, &weights->queries, MOE_NAMES("attn.indexer.wq_b", ""),
+    moe_bind_matrix(binder, &weights->queries, MOE_NAMES("attn.indexer.wq_b", "indexer.attn_q_b"),
                     config->index_heads * config->index_width, config->query_rank);
-    moe_bind_sensitive(binder, &weights->head_weights, MOE_NAMES("attn.indexer.weights_proj", ""),
-                       config->index_heads, binder->architecture->hidden);
+    moe_bind_sensitive(binder, &weights->head_weights,
+                       MOE_NAMES("attn.indexer.weights_proj", "indexer.proj"), config->index_heads,
+                       binder->architecture->hidden);
     binder->limits.quantized_heads = moe_max(binder->limits.quantized_heads, config->index_heads);
     binder->limits.quantized_width = moe_max(binder->limits.quantized_width, config->index_width);
 }

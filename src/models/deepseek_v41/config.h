@@ -1,6 +1,7 @@
 // DeepSeek V4.1's config keys.
 #pragma once
 
+#include "format/gguf_config.h"
 #include "models/config.h"
 #include "models/deepseek_v41/engram_hash.h"
 #include "models/deepseek_v41/hyper_connection.h"
@@ -17,3 +18,5 @@ moe_hyper_connection_config moe_deepseek_v41_hyper_connection(const moe_config *
 
 // Adds the draft head to the shape.
 void moe_dspark_read_shape(const moe_config *config, moe_architecture *shape);
+
+void moe_deepseek_v41_translate_gguf(moe_gguf_translator *t);

@@ -61,6 +61,7 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     moe_hyper_connection_bind(binder, &layer->around_mlp, &mixing, "hc_ffn");
     moe_bind_norm(binder, &layer->sparse.norm, MOE_NAMES("ffn_norm", "ffn_norm"), hidden);
     moe_sparse_mlp_bind(binder, &layer->sparse, &experts);
+    moe_binder_skip(binder, MOE_NAMES("", "exp_probs_b_vl.bias")); // routes images
     return &layer->base;
 }
 
@@ -102,6 +103,8 @@ static const moe_default DEFAULTS[] = {
 const moe_family moe_family_deepseek_v41 = {
     .model_type = "deepseek_v41",
     .defaults = DEFAULTS,
+    .gguf_architecture = "deepseek41",
+    .translate_gguf = moe_deepseek_v41_translate_gguf,
     .tensors = TENSORS,
     .read_shape = moe_deepseek_v41_read_shape,
     .bind_layer = bind_layer,

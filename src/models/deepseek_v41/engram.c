@@ -29,6 +29,24 @@ static bool learn_classes(void *context, const moe_tokenizer *tokenizer, moe_fau
                     found, self->config.classes);
 }
 
+// A GGUF file has all tables in one tensor, outside the layers.
+static void locate_table(moe_binder *binder, moe_engram *self, size_t table) {
+    const moe_engram_config *config = &self->config;
+    if (!binder->checkpoint->gguf_tensors) {
+        moe_binder_locate(binder, MOE_NAMES("engram.embed", ""), 1, config->rows[table],
+                          config->width, &self->table);
+        return;
+    }
+    size_t first = 0, total = 0;
+    for (size_t i = 0; i < config->tables; total += config->rows[i++])
+        first = i == table ? total : first;
+    moe_stored all;
+    if (!moe_failed(binder->fault) &&
+        moe_stored_locate(binder->checkpoint, "per_layer_token_embd", 1, total, config->width, &all,
+                          binder->fault))
+        self->table = moe_stored_slice(&all, 0, first, config->rows[table]);
+}
+
 static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
                        const moe_engram *earlier) {
     const moe_engram_config *config = &self->config;
@@ -38,8 +56,7 @@ static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
                  "%s: engram_num_embeddings gives layer %zu %zu rows, but its heads take %" PRIu64
                  "; use the config that came with these weights",
                  binder->checkpoint->name, binder->layer, config->rows[table], self->hash.rows);
-    moe_binder_locate(binder, MOE_NAMES("engram.embed", ""), 1, config->rows[table], config->width,
-                      &self->table);
+    locate_table(binder, self, table);
     self->vocabulary = binder->architecture->vocabulary;
     self->classes = earlier ? earlier->classes
                             : moe_binder_alloc(binder, self->vocabulary, sizeof *self->classes);
@@ -54,7 +71,6 @@ static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
 const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram_config *config,
                                   const moe_engram *earlier) {
     const moe_architecture *model = binder->architecture;
-
     size_t table = 0;
     while (table < config->tables && config->layers[table] != binder->layer)
         table++;
@@ -63,12 +79,14 @@ const moe_engram *moe_engram_bind(moe_binder *binder, const moe_engram_config *c
         return NULL;
     self->config = *config;
     bind_table(binder, self, table, earlier);
-    moe_bind_matrix(binder, &self->projection, MOE_NAMES("engram.wkv", ""),
+    moe_bind_matrix(binder, &self->projection, MOE_NAMES("engram.wkv", "engram_kv"),
                     (model->streams + 1) * model->hidden, rows_per_token(config) * config->width);
-    moe_bind_vector(binder, &self->stream_weights, MOE_NAMES("engram.q_weight", ""), model->streams,
-                    model->hidden, MOE_AS_STORED);
-    moe_bind_vector(binder, &self->key_weights, MOE_NAMES("engram.k_weight", ""), model->streams,
-                    model->hidden, MOE_AS_STORED);
+    moe_bind_vector(binder, &self->stream_weights, MOE_NAMES("engram.q_weight", "engram_gate"),
+                    model->streams, model->hidden, MOE_AS_STORED);
+    // Only the product of the two counts, and that is what a GGUF file holds.
+    moe_bind_vector(binder, &self->key_weights, MOE_NAMES("engram.k_weight", "engram_gate"),
+                    model->streams, model->hidden,
+                    binder->checkpoint->gguf_tensors ? MOE_ALL_ONES : MOE_AS_STORED);
     return self;
 }
 

@@ -1,6 +1,6 @@
 #include "models/deepseek_v41/engram_hash.h"
 
-#include <stdbool.h>
+#include "base/primes.h"
 
 enum { SEED_PER_LAYER = 10007, POOL_WORDS = 4 };
 
@@ -64,13 +64,6 @@ static uint64_t draw_below(pcg64 *random, uint64_t bound) {
     return (uint64_t)(product >> 64);
 }
 
-static bool is_prime(uint64_t number) {
-    for (uint64_t divisor = 2; divisor * divisor <= number; divisor++)
-        if (number % divisor == 0)
-            return false;
-    return number >= 2;
-}
-
 void moe_engram_hash_init(moe_engram_hash *hash, const moe_engram_config *config, size_t table) {
     *hash = (moe_engram_hash){.longest = config->longest, .heads = config->heads};
     pcg64 random = seeded((uint32_t)(SEED_PER_LAYER * config->layers[table]));
@@ -79,12 +72,11 @@ void moe_engram_hash_init(moe_engram_hash *hash, const moe_engram_config *config
 
     // The tables take consecutive primes in turn.
     size_t each = (config->longest - 1) * config->heads, first = table * each;
-    for (uint64_t number = config->least_rows, found = 0; found < first + each; number++) {
-        if (!is_prime(number) || found++ < first)
-            continue;
-        hash->primes[found - 1 - first] = number;
-        hash->rows += number;
-    }
+    uint64_t prime = moe_prime_from(config->least_rows);
+    for (size_t i = 0; i < first; i++)
+        prime = moe_prime_from(prime + 1);
+    for (size_t i = 0; i < each; i++, prime = moe_prime_from(prime + 1))
+        hash->rows += hash->primes[i] = prime;
 }
 
 void moe_engram_rows(const moe_engram_hash *hash, const uint32_t *classes, uint64_t *rows) {

@@ -15,18 +15,20 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
     size_t hidden = binder->architecture->hidden, width = config->width;
     size_t queries = config->heads * width, outputs = config->groups * config->output_rank;
 
-    moe_bind_matrix(binder, &weights->query_down, MOE_NAMES("attn.wq_a", ""), config->query_rank,
-                    hidden);
-    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("attn.q_norm", ""), config->query_rank);
-    moe_bind_matrix(binder, &weights->query_up, MOE_NAMES("attn.wq_b", ""), queries,
+    moe_bind_matrix(binder, &weights->query_down, MOE_NAMES("attn.wq_a", "attn_q_a"),
+                    config->query_rank, hidden);
+    moe_bind_norm(binder, &weights->query_norm, MOE_NAMES("attn.q_norm", "attn_q_a_norm"),
+                  config->query_rank);
+    moe_bind_matrix(binder, &weights->query_up, MOE_NAMES("attn.wq_b", "attn_q_b"), queries,
                     config->query_rank);
-    moe_bind_matrix(binder, &weights->key, MOE_NAMES("attn.wkv", ""), width, hidden);
-    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.kv_norm", ""), width);
-    moe_bind_vector(binder, &weights->sinks, MOE_NAMES("attn.attn_sink", ""), 1, config->heads,
-                    MOE_AS_STORED);
-    moe_bind_matrix(binder, &weights->output_down, MOE_NAMES("attn.wo_a", ""), outputs,
-                    queries / config->groups);
-    moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", ""), hidden, outputs);
+    moe_bind_matrix(binder, &weights->key, MOE_NAMES("attn.wkv", "attn_kv"), width, hidden);
+    moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.kv_norm", "attn_kv_a_norm"), width);
+    moe_bind_vector(binder, &weights->sinks, MOE_NAMES("attn.attn_sink", "attn_sinks"), 1,
+                    config->heads, MOE_AS_STORED);
+    moe_bind_heads(binder, &weights->output_down, MOE_NAMES("attn.wo_a", "attn_output_a"),
+                   config->groups, config->output_rank, queries / config->groups);
+    moe_bind_matrix(binder, &weights->output_up, MOE_NAMES("attn.wo_b", "attn_output_b"), hidden,
+                    outputs);
 
     size_t kept = config->window - (binder->layer < binder->architecture->layers);
     size_t window_bytes = kept * moe_kv_quant_bytes(WINDOW_QUANT, width);

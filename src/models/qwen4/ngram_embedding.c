@@ -3,15 +3,14 @@
 #include "nn/rollback_log.h"
 #include "nn/table_rows.h"
 
-const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder,
-                                                    const moe_ngram_config *config) {
+const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_hash *hash) {
     const moe_architecture *model = binder->architecture;
     moe_ngram_embedding *weights = moe_binder_alloc(binder, 1, sizeof *weights);
     if (!weights)
         return NULL;
-    weights->config = *config;
+    const moe_ngram_config *config = weights->config = &hash->config;
     size_t width = model->streams * model->hidden;
-    moe_bind_ngram_table(binder, &weights->config);
+    moe_bind_ngram_table(binder, hash);
     moe_bind_matrix(binder, &weights->key, MOE_NAMES("ple.key_proj", "ple_key"), width,
                     config->width);
     moe_bind_matrix(binder, &weights->value, MOE_NAMES("ple.value_proj", "ple_value"),
@@ -31,7 +30,7 @@ const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder,
 
 void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams) {
     const moe_architecture *model = step->architecture;
-    const moe_ngram_config *config = &weights->config;
+    const moe_ngram_config *config = weights->config;
     size_t found = step->scratch_used, count = streams.heads;
 
     moe_view rows = moe_table_rows(step, config->width);

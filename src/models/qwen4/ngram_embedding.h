@@ -5,13 +5,12 @@
 #include "models/qwen4/ngram_table.h"
 
 typedef struct {
-    moe_ngram_config config;
+    const moe_ngram_config *config;
     moe_matrix key, value;
     const float *key_norm, *query_norm, *convolution_norm, *convolution;
     size_t history_offset;
 } moe_ngram_embedding;
 
 // NULL on failure.
-const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder,
-                                                    const moe_ngram_config *config);
+const moe_ngram_embedding *moe_ngram_embedding_bind(moe_binder *binder, moe_ngram_hash *hash);
 void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights, moe_view streams);

@@ -6,37 +6,13 @@
 
 #include "quant/dtype.h"
 
-#define MODULE "ple.ple_embedding."
+#define TABLE "ple.ple_embedding.ngram_embedding"
 
-typedef struct {
-    const moe_ngram_config *config;
-    int64_t *multipliers;     // [longest]
-    int64_t *sizes, *offsets; // of each head's share of the rows
-} hashing;
-
-// An n-gram reaches back neither before the start nor past the end of an earlier text.
-static void choose_rows(const void *context, const int32_t *tokens, size_t position,
-                        uint64_t *rows) {
-    const hashing *hash = context;
-    const moe_ngram_config *config = hash->config;
-    uint64_t mixed = (uint64_t)tokens[position] * (uint64_t)hash->multipliers[0];
-    bool ended = false;
-    for (size_t back = 1, head = 0; back < config->longest; back++) {
-        ended = ended || back > position || (size_t)tokens[position - back] == config->end_of_text;
-        uint64_t token = ended ? config->end_of_text : (uint64_t)tokens[position - back];
-        mixed ^= token * (uint64_t)hash->multipliers[back];
-        for (size_t i = 0; i < config->heads_each; i++, head++) {
-            int64_t rest = (int64_t)mixed % hash->sizes[head];
-            rows[head] =
-                (uint64_t)(hash->offsets[head] + (rest < 0 ? rest + hash->sizes[head] : rest));
-        }
-    }
-}
-
-// The original's names, and mlx-vlm's. A table in one piece may have no number.
+// The original's names, mlx-vlm's, and mlx-lm's, which has a shard for each head. A table in one
+// piece may have no number.
 static moe_names shard_names(char name[256], size_t index) {
-    snprintf(name, 256, MODULE "ngram_embedding.shard_%zu|" MODULE "ngram_embedding.shards.%zu%s",
-             index, index, index ? "" : "|" MODULE "ngram_embedding");
+    snprintf(name, 256, TABLE ".shard_%zu|" TABLE ".shards.%zu|" TABLE ".%zu%s", index, index,
+             index, index ? "" : "|" TABLE);
     return MOE_NAMES(name, "");
 }
 
@@ -47,8 +23,7 @@ static size_t rows_of(const moe_tensor *tensor) {
 // The FP8 release has one scale for all shards together, under a name of its own.
 static bool locate_with_common_scale(const moe_binder *binder, const moe_tensor *codes,
                                      size_t width, moe_stored *shard) {
-    const moe_tensor *scale =
-        moe_binder_find(binder, MOE_NAMES(MODULE "ngram_embedding.weight_scale", ""));
+    const moe_tensor *scale = moe_binder_find(binder, MOE_NAMES(TABLE ".weight_scale", ""));
     if (!scale || !codes || strcmp(codes->dtype, "F8_E4M3") != 0 || codes->rank != 2 ||
         !codes->bytes || codes->shape[1] != width || moe_tensor_span(codes) != codes->bytes)
         return false;
@@ -86,10 +61,12 @@ static void find_shards(moe_binder *binder, size_t width) {
     binder->lookup->shards = shards;
     binder->lookup->shard_count = moe_max(count, 1);
 
-    // MTPLX keeps the table of its one such layer in a file of its own.
-    const moe_tensor *apart = count ? NULL : moe_stored_tensor(binder->checkpoint, "ngram");
+    // MTPLX and GGUF files keep the table of their one such layer outside the layers.
+    const char *module = binder->checkpoint->gguf_tensors ? "per_layer_token_embd" : "ngram";
+    const moe_tensor *whole = count ? NULL : moe_stored_tensor(binder->checkpoint, module);
+    bool apart = whole || binder->checkpoint->gguf_tensors;
     if (apart)
-        moe_stored_locate(binder->checkpoint, "ngram", 1, rows_of(apart), width, shards,
+        moe_stored_locate(binder->checkpoint, module, 1, rows_of(whole), width, shards,
                           binder->fault);
     for (size_t i = 0; !apart && i < binder->lookup->shard_count; i++) {
         moe_names names = shard_names(name, i);
@@ -100,11 +77,11 @@ static void find_shards(moe_binder *binder, size_t width) {
     }
 }
 
-static void check_heads(moe_binder *binder, const hashing *hash, size_t heads) {
+static void check_heads(moe_binder *binder, const moe_ngram_hash *hash) {
     uint64_t rows = 0;
     for (size_t i = 0; i < binder->lookup->shard_count; i++)
         rows += binder->lookup->shards[i].matrix.rows;
-    for (size_t head = 0; head < heads; head++) {
+    for (size_t head = 0; head < hash->heads; head++) {
         int64_t size = hash->sizes[head], offset = hash->offsets[head];
         if (size < 1 || offset < 0 || (uint64_t)offset + (uint64_t)size > rows)
             moe_fail(binder->fault, MOE_FAULT_INPUT,
@@ -115,19 +92,10 @@ static void check_heads(moe_binder *binder, const hashing *hash, size_t heads) {
     }
 }
 
-void moe_bind_ngram_table(moe_binder *binder, const moe_ngram_config *config) {
-    size_t heads = (config->longest - 1) * config->heads_each;
-    hashing *hash = moe_binder_alloc(binder, 1, sizeof *hash);
-    int64_t *numbers = moe_binder_alloc(binder, config->longest + 2 * heads, sizeof *numbers);
-    if (!hash || !numbers)
-        return;
-    *hash = (hashing){config, numbers + 2 * heads, numbers, numbers + heads};
-    *binder->lookup = (moe_lookup){.rows_per_token = heads, .choose = choose_rows, .context = hash};
-    find_shards(binder, config->width / heads);
-    moe_bind_integers(binder, hash->multipliers, MOE_NAMES(MODULE "layer_multipliers", ""),
-                      config->longest);
-    moe_bind_integers(binder, hash->sizes, MOE_NAMES(MODULE "ngram_heads_vocab_sizes", ""), heads);
-    if (moe_bind_integers(binder, hash->offsets, MOE_NAMES(MODULE "ngram_heads_offsets", ""),
-                          heads))
-        check_heads(binder, hash, heads);
+void moe_bind_ngram_table(moe_binder *binder, moe_ngram_hash *hash) {
+    *binder->lookup =
+        (moe_lookup){.rows_per_token = hash->heads, .choose = moe_ngram_rows, .context = hash};
+    find_shards(binder, hash->config.width / hash->heads);
+    if (!moe_failed(binder->fault))
+        check_heads(binder, hash);
 }

@@ -79,7 +79,8 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config,
     if (sparse && !moe_binder_in_draft_head(binder) &&
         moe_config_lists(config, "ple_layer_ids", binder->layer + 1)) {
         moe_ngram_config ngrams = moe_qwen4_ngrams(config);
-        layer->ngrams = moe_ngram_embedding_bind(binder, &ngrams);
+        moe_ngram_hash *hash = moe_ngram_hash_bind(binder, config, &ngrams);
+        layer->ngrams = hash ? moe_ngram_embedding_bind(binder, hash) : NULL;
     }
     moe_gated_residual_bind(binder, &layer->around_mixer,
                             MOE_NAMES("attn_hyper_connection", "hc_attn"), rank, true);
@@ -122,6 +123,7 @@ static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view h
 typedef struct {
     moe_mtp_norms norms;
     moe_matrix from_embedding, from_stream;
+    bool joined; // as in GGUF: the columns of both lie side by side in the second
     const void *end;
 } mtp_head;
 
@@ -133,8 +135,12 @@ static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const mo
     mtp_head *head = moe_binder_alloc(binder, 1, sizeof *head);
     if (!head)
         return NULL;
-    moe_bind_matrix(binder, &head->from_embedding, MOE_NAMES("fc_embedding", ""), hidden, hidden);
-    moe_bind_matrix(binder, &head->from_stream, MOE_NAMES("fc_hidden", ""), hidden, hidden);
+    head->joined = binder->checkpoint->gguf_tensors;
+    if (!head->joined)
+        moe_bind_matrix(binder, &head->from_embedding, MOE_NAMES("fc_embedding", ""), hidden,
+                        hidden);
+    moe_bind_matrix(binder, &head->from_stream, MOE_NAMES("fc_hidden", "nextn.eh_proj"), hidden,
+                    (1 + head->joined) * hidden);
     head->end = bind_end(binder, config);
     moe_mtp_bind_layer(model, binder, config, &head->norms, layout.input_norms, layout.layer_scope);
     return head;
@@ -144,16 +150,24 @@ static void enter_mtp(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *shape = step->architecture;
     const mtp_head *head = run->model->draft.weights;
     size_t found = step->scratch_used, hidden = shape->hidden;
-    moe_view token = moe_step_scratch(step, hidden);
+    moe_view token = moe_step_scratch(step, (1 + head->joined) * hidden);
     moe_view normed = moe_step_scratch(step, run->hidden_states.width);
     MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, shape->epsilon);
-    moe_step_project(step, token, run->embeddings, &head->from_embedding);
-    // Unlike the layers' norms, this one takes all the streams as one vector.
-    MOE_OP(step, norm, normed, run->hidden_states, head->norms.state, shape->epsilon);
+    if (head->joined)
+        MOE_OP(step, copy, moe_view_part(token, 0, hidden), run->embeddings);
+    else
+        moe_step_project(step, token, run->embeddings, &head->from_embedding);
+    MOE_OP(step, norm_streams, moe_view_heads(normed, shape->streams),
+           moe_view_heads(run->hidden_states, shape->streams), head->norms.state, shape->epsilon,
+           1);
     for (size_t first = 0; first < normed.width; first += hidden) {
         moe_view stream = moe_view_part(run->hidden_states, first, hidden);
-        moe_step_project(step, stream, moe_view_part(normed, first, hidden), &head->from_stream);
-        MOE_OP(step, add, stream, token, 1);
+        moe_view in = moe_view_part(normed, first, hidden);
+        if (head->joined)
+            MOE_OP(step, copy, moe_view_part(token, hidden, hidden), in);
+        moe_step_project(step, stream, head->joined ? token : in, &head->from_stream);
+        if (!head->joined)
+            MOE_OP(step, add, stream, token, 1);
     }
     step->scratch_used = found;
 }
@@ -196,12 +210,14 @@ static const moe_default MOE_DEFAULTS[] = {
 static const moe_default EXP_DEFAULTS[] = {COMMON_DEFAULTS, EXPERT_DEFAULTS, {0}};
 
 #define COMMON_FIELDS                                                             \
-    .tensors = TENSORS, .read_shape = moe_qwen4_read_shape, .bind_end = bind_end, \
-    .run_end = run_end, .draft_head = &MTP
+    .translate_gguf = moe_qwen4_translate_gguf, .tensors = TENSORS,               \
+    .read_shape = moe_qwen4_read_shape, .bind_end = bind_end, .run_end = run_end, \
+    .draft_head = &MTP
 
 const moe_family moe_family_qwen4 = {
     .model_type = "qwen4",
     .defaults = DENSE_DEFAULTS,
+    .gguf_architecture = "qwen4",
     .bind_layer = bind_dense_layer,
     COMMON_FIELDS,
 };
@@ -209,6 +225,7 @@ const moe_family moe_family_qwen4 = {
 const moe_family moe_family_qwen4_moe = {
     .model_type = "qwen4_moe",
     .defaults = MOE_DEFAULTS,
+    .gguf_architecture = "qwen4moe",
     .bind_layer = bind_moe_layer,
     COMMON_FIELDS,
 };
@@ -216,6 +233,7 @@ const moe_family moe_family_qwen4_moe = {
 const moe_family moe_family_qwen4_exp = {
     .model_type = "qwen4_exp",
     .defaults = EXP_DEFAULTS,
+    .gguf_architecture = "qwen4exp",
     .bind_layer = bind_moe_layer,
     COMMON_FIELDS,
 };
