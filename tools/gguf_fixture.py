@@ -103,7 +103,7 @@ def convert_deepseek_v41(tools: LlamaCpp, folder: Path) -> None:
         config["architectures"] = ["DeepseekV41ForCausalLM"]
         config["text_config"]["n_shared_experts"] = 1
         (source / "config.json").write_text(json.dumps(config))
-        # It wants a token for each row. These spell one word, so they are one class, as the rows were.
+        # It wants a token for each row. These are one word, so one class, as the rows were.
         tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
         tokenizer.add_tokens(["zqx", "Zqx", "zQx", "zqX", "ZQX"])
         tokenizer.save(str(source / "tokenizer.json"))

@@ -1,4 +1,4 @@
-"""Qwen4 and its forerunner qwen4_exp: their config.json, and the tensors that the hub holds for one."""
+"""Qwen4 and its forerunner qwen4_exp: their configs, and the tensors that the hub holds."""
 
 import math
 import re
