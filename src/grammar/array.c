@@ -46,6 +46,9 @@ static moe_terms item_terms(const array *a, size_t index) {
     MOE_EACH_TERM(term, a->terms) {
         if (moe_fitted(term))
             item = with_item_of(a, item, term->schema, index);
+        if (moe_breaks(term, MOE_KEY_CONTAINS))
+            item = moe_terms_failing(
+                a->c, item, moe_schema_part(&a->c->reader, term->schema, MOE_KEY_CONTAINS));
         if (term->kind == MOE_TERM_ITEM_FAILS && term->index == index)
             item = moe_terms_failing(a->c, item, term->schema);
     }

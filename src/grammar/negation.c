@@ -78,6 +78,8 @@ static void fail_items(search *s) {
                      (moe_term){.kind = MOE_TERM_ITEM_FAILS, .index = (uint32_t)i, .schema = item});
     }
     break_keywords(s, MOE_KEY_MIN_ITEMS, MOE_KEY_MAX_ITEMS);
+    if (moe_schema_count(s->schema, MOE_KEY_MIN_CONTAINS, 1))
+        break_keywords(s, MOE_KEY_CONTAINS, MOE_KEY_CONTAINS);
 }
 
 static bool requires(const moe_schema *schema, const char *key) {
@@ -92,6 +94,7 @@ static bool requires(const moe_schema *schema, const char *key) {
 static bool is_known(const search *s, const char *key, const moe_term *end) {
     for (const moe_term *term = s->terms->settled; term != end; term = term->next) {
         const moe_schema *schema = moe_fitted(term);
+        moe_grammar_read_text(s->c->g, key);
         moe_grammar_work(s->c->g, moe_json_length(moe_schema_get(schema, MOE_KEY_REQUIRED)) / 16);
         if (json_object_object_get_ex(moe_schema_get(schema, MOE_KEY_PROPERTIES), key, NULL) ||
             requires(schema, key) ||

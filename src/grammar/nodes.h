@@ -1,6 +1,8 @@
 // How a grammar is kept, and the pieces from which this folder builds one.
 #pragma once
 
+#include <string.h>
+
 #include "base/numbers.h"
 #include "grammar/grammar.h"
 
@@ -65,6 +67,11 @@ static inline bool moe_grammar_work(moe_grammar *grammar, size_t steps) {
     if ((grammar->steps += steps) > grammar->most_steps)
         moe_grammar_refuse_work(grammar);
     return !moe_failed(grammar->fault);
+}
+
+// The same, for comparing or hashing a text, which a schema can have done any number of times.
+static inline bool moe_grammar_read_text(moe_grammar *grammar, const char *text) {
+    return moe_grammar_work(grammar, 1 + strlen(text) / 64);
 }
 
 // Forgets all but the first `count` rules.

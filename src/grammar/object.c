@@ -47,7 +47,7 @@ static member *find_member(const object *o, const char *key) {
 }
 
 static void add_member(object *o, const char *key, bool required, bool forbidden) {
-    if (!moe_grammar_work(o->c->g, 1))
+    if (!moe_grammar_read_text(o->c->g, key))
         return;
     member *m = find_member(o, key);
     if (!m) {

@@ -65,7 +65,8 @@ moe_regex *moe_regex_set(moe_regex_pool *p, moe_characters *characters) {
 
 moe_regex *moe_regex_literal(moe_regex_pool *p, const char *text, size_t length) {
     moe_regex *rest = p->empty;
-    for (const char *end = text + length, *start = end; end > text; end = start) {
+    for (const char *end = text + length, *start = end;
+         end > text && moe_grammar_work(p->grammar, 1); end = start) {
         while (--start > text && (*start & 0xC0) == 0x80)
             continue;
         int32_t character = moe_next_character(p->grammar, &(const char *){start}, end);

@@ -246,7 +246,7 @@ moe_rule moe_rule_regex(moe_regex_pool *p, moe_regex *regex, size_t least, size_
     if (find_intervals(&d, regex) && (p->visit++, add_state(&d, regex))) {
         for (uint32_t i = 0; i < d.state_count && !(d.cut_short && d.edge_count > MAX_EDGES); i++)
             add_edges(&d, i);
-        bool fits = least < MAX_UNROLLED && (least + 1) * d.state_count <= MAX_UNROLLED;
+        bool fits = d.state_count && least < MAX_UNROLLED / d.state_count;
         stage *stages = fits ? calloc((least + 1) * d.state_count, sizeof *stages) : NULL;
         if (fits && !stages)
             moe_fail_memory(g->fault);

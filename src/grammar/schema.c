@@ -70,8 +70,8 @@ static moe_rule attempt(moe_grammar *g, const request *asked, effort level, bool
     size_t rules = g->count;
     g->fault = fault;
     g->over_limit = false;
-    g->most_steps =
-        last ? MOE_MAX_STEPS : g->steps + (MOE_MAX_STEPS - moe_min(g->steps, MOE_MAX_STEPS)) / 2;
+    size_t left = MOE_MAX_STEPS - moe_min(g->steps, MOE_MAX_STEPS);
+    g->most_steps = level == TYPE_ONLY ? SIZE_MAX : g->steps + (last ? left : left / 2);
     if (asked->strictness == MOE_LENIENT && !last)
         g->most_rules = MOE_MAX_RULES - MOE_MAX_RULES / 4;
     moe_rule rule = compile(g, asked, level);

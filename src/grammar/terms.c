@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-enum { MAX_TERMS = 1024, MAX_PROOF_DEPTH = 4, MAX_EVALUATED_DEPTH = 16, COMPARISONS_PER_STEP = 16 };
+enum { MAX_TERMS = 1024, MAX_PROOF_DEPTH = 4, MAX_EVALUATED_DEPTH = 16 };
+enum { COMPARISONS_PER_STEP = 16, ADDRESSES_PER_STEP = 128 };
 
 // Settled terms keep their order, and open ones are sorted by kind.
 static const moe_term *inserted(moe_compiler *c, const moe_term *list, moe_term term,
@@ -154,7 +155,8 @@ static bool lists(moe_compiler *c, const moe_schema *schema, moe_keyword keyword
     size_t count = moe_json_length(listed), i = 0;
     while (i < count && json_object_array_get_idx(listed, i) != value) // which is quick, and usual
         i++;
-    if (i < count || !moe_grammar_work(c->g, count / COMPARISONS_PER_STEP))
+    if (!moe_grammar_work(c->g, i / (i < count ? ADDRESSES_PER_STEP : COMPARISONS_PER_STEP)) ||
+        i < count)
         return true;
     while (i-- && !moe_same_value(c->g, json_object_array_get_idx(listed, i), value))
         continue;
@@ -180,6 +182,7 @@ bool moe_terms_admit(moe_compiler *c, const moe_terms *terms, json_object *value
 static moe_terms member_at_least(moe_compiler *c, const moe_terms *terms, const char *key) {
     moe_terms member = MOE_NO_TERMS;
     MOE_EACH_TERM(term, terms) {
+        moe_grammar_read_text(c->g, key);
         const moe_schema *schema = moe_fitted(term);
         json_object *own = moe_json_get(moe_schema_get(schema, MOE_KEY_PROPERTIES), key);
         if (!own && !moe_schema_has(schema, MOE_KEY_PATTERN_PROPERTIES))

@@ -1,4 +1,5 @@
 // The tokenizer files of a checkpoint folder.
+#include <errno.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -107,6 +108,8 @@ static bool read_merges_txt(loader *l, const char *text, moe_text_span all) {
 // The first by name of the folder's files that `fits`, or NULL.
 static const char *first_fitting(loader *l, bool (*fits)(const char *name)) {
     DIR *listing = opendir(l->folder);
+    if (!listing && errno != ENOENT && errno != ENOTDIR)
+        moe_fault_errno(l->fault, "list", l->folder);
     const char *first = NULL;
     for (const char *name; listing && (name = moe_folder_next(listing, l->folder, l->fault));)
         if (fits(name) && (!first || strcmp(name, first) < 0) &&

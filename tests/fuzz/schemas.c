@@ -52,7 +52,8 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
         const char *bytes = spell(token_trie()->tokens.source, token, &length, &special);
         moe_buffer_append(&text, bytes, length);
     }
-    REQUIRE(!moe_failed(&fault) || strstr(fault.message, "too much memory"));
+    REQUIRE(!moe_failed(&fault) || strstr(fault.message, "too much memory") ||
+            strstr(fault.message, "more distinct values"));
     moe_buffer_text(&text, " ");
     if (complete)
         check_json(moe_slice_of(&text));
@@ -67,6 +68,10 @@ static bool run(moe_slice input) {
         return false;
     moe_grammar *grammar = moe_grammar_create(&fault);
     bool built = moe_grammar_finish(grammar, moe_grammar_json(grammar, schema, schema, MOE_STRICT));
+    moe_fault none = {0};
+    moe_grammar *lenient = moe_grammar_create(&none);
+    REQUIRE(moe_grammar_finish(lenient, moe_grammar_json(lenient, schema, schema, MOE_LENIENT)));
+    moe_grammar_destroy(lenient);
     json_object_put(schema);
     if (check_outcome(built, &fault))
         walk(grammar, XXH3_64bits(input.data, input.length));

@@ -140,6 +140,7 @@ static const example CASES[] = {
      {"[1, 1]", "[1, 1.0]", "[0, -0]", "[[1], [ 1]]", "[{'a': 1}, {'a':1}]"}},
     {"{'items': {'items': {'type': 'integer'}, 'uniqueItems': true}, 'uniqueItems': true}",
      {"[[1, 2], [2, 1], [1]]"}, {"[[1, 1]]", "[[1], [1]]"}},
+    {"{'not': {'contains': {'const': 1}}}", {"[]", "[2, 3]"}, {"[2, 1]", "1"}},
     {"{'contains': {'const': 1}, 'maxContains': 1}", {"[1]", "[1, 2]"}, {"[]", "[2]", "[1, 1]"}},
 
     {"{'properties': {'xa': {'minimum': 5}}, 'patternProperties': {'^x': {'type': 'integer'}, "
