@@ -77,6 +77,9 @@ MOE_API char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count,
 // as the model. A token that the tokenizer lacks has none.
 MOE_API const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length);
 
+// Takes the Jinja template in a file in place of the model's own. Call it straight after opening.
+MOE_API bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error);
+
 // False only if the model has no template at all; a damaged one fails when it is used.
 MOE_API bool moe_has_chat_template(moe_model *model);
 
@@ -93,10 +96,9 @@ MOE_API char *moe_render_chat(moe_model *model, const char *request, size_t requ
 typedef struct moe_turn moe_turn;
 
 // `request` is an OpenAI-style JSON body: `messages`, and perhaps `tools`, `tool_choice`,
-// `parallel_tool_calls`, `response_format`, `reasoning_effort`, `chat_template_kwargs` and
-// `continue_final_message`. What a past message holds beside text becomes a note. A tool with
-// `"listed": false` can be called but is left out of the template's list, for a message to
-// describe. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
+// `parallel_tool_calls`, `response_format`, `chat_template_kwargs`, `continue_final_message`,
+// `stream_arguments`, and `reasoning_effort` or another control of reasoning that
+// docs/chat-templates.md lists. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
 MOE_API moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
                                moe_error *error);
 // For a prompt of your own: only `response_format` is read, and the whole reply is content.
@@ -126,6 +128,10 @@ typedef enum {
     MOE_DELTA_CONTENT,
     MOE_DELTA_REASONING,
     MOE_DELTA_TOOL_CALL, // comes whole; one that is malformed or cut off comes as content
+    // Only with `stream_arguments`: the next piece of a call's arguments. They add up to the text
+    // of the MOE_DELTA_TOOL_CALL that follows, or, if a long call breaks off, to no JSON and none
+    // does.
+    MOE_DELTA_ARGUMENTS,
 } moe_delta_kind;
 
 typedef struct {
@@ -297,7 +303,7 @@ typedef struct {
     size_t prompt_count;
     size_t max_tokens;            // Default: as many as the context holds
     const moe_sampling *sampling; // Default: the model's
-    const char *const *stop;      // strings that end the reply, and are left out of it
+    const char *const *stop;      // strings that end the reply (a turn's answer), and are left out
     size_t stop_count;
     bool ignore_eos;
     bool logprobs;              // give each token's, as the model has it before any sampling rule

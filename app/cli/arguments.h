@@ -22,6 +22,8 @@ enum {
     TAKES_RUN = 1 << 12,
     TAKES_CACHE_DIR = 1 << 13,
     TAKES_AGENT = 1 << 14, // as its first operand, and words for it after --
+    TAKES_THINKING = 1 << 15,
+    TAKES_TEMPLATE = 1 << 16,
 };
 
 typedef struct {
@@ -34,7 +36,7 @@ typedef struct {
 
 typedef struct {
     const char *model;
-    const char *prompt, *file, *ids, *system, *thinking, *json_schema;
+    const char *prompt, *file, *ids, *system, *thinking, *json_schema, *chat_template;
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos, seeded, verbose;
     bool file_first; // --file came before --prompt
@@ -45,7 +47,7 @@ typedef struct {
     bool cluster;
     float cluster_timeout;
     moe_options engine;
-    size_t max_tokens, top_k, seed, bits, reply_tokens;
+    size_t max_tokens, thinking_budget, top_k, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
     text_list stops;
     struct {

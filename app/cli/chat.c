@@ -101,8 +101,7 @@ int chat_command(const arguments *given) {
     chat c = {.given = settings, .kept = new_list(), .messages = new_list()};
     int status = set_system(&c, given->system ? given->system : "");
     moe_error error;
-    if (!status &&
-        !(c.job.model = moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error)))
+    if (!status && !(c.job.model = open_model(given, MOE_FOR_RUNNING, &error)))
         status = fail_with(&error);
     if (!status && !moe_has_chat_template(c.job.model))
         status =

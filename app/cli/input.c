@@ -131,6 +131,15 @@ json_object *read_json(const char *path) {
     return value;
 }
 
+moe_model *open_model(const arguments *given, moe_purpose purpose, moe_error *error) {
+    moe_model *model = moe_model_open(given->model, purpose, watcher(), error);
+    if (!model || !given->chat_template ||
+        moe_use_chat_template(model, given->chat_template, error))
+        return model;
+    moe_model_close(model);
+    return NULL;
+}
+
 json_object *chat_message(const char *role, const char *content, size_t length) {
     json_object *turn = new_object();
     put_text(turn, "role", role);
@@ -150,8 +159,10 @@ moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *mess
     put(request, "messages", messages);
     // With a schema, reasoning is off unless asked for, so that the output is JSON alone.
     if (given->thinking || given->json_schema)
-        put(put_object(request, "chat_template_kwargs"), "enable_thinking",
+        put(request, "enable_thinking",
             needed(json_object_new_boolean(given->thinking && strcmp(given->thinking, "on") == 0)));
+    if (given->thinking_budget != NOT_GIVEN)
+        put(request, "thinking_budget", needed(json_object_new_uint64(given->thinking_budget)));
     moe_turn *turn = NULL;
     if (!given->json_schema || put_schema(request, given->json_schema)) {
         moe_error error;
@@ -231,8 +242,7 @@ int begin_job(const arguments *given, bool chat, job *begun) {
     text content = {0};
     moe_error error;
     int status = given->ids ? parse_ids(given->ids, begun) : read_input(given, &content);
-    if (!status &&
-        !(begun->model = moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error)))
+    if (!status && !(begun->model = open_model(given, MOE_FOR_RUNNING, &error)))
         status = fail_with(&error);
     if (!status && !given->ids)
         status = encode(given, chat, content, begun);

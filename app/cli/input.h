@@ -25,6 +25,9 @@ bool has_piped_input(void);
 // NULL after printing an error.
 json_object *read_json(const char *path);
 
+// The model that the command names, with any --chat-template.
+moe_model *open_model(const arguments *given, moe_purpose purpose, moe_error *error);
+
 json_object *chat_message(const char *role, const char *content, size_t length);
 
 // A turn for these messages, or without any a raw one, under the options given. It takes over

@@ -13,21 +13,26 @@
 #include "option_values.h"
 #include "terminal.h"
 
-enum { TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS };
+enum {
+    TAKES_INPUT = TAKES_PROMPT | TAKES_FILE | TAKES_IDS,
+    TAKES_TURNS = TAKES_THINKING | TAKES_TEMPLATE
+};
 
 static const command COMMANDS[] = {
     {"run", "MODEL", "MODEL [[-p] TEXT] [--file F] [--ids 1,2,3]",
      "Stream a reply to a prompt, or to standard input",
-     TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
+     TAKES_INPUT | TAKES_RUN | TAKES_CHAT | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE |
+         TAKES_JSON,
      .run = run_command},
     {"chat", "MODEL", "MODEL [--system TEXT]", "Talk with a model at the terminal",
-     TAKES_CHAT | TAKES_SAMPLING | TAKES_ENGINE, .run = chat_command},
+     TAKES_CHAT | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE, .run = chat_command},
     {"serve", "MODEL", "MODEL [--host H] [--port P] [--api-key K]",
      "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
-     TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, .run = serve_command},
+     TAKES_SERVER | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, .run = serve_command},
     {"launch", "MODEL", AGENT_NAMES " MODEL [--print] [-- ARGUMENTS]",
      "Serve a model, and start a coding agent that is set up for it",
-     TAKES_AGENT | TAKES_SERVER | TAKES_SAMPLING | TAKES_ENGINE, .run = launch_command},
+     TAKES_AGENT | TAKES_SERVER | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE,
+     .run = launch_command},
     {"score", "MODEL", "MODEL (--file F | --ids 1,2,3) [--logits OUT.npy]",
      "Give the perplexity and logits of a text",
      TAKES_INPUT | TAKES_LOGITS | TAKES_ENGINE | TAKES_JSON, .run = score_command,
@@ -38,7 +43,7 @@ static const command COMMANDS[] = {
     {"tokenize", "MODEL", "MODEL (-p TEXT | --file F)", "Print the token ids of a text",
      TAKES_PROMPT | TAKES_FILE, .run = tokenize_command, .needs = "--prompt|--file"},
     {"template", "MODEL", "MODEL --request F.json", "Print the prompt for a chat request",
-     TAKES_REQUEST, .run = template_command, .needs = "--request"},
+     TAKES_REQUEST | TAKES_TEMPLATE, .run = template_command, .needs = "--request"},
     {"plan", "MODEL", "MODEL", "Show where the memory would go, and the speed to expect",
      TAKES_ENGINE | TAKES_JSON, .run = plan_command},
     {"bench", "MODEL", "MODEL", "Measure prefill and decode beside this machine's ceilings",

@@ -77,8 +77,11 @@ static int generate(const arguments *given, const job *begun) {
 }
 
 int run_command(const arguments *given) {
-    if ((given->system || given->thinking) && (given->raw || given->ids))
-        wrong_call("--system and --thinking need the chat template, so not --raw or --ids");
+    bool for_chat = given->system || given->thinking || given->thinking_budget != NOT_GIVEN ||
+                    given->chat_template;
+    if (for_chat && (given->raw || given->ids))
+        wrong_call("--system, --thinking, --thinking-budget and --chat-template are for a chat, so "
+                   "not with --raw or --ids");
     job begun;
     int status = begin_job(given, !given->raw, &begun);
     if (!status)

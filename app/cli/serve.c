@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "input.h"
 #include "report.h"
 #include "sampling.h"
 #include "terminal.h"
@@ -59,6 +60,8 @@ server_settings server_settings_of(const arguments *given) {
         .fixed_seed = given->seeded,
         .ignore_eos = given->ignore_eos,
         .max_tokens = given->max_tokens,
+        .thinking = given->thinking,
+        .thinking_budget = given->thinking_budget,
         .stops = names(&given->stops),
     };
 }
@@ -108,8 +111,7 @@ int serve_during(const arguments *given, server_task *task) {
     signal(SIGPIPE, SIG_IGN);
     moe_error error;
     server *http = server_open(&settings, &error);
-    moe_model *model =
-        http ? moe_model_open(given->model, MOE_FOR_RUNNING, watcher(), &error) : NULL;
+    moe_model *model = http ? open_model(given, MOE_FOR_RUNNING, &error) : NULL;
     int status = model ? serve(given, &settings, http, model, task) : fail_with(&error);
     server_close(http);
     moe_model_close(model);

@@ -10,8 +10,7 @@ typedef bool converter(moe_model *model, text input, moe_error *error);
 
 static int convert(const arguments *given, int status, text input, converter *print) {
     moe_error error;
-    moe_model *model =
-        status ? NULL : moe_model_open(given->model, MOE_FOR_TEXT, watcher(), &error);
+    moe_model *model = status ? NULL : open_model(given, MOE_FOR_TEXT, &error);
     clear_progress();
     if (!status && (!model || !print(model, input, &error)))
         status = fail_with(&error);

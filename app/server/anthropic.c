@@ -34,9 +34,11 @@ static void read_tool(request *self, json_object *tool, bool deferred) {
     const char *type = string_field(tool, "type", self->why);
     if (!type || same(type, "custom"))
         add_tool(self,
-                 function_tool(needed_string(self, tool, "name"),
-                               typed_field(tool, "description", json_type_string, self->why),
-                               typed_field(tool, "input_schema", json_type_object, self->why)),
+                 as_strict_as(
+                     self, tool,
+                     function_tool(needed_string(self, tool, "name"),
+                                   typed_field(tool, "description", json_type_string, self->why),
+                                   typed_field(tool, "input_schema", json_type_object, self->why))),
                  deferred);
 }
 
@@ -185,10 +187,17 @@ static void read_request(request *self) {
     read_stops(self, body, "stop_sequences");
     read_max_tokens(self, "max_tokens");
 
-    // In this API a model thinks only when asked to.
+    // In this API a model thinks only when asked to, by the request or by --thinking.
     json_object *thinking = typed_field(body, "thinking", json_type_object, self->why);
-    bool thinks = thinking && !same(string_field(thinking, "type", self->why), "disabled");
-    set_thinking(self, thinks);
+    const char *usual = self->exchange->server->settings->thinking;
+    bool thinks =
+        thinking ? !same(string_field(thinking, "type", self->why), "disabled") : same(usual, "on");
+    read_thinking(self);
+    if (thinking)
+        set_thinking(self, thinks);
+    else if (!usual)
+        set_member(field(self->chat, "defaults"), "chat_template_kwargs",
+                   OBJECT({"enable_thinking", BOOLEAN(false)}));
     set_member(self->notes, "thinks", thinks ? BOOLEAN(true) : NULL);
 
     json_object *output = typed_field(body, "output_config", json_type_object, self->why);
@@ -221,7 +230,7 @@ static json_object *block_value(const block *made) {
                       {"signature", STRING("")});
     return OBJECT({"type", STRING("tool_use")}, {"id", SHARED(made->id)},
                   {"name", SHARED(made->name)},
-                  {"input", made->text.length ? block_arguments(made) : EMPTY_OBJECT()});
+                  {"input", made->whole ? block_arguments(made) : EMPTY_OBJECT()});
 }
 
 static json_object *usage(const reply *self) {
@@ -304,6 +313,7 @@ static void end(reply *self) {
 
 const dialect ANTHROPIC_MESSAGES = {.read = read_request,
                                     .whole = message_value,
+                                    .streams_arguments = true,
                                     .stream_type = "text/event-stream",
                                     .begin = begin,
                                     .open_block = open_block,

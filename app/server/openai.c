@@ -166,7 +166,6 @@ static void read_chat(request *self) {
                                            "tools",
                                            "tool_choice",
                                            "parallel_tool_calls",
-                                           "reasoning_effort",
                                            "chat_template_kwargs",
                                            "continue_final_message",
                                            "add_generation_prompt",
@@ -180,6 +179,7 @@ static void read_chat(request *self) {
     unsupported_field(self->body, "audio", "moestream writes only text", self->why);
     for (size_t i = 0; i < sizeof for_turn / sizeof for_turn[0]; i++)
         pass_on(self, for_turn[i]);
+    read_thinking(self);
 }
 
 static json_object *call_value(const block *call) {
@@ -210,7 +210,9 @@ static void begin_chat(reply *self) {
 static void send_chat_delta(reply *self, const block *grown, json_object *text) {
     const char *key = grown->kind == MOE_DELTA_CONTENT ? "content" : "reasoning_content";
     if (grown->kind == MOE_DELTA_TOOL_CALL) {
-        json_object *call = call_value(grown);
+        bool first = (size_t)json_object_get_string_len(text) == grown->text.length;
+        json_object *call =
+            first ? call_value(grown) : OBJECT({"function", OBJECT({"arguments", SHARED(text)})});
         set_member(call, "index", NUMBER(grown->call_index));
         json_object_put(text);
         key = "tool_calls";
@@ -221,6 +223,7 @@ static void send_chat_delta(reply *self, const block *grown, json_object *text) 
 
 const dialect OPENAI_CHAT = {.read = read_chat,
                              .whole = whole_chat,
+                             .streams_arguments = true,
                              .stream_type = "text/event-stream",
                              .begin = begin_chat,
                              .progress = send_progress,

@@ -25,15 +25,17 @@ static block *last_block(const reply *self) {
     return block_count(self) ? block_at(self, block_count(self) - 1) : NULL;
 }
 
-// A call comes whole, so it is closed at once; text is closed by whatever follows it.
-static void close_text(reply *self) {
-    const block *last = last_block(self);
-    if (last && last->kind != MOE_DELTA_TOOL_CALL)
-        TELL(close_block, self, last);
+// A whole call is closed at once; anything else is closed by whatever follows it.
+static void close_last_block(reply *self) {
+    block *last = last_block(self);
+    if (!last || last->closed)
+        return;
+    last->closed = true;
+    TELL(close_block, self, last);
 }
 
 static block *open_block(reply *self, const moe_turn_delta *delta) {
-    close_text(self);
+    close_last_block(self);
     block opened = {.kind = delta->kind, .index = block_count(self), .call_index = self->calls};
     moe_buffer_append(&self->blocks, &opened, sizeof opened);
     if (self->blocks.failed)
@@ -48,10 +50,10 @@ static block *open_block(reply *self, const moe_turn_delta *delta) {
     return last;
 }
 
-static void take_delta(reply *self, const moe_turn_delta *delta) {
-    bool call = delta->kind == MOE_DELTA_TOOL_CALL;
+static void add_to_block(reply *self, const moe_turn_delta *delta) {
     block *last = last_block(self);
-    if (call || !last || last->kind != delta->kind)
+    if (!last || last->closed || last->kind != delta->kind ||
+        (delta->kind == MOE_DELTA_TOOL_CALL && last->call_index != delta->index))
         last = open_block(self, delta);
     if (last)
         moe_buffer_append(&last->text, delta->text, delta->text_length);
@@ -63,15 +65,27 @@ static void take_delta(reply *self, const moe_turn_delta *delta) {
     if (delta->kind == MOE_DELTA_REASONING)
         self->reasoning_tokens = self->generated_tokens;
     TELL(delta, self, last, string_of_bytes(delta->text, delta->text_length));
-    if (call)
-        TELL(close_block, self, last);
+}
+
+static void take_delta(reply *self, const moe_turn_delta *delta) {
+    moe_turn_delta piece = *delta;
+    piece.kind = delta->kind == MOE_DELTA_ARGUMENTS ? MOE_DELTA_TOOL_CALL : delta->kind;
+    bool ends_call = delta->kind == MOE_DELTA_TOOL_CALL;
+    if (!ends_call || !self->dialect->streams_arguments)
+        add_to_block(self, &piece);
+    if (ends_call && !self->request.why->status) {
+        last_block(self)->whole = true;
+        close_last_block(self);
+    }
 }
 
 bool reply_pad(reply *self, moe_delta_kind first) {
-    moe_delta_kind kind = last_block(self) ? last_block(self)->kind : first;
-    if (kind != MOE_DELTA_TOOL_CALL)
-        take_delta(self, &(moe_turn_delta){.kind = kind, .text = ""});
-    return kind != MOE_DELTA_TOOL_CALL;
+    const block *last = last_block(self);
+    if (last && last->closed)
+        return false;
+    add_to_block(self, &(moe_turn_delta){last ? last->kind : first, "",
+                                         .index = last ? last->call_index : 0});
+    return true;
 }
 
 static void take_deltas(reply *self) {
@@ -126,7 +140,7 @@ static void take_end(reply *self, const moe_event *event) {
                    : result->stop                        ? ENDED_BY_STOP
                                                          : ENDED_BY_MODEL;
     if (!self->request.why->status)
-        close_text(self);
+        close_last_block(self);
 }
 
 // False if there was none in that time.
@@ -238,6 +252,9 @@ static reply *add_choice(exchange *asked, reply *last) {
     self->request.choice = last ? last->request.choice + 1 : 0;
     if (!last || claim_to_prepare(asked, "", 0, false))
         self->dialect->read(&self->request);
+    // Even for a reply that is not streamed, so that a call which breaks off reads the same.
+    if (self->dialect->streams_arguments)
+        set_member(self->request.chat, "stream_arguments", BOOLEAN(true));
     return self;
 }
 

@@ -10,6 +10,9 @@ typedef struct {
     moe_buffer text;
     size_t index, call_index;
     json_object *id, *name; // of a call
+    bool closed;
+    bool whole;  // of a call: its arguments are JSON, since it did not break off
+    size_t told; // of a call whose API sends something else than its arguments: bytes of that
 } block;
 
 typedef enum { NOT_ENDED, ENDED_BY_MODEL, ENDED_BY_STOP, ENDED_BY_CALLS, ENDED_BY_LENGTH } ending;
@@ -42,6 +45,7 @@ typedef struct reply {
 struct dialect {
     void (*read)(request *self);
     json_object *(*whole)(reply *self);
+    bool streams_arguments; // a call may come in several deltas
 
     // For a stream. Each writes to `out`, and may be NULL but for the last three.
     const char *stream_type;

@@ -15,6 +15,11 @@ void request_init(request *self, exchange *from) {
                       .notes = EMPTY_OBJECT()};
     if (!self->chat || !self->notes)
         refuse_for_memory(self->why);
+    json_object *defaults = EMPTY_OBJECT();
+    set_member(defaults, "thinking", settings->thinking ? STRING(settings->thinking) : NULL);
+    if (settings->thinking_budget != SIZE_MAX)
+        set_member(defaults, "thinking_budget", NUMBER(settings->thinking_budget));
+    set_member(self->chat, "defaults", defaults);
     if (!settings->fixed_seed) {
         moe_sampling fresh = {.size = sizeof fresh};
         moe_model_sampling(from->server->model, &fresh);
@@ -199,11 +204,28 @@ json_object *schema_format(json_object *schema) {
                   {"json_schema", OBJECT({"name", STRING("reply")}, {"schema", SHARED(schema)})});
 }
 
+json_object *as_strict_as(request *self, json_object *given, json_object *tool) {
+    if (flag_field(given, "strict", false, self->why))
+        set_member(field(tool, "function"), "strict", BOOLEAN(true));
+    return tool;
+}
+
+void read_thinking(request *self) {
+    static const char *const controls[] = {"reasoning_effort",
+                                           "reasoning",
+                                           "thinking",
+                                           "think",
+                                           "enable_thinking",
+                                           "thinking_budget",
+                                           "thinking_budget_tokens",
+                                           "thinking_token_budget",
+                                           "reasoning_budget"};
+    for (size_t i = 0; i < sizeof controls / sizeof controls[0]; i++)
+        set_member(self->chat, controls[i], SHARED(field(self->body, controls[i])));
+}
+
 void set_thinking(request *self, bool on) {
-    if (on)
-        set_member(self->chat, "chat_template_kwargs", OBJECT({"enable_thinking", BOOLEAN(true)}));
-    else
-        set_member(self->chat, "reasoning_effort", STRING("none"));
+    set_member(self->chat, "enable_thinking", BOOLEAN(on));
 }
 
 static bool has_role(json_object *message, const char *role) {
@@ -263,9 +285,16 @@ static void drop_billing_lines(json_object *messages) {
 // Whether the reply will be held to a schema that the client wrote.
 static bool has_schema(json_object *chat) {
     json_object *choice = field(chat, "tool_choice"), *format = field(chat, "response_format");
+    json_object *tools = field(chat, "tools");
+    for (size_t i = 0; i < item_count(tools); i++) {
+        json_object *tool = json_object_array_get_idx(tools, i),
+                    *function = field(tool, "function");
+        if (json_object_get_boolean(field(function ? function : tool, "strict")))
+            return true;
+    }
     return field(format, "json_schema") || field(format, "schema") ||
-           (field(chat, "tools") && (format || json_object_is_type(choice, json_type_object) ||
-                                     same(json_object_get_string(choice), "required")));
+           (tools && (format || json_object_is_type(choice, json_type_object) ||
+                      same(json_object_get_string(choice), "required")));
 }
 
 moe_turn *request_turn(request *self) {

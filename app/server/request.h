@@ -62,6 +62,11 @@ json_object *function_tool(json_object *name, json_object *description, json_obj
 json_object *named_choice(json_object *name);
 json_object *schema_format(json_object *schema);
 
+// Returns a tool from function_tool, made strict if the API's own `given` one is.
+json_object *as_strict_as(request *self, json_object *given, json_object *tool);
+
+// Passes on every spelling of a switch, an effort or a budget that the body has.
+void read_thinking(request *self);
 void set_thinking(request *self, bool on);
 // Where the API means a last message from the assistant as the start of the reply.
 void continue_last_message(request *self);

@@ -34,15 +34,20 @@ static item_kind kind_of(const reply *self, const block *made) {
                                        : FUNCTION_CALL;
 }
 
-static json_object *item_text(const reply *self, const block *made) {
-    if (kind_of(self, made) != CUSTOM_CALL || !made->text.length)
-        return block_text(made);
+// NULL unless the arguments are JSON with a string for it.
+static json_object *input_of(const block *call) {
     json_object *arguments =
-        moe_json_parse(made->text.data, made->text.length, "", &(moe_error){0});
+        call->text.length ? moe_json_parse(call->text.data, call->text.length, "", &(moe_error){0})
+                          : NULL;
     json_object *input = field(arguments, "input");
-    input = json_object_is_type(input, json_type_string) ? SHARED(input) : block_text(made);
+    input = json_object_is_type(input, json_type_string) ? SHARED(input) : NULL;
     json_object_put(arguments);
     return input;
+}
+
+static json_object *item_text(const reply *self, const block *made) {
+    json_object *input = kind_of(self, made) == CUSTOM_CALL ? input_of(made) : NULL;
+    return input ? input : block_text(made);
 }
 
 static json_object *logprobs_from(reply *self, size_t first) {
@@ -61,8 +66,9 @@ static json_object *part_value(reply *self, const block *made) {
 
 static json_object *item_value(reply *self, const block *made, bool closed) {
     item_kind kind = kind_of(self, made);
-    bool cut = self->ending == ENDED_BY_LENGTH && made->index + 1 == block_count(self) &&
-               ITEMS[kind].part_type;
+    bool cut = ITEMS[kind].part_type
+                   ? self->ending == ENDED_BY_LENGTH && made->index + 1 == block_count(self)
+                   : !made->whole;
     json_object *item = OBJECT({"id", reply_id(self, ITEMS[kind].id_prefix, made)},
                                {"type", STRING(ITEMS[kind].type)},
                                {"status", STRING(!closed ? "in_progress"
@@ -80,7 +86,8 @@ static json_object *item_value(reply *self, const block *made, bool closed) {
     set_member(item, "call_id", SHARED(made->id));
     if (kind == SEARCH_CALL) {
         set_member(item, "execution", STRING("client"));
-        set_member(item, "arguments", closed ? block_arguments(made) : EMPTY_OBJECT());
+        set_member(item, "arguments",
+                   made->whole && closed ? block_arguments(made) : EMPTY_OBJECT());
         return item;
     }
     set_member(item, "name", SHARED(tool ? field(tool, "name") : made->name));
@@ -212,15 +219,33 @@ static void open_block(reply *self, const block *opened) {
     send_part(self, "response.content_part.added", opened);
 }
 
+// A custom tool's input is the string in its arguments. Returns what is new of it, or NULL.
+static json_object *new_input(reply *self, block *call) {
+    enum { LONGEST_ESCAPE = 12 };
+    size_t length = call->text.length, tail = length < LONGEST_ESCAPE ? length : LONGEST_ESCAPE;
+    if (!call->closed && (!length || memchr(call->text.data + length - tail, '\\', tail)))
+        return NULL;
+    block ended = *call;
+    ended.text = (moe_buffer){0};
+    moe_buffer_append(&ended.text, call->text.data, length);
+    moe_buffer_text(&ended.text, call->closed ? "" : "\"}");
+    json_object *input = call->whole ? item_text(self, call) : input_of(&ended), *rest = NULL;
+    size_t known = (size_t)json_object_get_string_len(input);
+    if (known > call->told) {
+        rest = string_of_bytes(json_object_get_string(input) + call->told, known - call->told);
+        call->told = known;
+    }
+    json_object_put(input);
+    moe_buffer_free(&ended.text);
+    return rest;
+}
+
 static void send_delta(reply *self, const block *grown, json_object *text) {
     item_kind kind = kind_of(self, grown);
-    if (kind == SEARCH_CALL) {
+    if (kind == SEARCH_CALL || kind == CUSTOM_CALL) {
         json_object_put(text);
-        return;
-    }
-    if (kind == CUSTOM_CALL) {
-        json_object_put(text);
-        text = item_text(self, grown);
+        if (kind == SEARCH_CALL || !(text = new_input(self, block_at(self, grown->index))))
+            return;
     }
     json_object *delta = item_event(self, grown, ITEMS[kind].delta_event, "delta", text);
     if (kind == MESSAGE)
@@ -230,6 +255,8 @@ static void send_delta(reply *self, const block *grown, json_object *text) {
 
 static void close_block(reply *self, const block *closed) {
     item_kind kind = kind_of(self, closed);
+    if (kind == CUSTOM_CALL)
+        send_delta(self, closed, NULL);
     if (ITEMS[kind].done_event) {
         json_object *done = item_event(self, closed, ITEMS[kind].done_event, ITEMS[kind].key,
                                        item_text(self, closed));
@@ -248,6 +275,7 @@ static void end(reply *self) {
 
 const dialect OPENAI_RESPONSES = {.read = read_response_request,
                                   .whole = response_value,
+                                  .streams_arguments = true,
                                   .stream_type = "text/event-stream",
                                   .logprob_repeats = 4,
                                   .begin = begin,

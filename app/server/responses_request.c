@@ -45,7 +45,7 @@ static void read_tool(request *self, json_object *tool, json_object *space, tool
         custom ? custom_parameters(tool)
                : SHARED(typed_field(tool, "parameters", json_type_object, self->why));
     json_object *description = typed_field(tool, "description", json_type_string, self->why);
-    add_tool(self, function_tool(flat, description, parameters),
+    add_tool(self, as_strict_as(self, tool, function_tool(flat, description, parameters)),
              from.message ||
                  (from.searchable && flag_field(tool, "defer_loading", false, self->why)));
     if (from.message)
@@ -261,8 +261,8 @@ void read_response_request(request *self) {
     for (size_t i = 0; i < item_count(include); i++)
         self->logprobs |= same(json_object_get_string(json_object_array_get_idx(include, i)),
                                "message.output_text.logprobs");
-    json_object *reasoning = typed_field(body, "reasoning", json_type_object, self->why);
-    set_member(self->chat, "reasoning_effort", SHARED(field(reasoning, "effort")));
+    typed_field(body, "reasoning", json_type_object, self->why);
+    read_thinking(self);
     set_member(self->chat, "parallel_tool_calls", SHARED(field(body, "parallel_tool_calls")));
     set_member(self->chat, "tool_choice", tool_choice(self));
     set_member(self->chat, "response_format", response_format(self));

@@ -19,8 +19,10 @@ typedef struct {
     // For what a request leaves unsaid.
     moe_sampling sampling;
     bool fixed_seed, ignore_eos;
-    size_t max_tokens; // also the most that it may ask for; 0 for no limit
-    name_list stops;   // added to the request's own
+    size_t max_tokens;      // also the most that it may ask for; 0 for no limit
+    const char *thinking;   // "on", "off" or NULL
+    size_t thinking_budget; // in tokens; SIZE_MAX for no limit
+    name_list stops;        // added to the request's own
 } server_settings;
 
 // The most that connections and requests will take, for moe_options.reserve.

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "chat/history.h"
 #include "chat/rules.h"
 
 static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
@@ -23,29 +22,15 @@ static void make_token_trie(moe_model *model, moe_fault *fault) {
 
 // Done before the reply starts, so that a bad schema is the request's fault.
 static void build_grammar(moe_turn *turn, moe_fault *fault) {
-    turn->grammar = moe_grammar_create(fault);
-    if (turn->grammar &&
-        moe_grammar_finish(turn->grammar, moe_chat_turn_rule(&turn->chat, turn->grammar, fault)))
+    const moe_chat_turn *chat = &turn->chat;
+    bool forced = chat->reader.reading.forced;
+    if (!forced && !chat->options.has_strict_tool)
+        return;
+    moe_grammar *grammar = turn->grammar = moe_grammar_create(fault);
+    if (grammar &&
+        moe_grammar_finish(
+            grammar, (forced ? moe_chat_reply_rule : moe_chat_strict_rule)(chat, grammar, fault)))
         make_token_trie(turn->model, fault);
-}
-
-// Takes over the request. It is tried as it stands first, so that a template which takes it gives
-// the prompt that the model was trained on.
-static void begin_chat(moe_turn *turn, json_object *request, moe_fault *fault) {
-    const moe_model *model = turn->model;
-    moe_fault second = {0};
-    if (moe_history_mend(request, fault) &&
-        !moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, json_object_get(request),
-                             fault) &&
-        fault->status == MOE_FAULT_ARGUMENT && moe_history_fill_in(request, &second)) {
-        moe_chat_turn_free(&turn->chat);
-        if (moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer,
-                                json_object_get(request), &second))
-            *fault = second;
-    }
-    if (second.status == MOE_FAULT_MEMORY)
-        *fault = second;
-    json_object_put(request);
 }
 
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
@@ -60,8 +45,8 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
         if (request && raw)
             moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &fault);
         else if (request)
-            begin_chat(turn, request, &fault);
-        if (!moe_failed(&fault) && turn->chat.reader.reading.calls.forced)
+            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &fault);
+        if (!moe_failed(&fault))
             build_grammar(turn, &fault);
         // The model's files were read already, so what is damaged is the request.
         fault.status = fault.status == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.status;
@@ -87,9 +72,8 @@ moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request
 void moe_turn_free(moe_turn *turn) {
     if (!turn)
         return;
-    moe_matcher_destroy(turn->matcher);
+    moe_steering_free(&turn->steering);
     moe_grammar_destroy(turn->grammar);
-    moe_chat_reader_free(&turn->watch);
     moe_chat_turn_free(&turn->chat);
     moe_buffer_free(&turn->delta_text);
     free(turn);
@@ -106,73 +90,62 @@ const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count) {
 
 // Takes the room for its deltas now, so that moe_turn_next cannot fail.
 static bool make_room(moe_turn *turn, moe_fault *fault) {
+    const moe_chat_reader *reader = &turn->chat.reader;
     moe_buffer *text = &turn->delta_text;
-    return moe_reserve(&text->data, &text->capacity, turn->chat.reader.text.length + 2, 1) ||
-           moe_fail_memory(fault);
+    size_t bytes = moe_max(reader->text.length, reader->pending.call.arguments.length);
+    for (size_t i = 0; i < reader->call_count; i++)
+        bytes = moe_max(bytes, reader->calls[i].call.arguments.length);
+    return moe_reserve(&text->data, &text->capacity, bytes + 2, 1) || moe_fail_memory(fault);
 }
 
 bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
                    moe_error *error) {
     moe_fault fault = {0};
-    if (moe_chat_turn_feed(&turn->chat, token, text, length, &fault))
+    bool stops = moe_stops_have(&turn->steering.stops, token) ||
+                 (!length && token == moe_tokenizer_eos(turn->model->tokenizer));
+    if (moe_chat_turn_feed(&turn->chat, token, stops, text, length, &fault))
         make_room(turn, &fault);
     return moe_conclude(&fault, error);
 }
 
 const char *moe_turn_end(moe_turn *turn, moe_error *error) {
     moe_fault fault = {0};
-    moe_chat_turn_end(&turn->chat, &fault);
+    if (moe_chat_turn_end(&turn->chat, &fault))
+        make_room(turn, &fault);
     return moe_conclude(&fault, error) ? turn->chat.message.data : NULL;
 }
 
 const moe_turn_delta *moe_turn_next(moe_turn *turn) {
+    static const moe_delta_kind kinds[] = {[MOE_PIECE_CONTENT] = MOE_DELTA_CONTENT,
+                                           [MOE_PIECE_REASONING] = MOE_DELTA_REASONING,
+                                           [MOE_PIECE_ARGUMENTS] = MOE_DELTA_ARGUMENTS,
+                                           [MOE_PIECE_CALL] = MOE_DELTA_TOOL_CALL};
     const moe_chat_reader *reader = &turn->chat.reader;
     if (turn->told == reader->piece_count)
         return NULL;
-    moe_piece piece = reader->pieces[turn->told];
-    if (piece.kind == MOE_PIECE_CALL) {
-        const moe_call *call = &reader->calls[piece.start];
-        moe_chat_turn_call_id(&turn->chat, piece.start, turn->id);
-        turn->delta = (moe_turn_delta){MOE_DELTA_TOOL_CALL,
-                                       call->arguments.data,
-                                       call->arguments.length,
-                                       piece.start,
-                                       turn->id,
-                                       call->name.data};
-        turn->told++;
-        return &turn->delta;
+    moe_reply_piece first = reader->pieces[turn->told];
+    moe_turn_delta *delta = &turn->delta;
+    const moe_buffer *source = &reader->text;
+    *delta = (moe_turn_delta){.kind = kinds[first.kind]};
+    if (first.kind == MOE_PIECE_ARGUMENTS || first.kind == MOE_PIECE_CALL) {
+        const moe_call *call = moe_chat_reader_call(reader, first.call);
+        moe_chat_turn_call_id(&turn->chat, first.call, turn->id);
+        delta->index = first.call;
+        delta->id = turn->id;
+        delta->name = call->name.data;
+        source = &call->arguments;
     }
     moe_buffer *text = &turn->delta_text;
     moe_buffer_truncate(text, 0);
-    for (; turn->told < reader->piece_count && reader->pieces[turn->told].kind == piece.kind;
-         turn->told++) {
-        piece = reader->pieces[turn->told];
-        moe_buffer_append(text, reader->text.data + piece.start, piece.end - piece.start);
+    for (; turn->told < reader->piece_count; turn->told++) {
+        moe_reply_piece piece = reader->pieces[turn->told];
+        if (piece.kind != first.kind || piece.call != first.call)
+            break;
+        moe_buffer_append(text, source->data + piece.start, piece.end - piece.start);
     }
-    turn->delta = (moe_turn_delta){
-        .kind = piece.kind == MOE_PIECE_CONTENT ? MOE_DELTA_CONTENT : MOE_DELTA_REASONING,
-        .text = text->data,
-        .text_length = text->length,
-    };
-    return &turn->delta;
-}
-
-static bool watch_for_call(void *state, int32_t token, bool *complete, moe_fault *fault) {
-    moe_turn *turn = state;
-    size_t length;
-    const char *bytes = moe_tokenizer_bytes(turn->model->tokenizer, token, &length);
-    if (!moe_chat_reader_feed(&turn->watch, bytes, length))
-        return moe_fail_memory(fault);
-    *complete = turn->watch.call_count;
-    return true;
-}
-
-static bool hold_to_grammar(moe_turn *turn, moe_generation *generation, moe_fault *fault) {
-    turn->stops = generation->stop_tokens;
-    turn->matcher = moe_matcher_create(turn->grammar, turn->model->token_trie, turn->stops.ids,
-                                       turn->stops.count, fault);
-    generation->constraint = (moe_constraint){moe_matcher_mask, moe_matcher_advance, turn->matcher};
-    return turn->matcher;
+    delta->text = text->data;
+    delta->text_length = text->length;
+    return delta;
 }
 
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
@@ -193,11 +166,7 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
         generation->boundaries = chat->boundaries;
         generation->boundary_count = chat->boundary_count;
     }
-    if (turn->grammar)
-        return hold_to_grammar(turn, generation, fault);
-    if (chat->reply_options.single_call) {
-        turn->watch.reading = chat->reader.reading;
-        generation->constraint = (moe_constraint){.advance = watch_for_call, .state = turn};
-    }
-    return true;
+    turn->steering =
+        (moe_steering){.turn = chat, .grammar = turn->grammar, .trie = model->token_trie};
+    return moe_steering_attach(&turn->steering, generation, fault);
 }

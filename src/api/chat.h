@@ -1,21 +1,14 @@
 // What stands behind a moe_turn.
 #pragma once
 
-#include "api/handle.h"
-#include "chat/turn.h"
-#include "grammar/matcher.h"
+#include "api/steering.h"
 
 struct moe_turn {
     moe_model *model;
     moe_chat_turn chat;
 
-    // For a reply that must be JSON or a call.
-    moe_grammar *grammar;
-    moe_matcher *matcher;
-    moe_stop_tokens stops;
-
-    // The scheduler's thread alone uses this, to end the reply with its first call.
-    moe_chat_reader watch;
+    moe_grammar *grammar; // for a reply that must be JSON or a call, or has strict tools
+    moe_steering steering;
     bool started;
 
     // How much of the reply has been handed over as deltas, and the last one.

@@ -44,7 +44,7 @@ struct moe_model {
     pthread_mutex_t text_lock; // held while any of these is made
     atomic_bool text_read;
     moe_tokenizer *tokenizer;
-    moe_chat_format *chat;
+    moe_chat_templates *chat;
     moe_fault tokenizer_fault, chat_fault;
     moe_token_trie *token_trie; // made for the first turn that has a grammar
     moe_stop_tokens stops;      // found for the first request

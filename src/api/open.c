@@ -62,7 +62,7 @@ void moe_model_close(moe_model *model) {
     moe_session_free(model->bench_session);
     moe_scheduler_stop(model->scheduler);
     moe_engine_stop(model->engine);
-    moe_chat_format_close(model->chat);
+    moe_chat_templates_close(model->chat);
     moe_token_trie_destroy(model->token_trie);
     moe_tokenizer_close(model->tokenizer);
     moe_model_unbind(model->bound);

@@ -21,7 +21,26 @@ static bool adds_bos(const moe_tokenizer *tokenizer, int32_t bos) {
     return adds;
 }
 
-static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint) {
+static void use_built_in(moe_model *model, json_object *config) {
+    if (model->chat)
+        moe_chat_templates_use_built_in(model->chat, moe_json_text(config, "model_type"),
+                                        &model->chat_fault);
+}
+
+// For a model that was opened only for text. A damaged config is for the loader to report.
+static json_object *read_config(moe_model *model) {
+    moe_arena paths = {0};
+    moe_fault unread = {0};
+    const char *path = moe_optional_file(&paths, model->path, "config.json", &unread);
+    json_object *config = path ? moe_json_load(path, &unread) : NULL;
+    if (unread.status == MOE_FAULT_MEMORY || unread.status == MOE_FAULT_IO)
+        model->chat_fault = unread;
+    moe_arena_free(&paths);
+    return config;
+}
+
+static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint,
+                          const char *template) {
     const char *name = checkpoint ? checkpoint->name : model->path;
     moe_gguf_vocabulary vocabulary;
     if (checkpoint ? !moe_gguf_vocabulary_read(checkpoint, &vocabulary, &model->tokenizer_fault)
@@ -30,46 +49,54 @@ static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint) {
         return;
     }
     model->tokenizer = moe_tokenizer_from_gguf(&vocabulary, name, &model->tokenizer_fault);
-    moe_buffer template = {0};
-    if (!moe_modelfile_template(&vocabulary.modelfile, vocabulary.chat_template,
-                                adds_bos(model->tokenizer, vocabulary.bos), &template,
-                                &model->chat_fault))
+    moe_buffer own = {0};
+    if (!template && !moe_modelfile_template(&vocabulary.modelfile, vocabulary.chat_template,
+                                             adds_bos(model->tokenizer, vocabulary.bos), &own,
+                                             &model->chat_fault))
         moe_fault_prefix(&model->chat_fault, "%s", name);
     else
-        moe_chat_format_from_text(name, template.data, spelling(&vocabulary, vocabulary.bos),
-                                  spelling(&vocabulary, vocabulary.eos), &model->chat,
-                                  &model->chat_fault);
-    moe_buffer_free(&template);
+        model->chat = moe_chat_templates_from_text(
+            name, own.data, spelling(&vocabulary, vocabulary.bos),
+            spelling(&vocabulary, vocabulary.eos), template, &model->chat_fault);
+    use_built_in(model, checkpoint ? checkpoint->config : NULL);
+    moe_buffer_free(&own);
     moe_gguf_vocabulary_free(&vocabulary);
 }
 
-static void read_folder(moe_model *model) {
+static void read_folder(moe_model *model, const char *template) {
     model->tokenizer = moe_tokenizer_open(model->path, &model->tokenizer_fault);
-    moe_chat_format_open(model->path, &model->chat, &model->chat_fault);
-    if (model->tokenizer || model->chat || model->checkpoint)
+    model->chat = moe_chat_templates_open(model->path, template, &model->chat_fault);
+    if (model->chat && !moe_chat_has_template(model->chat)) {
+        json_object *own = model->checkpoint ? NULL : read_config(model);
+        use_built_in(model, model->checkpoint ? model->checkpoint->config : own);
+        json_object_put(own);
+    }
+    if (model->tokenizer || model->checkpoint)
         return;
-    // A folder with neither may hold a GGUF model, packed or not.
+    // A folder without a tokenizer may hold a GGUF model, packed or not.
     moe_fault no_model = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model->path, &no_model);
     if (checkpoint && checkpoint->gguf_tensors) {
         model->tokenizer_fault = model->chat_fault = (moe_fault){0};
-        read_embedded(model, checkpoint);
+        moe_chat_templates_close(model->chat);
+        model->chat = NULL;
+        read_embedded(model, checkpoint, template);
     }
     moe_checkpoint_close(checkpoint);
 }
 
-static void read_text_files(moe_model *model) {
+static void read_text_files(moe_model *model, const char *template) {
     if (model->checkpoint ? model->checkpoint->gguf_tensors : moe_is_file(model->path)) {
-        read_embedded(model, model->checkpoint);
+        read_embedded(model, model->checkpoint, template);
     } else if (model->path) {
-        read_folder(model);
+        read_folder(model, template);
     } else {
         moe_fail(&model->tokenizer_fault, MOE_FAULT_ARGUMENT,
                  "the model was opened only for planning");
         model->chat_fault = model->tokenizer_fault;
     }
     if (model->chat && model->purpose == MOE_FOR_RUNNING)
-        moe_chat_format_economize(model->chat);
+        moe_chat_templates_economize(model->chat);
 }
 
 void moe_read_text_files(moe_model *model) {
@@ -77,9 +104,23 @@ void moe_read_text_files(moe_model *model) {
         return;
     pthread_mutex_lock(&model->text_lock);
     if (!model->text_read)
-        read_text_files(model);
+        read_text_files(model, NULL);
     model->text_read = true;
     pthread_mutex_unlock(&model->text_lock);
+}
+
+bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error) {
+    moe_fault fault = {0};
+    if (model->text_read) {
+        moe_fail(&fault, MOE_FAULT_ARGUMENT,
+                 "the model's text files are in use; call moe_use_chat_template straight after "
+                 "moe_model_open");
+    } else {
+        read_text_files(model, path);
+        model->text_read = true;
+        fault = model->chat_fault;
+    }
+    return moe_conclude(&fault, error);
 }
 
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
@@ -127,7 +168,7 @@ const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length) {
 
 bool moe_has_chat_template(moe_model *model) {
     moe_read_text_files(model);
-    return model->chat || moe_failed(&model->chat_fault);
+    return moe_failed(&model->chat_fault) || moe_chat_has_template(model->chat);
 }
 
 char *moe_render_chat(moe_model *model, const char *request, size_t request_length, size_t *length,

@@ -1,215 +1,162 @@
 #include "chat/call.h"
 
-#include <string.h>
+#include "chat/call_marks.h"
+#include "chat/literal.h"
+#include "chat/tagged_arguments.h"
 
-#include "base/numbers.h"
-#include "chat/parameters.h"
+typedef struct {
+    const moe_call_context *context;
+    const moe_call_syntax *syntax;
+    moe_cursor *cursor;
+    const char *start;
+    moe_call *call;
+    bool plainly_a_call; // its marks alone say so, whichever tool it names
+} parser;
 
-enum { MAX_NAME = 256 };
-
-static bool is_name_byte(int byte) {
-    return byte >= ' ' && byte != '"' && byte != '\\' && byte != '<' && byte != '>';
+static bool set_name(parser *p, moe_slice name) {
+    moe_call *call = p->call;
+    if (p->cursor->starved || !moe_is_call_name(name))
+        return false;
+    moe_buffer_truncate(&call->name, 0);
+    moe_buffer_append(&call->name, name.data, name.length);
+    call->tool = moe_chat_find_tool(p->context->tools, name);
+    return call->tool || (p->plainly_a_call && !memchr(name.data, ' ', name.length));
 }
 
-bool moe_is_call_name(moe_slice name) {
-    for (size_t i = 0; i < name.length; i++)
-        if (!is_name_byte((unsigned char)name.data[i]))
-            return false;
-    return name.length && name.length <= MAX_NAME && moe_slice_trim(name).length == name.length;
+static void note_arguments_start(parser *p) {
+    p->call->arguments_start = (size_t)(p->cursor->at - p->start);
+    p->call->named = p->call->name.length && !p->cursor->starved;
+    p->call->begun |= p->call->named;
 }
 
-static void replace(moe_buffer *buffer, moe_slice text) {
-    moe_buffer_truncate(buffer, 0);
-    moe_buffer_append(buffer, text.data, text.length);
+// Replaces `text` with what the next value spells, which is nothing unless it is a string.
+static bool read_string(parser *p, moe_buffer *text) {
+    moe_buffer json = {0};
+    moe_fault fault = {0};
+    bool read = moe_literal_read(p->cursor, "", &json) && !p->cursor->starved && !json.failed;
+    json_object *value = read ? moe_json_take(json.data, json.length, &(size_t){0}, &fault) : NULL;
+    moe_slice spelled = moe_chat_string(value);
+    moe_buffer_truncate(text, 0);
+    moe_buffer_append(text, spelled.data, spelled.length);
+    p->call->name.failed |= json.failed || text->failed || moe_failed(&fault);
+    json_object_put(value);
+    moe_buffer_free(&json);
+    return read;
 }
 
-static bool read_name(moe_cursor *cursor, moe_buffer *name) {
-    const char *start = cursor->at;
-    while (cursor->at - start <= MAX_NAME && is_name_byte(moe_cursor_peek(cursor)))
-        cursor->at++;
-    replace(name, moe_slice_trim((moe_slice){start, (size_t)(cursor->at - start)}));
-    return moe_is_call_name(moe_slice_of(name));
-}
-
-static bool is_json(moe_slice text, moe_slice *value) {
-    moe_cursor cursor = {text.data, text.data + text.length, false};
-    return moe_cursor_json(&cursor, value) && value->length == moe_slice_trim(text).length;
-}
-
-static void unquote(moe_slice json, moe_buffer *text) {
-    moe_fault starved = {0};
-    json_object *string = moe_json_take(json.data, json.length, &(size_t){0}, &starved);
-    replace(text, moe_chat_string(string));
-    text->failed |= moe_failed(&starved);
-    json_object_put(string);
+static bool read_json_object(moe_cursor *cursor, moe_buffer *out) {
+    moe_cursor_blanks(cursor);
+    return moe_cursor_peek(cursor) == '{' && moe_literal_read(cursor, "", out);
 }
 
 // Some models put the object in a string, as OpenAI's API does.
-static bool set_arguments(moe_call *call, moe_slice json) {
-    if (*json.data == '"')
-        unquote(json, &call->arguments);
-    else
-        replace(&call->arguments, json);
-    return is_json(moe_slice_of(&call->arguments), &json) && *json.data == '{';
-}
-
-static bool read_object(const moe_call_context *context, moe_cursor *cursor, moe_call *call) {
-    bool has_arguments = false;
-    replace(&call->name, (moe_slice){"", 0});
-    replace(&call->arguments, (moe_slice){"{}", 2});
-    if (!moe_cursor_phrase(cursor, "{"))
-        return false;
-    do {
-        moe_slice key, value;
-        if (!moe_cursor_json(cursor, &key) || *key.data != '"' || !moe_cursor_phrase(cursor, ":") ||
-            !moe_cursor_json(cursor, &value))
-            return false;
-        if (moe_slice_is(key, "\"name\"")) {
-            unquote(value, &call->name);
-        } else if (moe_slice_is(key, "\"arguments\"") || moe_slice_is(key, "\"parameters\"")) {
-            if (has_arguments || !set_arguments(call, value))
-                return false;
-            has_arguments = true;
-        } else if (!moe_slice_is(key, "\"type\"") && !moe_slice_is(key, "\"id\"")) {
-            return false; // it would be lost
-        }
-    } while (moe_cursor_phrase(cursor, ","));
-    // With no tag around it, only a tool's name tells a call from an answer in JSON.
-    return moe_cursor_phrase(cursor, "}") && moe_is_call_name(moe_slice_of(&call->name)) &&
-           (context->syntax->triggers[0] ||
-            (has_arguments && moe_chat_find_tool(context->tools, moe_slice_of(&call->name))));
-}
-
-// The closing tag ends a value only where the call goes on from it, so a value may hold the tag.
-static bool ends_value(const moe_call_syntax *syntax, moe_cursor *cursor) {
-    moe_cursor ahead = *cursor;
-    bool closed = moe_cursor_phrase(&ahead, syntax->after_value);
-    const char *end = ahead.at;
-    closed = closed && (moe_cursor_phrase(&ahead, syntax->before_key) ||
-                        moe_cursor_phrase(&ahead, syntax->after_arguments));
-    cursor->starved = ahead.starved;
-    cursor->at = closed ? end : cursor->at;
-    return closed;
-}
-
-static bool read_bare(const moe_call_syntax *syntax, moe_cursor *cursor, moe_slice *text) {
-    bool own_lines = *syntax->after_value == '\n';
-    if (own_lines)
-        moe_cursor_literal(cursor, "\n");
-    for (text->data = cursor->at; moe_cursor_peek(cursor) >= 0; cursor->at++) {
-        text->length = (size_t)(cursor->at - text->data);
-        if (*cursor->at == '<' && ends_value(syntax, cursor)) {
-            text->length -= own_lines && text->length && text->data[text->length - 1] == '\n';
-            return true;
-        }
+static bool read_json_arguments(parser *p) {
+    moe_call *call = p->call;
+    moe_cursor_blanks(p->cursor);
+    if (moe_cursor_peek(p->cursor) != '"')
+        return call->whole = read_json_object(p->cursor, &call->arguments) && !p->cursor->starved;
+    moe_buffer text = {0};
+    if (read_string(p, &text) && text.length) {
+        moe_cursor inner = {text.data, text.data + text.length, .final = true};
+        call->whole = read_json_object(&inner, &call->arguments) && moe_cursor_at_end(&inner);
+        if (!call->whole)
+            moe_buffer_truncate(&call->arguments, 0);
     }
+    moe_buffer_free(&text);
+    return call->whole;
+}
+
+static bool is_key(const moe_buffer *key, const char *usual, const char *own) {
+    return moe_slice_is(moe_slice_of(key), usual) || (*own && moe_slice_is(moe_slice_of(key), own));
+}
+
+static bool has_key(const char *mark, const moe_buffer *key) {
+    for (const char *at = mark; (at = strchr(at, '"')); at++)
+        if (key->length && strncmp(at + 1, key->data, key->length) == 0 &&
+            strlen(at) > key->length && at[1 + key->length] == '"')
+            return true;
     return false;
 }
 
-static moe_slice from_python(moe_slice text) {
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    for (size_t i = 0; i < MOE_COUNT(words); i++)
-        if (moe_slice_is(moe_slice_trim(text), words[i][0]))
-            return (moe_slice){words[i][1], strlen(words[i][1])};
-    return text;
-}
-
-// Text counts as JSON unless it is meant to be a string, and could not be the value that it spells.
-static void write_typed(moe_slice text, json_object *root, json_object *schema, moe_buffer *out) {
-    moe_slice value;
-    if (is_json(from_python(text), &value) && *value.data != '"' &&
-        (moe_parameter_admits(root, schema, *value.data) ||
-         !moe_parameter_admits(root, schema, '"')))
-        moe_buffer_append(out, value.data, value.length);
-    else
-        moe_chat_quote(out, text);
-}
-
-static bool read_value(const moe_call_context *context, moe_cursor *cursor, json_object *root,
-                       json_object *schema, moe_buffer *out) {
-    const moe_call_syntax *syntax = context->syntax;
-    bool typed = strcmp(syntax->before_text, syntax->before_json) != 0;
-    bool json = moe_cursor_phrase(cursor, syntax->before_json);
-    if (!json && !moe_cursor_phrase(cursor, syntax->before_text))
+// Any member but an id or a type would be lost, so with one the object is not taken for a call.
+static bool read_member(parser *p, moe_buffer *key) {
+    if (!read_string(p, key) || !moe_mark_read(p->cursor, ":", NULL))
         return false;
-    if (!typed)
-        json = context->forced && moe_parameter_spelling(schema) == MOE_SPELL_JSON;
-    moe_slice value;
-    if (json) {
-        if (!moe_cursor_json(cursor, &value) || !ends_value(syntax, cursor))
+    if (is_key(key, "name", p->syntax->name_key))
+        return !p->call->name.length && read_string(p, key) && set_name(p, moe_slice_of(key));
+    if (is_key(key, "arguments", p->syntax->arguments_key) || is_key(key, "parameters", "")) {
+        if (p->call->whole)
             return false;
-        moe_buffer_append(out, value.data, value.length);
-    } else if (!read_bare(syntax, cursor, &value)) {
-        return false;
-    } else if (typed) {
-        moe_chat_quote(out, value);
-    } else {
-        write_typed(value, root, schema, out);
+        note_arguments_start(p);
+        return read_json_arguments(p);
     }
-    return true;
+    bool spare =
+        is_key(key, "type", "id") || has_key(p->syntax->head, key) || has_key(p->syntax->tail, key);
+    return spare && read_string(p, key);
 }
 
-static bool read_tags(const moe_call_context *context, moe_cursor *cursor, moe_call *call) {
-    json_object *tool = moe_chat_find_tool(context->tools, moe_slice_of(&call->name));
-    json_object *root = moe_json_get(tool, "parameters");
-    moe_buffer key = {0}, *out = &call->arguments;
-    bool valid = true;
-    replace(out, (moe_slice){"{", 1});
-    while (valid && moe_cursor_phrase(cursor, context->syntax->before_key)) {
-        if (!(valid = read_name(cursor, &key)))
-            break;
-        moe_buffer_printf(out, "%s\"%s\": ", out->length > 1 ? ", " : "", key.data);
-        valid = read_value(context, cursor, root,
-                           moe_json_get(moe_json_get(root, "properties"), key.data), out);
-    }
-    moe_buffer_text(out, "}");
-    out->failed |= key.failed;
+static bool read_object(parser *p) {
+    moe_call *call = p->call;
+    moe_buffer key = {0};
+    bool read = moe_mark_read(p->cursor, "{", NULL) && read_member(p, &key);
+    while (read && moe_mark_read(p->cursor, ",", NULL))
+        read = read_member(p, &key);
     moe_buffer_free(&key);
-    return valid;
-}
-
-static bool read_body(const moe_call_context *context, moe_cursor *cursor, moe_call *call) {
-    const moe_call_syntax *syntax = context->syntax;
-    moe_cursor_blanks(cursor);
-    // Models that were taught tags fall back into their ancestors' JSON now and then.
-    if (syntax->form == MOE_CALL_OBJECT || moe_cursor_peek(cursor) == '{')
-        return read_object(context, cursor, call);
-    moe_slice json;
-    return moe_cursor_phrase(cursor, syntax->before_name) && read_name(cursor, &call->name) &&
-           moe_cursor_phrase(cursor, syntax->after_name) &&
-           (syntax->form == MOE_CALL_TAGS
-                ? read_tags(context, cursor, call)
-                : moe_cursor_json(cursor, &json) && set_arguments(call, json)) &&
-           moe_cursor_phrase(cursor, syntax->after_arguments);
-}
-
-static bool read_framed(const moe_call_context *context, moe_cursor *cursor, moe_call *call) {
-    const moe_call_syntax *syntax = context->syntax;
-    if (moe_cursor_phrase(cursor, syntax->open))
-        return read_body(context, cursor, call) && moe_cursor_phrase(cursor, syntax->close);
-    moe_cursor_blanks(cursor);
-    if (!syntax->unframed || moe_cursor_peek(cursor) != '<' || !read_body(context, cursor, call))
+    if (!read || !call->name.length)
         return false;
-    moe_cursor_phrase(cursor, syntax->close);
+    bool braced = moe_mark_read(p->cursor, "}", NULL);
+    // Without a tag, only its arguments tell a call from an answer in JSON.
+    if (!call->whole && braced && p->plainly_a_call && !p->cursor->starved) {
+        moe_buffer_text(&call->arguments, "{}");
+        call->whole = true;
+    }
+    if (braced && *p->syntax->close)
+        moe_mark_read(p->cursor, "}", NULL);
+    call->named |= call->whole && !p->cursor->starved;
+    return call->whole && (braced || moe_call_at_closing_tag(p->syntax, p->cursor) ||
+                           moe_cursor_at_end(p->cursor));
+}
+
+static bool read_headed(parser *p) {
+    moe_mark_fields fields = {0};
+    if (!moe_call_read_head(p->syntax, p->cursor, &fields) || !set_name(p, fields.name))
+        return false;
+    note_arguments_start(p);
+    if (p->syntax->form == MOE_CALL_TAGS)
+        return moe_tagged_arguments_read(p->context, p->cursor, p->call);
+    if (!read_json_arguments(p))
+        return false;
+    moe_call_read_parts(p->cursor, p->syntax->tail);
     return true;
 }
 
-bool moe_call_read(const moe_call_context *context, moe_cursor *cursor, bool first,
+bool moe_call_read(const moe_call_context *context, moe_cursor *cursor, moe_call_place place,
                    moe_call *call) {
     const moe_call_syntax *syntax = context->syntax;
-    const char *start = cursor->at;
-    if (!first)
-        moe_cursor_phrase(cursor, syntax->between);
-    bool begun = !first ||
-                 (syntax->other_first && moe_cursor_phrase(cursor, syntax->other_first)) ||
-                 moe_cursor_phrase(cursor, syntax->first);
-    if (begun && read_framed(context, cursor, call))
-        return true;
-    cursor->at = start;
-    return false;
+    parser p = {context, syntax, cursor, cursor->at, call, false};
+    moe_call_opening opening = moe_call_read_opening(syntax, cursor, place == MOE_WITHIN_RUN);
+    bool object = syntax->form == MOE_CALL_OBJECT;
+    bool marked = opening.tagged || (!object && moe_is_tag(moe_mark_trimmed(syntax->head)));
+    call->begun = opening.tagged;
+    if (!marked && (place == MOE_WITHIN_TEXT || opening.lacking))
+        return false;
+    p.plainly_a_call = !opening.lacking && (marked || place == MOE_WITHIN_RUN ||
+                                            (!object && strchr(syntax->head, '<')));
+    // Models that were taught tags fall back into their ancestors' JSON now and then.
+    if (syntax->form == MOE_CALL_TAGS && opening.tagged) {
+        moe_cursor_blanks(cursor);
+        object = moe_cursor_peek(cursor) == '{';
+    }
+    if (!(object ? read_object(&p) : read_headed(&p)))
+        return false;
+    if (object && syntax->form == MOE_CALL_TAGS)
+        moe_call_read_parts(cursor, syntax->tail);
+    moe_call_read_parts(cursor, syntax->close);
+    return true;
 }
 
 void moe_call_free(moe_call *call) {
     moe_buffer_free(&call->name);
     moe_buffer_free(&call->arguments);
+    *call = (moe_call){0};
 }

@@ -3,19 +3,19 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "chat/format.h"
+#include "chat/values.h"
 #include "template/unicode.h"
 
 // The closing space shows whether the template trims the message.
-static const char mark[] = "CONTINUE_FINAL_MESSAGE_TAG ";
-enum { WORD_LENGTH = sizeof mark - 2 };
+static const char sentinel[] = "CONTINUE_FINAL_MESSAGE_TAG ";
+enum { WORD_LENGTH = sizeof sentinel - 2 };
 
 static json_object *last_of(json_object *array) {
     size_t length = moe_json_length(array);
     return length ? json_object_array_get_idx(array, length - 1) : NULL;
 }
 
-bool moe_chat_mark_end(json_object *messages, moe_fault *fault) {
+bool moe_chat_add_sentinel(json_object *messages, moe_fault *fault) {
     json_object *message = last_of(messages), *given = moe_json_get(message, "content");
     json_object *content = NULL;
     if (!json_object_is_type(given, json_type_string) && !last_of(given))
@@ -27,10 +27,10 @@ bool moe_chat_mark_end(json_object *messages, moe_fault *fault) {
     moe_buffer text = {0};
     moe_buffer_append(&text, json_object_get_string(string),
                       (size_t)json_object_get_string_len(string));
-    moe_buffer_text(&text, mark);
-    bool marked = !text.failed && json_object_set_string_len(string, text.data, (int)text.length);
+    moe_buffer_text(&text, sentinel);
+    bool added = !text.failed && json_object_set_string_len(string, text.data, (int)text.length);
     moe_buffer_free(&text);
-    return marked || moe_fail_memory(fault);
+    return added || moe_fail_memory(fault);
 }
 
 static size_t trimmed_length(const char *text, size_t length) {
@@ -45,10 +45,10 @@ static size_t trimmed_length(const char *text, size_t length) {
     return kept;
 }
 
-bool moe_chat_cut_at_mark(moe_buffer *text, size_t start, moe_fault *fault) {
+bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_fault *fault) {
     for (size_t end = text->length; end >= start + WORD_LENGTH; end--) {
         size_t cut = end - WORD_LENGTH;
-        if (memcmp(text->data + cut, mark, WORD_LENGTH) != 0)
+        if (memcmp(text->data + cut, sentinel, WORD_LENGTH) != 0)
             continue;
         if (text->data[end] != ' ')
             cut = start + trimmed_length(text->data + start, cut - start);

@@ -1,170 +1,153 @@
 #include "chat/history.h"
 
-#include <string.h>
+#include "chat/mark.h"
+#include "chat/messages.h"
 
-#include "base/numbers.h"
-#include "chat/values.h"
-
-static bool has_role(json_object *message, const char *role) {
-    const char *given = moe_json_text(message, "role");
-    return given && strcmp(given, role) == 0;
+static json_object *shallow_copy(json_object *object, moe_fault *fault) {
+    json_object *copy = json_object_new_object();
+    if (!copy)
+        moe_fail_memory(fault);
+    if (json_object_is_type(object, json_type_object)) {
+        json_object_object_foreach(object, key, value) {
+            moe_chat_share(copy, key, value, fault);
+        }
+    }
+    return copy;
 }
 
-static bool is_object(json_object *value) {
-    return json_object_is_type(value, json_type_object);
-}
-
-// "image" for a part of the type image_url or input_image, and so on. NULL if it is no media.
-static const char *medium_of(json_object *part, const char *type) {
-    static const char *const media[] = {"image", "audio", "video", "document", "file"};
-    for (size_t i = 0; i < MOE_COUNT(media); i++)
-        if ((type && strstr(type, media[i])) || moe_json_get(part, media[i]))
-            return media[i];
-    return moe_json_get(part, "image_url") ? "image" : NULL;
-}
-
-static bool mend_part(json_object *parts, size_t index, bool just_sent, moe_fault *fault) {
-    json_object *part = json_object_array_get_idx(parts, index);
-    const char *type = moe_json_text(part, "type"), *medium = medium_of(part, type);
-    if (medium ? just_sent : !type || strcmp(type, "text") == 0 || moe_json_text(part, "text"))
-        return true;
-    moe_buffer text = {0};
-    if (moe_json_text(part, "refusal"))
-        moe_buffer_text(&text, moe_json_text(part, "refusal"));
-    else if (medium && !(type && strstr(type, "_call")))
-        moe_buffer_printf(&text, "[%s left out: this model reads only text]", medium);
+static void write_note(json_object *part, moe_buffer *text) {
+    enum { LONGEST_TYPE = 64 };
+    const char *type = moe_json_text(part, "type"), *medium = moe_chat_media_type(part);
+    moe_slice own = moe_chat_string(type ? moe_json_get(part, "refusal") : part);
+    if (own.length)
+        moe_buffer_append(text, own.data, own.length);
+    else if (medium)
+        moe_buffer_printf(text, "[%s left out: this model reads only text]", medium);
     else
-        moe_buffer_printf(&text, "[%s left out]", strlen(type) <= 64 ? type : "content");
-    json_object *note = json_object_new_object();
-    if (moe_chat_put_text(note, "text", &text, fault) &&
-        moe_chat_put(note, "type", json_object_new_string("text"), fault) &&
-        json_object_array_put_idx(parts, index, note) == 0)
-        return true;
-    json_object_put(note);
-    return moe_fail_memory(fault);
+        moe_buffer_printf(text, "[%s left out]",
+                          type && strlen(type) <= LONGEST_TYPE ? type : "content");
 }
 
-static bool mend_call(json_object *function, moe_fault *fault) {
-    if (!is_object(function))
-        return true;
-    if (!moe_chat_string(moe_json_get(function, "name")).length &&
-        !moe_chat_put(function, "name", json_object_new_string("unknown"), fault))
-        return false;
-    json_object *arguments = moe_json_get(function, "arguments");
-    if (is_object(arguments))
-        return true;
-    const char *text = moe_json_text(function, "arguments");
-    moe_fault reason = {0};
-    json_object *parsed = text ? moe_json_parse(text, strlen(text), "", &reason) : NULL;
-    if (reason.status == MOE_FAULT_MEMORY)
-        return moe_fail_memory(fault);
-    return moe_chat_put(function, "arguments", parsed ? parsed : json_object_new_object(), fault);
+// Media that the user has only just sent stay, for the check to refuse.
+static json_object *mended_parts(json_object *parts, bool newest, moe_fault *fault) {
+    json_object *mended = json_object_new_array();
+    for (size_t i = 0; i < moe_json_length(parts) && !moe_failed(fault); i++) {
+        json_object *part = json_object_array_get_idx(parts, i);
+        bool kept = moe_json_text(part, "text") || (newest && moe_chat_media_type(part));
+        json_object *note = kept ? json_object_get(part) : json_object_new_object();
+        if (moe_chat_push(mended, note, fault) && !kept) {
+            moe_buffer text = {0};
+            write_note(part, &text);
+            moe_chat_put_text(note, "text", &text, fault);
+        }
+    }
+    return mended;
+}
+
+static json_object *mended_arguments(json_object *given, moe_fault *fault) {
+    if (json_object_is_type(given, json_type_object))
+        return json_object_get(given);
+    moe_slice text = moe_chat_string(given);
+    moe_fault unread = {0};
+    json_object *parsed = moe_json_parse(text.data, text.length, "", &unread);
+    if (unread.status == MOE_FAULT_MEMORY)
+        moe_fail_memory(fault);
+    return parsed ? parsed : json_object_new_object();
+}
+
+static json_object *mended_calls(json_object *calls, moe_fault *fault) {
+    json_object *mended = json_object_new_array();
+    for (size_t i = 0; i < moe_json_length(calls) && !moe_failed(fault); i++) {
+        json_object *given = json_object_array_get_idx(calls, i),
+                    *call = shallow_copy(given, fault);
+        json_object *custom = moe_json_get(given, "custom");
+        json_object *source = custom ? custom : moe_chat_function(given);
+        json_object *function = json_object_new_object(), *name = moe_json_get(source, "name");
+        if (!moe_chat_push(mended, call, fault))
+            json_object_put(function);
+        else if (moe_chat_put(call, "function", function, fault)) {
+            moe_chat_put(call, "type", json_object_new_string("function"), fault);
+            moe_chat_put(function, "name",
+                         moe_chat_string(name).length ? json_object_get(name)
+                                                      : json_object_new_string("unknown"),
+                         fault);
+            moe_chat_put(function, "arguments",
+                         mended_arguments(moe_json_get(source, "arguments"), fault), fault);
+        }
+    }
+    return mended;
+}
+
+static void mend(json_object *message, bool newest, moe_fault *fault) {
+    json_object *content = moe_json_get(message, "content");
+    json_object *calls = moe_json_get(message, "tool_calls");
+    if (json_object_is_type(content, json_type_array)) {
+        moe_chat_put(message, "content", mended_parts(content, newest, fault), fault);
+    } else if (content && !json_object_is_type(content, json_type_string) && !newest) {
+        moe_buffer text = {0};
+        moe_chat_dump(&text, content);
+        moe_chat_put_text(message, "content", &text, fault);
+    }
+    if (moe_json_length(calls))
+        moe_chat_put(message, "tool_calls", mended_calls(calls, fault), fault);
+    else
+        json_object_object_del(message, "tool_calls");
+    const char *role = moe_chat_has_role(message, "developer")  ? "system"
+                       : moe_chat_has_role(message, "function") ? "tool"
+                                                                : NULL;
+    if (role)
+        moe_chat_put(message, "role", json_object_new_string(role), fault);
 }
 
 // Agents pass on what a tool has read as a user's message too, straight after the tool's result.
 static bool is_just_sent(json_object *messages, size_t index) {
     return index + 1 == moe_json_length(messages) &&
-           has_role(json_object_array_get_idx(messages, index), "user") &&
-           !(index && has_role(json_object_array_get_idx(messages, index - 1), "tool"));
+           moe_chat_has_role(json_object_array_get_idx(messages, index), "user") &&
+           !(index && moe_chat_has_role(json_object_array_get_idx(messages, index - 1), "tool"));
 }
 
-bool moe_history_mend(json_object *request, moe_fault *fault) {
-    json_object *messages = moe_json_get(request, "messages");
+json_object *moe_history_normalize(json_object *messages, const char *part_separator,
+                                   moe_fault *fault) {
+    json_object *mended = json_object_new_array(), *plain = NULL;
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
+        json_object *message = shallow_copy(json_object_array_get_idx(messages, i), fault);
+        if (moe_chat_push(mended, message, fault))
+            mend(message, is_just_sent(messages, i), fault);
+    }
+    if (!moe_failed(fault) && moe_chat_check_messages(mended, &(unsigned){0}, fault))
+        plain = moe_chat_shape_messages(mended, MOE_ADAPT_PARTS | MOE_ADAPT_EMPTY_CONTENT, 0,
+                                        part_separator, fault);
+    json_object_put(mended);
+    return plain;
+}
+
+static void number_call(json_object *call, const char *spelling, size_t index, moe_fault *fault) {
+    moe_buffer id = {0};
+    moe_mark_fields fields = {
+        .name = moe_chat_string(moe_json_get(moe_chat_function(call), "name")), .index = index};
+    if (spelling && *spelling)
+        moe_mark_write(&id, spelling, &fields);
+    else // nine letters and digits suit every template
+        moe_buffer_printf(&id, "call%05zu", index % 100000);
+    moe_chat_put_text(call, "id", &id, fault);
+}
+
+bool moe_history_number_calls(json_object *messages, const char *spelling, moe_fault *fault) {
+    json_object *calls = NULL;
+    size_t count = 0, answered = 0;
+    for (size_t i = 0; i < moe_json_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
-        json_object *parts = moe_json_get(message, "content");
-        json_object *calls = moe_json_get(message, "tool_calls");
-        for (size_t j = 0; j < moe_json_length(parts); j++)
-            mend_part(parts, j, is_just_sent(messages, i), fault);
-        for (size_t j = 0; j < moe_json_length(calls); j++)
-            mend_call(moe_chat_function(json_object_array_get_idx(calls, j)), fault);
+        if (!moe_chat_has_role(message, "tool")) {
+            calls = moe_json_get(message, "tool_calls");
+            answered = 0;
+            for (size_t c = 0; c < moe_json_length(calls); c++, count++)
+                if (spelling || !moe_json_text(json_object_array_get_idx(calls, c), "id"))
+                    number_call(json_object_array_get_idx(calls, c), spelling, count, fault);
+        } else if (answered++ < moe_json_length(calls) &&
+                   (spelling || !moe_json_text(message, "tool_call_id"))) {
+            json_object *call = json_object_array_get_idx(calls, answered - 1);
+            moe_chat_share(message, "tool_call_id", moe_json_get(call, "id"), fault);
+        }
     }
     return !moe_failed(fault);
-}
-
-// Templates that want a question take a message that only wraps a tool's result for none.
-static bool is_question(json_object *message) {
-    static const char wrapper[] = "<tool_response>";
-    json_object *content = moe_json_get(message, "content");
-    const char *text = moe_json_length(content)
-                           ? moe_json_text(json_object_array_get_idx(content, 0), "text")
-                           : moe_json_text(message, "content");
-    return has_role(message, "user") &&
-           !(text && strncmp(text + strspn(text, " \n"), wrapper, strlen(wrapper)) == 0);
-}
-
-// After the instructions, where it stays as the conversation grows.
-static bool add_question(json_object *request, moe_fault *fault) {
-    json_object *messages = moe_json_get(request, "messages");
-    size_t count = moe_json_length(messages), place = 0;
-    for (size_t i = 0; i < count; i++) {
-        json_object *message = json_object_array_get_idx(messages, i);
-        if (is_question(message) || !is_object(message))
-            return false;
-        place += place == i && (has_role(message, "system") || has_role(message, "developer"));
-    }
-    if (!count)
-        return false;
-    json_object *longer = json_object_new_array();
-    for (size_t i = 0; i <= count; i++) {
-        json_object *item =
-            i == place ? json_tokener_parse("{\"role\":\"user\",\"content\":\"Go on.\"}")
-                       : json_object_get(json_object_array_get_idx(messages, i - (i > place)));
-        moe_chat_push(longer, item, fault);
-    }
-    return moe_chat_put(request, "messages", longer, fault);
-}
-
-// These are true if they changed anything.
-static bool set_default(json_object *object, const char *key, const char *json, moe_fault *fault) {
-    return is_object(object) && !moe_json_get(object, key) &&
-           moe_chat_put(object, key, json_tokener_parse(json), fault);
-}
-
-// The schema `true` means what {} does.
-static bool expand_true(json_object *schema, moe_fault *fault) {
-    json_object *properties = moe_json_get(schema, "properties");
-    json_object *items = moe_json_get(schema, "items");
-    bool changed = items && expand_true(items, fault);
-    if (!is_object(properties))
-        return changed;
-    json_object_object_foreach(properties, name, property) {
-        if (json_object_is_type(property, json_type_boolean) && json_object_get_boolean(property))
-            changed |= moe_chat_put(properties, name, json_object_new_object(), fault);
-        else
-            changed |= expand_true(property, fault);
-    }
-    return changed;
-}
-
-bool moe_history_fill_in(json_object *request, moe_fault *fault) {
-    json_object *tools = moe_json_get(request, "tools");
-    bool changed = add_question(request, fault);
-    for (size_t i = 0; i < moe_json_length(tools); i++) {
-        json_object *function = moe_chat_function(json_object_array_get_idx(tools, i));
-        changed |= set_default(function, "description", "\"\"", fault);
-        changed |= set_default(function, "parameters", "{\"type\":\"object\"}", fault);
-        changed |= set_default(moe_json_get(function, "parameters"), "properties", "{}", fault);
-        changed |= expand_true(moe_json_get(function, "parameters"), fault);
-    }
-    return changed && !moe_failed(fault);
-}
-
-static bool is_listed(json_object *tool) {
-    json_object *listed = moe_json_get(tool, "listed");
-    return !listed || json_object_get_boolean(listed);
-}
-
-bool moe_history_unlist_tools(json_object *body, moe_fault *fault) {
-    json_object *tools = moe_json_get(body, "tools");
-    size_t count = moe_json_length(tools), listed = 0;
-    for (size_t i = 0; i < count; i++)
-        listed += is_listed(json_object_array_get_idx(tools, i));
-    if (!listed || listed == count)
-        return true;
-    json_object *shown = json_object_new_array();
-    for (size_t i = 0; i < count; i++)
-        if (is_listed(json_object_array_get_idx(tools, i)))
-            moe_chat_push(shown, json_object_get(json_object_array_get_idx(tools, i)), fault);
-    return moe_chat_put(body, "tools", shown, fault) && !moe_failed(fault);
 }

@@ -8,11 +8,24 @@
 
 #define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
 
+bool moe_chat_has_role(json_object *message, const char *role) {
+    return moe_slice_is(moe_chat_string(moe_json_get(message, "role")), role);
+}
+
+const char *moe_chat_media_type(json_object *part) {
+    static const char *const media[] = {"image", "audio", "video", "document", "file"};
+    const char *type = moe_json_text(part, "type");
+    // A hosted tool's call, such as image_generation_call, is not itself one.
+    bool named = type && !strstr(type, "_call");
+    for (size_t i = 0; i < MOE_COUNT(media); i++)
+        if ((named && strstr(type, media[i])) || moe_json_get(part, media[i]))
+            return media[i];
+    return moe_json_get(part, "image_url") ? "image" : NULL;
+}
+
 static bool check_part(json_object *part, size_t message, size_t index, moe_fault *fault) {
     const char *type = moe_json_text(part, "type");
-    static const char *const media[] = {"image", "image_url", "video", "audio"};
-    for (size_t i = 0; i < MOE_COUNT(media); i++)
-        type = moe_json_get(part, media[i]) ? media[i] : type;
+    type = type ? type : moe_chat_media_type(part);
     if (type && strcmp(type, "text") != 0 && !moe_json_get(part, "text"))
         return reject(fault,
                       "messages[%zu].content[%zu] is of type '%.40s'; moestream takes text only, "
@@ -67,10 +80,12 @@ bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_faul
     return true;
 }
 
-static void join_parts(json_object *message, json_object *parts, moe_fault *fault) {
+static void join_parts(json_object *message, json_object *parts, const char *separator,
+                       moe_fault *fault) {
     moe_buffer text = {0};
     for (size_t i = 0; i < moe_json_length(parts); i++) {
         moe_slice part = moe_chat_string(moe_json_get(json_object_array_get_idx(parts, i), "text"));
+        moe_buffer_text(&text, i ? separator : "");
         moe_buffer_append(&text, part.data, part.length);
     }
     moe_chat_put_text(message, "content", &text, fault);
@@ -100,10 +115,11 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
     return true;
 }
 
-static bool adapt(json_object *message, size_t index, unsigned adaptations, moe_fault *fault) {
+static bool adapt(json_object *message, size_t index, unsigned adaptations, const char *separator,
+                  moe_fault *fault) {
     json_object *content = moe_json_get(message, "content");
     if (adaptations & MOE_ADAPT_PARTS && json_object_is_type(content, json_type_array))
-        join_parts(message, content, fault);
+        join_parts(message, content, separator, fault);
     else if (adaptations & MOE_ADAPT_EMPTY_CONTENT && !content)
         moe_chat_put(message, "content", json_object_new_string(""), fault);
     else if (adaptations & MOE_ADAPT_NULL_CONTENT && !content)
@@ -142,14 +158,14 @@ static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
 }
 
 json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
-                                     moe_fault *fault) {
+                                     const char *part_separator, moe_fault *fault) {
     json_object *shaped = json_object_new_array();
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
         json_object *given = json_object_array_get_idx(messages, i);
         bool shared = i < own_from && !adaptations && is_shaped(given);
         json_object *message = shared ? json_object_get(given) : json_object_new_object();
         if (moe_chat_push(shaped, message, fault) && !shared && copy_members(message, given, fault))
-            adapt(message, i, adaptations, fault);
+            adapt(message, i, adaptations, part_separator, fault);
     }
     if (!moe_failed(fault))
         return shaped;

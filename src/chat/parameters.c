@@ -72,6 +72,10 @@ bool moe_parameter_admits(json_object *root, json_object *schema, char first) {
     return kinds_of(root, schema, &(size_t){0}) & kind;
 }
 
+bool moe_parameter_is_text(json_object *root, json_object *schema) {
+    return kinds_of(root, schema, &(size_t){0}) == TEXT;
+}
+
 static bool is_listed(const char *key, const char *const *list) {
     while (*list && strcmp(*list, key) != 0)
         list++;

@@ -7,6 +7,9 @@
 // `parameters`, against which references are resolved. A NULL schema admits everything.
 bool moe_parameter_admits(json_object *root, json_object *schema, char first);
 
+// Whether it admits nothing but strings.
+bool moe_parameter_is_text(json_object *root, json_object *schema);
+
 // The first keyword by which the schema asserts something beyond these, or NULL, which ends them.
 const char *moe_schema_other_keyword(json_object *schema, const char *const *keywords);
 

@@ -4,8 +4,8 @@
 
 #include "base/numbers.h"
 #include "chat/continuation.h"
-#include "chat/format.h"
 #include "chat/messages.h"
+#include "chat/templates.h"
 
 // A request, checked.
 typedef struct {
@@ -17,6 +17,10 @@ typedef struct {
 json_object *moe_chat_option(json_object *body, const char *key) {
     json_object *value = moe_json_get(moe_json_get(body, "chat_template_kwargs"), key);
     return value ? value : moe_json_get(body, key);
+}
+
+const char *moe_chat_part_separator(const moe_chat_templates *templates) {
+    return templates->built_in ? templates->built_in->built_in->part_separator : "";
 }
 
 static bool read_objects(json_object *body, const char *key, json_object **list, moe_fault *fault) {
@@ -56,19 +60,20 @@ static bool read_request(json_object *body, chat_request *request, moe_fault *fa
            read_objects(body, "documents", &request->documents, fault);
 }
 
-static bool set_variables(json_object *variables, const moe_chat_format *format,
+static bool set_variables(json_object *variables, const moe_chat_templates *templates,
                           const chat_request *request, moe_fault *fault) {
-    // Copied, since threads share the format and json-c's reference counts need not be atomic.
-    json_object_object_foreach(format->special_tokens, name, token) {
+    // Copied, since threads share the templates and json-c's reference counts need not be atomic.
+    json_object_object_foreach(templates->special_tokens, name, token) {
         if (!moe_chat_put(variables, name, json_object_new_string(json_object_get_string(token)),
                           fault))
             return false;
     }
-    // DeepSeek's own encoder takes these beside the messages.
-    static const char *const modes[] = {"thinking_mode", "reasoning_effort"};
-    for (size_t i = 0; format->deepseek_v41 && i < MOE_COUNT(modes); i++) {
-        json_object *mode = moe_json_get(request->body, modes[i]);
-        if (mode && !moe_chat_share(variables, modes[i], mode, fault))
+    const moe_built_in_template *built_in =
+        templates->built_in ? templates->built_in->built_in : NULL;
+    for (size_t i = 0; built_in && i < MOE_COUNT(built_in->variables); i++) {
+        const char *key = built_in->variables[i];
+        json_object *member = key ? moe_json_get(request->body, key) : NULL;
+        if (member && !moe_chat_share(variables, key, member, fault))
             return false;
     }
     if (request->keywords) {
@@ -84,39 +89,42 @@ static bool set_variables(json_object *variables, const moe_chat_format *format,
 }
 
 // One at a time, since the process's budget has room for only one rendering's fixed allowance.
-static bool run_template(const moe_chat_format *format, const moe_chat_template *chosen,
+static bool run_template(const moe_chat_templates *templates, const moe_chat_template *chosen,
                          json_object *variables, moe_buffer *prompt, moe_fault *fault) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     bool rendered =
-        moe_template_render(chosen->template, variables, format->allowance, prompt, fault);
+        moe_template_render(chosen->template, variables, templates->allowance, prompt, fault);
     pthread_mutex_unlock(&lock);
+    // The message may go to a server's client, who has no business with its paths.
+    const char *slash = strrchr(chosen->name, '/');
     if (!rendered)
-        moe_fault_prefix(fault, "the chat template in %s", chosen->name);
+        moe_fault_prefix(fault, "the chat template in %s", slash ? slash + 1 : chosen->name);
     return rendered;
 }
 
-static bool render(const moe_chat_format *format, const moe_chat_template *chosen,
+static bool render(const moe_chat_templates *templates, const moe_chat_template *chosen,
                    const chat_request *request, unsigned adaptations, moe_buffer *prompt,
                    moe_fault *fault) {
     json_object *variables = json_object_new_object();
     size_t last = moe_json_length(request->messages) - 1;
-    json_object *messages = moe_chat_shape_messages(request->messages, adaptations, last, fault);
+    json_object *messages = moe_chat_shape_messages(request->messages, adaptations, last,
+                                                    moe_chat_part_separator(templates), fault);
     size_t start = prompt->length;
-    if (format->deepseek_v41)
+    if (templates->built_in)
         moe_chat_order_results(messages);
-    bool rendered = messages && set_variables(variables, format, request, fault) &&
+    bool rendered = messages && set_variables(variables, templates, request, fault) &&
                     moe_chat_share(variables, "messages", messages, fault) &&
-                    (!request->continues || moe_chat_mark_end(messages, fault)) &&
-                    run_template(format, chosen, variables, prompt, fault);
+                    (!request->continues || moe_chat_add_sentinel(messages, fault)) &&
+                    run_template(templates, chosen, variables, prompt, fault);
     json_object_put(messages);
     json_object_put(variables);
-    return rendered && (!request->continues || moe_chat_cut_at_mark(prompt, start, fault));
+    return rendered && (!request->continues || moe_chat_cut_at_sentinel(prompt, start, fault));
 }
 
 // The body as given comes first, so whatever transformers renders comes out the same. Of the
 // failures, a reason that the template or the request gives says more than a type error.
-static bool render_adapted(const moe_chat_format *format, const moe_chat_template *chosen,
+static bool render_adapted(const moe_chat_templates *templates, const moe_chat_template *chosen,
                            const chat_request *request, moe_buffer *prompt, moe_fault *fault) {
     const unsigned rivals = MOE_ADAPT_NULL_CONTENT | MOE_ADAPT_EMPTY_CONTENT;
     moe_fault best = {0};
@@ -124,7 +132,7 @@ static bool render_adapted(const moe_chat_format *format, const moe_chat_templat
         if (adaptations & ~request->adaptations || (adaptations & rivals) == rivals)
             continue;
         moe_fault failure = {0};
-        if (render(format, chosen, request, adaptations, prompt, &failure))
+        if (render(templates, chosen, request, adaptations, prompt, &failure))
             return true;
         if (!moe_failed(&best) || failure.status != MOE_FAULT_INPUT)
             best = failure;
@@ -135,21 +143,23 @@ static bool render_adapted(const moe_chat_format *format, const moe_chat_templat
                     best.message);
 }
 
-bool moe_chat_require(const moe_chat_format *format, moe_fault *fault) {
-    return format ||
+bool moe_chat_require(const moe_chat_templates *templates, moe_fault *fault) {
+    return moe_chat_has_template(templates) ||
            moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                     "the model has no chat template; use its instruct version, or a raw prompt");
 }
 
-bool moe_chat_prompt(const moe_chat_format *format, json_object *request, moe_buffer *prompt,
+bool moe_chat_prompt(const moe_chat_templates *templates, json_object *request, moe_buffer *prompt,
                      moe_fault *fault) {
     chat_request checked;
-    if (!moe_chat_require(format, fault) || !read_request(request, &checked, fault))
+    if (!moe_chat_require(templates, fault) || !read_request(request, &checked, fault))
         return false;
-    const moe_chat_template *chosen = moe_chat_template_for(format, checked.tools);
+    const moe_chat_template *chosen = moe_chat_takes_tool_use(templates, checked.tools)
+                                          ? &templates->tool_use
+                                          : &templates->plain;
     if (!chosen->template)
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "%s has a chat template only for requests with tools",
-                        format->tool_use.name);
-    return render_adapted(format, chosen, &checked, prompt, fault);
+                        templates->tool_use.name);
+    return render_adapted(templates, chosen, &checked, prompt, fault);
 }

@@ -1,15 +1,18 @@
 #include "chat/reader.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/numbers.h"
+#include "chat/call_marks.h"
 
 // A call is read again from its start whenever text arrives. Past this size it is only if it could
-// have ended or has grown by an eighth, which keeps the work in proportion to its length.
-enum { LONG_CALL = 512 };
+// have ended or has grown by this share, which keeps the work in proportion to its length.
+enum { LONG_CALL = 2048, GROWTH_SHARE = 64 };
 
-static void add_piece(moe_chat_reader *r, moe_piece piece) {
+// What a step of the reader comes to.
+typedef enum { NEEDS_TEXT, NOT_FOUND, FOUND } outcome;
+
+static void add_piece(moe_chat_reader *r, moe_reply_piece piece) {
     if (moe_reserve(&r->pieces, &r->piece_capacity, r->piece_count + 1, sizeof piece))
         r->pieces[r->piece_count++] = piece;
     else
@@ -17,30 +20,32 @@ static void add_piece(moe_chat_reader *r, moe_piece piece) {
 }
 
 static moe_cursor look(const moe_chat_reader *r) {
-    return (moe_cursor){r->text.data + r->seen, r->text.data + r->text.length, false};
+    return (moe_cursor){r->text.data + r->seen, r->text.data + r->text.length, r->ended, false};
 }
 
-static bool must_wait(const moe_chat_reader *r, const moe_cursor *cursor) {
-    return cursor->starved && !r->ended;
+static size_t offset_of(const moe_chat_reader *r, const moe_cursor *cursor) {
+    return (size_t)(cursor->at - r->text.data);
 }
 
-// Drops the white space that is held, and the markup up to the cursor.
+// Drops the white space that is held, and the marks up to the cursor.
 static void skip_to(moe_chat_reader *r, const moe_cursor *cursor) {
-    r->done = r->seen = (size_t)(cursor->at - r->text.data);
+    r->done = r->seen = r->content_start = offset_of(r, cursor);
+    r->markdown = (moe_markdown){0};
 }
 
 // Takes the text up to `end` as what the reader is in, holding back any white space at its end.
 static void take_text(moe_chat_reader *r, size_t end, bool hold) {
     const char *text = r->text.data;
+    moe_markdown_take(&r->markdown, (moe_slice){text + r->seen, end - r->seen});
     while (r->trim && r->done < end && moe_is_blank(text[r->done]))
-        r->done++;
+        r->content_start = ++r->done;
     size_t solid = end;
     while (hold && solid > moe_max(r->done, r->seen) && moe_is_blank(text[solid - 1]))
         solid--;
     if (solid > r->done && (solid > r->seen || !hold)) {
         bool content = r->place != MOE_IN_REASONING;
-        add_piece(r,
-                  (moe_piece){content ? MOE_PIECE_CONTENT : MOE_PIECE_REASONING, r->done, solid});
+        add_piece(r, (moe_reply_piece){content ? MOE_PIECE_CONTENT : MOE_PIECE_REASONING, r->done,
+                                       solid, 0});
         r->has_content |= content;
         r->done = solid;
         r->trim = false;
@@ -49,134 +54,246 @@ static void take_text(moe_chat_reader *r, size_t end, bool hold) {
 }
 
 static bool takes_calls(const moe_chat_reader *r) {
-    return r->reading.calls.tools && !(r->reading.single_call && r->call_count);
+    return r->reading.tools && !(r->reading.single_call && r->call_count);
 }
 
-// A forced reply has its calls at the start of its answer, and nowhere else.
-static bool watches_triggers(const moe_chat_reader *r) {
-    return takes_calls(r) && !r->reading.calls.forced;
+// A forced reply has its calls before any text.
+static bool takes_calls_in_text(const moe_chat_reader *r) {
+    return takes_calls(r) && !r->reading.forced;
 }
 
-static bool at_trigger(const moe_chat_reader *r, moe_cursor *cursor) {
-    const char *const *triggers = r->reading.calls.syntax->triggers, *start = cursor->at;
-    bool found = (triggers[0] && moe_cursor_literal(cursor, triggers[0])) ||
-                 (triggers[1] && moe_cursor_literal(cursor, triggers[1]));
-    cursor->at = start;
-    return found;
+static bool read_call(moe_chat_reader *r, moe_cursor *cursor, moe_call_place place,
+                      moe_call *call) {
+    moe_call_context context = {&r->reading.format->calls, r->reading.tools, r->reading.forced,
+                                r->finished};
+    bool closed = moe_call_read(&context, cursor, place, call);
+    r->failed |= call->name.failed || call->arguments.failed;
+    return closed;
 }
 
-// With `deliver`, a call that is sure to be one becomes a piece.
-static bool read_call(moe_chat_reader *r, moe_cursor *cursor, bool deliver) {
-    moe_call call = {0};
-    bool found = moe_call_read(&r->reading.calls, cursor, r->place != MOE_AFTER_CALL, &call);
-    r->failed |= call.name.failed || call.arguments.failed ||
-                 !moe_reserve(&r->calls, &r->call_capacity, r->call_count + 1, sizeof call);
-    if (!found || !deliver || must_wait(r, cursor) || r->failed) {
-        moe_call_free(&call);
-        return found;
+static void stream_arguments(moe_chat_reader *r) {
+    size_t length = r->pending.call.arguments.length;
+    if (r->reading.streams_calls && length > r->streamed)
+        add_piece(r, (moe_reply_piece){MOE_PIECE_ARGUMENTS, r->streamed, length, r->call_count});
+    r->streamed = length;
+}
+
+// What is left of a call that went wrong goes with it.
+static void skip_broken_call(const moe_chat_reader *r, moe_cursor *cursor) {
+    moe_slice ending = moe_call_ending(&r->reading.format->calls, false);
+    const char *found = moe_slice_find(moe_slice_between(cursor->at, cursor->end), ending);
+    bool tag = found && ending.length > 2;
+    cursor->at = tag ? found + ending.length : cursor->end;
+    cursor->starved = !tag && !cursor->final;
+}
+
+static outcome take_call(moe_chat_reader *r, moe_cursor cursor, moe_call_place place) {
+    moe_call *call = &r->pending.call;
+    moe_call_free(call);
+    r->pending.start = offset_of(r, &cursor);
+    bool closed = read_call(r, &cursor, place, call);
+    bool shown = r->reading.streams_calls && call->named &&
+                 call->arguments.length >= MOE_STREAMED_CALL_BYTES;
+    if (shown && !closed && !cursor.starved)
+        skip_broken_call(r, &cursor);
+    if (shown || (closed && !cursor.starved))
+        stream_arguments(r);
+    if (cursor.starved)
+        return NEEDS_TEXT;
+    r->failed |= !moe_reserve(&r->calls, &r->call_capacity, r->call_count + 1, sizeof *r->calls);
+    if ((!closed && !shown) || r->failed) {
+        moe_call_free(call);
+        return NOT_FOUND;
     }
-    add_piece(r, (moe_piece){MOE_PIECE_CALL, r->call_count, 0});
-    r->calls[r->call_count++] = call;
-    skip_to(r, cursor);
+    if (call->whole)
+        add_piece(r, (moe_reply_piece){MOE_PIECE_CALL, 0, call->arguments.length, r->call_count});
+    r->pending.end = offset_of(r, &cursor);
+    r->calls[r->call_count++] = r->pending;
+    r->pending = (moe_reply_call){0};
+    r->streamed = 0;
+    skip_to(r, &cursor);
     r->place = MOE_AFTER_CALL;
     r->trim = !r->has_content;
-    return true;
+    return FOUND;
+}
+
+// Moves past a call without taking it.
+static bool pass_call(moe_chat_reader *r, moe_cursor *cursor, bool *strict) {
+    const char *start = cursor->at;
+    moe_call call = {0};
+    bool found = read_call(r, cursor, MOE_WITHIN_TEXT, &call);
+    *strict = moe_chat_is_strict(call.tool);
+    moe_call_free(&call);
+    return moe_cursor_settle(cursor, start, found);
+}
+
+// Whether a backtick follows on the line, so that the one before the call opened a span.
+static bool span_closes(moe_cursor *cursor) {
+    const char *start = cursor->at;
+    int next;
+    while ((next = moe_cursor_peek(cursor)) >= 0 && next != '\n' && next != '`')
+        cursor->at++;
+    cursor->at = start;
+    return next == '`';
+}
+
+// Whether a call here would only be shown, as code. The cursor may move past it.
+static bool is_quoted(moe_chat_reader *r, moe_cursor *cursor) {
+    moe_markdown_place place = moe_markdown_where(r->markdown);
+    if (place != MOE_IN_SPAN)
+        return place == MOE_IN_FENCE;
+    const char *start = cursor->at;
+    bool quoted = !pass_call(r, cursor, &(bool){0}) || span_closes(cursor);
+    return moe_cursor_settle(cursor, start, quoted);
 }
 
 // Each step below returns false when it needs more text.
 
-static bool step_at_start(moe_chat_reader *r) {
-    moe_thinking thinking = r->reading.thinking;
+static bool step_between_blocks(moe_chat_reader *r) {
+    const moe_chat_format *format = r->reading.format;
+    moe_thinking thinking = r->started ? MOE_DONE_THINKING : r->reading.thinking;
     moe_cursor cursor = look(r);
-    // Some models open the block again although the prompt did.
-    bool opens = thinking != MOE_ANSWERING && moe_cursor_phrase(&cursor, MOE_THINK);
-    if (must_wait(r, &cursor))
+    moe_mark_read(&cursor, format->message_start, NULL);
+    // Some models open the block again although the prompt did, or close it without opening it.
+    bool may_reason = thinking == MOE_MAY_THINK || thinking == MOE_THINKING ||
+                      (thinking == MOE_DONE_THINKING && *format->message_start);
+    bool reasons = (may_reason && moe_mark_read(&cursor, format->reasoning_open, NULL)) ||
+                   thinking == MOE_THINKING;
+    bool answers = !reasons && moe_mark_read(&cursor, format->answer_open, NULL);
+    bool opened = answers || thinking == MOE_ANSWERING;
+    bool closes =
+        !reasons &&
+        ((opened && moe_mark_read(&cursor, format->answer_close, NULL)) ||
+         (thinking == MOE_MAY_THINK && moe_mark_read(&cursor, format->reasoning_close, NULL)) ||
+         moe_mark_read(&cursor, format->other_close, NULL));
+    if (cursor.starved)
         return false;
+    if (!reasons && !closes && !answers) {
+        outcome call = takes_calls(r) ? take_call(r, cursor, MOE_BEFORE_TEXT) : NOT_FOUND;
+        answers = call == NOT_FOUND && moe_mark_read(&cursor, format->other_answer_open, NULL);
+        r->started |= call == FOUND;
+        if (call != NOT_FOUND || cursor.starved)
+            return call == FOUND;
+    }
+    r->trim |= reasons || (offset_of(r, &cursor) > r->seen && !r->has_content);
+    r->started = true;
+    r->answer_opened = opened || answers || *format->message_start;
+    r->place = reasons ? MOE_IN_REASONING : closes ? MOE_BETWEEN_BLOCKS : MOE_IN_CONTENT;
     skip_to(r, &cursor);
-    r->trim = r->reasoned = opens || thinking == MOE_THINKING;
-    r->place = r->reasoned ? MOE_IN_REASONING : MOE_AT_ANSWER;
     return true;
 }
 
-static bool step_at_answer(moe_chat_reader *r) {
-    moe_cursor cursor = look(r);
-    r->answer_start = r->seen;
-    if (takes_calls(r) && read_call(r, &cursor, true))
-        return !must_wait(r, &cursor);
-    if (must_wait(r, &cursor))
-        return false;
-    r->place = MOE_IN_CONTENT;
-    return true;
+static void skip_stray_tags(const moe_call_syntax *syntax, moe_cursor *cursor, const char *more) {
+    while (moe_call_read_any_tag(cursor, syntax->tail) ||
+           moe_call_read_any_tag(cursor, syntax->close) || moe_call_read_any_tag(cursor, more))
+        continue;
+}
+
+// Whether all that is left is the start of a closing tag, which a limit has cut.
+static bool ends_in_closing_tag(const moe_call_syntax *syntax, moe_cursor cursor) {
+    cursor.final = false;
+    return !moe_call_at_closing_tag(syntax, &cursor) && cursor.starved;
 }
 
 static bool step_after_call(moe_chat_reader *r) {
+    const moe_chat_format *format = r->reading.format;
+    const moe_call_syntax *syntax = &format->calls;
     moe_cursor cursor = look(r);
-    if (takes_calls(r) && read_call(r, &cursor, true))
-        return !must_wait(r, &cursor);
-    bool closed = moe_cursor_phrase(&cursor, r->reading.calls.syntax->last);
+    skip_stray_tags(syntax, &cursor, syntax->text_close);
+    moe_cursor next = cursor;
+    moe_mark_read(&next, syntax->between, NULL);
+    outcome call = next.starved     ? NEEDS_TEXT
+                   : takes_calls(r) ? take_call(r, next, MOE_WITHIN_RUN)
+                                    : NOT_FOUND;
+    if (call != NOT_FOUND)
+        return call == FOUND;
+    bool closed = moe_call_read_parts(&cursor, syntax->last);
+    skip_stray_tags(syntax, &cursor, syntax->last);
+    size_t end = offset_of(r, &cursor);
     if (!closed && r->reading.single_call)
-        moe_cursor_phrase(&cursor, r->reading.calls.syntax->between);
-    if (must_wait(r, &cursor))
+        moe_mark_read(&cursor, syntax->between, NULL);
+    if (*format->message_start)
+        moe_mark_read(&cursor, format->answer_close, NULL);
+    if (cursor.starved)
         return false;
+    if (r->ended && ends_in_closing_tag(syntax, cursor))
+        cursor.at = cursor.end;
     r->run_open = !closed;
+    r->calls_end = end;
     skip_to(r, &cursor);
-    r->place = MOE_IN_CONTENT;
+    r->place = *format->message_start ? MOE_BETWEEN_BLOCKS : MOE_IN_CONTENT;
     return true;
 }
 
-// Takes the text before the next '<', with which all markup begins. False if there is none.
-static bool reach_markup(moe_chat_reader *r, bool hold) {
-    const char *next = memchr(r->text.data + r->seen, '<', r->text.length - r->seen);
-    take_text(r, next ? (size_t)(next - r->text.data) : r->text.length, hold);
-    return next;
+// Takes the text before the next byte that may begin a mark. False if there is none.
+static bool reach_mark(moe_chat_reader *r, const char *close, bool hold) {
+    char first = *moe_mark_trimmed(r->reading.format->calls.first).data;
+    char closing = *moe_mark_trimmed(close).data;
+    size_t at = r->seen;
+    for (char byte; at < r->text.length; at++)
+        if ((byte = r->text.data[at]) &&
+            (byte == '<' || byte == '[' || byte == first || byte == closing))
+            break;
+    take_text(r, at, hold);
+    return at < r->text.length;
 }
 
-// A call in a think block is a draft if the block is ever closed, and meant if it is not.
+// A call in a block of reasoning is a draft if the block is ever closed, and meant if the model
+// ends its turn there. No grammar watches it, so it cannot be to a strict tool.
 static bool step_in_reasoning(moe_chat_reader *r) {
-    if (!reach_markup(r, true))
+    const char *close = r->reading.format->reasoning_close;
+    if (!reach_mark(r, close, true))
         return false;
     moe_cursor cursor = look(r);
-    bool closed = moe_cursor_literal(&cursor, MOE_THINK_END), meant = false;
-    if (!closed && watches_triggers(r) && at_trigger(r, &cursor) && read_call(r, &cursor, false)) {
-        meant = !memmem(cursor.at, (size_t)(cursor.end - cursor.at), MOE_THINK_END,
-                        strlen(MOE_THINK_END));
-        cursor.starved |= meant;
+    bool closed = moe_mark_read(&cursor, close, NULL), meant = false, strict;
+    if (!closed && takes_calls_in_text(r) && !is_quoted(r, &cursor) &&
+        pass_call(r, &cursor, &strict) && !strict &&
+        !moe_slice_find(moe_slice_between(cursor.at, cursor.end), moe_mark_trimmed(close))) {
+        meant = r->finished;
+        cursor.starved = !r->ended;
     }
-    if (must_wait(r, &cursor))
+    if (cursor.starved)
         return false;
     if (!closed && !meant) {
-        take_text(r, moe_max((size_t)(cursor.at - r->text.data), r->seen + 1), true);
+        take_text(r, moe_max(offset_of(r, &cursor), r->seen + 1), true);
         return true;
     }
     cursor = closed ? cursor : look(r);
     skip_to(r, &cursor);
-    r->place = MOE_AT_ANSWER;
-    r->trim = true;
+    r->place = MOE_BETWEEN_BLOCKS;
+    r->trim = !r->has_content;
     return true;
 }
 
 static bool step_in_content(moe_chat_reader *r) {
-    const moe_call_syntax *syntax = r->reading.calls.syntax;
-    bool tagged = r->reasoned && syntax->response_tags && !r->reading.calls.forced;
-    if (!reach_markup(r, watches_triggers(r) || r->call_count))
+    const moe_chat_format *format = r->reading.format;
+    const char *close = r->answer_opened ? format->answer_close : "";
+    if (!reach_mark(r, close, takes_calls_in_text(r) || r->call_count || *close))
         return false;
     moe_cursor cursor = look(r);
-    if (watches_triggers(r) && at_trigger(r, &cursor) && read_call(r, &cursor, true))
-        return !must_wait(r, &cursor);
-    bool tag = tagged && moe_cursor_literal(&cursor, r->has_content ? "</response>" : "<response>");
-    if (must_wait(r, &cursor))
+    bool closed = !r->reading.forced && (moe_mark_read(&cursor, close, NULL) ||
+                                         moe_mark_read(&cursor, format->other_close, NULL));
+    if (!closed && takes_calls_in_text(r) && !is_quoted(r, &cursor) && !cursor.starved) {
+        outcome call = take_call(r, cursor, MOE_WITHIN_TEXT);
+        if (call != NOT_FOUND)
+            return call == FOUND;
+    }
+    if (cursor.starved)
         return false;
-    if (tag)
+    if (closed) {
         skip_to(r, &cursor);
-    else
-        take_text(r, r->seen + 1, false);
+        r->place = MOE_BETWEEN_BLOCKS;
+    } else {
+        take_text(r, moe_max(offset_of(r, &cursor), r->seen + 1), false);
+    }
     return true;
 }
 
 static bool advance(moe_chat_reader *r) {
     static bool (*const steps[])(moe_chat_reader *) = {
-        [MOE_AT_START] = step_at_start,     [MOE_IN_REASONING] = step_in_reasoning,
-        [MOE_AT_ANSWER] = step_at_answer,   [MOE_IN_CONTENT] = step_in_content,
+        [MOE_BETWEEN_BLOCKS] = step_between_blocks,
+        [MOE_IN_REASONING] = step_in_reasoning,
+        [MOE_IN_CONTENT] = step_in_content,
         [MOE_AFTER_CALL] = step_after_call,
     };
     r->failed |= r->text.failed;
@@ -186,13 +303,11 @@ static bool advance(moe_chat_reader *r) {
 }
 
 // Whether the last `length` bytes complete the mark, whose spacing only its end is sure to keep.
-static bool just_wrote(const moe_chat_reader *r, size_t length, const char *mark) {
+static bool just_wrote(const moe_chat_reader *r, size_t length, moe_slice mark) {
     enum { SURE = 6 };
-    moe_slice whole = moe_slice_trim((moe_slice){mark, strlen(mark)});
-    size_t size = moe_min(whole.length, SURE);
-    size_t reach = moe_min(r->text.length, length + size - 1);
-    return size && memmem(r->text.data + r->text.length - reach, reach,
-                          whole.data + whole.length - size, size);
+    size_t size = moe_min(mark.length, SURE), reach = moe_min(r->text.length, length + size - 1);
+    return moe_slice_find((moe_slice){r->text.data + r->text.length - reach, reach},
+                          (moe_slice){moe_slice_end(mark) - size, size});
 }
 
 // Whether the last `length` bytes close an outermost object. No byte is scanned twice for one call.
@@ -215,43 +330,67 @@ static bool just_closed_object(moe_chat_reader *r, size_t length) {
 }
 
 static bool could_have_ended(moe_chat_reader *r, size_t length) {
-    const moe_call_syntax *syntax = r->reading.calls.syntax;
-    if (just_wrote(r, length, MOE_THINK_END))
-        return true;
-    if (syntax->form == MOE_CALL_OBJECT && !*syntax->close)
-        return just_closed_object(r, length);
-    return just_wrote(r, length, syntax->close) || ((!*syntax->close || syntax->unframed) &&
-                                                    just_wrote(r, length, syntax->after_arguments));
+    const moe_chat_format *format = r->reading.format;
+    moe_slice ending = moe_call_ending(&format->calls, false);
+    return just_wrote(r, length, moe_mark_trimmed(format->reasoning_close)) ||
+           (moe_slice_end(ending)[-1] == '}' ? just_closed_object(r, length)
+                                             : just_wrote(r, length, ending));
 }
 
 bool moe_chat_reader_feed(moe_chat_reader *r, const char *text, size_t length) {
     size_t pending = r->text.length - r->seen;
     moe_buffer_append(&r->text, text, length);
-    if (pending > LONG_CALL && r->text.length - r->tried < pending / 8 && !r->text.failed &&
-        !could_have_ended(r, length))
+    if (pending > LONG_CALL && r->text.length - r->tried < pending / GROWTH_SHARE &&
+        !r->text.failed && !could_have_ended(r, length))
         return true;
     r->tried = r->text.length;
     return advance(r);
 }
 
+// Some models answer without closing their reasoning. It has been streamed as that by now.
+static void answer_with_reasoning(moe_chat_reader *r) {
+    for (size_t i = 0, count = r->piece_count; i < count; i++) {
+        moe_reply_piece piece = r->pieces[i];
+        piece.kind = MOE_PIECE_CONTENT;
+        add_piece(r, piece);
+    }
+}
+
 bool moe_chat_reader_end(moe_chat_reader *r) {
     r->ended = true;
     moe_buffer_text(&r->text, "");
-    if (advance(r) && r->place == MOE_IN_CONTENT && !r->call_count)
+    if (!advance(r) || r->call_count)
+        return !r->failed;
+    if (r->place == MOE_IN_CONTENT)
         take_text(r, r->text.length, false);
+    else if (r->place == MOE_IN_REASONING && r->finished && !r->has_content)
+        answer_with_reasoning(r);
     return !r->failed;
+}
+
+bool moe_chat_reader_is_reasoning(const moe_chat_reader *r) {
+    return r->started ? r->place == MOE_IN_REASONING : r->reading.thinking == MOE_THINKING;
+}
+
+size_t moe_chat_reader_answer_bytes(const moe_chat_reader *r, bool *undecided) {
+    *undecided = r->place != MOE_IN_CONTENT;
+    if (r->pending.call.begun || moe_chat_reader_is_reasoning(r))
+        return 0;
+    return r->text.length - (*undecided ? r->seen : r->content_start);
 }
 
 void moe_chat_reader_gather(const moe_chat_reader *r, moe_piece_kind kind, moe_buffer *out) {
     moe_buffer_text(out, "");
-    for (const moe_piece *piece = r->pieces; piece && piece < r->pieces + r->piece_count; piece++)
-        if (piece->kind == kind)
-            moe_buffer_append(out, r->text.data + piece->start, piece->end - piece->start);
+    for (size_t i = 0; i < r->piece_count; i++)
+        if (r->pieces[i].kind == kind)
+            moe_buffer_append(out, r->text.data + r->pieces[i].start,
+                              r->pieces[i].end - r->pieces[i].start);
 }
 
 void moe_chat_reader_free(moe_chat_reader *r) {
     for (size_t i = 0; i < r->call_count; i++)
-        moe_call_free(&r->calls[i]);
+        moe_call_free(&r->calls[i].call);
+    moe_call_free(&r->pending.call);
     free(r->calls);
     free(r->pieces);
     moe_buffer_free(&r->text);

@@ -5,6 +5,8 @@
 #include <sys/random.h>
 #include <xxhash.h>
 
+#include "chat/call_marks.h"
+
 // The secret is followed by a number: 0 after the first character of a spelling, or else one more
 // than a reply's index.
 enum { NUMBER_DIGITS = 9 };
@@ -19,9 +21,9 @@ bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *f
 }
 
 bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
-                            moe_fault *fault) {
-    // Its first digit comes nowhere else in it, so digits before a mark cannot shift it.
-    *escape = (moe_token_escape){.tokenizer = tokenizer, .secret = "9"};
+                            const moe_call_syntax *syntax, moe_fault *fault) {
+    // Its first digit comes nowhere else in it, so digits before a sentinel cannot shift it.
+    *escape = (moe_token_escape){.tokenizer = tokenizer, .syntax = syntax, .secret = "9"};
     return moe_random_text(escape->secret + 1, sizeof escape->secret - 1, "01234567", fault);
 }
 
@@ -31,7 +33,7 @@ void moe_token_escape_free(moe_token_escape *escape) {
     free(escape->replies);
 }
 
-static void put_mark(const moe_token_escape *escape, size_t number, moe_buffer *out) {
+static void put_sentinel(const moe_token_escape *escape, size_t number, moe_buffer *out) {
     moe_buffer_printf(out, "%s%0*zu", escape->secret, NUMBER_DIGITS, number);
 }
 
@@ -49,7 +51,7 @@ static void protect_text(const moe_token_escape *escape, moe_slice text, moe_buf
         while (++at < text.length && continues_character(text.data[at]))
             continue;
         moe_buffer_append(out, text.data + done, at - done);
-        put_mark(escape, 0, out);
+        put_sentinel(escape, 0, out);
         done = at;
     }
     moe_buffer_append(out, text.data + done, text.length - done);
@@ -101,12 +103,12 @@ json_object *moe_token_escape_protect(const moe_token_escape *escape, json_objec
     return NULL;
 }
 
-void moe_token_escape_end_reply(moe_token_escape *escape, moe_marked_reply reply,
-                                moe_buffer *content) {
+void moe_token_escape_follow_reply(moe_token_escape *escape, moe_recalled_reply reply,
+                                   moe_buffer *content) {
     if (moe_reserve(&escape->replies, &escape->reply_capacity, escape->reply_count + 1,
                     sizeof reply)) {
         escape->replies[escape->reply_count++] = reply;
-        put_mark(escape, escape->reply_count, content);
+        put_sentinel(escape, escape->reply_count, content);
     } else {
         free(reply.reply);
         content->failed = true;
@@ -147,17 +149,17 @@ static bool note_plain(resolver *r) {
 
 // Only if the prompt so far is the one that the reply followed. A model that was trained without
 // the reasoning of earlier turns is not shown it.
-static bool can_repeat(const resolver *r, moe_marked_reply marked) {
-    const moe_past_reply *reply = marked.reply;
+static bool can_repeat(const resolver *r, moe_recalled_reply recalled) {
+    const moe_past_reply *reply = recalled.reply;
     const moe_buffer *text = r->text;
     size_t stem = reply->stem_length;
     return stem >= r->encoded && stem <= text->length &&
            XXH3_64bits(text->data, stem) == reply->stem_hash &&
-           (marked.current || memmem(text->data + stem, text->length - stem, reply->reasoning.data,
-                                     reply->reasoning.length));
+           (recalled.current || memmem(text->data + stem, text->length - stem,
+                                       reply->reasoning.data, reply->reasoning.length));
 }
 
-static bool repeat(resolver *r, const moe_past_reply *reply) {
+static bool append_reply(resolver *r, const moe_past_reply *reply) {
     moe_token_list *tokens = r->tokens;
     size_t count = reply->ids.length / sizeof *tokens->ids;
     while (r->plain_count && r->encoded + r->plain[r->plain_count - 1].end > reply->stem_length)
@@ -177,16 +179,38 @@ static bool repeat(resolver *r, const moe_past_reply *reply) {
     return true;
 }
 
+// Puts the reply in place of what the template made of it, which ends where its calls do.
+static bool repeat(resolver *r, const moe_call_syntax *syntax, const moe_past_reply *reply) {
+    moe_slice ending = moe_call_ending(syntax, true), text = moe_slice_of(r->text);
+    const char *found = moe_slice_find_last(
+        moe_slice_between(text.data + reply->stem_length, moe_slice_end(text)), ending);
+    if (!found)
+        return true;
+    moe_slice after = moe_slice_between(found + ending.length, moe_slice_end(text));
+    if (r->plain_count && text.data + r->encoded + r->plain[r->plain_count - 1].end > after.data)
+        return true;
+    if (moe_slice_find(after, reply->trailer) == after.data)
+        after = moe_slice_between(after.data + reply->trailer.length, moe_slice_end(after));
+    moe_buffer rest = {0};
+    moe_buffer_text(&rest, reply->run_open ? syntax->last : "");
+    moe_buffer_append(&rest, after.data, after.length);
+    bool repeated = rest.failed ? moe_fail_memory(r->fault) : append_reply(r, reply);
+    moe_buffer_append(r->text, rest.data, rest.length);
+    moe_buffer_free(&rest);
+    return repeated;
+}
+
 bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
                               moe_buffer *text, moe_token_list *tokens, moe_fault *fault) {
     resolver r = {escape->tokenizer, text, tokens, fault, .encoded = 0};
     const char *at = rendered->length ? rendered->data : "", *end = at + rendered->length;
     size_t secret = strlen(escape->secret);
     bool ok = true;
-    for (const char *mark; ok && (mark = memmem(at, (size_t)(end - at), escape->secret, secret));) {
-        moe_buffer_append(text, at, (size_t)(mark - at));
+    for (const char *sentinel;
+         ok && (sentinel = memmem(at, (size_t)(end - at), escape->secret, secret));) {
+        moe_buffer_append(text, at, (size_t)(sentinel - at));
         size_t number = 0;
-        at = mark + secret;
+        at = sentinel + secret;
         for (int i = 0; i < NUMBER_DIGITS && *at >= '0' && *at <= '9'; i++)
             number = number * 10 + (size_t)(*at++ - '0');
         if (text->failed)
@@ -194,7 +218,7 @@ bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *
         else if (!number)
             ok = note_plain(&r);
         else if (number <= escape->reply_count && can_repeat(&r, escape->replies[number - 1]))
-            ok = repeat(&r, escape->replies[number - 1].reply);
+            ok = repeat(&r, escape->syntax, escape->replies[number - 1].reply);
     }
     moe_buffer_append(text, at, (size_t)(end - at));
     ok = ok && encode_rest(&r);

@@ -50,7 +50,7 @@ void moe_tool_call_cache_free(moe_tool_call_cache *tool_calls) {
 
 static entry *copy_of(moe_past_reply reply) {
     moe_slice *parts[] = {&reply.opening, &reply.text,    &reply.reasoning,
-                          &reply.answer,  &reply.call_id, &reply.ids};
+                          &reply.trailer, &reply.call_id, &reply.ids};
     size_t size = sizeof(entry);
     for (size_t i = 0; i < MOE_COUNT(parts); i++)
         size += parts[i]->length;

@@ -1,6 +1,6 @@
-// What the model really wrote in its latest replies with tool calls. Clients send a call back in
-// their own spelling, and often without its reasoning; the next prompt repeats the original, so
-// that all of the state that the reply left behind is reused.
+// The tool-call cache: what the model really wrote in its latest replies with tool calls. Clients
+// send a call back in their own spelling, and often without its reasoning; the next prompt repeats
+// the original, so that all of the state that the reply left behind is reused.
 #pragma once
 
 #include "chat/values.h"
@@ -16,10 +16,11 @@ typedef struct {
     uint64_t stem_hash;
     size_t stem_length;
     moe_slice opening;
-    moe_slice text, reasoning, answer; // the whole, and the two parts of it
-    moe_slice call_id;                 // of its first call
-    moe_slice ids;                     // int32_t, unaligned; none if they do not spell `text`
-    bool run_open;                     // it stopped before what ends its run of calls
+    moe_slice text, reasoning;
+    moe_slice trailer; // the end of the text, from where its calls end
+    moe_slice call_id; // of its first call
+    moe_slice ids;     // int32_t, unaligned; none if they do not spell `text`
+    bool run_open;     // it stopped before what ends its run of calls
 } moe_past_reply;
 
 moe_tool_call_cache *moe_tool_call_cache_create(void);

@@ -2,32 +2,26 @@
 #include "chat/turn.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 #include "base/numbers.h"
 #include "chat/conversation.h"
-#include "chat/history.h"
+#include "chat/inference.h"
 
-static bool opens_message(const moe_tokenizer *tokenizer, int32_t token) {
-    static const char *const openers[] = {
-        "<|im_start|>",  "<|start_of_role|>", "<|start_header_id|>", "<|system|>",     "<|user|>",
-        "<|assistant|>", "<｜System｜>",      "<｜User｜>",          "<｜Assistant｜>"};
-    moe_slice spelling;
-    spelling.data = moe_tokenizer_bytes(tokenizer, token, &spelling.length);
-    for (size_t i = 0; spelling.data[0] == '<' && i < MOE_COUNT(openers); i++)
-        if (moe_slice_is(spelling, openers[i]))
-            return true;
-    return false;
+static int32_t token_of(const moe_chat_turn *turn, const char *mark) {
+    return *mark ? moe_tokenizer_find(turn->tokenizer, mark, strlen(mark)) : MOE_NO_TOKEN;
 }
 
 // At the tokens that open messages, or for a template without any, after those that end them.
 static bool find_boundaries(moe_chat_turn *turn, moe_fault *fault) {
     const int32_t *ids = turn->prompt.ids;
+    int32_t roles[MOE_MAX_ROLE_TOKENS];
+    for (size_t i = 0; i < MOE_COUNT(roles); i++)
+        roles[i] = token_of(turn, turn->reader.reading.format->role_tokens[i]);
     for (int by_end = 0; by_end < 2 && !turn->boundary_count; by_end++) {
         for (size_t i = 1; i < turn->prompt.count; i++) {
             if (by_end ? ids[i - 1] != moe_tokenizer_eos(turn->tokenizer)
-                       : !opens_message(turn->tokenizer, ids[i]))
+                       : ids[i] != roles[0] && ids[i] != roles[1] && ids[i] != roles[2])
                 continue;
             if (!moe_reserve(&turn->boundaries, &turn->boundary_capacity, turn->boundary_count + 1,
                              sizeof *turn->boundaries))
@@ -38,57 +32,125 @@ static bool find_boundaries(moe_chat_turn *turn, moe_fault *fault) {
     return true;
 }
 
-static bool drop_ending(moe_slice *text, const char *ending) {
-    size_t length = strlen(ending), end = text->length;
-    while (end && moe_is_blank(text->data[end - 1]))
-        end--;
-    if (end < length || memcmp(text->data + end - length, ending, length) != 0)
-        return false;
-    text->length = end - length;
-    return true;
+// A tag that ends the turn in a sample may also have a place within a reply, and then ends nothing.
+static void find_end_tokens(moe_chat_turn *turn) {
+    const moe_chat_format *format = turn->reader.reading.format;
+    const moe_call_syntax *calls = &format->calls;
+    const char *const marks[] = {format->message_start,
+                                 format->reasoning_open,
+                                 format->reasoning_close,
+                                 format->answer_open,
+                                 format->answer_close,
+                                 format->other_close,
+                                 calls->first,
+                                 calls->between,
+                                 calls->last,
+                                 calls->open,
+                                 calls->head,
+                                 calls->tail,
+                                 calls->close,
+                                 calls->text_open,
+                                 calls->text_close};
+    for (size_t i = 0; i < MOE_MAX_END_TOKENS; i++) {
+        const char *end = format->end_tokens[i];
+        turn->end_tokens[i] = token_of(turn, end);
+        for (size_t m = 0; m < MOE_COUNT(marks); m++)
+            turn->end_tokens[i] = strstr(marks[m], end) ? MOE_NO_TOKEN : turn->end_tokens[i];
+    }
+}
+
+// Takes the marks that begin a reply off the end of its prompt.
+static moe_thinking cut_opening(const moe_chat_format *format, moe_slice *prompt) {
+    bool answering = moe_mark_drop_ending(prompt, format->answer_open);
+    // Where a reply is several messages, that mark ends any of them.
+    bool closed = !*format->message_start && moe_mark_drop_ending(prompt, format->reasoning_close);
+    bool opened = moe_mark_drop_ending(prompt, format->reasoning_open);
+    return answering ? MOE_ANSWERING
+           : closed  ? MOE_DONE_THINKING
+           : opened  ? MOE_THINKING
+                     : MOE_MAY_THINK;
 }
 
 static void read_ending(moe_chat_turn *turn, const moe_buffer *prompt) {
-    moe_slice stem = {prompt->data, prompt->length};
-    bool closed = drop_ending(&stem, MOE_THINK_END), opened = drop_ending(&stem, MOE_THINK);
-    turn->reader.reading.thinking = closed ? MOE_ANSWERING : opened ? MOE_THINKING : MOE_MAY_THINK;
+    moe_slice stem = moe_slice_of(prompt);
+    turn->reader.reading.thinking = cut_opening(turn->reader.reading.format, &stem);
+    moe_slice rest = stem;
+    turn->starts_message = turn->reader.reading.thinking == MOE_MAY_THINK &&
+                           !moe_mark_drop_ending(&rest, turn->reader.reading.format->message_start);
     turn->stem_hash = XXH3_64bits(stem.data, stem.length);
     turn->stem_length = stem.length;
-    moe_buffer_append(&turn->opening, stem.data + stem.length, prompt->length - stem.length);
+    moe_buffer_append(&turn->opening, moe_slice_end(stem), prompt->length - stem.length);
 }
 
 // A message that is continued is in its reasoning if it opens a block and does not close it.
 static void read_continued(moe_chat_turn *turn, json_object *messages) {
+    const moe_chat_format *format = turn->reader.reading.format;
     json_object *last = json_object_array_get_idx(messages, moe_json_length(messages) - 1);
-    const char *opened = strstr(moe_json_text(last, "content"), MOE_THINK);
-    turn->reader.reading.thinking =
-        opened && !strstr(opened, MOE_THINK_END) ? MOE_THINKING : MOE_ANSWERING;
+    moe_slice content = moe_chat_string(moe_json_get(last, "content"));
+    const char *opened = moe_slice_find(content, moe_mark_trimmed(format->reasoning_open));
+    bool thinking = opened && !moe_slice_find(moe_slice_between(opened, moe_slice_end(content)),
+                                              moe_mark_trimmed(format->reasoning_close));
+    turn->reader.reading.thinking = thinking ? MOE_THINKING : MOE_ANSWERING;
 }
 
-// The request, marked, without what the template must not see.
+// The mildest repair that the template accepts is taken. If none is, the first failure is told.
+static bool render(moe_conversation *conversation, json_object *body, moe_buffer *rendered,
+                   moe_fault *fault) {
+    static const unsigned repairs[] = {
+        0, MOE_REPAIR_QUESTION, MOE_REPAIR_MEMBERS, MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION,
+        MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION | MOE_REPAIR_AS_TEXT};
+    moe_fault first = {0};
+    for (size_t i = 0; i < MOE_COUNT(repairs); i++) {
+        moe_fault failure = {0};
+        if (!moe_conversation_fit(conversation, repairs[i], body, fault))
+            return false;
+        if (moe_chat_prompt(conversation->probe.templates, body, rendered, &failure))
+            return true;
+        if (!i || failure.status == MOE_FAULT_MEMORY)
+            first = failure;
+        if (failure.status != MOE_FAULT_ARGUMENT)
+            break;
+    }
+    return moe_fail(fault, first.status, "%s", first.message);
+}
+
+// For a template that opens a block of reasoning whatever it is told.
+static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, moe_fault *fault) {
+    moe_slice text = moe_slice_of(prompt);
+    if (cut_opening(format, &text) == MOE_THINKING)
+        moe_buffer_text(prompt, format->reasoning_close);
+    return !prompt->failed || moe_fail_memory(fault);
+}
+
+// The request's other members, escaped.
 static json_object *body_of(const moe_chat_turn *turn, const moe_token_escape *escape,
                             moe_fault *fault) {
-    json_object *body = moe_token_escape_protect(escape, turn->request, fault);
-    if (!body)
-        return NULL;
-    json_object_object_del(body, "messages"); // fitted later, from the request's own
-    if (!turn->reply_options.tools)
-        json_object_object_del(body, "tools");
+    json_object *rest = json_object_new_object();
+    json_object_object_foreach(turn->request, key, value) {
+        if (strcmp(key, "messages") != 0 && strcmp(key, "tools") != 0)
+            moe_chat_share(rest, key, value, fault);
+    }
+    if (!rest)
+        moe_fail_memory(fault);
+    json_object *body = moe_failed(fault) ? NULL : moe_token_escape_protect(escape, rest, fault);
+    json_object_put(rest);
     return body;
 }
 
 static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_fault *fault) {
+    const moe_chat_format *format = turn->reader.reading.format;
     moe_buffer rendered = {0}, text = {0};
     json_object *body = body_of(turn, &conversation->escape, fault);
+    turn->continues = json_object_get_boolean(moe_chat_option(body, "continue_final_message"));
     bool written =
-        body && moe_history_unlist_tools(body, fault) &&
-        moe_reply_options_set_thinking(&conversation->probe, body, fault) &&
-        moe_conversation_fit(conversation, moe_json_get(turn->request, "messages"), body, fault) &&
-        moe_chat_prompt(turn->format, body, &rendered, fault) &&
+        body &&
+        moe_thinking_tell_template(&turn->thinking, &conversation->probe, format, body, fault) &&
+        render(conversation, body, &rendered, fault) &&
+        (!turn->thinking.forbidden || turn->continues ||
+         close_reasoning(format, &rendered, fault)) &&
         moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, fault);
     if (written) {
         read_ending(turn, &text);
-        turn->continues = json_object_get_boolean(moe_chat_option(body, "continue_final_message"));
         if (turn->continues)
             read_continued(turn, moe_json_get(body, "messages"));
     }
@@ -100,44 +162,71 @@ static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, mo
 
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
                              json_object *request, moe_fault *fault) {
+    static const moe_chat_format no_marks;
     *turn = (moe_chat_turn){
         .tokenizer = tokenizer,
         .request = request,
-        .reader.reading = {.thinking = MOE_ANSWERING, .calls.syntax = &moe_hermes_syntax},
+        .thinking.budget = SIZE_MAX,
+        .end_tokens = {MOE_NO_TOKEN, MOE_NO_TOKEN},
+        .reader.reading = {.format = &no_marks, .thinking = MOE_ANSWERING},
     };
-    bool read = moe_reply_options_read_format(request, &turn->reply_options, fault);
-    turn->reader.reading.calls.forced = turn->reply_options.wants_json;
+    bool read = moe_reply_options_read_format(request, &turn->options, fault);
+    turn->reader.reading.forced = turn->options.wants_json;
     return read;
 }
 
-bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
+static bool check_tools_are_readable(const moe_chat_turn *turn, const moe_reply_traits *traits,
+                                     moe_fault *fault) {
+    return !turn->options.tools || traits->calls != MOE_CALLS_UNREADABLE ||
+           moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    "'tools' cannot be used: this model's chat template writes calls in a syntax "
+                    "that moestream cannot read; leave them out, or use another template");
+}
+
+static void settle_thinking(moe_chat_turn *turn, const moe_reply_traits *traits) {
+    moe_thinking thinking = turn->reader.reading.thinking;
+    bool channels = *traits->format.message_start;
+    moe_thinking_switch asked = turn->thinking.asked;
+    turn->may_open_reasoning = thinking == MOE_MAY_THINK && traits->reasons &&
+                               (asked == MOE_THINKING_ON || (channels && !asked));
+    if (thinking != MOE_THINKING && (thinking != MOE_MAY_THINK || !traits->reasons))
+        turn->thinking.budget = SIZE_MAX; // there will be nothing to bound
+}
+
+bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
                          const moe_tokenizer *tokenizer, json_object *request, moe_fault *fault) {
-    moe_reply_options *reply_options = &turn->reply_options;
+    moe_reply_options *options = &turn->options;
     if (!moe_chat_turn_begin_raw(turn, tokenizer, request, fault) ||
-        !moe_chat_require(format, fault) ||
-        !moe_reply_options_read_tools(request, reply_options, fault))
+        !moe_chat_require(templates, fault) ||
+        !moe_reply_options_read_tools(request, options, fault) ||
+        !moe_thinking_read(request, &turn->thinking, fault))
         return false;
-    turn->format = format;
-    const moe_chat_template *template = moe_chat_template_for(format, reply_options->tools);
-    moe_conversation conversation = {
-        .probe = {.format = format, .fault = fault, .with_tools = reply_options->tools},
-        .syntax = template->syntax ? template->syntax : &moe_hermes_syntax,
-        .own_syntax = template->syntax,
+    const moe_reply_traits *traits = moe_chat_infer(templates, options->tools, fault);
+    if (!traits || !check_tools_are_readable(turn, traits, fault))
+        return false;
+    turn->templates = templates;
+    turn->reader.reading = (moe_reading){
+        .format = &traits->format,
+        .tools = options->tools,
+        .forced = options->must_call || options->wants_json,
+        .single_call = options->single_call,
+        .streams_calls = json_object_get_boolean(moe_json_get(request, "stream_arguments")),
     };
-    bool begun = moe_random_text(turn->id_stem, sizeof turn->id_stem,
-                                 "abcdefghijklmnopqrstuvwxyz234567", fault) &&
-                 moe_token_escape_begin(&conversation.escape, tokenizer, fault) &&
-                 write_prompt(turn, &conversation, fault) && find_boundaries(turn, fault);
+    moe_conversation conversation = {
+        .probe = {templates, fault, .with_tools = options->tools},
+        .traits = traits,
+        .messages = moe_json_get(request, "messages"),
+        .tools = options->tools,
+    };
+    bool begun =
+        moe_random_text(turn->id_stem, sizeof turn->id_stem, "abcdefghijklmnopqrstuvwxyz234567",
+                        fault) &&
+        moe_token_escape_begin(&conversation.escape, tokenizer, &traits->format.calls, fault) &&
+        write_prompt(turn, &conversation, fault) && find_boundaries(turn, fault);
     moe_token_escape_free(&conversation.escape);
-    moe_reading *reading = &turn->reader.reading;
-    reading->calls = (moe_call_context){conversation.syntax, reply_options->tools,
-                                        reply_options->must_call || reply_options->wants_json};
-    reading->single_call = reply_options->single_call;
-    json_object *asked =
-        moe_json_get(moe_json_get(request, "chat_template_kwargs"), "enable_thinking");
-    turn->may_open_think =
-        reading->thinking == MOE_MAY_THINK && template->thinks && json_object_get_boolean(asked);
     turn->key = conversation.key;
+    find_end_tokens(turn);
+    settle_thinking(turn, traits);
     return begun;
 }
 

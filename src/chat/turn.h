@@ -4,18 +4,22 @@
 #include "chat/prompt.h"
 #include "chat/reader.h"
 #include "chat/reply_options.h"
+#include "chat/thinking.h"
 #include "text/tokenizer.h"
 
 typedef struct {
-    const moe_chat_format *format; // NULL for a raw prompt
+    const moe_chat_templates *templates; // NULL for a raw prompt
     const moe_tokenizer *tokenizer;
     json_object *request;
-    moe_reply_options reply_options;
+    moe_reply_options options;
+    moe_thinking_options thinking;
 
     moe_token_list prompt;
     size_t *boundaries; // where messages begin in the prompt, ascending
     size_t boundary_count, boundary_capacity;
-    bool may_open_think; // reasoning is asked for, and the prompt leaves its start to the model
+    int32_t end_tokens[MOE_MAX_END_TOKENS]; // of the format; MOE_NO_TOKEN where it has fewer
+    bool starts_message;     // the prompt leaves even the format's message_start to the model
+    bool may_open_reasoning; // reasoning is asked for, and the prompt leaves its start to the model
 
     moe_chat_reader reader;
     moe_token_list reply;
@@ -30,15 +34,15 @@ typedef struct {
 } moe_chat_turn;
 
 // Both take over `request`. Free the turn even if they fail.
-bool moe_chat_turn_begin(moe_chat_turn *turn, const moe_chat_format *format,
+bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
                          const moe_tokenizer *tokenizer, json_object *request, moe_fault *fault);
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
                              json_object *request, moe_fault *fault);
 void moe_chat_turn_free(moe_chat_turn *turn);
 
-// Adds to the reader's pieces. `token` may be MOE_NO_TOKEN.
-bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, const char *text, size_t length,
-                        moe_fault *fault);
+// Adds to the reader's pieces. `token` may be MOE_NO_TOKEN; `stops` if it ends the model's turn.
+bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, bool stops, const char *text,
+                        size_t length, moe_fault *fault);
 
 // Adds the last pieces and writes `message`. Doing so again changes nothing.
 bool moe_chat_turn_end(moe_chat_turn *turn, moe_fault *fault);

@@ -2,19 +2,21 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "chat/conversation.h"
+#include "chat/history.h"
 #include "chat/turn.h"
 #include "text/stream.h"
 
-bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, const char *text, size_t length,
-                        moe_fault *fault) {
+bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, bool stops, const char *text,
+                        size_t length, moe_fault *fault) {
     moe_token_list *reply = &turn->reply;
     if (turn->reader.ended)
         return moe_fail(fault, MOE_FAULT_ARGUMENT, "the turn has ended; begin another");
     if (!moe_reserve(&reply->ids, &reply->capacity, reply->count + 1, sizeof token))
         return moe_fail_memory(fault);
-    if (token >= 0)
+    if (token >= 0) {
         reply->ids[reply->count++] = token;
+        turn->reader.finished = stops;
+    }
     return moe_chat_reader_feed(&turn->reader, length ? text : "", length) ||
            moe_fail_memory(fault);
 }
@@ -41,8 +43,8 @@ static void write_message(moe_chat_turn *turn, moe_slice content, moe_slice reas
         moe_buffer_printf(out,
                           "%s{\"id\": \"%s\", \"type\": \"function\", \"function\": {\"name\": "
                           "\"%s\", \"arguments\": ",
-                          i ? ", " : ", \"tool_calls\": [", id, reader->calls[i].name.data);
-        moe_chat_quote(out, moe_slice_of(&reader->calls[i].arguments));
+                          i ? ", " : ", \"tool_calls\": [", id, reader->calls[i].call.name.data);
+        moe_chat_quote(out, moe_slice_of(&reader->calls[i].call.arguments));
         moe_buffer_text(out, "}}");
     }
     moe_buffer_text(out, reader->call_count ? "]}" : "}");
@@ -81,7 +83,7 @@ static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
     json_object *sent = json_object_new_array(), *plain = NULL;
     if (moe_chat_push(sent, moe_json_parse(turn->message.data, turn->message.length, "", &fault),
                       &fault))
-        plain = moe_conversation_plain(sent, &fault);
+        plain = moe_history_normalize(sent, "", &fault);
     if (plain) {
         char id[MOE_CALL_ID_SIZE];
         moe_chat_turn_call_id(turn, 0, id);
@@ -92,13 +94,13 @@ static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
             .opening = moe_slice_of(&turn->opening),
             .text = moe_slice_of(&reader->text),
             .reasoning = reasoning,
-            .answer = moe_slice_trim((moe_slice){reader->text.data + reader->answer_start,
-                                                 reader->text.length - reader->answer_start}),
+            .trailer = {reader->text.data + reader->calls_end,
+                        reader->text.length - reader->calls_end},
             .call_id = {id, strlen(id)},
             .ids = reply_ids(turn),
             .run_open = reader->run_open,
         };
-        moe_tool_call_cache_keep(turn->format->tool_calls, &reply);
+        moe_tool_call_cache_keep(turn->templates->tool_calls, &reply);
     }
     json_object_put(plain);
     json_object_put(sent);
@@ -113,7 +115,8 @@ bool moe_chat_turn_end(moe_chat_turn *turn, moe_fault *fault) {
         turn->message.failed = !read || content.failed || reasoning.failed;
         if (!turn->message.failed)
             write_message(turn, moe_slice_of(&content), moe_slice_of(&reasoning));
-        if (!turn->message.failed && turn->reader.call_count && !turn->continues)
+        if (!turn->message.failed && turn->reader.call_count && !turn->continues &&
+            turn->reader.calls[turn->reader.call_count - 1].call.whole)
             remember(turn, moe_slice_of(&reasoning));
         moe_buffer_free(&content);
         moe_buffer_free(&reasoning);

@@ -43,6 +43,11 @@ json_object *moe_chat_function(json_object *item) {
     return function ? function : item;
 }
 
+bool moe_chat_is_strict(json_object *function) {
+    json_object *strict = moe_json_get(function, "strict");
+    return json_object_is_type(strict, json_type_boolean) && json_object_get_boolean(strict);
+}
+
 json_object *moe_chat_find_tool(json_object *tools, moe_slice name) {
     for (size_t i = 0; i < moe_json_length(tools); i++) {
         json_object *function = moe_chat_function(json_object_array_get_idx(tools, i));

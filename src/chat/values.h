@@ -21,6 +21,9 @@ moe_slice moe_chat_string(json_object *value);
 // A tool's or a call's `function`, or itself where it has none.
 json_object *moe_chat_function(json_object *item);
 
+// Whether a tool's `function` promises arguments that fit its schema.
+bool moe_chat_is_strict(json_object *function);
+
 // The function of that name among `tools`, or NULL.
 json_object *moe_chat_find_tool(json_object *tools, moe_slice name);
 

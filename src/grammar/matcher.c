@@ -202,14 +202,11 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *f
                                 : "the model has no token for a character that the schema needs"));
 }
 
-bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
-    moe_matcher *matcher = self;
-    size_t length;
-    bool special;
-    const char *bytes =
-        matcher->trie->tokens.spell(matcher->trie->tokens.source, token, &length, &special);
+static bool take(moe_matcher *matcher, const char *text, size_t length, bool special,
+                 moe_fault *fault) {
     matcher->trims = 0;
-    for (const uint8_t *byte = (const uint8_t *)bytes; length--; byte++) {
+    for (const uint8_t *byte = (const uint8_t *)text; length-- && matcher->state != MOE_STATE_DEAD;
+         byte++) {
         moe_index next = moe_automaton_move(&matcher->automaton, matcher->state, *byte, special);
         if (next == MOE_STATE_UNKNOWN &&
             (next = move_afresh(matcher, matcher->state, *byte, special)) == MOE_STATE_UNKNOWN)
@@ -221,7 +218,21 @@ bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *f
     }
     if (matcher->checker.failed)
         return moe_fail_memory(fault);
+    return matcher->state != MOE_STATE_DEAD;
+}
+
+bool moe_matcher_take(moe_matcher *matcher, const char *text, size_t length, moe_fault *fault) {
+    return take(matcher, text, length, false, fault);
+}
+
+bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
+    moe_matcher *matcher = self;
+    size_t length;
+    bool special;
+    const char *bytes =
+        matcher->trie->tokens.spell(matcher->trie->tokens.source, token, &length, &special);
+    bool allowed = take(matcher, bytes, length, special, fault);
     *complete = !matcher->automaton.states[matcher->state].count;
-    return matcher->state != MOE_STATE_DEAD ||
+    return allowed ||
            moe_fail(fault, MOE_FAULT_ARGUMENT, "token %d breaks the reply's grammar", token);
 }

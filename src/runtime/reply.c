@@ -170,7 +170,10 @@ static moe_ending accept(moe_reply *reply, const moe_choice *choice, bool comple
     if (request->tokenizer && !stop) {
         size_t length;
         const char *bytes = moe_tokenizer_bytes(request->tokenizer, choice->chosen.token, &length);
-        moe_text_stream_push(reply->stream, bytes, length, &reply->text);
+        const moe_stop_scope *scope = &request->stop_scope;
+        moe_stop_reach reach = {SIZE_MAX, false};
+        reply->text.failed |= scope->follow && !scope->follow(scope->state, bytes, length, &reach);
+        moe_text_stream_push_within(reply->stream, bytes, length, reach, &reply->text);
     }
     if (!record(reply, choice))
         return MOE_ENDED_BY_FAULT;

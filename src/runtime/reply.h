@@ -11,7 +11,14 @@
 
 enum { MOE_MAX_CHECKPOINTS = 32 };
 
-// The tokenizer and the constraint must outlive the reply; the rest is copied.
+// Narrows stop strings to a part of the reply. Zeroed, they apply to all of it.
+typedef struct {
+    // Takes each token's bytes. False if memory runs out.
+    bool (*follow)(void *state, const char *bytes, size_t length, moe_stop_reach *reach);
+    void *state;
+} moe_stop_scope;
+
+// The tokenizer, the scope and the constraint must outlive the reply; the rest is copied.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
@@ -22,6 +29,7 @@ typedef struct {
     moe_stop_tokens stop_tokens;
     const char *const *stop_strings;
     size_t stop_string_count;
+    moe_stop_scope stop_scope;
     const moe_tokenizer *tokenizer; // without one the reply has no text
     moe_constraint constraint;
     bool logprobs;

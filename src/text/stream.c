@@ -102,12 +102,15 @@ static bool blocks(moe_text_stream *stream, const char *rest, size_t length, boo
     return possible || stream->stopped_by;
 }
 
-static void release(moe_text_stream *stream, bool more_may_come, moe_buffer *text) {
+static void release(moe_text_stream *stream, moe_stop_reach reach, bool more_may_come,
+                    moe_buffer *text) {
     moe_buffer *held = &stream->held;
     text->failed |= held->failed;
     size_t clear = 0;
     while (clear < held->length &&
-           !blocks(stream, held->data + clear, held->length - clear, more_may_come))
+           (held->length - clear + stream->partial_length > reach.bytes ||
+            (!reach.undecided &&
+             !blocks(stream, held->data + clear, held->length - clear, more_may_come))))
         clear += character_length((uint8_t)held->data[clear]);
     moe_buffer_append(text, held->data, clear);
     if (clear)
@@ -115,20 +118,27 @@ static void release(moe_text_stream *stream, bool more_may_come, moe_buffer *tex
     moe_buffer_truncate(held, held->length - clear);
 }
 
+static const moe_stop_reach EVERYWHERE = {SIZE_MAX, false};
+
 void moe_text_stream_push(moe_text_stream *stream, const char *bytes, size_t length,
                           moe_buffer *text) {
+    moe_text_stream_push_within(stream, bytes, length, EVERYWHERE, text);
+}
+
+void moe_text_stream_push_within(moe_text_stream *stream, const char *bytes, size_t length,
+                                 moe_stop_reach reach, moe_buffer *text) {
     if (stream->stopped_by)
         return;
     for (size_t i = 0; i < length; i++)
         decode(stream, (uint8_t)bytes[i]);
-    release(stream, true, text);
+    release(stream, reach, true, text);
 }
 
 void moe_text_stream_finish(moe_text_stream *stream, moe_buffer *text) {
     if (stream->stopped_by)
         return;
     replace_partial(stream);
-    release(stream, false, text);
+    release(stream, EVERYWHERE, false, text);
 }
 
 const char *moe_text_stream_stop(const moe_text_stream *stream) {

@@ -17,6 +17,16 @@ void moe_text_stream_close(moe_text_stream *stream);
 void moe_text_stream_push(moe_text_stream *stream, const char *bytes, size_t length,
                           moe_buffer *text);
 
+// How far back from the end of the text stop strings apply.
+typedef struct {
+    size_t bytes;
+    bool undecided; // whether they do at all is not yet known, so those bytes are held
+} moe_stop_reach;
+
+// As above, but a stop string counts only if it begins within the reach.
+void moe_text_stream_push_within(moe_text_stream *stream, const char *bytes, size_t length,
+                                 moe_stop_reach reach, moe_buffer *text);
+
 // Appends what was held back, once no more bytes will come.
 void moe_text_stream_finish(moe_text_stream *stream, moe_buffer *text);
 

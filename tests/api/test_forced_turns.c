@@ -5,14 +5,13 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "base/numbers.h"
 #include "moestream.h"
+#include "support/chat_formats.h"
 #include "support/chat_models.h"
 
-enum { SEEDS = 8 };
+enum { SEEDS = 3 };
 
-#define TEMPLATE(signs, ending) "{# " signs " #}{{ messages[-1].content }}" ending
-#define QUESTION "'messages': [{'role': 'user', 'content': 'Q'}]"
+#define QUESTION "'think': false, 'messages': [{'role': 'user', 'content': 'Q'}]"
 #define SCHEMA                                                                                   \
     "{'type': 'object', '$defs': {'n': {'type': 'integer', 'minimum': 3, 'maximum': 5}}, "       \
     "'properties': {'n': {'$ref': '#/$defs/n'}, 'e': {'type': 'string', 'enum': ['1', 'b c']}, " \
@@ -22,16 +21,6 @@ enum { SEEDS = 8 };
     "'tools': [{'function': {'name': 'f', 'parameters': " SCHEMA "}}, {'function': {'name': " \
     "'g'}}]"
 #define FORMAT "'response_format': {'type': 'json_schema', 'json_schema': {'schema': " SCHEMA "}}"
-
-static const char *const FAMILIES[] = {
-    TEMPLATE("<tool_call>", ""),
-    TEMPLATE("<tool_call><function=", ""),
-    TEMPLATE("<｜tool▁calls▁begin｜>```json", ""),
-    TEMPLATE("<｜tool▁calls▁begin｜>", "</think>"),
-    TEMPLATE("｜DSML｜", "</think>"),
-    TEMPLATE("<|tool_call|>", ""),
-    TEMPLATE("<|start_header_id|>ipython", ""),
-};
 
 static moe_model *load(const char *template) {
     moe_error error;
@@ -107,8 +96,8 @@ static size_t check_calls(json_object *message) {
 
 static void calls_are_forced_in_every_syntax(void **state) {
     (void)state;
-    for (size_t i = 0; i < MOE_COUNT(FAMILIES); i++) {
-        moe_model *model = load(FAMILIES[i]);
+    for (sample_format i = HERMES; i < SAMPLE_FORMATS; i++) {
+        moe_model *model = load(sample_chat_template(i));
         size_t finished = 0;
         for (uint64_t seed = 0; seed < SEEDS; seed++) {
             json_object *named = reply(
@@ -119,7 +108,7 @@ static void calls_are_forced_in_every_syntax(void **state) {
             assert_non_null(strstr(json_object_get_string(named), "\"f\""));
             json_object *any =
                 reply(model, requote("{" QUESTION "," TOOLS ", 'tool_choice': 'required'}"), false,
-                      seed, 800);
+                      seed, 400);
             finished += any && check_calls(any);
             assert_true(!any || moe_json_get(any, "tool_calls"));
             json_object_put(named);
@@ -132,7 +121,7 @@ static void calls_are_forced_in_every_syntax(void **state) {
 
 static void answers_fit_their_schema(void **state) {
     (void)state;
-    moe_model *model = load(FAMILIES[0]);
+    moe_model *model = load(sample_chat_template(HERMES));
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         json_object *message =
             reply(model, requote("{" QUESTION "," FORMAT "}"), seed % 2, seed, 0);

@@ -247,7 +247,7 @@ static void respelled_calls_keep_the_prefix(void **state) {
 
     // Reasoning that the template drops stays dropped, and another call is not replaced.
     assert_prompt_has(model, requote(QUESTION "," RESPELLED "," SAY("user", "U") "]}"),
-                      "assistant:" ODD_CALL "<|im_end|>");
+                      "assistant:<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"the end\"");
     assert_prompt_has(
         model, requote(QUESTION "," CALLED("{'a': 'the end', 'b': 2}") "," SAY("tool", "R") "]}"),
         "<think></think><tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"the end\", \"b\": "

@@ -21,18 +21,47 @@ def model(tmp_path):
 def test_official_cases(model, number):
     case = json.loads((OFFICIAL / f"test_input_{number}.json").read_bytes())
     expected = (OFFICIAL / f"test_output_{number}.txt").read_bytes().decode()
-    assert prompt(model, {"messages": case} if isinstance(case, list) else case) == expected
+    # A bare list is for DeepSeek's encoder in its chat mode.
+    request = {"messages": case, "thinking_mode": "chat"} if isinstance(case, list) else case
+    assert prompt(model, request) == expected
 
 
-def test_thinking_is_off_by_default(model):
-    request = {"messages": [say("user", parts("One", " two"))]}
-    assert prompt(model, request) == f"{BEGIN}<｜User｜>One two<｜Assistant｜></think>"
+# The expected texts here and below are those of DeepSeek's deepseek-recipe 0.2.0.
+def test_parts_are_paragraphs(model):
+    request = {"messages": [say("user", parts("One", "two"))], "reasoning_effort": "none"}
+    assert prompt(model, request) == f"{BEGIN}<｜User｜>One\n\ntwo<｜Assistant｜></think>"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "shown"),
+    [
+        ({"type": "json_object"}, '{"type": "json_object"}'),
+        (
+            {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}},
+            '{"type": "object"}',
+        ),
+    ],
+)
+def test_a_response_format_is_described(model, wanted, shown):
+    request = {
+        "messages": [say("user", "A")],
+        "reasoning_effort": "none",
+        "response_format": wanted,
+    }
+    assert prompt(model, request) == (
+        f"{BEGIN}<｜System｜>\n\n## Response Format:\n\nYou MUST strictly adhere to the following "
+        f"schema to reply:\n{shown}<｜User｜>A<｜Assistant｜></think>"
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "effort"),
     [
+        ({}, 75),
         ({"thinking_mode": "thinking"}, 75),
+        ({"reasoning_effort": "minimal"}, 50),
+        ({"reasoning_effort": "medium"}, 75),
+        ({"reasoning_effort": "xhigh"}, 75),
         ({"chat_template_kwargs": {"enable_thinking": True}}, 75),
         ({"chat_template_kwargs": {"thinking": True, "reasoning_effort": "max"}}, 100),
         ({"reasoning_effort": "low"}, 50),
@@ -57,7 +86,7 @@ def test_results_follow_the_order_of_calls_and_share_a_turn(model):
     assert '<｜DSML｜ parameter name="n" string="false">[1, true]</｜DSML｜ parameter>\n' in text
     assert '<｜DSML｜ parameter name="s" string="true">a "b"</｜DSML｜ parameter>\n' in text
     joined = "".join(f"<tool_result>{key}</tool_result>\n\n" for key in "ABC")
-    assert text.endswith(f"{END}<｜User｜>{joined}{HELLO['content']}<｜Assistant｜></think>")
+    assert text.endswith(f"{END}<｜User｜>{joined}{HELLO['content']}<｜Assistant｜><think>")
 
 
 def test_refusals(model):

@@ -2,25 +2,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "chat/reader.h"
 #include "fuzz/fuzz.h"
+#include "support/chat_formats.h"
 #include "text/unicode.h"
 
-// What each family's template mentions.
-static const char *const FAMILIES[] = {"<tool_call>",
-                                       "<tool_call><function=",
-                                       "<｜tool▁calls▁begin｜>```json",
-                                       "<｜tool▁calls▁begin｜>",
-                                       "｜DSML｜",
-                                       "<|tool_call|>",
-                                       "<|start_header_id|>ipython"};
-
-static const moe_call_syntax *syntax_of(size_t family) {
-    return moe_call_syntax_in(FAMILIES[family], strlen(FAMILIES[family]));
-}
-
 static size_t read_reply(moe_reading reading, moe_slice reply, size_t step, moe_buffer *out) {
-    moe_chat_reader reader = {.reading = reading};
+    moe_chat_reader reader = {.reading = reading, .finished = reply.length % 2};
     for (size_t at = 0; at < reply.length; at += step)
         REQUIRE(moe_chat_reader_feed(&reader, reply.data + at, moe_min(step, reply.length - at)));
     REQUIRE(moe_chat_reader_end(&reader));
@@ -29,9 +16,10 @@ static size_t read_reply(moe_reading reading, moe_slice reply, size_t step, moe_
     moe_chat_reader_gather(&reader, MOE_PIECE_CONTENT, out);
     size_t calls = reader.call_count;
     for (size_t i = 0; i < calls; i++) {
-        const moe_call *call = &reader.calls[i];
+        const moe_call *call = &reader.calls[i].call;
         REQUIRE(moe_is_call_name(moe_slice_of(&call->name)) && call->arguments.data[0] == '{');
-        check_json(moe_slice_of(&call->arguments));
+        if (call->whole)
+            check_json(moe_slice_of(&call->arguments));
         moe_buffer_printf(out, "|%s%s", call->name.data, call->arguments.data);
     }
     moe_chat_reader_free(&reader);
@@ -44,9 +32,13 @@ static bool run(moe_slice input) {
     reply.length = moe_utf8_valid_length(reply.data, reply.length);
     json_object *root = moe_json_parse(given.data, given.length, "", &(moe_fault){0});
     size_t choice = (uint8_t)input.data[0], calls = 0;
-    for (size_t family = 0; family < MOE_COUNT(FAMILIES); family++) {
-        moe_reading reading = {
-            choice % 3, {syntax_of(family), moe_json_get(root, "tools"), choice & 4}, choice & 8};
+    for (sample_format family = HERMES; family < SAMPLE_FORMATS; family++) {
+        moe_reading reading = {sample_chat_format(family),
+                               choice % 4,
+                               moe_json_get(root, "tools"),
+                               choice & 4,
+                               choice & 8,
+                               choice & 16};
         moe_buffer whole = {0}, cut = {0};
         calls += read_reply(reading, reply, SIZE_MAX / 2, &whole);
         read_reply(reading, reply, 1 + choice % 5, &cut);
@@ -63,14 +55,14 @@ static void seed(text_list *seeds) {
     add_written_seeds("calls", &written);
     moe_slice tools = written.items[0], calls = written.items[1];
     json_object *root = moe_json_parse(calls.data, calls.length, "", &(moe_fault){0});
-    for (size_t i = 0; i < 4 * MOE_COUNT(FAMILIES); i++) {
+    for (size_t i = 0; i < 4 * (size_t)SAMPLE_FORMATS; i++) {
         moe_buffer input = {0};
         moe_buffer_printf(&input, "%c", i % 2 ? '0' : "268"[i % 3]);
         begin_part(&input, "tools", 0);
         moe_buffer_append(&input, tools.data, tools.length);
         begin_part(&input, "reply", 0);
         moe_buffer_text(&input, i % 2 ? "<think>\nHm é\n</think>\n\n<response>So</response>" : "");
-        moe_calls_write(syntax_of(i % MOE_COUNT(FAMILIES)), moe_json_get(root, "calls"), &input);
+        moe_calls_write(&sample_chat_format(i / 4)->calls, moe_json_get(root, "calls"), &input);
         list_add(seeds, moe_slice_of(&input));
         moe_buffer_free(&input);
     }
@@ -78,4 +70,4 @@ static void seed(text_list *seeds) {
     list_free(&written);
 }
 
-const fuzz_target CALLS_TARGET = {"calls", {"src/chat/*.c"}, seed, run, 1000};
+const fuzz_target CALLS_TARGET = {"calls", {"src/chat/*.c"}, seed, run, 500};

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_strict.h"
 #include "base/numbers.h"
 #include "text/unicode.h"
 
@@ -48,12 +49,11 @@ bool check_outcome(bool ok, const moe_fault *fault) {
 }
 
 void check_json(moe_slice text) {
-    moe_cursor cursor = {text.data, text.data + text.length, false};
-    moe_slice value;
-    bool parsed = moe_cursor_json(&cursor, &value);
-    moe_cursor_blanks(&cursor);
-    if (!parsed || cursor.at != cursor.end ||
-        moe_utf8_valid_length(text.data, text.length) != text.length) {
+    moe_buffer copy = {0};
+    moe_buffer_append(&copy, text.data, text.length);
+    bool parsed = moe_json_check(copy.data, copy.length, MOE_JSON_MAX_DEPTH, "", &(moe_fault){0});
+    moe_buffer_free(&copy);
+    if (!parsed || moe_utf8_valid_length(text.data, text.length) != text.length) {
         fprintf(stderr, "%.*s\n", (int)text.length, text.data);
         broken(__FILE__, __LINE__, "that is JSON");
     }

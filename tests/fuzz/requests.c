@@ -69,6 +69,7 @@ const moe_event *moe_next(moe_session *session, double timeout, moe_error *error
 
 static server *server_for(size_t index) {
     static const server_settings settings = {
+        .thinking_budget = SIZE_MAX,
         .max_body = 1 << 20,
         .parallel = 1,
         .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};

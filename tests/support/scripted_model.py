@@ -28,7 +28,7 @@ def _tensor(array):
     return Tensor("F32", array.shape, array.astype("<f4").tobytes())
 
 
-def scripted_model(parent, pieces, then=None):
+def scripted_model(parent, pieces, then=None, template=_TEMPLATE):
     """Each piece becomes a token that the next one follows; any other is followed by the first.
 
     The last is followed by the end of the turn, or by the piece whose index is `then`.
@@ -64,7 +64,7 @@ def scripted_model(parent, pieces, then=None):
     ]
     edit_json(folder / "tokenizer.json", added_tokens=added)
     edit_json(folder / "config.json", vocab_size=vocabulary)
-    edit_json(folder / "tokenizer_config.json", chat_template=_TEMPLATE)
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
     return folder
 
 

@@ -1,14 +1,18 @@
-#include "chat/formats/deepseek_v41.h"
+// DeepSeek V4.1, whose first checkpoints come without a template. This one gives the prompts of
+// DeepSeek's API, and the marks are inferred from it as from any other.
+#include "chat/format.h"
 
-// Thinking is off unless asked for. Earlier turns keep their reasoning only if there are tools.
+// Thinking is on unless turned off. Earlier turns keep their reasoning only if there are tools.
 static const char settings[] =
     "{% set think = enable_thinking if enable_thinking is defined else thinking if thinking is "
-    "defined else thinking_mode == 'thinking' if thinking_mode is defined else reasoning_effort is "
-    "defined and reasoning_effort != 'none' %}"
+    "defined else thinking_mode == 'thinking' if thinking_mode is defined else "
+    "reasoning_effort is undefined or reasoning_effort != 'none' %}"
     "{% set effort = reasoning_effort | default('high') %}"
-    "{% set effort = {'low': 50, 'high': 75, 'max': 100}.get(effort, effort) %}"
+    "{% set effort = {'minimal': 50, 'low': 50, 'medium': 75, 'high': 75, 'xhigh': 75, "
+    "'max': 100}.get(effort, effort) %}"
     "{% if think and not (effort is integer and 1 <= effort <= 100) %}"
-    "{{ raise_exception('reasoning_effort must be low, high, max or from 1 to 100') }}{% endif %}"
+    "{{ raise_exception('reasoning_effort must be none, minimal, low, medium, high, xhigh, max "
+    "or from 1 to 100') }}{% endif %}"
     "{% set ns = namespace(query=-1, keep=tools or drop_thinking is false, before='') %}"
     "{% for m in messages %}"
     "{% if m.role in ('user', 'tool') or (m.role in ('system', 'developer') and not loop.first) %}"
@@ -42,7 +46,12 @@ static const char tool_list[] =
     "{% for tool in tools %}{{ (tool.function or tool) | tojson }}\n{% endfor %}{{ '\\n' }}"
     "You MUST strictly follow the above defined tool name and parameter schemas to invoke tool "
     "calls.\n"
-    "{% endif %}{% endmacro %}";
+    "{% endif %}{% endmacro %}"
+    "{% set wants_json = response_format and response_format.type != 'text' %}"
+    "{% macro require_json() %}{% if wants_json %}{{ '\\n\\n' }}## Response Format:\n\n"
+    "You MUST strictly adhere to the following schema to reply:\n"
+    "{{ (response_format.json_schema.schema if response_format.json_schema else response_format) "
+    "| tojson }}{% endif %}{% endmacro %}";
 
 static const char call_list[] =
     "{% macro write(calls) %}{% if calls %}{{ '\\n\\n' }}<｜DSML｜ calls>\n"
@@ -59,15 +68,15 @@ static const char call_list[] =
 static const char turns[] =
     "<｜begin▁of▁sentence｜>"
     "{% set opens = messages[0].role in ('system', 'developer') %}"
-    "{% if think or opens or tools %}<｜System｜>{% endif %}"
+    "{% if think or opens or tools or wants_json %}<｜System｜>{% endif %}"
     "{% if think %}Reasoning Effort: {{ effort }} (range 1-100, the higher the value, the more "
     "thorough the reasoning)\n\n{% endif %}"
-    "{% if not opens %}{{ describe(tools) }}{% endif %}"
+    "{% if not opens %}{{ describe(tools) }}{{ require_json() }}{% endif %}"
     "{% for m in messages %}"
     "{% set content = '' + (m.content or '') %}"
     "{% if m.role in ('system', 'developer') %}"
     "{{ '' if loop.first else '<｜System｜>' }}{{ content }}"
-    "{{ describe(m.tools or (loop.first and tools)) }}"
+    "{{ describe(m.tools or (loop.first and tools)) }}{{ require_json() if loop.first }}"
     "{% elif m.role in ('user', 'tool') %}"
     "{{ '\\n\\n' if ns.before in ('user', 'tool') else '<｜User｜>' }}"
     "{{ content if m.role == 'user' else '<tool_result>' + content + '</tool_result>' }}"
@@ -82,6 +91,16 @@ static const char turns[] =
     "{% if add_generation_prompt and ns.before != 'assistant' %}"
     "<｜Assistant｜>{{ '<think>' if think else '</think>' }}{% endif %}";
 
-void moe_deepseek_v41_template(moe_buffer *source) {
+static void write_template(moe_buffer *source) {
     moe_buffer_printf(source, "%s%s%s%s", settings, tool_list, call_list, turns);
 }
+
+static const moe_built_in_template template = {
+    .name = "moestream for DeepSeek V4.1",
+    .model_types = {"deepseek_v41", "deepseek_v41_text"},
+    .write = write_template,
+    .variables = {"thinking_mode", "reasoning_effort", "response_format"},
+    .part_separator = "\n\n",
+};
+
+const moe_chat_format moe_deepseek_v41_format = {.built_in = &template};

@@ -1,0 +1,151 @@
+#include "api/steering.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "chat/rules.h"
+
+static bool start_matcher(moe_steering *s, moe_fault *fault) {
+    moe_matcher_destroy(s->matcher);
+    return (s->matcher =
+                moe_matcher_create(s->grammar, s->trie, s->stops.ids, s->stops.count, fault));
+}
+
+static void release_matcher(moe_steering *s) {
+    moe_matcher_destroy(s->matcher);
+    s->matcher = NULL;
+}
+
+// Starts the grammar of strict calls on what the model has written from `start` on.
+static bool catch_up(moe_steering *s, moe_slice name, size_t start, size_t end, moe_fault *fault) {
+    const char *text = s->chosen.text.data;
+    while (start < end && moe_is_blank(text[start]))
+        start++;
+    bool fits = start_matcher(s, fault) &&
+                moe_matcher_take(s->matcher, name.data, name.length, fault) &&
+                moe_matcher_take(s->matcher, MOE_STRICT_SEPARATOR, 1, fault) &&
+                moe_matcher_take(s->matcher, text + start, end - start, fault);
+    if (!fits)
+        release_matcher(s);
+    return fits;
+}
+
+// Fails only if one token held both the start of the call and a fault in its arguments.
+static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t end,
+                           moe_fault *fault) {
+    const moe_call *call = &found->call;
+    if (!moe_chat_is_strict(call->tool) || s->held_call == found->start)
+        return true;
+    s->held_call = found->start;
+    return catch_up(s, moe_slice_of(&call->name), found->start + call->arguments_start, end,
+                    fault) ||
+           moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    "the model began a call to the strict tool '%.80s' against its schema; ask "
+                    "again, or name the tool in 'tool_choice'",
+                    call->name.data);
+}
+
+// A call is guided from its first mark, since the token that ends its name may reach into its
+// arguments. One that is spelled in another way is still held from its arguments on.
+static bool follow_calls(moe_steering *s, moe_fault *fault) {
+    const moe_chat_reader *reader = &s->chosen;
+    for (; s->checked_calls < reader->call_count; s->checked_calls++) {
+        const moe_reply_call *found = &reader->calls[s->checked_calls];
+        if (!hold_arguments(s, found, found->end, fault))
+            return false;
+        release_matcher(s);
+    }
+    const moe_reply_call *pending = &reader->pending;
+    if (pending->call.named && moe_chat_is_strict(pending->call.tool))
+        return hold_arguments(s, pending, reader->text.length, fault);
+    if (!pending->call.begun || pending->call.named) {
+        release_matcher(s);
+    } else if (s->guided_call != pending->start) {
+        s->guided_call = pending->start;
+        catch_up(s, moe_slice_text(""), pending->start, reader->text.length, fault);
+    }
+    return !moe_failed(fault);
+}
+
+static bool ends_inside_character(const moe_buffer *text) {
+    size_t tail = 0;
+    while (tail < text->length && tail < 3 && (text->data[text->length - 1 - tail] & 0xC0) == 0x80)
+        tail++;
+    unsigned char first =
+        tail < text->length ? (unsigned char)text->data[text->length - 1 - tail] : 0;
+    return tail < (size_t)(first >= 0xF0 ? 3 : first >= 0xE0 ? 2 : first >= 0xC0);
+}
+
+// A model that answers a closed block with another is made to open its answer too.
+static bool spend_budget(moe_steering *s, moe_fault *fault) {
+    if (s->closed < s->closing.count || !moe_chat_reader_is_reasoning(&s->chosen) ||
+        s->reasoning_tokens++ < s->turn->thinking.budget || ends_inside_character(&s->chosen.text))
+        return true;
+    const moe_chat_format *format = s->chosen.reading.format;
+    moe_buffer text = {0};
+    moe_buffer_text(&text, format->reasoning_close);
+    if (s->closings++)
+        moe_buffer_printf(&text, "%s%s", format->message_start, format->answer_open);
+    s->closed = s->closing.count = 0;
+    bool encoded = text.failed ? moe_fail_memory(fault)
+                               : moe_tokenizer_encode(s->turn->tokenizer, text.data, text.length,
+                                                      &(moe_encode_options){.continues = true},
+                                                      &s->closing, fault);
+    moe_buffer_free(&text);
+    return encoded;
+}
+
+static bool mask(void *state, float *logits, size_t vocabulary, moe_fault *fault) {
+    moe_steering *s = state;
+    if (s->closed == s->closing.count)
+        return !s->matcher || moe_matcher_mask(s->matcher, logits, vocabulary, fault);
+    size_t only = (size_t)s->closing.ids[s->closed];
+    for (size_t token = 0; token < vocabulary; token++)
+        logits[token] = token == only ? 0 : -INFINITY;
+    return only < vocabulary ||
+           moe_fail(fault, MOE_FAULT_INPUT, "the model lacks the token that closes its reasoning");
+}
+
+static bool advance(void *state, int32_t token, bool *complete, moe_fault *fault) {
+    moe_steering *s = state;
+    const moe_reading *reading = &s->chosen.reading;
+    size_t length;
+    const char *bytes = moe_tokenizer_bytes(s->turn->tokenizer, token, &length);
+    s->closed += s->closed < s->closing.count;
+    if (s->matcher && !moe_matcher_advance(s->matcher, token, complete, fault))
+        return false;
+    if (!moe_chat_reader_feed(&s->chosen, bytes, length))
+        return moe_fail_memory(fault);
+    if (!reading->forced)
+        *complete = reading->single_call && s->chosen.call_count;
+    return (reading->forced || !s->grammar || follow_calls(s, fault)) && spend_budget(s, fault);
+}
+
+static bool find_answer(void *state, const char *bytes, size_t length, moe_stop_reach *reach) {
+    moe_steering *s = state;
+    bool read = moe_chat_reader_feed(&s->accepted, bytes, length);
+    reach->bytes = moe_chat_reader_answer_bytes(&s->accepted, &reach->undecided);
+    return read;
+}
+
+bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_fault *fault) {
+    const moe_chat_turn *turn = s->turn;
+    const moe_reading *reading = &turn->reader.reading;
+    for (size_t i = 0; generation->stop_tokens.count && i < MOE_MAX_END_TOKENS; i++)
+        moe_stops_add(&generation->stop_tokens, turn->end_tokens[i]);
+    s->stops = generation->stop_tokens;
+    s->chosen.reading = s->accepted.reading = *reading;
+    s->guided_call = s->held_call = SIZE_MAX;
+    if (generation->stop_string_count && turn->templates)
+        generation->stop_scope = (moe_stop_scope){find_answer, s};
+    if (s->grammar || reading->single_call || turn->thinking.budget != SIZE_MAX)
+        generation->constraint = (moe_constraint){mask, advance, s};
+    return (!reading->forced || start_matcher(s, fault)) && spend_budget(s, fault);
+}
+
+void moe_steering_free(moe_steering *s) {
+    release_matcher(s);
+    moe_chat_reader_free(&s->chosen);
+    moe_chat_reader_free(&s->accepted);
+    free(s->closing.ids);
+}
