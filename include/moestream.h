@@ -246,6 +246,11 @@ typedef struct {
     // What gives a longer context, and whether the model, the budget or the option limits this one.
     // It is a clause that can follow "shorten it, or".
     const char *context_advice;
+
+    // Some families' norms multiply by 1 + w, and a converter may or may not have added that 1.
+    // The ground says how it was decided; it is NULL for a model with no such question.
+    bool norms_shifted;
+    const char *norms_ground;
 } moe_plan;
 
 // Where the memory would go, and the speed to expect. Valid until the model is planned or loaded

@@ -55,6 +55,7 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "trained_context", plan->trained_context);
     put_count(out, "chunk", plan->chunk);
     put_count(out, "threads", plan->threads);
+    put_norms(out, plan);
     put_use(put_object(out, "ram"), plan->ram);
     if (plan->vram) {
         put_use(put_object(out, "vram"), plan->vram);
@@ -124,6 +125,10 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
            plan->threads);
     if (plan->context != plan->trained_context)
         printf("The model's trained length is %zu tokens\n", plan->trained_context);
+    if (plan->norms_ground)
+        printf("The norms are %s, by %s\n",
+               plan->norms_shifted ? "shifted (they hold 1 + w)" : "not shifted (they hold w)",
+               plan->norms_ground);
     if (plan->ranks) {
         print_ranks(model, plan);
         return;

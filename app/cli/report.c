@@ -91,6 +91,13 @@ static uint64_t bytes_read(const moe_stats *stats) {
     return stats->load->bytes_read + stats->prefill->bytes_read + stats->decode->bytes_read;
 }
 
+void put_norms(json_object *object, const moe_plan *plan) {
+    if (!plan->norms_ground)
+        return;
+    put(object, "norms_shifted", needed(json_object_new_boolean(plan->norms_shifted)));
+    put_text(object, "norms_ground", plan->norms_ground);
+}
+
 void put_stats(json_object *object, const moe_stats *stats) {
     const moe_cost *prefill = stats->prefill, *decode = stats->decode;
     json_object *out = put_object(object, "stats");

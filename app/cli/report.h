@@ -26,6 +26,7 @@ void print_json(json_object *value);
 double tokens_per_second(const moe_cost *cost);
 double hit_percent(uint64_t hits, uint64_t misses);
 
+void put_norms(json_object *object, const moe_plan *plan);
 void put_stats(json_object *object, const moe_stats *stats);
 void show_stats(const moe_stats *stats, const moe_plan *plan);
 

@@ -29,12 +29,14 @@ static bool print_token(void *user, int32_t token, const char *piece, size_t len
     return fflush(stdout) == 0 && !interrupted();
 }
 
-static void print_completion(const moe_completion *reply, const moe_sampling *sampling) {
+static void print_completion(const moe_completion *reply, const moe_sampling *sampling,
+                             const moe_plan *plan) {
     json_object *out = new_object();
     put(out, "text", needed(json_object_new_string_len(reply->text, (int)reply->text_length)));
     put(out, "ids", ids_json(reply->ids, reply->count));
     put_text(out, "finish_reason", reply->finish_reason);
     put_sampling(out, sampling);
+    put_norms(out, plan);
     put_stats(out, reply->stats);
     print_json(out);
 }
@@ -70,7 +72,7 @@ static int generate(const arguments *given, const job *begun) {
         note("the reply was cut, since the context of %zu tokens is full; %s", begun->plan->context,
              begun->plan->context_advice);
     if (given->json)
-        print_completion(reply, &sampling);
+        print_completion(reply, &sampling, begun->plan);
     else
         show_stats(reply->stats, begun->plan);
     return interrupted() ? EXIT_INTERRUPTED : EXIT_SUCCESS;

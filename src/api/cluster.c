@@ -92,7 +92,8 @@ static bool replace_bound(moe_model *model, moe_bound_model *bound) {
 }
 
 static bool bind_held(moe_model *model, moe_overrides overrides, moe_fault *fault) {
-    if ((model->narrowed || overrides.yarn != model->bound->overrides.yarn) &&
+    if ((model->narrowed || overrides.yarn != model->bound->overrides.yarn ||
+         overrides.norms != model->bound->overrides.norms) &&
         !replace_bound(model, moe_model_bind_with(model->checkpoint, overrides, fault)))
         return false;
     model->narrowed = false;
@@ -109,7 +110,7 @@ bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
 
 bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
                      moe_fault *fault) {
-    if (!bind_held(model, (moe_overrides){settings->yarn}, fault))
+    if (!bind_held(model, (moe_overrides){settings->yarn, model->norms.reading}, fault))
         return false;
     moe_ring *ring = settings->ring;
     moe_layer_range layers = model->bound->layers;

@@ -20,7 +20,15 @@ typedef struct {
 typedef struct {
     moe_plan plan;
     moe_memory_report memory;
+    char norms_ground[192];
 } moe_plan_report;
+
+// The outcome of scoring a text under both readings of the norms.
+typedef struct {
+    bool held;
+    double shifted_bits, unshifted_bits; // for each byte
+    moe_norm_reading reading;
+} moe_norm_trial;
 
 // Likewise a rank's share. Its pointers are set on arrival.
 typedef struct {
@@ -37,6 +45,7 @@ struct moe_model {
     moe_bound_model *bound;
     bool follows;  // as a rank after the first, which has no scheduler
     bool narrowed; // to fewer layers than the checkpoint holds
+    moe_norm_trial norms;
     moe_engine *engine;
     moe_scheduler *scheduler;
 

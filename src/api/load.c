@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/cluster.h"
+#include "api/norm_trial.h"
 #include "cluster/split.h"
 #include "grammar/matcher.h"
 
@@ -54,6 +55,7 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
     plan->trained_context = memory->trained_context;
     plan->yarn_base = model->bound->yarn_base;
     plan->context_advice = moe_context_advice(memory);
+    moe_report_norms(model);
     plan->chunk = memory->chunk;
     plan->threads = moe_pool_threads(machine->pool);
     plan->ram = &report->use[MOE_TIER_HOST];
@@ -143,6 +145,8 @@ bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough
                    moe_fault *fault) {
     if (!prepare(model, MOE_FOR_PLANNING, fault))
         return false;
+    // A plan may be for a larger machine, and then calls its reading a guess.
+    moe_settle_norms(model, settings, NULL, &(moe_fault){0});
     if (moe_take_layers(model, settings, thorough ? MOE_JOB_MEASURE : MOE_JOB_PLAN, fault)) {
         if (settings->split && !settings->ring && !thorough)
             plan_split(model, settings, rates, fault);
@@ -174,7 +178,8 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
     double start = moe_now();
     if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
-    bool started = moe_take_layers(model, settings, MOE_JOB_LOAD, fault) &&
+    bool started = moe_settle_norms(model, settings, watcher, fault) &&
+                   moe_take_layers(model, settings, MOE_JOB_LOAD, fault) &&
                    hand_over_tokenizer(model, fault) &&
                    (model->engine = moe_engine_start(model->bound, settings, watcher, fault));
     if (started)

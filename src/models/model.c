@@ -113,8 +113,12 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
 static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     moe_architecture *shape = &model->architecture;
-    if (checkpoint->part.end)
+    if (model->overrides.norms)
+        shape->norms_add_one = model->overrides.norms == MOE_NORMS_UNSHIFTED;
+    if (checkpoint->part.end) {
         shape->norms_add_one = checkpoint->part.norms_add_one;
+        shape->norms_ground = shape->norms_ground ? MOE_NORMS_BY_PACKING : MOE_NORMS_PLAIN;
+    }
     if (!model->layers.end)
         model->layers.end = shape->layers;
     if (model->layers.end > shape->layers)

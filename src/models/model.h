@@ -17,9 +17,12 @@ typedef struct {
     moe_arena arena;
 } moe_bound_draft_head;
 
+typedef enum { MOE_NORMS_AS_JUDGED, MOE_NORMS_SHIFTED, MOE_NORMS_UNSHIFTED } moe_norm_reading;
+
 // What the caller changes about the way in which the files are read. Zero changes nothing.
 typedef struct {
     double yarn; // a factor for the context
+    moe_norm_reading norms;
 } moe_overrides;
 
 typedef struct {

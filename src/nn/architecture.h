@@ -23,6 +23,16 @@ typedef struct {
     size_t aux_hidden, aux_layers[MOE_MAX_AUX_HIDDEN];
 } moe_draft_config;
 
+// How it is known whether a converter has added the 1 of a zero-centred norm to its weights.
+typedef enum {
+    MOE_NORMS_PLAIN, // the family has no such norms, or the weights are not at hand
+    MOE_NORMS_BY_CONFIG,
+    MOE_NORMS_BY_LAYOUT,
+    MOE_NORMS_BY_PACKING,
+    MOE_NORMS_BY_AVERAGE,
+    MOE_NORMS_IN_DOUBT, // the average fits neither well
+} moe_norms_ground;
+
 typedef struct {
     size_t layers, hidden, vocabulary, context;
     float epsilon; // of RMSNorm
@@ -30,6 +40,8 @@ typedef struct {
     size_t image_token;
     bool tied_lm_head;
     bool norms_add_one; // a norm's stored weight w stands for 1 + w
+    moe_norms_ground norms_ground;
+    float norms_mean; // of the stored weights, where that is the ground
     float embedding_scale, logit_scale;
 
     // A row of hidden states passes from layer to layer as `streams` residual streams of `hidden`

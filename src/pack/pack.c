@@ -28,6 +28,7 @@ static bool pack_into(const char *model, const char *output, const moe_pack_opti
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model, fault);
     if (!checkpoint)
         return false;
+    checkpoint->to_be_cut = options->layers || options->cluster;
     // Only the folder is resolved: in the hub's cache, a file is a link to a blob with no siblings.
     char *folder = realpath(checkpoint->source->location, NULL);
     bool is_file = folder && checkpoint->container == MOE_GGUF && moe_is_folder(folder);

@@ -7,6 +7,14 @@ from tensor_files import Tensor
 from tiny_models import Tiny, edit_json
 
 _END_OF_TURN = 2
+# What writes to the residual stream.
+_OUTPUTS = (
+    "o_proj.weight",
+    "out_proj.weight",
+    "down_proj.weight",
+    "down_proj",
+    "value_proj.weight",
+)
 
 # Reasoning and tool calls are spelled as Qwen3 spells them.
 _TEMPLATE = """\
@@ -24,37 +32,41 @@ Write calls in <tool_call></tool_call> tags. {{ tools | tojson }}<|im_end|>
 {% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"""
 
 
-def _tensor(array):
+def float_tensor(array):
     return Tensor("F32", array.shape, array.astype("<f4").tobytes())
 
 
-def scripted_model(parent, pieces, then=None, template=_TEMPLATE):
+def scripted_model(
+    parent, pieces, then=None, template=_TEMPLATE, base="qwen3", convert=lambda _, tensor: tensor
+):
     """Each piece becomes a token that the next one follows; any other is followed by the first.
 
     The last is followed by the end of the turn, or by the piece whose index is `then`.
+    `convert` has the last word on each tensor.
     """
-    tiny = Tiny("qwen3")
+    tiny = Tiny(base)
     tokenizer = json.loads((tiny.folder / "tokenizer.json").read_text())
     ids = [len(tokenizer["model"]["vocab"]) + i for i in range(len(pieces))]
     vocabulary = ids[-1] + 1
 
     def edit(tensors):
-        width = tensors["model.norm.weight"].shape[0]
+        embedding = next(name for name in tensors if name.endswith("embed_tokens.weight"))
+        width = tensors[embedding].shape[1]
         state = np.zeros(vocabulary, int)
         state[ids] = range(1, len(ids) + 1)
         head = np.zeros((vocabulary, width))
         head[[*ids, _END_OF_TURN if then is None else ids[then]], range(len(ids) + 1)] = 100
         silent = {
-            name: _tensor(np.zeros(tensor.shape))
+            name: float_tensor(np.zeros(tensor.shape))
             for name, tensor in tensors.items()
-            if name.endswith(("o_proj.weight", "down_proj.weight"))
+            if name.endswith(_OUTPUTS)
         }
-        return tensors | {
-            **silent,
-            "model.embed_tokens.weight": _tensor(np.eye(width)[state]),
-            "model.norm.weight": _tensor(np.ones(width)),
-            "lm_head.weight": _tensor(head),
-        }
+        tensors |= silent
+        tensors[embedding] = float_tensor(np.eye(width)[state])
+        tensors["lm_head.weight"] = float_tensor(head)
+        if "model.norm.weight" in tensors:
+            tensors["model.norm.weight"] = float_tensor(np.ones(width))
+        return {name: convert(name, tensor) for name, tensor in tensors.items()}
 
     folder = tiny.rewrite(parent, edit)
     added = tokenizer["added_tokens"]
@@ -63,7 +75,9 @@ def scripted_model(parent, pieces, then=None, template=_TEMPLATE):
         for i, p in zip(ids, pieces, strict=True)
     ]
     edit_json(folder / "tokenizer.json", added_tokens=added)
-    edit_json(folder / "config.json", vocab_size=vocabulary)
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config)["vocab_size"] = vocabulary
+    edit_json(folder / "config.json", **config)
     edit_json(folder / "tokenizer_config.json", chat_template=template)
     return folder
 

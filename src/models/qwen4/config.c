@@ -23,7 +23,7 @@ void moe_qwen4_read_shape(const moe_config *config, moe_architecture *shape) {
                            "ple_layer_ids must list layers, counted from 1");
     moe_config_require(config, count <= 1 || !config->checkpoint->gguf_tensors,
                        "a GGUF file holds one n-gram table, so ple.layers must list one layer");
-    shape->norms_add_one = !config->checkpoint->gguf_tensors && !moe_norms_are_shifted(config);
+    moe_judge_norms(config, shape);
 }
 
 size_t moe_qwen4_residual_rank(const moe_config *config) {

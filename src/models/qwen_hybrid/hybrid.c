@@ -15,6 +15,7 @@ bool moe_qwen_hybrid_is_original(const moe_checkpoint *checkpoint) {
 
 void moe_qwen_hybrid_read_shape(const moe_config *config, moe_architecture *shape) {
     shape->norms_add_one = moe_qwen_hybrid_is_original(config->checkpoint);
+    shape->norms_ground = MOE_NORMS_BY_LAYOUT;
 }
 
 bool moe_qwen_hybrid_attends(const moe_config *config, const moe_binder *binder) {

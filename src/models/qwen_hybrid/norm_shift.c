@@ -1,13 +1,15 @@
 #include "models/qwen_hybrid/norm_shift.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "models/qwen_hybrid/hybrid.h"
 #include "quant/dtype.h"
 
-// Single tensors mislead, but the average of all lies near 0.2 before the shift and 1.2 after.
-static const double THRESHOLD = 0.6;
+// Single tensors mislead, but in published files the average of all lies near 0.2 before the shift
+// and 1.2 after; an untrained model's is 0 or 1. An average further off than that leaves doubt.
+static const double THRESHOLD = 0.6, UNSHIFTED_MEAN = 0.1, SPREAD = 0.25;
 // The norms of a head's inputs damp them: published ones average down to -0.6 before the shift.
 static const double INPUT_THRESHOLD = 0.2;
 
@@ -62,23 +64,40 @@ static bool exceeds(average means, double threshold) {
     return means.sum > threshold * means.count;
 }
 
-static bool values_look_shifted(const moe_config *config) {
+static void judge_by_values(const moe_config *config, moe_architecture *shape) {
     const moe_checkpoint *checkpoint = config->checkpoint;
     average means = {0};
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (is_trunk_norm(checkpoint->tensors[i].name))
             include(&means, config, &checkpoint->tensors[i]);
-    return exceeds(means, THRESHOLD);
+    double mean = means.sum / means.count;
+    bool clear = fabs(mean - UNSHIFTED_MEAN) <= SPREAD || fabs(mean - 1 - UNSHIFTED_MEAN) <= SPREAD;
+    shape->norms_add_one = !exceeds(means, THRESHOLD);
+    shape->norms_mean = (float)mean;
+    shape->norms_ground = clear ? MOE_NORMS_BY_AVERAGE : MOE_NORMS_IN_DOUBT;
+    // A part cannot score a text, and would keep a guess for good.
+    if (!clear && checkpoint->to_be_cut && !checkpoint->part.end)
+        moe_fail(config->fault, MOE_FAULT_UNSUPPORTED,
+                 "%s leaves it open whether its norms hold 1 + w; plan the whole model on disk to "
+                 "find out, then set norms_shifted in its config.json and pack that",
+                 checkpoint->name);
 }
 
-bool moe_norms_are_shifted(const moe_config *config) {
+void moe_judge_norms(const moe_config *config, moe_architecture *shape) {
+    const moe_checkpoint *checkpoint = config->checkpoint;
     moe_config outer = moe_config_at(config, config->top_level);
     const moe_config *stated = moe_json_get(config->values, "norms_shifted") ? config : &outer;
-    if (moe_json_get(stated->values, "norms_shifted"))
-        return moe_config_flag(stated, "norms_shifted", false);
-    // A model on the hub is only planned for or copied, and only a part's copy needs the answer.
-    return (!config->checkpoint->source->remote || config->checkpoint->to_be_cut) &&
-           !moe_qwen_hybrid_is_original(config->checkpoint) && values_look_shifted(config);
+    if (moe_json_get(stated->values, "norms_shifted")) {
+        shape->norms_add_one = !moe_config_flag(stated, "norms_shifted", false);
+        shape->norms_ground = MOE_NORMS_BY_CONFIG;
+    } else if (checkpoint->gguf_tensors || moe_qwen_hybrid_is_original(checkpoint)) {
+        shape->norms_add_one = !checkpoint->gguf_tensors;
+        shape->norms_ground = MOE_NORMS_BY_LAYOUT;
+    } else if (!checkpoint->source->remote || checkpoint->to_be_cut) {
+        // A model on the hub is only planned for or copied, and only a part's copy needs the
+        // answer.
+        judge_by_values(config, shape);
+    }
 }
 
 moe_transform moe_judge_head_norms(const moe_config *config, moe_binder *binder) {

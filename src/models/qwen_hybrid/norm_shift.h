@@ -5,8 +5,9 @@
 #include "models/config.h"
 #include "nn/binder.h"
 
-// The config's norms_shifted if it has one; else what the values suggest.
-bool moe_norms_are_shifted(const moe_config *config);
+// Sets the shape's reading of the norms, and its ground: the config's norms_shifted if it has one;
+// else the layout, where that tells; else what the values suggest.
+void moe_judge_norms(const moe_config *config, moe_architecture *shape);
 
 // A head may have been converted apart from its trunk. Given the binder in the head's scope, this
 // sets it for the head's norms, and returns the transform for those of the head's two inputs.
