@@ -66,6 +66,7 @@ static const moe_default LITE_DEFAULTS[] = {
 
 const moe_family moe_family_glm4_moe = {
     .model_type = "glm4_moe",
+    .sampling = {.temperature = 1, .top_p = 0.95F},
     .defaults = DEFAULTS,
     .gguf_architecture = "glm4moe",
     .translate_gguf = translate_gguf,
@@ -76,6 +77,7 @@ const moe_family moe_family_glm4_moe = {
 
 const moe_family moe_family_glm4_moe_lite = {
     .model_type = "glm4_moe_lite",
+    .sampling = {.temperature = 1, .top_p = 0.95F},
     .defaults = LITE_DEFAULTS,
     .bind_layer = moe_deepseek_v3_bind_layer,
     .draft_head = &moe_nextn,

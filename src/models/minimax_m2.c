@@ -51,6 +51,7 @@ static const moe_default DEFAULTS[] = {
 
 const moe_family moe_family_minimax_m2 = {
     .model_type = "minimax_m2",
+    .sampling = {.temperature = 1, .top_k = 40, .top_p = 0.95F},
     .defaults = DEFAULTS,
     .gguf_architecture = "minimax-m2",
     .gguf_keys = GGUF_KEYS,

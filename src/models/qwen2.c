@@ -19,6 +19,7 @@ static const moe_default DEFAULTS[] = {
 
 const moe_family moe_family_qwen2 = {
     .model_type = "qwen2",
+    .sampling = {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F},
     .defaults = DEFAULTS,
     .gguf_architecture = "qwen2",
     .translate_gguf = moe_gguf_translate_gqa,

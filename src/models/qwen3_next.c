@@ -39,6 +39,7 @@ static const moe_default DEFAULTS[] = {
 
 const moe_family moe_family_qwen3_next = {
     .model_type = "qwen3_next",
+    .sampling = {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F},
     .defaults = DEFAULTS,
     .gguf_architecture = "qwen3next",
     .translate_gguf = moe_qwen_hybrid_translate_gguf,
