@@ -20,6 +20,10 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(api_mock_device PRIVATE -Wl,--wrap=moe_cuda_create)
+endif()
+
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(kernel_bench PRIVATE moe_test_support)
 

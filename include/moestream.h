@@ -259,8 +259,13 @@ MOE_API const moe_plan *moe_model_plan(moe_model *model, const moe_options *opti
                                        moe_error *error);
 
 // Reads what stays resident. A budget that is too small is refused with the least that works.
+// Models that are loaded together share one budget, the least that any of them was given.
 MOE_API const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                        const moe_watcher *watcher, moe_error *error);
+
+// Gives back all that loading took. The model stays open, and may be loaded again unless it is a
+// cluster's. Free its sessions first.
+MOE_API void moe_model_unload(moe_model *model);
 
 // One rank's part of a plan.
 typedef struct {

@@ -219,3 +219,15 @@ const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
     }
     return moe_conclude(&fault, error) ? &model->report.plan : NULL;
 }
+
+void moe_model_unload(moe_model *model) {
+    if (!model || !model->engine)
+        return;
+    moe_session_free(model->bench_session);
+    moe_scheduler_stop(model->scheduler);
+    moe_engine_stop(model->engine);
+    model->bench_session = NULL;
+    model->scheduler = NULL;
+    model->engine = NULL;
+    moe_trim_heap();
+}

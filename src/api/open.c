@@ -59,9 +59,7 @@ const char *moe_model_path(const moe_model *model) {
 void moe_model_close(moe_model *model) {
     if (!model)
         return;
-    moe_session_free(model->bench_session);
-    moe_scheduler_stop(model->scheduler);
-    moe_engine_stop(model->engine);
+    moe_model_unload(model);
     moe_chat_templates_close(model->chat);
     moe_token_trie_destroy(model->token_trie);
     moe_tokenizer_close(model->tokenizer);

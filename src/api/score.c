@@ -1,6 +1,8 @@
 // Scoring a text.
 #include "api/session.h"
 
+// The caller's functions run outside the step's turn on the threads, since they may take long or
+// use another model.
 typedef struct {
     moe_score_request request;
     const moe_engine *engine;
@@ -12,11 +14,24 @@ static bool relay_logits(void *context, size_t part, size_t position, float *log
     const relay *to = context;
     const moe_score_request *request = &to->request;
     const moe_architecture *shape = &to->engine->model->architecture;
-    return ((!request->on_hidden ||
-             request->on_hidden(request->user, position, to->engine->hidden, shape->hidden)) &&
-            (!request->on_logits ||
-             request->on_logits(request->user, position, logits, shape->vocabulary))) ||
-           moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
+    bool had_turn = moe_pool_end_turn(to->engine->machine.pool);
+    bool go_on = (!request->on_hidden ||
+                  request->on_hidden(request->user, position, to->engine->hidden, shape->hidden)) &&
+                 (!request->on_logits ||
+                  request->on_logits(request->user, position, logits, shape->vocabulary));
+    if (had_turn)
+        moe_pool_take_turn(to->engine->machine.pool);
+    return go_on || moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
+}
+
+static bool relay_progress(void *context, const char *what, uint64_t done, uint64_t total) {
+    const relay *to = context;
+    const moe_watcher *watcher = &to->request.watcher;
+    bool had_turn = moe_pool_end_turn(to->engine->machine.pool);
+    bool go_on = !watcher->report || watcher->report(watcher->user, what, done, total);
+    if (had_turn)
+        moe_pool_take_turn(to->engine->machine.pool);
+    return go_on;
 }
 
 const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
@@ -32,7 +47,7 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
             moe_score_tokens(session->sequence, to.request.ids, to.request.count,
                              (moe_step_hooks){.sink = relay_logits,
                                               .context = &to,
-                                              .progress = &to.request.watcher},
+                                              .progress = &(moe_watcher){relay_progress, &to}},
                              scores, &fault);
         moe_scheduler_return(session->model->scheduler);
     }

@@ -4,6 +4,7 @@
 #include "api/handle.h"
 #include "base/file.h"
 #include "chat/modelfile.h"
+#include "runtime/runtime.h"
 #include "text/from_gguf.h"
 #include "text/stream.h"
 
@@ -96,7 +97,7 @@ static void read_text_files(moe_model *model, const char *template) {
         model->chat_fault = model->tokenizer_fault;
     }
     if (model->chat && model->purpose == MOE_FOR_RUNNING)
-        moe_chat_templates_economize(model->chat);
+        moe_chat_templates_economize(model->chat, &moe_process_runtime()->rendering);
 }
 
 void moe_read_text_files(moe_model *model) {

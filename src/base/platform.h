@@ -36,9 +36,15 @@ moe_quota moe_process_quota(void);
 
 size_t moe_physical_memory(void);
 
-// Bytes that this process could hold in all: what it has, plus the least that the system and
-// each of its cgroups could still give without swapping.
-size_t moe_usable_memory(void);
+// The least that the system and each of this process's cgroups could still give without swapping.
+size_t moe_free_memory(void);
+// What the process holds that the system cannot take back, as it can the pages of its code.
+size_t moe_anonymous_memory(void);
+
+// Bytes that this process could hold in all.
+static inline size_t moe_usable_memory(void) {
+    return moe_anonymous_memory() + moe_free_memory();
+}
 
 size_t moe_resident_memory(void);
 size_t moe_peak_memory(void);
@@ -50,6 +56,15 @@ void moe_trim_heap(void);
 // touched. NULL when refused.
 void *moe_map_pages(size_t bytes);
 void moe_unmap_pages(void *pages, size_t bytes);
+
+// Both are for memory from moe_map_pages. The first gives the whole huge pages between two
+// addresses back to the system; they are zero when next touched.
+void moe_release_pages(char *start, const char *end);
+size_t moe_resident_bytes_of(const void *pages, size_t bytes);
+
+// Their parts that differ between systems. Bit 0 of each flag tells whether a page is resident.
+void moe_discard_pages(void *pages, size_t bytes);
+bool moe_query_pages(const void *pages, size_t bytes, unsigned char *flags);
 
 void moe_prefer_huge_pages(void *pages, size_t bytes);
 

@@ -37,10 +37,13 @@ struct moe_pool {
     atomic_size_t sleepers;
     atomic_bool stopping;
     pthread_mutex_t lock;
-    pthread_cond_t wake;
+    pthread_cond_t wake, turn_ended;
+    size_t tickets, serving; // of turns, under the lock
     size_t threads;
     worker workers[];
 };
+
+static _Thread_local const moe_pool *turn_held;
 
 static void relax(size_t spins) {
     if (spins >= SPINS_BEFORE_YIELD && spins % SPINS_PER_YIELD == 0)
@@ -103,6 +106,7 @@ moe_pool *moe_pool_create(size_t threads, moe_fault *fault) {
     }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
+    pthread_cond_init(&pool->turn_ended, NULL);
     for (pool->threads = 1; pool->threads < threads; pool->threads++) {
         worker *next = &pool->workers[pool->threads];
         *next = (worker){.pool = pool, .index = pool->threads};
@@ -125,6 +129,7 @@ void moe_pool_destroy(moe_pool *pool) {
     wake_sleepers(pool);
     for (size_t i = 1; i < pool->threads; i++)
         pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->turn_ended);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
@@ -134,12 +139,34 @@ size_t moe_pool_threads(const moe_pool *pool) {
     return pool->threads;
 }
 
+void moe_pool_take_turn(moe_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    for (size_t ticket = pool->tickets++; pool->serving != ticket;)
+        pthread_cond_wait(&pool->turn_ended, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    turn_held = pool;
+}
+
+bool moe_pool_end_turn(moe_pool *pool) {
+    if (turn_held != pool)
+        return false;
+    turn_held = NULL;
+    pthread_mutex_lock(&pool->lock);
+    pool->serving++;
+    pthread_cond_broadcast(&pool->turn_ended);
+    pthread_mutex_unlock(&pool->lock);
+    return true;
+}
+
 void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context) {
     if (count < 2 || pool->threads == 1) {
         for (size_t i = 0; i < count; i++)
             task(context, i, 0);
         return;
     }
+    bool own_turn = turn_held != pool;
+    if (own_turn)
+        moe_pool_take_turn(pool);
     pool->task = task;
     pool->context = context;
     pool->count = count;
@@ -149,4 +176,6 @@ void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context) {
     drain(pool, 0);
     for (size_t spins = 1; atomic_load(&pool->unfinished); spins++)
         relax(spins);
+    if (own_turn)
+        moe_pool_end_turn(pool);
 }

@@ -1,4 +1,4 @@
-// The compute threads. One caller at a time.
+// The thread pool that computes. Its callers take turns, first come first served.
 #pragma once
 
 #include <stddef.h>
@@ -17,3 +17,8 @@ size_t moe_pool_threads(const moe_pool *pool);
 
 // Runs `task` for every index below `count`, handed out in order, and returns when all are done.
 void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context);
+
+// Keeps the pool for several runs, such as a step's; a run outside a turn is a turn of its own.
+// Turns do not nest. Ending one tells whether this thread had it.
+void moe_pool_take_turn(moe_pool *pool);
+bool moe_pool_end_turn(moe_pool *pool);

@@ -1,6 +1,5 @@
 #include "chat/prompt.h"
 
-#include <pthread.h>
 
 #include "base/numbers.h"
 #include "chat/continuation.h"
@@ -88,14 +87,14 @@ static bool set_variables(json_object *variables, const moe_chat_templates *temp
                         json_object_new_boolean(request->add_generation_prompt), fault);
 }
 
-// One at a time, since the process's budget has room for only one rendering's fixed allowance.
 static bool run_template(const moe_chat_templates *templates, const moe_chat_template *chosen,
                          json_object *variables, moe_buffer *prompt, moe_fault *fault) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    if (templates->rendering)
+        pthread_mutex_lock(templates->rendering);
     bool rendered =
         moe_template_render(chosen->template, variables, templates->allowance, prompt, fault);
-    pthread_mutex_unlock(&lock);
+    if (templates->rendering)
+        pthread_mutex_unlock(templates->rendering);
     // The message may go to a server's client, who has no business with its paths.
     const char *slash = strrchr(chosen->name, '/');
     if (!rendered)

@@ -2,6 +2,8 @@
 // apply_chat_template gives.
 #pragma once
 
+#include <pthread.h>
+
 #include "base/buffer.h"
 #include "base/json.h"
 
@@ -23,8 +25,8 @@ moe_chat_templates *moe_chat_templates_from_text(const char *name, const char *s
 // Gives a model without a template the built-in one for its type, if there is one.
 bool moe_chat_templates_use_built_in(moe_chat_templates *templates, const char *model_type,
                                      moe_fault *fault);
-// Holds renderings to what a memory budget has room for.
-void moe_chat_templates_economize(moe_chat_templates *templates);
+// Holds renderings to what a memory budget has room for. Each is made with `rendering` locked.
+void moe_chat_templates_economize(moe_chat_templates *templates, pthread_mutex_t *rendering);
 
 void moe_chat_templates_close(moe_chat_templates *templates);
 

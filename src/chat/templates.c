@@ -196,7 +196,8 @@ bool moe_chat_templates_use_built_in(moe_chat_templates *templates, const char *
     return compiled;
 }
 
-void moe_chat_templates_economize(moe_chat_templates *templates) {
+void moe_chat_templates_economize(moe_chat_templates *templates, pthread_mutex_t *rendering) {
+    templates->rendering = rendering;
     templates->allowance = MOE_TEMPLATE_FRUGAL;
 }
 

@@ -34,6 +34,7 @@ struct moe_chat_templates {
     const moe_chat_format *built_in; // whose template this is; NULL if it is the model's own
     moe_tool_call_cache *tool_calls;
     moe_template_allowance allowance;
+    pthread_mutex_t *rendering; // or NULL
     pthread_mutex_t inference_lock;
 };
 

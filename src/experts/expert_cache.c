@@ -18,6 +18,7 @@ moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, m
         moe_fail_memory(fault);
         return NULL;
     }
+    pthread_mutex_init(&cache->lock, NULL);
     cache->prefetches = cache->claims + plan->experts;
     cache->top_k = plan->top_k;
     cache->trunk_layers = plan->layers - plan->head_layers;
@@ -46,6 +47,7 @@ void moe_expert_cache_destroy(moe_expert_cache *cache) {
     moe_slots_free(&cache->device.slots);
     moe_slots_free(&cache->host.slots);
     moe_usage_free(&cache->usage);
+    pthread_mutex_destroy(&cache->lock);
     free(cache->claims);
     free(cache);
 }
@@ -130,6 +132,7 @@ bool moe_expert_cache_offloads(const moe_expert_cache *cache, size_t layer, size
 
 void moe_expert_cache_request(moe_expert_cache *cache, size_t layer, const uint32_t *counts,
                               size_t rows) {
+    pthread_mutex_lock(&cache->lock);
     end_request(cache);
     cache->on_device = runs_on_device(cache, layer);
     cache->offloaded = moe_expert_cache_offloads(cache, layer, rows);
@@ -147,14 +150,17 @@ void moe_expert_cache_request(moe_expert_cache *cache, size_t layer, const uint3
         moe_offload_open(&cache->offload, moe_now(), device->io->upload_seconds_per_byte(device),
                          !cache->device.source_count);
     start_reads(cache);
+    pthread_mutex_unlock(&cache->lock);
 }
 
 void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint32_t *experts,
                                size_t count) {
+    pthread_mutex_lock(&cache->lock);
     for (; cache->prefetch_count < count; cache->prefetch_count++)
         cache->prefetches[cache->prefetch_count] =
             (claim){.key = layer * cache->usage.experts + experts[cache->prefetch_count]};
     start_reads(cache);
+    pthread_mutex_unlock(&cache->lock);
 }
 
 static void await_room_or_arrival(moe_expert_cache *cache, moe_fault *fault) {
@@ -189,8 +195,7 @@ static void retire_on_host(moe_expert_cache *cache) {
         release(cache, &cache->claims[cache->released]);
 }
 
-size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
-                             moe_fault *fault) {
+static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], moe_fault *fault) {
     if (cache->taken == cache->wanted) {
         if (cache->on_device)
             moe_upload_finish(cache);
@@ -215,12 +220,21 @@ size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_L
     }
 }
 
+size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
+                             moe_fault *fault) {
+    pthread_mutex_lock(&cache->lock);
+    size_t ready = take(cache, leases, fault);
+    pthread_mutex_unlock(&cache->lock);
+    return ready;
+}
+
 bool moe_expert_cache_resident(moe_expert_cache *cache, size_t layer, size_t rows, size_t top_k,
                                moe_resident_experts *resident) {
     return moe_resident_layers_find(cache->resident_layers, layer, rows, top_k, resident);
 }
 
 void moe_expert_cache_settle(moe_expert_cache *cache) {
+    pthread_mutex_lock(&cache->lock);
     size_t resident = moe_resident_layers_settle(cache->resident_layers, &cache->usage);
     cache->counts.hits += resident;
     cache->counts.device_hits += resident;
@@ -230,22 +244,24 @@ void moe_expert_cache_settle(moe_expert_cache *cache) {
     while (moe_device_reap(&cache->device, true))
         continue;
     moe_host_settle(&cache->host);
+    pthread_mutex_unlock(&cache->lock);
 }
 
-bool moe_expert_cache_holds_layer(const moe_expert_cache *cache, size_t layer) {
+bool moe_expert_cache_holds_layer(moe_expert_cache *cache, size_t layer) {
     const moe_slots *slots =
         runs_on_device(cache, layer) ? &cache->device.slots : &cache->host.slots;
-    return slots->held[layer] == cache->host.expert_locations[layer].count;
+    pthread_mutex_lock(&cache->lock);
+    bool whole = slots->held[layer] == cache->host.expert_locations[layer].count;
+    pthread_mutex_unlock(&cache->lock);
+    return whole;
 }
 
-void moe_expert_cache_resize(moe_expert_cache *cache, moe_tier tier, const void *end) {
-    moe_slots_resize(tier == MOE_TIER_HOST ? &cache->host.slots : &cache->device.slots, end);
-}
-
-void moe_expert_cache_snapshot(const moe_expert_cache *cache, uint8_t *tiers) {
+void moe_expert_cache_snapshot(moe_expert_cache *cache, uint8_t *tiers) {
+    pthread_mutex_lock(&cache->lock);
     for (size_t key = 0; key < cache->trunk_layers * cache->usage.experts; key++)
         tiers[key] = (uint8_t)(!!moe_slots_find(&cache->host.slots, key) << MOE_TIER_HOST |
                                !!find_on_device(cache, key) << MOE_TIER_DEVICE);
+    pthread_mutex_unlock(&cache->lock);
 }
 
 moe_usage *moe_expert_cache_usage(moe_expert_cache *cache) {

@@ -69,13 +69,24 @@ bool moe_expert_cache_resident(moe_expert_cache *cache, size_t layer, size_t row
                                moe_resident_experts *resident);
 
 // Whether all of the layer's experts are where it runs.
-bool moe_expert_cache_holds_layer(const moe_expert_cache *cache, size_t layer);
+bool moe_expert_cache_holds_layer(moe_expert_cache *cache, size_t layer);
 
-// Between steps: the tier's memory from `end` on is now another's.
+// The tier's memory from `end` on is no longer the cache's. Once the cache is settled that holds at
+// once. Without a device, any thread may also call this and the next two in mid-step; an expert
+// that is in use then stays until a later call.
 void moe_expert_cache_resize(moe_expert_cache *cache, moe_tier tier, const void *end);
 
+// Returns RAM that the cache has given up to the system. False if some of it is still in use.
+bool moe_expert_cache_release(moe_expert_cache *cache, char *start, const char *end);
+
+// The bytes of RAM from the first slot to the end of the last that was written to.
+size_t moe_expert_cache_reach(moe_expert_cache *cache);
+
+// Empties the device's tier, which must be settled, and puts it in [memory, end).
+void moe_expert_cache_move(moe_expert_cache *cache, char *memory, const void *end);
+
 // For each key, bit t tells whether tier t holds the expert.
-void moe_expert_cache_snapshot(const moe_expert_cache *cache, uint8_t *tiers);
+void moe_expert_cache_snapshot(moe_expert_cache *cache, uint8_t *tiers);
 
 moe_usage *moe_expert_cache_usage(moe_expert_cache *cache);
 moe_expert_cache_counts moe_expert_cache_count(const moe_expert_cache *cache);

@@ -1,6 +1,7 @@
 // The expert cache's state, and the leases that a request holds.
 #pragma once
 
+#include <pthread.h>
 #include <string.h>
 
 #include "experts/device_tier.h"
@@ -18,6 +19,7 @@ typedef struct {
 } claim;
 
 struct moe_expert_cache {
+    pthread_mutex_t lock; // over the slots, since another thread may shrink the cache in mid-step
     moe_usage usage;
     moe_host_tier host;
     moe_device_tier device;

@@ -68,8 +68,7 @@ moe_resident_layers *moe_resident_layers_create(moe_device_tier *tier) {
         return NULL;
     }
     self->device_log = (moe_selected_expert *)(self->device_shifts + keys);
-    for (size_t key = 0; key < keys; key++)
-        self->sent[key] = MOE_NO_KEY;
+    moe_resident_layers_forget(self);
     for (size_t layer = 0; layer < layers; layer++)
         self->layer[layer].alike = all_alike(&tier->expert_locations[layer]);
     return self;
@@ -83,6 +82,11 @@ void moe_resident_layers_destroy(moe_resident_layers *self) {
         backend->ops->release(backend, self->device_shifts, self->device_bytes);
     moe_arena_free(&self->arena);
     free(self);
+}
+
+void moe_resident_layers_forget(moe_resident_layers *self) {
+    for (size_t key = 0; self && key < self->layers * self->experts; key++)
+        self->sent[key] = MOE_NO_KEY;
 }
 
 static void send_table(moe_resident_layers *self, size_t layer) {

@@ -10,6 +10,9 @@ typedef struct moe_resident_layers moe_resident_layers;
 moe_resident_layers *moe_resident_layers_create(moe_device_tier *tier);
 void moe_resident_layers_destroy(moe_resident_layers *self);
 
+// For when the slots have moved: the device's table of them is sent again.
+void moe_resident_layers_forget(moe_resident_layers *self);
+
 // False unless the layer is whole and the rows are few; each has `top_k`. `resident` lasts until
 // the next call.
 bool moe_resident_layers_find(moe_resident_layers *self, size_t layer, size_t rows, size_t top_k,

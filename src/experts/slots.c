@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/platform.h"
+
 // Sizes differ from layer to layer in mixed recipes. Slots come in the same sizes and proportions,
 // dealt round the layers, after one token's worth of the largest, which suit any expert.
 static moe_slot_count deal(const moe_slot_plan *plan, moe_slot *slots, char *memory) {
@@ -146,11 +148,47 @@ static bool lies_below(const moe_slot *slot, const char *end) {
 }
 
 void moe_slots_resize(moe_slots *slots, const void *end) {
-    slots->victims.count = 0;
+    size_t before = slots->usable;
     while (slots->usable && !lies_below(&slots->slots[slots->usable - 1], end))
-        moe_slots_vacate(slots, &slots->slots[--slots->usable]);
+        slots->usable--;
     while (slots->usable < slots->count && lies_below(&slots->slots[slots->usable], end))
         slots->usable++;
+    if (slots->usable != before)
+        slots->victims.count = 0;
+    size_t occupied = moe_max(before, slots->leased_end);
+    slots->leased_end = 0;
+    for (size_t i = slots->usable; i < occupied; i++)
+        if (slots->slots[i].leases)
+            slots->leased_end = i + 1;
+        else
+            evict(slots, &slots->slots[i]);
+}
+
+bool moe_slots_release(moe_slots *slots, char *start, const char *end) {
+    bool all = true;
+    for (moe_slot *slot = slots->slots + slots->usable; slot < slots->slots + slots->count;
+         slot++) {
+        if (slot->key == MOE_NO_KEY && !slot->leases) {
+            slot->touched = false;
+            continue;
+        }
+        moe_release_pages(start, slot->memory < end ? slot->memory : end);
+        start = slot->memory + slot->bytes;
+        all = false;
+    }
+    moe_release_pages(start, end);
+    if (all)
+        slots->reach = moe_min(slots->reach, slots->usable);
+    return all;
+}
+
+void moe_slots_move(moe_slots *slots, char *memory) {
+    for (size_t i = 0; i < slots->count; i++)
+        evict(slots, &slots->slots[i]);
+    slots->usable = slots->reach = slots->victims.count = 0;
+    slots->evicted_wait = 0;
+    for (size_t i = 0; i < slots->count; memory += slots->slots[i++].bytes)
+        slots->slots[i].memory = memory;
 }
 
 size_t moe_slots_window(const moe_slots *slots, size_t top_k) {

@@ -50,11 +50,12 @@ typedef struct moe_slots {
     const moe_usage *usage;
     moe_slot *slots; // by address
     size_t count;
-    size_t usable;   // those above have yielded their memory
-    int32_t *by_key; // index of the slot, or MOE_NO_KEY
-    size_t *held;    // by layer
-    size_t reach;    // those from here on were never claimed
-    bool sparing;    // `claim` passes over slots that are untouched
+    size_t usable;     // those above have yielded their memory
+    size_t leased_end; // but for some below this index, which were in use at the time
+    int32_t *by_key;   // index of the slot, or MOE_NO_KEY
+    size_t *held;      // by layer
+    size_t reach;      // those from here on were never claimed
+    bool sparing;      // `claim` passes over slots that are untouched
 
     // A faster tier in front of this one. What that will keep is not worth keeping here too.
     const struct moe_slots *front;
@@ -75,8 +76,15 @@ static inline moe_slot *moe_slots_find(const moe_slots *slots, size_t key) {
 moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes);
 void moe_slots_vacate(moe_slots *slots, moe_slot *slot);
 
-// Gives up the memory from `end` on, or takes back what lies below it. None of it may be leased.
+// Gives up the memory from `end` on, or takes back what lies below it. A slot that is leased keeps
+// its expert until a later call.
 void moe_slots_resize(moe_slots *slots, const void *end);
+
+// Returns host memory that was given up to the system. False if some of it is still in use.
+bool moe_slots_release(moe_slots *slots, char *start, const char *end);
+
+// Empties the slots and lays them out elsewhere. None is usable until the next resize.
+void moe_slots_move(moe_slots *slots, char *memory);
 
 // The most slots that one step should have in transit: enough to keep the disk or the bus busy,
 // and few enough that a prefill, which wants every expert once, leaves the rest in place.

@@ -7,11 +7,10 @@
 #include <xxhash.h>
 
 #include "base/file.h"
-#include "base/size_text.h"
-#include "kv/sequence_state.h"
 #include "nn/dispatch.h"
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/integrity.h"
+#include "runtime/room.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
 
@@ -47,19 +46,11 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *p
     moe_backend *backend = stage->backend = engine->machine.backend[tier];
     if (!backend)
         return true;
-    size_t bytes = moe_stage_block_bytes(plan);
-    stage->block = backend->ops->allocate(backend, bytes);
-    if (!stage->block)
-        return moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
-                        moe_size_format(bytes).text,
-                        backend->io ? "moe_options.vram" : "moe_options.memory");
+    if (!(stage->block = moe_stage_allocate(stage, moe_stage_block_bytes(plan), fault)))
+        return false;
     char *workspace = stage->block + plan->weights + plan->scratch;
     stage->scratch = (float *)(stage->block + plan->weights);
-    stage->room = workspace + plan->workspace;
-
-    size_t unit = moe_sequence_state_unit(plan->state);
-    size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
-    if (!moe_state_heap_init(&stage->heap, stage->room + plan->room, unit, units, fault))
+    if (!moe_room_create(engine, tier, fault))
         return false;
     if (!moe_stage_runs(plan))
         return true;
@@ -92,11 +83,10 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
         setup.plan[tier] = engine->plan.stage[tier].slots;
         setup.memory[tier] = engine->stage[tier].room;
     }
-    moe_stage *host = &engine->stage[MOE_TIER_HOST];
-    size_t slot_bytes = moe_slots_count(&host->plan->slots).bytes;
-    host->pinned = device && slot_bytes && device->io->pin(device, host->room, slot_bytes, fault);
-    if (moe_failed(fault) || !(engine->expert_cache = moe_expert_cache_create(&setup, fault)))
+    if (!(engine->expert_cache = moe_expert_cache_create(&setup, fault)) ||
+        !moe_room_open(engine, fault))
         return false;
+    size_t slot_bytes = moe_slots_count(&setup.plan[MOE_TIER_HOST]).bytes;
     // A model of a few megabytes is read again sooner than its history is.
     if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model)))
         moe_usage_load(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
@@ -181,6 +171,7 @@ static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault 
             moe_progress_report(progress, "preloading", done += count * bytes[layer], total, fault);
     }
     moe_expert_cache_settle(engine->expert_cache);
+    moe_room_end_preload(engine);
     free(all);
     return !moe_failed(fault);
 }
@@ -195,7 +186,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     engine->model = model;
     engine->ring = settings->ring;
     if (moe_machine_open(&engine->machine, settings, fault) &&
-        moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault) &&
+        moe_room_admit(engine, model, settings, fault) &&
         (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
         guard_weight_files(engine, fault) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
@@ -212,6 +203,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
 void moe_engine_stop(moe_engine *engine) {
     if (!engine)
         return;
+    moe_room_close(engine);
     if (engine->usage_path && engine->times.all > 0 &&
         moe_make_parents(engine->usage_path, &(moe_fault){0}))
         moe_usage_save(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
@@ -229,14 +221,11 @@ void moe_engine_stop(moe_engine *engine) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     if (device && engine->logits)
         device->io->unpin(device, engine->logits);
-    for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
-        if (device && stage->pinned)
-            device->io->unpin(device, stage->room);
+    for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++)
         if (stage->block)
             stage->backend->ops->release(stage->backend, stage->block,
                                          moe_stage_block_bytes(stage->plan));
-        moe_state_heap_free(&stage->heap);
-    }
+    moe_room_destroy(engine);
     moe_machine_close(&engine->machine);
     free(engine->usage_path);
     free(engine->residual);

@@ -1,4 +1,4 @@
-// A model that is loaded and ready to run. One thread at a time may use it.
+// The engine: a model that is loaded and ready to run. One thread at a time may use it.
 #pragma once
 
 #include "base/progress.h"
@@ -14,9 +14,14 @@ typedef struct {
     const moe_stage_plan *plan;
     char *block;
     float *scratch;
-    char *room;
-    bool pinned;
     moe_state_heap heap;
+
+    // Under the ledger's lock.
+    char *room;
+    size_t room_bytes;
+    size_t state_bytes;             // the heap's depth, as the ledger knows it
+    size_t slot_reach, state_reach; // how far from either end the room may be resident
+    size_t pinned_bytes;
 } moe_stage;
 
 typedef struct {
@@ -29,6 +34,9 @@ typedef struct {
     moe_machine machine;
     moe_memory_plan plan;
     moe_stage stage[MOE_TIERS];
+    moe_grant grant;
+    struct moe_scheduler *scheduler; // or NULL
+    moe_fault room_fault;            // why RAM could not be pinned
 
     moe_reader *reader;
     struct moe_integrity *integrity;

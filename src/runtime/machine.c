@@ -2,11 +2,12 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
+#include "runtime/runtime.h"
 
 bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
     *machine = (moe_machine){0};
     size_t sharers = settings->ring ? moe_ring_on_cores(settings->ring) : 1;
-    machine->pool = moe_pool_create(
+    machine->pool = moe_runtime_borrow_pool(
         settings->threads ? settings->threads : moe_max(moe_usable_cores() / sharers, 1), fault);
     if (!machine->pool)
         return false;
@@ -39,6 +40,6 @@ void moe_machine_drop_device(moe_machine *machine) {
 void moe_machine_close(moe_machine *machine) {
     moe_machine_drop_device(machine);
     destroy(&machine->backend[MOE_TIER_HOST]);
-    moe_pool_destroy(machine->pool);
+    moe_runtime_return_pool(machine->pool);
     machine->pool = NULL;
 }

@@ -1,4 +1,4 @@
-// The processors that a model will run on.
+// The back ends that a model runs on, over threads that it borrows from the runtime.
 #pragma once
 
 #include "base/pool.h"

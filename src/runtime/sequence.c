@@ -4,12 +4,16 @@
 
 #include "cluster/leader.h"
 #include "prompt_cache/prompt_cache.h"
+#include "runtime/room.h"
 
-static void share_room(moe_engine *engine) {
-    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        if (moe_stage_runs(engine->stage[tier].plan))
-            moe_expert_cache_resize(engine->expert_cache, tier,
-                                    moe_state_heap_floor(&engine->stage[tier].heap));
+static void release_state(moe_sequence *sequence) {
+    moe_engine *engine = sequence->engine;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        moe_stage *stage = &engine->stage[tier];
+        if (moe_stage_runs(stage->plan))
+            moe_sequence_state_release(&sequence->sequence_state[tier], &stage->heap,
+                                       stage->plan->state);
+    }
 }
 
 // `engine` is not written, not even with itself: an idle sequence's owner may be reading it.
@@ -20,19 +24,32 @@ void moe_sequence_clear(moe_sequence *sequence) {
         moe_message_init(&message, MOE_MESSAGE_CLEAR, sequence);
         moe_leader_tell(engine->leader, &message, NULL);
     }
-    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
-        moe_stage *stage = &engine->stage[tier];
-        if (moe_stage_runs(stage->plan))
-            moe_sequence_state_release(&sequence->sequence_state[tier], &stage->heap,
-                                       stage->plan->state);
-    }
-    share_room(engine);
+    release_state(sequence);
+    moe_room_note_freed(engine);
     free(sequence->tokens);
     free(sequence->aux_hidden);
     sequence->tokens = NULL;
     sequence->aux_hidden = NULL;
     sequence->length = sequence->capacity = sequence->reserved = 0;
     sequence->drafts_fit = false;
+}
+
+static bool grow_state(moe_sequence *sequence, size_t length, moe_fault *fault) {
+    moe_engine *engine = sequence->engine;
+    moe_room_begin_taking(engine);
+    for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
+        moe_stage *stage = &engine->stage[tier];
+        if (moe_stage_runs(stage->plan))
+            moe_sequence_state_grow(&sequence->sequence_state[tier], &stage->heap,
+                                    stage->plan->state, length, fault);
+    }
+    // A reply that waits for room asks before every step, which must not cost the cached experts.
+    if (moe_failed(fault) && !sequence->length) {
+        release_state(sequence);
+        sequence->reserved = 0;
+    }
+    moe_room_end_taking(engine);
+    return !moe_failed(fault);
 }
 
 static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
@@ -43,13 +60,11 @@ static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
         (moe_engine_has_draft_head(engine) && !sequence->aux_hidden &&
          !(sequence->aux_hidden = calloc(aux_hidden, sizeof(float)))))
         return moe_fail_memory(fault);
-    for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
-        moe_stage *stage = &engine->stage[tier];
-        if (moe_stage_runs(stage->plan))
-            moe_sequence_state_grow(&sequence->sequence_state[tier], &stage->heap,
-                                    stage->plan->state, length, fault);
-    }
-    return !moe_failed(fault);
+    moe_fault shortage = {0};
+    return grow_state(sequence, length, &shortage) ||
+           (moe_room_reclaim_elsewhere(engine)
+                ? grow_state(sequence, length, fault)
+                : moe_fail(fault, shortage.status, "%s", shortage.message));
 }
 
 bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *fault) {
@@ -67,10 +82,8 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *faul
     if (grow_here(sequence, positions, fault) &&
         (!engine->leader || moe_leader_ask(engine->leader, &message, NULL, fault)))
         sequence->reserved = positions;
-    // A reply that waits for room asks before every step, which must not cost the cached experts.
     else if (!sequence->length)
         moe_sequence_clear(sequence);
-    share_room(engine);
     return !moe_failed(fault);
 }
 
@@ -83,11 +96,12 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     moe_message_init(&message, MOE_MESSAGE_RESERVE_DRAFTS, sequence);
     message.reserve.positions = length;
     message.reserve.drafts_fit = true;
+    moe_room_begin_taking(engine);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         message.reserve.drafts_fit &= moe_sequence_state_add_rollback_log(
             &sequence->sequence_state[tier], &engine->stage[tier].heap,
             engine->speculation.rollback_log[tier].floats * sizeof(float));
-    share_room(engine);
+    moe_room_end_taking(engine);
     if (message.reserve.drafts_fit && engine->leader)
         moe_leader_ask(engine->leader, &message, NULL, &fault);
     sequence->drafts_fit = message.reserve.drafts_fit && !moe_failed(&fault);

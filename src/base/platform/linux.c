@@ -81,11 +81,14 @@ moe_quota moe_process_quota(void) {
     return (moe_quota){moe_cgroup_memory_limit("/proc/self"), moe_cgroup_cores("/proc/self")};
 }
 
-size_t moe_usable_memory(void) {
+size_t moe_free_memory(void) {
     size_t available =
         read_field("/proc/meminfo", "MemAvailable:", moe_physical_memory() / 2 / MOE_KIB);
-    return read_field("/proc/self/status", "RssAnon:", 0) * MOE_KIB +
-           moe_min(available * MOE_KIB, moe_cgroup_memory_left("/proc/self"));
+    return moe_min(available * MOE_KIB, moe_cgroup_memory_left("/proc/self"));
+}
+
+size_t moe_anonymous_memory(void) {
+    return read_field("/proc/self/status", "RssAnon:", 0) * MOE_KIB;
 }
 
 size_t moe_resident_memory(void) {
@@ -101,6 +104,14 @@ void moe_trim_heap(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+}
+
+void moe_discard_pages(void *pages, size_t bytes) {
+    madvise(pages, bytes, MADV_DONTNEED);
+}
+
+bool moe_query_pages(const void *pages, size_t bytes, unsigned char *flags) {
+    return mincore((void *)pages, bytes, flags) == 0;
 }
 
 void moe_prefer_huge_pages(void *pages, size_t bytes) {

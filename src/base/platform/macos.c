@@ -3,6 +3,7 @@
 #include <mach-o/dyld.h>
 #include <mach/mach.h>
 #include <malloc/malloc.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/sysctl.h>
 #include <unistd.h>
@@ -52,7 +53,7 @@ static task_vm_info_data_t own_memory(void) {
     return info;
 }
 
-size_t moe_usable_memory(void) {
+size_t moe_free_memory(void) {
     vm_statistics64_data_t pages;
     mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
     mach_port_t host = mach_host_self();
@@ -63,7 +64,11 @@ size_t moe_usable_memory(void) {
     // Speculative pages count both as free and as belonging to files.
     size_t spare = (size_t)pages.free_count + pages.external_page_count + pages.purgeable_count -
                    pages.speculative_count;
-    return own_memory().phys_footprint + spare * vm_kernel_page_size;
+    return spare * vm_kernel_page_size;
+}
+
+size_t moe_anonymous_memory(void) {
+    return own_memory().phys_footprint;
 }
 
 size_t moe_resident_memory(void) {
@@ -76,6 +81,16 @@ size_t moe_peak_memory(void) {
 
 void moe_trim_heap(void) {
     malloc_zone_pressure_relief(NULL, 0);
+}
+
+// Advice only marks pages as free to take. A fresh mapping in their place drops them at once.
+void moe_discard_pages(void *pages, size_t bytes) {
+    (void)mmap(pages, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+               0);
+}
+
+bool moe_query_pages(const void *pages, size_t bytes, unsigned char *flags) {
+    return mincore(pages, bytes, (char *)flags) == 0;
 }
 
 void moe_prefer_huge_pages(void *pages, size_t bytes) {

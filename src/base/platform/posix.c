@@ -43,6 +43,27 @@ void moe_unmap_pages(void *pages, size_t bytes) {
         munmap(pages, mapped_length(bytes));
 }
 
+// Part of a huge page would not be freed until the system got round to splitting it.
+void moe_release_pages(char *start, const char *end) {
+    uintptr_t first = moe_round_up((uintptr_t)start, MOE_HUGE_PAGE);
+    uintptr_t last = moe_round_down((uintptr_t)end, MOE_HUGE_PAGE);
+    if (first < last)
+        moe_discard_pages(start + (first - (uintptr_t)start), last - first);
+}
+
+size_t moe_resident_bytes_of(const void *pages, size_t bytes) {
+    unsigned char flags[4096];
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), resident = 0;
+    for (size_t done = 0; done < bytes; done += sizeof flags * page) {
+        size_t count = moe_min(moe_ceil_div(bytes - done, page), sizeof flags);
+        if (!moe_query_pages((const char *)pages + done, count * page, flags))
+            break;
+        for (size_t i = 0; i < count; i++)
+            resident += flags[i] & 1;
+    }
+    return resident * page;
+}
+
 char *moe_user_cache_path(const char *name) {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (cache && *cache)

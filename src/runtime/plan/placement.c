@@ -8,11 +8,17 @@ enum { STREAMING_CHUNK = 256 };
 static bool refuse(const moe_planner *self, moe_tier tier, moe_fault *fault) {
     const moe_stage_plan *stage = &self->plan->stage[tier];
     bool host = tier == MOE_TIER_HOST;
-    size_t asked = host ? self->settings->memory : self->settings->vram;
+    const moe_budget *budget = &self->plan->budgets[tier];
     const char *name = self->model->checkpoint->name,
                *option = host ? "moe_options.memory" : "moe_options.vram";
     self->plan->wanted = host ? stage->least : 0;
-    if (stage->least <= self->usable[tier] && asked)
+    // Their scratch and prompt caches take a share of a larger budget, but never half.
+    if (stage->least <= budget->usable && budget->asked && budget->other_models)
+        return moe_fail(fault, MOE_FAULT_MEMORY,
+                        "%s is too small for %s beside the models that are loaded; unload one, or "
+                        "load them all with %s %s",
+                        option, name, option, moe_size_format(2 * stage->least).text);
+    if (stage->least <= budget->usable && budget->asked)
         return moe_fail(fault, MOE_FAULT_MEMORY,
                         "%s is too small for %s with a context of %zu tokens; the least that works "
                         "is %s = %s",
@@ -22,7 +28,7 @@ static bool refuse(const moe_planner *self, moe_tier tier, moe_fault *fault) {
                     "too little %s is free for %s with a context of %zu tokens; the least that "
                     "works is %s = %s, and %s is free",
                     host ? "memory" : "GPU memory", name, self->least_context, option,
-                    moe_size_format(stage->least).text, moe_size_format(self->usable[tier]).text);
+                    moe_size_format(stage->least).text, moe_size_format(budget->usable).text);
 }
 
 static bool fits_device(const moe_planner *self) {

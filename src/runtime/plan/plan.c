@@ -7,44 +7,14 @@ enum {
     // The least budget leaves room for this context, and for this reply after a known prompt.
     LEAST_CONTEXT = 512,
     LEAST_REPLY = 256,
-    // A desktop on the same GPU needs to breathe.
-    DESKTOP_MARGIN = 384 << 20,
 };
 
-static size_t minus(size_t bytes, size_t taken) {
-    return bytes - moe_min(bytes, taken);
-}
-
-void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
-                      moe_budget budgets[MOE_TIERS]) {
-    size_t sharers = settings->ring ? moe_ring_on_host(settings->ring) : 1;
-    moe_trim_heap();
-    size_t usable = moe_max(moe_usable_memory(), settings->hypothetical ? settings->memory : 0);
-    // Unasked, a tenth stays free: a system that starts to page is far slower than a smaller cache.
-    budgets[MOE_TIER_HOST] = (moe_budget){settings->memory ? moe_min(settings->memory, usable)
-                                                           : (usable - usable / 10) / sharers,
-                                          moe_resident_memory() + settings->reserve, usable};
-
-    moe_backend *device = machine->backend[MOE_TIER_DEVICE];
-    moe_budget *vram = &budgets[MOE_TIER_DEVICE];
-    *vram = (moe_budget){0};
-    if (!device)
-        return;
-    size_t available;
-    device->io->memory(device, &vram->held, &available);
-    usable = vram->usable = vram->held + available;
-    vram->bytes =
-        settings->vram ? moe_min(settings->vram, usable) : minus(usable, DESKTOP_MARGIN) / sharers;
-}
-
 static void take_budgets(moe_planner *self, size_t unloaded) {
-    moe_budget budgets[MOE_TIERS];
+    moe_budget *budgets = self->plan->budgets;
     moe_find_budgets(self->machine, self->settings, budgets);
-    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+    budgets[MOE_TIER_HOST].held += unloaded;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         self->plan->stage[tier].budget = budgets[tier].bytes;
-        self->held[tier] = budgets[tier].held + (tier == MOE_TIER_HOST ? unloaded : 0);
-        self->usable[tier] = budgets[tier].usable;
-    }
 }
 
 bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,

@@ -1,11 +1,11 @@
 // The memory plan. Everything is decided here, before anything large is allocated.
 #pragma once
 
-#include "runtime/machine.h"
+#include "runtime/plan/budget.h"
 #include "runtime/step/pass.h"
 
-// What one back end runs and holds. Its one block is laid out in this order: weights, scratch,
-// workspace, and the room that cached experts fill from below and state from above.
+// What one back end runs and holds. Its block is laid out in this order: weights, scratch and
+// workspace. Then comes the room, which cached experts fill from below and state from above.
 typedef struct {
     moe_layer_range layers;
     moe_layer_range streamed; // the last of the host's, when their dense matrices do not fit
@@ -22,11 +22,13 @@ typedef struct {
     size_t slot_bytes[MOE_MAX_LAYERS];
     moe_slot_plan slots;
     size_t least_slot_bytes; // state never takes these
+    size_t least_room;       // and no other model takes these
 } moe_stage_plan;
 
 typedef struct {
     // The device runs the first layers, and the host the rest; either may have none.
     moe_stage_plan stage[MOE_TIERS];
+    moe_budget budgets[MOE_TIERS];
     size_t context, chunk;
     size_t trained_context;
     bool takes_yarn;
@@ -37,14 +39,6 @@ typedef struct {
     size_t wanted;           // after a refusal, the --memory that it names, or 0
 } moe_memory_plan;
 
-typedef struct {
-    size_t bytes;
-    size_t held, usable; // already, and the most that the machine could give
-} moe_budget;
-
-void moe_find_budgets(const moe_machine *machine, const moe_settings *settings,
-                      moe_budget budgets[MOE_TIERS]);
-
 // In a cluster all ranks plan together, and end with the same chunk, context and hidden states.
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget
 // is too small, the fault names the least that works. The plan must then stay where it is.
@@ -53,7 +47,7 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
                      const moe_settings *settings, size_t unloaded, moe_fault *fault);
 
 static inline size_t moe_stage_block_bytes(const moe_stage_plan *stage) {
-    return stage->weights + stage->scratch + stage->workspace + stage->room;
+    return stage->weights + stage->scratch + stage->workspace;
 }
 
 static inline bool moe_stage_runs(const moe_stage_plan *stage) {

@@ -11,8 +11,6 @@ typedef struct {
     const moe_bound_model *model;
     const moe_machine *machine;
     const moe_settings *settings;
-    size_t held[MOE_TIERS];   // before planning
-    size_t usable[MOE_TIERS]; // the most that the machine could give
     size_t context, least_context;
     size_t least_chunk;
 } moe_planner;

@@ -124,18 +124,13 @@ static void size_stage(const moe_planner *self, moe_tier tier, size_t rows, size
     stage->workspace =
         moe_stage_runs(stage) ? aligned(backend->ops->workspace_bytes(backend, &stage->limits)) : 0;
     if (tier == MOE_TIER_DEVICE) {
-        stage->overhead = self->held[tier] + DEVICE_MARGIN + pinned_page_tables(self);
+        stage->overhead = self->plan->budgets[tier].held + DEVICE_MARGIN + pinned_page_tables(self);
         return;
     }
     bool staging = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]);
-    stage->overhead = self->held[tier] + HOST_MARGIN + host_arrays(self, &stage->limits) +
-                      moe_pool_threads(self->machine->pool) * THREAD_MARGIN +
-                      (staging ? MOE_LOADING_BYTES : 0);
-}
-
-// A cgroup is charged for page tables: 1 in 512 without huge pages, and a little more besides.
-size_t moe_kernel_share(moe_tier tier, size_t budget) {
-    return tier == MOE_TIER_HOST ? budget / 384 : 0;
+    stage->overhead =
+        self->plan->budgets[tier].held + HOST_MARGIN + host_arrays(self, &stage->limits) +
+        moe_pool_threads(self->machine->pool) * THREAD_MARGIN + (staging ? MOE_LOADING_BYTES : 0);
 }
 
 static size_t fixed_bytes(const moe_stage_plan *stage) {
@@ -206,6 +201,10 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;
+    stage->least_room = moe_min(
+        stage->room, aligned(stage->least_slot_bytes) +
+                         aligned(moe_sequence_state_bytes(
+                             stage->state, moe_min(self->least_context, self->plan->context))));
     if (moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
         use_leftover(self, tier, spare - stage->room);
 }

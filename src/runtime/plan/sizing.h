@@ -22,6 +22,3 @@ size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier);
 
 // Sizes the whole stage, for the plan's chunk and context.
 void moe_size_room(const moe_planner *self, moe_tier tier);
-
-// What the system takes for itself when a process uses so much.
-size_t moe_kernel_share(moe_tier tier, size_t budget);

@@ -58,6 +58,11 @@ static bool reclaim(moe_scheduler *self) {
     return oldest;
 }
 
+void moe_scheduler_drop_idle(moe_scheduler *scheduler) {
+    while (reclaim(scheduler))
+        continue;
+}
+
 bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
                              moe_fault *fault) {
     moe_scheduler_lock(scheduler);

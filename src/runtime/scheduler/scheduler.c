@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "cluster/leader.h"
+#include "runtime/room.h"
 #include "runtime/scheduler/state.h"
 
 // Drawing the cache's picture is cheap, but not beside a token on a GPU.
@@ -103,8 +104,10 @@ moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_fault *fault) {
         calloc(moe_all_layers(&engine->model->architecture) * limits->experts + 1, 1);
     if (self->batches && self->status.experts) {
         moe_scheduler_update_status(self, true);
-        if (pthread_create(&self->thread, NULL, serve, self) == 0)
+        if (pthread_create(&self->thread, NULL, serve, self) == 0) {
+            moe_room_set_scheduler(engine, self);
             return self;
+        }
     }
     moe_fail_memory(fault);
     destroy(self);
@@ -119,6 +122,7 @@ static void unlock_with_work(moe_scheduler *self) {
 void moe_scheduler_stop(moe_scheduler *scheduler) {
     if (!scheduler)
         return;
+    moe_room_set_scheduler(scheduler->engine, NULL);
     moe_scheduler_lock(scheduler);
     scheduler->stopping = true;
     unlock_with_work(scheduler);
@@ -183,6 +187,20 @@ void moe_scheduler_return(moe_scheduler *scheduler) {
     scheduler->busy = false;
     pthread_cond_broadcast(&scheduler->news);
     unlock_with_work(scheduler);
+}
+
+bool moe_scheduler_try_borrow(moe_scheduler *scheduler) {
+    if (!scheduler || pthread_mutex_trylock(&scheduler->lock) != 0)
+        return false;
+    if (!scheduler->busy && !moe_batches_under_way(scheduler))
+        return true;
+    moe_scheduler_unlock(scheduler);
+    return false;
+}
+
+void moe_scheduler_end_try(moe_scheduler *scheduler) {
+    moe_scheduler_update_status(scheduler, true);
+    moe_scheduler_unlock(scheduler);
 }
 
 void moe_scheduler_discard(moe_scheduler *scheduler, moe_sequence *sequence) {

@@ -34,6 +34,12 @@ bool moe_scheduler_await(moe_scheduler *scheduler, double deadline);
 void moe_scheduler_borrow(moe_scheduler *scheduler);
 void moe_scheduler_return(moe_scheduler *scheduler);
 
+// The same for a moment's work, if the engine is at rest and without waiting. Takes NULL.
+bool moe_scheduler_try_borrow(moe_scheduler *scheduler);
+void moe_scheduler_end_try(moe_scheduler *scheduler);
+// Between those two: clears every sequence that no reply is using.
+void moe_scheduler_drop_idle(moe_scheduler *scheduler);
+
 // For a borrower: empties an idle sequence, and clears others until it has room for `length`.
 bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
                              moe_fault *fault);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cluster/ring.h"
+#include "runtime/room.h"
 #include "runtime/step/outputs.h"
 #include "runtime/step/streamed_layers.h"
 #include "speculative/draft_head.h"
@@ -197,9 +198,12 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
         moe_ring_note_progress(engine->ring, false);
         return false;
     }
+    moe_room_note_use(engine);
+    moe_pool_take_turn(engine->machine.pool);
     for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
         if (moe_stage_runs(&engine->plan.stage[tier]))
             run_stage(&job, tier);
+    moe_pool_end_turn(engine->machine.pool);
     moe_lookups_settle(engine->lookups);
     moe_streamed_settle(engine->streamed);
     moe_expert_cache_settle(engine->expert_cache);

@@ -1,0 +1,255 @@
+#include "runtime/room.h"
+
+#include <time.h>
+
+#include "base/size_text.h"
+#include "kv/sequence_state.h"
+#include "runtime/room_fit.h"
+#include "runtime/runtime.h"
+
+static moe_ledger *lock_ledger(void) {
+    moe_ledger *ledger = &moe_process_runtime()->ledger;
+    pthread_mutex_lock(&ledger->lock);
+    return ledger;
+}
+
+static void unlock_ledger(moe_ledger *ledger) {
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static bool floors_fit(const moe_ledger *ledger, const moe_grant *grant) {
+    bool fit = true;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        fit &= grant->account[tier].floor <= moe_ledger_most_floor(ledger, grant, tier);
+    return fit;
+}
+
+// Memory that was called back comes within a layer's time, or on a GPU within a step's.
+static void await_floor(moe_ledger *ledger, moe_grant *grant) {
+    while (!moe_ledger_balance(ledger, grant, moe_now()) && floors_fit(ledger, grant)) {
+        unlock_ledger(ledger);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        lock_ledger();
+    }
+}
+
+bool moe_room_reclaim_elsewhere(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    bool others = ledger->grants && (ledger->grants != &engine->grant || engine->grant.next);
+    moe_ledger_drop_idle_state(ledger, &engine->grant);
+    unlock_ledger(ledger);
+    return others;
+}
+
+// Whether state keeps another model from giving up any of its room on the device.
+static bool device_is_tied_up(const moe_ledger *ledger, const moe_grant *own) {
+    for (const moe_grant *other = ledger->grants; other; other = other->next) {
+        const moe_engine *engine = other->owner;
+        if (other != own && engine->stage[MOE_TIER_DEVICE].state_bytes)
+            return true;
+    }
+    return false;
+}
+
+static bool plan(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
+                 moe_fault *fault) {
+    moe_ledger *ledger = lock_ledger();
+    if (engine->machine.backend[MOE_TIER_DEVICE] && device_is_tied_up(ledger, NULL))
+        moe_ledger_drop_idle_state(ledger, NULL);
+    unlock_ledger(ledger);
+    return moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault);
+}
+
+static void open_account(moe_engine *engine, moe_ledger *ledger, moe_tier tier, bool preload) {
+    const moe_stage_plan *plan = &engine->plan.stage[tier];
+    const moe_budget *budget = &engine->plan.budgets[tier];
+    size_t least = plan->least_room;
+    if (preload && tier == MOE_TIER_HOST)
+        least = moe_max(least, moe_slots_count(&plan->slots).bytes);
+    engine->grant.account[tier] = (moe_account){
+        .budget = plan->budget,
+        .asked = budget->asked,
+        .fixed = plan->overhead - budget->held + budget->reserve + moe_stage_block_bytes(plan),
+        .least = least,
+        .floor = least,
+        .most = plan->room};
+    ledger->outside[tier] = budget->process;
+}
+
+static bool enter_ledger(moe_engine *engine, bool preload, moe_fault *fault) {
+    moe_grant *grant = &engine->grant;
+    moe_ledger *ledger = lock_ledger();
+    grant->owner = engine;
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        if (engine->machine.backend[tier])
+            open_account(engine, ledger, tier, preload);
+    moe_ledger_add(ledger, grant);
+    if (!floors_fit(ledger, grant))
+        moe_ledger_drop_idle_state(ledger, grant);
+    await_floor(ledger, grant);
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        if (grant->account[tier].granted < grant->account[tier].floor)
+            moe_fail(fault, MOE_FAULT_MEMORY,
+                     "the replies of other models are using the memory that %s needs; load it when "
+                     "they have ended",
+                     engine->model->checkpoint->name);
+    unlock_ledger(ledger);
+    return !moe_failed(fault);
+}
+
+// Needs the admission lock.
+static bool watch_if_unbounded(moe_runtime *runtime, moe_fault *fault) {
+    moe_ledger *ledger = lock_ledger();
+    bool wanted = ledger->grants && !moe_ledger_asked(ledger, MOE_TIER_HOST);
+    unlock_ledger(ledger);
+    if (wanted && !runtime->watch)
+        return (runtime->watch = moe_pressure_watch_start(ledger, fault));
+    if (!wanted) {
+        moe_pressure_watch_stop(runtime->watch);
+        runtime->watch = NULL;
+    }
+    return true;
+}
+
+bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
+                    moe_fault *fault) {
+    moe_runtime *runtime = moe_process_runtime();
+    pthread_mutex_lock(&runtime->admission);
+    bool admitted = plan(engine, model, settings, fault) &&
+                    enter_ledger(engine, settings->preload, fault) &&
+                    watch_if_unbounded(runtime, fault);
+    pthread_mutex_unlock(&runtime->admission);
+    return admitted;
+}
+
+char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_fault *fault) {
+    char *block = stage->backend->ops->allocate(stage->backend, bytes);
+    if (!block)
+        moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
+                 moe_size_format(bytes).text,
+                 stage->backend->io ? "moe_options.vram" : "moe_options.memory");
+    return block;
+}
+
+// RAM is only mapped, and so can be had whole. A device's room starts at its least.
+bool moe_room_create(moe_engine *engine, moe_tier tier, moe_fault *fault) {
+    moe_stage *stage = &engine->stage[tier];
+    const moe_stage_plan *plan = stage->plan;
+    size_t bytes = tier == MOE_TIER_HOST ? plan->room : plan->least_room;
+    if (!(stage->room = moe_stage_allocate(stage, bytes, fault)))
+        return false;
+    stage->room_bytes = bytes;
+    size_t unit = moe_sequence_state_unit(plan->state);
+    size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
+    return moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, fault);
+}
+
+static void refit(moe_engine *engine) {
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        moe_account *account = &engine->grant.account[tier];
+        if (engine->stage[tier].backend)
+            account->granted = MOE_ROOM_GRANT_OPS.fit(&engine->grant, tier, account->granted, true);
+    }
+}
+
+bool moe_room_open(moe_engine *engine, moe_fault *fault) {
+    moe_ledger *ledger = lock_ledger();
+    engine->grant.ops = &MOE_ROOM_GRANT_OPS;
+    moe_ledger_note_use(ledger, &engine->grant, moe_now());
+    moe_ledger_balance(ledger, &engine->grant, moe_now());
+    refit(engine);
+    unlock_ledger(ledger);
+    *fault = engine->room_fault;
+    return !moe_failed(fault);
+}
+
+void moe_room_end_preload(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    engine->grant.account[MOE_TIER_HOST].least = engine->plan.stage[MOE_TIER_HOST].least_room;
+    moe_room_note_state(engine, MOE_TIER_HOST);
+    unlock_ledger(ledger);
+}
+
+void moe_room_close(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    engine->grant.ops = NULL;
+    for (moe_account *account = engine->grant.account; account < engine->grant.account + MOE_TIERS;
+         account++)
+        account->floor = account->granted;
+    unlock_ledger(ledger);
+}
+
+void moe_room_destroy(moe_engine *engine) {
+    moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++) {
+        if (device && stage->pinned_bytes)
+            device->io->unpin(device, stage->room);
+        if (stage->room)
+            stage->backend->ops->release(stage->backend, stage->room, stage->room_bytes);
+        moe_state_heap_free(&stage->heap);
+    }
+    moe_runtime *runtime = moe_process_runtime();
+    pthread_mutex_lock(&runtime->admission);
+    moe_ledger *ledger = lock_ledger();
+    moe_ledger_remove(ledger, &engine->grant);
+    unlock_ledger(ledger);
+    watch_if_unbounded(runtime, &(moe_fault){0});
+    pthread_mutex_unlock(&runtime->admission);
+}
+
+void moe_room_set_scheduler(moe_engine *engine, struct moe_scheduler *scheduler) {
+    moe_ledger *ledger = lock_ledger();
+    engine->scheduler = scheduler;
+    unlock_ledger(ledger);
+}
+
+void moe_room_note_use(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    moe_ledger_note_use(ledger, &engine->grant, moe_now());
+    moe_ledger_balance(ledger, &engine->grant, moe_now());
+    unlock_ledger(ledger);
+}
+
+void moe_room_begin_taking(moe_engine *engine) {
+    moe_expert_cache_settle(engine->expert_cache);
+    moe_ledger *ledger = lock_ledger();
+    const moe_stage *device = &engine->stage[MOE_TIER_DEVICE];
+    // This is the last chance for the device's room to grow. One that has been cut to less than
+    // half is worth the state of the other models' idle sessions.
+    if (device->backend && !device->state_bytes && device->room_bytes < device->plan->room / 2 &&
+        device_is_tied_up(ledger, &engine->grant))
+        moe_ledger_drop_idle_state(ledger, &engine->grant);
+    moe_ledger_note_use(ledger, &engine->grant, moe_now());
+    moe_ledger_balance(ledger, &engine->grant, moe_now());
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
+        moe_stage *stage = &engine->stage[tier];
+        if (!moe_stage_runs(stage->plan))
+            continue;
+        size_t most = stage->room_bytes;
+        if (tier == MOE_TIER_HOST)
+            most = moe_min(most, moe_ledger_most_floor(ledger, &engine->grant, tier));
+        stage->heap.units =
+            (most - moe_min(most, stage->plan->least_slot_bytes)) / stage->heap.unit;
+    }
+}
+
+static void note_state(moe_engine *engine) {
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        if (engine->stage[tier].backend)
+            moe_room_note_state(engine, tier);
+}
+
+void moe_room_end_taking(moe_engine *engine) {
+    moe_ledger *ledger = &moe_process_runtime()->ledger;
+    note_state(engine);
+    refit(engine);
+    await_floor(ledger, &engine->grant);
+    unlock_ledger(ledger);
+}
+
+void moe_room_note_freed(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    note_state(engine);
+    refit(engine);
+    unlock_ledger(ledger);
+}

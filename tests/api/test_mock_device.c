@@ -1,0 +1,87 @@
+// The runtime's handling of a GPU's memory, on the CPU posing as one.
+#include "support/library.h"
+
+#include "api/handle.h"
+#include "runtime/runtime.h"
+#include "support/mock_device.h"
+
+// Either model alone would fill it.
+enum { VRAM = 88 << 20, TOKENS = 64 };
+
+static const moe_options ON_DEVICE = {
+    .vram = VRAM, .threads = 1, .chunk = TOKENS, .device = "cuda", .cpu_experts = "off"};
+
+static void vram_passes_from_an_idle_model_to_one_at_work(void **state) {
+    (void)state;
+    moe_model *cpu = load_wide((moe_options){.threads = 1});
+    fingerprint expected = score(cpu, TOKENS);
+    moe_model_close(cpu);
+
+    moe_model *first = load_wide(ON_DEVICE);
+    moe_session *idle = moe_session_new(first, NULL);
+    assert_same_bits(score_in(idle, TOKENS), expected);
+    size_t alone = experts_held(first, MOE_IN_VRAM);
+    assert_in_range(mock_device.allocated, VRAM * 3 / 4, VRAM);
+
+    first->engine->grant.last_used -= 60;
+    moe_model *second = load_wide(ON_DEVICE);
+    assert_int_equal(second->report.plan.vram->layers, WIDE_LAYERS);
+    assert_same_bits(score(second, TOKENS), expected);
+    assert_in_range(experts_held(second, MOE_IN_VRAM), alone / 3, alone);
+    assert_int_equal(experts_held(first, MOE_IN_VRAM), 0);
+
+    second->engine->grant.last_used -= 60;
+    assert_same_bits(score_in(idle, TOKENS), expected);
+    assert_in_range(experts_held(first, MOE_IN_VRAM), alone / 3, alone);
+    assert_in_range(mock_device.most_allocated, 0, VRAM);
+
+    moe_session_free(idle);
+    moe_model_unload(first);
+    moe_model_unload(second);
+    assert_int_equal(mock_device.allocated + mock_device.pinned, 0);
+    moe_model_close(first);
+    moe_model_close(second);
+}
+
+static void cap_rooms(size_t bytes) {
+    moe_ledger *ledger = &moe_process_runtime()->ledger;
+    for (bool done = false; !done;) {
+        pthread_mutex_lock(&ledger->lock);
+        ledger->host_cap = bytes;
+        moe_ledger_balance(ledger, NULL, moe_now());
+        done = moe_ledger_granted(ledger, MOE_TIER_HOST) <= bytes;
+        pthread_mutex_unlock(&ledger->lock);
+    }
+}
+
+static void pinned_ram_is_given_back_and_pinned_again(void **state) {
+    (void)state;
+    moe_options options = ON_DEVICE;
+    options.memory = (size_t)4 << 30; // so that only this test sets the cap
+    options.vram_experts = 8;
+    moe_model *model = load_wide(options);
+    fingerprint expected = score(model, TOKENS);
+    size_t pinned = mock_device.pinned;
+    assert_true(pinned >= WIDE_BYTES);
+    cap_rooms(WIDE_BYTES / 4);
+    assert_in_range(mock_device.pinned, 1, WIDE_BYTES / 4);
+    assert_same_bits(score(model, TOKENS), expected);
+    const moe_stage *host = &model->engine->stage[MOE_TIER_HOST];
+    assert_in_range(moe_resident_bytes_of(host->room, host->room_bytes), 1,
+                    WIDE_BYTES / 4 + 2 * MOE_HUGE_PAGE);
+    cap_rooms(SIZE_MAX);
+    assert_same_bits(score(model, TOKENS), expected);
+    assert_int_equal(mock_device.pinned, pinned);
+    moe_model_close(model);
+}
+
+int main(void) {
+#ifndef __linux__
+    return TEST_SKIPPED;
+#endif
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(vram_passes_from_an_idle_model_to_one_at_work),
+        cmocka_unit_test(pinned_ram_is_given_back_and_pinned_again),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
