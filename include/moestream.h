@@ -400,7 +400,7 @@ MOE_API bool moe_start(moe_session *session, const moe_request *request, moe_err
 // the session's next call. NULL if the request failed.
 MOE_API const moe_event *moe_next(moe_session *session, double timeout, moe_error *error);
 // The end follows within one layer's time, or one step's if other requests have most of its rows.
-// The session keeps the prefill steps that it finished.
+// The session keeps the prefill steps and spans that it finished.
 MOE_API void moe_cancel(moe_session *session);
 
 enum { MOE_IN_RAM = 1, MOE_IN_VRAM = 2 };

@@ -82,7 +82,7 @@ static void start_reads(moe_expert_cache *cache) {
     }
 }
 
-// A prefetch that nothing else has leased by now was wrong.
+// A prefetch that nothing else has leased by now was wrong, unless its layer is yet to come.
 static void drop_prefetches(moe_expert_cache *cache) {
     for (claim *prefetch = cache->prefetches;
          prefetch < cache->prefetches + cache->prefetches_begun; prefetch++) {
@@ -93,7 +93,8 @@ static void drop_prefetches(moe_expert_cache *cache) {
             prefetch->device->prefetched = false;
         }
         release(cache, prefetch);
-        if (slot && slot->loading && slot->leases == 1)
+        if (slot && slot->loading && slot->leases == 1 &&
+            !moe_usage_is_kept(&cache->usage, prefetch->key))
             moe_host_cancel(&cache->host, slot);
     }
     cache->prefetch_count = cache->prefetches_begun = 0;
@@ -254,6 +255,10 @@ bool moe_expert_cache_holds_layer(moe_expert_cache *cache, size_t layer) {
     bool whole = slots->held[layer] == cache->host.expert_locations[layer].count;
     pthread_mutex_unlock(&cache->lock);
     return whole;
+}
+
+void moe_expert_cache_keep_layer(moe_expert_cache *cache, size_t layer) {
+    cache->usage.kept_layer = layer;
 }
 
 void moe_expert_cache_snapshot(moe_expert_cache *cache, uint8_t *tiers) {

@@ -71,6 +71,10 @@ bool moe_expert_cache_resident(moe_expert_cache *cache, size_t layer, size_t row
 // Whether all of the layer's experts are where it runs.
 bool moe_expert_cache_holds_layer(moe_expert_cache *cache, size_t layer);
 
+// For a layer-major prefill: the experts of this layer, and then of the next, are the last to be
+// evicted. MOE_NO_LAYER ends that.
+void moe_expert_cache_keep_layer(moe_expert_cache *cache, size_t layer);
+
 // The tier's memory from `end` on is no longer the cache's. Once the cache is settled that holds at
 // once. Without a device, any thread may also call this and the next two in mid-step; an expert
 // that is in use then stays until a later call.

@@ -33,8 +33,8 @@ static moe_slot *claim(moe_host_tier *tier, size_t key, size_t bytes) {
     moe_slots *slots = &tier->slots;
     bool started = slots->reach >= moe_max(STARTING_BYTES / bytes, STARTING_LAYERS * tier->top_k);
     bool slow = tier->touched_bytes <= SLOW_BYTES_A_SECOND * tier->touch_seconds;
-    slots->sparing =
-        tier->small && started && (slow || moe_now() - tier->last_touch < LATELY_SECONDS);
+    slots->sparing = tier->small && started && slots->usage->kept_layer == MOE_NO_LAYER &&
+                     (slow || moe_now() - tier->last_touch < LATELY_SECONDS);
     return moe_slots_claim(slots, key, bytes);
 }
 

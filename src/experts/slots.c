@@ -73,11 +73,18 @@ void moe_slots_vacate(moe_slots *slots, moe_slot *slot) {
     slots->victims.count = 0; // an empty slot comes before them
 }
 
+// What a layer-major prefill will want goes last of all, as if its wait were less than none.
+static const float KEPT_IN_FRONT_TOO = -1, NEXT_LAYER = -2, KEPT_LAYER = -3;
+
 static float expected_wait(const moe_slots *slots, size_t key) {
     // The margin keeps the copies of experts that the front tier is about to give up.
     static const float MARGIN = 0.8F;
-    float wait = moe_usage_wait(slots->usage, key);
     const moe_slots *front = slots->front;
+    if (moe_usage_is_kept(slots->usage, key))
+        return front && moe_slots_find(front, key)                       ? KEPT_IN_FRONT_TOO
+               : key / slots->usage->experts == slots->usage->kept_layer ? KEPT_LAYER
+                                                                         : NEXT_LAYER;
+    float wait = moe_usage_wait(slots->usage, key);
     bool kept_in_front = front && moe_slots_find(front, key) && wait < MARGIN * front->evicted_wait;
     return kept_in_front ? INFINITY : wait;
 }
@@ -116,22 +123,27 @@ static moe_slot *scan(moe_slots *slots, size_t bytes) {
     return empty;
 }
 
-static moe_slot *next_victim(moe_slots *slots, size_t bytes) {
+static moe_slot *next_victim(moe_slots *slots, size_t key, size_t bytes) {
+    const moe_usage *usage = slots->usage;
+    bool reads_ahead = usage->layer == usage->kept_layer && key / usage->experts != usage->layer;
     moe_victims *victims = &slots->victims;
     if (victims->records != slots->usage->records || victims->bytes != bytes ||
         victims->sparing != slots->sparing)
         victims->count = 0;
     for (; victims->taken < victims->count; victims->taken++)
         if (!victims->next[victims->taken].slot->leases) {
-            slots->evicted_wait = victims->next[victims->taken].wait;
+            float wait = victims->next[victims->taken].wait;
+            if (reads_ahead && wait <= NEXT_LAYER)
+                return NULL;
+            slots->evicted_wait = wait > 0 ? wait : slots->evicted_wait;
             return victims->next[victims->taken++].slot;
         }
     return NULL;
 }
 
 moe_slot *moe_slots_claim(moe_slots *slots, size_t key, size_t bytes) {
-    moe_slot *slot = next_victim(slots, bytes);
-    if (!slot && !(slot = scan(slots, bytes)) && !(slot = next_victim(slots, bytes)))
+    moe_slot *slot = next_victim(slots, key, bytes);
+    if (!slot && !(slot = scan(slots, bytes)) && !(slot = next_victim(slots, key, bytes)))
         return NULL;
     evict(slots, slot);
     slot->key = (int32_t)key;

@@ -23,6 +23,7 @@ bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_fault *
         return moe_fail_memory(fault);
     *usage = (moe_usage){.layers = layers,
                          .experts = experts,
+                         .kept_layer = MOE_NO_LAYER,
                          .recent = numbers,
                          .usual = numbers + keys,
                          .chance = numbers + 2 * keys,

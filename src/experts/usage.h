@@ -6,10 +6,13 @@
 #include "base/fault.h"
 #include "base/numbers.h"
 
+#define MOE_NO_LAYER SIZE_MAX
+
 // Throughout the expert cache an expert's key is layer * experts + its id.
 typedef struct {
     size_t layers, experts;
     size_t layer;          // the one that is running
+    size_t kept_layer;     // of a layer-major prefill, which will run it again; or MOE_NO_LAYER
     size_t records;        // so far; each changes the waits
     float *recent, *usual; // by key: averages of the share of tokens that picked it
     float *evidence;       // by layer: the weight gathered in `usual`, rising from 0 to 1
@@ -28,6 +31,11 @@ void moe_usage_record(moe_usage *usage, size_t layer, const uint32_t *counts, si
 static inline float moe_usage_wait(const moe_usage *usage, size_t key) {
     float ahead = usage->layer_wait[key] - (float)usage->layer / (float)usage->layers;
     return 1 / usage->chance[key] + (ahead > 0 ? ahead : ahead + 1);
+}
+
+// Whether a layer-major prefill is about to want the expert: it is of the kept layer or the next.
+static inline bool moe_usage_is_kept(const moe_usage *usage, size_t key) {
+    return usage->kept_layer != MOE_NO_LAYER && key / usage->experts - usage->kept_layer < 2;
 }
 
 // The share of tokens that usually pick it.

@@ -49,6 +49,7 @@ typedef struct {
     struct moe_prompt_cache *prompt_cache; // or NULL
     char *usage_path;                      // or NULL
 
+    struct moe_layer_major *layer_major; // the span under way, or NULL
     moe_speculation speculation;
     moe_traits traits;
     struct moe_leader *leader; // on rank 0 of a cluster, while its scheduler runs

@@ -21,8 +21,8 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_f
            moe_sampling_check(&request->sampling, fault);
 }
 
-// Each checkpoint ends a prefill step, and a step reads most experts however short it is. So of a
-// run of short messages only the first, which is the system's, and the last few get one.
+// Of a run of short messages, the checkpoints that matter most are those of the first, which is the
+// system's, and of the last few.
 static void choose_checkpoints(moe_reply *reply, const moe_generation *request) {
     enum { LAST_MESSAGES = 3, LEAST_GAP = 256 };
     size_t count = request->boundary_count, later = request->prompt_count;
@@ -35,6 +35,8 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
         bool room = reply->checkpoint_count + 2 < MOE_MAX_CHECKPOINTS;
         if (i == 0 || i + LAST_MESSAGES >= count || (room && boundary + LEAST_GAP <= later))
             reply->checkpoints[reply->checkpoint_count++] = later = boundary;
+        else if (reply->boundary_count < MOE_MAX_CHECKPOINTS)
+            reply->boundaries[reply->boundary_count++] = boundary;
     }
 }
 

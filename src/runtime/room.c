@@ -210,6 +210,14 @@ void moe_room_note_use(moe_engine *engine) {
     unlock_ledger(ledger);
 }
 
+size_t moe_room_beside_state(moe_engine *engine, moe_tier tier) {
+    moe_ledger *ledger = lock_ledger();
+    size_t granted = engine->grant.account[tier].granted;
+    size_t bytes = granted - moe_min(granted, engine->stage[tier].state_bytes);
+    unlock_ledger(ledger);
+    return bytes;
+}
+
 void moe_room_begin_taking(moe_engine *engine) {
     moe_expert_cache_settle(engine->expert_cache);
     moe_ledger *ledger = lock_ledger();

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "prompt_cache/prompt_cache.h"
+#include "runtime/step/layer_major.h"
 #include "runtime/step/pipeline.h"
 
 enum { PAGE = MOE_PAGE_POSITIONS };
@@ -75,6 +76,30 @@ static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_fault *f
     return !moe_failed(fault);
 }
 
+// False if the next tokens are better run in ordinary steps.
+static bool score_by_layer(scorer *self, const moe_step_hooks *hooks, moe_fault *fault) {
+    moe_sequence *sequence = self->sequence;
+    size_t start = sequence->length, left = self->count - start;
+    moe_prefill_request request = {sequence, self->tokens + start, left, .outputs = left};
+    if (!moe_layer_major_begin(&request))
+        return false;
+    size_t count = moe_layer_major_count(sequence), done = 0;
+    while (done < count && !moe_failed(fault) && moe_layer_major_advance(sequence->engine, fault)) {
+        done = moe_layer_major_progress(sequence->engine);
+        moe_progress_report(hooks->progress, "prefill", hooks->done + done, hooks->total, fault);
+    }
+    moe_step_part part = {.sequence = sequence,
+                          .tokens = request.tokens,
+                          .count = count,
+                          .outputs = count,
+                          .following = self->tokens[moe_min(start + count, self->count - 1)]};
+    if (moe_failed(fault))
+        moe_layer_major_drop(sequence);
+    else
+        moe_layer_major_finish(&part, hooks, fault);
+    return true;
+}
+
 static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
     moe_sequence *sequence = self->sequence;
     moe_prompt_cache *cache = sequence->engine->prompt_cache;
@@ -84,6 +109,8 @@ static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
         size_t start = sequence->length;
         size_t end = moe_min(moe_prompt_cache_next_pause(cache, start, NULL, 0), self->count);
         hooks.done = start - cached;
+        if (score_by_layer(self, &hooks, fault))
+            continue;
         moe_extend(sequence, self->tokens + start, end - start,
                    self->tokens[moe_min(end, self->count - 1)], hooks, fault);
         moe_sequence_save(sequence, true);

@@ -5,6 +5,7 @@
 #include "cluster/leader.h"
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/room.h"
+#include "runtime/step/layer_major.h"
 
 static void release_state(moe_sequence *sequence) {
     moe_engine *engine = sequence->engine;
@@ -24,6 +25,7 @@ void moe_sequence_clear(moe_sequence *sequence) {
         moe_message_init(&message, MOE_MESSAGE_CLEAR, sequence);
         moe_leader_tell(engine->leader, &message, NULL);
     }
+    moe_layer_major_drop(sequence);
     release_state(sequence);
     moe_room_note_freed(engine);
     free(sequence->tokens);

@@ -50,6 +50,7 @@ struct moe_lookups {
     size_t started, landed;
 
     size_t tokens, next_table, next_row; // of the step, and how far it has been asked for
+    size_t end_table;
     pthread_t thread;
     bool threaded;
     atomic_bool abandoned;
@@ -210,7 +211,7 @@ static void fetch(moe_lookups *self, size_t index, size_t place) {
 
 // Tells whether rows are left to ask for.
 static bool fill_window(moe_lookups *self) {
-    while (self->next_table < self->size.tables && !self->abandoned && !moe_failed(&self->fault)) {
+    while (self->next_table < self->end_table && !self->abandoned && !moe_failed(&self->fault)) {
         if (self->next_row ==
             self->tokens * self->tables[self->next_table].lookup->rows_per_token) {
             self->next_table++;
@@ -249,9 +250,22 @@ static void *fetch_all(void *context) {
 }
 
 // A few tokens fit the window. More need a thread to keep it full, or else `finish` does that.
-void moe_lookups_start(moe_lookups *lookups) {
+static void start(moe_lookups *lookups, size_t first_table, size_t end_table) {
+    lookups->next_table = first_table;
+    lookups->end_table = end_table;
     lookups->threaded =
         fill_window(lookups) && pthread_create(&lookups->thread, NULL, fetch_all, lookups) == 0;
+}
+
+void moe_lookups_start(moe_lookups *lookups) {
+    start(lookups, 0, lookups->size.tables);
+}
+
+void moe_lookups_start_layer(moe_lookups *lookups, size_t layer) {
+    size_t index = 0;
+    while (lookups->tables[index].layer != layer)
+        index++;
+    start(lookups, index, index + 1);
 }
 
 static void finish(moe_lookups *self) {

@@ -30,6 +30,8 @@ void moe_lookups_close(moe_lookups *lookups);
 // A step adds the positions [first, first + count) of each of its sequences, then starts.
 void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count);
 void moe_lookups_start(moe_lookups *lookups);
+// The same for a step of one layer, which has a table.
+void moe_lookups_start_layer(moe_lookups *lookups, size_t layer);
 
 // Waits, and returns the dequantized rows of the step's tokens from `first` on, side by side.
 // `count` is how many tokens are wanted, and becomes how many there are. NULL on failure.

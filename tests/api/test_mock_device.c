@@ -75,6 +75,28 @@ static void pinned_ram_is_given_back_and_pinned_again(void **state) {
     moe_model_close(model);
 }
 
+static void a_long_prompt_is_read_and_uploaded_once(void **state) {
+    (void)state;
+    enum { PROMPT = 160 };
+    moe_model *model = load_wide((moe_options){.threads = 1});
+    fingerprint expected = score(model, PROMPT);
+    moe_model_close(model);
+    for (size_t layers = WIDE_LAYERS / 2; layers <= WIDE_LAYERS; layers *= 2) {
+        moe_options options = ON_DEVICE;
+        options.chunk = 16;
+        options.gpu_layers = layers;
+        options.vram_experts = WIDE_EXPERTS * 5 / 4;
+        options.expert_cache = layers < WIDE_LAYERS ? WIDE_EXPERTS * 5 / 4 : 4;
+        model = load_wide(options);
+        mock_device.uploaded = 0;
+        fingerprint found = score(model, PROMPT);
+        assert_same_bits(found, expected);
+        assert_in_range(found.bytes_read, WIDE_BYTES / 2, WIDE_BYTES * 6 / 5);
+        assert_in_range(mock_device.uploaded, 1, WIDE_BYTES / WIDE_LAYERS * layers);
+        moe_model_close(model);
+    }
+}
+
 int main(void) {
 #ifndef __linux__
     return TEST_SKIPPED;
@@ -82,6 +104,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(vram_passes_from_an_idle_model_to_one_at_work),
         cmocka_unit_test(pinned_ram_is_given_back_and_pinned_again),
+        cmocka_unit_test(a_long_prompt_is_read_and_uploaded_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,9 +23,10 @@ def smallest_cache(tiny):
 
 @both_precisions
 @each(*ALL)
-def test_decode_with_the_smallest_cache_equals_prefill(cli, tiny, precision):
-    prefill = ["--precision", precision]
-    assert_same_bits(cli, tiny, prefill, ["--chunk", 1, "--threads", 1, *smallest_cache(tiny)])
+def test_decode_and_layer_major_prefill_equal_one_step(cli, tiny, precision):
+    tight = ["--threads", 1, *smallest_cache(tiny)]
+    layer_major = [["--chunk", 7, "--stream-layers", 1, *tight]] if precision == "fast" else []
+    assert_same_bits(cli, tiny, ["--precision", precision], ["--chunk", 1, *tight], *layer_major)
 
 
 @both_precisions

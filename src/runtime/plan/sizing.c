@@ -9,6 +9,7 @@
 #include "nn/dispatch.h"
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/sampler.h"
+#include "runtime/step/layer_major.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
 #include "speculative/draft_head_pass.h"
@@ -188,6 +189,19 @@ static size_t add_cpu_offload(const moe_planner *self, size_t spare) {
     return bytes;
 }
 
+// A layer-major prefill borrows from the cache, and so needs room of its own only beside a cache
+// that was limited by hand, or beside streamed dense layers.
+static size_t layer_major_bytes(const moe_planner *self, const moe_stage_plan *stage) {
+    enum { CHECKPOINTS = 8 };
+    bool streams =
+        stage->streamed.first < stage->streamed.end || !moe_slots_count(&stage->slots).complete;
+    if (!streams || !moe_stage_runs(stage) || self->settings->ring)
+        return 0;
+    size_t rows = moe_min(self->plan->context, MOE_MAX_SPAN);
+    return aligned(2 * moe_pass_kept_bytes(self->model, rows) +
+                   CHECKPOINTS * stage->state.recurrent);
+}
+
 // No more than could be used: a device's memory, and host memory pinned for it, is taken at once.
 void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
@@ -198,7 +212,8 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
                            moe_round_up(rollback_log, moe_sequence_state_unit(stage->state)));
     if (tier == MOE_TIER_HOST)
         spare -= add_cpu_offload(self, spare);
-    size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans;
+    size_t useful = aligned(moe_slots_count(&stage->slots).bytes) + state * stage->limits.spans +
+                    layer_major_bytes(self, stage);
     stage->room = moe_min(moe_round_down(spare, MOE_DIRECT_ALIGNMENT), useful);
     stage->slots.room = stage->room;
     stage->least_room = moe_min(

@@ -3,6 +3,7 @@
 
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/scheduler/state.h"
+#include "runtime/step/layer_major.h"
 
 void moe_save_reply(moe_scheduler *self, moe_reply *reply, bool checkpoint) {
     moe_prompt_cache *cache = self->engine->prompt_cache;
@@ -91,6 +92,7 @@ void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) 
 }
 
 void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
+    moe_layer_major_drop(reply->sequence);
     if (reply->begun)
         moe_end_phase(self, reply, moe_reply_length(reply) > 0);
     if (reply->running)
@@ -226,9 +228,11 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
                 continue;
             if (starting)
                 restore(self, reply);
-            if (reply->alone)
-                *count = 0, most = 1;
-            batch->replies[(*count)++] = reply;
+            if (!moe_prefills_by_layer(self, reply)) {
+                if (reply->alone)
+                    *count = 0, most = 1;
+                batch->replies[(*count)++] = reply;
+            }
         }
         link = &reply->next;
     }

@@ -1,13 +1,20 @@
 // A step, from sharing out its rows to taking in its tokens.
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/scheduler/state.h"
+#include "runtime/step/layer_major.h"
 
 // While others decode, a step takes at most so many prompt tokens, so that they keep moving.
 enum { SHARED_PREFILL_ROWS = 256 };
 
+// An ordinary step reads most experts however short it is, so where they stream it ends only at the
+// checkpoints that matter most.
 static size_t next_pause(const moe_reply *reply, size_t position) {
-    return moe_prompt_cache_next_pause(reply->sequence->engine->prompt_cache, position,
-                                       reply->checkpoints, reply->checkpoint_count);
+    const moe_engine *engine = reply->sequence->engine;
+    const moe_prompt_cache *cache = engine->prompt_cache;
+    return moe_min(
+        moe_prompt_cache_next_pause(cache, position, reply->checkpoints, reply->checkpoint_count),
+        moe_prompt_cache_next_pause(cache, position, reply->boundaries,
+                                    engine->traits.streams ? 0 : reply->boundary_count));
 }
 
 // The tokens that the reply could take in the next step.
@@ -70,8 +77,13 @@ static void share_rows(const moe_scheduler *self, moe_batch *batch) {
                             .count = 1};
         hungry += pending(reply) > 1;
     }
-    size_t spare = engine->plan.chunk - count;
     const moe_reply *first = batch->replies[0];
+    size_t span = moe_layer_major_count(first->sequence), spare = engine->plan.chunk - count;
+    if (span) {
+        batch->rows = batch->microbatch.parts->count = span;
+        ask_for_outputs(batch, batch->microbatch.parts, batch->replies[0]);
+        return;
+    }
     if (count == 1)
         spare =
             moe_pipeline_rows(engine, pending(first), first->tokens.count - first->cached_tokens) -

@@ -32,10 +32,12 @@ static bool launch(moe_scheduler *self) {
     moe_batch *batch = &self->batches[self->launched % self->depth];
     moe_free_discarded(self);
     moe_admit(self, batch);
+    moe_give_span_its_turn(self, batch);
     if (!batch->microbatch.count)
         return false;
     self->launched++;
     moe_batch_launch(self, batch);
+    self->span_credit = moe_now() - batch->start.clock;
     return true;
 }
 

@@ -14,7 +14,8 @@ void moe_scheduler_stop(moe_scheduler *scheduler);
 // Replies start in order, as there is room. Until it has ended, a reply and its sequence are the
 // scheduler's, and the reply is read only under the lock.
 void moe_scheduler_submit(moe_scheduler *scheduler, moe_reply *reply);
-// The reply ends within a layer's time, and its sequence keeps the steps that were finished.
+// The reply ends within a layer's time, and its sequence keeps the steps and spans that were
+// finished.
 void moe_scheduler_cancel(moe_scheduler *scheduler, moe_reply *reply);
 
 // Destroys a reply that has ended, or NULL, and lets others have its memory.

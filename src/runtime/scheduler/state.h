@@ -29,6 +29,7 @@ struct moe_scheduler {
     size_t reply_memory, reply_memory_used;
     moe_scheduler_status status;
     double next_snapshot;
+    double span_credit; // seconds that a layer-major prefill may run before the next step
     moe_drafter_set drafter_set;
 
     // A circle of `depth`, of which those from `concluded` up to `launched` are under way.
@@ -70,6 +71,13 @@ void moe_count_reply_memory(moe_scheduler *self, moe_reply *reply);
 bool moe_reply_may_grow(const moe_scheduler *self, const moe_reply *reply);
 // False if there are none, or all must wait for a reply to be released.
 bool moe_replies_can_move(const moe_scheduler *self);
+
+// long_prompts.c: layer-major prefill.
+// Whether a reply that could step is left out, since it has a span, which this may begin, or waits
+// for one.
+bool moe_prefills_by_layer(moe_scheduler *self, moe_reply *reply);
+// May run a tile and empty the batch, or make it the span's finish.
+void moe_give_span_its_turn(moe_scheduler *self, moe_batch *batch);
 
 // batch.c: a step from its rows to its tokens.
 void moe_batch_launch(moe_scheduler *self, moe_batch *batch);

@@ -5,9 +5,8 @@
 
 #include "cluster/ring.h"
 #include "runtime/room.h"
-#include "runtime/step/outputs.h"
+#include "runtime/step/stage.h"
 #include "runtime/step/streamed_layers.h"
-#include "speculative/draft_head.h"
 
 static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
                           moe_fault *fault) {
@@ -97,16 +96,6 @@ static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
     MOE_OP(step, begin, spans, job->count);
 }
 
-static void check_finite(const moe_step_job *job, moe_step *step) {
-    uint32_t layer = 0;
-    MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
-    if (layer)
-        moe_fail(job->fault, MOE_FAULT_INPUT,
-                 "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
-                 "probably damaged, so download it again",
-                 job->engine->model->checkpoint->name, layer - 1);
-}
-
 // The host is far ahead of a device by now, and would only wait.
 static void prefetch_noise(const moe_step_job *job) {
     size_t most = MOE_PREFETCHED_CHOICES;
@@ -133,60 +122,26 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
     }
     if (step->backend->io && layers.end == step->architecture->layers)
         prefetch_noise(job);
-    check_finite(job, step);
+    moe_check_finite(engine, step);
 }
 
 // Hidden states enter and leave a stage in host memory.
 static void run_stage(const moe_step_job *job, moe_tier tier) {
     moe_engine *engine = job->engine;
     const moe_stage *stage = &engine->stage[tier];
-    const moe_architecture *shape = &engine->model->architecture;
-    moe_layer_range layers = stage->plan->layers;
-    moe_step step = {.architecture = shape,
-                     .backend = stage->backend,
-                     .precision = stage->backend->precision,
-                     .rows = count_rows(job),
-                     .unread_rows = count_unread_rows(job),
-                     .scratch = stage->scratch,
-                     .layer = layers.first,
-                     .dispatch = engine->dispatch,
-                     .lookups = engine->lookups,
-                     .fault = job->fault};
+    moe_step step = moe_stage_step(engine, tier, count_rows(job), job->fault);
+    step.unread_rows = count_unread_rows(job);
     moe_rollback_log_part drafting[MOE_MAX_SEQUENCES];
     begin(job, &step, tier, drafting);
     moe_view hidden_states = moe_pass_begin(&step, engine->model, (const float *)stage->block);
-    size_t bytes = step.rows * hidden_states.width * sizeof(float);
-    MOE_OP(&step, write, hidden_states.data, engine->residual, bytes);
-    if (layers.first == 0 && shape->embedding_scale != 1)
-        MOE_OP(&step, scale, hidden_states, shape->embedding_scale);
-    run_layers(job, &step, layers, hidden_states);
-
-    double start = moe_now();
-    if (layers.end < shape->layers || stage->plan->has_head)
-        MOE_OP(&step, read, engine->residual, hidden_states.data, bytes);
-    if (layers.end == shape->layers && !moe_failed(job->fault)) {
-        moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
-        moe_give_outputs(job, &step, hidden_states);
-    }
-    MOE_OP(&step, join, job->fault);
-    engine->times.head += moe_now() - start;
-    engine->times.experts += step.expert_seconds;
+    moe_enter_stage(engine, &step, hidden_states);
+    run_layers(job, &step, stage->plan->layers, hidden_states);
+    moe_leave_stage(job, &step, tier, hidden_states);
 }
 
-static void commit(const moe_step_job *job) {
-    const moe_engine *engine = job->engine;
-    size_t width = moe_hidden_states_width(&engine->model->architecture), end = 0;
-    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
-        moe_sequence *sequence = part->sequence;
-        end += part->count;
-        if (part->choosing && sequence->aux_hidden)
-            memcpy(sequence->aux_hidden, engine->residual + (end - part->outputs) * width,
-                   part->outputs * width * sizeof(float));
-        moe_draft_head_carry(sequence);
-        sequence->length += part->count;
-        for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-            moe_sequence_state_commit(&sequence->sequence_state[tier]);
-    }
+void moe_settle_reads(moe_engine *engine) {
+    moe_streamed_settle(engine->streamed);
+    moe_expert_cache_settle(engine->expert_cache);
 }
 
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
@@ -198,6 +153,8 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
         moe_ring_note_progress(engine->ring, false);
         return false;
     }
+    if (engine->layer_major)
+        moe_settle_reads(engine);
     moe_room_note_use(engine);
     moe_pool_take_turn(engine->machine.pool);
     for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
@@ -205,11 +162,10 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
             run_stage(&job, tier);
     moe_pool_end_turn(engine->machine.pool);
     moe_lookups_settle(engine->lookups);
-    moe_streamed_settle(engine->streamed);
-    moe_expert_cache_settle(engine->expert_cache);
+    moe_settle_reads(engine);
     moe_ring_note_progress(engine->ring, false);
     engine->times.all += moe_now() - start;
     if (!moe_failed(fault))
-        commit(&job);
+        moe_commit_step(&job);
     return !moe_failed(fault);
 }

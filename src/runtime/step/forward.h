@@ -39,6 +39,9 @@ typedef struct {
 bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
                       moe_fault *fault);
 
+// Ends the reads of experts and dense layers that are still under way.
+void moe_settle_reads(moe_engine *engine);
+
 // The parts hold at most the plan's chunk of tokens together. A failed step leaves every sequence
 // as it was. Where the model goes on before or after this machine's layers, hidden states come from
 // or are left in engine->residual.

@@ -29,6 +29,28 @@ moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const floa
     return hidden_states;
 }
 
+static size_t aligned_floats(size_t count) {
+    return moe_round_up(count, 256 / sizeof(float));
+}
+
+size_t moe_pass_kept_bytes(const moe_bound_model *model, size_t rows) {
+    const moe_architecture *shape = &model->architecture;
+    return sizeof(float) * (aligned_floats(rows * moe_hidden_states_width(shape)) +
+                            aligned_floats(rows * shape->shared_indexes));
+}
+
+moe_view moe_pass_resume(moe_step *step, const moe_bound_model *model, const float *frequencies,
+                         size_t layer, float *kept) {
+    const moe_architecture *shape = step->architecture;
+    moe_view hidden_states = moe_pass_begin(step, model, frequencies);
+    hidden_states.data = kept;
+    step->indexes = (uint32_t *)(kept + aligned_floats(step->rows * hidden_states.width));
+    step->handover = moe_view_part(hidden_states, shape->handover_at, shape->handover);
+    for (; step->layer < layer; step->layer++)
+        moe_state_advance(&step->state, &model->states[step->layer], step->precision);
+    return hidden_states;
+}
+
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
                     moe_view hidden_states) {
     size_t layer = step->layer, found = step->scratch_used, rows = step->rows;

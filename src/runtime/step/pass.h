@@ -13,6 +13,12 @@ void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t r
 // need.
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies);
 
+// The same for a pass that goes on at `layer`, with the step at its stage's first. What lasts from
+// layer to layer lies at `kept` and not in the scratch, with the hidden states first.
+moe_view moe_pass_resume(moe_step *step, const moe_bound_model *model, const float *frequencies,
+                         size_t layer, float *kept);
+size_t moe_pass_kept_bytes(const moe_bound_model *model, size_t rows);
+
 // Runs step->layer, then moves on to the next.
 void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_range range,
                     moe_view hidden_states);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cluster/leader.h"
+#include "runtime/step/layer_major.h"
 #include "runtime/step/outputs.h"
 #include "speculative/mtp_feed.h"
 
@@ -31,6 +32,10 @@ void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch) {
     microbatch->fault.status = MOE_FAULT_NONE;
     microbatch->torn = false;
     microbatch->landed = true;
+    if (moe_layer_major_count(microbatch->parts->sequence)) {
+        moe_layer_major_finish(microbatch->parts, &microbatch->hooks, &microbatch->fault);
+        return;
+    }
     if (!moe_forward(engine, microbatch->parts, microbatch->count, &microbatch->hooks,
                      &microbatch->fault))
         return;

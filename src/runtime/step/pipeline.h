@@ -21,6 +21,7 @@ size_t moe_pipeline_depth(const moe_engine *engine);
 // How many tokens to take in the next step, with `left` to go of a prefill of `whole`.
 size_t moe_pipeline_rows(const moe_engine *engine, size_t left, size_t whole);
 
+// A sequence whose layer-major span is ready goes alone, with the whole span as its part.
 void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch);
 void moe_pipeline_await(moe_engine *engine, const moe_microbatch *microbatch);
 

@@ -62,6 +62,9 @@ void moe_streamed_close(moe_streamed *streamed) {
 
 double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_fault *fault) {
     size_t last = moe_max(layer + 1, streamed->layers.first);
+    while (streamed->landed == streamed->submitted && streamed->submitted < streamed->count &&
+           streamed->matrices[streamed->submitted].layer < layer)
+        streamed->landed = ++streamed->submitted;
     while (streamed->submitted < streamed->count &&
            streamed->matrices[streamed->submitted].layer <= last)
         moe_reader_submit(streamed->reader, &streamed->matrices[streamed->submitted++].read, true);

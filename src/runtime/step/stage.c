@@ -1,0 +1,73 @@
+#include "runtime/step/stage.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cluster/ring.h"
+#include "speculative/draft_head.h"
+
+moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_fault *fault) {
+    const moe_stage *stage = &engine->stage[tier];
+    return (moe_step){.architecture = &engine->model->architecture,
+                      .backend = stage->backend,
+                      .precision = stage->backend->precision,
+                      .rows = rows,
+                      .scratch = stage->scratch,
+                      .layer = stage->plan->layers.first,
+                      .dispatch = engine->dispatch,
+                      .lookups = engine->lookups,
+                      .fault = fault};
+}
+
+void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states) {
+    const moe_architecture *shape = step->architecture;
+    size_t bytes = step->rows * hidden_states.width * sizeof(float);
+    MOE_OP(step, write, hidden_states.data, engine->residual, bytes);
+    if (step->layer == 0 && shape->embedding_scale != 1)
+        MOE_OP(step, scale, hidden_states, shape->embedding_scale);
+}
+
+void moe_check_finite(const moe_engine *engine, moe_step *step) {
+    uint32_t layer = 0;
+    MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
+    if (layer)
+        moe_fail(step->fault, MOE_FAULT_INPUT,
+                 "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
+                 "probably damaged, so download it again",
+                 engine->model->checkpoint->name, layer - 1);
+}
+
+void moe_leave_stage(const moe_step_job *job, moe_step *step, moe_tier tier,
+                     moe_view hidden_states) {
+    moe_engine *engine = job->engine;
+    const moe_stage *stage = &engine->stage[tier];
+    const moe_architecture *shape = step->architecture;
+    moe_layer_range layers = stage->plan->layers;
+    size_t bytes = step->rows * hidden_states.width * sizeof(float);
+    double start = moe_now();
+    if (layers.end < shape->layers || stage->plan->has_head)
+        MOE_OP(step, read, engine->residual, hidden_states.data, bytes);
+    if (layers.end == shape->layers && !moe_failed(job->fault)) {
+        moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
+        moe_give_outputs(job, step, hidden_states);
+    }
+    MOE_OP(step, join, job->fault);
+    engine->times.head += moe_now() - start;
+    engine->times.experts += step->expert_seconds;
+}
+
+void moe_commit_step(const moe_step_job *job) {
+    const moe_engine *engine = job->engine;
+    size_t width = moe_hidden_states_width(&engine->model->architecture), end = 0;
+    for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
+        moe_sequence *sequence = part->sequence;
+        end += part->count;
+        if (part->choosing && sequence->aux_hidden)
+            memcpy(sequence->aux_hidden, engine->residual + (end - part->outputs) * width,
+                   part->outputs * width * sizeof(float));
+        moe_draft_head_carry(sequence);
+        sequence->length += part->count;
+        for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+            moe_sequence_state_commit(&sequence->sequence_state[tier]);
+    }
+}
