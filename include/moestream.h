@@ -204,7 +204,15 @@ typedef struct {
     // Multiplies the trained context by this, as YaRN in the config's rope_scaling would. It
     // changes every logit, also those of short prompts.
     float yarn;
+    const char *const *mirrors; // copies of the model on other drives, to read from too; 7 at most
+    size_t mirror_count;
 } moe_options;
+
+// For a program that reads a prompt of any size: fails if the budget has no room to render and
+// tokenize this much, and else makes that room until the next step. Call it whenever the text has
+// grown by half. Until a model is loaded the budget is that of `options`; `model` may be NULL.
+MOE_API bool moe_admit_text(moe_model *model, const moe_options *options, const char *name,
+                            const char *text, size_t length, moe_error *error);
 
 // The use of one kind of memory, in bytes.
 typedef struct {
@@ -353,6 +361,7 @@ typedef struct {
     size_t peak_memory_bytes; // of the process so far
     const char *cache_note;   // why a prompt cache entry was not used or not stored, or NULL
     size_t drafted, accepted; // tokens that were guessed and checked, and those that were right
+    const char *drive_note;   // why a copy of the model is no longer read, said once; or NULL
 } moe_stats;
 
 typedef struct {
@@ -479,6 +488,7 @@ typedef struct {
     const char *disk_note;
     double disk_rate;
     bool uring_forbidden;
+    bool compressed; // the file system has compressed a file there, which is then not read directly
 
     const char *gpu; // its name, or NULL, with a note
     const char *gpu_note;

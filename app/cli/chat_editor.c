@@ -10,7 +10,9 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "base/buffer.h"
 #include "control_filter.h"
+#include "input.h"
 #include "output.h"
 #include "terminal.h"
 
@@ -21,8 +23,8 @@ struct editor {
     History *history;
     char history_path[PATH_MAX]; // empty if there is nowhere to keep it
     char *line;
-    size_t capacity;
     bool continued;
+    bool refused;
 };
 
 // By now libedit has set its signal handlers, which pass a signal on to the whole process group.
@@ -168,11 +170,39 @@ static bool edit_line(editor *lines) {
     return lines->line;
 }
 
-// Only unbuffered input can be polled.
+// Only unbuffered input can be polled. The rest of a line that is refused is passed over.
 static bool take_line(editor *lines) {
     if (!lines->line)
         setvbuf(stdin, NULL, _IONBF, 0);
-    return await_input() && getline(&lines->line, &lines->capacity, stdin) >= 0;
+    free(lines->line);
+    lines->line = NULL;
+    if (!await_input())
+        return false;
+    moe_buffer line = {0};
+    size_t admitted = 0;
+    bool refused = false;
+    int next;
+    while ((next = getchar()) != EOF && next != '\n') {
+        if (refused)
+            continue;
+        moe_buffer_append(&line, &(char){(char)next}, 1);
+        refused = line.failed
+                      ? fail("out of memory")
+                      : admit_growth("the message", (text){line.data, line.length}, &admitted);
+    }
+    lines->refused |= refused;
+    bool any = next != EOF || admitted;
+    if (refused)
+        moe_buffer_free(&line);
+    moe_buffer_text(&line, "");
+    lines->line = line.data;
+    if (line.failed)
+        lines->refused = fail("out of memory");
+    return any && !line.failed;
+}
+
+bool editor_refused_a_line(const editor *lines) {
+    return lines->refused;
 }
 
 const char *editor_read(editor *lines, bool continued) {

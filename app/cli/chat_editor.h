@@ -13,3 +13,6 @@ void editor_close(editor *lines);
 // Ctrl-C, and NULL at the end of the input. A line that is `continued` from the last has another
 // prompt.
 const char *editor_read(editor *lines, bool continued);
+
+// Whether one was too long for the budget, and came empty after an error.
+bool editor_refused_a_line(const editor *lines);

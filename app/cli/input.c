@@ -28,6 +28,30 @@ int check_encoding(const char *name, const char *data, size_t length) {
     return 0;
 }
 
+static struct {
+    moe_model *model;
+    const moe_options *options;
+} budget;
+
+void bound_input(moe_model *model, const moe_options *options) {
+    budget.model = model;
+    budget.options = options;
+}
+
+static int admit(const char *name, text whole) {
+    moe_error error;
+    return moe_admit_text(budget.model, budget.options, name, whole.data, whole.length, &error)
+               ? 0
+               : fail_with(&error);
+}
+
+int admit_growth(const char *name, text so_far, size_t *admitted) {
+    if (so_far.length <= *admitted + *admitted / 2)
+        return 0;
+    *admitted = so_far.length;
+    return admit(name, so_far);
+}
+
 static int read_stream(FILE *stream, const char *name, text *contents) {
     FILE *memory = open_memstream(&contents->data, &contents->length);
     if (!memory)
@@ -37,17 +61,21 @@ static int read_stream(FILE *stream, const char *name, text *contents) {
     bool oversized = fstat(fileno(stream), &status) == 0 && status.st_size > MAX_INPUT_BYTES;
     size_t total = oversized ? (size_t)status.st_size : 0;
     // A memory stream that cannot grow writes less, but need not set its error flag.
-    size_t count = 0;
-    while (total <= MAX_INPUT_BYTES && (count = fread(block, 1, sizeof block, stream)) &&
-           fwrite(block, 1, count, memory) == count)
+    size_t count = 0, admitted = 0;
+    int refusal = 0;
+    while (!refusal && total <= MAX_INPUT_BYTES &&
+           (count = fread(block, 1, sizeof block, stream)) &&
+           fwrite(block, 1, count, memory) == count && fflush(memory) == 0) {
         total += count;
-    bool whole = !ferror(stream) && (!count || total > MAX_INPUT_BYTES);
+        refusal = admit_growth(name, *contents, &admitted);
+    }
+    bool whole = !ferror(stream) && (!count || refusal || total > MAX_INPUT_BYTES);
     int reason = errno;
     if (fclose(memory) != 0 || !whole)
         return fail("cannot read %s: %s", name, strerror(reason));
     if (total > MAX_INPUT_BYTES)
         return fail("%s is larger than the limit of 256M; check that it is the right one", name);
-    return check_encoding(name, contents->data, contents->length);
+    return refusal ? refusal : check_encoding(name, contents->data, contents->length);
 }
 
 int read_whole(const char *path, text *contents) {
@@ -214,6 +242,8 @@ static int encode(const arguments *given, bool chat, text content, job *begun) {
     if (!content.length)
         return fail("%s is empty; give some text",
                     given->file && strcmp(given->file, "-") != 0 ? given->file : "the prompt");
+    if (admit("the prompt", content))
+        return EXIT_FAILURE;
     if (chat && (given->system || moe_has_chat_template(begun->model)))
         return encode_chat(given, content, begun);
     moe_error error;
@@ -229,6 +259,7 @@ static int encode(const arguments *given, bool chat, text content, job *begun) {
 int load_job(const arguments *given, job *begun) {
     moe_error error;
     moe_options options = given->engine;
+    bound_input(begun->model, NULL);
     options.prompt_tokens = begun->count;
     if (!(begun->plan = moe_model_load(begun->model, &options, watcher(), &error)) ||
         !(begun->session = moe_session_new(begun->model, &error)))
@@ -241,9 +272,11 @@ int begin_job(const arguments *given, bool chat, job *begun) {
     *begun = (job){0};
     text content = {0};
     moe_error error;
+    bound_input(NULL, &given->engine);
     int status = given->ids ? parse_ids(given->ids, begun) : read_input(given, &content);
     if (!status && !(begun->model = open_model(given, MOE_FOR_RUNNING, &error)))
         status = fail_with(&error);
+    bound_input(begun->model, &given->engine);
     if (!status && !given->ids)
         status = encode(given, chat, content, begun);
     free(content.data);
@@ -254,6 +287,7 @@ int begin_job(const arguments *given, bool chat, job *begun) {
 }
 
 void end_job(job *begun) {
+    bound_input(NULL, NULL);
     moe_session_free(begun->session);
     moe_turn_free(begun->turn);
     moe_model_close(begun->model);

@@ -13,8 +13,13 @@ typedef struct {
 // The length of the one that the text begins with, or 0.
 size_t byte_order_mark(const char *data);
 
+// From now on, input must fit the budget of this model and these options. Either may be NULL.
+void bound_input(moe_model *model, const moe_options *options);
+
 // These print their own error, and return the exit status so far. NULL or "-" is standard input.
 int check_encoding(const char *name, const char *data, size_t length);
+// While a text is read. `admitted` starts at 0.
+int admit_growth(const char *name, text so_far, size_t *admitted);
 int read_whole(const char *path, text *contents);
 // --prompt, --file, or both in the order given, with a blank line between them.
 int read_input(const arguments *given, text *contents);

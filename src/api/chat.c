@@ -38,6 +38,7 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
     moe_read_text_files(model);
     moe_fault fault =
         raw || !moe_failed(&model->chat_fault) ? model->tokenizer_fault : model->chat_fault;
+    size_t lent = moe_borrow_for_text(model, "the conversation", text, length, &fault);
     moe_turn *turn = moe_failed(&fault) ? NULL : calloc(1, sizeof *turn);
     if (turn) {
         turn->model = model;
@@ -53,6 +54,7 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
     } else {
         moe_fail_memory(&fault);
     }
+    moe_text_memory_return(lent);
     if (moe_conclude(&fault, error))
         return turn;
     moe_turn_free(turn);

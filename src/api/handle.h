@@ -9,6 +9,7 @@
 #include "grammar/token_trie.h"
 #include "runtime/plan/forecast.h"
 #include "runtime/scheduler/scheduler.h"
+#include "runtime/text_memory.h"
 #include "text/tokenizer.h"
 
 typedef struct {
@@ -62,11 +63,16 @@ struct moe_model {
     moe_plan_report report;
     moe_share_report *shares;
     moe_cost load_cost;
+    size_t text_memory; // that its plan has set aside for prompts
     moe_session *bench_session;
     moe_bench_result bench;
 };
 
 void moe_read_text_files(moe_model *model);
+
+// Before the text is parsed, rendered or tokenized. Returns what to hand to moe_text_memory_return.
+size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
+                           size_t length, moe_fault *fault);
 
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);
 

@@ -124,17 +124,43 @@ bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error)
     return moe_conclude(&fault, error);
 }
 
+size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
+                           size_t length, moe_fault *fault) {
+    size_t lent = 0;
+    if (!moe_failed(fault))
+        moe_text_memory_borrow(
+            &(moe_text_claim){name, text, length, .set_aside = model->text_memory}, &lent, fault);
+    return lent;
+}
+
+bool moe_admit_text(moe_model *model, const moe_options *options, const char *name,
+                    const char *text, size_t length, moe_error *error) {
+    if (model)
+        moe_read_text_files(model);
+    moe_fault fault = {0};
+    moe_settings settings;
+    size_t lent = 0;
+    if (moe_settings_of(options, &settings, &fault))
+        moe_text_memory_borrow(
+            &(moe_text_claim){name, text, length, model ? model->text_memory : 0, settings.memory},
+            &lent, &fault);
+    moe_text_memory_return(lent);
+    return moe_conclude(&fault, error);
+}
+
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
                       size_t *count, moe_error *error) {
     moe_read_text_files(model);
     moe_fault fault = model->tokenizer_fault;
     moe_encode_options options = {.add_special = flags & MOE_ADD_SPECIAL};
     moe_token_list tokens = {0};
+    size_t lent = moe_borrow_for_text(model, "the text", text, length, &fault);
     // An empty text still gets an array, since NULL means failure.
-    if (model->tokenizer &&
+    if (!moe_failed(&fault) &&
         moe_tokenizer_encode(model->tokenizer, text, length, &options, &tokens, &fault) &&
         !moe_reserve(&tokens.ids, &tokens.capacity, 1, sizeof *tokens.ids))
         moe_fail_memory(&fault);
+    moe_text_memory_return(lent);
     *count = tokens.count;
     if (moe_conclude(&fault, error))
         return tokens.ids;
@@ -177,10 +203,12 @@ char *moe_render_chat(moe_model *model, const char *request, size_t request_leng
     moe_read_text_files(model);
     moe_fault fault = model->chat_fault;
     moe_buffer prompt = {0};
+    size_t lent = moe_borrow_for_text(model, "the request", request, request_length, &fault);
     json_object *body =
         moe_failed(&fault) ? NULL : moe_json_parse(request, request_length, "the request", &fault);
     if (body)
         moe_chat_prompt(model->chat, body, &prompt, &fault);
     json_object_put(body);
+    moe_text_memory_return(lent);
     return moe_conclude_text(&prompt, length, &fault, error);
 }

@@ -95,7 +95,8 @@ void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now) {
 
 // What the budget leaves for all rooms together.
 static size_t for_rooms(const moe_ledger *ledger, moe_tier tier) {
-    size_t budget = 0, taken = ledger->outside[tier], count = 0;
+    size_t budget = 0, count = 0;
+    size_t taken = ledger->outside[tier] + (tier == MOE_TIER_HOST ? ledger->lent : 0);
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next) {
         budget = moe_max(budget, grant->account[tier].budget);
         taken += grant->account[tier].fixed;

@@ -47,6 +47,8 @@ typedef struct {
     pthread_mutex_t lock;      // recursive. Every function below but the first needs it
     moe_grant *grants;         // the most recently used first
     size_t outside[MOE_TIERS]; // what the process holds besides its models
+    size_t lent;               // of RAM, for the moment, to prepare prompts
+    bool heap_grown;           // by that, since it was last trimmed
     size_t host_cap;           // on all rooms in RAM together, while the system is short
 } moe_ledger;
 

@@ -203,10 +203,18 @@ void moe_room_set_scheduler(moe_engine *engine, struct moe_scheduler *scheduler)
     unlock_ledger(ledger);
 }
 
-void moe_room_note_use(moe_engine *engine) {
-    moe_ledger *ledger = lock_ledger();
+// The cache is about to grow back into what a prompt's preparation had borrowed.
+static void note_use(moe_engine *engine, moe_ledger *ledger) {
+    if (ledger->heap_grown)
+        moe_trim_heap();
+    ledger->heap_grown = ledger->lent;
     moe_ledger_note_use(ledger, &engine->grant, moe_now());
     moe_ledger_balance(ledger, &engine->grant, moe_now());
+}
+
+void moe_room_note_use(moe_engine *engine) {
+    moe_ledger *ledger = lock_ledger();
+    note_use(engine, ledger);
     unlock_ledger(ledger);
 }
 
@@ -227,8 +235,7 @@ void moe_room_begin_taking(moe_engine *engine) {
     if (device->backend && !device->state_bytes && device->room_bytes < device->plan->room / 2 &&
         device_is_tied_up(ledger, &engine->grant))
         moe_ledger_drop_idle_state(ledger, &engine->grant);
-    moe_ledger_note_use(ledger, &engine->grant, moe_now());
-    moe_ledger_balance(ledger, &engine->grant, moe_now());
+    note_use(engine, ledger);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_stage *stage = &engine->stage[tier];
         if (!moe_stage_runs(stage->plan))

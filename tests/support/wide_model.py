@@ -4,7 +4,7 @@ import numpy as np
 import tensor_files
 from tensor_files import Tensor
 
-HIDDEN, HEAD, VOCABULARY = 128, 64, 256
+HIDDEN, HEAD, VOCABULARY = 128, 64, 320
 
 
 def write(folder, layers=6, experts=16, intermediate=1024):
@@ -50,4 +50,4 @@ def write(folder, layers=6, experts=16, intermediate=1024):
 
 
 def ids(count):
-    return np.random.default_rng(2).integers(1, VOCABULARY, count).tolist()
+    return np.random.default_rng(2).integers(3, 256, count).tolist()

@@ -11,6 +11,7 @@
 #include "runtime/sampler.h"
 #include "runtime/step/layer_major.h"
 #include "runtime/step/streamed_layers.h"
+#include "runtime/text_memory.h"
 #include "runtime/weights.h"
 #include "speculative/draft_head_pass.h"
 #include "speculative/speculation.h"
@@ -22,8 +23,6 @@ enum {
     HOST_MARGIN = 10 << 20,
     THREAD_MARGIN = 128 << 10,
     TOKEN_TRIE_BYTES_PER_TOKEN = 48, // while it is sorted
-    // A conversation while it is copied, rendered and tokenized, at four bytes of text a token.
-    PROMPT_BYTES_PER_POSITION = 96,
     MOST_SPARE = 96 << 20,
     DEVICE_MARGIN = 16 << 20, // the driver rounds allocations up
 };
@@ -77,7 +76,7 @@ static size_t turn_bytes(const moe_planner *self, size_t positions) {
     if (sequences)
         return self->model->architecture.vocabulary * TOKEN_TRIE_BYTES_PER_TOKEN +
                sequences * MOE_MATCHER_BYTES;
-    return self->settings->prompt_tokens ? 0 : positions * PROMPT_BYTES_PER_POSITION;
+    return self->settings->prompt_tokens ? 0 : positions * MOE_PROMPT_BYTES_PER_POSITION;
 }
 
 // What the engine allocates on the heap for a step, a sequence and the caches' bookkeeping.

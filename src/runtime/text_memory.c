@@ -1,0 +1,88 @@
+#include "runtime/text_memory.h"
+
+#include <time.h>
+
+#include "base/size_text.h"
+#include "runtime/runtime.h"
+
+enum {
+    BYTES_PER_BYTE = 24,
+    BYTES_PER_CONTROL = 24,   // more, since JSON spells one in six bytes
+    BYTES_PER_WORD_BYTE = 32, // more, of the longest word: the tokenizer merges each word whole
+    // A plan's margin has room for so much, and so has any budget that a model could be loaded in.
+    UNCOUNTED = 1 << 20,
+};
+
+// Every tokenizer starts a new word where other characters are followed by a blank.
+static size_t bytes_to_prepare(const char *text, size_t length) {
+    size_t controls = 0, word = 0, longest = 0;
+    for (size_t i = 0; i < length; i++) {
+        bool starts_word = i && text[i] == ' ' && (unsigned char)text[i - 1] > ' ';
+        controls += (unsigned char)text[i] < ' ';
+        word = starts_word ? 1 : word + 1;
+        longest = moe_max(longest, word);
+    }
+    return length * BYTES_PER_BYTE + controls * BYTES_PER_CONTROL + longest * BYTES_PER_WORD_BYTE;
+}
+
+static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_fault *fault) {
+    return moe_fail(fault, MOE_FAULT_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
+                    claim->name, asked ? "a budget of " : "the free ", moe_size_format(budget).text,
+                    asked ? "raise moe_options.memory" : "close other programs");
+}
+
+static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_fault *fault) {
+    moe_trim_heap();
+    size_t usable = moe_usable_memory();
+    bool asked = claim->memory && claim->memory < usable;
+    size_t budget = asked ? claim->memory : usable;
+    return moe_resident_memory() + UNCOUNTED + bytes <= budget ||
+           refuse(claim, budget, asked, fault);
+}
+
+// Whether the models' floors fit beside what is lent.
+static bool can_lend(const moe_ledger *ledger) {
+    const moe_grant *any = ledger->grants;
+    return any &&
+           any->account[MOE_TIER_HOST].floor <= moe_ledger_most_floor(ledger, any, MOE_TIER_HOST);
+}
+
+static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes,
+                   moe_fault *fault) {
+    const moe_account account = ledger->grants->account[MOE_TIER_HOST];
+    ledger->lent += bytes;
+    while (can_lend(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
+        pthread_mutex_unlock(&ledger->lock);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        pthread_mutex_lock(&ledger->lock);
+    }
+    ledger->heap_grown = true;
+    if (can_lend(ledger))
+        return true;
+    ledger->lent -= bytes;
+    return refuse(claim, account.budget, account.asked, fault);
+}
+
+bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_fault *fault) {
+    size_t bytes = bytes_to_prepare(claim->text, claim->length);
+    *lent = 0;
+    if (bytes <= claim->set_aside + UNCOUNTED)
+        return true;
+    bytes -= claim->set_aside + UNCOUNTED;
+    moe_ledger *ledger = &moe_process_runtime()->ledger;
+    pthread_mutex_lock(&ledger->lock);
+    bool loaded = ledger->grants;
+    if (loaded && borrow(claim, ledger, bytes, fault))
+        *lent = bytes;
+    pthread_mutex_unlock(&ledger->lock);
+    return loaded ? *lent > 0 : check_unloaded(claim, bytes, fault);
+}
+
+void moe_text_memory_return(size_t lent) {
+    if (!lent)
+        return;
+    moe_ledger *ledger = &moe_process_runtime()->ledger;
+    pthread_mutex_lock(&ledger->lock);
+    ledger->lent -= lent;
+    pthread_mutex_unlock(&ledger->lock);
+}
