@@ -129,6 +129,8 @@ const option_rule OPTIONS[] = {
      "Read every expert at start"},
     {TAKES_ENGINE, CHOICE, "--look-ahead", NULL, "on|off", AT(look_ahead), 0, 0,
      "Read the next layer's likely experts early (on)"},
+    {TAKES_ENGINE | TAKES_MIRRORS, TEXTS, "--mirror", NULL, "PATH", AT(mirrors), 0, 0,
+     "A copy of the model on another drive, to read from too; may be repeated"},
     {TAKES_ENGINE, CHOICE, "--io", NULL, "auto|uring|pread|buffered", AT(engine.io), 0, 0,
      "How to read"},
     {TAKES_ENGINE, CHOICE, "--isa", NULL, "auto|scalar|avx2|avx512|neon", AT(engine.isa), 0, 0,
@@ -239,6 +241,10 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
                    chosen->usage);
     if (given.ids && (given.prompt || given.file))
         wrong_call("--ids takes the place of --prompt and --file; give only one of them");
+    static text_list mirrors; // the arguments are copied, and the engine's options point here
+    mirrors = given.mirrors;
+    given.engine.mirrors = mirrors.items;
+    given.engine.mirror_count = mirrors.count;
     given.engine.no_look_ahead = given.look_ahead && strcmp(given.look_ahead, "off") == 0;
     return given;
 }

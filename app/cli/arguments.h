@@ -24,6 +24,7 @@ enum {
     TAKES_AGENT = 1 << 14, // as its first operand, and words for it after --
     TAKES_THINKING = 1 << 15,
     TAKES_TEMPLATE = 1 << 16,
+    TAKES_MIRRORS = 1 << 17,
 };
 
 typedef struct {
@@ -49,7 +50,7 @@ typedef struct {
     moe_options engine;
     size_t max_tokens, thinking_budget, top_k, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
-    text_list stops;
+    text_list stops, mirrors;
     struct {
         const char *host, *api_key;
         size_t port, max_body, max_connections, max_queue;

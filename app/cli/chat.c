@@ -47,13 +47,19 @@ static const char *opening_quotes(const char *line) {
 static int handle_quoted(chat *c, editor *lines, const char *line) {
     moe_buffer all = {0};
     size_t start = (size_t)(opening_quotes(line) - line) + QUOTES_LENGTH;
+    size_t admitted = 0, refusals = editor_refusals(lines);
+    int status = 0;
     moe_buffer_printf(&all, "%s", line);
     for (line += start; !ends_in_quotes(line) && !interrupted();) {
         line = editor_read(lines, true);
         line = line ? line : QUOTES;
+        status |= editor_refusals(lines) > refusals;
+        if (status)
+            continue;
         moe_buffer_printf(&all, "\n%s", line);
+        status = admit_growth("the message", (text){all.data, all.length}, &admitted);
     }
-    int status = all.failed ? fail("out of memory") : 0;
+    status = all.failed ? fail("out of memory") : status;
     if (!status && !interrupted()) {
         char *content = all.data + start, *end = all.data + all.length - QUOTES_LENGTH;
         const char *first = content + (*content == '\n');
@@ -89,6 +95,7 @@ static int converse(chat *c) {
         failed |= *line && handle(c, lines, line);
         c->over |= fflush(stdout) != 0 || (interrupted() && !(attended && forgive_interrupt()));
     }
+    failed |= editor_refusals(lines) > 0;
     editor_close(lines);
     return interrupted() ? EXIT_INTERRUPTED : failed && !attended;
 }

@@ -24,7 +24,7 @@ struct editor {
     char history_path[PATH_MAX]; // empty if there is nowhere to keep it
     char *line;
     bool continued;
-    bool refused;
+    size_t refusals;
 };
 
 // By now libedit has set its signal handlers, which pass a signal on to the whole process group.
@@ -190,19 +190,19 @@ static bool take_line(editor *lines) {
                       ? fail("out of memory")
                       : admit_growth("the message", (text){line.data, line.length}, &admitted);
     }
-    lines->refused |= refused;
+    lines->refusals += refused;
     bool any = next != EOF || admitted;
     if (refused)
         moe_buffer_free(&line);
     moe_buffer_text(&line, "");
     lines->line = line.data;
     if (line.failed)
-        lines->refused = fail("out of memory");
+        lines->refusals += fail("out of memory");
     return any && !line.failed;
 }
 
-bool editor_refused_a_line(const editor *lines) {
-    return lines->refused;
+size_t editor_refusals(const editor *lines) {
+    return lines->refusals;
 }
 
 const char *editor_read(editor *lines, bool continued) {

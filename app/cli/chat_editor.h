@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef struct editor editor;
 
@@ -14,5 +15,5 @@ void editor_close(editor *lines);
 // prompt.
 const char *editor_read(editor *lines, bool continued);
 
-// Whether one was too long for the budget, and came empty after an error.
-bool editor_refused_a_line(const editor *lines);
+// How many lines were too long for the budget, and came empty after an error.
+size_t editor_refusals(const editor *lines);

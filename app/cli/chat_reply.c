@@ -91,7 +91,7 @@ static int generate(chat *c, reply *self) {
     end_line(self);
     if (!message)
         return fail_with(done ? &self->error : &error);
-    show_cache_note(done->stats);
+    show_notes(done->stats);
     if (done->count)
         append(c->messages, needed(json_tokener_parse(message)));
     if (filled_context(done, plan))

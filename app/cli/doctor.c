@@ -8,14 +8,37 @@
 #include "terminal.h"
 
 static bool reads_directly(const moe_checkup *found) {
-    return strcmp(found->io, "buffered") != 0;
+    return strcmp(found->io, "buffered") != 0 && !found->compressed;
 }
 
 static void put_unless_zero(json_object *out, const char *key, uint64_t value) {
     put(out, key, value ? needed(json_object_new_uint64(value)) : NULL);
 }
 
-static void print_checkup_json(const moe_checkup *found) {
+static double rate_of_all(moe_checkup *const *all, size_t count) {
+    double rate = 0;
+    for (size_t i = 0; i < count; i++)
+        rate += all[i]->disk_rate;
+    return rate;
+}
+
+static json_object *disk_json(const moe_checkup *found) {
+    json_object *part = new_object();
+    put_text(part, "path", found->path);
+    put_text(part, "medium", found->medium);
+    put_count(part, "free_bytes", found->disk_free);
+    put(part, "direct_io",
+        found->io ? needed(json_object_new_boolean(reads_directly(found))) : NULL);
+    put(part, "compressed", needed(json_object_new_boolean(found->compressed)));
+    put_text(part, "io", found->io);
+    put_real(part, "bytes_s", found->io ? found->disk_rate : NAN);
+    put_text(part, "note", found->disk_note);
+    return part;
+}
+
+// Of the checkups after the first, which are the mirrors', only the disks are shown.
+static void print_checkup_json(moe_checkup *const *all, size_t count) {
+    const moe_checkup *found = *all;
     json_object *out = new_object();
     put_text(out, "version", moe_version());
 
@@ -32,15 +55,12 @@ static void print_checkup_json(const moe_checkup *found) {
     put_text(part, "huge_pages", found->huge_pages);
     put_real(part, "bytes_s", found->memory_rate);
 
-    part = put_object(out, "disk");
-    put_text(part, "path", found->path);
-    put_text(part, "medium", found->medium);
-    put_count(part, "free_bytes", found->disk_free);
-    put(part, "direct_io",
-        found->io ? needed(json_object_new_boolean(reads_directly(found))) : NULL);
-    put_text(part, "io", found->io);
-    put_real(part, "bytes_s", found->io ? found->disk_rate : NAN);
-    put_text(part, "note", found->disk_note);
+    put(out, "disk", disk_json(found));
+    json_object *mirrors = new_list();
+    for (size_t i = 1; i < count; i++)
+        append(mirrors, disk_json(all[i]));
+    put(out, "mirrors", mirrors);
+    put_real(out, "all_disks_bytes_s", rate_of_all(all, count));
 
     part = put_object(out, "gpu");
     put_text(part, "name", found->gpu);
@@ -56,7 +76,19 @@ static void print_checkup_json(const moe_checkup *found) {
 
 #define ROW(label, format, ...) printf("%-16s " format "\n", label, __VA_ARGS__)
 
-static void print_checkup(const moe_checkup *found) {
+static void print_disk(const char *label, const moe_checkup *found) {
+    ROW(label, "%s; %s free", found->path, SIZE_TEXT(found->disk_free));
+    if (found->io) {
+        ROW("Direct I/O", "%s%s", reads_directly(found) ? "yes, by " : "no: ",
+            found->compressed ? "the files are compressed" : found->io);
+        ROW("Disk speed", "%.2f GB/s", found->disk_rate / 1e9);
+    } else {
+        ROW("Disk speed", "not measured: %s", found->disk_note);
+    }
+}
+
+static void print_checkup(moe_checkup *const *all, size_t count) {
+    const moe_checkup *found = *all;
     ROW("Instruction set", "%s", found->isa);
     ROW("Cores", "%zu%s; %.0f G int8 multiply-adds/s", found->cores,
         found->core_limit == found->cores ? ", the cgroup's quota" : "", found->int8_rate / 1e9);
@@ -64,13 +96,10 @@ static void print_checkup(const moe_checkup *found) {
         SIZE_TEXT(found->memory), found->memory_rate / 1e9);
     ROW("Cgroup limit", "%s", found->memory_limit ? SIZE_TEXT(found->memory_limit) : "none");
     ROW("Huge pages", "%s", found->huge_pages);
-    ROW("Disk", "%s; %s free", found->path, SIZE_TEXT(found->disk_free));
-    if (found->io) {
-        ROW("Direct I/O", "%s%s", reads_directly(found) ? "yes, by " : "no: ", found->io);
-        ROW("Disk speed", "%.2f GB/s", found->disk_rate / 1e9);
-    } else {
-        ROW("Disk speed", "not measured: %s", found->disk_note);
-    }
+    for (size_t i = 0; i < count; i++)
+        print_disk(i ? "Mirror" : "Disk", all[i]);
+    if (count > 1)
+        ROW("All disks", "%.2f GB/s", rate_of_all(all, count) / 1e9);
     if (found->gpu)
         ROW("GPU", "%s; %s available", found->gpu, SIZE_TEXT(found->vram_available));
     else
@@ -88,11 +117,18 @@ static void print_checkup(const moe_checkup *found) {
 int doctor_command(const arguments *given) {
     catch_signals(); // so that Ctrl-C does not leave the disk's test file behind
     moe_error error;
-    moe_checkup *found = moe_examine_machine(given->model, &error);
-    if (!found)
-        return fail_with(&error);
-    if (!interrupted())
-        (given->json ? print_checkup_json : print_checkup)(found);
-    moe_free(found);
-    return interrupted() ? EXIT_INTERRUPTED : EXIT_SUCCESS;
+    moe_checkup *all[1 + MAX_REPEATS];
+    size_t count = 0, wanted = 1 + given->mirrors.count;
+    while (count < wanted && !interrupted() &&
+           (all[count] = moe_examine_machine(count ? given->mirrors.items[count - 1] : given->model,
+                                             &error)))
+        count++;
+    int status = interrupted()    ? EXIT_INTERRUPTED
+                 : count < wanted ? fail_with(&error)
+                                  : EXIT_SUCCESS;
+    if (!status)
+        (given->json ? print_checkup_json : print_checkup)(all, count);
+    while (count)
+        moe_free(all[--count]);
+    return status;
 }

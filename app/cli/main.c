@@ -61,8 +61,8 @@ static const command COMMANDS[] = {
     {"cache", "list|clear", "list|clear [--cache-dir DIR]",
      "Show or delete the prompt cache on disk", TAKES_CACHE_DIR | TAKES_JSON, .run = cache_command},
     {"doctor", "[PATH]", "[PATH]",
-     "Examine this machine and PATH's disk, and say what would make them faster", TAKES_JSON,
-     .run = doctor_command},
+     "Examine this machine and PATH's disk, and say what would make them faster",
+     TAKES_MIRRORS | TAKES_JSON, .run = doctor_command},
     {0},
 };
 

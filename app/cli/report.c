@@ -148,7 +148,9 @@ void show_stats(const moe_stats *stats, const moe_plan *plan) {
             SIZE_TEXT(stats->peak_memory_bytes), SIZE_TEXT(plan->ram->budget));
 }
 
-void show_cache_note(const moe_stats *stats) {
+void show_notes(const moe_stats *stats) {
+    if (stats->drive_note)
+        note("%s", stats->drive_note);
     if (stats->cache_note)
         note("prompt cache: %s", stats->cache_note);
 }

@@ -30,7 +30,7 @@ void put_norms(json_object *object, const moe_plan *plan);
 void put_stats(json_object *object, const moe_stats *stats);
 void show_stats(const moe_stats *stats, const moe_plan *plan);
 
-void show_cache_note(const moe_stats *stats);
+void show_notes(const moe_stats *stats);
 
 bool filled_context(const moe_completion *reply, const moe_plan *plan);
 

@@ -67,7 +67,7 @@ static int generate(const arguments *given, const job *begun) {
         putchar('\n');
     if (!reply)
         return fail_with(&error);
-    show_cache_note(reply->stats);
+    show_notes(reply->stats);
     if (filled_context(reply, begun->plan) && reply->count != given->max_tokens)
         note("the reply was cut, since the context of %zu tokens is full; %s", begun->plan->context,
              begun->plan->context_advice);

@@ -56,7 +56,7 @@ static int score(const arguments *given, const job *begun) {
             status = fail("cannot write %s: %s", npy->out.path, strerror(npy->out.error));
     if (status || !result)
         return status ? status : fail_with(&error);
-    show_cache_note(result->stats);
+    show_notes(result->stats);
     print_score(given, begun, result);
     return EXIT_SUCCESS;
 }

@@ -128,6 +128,8 @@ static void take_end(reply *self, const moe_event *event) {
     server *owner = self->request.exchange->server;
     owner->tallies.drafted += result->stats->drafted;
     owner->tallies.accepted += result->stats->accepted;
+    if (result->stats->drive_note)
+        fprintf(stderr, "%s\n", result->stats->drive_note);
     if (result->stats->cache_note) {
         snprintf(error.message, sizeof error.message, "%s", result->stats->cache_note);
         fprintf(stderr, "prompt cache: %s\n", name_flags(error.message));

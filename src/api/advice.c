@@ -36,6 +36,10 @@ static void advise_on_disk(const moe_checkup *found, moe_advice *advice) {
     if (is(found->io, "buffered"))
         say(advice, "Keep models on a file system with direct I/O, such as ext4 or XFS. Here "
                     "every expert is copied through the page cache.");
+    if (found->compressed)
+        say(advice,
+            "Store the model uncompressed, as moestream pack and pull do. Here every expert is "
+            "decompressed, and copied through the page cache.");
     if (is(found->io, "pread") && found->uring_forbidden)
         say(advice, "Allow io_uring, which reads with less CPU time. A container's seccomp profile "
                     "or the sysctl kernel.io_uring_disabled forbids it here.");

@@ -1,5 +1,6 @@
 // What a machine has to offer, without a model.
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@
 #include "hub/settings.h"
 #include "runtime/plan/roofline.h"
 
-enum { MEMORY_BLOCK = 512 << 20, LEAST_FILE_TO_READ = 128 << 20 };
+enum { MEMORY_BLOCK = 512 << 20, LEAST_FILE_TO_READ = 128 << 20, LEAST_WEIGHT_FILE = 1 << 20 };
 
 // One block, so that the caller frees it all at once.
 typedef struct {
@@ -81,6 +82,28 @@ static void choose_target(const char *path, char target[PATH_MAX]) {
     closedir(listing);
 }
 
+static bool is_compressed(const char *path) {
+    int fd = bytes_on_disk(path) >= LEAST_WEIGHT_FILE ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    bool compressed = fd >= 0 && moe_is_compressed(fd);
+    if (fd >= 0)
+        close(fd);
+    return compressed;
+}
+
+static bool holds_compressed(const char *path) {
+    DIR *listing = opendir(path);
+    if (!listing)
+        return is_compressed(path);
+    bool compressed = false;
+    for (const struct dirent *entry; !compressed && (entry = readdir(listing));) {
+        char *file = moe_path_join(path, entry->d_name);
+        compressed = file && !strstr(entry->d_name, ".json") && is_compressed(file);
+        free(file);
+    }
+    closedir(listing);
+    return compressed;
+}
+
 static void examine_disk(report *self) {
     static const char *const media[] = {[MOE_MEDIUM_DISK] = "disk",
                                         [MOE_MEDIUM_MEMORY] = "memory",
@@ -90,6 +113,7 @@ static void examine_disk(report *self) {
     choose_target(self->path, target);
     found->path = self->path;
     found->medium = media[moe_medium_of(target)];
+    found->compressed = holds_compressed(self->path);
     struct statvfs disk;
     if (statvfs(target, &disk) == 0)
         found->disk_free = (uint64_t)disk.f_bavail * disk.f_frsize;

@@ -95,8 +95,7 @@ static size_t plan_layers(moe_model *model, const moe_settings *settings, bool t
     moe_forecast forecast;
     if (moe_machine_open(&machine, settings, fault) &&
         moe_plan_memory(memory, model->bound, &machine, settings, unloaded, fault) &&
-        moe_forecast_speed(model->bound, memory, &machine, settings->io, thorough, &forecast,
-                           fault)) {
+        moe_forecast_speed(model->bound, memory, &machine, settings, thorough, &forecast, fault)) {
         *rates = forecast.rates;
         model->report.plan = (moe_plan){.disk_rate = rates->disk,
                                         .memory_rate = rates->memory,
@@ -190,6 +189,9 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
         model->engine = NULL;
         return false;
     }
+    model->text_memory = settings->reserve;
+    if (!settings->sequences && !settings->prompt_tokens)
+        model->text_memory += model->engine->plan.context * MOE_PROMPT_BYTES_PER_POSITION;
     model->report.plan.io = moe_reader_method(model->engine->reader);
     model->load_cost = (moe_cost){.seconds = moe_now() - start,
                                   .bytes_read = moe_reader_bytes(model->engine->reader)};
@@ -229,5 +231,6 @@ void moe_model_unload(moe_model *model) {
     model->bench_session = NULL;
     model->scheduler = NULL;
     model->engine = NULL;
+    model->text_memory = 0;
     moe_trim_heap();
 }

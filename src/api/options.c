@@ -77,6 +77,9 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
             at_most(given.draft_tokens, MOE_MOST_DRAFTS, "the count of draft tokens", fault),
         .cpu_experts = (moe_cpu_experts)choose(given.cpu_experts, divisions, MOE_COUNT(divisions),
                                                "share of experts for the CPU", fault),
+        .mirrors = given.mirrors,
+        .mirror_count =
+            at_most(given.mirror_count, MOE_MAX_DRIVES - 1, "the count of mirrors", fault),
         .cache_dir = given.cache_dir,
         .cache_size = given.cache_size,
         .no_look_ahead = given.no_look_ahead,

@@ -77,5 +77,8 @@ const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t c
                                  .decode = &session->decode,
                                  .peak_memory_bytes = moe_peak_memory(),
                                  .cache_note = moe_failed(cache_note) ? cache_note->message : NULL};
+    moe_reader_take_note(session->model->engine->reader, &session->drive_note);
+    session->stats.drive_note =
+        moe_failed(&session->drive_note) ? session->drive_note.message : NULL;
     return &session->stats;
 }

@@ -18,6 +18,7 @@ struct moe_session {
     // The last result.
     moe_scores scores;
     moe_cost prefill, decode;
+    moe_fault drive_note;
     moe_stats stats;
     moe_completion completion;
     moe_score_result score;

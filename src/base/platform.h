@@ -10,6 +10,7 @@
 enum {
     MOE_DIRECT_ALIGNMENT = 4096, // of the address, offset and length of a direct read or write
     MOE_HUGE_PAGE = 2 << 20,
+    MOE_COMPRESSED_EXTENT = 128 << 10, // which a read of any byte of it brings into the page cache
 };
 
 // Seconds on a clock that never jumps.
@@ -83,6 +84,14 @@ bool moe_system_has_uring(void);
 // Makes transfers on `fd` bypass the page cache, or use it again. False where the file system
 // refuses.
 bool moe_set_direct(int fd, bool direct);
+
+// Whether the file's system may compress it. Direct reads of what is compressed succeed, but go
+// through the page cache.
+bool moe_may_be_compressed(int fd);
+// Whether it has.
+bool moe_is_compressed(int fd);
+// For a file that is still empty. It leaves errno alone if `fd` is -1.
+void moe_keep_uncompressed(int fd);
 
 // Keeps buffered reads of `fd` from fetching more than they ask for.
 void moe_disable_readahead(int fd);

@@ -1,6 +1,5 @@
 #include "chat/prompt.h"
 
-
 #include "base/numbers.h"
 #include "chat/continuation.h"
 #include "chat/messages.h"

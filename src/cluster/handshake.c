@@ -116,8 +116,11 @@ static double room_in(const moe_budget *budget) {
 
 static bool measure_rates(const moe_rank_info *rank_info, const moe_machine *machine, size_t budget,
                           moe_capacity *mine, moe_fault *fault) {
-    moe_trial trial = {
-        .method = rank_info->settings->io, .read_bytes = EXPERT_BYTES, .seconds = PROBE_SECONDS};
+    moe_trial trial = {.method = rank_info->settings->io,
+                       .mirrors = rank_info->settings->mirrors,
+                       .mirror_count = rank_info->settings->mirror_count,
+                       .read_bytes = EXPERT_BYTES,
+                       .seconds = PROBE_SECONDS};
     if (!moe_trial_open(&trial, moe_min(PROBE_BYTES, budget / 4), fault))
         return false;
     moe_rates rates;

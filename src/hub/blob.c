@@ -101,6 +101,7 @@ static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, mo
     if (!moe_make_parents(p.path.text, fault) || !moe_hub_write_receipt(cache, file, fault))
         return false;
     p.fd = open(p.path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    moe_keep_uncompressed(p.fd);
     if (p.fd < 0)
         return moe_fail_errno(fault, "create", p.path.text);
     uint64_t kept = resumable_bytes(cache, file);

@@ -29,7 +29,8 @@ static bool hash_samples(const moe_file_watch *watch, int fd, const char *path, 
             return moe_fail_errno(fault, "read", path);
         if (count < 0)
             continue;
-        moe_drop_cached(fd, offset, BLOCK);
+        moe_drop_cached(fd, offset - moe_min(offset, MOE_COMPRESSED_EXTENT),
+                        BLOCK + 2 * MOE_COMPRESSED_EXTENT);
         *hash = XXH3_64bits_withSeed(block, (size_t)count, *hash);
         i++;
     }

@@ -4,10 +4,11 @@
 
 #include "io/queue.h"
 
-static ssize_t read_rest(const moe_reader *reader, moe_range rest) {
+static ssize_t read_rest(const moe_read_chunk *piece) {
+    moe_range rest = piece->rest;
     // After a short buffered read the rest starts within a block; its room still ends with one.
     size_t room = moe_round_up(rest.offset + rest.bytes, MOE_DIRECT_ALIGNMENT) - rest.offset;
-    ssize_t count = pread(reader->files[rest.file].fd, rest.to, room, (off_t)rest.offset);
+    ssize_t count = pread(moe_piece_file(piece)->fd, rest.to, room, (off_t)rest.offset);
     return count < 0 ? -errno : count;
 }
 
@@ -25,7 +26,7 @@ static void *serve(void *argument) {
         ssize_t result;
         do {
             pthread_mutex_unlock(&reader->lock);
-            result = read_rest(reader, piece.rest);
+            result = read_rest(&piece);
             pthread_mutex_lock(&reader->lock);
         } while (!moe_queue_land(reader, &piece, result));
     }
@@ -34,7 +35,7 @@ static void *serve(void *argument) {
 }
 
 int moe_pread_start(moe_reader *reader) {
-    for (; reader->thread_count < MOE_PREAD_THREADS; reader->thread_count++) {
+    for (; reader->thread_count < reader->drive_count * MOE_PREAD_THREADS; reader->thread_count++) {
         int error = pthread_create(&reader->threads[reader->thread_count], NULL, serve, reader);
         if (error)
             return error;

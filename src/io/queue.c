@@ -7,7 +7,12 @@
 // A drive shares its time among all that is under way. Holding that to what keeps it busy lets
 // experts land one after another, so that the first is at work while the last is still read. A
 // prefetch cannot be called back once started, so even less is under way for those.
-enum { PIECE_BYTES = 2 << 20, URGENT_BYTES = 8 << 20, IDLE_BYTES = 3 << 20 };
+enum {
+    PIECE_BYTES = 2 << 20,
+    SHARED_PIECE_BYTES = 512 << 10,
+    URGENT_BYTES = 8 << 20,
+    IDLE_BYTES = 3 << 20
+};
 
 // With a long way to go, more is started at once: it lasts while the driver waits for a core.
 enum { BACKLOG_SHARE = 3, MOST_BYTES = 32 << 20 };
@@ -55,16 +60,29 @@ static void abandon(moe_reader *reader, moe_read *read, int error, size_t range)
         delist(reader, read);
 }
 
-static moe_read *next_to_start(const moe_reader *reader) {
-    const moe_read_list *urgent = &reader->waiting[true];
-    if (!urgent->first)
-        return reader->bytes_under_way < IDLE_BYTES ? reader->waiting[false].first : NULL;
-    size_t most = moe_min(moe_max(urgent->bytes / BACKLOG_SHARE, URGENT_BYTES), MOST_BYTES);
-    return reader->bytes_under_way < most ? urgent->first : NULL;
+// A short tail travels with the piece before it. Shorter pieces share more evenly among drives.
+static size_t next_piece_bytes(const moe_reader *reader, const moe_read *read) {
+    size_t usual = reader->drive_count > 1 ? SHARED_PIECE_BYTES : PIECE_BYTES;
+    size_t left = read->ranges[read->range].bytes - read->range_done;
+    return left < usual + usual / 2 ? left : usual;
+}
+
+// Returns the drive for the next piece of `*read`, or NULL if nothing should start now.
+static moe_drive *next_to_start(moe_reader *reader, moe_read **read) {
+    bool urgent = reader->waiting[true].first;
+    const moe_read_list *list = &reader->waiting[urgent];
+    if (!(*read = list->first))
+        return NULL;
+    size_t window = urgent ? moe_min(moe_max(list->bytes / BACKLOG_SHARE, URGENT_BYTES), MOST_BYTES)
+                           : IDLE_BYTES;
+    size_t bytes = next_piece_bytes(reader, *read), begun = (*read)->range_done;
+    for (size_t i = 0; i < (*read)->range; i++)
+        begun += (*read)->ranges[i].bytes;
+    return moe_choose_drive(reader, bytes, list->bytes - begun - bytes, window);
 }
 
 static void unlock_and_wake(moe_reader *reader) {
-    bool startable = next_to_start(reader);
+    bool startable = next_to_start(reader, &(moe_read *){NULL});
     pthread_mutex_unlock(&reader->lock);
     if (startable && reader->uring)
         moe_uring_wake(reader->uring);
@@ -72,24 +90,32 @@ static void unlock_and_wake(moe_reader *reader) {
         pthread_cond_signal(&reader->work);
 }
 
+static void begin_piece(moe_reader *reader, moe_read_chunk *piece, moe_drive *drive, double now) {
+    piece->drive = drive;
+    piece->rest = piece->whole;
+    piece->read->drives |= 1U << (drive - reader->drives);
+    moe_drive_begin(drive, piece->whole.bytes, now);
+}
+
 bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
-    moe_read *read = next_to_start(reader);
-    if (!read)
+    moe_read *read;
+    moe_drive *drive = next_to_start(reader, &read);
+    if (!drive)
         return false;
     moe_range range = read->ranges[read->range];
-    size_t done = read->range_done, left = range.bytes - done;
-    // A short tail travels with the piece before it.
-    size_t bytes = left < PIECE_BYTES + PIECE_BYTES / 2 ? left : PIECE_BYTES;
-    *piece = (moe_read_chunk){read,
-                              read->range,
-                              bytes,
-                              {range.file, range.offset + done, bytes, (char *)range.to + done}};
+    size_t done = read->range_done, bytes = next_piece_bytes(reader, read);
+    *piece = (moe_read_chunk){
+        .read = read,
+        .range = read->range,
+        .whole = {range.file, range.offset + done, bytes, (char *)range.to + done}};
+    double now = moe_now();
+    begin_piece(reader, piece, drive, now);
     if (!reader->bytes_under_way)
-        reader->busy_since = moe_now();
+        reader->busy_since = now;
     reader->bytes_under_way += bytes;
     read->pieces++;
     read->range_done += bytes;
-    if (bytes == left) {
+    if (read->range_done == range.bytes) {
         read->range_done = 0;
         if (++read->range == read->count)
             delist(reader, read);
@@ -97,30 +123,54 @@ bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
     return true;
 }
 
+static bool fail_read(moe_fault *fault, int error, const char *path, const moe_range *range) {
+    if (error == ERROR_CUT_SHORT)
+        return moe_fail(fault, MOE_FAULT_IO,
+                        "%s was cut short while in use, and now ends before byte %" PRIu64
+                        "; restore it, and load the model again",
+                        path, range->offset + range->bytes);
+    return moe_fail(fault, MOE_FAULT_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
+                    range->offset, strerror(error));
+}
+
+// Counts what has arrived. Returns an error, or 0 with `rest` at what is still to come.
+static int take_bytes(moe_reader *reader, moe_read_chunk *piece, size_t count) {
+    const moe_open_file *file = moe_piece_file(piece);
+    moe_range *rest = &piece->rest;
+    atomic_fetch_add(&reader->bytes_read, count);
+    size_t around = file->compressible ? MOE_COMPRESSED_EXTENT : 0,
+           before = moe_min(around, rest->offset);
+    if ((!file->direct || around) && count)
+        moe_drop_cached(file->fd, rest->offset - before, before + count + around);
+    size_t whole = count >= rest->bytes ? rest->bytes
+                   : file->direct       ? moe_round_down(count, MOE_DIRECT_ALIGNMENT)
+                                        : count;
+    *rest = (moe_range){rest->file, rest->offset + whole, rest->bytes - whole,
+                        (char *)rest->to + whole};
+    return rest->bytes && !whole ? ERROR_CUT_SHORT : 0;
+}
+
 bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
     if (result == -EINTR || result == -EAGAIN)
         return false;
-    moe_range *rest = &piece->rest;
-    if (result < 0) {
-        abandon(reader, piece->read, (int)-result, piece->range);
-    } else {
-        const moe_open_file *file = &reader->files[rest->file];
-        size_t count = (size_t)result;
-        atomic_fetch_add(&reader->bytes_read, count);
-        if (!file->direct && count)
-            moe_drop_cached(file->fd, rest->offset, count);
-        size_t whole = file->direct ? moe_round_down(count, MOE_DIRECT_ALIGNMENT) : count;
-        if (count < rest->bytes && whole) {
-            *rest = (moe_range){rest->file, rest->offset + whole, rest->bytes - whole,
-                                (char *)rest->to + whole};
+    int error = result < 0 ? (int)-result : take_bytes(reader, piece, (size_t)result);
+    if (!error && piece->rest.bytes)
+        return false;
+    double now = moe_now();
+    moe_drive_end(piece->drive, piece->whole.bytes, now);
+    if (error) {
+        moe_fault why = {0};
+        fail_read(&why, error, moe_piece_file(piece)->path, &piece->whole);
+        if (moe_drop_drive(reader, piece->drive, &why)) {
+            begin_piece(reader, piece, moe_choose_drive(reader, piece->whole.bytes, 0, SIZE_MAX),
+                        now);
             return false;
         }
-        if (count < rest->bytes)
-            abandon(reader, piece->read, ERROR_CUT_SHORT, piece->range);
+        abandon(reader, piece->read, error, piece->range);
     }
-    reader->bytes_under_way -= piece->charge;
+    reader->bytes_under_way -= piece->whole.bytes;
     if (!reader->bytes_under_way)
-        reader->busy_seconds += moe_now() - reader->busy_since;
+        reader->busy_seconds += now - reader->busy_since;
     piece->read->pieces--;
     finish_if_settled(reader, piece->read);
     return true;
@@ -129,6 +179,8 @@ bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
 void moe_reader_submit(moe_reader *reader, moe_read *read, bool urgent) {
     read->range = read->range_done = read->pieces = 0;
     read->error = 0;
+    read->drives = 0;
+    read->sound = false;
     read->urgent = urgent;
     atomic_store(&read->done, false);
     pthread_mutex_lock(&reader->lock);
@@ -157,17 +209,19 @@ bool moe_reader_cancel(moe_reader *reader, moe_read *read) {
     return dropped;
 }
 
-static bool is_sound(moe_reader *reader, const moe_read *read, moe_fault *fault) {
-    for (size_t i = 0; i < read->count; i++) {
-        moe_open_file *file = &reader->files[read->ranges[i].file];
-        if ((!i || read->ranges[i].file != read->ranges[i - 1].file) &&
-            !moe_file_watch_check(&file->watch, file->fd, file->path, fault))
-            return false;
-    }
-    return !reader->inspector || reader->inspector(reader->inspector_context, read, fault);
+// The first drive whose copy has been written to since it was opened, or NULL.
+static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_fault *why) {
+    for (size_t drive = 0; drive < reader->drive_count; drive++)
+        for (size_t i = 0; read->drives >> drive & 1 && i < read->count; i++) {
+            moe_open_file *file = &reader->drives[drive].files[read->ranges[i].file];
+            if ((!i || read->ranges[i].file != read->ranges[i - 1].file) &&
+                !moe_file_watch_check(&file->watch, file->fd, file->path, why))
+                return &reader->drives[drive];
+        }
+    return NULL;
 }
 
-bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
+static bool await(moe_reader *reader, moe_read *read, moe_fault *fault) {
     if (!moe_read_done(read)) {
         pthread_mutex_lock(&reader->lock);
         while (!moe_read_done(read))
@@ -175,14 +229,29 @@ bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
         pthread_mutex_unlock(&reader->lock);
     }
     if (!read->error)
-        return is_sound(reader, read, fault);
+        return true;
     const moe_range *range = &read->ranges[read->error_range];
-    const char *path = reader->files[range->file].path;
-    if (read->error == ERROR_CUT_SHORT)
-        return moe_fail(fault, MOE_FAULT_IO,
-                        "%s was cut short while in use, and now ends before byte %" PRIu64
-                        "; restore it, and load the model again",
-                        path, range->offset + range->bytes);
-    return moe_fail(fault, MOE_FAULT_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
-                    range->offset, strerror(read->error));
+    const moe_drive *last = reader->drives;
+    pthread_mutex_lock(&reader->lock);
+    while (last->dropped)
+        last++;
+    pthread_mutex_unlock(&reader->lock);
+    return fail_read(fault, read->error, last->files[range->file].path, range);
+}
+
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
+    while (!read->sound && await(reader, read, fault)) {
+        moe_fault why = {0};
+        moe_drive *changed = find_changed(reader, read, &why);
+        if (!changed)
+            return read->sound = !reader->inspector ||
+                                 reader->inspector(reader->inspector_context, read, fault);
+        pthread_mutex_lock(&reader->lock);
+        bool others = moe_drop_drive(reader, changed, &why);
+        pthread_mutex_unlock(&reader->lock);
+        if (!others)
+            return moe_fail(fault, why.status, "%s", why.message);
+        moe_reader_submit(reader, read, true);
+    }
+    return read->sound;
 }

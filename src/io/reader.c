@@ -25,8 +25,9 @@ static bool reads_directly(int fd) {
 
 static bool open_files(moe_reader *reader, const char *const *paths, size_t count, bool direct,
                        moe_fault *fault) {
-    reader->files = calloc(count, sizeof *reader->files);
-    if (!reader->files)
+    moe_open_file *files = reader->drives[reader->drive_count++].files =
+        calloc(count, sizeof *files);
+    if (!files)
         return moe_fail_memory(fault);
     for (; reader->file_count < count; reader->file_count++) {
         const char *path = paths[reader->file_count];
@@ -34,10 +35,12 @@ static bool open_files(moe_reader *reader, const char *const *paths, size_t coun
         if (fd < 0)
             return moe_fail_errno(fault, "open", path);
         moe_disable_readahead(fd);
-        reader->files[reader->file_count] =
-            (moe_open_file){.path = path, .fd = fd, .direct = direct && reads_directly(fd)};
+        files[reader->file_count] = (moe_open_file){.path = path,
+                                                    .fd = fd,
+                                                    .direct = direct && reads_directly(fd),
+                                                    .compressible = moe_may_be_compressed(fd)};
     }
-    for (moe_open_file *file = reader->files; file < reader->files + count; file++) {
+    for (moe_open_file *file = files; file < files + count; file++) {
         size_t samples = moe_min(moe_ceil_div(ALL_SAMPLES, count), MOST_FILE_SAMPLES);
         if (!moe_file_watch_start(&file->watch, file->fd, file->path, samples, fault))
             return false;
@@ -47,9 +50,15 @@ static bool open_files(moe_reader *reader, const char *const *paths, size_t coun
 
 static bool all_direct(const moe_reader *reader) {
     for (size_t i = 0; i < reader->file_count; i++)
-        if (!reader->files[i].direct)
+        if (!reader->drives->files[i].direct)
             return false;
     return true;
+}
+
+static bool start_threads(moe_reader *reader, moe_fault *fault) {
+    int error = moe_pread_start(reader);
+    return !error || moe_fail(fault, MOE_FAULT_MEMORY, "cannot start the threads that read: %s",
+                              strerror(error));
 }
 
 static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fault) {
@@ -63,9 +72,7 @@ static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fa
                             "io_uring is not available here: %s; use moe_options.io = pread",
                             strerror(refusal));
     }
-    int error = moe_pread_start(reader);
-    return !error || moe_fail(fault, MOE_FAULT_MEMORY, "cannot start the threads that read: %s",
-                              strerror(error));
+    return start_threads(reader, fault);
 }
 
 moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
@@ -98,17 +105,42 @@ void moe_reader_close(moe_reader *reader) {
         pthread_join(reader->threads[i], NULL);
     if (reader->uring)
         moe_uring_free(reader->uring);
-    for (size_t i = 0; i < reader->file_count; i++)
-        close(reader->files[i].fd);
+    for (moe_drive *drive = reader->drives; drive < reader->drives + reader->drive_count; drive++) {
+        for (size_t i = 0; i < reader->file_count; i++)
+            close(drive->files[i].fd);
+        free(drive->files);
+    }
     pthread_cond_destroy(&reader->finished);
     pthread_cond_destroy(&reader->work);
     pthread_mutex_destroy(&reader->lock);
-    free(reader->files);
     free(reader);
 }
 
+bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_fault *fault) {
+    pthread_mutex_lock(&reader->lock);
+    reader->drives[reader->drive_count++] = (moe_drive){.files = mirror->drives->files};
+    reader->drives[0] = (moe_drive){.files = reader->drives->files}; // all start out alike
+    pthread_mutex_unlock(&reader->lock);
+    pthread_mutex_lock(&mirror->lock);
+    mirror->drive_count = 0;
+    pthread_mutex_unlock(&mirror->lock);
+    moe_reader_close(mirror);
+    return reader->uring || start_threads(reader, fault);
+}
+
+bool moe_reader_is_mirrored(const moe_reader *reader) {
+    return reader->drive_count > 1;
+}
+
+void moe_reader_take_note(moe_reader *reader, moe_fault *note) {
+    pthread_mutex_lock(&reader->lock);
+    *note = reader->note;
+    reader->note.status = MOE_FAULT_NONE;
+    pthread_mutex_unlock(&reader->lock);
+}
+
 moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file) {
-    return reader->files[file].watch.stamp;
+    return reader->drives->files[file].watch.stamp;
 }
 
 void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context) {

@@ -48,7 +48,8 @@ typedef struct moe_read {
     size_t pieces;            // under way
     size_t error_range;
     int error;
-    bool queued, urgent;
+    unsigned drives; // a bit for each that has read a piece
+    bool queued, urgent, sound;
     atomic_bool done;
 } moe_read;
 
@@ -59,6 +60,16 @@ moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_metho
                             moe_fault *fault);
 // No read may be under way.
 void moe_reader_close(moe_reader *reader);
+
+enum { MOE_MAX_DRIVES = 8 };
+
+// Takes over the files of `mirror`, which are copies of the reader's on another drive, and closes
+// it. Each piece of a read then goes where it will finish first. A copy that fails or changes is
+// dropped while another is left. Neither reader may have a read under way.
+bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_fault *fault);
+bool moe_reader_is_mirrored(const moe_reader *reader);
+// Why a copy was dropped, once.
+void moe_reader_take_note(moe_reader *reader, moe_fault *note);
 
 // Of the descriptor that is read, as it was when it was opened.
 moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file);

@@ -28,8 +28,8 @@ static void prepare_doorbell(struct moe_uring *uring) {
 }
 
 static void prepare_piece(moe_reader *reader, moe_read_chunk *piece) {
-    prepare(reader->uring, reader->files[piece->rest.file].fd, piece->rest,
-            moe_range_room(piece->rest), piece);
+    prepare(reader->uring, moe_piece_file(piece)->fd, piece->rest, moe_range_room(piece->rest),
+            piece);
 }
 
 // False once the reader is closing and the doorbell's read has ended.

@@ -57,6 +57,7 @@ static bool create(open_file *file, const moe_output_file *output, moe_fault *fa
     if (!moe_make_parents(file->path, fault))
         return false;
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    moe_keep_uncompressed(file->fd);
     if (file->fd < 0)
         return moe_fail_errno(fault, "create", file->path);
     if (!moe_reserve_space(file->fd, output->bytes) ||

@@ -10,6 +10,7 @@
 #include "nn/dispatch.h"
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/integrity.h"
+#include "runtime/mirrors.h"
 #include "runtime/room.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
@@ -188,6 +189,8 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     if (moe_machine_open(&engine->machine, settings, fault) &&
         moe_room_admit(engine, model, settings, fault) &&
         (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
+        moe_mirrors_add(model->checkpoint, settings, engine->reader, &engine->mirror_paths,
+                        progress, fault) &&
         guard_weight_files(engine, fault) &&
         start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
         start_stage(engine, MOE_TIER_HOST, progress, fault) &&
@@ -217,6 +220,7 @@ void moe_engine_stop(moe_engine *engine) {
     moe_table_close(engine->embedding);
     moe_streamed_close(engine->streamed);
     moe_reader_close(engine->reader);
+    moe_arena_free(&engine->mirror_paths);
     moe_integrity_close(engine->integrity);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     if (device && engine->logits)

@@ -39,6 +39,7 @@ typedef struct {
     moe_fault room_fault;            // why RAM could not be pinned
 
     moe_reader *reader;
+    moe_arena mirror_paths;
     struct moe_integrity *integrity;
     struct moe_streamed *streamed;
     moe_table *embedding;   // NULL without the first layer or a draft head

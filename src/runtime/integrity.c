@@ -75,7 +75,9 @@ static bool check_expert(moe_integrity *self, const moe_read *read, const moe_ra
                          moe_fault *fault) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
     uint64_t expert = (range->offset - checksums->header_bytes) / checksums->record_bytes, sum;
-    return expert >= checksums->count || self->verified[range->file][expert] ||
+    // With mirrors, the next read of an expert may come from another copy.
+    bool once = !moe_reader_is_mirrored(self->reader);
+    return expert >= checksums->count || (once && self->verified[range->file][expert]) ||
            !hash_expert(checksums, expert, read, &sum) ||
            conclude(self, range->file, expert, sum, fault);
 }
@@ -130,6 +132,8 @@ static bool inspect(void *context, const moe_read *read, moe_fault *fault) {
                                          : check_tensors(self, range, fault);
     }
     pthread_mutex_unlock(&self->lock);
+    if (!ok && moe_reader_is_mirrored(self->reader))
+        moe_fault_prefix(fault, "in the model or in a mirror of it");
     return ok;
 }
 

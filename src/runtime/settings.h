@@ -30,6 +30,8 @@ typedef struct {
     size_t sequences;     // the most in one step
     size_t draft_tokens, cache_size;
     const char *isa, *cache_dir;
+    const char *const *mirrors;
+    size_t mirror_count;
     moe_ring *ring;    // NULL on one machine
     const char *split; // each rank's layers, as --split has them
     moe_precision precision;

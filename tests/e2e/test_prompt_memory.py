@@ -21,7 +21,8 @@ KINDS = {"words": "job 48213 took 0.42 s; ", "one word": "e", "controls": "\x01 
 MEASURE = """
 import os, sys
 _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print(os.waitstatus_to_exitcode(status), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+unit = 1 if sys.platform == "darwin" else 1024
+print(os.waitstatus_to_exitcode(status), usage.ru_maxrss * unit)
 """
 
 
@@ -62,10 +63,12 @@ def test_sizes_on_both_sides_of_the_limit(cli, model, command, kind):
 
 def test_a_chat_takes_the_memory_from_its_cache_and_goes_on(cli, model):
     lines = [b"The quick brown fox jumps over the lazy dog", text("words", 400_000)]
-    lines += [text("one word", 600_000), b"/stats"]
+    lines += [text("one word", 600_000)]
+    lines += [b'"""', *[text("words", 100_000)] * 9, b'"""', b"/stats"]
     status, peak, errors = measure(cli, "chat", model, "-n", 2, stdin=b"\n".join(lines))
     assert (status, BUDGET / 2 < peak <= BUDGET) == (1, True)
-    assert 0 < errors.index("context holds") < errors.index("too long") < errors.index("tok/s")
+    assert 0 < errors.index("context holds") < errors.index("too long") < errors.rindex("tok/s")
+    assert errors.count("too long") == 2
 
 
 def test_a_server_keeps_to_it_with_the_largest_bodies(cli, model):

@@ -1,5 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
 #include <malloc.h>
 #include <sched.h>
@@ -7,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -158,6 +161,36 @@ bool moe_system_has_uring(void) {
 bool moe_set_direct(int fd, bool direct) {
     int flags = fcntl(fd, F_GETFL);
     return flags >= 0 && fcntl(fd, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;
+}
+
+bool moe_may_be_compressed(int fd) {
+    struct statfs status;
+    return fstatfs(fd, &status) == 0 && (uint32_t)status.f_type == BTRFS_SUPER_MAGIC;
+}
+
+// A header compresses where the weights do not, so the extents asked for lie in the middle.
+bool moe_is_compressed(int fd) {
+    enum { EXTENTS = 32 };
+    struct stat status;
+    struct fiemap *map = calloc(1, sizeof *map + EXTENTS * sizeof(struct fiemap_extent));
+    bool compressed = false;
+    if (map && moe_may_be_compressed(fd) && fstat(fd, &status) == 0) {
+        map->fm_start = (uint64_t)status.st_size / 2;
+        map->fm_length = FIEMAP_MAX_OFFSET - map->fm_start;
+        map->fm_flags = FIEMAP_FLAG_SYNC;
+        map->fm_extent_count = EXTENTS;
+        size_t count = ioctl(fd, FS_IOC_FIEMAP, map) == 0 ? map->fm_mapped_extents : 0;
+        for (size_t i = 0; i < count; i++)
+            compressed |= (map->fm_extents[i].fe_flags & FIEMAP_EXTENT_ENCODED) != 0;
+    }
+    free(map);
+    return compressed;
+}
+
+void moe_keep_uncompressed(int fd) {
+    int flags;
+    if (fd >= 0 && moe_may_be_compressed(fd) && ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0)
+        ioctl(fd, FS_IOC_SETFLAGS, &(int){(flags & ~FS_COMPR_FL) | FS_NOCOMP_FL});
 }
 
 void moe_disable_readahead(int fd) {

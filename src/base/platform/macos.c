@@ -119,6 +119,21 @@ bool moe_set_direct(int fd, bool direct) {
     return fcntl(fd, F_NOCACHE, (int)direct) != -1;
 }
 
+// APFS compresses only what a tool asks it to.
+bool moe_may_be_compressed(int fd) {
+    (void)fd;
+    return false;
+}
+
+bool moe_is_compressed(int fd) {
+    (void)fd;
+    return false;
+}
+
+void moe_keep_uncompressed(int fd) {
+    (void)fd;
+}
+
 void moe_disable_readahead(int fd) {
     fcntl(fd, F_RDAHEAD, 0);
 }

@@ -46,13 +46,15 @@ static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, m
 }
 
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
-                        const moe_machine *machine, moe_io_method method, bool thorough,
+                        const moe_machine *machine, const moe_settings *settings, bool thorough,
                         moe_forecast *forecast, moe_fault *fault) {
     const moe_stage_plan *host = &plan->stage[MOE_TIER_HOST];
     moe_demand demand = moe_model_demand(model, plan);
     bool streams = !moe_slots_count(&host->slots).complete || demand.streamed_bytes > 0;
     *forecast = (moe_forecast){0};
-    moe_trial trial = {.method = method,
+    moe_trial trial = {.method = settings->io,
+                       .mirrors = settings->mirrors,
+                       .mirror_count = settings->mirror_count,
                        .read_bytes = demand.experts ? (size_t)demand.expert_bytes / demand.experts
                                                     : MOE_HUGE_PAGE,
                        .seconds = thorough ? THOROUGH_SECONDS : QUICK_SECONDS};

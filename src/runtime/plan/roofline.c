@@ -9,6 +9,7 @@
 #include "backends/cpu/cpu.h"
 #include "base/file.h"
 #include "io/touch.h"
+#include "runtime/mirrors.h"
 #include "runtime/step/streamed_layers.h"
 
 enum { READS = 16, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
@@ -103,6 +104,21 @@ static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
     return stat(file->path, &status) == 0 ? status.st_blocks : 0;
 }
 
+static double mirrors_rate(const moe_checkpoint *checkpoint, size_t file, const moe_trial *trial,
+                           moe_fault *fault) {
+    moe_arena arena = {0};
+    double rate = 0;
+    for (size_t i = 0; i < trial->mirror_count && !moe_failed(fault); i++) {
+        const char *path = moe_mirror_path(checkpoint, file, trial->mirrors[i], &arena);
+        moe_disk_speed speed = {0};
+        if (path ? time_file(path, checkpoint->files[file].source_file->size, trial, &speed, fault)
+                 : moe_fail_memory(fault))
+            rate += speed.rate;
+    }
+    moe_arena_free(&arena);
+    return rate;
+}
+
 bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
                       moe_fault *fault) {
     moe_disk_speed speed = {0};
@@ -116,6 +132,7 @@ bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, 
             if (blocks_on_disk(&checkpoint->files[i]) > blocks_on_disk(largest))
                 largest = &checkpoint->files[i];
         time_file(largest->path, largest->source_file->size, trial, &speed, fault);
+        speed.rate += mirrors_rate(checkpoint, (size_t)(largest - checkpoint->files), trial, fault);
     }
     *rate = speed.rate;
     return !moe_failed(fault);

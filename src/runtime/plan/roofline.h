@@ -11,6 +11,8 @@ typedef struct {
 // How to measure: through a block of memory, and with reads of one size for some time.
 typedef struct {
     moe_io_method method;
+    const char *const *mirrors;
+    size_t mirror_count;
     size_t read_bytes;
     double seconds;
     char *block;
@@ -24,7 +26,7 @@ void moe_trial_close(moe_trial *trial);
 void moe_measure_processor(const moe_machine *machine, const moe_trial *trial, moe_rates *rates);
 
 // Direct reads at random places in the checkpoint's largest file; for one that is still on the
-// hub, in a temporary file where it would be downloaded to.
+// hub, in a temporary file where it would be downloaded to. The mirrors' rates are added.
 bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
                       moe_fault *fault);
 

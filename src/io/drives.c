@@ -1,0 +1,68 @@
+// Load balancing and failover among the drives that hold copies of a model.
+#include <math.h>
+
+#include "io/queue.h"
+
+// A drive's rate is that of the last so many bytes. A shorter piece tells only of its latency.
+static const double REMEMBERED_BYTES = 16 << 20;
+enum { LEAST_TIMED = 64 << 10 };
+
+// Bytes a second. One that has read nothing yet counts as fast, so that it is tried.
+static double rate_of(const moe_drive *drive) {
+    return drive->seconds > 0 ? drive->bytes / drive->seconds : 1e10;
+}
+
+static double finish_of(const moe_drive *drive, size_t bytes) {
+    return (double)(drive->bytes_under_way + bytes) / rate_of(drive);
+}
+
+// The piece goes where it will finish first. If that drive is full, a slower one takes it, unless
+// all the rest would be done before it.
+moe_drive *moe_choose_drive(moe_reader *reader, size_t bytes, size_t backlog, size_t window) {
+    moe_drive *end = reader->drives + reader->drive_count, *chosen = NULL;
+    double fastest = 0, together = 0, soonest = INFINITY;
+    for (const moe_drive *drive = reader->drives; drive < end; drive++) {
+        if (drive->dropped)
+            continue;
+        fastest = fmax(fastest, rate_of(drive));
+        together += rate_of(drive);
+        soonest = fmin(soonest, finish_of(drive, bytes));
+    }
+    double latest = fmax(soonest, (double)(reader->bytes_under_way + bytes + backlog) / together);
+    for (moe_drive *drive = reader->drives; drive < end; drive++) {
+        bool open = (double)drive->bytes_under_way < (double)window * (rate_of(drive) / fastest);
+        if (!drive->dropped && open && finish_of(drive, bytes) <= latest &&
+            (!chosen || finish_of(drive, bytes) < finish_of(chosen, bytes)))
+            chosen = drive;
+    }
+    return chosen;
+}
+
+void moe_drive_begin(moe_drive *drive, size_t bytes, double now) {
+    if (!drive->bytes_under_way)
+        drive->since = now;
+    drive->bytes_under_way += bytes;
+}
+
+void moe_drive_end(moe_drive *drive, size_t bytes, double now) {
+    drive->bytes_under_way -= bytes;
+    if (bytes >= LEAST_TIMED) {
+        double kept = REMEMBERED_BYTES / (REMEMBERED_BYTES + (double)bytes);
+        drive->bytes = kept * drive->bytes + (double)bytes;
+        drive->seconds = kept * drive->seconds + now - drive->since;
+    }
+    drive->since = now;
+}
+
+bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_fault *why) {
+    size_t others = 0;
+    for (const moe_drive *other = reader->drives; other < reader->drives + reader->drive_count;
+         other++)
+        others += other != drive && !other->dropped;
+    if (others && !drive->dropped) {
+        drive->dropped = true;
+        moe_fail(&reader->note, MOE_FAULT_IO, "going on without one copy of the model: %s",
+                 why->message);
+    }
+    return others;
+}
