@@ -125,8 +125,8 @@ static int set_parameter(chat *c, const char *setting) {
     int length = (int)strcspn(setting, " ");
     char flag[64];
     snprintf(flag, sizeof flag, "--%.*s", length, setting);
-    const option_rule *known =
-        find_option(&(command){.groups = TAKES_SAMPLING | TAKES_CHAT}, flag, strlen(flag));
+    const option_rule *known = find_option(
+        &(command){.groups = TAKES_SAMPLING | TAKES_THINKING | TAKES_CHAT}, flag, strlen(flag));
     const char *value = setting + length + strspn(setting + length, " ");
     if (!known && find_option(&(command){.groups = TAKES_ENGINE}, flag, strlen(flag)))
         return fail("%.*s is fixed when the model loads; /save the chat, and start it with %s",
