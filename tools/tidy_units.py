@@ -20,7 +20,8 @@ TESTS_THE_SET = re.compile(r"^#\s*(if|elif).*\b(MOE_ISA_|MOE_REG|MOE_WORD|__AVX|
 def varying_files(path: Path) -> frozenset[Path]:
     """Of a file and all that it includes, those that the instruction set changes."""
     text = path.read_text()
-    headers = [ROOT / "src" / name for name in re.findall(r'^#include "(.+)"', text, re.M)]
+    named = (ROOT / "src" / name for name in re.findall(r'^#include "(.+)"', text, re.M))
+    headers = [header for header in named if header.exists()]  # the public ones do not vary
     own = frozenset([path] if TESTS_THE_SET.search(text) else [])
     return own.union(*map(varying_files, headers))
 

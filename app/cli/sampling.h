@@ -1,3 +1,4 @@
+// Sampling, as the model and the command line set it.
 #pragma once
 
 #include <json-c/json.h>
