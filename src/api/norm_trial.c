@@ -31,10 +31,7 @@ static double try_reading(moe_model *model, moe_norm_reading reading, const moe_
     else if (error.status != MOE_ERROR_INPUT)
         *fault = error;
     moe_session_free(session);
-    moe_scheduler_stop(model->scheduler);
-    moe_engine_stop(model->engine);
-    model->scheduler = NULL;
-    model->engine = NULL;
+    moe_model_unload(model);
     return bits;
 }
 
