@@ -6,8 +6,7 @@
 #include "base/json_strict.h"
 #include "base/numbers.h"
 
-static const char USE_A_SCHEMA[] = "use 'response_format' with a JSON Schema, which can have an "
-                                   "'enum' or a 'pattern'";
+static const char USE_A_SCHEMA[] = "use 'response_format' with a JSON Schema, or 'guided_regex'";
 static const char USE_OUR_SAMPLERS[] = "use temperature, top_k, top_p, min_p and the penalties";
 static const char LEAVE_OUT[] = "leave it out";
 
@@ -19,11 +18,7 @@ static const struct {
 } REFUSED[] = {
     {"grammar", 0, USE_A_SCHEMA},
     {"guided_grammar", 0, USE_A_SCHEMA},
-    {"guided_choice", 0, USE_A_SCHEMA},
-    {"guided_regex", 0, USE_A_SCHEMA},
     {"structural_tag", 0, USE_A_SCHEMA},
-    {"choice", 0, USE_A_SCHEMA},
-    {"regex", 0, USE_A_SCHEMA},
     {"ebnf", 0, USE_A_SCHEMA},
     {"typical_p", 1, USE_OUR_SAMPLERS},
     {"tfs_z", 1, USE_OUR_SAMPLERS},
@@ -83,6 +78,19 @@ static void read_schema(request *self, json_object *source, const char *key) {
     json_object_put(schema);
 }
 
+// Clients send an empty one for none.
+static void read_regex(request *self, json_object *source, const char *key) {
+    json_object *regex = typed_field(source, key, json_type_string, self->why);
+    if (json_object_get_string_len(regex))
+        set_format(self, key, OBJECT({"type", STRING("regex")}, {"regex", SHARED(regex)}));
+}
+
+static void read_choices(request *self, json_object *source, const char *key) {
+    json_object *choices = typed_field(source, key, json_type_array, self->why);
+    if (item_count(choices))
+        set_format(self, key, OBJECT({"type", STRING("choice")}, {"choices", SHARED(choices)}));
+}
+
 static void read_stop_tokens(request *self) {
     json_object *list = typed_field(self->body, "stop_token_ids", json_type_array, self->why);
     read_ids(self, list, "stop_token_ids", &self->stop_tokens);
@@ -132,6 +140,11 @@ void read_extensions(request *self) {
     read_schema(self, body, "guided_json");
     read_schema(self, body, "json_schema");
     read_schema(self, structured, "json");
+    read_regex(self, body, "guided_regex");
+    read_regex(self, body, "regex");
+    read_regex(self, structured, "regex");
+    read_choices(self, body, "guided_choice");
+    read_choices(self, structured, "choice");
     if (flag_field(structured, "json_object", false, self->why))
         set_format(self, "json_object", OBJECT({"type", STRING("json_object")}));
     read_max_tokens(self, "n_predict");

@@ -292,7 +292,8 @@ static bool has_schema(json_object *chat) {
         if (json_object_get_boolean(field(function ? function : tool, "strict")))
             return true;
     }
-    return field(format, "json_schema") || field(format, "schema") ||
+    return field(format, "json_schema") || field(format, "schema") || field(format, "regex") ||
+           field(format, "choices") ||
            (tools && (format || json_object_is_type(choice, json_type_object) ||
                       same(json_object_get_string(choice), "required")));
 }

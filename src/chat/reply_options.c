@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "chat/mark.h"
+#include "grammar/grammar.h"
 
 #define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
 
@@ -14,20 +15,35 @@ static bool is_object(json_object *value) {
     return json_object_is_type(value, json_type_object);
 }
 
+static bool are_choices(json_object *list) {
+    for (size_t i = 0; i < moe_json_length(list); i++)
+        if (!json_object_is_type(json_object_array_get_idx(list, i), json_type_string))
+            return false;
+    return moe_json_length(list) && moe_json_length(list) <= MOE_MAX_CHOICES;
+}
+
 bool moe_reply_options_read_format(json_object *request, moe_reply_options *options,
                                    moe_fault *fault) {
     json_object *format = moe_json_get(request, "response_format");
     json_object *type = moe_json_get(format, "type"), *named = moe_json_get(format, "json_schema");
     if (!format || says(type, "text"))
         return true;
-    options->wants_json = true;
+    options->has_format = true;
+    if (says(type, "regex"))
+        return json_object_is_type(options->regex = moe_json_get(format, "regex"),
+                                   json_type_string) ||
+               reject(fault, "a 'regex' for the reply must be a string");
+    if (says(type, "choice"))
+        return are_choices(options->choices = moe_json_get(format, "choices")) ||
+               reject(fault, "the choices for the reply must be a list of 1 to %d strings",
+                      MOE_MAX_CHOICES);
     options->schema = moe_json_get(named ? named : format, "schema");
     if (says(type, "json_object") || (says(type, "json_schema") && options->schema))
         return true;
     if (says(type, "json_schema"))
         return reject(fault, "'response_format' of type json_schema needs json_schema.schema");
-    return reject(fault, "'response_format' must be an object whose 'type' is text, json_object "
-                         "or json_schema");
+    return reject(fault, "'response_format' must be an object whose 'type' is text, json_object, "
+                         "json_schema, regex or choice");
 }
 
 static bool check_tool(json_object *tool, size_t index, moe_fault *fault) {

@@ -8,8 +8,8 @@ typedef struct {
     json_object *tools; // NULL if none may be called
     bool must_call, single_call, has_strict_tool;
     json_object *named; // the one function that must be called
-    bool wants_json;
-    json_object *schema; // NULL for any object
+    bool has_format;
+    json_object *schema, *regex, *choices; // one at most; with none, the format is any object
 } moe_reply_options;
 
 bool moe_reply_options_read_format(json_object *request, moe_reply_options *options,

@@ -39,6 +39,13 @@ static moe_rule run_of(builder *b, const char *set, size_t least, size_t most) {
     return moe_grammar_repeat(b->grammar, any, least, most);
 }
 
+static moe_rule one_of(builder *b, json_object *strings) {
+    moe_rule rule = MOE_RULE_NOTHING;
+    for (size_t i = 0; i < moe_json_length(strings); i++)
+        rule = either(b, rule, bytes(b, moe_chat_string(json_object_array_get_idx(strings, i))));
+    return rule;
+}
+
 static moe_rule placeholder_rule(builder *b, char placeholder) {
     static const char *const types[] = {"number", "boolean", "null", "array", "object"};
     if (placeholder == *MOE_NAME || placeholder == *MOE_KEY)
@@ -89,11 +96,7 @@ static moe_rule value_rule(builder *b, json_object *root, json_object *schema) {
                        s->json_close);
     if (spelling == MOE_SPELL_TEXT)
         return then(b, mark(b, s->text_open), through(b, s->text_close));
-    json_object *choices = moe_json_get(schema, "enum");
-    moe_rule rule = MOE_RULE_NOTHING;
-    for (size_t i = 0; i < moe_json_length(choices); i++)
-        rule = either(b, rule, bytes(b, moe_chat_string(json_object_array_get_idx(choices, i))));
-    return between(b, s->text_open, rule, s->text_close);
+    return between(b, s->text_open, one_of(b, moe_json_get(schema, "enum")), s->text_close);
 }
 
 // The arguments so far: with one or more, and with none, which is possible until one is required.
@@ -185,22 +188,28 @@ static moe_rule run_rule(builder *b, const moe_reply_options *options) {
     return then(b, then(b, mark(b, s->first), then(b, call, more)), maybe(b, mark(b, s->last)));
 }
 
+static moe_rule content_rule(builder *b, const moe_reply_options *options) {
+    moe_slice regex = moe_chat_string(options->regex);
+    return options->regex     ? moe_grammar_regex(b->grammar, regex.data, regex.length)
+           : options->choices ? one_of(b, options->choices)
+           : options->schema
+               ? moe_grammar_json(b->grammar, options->schema, options->schema, MOE_STRICT)
+               : moe_grammar_object(b->grammar, NULL, NULL, MOE_STRICT);
+}
+
 static moe_rule answer_rule(builder *b, const moe_chat_turn *turn) {
     const moe_reply_options *options = &turn->options;
     const moe_chat_format *format = b->format;
     bool opened = turn->reader.reading.thinking == MOE_ANSWERING;
-    moe_rule open = opened ? MOE_RULE_EMPTY : mark(b, format->answer_open), json = MOE_RULE_NOTHING;
-    if (!options->must_call)
-        json = then(b, open,
-                    options->schema
-                        ? moe_grammar_json(b->grammar, options->schema, options->schema, MOE_STRICT)
-                        : moe_grammar_object(b->grammar, NULL, NULL, MOE_STRICT));
+    moe_rule open = opened ? MOE_RULE_EMPTY : mark(b, format->answer_open);
+    moe_rule content =
+        options->must_call ? MOE_RULE_NOTHING : then(b, open, content_rule(b, options));
     if (!options->tools)
-        return json;
+        return content;
     moe_rule no_text = *format->answer_close && !*format->message_start
                            ? then(b, open, mark(b, format->answer_close))
                            : MOE_RULE_EMPTY;
-    return either(b, json, then(b, opened ? no_text : maybe(b, no_text), run_rule(b, options)));
+    return either(b, content, then(b, opened ? no_text : maybe(b, no_text), run_rule(b, options)));
 }
 
 static builder builder_for(const moe_chat_turn *turn, moe_grammar *grammar, moe_fault *fault) {

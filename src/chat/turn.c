@@ -171,7 +171,7 @@ bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer
         .reader.reading = {.format = &no_marks, .thinking = MOE_ANSWERING},
     };
     bool read = moe_reply_options_read_format(request, &turn->options, fault);
-    turn->reader.reading.forced = turn->options.wants_json;
+    turn->reader.reading.forced = turn->options.has_format;
     return read;
 }
 
@@ -208,7 +208,7 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
     turn->reader.reading = (moe_reading){
         .format = &traits->format,
         .tools = options->tools,
-        .forced = options->must_call || options->wants_json,
+        .forced = options->must_call || options->has_format,
         .single_call = options->single_call,
         .streams_calls = json_object_get_boolean(moe_json_get(request, "stream_arguments")),
     };
@@ -224,6 +224,9 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
         moe_token_escape_begin(&conversation.escape, tokenizer, &traits->format.calls, fault) &&
         write_prompt(turn, &conversation, fault) && find_boundaries(turn, fault);
     moe_token_escape_free(&conversation.escape);
+    // Such a model's first token begins with a space that is no part of the answer.
+    turn->reader.trim |=
+        moe_tokenizer_prepends_space(tokenizer) && !turn->continues && !turn->reader.reading.forced;
     turn->key = conversation.key;
     find_end_tokens(turn);
     settle_thinking(turn, traits);

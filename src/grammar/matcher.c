@@ -232,7 +232,7 @@ bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *f
     const char *bytes =
         matcher->trie->tokens.spell(matcher->trie->tokens.source, token, &length, &special);
     bool allowed = take(matcher, bytes, length, special, fault);
-    *complete = !matcher->automaton.states[matcher->state].count;
+    *complete = allowed && !matcher->automaton.states[matcher->state].count;
     return allowed ||
            moe_fail(fault, MOE_FAULT_ARGUMENT, "token %d breaks the reply's grammar", token);
 }

@@ -154,16 +154,15 @@ def _chain(count, link):
     ("schema", "said"),
     [
         ({"enum": list(range(4097))}, "4096 entries"),
-        ({"enum": [f"{i:099}" for i in range(4096)]}, "262144 grammar rules"),
+        ({"enum": [f"{i:099}" for i in range(4096)]}, "131072 grammar rules"),
         (_chain(300, lambda inner: {"items": inner}), "256 deep"),
-        (_chain(3, lambda inner: {"oneOf": [inner] + [False] * 4095}), "8192 parts"),
-        (_chain(17, lambda inner: {"allOf": [inner]}), "16 schemas"),
+        (_chain(300, lambda inner: {"allOf": [inner]}), "256 deep"),
+        ({"properties": {str(i): {"multipleOf": i + 0.5} for i in range(15)}}, "14 different"),
         ({"oneOf": [{"const": i} for i in range(4096)]}, "combinations"),
-        (_uses({"type": ["null"] * 50000}), "combinations"),
         (_uses({"const": "a" * 400000}), "combinations"),
-        (_uses({"type": "string", "pattern": "^[^" + "a" * 4000 + "]*$"}), "combinations"),
+        ({"type": "string", "pattern": "^(?=.*a.{20}$)b{30}"}, "too many states"),
     ],
-    ids=["list", "rules", "depth", "parts", "terms", "work", "types", "value", "pattern"],
+    ids=["list", "rules", "depth", "terms", "divisors", "work", "value", "pattern"],
 )
 def test_schema(refusal, tmp_path, schema, said):
     (tmp_path / "schema").write_text(json.dumps(schema))

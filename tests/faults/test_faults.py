@@ -107,7 +107,10 @@ def test_other_formats_and_families(survives, name):
 
 
 def test_run_with_a_schema(survives, tmp_path):
-    (schema := tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    items = {"oneOf": [{"pattern": "^(?!a)"}, {"enum": [1, "b"]}], "type": ["string", "integer"]}
+    unique = {"type": "array", "items": items, "uniqueItems": True, "minItems": 2}
+    both = {"prefixItems": [unique, SCHEMA], "type": "array", "minItems": 2}
+    (schema := tmp_path / "schema.json").write_text(json.dumps(both))
     survives("run", MODEL.path, "-p", "a", "--json-schema", schema, "--stop", "zz", *GREEDY)
 
 

@@ -1,8 +1,10 @@
 """The fields that other servers add to OpenAI's requests."""
 
 import json
+import re
 
 import pytest
+from scripted_model import random_model
 from serving import CHAT, COMPLETIONS, ROUTES, serving, simple, user
 from tiny_models import Tiny, edit_json
 
@@ -30,6 +32,38 @@ def token_id(server, text):
 )
 def test_every_spelling_of_a_schema_holds(server, fields):
     assert json.loads(server.text(COMPLETIONS, {"prompt": "a"} | fields)) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        ({"guided_regex": r'"(?!0)\d{3}" é'}, r'"[1-9]\d\d" é'),
+        ({"structured_outputs": {"regex": "[ab]{2}\n."}}, "[ab]{2}\n."),
+        ({"guided_choice": ["yes", "a (b)"]}, r"yes|a \(b\)"),
+        ({"structured_outputs": {"choice": ["c++"]}}, r"c\+\+"),
+    ],
+)
+@pytest.mark.parametrize("route", [CHAT, COMPLETIONS])
+def test_a_regex_or_a_choice_holds(server, route, fields, pattern):
+    for seed in range(3):
+        body = simple(route, tokens=40, temperature=2, seed=seed, ignore_eos=False) | fields
+        assert re.fullmatch(pattern, server.text(route, body))
+
+
+def test_a_regex_that_cannot_be_enforced_is_named(server):
+    assert "\\1" in server.refusal(400, CHAT, simple(CHAT) | {"guided_regex": r"(a)\1"})
+
+
+def test_a_tool_that_is_not_strict_is_never_refused_for_its_schema(cli, tmp_path):
+    odd = {"type": "string", "pattern": r"\bx", "maxLength": 2}
+    function = {"name": "f", "parameters": {"properties": {"a": odd}, "required": ["a"]}}
+    body = simple(CHAT, tokens=300, ignore_eos=False) | {"tool_choice": {"function": {"name": "f"}}}
+    with serving(cli, random_model(tmp_path)) as server:
+        reply = server.json(CHAT, body | {"tools": [{"function": function}]})
+        (call,) = reply["choices"][0]["message"]["tool_calls"]
+        assert len(json.loads(call["function"]["arguments"])["a"]) <= 2
+        strict = {"tools": [{"function": function | {"strict": True}}]}
+        assert r"\bx" in server.refusal(400, CHAT, body | strict)
 
 
 def test_a_bias_changes_the_choice_and_not_its_logprob(server):

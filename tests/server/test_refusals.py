@@ -75,8 +75,8 @@ def test_nesting_up_to_the_limit_is_taken(server):
         (CHAT, "logit_bias", {"5": 101}),
         (CHAT, "stop_token_ids", [277]),
         (CHAT, "grammar", 'root ::= "yes"'),
-        (CHAT, "guided_choice", ["a", "b"]),
-        (CHAT, "guided_regex", "a+"),
+        (CHAT, "guided_choice", "a"),
+        (CHAT, "guided_regex", ["a+"]),
         (CHAT, "guided_json", "{"),
         (CHAT, "typical_p", 0.5),
         (CHAT, "min_tokens", 3),
@@ -184,10 +184,10 @@ def test_images_are_refused(server):
 
 
 def test_a_schema_keyword_that_cannot_be_enforced_is_named(server):
-    schema = {"type": "object", "unevaluatedProperties": False}
+    schema = {"type": "object", "$dynamicRef": "#a"}
     for stream in False, True:
         body = simple(OLLAMA_CHAT, stream=stream) | {"format": schema}
-        assert "unevaluatedProperties" in server.refusal(400, OLLAMA_CHAT, body)
+        assert "$dynamicRef" in server.refusal(400, OLLAMA_CHAT, body)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -2,13 +2,14 @@
 
 import io
 import json
+import re
 
 import gguf
 import jsonschema
 import pytest
 import sentencepiece
 import vocabularies as v
-from serving import CHAT, serving, simple
+from serving import CHAT, COMPLETIONS, serving, simple
 from tiny_models import Tiny
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
@@ -150,7 +151,7 @@ def test_a_model_that_is_cut_short(cli, tmp_path, trained):
 
 def test_a_packed_model_decodes_streams_and_keeps_to_a_schema(cli, tmp_path):
     folder = Tiny("qwen3_moe").copy(tmp_path)
-    model = train(277, ['the {"other": "hat"}'])
+    model = train(277, ["the hat", "the other", "that hen", "a tree"])
     (folder / "tokenizer.json").unlink()
     (folder / "tokenizer.model").write_bytes(model.serialized_model_proto())
     template = "{% for m in messages %}<s>{{ m.content }}</s>{% endfor %}"
@@ -166,3 +167,10 @@ def test_a_packed_model_decodes_streams_and_keeps_to_a_schema(cli, tmp_path):
             more = {"temperature": 2, "seed": seed, "ignore_eos": False, "response_format": wanted}
             reply = server.text(CHAT, simple(CHAT, tokens=400, stream=seed % 2 == 1, **more))
             jsonschema.validate(json.loads(reply), schema)
+        # A chat's answer loses the space before its first word, and a completion keeps it.
+        word = next(i for i in range(len(model)) if re.fullmatch("▁.+", model.id_to_piece(i)))
+        biased = {"tokens": 2, "logit_bias": {word: 100}}
+        assert server.text(CHAT, simple(CHAT, **biased)) == model.decode([word, word])
+        assert server.text(COMPLETIONS, simple(COMPLETIONS, **biased)) == " " + model.decode(
+            [word, word]
+        )

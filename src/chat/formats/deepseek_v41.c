@@ -47,7 +47,7 @@ static const char tool_list[] =
     "You MUST strictly follow the above defined tool name and parameter schemas to invoke tool "
     "calls.\n"
     "{% endif %}{% endmacro %}"
-    "{% set wants_json = response_format and response_format.type != 'text' %}"
+    "{% set wants_json = response_format and response_format.type.startswith('json') %}"
     "{% macro require_json() %}{% if wants_json %}{{ '\\n\\n' }}## Response Format:\n\n"
     "You MUST strictly adhere to the following schema to reply:\n"
     "{{ (response_format.json_schema.schema if response_format.json_schema else response_format) "
