@@ -123,10 +123,10 @@ int doctor_command(const arguments *given) {
            (all[count] = moe_examine_machine(count ? given->mirrors.items[count - 1] : given->model,
                                              &error)))
         count++;
-    int status = interrupted()    ? EXIT_INTERRUPTED
-                 : count < wanted ? fail_with(&error)
-                                  : EXIT_SUCCESS;
-    if (!status)
+    int status = interrupted() ? EXIT_INTERRUPTED : EXIT_SUCCESS;
+    if (!status && (!count || count < wanted))
+        status = fail_with(&error);
+    else if (!status)
         (given->json ? print_checkup_json : print_checkup)(all, count);
     while (count)
         moe_free(all[--count]);

@@ -53,6 +53,9 @@ static double look(moe_pressure_watch *self) {
 
     pthread_mutex_lock(&ledger->lock);
     size_t before = moe_ledger_granted(ledger, MOE_TIER_HOST);
+    // What has grown since the reading is left to the next.
+    if (verdict.cap >= reading.in_rooms)
+        verdict.cap = moe_max(verdict.cap, moe_ledger_in_use(ledger, MOE_TIER_HOST));
     ledger->host_cap = moe_ledger_asked(ledger, MOE_TIER_HOST) ? SIZE_MAX : verdict.cap;
     moe_ledger_balance(ledger, NULL, moe_now());
     // With nothing left to give back, haste would only cost processor time.

@@ -155,6 +155,9 @@ static void refit(moe_engine *engine) {
 bool moe_room_open(moe_engine *engine, moe_fault *fault) {
     moe_ledger *ledger = lock_ledger();
     engine->grant.ops = &MOE_ROOM_GRANT_OPS;
+    // Pinning is too slow to grow by stages, and the plan has just found this much free.
+    if (engine->machine.backend[MOE_TIER_DEVICE])
+        ledger->host_cap = SIZE_MAX;
     moe_ledger_note_use(ledger, &engine->grant, moe_now());
     moe_ledger_balance(ledger, &engine->grant, moe_now());
     refit(engine);
