@@ -531,9 +531,13 @@ typedef struct {
     const char *layers; // only these, such as "0-13"
     // With a cluster in them, every rank makes the call, and writes the layers that it would run.
     const moe_options *options;
+    // Hears, with the watcher's `user`, of each config, tokenizer or template in the folder that
+    // differs from the source's. Such a file is kept.
+    void (*on_kept)(void *user, const char *path);
 } moe_packing;
 
-// Both resume where they were interrupted. A pull returns its folder, to free.
+// Both resume where they were interrupted, and repair what is damaged. A pull returns its folder,
+// to free.
 MOE_API bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *error);
 MOE_API char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *error);
 

@@ -21,7 +21,7 @@ INCLUDE = re.compile(r'^#include "(\w+)/', re.MULTILINE)
 STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 FLAG = re.compile(r'[ ("]--([a-z][a-z-]+)')
 # Docker's flags, and the command that resumes an unfinished folder.
-QUOTES_COMMANDS = {"src/api/advice.c", "src/pack/job.c"}
+QUOTES_COMMANDS = {"src/api/advice.c", "src/pack/journal.c"}
 
 PLATFORM_LAYER = re.compile(r"/platform/|^src/io/uring_|^src/base/cgroup\.")
 # What Linux or glibc has and macOS lacks, and the tests for either system.

@@ -7,12 +7,19 @@
 #include "report.h"
 #include "terminal.h"
 
+static void tell_of_kept(void *user, const char *path) {
+    (void)user;
+    note("kept %s, which differs from the source's; to restore it, delete it and run this again",
+         path);
+}
+
 static moe_packing packing_of(const arguments *given) {
     if (!given->cluster && (given->engine.split || given->engine.memory))
         wrong_call("--split and --memory are for --cluster; one machine takes --layers");
     return (moe_packing){sizeof(moe_packing), given->output,
                          given->bits,         is_follower(given) ? (moe_watcher){0} : *watcher(),
-                         given->layers,       &given->engine};
+                         given->layers,       &given->engine,
+                         tell_of_kept};
 }
 
 static int print_folder(const arguments *given, const char *folder) {

@@ -2,17 +2,48 @@
 #include <stdlib.h>
 
 #include "api/handle.h"
+#include "base/platform.h"
 #include "catalog/catalog.h"
+#include "text/from_gguf.h"
 
 static moe_hub_scope scope_for(moe_purpose purpose) {
     return purpose == MOE_FOR_TEXT ? MOE_HUB_TEXT : MOE_HUB_MODEL;
+}
+
+// A model with no tokenizer at all still runs on ids.
+static bool screen_tokenizer(const moe_checkpoint *checkpoint, const char *folder,
+                             moe_fault *fault) {
+    moe_fault found = {0};
+    moe_gguf_vocabulary vocabulary;
+    if (!checkpoint->gguf_tensors) {
+        moe_tokenizer_close(moe_tokenizer_open(folder, &found));
+    } else if (moe_gguf_vocabulary_read(checkpoint, &vocabulary, &found)) {
+        moe_tokenizer_close(moe_tokenizer_from_gguf(&vocabulary, checkpoint->name, &found));
+        moe_gguf_vocabulary_free(&vocabulary);
+    }
+    return (found.status != MOE_FAULT_UNSUPPORTED && found.status != MOE_FAULT_CANCELLED) ||
+           moe_fail(fault, found.status, "%s", found.message);
+}
+
+// Refuses, from its headers on the hub, a model that could not run.
+static bool screen(const char *id, const char *commit, const char *folder,
+                   const moe_progress *progress, moe_fault *fault) {
+    moe_source *source = moe_hub_open(id, commit, MOE_HUB_MODEL, progress, fault);
+    moe_checkpoint *checkpoint =
+        source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
+    moe_bound_model *bound = checkpoint ? moe_model_bind(checkpoint, fault) : NULL;
+    bool ok = bound && screen_tokenizer(checkpoint, folder, fault);
+    moe_model_unbind(bound);
+    moe_checkpoint_close(checkpoint);
+    moe_trim_heap();
+    return ok;
 }
 
 static bool open_on_hub(moe_model *model, const char *id, const moe_progress *progress,
                         moe_fault *fault) {
     // A GGUF file's tokenizer is in its header, so text needs no download of the whole.
     if (model->purpose != MOE_FOR_RUNNING) {
-        moe_source *source = moe_hub_open(id, progress, fault);
+        moe_source *source = moe_hub_open(id, NULL, MOE_HUB_MODEL, progress, fault);
         if (!source)
             return false;
         const char *gguf = moe_hub_gguf_name(source);
@@ -20,7 +51,9 @@ static bool open_on_hub(moe_model *model, const char *id, const moe_progress *pr
             return (model->checkpoint = moe_checkpoint_open(source, gguf, fault));
         source->close(source);
     }
-    return (model->path = moe_hub_fetch(id, scope_for(model->purpose), progress, fault));
+    return (model->path =
+                moe_hub_fetch(id, scope_for(model->purpose),
+                              model->purpose == MOE_FOR_RUNNING ? screen : NULL, progress, fault));
 }
 
 static bool open_model(moe_model *model, const char *name, const moe_progress *progress,

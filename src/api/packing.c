@@ -24,8 +24,9 @@ static bool understand(packing_call *call, const moe_packing *packing, moe_fault
     if (!MOE_ACCEPT(&call->given, packing, fault) ||
         !moe_settings_of(given->options, &call->settings, fault))
         return false;
-    call->options = (moe_pack_options){given->output, given->bits, given->layers,
-                                       call->settings.ring ? &call->settings : NULL};
+    call->options = (moe_pack_options){given->output,  given->bits,
+                                       given->layers,  call->settings.ring ? &call->settings : NULL,
+                                       given->on_kept, given->watcher.user};
     return true;
 }
 

@@ -162,7 +162,7 @@ bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t 
         ssize_t count = pread(fd, (char *)bytes + done, length - done, (off_t)(offset + done));
         if (count == 0)
             return moe_fail(fault, MOE_FAULT_INPUT,
-                            "%s is cut short before byte %" PRIu64 "; download it again", path,
+                            "%s is cut short before byte %" PRIu64 "; restore it", path,
                             offset + length);
         if (count > 0)
             done += (size_t)count;

@@ -52,8 +52,8 @@ bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, mo
     uint64_t size = file->source_file->size;
     if (tensor.offset > size || moe_tensor_span(&tensor) > size - tensor.offset)
         return moe_fail(fault, MOE_FAULT_INPUT,
-                        "%s is cut short: its %" PRIu64 " bytes do not hold %s; download it again",
-                        file->path, size, tensor.name);
+                        "%s is cut short: its %" PRIu64 " bytes do not hold %s; %s", file->path,
+                        size, tensor.name, moe_source_remedy(checkpoint->source));
     if (!moe_reserve(&checkpoint->tensors, &checkpoint->tensor_capacity,
                      checkpoint->tensor_count + 1, sizeof tensor))
         return moe_fail_memory(fault);
@@ -90,7 +90,7 @@ bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe
             continue;
         if (before && next->offset < end_of_first_run(before) && !is_foreign_block(before))
             return moe_fail(fault, MOE_FAULT_INPUT,
-                            "%s is damaged: its tensors %s and %s overlap; download it again",
+                            "%s is damaged: its tensors %s and %s overlap; " MOE_MALFORMED_REMEDY,
                             checkpoint->files[next->file].path, before->name, next->name);
         before = next;
     }
@@ -123,10 +123,9 @@ bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_m
         const moe_weight_file *second = &checkpoint->files[next->file];
         const char *chosen = moe_json_text(weight_map, next->name);
         if (first == second || (!chosen && next->file < required_files))
-            return moe_fail(
-                fault, MOE_FAULT_INPUT,
-                "%s is in both %s and %s; download the model again into an empty folder",
-                next->name, first->path, second->path);
+            return moe_fail(fault, MOE_FAULT_INPUT,
+                            "%s is in both %s and %s; move out the one that is not this model's",
+                            next->name, first->path, second->path);
         if (chosen && strcmp(chosen, second->source_file->name) == 0)
             *kept = *next;
     }
@@ -141,11 +140,11 @@ const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const ch
                                     : NULL;
 }
 
-void moe_fault_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
-                           moe_fault *fault) {
+void moe_fault_not_weights(const moe_source *source, const char *path, const char *kind,
+                           const moe_buffer *bytes, moe_fault *fault) {
     if (moe_refuse_lfs_pointer(path, bytes->data, bytes->length, fault))
-        moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; download it again", path,
-                 bytes->length ? "not" : "empty, not", kind);
+        moe_fail(fault, MOE_FAULT_INPUT, "%s is %s a %s file; %s", path,
+                 bytes->length ? "not" : "empty, not", kind, moe_source_remedy(source));
 }
 
 static bool load_configs(moe_checkpoint *checkpoint, moe_fault *fault) {
@@ -243,6 +242,34 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
     }
     moe_trim_heap(); // headers and indexes were large, and are gone
     return checkpoint;
+}
+
+// In a folder of several models, a projector that does not bear this one's name may be another's.
+bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_fault *fault) {
+    const moe_source *source = checkpoint->source;
+    const moe_source_file *end = source->files + source->file_count, *best = NULL;
+    if (!checkpoint->gguf_tensors)
+        return true;
+    const char *model = checkpoint->gguf_metadata->name;
+    bool mixed = false;
+    for (const moe_source_file *file = source->files; file < end; file++)
+        mixed |= moe_is_gguf_model_name(file->name) && !moe_gguf_same_base(file->name, model);
+    unsigned least = MOE_UNSUITED;
+    for (const moe_source_file *file = source->files; file < end; file++) {
+        unsigned rank =
+            (mixed ? moe_gguf_named_projector_rank : moe_gguf_projector_rank)(file->name, model);
+        if (rank < least && file->size) {
+            least = rank;
+            best = file;
+        }
+    }
+    if (best)
+        checkpoint->projector = (moe_tensor){.name = best->name,
+                                             .dtype = "U8",
+                                             .file = checkpoint->file_count,
+                                             .bytes = best->size,
+                                             .stride = best->size};
+    return !best || moe_checkpoint_add_file(checkpoint, best, fault);
 }
 
 moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault) {

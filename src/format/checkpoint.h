@@ -58,6 +58,7 @@ typedef struct {
     size_t file_count;
     moe_tensor *tensors; // sorted by name
     size_t tensor_count;
+    moe_tensor projector; // the whole of that file, once it is added; else without bytes
     const char
         *unread_draft_head; // why a file that is named as a draft head was passed over, or NULL
     size_t file_capacity, tensor_capacity;
@@ -70,6 +71,9 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
 
 // A checkpoint folder, a packed folder, a .gguf file or an Ollama manifest.
 moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_fault *fault);
+
+// Adds the vision projector (mmproj) that goes with a GGUF model, if there is one, to its files.
+bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_fault *fault);
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint);
 

@@ -21,8 +21,8 @@ bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_m
 
 // Refuses a file that starts with `bytes`, for not being a `kind` file.
 #define moe_fail_not_weights(...) (moe_fault_not_weights(__VA_ARGS__), moe_false())
-void moe_fault_not_weights(const char *path, const char *kind, const moe_buffer *bytes,
-                           moe_fault *fault);
+void moe_fault_not_weights(const moe_source *source, const char *path, const char *kind,
+                           const moe_buffer *bytes, moe_fault *fault);
 
 // In a name like model-00002-of-00005.safetensors, the 2 and the 5.
 typedef struct {

@@ -23,16 +23,16 @@ enum {
 static const size_t TYPE_BYTES[MOE_GGUF_TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 static bool fail_damaged(const moe_gguf *gguf, const char *problem, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged near byte %zu: %s; download it again",
-                    gguf->path, gguf->position, problem);
+    return moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged near byte %zu: %s; %s", gguf->path,
+                    gguf->position, problem, moe_source_remedy(gguf->source));
 }
 
 // Moves past `length` bytes, having fetched them. A header does not state its size, so the reads
 // grow: a vocabulary of megabytes takes a few requests.
 static bool advance(moe_gguf *gguf, uint64_t length, moe_fault *fault) {
     if (length > gguf->file->size - gguf->position)
-        return moe_fail(fault, MOE_FAULT_INPUT,
-                        "%s is cut short inside its header; download it again", gguf->path);
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s is cut short inside its header; %s", gguf->path,
+                        moe_source_remedy(gguf->source));
     if (length > MAX_HEADER - gguf->position)
         return fail_damaged(gguf, "the header is past the limit of 256 MiB", fault);
     gguf->position += length;
@@ -91,7 +91,7 @@ static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *faul
                          &gguf->bytes, fault))
         return false;
     if (!gguf->bytes.length || !moe_name_starts(gguf->bytes.data, "GGUF"))
-        return moe_fail_not_weights(gguf->path, "GGUF", &gguf->bytes, fault);
+        return moe_fail_not_weights(gguf->source, gguf->path, "GGUF", &gguf->bytes, fault);
     if (!advance(gguf, 4, fault) || !take(gguf, 4, &version, fault))
         return false;
     if (version != 2 && version != 3)

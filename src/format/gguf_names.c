@@ -102,16 +102,22 @@ bool moe_gguf_same_base(const char *a, const char *b) {
 
 static bool bears_name(const char *base, const char *model) {
     size_t length = base_length(model);
-    for (; length && *base; base++)
-        if (strncasecmp(base, model, length) == 0)
+    for (const char *word = base; length && *word; word++)
+        if ((word == base || strchr("-._", word[-1])) && strncasecmp(word, model, length) == 0 &&
+            strchr("-._", word[length]))
             return true;
     return false;
 }
 
-unsigned moe_gguf_projector_rank(const char *name, const char *model, bool mixed) {
+unsigned moe_gguf_named_projector_rank(const char *name, const char *model) {
+    return bears_name(moe_base_name(name), moe_base_name(model))
+               ? moe_gguf_projector_rank(name, model)
+               : MOE_UNSUITED;
+}
+
+unsigned moe_gguf_projector_rank(const char *name, const char *model) {
     const char *base = moe_base_name(name);
-    if (!is_projector(base) || (base != name && !same_folder(name, model)) ||
-        (mixed && !bears_name(base, moe_base_name(model))))
+    if (!is_projector(base) || (base != name && !same_folder(name, model)))
         return MOE_UNSUITED;
     return distance(bits_of(name), FULL_BITS);
 }

@@ -16,9 +16,10 @@ enum { MOE_UNSUITED = 1000 };
 // nearest to it in bits.
 unsigned moe_gguf_head_rank(const char *name, const char *model);
 
-// A vision projector lies in the model's folder or at the top; 16 bits are best. Where models of
-// several names are `mixed`, it must bear the model's.
-unsigned moe_gguf_projector_rank(const char *name, const char *model, bool mixed);
+// A vision projector lies in the model's folder or at the top; 16 bits are best.
+unsigned moe_gguf_projector_rank(const char *name, const char *model);
+// The same where models of several names lie together, so that it must bear this one's.
+unsigned moe_gguf_named_projector_rank(const char *name, const char *model);
 
 // A per-layer embedding table, ple-*.gguf, lies in the model's folder or at the top. Best is one
 // that bears the model's name, and then the nearest to it in bits.

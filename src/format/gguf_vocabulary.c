@@ -58,7 +58,7 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
     vocabulary->merge_count = merges ? merges->count : 0;
     if (count > MOE_MAX_TOKENS || vocabulary->merge_count > MOE_MAX_TOKENS)
         return moe_fail(fault, MOE_FAULT_INPUT,
-                        "%s has more tokens or merges than the limit of %d; download it again",
+                        "%s has more tokens or merges than the limit of %d; give the prompt as ids",
                         gguf->path, MOE_MAX_TOKENS);
     vocabulary->bos = token_id(gguf, "tokenizer.ggml.bos_token_id", count);
     vocabulary->eos = token_id(gguf, "tokenizer.ggml.eos_token_id", count);

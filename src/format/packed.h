@@ -6,6 +6,7 @@
 #define MOE_PACKED_MANIFEST "moestream.json"
 #define MOE_PACKED_JOURNAL "moestream.unfinished.json"
 #define MOE_PACKED_GGUF_METADATA "metadata.gguf"
+#define MOE_PACKED_PROJECTOR "mmproj.gguf"
 #define MOE_PACKED_EXPERTS_MAGIC "MOEXPERT"
 #define MOE_PACKED_EXPERTS_EXTENSION ".experts"
 

@@ -68,15 +68,15 @@ static bool add_entry(const header_reader *reader, const char *name, const json_
     moe_tensor tensor = {0};
     if (!dtype_name || !read_shape(moe_json_get(holds ? holds : entry, "shape"), &tensor) ||
         !read_placement(reader, entry, &tensor))
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged entry for %s; download it again",
-                        reader->path, name);
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged entry for %s; %s", reader->path,
+                        name, moe_source_remedy(checkpoint->source));
     moe_dtype dtype = moe_dtype_named(dtype_name);
     uint64_t bytes;
     if (dtype.name &&
         (!moe_dtype_bytes(dtype, tensor.shape, tensor.rank, &bytes) || bytes != tensor.bytes))
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "%s gives %s %" PRIu64
-                        " bytes, at odds with its shape and type; download it again",
+                        " bytes, at odds with its shape and type; " MOE_MALFORMED_REMEDY,
                         reader->path, name, tensor.bytes);
     tensor.name = moe_arena_text(&checkpoint->arena, name, strlen(name));
     tensor.dtype = dtype.name ? dtype.name
@@ -137,12 +137,12 @@ static bool read_header(header_reader *reader, const moe_source_file *file, cons
     if (bytes->length >= start && moe_name_starts(bytes->data, magic))
         memcpy(&length, bytes->data + strlen(magic), sizeof length);
     if (length > MAX_HEADER)
-        return moe_fail_not_weights(reader->path, *magic ? "packed experts" : "safetensors", bytes,
-                                    fault);
+        return moe_fail_not_weights(source, reader->path, *magic ? "packed experts" : "safetensors",
+                                    bytes, fault);
     reader->data_start = start + length;
     if (reader->data_start > file->size)
-        return moe_fail(fault, MOE_FAULT_INPUT,
-                        "%s is cut short inside its header; download it again", reader->path);
+        return moe_fail(fault, MOE_FAULT_INPUT, "%s is cut short inside its header; %s",
+                        reader->path, moe_source_remedy(source));
     if (reader->data_start > bytes->length &&
         !moe_source_read(source, file, bytes->length, reader->data_start - bytes->length, bytes,
                          fault))
@@ -161,8 +161,8 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
     size_t first = checkpoint->tensor_count;
     bool ok = reader.path && read_header(&reader, file, magic, &bytes, fault) &&
               (add_entries(&reader, fault) ||
-               moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged header; download it again",
-                        reader.path));
+               moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged header; %s", reader.path,
+                        moe_source_remedy(checkpoint->source)));
     moe_buffer_free(&bytes);
     return ok && moe_checkpoint_refuse_overlap(checkpoint, first, fault);
 }

@@ -33,7 +33,8 @@ bool moe_shard_name_parse(const char *name, const char *extension, moe_shard_nam
 }
 
 static void fail_missing(const moe_source *source, const char *name, moe_fault *fault) {
-    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; download it", source->location, name);
+    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; %s", source->location, name,
+             moe_source_remedy(source));
 }
 
 const moe_source_file *moe_shard_find(const moe_source *source, const char *name,

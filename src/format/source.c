@@ -14,6 +14,7 @@
 #include "base/numbers.h"
 #include "base/platform.h"
 #include "format/ollama.h"
+#include "format/packed.h"
 #include "format/text_files.h"
 
 enum { READ_BYTES = 8 << 20 };
@@ -63,8 +64,7 @@ static bool stream_blocks(int fd, const moe_source_file *file, const char *path,
             return false;
         if ((size_t)count <= skip)
             return moe_fail(fault, MOE_FAULT_INPUT,
-                            "%s is cut short before byte %" PRIu64 "; download it again", path,
-                            end);
+                            "%s is cut short before byte %" PRIu64 "; copy it again", path, end);
         if (!direct)
             moe_drop_cached(fd, start, wanted);
         size_t length = moe_min((size_t)count - skip, end - offset);
@@ -253,8 +253,30 @@ static bool append(void *context, const void *bytes, size_t length, moe_fault *f
 
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
                      size_t length, moe_buffer *bytes, moe_fault *fault) {
-    return append(bytes, "", 0, fault) &&
-           (!length || source->stream(source, file, offset, length, append, bytes, fault));
+    size_t start = bytes->length;
+    if (!append(bytes, "", 0, fault) ||
+        (length && !source->stream(source, file, offset, length, append, bytes, fault)))
+        return false;
+    if (!file->hash || length != file->size)
+        return true;
+    moe_digest digest = moe_digest_start(file->hash, length);
+    moe_digest_add(&digest, bytes->data + start, length);
+    return moe_source_check_digest(source, file, &digest, fault);
+}
+
+bool moe_source_check_digest(const moe_source *source, const moe_source_file *file,
+                             moe_digest *digest, moe_fault *fault) {
+    if (moe_digest_check(digest, fault))
+        return true;
+    moe_fault_prefix(fault, "%s: %s", source->location, file->name);
+    return false;
+}
+
+const char *moe_source_remedy(const moe_source *source) {
+    return source->remote ? "it is published that way, so name another repository or revision"
+           : moe_packed_claims(source)                ? "run the pull or pack that made it again"
+           : moe_is_ollama_manifest(source->location) ? "get it again with `ollama pull`"
+                                                      : "download or copy it again";
 }
 
 json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault) {
@@ -266,7 +288,8 @@ json_object *moe_source_json(moe_source *source, const moe_source_file *file, mo
     else if (file->size > MOE_JSON_MAX_BYTES)
         moe_fail_too_large(fault, path, MOE_JSON_MAX_BYTES);
     else if (moe_source_read(source, file, 0, file->size, &text, fault))
-        root = moe_json_parse_file(text.data, text.length, path, fault);
+        root = (source->remote ? moe_json_parse : moe_json_parse_file)(text.data, text.length, path,
+                                                                       fault);
     moe_buffer_free(&text);
     free(path);
     return root;

@@ -7,12 +7,14 @@
 #include "base/fault.h"
 #include "base/file_stamp.h"
 #include "base/json.h"
+#include "format/digest.h"
 
 typedef struct {
     const char *name; // relative to the source
     uint64_t size;
     moe_file_stamp stamp; // when it was listed; zero where the source cannot change
     const char *path;     // where it lies, if not under its name in the source's folder
+    const char *hash; // the published one, for a moe_digest; NULL in a source that is not remote
 } moe_source_file;
 
 // Receives consecutive pieces of a range. Returning false, with the fault set, ends the transfer.
@@ -27,7 +29,6 @@ struct moe_source {
 
     // Delivers exactly the range, in order, in bounded memory and leaving no page cache behind.
     // A file that has changed since it was listed is a failure.
-    // Where the range is a whole file whose hash is published, a mismatch is a failure.
     bool (*stream)(moe_source *source, const moe_source_file *file, uint64_t offset,
                    uint64_t length, moe_sink *sink, void *context, moe_fault *fault);
     void (*close)(moe_source *source);
@@ -58,12 +59,21 @@ const moe_source_file *moe_source_find(const moe_source *source, const char *nam
 const moe_source_file *moe_source_optional(const moe_source *source, const char *name,
                                            moe_fault *fault);
 
-// Appends a range to `bytes`.
+// Appends a range to `bytes`. A whole file is checked against its published hash.
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
                      size_t length, moe_buffer *bytes, moe_fault *fault);
 
+// Ends the digest of a whole file, and names the file if it does not match.
+bool moe_source_check_digest(const moe_source *source, const moe_source_file *file,
+                             moe_digest *digest, moe_fault *fault);
+
 // A JSON object to release with json_object_put, or NULL.
 json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault);
+
+// The end of a message about a file that is missing, cut short or damaged: what can mend that.
+const char *moe_source_remedy(const moe_source *source);
+// And about one that arrived whole, but was written wrongly.
+#define MOE_MALFORMED_REMEDY "use another conversion of the model"
 
 bool moe_name_starts(const char *name, const char *prefix);
 bool moe_name_ends(const char *name, const char *suffix);

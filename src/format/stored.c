@@ -97,8 +97,9 @@ static bool fail_shape(const search *s, const moe_tensor *tensor, size_t rows, s
 
 static bool fail_missing(const search *s, const char *stem, const char *suffix) {
     return moe_fail(s->fault, MOE_FAULT_INPUT,
-                    "%s lacks the tensor %s%s; download the whole model again", s->checkpoint->name,
-                    stem, suffix);
+                    "%s lacks the tensor %s%s; check that config.json and every shard are this "
+                    "model's, or " MOE_MALFORMED_REMEDY,
+                    s->checkpoint->name, stem, suffix);
 }
 
 static bool fail_dtype(const search *s, const moe_tensor *tensor) {

@@ -52,3 +52,9 @@ bool moe_is_text_file(const char *name, bool has_tokenizer_json) {
                                            *file != SENTENCEPIECE && *file != VOCABULARY);
     return !has_tokenizer_json && (moe_is_tiktoken_file(name) || moe_is_tokenizer_module(name));
 }
+
+bool moe_is_image_settings(const char *name) {
+    return strcmp(name, "preprocessor_config.json") == 0 ||
+           strcmp(name, "processor_config.json") == 0 ||
+           strcmp(name, "video_preprocessor_config.json") == 0;
+}

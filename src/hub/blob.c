@@ -11,7 +11,6 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/platform.h"
-#include "hub/digest.h"
 
 enum { DROP_BYTES = 4 << 20, SYNC_BYTES = 32 << 20, REREAD_BYTES = 1 << 20 };
 
@@ -21,7 +20,7 @@ typedef struct {
     moe_hub_path path;
     int fd;
     uint64_t length; // hashed so far
-    moe_hub_digest digest;
+    moe_digest digest;
     bool damaged;
 } partial;
 
@@ -50,7 +49,7 @@ static bool flush(const partial *p, moe_fault *fault) {
 // the memory budget. Asking to drop dirty pages starts their write-back, so the rarer flush, which
 // bounds them on a slow disk, has little left to wait for.
 static bool advance(partial *p, const void *bytes, size_t length, moe_fault *fault) {
-    moe_hub_digest_add(&p->digest, bytes, length);
+    moe_digest_add(&p->digest, bytes, length);
     p->length += length;
     if (p->length % SYNC_BYTES < length && !flush(p, fault))
         return false;
@@ -84,12 +83,12 @@ static bool reread(partial *p, uint64_t kept, moe_fault *fault) {
 static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
     const moe_hub_file *file = p->file;
     p->length = 0;
+    p->digest = moe_digest_start(file->hash, file->size);
     bool ok =
         (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(fault, "write", p->path.text)) &&
-        moe_hub_digest_start(&p->digest, file->hash, file->size, fault) && reread(p, kept, fault) &&
+        reread(p, kept, fault) &&
         moe_hub_remote_read(&p->fetcher->remote, file, kept, file->size - kept, append, p, fault);
-    p->damaged = ok && !moe_hub_digest_check(&p->digest, fault);
-    moe_hub_digest_free(&p->digest);
+    p->damaged = ok && !moe_digest_check(&p->digest, fault);
     return ok && !p->damaged && flush(p, fault);
 }
 
@@ -140,7 +139,7 @@ static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_
 // A file system that has no locks is used without.
 static bool take_lock(int fd, const moe_progress *progress, moe_fault *fault) {
     while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        if (!moe_hub_wait(0.1, "waiting for another download of this model", progress, fault))
+        if (!moe_hub_pause("waiting for another download of this model", progress, fault))
             return false;
     return true;
 }

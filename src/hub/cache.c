@@ -187,3 +187,12 @@ char *moe_hub_cached(const char *id, moe_hub_scope scope) {
     moe_hub_listing_free(&listing);
     return path;
 }
+
+bool moe_hub_cached_commit(const moe_hub_id *id, char commit[MOE_SHA1_DIGITS + 1]) {
+    moe_hub_cache cache;
+    bool found = moe_hub_cache_locate(&cache, id, &(moe_fault){0}) &&
+                 moe_hub_cache_resolve(&cache, id->revision);
+    if (found)
+        memcpy(commit, cache.commit, sizeof cache.commit);
+    return found;
+}

@@ -151,12 +151,13 @@ static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_
 
 typedef struct {
     shard model;
-    const char *head, *table; // or NULL
+    const char *head, *table, *projector; // or NULL
 } gguf_choice;
 
 static bool in_gguf_choice(const char *name, const void *context) {
     const gguf_choice *choice = context;
-    return name == choice->head || name == choice->table || in_set(name, &choice->model);
+    return name == choice->head || name == choice->table || name == choice->projector ||
+           in_set(name, &choice->model);
 }
 
 static const char *find_side_file(const moe_hub_listing *listing, const char *model,
@@ -173,7 +174,17 @@ static const char *find_side_file(const moe_hub_listing *listing, const char *mo
     return found;
 }
 
-static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fault) {
+static const char *find_projector(const moe_hub_listing *listing, const char *model) {
+    bool mixed = false;
+    for (size_t i = 0; i < listing->count; i++)
+        mixed |= starts_gguf_model(listing->files[i].name) &&
+                 !moe_gguf_same_base(listing->files[i].name, model);
+    return find_side_file(listing, model,
+                          mixed ? moe_gguf_named_projector_rank : moe_gguf_projector_rank);
+}
+
+static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
+                        moe_fault *fault) {
     shard model;
     size_t count = find_models(listing, tag, &model);
     for (size_t i = 0; !*tag && count != 1 && i < MOE_COUNT(default_tags); i++)
@@ -189,7 +200,8 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_fault *fa
         return moe_fail(fault, MOE_FAULT_INPUT,
                         "the repository lacks part %zu of %s; choose another tag", missing,
                         model.name);
-    gguf_choice choice = {model, find_side_file(listing, model.name, moe_gguf_head_rank), NULL};
+    gguf_choice choice = {model, find_side_file(listing, model.name, moe_gguf_head_rank), NULL,
+                          scope == MOE_HUB_PACKING ? find_projector(listing, model.name) : NULL};
     if (moe_gguf_lacks_table(model.name))
         choice.table = find_side_file(listing, model.name, moe_gguf_table_rank);
     keep(listing, in_gguf_choice, &choice);
@@ -211,12 +223,13 @@ static bool is_usual_shard(const char *name) {
 }
 
 typedef struct {
-    bool weights, has_tokenizer_json;
+    bool weights, images, has_tokenizer_json;
 } needs;
 
 static bool is_needed(const char *name, const void *context) {
     const needs *wanted = context;
     return moe_is_text_file(name, wanted->has_tokenizer_json) ||
+           (wanted->images && moe_is_image_settings(name)) ||
            (wanted->weights &&
             (is_shard(name) || moe_is_companion_name(name) || strcmp(name, MOE_HUB_INDEX) == 0));
 }
@@ -225,11 +238,11 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
                     moe_fault *fault) {
     bool has_shards = first(listing, is_shard);
     if (first(listing, starts_gguf_model) && (*tag || !has_shards))
-        return choose_gguf(listing, tag, fault);
+        return choose_gguf(listing, tag, scope, fault);
     if (*tag)
         return moe_fail(fault, MOE_FAULT_ARGUMENT,
                         "the repository has no GGUF model; leave out \":%s\"", tag);
-    if (scope == MOE_HUB_MODEL && !has_shards)
+    if (scope != MOE_HUB_TEXT && !has_shards)
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "the repository has no safetensors or GGUF model; name one that does");
     if (scope != MOE_HUB_TEXT && moe_hub_listing_find(listing, MOE_ADAPTER_CONFIG) &&
@@ -238,7 +251,8 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
                         "the repository holds a PEFT adapter (%s), which moestream does not apply; "
                         "name a copy of the model with the adapter merged in",
                         first(listing, is_adapter));
-    needs wanted = {.weights = scope == MOE_HUB_MODEL,
+    needs wanted = {.weights = scope != MOE_HUB_TEXT,
+                    .images = scope == MOE_HUB_PACKING,
                     .has_tokenizer_json = moe_hub_listing_find(listing, "tokenizer.json")};
     keep(listing, is_needed, &wanted);
     if (wanted.weights ? !moe_hub_listing_find(listing, "config.json") : !listing->count)

@@ -37,54 +37,67 @@ static bool check_space(const moe_hub_fetcher *fetcher, moe_fault *fault) {
                     moe_size_format(needed).text, folder, moe_size_format(available).text);
 }
 
-static bool fetch_files(moe_hub_fetcher *fetcher, moe_fault *fault) {
+// The settings come before the model is screened. A draft head comes before the weights, since the
+// cache counts a model as whole without one.
+typedef enum { SETTINGS, DRAFT_HEAD, WEIGHTS } stage;
+
+static stage stage_of(const char *name) {
+    return moe_is_gguf_head_name(name)                                           ? DRAFT_HEAD
+           : moe_name_ends(name, ".gguf") || moe_name_ends(name, ".safetensors") ? WEIGHTS
+                                                                                 : SETTINGS;
+}
+
+static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_fault *fault) {
     const moe_hub_listing *chosen = &fetcher->remote.chosen;
-    for (size_t i = 0; i < chosen->count; i++)
-        fetcher->total += chosen->files[i].size;
-    // A draft head comes first, since the cache counts a model as whole without one.
-    for (size_t i = 0; i < 2 * chosen->count; i++) {
-        const moe_hub_file *file = &chosen->files[i % chosen->count];
-        if (moe_is_gguf_head_name(file->name) != (i < chosen->count))
-            continue;
-        if (!moe_hub_blob_fetch(fetcher, file, fault))
+    for (const moe_hub_file *file = chosen->files; file < chosen->files + chosen->count; file++)
+        if (stage_of(file->name) == wanted &&
+            !(moe_hub_blob_fetch(fetcher, file, fault) &&
+              moe_progress_report(fetcher->progress, file->name, fetcher->done += file->size,
+                                  fetcher->total, fault)))
             return false;
-        fetcher->done += file->size;
-        if (!moe_progress_report(fetcher->progress, file->name, fetcher->done, fetcher->total,
-                                 fault))
-            return false;
-    }
     return true;
 }
 
-// The listing is saved first, so that a snapshot in the making is never taken for a whole one, and
-// the revision moves last, so that it keeps its old snapshot until the new one is whole.
-static bool fill_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
+// The listing is saved first, so that a snapshot in the making is never taken for a whole one.
+static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
     const moe_hub_remote *remote = &fetcher->remote;
-    const moe_hub_path *folder = &fetcher->cache.folder;
     memcpy(fetcher->cache.commit, remote->commit, sizeof remote->commit);
-    return save_text(moe_hub_tree_path(&fetcher->cache), json_object_to_json_string(remote->tree),
-                     fault) &&
-           moe_make_folders(moe_hub_snapshot_path(&fetcher->cache, "").text, fault) &&
-           settle_shards(fetcher, fault) && check_space(fetcher, fault) &&
-           fetch_files(fetcher, fault) &&
-           (strcmp(remote->id.revision, remote->commit) == 0 ||
-            save_text(moe_hub_path_add(folder, "/refs/%s", remote->id.revision), remote->commit,
-                      fault));
+    if (!save_text(moe_hub_tree_path(&fetcher->cache), json_object_to_json_string(remote->tree),
+                   fault) ||
+        !moe_make_folders(moe_hub_snapshot_path(&fetcher->cache, "").text, fault) ||
+        !settle_shards(fetcher, fault) || !check_space(fetcher, fault))
+        return false;
+    for (size_t i = 0; i < remote->chosen.count; i++)
+        fetcher->total += remote->chosen.files[i].size;
+    return fetch_stage(fetcher, SETTINGS, fault);
 }
 
-char *moe_hub_fetch(const char *id, moe_hub_scope scope, const moe_progress *progress,
-                    moe_fault *fault) {
+// The revision moves last, so that it keeps its old snapshot until the new one is whole.
+static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
+    const moe_hub_remote *remote = &fetcher->remote;
+    moe_hub_path ref = moe_hub_path_add(&fetcher->cache.folder, "/refs/%s", remote->id.revision);
+    return fetch_stage(fetcher, DRAFT_HEAD, fault) && fetch_stage(fetcher, WEIGHTS, fault) &&
+           (strcmp(remote->id.revision, remote->commit) == 0 ||
+            save_text(ref, remote->commit, fault));
+}
+
+char *moe_hub_fetch(const char *id, moe_hub_scope scope, moe_hub_screening *screen,
+                    const moe_progress *progress, moe_fault *fault) {
     char *path = moe_hub_cached(id, scope);
     moe_hub_id parsed;
     if (path || !moe_hub_id_parse(id, &parsed, fault))
         return path;
     moe_hub_fetcher fetcher = {.progress = progress};
-    if (moe_hub_cache_locate(&fetcher.cache, &parsed, fault) &&
-        moe_hub_remote_open(&fetcher.remote, &parsed, scope, progress, fault) &&
-        fill_snapshot(&fetcher, fault) &&
+    bool begun = moe_hub_cache_locate(&fetcher.cache, &parsed, fault) &&
+                 moe_hub_remote_open(&fetcher.remote, &parsed, NULL, scope, progress, fault) &&
+                 begin_snapshot(&fetcher, fault);
+    bool refused = begun && screen &&
+                   !screen(id, fetcher.remote.commit,
+                           moe_hub_snapshot_path(&fetcher.cache, "").text, progress, fault);
+    if (begun && !refused && finish_snapshot(&fetcher, fault) &&
         !(path = moe_hub_cache_model_path(&fetcher.cache, &fetcher.remote.chosen)))
         (void)moe_fail_memory(fault);
-    if (!path)
+    if (!path && !refused)
         moe_hub_blame(fault, id);
     moe_hub_remote_close(&fetcher.remote);
     return path;

@@ -9,9 +9,17 @@
 #include "format/source.h"
 #include "hub/id.h"
 
-// The files that make up the model, at the commit that the revision names now; nothing is stored.
+typedef enum {
+    MOE_HUB_TEXT,    // config, tokenizer and template; a GGUF model, which embeds them, comes whole
+    MOE_HUB_MODEL,   // the weights too
+    MOE_HUB_PACKING, // and what image input needs besides: a GGUF projector, or its settings
+} moe_hub_scope;
+
+// The files that make up the model; nothing is stored. They are those of `commit` if that is not
+// NULL and the hub still has it, and else of the commit that the id's revision names now.
 // `progress` is copied and only asked whether to go on. One thread at a time may use the source.
-moe_source *moe_hub_open(const char *id, const moe_progress *progress, moe_fault *fault);
+moe_source *moe_hub_open(const char *id, const char *commit, moe_hub_scope scope,
+                         const moe_progress *progress, moe_fault *fault);
 
 // The next two take a source from moe_hub_open, and their results live as long as it does.
 
@@ -21,21 +29,20 @@ const char *moe_hub_commit(const moe_source *source);
 // What to pass to moe_checkpoint_open: the (first) GGUF file, perhaps in a subfolder, or NULL.
 const char *moe_hub_gguf_name(const moe_source *source);
 
-// Whether a failure says that the hub has no such revision, which waiting will not mend.
-bool moe_hub_lacks_revision(const moe_fault *fault);
-
-typedef enum {
-    MOE_HUB_TEXT,  // config, tokenizer and template; a GGUF model, which embeds them, comes whole
-    MOE_HUB_MODEL, // the weights too
-} moe_hub_scope;
+// Judges a model whose settings and tokenizer are in `folder`, before its weights are fetched.
+typedef bool moe_hub_screening(const char *id, const char *commit, const char *folder,
+                               const moe_progress *progress, moe_fault *fault);
 
 // The model's folder or (first) .gguf file in the cache, as a heap string. Makes no request if the
-// cache holds all of `scope`, and otherwise downloads what it lacks.
-char *moe_hub_fetch(const char *id, moe_hub_scope scope, const moe_progress *progress,
-                    moe_fault *fault);
+// cache holds all of `scope`, and otherwise downloads what it lacks. `screen` may be NULL.
+char *moe_hub_fetch(const char *id, moe_hub_scope scope, moe_hub_screening *screen,
+                    const moe_progress *progress, moe_fault *fault);
 
 // The same without any request: NULL unless the cache holds all of `scope`.
 char *moe_hub_cached(const char *id, moe_hub_scope scope);
+
+// The commit that the cache has for an id's revision. False if it has none.
+bool moe_hub_cached_commit(const moe_hub_id *id, char commit[MOE_SHA1_DIGITS + 1]);
 
 // A model that was downloaded, or is being.
 typedef struct {

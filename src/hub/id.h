@@ -1,9 +1,7 @@
 // Hub ids, and other names from a user or a repository that end up in addresses and paths.
 #pragma once
 
-#include "base/fault.h"
-
-enum { MOE_SHA1_DIGITS = 40, MOE_SHA256_DIGITS = 64 };
+#include "format/digest.h"
 
 typedef struct {
     char repository[200]; // org/name

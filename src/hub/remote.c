@@ -30,10 +30,10 @@ static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fa
     return value;
 }
 
-static bool pin(moe_hub_remote *remote, moe_fault *fault) {
+static bool pin_revision(moe_hub_remote *remote, const char *revision, moe_fault *fault) {
     moe_buffer address = {0};
     moe_buffer_printf(&address, "/api/models/%s/revision/", remote->id.repository);
-    moe_hub_escape(&address, remote->id.revision, strlen(remote->id.revision));
+    moe_hub_escape(&address, revision, strlen(revision));
     json_object *model = get_json(remote, &address, fault);
     const char *commit = moe_json_text(model, "sha");
     bool ok = moe_hub_is_hash(commit, MOE_SHA1_DIGITS) || fail_foreign(fault);
@@ -42,6 +42,17 @@ static bool pin(moe_hub_remote *remote, moe_fault *fault) {
     json_object_put(model);
     moe_buffer_free(&address);
     return ok;
+}
+
+// Only a commit that is gone is given up. After a passing failure, a newer one would void the work
+// that was done with it.
+static bool pin(moe_hub_remote *remote, const char *commit, moe_fault *fault) {
+    moe_fault attempt = {0};
+    if (commit && pin_revision(remote, commit, &attempt))
+        return true;
+    if (commit && !moe_hub_client_lacked_revision(remote->client))
+        return moe_fail(fault, attempt.status, "%s", attempt.message);
+    return pin_revision(remote, remote->id.revision, fault);
 }
 
 static bool list(moe_hub_remote *remote, moe_fault *fault) {
@@ -64,10 +75,10 @@ static bool list(moe_hub_remote *remote, moe_fault *fault) {
     return ok && moe_hub_tree_list(remote->tree, &remote->chosen, fault);
 }
 
-bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, moe_hub_scope scope,
-                         const moe_progress *progress, moe_fault *fault) {
+bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, const char *commit,
+                         moe_hub_scope scope, const moe_progress *progress, moe_fault *fault) {
     *remote = (moe_hub_remote){*id, .client = moe_hub_client_open(id->repository, progress, fault)};
-    return remote->client && pin(remote, fault) && list(remote, fault) &&
+    return remote->client && pin(remote, commit, fault) && list(remote, fault) &&
            moe_hub_choose(&remote->chosen, id->tag, scope, fault);
 }
 

@@ -15,9 +15,9 @@ typedef struct {
     moe_hub_listing chosen; // those of the model
 } moe_hub_remote;
 
-// Close it even on failure.
-bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, moe_hub_scope scope,
-                         const moe_progress *progress, moe_fault *fault);
+// `commit` is as for moe_hub_open. Close it even on failure.
+bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, const char *commit,
+                         moe_hub_scope scope, const moe_progress *progress, moe_fault *fault);
 void moe_hub_remote_close(moe_hub_remote *remote);
 
 // Checks no hash.

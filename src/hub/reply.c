@@ -5,10 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "hub/hub.h"
-
-#define NO_REVISION "revision not found"
-
 // The header's value if it has that name, else NULL.
 static const char *value_of(const char *header, const char *name) {
     size_t length = strlen(name);
@@ -70,8 +66,12 @@ void moe_hub_reply_clear(moe_hub_reply *reply) {
     *reply = (moe_hub_reply){0};
 }
 
-bool moe_hub_lacks_revision(const moe_fault *fault) {
-    return strstr(fault->message, NO_REVISION);
+bool moe_hub_reply_has_content(const moe_hub_reply *reply) {
+    return reply->status == 200 || reply->status == 206;
+}
+
+bool moe_hub_reply_lacks_revision(const moe_hub_reply *reply) {
+    return strcmp(reply->error_code, "RevisionNotFound") == 0;
 }
 
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
@@ -83,9 +83,9 @@ void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool ha
         moe_fault_record(fault, MOE_FAULT_NETWORK,
                          "the repository is gated; accept its terms at %s, and %s", page,
                          token_advice);
-    else if (strcmp(code, "RevisionNotFound") == 0)
+    else if (moe_hub_reply_lacks_revision(reply))
         moe_fault_record(fault, MOE_FAULT_NETWORK,
-                         NO_REVISION "; name a branch, tag or commit of %s", page);
+                         "revision not found; name a branch, tag or commit of %s", page);
     else if (strcmp(code, "EntryNotFound") == 0)
         moe_fault_record(fault, MOE_FAULT_NETWORK,
                          "the hub lists this file but does not serve it; try again later");

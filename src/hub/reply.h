@@ -21,6 +21,9 @@ void moe_hub_reply_read(moe_hub_reply *reply, const char *header);
 
 void moe_hub_reply_clear(moe_hub_reply *reply);
 
+bool moe_hub_reply_has_content(const moe_hub_reply *reply);
+bool moe_hub_reply_lacks_revision(const moe_hub_reply *reply);
+
 // Records why the hub refused, and the remedy. `page` is the address of the model's web page.
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
                            moe_fault *fault);

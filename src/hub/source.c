@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "hub/choice.h"
-#include "hub/digest.h"
 #include "hub/remote.h"
 
 typedef struct {
@@ -23,14 +22,11 @@ static const moe_hub_file *listed(const moe_source *source, const moe_source_fil
 typedef struct {
     moe_sink *sink;
     void *context;
-    moe_hub_digest digest; // started for a whole file only
     bool refused;
 } relay;
 
 static bool pass_on(void *context, const void *bytes, size_t length, moe_fault *fault) {
     relay *to = context;
-    if (to->digest.state)
-        moe_hub_digest_add(&to->digest, bytes, length);
     to->refused = !to->sink(to->context, bytes, length, fault);
     return !to->refused;
 }
@@ -43,12 +39,8 @@ static bool stream(moe_source *source, const moe_source_file *file, uint64_t off
                         source->location, file->name, offset + length);
     const moe_hub_file *entry = listed(source, file);
     relay to = {.sink = sink, .context = context};
-    bool whole = length == file->size;
-    bool ok = (!whole || moe_hub_digest_start(&to.digest, entry->hash, entry->size, fault)) &&
-              moe_hub_remote_read(&((hub_source *)source)->remote, entry, offset, length, pass_on,
-                                  &to, fault) &&
-              (!whole || moe_hub_digest_check(&to.digest, fault));
-    moe_hub_digest_free(&to.digest);
+    bool ok = moe_hub_remote_read(&((hub_source *)source)->remote, entry, offset, length, pass_on,
+                                  &to, fault);
     if (!ok && !to.refused) {
         moe_hub_blame(fault, file->name);
         moe_hub_blame(fault, source->location);
@@ -68,7 +60,9 @@ static bool describe(hub_source *hub, const char *id, moe_fault *fault) {
     if (!files || !location)
         return moe_fail_memory(fault);
     for (size_t i = 0; i < chosen->count; i++)
-        files[i] = (moe_source_file){.name = chosen->files[i].name, .size = chosen->files[i].size};
+        files[i] = (moe_source_file){.name = chosen->files[i].name,
+                                     .size = chosen->files[i].size,
+                                     .hash = chosen->files[i].hash};
     hub->source = (moe_source){.location = location,
                                .remote = true,
                                .files = files,
@@ -78,7 +72,8 @@ static bool describe(hub_source *hub, const char *id, moe_fault *fault) {
     return true;
 }
 
-moe_source *moe_hub_open(const char *id, const moe_progress *progress, moe_fault *fault) {
+moe_source *moe_hub_open(const char *id, const char *commit, moe_hub_scope scope,
+                         const moe_progress *progress, moe_fault *fault) {
     moe_hub_id parsed;
     if (!moe_hub_id_parse(id, &parsed, fault))
         return NULL;
@@ -87,7 +82,7 @@ moe_source *moe_hub_open(const char *id, const moe_progress *progress, moe_fault
         (void)moe_fail_memory(fault);
         return NULL;
     }
-    if (moe_hub_remote_open(&hub->remote, &parsed, MOE_HUB_MODEL, progress, fault) &&
+    if (moe_hub_remote_open(&hub->remote, &parsed, commit, scope, progress, fault) &&
         describe(hub, id, fault))
         return &hub->source;
     moe_hub_blame(fault, id);

@@ -144,7 +144,7 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
     note_use(binder, tensor);
     if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
         return moe_fail(binder->fault, MOE_FAULT_INPUT,
-                        "%s lacks %s as %zu integers of type I64; download the whole model again",
+                        "%s lacks %s as %zu integers of type I64; " MOE_MALFORMED_REMEDY,
                         checkpoint->name, module, count);
     moe_buffer bytes = {0};
     if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,

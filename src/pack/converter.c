@@ -59,8 +59,8 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
     moe_buffer_truncate(&converter->input, 0);
     return !b.refused ||
            moe_fail(fault, MOE_FAULT_INPUT,
-                    "%s holds values that are not finite, so it cannot be quantized; download the "
-                    "model again",
+                    "%s holds values that are not finite, so it cannot be quantized; use "
+                    "another copy of the model",
                     placement->from->name);
 }
 

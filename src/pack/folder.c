@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -58,7 +59,7 @@ json_object *moe_folder_peek(const char *path, const char *name) {
     return root;
 }
 
-bool moe_folder_put(const moe_folder *folder, const char *name, moe_buffer *text,
+bool moe_folder_put(const moe_folder *folder, const char *name, const moe_buffer *text,
                     moe_fault *fault) {
     char *path = moe_path_join(folder->path, name);
     bool ok = path && !text->failed ? moe_file_replace(path, text->data, text->length, fault)
@@ -66,7 +67,21 @@ bool moe_folder_put(const moe_folder *folder, const char *name, moe_buffer *text
     if (ok && fsync(dirfd(folder->listing)) != 0 && errno != EINVAL)
         ok = moe_fail_errno(fault, "write", path);
     free(path);
-    moe_buffer_free(text);
+    return ok;
+}
+
+// By way of a name that is cleared away after a kill.
+bool moe_folder_add_setting(const moe_folder *folder, const char *name, const moe_buffer *text,
+                            moe_fault *fault) {
+    static const char DRAFT[] = MOE_PACKED_MANIFEST ".setting.tmp";
+    int fd = dirfd(folder->listing);
+    if (faccessat(fd, name, F_OK, 0) == 0)
+        return true;
+    char *path = moe_path_join(folder->path, name);
+    bool ok = (path ? moe_make_parents(path, fault) : moe_fail_memory(fault)) &&
+              moe_folder_put(folder, DRAFT, text, fault) &&
+              (renameat(fd, DRAFT, fd, name) == 0 || moe_fail_errno(fault, "write", path));
+    free(path);
     return ok;
 }
 
@@ -76,14 +91,15 @@ bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fa
                     strerror(errno));
 }
 
-bool moe_folder_clear(const moe_folder *folder, moe_fault *fault) {
-    for (const char *const *name = moe_text_files; *name; name++)
+bool moe_folder_clear(const moe_folder *folder, bool settings, moe_fault *fault) {
+    for (const char *const *name = moe_text_files; settings && *name; name++)
         if (strchr(*name, '/') && !moe_folder_remove(folder, *name, fault))
             return false;
     unlinkat(dirfd(folder->listing), MOE_TEMPLATES_FOLDER, AT_REMOVEDIR); // unless it holds more
     rewinddir(folder->listing);
     for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));)
-        if (moe_layout_may_name(name) && !moe_folder_remove(folder, name, fault))
+        if ((moe_is_packed_weights_name(name) || (settings && moe_is_packed_setting_name(name))) &&
+            !moe_folder_remove(folder, name, fault))
             return false;
     return !moe_failed(fault);
 }

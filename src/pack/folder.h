@@ -20,13 +20,18 @@ void moe_folder_close(moe_folder *folder);
 // A JSON file of any folder, locked or not; NULL if it is missing or damaged.
 json_object *moe_folder_peek(const char *path, const char *name);
 
-// Replaces a file in one step that survives a power cut, and frees `text`.
-bool moe_folder_put(const moe_folder *folder, const char *name, moe_buffer *text, moe_fault *fault);
+// Replaces a file in one step that survives a power cut.
+bool moe_folder_put(const moe_folder *folder, const char *name, const moe_buffer *text,
+                    moe_fault *fault);
+
+// Writes a setting, whole or not at all, unless the folder has a file of that name.
+bool moe_folder_add_setting(const moe_folder *folder, const char *name, const moe_buffer *text,
+                            moe_fault *fault);
 
 // It is no failure if the file is not there.
 bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fault);
 
-// Removes the files that packing writes, but for the manifest and the journal.
-bool moe_folder_clear(const moe_folder *folder, moe_fault *fault);
+// Removes the weight files that packing writes, and perhaps the settings.
+bool moe_folder_clear(const moe_folder *folder, bool settings, moe_fault *fault);
 
 bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_fault *fault);

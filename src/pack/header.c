@@ -1,9 +1,7 @@
 #include "pack/header.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/numbers.h"
 #include "format/packed.h"
@@ -113,11 +111,11 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
         moe_buffer_printf(
             text, "%s\n{\"name\": \"%s\", \"bytes\": %" PRIu64 ", \"checksum\": \"%016" PRIx64 "\"",
             i ? "," : "", file->name, file->bytes,
-            (uint64_t)XXH3_64bits(file->header.data, file->header.length));
+            file->kind == MOE_OUTPUT_COPY ? checksums[file->first_checksum] : file->checksum);
         if (file->record_bytes)
             moe_buffer_printf(text, ", \"layer\": %zu, \"record_bytes\": %zu", file->layer,
                               file->record_bytes);
-        if (file->has_tensors) {
+        if (file->kind == MOE_OUTPUT_TENSORS) {
             moe_buffer_printf(text,
                               ", \"header_bytes\": %zu, \"checksums\": ", file->header.length);
             moe_write_checksums(text, checksums + file->first_checksum, file->checksum_count);
@@ -125,4 +123,16 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
         moe_buffer_text(text, "}");
     }
     moe_buffer_text(text, "\n]\n}\n");
+}
+
+json_object *moe_manifest_make(const moe_layout *layout, const char *source,
+                               const uint64_t *checksums, moe_fault *fault) {
+    moe_buffer text = {0};
+    moe_manifest_write(&text, layout, source, checksums);
+    json_object *manifest =
+        text.failed ? NULL : moe_json_parse(text.data, text.length, MOE_PACKED_MANIFEST, fault);
+    if (text.failed)
+        moe_fail_memory(fault);
+    moe_buffer_free(&text);
+    return manifest;
 }

@@ -10,6 +10,10 @@ bool moe_header_write(moe_output_file *file, const moe_tensor_place *placements,
 void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *source,
                         const uint64_t *checksums);
 
+// The same as an object to release with json_object_put, or NULL.
+json_object *moe_manifest_make(const moe_layout *layout, const char *source,
+                               const uint64_t *checksums, moe_fault *fault);
+
 // Appends the member "layers", and a comma.
 void moe_write_layers(moe_buffer *text, moe_layer_range layers);
 

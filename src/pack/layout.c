@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/numbers.h"
+#include "format/checksums.h"
 #include "format/gguf.h"
 #include "format/packed.h"
 #include "format/text_files.h"
@@ -12,15 +14,21 @@
 
 enum { PLANE_ALIGNMENT = 256, MAX_TEXT_FILE = 128 << 20 };
 
-static const char RESIDENT[] = "resident.safetensors", EXTRA[] = "extra.safetensors";
+static const char RESIDENT[] = "resident.safetensors", EXTRA[] = "extra.safetensors",
+                  VISION[] = "vision.safetensors";
 
-bool moe_layout_may_name(const char *name) {
+bool moe_is_packed_weights_name(const char *name) {
+    return strcmp(name, RESIDENT) == 0 || strcmp(name, EXTRA) == 0 || strcmp(name, VISION) == 0 ||
+           strcmp(name, MOE_PACKED_PROJECTOR) == 0 ||
+           (moe_name_starts(name, "layer-") && moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION));
+}
+
+bool moe_is_packed_setting_name(const char *name) {
     for (const char *const *setting = moe_ollama_settings; *setting; setting++)
         if (strcmp(name, *setting) == 0)
             return true;
-    return moe_is_text_file(name, false) || strcmp(name, RESIDENT) == 0 ||
-           strcmp(name, EXTRA) == 0 || strcmp(name, MOE_PACKED_GGUF_METADATA) == 0 ||
-           (moe_name_starts(name, "layer-") && moe_name_ends(name, MOE_PACKED_EXPERTS_EXTENSION));
+    return moe_is_text_file(name, false) || moe_is_image_settings(name) ||
+           strcmp(name, MOE_PACKED_GGUF_METADATA) == 0;
 }
 
 // The pointer lasts until the next file is added.
@@ -31,7 +39,9 @@ static moe_output_file *add_file(moe_layout *layout, const char *name, moe_fault
         return NULL;
     }
     moe_output_file *file = &layout->files[layout->file_count++];
-    *file = (moe_output_file){.name = name, .first_checksum = layout->checksum_count};
+    *file = (moe_output_file){.name = name,
+                              .first_checksum = layout->checksum_count,
+                              .first_placement = layout->placement_count};
     return file;
 }
 
@@ -56,9 +66,10 @@ static bool add_text_files(moe_layout *layout, moe_fault *fault) {
         if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, fault))
             return false;
     const moe_source *source = layout->model->checkpoint->source;
-    for (size_t i = 0; !has_tokenizer_json && i < source->file_count; i++) {
+    for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
-        if ((moe_is_tiktoken_file(name) || moe_is_tokenizer_module(name)) &&
+        bool tokenizer = moe_is_tiktoken_file(name) || moe_is_tokenizer_module(name);
+        if ((tokenizer ? !has_tokenizer_json : moe_is_image_settings(name)) &&
             !add_text_file(layout, name, fault))
             return false;
     }
@@ -140,7 +151,8 @@ static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size
 static bool finish_file(moe_layout *layout, size_t first_placement, uint64_t data_bytes,
                         moe_fault *fault) {
     moe_output_file *file = &layout->files[layout->file_count - 1];
-    file->has_tensors = true;
+    file->kind = MOE_OUTPUT_TENSORS;
+    file->placement_count = layout->placement_count - first_placement;
     file->checksum_count = layout->checksum_count - file->first_checksum;
     if (!moe_header_write(file, layout->placements + first_placement,
                           layout->placement_count - first_placement))
@@ -214,6 +226,37 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
     return finish_file(layout, first, locations->count * file->record_bytes, fault);
 }
 
+// It stays a GGUF file of its own, as other programs keep it.
+static bool add_projector(moe_layout *layout, moe_fault *fault) {
+    const moe_tensor *projector = &layout->model->checkpoint->projector;
+    if (!projector->bytes || layout->part.layers.first)
+        return true;
+    moe_output_file *file = add_file(layout, MOE_PACKED_PROJECTOR, fault);
+    if (!file ||
+        !place(layout, projector, &(moe_use){.kind = MOE_USE_VISION}, 1, &file->bytes, fault))
+        return false;
+    file->kind = MOE_OUTPUT_COPY;
+    file->placement_count = file->checksum_count = 1;
+    layout->checksum_count++;
+    return true;
+}
+
+// A packed source's settings keep their checksums, so that the copy of one that was edited or is
+// damaged does not pass for whole.
+static bool sum_headers(moe_layout *layout, moe_fault *fault) {
+    const moe_checkpoint *checkpoint = layout->model->checkpoint;
+    json_object *manifest =
+        checkpoint->container == MOE_PACKED ? moe_packed_manifest(checkpoint->source, fault) : NULL;
+    for (moe_output_file *file = layout->files; file < layout->files + layout->file_count; file++) {
+        const json_object *entry = moe_packed_entry(manifest, file->name);
+        if (file->kind != MOE_OUTPUT_SETTING ||
+            !moe_checksum_parse(moe_json_get(entry, "checksum"), &file->checksum))
+            file->checksum = XXH3_64bits(file->header.data, file->header.length);
+    }
+    json_object_put(manifest);
+    return !moe_failed(fault);
+}
+
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
                      size_t bits, moe_fault *fault) {
     *layout = (moe_layout){.model = model, .part = *part, .bits = bits};
@@ -222,10 +265,12 @@ bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe
     bool ok = uses && (part->whole || moe_part_select(part, model, uses, fault)) &&
               (gguf ? add_gguf_metadata(layout, fault) : add_text_files(layout, fault)) &&
               add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
-              add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault);
+              add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault) &&
+              add_safetensors(layout, VISION, uses, MOE_USE_VISION, fault) &&
+              add_projector(layout, fault);
     for (size_t layer = part->layers.first; ok && layer < part->layers.end; layer++)
         ok = !model->expert_locations[layer].count || add_experts(layout, layer, uses, fault);
-    return ok;
+    return ok && sum_headers(layout, fault);
 }
 
 void moe_layout_free(moe_layout *layout) {

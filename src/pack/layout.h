@@ -14,13 +14,21 @@ typedef struct {
     moe_stored *stored; // when quantizing: the source as `slabs` matrices
 } moe_tensor_place;
 
+typedef enum {
+    MOE_OUTPUT_SETTING, // a config, a tokenizer or a template, which the user may edit
+    MOE_OUTPUT_TENSORS,
+    MOE_OUTPUT_COPY, // of a whole file of weights, with no header and one checksum
+} moe_output_kind;
+
 typedef struct {
     const char *name;
-    moe_buffer header; // all of a file that holds no tensors
+    moe_output_kind kind;
+    moe_buffer header; // all of a setting
+    uint64_t checksum; // of that
     uint64_t bytes;
-    bool has_tensors;
     size_t layer, record_bytes; // in a file of experts
     size_t first_checksum, checksum_count;
+    size_t first_placement, placement_count;
 } moe_output_file;
 
 typedef struct {
@@ -40,5 +48,6 @@ bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe
                      size_t bits, moe_fault *fault);
 void moe_layout_free(moe_layout *layout);
 
-// Whether a packed folder can have a file of this name.
-bool moe_layout_may_name(const char *name);
+// Whether a packed folder can have a file of weights, or a setting, of this name.
+bool moe_is_packed_weights_name(const char *name);
+bool moe_is_packed_setting_name(const char *name);

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "format/packed.h"
 #include "hub/hub.h"
-#include "hub/id.h"
+#include "pack/journal.h"
 #include "pack/part.h"
 #include "pack/pulled.h"
 
@@ -34,7 +35,8 @@ static bool pack_into(const char *model, const char *output, const moe_pack_opti
     bool is_file = folder && checkpoint->container == MOE_GGUF && moe_is_folder(folder);
     char *file = is_file ? moe_path_join(folder, checkpoint->gguf_metadata->name) : NULL;
     moe_job job = {is_file ? file : folder, NULL, output, options};
-    bool ok = job.origin ? moe_job_run(&job, checkpoint, progress, fault)
+    bool ok = job.origin ? moe_checkpoint_add_projector(checkpoint, fault) &&
+                               moe_job_run(&job, checkpoint, progress, fault)
                          : moe_fail_errno(fault, "find", model);
     free(file);
     free(folder);
@@ -42,36 +44,80 @@ static bool pack_into(const char *model, const char *output, const moe_pack_opti
     return ok;
 }
 
-// An unfinished pull goes on with the commit that it began with, if the hub still has it.
-static moe_source *open_repository(const moe_job *job, moe_arena *arena,
-                                   const moe_progress *progress, moe_fault *fault) {
-    const char *pinned = moe_job_unfinished_pin(job, arena);
-    moe_fault attempt = {0};
-    moe_source *source = pinned ? moe_hub_open(pinned, progress, &attempt) : NULL;
-    if (source)
-        return source;
-    // After a passing failure, a newer commit would void the work that is done.
-    if (!pinned || attempt.status == MOE_FAULT_ARGUMENT || moe_hub_lacks_revision(&attempt))
-        return moe_hub_open(job->origin, progress, fault);
-    moe_fault_record(fault, attempt.status, "%s", attempt.message);
-    return NULL;
+typedef struct {
+    char text[MOE_SHA1_DIGITS + 1]; // empty for none
+} commit_id;
+
+// The commit in a journal's or a manifest's pinned id, if that is of this model.
+static commit_id commit_in(const char *pinned, const moe_hub_id *id) {
+    moe_hub_id found;
+    commit_id commit = {""};
+    if (pinned && moe_hub_id_parse(pinned, &found, &(moe_fault){0}) &&
+        strcmp(found.repository, id->repository) == 0 && strcmp(found.tag, id->tag) == 0 &&
+        moe_hub_is_hash(found.revision, MOE_SHA1_DIGITS))
+        memcpy(commit.text, found.revision, sizeof commit.text);
+    return commit;
 }
 
+static moe_hub_id_text pin(moe_hub_id id, commit_id commit) {
+    memcpy(id.revision, commit.text, sizeof commit.text);
+    return moe_hub_id_format(&id);
+}
+
+// `commit` is the one to read if it can be had, and receives the one that is read. Without it, the
+// cache serves only if it has the `acceptable` one, where that is given.
+static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, commit_id *commit,
+                                   commit_id acceptable, const moe_progress *progress,
+                                   moe_fault *fault) {
+    commit_id cached = *commit;
+    bool known = *cached.text || (moe_hub_cached_commit(id, cached.text) &&
+                                  (!*acceptable.text || strcmp(cached.text, acceptable.text) == 0));
+    char *path = known ? moe_hub_cached(pin(*id, cached).text, MOE_HUB_MODEL) : NULL;
+    if (path) {
+        *commit = cached;
+        moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, fault);
+        free(path);
+        return checkpoint;
+    }
+    moe_source *source = moe_hub_open(job->origin, *commit->text ? commit->text : NULL,
+                                      MOE_HUB_PACKING, progress, fault);
+    if (!source)
+        return NULL;
+    memcpy(commit->text, moe_hub_commit(source), sizeof commit->text);
+    return moe_checkpoint_open(source, moe_hub_gguf_name(source), fault);
+}
+
+static bool is_damaged(const char *folder, const moe_progress *progress) {
+    moe_fault found = {0};
+    moe_verify(folder, progress, &(moe_verified){0}, &found);
+    return found.status == MOE_FAULT_INPUT;
+}
+
+// An unfinished pull goes on with the commit that it began with, and a damaged folder is repaired
+// from the one that it was made from, wherever the branch has moved since.
 static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *progress,
                       moe_fault *fault) {
     moe_arena arena = {0};
-    moe_source *source = open_repository(&job, &arena, progress, fault);
-    moe_checkpoint *checkpoint =
-        source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
-    if (checkpoint) {
-        checkpoint->to_be_cut = job.options->layers || job.options->cluster;
-        job.pinned = moe_arena_printf(&arena, "%s%s%s@%s", id->repository, *id->tag ? ":" : "",
-                                      id->tag, moe_hub_commit(source));
-    }
-    bool ok = checkpoint && (job.pinned ? moe_job_run(&job, checkpoint, progress, fault)
-                                        : moe_fail_memory(fault));
-    moe_checkpoint_close(checkpoint);
+    json_object *manifest = moe_folder_peek(job.folder, MOE_PACKED_MANIFEST);
+    commit_id commit = commit_in(moe_journal_pin(&job, &arena), id);
+    commit_id made_from = commit_in(moe_json_text(manifest, "source"), id);
+    json_object_put(manifest);
     moe_arena_free(&arena);
+    moe_checkpoint *checkpoint = open_commit(&job, id, &commit, made_from, progress, fault);
+    if (checkpoint && *made_from.text && strcmp(made_from.text, commit.text) != 0 &&
+        !moe_hub_is_hash(id->revision, MOE_SHA1_DIGITS) && is_damaged(job.folder, progress)) {
+        moe_checkpoint_close(checkpoint);
+        commit = made_from;
+        checkpoint = open_commit(&job, id, &commit, made_from, progress, fault);
+    }
+    if (!checkpoint)
+        return false;
+    moe_hub_id_text pinned = pin(*id, commit);
+    job.pinned = pinned.text;
+    checkpoint->to_be_cut = job.options->layers || job.options->cluster;
+    bool ok = moe_checkpoint_add_projector(checkpoint, fault) &&
+              moe_job_run(&job, checkpoint, progress, fault);
+    moe_checkpoint_close(checkpoint);
     return ok;
 }
 
@@ -116,6 +162,7 @@ char *moe_pull(const char *id, const moe_pack_options *options, const moe_progre
         (folder =
              choose_folder(options->output ? strdup(options->output) : moe_pulled_path(id, fault),
                            options, fault)))
-        pull_into((moe_job){id, NULL, folder, options}, &parsed, progress, fault);
+        pull_into((moe_job){moe_hub_id_format(&parsed).text, NULL, folder, options}, &parsed,
+                  progress, fault);
     return conclude(folder, options, fault);
 }

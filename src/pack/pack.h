@@ -12,14 +12,19 @@ typedef struct {
     const char *layers; // such as "0-13"; NULL for all
     // With a ring, in place of `layers`: every rank packs its share, chosen for these settings.
     const moe_settings *cluster;
+    // Optional: hears of each setting in the folder that differs from the source's, and was kept.
+    void (*on_kept)(void *user, const char *path);
+    void *user;
 } moe_pack_options;
 
 // `model` is a checkpoint folder, a packed folder or a .gguf file. Where `output` already holds the
-// finished result, there is nothing to do. Returns the folder as a heap string, or NULL.
+// finished result, only what is damaged is written again. Returns the folder as a heap string, or
+// NULL.
 char *moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
                moe_fault *fault);
 
-// With no `output`, the model joins the pulled ones.
+// With no `output`, the model joins the pulled ones. A whole copy in the hub's cache is read in
+// place of the hub.
 char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
                moe_fault *fault);
 

@@ -78,7 +78,10 @@ bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use
     if (!kept)
         return moe_fail_memory(fault);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        kept[i] = moe_range_has(part->layers, layer_by_name(model, checkpoint->tensors[i].name));
+        kept[i] =
+            uses[i].kind == MOE_USE_VISION
+                ? !part->layers.first
+                : moe_range_has(part->layers, layer_by_name(model, checkpoint->tensors[i].name));
     // Several layers' tables may be parts of one tensor, which stays if any of them does.
     for (int keep = 0; keep < 2; keep++)
         for (size_t layer = 0; layer < layers; layer++)

@@ -84,7 +84,7 @@ bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault) {
     moe_download model = {.path = path};
     moe_folder folder = {0};
     bool ok = path && inspect(&model) && moe_folder_open(&folder, path, fault) &&
-              moe_folder_clear(&folder, fault) &&
+              moe_folder_clear(&folder, true, fault) &&
               moe_folder_remove(&folder, MOE_PACKED_JOURNAL, fault) &&
               moe_folder_remove(&folder, MOE_PACKED_MANIFEST, fault);
     if (ok && rmdir(path) == 0) { // files that the user put there keep it

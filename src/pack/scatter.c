@@ -1,36 +1,45 @@
 #include "pack/scatter.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
+#include "base/platform.h"
 #include "pack/converter.h"
+#include "pack/damage.h"
 #include "pack/walk.h"
 
 enum {
     // Unwanted bytes are read through up to this much, so that most shards are read whole and
     // their published hash is checked.
     LONGEST_GAP = 64 << 20,
-    // But a part fetches no other part's bytes, beyond padding.
+    // But a part of a model, or a repair, fetches nothing that it does not need, beyond padding.
     LONGEST_PART_GAP = 256,
     MOST_SCALES = 64 << 20, // bytes of FP8 scales held for one range
     LONGEST_SCALES_GAP = 4096,
+    REREAD_BYTES = 4 << 20,
 };
 
-struct moe_scatter {
-    const moe_layout *layout;
+// Saving waits for the disk, so it is done only as often as keeps it to a twentieth of the time.
+static const double LEAST_SAVE_INTERVAL = 0.25, SAVE_INTERVAL_FACTOR = 20;
+
+typedef struct {
+    const moe_scatter_task *task;
     const moe_checkpoint *checkpoint;
-    moe_writer *writer;
-    const moe_progress *progress;
+    moe_scatter_position *position;
+    bool resumable; // the position tells all that has been done
+    double next_save;
+
     moe_pieces pieces; // their owners are placements
     uint64_t done, total;
-    const char *shard_name;
-    uint64_t *checksums;
+    const moe_source_file *shard;
+    moe_digest digest;
     XXH3_state_t *hashes[MOE_PLANES];
 
     moe_converter converter;
     moe_buffer scales;
     size_t *scales_at; // for each piece, where its scales are in the buffer
-};
+} scatter;
 
 static moe_extent scales_of(const moe_pack_piece *piece) {
     const moe_stored *stored = ((const moe_tensor_place *)piece->owner)->stored;
@@ -38,52 +47,104 @@ static moe_extent scales_of(const moe_pack_piece *piece) {
                   : (moe_extent){0};
 }
 
+// Where one of a piece's outputs begins in its file.
+static uint64_t start_of(const scatter *s, const moe_pack_piece *piece, size_t output) {
+    const moe_tensor *to = &((const moe_tensor_place *)piece->owner)->to[output];
+    return s->task->layout->files[to->file].header.length + to->offset + piece->slab * to->stride;
+}
+
+static size_t checksum_of(const scatter *s, const moe_pack_piece *piece, size_t output) {
+    const moe_tensor_place *placement = piece->owner;
+    bool by_record = s->task->layout->files[placement->to->file].record_bytes;
+    return placement->checksum + (by_record ? piece->slab : output);
+}
+
 // Bytes from position `at` of what one piece becomes.
-static bool emit(moe_scatter *s, const moe_pack_piece *piece, size_t output, uint64_t at,
+static bool emit(scatter *s, const moe_pack_piece *piece, size_t output, uint64_t at,
                  const void *bytes, size_t length, moe_fault *fault) {
     const moe_tensor_place *placement = piece->owner;
     const moe_tensor *to = &placement->to[output];
-    const moe_output_file *file = &s->layout->files[to->file];
-    uint64_t start = file->header.length + to->offset + piece->slab * to->stride;
+    uint64_t start = start_of(s, piece, output);
+    bool last = at + length == to->bytes / placement->slabs;
     if (!at)
         XXH3_64bits_reset_withSeed(s->hashes[output], start);
     XXH3_64bits_update(s->hashes[output], bytes, length);
-    if (at + length == to->bytes / placement->slabs)
-        s->checksums[placement->checksum + (file->record_bytes ? piece->slab : output)] +=
+    s->position->written[output] = last ? 0 : at + length;
+    if (last)
+        s->position->shard_checksums[checksum_of(s, piece, output)] +=
             XXH3_64bits_digest(s->hashes[output]);
-    return !s->writer || moe_writer_write(s->writer, to->file, start + at, bytes, length, fault);
+    moe_writer *writer = s->task->writer;
+    return !writer || moe_writer_write(writer, to->file, start + at, bytes, length, fault);
 }
 
-static bool quantize(moe_scatter *s, const moe_pack_piece *piece, uint64_t at, const char *bytes,
-                     size_t length, moe_fault *fault) {
+// Hashes what an earlier run wrote of the piece in which it stopped.
+static bool reread(scatter *s, const moe_pack_piece *piece, moe_fault *fault) {
+    const moe_tensor_place *placement = piece->owner;
+    char *block = malloc(REREAD_BYTES);
+    bool ok = block || moe_fail_memory(fault);
+    for (size_t output = 0; ok && output < placement->outputs; output++) {
+        uint64_t start = start_of(s, piece, output), written = s->position->written[output];
+        XXH3_64bits_reset_withSeed(s->hashes[output], start);
+        for (uint64_t at = 0; ok && at < written; at += REREAD_BYTES) {
+            size_t length = moe_min(written - at, REREAD_BYTES);
+            ok = moe_writer_read(s->task->writer, placement->to->file, start + at, block, length,
+                                 fault) &&
+                 moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault);
+            if (ok)
+                XXH3_64bits_update(s->hashes[output], block, length);
+        }
+    }
+    free(block);
+    return ok;
+}
+
+// Returns how many of the bytes it took, up to the end of a batch of rows; 0 on failure.
+static size_t quantize(scatter *s, const moe_pack_piece *piece, uint64_t at, const char *bytes,
+                       size_t length, moe_fault *fault) {
     moe_converter *converter = &s->converter;
     const char *scales =
         scales_of(piece).bytes ? s->scales.data + s->scales_at[piece - s->pieces.items] : NULL;
-    for (size_t done = 0, taken; done < length; done += taken) {
-        taken = moe_converter_feed(converter, piece->owner, scales, at + done, bytes + done,
-                                   length - done, fault);
-        if (!taken)
-            return false;
-        for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
-            if (converter->length[plane] &&
-                !emit(s, piece, plane, converter->at[plane], converter->bytes[plane],
-                      converter->length[plane], fault))
-                return false;
-    }
+    size_t taken = moe_converter_feed(converter, piece->owner, scales, at, bytes, length, fault);
+    for (moe_plane plane = 0; taken && plane < MOE_PLANES; plane++)
+        if (converter->length[plane] &&
+            !emit(s, piece, plane, converter->at[plane], converter->bytes[plane],
+                  converter->length[plane], fault))
+            return 0;
+    return taken;
+}
+
+static bool save(scatter *s, moe_fault *fault) {
+    const moe_scatter_task *task = s->task;
+    double start = moe_now();
+    s->position->digest = s->digest.state;
+    s->resumable = false; // a failure to save is not mended by saving again
+    if (task->save && !(moe_writer_sync(task->writer, fault) && task->save(task->context, fault)))
+        return false;
+    double pause = (moe_now() - start) * SAVE_INTERVAL_FACTOR;
+    s->next_save = moe_now() + (pause > LEAST_SAVE_INTERVAL ? pause : LEAST_SAVE_INTERVAL);
     return true;
 }
 
 static bool take(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
                  size_t length, moe_fault *fault) {
-    moe_scatter *s = context;
-    if (piece) {
-        const moe_tensor_place *placement = piece->owner;
-        if (!(placement->bits ? quantize(s, piece, at, bytes, length, fault)
-                              : emit(s, piece, 0, at, bytes, length, fault)))
+    scatter *s = context;
+    const moe_tensor_place *placement = piece ? piece->owner : NULL;
+    for (size_t done = 0, taken; done < length; done += taken) {
+        const char *rest = (const char *)bytes + done;
+        s->resumable = false;
+        taken = length - done;
+        if (piece && (placement->bits ? !(taken = quantize(s, piece, at + done, rest, taken, fault))
+                                      : !emit(s, piece, 0, at + done, rest, taken, fault)))
             return false;
-        s->done += length;
+        if (s->position->hashed)
+            moe_digest_add(&s->digest, rest, taken);
+        s->position->offset = (piece ? piece->extent.offset : 0) + at + done + taken;
+        s->done += piece ? taken : 0;
+        s->resumable = !s->converter.input.length;
+        if (s->resumable && moe_now() > s->next_save && !save(s, fault))
+            return false;
     }
-    return moe_progress_report(s->progress, s->shard_name, s->done, s->total, fault);
+    return moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault);
 }
 
 static uint64_t end_of(moe_extent extent) {
@@ -92,7 +153,7 @@ static uint64_t end_of(moe_extent extent) {
 
 // FP8 scales may come after their codes, or in another shard, so they are fetched beforehand:
 // neighbours in one read.
-static bool fetch_scales(moe_scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
+static bool fetch_scales(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
                          moe_fault *fault) {
     moe_pieces wanted = {.items = calloc((size_t)(end - first), sizeof *wanted.items)};
     if (!wanted.items)
@@ -121,87 +182,178 @@ static bool fetch_scales(moe_scatter *s, const moe_pack_piece *first, const moe_
     return ok;
 }
 
-// Takes the pieces from `first` on that are worth one request, and returns the one after them.
-static const moe_pack_piece *choose_range(const moe_pack_piece *first, const moe_pack_piece *end,
-                                          uint64_t file_bytes, uint64_t gap, moe_extent *range) {
+// The piece after those from `first` on that are worth one request.
+static const moe_pack_piece *end_of_run(const moe_pack_piece *first, const moe_pack_piece *end,
+                                        uint64_t gap) {
     const moe_pack_piece *next = first + 1;
     uint64_t scales = scales_of(first).bytes;
     while (next < end && next->extent.offset <= end_of(next[-1].extent) + gap &&
            (scales += scales_of(next).bytes) <= MOST_SCALES)
         next++;
-    uint64_t start = first->extent.offset, stop = end_of(next[-1].extent);
-    bool whole = next == end && start <= gap && file_bytes - stop <= gap;
-    *range = (moe_extent){first->extent.file, whole ? 0 : start, whole ? file_bytes : stop - start};
     return next;
 }
 
-static uint64_t longest_gap(const moe_scatter *s, size_t shard, const moe_pack_piece *first,
+static uint64_t longest_gap(const scatter *s, const moe_pack_piece *first,
                             const moe_pack_piece *end) {
+    size_t shard = first->extent.file;
     uint64_t unwanted = 0;
     for (size_t i = 0; i < s->checkpoint->tensor_count; i++)
         unwanted += s->checkpoint->tensors[i].file == shard ? s->checkpoint->tensors[i].bytes : 0;
     for (; first < end; first++)
         unwanted -= first->extent.bytes;
-    return s->layout->part.whole || !unwanted ? LONGEST_GAP : LONGEST_PART_GAP;
+    bool takes_all = s->task->layout->part.whole && !s->task->wanted;
+    return takes_all || !unwanted ? LONGEST_GAP : LONGEST_PART_GAP;
 }
 
-bool moe_scatter_shard(moe_scatter *s, size_t shard, uint64_t *checksums, moe_fault *fault) {
-    const moe_source_file *file = s->checkpoint->files[shard].source_file;
-    const moe_pack_piece *first = s->pieces.items, *last = first + s->pieces.count;
-    for (s->done = 0; first < last && first->extent.file < shard; first++)
+static bool is_read_whole(const scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
+                          uint64_t gap) {
+    uint64_t reached = 0;
+    for (; first < end && first->extent.offset <= reached + gap; first++)
+        reached = end_of(first->extent);
+    return first == end && s->shard->size - reached <= gap;
+}
+
+static void rewind_shard(scatter *s) {
+    moe_scatter_position *position = s->position;
+    position->offset = 0;
+    memset(position->written, 0, sizeof position->written);
+    memset(position->shard_checksums, 0, s->task->layout->checksum_count * sizeof(uint64_t));
+}
+
+static bool stream_pieces(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
+                          uint64_t gap, moe_fault *fault) {
+    moe_scatter_position *position = s->position;
+    for (; first < end && end_of(first->extent) <= position->offset; first++)
         s->done += first->extent.bytes;
-    const moe_pack_piece *end = first;
-    while (end < last && end->extent.file == shard)
-        end++;
-    s->checksums = checksums;
-    s->shard_name = file->name;
-    uint64_t gap = longest_gap(s, shard, first, end);
-    while (first < end) {
-        moe_extent range;
-        const moe_pack_piece *next = choose_range(first, end, file->size, gap, &range);
-        if (!moe_progress_report(s->progress, file->name, s->done, s->total, fault) ||
-            !fetch_scales(s, first, next, fault) ||
-            !moe_walk(s->checkpoint, range, first, (size_t)(next - first), take, s, fault))
+    if (first < end && first->extent.offset < position->offset) {
+        s->done += position->offset - first->extent.offset;
+        if (!reread(s, first, fault))
             return false;
-        first = next;
+    }
+    for (const moe_pack_piece *next; first < end; first = next) {
+        next = end_of_run(first, end, gap);
+        uint64_t start = moe_max(position->offset, position->hashed ? 0 : first->extent.offset);
+        uint64_t stop = position->hashed && next == end ? s->shard->size : end_of(next[-1].extent);
+        if (!moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault) ||
+            !fetch_scales(s, first, next, fault) ||
+            !moe_walk(s->checkpoint->source, s->shard, start, stop, first, (size_t)(next - first),
+                      take, s, fault))
+            return false;
+    }
+    return !position->hashed || moe_walk(s->checkpoint->source, s->shard, position->offset,
+                                         s->shard->size, end, 0, take, s, fault);
+}
+
+static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
+                          moe_fault *fault) {
+    moe_scatter_position *position = s->position;
+    uint64_t gap = longest_gap(s, first, end);
+    bool hashed = s->shard->hash && is_read_whole(s, first, end, gap);
+    if (!position->offset || position->hashed != hashed)
+        rewind_shard(s);
+    position->hashed = hashed;
+    if (hashed)
+        s->digest = moe_digest_start(s->shard->hash, s->shard->size);
+    if (position->offset)
+        s->digest.state = position->digest;
+    if (!stream_pieces(s, first, end, gap, fault))
+        return false;
+    if (!hashed || moe_source_check_digest(s->checkpoint->source, s->shard, &s->digest, fault))
+        return true;
+    rewind_shard(s);
+    s->resumable = true;
+    return false;
+}
+
+// A shard that gives no piece may still hold scales for quantizing.
+static bool check_local_shard(const scatter *s, bool has_pieces, moe_fault *fault) {
+    moe_scan_meter meter = {s->task->progress, 0, s->shard->size};
+    return s->checkpoint->source->remote || s->task->wanted ||
+           !(has_pieces || s->task->layout->bits) ||
+           moe_check_weight_file(s->checkpoint, s->position->shards_done, &(bool){0}, &meter,
+                                 fault);
+}
+
+static bool scatter_shards(scatter *s, moe_fault *fault) {
+    moe_scatter_position *position = s->position;
+    const moe_pack_piece *first = s->pieces.items, *last = first + s->pieces.count;
+    for (; first < last && first->extent.file < position->shards_done; first++)
+        s->done += first->extent.bytes;
+    while (position->shards_done < s->checkpoint->file_count) {
+        const moe_pack_piece *end = first;
+        while (end < last && end->extent.file == position->shards_done)
+            end++;
+        s->shard = s->checkpoint->files[position->shards_done].source_file;
+        if (!check_local_shard(s, first < end, fault) ||
+            (first < end && !scatter_shard(s, first, end, fault)))
+            return false;
+        for (size_t i = 0; first < end && i < s->task->layout->checksum_count; i++)
+            position->checksums[i] += position->shard_checksums[i];
+        position->shards_done++;
+        rewind_shard(s);
+        if (!save(s, fault))
+            return false;
+        first = end;
     }
     return true;
 }
 
-static bool prepare(moe_scatter *s) {
-    for (size_t i = 0; i < s->layout->placement_count; i++) {
-        const moe_tensor_place *placement = &s->layout->placements[i];
-        s->total += placement->from->bytes;
+static void drop_unwanted(scatter *s) {
+    size_t kept = 0;
+    for (const moe_pack_piece *piece = s->pieces.items; piece < s->pieces.items + s->pieces.count;
+         piece++) {
+        bool wanted = false;
+        for (size_t output = 0; output < ((const moe_tensor_place *)piece->owner)->outputs;
+             output++)
+            wanted |= s->task->wanted[checksum_of(s, piece, output)];
+        if (wanted)
+            s->pieces.items[kept++] = *piece;
+    }
+    s->pieces.count = kept;
+}
+
+static bool prepare(scatter *s) {
+    const moe_layout *layout = s->task->layout;
+    for (size_t i = 0; i < layout->placement_count; i++) {
+        const moe_tensor_place *placement = &layout->placements[i];
         if (!moe_pieces_add(&s->pieces, placement->from, placement->slabs, placement))
             return false;
     }
+    if (s->task->wanted)
+        drop_unwanted(s);
     moe_pieces_sort(&s->pieces);
+    for (size_t i = 0; i < s->pieces.count; i++)
+        s->total += s->pieces.items[i].extent.bytes;
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
         if (!(s->hashes[plane] = XXH3_createState()))
             return false;
     return (s->scales_at = calloc(s->pieces.count + 1, sizeof *s->scales_at));
 }
 
-moe_scatter *moe_scatter_create(const moe_layout *layout, moe_writer *writer,
-                                const moe_progress *progress, moe_fault *fault) {
-    moe_scatter *s = malloc(sizeof *s);
-    if (s)
-        *s = (moe_scatter){layout, layout->model->checkpoint, writer, .progress = progress};
-    if (s && prepare(s))
-        return s;
-    moe_scatter_destroy(s);
-    moe_fail_memory(fault);
-    return NULL;
+bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_fault *fault) {
+    scatter s = {task, task->layout->model->checkpoint, position,
+                 .next_save = moe_now() + LEAST_SAVE_INTERVAL};
+    bool ok = prepare(&s) ? scatter_shards(&s, fault) : moe_fail_memory(fault);
+    if (!ok && s.resumable)
+        save(&s, &(moe_fault){0});
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
+        XXH3_freeState(s.hashes[plane]);
+    moe_converter_free(&s.converter);
+    moe_buffer_free(&s.scales);
+    free(s.scales_at);
+    free(s.pieces.items);
+    return ok;
 }
 
-void moe_scatter_destroy(moe_scatter *s) {
-    if (!s)
-        return;
-    for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
-        XXH3_freeState(s->hashes[plane]);
-    moe_converter_free(&s->converter);
-    moe_buffer_free(&s->scales);
-    free(s->scales_at);
-    free(s->pieces.items);
-    free(s);
+bool moe_scatter_position_init(moe_scatter_position *position, const moe_layout *layout,
+                               moe_fault *fault) {
+    *position = (moe_scatter_position){
+        .checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t)),
+        .shard_checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t))};
+    return (position->checksums && position->shard_checksums) || moe_fail_memory(fault);
+}
+
+void moe_scatter_position_free(moe_scatter_position *position) {
+    free(position->checksums);
+    free(position->shard_checksums);
 }

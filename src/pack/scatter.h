@@ -2,16 +2,38 @@
 #pragma once
 
 #include "base/progress.h"
+#include "format/digest.h"
 #include "pack/writer.h"
 
-typedef struct moe_scatter moe_scatter;
+// How far the work has come: all that another process needs to go on from there.
+typedef struct {
+    size_t shards_done;
+    uint64_t *checksums; // the layout's, of those shards
 
-// With no `writer`, only the checksums are worked out.
-moe_scatter *moe_scatter_create(const moe_layout *layout, moe_writer *writer,
-                                const moe_progress *progress, moe_fault *fault);
+    uint64_t offset;              // in the next shard; the rest is zero if this is
+    uint64_t *shard_checksums;    // of the pieces before it
+    uint64_t written[MOE_PLANES]; // of the piece that it lies in
+    bool hashed; // the shard is read whole, to be checked against its published hash
+    moe_digest_state digest;
+} moe_scatter_position;
 
-// Adds the hashes of what it writes to the layout's `checksums`. A checksum is a sum, so the parts
-// of an expert may come in any order and from any shard.
-bool moe_scatter_shard(moe_scatter *scatter, size_t shard, uint64_t *checksums, moe_fault *fault);
+// At the start, with zeroed checksums.
+bool moe_scatter_position_init(moe_scatter_position *position, const moe_layout *layout,
+                               moe_fault *fault);
+void moe_scatter_position_free(moe_scatter_position *position);
 
-void moe_scatter_destroy(moe_scatter *scatter);
+typedef struct {
+    const moe_layout *layout;
+    moe_writer *writer; // with none, only the checksums are worked out
+    const bool *wanted; // for each of the layout's checksums, whether to write its bytes; or NULL
+    const moe_progress *progress;
+
+    // Optional: called now and then, when all before the position is safely on disk.
+    bool (*save)(void *context, moe_fault *fault);
+    void *context;
+} moe_scatter_task;
+
+// Goes on from `position` to the end. A checksum is a sum, so the parts of an expert may come in
+// any order and from any shard. Unless only some bytes are `wanted`, a shard that has a hash or
+// checksums is checked against them.
+bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_fault *fault);

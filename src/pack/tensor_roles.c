@@ -18,9 +18,9 @@ typedef struct {
     size_t bits;
     moe_arena *arena;
     moe_fault *fault;
-} survey;
+} classifier;
 
-static moe_use *use_of(const survey *s, const moe_tensor *tensor) {
+static moe_use *use_of(const classifier *s, const moe_tensor *tensor) {
     return &s->uses[tensor - s->checkpoint->tensors];
 }
 
@@ -35,13 +35,14 @@ static bool is_vision(const char *name) {
     return false;
 }
 
-static void mark_resident(const survey *s, const moe_stored *stored) {
+static void mark_resident(const classifier *s, const moe_stored *stored) {
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
         if (stored->tensor[plane])
             use_of(s, stored->tensor[plane])->kind = MOE_USE_RESIDENT;
 }
 
-static void mark_expert(const survey *s, const moe_stored *stored, size_t expert, size_t experts) {
+static void mark_expert(const classifier *s, const moe_stored *stored, size_t expert,
+                        size_t experts) {
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
         const moe_tensor *tensor = stored->tensor[plane];
         moe_use *use = tensor ? use_of(s, tensor) : NULL;
@@ -54,7 +55,7 @@ static void mark_expert(const survey *s, const moe_stored *stored, size_t expert
 }
 
 // The binder may have seen half of a fused tensor, so this looks at all of it again.
-static bool describe_whole(const survey *s, const moe_tensor *tensor, size_t slabs, size_t cols,
+static bool describe_whole(const classifier *s, const moe_tensor *tensor, size_t slabs, size_t cols,
                            moe_stored *whole) {
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
     size_t rows = tensor->bytes / dtype.bytes / cols / slabs;
@@ -69,7 +70,7 @@ static bool describe_whole(const survey *s, const moe_tensor *tensor, size_t sla
                   : moe_fail_memory(s->fault);
 }
 
-static bool quantize_to(const survey *s, const moe_stored *stored, size_t bits) {
+static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bits) {
     const moe_tensor *tensor = stored->tensor[MOE_CODES];
     moe_use *use = use_of(s, tensor);
     size_t cols = stored->matrix.cols;
@@ -97,7 +98,7 @@ static bool quantize_to(const survey *s, const moe_stored *stored, size_t bits) 
 }
 
 // FP8 shards stay, since they share one scale.
-static bool quantize_lookup(const survey *s, const moe_lookup *table) {
+static bool quantize_lookup(const classifier *s, const moe_lookup *table) {
     for (size_t i = 0; i < table->shard_count; i++)
         if (moe_block_values(table->shards[i].matrix.encoding) == 1 &&
             !quantize_to(s, &table->shards[i], moe_max(s->bits, SHARED_BITS)))
@@ -106,7 +107,7 @@ static bool quantize_lookup(const survey *s, const moe_lookup *table) {
 }
 
 // Routers, gates and vectors are small, and stay as they are.
-static bool choose_widths(const survey *s, const moe_bound_model *model) {
+static bool choose_widths(const classifier *s, const moe_bound_model *model) {
     size_t layers = model->architecture.layers, shared_bits = s->bits;
     for (const moe_expert_locations *locations = model->expert_locations;
          locations < model->expert_locations + layers; locations++)
@@ -133,15 +134,15 @@ static bool choose_widths(const survey *s, const moe_bound_model *model) {
 moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
                          moe_fault *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
-    survey s = {checkpoint, moe_arena_alloc(arena, checkpoint->tensor_count, sizeof *s.uses), bits,
-                arena, fault};
+    classifier s = {checkpoint, moe_arena_alloc(arena, checkpoint->tensor_count, sizeof *s.uses),
+                    bits, arena, fault};
     if (!s.uses) {
         moe_fail_memory(fault);
         return NULL;
     }
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (is_vision(checkpoint->tensors[i].name))
-            s.uses[i].kind = MOE_USE_DROPPED;
+            s.uses[i].kind = MOE_USE_VISION;
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
         const moe_expert_locations *locations = &model->expert_locations[layer];
         for (size_t expert = 0; expert < locations->count; expert++)

@@ -4,7 +4,8 @@
 #include "models/model.h"
 
 typedef enum {
-    MOE_USE_EXTRA, // not bound, but kept: draft heads and lookup tables
+    MOE_USE_EXTRA,  // not bound, but kept: draft heads and lookup tables
+    MOE_USE_VISION, // in a file of their own, which a folder that lacks it can be given
     MOE_USE_DROPPED,
     MOE_USE_RESIDENT,
     MOE_USE_ONE_EXPERT,

@@ -56,17 +56,14 @@ static bool divide(void *context, const void *bytes, size_t length, moe_fault *f
     return true;
 }
 
-bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_pack_piece *pieces,
-              size_t count, moe_visit *visit, void *context, moe_fault *fault) {
-    const moe_weight_file *file = &checkpoint->files[range.file];
-    uint64_t end = range.offset;
-    for (size_t i = 0; i < count; i++) {
-        if (pieces[i].extent.offset < end)
+bool moe_walk(moe_source *source, const moe_source_file *file, uint64_t start, uint64_t end,
+              const moe_pack_piece *pieces, size_t count, moe_visit *visit, void *context,
+              moe_fault *fault) {
+    for (size_t i = 1; i < count; i++)
+        if (pieces[i].extent.offset < pieces[i - 1].extent.offset + pieces[i - 1].extent.bytes)
             return moe_fail(fault, MOE_FAULT_INPUT,
-                            "%s is damaged: its tensors overlap; download it again", file->path);
-        end = pieces[i].extent.offset + pieces[i].extent.bytes;
-    }
-    walker w = {pieces, pieces + count, range.offset, visit, context};
-    return checkpoint->source->stream(checkpoint->source, file->source_file, range.offset,
-                                      range.bytes, divide, &w, fault);
+                            "%s/%s is damaged: its tensors overlap; " MOE_MALFORMED_REMEDY,
+                            source->location, file->name);
+    walker w = {pieces, pieces + count, start, visit, context};
+    return start == end || source->stream(source, file, start, end - start, divide, &w, fault);
 }

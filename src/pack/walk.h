@@ -25,6 +25,8 @@ void moe_pieces_sort(moe_pieces *pieces);
 typedef bool moe_visit(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
                        size_t length, moe_fault *fault);
 
-// The pieces are sorted and lie inside `range`. Overlapping ones are a failure.
-bool moe_walk(const moe_checkpoint *checkpoint, moe_extent range, const moe_pack_piece *pieces,
-              size_t count, moe_visit *visit, void *context, moe_fault *fault);
+// Streams the bytes [start, end). The pieces are sorted and end there, though the first may have
+// begun before. Overlapping ones are a failure.
+bool moe_walk(moe_source *source, const moe_source_file *file, uint64_t start, uint64_t end,
+              const moe_pack_piece *pieces, size_t count, moe_visit *visit, void *context,
+              moe_fault *fault);

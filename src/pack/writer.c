@@ -35,9 +35,11 @@ static struct stat status_of(const char *folder, const moe_output_file *file) {
     return status;
 }
 
-uint64_t moe_writer_space_needed(const moe_layout *layout, const char *folder) {
+uint64_t moe_writer_space_needed(const moe_layout *layout, const bool *chosen, const char *folder) {
     uint64_t needed = 0;
     for (size_t i = 0; i < layout->file_count; i++) {
+        if (chosen && !chosen[i])
+            continue;
         uint64_t bytes = moe_round_up(layout->files[i].bytes, MOE_DIRECT_ALIGNMENT);
         needed +=
             bytes - moe_min(bytes, (uint64_t)status_of(folder, &layout->files[i]).st_blocks * 512);
@@ -47,15 +49,14 @@ uint64_t moe_writer_space_needed(const moe_layout *layout, const char *folder) {
 
 bool moe_writer_files_exist(const moe_layout *layout, const char *folder) {
     for (size_t i = 0; i < layout->file_count; i++)
-        if ((uint64_t)status_of(folder, &layout->files[i]).st_size != layout->files[i].bytes)
+        if (layout->files[i].kind != MOE_OUTPUT_SETTING &&
+            (uint64_t)status_of(folder, &layout->files[i]).st_size != layout->files[i].bytes)
             return false;
     return true;
 }
 
 // Reserving the space keeps a file in one run on the disk although it is filled out of order.
 static bool create(open_file *file, const moe_output_file *output, moe_fault *fault) {
-    if (!moe_make_parents(file->path, fault))
-        return false;
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     moe_keep_uncompressed(file->fd);
     if (file->fd < 0)
@@ -67,13 +68,15 @@ static bool create(open_file *file, const moe_output_file *output, moe_fault *fa
     return moe_write_at(file->fd, file->path, output->header.data, output->header.length, 0, fault);
 }
 
-moe_writer *moe_writer_open(const moe_layout *layout, const char *folder, moe_fault *fault) {
+moe_writer *moe_writer_open(const moe_layout *layout, const bool *chosen, const char *folder,
+                            moe_fault *fault) {
     moe_writer *writer = calloc(1, sizeof *writer + layout->file_count * sizeof *writer->files);
     bool ok = writer || moe_fail_memory(fault);
     for (size_t i = 0; ok && i < layout->file_count; i++) {
         open_file *file = &writer->files[writer->count++];
         *file = (open_file){moe_path_join(folder, layout->files[i].name), .fd = -1};
-        ok = file->path ? create(file, &layout->files[i], fault) : moe_fail_memory(fault);
+        if (layout->files[i].kind != MOE_OUTPUT_SETTING && (!chosen || chosen[i]))
+            ok = file->path ? create(file, &layout->files[i], fault) : moe_fail_memory(fault);
     }
     if (ok)
         return writer;
@@ -112,6 +115,14 @@ bool moe_writer_write(moe_writer *writer, size_t index, uint64_t offset, const v
     if ((writer->since_hand_over += length) >= HAND_OVER_BYTES)
         hand_over(writer);
     return (writer->since_sync += length) < SYNC_BYTES || moe_writer_sync(writer, fault);
+}
+
+bool moe_writer_read(moe_writer *writer, size_t index, uint64_t offset, void *bytes, size_t length,
+                     moe_fault *fault) {
+    const open_file *file = &writer->files[index];
+    bool ok = moe_read_at(file->fd, file->path, bytes, length, offset, fault);
+    moe_drop_cached(file->fd, 0, 0);
+    return ok;
 }
 
 void moe_writer_close(moe_writer *writer) {

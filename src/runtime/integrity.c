@@ -209,8 +209,9 @@ static void read_matrix(sweep *s, const moe_stored *stored) {
 
 static void read_table(sweep *s, const moe_lookup *table) {
     size_t bytes = 0;
-    for (size_t i = 0; i < table->shard_count; i++)
-        bytes += moe_matrix_bytes(&table->shards[i].matrix);
+    for (size_t i = 0; i < table->shard_count; i++) // shards may be parts of one tensor
+        if (!i || table->shards[i].tensor[MOE_CODES] != table->shards[i - 1].tensor[MOE_CODES])
+            bytes += table->shards[i].tensor[MOE_CODES]->bytes;
     for (size_t i = 0; bytes <= LARGEST_CHECKED_TABLE && i < table->shard_count; i++)
         read_matrix(s, &table->shards[i]);
 }

@@ -46,7 +46,9 @@ static bool read_parts(moe_tokenizer *tokenizer, const json_object *part, const 
 
 static bool read_model(moe_bpe *bpe, const json_object *model, moe_fault *fault) {
     if (!model)
-        return moe_fail(fault, MOE_FAULT_INPUT, "it has no \"model\"; download the file again");
+        return moe_fail(
+            fault, MOE_FAULT_INPUT,
+            "it has no \"model\", so it is no tokenizer; use the one that came with the weights");
     if (moe_json_get(model, "type") && !is_type(model, "BPE"))
         return refuse("model", moe_json_text(model, "type"), fault);
     static const char *const options[] = {"dropout", "continuing_subword_prefix",

@@ -40,10 +40,10 @@ def files(folder):
     return {path for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts}
 
 
-def quantizations(folder, *names):
+def quantizations(folder, *names, padding=0):
     folder.mkdir(parents=True)
     for name in names:
-        (folder / name).write_bytes(GGUF.read_bytes() + name.encode())
+        (folder / name).write_bytes(GGUF.read_bytes() + name.encode() + bytes(padding))
     return folder
 
 
@@ -127,8 +127,8 @@ def test_rm_takes_only_what_moestream_downloaded(cli, hub, tmp_path):
 
 
 def test_an_unfinished_download_is_listed_and_removed(cli, hub, tmp_path):
-    commit = hub.add("org/q", quantizations(tmp_path / "q", "m-Q4_0.gguf")).commit
-    hub.give_out_after = GGUF.stat().st_size // 2
+    commit = hub.add("org/q", quantizations(tmp_path / "q", "m-Q4_0.gguf", padding=1 << 19)).commit
+    hub.give_out_after = 1 << 19
     cli.failure("run", "org/q", "--ids", 5)
     (model,) = listed(cli).values()
     assert (model["id"], model["finished"]) == (f"org/q:Q4_0@{commit}", False)

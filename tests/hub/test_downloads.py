@@ -77,7 +77,7 @@ class World:
 
     def ranges(self):
         asked = (request.headers.get("range") for request in self.hub.downloads(WEIGHTS))
-        return [text and int(text.removeprefix("bytes=").split("-")[0]) for text in asked]
+        return [int(text.removeprefix("bytes=").split("-")[0]) for text in asked]
 
     def assert_whole(self):
         for name in [*TEXT, WEIGHTS]:
@@ -109,7 +109,8 @@ def test_only_the_model_is_fetched_and_only_once(world):
     assert world.fetched() == TEXT
     ids = json.loads(world.succeeds())["ids"]
     assert ids == json.loads(world.succeeds("run", FIXTURES / "llama"))["ids"]
-    assert sorted(request.file for request in world.hub.downloads()) == sorted([*TEXT, WEIGHTS])
+    assert world.fetched() == {*TEXT, WEIGHTS}
+    assert world.ranges() == [0, 0]  # its header, and the file
     assert all(world.published.commit in request.path for request in world.hub.downloads())
     world.assert_whole()
 
@@ -163,7 +164,8 @@ def test_revisions_share_blobs(world):
     world.publish("refs/pr/1")
     world.hub.requests.clear()
     world.succeeds("run", f"{ID}@refs/pr/1")
-    assert world.fetched() == {"generation_config.json"}
+    assert world.ranges() == [0]  # only its header
+    assert len(list((world.cache / "blobs").iterdir())) == len(TEXT) + 2
     assert (world.cache / "refs/refs/pr/1").read_text() == world.published.commit
     world.succeeds("run", f"{ID}@{world.published.commit}", HF_HUB_OFFLINE="1")
     assert "revision not found" in world.fails("run", f"{ID}@v9")
@@ -189,7 +191,7 @@ def test_dropped_connections_resume(world, ranges):
     world.hub.ranges = ranges
     world.hub.drops = [1000 * n for n in range(1, 9)]  # more than the retries without progress
     world.succeeds()
-    assert world.ranges()[:2] == [None, 1000]
+    assert world.ranges()[:2] == [0, 1000]
     world.assert_whole()
 
 
@@ -219,7 +221,7 @@ def test_retries_end(world):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_download_resumes(world, stop):
-    world.hub.stalls = [5000]
+    world.hub.stalls = [10**9, 5000]  # after the header
     process = world.start(HF_HUB_DOWNLOAD_TIMEOUT="600")
     partial = world.blob(".incomplete")
     wait_for(lambda: partial.exists() and partial.stat().st_size == 5000)
@@ -228,7 +230,7 @@ def test_a_stopped_download_resumes(world, stop):
     assert process.returncode != 0
     assert "HF_HUB_OFFLINE" in world.fails(HF_HUB_OFFLINE="1")
     world.succeeds()
-    assert world.ranges() == [None, 5000]
+    assert world.ranges() == [0, 0, 0, 5000]
     world.assert_whole()
 
 
@@ -267,7 +269,7 @@ def test_another_download_is_waited_for(world):
         shutil.copy(world.model / WEIGHTS, world.blob())
     process.communicate(timeout=60)
     assert process.returncode == 0
-    assert world.fetched() == TEXT
+    assert world.ranges() == [0]  # only its header
 
 
 @pytest.mark.parametrize(
@@ -417,5 +419,5 @@ def test_we_read_and_complete_the_cache_of_huggingface_hub(world):
     (world.snapshot / WEIGHTS).unlink()
     world.blob().unlink()
     world.succeeds()
-    assert world.fetched() == {WEIGHTS}
+    assert "tokenizer.json" not in world.fetched()
     world.assert_whole()

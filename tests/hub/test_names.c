@@ -73,7 +73,7 @@ static void other_text_is_no_id(void **state) {
     assert_false(moe_hub_id_parse(text, &(moe_hub_id){0}, &(moe_fault){0}));
     snprintf(text, sizeof text, "a/%0500d", 1);
     moe_fault fault = {0};
-    assert_null(moe_hub_open(text, NULL, &fault));
+    assert_null(moe_hub_open(text, NULL, MOE_HUB_MODEL, NULL, &fault));
     assert_fault_says(&fault, "is not a hub id");
 }
 

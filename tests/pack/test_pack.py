@@ -17,6 +17,7 @@ from packing import (
     MANIFEST,
     call,
     contents,
+    flip,
     packed_tensors,
     refusal,
     rewritten,
@@ -31,12 +32,6 @@ def logits_hash(model):
     return json.loads(call("score", model, "--ids", "5,9,200,31,7,88", "--json").stdout)[
         "logits_sha256"
     ]
-
-
-def flip(path, position):
-    content = bytearray(path.read_bytes())
-    content[position] ^= 1
-    path.write_bytes(content)
 
 
 @pytest.fixture
@@ -54,9 +49,7 @@ def test_packing_keeps_every_byte_and_every_logit(name, tmp_path):
     expected = {n: t.data for n, t in source_tensors(source).items()}
     for path in source.glob("*.gguf"):
         expected |= {t.name: t.data.tobytes() for t in gguf.GGUFReader(path).tensors}
-    vision = ("visual", "vision", "aligner", "image_")
-    kept = {n: data for n, data in expected.items() if not any(word in n for word in vision)}
-    assert {n: t.data for n, t in packed_tensors(tmp_path).items()} == kept
+    assert {n: t.data for n, t in packed_tensors(tmp_path).items()} == expected
     assert safetensors.deserialize((tmp_path / "resident.safetensors").read_bytes())
 
 
@@ -93,7 +86,6 @@ def test_verify_names_the_damage_and_pack_repairs_it(packed):
         (layer["name"], expert - 1, "layer 2, expert 2"),  # padding
         (layer["name"], 200, "damaged header"),
         ("resident.safetensors", files["resident.safetensors"]["header_bytes"], "tensor lm_head"),
-        ("tokenizer.json", 100, "damaged"),
     ]:
         flip(packed / name, position)
         line = refusal("verify", packed)
@@ -104,6 +96,8 @@ def test_verify_names_the_damage_and_pack_repairs_it(packed):
     assert f"{layer['name']} is cut short" in refusal("run", packed, "--ids", "1")
     (packed / layer["name"]).unlink()
     assert f"{layer['name']} is missing" in refusal("verify", packed)
+    call("pack", SOURCE, "-o", packed)
+    assert contents(packed) == whole
 
 
 def test_a_link_that_leads_nowhere_is_not_left_out(tmp_path):

@@ -8,9 +8,11 @@ with MockHub() as hub:
 
 import hashlib
 import json
+import math
 import os
 import re
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,6 +72,12 @@ class MockHub:
         self.redirect = False  # whether large files are
         self.bytes_per_second = None  # of each connection
         self.give_out_after = None  # the offset in a large file from which it is refused
+        self.pause_after = None  # and from which it is held back, for as long as this is set
+        self.longest_range = None  # the CDN refuses more of a file at once, or no Range at all
+        self.signature_uses = None  # requests that a signed address is good for
+
+        self.signed = Counter()  # the uses of each signature so far
+        self.sending, self.most_at_once = set(), 0
 
         self.closing = threading.Event()
         self.servers = [Server(self, "hub"), Server(self, "cdn")]
@@ -208,9 +216,13 @@ class Handler(BaseHTTPRequestHandler):
         if hub.redirect and self.server.origin == "hub" and "?" not in self.path:
             # As on the real hub, small files are redirected too, by a relative address.
             base = hub.cdn_url if "lfs" in entry else ""
-            headers["Location"] = f"{base}{self.path}?signature={quote(etag)}"
+            headers["Location"] = f"{base}{self.path}?signature={quote(etag)}-{id(self.record)}"
             headers |= {"X-Linked-Etag": etag, "X-Linked-Size": entry["size"]}
             return self.start(302 if base else 307, headers)
+
+        hub.signed[self.path] += 1
+        if self.server.origin == "cdn" and hub.signed[self.path] > (hub.signature_uses or math.inf):
+            return self.start(403, {})
 
         size = snapshot.paths[name].stat().st_size
         status, first, end = 200, 0, size
@@ -221,12 +233,21 @@ class Handler(BaseHTTPRequestHandler):
                 return self.start(416, {"Content-Range": f"bytes */{size}"})
             status = 206 if hub.ranges == "honour" else 200
             headers["Content-Range"] = f"bytes {first}-{end - 1}/{size}"
+        if hub.longest_range and "lfs" in entry and (not asked or end - first > hub.longest_range):
+            return self.start(400, {})
+        while hub.pause_after and first >= hub.pause_after and not hub.closing.wait(0.01):
+            pass
         last = min(end, hub.give_out_after) if hub.give_out_after and "lfs" in entry else end
         if first >= last and size:
             return self.refuse(403, "EgressLimitReached")
         self.start(status, headers, end - first)
         if self.command == "GET":
-            self.send_range(snapshot.paths[name], name, first, last)
+            hub.sending.add(self)
+            hub.most_at_once = max(hub.most_at_once, len(hub.sending))
+            try:
+                self.send_range(snapshot.paths[name], name, first, last)
+            finally:
+                hub.sending.discard(self)
             self.close_connection |= last < end
         return None
 

@@ -87,7 +87,7 @@ static void check_heads(moe_binder *binder, const moe_ngram_hash *hash) {
             moe_fail(binder->fault, MOE_FAULT_INPUT,
                      "%s: the ngram_embedding of layer %zu has %" PRIu64
                      " rows, but head %zu takes "
-                     "%" PRId64 " from row %" PRId64 " on; download the whole model again",
+                     "%" PRId64 " from row %" PRId64 " on; " MOE_MALFORMED_REMEDY,
                      binder->checkpoint->name, binder->layer, rows, head, size, offset);
     }
 }

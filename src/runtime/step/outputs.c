@@ -24,7 +24,7 @@ static bool fetch(const moe_step_job *job, moe_step *step, const float *hidden, 
            (all_finite(engine->logits, vocabulary) ||
             moe_fail(job->fault, MOE_FAULT_INPUT,
                      "%s gives logits that are not finite at position %zu; its weights are "
-                     "probably damaged, so download it again",
+                     "probably damaged; check them with `moestream verify`, or use another copy",
                      engine->model->checkpoint->name, position));
 }
 

@@ -33,7 +33,7 @@ void moe_check_finite(const moe_engine *engine, moe_step *step) {
     if (layer)
         moe_fail(step->fault, MOE_FAULT_INPUT,
                  "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
-                 "probably damaged, so download it again",
+                 "probably damaged; check them with `moestream verify`, or use another copy",
                  engine->model->checkpoint->name, layer - 1);
 }
 
