@@ -16,33 +16,41 @@ static void release_matcher(moe_steering *s) {
     s->matcher = NULL;
 }
 
-// Starts the grammar of strict calls on what the model has written from `start` on.
-static bool catch_up(moe_steering *s, moe_slice name, size_t start, size_t end, moe_fault *fault) {
-    const char *text = s->chosen.text.data;
-    while (start < end && moe_is_blank(text[start]))
-        start++;
+// Starts the grammar of strict calls on what the model has written already.
+static bool catch_up(moe_steering *s, moe_slice name, moe_slice text, moe_fault *fault) {
+    text = moe_slice_between(moe_slice_trim(text).data, moe_slice_end(text));
     bool fits = start_matcher(s, fault) &&
                 moe_matcher_take(s->matcher, name.data, name.length, fault) &&
                 moe_matcher_take(s->matcher, MOE_STRICT_SEPARATOR, 1, fault) &&
-                moe_matcher_take(s->matcher, text + start, end - start, fault);
+                moe_matcher_take(s->matcher, text.data, text.length, fault);
     if (!fits)
         release_matcher(s);
     return fits;
 }
 
-// Fails only if one token held both the start of the call and a fault in its arguments.
+static moe_slice text_between(const moe_steering *s, size_t start, size_t end) {
+    return (moe_slice){s->chosen.text.data + start, end - start};
+}
+
+// Fails only if a fault in the arguments was written before anything could guide them.
 static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t end,
                            moe_fault *fault) {
     const moe_call *call = &found->call;
     if (!moe_chat_is_strict(call->tool) || s->held_call == found->start)
         return true;
     s->held_call = found->start;
-    return catch_up(s, moe_slice_of(&call->name), found->start + call->arguments_start, end,
-                    fault) ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT,
-                    "the model began a call to the strict tool '%.80s' against its schema; ask "
-                    "again, or name the tool in 'tool_choice'",
-                    call->name.data);
+    // JSON that is whole is only checked, since the call's name may have come after it.
+    bool written = call->whole && s->chosen.reading.format->calls.form != MOE_CALL_TAGS;
+    bool fits = catch_up(s, moe_slice_of(&call->name),
+                         written ? moe_slice_of(&call->arguments)
+                                 : text_between(s, found->start + call->arguments_start, end),
+                         fault);
+    if (written)
+        release_matcher(s);
+    return fits || moe_fail(fault, MOE_FAULT_ARGUMENT,
+                            "the model began a call to the strict tool '%.80s' against its schema; "
+                            "ask again, or name the tool in 'tool_choice'",
+                            call->name.data);
 }
 
 // A call is guided from its first mark, since the token that ends its name may reach into its
@@ -62,7 +70,8 @@ static bool follow_calls(moe_steering *s, moe_fault *fault) {
         release_matcher(s);
     } else if (s->guided_call != pending->start) {
         s->guided_call = pending->start;
-        catch_up(s, moe_slice_text(""), pending->start, reader->text.length, fault);
+        catch_up(s, moe_slice_text(""), text_between(s, pending->start, reader->text.length),
+                 fault);
     }
     return !moe_failed(fault);
 }
@@ -128,11 +137,23 @@ static bool find_answer(void *state, const char *bytes, size_t length, moe_stop_
     return read;
 }
 
+// Where a reply is several messages, the token that ends one looks like the end of a turn.
+static void settle_stops(const moe_chat_turn *turn, moe_stop_tokens *stops) {
+    const moe_chat_format *format = turn->reader.reading.format;
+    moe_slice close = moe_mark_trimmed(*format->message_start ? format->reasoning_close : "");
+    int32_t inner =
+        close.length ? moe_tokenizer_find(turn->tokenizer, close.data, close.length) : MOE_NO_TOKEN;
+    for (size_t i = 0; stops->count && i < MOE_MAX_END_TOKENS; i++)
+        moe_stops_add(stops, turn->end_tokens[i]);
+    for (size_t i = stops->count; i--;)
+        if (stops->ids[i] == inner && inner != moe_tokenizer_eos(turn->tokenizer))
+            stops->ids[i] = stops->ids[--stops->count];
+}
+
 bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_fault *fault) {
     const moe_chat_turn *turn = s->turn;
     const moe_reading *reading = &turn->reader.reading;
-    for (size_t i = 0; generation->stop_tokens.count && i < MOE_MAX_END_TOKENS; i++)
-        moe_stops_add(&generation->stop_tokens, turn->end_tokens[i]);
+    settle_stops(turn, &generation->stop_tokens);
     s->stops = generation->stop_tokens;
     s->chosen.reading = s->accepted.reading = *reading;
     s->guided_call = s->held_call = SIZE_MAX;

@@ -26,6 +26,6 @@ typedef struct {
     size_t closed;          // of them
 } moe_steering;
 
-// Set the first three members in a zeroed one. Adds the format's stop tokens to the generation's.
+// Set the first three members in a zeroed one. Fits the generation's stop tokens to the format.
 bool moe_steering_attach(moe_steering *steering, moe_generation *generation, moe_fault *fault);
 void moe_steering_free(moe_steering *steering);

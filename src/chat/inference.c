@@ -145,6 +145,10 @@ static void infer(moe_samples *samples, moe_slice source, moe_reply_traits *trai
     *format = known && known != fallback ? *known : (moe_chat_format){0};
 
     moe_slice prompt = moe_sample_render(samples, "", true, true);
+    if (!samples->text.length && samples->probe.with_tools) { // it throws on tools
+        samples->probe.with_tools = samples->probe.hopeless = false;
+        prompt = moe_sample_render(samples, "", true, true);
+    }
     moe_buffer_append(&samples->prompt, prompt.data, prompt.length);
     if (!(traits->reasons = infer_reasoning(samples, source))) {
         memcpy(format->reasoning_open, fallback->reasoning_open, sizeof(moe_mark));

@@ -43,7 +43,8 @@ bool moe_probe_render(moe_probe *probe, const char *messages, const char *keywor
 #define LATE "LATE_SIGN"
 #define USER(text) MOE_PROBE_SAY("user", text)
 #define EXCHANGE USER("?") "," MOE_PROBE_SAY("assistant", EARLY)
-#define CALL(digit, name) MOE_PROBE_CALL(digit, name, "{}")
+// The sign is an argument too, since some templates show an id in place of the name.
+#define CALL(digit, sign) MOE_PROBE_CALL(digit, sign, "{\"" MOE_PROBE_KEY "_1\": \"" sign "\"}")
 #define RESULT(digit, text)                                                                        \
     "{\"role\": \"tool\", \"tool_call_id\": \"" MOE_PROBE_ID digit "\", \"content\": \"" text "\"" \
     "}"

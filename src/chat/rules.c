@@ -209,7 +209,9 @@ static moe_rule answer_rule(builder *b, const moe_chat_turn *turn) {
     moe_rule no_text = *format->answer_close && !*format->message_start
                            ? then(b, open, mark(b, format->answer_close))
                            : MOE_RULE_EMPTY;
-    return either(b, content, then(b, opened ? no_text : maybe(b, no_text), run_rule(b, options)));
+    moe_rule gap = *format->answer_close ? MOE_RULE_EMPTY : maybe(b, text(b, b->syntax->gap));
+    moe_rule calls = then(b, gap, run_rule(b, options));
+    return either(b, content, then(b, opened ? no_text : maybe(b, no_text), calls));
 }
 
 static builder builder_for(const moe_chat_turn *turn, moe_grammar *grammar, moe_fault *fault) {
@@ -231,11 +233,24 @@ moe_rule moe_chat_reply_rule(const moe_chat_turn *turn, moe_grammar *grammar, mo
     return then(&b, first, then(&b, thought, answer));
 }
 
+// With white space left to the model where the mark has some, and after a bracket.
+static moe_rule loose_mark(builder *b, const char *pattern, moe_rule blanks) {
+    moe_rule rule = MOE_RULE_EMPTY;
+    for (const char *at = pattern; *at; at++) {
+        if (!moe_is_blank(*at))
+            rule = then(b, rule, mark(b, (char[]){*at, 0}));
+        bool opens = *at == '{' || (*at == '[' && !moe_is_tag(moe_slice_text(at)));
+        if ((opens || moe_is_blank(*at)) && !moe_is_blank(at[1]))
+            rule = then(b, rule, blanks);
+    }
+    return rule;
+}
+
 moe_rule moe_chat_strict_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_fault *fault) {
     builder b = builder_for(turn, grammar, fault);
     const moe_call_syntax *s = b.syntax;
     json_object *tools = turn->options.tools;
-    moe_rule blanks = run_of(&b, " \n", 0, 2),
+    moe_rule blanks = run_of(&b, " \n", 0, 8),
              anything = maybe(&b, through(&b, MOE_STRICT_SEPARATOR));
     moe_rule heads = MOE_RULE_NOTHING, rule = MOE_RULE_NOTHING;
     for (size_t i = 0; i < moe_json_length(tools); i++) {
@@ -251,8 +266,10 @@ moe_rule moe_chat_strict_rule(const moe_chat_turn *turn, moe_grammar *grammar, m
             rest = then(&b, arguments_rule(&b, function), then(&b, end, anything));
             rule = either(&b, rule, then(&b, name, then(&b, blanks, rest)));
         }
-        heads = either(&b, heads, then(&b, mark(&b, s->head), rest));
+        heads = either(&b, heads, then(&b, loose_mark(&b, s->head, blanks), rest));
     }
-    moe_rule opening = then(&b, maybe(&b, mark(&b, s->first)), maybe(&b, mark(&b, s->open)));
+    moe_rule first =
+        either(&b, loose_mark(&b, s->first, blanks), loose_mark(&b, s->other_first, blanks));
+    moe_rule opening = then(&b, maybe(&b, first), maybe(&b, loose_mark(&b, s->open, blanks)));
     return either(&b, rule, then(&b, text(&b, MOE_STRICT_SEPARATOR), then(&b, opening, heads)));
 }

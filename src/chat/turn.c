@@ -189,8 +189,10 @@ static void settle_thinking(moe_chat_turn *turn, const moe_reply_traits *traits)
     moe_thinking_switch asked = turn->thinking.asked;
     turn->may_open_reasoning = thinking == MOE_MAY_THINK && traits->reasons &&
                                (asked == MOE_THINKING_ON || (channels && !asked));
-    if (thinking != MOE_THINKING && (thinking != MOE_MAY_THINK || !traits->reasons))
-        turn->thinking.budget = SIZE_MAX; // there will be nothing to bound
+    // Steering has a cost, which is spared where there will be nothing to close.
+    if (thinking == MOE_DONE_THINKING || thinking == MOE_ANSWERING ||
+        (!traits->reasons && turn->thinking.forbidden))
+        turn->thinking.budget = SIZE_MAX;
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,

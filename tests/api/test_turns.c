@@ -104,6 +104,35 @@ static void tools_reach_the_prompt(void **state) {
     check_prompt("{{ tools }}!", "'tool_choice': 'none', " TOOL_ROUND, "None!");
 }
 
+#define TWO_CALLS                                                                              \
+    TOOLS ", 'messages': [" SAY(                                                               \
+        "user",                                                                                \
+        "Q") ", {'role': 'assistant', 'content': 'T', "                                        \
+             "'reasoning_content': 'W', 'tool_calls': [{'id': 'x', 'function': {'name': 'f', " \
+             "'arguments': {'n': 1}}}, {'function': {'name': 'f', 'arguments': '{`n`: "        \
+             "2}'}}]}," SAY("tool", "R") "," SAY("tool", "S") "]"
+
+static void calls_take_the_shape_that_the_template_knows(void **state) {
+    (void)state;
+    check_prompt(
+        "{# <|tool_calls_section_begin|> #}" EACH "[{{ m.tool_call_id }}{{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.id }}{{ c.function.arguments | tojson }}{% endfor %}]{% "
+        "endfor %}",
+        TWO_CALLS,
+        "[Tfunctions.f:0{\"n\": 1}functions.f:1{\"n\": 2}][functions.f:0R][functions.f:1S]");
+    // One call in a message, and no text with it.
+    check_prompt(EACH "[{{ m.reasoning_content }}{% if m.tool_calls %}<call>{{ "
+                      "m.tool_calls[0].function | tojson }}</call>"
+                      "{% else %}{{ m.content }}{% endif %}]{% endfor %}",
+                 TWO_CALLS,
+                 "[W\n\nT<call>{\"name\": \"f\", \"arguments\": {\"n\": 1}}</call>][R]"
+                 "[<call>{\"name\": \"f\", \"arguments\": {\"n\": 2}}</call>][S]");
+    check_prompt(EACH "[{{ m.tool_call_id }}{{ m.content }}{% for c in m.tool_calls %}"
+                      "{{ raise_exception('ids') if c.id | length != 9 }}<call>{{ c.function | "
+                      "tojson }}</call>{% endfor %}]{% endfor %}",
+                 TWO_CALLS, "[call00000R][call00001S]");
+}
+
 static void effort_takes_the_nearest_level(void **state) {
     (void)state;
     static const char template[] = "{% if reasoning_effort | default('low') not in ('low', "
@@ -346,6 +375,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_message_reaches_the_prompt),
         cmocka_unit_test(tools_reach_the_prompt),
+        cmocka_unit_test(calls_take_the_shape_that_the_template_knows),
         cmocka_unit_test(effort_takes_the_nearest_level),
         cmocka_unit_test(control_spellings_stay_text),
         cmocka_unit_test(bad_requests_are_named),

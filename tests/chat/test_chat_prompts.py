@@ -34,10 +34,12 @@ def files_of(path):
     return {CONFIG: text} if path.name == CONFIG else {"chat_template.jinja": text, CONFIG: TOKENS}
 
 
-def run(folder, request):
+def run(folder, request, *options):
     path = folder / "request.json"
     path.write_text(request if isinstance(request, str) else json.dumps(request))
-    return subprocess.run([PROGRAM, "template", folder, "--request", path], capture_output=True)
+    return subprocess.run(
+        [PROGRAM, "template", folder, "--request", path, *options], capture_output=True
+    )
 
 
 def prompt(folder, request):
@@ -188,6 +190,26 @@ def test_files_rank_as_in_transformers(tmp_path, files):
 )
 def test_files_that_tokenizers_cannot_read(tmp_path, files):
     assert prompt(write_model(tmp_path, files), {"messages": [HELLO]}) == "</s>"
+
+
+def test_a_template_of_the_user_s(tmp_path):
+    write_model(
+        tmp_path,
+        {
+            "chat_template.jinja": "{% if %}",
+            CONFIG: TOKENS,
+            "own.jinja": "{{ eos_token }}",
+            "empty.jinja": "",
+        },
+    )
+
+    def run_with(name):
+        return run(tmp_path, {"messages": [HELLO]}, "--chat-template", tmp_path / name)
+
+    assert run_with("own.jinja").stdout == b"</s>"
+    for name in "empty.jinja", "absent.jinja", "chat_template.jinja":
+        result = run_with(name)
+        assert result.returncode == 1 and name.encode() in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,13 @@ def check_family(tmp_path, template, marks):
             body = request(route, [TOOL], "w", enable_thinking=False, stream=route == CHAT)
             assert reading(server, route, body)[1:] == ("", [("w", ARGUMENTS)])
 
+        assert reading(server, CHAT, request(CHAT, [TOOL | {"strict": True}]))[2] == [
+            ("w", ARGUMENTS)
+        ]
+        wanted = {"type": "json_schema", "json_schema": {"schema": TOOL["parameters"]}}
+        body = request(CHAT, response_format=wanted, enable_thinking=False)
+        assert json.loads(reading(server, CHAT, body)[1]) == ARGUMENTS
+
         # The next turn runs only what is new, although the client drops the reasoning.
         body = request(CHAT, [TOOL])
         first = server.json(CHAT, body)
@@ -145,6 +152,20 @@ def check_family(tmp_path, template, marks):
 def test_a_real_template(tmp_path, family):
     template = (SHARED / family / "chat_template.jinja").read_text(encoding="utf-8")
     check_family(tmp_path, template, FAMILIES[family])
+
+
+def test_a_template_that_shows_only_a_call_s_id(tmp_path):
+    """As Moonshot's own do."""
+    template = (
+        "{{ tools | tojson }}{% for m in messages %}"
+        "<|im_start|>{{ m.role }}:{{ m.tool_call_id }}{{ m.content }}"
+        "{% if m.tool_calls %}<|tool_calls_section_begin|>{% for c in m.tool_calls %}"
+        "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>"
+        "{{ c.function.arguments | tojson }}<|tool_call_end|>{% endfor %}"
+        "<|tool_calls_section_end|>{% endif %}<|im_end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant:{% endif %}"
+    )
+    check_family(tmp_path, template, (None, "", KIMI))
 
 
 def test_a_template_without_tools(tmp_path):

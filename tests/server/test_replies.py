@@ -72,9 +72,10 @@ def test_stop_strings_do_not_cut_a_call(writer):
     "pieces",
     [
         ["<tool_call>", '\n{"name": "order", "arguments": {"n": "few"}}\n', "</tool_call>"],
-        ['<tool_call>{"name":"order","arguments":', '{"n":"few"}}', "</tool_call>"],
+        ['<tool_call>{"id":"1","name":"order","arguments":', '{"n":"few"}}', "</tool_call>"],
+        ['<tool_call>{"', 'arguments": {"n": "few"}, "name": "order"}', "</tool_call>"],
     ],
-    ids=["as taught", "in another spelling"],
+    ids=["as taught", "in another spelling", "name last"],
 )
 def test_a_strict_tool_s_arguments_fit(tmp_path, pieces):
     with saying(tmp_path, pieces) as server:
@@ -93,6 +94,11 @@ def test_a_strict_tool_leaves_the_rest_of_a_reply_free(tmp_path):
     with saying(tmp_path, pieces) as server:
         for found in readings(server, [STRICT, SAVE]):
             assert found == ("", "Not " + shown, [("save", {"x": [1]})])
+
+
+def test_a_strict_call_that_is_right_is_delivered_however_it_came(tmp_path):
+    with saying(tmp_path, ['<tool_call>{"arguments": {"n": 7}, "name": "order"}']) as server:
+        assert reading(server, CHAT, request(CHAT, [STRICT]))[2] == [("order", {"n": 7})]
 
 
 def test_a_strict_call_that_cannot_be_held_is_refused(tmp_path):
@@ -183,3 +189,33 @@ def test_tools_are_refused_for_calls_that_cannot_be_read(tmp_path):
     with saying(tmp_path, ["Fine."], template=template) as server:
         assert "'tools' cannot be used" in server.refusal(400, CHAT, request(CHAT, [SAVE]))
         assert server.text(CHAT, {"messages": [user("Go.")]}) == "Fine."
+
+
+def test_channels_with_special_tokens(tmp_path):
+    template = (
+        "{# <|channel|>analysis<|message|> #}{% for m in messages %}<|start|>{{ m.role }}"
+        "<|message|>{{ m.content }}<|end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+    )
+    final = "<|start|>assistant<|channel|>final<|message|>"
+    pieces = [
+        "<|channel|>analysis<|message|>",
+        "One ",
+        "two ",
+        "<|end|>",
+        final,
+        "Yes.",
+        "<|return|>",
+        "More",
+    ]
+    with saying(tmp_path, pieces, template=template, special=("<|end|>", "<|return|>")) as server:
+        for asked, reasoning in [
+            ({}, "One two"),
+            ({"thinking_budget": 1}, "One"),
+            ({"think": False}, ""),
+        ]:
+            assert reading(server, CHAT, request(CHAT, stop="<|", **asked)) == (
+                reasoning,
+                "Yes.",
+                [],
+            )

@@ -37,7 +37,13 @@ def float_tensor(array):
 
 
 def scripted_model(
-    parent, pieces, then=None, template=_TEMPLATE, base="qwen3", convert=lambda _, tensor: tensor
+    parent,
+    pieces,
+    then=None,
+    template=_TEMPLATE,
+    special=(),
+    base="qwen3",
+    convert=lambda _, tensor: tensor,
 ):
     """Each piece becomes a token that the next one follows; any other is followed by the first.
 
@@ -71,7 +77,7 @@ def scripted_model(
     folder = tiny.rewrite(parent, edit)
     added = tokenizer["added_tokens"]
     added += [
-        added[0] | {"id": i, "content": p, "special": False}
+        added[0] | {"id": i, "content": p, "special": p in special}
         for i, p in zip(ids, pieces, strict=True)
     ]
     edit_json(folder / "tokenizer.json", added_tokens=added)
