@@ -136,7 +136,7 @@ bool moe_call_read(const moe_call_context *context, moe_cursor *cursor, moe_call
     parser p = {context, syntax, cursor, cursor->at, call, false};
     moe_call_opening opening = moe_call_read_opening(syntax, cursor, place == MOE_WITHIN_RUN);
     bool object = syntax->form == MOE_CALL_OBJECT;
-    bool marked = opening.tagged || (!object && moe_is_tag(moe_mark_trimmed(syntax->head)));
+    bool marked = opening.tagged || moe_call_head_is_marked(syntax);
     call->begun = opening.tagged;
     if (!marked && (place == MOE_WITHIN_TEXT || opening.lacking))
         return false;

@@ -2,16 +2,37 @@
 
 #include "base/numbers.h"
 
+// Words do for a tag if they are all there, and are more than JSON's own punctuation.
+static bool can_open_call(moe_slice text) {
+    return moe_slice_trim(text).length > 2;
+}
+
 static moe_call_opening read_leading_parts(moe_cursor *cursor, const char *mark) {
     moe_call_opening found = {0};
-    for (moe_slice part; (part = moe_mark_next_part(&mark)).length;) {
+    const char *rest = mark;
+    for (moe_slice part; (part = moe_mark_next_part(&rest)).length;) {
         bool read = moe_mark_read_part(cursor, part, NULL);
         if (read && moe_slice_end(part)[-1] == '>')
             moe_mark_read_part(cursor, part, NULL);
         found.tagged |= read && moe_is_tag(part);
         found.lacking |= !read;
     }
+    found.tagged |= !found.lacking && can_open_call(moe_slice_text(mark));
     return found;
+}
+
+bool moe_call_head_is_marked(const moe_call_syntax *syntax) {
+    return syntax->form != MOE_CALL_OBJECT &&
+           can_open_call((moe_slice){syntax->head, strcspn(syntax->head, MOE_NAME MOE_ID "{")});
+}
+
+char moe_call_first_byte(const moe_call_syntax *syntax) {
+    const char *const marks[] = {syntax->first, syntax->open,
+                                 moe_call_head_is_marked(syntax) ? syntax->head : ""};
+    char byte = 0;
+    for (size_t i = 0; !byte && i < MOE_COUNT(marks); i++)
+        byte = marks[i][strspn(marks[i], " \t\r\n")];
+    return byte;
 }
 
 moe_call_opening moe_call_read_opening(const moe_call_syntax *syntax, moe_cursor *cursor,
@@ -19,8 +40,6 @@ moe_call_opening moe_call_read_opening(const moe_call_syntax *syntax, moe_cursor
     moe_call_opening run = {.tagged = true};
     if (!moe_mark_read(cursor, syntax->other_first, NULL))
         run = read_leading_parts(cursor, syntax->first);
-    // Words do for a tag if they are all there.
-    run.tagged |= !run.lacking && moe_mark_trimmed(syntax->first).length > 1;
     moe_call_opening call = read_leading_parts(cursor, syntax->open);
     return (moe_call_opening){run.tagged || call.tagged,
                               (run.lacking && !within_run) || call.lacking};
@@ -49,9 +68,9 @@ bool moe_call_read_any_tag(moe_cursor *cursor, const char *mark) {
 
 bool moe_call_at_head(const moe_call_syntax *syntax, moe_cursor *cursor) {
     const char *start = cursor->at;
-    bool found = (moe_call_read_opening(syntax, cursor, true).tagged ||
-                  moe_is_tag(moe_mark_trimmed(syntax->head))) &&
-                 moe_call_read_head(syntax, cursor, NULL);
+    bool found =
+        (moe_call_read_opening(syntax, cursor, true).tagged || moe_call_head_is_marked(syntax)) &&
+        moe_call_read_head(syntax, cursor, NULL);
     cursor->at = start;
     return found;
 }

@@ -4,13 +4,17 @@
 #include "chat/format.h"
 
 typedef struct {
-    bool tagged;  // it has a tag
+    bool tagged;  // it has a tag, or words that do for one
     bool lacking; // some of its parts were left out
 } moe_call_opening;
 
 // Moves past what comes before a call's head, as far as it is there.
 moe_call_opening moe_call_read_opening(const moe_call_syntax *syntax, moe_cursor *cursor,
                                        bool within_run);
+// Whether the head begins with text of its own, which tells a call from prose.
+bool moe_call_head_is_marked(const moe_call_syntax *syntax);
+// What a run of calls begins with in the middle of text; 0 if none can.
+char moe_call_first_byte(const moe_call_syntax *syntax);
 bool moe_call_read_head(const moe_call_syntax *syntax, moe_cursor *cursor, moe_mark_fields *fields);
 
 // Moves past those of the mark's parts that are there, and tells whether any was.

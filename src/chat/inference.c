@@ -23,6 +23,11 @@ static bool find_shown_reasoning(moe_samples *samples, const char *message, cons
     const char *end = start + strlen(MOE_SAMPLE_REASONING);
     moe_slice open = moe_last_tag(moe_slice_between(whole.data, start));
     moe_slice close = moe_first_tag(moe_slice_between(end, after));
+    // Marks that are no tags are all that lies around the reasoning.
+    if (!close.length && strcmp(next, MOE_SAMPLE_ANSWER) == 0) {
+        open = moe_slice_trim(moe_slice_between(reply.data, start));
+        close = moe_slice_trim(moe_slice_between(end, after));
+    }
     if (!open.length || !close.length || moe_slice_trim(moe_slice_between(end, close.data)).length)
         return false;
     moe_chat_format *format = samples->format;

@@ -69,8 +69,9 @@ bool moe_probe_shows(moe_probe *probe, moe_ability ability) {
         [MOE_SHOWS_CALLS] = USER(EARLY) "," MOE_PROBE_CALLS("", "", CALL("1", LATE)) ","
             RESULT("1", "."),
         [MOE_SHOWS_PARALLEL_CALLS] = USER("?") ","
-            MOE_PROBE_CALLS("", "", CALL("1", EARLY) "," CALL("2", LATE)),
-        [MOE_SHOWS_TEXT_BEFORE_CALLS] = USER("?") "," MOE_PROBE_CALLS(".", EARLY, CALL("1", LATE)),
+            MOE_PROBE_CALLS("", "", CALL("1", EARLY) "," CALL("2", LATE)) "," RESULT("1", "."),
+        [MOE_SHOWS_TEXT_BEFORE_CALLS] = USER("?") ","
+            MOE_PROBE_CALLS(".", EARLY, CALL("1", LATE)) "," RESULT("1", "."),
         // Arguments in a string suit every template, as they are parsed for one that throws.
         [MOE_SHOWS_RESULTS] = USER(EARLY) ","
             MOE_PROBE_CALLS("", "", MOE_PROBE_CALL("1", "f", "\"{}\"")) "," RESULT("1", LATE),

@@ -227,7 +227,7 @@ static bool step_after_call(moe_chat_reader *r) {
 
 // Takes the text before the next byte that may begin a mark. False if there is none.
 static bool reach_mark(moe_chat_reader *r, const char *close, bool hold) {
-    char first = *moe_mark_trimmed(r->reading.format->calls.first).data;
+    char first = moe_call_first_byte(&r->reading.format->calls);
     char closing = *moe_mark_trimmed(close).data;
     size_t at = r->seen;
     for (char byte; at < r->text.length; at++)

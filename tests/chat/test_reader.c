@@ -171,6 +171,9 @@ static const script scripts[] = {
     {PYTHON, "So<|tool_call_start|>[f(s='a)', b=True), g()]<|tool_call_end|>",
      "|So|f{\"s\": \"a)\", \"b\": true} g{} "},
     {PYTHON, "[g()]"},
+    {WORDS, "◁hm▷So◁/hm▷Act now.\nAction: g\nInput: {}", "So|Act now.|g{} "},
+    {WORDS, "Action: none"},
+    {NAME_LAST, "```sh\nls\n```\n```tool\n" G "\n```\nDone", "|```sh\nls\n```\nDone|g{} "},
     {KIMI,
      "<|tool_calls_section_begin|><|tool_call_begin|>functions.a:b:12"
      "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
@@ -235,7 +238,7 @@ static void a_reply_cut_short_loses_nothing(void **state) {
             assert_string_equal(whole.data, bytewise.data);
             bool called = whole.data[whole.length - 1] != '|';
             if (!called && s->thinking != MOE_THINKING && !strstr(s->reply, "think>") &&
-                !strstr(s->reply, "<|channel")) {
+                !strstr(s->reply, "<|channel") && !strstr(s->reply, "◁")) {
                 assert_int_equal(whole.length, length + 2);
                 assert_memory_equal(whole.data + 1, s->reply, length);
             }

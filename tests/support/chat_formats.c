@@ -46,6 +46,9 @@ static const char *const templates[SAMPLE_FORMATS] = {
                     "]<|tool_call_end|>"),
     [KIMI] = SIGNS("<|tool_calls_section_begin|>"),
     [HARMONY] = "{# <|channel|>analysis<|message|> #}{{ messages[-1].content }}<|start|>assistant",
+    [WORDS] = CHAT("{% if m.reasoning_content %}◁hm▷{{ m.reasoning_content }}◁/hm▷{% endif %}", "",
+                   "Action: {{ c.name }}\nInput: {{ c.arguments | tojson }}", "{{ '\\n' }}", ""),
+    [NAME_LAST] = CHAT("", "", "```tool\n{{ c | tojson(sort_keys=true) }}\n```", "{{ '\\n' }}", ""),
 };
 // clang-format on
 

@@ -17,6 +17,8 @@ typedef enum {
     PYTHON,
     KIMI,
     HARMONY,
+    WORDS, // marks that are no tags
+    NAME_LAST,
     SAMPLE_FORMATS,
 } sample_format;
 
