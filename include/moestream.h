@@ -55,6 +55,19 @@ MOE_API moe_model *moe_model_open(const char *name, moe_purpose purpose, const m
                                   moe_error *error);
 // The folder or file on this machine; NULL for a model that is read from the hub.
 MOE_API const char *moe_model_path(const moe_model *model);
+
+typedef struct {
+    char digest[65];      // of the config, the tokenizer, the templates and a sample of the weights
+    const char *format;   // "safetensors", "gguf" or "packed"
+    char weight_type[32]; // that most parameters are stored in, such as "Q4_K"
+    uint64_t parameters;
+    bool embeds;               // its files name a pooling
+    bool takes_tools, reasons; // in a chat
+} moe_model_info;
+
+// Not for a model that is open only for text. The result is to free.
+MOE_API moe_model_info *moe_model_describe(moe_model *model, moe_error *error);
+
 // Free its sessions first.
 MOE_API void moe_model_close(moe_model *model);
 
@@ -447,6 +460,11 @@ typedef struct {
 // Starts the session afresh. The result is valid until its next call.
 MOE_API const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
                                           moe_error *error);
+
+// The embedding of a text, to free: the plan's `hidden` numbers, pooled and perhaps normalized as
+// the model's files say. Starts the session afresh.
+MOE_API float *moe_embed(moe_session *session, const int32_t *ids, size_t count,
+                         const moe_watcher *watcher, moe_error *error);
 
 typedef struct {
     bool passed; // both figures are within their limits

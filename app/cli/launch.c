@@ -15,7 +15,7 @@
 #include "serve.h"
 #include "terminal.h"
 
-extern char **environ;
+extern char **environ; // NOLINT(readability-redundant-declaration): macOS does not declare it
 
 // Asked before the model is loaded, which may take minutes.
 static bool is_on_path(const char *name) {

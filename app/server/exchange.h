@@ -21,6 +21,7 @@ struct server {
     const server_settings *settings;
     moe_model *model;
     const moe_plan *plan;
+    moe_model_info *info;
     char *name; // of the model
     time_t started;
 

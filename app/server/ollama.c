@@ -1,69 +1,10 @@
-// Ollama's /api routes.
-#include <stdio.h>
+// Ollama's /api/chat and /api/generate.
 #include <strings.h>
 
 #include "base/platform.h"
 #include "infill.h"
 #include "logprobs.h"
 #include "routes.h"
-
-// Clients choose their features by it, so it is the version of Ollama's API that is spoken here.
-static const char API_VERSION[] = "0.13.4";
-
-void answer_version(exchange *self) {
-    write_json(&self->out,
-               OBJECT({"version", STRING(API_VERSION)}, {"moestream", STRING(moe_version())}));
-}
-
-static json_object *details(const moe_plan *plan) {
-    return OBJECT({"parent_model", STRING("")}, {"format", STRING("moestream")},
-                  {"family", STRING(plan->family)}, {"families", list_of(STRING(plan->family))},
-                  {"parameter_size", STRING("")}, {"quantization_level", STRING("")});
-}
-
-static json_object *capabilities(const server *owner) {
-    json_object *list = list_of(STRING("completion"));
-    if (moe_has_chat_template(owner->model)) {
-        add_item(list, STRING("tools"));
-        add_item(list, STRING("thinking"));
-    }
-    if (can_infill(owner->model))
-        add_item(list, STRING("insert"));
-    return list;
-}
-
-// Answers /api/ps too. Clients take a model without an expiry for one that is being unloaded.
-void answer_tags(exchange *self) {
-    const time_t century = (time_t)36525 * 24 * 3600;
-    const server *owner = self->server;
-    const moe_plan *plan = owner->plan;
-    size_t on_gpu = plan->vram ? plan->vram->weights : 0;
-    json_object *model = OBJECT(
-        {"name", mended_string_of(owner->name)}, {"model", mended_string_of(owner->name)},
-        {"modified_at", time_of(owner->started)}, {"expires_at", time_of(owner->started + century)},
-        {"size", NUMBER(plan->expert_bytes + plan->ram->weights + on_gpu)},
-        {"size_vram", NUMBER(on_gpu)}, {"context_length", NUMBER(plan->context)},
-        {"digest", STRING("0000000000000000000000000000000000000000000000000000000000000000")},
-        {"details", details(plan)}, {"capabilities", capabilities(owner)});
-    write_json(&self->out, OBJECT({"models", list_of(model)}));
-}
-
-void answer_show(exchange *self) {
-    const server *owner = self->server;
-    const moe_plan *plan = owner->plan;
-    char context[96], layers[96], width[96];
-    snprintf(context, sizeof context, "%s.context_length", plan->family);
-    snprintf(layers, sizeof layers, "%s.block_count", plan->family);
-    snprintf(width, sizeof width, "%s.embedding_length", plan->family);
-    json_object *info = OBJECT({"general.architecture", STRING(plan->family)},
-                               {"general.basename", mended_string_of(owner->name)},
-                               {context, NUMBER(plan->context)}, {layers, NUMBER(plan->layers)},
-                               {width, NUMBER(plan->hidden)});
-    write_json(&self->out, OBJECT({"modelfile", STRING("")}, {"parameters", STRING("")},
-                                  {"template", STRING("")}, {"details", details(plan)},
-                                  {"model_info", info}, {"capabilities", capabilities(owner)},
-                                  {"modified_at", time_of(owner->started)}));
-}
 
 // ---- The request ----
 

@@ -17,6 +17,10 @@ void answer_tags(exchange *self);
 void answer_show(exchange *self);
 void answer_version(exchange *self);
 
+void answer_embeddings(exchange *from);
+void answer_ollama_embed(exchange *from);
+void answer_ollama_embeddings(exchange *from);
+
 extern const dialect LLAMA_INFILL;
 void answer_tokenize(exchange *self);
 void answer_detokenize(exchange *self);

@@ -18,17 +18,33 @@ static bool replies_are_running(moe_model *model) {
     return running;
 }
 
+// `crowded` says that replies were running when the try began.
+static bool worth_retrying(exchange *asked, const moe_error *error, bool crowded) {
+    if (peer_has_left(asked->socket))
+        return refuse(&asked->why, HUNG_UP, "the client hung up");
+    if (error->status != MOE_ERROR_MEMORY ||
+        !(crowded || replies_are_running(asked->server->model)))
+        return refuse_as(&asked->why, error);
+    usleep(RETRY_MICROSECONDS);
+    return true;
+}
+
 bool score_for(exchange *asked, moe_session *session, moe_score_request *scoring) {
     scoring->watcher = (moe_watcher){client_waits, asked};
-    for (;; usleep(RETRY_MICROSECONDS)) {
-        moe_error error;
+    for (moe_error error;;) {
         bool crowded = replies_are_running(asked->server->model);
         if (moe_score(session, scoring, &error))
             return true;
-        if (peer_has_left(asked->socket))
-            return refuse(&asked->why, HUNG_UP, "the client hung up");
-        if (error.status != MOE_ERROR_MEMORY ||
-            !(crowded || replies_are_running(asked->server->model)))
-            return refuse_as(&asked->why, &error);
+        if (!worth_retrying(asked, &error, crowded))
+            return false;
+    }
+}
+
+float *embed_for(exchange *asked, moe_session *session, const int32_t *ids, size_t count) {
+    for (moe_error error;;) {
+        bool crowded = replies_are_running(asked->server->model);
+        float *vector = moe_embed(session, ids, count, &(moe_watcher){client_waits, asked}, &error);
+        if (vector || !worth_retrying(asked, &error, crowded))
+            return vector;
     }
 }

@@ -127,6 +127,8 @@ bool server_start(server *self, moe_model *model, const moe_plan *plan, const ch
     self->plan = plan;
     self->started = time(NULL);
     redact_path(moe_model_path(model));
+    if (!(self->info = moe_model_describe(model, error)))
+        return false;
     if ((self->name = server_model_name(name)) && listen(self->socket, SOMAXCONN) == 0)
         self->daemon = start_daemon(self);
     return self->daemon || cannot_listen(self, strerror(errno), error);
@@ -152,6 +154,7 @@ void server_close(server *self) {
     capacity_destroy(&self->capacity);
     response_store_destroy(&self->responses);
     pthread_mutex_destroy(&self->submitting);
+    moe_free(self->info);
     free(self->name);
     free(self);
 }

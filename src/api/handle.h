@@ -74,6 +74,9 @@ void moe_read_text_files(moe_model *model);
 size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
                            size_t length, moe_fault *fault);
 
+// Fails for an embedding model that cannot give logits.
+bool moe_require_lm_head(const moe_model *model, moe_fault *fault);
+
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault);
 
 // Plans without loading, into the model's report.

@@ -84,6 +84,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
         fault = model->tokenizer_fault;
 
     moe_generation generation = generation_of(model, &given, &fault);
+    moe_require_lm_head(model, &fault);
     moe_default_sampling_check(model->bound, &generation.sampling, &fault);
     if (!moe_failed(&fault) && given.turn)
         moe_turn_attach(given.turn, model, &generation, &fault);

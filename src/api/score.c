@@ -24,11 +24,11 @@ static bool relay_logits(void *context, size_t part, size_t position, float *log
     return go_on || moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
 }
 
-static bool relay_progress(void *context, const char *what, uint64_t done, uint64_t total) {
-    const relay *to = context;
-    const moe_watcher *watcher = &to->request.watcher;
+bool moe_report_between_turns(void *context, const char *what, uint64_t done, uint64_t total) {
+    const moe_callers_watcher *to = context;
+    const moe_watcher *watcher = to->watcher;
     bool had_turn = moe_pool_end_turn(to->engine->machine.pool);
-    bool go_on = !watcher->report || watcher->report(watcher->user, what, done, total);
+    bool go_on = !watcher || !watcher->report || watcher->report(watcher->user, what, done, total);
     if (had_turn)
         moe_pool_take_turn(to->engine->machine.pool);
     return go_on;
@@ -38,17 +38,18 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
                                   moe_error *error) {
     moe_fault fault = {0};
     relay to = {.engine = session->model->engine};
+    moe_watcher progress = {moe_report_between_turns,
+                            &(moe_callers_watcher){&to.request.watcher, to.engine}};
     moe_scores *scores = &session->scores;
-    if (MOE_ACCEPT(&to.request, request, &fault)) {
+    if (MOE_ACCEPT(&to.request, request, &fault) && moe_require_lm_head(session->model, &fault)) {
         moe_session_settle(session);
         moe_scheduler_borrow(session->model->scheduler);
         if (moe_scheduler_make_room(session->model->scheduler, session->sequence, to.request.count,
                                     &fault))
-            moe_score_tokens(session->sequence, to.request.ids, to.request.count,
-                             (moe_step_hooks){.sink = relay_logits,
-                                              .context = &to,
-                                              .progress = &(moe_watcher){relay_progress, &to}},
-                             scores, &fault);
+            moe_score_tokens(
+                session->sequence, to.request.ids, to.request.count,
+                (moe_step_hooks){.sink = relay_logits, .context = &to, .progress = &progress},
+                scores, &fault);
         moe_scheduler_return(session->model->scheduler);
     }
     if (!moe_conclude(&fault, error))

@@ -31,3 +31,10 @@ void moe_session_settle(moe_session *session);
 moe_cost moe_cost_of(moe_meter spent, size_t tokens);
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
                                    size_t generated, const moe_fault *cache_note);
+
+// A moe_watcher's function and its `user`, to call the caller's own from within a step.
+typedef struct {
+    const moe_watcher *watcher; // may be NULL
+    const moe_engine *engine;
+} moe_callers_watcher;
+bool moe_report_between_turns(void *context, const char *what, uint64_t done, uint64_t total);

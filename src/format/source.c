@@ -134,10 +134,12 @@ static bool list_entries(folder_source *folder, DIR *listing, const char *prefix
         if (fstatat(dirfd(listing), name, &status, 0) != 0) // a link may lead nowhere
             ok = (errno != EIO && errno != ENOMEM) || moe_fail_errno(fault, "list", path);
         else if (S_ISREG(status.st_mode) &&
-                 (!*prefix || moe_name_ends(name, ".safetensors") || moe_name_ends(name, ".jinja")))
+                 (!*prefix || moe_name_ends(name, ".safetensors") ||
+                  moe_name_ends(name, ".jinja") || strcmp(prefix, MOE_POOLING_FOLDER "/") == 0))
             ok = add_file(folder, prefix, name, &status);
         else if (S_ISDIR(status.st_mode) && !*prefix &&
-                 (strcasestr(name, "mtp") || strcmp(name, MOE_TEMPLATES_FOLDER) == 0))
+                 (strcasestr(name, "mtp") || strcmp(name, MOE_TEMPLATES_FOLDER) == 0 ||
+                  strcmp(name, MOE_POOLING_FOLDER) == 0))
             ok = list_subfolder(folder, name, fault);
     }
     return ok && !moe_failed(fault);

@@ -34,8 +34,9 @@ struct moe_source {
     void (*close)(moe_source *source);
 };
 
-// The regular files directly in `folder`, symbolic links followed, with its further templates and
-// the weights in any subfolder with "mtp" in its name, a draft head's: "mtp/model.safetensors".
+// The regular files directly in `folder`, symbolic links followed, with its further templates, its
+// pooling and the weights in any subfolder with "mtp" in its name, a draft head's:
+// "mtp/model.safetensors".
 moe_source *moe_source_open_folder(const char *folder, moe_fault *fault);
 
 // Files that lie anywhere; only their names and paths are read, and copied.

@@ -5,10 +5,12 @@
 #include "format/source.h"
 
 static const char TOOL_TEMPLATE[] = MOE_TEMPLATES_FOLDER "/tool_use.jinja";
+static const char POOLING[] = MOE_POOLING_FILE;
 static const char ADDED[] = "added_tokens.json", MERGES[] = "merges.txt",
                   SENTENCEPIECE[] = "tokenizer.model", VOCABULARY[] = "vocab.json";
 
 const char *const moe_text_files[] = {
+    POOLING,
     ADDED,
     TOOL_TEMPLATE,
     "chat_template.jinja",
@@ -16,6 +18,8 @@ const char *const moe_text_files[] = {
     "config.json",
     "generation_config.json",
     MERGES,
+    MOE_MODULES_FILE,
+    MOE_INPUT_SETTINGS_FILE,
     "special_tokens_map.json",
     "tokenizer.json",
     SENTENCEPIECE,

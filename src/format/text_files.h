@@ -4,8 +4,14 @@
 
 #include <stdbool.h>
 
-// The only subfolder that holds any.
+// The only subfolders that hold any.
+#define MOE_POOLING_FOLDER "1_Pooling"
 #define MOE_TEMPLATES_FOLDER "additional_chat_templates"
+
+// An embedding model's, as sentence-transformers writes them.
+#define MOE_MODULES_FILE "modules.json"
+#define MOE_INPUT_SETTINGS_FILE "sentence_bert_config.json"
+#define MOE_POOLING_FILE MOE_POOLING_FOLDER "/config.json"
 
 // Those that have fixed names, sorted, and then NULL.
 extern const char *const moe_text_files[];

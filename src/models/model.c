@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/pooling.h"
 #include "models/range.h"
 #include "models/unused_tensors.h"
 #include "models/yarn.h"
@@ -103,7 +104,9 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
         moe_bind_norm(binder, &model->final_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
 
     moe_binder_enter(binder, "%s", "");
-    if (shape->tied_lm_head && !moe_binder_has(binder, lm_head)) {
+    // An embedding model needs no LM head, and may have none.
+    if ((shape->tied_lm_head || moe_names_pooling(model->checkpoint)) &&
+        !moe_binder_has(binder, lm_head)) {
         moe_binder_enter(binder, "%s", trunk);
         lm_head = EMBEDDING;
     }

@@ -96,6 +96,7 @@ bool moe_folder_clear(const moe_folder *folder, bool settings, moe_fault *fault)
         if (strchr(*name, '/') && !moe_folder_remove(folder, *name, fault))
             return false;
     unlinkat(dirfd(folder->listing), MOE_TEMPLATES_FOLDER, AT_REMOVEDIR); // unless it holds more
+    unlinkat(dirfd(folder->listing), MOE_POOLING_FOLDER, AT_REMOVEDIR);
     rewinddir(folder->listing);
     for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));)
         if ((moe_is_packed_weights_name(name) || (settings && moe_is_packed_setting_name(name))) &&

@@ -15,7 +15,7 @@
 static const char *const TEMPLATES[] = {"tests/chat/templates/strict.jinja",
                                         "tests/chat/templates/gathering.jinja",
                                         "tests/fuzz/seeds/tools.jinja"};
-enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7, VOCABULARY = 300 };
+enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7, VOCABULARY = 300, HIDDEN = 8 };
 
 static moe_slice recited;
 
@@ -36,6 +36,12 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
     for (size_t i = 0; i < scoring->count; i++)
         scoring->on_logits(scoring->user, i, logits, VOCABULARY);
     return &result;
+}
+
+float *moe_embed(moe_session *session, const int32_t *ids, size_t count, const moe_watcher *watcher,
+                 moe_error *error) {
+    (void)session, (void)ids, (void)count, (void)watcher, (void)error;
+    return calloc(HIDDEN, sizeof(float));
 }
 
 moe_activity *moe_model_activity(moe_model *model, moe_error *error) {
@@ -73,7 +79,8 @@ static server *server_for(size_t index) {
         .max_body = 1 << 20,
         .parallel = 1,
         .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};
-    static const moe_plan plan = {.family = "llama", .vocabulary = VOCABULARY, .context = 8192};
+    static const moe_plan plan = {
+        .family = "llama", .vocabulary = VOCABULARY, .hidden = HIDDEN, .context = 8192};
     static server servers[MODELS];
     server *self = &servers[index];
     if (self->model)
@@ -89,6 +96,7 @@ static server *server_for(size_t index) {
     self->settings = &settings;
     self->plan = &plan;
     self->name = "model";
+    REQUIRE((self->info = moe_model_describe(self->model, NULL)));
     capacity_init(&self->capacity, server_memory(&settings));
     pthread_mutex_init(&self->submitting, NULL);
     response_store_init(&self->responses, 0);

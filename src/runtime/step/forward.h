@@ -29,7 +29,8 @@ typedef struct {
     // In place of the sink, for a part that chooses without a constraint.
     bool (*take)(void *context, size_t part, const moe_choice *choice, moe_fault *fault);
     void *context;
-    bool hidden; // the sink also finds the token's final hidden state in engine->hidden
+    bool hidden;    // the sink also finds the token's final hidden state in engine->hidden
+    bool no_logits; // with `hidden`: the LM head is skipped, and the sink's logits mean nothing
     // Told after every layer, as "prefill": `done` of `total` tokens came before this step.
     const moe_progress *progress;
     size_t done, total;

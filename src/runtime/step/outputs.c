@@ -19,6 +19,8 @@ static bool fetch(const moe_step_job *job, moe_step *step, const float *hidden, 
     size_t vocabulary = step->architecture->vocabulary;
     if (job->hooks->hidden)
         MOE_OP(step, read, engine->hidden, hidden, step->architecture->hidden * sizeof(float));
+    if (job->hooks->no_logits)
+        return step->backend->ops->join(step->backend, job->fault);
     MOE_OP(step, read, engine->logits, logits, vocabulary * sizeof(float));
     return step->backend->ops->join(step->backend, job->fault) &&
            (all_finite(engine->logits, vocabulary) ||
@@ -52,7 +54,7 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
         const moe_step_part *part = &job->parts[index];
         size_t position = part->sequence->length + part->count - part->outputs;
         for (size_t row = first; row < first + part->outputs && !moe_failed(job->fault); row++) {
-            if (row >= tile_end) {
+            if (row >= tile_end && !job->hooks->no_logits) {
                 tile_start = row;
                 tile_end = moe_min(row + outputs.logits.rows, wanted);
                 moe_view tile = moe_view_rows(outputs.logits, 0, tile_end - row);
@@ -62,7 +64,8 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
                     MOE_OP(step, scale, tile, model->architecture.logit_scale);
             }
             if (!fetch(job, step, moe_view_at(outputs.hidden, row, 0),
-                       moe_view_at(outputs.logits, row - tile_start, 0), position) ||
+                       moe_view_at(outputs.logits, row < tile_end ? row - tile_start : 0, 0),
+                       position) ||
                 !deliver(job, index, position++))
                 break;
         }
