@@ -588,7 +588,7 @@ enum {
 };
 
 // Visits pulled models, then those in the Hugging Face cache, in LM Studio's folder and in Ollama's
-// store. Where several have one name, it opens the first that is finished. Makes no request.
+// store. Where several have one name, it opens one that is finished. Makes no request.
 typedef void moe_local_model_visitor(void *user, const moe_local_model *model);
 MOE_API bool moe_list_models(unsigned flags, moe_local_model_visitor *visit, void *user,
                              moe_error *error);

@@ -77,14 +77,15 @@ static char *find_whole(const char *name, const moe_hub_id *id, moe_hub_scope sc
         return pulled;
     }
     free(pulled);
+    *origin = MOE_ORIGIN_OLLAMA;
     if ((path = moe_ollama_find(name, fault)))
-        *origin = MOE_ORIGIN_OLLAMA;
-    else if (id && (path = moe_hub_cached(name, scope)))
+        return path;
+    if (id && (path = moe_hub_cached(name, scope)))
         *origin = MOE_ORIGIN_HUB_CACHE;
     else if ((path = moe_lm_studio_find(name, fault)))
         *origin = MOE_ORIGIN_LM_STUDIO;
-    else if (id && (path = find_hub_id_in_ollama(id, fault)))
-        *origin = MOE_ORIGIN_OLLAMA;
+    else if (id)
+        path = find_hub_id_in_ollama(id, fault);
     return path;
 }
 
@@ -117,10 +118,12 @@ static bool refuse_removal(const char *name, const moe_hub_id *id, moe_fault *fa
         [MOE_ORIGIN_LM_STUDIO] = "LM Studio's folder; remove it in LM Studio",
         [MOE_ORIGIN_OLLAMA] = "Ollama's store; remove it with `ollama rm`",
     };
-    moe_origin origin = MOE_ORIGIN_PULLED;
-    free(find_whole(name, id, MOE_HUB_MODEL, &origin, fault));
-    if (OWNERS[origin])
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is in %s", name, OWNERS[origin]);
+    moe_origin origin;
+    char *path = find_whole(name, id, MOE_HUB_MODEL, &origin, fault);
+    const char *owner = path ? OWNERS[origin] : NULL;
+    free(path);
+    if (owner)
+        return moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is in %s", name, owner);
     return moe_fail(fault, MOE_FAULT_ARGUMENT,
                     "%s is not a model that moestream downloaded; `moestream list` shows the names",
                     name);

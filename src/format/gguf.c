@@ -77,10 +77,10 @@ static bool take_value(moe_gguf *gguf, uint64_t type, size_t depth, moe_gguf_val
     value->first = gguf->position;
     if (TYPE_BYTES[type])
         return advance(gguf, count * TYPE_BYTES[type], fault);
-    moe_gguf_value inner;
+    moe_gguf_value element;
     for (uint64_t i = 0; i < count; i++)
         if (!(type == MOE_GGUF_STRING ? skip_string(gguf, fault)
-                                      : take_value(gguf, type, depth + 1, &inner, fault)))
+                                      : take_value(gguf, type, depth + 1, &element, fault)))
             return false;
     return true;
 }

@@ -45,10 +45,10 @@ typedef struct {
     uint64_t limit;     // to which `end` moves if the server sends whole files, whatever is asked
     moe_buffer body;    // what has arrived; the caller may empty it while the transfer runs
 
-    moe_transfer_state state;
     moe_hub_reply reply;    // to the latest request
     uint64_t received;      // of its body
     uint64_t next_at_start; // of this attempt
+    moe_transfer_state state;
     int redirects, retries;
     bool on_hub, went_straight;
     double last_heard, retry_at;

@@ -229,13 +229,13 @@ void moe_prompt_cache_save(moe_prompt_cache *cache, const moe_sequence *sequence
 }
 
 size_t moe_prompt_cache_next_pause(const moe_prompt_cache *cache, size_t position,
-                                   const size_t *marks, size_t mark_count) {
+                                   const size_t *boundaries, size_t boundary_count) {
     if (!cache || !cache->engine->traits.recurrent)
         return SIZE_MAX;
     size_t pause = moe_round_up(position + 1, CHECKPOINT_INTERVAL);
-    for (size_t i = 0; i < mark_count; i++)
-        if (marks[i] > position)
-            pause = moe_min(pause, marks[i]);
+    for (size_t i = 0; i < boundary_count; i++)
+        if (boundaries[i] > position)
+            pause = moe_min(pause, boundaries[i]);
     return pause;
 }
 

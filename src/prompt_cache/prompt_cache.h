@@ -24,9 +24,9 @@ size_t moe_prompt_cache_restore(moe_prompt_cache *cache, moe_sequence *sequence,
 void moe_prompt_cache_save(moe_prompt_cache *cache, const moe_sequence *sequence, bool checkpoint);
 
 // Where a prefill that has reached `position` must next pause for a checkpoint: at the nearest of
-// the `marks`, or at a fixed interval. SIZE_MAX where there is no need.
+// the `boundaries`, or at a fixed interval. SIZE_MAX where there is no need.
 size_t moe_prompt_cache_next_pause(const moe_prompt_cache *cache, size_t position,
-                                   const size_t *marks, size_t mark_count);
+                                   const size_t *boundaries, size_t boundary_count);
 
 // Final hidden states, from which scoring gets logits without the layers. `rows` has room for a
 // page, [MOE_PAGE_POSITIONS, hidden], and both calls are about the page that holds token count - 1.

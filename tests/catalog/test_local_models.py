@@ -48,7 +48,7 @@ def quantizations(folder, *names, padding=0):
 
 
 def test_ollama_models_are_listed_and_run_where_they_lie(cli, store):
-    blob = add_to_ollama(store, f"{LIBRARY}/tiny/latest", GGUF, license="text")
+    blob = add_to_ollama(store, f"{LIBRARY}/tiny/latest", GGUF, license="text", params={})
     for path in f"{LIBRARY}/tiny/8b-Q4", "registry.ollama.ai/me/mine/v1", "hf.co/org/t-GGUF/Q8_0":
         add_to_ollama(store, path, GGUF)
     add_to_ollama(store, f"{LIBRARY}/tuned/latest", GGUF, adapter=b"GGUF")
@@ -63,7 +63,7 @@ def test_ollama_models_are_listed_and_run_where_they_lie(cli, store):
         "far:cloud": False,
     }
     tiny = models["ollama", "tiny:latest"]
-    assert (tiny["path"], tiny["bytes"]) == (str(blob), GGUF.stat().st_size)
+    assert (tiny["path"], tiny["bytes"]) == (str(blob), GGUF.stat().st_size + len("{}"))
     assert "LoRA adapter" in models["ollama", "tuned:latest"]["problem"]
     names = [
         "tiny",

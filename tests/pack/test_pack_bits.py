@@ -8,12 +8,12 @@ import pytest
 from packing import FIXTURES, call, packed_tensors, refusal
 from tensor_files import Tensor, write_shards
 
-HIDDEN, INNER, EXPERTS, BLOCK = 96, 64, 3, (24, 40)
+HIDDEN, INTERMEDIATE, EXPERTS, BLOCK = 96, 64, 3, (24, 40)
 CONFIG = {
     "model_type": "qwen3_moe",
     "hidden_size": HIDDEN,
-    "intermediate_size": INNER,
-    "moe_intermediate_size": INNER,
+    "intermediate_size": INTERMEDIATE,
+    "moe_intermediate_size": INTERMEDIATE,
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "num_key_value_heads": 2,
@@ -39,11 +39,11 @@ def make_model(dtype, fused, vocabulary):
     matrices |= {LAYER + "self_attn.o_proj.weight": (HIDDEN, 40)}
     matrices |= {"lm_head.weight": (vocabulary, HIDDEN)}
     if fused:
-        matrices[LAYER + "mlp.experts.gate_up_proj"] = (EXPERTS, 2 * INNER, HIDDEN)
-        matrices[LAYER + "mlp.experts.down_proj"] = (EXPERTS, HIDDEN, INNER)
+        matrices[LAYER + "mlp.experts.gate_up_proj"] = (EXPERTS, 2 * INTERMEDIATE, HIDDEN)
+        matrices[LAYER + "mlp.experts.down_proj"] = (EXPERTS, HIDDEN, INTERMEDIATE)
     for expert in range(0 if fused else EXPERTS):
         for name in ("gate", "up", "down"):
-            shape = (HIDDEN, INNER) if name == "down" else (INNER, HIDDEN)
+            shape = (HIDDEN, INTERMEDIATE) if name == "down" else (INTERMEDIATE, HIDDEN)
             matrices[f"{LAYER}mlp.experts.{expert}.{name}_proj.weight"] = shape
 
     def make(shape, dtype="F32"):

@@ -1,4 +1,4 @@
-"""A loopback stand-in for the Hugging Face hub that serves folders and misbehaves on request.
+"""A loopback mock of the Hugging Face hub that serves folders and misbehaves on request.
 
 with MockHub() as hub:
     hub.add("org/name", folder)
