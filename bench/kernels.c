@@ -104,11 +104,13 @@ static void run_experts(bench *b, moe_matrix shape, size_t tokens) {
     down.cols = shape.rows;
     moe_expert_job jobs[JOBS];
     for (size_t j = 0; j < JOBS; j++)
-        jobs[j] = (moe_expert_job){
-            {next_copy(b, shape), next_copy(b, shape), next_copy(b, down)}, b->selected[j], tokens};
+        jobs[j] =
+            (moe_expert_job){{next_copy(b, shape), next_copy(b, shape), .down = next_copy(b, down)},
+                             b->selected[j],
+                             tokens};
     moe_view out = moe_view_heads(moe_view_of(b->out, tokens, JOBS * shape.cols), JOBS);
     b->backend->ops->experts(b->backend, out, moe_view_of(b->in, tokens, shape.cols), jobs, JOBS,
-                             INFINITY);
+                             moe_activation_of(MOE_ACT_SILU));
 }
 
 static void run(bench *b, moe_matrix shape, work w) {

@@ -272,6 +272,8 @@ typedef struct {
     // The ground says how it was decided; it is NULL for a model with no such question.
     bool norms_shifted;
     const char *norms_ground;
+    // Why layers that might fit the GPU run on the CPU, as a clause; NULL if there are none.
+    const char *device_note;
 } moe_plan;
 
 // Where the memory would go, and the speed to expect. Valid until the model is planned or loaded

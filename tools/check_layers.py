@@ -84,7 +84,30 @@ def flags_in_messages(root: Path) -> list[str]:
     ]
 
 
+def back_end_names(root: Path) -> list[str]:
+    """The rest of the library reaches a device only through backends/registry.h.
+
+    A header that a device's compiler also reads may test that compiler's own macros.
+    """
+    devices = [
+        folder.name
+        for folder in sorted((root / "src/backends").iterdir())
+        if folder.is_dir() and folder.name != "cpu"
+    ]
+    return [
+        f"{path.relative_to(root)} names {device}; only src/backends may"
+        for path in sorted(root.glob("src/**/*.[ch]"))
+        if path.relative_to(root).parts[1] != "backends"
+        for device in devices
+        if re.search(
+            rf"(?<!__)(?<![a-z]){device}(?![a-z])",
+            re.sub(r"//.*", "", path.read_text()),
+            re.IGNORECASE,
+        )
+    ]
+
+
 if __name__ == "__main__":
     tree = Path(__file__).resolve().parent.parent
-    checks = (late_includes, program_includes, flags_in_messages, system_calls)
+    checks = (back_end_names, late_includes, program_includes, flags_in_messages, system_calls)
     sys.exit("\n".join(line for check in checks for line in check(tree)) or None)

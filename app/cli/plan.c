@@ -53,6 +53,8 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "streamed_bytes", plan->streamed_bytes);
     put_count(out, "context", plan->context);
     put_count(out, "trained_context", plan->trained_context);
+    if (plan->device_note)
+        put_text(out, "device_note", plan->device_note);
     put_count(out, "chunk", plan->chunk);
     put_count(out, "threads", plan->threads);
     put_norms(out, plan);
@@ -129,6 +131,8 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
         printf("The norms are %s, by %s\n",
                plan->norms_shifted ? "shifted (they hold 1 + w)" : "not shifted (they hold w)",
                plan->norms_ground);
+    if (plan->device_note)
+        printf("Note: %s\n", plan->device_note);
     if (plan->ranks) {
         print_ranks(model, plan);
         return;

@@ -161,10 +161,12 @@ bool filled_context(const moe_completion *reply, const moe_plan *plan) {
 }
 
 void announce_plan(const arguments *given, const moe_plan *plan) {
-    bool asked = given->engine.device && strcmp(given->engine.device, "cuda") == 0;
+    bool asked = given->engine.device && strcmp(given->engine.device, "auto") != 0;
     if (plan->vram && !asked)
-        note("using %s through CUDA for %zu of %zu layers", plan->vram->processor,
-             plan->vram->layers, plan->layers);
+        note("using %s for %zu of %zu layers", plan->vram->processor, plan->vram->layers,
+             plan->layers);
+    if (plan->device_note)
+        note("%s", plan->device_note);
     if (plan->context <= plan->trained_context)
         return;
     char remedy[64] = "";

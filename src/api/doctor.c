@@ -10,7 +10,7 @@
 
 #include "api/advice.h"
 #include "api/boundary.h"
-#include "backends/cuda/cuda.h"
+#include "backends/registry.h"
 #include "base/file.h"
 #include "hub/settings.h"
 #include "runtime/plan/roofline.h"
@@ -159,8 +159,12 @@ static bool examine_processor(report *self, moe_fault *fault) {
 }
 
 static void examine_gpu(report *self) {
-    self->found.gpu_driver = access("/dev/nvidiactl", F_OK) == 0;
-    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &self->no_gpu);
+    for (size_t i = 0; i < MOE_DEVICE_TYPES; i++) {
+        const char *file = moe_device_types[i]->driver_file;
+        self->found.gpu_driver |= file && access(file, F_OK) == 0;
+    }
+    const moe_device_type *type;
+    moe_backend *gpu = moe_open_any_device(MOE_PRECISION_FAST, &type, &self->no_gpu);
     if (!gpu) {
         self->found.gpu_note = self->no_gpu.message;
         return;

@@ -54,6 +54,7 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
     plan->context = memory->context;
     plan->trained_context = memory->trained_context;
     plan->yarn_base = model->bound->yarn_base;
+    plan->device_note = *memory->device_note ? memory->device_note : NULL;
     plan->context_advice = moe_context_advice(memory);
     moe_report_norms(model);
     plan->chunk = memory->chunk;

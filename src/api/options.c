@@ -23,11 +23,18 @@ static size_t at_most(size_t value, size_t limit, const char *option, moe_fault 
     return value;
 }
 
+// A placement, or from MOE_ON_DEVICE on, a place in the registry.
+static size_t choose_device(const char *given, moe_fault *fault) {
+    const char *names[MOE_ON_DEVICE + MOE_DEVICE_TYPES] = {
+        [MOE_ON_BEST] = "auto", [MOE_ON_CPU] = "cpu"};
+    for (size_t i = 0; i < MOE_DEVICE_TYPES; i++)
+        names[MOE_ON_DEVICE + i] = moe_device_types[i]->name;
+    return choose(given, names, MOE_COUNT(names), "device", fault);
+}
+
 bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault) {
     static const char *const precisions[] = {
         [MOE_PRECISION_FAST] = "fast", [MOE_PRECISION_F32] = "f32"};
-    static const char *const devices[] = {
-        [MOE_ON_BEST] = "auto", [MOE_ON_CPU] = "cpu", [MOE_ON_CUDA] = "cuda"};
     static const char *const methods[] = {[MOE_IO_AUTO] = "auto",
                                           [MOE_IO_URING] = "uring",
                                           [MOE_IO_PREAD] = "pread",
@@ -49,6 +56,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
     if (given.yarn != 0 && !(given.yarn >= 1 && given.yarn <= MOST_YARN))
         moe_fail(fault, MOE_FAULT_ARGUMENT, "moe_options.yarn is %g, but must be from 1 to %d",
                  given.yarn, MOST_YARN);
+    size_t device = choose_device(given.device, fault);
     *settings = (moe_settings){
         .memory = given.memory,
         .reserve = at_most(given.reserve, SIZE_MAX / 4, "the reserve", fault),
@@ -65,8 +73,8 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .prompt_tokens = given.prompt_tokens,
         .precision = (moe_precision)choose(given.precision, precisions, MOE_COUNT(precisions),
                                            "precision", fault),
-        .placement =
-            (moe_placement)choose(given.device, devices, MOE_COUNT(devices), "device", fault),
+        .placement = (moe_placement)moe_min(device, MOE_ON_DEVICE),
+        .device = device >= MOE_ON_DEVICE ? moe_device_types[device - MOE_ON_DEVICE] : NULL,
         .io = (moe_io_method)choose(given.io, methods, MOE_COUNT(methods), "way of reading", fault),
         .isa = given.isa && strcmp(given.isa, "auto") != 0 ? given.isa : NULL,
         .prompt_cache = (moe_caching)choose(given.prompt_cache, cachings, MOE_COUNT(cachings),

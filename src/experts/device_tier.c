@@ -14,9 +14,9 @@ moe_slot *moe_device_stage(moe_device_tier *tier, moe_slot *from) {
     const moe_stored_expert *expert = &tier->expert_locations[key / experts].experts[key % experts];
     moe_expert_layout host = moe_host_layout(expert, NULL, NULL),
                       device = moe_device_layout(expert);
-    for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
+    for (size_t m = 0; m < moe_expert_tensors(expert); m++)
         for (size_t plane = 0; plane < MOE_PLANES; plane++) {
-            size_t bytes = expert->matrix[m].extent[plane].bytes;
+            size_t bytes = moe_expert_tensor(expert, m)->extent[plane].bytes;
             if (bytes)
                 tier->transfers[tier->transfer_count++] =
                     (moe_transfer){to->memory + device.offset[m][plane],

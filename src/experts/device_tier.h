@@ -19,7 +19,7 @@ typedef struct {
     const size_t *layer_bytes;
 
     // The batch being put together.
-    moe_transfer transfers[MOE_UPLOAD_BATCH * MOE_EXPERT_MATRICES * MOE_PLANES];
+    moe_transfer transfers[MOE_UPLOAD_BATCH * MOE_EXPERT_EXTENTS];
     size_t transfer_count, staged;
     moe_ticket after;
     moe_ticket latest; // upload

@@ -1,10 +1,10 @@
 #include "experts/expert_layout.h"
 
-enum { EXTENTS = MOE_EXPERT_MATRICES * MOE_PLANES, DEVICE_ALIGNMENT = 256 };
+enum { EXTENTS = MOE_EXPERT_EXTENTS, DEVICE_ALIGNMENT = 256 };
 _Static_assert((int)EXTENTS <= (int)MOE_READ_RANGES, "one read must be able to fetch an expert");
 
 static const moe_extent *extent_of(const moe_stored_expert *expert, size_t index) {
-    return &expert->matrix[index / MOE_PLANES].extent[index % MOE_PLANES];
+    return &moe_expert_tensor(expert, index / MOE_PLANES)->extent[index % MOE_PLANES];
 }
 
 static bool precedes(const moe_extent *a, const moe_extent *b) {
@@ -13,7 +13,7 @@ static bool precedes(const moe_extent *a, const moe_extent *b) {
 
 static size_t sort_extents(const moe_stored_expert *expert, size_t order[EXTENTS]) {
     size_t count = 0;
-    for (size_t index = 0; index < EXTENTS; index++) {
+    for (size_t index = 0; index < moe_expert_tensors(expert) * MOE_PLANES; index++) {
         if (!extent_of(expert, index)->bytes)
             continue;
         size_t place = count++;
@@ -54,7 +54,7 @@ moe_expert_layout moe_host_layout(const moe_stored_expert *expert, moe_read *rea
 
 moe_expert_layout moe_device_layout(const moe_stored_expert *expert) {
     moe_expert_layout layout = {0};
-    for (size_t index = 0; index < EXTENTS; index++) {
+    for (size_t index = 0; index < moe_expert_tensors(expert) * MOE_PLANES; index++) {
         layout.offset[index / MOE_PLANES][index % MOE_PLANES] = layout.bytes;
         layout.bytes += moe_round_up(extent_of(expert, index)->bytes, DEVICE_ALIGNMENT);
     }
@@ -70,7 +70,13 @@ moe_expert moe_expert_at(const moe_stored_expert *expert, const moe_expert_layou
             if (expert->matrix[m].extent[plane].bytes)
                 matrices[m].plane[plane] = memory + layout->offset[m][plane];
     }
-    return (moe_expert){matrices[MOE_GATE], matrices[MOE_UP], matrices[MOE_DOWN]};
+    moe_bias biases[MOE_EXPERT_MATRICES] = {0};
+    for (size_t m = 0; expert->bias && m < MOE_EXPERT_MATRICES; m++)
+        if (expert->bias[m].matrix.rows)
+            biases[m] = (moe_bias){memory + layout->offset[MOE_EXPERT_MATRICES + m][MOE_CODES],
+                                   expert->bias[m].matrix.encoding};
+    return (moe_expert){matrices[MOE_GATE], matrices[MOE_UP], matrices[MOE_DOWN], biases[MOE_GATE],
+                        biases[MOE_UP],     biases[MOE_DOWN], expert->interleaved};
 }
 
 void moe_slot_sizes(const moe_expert_locations *expert_locations, size_t layers, bool device,
@@ -86,7 +92,7 @@ void moe_slot_sizes(const moe_expert_locations *expert_locations, size_t layers,
     }
     // Layers that differ only in how their planes straddle blocks get one size, so that they can
     // use each other's slots.
-    size_t straddling = (size_t)2 * EXTENTS * MOE_DIRECT_ALIGNMENT;
+    size_t straddling = (size_t)2 * MOE_EXPERT_MATRICES * MOE_PLANES * MOE_DIRECT_ALIGNMENT;
     for (size_t layer = 0; layer < layers; layer++) {
         size_t own = bytes[layer];
         for (size_t other = 0; own && other < layers; other++)

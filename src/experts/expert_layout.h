@@ -6,7 +6,7 @@
 #include "ops/ops.h"
 
 typedef struct {
-    size_t offset[MOE_EXPERT_MATRICES][MOE_PLANES];
+    size_t offset[MOE_EXPERT_TENSORS][MOE_PLANES];
     size_t bytes;
 } moe_expert_layout;
 

@@ -15,7 +15,7 @@ static size_t device_bytes(const moe_expert_cache *cache, size_t key) {
 // The GPU multiplies float weights on its tensor cores, whose rounding the CPU cannot follow.
 bool moe_upload_suits_cpu(const moe_stored_expert *expert) {
     for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
-        if (!moe_meets_int8(&expert->matrix[m].matrix))
+        if (expert->matrix[m].matrix.rows && !moe_meets_int8(&expert->matrix[m].matrix))
             return false;
     return true;
 }

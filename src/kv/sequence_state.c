@@ -70,16 +70,36 @@ void moe_sequence_state_release(moe_sequence_state *sequence_state, moe_state_he
 
 moe_span moe_sequence_state_span(const moe_sequence_state *sequence_state, size_t first_row,
                                  size_t rows, size_t position) {
-    return (moe_span){first_row,
-                      rows,
-                      position,
-                      sequence_state->pages,
-                      sequence_state->recurrent,
-                      sequence_state->next_recurrent};
+    return (moe_span){.first_row = first_row,
+                      .rows = rows,
+                      .position = position,
+                      .pages = sequence_state->pages,
+                      .recurrent = sequence_state->recurrent,
+                      .next_recurrent = sequence_state->next_recurrent};
 }
 
-void moe_sequence_state_commit(moe_sequence_state *sequence_state) {
+moe_span moe_sequence_state_begin(moe_sequence_state *sequence_state, size_t first_row, size_t rows,
+                                  size_t position) {
+    moe_span span = moe_sequence_state_span(sequence_state, first_row, rows, position);
+    span.block_distance = sequence_state->block_distance;
+    sequence_state->block_distance = 0; // should the step fail, it leaves anything there
+    return span;
+}
+
+void moe_sequence_state_commit(moe_sequence_state *sequence_state, size_t rows, size_t position) {
     void *written = sequence_state->next_recurrent;
     sequence_state->next_recurrent = sequence_state->recurrent;
     sequence_state->recurrent = written;
+    sequence_state->block_distance = position ? rows : 0; // no block holds position 0's state
+}
+
+// The commit has swapped the blocks, so the spare one holds the state from before the step.
+moe_span moe_sequence_state_redo(const moe_sequence_state *sequence_state, size_t rows,
+                                 size_t position) {
+    return (moe_span){.rows = rows,
+                      .position = position,
+                      .pages = sequence_state->pages,
+                      .recurrent = sequence_state->next_recurrent,
+                      .next_recurrent = sequence_state->recurrent,
+                      .block_distance = sequence_state->block_distance};
 }

@@ -52,16 +52,17 @@ static void join(moe_step *step, const moe_draft_head_run *run) {
     size_t hidden = step->architecture->hidden, found = step->scratch_used;
     float epsilon = step->architecture->epsilon;
     moe_view both = moe_step_scratch(step, 2 * hidden);
-    MOE_OP(step, norm, moe_view_part(both, 0, hidden), run->embeddings, head->norms.embedding,
-           epsilon);
-    MOE_OP(step, norm, moe_view_part(both, hidden, hidden), run->hidden_states, head->norms.state,
-           epsilon);
+    moe_step_norm(step, moe_view_part(both, 0, hidden), run->embeddings, head->norms.embedding,
+                  epsilon);
+    moe_step_norm(step, moe_view_part(both, hidden, hidden), run->hidden_states, head->norms.state,
+                  epsilon);
     moe_step_project(step, run->hidden_states, both, &head->join);
     step->scratch_used = found;
 }
 
 static void norm_hidden_states(moe_step *step, const moe_draft_head_run *run, const float *weight) {
-    MOE_OP(step, norm, run->hidden_states, run->hidden_states, weight, step->architecture->epsilon);
+    moe_step_norm(step, run->hidden_states, run->hidden_states, weight,
+                  step->architecture->epsilon);
 }
 
 void moe_mtp_observe(moe_step *step, const moe_draft_head_run *run) {

@@ -165,24 +165,24 @@ moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config) {
 }
 
 moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape) {
-    moe_layer_state *state = binder->state;
-    for (moe_precision precision = 0; (size_t)precision < MOE_PRECISIONS; precision++) {
-        shape.offset[precision] = state->page_start[precision] + state->page_bytes[precision];
-        state->page_bytes[precision] += moe_round_up(
-            shape.heads * moe_page_rows(shape.ratio) * moe_kv_row_bytes(&shape, precision), 256);
-    }
-    return state->caches[state->cache_count++] = shape;
+    if (!moe_layer_state_add_kv(binder->state, &shape, binder->arena))
+        moe_fail_memory(binder->fault);
+    return shape;
 }
 
 moe_layer_kv moe_bind_kv(moe_binder *binder, size_t heads, size_t width) {
     return moe_bind_rows(binder, (moe_layer_kv){.heads = heads, .width = width, .ratio = 1});
 }
 
+moe_layer_kv moe_bind_window_kv(moe_binder *binder, size_t heads, size_t width, size_t window) {
+    return moe_bind_rows(
+        binder, (moe_layer_kv){.heads = heads, .width = width, .ratio = 1, .window = window});
+}
+
 size_t moe_bind_recurrent(moe_binder *binder, size_t bytes) {
-    moe_layer_state *state = binder->state;
-    moe_recurrent block = {state->recurrent_bytes, bytes};
-    state->blocks[state->block_count++] = block;
-    state->recurrent_bytes += moe_round_up(block.bytes, 256);
+    moe_recurrent block = {.bytes = bytes};
+    if (!moe_layer_state_add_block(binder->state, &block, binder->arena))
+        moe_fail_memory(binder->fault);
     return block.offset;
 }
 

@@ -96,6 +96,8 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
 moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config);
 
 moe_layer_kv moe_bind_kv(moe_binder *binder, size_t heads, size_t width);
+// For the latest `window` positions, or with 0 for all. Write it with moe_step_kv_store.
+moe_layer_kv moe_bind_window_kv(moe_binder *binder, size_t heads, size_t width, size_t window);
 // Any other kind of cache: `shape` is complete but for its offset.
 moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape);
 // Returns the offset. Every one of the bytes is hashed, so every step must write them all.

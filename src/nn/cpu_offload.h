@@ -1,13 +1,14 @@
-// Runs some of a GPU layer's experts on the CPU, where they lie, in place of uploading them.
+// CPU offload: runs some of a device layer's experts on the CPU, where they lie, in place of
+// uploading them.
 #pragma once
 
 #include "nn/step.h"
 
 typedef struct moe_cpu_offload moe_cpu_offload;
 
-// `cuda_order` is a CPU back end with the GPU's bits, and must outlive the stand-in.
-size_t moe_cpu_offload_bytes(const moe_backend *cuda_order, const moe_limits *limits);
-moe_cpu_offload *moe_cpu_offload_create(moe_backend *cuda_order, const moe_limits *limits,
+// `cpu` gives experts the device's very bits, and must outlive the result.
+size_t moe_cpu_offload_bytes(const moe_backend *cpu, const moe_limits *limits);
+moe_cpu_offload *moe_cpu_offload_create(moe_backend *cpu, const moe_limits *limits,
                                         moe_fault *fault);
 void moe_cpu_offload_destroy(moe_cpu_offload *cpu_offload);
 
@@ -17,4 +18,4 @@ void moe_cpu_offload_fetch(moe_cpu_offload *cpu_offload, moe_step *step, moe_vie
 
 // The `experts` op on that input, for weights in host memory and `parts` in the device's.
 void moe_cpu_offload_run(moe_cpu_offload *cpu_offload, moe_step *step, moe_view parts,
-                         const moe_expert_job *jobs, size_t count, float limit);
+                         const moe_expert_job *jobs, size_t count, moe_activation activation);

@@ -16,7 +16,7 @@ static void feed_forward(moe_step *step, const decoder_layer *layer, const moe_l
         moe_sparse_mlp_run(step, &layer->sparse, next ? next->experts : NULL, update, residual);
     } else {
         moe_view in = moe_step_scratch(step, residual.width);
-        MOE_OP(step, norm, in, residual, layer->dense_norm, step->architecture->epsilon);
+        moe_step_norm(step, in, residual, layer->dense_norm, step->architecture->epsilon);
         moe_mlp_run(step, &layer->dense, update, in);
     }
     MOE_OP(step, add, residual, update, layer->residual_scale);
@@ -24,7 +24,7 @@ static void feed_forward(moe_step *step, const decoder_layer *layer, const moe_l
 
 static moe_view mixer_input(moe_step *step, const decoder_layer *layer, moe_view residual) {
     moe_view in = moe_step_scratch(step, residual.width);
-    MOE_OP(step, norm, in, residual, layer->mixer_norm, step->architecture->epsilon);
+    moe_step_norm(step, in, residual, layer->mixer_norm, step->architecture->epsilon);
     return in;
 }
 

@@ -1,6 +1,5 @@
 #include "nn/dispatch.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +16,7 @@ struct moe_dispatch {
     moe_expert_cache *expert_cache;
     moe_cpu_offload *cpu_offload; // or NULL
     bool prefetch;
-    moe_selected_expert *selected; // [2, rows, picks]: this layer's, then the guesses
+    moe_selected_expert *selected; // [2, rows, top_k]: this layer's, then those to prefetch
     uint32_t *grouped;             // indexes into `selected`, by expert
     uint32_t *counts, *ends;       // [experts]: each one's share of `grouped`
     candidate *prefetches;         // [experts]
@@ -30,13 +29,14 @@ size_t moe_dispatch_bytes(const moe_limits *limits) {
            limits->experts * (3 * sizeof(uint32_t) + sizeof(candidate));
 }
 
-moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *cuda_order,
+moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *offload_backend,
                                   const moe_limits *limits, bool prefetch, moe_fault *fault) {
     moe_dispatch *self = calloc(1, sizeof *self);
-    size_t top_k = limits->rows * limits->top_k, experts = limits->experts;
+    size_t places = limits->rows * limits->top_k, experts = limits->experts;
     if (!self ||
-        !(self->selected = moe_arena_alloc(&self->arena, 2 * top_k, sizeof(moe_selected_expert))) ||
-        !(self->grouped = moe_arena_alloc(&self->arena, top_k, sizeof(uint32_t))) ||
+        !(self->selected =
+              moe_arena_alloc(&self->arena, 2 * places, sizeof(moe_selected_expert))) ||
+        !(self->grouped = moe_arena_alloc(&self->arena, places, sizeof(uint32_t))) ||
         !(self->counts = moe_arena_alloc(&self->arena, experts, sizeof(uint32_t))) ||
         !(self->ends = moe_arena_alloc(&self->arena, experts, sizeof(uint32_t))) ||
         !(self->prefetches = moe_arena_alloc(&self->arena, experts, sizeof(candidate))) ||
@@ -47,7 +47,8 @@ moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *c
     }
     self->expert_cache = expert_cache;
     self->prefetch = prefetch;
-    if (cuda_order && !(self->cpu_offload = moe_cpu_offload_create(cuda_order, limits, fault))) {
+    if (offload_backend &&
+        !(self->cpu_offload = moe_cpu_offload_create(offload_backend, limits, fault))) {
         moe_dispatch_destroy(self);
         return NULL;
     }
@@ -67,10 +68,6 @@ bool moe_dispatch_prefetches(const moe_step *step, size_t layer) {
            !moe_expert_cache_holds_layer(step->dispatch->expert_cache, layer);
 }
 
-static float limit_of(const moe_sparse_mlp_config *config) {
-    return config->limit > 0 ? config->limit : INFINITY;
-}
-
 bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *config,
                               moe_resident_experts *resident) {
     return step->backend && step->backend->io &&
@@ -80,10 +77,10 @@ bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *confi
 
 void moe_dispatch_run_resident(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
                                moe_view in, const moe_resident_experts *resident) {
-    step->backend->io->resident_experts(step->backend, parts, in, resident, limit_of(config));
+    step->backend->io->resident_experts(step->backend, parts, in, resident, config->activation);
 }
 
-// False if a pick is out of range, which means that the back end has failed.
+// False if an expert is out of range, which means that the back end has failed.
 static bool selection_is_sound(const moe_selected_expert *selected, size_t count, size_t experts) {
     for (size_t i = 0; i < count; i++)
         if (selected[i].expert >= experts)
@@ -91,13 +88,13 @@ static bool selection_is_sound(const moe_selected_expert *selected, size_t count
     return true;
 }
 
-static void group_by_expert(moe_dispatch *self, size_t top_k, size_t experts) {
+static void group_by_expert(moe_dispatch *self, size_t places, size_t experts) {
     memset(self->counts, 0, experts * sizeof *self->counts);
-    for (size_t i = 0; i < top_k; i++)
+    for (size_t i = 0; i < places; i++)
         self->counts[self->selected[i].expert]++;
     for (uint32_t e = 0, start = 0; e < experts; start += self->counts[e++])
         self->ends[e] = start;
-    for (uint32_t i = 0; i < top_k; i++)
+    for (uint32_t i = 0; i < places; i++)
         self->grouped[self->ends[self->selected[i].expert]++] = i;
 }
 
@@ -106,7 +103,7 @@ static int by_falling_weight(const void *left, const void *right) {
     return (a->weight < b->weight) - (a->weight > b->weight);
 }
 
-// A guess with a high weight is far likelier to come true than one that was barely picked.
+// A prediction with a high weight is far likelier to come true than one that was barely selected.
 static size_t rank_prefetches(moe_dispatch *self, const moe_selected_expert *selected, size_t count,
                               size_t experts) {
     for (uint32_t e = 0; e < experts; e++)
@@ -160,6 +157,8 @@ void moe_dispatch_prefetch(moe_step *step, const moe_sparse_mlp_config *config,
 
 void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_view parts,
                       moe_view in) {
+    if (!step->backend)
+        MOE_OP(step, experts, parts, in, NULL, 0, config->activation); // for a candidate to decline
     if (!step->backend || moe_failed(step->fault))
         return;
     const moe_dispatch *self = step->dispatch;
@@ -173,9 +172,9 @@ void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_v
         }
         double start = moe_now();
         if (leases->for_cpu)
-            moe_cpu_offload_run(self->cpu_offload, step, parts, jobs, ready, limit_of(config));
+            moe_cpu_offload_run(self->cpu_offload, step, parts, jobs, ready, config->activation);
         else
-            MOE_OP(step, experts, parts, in, jobs, ready, limit_of(config));
+            MOE_OP(step, experts, parts, in, jobs, ready, config->activation);
         step->expert_seconds += moe_now() - start;
     }
 }

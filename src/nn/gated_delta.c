@@ -66,8 +66,13 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
 
     projections projected = project(step, self, in);
     moe_view qkv = moe_step_scratch(step, projected.qkv.width);
-    moe_step_convolve(step, qkv, projected.qkv, self->convolution, config->kernel_size, 1,
-                      step->state.recurrent + self->history_offset);
+    moe_step_convolve(
+        step, qkv, projected.qkv,
+        &(moe_convolution){.weights = self->convolution,
+                           .kernel_size = config->kernel_size,
+                           .dilation = 1,
+                           .silu = true,
+                           .state_offset = step->state.recurrent + self->history_offset});
 
     moe_delta delta = {
         .q = moe_view_heads(moe_view_part(qkv, 0, keys), config->key_heads),
@@ -83,8 +88,8 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
     moe_view mixed = moe_step_scratch(step, values);
     moe_view by_head = moe_view_heads(mixed, heads);
     moe_step_delta_rule(step, by_head, &delta);
-    MOE_OP(step, norm, by_head, by_head, self->norm, step->architecture->epsilon);
-    MOE_OP(step, gate, mixed, mixed, projected.z, config->gate);
+    moe_step_norm(step, by_head, by_head, self->norm, step->architecture->epsilon);
+    moe_step_gate(step, mixed, projected.z, config->gate);
     moe_step_project(step, out, mixed, &self->output);
 }
 

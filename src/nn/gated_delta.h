@@ -10,7 +10,7 @@ typedef struct {
     // The rows of a fused projection go by key head: [q | k | its v | their z], and [its b | its
     // a]. Otherwise they go by kind: [all q | all k | all v | all z], and [all b | all a].
     bool fused_by_head;
-    moe_gate gate; // of the output
+    moe_activation_kind gate; // of the output
 } moe_gated_delta_config;
 
 moe_mixer_spec moe_gated_delta(const moe_gated_delta_config *config);

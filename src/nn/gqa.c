@@ -1,5 +1,7 @@
 #include "nn/gqa.h"
 
+#include "nn/rollback_log.h"
+
 enum { QUERY, KEY, VALUE, PROJECTIONS };
 
 typedef struct {
@@ -8,7 +10,7 @@ typedef struct {
     moe_rope rope;
     moe_matrix projection[PROJECTIONS], output;
     const float *bias[PROJECTIONS], *output_bias;
-    const float *query_norm, *key_norm;
+    const float *query_norm, *key_norm, *sinks;
     moe_layer_kv keys, values;
 } gqa;
 
@@ -23,7 +25,7 @@ static moe_view prepare(moe_step *step, const gqa *self, moe_view flat, size_t h
     moe_view x = moe_view_part(moe_view_heads(flat, heads), 0, config->head_dim);
     if (config->qk_norm != MOE_QK_PLAIN) {
         moe_view normed = config->qk_norm == MOE_QK_NORM_WHOLE ? flat : x;
-        MOE_OP(step, norm, normed, normed, norm, step->architecture->epsilon);
+        moe_step_norm(step, normed, normed, norm, step->architecture->epsilon);
     }
     if (config->clip > 0)
         MOE_OP(step, clamp, x, -config->clip, config->clip);
@@ -32,7 +34,7 @@ static moe_view prepare(moe_step *step, const gqa *self, moe_view flat, size_t h
 }
 
 // Projects and stores the keys and values. Queries, if `q` has a width, come from the same product.
-static void project(moe_step *step, const gqa *self, moe_view q, moe_view in) {
+static moe_attention project(moe_step *step, const gqa *self, moe_view q, moe_view in) {
     const moe_gqa_config *config = &self->config;
     moe_view k = moe_step_scratch(step, config->kv_heads * config->head_dim);
     moe_view v = moe_step_scratch(step, k.width);
@@ -46,8 +48,10 @@ static void project(moe_step *step, const gqa *self, moe_view q, moe_view in) {
     if (config->clip > 0)
         MOE_OP(step, clamp, v, -config->clip, config->clip);
     k = prepare(step, self, k, config->kv_heads, self->key_norm);
-    MOE_OP(step, kv_store, moe_step_kv(step, self->keys), k);
-    MOE_OP(step, kv_store, moe_step_kv(step, self->values), moe_view_heads(v, config->kv_heads));
+    moe_attention attention = {.scale = config->scale};
+    attention.keys = moe_step_kv_store(step, self->keys, k);
+    attention.values = moe_step_kv_store(step, self->values, moe_view_heads(v, config->kv_heads));
+    return attention;
 }
 
 static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
@@ -61,17 +65,18 @@ void moe_gqa_run_selected(moe_step *step, const moe_mixer *mixer, moe_view out, 
     size_t width = config->head_dim;
 
     moe_view q = moe_step_scratch(step, query_outputs(config));
-    project(step, self, q, in);
+    moe_attention attention = project(step, self, q, in);
+    attention.selected = selected;
+    attention.sinks = moe_view_repeated(self->sinks, step->rows, 1, config->heads);
     if (config->qkv_bias)
         MOE_OP(step, add_bias, q, self->bias[QUERY]);
     q = prepare(step, self, q, config->heads, self->query_norm);
 
-    moe_kv keys = moe_step_kv(step, self->keys), values = moe_step_kv(step, self->values);
     moe_view mixed = moe_step_scratch(step, config->heads * width);
     moe_view heads = moe_view_heads(mixed, config->heads);
-    MOE_OP(step, attention_selected, heads, q, keys, values, config->scale, selected);
+    MOE_OP(step, attention, heads, q, &attention);
     if (config->gated)
-        MOE_OP(step, gate, heads, heads, moe_view_part(q, width, width), MOE_GATE_SIGMOID);
+        moe_step_gate(step, heads, moe_view_part(q, width, width), MOE_ACT_SIGMOID);
     moe_step_project(step, out, mixed, &self->output);
     if (config->output_bias)
         MOE_OP(step, add_bias, out, self->output_bias);
@@ -130,8 +135,11 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
         moe_bind_norm(binder, &self->key_norm, MOE_NAMES("self_attn.k_norm", "attn_k_norm"),
                       (whole ? config->kv_heads : 1) * width);
     }
-    self->keys = moe_bind_kv(binder, config->kv_heads, width);
-    self->values = moe_bind_kv(binder, config->kv_heads, width);
+    if (config->sinks)
+        moe_bind_vector(binder, &self->sinks, MOE_NAMES("self_attn.sinks", "attn_sinks"), 1,
+                        config->heads, MOE_AS_STORED);
+    self->keys = moe_bind_window_kv(binder, config->kv_heads, width, config->window);
+    self->values = moe_bind_window_kv(binder, config->kv_heads, width, config->window);
     moe_bind_attention(binder, config->heads, width, width);
     return &self->base;
 }

@@ -14,6 +14,8 @@ typedef struct {
     bool gated;                 // each query head is followed by a sigmoid gate for its output
     float clip;                 // bound on queries, keys and values; 0 for none
     float scale;
+    size_t window; // a row sees the latest so many positions; 0 for all
+    bool sinks;    // each head has a learned score whose value is zero
 } moe_gqa_config;
 
 moe_mixer_spec moe_gqa(const moe_gqa_config *config);

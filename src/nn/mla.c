@@ -21,14 +21,14 @@ static void project(moe_step *step, const mla *self, moe_view q, moe_view key, m
                               {rank ? narrow : q, rank ? &self->query_down : &self->query}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
     if (rank) {
-        MOE_OP(step, norm, narrow, narrow, self->query_norm, self->config.epsilon);
+        moe_step_norm(step, narrow, narrow, self->query_norm, self->config.epsilon);
         moe_step_project(step, q, narrow, &self->query);
     }
 }
 
 static void cache_key(moe_step *step, const mla *self, moe_view key) {
     moe_view compressed = moe_view_part(key, 0, self->config.latent);
-    MOE_OP(step, norm, compressed, compressed, self->latent_norm, self->config.epsilon);
+    moe_step_norm(step, compressed, compressed, self->latent_norm, self->config.epsilon);
     moe_rope_apply(step, self->rope, moe_view_part(key, compressed.width, self->rope.width));
     MOE_OP(step, kv_store, moe_step_kv(step, self->cache), key);
 }
@@ -61,7 +61,8 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
     moe_view mixed = moe_view_heads(moe_step_scratch(step, heads * latent), heads);
     moe_view values = moe_step_scratch(step, heads * config->value_width);
     moe_kv cache = moe_step_kv(step, self->cache);
-    MOE_OP(step, attention, mixed, absorbed, cache, cache, config->scale);
+    MOE_OP(step, attention, mixed, absorbed,
+           &(moe_attention){.keys = cache, .values = cache, .scale = config->scale});
     MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &self->out_of_latent);
     moe_step_project(step, out, values, &self->output);
 }

@@ -21,7 +21,8 @@ void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *mlp,
                         config->experts, MOE_AS_STORED);
     if (config->shared_intermediate_size)
         moe_mlp_bind(binder, &mlp->shared,
-                     &(moe_mlp_config){config->shared_intermediate_size, config->limit},
+                     &(moe_mlp_config){config->shared_intermediate_size, config->activation,
+                                       config->ungated},
                      SHARED_NAMES);
     if (config->shared_gated)
         moe_bind_sensitive(binder, &mlp->shared_gate,
@@ -42,24 +43,24 @@ static void route(moe_step *step, const moe_sparse_mlp *mlp, moe_selected_expert
     step->scratch_used = found;
 }
 
-// Routes, and runs the shared expert but for its gate. On the CPU that expert runs while the reads
-// are under way. On a device, launches are what costs, and its products join the router's.
+// Routes, and runs the shared expert but for its gate. That expert runs while the reads are under
+// way, unless each op costs a launch: then its products join the router's.
 static void prepare(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
                     moe_selected_expert *selected, bool resident, moe_view in, moe_view shared,
                     moe_view gate) {
-    size_t found = step->scratch_used, shared_size = mlp->config.shared_intermediate_size;
-    moe_product products[4] = {{moe_step_scratch(step, shared_size), &mlp->shared.gate}};
-    products[1] = (moe_product){moe_step_scratch(step, shared_size), &mlp->shared.up};
-    products[2] = (moe_product){gate, &mlp->shared_gate};
-    size_t count = shared_size ? 2 + gate.width : 0;
-    bool joined = step->backend && step->backend->io;
-    route(step, mlp, selected, in, joined ? products : products + 3, joined ? count : 0);
+    size_t found = step->scratch_used;
+    moe_product products[4];
+    size_t count = shared.width ? moe_mlp_products(step, &mlp->shared, products) : 0;
+    if (gate.width)
+        products[count++] = (moe_product){gate, &mlp->shared_gate};
+    bool joined = step->backend && step->backend->queues_ops;
+    route(step, mlp, selected, in, joined ? products : products + count, joined ? count : 0);
     if (!resident)
         moe_dispatch_request(step, &mlp->config, in, selected, next ? &next->layer : NULL);
     if (count && !joined)
         MOE_OP(step, matmul, in, products, count);
     if (count)
-        moe_mlp_finish(step, &mlp->shared, shared, products[0].out, products[1].out);
+        moe_mlp_finish(step, &mlp->shared, shared, products);
     step->scratch_used = found;
 }
 
@@ -77,14 +78,14 @@ const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe
 }
 
 void moe_sparse_mlp_prefetch_first(moe_step *step, const moe_sparse_mlp *first, moe_view residual) {
-    // A device would have to stop for the host to read the selection.
-    if (step->layer || !moe_sparse_mlp_to_prefetch(step, first, first) || step->backend->io)
+    // Queued ops would have to drain for the host to read the selection.
+    if (step->layer || !moe_sparse_mlp_to_prefetch(step, first, first) || step->backend->queues_ops)
         return;
     // This takes less scratch than running `first` does, which is what the dry run measures.
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, residual.width);
     moe_selected_expert *selected = scratch_selected(step, first->config.routing.top_k);
-    MOE_OP(step, norm, in, residual, first->norm, step->architecture->epsilon);
+    moe_step_norm(step, in, residual, first->norm, step->architecture->epsilon);
     route(step, first, selected, in, &(moe_product){0}, 0);
     moe_dispatch_prefetch(step, &first->config, selected, first->layer);
     step->scratch_used = found;
@@ -116,7 +117,7 @@ void moe_sparse_mlp_apply(moe_step *step, const moe_sparse_mlp *mlp, const moe_s
         moe_dispatch_run(step, config, parts, in);
     MOE_OP(step, combine, out, parts, selected);
     if (gate.width)
-        MOE_OP(step, gate, shared, shared, gate, MOE_GATE_SIGMOID);
+        moe_step_gate(step, shared, gate, MOE_ACT_SIGMOID);
     if (shared.width)
         MOE_OP(step, add, out, shared, 1);
 }
@@ -127,7 +128,7 @@ void moe_sparse_mlp_run(moe_step *step, const moe_sparse_mlp *mlp, const moe_spa
     moe_view in = moe_step_scratch(step, residual.width);
     next = moe_sparse_mlp_to_prefetch(step, mlp, next);
     if (next)
-        MOE_OP(step, norm, out, residual, next->norm, epsilon);
-    MOE_OP(step, norm, in, residual, mlp->norm, epsilon);
+        moe_step_norm(step, out, residual, next->norm, epsilon);
+    moe_step_norm(step, in, residual, mlp->norm, epsilon);
     moe_sparse_mlp_apply(step, mlp, next, out, in, out);
 }

@@ -9,7 +9,10 @@ typedef struct {
     size_t shared_intermediate_size; // 0 without a shared expert
     bool shared_gated;               // a sigmoid of the input scales the shared expert
     bool biased;                     // each expert has a bias that counts only in the selection
-    float limit;                     // on both inputs of every expert's SwiGLU; 0 for none
+    moe_activation activation;       // of every expert, the shared one too; zeroed, SwiGLU
+    bool ungated;                    // likewise: down(f(up x)), with no gate matrix
+    bool projection_biases;          // each matrix of a routed expert has one
+    bool interleaved;                // in safetensors, a fused tensor's gate and up rows alternate
     moe_routing routing;
 } moe_sparse_mlp_config;
 

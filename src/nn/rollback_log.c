@@ -13,10 +13,14 @@ struct moe_rollback_log_entry {
     struct {
         size_t offset, heads, width; // no width: the view has no data
     } inputs[MOST_INPUTS];
-    const float *weights;
-    size_t kernel_size, dilation, state_offset;
-    moe_delta delta;
-    moe_window window;
+    union { // the op's other arguments
+        moe_kv cache;
+        moe_convolution convolution;
+        moe_delta delta;
+        moe_ssm ssm;
+        moe_pooling pooling;
+        moe_compressed_attention attention;
+    };
 };
 
 void moe_rollback_log_free(moe_rollback_log *rollback_log) {
@@ -76,20 +80,39 @@ void moe_rollback_log_replay(const moe_rollback_log *rollback_log, moe_step *ste
     }
 }
 
-static void replay_convolve(moe_step *step, const entry *op, const moe_view *in) {
-    MOE_OP(step, convolve, moe_step_scratch(step, in->width), *in, op->weights, op->kernel_size,
-           op->dilation, op->state_offset);
+static moe_view scratch_like(moe_step *step, moe_view view) {
+    return moe_view_heads(moe_step_scratch(step, view.heads * view.width), view.heads);
 }
 
-void moe_step_convolve(moe_step *step, moe_view out, moe_view in, const float *weights,
-                       size_t kernel_size, size_t dilation, size_t state_offset) {
-    entry op = {.replay = replay_convolve,
-                .weights = weights,
-                .kernel_size = kernel_size,
-                .dilation = dilation,
-                .state_offset = state_offset};
-    note(step, op, &in, 1);
-    MOE_OP(step, convolve, out, in, weights, kernel_size, dilation, state_offset);
+static void replay_kv_store(moe_step *step, const entry *op, const moe_view *in) {
+    moe_kv cache = op->cache;
+    cache.fresh = scratch_like(step, *in).data;
+    MOE_OP(step, kv_store, cache, *in);
+}
+
+moe_kv moe_step_kv_store(moe_step *step, moe_layer_kv cache, moe_view in) {
+    moe_kv kv = moe_step_kv(step, cache);
+    if (cache.window) {
+        kv.offset = step->state.recurrent + moe_kv_ring(&cache, step->precision).offset;
+        kv.window = cache.window;
+        kv.fresh = scratch_like(step, in).data;
+        note(step, (entry){.replay = replay_kv_store, .cache = kv}, &in, 1);
+    }
+    MOE_OP(step, kv_store, kv, in);
+    return kv;
+}
+
+// The state is the last inputs, whatever the weights.
+static void replay_convolve(moe_step *step, const entry *op, const moe_view *in) {
+    moe_convolution convolution = op->convolution;
+    convolution.row_weights = (moe_view){0};
+    MOE_OP(step, convolve, scratch_like(step, *in), *in, &convolution);
+}
+
+void moe_step_convolve(moe_step *step, moe_view out, moe_view in,
+                       const moe_convolution *convolution) {
+    note(step, (entry){.replay = replay_convolve, .convolution = *convolution}, &in, 1);
+    MOE_OP(step, convolve, out, in, convolution);
 }
 
 static void replay_delta_rule(moe_step *step, const entry *op, const moe_view *in) {
@@ -99,10 +122,7 @@ static void replay_delta_rule(moe_step *step, const entry *op, const moe_view *i
     delta.v = in[2];
     delta.a = in[3];
     delta.b = in[4];
-    moe_view out = moe_step_scratch(step, delta.v.row_stride);
-    out.heads = delta.v.heads;
-    out.width = out.head_stride = delta.v.width;
-    MOE_OP(step, delta_rule, out, &delta);
+    MOE_OP(step, delta_rule, scratch_like(step, delta.v), &delta);
 }
 
 void moe_step_delta_rule(moe_step *step, moe_view out, const moe_delta *delta) {
@@ -111,29 +131,46 @@ void moe_step_delta_rule(moe_step *step, moe_view out, const moe_delta *delta) {
     MOE_OP(step, delta_rule, out, delta);
 }
 
+static void replay_ssm_scan(moe_step *step, const entry *op, const moe_view *in) {
+    moe_ssm ssm = op->ssm;
+    ssm.x = in[0];
+    ssm.b = in[1];
+    ssm.c = in[2];
+    ssm.dt = in[3];
+    MOE_OP(step, ssm_scan, scratch_like(step, ssm.x), &ssm);
+}
+
+void moe_step_ssm_scan(moe_step *step, moe_view out, const moe_ssm *ssm) {
+    moe_view in[] = {ssm->x, ssm->b, ssm->c, ssm->dt};
+    note(step, (entry){.replay = replay_ssm_scan, .ssm = *ssm}, in, MOE_COUNT(in));
+    MOE_OP(step, ssm_scan, out, ssm);
+}
+
 static void replay_pool_rows(moe_step *step, const entry *op, const moe_view *in) {
-    MOE_OP(step, pool_rows, moe_step_scratch(step, in->width), in[0], in[1], op->kernel_size,
-           op->state_offset);
+    moe_pooling pooling = op->pooling;
+    pooling.in = in[0];
+    pooling.gates = in[1];
+    MOE_OP(step, pool_rows, moe_step_scratch(step, in->width / (pooling.overlaps ? 2 : 1)),
+           &pooling);
 }
 
-void moe_step_pool_rows(moe_step *step, moe_view out, moe_view in, moe_view gates, size_t ratio,
-                        size_t state_offset) {
-    note(step,
-         (entry){.replay = replay_pool_rows, .kernel_size = ratio, .state_offset = state_offset},
-         (moe_view[]){in, gates}, 2);
-    MOE_OP(step, pool_rows, out, in, gates, ratio, state_offset);
+void moe_step_pool_rows(moe_step *step, moe_view out, const moe_pooling *pooling) {
+    moe_view in[] = {pooling->in, pooling->gates};
+    note(step, (entry){.replay = replay_pool_rows, .pooling = *pooling}, in, MOE_COUNT(in));
+    MOE_OP(step, pool_rows, out, pooling);
 }
 
-// Only the window's sliding matters, so the keys stand in for one head of queries.
-static void replay_window(moe_step *step, const entry *op, const moe_view *in) {
-    moe_window window = op->window;
-    window.fresh = moe_step_quantize_kv(step, *in, window.kv_quant);
-    window.listed = (moe_index_lists){0};
-    MOE_OP(step, window_attention, moe_step_scratch(step, in->width), *in, &window);
+// Only the window's sliding matters, so the keys serve as one head of queries.
+static void replay_compressed_attention(moe_step *step, const entry *op, const moe_view *in) {
+    moe_compressed_attention attention = op->attention;
+    attention.fresh = moe_step_quantize_kv(step, *in, attention.kv_quant);
+    attention.listed = (moe_index_lists){0};
+    attention.sees_all = false;
+    MOE_OP(step, compressed_attention, scratch_like(step, *in), *in, &attention);
 }
 
-void moe_step_window_attention(moe_step *step, moe_view queries, moe_view keys,
-                               const moe_window *window) {
-    note(step, (entry){.replay = replay_window, .window = *window}, &keys, 1);
-    MOE_OP(step, window_attention, queries, queries, window);
+void moe_step_compressed_attention(moe_step *step, moe_view queries, moe_view keys,
+                                   const moe_compressed_attention *attention) {
+    note(step, (entry){.replay = replay_compressed_attention, .attention = *attention}, &keys, 1);
+    MOE_OP(step, compressed_attention, queries, queries, attention);
 }

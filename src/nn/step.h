@@ -11,6 +11,9 @@ typedef struct {
     const moe_architecture *architecture;
     // NULL in the dry run, which runs no op and so measures the scratch that a step needs.
     moe_backend *backend;
+    // Only in a dry run, and optional: a device that is asked whether it could run the ops. The
+    // first that it lacks is noted in `fault`, and its shape checks leave theirs for its `join`.
+    moe_backend *candidate;
     moe_precision precision;
     size_t rows;
     size_t unread_rows;   // the first so many rows of the last layer's output are not read
@@ -37,12 +40,25 @@ typedef struct {
     moe_fault *fault;
 } moe_step;
 
-#define MOE_OP(step, op, ...) \
-    ((step)->backend ? (step)->backend->ops->op((step)->backend, __VA_ARGS__) : (void)0)
+// For MOE_OP: whether the candidate has a shape check for the op at `offset` bytes of the table.
+bool moe_step_checks_op(const moe_step *step, size_t offset, const char *name);
+
+#define MOE_OP(step, op, ...)                                                           \
+    ((step)->backend || moe_step_checks_op(step, offsetof(moe_ops, op), #op)            \
+         ? ((step)->backend ? (step)->backend->ops : (step)->candidate->shape_checks)   \
+               ->op((step)->backend ? (step)->backend : (step)->candidate, __VA_ARGS__) \
+         : (void)0)
+
+// False once the candidate, if there is one, has declined an op. The reason is then in step->fault.
+bool moe_step_is_accepted(moe_step *step);
+
+// Where a dry run's views begin. They need an address, so that they count as given.
+float *moe_dry_run_scratch(void);
 
 // Uninitialized activations, [rows, 1, width].
 static inline moe_view moe_step_scratch(moe_step *step, size_t width) {
-    moe_view view = moe_view_of(step->scratch + step->scratch_used, step->rows, width);
+    moe_view view =
+        moe_view_of(moe_floats_after(step->scratch, step->scratch_used), step->rows, width);
     step->scratch_used += moe_round_up(step->rows * width, 256 / sizeof(float));
     step->scratch_peak = moe_max(step->scratch_peak, step->scratch_used);
     return view;
@@ -65,11 +81,23 @@ static inline moe_view moe_step_drop_unread(moe_step *step, moe_view hidden_stat
     return moe_view_rows(hidden_states, unread, step->rows);
 }
 
-// A cache of this layer or of one that it is joined to, as the ops address it.
+// A growing cache of this layer or of one that it is joined to, as the ops address it.
 static inline moe_kv moe_step_kv(const moe_step *step, moe_layer_kv cache) {
     return (moe_kv){.offset = cache.offset[step->precision] - step->page_start,
                     .heads = cache.heads,
                     .width = cache.width};
+}
+
+// RMSNorm of each head. `weight` is [width], or NULL.
+static inline void moe_step_norm(moe_step *step, moe_view out, moe_view in, const float *weight,
+                                 float epsilon) {
+    MOE_OP(step, norm, out, in, &(moe_norm){.weight = weight, .epsilon = epsilon});
+}
+
+// x *= f(gate), for a function that needs no constants. With MOE_ACT_IDENTITY, a plain product.
+static inline void moe_step_gate(moe_step *step, moe_view x, moe_view gate,
+                                 moe_activation_kind kind) {
+    MOE_OP(step, gate, x, x, gate, moe_activation_of(kind));
 }
 
 static inline void moe_step_project(moe_step *step, moe_view out, moe_view in,

@@ -1,5 +1,5 @@
-// The arithmetic of packed rows. The rounding is part of the model, so every back end compiles
-// this one definition of it.
+// KV cache quantization to FP8 and FP4. The rounding is part of the model, so every back end
+// compiles this one definition of it.
 //
 // A row is its codes, and then one byte of scale for each group. Byte i of FP4 codes holds number
 // i in its low half and number i + width / 2 in its high half, which unpacks without shuffles.
@@ -8,20 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/minifloat.h"
-#include "ops/ops.h"
-
-MOE_ANYWHERE uint32_t moe_word_of(float value) {
-    uint32_t word;
-    memcpy(&word, &value, sizeof word);
-    return word;
-}
-
-MOE_ANYWHERE float moe_number_of(uint32_t word) {
-    float value;
-    memcpy(&value, &word, sizeof value);
-    return value;
-}
+#include "ops/attention.h"
 
 MOE_ANYWHERE size_t moe_kv_quant_group(moe_kv_quant kv_quant) {
     return kv_quant == MOE_KV_F32 ? 1 : kv_quant == MOE_KV_FP4_FINE ? 16 : 32;
@@ -39,11 +26,11 @@ MOE_ANYWHERE size_t moe_kv_quant_bytes(moe_kv_quant kv_quant, size_t width) {
 // The nearest code of a small float, with ties to the even one, and at most `largest`.
 MOE_ANYWHERE uint32_t moe_nearest_code(float magnitude, unsigned fraction_bits, unsigned bias,
                                        uint32_t largest) {
-    uint32_t word = moe_word_of(magnitude), dropped = 23 - fraction_bits;
+    uint32_t word = moe_bits_of_float(magnitude), dropped = 23 - fraction_bits;
     if (word < (128 - bias) << 23) {
         // Subnormal: adding a number whose last place is one step rounds to whole steps.
         uint32_t rounder = (128 - bias + dropped) << 23;
-        return moe_word_of(magnitude + moe_number_of(rounder)) - rounder;
+        return moe_bits_of_float(magnitude + moe_float_of_bits(rounder)) - rounder;
     }
     word += (1U << (dropped - 1)) - 1 + (word >> dropped & 1);
     uint32_t code = (word >> dropped) - ((127 - bias) << fraction_bits);
@@ -52,7 +39,7 @@ MOE_ANYWHERE uint32_t moe_nearest_code(float magnitude, unsigned fraction_bits, 
 
 // A code without its sign. Its bits, moved into a float, are its value but for the bias.
 MOE_ANYWHERE float moe_code_magnitude(uint32_t code, unsigned fraction_bits, unsigned bias) {
-    return moe_number_of(code << (23 - fraction_bits)) * moe_number_of((254 - bias) << 23);
+    return moe_float_of_bits(code << (23 - fraction_bits)) * moe_float_of_bits((254 - bias) << 23);
 }
 
 enum { MOE_SCALE_NOT_FINITE = 0xFF };
@@ -61,37 +48,37 @@ enum { MOE_SCALE_NOT_FINITE = 0xFF };
 MOE_ANYWHERE uint8_t moe_scale_code(moe_kv_quant kv_quant, uint32_t top) {
     if (top >= 0x7F800000)
         return MOE_SCALE_NOT_FINITE;
-    float largest = moe_number_of(top);
+    float largest = moe_float_of_bits(top);
     if (kv_quant == MOE_KV_FP4_FINE)
         return (uint8_t)moe_nearest_code(fmaxf(largest, 6 * 0x1p-9F) / 6, 3, 7, 0x7E);
     float least_scale =
         kv_quant == MOE_KV_FP8 ? fmaxf(largest, 1e-4F) / 448 : fmaxf(largest, 6 * 0x1p-126F) / 6;
-    return (uint8_t)((moe_word_of(least_scale) + 0x7FFFFF) >> 23);
+    return (uint8_t)((moe_bits_of_float(least_scale) + 0x7FFFFF) >> 23);
 }
 
 MOE_ANYWHERE float moe_scale_value(moe_kv_quant kv_quant, uint8_t code) {
     if (code == MOE_SCALE_NOT_FINITE)
         return NAN;
     return kv_quant == MOE_KV_FP4_FINE ? moe_code_magnitude(code, 3, 7)
-                                       : moe_number_of((uint32_t)code << 23);
+                                       : moe_float_of_bits((uint32_t)code << 23);
 }
 
 MOE_ANYWHERE uint8_t moe_kv_quant_code(moe_kv_quant kv_quant, float value, uint8_t scale_code) {
     if (scale_code == MOE_SCALE_NOT_FINITE)
         return 0;
     float magnitude = fabsf(value) / moe_scale_value(kv_quant, scale_code);
-    uint32_t sign = moe_word_of(value) >> 31;
+    uint32_t sign = moe_bits_of_float(value) >> 31;
     return (uint8_t)(kv_quant == MOE_KV_FP8 ? sign << 7 | moe_nearest_code(magnitude, 3, 7, 0x7E)
                                             : sign << 3 | moe_nearest_code(magnitude, 1, 1, 7));
 }
 
-// A row is packed in two passes: the scale of every group, then every byte of codes.
+// A row is quantized in two passes: the scale of every group, then every byte of codes.
 MOE_ANYWHERE void moe_kv_quantize_scale(uint8_t *row, const float *values, moe_kv_quant kv_quant,
                                         size_t width, size_t group) {
     size_t size = moe_kv_quant_group(kv_quant);
     uint32_t top = 0;
     for (size_t i = group * size; i < (group + 1) * size; i++) {
-        uint32_t magnitude = moe_word_of(values[i]) & 0x7FFFFFFF;
+        uint32_t magnitude = moe_bits_of_float(values[i]) & 0x7FFFFFFF;
         top = magnitude > top ? magnitude : top;
     }
     row[moe_kv_quant_code_bytes(kv_quant, width) + group] = moe_scale_code(kv_quant, top);

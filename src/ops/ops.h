@@ -10,126 +10,14 @@
 #pragma once
 
 #include "base/fault.h"
-#include "quant/matrix.h"
-
-typedef enum {
-    MOE_PRECISION_FAST, // quantized weights meet int8 activations; caches hold half floats
-    MOE_PRECISION_F32,  // weights are dequantized; activations and caches are float32
-} moe_precision;
+#include "ops/attention.h"
+#include "ops/experts.h"
+#include "ops/recurrence.h"
+#include "ops/streams.h"
 
 static inline bool moe_meets_int8(const moe_matrix *weights) {
     return moe_has_integer_codes(weights->encoding);
 }
-
-// float32 activations, [rows, heads, width], with strides counted in floats.
-typedef struct {
-    float *data;
-    size_t rows, heads, width;
-    size_t row_stride, head_stride;
-} moe_view;
-
-// Growing state is kept in pages of this many positions, which are also attention's key blocks.
-enum { MOE_PAGE_POSITIONS = 64 };
-
-// Consecutive rows of a step that belong to one sequence, at consecutive positions.
-typedef struct {
-    size_t first_row, rows;
-    size_t position;    // of the first row
-    void *const *pages; // page p holds positions from p * MOE_PAGE_POSITIONS on
-    // Recurrent state is read from one block and written whole to the other, so a failed step
-    // changes nothing. At position 0 the state is zero, and `recurrent` is not read.
-    const void *recurrent;
-    void *next_recurrent;
-} moe_span;
-
-// One layer's keys or values: in every page, at `offset` bytes (a multiple of 256), an array
-// [heads, MOE_PAGE_POSITIONS, width] of the precision's cache type. Positions not yet written
-// hold any bits at all.
-typedef struct {
-    size_t offset, heads, width;
-} moe_kv;
-
-static inline size_t moe_kv_value_bytes(moe_precision precision) {
-    return precision == MOE_PRECISION_F32 ? 4 : 2;
-}
-
-// The groups of `ratio` consecutive positions that each row has picked, in ascending order. A row
-// with no more than `most` whole groups up to its position sees them all, and its list is not read.
-typedef struct {
-    const uint32_t *groups; // [rows, most]
-    uint32_t most, ratio;
-} moe_selected_groups;
-
-// How a row is rounded and stored, whatever the precision; ops/kv_quant.h has the arithmetic. The
-// width must be a multiple of 32, except in the first.
-typedef enum {
-    MOE_KV_F32,
-    MOE_KV_FP8,      // E4M3, with a power of two for each 32 numbers
-    MOE_KV_FP4,      // E2M1, likewise
-    MOE_KV_FP4_FINE, // E2M1, with an E4M3 scale for each 16
-} moe_kv_quant;
-
-// One packed row for every `ratio` positions, in the page of the last of them, from `offset` bytes
-// (a multiple of 256) on. Position t sees the first (t + 1) / ratio rows.
-typedef struct {
-    size_t offset, width, ratio;
-    moe_kv_quant kv_quant;
-} moe_compressed_kv;
-
-// For each row of a step, room for `most` indexes: ascending, and then MOE_NO_INDEX to the end.
-typedef struct {
-    uint32_t *indexes; // NULL for no list at all
-    size_t most;
-} moe_index_lists;
-
-#define MOE_NO_INDEX UINT32_MAX
-
-// Each visible row of `keys` scores the sum over heads of weight * max(0, query . key).
-typedef struct {
-    moe_compressed_kv keys;
-    const void *queries; // [rows, heads], packed as the keys are
-    size_t rows, heads;
-    moe_view weights; // [rows, 1, heads]; without data, all 1
-    // Blocks of `block` rows rank by their best score, and the newest is always kept. A call may
-    // list the best in `best_blocks`, or look only `within` such a list.
-    size_t block;
-    moe_index_lists best_blocks, within;
-} moe_index_search;
-
-// What a row attends to: the latest `window` positions, its own included, and the rows of a series
-// that its list names. All have the queries' width, and serve as both keys and values.
-typedef struct {
-    const void *fresh; // this step's rows, packed
-    moe_kv_quant kv_quant;
-    size_t window;
-    size_t state_offset; // bytes into the recurrent block: the last window - 1 packed rows
-    moe_compressed_kv compressed;
-    moe_index_lists listed;
-    const float *sinks; // [heads]: one more score, whose value is zero
-    float scale;
-    bool whole_span; // every row sees all that the block holds, and all rows of its span
-} moe_window;
-
-enum { MOE_MAX_STREAMS = 8 };
-
-// Turns n (n + 2) logits into the shares in which n streams mix. Each logit is divided by the rms
-// of all the streams, multiplied by its part's scale, and added to its base. The first n become
-// sigmoid + epsilon, and the next n twice the sigmoid. The rest are a square: each row becomes
-// softmax + epsilon; columns, then rows, are divided by their sums + epsilon in turn, ending with
-// the columns' turn number `rounds`.
-typedef struct {
-    const float *scales, *bases; // [3], [n (n + 2)]
-    size_t rounds;
-    float epsilon, norm_epsilon;
-} moe_sinkhorn;
-
-// How well a stream agrees with its key: d = the sum of rms(stream) * rms(key) * both weights,
-// over sqrt(width). The gate is sigmoid(sign(d) sqrt(max(|d|, 1e-6))).
-typedef struct {
-    moe_view streams, keys;                    // [rows, streams, width]
-    const float *stream_weights, *key_weights; // [streams, width]
-    float epsilon;
-} moe_agreement;
 
 // out [rows, 1, weights.rows] = in times the transpose of the weights.
 typedef struct {
@@ -146,67 +34,6 @@ typedef struct {
     bool transposed;
 } moe_head_weights;
 
-typedef enum {
-    MOE_PAIRS_HALVES,   // pair i is (i, i + width / 2)
-    MOE_PAIRS_ADJACENT, // pair i is (2i, 2i + 1)
-} moe_pairs;
-
-typedef enum { MOE_GATE_SILU, MOE_GATE_SIGMOID } moe_gate;
-
-// One step of Gated DeltaNet, for each value head with its key head:
-//   q and k are divided by sqrt(sum of squares + 1e-6), and q further by sqrt(key width);
-//   S *= exp(decay_rate * softplus(a + decay_bias));
-//   S += k (sigmoid(b) * (v - S'k))';  out = S'q.
-typedef struct {
-    moe_view q, k;                        // [rows, key heads, key width]
-    moe_view v;                           // [rows, value heads, value width]
-    moe_view a, b;                        // [rows, 1, value heads]
-    const float *decay_rate, *decay_bias; // [value heads]; the rate is -exp(A_log)
-    // Value head h uses key head h / (value heads / key heads), or if tiled, h % key heads.
-    bool tiled_heads;
-    size_t state_offset; // bytes into the recurrent block: float [value heads, key w., value w.]
-} moe_delta;
-
-typedef enum { MOE_SCORE_SOFTMAX, MOE_SCORE_SIGMOID, MOE_SCORE_SQRT_SOFTPLUS } moe_scoring;
-
-// An expert's score comes from the logits, and its rank from score + bias. Only the best
-// `groups_kept` of `groups` contiguous groups compete, each ranked by the sum of its `group_best`
-// (1 or 2) highest ranks. Ties go to the lower index. A pick's weight is its score, over the sum
-// of the picked scores (+ 1e-20) if `normalize`, times `scale`.
-typedef struct {
-    moe_scoring scoring;
-    size_t top_k;
-    size_t groups, groups_kept, group_best; // 1, 1, 1 without groups
-    bool normalize;
-    float scale;
-    const float *bias; // [experts], or NULL
-} moe_routing;
-
-typedef struct {
-    uint32_t expert;
-    float weight;
-} moe_selected_expert;
-
-typedef struct {
-    moe_matrix gate, up, down;
-} moe_expert;
-
-// One expert with the picks that chose it, each given as row * picks + its place in the row.
-typedef struct {
-    moe_expert weights;
-    const uint32_t *selected; // host
-    size_t count;
-} moe_expert_job;
-
-// A layer whose experts are all in the back end's memory, and have one encoding.
-typedef struct {
-    moe_selected_expert *selected; // [rows, picks]: MOE_MAX_RESIDENT_SELECTED at most
-    const moe_expert *first;
-    const int64_t *shifts; // every plane of expert e lies shifts[e] bytes on from the first's
-} moe_resident_experts;
-
-enum { MOE_MAX_RESIDENT_SELECTED = 512 };
-
 // The most that ops will be asked for, from which a back end sizes its workspace.
 typedef struct {
     size_t rows, spans;
@@ -215,8 +42,8 @@ typedef struct {
     size_t matrix_cols; // the most columns of their matrices; 0 stands for `input_width`
     size_t experts, top_k, expert_input, expert_intermediate_size;
     size_t heads, key_width, value_width; // of `attention`: query heads, and one head's widths
-    size_t quantized_heads,
-        quantized_width; // of the queries of `select_rows` and `window_attention`
+    // Of the queries of `select_rows` and `compressed_attention`.
+    size_t quantized_heads, quantized_width;
     // Host memory that a device may take for itself to go faster, with a quarter as much of its
     // own.
     size_t spare_bytes;
@@ -256,9 +83,10 @@ typedef struct {
     double (*upload_seconds_per_byte)(moe_backend *backend);
     // Ops issued from now on see the upload's bytes.
     void (*await)(moe_backend *backend, moe_ticket upload);
-    // Optional: `experts` for every pick, with the same bits, and without the host's reading them.
+    // Optional: `experts` for all that a router selected, with the same bits, and without the
+    // host's reading the selection.
     void (*resident_experts)(moe_backend *backend, moe_view out, moe_view in,
-                             const moe_resident_experts *resident, float limit);
+                             const moe_resident_experts *resident, moe_activation activation);
 } moe_device_io;
 
 typedef struct {
@@ -288,23 +116,15 @@ typedef struct {
     void (*clamp)(moe_backend *backend, moe_view x, float low, float high);
     void (*add)(moe_backend *backend, moe_view x, moe_view y, float factor); // x += factor * y
     void (*add_bias)(moe_backend *backend, moe_view x, const float *bias);   // bias [width]
-    // out = value * kind(gate). A gate of width 1 covers its whole head.
-    void (*gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+    void (*activate)(moe_backend *backend, moe_view x, moe_activation activation);
+    // out = activation(gate) * value. A gate of width 1 covers its whole head.
+    void (*gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
+                 moe_activation activation);
 
     // Sets *note to `mark` if it is 0 and `x` holds a NaN or an infinity.
     void (*note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark);
 
-    // For each head, in / sqrt(mean of squares + epsilon) * weight [width].
-    void (*norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                 float epsilon);
-
-    // For residual streams, one to a head. `norm` with a weight [heads, width], times `factor`.
-    void (*norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                         float epsilon, float factor);
-    // out [rows, 1, width] = the sum over streams, in order, of sigmoid(gates) * streams.
-    void (*gather_streams)(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
-    // Stream s += 2 * sigmoid(gates[s]) * update [rows, 1, width], with gates [rows, 1, streams].
-    void (*inject_streams)(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
+    void (*norm)(moe_backend *backend, moe_view out, moe_view in, const moe_norm *norm);
 
     // Up to 4 products of one input [rows, 1, cols], in any mix of encodings.
     void (*matmul)(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
@@ -320,33 +140,49 @@ typedef struct {
 
     // Stores each row at its position. Half floats round to nearest and saturate; NaN stays NaN.
     void (*kv_store)(moe_backend *backend, moe_kv cache, moe_view in);
-    // Causal softmax attention over the cache, each row's own position included. Query head h
-    // uses cache head h / (q.heads / keys.heads). A value is the first out.width numbers of its
-    // cached row, so `values` may be `keys` itself (MLA).
-    void (*attention)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
-                      float scale);
-    // The same over each row's picked groups and its unfinished one. A row that drops nothing has
-    // the very bits that `attention` gives it.
-    void (*attention_selected)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
-                               moe_kv values, float scale, moe_selected_groups selected);
+    void (*attention)(moe_backend *backend, moe_view out, moe_view q,
+                      const moe_attention *attention);
 
-    // Packs every head of every row, one after another.
+    // selected [rows, top_k] from logits [rows, 1, experts], each row by ascending expert. The
+    // experts are distinct and in range whatever the logits hold, NaN included.
+    void (*route)(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
+                  const moe_routing *routing);
+    // For every place of every job, out[row][place] = the expert's result for in[row], where `out`
+    // is [rows, top_k, width]. Jobs have one shape, in any mix of encodings.
+    void (*experts)(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
+                    size_t count, moe_activation activation);
+    // out[row] = the sum over places, in order, of the place's weight * parts[row][place].
+    void (*combine)(moe_backend *backend, moe_view out, moe_view parts,
+                    const moe_selected_expert *selected);
+
+    // The rest are optional. A layer that needs one which a device leaves NULL runs on the CPU.
+
+    // x *= 1 + alpha * ln(max(1, (position + 1) / threshold)), which sharpens long attention.
+    void (*scale_by_position)(moe_backend *backend, moe_view x, float alpha, size_t threshold);
+
+    // On [rows, 1, width] views that do not overlap.
+    void (*convolve)(moe_backend *backend, moe_view out, moe_view in,
+                     const moe_convolution *convolution);
+    void (*delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
+    void (*ssm_scan)(moe_backend *backend, moe_view out, const moe_ssm *ssm);
+
+    // A row that ends a group receives the group's mix, and any other zeros.
+    void (*pool_rows)(moe_backend *backend, moe_view out, const moe_pooling *pooling);
+    // Quantizes every head of every row, one after another.
     void (*quantize_kv)(moe_backend *backend, void *quantized, moe_view in, moe_kv_quant kv_quant);
-    // Stores the rows [rows, 1, width] whose positions end a group of the series.
+    // Stores the rows [rows, 1, width] whose positions end a group.
     void (*compressed_kv_store)(moe_backend *backend, moe_compressed_kv compressed, moe_view in);
-    // out[t] = the last `ratio` rows of `in`, mixed channel by channel by the softmax of their
-    // `gates`, or evenly if that has no data. The views are [rows, 1, width] and do not overlap.
-    // At `state_offset` bytes, the recurrent block holds the last inputs and then the last gates,
-    // if any, each as float [ratio - 1, width].
-    void (*pool_rows)(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
-                      size_t state_offset);
     // Lists the rows that score highest. Ties go to the lower index, and NaN ranks lowest.
     void (*select_rows)(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
     // `out` may be `q`.
-    void (*window_attention)(moe_backend *backend, moe_view out, moe_view q,
-                             const moe_window *window);
+    void (*compressed_attention)(moe_backend *backend, moe_view out, moe_view q,
+                                 const moe_compressed_attention *attention);
 
-    // In place, on logits [rows, 1, n (n + 2)] that were made from streams [rows, n, width].
+    // out [rows, 1, width] = the sum over streams, in order, of sigmoid(gates) * streams.
+    void (*gather_streams)(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
+    // Stream s += 2 * sigmoid(gates[s]) * update [rows, 1, width], with gates [rows, 1, streams].
+    void (*inject_streams)(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
+    // In place, on logits [rows, 1, n (n + 2) or n] that were made from streams [rows, n, width].
     void (*stream_shares)(moe_backend *backend, moe_view logits, moe_view streams,
                           const moe_sinkhorn *sinkhorn);
     // out[j] = the sum over sources i, in order, of shares[i][j] * source i. The sources are
@@ -357,26 +193,9 @@ typedef struct {
     // out [rows, streams, width] = each stream's gate * value [rows, 1, width]. It may be the keys.
     void (*gate_streams)(moe_backend *backend, moe_view out, moe_view value,
                          const moe_agreement *agreement);
-
-    // out[t][c] = silu(sum over j of weights[c][j] * in[t - (taps - 1 - j) * dilation][c]), on
-    // [rows, 1, width] views that do not overlap. The recurrent block holds the last inputs at
-    // `state_offset` bytes: float [(taps - 1) * dilation, width], oldest first.
-    void (*convolve)(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-                     size_t kernel_size, size_t dilation, size_t state_offset);
-    void (*delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta);
-
-    // picks [rows, routing.picks] from logits [rows, 1, experts], each row by ascending expert.
-    // The experts are distinct and in range whatever the logits hold, NaN included.
-    void (*route)(moe_backend *backend, moe_selected_expert *selected, moe_view logits,
-                  const moe_routing *routing);
-    // For every pick of every job, out[row][place] = down(silu(gate x) * up x), where x is
-    // in[row] and `out` is [rows, picks, width]. Jobs have one shape, in any mix of encodings.
-    // Gate x is first bounded above by `limit`, which may be infinite, and up x on both sides.
-    void (*experts)(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-                    size_t count, float limit);
-    // out[row] = the sum over places, in order, of the pick's weight * parts[row][place].
-    void (*combine)(moe_backend *backend, moe_view out, moe_view parts,
-                    const moe_selected_expert *selected);
+    // out [rows, queries, width], from any number of streams, which it does not overlap.
+    void (*attend_streams)(moe_backend *backend, moe_view out, moe_view streams,
+                           const moe_stream_attention *attention);
 } moe_ops;
 
 // Each back end's own struct begins with this one.
@@ -385,4 +204,9 @@ struct moe_backend {
     const moe_device_io *io; // NULL where the back end's memory is the host's
     moe_precision precision;
     char name[96]; // "avx2", "NVIDIA H100 80GB HBM3"
+    // Optional, for the ops that it runs only at some shapes. An entry takes its op's arguments,
+    // reads no address, and fails as the op would. The dry run calls these.
+    const moe_ops *shape_checks;
+    // Ops run behind the host: each costs a launch, and a `read` has to wait for them.
+    bool queues_ops;
 };

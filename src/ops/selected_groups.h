@@ -1,9 +1,9 @@
-// The keys that one row of `attention_selected` sees, numbered as if they were a whole sequence.
+// Sparse attention: the keys that one row sees, numbered as if they were a whole sequence.
 #pragma once
 
-#include "ops/kv_quant.h"
+#include "ops/attention.h"
 
-// Whether the row at `position` has more whole groups behind it than it may pick.
+// Whether the row at `position` has more whole groups behind it than it may select.
 MOE_ANYWHERE bool moe_selected_drops(moe_selected_groups selected, uint32_t position) {
     return selected.groups && (position + 1) / selected.ratio > selected.most;
 }

@@ -1,11 +1,12 @@
-// What the back ends have in common when they choose the best of many rows.
+// Top-k selection: what the back ends have in common when they choose the best of many rows.
 #pragma once
 
 #include "ops/kv_quant.h"
+#include "ops/ops.h"
 
 // Keys sort as their ranks do, with NaN lowest.
 MOE_ANYWHERE uint32_t moe_rank_key(float rank) {
-    uint32_t word = moe_word_of(isnan(rank) ? -INFINITY : rank + 0);
+    uint32_t word = moe_bits_of_float(isnan(rank) ? -INFINITY : rank + 0);
     return word >> 31 ? ~word : word | 0x80000000;
 }
 
@@ -22,7 +23,7 @@ MOE_ANYWHERE size_t moe_list_length(moe_index_lists lists, size_t row) {
     return low;
 }
 
-// The rows of the series that compete for one row of a step, numbered without gaps.
+// The compressed rows that compete for one row of a step, numbered without gaps.
 typedef struct {
     const uint32_t *blocks; // NULL where all do
     size_t block, count;

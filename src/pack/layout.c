@@ -184,9 +184,9 @@ static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses,
 
 static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, moe_use *uses,
                          moe_use_kind kind, uint64_t *end, moe_fault *fault) {
-    for (size_t i = 0; i < MOE_EXPERT_MATRICES; i++)
+    for (size_t i = 0; i < moe_expert_tensors(expert); i++)
         for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
-            const moe_tensor *tensor = expert->matrix[i].tensor[plane];
+            const moe_tensor *tensor = moe_expert_tensor(expert, i)->tensor[plane];
             moe_use *use = tensor ? &uses[tensor - layout->model->checkpoint->tensors] : NULL;
             if (use && use->kind == kind &&
                 !place(layout, tensor, use, PLANE_ALIGNMENT, end, fault))

@@ -72,6 +72,8 @@ static bool describe_whole(const classifier *s, const moe_tensor *tensor, size_t
 
 static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bits) {
     const moe_tensor *tensor = stored->tensor[MOE_CODES];
+    if (!tensor) // the gate of an expert without one
+        return true;
     moe_use *use = use_of(s, tensor);
     size_t cols = stored->matrix.cols;
     bool fp8 = strcmp(tensor->dtype, "F8_E4M3") == 0;
@@ -146,8 +148,9 @@ moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *a
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
         const moe_expert_locations *locations = &model->expert_locations[layer];
         for (size_t expert = 0; expert < locations->count; expert++)
-            for (size_t i = 0; i < MOE_EXPERT_MATRICES; i++)
-                mark_expert(&s, &locations->experts[expert].matrix[i], expert, locations->count);
+            for (size_t i = 0; i < moe_expert_tensors(locations->experts); i++)
+                mark_expert(&s, moe_expert_tensor(&locations->experts[expert], i), expert,
+                            locations->count);
     }
     for (size_t i = 0; i < model->resident_count; i++)
         mark_resident(&s, &model->residents[i].stored);

@@ -195,6 +195,8 @@ size_t moe_prompt_cache_restore(moe_prompt_cache *cache, moe_sequence *sequence,
         if (reach <= sequence->length)
             return known;
         moe_body recurrent = body_of(sequence, SIZE_MAX);
+        for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+            sequence->sequence_state[tier].block_distance = 0;
         if (load_pages(cache, sequence, tokens, reach) &&
             (!checkpoint || moe_tiers_get(&cache->tiers, checkpoint, &recurrent))) {
             if (checkpoint)

@@ -125,8 +125,8 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
                                        limits->rows, fault);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
-    moe_backend *cuda_order = engine->plan.has_cpu_offload ? engine->machine.cuda_order : NULL;
-    engine->dispatch = moe_dispatch_create(engine->expert_cache, cuda_order, limits,
+    moe_backend *cpu_offload = engine->plan.has_cpu_offload ? engine->machine.cpu_offload : NULL;
+    engine->dispatch = moe_dispatch_create(engine->expert_cache, cpu_offload, limits,
                                            !settings->no_look_ahead, fault);
     return !moe_failed(fault);
 }

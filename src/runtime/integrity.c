@@ -227,9 +227,9 @@ bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *m
     // A draft head's experts have no records, and so no checksums, of their own.
     for (size_t layer = 0; layer < moe_all_layers(&model->architecture); layer++) {
         const moe_expert_locations *locations = &model->expert_locations[layer];
-        for (size_t i = 0; i < locations->count * MOE_EXPERT_MATRICES; i++)
-            read_matrix(
-                &s, &locations->experts[i / MOE_EXPERT_MATRICES].matrix[i % MOE_EXPERT_MATRICES]);
+        for (size_t e = 0; e < locations->count; e++)
+            for (size_t i = 0; i < moe_expert_tensors(&locations->experts[e]); i++)
+                read_matrix(&s, moe_expert_tensor(&locations->experts[e], i));
     }
     for (size_t layer = 0; layer < model->architecture.layers; layer++)
         read_table(&s, &model->lookups[layer]);

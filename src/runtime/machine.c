@@ -1,7 +1,6 @@
 #include "runtime/machine.h"
 
 #include "backends/cpu/cpu.h"
-#include "backends/cuda/cuda.h"
 #include "runtime/runtime.h"
 
 bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
@@ -17,12 +16,14 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fa
         return false;
     if (settings->placement == MOE_ON_CPU)
         return true;
-    moe_fault no_gpu = {0};
-    machine->backend[MOE_TIER_DEVICE] =
-        moe_cuda_create(settings->precision, settings->placement == MOE_ON_CUDA ? fault : &no_gpu);
-    if (machine->backend[MOE_TIER_DEVICE] && settings->precision == MOE_PRECISION_FAST &&
+    const moe_device_type *type = settings->device;
+    moe_backend *device = settings->placement == MOE_ON_DEVICE
+                              ? type->open(settings->precision, fault)
+                              : moe_open_any_device(settings->precision, &type, &(moe_fault){0});
+    machine->backend[MOE_TIER_DEVICE] = device;
+    if (device && type->open_cpu_offload && settings->precision == MOE_PRECISION_FAST &&
         settings->cpu_experts != MOE_CPU_EXPERTS_OFF)
-        machine->cuda_order = moe_cpu_in_cuda_order(machine->backend[MOE_TIER_HOST], fault);
+        machine->cpu_offload = type->open_cpu_offload(machine->backend[MOE_TIER_HOST], fault);
     return !moe_failed(fault);
 }
 
@@ -33,7 +34,7 @@ static void destroy(moe_backend **backend) {
 }
 
 void moe_machine_drop_device(moe_machine *machine) {
-    destroy(&machine->cuda_order);
+    destroy(&machine->cpu_offload);
     destroy(&machine->backend[MOE_TIER_DEVICE]);
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     moe_pool *pool;
     moe_backend *backend[MOE_TIERS]; // the device's may be NULL
-    moe_backend *cuda_order;         // the CPU with the device's bits for experts, or NULL
+    moe_backend *cpu_offload;        // the CPU with the device's bits for experts, or NULL
 } moe_machine;
 
 // After a failure too, the machine must be closed.

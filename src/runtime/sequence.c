@@ -110,17 +110,15 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     return sequence->drafts_fit;
 }
 
-// The step has swapped the two recurrent blocks, so the spare one holds the state from before it.
 static void replay(const moe_sequence *sequence, moe_tier tier, size_t position, size_t rows,
                    moe_fault *fault) {
     const moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier];
-    moe_sequence_state before = sequence->sequence_state[tier];
-    moe_sequence_state_commit(&before);
-    moe_span span = moe_sequence_state_span(&before, 0, rows, position);
+    const moe_sequence_state *state = &sequence->sequence_state[tier];
+    moe_span span = moe_sequence_state_redo(state, rows, position);
     moe_step step = {.backend = stage->backend, .rows = rows, .scratch = stage->scratch};
     MOE_OP(&step, begin, &span, 1);
-    moe_rollback_log_replay(&engine->speculation.rollback_log[tier], &step, before.rollback_log);
+    moe_rollback_log_replay(&engine->speculation.rollback_log[tier], &step, state->rollback_log);
     MOE_OP(&step, join, fault);
 }
 

@@ -1,12 +1,13 @@
 // What a caller may ask of the engine. Zero always means "choose for me".
 #pragma once
 
+#include "backends/registry.h"
 #include "cluster/ring.h"
 #include "experts/offload_policy.h"
 #include "io/reader.h"
 #include "ops/ops.h"
 
-typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_CUDA } moe_placement;
+typedef enum { MOE_ON_BEST, MOE_ON_CPU, MOE_ON_DEVICE } moe_placement;
 
 typedef enum { MOE_CACHE_OFF, MOE_CACHE_IN_RAM, MOE_CACHE_ON_DISK } moe_caching;
 
@@ -36,6 +37,7 @@ typedef struct {
     const char *split; // each rank's layers, as --split has them
     moe_precision precision;
     moe_placement placement;
+    const moe_device_type *device; // with MOE_ON_DEVICE
     moe_io_method io;
     moe_drafting draft;
     moe_caching prompt_cache;

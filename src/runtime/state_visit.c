@@ -28,6 +28,12 @@ static void visit_cache(const visit *self, const moe_sequence_state *sequence_st
     }
 }
 
+static void visit_block(const visit *self, const moe_sequence_state *sequence_state,
+                        size_t layer_offset, moe_recurrent block) {
+    visit_bytes(self, (const char *)sequence_state->recurrent + layer_offset + block.offset,
+                block.bytes);
+}
+
 static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tier tier) {
     moe_layer_range layers = sequence->engine->plan.stage[tier].layers;
     const moe_sequence_state *sequence_state = &sequence->sequence_state[tier];
@@ -35,17 +41,17 @@ static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tie
     moe_state_offset offset = {0};
     for (size_t layer = layers.first; layer < layers.end; layer++) {
         const moe_layer_state *state = &sequence->engine->model->states[layer];
-        for (const moe_layer_kv *cache = state->caches; cache < state->caches + state->cache_count;
-             cache++)
-            if (!cache->borrowed)
+        for (size_t i = 0; i < state->cache_count; i++) {
+            const moe_layer_kv *cache = &state->caches[i];
+            if (cache->window)
+                visit_block(self, sequence_state, offset.recurrent, moe_kv_ring(cache, precision));
+            else if (!cache->borrowed)
                 visit_cache(self, sequence_state, cache,
                             offset.page + cache->offset[precision] - state->page_start[precision],
                             sequence->length);
-        for (const moe_recurrent *block = state->blocks; block < state->blocks + state->block_count;
-             block++)
-            visit_bytes(self,
-                        (const char *)sequence_state->recurrent + offset.recurrent + block->offset,
-                        block->bytes);
+        }
+        for (size_t i = 0; i < state->block_count; i++)
+            visit_block(self, sequence_state, offset.recurrent, state->blocks[i]);
         moe_state_advance(&offset, state, precision);
     }
 }

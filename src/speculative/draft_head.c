@@ -64,7 +64,7 @@ void moe_draft_head_carry(moe_sequence *sequence) {
         return;
     size_t floats = 0;
     for (size_t i = model->architecture.layers; i < moe_all_layers(&model->architecture); i++)
-        floats += model->states[i].recurrent_bytes / sizeof(float);
+        floats += moe_recurrent_bytes(&model->states[i], stage->backend->precision) / sizeof(float);
     size_t first = stage->plan->state.recurrent / sizeof(float) - floats;
     if (floats)
         stage->backend->ops->copy(

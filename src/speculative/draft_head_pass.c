@@ -19,12 +19,13 @@ moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_mod
     return run;
 }
 
-static size_t dry_run(const moe_bound_model *model, size_t rows, bool drafting) {
+static size_t dry_run(moe_step step, const moe_bound_model *model, size_t rows, bool drafting) {
     const moe_draft_head_kind *kind = model->family->draft_head;
-    float never_touched = 0;
     moe_span span = {.rows = rows};
-    moe_step step = {.rows = rows, .span = &span, .scratch = &never_touched};
-    moe_draft_head_run run = moe_draft_head_pass_begin(&step, model, &never_touched, drafting);
+    step.rows = rows;
+    step.span = &span;
+    step.scratch = moe_dry_run_scratch();
+    moe_draft_head_run run = moe_draft_head_pass_begin(&step, model, NULL, drafting);
     if (drafting)
         kind->draft(&step, &run, 0);
     else
@@ -33,6 +34,13 @@ static size_t dry_run(const moe_bound_model *model, size_t rows, bool drafting) 
 }
 
 size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
-    return moe_max(dry_run(model, rows, false),
-                   dry_run(model, model->architecture.draft.block, true));
+    return moe_max(dry_run((moe_step){0}, model, rows, false),
+                   dry_run((moe_step){0}, model, model->architecture.draft.block, true));
+}
+
+bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_fault *why) {
+    moe_step step = {.candidate = device, .precision = device->precision, .fault = why};
+    dry_run(step, model, 1, false);
+    dry_run(step, model, model->architecture.draft.block, true);
+    return moe_step_is_accepted(&step);
 }

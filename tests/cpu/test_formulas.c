@@ -1,64 +1,5 @@
-// The scalar back end against each op's plain formula in float64. The conformance suite holds
-// every other back end to this one.
-#include <stdlib.h>
-
-#include "backends/cpu/cpu.h"
-#include "base/minifloat.h"
-#include "base/numbers.h"
-#include "support/op_rig.h"
-#include "support/testing.h"
-
-static moe_pool *pool;
-
-static int open_with(void **state, moe_precision precision) {
-    static op_rig rig;
-    moe_fault fault = {0};
-    rig_open(&rig, moe_cpu_create(pool, precision, "scalar", &fault), RIG_ROWS);
-    *state = &rig;
-    return 0;
-}
-
-static int open_f32(void **state) {
-    return open_with(state, MOE_PRECISION_F32);
-}
-
-static int open_fast(void **state) {
-    return open_with(state, MOE_PRECISION_FAST);
-}
-
-static int close_rig(void **state) {
-    op_rig *rig = *state;
-    rig_close(rig);
-    rig->ops->destroy(rig->backend);
-    return moe_failed(&rig->fault);
-}
-
-#define assert_near(got, expected, tolerance)                                \
-    do {                                                                     \
-        if (!(fabs((got) - (expected)) <= (tolerance)))                      \
-            fail_msg("%.9g is not %.9g", (double)(got), (double)(expected)); \
-    } while (0)
-
-// Number `index` of a view, counting through heads and rows.
-static double nth(moe_view view, size_t index) {
-    size_t head = index / view.width;
-    return moe_view_at(view, head / view.heads, head % view.heads)[index % view.width];
-}
-
-static size_t numbers(moe_view view) {
-    return view.rows * view.heads * view.width;
-}
-
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
-static double squares(const float *x, size_t width) {
-    double sum = 0;
-    for (size_t i = 0; i < width; i++)
-        sum += (double)x[i] * x[i];
-    return sum;
-}
+// The ops that stay within a row, against float64.
+#include "cpu/formulas.h"
 
 static void elementwise(void **state) {
     op_rig *rig = *state;
@@ -76,31 +17,138 @@ static void elementwise(void **state) {
                     fmax(-3, fmin(3, nth(x, i))) * -1.5 + 0.25 * nth(y, i) + bias[i % 37], 1e-6);
 }
 
-static void gates(void **state) {
+static double activated(moe_activation how, double g) {
+    double capped = how.alpha * tanh(g / how.alpha);
+    if (how.kind == MOE_ACT_SITU)
+        return capped * sigmoid(g);
+    g = how.limit > 0 ? fmin(g, how.limit) : g;
+    const double results[MOE_ACTIVATION_KINDS] = {
+        [MOE_ACT_SILU] = g * sigmoid(g),
+        [MOE_ACT_SIGMOID] = sigmoid(g),
+        [MOE_ACT_IDENTITY] = g,
+        [MOE_ACT_GELU_TANH] = g / 2 * (1 + tanh(sqrt(2 / M_PI) * (g + 0.044715 * g * g * g))),
+        [MOE_ACT_RELU2] = pow(fmax(g, 0), 2),
+        [MOE_ACT_SOFT_CAP] = capped,
+        [MOE_ACT_SWISH_PLUS_ONE] = g * sigmoid(how.alpha * g)};
+    return results[how.kind];
+}
+
+static double gated_value(moe_activation how, double u) {
+    if (how.limit > 0 && how.kind == MOE_ACT_SITU)
+        return how.limit * tanh(u / how.limit);
+    u = how.limit > 0 ? fmax(-how.limit, fmin(u, how.limit)) : u;
+    return how.kind == MOE_ACT_SWISH_PLUS_ONE ? u + 1 : u;
+}
+
+// Where a function rounds the argument of its exponential, its far tail has fewer good digits.
+static double activation_error(moe_activation how, double expected) {
+    if (how.kind == MOE_ACT_SILU || how.kind == MOE_ACT_SIGMOID)
+        return 3e-7 * fabs(expected) + 1e-35;
+    return 6e-7 * fabs(expected) + 2e-8;
+}
+
+static void activations_and_gates(void **state) {
     op_rig *rig = *state;
-    rig_plain_rows(rig, 100);
-    moe_view value = rig_input(rig, 3, 37, 2), out = rig_output(rig, 3, 37);
-    for (size_t test = 0; test < 4; test++) {
-        moe_view gate = rig_input(rig, 3, test < 2 ? 37 : 1, 100);
-        moe_gate kind = test % 2 ? MOE_GATE_SILU : MOE_GATE_SIGMOID;
-        rig->ops->gate(rig->backend, out, value, gate, kind);
+    rig_plain_rows(rig, 50);
+    moe_view value = rig_input(rig, 3, 37, 2), out = rig_output(rig, 3, 37),
+             alone = rig_output(rig, 3, 37);
+    for (size_t test = 0; test < 3 * (size_t)ACTIVATIONS; test++) {
+        moe_activation how = activations[test / 3];
+        moe_view gate = rig_input(rig, 3, test % 3 ? 37 : 1, test % 3 == 1 ? 4 : 100);
+        rig->ops->gate(rig->backend, out, value, gate, how);
+        rig->ops->copy(rig->backend, alone, value);
+        rig->ops->activate(rig->backend, alone, how);
         for (size_t i = 0; i < numbers(out); i++) {
-            double g = nth(gate, test < 2 ? i : i / 37);
-            double expected = nth(value, i) * sigmoid(g) * (kind == MOE_GATE_SILU ? g : 1);
-            assert_near(nth(out, i), expected, 3e-7 * fabs(expected) + 1e-35);
+            double expected =
+                gated_value(how, nth(value, i)) * activated(how, nth(gate, test % 3 ? i : i / 37));
+            assert_near(nth(out, i), expected, activation_error(how, expected));
+            expected = activated(how, nth(value, i));
+            assert_near(nth(alone, i), expected, activation_error(how, expected));
         }
     }
 }
 
-static void norm(void **state) {
+static double normalized(const moe_norm *norm, moe_view in, size_t index) {
+    size_t width = in.width, first = index / width * width;
+    double mean = 0, sum = 0, factor = norm->factor != 0 ? norm->factor : 1;
+    for (size_t i = 0; norm->kind == MOE_NORM_LAYER && i < width; i++)
+        mean += nth(in, first + i) / (double)width;
+    for (size_t i = 0; i < width; i++)
+        sum += pow(nth(in, first + i) - mean, 2);
+    factor = norm->kind == MOE_NORM_CLIP ? fmin(1, factor / (sqrt(sum) + norm->epsilon))
+                                         : factor / sqrt(sum / (double)width + norm->epsilon);
+    size_t place = index % (norm->grouped ? in.heads * width : width);
+    return (nth(in, index) - mean) * factor * (norm->weight ? norm->weight[place] : 1) +
+           (norm->bias ? norm->bias[place] : 0);
+}
+
+static void norms(void **state) {
     op_rig *rig = *state;
     rig_plain_rows(rig, 4);
-    moe_view in = rig_input(rig, 2, 531, 0.01F), out = rig_output(rig, 2, 531);
-    const float *weight = rig_numbers(rig, 531, -2, 2);
-    rig->ops->norm(rig->backend, out, in, weight, 1e-5F);
-    for (size_t i = 0; i < numbers(in); i++) {
-        double mean = squares(moe_view_at(in, i / 531 / 2, i / 531 % 2), 531) / 531;
-        assert_near(nth(out, i), nth(in, i) / sqrt(mean + 1e-5) * weight[i % 531], 1e-6);
+    moe_view in = rig_input(rig, 2, 131, 0.01F), out = rig_output(rig, 2, 131);
+    rig->ops->add_bias(rig->backend, in, rig_numbers(rig, 131, 0, 0.01F)); // a mean
+    const float *weight = rig_numbers(rig, 262, -2, 2), *bias = rig_numbers(rig, 262, -1, 1);
+    const moe_norm kinds[] = {{MOE_NORM_RMS, weight, NULL, false, 1e-5F, 0},
+                              {MOE_NORM_RMS, weight, NULL, true, 1e-5F, 0.25F},
+                              {MOE_NORM_RMS, NULL, NULL, false, 1e-5F, 0},
+                              {MOE_NORM_LAYER, weight, bias, false, 1e-5F, 0},
+                              {MOE_NORM_LAYER, weight, bias, true, 1e-5F, 0},
+                              {MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 0.05F},
+                              {MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 5}};
+    for (const moe_norm *norm = kinds; norm < kinds + MOE_COUNT(kinds); norm++) {
+        rig->ops->norm(rig->backend, out, in, norm);
+        for (size_t i = 0; i < numbers(in); i++)
+            assert_near(nth(out, i), normalized(norm, in, i), 1e-6);
+    }
+}
+
+static void check_depth_query(const moe_stream_attention *how, moe_view out, moe_view streams,
+                              size_t row, size_t query) {
+    enum { MOST_WIDTH = 64 };
+    size_t width = out.width;
+    double total = 0, sums[MOST_WIDTH] = {0};
+    for (size_t stream = 0; stream < streams.heads; stream++) {
+        const float *x = moe_view_at(streams, row, stream);
+        double rms = sqrt(squares(x, width) / (double)width + how->epsilon), score = 0;
+        for (size_t i = 0; i < width; i++)
+            score += x[i] / rms * how->queries[query * width + i] *
+                     (how->key_weight ? how->key_weight[i] : 1) * how->scale;
+        total += exp(score);
+        for (size_t i = 0; i < width; i++)
+            sums[i] += exp(score) * x[i] / (how->mixes_normed ? rms : 1);
+    }
+    for (size_t i = 0; i < width; i++)
+        assert_near(moe_view_at(out, row, query)[i], sums[i] / total, 2e-6);
+}
+
+static void attention_over_depth(void **state) {
+    op_rig *rig = *state;
+    rig_plain_rows(rig, 5);
+    moe_view streams = rig_input(rig, 9, 37, 3), out = rig_output(rig, 2, 37);
+    for (size_t normed = 0; normed < 2; normed++) {
+        moe_stream_attention how = {rig_numbers(rig, 74, -1, 1), NULL, 0.3F, 0.01F, normed};
+        how.key_weight = normed ? NULL : rig_numbers(rig, 37, -2, 2);
+        rig->ops->attend_streams(rig->backend, out, streams, &how);
+        for (size_t i = 0; i < out.rows * out.heads; i++)
+            check_depth_query(&how, out, streams, i / out.heads, i % out.heads);
+    }
+}
+
+static void shares_for_reading_alone(void **state) {
+    op_rig *rig = *state;
+    rig_plain_rows(rig, 5);
+    moe_view streams = rig_input(rig, 4, 37, 3), logits = rig_input(rig, 1, 4, 3),
+             shares = rig_output(rig, 1, 4);
+    moe_sinkhorn how = {rig_numbers(rig, 1, 1, 2), rig_numbers(rig, 4, -1, 1), 0, 0.01F, 0.1F};
+    rig->ops->copy(rig->backend, shares, logits);
+    rig->ops->stream_shares(rig->backend, shares, streams, &how);
+    rig_keep(rig, shares);
+    for (size_t i = 0; i < numbers(shares); i++) {
+        double mean = 0;
+        for (size_t stream = 0; stream < 4; stream++)
+            mean += squares(moe_view_at(streams, i / 4, stream), 37) / (4 * 37);
+        double logit = nth(logits, i) / sqrt(mean + 0.1) * how.scales[0] + how.bases[i % 4];
+        assert_near(nth(shares, i), sigmoid(logit) + 0.01, 3e-7);
     }
 }
 
@@ -131,187 +179,15 @@ static void rope(void **state) {
     }
 }
 
-static double cached(const op_rig *rig, moe_kv cache, size_t head, size_t position, size_t i) {
-    const void *array = (char *)rig->sequences->pages[position / MOE_PAGE_POSITIONS] + cache.offset;
-    size_t index = (head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS) * cache.width + i;
-    return rig->backend->precision == MOE_PRECISION_F32
-               ? ((const float *)array)[index]
-               : moe_from_f16(((const uint16_t *)array)[index]);
-}
-
-static void half_floats_round_and_saturate(void **state) {
-    static const float in[] = {1e9F, -INFINITY, 65520, 1 + 0x1p-11F, 1 + 0x3p-11F, 0x1.8p-25F, NAN};
-    static const float expected[] = {65504, -65504, 65504, 1, 1 + 0x1p-9F, 0x1p-24F};
-    op_rig *rig = *state;
-    moe_kv cache = {256, 1, MOE_COUNT(in)};
-    rig_sequences(rig, (rig_sequence[]){{70, 1}, {0, 0}});
-    rig_pages(rig, cache);
-    while (rig_step(rig))
-        rig->ops->kv_store(rig->backend, cache, moe_view_of((float *)in, 1, cache.width));
-    for (size_t i = 0; i < MOE_COUNT(expected); i++)
-        assert_near(cached(rig, cache, 0, 70, i), expected[i], 0);
-    assert_true(isnan(cached(rig, cache, 0, 70, MOE_COUNT(expected))));
-}
-
-// `hidden`, if there is one, marks the positions that are not attended to.
-static void check_query(op_rig *rig, const float *out, size_t width, const float *q, moe_kv keys,
-                        moe_kv values, size_t head, size_t position, const bool *hidden) {
-    double total = 0, *sums = rig_host(rig, width, sizeof *sums);
-    for (size_t key = 0; key <= position; key++) {
-        double score = 0;
-        for (size_t i = 0; i < keys.width; i++)
-            score += q[i] * cached(rig, keys, head, key, i);
-        double weight = hidden && hidden[key] ? 0 : exp(0.5 * score);
-        total += weight;
-        for (size_t i = 0; i < width; i++)
-            sums[i] += weight * cached(rig, values, head, key, i);
-    }
-    for (size_t i = 0; i < width; i++)
-        assert_near(out[i], sums[i] / total, 4e-6);
-}
-
-// The last row's key and value are NaN, which no earlier row may notice.
-static void check_attention(op_rig *rig, rig_sequence sequence, bool latent) {
-    const size_t heads = 6, group = 3, key_width = 75, width = 67;
-    rig_sequences(rig, (rig_sequence[]){sequence, {0, 0}});
-    rig_limit(rig, (moe_limits){.heads = heads, .key_width = key_width, .value_width = width});
-    moe_kv keys = {512, heads / group, key_width};
-    moe_kv values = latent ? keys : rig_cache_after(rig, keys, keys.heads, width);
-    rig_pages(rig, values);
-    rig_history(rig, keys);
-    rig_history(rig, values);
-    moe_view q = rig_input(rig, heads, key_width, 2), k = rig_input(rig, keys.heads, key_width, 1);
-    moe_view v = latent ? k : rig_input(rig, keys.heads, width, 1),
-             out = rig_output(rig, heads, width);
-    rig_set(rig, k, sequence.rows - 1, 0, NAN);
-    rig_set(rig, v, sequence.rows - 1, 0, NAN);
-    while (rig_step(rig)) {
-        rig->ops->kv_store(rig->backend, keys, k);
-        rig->ops->kv_store(rig->backend, values, v);
-        rig->ops->attention(rig->backend, out, q, keys, values, 0.5F);
-    }
-    assert_true(isnan(*moe_view_at(out, sequence.rows - 1, 0)));
-    for (size_t row = 0; row + 1 < sequence.rows; row++) {
-        assert_near(cached(rig, keys, 1, sequence.position + row, 7), moe_view_at(k, row, 1)[7],
-                    0x1p-12);
-        for (size_t head = 0; head < heads; head++)
-            check_query(rig, moe_view_at(out, row, head), width, moe_view_at(q, row, head), keys,
-                        values, head / group, sequence.position + row, NULL);
-    }
-}
-
-static void attention(void **state) {
-    check_attention(*state, (rig_sequence){0, 135}, false);
-    check_attention(*state, (rig_sequence){2300, 7}, true);
-}
-
-// Every row picks the groups 1, 3, 5 and so on, of three positions each.
-static void attention_over_picked_groups(void **state) {
-    enum { MOST = 30, RATIO = 3, FIRST = 200, ROWS = 7, WIDTH = 67 };
-    op_rig *rig = *state;
-    rig_sequences(rig, (rig_sequence[]){{FIRST, ROWS}, {0, 0}});
-    rig_limit(rig, (moe_limits){.heads = 2, .key_width = WIDTH, .value_width = WIDTH});
-    moe_kv cache = {0, 1, WIDTH};
-    rig_pages(rig, cache);
-    rig_history(rig, cache);
-    moe_view q = rig_input(rig, 2, WIDTH, 2), out = rig_output(rig, 2, WIDTH);
-    uint32_t groups[ROWS * MOST];
-    for (uint32_t i = 0; i < MOE_COUNT(groups); i++)
-        groups[i] = i % MOST * 2 + 1;
-    while (rig_step(rig)) {
-        rig->ops->kv_store(rig->backend, cache, rig_input(rig, 1, WIDTH, 1));
-        rig->ops->attention_selected(rig->backend, out, q, cache, cache, 0.5F,
-                                     (moe_selected_groups){groups, MOST, RATIO});
-    }
-    for (size_t row = 0; row < ROWS; row++) {
-        bool hidden[FIRST + ROWS] = {0};
-        for (size_t key = 0; key < moe_round_down(FIRST + row + 1, RATIO); key++)
-            hidden[key] = key / RATIO % 2 == 0 || key / RATIO / 2 >= MOST;
-        check_query(rig, moe_view_at(out, row, 1), WIDTH, moe_view_at(q, row, 1), cache, cache, 0,
-                    FIRST + row, hidden);
-    }
-}
-
 static void work_beyond_the_limits_is_a_fault(void **state) {
     op_rig *rig = *state;
     moe_fault fault = {0};
-    moe_routing routing = {MOE_SCORE_SOFTMAX, 1, 1, 1, 1, false, 1, NULL};
+    moe_routing routing = {MOE_SCORE_SOFTMAX, 1, 1, 1, 1, false, 1, .bias = NULL};
     rig_plain_rows(rig, 1);
     rig->ops->route(rig->backend, &(moe_selected_expert){0}, rig_input(rig, 1, 8, 1), &routing);
     assert_false(rig->ops->join(rig->backend, &fault));
     assert_fault_says(&fault, "route needs");
     assert_true(rig->ops->join(rig->backend, &fault));
-}
-
-static void convolve(void **state) {
-    const size_t width = 300, kernel_size = 4, rows = 21;
-    op_rig *rig = *state;
-    rig_plain_rows(rig, rows);
-    rig_recurrent(rig, 256, (kernel_size - 1) * width);
-    moe_view in = rig_input(rig, 1, width, 2), out = rig_output(rig, 1, width);
-    const float *weights = rig_numbers(rig, width * kernel_size, -1, 1);
-    while (rig_step(rig))
-        rig->ops->convolve(rig->backend, out, in, weights, kernel_size, 1, 256);
-    for (size_t i = 0; i < numbers(in); i++) {
-        double sum = 0;
-        for (size_t back = 0; back < kernel_size && back <= i / width; back++)
-            sum += weights[i % width * kernel_size + kernel_size - 1 - back] *
-                   nth(in, i - back * width);
-        assert_near(nth(out, i), sum * sigmoid(sum), 2e-6);
-    }
-    rig_keep_recurrent(rig, 256, (kernel_size - 1) * width);
-    for (size_t i = 0; i < rig->results->count; i++)
-        assert_near(rig->results->values[i], nth(in, (rows - kernel_size + 1) * width + i), 0);
-}
-
-// One column of one head's state, through all the rows.
-static void check_delta_column(op_rig *rig, const moe_delta *d, moe_view out, size_t head,
-                               size_t column) {
-    size_t key_head = d->tiled_heads ? head % 2 : head / 3, width = d->k.width;
-    double *s = rig_host(rig, width, sizeof *s);
-    for (size_t row = 0; row < out.rows; row++) {
-        const float *q = moe_view_at(d->q, row, key_head), *k = moe_view_at(d->k, row, key_head);
-        double q_length = sqrt(squares(q, width) + 1e-6), k_length = sqrt(squares(k, width) + 1e-6);
-        double a = moe_view_at(d->a, row, 0)[head], recalled = 0, result = 0;
-        for (size_t i = 0; i < width; i++) {
-            s[i] *= exp(d->decay_rate[head] * log1p(exp(a + d->decay_bias[head])));
-            recalled += s[i] * k[i] / k_length;
-        }
-        double change = sigmoid(moe_view_at(d->b, row, 0)[head]) *
-                        (moe_view_at(d->v, row, head)[column] - recalled);
-        for (size_t i = 0; i < width; i++) {
-            s[i] += k[i] / k_length * change;
-            result += s[i] * q[i] / q_length / sqrt((double)width);
-        }
-        assert_near(moe_view_at(out, row, head)[column], result, 2e-7);
-    }
-    for (size_t i = 0; i < width; i++)
-        assert_near(rig->results->values[(head * width + i) * out.width + column], s[i], 1e-6);
-}
-
-static void delta_rule(void **state) {
-    const size_t heads = 6, key_width = 19, width = 11;
-    op_rig *rig = *state;
-    rig_plain_rows(rig, 70);
-    moe_view out = rig_output(rig, heads, width);
-    moe_delta d = {rig_input(rig, 2, key_width, 1),
-                   rig_input(rig, 2, key_width, 0.001F),
-                   rig_input(rig, heads, width, 1),
-                   rig_input(rig, 1, heads, 12),
-                   rig_input(rig, 1, heads, 4),
-                   rig_numbers(rig, heads, -0.5F, 0),
-                   rig_numbers(rig, heads, -2, 2),
-                   false,
-                   256};
-    for (size_t tiled = 0; tiled < 2; tiled++) {
-        d.tiled_heads = tiled;
-        rig_recurrent(rig, d.state_offset, heads * key_width * width);
-        while (rig_step(rig))
-            rig->ops->delta_rule(rig->backend, out, &d);
-        rig_keep_recurrent(rig, d.state_offset, heads * key_width * width);
-        for (size_t i = 0; i < heads * width; i++)
-            check_delta_column(rig, &d, out, i / width, i % width);
-    }
 }
 
 static size_t count_ahead(const double *ranks, size_t count, size_t index) {
@@ -355,9 +231,9 @@ static void check_selected(const moe_selected_expert *selected, const float *log
 static void route_and_combine(void **state) {
     op_rig *rig = *state;
     const moe_routing routings[] = {
-        {MOE_SCORE_SOFTMAX, 8, 1, 1, 1, true, 1, NULL},
-        {MOE_SCORE_SOFTMAX, 8, 8, 3, 1, false, 16, NULL},
-        {MOE_SCORE_SIGMOID, 8, 10, 4, 2, true, 2.5F, rig_numbers(rig, 520, -1.5F, -1)},
+        {MOE_SCORE_SOFTMAX, 8, 1, 1, 1, true, 1, .bias = NULL},
+        {MOE_SCORE_SOFTMAX, 8, 8, 3, 1, false, 16, .bias = NULL},
+        {MOE_SCORE_SIGMOID, 8, 10, 4, 2, true, 2.5F, .bias = rig_numbers(rig, 520, -1.5F, -1)},
     };
     rig_plain_rows(rig, 20);
     rig_limit(rig, (moe_limits){.experts = 520, .top_k = 8});
@@ -381,6 +257,84 @@ static void route_and_combine(void **state) {
     }
 }
 
+static void given_experts_with_their_own_scales(void **state) {
+    static const uint32_t given[] = {7, 0, 3, 5, 6, 4}, sorted[] = {0, 3, 7, 4, 5, 6};
+    op_rig *rig = *state;
+    rig_plain_rows(rig, 2);
+    rig_limit(rig, (moe_limits){.experts = 8, .top_k = 3});
+    moe_view logits = rig_input(rig, 1, 8, 4);
+    moe_routing routing = {MOE_SCORE_SIGMOID,         3,    1, 1, 1, true, 2, NULL,
+                           rig_numbers(rig, 8, 1, 2), given};
+    moe_selected_expert selected[6];
+    rig->ops->route(rig->backend, selected, logits, &routing);
+    for (size_t i = 0; i < 6; i++) {
+        const float *row = moe_view_at(logits, i / 3, 0);
+        double sum = 0;
+        for (size_t j = i / 3 * 3; j < i / 3 * 3 + 3; j++)
+            sum += sigmoid(row[given[j]]);
+        assert_int_equal(selected[i].expert, sorted[i]);
+        assert_near(selected[i].weight,
+                    sigmoid(row[sorted[i]]) / sum * 2 * routing.expert_scales[sorted[i]], 1e-6);
+    }
+}
+
+static double affine(const moe_matrix *matrix, moe_bias bias, size_t row, const double *in) {
+    float weights[64], offset = 0;
+    moe_dequantize_row(matrix, row, weights);
+    moe_matrix column = {
+        .rows = matrix->rows, .cols = 1, .encoding = bias.encoding, .plane = {bias.data}};
+    moe_dequantize_row(&column, row, &offset);
+    double sum = offset;
+    for (size_t i = 0; i < matrix->cols; i++)
+        sum += weights[i] * in[i];
+    return sum;
+}
+
+static void check_expert(const moe_expert *e, moe_activation how, const float *out,
+                         const float *in) {
+    double x[64], hidden[64];
+    for (size_t i = 0; i < e->up.cols; i++)
+        x[i] = in[i];
+    for (size_t i = 0; i < e->down.cols; i++) {
+        double up = affine(&e->up, e->up_bias, e->interleaved ? 2 * i + 1 : i, x);
+        if (e->interleaved)
+            hidden[i] = activated(how, affine(&e->up, e->up_bias, 2 * i, x)) * gated_value(how, up);
+        else if (e->gate.rows)
+            hidden[i] = activated(how, affine(&e->gate, e->gate_bias, i, x)) * gated_value(how, up);
+        else
+            hidden[i] = activated(how, up);
+    }
+    for (size_t i = 0; i < e->down.rows; i++)
+        assert_near(out[i], affine(&e->down, e->down_bias, i, hidden), 4e-6);
+}
+
+static void experts_of_every_form(void **state) {
+    enum { WIDTH = 37, SIZE = 43 };
+    static const uint32_t places[] = {0, 1, 2};
+    op_rig *rig = *state;
+    rig_plain_rows(rig, MOE_COUNT(places));
+    rig_limit(rig,
+              (moe_limits){.top_k = 1, .expert_input = WIDTH, .expert_intermediate_size = SIZE});
+    moe_view in = rig_input(rig, 1, WIDTH, 1), out = rig_output(rig, 1, WIDTH);
+    for (size_t test = 0; test < 3 * (size_t)ACTIVATIONS; test++) {
+        moe_expert e = {.interleaved = test % 3 == 1};
+        if (test % 3 == 0) {
+            e.gate = *rig_matrix(rig, (moe_matrix){SIZE, WIDTH, .encoding = MOE_BF16});
+            e.gate_bias = random_bias(rig, SIZE, test / 3);
+        }
+        e.up = *rig_matrix(
+            rig, (moe_matrix){e.interleaved ? 2 * SIZE : SIZE, WIDTH, .encoding = MOE_F16});
+        e.down = *rig_matrix(rig, (moe_matrix){WIDTH, SIZE, .encoding = MOE_F32});
+        e.up_bias = random_bias(rig, e.up.rows, test / 3 + 1);
+        e.down_bias = random_bias(rig, WIDTH, test / 3 + 2);
+        rig->ops->experts(rig->backend, out, in, &(moe_expert_job){e, places, in.rows}, 1,
+                          activations[test / 3]);
+        for (size_t row = 0; row < in.rows; row++)
+            check_expert(&e, activations[test / 3], moe_view_at(out, row, 0),
+                         moe_view_at(in, row, 0));
+    }
+}
+
 static void blocks_are_aligned_and_readable(void **state) {
     op_rig *rig = *state;
     size_t bytes = 2 * MOE_MIB + 5;
@@ -398,29 +352,20 @@ static void an_unknown_instruction_set_is_refused(void **state) {
     assert_fault_says(&fault, "'sse9'");
 }
 
-#define WITH(open, test) cmocka_unit_test_setup_teardown(test, open, close_rig)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH(open_f32, elementwise),
-        WITH(open_f32, gates),
-        WITH(open_f32, norm),
+        WITH(open_f32, activations_and_gates),
+        WITH(open_f32, norms),
+        WITH(open_f32, attention_over_depth),
+        WITH(open_f32, shares_for_reading_alone),
         WITH(open_f32, rope),
-        WITH(open_fast, half_floats_round_and_saturate),
-        WITH(open_f32, attention),
-        WITH(open_fast, attention),
-        WITH(open_f32, attention_over_picked_groups),
-        WITH(open_fast, attention_over_picked_groups),
-        WITH(open_f32, convolve),
-        WITH(open_f32, delta_rule),
         WITH(open_f32, route_and_combine),
+        WITH(open_f32, given_experts_with_their_own_scales),
+        WITH(open_f32, experts_of_every_form),
         WITH(open_f32, work_beyond_the_limits_is_a_fault),
         WITH(open_f32, blocks_are_aligned_and_readable),
         cmocka_unit_test(an_unknown_instruction_set_is_refused),
     };
-    moe_fault fault = {0};
-    pool = moe_pool_create(2, &fault);
-    int failed = pool ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
-    moe_pool_destroy(pool);
-    return failed;
+    return run_formulas(tests, MOE_COUNT(tests));
 }

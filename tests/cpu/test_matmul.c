@@ -381,7 +381,7 @@ static void transposed_heads_sum_down_the_columns(void **state) {
     }
 }
 
-// Builds each pick's output from ops that the tests above have checked.
+// Builds each selection's output from ops that the tests above have checked.
 static moe_view experts_by_parts(const engine *e, moe_view in, const moe_expert_job *jobs,
                                  size_t count) {
     moe_view out = new_view(in.rows, TOP_K, jobs->weights.down.rows);
@@ -390,7 +390,7 @@ static moe_view experts_by_parts(const engine *e, moe_view in, const moe_expert_
             moe_view token = moe_view_rows(in, job->selected[i] / TOP_K, 1);
             moe_view gate = product(e, &job->weights.gate, token);
             moe_view up = product(e, &job->weights.up, token);
-            e->backend->ops->gate(e->backend, up, up, gate, MOE_GATE_SILU);
+            e->backend->ops->gate(e->backend, up, up, gate, moe_activation_of(MOE_ACT_SILU));
             moe_view down = product(e, &job->weights.down, up);
             memcpy(moe_view_at(out, job->selected[i] / TOP_K, job->selected[i] % TOP_K), down.data,
                    down.width * sizeof(float));
@@ -411,7 +411,7 @@ static void experts_are_their_three_products(void **state) {
     for (size_t j = 0, used = 0; j < JOBS; used += jobs[j++].count)
         jobs[j] =
             (moe_expert_job){{new_matrix(j, WIDTH, WIDTH), new_matrix(j + j % 2, WIDTH, WIDTH),
-                              new_matrix(j * 5, 35, WIDTH)},
+                              .down = new_matrix(j * 5, 35, WIDTH)},
                              selected + used,
                              j == 7        ? 130
                              : j % 11 == 1 ? 13
@@ -433,7 +433,8 @@ static void experts_are_their_three_products(void **state) {
         for (size_t i = 0; i <= engine_count; i++) {
             const engine *e = i < engine_count ? &engines[precision][i] : &cramped;
             moe_view out = new_view(ROWS, TOP_K, expected.width);
-            e->backend->ops->experts(e->backend, out, in, jobs, JOBS, INFINITY);
+            e->backend->ops->experts(e->backend, out, in, jobs, JOBS,
+                                     moe_activation_of(MOE_ACT_SILU));
             join(e);
             assert_same_bits(out, expected);
             free(out.data);

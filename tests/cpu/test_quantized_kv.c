@@ -140,15 +140,16 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
     rig_plain_rows(rig, ROWS);
     rig_limit(rig, (moe_limits){.quantized_heads = HEADS, .quantized_width = WIDTH});
     void *fresh = rig_memory(rig, ROWS * moe_kv_quant_bytes(MOE_KV_FP8, WIDTH));
-    moe_window window = {fresh,
-                         MOE_KV_FP8,
-                         WINDOW,
-                         0,
-                         {0, WIDTH, 1, MOE_KV_FP4_FINE},
-                         sparse_lists(rig, MOST, 1),
-                         rig_numbers(rig, HEADS, 1, 4),
-                         0.2F,
-                         false};
+    moe_compressed_attention window = {fresh,
+                                       MOE_KV_FP8,
+                                       WINDOW,
+                                       0,
+                                       {0, WIDTH, 1, MOE_KV_FP4_FINE},
+                                       sparse_lists(rig, MOST, 1),
+                                       false,
+                                       rig_numbers(rig, HEADS, 1, 4),
+                                       0.2F,
+                                       false};
     give_compressed(rig, window.compressed);
     give_window(rig, &window, WIDTH);
     moe_view recent = exact_rows(rig), listed = exact_rows(rig);
@@ -156,7 +157,7 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
     rig_step(rig);
     rig->ops->quantize_kv(rig->backend, fresh, recent, window.kv_quant);
     rig->ops->compressed_kv_store(rig->backend, window.compressed, listed);
-    rig->ops->window_attention(rig->backend, out, q, &window);
+    rig->ops->compressed_attention(rig->backend, out, q, &window);
 
     for (size_t n = 0; n < (size_t)ROWS * HEADS; n++) {
         size_t t = n / HEADS, head = n % HEADS;

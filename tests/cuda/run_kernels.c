@@ -58,8 +58,8 @@ static bool run_loads(moe_backend *gpu, size_t step_rows) {
     if (step_rows == RIG_ROWS) {
         op_rig rig;
         rig_open(&rig, gpu, step_rows);
-        run_long_window_attention(&rig);
-        ok &= finish(&rig, "window_attention");
+        run_long_compressed_attention(&rig);
+        ok &= finish(&rig, "compressed_attention");
     }
     return ok;
 }

@@ -1,6 +1,6 @@
 // Copies, uploads and their order, and the account of device memory.
 //
-// Usage: cuda_link [TEST], which may hold wildcards.
+// Usage: cuda_device_io [TEST], which may hold wildcards.
 #include <string.h>
 
 #include "base/numbers.h"

@@ -47,22 +47,22 @@ static void usual_ops(trial *t) {
     moe_view update = buffer(t, 0), shared = buffer(t, 1), hidden_states = buffer(t, 2),
              in = buffer(t, 3), gates = buffer(t, 4),
              heads = moe_view_heads(update, t->width / 128);
-    moe_routing routing = {MOE_SCORE_SOFTMAX, PLACES, 1, 1, 1, true, 1, NULL};
+    moe_routing routing = {MOE_SCORE_SOFTMAX, PLACES, 1, 1, 1, true, 1, .bias = NULL};
     OP(t, route, t->selected, moe_view_part(in, 0, CHOICES), &routing);
-    OP(t, gate, shared, shared, gates, MOE_GATE_SILU);
+    OP(t, gate, shared, shared, gates, moe_activation_of(MOE_ACT_SILU));
     project(t, gates, shared);
     OP(t, combine, update, t->parts, t->selected);
-    OP(t, gate, shared, shared, moe_view_part(gates, 0, 1), MOE_GATE_SIGMOID);
+    OP(t, gate, shared, shared, moe_view_part(gates, 0, 1), moe_activation_of(MOE_ACT_SIGMOID));
     OP(t, add, update, shared, 1);
     OP(t, add, hidden_states, update, t->factor);
     OP(t, note_nonfinite, (uint32_t *)buffer(t, 5).data, hidden_states, 1);
-    OP(t, norm, in, hidden_states, t->weight, 1e-6F);
+    OP(t, norm, in, hidden_states, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
     project(t, update, in);
-    OP(t, norm, heads, heads, t->weight, 1e-6F);
-    OP(t, gate, update, update, gates, MOE_GATE_SILU);
+    OP(t, norm, heads, heads, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
+    OP(t, gate, update, update, gates, moe_activation_of(MOE_ACT_SILU));
     project(t, shared, update);
     OP(t, add, hidden_states, shared, t->factor);
-    OP(t, norm, in, hidden_states, t->weight, 1e-6F);
+    OP(t, norm, in, hidden_states, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
     project(t, gates, in);
 }
 
@@ -84,14 +84,19 @@ static void any_ops(trial *t) {
             OP(t, copy, x, y);
             break;
         case 1:
-            OP(t, gate, x, x, choose(t, 2) ? y : moe_view_part(y, 0, 1), (moe_gate)choose(t, 2));
+            OP(t, gate, x, x, choose(t, 2) ? y : moe_view_part(y, 0, 1),
+               activations[choose(t, 2) ? choose(t, 2) : choose(t, ACTIVATIONS)]);
             break;
         case 2:
-            OP(t, norm, choose(t, 2) ? x : y, y, t->weight, 1e-3F);
+            OP(t, norm, choose(t, 2) ? x : y, y,
+               &(moe_norm){.weight = t->weight, .epsilon = 1e-3F});
             break;
         case 3:
             x = moe_view_heads(x, width / 128);
-            OP(t, norm, x, x, t->weight, 1e-3F);
+            OP(t, norm, x, x,
+               &(moe_norm){.kind = choose(t, 3) ? MOE_NORM_RMS : MOE_NORM_LAYER,
+                           .weight = choose(t, 3) ? t->weight : NULL,
+                           .epsilon = 1e-3F});
             break;
         case 4:
             OP(t, combine, buffer(t, first), t->parts, t->selected);

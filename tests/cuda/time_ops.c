@@ -27,6 +27,9 @@ static const workload LOADS[] = {
     ATTENTION(4096, 0, 256, 256, 16, 2),
     ATTENTION(1, 511, 576, 512, 16, 1),
     ATTENTION(4096, 0, 576, 512, 16, 1),
+    WINDOW(1, 32767, 1024, 256, 16, 8),
+    WINDOW(4096, 0, 1024, 256, 16, 8),
+    WINDOW(4096, 0, 128, 64, 64, 8),
     DELTA(1),
     DELTA(4096),
 };

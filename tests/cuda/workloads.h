@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "support/op_rig.h"
+#include "support/op_cases.h"
 #include "support/random_matrix.h"
 
 enum { EXPERTS = 256, TOP_K = 8, MOST_MATRICES = 3 * EXPERTS };
@@ -31,6 +31,8 @@ struct work {
     const moe_matrix *matrices[MOST_MATRICES];
     size_t matrix_count;
     moe_kv keys, values;
+    moe_attention windowed;
+    moe_view fresh;
     const float *numbers;
     uint32_t *selected;
     double bytes, operations; // of one turn
@@ -106,12 +108,12 @@ static inline void issue_experts(work *w, size_t turn) {
     for (size_t expert = 0; expert < EXPERTS; expert++) {
         const moe_matrix **three = w->matrices + 3 * expert;
         if (counts[expert])
-            jobs[count++] = (moe_expert_job){{*three[0], *three[1], *three[2]},
+            jobs[count++] = (moe_expert_job){{*three[0], *three[1], .down = *three[2]},
                                              w->selected + expert * rig->rows,
                                              counts[expert]};
     }
     rig->ops->experts(rig->backend, rig_now(rig, w->out), rig_now(rig, w->in), jobs, count,
-                      INFINITY);
+                      moe_activation_of(MOE_ACT_SILU));
 }
 
 // Where values are narrower than keys they are the keys' start, as in MLA.
@@ -123,7 +125,7 @@ static inline void prepare_attention(work *w) {
     rig_limit(rig, (moe_limits){.heads = load->heads,
                                 .key_width = load->inputs,
                                 .value_width = load->outputs});
-    w->keys = (moe_kv){0, load->cache_heads, load->inputs};
+    w->keys = (moe_kv){.heads = load->cache_heads, .width = load->inputs};
     w->values = latent ? w->keys : rig_cache_after(rig, w->keys, load->cache_heads, load->outputs);
     rig_pages(rig, w->values);
     rig->sequences[0].position = end; // for history up to the last row
@@ -139,7 +141,32 @@ static inline void prepare_attention(work *w) {
 static inline void issue_attention(work *w, size_t turn) {
     (void)turn;
     w->rig.ops->attention(w->rig.backend, rig_now(&w->rig, w->out), rig_now(&w->rig, w->in),
-                          w->keys, w->values, 0.25F);
+                          &(moe_attention){w->keys, w->values, .scale = 0.25F});
+}
+
+// The workload's `outputs` is the window. A turn stores the rows too, as they are not yet cached.
+static inline void prepare_window(work *w) {
+    const workload *load = w->load;
+    size_t width = load->inputs, window = load->outputs;
+    rig_limit(&w->rig,
+              (moe_limits){.heads = load->heads, .key_width = width, .value_width = width});
+    give_caches(&w->rig, &w->windowed, load->cache_heads, width, width, window);
+    w->windowed.scale = 0.25F;
+    w->windowed.sinks =
+        moe_view_repeated(rig_numbers(&w->rig, load->heads, -2, 4), load->rows, 1, load->heads);
+    w->in = dense(&w->rig, load->heads, width);
+    w->fresh = dense(&w->rig, load->cache_heads, width);
+    w->out = blank(&w->rig, load->heads, width);
+    w->bytes = 4.0 * (double)((window + load->rows) * load->cache_heads * width);
+    w->operations = 4.0 * (double)(window * load->rows * load->heads * width);
+}
+
+static inline void issue_window(work *w, size_t turn) {
+    (void)turn;
+    op_rig *rig = &w->rig;
+    rig->ops->kv_store(rig->backend, w->windowed.keys, rig_now(rig, w->fresh));
+    rig->ops->kv_store(rig->backend, w->windowed.values, rig_now(rig, w->fresh));
+    rig->ops->attention(rig->backend, rig_now(rig, w->out), rig_now(rig, w->in), &w->windowed);
 }
 
 static inline void prepare_delta(work *w) {
@@ -175,6 +202,11 @@ static inline void issue_delta(work *w, size_t turn) {
     {                                                                                         \
         "attention", prepare_attention, issue_attention, rows, position, key, value, MOE_F16, \
             heads, cache_heads                                                                \
+    }
+#define WINDOW(rows, position, window, width, heads, cache_heads)                              \
+    {                                                                                          \
+        "window", prepare_window, issue_window, rows, position, width, window, MOE_F16, heads, \
+            cache_heads                                                                        \
     }
 #define DELTA(rows) \
     { "delta_rule", prepare_delta, issue_delta, rows, 9, 128, 128, MOE_F32, 32, 0 }

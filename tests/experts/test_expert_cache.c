@@ -31,10 +31,19 @@ static const char *lay_out_file(void) {
         for (size_t i = 0; i < (size_t)EXPERTS * MOE_EXPERT_MATRICES * MOE_PLANES; i++) {
             size_t plane = i % MOE_PLANES, bytes = plane ? 77 : layer == 2 ? 40001 : 5003;
             moe_stored *matrix = &stored[layer][i / 9].matrix[i / MOE_PLANES % MOE_EXPERT_MATRICES];
+            matrix->matrix.rows = 1;
             matrix->matrix.encoding = layer == 2 && i / 9 % 5 == 4 ? MOE_BF16 : MOE_AFFINE;
             matrix->extent[plane] =
                 (moe_extent){0, random_bits(&seed) % (FILE_BYTES - bytes), bytes};
         }
+    }
+    // One layer's experts also have biases.
+    static moe_stored biases[EXPERTS][MOE_EXPERT_MATRICES];
+    for (size_t i = 0; i < (size_t)EXPERTS * MOE_EXPERT_MATRICES; i++) {
+        moe_stored *bias = &biases[i / MOE_EXPERT_MATRICES][i % MOE_EXPERT_MATRICES];
+        bias->matrix = (moe_matrix){.rows = 21, .cols = 1, .encoding = MOE_BF16};
+        bias->extent[MOE_CODES] = (moe_extent){0, random_bits(&seed) % (FILE_BYTES - 42), 42};
+        stored[1][i / MOE_EXPERT_MATRICES].bias = biases[i / MOE_EXPERT_MATRICES];
     }
     return scratch_file("experts", contents, FILE_BYTES);
 }
@@ -46,6 +55,15 @@ static void check_expert(size_t layer, const moe_lease *lease) {
             moe_extent extent = stored[layer][lease->expert].matrix[m].extent[plane];
             assert_true(!memcmp(matrices[m]->plane[plane], contents + extent.offset, extent.bytes));
         }
+    const moe_bias biases[] = {lease->weights.gate_bias, lease->weights.up_bias,
+                               lease->weights.down_bias};
+    const moe_stored *expected = stored[layer][lease->expert].bias;
+    for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
+        if (expected)
+            assert_memory_equal(biases[m].data, contents + expected[m].extent->offset,
+                                expected[m].extent->bytes);
+        else
+            assert_null(biases[m].data);
 }
 
 // Two queues. An op "runs" by checking its expert's bytes.
@@ -132,8 +150,8 @@ static void copy(moe_backend *backend, void *to, const void *from, size_t bytes)
 }
 
 static void never_called(moe_backend *backend, moe_view out, moe_view in,
-                         const moe_resident_experts *resident, float limit) {
-    (void)backend, (void)out, (void)in, (void)resident, (void)limit;
+                         const moe_resident_experts *resident, moe_activation activation) {
+    (void)backend, (void)out, (void)in, (void)resident, (void)activation;
     fail();
 }
 
@@ -158,6 +176,10 @@ static void use_resident(size_t layer, const moe_resident_experts *resident, siz
             const void **plane = &matrices[j / MOE_PLANES]->plane[j % MOE_PLANES];
             *plane = (const char *)*plane + resident->shifts[lease.expert];
         }
+        moe_bias *biases[] = {&lease.weights.gate_bias, &lease.weights.up_bias,
+                              &lease.weights.down_bias};
+        for (size_t m = 0; m < MOE_EXPERT_MATRICES && biases[m]->data; m++)
+            biases[m]->data = (const char *)biases[m]->data + resident->shifts[lease.expert];
         use(layer, &lease, true);
     }
     device.resident_layers++;

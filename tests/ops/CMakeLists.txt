@@ -16,7 +16,8 @@ list(TRANSFORM sources REPLACE .+ ${root}/src/\\0.c)
 add_library(moe_core STATIC ${sources})
 include(${root}/cmake/cpu.cmake)
 
-set(sources op_cases op_matrix_cases op_quantized_kv_cases op_rig random_matrix testing)
+set(sources op_attention_cases op_cases op_matrix_cases op_quantized_kv_cases op_recurrent_cases
+            op_rig random_matrix testing)
 list(TRANSFORM sources REPLACE .+ ${root}/tests/support/\\0.c)
 add_executable(digest digest.c ${sources})
 # Dropping the functions that nothing calls also drops their need for other files and libraries.

@@ -4,18 +4,7 @@
 #include <stdio.h>
 
 #include "backends/cpu/cpu.h"
-#include "base/minifloat.h"
 #include "support/op_cases.h"
-
-// FNV-1a, a number at a time. NaNs differ between processors, and count as one.
-static uint64_t digest(const rig_result *result) {
-    uint64_t hash = 0xCBF29CE484222325;
-    for (; result; result = result->next)
-        for (size_t i = 0; i < result->count; i++)
-            hash = (hash ^ moe_bits_of_float(isnan(result->values[i]) ? NAN : result->values[i])) *
-                   0x100000001B3;
-    return hash;
-}
 
 static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault) {
     // Kernels for many rows, and for few.
@@ -27,7 +16,7 @@ static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault
             op_rig rig;
             rig_open(&rig, backend, steps[i]);
             op->run(&rig, variant);
-            printf(" %016" PRIx64, digest(rig.results));
+            printf(" %016" PRIx64, rig_digest(&rig));
             rig_close(&rig);
             if (moe_failed(&rig.fault))
                 moe_fail(fault, rig.fault.status, "%s %zu: %s", op->name, variant,

@@ -1,5 +1,12 @@
-// The CPU's mirror of the GPU's experts. It must be near the CPU's own result, and have one set of
-// bits on every instruction set, however the rows are split: the GPU's, where there is one.
+// The CPU's offload of the GPU's experts. It must be near the CPU's own result, and have one set of
+// bits on every instruction set, however the rows are split: the GPU's. Those are taken from a GPU
+// where there is one, and from cuda_experts.txt everywhere.
+//
+// Usage: ops_cuda_order [--record]. With a GPU, --record prints that file anew.
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "base/numbers.h"
@@ -9,25 +16,63 @@
 
 static moe_pool *pool;
 
+// Plain experts in each matrix form, and then each form of expert.
+static size_t case_count(void) {
+    return matrix_forms() + QUANTIZED_EXPERT_FORMS;
+}
+
+typedef struct {
+    char text[64];
+} case_name;
+
+// Empty for weights that are never offloaded. It does not depend on the order of the forms.
+static case_name name_of(size_t index) {
+    case_name name = {""};
+    if (index >= matrix_forms()) {
+        snprintf(name.text, sizeof name.text, "form/%zu", index - matrix_forms());
+        return name;
+    }
+    moe_matrix shape = matrix_form(index, 1, 1);
+    if (moe_meets_int8(&shape))
+        snprintf(name.text, sizeof name.text, "%s/%zu/%zu/%s%s", moe_quant_name(shape.encoding),
+                 shape.bits, shape.group, moe_quant_name(shape.scale_type),
+                 shape.has_factor ? "/factor" : "");
+    return name;
+}
+
+static void run_case(op_rig *rig, moe_backend *backend, size_t step_rows, size_t index) {
+    rig_open(rig, backend, step_rows);
+    if (index < matrix_forms())
+        run_wide_experts(rig, index);
+    else
+        run_expert_forms(rig, index - matrix_forms());
+}
+
 static void assert_agree(moe_backend *backend, size_t step_rows, moe_backend *reference,
                          float tolerance) {
-    for (size_t form = 0; form < matrix_forms(); form++) {
-        moe_matrix shape = matrix_form(form, 1, 1);
-        if (!moe_meets_int8(&shape))
+    for (size_t index = 0; index < case_count(); index++) {
+        if (!*name_of(index).text)
             continue;
         op_rig got, expected;
-        rig_open(&got, backend, step_rows);
-        rig_open(&expected, reference, RIG_ROWS);
-        run_wide_experts(&got, form);
-        run_wide_experts(&expected, form);
+        run_case(&got, backend, step_rows, index);
+        run_case(&expected, reference, RIG_ROWS, index);
         rig_compare(&got, &expected, tolerance, &got.fault);
         rig_close(&got);
         rig_close(&expected);
         if (moe_failed(&got.fault))
-            print_error("form %zu, %s\n", form, moe_quant_name(shape.encoding));
+            print_error("%s\n", name_of(index).text);
         assert_no_fault(&expected.fault);
         assert_no_fault(&got.fault);
     }
+}
+
+static uint64_t hash_of(moe_backend *backend, size_t index) {
+    op_rig rig;
+    run_case(&rig, backend, RIG_ROWS, index);
+    uint64_t hash = rig_digest(&rig);
+    rig_close(&rig);
+    assert_no_fault(&rig.fault);
+    return hash;
 }
 
 static void destroy(moe_backend *backend) {
@@ -89,7 +134,24 @@ static void has_the_bits_of_the_gpu(void **state) {
     destroy(gpu);
 }
 
-int main(void) {
+static int record(void) {
+    moe_fault fault = {0};
+    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
+    if (!gpu) {
+        fprintf(stderr, "%s\n", fault.message);
+        return 1;
+    }
+    printf("# From `ops_cuda_order --record` on %s\n", gpu->name);
+    for (size_t index = 0; index < case_count(); index++)
+        if (*name_of(index).text)
+            printf("%s %016" PRIx64 "\n", name_of(index).text, hash_of(gpu, index));
+    destroy(gpu);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], "--record") == 0)
+        return record();
     moe_fault fault = {0};
     if (!(pool = moe_pool_create(2, &fault)))
         return 1;

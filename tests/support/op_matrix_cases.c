@@ -1,6 +1,5 @@
 // The cases of the ops that multiply by weights.
-#include <math.h>
-
+#include "base/minifloat.h"
 #include "base/numbers.h"
 #include "support/op_cases.h"
 #include "support/random_matrix.h"
@@ -86,17 +85,39 @@ void run_matmul_heads(op_rig *rig, size_t variant) {
 typedef struct {
     size_t rows, experts, top_k, width, intermediate_size;
     size_t form, form_step; // each matrix has the form `form_step` after that of the one before
-} mixture;
+    moe_activation activation;
+    bool ungated, interleaved, biased;
+} expert_layer;
 
-static moe_expert *make_experts(op_rig *rig, const mixture *shape) {
+moe_bias random_bias(op_rig *rig, size_t count, size_t variant) {
+    static const moe_quant_type types[] = {MOE_BF16, MOE_F32, MOE_F16};
+    moe_quant_type type = types[variant % MOE_COUNT(types)];
+    float *floats = rig_host(rig, count, sizeof(float));
+    uint16_t *halves = rig_host(rig, count, sizeof(uint16_t));
+    for (size_t i = 0; i < count; i++) {
+        floats[i] = random_float(&rig->seed);
+        halves[i] = type == MOE_F16 ? moe_to_f16(floats[i])
+                                    : (uint16_t)(moe_bits_of_float(floats[i]) >> 16);
+    }
+    return (moe_bias){type == MOE_F32 ? rig_upload(rig, floats, count * sizeof(float))
+                                      : rig_upload(rig, halves, count * sizeof(uint16_t)),
+                      type};
+}
+
+static moe_expert *make_experts(op_rig *rig, const expert_layer *shape) {
     moe_expert *experts = rig_host(rig, shape->experts, sizeof *experts);
     size_t form = shape->form;
     for (size_t i = 0; i < shape->experts; i++) {
         moe_matrix *parts[] = {&experts[i].gate, &experts[i].up, &experts[i].down};
-        for (size_t part = 0; part < MOE_COUNT(parts); part++) {
+        moe_bias *biases[] = {&experts[i].gate_bias, &experts[i].up_bias, &experts[i].down_bias};
+        size_t up_rows = shape->intermediate_size * (shape->interleaved ? 2 : 1);
+        experts[i].interleaved = shape->interleaved;
+        for (size_t part = shape->ungated || shape->interleaved; part < MOE_COUNT(parts); part++) {
             *parts[part] = *rig_matrix(
-                rig, part < 2 ? matrix_form(form, shape->intermediate_size, shape->width)
+                rig, part < 2 ? matrix_form(form, up_rows, shape->width)
                               : matrix_form(form, shape->width, shape->intermediate_size));
+            if (shape->biased)
+                *biases[part] = random_bias(rig, parts[part]->rows, i + part);
             form = (form + shape->form_step) % matrix_forms();
         }
     }
@@ -104,7 +125,7 @@ static moe_expert *make_experts(op_rig *rig, const mixture *shape) {
 }
 
 // One expert is in every row, so that jobs differ widely in size.
-static size_t *choose_experts(op_rig *rig, const mixture *shape) {
+static size_t *choose_experts(op_rig *rig, const expert_layer *shape) {
     size_t *chosen = rig_host(rig, shape->rows * shape->top_k, sizeof *chosen);
     size_t choices = (shape->experts - 1) / (shape->top_k - 1);
     for (size_t i = 0; i < shape->rows * shape->top_k; i++)
@@ -114,13 +135,13 @@ static size_t *choose_experts(op_rig *rig, const mixture *shape) {
 }
 
 static size_t make_jobs(moe_expert_job *jobs, uint32_t *selected, const moe_expert *experts,
-                        size_t expert_count, const size_t *chosen, size_t pick_count) {
+                        size_t expert_count, const size_t *chosen, size_t places) {
     size_t count = 0;
     for (size_t expert = 0; expert < expert_count; expert++) {
         moe_expert_job job = {experts[expert], selected, 0};
-        for (uint32_t pick = 0; pick < pick_count; pick++)
-            if (chosen[pick] == expert)
-                selected[job.count++] = pick;
+        for (uint32_t place = 0; place < places; place++)
+            if (chosen[place] == expert)
+                selected[job.count++] = place;
         selected += job.count;
         if (job.count)
             jobs[count++] = job;
@@ -128,7 +149,7 @@ static size_t make_jobs(moe_expert_job *jobs, uint32_t *selected, const moe_expe
     return count;
 }
 
-static void apply_experts(op_rig *rig, mixture shape) {
+static void apply_experts(op_rig *rig, expert_layer shape) {
     rig_plain_rows(rig, shape.rows);
     rig_limit(rig, (moe_limits){.experts = shape.experts,
                                 .top_k = shape.top_k,
@@ -149,7 +170,7 @@ static void apply_experts(op_rig *rig, mixture shape) {
         for (size_t count; left > 0; left -= count) {
             count = moe_min(wave, left);
             rig->ops->experts(rig->backend, rig_now(rig, out), now, jobs + left - count, count,
-                              shape.experts % 2 ? 0.75F : INFINITY);
+                              shape.activation);
         }
     }
     rig_keep(rig, out);
@@ -158,16 +179,41 @@ static void apply_experts(op_rig *rig, mixture shape) {
 void run_experts(op_rig *rig, size_t variant) {
     if (variant < matrix_forms()) {
         size_t width = width_for(variant, 45), intermediate_size = width_for(variant, 83);
-        apply_experts(rig, (mixture){width < ANY_FORM_WIDTH ? 35 : 9, 3, 2, width,
-                                     intermediate_size, variant, 0});
+        apply_experts(rig, (expert_layer){width < ANY_FORM_WIDTH ? 35 : 9, 3, 2, width,
+                                          intermediate_size, variant, .activation.limit = 0.75F});
     } else if (variant == matrix_forms()) {
-        apply_experts(rig, (mixture){130, 300, 8, 32, 64, form_of(MOE_Q4_0), 0});
+        apply_experts(rig, (expert_layer){130, 300, 8, 32, 64, .form = form_of(MOE_Q4_0)});
     } else {
-        apply_experts(rig, (mixture){12, 7, 3, ANY_FORM_WIDTH, ANY_FORM_WIDTH, 0, 5});
+        apply_experts(rig, (expert_layer){12, 7, 3, ANY_FORM_WIDTH, ANY_FORM_WIDTH, 0, 5,
+                                          .activation.limit = 0.75F});
     }
 }
 
+// Nothing here hangs on the form's number, so that recorded hashes outlive new forms.
 void run_wide_experts(op_rig *rig, size_t form) {
-    apply_experts(
-        rig, (mixture){14, 2 + form % 2, 2, width_for(form, 590), width_for(form, 140), form, 0});
+    bool clamped = matrix_form(form, 1, 1).bits % 2;
+    apply_experts(rig,
+                  (expert_layer){14, 2 + clamped, 2, width_for(form, 590), width_for(form, 140),
+                                 form, .activation.limit = clamped ? 0.75F : 0});
+}
+
+void run_expert_forms(op_rig *rig, size_t variant) {
+    static const moe_quant_type types[] = {MOE_MXFP4, MOE_Q8_0, MOE_AFFINE, MOE_Q4_0, MOE_FP4};
+    size_t form =
+        form_of(variant < QUANTIZED_EXPERT_FORMS ? types[variant % MOE_COUNT(types)] : MOE_BF16);
+    expert_layer shape = {20,
+                          3,
+                          2,
+                          width_for(form, 45),
+                          width_for(form, 83),
+                          form,
+                          .activation = activations[variant % ACTIVATIONS],
+                          .ungated = variant % 3 == 2,
+                          .interleaved = variant % 3 == 1,
+                          .biased = variant % 4 != 2};
+    if (variant == 7) { // more numbers than a block of the GPU has threads for
+        shape.rows = 3;
+        shape.intermediate_size = width_for(form, 4200);
+    }
+    apply_experts(rig, shape);
 }

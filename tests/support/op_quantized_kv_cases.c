@@ -1,4 +1,4 @@
-// The cases for packed rows and for hyper-connections.
+// The cases for compressed KV caches and for hyper-connections.
 #include <math.h>
 
 #include "base/numbers.h"
@@ -17,10 +17,11 @@ static void keep_bytes(op_rig *rig, const void *from, size_t count) {
 }
 
 static void give_pages(op_rig *rig, moe_compressed_kv compressed) {
-    rig_pages(rig, (moe_kv){compressed.offset + moe_compressed_kv_page_bytes(compressed), 0, 0});
+    rig_pages(rig,
+              (moe_kv){.offset = compressed.offset + moe_compressed_kv_page_bytes(compressed)});
 }
 
-static void random_packed_row(op_rig *rig, void *to, moe_kv_quant kv_quant, size_t width) {
+static void random_quantized_row(op_rig *rig, void *to, moe_kv_quant kv_quant, size_t width) {
     uint8_t *row = rig_host(rig, moe_kv_quant_bytes(kv_quant, width), 1);
     float *values = kv_quant == MOE_KV_F32 ? (float *)row : rig_host(rig, width, sizeof(float));
     for (size_t i = 0; i < width; i++)
@@ -38,8 +39,8 @@ void give_compressed(op_rig *rig, moe_compressed_kv compressed) {
     give_pages(rig, compressed);
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
         for (size_t i = 0; i < span->position / compressed.ratio; i++)
-            random_packed_row(rig, moe_compressed_kv_row(span, compressed, i), compressed.kv_quant,
-                              compressed.width);
+            random_quantized_row(rig, moe_compressed_kv_row(span, compressed, i),
+                                 compressed.kv_quant, compressed.width);
 }
 
 void run_quantize_kv(op_rig *rig, size_t variant) {
@@ -69,17 +70,21 @@ void run_quantize_kv(op_rig *rig, size_t variant) {
 }
 
 void run_pool_rows(op_rig *rig, size_t variant) {
-    size_t ratio = variant + 1, width = variant % 2 ? 512 : 37;
-    bool gated = variant < 3;
-    size_t kept = (gated ? 2 : 1) * (ratio - 1) * width;
+    size_t ratio = variant < 4 ? variant + 1 : 4, width = variant % 2 ? 512 : 38;
+    bool gated = variant != 3;
+    moe_pooling how = {.ratio = ratio, .overlaps = variant > 4, .state_offset = STATE_OFFSET};
+    size_t kept = (gated ? 2 : 1) * (moe_pooled_rows(&how) - 1) * width;
     rig_sequences(rig, (rig_sequence[]){{0, 1}, {9, 70}, {0, 34}, {5, 1}, {0, 0}});
     rig_limit(rig, (moe_limits){0});
     rig_recurrent(rig, STATE_OFFSET, kept);
     moe_view in = rig_input(rig, 1, width, 3), gates = rig_input(rig, 1, width, 100);
-    moe_view out = rig_output(rig, 1, width);
-    while (rig_step(rig))
-        rig->ops->pool_rows(rig->backend, rig_now(rig, out), rig_now(rig, in),
-                            gated ? rig_now(rig, gates) : (moe_view){0}, ratio, STATE_OFFSET);
+    moe_view out = rig_output(rig, 1, how.overlaps ? width / 2 : width);
+    how.gate_bias = variant > 3 ? rig_numbers(rig, ratio * width, -50, 50) : NULL;
+    while (rig_step(rig)) {
+        how.in = rig_now(rig, in);
+        how.gates = gated ? rig_now(rig, gates) : (moe_view){0};
+        rig->ops->pool_rows(rig->backend, rig_now(rig, out), &how);
+    }
     rig_keep(rig, out);
     rig_keep_recurrent(rig, STATE_OFFSET, kept);
 }
@@ -156,13 +161,14 @@ moe_index_lists sparse_lists(op_rig *rig, size_t most, size_t ratio) {
     return (moe_index_lists){rig_upload(rig, host, rig->rows * most * sizeof *host), most};
 }
 
-void give_window(op_rig *rig, const moe_window *window, size_t width) {
+void give_window(op_rig *rig, const moe_compressed_attention *window, size_t width) {
     size_t row_bytes = moe_kv_quant_bytes(window->kv_quant, width), kept = window->window - 1;
     rig_recurrent(rig, window->state_offset + moe_round_up(kept * row_bytes, 4), 0);
     for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count; span++)
         for (size_t at = kept - moe_min(kept, span->position); at < kept; at++)
-            random_packed_row(rig, (char *)span->recurrent + window->state_offset + at * row_bytes,
-                              window->kv_quant, width);
+            random_quantized_row(rig,
+                                 (char *)span->recurrent + window->state_offset + at * row_bytes,
+                                 window->kv_quant, width);
 }
 
 typedef struct {
@@ -171,6 +177,8 @@ typedef struct {
     bool whole_span;
     rig_sequence sequences[RIG_SEQUENCES + 1];
 } window_shape;
+
+enum { ALL_ROWS = 9999 }; // in place of a list
 
 static const window_shape WINDOWS[] = {
     {64, 512, 128, 70, 2, 0.044F, false, {{400, 2}, {0, 2}}},
@@ -182,17 +190,18 @@ static const window_shape WINDOWS[] = {
     {64, 512, 129, 0, 1, 0.044F, true, {{400, 5}}},
     {6, 64, 4, 0, 1, 0.125F, true, {{3, 5}}},
     {3, 32, 7, 0, 1, 0.3F, true, {{20, 70}, {2, 3}}},
+    {6, 64, 7, ALL_ROWS, 5, 0.125F, false, {{0, 30}, {400, 9}}},
 };
 
 static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_place) {
     size_t heads = shape->heads, width = shape->width;
-    moe_window window = {.kv_quant = MOE_KV_FP8,
-                         .window = shape->window,
-                         .state_offset = STATE_OFFSET,
-                         .compressed = {256, width, shape->ratio, MOE_KV_FP4_FINE},
-                         .sinks = rig_numbers(rig, heads, -2, 3),
-                         .scale = shape->scale,
-                         .whole_span = shape->whole_span};
+    moe_compressed_attention window = {.kv_quant = MOE_KV_FP8,
+                                       .window = shape->window,
+                                       .state_offset = STATE_OFFSET,
+                                       .compressed = {256, width, shape->ratio, MOE_KV_FP4_FINE},
+                                       .sinks = rig_numbers(rig, heads, -2, 3),
+                                       .scale = shape->scale,
+                                       .whole_span = shape->whole_span};
     rig_sequences(rig, shape->sequences);
     if (window.whole_span) // rows that see each other cannot be split into steps
         rig->step_rows = RIG_ROWS;
@@ -200,7 +209,8 @@ static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_pla
     give_compressed(rig, window.compressed);
     give_window(rig, &window, width);
     moe_index_lists lists = {0};
-    if (shape->most)
+    window.sees_all = shape->most == ALL_ROWS;
+    if (shape->most && !window.sees_all)
         lists = sparse_lists(rig, shape->most, window.compressed.ratio);
     moe_view q = rig_input(rig, heads, width, 2);
     moe_view out = in_place ? q : rig_output(rig, heads, width);
@@ -212,7 +222,7 @@ static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_pla
         window.listed = lists_now(rig, lists);
         rig->ops->quantize_kv(rig->backend, fresh, rig_now(rig, recent), window.kv_quant);
         rig->ops->compressed_kv_store(rig->backend, window.compressed, rig_now(rig, compressed));
-        rig->ops->window_attention(rig->backend, rig_now(rig, out), rig_now(rig, q), &window);
+        rig->ops->compressed_attention(rig->backend, rig_now(rig, out), rig_now(rig, q), &window);
     }
     rig_keep(rig, out);
     for (size_t i = 0; i < rig->sequence_count; i++)
@@ -220,11 +230,11 @@ static void attend_to_window(op_rig *rig, const window_shape *shape, bool in_pla
                    (window.window - 1) * row_bytes);
 }
 
-void run_window_attention(op_rig *rig, size_t variant) {
+void run_compressed_attention(op_rig *rig, size_t variant) {
     attend_to_window(rig, &WINDOWS[variant], variant % 2);
 }
 
-void run_long_window_attention(op_rig *rig) {
+void run_long_compressed_attention(op_rig *rig) {
     attend_to_window(rig, &(window_shape){62, 512, 50, 21, 2, 0.044F, false, {{400, 80}, {0, 70}}},
                      true);
 }
@@ -238,6 +248,7 @@ void run_hyper_connections(op_rig *rig, size_t variant) {
     rig_limit(rig, (moe_limits){0});
     moe_view streams = rig_input(rig, n, width, 3), keys = rig_input(rig, n, width, 0.1F);
     moe_view shares = rig_input(rig, 1, n * (n + 2), 6), update = rig_input(rig, 1, width, 1);
+    moe_view reads = rig_input(rig, 1, n, 6);
     moe_view collapsed = rig_output(rig, 1, width);
     moe_sinkhorn sinkhorn = {rig_numbers(rig, 3, 0.5F, 1.5F), rig_numbers(rig, shares.width, -1, 1),
                              20, 1e-6F, 1e-20F};
@@ -248,12 +259,14 @@ void run_hyper_connections(op_rig *rig, size_t variant) {
         moe_view now = agreement.streams = rig_now(rig, streams), mix = rig_now(rig, shares);
         agreement.keys = rig_now(rig, keys);
         rig->ops->gate_streams(rig->backend, agreement.keys, rig_now(rig, update), &agreement);
+        rig->ops->stream_shares(rig->backend, rig_now(rig, reads), now, &sinkhorn);
         rig->ops->stream_shares(rig->backend, mix, now, &sinkhorn);
         rig->ops->mix_streams(rig->backend, rig_now(rig, collapsed), (moe_view){0}, now,
                               moe_view_part(mix, 0, n));
         rig->ops->mix_streams(rig->backend, now, rig_now(rig, update), now,
                               moe_view_part(mix, n, n * (n + 1)));
     }
+    rig_keep(rig, reads);
     rig_keep(rig, keys);
     rig_keep(rig, shares);
     rig_keep(rig, collapsed);

@@ -165,7 +165,8 @@ static size_t cache_end(const op_rig *rig, moe_kv cache) {
 }
 
 moe_kv rig_cache_after(const op_rig *rig, moe_kv before, size_t heads, size_t width) {
-    return (moe_kv){moe_round_up(cache_end(rig, before), 256), heads, width};
+    return (moe_kv){
+        .offset = moe_round_up(cache_end(rig, before), 256), .heads = heads, .width = width};
 }
 
 void rig_pages(op_rig *rig, moe_kv last) {
@@ -226,6 +227,8 @@ bool rig_step(op_rig *rig) {
         span->first_row = first - rig->first_row;
         span->rows = end - first;
         span->position += first - sequence->first_row;
+        // Half of the splits say what the spare block holds.
+        sequence->block_distance = span->position && rig->step_rows % 2 ? span->rows : 0;
         sequence->recurrent = span->next_recurrent;
         sequence->next_recurrent = (void *)span->recurrent;
     }
@@ -299,4 +302,14 @@ void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, mo
                          rig->step_rows, i, back, got->values[i], expected->values[i],
                          reference->backend->name, largest);
     }
+}
+
+// FNV-1a, a number at a time. NaNs differ between processors, and count as one.
+uint64_t rig_digest(const op_rig *rig) {
+    uint64_t hash = 0xCBF29CE484222325;
+    for (const rig_result *result = rig->results; result; result = result->next)
+        for (size_t i = 0; i < result->count; i++)
+            hash = (hash ^ moe_bits_of_float(isnan(result->values[i]) ? NAN : result->values[i])) *
+                   0x100000001B3;
+    return hash;
 }

@@ -78,5 +78,8 @@ float *rig_new_result(op_rig *rig, size_t count);
 void rig_keep(op_rig *rig, moe_view view);
 void rig_keep_recurrent(op_rig *rig, size_t offset, size_t count);
 
+// A hash of all the results.
+uint64_t rig_digest(const op_rig *rig);
+
 // The tolerance is a share of each result's largest magnitude; 0 asks for the same bits.
 void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_fault *fault);

@@ -42,20 +42,6 @@ MOE_INLINE moe_reg added(moe_reg a, moe_reg b, float factor) {
     return moe_reg_fma(b, moe_reg_splat(factor), a);
 }
 
-MOE_INLINE moe_reg weighted(moe_reg a, moe_reg weight, float factor) {
-    return a * factor * weight;
-}
-
-MOE_INLINE moe_reg silu_gated(moe_reg value, moe_reg gate, float unused) {
-    (void)unused;
-    return value * moe_reg_silu(gate);
-}
-
-MOE_INLINE moe_reg sigmoid_gated(moe_reg value, moe_reg gate, float unused) {
-    (void)unused;
-    return value * moe_reg_sigmoid(gate);
-}
-
 MOE_INLINE void apply_head(const operands *op, size_t row, size_t head, formula *result) {
     apply(moe_view_at(op->out, row, head), moe_view_at(op->a, row, head),
           moe_view_at(op->b, row, head), op->number, op->out.width, result);
@@ -106,31 +92,6 @@ void MOE_CPU_OP(add_bias)(moe_backend *backend, moe_view x, const float *bias) {
     MOE_CPU_OP(add)(backend, x, (moe_view){.data = (float *)bias}, 1);
 }
 
-MOE_INLINE void gate_head(const operands *op, size_t row, size_t head, formula *gated) {
-    if (op->b.width > 1) {
-        apply_head(op, row, head, gated);
-        return;
-    }
-    const float *value = moe_view_at(op->a, row, head);
-    moe_reg factor = gated(moe_reg_splat(1), moe_reg_splat(*moe_view_at(op->b, row, head)), 0);
-    apply(moe_view_at(op->out, row, head), value, value, moe_reg_first(factor), op->out.width,
-          scaled);
-}
-
-static void silu_head(const void *context, size_t row, size_t head) {
-    gate_head(context, row, head, silu_gated);
-}
-
-static void sigmoid_head(const void *context, size_t row, size_t head) {
-    gate_head(context, row, head, sigmoid_gated);
-}
-
-void MOE_CPU_OP(gate)(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
-                      moe_gate kind) {
-    run(backend, kind == MOE_GATE_SILU ? silu_head : sigmoid_head,
-        (operands){.out = out, .a = value, .b = gate});
-}
-
 typedef struct {
     moe_view x;
     atomic_bool *found;
@@ -153,26 +114,13 @@ void MOE_CPU_OP(note_nonfinite)(moe_backend *backend, uint32_t *note, moe_view x
         *note = mark;
 }
 
-static void norm_head(const void *context, size_t row, size_t head) {
-    const operands *op = context;
-    const float *in = moe_view_at(op->a, row, head);
-    size_t width = op->out.width;
-    float factor = 1 / sqrtf(moe_vec_dot(in, in, width) / (float)width + op->number);
-    apply(moe_view_at(op->out, row, head), in, op->weights, factor, width, weighted);
-}
-
-void MOE_CPU_OP(norm)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                      float epsilon) {
-    run(backend, norm_head, (operands){out, in, .weights = weight, .number = epsilon});
-}
-
 typedef struct {
     moe_view out, parts;
     const moe_selected_expert *selected;
-} mixture;
+} weighted_sum;
 
 static void combine_row(const void *context, size_t row, size_t head) {
-    const mixture *op = context;
+    const weighted_sum *op = context;
     const moe_selected_expert *selected = op->selected + row * op->parts.heads;
     float *out = moe_view_at(op->out, row, head);
     const float *first = moe_view_at(op->parts, row, 0);
@@ -184,5 +132,5 @@ static void combine_row(const void *context, size_t row, size_t head) {
 
 void MOE_CPU_OP(combine)(moe_backend *backend, moe_view out, moe_view parts,
                          const moe_selected_expert *selected) {
-    moe_cpu_each_head(moe_cpu_of(backend), out, combine_row, &(mixture){out, parts, selected});
+    moe_cpu_each_head(moe_cpu_of(backend), out, combine_row, &(weighted_sum){out, parts, selected});
 }

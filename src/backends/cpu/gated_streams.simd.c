@@ -1,4 +1,4 @@
-// Reading from and writing to several residual streams.
+// Reading from and writing to several residual streams: by gates, and by attention over depth.
 #include <math.h>
 
 #include "backends/cpu/kernels.h"
@@ -6,28 +6,7 @@
 
 typedef struct {
     moe_view out, in, gates;
-    const float *weight;
-    float epsilon, factor;
 } operands;
-
-static void norm_stream(const void *context, size_t row, size_t stream) {
-    const operands *op = context;
-    size_t width = op->in.width;
-    const float *in = moe_view_at(op->in, row, stream), *weight = op->weight + stream * width;
-    float *out = moe_view_at(op->out, row, stream);
-    float factor = op->factor / sqrtf(moe_vec_dot(in, in, width) / (float)width + op->epsilon);
-    for (size_t i = 0; i < width; i += MOE_REG_LANES)
-        moe_reg_store_part(out + i,
-                           moe_reg_load_part(in + i, width - i) * factor *
-                               moe_reg_load_part(weight + i, width - i),
-                           width - i);
-}
-
-void MOE_CPU_OP(norm_streams)(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                              float epsilon, float factor) {
-    operands op = {out, in, .weight = weight, .epsilon = epsilon, .factor = factor};
-    moe_cpu_each_head(moe_cpu_of(backend), in, norm_stream, &op);
-}
 
 static void gather_row(const void *context, size_t row, size_t head) {
     const operands *op = context;
@@ -44,7 +23,7 @@ static void gather_row(const void *context, size_t row, size_t head) {
 
 void MOE_CPU_OP(gather_streams)(moe_backend *backend, moe_view out, moe_view streams,
                                 moe_view gates) {
-    operands op = {out, streams, .gates = gates};
+    operands op = {out, streams, gates};
     moe_cpu_each_head(moe_cpu_of(backend), out, gather_row, &op);
 }
 
@@ -62,6 +41,52 @@ static void inject_stream(const void *context, size_t row, size_t stream) {
 
 void MOE_CPU_OP(inject_streams)(moe_backend *backend, moe_view streams, moe_view update,
                                 moe_view gates) {
-    operands op = {streams, update, .gates = gates};
+    operands op = {streams, update, gates};
     moe_cpu_each_head(moe_cpu_of(backend), streams, inject_stream, &op);
+}
+
+typedef struct {
+    moe_view out, streams;
+    const moe_stream_attention *attention;
+} depth_attention;
+
+static float weighted_dot(const float *query, const float *weight, const float *x, size_t width) {
+    if (!weight)
+        return moe_vec_dot(query, x, width);
+    moe_vec sum = moe_vec_zero();
+    for (size_t i = 0; i < width; i += MOE_LANES)
+        sum = moe_vec_fma(moe_vec_mul(moe_vec_load_part(query + i, width - i),
+                                      moe_vec_load_part(weight + i, width - i)),
+                          moe_vec_load_part(x + i, width - i), sum);
+    return moe_vec_sum(sum);
+}
+
+// A running softmax: after each stream, `out` is the mix of those so far.
+static void attend_row(const void *context, size_t row, size_t query) {
+    const depth_attention *op = context;
+    const moe_stream_attention *how = op->attention;
+    size_t width = op->out.width;
+    float *out = moe_view_at(op->out, row, query), top = -INFINITY, total = 0;
+    for (size_t stream = 0; stream < op->streams.heads; stream++) {
+        const float *x = moe_view_at(op->streams, row, stream);
+        float norm = 1 / sqrtf(moe_vec_dot(x, x, width) / (float)width + how->epsilon);
+        float score = weighted_dot(how->queries + query * width, how->key_weight, x, width) * norm *
+                      how->scale;
+        float new_top = fmaxf(top, score);
+        float earlier = total * moe_exp(top - new_top), own = moe_exp(score - new_top);
+        top = new_top;
+        total = earlier + own;
+        moe_reg share = moe_reg_splat(own / total * (how->mixes_normed ? norm : 1));
+        for (size_t i = 0; i < width; i += MOE_REG_LANES) {
+            moe_reg mix = stream ? moe_reg_load_part(out + i, width - i) : moe_reg_zero();
+            mix = moe_reg_fma(share, moe_reg_load_part(x + i, width - i), mix * (earlier / total));
+            moe_reg_store_part(out + i, mix, width - i);
+        }
+    }
+}
+
+void MOE_CPU_OP(attend_streams)(moe_backend *backend, moe_view out, moe_view streams,
+                                const moe_stream_attention *attention) {
+    moe_cpu_each_head(moe_cpu_of(backend), out, attend_row,
+                      &(depth_attention){out, streams, attention});
 }

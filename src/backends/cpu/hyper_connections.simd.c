@@ -51,12 +51,14 @@ static void share_row(const void *context, size_t row, size_t head) {
         squares +=
             moe_vec_dot(moe_view_at(op->streams, row, i), moe_view_at(op->streams, row, i), width);
     float factor = 1 / sqrtf(squares / (float)(n * width) + how->norm_epsilon);
-    for (size_t i = 0; i < n * (n + 2); i++)
+    for (size_t i = 0; i < op->logits.width; i++)
         x[i] = fmaf(x[i] * factor, how->scales[i < 2 * n ? i / n : 2], how->bases[i]);
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0; i < n; i++)
         x[i] = sigmoid(x[i]) + how->epsilon;
-        x[n + i] = 2 * sigmoid(x[n + i]);
-    }
+    if (op->logits.width == n)
+        return;
+    for (size_t i = n; i < 2 * n; i++)
+        x[i] = 2 * sigmoid(x[i]);
     make_doubly_stochastic(x + 2 * n, n, how);
 }
 

@@ -1,3 +1,4 @@
+// Writing the KV cache.
 #include "backends/cpu/kernels.h"
 #include "base/minifloat.h"
 #include "ops/view.h"
@@ -32,7 +33,30 @@ static void store_head(const void *context, size_t row, size_t head) {
         store_halves(to, from, op->in.width);
 }
 
+typedef struct {
+    const moe_span *span;
+    moe_kv cache;
+    size_t value_bytes;
+} ring_update;
+
+static void write_slot(const void *context, size_t index, size_t head) {
+    const ring_update *op = context;
+    moe_window_slot slot = moe_window_stale_slot(op->span, op->cache.window, index);
+    char *to = (char *)op->span->next_recurrent +
+               moe_window_offset(&op->cache, op->value_bytes, (uint32_t)head, slot.position);
+    size_t bytes = op->cache.width * op->value_bytes;
+    if (slot.reached)
+        memcpy(to, moe_kv_at(op->span, op->cache, op->value_bytes, head, slot.position), bytes);
+    else
+        memset(to, 0, bytes);
+}
+
 void MOE_CPU_OP(kv_store)(moe_backend *backend, moe_kv cache, moe_view in) {
-    store op = {moe_cpu_of(backend), cache, in};
-    moe_cpu_each_head(op.cpu, in, store_head, &op);
+    const moe_cpu *cpu = moe_cpu_of(backend);
+    moe_cpu_each_head(cpu, in, store_head, &(store){cpu, cache, in});
+    for (size_t i = 0; cache.window && i < cpu->span_count; i++) {
+        ring_update op = {&cpu->spans[i], cache, moe_kv_value_bytes(backend->precision)};
+        in.rows = moe_window_stale_slots(op.span, cache.window);
+        moe_cpu_each_head(cpu, in, write_slot, &op);
+    }
 }

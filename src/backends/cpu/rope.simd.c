@@ -1,4 +1,4 @@
-// Rotary position embedding.
+// The ops that depend on position alone: rotary position embedding (RoPE), and log scaling.
 #include <math.h>
 
 #include "backends/cpu/kernels.h"
@@ -78,4 +78,37 @@ static void rotate_head(const void *context, size_t row, size_t head) {
 
 void MOE_CPU_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
     moe_cpu_each_head(moe_cpu_of(backend), x, rotate_head, &(rotation){x, angles, pairs});
+}
+
+// For the same reason a series: ln m is 2 atanh((m - 1) / (m + 1)), with m from 1/2 to 1.
+static double logarithm(double x) {
+    int twos;
+    double m = frexp(x, &twos), z = (m - 1) / (m + 1), series = 0;
+    for (int n = 25; n > 0; n -= 2)
+        series = series * (z * z) + 2.0 / n;
+    return series * z + twos * M_LN2;
+}
+
+typedef struct {
+    const moe_cpu *cpu;
+    moe_view x;
+    float alpha;
+    size_t threshold;
+} log_scaling;
+
+static void scale_head(const void *context, size_t row, size_t head) {
+    const log_scaling *op = context;
+    size_t length = moe_span_position(moe_cpu_span_of(op->cpu, row), row) + 1;
+    if (length <= op->threshold)
+        return;
+    float factor = (float)(1 + op->alpha * logarithm((double)length / (double)op->threshold));
+    float *x = moe_view_at(op->x, row, head);
+    for (size_t i = 0; i < op->x.width; i++)
+        x[i] *= factor;
+}
+
+void MOE_CPU_OP(scale_by_position)(moe_backend *backend, moe_view x, float alpha,
+                                   size_t threshold) {
+    log_scaling op = {moe_cpu_of(backend), x, alpha, threshold};
+    moe_cpu_each_head(op.cpu, x, scale_head, &op);
 }

@@ -1,4 +1,4 @@
-// Choosing experts.
+// Top-k routing.
 #include <math.h>
 
 #include "backends/cpu/host.h"
@@ -90,9 +90,27 @@ static void weigh(moe_selected_expert *selected, uint64_t *keys, const float *sc
     for (size_t i = 0; i < routing->top_k; i++)
         sum += scores[index_of(keys[i])];
     float divisor = routing->normalize ? sum + 1e-20F : 1;
-    for (size_t i = 0; i < routing->top_k; i++)
-        selected[i] = (moe_selected_expert){index_of(keys[i]),
-                                            scores[index_of(keys[i])] / divisor * routing->scale};
+    for (size_t i = 0; i < routing->top_k; i++) {
+        uint32_t expert = index_of(keys[i]);
+        float weight = scores[expert] / divisor * routing->scale;
+        selected[i] = (moe_selected_expert){
+            expert, routing->expert_scales ? weight * routing->expert_scales[expert] : weight};
+    }
+}
+
+// Leaves the keys of the row's experts at the start of `keys`.
+static void choose(uint64_t *keys, const float *scores, size_t experts, const moe_routing *routing,
+                   size_t row) {
+    if (routing->given) {
+        for (size_t i = 0; i < routing->top_k; i++)
+            keys[i] = key_of(0, moe_min(routing->given[row * routing->top_k + i], experts - 1));
+        return;
+    }
+    for (size_t expert = 0; expert < experts; expert++)
+        keys[expert] = key_of(rank_of(routing, scores, expert), expert);
+    if (routing->groups_kept < routing->groups)
+        keep_groups(keys, keys + experts, scores, experts, routing);
+    keep_highest(keys, experts, routing->top_k);
 }
 
 typedef struct {
@@ -107,15 +125,10 @@ static void route_rows(void *context, size_t index, size_t thread) {
     const moe_routing *routing = op->routing;
     size_t experts = op->logits.width, end = moe_min((index + 1) * ROWS_PER_TASK, op->logits.rows);
     uint64_t *keys = (uint64_t *)(op->workspace + thread * moe_cpu_route_bytes(experts));
-    uint64_t *group_keys = keys + experts;
-    float *scores = (float *)(group_keys + experts);
+    float *scores = (float *)(keys + 2 * experts); // after the keys of experts and of groups
     for (size_t row = index * ROWS_PER_TASK; row < end; row++) {
         score(scores, moe_view_at(op->logits, row, 0), experts, routing->scoring);
-        for (size_t expert = 0; expert < experts; expert++)
-            keys[expert] = key_of(rank_of(routing, scores, expert), expert);
-        if (routing->groups_kept < routing->groups)
-            keep_groups(keys, group_keys, scores, experts, routing);
-        keep_highest(keys, experts, routing->top_k);
+        choose(keys, scores, experts, routing, row);
         weigh(op->selected + row * routing->top_k, keys, scores, routing);
     }
 }

@@ -3,8 +3,11 @@
 // Keys fall into segments at absolute positions. Each segment has a softmax of its own, and a row
 // folds its segments in ascending order. With many rows, a block walks all the segments and folds
 // as it goes. With few, each segment gets a block and a second kernel folds. The bits are the same.
-// Where rows pick their keys, positions count only those, and a block has the queries of one row.
+// Where rows select their keys, positions count only those, and a block has the queries of one row.
+// Under a sliding window, they count from the segment of the first key that the span sees.
 #pragma once
+
+#include <float.h>
 
 #include "backends/cuda/mma.cuh"
 
@@ -14,6 +17,9 @@ constexpr unsigned SEGMENT = 256, STEP = 32; // keys
 constexpr unsigned WARP_QUERIES = 16;
 constexpr int TOGETHER = 16; // loads in flight
 static_assert(MOE_PAGE_POSITIONS % STEP == 0, "a step's keys lie in one page");
+
+// Each has kernels of its own. LOCAL is for a sliding window, a distance bias, or both.
+enum pattern { DENSE, SELECTED, LOCAL };
 
 struct problem {
     span_table step;
@@ -29,7 +35,17 @@ struct problem {
     float *partials;
     unsigned first_segment, segments;
     moe_selected_groups selected;
+    moe_view sinks, distance_bias;
 };
+
+inline pattern pattern_of(const problem &p) {
+    return p.selected.groups ? SELECTED : p.keys.window || p.distance_bias.data ? LOCAL : DENSE;
+}
+
+// The keys in the whole segments before a span's window.
+__device__ inline unsigned keys_before_window(const problem &p, const moe_span &span) {
+    return moe_window_start(p.keys.window, unsigned(span.position)) / SEGMENT * SEGMENT;
+}
 
 __host__ __device__ constexpr unsigned row_bytes(unsigned width) {
     return ceil_div(width, 16) * 32 + 16;
@@ -64,11 +80,18 @@ __device__ inline blend fold(softmax &whole, softmax segment) {
     return weights;
 }
 
+// What a query's sums are multiplied by at the end.
+__device__ inline float final_factor(const problem &p, softmax whole, unsigned row, unsigned head) {
+    if (p.sinks.data)
+        whole.total += exp2f(fmaf(at(p.sinks, row)[head], float(M_LOG2E), -whole.top));
+    return 1 / whole.total;
+}
+
 // The queries of a block, numbered row by row within their span.
 struct query_tile {
     moe_span span;
     unsigned kv_head, group, first, count;
-    unsigned dropped; // the keys that its one row does not see, where rows pick
+    unsigned dropped; // the keys that positions do not count
 
     __device__ unsigned row(unsigned query) const {
         return unsigned(span.first_row) + (first + query) / group;
@@ -79,21 +102,29 @@ struct query_tile {
     __device__ unsigned position(unsigned query) const {
         return position_of(span, row(query)) - dropped;
     }
-    template <bool SELECTED>
+    template <pattern PATTERN>
     __device__ const half *cached(const problem &p, const moe_kv &cache, unsigned key) const {
-        if (SELECTED)
+        if (PATTERN == SELECTED)
             key = moe_selected_key(p.selected, row(0), position_of(span, row(0)),
                                    min(key, position(0)));
-        return cached_row<half>(span, cache, kv_head, key);
+        if (PATTERN != LOCAL || !cache.window)
+            return cached_row<half>(span, cache, kv_head, key);
+        // Keys that no row sees all stand for one that is at hand.
+        unsigned start = unsigned(span.position), last = start + unsigned(span.rows) - 1;
+        key = min(max(key + dropped, moe_window_start(cache.window, start)), last);
+        return reinterpret_cast<const half *>(
+            moe_window_row(&span, &cache, sizeof(half), kv_head, key));
     }
 };
 
 // Tile `index` of span blockIdx.z.
-template <bool SELECTED>
+template <pattern PATTERN>
 __device__ query_tile tile_of(const problem &p, unsigned index, unsigned kv_head) {
     const moe_span &span = p.step.spans[blockIdx.z];
     unsigned first = index * p.queries, rows = unsigned(span.rows), dropped = 0;
-    if (SELECTED) {
+    if (PATTERN == LOCAL)
+        dropped = keys_before_window(p, span);
+    if (PATTERN == SELECTED) {
         unsigned row_tiles = ceil_div(p.group, p.queries), row = index / row_tiles;
         unsigned position = unsigned(span.position) + row;
         first = row * p.group + index % row_tiles * p.queries;
@@ -130,15 +161,23 @@ using step_scores = float[STEP / 8][4];
 using step_weights = uint32_t[STEP / 16][4]; // half floats
 
 // Returns the highest. A step that lies wholly after a query's position leaves its bits as they
-// are.
-__device__ inline float mask_scores(step_scores &scores, unsigned r, unsigned first_key,
-                                    unsigned position, float scale) {
+// are. So does one that lies wholly before its window, thanks to a highest score that is finite.
+template <pattern PATTERN>
+__device__ float mask_scores(step_scores &scores, unsigned r, unsigned first_key, unsigned position,
+                             const problem &p, const query_tile &tile, unsigned query) {
     unsigned lane_key = first_key + threadIdx.x % 4 * 2;
-    float top = -INFINITY;
+    float top = PATTERN == LOCAL ? -FLT_MAX : -INFINITY;
+    unsigned window = p.keys.window ? unsigned(p.keys.window) : INT32_MAX;
+    unsigned extent = PATTERN == LOCAL && query < tile.count ? unsigned(p.distance_bias.width) : 0;
+    const float *bias = extent ? at(p.distance_bias, tile.row(query), tile.head(query)) : nullptr;
 #pragma unroll
     for (unsigned i = 0; i < STEP / 4; i++) {
         float &score = scores[i / 2][2 * r + i % 2];
-        score = lane_key + i / 2 * 8 + i % 2 <= position ? score * scale : -INFINITY;
+        unsigned key = lane_key + i / 2 * 8 + i % 2, distance = position - key;
+        score =
+            (PATTERN == LOCAL ? distance < window : key <= position) ? score * p.scale : -INFINITY;
+        if (PATTERN == LOCAL && distance < extent)
+            score = fmaf(bias[distance], float(M_LOG2E), score);
         top = fmaxf(top, score);
     }
     return lane_max<4>(top);

@@ -30,7 +30,7 @@ __device__ void fetch_rows(char *tile, unsigned stride, const half *row, unsigne
 }
 
 // A warp's 16 queries within one segment. A lane has a share of two of them.
-template <unsigned COLUMNS> struct warp_attention {
+template <unsigned COLUMNS, pattern PATTERN> struct warp_attention {
     float sums[COLUMNS / 8][4] = {};
     softmax segment[2];
     unsigned positions[2];
@@ -39,7 +39,8 @@ template <unsigned COLUMNS> struct warp_attention {
     float shrink[2] = {};
 
     __device__ void weigh_keys(const char *queries, const char *keys, unsigned stride,
-                               unsigned first_key, float scale) {
+                               unsigned first_key, const problem &p, const query_tile &tile,
+                               unsigned lane_query) {
         step_scores scores = {};
 #pragma unroll 2
         for (unsigned byte = 0; byte < stride - 16; byte += 32) {
@@ -55,7 +56,8 @@ template <unsigned COLUMNS> struct warp_attention {
 #pragma unroll
         for (unsigned r = 0; r < 2; r++) {
             float top =
-                fmaxf(segment[r].top, mask_scores(scores, r, first_key, positions[r], scale));
+                fmaxf(segment[r].top, mask_scores<PATTERN>(scores, r, first_key, positions[r], p,
+                                                           tile, lane_query + 8 * r));
             shrink[r] = exp2f(segment[r].top - top);
             weigh(weights, scores, r, top);
             segment[r] = {top, add_weights(segment[r].total * shrink[r], weights, r)};
@@ -100,7 +102,8 @@ template <unsigned COLUMNS> struct warp_attention {
     }
 
     __device__ void end_segment(const problem &p, const query_tile &tile, unsigned lane_query,
-                                unsigned index, unsigned first_column, softmax (&whole)[2]) {
+                                unsigned index, bool has_earlier, unsigned first_column,
+                                softmax (&whole)[2]) {
 #pragma unroll
         for (unsigned r = 0; r < 2; r++) {
             unsigned query = lane_query + 8 * r, last = positions[r] / SEGMENT;
@@ -116,15 +119,16 @@ template <unsigned COLUMNS> struct warp_attention {
                     to[p.out.width + 1] = own.total;
                 }
             }
-            store(r, to + first_column, int(p.out.width - first_column), !p.partials && index, both,
-                  !p.partials && index == last ? 1 / whole[r].total : 1);
+            bool ends = !p.partials && index == last;
+            store(r, to + first_column, int(p.out.width - first_column), !p.partials && has_earlier,
+                  both, ends ? final_factor(p, whole[r], tile.row(query), tile.head(query)) : 1);
         }
     }
 };
 
 // blockIdx.x is a tile of queries (the longest first) and, when split, a segment; blockIdx.y a
 // cache head and a stretch of the values' columns; blockIdx.z a span.
-template <unsigned COLUMNS, bool SELECTED, unsigned WARPS = USUAL_WARPS>
+template <unsigned COLUMNS, pattern PATTERN, unsigned WARPS = USUAL_WARPS>
 __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constant__ problem p) {
     constexpr unsigned KEY_LANES = WARPS * WARP / STEP; // threads that fetch one key
     extern __shared__ __align__(16) char shared[];
@@ -134,8 +138,8 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     __shared__ query_tile tile; // registers are scarce here
     await_earlier();
     if (threadIdx.x == 0)
-        tile = tile_of<SELECTED>(p, (gridDim.x - 1 - blockIdx.x) / p.segments,
-                                 blockIdx.y % cache_heads);
+        tile = tile_of<PATTERN>(p, (gridDim.x - 1 - blockIdx.x) / p.segments,
+                                blockIdx.y % cache_heads);
     __syncthreads();
     if (!tile.count)
         return;
@@ -143,14 +147,20 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     unsigned end = min(tile.position(tile.count - 1) + 1, p.partials ? first + SEGMENT : UINT_MAX);
     if (first >= end)
         return;
+    // A walk through all segments starts with the tile's window.
+    unsigned start = 0;
+    if (PATTERN == LOCAL && !p.partials) {
+        start = moe_window_start(p.keys.window, tile.position(0)) / STEP * STEP;
+        first = start / SEGMENT * SEGMENT;
+    }
 
     unsigned first_column = blockIdx.y / cache_heads * COLUMNS;
     auto fetch_keys = [&](unsigned key) {
         fetch_rows<KEY_LANES>(keys, stride,
-                              tile.cached<SELECTED>(p, p.keys, key + threadIdx.x / KEY_LANES),
+                              tile.cached<PATTERN>(p, p.keys, key + threadIdx.x / KEY_LANES),
                               p.keys.width, end - key, 0, p.q.width);
     };
-    fetch_keys(first);
+    fetch_keys(max(first, start));
     fetch_queries<WARPS * WARP>(shared, stride, p, tile);
 
     unsigned warp_query = threadIdx.x / WARP * WARP_QUERIES;
@@ -158,24 +168,25 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     bool busy = warp_query < tile.count;
     softmax whole[2];
     for (; first < end; first += SEGMENT) {
-        warp_attention<COLUMNS> warp;
+        warp_attention<COLUMNS, PATTERN> warp;
         warp.positions[0] = tile.position(lane_query);
         warp.positions[1] = tile.position(lane_query + 8);
-        for (unsigned key = first; key < min(first + SEGMENT, end); key += STEP) {
+        for (unsigned key = max(first, start); key < min(first + SEGMENT, end); key += STEP) {
             await_copies();
             fetch_rows<KEY_LANES>(values, row_bytes(COLUMNS),
-                                  tile.cached<SELECTED>(p, p.values, key + threadIdx.x / KEY_LANES),
+                                  tile.cached<PATTERN>(p, p.values, key + threadIdx.x / KEY_LANES),
                                   p.values.width, end - key, first_column,
                                   unsigned(p.out.width) - first_column);
             if (busy)
-                warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p.scale);
+                warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p, tile,
+                                lane_query);
             await_copies();
             if (key + STEP < end)
                 fetch_keys(key + STEP);
             if (busy)
                 warp.add_values(values);
         }
-        warp.end_segment(p, tile, lane_query, first / SEGMENT, first_column, whole);
+        warp.end_segment(p, tile, lane_query, first / SEGMENT, first > start, first_column, whole);
     }
 }
 
@@ -183,12 +194,34 @@ size_t slot_bytes(size_t rows, size_t heads, size_t width) {
     return rows * heads * partial_floats(width) * sizeof(float);
 }
 
+using flash_function = void (*)(problem);
+
+template <unsigned COLUMNS> flash_function kernel_for(pattern kind) {
+    return kind == DENSE      ? flash_kernel<COLUMNS, DENSE>
+           : kind == SELECTED ? flash_kernel<COLUMNS, SELECTED>
+                              : flash_kernel<COLUMNS, LOCAL>;
+}
+
+unsigned columns_for(size_t value_width) {
+    return value_width <= NARROW ? NARROW : WIDE;
+}
+
+size_t block_bytes(unsigned queries, size_t key_width, size_t value_width) {
+    return (queries + STEP) * row_bytes(key_width) + STEP * row_bytes(columns_for(value_width));
+}
+
 } // namespace
 
 void load_flash_attention(gpu &g) {
-    load_kernels(g, flash_kernel<NARROW, false>, flash_kernel<WIDE, false>,
-                 flash_kernel<NARROW, true>, flash_kernel<WIDE, true>,
-                 flash_kernel<WIDE, false, MORE_WARPS>);
+    for (pattern kind : {DENSE, SELECTED, LOCAL})
+        load_kernels(g, kernel_for<NARROW>(kind), kernel_for<WIDE>(kind));
+    load_kernels(g, flash_kernel<WIDE, DENSE, MORE_WARPS>);
+}
+
+bool supports_flash_attention(gpu &g, size_t key_width, size_t value_width) {
+    return supports(g, block_bytes(WARP_QUERIES, key_width, value_width),
+                    g.shared_limit - sizeof(query_tile),
+                    "bytes of shared memory for an attention head");
 }
 
 size_t flash_attention_scratch(const moe_limits &limits) {
@@ -197,47 +230,44 @@ size_t flash_attention_scratch(const moe_limits &limits) {
     return moe_min(slots * slot_bytes(rows, limits.heads, limits.value_width), MOST_SCRATCH);
 }
 
-void flash_attention(gpu &g, moe_view out, moe_view q, moe_kv keys, moe_kv values, float scale,
-                     moe_selected_groups selected) {
-    if (!q.rows)
+void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &attention) {
+    if (!q.rows || !supports_flash_attention(g, q.width, out.width))
         return;
-    problem p = {g.step,
-                 out,
-                 q,
-                 keys,
-                 values,
-                 scale * float(M_LOG2E),
-                 unsigned(q.heads / keys.heads),
-                 0,
-                 0,
-                 nullptr,
-                 0,
-                 1,
-                 selected};
-    unsigned columns = out.width <= NARROW ? NARROW : WIDE;
-    auto kernel = columns == NARROW ? flash_kernel<NARROW, false> : flash_kernel<WIDE, false>;
+    const moe_kv &keys = attention.keys;
+    problem p = {};
+    p.step = g.step;
+    p.out = out;
+    p.q = q;
+    p.keys = keys;
+    p.values = attention.values;
+    p.scale = attention.scale * float(M_LOG2E);
+    p.group = unsigned(q.heads / keys.heads);
+    p.segments = 1;
+    p.selected = attention.selected;
+    p.sinks = attention.sinks;
+    p.distance_bias = attention.distance_bias;
+    pattern kind = pattern_of(p);
+    unsigned columns = columns_for(out.width);
+    auto kernel = columns == NARROW ? kernel_for<NARROW>(kind) : kernel_for<WIDE>(kind);
     size_t tiled_rows = g.longest_span, positions = g.positions; // the rows that tiles run across
-    if (selected.groups) {
-        kernel = columns == NARROW ? flash_kernel<NARROW, true> : flash_kernel<WIDE, true>;
+    if (kind == SELECTED) {
         tiled_rows = 1;
-        positions = (size_t(selected.most) + 1) * selected.ratio - 1;
+        positions = (size_t(p.selected.most) + 1) * p.selected.ratio - 1;
+    } else if (keys.window) {
+        positions = moe_min(positions, SEGMENT - 1 + keys.window - 1 + g.longest_span);
     }
-    auto shared_bytes = [&] {
-        return (p.queries + STEP) * row_bytes(q.width) + STEP * row_bytes(columns);
-    };
+    auto shared_bytes = [&] { return block_bytes(p.queries, q.width, out.width); };
     size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
     p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), USUAL_WARPS) * WARP_QUERIES;
     unsigned warps = USUAL_WARPS;
-    if (columns == WIDE && !selected.groups && span_queries > FEW_QUERIES &&
+    if (columns == WIDE && kind == DENSE && span_queries > FEW_QUERIES &&
         2 * shared_bytes() > limit && shared_bytes() + p.queries * row_bytes(q.width) <= limit) {
-        kernel = flash_kernel<WIDE, false, MORE_WARPS>;
+        kernel = flash_kernel<WIDE, DENSE, MORE_WARPS>;
         warps = MORE_WARPS;
         p.queries = warps * WARP_QUERIES;
     }
     while (p.queries > WARP_QUERIES && shared_bytes() > limit)
         p.queries -= WARP_QUERIES;
-    if (!fits(g, shared_bytes(), limit, "bytes of shared memory for an attention head"))
-        return;
 
     unsigned tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows),
              segments = blocks_for(positions, SEGMENT);

@@ -26,13 +26,13 @@ struct stretch {
 };
 
 // blockIdx.x is a tile of queries and a stretch of KEYS keys, and blockIdx.z a span.
-template <bool SELECTED, unsigned KEYS>
+template <pattern PATTERN, unsigned KEYS>
 __device__ const stretch &find_stretch(const problem &p, unsigned kv_head) {
     __shared__ stretch found;
     let_next_start();
     if (threadIdx.x == 0) {
         unsigned tiles = gridDim.x / (p.segments * (SEGMENT / KEYS));
-        query_tile tile = tile_of<SELECTED>(p, blockIdx.x % tiles, kv_head);
+        query_tile tile = tile_of<PATTERN>(p, blockIdx.x % tiles, kv_head);
         unsigned first = p.first_segment * SEGMENT + blockIdx.x / tiles * KEYS;
         found = {tile, first,
                  tile.count ? min(tile.position(tile.count - 1) + 1, first + KEYS) : 0};
@@ -43,17 +43,17 @@ __device__ const stretch &find_stretch(const problem &p, unsigned kv_head) {
 
 // Starts to copy KEYS rows, from `column` on, with zeros past `width` and past the stretch's end.
 // What can be fetched before the kernel ahead ends, is.
-template <bool SELECTED, unsigned KEYS>
+template <pattern PATTERN, unsigned KEYS>
 __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const stretch &own,
                            const moe_kv &cache, unsigned column, unsigned width) {
     constexpr unsigned LANES = KEYS == PAGE ? 4 : 8, ROWS = THREADS / LANES;
-    if (SELECTED)
+    if (PATTERN == SELECTED)
         await_earlier();
     const half *rows[KEYS / ROWS];
 #pragma unroll
     for (unsigned n = 0; n < KEYS / ROWS; n++) {
         unsigned key = min(own.first + n * ROWS + threadIdx.x / LANES, own.end - 1);
-        rows[n] = own.tile.cached<SELECTED>(p, cache, key) + column;
+        rows[n] = own.tile.cached<PATTERN>(p, cache, key) + column;
     }
     auto each_piece = [&](auto visit) {
 #pragma unroll 1
@@ -65,8 +65,9 @@ __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const st
             }
     };
     // Rows that earlier steps stored are settled, unless another span shares their pages.
-    bool settled = !SELECTED && own.end <= own.tile.span.position && p.step.count == 1;
-    if (!SELECTED && !settled) {
+    bool settled = PATTERN != SELECTED && own.end + own.tile.dropped <= own.tile.span.position &&
+                   p.step.count == 1;
+    if (PATTERN != SELECTED && !settled) {
         each_piece([](char *, const half *from, bool) { prefetch_line(from); });
         await_earlier();
     }
@@ -76,15 +77,15 @@ __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const st
 }
 
 // A warp scores 8 keys of a page. blockIdx.y is the cache head.
-template <bool SELECTED>
+template <pattern PATTERN>
 __global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant__ problem p) {
     extern __shared__ __align__(16) char shared[];
-    const stretch &own = find_stretch<SELECTED, PAGE>(p, blockIdx.y);
+    const stretch &own = find_stretch<PATTERN, PAGE>(p, blockIdx.y);
     if (own.first >= own.end)
         return await_earlier();
     unsigned stride = row_bytes(p.q.width), warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     char *keys = shared + WARP_QUERIES * stride;
-    fetch_rows<SELECTED, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
+    fetch_rows<PATTERN, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
     fetch_queries<THREADS>(shared, stride, p, own.tile);
     await_copies();
     float scores[4] = {};
@@ -124,7 +125,7 @@ struct segment_runner {
     }
 
     // Each warp takes a step.
-    __device__ void weigh_keys() const {
+    template <pattern PATTERN> __device__ void weigh_keys() const {
         step_scores scores;
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
@@ -140,8 +141,8 @@ struct segment_runner {
         }
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            float top =
-                mask_scores(scores, r, own.first + warp * STEP, own.tile.position(query), p.scale);
+            float top = mask_scores<PATTERN>(scores, r, own.first + warp * STEP,
+                                             own.tile.position(query), p, own.tile, query);
             if (lane % 4 == 0)
                 s.tops[warp][query] = top;
         }
@@ -197,16 +198,16 @@ struct segment_runner {
 };
 
 // blockIdx.y is a cache head and a slice of the values' columns.
-template <bool SELECTED>
+template <pattern PATTERN>
 __global__ void __launch_bounds__(THREADS, 3) segment_kernel(const __grid_constant__ problem p) {
     __shared__ segment_memory s;
     unsigned cache_heads = p.keys.heads, column = blockIdx.y / cache_heads * SLICE;
-    const stretch &own = find_stretch<SELECTED, SEGMENT>(p, blockIdx.y % cache_heads);
+    const stretch &own = find_stretch<PATTERN, SEGMENT>(p, blockIdx.y % cache_heads);
     if (own.first >= own.end)
         return await_earlier();
-    fetch_rows<SELECTED, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
+    fetch_rows<PATTERN, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
     segment_runner run = {p, own, s};
-    run.weigh_keys();
+    run.weigh_keys<PATTERN>();
     await_copies();
     float sums[4] = {}, totals[2] = {};
     run.add_values(sums, totals);
@@ -221,8 +222,9 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
     let_next_start();
     unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width, lane = threadIdx.x % WARP;
     unsigned column = blockIdx.z * FOLD_THREADS + threadIdx.x, safe = min(column, width - 1);
-    unsigned segments =
-        moe_selected_last(p.selected, position_of(span_of(p.step, row), row)) / SEGMENT + 1;
+    const moe_span &span = span_of(p.step, row);
+    unsigned last = moe_selected_last(p.selected, position_of(span, row));
+    unsigned segments = (last - keys_before_window(p, span)) / SEGMENT + 1;
     await_earlier();
     if (segments <= p.first_segment)
         return;
@@ -260,7 +262,8 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
         whole.top = __shfl_sync(ALL_LANES, top, WARP - 1);
     }
     if (column < width)
-        out[column] = p.first_segment + count == segments ? sum * (1 / whole.total) : sum;
+        out[column] =
+            p.first_segment + count == segments ? sum * final_factor(p, whole, row, head) : sum;
     if (column == 0) {
         carried[2 - turn] = whole.top;
         carried[3 - turn] = whole.total;
@@ -271,11 +274,24 @@ size_t score_bytes(const problem &p) {
     return (WARP_QUERIES + PAGE) * row_bytes(unsigned(p.q.width));
 }
 
+struct kernel_pair {
+    void (*score)(problem), (*sum)(problem);
+};
+
+kernel_pair kernels_for(pattern kind) {
+    if (kind == DENSE)
+        return {score_kernel<DENSE>, segment_kernel<DENSE>};
+    if (kind == SELECTED)
+        return {score_kernel<SELECTED>, segment_kernel<SELECTED>};
+    return {score_kernel<LOCAL>, segment_kernel<LOCAL>};
+}
+
 } // namespace
 
 void load_segment_attention(gpu &g) {
-    load_kernels(g, score_kernel<false>, score_kernel<true>, segment_kernel<false>,
-                 segment_kernel<true>, fold_kernel);
+    for (pattern kind : {DENSE, SELECTED, LOCAL})
+        load_kernels(g, kernels_for(kind).score, kernels_for(kind).sum);
+    load_kernels(g, fold_kernel);
 }
 
 bool segments_serve(const gpu &g, const problem &p) {
@@ -284,12 +300,12 @@ bool segments_serve(const gpu &g, const problem &p) {
 }
 
 void sum_segments(gpu &g, const problem &p, unsigned tiles) {
-    bool selected = p.selected.groups;
+    kernel_pair kernels = kernels_for(pattern_of(p));
     unsigned heads = unsigned(p.keys.heads), spans = unsigned(p.step.count);
-    launch(g, selected ? score_kernel<true> : score_kernel<false>,
+    launch(g, kernels.score,
            {{tiles * p.segments * PAGES, heads, spans}, THREADS, unsigned(score_bytes(p))}, p);
-    launch(g, selected ? segment_kernel<true> : segment_kernel<false>,
-           {{tiles * p.segments, heads * blocks_for(p.out.width, SLICE), spans}}, p);
+    launch(g, kernels.sum, {{tiles * p.segments, heads * blocks_for(p.out.width, SLICE), spans}},
+           p);
 }
 
 void fold_segments(gpu &g, const problem &p) {

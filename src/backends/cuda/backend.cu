@@ -26,6 +26,12 @@ bool fits(gpu &g, size_t needed, size_t most, const char *what) {
                     needed, most);
 }
 
+bool supports(gpu &g, size_t needed, size_t most, const char *what) {
+    return needed <= most ||
+           moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED, "it needs %zu %s, and %s allows %zu", needed,
+                    what, g.base.name, most);
+}
+
 void load_kernel(gpu &g, const void *kernel) {
     cudaFuncAttributes attributes;
     if (!check(g, cudaFuncGetAttributes(&attributes, kernel)))
@@ -54,7 +60,7 @@ size_t span_table_bytes(const moe_limits &limits) {
 size_t scratch_bytes(const moe_backend *backend, const moe_limits &limits) {
     bool fast = backend->precision == MOE_PRECISION_FAST;
     size_t attention =
-        moe_max(window_attention_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
+        moe_max(compressed_attention_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
     return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)), attention);
 }
 
@@ -75,12 +81,13 @@ void begin(moe_backend *backend, const moe_span *spans, size_t count) {
     gpu &g = enter(backend);
     open_step(g, count ? spans[count - 1].first_row + spans[count - 1].rows : 0, count);
     g.step = {reinterpret_cast<const moe_span *>(g.span_memory), count};
-    g.longest_span = g.positions = 0;
+    g.longest_span = g.positions = g.stale_slots = 0;
     size_t end = count * sizeof(moe_span);
     for (size_t i = 0; i < count; i++) {
         moe_span span = spans[i];
         g.longest_span = moe_max(g.longest_span, span.rows);
         g.positions = moe_max(g.positions, span.position + span.rows);
+        g.stale_slots = moe_max(g.stale_slots, moe_window_stale_slots(&span, INT32_MAX));
         span.pages = reinterpret_cast<void *const *>(g.span_memory + end);
         end += page_table_bytes(spans[i]);
         moe_buffer_append(&g.tables, &span, sizeof span);
@@ -115,32 +122,34 @@ const moe_ops OPS = {
     .clamp = clamp,
     .add = add,
     .add_bias = add_bias,
+    .activate = activate,
     .gate = gate,
     .note_nonfinite = note_nonfinite,
     .norm = norm,
-    .norm_streams = norm_streams,
-    .gather_streams = gather_streams,
-    .inject_streams = inject_streams,
     .matmul = matmul,
     .matmul_heads = matmul_heads,
     .rope_angles = rope_angles,
     .rope = rope,
     .kv_store = kv_store,
     .attention = attention,
-    .attention_selected = attention_selected,
-    .quantize_kv = quantize_kv,
-    .compressed_kv_store = compressed_kv_store,
-    .pool_rows = pool_rows,
-    .select_rows = select_rows,
-    .window_attention = window_attention,
-    .stream_shares = stream_shares,
-    .mix_streams = mix_streams,
-    .gate_streams = gate_streams,
-    .convolve = convolve,
-    .delta_rule = delta_rule,
     .route = route,
     .experts = experts,
     .combine = combine,
+    .scale_by_position = scale_by_position,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
+    .ssm_scan = ssm_scan,
+    .pool_rows = pool_rows,
+    .quantize_kv = quantize_kv,
+    .compressed_kv_store = compressed_kv_store,
+    .select_rows = select_rows,
+    .compressed_attention = compressed_attention,
+    .gather_streams = gather_streams,
+    .inject_streams = inject_streams,
+    .stream_shares = stream_shares,
+    .mix_streams = mix_streams,
+    .gate_streams = gate_streams,
+    .attend_streams = attend_streams,
 };
 
 const moe_device_io DEVICE_IO = {
@@ -197,8 +206,9 @@ bool open_device(gpu &g) {
     // By default the context holds 1 KiB of stack for every thread that the GPU can run.
     check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
     for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
-                      load_flash_attention, load_recurrent, load_segment_attention, load_compressed,
-                      load_selection, load_window_attention, load_hyper_connections})
+                      load_flash_attention, load_convolve, load_delta_rule, load_segment_attention,
+                      load_compressed, load_selection, load_compressed_attention,
+                      load_hyper_connections, load_sliding_window, load_expert_activation})
         open(g);
     measure_context(g, free_before);
     if (moe_failed(&g.fault))
@@ -220,7 +230,7 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
     }
     for (int device = 0; device < count; device++) {
         *g = {};
-        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, ""};
+        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, "", moe::shape_checks(), true};
         g->device = device;
         if (moe::open_device(*g))
             return &g->base;

@@ -14,6 +14,7 @@ extern "C" {
 #include "base/buffer.h"
 #include "base/numbers.h"
 #include "ops/selected_groups.h"
+#include "ops/sliding_window.h"
 #include "ops/view.h"
 }
 
@@ -69,6 +70,7 @@ struct gpu {
 
     span_table step;
     size_t longest_span, positions; // the most rows of a span, and the longest sequence
+    size_t stale_slots;             // the most of a span, for a window of any size
 };
 
 // The current device belongs to the thread, and any thread may call.
@@ -79,8 +81,10 @@ inline gpu &enter(moe_backend *backend) {
 }
 
 bool check(gpu &g, cudaError_t error);
-// Whether a need is within what the workspace or a kernel allows. If not, the step fails.
+// Whether a need is within what the workspace allows. If not, the step fails.
 bool fits(gpu &g, size_t needed, size_t most, const char *what);
+// The same for a limit of a kernel. The op's entry in shape_checks.cu must find it too.
+bool supports(gpu &g, size_t needed, size_t most, const char *what);
 
 template <typename T> struct exactly { using type = T; };
 

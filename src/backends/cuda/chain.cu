@@ -128,7 +128,8 @@ struct fuser {
         case row_kind::NORM: {
             bool wide =
                 op.heads == 1 && op.width > WIDEST_FOR_A_WARP && op.width <= ROW_THREADS * PART;
-            return follows && (wide || op.width == WARP * PART) ? NORMING : STAGES;
+            bool usual = op.number == MOE_NORM_RMS && op.y.data;
+            return follows && usual && (wide || op.width == WARP * PART) ? NORMING : STAGES;
         }
         case row_kind::QUANTIZE:
             return follows && op.width % BLOCK == 0 ? QUANTIZING : STAGES;
@@ -251,16 +252,23 @@ void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_v
         end_chain(g);
 }
 
+static size_t route_bytes(size_t experts, const moe_routing &routing) {
+    return experts * (sizeof(uint64_t) + 2 * sizeof(float)) +
+           (routing.groups + routing.top_k) * sizeof(uint32_t);
+}
+
+bool supports_route(gpu &g, size_t experts, const moe_routing &routing) {
+    return supports(g, route_bytes(experts, routing), g.shared_limit - 2 * sizeof(row_chain),
+                    "bytes of shared memory for routing");
+}
+
 void chain_route(gpu &g, moe_view selected, moe_view logits, const moe_routing &routing) {
-    size_t shared_bytes = logits.width * (sizeof(uint64_t) + 2 * sizeof(float)) +
-                          (routing.groups + routing.top_k) * sizeof(uint32_t);
-    if (!logits.rows || !fits(g, shared_bytes, g.shared_limit - 2 * sizeof(row_chain),
-                              "bytes of shared memory to route among the experts"))
+    if (!logits.rows || !supports_route(g, logits.width, routing))
         return;
     if (g.open.shared_bytes)
         end_chain(g);
     chain_op(g, op_of(row_kind::ROUTE), logits, selected, logits, {});
-    g.open.shared_bytes = unsigned(shared_bytes);
+    g.open.shared_bytes = unsigned(route_bytes(logits.width, routing));
     g.open.chain.routing = routing;
 }
 

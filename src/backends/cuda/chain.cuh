@@ -22,15 +22,17 @@ enum class row_kind : uint32_t {
     ADD,
     SILU_GATE,
     SIGMOID_GATE,
+    // Any activation, of y as x's gate or else of x: `number` is its kind, a its limit and b alpha.
+    ACTIVATE,
     INJECT_STREAMS, // out += 2 sigmoid(y) x
     NOTE_NONFINITE, // out is the note, and `number` the mark
-    // out = the sum over the `number` heads of x, weighted by the picks or the gates in y.
+    // out = the sum over the `number` heads of x, weighted by the selection or the gates in y.
     COMBINE,
     GATHER_STREAMS,
-    NORM,     // y is the weight, a the epsilon and b the gain
+    NORM,     // `number` is its kind, y the weight if any, a the epsilon and b the factor
     ROPE,     // of out, by the angles in y; `number` is a moe_pairs
     KV_STORE, // of x, at `number` floats into the page; as halves unless a is 0
-    ROUTE,    // out = the picks for the logits in x
+    ROUTE,    // out = the selection for the logits in x
     QUANTIZE, // out and y = the codes and the scales of x
 };
 

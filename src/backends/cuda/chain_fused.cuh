@@ -9,7 +9,7 @@ __device__ inline float *at(const operand &view, unsigned head = 0) {
     return view.data + size_t(blockIdx.x) * view.row_stride + size_t(head) * view.head_stride;
 }
 
-// `load` gives this thread's part of one pick's output.
+// `load` gives this thread's part of one expert's output.
 template <unsigned TOGETHER, typename Load> __device__ part combined(const row_op &op, Load load) {
     const auto *selected = reinterpret_cast<const moe_selected_expert *>(at(op.y));
     part sum = {};
@@ -55,10 +55,13 @@ __device__ inline float add_squares(float sum, const part &numbers) {
     return sum;
 }
 
-// From each thread's share of the head's squares.
+// Of each thread's share of a head.
+__device__ inline float head_sum(const row_op &op, float share) {
+    return op.width > WIDEST_FOR_A_WARP ? block_sum<ROW_THREADS>(share) : lane_sum(share);
+}
+
 __device__ inline float norm_factor(const row_op &op, float squares) {
-    squares = op.width > WIDEST_FOR_A_WARP ? block_sum<ROW_THREADS>(squares) : lane_sum(squares);
-    return op.b / sqrtf(squares / float(op.width) + op.a);
+    return op.b / sqrtf(head_sum(op, squares) / float(op.width) + op.a);
 }
 
 __device__ inline part normed(part x, float factor, const part &gains) {

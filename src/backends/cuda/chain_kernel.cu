@@ -1,4 +1,5 @@
 // The kernel that runs a chain of row ops.
+#include "backends/cuda/activation.cuh"
 #include "backends/cuda/chain_fused.cuh"
 #include "backends/cuda/route.cuh"
 
@@ -60,6 +61,22 @@ template <bool RAGGED> struct row_runner {
         });
     }
 
+    // SiLU has the bits that it has without a limit.
+    __device__ void activate() const {
+        const moe_activation activation = {moe_activation_kind(op.number), op.a, op.b};
+        each_part([&](unsigned head, unsigned column) {
+            part x = load(at(op.x, head), column), gates = op.y.data ? load_y(head, column) : x;
+#pragma unroll
+            for (unsigned i = 0; i < PART; i++) {
+                float factor = activation.kind == MOE_ACT_SILU
+                                   ? silu(bounded_gate(activation, gates.x[i]))
+                                   : activated(activation, gates.x[i]);
+                x.x[i] = op.y.data ? gated_value(activation, x.x[i]) * factor : factor;
+            }
+            store(at(op.out, head), column, x);
+        });
+    }
+
     __device__ void inject_streams() const {
         each_part([&](unsigned stream, unsigned column) {
             part sum = load(at(op.out, stream), column), update = load(at(op.x), column);
@@ -116,6 +133,33 @@ template <bool RAGGED> struct row_runner {
                     gains = load(weight, column);
                 store(at(op.out, head), column, normed(x, factor, gains));
             }
+        }
+    }
+
+    // Any but RMSNorm with a weight.
+    __device__ void other_norm() const {
+        bool wide = op.width > WIDEST_FOR_A_WARP;
+        unsigned first = wide ? threadIdx.x : threadIdx.x % WARP, step = wide ? ROW_THREADS : WARP;
+#pragma unroll 1
+        for (unsigned head = wide ? 0 : threadIdx.x / WARP; head < op.heads;
+             head += wide ? 1 : ROW_WARPS) {
+            const float *from = at(op.x, head);
+            float mean = 0, squares = 0;
+            if (op.number == MOE_NORM_LAYER) {
+                for (unsigned i = first; i < op.width; i += step)
+                    mean += from[i];
+                mean = head_sum(op, mean) / float(op.width);
+            }
+#pragma unroll 4
+            for (unsigned i = first; i < op.width; i += step)
+                squares = fmaf(from[i] - mean, from[i] - mean, squares);
+            float factor = op.number == MOE_NORM_CLIP
+                               ? clamped(op.b / (sqrtf(head_sum(op, squares)) + op.a), 0, 1)
+                               : norm_factor(op, squares);
+#pragma unroll 1
+            for (unsigned i = first; i < op.width; i += step)
+                at(op.out, head)[i] =
+                    (from[i] - mean) * factor * (op.y.data ? at(op.y, head)[i] : 1);
         }
     }
 
@@ -181,7 +225,7 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
     if (!RAGGED && chain.strands[own].threads)
         return run_fused(chain, chain.strands[own]);
     if (const row_op &op = chain.ops[threadIdx.x / WARP];
-        threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && !blockIdx.x)
+        threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && op.y.data && !blockIdx.x)
         prefetch<WARP>(op.y.data, ((op.heads - 1) * op.y.head_stride + op.width) * sizeof(float));
     await_earlier();
 #pragma unroll 1
@@ -203,7 +247,13 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
             run.gather_streams();
             break;
         case row_kind::NORM:
-            run.norm();
+            if (run.op.number == MOE_NORM_RMS && run.op.y.data)
+                run.norm();
+            else
+                run.other_norm();
+            break;
+        case row_kind::ACTIVATE:
+            run.activate();
             break;
         case row_kind::ROPE:
             run.rope();

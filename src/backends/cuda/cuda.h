@@ -1,7 +1,9 @@
 // The CUDA back end.
 #pragma once
 
-#include "ops/ops.h"
+#include "backends/registry.h"
+
+extern const moe_device_type moe_cuda;
 
 // Takes the first usable GPU. Without one, without a driver, or in a build without CUDA, it fails
 // with MOE_FAULT_DEVICE and says which.

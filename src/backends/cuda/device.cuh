@@ -145,6 +145,15 @@ __device__ T *cached_row(const moe_span &span, const moe_kv &cache, unsigned hea
            (head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS) * cache.width;
 }
 
+// NULL where the state is zero.
+__device__ inline const float *old_state(const moe_span &span, size_t offset) {
+    return span.position ? static_cast<const float *>(span.recurrent) + offset / 4 : nullptr;
+}
+
+__device__ inline float *new_state(const moe_span &span, size_t offset) {
+    return static_cast<float *>(span.next_recurrent) + offset / 4;
+}
+
 // Kernels that treat every number of a view alike take a row in blockIdx.x, and a stretch of its
 // heads * width numbers in blockIdx.y.
 constexpr unsigned NUMBERS_EACH = 4;

@@ -35,9 +35,14 @@ __global__ void __launch_bounds__(THREADS)
     float factor = 1 / sqrtf(block_sum(squares) / float(n * streams.width) + how.norm_epsilon);
     if (lane >= WARP)
         return;
-    for (unsigned i = lane; i < n * (n + 2); i += WARP)
+    for (unsigned i = lane; i < logits.width; i += WARP)
         x[i] = fmaf(out[i] * factor, how.scales[min(i / n, 2U)], how.bases[i]);
     __syncwarp();
+    if (logits.width == n) {
+        if (lane < n)
+            out[lane] = sigmoid(x[lane]) + how.epsilon;
+        return;
+    }
     if (lane < n) {
         x[lane] = sigmoid(x[lane]) + how.epsilon;
         x[n + lane] = 2 * sigmoid(x[n + lane]);
@@ -102,10 +107,36 @@ __global__ void __launch_bounds__(THREADS)
         at(out, row, stream)[i] = share * at(value, row)[i];
 }
 
+// A block takes one query of one row. After each stream, `out` is the mix of those so far.
+__global__ void __launch_bounds__(THREADS)
+    attend_kernel(moe_view out, moe_view streams, moe_stream_attention how) {
+    await_earlier();
+    unsigned width = out.width;
+    const float *query = how.queries + blockIdx.y * width;
+    float *mix = at(out, blockIdx.x, blockIdx.y), top = -INFINITY, total = 0;
+    for (unsigned stream = 0; stream < streams.heads; stream++) {
+        const float *x = at(streams, blockIdx.x, stream);
+        float dot = 0, squares = 0;
+#pragma unroll 4
+        for (unsigned i = threadIdx.x; i < width; i += THREADS) {
+            dot = fmaf(query[i] * (how.key_weight ? how.key_weight[i] : 1), x[i], dot);
+            squares = fmaf(x[i], x[i], squares);
+        }
+        float norm = 1 / sqrtf(block_sum(squares) / float(width) + how.epsilon);
+        float score = block_sum(dot) * norm * how.scale, new_top = fmaxf(top, score);
+        float earlier = total * expf(top - new_top), own = expf(score - new_top);
+        top = new_top;
+        total = earlier + own;
+        float share = own / total * (how.mixes_normed ? norm : 1), kept = earlier / total;
+        for (unsigned i = threadIdx.x; i < width; i += THREADS)
+            mix[i] = fmaf(share, x[i], stream ? mix[i] * kept : 0);
+    }
+}
+
 } // namespace
 
 void load_hyper_connections(gpu &g) {
-    load_kernels(g, shares_kernel, mix_kernel, gate_kernel);
+    load_kernels(g, shares_kernel, mix_kernel, gate_kernel, attend_kernel);
 }
 
 void stream_shares(moe_backend *backend, moe_view logits, moe_view streams,
@@ -123,6 +154,12 @@ void gate_streams(moe_backend *backend, moe_view out, moe_view value,
                   const moe_agreement *agreement) {
     launch(enter(backend), gate_kernel, {{unsigned(out.rows), unsigned(out.heads)}}, out, value,
            *agreement);
+}
+
+void attend_streams(moe_backend *backend, moe_view out, moe_view streams,
+                    const moe_stream_attention *attention) {
+    launch(enter(backend), attend_kernel, {{unsigned(out.rows), unsigned(out.heads)}}, out, streams,
+           *attention);
 }
 
 } // namespace moe

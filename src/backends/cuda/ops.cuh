@@ -1,4 +1,4 @@
-// The entries of the op table and the link, by the file that defines them.
+// The entries of the op table and of moe_device_io, by the file that defines them.
 #pragma once
 
 #include "backends/cuda/backend.cuh"
@@ -32,6 +32,7 @@ void await(moe_backend *backend, moe_ticket ticket);
 
 // chain.cu
 void load_chains(gpu &g);
+bool supports_route(gpu &g, size_t experts, const moe_routing &routing);
 
 // row_ops.cu
 void copy(moe_backend *backend, moe_view out, moe_view in);
@@ -39,11 +40,11 @@ void scale(moe_backend *backend, moe_view x, float factor);
 void clamp(moe_backend *backend, moe_view x, float low, float high);
 void add(moe_backend *backend, moe_view x, moe_view y, float factor);
 void add_bias(moe_backend *backend, moe_view x, const float *bias);
-void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind);
+void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
+          moe_activation activation);
+void activate(moe_backend *backend, moe_view x, moe_activation activation);
 void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark);
-void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon);
-void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                  float epsilon, float factor);
+void norm(moe_backend *backend, moe_view out, moe_view in, const moe_norm *norm);
 void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates);
 void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe_view gates);
 void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
@@ -57,6 +58,7 @@ void combine(moe_backend *backend, moe_view out, moe_view parts,
 void load_rope(gpu &g);
 void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
                  size_t lag);
+void scale_by_position(moe_backend *backend, moe_view x, float alpha, size_t threshold);
 
 // product.cu
 void load_products(gpu &g);
@@ -64,41 +66,47 @@ size_t product_scratch(const moe_limits &limits);
 void matmul(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
 void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-             size_t count, float limit);
+             size_t count, moe_activation activation);
 void resident_experts(moe_backend *backend, moe_view out, moe_view in,
-                      const moe_resident_experts *resident, float limit);
+                      const moe_resident_experts *resident, moe_activation activation);
+
+// expert_activation.cu
+void load_expert_activation(gpu &g);
+
+// sliding_window.cu
+void load_sliding_window(gpu &g);
+void store_window(gpu &g, moe_kv cache, moe_view in);
 
 // attention.cu
 void load_attention(gpu &g);
-void attention(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
-               float scale);
-void attention_selected(moe_backend *backend, moe_view out, moe_view q, moe_kv keys, moe_kv values,
-                        float scale, moe_selected_groups selected);
+void attention(moe_backend *backend, moe_view out, moe_view q, const moe_attention *attention);
 
 // attention_flash.cu
 void load_flash_attention(gpu &g);
 size_t flash_attention_scratch(const moe_limits &limits);
-void flash_attention(gpu &g, moe_view out, moe_view q, moe_kv keys, moe_kv values, float scale,
-                     moe_selected_groups selected);
+bool supports_flash_attention(gpu &g, size_t key_width, size_t value_width);
+void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &attention);
 
 // attention_segments.cu
 void load_segment_attention(gpu &g);
 
-// series.cu
+// compressed_kv.cu
 void load_compressed(gpu &g);
 void quantize_kv(moe_backend *backend, void *quantized, moe_view in, moe_kv_quant kv_quant);
 void compressed_kv_store(moe_backend *backend, moe_compressed_kv compressed, moe_view in);
-void pool_rows(moe_backend *backend, moe_view out, moe_view in, moe_view gates, size_t ratio,
-               size_t state_offset);
+void pool_rows(moe_backend *backend, moe_view out, const moe_pooling *pooling);
 
 // selection.cu
 void load_selection(gpu &g);
+bool supports_selection(gpu &g, size_t width);
 void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
 
-// window_attention.cu
-void load_window_attention(gpu &g);
-size_t window_attention_scratch(const moe_limits &limits);
-void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window);
+// compressed_attention.cu
+void load_compressed_attention(gpu &g);
+bool supports_compressed_attention(gpu &g, size_t width);
+size_t compressed_attention_scratch(const moe_limits &limits);
+void compressed_attention(moe_backend *backend, moe_view out, moe_view q,
+                          const moe_compressed_attention *window);
 
 // hyper_connections.cu
 void load_hyper_connections(gpu &g);
@@ -108,11 +116,20 @@ void mix_streams(moe_backend *backend, moe_view out, moe_view update, moe_view s
                  moe_view shares);
 void gate_streams(moe_backend *backend, moe_view out, moe_view value,
                   const moe_agreement *agreement);
+void attend_streams(moe_backend *backend, moe_view out, moe_view streams,
+                    const moe_stream_attention *attention);
 
-// recurrent.cu
-void load_recurrent(gpu &g);
-void convolve(moe_backend *backend, moe_view out, moe_view in, const float *weights,
-              size_t kernel_size, size_t dilation, size_t state_offset);
+// convolve.cu
+void load_convolve(gpu &g);
+void convolve(moe_backend *backend, moe_view out, moe_view in, const moe_convolution *convolution);
+
+// delta_rule.cu
+void load_delta_rule(gpu &g);
+bool supports_recurrence(gpu &g, size_t key_width);
 void delta_rule(moe_backend *backend, moe_view out, const moe_delta *delta);
+void ssm_scan(moe_backend *backend, moe_view out, const moe_ssm *ssm);
+
+// shape_checks.cu
+const moe_ops *shape_checks();
 
 } // namespace moe

@@ -1,12 +1,13 @@
 // The ops that multiply by weights: they quantize the activations, and deal tasks out to kernels.
 #include "backends/cuda/product.cuh"
 
+#include "backends/cuda/expert_activation.cuh"
 #include "backends/cuda/ops.cuh"
 
 namespace moe {
 namespace {
 
-// Larger inputs and more picks go in several rounds, which bounds the workspace.
+// Larger inputs and more selections go in several rounds, which bounds the workspace.
 constexpr size_t MOST_INPUT_BYTES = 32 * MOE_MIB;
 constexpr size_t ROUND_SELECTED = 8192, ROUND_JOBS = batch::MOST / 2;
 constexpr unsigned FEW_TOKENS = 32, FEW_SELECTED = 16, TALL = 16384;
@@ -222,38 +223,66 @@ void multiply(gpu &g, moe_view in, task *tasks, size_t count, size_t head_rows, 
     }
 }
 
-// The two products of experts, gate and up and then down, for one round of picks.
+// The two products of experts, gate and up and then down, for one round of selections.
 struct expert_round {
     batch first, second;
-    moe_view gates; // `second.in` has the same strides
-    char *tables;   // the picks, then the tasks
+    moe_view gates, ups; // where the first product goes
+    char *tables;        // the selections, then the tasks, then the biases
     size_t capacity;
+    bool swiglu = true, biased = false; // SwiGLU has no biases, and two matrices
+    expert_form form = {};
 
-    size_t jobs = 0, gathered = 0;
+    size_t jobs = 0, first_count = 0, gathered = 0;
     task first_tasks[2 * ROUND_JOBS], second_tasks[ROUND_JOBS];
+    expert_biases biases[ROUND_JOBS];
 
     expert_round(carver &scratch, moe_view in, size_t top_k, size_t intermediate_size) {
         capacity = moe_min(in.rows * top_k, ROUND_SELECTED);
         tables = scratch.take<char>((capacity + 1) * sizeof(uint32_t) +
-                                    3 * moe_min(capacity, ROUND_JOBS) * sizeof(task));
-        float *intermediate_rows = scratch.take<float>(2 * capacity * intermediate_size);
-        gates = moe_view_of(intermediate_rows, capacity, intermediate_size);
+                                    moe_min(capacity, ROUND_JOBS) *
+                                        (3 * sizeof(task) + sizeof(expert_biases)));
+        gates = moe_view_of(scratch.take<float>(2 * capacity * intermediate_size), capacity,
+                            intermediate_size);
+        ups = moe_view_rows(gates, capacity, capacity);
         first = batch_over(in, scratch);
-        second = batch_over(intermediate_rows ? moe_view_rows(gates, capacity, capacity) : gates,
-                            scratch);
+        second = batch_over(ups, scratch);
         first.top_k = second.top_k = unsigned(top_k);
         first.gathers = second.scatters = true;
     }
 
-    // Takes as many of the picks as there is room for.
+    // All experts of a call have the shape of this one.
+    void take_form(const moe_expert &expert, moe_activation activation) {
+        biased = expert.gate_bias.data || expert.up_bias.data || expert.down_bias.data;
+        swiglu = activation.kind == MOE_ACT_SILU && expert.gate.rows && !biased;
+        second.limit = activation.limit > 0 ? activation.limit : INFINITY;
+        if (swiglu)
+            return;
+        form = {activation,
+                expert.gate.rows || expert.interleaved,
+                expert.interleaved,
+                nullptr,
+                0,
+                {expert.gate_bias, expert.up_bias, expert.down_bias, 0}};
+        moe_view both = moe_view_of(gates.data, capacity, 2 * gates.width);
+        second.in = gates = moe_view_part(both, 0, gates.width);
+        ups = moe_view_part(both, expert.gate.rows, expert.up.rows);
+    }
+
+    void add_tasks(moe_view out, const moe_expert &expert, size_t count) {
+        if (expert.gate.rows)
+            first_tasks[first_count++] = task_of(expert.gate, gates, gathered, count);
+        first_tasks[first_count++] = task_of(expert.up, ups, gathered, count);
+        second_tasks[jobs] = task_of(expert.down, out, gathered, count);
+        gathered += count;
+        biases[jobs++] = {expert.gate_bias, expert.up_bias, expert.down_bias, gathered};
+    }
+
+    // Takes as many of the selections as there is room for.
     size_t add(gpu &g, moe_view out, const moe_expert &expert, const uint32_t *chosen,
                size_t count) {
         count = moe_min(count, capacity - gathered);
-        first_tasks[2 * jobs] = task_of(expert.gate, gates, gathered, count);
-        first_tasks[2 * jobs + 1] = task_of(expert.up, second.in, gathered, count);
-        second_tasks[jobs++] = task_of(expert.down, out, gathered, count);
+        add_tasks(out, expert, count);
         moe_buffer_append(&g.tables, chosen, count * sizeof *chosen);
-        gathered += count;
         return count;
     }
 
@@ -270,40 +299,46 @@ struct expert_round {
             false, [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
     }
 
-    void run(gpu &g) {
+    void run(gpu &g, moe_view out) {
         const uint32_t padding = 0;
         moe_buffer_append(&g.tables, &padding, g.tables.length % alignof(task));
-        schedule first_plan = plan(g, first, first_tasks, 2 * jobs);
+        schedule first_plan = plan(g, first, first_tasks, first_count);
         schedule second_plan = plan(g, second, second_tasks, jobs);
+        if (biased) {
+            form.table = reinterpret_cast<const expert_biases *>(tables + g.tables.length);
+            form.table_size = jobs;
+            moe_buffer_append(&g.tables, biases, jobs * sizeof *biases);
+        }
         write_tables(g, tables);
-        multiply(g, first_plan, second_plan);
+        multiply(g, out, first_plan, second_plan);
     }
 
-    // Every pick is a token, whose weights the kernels look up.
+    // Every selection is a token, whose weights the kernels look up.
     void run(gpu &g, moe_view out, const moe_resident_experts &resident) {
-        gathered = out.rows * out.heads;
         first.chosen = second.chosen = resident.selected;
         first.shifts = second.shifts = resident.shifts;
-        task both[] = {task_of(resident.first->gate, gates, 0, gathered),
-                       task_of(resident.first->up, second.in, 0, gathered)};
-        task down = task_of(resident.first->down, out, 0, gathered);
-        schedule first_plan = plan_few(g, first, both, MOE_COUNT(both), false);
-        multiply(g, first_plan, plan_few(g, second, &down, 1, false));
+        add_tasks(out, *resident.first, out.rows * out.heads);
+        schedule first_plan = plan_few(g, first, first_tasks, first_count, false);
+        multiply(g, out, first_plan, plan_few(g, second, second_tasks, 1, false));
     }
 
-    void multiply(gpu &g, const schedule &first_plan, const schedule &second_plan) {
-        // With few picks, the vector kernel quantizes them and applies the gate itself.
+    void multiply(gpu &g, moe_view out, const schedule &first_plan, const schedule &second_plan) {
+        // With few selections, the vector kernel quantizes them and applies the gate itself.
         bool many = gathered > FEW_SELECTED;
         if (!first.quantized && (first_plan.shares[TILES].count || many))
             quantize(g, first);
         first_plan.run(g, first);
         second.in.rows = gathered;
-        second.gate = gates.data;
+        second.gate = swiglu ? gates.data : nullptr;
         second.quantized = false;
-        if (second_plan.shares[TILES].count || second_plan.takes_floats() || many)
+        if (!swiglu)
+            activate_experts(g, second, form);
+        else if (second_plan.shares[TILES].count || second_plan.takes_floats() || many)
             quantize(g, second, second_plan.takes_floats());
         second_plan.run(g, second);
-        jobs = gathered = 0;
+        if (form.first.down.data)
+            add_down_biases(g, out, second, form);
+        jobs = first_count = gathered = 0;
     }
 };
 
@@ -341,33 +376,33 @@ void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_hea
 }
 
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-             size_t count, float limit) {
+             size_t count, moe_activation activation) {
     if (!count)
         return;
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
-    expert_round round(scratch, in, out.heads, jobs[0].weights.gate.rows);
-    round.second.limit = limit;
+    expert_round round(scratch, in, out.heads, jobs[0].weights.down.cols);
+    round.take_form(jobs[0].weights, activation);
     if (!fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts"))
         return;
     for (const moe_expert_job *job = jobs; job < jobs + count; job++)
         for (size_t done = 0; done < job->count;) {
             done += round.add(g, out, job->weights, job->selected + done, job->count - done);
             if (round.full())
-                round.run(g);
+                round.run(g, out);
         }
     if (round.jobs)
-        round.run(g);
+        round.run(g, out);
 }
 
 void resident_experts(moe_backend *backend, moe_view out, moe_view in,
-                      const moe_resident_experts *resident, float limit) {
+                      const moe_resident_experts *resident, moe_activation activation) {
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
-    expert_round round(scratch, in, out.heads, resident->first->gate.rows);
-    round.second.limit = limit;
+    expert_round round(scratch, in, out.heads, resident->first->down.cols);
+    round.take_form(*resident->first, activation);
     if (fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts") &&
-        fits(g, in.rows * out.heads, round.capacity, "picks among placed experts"))
+        fits(g, in.rows * out.heads, round.capacity, "selections among resident experts"))
         round.run(g, out, *resident);
 }
 

@@ -4,6 +4,7 @@
 // and is cut into tiles, one to a block. blockIdx.y is the head in `matmul_heads`.
 #pragma once
 
+#include "backends/cuda/activation.cuh"
 #include "backends/cuda/weights.cuh"
 
 namespace moe {
@@ -32,7 +33,7 @@ struct batch {
     int8_t *codes; // `in` quantized: [rows, heads, blocks, BLOCK]
     input_scale *scales;
     const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
-    float limit;       // on both of those, as in the `experts` op
+    float limit;       // on both of those, as in moe_activation, but infinite for none
 
     // For experts, a token is a pick, which gives its input row (gathers) or its output's place
     // (scatters). Without a list, token i is pick i.
@@ -129,27 +130,16 @@ __device__ inline float add_second_half(float term, float scale, float dot, floa
     return fmaf(scale, dot, fmaf(offset, input_sum, term));
 }
 
-// With the steps and bits of moe_reg_silu, so that the CPU can run an expert instead. expf ends in
-// an instruction that only the GPU has.
-__device__ inline float expert_silu(float x) {
-    constexpr float ROUNDER = 0x1.8p23F + 127;
-    float bounded = clamped(-x, -87, 89), rounded = fmaf(bounded, 0x1.715476p0F, ROUNDER);
-    float twos = rounded - ROUNDER;
-    float r = fmaf(twos, 0x1.05c610p-29F, fmaf(twos, -0x1.62e430p-1F, bounded));
-    float compressed = fmaf(fmaf(fmaf(1.0F / 5040, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
-    compressed = fmaf(fmaf(fmaf(fmaf(compressed, r, 1.0F / 6), r, 0.5F), r, 1), r, 1);
-    return x / (1 + (x > 87 ? 0 : compressed * __uint_as_float(__float_as_uint(rounded) << 23)));
-}
-
 struct gated_part {
     part numbers, gates;
 
     __device__ part value(const batch &b) const {
         part x = numbers;
 #pragma unroll
-        for (unsigned i = 0; b.gate && i < PART; i++)
-            x.x[i] = clamped(x.x[i], -b.limit, b.limit) *
-                     expert_silu(clamped(gates.x[i], -INFINITY, b.limit));
+        for (unsigned i = 0; b.gate && i < PART; i++) {
+            float gate = clamped(gates.x[i], -INFINITY, b.limit);
+            x.x[i] = clamped(x.x[i], -b.limit, b.limit) * swish(gate, gate);
+        }
         return x;
     }
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/device.cuh"
-#include "ops/window.h"
+#include "ops/compressed_attention.h"
 
 namespace moe {
 

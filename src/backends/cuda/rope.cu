@@ -1,4 +1,4 @@
-// The angles of rotary position embedding.
+// The ops that depend on position alone: the angles of RoPE, and log scaling.
 #include "backends/cuda/device.cuh"
 #include "backends/cuda/ops.cuh"
 
@@ -27,10 +27,21 @@ __global__ void __launch_bounds__(THREADS)
         });
 }
 
+__global__ void __launch_bounds__(THREADS)
+    log_scaling_kernel(span_table step, moe_view x, float alpha, float threshold) {
+    await_earlier();
+    unsigned row = blockIdx.x;
+    auto length = float(position_of(span_of(step, row), row) + 1);
+    float factor = fmaf(alpha, logf(fmaxf(1, length / threshold)), 1);
+    each_number(
+        x.heads, x.width, [&](unsigned head, unsigned i) { return at(x, row, head)[i] * factor; },
+        [&](unsigned head, unsigned i, float scaled) { at(x, row, head)[i] = scaled; });
+}
+
 } // namespace
 
 void load_rope(gpu &g) {
-    load_kernels(g, angles_kernel);
+    load_kernels(g, angles_kernel, log_scaling_kernel);
 }
 
 void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies, float magnitude,
@@ -38,6 +49,13 @@ void rope_angles(moe_backend *backend, moe_view angles, const float *frequencies
     gpu &g = enter(backend);
     launch(g, angles_kernel, over_numbers(angles.rows, angles.width / 2), g.step, angles,
            frequencies, magnitude, lag);
+}
+
+void scale_by_position(moe_backend *backend, moe_view x, float alpha, size_t threshold) {
+    gpu &g = enter(backend);
+    if (g.positions > threshold)
+        launch(g, log_scaling_kernel, over_numbers(x.rows, x.heads * x.width), g.step, x, alpha,
+               float(threshold));
 }
 
 } // namespace moe

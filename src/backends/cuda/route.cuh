@@ -1,4 +1,4 @@
-// A block chooses one row's experts.
+// Top-k routing: a block chooses one row's experts.
 #pragma once
 
 #include "backends/cuda/device.cuh"
@@ -79,7 +79,7 @@ template <unsigned COUNT> struct router {
         }
     }
 
-    // No pick lies below this: if each of several stretches gives its best key, at least `top_k`
+    // No winner lies below this: if each of several stretches gives its best key, at least `top_k`
     // reach it. Few others do, so little is left to rank.
     __device__ uint32_t floor() const {
         unsigned top_k = routing.top_k, lane = threadIdx.x % WARP, ahead = 0;
@@ -123,6 +123,21 @@ template <unsigned COUNT> struct router {
         __syncwarp();
     }
 
+    // As `choose`, for the experts that the row was given.
+    __device__ void sort_given() const {
+        unsigned count = routing.top_k;
+        const uint32_t *given = routing.given + size_t(blockIdx.x) * count;
+#pragma unroll 1
+        for (unsigned i = threadIdx.x; i < count; i += WARP) {
+            unsigned before = 0;
+#pragma unroll 1
+            for (unsigned other = 0; other < count; other++)
+                before += given[other] < given[i] || (given[other] == given[i] && other < i);
+            winners[before] = min(given[i], experts - 1);
+        }
+        __syncwarp();
+    }
+
     __device__ void weigh(moe_selected_expert *selected) const {
         unsigned count = routing.top_k;
         float sum = 0;
@@ -131,8 +146,10 @@ template <unsigned COUNT> struct router {
             sum += scores[winners[i]];
         float divisor = routing.normalize ? lane_sum(sum) + 1e-20F : 1;
 #pragma unroll 1
-        for (unsigned i = threadIdx.x; i < count; i += WARP)
-            selected[i] = {winners[i], scores[winners[i]] / divisor * routing.scale};
+        for (unsigned i = threadIdx.x; i < count; i += WARP) {
+            float own = routing.expert_scales ? routing.expert_scales[winners[i]] : 1;
+            selected[i] = {winners[i], scores[winners[i]] / divisor * routing.scale * own};
+        }
     }
 };
 
@@ -155,7 +172,10 @@ __device__ void route_row(moe_selected_expert *selected, const float *logits, un
     __syncthreads();
     if (threadIdx.x >= WARP)
         return;
-    row.choose();
+    if (routing.given)
+        row.sort_given();
+    else
+        row.choose();
     row.weigh(selected);
 }
 

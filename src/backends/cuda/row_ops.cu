@@ -40,10 +40,18 @@ void add_bias(moe_backend *backend, moe_view x, const float *bias) {
     add(backend, x, repeated(bias, x, 0), 1);
 }
 
-void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate, moe_gate kind) {
-    number_by_number(backend,
-                     op_of(kind == MOE_GATE_SILU ? row_kind::SILU_GATE : row_kind::SIGMOID_GATE),
-                     out, value, gate);
+void gate(moe_backend *backend, moe_view out, moe_view value, moe_view gate,
+          moe_activation activation) {
+    row_op op = op_of(row_kind::ACTIVATE, activation.limit, activation.alpha, activation.kind);
+    if (gate.data && activation.limit == 0 && activation.kind == MOE_ACT_SILU)
+        op = op_of(row_kind::SILU_GATE);
+    if (gate.data && activation.limit == 0 && activation.kind == MOE_ACT_SIGMOID)
+        op = op_of(row_kind::SIGMOID_GATE);
+    number_by_number(backend, op, out, value, gate);
+}
+
+void activate(moe_backend *backend, moe_view x, moe_activation activation) {
+    gate(backend, x, x, {}, activation);
 }
 
 void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t mark) {
@@ -51,15 +59,13 @@ void note_nonfinite(moe_backend *backend, uint32_t *note, moe_view x, uint32_t m
     chain_op(enter(backend), op_of(row_kind::NOTE_NONFINITE, 0, 0, mark), x, shared, x, {});
 }
 
-void norm(moe_backend *backend, moe_view out, moe_view in, const float *weight, float epsilon) {
-    chain_op(enter(backend), op_of(row_kind::NORM, epsilon, 1), in, out, in,
-             repeated(weight, in, 0));
-}
-
-void norm_streams(moe_backend *backend, moe_view out, moe_view in, const float *weight,
-                  float epsilon, float factor) {
-    chain_op(enter(backend), op_of(row_kind::NORM, epsilon, factor), in, out, in,
-             repeated(weight, in, in.width));
+void norm(moe_backend *backend, moe_view out, moe_view in, const moe_norm *norm) {
+    size_t head_stride = norm->grouped ? in.width : 0;
+    chain_op(enter(backend),
+             op_of(row_kind::NORM, norm->epsilon, moe_norm_factor(norm), norm->kind), in, out, in,
+             norm->weight ? repeated(norm->weight, in, head_stride) : moe_view{});
+    if (norm->bias)
+        add(backend, out, repeated(norm->bias, out, head_stride), 1);
 }
 
 void gather_streams(moe_backend *backend, moe_view out, moe_view streams, moe_view gates) {
@@ -76,6 +82,8 @@ void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
 }
 
 void kv_store(moe_backend *backend, moe_kv cache, moe_view in) {
+    if (cache.window)
+        return store_window(enter(backend), cache, in);
     bool halves = backend->precision == MOE_PRECISION_FAST;
     chain_op(enter(backend), op_of(row_kind::KV_STORE, halves, 0, cache.offset / sizeof(float)), in,
              {}, in, {});

@@ -1,4 +1,4 @@
-// The indexer: scores the rows of a series, and lists the best.
+// The indexer: scores the rows of a compressed KV cache, and lists the best.
 #include "backends/cuda/ops.cuh"
 #include "backends/cuda/quantized_kv.cuh"
 
@@ -152,6 +152,11 @@ void load_selection(gpu &g) {
     load_kernels(g, score_kernel, list_kernel);
 }
 
+bool supports_selection(gpu &g, size_t width) {
+    return supports(g, width, g.shared_limit / (HEADS * sizeof(float)),
+                    "numbers in an indexer's key");
+}
+
 void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search) {
     gpu &g = enter(backend);
     selection op = {g.step,
@@ -163,7 +168,7 @@ void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_sea
     size_t row_bytes = 2 * op.most * sizeof *op.keys,
            shared_bytes = search->keys.width * HEADS * sizeof(float);
     if (!fits(g, row_bytes, g.scratch_bytes, "bytes of workspace for the indexer") ||
-        !fits(g, shared_bytes, g.shared_limit, "bytes of shared memory for the indexer"))
+        !supports_selection(g, search->keys.width))
         return;
     for (size_t together = g.scratch_bytes / row_bytes; op.first_row < search->rows;
          op.first_row += together) {

@@ -101,8 +101,12 @@ static void pool(moe_step *step, const moe_compressor *weights, moe_view latent,
              gates = moe_step_scratch(step, latent.width);
     moe_product products[] = {{values, &weights->values}, {gates, &weights->gates}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
-    moe_step_pool_rows(step, latent, values, gates, weights->rows.ratio,
-                       step->state.recurrent + weights->group_offset);
+    moe_step_pool_rows(
+        step, latent,
+        &(moe_pooling){.in = values,
+                       .gates = gates,
+                       .ratio = weights->rows.ratio,
+                       .state_offset = step->state.recurrent + weights->group_offset});
 }
 
 // Every row is treated as the end of a group; only those that are get stored.
@@ -113,9 +117,9 @@ void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope 
     moe_view latent = moe_step_scratch(step, config->width);
     moe_view keys = moe_step_scratch(step, config->index_width);
     pool(step, weights, latent, in);
-    MOE_OP(step, norm, latent, latent, weights->norm, epsilon);
+    moe_step_norm(step, latent, latent, weights->norm, epsilon);
     moe_step_project(step, keys, latent, &weights->keys);
-    MOE_OP(step, norm, keys, keys, weights->key_norm, epsilon);
+    moe_step_norm(step, keys, keys, weights->key_norm, epsilon);
 
     // A row rotates by its group's first position.
     moe_view angles = moe_rope_lagged_angles(step, rope, weights->rows.ratio - 1);

@@ -175,7 +175,7 @@ moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const m
     sparse.biased = true;
     sparse.shared_intermediate_size =
         sparse.intermediate_size * moe_config_count(config, "n_shared_experts", 1);
-    sparse.limit = (float)moe_config_number(config, "swiglu_limit", 0);
+    sparse.activation.limit = (float)moe_config_number(config, "swiglu_limit", 0);
     routing->scoring = MOE_SCORE_SQRT_SOFTPLUS;
     routing->normalize = moe_config_flag(config, "norm_topk_prob", true) && routing->top_k > 1;
     routing->scale = (float)moe_config_number(config, "routed_scaling_factor", 1.5);

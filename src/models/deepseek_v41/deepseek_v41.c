@@ -11,7 +11,7 @@ static void attend(moe_step *step, const moe_deepseek_v41_layer *layer, moe_view
     moe_view update = moe_step_scratch(step, in.width);
     moe_hyper_connection_read(step, in, hidden_states);
     moe_sparse_mlp_prefetch_first(step, &layer->sparse, in);
-    MOE_OP(step, norm, in, in, layer->attention_norm, step->architecture->epsilon);
+    moe_step_norm(step, in, in, layer->attention_norm, step->architecture->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
     moe_hyper_connection_write(step, &layer->around_attention, hidden_states, update);
     step->scratch_used = found;
@@ -81,7 +81,7 @@ static const void *bind_end(moe_binder *binder, const moe_config *config) {
 
 static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
     moe_hyper_connection_read(step, hidden, hidden_states);
-    MOE_OP(step, norm, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
+    moe_step_norm(step, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
 }
 
 // DeepSeek's own names, then mlx-vlm's.

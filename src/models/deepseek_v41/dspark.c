@@ -62,7 +62,7 @@ static void observe(moe_step *step, const moe_draft_head_run *run) {
     const dspark_head *head = run->model->draft.weights;
     moe_view context = moe_step_scratch(step, shape->hidden);
     moe_step_project(step, context, aux_hidden_of(shape, run->hidden_states), &head->context);
-    MOE_OP(step, norm, context, context, head->context_norm, shape->epsilon);
+    moe_step_norm(step, context, context, head->context_norm, shape->epsilon);
     for (; step->layer < moe_all_layers(shape); step->layer++) {
         const moe_deepseek_v41_layer *stage =
             (const moe_deepseek_v41_layer *)run->model->layer[step->layer];
@@ -92,7 +92,7 @@ static void run_block(moe_step *step, const moe_draft_head_run *run) {
     moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
     moe_hyper_connection_read(step, hidden, run->hidden_states);
-    MOE_OP(step, norm, hidden, hidden, head->output_norm, step->architecture->epsilon);
+    moe_step_norm(step, hidden, hidden, head->output_norm, step->architecture->epsilon);
     moe_step_project(step, run->logits, hidden, &run->model->lm_head);
 }
 

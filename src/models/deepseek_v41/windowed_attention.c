@@ -69,7 +69,7 @@ static void project_output(moe_step *step, const moe_windowed_attention *weights
 
 static void prepare_key(moe_step *step, const moe_windowed_attention *weights, moe_view key,
                         moe_view angles) {
-    MOE_OP(step, norm, key, key, weights->key_norm, step->architecture->epsilon);
+    moe_step_norm(step, key, key, weights->key_norm, step->architecture->epsilon);
     moe_rotate_tail(step, key, angles);
 }
 
@@ -103,14 +103,15 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
              key = moe_step_scratch(step, config->width);
     moe_product products[] = {{narrow, &weights->query_down}, {key, &weights->key}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
-    MOE_OP(step, norm, narrow, narrow, weights->query_norm, model->epsilon);
+    moe_step_norm(step, narrow, narrow, weights->query_norm, model->epsilon);
     prepare_key(step, weights, key, angles);
-    moe_window window = {.fresh = moe_step_quantize_kv(step, key, WINDOW_QUANT),
-                         .kv_quant = WINDOW_QUANT,
-                         .window = config->window,
-                         .state_offset = step->state.recurrent + weights->window_offset,
-                         .sinks = weights->sinks,
-                         .scale = (float)(1 / sqrt((double)config->width))};
+    moe_compressed_attention window = {.fresh = moe_step_quantize_kv(step, key, WINDOW_QUANT),
+                                       .kv_quant = WINDOW_QUANT,
+                                       .window = config->window,
+                                       .state_offset =
+                                           step->state.recurrent + weights->window_offset,
+                                       .sinks = weights->sinks,
+                                       .scale = (float)(1 / sqrt((double)config->width))};
     if (step->layer >= model->layers) { // the order of the ring's rows does not matter
         window.window = moe_min(step->span->position, config->window) + 1;
         window.whole_span = true;
@@ -130,7 +131,7 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
              heads = moe_view_heads(joined, config->heads);
     moe_step_project(step, joined, narrow, &weights->query_up);
     moe_rotate_tail(step, heads, angles);
-    moe_step_window_attention(step, heads, key, &window);
+    moe_step_compressed_attention(step, heads, key, &window);
     project_output(step, weights, out, joined, angles);
     step->scratch_used = found;
 }

@@ -50,7 +50,7 @@ moe_indexed_attention_config moe_qwen4_attention(const moe_config *config) {
 moe_gated_delta_config moe_qwen4_delta(const moe_config *config) {
     moe_gated_delta_config delta = moe_qwen_hybrid_delta(config);
     if (strcmp(moe_config_text(config, "output_gate_type", "silu"), "sigmoid") == 0)
-        delta.gate = MOE_GATE_SIGMOID;
+        delta.gate = MOE_ACT_SIGMOID;
     else
         moe_config_expect_text(config, "output_gate_type", "silu");
     return delta;

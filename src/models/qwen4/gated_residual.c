@@ -47,13 +47,16 @@ void moe_gated_residual_read(moe_step *step, const moe_gated_residual *weights, 
 
     // All three uses of the normed streams divide by their count, so the norm does that once.
     moe_view normed = moe_step_scratch(step, count * streams.width);
-    MOE_OP(step, norm_streams, moe_view_heads(normed, count), streams, weights->norm,
-           model->epsilon, 1 / (float)count);
+    MOE_OP(step, norm, moe_view_heads(normed, count), streams,
+           &(moe_norm){.weight = weights->norm,
+                       .grouped = true,
+                       .epsilon = model->epsilon,
+                       .factor = 1 / (float)count});
 
     moe_view low = moe_step_scratch(step, weights->rank);
     moe_product products[] = {{low, &weights->down}, {shares, &weights->inject}};
     MOE_OP(step, matmul, normed, products, shares.data ? 2 : 1);
-    MOE_OP(step, gate, low, low, low, MOE_GATE_SIGMOID); // SiLU
+    moe_step_gate(step, low, low, MOE_ACT_SIGMOID); // SiLU
 
     moe_view gates = moe_step_scratch(step, normed.width);
     moe_step_project(step, gates, low, &weights->up);

@@ -20,7 +20,7 @@ typedef struct {
 
 static void norm_and_rotate(moe_step *step, const indexer *self, moe_view out, moe_view in,
                             const float *norm, moe_view angles) {
-    MOE_OP(step, norm, out, in, norm, step->architecture->epsilon);
+    moe_step_norm(step, out, in, norm, step->architecture->epsilon);
     MOE_OP(step, rope, moe_view_part(out, 0, self->rope.width), angles, self->rope.pairs);
 }
 
@@ -51,8 +51,11 @@ static void store_keys(moe_step *step, const indexer *self, moe_view raw) {
     moe_view keys = moe_step_scratch(step, raw.width);
     if (self->raw_keys.heads)
         restore_history(step, self, raw);
-    moe_step_pool_rows(step, keys, raw, (moe_view){0}, compressed.ratio,
-                       step->state.recurrent + self->history_offset);
+    moe_step_pool_rows(
+        step, keys,
+        &(moe_pooling){.in = raw,
+                       .ratio = compressed.ratio,
+                       .state_offset = step->state.recurrent + self->history_offset});
     moe_view angles = moe_rope_lagged_angles(step, self->rope, compressed.ratio - 1);
     norm_and_rotate(step, self, keys, keys, self->key_norm, angles);
     MOE_OP(step, compressed_kv_store, compressed, keys);

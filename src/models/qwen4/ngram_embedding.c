@@ -47,10 +47,16 @@ void moe_ngram_embedding_run(moe_step *step, const moe_ngram_embedding *weights,
     MOE_OP(step, add, streams, update, 1);
 
     moe_view normed = moe_step_scratch(step, wide.width);
-    MOE_OP(step, norm_streams, moe_view_heads(normed, count), update, weights->convolution_norm,
-           model->epsilon, 1);
-    moe_step_convolve(step, wide, normed, weights->convolution, config->kernel_size,
-                      config->longest, step->state.recurrent + weights->history_offset);
+    MOE_OP(step, norm, moe_view_heads(normed, count), update,
+           &(moe_norm){
+               .weight = weights->convolution_norm, .grouped = true, .epsilon = model->epsilon});
+    moe_step_convolve(
+        step, wide, normed,
+        &(moe_convolution){.weights = weights->convolution,
+                           .kernel_size = config->kernel_size,
+                           .dilation = config->longest,
+                           .silu = true,
+                           .state_offset = step->state.recurrent + weights->history_offset});
     MOE_OP(step, add, streams, update, 1);
     step->scratch_used = found;
 }

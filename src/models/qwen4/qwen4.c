@@ -152,14 +152,14 @@ static void enter_mtp(moe_step *step, const moe_draft_head_run *run) {
     size_t found = step->scratch_used, hidden = shape->hidden;
     moe_view token = moe_step_scratch(step, (1 + head->joined) * hidden);
     moe_view normed = moe_step_scratch(step, run->hidden_states.width);
-    MOE_OP(step, norm, run->embeddings, run->embeddings, head->norms.embedding, shape->epsilon);
+    moe_step_norm(step, run->embeddings, run->embeddings, head->norms.embedding, shape->epsilon);
     if (head->joined)
         MOE_OP(step, copy, moe_view_part(token, 0, hidden), run->embeddings);
     else
         moe_step_project(step, token, run->embeddings, &head->from_embedding);
-    MOE_OP(step, norm_streams, moe_view_heads(normed, shape->streams),
-           moe_view_heads(run->hidden_states, shape->streams), head->norms.state, shape->epsilon,
-           1);
+    MOE_OP(step, norm, moe_view_heads(normed, shape->streams),
+           moe_view_heads(run->hidden_states, shape->streams),
+           &(moe_norm){.weight = head->norms.state, .grouped = true, .epsilon = shape->epsilon});
     for (size_t first = 0; first < normed.width; first += hidden) {
         moe_view stream = moe_view_part(run->hidden_states, first, hidden);
         moe_view in = moe_view_part(normed, first, hidden);

@@ -88,6 +88,8 @@ static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, d
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
         const moe_expert_locations *locations = &model->expert_locations[layer];
         for (size_t m = 0; locations->count && m < MOE_EXPERT_MATRICES; m++) {
+            if (!locations->experts[0].matrix[m].matrix.rows)
+                continue;
             double picked = (double)locations->count *
                             moe_share_selected(selected / (double)locations->count, rows);
             timing.experts += product_seconds(self, locations->experts[0].matrix[m].matrix,

@@ -1,6 +1,9 @@
 // Layer placement: as many on the device as fit, and as few streamed from disk as can be.
+#include <stdio.h>
+
 #include "base/size_text.h"
 #include "runtime/plan/sizing.h"
+#include "speculative/draft_head_pass.h"
 
 // Once dense weights stream, a step costs so much that more of them give way to this chunk.
 enum { STREAMING_CHUNK = 256 };
@@ -43,10 +46,27 @@ static moe_layer_range first_layers(const moe_bound_model *model, size_t count) 
     return (moe_layer_range){model->layers.first, moe_min(end, model->layers.end)};
 }
 
-// As many whole layers as fit. With none, the device's plan tells what a single one needs.
-static size_t layers_on_device(const moe_planner *self) {
+// How many layers the device has all the ops for. It runs the first ones, so one that it declines
+// takes those after it to the CPU too.
+static size_t accepted_layers(const moe_planner *self, moe_backend *device) {
     moe_layer_range held = self->model->layers;
-    size_t layers = held.end - held.first, asked = self->settings->device_layers;
+    moe_fault why = {0};
+    size_t declined = moe_pass_first_declined(self->model, held, device, &why), cut = declined;
+    if (declined == held.end)
+        return held.end - held.first;
+    while (cut > held.first && moe_next_cut(&self->model->architecture, cut) != cut)
+        cut--;
+    snprintf(self->plan->device_note, sizeof self->plan->device_note,
+             "the CPU runs the layers from %zu on, because of layer %zu: %.256s", cut, declined,
+             why.message);
+    return cut - held.first;
+}
+
+// As many whole layers as fit, of the first `layers`. With none, the device's plan tells what a
+// single one needs.
+static size_t layers_on_device(const moe_planner *self, size_t layers) {
+    moe_layer_range held = self->model->layers;
+    size_t asked = self->settings->device_layers;
     size_t high = asked ? moe_min(asked, layers) : layers, low = asked ? high - 1 : 0, known = low;
     while (low < high) {
         size_t middle = high == layers && low == known ? high : (low + high + 1) / 2;
@@ -101,20 +121,34 @@ static bool fit_host(moe_planner *self) {
 bool moe_plan_split(const moe_planner *self, moe_machine *machine, size_t *split,
                     moe_fault *fault) {
     const moe_settings *settings = self->settings;
-    bool device = machine->backend[MOE_TIER_DEVICE];
-    if ((*split = device ? layers_on_device(self) : 0))
+    moe_backend *device = machine->backend[MOE_TIER_DEVICE];
+    size_t accepted = device ? accepted_layers(self, device) : 0;
+    if ((*split = accepted ? layers_on_device(self, accepted) : 0))
         return true;
-    if (device && (settings->placement == MOE_ON_CUDA || settings->vram))
+    if (accepted && (settings->placement == MOE_ON_DEVICE || settings->vram))
         return refuse(self, MOE_TIER_DEVICE, fault);
     moe_machine_drop_device(machine);
     self->plan->stage[MOE_TIER_DEVICE] = (moe_stage_plan){0};
     return true;
 }
 
+// The head goes with the last layer, and may not move it.
+static bool device_runs_head(const moe_planner *self, moe_fault *fault) {
+    moe_fault why = {0};
+    return !self->plan->stage[MOE_TIER_DEVICE].has_head ||
+           moe_draft_head_runs_on(self->model, self->machine->backend[MOE_TIER_DEVICE], &why) ||
+           moe_fail(
+               fault, MOE_FAULT_UNSUPPORTED,
+               "the draft head of %s cannot run on the GPU: %s; use moe_options.draft = lookup",
+               self->model->checkpoint->name, why.message);
+}
+
 bool moe_plan_layers(moe_planner *self, size_t split, moe_fault *fault) {
     moe_layer_range held = self->model->layers;
     if (split) {
         moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){held.first, held.first + split});
+        if (!device_runs_head(self, fault))
+            return false;
         if (!fits_device(self))
             return refuse(self, MOE_TIER_DEVICE, fault);
     }

@@ -37,6 +37,7 @@ typedef struct {
     bool holds_embedding;    // and so is that
     bool has_cpu_offload;    // and so is the room in which the CPU runs experts for the device
     size_t wanted;           // after a refusal, the --memory that it names, or 0
+    char device_note[384];   // as in moe_plan, or empty
 } moe_memory_plan;
 
 // In a cluster all ranks plan together, and end with the same chunk, context and hidden states.

@@ -164,11 +164,11 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
 }
 
 size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier) {
-    const moe_backend *cuda_order = self->machine->cuda_order;
-    if (tier != MOE_TIER_HOST || !cuda_order ||
+    const moe_backend *cpu_offload = self->machine->cpu_offload;
+    if (tier != MOE_TIER_HOST || !cpu_offload ||
         !moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
         return 0;
-    size_t bytes = aligned(moe_cpu_offload_bytes(cuda_order, &self->model->limits));
+    size_t bytes = aligned(moe_cpu_offload_bytes(cpu_offload, &self->model->limits));
     return bytes + aligned(moe_kernel_share(tier, bytes));
 }
 

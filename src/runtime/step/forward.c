@@ -85,9 +85,9 @@ static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
     rollback_log->part_count = rollback_log->next_entry = 0;
     for (size_t i = 0, row = 0; i < job->count; row += job->parts[i++].count) {
         const moe_step_part *part = &job->parts[i];
-        const moe_sequence_state *sequence_state = &part->sequence->sequence_state[tier];
+        moe_sequence_state *sequence_state = &part->sequence->sequence_state[tier];
         spans[i] =
-            moe_sequence_state_span(sequence_state, row, part->count, part->sequence->length);
+            moe_sequence_state_begin(sequence_state, row, part->count, part->sequence->length);
         if (moe_part_drafts(part))
             drafting[rollback_log->part_count++] =
                 (moe_rollback_log_part){row, part->count, sequence_state->rollback_log};

@@ -34,11 +34,12 @@ static void enter_stage(const moe_layer_major *span, const moe_tile *tile, moe_s
 }
 
 static void run_tile(const moe_layer_major *span, const moe_tile *tile, moe_fault *fault) {
-    const moe_sequence *sequence = span->sequence;
+    moe_sequence *sequence = span->sequence;
     moe_engine *engine = sequence->engine;
     moe_tier tier = tier_of(engine, span->layer);
     const moe_stage *stage = &engine->stage[tier];
-    const moe_sequence_state *state = &sequence->sequence_state[tier];
+    moe_sequence_state *state = &sequence->sequence_state[tier];
+    state->block_distance = 0; // tiles write to the spare block, and may never be committed
     moe_span rows = {.rows = tile->rows,
                      .position = sequence->length + tile->first,
                      .pages = state->pages,
@@ -142,6 +143,7 @@ bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hoo
         moe_sequence_state *state = &sequence->sequence_state[tier];
         state->recurrent = own[tier].next_recurrent;
         state->next_recurrent = own[tier].recurrent;
+        state->block_distance = 0;
     }
     moe_layer_major_drop(sequence);
     if (moe_failed(fault) && engine->traits.recurrent)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "nn/rollback_log.h"
+
 void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows) {
     const moe_architecture *shape = &model->architecture;
     size_t hidden = shape->hidden, width = moe_hidden_states_width(shape);
@@ -70,7 +72,7 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
 void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
                   moe_view hidden_states) {
     if (!model->family->run_end) {
-        MOE_OP(step, norm, hidden, hidden_states, model->final_norm, model->architecture.epsilon);
+        moe_step_norm(step, hidden, hidden_states, model->final_norm, model->architecture.epsilon);
         return;
     }
     size_t found = step->scratch_used, rows = step->rows;
@@ -87,30 +89,47 @@ moe_outputs moe_pass_outputs(moe_step *step) {
     return outputs;
 }
 
-// Runs no op. Returns the scratch memory that a real step would take.
-static size_t dry_run(const moe_bound_model *model, moe_layer_range range, size_t rows,
-                      struct moe_rollback_log *rollback_log) {
+// Runs no op, in a step whose rows are set. Stops with step->layer at any that the candidate
+// declines; the ops before the first layer and after the last count as theirs.
+static void dry_run(moe_step *step, const moe_bound_model *model, moe_layer_range range) {
+    step->architecture = &model->architecture;
+    step->layer = range.first;
     if (range.first == range.end)
-        return 0;
-    float never_touched = 0;
-    moe_step step = {.architecture = &model->architecture,
-                     .rows = rows,
-                     .scratch = &never_touched,
-                     .rollback_log = rollback_log,
-                     .layer = range.first};
-    moe_view hidden_states = moe_pass_begin(&step, model, &never_touched);
-    while (step.layer < range.end)
-        moe_pass_layer(&step, model, range, hidden_states);
-    if (range.end == model->architecture.layers)
-        moe_pass_end(&step, model, moe_pass_outputs(&step).hidden, hidden_states);
-    return step.scratch_peak * sizeof(float);
+        return;
+    moe_view hidden_states = moe_pass_begin(step, model, NULL);
+    while (step->layer < range.end) {
+        moe_pass_layer(step, model, range, hidden_states);
+        if (step->layer == model->architecture.layers)
+            moe_pass_end(step, model, moe_pass_outputs(step).hidden, hidden_states);
+        if (!moe_step_is_accepted(step)) {
+            step->layer--;
+            return;
+        }
+    }
 }
 
 size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range range, size_t rows) {
-    return dry_run(model, range, rows, NULL);
+    moe_step step = {.rows = rows, .scratch = moe_dry_run_scratch()};
+    dry_run(&step, model, range);
+    return step.scratch_peak * sizeof(float);
 }
 
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
                                  struct moe_rollback_log *rollback_log) {
-    dry_run(model, range, 1, rollback_log);
+    moe_step step = {.precision = rollback_log->precision,
+                     .rows = 1,
+                     .scratch = moe_dry_run_scratch(),
+                     .rollback_log = rollback_log};
+    dry_run(&step, model, range);
+}
+
+size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range range,
+                               moe_backend *device, moe_fault *why) {
+    moe_step step = {.candidate = device,
+                     .precision = device->precision,
+                     .rows = 1,
+                     .scratch = moe_dry_run_scratch(),
+                     .fault = why};
+    dry_run(&step, model, range);
+    return step.layer;
 }

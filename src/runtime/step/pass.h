@@ -40,3 +40,8 @@ size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range rang
 // Fills in the rollback log's list of ops, and the memory that it needs.
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
                                  struct moe_rollback_log *rollback_log);
+
+// The first layer of `range` that needs an op which `device` declines, with the reason in `why`;
+// or else the end of the range.
+size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range range,
+                               moe_backend *device, moe_fault *why);

@@ -66,8 +66,9 @@ void moe_commit_step(const moe_step_job *job) {
             memcpy(sequence->aux_hidden, engine->residual + (end - part->outputs) * width,
                    part->outputs * width * sizeof(float));
         moe_draft_head_carry(sequence);
-        sequence->length += part->count;
         for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-            moe_sequence_state_commit(&sequence->sequence_state[tier]);
+            moe_sequence_state_commit(&sequence->sequence_state[tier], part->count,
+                                      sequence->length);
+        sequence->length += part->count;
     }
 }

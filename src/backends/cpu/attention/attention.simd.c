@@ -22,13 +22,17 @@ typedef struct {
     moe_partial *partials;
     moe_lookahead next_keys, next_values; // the block after this one
     size_t fetch_bytes;                   // of those, for each panel of this one
-    const uint32_t *selected;             // the true position of each key, where rows pick
+    const uint32_t *scattered;            // the true position of each key, unless they lie together
 } block;
 
 // From here on, positions count only the keys that a row sees.
 static size_t position_of(const work *w, size_t query) {
     size_t position = w->tile.span->position + (w->tile.first + query) / w->call->group;
     return moe_selected_last(w->call->selected, (uint32_t)position);
+}
+
+static size_t window_start(const work *w, size_t query) {
+    return moe_window_start(w->call->keys.window, (uint32_t)position_of(w, query));
 }
 
 // The first query at `position` or later, or else the tile's count.
@@ -78,16 +82,16 @@ static moe_cached_part cached_part(const work *w, moe_kv cache, size_t position,
                              moe_min(MOE_PANEL, width - column)};
 }
 
-// A block of picked keys is first copied together.
+// A block of scattered keys is first copied together.
 static moe_cached_part seen_part(const work *w, moe_kv cache, const block *b, size_t column,
                                  size_t width) {
     moe_cached_part part = cached_part(w, cache, b->position, b->keys, column, width);
-    if (!w->call->selected.groups)
+    if (!b->scattered)
         return part;
     size_t row_bytes = MOE_PANEL * part.value_bytes, bytes = part.width * part.value_bytes;
     for (size_t key = 0; key < b->keys; key++) {
         const char *from =
-            moe_kv_at(w->tile.span, cache, part.value_bytes, w->tile.kv_head, b->selected[key]) +
+            moe_kv_at(w->tile.span, cache, part.value_bytes, w->tile.kv_head, b->scattered[key]) +
             column * part.value_bytes;
         char *to = w->memory.gathered + key * row_bytes;
         if (bytes == MOE_PANEL * sizeof(uint16_t)) // a constant size is copied in line
@@ -131,8 +135,36 @@ static void raise_largest(moe_partial *partial, float largest, size_t width) {
         moe_reg_store(partial->values + i, moe_reg_load(partial->values + i) * factor);
 }
 
+static void add_distance_bias(const work *w, const block *b) {
+    size_t extent = w->call->distance_bias.width;
+    for (size_t query = b->first; query < w->tile.count; query++) {
+        const float *bias = head_of(w, w->call->distance_bias, query);
+        float *scores = w->memory.scores + query * MOE_PANEL;
+        size_t furthest = position_of(w, query) - b->position; // the distance of the block's first
+        size_t end = moe_min(furthest + 1, MOE_PANEL);
+        for (size_t key = furthest + 1 - moe_min(furthest + 1, extent); key < end; key++)
+            scores[key] += bias[furthest - key];
+    }
+}
+
+// A block that lies wholly before a query's window adds zeros to its sums, which leaves their bits
+// as they would be without it.
+static void hide_before_window(const work *w, const block *b) {
+    for (size_t query = w->tile.count; query-- > b->first;) {
+        size_t start = window_start(w, query);
+        if (start <= b->position)
+            return;
+        for (size_t key = 0; key < moe_min(start - b->position, MOE_PANEL); key++)
+            w->memory.scores[query * MOE_PANEL + key] = -INFINITY;
+    }
+}
+
 // Turns the scores into weights.
 static void soften(const work *w, const block *b) {
+    if (w->call->distance_bias.data)
+        add_distance_bias(w, b);
+    if (w->call->keys.window)
+        hide_before_window(w, b);
     size_t sees_all = first_query_at(w, b->position + MOE_PANEL - 1);
     for (size_t query = b->first; query < sees_all; query++)
         for (size_t key = position_of(w, query) + 1 - b->position; key < MOE_PANEL; key++)
@@ -193,28 +225,39 @@ static void prefetch(const work *w, block *b, size_t end) {
                                              moe_ceil_div(call->out.width, MOE_PANEL));
 }
 
-static const uint32_t *find_selected(const work *w, const block *b, uint32_t selected[MOE_PANEL]) {
+// A window's block is in one piece if it lies in the ring, or is all among the step's own rows.
+static bool is_scattered(const work *w, const block *b) {
+    size_t first_fresh = w->tile.span->position;
+    if (!w->call->keys.window)
+        return w->call->selected.groups;
+    return b->position + b->keys > first_fresh &&
+           (b->position < first_fresh || b->keys < MOE_PANEL);
+}
+
+static const uint32_t *find_keys(const work *w, const block *b, uint32_t positions[MOE_PANEL]) {
     const moe_span *span = w->tile.span;
     size_t row = w->tile.first / w->call->group;
     for (size_t key = 0; key < b->keys; key++)
-        selected[key] =
+        positions[key] =
             moe_selected_key(w->call->selected, span->first_row + row,
                              (uint32_t)(span->position + row), (uint32_t)(b->position + key));
-    return selected;
+    return positions;
 }
 
 static void attend_segment(const work *w, size_t segment, moe_partial *partials) {
-    size_t start = moe_segment_start(segment), seen = position_of(w, w->tile.count - 1) + 1;
-    size_t end = moe_min(moe_segment_start(segment + 1), seen);
+    size_t window = w->call->keys.window, seen = position_of(w, w->tile.count - 1) + 1;
+    size_t start =
+        moe_max(moe_segment_start(window, segment), moe_round_down(window_start(w, 0), MOE_PANEL));
+    size_t end = moe_min(moe_segment_start(window, segment + 1), seen);
     for (size_t position = start; position < end; position += MOE_PANEL) {
         block b = {.position = position,
                    .keys = moe_min(end - position, MOE_PANEL),
                    .first = first_query_at(w, position),
                    .opens_segment = position == start,
                    .partials = partials};
-        uint32_t selected[MOE_PANEL];
-        if (w->call->selected.groups)
-            b.selected = find_selected(w, &b, selected);
+        uint32_t positions[MOE_PANEL];
+        if (is_scattered(w, &b))
+            b.scattered = find_keys(w, &b, positions);
         else
             prefetch(w, &b, w->call->segments ? end : seen);
         score(w, &b);
@@ -234,29 +277,36 @@ static void merge(moe_partial *total, const moe_partial *next, size_t width) {
                                   moe_reg_load(total->values + i)));
 }
 
-static void finish(float *out, const moe_partial *total, size_t width) {
-    float factor = 1 / total->weight;
-    for (size_t i = 0; i < width; i += MOE_REG_LANES)
+static void finish(const moe_attention_call *call, size_t row, size_t head,
+                   const moe_partial *total) {
+    float *out = moe_view_at(call->out, row, head), weight = total->weight;
+    if (call->sinks.data)
+        weight += moe_exp(moe_view_at(call->sinks, row, 0)[head] - total->largest);
+    float factor = 1 / weight;
+    for (size_t i = 0, width = call->out.width; i < width; i += MOE_REG_LANES)
         moe_reg_store_part(out + i, moe_reg_load(total->values + i) * factor, width - i);
 }
 
 static void attend_tile(void *context, size_t index, size_t thread) {
     work w = start_tile(context, index, thread);
-    size_t width = w.call->out.width,
-           segments = moe_segment_count(position_of(&w, w.tile.count - 1) + 1);
+    size_t window = w.call->keys.window, group = w.call->group;
+    size_t segment = moe_segment_of(window, window_start(&w, 0));
+    size_t last = moe_segment_of(window, position_of(&w, w.tile.count - 1));
     scale_queries(&w);
-    attend_segment(&w, 0, w.memory.total);
-    for (size_t segment = 1; segment < segments; segment++) {
+    attend_segment(&w, segment, w.memory.total);
+    while (segment++ < last) {
         attend_segment(&w, segment, w.memory.segment);
-        for (size_t query = first_query_at(&w, moe_segment_start(segment)); query < w.tile.count;
-             query++)
+        for (size_t query = first_query_at(&w, moe_segment_start(window, segment));
+             query < w.tile.count; query++)
             merge(partial_of(&w, w.memory.total, query), partial_of(&w, w.memory.segment, query),
-                  width);
+                  w.call->out.width);
     }
-    for (size_t query = 0; query < w.tile.count; query++)
-        finish(head_of(&w, w.call->out, query), partial_of(&w, w.memory.total, query), width);
+    for (size_t query = 0, number = w.tile.first; query < w.tile.count; query++, number++)
+        finish(w.call, w.tile.span->first_row + number / group,
+               w.tile.kv_head * group + number % group, partial_of(&w, w.memory.total, query));
 }
 
+// `segment` counts from the span's first.
 static moe_partial *shared_partials(const moe_attention_call *call, size_t segment, size_t kv_head,
                                     size_t row, size_t query) {
     size_t group = (segment * call->keys.heads + kv_head) * call->q.rows + row;
@@ -267,34 +317,43 @@ static moe_partial *shared_partials(const moe_attention_call *call, size_t segme
 static void attend_one_segment(void *context, size_t index, size_t thread) {
     const moe_attention_call *call = context;
     work w = start_tile(call, index % call->tiles, thread);
-    size_t segment = call->segments - 1 - index / call->tiles;
-    if (first_query_at(&w, moe_segment_start(segment)) == w.tile.count)
+    size_t window = call->keys.window, place = call->segments - 1 - index / call->tiles;
+    size_t segment = moe_first_segment(window, w.tile.span->position) + place;
+    if (first_query_at(&w, moe_segment_start(window, segment)) == w.tile.count)
         return;
     scale_queries(&w);
     attend_segment(
         &w, segment,
-        shared_partials(call, segment, w.tile.kv_head, w.tile.span->first_row, w.tile.first));
+        shared_partials(call, place, w.tile.kv_head, w.tile.span->first_row, w.tile.first));
 }
 
 static void merge_segments(void *context, size_t index, size_t thread) {
     (void)thread;
     const moe_attention_call *call = context;
-    size_t row = index / call->q.heads, head = index % call->q.heads, width = call->out.width;
+    size_t row = index / call->q.heads, head = index % call->q.heads, window = call->keys.window;
     size_t kv_head = head / call->group, query = head % call->group;
-    size_t position = moe_span_position(moe_cpu_span_of(call->cpu, row), row);
-    size_t segments = moe_segment_count(moe_selected_last(call->selected, (uint32_t)position) + 1);
-    moe_partial *total = shared_partials(call, 0, kv_head, row, query);
-    for (size_t segment = 1; segment < segments; segment++)
-        merge(total, shared_partials(call, segment, kv_head, row, query), width);
-    finish(moe_view_at(call->out, row, head), total, width);
+    const moe_span *span = moe_cpu_span_of(call->cpu, row);
+    size_t position = moe_selected_last(call->selected, (uint32_t)moe_span_position(span, row));
+    size_t base = moe_first_segment(window, span->position);
+    size_t place = moe_first_segment(window, position) - base;
+    moe_partial *total = shared_partials(call, place, kv_head, row, query);
+    for (size_t last = moe_segment_of(window, position) - base; place++ < last;)
+        merge(total, shared_partials(call, place, kv_head, row, query), call->out.width);
+    finish(call, row, head, total);
 }
 
-void MOE_CPU_OP(attention_selected)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
-                                    moe_kv values, float scale, moe_selected_groups selected) {
+void MOE_CPU_OP(attention)(moe_backend *backend, moe_view out, moe_view q,
+                           const moe_attention *attention) {
     moe_cpu *cpu = moe_cpu_of(backend);
-    moe_attention_call call = {
-        .out = out, .q = q, .keys = keys, .values = values, .scale = scale, .selected = selected};
-    if (!moe_attention_plan(&call, cpu))
+    moe_attention_call call = {.out = out,
+                               .q = q,
+                               .keys = attention->keys,
+                               .values = attention->values,
+                               .scale = attention->scale,
+                               .selected = attention->selected,
+                               .sinks = attention->sinks,
+                               .distance_bias = attention->distance_bias};
+    if (!moe_attention_is_sound(attention, &cpu->fault) || !moe_attention_plan(&call, cpu))
         return;
     if (call.segments) {
         moe_pool_run(cpu->pool, call.segments * call.tiles, attend_one_segment, &call);
@@ -302,9 +361,4 @@ void MOE_CPU_OP(attention_selected)(moe_backend *backend, moe_view out, moe_view
     } else {
         moe_pool_run(cpu->pool, call.tiles, attend_tile, &call);
     }
-}
-
-void MOE_CPU_OP(attention)(moe_backend *backend, moe_view out, moe_view q, moe_kv keys,
-                           moe_kv values, float scale) {
-    MOE_CPU_OP(attention_selected)(backend, out, q, keys, values, scale, (moe_selected_groups){0});
 }

@@ -12,18 +12,43 @@ enum {
     SHARED_QUERIES = 8,
 };
 
-size_t moe_segment_start(size_t segment) {
+static size_t window_segment_length(size_t window) {
+    return moe_round_up(moe_ceil_div(window, SEGMENTS_PER_LENGTH), MOE_PANEL);
+}
+
+size_t moe_segment_start(size_t window, size_t segment) {
+    if (window)
+        return segment * window_segment_length(window);
     if (segment < SEGMENTS_PER_LENGTH)
         return segment * MOE_PANEL;
     size_t length = (size_t)MOE_PANEL << (segment / SEGMENTS_PER_LENGTH - 1);
     return (SEGMENTS_PER_LENGTH + segment % SEGMENTS_PER_LENGTH) * length;
 }
 
-size_t moe_segment_count(size_t positions) {
-    size_t count = 0;
-    while (moe_segment_start(count) < positions)
-        count++;
-    return count;
+size_t moe_segment_of(size_t window, size_t position) {
+    if (window)
+        return position / window_segment_length(window);
+    size_t segment = 0;
+    while (moe_segment_start(0, segment + 1) <= position)
+        segment++;
+    return segment;
+}
+
+static size_t dense_segments(size_t positions) {
+    return positions ? moe_segment_of(0, positions - 1) + 1 : 0;
+}
+
+static size_t most_segments(const moe_attention_call *call) {
+    size_t window = call->keys.window, most = 0;
+    for (size_t i = 0; i < call->cpu->span_count; i++) {
+        const moe_span *span = &call->cpu->spans[i];
+        size_t last = span->position + span->rows - 1;
+        if (moe_selected_drops(call->selected, (uint32_t)last))
+            last = ((size_t)call->selected.most + 1) * call->selected.ratio - 2;
+        most = moe_max(most, moe_segment_of(window, last) + 1 -
+                                 moe_first_segment(window, span->position));
+    }
+    return most;
 }
 
 static size_t partial_bytes(size_t value_width) {
@@ -40,7 +65,7 @@ size_t moe_attention_workspace(const moe_limits *limits, size_t threads) {
     size_t shared = threads > 1 ? moe_min(queries, threads * SHARED_QUERIES) : 0;
     return threads * thread_bytes(moe_min(queries, MOST_TILE_QUERIES), limits->key_width,
                                   limits->value_width) +
-           shared * moe_segment_count(limits->positions) * partial_bytes(limits->value_width);
+           shared * dense_segments(limits->positions) * partial_bytes(limits->value_width);
 }
 
 static size_t tiles_per_head(const moe_attention_call *call, const moe_span *span) {
@@ -69,13 +94,11 @@ bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu) {
     }
     if (!moe_selected_drops(call->selected, (uint32_t)positions - 1))
         call->selected.groups = NULL;
-    else
-        positions = ((size_t)call->selected.most + 1) * call->selected.ratio - 1;
     call->cpu = cpu;
     call->group = call->q.heads / call->keys.heads;
     call->partial_bytes = partial_bytes(call->out.width);
 
-    size_t used = set_tiles(call, rows * call->group), segments = moe_segment_count(positions);
+    size_t used = set_tiles(call, rows * call->group), segments = most_segments(call);
     bool few = queries < threads * FEW_QUERIES;
     if (few && threads > 1 && segments > 1 &&
         used + queries * segments * call->partial_bytes <= cpu->workspace_bytes) {

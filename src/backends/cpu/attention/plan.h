@@ -7,14 +7,10 @@
 
 #include "backends/cpu/backend.h"
 #include "base/numbers.h"
+#include "ops/sliding_window.h"
 
 // Keys, values and queries are handled in square panels of this side.
 enum { MOE_PANEL = MOE_PAGE_POSITIONS };
-
-// Segments lengthen with their position: sixteen of one block, then eight each of 2, 4, 8...
-// blocks. So there are enough for every thread at any length, but never many.
-size_t moe_segment_start(size_t segment);
-size_t moe_segment_count(size_t positions);
 
 // A softmax in progress, for one query.
 typedef struct {
@@ -37,7 +33,7 @@ typedef struct {
 // One thread's part of the workspace.
 typedef struct {
     float *panel;                 // [MOE_PANEL, MOE_PANEL]
-    char *gathered;               // as much, for picked keys as the cache stores them
+    char *gathered;               // as much, for scattered keys as the cache stores them
     float *scores;                // [queries, MOE_PANEL]
     float *queries;               // [panels, queries, MOE_PANEL]
     moe_partial *segment, *total; // [queries]
@@ -48,19 +44,31 @@ typedef struct {
     moe_view out, q;
     moe_kv keys, values;
     float scale;
-    moe_selected_groups
-        selected; // without groups where no row drops any; else a tile lies within one row
+    // Without groups where no row drops any; else a tile lies within one row.
+    moe_selected_groups selected;
+    moe_view sinks, distance_bias;
 
     size_t group; // query heads to a cache head
     size_t partial_bytes, thread_bytes;
     size_t tile_queries, tiles;
-    size_t segments;       // 0 unless they go to different threads
-    moe_partial *partials; // then [segments, cache heads, rows, group]
+    size_t segments;       // the most of a span; 0 unless they go to different threads
+    moe_partial *partials; // then [segments, cache heads, rows, group], from each span's first
 } moe_attention_call;
+
+// Segments lengthen with their position: sixteen of one block, then eight each of 2, 4, 8...
+// blocks. So there are enough for every thread at any length, but never many. Under a sliding
+// window they all have one length, about an eighth of the window.
+size_t moe_segment_start(size_t window, size_t segment);
+size_t moe_segment_of(size_t window, size_t position);
+
+// The segment of the first key that a row at `position` sees.
+static inline size_t moe_first_segment(size_t window, size_t position) {
+    return moe_segment_of(window, moe_window_start(window, (uint32_t)position));
+}
 
 size_t moe_attention_workspace(const moe_limits *limits, size_t threads);
 
-// Fills in everything after `selected`. Fails if the workspace is too small.
+// Fills in everything after `distance_bias`. Fails if the workspace is too small.
 bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu);
 
 // Tiles are numbered from the last row back, so that the longest start first.

@@ -1,5 +1,6 @@
 #include "backends/cpu/matmul/batch.h"
 
+#include "backends/cpu/activation.h"
 #include "backends/cpu/matmul/matmul.h"
 
 enum {
@@ -158,18 +159,37 @@ static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t threa
     (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_product_batch_scratch(cpu, thread));
 }
 
+// Slices have an even number of rows, so none parts a gate from its value.
+static void finish_token(moe_cpu_isa isa, const moe_term *term, size_t token, size_t first,
+                         size_t rows) {
+    static moe_bias_kernel *const add_bias[] = MOE_ISA_TABLE(moe_add_stored_bias);
+    static moe_gate_kernel *const gate[] = MOE_ISA_TABLE(moe_gate_values);
+    static moe_pair_gate_kernel *const gate_pairs[] = MOE_ISA_TABLE(moe_gate_pairs);
+    float *out = term->out[token] + first;
+    if (term->bias.data)
+        add_bias[isa](out, term->bias, first, rows);
+    if (term->gate_bias.data)
+        add_bias[isa](term->gate_out[token] + first, term->gate_bias, first, rows);
+    if (!term->activation)
+        return;
+    if (term->pair_out)
+        gate_pairs[isa](term->pair_out[token] + first / 2, out, rows / 2, *term->activation);
+    else if (term->gate)
+        gate[isa](out, out, term->gate_out[token] + first, rows, *term->activation);
+    else
+        gate[isa](out, NULL, out, rows, *term->activation);
+}
+
 static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
                           size_t thread) {
-    static moe_gate_kernel *const gate[] = MOE_ISA_TABLE(moe_gate_values);
     const moe_term *term = &e->term;
     size_t row = term->first_row + first;
     multiply_tile(cpu, &(moe_tile){term->weights, row, rows, e->in, term->out, first}, thread);
-    if (!term->gate)
-        return;
-    multiply_tile(cpu, &(moe_tile){term->gate, row, rows, e->gate_in, term->gate_out, first},
-                  thread);
-    for (size_t t = 0; t < term->tokens; t++)
-        gate[cpu->isa](term->out[t] + first, term->gate_out[t] + first, rows, term->limit);
+    if (term->gate)
+        multiply_tile(cpu, &(moe_tile){term->gate, row, rows, e->gate_in, term->gate_out, first},
+                      thread);
+    for (size_t t = 0; (term->activation || term->bias.data) && t < term->tokens; t++)
+        finish_token(cpu->isa, term, t, first, rows);
 }
 
 static size_t total_cost(const stage *s) {

@@ -3,15 +3,18 @@
 
 #include "backends/cpu/matmul/kernels.h"
 
-// Rows [first_row, first_row + rows) of the weights times the tokens. With a gate, each output is
-// also multiplied by silu of the gate's, which is made in `gate_out`.
+// Rows [first_row, first_row + rows) of the weights times the tokens. With a gate, its product is
+// made in `gate_out`.
 typedef struct {
     const moe_matrix *weights, *gate;
     size_t first_row, rows;
     const float *const *in;
     float *const *out, *const *gate_out;
     size_t tokens;
-    float limit; // with a gate: the `experts` op's
+    moe_bias bias, gate_bias;
+    const moe_activation *activation; // or NULL
+    // If any, the rows are pairs of a gate and a value, and each pair leaves one number here.
+    float *const *pair_out;
 } moe_term;
 
 typedef struct moe_product_batch moe_product_batch;

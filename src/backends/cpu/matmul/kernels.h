@@ -83,8 +83,6 @@ static inline size_t moe_scratch_bytes(size_t cols) {
 typedef void moe_prepare_kernel(const moe_operand *operand, size_t first);
 typedef void moe_tile_kernel(const moe_tile *tile, void *scratch);
 typedef void moe_transposed_kernel(const moe_transposed_tile *tile, void *scratch);
-// values = silu(gates) * values
-typedef void moe_gate_kernel(float *values, const float *gates, size_t count, float limit);
 // Multiplies bytes in registers for a while. Returns the count of multiply-adds.
 typedef size_t moe_spin_kernel(void);
 
@@ -94,5 +92,4 @@ MOE_ISA_DECLARE(moe_tile_kernel, moe_cuda_order_codes);
 MOE_ISA_DECLARE(moe_tile_kernel, moe_stream_floats);
 MOE_ISA_DECLARE(moe_tile_kernel, moe_multiply_panels);
 MOE_ISA_DECLARE(moe_transposed_kernel, moe_multiply_transposed);
-MOE_ISA_DECLARE(moe_gate_kernel, moe_gate_values);
 MOE_ISA_DECLARE(moe_spin_kernel, moe_spin_int8);

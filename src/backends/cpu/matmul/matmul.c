@@ -101,7 +101,7 @@ void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
 typedef struct {
     moe_view out, in;
     const moe_expert_job *jobs;
-    float limit;
+    moe_activation activation;
 } expert_request;
 
 static size_t count_selected(const void *context, size_t job) {
@@ -114,33 +114,39 @@ static bool add_expert(moe_product_batch *batch, const void *context, size_t job
     const moe_expert *expert = &r->jobs[job].weights;
     float **in = moe_product_batch_tokens(batch, count, 0),
           **out = moe_product_batch_tokens(batch, count, 0);
-    float **intermediate_size = moe_product_batch_tokens(batch, count, expert->up.rows);
-    float **gates = moe_product_batch_tokens(batch, count, expert->up.rows);
-    if (!in || !out || !intermediate_size || !gates)
+    float **hidden = moe_product_batch_tokens(batch, count, expert->down.cols);
+    // Room for the gate's product, or for both where they are interleaved.
+    float **gates = moe_product_batch_tokens(
+        batch, count, expert->interleaved ? expert->up.rows : expert->gate.rows);
+    if (!in || !out || !hidden || !gates)
         return false;
     for (size_t i = 0; i < count; i++) {
-        size_t pick = r->jobs[job].selected[first + i], row = pick / r->out.heads;
+        size_t place = r->jobs[job].selected[first + i], row = place / r->out.heads;
         in[i] = moe_view_at(r->in, row, 0);
-        out[i] = moe_view_at(r->out, row, pick % r->out.heads);
+        out[i] = moe_view_at(r->out, row, place % r->out.heads);
     }
     moe_term up = {.weights = &expert->up,
-                   .gate = &expert->gate,
+                   .gate = expert->gate.rows ? &expert->gate : NULL,
                    .rows = expert->up.rows,
                    .in = (const float **)in,
-                   .out = intermediate_size,
+                   .out = expert->interleaved ? gates : hidden,
                    .gate_out = gates,
                    .tokens = count,
-                   .limit = r->limit};
+                   .bias = expert->up_bias,
+                   .gate_bias = expert->gate_bias,
+                   .activation = &r->activation,
+                   .pair_out = expert->interleaved ? hidden : NULL};
     moe_term down = {.weights = &expert->down,
                      .rows = expert->down.rows,
-                     .in = (const float **)intermediate_size,
+                     .in = (const float **)hidden,
                      .out = out,
-                     .tokens = count};
+                     .tokens = count,
+                     .bias = expert->down_bias};
     return moe_product_batch_add(batch, 0, &up) && moe_product_batch_add(batch, 1, &down);
 }
 
 void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-                     size_t count, float limit) {
+                     size_t count, moe_activation activation) {
     moe_product_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_selected, add_expert,
-                          &(expert_request){out, in, jobs, limit});
+                          &(expert_request){out, in, jobs, activation});
 }

@@ -10,4 +10,4 @@ void moe_cpu_matmul(moe_backend *backend, moe_view in, const moe_product *produc
 void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
                           const moe_head_weights *weights);
 void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
-                     size_t count, float limit);
+                     size_t count, moe_activation activation);

@@ -108,11 +108,3 @@ void MOE_ISA_NAME(moe_prepare)(const moe_operand *operand, size_t first) {
     for (; first < end; first += MOE_REG_LANES)
         prepare_lanes(operand, first);
 }
-
-void MOE_ISA_NAME(moe_gate_values)(float *values, const float *gates, size_t count, float limit) {
-    for (size_t i = 0; i < count; i += MOE_REG_LANES) {
-        moe_reg gate = moe_reg_min(moe_reg_splat(limit), moe_reg_load_part(gates + i, count - i));
-        moe_reg value = moe_reg_clamp(moe_reg_load_part(values + i, count - i), -limit, limit);
-        moe_reg_store_part(values + i, value * moe_reg_silu(gate), count - i);
-    }
-}

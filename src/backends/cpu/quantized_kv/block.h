@@ -1,4 +1,4 @@
-// A block of packed rows, unpacked to meet the queries of one row of a step.
+// A block of quantized KV rows, widened to meet the queries of one row of a step.
 #pragma once
 
 #include "backends/cpu/attention/plan.h"

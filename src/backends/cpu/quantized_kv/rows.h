@@ -1,4 +1,4 @@
-// The work on a block of packed rows that selection and attention share.
+// The work on a block of quantized KV rows that selection and attention share.
 #pragma once
 
 #include "backends/cpu/attention/panel.h"

@@ -1,4 +1,4 @@
-// The indexer: scores the rows of a series, and lists the best.
+// The indexer: scores the rows of a compressed KV cache, and lists the best.
 #include "ops/selection.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/quantized_kv/rows.h"

@@ -66,15 +66,15 @@ MOE_INLINE moe_reg moe_reg_exp(moe_reg x) {
     moe_reg r = moe_reg_fma(twos, moe_reg_splat(-0x1.62e430p-1F), bounded);
     r = moe_reg_fma(twos, moe_reg_splat(0x1.05c610p-29F), r);
 
-    moe_reg compressed = moe_reg_fma(moe_reg_splat(1.0F / 5040), r, moe_reg_splat(1.0F / 720));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(1.0F / 120));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(1.0F / 24));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(1.0F / 6));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(0.5F));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(1));
-    compressed = moe_reg_fma(compressed, r, moe_reg_splat(1));
+    moe_reg series = moe_reg_fma(moe_reg_splat(1.0F / 5040), r, moe_reg_splat(1.0F / 720));
+    series = moe_reg_fma(series, r, moe_reg_splat(1.0F / 120));
+    series = moe_reg_fma(series, r, moe_reg_splat(1.0F / 24));
+    series = moe_reg_fma(series, r, moe_reg_splat(1.0F / 6));
+    series = moe_reg_fma(series, r, moe_reg_splat(0.5F));
+    series = moe_reg_fma(series, r, moe_reg_splat(1));
+    series = moe_reg_fma(series, r, moe_reg_splat(1));
     return moe_reg_if_less(x, moe_reg_splat(-87), moe_reg_zero(),
-                           compressed * moe_reg_bits_to_exponent(rounded));
+                           series * moe_reg_bits_to_exponent(rounded));
 }
 
 MOE_INLINE moe_reg moe_reg_sigmoid(moe_reg x) {
@@ -87,10 +87,10 @@ MOE_INLINE moe_reg moe_reg_silu(moe_reg x) {
 
 // log(1 + y) is 2 atanh(y / (2 + y)), whose series is short for y up to 1.
 MOE_INLINE moe_reg moe_reg_softplus(moe_reg x) {
-    moe_reg y = moe_reg_exp(moe_reg_min(x, -x)), z = y / (y + 2.0F), compressed = moe_reg_zero();
+    moe_reg y = moe_reg_exp(moe_reg_min(x, -x)), z = y / (y + 2.0F), series = moe_reg_zero();
     for (int n = 15; n > 0; n -= 2)
-        compressed = moe_reg_fma(compressed, z * z, moe_reg_splat(2.0F / (float)n));
-    return moe_reg_fma(compressed, z, moe_reg_max(x, moe_reg_zero()));
+        series = moe_reg_fma(series, z * z, moe_reg_splat(2.0F / (float)n));
+    return moe_reg_fma(series, z, moe_reg_max(x, moe_reg_zero()));
 }
 
 MOE_INLINE float moe_exp(float x) {

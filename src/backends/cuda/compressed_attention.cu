@@ -26,7 +26,7 @@ template <typename Work> __device__ void each_column(unsigned width, Work work) 
 struct problem {
     span_table table;
     moe_view out, q;
-    moe_window window;
+    moe_compressed_attention window;
     float *scores; // [rows, heads, tiles * TILE], between the two kernels
     size_t tiles;
 };
@@ -275,36 +275,43 @@ __global__ void __launch_bounds__(THREADS, 2) sum_kernel(const __grid_constant__
 
 // A block writes one entry of one span's next window.
 __global__ void __launch_bounds__(THREADS)
-    slide_kernel(span_table table, const __grid_constant__ moe_window window, size_t row_bytes) {
+    slide_kernel(span_table table, const __grid_constant__ moe_compressed_attention window,
+                 size_t row_bytes) {
     await_earlier();
     const moe_span &span = table.spans[blockIdx.y];
     size_t entry = span.rows + blockIdx.x;
     uint8_t *to =
         static_cast<uint8_t *>(span.next_recurrent) + window.state_offset + blockIdx.x * row_bytes;
-    bool held = moe_window_has(&span, &window, entry);
+    bool held = moe_recent_exists(&span, &window, entry);
     for (unsigned i = threadIdx.x; i < row_bytes; i += THREADS)
-        to[i] = held ? moe_window_row(&span, &window, row_bytes, entry)[i] : 0;
+        to[i] = held ? moe_recent_row(&span, &window, row_bytes, entry)[i] : 0;
 }
 
 } // namespace
 
-void load_window_attention(gpu &g) {
+void load_compressed_attention(gpu &g) {
     load_kernels(g, walk_kernel<1, false>, walk_kernel<WALKED_HEADS, true>, score_kernel,
                  sum_kernel, slide_kernel);
 }
 
 // Only a short cut needs it: a row that finds too little walks.
-size_t window_attention_scratch(const moe_limits &limits) {
+size_t compressed_attention_scratch(const moe_limits &limits) {
     constexpr size_t USUAL_KEYS = 1024;
     return moe_min(limits.rows * limits.quantized_heads * USUAL_KEYS * sizeof(float), MOE_MIB);
 }
 
-void window_attention(moe_backend *backend, moe_view out, moe_view q, const moe_window *window) {
+bool supports_compressed_attention(gpu &g, size_t width) {
+    return supports(g, width, MOST_WIDTH, "numbers in an attention head");
+}
+
+void compressed_attention(moe_backend *backend, moe_view out, moe_view q,
+                          const moe_compressed_attention *window) {
     gpu &g = enter(backend);
-    if (!fits(g, q.width, MOST_WIDTH, "the width of an attention head"))
+    if (!supports_compressed_attention(g, q.width))
         return;
     size_t most_keys = window->window + (window->whole_span ? g.longest_span : 0) +
-                       (window->listed.indexes ? window->listed.most : 0);
+                       (window->listed.indexes ? window->listed.most : 0) +
+                       (window->sees_all ? g.positions / window->compressed.ratio : 0);
     problem p = {g.step,
                  out,
                  q,

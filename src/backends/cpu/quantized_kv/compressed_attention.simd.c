@@ -1,11 +1,11 @@
 // Attention over a window and a list of rows. A row's keys are numbered from the oldest of its
 // window to the end of its list, and taken in blocks from the first: so the order of every sum
 // follows from the position and the list alone.
+#include "ops/compressed_attention.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/quantized_kv/rows.h"
 #include "backends/cpu/simd/softmax.h"
 #include "ops/view.h"
-#include "ops/window.h"
 
 // With fewer heads than this, a task would spend most of its time on unpacking.
 enum { FEWEST_HEADS = 6 };
@@ -13,7 +13,7 @@ enum { FEWEST_HEADS = 6 };
 typedef struct {
     const moe_cpu *cpu;
     moe_view out, q;
-    const moe_window *window;
+    const moe_compressed_attention *window;
     size_t thread_bytes, task_heads;
 } attention;
 
@@ -91,23 +91,23 @@ static void attention_task(void *context, size_t index, size_t thread) {
     }
 }
 
-static void slide(const moe_span *span, const moe_window *window, size_t row_bytes) {
+static void slide(const moe_span *span, const moe_compressed_attention *window, size_t row_bytes) {
     for (size_t at = 0; at < window->window - 1; at++) {
         uint8_t *to = (uint8_t *)span->next_recurrent + window->state_offset + at * row_bytes;
-        if (moe_window_has(span, window, span->rows + at))
-            memcpy(to, moe_window_row(span, window, row_bytes, span->rows + at), row_bytes);
+        if (moe_recent_exists(span, window, span->rows + at))
+            memcpy(to, moe_recent_row(span, window, row_bytes, span->rows + at), row_bytes);
         else
             memset(to, 0, row_bytes);
     }
 }
 
-void MOE_CPU_OP(window_attention)(moe_backend *backend, moe_view out, moe_view q,
-                                  const moe_window *window) {
+void MOE_CPU_OP(compressed_attention)(moe_backend *backend, moe_view out, moe_view q,
+                                      const moe_compressed_attention *window) {
     moe_cpu *cpu = moe_cpu_of(backend);
     size_t threads = moe_pool_threads(cpu->pool);
     size_t task_heads = moe_max(FEWEST_HEADS, moe_ceil_div(q.heads, moe_ceil_div(threads, q.rows)));
     attention op = {cpu, out, q, window, moe_quantized_thread_bytes(q.heads, q.width), task_heads};
-    if (!moe_cpu_workspace_holds(cpu, threads * op.thread_bytes, "window_attention"))
+    if (!moe_cpu_workspace_holds(cpu, threads * op.thread_bytes, "compressed_attention"))
         return;
     moe_pool_run(cpu->pool, q.rows * moe_ceil_div(q.heads, task_heads), attention_task, &op);
     for (const moe_span *span = cpu->spans; span < cpu->spans + cpu->span_count; span++)

@@ -1,0 +1,7 @@
+#include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
+
+const moe_device_type moe_cuda = {.name = "cuda",
+                                  .open = moe_cuda_create,
+                                  .open_cpu_offload = moe_cpu_in_cuda_order,
+                                  .driver_file = "/dev/nvidiactl"};

@@ -1,0 +1,127 @@
+// KV caches and attention: the arguments of the ops that store, select and attend.
+#pragma once
+
+#include "base/fault.h"
+#include "ops/operands.h"
+
+// One layer's keys or values, in the precision's cache type.
+//
+// Without a window, every page holds [heads, MOE_PAGE_POSITIONS, width] at `offset` bytes (a
+// multiple of 256). Positions not yet written hold any bits at all.
+//
+// With a sliding window, the recurrent block holds a ring at `offset`; ops/sliding_window.h has its
+// layout. The ring's rows must be finite. A step may have more rows than the ring, so `kv_store`
+// also leaves them in `fresh`, where `attention` finds them.
+typedef struct {
+    size_t offset, heads, width;
+    size_t window; // a row sees the latest so many positions, its own included; 0 for all
+    void *fresh;   // room for rows * heads * width cached numbers, aligned to 256 bytes
+} moe_kv;
+
+static inline size_t moe_kv_value_bytes(moe_precision precision) {
+    return precision == MOE_PRECISION_F32 ? 4 : 2;
+}
+
+// Sparse attention: the groups of `ratio` consecutive positions that each row has selected, in
+// ascending order. It sees those and its unfinished group. A row with no more than `most` whole
+// groups up to its position sees them all, with the very bits of dense attention, and its list is
+// not read.
+typedef struct {
+    const uint32_t *groups; // [rows, most], or NULL for dense attention
+    uint32_t most, ratio;
+} moe_selected_groups;
+
+// Causal softmax attention, each row's own position included. Query head h uses cache head
+// h / (query heads / keys.heads), as in GQA. A value is the first out.width numbers of its cached
+// row, so `values` may be `keys` itself, as in MLA.
+typedef struct {
+    moe_kv keys, values; // with the same window, if any
+    float scale;
+    moe_selected_groups selected; // not together with a window or a distance bias
+    // Optional, [rows, 1, heads]: one more score, unscaled, whose value is zero.
+    moe_view sinks;
+    // Optional, [rows, heads, extent]: number d is added to the scaled score of the key that lies d
+    // positions back. Keys further back have no bias.
+    moe_view distance_bias;
+} moe_attention;
+
+static inline bool moe_attention_is_sound(const moe_attention *attention, moe_fault *fault) {
+    bool local = attention->keys.window || attention->distance_bias.data;
+    return !(local && attention->selected.groups) ||
+           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+                    "moestream does not run sparse attention with a window or a distance bias");
+}
+
+typedef enum {
+    MOE_PAIRS_HALVES,   // RoPE's pair i is (i, i + width / 2)
+    MOE_PAIRS_ADJACENT, // pair i is (2i, 2i + 1)
+} moe_pairs;
+
+// How a row is rounded and stored, whatever the precision; ops/kv_quant.h has the arithmetic. The
+// width must be a multiple of 32, except in the first.
+typedef enum {
+    MOE_KV_F32,
+    MOE_KV_FP8,      // E4M3, with a power of two for each 32 numbers
+    MOE_KV_FP4,      // E2M1, likewise
+    MOE_KV_FP4_FINE, // E2M1, with an E4M3 scale for each 16
+} moe_kv_quant;
+
+// One quantized row for every `ratio` positions, in the page of the last of them, from `offset`
+// bytes (a multiple of 256) on. Position t sees the first (t + 1) / ratio rows.
+typedef struct {
+    size_t offset, width, ratio;
+    moe_kv_quant kv_quant;
+} moe_compressed_kv;
+
+// Makes one row of each group of `ratio` positions, mixing them channel by channel by the softmax
+// of their gates. At `state_offset` bytes, the recurrent block holds the last inputs and then the
+// last gates, if any, each as float [moe_pooled_rows - 1, in.width].
+typedef struct {
+    moe_view in, gates;     // [rows, 1, width]; without gates the mix is even
+    const float *gate_bias; // [ratio, width], by place in the group; or NULL
+    size_t ratio;
+    // The result is half as wide as `in`. It mixes the second halves of the group's rows with the
+    // first halves of the group before, if there is one.
+    bool overlaps;
+    size_t state_offset;
+} moe_pooling;
+
+MOE_ANYWHERE size_t moe_pooled_rows(const moe_pooling *pooling) {
+    return pooling->overlaps ? 2 * pooling->ratio : pooling->ratio;
+}
+
+// For each row of a step, room for `most` indexes: ascending, and then MOE_NO_INDEX to the end.
+typedef struct {
+    uint32_t *indexes; // NULL for no list at all
+    size_t most;
+} moe_index_lists;
+
+#define MOE_NO_INDEX UINT32_MAX
+
+// The indexer of sparse attention. Each visible row of `keys` scores the sum over heads of
+// weight * max(0, query . key).
+typedef struct {
+    moe_compressed_kv keys;
+    const void *queries; // [rows, heads], quantized as the keys are
+    size_t rows, heads;
+    moe_view weights; // [rows, 1, heads]; without data, all 1
+    // Blocks of `block` rows rank by their best score, and the newest is always kept. A call may
+    // list the best in `best_blocks`, or look only `within` such a list.
+    size_t block;
+    moe_index_lists best_blocks, within;
+} moe_index_search;
+
+// Attention over quantized rows that all heads share, as both keys and values: the latest `window`
+// positions, the row's own included, and the compressed rows that its list names.
+typedef struct {
+    const void *fresh; // this step's rows, quantized
+    moe_kv_quant kv_quant;
+    size_t window;
+    size_t state_offset; // bytes into the recurrent block: the last window - 1 quantized rows
+    moe_compressed_kv compressed;
+    moe_index_lists listed;
+    bool sees_all;      // of the compressed rows up to its position, and so has no list
+    const float *sinks; // [heads]: one more score, whose value is zero
+    float scale;
+    bool whole_span; // every row sees all that the block holds, and all rows of its span
+} moe_compressed_attention;
