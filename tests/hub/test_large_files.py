@@ -56,7 +56,7 @@ def fetched(source, tmp_path):
 
 
 def test_bounded_ranges_come_eight_at_once_with_one_redirect(hub, source, tmp_path):
-    hub.bytes_per_second = 8 * MIB
+    hub.quorum, hub.bytes_per_second = 8, 20 * MIB
     call(*RUN, env=hub.env)
     assert fetched(source, tmp_path)
     assert hub.most_at_once >= 8

@@ -75,6 +75,7 @@ class MockHub:
         self.pause_after = None  # and from which it is held back, for as long as this is set
         self.longest_range = None  # the CDN refuses more of a file at once, or no Range at all
         self.signature_uses = None  # requests that a signed address is good for
+        self.quorum = 0  # ranges of 1 MiB or more stall until so many have been under way at once
 
         self.signed = Counter()  # the uses of each signature so far
         self.sending, self.most_at_once = set(), 0
@@ -265,6 +266,9 @@ class Handler(BaseHTTPRequestHandler):
                     block = block[:-1] + bytes([block[-1] ^ 1])
                 record.sent += len(block)
                 self.wfile.write(block)
+                while length >= 1 << 20 and hub.most_at_once < hub.quorum:
+                    if hub.closing.wait(0.01):
+                        return
                 if hub.bytes_per_second:
                     hub.closing.wait(len(block) / hub.bytes_per_second)
         if limit < length:
