@@ -134,6 +134,33 @@ static void has_the_bits_of_the_gpu(void **state) {
     destroy(gpu);
 }
 
+// A weight type that is newer than the record is left to the test above.
+static void has_the_bits_that_a_gpu_recorded(void **state) {
+    (void)state;
+    FILE *file = fopen(source_path("tests/ops/cuda_experts.txt"), "r");
+    assert_non_null(file);
+    moe_backend *cuda_order = open_cuda_order(NULL);
+    size_t checked = 0;
+    for (char line[128], own[128]; fgets(line, sizeof line, file);) {
+        if (*line == '#')
+            continue;
+        size_t index = 0, length = strcspn(line, " ");
+        for (; index < case_count(); index++) {
+            case_name name = name_of(index);
+            if (strlen(name.text) == length && strncmp(name.text, line, length) == 0)
+                break;
+        }
+        assert_true(index < case_count());
+        snprintf(own, sizeof own, "%s %016" PRIx64 "\n", name_of(index).text,
+                 hash_of(cuda_order, index));
+        assert_string_equal(own, line);
+        checked++;
+    }
+    assert_true(checked > QUANTIZED_EXPERT_FORMS);
+    destroy(cuda_order);
+    fclose(file);
+}
+
 static int record(void) {
     moe_fault fault = {0};
     moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
@@ -157,7 +184,8 @@ int main(int argc, char **argv) {
         return 1;
     const struct CMUnitTest tests[] = {cmocka_unit_test(is_near_the_cpu),
                                        cmocka_unit_test(has_the_same_bits_on_every_instruction_set),
-                                       cmocka_unit_test(has_the_bits_of_the_gpu)};
+                                       cmocka_unit_test(has_the_bits_of_the_gpu),
+                                       cmocka_unit_test(has_the_bits_that_a_gpu_recorded)};
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     moe_pool_destroy(pool);
     return failed > 0;
