@@ -8,7 +8,7 @@
 
 typedef struct {
     const moe_engine *engine;
-    moe_pooling pooling;
+    moe_embedding_pooling pooling;
     size_t tokens, width;
     double *sum; // of the hidden states, each times its weight
     double weights;

@@ -41,16 +41,18 @@ static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_fault
         checkpoint->name, what);
 }
 
-static bool read_gguf(const moe_checkpoint *checkpoint, moe_pooling *pooling, moe_fault *fault) {
+static bool read_gguf(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
+                      moe_fault *fault) {
     for (size_t i = 0; i < MOE_COUNT(MODES); i++)
         if (MODES[i].gguf_type == gguf_type(checkpoint)) {
-            *pooling = (moe_pooling){(moe_pooling_mode)i, .normalize = true};
+            *pooling = (moe_embedding_pooling){(moe_pooling_mode)i, .normalize = true};
             return true;
         }
     return refuse(checkpoint, "a reranker's pooling_type", fault);
 }
 
-static bool read_modules(const moe_checkpoint *checkpoint, moe_pooling *pooling, moe_fault *fault) {
+static bool read_modules(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
+                         moe_fault *fault) {
     enum { MOST_BYTES = 1 << 20 };
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_MODULES_FILE);
     moe_buffer text = {0};
@@ -91,7 +93,8 @@ static const char *mode_asked(json_object *config) {
     return count > 1 ? NULL : asked;
 }
 
-static bool read_mode(const moe_checkpoint *checkpoint, moe_pooling *pooling, moe_fault *fault) {
+static bool read_mode(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
+                      moe_fault *fault) {
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_POOLING_FILE);
     if (!file)
         return moe_fail(fault, MOE_FAULT_INPUT, "%s has %s but no %s; download that too",
@@ -122,8 +125,9 @@ static bool check_input(const moe_checkpoint *checkpoint, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_pooling *pooling, moe_fault *fault) {
-    *pooling = (moe_pooling){0};
+bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
+                      moe_fault *fault) {
+    *pooling = (moe_embedding_pooling){0};
     if (!moe_names_pooling(checkpoint))
         return moe_fail(
             fault, MOE_FAULT_UNSUPPORTED,

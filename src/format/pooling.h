@@ -14,10 +14,11 @@ typedef enum {
 typedef struct {
     moe_pooling_mode mode;
     bool normalize; // to length 1
-} moe_pooling;
+} moe_embedding_pooling;
 
 // Whether its files present it as an embedding model, of whatever kind.
 bool moe_names_pooling(const moe_checkpoint *checkpoint);
 
 // Fails for any other model, and for a pooling or a further module that moestream does not run.
-bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_pooling *pooling, moe_fault *fault);
+bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
+                      moe_fault *fault);
