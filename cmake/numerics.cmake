@@ -12,7 +12,7 @@ endif()
 
 set(numeric_sources "")
 foreach(pattern
-    base/minifloat.h quant/* format/gguf_config.c format/stored.c text/token_classes.c ops/*
+    base/minifloat.h quant/* format/gguf_config.c format/stored.c format/quantization/* text/token_classes.c ops/*
     backends/* kv/* tables/* nn/* models/* runtime/step/forward.c runtime/step/pass.c
     runtime/step/stage.c runtime/step/layer_major.c
     runtime/weights.c)

@@ -1,5 +1,6 @@
 """Writes tests/format/encodings: a small matrix in every encoding, beside its values as the
-encoding's own library decodes it. Needs gguf, mlx, torch and safetensors."""
+encoding's own library decodes it. Needs mlx, torch, safetensors, and the gguf package of a
+llama.cpp that has Q2_0."""
 
 import json
 from pathlib import Path
@@ -12,7 +13,7 @@ from safetensors.torch import save_file
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "format" / "encodings"
 GGUF_TYPES = """F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4
-    TQ1_0 TQ2_0"""
+    TQ1_0 TQ2_0 IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S Q1_0 Q2_0 NVFP4 F8_E4M3"""
 Tensors = dict[str, torch.Tensor]
 
 

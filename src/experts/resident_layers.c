@@ -32,7 +32,7 @@ struct moe_resident_layers {
 static bool same_form(const moe_matrix *a, const moe_matrix *b) {
     return a->encoding == b->encoding && a->scale_type == b->scale_type && a->bits == b->bits &&
            a->group == b->group && a->tile_rows == b->tile_rows && a->tile_phase == b->tile_phase &&
-           a->has_factor == b->has_factor;
+           a->has_factor == b->has_factor && a->has_divisor == b->has_divisor;
 }
 
 static bool all_alike(const moe_expert_locations *locations) {

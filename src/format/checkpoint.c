@@ -72,10 +72,10 @@ static uint64_t end_of_first_run(const moe_tensor *tensor) {
     return tensor->offset + tensor->bytes / (gaps ? slab_count(tensor) : 1);
 }
 
-// Forks of llama.cpp give some such types other sizes, and the binder refuses them by name.
-static bool is_foreign_block(const moe_tensor *tensor) {
-    moe_dtype dtype = moe_dtype_named(tensor->dtype);
-    return dtype.values > 1 && dtype.encoding == MOE_QUANT_TYPES;
+// Forks of llama.cpp have used the ids of its newest types for blocks of other sizes.
+static bool has_disputed_id(const moe_tensor *tensor) {
+    moe_quant_type type = moe_dtype_named(tensor->dtype).encoding;
+    return type == MOE_NVFP4 || type == MOE_Q1_0 || type == MOE_Q2_0;
 }
 
 bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_fault *fault) {
@@ -88,7 +88,14 @@ bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe
     for (const moe_tensor *next = tensors; next < tensors + count; next++) {
         if (!next->bytes)
             continue;
-        if (before && next->offset < end_of_first_run(before) && !is_foreign_block(before))
+        bool overlap = before && next->offset < end_of_first_run(before);
+        if (overlap && has_disputed_id(before))
+            return moe_fail(
+                fault, MOE_FAULT_UNSUPPORTED,
+                "%s in %s is too short for its type %s, as forks of llama.cpp write it; "
+                "use a file made for llama.cpp itself",
+                before->name, checkpoint->files[before->file].path, before->dtype);
+        if (overlap)
             return moe_fail(fault, MOE_FAULT_INPUT,
                             "%s is damaged: its tensors %s and %s overlap; " MOE_MALFORMED_REMEDY,
                             checkpoint->files[next->file].path, before->name, next->name);

@@ -211,7 +211,7 @@ static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, mo
     if (!(tensor->dtype = dtype.name))
         return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
                         "%s in %s has GGUF type %" PRIu64 ", which moestream does not know; use "
-                        "another quantization, such as Q4_K_M or IQ4_XS",
+                        "another quantization, such as Q4_K_M",
                         tensor->name, gguf->path, type);
     return (moe_dtype_bytes(dtype, tensor->shape, rank, &tensor->bytes) &&
             tensor->offset <= INT64_MAX) ||

@@ -35,7 +35,7 @@ static inline size_t moe_range_room(moe_range range) {
     return moe_round_up(range.bytes, MOE_DIRECT_ALIGNMENT);
 }
 
-enum { MOE_READ_RANGES = 12 };
+enum { MOE_READ_RANGES = 15 };
 
 // The caller fills in the ranges, and keeps the read in place until it is done.
 typedef struct moe_read {

@@ -61,7 +61,8 @@ void moe_binder_skip(moe_binder *binder, moe_names names) {
 static void keep(moe_binder *binder, moe_resident resident) {
     const moe_matrix *matrix = &resident.stored.matrix;
     size_t stack = resident.stored.stack;
-    if (stack > 1 && (matrix->has_factor || matrix->tile_rows > 1)) {
+    if (stack > 1 && (matrix->has_factor || matrix->has_divisor || matrix->stored_rows ||
+                      matrix->tile_rows > 1)) {
         moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
                  "%s: %s has scales that span heads, which moestream does not run",
                  binder->checkpoint->name, resident.stored.tensor[MOE_CODES]->name);

@@ -42,7 +42,8 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
                       .scale_type = MOE_BF16,
                       .tile_rows = 1}};
     b.from.plane[MOE_CODES] = converter->input.data;
-    b.from.plane[MOE_SCALES] = scales ? scales + skip[MOE_SCALES] : NULL;
+    moe_plane beside = moe_multiplier_plane(&b.from);
+    b.from.plane[beside] = scales ? scales + skip[beside] : NULL;
     if (!converter->pool && !(converter->pool = moe_pool_create(moe_usable_cores(), fault)))
         return false;
     size_t used = moe_pool_threads(converter->pool) * cols * sizeof(float);

@@ -4,6 +4,11 @@
 #include "base/pool.h"
 #include "pack/layout.h"
 
+// The one plane that a matrix of floats may have beside its codes.
+static inline moe_plane moe_multiplier_plane(const moe_matrix *matrix) {
+    return matrix->has_factor ? MOE_OFFSETS : MOE_SCALES;
+}
+
 typedef struct {
     moe_pool *pool;
     moe_buffer input; // rows not yet quantized

@@ -96,14 +96,14 @@ static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
 }
 
 static bool describe_quantized(moe_tensor_place *placement, moe_arena *arena) {
-    static const char *const SUFFIXES[MOE_PLANES] = {".weight", ".scales", ".biases"};
+    static const char *const SUFFIXES[] = {".weight", ".scales", ".biases"};
     const moe_tensor *from = placement->from;
     size_t cols = placement->stored->matrix.cols;
     size_t rows = placement->stored->matrix.rows * placement->slabs;
     size_t stem =
         strlen(from->name) - (moe_name_ends(from->name, ".weight") ? strlen(".weight") : 0);
-    placement->outputs = MOE_PLANES;
-    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+    placement->outputs = MOE_COUNT(SUFFIXES);
+    for (moe_plane plane = 0; plane < MOE_COUNT(SUFFIXES); plane++) {
         moe_tensor *to = &placement->to[plane];
         size_t width = plane == MOE_CODES ? cols * placement->bits / 32 : cols / placement->group;
         *to = *from;

@@ -43,7 +43,8 @@ typedef struct {
 
 static moe_extent scales_of(const moe_pack_piece *piece) {
     const moe_stored *stored = ((const moe_tensor_place *)piece->owner)->stored;
-    return stored ? moe_stored_slice(stored, piece->slab, 0, stored->matrix.rows).extent[MOE_SCALES]
+    return stored ? moe_stored_slice(stored, piece->slab, 0, stored->matrix.rows)
+                        .extent[moe_multiplier_plane(&stored->matrix)]
                   : (moe_extent){0};
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "pack/converter.h"
 #include "quant/dtype.h"
 
 enum {
@@ -56,10 +57,10 @@ static void mark_expert(const classifier *s, const moe_stored *stored, size_t ex
 
 // The binder may have seen half of a fused tensor, so this looks at all of it again.
 static bool describe_whole(const classifier *s, const moe_tensor *tensor, size_t slabs, size_t cols,
-                           moe_stored *whole) {
+                           bool is_plain, moe_stored *whole) {
     moe_dtype dtype = moe_dtype_named(tensor->dtype);
     size_t rows = tensor->bytes / dtype.bytes / cols / slabs;
-    if (dtype.encoding != MOE_E4M3) {
+    if (is_plain) {
         *whole = (moe_stored){.matrix = {.rows = rows, .cols = cols, .encoding = dtype.encoding},
                               .stack = slabs};
         return true;
@@ -90,12 +91,13 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
         return true;
     if (!(use->stored = moe_arena_alloc(s->arena, 1, sizeof *use->stored)))
         return moe_fail_memory(s->fault);
-    if (!describe_whole(s, tensor, slabs, cols, use->stored))
+    const moe_tensor *multipliers = stored->tensor[moe_multiplier_plane(&stored->matrix)];
+    if (!describe_whole(s, tensor, slabs, cols, !multipliers, use->stored))
         return false;
     use->bits = bits;
     use->group = cols % GROUP ? SMALL_GROUP : GROUP;
-    if (fp8)
-        use_of(s, stored->tensor[MOE_SCALES])->kind = MOE_USE_DROPPED;
+    if (multipliers)
+        use_of(s, multipliers)->kind = MOE_USE_DROPPED;
     return true;
 }
 

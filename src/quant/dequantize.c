@@ -1,5 +1,6 @@
 // Dequantization on the host, by the scalar decoders. The kernels are tested against it.
 #include "base/numbers.h"
+#include "quant/codebook_blocks.h"
 #include "quant/gguf_blocks.h"
 #include "quant/planar_blocks.h"
 
@@ -20,6 +21,8 @@ moe_weight_view moe_weight_view_of(const moe_matrix *matrix) {
         return view;
     view.group = (uint32_t)moe_min(matrix->group, UINT32_MAX);
     view.groups = (uint32_t)moe_ceil_div(matrix->cols, matrix->group);
+    view.stored_rows = (uint32_t)matrix->stored_rows;
+    view.first_row = (uint32_t)matrix->first_row;
     view.bits = (uint8_t)matrix->bits;
     view.scale_type = (uint8_t)matrix->scale_type;
     view.scale_bytes = (uint8_t)moe_block_bytes(matrix->scale_type);
@@ -43,7 +46,9 @@ moe_quant_block moe_block_of(const moe_weight_view *view, unsigned row, unsigned
 }
 
 float moe_matrix_factor(const moe_matrix *matrix) {
-    return matrix->has_factor ? moe_float_at(MOE_F32, matrix->plane[MOE_OFFSETS], 0) : 1;
+    float factor = matrix->has_factor ? moe_float_at(MOE_F32, matrix->plane[MOE_OFFSETS], 0) : 1;
+    return matrix->has_divisor ? factor / moe_float_at(MOE_F32, matrix->plane[MOE_DIVISOR], 0)
+                               : factor;
 }
 
 static void dequantize_blocks(const moe_matrix *matrix, size_t row, float *values) {

@@ -7,11 +7,12 @@
 
 #include "quant/types.h"
 
-// The tensors that one matrix is made of.
+// The tensors that one matrix is made of. The shapes are those of row-major types.
 typedef enum {
     MOE_CODES,   // [rows, cols], row after row with no padding
     MOE_SCALES,  // [ceil((tile_phase + rows) / tile_rows), ceil(cols / group)] of scale_type
-    MOE_OFFSETS, // biases, shaped as the scales; or the factor
+    MOE_OFFSETS, // biases, shaped as the scales; zero points; or the factor
+    MOE_DIVISOR, // one F32
     MOE_PLANES,
 } moe_plane;
 
@@ -26,8 +27,13 @@ typedef struct {
     size_t tile_rows;  // rows to a scale: 1, except in MOE_FP8
     size_t tile_phase; // row r uses scale row (tile_phase + r) / tile_rows
 
-    // One F32 multiplies every weight. Only for a type that leaves the plane of offsets free.
-    bool has_factor;
+    // Zero points and column-major planes cannot be cut by rows. They hold `stored_rows` rows, of
+    // which this matrix has those from `first_row` on.
+    size_t stored_rows, first_row;
+
+    // Every weight is multiplied by one F32, and divided by another. The factor is only for a type
+    // that leaves the plane of offsets free, and neither is for MOE_FP8.
+    bool has_factor, has_divisor;
 
     // Host memory: at any alignment. Device memory: aligned to 256 bytes.
     const void *plane[MOE_PLANES];
@@ -49,13 +55,16 @@ enum { MOE_WIDE_ZERO = 128 };
 
 const char *moe_quant_name(moe_quant_type type);
 bool moe_has_integer_codes(moe_quant_type type);
+bool moe_is_column_major(moe_quant_type type);
+bool moe_has_zero_points(moe_quant_type type);
 moe_code_form moe_code_form_of(const moe_matrix *matrix);
 
 // Values in one stored block, and its bytes: 1 value for plain floats, 0 with a plane of scales.
 size_t moe_block_values(moe_quant_type type);
 size_t moe_block_bytes(moe_quant_type type);
 
-// Bytes from one row of a plane to the next; 0 for a plane that is absent or a single factor.
+// Bytes from one row of a plane to the next; 0 for a plane that is absent, a single number, or
+// cannot be cut by rows.
 size_t moe_plane_stride(const moe_matrix *matrix, moe_plane plane);
 size_t moe_plane_bytes(const moe_matrix *matrix, moe_plane plane);
 size_t moe_matrix_bytes(const moe_matrix *matrix);
@@ -65,6 +74,7 @@ size_t moe_matrix_bytes(const moe_matrix *matrix);
 moe_matrix moe_matrix_slice(const moe_matrix *matrix, size_t first, size_t count,
                             size_t skip[MOE_PLANES]);
 
-// These two read a matrix in host memory. The factor is 1 where there is none.
+// These two read a matrix in host memory. The factor includes the divisor, and is 1 where
+// there is neither.
 float moe_matrix_factor(const moe_matrix *matrix);
 void moe_dequantize_row(const moe_matrix *matrix, size_t row, float *values);

@@ -11,16 +11,18 @@ typedef struct {
     bool integer;
     moe_code_form form;
     moe_offsets_kind offsets;
+    bool column_major;
 } moe_quant_traits;
 
 #define MOE_FLOAT_TRAITS(type, id, label, gguf, size) \
     [id] = {.name = (label), .gguf_id = (gguf), .values = (size) > 0, .bytes = (size)},
-#define MOE_PLANAR_TRAITS(type, id, label, zero_code, offsets_kind)                              \
+#define MOE_PLANAR_TRAITS(type, id, label, zero_code, offsets_kind, by_column)                   \
     [id] = {.name = (label),                                                                     \
             .gguf_id = MOE_NOT_IN_GGUF,                                                          \
             .integer = true,                                                                     \
             .form = {.zero = (zero_code), .offset = !(zero_code), .is_signed = (zero_code) > 0}, \
-            .offsets = (offsets_kind)},
+            .offsets = (offsets_kind),                                                           \
+            .column_major = (by_column)},
 #define MOE_GGUF_TRAITS(type, id, gguf, block_values, block_bytes, ...) \
     [id] = {.name = #type,                                              \
             .gguf_id = (gguf),                                          \

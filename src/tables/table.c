@@ -23,8 +23,9 @@ struct moe_table {
 size_t moe_table_held_bytes(const moe_stored *stored) {
     size_t room = 0;
     for (size_t plane = 0; plane < MOE_PLANES; plane++)
-        room +=
-            moe_round_up(stored->extent[plane].bytes, MOE_DIRECT_ALIGNMENT) + MOE_DIRECT_ALIGNMENT;
+        if (stored->extent[plane].bytes)
+            room += moe_round_up(stored->extent[plane].bytes, MOE_DIRECT_ALIGNMENT) +
+                    MOE_DIRECT_ALIGNMENT;
     return room;
 }
 

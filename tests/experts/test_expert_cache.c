@@ -30,9 +30,11 @@ static const char *lay_out_file(void) {
         expert_locations[layer] = (moe_expert_locations){stored[layer], EXPERTS};
         for (size_t i = 0; i < (size_t)EXPERTS * MOE_EXPERT_MATRICES * MOE_PLANES; i++) {
             size_t plane = i % MOE_PLANES, bytes = plane ? 77 : layer == 2 ? 40001 : 5003;
-            moe_stored *matrix = &stored[layer][i / 9].matrix[i / MOE_PLANES % MOE_EXPERT_MATRICES];
+            moe_stored *matrix = &stored[layer][i / MOE_PLANES / MOE_EXPERT_MATRICES]
+                                      .matrix[i / MOE_PLANES % MOE_EXPERT_MATRICES];
             matrix->matrix.rows = 1;
-            matrix->matrix.encoding = layer == 2 && i / 9 % 5 == 4 ? MOE_BF16 : MOE_AFFINE;
+            matrix->matrix.encoding =
+                layer == 2 && i / MOE_PLANES / MOE_EXPERT_MATRICES % 5 == 4 ? MOE_BF16 : MOE_AFFINE;
             matrix->extent[plane] =
                 (moe_extent){0, random_bits(&seed) % (FILE_BYTES - bytes), bytes};
         }

@@ -196,6 +196,7 @@ static void many_tensors_keep_little_memory(void **state) {
 
 static void a_module_that_cannot_run_is_refused_by_name(void **state) {
     (void)state;
+#define PACKED ENTRY("m.weight_packed", "I32", "[2,8]", 0, 64)
 #define CODES ENTRY("m.weight", "U32", "[2,8]", 0, 64)
     static const char *const cases[][3] = {
         {"{}", ONE("other"), "lacks the tensor m.weight"},
@@ -208,8 +209,20 @@ static void a_module_that_cannot_run_is_refused_by_name(void **state) {
         {"{}", "{" CODES "," ENTRY("m.scales", "F16", "[2,8]", 64, 96) "}",
          "4 bits in groups of 8"},
         {"{}", "{" CODES "," ENTRY("m.scales", "F16", "[3,1]", 64, 70) "}", "has shape [3, 1]"},
-        {"{}", ONE("m.qweight"), "GPTQ or AWQ"},
-        {"{}", ONE("m.weight_packed"), "compressed-tensors"},
+        {"{}", ONE("m.qweight"), "lacks the tensor m.scales"},
+        {"{\"quantization_config\":{\"version\":\"gemv\"}}", ONE("m.qweight"), "other than GEMM"},
+        {"{}", "{" PACKED "}", "lacks the tensor m.weight_scale"},
+        {"{}", "{" PACKED "," ENTRY("m.weight_scale", "F16", "[2,8]", 64, 96) "}",
+         "8 scales for each"},
+        {"{}",
+         "{" PACKED "," ENTRY("m.weight_scale", "F16", "[2,2]", 64,
+                              72) "," ENTRY("m.weight_g_idx", "I32", "[2]", 72, 80) "}",
+         "activation order (actorder: group)"},
+        {"{}",
+         "{" ENTRY("m.weight_packed", "U8", "[2,32]", 0, 64) "," ENTRY("m.weight_scale", "F8_E4M3",
+                                                                       "[2,4]", 64, 72) "}",
+         "lacks the tensor m.weight_global_scale"},
+        {"{}", "{" ENTRY("m_blocks", "U8", "[2,2,16]", 0, 64) "}", "lacks the tensor m_scales"},
         {"{}", "{" CODES "," ENTRY("m.weight.absmax", "F32", "[1]", 64, 68) "}", "bitsandbytes"},
         {"{\"quantization_config\":{\"quant_method\":\"exl3\"}}", ONE("m.trellis"), "with exl3"},
     };

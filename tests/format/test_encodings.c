@@ -1,7 +1,9 @@
-// Every encoding, found and decoded, against the values in tools/make_encoding_vectors.py's files.
+// Every weight type, located and decoded, against the values that tools/make_encoding_vectors.py
+// and tools/make_scheme_vectors.py wrote.
 #include <stdio.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "format/stored.h"
 #include "support/testing.h"
 
@@ -66,7 +68,7 @@ static size_t check_all(const char *path) {
 
 static void gguf_types_match_the_gguf_package(void **state) {
     (void)state;
-    assert_int_equal(check_all("tests/format/encodings/blocks.gguf"), 18);
+    assert_int_equal(check_all("tests/format/encodings/blocks.gguf"), 29);
 }
 
 static void safetensors_encodings_match_mlx_and_torch(void **state) {
@@ -74,10 +76,28 @@ static void safetensors_encodings_match_mlx_and_torch(void **state) {
     assert_int_equal(check_all("tests/format/encodings"), 18 + 3 + 4 + 1);
 }
 
+static void published_schemes_match_their_own_libraries(void **state) {
+    (void)state;
+    assert_int_equal(check_all("tests/format/schemes"), 9 + 1 + 4 + 2);
+}
+
+// Packed parts keep a fingerprint that mixes these in. They are as 0.2.0 numbered them.
+static void ids_of_types_never_change(void **state) {
+    (void)state;
+    const moe_quant_type by_id[] = {
+        MOE_F32,  MOE_F16,  MOE_BF16, MOE_E4M3, MOE_E8M0,   MOE_AFFINE, MOE_FP4,
+        MOE_FP8,  MOE_Q4_0, MOE_Q4_1, MOE_Q5_0, MOE_Q5_1,   MOE_Q8_0,   MOE_Q2_K,
+        MOE_Q3_K, MOE_Q4_K, MOE_Q5_K, MOE_Q6_K, MOE_IQ4_NL, MOE_IQ4_XS, MOE_MXFP4};
+    for (size_t id = 0; id < MOE_COUNT(by_id); id++)
+        assert_int_equal(by_id[id], id);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gguf_types_match_the_gguf_package),
         cmocka_unit_test(safetensors_encodings_match_mlx_and_torch),
+        cmocka_unit_test(published_schemes_match_their_own_libraries),
+        cmocka_unit_test(ids_of_types_never_change),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

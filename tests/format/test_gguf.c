@@ -70,18 +70,33 @@ static void a_lone_part_says_what_is_missing(void **state) {
     moe_buffer_free(&part.bytes);
 }
 
+static void retype(memory_source *memory, const char *matrix, char type) {
+    char *name = memmem(memory->bytes.data, memory->bytes.length, matrix, strlen(matrix));
+    assert_non_null(name);
+    name[strlen(matrix) + 4 + 2 * sizeof(uint64_t)] = type; // after the rank and two dimensions
+}
+
+static void a_type_that_a_fork_sizes_otherwise_is_not_called_damaged(void **state) {
+    (void)state;
+    memory_source memory;
+    load(&memory, source_path("tests/format/encodings/blocks.gguf"));
+    retype(&memory, "IQ1_S.weight", 42);
+    moe_fault fault = {0};
+    assert_null(moe_checkpoint_open(&memory.source, "model.gguf", &fault));
+    assert_fault_says(&fault, "type Q2_0, as forks of llama.cpp write it");
+    moe_buffer_free(&memory.bytes);
+}
+
 static void a_type_without_kernels_is_refused_by_name(void **state) {
     (void)state;
     memory_source memory;
     load(&memory, source_path("tests/format/encodings/blocks.gguf"));
-    char *name = memmem(memory.bytes.data, memory.bytes.length, "Q2_K.weight", 11);
-    assert_non_null(name);
-    name[11 + 4 + 2 * 8] = 17; // after the rank and two dimensions
+    retype(&memory, "F16.weight", 24);
     moe_fault fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &fault);
     assert_no_fault(&fault);
-    assert_false(moe_stored_locate(checkpoint, "Q2_K", 1, 2, 512, &(moe_stored){0}, &fault));
-    assert_fault_says(&fault, "has type IQ2_XS");
+    assert_false(moe_stored_locate(checkpoint, "F16", 1, 2, 64, &(moe_stored){0}, &fault));
+    assert_fault_says(&fault, "has type I8");
     moe_checkpoint_close(checkpoint);
     moe_buffer_free(&memory.bytes);
 }
@@ -189,6 +204,7 @@ int main(void) {
         cmocka_unit_test(any_part_or_the_folder_opens_a_split_file),
         cmocka_unit_test(a_lone_part_says_what_is_missing),
         cmocka_unit_test(a_type_without_kernels_is_refused_by_name),
+        cmocka_unit_test(a_type_that_a_fork_sizes_otherwise_is_not_called_damaged),
         cmocka_unit_test(tensors_are_aligned_and_apart),
         cmocka_unit_test(a_real_vocabulary_takes_few_requests),
         cmocka_unit_test(damage_to_the_header_is_survived),

@@ -11,7 +11,7 @@ add_compile_definitions(_GNU_SOURCE MOE_SOURCE_DIR="${root}")
 include_directories(${root}/src ${root}/tests)
 
 set(sources base/arena base/fault base/platform/linux base/platform/posix base/pool
-            quant/dequantize quant/matrix)
+            quant/codebooks quant/dequantize quant/matrix)
 list(TRANSFORM sources REPLACE .+ ${root}/src/\\0.c)
 add_library(moe_core STATIC ${sources})
 include(${root}/cmake/cpu.cmake)

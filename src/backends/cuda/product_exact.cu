@@ -30,7 +30,7 @@ __device__ void dequantize(const weights &w, unsigned row, unsigned col, bool va
 
 // Transposed, the outputs are the weights' columns, and the sum runs down their rows.
 template <bool TRANSPOSED>
-__global__ void __launch_bounds__(THREADS) exact_kernel(const __grid_constant__ batch b) {
+__global__ void __launch_bounds__(THREADS, 2) exact_kernel(const __grid_constant__ batch b) {
     __shared__ float w[DEPTH][OUTPUTS + 1];
     __shared__ alignas(16) float x[DEPTH][TOKENS + 4];
     const tile &t = find_tile(b);

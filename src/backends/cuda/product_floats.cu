@@ -132,7 +132,8 @@ __device__ void accumulate(float (&sums)[M][N][4], const batch &b, const tile &t
             for (unsigned n = 0; n < N; n++) {
                 multiply(sums[m][n], upper.high, lower.high, x[n].high);
                 multiply(sums[m][n], upper.high, lower.high, x[n].low);
-                if (TYPE == ANY ? t.w.encoding != MOE_BF16 || t.w.has_factor : TYPE != MOE_BF16)
+                if (TYPE == ANY ? t.w.encoding != MOE_BF16 || t.w.has_factor || t.w.has_divisor
+                                : TYPE != MOE_BF16)
                     multiply(sums[m][n], upper.low, lower.low, x[n].high);
             }
         }
@@ -142,7 +143,7 @@ __device__ void accumulate(float (&sums)[M][N][4], const batch &b, const tile &t
 __device__ bool loads_in_runs(const batch &b, const weights &w) {
     size_t misaligned = reinterpret_cast<uintptr_t>(b.in.data) % 16 +
                         (b.in.row_stride | b.in.head_stride) % 4 + (w.cols | w.group) % RUN;
-    return !misaligned && !w.has_factor;
+    return !misaligned && !w.has_factor && !w.has_divisor;
 }
 
 // A tile is M * 16 outputs by N * 8 tokens.

@@ -103,11 +103,12 @@ struct weight_copy {
     }
 };
 
-// Returns the tile's weights where they will lie, with its first output in row 0.
+// Returns the tile's weights where they will lie, with its first output in row 0. Planes that
+// cannot be cut by rows stay where they are.
 __device__ weights fetch_weights(weight_copy &copy, const tile &t, size_t to) {
     weights w = t.w;
     auto fetch = [&](const uint8_t *&rows, unsigned plane) {
-        if (!rows)
+        if (!rows || !w.tiles(plane))
             return;
         const uint8_t *first = rows + size_t(t.row(0)) * w.stride(plane);
         unsigned lead = reinterpret_cast<uintptr_t>(first) % 16;
@@ -120,6 +121,8 @@ __device__ weights fetch_weights(weight_copy &copy, const tile &t, size_t to) {
     fetch(w.codes, MOE_CODES);
     fetch(w.scales, MOE_SCALES);
     fetch(w.offsets, MOE_OFFSETS);
+    fetch(w.divisor, MOE_DIVISOR);
+    w.first_row += t.row(0);
     return w;
 }
 

@@ -22,6 +22,7 @@ static_assert(BLOCK == MOE_BLOCK, "weights and activations meet block by block")
     X(AFFINE_5, AFFINE, 5, affine_block<5>) \
     X(AFFINE_6, AFFINE, 6, affine_block<6>) \
     X(AFFINE_8, AFFINE, 8, affine_block<8>) \
+    X(INT_4, INT, 4, int4_block)            \
     X(FP4, FP4, 0, fp4_block)               \
     X(Q4_0, Q4_0, 0, small_block<4, false>) \
     X(Q4_1, Q4_1, 0, small_block<4, true>)  \
@@ -42,12 +43,13 @@ enum class decoder_kind : uint8_t { SCALAR, AFFINE_4_BF16, MOE_TUNED_DECODERS(MO
 #undef MOE_DECODER_NAME
 
 struct weights : moe_weight_view {
+    const uint8_t *divisor;
     uint32_t tile_rows, tile_phase;
     moe_code_form form;
     decoder_kind decoder;
     uint8_t group_shift;
     bool quantized; // decode_blocks serves it; float_weight serves the others
-    bool has_biases, has_factor;
+    bool has_biases, has_factor, has_divisor, column_major;
 
     __device__ const uint8_t *row(unsigned index) const {
         return codes + size_t(index) * row_bytes;
@@ -56,19 +58,27 @@ struct weights : moe_weight_view {
     __host__ __device__ unsigned stride(unsigned plane) const {
         if (plane == MOE_CODES)
             return row_bytes;
-        return plane == MOE_SCALES || has_biases ? groups * scale_bytes : 0;
+        bool by_group = plane == MOE_SCALES ? !column_major : plane == MOE_OFFSETS && has_biases;
+        return by_group ? groups * scale_bytes : 0;
+    }
+    // Whether a tile of rows has its own part of a plane, or a single number, to copy.
+    __device__ bool tiles(unsigned plane) const {
+        return !stored_rows || stride(plane);
     }
     __device__ void shift(int64_t bytes) {
         codes += bytes;
         scales += scales ? bytes : 0;
         offsets += offsets ? bytes : 0;
+        divisor += divisor ? bytes : 0;
     }
 };
 
 // Tuned decoders find a scale with a shift, and only FP4's applies a factor.
 inline decoder_kind decoder_of(const moe_matrix &matrix) {
     bool even_groups = matrix.group >= matrix.cols || !(matrix.group & (matrix.group - 1));
-    if (!even_groups || (matrix.has_factor && matrix.encoding != MOE_FP4))
+    if (!even_groups || matrix.has_divisor || (matrix.has_factor && matrix.encoding != MOE_FP4))
+        return decoder_kind::SCALAR;
+    if (matrix.encoding == MOE_INT && matrix.group % BLOCK)
         return decoder_kind::SCALAR;
     if (matrix.encoding == MOE_AFFINE && matrix.bits == 4 && matrix.scale_type == MOE_BF16)
         return decoder_kind::AFFINE_4_BF16;
@@ -87,6 +97,10 @@ inline weights weights_of(const moe_matrix &matrix) {
     w.form = moe_code_form_of(&matrix);
     w.decoder = decoder_of(matrix);
     w.has_factor = matrix.has_factor;
+    w.has_divisor = matrix.has_divisor;
+    if (matrix.has_divisor)
+        w.divisor = static_cast<const uint8_t *>(matrix.plane[MOE_DIVISOR]);
+    w.column_major = moe_is_column_major(matrix.encoding);
     w.has_biases = moe_plane_stride(&matrix, MOE_OFFSETS);
     if (!moe_plane_bytes(&matrix, MOE_OFFSETS))
         w.offsets = nullptr;
@@ -161,7 +175,8 @@ __device__ inline float fp8_scale(const weights &w, unsigned row, unsigned col) 
 }
 
 __device__ inline float factor_of(const weights &w) {
-    return w.has_factor ? load<float>(w.offsets) : 1;
+    float factor = w.has_factor ? load<float>(w.offsets) : 1;
+    return w.has_divisor ? factor / load<float>(w.divisor) : factor;
 }
 
 __device__ inline float float_weight(const weights &w, unsigned row, unsigned col) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/weights_tuned.cuh"
+#include "quant/codebook_blocks.h"
 #include "quant/gguf_blocks.h"
 #include "quant/planar_blocks.h"
 
@@ -29,9 +30,9 @@ __device__ inline weight_block as_signed(moe_code_form form, const moe_quant_blo
 // With addresses that a plain load can read.
 __device__ inline moe_weight_view plain_view(const weights &w) {
     moe_weight_view view = w;
-    view.codes = address_of(w.codes);
-    view.scales = address_of(w.scales);
-    view.offsets = address_of(w.offsets);
+    view.codes = w.tiles(MOE_CODES) ? address_of(w.codes) : w.codes;
+    view.scales = w.tiles(MOE_SCALES) ? address_of(w.scales) : w.scales;
+    view.offsets = w.tiles(MOE_OFFSETS) ? address_of(w.offsets) : w.offsets;
     return view;
 }
 

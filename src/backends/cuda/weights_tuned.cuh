@@ -106,6 +106,19 @@ __device__ weight_block affine_block(const weights &w, unsigned row, unsigned in
     return block;
 }
 
+__device__ inline weight_block int4_block(const weights &w, unsigned row, unsigned index) {
+    weight_block block;
+    uint32_t words[4];
+    load_words<16>(words, w.row(row) + index * 16);
+#pragma unroll
+    for (unsigned i = 0; i < 8; i++)
+        block.codes[i] = stream_codes(words, i);
+    float scale =
+        scale_at<false>(w, w.scales, size_t(row) * w.groups + (index * BLOCK >> w.group_shift));
+    block.set(scale, scale * -8);
+    return block;
+}
+
 // A row may end in the middle of a block. Its first half is then repeated, to meet zeros.
 __device__ inline weight_block fp4_block(const weights &w, unsigned row, unsigned index) {
     weight_block block;

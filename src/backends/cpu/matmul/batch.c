@@ -93,20 +93,20 @@ static const moe_operand *operand_for(moe_product_batch *batch, stage *s, const 
                                       const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
     moe_block_form form = fast ? moe_block_form_of(weights) : (moe_block_form){0};
-    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
-        moe_block_form other = s->operands[i].form;
-        if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts)
-            return &s->operands[i];
-    }
     // Without an instruction for dot products, unpacking pays off sooner.
     size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
     bool in_cuda_order = batch->cpu->in_cuda_order;
-    moe_operand operand = {term->in,
-                           term->tokens,
-                           weights->cols,
-                           form,
-                           .panels = !in_cuda_order && term->tokens > streamed,
-                           .in_cuda_order = in_cuda_order};
+    // A row of a column-major matrix is scattered, so only panels read it well.
+    bool panels =
+        !in_cuda_order && (term->tokens > streamed || moe_is_column_major(weights->encoding));
+    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
+        moe_block_form other = s->operands[i].form;
+        if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts &&
+            s->operands[i].panels == panels)
+            return &s->operands[i];
+    }
+    moe_operand operand = {term->in, term->tokens,     weights->cols,
+                           form,     .panels = panels, .in_cuda_order = in_cuda_order};
     operand.prepared = take(batch, moe_prepared_bytes(&operand));
     if (!operand.prepared || s->size.operands == MOST_TERMS ||
         operand.cols > widest_input(&batch->cpu->limits))

@@ -5,7 +5,8 @@
 #include "quant/traits.h"
 
 // The layouts with a vector decoder in decode.h. Any other matrix is MOE_LAYOUT_SCALAR, whose
-// registers are filled lane by lane by its scalar decoder, for the same bits more slowly.
+// registers are filled lane by lane by its scalar decoder, for the same bits more slowly; only
+// column-major types have a quicker way there, in unpack_columns.simd.c.
 //
 // name, type; for a planar type, its bits and whether it is halved; the stride of moe_block_form
 #define MOE_VECTOR_LAYOUTS(X)        \
@@ -22,6 +23,16 @@
     X(IQ4_NL, IQ4_NL, 0, false, 1)   \
     X(IQ4_XS, IQ4_XS, 0, false, 1)   \
     X(MXFP4, MXFP4, 0, false, 1)     \
+    X(IQ1_S, IQ1_S, 0, false, 2)     \
+    X(IQ1_M, IQ1_M, 0, false, 2)     \
+    X(IQ2_XXS, IQ2_XXS, 0, false, 2) \
+    X(IQ2_XS, IQ2_XS, 0, false, 2)   \
+    X(IQ2_S, IQ2_S, 0, false, 2)     \
+    X(IQ3_XXS, IQ3_XXS, 0, false, 2) \
+    X(IQ3_S, IQ3_S, 0, false, 2)     \
+    X(Q1_0, Q1_0, 0, false, 8)       \
+    X(Q2_0, Q2_0, 0, false, 4)       \
+    X(NVFP4, NVFP4, 0, false, 1)     \
     X(AFFINE_2, AFFINE, 2, false, 4) \
     X(AFFINE_3, AFFINE, 3, false, 2) \
     X(AFFINE_4, AFFINE, 4, false, 2) \
@@ -29,7 +40,11 @@
     X(AFFINE_6, AFFINE, 6, false, 1) \
     X(AFFINE_8, AFFINE, 8, false, 1) \
     X(FP4_16, FP4, 4, true, 2)       \
-    X(FP4_32, FP4, 4, false, 2)
+    X(FP4_32, FP4, 4, false, 2)      \
+    X(INT_4, INT, 4, false, 2)       \
+    X(INT_8, INT, 8, false, 1)       \
+    X(INT_ZP_4, INT_ZP, 4, false, 2) \
+    X(I8, I8, 8, false, 1)
 
 #define MOE_LAYOUT_NAME(name, ...) MOE_LAYOUT_##name,
 typedef enum {

@@ -1,6 +1,7 @@
 // Vector decoders: each decodes one run of blocks, a block in each lane, on every instruction set.
 #pragma once
 
+#include "backends/cpu/matmul/decode_codebooks.h"
 #include "backends/cpu/matmul/decode_gguf.h"
 #include "backends/cpu/matmul/decode_planar.h"
 
@@ -56,6 +57,36 @@ MOE_INLINE void moe_decode(moe_block_layout layout, const moe_weight_reader *rea
     case MOE_LAYOUT_MXFP4:
         moe_decode_mxfp4(run, out);
         break;
+    case MOE_LAYOUT_IQ1_S:
+        moe_decode_iq1_s(run, out);
+        break;
+    case MOE_LAYOUT_IQ1_M:
+        moe_decode_iq1_m(run, out);
+        break;
+    case MOE_LAYOUT_IQ2_XXS:
+        moe_decode_iq2_xxs(run, out);
+        break;
+    case MOE_LAYOUT_IQ2_XS:
+        moe_decode_iq2_xs(run, out);
+        break;
+    case MOE_LAYOUT_IQ2_S:
+        moe_decode_iq2_s(run, out);
+        break;
+    case MOE_LAYOUT_IQ3_XXS:
+        moe_decode_iq3_xxs(run, out);
+        break;
+    case MOE_LAYOUT_IQ3_S:
+        moe_decode_iq3_s(run, out);
+        break;
+    case MOE_LAYOUT_Q1_0:
+        moe_decode_q1_0(run, out);
+        break;
+    case MOE_LAYOUT_Q2_0:
+        moe_decode_q2_0(run, out);
+        break;
+    case MOE_LAYOUT_NVFP4:
+        moe_decode_nvfp4(run, out);
+        break;
     case MOE_LAYOUT_FP4_16:
     case MOE_LAYOUT_FP4_32:
         moe_decode_fp4_scales(reader, at.plane[MOE_SCALES], form.parts, out);
@@ -71,6 +102,22 @@ MOE_INLINE void moe_decode(moe_block_layout layout, const moe_weight_reader *rea
         out->scale[0] = out->scale[1] = moe_read_scales(reader, at.plane[MOE_SCALES]);
         out->offset[0] = out->offset[1] = moe_read_scales(reader, at.plane[MOE_OFFSETS]);
         moe_decode_stream(run, form, out);
+        break;
+    case MOE_LAYOUT_INT_4:
+    case MOE_LAYOUT_INT_8:
+        out->scale[0] = moe_read_scales(reader, at.plane[MOE_SCALES]);
+        out->offset[0] = out->scale[0] * moe_reg_splat(layout == MOE_LAYOUT_INT_4 ? -8 : -128);
+        moe_decode_stream(run, form, out);
+        break;
+    case MOE_LAYOUT_INT_ZP_4:
+        out->scale[0] = moe_read_scales(reader, at.plane[MOE_SCALES]);
+        out->offset[0] = out->scale[0] * -moe_read_zero_points(reader, at);
+        moe_decode_stream(run, form, out);
+        break;
+    case MOE_LAYOUT_I8:
+        out->scale[0] = moe_read_scales(reader, at.plane[MOE_SCALES]);
+        moe_decode_stream(run, form, out);
+        MOE_EACH_WORD(i) out->codes[i] ^= MOE_BYTES(0x80);
         break;
     case MOE_LAYOUT_SCALAR:
     case MOE_LAYOUT_FLOATS:

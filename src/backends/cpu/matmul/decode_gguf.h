@@ -61,13 +61,6 @@ MOE_INLINE void moe_read_pairs(moe_run run, size_t offset, moe_words out[8]) {
     MOE_EACH_WORD(i) out[i] = out[i] >> moe_places(run) % 4 * 2 & MOE_BYTES(3);
 }
 
-// The two bytes of each block, out of 16, at the bottom of its lane.
-MOE_INLINE moe_words moe_read_byte_pair(moe_run run, size_t offset) {
-    moe_words words[4];
-    moe_read(run, offset, 0, 4, 8, words);
-    return words[0] >> moe_places(run) % 2 * 16;
-}
-
 MOE_INLINE void moe_decode_q2_k(moe_run run, moe_weight_blocks *out) {
     moe_words scales = moe_read_byte_pair(run, 0);
     MOE_UNROLL
@@ -128,4 +121,39 @@ MOE_INLINE void moe_decode_iq4_xs(moe_run run, moe_weight_blocks *out) {
     moe_read(run, 8, 16, 32, 64, packed);
     moe_split_nibbles(packed, out);
     moe_translate(MOE_IQ4_CODES, out);
+}
+
+// Q1_0 and Q2_0 have 18 bytes for `blocks` blocks, and begin with d.
+MOE_INLINE moe_reg moe_read_shared_d(moe_run run, size_t blocks) {
+    moe_words head[4];
+    moe_read(run, 0, 0, 2 / blocks * 18, 4 / blocks * 18, head);
+    return moe_reg_of_halves(head[0]);
+}
+
+MOE_INLINE void moe_decode_q1_0(moe_run run, moe_weight_blocks *out) {
+    moe_words signs[4];
+    moe_read(run, 2, 4, 8, 18, signs);
+    out->scale[0] = moe_read_shared_d(run, 4);
+    MOE_EACH_WORD(i) out->codes[i] = (i ? signs[0] >> (i - 1) : signs[0] << 1) & MOE_BYTES(2);
+}
+
+MOE_INLINE void moe_decode_q2_0(moe_run run, moe_weight_blocks *out) {
+    moe_words packed[4];
+    moe_read(run, 2, 8, 18, 36, packed);
+    out->scale[0] = moe_read_shared_d(run, 2);
+    MOE_EACH_WORD(i) out->codes[i] = packed[i / 4] >> i % 4 * 2 & MOE_BYTES(3);
+}
+
+MOE_INLINE void moe_decode_nvfp4(moe_run run, moe_weight_blocks *out) {
+    moe_words head[4], packed[4];
+    moe_read(run, 0, 0, 36, 72, head);
+    MOE_UNROLL
+    for (unsigned part = 0; part < 2; part++) {
+        moe_words scale = head[0] >> (moe_places(run) % 2 * 16 + part * 8) & 0xFF;
+        scale &= (moe_words)(scale != 0x7F) & 0x7F;
+        out->scale[part] = moe_reg_of_halves(scale << 7) * moe_reg_splat(128);
+    }
+    moe_read(run, 4, 16, 36, 72, packed);
+    MOE_EACH_WORD(i) out->codes[i] = packed[i / 4 * 2 + i % 2] >> i % 4 / 2 * 4 & MOE_BYTES(15);
+    moe_translate(MOE_E2M1_CODES, out);
 }

@@ -3,17 +3,6 @@
 
 #include "backends/cpu/matmul/run.h"
 
-// Field `index` of a stream of four `bits`-wide numbers to a field, with each number in a byte.
-MOE_INLINE moe_words moe_spread_field(const moe_words *stream, unsigned bits, unsigned index) {
-    unsigned word = index * 4 * bits / 32, shift = index * 4 * bits % 32;
-    moe_words field = stream[word] >> shift;
-    if (shift + 4 * bits > 32)
-        field |= stream[word + 1] << (32 - shift);
-    uint32_t pair = (1U << 2 * bits) - 1, ones = ((1U << bits) - 1) * 0x00010001;
-    field = (field & pair) | (field << (16 - 2 * bits) & pair << 16);
-    return (field & ones) | (field << (8 - bits) & ones << 8);
-}
-
 // A little-endian stream of codes. Those that share a byte go to neighbouring words.
 MOE_INLINE void moe_decode_stream(moe_run run, moe_block_form form, moe_weight_blocks *out) {
     unsigned bits = (unsigned)run.eight_blocks / 32, byte_bits = bits * form.stride;
@@ -55,4 +44,15 @@ MOE_INLINE void moe_decode_fp4_scales(const moe_weight_reader *reader, const uin
             moe_words_below(index, MOE_REG_LANES), moe_words_of_bits(moe_reg_permute(first, index)),
             moe_words_of_bits(moe_reg_permute(second, index))));
     }
+}
+
+// Those of MOE_INT_ZP at 4 bits. Lanes and rows past the matrix take its last.
+MOE_INLINE moe_reg moe_read_zero_points(const moe_weight_reader *reader, moe_block_cursor at) {
+    size_t row = moe_min(reader->first_row + at.row, reader->matrix->stored_rows - 1);
+    moe_words group = (moe_lane_index() + (uint32_t)at.block) * 2 >> reader->group_shift;
+    group = moe_words_select(moe_words_below(group, reader->groups), group,
+                             moe_words_splat(reader->groups - 1));
+    moe_words words =
+        moe_words_at(reader->plane[MOE_OFFSETS] + row / 8 * reader->groups * 4, group);
+    return moe_reg_of_ints(words >> (unsigned)row % 8 * 4 & 15);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     const uint8_t *plane[MOE_PLANES];
     size_t block; // the run's first, within its row
+    size_t row;
 } moe_block_cursor;
 
 // The most bytes that decoding reads from a cursor, in a plane of codes and in one of scales.
@@ -23,7 +24,7 @@ MOE_INLINE moe_block_cursor moe_block_cursor_at(moe_block_layout layout,
     size_t block = run * MOE_REG_LANES, eights = MOE_REG_LANES < 8 ? block / 8 : run * MOE_EIGHTS;
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] +
                            eights * moe_eight_blocks(layout);
-    moe_block_cursor at = {{codes, codes, codes}, block}; // absent planes are never read
+    moe_block_cursor at = {{codes, codes, codes}, block, row}; // absent planes are never read
     if (!moe_has_scale_plane(layout))
         return at;
     size_t skip = (block * 2 >> reader->group_shift) * reader->scale_bytes;
@@ -77,6 +78,27 @@ MOE_INLINE void moe_read_own(moe_run run, size_t offset, moe_words out[4]) {
     moe_read(run, offset, step, 2 * step, 4 * step, out);
 }
 
+// The word of each block, out of 8.
+MOE_INLINE moe_words moe_read_word(moe_run run, size_t offset) {
+    moe_words words[4];
+    moe_read(run, offset, 4, 8, 16, words);
+    return words[0];
+}
+
+// The two bytes of each block, out of 16, at the bottom of its lane.
+MOE_INLINE moe_words moe_read_byte_pair(moe_run run, size_t offset) {
+    moe_words words[4];
+    moe_read(run, offset, 0, 4, 8, words);
+    return words[0] >> moe_places(run) % 2 * 16;
+}
+
+// Likewise its one byte, out of 8.
+MOE_INLINE moe_words moe_read_byte(moe_run run, size_t offset) {
+    moe_words words[4];
+    moe_read(run, offset, 0, 0, 4, words);
+    return words[0] >> moe_places(run) % 4 * 8;
+}
+
 MOE_INLINE moe_reg moe_own_f16(moe_run run, size_t offset) {
     size_t step = run.eight_blocks / 8;
     return moe_gather_f16(run.bytes + run.first * step + offset, step);
@@ -91,4 +113,15 @@ MOE_INLINE moe_reg moe_shared_f16(moe_run run, size_t offset) {
 
 MOE_INLINE void moe_translate(const uint8_t table[16], moe_weight_blocks *out) {
     MOE_EACH_WORD(i) out->codes[i] = moe_lookup(table, out->codes[i]);
+}
+
+// Field `index` of a stream of four `bits`-wide numbers to a field, with each number in a byte.
+MOE_INLINE moe_words moe_spread_field(const moe_words *stream, unsigned bits, unsigned index) {
+    unsigned word = index * 4 * bits / 32, shift = index * 4 * bits % 32;
+    moe_words field = stream[word] >> shift;
+    if (shift + 4 * bits > 32)
+        field |= stream[word + 1] << (32 - shift);
+    uint32_t pair = (1U << 2 * bits) - 1, ones = ((1U << bits) - 1) * 0x00010001;
+    field = (field & pair) | (field << (16 - 2 * bits) & pair << 16);
+    return (field & ones) | (field << (8 - bits) & ones << 8);
 }

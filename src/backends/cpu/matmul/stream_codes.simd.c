@@ -186,7 +186,8 @@ static size_t stream_open_rows(row_group *group) {
     static void (*const streamers[])(row_group *) = {MOE_VECTOR_LAYOUTS(LIST_STREAMER)};
     moe_weight_reader *reader = &group->reader;
     size_t first = group->tile->first_row, open = moe_max(reader->guarded_row, first) - first;
-    group->together = moe_rows_in_run(reader->cols);
+    group->together = reader->matrix->stored_rows ? 1 : moe_rows_in_run(reader->cols);
+    reader->first_row += first;
     size_t rows = moe_min(group->tile->rows, open) / group->together;
     size_t apart = moe_ceil_div(rows, STREAMS);
     reader->cols *= group->together;

@@ -13,6 +13,8 @@ typedef struct {
     moe_quant_type scale_type;
     size_t scale_bytes;
     unsigned group_shift; // a scale covers 16 << group_shift columns
+    uint32_t groups;
+    size_t first_row; // of the zero points
     float factor;
     // Decoding reads on past a row's end. From this row on, it would leave a plane. A layout
     // without a vector decoder has only such rows.
@@ -38,6 +40,12 @@ void MOE_ISA_NAME(moe_unpack_by_lane)(const moe_weight_reader *reader, size_t fi
                                       size_t rows, size_t col, moe_weight_blocks *out);
 void MOE_ISA_NAME(moe_unpack_downward_by_lane)(const moe_weight_reader *reader, size_t first_row,
                                                size_t rows, moe_weight_blocks *out);
+
+// Whether the next function serves these rows. It decodes block `index` of a register of them.
+bool MOE_ISA_NAME(moe_unpacks_columns)(const moe_weight_reader *reader, size_t first_row,
+                                       size_t rows);
+void MOE_ISA_NAME(moe_unpack_column_block)(const moe_weight_view *w, size_t first_row, size_t index,
+                                           moe_weight_blocks *out);
 
 // Writes the values of moe_dequantize_row for one run of each row, `stride` floats apart, with
 // zeros beyond the last column. There are at most MOE_EXPAND_ROWS. Unless `in_order`, each row is

@@ -1,6 +1,7 @@
 #include "backends/cpu/matmul/decode.h"
 
-static const size_t REACH[MOE_PLANES] = {MOE_CODES_REACH, MOE_SCALES_REACH, MOE_SCALES_REACH};
+// For the planes that can have a stride.
+static const size_t REACH[] = {MOE_CODES_REACH, MOE_SCALES_REACH, MOE_SCALES_REACH};
 
 moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix) {
     moe_weight_reader reader = {.matrix = matrix,
@@ -9,18 +10,21 @@ moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix) {
                                 .cols = matrix->cols,
                                 .scale_type = matrix->scale_type,
                                 .scale_bytes = moe_block_bytes(matrix->scale_type),
+                                .first_row = matrix->first_row,
                                 .factor = moe_matrix_factor(matrix),
                                 .guarded_row = matrix->rows};
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
         reader.plane[plane] = matrix->plane[plane];
         reader.stride[plane] = moe_plane_stride(matrix, plane);
-        if (!reader.stride[plane])
+        if (plane >= MOE_COUNT(REACH) || !reader.stride[plane])
             continue;
         size_t guarded = moe_min(moe_ceil_div(REACH[plane], reader.stride[plane]), matrix->rows);
         reader.guarded_row = moe_min(reader.guarded_row, matrix->rows - guarded);
     }
     if (reader.layout == MOE_LAYOUT_SCALAR)
         reader.guarded_row = 0;
+    if (reader.stride[MOE_SCALES])
+        reader.groups = (uint32_t)(reader.stride[MOE_SCALES] / reader.scale_bytes);
     while ((size_t)16 << reader.group_shift < matrix->group)
         reader.group_shift++;
     return reader;
@@ -32,12 +36,12 @@ typedef struct {
     size_t stride[MOE_PLANES];
 } row_runs;
 
-typedef uint8_t run_copies[MOE_PLANES][MOE_EXPAND_ROWS * MOE_CODES_REACH];
+typedef uint8_t run_copies[MOE_COUNT(REACH)][MOE_EXPAND_ROWS * MOE_CODES_REACH];
 
 // Moves to copies of the bytes, which can be read beyond their ends and for `room` rows.
 static void guard(const moe_weight_reader *reader, row_runs *runs, size_t rows, size_t room,
                   run_copies copies) {
-    for (moe_plane plane = 0; plane < MOE_PLANES && reader->stride[plane]; plane++) {
+    for (moe_plane plane = 0; plane < MOE_COUNT(REACH) && reader->stride[plane]; plane++) {
         const uint8_t *end = reader->plane[plane] + reader->matrix->rows * reader->stride[plane];
         memset(copies[plane], 0, room * REACH[plane]);
         for (size_t i = 0; i < rows; i++) {
@@ -63,6 +67,7 @@ static row_runs locate(const moe_weight_reader *reader, size_t first_row, size_t
 MOE_INLINE void decode_row(moe_block_layout layout, const moe_weight_reader *reader, row_runs runs,
                            size_t row, size_t ahead, moe_weight_blocks *out) {
     moe_block_cursor at = runs.first;
+    at.row += row;
     at.plane[MOE_CODES] += row * runs.stride[MOE_CODES];
     at.plane[MOE_SCALES] += row * runs.stride[MOE_SCALES];
     if (moe_has_bias_plane(layout))

@@ -72,6 +72,10 @@ MOE_INLINE moe_reg moe_pick_bf16(const uint8_t *from, moe_words index) {
     return (moe_reg)_mm256_shuffle_epi8(moe_load_quads(from, 0), (__m256i)bytes);
 }
 
+MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
+    return (moe_words)_mm256_i32gather_epi32(array, (__m256i)index, 4);
+}
+
 MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
     return (moe_words)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }

@@ -103,6 +103,10 @@ MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return _mm512_permutexvar_ps((__m512i)index, a);
 }
 
+MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
+    return (moe_words)_mm512_i32gather_epi32((__m512i)index, array, 4);
+}
+
 MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
     return (moe_words)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }

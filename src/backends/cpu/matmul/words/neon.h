@@ -33,6 +33,14 @@ MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return (moe_reg)vqtbl1q_u8((uint8x16_t)a, (uint8x16_t)(index % 4 * 0x04040404 + 0x03020100));
 }
 
+MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
+    uint32_t words[4];
+    MOE_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        memcpy(&words[i], (const uint8_t *)array + (size_t)4 * index[i], sizeof *words);
+    return (moe_words){words[0], words[1], words[2], words[3]};
+}
+
 MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
     return (moe_words)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b);
 }

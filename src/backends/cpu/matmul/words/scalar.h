@@ -26,6 +26,13 @@ MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
     return a;
 }
 
+// Lane j holds word index[j] of an array at any alignment.
+MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
+    moe_words words;
+    memcpy(&words, (const uint8_t *)array + (size_t)4 * index[0], sizeof words);
+    return words;
+}
+
 MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
     return a[0] > b[0] ? a : b;
 }

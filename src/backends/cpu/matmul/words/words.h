@@ -119,6 +119,12 @@ MOE_INLINE moe_reg moe_reg_of_ints(moe_words words) {
     return moe_reg_of_bits((moe_words) __builtin_convertvector((moe_ints)words, moe_floats));
 }
 
+// From the half float in the low 16 bits of each lane.
+MOE_INLINE moe_reg moe_reg_of_halves(moe_words words) {
+    moe_shorts halves = __builtin_convertvector(words, moe_shorts);
+    return moe_reg_load_f16(&halves);
+}
+
 // All ones in the lanes where a < b, as signed numbers.
 MOE_INLINE moe_words moe_words_below(moe_words a, uint32_t b) {
     return (moe_words)((moe_ints)a < (moe_ints)moe_words_splat(b));
