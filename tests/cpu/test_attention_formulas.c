@@ -205,8 +205,10 @@ static void scale_by_position(void **state) {
     }
 }
 
+enum { GROUP = 4 };
+
 static void check_pooled(const moe_pooling *how, moe_view out, size_t index) {
-    size_t row = index / out.width, column = index % out.width, ratio = how->ratio;
+    size_t row = index / out.width, column = index % out.width, ratio = GROUP;
     double total = 0, sum = 0;
     for (size_t back = 0; back < moe_pooled_rows(how) && back <= row; back++) {
         size_t at = column + (how->overlaps && back < ratio ? out.width : 0);
@@ -219,7 +221,7 @@ static void check_pooled(const moe_pooling *how, moe_view out, size_t index) {
 }
 
 static void pooling(void **state) {
-    const size_t width = 22, ratio = 4;
+    const size_t width = 22, ratio = GROUP;
     op_rig *rig = *state;
     rig_plain_rows(rig, 19);
     moe_pooling how = {.in = rig_input(rig, 1, width, 1), .ratio = ratio};

@@ -88,14 +88,15 @@ static void norms(void **state) {
     moe_view in = rig_input(rig, 2, 131, 0.01F), out = rig_output(rig, 2, 131);
     rig->ops->add_bias(rig->backend, in, rig_numbers(rig, 131, 0, 0.01F)); // a mean
     const float *weight = rig_numbers(rig, 262, -2, 2), *bias = rig_numbers(rig, 262, -1, 1);
-    const moe_norm kinds[] = {{MOE_NORM_RMS, weight, NULL, false, 1e-5F, 0},
-                              {MOE_NORM_RMS, weight, NULL, true, 1e-5F, 0.25F},
-                              {MOE_NORM_RMS, NULL, NULL, false, 1e-5F, 0},
-                              {MOE_NORM_LAYER, weight, bias, false, 1e-5F, 0},
-                              {MOE_NORM_LAYER, weight, bias, true, 1e-5F, 0},
-                              {MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 0.05F},
-                              {MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 5}};
-    for (const moe_norm *norm = kinds; norm < kinds + MOE_COUNT(kinds); norm++) {
+    const moe_norm *kinds[] = {&(moe_norm){MOE_NORM_RMS, weight, NULL, false, 1e-5F, 0},
+                               &(moe_norm){MOE_NORM_RMS, weight, NULL, true, 1e-5F, 0.25F},
+                               &(moe_norm){MOE_NORM_RMS, NULL, NULL, false, 1e-5F, 0},
+                               &(moe_norm){MOE_NORM_LAYER, weight, bias, false, 1e-5F, 0},
+                               &(moe_norm){MOE_NORM_LAYER, weight, bias, true, 1e-5F, 0},
+                               &(moe_norm){MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 0.05F},
+                               &(moe_norm){MOE_NORM_CLIP, NULL, NULL, false, 1e-3F, 5}};
+    for (size_t kind = 0; kind < MOE_COUNT(kinds); kind++) {
+        const moe_norm *norm = kinds[kind];
         rig->ops->norm(rig->backend, out, in, norm);
         for (size_t i = 0; i < numbers(in); i++)
             assert_near(nth(out, i), normalized(norm, in, i), 1e-6);
@@ -292,7 +293,7 @@ static double affine(const moe_matrix *matrix, moe_bias bias, size_t row, const 
 
 static void check_expert(const moe_expert *e, moe_activation how, const float *out,
                          const float *in) {
-    double x[64], hidden[64];
+    double x[64] = {0}, hidden[64] = {0};
     for (size_t i = 0; i < e->up.cols; i++)
         x[i] = in[i];
     for (size_t i = 0; i < e->down.cols; i++) {

@@ -44,7 +44,7 @@ const moe_activation activations[ACTIVATIONS] = {
 static void run_gate(op_rig *rig, size_t variant) {
     size_t which = variant / 2 % ACTIVATIONS;
     moe_view value =
-        shaped_input(rig, variant < 2 * ACTIVATIONS ? 1 + variant % 2 : variant % 2 * 3, 2);
+        shaped_input(rig, variant / 2 < ACTIVATIONS ? 1 + variant % 2 : variant % 2 * 3, 2);
     moe_activation kind = activations[which];
     moe_view wide = rig_input(rig, value.heads, value.width, 12),
              narrow = rig_input(rig, value.heads, 1, 6),
@@ -68,13 +68,13 @@ static void run_norm(op_rig *rig, size_t variant) {
              out = rig_output(rig, in.heads, in.width);
     const float *weight = rig_numbers(rig, in.heads * in.width, -2, 2);
     const float *bias = rig_numbers(rig, in.heads * in.width, -1, 1);
-    const moe_norm norms[NORMS] = {{MOE_NORM_RMS, weight, NULL, false, 1e-6F, 0},
-                                   {MOE_NORM_RMS, weight, NULL, true, 1e-6F, 0.3F},
-                                   {MOE_NORM_RMS, NULL, NULL, false, 1e-6F, 0},
-                                   {MOE_NORM_LAYER, weight, bias, false, 1e-6F, 0},
-                                   {MOE_NORM_LAYER, NULL, bias, true, 1e-6F, 0},
-                                   {MOE_NORM_CLIP, NULL, NULL, false, 1e-6F, 0.035F}};
-    moe_norm norm = norms[variant / MOE_COUNT(SHAPES)], in_place = norm;
+    const moe_norm *norms[NORMS] = {&(moe_norm){MOE_NORM_RMS, weight, NULL, false, 1e-6F, 0},
+                                    &(moe_norm){MOE_NORM_RMS, weight, NULL, true, 1e-6F, 0.3F},
+                                    &(moe_norm){MOE_NORM_RMS, NULL, NULL, false, 1e-6F, 0},
+                                    &(moe_norm){MOE_NORM_LAYER, weight, bias, false, 1e-6F, 0},
+                                    &(moe_norm){MOE_NORM_LAYER, NULL, bias, true, 1e-6F, 0},
+                                    &(moe_norm){MOE_NORM_CLIP, NULL, NULL, false, 1e-6F, 0.035F}};
+    moe_norm norm = *norms[variant / MOE_COUNT(SHAPES)], in_place = norm;
     in_place.epsilon = 1e-4F;
     while (rig_step(rig)) {
         rig->ops->norm(rig->backend, rig_now(rig, out), rig_now(rig, in), &norm);
@@ -192,9 +192,9 @@ static void run_route(op_rig *rig, size_t variant) {
     // Beyond the list, each router comes again with a scale for each expert, and some with given
     // experts.
     uint32_t *given = rig_host(rig, rig->rows * routing.top_k, sizeof *given);
-    for (size_t i = 0; i < rig->rows * routing.top_k; i++)
-        given[i] =
-            (uint32_t)((i / routing.top_k * 7 + (routing.top_k - i % routing.top_k)) % experts);
+    for (size_t row = 0, i = 0; row < rig->rows; row++)
+        for (size_t left = routing.top_k; left > 0; left--)
+            given[i++] = (uint32_t)((row * 7 + left) % moe_max(experts, 1));
     given = rig_upload(rig, given, rig->rows * routing.top_k * sizeof *given);
     routing.expert_scales = again ? rig_numbers(rig, experts, 0.5F, 2) : NULL;
     while (rig_step(rig)) {

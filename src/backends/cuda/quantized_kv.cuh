@@ -1,4 +1,4 @@
-// Reading packed rows.
+// Reading quantized KV rows.
 #pragma once
 
 #include "backends/cuda/device.cuh"
