@@ -190,16 +190,22 @@ static void wrong_calls_are_errors(void **state) {
         moe_model_load(model, &(moe_options){sizeof(moe_options), .memory = 1}, NULL, &error));
     assert_int_equal(error.status, MOE_ERROR_MEMORY);
 
-    // A program built when the struct was shorter.
-    moe_options early = {offsetof(moe_options, vram), .threads = SIZE_MAX};
-    assert_non_null(moe_model_load(model, &early, NULL, &error));
+    // A program built with the header of another release.
+    assert_null(
+        moe_model_load(model, &(moe_options){.size = offsetof(moe_options, vram)}, NULL, &error));
+    assert_int_equal(error.status, MOE_ERROR_ARGUMENT);
+    assert_non_null(strstr(error.message, "size"));
+
+    assert_non_null(moe_model_load(model, NULL, NULL, &error));
     moe_session *session = moe_session_new(model, &error);
     assert_null(moe_next(session, 0, &error));
     moe_request request = request_for((int32_t[]){1, -5}, 2, NULL);
     assert_null(moe_generate(session, &request, &error));
     assert_non_null(strstr(error.message, "-5"));
-    // Sampling without a size has always meant the model's own.
-    request = request_for((int32_t[]){1}, 1, &(moe_sampling){.temperature = -1});
+    request = request_for((int32_t[]){1}, 1, &(moe_sampling){.temperature = 1});
+    assert_null(moe_generate(session, &request, &error));
+    assert_non_null(strstr(error.message, "size"));
+    request.sampling = NULL;
     assert_non_null(moe_generate(session, &request, &error));
     moe_session_free(session);
     moe_model_close(model);

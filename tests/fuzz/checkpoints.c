@@ -1,7 +1,10 @@
 // Safetensors, GGUF and packed folders, from their headers to a bound model. An input holds the
 // headers and the settings; the rest of each file reads as zeros.
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
@@ -66,6 +69,43 @@ static void make_up(made_up_folder *folder, moe_slice input) {
     folder->source = (moe_source){"model", false, folder->files, count, stream, close_folder};
 }
 
+// Pads a header to the length that its entry in a manifest gives, and puts its checksum there.
+static void reseal_header(made_up_folder *folder, json_object *entry) {
+    const char *name = moe_json_text(entry, "name"), *magic = name ? magic_of(name) : NULL;
+    const moe_source_file *file = magic ? moe_source_find(&folder->source, name) : NULL;
+    int64_t bytes;
+    if (!file || !moe_json_integer(moe_json_get(entry, "header_bytes"), &bytes) ||
+        (uint64_t)bytes > file->size)
+        return;
+    moe_buffer *start = &folder->starts[file - folder->files];
+    size_t prefix = strlen(magic) + sizeof(uint64_t);
+    if (start->length < prefix || start->length > (size_t)bytes)
+        return;
+    moe_buffer_printf(start, "%*s", (int)((size_t)bytes - start->length), "");
+    REQUIRE(!start->failed);
+    memcpy(start->data + strlen(magic), &(uint64_t){start->length - prefix}, sizeof(uint64_t));
+    char digits[17];
+    snprintf(digits, sizeof digits, "%016" PRIx64,
+             (uint64_t)XXH3_64bits(start->data, start->length));
+    json_object_object_add(entry, "checksum", json_object_new_string(digits));
+}
+
+// Otherwise a packed folder's checksums would keep every changed header from its parser.
+static void reseal(made_up_folder *folder) {
+    const moe_source_file *file = moe_source_find(&folder->source, MOE_PACKED_MANIFEST);
+    json_object *manifest = file ? moe_source_json(&folder->source, file, &(moe_fault){0}) : NULL;
+    if (!manifest)
+        return;
+    const json_object *entries = moe_json_get(manifest, "files");
+    for (size_t i = 0; i < moe_json_length(entries); i++)
+        reseal_header(folder, json_object_array_get_idx(entries, i));
+    size_t index = (size_t)(file - folder->files);
+    moe_buffer_truncate(&folder->starts[index], 0);
+    moe_buffer_text(&folder->starts[index], json_object_to_json_string(manifest));
+    folder->files[index].size = moe_min(folder->starts[index].length, LARGEST_FILE);
+    json_object_put(manifest);
+}
+
 static void read_vocabulary(const moe_checkpoint *checkpoint) {
     moe_fault fault = {0};
     moe_gguf_vocabulary vocabulary;
@@ -81,6 +121,7 @@ static void read_vocabulary(const moe_checkpoint *checkpoint) {
 static bool run(moe_slice input) {
     made_up_folder folder = {0};
     make_up(&folder, input);
+    reseal(&folder);
     moe_fault fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &fault);
     if (!check_outcome(checkpoint, &fault))
