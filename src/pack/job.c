@@ -32,7 +32,8 @@ static bool write_folder(moe_journal *journal, const moe_progress *progress, moe
     bool afresh = !journal->position.shards_done && !journal->position.offset;
     uint64_t needed = moe_writer_space_needed(layout, NULL, folder->path) + BOOKKEEPING_BYTES +
                       layout->checksum_count * BOOKKEEPING_BYTES_PER_CHECKSUM;
-    moe_scatter_task task = {layout, NULL, NULL, progress, save_journal, journal};
+    moe_scatter_task task = {
+        .layout = layout, .progress = progress, .save = save_journal, .context = journal};
     bool ok = moe_folder_check_space(folder, needed, fault) && moe_journal_save(journal, fault) &&
               moe_folder_remove(folder, MOE_PACKED_MANIFEST, fault) &&
               (!afresh || moe_folder_clear(folder, false, fault)) &&

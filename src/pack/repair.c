@@ -183,9 +183,19 @@ static bool list_added(const repair *r, const uint64_t *checksums, moe_fault *fa
     return ok;
 }
 
+static bool adds_weights(const repair *r) {
+    for (size_t i = 0; i < r->layout->file_count; i++)
+        if (r->status[i] == ADDED && r->layout->files[i].checksum_count)
+            return true;
+    return false;
+}
+
 static bool rewrite(const repair *r, moe_fault *fault) {
     moe_scatter_position position;
-    moe_scatter_task task = {.layout = r->layout, .wanted = r->wanted, .progress = r->progress};
+    moe_scatter_task task = {.layout = r->layout,
+                             .wanted = r->wanted,
+                             .compared = !adds_weights(r),
+                             .progress = r->progress};
     bool ok = moe_scatter_position_init(&position, r->layout, fault) &&
               (task.writer = moe_writer_open(r->layout, r->opened, r->folder->path, fault)) &&
               clear_records(r, task.writer, fault) && moe_scatter(&task, &position, fault) &&

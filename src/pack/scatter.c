@@ -269,7 +269,7 @@ static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pac
 // A shard that gives no piece may still hold scales for quantizing.
 static bool check_local_shard(const scatter *s, bool has_pieces, moe_fault *fault) {
     moe_scan_meter meter = {s->task->progress, 0, s->shard->size};
-    return s->checkpoint->source->remote || s->task->wanted ||
+    return s->checkpoint->source->remote || s->task->compared ||
            !(has_pieces || s->task->layout->bits) ||
            moe_check_weight_file(s->checkpoint, s->position->shards_done, &(bool){0}, &meter,
                                  fault);

@@ -134,10 +134,25 @@ def test_pull_packs_from_the_cache_with_no_request(hub, tmp_path):
     assert json.loads((tmp_path / "cached" / MANIFEST).read_text())["source"] == f"{ID}@{commit}"
 
 
-def test_a_folder_without_its_vision_tower_gains_it(tmp_path):
-    def with_tower(tensors):
-        return tensors | {"model.visual.merger.weight": tensors["model.norm.weight"]}
+def with_tower(tensors):
+    return tensors | {"model.visual.merger.weight": tensors["model.norm.weight"]}
 
+
+def test_a_vision_tower_is_not_added_from_a_damaged_cache(hub, tmp_path):
+    hub.add(ID, rewritten("qwen3_moe", tmp_path / "source", with_tower, 1))
+    out = tmp_path / "out"
+    call("run", ID, "--ids", 5, "--max-tokens", 1, env=hub.env)
+    call("pull", ID, "-o", out, env=hub.env)
+    manifest = json.loads((out / MANIFEST).read_text())
+    manifest["files"].remove(entry(out, "vision.safetensors"))
+    (out / MANIFEST).write_text(json.dumps(manifest))
+    (out / "vision.safetensors").unlink()
+    flip(next((tmp_path / "hf").rglob("*.safetensors")), -1)
+    assert "SHA-256" in refusal("pull", ID, "-o", out, env=hub.env)
+    assert json.loads((out / MANIFEST).read_text()) == manifest
+
+
+def test_a_folder_without_its_vision_tower_gains_it(tmp_path):
     source, out = rewritten("qwen3_moe", tmp_path / "source", dict), tmp_path / "out"
     call("pack", source, "-o", out)
     before = times(out)
