@@ -68,7 +68,12 @@ static bool conclude(moe_integrity *self, size_t file, size_t index, uint64_t fo
                      moe_fault *fault) {
     const moe_weight_file *weights = &self->checkpoint->files[file];
     self->verified[file][index] = found == weights->checksums->expected[index];
-    return self->verified[file][index] || moe_checksums_fail(weights, index, false, fault);
+    if (self->verified[file][index])
+        return true;
+    // A failed read, as on a file system with checksums, and no fault of the request under way.
+    moe_fault damage = {0};
+    moe_checksums_fail(weights, index, false, &damage);
+    return moe_fail(fault, MOE_FAULT_IO, "%s", damage.message);
 }
 
 static bool check_expert(moe_integrity *self, const moe_read *read, const moe_range *range,

@@ -112,6 +112,18 @@ def test_a_run_names_the_damage_in_a_packed_folder(cli, packed):
     cli.output("score", packed, "--ids", IDS)
 
 
+def test_a_server_blames_damage_on_itself_and_tells_its_operator(cli, tmp_path):
+    cli.output("pack", FIXTURES / "qwen3_moe", "-o", tmp_path / "packed")
+    experts = tmp_path / "packed/layer-002.experts"
+    files = json.loads((tmp_path / "packed" / MANIFEST).read_text())["files"]
+    layer = next(file for file in files if file["name"] == experts.name)
+    flip(experts, *range(layer["header_bytes"], layer["bytes"], layer["record_bytes"]))
+    with streaming(cli, experts) as server:
+        assert "is damaged" in server.refusal(500, COMPLETIONS, ASK)
+        server.process.terminate()
+        assert f"{experts} is damaged" in server.process.communicate()[1].decode()
+
+
 def test_a_damaged_draft_head_stops_only_a_run_that_loads_it(cli, tmp_path):
     cli.output("pack", DEMO, "-o", tmp_path / "packed")
     extra = tmp_path / "packed/extra.safetensors"
