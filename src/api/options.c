@@ -79,6 +79,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
         .isa = given.isa && strcmp(given.isa, "auto") != 0 ? given.isa : NULL,
         .prompt_cache = (moe_caching)choose(given.prompt_cache, cachings, MOE_COUNT(cachings),
                                             "prompt cache", fault),
+        .no_trace = given.prompt_cache && strcmp(given.prompt_cache, "disk") != 0,
         .draft = (moe_drafting)choose(given.draft, draftings, MOE_COUNT(draftings),
                                       "way of drafting", fault),
         .draft_tokens =

@@ -91,8 +91,7 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
     // A model of a few megabytes is read again sooner than its history is.
     if (slot_bytes >= 16 * MOE_MIB && (engine->usage_path = usage_path(engine->model)))
         moe_usage_load(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
-    // Whoever keeps prompts off the disk wants no trace of them there.
-    if (settings->prompt_cache == MOE_CACHE_IN_RAM) {
+    if (settings->no_trace) {
         free(engine->usage_path);
         engine->usage_path = NULL;
     }

@@ -43,5 +43,6 @@ typedef struct {
     moe_caching prompt_cache;
     moe_cpu_experts cpu_experts;
     bool no_look_ahead, preload;
+    bool no_trace;     // of the prompts on disk, not even in the experts' usage counts
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

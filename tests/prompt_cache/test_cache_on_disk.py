@@ -17,8 +17,9 @@ def files(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-def test_a_piped_chat_leaves_nothing(cli):
-    cli.output("chat", DEMO, "--max-tokens", 2, stdin=b"my password is X\n")
+@pytest.mark.parametrize("options", [(), ("--prompt-cache", "off")])
+def test_a_piped_chat_leaves_nothing(cli, options):
+    cli.output("chat", DEMO, "--max-tokens", 2, *options, stdin=b"my password is X\n")
     assert not files(cli.home)
 
 
