@@ -57,6 +57,8 @@ server_settings server_settings_of(const arguments *given) {
         .max_queue = given->server.max_queue == NOT_GIVEN ? MAX_QUEUE : given->server.max_queue,
         .parallel = given->engine.parallel ? given->engine.parallel : PARALLEL,
         .log = given->server.log,
+        .mirrors = {given->engine.mirrors, given->engine.mirror_count},
+        .chat_template = given->chat_template,
         .fixed_seed = given->seeded,
         .ignore_eos = given->ignore_eos,
         .max_tokens = given->max_tokens,

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-// Notes a model's folder or file, before any request is answered. The string must last.
+// Notes a folder or file, if there is one, before any request is answered. The string must last.
 void redact_path(const char *path);
 
 // Cuts each such path in the message, and any other absolute one, to its last part.

@@ -127,6 +127,9 @@ bool server_start(server *self, moe_model *model, const moe_plan *plan, const ch
     self->plan = plan;
     self->started = time(NULL);
     redact_path(moe_model_path(model));
+    redact_path(self->settings->chat_template);
+    for (size_t i = 0; i < self->settings->mirrors.count; i++)
+        redact_path(self->settings->mirrors.items[i]);
     if (!(self->info = moe_model_describe(model, error)))
         return false;
     if ((self->name = server_model_name(name)) && listen(self->socket, SOMAXCONN) == 0)

@@ -15,6 +15,8 @@ typedef struct {
     name_list origins, hosts;
     size_t max_body, max_connections, max_queue, parallel;
     bool log;
+    name_list mirrors;         // this and the next only to keep their paths from clients
+    const char *chat_template; // or NULL
 
     // For what a request leaves unsaid.
     moe_sampling sampling;

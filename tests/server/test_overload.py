@@ -77,3 +77,20 @@ def test_errors_show_no_path(cli, tmp_path):
         response = server.ask(COMPLETIONS, simple(COMPLETIONS))
         assert response.status >= 400 and b".safetensors" in response.data
         assert b"secret" not in response.data and tmp_path.name.encode() not in response.data
+
+
+def test_errors_show_no_path_of_a_mirror_or_a_template(cli, tmp_path):
+    for name in "first", "my secret", "our secret":
+        (tmp_path / name).mkdir()
+    folder, mirror = (Tiny("qwen3_moe").copy(tmp_path / name) for name in ("first", "my secret"))
+    template = tmp_path / "our secret/chat.jinja"
+    template.write_text("{{ messages.nothing.at_all() }}")
+    options = ("--expert-cache", 8, "--mirror", mirror, "--chat-template", template)
+    with serving(cli, folder, *options) as server:
+        response = server.ask(CHAT, simple(CHAT))
+        assert response.status >= 400 and b"secret" not in response.data
+        for file in *folder.glob("*.safetensors"), *mirror.glob("*.safetensors"):
+            os.truncate(file, 1000)
+        for _ in range(2):
+            response = server.ask(COMPLETIONS, simple(COMPLETIONS))
+            assert b".safetensors" in response.data and b"secret" not in response.data
