@@ -80,6 +80,8 @@ def test_nesting_up_to_the_limit_is_taken(server):
         (CHAT, "guided_json", "{"),
         (CHAT, "typical_p", 0.5),
         (CHAT, "min_tokens", 3),
+        (CHAT, "no_repeat_ngram_size", 3),
+        (CHAT, "adaptive_target", 0.5),
         (COMPLETIONS, "prompt", [277]),
         (COMPLETIONS, "prompt", [-1]),
         (COMPLETIONS, "prompt", ""),
