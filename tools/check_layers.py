@@ -1,4 +1,4 @@
-"""Checks that includes point one way, and that only the platform layer knows the system."""
+"""Checks that includes point one way, and that families, back ends and systems stay in place."""
 
 import re
 import sys
@@ -22,6 +22,10 @@ STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 FLAG = re.compile(r'[ ("]--([a-z][a-z-]+)')
 # Docker's flags, and the command that resumes an unfinished folder.
 QUOTES_COMMANDS = {"src/api/advice.c", "src/pack/journal.c"}
+
+NAMES_FAMILIES = re.compile(r"src/(models/|chat/formats/|text/presets\.c)")
+# Programs, and not the family.
+LLAMA_PROGRAMS = re.compile(r"ollama|llama[.\-_](cpp|server|infill)", re.IGNORECASE)
 
 PLATFORM_LAYER = re.compile(r"/platform/|^src/io/uring_|^src/base/cgroup\.")
 # What Linux or glibc has and macOS lacks, and the tests for either system.
@@ -61,6 +65,20 @@ def late_includes(root: Path) -> list[str]:
             if included != "moestream" and ROW_OF[included] > ROW_OF[folder]:
                 found.append(f"{path.relative_to(root)} includes {included}/, which comes later")
     return found
+
+
+def family_names(root: Path) -> list[str]:
+    listed = (root / "src/models/families.def").read_text()
+    # The letters that begin a name, such as "qwen"; a short one needs its next part.
+    stems = set(re.findall(r"^MOE_FAMILY\((glm|[a-z]{4,}|[a-z]+_[a-z]+)", listed, re.MULTILINE))
+    named = re.compile(rf"(?<![a-z])({'|'.join(stems).replace('_', '.')})", re.IGNORECASE)
+    return [
+        f"{name} names {match}; only the families, chat formats and tokenizer presets may"
+        for folder in ("src", "app", "include")
+        for path in sorted(root.glob(f"{folder}/**/*.[ch]*"))
+        if not NAMES_FAMILIES.match(name := path.relative_to(root).as_posix())
+        for match in sorted(set(named.findall(LLAMA_PROGRAMS.sub("", path.read_text()))))
+    ]
 
 
 def program_includes(root: Path) -> list[str]:
@@ -109,5 +127,12 @@ def back_end_names(root: Path) -> list[str]:
 
 if __name__ == "__main__":
     tree = Path(__file__).resolve().parent.parent
-    checks = (back_end_names, late_includes, program_includes, flags_in_messages, system_calls)
+    checks = (
+        back_end_names,
+        family_names,
+        late_includes,
+        program_includes,
+        flags_in_messages,
+        system_calls,
+    )
     sys.exit("\n".join(line for check in checks for line in check(tree)) or None)

@@ -19,7 +19,9 @@ _FIRST_SERIAL = 1000  # far above any real value, so that other tensors are told
 
 def _matrices(weights: Weights) -> Weights:
     # Vectors are never quantized, and converters do arithmetic on them.
-    return {name: weight for name, weight in weights.items() if weight.ndim > 1}
+    return {
+        name: weight for name, weight in weights.items() if weight.ndim > 1 and "A_log" not in name
+    }
 
 
 def _with_matrices(weights: Weights, values: torch.Tensor) -> Weights:
@@ -47,5 +49,7 @@ def trace_back(weights: Weights, numbered: Arrays, converted: Arrays) -> Weights
     for name, serials in numbered.items():
         if serials.size and serials.min() >= _FIRST_SERIAL:
             values[serials.ravel().astype(np.int64) - _FIRST_SERIAL] = converted[name].ravel()
-    assert not np.isnan(values).any(), "the converter dropped part of a matrix"
-    return _with_matrices(weights, torch.from_numpy(values))
+    traced = _with_matrices(weights, torch.from_numpy(values))
+    dropped = [name for name, weight in traced.items() if weight.isnan().any()]
+    assert not dropped, f"the converter dropped part of {dropped}"
+    return traced

@@ -35,10 +35,17 @@ def _run_converter(converter: Path, arguments: list[str]) -> None:
         del sys.modules[module]
     sys.path[:0] = [str(converter.parent), str(converter.parent / "gguf-py")]
     from conversion.base import TextModel
+    from conversion.deepseek import DeepseekV32Model
+    from conversion.gemma import Gemma3Model, Gemma4Model
+    from conversion.kimi_k3 import KimiK3Model
+    from conversion.kimi_linear import KimiLinearModel
 
     # It recognizes pre-tokenizers by the ids of published vocabularies.
     TextModel.get_vocab_base_pre = lambda *_: GGUF_PRE_TOKENIZER
     TextModel._set_vocab_glm = TextModel._set_vocab_gpt2  # or it wants their special tokens
+    for model in (DeepseekV32Model, Gemma4Model, KimiK3Model, KimiLinearModel):
+        model.set_vocab = TextModel._set_vocab_gpt2
+    Gemma3Model.modify_tensors = TextModel.modify_tensors  # or it drops the spare rows
     logging.disable(logging.WARNING)
     sys.argv = [str(converter), *arguments]
     runpy.run_path(str(converter), run_name="__main__")

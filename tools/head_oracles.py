@@ -52,6 +52,10 @@ def qwen(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarra
 def in_transformers(trunk: Any) -> Drafter:
     """A head with residual streams passes them on as they are before their last mix."""
     model = MtpModel.from_pretrained(trunk).float().eval().requires_grad_(False)
+    # GLM-5's layer returns its selection too, which transformers' own head does not expect.
+    model.layers[0].mtp_block.register_forward_hook(
+        lambda _, inputs, output: output[0] if isinstance(output, tuple) else output
+    )
     streams: list[torch.Tensor] = []
     if mixer := getattr(model.layers[0], "hyper_connection_mixer", None):
         mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))

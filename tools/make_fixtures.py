@@ -13,10 +13,24 @@ from typing import Any
 import torch
 from fp8_fixture import make_block_fp8, make_modelopt
 from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections, make_gguf
+from exact_conversions import convert_to_gguf, convert_to_mlx
+from gpt_oss_fixtures import make_gpt_oss_mxfp4
+from kimi_k3_fixtures import make_kimi_k3
 from hub_layout import side_shapes, trunk_shapes
 from mlx_fixture import make_mlx
 from model_configs import (
     GLM4_MOE,
+    GPT_OSS,
+    GLM_MOE_DSA,
+    V32,
+    glm5_next,
+    GRANITE_DENSE,
+    GRANITE_HYBRID,
+    KIMI_LINEAR,
+    MISTRAL,
+    MIXTRAL,
+    NEMOTRON_H,
+    gemma4,
     GLM4_MOE_LITE,
     GRANITE,
     HY_V3,
@@ -82,6 +96,18 @@ PLAIN = {
     "kimi_k2": plain(KIMI_K2 | {"hidden_size": 24}),
     "minimax_m2": plain(MINIMAX_M2 | {"hidden_size": 24}),
     "hy_v3": plain(HY_V3 | {"hidden_size": 24}, sides=True),
+    "mixtral": plain(MIXTRAL),
+    "mistral": plain(MISTRAL),
+    "gpt_oss": plain(GPT_OSS | {"swiglu_limit": 1.0}),
+    "gemma4": plain(gemma4()),
+    "gemma4_dense": plain(gemma4(enable_moe_block=False, attention_k_eq_v=False, num_experts=0)),
+    "granite": plain(GRANITE_DENSE | {"hidden_size": 24, "num_hidden_layers": 1}),
+    "granitemoehybrid": plain(GRANITE_HYBRID),
+    "nemotron_h": plain(NEMOTRON_H | {"hybrid_override_pattern": "ME*-", "moe_latent_size": 12}),
+    "kimi_linear": plain(KIMI_LINEAR),
+    "deepseek_v32": plain(V32, sides=True),
+    "glm_moe_dsa": plain(GLM_MOE_DSA, sides=True),
+    "glm5_next": plain(glm5_next()),
     "qwen3_5": plain(
         qwen3_5(linear_num_value_heads=6, linear_value_head_dim=8, tie_word_embeddings=True)
     ),
@@ -101,6 +127,15 @@ ONE_GROUP = {"hidden_size": 32, "intermediate_size": 32, "moe_intermediate_size"
 ONE_GROUP_NEXT = QWEN3_NEXT | ONE_GROUP | {"shared_expert_intermediate_size": 32, "num_experts": 4}
 ONE_GROUP_NEXT |= {"linear_num_value_heads": 4}
 ONE_GROUP_LITE = GLM4_MOE_LITE | ONE_GROUP | {"q_lora_rank": 32, "qk_nope_head_dim": 32}
+
+
+ONE_GROUP_GEMMA = gemma4(**ONE_GROUP, num_experts=4)
+ONE_GROUP_GRANITE = GRANITE_HYBRID | ONE_GROUP | {"mamba_n_heads": 4, "mamba_d_head": 16}
+ONE_GROUP_GRANITE |= {"shared_intermediate_size": 32, "num_local_experts": 4}
+ONE_GROUP_NEMOTRON = NEMOTRON_H | ONE_GROUP | {"moe_shared_expert_intermediate_size": 32}
+ONE_GROUP_NEMOTRON |= {"n_routed_experts": 4}
+ONE_GROUP_MLA = ONE_GROUP | {"q_lora_rank": 32, "qk_nope_head_dim": 32}
+ONE_GROUP_KIMI = KIMI_LINEAR | ONE_GROUP | {"qk_nope_head_dim": 32, "num_experts": 4}
 
 
 def mlx(config: Config, bits: int | None = None, group: int | None = None, **more: Any) -> Recipe:
@@ -123,6 +158,16 @@ MLX = {
     "mlx_glm4_moe_4bit": mlx(GLM4_MOE | ONE_GROUP | {"use_qk_norm": False}, 4, 32),
     "mlx_glm4_moe_lite_4bit": mlx(ONE_GROUP_LITE, 4, 32),
     "mlx_minimax_m2_4bit": mlx(MINIMAX_M2 | ONE_GROUP | ONE_LAYER | {"hidden_size": 64}, 4, 32),
+    "mlx_mixtral_4bit": mlx(MIXTRAL | ONE_GROUP | ONE_LAYER, 4, 32),
+    "mlx_gpt_oss_mxfp4": partial(convert_to_mlx, "mxfp4_gpt_oss"),
+    "mlx_kimi_k3_mxfp4": partial(convert_to_mlx, "mxfp4_kimi_k3"),
+    "mlx_gemma4_4bit": mlx(gemma4(**ONE_GROUP | {"hidden_size": 64}, num_experts=4), 4, 32),
+    "mlx_granitemoehybrid_4bit": mlx(
+        ONE_GROUP_GRANITE | {"hidden_size": 64, "mamba_n_heads": 8}, 4, 32
+    ),
+    "mlx_nemotron_h_4bit": mlx(ONE_GROUP_NEMOTRON, 4, 32),
+    "mlx_kimi_linear_4bit": mlx(ONE_GROUP_KIMI | {"hidden_size": 64}, 4, 32),
+    "mlx_deepseek_v32_4bit": mlx(V32 | ONE_GROUP_MLA, 4, 32),
     "mlx_qwen3_moe_mixed": mlx(WIDE_QWEN, group=32, quant_predicate="mixed_3_6"),
     "mlx_qwen3_5_moe_4bit": mlx(qwen3_5_moe(**WIDE_QWEN3_5), 4, 32),
     "mlx_qwen3_5_moe_mxfp4": mlx(qwen3_5_moe(**WIDE_QWEN3_5), q_mode="mxfp4"),
@@ -146,6 +191,8 @@ FLOAT8 = {
     "fp8_deepseek_v3": partial(make_block_fp8, FP8_V3, torch.float32),
     "fp8_qwen3_moe": partial(make_block_fp8, FP8_QWEN, torch.bfloat16),
     "fp8_qwen3_5_moe": partial(make_block_fp8, FP8_QWEN3_5, torch.bfloat16),
+    "mxfp4_gpt_oss": make_gpt_oss_mxfp4,
+    "mxfp4_kimi_k3": make_kimi_k3,
     "nvfp4_qwen3_5_moe": partial(make_modelopt, NVFP4_QWEN3_5),
 }
 
@@ -176,6 +223,16 @@ def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
         "gguf_glm4_moe_lite_q4_0": gguf(ONE_GROUP_LITE, "Q4_0", "--no-mtp"),
         "gguf_minimax_m2_q4_0": gguf(MINIMAX_M2 | ONE_GROUP | ONE_LAYER, "Q4_0"),
         "gguf_hy_v3_q8_0": gguf(HY_V3 | ONE_GROUP, "Q8_0", sides=True),
+        "gguf_mixtral_q4_0": gguf(MIXTRAL | ONE_GROUP | ONE_LAYER, "Q4_0"),
+        "gguf_gpt_oss_mxfp4": partial(convert_to_gguf, tools, "mxfp4_gpt_oss", "BF16"),
+        "gguf_kimi_k3_mxfp4": partial(convert_to_gguf, tools, "mxfp4_kimi_k3", "BF16"),
+        "gguf_gemma4_q8_0": gguf(ONE_GROUP_GEMMA, "Q8_0"),
+        "gguf_granitemoehybrid_q8_0": gguf(ONE_GROUP_GRANITE, "Q8_0"),
+        "gguf_nemotron_h_q8_0": gguf(ONE_GROUP_NEMOTRON | {"moe_latent_size": 64}, "Q8_0"),
+        "gguf_kimi_linear_q8_0": gguf(ONE_GROUP_KIMI, "Q8_0"),
+        "gguf_deepseek_v32_q8_0": gguf(V32 | ONE_GROUP_MLA, "Q8_0", "--no-mtp"),
+        "gguf_glm_moe_dsa_q8_0": gguf(GLM_MOE_DSA | ONE_GROUP_MLA, "Q8_0", "--no-mtp"),
+        "gguf_glm5_next_q8_0": gguf(glm5_next(**ONE_GROUP_MLA), "Q8_0"),
         "gguf_qwen4_exp_q8_0": partial(make_qwen4_gguf, tools),
         "gguf_deepseek_v41": partial(convert_deepseek_v41, tools),
         "gguf_llama_bf16": gguf(LLAMA, "BF16"),
@@ -202,7 +259,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     torch.set_num_threads(1)
-    recipes: dict[str, Recipe] = {**PLAIN, **MLX, **FLOAT8, **QWEN4}
+    recipes: dict[str, Recipe] = {**PLAIN, **FLOAT8, **MLX, **QWEN4}
     if args.llama_cpp:
         recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
     names = [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]

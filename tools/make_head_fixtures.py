@@ -161,7 +161,8 @@ def in_transformers(base: Path, _: Path) -> Case:
     layers = len(trunk.model.layers)
     trunk.config.num_mtp_layers = 1
     trunk.config.mtp_mlp_layer_types = ["sparse"]
-    trunk.config.mtp_layer_types = ["full_attention"]
+    indexed = hasattr(trunk.config, "index_topk")
+    trunk.config.mtp_layer_types = ["indexed_attention" if indexed else "full_attention"]
     # It has no mapping for Hy3's name of the last norm.
     renaming = (
         WeightRenaming(".final_layernorm.", ".post_norm."),
@@ -263,6 +264,8 @@ def main() -> None:
         "mlx_qwen3_5_moe_4bit": qwen3_5_in_a_folder,
         "gguf_qwen3_5_moe_q4_0": qwen3_5_in_gguf,
         "deepseek_v3": in_transformers,
+        "deepseek_v32": in_transformers,
+        "glm_moe_dsa": in_transformers,
         "glm4_moe": in_transformers,
         "glm4_moe_lite": in_transformers,
         "hy_v3": in_transformers,

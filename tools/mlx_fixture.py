@@ -45,26 +45,30 @@ def dequantized(folder: Path, file: str = "model.safetensors") -> Arrays:
     return dequantize(stored, json.loads((folder / "config.json").read_text()).get("quantization"))
 
 
-def _convert(source: Path, **options: Any) -> Path:
+def convert_folder(source: Path, **options: Any) -> Path:
     output = source.with_suffix(".mlx")
     with contextlib.redirect_stdout(io.StringIO()):
         mlx_lm.convert(str(source), str(output), **options)
     return output
 
 
-def make_mlx(config: Config, folder: Path, **options: Any) -> None:
-    weights = random_weights(config, trunk_shapes(config))
-    if config["model_type"] == "qwen3_next":  # whose conversion narrows A_log too
-        weights = {name: weight.bfloat16() for name, weight in weights.items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
-        write_checkpoint(source, config, weights)
-        write_numbered(numbered, config, weights)
-        shutil.move(_convert(source, quantize=True, **options), folder)
-        places = dequantized(_convert(numbered, dtype="float32"))
+def tidy_conversion(folder: Path) -> None:
     (folder / "README.md").unlink()
     for name in ("tokenizer.json", "model.safetensors.index.json"):  # indentation doubles them
         content = json.loads((folder / name).read_bytes())
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
         (folder / name).write_text(text + "\n", encoding="utf-8")
+
+
+def make_mlx(config: Config, folder: Path, **options: Any) -> None:
+    weights = random_weights(config, trunk_shapes(config))
+    if config["model_type"] in ("qwen3_next", "granitemoehybrid"):  # their A_log is narrowed too
+        weights = {name: weight.bfloat16() for name, weight in weights.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
+        write_checkpoint(source, config, weights)
+        write_numbered(numbered, config, weights)
+        shutil.move(convert_folder(source, quantize=True, **options), folder)
+        places = dequantized(convert_folder(numbered, dtype="float32"))
+    tidy_conversion(folder)
     write_expected(folder, config, trace_back(weights, places, dequantized(folder)))

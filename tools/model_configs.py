@@ -247,6 +247,253 @@ LLAMA = _family(
 )
 
 
+MIXTRAL = _family(
+    "mixtral",
+    "MixtralForCausalLM",
+    hidden_size=24,
+    intermediate_size=20,
+    num_experts_per_tok=2,
+    num_local_experts=5,
+    sliding_window=None,
+)
+
+MISTRAL = _family("mistral", "MistralForCausalLM", head_dim=8, hidden_size=24, sliding_window=11)
+
+GPT_OSS = _family(
+    "gpt_oss",
+    "GptOssForCausalLM",
+    attention_bias=True,
+    head_dim=16,
+    hidden_size=24,
+    intermediate_size=24,  # as published: only the result shows a matrix the wrong way round
+    layer_types=["sliding_attention", "full_attention"],
+    num_experts_per_tok=2,
+    num_local_experts=5,
+    rope_scaling={
+        "beta_fast": 32.0,
+        "beta_slow": 1.0,
+        "factor": 32.0,
+        "original_max_position_embeddings": 128,
+        "rope_type": "yarn",
+        "truncate": False,
+    },
+    sliding_window=13,
+    swiglu_limit=7.0,
+)
+
+GRANITE_DENSE = {key: value for key, value in GRANITE.items() if "experts" not in key}
+GRANITE_DENSE |= {"architectures": ["GraniteForCausalLM"], "model_type": "granite"}
+
+GRANITE_HYBRID = GRANITE | {
+    "architectures": ["GraniteMoeHybridForCausalLM"],
+    "model_type": "granitemoehybrid",
+    "hidden_size": 24,
+    "layer_types": ["mamba", "attention"],
+    "mamba_chunk_size": 16,
+    "mamba_conv_bias": True,
+    "mamba_d_conv": 4,
+    "mamba_d_head": 8,
+    "mamba_d_state": 16,
+    "mamba_expand": 2,
+    "mamba_n_groups": 1,
+    "mamba_n_heads": 6,
+    "mamba_proj_bias": False,
+    "position_embedding_type": "nope",
+    "shared_intermediate_size": 28,
+    "vocab_size": 280,  # llama.cpp's converter rounds it up to a multiple of 8
+}
+
+NEMOTRON_H = _family(
+    "nemotron_h",
+    "NemotronHForCausalLM",
+    chunk_size=16,
+    conv_kernel=4,
+    expand=2,
+    head_dim=16,
+    hidden_size=24,
+    hybrid_override_pattern="ME*E",
+    layer_norm_epsilon=1e-3,
+    mamba_head_dim=16,
+    mamba_num_heads=4,
+    mamba_proj_bias=False,
+    mlp_bias=False,
+    mlp_hidden_act="relu2",
+    moe_intermediate_size=20,
+    moe_shared_expert_intermediate_size=28,
+    n_group=1,
+    n_groups=2,
+    n_routed_experts=6,
+    n_shared_experts=1,
+    norm_topk_prob=True,
+    num_experts_per_tok=2,
+    num_hidden_layers=4,
+    routed_scaling_factor=2.5,
+    ssm_state_size=16,
+    topk_group=1,
+    use_bias=False,
+    use_conv_bias=True,
+    vocab_size=280,
+)
+del NEMOTRON_H["rms_norm_eps"], NEMOTRON_H["hidden_act"]
+
+KIMI_LINEAR = _family(
+    "kimi_linear",
+    "KimiLinearForCausalLM",
+    first_k_dense_replace=1,
+    head_dim=12,
+    hidden_size=24,
+    kv_lora_rank=32,
+    linear_attn_config={
+        "full_attn_layers": [2],
+        "head_dim": 16,
+        "kda_layers": [1, 3],
+        "num_heads": 2,
+        "short_conv_kernel_size": 4,
+    },
+    mla_use_nope=True,
+    model_max_length=4096,
+    moe_intermediate_size=12,
+    moe_renormalize=True,
+    moe_router_activation_func="sigmoid",
+    num_attention_heads=2,
+    num_expert_group=1,
+    num_experts=6,
+    num_experts_per_token=2,
+    num_hidden_layers=3,
+    num_shared_experts=1,
+    pad_token_id=END_OF_TEXT,
+    q_lora_rank=None,
+    qk_nope_head_dim=24,
+    qk_rope_head_dim=8,
+    routed_scaling_factor=2.446,
+    topk_group=1,
+    v_head_dim=16,
+)
+
+
+_MXFP4_WEIGHTS = {"group_size": 32, "num_bits": 4, "strategy": "group", "type": "float"}
+
+KIMI_K3: Config = {
+    "architectures": ["KimiK3ForConditionalGeneration"],
+    "model_type": "kimi_k3",
+    "text_config": KIMI_LINEAR
+    | {
+        "activation_situ_beta": 2.0,
+        "activation_situ_linear_beta": 3.0,
+        "attn_res_block_size": 2,
+        "dtype": "bfloat16",
+        "hidden_act": "situ",
+        "latent_moe_use_norm": True,
+        "linear_attn_config": KIMI_LINEAR["linear_attn_config"]
+        | {"gate_lower_bound": -2.0, "use_full_rank_gate": True},
+        "mla_use_output_gate": True,
+        "moe_intermediate_size": 32,
+        "num_experts": 4,
+        "q_lora_rank": 28,
+        "quantization_config": {
+            "config_groups": {"group_0": {"targets": ["Linear"], "weights": _MXFP4_WEIGHTS}},
+            "format": "mxfp4-pack-quantized",
+            "quant_method": "compressed-tensors",
+        },
+        "routed_expert_hidden_size": 64,
+    },
+}
+
+_INDEXER: Config = {"index_head_dim": 16, "index_n_heads": 8, "index_topk": 12}
+
+V32 = V3 | _INDEXER | {"architectures": ["DeepseekV32ForCausalLM"], "model_type": "deepseek_v32"}
+V32 |= {"hidden_size": 24, "n_routed_experts": 8, "num_hidden_layers": 2, "qk_rope_head_dim": 8}
+
+GLM_MOE_DSA = GLM4_MOE_LITE | _INDEXER
+GLM_MOE_DSA |= {
+    "architectures": ["GlmMoeDsaForCausalLM"],
+    "model_type": "glm_moe_dsa",
+    "hidden_size": 24,
+    "indexer_types": ["full", "shared", "full", "shared"],
+    "n_routed_experts": 4,
+    "num_hidden_layers": 4,
+}
+
+
+def glm5_next(**fields: Any) -> Config:
+    legacy = ("architectures", "partial_rotary_factor", "rope_scaling", "rope_theta", "torch_dtype")
+    text = {key: value for key, value in GLM4_MOE_LITE.items() if key not in legacy} | _INDEXER
+    text |= {
+        "dtype": "bfloat16",
+        "hc_eps": 1e-6,
+        "hc_mult": 3,
+        "hc_sinkhorn_iters": 20,
+        "hidden_size": 24,
+        "index_kpool": 4,
+        "layer_types": ["linear_attention", "deepseek_sparse_attention"],
+        "linear_attn_config": {
+            "gate_lower_bound": -2.0,
+            "head_dim": 16,
+            "num_heads": 2,
+            "short_conv_kernel_size": 4,
+        },
+        "mla_use_nope": True,
+        "mlp_layer_types": ["dense", "sparse"],
+        "model_type": "glm5_next_text",
+        "num_nextn_predict_layers": 0,
+        "pad_token_id": END_OF_TEXT,
+        "qk_rope_head_dim": 0,
+        "rms_norm_eps": 1e-3,
+        "swiglu_limit": 1.5,
+        **fields,
+    }
+    vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2}
+    return {
+        "architectures": ["Glm5NextForConditionalGeneration"],
+        "model_type": "glm5_next",
+        "tie_word_embeddings": False,
+        "text_config": text,
+        "vision_config": vision | {"out_hidden_size": 8, "projection_intermediate_size": 8},
+    }
+
+
+def gemma4(**fields: Any) -> Config:
+    legacy = ("hidden_act", "rope_scaling", "rope_theta", "torch_dtype")
+    text: Config = {key: value for key, value in _COMMON.items() if key not in legacy}
+    text |= {
+        "attention_k_eq_v": True,
+        "dtype": "bfloat16",
+        "enable_moe_block": True,
+        "final_logit_softcapping": 6.0,
+        "global_head_dim": 32,
+        "head_dim": 16,
+        "hidden_activation": "gelu_pytorch_tanh",
+        "hidden_size": 24,
+        "hidden_size_per_layer_input": 0,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "model_type": "gemma4_text",
+        "moe_intermediate_size": 20,
+        "num_experts": 5,
+        "num_global_key_value_heads": 1,
+        "num_kv_shared_layers": 0,
+        "rope_parameters": {
+            "full_attention": {
+                "partial_rotary_factor": 0.25,
+                "rope_theta": 1e6,
+                "rope_type": "proportional",
+            },
+            "sliding_attention": {"rope_theta": 1e4, "rope_type": "default"},
+        },
+        "sliding_window": 13,
+        "tie_word_embeddings": True,
+        "top_k_experts": 2,
+        "use_double_wide_mlp": False,
+        **fields,
+    }
+    return {
+        "architectures": ["Gemma4ForConditionalGeneration"],
+        "model_type": "gemma4",
+        "tie_word_embeddings": True,
+        "text_config": text,
+        "vocab_size": text["vocab_size"],  # where mlx-lm looks for it
+    }
+
+
 def _qwen3_5(model_type: str, architecture: str, fields: Config) -> Config:
     legacy = ("bos_token_id", "intermediate_size", "rope_scaling", "rope_theta", "torch_dtype")
     text: Config = {key: value for key, value in _COMMON.items() if key not in legacy}

@@ -12,12 +12,12 @@ from hub_layout import expert_count, text_config
 from made_up_tokenizer import SPECIAL_TOKENS, vocabulary
 from model_configs import Config
 from tiny_checkpoint import Weights, write_checkpoint
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 _PROMPT_TOKENS = 70  # past the first 64-position page
-_GREEDY_TOKENS = 8
-_ROUTING_MARGIN = 3e-3  # between the last score in and the first one out, over the largest
-_GREEDY_MARGIN = 2e-2
+GREEDY_TOKENS = 8
+ROUTING_MARGIN = 3e-3  # between the last score in and the first one out, over the largest
+GREEDY_MARGIN = 2e-2
 
 
 class _NearTies(torch.overrides.TorchFunctionMode):
@@ -37,7 +37,7 @@ class _NearTies(torch.overrides.TorchFunctionMode):
             ranked, k = args[0].sort(descending=True).values, result[0].shape[-1]
             if k < ranked.shape[-1]:
                 gap = ranked[..., k - 1] - ranked[..., k]
-                close = gap < _ROUTING_MARGIN * ranked[..., 0].abs() + 1e-9
+                close = gap < ROUTING_MARGIN * ranked[..., 0].abs() + 1e-9
                 if close.ndim > 1:
                     close = close.squeeze(0)  # an indexer keeps the batch
                 self.positions.update(close.nonzero()[:, 0].tolist())
@@ -45,15 +45,19 @@ class _NearTies(torch.overrides.TorchFunctionMode):
 
 
 def load_reference(path: Path | str) -> Any:
-    model, report = AutoModelForCausalLM.from_pretrained(
+    text_only = (
+        AutoConfig.from_pretrained(path).model_type != "glm5_next"
+    )  # which has no such class
+    loader = AutoModelForCausalLM if text_only else AutoModelForImageTextToText
+    model, report = loader.from_pretrained(
         path,
         dtype=torch.float32,
         attn_implementation="eager",
         experts_implementation="eager",
         output_loading_info=True,
     )
-    if report["missing_keys"]:
-        raise ValueError(f"transformers found no weights for {sorted(report['missing_keys'])}")
+    if missing := sorted(name for name in report["missing_keys"] if ".visual." not in name):
+        raise ValueError(f"transformers found no weights for {missing}")
     return model.eval().requires_grad_(False)
 
 
@@ -69,15 +73,36 @@ def _clear_continuation(model: Any, ids: list[int], tokens: range) -> list[int] 
     output = model.generate(
         torch.tensor([ids]),
         do_sample=False,
-        max_new_tokens=_GREEDY_TOKENS,
+        max_new_tokens=GREEDY_TOKENS,
         output_logits=True,
         return_dict_in_generate=True,
         pad_token_id=0,
     )
     greedy = output.sequences[0, len(ids) :].tolist()
     best = torch.cat(output.logits).topk(2).values
-    clear = (best[:, 0] - best[:, 1]).min() > _GREEDY_MARGIN
+    clear = (best[:, 0] - best[:, 1]).min() > GREEDY_MARGIN
     return greedy if clear and all(id in tokens for id in greedy) else None
+
+
+def settled_ids(
+    vocab_size: int,
+    first_close_call: Callable[[list[int]], int | None],
+    continuation: Callable[[list[int], range], list[int] | None],
+    planted: dict[int, int] | None = None,
+) -> tuple[list[int], list[int]]:
+    """A random prompt and its greedy continuation, with no close call in either."""
+    tokens = range(len(SPECIAL_TOKENS), len(vocabulary(vocab_size)[0]))
+    rng = np.random.default_rng(0)
+    ids = rng.choice(tokens, _PROMPT_TOKENS).tolist()
+    ids = [(planted or {}).get(position, id) for position, id in enumerate(ids)]
+    while True:
+        # A position depends on none after it, so redrawing one leaves those before it settled.
+        position = first_close_call(ids)
+        if position is None:
+            greedy = continuation(ids, tokens)
+            if greedy and first_close_call(ids + greedy) is None:
+                return ids, greedy
+        ids[-1 if position is None else position] = int(rng.choice(tokens))
 
 
 def write_expected(
@@ -97,18 +122,17 @@ def write_expected(
         write_checkpoint(Path(scratch, "model"), config | known, weights)
         model = load_reference(Path(scratch, "model"))
     text, routed = text_config(config), expert_count(config) > 0
-    tokens = range(len(SPECIAL_TOKENS), len(vocabulary(text["vocab_size"])[0]))
-    rng = np.random.default_rng(0)
-    ids = rng.choice(tokens, _PROMPT_TOKENS).tolist()
-    ids = [(planted or {}).get(position, id) for position, id in enumerate(ids)]
-    while True:
-        # A position depends on none after it, so redrawing one leaves those before it settled.
-        position = _first_close_call(model, ids, routed)
-        if position is None:
-            greedy = _clear_continuation(model, ids, tokens)
-            if greedy and _first_close_call(model, ids + greedy, routed) is None:
-                break
-        ids[-1 if position is None else position] = int(rng.choice(tokens))
+    ids, greedy = settled_ids(
+        text["vocab_size"],
+        lambda ids: _first_close_call(model, ids, routed),
+        lambda ids, tokens: _clear_continuation(model, ids, tokens),
+        planted,
+    )
     np.save(folder / "expected.npy", model(torch.tensor([ids])).logits[0].numpy())
-    facts = {"ids": ids, "greedy": greedy, "picks": text.get("num_experts_per_tok", 0)}
+    keys = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts")
+    facts = {
+        "ids": ids,
+        "greedy": greedy,
+        "picks": max(text.get(key) or 0 for key in keys) * routed,
+    }
     (folder / "expected.json").write_text(json.dumps(facts | notes) + "\n")

@@ -33,7 +33,8 @@ def _random_tensor(name: str, shape: tuple[int, ...], config: Config) -> torch.T
     if len(shape) == 1:
         # In steps of 1/128, so that a converter adds 1 to a bfloat16 without rounding.
         offset = (32 * noise).round().clamp(-96, 96) / 128
-        if name == "model.norm.weight" and config["tie_word_embeddings"]:
+        final = "model.language_model.norm" if config["model_type"] == "gemma4" else "model.norm"
+        if name == f"{final}.weight" and config["tie_word_embeddings"]:
             return (1 + offset) * noise.roll(1).sign()  # or every token would predict itself
         adds_one = "linear_key_head_dim" in text_config(config) and "linear_attn.norm" not in name
         around_zero = adds_one or name.endswith(".bias")

@@ -75,8 +75,9 @@ moe_expert moe_expert_at(const moe_stored_expert *expert, const moe_expert_layou
         if (expert->bias[m].matrix.rows)
             biases[m] = (moe_bias){memory + layout->offset[MOE_EXPERT_MATRICES + m][MOE_CODES],
                                    expert->bias[m].matrix.encoding};
-    return (moe_expert){matrices[MOE_GATE], matrices[MOE_UP], matrices[MOE_DOWN], biases[MOE_GATE],
-                        biases[MOE_UP],     biases[MOE_DOWN], expert->interleaved};
+    return (moe_expert){matrices[MOE_GATE],  matrices[MOE_UP],  matrices[MOE_DOWN],
+                        biases[MOE_GATE],    biases[MOE_UP],    biases[MOE_DOWN],
+                        expert->interleaved, expert->transposed};
 }
 
 void moe_slot_sizes(const moe_expert_locations *expert_locations, size_t layers, bool device,

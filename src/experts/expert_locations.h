@@ -10,7 +10,7 @@ enum { MOE_EXPERT_TENSORS = 2 * MOE_EXPERT_MATRICES }; // the matrices, then the
 typedef struct {
     moe_stored matrix[MOE_EXPERT_MATRICES]; // each a stack of 1
     moe_stored *bias;                       // as many, each one column of floats; or NULL
-    bool interleaved;                       // as in moe_expert
+    bool interleaved, transposed;           // as in moe_expert
 } moe_stored_expert;
 
 typedef struct {

@@ -17,7 +17,7 @@ bool moe_upload_suits_cpu(const moe_stored_expert *expert) {
     for (size_t m = 0; m < MOE_EXPERT_MATRICES; m++)
         if (expert->matrix[m].matrix.rows && !moe_meets_int8(&expert->matrix[m].matrix))
             return false;
-    return true;
+    return !expert->transposed;
 }
 
 // What the CPU runs never enters the device's cache, so an expert that belongs there is uploaded.

@@ -10,24 +10,31 @@
 // checked against a tensor, cannot overflow.
 enum { MAX_SIZE = 1 << 24 };
 
-json_object *moe_config_complete(json_object *top_level, const moe_default *defaults,
-                                 moe_fault *fault) {
+// Takes over `value`.
+static bool put(json_object *values, const char *key, json_object *value) {
+    if (value && json_object_object_add(values, key, value) == 0)
+        return true;
+    json_object_put(value);
+    return false;
+}
+
+json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
+                                 const moe_default *defaults, moe_fault *fault) {
     json_object *text = moe_json_get(top_level, "text_config"), *values = NULL;
     if (!json_object_is_type(text, json_type_object))
         text = top_level;
     if (!defaults)
         return json_object_get(text);
     bool ok = json_object_deep_copy(text, &values, NULL) == 0;
-    for (const moe_default *entry = defaults; ok && entry->key; entry++) {
-        if (json_object_object_get_ex(values, entry->key, NULL)) // a null stays, and means none
-            continue;
-        json_object *value = entry->value == floor(entry->value)
-                                 ? json_object_new_int64((int64_t)entry->value)
-                                 : json_object_new_double(entry->value);
-        ok = value && json_object_object_add(values, entry->key, value) == 0;
-        if (!ok)
-            json_object_put(value);
-    }
+    for (json_object *value; ok && aliases && aliases->key; aliases++)
+        if ((value = moe_json_get(values, aliases->key)))
+            ok = put(values, aliases->standard, json_object_get(value));
+    for (const moe_default *entry = defaults; ok && entry->key; entry++)
+        if (!json_object_object_get_ex(values, entry->key, NULL)) // a null stays, and means none
+            ok = put(values, entry->key,
+                     entry->value == floor(entry->value)
+                         ? json_object_new_int64((int64_t)entry->value)
+                         : json_object_new_double(entry->value));
     if (ok)
         return values;
     json_object_put(values);

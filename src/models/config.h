@@ -19,14 +19,20 @@ typedef struct {
     double value;
 } moe_default;
 
+// A family's own name for a key that the shared readers know by another. A list ends with {0}.
+typedef struct {
+    const char *key, *standard;
+} moe_alias;
+
 // The same reader, on another object of the config.
 static inline moe_config moe_config_at(const moe_config *config, const json_object *values) {
     return (moe_config){config->checkpoint, config->top_level, values, config->fault};
 }
 
 // The text config of `top_level` over `defaults`, to release with json_object_put; NULL on failure.
-json_object *moe_config_complete(json_object *top_level, const moe_default *defaults,
-                                 moe_fault *fault);
+// Both lists may be NULL.
+json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
+                                 const moe_default *defaults, moe_fault *fault);
 
 // A null counts as absent.
 bool moe_config_has(const moe_config *config, const char *key);

@@ -12,14 +12,17 @@ static const char *name_of(const moe_family *family, bool in_gguf) {
     return in_gguf ? family->gguf_architecture : family->model_type;
 }
 
+static bool is_named(const char *wanted, const char *name) {
+    return name && moe_name_starts(wanted, name) &&
+           (!wanted[strlen(name)] || strcmp(wanted + strlen(name), "_text") == 0);
+}
+
 static const moe_family *find(const moe_checkpoint *checkpoint, const char *wanted, bool in_gguf,
                               moe_fault *fault) {
-    for (size_t i = 0; wanted && i < MOE_COUNT(FAMILIES); i++) {
-        const char *name = name_of(FAMILIES[i], in_gguf);
-        if (name && moe_name_starts(wanted, name) &&
-            (!wanted[strlen(name)] || strcmp(wanted + strlen(name), "_text") == 0))
+    for (size_t i = 0; wanted && i < MOE_COUNT(FAMILIES); i++)
+        if (is_named(wanted, name_of(FAMILIES[i], in_gguf)) ||
+            (in_gguf && is_named(wanted, FAMILIES[i]->other_gguf_architecture)))
             return FAMILIES[i];
-    }
     moe_buffer known = {0};
     for (size_t i = 0; i < MOE_COUNT(FAMILIES); i++)
         if (name_of(FAMILIES[i], in_gguf))

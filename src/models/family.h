@@ -17,12 +17,13 @@ typedef struct {
 
 // All but `model_type` and `bind_layer` are optional.
 typedef struct {
-    const char *model_type; // config.json's, without any "_text"
+    const char *model_type;   // config.json's, without any "_text"
+    const moe_alias *aliases; // only together with defaults
     const moe_default *defaults;
 
     // The metadata that all families share is translated already. `translate_gguf` runs after the
     // keys are renamed, and may set model_type to a sibling's.
-    const char *gguf_architecture;
+    const char *gguf_architecture, *other_gguf_architecture;
     const moe_gguf_key *gguf_keys;
     void (*translate_gguf)(moe_gguf_translator *t);
 

@@ -14,8 +14,11 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
 
 static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_gqa(t);
-    if (moe_gguf_get(t, "expert_count", 0) > 0)
+    double experts = moe_gguf_get(t, "expert_count", 0);
+    if (experts > 0) {
         moe_gguf_set_text(t, "model_type", "mixtral");
+        moe_gguf_set(t, "num_local_experts", experts);
+    }
 }
 
 static const moe_default DEFAULTS[] = {

@@ -8,9 +8,10 @@
 #include "models/unused_tensors.h"
 #include "models/yarn.h"
 
-// Text-only checkpoints, multimodal ones, MLX's conversions of those, and no prefix.
-static const char *const TRUNK_SCOPES[] = {"model.", "model.language_model.",
-                                           "language_model.model.", "", "language_model."};
+// Text-only checkpoints, multimodal ones, MLX's conversions of those, no prefix, and state
+// space models.
+static const char *const TRUNK_SCOPES[] = {
+    "model.", "model.language_model.", "language_model.model.", "", "language_model.", "backbone."};
 
 static const moe_names EMBEDDING = {"embed_tokens", "token_embd"};
 
@@ -88,9 +89,9 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
     binder->layer = shape->layers;
     moe_binder_enter(binder, "%s", "");
     moe_names divisors = {"", "rope_freqs"}, lm_head = {"lm_head|language_model.lm_head", "output"};
-    if (model->ropes.count && moe_binder_has(binder, divisors))
-        moe_binder_locate(binder, divisors, 1, 1, model->ropes.configs[0].width / 2,
-                          &model->rope_divisors);
+    size_t first, divided = moe_rope_divided(&model->ropes, &first);
+    if (divided && moe_binder_has(binder, divisors))
+        moe_binder_locate(binder, divisors, 1, 1, divided, &model->rope_divisors);
 
     moe_binder_enter(binder, "%s", trunk);
     if (!model->layers.first)
@@ -162,7 +163,8 @@ static bool read_shape(moe_bound_model *model, moe_fault *fault) {
         return false;
     // A GGUF file's silence has meanings of its own.
     const moe_default *defaults = checkpoint->gguf_tensors ? NULL : model->family->defaults;
-    if (!(model->text_config = moe_config_complete(model->config, defaults, fault)) ||
+    if (!(model->text_config =
+              moe_config_complete(model->config, model->family->aliases, defaults, fault)) ||
         (model->overrides.yarn && !add_yarn(model, fault)))
         return false;
     moe_config config = moe_model_config(model, fault);

@@ -47,7 +47,7 @@ typedef struct {
 
     moe_stored embedding; // read by row, on demand; a stack of 0 without the first layer
     moe_rope_table ropes;
-    moe_stored rope_divisors; // Llama 3's scaling as GGUF stores it; a stack of 0 if absent
+    moe_stored rope_divisors; // a GGUF file's rope_freqs; a stack of 0 if absent
     const float *final_norm;
     const void *end; // the family's own, if it has no final norm
     moe_matrix lm_head;

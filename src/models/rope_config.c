@@ -75,7 +75,7 @@ moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, doubl
     if (strcmp(kind, "yarn") == 0) {
         read_yarn(&section, &rope);
     } else if (strcmp(kind, "llama3") == 0) {
-        rope.scaling = MOE_ROPE_LLAMA3;
+        rope.scaling = MOE_ROPE_BY_PARTS;
         rope.fast_turns = moe_config_number(&section, "high_freq_factor", 4);
         rope.slow_turns = moe_config_number(&section, "low_freq_factor", 1);
     } else if (strcmp(kind, "linear") == 0) {

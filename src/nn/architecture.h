@@ -43,6 +43,7 @@ typedef struct {
     moe_norms_ground norms_ground;
     float norms_mean; // of the stored weights, where that is the ground
     float embedding_scale, logit_scale;
+    float logit_cap; // unless 0, logits become cap * tanh(logit / cap)
 
     // A row of hidden states passes from layer to layer as `streams` residual streams of `hidden`
     // numbers each, followed by `carried` numbers whose meaning is the family's.

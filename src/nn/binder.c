@@ -123,10 +123,10 @@ void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, 
 }
 
 void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
-                          size_t first, size_t count) {
+                          size_t first, size_t rows, size_t cols) {
     moe_stored whole;
-    if (moe_binder_locate(binder, names, 1, total, 1, &whole))
-        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, count),
+    if (moe_binder_locate(binder, names, 1, total, cols, &whole))
+        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, rows),
                                     .role = MOE_ROLE_VECTOR,
                                     .vector = vector});
 }

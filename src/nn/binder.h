@@ -84,9 +84,9 @@ void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, siz
                     size_t rows, size_t cols);
 void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
                      size_t cols, moe_transform transform);
-// Numbers [first, first + count) of a vector of `total`.
+// As `moe_bind_part`. A plain vector has one column.
 void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
-                          size_t first, size_t count);
+                          size_t first, size_t rows, size_t cols);
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width);
 
 // Reads a short list of I64 at once, for the host's use.

@@ -26,7 +26,7 @@ static const moe_names BIASES[MOE_EXPERT_MATRICES] = {
 // One matrix's place in its tensor.
 typedef struct {
     size_t which;
-    bool fused;
+    bool fused, transposed;
     size_t first_row, rows, all_rows, cols;
 } projection;
 
@@ -55,6 +55,10 @@ static void bind_matrices(moe_binder *binder, projection part) {
     moe_expert_locations *locations = binder->locations;
     size_t which = part.which, rows = part.rows, cols = part.cols;
     bool fused = part.fused;
+    if (part.transposed) { // and so a whole tensor
+        rows = part.all_rows = part.cols;
+        cols = part.rows;
+    }
     if (fused || binder->checkpoint->gguf_tensors || moe_binder_has(binder, STACKED[which])) {
         moe_stored stack;
         if (!moe_binder_locate(binder, fused ? FUSED : STACKED[which], locations->count,
@@ -79,7 +83,8 @@ static void bind_projection(moe_binder *binder, projection part) {
 }
 
 void moe_bind_experts(moe_binder *binder, const moe_sparse_mlp_config *config) {
-    size_t hidden = binder->architecture->hidden, size = config->intermediate_size;
+    size_t hidden = config->latent_size ? config->latent_size : binder->architecture->hidden;
+    size_t size = config->intermediate_size;
     moe_stored_expert *experts = moe_binder_alloc(binder, config->experts, sizeof *experts);
     moe_stored *biases =
         config->projection_biases
@@ -90,16 +95,18 @@ void moe_bind_experts(moe_binder *binder, const moe_sparse_mlp_config *config) {
     *binder->locations = (moe_expert_locations){experts, config->experts};
     bool fused = !config->ungated && moe_binder_has(binder, FUSED);
     bool interleaved = fused && config->interleaved && !binder->checkpoint->gguf_tensors;
+    bool transposed = interleaved && config->transposed;
     for (size_t e = 0; e < config->experts; e++) {
         experts[e].bias = biases ? biases + e * MOE_EXPERT_MATRICES : NULL;
         experts[e].interleaved = interleaved;
+        experts[e].transposed = transposed;
     }
     size_t all_rows = fused ? 2 * size : size, up_rows = interleaved ? all_rows : size;
     if (!config->ungated && !interleaved)
-        bind_projection(binder, (projection){MOE_GATE, fused, 0, size, all_rows, hidden});
-    bind_projection(binder,
-                    (projection){MOE_UP, fused, all_rows - up_rows, up_rows, all_rows, hidden});
-    bind_projection(binder, (projection){MOE_DOWN, false, 0, hidden, hidden, size});
+        bind_projection(binder, (projection){MOE_GATE, fused, false, 0, size, all_rows, hidden});
+    bind_projection(binder, (projection){MOE_UP, fused, transposed, all_rows - up_rows, up_rows,
+                                         all_rows, hidden});
+    bind_projection(binder, (projection){MOE_DOWN, false, transposed, 0, hidden, hidden, size});
 
     moe_limits *limits = &binder->limits;
     limits->experts = moe_max(limits->experts, config->experts);

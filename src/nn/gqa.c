@@ -38,19 +38,28 @@ static moe_attention project(moe_step *step, const gqa *self, moe_view q, moe_vi
     const moe_gqa_config *config = &self->config;
     moe_view k = moe_step_scratch(step, config->kv_heads * config->head_dim);
     moe_view v = moe_step_scratch(step, k.width);
-    moe_product products[] = {
-        {k, &self->projection[KEY]}, {v, &self->projection[VALUE]}, {q, &self->projection[QUERY]}};
-    MOE_OP(step, matmul, in, products, q.width ? 3 : 2);
-    if (config->qkv_bias) {
+    moe_product products[PROJECTIONS] = {{k, &self->projection[KEY]}};
+    size_t count = 1;
+    if (!config->keys_as_values)
+        products[count++] = (moe_product){v, &self->projection[VALUE]};
+    if (q.width)
+        products[count++] = (moe_product){q, &self->projection[QUERY]};
+    MOE_OP(step, matmul, in, products, count);
+    if (config->qkv_bias)
         MOE_OP(step, add_bias, k, self->bias[KEY]);
+    if (config->keys_as_values)
+        MOE_OP(step, copy, v, k);
+    else if (config->qkv_bias)
         MOE_OP(step, add_bias, v, self->bias[VALUE]);
-    }
+    v = moe_view_heads(v, config->kv_heads);
+    if (config->value_norm)
+        moe_step_norm(step, v, v, NULL, step->architecture->epsilon);
     if (config->clip > 0)
         MOE_OP(step, clamp, v, -config->clip, config->clip);
     k = prepare(step, self, k, config->kv_heads, self->key_norm);
     moe_attention attention = {.scale = config->scale};
     attention.keys = moe_step_kv_store(step, self->keys, k);
-    attention.values = moe_step_kv_store(step, self->values, moe_view_heads(v, config->kv_heads));
+    attention.values = moe_step_kv_store(step, self->values, v);
     return attention;
 }
 
@@ -99,21 +108,22 @@ static void bind_projections(moe_binder *binder, gqa *self) {
     moe_gqa_config *config = &self->config;
     size_t hidden = binder->architecture->hidden, keys = config->kv_heads * config->head_dim;
     const size_t rows[] = {query_outputs(config), keys, keys}, total = rows[QUERY] + 2 * keys;
+    size_t count = config->keys_as_values ? VALUE : PROJECTIONS;
     bool fused = moe_binder_has(binder, FUSED), fused_bias = moe_binder_has(binder, FUSED_BIAS);
     if (binder->checkpoint->gguf_tensors) {
         config->qkv_bias = fused_bias || moe_binder_has(binder, BIASES[QUERY]);
         config->output_bias = moe_binder_has(binder, OUTPUT_BIAS);
     }
-    for (size_t i = 0, first = 0; i < PROJECTIONS; first += rows[i++])
+    for (size_t i = 0, first = 0; i < count; first += rows[i++])
         if (fused)
             moe_bind_part(binder, &self->projection[i], FUSED, total, first, rows[i], hidden);
         else
             moe_bind_matrix(binder, &self->projection[i], WEIGHTS[i], rows[i], hidden);
     moe_bind_matrix(binder, &self->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
                     config->heads * config->head_dim);
-    for (size_t i = 0, first = 0; config->qkv_bias && i < PROJECTIONS; first += rows[i++])
+    for (size_t i = 0, first = 0; config->qkv_bias && i < count; first += rows[i++])
         if (fused_bias)
-            moe_bind_vector_part(binder, &self->bias[i], FUSED_BIAS, total, first, rows[i]);
+            moe_bind_vector_part(binder, &self->bias[i], FUSED_BIAS, total, first, rows[i], 1);
         else
             moe_bind_vector(binder, &self->bias[i], BIASES[i], 1, rows[i], MOE_AS_STORED);
     if (config->output_bias)

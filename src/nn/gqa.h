@@ -14,8 +14,10 @@ typedef struct {
     bool gated;                 // each query head is followed by a sigmoid gate for its output
     float clip;                 // bound on queries, keys and values; 0 for none
     float scale;
-    size_t window; // a row sees the latest so many positions; 0 for all
-    bool sinks;    // each head has a learned score whose value is zero
+    size_t window;       // a row sees the latest so many positions; 0 for all
+    bool sinks;          // each head has a learned score whose value is zero
+    bool value_norm;     // RMSNorm without a weight, on each head of values
+    bool keys_as_values; // values have no projection: they are the keys before their norm and RoPE
 } moe_gqa_config;
 
 moe_mixer_spec moe_gqa(const moe_gqa_config *config);

@@ -5,16 +5,18 @@ typedef struct {
     moe_mla_config config;
     moe_rope rope;
     moe_matrix query_down, query; // the first only with a query rank
-    moe_matrix latent, output;
+    moe_matrix latent, gate, output;
     const float *query_norm, *latent_norm;
     // Checkpoints hold each head's [key | value] rows together, or the two apart with the key's
     // half already transposed.
     moe_matrix keys_and_values, keys, values;
     moe_head_weights into_latent, out_of_latent;
     moe_layer_kv cache;
+    moe_dsa indexer;
 } mla;
 
-static void project(moe_step *step, const mla *self, moe_view q, moe_view key, moe_view in) {
+// Returns the low-rank form of the queries.
+static moe_view project(moe_step *step, const mla *self, moe_view q, moe_view key, moe_view in) {
     size_t rank = self->config.query_rank;
     moe_view narrow = moe_step_scratch(step, rank);
     moe_product products[] = {{key, &self->latent},
@@ -24,6 +26,7 @@ static void project(moe_step *step, const mla *self, moe_view q, moe_view key, m
         moe_step_norm(step, narrow, narrow, self->query_norm, self->config.epsilon);
         moe_step_project(step, q, narrow, &self->query);
     }
+    return narrow;
 }
 
 static void cache_key(moe_step *step, const mla *self, moe_view key) {
@@ -38,32 +41,41 @@ static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
     moe_view key = moe_step_scratch(step, self->cache.width);
     moe_step_project(step, key, in, &self->latent);
     cache_key(step, self, key);
+    moe_dsa_store(step, &self->indexer, in);
 }
 
 static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in) {
     const mla *self = (const mla *)mixer;
     const moe_mla_config *config = &self->config;
-    size_t heads = config->heads, latent = config->latent, rotated = self->rope.width;
+    size_t heads = config->heads, latent = config->latent, rotated = config->rope.width;
 
     moe_view q = moe_step_scratch(step, heads * (config->key_width + rotated));
     moe_view key = moe_step_scratch(step, latent + rotated);
-    project(step, self, q, key, in);
+    moe_view narrow = project(step, self, q, key, in);
     cache_key(step, self, key);
+    moe_selected_groups selected = moe_dsa_select(step, &self->indexer, in, narrow);
 
     q = moe_view_heads(q, heads);
     moe_view absorbed = moe_view_heads(moe_step_scratch(step, heads * key.width), heads);
     moe_view rotating = moe_view_part(absorbed, latent, rotated);
     MOE_OP(step, matmul_heads, moe_view_part(absorbed, 0, latent),
            moe_view_part(q, 0, config->key_width), &self->into_latent);
-    MOE_OP(step, copy, rotating, moe_view_part(q, config->key_width, rotated));
+    if (rotated)
+        MOE_OP(step, copy, rotating, moe_view_part(q, config->key_width, rotated));
     moe_rope_apply(step, self->rope, rotating);
 
     moe_view mixed = moe_view_heads(moe_step_scratch(step, heads * latent), heads);
     moe_view values = moe_step_scratch(step, heads * config->value_width);
     moe_kv cache = moe_step_kv(step, self->cache);
     MOE_OP(step, attention, mixed, absorbed,
-           &(moe_attention){.keys = cache, .values = cache, .scale = config->scale});
+           &(moe_attention){
+               .keys = cache, .values = cache, .scale = config->scale, .selected = selected});
     MOE_OP(step, matmul_heads, moe_view_heads(values, heads), mixed, &self->out_of_latent);
+    if (config->gated) {
+        moe_view gate = moe_step_scratch(step, values.width);
+        moe_step_project(step, gate, in, &self->gate);
+        moe_step_gate(step, values, gate, MOE_ACT_SIGMOID);
+    }
     moe_step_project(step, out, values, &self->output);
 }
 
@@ -93,7 +105,9 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
     mla *self = moe_binder_alloc(binder, 1, sizeof *self);
     if (!self)
         return NULL;
-    *self = (mla){{run, store}, *config, .rope = moe_bind_rope(binder, &config->rope)};
+    *self = (mla){.base = {run, store}, .config = *config};
+    if (!config->unrotated)
+        self->rope = moe_bind_rope(binder, &config->rope);
     size_t hidden = binder->architecture->hidden, rotated = config->rope.width;
     size_t queries = config->heads * (config->key_width + rotated), rank = config->query_rank;
 
@@ -114,8 +128,13 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
     moe_bind_norm(binder, &self->latent_norm,
                   MOE_NAMES("self_attn.kv_a_layernorm", "attn_kv_a_norm"), config->latent);
     bind_head_maps(binder, self);
+    if (config->gated)
+        moe_bind_matrix(binder, &self->gate, MOE_NAMES("self_attn.g_proj", "attn_gate"),
+                        config->heads * config->value_width, hidden);
     moe_bind_matrix(binder, &self->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
                     config->heads * config->value_width);
+
+    moe_dsa_bind(binder, &self->indexer, &config->indexer, self->rope, rank);
 
     self->cache = moe_bind_kv(binder, 1, config->latent + rotated);
     moe_bind_attention(binder, config->heads, config->latent + rotated, config->latent);

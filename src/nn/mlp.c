@@ -1,15 +1,22 @@
 #include "nn/mlp.h"
 
-const moe_names MOE_DENSE_MLP_NAMES[MOE_EXPERT_MATRICES] = {
-    {"mlp.gate_proj", "ffn_gate"}, {"mlp.up_proj", "ffn_up"}, {"mlp.down_proj", "ffn_down"}};
+const moe_names MOE_DENSE_MLP_NAMES[MOE_MLP_NAMES] = {{"mlp.gate_proj", "ffn_gate"},
+                                                      {"mlp.up_proj", "ffn_up"},
+                                                      {"mlp.down_proj", "ffn_down"},
+                                                      {"mlp.gate_up_proj", ""}};
 
 void moe_mlp_bind(moe_binder *binder, moe_mlp *mlp, const moe_mlp_config *config,
-                  const moe_names names[MOE_EXPERT_MATRICES]) {
+                  const moe_names names[MOE_MLP_NAMES]) {
     size_t hidden = binder->architecture->hidden, size = config->intermediate_size;
     mlp->config = *config;
-    if (!config->ungated)
-        moe_bind_matrix(binder, &mlp->gate, names[MOE_GATE], size, hidden);
-    moe_bind_matrix(binder, &mlp->up, names[MOE_UP], size, hidden);
+    if (!config->ungated && moe_binder_has(binder, names[MOE_GATE_UP])) {
+        moe_bind_part(binder, &mlp->gate, names[MOE_GATE_UP], 2 * size, 0, size, hidden);
+        moe_bind_part(binder, &mlp->up, names[MOE_GATE_UP], 2 * size, size, size, hidden);
+    } else {
+        if (!config->ungated)
+            moe_bind_matrix(binder, &mlp->gate, names[MOE_GATE], size, hidden);
+        moe_bind_matrix(binder, &mlp->up, names[MOE_UP], size, hidden);
+    }
     moe_bind_matrix(binder, &mlp->down, names[MOE_DOWN], hidden, size);
 }
 

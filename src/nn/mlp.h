@@ -14,10 +14,12 @@ typedef struct {
     moe_matrix gate, up, down;
 } moe_mlp;
 
-extern const moe_names MOE_DENSE_MLP_NAMES[MOE_EXPERT_MATRICES];
+// A list of names has the gate, up and down matrices, and then a tensor that holds the first two.
+enum { MOE_GATE_UP = MOE_EXPERT_MATRICES, MOE_MLP_NAMES };
+extern const moe_names MOE_DENSE_MLP_NAMES[MOE_MLP_NAMES];
 
 void moe_mlp_bind(moe_binder *binder, moe_mlp *mlp, const moe_mlp_config *config,
-                  const moe_names names[MOE_EXPERT_MATRICES]);
+                  const moe_names names[MOE_MLP_NAMES]);
 void moe_mlp_run(moe_step *step, const moe_mlp *mlp, moe_view out, moe_view in);
 // Fills in the products of the input, the gate's if any and then up's, into new scratch. Returns
 // their count.

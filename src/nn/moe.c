@@ -3,10 +3,11 @@
 #include "nn/dispatch.h"
 #include "nn/expert_names.h"
 
-static const moe_names SHARED_NAMES[MOE_EXPERT_MATRICES] = {
+static const moe_names SHARED_NAMES[MOE_MLP_NAMES] = {
     {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
     {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
-    {"mlp.shared_experts.down_proj", "ffn_down_shexp"}};
+    {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
+    {"mlp.shared_experts.gate_up_proj", ""}};
 
 void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *mlp,
                          const moe_sparse_mlp_config *config) {
@@ -19,6 +20,23 @@ void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *mlp,
         moe_bind_vector(binder, &mlp->router_bias,
                         MOE_NAMES("mlp.gate.e_score_correction_bias", "exp_probs_b.bias"), 1,
                         config->experts, MOE_AS_STORED);
+    if (config->logit_bias)
+        moe_bind_vector(binder, &mlp->logit_bias, MOE_NAMES("mlp.gate.bias", "ffn_gate_inp.bias"),
+                        1, config->experts, MOE_AS_STORED);
+    if (config->expert_scales)
+        moe_bind_vector(binder, &mlp->expert_scales, MOE_NAMES("mlp.gate.per_expert_scale", ""), 1,
+                        config->experts, MOE_AS_STORED);
+    if (config->latent_size) {
+        moe_bind_matrix(binder, &mlp->into_latent,
+                        MOE_NAMES("mlp.latent_down_proj", "ffn_latent_down"), config->latent_size,
+                        hidden);
+        moe_bind_matrix(binder, &mlp->out_of_latent,
+                        MOE_NAMES("mlp.latent_up_proj", "ffn_latent_up"), hidden,
+                        config->latent_size);
+        if (config->latent_norm)
+            moe_bind_norm(binder, &mlp->latent_norm,
+                          MOE_NAMES("mlp.latent_norm", "ffn_latent_norm"), config->latent_size);
+    }
     if (config->shared_intermediate_size)
         moe_mlp_bind(binder, &mlp->shared,
                      &(moe_mlp_config){config->shared_intermediate_size, config->activation,
@@ -37,26 +55,35 @@ static void route(moe_step *step, const moe_sparse_mlp *mlp, moe_selected_expert
     moe_view logits = moe_step_scratch(step, mlp->config.experts);
     moe_routing routing = mlp->config.routing;
     routing.bias = mlp->router_bias;
+    routing.expert_scales = mlp->expert_scales;
     products[count] = (moe_product){logits, &mlp->router};
     MOE_OP(step, matmul, in, products, count + 1);
+    if (mlp->config.logit_bias)
+        MOE_OP(step, add_bias, logits, mlp->logit_bias);
     MOE_OP(step, route, selected, logits, &routing);
     step->scratch_used = found;
+}
+
+static void request(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
+                    const moe_routed *routed) {
+    if (!routed->resident)
+        moe_dispatch_request(step, &mlp->config, routed->in, routed->selected,
+                             next ? &next->layer : NULL);
 }
 
 // Routes, and runs the shared expert but for its gate. That expert runs while the reads are under
 // way, unless each op costs a launch: then its products join the router's.
 static void prepare(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
-                    moe_selected_expert *selected, bool resident, moe_view in, moe_view shared,
-                    moe_view gate) {
+                    const moe_routed *routed, moe_view in, moe_view shared, moe_view gate) {
     size_t found = step->scratch_used;
     moe_product products[4];
     size_t count = shared.width ? moe_mlp_products(step, &mlp->shared, products) : 0;
     if (gate.width)
         products[count++] = (moe_product){gate, &mlp->shared_gate};
     bool joined = step->backend && step->backend->queues_ops;
-    route(step, mlp, selected, in, joined ? products : products + count, joined ? count : 0);
-    if (!resident)
-        moe_dispatch_request(step, &mlp->config, in, selected, next ? &next->layer : NULL);
+    route(step, mlp, routed->selected, in, joined ? products : products + count,
+          joined ? count : 0);
+    request(step, mlp, next, routed);
     if (count && !joined)
         MOE_OP(step, matmul, in, products, count);
     if (count)
@@ -77,45 +104,77 @@ const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe
     return alike && moe_dispatch_prefetches(step, next->layer) ? next : NULL;
 }
 
-void moe_sparse_mlp_prefetch_first(moe_step *step, const moe_sparse_mlp *first, moe_view residual) {
+void moe_sparse_mlp_prefetch(moe_step *step, const moe_sparse_mlp *mlp, moe_view residual) {
     // Queued ops would have to drain for the host to read the selection.
-    if (step->layer || !moe_sparse_mlp_to_prefetch(step, first, first) || step->backend->queues_ops)
+    if (!moe_sparse_mlp_to_prefetch(step, mlp, mlp) || step->backend->queues_ops)
         return;
-    // This takes less scratch than running `first` does, which is what the dry run measures.
+    // This takes less scratch than running `mlp` does, which is what the dry run measures.
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, residual.width);
-    moe_selected_expert *selected = scratch_selected(step, first->config.routing.top_k);
-    moe_step_norm(step, in, residual, first->norm, step->architecture->epsilon);
-    route(step, first, selected, in, &(moe_product){0}, 0);
-    moe_dispatch_prefetch(step, &first->config, selected, first->layer);
+    moe_selected_expert *selected = scratch_selected(step, mlp->config.routing.top_k);
+    moe_step_norm(step, in, residual, mlp->norm, step->architecture->epsilon);
+    route(step, mlp, selected, in, &(moe_product){0}, 0);
+    moe_dispatch_prefetch(step, &mlp->config, selected, mlp->layer);
     step->scratch_used = found;
+}
+
+void moe_sparse_mlp_prefetch_first(moe_step *step, const moe_sparse_mlp *first, moe_view residual) {
+    if (!step->layer)
+        moe_sparse_mlp_prefetch(step, first, residual);
+}
+
+// All that comes before this layer's own routing.
+static moe_routed begin(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
+                        moe_view in, moe_view next_in) {
+    const moe_sparse_mlp_config *config = &mlp->config;
+    size_t top_k = config->routing.top_k;
+    // The next layer's selection follows this one's, so that one read brings both to the host.
+    moe_routed routed = {.in = in, .selected = scratch_selected(step, 2 * top_k)};
+    routed.resident = !next && moe_dispatch_is_resident(step, config, &routed.on_device);
+    if (routed.resident)
+        routed.selected = routed.on_device.selected;
+    if (next)
+        route(step, next, routed.selected + step->rows * top_k, next_in, &(moe_product){0}, 0);
+    if (config->latent_size) {
+        routed.in = moe_step_scratch(step, config->latent_size);
+        moe_step_project(step, routed.in, in, &mlp->into_latent);
+    }
+    return routed;
+}
+
+moe_routed moe_sparse_mlp_start(moe_step *step, const moe_sparse_mlp *mlp,
+                                const moe_sparse_mlp *next, moe_view in, moe_view router_in,
+                                moe_view next_in) {
+    moe_routed routed = begin(step, mlp, next, in, next_in);
+    route(step, mlp, routed.selected, router_in, &(moe_product){0}, 0);
+    request(step, mlp, next, &routed);
+    return routed;
+}
+
+void moe_sparse_mlp_finish(moe_step *step, const moe_sparse_mlp *mlp, const moe_routed *routed,
+                           moe_view out) {
+    const moe_sparse_mlp_config *config = &mlp->config;
+    size_t top_k = config->routing.top_k;
+    moe_view parts = moe_view_heads(moe_step_scratch(step, top_k * routed->in.width), top_k);
+    if (routed->resident)
+        moe_dispatch_run_resident(step, config, parts, routed->in, &routed->on_device);
+    else
+        moe_dispatch_run(step, config, parts, routed->in);
+    MOE_OP(step, combine, config->latent_size ? routed->in : out, parts, routed->selected);
+    if (config->latent_size && config->latent_norm)
+        moe_step_norm(step, routed->in, routed->in, mlp->latent_norm, step->architecture->epsilon);
+    if (config->latent_size)
+        moe_step_project(step, out, routed->in, &mlp->out_of_latent);
 }
 
 void moe_sparse_mlp_apply(moe_step *step, const moe_sparse_mlp *mlp, const moe_sparse_mlp *next,
                           moe_view out, moe_view in, moe_view next_in) {
-    const moe_sparse_mlp_config *config = &mlp->config;
-    size_t hidden = in.width, top_k = config->routing.top_k;
-
-    // The next layer's selection follows this one's, so that one read brings both to the host.
-    moe_selected_expert *selected = scratch_selected(step, 2 * top_k);
-    moe_resident_experts on_device;
-    bool resident = !next && moe_dispatch_is_resident(step, config, &on_device);
-    if (resident)
-        selected = on_device.selected;
-    if (next)
-        route(step, next, selected + step->rows * top_k, next_in, &(moe_product){0}, 0);
-
-    bool has_shared = config->shared_intermediate_size;
-    moe_view shared = moe_step_scratch(step, has_shared ? hidden : 0);
-    moe_view gate = moe_step_scratch(step, has_shared && config->shared_gated);
-    prepare(step, mlp, next, selected, resident, in, shared, gate);
-
-    moe_view parts = moe_view_heads(moe_step_scratch(step, top_k * hidden), top_k);
-    if (resident)
-        moe_dispatch_run_resident(step, config, parts, in, &on_device);
-    else
-        moe_dispatch_run(step, config, parts, in);
-    MOE_OP(step, combine, out, parts, selected);
+    moe_routed routed = begin(step, mlp, next, in, next_in);
+    bool has_shared = mlp->config.shared_intermediate_size;
+    moe_view shared = moe_step_scratch(step, has_shared ? in.width : 0);
+    moe_view gate = moe_step_scratch(step, has_shared && mlp->config.shared_gated);
+    prepare(step, mlp, next, &routed, in, shared, gate);
+    moe_sparse_mlp_finish(step, mlp, &routed, out);
     if (gate.width)
         moe_step_gate(step, shared, gate, MOE_ACT_SIGMOID);
     if (shared.width)

@@ -28,7 +28,7 @@ static double slowed_share(const moe_rope_config *rope, size_t pair, double freq
         return 1;
     case MOE_ROPE_YARN:
         return yarn_share(rope, pair);
-    case MOE_ROPE_LLAMA3:
+    case MOE_ROPE_BY_PARTS:
         return unit_clamp((rope->fast_turns - rope->original_context * frequency / (2 * M_PI)) /
                           (rope->fast_turns - rope->slow_turns));
     }
@@ -41,7 +41,8 @@ static void write_frequencies(const moe_rope_config *rope, float *frequencies) {
         float exponent = (float)(2 * pair) / (float)rope->width;
         float frequency = 1 / (float)pow(rope->theta, (double)exponent);
         double share = slowed_share(rope, pair, frequency);
-        frequencies[pair] = (float)(frequency * (1 - share + share / rope->factor));
+        bool turns = pair + rope->still_pairs < rope->width / 2;
+        frequencies[pair] = turns ? (float)(frequency * (1 - share + share / rope->factor)) : 0;
     }
 }
 
@@ -57,11 +58,20 @@ void moe_rope_frequencies(const moe_rope_table *table, float *frequencies) {
         write_frequencies(&table->configs[i], frequencies);
 }
 
+size_t moe_rope_divided(const moe_rope_table *table, size_t *first) {
+    *first = 0;
+    for (size_t i = 0; i < table->count; *first += table->configs[i++].width / 2)
+        if (!table->configs[i].undivided)
+            return table->configs[i].width / 2;
+    return 0;
+}
+
 static bool same_angles(const moe_rope_config *a, const moe_rope_config *b) {
     return a->width == b->width && a->theta == b->theta && a->scaling == b->scaling &&
            a->factor == b->factor && a->original_context == b->original_context &&
            a->fast_turns == b->fast_turns && a->slow_turns == b->slow_turns &&
-           a->whole_pairs == b->whole_pairs && a->magnitude == b->magnitude;
+           a->whole_pairs == b->whole_pairs && a->magnitude == b->magnitude &&
+           a->still_pairs == b->still_pairs && a->undivided == b->undivided;
 }
 
 bool moe_rope_table_add(moe_rope_table *table, const moe_rope_config *config, moe_rope *rope) {

@@ -1,9 +1,9 @@
-// Rotary position embedding (RoPE), with linear, YaRN and Llama 3 scaling.
+// Rotary position embedding (RoPE), with linear, YaRN and NTK-by-parts scaling.
 #pragma once
 
 #include "nn/step.h"
 
-typedef enum { MOE_ROPE_PLAIN, MOE_ROPE_LINEAR, MOE_ROPE_YARN, MOE_ROPE_LLAMA3 } moe_rope_scaling;
+typedef enum { MOE_ROPE_PLAIN, MOE_ROPE_LINEAR, MOE_ROPE_YARN, MOE_ROPE_BY_PARTS } moe_rope_scaling;
 
 typedef struct {
     size_t width; // of the part of a head that rotates; 0 for none
@@ -16,6 +16,8 @@ typedef struct {
     double fast_turns, slow_turns;
     bool whole_pairs; // YaRN rounds the ends of its ramp outwards
     double magnitude;
+    size_t still_pairs; // the last so many do not turn
+    bool undivided;     // a GGUF file's rope_freqs is not meant for this one
 } moe_rope_config;
 
 // The distinct configs among a model's layers. A step computes the angles of each once.
@@ -38,6 +40,9 @@ bool moe_rope_table_add(moe_rope_table *table, const moe_rope_config *config, mo
 // The frequencies of all its configs, one after another.
 size_t moe_rope_frequency_count(const moe_rope_table *table);
 void moe_rope_frequencies(const moe_rope_table *table, float *frequencies);
+
+// The frequencies that a GGUF file's rope_freqs divides: returns their count, which may be 0.
+size_t moe_rope_divided(const moe_rope_table *table, size_t *first);
 
 // Computes the step's angles into new scratch, from those frequencies in the back end's memory.
 void moe_rope_begin(moe_step *step, const moe_rope_table *table, const float *frequencies);

@@ -38,6 +38,8 @@ typedef struct {
     moe_bias gate_bias, up_bias, down_bias;
     // `up` and its bias hold both, their rows alternating from the gate's first. `gate` has none.
     bool interleaved;
+    // Only with that: both matrices are [input, output], and multiplied in float32.
+    bool transposed;
 } moe_expert;
 
 // One expert with the places that selected it, each given as row * top_k + its place in the row.

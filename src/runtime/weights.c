@@ -234,8 +234,9 @@ static void load_frequencies(loader *self, const moe_bound_model *model, char *m
         load_vector(self, &divisors, memory);
         finish_all(self);
         self->backend->ops->read(self->backend, frequencies + count, memory, bytes);
-        for (size_t i = 0; i < model->rope_divisors.matrix.cols; i++)
-            frequencies[i] /= frequencies[count + i];
+        size_t first, divided = moe_rope_divided(&model->ropes, &first);
+        for (size_t i = 0; i < divided; i++)
+            frequencies[first + i] /= frequencies[count + i];
     }
     self->backend->ops->write(self->backend, memory, frequencies, bytes);
     free(frequencies);

@@ -27,6 +27,13 @@ from transformers import AutoConfig
     "glm4_moe_lite",
     "minimax_m2",
     "hy_v3",
+    "deepseek_v32",
+    "gemma4",
+    "glm_moe_dsa",
+    "gpt_oss",
+    "granitemoehybrid",
+    "mistral",
+    "mixtral",
 )
 def test_an_omitted_number_equals_its_default(cli, tmp_path, tiny):
     model = tiny.copy(tmp_path)

@@ -26,7 +26,9 @@ def assert_plans(cli, folder, config):
     for path, shard in plan_shards(folder, tensors, 8).items():
         write_hollow(path, shard)
     plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
-    sizes = {name: tensor.size for name, tensor in tensors.items() if "embed_tokens" not in name}
+    sizes = {name: tensor.size for name, tensor in tensors.items()}
+    if any("lm_head" in name for name in sizes):  # or else the embedding is loaded as the head
+        del sizes[next(name for name in sizes if ".embed" in name)]
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
     assert plan["expert_bytes"] == experts
     # Beyond their own bytes, tensors are rounded to blocks and norms are widened.

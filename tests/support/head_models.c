@@ -19,6 +19,8 @@ const char *const HEAD_MODELS[] = {"qwen3_5_moe",
                                    "glm4_moe",
                                    "glm4_moe_lite",
                                    "hy_v3",
+                                   "deepseek_v32",
+                                   "glm_moe_dsa",
                                    "qwen3_next",
                                    "qwen4_moe",
                                    NULL};

@@ -101,6 +101,8 @@ def deepened(tiny, parent, layers):
 
     def repeat(tensors):
         last = f".layers.{have - 1}."
+        # A draft layer is numbered on from the last.
+        tensors = {name: t for name, t in tensors.items() if f".layers.{have}." not in name}
         return tensors | {
             name.replace(last, f".layers.{layer}."): tensor
             for name, tensor in tensors.items()
@@ -112,7 +114,9 @@ def deepened(tiny, parent, layers):
     config = json.loads((folder / "config.json").read_text())
     text = config.get("text_config", config)
     text["num_hidden_layers"] = layers
-    if "layer_types" in text:
-        text["layer_types"] += text["layer_types"][-1:] * (layers - have)
+    for key in {"layer_types", "mlp_layer_types"} & text.keys():
+        text[key] += text[key][-1:] * (layers - have)
+    if have in (linear := text.get("linear_attn_config", {}).get("kda_layers", [])):
+        linear += range(have + 1, layers + 1)  # counted from 1
     (folder / "config.json").write_text(json.dumps(config))
     return folder

@@ -223,6 +223,10 @@ void multiply(gpu &g, moe_view in, task *tasks, size_t count, size_t head_rows, 
     }
 }
 
+size_t intermediate_size_of(const moe_expert &expert) {
+    return expert.transposed ? expert.down.rows : expert.down.cols;
+}
+
 // The two products of experts, gate and up and then down, for one round of selections.
 struct expert_round {
     batch first, second;
@@ -230,6 +234,7 @@ struct expert_round {
     char *tables;        // the selections, then the tasks, then the biases
     size_t capacity;
     bool swiglu = true, biased = false; // SwiGLU has no biases, and two matrices
+    bool transposed = false;
     expert_form form = {};
 
     size_t jobs = 0, first_count = 0, gathered = 0;
@@ -255,6 +260,7 @@ struct expert_round {
         biased = expert.gate_bias.data || expert.up_bias.data || expert.down_bias.data;
         swiglu = activation.kind == MOE_ACT_SILU && expert.gate.rows && !biased;
         second.limit = activation.limit > 0 ? activation.limit : INFINITY;
+        transposed = expert.transposed;
         if (swiglu)
             return;
         form = {activation,
@@ -265,7 +271,7 @@ struct expert_round {
                 {expert.gate_bias, expert.up_bias, expert.down_bias, 0}};
         moe_view both = moe_view_of(gates.data, capacity, 2 * gates.width);
         second.in = gates = moe_view_part(both, 0, gates.width);
-        ups = moe_view_part(both, expert.gate.rows, expert.up.rows);
+        ups = moe_view_part(both, expert.gate.rows, transposed ? expert.up.cols : expert.up.rows);
     }
 
     void add_tasks(moe_view out, const moe_expert &expert, size_t count) {
@@ -293,10 +299,12 @@ struct expert_round {
     schedule plan(gpu &g, batch &b, const task *tasks, size_t count) const {
         b.table = reinterpret_cast<const task *>(tables + g.tables.length);
         b.list = reinterpret_cast<const uint32_t *>(tables);
-        return {
-            g,     b,
-            tasks, count,
-            false, [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
+        return {g,
+                b,
+                tasks,
+                count,
+                transposed,
+                [&](unsigned, const task &t) { moe_buffer_append(&g.tables, &t, sizeof t); }};
     }
 
     void run(gpu &g, moe_view out) {
@@ -318,8 +326,8 @@ struct expert_round {
         first.chosen = second.chosen = resident.selected;
         first.shifts = second.shifts = resident.shifts;
         add_tasks(out, *resident.first, out.rows * out.heads);
-        schedule first_plan = plan_few(g, first, first_tasks, first_count, false);
-        multiply(g, out, first_plan, plan_few(g, second, second_tasks, 1, false));
+        schedule first_plan = plan_few(g, first, first_tasks, first_count, transposed);
+        multiply(g, out, first_plan, plan_few(g, second, second_tasks, 1, transposed));
     }
 
     void multiply(gpu &g, moe_view out, const schedule &first_plan, const schedule &second_plan) {
@@ -381,7 +389,7 @@ void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_j
         return;
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
-    expert_round round(scratch, in, out.heads, jobs[0].weights.down.cols);
+    expert_round round(scratch, in, out.heads, intermediate_size_of(jobs[0].weights));
     round.take_form(jobs[0].weights, activation);
     if (!fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts"))
         return;
@@ -399,7 +407,7 @@ void resident_experts(moe_backend *backend, moe_view out, moe_view in,
                       const moe_resident_experts *resident, moe_activation activation) {
     gpu &g = enter(backend);
     carver scratch = {g.scratch, 0};
-    expert_round round(scratch, in, out.heads, resident->first->down.cols);
+    expert_round round(scratch, in, out.heads, intermediate_size_of(*resident->first));
     round.take_form(*resident->first, activation);
     if (fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts") &&
         fits(g, in.rows * out.heads, round.capacity, "selections among resident experts"))

@@ -3,7 +3,7 @@
 #include "models/block_config.h"
 
 // The KV cache is quantized in groups of this many numbers.
-enum { QUANT_GROUP = 32, MAX_ROUNDS = 1000, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
+enum { QUANT_GROUP = 32, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
 
 // The part that each layer plays. The config's lists go on into the draft stages, which have only
 // their windows.
@@ -125,12 +125,6 @@ void moe_deepseek_v41_read_shape(const moe_config *config, moe_architecture *sha
     shape->has_image_token = moe_config_has(&outer, "image_token_id");
     shape->image_token = moe_config_count(&outer, "image_token_id", 0);
     join_layers(config, shape);
-}
-
-moe_hyper_connection_config moe_deepseek_v41_hyper_connection(const moe_config *config) {
-    return (moe_hyper_connection_config){
-        .rounds = moe_config_size_up_to(config, "hc_sinkhorn_iters", MAX_ROUNDS),
-        .epsilon = (float)moe_config_number(config, "hc_eps", 1e-6)};
 }
 
 moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_binder *binder) {

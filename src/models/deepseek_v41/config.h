@@ -4,8 +4,8 @@
 #include "format/gguf_config.h"
 #include "models/config.h"
 #include "models/deepseek_v41/engram_hash.h"
-#include "models/deepseek_v41/hyper_connection.h"
 #include "models/deepseek_v41/windowed_attention.h"
+#include "nn/hyper_connection.h"
 #include "nn/moe.h"
 
 void moe_deepseek_v41_read_shape(const moe_config *config, moe_architecture *shape);
@@ -14,7 +14,6 @@ void moe_deepseek_v41_read_shape(const moe_config *config, moe_architecture *sha
 moe_windowed_config moe_deepseek_v41_attention(const moe_config *config, const moe_binder *binder);
 moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_binder *binder);
 moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const moe_binder *binder);
-moe_hyper_connection_config moe_deepseek_v41_hyper_connection(const moe_config *config);
 
 // Adds the draft head to the shape.
 void moe_dspark_read_shape(const moe_config *config, moe_architecture *shape);

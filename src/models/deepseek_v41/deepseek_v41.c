@@ -2,18 +2,40 @@
 // between hyper-connected streams, with Engram tables ahead of some layers.
 #include "models/deepseek_v41/deepseek_v41.h"
 
+#include "models/block_config.h"
 #include "models/deepseek_v41/config.h"
 #include "models/deepseek_v41/dspark.h"
+
+// The shares that a sublayer works out for reading are those of the next, so a row's hidden states
+// carry them along, after its streams.
+static moe_view carried_shares(const moe_architecture *shape, moe_view hidden_states) {
+    return moe_view_part(hidden_states, shape->streams * shape->hidden, shape->streams);
+}
+
+void moe_deepseek_v41_read_streams(moe_step *step, moe_view in, moe_view hidden_states) {
+    moe_hyper_connection_read(step, in, hidden_states,
+                              carried_shares(step->architecture, hidden_states));
+}
+
+static void write_streams(moe_step *step, const moe_hyper_connection *weights,
+                          moe_view hidden_states, moe_view update) {
+    size_t found = step->scratch_used;
+    moe_view shares = moe_hyper_connection_shares(step, weights, hidden_states);
+    moe_view carried = carried_shares(step->architecture, hidden_states);
+    moe_hyper_connection_write(step, hidden_states, update, shares);
+    MOE_OP(step, copy, carried, moe_view_part(shares, 0, carried.width));
+    step->scratch_used = found;
+}
 
 static void attend(moe_step *step, const moe_deepseek_v41_layer *layer, moe_view hidden_states) {
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
-    moe_hyper_connection_read(step, in, hidden_states);
+    moe_deepseek_v41_read_streams(step, in, hidden_states);
     moe_sparse_mlp_prefetch_first(step, &layer->sparse, in);
     moe_step_norm(step, in, in, layer->attention_norm, step->architecture->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
-    moe_hyper_connection_write(step, &layer->around_attention, hidden_states, update);
+    write_streams(step, &layer->around_attention, hidden_states, update);
     step->scratch_used = found;
 }
 
@@ -21,9 +43,9 @@ static void feed_forward(moe_step *step, const moe_deepseek_v41_layer *layer, co
                          moe_view hidden_states) {
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
-    moe_hyper_connection_read(step, in, hidden_states);
+    moe_deepseek_v41_read_streams(step, in, hidden_states);
     moe_sparse_mlp_run(step, &layer->sparse, next ? next->experts : NULL, update, in);
-    moe_hyper_connection_write(step, &layer->around_mlp, hidden_states, update);
+    write_streams(step, &layer->around_mlp, hidden_states, update);
 }
 
 static void run_layer(moe_step *step, const moe_layer *base, const moe_layer *next,
@@ -40,7 +62,7 @@ static void run_layer(moe_step *step, const moe_layer *base, const moe_layer *ne
 }
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
-    moe_hyper_connection_config mixing = moe_deepseek_v41_hyper_connection(config);
+    moe_hyper_connection_config mixing = moe_config_hyper_connection(config);
     moe_windowed_config attention = moe_deepseek_v41_attention(config, binder);
     moe_engram_config engram = moe_deepseek_v41_engram(config, binder);
     moe_sparse_mlp_config experts = moe_deepseek_v41_experts(config, binder);
@@ -80,7 +102,7 @@ static const void *bind_end(moe_binder *binder, const moe_config *config) {
 }
 
 static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
-    moe_hyper_connection_read(step, hidden, hidden_states);
+    moe_deepseek_v41_read_streams(step, hidden, hidden_states);
     moe_step_norm(step, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
 }
 

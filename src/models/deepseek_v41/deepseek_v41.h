@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/deepseek_v41/engram.h"
-#include "models/deepseek_v41/hyper_connection.h"
 #include "models/deepseek_v41/windowed_attention.h"
+#include "nn/hyper_connection.h"
 #include "nn/layer.h"
 #include "nn/moe.h"
 
@@ -15,3 +15,6 @@ typedef struct {
     moe_windowed_attention attention;
     moe_sparse_mlp sparse;
 } moe_deepseek_v41_layer;
+
+// in [rows, 1, hidden] = the streams in their carried shares.
+void moe_deepseek_v41_read_streams(moe_step *step, moe_view in, moe_view hidden_states);

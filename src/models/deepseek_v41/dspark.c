@@ -2,7 +2,7 @@
 
 #include "models/deepseek_v41/config.h"
 #include "models/deepseek_v41/deepseek_v41.h"
-#include "models/deepseek_v41/hyper_connection.h"
+#include "nn/hyper_connection.h"
 
 typedef struct {
     moe_matrix context, markov_output;
@@ -91,7 +91,7 @@ static void run_block(moe_step *step, const moe_draft_head_run *run) {
     enter_block(step, run);
     moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
-    moe_hyper_connection_read(step, hidden, run->hidden_states);
+    moe_deepseek_v41_read_streams(step, hidden, run->hidden_states);
     moe_step_norm(step, hidden, hidden, head->output_norm, step->architecture->epsilon);
     moe_step_project(step, run->logits, hidden, &run->model->lm_head);
 }

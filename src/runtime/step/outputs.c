@@ -62,6 +62,8 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
                                  &model->lm_head);
                 if (model->architecture.logit_scale != 1)
                     MOE_OP(step, scale, tile, model->architecture.logit_scale);
+                if (model->architecture.logit_cap > 0)
+                    MOE_OP(step, activate, tile, moe_soft_cap(model->architecture.logit_cap));
             }
             if (!fetch(job, step, moe_view_at(outputs.hidden, row, 0),
                        moe_view_at(outputs.logits, row < tile_end ? row - tile_start : 0, 0),

@@ -41,3 +41,8 @@ float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t 
 void *moe_product_batch_scratch(const moe_cpu *cpu, size_t thread);
 // Records a failure if the workspace has no such parts.
 bool moe_product_batch_has_scratch(moe_cpu *cpu, const char *op);
+
+// The `experts` op where moe_expert.transposed is set.
+void moe_cpu_transposed_experts(moe_backend *backend, moe_view out, moe_view in,
+                                const moe_expert_job *jobs, size_t count,
+                                moe_activation activation);

@@ -147,6 +147,9 @@ static bool add_expert(moe_product_batch *batch, const void *context, size_t job
 
 void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
                      size_t count, moe_activation activation) {
-    moe_product_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_selected, add_expert,
-                          &(expert_request){out, in, jobs, activation});
+    if (count && jobs->weights.transposed)
+        moe_cpu_transposed_experts(backend, out, in, jobs, count, activation);
+    else
+        moe_product_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_selected, add_expert,
+                              &(expert_request){out, in, jobs, activation});
 }

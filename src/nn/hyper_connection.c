@@ -1,4 +1,4 @@
-#include "models/deepseek_v41/hyper_connection.h"
+#include "nn/hyper_connection.h"
 
 #include <stdio.h>
 
@@ -25,31 +25,31 @@ static moe_view joined_streams(const moe_architecture *model, moe_view hidden_st
     return moe_view_part(hidden_states, 0, model->streams * model->hidden);
 }
 
-static moe_view carried_shares(const moe_architecture *model, moe_view hidden_states) {
-    return moe_view_part(hidden_states, model->streams * model->hidden, model->streams);
-}
-
 moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states) {
     return moe_view_heads(joined_streams(model, hidden_states), model->streams);
 }
 
-void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view hidden_states) {
+moe_view moe_hyper_connection_shares(moe_step *step, const moe_hyper_connection *weights,
+                                     moe_view hidden_states) {
     const moe_architecture *model = step->architecture;
-    MOE_OP(step, mix_streams, in, (moe_view){0}, moe_residual_streams(model, hidden_states),
-           carried_shares(model, hidden_states));
-}
-
-void moe_hyper_connection_write(moe_step *step, const moe_hyper_connection *weights,
-                                moe_view hidden_states, moe_view update) {
-    const moe_architecture *model = step->architecture;
-    size_t found = step->scratch_used, n = model->streams;
-    moe_view streams = moe_residual_streams(model, hidden_states),
-             shares = moe_step_scratch(step, share_count(model));
+    moe_view shares = moe_step_scratch(step, share_count(model));
     moe_sinkhorn sinkhorn = {weights->scales, weights->bases, weights->config.rounds,
                              weights->config.epsilon, model->epsilon};
     moe_step_project(step, shares, joined_streams(model, hidden_states), &weights->projection);
-    MOE_OP(step, stream_shares, shares, streams, &sinkhorn);
+    MOE_OP(step, stream_shares, shares, moe_residual_streams(model, hidden_states), &sinkhorn);
+    return shares;
+}
+
+void moe_hyper_connection_read(moe_step *step, moe_view in, moe_view hidden_states,
+                               moe_view shares) {
+    const moe_architecture *model = step->architecture;
+    MOE_OP(step, mix_streams, in, (moe_view){0}, moe_residual_streams(model, hidden_states),
+           moe_view_part(shares, 0, model->streams));
+}
+
+void moe_hyper_connection_write(moe_step *step, moe_view hidden_states, moe_view update,
+                                moe_view shares) {
+    size_t n = step->architecture->streams;
+    moe_view streams = moe_residual_streams(step->architecture, hidden_states);
     MOE_OP(step, mix_streams, streams, update, streams, moe_view_part(shares, n, n * (n + 1)));
-    MOE_OP(step, copy, carried_shares(model, hidden_states), moe_view_part(shares, 0, n));
-    step->scratch_used = found;
 }

@@ -1,0 +1,43 @@
+"""Families whose layers differ from one another: windows, and the configs that describe them."""
+
+import json
+
+import pytest
+from tiny_models import Tiny, edit_json, each
+from transformers import AutoConfig
+
+
+@each("gpt_oss", "gemma4", "nemotron_h", "kimi_linear", "glm_moe_dsa", "glm5_next")
+def test_a_config_that_transformers_saved_again_means_the_same(cli, tmp_path, tiny):
+    """It spells out every layer's kind, and renames keys."""
+    model = tiny.copy(tmp_path)
+    AutoConfig.from_pretrained(model).save_pretrained(model)
+    assert cli.hashes(model, tiny.ids) == cli.hashes(tiny.path, tiny.ids)
+
+
+def test_a_window_takes_no_more_memory_in_a_longer_context(cli):
+    def bytes_per_token(name):
+        return cli.json("plan", Tiny(name).path, "--device", "cpu")["ram"]["state_bytes_per_token"]
+
+    assert bytes_per_token("mistral") == 0
+    assert bytes_per_token("gpt_oss") == 2 * 2 * 16 * 2  # one layer's keys and values, in halves
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("gemma4", "hidden_size_per_layer_input", 8),
+        ("gemma4", "num_kv_shared_layers", 1),
+        ("gemma4", "use_bidirectional_attention", "all"),
+        ("gpt_oss", "layer_types", ["chunked_attention", "full_attention"]),
+        ("nemotron_h", "time_step_limit", [0.1, 1.0]),
+        ("nemotron_h", "hybrid_override_pattern", "ME?-"),
+        ("glm5_next", "index_kpool_always_select_tail", False),
+    ],
+)
+def test_a_setting_that_does_not_run_is_refused_by_name(cli, tmp_path, name, key, value):
+    model = Tiny(name).copy(tmp_path)
+    text = json.loads((model / "config.json").read_text()).get("text_config")
+    changes = {"text_config": text | {key: value}} if text else {key: value}
+    edit_json(model / "config.json", **changes)
+    assert key in cli.failure("plan", model)
