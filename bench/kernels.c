@@ -205,7 +205,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     static bench b;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_pool *pool = moe_pool_create(threads, &fault);
     bool cuda_order = strcmp(argv[1], "mirror") == 0;
     const char *isa = cuda_order || strcmp(argv[1], "best") == 0 ? NULL : argv[1];

@@ -11,32 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from exact_conversions import convert_to_gguf, convert_to_mlx
 from fp8_fixture import make_block_fp8, make_modelopt
 from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections, make_gguf
-from exact_conversions import convert_to_gguf, convert_to_mlx
 from gpt_oss_fixtures import make_gpt_oss_mxfp4
-from kimi_k3_fixtures import make_kimi_k3
 from hub_layout import side_shapes, trunk_shapes
+from kimi_k3_fixtures import make_kimi_k3
 from mlx_fixture import make_mlx
 from model_configs import (
     GLM4_MOE,
-    GPT_OSS,
+    GLM4_MOE_LITE,
     GLM_MOE_DSA,
-    V32,
-    glm5_next,
+    GPT_OSS,
+    GRANITE,
     GRANITE_DENSE,
     GRANITE_HYBRID,
+    HY_V3,
+    KIMI_K2,
     KIMI_LINEAR,
+    LLAMA,
+    MINIMAX_M2,
     MISTRAL,
     MIXTRAL,
     NEMOTRON_H,
-    gemma4,
-    GLM4_MOE_LITE,
-    GRANITE,
-    HY_V3,
-    KIMI_K2,
-    LLAMA,
-    MINIMAX_M2,
     OLMOE,
     QWEN2,
     QWEN3,
@@ -45,8 +42,11 @@ from model_configs import (
     V2,
     V2_LITE,
     V3,
+    V32,
     Config,
     deepseek_yarn,
+    gemma4,
+    glm5_next,
     qwen3_5,
     qwen3_5_moe,
 )

@@ -28,7 +28,7 @@ static bool keep_going(void *user, int32_t token, const char *text, size_t lengt
 }
 
 static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_t reply_tokens,
-                                   moe_watcher watcher, moe_fault *fault) {
+                                   moe_watcher watcher, moe_error *fault) {
     int32_t *prompt = calloc(prompt_tokens + 1, sizeof *prompt);
     if (!prompt) {
         moe_fail_memory(fault);
@@ -64,7 +64,7 @@ static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_
 const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *options,
                                         size_t prompt_tokens, size_t reply_tokens,
                                         const moe_watcher *watcher, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_settings settings;
     moe_rates rates;
     const moe_stats *stats = NULL;

@@ -4,7 +4,7 @@
 
 bool moe_prompt_cache_list(const char *cache_dir, moe_cached_model_visitor *visit, void *user,
                            moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_arena arena = {0};
     moe_cache_inventory inventory;
     if (moe_cache_take_inventory(cache_dir, &arena, &inventory, &fault))
@@ -17,7 +17,7 @@ bool moe_prompt_cache_list(const char *cache_dir, moe_cached_model_visitor *visi
 }
 
 bool moe_prompt_cache_clear(const char *cache_dir, uint64_t *bytes_freed, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     uint64_t bytes;
     moe_cache_delete_all(cache_dir, &bytes, &fault);
     if (bytes_freed)

@@ -10,7 +10,7 @@ static const char *spell_token(const void *tokenizer, int32_t id, size_t *length
     return moe_tokenizer_bytes(tokenizer, id, length);
 }
 
-static void make_token_trie(moe_model *model, moe_fault *fault) {
+static void make_token_trie(moe_model *model, moe_error *fault) {
     pthread_mutex_lock(&model->text_lock);
     if (!model->token_trie)
         model->token_trie =
@@ -21,7 +21,7 @@ static void make_token_trie(moe_model *model, moe_fault *fault) {
 }
 
 // Done before the reply starts, so that a bad schema is the request's fault.
-static void build_grammar(moe_turn *turn, moe_fault *fault) {
+static void build_grammar(moe_turn *turn, moe_error *fault) {
     const moe_chat_turn *chat = &turn->chat;
     bool forced = chat->reader.reading.forced;
     if (!forced && !chat->options.has_strict_tool)
@@ -36,7 +36,7 @@ static void build_grammar(moe_turn *turn, moe_fault *fault) {
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
                           moe_error *error) {
     moe_read_text_files(model);
-    moe_fault fault =
+    moe_error fault =
         raw || !moe_failed(&model->chat_fault) ? model->tokenizer_fault : model->chat_fault;
     size_t lent = moe_borrow_for_text(model, "the conversation", text, length, &fault);
     moe_turn *turn = moe_failed(&fault) ? NULL : calloc(1, sizeof *turn);
@@ -50,7 +50,7 @@ static moe_turn *new_turn(moe_model *model, const char *text, size_t length, boo
         if (!moe_failed(&fault))
             build_grammar(turn, &fault);
         // The model's files were read already, so what is damaged is the request.
-        fault.status = fault.status == MOE_FAULT_INPUT ? MOE_FAULT_ARGUMENT : fault.status;
+        fault.status = fault.status == MOE_ERROR_INPUT ? MOE_ERROR_ARGUMENT : fault.status;
     } else {
         moe_fail_memory(&fault);
     }
@@ -91,7 +91,7 @@ const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count) {
 }
 
 // Takes the room for its deltas now, so that moe_turn_next cannot fail.
-static bool make_room(moe_turn *turn, moe_fault *fault) {
+static bool make_room(moe_turn *turn, moe_error *fault) {
     const moe_chat_reader *reader = &turn->chat.reader;
     moe_buffer *text = &turn->delta_text;
     size_t bytes = moe_max(reader->text.length, reader->pending.call.arguments.length);
@@ -102,7 +102,7 @@ static bool make_room(moe_turn *turn, moe_fault *fault) {
 
 bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
                    moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     bool stops = moe_stops_have(&turn->steering.stops, token) ||
                  (!length && token == moe_tokenizer_eos(turn->model->tokenizer));
     if (moe_chat_turn_feed(&turn->chat, token, stops, text, length, &fault))
@@ -111,7 +111,7 @@ bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t lengt
 }
 
 const char *moe_turn_end(moe_turn *turn, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (moe_chat_turn_end(&turn->chat, &fault))
         make_room(turn, &fault);
     return moe_conclude(&fault, error) ? turn->chat.message.data : NULL;
@@ -151,12 +151,12 @@ const moe_turn_delta *moe_turn_next(moe_turn *turn) {
 }
 
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     const moe_chat_turn *chat = &turn->chat;
     if (turn->model != model)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the request's turn is another model's");
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the request's turn is another model's");
     if (turn->started)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "a turn serves one request; make a new one");
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "a turn serves one request; make a new one");
     turn->started = true;
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;

@@ -13,14 +13,14 @@
 
 static const double PATIENCE = 30, LEAST_PATIENCE = 1;
 
-static void tell_of_loss(void *user, const moe_fault *fault, bool speaker) {
+static void tell_of_loss(void *user, const moe_error *fault, bool speaker) {
     const moe_cluster_options *options = user;
     if (options->on_lost)
         options->on_lost(options->user, fault, speaker);
 }
 
 moe_cluster *moe_cluster_join(const moe_cluster_options *options, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_cluster *cluster = calloc(1, sizeof *cluster);
     if (cluster ? MOE_ACCEPT(&cluster->options, options, &fault) : moe_fail_memory(&fault)) {
         double patience = cluster->options.timeout ? cluster->options.timeout : PATIENCE;
@@ -28,7 +28,7 @@ moe_cluster *moe_cluster_join(const moe_cluster_options *options, moe_error *err
             cluster->ring = moe_ring_join(
                 &(moe_ring_options){patience, tell_of_loss, &cluster->options}, &fault);
         else
-            moe_fail(&fault, MOE_FAULT_ARGUMENT, "a cluster's timeout must be a second or more");
+            moe_fail(&fault, MOE_ERROR_ARGUMENT, "a cluster's timeout must be a second or more");
     }
     if (moe_conclude(&fault, error))
         return cluster;
@@ -54,12 +54,12 @@ typedef struct {
     moe_caching prompt_cache;
 } job_settings;
 
-static bool pass_on(moe_ring *ring, const job_settings *given, moe_fault *fault) {
+static bool pass_on(moe_ring *ring, const job_settings *given, moe_error *fault) {
     return moe_ring_rank(ring) + 1 == moe_ring_size(ring) ||
            moe_ring_send(ring, given, sizeof *given, NULL, fault);
 }
 
-static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_fault *fault) {
+static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_error *fault) {
     job_settings given = {kind,
                           settings->sequences,
                           settings->prompt_tokens,
@@ -91,7 +91,7 @@ static bool replace_bound(moe_model *model, moe_bound_model *bound) {
     return true;
 }
 
-static bool bind_held(moe_model *model, moe_overrides overrides, moe_fault *fault) {
+static bool bind_held(moe_model *model, moe_overrides overrides, moe_error *fault) {
     if ((model->narrowed || overrides.yarn != model->bound->overrides.yarn ||
          overrides.norms != model->bound->overrides.norms) &&
         !replace_bound(model, moe_model_bind_with(model->checkpoint, overrides, fault)))
@@ -100,7 +100,7 @@ static bool bind_held(moe_model *model, moe_overrides overrides, moe_fault *faul
     return true;
 }
 
-bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
+bool moe_rebind(moe_model *model, moe_layer_range layers, moe_error *fault) {
     if (!bind_held(model, model->bound->overrides, fault))
         return false;
     if (!moe_same_range(layers, model->bound->layers))
@@ -109,13 +109,13 @@ bool moe_rebind(moe_model *model, moe_layer_range layers, moe_fault *fault) {
 }
 
 bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     if (!bind_held(model, (moe_overrides){settings->yarn, model->norms.reading}, fault))
         return false;
     moe_ring *ring = settings->ring;
     moe_layer_range layers = model->bound->layers;
     if (ring && moe_ring_rank(ring) && !model->follows)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "only rank 0 plans and loads; call moe_model_follow");
     if (ring)
         return (model->follows || announce_job(settings, kind, fault)) &&
@@ -126,7 +126,7 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kin
         return true;
     if (moe_model_is_part(model->bound))
         return moe_fail(
-            fault, MOE_FAULT_INPUT,
+            fault, MOE_ERROR_INPUT,
             "%s holds only layers %s of %zu; run it under mpirun with moe_options.cluster, beside "
             "ranks that hold the others",
             model->checkpoint->name, moe_range_format(layers).text,
@@ -135,7 +135,7 @@ bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kin
     if (settings->split)
         free(moe_split_parse(settings->split, layers.end, &ranks, fault));
     if (ranks > 1)
-        moe_fail(fault, MOE_FAULT_ARGUMENT,
+        moe_fail(fault, MOE_ERROR_ARGUMENT,
                  "moe_options.split = %s is for %zu ranks; start them with mpirun, and add "
                  "moe_options.cluster",
                  settings->split, ranks);
@@ -192,7 +192,7 @@ void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count)
     plan->decode_tok_s = 1 / token_seconds;
 }
 
-bool moe_gather_shares(moe_model *model, moe_ring *ring, moe_fault *fault) {
+bool moe_gather_shares(moe_model *model, moe_ring *ring, moe_error *fault) {
     moe_share_report mine = moe_share_of(model), *all = calloc(moe_ring_size(ring), sizeof mine);
     snprintf(mine.host, sizeof mine.host, "%s", moe_ring_host(ring, moe_ring_rank(ring)));
     if (all ? moe_ring_gather(ring, &mine, sizeof mine, all, fault) : moe_fail_memory(fault))
@@ -218,7 +218,7 @@ static char *own_folder(const char *name, size_t rank) {
     return NULL;
 }
 
-static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe_fault *fault) {
+static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe_error *fault) {
     char *folder = own_folder(name, rank);
     moe_error error;
     moe_model *model =
@@ -232,7 +232,7 @@ static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe
     return model;
 }
 
-static void run_job(const char *name, moe_settings settings, moe_job_kind kind, moe_fault *fault) {
+static void run_job(const char *name, moe_settings settings, moe_job_kind kind, moe_error *fault) {
     moe_model *model = open_own(name, moe_ring_rank(settings.ring), kind, fault);
     moe_rates rates;
     if (model && kind != MOE_JOB_LOAD)
@@ -246,17 +246,17 @@ static void run_job(const char *name, moe_settings settings, moe_job_kind kind, 
 }
 
 bool moe_model_follow(const char *name, const moe_options *options, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_settings own = {0};
     if (moe_settings_of(options, &own, &fault) && (!own.ring || !moe_ring_rank(own.ring))) {
-        moe_fail(&fault, MOE_FAULT_ARGUMENT, "only a cluster's ranks after the first can follow");
+        moe_fail(&fault, MOE_ERROR_ARGUMENT, "only a cluster's ranks after the first can follow");
         return moe_conclude(&fault, error);
     }
     for (job_settings given = {0}; !moe_failed(&fault) && given.kind != MOE_JOB_LOAD;) {
         size_t count;
         if (!moe_ring_receive(own.ring, &given, sizeof given, &count, &fault) &&
-            fault.status == MOE_FAULT_CANCELLED)
-            return moe_conclude(&(moe_fault){0}, error);
+            fault.status == MOE_ERROR_CANCELLED)
+            return moe_conclude(&(moe_error){0}, error);
         if (!moe_failed(&fault) && pass_on(own.ring, &given, &fault))
             run_job(name, with_job_settings(own, &given), given.kind, &fault);
     }

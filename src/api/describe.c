@@ -52,7 +52,7 @@ static void count_parameters(const moe_bound_model *bound, moe_model_info *info)
              type->bits);
 }
 
-static bool hash_piece(void *hash, const void *bytes, size_t length, moe_fault *fault) {
+static bool hash_piece(void *hash, const void *bytes, size_t length, moe_error *fault) {
     (void)fault;
     XXH3_64bits_update(hash, bytes, length);
     return true;
@@ -60,7 +60,7 @@ static bool hash_piece(void *hash, const void *bytes, size_t length, moe_fault *
 
 // Of the config, the tokenizer and the templates. A GGUF file holds them itself, and its size tells
 // versions of them apart.
-static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_fault *fault) {
+static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_error *fault) {
     XXH3_state_t *hash = XXH3_createState();
     if (!hash)
         return moe_fail_memory(fault);
@@ -77,7 +77,7 @@ static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_fault *fault
     return digest;
 }
 
-static void find_abilities(moe_model *model, moe_model_info *info, moe_fault *fault) {
+static void find_abilities(moe_model *model, moe_model_info *info, moe_error *fault) {
     info->embeds = moe_names_pooling(model->checkpoint);
     const moe_reply_traits *traits =
         moe_has_chat_template(model) ? moe_chat_infer(model->chat, true, fault) : NULL;
@@ -86,7 +86,7 @@ static void find_abilities(moe_model *model, moe_model_info *info, moe_fault *fa
 }
 
 // Clients keep a model's abilities under its digest, and a template of the user's may change them.
-static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe_fault *fault) {
+static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe_error *fault) {
     uint64_t parts[] = {0, moe_config_fingerprint(bound), hash_settings(bound->checkpoint, fault),
                         info->takes_tools, info->reasons};
     unsigned char sum[SHA256_DIGEST_LENGTH] = {0};
@@ -100,10 +100,10 @@ static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe
 moe_model_info *moe_model_describe(moe_model *model, moe_error *error) {
     static const char *const formats[] = {
         [MOE_SAFETENSORS] = "safetensors", [MOE_GGUF] = "gguf", [MOE_PACKED] = "packed"};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_model_info *info = NULL;
     if (!model->bound) {
-        moe_fail(&fault, MOE_FAULT_ARGUMENT,
+        moe_fail(&fault, MOE_ERROR_ARGUMENT,
                  "the model is open only for text; open it for planning");
     } else if (!(info = calloc(1, sizeof *info))) {
         moe_fail_memory(&fault);

@@ -22,7 +22,7 @@ typedef struct {
     moe_checkup found;
     char path[PATH_MAX];
     moe_backend cpu, gpu; // for their names
-    moe_fault no_gpu, no_disk;
+    moe_error no_gpu, no_disk;
     moe_advice advice;
     const char *advice_list[MOE_MOST_ADVICE];
 } report;
@@ -35,12 +35,12 @@ static bool cut_last_part(char *path) {
     return true;
 }
 
-static bool resolve(const char *path, char found[PATH_MAX], moe_fault *fault) {
+static bool resolve(const char *path, char found[PATH_MAX], moe_error *fault) {
     return realpath(path, found) || moe_fail_errno(fault, "open", path);
 }
 
 // Of the folder that downloads go to, as much as exists.
-static bool find_download_folder(char found[PATH_MAX], moe_fault *fault) {
+static bool find_download_folder(char found[PATH_MAX], moe_error *fault) {
     moe_arena arena = {0};
     const char *root = moe_hub_cache_root(&arena, fault);
     char path[PATH_MAX];
@@ -139,7 +139,7 @@ static void examine_memory(moe_checkup *found) {
     found->huge_pages = states[moe_huge_page_state()];
 }
 
-static bool examine_processor(report *self, moe_fault *fault) {
+static bool examine_processor(report *self, moe_error *fault) {
     moe_checkup *found = &self->found;
     found->cores = moe_usable_cores();
     moe_machine machine;
@@ -176,7 +176,7 @@ static void examine_gpu(report *self) {
     gpu->ops->destroy(gpu);
 }
 
-static bool examine(report *self, const char *path, moe_fault *fault) {
+static bool examine(report *self, const char *path, moe_error *fault) {
     if (!(path ? resolve(path, self->path, fault) : find_download_folder(self->path, fault)))
         return false;
     examine_memory(&self->found);
@@ -193,7 +193,7 @@ static bool examine(report *self, const char *path, moe_fault *fault) {
 }
 
 moe_checkup *moe_examine_machine(const char *path, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     report *self = calloc(1, sizeof *self);
     if (!(self ? examine(self, path, &fault) : moe_fail_memory(&fault))) {
         free(self);

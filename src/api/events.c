@@ -58,7 +58,7 @@ static void tell_end(moe_session *session) {
 }
 
 // With the lock. False if there is nothing new.
-static bool tell_news(moe_session *session, moe_fault *fault) {
+static bool tell_news(moe_session *session, moe_error *fault) {
     const moe_reply *reply = session->reply;
     session->event = (moe_event){.token = -1,
                                  .text = "",
@@ -82,7 +82,7 @@ static bool tell_news(moe_session *session, moe_fault *fault) {
 
 const moe_event *moe_next(moe_session *session, double timeout, moe_error *error) {
     moe_scheduler *scheduler = session->model->scheduler;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     double deadline = timeout < 0 ? INFINITY : moe_now() + timeout;
     if (session->reply) {
         moe_scheduler_lock(scheduler);
@@ -90,7 +90,7 @@ const moe_event *moe_next(moe_session *session, double timeout, moe_error *error
             continue;
         moe_scheduler_unlock(scheduler);
     } else {
-        moe_fail(&fault, MOE_FAULT_ARGUMENT, "the session has no request; call moe_start first");
+        moe_fail(&fault, MOE_ERROR_ARGUMENT, "the session has no request; call moe_start first");
     }
     if (session->event_text.failed) {
         moe_buffer_free(&session->event_text);

@@ -64,19 +64,19 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
 }
 
 // The tokenizer is read first, so that the budget counts it.
-static bool prepare(moe_model *model, moe_purpose purpose, moe_fault *fault) {
+static bool prepare(moe_model *model, moe_purpose purpose, moe_error *fault) {
     if (model->purpose < purpose)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the model was not opened for %s",
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the model was not opened for %s",
                         purpose == MOE_FOR_RUNNING ? "running" : "planning");
     if (model->engine)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the model is loaded already");
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the model is loaded already");
     if (model->path)
         moe_read_text_files(model);
     return true;
 }
 
 // The other ranks wait for this one, so they are told if it fails.
-static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_fault *fault) {
+static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_error *fault) {
     if (ring && (moe_failed(fault) || !moe_gather_shares(model, ring, fault)))
         moe_ring_abandon(ring, fault);
     return !moe_failed(fault);
@@ -84,7 +84,7 @@ static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_fault *fau
 
 // Returns the budget that a refusal names, or 0.
 static size_t plan_layers(moe_model *model, const moe_settings *settings, bool thorough,
-                          moe_rates *rates, moe_fault *fault) {
+                          moe_rates *rates, moe_error *fault) {
     moe_memory_plan *memory = calloc(1, sizeof *memory);
     if (!memory) {
         moe_fail_memory(fault);
@@ -115,7 +115,7 @@ static size_t plan_layers(moe_model *model, const moe_settings *settings, bool t
 // Plans every range as if this machine were to take it. The first comes last, and stays.
 // Of ranges that do not fit, the one that needs most is refused.
 static void plan_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     size_t count;
     moe_layer_range *ranges =
         moe_split_parse(settings->split, model->bound->architecture.layers, &count, fault);
@@ -123,7 +123,7 @@ static void plan_split(moe_model *model, const moe_settings *settings, moe_rates
     if (!shares)
         moe_fail_memory(fault);
     for (size_t rank = shares ? count : 0, most = 0; rank-- && most < SIZE_MAX;) {
-        moe_fault own = {0};
+        moe_error own = {0};
         size_t wanted = moe_rebind(model, ranges[rank], &own)
                             ? plan_layers(model, settings, false, rates, &own)
                             : 0;
@@ -142,11 +142,11 @@ static void plan_split(moe_model *model, const moe_settings *settings, moe_rates
 }
 
 bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     if (!prepare(model, MOE_FOR_PLANNING, fault))
         return false;
     // A plan may be for a larger machine, and then calls its reading a guess.
-    moe_settle_norms(model, settings, NULL, &(moe_fault){0});
+    moe_settle_norms(model, settings, NULL, &(moe_error){0});
     if (moe_take_layers(model, settings, thorough ? MOE_JOB_MEASURE : MOE_JOB_PLAN, fault)) {
         if (settings->split && !settings->ring && !thorough)
             plan_split(model, settings, rates, fault);
@@ -157,7 +157,7 @@ bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough
 }
 
 // Some models hash what their tokens spell, and so need the tokenizer even for bare ids.
-static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
+static bool hand_over_tokenizer(const moe_model *model, moe_error *fault) {
     for (size_t layer = 0; layer < model->bound->architecture.layers; layer++) {
         const moe_lookup *lookup = &model->bound->lookups[layer];
         if (!lookup->use_tokenizer)
@@ -166,7 +166,7 @@ static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
             moe_fail(fault, model->tokenizer_fault.status,
                      "it cannot run without its tokenizer: %s", model->tokenizer_fault.message);
         if (!model->tokenizer || !lookup->use_tokenizer(lookup->context, model->tokenizer, fault)) {
-            moe_fault_prefix(fault, "%s", model->checkpoint->name);
+            moe_error_prefix(fault, "%s", model->checkpoint->name);
             return false;
         }
     }
@@ -174,7 +174,7 @@ static bool hand_over_tokenizer(const moe_model *model, moe_fault *fault) {
 }
 
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-              moe_fault *fault) {
+              moe_error *fault) {
     double start = moe_now();
     if (!prepare(model, MOE_FOR_RUNNING, fault))
         return false;
@@ -200,7 +200,7 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
 }
 
 const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_settings settings;
     moe_rates rates;
     bool understood = moe_settings_of(options, &settings, &fault);
@@ -212,7 +212,7 @@ const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe
 
 const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                const moe_watcher *watcher, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_settings settings;
     if (moe_settings_of(options, &settings, &fault)) {
         // A turn with a grammar is waiting. With `parallel`, the plan counts matchers in any case.

@@ -29,7 +29,7 @@ static void visit_entry(const moe_catalog_entry *entry, unsigned flags,
         model.layers = end - model.first_layer;
     moe_error problem = {0};
     if (!entry->finished && entry->origin != MOE_ORIGIN_PULLED)
-        moe_fail(&problem, MOE_FAULT_INPUT, "its download is unfinished; complete it with: %s%s",
+        moe_fail(&problem, MOE_ERROR_INPUT, "its download is unfinished; complete it with: %s%s",
                  entry->origin == MOE_ORIGIN_LM_STUDIO ? "LM Studio" : "moestream run ",
                  entry->origin == MOE_ORIGIN_LM_STUDIO ? "" : entry->name);
     else if (!entry->finished || flags & MOE_LIST_CHECKED)
@@ -39,7 +39,7 @@ static void visit_entry(const moe_catalog_entry *entry, unsigned flags,
 }
 
 bool moe_list_models(unsigned flags, moe_local_model_visitor *visit, void *user, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_catalog catalog = {0};
     if (moe_catalog_scan(&catalog, &fault))
         for (size_t i = 0; i < catalog.count; i++)
@@ -49,7 +49,7 @@ bool moe_list_models(unsigned flags, moe_local_model_visitor *visit, void *user,
 }
 
 bool moe_remove_model(const char *name, uint64_t *bytes_freed, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     uint64_t bytes;
     moe_catalog_remove(name, &bytes, &fault);
     if (bytes_freed)

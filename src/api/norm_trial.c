@@ -18,7 +18,7 @@ static moe_settings trial_settings(const moe_settings *given) {
 
 // The prose figure of `moe_check`, and its limit. The wrong reading may not even stay finite.
 static double try_reading(moe_model *model, moe_norm_reading reading, const moe_settings *settings,
-                          const moe_watcher *watcher, double *limit, moe_fault *fault) {
+                          const moe_watcher *watcher, double *limit, moe_error *fault) {
     model->norms.reading = reading;
     if (moe_failed(fault) || !moe_load(model, settings, watcher, fault))
         return INFINITY;
@@ -36,7 +36,7 @@ static double try_reading(moe_model *model, moe_norm_reading reading, const moe_
 }
 
 bool moe_settle_norms(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     moe_norm_trial *trial = &model->norms;
     if (model->bound->architecture.norms_ground != MOE_NORMS_IN_DOUBT || trial->held ||
         !model->tokenizer)

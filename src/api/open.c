@@ -12,8 +12,8 @@ static moe_hub_scope scope_for(moe_purpose purpose) {
 
 // A model with no tokenizer at all still runs on ids.
 static bool screen_tokenizer(const moe_checkpoint *checkpoint, const char *folder,
-                             moe_fault *fault) {
-    moe_fault found = {0};
+                             moe_error *fault) {
+    moe_error found = {0};
     moe_gguf_vocabulary vocabulary;
     if (!checkpoint->gguf_tensors) {
         moe_tokenizer_close(moe_tokenizer_open(folder, &found));
@@ -21,13 +21,13 @@ static bool screen_tokenizer(const moe_checkpoint *checkpoint, const char *folde
         moe_tokenizer_close(moe_tokenizer_from_gguf(&vocabulary, checkpoint->name, &found));
         moe_gguf_vocabulary_free(&vocabulary);
     }
-    return (found.status != MOE_FAULT_UNSUPPORTED && found.status != MOE_FAULT_CANCELLED) ||
+    return (found.status != MOE_ERROR_UNSUPPORTED && found.status != MOE_ERROR_CANCELLED) ||
            moe_fail(fault, found.status, "%s", found.message);
 }
 
 // Refuses, from its headers on the hub, a model that could not run.
 static bool screen(const char *id, const char *commit, const char *folder,
-                   const moe_progress *progress, moe_fault *fault) {
+                   const moe_watcher *progress, moe_error *fault) {
     moe_source *source = moe_hub_open(id, commit, MOE_HUB_MODEL, progress, fault);
     moe_checkpoint *checkpoint =
         source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
@@ -39,8 +39,8 @@ static bool screen(const char *id, const char *commit, const char *folder,
     return ok;
 }
 
-static bool open_on_hub(moe_model *model, const char *id, const moe_progress *progress,
-                        moe_fault *fault) {
+static bool open_on_hub(moe_model *model, const char *id, const moe_watcher *progress,
+                        moe_error *fault) {
     // A GGUF file's tokenizer is in its header, so text needs no download of the whole.
     if (model->purpose != MOE_FOR_RUNNING) {
         moe_source *source = moe_hub_open(id, NULL, MOE_HUB_MODEL, progress, fault);
@@ -56,8 +56,8 @@ static bool open_on_hub(moe_model *model, const char *id, const moe_progress *pr
                               model->purpose == MOE_FOR_RUNNING ? screen : NULL, progress, fault));
 }
 
-static bool open_model(moe_model *model, const char *name, const moe_progress *progress,
-                       moe_fault *fault) {
+static bool open_model(moe_model *model, const char *name, const moe_watcher *progress,
+                       moe_error *fault) {
     model->path = moe_catalog_find(name, scope_for(model->purpose), fault);
     if (moe_failed(fault) || (!model->path && !open_on_hub(model, name, progress, fault)))
         return false;
@@ -70,7 +70,7 @@ static bool open_model(moe_model *model, const char *name, const moe_progress *p
 
 moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
                           moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_model *model = calloc(1, sizeof *model);
     if (model) {
         model->purpose = purpose;

@@ -7,24 +7,24 @@ enum { MOST_YARN = 1024 };
 
 // The index of `value` in `names`; an absent value is the first.
 static size_t choose(const char *value, const char *const *names, size_t count, const char *option,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     for (size_t i = 0; i < count; i++)
         if (!value || strcmp(value, names[i]) == 0)
             return i;
-    moe_fail(fault, MOE_FAULT_ARGUMENT, "there is no %s called %s; the default is %s", option,
+    moe_fail(fault, MOE_ERROR_ARGUMENT, "there is no %s called %s; the default is %s", option,
              value, names[0]);
     return 0;
 }
 
-static size_t at_most(size_t value, size_t limit, const char *option, moe_fault *fault) {
+static size_t at_most(size_t value, size_t limit, const char *option, moe_error *fault) {
     if (value > limit)
-        moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is %zu, but the limit is %zu", option, value,
+        moe_fail(fault, MOE_ERROR_ARGUMENT, "%s is %zu, but the limit is %zu", option, value,
                  limit);
     return value;
 }
 
 // A placement, or from MOE_ON_DEVICE on, a place in the registry.
-static size_t choose_device(const char *given, moe_fault *fault) {
+static size_t choose_device(const char *given, moe_error *fault) {
     const char *names[MOE_ON_DEVICE + MOE_DEVICE_TYPES] = {
         [MOE_ON_BEST] = "auto", [MOE_ON_CPU] = "cpu"};
     for (size_t i = 0; i < MOE_DEVICE_TYPES; i++)
@@ -32,7 +32,7 @@ static size_t choose_device(const char *given, moe_fault *fault) {
     return choose(given, names, MOE_COUNT(names), "device", fault);
 }
 
-bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fault *fault) {
+bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_error *fault) {
     static const char *const precisions[] = {
         [MOE_PRECISION_FAST] = "fast", [MOE_PRECISION_F32] = "f32"};
     static const char *const methods[] = {[MOE_IO_AUTO] = "auto",
@@ -54,7 +54,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_fau
     if (!given.prompt_cache && (given.cache_dir || given.cache_size))
         given.prompt_cache = "disk";
     if (given.yarn != 0 && !(given.yarn >= 1 && given.yarn <= MOST_YARN))
-        moe_fail(fault, MOE_FAULT_ARGUMENT, "moe_options.yarn is %g, but must be from 1 to %d",
+        moe_fail(fault, MOE_ERROR_ARGUMENT, "moe_options.yarn is %g, but must be from 1 to %d",
                  given.yarn, MOST_YARN);
     size_t device = choose_device(given.device, fault);
     *settings = (moe_settings){

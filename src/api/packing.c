@@ -5,10 +5,10 @@
 #include "catalog/catalog.h"
 #include "pack/pack.h"
 
-static char *find_on_disk(const char *name, moe_fault *fault) {
+static char *find_on_disk(const char *name, moe_error *fault) {
     char *path = moe_catalog_find(name, MOE_HUB_MODEL, fault);
     if (!path)
-        moe_fail(fault, MOE_FAULT_INPUT,
+        moe_fail(fault, MOE_ERROR_INPUT,
                  "%s is not on this machine; to download it, run: moestream pull %s", name, name);
     return path;
 }
@@ -19,7 +19,7 @@ typedef struct {
     moe_packing given;
 } packing_call;
 
-static bool understand(packing_call *call, const moe_packing *packing, moe_fault *fault) {
+static bool understand(packing_call *call, const moe_packing *packing, moe_error *fault) {
     const moe_packing *given = &call->given;
     if (!MOE_ACCEPT(&call->given, packing, fault) ||
         !moe_settings_of(given->options, &call->settings, fault))
@@ -31,10 +31,10 @@ static bool understand(packing_call *call, const moe_packing *packing, moe_fault
 }
 
 bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     packing_call call = {0};
     if (understand(&call, packing, &fault) && !call.given.output)
-        moe_fail(&fault, MOE_FAULT_ARGUMENT, "packing %s needs an output folder", name);
+        moe_fail(&fault, MOE_ERROR_ARGUMENT, "packing %s needs an output folder", name);
     char *path = moe_failed(&fault) ? NULL : find_on_disk(name, &fault);
     if (path)
         free(moe_pack(path, &call.options, &call.given.watcher, &fault));
@@ -45,7 +45,7 @@ bool moe_model_pack(const char *name, const moe_packing *packing, moe_error *err
 }
 
 char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     packing_call call;
     char *folder = understand(&call, packing, &fault)
                        ? moe_pull(hub_id, &call.options, &call.given.watcher, &fault)
@@ -55,7 +55,7 @@ char *moe_model_pull(const char *hub_id, const moe_packing *packing, moe_error *
 }
 
 moe_soundness *moe_model_verify(const char *name, const moe_watcher *watcher, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_verified found;
     moe_soundness *result = NULL;
     char *path = find_on_disk(name, &fault);

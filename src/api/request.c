@@ -24,7 +24,7 @@ void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
 }
 
 static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *given,
-                                   moe_fault *fault) {
+                                   moe_error *fault) {
     moe_sampling sampling = {.size = sizeof sampling};
     if (given)
         moe_accept(&sampling, sizeof sampling, given, "sampling", fault);
@@ -43,7 +43,7 @@ static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *g
 }
 
 static moe_generation generation_of(moe_model *model, const moe_request *request,
-                                    moe_fault *fault) {
+                                    moe_error *fault) {
     moe_generation generation = {
         .prompt = request->prompt,
         .prompt_count = request->prompt_count,
@@ -69,7 +69,7 @@ static moe_generation generation_of(moe_model *model, const moe_request *request
     for (size_t i = 0; i < request->stop_token_count; i++)
         moe_stops_add(&generation.stop_tokens, request->stop_tokens[i]);
     if (generation.stop_tokens.too_many)
-        moe_fail(fault, MOE_FAULT_INPUT,
+        moe_fail(fault, MOE_ERROR_INPUT,
                  "the model's eos_token_id and the request name more stop tokens than the limit "
                  "of %d; name fewer",
                  MOE_MAX_STOP_TOKENS);
@@ -78,7 +78,7 @@ static moe_generation generation_of(moe_model *model, const moe_request *request
 
 bool moe_start(moe_session *session, const moe_request *request, moe_error *error) {
     moe_model *model = session->model;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_request given;
     if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
         fault = model->tokenizer_fault;

@@ -9,7 +9,7 @@ typedef struct {
 } relay;
 
 static bool relay_logits(void *context, size_t part, size_t position, float *logits,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     (void)part;
     const relay *to = context;
     const moe_score_request *request = &to->request;
@@ -21,7 +21,7 @@ static bool relay_logits(void *context, size_t part, size_t position, float *log
                   request->on_logits(request->user, position, logits, shape->vocabulary));
     if (had_turn)
         moe_pool_take_turn(to->engine->machine.pool);
-    return go_on || moe_fail(fault, MOE_FAULT_CANCELLED, "interrupted");
+    return go_on || moe_fail(fault, MOE_ERROR_CANCELLED, "interrupted");
 }
 
 bool moe_report_between_turns(void *context, const char *what, uint64_t done, uint64_t total) {
@@ -36,7 +36,7 @@ bool moe_report_between_turns(void *context, const char *what, uint64_t done, ui
 
 const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
                                   moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     relay to = {.engine = session->model->engine};
     moe_watcher progress = {moe_report_between_turns,
                             &(moe_callers_watcher){&to.request.watcher, to.engine}};

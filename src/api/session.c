@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 moe_session *moe_session_new(moe_model *model, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_session *session = calloc(1, sizeof *session);
     moe_sequence *sequence = calloc(1, sizeof *sequence);
     if (session && sequence && model->scheduler) {
@@ -15,7 +15,7 @@ moe_session *moe_session_new(moe_model *model, moe_error *error) {
         return session;
     }
     if (!model->scheduler)
-        moe_fail(&fault, MOE_FAULT_ARGUMENT, "the model is not loaded; call moe_model_load first");
+        moe_fail(&fault, MOE_ERROR_ARGUMENT, "the model is not loaded; call moe_model_load first");
     moe_fail_memory(&fault);
     moe_conclude(&fault, error);
     free(sequence);
@@ -68,7 +68,7 @@ moe_cost moe_cost_of(moe_meter spent, size_t tokens) {
 }
 
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
-                                   size_t generated, const moe_fault *cache_note) {
+                                   size_t generated, const moe_error *cache_note) {
     session->stats = (moe_stats){.prompt_tokens = prompt,
                                  .cached_tokens = cached,
                                  .generated_tokens = generated,

@@ -18,7 +18,7 @@ struct moe_session {
     // The last result.
     moe_scores scores;
     moe_cost prefill, decode;
-    moe_fault drive_note;
+    moe_error drive_note;
     moe_stats stats;
     moe_completion completion;
     moe_score_result score;
@@ -30,7 +30,7 @@ void moe_session_settle(moe_session *session);
 
 moe_cost moe_cost_of(moe_meter spent, size_t tokens);
 const moe_stats *moe_session_stats(moe_session *session, size_t prompt, size_t cached,
-                                   size_t generated, const moe_fault *cache_note);
+                                   size_t generated, const moe_error *cache_note);
 
 // A moe_watcher's function and its `user`, to call the caller's own from within a step.
 typedef struct {

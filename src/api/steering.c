@@ -5,7 +5,7 @@
 
 #include "chat/rules.h"
 
-static bool start_matcher(moe_steering *s, moe_fault *fault) {
+static bool start_matcher(moe_steering *s, moe_error *fault) {
     moe_matcher_destroy(s->matcher);
     return (s->matcher =
                 moe_matcher_create(s->grammar, s->trie, s->stops.ids, s->stops.count, fault));
@@ -17,7 +17,7 @@ static void release_matcher(moe_steering *s) {
 }
 
 // Starts the grammar of strict calls on what the model has written already.
-static bool catch_up(moe_steering *s, moe_slice name, moe_slice text, moe_fault *fault) {
+static bool catch_up(moe_steering *s, moe_slice name, moe_slice text, moe_error *fault) {
     text = moe_slice_between(moe_slice_trim(text).data, moe_slice_end(text));
     bool fits = start_matcher(s, fault) &&
                 moe_matcher_take(s->matcher, name.data, name.length, fault) &&
@@ -34,7 +34,7 @@ static moe_slice text_between(const moe_steering *s, size_t start, size_t end) {
 
 // Fails only if a fault in the arguments was written before anything could guide them.
 static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t end,
-                           moe_fault *fault) {
+                           moe_error *fault) {
     const moe_call *call = &found->call;
     if (!moe_chat_is_strict(call->tool) || s->held_call == found->start)
         return true;
@@ -47,7 +47,7 @@ static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t 
                          fault);
     if (written)
         release_matcher(s);
-    return fits || moe_fail(fault, MOE_FAULT_ARGUMENT,
+    return fits || moe_fail(fault, MOE_ERROR_ARGUMENT,
                             "the model began a call to the strict tool '%.80s' against its schema; "
                             "ask again, or name the tool in 'tool_choice'",
                             call->name.data);
@@ -55,7 +55,7 @@ static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t 
 
 // A call is guided from its first mark, since the token that ends its name may reach into its
 // arguments. One that is spelled in another way is still held from its arguments on.
-static bool follow_calls(moe_steering *s, moe_fault *fault) {
+static bool follow_calls(moe_steering *s, moe_error *fault) {
     const moe_chat_reader *reader = &s->chosen;
     for (; s->checked_calls < reader->call_count; s->checked_calls++) {
         const moe_reply_call *found = &reader->calls[s->checked_calls];
@@ -86,7 +86,7 @@ static bool ends_inside_character(const moe_buffer *text) {
 }
 
 // A model that answers a closed block with another is made to open its answer too.
-static bool spend_budget(moe_steering *s, moe_fault *fault) {
+static bool spend_budget(moe_steering *s, moe_error *fault) {
     if (s->closed < s->closing.count || !moe_chat_reader_is_reasoning(&s->chosen) ||
         s->reasoning_tokens++ < s->turn->thinking.budget || ends_inside_character(&s->chosen.text))
         return true;
@@ -104,7 +104,7 @@ static bool spend_budget(moe_steering *s, moe_fault *fault) {
     return encoded;
 }
 
-static bool mask(void *state, float *logits, size_t vocabulary, moe_fault *fault) {
+static bool mask(void *state, float *logits, size_t vocabulary, moe_error *fault) {
     moe_steering *s = state;
     if (s->closed == s->closing.count)
         return !s->matcher || moe_matcher_mask(s->matcher, logits, vocabulary, fault);
@@ -112,10 +112,10 @@ static bool mask(void *state, float *logits, size_t vocabulary, moe_fault *fault
     for (size_t token = 0; token < vocabulary; token++)
         logits[token] = token == only ? 0 : -INFINITY;
     return only < vocabulary ||
-           moe_fail(fault, MOE_FAULT_INPUT, "the model lacks the token that closes its reasoning");
+           moe_fail(fault, MOE_ERROR_INPUT, "the model lacks the token that closes its reasoning");
 }
 
-static bool advance(void *state, int32_t token, bool *complete, moe_fault *fault) {
+static bool advance(void *state, int32_t token, bool *complete, moe_error *fault) {
     moe_steering *s = state;
     const moe_reading *reading = &s->chosen.reading;
     size_t length;
@@ -150,7 +150,7 @@ static void settle_stops(const moe_chat_turn *turn, moe_stop_tokens *stops) {
             stops->ids[i] = stops->ids[--stops->count];
 }
 
-bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_fault *fault) {
+bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_error *fault) {
     const moe_chat_turn *turn = s->turn;
     const moe_reading *reading = &turn->reader.reading;
     settle_stops(turn, &generation->stop_tokens);

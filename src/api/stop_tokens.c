@@ -29,7 +29,7 @@ static void add_usual_ends(const moe_tokenizer *tokenizer, moe_stop_tokens *stop
 
 // `tail` follows a reply's text. Of several control tokens in a row, the last ends the turn and the
 // others only parts of the reply; but if a word follows them, they go on to open the next turn.
-static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, moe_fault *fault) {
+static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, moe_error *fault) {
     moe_token_list tokens = {0};
     tail += strspn(tail, " \n");
     moe_tokenizer_encode(tokenizer, tail, strlen(tail), NULL, &tokens, fault);
@@ -49,8 +49,8 @@ static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, m
 }
 
 // A template that rejects the conversation tells nothing, and that is no failure.
-static int32_t end_of_turn(const moe_model *model, const char *conversation, moe_fault *fault) {
-    moe_fault own = {0};
+static int32_t end_of_turn(const moe_model *model, const char *conversation, moe_error *fault) {
+    moe_error own = {0};
     moe_buffer prompt = {0};
     json_object *request = moe_json_parse(conversation, strlen(conversation), "a request", &own);
     const char *reply =
@@ -59,14 +59,14 @@ static int32_t end_of_turn(const moe_model *model, const char *conversation, moe
             : NULL;
     int32_t id =
         reply ? closing_token(model->tokenizer, reply + strlen(REPLY), &own) : MOE_NO_TOKEN;
-    if (own.status == MOE_FAULT_MEMORY)
+    if (own.status == MOE_ERROR_MEMORY)
         moe_fail_memory(fault);
     moe_buffer_free(&prompt);
     json_object_put(request);
     return id;
 }
 
-static moe_stop_tokens find_stops(const moe_model *model, moe_fault *fault) {
+static moe_stop_tokens find_stops(const moe_model *model, moe_error *fault) {
     moe_stop_tokens stops = moe_default_stops(model->checkpoint);
     if (!model->tokenizer)
         return stops;
@@ -81,7 +81,7 @@ static moe_stop_tokens find_stops(const moe_model *model, moe_fault *fault) {
     return stops;
 }
 
-moe_stop_tokens moe_model_stops(moe_model *model, moe_fault *fault) {
+moe_stop_tokens moe_model_stops(moe_model *model, moe_error *fault) {
     pthread_mutex_lock(&model->text_lock);
     if (!model->stops_known) {
         model->stops = find_stops(model, fault);

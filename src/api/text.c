@@ -16,7 +16,7 @@ static bool adds_bos(const moe_tokenizer *tokenizer, int32_t bos) {
     moe_token_list tokens = {0};
     bool adds = tokenizer &&
                 moe_tokenizer_encode(tokenizer, "", 0, &(moe_encode_options){.add_special = true},
-                                     &tokens, &(moe_fault){0}) &&
+                                     &tokens, &(moe_error){0}) &&
                 tokens.count && tokens.ids[0] == bos;
     free(tokens.ids);
     return adds;
@@ -31,10 +31,10 @@ static void use_built_in(moe_model *model, json_object *config) {
 // For a model that was opened only for text. A damaged config is for the loader to report.
 static json_object *read_config(moe_model *model) {
     moe_arena paths = {0};
-    moe_fault unread = {0};
+    moe_error unread = {0};
     const char *path = moe_optional_file(&paths, model->path, "config.json", &unread);
     json_object *config = path ? moe_json_load(path, &unread) : NULL;
-    if (unread.status == MOE_FAULT_MEMORY || unread.status == MOE_FAULT_IO)
+    if (unread.status == MOE_ERROR_MEMORY || unread.status == MOE_ERROR_IO)
         model->chat_fault = unread;
     moe_arena_free(&paths);
     return config;
@@ -54,7 +54,7 @@ static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint,
     if (!template && !moe_modelfile_template(&vocabulary.modelfile, vocabulary.chat_template,
                                              adds_bos(model->tokenizer, vocabulary.bos), &own,
                                              &model->chat_fault))
-        moe_fault_prefix(&model->chat_fault, "%s", name);
+        moe_error_prefix(&model->chat_fault, "%s", name);
     else
         model->chat = moe_chat_templates_from_text(
             name, own.data, spelling(&vocabulary, vocabulary.bos),
@@ -75,10 +75,10 @@ static void read_folder(moe_model *model, const char *template) {
     if (model->tokenizer || model->checkpoint)
         return;
     // A folder without a tokenizer may hold a GGUF model, packed or not.
-    moe_fault no_model = {0};
+    moe_error no_model = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model->path, &no_model);
     if (checkpoint && checkpoint->gguf_tensors) {
-        model->tokenizer_fault = model->chat_fault = (moe_fault){0};
+        model->tokenizer_fault = model->chat_fault = (moe_error){0};
         moe_chat_templates_close(model->chat);
         model->chat = NULL;
         read_embedded(model, checkpoint, template);
@@ -92,7 +92,7 @@ static void read_text_files(moe_model *model, const char *template) {
     } else if (model->path) {
         read_folder(model, template);
     } else {
-        moe_fail(&model->tokenizer_fault, MOE_FAULT_ARGUMENT,
+        moe_fail(&model->tokenizer_fault, MOE_ERROR_ARGUMENT,
                  "the model was opened only for planning");
         model->chat_fault = model->tokenizer_fault;
     }
@@ -111,9 +111,9 @@ void moe_read_text_files(moe_model *model) {
 }
 
 bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (model->text_read) {
-        moe_fail(&fault, MOE_FAULT_ARGUMENT,
+        moe_fail(&fault, MOE_ERROR_ARGUMENT,
                  "the model's text files are in use; call moe_use_chat_template straight after "
                  "moe_model_open");
     } else {
@@ -125,7 +125,7 @@ bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error)
 }
 
 size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
-                           size_t length, moe_fault *fault) {
+                           size_t length, moe_error *fault) {
     size_t lent = 0;
     if (!moe_failed(fault))
         moe_text_memory_borrow(
@@ -137,7 +137,7 @@ bool moe_admit_text(moe_model *model, const moe_options *options, const char *na
                     const char *text, size_t length, moe_error *error) {
     if (model)
         moe_read_text_files(model);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_settings settings;
     size_t lent = 0;
     if (moe_settings_of(options, &settings, &fault))
@@ -151,7 +151,7 @@ bool moe_admit_text(moe_model *model, const moe_options *options, const char *na
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
                       size_t *count, moe_error *error) {
     moe_read_text_files(model);
-    moe_fault fault = model->tokenizer_fault;
+    moe_error fault = model->tokenizer_fault;
     moe_encode_options options = {.add_special = flags & MOE_ADD_SPECIAL};
     moe_token_list tokens = {0};
     size_t lent = moe_borrow_for_text(model, "the text", text, length, &fault);
@@ -171,7 +171,7 @@ int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigne
 char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
                      moe_error *error) {
     moe_read_text_files(model);
-    moe_fault fault = model->tokenizer_fault;
+    moe_error fault = model->tokenizer_fault;
     moe_buffer text = {0};
     moe_text_stream *stream = model->tokenizer ? moe_text_stream_open(NULL, 0, &fault) : NULL;
     if (stream) {
@@ -201,7 +201,7 @@ bool moe_has_chat_template(moe_model *model) {
 char *moe_render_chat(moe_model *model, const char *request, size_t request_length, size_t *length,
                       moe_error *error) {
     moe_read_text_files(model);
-    moe_fault fault = model->chat_fault;
+    moe_error fault = model->chat_fault;
     moe_buffer prompt = {0};
     size_t lent = moe_borrow_for_text(model, "the request", request, request_length, &fault);
     json_object *body =

@@ -5,15 +5,15 @@
 const moe_device_type *const moe_device_types[] = {&moe_cuda};
 
 moe_backend *moe_open_any_device(moe_precision precision, const moe_device_type **type,
-                                 moe_fault *fault) {
-    moe_fault first = {0};
+                                 moe_error *fault) {
+    moe_error first = {0};
     for (size_t i = 0; i < MOE_DEVICE_TYPES; i++) {
-        moe_backend *device = moe_device_types[i]->open(precision, i ? &(moe_fault){0} : &first);
+        moe_backend *device = moe_device_types[i]->open(precision, i ? &(moe_error){0} : &first);
         if (device) {
             *type = moe_device_types[i];
             return device;
         }
     }
-    moe_fault_record(fault, first.status, "%s", first.message);
+    moe_error_record(fault, first.status, "%s", first.message);
     return NULL;
 }

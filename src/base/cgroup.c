@@ -13,7 +13,7 @@ typedef size_t limit_reader(const char *folder);
 
 static moe_buffer read_text(const char *folder, const char *name) {
     moe_buffer text = {0};
-    moe_fault absent = {0};
+    moe_error absent = {0};
     char *path = moe_path_join(folder, name);
     if (!path || !moe_file_read(path, 16 * MOE_MIB, &text, &absent))
         moe_buffer_free(&text);

@@ -10,9 +10,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-void moe_fault_errno(moe_fault *fault, const char *action, const char *path) {
+void moe_error_errno(moe_error *fault, const char *action, const char *path) {
     bool full = errno == ENOSPC || errno == EDQUOT;
-    moe_fault_record(fault, MOE_FAULT_IO, "cannot %s %s: %s%s", action, path, strerror(errno),
+    moe_error_record(fault, MOE_ERROR_IO, "cannot %s %s: %s%s", action, path, strerror(errno),
                      full ? "; free some space and run the command again" : "");
 }
 
@@ -38,15 +38,15 @@ bool moe_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-const char *moe_folder_next(DIR *listing, const char *path, moe_fault *fault) {
+const char *moe_folder_next(DIR *listing, const char *path, moe_error *fault) {
     errno = 0;
     const struct dirent *entry = readdir(listing);
     if (!entry && errno)
-        moe_fault_errno(fault, "list", path);
+        moe_error_errno(fault, "list", path);
     return entry ? entry->d_name : NULL;
 }
 
-bool moe_glob(const char *folder, const char *pattern, glob_t *found, moe_fault *fault) {
+bool moe_glob(const char *folder, const char *pattern, glob_t *found, moe_error *fault) {
     moe_buffer whole = {0};
     for (; *folder; folder++)
         moe_buffer_printf(&whole, "%s%c", strchr("*?[\\", *folder) ? "\\" : "", *folder);
@@ -57,7 +57,7 @@ bool moe_glob(const char *folder, const char *pattern, glob_t *found, moe_fault 
 }
 
 const char *moe_optional_file(moe_arena *arena, const char *folder, const char *name,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     const char *path = moe_arena_printf(arena, "%s/%s", folder, name);
     struct stat status;
     if (!path)
@@ -65,23 +65,23 @@ const char *moe_optional_file(moe_arena *arena, const char *folder, const char *
     else if (stat(path, &status) == 0)
         return S_ISREG(status.st_mode) && !moe_failed(fault) ? path : NULL;
     else if (lstat(path, &status) == 0)
-        moe_fail(fault, MOE_FAULT_INPUT,
+        moe_fail(fault, MOE_ERROR_INPUT,
                  "%s is a link to a file that is gone; download the model again, or copy it with "
                  "`cp -L`",
                  path);
     return NULL;
 }
 
-bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_fault *fault) {
+bool moe_refuse_lfs_pointer(const char *path, const char *bytes, size_t length, moe_error *fault) {
     static const char start[] = "version https://git-lfs";
     return length < sizeof start - 1 || memcmp(bytes, start, sizeof start - 1) != 0 ||
            moe_fail(
-               fault, MOE_FAULT_INPUT,
+               fault, MOE_ERROR_INPUT,
                "%s is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
                path);
 }
 
-bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fault *fault) {
+bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_error *fault) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return moe_fail_errno(fault, "open", path);
@@ -106,7 +106,7 @@ bool moe_file_read(const char *path, size_t limit, moe_buffer *contents, moe_fau
     return ok && moe_refuse_lfs_pointer(path, contents->data + start, total, fault);
 }
 
-bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fault *fault) {
+bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_error *fault) {
     char *partial;
     if (asprintf(&partial, "%s.%ld.tmp", path, (long)getpid()) < 0)
         return moe_fail_memory(fault);
@@ -123,7 +123,7 @@ bool moe_file_replace(const char *path, const void *bytes, size_t length, moe_fa
     return ok;
 }
 
-static bool make_folders(const char *path, size_t length, moe_fault *fault) {
+static bool make_folders(const char *path, size_t length, moe_error *fault) {
     char *prefix = strdup(path);
     if (!prefix)
         return moe_fail_memory(fault);
@@ -141,11 +141,11 @@ static bool make_folders(const char *path, size_t length, moe_fault *fault) {
     return ok;
 }
 
-bool moe_make_folders(const char *path, moe_fault *fault) {
+bool moe_make_folders(const char *path, moe_error *fault) {
     return make_folders(path, strlen(path), fault);
 }
 
-bool moe_make_parents(const char *path, moe_fault *fault) {
+bool moe_make_parents(const char *path, moe_error *fault) {
     const char *slash = strrchr(path, '/');
     return !slash || make_folders(path, (size_t)(slash - path), fault);
 }
@@ -157,11 +157,11 @@ uint64_t moe_free_space(const char *folder) {
 }
 
 bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t offset,
-                 moe_fault *fault) {
+                 moe_error *fault) {
     for (size_t done = 0; done < length;) {
         ssize_t count = pread(fd, (char *)bytes + done, length - done, (off_t)(offset + done));
         if (count == 0)
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "%s is cut short before byte %" PRIu64 "; restore it", path,
                             offset + length);
         if (count > 0)
@@ -173,7 +173,7 @@ bool moe_read_at(int fd, const char *path, void *bytes, size_t length, uint64_t 
 }
 
 bool moe_write_at(int fd, const char *path, const void *bytes, size_t length, uint64_t offset,
-                  moe_fault *fault) {
+                  moe_error *fault) {
     for (size_t done = 0; done < length;) {
         ssize_t count =
             pwrite(fd, (const char *)bytes + done, length - done, (off_t)(offset + done));

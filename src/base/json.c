@@ -59,12 +59,12 @@ static void mend_pairs(char *text, size_t length) {
             mend_string(text, token.start, token.end);
 }
 
-static bool within_limits(moe_json_shape shape, size_t length, const char *name, moe_fault *fault) {
+static bool within_limits(moe_json_shape shape, size_t length, const char *name, moe_error *fault) {
     if (length > MOE_JSON_MAX_BYTES)
         return moe_fail_too_large(fault, name, MOE_JSON_MAX_BYTES);
     return (shape.objects + shape.lists <= MOE_JSON_MAX_CONTAINERS &&
             shape.commas < MOE_JSON_MAX_VALUES) ||
-           moe_fail(fault, MOE_FAULT_INPUT,
+           moe_fail(fault, MOE_ERROR_INPUT,
                     "%s has more than the limit of %d JSON values, or %d lists and objects; "
                     "check that it is the right one",
                     name, MOE_JSON_MAX_VALUES, MOE_JSON_MAX_CONTAINERS);
@@ -74,7 +74,7 @@ static size_t mark_length(const char *text, size_t length) {
     return length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }
 
-bool moe_json_prepare(char *text, size_t length, const char *name, moe_fault *fault) {
+bool moe_json_prepare(char *text, size_t length, const char *name, moe_error *fault) {
     if (mark_length(text, length))
         memset(text, ' ', mark_length(text, length));
     if (may_have_pairs(text, length))
@@ -111,11 +111,11 @@ static outcome parse(const char *text, size_t length) {
     return result;
 }
 
-json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fault *fault) {
+json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_error *fault) {
     moe_json_scanner scanner = {text, 0, length};
     moe_json_shape shape = moe_json_skip(&scanner);
     *used = scanner.at;
-    if (!within_limits(shape, *used, "", &(moe_fault){0}))
+    if (!within_limits(shape, *used, "", &(moe_error){0}))
         return NULL;
     outcome result = parse(text, *used);
     if (!result.problem && !result.value)
@@ -127,7 +127,7 @@ json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_fa
 }
 
 static json_object *parse_object(const char *text, size_t length, const char *name,
-                                 const char *remedy, moe_fault *fault) {
+                                 const char *remedy, moe_error *fault) {
     size_t start = mark_length(text, length), line = 1;
     if (!within_limits(moe_json_skip(&(moe_json_scanner){text, start, length}), length, name,
                        fault))
@@ -144,25 +144,25 @@ static json_object *parse_object(const char *text, size_t length, const char *na
         return result.value;
     for (size_t i = 0; i < end; i++)
         line += text[i] == '\n';
-    moe_fail(fault, MOE_FAULT_INPUT, "%s is not valid JSON at byte %zu, in line %zu: %s; %s", name,
+    moe_fail(fault, MOE_ERROR_INPUT, "%s is not valid JSON at byte %zu, in line %zu: %s; %s", name,
              end, line, result.problem, remedy);
     json_object_put(result.value);
     return NULL;
 }
 
-json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_fault *fault) {
+json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_error *fault) {
     return parse_object(text, length, name, "make it one JSON object, in UTF-8", fault);
 }
 
 json_object *moe_json_parse_file(const char *text, size_t length, const char *path,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     return moe_refuse_lfs_pointer(path, text, length, fault)
                ? parse_object(text, length, path,
                               "correct it and save it as UTF-8, or download it again", fault)
                : NULL;
 }
 
-json_object *moe_json_load(const char *path, moe_fault *fault) {
+json_object *moe_json_load(const char *path, moe_error *fault) {
     moe_buffer text = {0};
     json_object *root = moe_file_read(path, MOE_JSON_MAX_BYTES, &text, fault)
                             ? moe_json_parse_file(text.data, text.length, path, fault)

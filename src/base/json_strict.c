@@ -6,8 +6,8 @@
 
 #include "base/json_scan.h"
 
-static bool malformed(const char *name, size_t offset, const char *reason, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_INPUT,
+static bool malformed(const char *name, size_t offset, const char *reason, moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_INPUT,
                     "%s is not valid JSON at byte %zu: %s; make it one JSON object, in UTF-8", name,
                     offset, reason);
 }
@@ -74,7 +74,7 @@ static const char *word_mistake(const char *at, const char *end) {
 }
 
 bool moe_json_check(char *text, size_t length, size_t max_depth, const char *name,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     moe_json_scanner scanner = {text, 0, length};
     for (size_t depth = 0;;) {
         moe_json_token token = moe_json_next(&scanner);
@@ -84,7 +84,7 @@ bool moe_json_check(char *text, size_t length, size_t max_depth, const char *nam
             return true;
         case MOE_JSON_OPEN:
             if (++depth > max_depth)
-                return moe_fail(fault, MOE_FAULT_INPUT,
+                return moe_fail(fault, MOE_ERROR_INPUT,
                                 "%s is nested more than %zu deep, which is the limit", name,
                                 max_depth);
             break;
@@ -112,7 +112,7 @@ bool moe_json_check(char *text, size_t length, size_t max_depth, const char *nam
 }
 
 json_object *moe_json_parse_checked(const char *text, size_t length, const char *name,
-                                    moe_fault *fault) {
+                                    moe_error *fault) {
     json_tokener *tokener = json_tokener_new_ex(MOE_JSON_MAX_DEPTH + 1);
     if (!tokener) {
         moe_fail_memory(fault);

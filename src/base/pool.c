@@ -98,7 +98,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-moe_pool *moe_pool_create(size_t threads, moe_fault *fault) {
+moe_pool *moe_pool_create(size_t threads, moe_error *fault) {
     moe_pool *pool = calloc(1, sizeof *pool + threads * sizeof(worker));
     if (!pool) {
         moe_fail_memory(fault);
@@ -112,7 +112,7 @@ moe_pool *moe_pool_create(size_t threads, moe_fault *fault) {
         *next = (worker){.pool = pool, .index = pool->threads};
         int error = pthread_create(&next->thread, NULL, work, next);
         if (error) {
-            moe_fail(fault, MOE_FAULT_MEMORY,
+            moe_fail(fault, MOE_ERROR_MEMORY,
                      "cannot start %zu threads: %s; lower moe_options.threads", threads,
                      strerror(error));
             moe_pool_destroy(pool);

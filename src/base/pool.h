@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 typedef struct moe_pool moe_pool;
 
@@ -11,7 +11,7 @@ typedef struct moe_pool moe_pool;
 typedef void moe_task(void *context, size_t index, size_t thread);
 
 // `threads` counts the caller, which works too.
-moe_pool *moe_pool_create(size_t threads, moe_fault *fault);
+moe_pool *moe_pool_create(size_t threads, moe_error *fault);
 void moe_pool_destroy(moe_pool *pool);
 size_t moe_pool_threads(const moe_pool *pool);
 

@@ -13,7 +13,7 @@ static const char *copy(moe_catalog *catalog, const char *text) {
     return moe_arena_text(&catalog->arena, text, strlen(text));
 }
 
-bool moe_catalog_add(moe_catalog *catalog, moe_catalog_entry entry, moe_fault *fault) {
+bool moe_catalog_add(moe_catalog *catalog, moe_catalog_entry entry, moe_error *fault) {
     if (!(entry.name = copy(catalog, entry.name)) || !(entry.path = copy(catalog, entry.path)) ||
         !(entry.weights = copy(catalog, entry.weights)) ||
         !moe_reserve(&catalog->entries, &catalog->capacity, catalog->count + 1, sizeof entry))
@@ -27,7 +27,7 @@ typedef struct {
     moe_origin origin;
 } scan;
 
-static bool add_download(void *context, const moe_download *found, moe_fault *fault) {
+static bool add_download(void *context, const moe_download *found, moe_error *fault) {
     const scan *s = context;
     return moe_catalog_add(s->catalog,
                            (moe_catalog_entry){s->origin, found->id, found->path, found->path,
@@ -40,7 +40,7 @@ static int by_origin_and_name(const void *left, const void *right) {
     return a->origin != b->origin ? (int)a->origin - (int)b->origin : strcmp(a->name, b->name);
 }
 
-bool moe_catalog_scan(moe_catalog *catalog, moe_fault *fault) {
+bool moe_catalog_scan(moe_catalog *catalog, moe_error *fault) {
     bool ok = moe_pulled_scan(add_download, &(scan){catalog, MOE_ORIGIN_PULLED}, fault) &&
               moe_hub_cache_scan(add_download, &(scan){catalog, MOE_ORIGIN_HUB_CACHE}, fault) &&
               moe_lm_studio_scan(catalog, fault) && moe_ollama_scan(catalog, fault);
@@ -55,7 +55,7 @@ void moe_catalog_free(moe_catalog *catalog) {
 }
 
 // Ollama calls what it has from the hub hf.co/ORG/NAME:TAG.
-static char *find_hub_id_in_ollama(const moe_hub_id *id, moe_fault *fault) {
+static char *find_hub_id_in_ollama(const moe_hub_id *id, moe_error *fault) {
     static const char *const HOSTS[] = {"hf.co", "huggingface.co", NULL};
     char *path = NULL;
     for (const char *const *host = HOSTS; *host && !path && !moe_failed(fault); host++) {
@@ -69,7 +69,7 @@ static char *find_hub_id_in_ollama(const moe_hub_id *id, moe_fault *fault) {
 
 // A name that Ollama lists comes first, since only its copy has the Modelfile.
 static char *find_whole(const char *name, const moe_hub_id *id, moe_hub_scope scope,
-                        moe_origin *origin, moe_fault *fault) {
+                        moe_origin *origin, moe_error *fault) {
     bool finished = false;
     char *pulled = id ? moe_pulled_find(name, &finished) : NULL, *path = NULL;
     if (finished) {
@@ -89,7 +89,7 @@ static char *find_whole(const char *name, const moe_hub_id *id, moe_hub_scope sc
     return path;
 }
 
-char *moe_catalog_find(const char *name, moe_hub_scope scope, moe_fault *fault) {
+char *moe_catalog_find(const char *name, moe_hub_scope scope, moe_error *fault) {
     if (access(name, F_OK) == 0) {
         char *path = strdup(name);
         if (!path)
@@ -97,21 +97,21 @@ char *moe_catalog_find(const char *name, moe_hub_scope scope, moe_fault *fault) 
         return path;
     }
     moe_hub_id id;
-    bool on_hub = moe_hub_id_parse(name, &id, &(moe_fault){0});
+    bool on_hub = moe_hub_id_parse(name, &id, &(moe_error){0});
     char *path = find_whole(name, on_hub ? &id : NULL, scope, &(moe_origin){0}, fault);
     if (path || moe_failed(fault))
         return path;
     if (on_hub)
         return moe_pulled_find(name, &(bool){0});
     moe_fail(
-        fault, MOE_FAULT_INPUT,
+        fault, MOE_ERROR_INPUT,
         "%s does not exist; give a model's folder, a .gguf file, a hub id such as org/name, or "
         "a name that `moestream list` shows",
         name);
     return NULL;
 }
 
-static bool refuse_removal(const char *name, const moe_hub_id *id, moe_fault *fault) {
+static bool refuse_removal(const char *name, const moe_hub_id *id, moe_error *fault) {
     static const char *const OWNERS[] = {
         [MOE_ORIGIN_HUB_CACHE] = "the Hugging Face cache, where moestream has no record of "
                                  "downloading it; remove it with `hf cache rm`",
@@ -123,16 +123,16 @@ static bool refuse_removal(const char *name, const moe_hub_id *id, moe_fault *fa
     const char *owner = path ? OWNERS[origin] : NULL;
     free(path);
     if (owner)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is in %s", name, owner);
-    return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "%s is in %s", name, owner);
+    return moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "%s is not a model that moestream downloaded; `moestream list` shows the names",
                     name);
 }
 
-bool moe_catalog_remove(const char *name, uint64_t *bytes, moe_fault *fault) {
+bool moe_catalog_remove(const char *name, uint64_t *bytes, moe_error *fault) {
     moe_hub_id id;
     *bytes = 0;
-    if (!moe_hub_id_parse(name, &id, &(moe_fault){0}))
+    if (!moe_hub_id_parse(name, &id, &(moe_error){0}))
         return refuse_removal(name, NULL, fault);
     bool pulled = moe_pulled_remove(name, bytes, fault);
     bool cached = !moe_failed(fault) && moe_hub_cache_remove(&id, bytes, fault);

@@ -15,7 +15,7 @@ static const char *find_home(moe_arena *arena, const char *user_home) {
     const char *pointer = moe_arena_printf(arena, "%s/.lmstudio-home-pointer", user_home);
     const char *home = moe_arena_printf(arena, "%s/.cache/lm-studio", user_home);
     moe_buffer text = {0};
-    if (pointer && moe_file_read(pointer, MAX_POINTER_BYTES, &text, &(moe_fault){0}) && text.length)
+    if (pointer && moe_file_read(pointer, MAX_POINTER_BYTES, &text, &(moe_error){0}) && text.length)
         home = moe_arena_text(arena, text.data, strcspn(text.data, "\r\n"));
     else if (home && !moe_is_folder(home))
         home = moe_arena_printf(arena, "%s/.lmstudio", user_home);
@@ -28,7 +28,7 @@ static const char *find_models_folder(moe_arena *arena, const char *user_home) {
     const char *path = home ? moe_arena_printf(arena, "%s/settings.json", home) : NULL;
     if (!path)
         return NULL;
-    json_object *settings = moe_json_load(path, &(moe_fault){0});
+    json_object *settings = moe_json_load(path, &(moe_error){0});
     const char *chosen = moe_json_text(settings, "downloadsFolder");
     const char *folder = chosen && *chosen ? moe_arena_printf(arena, "%s", chosen)
                                            : moe_arena_printf(arena, "%s/models", home);
@@ -43,8 +43,8 @@ typedef struct {
     void *context;
 } repository;
 
-static bool each_repository(bool (*visit)(repository *found, moe_fault *fault), void *context,
-                            moe_fault *fault) {
+static bool each_repository(bool (*visit)(repository *found, moe_error *fault), void *context,
+                            moe_error *fault) {
     const char *home = getenv("HOME");
     if (!home || !*home)
         return true;
@@ -57,7 +57,7 @@ static bool each_repository(bool (*visit)(repository *found, moe_fault *fault), 
         while (name[-1] != '/')
             name--;
         repository next = {folder, name, .context = context};
-        ok = !moe_hub_list_folder(folder, &next.files, &(moe_fault){0}) || visit(&next, fault);
+        ok = !moe_hub_list_folder(folder, &next.files, &(moe_error){0}) || visit(&next, fault);
         moe_hub_listing_free(&next.files);
     }
     globfree(&found);
@@ -71,7 +71,7 @@ static char *model_path(const repository *found, const moe_hub_listing *model) {
 }
 
 static bool add_model(void *context, const char *tag, const moe_hub_listing *weights,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     const repository *found = context;
     moe_catalog *catalog = found->context;
     char *path = model_path(found, weights);
@@ -86,11 +86,11 @@ static bool add_model(void *context, const char *tag, const moe_hub_listing *wei
     return ok;
 }
 
-static bool add_repository(repository *found, moe_fault *fault) {
+static bool add_repository(repository *found, moe_error *fault) {
     return moe_hub_each_model(&found->files, add_model, found, fault);
 }
 
-bool moe_lm_studio_scan(moe_catalog *catalog, moe_fault *fault) {
+bool moe_lm_studio_scan(moe_catalog *catalog, moe_error *fault) {
     return each_repository(add_repository, catalog, fault);
 }
 
@@ -119,10 +119,10 @@ static const char *tag_in(const search *s, const repository *found) {
     return NULL;
 }
 
-static bool search_repository(repository *found, moe_fault *fault) {
+static bool search_repository(repository *found, moe_error *fault) {
     search *s = found->context;
     const char *tag = tag_in(s, found);
-    moe_fault lacking = {0};
+    moe_error lacking = {0};
     if (!tag)
         return true;
     if (!moe_hub_choose(&found->files, tag, MOE_HUB_MODEL, &lacking))
@@ -132,18 +132,18 @@ static bool search_repository(repository *found, moe_fault *fault) {
     if (moe_hub_lacks_a_part(&found->files))
         return true;
     if (s->path)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "LM Studio has several models called %s; give the name that `moestream "
                         "list` shows, such as %s",
                         s->name, found->name);
     return (s->path = model_path(found, &found->files)) || moe_fail_memory(fault);
 }
 
-char *moe_lm_studio_find(const char *name, moe_fault *fault) {
+char *moe_lm_studio_find(const char *name, moe_error *fault) {
     moe_hub_id id;
     size_t length = strcspn(name, ":@"); // LM Studio itself writes NAME@TAG
     search s = {name, length, name + length + (name[length] != '\0'), NULL};
-    if (moe_hub_id_parse(name, &id, &(moe_fault){0})) {
+    if (moe_hub_id_parse(name, &id, &(moe_error){0})) {
         if (strcmp(id.revision, "main") != 0)
             return NULL;
         s = (search){id.repository, strlen(id.repository), id.tag, NULL};

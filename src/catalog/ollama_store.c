@@ -24,13 +24,13 @@ static void shorten(moe_buffer *out, const char *name) {
 }
 
 static bool add_manifest(moe_catalog *catalog, const char *manifest, const char *within,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     const char *tag = moe_base_name(within);
     moe_buffer whole = {0}, name = {0};
     moe_buffer_printf(&whole, "%.*s:%s", (int)(tag - 1 - within), within, tag);
     shorten(&name, whole.failed ? "" : whole.data);
     moe_catalog_entry entry = {MOE_ORIGIN_OLLAMA, name.data, manifest, manifest, .finished = true};
-    moe_source *source = moe_ollama_open(manifest, &(moe_fault){0});
+    moe_source *source = moe_ollama_open(manifest, &(moe_error){0});
     for (size_t i = 0; source && i < source->file_count; i++)
         entry.bytes += source->files[i].size;
     if (source)
@@ -45,7 +45,7 @@ static bool add_manifest(moe_catalog *catalog, const char *manifest, const char 
 }
 
 static bool scan_store(moe_catalog *catalog, const char *store, const char *below,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     const char *folder = moe_arena_printf(&catalog->arena, "%s%s%smanifests", store,
                                           moe_name_ends(store, "/") ? "" : "/", below);
     glob_t found = {0};
@@ -58,7 +58,7 @@ static bool scan_store(moe_catalog *catalog, const char *store, const char *belo
     return ok;
 }
 
-bool moe_ollama_scan(moe_catalog *catalog, moe_fault *fault) {
+bool moe_ollama_scan(moe_catalog *catalog, moe_error *fault) {
     const char *chosen = getenv("OLLAMA_MODELS"), *home = getenv("HOME");
     if (chosen && *chosen)
         return scan_store(catalog, chosen, "", fault);
@@ -68,7 +68,7 @@ bool moe_ollama_scan(moe_catalog *catalog, moe_fault *fault) {
     return ok;
 }
 
-char *moe_ollama_find(const char *name, moe_fault *fault) {
+char *moe_ollama_find(const char *name, moe_error *fault) {
     moe_catalog catalog = {0};
     moe_buffer wanted = {0};
     shorten(&wanted, name);

@@ -32,7 +32,7 @@ static void note_arguments_start(parser *p) {
 // Replaces `text` with what the next value spells, which is nothing unless it is a string.
 static bool read_string(parser *p, moe_buffer *text) {
     moe_buffer json = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     bool read = moe_literal_read(p->cursor, "", &json) && !p->cursor->starved && !json.failed;
     json_object *value = read ? moe_json_take(json.data, json.length, &(size_t){0}, &fault) : NULL;
     moe_slice spelled = moe_chat_string(value);

@@ -264,7 +264,7 @@ static void split_head(inferrer *in) {
 }
 
 static bool reads_hard_sample(inferrer *in) {
-    moe_fault *fault = in->samples->probe.fault;
+    moe_error *fault = in->samples->probe.fault;
     moe_slice text = write_calls(in, 1, HARD_ARGUMENTS);
     moe_cursor cursor = {text.data, moe_slice_end(text), .final = true};
     moe_call_context context = {

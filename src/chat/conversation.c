@@ -11,7 +11,7 @@ typedef struct {
     moe_conversation *conversation;
     const moe_chat_format *format;
     unsigned repairs;
-    moe_fault *fault;
+    moe_error *fault;
     json_object *fitted;
     size_t last_user, last; // among the client's messages
     bool joinable; // the last message is a user's only because the template knows no better role
@@ -24,7 +24,7 @@ typedef struct {
     moe_recalled_reply recalled;
 } fitter;
 
-static bool set_role(json_object *message, const char *role, moe_fault *fault) {
+static bool set_role(json_object *message, const char *role, moe_error *fault) {
     return moe_chat_put(message, "role", json_object_new_string(role), fault);
 }
 
@@ -198,7 +198,7 @@ static bool add_other(fitter *f, json_object *message, size_t index) {
         return add(f, message, false);
     if (index < f->last)
         return add_as_user(f, message, "", "");
-    return moe_fail(f->fault, MOE_FAULT_ARGUMENT,
+    return moe_fail(f->fault, MOE_ERROR_ARGUMENT,
                     "messages[%zu] has the role '%.40s', which the chat template does not know; "
                     "use system, developer, user, assistant or tool",
                     index, role);
@@ -278,7 +278,7 @@ static bool ask_first(fitter *f, json_object *plain, size_t first) {
 }
 
 bool moe_conversation_fit(moe_conversation *c, unsigned repairs, json_object *body,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     json_object *plain =
         moe_history_normalize(c->messages, moe_chat_part_separator(c->probe.templates), fault);
     if (!plain)

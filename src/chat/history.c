@@ -3,7 +3,7 @@
 #include "chat/mark.h"
 #include "chat/messages.h"
 
-static json_object *shallow_copy(json_object *object, moe_fault *fault) {
+static json_object *shallow_copy(json_object *object, moe_error *fault) {
     json_object *copy = json_object_new_object();
     if (!copy)
         moe_fail_memory(fault);
@@ -29,7 +29,7 @@ static void write_note(json_object *part, moe_buffer *text) {
 }
 
 // Media that the user has only just sent stay, for the check to refuse.
-static json_object *mended_parts(json_object *parts, bool newest, moe_fault *fault) {
+static json_object *mended_parts(json_object *parts, bool newest, moe_error *fault) {
     json_object *mended = json_object_new_array();
     for (size_t i = 0; i < moe_json_length(parts) && !moe_failed(fault); i++) {
         json_object *part = json_object_array_get_idx(parts, i);
@@ -44,18 +44,18 @@ static json_object *mended_parts(json_object *parts, bool newest, moe_fault *fau
     return mended;
 }
 
-static json_object *mended_arguments(json_object *given, moe_fault *fault) {
+static json_object *mended_arguments(json_object *given, moe_error *fault) {
     if (json_object_is_type(given, json_type_object))
         return json_object_get(given);
     moe_slice text = moe_chat_string(given);
-    moe_fault unread = {0};
+    moe_error unread = {0};
     json_object *parsed = moe_json_parse(text.data, text.length, "", &unread);
-    if (unread.status == MOE_FAULT_MEMORY)
+    if (unread.status == MOE_ERROR_MEMORY)
         moe_fail_memory(fault);
     return parsed ? parsed : json_object_new_object();
 }
 
-static json_object *mended_calls(json_object *calls, moe_fault *fault) {
+static json_object *mended_calls(json_object *calls, moe_error *fault) {
     json_object *mended = json_object_new_array();
     for (size_t i = 0; i < moe_json_length(calls) && !moe_failed(fault); i++) {
         json_object *given = json_object_array_get_idx(calls, i),
@@ -78,7 +78,7 @@ static json_object *mended_calls(json_object *calls, moe_fault *fault) {
     return mended;
 }
 
-static void mend(json_object *message, bool newest, moe_fault *fault) {
+static void mend(json_object *message, bool newest, moe_error *fault) {
     json_object *content = moe_json_get(message, "content");
     json_object *calls = moe_json_get(message, "tool_calls");
     if (json_object_is_type(content, json_type_array)) {
@@ -107,7 +107,7 @@ static bool is_just_sent(json_object *messages, size_t index) {
 }
 
 json_object *moe_history_normalize(json_object *messages, const char *part_separator,
-                                   moe_fault *fault) {
+                                   moe_error *fault) {
     json_object *mended = json_object_new_array(), *plain = NULL;
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
         json_object *message = shallow_copy(json_object_array_get_idx(messages, i), fault);
@@ -121,7 +121,7 @@ json_object *moe_history_normalize(json_object *messages, const char *part_separ
     return plain;
 }
 
-static void number_call(json_object *call, const char *spelling, size_t index, moe_fault *fault) {
+static void number_call(json_object *call, const char *spelling, size_t index, moe_error *fault) {
     moe_buffer id = {0};
     moe_mark_fields fields = {
         .name = moe_chat_string(moe_json_get(moe_chat_function(call), "name")), .index = index};
@@ -132,7 +132,7 @@ static void number_call(json_object *call, const char *spelling, size_t index, m
     moe_chat_put_text(call, "id", &id, fault);
 }
 
-bool moe_history_number_calls(json_object *messages, const char *spelling, moe_fault *fault) {
+bool moe_history_number_calls(json_object *messages, const char *spelling, moe_error *fault) {
     json_object *calls = NULL;
     size_t count = 0, answered = 0;
     for (size_t i = 0; i < moe_json_length(messages); i++) {

@@ -174,7 +174,7 @@ static void infer(moe_samples *samples, moe_slice source, moe_reply_traits *trai
 }
 
 const moe_reply_traits *moe_chat_infer(moe_chat_templates *templates, bool tools,
-                                       moe_fault *fault) {
+                                       moe_error *fault) {
     bool tool_use = moe_chat_takes_tool_use(templates, tools);
     moe_chat_template *chosen = tool_use ? &templates->tool_use : &templates->plain;
     pthread_mutex_lock(&templates->inference_lock);

@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "chat/values.h"
 
-#define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
+#define reject(fault, ...) moe_fail(fault, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 bool moe_chat_has_role(json_object *message, const char *role) {
     return moe_slice_is(moe_chat_string(moe_json_get(message, "role")), role);
@@ -23,7 +23,7 @@ const char *moe_chat_media_type(json_object *part) {
     return moe_json_get(part, "image_url") ? "image" : NULL;
 }
 
-static bool check_part(json_object *part, size_t message, size_t index, moe_fault *fault) {
+static bool check_part(json_object *part, size_t message, size_t index, moe_error *fault) {
     const char *type = moe_json_text(part, "type");
     type = type ? type : moe_chat_media_type(part);
     if (type && strcmp(type, "text") != 0 && !moe_json_get(part, "text"))
@@ -37,7 +37,7 @@ static bool check_part(json_object *part, size_t message, size_t index, moe_faul
 }
 
 static bool check_content(json_object *content, size_t message, unsigned *possible,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     if (!content)
         *possible |= MOE_ADAPT_NULL_CONTENT | MOE_ADAPT_EMPTY_CONTENT;
     else if (json_object_is_type(content, json_type_array))
@@ -51,7 +51,7 @@ static bool check_content(json_object *content, size_t message, unsigned *possib
     return true;
 }
 
-static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_fault *fault) {
+static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_error *fault) {
     if (calls && !json_object_is_type(calls, json_type_array))
         return reject(fault, "messages[%zu].tool_calls must be a list", message);
     for (size_t i = 0; i < moe_json_length(calls); i++) {
@@ -65,7 +65,7 @@ static bool check_calls(json_object *calls, size_t message, unsigned *possible, 
     return true;
 }
 
-bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_fault *fault) {
+bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_error *fault) {
     *possible = 0;
     if (!moe_json_length(messages))
         return reject(fault, "the request needs 'messages', a list of at least one message");
@@ -81,7 +81,7 @@ bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_faul
 }
 
 static void join_parts(json_object *message, json_object *parts, const char *separator,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     moe_buffer text = {0};
     for (size_t i = 0; i < moe_json_length(parts); i++) {
         moe_slice part = moe_chat_string(moe_json_get(json_object_array_get_idx(parts, i), "text"));
@@ -91,7 +91,7 @@ static void join_parts(json_object *message, json_object *parts, const char *sep
     moe_chat_put_text(message, "content", &text, fault);
 }
 
-static bool parse_arguments(json_object *message, size_t index, moe_fault *fault) {
+static bool parse_arguments(json_object *message, size_t index, moe_error *fault) {
     json_object *given = moe_json_get(message, "tool_calls"), *calls = NULL;
     if (!given)
         return true;
@@ -107,8 +107,8 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
         snprintf(name, sizeof name, "'arguments' of messages[%zu].tool_calls[%zu]", index, i);
         text = *text ? text : "{}"; // what clients send for a call without arguments
         json_object *arguments = moe_json_parse(text, strlen(text), name, fault);
-        if (!arguments && fault->status == MOE_FAULT_INPUT)
-            fault->status = MOE_FAULT_ARGUMENT;
+        if (!arguments && fault->status == MOE_ERROR_INPUT)
+            fault->status = MOE_ERROR_ARGUMENT;
         if (!arguments || !moe_chat_put(function, "arguments", arguments, fault))
             return false;
     }
@@ -116,7 +116,7 @@ static bool parse_arguments(json_object *message, size_t index, moe_fault *fault
 }
 
 static bool adapt(json_object *message, size_t index, unsigned adaptations, const char *separator,
-                  moe_fault *fault) {
+                  moe_error *fault) {
     json_object *content = moe_json_get(message, "content");
     if (adaptations & MOE_ADAPT_PARTS && json_object_is_type(content, json_type_array))
         join_parts(message, content, separator, fault);
@@ -146,7 +146,7 @@ static bool is_shaped(json_object *message) {
 }
 
 // transformers drops null members, and offers reasoning under the two names that templates read.
-static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
+static bool copy_members(json_object *to, json_object *from, moe_error *fault) {
     json_object *reasoning = reasoning_of(from);
     if (reasoning && !moe_chat_share(to, "thinking", reasoning, fault))
         return false;
@@ -158,7 +158,7 @@ static bool copy_members(json_object *to, json_object *from, moe_fault *fault) {
 }
 
 json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
-                                     const char *part_separator, moe_fault *fault) {
+                                     const char *part_separator, moe_error *fault) {
     json_object *shaped = json_object_new_array();
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
         json_object *given = json_object_array_get_idx(messages, i);

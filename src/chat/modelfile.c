@@ -36,7 +36,7 @@ static const char NEXT_EXCHANGE[] =
     "{% elif message.role == 'assistant' %}{% set go_root.response = message.content %}{% endif %}"
     "{% endfor %}";
 
-static bool translate(const char *template, bool adds_bos, moe_buffer *jinja, moe_fault *fault) {
+static bool translate(const char *template, bool adds_bos, moe_buffer *jinja, moe_error *fault) {
     moe_buffer_printf(jinja, "%s%s%s", MOE_GO_PRELUDE, DATA, adds_bos ? "{{ bos_token }}" : "");
     if (strstr(template, ".Messages"))
         return moe_go_template_translate(template, NULL, jinja, fault);
@@ -58,11 +58,11 @@ static void write_message(moe_buffer *jinja, const char *role, const char *conte
 }
 
 // The Modelfile's system message gives way to the conversation's own.
-static bool write_opening(const moe_modelfile *modelfile, moe_buffer *jinja, moe_fault *fault) {
+static bool write_opening(const moe_modelfile *modelfile, moe_buffer *jinja, moe_error *fault) {
     const char *text = modelfile->messages;
     json_object *examples = text ? moe_json_take(text, strlen(text), &(size_t){0}, fault) : NULL;
     if (text && !json_object_is_type(examples, json_type_array))
-        moe_fail(fault, MOE_FAULT_INPUT, "its MESSAGE lines are damaged");
+        moe_fail(fault, MOE_ERROR_INPUT, "its MESSAGE lines are damaged");
     moe_buffer_text(jinja,
                     "{% set own_system = 1 if messages and messages[0].role == 'system' else "
                     "0 %}{% set messages = (messages[:1] if own_system else [");
@@ -89,13 +89,13 @@ static bool prefers_embedded(const char *template, const char *embedded) {
 }
 
 bool moe_modelfile_template(const moe_modelfile *modelfile, const char *embedded, bool adds_bos,
-                            moe_buffer *jinja, moe_fault *fault) {
+                            moe_buffer *jinja, moe_error *fault) {
     if (!modelfile->template && !embedded)
         return true;
     if ((modelfile->system || modelfile->messages) && !write_opening(modelfile, jinja, fault))
         return false;
     size_t opening = jinja->length;
-    moe_fault untranslated = {0};
+    moe_error untranslated = {0};
     if (prefers_embedded(modelfile->template, embedded) ||
         !translate(modelfile->template, adds_bos, jinja, embedded ? &untranslated : fault)) {
         moe_buffer_truncate(jinja, opening);

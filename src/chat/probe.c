@@ -26,12 +26,12 @@ bool moe_probe_render(moe_probe *probe, const char *messages, const char *keywor
     moe_buffer body = {0};
     moe_buffer_printf(&body, "{\"messages\": [%s], \"tools\": %s, \"chat_template_kwargs\": {%s}}",
                       messages, probe->with_tools ? moe_probe_tools : "null", keywords);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     json_object *request = body.failed ? NULL : moe_json_parse(body.data, body.length, "", &fault);
     bool rendered = request && moe_chat_prompt(probe->templates, request, prompt, &fault);
-    if (body.failed || fault.status == MOE_FAULT_MEMORY)
+    if (body.failed || fault.status == MOE_ERROR_MEMORY)
         moe_fail_memory(probe->fault);
-    probe->hopeless = fault.status == MOE_FAULT_UNSUPPORTED;
+    probe->hopeless = fault.status == MOE_ERROR_UNSUPPORTED;
     if (!rendered)
         moe_buffer_truncate(prompt, 0);
     json_object_put(request);

@@ -5,7 +5,7 @@
 #include "chat/mark.h"
 #include "grammar/grammar.h"
 
-#define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
+#define reject(fault, ...) moe_fail(fault, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 static bool says(json_object *value, const char *text) {
     return moe_slice_is(moe_chat_string(value), text);
@@ -23,7 +23,7 @@ static bool are_choices(json_object *list) {
 }
 
 bool moe_reply_options_read_format(json_object *request, moe_reply_options *options,
-                                   moe_fault *fault) {
+                                   moe_error *fault) {
     json_object *format = moe_json_get(request, "response_format");
     json_object *type = moe_json_get(format, "type"), *named = moe_json_get(format, "json_schema");
     if (!format || says(type, "text"))
@@ -46,7 +46,7 @@ bool moe_reply_options_read_format(json_object *request, moe_reply_options *opti
                          "json_schema, regex or choice");
 }
 
-static bool check_tool(json_object *tool, size_t index, moe_fault *fault) {
+static bool check_tool(json_object *tool, size_t index, moe_error *fault) {
     json_object *type = moe_json_get(tool, "type"), *function = moe_chat_function(tool);
     json_object *parameters = moe_json_get(function, "parameters");
     if (type && !says(type, "function"))
@@ -61,7 +61,7 @@ static bool check_tool(json_object *tool, size_t index, moe_fault *fault) {
            reject(fault, "'parameters' of tools[%zu] must be a JSON Schema object", index);
 }
 
-static bool read_choice(json_object *choice, moe_reply_options *options, moe_fault *fault) {
+static bool read_choice(json_object *choice, moe_reply_options *options, moe_error *fault) {
     const char *name = moe_json_text(moe_chat_function(choice), "name");
     if (says(choice, "none")) {
         options->tools = NULL;
@@ -82,7 +82,7 @@ static bool read_choice(json_object *choice, moe_reply_options *options, moe_fau
 }
 
 bool moe_reply_options_read_tools(json_object *request, moe_reply_options *options,
-                                  moe_fault *fault) {
+                                  moe_error *fault) {
     json_object *tools = moe_json_get(request, "tools");
     json_object *parallel = moe_json_get(request, "parallel_tool_calls");
     if (tools && !json_object_is_type(tools, json_type_array))

@@ -11,9 +11,9 @@
 // than a reply's index.
 enum { NUMBER_DIGITS = 9 };
 
-bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *fault) {
+bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *fault) {
     if (getentropy(text, size) != 0)
-        return moe_fail(fault, MOE_FAULT_IO, "the system gives no random bytes (getentropy)");
+        return moe_fail(fault, MOE_ERROR_IO, "the system gives no random bytes (getentropy)");
     for (size_t i = 0; i + 1 < size; i++)
         text[i] = alphabet[(unsigned char)text[i] % strlen(alphabet)];
     text[size - 1] = 0;
@@ -21,7 +21,7 @@ bool moe_random_text(char *text, size_t size, const char *alphabet, moe_fault *f
 }
 
 bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
-                            const moe_call_syntax *syntax, moe_fault *fault) {
+                            const moe_call_syntax *syntax, moe_error *fault) {
     // Its first digit comes nowhere else in it, so digits before a sentinel cannot shift it.
     *escape = (moe_token_escape){.tokenizer = tokenizer, .syntax = syntax, .secret = "9"};
     return moe_random_text(escape->secret + 1, sizeof escape->secret - 1, "01234567", fault);
@@ -93,7 +93,7 @@ static json_object *protect(const moe_token_escape *escape, json_object *value, 
 }
 
 json_object *moe_token_escape_protect(const moe_token_escape *escape, json_object *value,
-                                      moe_fault *fault) {
+                                      moe_error *fault) {
     bool failed = false;
     json_object *copy = protect(escape, value, &failed);
     if (!failed)
@@ -119,7 +119,7 @@ typedef struct {
     const moe_tokenizer *tokenizer;
     moe_buffer *text;
     moe_token_list *tokens;
-    moe_fault *fault;
+    moe_error *fault;
     size_t encoded;       // of the text
     moe_text_span *plain; // counted from there
     size_t plain_count, plain_capacity;
@@ -201,7 +201,7 @@ static bool repeat(resolver *r, const moe_call_syntax *syntax, const moe_past_re
 }
 
 bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
-                              moe_buffer *text, moe_token_list *tokens, moe_fault *fault) {
+                              moe_buffer *text, moe_token_list *tokens, moe_error *fault) {
     resolver r = {escape->tokenizer, text, tokens, fault, .encoded = 0};
     const char *at = rendered->length ? rendered->data : "", *end = at + rendered->length;
     size_t secret = strlen(escape->secret);

@@ -8,7 +8,7 @@
 #include "base/file.h"
 
 static bool compile(moe_chat_template *slot, const char *name, const char *source, size_t length,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     for (; length >= 3 && memcmp(source, "\xEF\xBB\xBF", 3) == 0; length -= 3)
         source += 3;
     if (!length || slot->template)
@@ -20,7 +20,7 @@ static bool compile(moe_chat_template *slot, const char *name, const char *sourc
         return moe_fail_memory(fault);
     if ((slot->template = moe_template_compile(source, length, fault)))
         return true;
-    moe_fault_prefix(fault, "the chat template in %s", name);
+    moe_error_prefix(fault, "the chat template in %s", name);
     return false;
 }
 
@@ -31,7 +31,7 @@ bool moe_chat_has_template(const moe_chat_templates *templates) {
 typedef struct {
     const char *folder;
     moe_arena paths;
-    moe_fault *fault;
+    moe_error *fault;
 } reader;
 
 // NULL if the file is absent, and on failure.
@@ -39,7 +39,7 @@ static const char *existing(reader *r, const char *name) {
     return moe_optional_file(&r->paths, r->folder, name, r->fault);
 }
 
-static void read_template_file(const char *path, moe_chat_template *slot, moe_fault *fault) {
+static void read_template_file(const char *path, moe_chat_template *slot, moe_error *fault) {
     moe_buffer text = {0};
     if (path && moe_file_read(path, MOE_TEMPLATE_MAX_SOURCE, &text, fault))
         compile(slot, path, text.data, text.length, fault);
@@ -47,9 +47,9 @@ static void read_template_file(const char *path, moe_chat_template *slot, moe_fa
 }
 
 static bool read_named(moe_chat_templates *templates, const char *path, const char *name,
-                       json_object *source, moe_fault *fault) {
+                       json_object *source, moe_error *fault) {
     if (!name || !json_object_is_type(source, json_type_string))
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s: chat_template must be a string or a list of names and templates",
                         path);
     moe_chat_template *slot = strcmp(name, "default") == 0    ? &templates->plain
@@ -60,7 +60,7 @@ static bool read_named(moe_chat_templates *templates, const char *path, const ch
 }
 
 static void read_template_member(moe_chat_templates *templates, const char *path, json_object *file,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     json_object *member = moe_json_get(file, "chat_template");
     if (!member || moe_chat_has_template(templates) || moe_failed(fault))
         return;
@@ -80,7 +80,7 @@ static void read_template_member(moe_chat_templates *templates, const char *path
     }
 }
 
-static void read_special_tokens(json_object *tokens, json_object *file, moe_fault *fault) {
+static void read_special_tokens(json_object *tokens, json_object *file, moe_error *fault) {
     if (!json_object_is_type(file, json_type_object))
         return;
     json_object_object_foreach(file, key, value) {
@@ -132,14 +132,14 @@ static void read_folder(reader *r, moe_chat_templates *templates) {
     }
 }
 
-static moe_chat_templates *finish(moe_chat_templates *templates, const moe_fault *fault) {
+static moe_chat_templates *finish(moe_chat_templates *templates, const moe_error *fault) {
     if (!moe_failed(fault))
         return templates;
     moe_chat_templates_close(templates);
     return NULL;
 }
 
-static moe_chat_templates *create(const char *replacement, moe_fault *fault) {
+static moe_chat_templates *create(const char *replacement, moe_error *fault) {
     moe_chat_templates *templates = calloc(1, sizeof *templates);
     if (templates)
         pthread_mutex_init(&templates->inference_lock, NULL);
@@ -148,7 +148,7 @@ static moe_chat_templates *create(const char *replacement, moe_fault *fault) {
         templates->allowance = MOE_TEMPLATE_AMPLE;
         read_template_file(replacement, &templates->plain, fault);
         if (replacement && !templates->plain.template)
-            moe_fail(fault, MOE_FAULT_INPUT, "%s is empty; name a file with a Jinja template",
+            moe_fail(fault, MOE_ERROR_INPUT, "%s is empty; name a file with a Jinja template",
                      replacement);
     } else {
         moe_fail_memory(fault);
@@ -157,7 +157,7 @@ static moe_chat_templates *create(const char *replacement, moe_fault *fault) {
 }
 
 moe_chat_templates *moe_chat_templates_open(const char *folder, const char *replacement,
-                                            moe_fault *fault) {
+                                            moe_error *fault) {
     reader r = {.folder = folder, .fault = fault};
     moe_chat_templates *templates = create(replacement, fault);
     if (templates)
@@ -168,7 +168,7 @@ moe_chat_templates *moe_chat_templates_open(const char *folder, const char *repl
 
 moe_chat_templates *moe_chat_templates_from_text(const char *name, const char *source,
                                                  const char *bos_token, const char *eos_token,
-                                                 const char *replacement, moe_fault *fault) {
+                                                 const char *replacement, moe_error *fault) {
     moe_chat_templates *templates = create(replacement, fault);
     if (templates && source)
         compile(&templates->plain, name, source, strlen(source), fault);
@@ -182,7 +182,7 @@ moe_chat_templates *moe_chat_templates_from_text(const char *name, const char *s
 }
 
 bool moe_chat_templates_use_built_in(moe_chat_templates *templates, const char *model_type,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     if (moe_chat_has_template(templates) ||
         !(templates->built_in = moe_chat_format_by_model_type(model_type)))
         return true;

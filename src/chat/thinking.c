@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-#define reject(fault, ...) moe_fail(fault, MOE_FAULT_ARGUMENT, __VA_ARGS__)
+#define reject(fault, ...) moe_fail(fault, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 static const char *const levels[] = {"minimal", "low", "medium", "high", "xhigh", "max"};
 
@@ -37,7 +37,7 @@ static moe_thinking_switch first_switch(json_object *const *values, size_t count
 }
 
 // Leaves the budget as it is if none is given.
-static bool read_budget(json_object *body, size_t *budget, moe_fault *fault) {
+static bool read_budget(json_object *body, size_t *budget, moe_error *fault) {
     static const char *const names[][2] = {
         {"thinking", "budget_tokens"},   {"reasoning", "max_tokens"},
         {NULL, "thinking_budget"},       {NULL, "thinking_budget_tokens"},
@@ -57,7 +57,7 @@ static bool read_budget(json_object *body, size_t *budget, moe_fault *fault) {
     return true;
 }
 
-static bool read_switch(json_object *body, moe_thinking_options *options, moe_fault *fault) {
+static bool read_switch(json_object *body, moe_thinking_options *options, moe_error *fault) {
     json_object *thinking = moe_json_get(body, "thinking");
     json_object *reasoning = moe_json_get(body, "reasoning");
     json_object *keywords = moe_json_get(body, "chat_template_kwargs");
@@ -85,7 +85,7 @@ static bool read_switch(json_object *body, moe_thinking_options *options, moe_fa
     return true;
 }
 
-bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_fault *fault) {
+bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_error *fault) {
     json_object *defaults = moe_json_get(request, "defaults");
     *options = (moe_thinking_options){.budget = SIZE_MAX};
     if (!read_budget(defaults, &options->budget, fault) || !read_switch(request, options, fault))
@@ -104,7 +104,7 @@ bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_
 }
 
 static bool set_default(json_object *keywords, const char *key, json_object *value,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     if (!moe_json_get(keywords, key))
         return moe_chat_put(keywords, key, value, fault);
     json_object_put(value);
@@ -166,7 +166,7 @@ static const char *level_for_switch(moe_probe *probe, const moe_chat_format *for
 
 bool moe_thinking_tell_template(const moe_thinking_options *options, moe_probe *probe,
                                 const moe_chat_format *format, json_object *body,
-                                moe_fault *fault) {
+                                moe_error *fault) {
     if (!set_default(body, "chat_template_kwargs", json_object_new_object(), fault))
         return false;
     json_object *keywords = moe_json_get(body, "chat_template_kwargs");

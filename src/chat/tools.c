@@ -14,7 +14,7 @@ static bool has_one_to_list(json_object *tools) {
     return false;
 }
 
-static void fill_in(json_object *object, const char *key, json_object *value, moe_fault *fault) {
+static void fill_in(json_object *object, const char *key, json_object *value, moe_error *fault) {
     if (json_object_get_type(moe_json_get(object, key)) != json_object_get_type(value) || !value)
         moe_chat_put(object, key, value, fault);
     else
@@ -26,7 +26,7 @@ static bool has_type(json_object *schema, const char *type) {
 }
 
 // A list of types gives way to its first, which is all that a template can print.
-static void complete_schema(json_object *schema, moe_fault *fault) {
+static void complete_schema(json_object *schema, moe_error *fault) {
     json_object *type = moe_json_get(schema, "type");
     const char *first =
         moe_json_length(type) ? moe_chat_string(json_object_array_get_idx(type, 0)).data : "string";
@@ -52,7 +52,7 @@ static void complete_schema(json_object *schema, moe_fault *fault) {
     }
 }
 
-static json_object *completed(json_object *given, moe_fault *fault) {
+static json_object *completed(json_object *given, moe_error *fault) {
     json_object *tool = json_object_new_object(), *function = NULL;
     json_object_deep_copy(moe_chat_function(given), &function, NULL);
     moe_chat_put(tool, "type", json_object_new_string("function"), fault);
@@ -66,7 +66,7 @@ static json_object *completed(json_object *given, moe_fault *fault) {
     return tool;
 }
 
-json_object *moe_tools_listed(json_object *tools, bool complete, moe_fault *fault) {
+json_object *moe_tools_listed(json_object *tools, bool complete, moe_error *fault) {
     json_object *listed = json_object_new_array();
     // The model must be shown some, to learn how they are called.
     bool defers = has_one_to_list(tools);

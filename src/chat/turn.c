@@ -13,7 +13,7 @@ static int32_t token_of(const moe_chat_turn *turn, const char *mark) {
 }
 
 // At the tokens that open messages, or for a template without any, after those that end them.
-static bool find_boundaries(moe_chat_turn *turn, moe_fault *fault) {
+static bool find_boundaries(moe_chat_turn *turn, moe_error *fault) {
     const int32_t *ids = turn->prompt.ids;
     int32_t roles[MOE_MAX_ROLE_TOKENS];
     for (size_t i = 0; i < MOE_COUNT(roles); i++)
@@ -95,27 +95,27 @@ static void read_continued(moe_chat_turn *turn, json_object *messages) {
 
 // The mildest repair that the template accepts is taken. If none is, the first failure is told.
 static bool render(moe_conversation *conversation, json_object *body, moe_buffer *rendered,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     static const unsigned repairs[] = {
         0, MOE_REPAIR_QUESTION, MOE_REPAIR_MEMBERS, MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION,
         MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION | MOE_REPAIR_AS_TEXT};
-    moe_fault first = {0};
+    moe_error first = {0};
     for (size_t i = 0; i < MOE_COUNT(repairs); i++) {
-        moe_fault failure = {0};
+        moe_error failure = {0};
         if (!moe_conversation_fit(conversation, repairs[i], body, fault))
             return false;
         if (moe_chat_prompt(conversation->probe.templates, body, rendered, &failure))
             return true;
-        if (!i || failure.status == MOE_FAULT_MEMORY)
+        if (!i || failure.status == MOE_ERROR_MEMORY)
             first = failure;
-        if (failure.status != MOE_FAULT_ARGUMENT)
+        if (failure.status != MOE_ERROR_ARGUMENT)
             break;
     }
     return moe_fail(fault, first.status, "%s", first.message);
 }
 
 // For a template that opens a block of reasoning whatever it is told.
-static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, moe_fault *fault) {
+static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, moe_error *fault) {
     moe_slice text = moe_slice_of(prompt);
     if (cut_opening(format, &text) == MOE_THINKING)
         moe_buffer_text(prompt, format->reasoning_close);
@@ -124,7 +124,7 @@ static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, m
 
 // The request's other members, escaped.
 static json_object *body_of(const moe_chat_turn *turn, const moe_token_escape *escape,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     json_object *rest = json_object_new_object();
     json_object_object_foreach(turn->request, key, value) {
         if (strcmp(key, "messages") != 0 && strcmp(key, "tools") != 0)
@@ -137,7 +137,7 @@ static json_object *body_of(const moe_chat_turn *turn, const moe_token_escape *e
     return body;
 }
 
-static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_fault *fault) {
+static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_error *fault) {
     const moe_chat_format *format = turn->reader.reading.format;
     moe_buffer rendered = {0}, text = {0};
     json_object *body = body_of(turn, &conversation->escape, fault);
@@ -161,7 +161,7 @@ static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, mo
 }
 
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
-                             json_object *request, moe_fault *fault) {
+                             json_object *request, moe_error *fault) {
     static const moe_chat_format no_marks;
     *turn = (moe_chat_turn){
         .tokenizer = tokenizer,
@@ -176,9 +176,9 @@ bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer
 }
 
 static bool check_tools_are_readable(const moe_chat_turn *turn, const moe_reply_traits *traits,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     return !turn->options.tools || traits->calls != MOE_CALLS_UNREADABLE ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT,
+           moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "'tools' cannot be used: this model's chat template writes calls in a syntax "
                     "that moestream cannot read; leave them out, or use another template");
 }
@@ -196,7 +196,7 @@ static void settle_thinking(moe_chat_turn *turn, const moe_reply_traits *traits)
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
-                         const moe_tokenizer *tokenizer, json_object *request, moe_fault *fault) {
+                         const moe_tokenizer *tokenizer, json_object *request, moe_error *fault) {
     moe_reply_options *options = &turn->options;
     if (!moe_chat_turn_begin_raw(turn, tokenizer, request, fault) ||
         !moe_chat_require(templates, fault) ||

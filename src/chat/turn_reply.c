@@ -7,10 +7,10 @@
 #include "text/stream.h"
 
 bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, bool stops, const char *text,
-                        size_t length, moe_fault *fault) {
+                        size_t length, moe_error *fault) {
     moe_token_list *reply = &turn->reply;
     if (turn->reader.ended)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the turn has ended; begin another");
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the turn has ended; begin another");
     if (!moe_reserve(&reply->ids, &reply->capacity, reply->count + 1, sizeof token))
         return moe_fail_memory(fault);
     if (token >= 0) {
@@ -52,7 +52,7 @@ static void write_message(moe_chat_turn *turn, moe_slice content, moe_slice reas
 
 // Whether the first `count` tokens give the reply's text, which a stop string may have cut.
 static bool spells_reply(const moe_chat_turn *turn, size_t count) {
-    moe_text_stream *stream = moe_text_stream_open(NULL, 0, &(moe_fault){0});
+    moe_text_stream *stream = moe_text_stream_open(NULL, 0, &(moe_error){0});
     if (!stream)
         return false;
     moe_buffer text = {0};
@@ -79,7 +79,7 @@ static moe_slice reply_ids(const moe_chat_turn *turn) {
 // Under the key that the message will have when the client sends it back.
 static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
     const moe_chat_reader *reader = &turn->reader;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     json_object *sent = json_object_new_array(), *plain = NULL;
     if (moe_chat_push(sent, moe_json_parse(turn->message.data, turn->message.length, "", &fault),
                       &fault))
@@ -106,7 +106,7 @@ static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
     json_object_put(sent);
 }
 
-bool moe_chat_turn_end(moe_chat_turn *turn, moe_fault *fault) {
+bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *fault) {
     if (!turn->reader.ended) {
         moe_buffer content = {0}, reasoning = {0};
         bool read = moe_chat_reader_end(&turn->reader);

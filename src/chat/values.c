@@ -3,20 +3,20 @@
 #include <string.h>
 #include <xxhash.h>
 
-bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_fault *fault) {
+bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *fault) {
     if (object && value && json_object_object_add(object, key, value) == 0)
         return true;
     json_object_put(value);
     return moe_fail_memory(fault);
 }
 
-bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_fault *fault) {
+bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *fault) {
     if (value)
         return moe_chat_put(object, key, json_object_get(value), fault);
     return (object && json_object_object_add(object, key, NULL) == 0) || moe_fail_memory(fault);
 }
 
-bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_fault *fault) {
+bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_error *fault) {
     moe_buffer_text(text, "");
     json_object *string = text->failed || text->length > INT32_MAX
                               ? NULL
@@ -25,7 +25,7 @@ bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, m
     return moe_chat_put(object, key, string, fault);
 }
 
-bool moe_chat_push(json_object *array, json_object *item, moe_fault *fault) {
+bool moe_chat_push(json_object *array, json_object *item, moe_error *fault) {
     if (array && item && json_object_array_add(array, item) == 0)
         return true;
     json_object_put(item);

@@ -114,7 +114,7 @@ static choice best_ending(const profile *self, const moe_capacity *rank, const c
 }
 
 bool moe_balance(const moe_bound_model *model, size_t bits, const moe_capacity *capacities,
-                 size_t ranks, moe_layer_range *ranges, moe_fault *fault) {
+                 size_t ranks, moe_layer_range *ranges, moe_error *fault) {
     size_t ends = model->architecture.layers + 1;
     profile *self = calloc(1, sizeof *self);
     choice *best = calloc((ranks + 1) * ends, sizeof *best); // by count of ranks and of layers

@@ -41,7 +41,7 @@ typedef struct {
     moe_layer_range *ranges;
 } meeting;
 
-static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *fault) {
+static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_error *fault) {
     const moe_bound_model *model = self->rank_info->model;
     const char *split = self->rank_info->settings->split;
     *fixed = moe_model_is_part(model) ? model->layers : self->rank_info->begun;
@@ -50,7 +50,7 @@ static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *f
     size_t ranks;
     moe_layer_range *ranges = moe_split_parse(split, self->layers, &ranks, fault);
     if (ranges && ranks != self->ranks)
-        moe_fail(fault, MOE_FAULT_ARGUMENT,
+        moe_fail(fault, MOE_ERROR_ARGUMENT,
                  "moe_options.split = %s is for %zu ranks, but the job has %zu", split, ranks,
                  self->ranks);
     else if (ranges)
@@ -59,7 +59,7 @@ static bool find_fixed(const meeting *self, moe_layer_range *fixed, moe_fault *f
     return !moe_failed(fault);
 }
 
-static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
+static bool make_offer(const meeting *self, offer *mine, moe_error *fault) {
     const moe_settings *settings = self->rank_info->settings;
     const moe_bound_model *model = self->rank_info->model;
 
@@ -75,25 +75,25 @@ static bool make_offer(const meeting *self, offer *mine, moe_fault *fault) {
            moe_weights_fingerprint(model, self->rank_info->bits, &mine->weights, fault);
 }
 
-static bool check_offers(const meeting *self, moe_fault *fault) {
+static bool check_offers(const meeting *self, moe_error *fault) {
     const offer *ours = self->offers;
     for (size_t rank = 0; rank < self->ranks; rank++) {
         const offer *theirs = &self->offers[rank];
         const char *host = moe_ring_host(self->ring, rank);
         if (theirs->config != ours->config || theirs->weights != ours->weights)
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "rank %zu (%s) has another model than rank 0's %s: the %s; give every "
                             "rank the same model",
                             rank, host, self->rank_info->model->checkpoint->name,
                             theirs->config != ours->config ? "configs differ"
                                                            : "weights or their widths differ");
         if (theirs->precision != ours->precision)
-            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+            return moe_fail(fault, MOE_ERROR_ARGUMENT,
                             "rank %zu (%s) has another precision than rank 0; give every rank the "
                             "same moe_options.precision",
                             rank, host);
         if (theirs->yarn != ours->yarn)
-            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+            return moe_fail(fault, MOE_ERROR_ARGUMENT,
                             "rank %zu (%s) has another YaRN factor than rank 0; give every rank "
                             "the same moe_options.yarn",
                             rank, host);
@@ -115,7 +115,7 @@ static double room_in(const moe_budget *budget) {
 }
 
 static bool measure_rates(const moe_rank_info *rank_info, const moe_machine *machine, size_t budget,
-                          moe_capacity *mine, moe_fault *fault) {
+                          moe_capacity *mine, moe_error *fault) {
     moe_trial trial = {.method = rank_info->settings->io,
                        .mirrors = rank_info->settings->mirrors,
                        .mirror_count = rank_info->settings->mirror_count,
@@ -132,7 +132,7 @@ static bool measure_rates(const moe_rank_info *rank_info, const moe_machine *mac
     return ok;
 }
 
-static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe_fault *fault) {
+static bool measure(const meeting *self, bool rates_too, moe_capacity *mine, moe_error *fault) {
     const moe_settings *settings = self->rank_info->settings;
     moe_machine machine;
     if (moe_machine_open(&machine, settings, fault)) {
@@ -173,12 +173,12 @@ static void even_out(const meeting *self) {
     }
 }
 
-static bool announce(const meeting *self, void *bytes, size_t size, moe_fault *fault) {
+static bool announce(const meeting *self, void *bytes, size_t size, moe_error *fault) {
     return moe_ring_broadcast(self->ring, 0, bytes, size, fault);
 }
 
 // Other cuts would void the prompt cache on disk, so with one a measured split is kept.
-static bool choose_ranges(const meeting *self, moe_fault *fault) {
+static bool choose_ranges(const meeting *self, moe_error *fault) {
     const moe_rank_info *rank_info = self->rank_info;
     uint64_t key = XXH3_64bits(self->offers, self->ranks * sizeof *self->offers);
     bool large = moe_weight_bytes(rank_info->model, rank_info->bits) >= WORTH_MEASURING;
@@ -199,7 +199,7 @@ static bool choose_ranges(const meeting *self, moe_fault *fault) {
     return true;
 }
 
-static bool meet(const meeting *self, moe_fault *fault) {
+static bool meet(const meeting *self, moe_error *fault) {
     offer mine;
     return make_offer(self, &mine, fault) &&
            moe_ring_gather(self->ring, &mine, sizeof mine, self->offers, fault) &&
@@ -208,7 +208,7 @@ static bool meet(const meeting *self, moe_fault *fault) {
            announce(self, self->ranges, self->ranks * sizeof *self->ranges, fault);
 }
 
-bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_fault *fault) {
+bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_error *fault) {
     moe_ring *ring = rank_info->settings->ring;
     size_t ranks = moe_ring_size(ring);
     meeting self = {rank_info,

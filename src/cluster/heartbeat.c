@@ -40,7 +40,7 @@ static void break_ring(moe_ring *ring, const moe_heartbeat *beat) {
             done = ring->mpi->test(&ring->peers[rank].telling, &done) || done;
 }
 
-static void accuse(moe_ring *ring, size_t rank, moe_fault_kind kind, const char *joint,
+static void accuse(moe_ring *ring, size_t rank, moe_status kind, const char *joint,
                    const char *what) {
     moe_heartbeat beat = {MOE_HEARTBEAT_BROKEN, .lost = rank == ring->rank ? SIZE_MAX : rank};
     const char *host = ring->peers[rank].host;
@@ -49,14 +49,14 @@ static void accuse(moe_ring *ring, size_t rank, moe_fault_kind kind, const char 
     break_ring(ring, &beat);
 }
 
-void moe_ring_give_up(moe_ring *ring, const moe_fault *why) {
+void moe_ring_give_up(moe_ring *ring, const moe_error *why) {
     if (!moe_ring_is_broken(ring))
         ring->options.lost = NULL;
     accuse(ring, ring->rank, why->status, ": ", why->message);
 }
 
 void moe_ring_blame(moe_ring *ring, size_t rank, const char *what) {
-    accuse(ring, rank, MOE_FAULT_NETWORK, " ", what);
+    accuse(ring, rank, MOE_ERROR_NETWORK, " ", what);
 }
 
 bool moe_ring_check(moe_ring *ring, size_t rank, int code) {
@@ -168,9 +168,9 @@ static void keep(moe_ring *ring) {
 }
 
 static void open_ears(moe_ring *ring, int start_code) {
-    moe_fault *why = &ring->broken.why;
+    moe_error *why = &ring->broken.why;
     if (start_code)
-        moe_fail(why, MOE_FAULT_NETWORK, "MPI did not start: %s", ring->mpi->explain(start_code));
+        moe_fail(why, MOE_ERROR_NETWORK, "MPI did not start: %s", ring->mpi->explain(start_code));
     else if (!(ring->peers = calloc(ring->size, sizeof *ring->peers)))
         moe_fail_memory(why);
     if (moe_failed(why)) {

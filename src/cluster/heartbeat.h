@@ -22,7 +22,7 @@ typedef enum {
 typedef struct {
     moe_heartbeat_kind kind;
     // The rest is sent only with the last.
-    moe_fault why;
+    moe_error why;
     size_t lost; // the rank, or SIZE_MAX if one gave up
 } moe_heartbeat;
 
@@ -72,7 +72,7 @@ static inline bool moe_ring_is_broken(const moe_ring *ring) {
 
 // Both break the ring and tell the others, which takes a moment at most. They put "rank N (host)"
 // before the reason.
-void moe_ring_give_up(moe_ring *ring, const moe_fault *why);
+void moe_ring_give_up(moe_ring *ring, const moe_error *why);
 void moe_ring_blame(moe_ring *ring, size_t rank, const char *what);
 
 // Takes the code of a transfer with `rank`. False if that has broken the ring.

@@ -5,7 +5,7 @@
 
 struct moe_leader {
     moe_engine *engine;
-    moe_fault broken;
+    moe_error broken;
     moe_meter elsewhere;
     moe_microbatch *microbatches; // in flight, oldest first
     moe_message_part parts[MOE_MAX_SEQUENCES];
@@ -13,13 +13,13 @@ struct moe_leader {
 
     // The command that is waited for, and where its results go.
     moe_message *asked;
-    moe_fault *asker_fault;
+    moe_error *asker_fault;
     const moe_step_hooks *hooks;
     moe_sink *state_sink;
     void *state_context;
 };
 
-static void land(moe_leader *self, const moe_fault *trouble) {
+static void land(moe_leader *self, const moe_error *trouble) {
     moe_microbatch *microbatch = self->microbatches;
     self->microbatches = microbatch->next;
     microbatch->landed = true;
@@ -32,7 +32,7 @@ static bool take_result(moe_leader *self, const moe_message *message) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const moe_step_hooks *hooks = self->microbatches ? &self->microbatches->hooks : self->hooks;
-    moe_fault *fault = self->microbatches ? &self->microbatches->fault : self->asker_fault;
+    moe_error *fault = self->microbatches ? &self->microbatches->fault : self->asker_fault;
     if (message->kind == MOE_RESULT_STATE) {
         char bytes[MOE_STATE_PIECE];
         if (!moe_message_take(engine->ring, message, 0, bytes, sizeof bytes, &self->broken))
@@ -56,10 +56,10 @@ static bool take_result(moe_leader *self, const moe_message *message) {
     return true;
 }
 
-static bool arrived(void *context, moe_fault *broken) {
+static bool arrived(void *context, moe_error *broken) {
     moe_leader *self = context;
     moe_message message;
-    moe_fault trouble;
+    moe_error trouble;
     if (!moe_message_receive(self->engine->ring, &message, &trouble, broken))
         return false;
     if (message.kind >= MOE_RESULT_CHOICE)
@@ -102,7 +102,7 @@ void moe_leader_tell(moe_leader *leader, const moe_message *message, const void 
 }
 
 bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     moe_message sent;
     memcpy(&sent, message, sizeof sent);
     leader->asked = message;
@@ -150,7 +150,7 @@ void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
 }
 
 bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_fault *fault) {
+                        const moe_step_hooks *hooks, moe_error *fault) {
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_PROJECT, NULL);
     message.project.hidden = hooks->hidden;
@@ -164,7 +164,7 @@ bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, s
 }
 
 bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
-                      void *context, moe_fault *fault) {
+                      void *context, moe_error *fault) {
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_VISIT, sequence);
     leader->state_sink = sink;
@@ -172,7 +172,7 @@ bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink
     return moe_leader_ask(leader, &message, NULL, fault);
 }
 
-moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault) {
+moe_leader *moe_leader_open(moe_engine *engine, moe_error *fault) {
     moe_leader *leader = calloc(1, sizeof *leader);
     if (!leader || !(leader->tokens = calloc(engine->plan.chunk, sizeof(int32_t)))) {
         free(leader);

@@ -8,7 +8,7 @@
 typedef struct moe_leader moe_leader;
 
 // Greets the other ranks, and makes engine->traits those of the whole cluster.
-moe_leader *moe_leader_open(moe_engine *engine, moe_fault *fault);
+moe_leader *moe_leader_open(moe_engine *engine, moe_error *fault);
 // Stops the workers. Takes NULL.
 void moe_leader_close(moe_leader *leader);
 
@@ -16,7 +16,7 @@ void moe_leader_close(moe_leader *leader);
 void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *payload);
 // Waits until the command has come back, in place; every microbatch lands meanwhile.
 bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
-                    moe_fault *fault);
+                    moe_error *fault);
 
 // Passes on a step that this rank has just run.
 void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch);
@@ -27,6 +27,6 @@ bool moe_leader_idle(const moe_leader *leader);
 const moe_meter *moe_leader_spent(const moe_leader *leader);
 
 bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_fault *fault);
+                        const moe_step_hooks *hooks, moe_error *fault);
 bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
-                      void *context, moe_fault *fault);
+                      void *context, moe_error *fault);

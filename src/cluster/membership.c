@@ -59,7 +59,7 @@ typedef struct {
     uint64_t cores;
 } greeting;
 
-static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_fault *fault) {
+static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_error *fault) {
     const greeting *theirs = &all[rank], *mine = &all[ring->rank];
     memcpy(ring->peers[rank].host, theirs->host, sizeof theirs->host);
     bool here = strcmp(theirs->host, mine->host) == 0;
@@ -68,7 +68,7 @@ static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_
     return ring->rank ||
            (strcmp(theirs->version, mine->version) == 0 &&
             strcmp(theirs->numerics, mine->numerics) == 0) ||
-           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                     "rank %zu (%s) runs moestream %s with numerics %.8s, and rank 0 runs %s with "
                     "%.8s; install the same moestream on every machine",
                     rank, theirs->host, theirs->version, theirs->numerics, mine->version,
@@ -76,7 +76,7 @@ static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_
 }
 
 // Rank 0 alone judges, so that one line tells of a mismatch.
-static bool greet(moe_ring *ring, uint64_t cores, moe_fault *fault) {
+static bool greet(moe_ring *ring, uint64_t cores, moe_error *fault) {
     greeting mine = {"", MOE_VERSION_TEXT, MOE_NUMERICS_VERSION, cores};
     greeting *all = calloc(ring->size + 1, sizeof mine);
     gethostname(mine.host, sizeof mine.host - 1);
@@ -91,7 +91,7 @@ static bool greet(moe_ring *ring, uint64_t cores, moe_fault *fault) {
     return ok;
 }
 
-moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
+moe_ring *moe_ring_join(const moe_ring_options *options, moe_error *fault) {
     const moe_transport *mpi = moe_transport_load(fault);
     if (!mpi)
         return NULL;
@@ -110,7 +110,7 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_fault *fault) {
     if (!outlast(ring, MOE_HEARTBEAT_STARTING, limit)) {
         // MPI's start cannot be called off, so the heartbeat thread is left with the ring.
         moe_fail(
-            fault, MOE_FAULT_NETWORK,
+            fault, MOE_ERROR_NETWORK,
             "not every rank has started within %.0f seconds; give each of them moe_options.cluster",
             limit);
         pthread_mutex_lock(&ring->lock);

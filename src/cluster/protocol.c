@@ -10,8 +10,8 @@ void moe_message_init(moe_message *message, moe_message_kind kind, const moe_seq
 }
 
 bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *payloads,
-                      const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
-                      moe_fault *fault) {
+                      const moe_error *trouble, const moe_ring_meanwhile *meanwhile,
+                      moe_error *fault) {
     bool sent =
         moe_ring_send(ring, message, sizeof *message, meanwhile, fault) &&
         (!message->failed || moe_ring_send(ring, trouble, sizeof *trouble, meanwhile, fault));
@@ -21,25 +21,25 @@ bool moe_message_send(moe_ring *ring, const moe_message *message, const void *co
     return sent;
 }
 
-static bool receive(moe_ring *ring, void *to, size_t capacity, size_t expected, moe_fault *fault) {
+static bool receive(moe_ring *ring, void *to, size_t capacity, size_t expected, moe_error *fault) {
     size_t count;
     return moe_ring_receive(ring, to, capacity, &count, fault) &&
            (count == expected ||
-            moe_fail(fault, MOE_FAULT_NETWORK,
+            moe_fail(fault, MOE_ERROR_NETWORK,
                      "rank %zu got %zu bytes where it expected %zu; run the same build of "
                      "moestream on every machine",
                      moe_ring_rank(ring), count, expected));
 }
 
-bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *trouble,
-                         moe_fault *fault) {
-    trouble->status = MOE_FAULT_NONE;
+bool moe_message_receive(moe_ring *ring, moe_message *message, moe_error *trouble,
+                         moe_error *fault) {
+    trouble->status = MOE_OK;
     return receive(ring, message, sizeof *message, sizeof *message, fault) &&
            (!message->failed || receive(ring, trouble, sizeof *trouble, sizeof *trouble, fault));
 }
 
 bool moe_message_take(moe_ring *ring, const moe_message *message, size_t payload, void *to,
-                      size_t capacity, moe_fault *fault) {
+                      size_t capacity, moe_error *fault) {
     return !message->payload_bytes[payload] ||
            receive(ring, to, capacity, message->payload_bytes[payload], fault);
 }

@@ -84,11 +84,11 @@ void moe_message_init(moe_message *message, moe_message_kind kind, const moe_seq
 
 // `trouble` is sent along if the command has failed. `fault` is the ring's own failure.
 bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *payloads,
-                      const moe_fault *trouble, const moe_ring_meanwhile *meanwhile,
-                      moe_fault *fault);
+                      const moe_error *trouble, const moe_ring_meanwhile *meanwhile,
+                      moe_error *fault);
 
 // The payloads must be taken next, in order.
-bool moe_message_receive(moe_ring *ring, moe_message *message, moe_fault *trouble,
-                         moe_fault *fault);
+bool moe_message_receive(moe_ring *ring, moe_message *message, moe_error *trouble,
+                         moe_error *fault);
 bool moe_message_take(moe_ring *ring, const moe_message *message, size_t payload, void *to,
-                      size_t capacity, moe_fault *fault);
+                      size_t capacity, moe_error *fault);

@@ -44,7 +44,7 @@ static bool post_receive(moe_ring *ring, size_t rank, int tag, void *bytes, size
            moe_ring_check(ring, rank, ring->mpi->receive(rank, tag, bytes, count, transfer));
 }
 
-static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_fault *fault) {
+static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_error *fault) {
     pthread_mutex_unlock(&ring->lock);
     bool ok = meanwhile->arrived(meanwhile->context, fault);
     pthread_mutex_lock(&ring->lock);
@@ -54,7 +54,7 @@ static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_faul
 
 // What a rank sent before it left may still be on its way, so it is given time to arrive.
 static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
-                  const moe_ring_meanwhile *meanwhile, moe_fault *fault) {
+                  const moe_ring_meanwhile *meanwhile, moe_error *fault) {
     double since = moe_now(), last_present = since;
     while (!is_done(ring, rank, transfer)) {
         if (!ring->peers[rank].left)
@@ -71,14 +71,14 @@ static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
     return true;
 }
 
-static bool conclude(moe_ring *ring, bool ok, moe_fault *fault) {
+static bool conclude(moe_ring *ring, bool ok, moe_error *fault) {
     if (!ok)
         moe_fail(fault, ring->broken.why.status, "%s", ring->broken.why.message);
     pthread_mutex_unlock(&ring->lock);
     return ok;
 }
 
-static bool make_room(moe_ring *ring, size_t transfers, moe_fault *fault) {
+static bool make_room(moe_ring *ring, size_t transfers, moe_error *fault) {
     if (moe_reserve(&ring->sends, &ring->send_capacity, transfers, sizeof *ring->sends))
         return true;
     moe_fail_memory(fault);
@@ -91,7 +91,7 @@ static size_t piece_of(size_t count) {
 }
 
 bool moe_ring_send(moe_ring *ring, const void *bytes, size_t count,
-                   const moe_ring_meanwhile *meanwhile, moe_fault *fault) {
+                   const moe_ring_meanwhile *meanwhile, moe_error *fault) {
     size_t next = (ring->rank + 1) % ring->size, piece = piece_of(count);
     size_t pieces = moe_ceil_div(count, piece);
     uint64_t length = count;
@@ -106,13 +106,13 @@ bool moe_ring_send(moe_ring *ring, const void *bytes, size_t count,
     return conclude(ring, ok, fault);
 }
 
-static bool await_length(moe_ring *ring, size_t capacity, moe_fault *fault) {
+static bool await_length(moe_ring *ring, size_t capacity, moe_error *fault) {
     size_t previous = previous_of(ring);
     for (double since = moe_now(); !is_done(ring, previous, &ring->length_transfer);) {
         if (moe_ring_is_broken(ring))
             return false;
         if (ring->peers[previous].left)
-            return moe_fail(fault, MOE_FAULT_CANCELLED, "rank %zu (%s) has left the job", previous,
+            return moe_fail(fault, MOE_ERROR_CANCELLED, "rank %zu (%s) has left the job", previous,
                             ring->peers[previous].host);
         back_off(ring, since);
     }
@@ -123,7 +123,7 @@ static bool await_length(moe_ring *ring, size_t capacity, moe_fault *fault) {
 }
 
 bool moe_ring_receive(moe_ring *ring, void *bytes, size_t capacity, size_t *count,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     size_t previous = previous_of(ring);
     pthread_mutex_lock(&ring->lock);
     bool ok = await_length(ring, capacity, fault);
@@ -143,7 +143,7 @@ bool moe_ring_receive(moe_ring *ring, void *bytes, size_t capacity, size_t *coun
     return conclude(ring, ok, fault);
 }
 
-bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, moe_fault *fault) {
+bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, moe_error *fault) {
     pthread_mutex_lock(&ring->lock);
     bool ok = make_room(ring, 2 * ring->size, fault);
     for (size_t rank = 0; ok && rank < ring->size; rank++)
@@ -155,11 +155,11 @@ bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, m
     return conclude(ring, ok, fault);
 }
 
-bool moe_ring_meet(moe_ring *ring, moe_fault *fault) {
+bool moe_ring_meet(moe_ring *ring, moe_error *fault) {
     return moe_ring_gather(ring, "", 0, &(char){0}, fault);
 }
 
-bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, moe_fault *fault) {
+bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, moe_error *fault) {
     char *all = calloc(ring->size, size);
     bool ok = all ? moe_ring_gather(ring, bytes, size, all, fault) : moe_fail_memory(fault);
     if (ok)
@@ -168,7 +168,7 @@ bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, m
     return ok;
 }
 
-bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_fault *fault) {
+bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_error *fault) {
     size_t *all = calloc(ring->size * count, sizeof *all);
     bool ok = all ? moe_ring_gather(ring, values, count * sizeof *values, all, fault)
                   : moe_fail_memory(fault);
@@ -187,7 +187,7 @@ void moe_ring_note_progress(moe_ring *ring, bool at_work) {
     pthread_mutex_unlock(&ring->lock);
 }
 
-void moe_ring_abandon(moe_ring *ring, const moe_fault *why) {
+void moe_ring_abandon(moe_ring *ring, const moe_error *why) {
     pthread_mutex_lock(&ring->lock);
     moe_ring_give_up(ring, why);
     pthread_mutex_unlock(&ring->lock);

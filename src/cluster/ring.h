@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 typedef struct moe_ring moe_ring;
 
@@ -18,13 +18,13 @@ typedef struct {
     double patience; // seconds of silence after which a rank is lost; a busy one is not silent
     // Called once, from a thread of the ring's own, when another rank is lost or gives up. May be
     // NULL. `speaker` is true on the one rank that should tell the user: 0, or if that is lost, 1.
-    void (*lost)(void *user, const moe_fault *, bool speaker);
+    void (*lost)(void *user, const moe_error *, bool speaker);
     void *user;
 } moe_ring_options;
 
 // Joins the job that launched this process, which can be done only once in its life. All ranks
 // must be the same version of moestream, with the same numerics.
-moe_ring *moe_ring_join(const moe_ring_options *, moe_fault *);
+moe_ring *moe_ring_join(const moe_ring_options *, moe_error *);
 // Waits for the other ranks to leave too. Those that still send or receive fail. Takes NULL.
 void moe_ring_leave(moe_ring *);
 
@@ -40,32 +40,32 @@ size_t moe_ring_on_cores(const moe_ring *);
 // What a sender does when a message from the previous rank is waiting: receive it, so that no
 // circle of blocked senders forms. `arrived` may not send.
 typedef struct {
-    bool (*arrived)(void *context, moe_fault *);
+    bool (*arrived)(void *context, moe_error *);
     void *context;
 } moe_ring_meanwhile;
 
 // To the next rank. Returns once `bytes` is free again. `meanwhile` may be NULL.
 bool moe_ring_send(moe_ring *, const void *bytes, size_t count, const moe_ring_meanwhile *meanwhile,
-                   moe_fault *);
+                   moe_error *);
 
 // Waits for the next message from the previous rank. One of over `capacity` bytes is a failure.
-// If that rank has left instead, the fault is MOE_FAULT_CANCELLED, and the ring is still sound.
-bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, moe_fault *);
+// If that rank has left instead, the fault is MOE_ERROR_CANCELLED, and the ring is still sound.
+bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, moe_error *);
 
 // Every rank gives `size` bytes, and gets those of all in `all`, by rank.
-bool moe_ring_gather(moe_ring *, const void *mine, size_t size, void *all, moe_fault *);
+bool moe_ring_gather(moe_ring *, const void *mine, size_t size, void *all, moe_error *);
 
 // Returns once every rank has called it.
-bool moe_ring_meet(moe_ring *, moe_fault *);
+bool moe_ring_meet(moe_ring *, moe_error *);
 
 // Every rank gets the bytes of rank `from`.
-bool moe_ring_broadcast(moe_ring *, size_t from, void *bytes, size_t size, moe_fault *);
+bool moe_ring_broadcast(moe_ring *, size_t from, void *bytes, size_t size, moe_error *);
 
 // Lowers each of the values to the least that any rank gives for it.
-bool moe_ring_least(moe_ring *, size_t *values, size_t count, moe_fault *);
+bool moe_ring_least(moe_ring *, size_t *values, size_t count, moe_error *);
 
 // Tells the other ranks that this one cannot go on, and why: their calls fail with that line.
-void moe_ring_abandon(moe_ring *, const moe_fault *why);
+void moe_ring_abandon(moe_ring *, const moe_error *why);
 
 // Heartbeats come from a thread of their own, and so go on while a step is stuck in a disk or a
 // GPU. A rank that is `at_work` must therefore call this again within ten times the patience, or it

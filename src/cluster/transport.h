@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 #define MOE_TRANSPORT_SYMBOL "moe_mpi_transport"
 
@@ -33,4 +33,4 @@ typedef struct {
 } moe_transport;
 
 // The module stays loaded: MPI cannot be taken out of a process.
-const moe_transport *moe_transport_load(moe_fault *fault);
+const moe_transport *moe_transport_load(moe_error *fault);

@@ -17,12 +17,12 @@ typedef struct replica {
 typedef struct {
     moe_engine *engine;
     bool last;
-    moe_fault *broken; // the ring's failure
+    moe_error *broken; // the ring's failure
     replica *replicas;
     moe_meter reported;
 
     moe_message message;
-    moe_fault trouble; // the command's failure
+    moe_error trouble; // the command's failure
     moe_message_part parts[MOE_MAX_SEQUENCES];
     int32_t *tokens; // room for the context
     char state[MOE_STATE_PIECE];
@@ -55,7 +55,7 @@ static moe_sequence *find(worker *self, uintptr_t id, size_t length) {
     }
     moe_sequence *sequence = &(*link)->sequence;
     if (sequence->length < length) {
-        moe_fail(&self->trouble, MOE_FAULT_DEVICE, "an earlier step failed; send the prompt again");
+        moe_fail(&self->trouble, MOE_ERROR_DEVICE, "an earlier step failed; send the prompt again");
         return NULL;
     }
     sequence->length = length;
@@ -63,7 +63,7 @@ static moe_sequence *find(worker *self, uintptr_t id, size_t length) {
 }
 
 static bool send_result(worker *self, const moe_message *result, const void *first,
-                        const void *second, moe_fault *fault) {
+                        const void *second, moe_error *fault) {
     if (!moe_message_send(self->engine->ring, result,
                           (const void *[MOE_MESSAGE_PAYLOADS]){first, second}, NULL, NULL,
                           self->broken))
@@ -71,7 +71,7 @@ static bool send_result(worker *self, const moe_message *result, const void *fir
     return !moe_failed(fault);
 }
 
-static bool send_choice(void *context, size_t part, const moe_choice *choice, moe_fault *fault) {
+static bool send_choice(void *context, size_t part, const moe_choice *choice, moe_error *fault) {
     moe_message message;
     moe_message_init(&message, MOE_RESULT_CHOICE, NULL);
     message.result.part = part;
@@ -84,7 +84,7 @@ static bool wants_hidden(const moe_message *message) {
 }
 
 static bool send_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     worker *self = context;
     const moe_architecture *shape = &self->engine->model->architecture;
     moe_message message;
@@ -96,7 +96,7 @@ static bool send_logits(void *context, size_t part, size_t position, float *logi
     return send_result(self, &message, logits, self->engine->hidden, fault);
 }
 
-static bool send_state(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool send_state(void *context, const void *bytes, size_t length, moe_error *fault) {
     moe_message message;
     moe_message_init(&message, MOE_RESULT_STATE, NULL);
     message.payload_bytes[0] = length;
@@ -210,7 +210,7 @@ static bool pass_on(worker *self, buffers payloads) {
         return true;
     if (!message->failed && moe_failed(&self->trouble)) {
         size_t rank = moe_ring_rank(self->engine->ring);
-        moe_fault_prefix(&self->trouble, "rank %zu on %s", rank,
+        moe_error_prefix(&self->trouble, "rank %zu on %s", rank,
                          moe_ring_host(self->engine->ring, rank));
         message->failed = true;
     }
@@ -235,7 +235,7 @@ static bool serve_one(worker *self) {
            self->message.kind != MOE_MESSAGE_STOP;
 }
 
-bool moe_worker_run(moe_engine *engine, moe_fault *fault) {
+bool moe_worker_run(moe_engine *engine, moe_error *fault) {
     worker self = {.engine = engine,
                    .last = moe_ring_rank(engine->ring) + 1 == moe_ring_size(engine->ring),
                    .broken = fault,

@@ -9,7 +9,7 @@ enum { HOST_BATCH = 16 };
 
 static const float PREFETCHES_REMEMBERED = 64;
 
-moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_fault *fault) {
+moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *fault) {
     const moe_slot_plan *plan = &setup->plan[MOE_TIER_HOST],
                         *device = &setup->plan[MOE_TIER_DEVICE];
     moe_expert_cache *cache = calloc(1, sizeof *cache);
@@ -164,12 +164,12 @@ void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint
     pthread_mutex_unlock(&cache->lock);
 }
 
-static void await_room_or_arrival(moe_expert_cache *cache, moe_fault *fault) {
+static void await_room_or_arrival(moe_expert_cache *cache, moe_error *fault) {
     double start = moe_now();
     if (!moe_device_reap(&cache->device, true) && !moe_host_wait(&cache->host)) {
         // Prefetches that have landed are all that is left to hold the slots.
         if (!cache->prefetches_begun)
-            moe_fail(fault, MOE_FAULT_MEMORY,
+            moe_fail(fault, MOE_ERROR_MEMORY,
                      "the expert cache has no slot; raise moe_options.memory");
         drop_prefetches(cache);
     }
@@ -196,7 +196,7 @@ static void retire_on_host(moe_expert_cache *cache) {
         release(cache, &cache->claims[cache->released]);
 }
 
-static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], moe_fault *fault) {
+static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], moe_error *fault) {
     if (cache->taken == cache->wanted) {
         if (cache->on_device)
             moe_upload_finish(cache);
@@ -222,7 +222,7 @@ static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], mo
 }
 
 size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
-                             moe_fault *fault) {
+                             moe_error *fault) {
     pthread_mutex_lock(&cache->lock);
     size_t ready = take(cache, leases, fault);
     pthread_mutex_unlock(&cache->lock);

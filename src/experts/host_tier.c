@@ -13,7 +13,7 @@ enum { SMALL_SHARE = 3 };
 
 bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
                    const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
-                   void *memory, const moe_usage *usage, moe_fault *fault) {
+                   void *memory, const moe_usage *usage, moe_error *fault) {
     tier->reader = reader;
     tier->expert_locations = expert_locations;
     tier->layer_bytes = plan->layer_bytes;
@@ -80,7 +80,7 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
     }
 }
 
-void moe_host_reap(moe_host_tier *tier, moe_fault *fault) {
+void moe_host_reap(moe_host_tier *tier, moe_error *fault) {
     for (moe_expert_read **link = &tier->active, *load; (load = *link);) {
         if (!moe_read_done(&load->read)) {
             link = &load->next;
@@ -127,7 +127,7 @@ static bool await_read(moe_host_tier *tier) {
             first = load;
             break;
         }
-    moe_fault reported_by_reap = {0};
+    moe_error reported_by_reap = {0};
     moe_reader_wait(tier->reader, &first->read, &reported_by_reap);
     return true;
 }
@@ -139,7 +139,7 @@ bool moe_host_wait(moe_host_tier *tier) {
 void moe_host_settle(moe_host_tier *tier) {
     for (moe_expert_read *load = tier->active; load; load = load->next)
         moe_host_cancel(tier, load->slot);
-    moe_fault unwanted = {0};
+    moe_error unwanted = {0};
     while (await_read(tier))
         moe_host_reap(tier, &unwanted);
 }

@@ -38,7 +38,7 @@ moe_slot_count moe_slots_count(const moe_slot_plan *plan) {
 }
 
 bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,
-                    const moe_usage *usage, moe_fault *fault) {
+                    const moe_usage *usage, moe_error *fault) {
     size_t count = moe_slots_count(plan).slots, keys = usage->layers * usage->experts;
     *slots = (moe_slots){.usage = usage,
                          .slots = calloc(count + 1, sizeof(moe_slot)),

@@ -16,7 +16,7 @@ enum { STEP_TOKENS = 4, EARLIER_RUN_TOKENS = 16 };
 // Keeps averages out of the slow subnormal range, and every chance above zero.
 static const float FLOOR = 1e-9F;
 
-bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_fault *fault) {
+bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_error *fault) {
     size_t keys = layers * experts;
     float *numbers = calloc(4 * keys + layers, sizeof *numbers);
     if (!numbers)
@@ -69,7 +69,7 @@ float moe_usage_share(const moe_usage *usage, size_t key) {
 void moe_usage_load(moe_usage *usage, const char *path) {
     size_t keys = usage->layers * usage->experts, bytes = keys * sizeof(float);
     moe_buffer file = {0};
-    moe_fault ignored = {0};
+    moe_error ignored = {0};
     if (moe_file_read(path, bytes, &file, &ignored) && file.length == bytes) {
         float evidence = gain(EARLIER_RUN_TOKENS, USUAL_HALF_LIFE);
         memcpy(usage->chance, file.data, bytes);
@@ -89,7 +89,7 @@ void moe_usage_save(const moe_usage *usage, const char *path) {
         float share = moe_usage_share(usage, key);
         moe_buffer_append(&file, &share, sizeof share);
     }
-    moe_fault ignored = {0};
+    moe_error ignored = {0};
     if (!file.failed)
         moe_file_replace(path, file.data, file.length, &ignored);
     moe_buffer_free(&file);

@@ -22,14 +22,14 @@ static uint64_t count_of(const json_object *entry, const char *key) {
     return moe_json_integer(moe_json_get(entry, key), &count) && count > 0 ? (uint64_t)count : 0;
 }
 
-static bool hash_bytes(void *hash, const void *bytes, size_t length, moe_fault *fault) {
+static bool hash_bytes(void *hash, const void *bytes, size_t length, moe_error *fault) {
     (void)fault;
     XXH3_64bits_update(hash, bytes, length);
     return true;
 }
 
 bool moe_checksum_matches(moe_source *source, const json_object *entry, bool *matches,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     const moe_source_file *file = moe_source_find(source, moe_json_text(entry, "name"));
     uint64_t length = count_of(entry, "header_bytes"), expected;
     XXH3_state_t *hash = XXH3_createState();
@@ -74,7 +74,7 @@ static bool cover(const moe_checksums *checksums, uint64_t file_bytes) {
 }
 
 bool moe_checksums_attach(moe_checkpoint *checkpoint, size_t file, const json_object *entry,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     const json_object *listed = moe_json_get(entry, "checksums");
     size_t count = moe_json_length(listed);
     moe_checksums *checksums = moe_arena_alloc(&checkpoint->arena, 1, sizeof *checksums);
@@ -92,18 +92,18 @@ bool moe_checksums_attach(moe_checkpoint *checkpoint, size_t file, const json_ob
     for (size_t i = 0; ok && i < count; i++)
         ok = moe_checksum_parse(json_object_array_get_idx(listed, i), &expected[i]);
     checkpoint->files[file].checksums = checksums;
-    return ok || moe_fail(fault, MOE_FAULT_INPUT,
+    return ok || moe_fail(fault, MOE_ERROR_INPUT,
                           "%s/" MOE_PACKED_MANIFEST " is damaged" MOE_PACKED_REMEDY,
                           checkpoint->source->location);
 }
 
-bool moe_checksums_fail(const moe_weight_file *file, size_t index, bool more, moe_fault *fault) {
+bool moe_checksums_fail(const moe_weight_file *file, size_t index, bool more, moe_error *fault) {
     const moe_checksums *checksums = file->checksums;
     const char *rest = more ? ", and more after it" : "";
     if (checksums->record_bytes)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s is damaged: layer %" PRIu64 ", expert %zu%s" MOE_PACKED_REMEDY,
                         file->path, checksums->layer, index, rest);
-    return moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged: tensor %s%s" MOE_PACKED_REMEDY,
+    return moe_fail(fault, MOE_ERROR_INPUT, "%s is damaged: tensor %s%s" MOE_PACKED_REMEDY,
                     file->path, checksums->tensors[index]->name, rest);
 }

@@ -6,7 +6,7 @@
 #include <openssl/sha.h>
 #include <stdint.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 enum { MOE_SHA1_DIGITS = 40, MOE_SHA256_DIGITS = 64 };
 
@@ -24,4 +24,4 @@ typedef struct {
 moe_digest moe_digest_start(const char *expected, uint64_t size);
 void moe_digest_add(moe_digest *digest, const void *bytes, size_t length);
 // A mismatch is reported as a damaged download.
-bool moe_digest_check(moe_digest *digest, moe_fault *fault);
+bool moe_digest_check(moe_digest *digest, moe_error *fault);

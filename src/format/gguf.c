@@ -22,16 +22,16 @@ enum {
 
 static const size_t TYPE_BYTES[MOE_GGUF_TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
-static bool fail_damaged(const moe_gguf *gguf, const char *problem, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged near byte %zu: %s; %s", gguf->path,
+static bool fail_damaged(const moe_gguf *gguf, const char *problem, moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_INPUT, "%s is damaged near byte %zu: %s; %s", gguf->path,
                     gguf->position, problem, moe_source_remedy(gguf->source));
 }
 
 // Moves past `length` bytes, having fetched them. A header does not state its size, so the reads
 // grow: a vocabulary of megabytes takes a few requests.
-static bool advance(moe_gguf *gguf, uint64_t length, moe_fault *fault) {
+static bool advance(moe_gguf *gguf, uint64_t length, moe_error *fault) {
     if (length > gguf->file->size - gguf->position)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s is cut short inside its header; %s", gguf->path,
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s is cut short inside its header; %s", gguf->path,
                         moe_source_remedy(gguf->source));
     if (length > MAX_HEADER - gguf->position)
         return fail_damaged(gguf, "the header is past the limit of 256 MiB", fault);
@@ -50,20 +50,20 @@ static uint64_t integer_at(const moe_gguf *gguf, size_t position, size_t bytes) 
     return integer;
 }
 
-static bool take(moe_gguf *gguf, size_t bytes, uint64_t *integer, moe_fault *fault) {
+static bool take(moe_gguf *gguf, size_t bytes, uint64_t *integer, moe_error *fault) {
     if (!advance(gguf, bytes, fault))
         return false;
     *integer = integer_at(gguf, gguf->position - bytes, bytes);
     return true;
 }
 
-static bool skip_string(moe_gguf *gguf, moe_fault *fault) {
+static bool skip_string(moe_gguf *gguf, moe_error *fault) {
     uint64_t length;
     return take(gguf, 8, &length, fault) && advance(gguf, length, fault);
 }
 
 static bool take_value(moe_gguf *gguf, uint64_t type, size_t depth, moe_gguf_value *value,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     uint64_t count = 1;
     value->array = type == MOE_GGUF_ARRAY;
     if (value->array && !(take(gguf, 4, &type, fault) && take(gguf, 8, &count, fault)))
@@ -85,7 +85,7 @@ static bool take_value(moe_gguf *gguf, uint64_t type, size_t depth, moe_gguf_val
     return true;
 }
 
-static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *fault) {
+static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_error *fault) {
     uint64_t version;
     if (!moe_source_read(gguf->source, gguf->file, 0, moe_min(gguf->file->size, FIRST_READ),
                          &gguf->bytes, fault))
@@ -95,7 +95,7 @@ static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *faul
     if (!advance(gguf, 4, fault) || !take(gguf, 4, &version, fault))
         return false;
     if (version != 2 && version != 3)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "%s has GGUF version %" PRIu64
                         "; moestream reads little-endian files of versions 2 and 3",
                         gguf->path, version);
@@ -105,7 +105,7 @@ static bool take_preamble(moe_gguf *gguf, uint64_t *value_count, moe_fault *faul
 }
 
 bool moe_gguf_read(moe_gguf *gguf, moe_source *source, const moe_source_file *file,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     *gguf = (moe_gguf){source, file, .path = moe_source_path(source, file)};
     uint64_t count = 0, type;
     if (!gguf->path)
@@ -191,7 +191,7 @@ bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, cons
 }
 
 // The offset still counts from the start of the data, which is known only after the last tensor.
-static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, moe_fault *fault) {
+static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, moe_error *fault) {
     size_t name_at = gguf->position;
     uint64_t rank, type;
     if (!skip_string(gguf, fault) || !take(gguf, 4, &rank, fault))
@@ -209,7 +209,7 @@ static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, mo
         return false;
     moe_dtype dtype = moe_dtype_of_gguf((uint32_t)type);
     if (!(tensor->dtype = dtype.name))
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "%s in %s has GGUF type %" PRIu64 ", which moestream does not know; use "
                         "another quantization, such as Q4_K_M",
                         tensor->name, gguf->path, type);
@@ -218,7 +218,7 @@ static bool take_tensor(moe_gguf *gguf, moe_arena *arena, moe_tensor *tensor, mo
            fail_damaged(gguf, "a tensor has an impossible shape or offset", fault);
 }
 
-bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault *fault) {
+bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_error *fault) {
     double stated =
         moe_gguf_number(gguf, moe_gguf_find(gguf, "general.alignment"), 0, DEFAULT_ALIGNMENT);
     size_t alignment = stated >= 1 && stated <= INT32_MAX ? (size_t)stated : 0;
@@ -241,7 +241,7 @@ bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_fault 
 }
 
 static bool add_later_parts(moe_checkpoint *checkpoint, const char *name,
-                            const moe_shard_name *shard, moe_fault *fault) {
+                            const moe_shard_name *shard, moe_error *fault) {
     bool ok = true;
     for (size_t index = 2; ok && index <= shard->count; index++) {
         const moe_source_file *file = moe_shard_find(checkpoint->source, name, shard, index, fault);
@@ -254,18 +254,18 @@ static bool add_later_parts(moe_checkpoint *checkpoint, const char *name,
 }
 
 const moe_source_file *moe_gguf_first_part(const moe_source *source, const char *name,
-                                           moe_fault *fault) {
+                                           moe_error *fault) {
     moe_shard_name shard;
     if (moe_shard_name_parse(name, ".gguf", &shard))
         return moe_shard_find(source, name, &shard, 1, fault);
     const moe_source_file *file = moe_source_find(source, name);
     if (!file)
-        moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is not a model's folder or a GGUF file",
+        moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is not a model's folder or a GGUF file",
                  source->location, name);
     return file;
 }
 
-bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *fault) {
+bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_error *fault) {
     moe_source *source = checkpoint->source;
     const moe_source_file *file = moe_gguf_first_part(source, name, fault);
     if (!file)
@@ -276,7 +276,7 @@ bool moe_gguf_open(moe_checkpoint *checkpoint, const char *name, moe_fault *faul
     bool ok = moe_gguf_read(&first, source, file, fault);
     double parts = moe_gguf_number(&first, moe_gguf_find(&first, "split.count"), 0, 0);
     if (ok && parts > 1 && (!split || parts != (double)shard.count))
-        ok = moe_fail(fault, MOE_FAULT_INPUT,
+        ok = moe_fail(fault, MOE_ERROR_INPUT,
                       "%s is one of %.0f parts; name them NAME-00001-of-%05.0f.gguf and so on",
                       first.path, parts, parts);
     // Parts that were merged may keep their name.

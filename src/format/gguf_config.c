@@ -183,7 +183,7 @@ static void translate_generation(moe_gguf_translator *t, json_object *generation
         moe_gguf_put_number(t, stops, NULL, moe_gguf_get_at(t, "eos_token_ids", i, NAN));
 }
 
-bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fault *fault) {
+bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_error *fault) {
     checkpoint->gguf_tensors = true;
     checkpoint->gguf_metadata = gguf->file;
     checkpoint->config = json_object_new_object();
@@ -192,11 +192,11 @@ bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_fa
     if (!t.config || !moe_gguf_text(gguf, "general.architecture", &checkpoint->arena, &t.prefix))
         return moe_fail_memory(fault);
     if (!t.prefix)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s names no general.architecture, so it is not a model", gguf->path);
     if (moe_gguf_find(gguf, "prism.hadamard.version"))
         return moe_fail(
-            fault, MOE_FAULT_UNSUPPORTED,
+            fault, MOE_ERROR_UNSUPPORTED,
             "%s has Hadamard-rotated weights, which moestream does not run; use another "
             "quantization",
             gguf->path);

@@ -11,7 +11,7 @@ static const char HEAD_MARK[] = "nextn.hnorm.weight";
 
 // A head's file repeats the embedding and the output; only the layer after the trunk's is taken.
 static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, const char *scope,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     size_t files = checkpoint->file_count, first = checkpoint->tensor_count, end = first;
     int64_t hidden = 0;
     moe_json_integer(moe_json_get(checkpoint->config, "hidden_size"), &hidden);
@@ -32,7 +32,7 @@ static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, co
     return fits;
 }
 
-bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *fault) {
+bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *fault) {
     const moe_source *source = checkpoint->source;
     int64_t layers = 0;
     moe_json_integer(moe_json_get(checkpoint->config, "num_hidden_layers"), &layers);
@@ -46,7 +46,7 @@ bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_fault *
          rank = next, next = MOE_UNSUITED)
         for (const moe_source_file *file = source->files; file < source->files + source->file_count;
              file++) {
-            moe_fault stray = {0};
+            moe_error stray = {0};
             unsigned own = moe_gguf_head_rank(file->name, name);
             next = own > rank && own < next ? own : next;
             if (own != rank)

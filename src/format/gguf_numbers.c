@@ -44,7 +44,7 @@ static json_object *json_greatest(const moe_gguf *gguf, const moe_gguf_value *va
 
 // Takes over `made`. Of two values with one key the first counts, as in `moe_gguf_find`.
 static bool add(json_object *numbers, moe_gguf_string name, const char *suffix, json_object *made,
-                moe_fault *fault) {
+                moe_error *fault) {
     char key[KEY_BYTES + sizeof ".max"];
     snprintf(key, sizeof key, "%.*s%s", (int)name.length, name.text, suffix);
     bool known = moe_json_get(numbers, key);
@@ -54,7 +54,7 @@ static bool add(json_object *numbers, moe_gguf_string name, const char *suffix, 
     return known || moe_fail_memory(fault);
 }
 
-json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_fault *fault) {
+json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *fault) {
     json_object *numbers = json_object_new_object();
     bool ok = numbers || moe_fail_memory(fault);
     for (size_t i = 0, total = 0; ok && i < gguf->value_count; i++) {
@@ -67,7 +67,7 @@ json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_fault *fault) {
         bool kept = value->count <= LONGEST_ARRAY;
         total += 1 + (kept ? value->count : 0);
         ok = (total <= MOST_NUMBERS ||
-              moe_fail(fault, MOE_FAULT_INPUT,
+              moe_fail(fault, MOE_ERROR_INPUT,
                        "%s has more than %d numbers among its settings, so it is not a model",
                        gguf->path, MOST_NUMBERS)) &&
              (!kept || add(numbers, name, "", json_value(gguf, value), fault)) &&

@@ -6,7 +6,7 @@
 #include "format/gguf.h"
 #include "format/gguf_names.h"
 
-bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_fault *fault) {
+bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *fault) {
     moe_source *source = checkpoint->source;
     char key[128];
     snprintf(key, sizeof key, "%s.ple.layers", checkpoint->gguf_architecture);
@@ -20,7 +20,7 @@ bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_fault 
             best = &source->files[i];
         }
     if (!best)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s lacks its table per_layer_token_embd; put the GGUF file that holds it "
                         "in the same folder, under a name that begins with ple-",
                         checkpoint->name);

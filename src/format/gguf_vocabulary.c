@@ -43,7 +43,7 @@ static int32_t token_id(const moe_gguf *gguf, const char *key, size_t token_coun
     return id >= 0 && id < (double)token_count ? (int32_t)id : -1;
 }
 
-static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_fault *fault) {
+static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_error *fault) {
     moe_arena *arena = &vocabulary->arena;
     const moe_gguf_value *tokens = find_strings(gguf, "tokenizer.ggml.tokens");
     const moe_gguf_value *merges = find_strings(gguf, "tokenizer.ggml.merges");
@@ -52,12 +52,12 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
         !moe_gguf_text(gguf, "tokenizer.chat_template", arena, &vocabulary->chat_template))
         return moe_fail_memory(fault);
     if (!vocabulary->model || !tokens)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s holds no tokenizer; give the prompt as ids",
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s holds no tokenizer; give the prompt as ids",
                         gguf->path);
     size_t count = vocabulary->token_count = tokens->count;
     vocabulary->merge_count = merges ? merges->count : 0;
     if (count > MOE_MAX_TOKENS || vocabulary->merge_count > MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s has more tokens or merges than the limit of %d; give the prompt as ids",
                         gguf->path, MOE_MAX_TOKENS);
     vocabulary->bos = token_id(gguf, "tokenizer.ggml.bos_token_id", count);
@@ -79,7 +79,7 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_f
 }
 
 static bool read_from(moe_source *source, const moe_source_file *file,
-                      moe_gguf_vocabulary *vocabulary, moe_fault *fault) {
+                      moe_gguf_vocabulary *vocabulary, moe_error *fault) {
     moe_gguf gguf;
     *vocabulary = (moe_gguf_vocabulary){0};
     bool ok = moe_gguf_read(&gguf, source, file, fault) && extract(&gguf, vocabulary, fault) &&
@@ -91,11 +91,11 @@ static bool read_from(moe_source *source, const moe_source_file *file,
 }
 
 bool moe_gguf_vocabulary_read(const moe_checkpoint *checkpoint, moe_gguf_vocabulary *vocabulary,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     return read_from(checkpoint->source, checkpoint->gguf_metadata, vocabulary, fault);
 }
 
-bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_fault *fault) {
+bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_error *fault) {
     const char *name;
     moe_source *source = moe_source_open_beside(path, &name, fault);
     if (!source)

@@ -49,24 +49,24 @@ bool moe_is_ollama_manifest(const char *path) {
 }
 
 static const char *blob_path(const char *manifest, const json_object *layer, moe_arena *arena,
-                             moe_fault *fault) {
+                             moe_error *fault) {
     const char *digest = moe_json_text(layer, "digest"), *path = NULL;
     const char *hash = digest && moe_name_starts(digest, "sha256:") ? strchr(digest, ':') + 1 : "";
     if (strspn(hash, "0123456789abcdefABCDEF") != HASH_DIGITS || hash[HASH_DIGITS])
-        moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged digest; get it again with `ollama pull`",
+        moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged digest; get it again with `ollama pull`",
                  manifest);
     else if (!(path = moe_arena_printf(arena, "%.*sblobs/sha256-%s", (int)store_length(manifest),
                                        manifest, hash)))
         moe_fail_memory(fault);
     else if (!moe_is_file(path))
-        moe_fail(fault, MOE_FAULT_INPUT, "%s lacks its blob %s; get it again with `ollama pull`",
+        moe_fail(fault, MOE_ERROR_INPUT, "%s lacks its blob %s; get it again with `ollama pull`",
                  manifest, path);
     return moe_failed(fault) ? NULL : path;
 }
 
 // Ollama then writes the prompt with code of its own, and the TEMPLATE is a placeholder.
 static bool has_renderer(const char *manifest, const json_object *root, moe_arena *arena) {
-    moe_fault unread = {0};
+    moe_error unread = {0};
     const char *path = blob_path(manifest, moe_json_get(root, "config"), arena, &unread);
     json_object *config = path ? moe_json_load(path, &unread) : NULL;
     const char *renderer = moe_json_text(config, "renderer");
@@ -77,14 +77,14 @@ static bool has_renderer(const char *manifest, const json_object *root, moe_aren
 
 // Of two layers with one name the later counts, as it does for Ollama.
 static void add_layer(const char *manifest, const json_object *layer, bool has_template,
-                      moe_source_file *files, size_t *count, moe_arena *arena, moe_fault *fault) {
+                      moe_source_file *files, size_t *count, moe_arena *arena, moe_error *fault) {
     const char *type = moe_json_text(layer, "mediaType");
     for (size_t i = 0; type && moe_name_starts(type, MEDIA_TYPE) && i < MOE_COUNT(LAYERS); i++) {
         if (strcmp(type + strlen(MEDIA_TYPE), LAYERS[i].type) != 0 ||
             (LAYERS[i].name == TEMPLATE && !has_template))
             continue;
         if (LAYERS[i].refusal) {
-            moe_fail(fault, MOE_FAULT_UNSUPPORTED, "%s %s", manifest, LAYERS[i].refusal);
+            moe_fail(fault, MOE_ERROR_UNSUPPORTED, "%s %s", manifest, LAYERS[i].refusal);
             return;
         }
         size_t place = 0;
@@ -96,7 +96,7 @@ static void add_layer(const char *manifest, const json_object *layer, bool has_t
     }
 }
 
-moe_source *moe_ollama_open(const char *manifest, moe_fault *fault) {
+moe_source *moe_ollama_open(const char *manifest, moe_error *fault) {
     json_object *root = moe_json_load(manifest, fault);
     const json_object *layers = moe_json_get(root, "layers");
     moe_source_file files[MOE_COUNT(LAYERS)];
@@ -113,7 +113,7 @@ moe_source *moe_ollama_open(const char *manifest, moe_fault *fault) {
     if (!source || moe_source_find(source, MOE_OLLAMA_MODEL))
         return source;
     source->close(source);
-    moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+    moe_fail(fault, MOE_ERROR_UNSUPPORTED,
              "%s has no weights on this machine, as Ollama's cloud models do not; use another tag",
              manifest);
     return NULL;
@@ -140,7 +140,7 @@ static bool copy_stop_strings(moe_checkpoint *checkpoint, const json_object *sto
     return strings;
 }
 
-bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_fault *fault) {
+bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *fault) {
     static const struct {
         const char *theirs, *ours;
     } SAMPLING[] = {
@@ -169,7 +169,7 @@ bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_fault *fault) {
 }
 
 static bool read_setting(moe_source *source, const char *name, moe_arena *arena, const char **text,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     const moe_source_file *file = moe_source_find(source, name);
     *text = NULL;
     if (!file || !file->size)
@@ -184,7 +184,7 @@ static bool read_setting(moe_source *source, const char *name, moe_arena *arena,
 }
 
 bool moe_ollama_read_modelfile(moe_source *source, moe_arena *arena, moe_modelfile *modelfile,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     return read_setting(source, TEMPLATE, arena, &modelfile->template, fault) &&
            read_setting(source, SYSTEM, arena, &modelfile->system, fault) &&
            read_setting(source, MESSAGES, arena, &modelfile->messages, fault);

@@ -33,16 +33,16 @@ bool moe_names_pooling(const moe_checkpoint *checkpoint) {
                                     : moe_source_find(checkpoint->source, MOE_MODULES_FILE) != NULL;
 }
 
-static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_fault *fault) {
+static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_error *fault) {
     return moe_fail(
-        fault, MOE_FAULT_UNSUPPORTED,
+        fault, MOE_ERROR_UNSUPPORTED,
         "%s has %.200s, which moestream does not run; use a model that takes plain text, "
         "and pools by the mean, the first token or the last",
         checkpoint->name, what);
 }
 
 static bool read_gguf(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     for (size_t i = 0; i < MOE_COUNT(MODES); i++)
         if (MODES[i].gguf_type == gguf_type(checkpoint)) {
             *pooling = (moe_embedding_pooling){(moe_pooling_mode)i, .normalize = true};
@@ -52,7 +52,7 @@ static bool read_gguf(const moe_checkpoint *checkpoint, moe_embedding_pooling *p
 }
 
 static bool read_modules(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     enum { MOST_BYTES = 1 << 20 };
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_MODULES_FILE);
     moe_buffer text = {0};
@@ -62,7 +62,7 @@ static bool read_modules(const moe_checkpoint *checkpoint, moe_embedding_pooling
         moe_json_prepare(text.data, text.length, MOE_MODULES_FILE, fault))
         modules = moe_json_take(text.data, text.length, &(size_t){0}, fault);
     if (!moe_json_length(modules))
-        moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is not a JSON list of modules; download it again",
+        moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is not a JSON list of modules; download it again",
                  checkpoint->name, MOE_MODULES_FILE);
     for (size_t i = 0; i < moe_json_length(modules); i++) {
         const char *type = moe_json_text(json_object_array_get_idx(modules, i), "type");
@@ -94,10 +94,10 @@ static const char *mode_asked(json_object *config) {
 }
 
 static bool read_mode(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_POOLING_FILE);
     if (!file)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s has %s but no %s; download that too",
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s has %s but no %s; download that too",
                         checkpoint->name, MOE_MODULES_FILE, MOE_POOLING_FILE);
     json_object *config = moe_source_json(checkpoint->source, file, fault);
     const char *asked = config ? mode_asked(config) : NULL;
@@ -114,7 +114,7 @@ static bool read_mode(const moe_checkpoint *checkpoint, moe_embedding_pooling *p
 }
 
 // It may have a text changed before it is tokenized.
-static bool check_input(const moe_checkpoint *checkpoint, moe_fault *fault) {
+static bool check_input(const moe_checkpoint *checkpoint, moe_error *fault) {
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_INPUT_SETTINGS_FILE);
     json_object *settings = file ? moe_source_json(checkpoint->source, file, fault) : NULL;
     if (json_object_get_boolean(moe_json_get(settings, "do_lower_case")))
@@ -126,13 +126,13 @@ static bool check_input(const moe_checkpoint *checkpoint, moe_fault *fault) {
 }
 
 bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     *pooling = (moe_embedding_pooling){0};
     if (!moe_names_pooling(checkpoint))
         return moe_fail(
-            fault, MOE_FAULT_UNSUPPORTED,
-            "%s is no embedding model, since its files name no pooling; use one such as "
-            "Qwen/Qwen3-Embedding-0.6B",
+            fault, MOE_ERROR_UNSUPPORTED,
+            "%s is no embedding model, since its files name no pooling; use one that is published "
+            "for sentence-transformers",
             checkpoint->name);
     return checkpoint->gguf_tensors
                ? read_gguf(checkpoint, pooling, fault)

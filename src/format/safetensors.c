@@ -59,7 +59,7 @@ static bool read_placement(const header_reader *reader, const json_object *entry
 }
 
 static bool add_entry(const header_reader *reader, const char *name, const json_object *entry,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     moe_checkpoint *checkpoint = reader->checkpoint;
     // GGUF blocks have no safetensors type, so a packed folder declares them as bytes.
     const json_object *holds =
@@ -68,13 +68,13 @@ static bool add_entry(const header_reader *reader, const char *name, const json_
     moe_tensor tensor = {0};
     if (!dtype_name || !read_shape(moe_json_get(holds ? holds : entry, "shape"), &tensor) ||
         !read_placement(reader, entry, &tensor))
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged entry for %s; %s", reader->path,
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged entry for %s; %s", reader->path,
                         name, moe_source_remedy(checkpoint->source));
     moe_dtype dtype = moe_dtype_named(dtype_name);
     uint64_t bytes;
     if (dtype.name &&
         (!moe_dtype_bytes(dtype, tensor.shape, tensor.rank, &bytes) || bytes != tensor.bytes))
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s gives %s %" PRIu64
                         " bytes, at odds with its shape and type; " MOE_MALFORMED_REMEDY,
                         reader->path, name, tensor.bytes);
@@ -94,7 +94,7 @@ static bool accept(header_reader *reader, char mark) {
     return true;
 }
 
-static bool parse_value(header_reader *reader, json_object **value, moe_fault *fault) {
+static bool parse_value(header_reader *reader, json_object **value, moe_error *fault) {
     size_t used;
     *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used, fault);
     reader->next += used;
@@ -107,7 +107,7 @@ static bool accept_null(header_reader *reader) {
 }
 
 // One member at a time: as a whole tree, a header would take 2 KB of memory for each tensor.
-static bool add_entries(header_reader *reader, moe_fault *fault) {
+static bool add_entries(header_reader *reader, moe_error *fault) {
     if (!accept(reader, '{'))
         return false;
     if (accept(reader, '}'))
@@ -128,7 +128,7 @@ static bool add_entries(header_reader *reader, moe_fault *fault) {
 }
 
 static bool read_header(header_reader *reader, const moe_source_file *file, const char *magic,
-                        moe_buffer *bytes, moe_fault *fault) {
+                        moe_buffer *bytes, moe_error *fault) {
     moe_source *source = reader->checkpoint->source;
     uint64_t length = UINT64_MAX;
     size_t start = strlen(magic) + sizeof length;
@@ -141,7 +141,7 @@ static bool read_header(header_reader *reader, const moe_source_file *file, cons
                                     bytes, fault);
     reader->data_start = start + length;
     if (reader->data_start > file->size)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s is cut short inside its header; %s",
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s is cut short inside its header; %s",
                         reader->path, moe_source_remedy(source));
     if (reader->data_start > bytes->length &&
         !moe_source_read(source, file, bytes->length, reader->data_start - bytes->length, bytes,
@@ -153,7 +153,7 @@ static bool read_header(header_reader *reader, const moe_source_file *file, cons
 }
 
 bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file, const char *magic,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     header_reader reader = {.checkpoint = checkpoint,
                             .path = moe_checkpoint_add_file(checkpoint, file, fault),
                             .strided = *magic};
@@ -161,7 +161,7 @@ bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file
     size_t first = checkpoint->tensor_count;
     bool ok = reader.path && read_header(&reader, file, magic, &bytes, fault) &&
               (add_entries(&reader, fault) ||
-               moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged header; %s", reader.path,
+               moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged header; %s", reader.path,
                         moe_source_remedy(checkpoint->source)));
     moe_buffer_free(&bytes);
     return ok && moe_checkpoint_refuse_overlap(checkpoint, first, fault);

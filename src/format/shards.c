@@ -32,13 +32,13 @@ bool moe_shard_name_parse(const char *name, const char *extension, moe_shard_nam
     return ok && shard->count;
 }
 
-static void fail_missing(const moe_source *source, const char *name, moe_fault *fault) {
-    moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is missing; %s", source->location, name,
+static void fail_missing(const moe_source *source, const char *name, moe_error *fault) {
+    moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is missing; %s", source->location, name,
              moe_source_remedy(source));
 }
 
 const moe_source_file *moe_shard_find(const moe_source *source, const char *name,
-                                      const moe_shard_name *shard, size_t index, moe_fault *fault) {
+                                      const moe_shard_name *shard, size_t index, moe_error *fault) {
     char sibling[4096];
     snprintf(sibling, sizeof sibling, "%.*s%0*zu%s", (int)shard->start, name, (int)shard->digits,
              index, name + shard->start + shard->digits);
@@ -52,7 +52,7 @@ const moe_source_file *moe_shard_find(const moe_source *source, const char *name
 typedef struct {
     bool *chosen;
     uint64_t bytes;
-    moe_fault missing; // the first member that is not there
+    moe_error missing; // the first member that is not there
 } file_set;
 
 static void choose(file_set *set, const moe_source *source, const moe_source_file *file) {
@@ -91,7 +91,7 @@ static void choose_set_of(file_set *set, const moe_source *source, const moe_sou
         choose(set, source, file);
     if (!moe_shard_name_parse(file->name, EXTENSION, &shard))
         return;
-    moe_fault optional = {0}; // a few publishers count from 0
+    moe_error optional = {0}; // a few publishers count from 0
     choose(set, source, file);
     choose(set, source, moe_shard_find(source, file->name, &shard, 0, &optional));
     for (size_t index = 1; index <= shard.count && !moe_failed(&set->missing); index++)
@@ -124,7 +124,7 @@ static void choose_best_set(file_set *set, const moe_source *source, const char 
 }
 
 static void choose_unindexed(file_set *set, const moe_source *source) {
-    moe_fault indexed = set->bytes ? set->missing : (moe_fault){0};
+    moe_error indexed = set->bytes ? set->missing : (moe_error){0};
     const char *prefix = "";
     for (size_t i = 0; i < source->file_count; i++)
         if (moe_is_weights_name(source->files[i].name, "model"))
@@ -139,11 +139,11 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
             choose(set, source, &source->files[i]);
 }
 
-bool moe_refuse_adapter(const moe_source *source, moe_fault *fault) {
+bool moe_refuse_adapter(const moe_source *source, moe_error *fault) {
     const moe_source_file *weights = moe_source_find(source, "adapter_model.safetensors");
     weights = weights ? weights : moe_source_find(source, "adapter_model.bin");
     return !weights || !moe_source_find(source, MOE_ADAPTER_CONFIG) ||
-           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                     "%s holds a PEFT adapter (%s), which moestream does not apply; merge it into "
                     "the weights with merge_and_unload, or move it out to run the model without it",
                     source->location, weights->name);
@@ -168,21 +168,21 @@ static bool is_companion(const moe_source_file *file, bool indexed) {
 
 // A subfolder that is named for its head may hold a whole other model.
 static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *file,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     size_t first = checkpoint->tensor_count;
     if (!moe_safetensors_add(checkpoint, file, "", fault))
         return false;
     for (size_t i = first; strchr(file->name, '/') && i < checkpoint->tensor_count; i++)
         if (strstr(checkpoint->tensors[i].name, "layers.1."))
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "%s/%s holds more than a draft head; move it out of the model's folder",
                             checkpoint->name, file->name);
     return true;
 }
 
-bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe_fault *fault) {
-    if (reason->status == MOE_FAULT_MEMORY ||
-        (checkpoint->source->remote && reason->status != MOE_FAULT_INPUT))
+bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_error *reason, moe_error *fault) {
+    if (reason->status == MOE_ERROR_MEMORY ||
+        (checkpoint->source->remote && reason->status != MOE_ERROR_INPUT))
         return moe_fail(fault, reason->status, "%s", reason->message);
     checkpoint->unread_draft_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
     return true;
@@ -190,19 +190,19 @@ bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_fault *reason, moe
 
 // They join in if they can be read, and do no harm if not. `chosen` marks the files added already.
 static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool indexed,
-                           moe_fault *fault) {
+                           moe_error *fault) {
     const moe_source *source = checkpoint->source;
     for (size_t i = 0; i < source->file_count; i++) {
         const moe_source_file *file = &source->files[i];
         size_t files = checkpoint->file_count, tensors = checkpoint->tensor_count;
-        moe_fault stray = {0};
+        moe_error stray = {0};
         if ((chosen && chosen[i]) || !is_companion(file, indexed) ||
             add_companion(checkpoint, file, &stray))
             continue;
         if (strcasestr(file->name, "mtp")) {
             if (!moe_pass_over_head(checkpoint, &stray, fault))
                 return false;
-        } else if (stray.status != MOE_FAULT_INPUT) {
+        } else if (stray.status != MOE_ERROR_INPUT) {
             return moe_fail(fault, stray.status, "%s", stray.message);
         }
         checkpoint->file_count = files;
@@ -211,12 +211,12 @@ static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool 
     return true;
 }
 
-bool moe_companions_add(moe_checkpoint *checkpoint, moe_fault *fault) {
+bool moe_companions_add(moe_checkpoint *checkpoint, moe_error *fault) {
     return add_companions(checkpoint, NULL, true, fault);
 }
 
 static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file_set *set,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     const moe_source *source = checkpoint->source;
     choose_indexed(set, source, weight_map);
     bool indexed = is_whole(set);
@@ -229,7 +229,7 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
         choose_unindexed(set, source);
     }
     if (moe_failed(&set->missing))
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s", set->missing.message);
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s", set->missing.message);
     for (size_t i = 0; i < source->file_count; i++)
         if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", fault))
             return false;
@@ -238,19 +238,19 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
            moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, fault);
 }
 
-bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_fault *fault) {
+bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_error *fault) {
     moe_source *source = checkpoint->source;
     const char *named = moe_json_text(checkpoint->config, "transformers_weights");
     if (named && strcmp(named, MOE_SINGLE_WEIGHTS) != 0 && strcmp(named, INDEX) != 0)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "%s/config.json sets transformers_weights to %s; rename that file to %s, "
                         "and remove the key",
                         source->location, named,
                         moe_name_ends(named, ".json") ? INDEX : MOE_SINGLE_WEIGHTS);
     const moe_source_file *index_file = moe_source_find(source, INDEX);
-    moe_fault unread = {0}; // a damaged index is as good as none
+    moe_error unread = {0}; // a damaged index is as good as none
     json_object *index = index_file ? moe_source_json(source, index_file, &unread) : NULL;
-    if (moe_failed(&unread) && unread.status != MOE_FAULT_INPUT)
+    if (moe_failed(&unread) && unread.status != MOE_ERROR_INPUT)
         return moe_fail(fault, unread.status, "%s", unread.message);
     file_set set = {.chosen = calloc(source->file_count, sizeof *set.chosen)};
     bool ok = set.chosen ? add_shards(checkpoint, moe_json_get(index, "weight_map"), &set, fault)

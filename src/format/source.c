@@ -42,7 +42,7 @@ char *moe_source_path(const moe_source *source, const moe_source_file *file) {
 // Reads whole aligned blocks, as direct reads must, and passes on the part that was asked for.
 static bool stream_blocks(int fd, const moe_source_file *file, const char *path, char *block,
                           size_t block_bytes, uint64_t offset, uint64_t end, moe_sink *sink,
-                          void *context, moe_fault *fault) {
+                          void *context, moe_error *fault) {
     bool direct = moe_set_direct(fd, true);
     moe_disable_readahead(fd);
     while (offset < end) {
@@ -63,7 +63,7 @@ static bool stream_blocks(int fd, const moe_source_file *file, const char *path,
         if (!moe_source_file_unchanged(file, moe_stamp_of(&status), path, fault))
             return false;
         if ((size_t)count <= skip)
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "%s is cut short before byte %" PRIu64 "; copy it again", path, end);
         if (!direct)
             moe_drop_cached(fd, start, wanted);
@@ -76,14 +76,14 @@ static bool stream_blocks(int fd, const moe_source_file *file, const char *path,
 }
 
 bool moe_source_file_unchanged(const moe_source_file *file, moe_file_stamp found, const char *path,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     return moe_same_stamp(file->stamp, found) ||
-           moe_fail(fault, MOE_FAULT_IO,
+           moe_fail(fault, MOE_ERROR_IO,
                     "%s was changed while in use; try again when nothing is writing it", path);
 }
 
 static bool stream_folder(moe_source *source, const moe_source_file *file, uint64_t offset,
-                          uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+                          uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
     size_t block_bytes =
         moe_round_up(moe_min(length, READ_BYTES) + MOE_DIRECT_ALIGNMENT, MOE_DIRECT_ALIGNMENT);
     char *path = moe_source_path(source, file);
@@ -122,11 +122,11 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     return true;
 }
 
-static bool list_subfolder(folder_source *folder, const char *name, moe_fault *fault);
+static bool list_subfolder(folder_source *folder, const char *name, moe_error *fault);
 
 // `prefix` is empty, or a subfolder and a slash.
 static bool list_entries(folder_source *folder, DIR *listing, const char *prefix,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     bool ok = true;
     const char *path = folder->source.location;
     for (const char *name; ok && (name = moe_folder_next(listing, path, fault));) {
@@ -146,7 +146,7 @@ static bool list_entries(folder_source *folder, DIR *listing, const char *prefix
 }
 
 // One that cannot be opened is passed over.
-static bool list_subfolder(folder_source *folder, const char *name, moe_fault *fault) {
+static bool list_subfolder(folder_source *folder, const char *name, moe_error *fault) {
     const char *prefix = moe_arena_printf(&folder->arena, "%s/", name);
     const char *path = moe_arena_printf(&folder->arena, "%s/%s", folder->source.location, name);
     DIR *listing = prefix && path ? opendir(path) : NULL;
@@ -173,7 +173,7 @@ static folder_source *new_folder(const char *location) {
 }
 
 // A failure that has left no fault is a lack of memory.
-static moe_source *finish_folder(folder_source *folder, bool listed, moe_fault *fault) {
+static moe_source *finish_folder(folder_source *folder, bool listed, moe_error *fault) {
     if (!listed) {
         if (folder)
             close_folder(&folder->source);
@@ -186,10 +186,10 @@ static moe_source *finish_folder(folder_source *folder, bool listed, moe_fault *
     return &folder->source;
 }
 
-moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
+moe_source *moe_source_open_folder(const char *path, moe_error *fault) {
     DIR *listing = opendir(path);
     if (!listing) {
-        moe_fault_errno(fault, "open the folder", path);
+        moe_error_errno(fault, "open the folder", path);
         return NULL;
     }
     folder_source *folder = new_folder(path);
@@ -199,7 +199,7 @@ moe_source *moe_source_open_folder(const char *path, moe_fault *fault) {
 }
 
 moe_source *moe_source_open_files(const char *location, const moe_source_file *files, size_t count,
-                                  moe_fault *fault) {
+                                  moe_error *fault) {
     folder_source *folder = new_folder(location);
     bool listed = folder;
     for (size_t i = 0; listed && i < count; i++) {
@@ -212,9 +212,9 @@ moe_source *moe_source_open_files(const char *location, const moe_source_file *f
     return finish_folder(folder, listed, fault);
 }
 
-moe_source *moe_source_open_beside(const char *path, const char **name, moe_fault *fault) {
+moe_source *moe_source_open_beside(const char *path, const char **name, moe_error *fault) {
     if (access(path, R_OK) != 0) {
-        moe_fault_errno(fault, "open", path);
+        moe_error_errno(fault, "open", path);
         return NULL;
     }
     if (moe_is_ollama_manifest(path)) {
@@ -238,7 +238,7 @@ const moe_source_file *moe_source_find(const moe_source *source, const char *nam
 }
 
 const moe_source_file *moe_source_optional(const moe_source *source, const char *name,
-                                           moe_fault *fault) {
+                                           moe_error *fault) {
     const moe_source_file *file = moe_source_find(source, name);
     moe_arena path = {0};
     if (!file && !source->remote) // the listing leaves such links out
@@ -247,14 +247,14 @@ const moe_source_file *moe_source_optional(const moe_source *source, const char 
     return file;
 }
 
-static bool append(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool append(void *context, const void *bytes, size_t length, moe_error *fault) {
     moe_buffer *buffer = context;
     moe_buffer_append(buffer, bytes, length);
     return !buffer->failed || moe_fail_memory(fault);
 }
 
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
-                     size_t length, moe_buffer *bytes, moe_fault *fault) {
+                     size_t length, moe_buffer *bytes, moe_error *fault) {
     size_t start = bytes->length;
     if (!append(bytes, "", 0, fault) ||
         (length && !source->stream(source, file, offset, length, append, bytes, fault)))
@@ -267,10 +267,10 @@ bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t o
 }
 
 bool moe_source_check_digest(const moe_source *source, const moe_source_file *file,
-                             moe_digest *digest, moe_fault *fault) {
+                             moe_digest *digest, moe_error *fault) {
     if (moe_digest_check(digest, fault))
         return true;
-    moe_fault_prefix(fault, "%s: %s", source->location, file->name);
+    moe_error_prefix(fault, "%s: %s", source->location, file->name);
     return false;
 }
 
@@ -281,7 +281,7 @@ const char *moe_source_remedy(const moe_source *source) {
                                                       : "download or copy it again";
 }
 
-json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_fault *fault) {
+json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_error *fault) {
     char *path = moe_source_path(source, file);
     moe_buffer text = {0};
     json_object *root = NULL;

@@ -111,7 +111,7 @@ moe_rule moe_rule_json_range(moe_grammar *g, int32_t low, int32_t high) {
     }
     if (escapes)
         escapes = moe_grammar_sequence(g, moe_rule_text(g, "\\"), escapes);
-    return MOE_ANY(g, plain, utf8_range(g, low, high, false), escapes);
+    return MOE_ANY_OF(g, plain, utf8_range(g, low, high, false), escapes);
 }
 
 // `ranges` holds pairs of bytes.
@@ -127,14 +127,14 @@ moe_rule moe_rule_json_character(moe_grammar *g) {
     if (g->character)
         return g->character;
     moe_rule hex = one_of(g, "09afAF"), d = one_of(g, "ddDD");
-    moe_rule unit = MOE_ANY(g, MOE_ALL(g, one_of(g, "09acefACEF"), hex, hex, hex),
-                            MOE_ALL(g, d, one_of(g, "07"), hex, hex),
-                            MOE_ALL(g, d, one_of(g, "89abAB"), hex, hex, moe_rule_text(g, "\\u"), d,
-                                    one_of(g, "cfCF"), hex, hex));
+    moe_rule unit = MOE_ANY_OF(g, MOE_ALL(g, one_of(g, "09acefACEF"), hex, hex, hex),
+                               MOE_ALL(g, d, one_of(g, "07"), hex, hex),
+                               MOE_ALL(g, d, one_of(g, "89abAB"), hex, hex, moe_rule_text(g, "\\u"),
+                                       d, one_of(g, "cfCF"), hex, hex));
     moe_rule escape =
-        MOE_ANY(g, one_of(g, "\"\"\\\\//bbffnnrrtt"), MOE_ALL(g, moe_rule_text(g, "u"), unit));
-    g->character = MOE_ANY(g, one_of(g, " !#["), utf8_range(g, ']', MOE_LAST_CHARACTER, false),
-                           MOE_ALL(g, moe_rule_text(g, "\\"), escape));
+        MOE_ANY_OF(g, one_of(g, "\"\"\\\\//bbffnnrrtt"), MOE_ALL(g, moe_rule_text(g, "u"), unit));
+    g->character = MOE_ANY_OF(g, one_of(g, " !#["), utf8_range(g, ']', MOE_LAST_CHARACTER, false),
+                              MOE_ALL(g, moe_rule_text(g, "\\"), escape));
     return g->character;
 }
 
@@ -171,8 +171,8 @@ moe_rule moe_grammar_through(moe_grammar *g, const char *text, size_t length) {
         moe_rule rule = moe_grammar_sequence(g, strangers, states[0]);
         for (size_t i = 0; i < count; i++) {
             moe_rule after = states[matched_after(delimiter, matched, delimiter[i])];
-            rule = MOE_ANY(g, rule,
-                           MOE_ALL(g, utf8_range(g, delimiter[i], delimiter[i], true), after));
+            rule = MOE_ANY_OF(g, rule,
+                              MOE_ALL(g, utf8_range(g, delimiter[i], delimiter[i], true), after));
         }
         moe_rule_define(g, states[matched], rule);
     }

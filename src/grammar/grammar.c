@@ -84,7 +84,7 @@ static moe_rule add(moe_grammar *g, moe_node node) {
     return *slot = (moe_rule)g->count++;
 }
 
-moe_grammar *moe_grammar_create(moe_fault *fault) {
+moe_grammar *moe_grammar_create(moe_error *fault) {
     moe_grammar *g = calloc(1, sizeof *g);
     if (!g) {
         moe_fail_memory(fault);

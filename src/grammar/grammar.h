@@ -12,7 +12,7 @@ enum { MOE_RULE_NOTHING, MOE_RULE_EMPTY }; // no text fits the one, and only "" 
 
 // Failures while building go to `fault`, which must last until moe_grammar_finish. Rules that are
 // made after one mean nothing, so a run of calls needs no checks.
-moe_grammar *moe_grammar_create(moe_fault *fault);
+moe_grammar *moe_grammar_create(moe_error *fault);
 void moe_grammar_destroy(moe_grammar *grammar);
 
 // A special token may spell a literal, and be part of the text before a delimiter; never JSON.

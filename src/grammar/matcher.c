@@ -23,14 +23,14 @@ struct moe_matcher {
 _Static_assert(sizeof(moe_matcher) + (128 << 10) <= MOE_MATCHER_BYTES,
                "a mask for a million tokens fits too");
 
-static bool fail_full(moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_MEMORY,
+static bool fail_full(moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_MEMORY,
                     "following the schema takes too much memory; simplify "
                     "its patterns and alternatives");
 }
 
 moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *trie,
-                                const int32_t *stops, size_t stop_count, moe_fault *fault) {
+                                const int32_t *stops, size_t stop_count, moe_error *fault) {
     moe_matcher *matcher = calloc(1, sizeof *matcher);
     if (!matcher) {
         moe_fail_memory(fault);
@@ -181,7 +181,7 @@ static const uint64_t *allowed_tokens(moe_matcher *matcher, size_t vocabulary) {
     return matcher->checker.failed ? NULL : allowed;
 }
 
-bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *fault) {
+bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_error *fault) {
     moe_matcher *matcher = self;
     const uint64_t *allowed = allowed_tokens(matcher, vocabulary);
     if (!allowed)
@@ -195,7 +195,7 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *f
             logits[first + (size_t)__builtin_ctzll(word)] = -INFINITY;
     }
     return (!matcher->automaton.full || fail_full(fault)) &&
-           (any || moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+           (any || moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                             matcher->checker.cursor.length
                                 ? "the schema asks for more distinct values, or exact multiples, "
                                   "than there are; loosen it"
@@ -203,7 +203,7 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_fault *f
 }
 
 static bool take(moe_matcher *matcher, const char *text, size_t length, bool special,
-                 moe_fault *fault) {
+                 moe_error *fault) {
     matcher->trims = 0;
     for (const uint8_t *byte = (const uint8_t *)text; length-- && matcher->state != MOE_STATE_DEAD;
          byte++) {
@@ -221,11 +221,11 @@ static bool take(moe_matcher *matcher, const char *text, size_t length, bool spe
     return matcher->state != MOE_STATE_DEAD;
 }
 
-bool moe_matcher_take(moe_matcher *matcher, const char *text, size_t length, moe_fault *fault) {
+bool moe_matcher_take(moe_matcher *matcher, const char *text, size_t length, moe_error *fault) {
     return take(matcher, text, length, false, fault);
 }
 
-bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *fault) {
+bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_error *fault) {
     moe_matcher *matcher = self;
     size_t length;
     bool special;
@@ -234,5 +234,5 @@ bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_fault *f
     bool allowed = take(matcher, bytes, length, special, fault);
     *complete = allowed && !matcher->automaton.states[matcher->state].count;
     return allowed ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT, "token %d breaks the reply's grammar", token);
+           moe_fail(fault, MOE_ERROR_ARGUMENT, "token %d breaks the reply's grammar", token);
 }

@@ -35,7 +35,7 @@ typedef struct {
 struct moe_grammar {
     moe_node *nodes;
     size_t count, capacity;
-    moe_fault *fault;
+    moe_error *fault;
     uint32_t *slots; // hashes the nodes while building, so that equal rules are one
     size_t slot_count;
     size_t steps; // the work that its schemas have caused
@@ -55,7 +55,7 @@ struct moe_grammar {
 };
 
 #define moe_refuse(grammar, ...)                                          \
-    (moe_fault_record((grammar)->fault, MOE_FAULT_ARGUMENT, __VA_ARGS__), \
+    (moe_error_record((grammar)->fault, MOE_ERROR_ARGUMENT, __VA_ARGS__), \
      (moe_rule)MOE_RULE_NOTHING)
 
 moe_rule moe_grammar_refuse_work(moe_grammar *grammar);
@@ -99,7 +99,7 @@ moe_rule moe_rule_any(moe_grammar *grammar, const moe_rule *rules, size_t count)
 
 #define MOE_RULES(...) (moe_rule[]){__VA_ARGS__}, MOE_COUNT(((moe_rule[]){__VA_ARGS__}))
 #define MOE_ALL(grammar, ...) moe_rule_all(grammar, MOE_RULES(__VA_ARGS__))
-#define MOE_ANY(grammar, ...) moe_rule_any(grammar, MOE_RULES(__VA_ARGS__))
+#define MOE_ANY_OF(grammar, ...) moe_rule_any(grammar, MOE_RULES(__VA_ARGS__))
 
 static inline moe_rule moe_rule_optional(moe_grammar *grammar, moe_rule rule) {
     return moe_grammar_choice(grammar, rule, MOE_RULE_EMPTY);

@@ -214,7 +214,7 @@ static moe_rule tail_rule(speller *s, moe_decimal head, moe_interval values, int
     for (int low = 0, high = 0; low < 10; low = ++high) {
         while (high < 9 && rests[high + 1] == rests[low])
             high++;
-        rule = MOE_ANY(s->g, rule, MOE_ALL(s->g, digit(s->g, low, high), rests[low]));
+        rule = MOE_ANY_OF(s->g, rule, MOE_ALL(s->g, digit(s->g, low, high), rests[low]));
     }
     rule = at_point ? MOE_ALL(s->g, moe_rule_text(s->g, "."), rule) : rule;
     return known->rule = may_end ? moe_rule_optional(s->g, rule) : rule;
@@ -256,10 +256,10 @@ static moe_rule signed_rule(speller *s, moe_interval part, int sign) {
          whole <= most_whole_digits(set) && (!rule || s->tails.count < ENOUGH_STATES); whole++) {
         int room = set->exact || set->canonical ? DBL_DIG - whole : DECIMALS,
             decimals = (int)lesser(room, needed);
-        rule = MOE_ANY(s->g, rule, magnitudes(s, within(set->integers, part, sign), whole, 0));
+        rule = MOE_ANY_OF(s->g, rule, magnitudes(s, within(set->integers, part, sign), whole, 0));
         if (s->fractions && decimals > 0)
-            rule = MOE_ANY(s->g, rule,
-                           magnitudes(s, within(set->fractions, part, sign), whole, decimals));
+            rule = MOE_ANY_OF(s->g, rule,
+                              magnitudes(s, within(set->fractions, part, sign), whole, decimals));
     }
     return sign > 0 ? rule : MOE_ALL(s->g, moe_rule_text(s->g, "-"), rule);
 }
@@ -270,15 +270,16 @@ static moe_rule digits(moe_grammar *g, size_t least, size_t most) {
 
 static moe_rule unbounded_rule(moe_grammar *g, bool fractions) {
     moe_rule minus = moe_rule_text(g, "-");
-    moe_rule whole = MOE_ALL(
-        g, moe_rule_optional(g, minus),
-        MOE_ANY(g, digit(g, 0, 0), MOE_ALL(g, digit(g, 1, 9), digits(g, 0, UNBOUNDED_DIGITS - 1))));
+    moe_rule whole =
+        MOE_ALL(g, moe_rule_optional(g, minus),
+                MOE_ANY_OF(g, digit(g, 0, 0),
+                           MOE_ALL(g, digit(g, 1, 9), digits(g, 0, UNBOUNDED_DIGITS - 1))));
     if (!fractions)
         return whole;
     moe_rule decimals = MOE_ALL(g, moe_rule_text(g, "."), digits(g, 1, DECIMALS));
     moe_rule exponent =
-        MOE_ALL(g, MOE_ANY(g, moe_rule_text(g, "e"), moe_rule_text(g, "E")),
-                MOE_ANY(g, minus, moe_rule_text(g, "+"), MOE_RULE_EMPTY), digits(g, 1, 2));
+        MOE_ALL(g, MOE_ANY_OF(g, moe_rule_text(g, "e"), moe_rule_text(g, "E")),
+                MOE_ANY_OF(g, minus, moe_rule_text(g, "+"), MOE_RULE_EMPTY), digits(g, 1, 2));
     return MOE_ALL(g, whole, moe_rule_optional(g, decimals), moe_rule_optional(g, exponent));
 }
 
@@ -304,7 +305,7 @@ moe_rule moe_rule_number(moe_grammar *g, moe_number_set *set, bool integers, boo
         moe_interval part = {i ? set->excluded[i - 1] + 1 : -beyond,
                              i < set->excluded_count ? set->excluded[i] - 1 : beyond};
         moe_rule positive = signed_rule(&s, part, 1);
-        rule = MOE_ANY(g, rule, positive, signed_rule(&s, part, -1));
+        rule = MOE_ANY_OF(g, rule, positive, signed_rule(&s, part, -1));
     }
     moe_interner_free(g, &s.tails);
     return rule;

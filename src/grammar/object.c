@@ -210,7 +210,7 @@ static moe_rule ending_rule(const object *o, moe_rule other, size_t count) {
         return none;
     moe_rule more =
         moe_grammar_repeat(g, MOE_ALL(g, o->c->comma, other), least - (least > 0), most - 1);
-    return MOE_ANY(g, none, MOE_ALL(g, separator(o, count), other, more, g->space));
+    return MOE_ANY_OF(g, none, MOE_ALL(g, separator(o, count), other, more, g->space));
 }
 
 // The states are found from the first member on, and get their rules from the last one back.

@@ -25,7 +25,7 @@ static moe_rule direct_rule(moe_regex_pool *p, moe_regex *r) {
     case MOE_REGEX_SEQUENCE:
         return r->rule = MOE_ALL(g, direct_rule(p, r->first), direct_rule(p, r->second));
     case MOE_REGEX_OR:
-        return r->rule = MOE_ANY(g, direct_rule(p, r->first), direct_rule(p, r->second));
+        return r->rule = MOE_ANY_OF(g, direct_rule(p, r->first), direct_rule(p, r->second));
     case MOE_REGEX_REPEAT:
         return r->rule = moe_grammar_repeat(g, direct_rule(p, r->first), r->low, r->high);
     default:

@@ -231,9 +231,9 @@ static moe_rule word_rule(moe_compiler *c, const moe_terms *terms, unsigned type
 }
 
 moe_rule moe_scalars_rule(moe_compiler *c, const moe_terms *terms) {
-    moe_rule rule = MOE_ANY(c->g, word_rule(c, terms, MOE_TYPE_NULL, false),
-                            word_rule(c, terms, MOE_TYPE_BOOLEAN, true),
-                            word_rule(c, terms, MOE_TYPE_BOOLEAN, false));
+    moe_rule rule = MOE_ANY_OF(c->g, word_rule(c, terms, MOE_TYPE_NULL, false),
+                               word_rule(c, terms, MOE_TYPE_BOOLEAN, true),
+                               word_rule(c, terms, MOE_TYPE_BOOLEAN, false));
     if (terms->types & MOE_TYPE_NUMBER)
         rule = moe_grammar_choice(c->g, rule, numbers_rule(c, terms));
     if (terms->types & MOE_TYPE_STRING)

@@ -65,8 +65,8 @@ static moe_rule compile(moe_grammar *g, const request *asked, effort level) {
 // A failed attempt leaves no rules behind, and its fault in `fault`. One that is not the last may
 // use only part of what is left of the grammar's limits.
 static moe_rule attempt(moe_grammar *g, const request *asked, effort level, bool last,
-                        moe_fault *fault) {
-    moe_fault *own = g->fault;
+                        moe_error *fault) {
+    moe_error *own = g->fault;
     size_t rules = g->count;
     g->fault = fault;
     g->over_limit = false;
@@ -89,20 +89,20 @@ static moe_rule schema_rule(moe_grammar *g, request asked) {
     if (!g->space) {
         moe_rule blank = moe_rule_text(g, " ");
         moe_rule indent =
-            moe_grammar_repeat(g, MOE_ANY(g, blank, moe_rule_text(g, "\t")), 0, MAX_INDENT);
-        g->space = MOE_ANY(g, MOE_RULE_EMPTY, blank, MOE_ALL(g, moe_rule_text(g, "\n"), indent));
+            moe_grammar_repeat(g, MOE_ANY_OF(g, blank, moe_rule_text(g, "\t")), 0, MAX_INDENT);
+        g->space = MOE_ANY_OF(g, MOE_RULE_EMPTY, blank, MOE_ALL(g, moe_rule_text(g, "\n"), indent));
         moe_rule_json_character(g); // made now, so that it outlasts any attempt
     }
     bool lenient = asked.strictness == MOE_LENIENT;
     for (effort level = IN_FULL; !moe_failed(g->fault); level++) {
         if (level == NARROWED && !g->over_limit)
             continue;
-        moe_fault fault = {0};
+        moe_error fault = {0};
         bool last = level == (lenient ? TYPE_ONLY : NARROWED);
         moe_rule rule = attempt(g, &asked, level, last, &fault);
         if (!moe_failed(&fault))
             return rule;
-        if (last || fault.status == MOE_FAULT_MEMORY || (!lenient && !g->over_limit))
+        if (last || fault.status == MOE_ERROR_MEMORY || (!lenient && !g->over_limit))
             *g->fault = fault;
     }
     return MOE_RULE_NOTHING;

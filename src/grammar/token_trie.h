@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 // A longer token is never allowed; shorter ones can spell the same.
 enum { MOE_LONGEST_TOKEN = 255 };
@@ -32,5 +32,5 @@ typedef struct {
     uint64_t *with_comma_or_digit; // a bit for each id
 } moe_token_trie;
 
-moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_fault *fault);
+moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *fault);
 void moe_token_trie_destroy(moe_token_trie *trie);

@@ -41,14 +41,14 @@ uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file
     return file->size - resumable_bytes(cache, file);
 }
 
-static bool flush(const partial *p, moe_fault *fault) {
+static bool flush(const partial *p, moe_error *fault) {
     return fsync(p->fd) == 0 || moe_fail_errno(fault, "write", p->path.text);
 }
 
 // Hashes the next bytes of the file, and keeps them out of the page cache, which counts against
 // the memory budget. Asking to drop dirty pages starts their write-back, so the rarer flush, which
 // bounds them on a slow disk, has little left to wait for.
-static bool advance(partial *p, const void *bytes, size_t length, moe_fault *fault) {
+static bool advance(partial *p, const void *bytes, size_t length, moe_error *fault) {
     moe_digest_add(&p->digest, bytes, length);
     p->length += length;
     if (p->length % SYNC_BYTES < length && !flush(p, fault))
@@ -61,13 +61,13 @@ static bool advance(partial *p, const void *bytes, size_t length, moe_fault *fau
                                fault);
 }
 
-static bool append(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool append(void *context, const void *bytes, size_t length, moe_error *fault) {
     partial *p = context;
     return moe_write_at(p->fd, p->path.text, bytes, length, p->length, fault) &&
            advance(p, bytes, length, fault);
 }
 
-static bool reread(partial *p, uint64_t kept, moe_fault *fault) {
+static bool reread(partial *p, uint64_t kept, moe_error *fault) {
     char *block = malloc(REREAD_BYTES);
     bool ok = block || moe_fail_memory(fault);
     while (ok && p->length < kept) {
@@ -80,7 +80,7 @@ static bool reread(partial *p, uint64_t kept, moe_fault *fault) {
 }
 
 // Keeps the first `kept` bytes, and downloads the rest.
-static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
+static bool fill(partial *p, uint64_t kept, moe_error *fault) {
     const moe_hub_file *file = p->file;
     p->length = 0;
     p->digest = moe_digest_start(file->hash, file->size);
@@ -92,7 +92,7 @@ static bool fill(partial *p, uint64_t kept, moe_fault *fault) {
     return ok && !p->damaged && flush(p, fault);
 }
 
-static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_fault *fault) {
+static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *fault) {
     const moe_hub_cache *cache = &fetcher->cache;
     partial p = {.fetcher = fetcher,
                  .file = file,
@@ -106,7 +106,7 @@ static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, mo
     uint64_t kept = resumable_bytes(cache, file);
     bool ok = fill(&p, kept, fault);
     if (p.damaged && kept) { // a crash may have spoiled what was kept
-        *fault = (moe_fault){0};
+        *fault = (moe_error){0};
         ok = fill(&p, 0, fault);
     }
     if (p.damaged)
@@ -119,7 +119,7 @@ static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, mo
            moe_hub_write_receipt(cache, file, fault);
 }
 
-static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_fault *fault) {
+static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *fault) {
     moe_hub_path link = moe_hub_snapshot_path(cache, file->name), target = {"../../"};
     for (const char *slash = strchr(file->name, '/'); slash; slash = strchr(slash + 1, '/'))
         target = moe_hub_path_add(&target, "../");
@@ -137,14 +137,14 @@ static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_
 }
 
 // A file system that has no locks is used without.
-static bool take_lock(int fd, const moe_progress *progress, moe_fault *fault) {
+static bool take_lock(int fd, const moe_watcher *progress, moe_error *fault) {
     while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         if (!moe_hub_pause("waiting for another download of this model", progress, fault))
             return false;
     return true;
 }
 
-bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_fault *fault) {
+bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *fault) {
     const moe_hub_cache *cache = &fetcher->cache;
     if (!moe_make_folders(cache->locks.text, fault))
         return false;

@@ -27,7 +27,7 @@ moe_hub_path moe_hub_path_add(const moe_hub_path *folder, const char *format, ..
     return path;
 }
 
-bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_fault *fault) {
+bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_error *fault) {
     moe_arena arena = {0};
     const char *root = moe_hub_cache_root(&arena, fault), *name = strchr(id->repository, '/') + 1;
     int org = (int)(name - 1 - id->repository);
@@ -72,7 +72,7 @@ static void describe_blob(const moe_hub_cache *cache, const moe_hub_file *file, 
     snprintf(text, 32, "%" PRIu64 "\n", finished ? moe_stamp_of(&status).modified : 0);
 }
 
-bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_fault *fault) {
+bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *fault) {
     moe_hub_path path = moe_hub_receipt_path(cache, file);
     char text[32];
     describe_blob(cache, file, text);
@@ -85,7 +85,7 @@ bool moe_hub_has_receipt(const moe_hub_cache *cache, const moe_hub_file *file) {
     describe_blob(cache, file, text);
     moe_buffer receipt = {0};
     bool valid = moe_file_read(moe_hub_receipt_path(cache, file).text, sizeof text, &receipt,
-                               &(moe_fault){0}) &&
+                               &(moe_error){0}) &&
                  strcmp(receipt.data, text) == 0;
     moe_buffer_free(&receipt);
     return valid;
@@ -111,7 +111,7 @@ bool moe_hub_cache_resolve(moe_hub_cache *cache, const char *revision) {
     moe_buffer ref = {0};
     moe_hub_path path = moe_hub_path_add(&cache->folder, "/refs/%s", revision);
     if (!moe_hub_is_hash(revision, MOE_SHA1_DIGITS) &&
-        moe_file_read(path.text, MAX_REF_BYTES, &ref, &(moe_fault){0})) {
+        moe_file_read(path.text, MAX_REF_BYTES, &ref, &(moe_error){0})) {
         moe_buffer_truncate(&ref, strcspn(ref.data, "\r\n"));
         revision = ref.data;
     }
@@ -123,13 +123,13 @@ bool moe_hub_cache_resolve(moe_hub_cache *cache, const char *revision) {
 }
 
 bool moe_hub_cache_list(const moe_hub_cache *cache, moe_hub_listing *listing, bool *has_tree) {
-    json_object *tree = moe_json_load(moe_hub_tree_path(cache).text, &(moe_fault){0});
-    *has_tree = tree && moe_hub_tree_list(tree, listing, &(moe_fault){0});
+    json_object *tree = moe_json_load(moe_hub_tree_path(cache).text, &(moe_error){0});
+    *has_tree = tree && moe_hub_tree_list(tree, listing, &(moe_error){0});
     json_object_put(tree);
     if (*has_tree)
         return true;
     moe_hub_listing_free(listing);
-    return moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, listing, &(moe_fault){0});
+    return moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, listing, &(moe_error){0});
 }
 
 // Other programs fetch a GGUF model without its draft head, and it runs without.
@@ -171,7 +171,7 @@ static bool looks_complete(const moe_hub_cache *cache, moe_hub_listing *chosen,
 }
 
 char *moe_hub_cached(const char *id, moe_hub_scope scope) {
-    moe_fault fault = {0}; // whatever is amiss, the answer is that a download is needed
+    moe_error fault = {0}; // whatever is amiss, the answer is that a download is needed
     moe_hub_id parsed;
     moe_hub_cache cache;
     if (!moe_hub_id_parse(id, &parsed, &fault) || !moe_hub_cache_locate(&cache, &parsed, &fault) ||
@@ -190,7 +190,7 @@ char *moe_hub_cached(const char *id, moe_hub_scope scope) {
 
 bool moe_hub_cached_commit(const moe_hub_id *id, char commit[MOE_SHA1_DIGITS + 1]) {
     moe_hub_cache cache;
-    bool found = moe_hub_cache_locate(&cache, id, &(moe_fault){0}) &&
+    bool found = moe_hub_cache_locate(&cache, id, &(moe_error){0}) &&
                  moe_hub_cache_resolve(&cache, id->revision);
     if (found)
         memcpy(commit, cache.commit, sizeof cache.commit);

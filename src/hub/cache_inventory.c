@@ -31,7 +31,7 @@ static uint64_t bytes_received(const moe_hub_cache *cache, const moe_hub_file *f
 }
 
 static bool visit_model(void *context, const char *tag, const moe_hub_listing *weights,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     snapshot_scan *s = context;
     moe_download found = {0};
     for (size_t i = 0; i < weights->count; i++)
@@ -62,10 +62,10 @@ static void name_revision(snapshot_scan *s, const moe_hub_listing *refs) {
     snprintf(s->id.revision, sizeof s->id.revision, "%s", revision);
 }
 
-static bool scan_repository(snapshot_scan *s, moe_fault *fault) {
+static bool scan_repository(snapshot_scan *s, moe_error *fault) {
     moe_hub_listing refs = {0};
     glob_t found = {0};
-    moe_hub_list_folder(moe_hub_path_add(&s->cache.folder, "/refs").text, &refs, &(moe_fault){0});
+    moe_hub_list_folder(moe_hub_path_add(&s->cache.folder, "/refs").text, &refs, &(moe_error){0});
     bool ok = moe_glob(s->cache.folder.text, "snapshots/*", &found, fault);
     for (size_t i = 0; ok && i < found.gl_pathc; i++) {
         moe_hub_listing files = {0};
@@ -81,9 +81,9 @@ static bool scan_repository(snapshot_scan *s, moe_fault *fault) {
     return ok;
 }
 
-bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_fault *fault) {
+bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_error *fault) {
     moe_arena arena = {0};
-    const char *root = moe_hub_cache_root(&arena, &(moe_fault){0});
+    const char *root = moe_hub_cache_root(&arena, &(moe_error){0});
     glob_t found = {0};
     bool ok = !root || moe_glob(root, "models--*--*", &found, fault);
     for (size_t i = 0; ok && i < found.gl_pathc; i++) {
@@ -93,7 +93,7 @@ bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_fault *f
         snapshot_scan s = {.visit = visit, .context = context};
         if (!id)
             ok = moe_fail_memory(fault);
-        else if (moe_hub_id_parse(id, &s.id, &(moe_fault){0}))
+        else if (moe_hub_id_parse(id, &s.id, &(moe_error){0}))
             ok = moe_hub_cache_locate(&s.cache, &s.id, fault) && scan_repository(&s, fault);
     }
     globfree(&found);
@@ -105,7 +105,7 @@ bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_fault *f
 static bool is_linked(const moe_hub_cache *cache, const moe_hub_file *file) {
     moe_hub_path snapshots = moe_hub_path_add(&cache->folder, "/snapshots");
     moe_hub_listing links = {0};
-    bool linked = !moe_hub_list_folder(snapshots.text, &links, &(moe_fault){0});
+    bool linked = !moe_hub_list_folder(snapshots.text, &links, &(moe_error){0});
     for (size_t i = 0; !linked && i < links.count; i++) {
         moe_hub_path link = moe_hub_path_add(&snapshots, "/%s", links.files[i].name), target = {0};
         linked = readlink(link.text, target.text, sizeof target.text - 1) > 0 &&
@@ -115,7 +115,7 @@ static bool is_linked(const moe_hub_cache *cache, const moe_hub_file *file) {
     return linked;
 }
 
-static bool delete_file(moe_hub_path path, uint64_t *bytes, moe_fault *fault) {
+static bool delete_file(moe_hub_path path, uint64_t *bytes, moe_error *fault) {
     struct stat status;
     if (lstat(path.text, &status) == 0 && S_ISREG(status.st_mode))
         *bytes += (uint64_t)status.st_size;
@@ -123,11 +123,11 @@ static bool delete_file(moe_hub_path path, uint64_t *bytes, moe_fault *fault) {
 }
 
 static bool remove_blob(const moe_hub_cache *cache, const moe_hub_file *file, uint64_t *bytes,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     moe_hub_path lock_path = moe_hub_lock_path(cache, file);
     int lock = open(lock_path.text, O_RDWR | O_CLOEXEC);
     bool ok = (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-               moe_fail(fault, MOE_FAULT_IO, "another process is downloading %s; stop it first",
+               moe_fail(fault, MOE_ERROR_IO, "another process is downloading %s; stop it first",
                         file->name)) &&
               delete_file(moe_hub_snapshot_path(cache, file->name), bytes, fault) &&
               (is_linked(cache, file) ||
@@ -169,7 +169,7 @@ static bool is_side_file(const char *name) {
 static bool holds_weights(const moe_hub_cache *cache) {
     moe_hub_listing files = {0};
     bool found = false;
-    moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, &files, &(moe_fault){0});
+    moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, &files, &(moe_error){0});
     for (size_t i = 0; i < files.count; i++)
         found |= !is_side_file(files.files[i].name) || moe_name_ends(files.files[i].name, ".bin");
     moe_hub_listing_free(&files);
@@ -177,7 +177,7 @@ static bool holds_weights(const moe_hub_cache *cache) {
 }
 
 static bool remove_own(const moe_hub_cache *cache, const moe_hub_listing *model, bool side_files,
-                       uint64_t *bytes, moe_fault *fault) {
+                       uint64_t *bytes, moe_error *fault) {
     bool removed = false;
     for (const moe_hub_file *file = model->files; file < model->files + model->count; file++)
         if (is_side_file(file->name) == side_files && !moe_failed(fault) &&
@@ -187,11 +187,11 @@ static bool remove_own(const moe_hub_cache *cache, const moe_hub_listing *model,
 }
 
 static bool remove_from_snapshot(const moe_hub_cache *cache, const moe_hub_id *id, uint64_t *bytes,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     moe_hub_listing model = {0};
     bool has_tree = false, removed = false;
     if (moe_hub_cache_list(cache, &model, &has_tree) && has_tree &&
-        moe_hub_choose(&model, id->tag, MOE_HUB_MODEL, &(moe_fault){0})) {
+        moe_hub_choose(&model, id->tag, MOE_HUB_MODEL, &(moe_error){0})) {
         removed = remove_own(cache, &model, false, bytes, fault);
         removed |= !holds_weights(cache) && remove_own(cache, &model, true, bytes, fault);
     }
@@ -215,9 +215,9 @@ static bool is_unfinished(const moe_hub_cache *cache, moe_hub_id id) {
     return unfinished;
 }
 
-bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_fault *fault) {
+bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *fault) {
     moe_hub_cache cache;
-    if (!moe_hub_cache_locate(&cache, id, &(moe_fault){0}))
+    if (!moe_hub_cache_locate(&cache, id, &(moe_error){0}))
         return false;
     bool removed = moe_hub_cache_resolve(&cache, id->revision) &&
                    remove_from_snapshot(&cache, id, bytes, fault);

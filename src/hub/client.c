@@ -15,13 +15,13 @@ void moe_hub_escape(moe_buffer *address, const char *text, size_t length) {
     curl_free(escaped);
 }
 
-bool moe_hub_pause(const char *why, const moe_progress *progress, moe_fault *fault) {
+bool moe_hub_pause(const char *why, const moe_watcher *progress, moe_error *fault) {
     poll(NULL, 0, MOE_HUB_POLL_MILLISECONDS);
     return moe_progress_report(progress, why, 0, 0, fault);
 }
 
 bool moe_hub_client_document(moe_hub_client *client, const char *address, moe_buffer *body,
-                             moe_buffer *next_page, moe_fault *fault) {
+                             moe_buffer *next_page, moe_error *fault) {
     moe_hub_transfer t = {client, client->easy[0], fault, .address = address};
     moe_hub_transfer_start(&t);
     while (t.state != MOE_TRANSFER_DONE && !moe_failed(fault))
@@ -47,9 +47,9 @@ static size_t part_bytes(uint64_t length) {
 
 bool moe_hub_client_range(moe_hub_client *client, const char *address, uint64_t file_size,
                           uint64_t offset, uint64_t length, moe_sink *sink, void *context,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     enum { RING = MOE_HUB_CONNECTIONS };
-    moe_fault network = {0}; // apart, so that the sink still takes what came before a failure
+    moe_error network = {0}; // apart, so that the sink still takes what came before a failure
     moe_hub_transfer parts[RING];
     for (size_t i = 0; i < RING; i++)
         parts[i] =
@@ -90,7 +90,7 @@ bool moe_hub_client_lacked_revision(const moe_hub_client *client) {
     return client->lacked_revision;
 }
 
-void moe_hub_client_gated(const moe_hub_client *client, moe_fault *fault) {
+void moe_hub_client_gated(const moe_hub_client *client, moe_error *fault) {
     moe_hub_reply reply = {.error_code = "GatedRepo"};
     moe_hub_reply_explain(&reply, client->page, client->settings.token, fault);
 }
@@ -106,9 +106,9 @@ static bool start_curl(moe_hub_client *client) {
            !curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, 2L * MOE_HUB_CONNECTIONS);
 }
 
-static bool set_up(moe_hub_client *client, const char *repository, moe_fault *fault) {
+static bool set_up(moe_hub_client *client, const char *repository, moe_error *fault) {
     if (moe_hub_offline())
-        return moe_fail(fault, MOE_FAULT_NETWORK,
+        return moe_fail(fault, MOE_ERROR_NETWORK,
                         "this needs a download, but %s is set; unset it, or name a local copy",
                         moe_hub_offline());
     if (!moe_hub_settings_read(&client->settings, &client->arena, fault))
@@ -119,7 +119,7 @@ static bool set_up(moe_hub_client *client, const char *repository, moe_fault *fa
     if (origin.failed)
         return moe_fail_memory(fault);
     if (!web)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "HF_ENDPOINT is \"%s\"; it must be an https:// or http:// address",
                         endpoint);
     client->origin = moe_arena_text(&client->arena, origin.data, origin.length);
@@ -128,8 +128,8 @@ static bool set_up(moe_hub_client *client, const char *repository, moe_fault *fa
     return (client->origin && client->page && start_curl(client)) || moe_fail_memory(fault);
 }
 
-moe_hub_client *moe_hub_client_open(const char *repository, const moe_progress *progress,
-                                    moe_fault *fault) {
+moe_hub_client *moe_hub_client_open(const char *repository, const moe_watcher *progress,
+                                    moe_error *fault) {
     moe_hub_client *client = calloc(1, sizeof *client);
     if (client && progress)
         client->progress = *progress;

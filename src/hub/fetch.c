@@ -7,13 +7,13 @@
 #include "hub/blob.h"
 #include "hub/choice.h"
 
-static bool save_text(moe_hub_path path, const char *text, moe_fault *fault) {
+static bool save_text(moe_hub_path path, const char *text, moe_error *fault) {
     return (text || moe_fail_memory(fault)) && moe_make_parents(path.text, fault) &&
            moe_file_replace(path.text, text, strlen(text), fault);
 }
 
 // The index tells the model's shards from strays, so it comes before anything is counted.
-static bool settle_shards(moe_hub_fetcher *fetcher, moe_fault *fault) {
+static bool settle_shards(moe_hub_fetcher *fetcher, moe_error *fault) {
     moe_hub_listing *chosen = &fetcher->remote.chosen;
     const moe_hub_file *index = moe_hub_listing_find(chosen, MOE_HUB_INDEX);
     if (index && !moe_hub_blob_fetch(fetcher, index, fault))
@@ -23,7 +23,7 @@ static bool settle_shards(moe_hub_fetcher *fetcher, moe_fault *fault) {
     return true;
 }
 
-static bool check_space(const moe_hub_fetcher *fetcher, moe_fault *fault) {
+static bool check_space(const moe_hub_fetcher *fetcher, moe_error *fault) {
     const moe_hub_listing *chosen = &fetcher->remote.chosen;
     const char *folder = fetcher->cache.folder.text;
     uint64_t needed = 0;
@@ -31,7 +31,7 @@ static bool check_space(const moe_hub_fetcher *fetcher, moe_fault *fault) {
         needed += moe_hub_blob_lacks(&fetcher->cache, &chosen->files[i]);
     uint64_t available = moe_free_space(folder);
     return needed <= available ||
-           moe_fail(fault, MOE_FAULT_IO,
+           moe_fail(fault, MOE_ERROR_IO,
                     "the download needs %s but %s has %s free; free some space, or set HF_HOME to "
                     "a folder on a larger disk",
                     moe_size_format(needed).text, folder, moe_size_format(available).text);
@@ -47,7 +47,7 @@ static stage stage_of(const char *name) {
                                                                                  : SETTINGS;
 }
 
-static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_fault *fault) {
+static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_error *fault) {
     const moe_hub_listing *chosen = &fetcher->remote.chosen;
     for (const moe_hub_file *file = chosen->files; file < chosen->files + chosen->count; file++)
         if (stage_of(file->name) == wanted &&
@@ -59,7 +59,7 @@ static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_fault *fault
 }
 
 // The listing is saved first, so that a snapshot in the making is never taken for a whole one.
-static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
+static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_error *fault) {
     const moe_hub_remote *remote = &fetcher->remote;
     memcpy(fetcher->cache.commit, remote->commit, sizeof remote->commit);
     if (!save_text(moe_hub_tree_path(&fetcher->cache), json_object_to_json_string(remote->tree),
@@ -73,7 +73,7 @@ static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
 }
 
 // The revision moves last, so that it keeps its old snapshot until the new one is whole.
-static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
+static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_error *fault) {
     const moe_hub_remote *remote = &fetcher->remote;
     moe_hub_path ref = moe_hub_path_add(&fetcher->cache.folder, "/refs/%s", remote->id.revision);
     return fetch_stage(fetcher, DRAFT_HEAD, fault) && fetch_stage(fetcher, WEIGHTS, fault) &&
@@ -82,7 +82,7 @@ static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_fault *fault) {
 }
 
 char *moe_hub_fetch(const char *id, moe_hub_scope scope, moe_hub_screening *screen,
-                    const moe_progress *progress, moe_fault *fault) {
+                    const moe_watcher *progress, moe_error *fault) {
     char *path = moe_hub_cached(id, scope);
     moe_hub_id parsed;
     if (path || !moe_hub_id_parse(id, &parsed, fault))

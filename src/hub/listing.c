@@ -10,13 +10,13 @@
 enum { TREE_VERSION = 1, MAX_FILES = 100000, MAX_FOLDER_DEPTH = 5 };
 #define MAX_FILE_SIZE ((int64_t)1 << 46) // so that all the sizes add up in 63 bits
 
-static bool fail_crowded(moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+static bool fail_crowded(moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                     "the repository has over %d files; download the model and name its folder",
                     MAX_FILES);
 }
 
-bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_fault *fault) {
+bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_error *fault) {
     if (!moe_hub_name_is_safe(file.name))
         return true;
     if (listing->count == MAX_FILES)
@@ -45,7 +45,7 @@ void moe_hub_listing_sort(moe_hub_listing *listing) {
 
 // `prefix` is empty, or a subfolder and a slash.
 static bool add_folder(const char *folder, const char *prefix, int depth, moe_hub_listing *listing,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     const char *path = moe_arena_printf(&listing->arena, "%s/%s", folder, prefix);
     DIR *entries = path ? opendir(path) : NULL;
     if (!entries)
@@ -70,7 +70,7 @@ static bool add_folder(const char *folder, const char *prefix, int depth, moe_hu
     return !moe_failed(fault);
 }
 
-bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_fault *fault) {
+bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_error *fault) {
     bool ok = add_folder(folder, "", 0, listing, fault);
     moe_hub_listing_sort(listing);
     return ok;
@@ -111,7 +111,7 @@ json_object *moe_hub_tree_new(void) {
     return NULL;
 }
 
-bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_fault *fault) {
+bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_error *fault) {
     json_object *files = moe_json_get(tree, "files");
     for (size_t i = 0; i < moe_json_length(page); i++) {
         const json_object *item = json_object_array_get_idx(page, i);
@@ -143,7 +143,7 @@ bool moe_hub_tree_is_masked(const json_object *tree) {
 }
 
 static bool list_entry(const char *name, const json_object *entry, moe_hub_listing *listing,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     // The blob id of a file in Git LFS is that of its pointer.
     bool large = moe_json_get(entry, "lfs_sha256");
     const char *hash = moe_json_text(entry, large ? "lfs_sha256" : "blob_id");
@@ -152,16 +152,16 @@ static bool list_entry(const char *name, const json_object *entry, moe_hub_listi
     if (!moe_hub_is_hash(hash, large ? MOE_SHA256_DIGITS : MOE_SHA1_DIGITS) ||
         !moe_json_integer(lfs_size ? lfs_size : moe_json_get(entry, "size"), &size) || size < 0 ||
         size > MAX_FILE_SIZE)
-        return moe_fail(fault, MOE_FAULT_NETWORK,
+        return moe_fail(fault, MOE_ERROR_NETWORK,
                         "%s is listed with no valid hash or size; check HF_ENDPOINT", name);
     return moe_hub_listing_add(listing, (moe_hub_file){name, hash, (uint64_t)size}, fault);
 }
 
-bool moe_hub_tree_list(const json_object *tree, moe_hub_listing *listing, moe_fault *fault) {
+bool moe_hub_tree_list(const json_object *tree, moe_hub_listing *listing, moe_error *fault) {
     json_object *files = moe_json_get(tree, "files");
     if (json_object_get_int(moe_json_get(tree, "format_version")) != TREE_VERSION ||
         !json_object_is_type(files, json_type_object))
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "the listing is in an unknown format");
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "the listing is in an unknown format");
     json_object_iter file;
     json_object_object_foreachC(files, file) {
         if (!list_entry(file.key, file.val, listing, fault))

@@ -6,18 +6,18 @@
 
 enum { MAX_PAGES = 2000 };
 
-void moe_hub_blame(moe_fault *fault, const char *name) {
-    if (fault->status != MOE_FAULT_CANCELLED)
-        moe_fault_prefix(fault, "%s", name);
+void moe_hub_blame(moe_error *fault, const char *name) {
+    if (fault->status != MOE_ERROR_CANCELLED)
+        moe_error_prefix(fault, "%s", name);
 }
 
-static bool fail_foreign(moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_NETWORK,
+static bool fail_foreign(moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_NETWORK,
                     "the server does not answer as the hub does; check HF_ENDPOINT and any proxy");
 }
 
 // The JSON at `address`, which then becomes that of the next page, or empty.
-static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fault *fault) {
+static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_error *fault) {
     moe_buffer body = {0}, next_page = {0};
     json_object *value = NULL;
     if ((!address->failed || moe_fail_memory(fault)) &&
@@ -30,7 +30,7 @@ static json_object *get_json(moe_hub_remote *remote, moe_buffer *address, moe_fa
     return value;
 }
 
-static bool pin_revision(moe_hub_remote *remote, const char *revision, moe_fault *fault) {
+static bool pin_revision(moe_hub_remote *remote, const char *revision, moe_error *fault) {
     moe_buffer address = {0};
     moe_buffer_printf(&address, "/api/models/%s/revision/", remote->id.repository);
     moe_hub_escape(&address, revision, strlen(revision));
@@ -46,8 +46,8 @@ static bool pin_revision(moe_hub_remote *remote, const char *revision, moe_fault
 
 // Only a commit that is gone is given up. After a passing failure, a newer one would void the work
 // that was done with it.
-static bool pin(moe_hub_remote *remote, const char *commit, moe_fault *fault) {
-    moe_fault attempt = {0};
+static bool pin(moe_hub_remote *remote, const char *commit, moe_error *fault) {
+    moe_error attempt = {0};
     if (commit && pin_revision(remote, commit, &attempt))
         return true;
     if (commit && !moe_hub_client_lacked_revision(remote->client))
@@ -55,7 +55,7 @@ static bool pin(moe_hub_remote *remote, const char *commit, moe_fault *fault) {
     return pin_revision(remote, remote->id.revision, fault);
 }
 
-static bool list(moe_hub_remote *remote, moe_fault *fault) {
+static bool list(moe_hub_remote *remote, moe_error *fault) {
     moe_buffer address = {0};
     moe_buffer_printf(&address, "/api/models/%s/tree/%s?recursive=true", remote->id.repository,
                       remote->commit);
@@ -76,7 +76,7 @@ static bool list(moe_hub_remote *remote, moe_fault *fault) {
 }
 
 bool moe_hub_remote_open(moe_hub_remote *remote, const moe_hub_id *id, const char *commit,
-                         moe_hub_scope scope, const moe_progress *progress, moe_fault *fault) {
+                         moe_hub_scope scope, const moe_watcher *progress, moe_error *fault) {
     *remote = (moe_hub_remote){*id, .client = moe_hub_client_open(id->repository, progress, fault)};
     return remote->client && pin(remote, commit, fault) && list(remote, fault) &&
            moe_hub_choose(&remote->chosen, id->tag, scope, fault);
@@ -89,7 +89,7 @@ void moe_hub_remote_close(moe_hub_remote *remote) {
 }
 
 bool moe_hub_remote_read(moe_hub_remote *remote, const moe_hub_file *file, uint64_t offset,
-                         uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+                         uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
     moe_buffer address = {0};
     moe_buffer_printf(&address, "/%s/resolve/%s", remote->id.repository, remote->commit);
     for (const char *part = file->name; *part; part += *part == '/') {

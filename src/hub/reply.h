@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
-#include "base/fault.h"
+#include "base/error.h"
 
 // A zeroed reply is empty.
 typedef struct {
@@ -26,4 +26,4 @@ bool moe_hub_reply_lacks_revision(const moe_hub_reply *reply);
 
 // Records why the hub refused, and the remedy. `page` is the address of the model's web page.
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
-                           moe_fault *fault);
+                           moe_error *fault);

@@ -55,7 +55,7 @@ static void expand(moe_buffer *out, const char *path) {
 // The path in the variable `name`, else `leaf` under HF_HOME. With no home it is NULL, and no
 // fault.
 static const char *path_setting(moe_arena *arena, const char *name, const char *leaf,
-                                moe_fault *fault) {
+                                moe_error *fault) {
     const char *own = variable(name, NULL), *home = variable("HF_HOME", NULL);
     const char *caches = variable("XDG_CACHE_HOME", variable("HOME", NULL) ? "~/.cache" : NULL);
     if (!own && !home && !caches)
@@ -71,21 +71,21 @@ static const char *path_setting(moe_arena *arena, const char *name, const char *
     return kept;
 }
 
-const char *moe_hub_cache_root(moe_arena *arena, moe_fault *fault) {
+const char *moe_hub_cache_root(moe_arena *arena, moe_error *fault) {
     const char *root =
         path_setting(arena, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub", fault);
     if (!root)
-        moe_fault_record(fault, MOE_FAULT_IO, "there is no folder for downloads; set HF_HOME");
+        moe_error_record(fault, MOE_ERROR_IO, "there is no folder for downloads; set HF_HOME");
     return root;
 }
 
 static bool keep_token(moe_hub_settings *settings, const char *text, const char *origin,
-                       moe_arena *arena, moe_fault *fault) {
+                       moe_arena *arena, moe_error *fault) {
     static const char space[] = " \t\r\n";
     text += strspn(text, space);
     size_t length = strcspn(text, space);
     if (text[length + strspn(text + length, space)])
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "%s must hold one token and nothing else",
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "%s must hold one token and nothing else",
                         origin);
     if (!length)
         return true;
@@ -93,7 +93,7 @@ static bool keep_token(moe_hub_settings *settings, const char *text, const char 
     return settings->token || moe_fail_memory(fault);
 }
 
-static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_fault *fault) {
+static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_error *fault) {
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
     const char *name = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), *token = variable(name, NULL);
@@ -109,7 +109,7 @@ static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_fault *
     return ok;
 }
 
-bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_fault *fault) {
+bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_error *fault) {
     const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
     size_t length = strlen(endpoint);
     while (length && endpoint[length - 1] == '/')

@@ -25,16 +25,16 @@ typedef struct {
     bool refused;
 } relay;
 
-static bool pass_on(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool pass_on(void *context, const void *bytes, size_t length, moe_error *fault) {
     relay *to = context;
     to->refused = !to->sink(to->context, bytes, length, fault);
     return !to->refused;
 }
 
 static bool stream(moe_source *source, const moe_source_file *file, uint64_t offset,
-                   uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+                   uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
     if (offset > file->size || length > file->size - offset)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s: %s is cut short before byte %" PRIu64 "; choose another revision",
                         source->location, file->name, offset + length);
     const moe_hub_file *entry = listed(source, file);
@@ -53,7 +53,7 @@ static void close_source(moe_source *source) {
     free(source);
 }
 
-static bool describe(hub_source *hub, const char *id, moe_fault *fault) {
+static bool describe(hub_source *hub, const char *id, moe_error *fault) {
     moe_hub_listing *chosen = &hub->remote.chosen;
     moe_source_file *files = moe_arena_alloc(&chosen->arena, chosen->count, sizeof *files);
     const char *location = moe_arena_text(&chosen->arena, id, strlen(id));
@@ -73,7 +73,7 @@ static bool describe(hub_source *hub, const char *id, moe_fault *fault) {
 }
 
 moe_source *moe_hub_open(const char *id, const char *commit, moe_hub_scope scope,
-                         const moe_progress *progress, moe_fault *fault) {
+                         const moe_watcher *progress, moe_error *fault) {
     moe_hub_id parsed;
     if (!moe_hub_id_parse(id, &parsed, fault))
         return NULL;

@@ -69,11 +69,11 @@ static void remember_target(const moe_hub_transfer *t) {
 static bool take_range(moe_hub_transfer *t, const char *bytes, size_t length) {
     const moe_hub_reply *reply = &t->reply;
     if (reply->first > t->next || (reply->status == 206 && !reply->ranged))
-        return moe_fail(t->fault, MOE_FAULT_NETWORK,
+        return moe_fail(t->fault, MOE_ERROR_NETWORK,
                         "the server sent other bytes than were asked for; check HF_ENDPOINT and "
                         "any proxy");
     if (reply->size && reply->size != t->file_size)
-        return moe_fail(t->fault, MOE_FAULT_NETWORK,
+        return moe_fail(t->fault, MOE_ERROR_NETWORK,
                         "the server has %" PRIu64 " bytes where the listing says %" PRIu64
                         "; check HF_ENDPOINT and any proxy",
                         reply->size, t->file_size);
@@ -95,7 +95,7 @@ static bool take(moe_hub_transfer *t, const char *bytes, size_t length) {
     if (content && t->file_size)
         return take_range(t, bytes, length);
     if (t->received + length > MAX_DOCUMENT_BYTES)
-        return moe_fail(t->fault, MOE_FAULT_NETWORK,
+        return moe_fail(t->fault, MOE_ERROR_NETWORK,
                         "the server's answer is absurdly long; check HF_ENDPOINT");
     if (content)
         moe_buffer_append(&t->body, bytes, length);
@@ -148,7 +148,7 @@ static void request(moe_hub_transfer *t, const char *start, const char *rest) {
     if (!t->file_size)
         moe_buffer_truncate(&t->body, 0);
     if (!web && !url.failed && !origin.failed)
-        moe_fail(t->fault, MOE_FAULT_NETWORK,
+        moe_fail(t->fault, MOE_ERROR_NETWORK,
                  "the server points to %s, which is no web address; check HF_ENDPOINT", url.data);
     else if (web && set_request(t, url.data) && !curl_multi_add_handle(t->client->multi, t->easy))
         t->state = MOE_TRANSFER_RUNNING;
@@ -200,15 +200,15 @@ static void give_up(const moe_hub_transfer *t, CURLcode code) {
     moe_hub_client *client = t->client;
     client->lacked_revision = moe_hub_reply_lacks_revision(&t->reply);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
-        moe_fail(t->fault, MOE_FAULT_NETWORK,
+        moe_fail(t->fault, MOE_ERROR_NETWORK,
                  "cannot trust %s: %s; set SSL_CERT_FILE to the certificates to trust",
                  client->settings.endpoint, curl_easy_strerror(code));
     else if (!client->reached)
-        moe_fail(t->fault, MOE_FAULT_NETWORK,
+        moe_fail(t->fault, MOE_ERROR_NETWORK,
                  "cannot reach %s: %s; check the network, or name a local copy",
                  client->settings.endpoint, curl_easy_strerror(code));
     else if (code || moe_hub_reply_has_content(&t->reply))
-        moe_fail(t->fault, MOE_FAULT_NETWORK,
+        moe_fail(t->fault, MOE_ERROR_NETWORK,
                  "the download keeps failing: %s; run the command again to resume it",
                  curl_easy_strerror(code ? code : CURLE_PARTIAL_FILE));
     else

@@ -13,7 +13,7 @@ enum { MOE_HUB_CONNECTIONS = 8 };
 
 struct moe_hub_client {
     moe_hub_settings settings;
-    moe_progress progress;
+    moe_watcher progress;
     const char *origin, *page;
     CURLM *multi; // its loop can stop at any moment, and it keeps connections open
     CURL *easy[MOE_HUB_CONNECTIONS];
@@ -38,7 +38,7 @@ typedef struct {
     // The caller's.
     moe_hub_client *client;
     CURL *easy;
-    moe_fault *fault;
+    moe_error *fault;
     const char *address;
     uint64_t file_size; // 0 for a document
     uint64_t next, end; // what has yet to arrive of the range

@@ -54,14 +54,14 @@ void moe_drive_end(moe_drive *drive, size_t bytes, double now) {
     drive->since = now;
 }
 
-bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_fault *why) {
+bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_error *why) {
     size_t others = 0;
     for (const moe_drive *other = reader->drives; other < reader->drives + reader->drive_count;
          other++)
         others += other != drive && !other->dropped;
     if (others && !drive->dropped) {
         drive->dropped = true;
-        moe_fail(&reader->note, MOE_FAULT_IO, "going on without one copy of the model: %s",
+        moe_fail(&reader->note, MOE_ERROR_IO, "going on without one copy of the model: %s",
                  why->message);
     }
     return others;

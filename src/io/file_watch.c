@@ -9,7 +9,7 @@
 
 enum { BLOCK = MOE_DIRECT_ALIGNMENT };
 
-static bool read_stamp(int fd, const char *path, moe_file_stamp *stamp, moe_fault *fault) {
+static bool read_stamp(int fd, const char *path, moe_file_stamp *stamp, moe_error *fault) {
     struct stat status;
     if (fstat(fd, &status) != 0)
         return moe_fail_errno(fault, "read", path);
@@ -18,7 +18,7 @@ static bool read_stamp(int fd, const char *path, moe_file_stamp *stamp, moe_faul
 }
 
 static bool hash_samples(const moe_file_watch *watch, int fd, const char *path, uint64_t *hash,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     _Alignas(BLOCK) char block[BLOCK];
     size_t blocks = watch->stamp.size / BLOCK, samples = moe_min(watch->samples, blocks);
     *hash = 0;
@@ -38,7 +38,7 @@ static bool hash_samples(const moe_file_watch *watch, int fd, const char *path, 
 }
 
 bool moe_file_watch_start(moe_file_watch *watch, int fd, const char *path, size_t samples,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     *watch = (moe_file_watch){.samples = samples};
     if (!read_stamp(fd, path, &watch->stamp, fault))
         return false;
@@ -46,7 +46,7 @@ bool moe_file_watch_start(moe_file_watch *watch, int fd, const char *path, size_
     return hash_samples(watch, fd, path, &watch->sample_hash, fault);
 }
 
-bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_fault *fault) {
+bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_error *fault) {
     moe_file_stamp now;
     if (!read_stamp(fd, path, &now, fault))
         return false;
@@ -62,5 +62,5 @@ bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_f
         watch->cleared = now.changed;
     }
     return !watch->overwritten ||
-           moe_fail(fault, MOE_FAULT_IO, "%s was changed while in use; load the model again", path);
+           moe_fail(fault, MOE_ERROR_IO, "%s was changed while in use; load the model again", path);
 }

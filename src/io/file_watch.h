@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "base/file_stamp.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 
 // `fd` may be open for direct reads, and `path` is for messages.
 bool moe_file_watch_start(moe_file_watch *watch, int fd, const char *path, size_t samples,
-                          moe_fault *fault);
+                          moe_error *fault);
 
 // Call it after a read: a write moves the file's times before it changes a byte. Any thread may.
-bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_fault *fault);
+bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_error *fault);

@@ -123,13 +123,13 @@ bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
     return true;
 }
 
-static bool fail_read(moe_fault *fault, int error, const char *path, const moe_range *range) {
+static bool fail_read(moe_error *fault, int error, const char *path, const moe_range *range) {
     if (error == ERROR_CUT_SHORT)
-        return moe_fail(fault, MOE_FAULT_IO,
+        return moe_fail(fault, MOE_ERROR_IO,
                         "%s was cut short while in use, and now ends before byte %" PRIu64
                         "; restore it, and load the model again",
                         path, range->offset + range->bytes);
-    return moe_fail(fault, MOE_FAULT_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
+    return moe_fail(fault, MOE_ERROR_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
                     range->offset, strerror(error));
 }
 
@@ -159,7 +159,7 @@ bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
     double now = moe_now();
     moe_drive_end(piece->drive, piece->whole.bytes, now);
     if (error) {
-        moe_fault why = {0};
+        moe_error why = {0};
         fail_read(&why, error, moe_piece_file(piece)->path, &piece->whole);
         if (moe_drop_drive(reader, piece->drive, &why)) {
             begin_piece(reader, piece, moe_choose_drive(reader, piece->whole.bytes, 0, SIZE_MAX),
@@ -210,7 +210,7 @@ bool moe_reader_cancel(moe_reader *reader, moe_read *read) {
 }
 
 // The first drive whose copy has been written to since it was opened, or NULL.
-static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_fault *why) {
+static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_error *why) {
     for (size_t drive = 0; drive < reader->drive_count; drive++)
         for (size_t i = 0; read->drives >> drive & 1 && i < read->count; i++) {
             moe_open_file *file = &reader->drives[drive].files[read->ranges[i].file];
@@ -221,7 +221,7 @@ static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_fau
     return NULL;
 }
 
-static bool await(moe_reader *reader, moe_read *read, moe_fault *fault) {
+static bool await(moe_reader *reader, moe_read *read, moe_error *fault) {
     if (!moe_read_done(read)) {
         pthread_mutex_lock(&reader->lock);
         while (!moe_read_done(read))
@@ -239,9 +239,9 @@ static bool await(moe_reader *reader, moe_read *read, moe_fault *fault) {
     return fail_read(fault, read->error, last->files[range->file].path, range);
 }
 
-bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_fault *fault) {
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *fault) {
     while (!read->sound && await(reader, read, fault)) {
-        moe_fault why = {0};
+        moe_error why = {0};
         moe_drive *changed = find_changed(reader, read, &why);
         if (!changed)
             return read->sound = !reader->inspector ||

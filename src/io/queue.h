@@ -41,7 +41,7 @@ typedef struct {
 struct moe_reader {
     moe_drive drives[MOE_MAX_DRIVES];
     size_t drive_count, file_count;
-    moe_fault note;                // why a drive was dropped
+    moe_error note;                // why a drive was dropped
     moe_read_inspector *inspector; // or NULL
     void *inspector_context;
 
@@ -69,7 +69,7 @@ moe_drive *moe_choose_drive(moe_reader *reader, size_t bytes, size_t backlog, si
 void moe_drive_begin(moe_drive *drive, size_t bytes, double now);
 void moe_drive_end(moe_drive *drive, size_t bytes, double now);
 // False for the last, which is kept.
-bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_fault *why);
+bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_error *why);
 
 // Both need the lock. `take` is false if nothing should start now.
 bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece);

@@ -24,7 +24,7 @@ static bool reads_directly(int fd) {
 }
 
 static bool open_files(moe_reader *reader, const char *const *paths, size_t count, bool direct,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     moe_open_file *files = reader->drives[reader->drive_count++].files =
         calloc(count, sizeof *files);
     if (!files)
@@ -55,20 +55,20 @@ static bool all_direct(const moe_reader *reader) {
     return true;
 }
 
-static bool start_threads(moe_reader *reader, moe_fault *fault) {
+static bool start_threads(moe_reader *reader, moe_error *fault) {
     int error = moe_pread_start(reader);
-    return !error || moe_fail(fault, MOE_FAULT_MEMORY, "cannot start the threads that read: %s",
+    return !error || moe_fail(fault, MOE_ERROR_MEMORY, "cannot start the threads that read: %s",
                               strerror(error));
 }
 
-static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fault) {
+static bool start_driver(moe_reader *reader, moe_io_method method, moe_error *fault) {
     // A buffered read copies, which one thread could not keep up with.
     if (method != MOE_IO_PREAD && all_direct(reader)) {
         int refusal = moe_uring_start(reader);
         if (!refusal)
             return true;
         if (method == MOE_IO_URING)
-            return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+            return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                             "io_uring is not available here: %s; use moe_options.io = pread",
                             strerror(refusal));
     }
@@ -76,7 +76,7 @@ static bool start_driver(moe_reader *reader, moe_io_method method, moe_fault *fa
 }
 
 moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_reader *reader = calloc(1, sizeof *reader);
     if (!reader) {
         moe_fail_memory(fault);
@@ -116,7 +116,7 @@ void moe_reader_close(moe_reader *reader) {
     free(reader);
 }
 
-bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_fault *fault) {
+bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *fault) {
     pthread_mutex_lock(&reader->lock);
     reader->drives[reader->drive_count++] = (moe_drive){.files = mirror->drives->files};
     reader->drives[0] = (moe_drive){.files = reader->drives->files}; // all start out alike
@@ -132,10 +132,10 @@ bool moe_reader_is_mirrored(const moe_reader *reader) {
     return reader->drive_count > 1;
 }
 
-void moe_reader_take_note(moe_reader *reader, moe_fault *note) {
+void moe_reader_take_note(moe_reader *reader, moe_error *note) {
     pthread_mutex_lock(&reader->lock);
     *note = reader->note;
-    reader->note.status = MOE_FAULT_NONE;
+    reader->note.status = MOE_OK;
     pthread_mutex_unlock(&reader->lock);
 }
 

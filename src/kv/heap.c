@@ -4,7 +4,7 @@
 #include <string.h>
 
 bool moe_state_heap_init(moe_state_heap *heap, char *top, size_t unit, size_t units,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     *heap = (moe_state_heap){
         .top = top, .unit = unit, .units = units, .used = calloc(units + 1, sizeof(bool))};
     return heap->used || moe_fail_memory(fault);

@@ -1,7 +1,7 @@
 // Memory for sequence state, taken from the top of the block whose bottom holds cached experts.
 #pragma once
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "base/numbers.h"
 
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 
 // The heap may grow down from `top` by `units` units.
 bool moe_state_heap_init(moe_state_heap *heap, char *top, size_t unit, size_t units,
-                         moe_fault *fault);
+                         moe_error *fault);
 void moe_state_heap_free(moe_state_heap *heap);
 
 // The highest free run that is long enough, or NULL.

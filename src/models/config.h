@@ -9,7 +9,7 @@ typedef struct {
     const moe_checkpoint *checkpoint;
     const json_object *top_level;
     const json_object *values; // text_config where there is one
-    moe_fault *fault;
+    moe_error *fault;
 } moe_config;
 
 // What the family's reference code takes for a key that config.json leaves out. A flag is 0 or 1.
@@ -32,7 +32,7 @@ static inline moe_config moe_config_at(const moe_config *config, const json_obje
 // The text config of `top_level` over `defaults`, to release with json_object_put; NULL on failure.
 // Both lists may be NULL.
 json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
-                                 const moe_default *defaults, moe_fault *fault);
+                                 const moe_default *defaults, moe_error *fault);
 
 // A null counts as absent.
 bool moe_config_has(const moe_config *config, const char *key);

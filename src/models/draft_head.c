@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-static void fail_absent(const moe_checkpoint *checkpoint, moe_fault *fault) {
+static void fail_absent(const moe_checkpoint *checkpoint, moe_error *fault) {
     if (checkpoint->unread_draft_head)
-        moe_fail(fault, MOE_FAULT_INPUT, "%s", checkpoint->unread_draft_head);
+        moe_fail(fault, MOE_ERROR_INPUT, "%s", checkpoint->unread_draft_head);
     else
-        moe_fail(fault, MOE_FAULT_INPUT,
+        moe_fail(fault, MOE_ERROR_INPUT,
                  "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
                  "folder, or use moe_options.draft = lookup",
                  checkpoint->name);
@@ -29,11 +29,11 @@ void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *d
     model->architecture.carried = carried;
 }
 
-bool moe_model_bind_draft_head(moe_bound_model *model, moe_fault *fault) {
+bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *fault) {
     moe_bound_draft_head *head = &model->draft;
     const moe_draft_head_kind *kind = model->family->draft_head;
     if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "%s is a %s model, which has no draft head; use moe_options.draft = lookup",
                         model->checkpoint->name, model->family->model_type);
     set_trunk_aside(model);

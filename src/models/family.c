@@ -18,7 +18,7 @@ static bool is_named(const char *wanted, const char *name) {
 }
 
 static const moe_family *find(const moe_checkpoint *checkpoint, const char *wanted, bool in_gguf,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     for (size_t i = 0; wanted && i < MOE_COUNT(FAMILIES); i++)
         if (is_named(wanted, name_of(FAMILIES[i], in_gguf)) ||
             (in_gguf && is_named(wanted, FAMILIES[i]->other_gguf_architecture)))
@@ -28,7 +28,7 @@ static const moe_family *find(const moe_checkpoint *checkpoint, const char *want
         if (name_of(FAMILIES[i], in_gguf))
             moe_buffer_printf(&known, "%s%s", known.length ? ", " : "",
                               name_of(FAMILIES[i], in_gguf));
-    moe_fail(fault, MOE_FAULT_UNSUPPORTED, "%s: %s is %.60s; moestream runs %s", checkpoint->name,
+    moe_fail(fault, MOE_ERROR_UNSUPPORTED, "%s: %s is %.60s; moestream runs %s", checkpoint->name,
              in_gguf ? "the GGUF architecture" : "model_type", wanted ? wanted : "missing",
              known.failed ? "others" : known.data);
     moe_buffer_free(&known);
@@ -36,7 +36,7 @@ static const moe_family *find(const moe_checkpoint *checkpoint, const char *want
 }
 
 static bool translate_gguf(const moe_checkpoint *checkpoint, json_object **config,
-                           moe_fault *fault) {
+                           moe_error *fault) {
     const moe_family *family = find(checkpoint, checkpoint->gguf_architecture, true, fault);
     if (!family)
         return false;
@@ -52,7 +52,7 @@ static bool translate_gguf(const moe_checkpoint *checkpoint, json_object **confi
 }
 
 const moe_family *moe_family_of(const moe_checkpoint *checkpoint, json_object **config,
-                                moe_fault *fault) {
+                                moe_error *fault) {
     *config = checkpoint->gguf_architecture ? NULL : json_object_get(checkpoint->config);
     if (checkpoint->gguf_architecture && !translate_gguf(checkpoint, config, fault))
         return NULL;

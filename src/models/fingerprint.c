@@ -15,7 +15,7 @@ static void mix_encoding(uint64_t *hash, const moe_stored *stored) {
 }
 
 static bool mix_sample(uint64_t *hash, const moe_checkpoint *checkpoint, moe_extent extent,
-                       moe_fault *fault) {
+                       moe_error *fault) {
     moe_buffer bytes = {0};
     if (moe_source_read(checkpoint->source, checkpoint->files[extent.file].source_file,
                         extent.offset, moe_min(extent.bytes, SAMPLE_BYTES), &bytes, fault))
@@ -26,7 +26,7 @@ static bool mix_sample(uint64_t *hash, const moe_checkpoint *checkpoint, moe_ext
 
 // The first and the last weight in the role. Training leaves none of them as it was.
 static bool mix_role(uint64_t *hash, const moe_bound_model *model, moe_role role,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     const moe_resident *ends[2] = {0};
     for (size_t i = 0; i < model->resident_count; i++)
         if (model->residents[i].role == role) {
@@ -40,7 +40,7 @@ static bool mix_role(uint64_t *hash, const moe_bound_model *model, moe_role role
 }
 
 bool moe_weights_fingerprint(const moe_bound_model *model, size_t bits, uint64_t *fingerprint,
-                             moe_fault *fault) {
+                             moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     *fingerprint = checkpoint->part.fingerprint;
     if (checkpoint->part.end) {

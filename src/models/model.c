@@ -47,7 +47,7 @@ static const char *find_trunk(moe_binder *binder) {
     return TRUNK_SCOPES[0];
 }
 
-moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_fault *fault) {
+moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error *fault) {
     return (moe_binder){.checkpoint = model->checkpoint,
                         .architecture = &model->architecture,
                         .renames = model->family->tensors,
@@ -62,7 +62,7 @@ moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_fault 
                         .limits = model->limits};
 }
 
-moe_config moe_model_config(const moe_bound_model *model, moe_fault *fault) {
+moe_config moe_model_config(const moe_bound_model *model, moe_error *fault) {
     return (moe_config){model->checkpoint, model->config, model->text_config, fault};
 }
 
@@ -114,7 +114,7 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
     moe_bind_sensitive(binder, &model->lm_head, lm_head, shape->vocabulary, shape->hidden);
 }
 
-static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
+static bool choose_layers(moe_bound_model *model, moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     moe_architecture *shape = &model->architecture;
     if (model->overrides.norms)
@@ -126,7 +126,7 @@ static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
     if (!model->layers.end)
         model->layers.end = shape->layers;
     if (model->layers.end > shape->layers)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s holds layers %s, but num_hidden_layers in the config is %zu; use the "
                         "config that came with these weights",
                         checkpoint->name, moe_range_format(model->layers).text, shape->layers);
@@ -137,7 +137,7 @@ static bool choose_layers(moe_bound_model *model, moe_fault *fault) {
     return true;
 }
 
-static bool allocate(moe_bound_model *model, moe_fault *fault) {
+static bool allocate(moe_bound_model *model, moe_error *fault) {
     moe_arena *arena = &model->arena;
     size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
     model->layer = moe_arena_alloc(arena, layers, sizeof(moe_layer *));
@@ -150,14 +150,14 @@ static bool allocate(moe_bound_model *model, moe_fault *fault) {
            moe_fail_memory(fault);
 }
 
-static bool add_yarn(moe_bound_model *model, moe_fault *fault) {
+static bool add_yarn(moe_bound_model *model, moe_error *fault) {
     moe_config config = moe_model_config(model, fault);
     json_object *extended = moe_config_with_yarn(&config, model->overrides.yarn);
     json_object_put(model->text_config);
     return (model->text_config = extended);
 }
 
-static bool read_shape(moe_bound_model *model, moe_fault *fault) {
+static bool read_shape(moe_bound_model *model, moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     if (!(model->family = moe_family_of(checkpoint, &model->config, fault)))
         return false;
@@ -178,16 +178,16 @@ static bool read_shape(moe_bound_model *model, moe_fault *fault) {
 }
 
 // Only the layers tell whether there is a RoPE at all.
-static void check_yarn(moe_bound_model *model, moe_fault *fault) {
+static void check_yarn(moe_bound_model *model, moe_error *fault) {
     if (model->ropes.count || moe_model_is_part(model))
         return;
     model->yarn_base = 0;
     if (model->overrides.yarn)
-        moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                  "%s has no RoPE to scale; leave out moe_options.yarn", model->checkpoint->name);
 }
 
-static bool bind(moe_bound_model *model, moe_fault *fault) {
+static bool bind(moe_bound_model *model, moe_error *fault) {
     if (!read_shape(model, fault) || !choose_layers(model, fault) || !allocate(model, fault))
         return false;
     moe_config config = moe_model_config(model, fault);
@@ -208,7 +208,7 @@ static bool bind(moe_bound_model *model, moe_fault *fault) {
 
 // No `layers` stands for all.
 static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_range layers,
-                                  moe_overrides overrides, moe_fault *fault) {
+                                  moe_overrides overrides, moe_error *fault) {
     moe_bound_model *model = calloc(1, sizeof *model);
     if (!model) {
         moe_fail_memory(fault);
@@ -224,24 +224,24 @@ static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_ra
 }
 
 moe_bound_model *moe_model_bind_with(const moe_checkpoint *checkpoint, moe_overrides overrides,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     return bind_anew(checkpoint, (moe_layer_range){checkpoint->part.first, checkpoint->part.end},
                      overrides, fault);
 }
 
-moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_fault *fault) {
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *fault) {
     return moe_model_bind_with(checkpoint, (moe_overrides){0}, fault);
 }
 
-bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_fault *fault) {
+bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *fault) {
     return (layers.first >= model->layers.first && layers.end <= model->layers.end) ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT,
+           moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "%s has only layers %s, not %s; ask for some of those", model->checkpoint->name,
                     moe_range_format(model->layers).text, moe_range_format(layers).text);
 }
 
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     return moe_model_holds(model, layers, fault)
                ? bind_anew(model->checkpoint, layers, model->overrides, fault)
                : NULL;

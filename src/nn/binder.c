@@ -63,7 +63,7 @@ static void keep(moe_binder *binder, moe_resident resident) {
     size_t stack = resident.stored.stack;
     if (stack > 1 && (matrix->has_factor || matrix->has_divisor || matrix->stored_rows ||
                       matrix->tile_rows > 1)) {
-        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
                  "%s: %s has scales that span heads, which moestream does not run",
                  binder->checkpoint->name, resident.stored.tensor[MOE_CODES]->name);
         return;
@@ -144,7 +144,7 @@ bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, siz
     const moe_tensor *tensor = resolve(binder, names, module);
     note_use(binder, tensor);
     if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
-        return moe_fail(binder->fault, MOE_FAULT_INPUT,
+        return moe_fail(binder->fault, MOE_ERROR_INPUT,
                         "%s lacks %s as %zu integers of type I64; " MOE_MALFORMED_REMEDY,
                         checkpoint->name, module, count);
     moe_buffer bytes = {0};
@@ -159,7 +159,7 @@ moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config) {
     moe_rope rope = {0};
     if (config->width && !moe_failed(binder->fault) &&
         !moe_rope_table_add(binder->ropes, config, &rope))
-        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
                  "%s has more than %d different RoPE settings, which moestream does not run",
                  binder->checkpoint->name, MOE_MAX_ROPES);
     return rope;

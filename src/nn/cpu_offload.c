@@ -36,7 +36,7 @@ size_t moe_cpu_offload_bytes(const moe_backend *cpu, const moe_limits *limits) {
 }
 
 moe_cpu_offload *moe_cpu_offload_create(moe_backend *cpu, const moe_limits *limits,
-                                        moe_fault *fault) {
+                                        moe_error *fault) {
     moe_cpu_offload *self = aligned_alloc(ALIGNMENT, moe_cpu_offload_bytes(cpu, limits));
     if (!self) {
         moe_fail_memory(fault);

@@ -30,7 +30,7 @@ size_t moe_dispatch_bytes(const moe_limits *limits) {
 }
 
 moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *offload_backend,
-                                  const moe_limits *limits, bool prefetch, moe_fault *fault) {
+                                  const moe_limits *limits, bool prefetch, moe_error *fault) {
     moe_dispatch *self = calloc(1, sizeof *self);
     size_t places = limits->rows * limits->top_k, experts = limits->experts;
     if (!self ||
@@ -133,7 +133,7 @@ void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, m
         MOE_OP(step, read, routing.to, routing.from, routing.bytes);
     if (!selection_is_sound(self->selected, total, config->experts)) {
         MOE_OP(step, join, step->fault);
-        moe_fail(step->fault, MOE_FAULT_DEVICE, "%s gave no valid routing in layer %zu",
+        moe_fail(step->fault, MOE_ERROR_DEVICE, "%s gave no valid routing in layer %zu",
                  step->backend->name, step->layer);
         return;
     }

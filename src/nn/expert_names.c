@@ -38,7 +38,7 @@ static void bind_biases(moe_binder *binder, projection part) {
         return;
     moe_quant_type type = stack.matrix.encoding;
     if (type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) {
-        moe_fail(binder->fault, MOE_FAULT_UNSUPPORTED,
+        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
                  "%s: %s is quantized, but a bias must be F32, F16 or BF16; use another conversion",
                  binder->checkpoint->name, stack.tensor[MOE_CODES]->name);
         return;

@@ -12,7 +12,7 @@ bool moe_step_checks_op(const moe_step *step, size_t offset, const char *name) {
     if (!candidate)
         return false;
     if (!has_entry(candidate->ops, offset))
-        return moe_fail(step->fault, MOE_FAULT_UNSUPPORTED, "it needs the op %s, which %s lacks",
+        return moe_fail(step->fault, MOE_ERROR_UNSUPPORTED, "it needs the op %s, which %s lacks",
                         name, candidate->name);
     return has_entry(candidate->shape_checks, offset);
 }

@@ -37,7 +37,7 @@ typedef struct {
     struct moe_lookups *lookups;
     struct moe_rollback_log *rollback_log; // NULL unless the step has drafts
     double expert_seconds;                 // that the host has spent in the `experts` op
-    moe_fault *fault;
+    moe_error *fault;
 } moe_step;
 
 // For MOE_OP: whether the candidate has a shape check for the op at `offset` bytes of the table.

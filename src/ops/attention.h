@@ -1,7 +1,7 @@
 // KV caches and attention: the arguments of the ops that store, select and attend.
 #pragma once
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "ops/operands.h"
 
 // One layer's keys or values, in the precision's cache type.
@@ -45,10 +45,10 @@ typedef struct {
     moe_view distance_bias;
 } moe_attention;
 
-static inline bool moe_attention_is_sound(const moe_attention *attention, moe_fault *fault) {
+static inline bool moe_attention_is_sound(const moe_attention *attention, moe_error *fault) {
     bool local = attention->keys.window || attention->distance_bias.data;
     return !(local && attention->selected.groups) ||
-           moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                     "moestream does not run sparse attention with a window or a distance bias");
 }
 

@@ -31,7 +31,7 @@ static void convert_row(void *context, size_t row, size_t thread) {
 }
 
 static bool convert(moe_converter *converter, const moe_tensor_place *placement, const char *scales,
-                    size_t first, size_t rows, moe_fault *fault) {
+                    size_t first, size_t rows, moe_error *fault) {
     size_t skip[MOE_PLANES], cols = placement->stored->matrix.cols;
     batch b = {.from = moe_matrix_slice(&placement->stored->matrix, first, rows, skip),
                .to = {.rows = rows,
@@ -59,7 +59,7 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
     moe_pool_run(converter->pool, rows, convert_row, &b);
     moe_buffer_truncate(&converter->input, 0);
     return !b.refused ||
-           moe_fail(fault, MOE_FAULT_INPUT,
+           moe_fail(fault, MOE_ERROR_INPUT,
                     "%s holds values that are not finite, so it cannot be quantized; use "
                     "another copy of the model",
                     placement->from->name);
@@ -67,7 +67,7 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
 
 size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *placement,
                           const void *scales, uint64_t at, const void *bytes, size_t length,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     const moe_matrix *matrix = &placement->stored->matrix;
     size_t row_bytes = moe_plane_stride(matrix, MOE_CODES);
     size_t batch_rows = moe_ceil_div(BATCH_BYTES, row_bytes);

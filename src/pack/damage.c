@@ -23,7 +23,7 @@ typedef struct {
     bool *damaged;
 } scan;
 
-static bool advance(const scan *s, size_t length, moe_fault *fault) {
+static bool advance(const scan *s, size_t length, moe_error *fault) {
     moe_scan_meter *meter = s->meter;
     return moe_progress_report(meter->progress, s->file->name, meter->done += length, meter->total,
                                fault);
@@ -34,7 +34,7 @@ static size_t record_at(const moe_checksums *checksums, uint64_t position) {
 }
 
 static bool hash_piece(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
-                       size_t length, moe_fault *fault) {
+                       size_t length, moe_error *fault) {
     scan *s = context;
     const moe_checksums *checksums = s->checksums;
     if (!piece) {
@@ -69,7 +69,7 @@ static bool list_pieces(const moe_checksums *checksums, moe_pieces *pieces) {
 
 bool moe_find_damage(moe_source *source, const moe_source_file *file,
                      const moe_checksums *checksums, bool *damaged, moe_scan_meter *meter,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     scan s = {.file = file,
               .meter = meter,
               .checksums = checksums,
@@ -91,7 +91,7 @@ bool moe_find_damage(moe_source *source, const moe_source_file *file,
 }
 
 static bool check_packed(moe_source *source, const moe_weight_file *file, moe_scan_meter *meter,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     size_t count = file->checksums->count;
     bool *damaged = calloc(count + 1, sizeof *damaged);
     if (!damaged)
@@ -106,7 +106,7 @@ static bool check_packed(moe_source *source, const moe_weight_file *file, moe_sc
 
 // A projector has one checksum for the whole file, and a file that the user added has none.
 static bool check_listed(moe_source *source, const moe_weight_file *file, bool *checked,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     json_object *manifest = moe_packed_manifest(source, fault);
     const json_object *entry = moe_packed_entry(manifest, file->source_file->name);
     bool matches = true;
@@ -114,10 +114,10 @@ static bool check_listed(moe_source *source, const moe_weight_file *file, bool *
     bool ok = manifest && (!entry || moe_checksum_matches(source, entry, &matches, fault));
     json_object_put(manifest);
     return ok && (matches ||
-                  moe_fail(fault, MOE_FAULT_INPUT, "%s is damaged" MOE_PACKED_REMEDY, file->path));
+                  moe_fail(fault, MOE_ERROR_INPUT, "%s is damaged" MOE_PACKED_REMEDY, file->path));
 }
 
-static bool digest_bytes(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool digest_bytes(void *context, const void *bytes, size_t length, moe_error *fault) {
     scan *s = context;
     moe_digest_add(&s->digest, bytes, length);
     return advance(s, length, fault);
@@ -125,7 +125,7 @@ static bool digest_bytes(void *context, const void *bytes, size_t length, moe_fa
 
 // The hub's cache links to blobs/HASH, and Ollama keeps blobs/sha256-HASH.
 static bool check_blob(moe_source *source, const moe_weight_file *file, bool *checked,
-                       moe_scan_meter *meter, moe_fault *fault) {
+                       moe_scan_meter *meter, moe_error *fault) {
     static const char OLLAMA_PREFIX[] = "sha256-";
     char target[4096] = "";
     const char *blob = readlink(file->path, target, sizeof target - 1) > 0 ? target : file->path;
@@ -136,15 +136,15 @@ static bool check_blob(moe_source *source, const moe_weight_file *file, bool *ch
     uint64_t size = file->source_file->size;
     scan s = {file->source_file, meter, .digest = moe_digest_start(hash, size)};
     return source->stream(source, file->source_file, 0, size, digest_bytes, &s, fault) &&
-           (moe_digest_check(&s.digest, &(moe_fault){0}) ||
-            moe_fail(fault, MOE_FAULT_INPUT,
+           (moe_digest_check(&s.digest, &(moe_error){0}) ||
+            moe_fail(fault, MOE_ERROR_INPUT,
                      "%s is damaged: its SHA-256 is not the published one; delete %s, and download "
                      "it again",
                      file->path, blob == target ? "the blob that it links to" : "it"));
 }
 
 bool moe_check_weight_file(const moe_checkpoint *checkpoint, size_t file, bool *checked,
-                           moe_scan_meter *meter, moe_fault *fault) {
+                           moe_scan_meter *meter, moe_error *fault) {
     const moe_weight_file *weights = &checkpoint->files[file];
     *checked = true;
     if (weights->checksums)

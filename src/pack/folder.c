@@ -20,7 +20,7 @@ static bool is_leftover(const char *name) {
                                            moe_name_starts(name, MOE_PACKED_JOURNAL "."));
 }
 
-static bool take_stock(moe_folder *folder, moe_fault *fault) {
+static bool take_stock(moe_folder *folder, moe_error *fault) {
     for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));) {
         if (strcmp(name, MOE_PACKED_MANIFEST) == 0)
             folder->has_manifest = true;
@@ -35,13 +35,13 @@ static bool take_stock(moe_folder *folder, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-bool moe_folder_open(moe_folder *folder, const char *path, moe_fault *fault) {
+bool moe_folder_open(moe_folder *folder, const char *path, moe_error *fault) {
     *folder = (moe_folder){path, .listing = opendir(path)};
     if (!folder->listing)
         return moe_fail_errno(fault, "open the folder", path);
     // Some network file systems cannot lock a folder; that is no reason to refuse them.
     if (flock(dirfd(folder->listing), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return moe_fail(fault, MOE_FAULT_IO,
+        return moe_fail(fault, MOE_ERROR_IO,
                         "another moestream process is writing %s; wait for it to finish", path);
     return take_stock(folder, fault);
 }
@@ -54,13 +54,13 @@ void moe_folder_close(moe_folder *folder) {
 
 json_object *moe_folder_peek(const char *path, const char *name) {
     char *file = moe_path_join(path, name);
-    json_object *root = file && moe_is_file(file) ? moe_json_load(file, &(moe_fault){0}) : NULL;
+    json_object *root = file && moe_is_file(file) ? moe_json_load(file, &(moe_error){0}) : NULL;
     free(file);
     return root;
 }
 
 bool moe_folder_put(const moe_folder *folder, const char *name, const moe_buffer *text,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     char *path = moe_path_join(folder->path, name);
     bool ok = path && !text->failed ? moe_file_replace(path, text->data, text->length, fault)
                                     : moe_fail_memory(fault);
@@ -72,7 +72,7 @@ bool moe_folder_put(const moe_folder *folder, const char *name, const moe_buffer
 
 // By way of a name that is cleared away after a kill.
 bool moe_folder_add_setting(const moe_folder *folder, const char *name, const moe_buffer *text,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     static const char DRAFT[] = MOE_PACKED_MANIFEST ".setting.tmp";
     int fd = dirfd(folder->listing);
     if (faccessat(fd, name, F_OK, 0) == 0)
@@ -85,13 +85,13 @@ bool moe_folder_add_setting(const moe_folder *folder, const char *name, const mo
     return ok;
 }
 
-bool moe_folder_remove(const moe_folder *folder, const char *name, moe_fault *fault) {
+bool moe_folder_remove(const moe_folder *folder, const char *name, moe_error *fault) {
     return unlinkat(dirfd(folder->listing), name, 0) == 0 || errno == ENOENT ||
-           moe_fail(fault, MOE_FAULT_IO, "cannot remove %s/%s: %s", folder->path, name,
+           moe_fail(fault, MOE_ERROR_IO, "cannot remove %s/%s: %s", folder->path, name,
                     strerror(errno));
 }
 
-bool moe_folder_clear(const moe_folder *folder, bool settings, moe_fault *fault) {
+bool moe_folder_clear(const moe_folder *folder, bool settings, moe_error *fault) {
     for (const char *const *name = moe_text_files; settings && *name; name++)
         if (strchr(*name, '/') && !moe_folder_remove(folder, *name, fault))
             return false;
@@ -105,10 +105,10 @@ bool moe_folder_clear(const moe_folder *folder, bool settings, moe_fault *fault)
     return !moe_failed(fault);
 }
 
-bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_fault *fault) {
+bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_error *fault) {
     uint64_t available = moe_free_space(folder->path);
     return needed <= available ||
-           moe_fail(fault, MOE_FAULT_IO,
+           moe_fail(fault, MOE_ERROR_IO,
                     "not enough disk space for %s: it needs %s, and %s is free; free some space, "
                     "or choose another disk with -o",
                     folder->path, moe_size_format(needed).text, moe_size_format(available).text);

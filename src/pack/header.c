@@ -126,7 +126,7 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
 }
 
 json_object *moe_manifest_make(const moe_layout *layout, const char *source,
-                               const uint64_t *checksums, moe_fault *fault) {
+                               const uint64_t *checksums, moe_error *fault) {
     moe_buffer text = {0};
     moe_manifest_write(&text, layout, source, checksums);
     json_object *manifest =

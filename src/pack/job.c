@@ -13,11 +13,11 @@
 // Room for the manifest and two journals at once, each of which lists the checksums twice.
 enum { BOOKKEEPING_BYTES = 3 * 8192, BOOKKEEPING_BYTES_PER_CHECKSUM = 5 * 20 };
 
-static bool save_journal(void *journal, moe_fault *fault) {
+static bool save_journal(void *journal, moe_error *fault) {
     return moe_journal_save(journal, fault);
 }
 
-static bool add_settings(const moe_folder *folder, const moe_layout *layout, moe_fault *fault) {
+static bool add_settings(const moe_folder *folder, const moe_layout *layout, moe_error *fault) {
     for (const moe_output_file *file = layout->files; file < layout->files + layout->file_count;
          file++)
         if (file->kind == MOE_OUTPUT_SETTING &&
@@ -26,7 +26,7 @@ static bool add_settings(const moe_folder *folder, const moe_layout *layout, moe
     return true;
 }
 
-static bool write_folder(moe_journal *journal, const moe_progress *progress, moe_fault *fault) {
+static bool write_folder(moe_journal *journal, const moe_watcher *progress, moe_error *fault) {
     const moe_folder *folder = journal->folder;
     const moe_layout *layout = journal->layout;
     bool afresh = !journal->position.shards_done && !journal->position.offset;
@@ -53,7 +53,7 @@ static bool write_folder(moe_journal *journal, const moe_progress *progress, moe
 
 // Whether the source, read through, gives every file that the manifest lists.
 static bool gives_same_files(moe_journal *journal, const json_object *manifest,
-                             const moe_progress *progress, moe_fault *fault) {
+                             const moe_watcher *progress, moe_error *fault) {
     moe_scatter_task task = {.layout = journal->layout, .progress = progress};
     json_object *ours =
         moe_scatter(&task, &journal->position, fault)
@@ -72,7 +72,7 @@ static bool gives_same_files(moe_journal *journal, const json_object *manifest,
 
 // A commit identifies a repository's contents, but only its bytes identify a local source.
 static bool check_same_model(moe_journal *journal, const json_object *manifest,
-                             const moe_progress *progress, moe_fault *fault) {
+                             const moe_watcher *progress, moe_error *fault) {
     const moe_job *job = journal->job;
     const char *source = moe_json_text(manifest, "source");
     if (json_object_get_int(moe_json_get(manifest, "format_version")) == MOE_PACKED_VERSION &&
@@ -81,26 +81,26 @@ static bool check_same_model(moe_journal *journal, const json_object *manifest,
                      : gives_same_files(journal, manifest, progress, fault)))
         return true;
     return job->options->output
-               ? moe_fail(fault, MOE_FAULT_ARGUMENT,
+               ? moe_fail(fault, MOE_ERROR_ARGUMENT,
                           "%s already holds another packed model or revision, or other layers; "
                           "remove it, or choose another folder",
                           job->folder)
-               : moe_fail(fault, MOE_FAULT_ARGUMENT,
+               : moe_fail(fault, MOE_ERROR_ARGUMENT,
                           "%s is already pulled, at another revision or width, or in other layers; "
                           "run `moestream rm %s` first",
                           job->origin, job->origin);
 }
 
 // A folder whose manifest is damaged does not run, and is written again.
-static bool renew(moe_journal *journal, const moe_progress *progress, moe_fault *fault) {
+static bool renew(moe_journal *journal, const moe_watcher *progress, moe_error *fault) {
     char *path = moe_path_join(journal->folder->path, MOE_PACKED_MANIFEST);
-    moe_fault unread = {0};
+    moe_error unread = {0};
     json_object *manifest = path ? moe_json_load(path, &unread) : NULL;
     bool ok;
     if (manifest)
         ok = check_same_model(journal, manifest, progress, fault) &&
              moe_repair(journal->folder, manifest, journal->layout, progress, fault);
-    else if (unread.status == MOE_FAULT_INPUT)
+    else if (unread.status == MOE_ERROR_INPUT)
         ok = write_folder(journal, progress, fault);
     else
         ok = path ? moe_fail(fault, unread.status, "%s", unread.message) : moe_fail_memory(fault);
@@ -116,36 +116,36 @@ static bool is_source(const moe_job *job) {
     return same;
 }
 
-static bool fill_folder(moe_journal *journal, const moe_progress *progress, moe_fault *fault) {
+static bool fill_folder(moe_journal *journal, const moe_watcher *progress, moe_error *fault) {
     const moe_folder *folder = journal->folder;
     if (is_source(journal->job))
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "%s is the model's own folder; choose a new one with -o", folder->path);
     if (folder->has_journal)
         return moe_journal_resume(journal, fault) && write_folder(journal, progress, fault);
     if (folder->has_manifest)
         return renew(journal, progress, fault);
     if (folder->has_others)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "%s is not empty, and is not a packed folder; choose a new one with -o",
                         folder->path);
     return write_folder(journal, progress, fault);
 }
 
-static bool report_kept_settings(const moe_job *job, const moe_layout *layout, moe_fault *fault) {
+static bool report_kept_settings(const moe_job *job, const moe_layout *layout, moe_error *fault) {
     for (const moe_output_file *file = layout->files;
          job->options->on_kept && file < layout->files + layout->file_count; file++) {
         if (file->kind != MOE_OUTPUT_SETTING)
             continue;
         char *path = moe_path_join(job->folder, file->name);
         moe_buffer found = {0};
-        moe_fault unread = {0}; // a longer file is refused as input
+        moe_error unread = {0}; // a longer file is refused as input
         if (!path)
             return moe_fail_memory(fault);
         bool read = moe_file_read(path, file->bytes, &found, &unread);
         if (read ? found.length != file->bytes ||
                        memcmp(found.data, file->header.data, found.length) != 0
-                 : unread.status == MOE_FAULT_INPUT)
+                 : unread.status == MOE_ERROR_INPUT)
             job->options->on_kept(job->options->user, path);
         moe_buffer_free(&found);
         free(path);
@@ -153,8 +153,8 @@ static bool report_kept_settings(const moe_job *job, const moe_layout *layout, m
     return true;
 }
 
-bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe_progress *progress,
-                 moe_fault *fault) {
+bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe_watcher *progress,
+                 moe_error *fault) {
     moe_bound_model *model = moe_model_bind(checkpoint, fault);
     if (!model)
         return false;

@@ -12,5 +12,5 @@ typedef struct {
     const moe_pack_options *options;
 } moe_job;
 
-bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe_progress *progress,
-                 moe_fault *fault);
+bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe_watcher *progress,
+                 moe_error *fault);

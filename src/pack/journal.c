@@ -119,7 +119,7 @@ static void write_settings(moe_buffer *text, const moe_layout *layout) {
     moe_buffer_text(text, "]");
 }
 
-bool moe_journal_save(const moe_journal *journal, moe_fault *fault) {
+bool moe_journal_save(const moe_journal *journal, moe_error *fault) {
     const moe_job *job = journal->job;
     const moe_layout *layout = journal->layout;
     moe_buffer text = {0};
@@ -176,7 +176,7 @@ static bool read_position(moe_journal *journal, const json_object *record) {
 }
 
 static bool remove_unedited_settings(const moe_folder *folder, const json_object *record,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     moe_source *source = moe_source_open_folder(folder->path, fault);
     const json_object *files = moe_json_get(record, "files");
     for (size_t i = 0; i < moe_json_length(files) && !moe_failed(fault); i++) {
@@ -192,7 +192,7 @@ static bool remove_unedited_settings(const moe_folder *folder, const json_object
     return !moe_failed(fault);
 }
 
-bool moe_journal_resume(moe_journal *journal, moe_fault *fault) {
+bool moe_journal_resume(moe_journal *journal, moe_error *fault) {
     const moe_layout *layout = journal->layout;
     json_object *record = moe_folder_peek(journal->folder->path, MOE_PACKED_JOURNAL);
     const char *command = moe_json_text(record, "command");
@@ -209,7 +209,7 @@ bool moe_journal_resume(moe_journal *journal, moe_fault *fault) {
         memset(journal->position.checksums, 0, layout->checksum_count * sizeof(uint64_t));
     bool ok = usable ||
               (ours ? remove_unedited_settings(journal->folder, record, fault)
-                    : moe_fail(fault, MOE_FAULT_ARGUMENT,
+                    : moe_fail(fault, MOE_ERROR_ARGUMENT,
                                "%s holds the unfinished work of `%s`; complete that, remove the "
                                "folder, or choose another with -o",
                                journal->folder->path, command));

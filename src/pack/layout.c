@@ -32,7 +32,7 @@ bool moe_is_packed_setting_name(const char *name) {
 }
 
 // The pointer lasts until the next file is added.
-static moe_output_file *add_file(moe_layout *layout, const char *name, moe_fault *fault) {
+static moe_output_file *add_file(moe_layout *layout, const char *name, moe_error *fault) {
     if (!name || !moe_reserve(&layout->files, &layout->file_capacity, layout->file_count + 1,
                               sizeof *layout->files)) {
         moe_fail_memory(fault);
@@ -45,13 +45,13 @@ static moe_output_file *add_file(moe_layout *layout, const char *name, moe_fault
     return file;
 }
 
-static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault) {
+static bool add_text_file(moe_layout *layout, const char *name, moe_error *fault) {
     moe_source *source = layout->model->checkpoint->source;
     const moe_source_file *text = moe_source_optional(source, name, fault);
     if (!text)
         return !moe_failed(fault);
     if (text->size > MAX_TEXT_FILE)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s/%s is larger than the limit of %d bytes",
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is larger than the limit of %d bytes",
                         source->location, name, MAX_TEXT_FILE);
     moe_output_file *file = add_file(layout, name, fault);
     if (file)
@@ -60,7 +60,7 @@ static bool add_text_file(moe_layout *layout, const char *name, moe_fault *fault
 }
 
 // Only plain names are taken from the source, so none can lead out of the folder.
-static bool add_text_files(moe_layout *layout, moe_fault *fault) {
+static bool add_text_files(moe_layout *layout, moe_error *fault) {
     bool has_tokenizer_json = moe_source_find(layout->model->checkpoint->source, "tokenizer.json");
     for (const char *const *name = moe_text_files; *name; name++)
         if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, fault))
@@ -77,7 +77,7 @@ static bool add_text_files(moe_layout *layout, moe_fault *fault) {
 }
 
 // The first part's metadata, as a GGUF file with no tensors; and an Ollama model's settings.
-static bool add_gguf_metadata(moe_layout *layout, moe_fault *fault) {
+static bool add_gguf_metadata(moe_layout *layout, moe_error *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     moe_output_file *file = add_file(layout, MOE_PACKED_GGUF_METADATA, fault);
     moe_gguf gguf = {0};
@@ -118,7 +118,7 @@ static bool describe_quantized(moe_tensor_place *placement, moe_arena *arena) {
 
 // Puts a tensor in the file added last, at `*end` of the file or record, and marks it as done.
 static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size_t alignment,
-                  uint64_t *end, moe_fault *fault) {
+                  uint64_t *end, moe_error *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     moe_tensor_place placement = {
         .from = from,
@@ -131,7 +131,7 @@ static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size
         .stored = use->stored,
     };
     if (placement.slabs == 1 && moe_tensor_span(from) != from->bytes)
-        return moe_fail(fault, MOE_FAULT_INPUT, "%s has a damaged entry for %s; pack it again",
+        return moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged entry for %s; pack it again",
                         checkpoint->files[from->file].path, from->name);
     if ((use->bits && !describe_quantized(&placement, &layout->arena)) ||
         !moe_reserve(&layout->placements, &layout->placement_capacity, layout->placement_count + 1,
@@ -149,7 +149,7 @@ static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size
 }
 
 static bool finish_file(moe_layout *layout, size_t first_placement, uint64_t data_bytes,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     moe_output_file *file = &layout->files[layout->file_count - 1];
     file->kind = MOE_OUTPUT_TENSORS;
     file->placement_count = layout->placement_count - first_placement;
@@ -163,7 +163,7 @@ static bool finish_file(moe_layout *layout, size_t first_placement, uint64_t dat
 
 // safetensors allows no padding, so the tensors that would misalign the next one go last.
 static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses, moe_use_kind kind,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     size_t first = layout->placement_count;
     uint64_t end = 0;
@@ -183,7 +183,7 @@ static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses,
 }
 
 static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, moe_use *uses,
-                         moe_use_kind kind, uint64_t *end, moe_fault *fault) {
+                         moe_use_kind kind, uint64_t *end, moe_error *fault) {
     for (size_t i = 0; i < moe_expert_tensors(expert); i++)
         for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
             const moe_tensor *tensor = moe_expert_tensor(expert, i)->tensor[plane];
@@ -196,7 +196,7 @@ static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, mo
 }
 
 // A record holds the expert's slabs of the stacked tensors, then the tensors that are its alone.
-static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fault *fault) {
+static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_error *fault) {
     const moe_expert_locations *locations = &layout->model->expert_locations[layer];
     const char *name =
         moe_arena_printf(&layout->arena, "layer-%03zu" MOE_PACKED_EXPERTS_EXTENSION, layer);
@@ -227,7 +227,7 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_fau
 }
 
 // It stays a GGUF file of its own, as other programs keep it.
-static bool add_projector(moe_layout *layout, moe_fault *fault) {
+static bool add_projector(moe_layout *layout, moe_error *fault) {
     const moe_tensor *projector = &layout->model->checkpoint->projector;
     if (!projector->bytes || layout->part.layers.first)
         return true;
@@ -243,7 +243,7 @@ static bool add_projector(moe_layout *layout, moe_fault *fault) {
 
 // A packed source's settings keep their checksums, so that the copy of one that was edited or is
 // damaged does not pass for whole.
-static bool sum_headers(moe_layout *layout, moe_fault *fault) {
+static bool sum_headers(moe_layout *layout, moe_error *fault) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     json_object *manifest =
         checkpoint->container == MOE_PACKED ? moe_packed_manifest(checkpoint->source, fault) : NULL;
@@ -258,7 +258,7 @@ static bool sum_headers(moe_layout *layout, moe_fault *fault) {
 }
 
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
-                     size_t bits, moe_fault *fault) {
+                     size_t bits, moe_error *fault) {
     *layout = (moe_layout){.model = model, .part = *part, .bits = bits};
     moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, fault);
     bool gguf = model->checkpoint->gguf_tensors;

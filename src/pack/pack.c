@@ -10,22 +10,22 @@
 #include "pack/part.h"
 #include "pack/pulled.h"
 
-static bool check_options(const moe_pack_options *options, moe_fault *fault) {
+static bool check_options(const moe_pack_options *options, moe_error *fault) {
     if (options->bits == 1 || options->bits == 7 || options->bits > 8)
         return moe_fail(
-            fault, MOE_FAULT_ARGUMENT,
+            fault, MOE_ERROR_ARGUMENT,
             "moe_packing.bits = %zu has no layout in MLX's affine encoding; use 2, 3, 4, 5, 6 or 8",
             options->bits);
     if (options->layers && options->cluster)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT,
+        return moe_fail(fault, MOE_ERROR_ARGUMENT,
                         "moe_packing.layers is for one machine; give a cluster moe_options.split");
     return !options->output || *options->output ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT,
+           moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "the output folder's name is empty; give one with -o");
 }
 
 static bool pack_into(const char *model, const char *output, const moe_pack_options *options,
-                      const moe_progress *progress, moe_fault *fault) {
+                      const moe_watcher *progress, moe_error *fault) {
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model, fault);
     if (!checkpoint)
         return false;
@@ -52,7 +52,7 @@ typedef struct {
 static commit_id commit_in(const char *pinned, const moe_hub_id *id) {
     moe_hub_id found;
     commit_id commit = {""};
-    if (pinned && moe_hub_id_parse(pinned, &found, &(moe_fault){0}) &&
+    if (pinned && moe_hub_id_parse(pinned, &found, &(moe_error){0}) &&
         strcmp(found.repository, id->repository) == 0 && strcmp(found.tag, id->tag) == 0 &&
         moe_hub_is_hash(found.revision, MOE_SHA1_DIGITS))
         memcpy(commit.text, found.revision, sizeof commit.text);
@@ -67,8 +67,8 @@ static moe_hub_id_text pin(moe_hub_id id, commit_id commit) {
 // `commit` is the one to read if it can be had, and receives the one that is read. Without it, the
 // cache serves only if it has the `acceptable` one, where that is given.
 static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, commit_id *commit,
-                                   commit_id acceptable, const moe_progress *progress,
-                                   moe_fault *fault) {
+                                   commit_id acceptable, const moe_watcher *progress,
+                                   moe_error *fault) {
     commit_id cached = *commit;
     bool known = *cached.text || (moe_hub_cached_commit(id, cached.text) &&
                                   (!*acceptable.text || strcmp(cached.text, acceptable.text) == 0));
@@ -87,16 +87,16 @@ static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, com
     return moe_checkpoint_open(source, moe_hub_gguf_name(source), fault);
 }
 
-static bool is_damaged(const char *folder, const moe_progress *progress) {
-    moe_fault found = {0};
+static bool is_damaged(const char *folder, const moe_watcher *progress) {
+    moe_error found = {0};
     moe_verify(folder, progress, &(moe_verified){0}, &found);
-    return found.status == MOE_FAULT_INPUT;
+    return found.status == MOE_ERROR_INPUT;
 }
 
 // An unfinished pull goes on with the commit that it began with, and a damaged folder is repaired
 // from the one that it was made from, wherever the branch has moved since.
-static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *progress,
-                      moe_fault *fault) {
+static bool pull_into(moe_job job, const moe_hub_id *id, const moe_watcher *progress,
+                      moe_error *fault) {
     moe_arena arena = {0};
     json_object *manifest = moe_folder_peek(job.folder, MOE_PACKED_MANIFEST);
     commit_id commit = commit_in(moe_journal_pin(&job, &arena), id);
@@ -122,7 +122,7 @@ static bool pull_into(moe_job job, const moe_hub_id *id, const moe_progress *pro
 }
 
 // Takes over `asked`, a heap string or NULL after a failure.
-static char *choose_folder(char *asked, const moe_pack_options *options, moe_fault *fault) {
+static char *choose_folder(char *asked, const moe_pack_options *options, moe_error *fault) {
     if (!asked)
         moe_fail_memory(fault);
     if (!asked || !options->cluster)
@@ -133,7 +133,7 @@ static char *choose_folder(char *asked, const moe_pack_options *options, moe_fau
 }
 
 // A cluster's work is done once every rank's is.
-static char *conclude(char *folder, const moe_pack_options *options, moe_fault *fault) {
+static char *conclude(char *folder, const moe_pack_options *options, moe_error *fault) {
     moe_ring *ring = options->cluster ? options->cluster->ring : NULL;
     if (!moe_failed(fault) && (!ring || moe_ring_meet(ring, fault)))
         return folder;
@@ -143,19 +143,19 @@ static char *conclude(char *folder, const moe_pack_options *options, moe_fault *
     return NULL;
 }
 
-char *moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
-               moe_fault *fault) {
+char *moe_pack(const char *model, const moe_pack_options *options, const moe_watcher *progress,
+               moe_error *fault) {
     char *folder = NULL;
     if (!options->output)
-        moe_fail(fault, MOE_FAULT_ARGUMENT, "pack needs an output folder; give one with -o");
+        moe_fail(fault, MOE_ERROR_ARGUMENT, "pack needs an output folder; give one with -o");
     else if (check_options(options, fault) &&
              (folder = choose_folder(strdup(options->output), options, fault)))
         pack_into(model, folder, options, progress, fault);
     return conclude(folder, options, fault);
 }
 
-char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
-               moe_fault *fault) {
+char *moe_pull(const char *id, const moe_pack_options *options, const moe_watcher *progress,
+               moe_error *fault) {
     moe_hub_id parsed;
     char *folder = NULL;
     if (check_options(options, fault) && moe_hub_id_parse(id, &parsed, fault) &&

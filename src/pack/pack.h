@@ -20,13 +20,13 @@ typedef struct {
 // `model` is a checkpoint folder, a packed folder or a .gguf file. Where `output` already holds the
 // finished result, only what is damaged is written again. Returns the folder as a heap string, or
 // NULL.
-char *moe_pack(const char *model, const moe_pack_options *options, const moe_progress *progress,
-               moe_fault *fault);
+char *moe_pack(const char *model, const moe_pack_options *options, const moe_watcher *progress,
+               moe_error *fault);
 
 // With no `output`, the model joins the pulled ones. A whole copy in the hub's cache is read in
 // place of the hub.
-char *moe_pull(const char *id, const moe_pack_options *options, const moe_progress *progress,
-               moe_fault *fault);
+char *moe_pull(const char *id, const moe_pack_options *options, const moe_watcher *progress,
+               moe_error *fault);
 
 typedef struct {
     size_t files, tensors;
@@ -36,8 +36,8 @@ typedef struct {
 } moe_verified;
 
 // Checks that a model is whole. A failure names the file, and the layer and expert or the tensor.
-bool moe_verify(const char *model, const moe_progress *progress, moe_verified *verified,
-                moe_fault *fault);
+bool moe_verify(const char *model, const moe_watcher *progress, moe_verified *verified,
+                moe_error *fault);
 
 // False unless the folder is a finished one with only the layers [first, end) of a model.
 bool moe_pack_part_of(const char *folder, size_t *first, size_t *end);

@@ -33,7 +33,7 @@ bool moe_pack_part_of(const char *folder, size_t *first, size_t *end) {
 }
 
 static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_layer_range *layers,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     const moe_pack_options *options = job->options;
     const char *text = options->layers;
     *layers = model->layers;
@@ -42,12 +42,12 @@ static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_
             &(moe_rank_info){model, options->cluster, options->bits, begun_in(job->folder)}, layers,
             fault);
     return !text || (moe_range_read(&text, layers) && !*text) ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT,
+           moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "moe_packing.layers takes a range such as 0-13, not '%s'", options->layers);
 }
 
 bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     *part = (moe_part){0};
     if (!choose_layers(job, model, &part->layers, fault) ||
         !moe_model_holds(model, part->layers, fault))
@@ -71,7 +71,7 @@ static void mark(const moe_bound_model *model, const moe_stored *stored, bool *k
 }
 
 bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use *uses,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     size_t layers = model->architecture.layers;
     bool *kept = calloc(checkpoint->tensor_count, sizeof *kept), last = part->layers.end == layers;
@@ -108,7 +108,7 @@ static char *marker_path(const char *folder, size_t job, size_t rank) {
 }
 
 // Host names do not tell of a network file system, so each rank leaves a marker for a moment.
-static bool find_sharer(moe_ring *ring, const char *folder, bool *shared, moe_fault *fault) {
+static bool find_sharer(moe_ring *ring, const char *folder, bool *shared, moe_error *fault) {
     size_t rank = moe_ring_rank(ring), job = (size_t)time(NULL);
     if (!moe_ring_least(ring, &job, 1, fault))
         return false;
@@ -137,7 +137,7 @@ char *moe_rank_folder(const char *folder, size_t rank) {
     return asprintf(&path, "%.*s.rank-%zu", (int)length, folder, rank) < 0 ? NULL : path;
 }
 
-char *moe_part_folder(moe_ring *ring, const char *folder, moe_fault *fault) {
+char *moe_part_folder(moe_ring *ring, const char *folder, moe_error *fault) {
     bool shared = false, existed = moe_is_folder(folder);
     bool ok = moe_make_folders(folder, fault) && find_sharer(ring, folder, &shared, fault);
     if (!existed && !shared)

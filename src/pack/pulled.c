@@ -10,15 +10,15 @@
 #include "hub/id.h"
 #include "pack/folder.h"
 
-static char *models_folder(moe_fault *fault) {
+static char *models_folder(moe_error *fault) {
     char *folder = moe_user_cache_path("moestream/models");
     if (!folder)
-        moe_fail(fault, MOE_FAULT_ARGUMENT,
+        moe_fail(fault, MOE_ERROR_ARGUMENT,
                  "there is no home folder for pulled models; set HOME or XDG_CACHE_HOME");
     return folder;
 }
 
-char *moe_pulled_path(const char *id, moe_fault *fault) {
+char *moe_pulled_path(const char *id, moe_error *fault) {
     moe_hub_id parsed;
     char *models = moe_hub_id_parse(id, &parsed, fault) ? models_folder(fault) : NULL;
     if (!models)
@@ -43,7 +43,7 @@ char *moe_pulled_path(const char *id, moe_fault *fault) {
 
 // False if there is no packed folder at the model's path.
 static bool inspect(moe_download *model) {
-    moe_source *source = moe_source_open_folder(model->path, &(moe_fault){0});
+    moe_source *source = moe_source_open_folder(model->path, &(moe_error){0});
     if (!source)
         return false;
     bool packed = moe_packed_claims(source);
@@ -55,7 +55,7 @@ static bool inspect(moe_download *model) {
 }
 
 char *moe_pulled_find(const char *id, bool *finished) {
-    char *path = moe_pulled_path(id, &(moe_fault){0});
+    char *path = moe_pulled_path(id, &(moe_error){0});
     moe_download model = {.path = path};
     if (path && inspect(&model)) {
         *finished = model.finished;
@@ -65,8 +65,8 @@ char *moe_pulled_find(const char *id, bool *finished) {
     return NULL;
 }
 
-bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_fault *fault) {
-    char *folder = models_folder(&(moe_fault){0});
+bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_error *fault) {
+    char *folder = models_folder(&(moe_error){0});
     glob_t found = {0};
     bool ok = !folder || moe_glob(folder, "*/*", &found, fault);
     for (size_t i = 0; folder && ok && i < found.gl_pathc; i++) {
@@ -79,8 +79,8 @@ bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_fault *faul
 }
 
 // The manifest goes last, so that a removal that is cut off can be run again.
-bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_fault *fault) {
-    char *path = moe_pulled_path(id, &(moe_fault){0});
+bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_error *fault) {
+    char *path = moe_pulled_path(id, &(moe_error){0});
     moe_download model = {.path = path};
     moe_folder folder = {0};
     bool ok = path && inspect(&model) && moe_folder_open(&folder, path, fault) &&

@@ -13,7 +13,7 @@ typedef struct {
     const moe_folder *folder;
     json_object *manifest;
     const moe_layout *layout;
-    const moe_progress *progress;
+    const moe_watcher *progress;
     file_status *status; // by file
     bool *opened;        // by file: those to write to
     uint64_t *expected;  // by checksum, as the manifest has them
@@ -45,7 +45,7 @@ static bool read_expected(const repair *r, const moe_output_file *file) {
 }
 
 // Marks as `opened` the weight files that are missing, or have the wrong size or header.
-static bool classify(const repair *r, moe_source *found, size_t index, moe_fault *fault) {
+static bool classify(const repair *r, moe_source *found, size_t index, moe_error *fault) {
     const moe_output_file *file = &r->layout->files[index];
     const json_object *entry = moe_packed_entry(r->manifest, file->name);
     const moe_source_file *present = moe_source_find(found, file->name);
@@ -63,7 +63,7 @@ static bool classify(const repair *r, moe_source *found, size_t index, moe_fault
     return true;
 }
 
-static bool restore_files(repair *r, moe_fault *fault) {
+static bool restore_files(repair *r, moe_error *fault) {
     const moe_layout *layout = r->layout;
     moe_source *found = moe_source_open_folder(r->folder->path, fault);
     bool ok = found;
@@ -109,7 +109,7 @@ static bool describe(repair *r, size_t index, moe_checksums *checksums) {
     return true;
 }
 
-static bool find_wanted(repair *r, moe_fault *fault) {
+static bool find_wanted(repair *r, moe_error *fault) {
     const moe_layout *layout = r->layout;
     moe_source *found = moe_source_open_folder(r->folder->path, fault);
     moe_scan_meter meter = {.progress = r->progress};
@@ -134,7 +134,7 @@ static bool find_wanted(repair *r, moe_fault *fault) {
 }
 
 // It may be the padding that is damaged.
-static bool clear_records(const repair *r, moe_writer *writer, moe_fault *fault) {
+static bool clear_records(const repair *r, moe_writer *writer, moe_error *fault) {
     static const char ZEROS[MOE_PACKED_RECORD_ALIGNMENT];
     for (size_t i = 0; i < r->layout->file_count; i++) {
         const moe_output_file *file = &r->layout->files[i];
@@ -146,13 +146,13 @@ static bool clear_records(const repair *r, moe_writer *writer, moe_fault *fault)
     return true;
 }
 
-static bool check_result(const repair *r, const uint64_t *checksums, moe_fault *fault) {
+static bool check_result(const repair *r, const uint64_t *checksums, moe_error *fault) {
     for (size_t i = 0; i < r->layout->file_count; i++) {
         const moe_output_file *file = &r->layout->files[i];
         for (size_t c = file->first_checksum; c < file->first_checksum + file->checksum_count; c++)
             if (r->status[i] == LISTED && r->wanted[c] && checksums[c] != r->expected[c])
                 return moe_fail(
-                    fault, MOE_FAULT_INPUT,
+                    fault, MOE_ERROR_INPUT,
                     "%s/%s is damaged, and %s does not give the bytes that "
                     "its manifest lists; try once more, or else remove the folder first",
                     r->folder->path, file->name, r->layout->model->checkpoint->name);
@@ -160,7 +160,7 @@ static bool check_result(const repair *r, const uint64_t *checksums, moe_fault *
     return true;
 }
 
-static bool list_added(const repair *r, const uint64_t *checksums, moe_fault *fault) {
+static bool list_added(const repair *r, const uint64_t *checksums, moe_error *fault) {
     json_object *files = moe_json_get(r->manifest, "files");
     size_t before = moe_json_length(files);
     json_object *whole = moe_manifest_make(r->layout, NULL, checksums, fault);
@@ -190,7 +190,7 @@ static bool adds_weights(const repair *r) {
     return false;
 }
 
-static bool rewrite(const repair *r, moe_fault *fault) {
+static bool rewrite(const repair *r, moe_error *fault) {
     moe_scatter_position position;
     moe_scatter_task task = {.layout = r->layout,
                              .wanted = r->wanted,
@@ -213,14 +213,14 @@ static bool is_covered(const repair *r, const char *name) {
     return false;
 }
 
-static bool check_left_alone(const repair *r, moe_fault *fault) {
+static bool check_left_alone(const repair *r, moe_error *fault) {
     const json_object *files = moe_json_get(r->manifest, "files");
     bool all_covered = true;
     for (size_t i = 0; i < moe_json_length(files); i++)
         all_covered &= is_covered(r, moe_json_text(json_object_array_get_idx(files, i), "name"));
     if (all_covered)
         return true;
-    moe_fault found = {0};
+    moe_error found = {0};
     moe_checkpoint *packed = moe_checkpoint_open_path(r->folder->path, &found);
     bool ok = packed && moe_checkpoint_add_projector(packed, &found);
     for (size_t i = 0; ok && i < packed->file_count; i++) {
@@ -230,8 +230,8 @@ static bool check_left_alone(const repair *r, moe_fault *fault) {
                                    &(moe_scan_meter){r->progress, 0, file->size}, &found);
     }
     moe_checkpoint_close(packed);
-    if (found.status == MOE_FAULT_INPUT)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+    if (found.status == MOE_ERROR_INPUT)
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "%s is damaged in a file that %s would not give as it was; remove the "
                         "folder first",
                         r->folder->path, r->layout->model->checkpoint->name);
@@ -239,7 +239,7 @@ static bool check_left_alone(const repair *r, moe_fault *fault) {
 }
 
 bool moe_repair(const moe_folder *folder, json_object *manifest, const moe_layout *layout,
-                const moe_progress *progress, moe_fault *fault) {
+                const moe_watcher *progress, moe_error *fault) {
     repair r = {folder, manifest, layout, .progress = progress};
     bool ok = ((r.status = moe_arena_alloc(&r.arena, layout->file_count, sizeof *r.status)) &&
                (r.opened = moe_arena_alloc(&r.arena, layout->file_count, sizeof *r.opened)) &&

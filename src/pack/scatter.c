@@ -62,7 +62,7 @@ static size_t checksum_of(const scatter *s, const moe_pack_piece *piece, size_t 
 
 // Bytes from position `at` of what one piece becomes.
 static bool emit(scatter *s, const moe_pack_piece *piece, size_t output, uint64_t at,
-                 const void *bytes, size_t length, moe_fault *fault) {
+                 const void *bytes, size_t length, moe_error *fault) {
     const moe_tensor_place *placement = piece->owner;
     const moe_tensor *to = &placement->to[output];
     uint64_t start = start_of(s, piece, output);
@@ -79,7 +79,7 @@ static bool emit(scatter *s, const moe_pack_piece *piece, size_t output, uint64_
 }
 
 // Hashes what an earlier run wrote of the piece in which it stopped.
-static bool reread(scatter *s, const moe_pack_piece *piece, moe_fault *fault) {
+static bool reread(scatter *s, const moe_pack_piece *piece, moe_error *fault) {
     const moe_tensor_place *placement = piece->owner;
     char *block = malloc(REREAD_BYTES);
     bool ok = block || moe_fail_memory(fault);
@@ -101,7 +101,7 @@ static bool reread(scatter *s, const moe_pack_piece *piece, moe_fault *fault) {
 
 // Returns how many of the bytes it took, up to the end of a batch of rows; 0 on failure.
 static size_t quantize(scatter *s, const moe_pack_piece *piece, uint64_t at, const char *bytes,
-                       size_t length, moe_fault *fault) {
+                       size_t length, moe_error *fault) {
     moe_converter *converter = &s->converter;
     const char *scales =
         scales_of(piece).bytes ? s->scales.data + s->scales_at[piece - s->pieces.items] : NULL;
@@ -114,7 +114,7 @@ static size_t quantize(scatter *s, const moe_pack_piece *piece, uint64_t at, con
     return taken;
 }
 
-static bool save(scatter *s, moe_fault *fault) {
+static bool save(scatter *s, moe_error *fault) {
     const moe_scatter_task *task = s->task;
     double start = moe_now();
     s->position->digest = s->digest.state;
@@ -127,7 +127,7 @@ static bool save(scatter *s, moe_fault *fault) {
 }
 
 static bool take(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
-                 size_t length, moe_fault *fault) {
+                 size_t length, moe_error *fault) {
     scatter *s = context;
     const moe_tensor_place *placement = piece ? piece->owner : NULL;
     for (size_t done = 0, taken; done < length; done += taken) {
@@ -155,7 +155,7 @@ static uint64_t end_of(moe_extent extent) {
 // FP8 scales may come after their codes, or in another shard, so they are fetched beforehand:
 // neighbours in one read.
 static bool fetch_scales(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     moe_pieces wanted = {.items = calloc((size_t)(end - first), sizeof *wanted.items)};
     if (!wanted.items)
         return moe_fail_memory(fault);
@@ -222,7 +222,7 @@ static void rewind_shard(scatter *s) {
 }
 
 static bool stream_pieces(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                          uint64_t gap, moe_fault *fault) {
+                          uint64_t gap, moe_error *fault) {
     moe_scatter_position *position = s->position;
     for (; first < end && end_of(first->extent) <= position->offset; first++)
         s->done += first->extent.bytes;
@@ -246,7 +246,7 @@ static bool stream_pieces(scatter *s, const moe_pack_piece *first, const moe_pac
 }
 
 static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     moe_scatter_position *position = s->position;
     uint64_t gap = longest_gap(s, first, end);
     bool hashed = s->shard->hash && is_read_whole(s, first, end, gap);
@@ -267,7 +267,7 @@ static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pac
 }
 
 // A shard that gives no piece may still hold scales for quantizing.
-static bool check_local_shard(const scatter *s, bool has_pieces, moe_fault *fault) {
+static bool check_local_shard(const scatter *s, bool has_pieces, moe_error *fault) {
     moe_scan_meter meter = {s->task->progress, 0, s->shard->size};
     return s->checkpoint->source->remote || s->task->compared ||
            !(has_pieces || s->task->layout->bits) ||
@@ -275,7 +275,7 @@ static bool check_local_shard(const scatter *s, bool has_pieces, moe_fault *faul
                                  fault);
 }
 
-static bool scatter_shards(scatter *s, moe_fault *fault) {
+static bool scatter_shards(scatter *s, moe_error *fault) {
     moe_scatter_position *position = s->position;
     const moe_pack_piece *first = s->pieces.items, *last = first + s->pieces.count;
     for (; first < last && first->extent.file < position->shards_done; first++)
@@ -331,12 +331,12 @@ static bool prepare(scatter *s) {
     return (s->scales_at = calloc(s->pieces.count + 1, sizeof *s->scales_at));
 }
 
-bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_fault *fault) {
+bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_error *fault) {
     scatter s = {task, task->layout->model->checkpoint, position,
                  .next_save = moe_now() + LEAST_SAVE_INTERVAL};
     bool ok = prepare(&s) ? scatter_shards(&s, fault) : moe_fail_memory(fault);
     if (!ok && s.resumable)
-        save(&s, &(moe_fault){0});
+        save(&s, &(moe_error){0});
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
         XXH3_freeState(s.hashes[plane]);
     moe_converter_free(&s.converter);
@@ -347,7 +347,7 @@ bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, m
 }
 
 bool moe_scatter_position_init(moe_scatter_position *position, const moe_layout *layout,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     *position = (moe_scatter_position){
         .checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t)),
         .shard_checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t))};

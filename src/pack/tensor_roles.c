@@ -18,7 +18,7 @@ typedef struct {
     moe_use *uses;
     size_t bits;
     moe_arena *arena;
-    moe_fault *fault;
+    moe_error *fault;
 } classifier;
 
 static moe_use *use_of(const classifier *s, const moe_tensor *tensor) {
@@ -80,7 +80,7 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
     bool fp8 = strcmp(tensor->dtype, "F8_E4M3") == 0;
     if (!fp8 && moe_block_values(stored->matrix.encoding) != 1)
         return moe_fail(
-            s->fault, MOE_FAULT_ARGUMENT,
+            s->fault, MOE_ERROR_ARGUMENT,
             "%s is quantized already (%s); leave out moe_packing.bits, or start from its float "
             "or FP8 original",
             s->checkpoint->name, tensor->name);
@@ -136,7 +136,7 @@ static bool choose_widths(const classifier *s, const moe_bound_model *model) {
 }
 
 moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     classifier s = {checkpoint, moe_arena_alloc(arena, checkpoint->tensor_count, sizeof *s.uses),
                     bits, arena, fault};

@@ -7,7 +7,7 @@
 #include "pack/pack.h"
 
 static bool check_structure(const moe_checkpoint *checkpoint, moe_verified *verified,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_bound_model *model = moe_model_bind(checkpoint, fault);
     if (!model)
         return false;
@@ -25,8 +25,8 @@ static bool check_structure(const moe_checkpoint *checkpoint, moe_verified *veri
     return true;
 }
 
-static bool check_weights(const moe_checkpoint *checkpoint, const moe_progress *progress,
-                          moe_verified *verified, moe_fault *fault) {
+static bool check_weights(const moe_checkpoint *checkpoint, const moe_watcher *progress,
+                          moe_verified *verified, moe_error *fault) {
     moe_scan_meter meter = {progress, 0, verified->bytes};
     for (size_t i = 0; i < checkpoint->file_count; i++) {
         bool checked;
@@ -37,7 +37,7 @@ static bool check_weights(const moe_checkpoint *checkpoint, const moe_progress *
     return true;
 }
 
-static bool check_settings(moe_source *source, moe_fault *fault) {
+static bool check_settings(moe_source *source, moe_error *fault) {
     json_object *manifest = moe_packed_manifest(source, fault);
     const json_object *files = moe_json_get(manifest, "files");
     for (size_t i = 0; i < moe_json_length(files) && !moe_failed(fault); i++) {
@@ -46,7 +46,7 @@ static bool check_settings(moe_source *source, moe_fault *fault) {
         bool matches;
         if (!moe_json_get(entry, "header_bytes") && strcmp(name, MOE_PACKED_PROJECTOR) != 0 &&
             moe_checksum_matches(source, entry, &matches, fault) && !matches)
-            moe_fail(fault, MOE_FAULT_INPUT,
+            moe_fail(fault, MOE_ERROR_INPUT,
                      "%s/%s was edited or is damaged, though the weights are whole; to restore it, "
                      "delete it and run the pull or pack that made it again",
                      source->location, name);
@@ -55,8 +55,8 @@ static bool check_settings(moe_source *source, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-bool moe_verify(const char *model, const moe_progress *progress, moe_verified *verified,
-                moe_fault *fault) {
+bool moe_verify(const char *model, const moe_watcher *progress, moe_verified *verified,
+                moe_error *fault) {
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model, fault);
     bool ok = checkpoint && moe_checkpoint_add_projector(checkpoint, fault) &&
               check_structure(checkpoint, verified, fault) &&

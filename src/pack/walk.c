@@ -38,7 +38,7 @@ typedef struct {
     void *context;
 } walker;
 
-static bool divide(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool divide(void *context, const void *bytes, size_t length, moe_error *fault) {
     walker *w = context;
     while (length) {
         const moe_extent *next = w->next < w->end ? &w->next->extent : NULL;
@@ -58,10 +58,10 @@ static bool divide(void *context, const void *bytes, size_t length, moe_fault *f
 
 bool moe_walk(moe_source *source, const moe_source_file *file, uint64_t start, uint64_t end,
               const moe_pack_piece *pieces, size_t count, moe_visit *visit, void *context,
-              moe_fault *fault) {
+              moe_error *fault) {
     for (size_t i = 1; i < count; i++)
         if (pieces[i].extent.offset < pieces[i - 1].extent.offset + pieces[i - 1].extent.bytes)
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "%s/%s is damaged: its tensors overlap; " MOE_MALFORMED_REMEDY,
                             source->location, file->name);
     walker w = {pieces, pieces + count, start, visit, context};

@@ -56,7 +56,7 @@ bool moe_writer_files_exist(const moe_layout *layout, const char *folder) {
 }
 
 // Reserving the space keeps a file in one run on the disk although it is filled out of order.
-static bool create(open_file *file, const moe_output_file *output, moe_fault *fault) {
+static bool create(open_file *file, const moe_output_file *output, moe_error *fault) {
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     moe_keep_uncompressed(file->fd);
     if (file->fd < 0)
@@ -69,7 +69,7 @@ static bool create(open_file *file, const moe_output_file *output, moe_fault *fa
 }
 
 moe_writer *moe_writer_open(const moe_layout *layout, const bool *chosen, const char *folder,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_writer *writer = calloc(1, sizeof *writer + layout->file_count * sizeof *writer->files);
     bool ok = writer || moe_fail_memory(fault);
     for (size_t i = 0; ok && i < layout->file_count; i++) {
@@ -92,7 +92,7 @@ static void hand_over(moe_writer *writer) {
     writer->since_hand_over = 0;
 }
 
-bool moe_writer_sync(moe_writer *writer, moe_fault *fault) {
+bool moe_writer_sync(moe_writer *writer, moe_error *fault) {
     hand_over(writer);
     for (open_file *file = writer->files; file < writer->files + writer->count; file++) {
         if (!file->dirty)
@@ -107,7 +107,7 @@ bool moe_writer_sync(moe_writer *writer, moe_fault *fault) {
 }
 
 bool moe_writer_write(moe_writer *writer, size_t index, uint64_t offset, const void *bytes,
-                      size_t length, moe_fault *fault) {
+                      size_t length, moe_error *fault) {
     open_file *file = &writer->files[index];
     file->dirty = true;
     if (!moe_write_at(file->fd, file->path, bytes, length, offset, fault))
@@ -118,7 +118,7 @@ bool moe_writer_write(moe_writer *writer, size_t index, uint64_t offset, const v
 }
 
 bool moe_writer_read(moe_writer *writer, size_t index, uint64_t offset, void *bytes, size_t length,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     const open_file *file = &writer->files[index];
     bool ok = moe_read_at(file->fd, file->path, bytes, length, offset, fault);
     moe_drop_cached(file->fd, 0, 0);

@@ -15,16 +15,16 @@ bool moe_writer_files_exist(const moe_layout *layout, const char *folder);
 
 // Gives each weight file among them its full size and its header, and keeps what else it holds.
 moe_writer *moe_writer_open(const moe_layout *layout, const bool *chosen, const char *folder,
-                            moe_fault *fault);
+                            moe_error *fault);
 
 bool moe_writer_write(moe_writer *writer, size_t file, uint64_t offset, const void *bytes,
-                      size_t length, moe_fault *fault);
+                      size_t length, moe_error *fault);
 
 // Reads back what an earlier run wrote.
 bool moe_writer_read(moe_writer *writer, size_t file, uint64_t offset, void *bytes, size_t length,
-                     moe_fault *fault);
+                     moe_error *fault);
 
 // Returns when all that was written would survive a power cut.
-bool moe_writer_sync(moe_writer *writer, moe_fault *fault);
+bool moe_writer_sync(moe_writer *writer, moe_error *fault);
 
 void moe_writer_close(moe_writer *writer);

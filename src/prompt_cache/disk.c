@@ -72,7 +72,7 @@ char *moe_disk_default_path(void) {
     return moe_user_cache_path("moestream/prompts");
 }
 
-moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_fault *fault) {
+moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_error *fault) {
     bool existed = moe_is_folder(path);
     if (!moe_make_folders(path, fault))
         return NULL;
@@ -102,13 +102,13 @@ void moe_disk_close(moe_cache_folder *folder) {
     free(folder);
 }
 
-bool moe_disk_lock(moe_cache_folder *folder, moe_fault *fault) {
+bool moe_disk_lock(moe_cache_folder *folder, moe_error *fault) {
     enum { PATIENCE_SECONDS = 5, PAUSE_MICROSECONDS = 2000 };
     double deadline = moe_now() + PATIENCE_SECONDS;
     while (flock(folder->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         folder->lock_stuck |= moe_now() > deadline;
         if (folder->lock_stuck)
-            return moe_fail(fault, MOE_FAULT_IO,
+            return moe_fail(fault, MOE_ERROR_IO,
                             "cannot write the prompt cache: another process keeps it locked");
         usleep(PAUSE_MICROSECONDS);
     }
@@ -205,13 +205,13 @@ size_t moe_disk_bytes(size_t body_bytes) {
     return BLOCK + moe_round_up(body_bytes, BLOCK);
 }
 
-static bool damaged(const char *name, const char *how, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_INPUT, "the cache entry %s %s", name, how);
+static bool damaged(const char *name, const char *how, moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_INPUT, "the cache entry %s %s", name, how);
 }
 
 static bool read_header(moe_cache_folder *folder, int fd, const char *name, const moe_entry *entry,
-                        header *head, moe_fault *fault) {
-    if (!moe_read_at(fd, name, folder->buffer, BLOCK, 0, &(moe_fault){0}))
+                        header *head, moe_error *fault) {
+    if (!moe_read_at(fd, name, folder->buffer, BLOCK, 0, &(moe_error){0}))
         return damaged(name, "is cut short or unreadable", fault);
     memcpy(head, folder->buffer, sizeof *head);
     if (memcmp(head->magic, MAGIC, sizeof MAGIC) != 0)
@@ -234,7 +234,7 @@ static uint64_t seal(moe_cache_folder *folder) {
 }
 
 static bool read_body(moe_cache_folder *folder, int fd, const char *name, const header *head,
-                      const moe_body *body, moe_fault *fault) {
+                      const moe_body *body, moe_error *fault) {
     size_t bytes = moe_body_bytes(body);
     // Hidden states take only as many rows as the entry has, which may be fewer than a page's.
     if (head->label.kind == MOE_ENTRY_HIDDEN)
@@ -244,7 +244,7 @@ static bool read_body(moe_cache_folder *folder, int fd, const char *name, const 
     XXH3_64bits_reset(folder->hash);
     for (size_t done = 0; done < bytes; done += MOE_DISK_BUFFER) {
         size_t length = moe_min(bytes - done, MOE_DISK_BUFFER), room = moe_round_up(length, BLOCK);
-        if (!moe_read_at(fd, name, folder->buffer, room, BLOCK + done, &(moe_fault){0}))
+        if (!moe_read_at(fd, name, folder->buffer, room, BLOCK + done, &(moe_error){0}))
             return damaged(name, "is cut short or unreadable", fault);
         XXH3_64bits_update(folder->hash, folder->buffer, room);
         moe_body_copy(body, done, folder->buffer, length, true);
@@ -256,7 +256,7 @@ static bool read_body(moe_cache_folder *folder, int fd, const char *name, const 
 }
 
 bool moe_disk_read(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     file_name name = name_of(&entry->label);
     int fd = openat(folder->fd, name.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)
@@ -277,7 +277,7 @@ moe_entry_model moe_disk_model_of(moe_cache_folder *folder, const moe_entry *ent
     file_name name = name_of(&entry->label);
     int fd = openat(folder->fd, name.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     header head;
-    bool read = fd >= 0 && read_header(folder, fd, name.text, entry, &head, &(moe_fault){0});
+    bool read = fd >= 0 && read_header(folder, fd, name.text, entry, &head, &(moe_error){0});
     if (fd >= 0)
         close(fd);
     head.model.text[read ? sizeof head.model.text - 1 : 0] = '\0';
@@ -286,7 +286,7 @@ moe_entry_model moe_disk_model_of(moe_cache_folder *folder, const moe_entry *ent
 
 // Nothing is synced for safety's sake: after a power cut, the checksum tells.
 static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
-                       const moe_body *body, moe_fault *fault) {
+                       const moe_body *body, moe_error *fault) {
     static const char what[] = "the prompt cache";
     bool direct = moe_set_direct(fd, true);
     size_t bytes = moe_body_bytes(body);
@@ -314,7 +314,7 @@ static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
 }
 
 bool moe_disk_write(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     int fd = openat(folder->fd, UNFINISHED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return moe_fail_errno(fault, "write", "the prompt cache");

@@ -44,7 +44,7 @@ void moe_body_copy(const moe_body *body, size_t offset, char *host, size_t bytes
     }
 }
 
-bool moe_body_settle(const moe_body *body, moe_fault *fault) {
+bool moe_body_settle(const moe_body *body, moe_error *fault) {
     for (size_t i = 0; i < MOE_COUNT(body->pieces); i++)
         if (body->pieces[i].backend)
             body->pieces[i].backend->ops->join(body->pieces[i].backend, fault);

@@ -32,7 +32,7 @@ static void describe_weights(moe_buffer *text, const moe_engine *engine) {
 
 // In a read-only image with fixed times, two models can agree in all but their bytes. Training
 // changes a tensor throughout, so one block of each tells them apart.
-static bool sample_tensors(moe_buffer *text, const moe_engine *engine, moe_fault *fault) {
+static bool sample_tensors(moe_buffer *text, const moe_engine *engine, moe_error *fault) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     size_t tensors = checkpoint->tensor_count, count = moe_min(tensors, SAMPLED_TENSORS);
     char *blocks = aligned_alloc(BLOCK, (size_t)READS_AT_ONCE * BLOCK);
@@ -68,7 +68,7 @@ static moe_cache_key key_of(const void *bytes, size_t length) {
 }
 
 // A rank's state depends on the ranks before it, and the hidden states that rank 0 keeps on all.
-static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_fault *fault) {
+static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_error *fault) {
     moe_cache_key *all = calloc(moe_ring_size(ring), sizeof *all);
     bool ok = all ? moe_ring_gather(ring, key, sizeof *key, all, fault) : moe_fail_memory(fault);
     if (ok)
@@ -79,7 +79,7 @@ static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_fault *fault
 }
 
 bool moe_cache_identity(const moe_engine *engine, bool lasting, moe_cache_key *key,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     const moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     const char *config = json_object_to_json_string(checkpoint->config);

@@ -8,11 +8,11 @@
 #include "base/file.h"
 #include "prompt_cache/tiers.h"
 
-static const char *find_folder(const char *path, moe_arena *arena, moe_fault *fault) {
+static const char *find_folder(const char *path, moe_arena *arena, moe_error *fault) {
     char *usual = path ? NULL : moe_disk_default_path();
     const char *folder = path || usual ? moe_arena_printf(arena, "%s", path ? path : usual) : NULL;
     if (!path && !usual)
-        moe_fail(fault, MOE_FAULT_ARGUMENT,
+        moe_fail(fault, MOE_ERROR_ARGUMENT,
                  "there is no home folder for the prompt cache; set HOME or XDG_CACHE_HOME");
     else if (!folder)
         moe_fail_memory(fault);
@@ -21,7 +21,7 @@ static const char *find_folder(const char *path, moe_arena *arena, moe_fault *fa
 }
 
 // NULL with no fault if there is no such folder.
-static moe_cache_folder *open_existing(const char *folder, moe_fault *fault) {
+static moe_cache_folder *open_existing(const char *folder, moe_error *fault) {
     bool absent = !folder || (access(folder, F_OK) != 0 && errno == ENOENT);
     return absent ? NULL : moe_disk_open(folder, "", fault);
 }
@@ -50,7 +50,7 @@ static int latest_first(const void *left, const void *right) {
 }
 
 bool moe_cache_take_inventory(const char *path, moe_arena *arena, moe_cache_inventory *inventory,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     *inventory = (moe_cache_inventory){.folder = find_folder(path, arena, fault)};
     moe_cache_tiers tiers = {.folder = open_existing(inventory->folder, fault)};
     moe_tiers_refresh(&tiers);
@@ -67,7 +67,7 @@ bool moe_cache_take_inventory(const char *path, moe_arena *arena, moe_cache_inve
     return !moe_failed(fault);
 }
 
-bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_fault *fault) {
+bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_error *fault) {
     moe_arena arena = {0};
     const char *folder = find_folder(path, &arena, fault);
     moe_cache_tiers tiers = {.folder = open_existing(folder, fault)};
@@ -79,7 +79,7 @@ bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_fault *fault) {
             if (moe_disk_remove(tiers.folder, tiers.index.entries[i]))
                 *bytes += size;
             else
-                moe_fault_errno(fault, "clear the prompt cache in", folder);
+                moe_error_errno(fault, "clear the prompt cache in", folder);
         }
         moe_disk_unlock(tiers.folder);
     }

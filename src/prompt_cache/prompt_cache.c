@@ -16,14 +16,14 @@ struct moe_prompt_cache {
     moe_cache_key root;
     moe_cache_tiers tiers;
     bool paged, recurrent; // the kinds of state that the model has
-    moe_fault last_note;
+    moe_error last_note;
 };
 
 size_t moe_prompt_cache_overhead(void) {
     return MOE_DISK_BUFFER + (size_t)2 * MOE_MAX_ENTRIES * (sizeof(moe_entry) + 32);
 }
 
-static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, moe_fault *fault) {
+static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, moe_error *fault) {
     moe_cache_tiers *tiers = &cache->tiers;
     const char *name = cache->engine->model->checkpoint->name;
     char *usual = moe_disk_default_path(), *model = realpath(name, NULL);
@@ -45,7 +45,7 @@ static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, m
 }
 
 moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_settings *settings,
-                                        moe_fault *fault) {
+                                        moe_error *fault) {
     if (settings->prompt_cache == MOE_CACHE_OFF)
         return NULL;
     moe_prompt_cache *cache = calloc(1, sizeof *cache);
@@ -275,13 +275,13 @@ void moe_prompt_cache_save_hidden(moe_prompt_cache *cache, const int32_t *tokens
     moe_tiers_end_puts(&cache->tiers);
 }
 
-void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_fault *note) {
+void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_error *note) {
     if (!cache)
         return;
-    moe_fault *trouble = &cache->tiers.trouble;
+    moe_error *trouble = &cache->tiers.trouble;
     if (moe_failed(note) || !moe_failed(trouble))
         return;
     if (strcmp(trouble->message, cache->last_note.message) != 0)
         *note = cache->last_note = *trouble;
-    *trouble = (moe_fault){0};
+    *trouble = (moe_error){0};
 }

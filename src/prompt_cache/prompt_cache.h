@@ -11,7 +11,7 @@ typedef struct moe_prompt_cache moe_prompt_cache;
 size_t moe_prompt_cache_overhead(void);
 
 moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_settings *settings,
-                                        moe_fault *fault);
+                                        moe_error *fault);
 void moe_prompt_cache_close(moe_prompt_cache *cache);
 
 // Makes the sequence, which is a prefix of `tokens` and has room for them, the longest prefix that
@@ -38,4 +38,4 @@ void moe_prompt_cache_save_hidden(moe_prompt_cache *cache, const int32_t *tokens
 
 // Moves to `note`, unless that has one already, why an entry was not used or not stored. The
 // same trouble over again is not repeated.
-void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_fault *note);
+void moe_prompt_cache_take_note(moe_prompt_cache *cache, moe_error *note);

@@ -89,7 +89,7 @@ moe_entry *moe_tiers_find(moe_cache_tiers *tiers, const moe_entry_label *label, 
 }
 
 bool moe_tiers_get(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (entry->ram_bytes)
         moe_body_copy(body, 0, entry->ram, entry->ram_bytes, true);
     else
@@ -121,12 +121,12 @@ static void tell_if_short(moe_cache_tiers *tiers) {
     if (tiers->told_short || moe_failed(&tiers->trouble))
         return;
     if (tiers->space_limit < tiers->disk_limit)
-        moe_fail(&tiers->trouble, MOE_FAULT_IO,
+        moe_fail(&tiers->trouble, MOE_ERROR_IO,
                  "its disk is nearly full, so it keeps to %s and drops the oldest entries; free "
                  "some space, or give moe_options.cache_dir a folder on another disk",
                  moe_size_format(tiers->space_limit).text);
     else if (tiers->folder_in_ram)
-        moe_fail(&tiers->trouble, MOE_FAULT_IO,
+        moe_fail(&tiers->trouble, MOE_ERROR_IO,
                  "its folder is in RAM, so it keeps to %s of the budget and drops the oldest "
                  "entries; for more, give moe_options.cache_dir a folder on a disk",
                  moe_size_format(tiers->disk_limit).text);
@@ -199,7 +199,7 @@ static void copy_to_ram(moe_entry *entry, const moe_body *body) {
     if (!copy)
         return;
     moe_body_copy(body, 0, copy, bytes, false);
-    if (moe_body_settle(body, &(moe_fault){0})) {
+    if (moe_body_settle(body, &(moe_error){0})) {
         entry->ram = copy;
         entry->ram_bytes = bytes;
     } else {
@@ -208,7 +208,7 @@ static void copy_to_ram(moe_entry *entry, const moe_body *body) {
 }
 
 static void write_entry(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (moe_disk_write(tiers->folder, entry, body, &fault))
         return;
     int error = errno;

@@ -15,7 +15,7 @@ typedef struct {
     bool disk_failed;   // since then
     bool told_short;    // of space, which is said once
     // The first thing that was wrong with an entry, or with writing one, since this was cleared.
-    moe_fault trouble;
+    moe_error trouble;
 } moe_cache_tiers;
 
 void moe_tiers_free(moe_cache_tiers *tiers);

@@ -6,7 +6,7 @@ static bool penalizes(const moe_sampling_rules *rules) {
 }
 
 bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constraint *constraint,
-                moe_choice_input at, moe_choice *choice, moe_fault *fault) {
+                moe_choice_input at, moe_choice *choice, moe_error *fault) {
     *choice = (moe_choice){0};
     moe_sampler_reset(sampler, &how->sampling);
     for (size_t i = 0; penalizes(&how->sampling) && i <= at.position; i++)

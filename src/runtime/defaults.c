@@ -68,7 +68,7 @@ moe_sampling_rules moe_default_sampling(const moe_bound_model *model) {
 }
 
 bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
-                                moe_fault *fault) {
+                                moe_error *fault) {
 #define SETTING(name) \
     { #name, offsetof(moe_sampling_rules, name) }
     static const struct {
@@ -86,11 +86,11 @@ bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling
         moe_sampling_rules alone = moe_default_sampling(NULL);
         const char *value = (const char *)rules + settings[i].offset;
         memcpy((char *)&alone + settings[i].offset, value, sizeof(float));
-        moe_fault reason = {0};
+        moe_error reason = {0};
         if (memcmp(value, (char *)&defaults + settings[i].offset, sizeof(float)) == 0 &&
             !moe_sampling_check(&alone, &reason))
             return moe_fail(
-                fault, MOE_FAULT_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
+                fault, MOE_ERROR_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
                 checkpoint->name, checkpoint->gguf_tensors ? "" : "/generation_config.json",
                 settings[i].key,
                 json_object_to_json_string(

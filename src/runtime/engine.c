@@ -16,7 +16,7 @@
 #include "runtime/weights.h"
 
 static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     const char **paths = calloc(checkpoint->file_count, sizeof *paths);
     if (!paths) {
         moe_fail_memory(fault);
@@ -30,7 +30,7 @@ static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_me
 }
 
 // The files that are open must be those whose headers were read.
-static bool guard_weight_files(moe_engine *engine, moe_fault *fault) {
+static bool guard_weight_files(moe_engine *engine, moe_error *fault) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         if (!moe_source_file_unchanged(checkpoint->files[i].source_file,
@@ -40,8 +40,8 @@ static bool guard_weight_files(moe_engine *engine, moe_fault *fault) {
     return (engine->integrity = moe_integrity_open(checkpoint, engine->reader, fault));
 }
 
-static bool start_stage(moe_engine *engine, moe_tier tier, const moe_progress *progress,
-                        moe_fault *fault) {
+static bool start_stage(moe_engine *engine, moe_tier tier, const moe_watcher *progress,
+                        moe_error *fault) {
     moe_stage *stage = &engine->stage[tier];
     const moe_stage_plan *plan = stage->plan = &engine->plan.stage[tier];
     moe_backend *backend = stage->backend = engine->machine.backend[tier];
@@ -75,7 +75,7 @@ static char *usage_path(const moe_bound_model *bound) {
     return path;
 }
 
-static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     moe_expert_cache_setup setup = {engine->reader, engine->model->expert_locations,
                                     .device = device};
@@ -98,7 +98,7 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
     return true;
 }
 
-static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
     engine->residual = calloc(limits->rows * moe_hidden_states_width(shape), sizeof(float));
@@ -130,7 +130,7 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     return !moe_failed(fault);
 }
 
-static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe_fault *fault) {
+static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     moe_traits *traits = &engine->traits;
     traits->streams = true;
@@ -150,7 +150,7 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
                                 fault);
 }
 
-static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault *fault) {
+static bool preload(moe_engine *engine, const moe_watcher *progress, moe_error *fault) {
     const moe_bound_model *model = engine->model;
     const size_t *bytes = engine->plan.stage[MOE_TIER_HOST].slot_bytes;
     size_t layers = moe_all_layers(&model->architecture), experts = model->limits.experts, done = 0,
@@ -177,7 +177,7 @@ static bool preload(moe_engine *engine, const moe_progress *progress, moe_fault 
 }
 
 moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
-                             const moe_progress *progress, moe_fault *fault) {
+                             const moe_watcher *progress, moe_error *fault) {
     moe_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         moe_fail_memory(fault);
@@ -207,7 +207,7 @@ void moe_engine_stop(moe_engine *engine) {
         return;
     moe_room_close(engine);
     if (engine->usage_path && engine->times.all > 0 &&
-        moe_make_parents(engine->usage_path, &(moe_fault){0}))
+        moe_make_parents(engine->usage_path, &(moe_error){0}))
         moe_usage_save(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
     moe_speculation_close(&engine->speculation);
     moe_sampler_destroy(engine->sampler);

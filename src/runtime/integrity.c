@@ -65,19 +65,19 @@ static bool hash_expert(const moe_checksums *checksums, size_t expert, const moe
 }
 
 static bool conclude(moe_integrity *self, size_t file, size_t index, uint64_t found,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     const moe_weight_file *weights = &self->checkpoint->files[file];
     self->verified[file][index] = found == weights->checksums->expected[index];
     if (self->verified[file][index])
         return true;
     // A failed read, as on a file system with checksums, and no fault of the request under way.
-    moe_fault damage = {0};
+    moe_error damage = {0};
     moe_checksums_fail(weights, index, false, &damage);
-    return moe_fail(fault, MOE_FAULT_IO, "%s", damage.message);
+    return moe_fail(fault, MOE_ERROR_IO, "%s", damage.message);
 }
 
 static bool check_expert(moe_integrity *self, const moe_read *read, const moe_range *range,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
     uint64_t expert = (range->offset - checksums->header_bytes) / checksums->record_bytes, sum;
     // With mirrors, the next read of an expert may come from another copy.
@@ -101,7 +101,7 @@ static size_t tensor_at(const moe_checksums *checksums, uint64_t offset) {
 }
 
 static bool check_tensor(moe_integrity *self, const moe_tensor *tensor, size_t index,
-                         const moe_range *range, moe_fault *fault) {
+                         const moe_range *range, moe_error *fault) {
     uint64_t end = tensor->offset + tensor->bytes;
     if (tensor->offset >= range->offset) {
         XXH3_64bits_reset_withSeed(self->hash, tensor->offset);
@@ -116,7 +116,7 @@ static bool check_tensor(moe_integrity *self, const moe_tensor *tensor, size_t i
     return to < end || conclude(self, range->file, index, XXH3_64bits_digest(self->hash), fault);
 }
 
-static bool check_tensors(moe_integrity *self, const moe_range *range, moe_fault *fault) {
+static bool check_tensors(moe_integrity *self, const moe_range *range, moe_error *fault) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
     for (size_t i = tensor_at(checksums, range->offset);
          i < checksums->tensor_count && checksums->tensors[i]->offset < end_of(range); i++)
@@ -126,7 +126,7 @@ static bool check_tensors(moe_integrity *self, const moe_range *range, moe_fault
     return true;
 }
 
-static bool inspect(void *context, const moe_read *read, moe_fault *fault) {
+static bool inspect(void *context, const moe_read *read, moe_error *fault) {
     moe_integrity *self = context;
     bool ok = true;
     pthread_mutex_lock(&self->lock);
@@ -138,7 +138,7 @@ static bool inspect(void *context, const moe_read *read, moe_fault *fault) {
     }
     pthread_mutex_unlock(&self->lock);
     if (!ok && moe_reader_is_mirrored(self->reader))
-        moe_fault_prefix(fault, "in the model or in a mirror of it");
+        moe_error_prefix(fault, "in the model or in a mirror of it");
     return ok;
 }
 
@@ -155,7 +155,7 @@ static bool allocate(moe_integrity *self) {
 }
 
 moe_integrity *moe_integrity_open(const moe_checkpoint *checkpoint, moe_reader *reader,
-                                  moe_fault *fault) {
+                                  moe_error *fault) {
     moe_integrity *self = malloc(sizeof *self);
     if (self) {
         *self = (moe_integrity){.checkpoint = checkpoint, .reader = reader};
@@ -182,8 +182,8 @@ void moe_integrity_close(moe_integrity *integrity) {
 typedef struct {
     moe_integrity *integrity;
     char *buffer; // made at first need
-    const moe_progress *progress;
-    moe_fault *fault;
+    const moe_watcher *progress;
+    moe_error *fault;
 } sweep;
 
 // The reads themselves do the checking.
@@ -222,7 +222,7 @@ static void read_table(sweep *s, const moe_lookup *table) {
 }
 
 bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *model,
-                              const moe_progress *progress, moe_fault *fault) {
+                              const moe_watcher *progress, moe_error *fault) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     sweep s = {integrity, NULL, progress, fault};
     for (size_t i = 0; i < moe_all_residents(model); i++)

@@ -3,7 +3,7 @@
 #include "backends/cpu/cpu.h"
 #include "runtime/runtime.h"
 
-bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fault *fault) {
+bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *fault) {
     *machine = (moe_machine){0};
     size_t sharers = settings->ring ? moe_ring_on_cores(settings->ring) : 1;
     machine->pool = moe_runtime_borrow_pool(
@@ -19,7 +19,7 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_fa
     const moe_device_type *type = settings->device;
     moe_backend *device = settings->placement == MOE_ON_DEVICE
                               ? type->open(settings->precision, fault)
-                              : moe_open_any_device(settings->precision, &type, &(moe_fault){0});
+                              : moe_open_any_device(settings->precision, &type, &(moe_error){0});
     machine->backend[MOE_TIER_DEVICE] = device;
     if (device && type->open_cpu_offload && settings->precision == MOE_PRECISION_FAST &&
         settings->cpu_experts != MOE_CPU_EXPERTS_OFF)

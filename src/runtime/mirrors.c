@@ -33,12 +33,12 @@ typedef struct {
     moe_read reads[READS_AT_ONCE][2];
     size_t count;
     char *buffer;
-    const moe_progress *progress;
-    moe_fault *fault;
+    const moe_watcher *progress;
+    moe_error *fault;
 } comparison;
 
 static bool fail_different(const comparison *self, size_t file, const char *how) {
-    return moe_fail(self->fault, MOE_FAULT_INPUT,
+    return moe_fail(self->fault, MOE_ERROR_INPUT,
                     "the mirror %s is no copy of %s, since their %s differ; copy it again",
                     self->paths[file], self->checkpoint->files[file].path, how);
 }
@@ -117,7 +117,7 @@ static moe_reader *open_mirror(comparison *self, const char *mirror, moe_io_meth
     }
     for (size_t file = 0; file < count; file++)
         if (!moe_is_file(self->paths[file])) {
-            moe_fail(self->fault, MOE_FAULT_INPUT,
+            moe_fail(self->fault, MOE_ERROR_INPUT,
                      "the mirror lacks %s; name the folder or .gguf file of a whole copy",
                      self->paths[file]);
             return NULL;
@@ -128,8 +128,8 @@ static moe_reader *open_mirror(comparison *self, const char *mirror, moe_io_meth
 }
 
 bool moe_mirrors_add(const moe_checkpoint *checkpoint, const moe_settings *settings,
-                     moe_reader *reader, moe_arena *arena, const moe_progress *progress,
-                     moe_fault *fault) {
+                     moe_reader *reader, moe_arena *arena, const moe_watcher *progress,
+                     moe_error *fault) {
     if (!settings->mirror_count)
         return true;
     comparison self = {.checkpoint = checkpoint,

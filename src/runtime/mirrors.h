@@ -13,5 +13,5 @@ const char *moe_mirror_path(const moe_checkpoint *checkpoint, size_t file, const
 // Checks that each of the settings' mirrors holds the same bytes as the reader's files, and adds
 // it. The arena must outlive the reader.
 bool moe_mirrors_add(const moe_checkpoint *checkpoint, const moe_settings *settings,
-                     moe_reader *reader, moe_arena *arena, const moe_progress *progress,
-                     moe_fault *fault);
+                     moe_reader *reader, moe_arena *arena, const moe_watcher *progress,
+                     moe_error *fault);

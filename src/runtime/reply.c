@@ -4,18 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool check(const moe_engine *engine, const moe_generation *request, moe_fault *fault) {
+static bool check(const moe_engine *engine, const moe_generation *request, moe_error *fault) {
     if (!request->prompt_count)
-        return moe_fail(fault, MOE_FAULT_INPUT, "the prompt is empty; give at least one token");
+        return moe_fail(fault, MOE_ERROR_INPUT, "the prompt is empty; give at least one token");
     if (request->prompt_count > engine->plan.context)
         return moe_fail_long_prompt(fault, request->prompt_count, &engine->plan);
     if (request->alternatives > MOE_MAX_ALTERNATIVES)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
                         request->alternatives, MOE_MAX_ALTERNATIVES);
     for (size_t i = 0; i < request->bias_count; i++)
         if ((size_t)request->bias_tokens[i] >= engine->model->architecture.vocabulary ||
             !isfinite(request->biases[i]))
-            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+            return moe_fail(fault, MOE_ERROR_ARGUMENT,
                             "biases[%zu] needs a token of the vocabulary and a finite number", i);
     return moe_check_tokens(engine, request->prompt, request->prompt_count, fault) &&
            moe_sampling_check(&request->sampling, fault);
@@ -40,7 +40,7 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
     }
 }
 
-static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fault) {
+static bool fill(moe_reply *reply, const moe_generation *request, moe_error *fault) {
     size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
     moe_token_list *tokens = &reply->tokens;
     reply->request = *request;
@@ -74,7 +74,7 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_fault *fau
 }
 
 moe_reply *moe_reply_create(moe_sequence *sequence, const moe_generation *request,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     if (!check(sequence->engine, request, fault))
         return NULL;
     moe_reply *reply = calloc(1, sizeof *reply);
@@ -106,7 +106,7 @@ void moe_reply_take(moe_reply *reply, const moe_choice *choice) {
     reply->choices[reply->choice_count++] = *choice;
 }
 
-static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_fault *fault) {
+static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_error *fault) {
     const moe_generation *request = state;
     const moe_constraint *constraint = &request->constraint;
     for (size_t i = 0; i < request->bias_count; i++)

@@ -52,7 +52,7 @@ static bool device_is_tied_up(const moe_ledger *ledger, const moe_grant *own) {
 }
 
 static bool plan(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
-                 moe_fault *fault) {
+                 moe_error *fault) {
     moe_ledger *ledger = lock_ledger();
     if (engine->machine.backend[MOE_TIER_DEVICE] && device_is_tied_up(ledger, NULL))
         moe_ledger_drop_idle_state(ledger, NULL);
@@ -76,7 +76,7 @@ static void open_account(moe_engine *engine, moe_ledger *ledger, moe_tier tier, 
     ledger->outside[tier] = budget->process;
 }
 
-static bool enter_ledger(moe_engine *engine, bool preload, moe_fault *fault) {
+static bool enter_ledger(moe_engine *engine, bool preload, moe_error *fault) {
     moe_grant *grant = &engine->grant;
     moe_ledger *ledger = lock_ledger();
     grant->owner = engine;
@@ -89,7 +89,7 @@ static bool enter_ledger(moe_engine *engine, bool preload, moe_fault *fault) {
     await_floor(ledger, grant);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (grant->account[tier].granted < grant->account[tier].floor)
-            moe_fail(fault, MOE_FAULT_MEMORY,
+            moe_fail(fault, MOE_ERROR_MEMORY,
                      "the replies of other models are using the memory that %s needs; load it when "
                      "they have ended",
                      engine->model->checkpoint->name);
@@ -98,7 +98,7 @@ static bool enter_ledger(moe_engine *engine, bool preload, moe_fault *fault) {
 }
 
 // Needs the admission lock.
-static bool watch_if_unbounded(moe_runtime *runtime, moe_fault *fault) {
+static bool watch_if_unbounded(moe_runtime *runtime, moe_error *fault) {
     moe_ledger *ledger = lock_ledger();
     bool wanted = ledger->grants && !moe_ledger_asked(ledger, MOE_TIER_HOST);
     unlock_ledger(ledger);
@@ -112,7 +112,7 @@ static bool watch_if_unbounded(moe_runtime *runtime, moe_fault *fault) {
 }
 
 bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     moe_runtime *runtime = moe_process_runtime();
     pthread_mutex_lock(&runtime->admission);
     bool admitted = plan(engine, model, settings, fault) &&
@@ -122,17 +122,17 @@ bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settin
     return admitted;
 }
 
-char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_fault *fault) {
+char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *fault) {
     char *block = stage->backend->ops->allocate(stage->backend, bytes);
     if (!block)
-        moe_fail(fault, MOE_FAULT_MEMORY, "%s was refused by the system; lower %s",
+        moe_fail(fault, MOE_ERROR_MEMORY, "%s was refused by the system; lower %s",
                  moe_size_format(bytes).text,
                  stage->backend->io ? "moe_options.vram" : "moe_options.memory");
     return block;
 }
 
 // RAM is only mapped, and so can be had whole. A device's room starts at its least.
-bool moe_room_create(moe_engine *engine, moe_tier tier, moe_fault *fault) {
+bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *fault) {
     moe_stage *stage = &engine->stage[tier];
     const moe_stage_plan *plan = stage->plan;
     size_t bytes = tier == MOE_TIER_HOST ? plan->room : plan->least_room;
@@ -152,7 +152,7 @@ static void refit(moe_engine *engine) {
     }
 }
 
-bool moe_room_open(moe_engine *engine, moe_fault *fault) {
+bool moe_room_open(moe_engine *engine, moe_error *fault) {
     moe_ledger *ledger = lock_ledger();
     engine->grant.ops = &MOE_ROOM_GRANT_OPS;
     // Pinning is too slow to grow by stages, and the plan has just found this much free.
@@ -196,7 +196,7 @@ void moe_room_destroy(moe_engine *engine) {
     moe_ledger *ledger = lock_ledger();
     moe_ledger_remove(ledger, &engine->grant);
     unlock_ledger(ledger);
-    watch_if_unbounded(runtime, &(moe_fault){0});
+    watch_if_unbounded(runtime, &(moe_error){0});
     pthread_mutex_unlock(&runtime->admission);
 }
 

@@ -29,7 +29,7 @@ moe_runtime *moe_process_runtime(void) {
     return &runtime;
 }
 
-static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_fault *fault) {
+static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_error *fault) {
     moe_lent_pool *lent = calloc(1, sizeof *lent);
     if (!(lent ? (lent->pool = moe_pool_create(threads, fault)) != NULL : moe_fail_memory(fault))) {
         free(lent);
@@ -39,7 +39,7 @@ static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_fault *fau
     return self->pools = lent;
 }
 
-moe_pool *moe_runtime_borrow_pool(size_t threads, moe_fault *fault) {
+moe_pool *moe_runtime_borrow_pool(size_t threads, moe_error *fault) {
     moe_runtime *self = moe_process_runtime();
     pthread_mutex_lock(&self->pools_lock);
     moe_lent_pool *lent = self->pools;

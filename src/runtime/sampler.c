@@ -37,13 +37,13 @@ size_t moe_sampler_bytes(size_t vocabulary) {
            moe_ceil_div(vocabulary, STRETCH) * (sizeof(float) + MOE_PREFETCHED_CHOICES);
 }
 
-static bool within(float value, float low, float high, const char *name, moe_fault *fault) {
+static bool within(float value, float low, float high, const char *name, moe_error *fault) {
     return (value >= low && value <= high) ||
-           moe_fail(fault, MOE_FAULT_ARGUMENT, "%s is %g, but must be from %g to %g", name,
+           moe_fail(fault, MOE_ERROR_ARGUMENT, "%s is %g, but must be from %g to %g", name,
                     (double)value, (double)low, (double)high);
 }
 
-bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault) {
+bool moe_sampling_check(const moe_sampling_rules *rules, moe_error *fault) {
     return within(rules->temperature, 0, 1000, "the temperature", fault) &&
            within(rules->top_p, 0, 1, "top-p", fault) &&
            within(rules->min_p, 0, 1, "min-p", fault) &&
@@ -52,7 +52,7 @@ bool moe_sampling_check(const moe_sampling_rules *rules, moe_fault *fault) {
            within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", fault);
 }
 
-moe_sampler *moe_sampler_create(size_t vocabulary, moe_fault *fault) {
+moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *fault) {
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||

@@ -22,15 +22,15 @@ typedef struct {
     double surprise;
 } scorer;
 
-static bool begin_digest(EVP_MD_CTX *digest, moe_fault *fault) {
+static bool begin_digest(EVP_MD_CTX *digest, moe_error *fault) {
     return (digest && EVP_DigestInit_ex(digest, EVP_sha256(), NULL)) || moe_fail_memory(fault);
 }
 
-static bool add_to_digest(void *digest, const void *bytes, size_t length, moe_fault *fault) {
+static bool add_to_digest(void *digest, const void *bytes, size_t length, moe_error *fault) {
     return EVP_DigestUpdate(digest, bytes, length) || moe_fail_memory(fault);
 }
 
-static bool end_digest(EVP_MD_CTX *digest, char hex[65], moe_fault *fault) {
+static bool end_digest(EVP_MD_CTX *digest, char hex[65], moe_error *fault) {
     unsigned char sum[32];
     if (!EVP_DigestFinal_ex(digest, sum, NULL))
         return moe_fail_memory(fault);
@@ -40,7 +40,7 @@ static bool end_digest(EVP_MD_CTX *digest, char hex[65], moe_fault *fault) {
 }
 
 static bool score_row(void *context, size_t part, size_t position, float *logits,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     scorer *self = context;
     const moe_engine *engine = self->sequence->engine;
     size_t vocabulary = engine->model->architecture.vocabulary;
@@ -60,7 +60,7 @@ static bool score_row(void *context, size_t part, size_t position, float *logits
 }
 
 // Restores as much as has its hidden states cached too, and scores that part from them.
-static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_fault *fault) {
+static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_error *fault) {
     moe_sequence *sequence = self->sequence;
     moe_prompt_cache *cache = sequence->engine->prompt_cache;
     moe_sequence_restore(sequence, self->tokens,
@@ -77,7 +77,7 @@ static bool score_cached(scorer *self, const moe_step_hooks *hooks, moe_fault *f
 }
 
 // False if the next tokens are better run in ordinary steps.
-static bool score_by_layer(scorer *self, const moe_step_hooks *hooks, moe_fault *fault) {
+static bool score_by_layer(scorer *self, const moe_step_hooks *hooks, moe_error *fault) {
     moe_sequence *sequence = self->sequence;
     size_t start = sequence->length, left = self->count - start;
     moe_prefill_request request = {sequence, self->tokens + start, left, .outputs = left};
@@ -100,7 +100,7 @@ static bool score_by_layer(scorer *self, const moe_step_hooks *hooks, moe_fault 
     return true;
 }
 
-static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
+static bool score_rest(scorer *self, moe_step_hooks hooks, moe_error *fault) {
     moe_sequence *sequence = self->sequence;
     moe_prompt_cache *cache = sequence->engine->prompt_cache;
     size_t cached = sequence->length;
@@ -118,7 +118,7 @@ static bool score_rest(scorer *self, moe_step_hooks hooks, moe_fault *fault) {
     return !moe_failed(fault);
 }
 
-static bool score(scorer *self, moe_scores *scores, moe_fault *fault) {
+static bool score(scorer *self, moe_scores *scores, moe_error *fault) {
     moe_sequence *sequence = self->sequence;
     moe_step_hooks hooks = {
         .sink = score_row, .context = self, .hidden = true, .progress = self->caller.progress};
@@ -139,11 +139,11 @@ static bool score(scorer *self, moe_scores *scores, moe_fault *fault) {
 }
 
 bool moe_score_tokens(moe_sequence *sequence, const int32_t *tokens, size_t count,
-                      moe_step_hooks hooks, moe_scores *scores, moe_fault *fault) {
+                      moe_step_hooks hooks, moe_scores *scores, moe_error *fault) {
     const moe_engine *engine = sequence->engine;
     *scores = (moe_scores){0};
     if (!count)
-        return moe_fail(fault, MOE_FAULT_INPUT, "the text is empty; give at least one token");
+        return moe_fail(fault, MOE_ERROR_INPUT, "the text is empty; give at least one token");
     if (!moe_check_tokens(engine, tokens, count, fault))
         return false;
     scorer self = {

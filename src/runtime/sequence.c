@@ -36,7 +36,7 @@ void moe_sequence_clear(moe_sequence *sequence) {
     sequence->drafts_fit = false;
 }
 
-static bool grow_state(moe_sequence *sequence, size_t length, moe_fault *fault) {
+static bool grow_state(moe_sequence *sequence, size_t length, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     moe_room_begin_taking(engine);
     for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
@@ -54,7 +54,7 @@ static bool grow_state(moe_sequence *sequence, size_t length, moe_fault *fault) 
     return !moe_failed(fault);
 }
 
-static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
+static bool grow_here(moe_sequence *sequence, size_t length, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     size_t aux_hidden =
         (engine->speculation.most + 1) * moe_hidden_states_width(&engine->model->architecture);
@@ -62,14 +62,14 @@ static bool grow_here(moe_sequence *sequence, size_t length, moe_fault *fault) {
         (moe_engine_has_draft_head(engine) && !sequence->aux_hidden &&
          !(sequence->aux_hidden = calloc(aux_hidden, sizeof(float)))))
         return moe_fail_memory(fault);
-    moe_fault shortage = {0};
+    moe_error shortage = {0};
     return grow_state(sequence, length, &shortage) ||
            (moe_room_reclaim_elsewhere(engine)
                 ? grow_state(sequence, length, fault)
                 : moe_fail(fault, shortage.status, "%s", shortage.message));
 }
 
-bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *fault) {
+bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     if (length > engine->plan.context)
         return moe_fail_long_prompt(fault, length, &engine->plan);
@@ -91,7 +91,7 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_fault *faul
 
 bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     moe_engine *engine = sequence->engine;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (!moe_sequence_reserve(sequence, length, &fault) || sequence->drafts_fit)
         return !moe_failed(&fault);
     moe_message message;
@@ -111,7 +111,7 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
 }
 
 static void replay(const moe_sequence *sequence, moe_tier tier, size_t position, size_t rows,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     const moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier];
     const moe_sequence_state *state = &sequence->sequence_state[tier];
@@ -134,7 +134,7 @@ bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
         message.retract.kept = kept;
         moe_leader_tell(engine->leader, &message, NULL);
     }
-    moe_fault fault = {0};
+    moe_error fault = {0};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (engine->speculation.rollback_log[tier].count)
             replay(sequence, tier, sequence->length - rows, kept, &fault);
@@ -180,7 +180,7 @@ size_t moe_sequence_restore(moe_sequence *sequence, const int32_t *tokens, size_
         message.length = moe_min(message.length, sequence->length);
         message.restore.least = message.restore.most = sequence->length;
         message.payload_bytes[0] = sequence->length * sizeof *tokens;
-        bool answered = moe_leader_ask(engine->leader, &message, tokens, &(moe_fault){0});
+        bool answered = moe_leader_ask(engine->leader, &message, tokens, &(moe_error){0});
         if (answered && message.restore.least == message.restore.most)
             return known;
         sequence->length = 0;

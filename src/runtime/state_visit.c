@@ -5,7 +5,7 @@ typedef struct {
     moe_backend *backend;
     moe_sink *sink;
     void *context;
-    moe_fault *fault;
+    moe_error *fault;
 } visit;
 
 static void visit_bytes(const visit *self, const char *memory, size_t bytes) {
@@ -57,7 +57,7 @@ static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tie
 }
 
 bool moe_sequence_visit_state(const moe_sequence *sequence, moe_sink *sink, void *context,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     for (moe_tier tier = MOE_TIERS; sequence->length && tier--;) {
         moe_backend *backend = sequence->engine->stage[tier].backend;
         if (!backend)

@@ -25,13 +25,13 @@ static size_t bytes_to_prepare(const char *text, size_t length) {
     return length * BYTES_PER_BYTE + controls * BYTES_PER_CONTROL + longest * BYTES_PER_WORD_BYTE;
 }
 
-static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
+static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
                     claim->name, asked ? "a budget of " : "the free ", moe_size_format(budget).text,
                     asked ? "raise moe_options.memory" : "close other programs");
 }
 
-static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_fault *fault) {
+static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_error *fault) {
     moe_trim_heap();
     size_t usable = moe_usable_memory();
     bool asked = claim->memory && claim->memory < usable;
@@ -48,7 +48,7 @@ static bool can_lend(const moe_ledger *ledger) {
 }
 
 static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     const moe_account account = ledger->grants->account[MOE_TIER_HOST];
     ledger->lent += bytes;
     while (can_lend(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
@@ -63,7 +63,7 @@ static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes
     return refuse(claim, account.budget, account.asked, fault);
 }
 
-bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_fault *fault) {
+bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *fault) {
     size_t bytes = bytes_to_prepare(claim->text, claim->length);
     *lent = 0;
     if (bytes <= claim->set_aside + UNCOUNTED)

@@ -2,7 +2,7 @@
 // A plan sets some aside. A longer text borrows the rest from the cached experts, or is refused.
 #pragma once
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "base/numbers.h"
 
 // What a plan sets aside for each position of the context, at a little over five bytes of text.
@@ -17,5 +17,5 @@ typedef struct {
 } moe_text_claim;
 
 // `lent` is for moe_text_memory_return, once the text has been prepared.
-bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_fault *fault);
+bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *fault);
 void moe_text_memory_return(size_t lent);

@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     moe_backend *backend;
     moe_reader *reader;
-    const moe_progress *progress;
-    moe_fault *fault;
+    const moe_watcher *progress;
+    moe_error *fault;
     transfer transfers[READS_UNDER_WAY];
     size_t started, finished;
     size_t staging_bytes, done, total;
@@ -258,8 +258,8 @@ static void touch_up_to(untouched *rest, const char *needed, moe_pool *pool) {
 }
 
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
-                      char *memory, moe_reader *reader, moe_pool *pool,
-                      const moe_progress *progress, moe_fault *fault) {
+                      char *memory, moe_reader *reader, moe_pool *pool, const moe_watcher *progress,
+                      moe_error *fault) {
     loader *self = calloc(1, sizeof *self);
     if (!self)
         return moe_fail_memory(fault);

@@ -21,8 +21,8 @@ void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *rea
 // Fills `memory`, which is the back end's, and points the model's fields into it. The rotary
 // frequencies come first.
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
-                      char *memory, moe_reader *reader, moe_pool *pool,
-                      const moe_progress *progress, moe_fault *fault);
+                      char *memory, moe_reader *reader, moe_pool *pool, const moe_watcher *progress,
+                      moe_error *fault);
 
 // The most host memory that loading holds besides.
 enum { MOE_LOADING_BYTES = 12 << 20 };

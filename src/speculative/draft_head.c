@@ -15,13 +15,13 @@ static moe_tier tier_of_head(const moe_engine *engine) {
 }
 
 static bool start(pass *self, const moe_sequence *sequence, size_t position, size_t rows,
-                  bool drafting, moe_fault *fault) {
+                  bool drafting, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier_of_head(engine)];
     const moe_sequence_state *sequence_state = &sequence->sequence_state[tier_of_head(engine)];
     bool stores = !drafting || !engine->model->family->draft_head->drafts_ahead;
     if (stores && position + rows > sequence_state->page_count * MOE_PAGE_POSITIONS)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the sequence has no room for position %zu",
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the sequence has no room for position %zu",
                         position + rows - 1);
     self->span = moe_sequence_state_span(sequence_state, 0, rows, position);
     if (!stores) // its rows may lie past the last page
@@ -45,7 +45,7 @@ static void fill(moe_step *step, moe_view view, const float *values) {
 }
 
 bool moe_draft_head_observe(moe_sequence *sequence, size_t position, size_t count,
-                            const float *hidden_states, const float *embeddings, moe_fault *fault) {
+                            const float *hidden_states, const float *embeddings, moe_error *fault) {
     pass self;
     if (!count || !start(&self, sequence, position, count, false, fault))
         return !count;
@@ -73,7 +73,7 @@ void moe_draft_head_carry(moe_sequence *sequence) {
 }
 
 // The row passes through engine->logits, which are about to be replaced.
-static bool fill_link(moe_engine *engine, pass *self, int32_t token, moe_fault *fault) {
+static bool fill_link(moe_engine *engine, pass *self, int32_t token, moe_error *fault) {
     if (!engine->draft_links)
         return true;
     if (!moe_table_read(engine->draft_links, &token, 1, engine->logits, fault))
@@ -84,7 +84,7 @@ static bool fill_link(moe_engine *engine, pass *self, int32_t token, moe_fault *
 
 // `hidden_states` is NULL unless the draft starts from the trunk's.
 static bool draft_next(moe_sequence *sequence, const float *hidden_states, int32_t token,
-                       const float *embeddings, moe_fault *fault) {
+                       const float *embeddings, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const moe_draft_head_kind *kind = engine->model->family->draft_head;
@@ -92,7 +92,7 @@ static bool draft_next(moe_sequence *sequence, const float *hidden_states, int32
     size_t position = engine->drafted_from + (kind->drafts_ahead ? 1 : number);
     pass self;
     if (number >= shape->draft.most)
-        return moe_fail(fault, MOE_FAULT_ARGUMENT, "the draft head gives at most %zu drafts",
+        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the draft head gives at most %zu drafts",
                         shape->draft.most);
     if (!start(&self, sequence, position, shape->draft.block, true, fault))
         return false;
@@ -113,7 +113,7 @@ static bool draft_next(moe_sequence *sequence, const float *hidden_states, int32
 }
 
 bool moe_draft_head_begin(moe_sequence *sequence, size_t position, const float *hidden_states,
-                          int32_t token, const float *embeddings, moe_fault *fault) {
+                          int32_t token, const float *embeddings, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     engine->drafted_from = position;
     engine->drafted = 0;
@@ -124,6 +124,6 @@ bool moe_draft_head_begin(moe_sequence *sequence, size_t position, const float *
 }
 
 bool moe_draft_head_continue(moe_sequence *sequence, int32_t draft, const float *embedding,
-                             moe_fault *fault) {
+                             moe_error *fault) {
     return draft_next(sequence, NULL, draft, embedding, fault);
 }

@@ -38,7 +38,7 @@ size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
                    dry_run((moe_step){0}, model, model->architecture.draft.block, true));
 }
 
-bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_fault *why) {
+bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_error *why) {
     moe_step step = {.candidate = device, .precision = device->precision, .fault = why};
     dry_run(step, model, 1, false);
     dry_run(step, model, model->architecture.draft.block, true);

@@ -13,4 +13,4 @@ moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_mod
 size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows);
 
 // False, with the reason, if the head needs an op that the device declines.
-bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_fault *why);
+bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_error *why);

@@ -13,12 +13,12 @@ void moe_mtp_apply_update(moe_sequence *sequence, const moe_mtp_update *mtp_upda
     moe_draft_head_observe(
         sequence, mtp_update->position, mtp_update->count,
         hidden_states + mtp_update->row * moe_hidden_states_width(&engine->model->architecture),
-        engine->speculation.embeddings, &(moe_fault){0});
+        engine->speculation.embeddings, &(moe_error){0});
     engine->times.all += moe_now() - start;
 }
 
 bool moe_mtp_serve_request(moe_sequence *sequence, moe_draft_request *draft_request,
-                           moe_fault *fault) {
+                           moe_error *fault) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const float *embeddings = engine->speculation.embeddings;
@@ -48,7 +48,7 @@ bool moe_mtp_serve_request(moe_sequence *sequence, moe_draft_request *draft_requ
 // Returns their size, or 0 if they cannot be read.
 static size_t embed(const moe_engine *engine, const int32_t *tokens, size_t count) {
     bool read = moe_table_read(engine->embedding, tokens, count, engine->speculation.embeddings,
-                               &(moe_fault){0});
+                               &(moe_error){0});
     return read ? count * engine->model->architecture.hidden * sizeof(float) : 0;
 }
 
@@ -92,7 +92,7 @@ bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_requ
     int32_t tokens[] = {draft_request->token, (int32_t)engine->traits.noise_token};
     size_t bytes =
         embed(engine, tokens, !draft_request->index && engine->traits.has_noise_token ? 2 : 1);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (!bytes || !engine->leader)
         return bytes && moe_mtp_serve_request(sequence, draft_request, &fault);
     moe_message message;

@@ -32,7 +32,7 @@ size_t moe_rollback_log_bytes(const moe_bound_model *model, moe_layer_range laye
 
 bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *model,
                           const moe_memory_plan *plan, const moe_settings *settings,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     speculation->mode = settings->draft;
     speculation->most = moe_min(most_drafts(settings), plan->chunk - 1);
     speculation->fixed_length = settings->draft != MOE_DRAFT_AUTO && settings->draft_tokens;

@@ -54,7 +54,7 @@ struct moe_lookups {
     pthread_t thread;
     bool threaded;
     atomic_bool abandoned;
-    moe_fault fault;
+    moe_error fault;
 
     float *batch;
     moe_arena arena;
@@ -88,7 +88,7 @@ size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens)
            size.batch_floats * sizeof(float);
 }
 
-static bool open_shard(moe_lookups *self, shard *part, moe_fault *fault) {
+static bool open_shard(moe_lookups *self, shard *part, moe_error *fault) {
     moe_row_read first;
     bool read = false;
     for (moe_plane plane = MOE_SCALES; plane < MOE_PLANES; plane++) {
@@ -107,7 +107,7 @@ static bool open_shard(moe_lookups *self, shard *part, moe_fault *fault) {
     return true;
 }
 
-static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_fault *fault) {
+static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_error *fault) {
     const moe_lookup *lookup = opened->lookup;
     size_t rows = tokens * lookup->rows_per_token;
     if (!(opened->shards = moe_arena_alloc(&self->arena, lookup->shard_count, sizeof(shard))) ||
@@ -134,7 +134,7 @@ static bool allocate(moe_lookups *self) {
 }
 
 moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
-                              size_t tokens, moe_fault *fault) {
+                              size_t tokens, moe_error *fault) {
     moe_lookups *self = calloc(1, sizeof *self);
     if (self) {
         self->reader = reader;
@@ -285,10 +285,10 @@ static void dequantize(const shard *part, const char *bytes, float *values) {
 }
 
 const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     finish(lookups);
     if (moe_failed(&lookups->fault)) {
-        moe_fault_record(fault, lookups->fault.status, "%s", lookups->fault.message);
+        moe_error_record(fault, lookups->fault.status, "%s", lookups->fault.message);
         return NULL;
     }
     const table *from = lookups->tables;
@@ -307,5 +307,5 @@ void moe_lookups_settle(moe_lookups *lookups) {
     finish(lookups);
     lookups->abandoned = false;
     lookups->tokens = lookups->next_table = lookups->next_row = 0;
-    lookups->fault.status = MOE_FAULT_NONE;
+    lookups->fault.status = MOE_OK;
 }

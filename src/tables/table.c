@@ -38,7 +38,7 @@ size_t moe_table_bytes(const moe_stored *stored) {
     return sizeof(moe_table) + WAVE * moe_row_room(stored);
 }
 
-moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_fault *fault) {
+moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_error *fault) {
     moe_table *table = calloc(1, sizeof *table);
     size_t room = moe_row_room(stored);
     if (!table || !(table->memory = aligned_alloc(MOE_DIRECT_ALIGNMENT, WAVE * room))) {
@@ -83,7 +83,7 @@ void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stor
     start_read(reader, row, moe_stored_slice(stored, 0, index, 1), memory);
 }
 
-bool moe_table_hold(moe_table *table, moe_pool *pool, moe_fault *fault) {
+bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *fault) {
     size_t bytes = moe_table_held_bytes(&table->stored);
     if (!(table->held = moe_map_pages(bytes)))
         return moe_fail_memory(fault);
@@ -110,7 +110,7 @@ static void dequantize_wave(void *context, size_t wave, size_t thread) {
 }
 
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
-                    moe_fault *fault) {
+                    moe_error *fault) {
     if (table->held) {
         moe_pool_run(table->pool, moe_ceil_div(count, WAVE), dequantize_wave,
                      &(wanted_rows){&table->whole, rows, count, values});

@@ -50,7 +50,7 @@ static py_value mapping(const jinja_call *call) {
 
 static py_value raise_exception(const jinja_call *call) {
     py_value message = moe_py_str(call->box, call->given[0]);
-    moe_sandbox_throw(call->box, MOE_FAULT_ARGUMENT, "%.*s", PY_SHOWN(message));
+    moe_sandbox_throw(call->box, MOE_ERROR_ARGUMENT, "%.*s", PY_SHOWN(message));
 }
 
 static py_value strftime_now(const jinja_call *call) {

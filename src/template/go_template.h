@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/fault.h"
+#include "base/error.h"
 
 // The translation reads its data from a Jinja variable `go_root`, where `.ToolCalls` is
 // `tool_calls`, and needs MOE_GO_PRELUDE before it.
@@ -16,7 +16,7 @@
 // Appends the translation. From the first mention of the field `last_field`, which may be NULL,
 // nothing more is printed. What cannot be translated is refused by name.
 bool moe_go_template_translate(const char *source, const char *last_field, moe_buffer *jinja,
-                               moe_fault *fault);
+                               moe_error *fault);
 
 // Appends text as a Jinja string literal.
 void moe_jinja_quote(moe_buffer *jinja, const char *text, size_t length);

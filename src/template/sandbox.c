@@ -14,7 +14,7 @@ static bool attempt(sandbox *box, void (*job)(sandbox *, void *), void *argument
 }
 
 bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
-                     void (*job)(sandbox *, void *), void *argument, moe_fault *fault) {
+                     void (*job)(sandbox *, void *), void *argument, moe_error *fault) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return moe_fail_memory(fault);
@@ -26,7 +26,7 @@ bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
     return finished;
 }
 
-void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ...) {
+void moe_sandbox_throw(sandbox *box, moe_status kind, const char *format, ...) {
     char message[sizeof box->fault->message];
     va_list arguments;
     va_start(arguments, format);
@@ -35,7 +35,7 @@ void moe_sandbox_throw(sandbox *box, moe_fault_kind kind, const char *format, ..
     for (char *c = message; *c; c++)
         if ((unsigned char)*c < ' ')
             *c = ' ';
-    moe_fault_record(box->fault, kind, "line %u: %s", box->line, message);
+    moe_error_record(box->fault, kind, "line %u: %s", box->line, message);
     longjmp(box->exit, 1);
 }
 
@@ -43,7 +43,7 @@ void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) {
     size_t limit =
         moe_min(box->allowance.fixed + box->allowance.factor * box->input, MOE_TEMPLATE_MAX_MEMORY);
     if (count > limit / size || box->arena->bytes + count * size > limit)
-        moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED,
+        moe_sandbox_throw(box, MOE_ERROR_UNSUPPORTED,
                           "the template needs more than the limit of %zu MiB", limit >> 20);
     void *memory = moe_arena_alloc(box->arena, count, size);
     if (memory)
@@ -55,7 +55,7 @@ void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) {
 void moe_sandbox_spend(sandbox *box, size_t steps) {
     box->steps += steps;
     if (box->steps > MOE_TEMPLATE_MAX_STEPS)
-        moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED,
+        moe_sandbox_throw(box, MOE_ERROR_UNSUPPORTED,
                           "the template takes more than the limit of %d steps",
                           MOE_TEMPLATE_MAX_STEPS);
 }
@@ -63,7 +63,7 @@ void moe_sandbox_spend(sandbox *box, size_t steps) {
 void moe_sandbox_enter(sandbox *box) {
     moe_sandbox_spend(box, 1);
     if (++box->depth > MOE_TEMPLATE_MAX_DEPTH)
-        moe_sandbox_throw(box, MOE_FAULT_UNSUPPORTED,
+        moe_sandbox_throw(box, MOE_ERROR_UNSUPPORTED,
                           "the template nests deeper than the limit of %d levels",
                           MOE_TEMPLATE_MAX_DEPTH);
 }

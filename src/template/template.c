@@ -32,9 +32,9 @@ static void compile(sandbox *box, void *argument) {
     job->body = moe_jinja_parse(box, moe_jinja_lex(box, job->source));
 }
 
-moe_template *moe_template_compile(const char *source, size_t length, moe_fault *fault) {
+moe_template *moe_template_compile(const char *source, size_t length, moe_error *fault) {
     if (length > MOE_TEMPLATE_MAX_SOURCE) {
-        moe_fail(fault, MOE_FAULT_UNSUPPORTED, "the template is larger than the limit of %d bytes",
+        moe_fail(fault, MOE_ERROR_UNSUPPORTED, "the template is larger than the limit of %d bytes",
                  MOE_TEMPLATE_MAX_SOURCE);
         return NULL;
     }
@@ -69,7 +69,7 @@ static void render(sandbox *box, void *argument) {
 }
 
 bool moe_template_render(const moe_template *template, json_object *variables,
-                         moe_template_allowance allowance, moe_buffer *text, moe_fault *fault) {
+                         moe_template_allowance allowance, moe_buffer *text, moe_error *fault) {
     moe_arena arena = {0};
     rendering job = {.body = template->body, .variables = variables};
     bool rendered = moe_sandbox_run(&arena, allowance, render, &job, fault);

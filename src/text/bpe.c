@@ -12,7 +12,7 @@ typedef struct moe_bpe_symbol {
 } symbol;
 
 bool moe_bpe_add(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *text, size_t middle,
-                 size_t length, moe_fault *fault) {
+                 size_t length, moe_error *fault) {
     moe_merge merge = {moe_vocabulary_find_spelled(vocabulary, text, middle),
                        moe_vocabulary_find_spelled(vocabulary, text + middle, length - middle),
                        moe_vocabulary_find_spelled(vocabulary, text, length)};
@@ -20,23 +20,23 @@ bool moe_bpe_add(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *text, siz
         !moe_reserve(&bpe->merges, &bpe->capacity, bpe->count + 1, sizeof merge))
         return moe_fail_memory(fault);
     if (merge.left < 0 || merge.right < 0 || merge.merged < 0)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "merge %zu needs a token that is not in the vocabulary", bpe->count + 1);
     if (bpe->count == MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_FAULT_INPUT, "there are more merges than the limit of %d",
+        return moe_fail(fault, MOE_ERROR_INPUT, "there are more merges than the limit of %d",
                         MOE_MAX_TOKENS);
     bpe->merges[bpe->count++] = merge;
     return true;
 }
 
 bool moe_bpe_add_line(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *line, size_t length,
-                      moe_buffer *joined, moe_fault *fault) {
+                      moe_buffer *joined, moe_error *fault) {
     static const char header[] = "#version";
     if (length >= strlen(header) && memcmp(line, header, strlen(header)) == 0)
         return true;
     const char *space = memchr(line, ' ', length);
     if (!space)
-        return moe_fail(fault, MOE_FAULT_INPUT, "merge %zu is not two tokens", bpe->count + 1);
+        return moe_fail(fault, MOE_ERROR_INPUT, "merge %zu is not two tokens", bpe->count + 1);
     size_t middle = (size_t)(space - line);
     moe_buffer_truncate(joined, 0);
     moe_buffer_append(joined, line, middle);
@@ -56,7 +56,7 @@ static uint32_t *slot_of(const moe_bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_fault *fault) {
+bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_error *fault) {
     if (!moe_reserve(&bpe->ranks, &bpe->rank_capacity, id + 1, sizeof *bpe->ranks))
         return moe_fail_memory(fault);
     while (bpe->rank_count <= id)
@@ -78,7 +78,7 @@ static void find_neighbors(moe_bpe *bpe, const moe_vocabulary *vocabulary) {
     }
 }
 
-bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_fault *fault) {
+bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_error *fault) {
     if (!moe_hash_slots_create(&bpe->index, bpe->count))
         return moe_fail_memory(fault);
     for (size_t rank = 0; rank < bpe->count; rank++) // a repeated pair takes its last rank

@@ -7,7 +7,7 @@
 typedef struct {
     const moe_tokenizer *tokenizer;
     moe_token_list *tokens;
-    moe_fault *fault;
+    moe_error *fault;
     moe_split_job words;
     moe_bpe_work work;
     moe_buffer normal;
@@ -114,16 +114,16 @@ static bool is_boundary(const char *text, size_t length, size_t offset) {
 }
 
 static bool check_input(const char *text, size_t length, const moe_encode_options *options,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     size_t valid = moe_utf8_valid_length(text, length);
     if (valid < length)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "the text is not valid UTF-8 at byte %zu; convert it to UTF-8", valid);
     for (size_t i = 0, floor = 0; i < options->plain_count; floor = options->plain[i++].end) {
         moe_text_span span = options->plain[i];
         if (span.start < floor || span.end < span.start || !is_boundary(text, length, span.start) ||
             !is_boundary(text, length, span.end))
-            return moe_fail(fault, MOE_FAULT_ARGUMENT,
+            return moe_fail(fault, MOE_ERROR_ARGUMENT,
                             "plain span %zu is out of order, or not whole characters of the text",
                             i);
     }
@@ -132,7 +132,7 @@ static bool check_input(const char *text, size_t length, const moe_encode_option
 
 bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size_t length,
                           const moe_encode_options *options, moe_token_list *tokens,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     static const moe_encode_options defaults;
     options = options ? options : &defaults;
     if (!check_input(text, length, options, fault))

@@ -15,7 +15,7 @@ typedef struct {
     moe_tokenizer *tokenizer;
     const char *folder;
     json_object *config; // tokenizer_config.json, or NULL
-    moe_fault *fault;
+    moe_error *fault;
     moe_arena paths;
 
     // From the Python module beside a tiktoken file.
@@ -40,7 +40,7 @@ static bool read_file(loader *l, const char *path, file_reader *read) {
         size_t byte_order_mark = strncmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
         ok = read(l, data, (moe_text_span){byte_order_mark, text.length});
         if (!ok)
-            moe_fault_prefix(l->fault, "%s", path);
+            moe_error_prefix(l->fault, "%s", path);
     }
     moe_buffer_free(&text);
     return ok;
@@ -49,7 +49,7 @@ static bool read_file(loader *l, const char *path, file_reader *read) {
 // The document with 0 in place of two of its values, either of which may be an empty span. With
 // `in_place`, all else stays at its byte and line.
 static json_object *parse_without(const char *text, size_t length, moe_text_span a, moe_text_span b,
-                                  bool in_place, moe_fault *fault) {
+                                  bool in_place, moe_error *fault) {
     moe_text_span holes[] = {a.start < b.start ? a : b, a.start < b.start ? b : a};
     moe_buffer rest = {0};
     size_t at = 0;
@@ -76,12 +76,12 @@ static bool read_tokenizer_json(loader *l, const char *text, moe_text_span all) 
     moe_text_span model = moe_json_locate(text, all, "model");
     moe_text_span vocabulary = moe_json_locate(text, model, "vocab");
     moe_text_span merges = moe_json_locate(text, model, "merges");
-    json_object *root = parse_without(text, all.end, vocabulary, merges, false, &(moe_fault){0});
+    json_object *root = parse_without(text, all.end, vocabulary, merges, false, &(moe_error){0});
     if (!root) // again, for a message that points at the right place
         root = parse_without(text, all.end, vocabulary, merges, true, l->fault);
     bool ok = root && moe_tokenizer_read_pipeline(t, root, l->fault) &&
               ((vocabulary.end && merges.end) ||
-               moe_fail(l->fault, MOE_FAULT_INPUT, "its model needs \"vocab\" and \"merges\"")) &&
+               moe_fail(l->fault, MOE_ERROR_INPUT, "its model needs \"vocab\" and \"merges\"")) &&
               moe_json_read_vocabulary(text, vocabulary, &t->vocabulary, l->fault) &&
               moe_json_read_merges(text, merges, &t->bpe, &t->vocabulary, l->fault) &&
               moe_tokenizer_read_extras(t, root, l->fault);
@@ -109,7 +109,7 @@ static bool read_merges_txt(loader *l, const char *text, moe_text_span all) {
 static const char *first_fitting(loader *l, bool (*fits)(const char *name)) {
     DIR *listing = opendir(l->folder);
     if (!listing && errno != ENOENT && errno != ENOTDIR)
-        moe_fault_errno(l->fault, "list", l->folder);
+        moe_error_errno(l->fault, "list", l->folder);
     const char *first = NULL;
     for (const char *name; listing && (name = moe_folder_next(listing, l->folder, l->fault));)
         if (fits(name) && (!first || strcmp(name, first) < 0) &&
@@ -162,7 +162,7 @@ static bool find_pre_tokenizer(loader *l, bool tiktoken) {
     if ((!preset && !pattern) ||
         json_object_get_boolean(moe_json_get(l->config, "add_prefix_space")))
         return moe_fail(
-            l->fault, MOE_FAULT_UNSUPPORTED,
+            l->fault, MOE_ERROR_UNSUPPORTED,
             "%s has no tokenizer.json, and its other files do not say how text is split "
             "into words; add the model's tokenizer.json",
             l->folder);
@@ -201,7 +201,7 @@ static bool read_added_tokens(loader *l) {
     if (json_object_is_type(added, json_type_object)) {
         json_object_object_foreach(added, id, entry) {
             if (!moe_tokenizer_read_added(l->tokenizer, entry, strtoll(id, NULL, 10), l->fault)) {
-                moe_fault_prefix(l->fault, "%s/tokenizer_config.json", l->folder);
+                moe_error_prefix(l->fault, "%s/tokenizer_config.json", l->folder);
                 return false;
             }
         }
@@ -225,7 +225,7 @@ static bool read_vocabulary(loader *l) {
     path = first_fitting(l, moe_is_tiktoken_file);
     if (path)
         return read_file(l, path, read_tiktoken) && find_pre_tokenizer(l, true);
-    return moe_fail(l->fault, MOE_FAULT_INPUT,
+    return moe_fail(l->fault, MOE_ERROR_INPUT,
                     "%s has no tokenizer.json, tokenizer.model or tiktoken file; copy the "
                     "tokenizer from the model's repository",
                     l->folder);
@@ -250,7 +250,7 @@ static bool add_named_tokens(loader *l) {
         const char *text = named_text(l, keys[i]);
         int32_t id = named_token(l, keys[i], MOE_NO_TOKEN);
         if (i == 0 && text && id == MOE_NO_TOKEN)
-            return moe_fail(l->fault, MOE_FAULT_UNSUPPORTED,
+            return moe_fail(l->fault, MOE_ERROR_UNSUPPORTED,
                             "%s has no tokenizer.json, and its other files give no id for %.64s; "
                             "add the model's tokenizer.json",
                             l->folder, text);
@@ -280,7 +280,7 @@ static bool load(loader *l) {
                                l->fault);
 }
 
-moe_tokenizer *moe_tokenizer_open(const char *folder, moe_fault *fault) {
+moe_tokenizer *moe_tokenizer_open(const char *folder, moe_error *fault) {
     loader l = {.tokenizer = moe_tokenizer_create(fault), .folder = folder, .fault = fault};
     bool ok = l.tokenizer && load(&l);
     json_object_put(l.config);

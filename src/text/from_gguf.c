@@ -12,7 +12,7 @@ static bool is_ascii(moe_gguf_string token) {
 }
 
 static bool add_token(moe_tokenizer *tokenizer, int32_t id, moe_gguf_string token, int32_t type,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     if (type == MOE_GGUF_TOKEN_UNUSED)
         return true;
     bool special = type == MOE_GGUF_TOKEN_CONTROL || type == MOE_GGUF_TOKEN_UNKNOWN;
@@ -29,7 +29,7 @@ static bool add_token(moe_tokenizer *tokenizer, int32_t id, moe_gguf_string toke
 }
 
 static bool read_merges(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     moe_buffer joined = {0};
     bool ok = true;
     for (size_t rank = 0; ok && rank < gguf->merge_count; rank++)
@@ -53,7 +53,7 @@ static bool has_scores(const moe_gguf_vocabulary *gguf) {
 }
 
 static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf,
-                        const moe_preset *preset, moe_fault *fault) {
+                        const moe_preset *preset, moe_error *fault) {
     bool scored =
         preset->sentencepiece && (preset->scored || !gguf->merge_count) && has_scores(gguf);
     for (size_t id = 0; id < gguf->token_count; id++)
@@ -65,7 +65,7 @@ static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *ggu
            (tokenizer->bpe.implicit_merges || read_merges(tokenizer, gguf, fault));
 }
 
-static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_fault *fault) {
+static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_error *fault) {
     const moe_preset *preset = moe_preset_of_gguf(gguf, fault);
     if (!preset)
         return false;
@@ -82,10 +82,10 @@ static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_
 }
 
 moe_tokenizer *moe_tokenizer_from_gguf(const moe_gguf_vocabulary *gguf, const char *name,
-                                       moe_fault *fault) {
+                                       moe_error *fault) {
     moe_tokenizer *tokenizer = moe_tokenizer_create(fault);
     bool ok = tokenizer && load(tokenizer, gguf, fault);
     if (!ok)
-        moe_fault_prefix(fault, "%s", name);
+        moe_error_prefix(fault, "%s", name);
     return moe_tokenizer_finish(tokenizer, ok, fault);
 }

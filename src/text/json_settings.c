@@ -23,18 +23,18 @@ static bool is_type(const json_object *object, const char *type) {
     return has_text(object, "type", type);
 }
 
-static bool refuse(const char *what, const char *name, moe_fault *fault) {
-    return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+static bool refuse(const char *what, const char *name, moe_error *fault) {
+    return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                     "the %s '%.64s' is not supported; only byte-level and SentencePiece-style BPE "
                     "tokenizers are",
                     what, name ? name : "");
 }
 
-typedef bool part_reader(moe_tokenizer *tokenizer, const json_object *part, moe_fault *fault);
+typedef bool part_reader(moe_tokenizer *tokenizer, const json_object *part, moe_error *fault);
 
 // A part may be absent, or a Sequence whose list is the member `key`.
 static bool read_parts(moe_tokenizer *tokenizer, const json_object *part, const char *key,
-                       part_reader *read, moe_fault *fault) {
+                       part_reader *read, moe_error *fault) {
     if (!is_type(part, "Sequence"))
         return !part || read(tokenizer, part, fault);
     json_object *list = moe_json_get(part, key);
@@ -44,10 +44,10 @@ static bool read_parts(moe_tokenizer *tokenizer, const json_object *part, const 
     return true;
 }
 
-static bool read_model(moe_bpe *bpe, const json_object *model, moe_fault *fault) {
+static bool read_model(moe_bpe *bpe, const json_object *model, moe_error *fault) {
     if (!model)
         return moe_fail(
-            fault, MOE_FAULT_INPUT,
+            fault, MOE_ERROR_INPUT,
             "it has no \"model\", so it is no tokenizer; use the one that came with the weights");
     if (moe_json_get(model, "type") && !is_type(model, "BPE"))
         return refuse("model", moe_json_text(model, "type"), fault);
@@ -62,7 +62,7 @@ static bool read_model(moe_bpe *bpe, const json_object *model, moe_fault *fault)
     return true;
 }
 
-static bool read_normalizer(moe_tokenizer *tokenizer, const json_object *part, moe_fault *fault) {
+static bool read_normalizer(moe_tokenizer *tokenizer, const json_object *part, moe_error *fault) {
     if (is_type(part, "Prepend") && has_text(part, "prepend", MOE_METASPACE) &&
         !tokenizer->normalizer.prepend) {
         tokenizer->normalizer.prepend = MOE_PREPEND_ALWAYS;
@@ -84,7 +84,7 @@ static bool read_normalizer(moe_tokenizer *tokenizer, const json_object *part, m
     return true;
 }
 
-static bool read_behavior(const json_object *part, moe_split_behavior *behavior, moe_fault *fault) {
+static bool read_behavior(const json_object *part, moe_split_behavior *behavior, moe_error *fault) {
     static const char *const names[] = {
         [MOE_SPLIT_ISOLATED] = "Isolated",
         [MOE_SPLIT_REMOVED] = "Removed",
@@ -101,12 +101,12 @@ static bool read_behavior(const json_object *part, moe_split_behavior *behavior,
     return refuse("split behavior", name, fault);
 }
 
-static bool read_split(moe_splitter *splitter, const json_object *part, moe_fault *fault) {
+static bool read_split(moe_splitter *splitter, const json_object *part, moe_error *fault) {
     json_object *pattern = moe_json_get(part, "pattern");
     bool literal = moe_json_text(pattern, "String");
     const char *key = literal ? "String" : "Regex", *source = moe_json_text(pattern, key);
     if (!source)
-        return moe_fail(fault, MOE_FAULT_INPUT, "a Split pre-tokenizer has no pattern");
+        return moe_fail(fault, MOE_ERROR_INPUT, "a Split pre-tokenizer has no pattern");
     moe_split_behavior behavior;
     return read_behavior(part, &behavior, fault) &&
            moe_splitter_add_split(splitter, source, text_length(pattern, key),
@@ -114,7 +114,7 @@ static bool read_split(moe_splitter *splitter, const json_object *part, moe_faul
                                   flag(part, "invert", false), fault);
 }
 
-static bool read_metaspace(moe_splitter *splitter, const json_object *part, moe_fault *fault) {
+static bool read_metaspace(moe_splitter *splitter, const json_object *part, moe_error *fault) {
     if (!has_text(part, "replacement", MOE_METASPACE))
         return refuse("Metaspace replacement", moe_json_text(part, "replacement"), fault);
     moe_prepend_scheme prepend =
@@ -126,7 +126,7 @@ static bool read_metaspace(moe_splitter *splitter, const json_object *part, moe_
 }
 
 static bool read_pre_tokenizer(moe_tokenizer *tokenizer, const json_object *part,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     moe_splitter *splitter = &tokenizer->splitter;
     moe_split_behavior behavior;
     if (is_type(part, "Split"))
@@ -145,7 +145,7 @@ static bool read_pre_tokenizer(moe_tokenizer *tokenizer, const json_object *part
 }
 
 bool moe_tokenizer_read_pipeline(moe_tokenizer *tokenizer, const json_object *root,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     return read_model(&tokenizer->bpe, moe_json_get(root, "model"), fault) &&
            read_parts(tokenizer, moe_json_get(root, "normalizer"), "normalizers", read_normalizer,
                       fault) &&
@@ -155,7 +155,7 @@ bool moe_tokenizer_read_pipeline(moe_tokenizer *tokenizer, const json_object *ro
 }
 
 bool moe_tokenizer_read_added(moe_tokenizer *tokenizer, const json_object *entry, int64_t new_id,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     bool special = flag(entry, "special", false);
     moe_added_token token = {.text = moe_json_text(entry, "content"),
                              .length = text_length(entry, "content"),
@@ -165,12 +165,12 @@ bool moe_tokenizer_read_added(moe_tokenizer *tokenizer, const json_object *entry
                              .rstrip = flag(entry, "rstrip", false),
                              .single_word = flag(entry, "single_word", false)};
     if (!token.text)
-        return moe_fail(fault, MOE_FAULT_INPUT, "an added token has no \"content\"");
+        return moe_fail(fault, MOE_ERROR_INPUT, "an added token has no \"content\"");
     return moe_tokenizer_find_or_add(tokenizer, token, new_id, fault);
 }
 
 // `tokenizers` numbers new tokens on from the vocabulary's size, whatever ids the file gives them.
-static bool read_added_tokens(moe_tokenizer *tokenizer, const json_object *list, moe_fault *fault) {
+static bool read_added_tokens(moe_tokenizer *tokenizer, const json_object *list, moe_error *fault) {
     json_object *seen = json_object_new_object();
     bool ok = seen || moe_fail_memory(fault);
     for (size_t i = 0; ok && i < moe_json_length(list); i++) {
@@ -187,18 +187,18 @@ static bool read_added_tokens(moe_tokenizer *tokenizer, const json_object *list,
 }
 
 static bool add_frame_id(moe_tokenizer *tokenizer, moe_token_list *side, const json_object *value,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     enum { MOST = 64 };
     int64_t id;
     if (!moe_json_integer(value, &id) || id < 0 || (size_t)id >= tokenizer->vocabulary.count ||
         side->count == MOST)
-        return moe_fail(fault, MOE_FAULT_INPUT,
+        return moe_fail(fault, MOE_ERROR_INPUT,
                         "the post-processor adds an id that is no token, or more than %d ids",
                         MOST);
     return moe_token_list_add(side, (int32_t)id) || moe_fail_memory(fault);
 }
 
-static bool read_template(moe_tokenizer *tokenizer, const json_object *part, moe_fault *fault) {
+static bool read_template(moe_tokenizer *tokenizer, const json_object *part, moe_error *fault) {
     json_object *pieces = moe_json_get(part, "single");
     moe_token_list *side = &tokenizer->prefix;
     for (size_t i = 0; i < moe_json_length(pieces); i++) {
@@ -218,7 +218,7 @@ static bool read_template(moe_tokenizer *tokenizer, const json_object *part, moe
 }
 
 static bool read_post_processor(moe_tokenizer *tokenizer, const json_object *part,
-                                moe_fault *fault) {
+                                moe_error *fault) {
     if (is_type(part, "TemplateProcessing"))
         return read_template(tokenizer, part, fault);
     return is_type(part, "ByteLevel") || // which changes offsets, not ids
@@ -226,7 +226,7 @@ static bool read_post_processor(moe_tokenizer *tokenizer, const json_object *par
 }
 
 bool moe_tokenizer_read_extras(moe_tokenizer *tokenizer, const json_object *root,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     json_object *model = moe_json_get(root, "model");
     const char *unknown = moe_json_text(model, "unk_token");
     if (unknown)

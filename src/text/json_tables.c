@@ -47,7 +47,7 @@ static bool read_string(cursor *c) {
         moe_buffer_append(&c->string, start, length);
         return !c->string.failed;
     }
-    moe_fault starved = {0};
+    moe_error starved = {0};
     json_object *value = moe_json_take(start - 1, length + 2, &length, &starved);
     c->string.failed |= moe_failed(&starved);
     if (!value)
@@ -72,7 +72,7 @@ static bool read_id(cursor *c, int64_t *id) {
 typedef struct {
     moe_vocabulary *vocabulary;
     moe_bpe *bpe;
-    moe_fault *fault;
+    moe_error *fault;
 } tables;
 
 static bool read_token(cursor *c, const tables *t) {
@@ -105,7 +105,7 @@ static bool read_items(const char *text, moe_text_span span, const char *bracket
     if (c.string.failed)
         moe_fail_memory(t->fault);
     else if (!ok)
-        moe_fail(t->fault, MOE_FAULT_INPUT, "the %s damaged at byte %zu; download the file again",
+        moe_fail(t->fault, MOE_ERROR_INPUT, "the %s damaged at byte %zu; download the file again",
                  t->bpe ? "merges are" : "vocabulary is", c.json.at);
     moe_buffer_free(&c.string);
     moe_buffer_free(&c.joined);
@@ -113,12 +113,12 @@ static bool read_items(const char *text, moe_text_span span, const char *bracket
 }
 
 bool moe_json_read_vocabulary(const char *text, moe_text_span span, moe_vocabulary *vocabulary,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     return read_items(text, span, "{}", read_token, &(tables){vocabulary, NULL, fault}) &&
            moe_vocabulary_index(vocabulary, fault);
 }
 
 bool moe_json_read_merges(const char *text, moe_text_span span, moe_bpe *bpe,
-                          moe_vocabulary *vocabulary, moe_fault *fault) {
+                          moe_vocabulary *vocabulary, moe_error *fault) {
     return read_items(text, span, "[]", read_merge, &(tables){vocabulary, bpe, fault});
 }

@@ -175,19 +175,19 @@ static bool translate_next(translation *t) {
 }
 
 static bool translate(const char *source, size_t length, moe_pattern_syntax syntax, moe_buffer *out,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     translation t = {.source = source, .syntax = syntax};
     while (t.at < length && translate_next(&t))
         continue;
     *out = t.out;
     if (t.at < length)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "a pre-tokenizer pattern has unsupported syntax at byte %zu: '%.*s'", t.at,
                         (int)moe_min(strcspn(source + t.at, "\r\n"), 12), source + t.at);
     return !out->failed || moe_fail_memory(fault);
 }
 
-static pcre2_code *compile(const char *source, size_t length, uint32_t options, moe_fault *fault) {
+static pcre2_code *compile(const char *source, size_t length, uint32_t options, moe_error *fault) {
     int error;
     PCRE2_SIZE offset;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)(length ? source : ""), length,
@@ -195,7 +195,7 @@ static pcre2_code *compile(const char *source, size_t length, uint32_t options, 
     if (!code) {
         PCRE2_UCHAR reason[128];
         pcre2_get_error_message(error, reason, sizeof reason);
-        moe_fail(fault, MOE_FAULT_INPUT, "a pre-tokenizer pattern is not valid: %s", reason);
+        moe_fail(fault, MOE_ERROR_INPUT, "a pre-tokenizer pattern is not valid: %s", reason);
         return NULL;
     }
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); // where that is forbidden, PCRE2 interprets
@@ -203,9 +203,9 @@ static pcre2_code *compile(const char *source, size_t length, uint32_t options, 
 }
 
 moe_pattern *moe_pattern_compile(const char *source, size_t length, moe_pattern_syntax syntax,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     if (length > MOE_MAX_PATTERN_BYTES) {
-        moe_fail(fault, MOE_FAULT_INPUT, "a pre-tokenizer pattern is over the limit of %d bytes",
+        moe_fail(fault, MOE_ERROR_INPUT, "a pre-tokenizer pattern is over the limit of %d bytes",
                  MOE_MAX_PATTERN_BYTES);
         return NULL;
     }
@@ -254,7 +254,7 @@ void moe_regex_matcher_free(moe_regex_matcher *matcher) {
 }
 
 bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, const char *text,
-                      size_t length, size_t from, moe_text_span *match, moe_fault *fault) {
+                      size_t length, size_t from, moe_text_span *match, moe_error *fault) {
     int result = pcre2_match((const pcre2_code *)pattern, (PCRE2_SPTR)text, length, from,
                              PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
     if (result >= 0) {
@@ -266,6 +266,6 @@ bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, co
         return false;
     PCRE2_UCHAR reason[128];
     pcre2_get_error_message(result, reason, sizeof reason);
-    return moe_fail(fault, MOE_FAULT_INPUT, "the tokenizer's pattern cannot split this text: %s",
+    return moe_fail(fault, MOE_ERROR_INPUT, "the tokenizer's pattern cannot split this text: %s",
                     reason);
 }

@@ -104,22 +104,22 @@ static const char *byte_level_name(const moe_gguf_vocabulary *gguf) {
     return gguf->pre;
 }
 
-const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_fault *fault) {
+const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_error *fault) {
     if (strcmp(gguf->model, "gemma4") == 0)
         return find_preset("gemma4");
     const moe_preset *preset = gguf->pre ? find_preset(byte_level_name(gguf)) : NULL;
     if (strcmp(gguf->model, "llama") == 0)
         return preset && preset->sentencepiece ? preset : &sentencepiece;
     if (strcmp(gguf->model, "gpt2") != 0)
-        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
                          "the tokenizer model '%.64s' is not supported; only byte-level and "
                          "SentencePiece-style BPE are",
                          gguf->model);
     else if (!gguf->pre)
-        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
                          "tokenizer.ggml.pre is missing; use a newer conversion of the model");
     else if (!preset)
-        moe_fault_record(fault, MOE_FAULT_UNSUPPORTED,
+        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
                          "the pre-tokenizer '%.64s' is not supported; use the model's safetensors "
                          "release, whose tokenizer.json spells it out",
                          gguf->pre);
@@ -143,12 +143,12 @@ const moe_preset *moe_preset_of_folder(const char *tokenizer_class, const char *
     return NULL;
 }
 
-static bool add_split(moe_splitter *splitter, const char *source, moe_fault *fault) {
+static bool add_split(moe_splitter *splitter, const char *source, moe_error *fault) {
     return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA,
                                   MOE_SPLIT_ISOLATED, false, fault);
 }
 
-bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *p, moe_fault *fault) {
+bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *p, moe_error *fault) {
     tokenizer->normalizer = (moe_normalizer){.decompose = p->nfc, .compose = p->nfc};
     tokenizer->bpe.ignore_merges = p->ignore_merges;
     moe_splitter *splitter = &tokenizer->splitter;

@@ -18,10 +18,10 @@ static const char punctuation[] =
     "\\x{1183B}-\\x{11FFF}\\x{12FF1}-\\x{12FF2}\\x{16D6D}-\\x{16FE2}\\x{1E5FF}-\\x{1E95F}"
     "])";
 
-static bool add_step(moe_splitter *splitter, moe_split_step step, moe_fault *fault) {
+static bool add_step(moe_splitter *splitter, moe_split_step step, moe_error *fault) {
     if (splitter->count == MOE_MAX_SPLIT_STEPS) {
         moe_pattern_free(step.pattern);
-        return moe_fail(fault, MOE_FAULT_INPUT, "the pre-tokenizer is over the limit of %d steps",
+        return moe_fail(fault, MOE_ERROR_INPUT, "the pre-tokenizer is over the limit of %d steps",
                         MOE_MAX_SPLIT_STEPS);
     }
     splitter->steps[splitter->count++] = step;
@@ -30,32 +30,32 @@ static bool add_step(moe_splitter *splitter, moe_split_step step, moe_fault *fau
 
 bool moe_splitter_add_split(moe_splitter *splitter, const char *source, size_t length,
                             moe_pattern_syntax syntax, moe_split_behavior behavior, bool invert,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_pattern *pattern = moe_pattern_compile(source, length, syntax, fault);
     return pattern &&
            add_step(splitter, (moe_split_step){MOE_STEP_SPLIT, pattern, behavior, invert}, fault);
 }
 
 static bool add_regex(moe_splitter *splitter, const char *source, moe_split_behavior behavior,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA, behavior,
                                   false, fault);
 }
 
-bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_fault *fault) {
+bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_error *fault) {
     return add_regex(splitter, digit, individual ? MOE_SPLIT_ISOLATED : MOE_SPLIT_CONTIGUOUS,
                      fault);
 }
 
 bool moe_splitter_add_punctuation(moe_splitter *splitter, moe_split_behavior behavior,
-                                  moe_fault *fault) {
+                                  moe_error *fault) {
     return add_regex(splitter, punctuation, behavior, fault);
 }
 
 bool moe_splitter_add_byte_level(moe_splitter *splitter, bool prefix_space, bool use_regex,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     if (splitter->byte_level)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "a second ByteLevel step is not supported");
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "a second ByteLevel step is not supported");
     splitter->byte_level = true;
     return (!prefix_space ||
             add_step(splitter, (moe_split_step){.kind = MOE_STEP_PREFIX_SPACE}, fault)) &&
@@ -64,16 +64,16 @@ bool moe_splitter_add_byte_level(moe_splitter *splitter, bool prefix_space, bool
 }
 
 bool moe_splitter_add_metaspace(moe_splitter *splitter, moe_prepend_scheme prepend, bool split,
-                                moe_fault *fault) {
+                                moe_error *fault) {
     if (splitter->metaspace)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED, "a second Metaspace step is not supported");
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "a second Metaspace step is not supported");
     splitter->metaspace = true;
     splitter->prepend = prepend;
     return add_step(splitter, (moe_split_step){.kind = MOE_STEP_METASPACE}, fault) &&
            (!split || add_regex(splitter, MOE_METASPACE, MOE_SPLIT_MERGED_WITH_NEXT, fault));
 }
 
-bool moe_splitter_finish(moe_splitter *splitter, moe_fault *fault) {
+bool moe_splitter_finish(moe_splitter *splitter, moe_error *fault) {
     // Merges work on bytes, so the spelling is needed only by steps that come after ByteLevel.
     if (!splitter->count || splitter->steps[splitter->count - 1].kind != MOE_STEP_SPELL)
         return add_step(splitter, (moe_split_step){.kind = MOE_STEP_UNSPELL}, fault);

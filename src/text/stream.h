@@ -3,13 +3,13 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/fault.h"
+#include "base/error.h"
 
 typedef struct moe_text_stream moe_text_stream;
 
 // Copies the stop strings, of which empty ones never match.
 moe_text_stream *moe_text_stream_open(const char *const *stops, size_t stop_count,
-                                      moe_fault *fault);
+                                      moe_error *fault);
 void moe_text_stream_close(moe_text_stream *stream);
 
 // Appends to `text` whatever can no longer be the start of a character or of a stop string. Bytes

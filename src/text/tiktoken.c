@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 
 static bool read_line(moe_vocabulary *vocabulary, const char *line, size_t length,
-                      moe_buffer *bytes, moe_fault *fault) {
+                      moe_buffer *bytes, moe_error *fault) {
     size_t coded = strcspn(line, " \r\n"),
            digits = coded < length ? strspn(line + coded + 1, "0123456789") : 0;
     if (!coded || coded % 4 || coded > 2 * (size_t)MOE_MAX_TOKEN_BYTES || !digits ||
@@ -24,14 +24,14 @@ static bool read_line(moe_vocabulary *vocabulary, const char *line, size_t lengt
 }
 
 bool moe_tokenizer_read_tiktoken(moe_tokenizer *tokenizer, const char *text, moe_text_span all,
-                                 moe_fault *fault) {
+                                 moe_error *fault) {
     moe_vocabulary *vocabulary = &tokenizer->vocabulary;
     moe_buffer bytes = {0};
     bool ok = true;
     for (size_t at = all.start, length; ok && at < all.end; at += length + 1) {
         length = strcspn(text + at, "\r\n");
         ok = !length || read_line(vocabulary, text + at, length, &bytes, fault) ||
-             moe_fail(fault, MOE_FAULT_INPUT,
+             moe_fail(fault, MOE_ERROR_INPUT,
                       "the line at byte %zu is not a token in base64 and its rank; download the "
                       "file again",
                       at);
@@ -40,7 +40,7 @@ bool moe_tokenizer_read_tiktoken(moe_tokenizer *tokenizer, const char *text, moe
     tokenizer->bpe.implicit_merges = tokenizer->bpe.ignore_merges = true;
     return ok &&
            (vocabulary->present ||
-            moe_fail(fault, MOE_FAULT_INPUT, "it is empty; download the file again")) &&
+            moe_fail(fault, MOE_ERROR_INPUT, "it is empty; download the file again")) &&
            moe_vocabulary_index(vocabulary, fault);
 }
 

@@ -1,6 +1,6 @@
 #include "text/parts.h"
 
-moe_tokenizer *moe_tokenizer_create(moe_fault *fault) {
+moe_tokenizer *moe_tokenizer_create(moe_error *fault) {
     moe_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
         moe_fail_memory(fault);
@@ -10,7 +10,7 @@ moe_tokenizer *moe_tokenizer_create(moe_fault *fault) {
     return tokenizer;
 }
 
-bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_fault *fault) {
+bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_error *fault) {
     if (token.length == 0)
         return true;
     if (!moe_added_check(token, fault))
@@ -30,7 +30,7 @@ bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, mo
 }
 
 bool moe_tokenizer_find_or_add(moe_tokenizer *tokenizer, moe_added_token token, int64_t new_id,
-                               moe_fault *fault) {
+                               moe_error *fault) {
     if (token.length == 0)
         return true;
     token.id = moe_vocabulary_find_spelled(&tokenizer->vocabulary, token.text, token.length);
@@ -43,16 +43,16 @@ bool moe_tokenizer_find_or_add(moe_tokenizer *tokenizer, moe_added_token token, 
     return moe_tokenizer_add_token(tokenizer, token, fault);
 }
 
-bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_fault *fault) {
+bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_error *fault) {
     const moe_normalizer *normalizer = &tokenizer->normalizer;
     const moe_splitter *splitter = &tokenizer->splitter;
     bool escapes = normalizer->escape_spaces || splitter->metaspace;
     if (!splitter->byte_level && !escapes)
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "the pre-tokenizer has no ByteLevel step, and no step turns spaces into "
                         "\"" MOE_METASPACE "\"; only those two kinds of BPE are supported");
     if (splitter->byte_level && (escapes || normalizer->prepend))
-        return moe_fail(fault, MOE_FAULT_UNSUPPORTED,
+        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
                         "ByteLevel beside a step that writes \"" MOE_METASPACE
                         "\" is not supported");
     tokenizer->vocabulary.spelling = escapes ? MOE_CHARACTERS : MOE_BYTE_LEVEL;
@@ -60,7 +60,7 @@ bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_fault *fault) {
 }
 
 bool moe_tokenizer_use_sentencepiece(moe_tokenizer *tokenizer, moe_prepend_scheme prepend,
-                                     moe_fault *fault) {
+                                     moe_error *fault) {
     tokenizer->normalizer = (moe_normalizer){.escape_spaces = true, .prepend = prepend};
     tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
     return moe_tokenizer_finish_pipeline(tokenizer, fault);
@@ -70,13 +70,13 @@ static bool fill_if_empty(moe_token_list *list, int32_t id) {
     return list->count || id == MOE_NO_TOKEN || moe_token_list_add(list, id);
 }
 
-bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_fault *fault) {
+bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_error *fault) {
     return ((!add_bos || fill_if_empty(&tokenizer->prefix, tokenizer->bos)) &&
             (!add_eos || fill_if_empty(&tokenizer->suffix, tokenizer->eos))) ||
            moe_fail_memory(fault);
 }
 
-moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_fault *fault) {
+moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_error *fault) {
     if (!ok || !moe_bpe_finish(&tokenizer->bpe, &tokenizer->vocabulary, fault)) {
         moe_tokenizer_close(tokenizer);
         return NULL;

@@ -80,7 +80,7 @@ typedef struct {
 } fixture;
 
 static fixture read_fixture(const char *folder) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     char *facts_path = moe_path_join(folder, "expected.json");
     char *logits_path = moe_path_join(folder, "expected.npy");
     json_object *facts = moe_json_load(facts_path, &fault), *ids = moe_json_get(facts, "ids");

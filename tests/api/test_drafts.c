@@ -71,7 +71,7 @@ static moe_session *start(moe_model *model, size_t index) {
     return session;
 }
 
-static bool hash(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool hash(void *context, const void *bytes, size_t length, moe_error *fault) {
     (void)fault;
     uint64_t *sum = context;
     *sum = XXH3_64bits_withSeed(bytes, length, *sum);
@@ -95,7 +95,7 @@ static outcome finish(moe_session *session) {
     assert_no_fault(&error);
     assert_int_equal(count, REPLY);
     moe_scheduler_borrow(session->model->scheduler);
-    assert_true(moe_sequence_visit_state(session->sequence, hash, &result.state, &(moe_fault){0}));
+    assert_true(moe_sequence_visit_state(session->sequence, hash, &result.state, &(moe_error){0}));
     moe_scheduler_return(session->model->scheduler);
     moe_session_free(session);
     return result;

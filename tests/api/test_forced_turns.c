@@ -64,7 +64,7 @@ static json_object *reply(moe_model *model, const char *body, bool raw, uint64_t
 }
 
 static void assert_fits_schema(const char *text) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_non_null(text);
     json_object *value = moe_json_parse(text, strlen(text), text, &fault);
     assert_no_fault(&fault);

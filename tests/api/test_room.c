@@ -33,7 +33,7 @@ static void a_sequence_that_finds_no_room_evicts_no_expert(void **state) {
     moe_scheduler_borrow(model->scheduler);
     const moe_state_heap *heap = &model->engine->stage[MOE_TIER_HOST].heap;
     moe_sequence first = {.engine = model->engine}, second = first;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_true(moe_sequence_reserve(&first, CONTEXT - MOE_PAGE_POSITIONS, &fault));
     size_t depth = heap->depth, keys = model->report.plan.experts;
     uint8_t before[256], after[256];
@@ -56,7 +56,7 @@ static void scoring_takes_the_room_of_idle_sessions(void **state) {
     moe_session *idle = moe_session_new(model, NULL), *scoring = moe_session_new(model, NULL);
     generate(idle);
     moe_scheduler_borrow(model->scheduler);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_true(moe_sequence_reserve(idle->sequence, CONTEXT, &fault));
     moe_scheduler_return(model->scheduler);
 

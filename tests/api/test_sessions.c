@@ -22,7 +22,7 @@ typedef struct {
 static tokens expected(const char *fixture, const char *key) {
     char path[256];
     snprintf(path, sizeof path, "%s/expected.json", fixture);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     json_object *all = moe_json_load(source_path(path), &fault), *list = moe_json_get(all, key);
     tokens read = {.count = moe_json_length(list)};
     for (size_t i = 0; i < read.count; i++)

@@ -88,7 +88,7 @@ static void models_at_work_together_share_the_threads_and_the_budget(void **stat
 
 static bool reserve(moe_session *session, size_t positions) {
     moe_scheduler_borrow(session->model->scheduler);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_scheduler_make_room(session->model->scheduler, session->sequence, positions, &fault);
     moe_scheduler_return(session->model->scheduler);
     return !moe_failed(&fault);

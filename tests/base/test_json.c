@@ -18,10 +18,10 @@ static void every_surrogate_pair_is_its_character(void **state) {
         moe_buffer_append(&expected, bytes, (size_t)utf8proc_encode_char(0x10000 + offset, bytes));
     }
     moe_buffer_text(&text, "\"}");
-    moe_fault fault = {0};
+    moe_error fault = {0};
     size_t used;
     json_object *roots[] = {moe_json_parse(text.data, text.length, "it", &fault),
-                            moe_json_take(text.data, text.length, &used, &(moe_fault){0}), NULL};
+                            moe_json_take(text.data, text.length, &used, &(moe_error){0}), NULL};
     assert_true(moe_json_prepare(text.data, text.length, "it", &fault));
     roots[2] = json_tokener_parse(text.data);
     assert_int_equal(used, text.length);
@@ -37,17 +37,17 @@ static void a_value_is_taken_from_among_others(void **state) {
     (void)state;
     static const char text[] = " {\"a\": \"}\"}, [1]";
     size_t used;
-    json_object *value = moe_json_take(text, sizeof text - 1, &used, &(moe_fault){0});
+    json_object *value = moe_json_take(text, sizeof text - 1, &used, &(moe_error){0});
     assert_string_equal(moe_json_text(value, "a"), "}");
     assert_string_equal(text + used, ", [1]");
     json_object_put(value);
-    assert_null(moe_json_take(text, 9, &used, &(moe_fault){0}));
-    assert_null(moe_json_take("1, \"a\"", 6, &used, &(moe_fault){0}));
+    assert_null(moe_json_take(text, 9, &used, &(moe_error){0}));
+    assert_null(moe_json_take("1, \"a\"", 6, &used, &(moe_error){0}));
 }
 
 static void a_mistake_is_located_and_has_a_remedy(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_null(moe_json_load(scratch_text("config.json", "{\r\n\"a\": 1\r\n\"b\": 2}"), &fault));
     assert_fault_says(&fault, "config.json is not valid JSON at byte 11, in line 3");
     assert_fault_says(&fault, "correct it and save it as UTF-8, or download it again");
@@ -59,7 +59,7 @@ static bool takes(const char *item, size_t count) {
     while (count--)
         moe_buffer_text(&text, item);
     moe_buffer_text(&text, "0]}");
-    bool taken = moe_json_prepare(text.data, text.length, "it", &(moe_fault){0});
+    bool taken = moe_json_prepare(text.data, text.length, "it", &(moe_error){0});
     moe_buffer_free(&text);
     return taken;
 }

@@ -101,7 +101,7 @@ static void hear(const moe_chat_reader *reader, size_t *heard, moe_buffer *out) 
 static void check_calls(const moe_chat_reader *reader, const moe_buffer *heard) {
     for (size_t i = 0; i < reader->call_count; i++) {
         const moe_call *call = &reader->calls[i].call;
-        moe_fault fault = {0};
+        moe_error fault = {0};
         json_object *value =
             moe_json_parse(call->arguments.data, call->arguments.length, "", &fault);
         if (call->whole != (value != NULL) && !strstr(fault.message, "utf"))

@@ -19,7 +19,7 @@ static unsigned char byte_of(size_t rank, size_t message, size_t at) {
     return (unsigned char)((at * 2654435761U >> 13) + rank * 31 + message);
 }
 
-static bool take(void *context, moe_fault *fault) {
+static bool take(void *context, moe_error *fault) {
     job *self = context;
     size_t ranks = moe_ring_size(self->ring), message = self->received++, count;
     size_t from = (moe_ring_rank(self->ring) + ranks - 1) % ranks;
@@ -28,10 +28,10 @@ static bool take(void *context, moe_fault *fault) {
     bool same = message < MOE_COUNT(SIZES) && count == SIZES[message];
     for (size_t at = 0; same && at < count; at++)
         same = self->in[at] == byte_of(from, message, at);
-    return same || moe_fail(fault, MOE_FAULT_INPUT, "message %zu is wrong", message);
+    return same || moe_fail(fault, MOE_ERROR_INPUT, "message %zu is wrong", message);
 }
 
-static bool exchange(job *self, moe_fault *fault) {
+static bool exchange(job *self, moe_error *fault) {
     size_t rank = moe_ring_rank(self->ring), ranks = moe_ring_size(self->ring);
     for (size_t message = 0; message < MOE_COUNT(SIZES); message++) {
         for (size_t at = 0; at < SIZES[message]; at++)
@@ -46,11 +46,11 @@ static bool exchange(job *self, moe_fault *fault) {
     size_t values[] = {10 + rank, 10 - rank};
     return moe_ring_least(self->ring, values, MOE_COUNT(values), fault) &&
            ((values[0] == 10 && values[1] == 11 - ranks) ||
-            moe_fail(fault, MOE_FAULT_INPUT, "the least values are wrong"));
+            moe_fail(fault, MOE_ERROR_INPUT, "the least values are wrong"));
 }
 
 static int await_the_stuck(void) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_ring *ring = moe_ring_join(&(moe_ring_options){.patience = 30}, &fault);
     if (ring) {
         moe_ring_note_progress(ring, moe_ring_rank(ring) == 1);
@@ -68,7 +68,7 @@ int main(int count, char **words) {
     (void)words;
     if (count > 1)
         return await_the_stuck();
-    moe_fault fault = {0};
+    moe_error fault = {0};
     job self = {moe_ring_join(&(moe_ring_options){.patience = 30}, &fault), malloc(LONGEST),
                 malloc(LONGEST), 0};
     bool ok = self.ring && self.in && self.out && exchange(&self, &fault);

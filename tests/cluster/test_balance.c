@@ -29,7 +29,7 @@ static void expect_cuts(moe_capacity a, moe_capacity b, moe_capacity c, size_t f
                         size_t second) {
     moe_layer_range ranges[3];
     assert_true(
-        moe_balance(uniform_model(), 0, (moe_capacity[]){a, b, c}, 3, ranges, &(moe_fault){0}));
+        moe_balance(uniform_model(), 0, (moe_capacity[]){a, b, c}, 3, ranges, &(moe_error){0}));
     const moe_layer_range expected[] = {{0, first}, {first, second}, {second, LAYERS}};
     assert_memory_equal(ranges, expected, sizeof expected);
 }

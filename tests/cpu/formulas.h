@@ -14,7 +14,7 @@ static moe_pool *pool;
 
 static inline int open_with(void **state, moe_precision precision) {
     static op_rig rig;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     rig_open(&rig, moe_cpu_create(pool, precision, "scalar", &fault), RIG_ROWS);
     *state = &rig;
     return 0;
@@ -65,7 +65,7 @@ static inline double squares(const float *x, size_t width) {
 #define WITH(open, test) cmocka_unit_test_setup_teardown(test, open, close_rig)
 
 static inline int run_formulas(const struct CMUnitTest *tests, size_t count) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     pool = moe_pool_create(2, &fault);
     int failed = pool ? _cmocka_run_group_tests("formulas", tests, count, NULL, NULL) : 1;
     moe_pool_destroy(pool);

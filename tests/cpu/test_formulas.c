@@ -182,7 +182,7 @@ static void rope(void **state) {
 
 static void work_beyond_the_limits_is_a_fault(void **state) {
     op_rig *rig = *state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_routing routing = {MOE_SCORE_SOFTMAX, 1, 1, 1, 1, false, 1, .bias = NULL};
     rig_plain_rows(rig, 1);
     rig->ops->route(rig->backend, &(moe_selected_expert){0}, rig_input(rig, 1, 8, 1), &routing);
@@ -348,7 +348,7 @@ static void blocks_are_aligned_and_readable(void **state) {
 
 static void an_unknown_instruction_set_is_refused(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_null(moe_cpu_create(pool, MOE_PRECISION_F32, "sse9", &fault));
     assert_fault_says(&fault, "'sse9'");
 }

@@ -41,7 +41,7 @@ static uint64_t seed = 1;
 
 static bool start(engine *e, const char *isa, moe_precision precision, size_t threads,
                   const moe_limits *limits) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     e->pool = moe_pool_create(threads, &fault);
     e->backend = moe_cpu_create(e->pool, precision, isa, &fault);
     if (!e->backend) {
@@ -83,7 +83,7 @@ static int stop_engines(void **state) {
 }
 
 static void join(const engine *e) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     e->backend->ops->join(e->backend, &fault);
     assert_no_fault(&fault);
 }
@@ -457,7 +457,7 @@ static void an_input_beyond_the_limits_is_a_failure(void **state) {
     moe_view in = random_view(1, 1, weights.cols);
     float out;
     backend->ops->matmul(backend, in, &(moe_product){moe_view_of(&out, 1, 1), &weights}, 1);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_false(backend->ops->join(backend, &fault));
     assert_fault_says(&fault, "beyond the limits");
     free(in.data);

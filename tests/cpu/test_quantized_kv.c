@@ -15,7 +15,7 @@ static moe_pool *pool;
 
 static int open_rig(void **state) {
     static op_rig rig;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     rig_open(&rig, moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault), RIG_ROWS);
     *state = &rig;
     return 0;
@@ -180,7 +180,7 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
 }
 
 int main(void) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (!(pool = moe_pool_create(2, &fault)))
         return 1;
     const struct CMUnitTest tests[] = {

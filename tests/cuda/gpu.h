@@ -6,7 +6,7 @@
 
 // NULL without a usable GPU, after saying why.
 static moe_backend *open_gpu(moe_precision precision) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_backend *gpu = moe_cuda_create(precision, &fault);
     if (!gpu)
         printf("skipped: %s\n", fault.message);

@@ -14,14 +14,14 @@ static moe_backend *gpu;
 static char *pinned, *pageable, *device;
 
 static void join(void) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     gpu->ops->join(gpu, &fault);
     assert_no_fault(&fault);
 }
 
 static int open_memory(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     pinned = moe_map_pages(BYTES);
     pageable = moe_map_pages(BYTES);
     device = gpu->ops->allocate(gpu, BYTES);
@@ -133,7 +133,7 @@ static void memory_counts_the_context_and_every_block(void **state) {
 
 static void a_failure_surfaces_at_join_once(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_span span = {.rows = 1};
     gpu->ops->begin(gpu, &span, 1); // with no workspace
     assert_false(gpu->ops->join(gpu, &fault));

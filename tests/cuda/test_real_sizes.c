@@ -160,7 +160,7 @@ static void resident_experts_have_the_bits_of_jobs(void **state) {
 
 static void a_shape_beyond_a_kernel_is_declined_without_running(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     gpu->shape_checks->delta_rule(gpu, (moe_view){0}, &(moe_delta){.k.width = 256});
     assert_true(gpu->ops->join(gpu, &fault));
     gpu->shape_checks->delta_rule(gpu, (moe_view){0}, &(moe_delta){.k.width = 257});
@@ -172,7 +172,7 @@ static void a_shape_beyond_a_kernel_is_declined_without_running(void **state) {
 int main(void) {
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_pool *pool = moe_pool_create(moe_usable_cores(), &fault);
     if (!pool || !(cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault)))
         return 1;

@@ -62,7 +62,7 @@ static bool time_op(moe_backend *gpu, const workload *load) {
 static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
     enum { PLANES = 9, CODES = 512 << 10, SCALES = 32 << 10, SLOT = 2 << 20 };
     const size_t bytes = (size_t)EXPERTS * SLOT;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, bytes);
     if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
         return false;
@@ -95,7 +95,7 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
 // What the device's memory and the bus can do at best.
 static bool time_ceilings(moe_backend *gpu) {
     const size_t bytes = 512 * MOE_MIB;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, 2 * bytes);
     if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
         return false;

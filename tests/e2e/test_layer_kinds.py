@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from tiny_models import Tiny, edit_json, each
+from tiny_models import Tiny, each, edit_json
 from transformers import AutoConfig
 
 

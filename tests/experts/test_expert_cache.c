@@ -207,7 +207,7 @@ static size_t run_layer(moe_expert_cache *expert_cache, size_t layer, bool on_de
         moe_expert_cache_prefetch(expert_cache, layer + 1, prefetches, random_bits(seed) % EXPERTS);
 
     moe_lease leases[MOE_MAX_LEASES];
-    moe_fault fault = {0};
+    moe_error fault = {0};
     size_t taken = 0;
     for (size_t ready; (ready = moe_expert_cache_take(expert_cache, leases, &fault));
          taken += ready)
@@ -235,7 +235,7 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     static const moe_ops ops = {
         .allocate = allocate, .release = release, .write = copy, .read = copy};
     moe_backend backend = {.ops = &ops, .io = &io};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
     moe_expert_cache_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault),
                                     expert_locations, .device = device_slots ? &backend : NULL,

@@ -45,7 +45,7 @@ static void begin_two_shards(void) {
 }
 
 static moe_checkpoint *open_folder(void) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(scratch_path(folder), &fault);
     assert_no_fault(&fault);
     return checkpoint;
@@ -61,7 +61,7 @@ static void assert_holds(size_t count, const char *name, const char *file) {
 }
 
 static void assert_refused(const char *part) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_null(moe_checkpoint_open_path(scratch_path(folder), &fault));
     assert_fault_says(&fault, part);
 }
@@ -230,7 +230,7 @@ static void a_module_that_cannot_run_is_refused_by_name(void **state) {
         begin_folder(cases[i][0]);
         add_shard("model.safetensors", cases[i][1], 256);
         moe_checkpoint *checkpoint = open_folder();
-        moe_fault fault = {0};
+        moe_error fault = {0};
         assert_false(moe_stored_locate(checkpoint, "m", 1, 2, 64, &(moe_stored){0}, &fault));
         assert_fault_says(&fault, cases[i][2]);
         moe_checkpoint_close(checkpoint);
@@ -251,7 +251,7 @@ static void fp8_scales_of_rows_are_told_from_those_of_blocks(void **state) {
         add_shard("model.safetensors", cases[i].header, 520);
         moe_checkpoint *checkpoint = open_folder();
         moe_stored stored;
-        assert_true(moe_stored_locate(checkpoint, "m", 1, 2, 256, &stored, &(moe_fault){0}));
+        assert_true(moe_stored_locate(checkpoint, "m", 1, 2, 256, &stored, &(moe_error){0}));
         assert_int_equal(stored.matrix.tile_rows, cases[i].tile_rows);
         assert_int_equal(stored.matrix.group, cases[i].group);
         moe_checkpoint_close(checkpoint);

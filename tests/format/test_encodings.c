@@ -8,7 +8,7 @@
 #include "support/testing.h"
 
 static const void *load(const moe_checkpoint *checkpoint, moe_extent extent, moe_buffer *bytes) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_true(moe_source_read(checkpoint->source, checkpoint->files[extent.file].source_file,
                                 extent.offset, extent.bytes, bytes, &fault));
     return bytes->data;
@@ -38,7 +38,7 @@ static void check_module(const moe_checkpoint *checkpoint, const moe_tensor *exp
     snprintf(module, sizeof module, "%.*s", (int)strcspn(expected->name, "."), expected->name);
     size_t stack = expected->rank == 3 ? expected->shape[0] : 1;
     size_t rows = expected->shape[expected->rank - 2], cols = expected->shape[expected->rank - 1];
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_stored stored;
     moe_stored_locate(checkpoint, module, stack, rows, cols, &stored, &fault);
     assert_no_fault(&fault);
@@ -53,7 +53,7 @@ static void check_module(const moe_checkpoint *checkpoint, const moe_tensor *exp
 }
 
 static size_t check_all(const char *path) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(source_path(path), &fault);
     assert_no_fault(&fault);
     size_t checked = 0;

@@ -24,7 +24,7 @@ static moe_entry_label label_of(moe_entry_kind kind, size_t count) {
 }
 
 static moe_cache_tiers open_tiers(const char *path) {
-    moe_cache_tiers tiers = {.folder = moe_disk_open(path, "model", &(moe_fault){0}),
+    moe_cache_tiers tiers = {.folder = moe_disk_open(path, "model", &(moe_error){0}),
                              .disk_limit = 4 * moe_disk_bytes(BODY_BYTES)};
     REQUIRE(tiers.folder);
     return tiers;
@@ -64,7 +64,7 @@ static bool run(moe_slice input) {
 }
 
 static void add_entries(moe_entry_kind kind, size_t count, text_list *seeds) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     const char *path = write_parts((moe_slice){"", 0});
     moe_cache_tiers tiers = open_tiers(path);
     put(&tiers, label_of(kind, count));

@@ -30,7 +30,7 @@ static size_t read_reply(moe_reading reading, moe_slice reply, size_t step, moe_
 static bool run(moe_slice input) {
     moe_slice given = part_named(input, "tools"), reply = part_named(input, "reply");
     reply.length = moe_utf8_valid_length(reply.data, reply.length);
-    json_object *root = moe_json_parse(given.data, given.length, "", &(moe_fault){0});
+    json_object *root = moe_json_parse(given.data, given.length, "", &(moe_error){0});
     size_t choice = (uint8_t)input.data[0], calls = 0;
     for (sample_format family = HERMES; family < SAMPLE_FORMATS; family++) {
         moe_reading reading = {sample_chat_format(family),
@@ -54,7 +54,7 @@ static void seed(text_list *seeds) {
     text_list written = {0};
     add_written_seeds("calls", &written);
     moe_slice tools = written.items[0], calls = written.items[1];
-    json_object *root = moe_json_parse(calls.data, calls.length, "", &(moe_fault){0});
+    json_object *root = moe_json_parse(calls.data, calls.length, "", &(moe_error){0});
     for (size_t i = 0; i < 4 * (size_t)SAMPLE_FORMATS; i++) {
         moe_buffer input = {0};
         moe_buffer_printf(&input, "%c", i % 2 ? '0' : "268"[i % 3]);

@@ -32,7 +32,7 @@ static const char *magic_of(const char *name) {
 }
 
 static bool stream(moe_source *source, const moe_source_file *file, uint64_t offset,
-                   uint64_t length, moe_sink *sink, void *context, moe_fault *fault) {
+                   uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
     static const char zeros[LARGEST_FILE];
     const moe_buffer *start = &((made_up_folder *)source)->starts[file - source->files];
     REQUIRE(offset <= file->size && length <= file->size - offset);
@@ -93,7 +93,7 @@ static void reseal_header(made_up_folder *folder, json_object *entry) {
 // Otherwise a packed folder's checksums would keep every changed header from its parser.
 static void reseal(made_up_folder *folder) {
     const moe_source_file *file = moe_source_find(&folder->source, MOE_PACKED_MANIFEST);
-    json_object *manifest = file ? moe_source_json(&folder->source, file, &(moe_fault){0}) : NULL;
+    json_object *manifest = file ? moe_source_json(&folder->source, file, &(moe_error){0}) : NULL;
     if (!manifest)
         return;
     const json_object *entries = moe_json_get(manifest, "files");
@@ -107,7 +107,7 @@ static void reseal(made_up_folder *folder) {
 }
 
 static void read_vocabulary(const moe_checkpoint *checkpoint) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_gguf_vocabulary vocabulary;
     if (!check_outcome(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &fault), &fault))
         return;
@@ -122,7 +122,7 @@ static bool run(moe_slice input) {
     made_up_folder folder = {0};
     make_up(&folder, input);
     reseal(&folder);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &fault);
     if (!check_outcome(checkpoint, &fault))
         return false;
@@ -159,7 +159,7 @@ static moe_slice header_of(const moe_checkpoint *checkpoint, const moe_source_fi
 
 static void add_model(const char *path, text_list *seeds) {
     enum { ROOM_TO_GROW = 4096 };
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &fault);
     REQUIRE(checkpoint);
     moe_buffer input = {0};

@@ -41,8 +41,8 @@ bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length) {
     return accepted;
 }
 
-bool check_outcome(bool ok, const moe_fault *fault) {
-    if (fault->status == MOE_FAULT_MEMORY || (ok && moe_failed(fault)))
+bool check_outcome(bool ok, const moe_error *fault) {
+    if (fault->status == MOE_ERROR_MEMORY || (ok && moe_failed(fault)))
         broken(__FILE__, __LINE__, fault->message);
     REQUIRE(ok || (moe_failed(fault) && fault->message[0]));
     return ok;
@@ -51,7 +51,7 @@ bool check_outcome(bool ok, const moe_fault *fault) {
 void check_json(moe_slice text) {
     moe_buffer copy = {0};
     moe_buffer_append(&copy, text.data, text.length);
-    bool parsed = moe_json_check(copy.data, copy.length, MOE_JSON_MAX_DEPTH, "", &(moe_fault){0});
+    bool parsed = moe_json_check(copy.data, copy.length, MOE_JSON_MAX_DEPTH, "", &(moe_error){0});
     moe_buffer_free(&copy);
     if (!parsed || moe_utf8_valid_length(text.data, text.length) != text.length) {
         fprintf(stderr, "%.*s\n", (int)text.length, text.data);
@@ -69,7 +69,7 @@ void each_path(const char *pattern, void (*visit)(const char *path, text_list *l
 }
 
 void append_file(const char *path, moe_buffer *out) {
-    REQUIRE(moe_file_read(path, SIZE_MAX, out, &(moe_fault){0}));
+    REQUIRE(moe_file_read(path, SIZE_MAX, out, &(moe_error){0}));
 }
 
 static const char *find_or_end(const char *at, const char *end, const char *mark) {
@@ -150,7 +150,7 @@ void begin_part(moe_buffer *input, const char *name, uint64_t size) {
 const char *write_parts(moe_slice input) {
     static const char *path;
     if (!path)
-        REQUIRE(moe_make_folders(path = scratch_path("parts"), &(moe_fault){0}));
+        REQUIRE(moe_make_folders(path = scratch_path("parts"), &(moe_error){0}));
     DIR *folder = opendir(path);
     REQUIRE(folder);
     for (const struct dirent *file; (file = readdir(folder));)
@@ -163,7 +163,7 @@ const char *write_parts(moe_slice input) {
                      : openat(dirfd(folder), file->name, O_WRONLY | O_CREAT | O_TRUNC, 0600);
         if (fd < 0)
             continue;
-        REQUIRE(moe_write_at(fd, "", file->text.data, file->text.length, 0, &(moe_fault){0}));
+        REQUIRE(moe_write_at(fd, "", file->text.data, file->text.length, 0, &(moe_error){0}));
         close(fd);
     }
     closedir(folder);

@@ -24,7 +24,7 @@ static clock_t deadline;
 enum { SLOWEST_INPUT_SECONDS = 30 };
 
 static void write_seeds(const char *folder) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_buffer dictionary = {0};
     for (size_t i = 0; i < words.count; i++) {
         moe_buffer_text(&dictionary, "\"");

@@ -23,7 +23,7 @@ static const moe_token_trie *token_trie(void) {
     for (int i = 0; !made && i < STOP; i++)
         bytes[i] = (char)i;
     if (!made)
-        made = moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
+        made = moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_error){0});
     return made;
 }
 
@@ -38,7 +38,7 @@ static int32_t pick(const float *logits, uint64_t *random) {
 
 static void walk(const moe_grammar *grammar, uint64_t random) {
     static const int32_t stop = STOP;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_buffer text = {0};
     moe_matcher *matcher = moe_matcher_create(grammar, token_trie(), &stop, 1, &fault);
     bool complete = false, special;
@@ -62,13 +62,13 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
 }
 
 static bool run(moe_slice input) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     json_object *schema = moe_json_parse(input.data, input.length, "the schema", &fault);
     if (!check_outcome(schema, &fault))
         return false;
     moe_grammar *grammar = moe_grammar_create(&fault);
     bool built = moe_grammar_finish(grammar, moe_grammar_json(grammar, schema, schema, MOE_STRICT));
-    moe_fault none = {0};
+    moe_error none = {0};
     moe_grammar *lenient = moe_grammar_create(&none);
     REQUIRE(moe_grammar_finish(lenient, moe_grammar_json(lenient, schema, schema, MOE_LENIENT)));
     moe_grammar_destroy(lenient);

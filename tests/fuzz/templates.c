@@ -8,13 +8,13 @@
 static json_object *cases(void) {
     static json_object *loaded;
     if (!loaded)
-        loaded = moe_json_load(source_path("tests/template/cases.json"), &(moe_fault){0});
+        loaded = moe_json_load(source_path("tests/template/cases.json"), &(moe_error){0});
     REQUIRE(loaded);
     return loaded;
 }
 
 static bool run(moe_slice input) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_template *template = moe_template_compile(input.data, input.length, &fault);
     if (!check_outcome(template, &fault))
         return false;

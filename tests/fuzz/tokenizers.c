@@ -9,7 +9,7 @@
 static void check_decoding(const moe_tokenizer *tokenizer, const moe_token_list *tokens) {
     moe_buffer text = {0};
     moe_text_stream *stream =
-        moe_text_stream_open((const char *[]){"aab", "é\n"}, 2, &(moe_fault){0});
+        moe_text_stream_open((const char *[]){"aab", "é\n"}, 2, &(moe_error){0});
     REQUIRE(stream);
     for (size_t i = 0, length; i < tokens->count; i++) {
         REQUIRE(tokens->ids[i] >= 0 && (size_t)tokens->ids[i] < moe_tokenizer_count(tokenizer));
@@ -25,7 +25,7 @@ static void check_decoding(const moe_tokenizer *tokenizer, const moe_token_list 
 void check_encoding(const moe_tokenizer *tokenizer, moe_slice text) {
     moe_text_span half = {0, text.length / 2};
     for (size_t plain = 0; plain < 2; plain++) {
-        moe_fault fault = {0};
+        moe_error fault = {0};
         moe_token_list tokens = {0};
         moe_encode_options options = {.add_special = !plain, .plain = &half, .plain_count = plain};
         if (check_outcome(
@@ -37,7 +37,7 @@ void check_encoding(const moe_tokenizer *tokenizer, moe_slice text) {
 }
 
 static bool run(moe_slice input) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_tokenizer *tokenizer = moe_tokenizer_open(write_parts(input), &fault);
     if (!check_outcome(tokenizer, &fault))
         return false;

@@ -21,7 +21,7 @@ static const char *spell(const void *bytes, int32_t id, size_t *length, bool *sp
 static moe_token_trie *token_trie;
 static float logits[VOCABULARY];
 
-static moe_grammar *compile(const char *schema, moe_strictness strictness, moe_fault *fault) {
+static moe_grammar *compile(const char *schema, moe_strictness strictness, moe_error *fault) {
     json_object *root = json_tokener_parse(requote("%s", schema));
     assert_non_null(root);
     moe_grammar *grammar = moe_grammar_create(fault);
@@ -36,7 +36,7 @@ static bool allowed(int32_t token) {
 
 // Leaves the mask that follows the text in `logits`. Masking fails at a dead end.
 static bool follow(const moe_grammar *grammar, const char *text) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     static const int32_t stop = STOP;
     moe_matcher *matcher = moe_matcher_create(grammar, token_trie, &stop, 1, &fault);
     for (bool complete;; text++) {
@@ -214,7 +214,7 @@ static void expect(const moe_grammar *grammar, const char *const *texts, size_t 
 
 static void check_examples(const example *examples, size_t count, moe_strictness strictness) {
     for (const example *e = examples; e < examples + count; e++) {
-        moe_fault fault = {0};
+        moe_error fault = {0};
         moe_grammar *grammar = compile(e->schema, strictness, &fault);
         assert_no_fault(&fault);
         expect(grammar, e->good, MOE_COUNT(e->good), true);
@@ -231,7 +231,7 @@ static void schemas_sort_documents(void **state) {
 static void what_cannot_be_enforced_is_named(void **state) {
     (void)state;
     for (size_t i = 0; i < MOE_COUNT(REFUSALS); i++) {
-        moe_fault fault = {0};
+        moe_error fault = {0};
         moe_grammar_destroy(compile(REFUSALS[i][0], MOE_STRICT, &fault));
         assert_fault_says(&fault, REFUSALS[i][1]);
     }
@@ -241,7 +241,7 @@ static void a_lenient_grammar_refuses_nothing(void **state) {
     (void)state;
     check_examples(LENIENT_CASES, MOE_COUNT(LENIENT_CASES), MOE_LENIENT);
     for (size_t i = 0; i < MOE_COUNT(REFUSALS); i++) {
-        moe_fault fault = {0};
+        moe_error fault = {0};
         moe_grammar_destroy(compile(REFUSALS[i][0], MOE_LENIENT, &fault));
         assert_no_fault(&fault);
     }
@@ -249,7 +249,7 @@ static void a_lenient_grammar_refuses_nothing(void **state) {
 
 static void a_repeat_is_ruled_out_before_it_is_begun(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *g =
         compile("{'items': {'enum': ['red', 'rose', 'blue', 12]}, 'uniqueItems': true}", MOE_STRICT,
                 &fault);
@@ -267,7 +267,7 @@ static void a_repeat_is_ruled_out_before_it_is_begun(void **state) {
 static void a_regular_expression_holds_plain_text(void **state) {
     (void)state;
     static const char pattern[] = "(?!0)\\d+ \"[a-z\\n]{2}\"|no";
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *g = moe_grammar_create(&fault);
     assert_true(moe_grammar_finish(g, moe_grammar_regex(g, pattern, strlen(pattern))));
     expect(g, (const char *[]){"10 'a\n'", "no"}, 2, true);
@@ -277,7 +277,7 @@ static void a_regular_expression_holds_plain_text(void **state) {
 
 static void control_tokens_stay_out_of_json(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *g = moe_grammar_create(&fault);
     moe_rule thought = moe_grammar_through(g, "</think>", strlen("</think>"));
     assert_true(moe_grammar_finish(
@@ -295,7 +295,7 @@ static void control_tokens_stay_out_of_json(void **state) {
 static void a_long_count_is_exact(void **state) {
     (void)state;
     static char text[3100] = "[\"";
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *grammar = compile("{'items': {'maxLength': 3000}}", MOE_STRICT, &fault);
     memset(text + 2, 'a', 2999);
     assert_true(follow(grammar, text));
@@ -310,7 +310,7 @@ int main(void) {
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (uint8_t)i;
     token_trie =
-        moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_fault){0});
+        moe_token_trie_create((moe_token_source){spell, bytes, VOCABULARY}, &(moe_error){0});
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(schemas_sort_documents),
         cmocka_unit_test(what_cannot_be_enforced_is_named),

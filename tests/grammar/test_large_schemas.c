@@ -35,7 +35,7 @@ static bool begins_choice(const char *text) {
 }
 
 static moe_grammar *compile(const char *start, const char *before, int count, const char *after) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_buffer schema = {0};
     for (int i = 0; i < count; i++)
         moe_buffer_printf(&schema, "%s%s%d%s", i ? "," : start, before, i, after);
@@ -52,7 +52,7 @@ static moe_token_trie *token_trie;
 
 static void masks_are_exact_when_states_are_forgotten(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *grammar = compile("{\"enum\": [", "\"" STEM, MOE_MAX_CHOICES, "\"");
     moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
     bool complete = false, special;
@@ -75,7 +75,7 @@ static void masks_are_exact_when_states_are_forgotten(void **state) {
 
 static void a_mask_that_takes_too_long_is_given_up(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_grammar *grammar =
         compile("{\"anyOf\": [", "{\"type\": \"string\", \"maxLength\": 10", 1000, "}");
     moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
@@ -93,7 +93,7 @@ int main(void) {
         cmocka_unit_test(a_mask_that_takes_too_long_is_given_up),
     };
     token_trie =
-        moe_token_trie_create((moe_token_source){spell, NULL, VOCABULARY}, &(moe_fault){0});
+        moe_token_trie_create((moe_token_source){spell, NULL, VOCABULARY}, &(moe_error){0});
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     moe_token_trie_destroy(token_trie);
     return failures;

@@ -17,7 +17,7 @@ static const char shards[] =
 
 static moe_hub_listing listing_of(const char *names) {
     moe_hub_listing listing = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     while (*names) {
         size_t length = strcspn(names, " ");
         moe_hub_file file = {.name = moe_arena_text(&listing.arena, names, length)};
@@ -39,7 +39,7 @@ static void expect_names(moe_hub_listing *listing, const char *expected) {
 
 static void expect_choice(const char *names, const char *tag, const char *expected) {
     moe_hub_listing listing = listing_of(names);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &fault);
     assert_no_fault(&fault);
     expect_names(&listing, expected);
@@ -47,7 +47,7 @@ static void expect_choice(const char *names, const char *tag, const char *expect
 
 static void expect_refusal(const char *names, const char *tag, const char *expected) {
     moe_hub_listing listing = listing_of(names);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_false(moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &fault));
     assert_fault_says(&fault, expected);
     moe_hub_listing_free(&listing);
@@ -100,16 +100,16 @@ static void a_repository_with_no_model_is_refused(void **state) {
 static void text_needs_no_weights(void **state) {
     (void)state;
     moe_hub_listing listing = listing_of(shards);
-    assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_fault){0}));
+    assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_error){0}));
     expect_names(&listing, "config.json tokenizer.json");
     listing = listing_of("README.md merges.txt vocab.json");
-    assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_fault){0}));
+    assert_true(moe_hub_choose(&listing, "", MOE_HUB_TEXT, &(moe_error){0}));
     expect_names(&listing, "merges.txt vocab.json");
 }
 
 static void expect_shards(const char *index, bool truthful, const char *expected) {
     moe_hub_listing listing = listing_of(shards);
-    assert_true(moe_hub_choose(&listing, "", MOE_HUB_MODEL, &(moe_fault){0}));
+    assert_true(moe_hub_choose(&listing, "", MOE_HUB_MODEL, &(moe_error){0}));
     assert_int_equal(moe_hub_follow_index(&listing, scratch_text("index.json", index)), truthful);
     expect_names(&listing, expected);
 }

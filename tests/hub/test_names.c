@@ -28,7 +28,7 @@ static void ids_come_apart(void **state) {
     };
     for (size_t i = 0; i < MOE_COUNT(cases); i++) {
         moe_hub_id id;
-        moe_fault fault = {0};
+        moe_error fault = {0};
         assert_true(moe_hub_id_parse(cases[i][0], &id, &fault));
         assert_string_equal(id.repository, cases[i][1]);
         assert_string_equal(id.tag, cases[i][2]);
@@ -65,14 +65,14 @@ static void other_text_is_no_id(void **state) {
                            "hf.co/a/b/tree/..",
                            "hf.co/a/b/blob/main/%2E%2E/m.gguf"};
     for (size_t i = 0; i < MOE_COUNT(wrong); i++)
-        if (moe_hub_id_parse(wrong[i], &(moe_hub_id){0}, &(moe_fault){0}))
+        if (moe_hub_id_parse(wrong[i], &(moe_hub_id){0}, &(moe_error){0}))
             fail_msg("took \"%s\"", wrong[i]);
 
     char text[600];
     snprintf(text, sizeof text, "a/b@%0500d", 1);
-    assert_false(moe_hub_id_parse(text, &(moe_hub_id){0}, &(moe_fault){0}));
+    assert_false(moe_hub_id_parse(text, &(moe_hub_id){0}, &(moe_error){0}));
     snprintf(text, sizeof text, "a/%0500d", 1);
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_null(moe_hub_open(text, NULL, MOE_HUB_MODEL, NULL, &fault));
     assert_fault_says(&fault, "is not a hub id");
 }

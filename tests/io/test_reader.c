@@ -32,7 +32,7 @@ static const char *fresh_file(void) {
 }
 
 static moe_reader *open_reader(const char *path, moe_io_method method) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_reader *reader = moe_reader_open(&path, 1, method, &fault);
     assert_no_fault(&fault);
     return reader;
@@ -45,7 +45,7 @@ static void aim(moe_read *read, size_t offset, size_t bytes) {
 }
 
 static void finish(moe_reader *reader, moe_read *read, bool dropped) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_int_equal(moe_reader_wait(reader, read, &fault), !dropped);
     for (moe_range *range = read->ranges; range < read->ranges + read->count; range++) {
         if (!dropped)
@@ -89,7 +89,7 @@ static void a_file_cut_while_open_is_named(void **state) {
         moe_reader *reader = open_reader(path, METHODS[i % MOE_COUNT(METHODS)]);
         assert_int_equal(truncate(path, cuts[i / MOE_COUNT(METHODS)]), 0);
         moe_read read = {0};
-        moe_fault fault = {0};
+        moe_error fault = {0};
         aim(&read, 5, 3000000);
         moe_reader_submit(reader, &read, true);
         assert_false(moe_reader_wait(reader, &read, &fault));
@@ -108,7 +108,7 @@ static void short_reads_stay_inside_their_room(void **state) {
     moe_read read = {.ranges = {{.bytes = ROOM, .to = memory}}, .count = 1};
     most_per_read = 5000;
     moe_reader_submit(reader, &read, true);
-    bool arrived = moe_reader_wait(reader, &read, &(moe_fault){0});
+    bool arrived = moe_reader_wait(reader, &read, &(moe_error){0});
     most_per_read = SIZE_MAX;
     moe_reader_close(reader);
     assert_true(arrived);

@@ -10,7 +10,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -ffunction-sections -Wall 
 add_compile_definitions(_GNU_SOURCE MOE_SOURCE_DIR="${root}")
 include_directories(${root}/src ${root}/tests)
 
-set(sources base/arena base/fault base/platform/linux base/platform/posix base/pool
+set(sources base/arena base/error base/platform/linux base/platform/posix base/pool
             quant/codebooks quant/dequantize quant/matrix)
 list(TRANSFORM sources REPLACE .+ ${root}/src/\\0.c)
 add_library(moe_core STATIC ${sources})

@@ -6,7 +6,7 @@
 #include "backends/cpu/cpu.h"
 #include "support/op_cases.h"
 
-static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault) {
+static void print_case(moe_backend *backend, const op_case *op, moe_error *fault) {
     // Kernels for many rows, and for few.
     static const size_t steps[] = {RIG_ROWS, 3};
     for (size_t variant = 0; variant < op_variants(op); variant++) {
@@ -28,7 +28,7 @@ static void print_case(moe_backend *backend, const op_case *op, moe_fault *fault
 
 // Usage: ops_digest [INSTRUCTION_SET]
 int main(int argc, char **argv) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_pool *pool = moe_pool_create(2, &fault);
     for (moe_precision precision = MOE_PRECISION_FAST; pool && precision <= MOE_PRECISION_F32;
          precision++) {

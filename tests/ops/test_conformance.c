@@ -28,7 +28,7 @@ typedef struct {
     const char *back_end;
     const op_case *op;
     moe_backend *backends[MOE_COUNT(THREADS)], *scalar;
-    moe_fault fault;
+    moe_error fault;
 } trial;
 
 static bool is_gpu(const char *back_end) {
@@ -83,7 +83,7 @@ static bool check_variant(trial *t, size_t variant) {
         return true;
     print_error("%s, variant %zu, %s: %s\n", t->name, variant, fast ? "fast" : "f32",
                 t->fault.message);
-    t->fault = (moe_fault){0};
+    t->fault = (moe_error){0};
     return false;
 }
 
@@ -109,7 +109,7 @@ int main(int argc, char **argv) {
     static trial trials[MOE_COUNT(BACK_ENDS) * OP_CASES];
     struct CMUnitTest tests[MOE_COUNT(trials)];
     size_t count = 0, runnable = 0;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     for (size_t i = 0; i < MOE_COUNT(THREADS); i++)
         if (!(pools[i] = moe_pool_create(THREADS[i], &fault)))
             return 1;

@@ -82,7 +82,7 @@ static void destroy(moe_backend *backend) {
 
 // NULL if this processor does not run the instruction set.
 static moe_backend *open_cuda_order(const char *isa) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault);
     moe_backend *cuda_order = cpu ? moe_cpu_in_cuda_order(cpu, &fault) : NULL;
     destroy(cpu);
@@ -98,7 +98,7 @@ static float tolerance_of_experts(void) {
 
 static void is_near_the_cpu(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_backend *cuda_order = open_cuda_order(NULL);
     moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault);
     assert_agree(cuda_order, RIG_ROWS, cpu, tolerance_of_experts());
@@ -121,7 +121,7 @@ static void has_the_same_bits_on_every_instruction_set(void **state) {
 
 static void has_the_bits_of_the_gpu(void **state) {
     (void)state;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
     if (!gpu) {
         print_message("%s\n", fault.message);
@@ -162,7 +162,7 @@ static void has_the_bits_that_a_gpu_recorded(void **state) {
 }
 
 static int record(void) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
     if (!gpu) {
         fprintf(stderr, "%s\n", fault.message);
@@ -179,7 +179,7 @@ static int record(void) {
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], "--record") == 0)
         return record();
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (!(pool = moe_pool_create(2, &fault)))
         return 1;
     const struct CMUnitTest tests[] = {cmocka_unit_test(is_near_the_cpu),

@@ -11,7 +11,7 @@ static char bytes[8];
 static const moe_body BODY = {{{NULL, bytes, sizeof bytes}}};
 
 static moe_cache_tiers open_tiers(const char *name) {
-    return (moe_cache_tiers){.folder = moe_disk_open(scratch_path(name), "model", &(moe_fault){0}),
+    return (moe_cache_tiers){.folder = moe_disk_open(scratch_path(name), "model", &(moe_error){0}),
                              .disk_limit = 2 * moe_disk_bytes(sizeof bytes)};
 }
 

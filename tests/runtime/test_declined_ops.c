@@ -11,8 +11,8 @@
 
 static moe_pool *pool;
 static moe_ops ops, shape_checks;
-static moe_fault declined;
-static bool (*join_cpu)(moe_backend *backend, moe_fault *fault);
+static moe_error declined;
+static bool (*join_cpu)(moe_backend *backend, moe_error *fault);
 
 static void memory(moe_backend *backend, size_t *used, size_t *available) {
     (void)backend;
@@ -20,7 +20,7 @@ static void memory(moe_backend *backend, size_t *used, size_t *available) {
     *available = MOE_GIB / 2;
 }
 
-static bool pin(moe_backend *backend, void *host, size_t bytes, moe_fault *fault) {
+static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
     (void)backend, (void)host, (void)bytes, (void)fault;
     return true;
 }
@@ -62,15 +62,15 @@ static void await(moe_backend *backend, moe_ticket ticket) {
     (void)backend, (void)ticket;
 }
 
-static bool join(moe_backend *backend, moe_fault *fault) {
+static bool join(moe_backend *backend, moe_error *fault) {
     if (!moe_failed(&declined))
         return join_cpu(backend, fault);
-    moe_fault_record(fault, declined.status, "%s", declined.message);
-    declined = (moe_fault){0};
+    moe_error_record(fault, declined.status, "%s", declined.message);
+    declined = (moe_error){0};
     return false;
 }
 
-static moe_backend *open_device(moe_precision precision, moe_fault *fault) {
+static moe_backend *open_device(moe_precision precision, moe_error *fault) {
     static const moe_device_io io = {
         memory, pin, unpin, copy_each, copy_each, mark, upload, uploaded, upload_seconds_per_byte,
         await,  NULL};
@@ -83,7 +83,7 @@ static const moe_device_type DEVICE = {.name = "test", .open = open_device};
 
 static int accept_everything(void **state) {
     (void)state;
-    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &(moe_fault){0});
+    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &(moe_error){0});
     ops = *cpu->ops;
     join_cpu = ops.join;
     ops.join = join;
@@ -93,7 +93,7 @@ static int accept_everything(void **state) {
 }
 
 typedef struct {
-    moe_fault fault;
+    moe_error fault;
     size_t vocabulary, device_layers;
     bool has_draft_head, offloads;
     char note[512];
@@ -101,7 +101,7 @@ typedef struct {
 } outcome;
 
 static bool hash_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     (void)part, (void)position, (void)fault;
     outcome *found = context;
     found->logits = XXH3_64bits_withSeed(logits, found->vocabulary * sizeof *logits, found->logits);
@@ -178,7 +178,7 @@ static void check_attention(moe_backend *backend, moe_view out, moe_view q,
                             const moe_attention *attention) {
     (void)backend, (void)out, (void)attention;
     if (q.width > widest_head)
-        moe_fail(&declined, MOE_FAULT_UNSUPPORTED, "its heads are too wide");
+        moe_fail(&declined, MOE_ERROR_UNSUPPORTED, "its heads are too wide");
 }
 
 static void an_op_may_be_declined_for_its_shape(void **state) {
@@ -195,7 +195,7 @@ static void an_op_may_be_declined_for_its_shape(void **state) {
 static void check_norm(moe_backend *backend, moe_view out, moe_view in, const moe_norm *norm) {
     (void)backend, (void)norm;
     if (out.heads == 1 && out.row_stride == 2 * in.row_stride)
-        moe_fail(&declined, MOE_FAULT_UNSUPPORTED, "its rows have gaps");
+        moe_fail(&declined, MOE_ERROR_UNSUPPORTED, "its rows have gaps");
 }
 
 static void a_declined_draft_head_is_left_out_unless_asked_for(void **state) {
@@ -219,7 +219,7 @@ int main(void) {
         cmocka_unit_test_setup(a_declined_draft_head_is_left_out_unless_asked_for,
                                accept_everything),
     };
-    if (!(pool = moe_pool_create(1, &(moe_fault){0})))
+    if (!(pool = moe_pool_create(1, &(moe_error){0})))
         return 1;
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     moe_pool_destroy(pool);

@@ -22,7 +22,7 @@ typedef struct {
     moe_tokenizer *tokenizer;
     moe_engine *engine;
     moe_sequence sequence;
-    moe_fault fault;
+    moe_error fault;
 
     json_object *drafts;
     int32_t ids[TOKENS];
@@ -79,7 +79,7 @@ static void stop(rig *r) {
     free(r);
 }
 
-static bool hash_bytes(void *context, const void *bytes, size_t length, moe_fault *fault) {
+static bool hash_bytes(void *context, const void *bytes, size_t length, moe_error *fault) {
     (void)fault;
     uint64_t *hash = context;
     *hash = XXH3_64bits_withSeed(bytes, length, *hash);
@@ -87,7 +87,7 @@ static bool hash_bytes(void *context, const void *bytes, size_t length, moe_faul
 }
 
 static bool hash_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_fault *fault) {
+                        moe_error *fault) {
     (void)part, (void)position;
     return hash_bytes(context, logits, VOCABULARY * sizeof *logits, fault);
 }
@@ -199,7 +199,7 @@ static void drafts_match_the_oracle(void **state) {
 }
 
 static const char *packed(const char *model, const char *output, size_t bits) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     output = scratch_path(output);
     free(moe_pack(model, &(moe_pack_options){.output = output, .bits = bits}, NULL, &fault));
     assert_no_fault(&fault);
@@ -226,7 +226,7 @@ static void a_gguf_head_may_lie_beside(void **state) {
     (void)state;
     const char *name = "gguf_qwen3_5_moe_q4_0";
     moe_buffer file = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_true(moe_file_read(fixture_file("", name, "model.gguf"), MOE_MIB, &file, &fault));
     scratch_text("apart/mtp-broken.gguf", "junk");
     scratch_file("apart/mtp-whole.gguf", file.data, file.length);
@@ -292,7 +292,7 @@ static void heads_that_cannot_run(void **state) {
     check_unusable(folder, usual, "mtp.safetensors has shape");
 
     moe_buffer file = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_true(moe_file_read(fixture_file("heads/", "qwen3_5", "model-mtp-head.safetensors"),
                               MOE_MIB, &file, &fault));
     assert_int_equal(unlink(head), 0);

@@ -59,7 +59,7 @@ const char *sample_chat_template(sample_format which) {
 }
 
 const moe_chat_format *sample_chat_format(sample_format which) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     if (!opened[which])
         opened[which] =
             moe_chat_templates_from_text("sample", templates[which], NULL, NULL, NULL, &fault);

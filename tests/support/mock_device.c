@@ -66,7 +66,7 @@ static void memory(moe_backend *backend, size_t *used, size_t *available) {
     *available = CAPACITY - mock_device.allocated;
 }
 
-static bool pin(moe_backend *backend, void *host, size_t bytes, moe_fault *fault) {
+static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
     (void)backend, (void)fault;
     note(pins, host, bytes, &mock_device.pinned);
     return true;
@@ -117,10 +117,10 @@ static void await(moe_backend *backend, moe_ticket ticket) {
 }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_fault *fault);
+moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *fault);
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_fault *fault) {
+moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *fault) {
     static const moe_device_io io = {.memory = memory,
                                      .pin = pin,
                                      .unpin = unpin,

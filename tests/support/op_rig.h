@@ -23,7 +23,7 @@ typedef struct {
     size_t step_rows; // the most that one step takes, across the ends of sequences
     uint64_t seed;
     bool expects_nan;
-    moe_fault fault;
+    moe_error fault;
     rig_result *results; // the last first
 
     moe_span sequences[RIG_SEQUENCES]; // over all the rows, with their latest state
@@ -82,4 +82,4 @@ void rig_keep_recurrent(op_rig *rig, size_t offset, size_t count);
 uint64_t rig_digest(const op_rig *rig);
 
 // The tolerance is a share of each result's largest magnitude; 0 asks for the same bits.
-void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_fault *fault);
+void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_error *fault);

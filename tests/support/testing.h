@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 // Returned by main when nothing could run; ctest reports the program as skipped.
 enum { TEST_SKIPPED = 77 };
@@ -32,4 +32,4 @@ uint64_t random_bits(uint64_t *seed);
 float random_float(uint64_t *seed); // in [-1, 1)
 
 #define assert_no_fault(fault) assert_string_equal((fault)->message, "")
-void assert_fault_says(const moe_fault *fault, const char *part);
+void assert_fault_says(const moe_error *fault, const char *part);

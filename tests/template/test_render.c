@@ -6,7 +6,7 @@
 #include "template/template.h"
 
 static bool render(const char *source, size_t length, json_object *variables, moe_buffer *text,
-                   moe_fault *fault) {
+                   moe_error *fault) {
     moe_template *template = moe_template_compile(source, length, fault);
     bool rendered =
         template && moe_template_render(template, variables, MOE_TEMPLATE_AMPLE, text, fault);
@@ -16,7 +16,7 @@ static bool render(const char *source, size_t length, json_object *variables, mo
 }
 
 static int load_cases(void **state) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     *state = moe_json_load(source_path("tests/template/cases.json"), &fault);
     return *state ? 0 : 1;
 }
@@ -38,7 +38,7 @@ static void renders_as_jinja2(void **state) {
     for (size_t i = 0; i < count; i++) {
         const char *source = case_part(*state, i, 0), *expected = case_part(*state, i, 1);
         moe_buffer text = {0};
-        moe_fault fault = {0};
+        moe_error fault = {0};
         bool rendered =
             render(source, strlen(source), moe_json_get(*state, "variables"), &text, &fault);
         if (expected ? !rendered || strcmp(text.data, expected) != 0 : rendered) {
@@ -62,7 +62,7 @@ static void damaged_templates_render_or_name_a_line(void **state) {
         moe_buffer_text(&source, tail + random_bits(&seed) % strlen(tail));
         if (round % 4 == 0)
             source.data[random_bits(&seed) % source.length] = (char)random_bits(&seed);
-        moe_fault fault = {0};
+        moe_error fault = {0};
         if (!render(source.data, source.length, moe_json_get(*state, "variables"), &text, &fault))
             assert_fault_says(&fault, "line ");
         moe_buffer_free(&source);
@@ -70,9 +70,9 @@ static void damaged_templates_render_or_name_a_line(void **state) {
     }
 }
 
-static void assert_fails(const char *source, moe_fault_kind kind, const char *message) {
+static void assert_fails(const char *source, moe_status kind, const char *message) {
     moe_buffer text = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     assert_false(render(source, strlen(source), NULL, &text, &fault));
     assert_fault_says(&fault, message);
     assert_int_equal(fault.status, kind);
@@ -81,10 +81,10 @@ static void assert_fails(const char *source, moe_fault_kind kind, const char *me
 
 static void errors_name_their_line(void **state) {
     (void)state;
-    assert_fails("a\n\n{{ user.name }}", MOE_FAULT_INPUT, "line 3: 'user' is undefined");
-    assert_fails("{# a\nb #}\r\n{{ 'c\n' }}{% if %}", MOE_FAULT_INPUT, "line 4: expected an expr");
-    assert_fails("{% for a in b %}\n", MOE_FAULT_INPUT, "expected 'endfor'");
-    assert_fails("\n{{ raise_exception('No\nway') }}", MOE_FAULT_ARGUMENT, "line 2: No way");
+    assert_fails("a\n\n{{ user.name }}", MOE_ERROR_INPUT, "line 3: 'user' is undefined");
+    assert_fails("{# a\nb #}\r\n{{ 'c\n' }}{% if %}", MOE_ERROR_INPUT, "line 4: expected an expr");
+    assert_fails("{% for a in b %}\n", MOE_ERROR_INPUT, "expected 'endfor'");
+    assert_fails("\n{{ raise_exception('No\nway') }}", MOE_ERROR_ARGUMENT, "line 2: No way");
 }
 
 static void refuses_by_name(void **state) {
@@ -101,7 +101,7 @@ static void refuses_by_name(void **state) {
         {"{{ [1] | select }}", "printing a generator"},
     };
     for (size_t i = 0; i < MOE_COUNT(cases); i++)
-        assert_fails(cases[i][0], MOE_FAULT_UNSUPPORTED, cases[i][1]);
+        assert_fails(cases[i][0], MOE_ERROR_UNSUPPORTED, cases[i][1]);
 }
 
 static void runaway_templates_meet_a_limit(void **state) {
@@ -119,7 +119,7 @@ static void runaway_templates_meet_a_limit(void **state) {
          "steps"},
     };
     for (size_t i = 0; i < MOE_COUNT(cases); i++)
-        assert_fails(cases[i][0], MOE_FAULT_UNSUPPORTED, cases[i][1]);
+        assert_fails(cases[i][0], MOE_ERROR_UNSUPPORTED, cases[i][1]);
 }
 
 static void deep_syntax_meets_a_limit(void **state) {
@@ -140,7 +140,7 @@ static void deep_syntax_meets_a_limit(void **state) {
         for (int level = 0; level < 5000; level++)
             moe_buffer_text(&source, cases[i][1]);
         moe_buffer_text(&source, cases[i][2]);
-        assert_fails(source.data, MOE_FAULT_UNSUPPORTED, "levels");
+        assert_fails(source.data, MOE_ERROR_UNSUPPORTED, "levels");
         moe_buffer_free(&source);
     }
 }
@@ -152,7 +152,7 @@ static void gathering_text_and_lists_is_linear(void **state) {
                          "{% set n.s = n.s + 'abcde' + 'fghij' %}{% set n.l = n.l + [i] %}"
                          "{% endfor %}{{ n.s | length }} {{ n.l[-1] }}";
     moe_buffer text = {0};
-    moe_fault fault = {0};
+    moe_error fault = {0};
     render(source, strlen(source), NULL, &text, &fault);
     assert_no_fault(&fault);
     assert_string_equal(text.data, "1000000 99999");
@@ -162,7 +162,7 @@ static void gathering_text_and_lists_is_linear(void **state) {
 static void the_frugal_allowance_grows_with_the_input(void **state) {
     (void)state;
     const char *source = "{% for n in numbers %}{{ n }}{% endfor %}";
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_buffer text = {0};
     json_object *variables = json_object_new_object(), *numbers = json_object_new_array();
     json_object_object_add(variables, "numbers", numbers);

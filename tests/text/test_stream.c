@@ -17,7 +17,7 @@ static moe_text_stream *open_stream(const char *const *stops) {
     size_t count = 0;
     while (stops[count])
         count++;
-    moe_fault fault = {0};
+    moe_error fault = {0};
     moe_text_stream *stream = moe_text_stream_open(stops, count, &fault);
     assert_no_fault(&fault);
     return stream;

@@ -31,7 +31,7 @@ static moe_cpu_isa best_isa(void) {
 #endif
 }
 
-static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_fault *fault) {
+static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_error *fault) {
     moe_cpu_isa best = best_isa();
     *isa = best;
     if (!name)
@@ -39,14 +39,14 @@ static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_fault *fault) {
     for (*isa = 0; *isa < MOE_CPU_ISAS; ++*isa)
         if (strcmp(name, NAMES[*isa]) == 0)
             return (*isa <= best && TABLES[*isa]) ||
-                   moe_fail(fault, MOE_FAULT_UNSUPPORTED, "this processor does not run %s; use %s",
+                   moe_fail(fault, MOE_ERROR_UNSUPPORTED, "this processor does not run %s; use %s",
                             name, NAMES[best]);
-    return moe_fail(fault, MOE_FAULT_ARGUMENT,
+    return moe_fail(fault, MOE_ERROR_ARGUMENT,
                     "unknown instruction set '%s'; use scalar, avx2, avx512 or neon", name);
 }
 
 moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char *isa,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_cpu_isa chosen;
     if (!choose_isa(isa, &chosen, fault))
         return NULL;
@@ -61,7 +61,7 @@ moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char 
     return &cpu->base;
 }
 
-moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_fault *fault) {
+moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_error *fault) {
     const moe_cpu *cpu = (const moe_cpu *)backend;
     moe_backend *cuda_order = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], fault);
     if (cuda_order)

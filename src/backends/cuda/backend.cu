@@ -12,23 +12,23 @@ bool check(gpu &g, cudaError_t error) {
         return true;
     if (error == cudaErrorMemoryAllocation)
         return moe_fail(
-            &g.fault, MOE_FAULT_DEVICE,
+            &g.fault, MOE_ERROR_DEVICE,
             "%s is out of memory; close other programs that use it, or lower moe_options.vram",
             g.base.name);
-    return moe_fail(&g.fault, MOE_FAULT_DEVICE, "%s failed: %s; try moe_options.device = cpu",
+    return moe_fail(&g.fault, MOE_ERROR_DEVICE, "%s failed: %s; try moe_options.device = cpu",
                     g.base.name, cudaGetErrorString(error));
 }
 
 bool fits(gpu &g, size_t needed, size_t most, const char *what) {
     return needed <= most ||
-           moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED,
+           moe_fail(&g.fault, MOE_ERROR_UNSUPPORTED,
                     "%s: %zu, but the CUDA back end allows %zu; use moe_options.device = cpu", what,
                     needed, most);
 }
 
 bool supports(gpu &g, size_t needed, size_t most, const char *what) {
     return needed <= most ||
-           moe_fail(&g.fault, MOE_FAULT_UNSUPPORTED, "it needs %zu %s, and %s allows %zu", needed,
+           moe_fail(&g.fault, MOE_ERROR_UNSUPPORTED, "it needs %zu %s, and %s allows %zu", needed,
                     what, g.base.name, most);
 }
 
@@ -166,21 +166,21 @@ const moe_device_io DEVICE_IO = {
     .resident_experts = resident_experts,
 };
 
-bool count_devices(int *count, moe_fault *fault) {
+bool count_devices(int *count, moe_error *fault) {
     int driver = 0;
     cudaDriverGetVersion(&driver);
     if (!driver)
         return moe_fail(
-            fault, MOE_FAULT_DEVICE,
+            fault, MOE_ERROR_DEVICE,
             "no NVIDIA driver is installed; install one, or use moe_options.device = cpu");
     cudaError_t error = cudaGetDeviceCount(count);
     if (error == cudaErrorInsufficientDriver)
-        return moe_fail(fault, MOE_FAULT_DEVICE,
+        return moe_fail(fault, MOE_ERROR_DEVICE,
                         "the NVIDIA driver supports CUDA %d, but this build needs CUDA %d; update "
                         "it, or use moe_options.device = cpu",
                         driver / 1000, CUDART_VERSION / 1000);
     if (error != cudaSuccess || !*count)
-        return moe_fail(fault, MOE_FAULT_DEVICE,
+        return moe_fail(fault, MOE_ERROR_DEVICE,
                         "no usable NVIDIA GPU: %s; use moe_options.device = cpu",
                         cudaGetErrorString(error ? error : cudaErrorNoDevice));
     return true;
@@ -194,7 +194,7 @@ bool open_device(gpu &g) {
     snprintf(g.base.name, sizeof g.base.name, "%.95s", properties.name);
     if (properties.major < 8)
         return moe_fail(
-            &g.fault, MOE_FAULT_DEVICE,
+            &g.fault, MOE_ERROR_DEVICE,
             "%s has compute capability %d.%d, but 8.0 is needed; use moe_options.device = cpu",
             g.base.name, properties.major, properties.minor);
     g.multiprocessors = unsigned(properties.multiProcessorCount);
@@ -219,7 +219,7 @@ bool open_device(gpu &g) {
 } // namespace
 } // namespace moe
 
-moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
+moe_backend *moe_cuda_create(moe_precision precision, moe_error *fault) {
     int count = 0;
     if (!moe::count_devices(&count, fault))
         return nullptr;
@@ -235,7 +235,7 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_fault *fault) {
         if (moe::open_device(*g))
             return &g->base;
     }
-    moe_fault_record(fault, MOE_FAULT_DEVICE, "%s", g->fault.message);
+    moe_error_record(fault, MOE_ERROR_DEVICE, "%s", g->fault.message);
     free(g);
     return nullptr;
 }

@@ -47,7 +47,7 @@ struct upload_clock {
 
 struct gpu {
     moe_backend base;
-    moe_fault fault;
+    moe_error fault;
 
     int device;
     unsigned multiprocessors;

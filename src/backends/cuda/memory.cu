@@ -71,11 +71,11 @@ void release(moe_backend *backend, void *block, size_t bytes) {
         g.own_bytes -= bytes;
 }
 
-bool pin(moe_backend *backend, void *host, size_t bytes, moe_fault *fault) {
+bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
     enter(backend);
     cudaError_t error = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
     return error == cudaSuccess ||
-           moe_fail(fault, MOE_FAULT_MEMORY,
+           moe_fail(fault, MOE_ERROR_MEMORY,
                     "cannot page-lock %zu MiB for the GPU: %s; lower moe_options.memory",
                     moe_ceil_div(bytes, MOE_MIB), cudaGetErrorString(error));
 }

@@ -341,13 +341,13 @@ void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count
     }
 }
 
-bool join(moe_backend *backend, moe_fault *fault) {
+bool join(moe_backend *backend, moe_error *fault) {
     gpu &g = enter(backend);
     await(backend, g.uploaded.issued);
     finish_ops(g);
     if (!moe_failed(&g.fault))
         return true;
-    moe_fault_record(fault, g.fault.status, "%s", g.fault.message);
+    moe_error_record(fault, g.fault.status, "%s", g.fault.message);
     g.fault = {};
     return false;
 }

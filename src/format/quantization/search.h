@@ -11,7 +11,7 @@ typedef struct {
     const moe_tensor *weight; // the codes
     moe_stored *stored;
     moe_matrix *matrix; // the stored one's
-    moe_fault *fault;
+    moe_error *fault;
 } moe_search;
 
 bool moe_locate_mlx(const moe_search *s);

@@ -84,7 +84,7 @@ static void check_heads(moe_binder *binder, const moe_ngram_hash *hash) {
     for (size_t head = 0; head < hash->heads; head++) {
         int64_t size = hash->sizes[head], offset = hash->offsets[head];
         if (size < 1 || offset < 0 || (uint64_t)offset + (uint64_t)size > rows)
-            moe_fail(binder->fault, MOE_FAULT_INPUT,
+            moe_fail(binder->fault, MOE_ERROR_INPUT,
                      "%s: the ngram_embedding of layer %zu has %" PRIu64
                      " rows, but head %zu takes "
                      "%" PRId64 " from row %" PRId64 " on; " MOE_MALFORMED_REMEDY,

@@ -77,7 +77,7 @@ static void judge_by_values(const moe_config *config, moe_architecture *shape) {
     shape->norms_ground = clear ? MOE_NORMS_BY_AVERAGE : MOE_NORMS_IN_DOUBT;
     // A part cannot score a text, and would keep a guess for good.
     if (!clear && checkpoint->to_be_cut && !checkpoint->part.end)
-        moe_fail(config->fault, MOE_FAULT_UNSUPPORTED,
+        moe_fail(config->fault, MOE_ERROR_UNSUPPORTED,
                  "%s leaves it open whether its norms hold 1 + w; plan the whole model on disk to "
                  "find out, then set norms_shifted in its config.json and pack that",
                  checkpoint->name);

@@ -19,7 +19,7 @@ static bool is_comfortable(const moe_memory_plan *plan, const comfort *least) {
 }
 
 static bool try_head(const moe_planner *self, moe_bound_model *model, size_t split,
-                     moe_fault *fault) {
+                     moe_error *fault) {
     moe_stage_plan *stage = self->plan->stage;
     comfort wanted = {
         stage[MOE_TIER_HOST].streamed.first, moe_min(self->plan->context, AMPLE_CONTEXT), {0}};
@@ -28,7 +28,7 @@ static bool try_head(const moe_planner *self, moe_bound_model *model, size_t spl
         wanted.room[tier] = stage[tier].room - stage[tier].room / HEAD_SHARE;
         least[tier] = stage[tier].least;
     }
-    moe_fault ignored = {0};
+    moe_error ignored = {0};
     if (!moe_model_bind_draft_head(model, &ignored))
         return true;
     if (moe_plan_shares(*self, split, &ignored) && is_comfortable(self->plan, &wanted)) {
@@ -41,7 +41,7 @@ static bool try_head(const moe_planner *self, moe_bound_model *model, size_t spl
 }
 
 bool moe_plan_with_draft_head(const moe_planner *self, moe_bound_model *model, size_t split,
-                              moe_fault *fault) {
+                              moe_error *fault) {
     moe_drafting draft = moe_model_has_end(model) ? self->settings->draft : MOE_DRAFT_OFF;
     return (draft != MOE_DRAFT_HEAD || moe_model_bind_draft_head(model, fault)) &&
            moe_plan_shares(*self, split, fault) &&

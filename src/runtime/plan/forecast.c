@@ -20,7 +20,7 @@ static double step_seconds(double disk, moe_matmul_timing timing, size_t layers)
 }
 
 static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, moe_backend *cpu,
-                    const moe_trial *trial, moe_forecast *forecast, moe_fault *fault) {
+                    const moe_trial *trial, moe_forecast *forecast, moe_error *fault) {
     size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = model->architecture.layers;
     moe_matmul_timing decode, prefill;
     if (!moe_time_matmuls(cpu, model, trial, rows, &decode, &prefill, fault))
@@ -47,7 +47,7 @@ static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, m
 
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
                         const moe_machine *machine, const moe_settings *settings, bool thorough,
-                        moe_forecast *forecast, moe_fault *fault) {
+                        moe_forecast *forecast, moe_error *fault) {
     const moe_stage_plan *host = &plan->stage[MOE_TIER_HOST];
     moe_demand demand = moe_model_demand(model, plan);
     bool streams = !moe_slots_count(&host->slots).complete || demand.streamed_bytes > 0;

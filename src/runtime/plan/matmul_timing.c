@@ -101,7 +101,7 @@ static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, d
 
 bool moe_time_matmuls(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
                       size_t rows, moe_matmul_timing *decode, moe_matmul_timing *prefill,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     moe_limits limits = model->limits;
     limits.rows = moe_min(rows, SAMPLE_ROWS);
     limits.spans = 1;

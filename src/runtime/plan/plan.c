@@ -18,7 +18,7 @@ static void take_budgets(moe_planner *self, size_t unloaded) {
 }
 
 bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
-                     const moe_settings *settings, size_t unloaded, moe_fault *fault) {
+                     const moe_settings *settings, size_t unloaded, moe_error *fault) {
     *plan = (moe_memory_plan){0};
     moe_planner self = {.plan = plan, .model = model, .machine = machine, .settings = settings};
     self.context = settings->context ? settings->context : model->architecture.context;

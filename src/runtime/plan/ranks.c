@@ -2,7 +2,7 @@
 #include "runtime/plan/planner.h"
 
 // Only the last rank knows whether there is a draft head, and what that adds to the hidden states.
-static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_fault *fault) {
+static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_error *fault) {
     struct {
         moe_draft_config draft;
         size_t carried;
@@ -16,8 +16,8 @@ static bool learn_of_head(moe_bound_model *model, moe_ring *ring, moe_fault *fau
 
 // Of the ranks that lack memory only the one that needs most fails, so that the budget it names
 // works for all. The others learn of it in their next exchange.
-static bool refuse_together(const moe_memory_plan *plan, moe_ring *ring, const moe_fault *own,
-                            moe_fault *fault) {
+static bool refuse_together(const moe_memory_plan *plan, moe_ring *ring, const moe_error *own,
+                            moe_error *fault) {
     size_t mine = !moe_failed(own) ? SIZE_MAX : plan->wanted ? SIZE_MAX - plan->wanted : 0;
     size_t worst = mine;
     return moe_ring_least(ring, &worst, 1, fault) &&
@@ -25,11 +25,11 @@ static bool refuse_together(const moe_memory_plan *plan, moe_ring *ring, const m
 }
 
 bool moe_plan_with_ranks(const moe_planner *self, moe_bound_model *model, size_t split,
-                         moe_fault *fault) {
+                         moe_error *fault) {
     moe_memory_plan *plan = self->plan;
     moe_ring *ring = self->settings->ring;
     bool last = moe_model_has_end(model);
-    moe_fault own = {0};
+    moe_error own = {0};
     if (last && !moe_plan_with_draft_head(self, model, split, &own) && !plan->wanted)
         return moe_fail(fault, own.status, "%s", own.message);
     if (!learn_of_head(model, ring, fault))

@@ -18,7 +18,7 @@ static uint64_t next_random(uint64_t *state) {
     return (*state = *state * 6364136223846793005U + 1442695040888963407U) >> 20;
 }
 
-bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_fault *fault) {
+bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_error *fault) {
     trial->block_bytes = moe_round_up(moe_max(block_bytes, LONGEST_READ), MOE_HUGE_PAGE);
     trial->block = moe_map_pages(trial->block_bytes);
     return trial->block || moe_fail_memory(fault);
@@ -30,7 +30,7 @@ void moe_trial_close(moe_trial *trial) {
 
 // The reads land all over the block, as they do in a cache.
 static bool time_reads(moe_reader *reader, uint64_t file_bytes, const moe_trial *trial,
-                       double *rate, moe_fault *fault) {
+                       double *rate, moe_error *fault) {
     size_t read_bytes = moe_min(moe_min(trial->read_bytes, LONGEST_READ), file_bytes);
     size_t room = moe_round_up(read_bytes, MOE_DIRECT_ALIGNMENT);
     size_t rooms = trial->block_bytes / room, depth = moe_min(rooms, READS);
@@ -57,7 +57,7 @@ static bool time_reads(moe_reader *reader, uint64_t file_bytes, const moe_trial 
 }
 
 static bool time_file(const char *path, uint64_t file_bytes, const moe_trial *trial,
-                      moe_disk_speed *speed, moe_fault *fault) {
+                      moe_disk_speed *speed, moe_error *fault) {
     moe_reader *reader = moe_reader_open(&path, 1, trial->method, fault);
     bool ok = reader && time_reads(reader, file_bytes, trial, &speed->rate, fault);
     speed->method = ok ? moe_reader_method(reader) : NULL;
@@ -66,7 +66,7 @@ static bool time_file(const char *path, uint64_t file_bytes, const moe_trial *tr
 }
 
 // Random bytes, since some file systems compress.
-static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
+static bool fill_probe_file(int fd, const char *path, moe_error *fault) {
     uint32_t *block = malloc(MOE_MIB);
     if (!block)
         return moe_fail_memory(fault);
@@ -81,11 +81,11 @@ static bool fill_probe_file(int fd, const char *path, moe_fault *fault) {
 }
 
 static bool time_probe_file(const char *folder, const moe_trial *trial, moe_disk_speed *speed,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     char *path = folder ? moe_path_join(folder, "disk-probe-XXXXXX") : NULL;
     int fd = -1;
     if (!path)
-        moe_fail(fault, MOE_FAULT_IO, "there is no folder to measure the disk in; set HOME");
+        moe_fail(fault, MOE_ERROR_IO, "there is no folder to measure the disk in; set HOME");
     else if (moe_make_folders(folder, fault) && (fd = mkstemp(path)) < 0)
         moe_fail_errno(fault, "create", path);
     if (fd >= 0) {
@@ -105,7 +105,7 @@ static blkcnt_t blocks_on_disk(const moe_weight_file *file) {
 }
 
 static double mirrors_rate(const moe_checkpoint *checkpoint, size_t file, const moe_trial *trial,
-                           moe_fault *fault) {
+                           moe_error *fault) {
     moe_arena arena = {0};
     double rate = 0;
     for (size_t i = 0; i < trial->mirror_count && !moe_failed(fault); i++) {
@@ -120,7 +120,7 @@ static double mirrors_rate(const moe_checkpoint *checkpoint, size_t file, const 
 }
 
 bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     moe_disk_speed speed = {0};
     if (checkpoint->source->remote) {
         char *folder = moe_user_cache_path("moestream");
@@ -138,7 +138,7 @@ bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, 
     return !moe_failed(fault);
 }
 
-bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_fault *fault) {
+bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_error *fault) {
     struct stat status;
     if (stat(path, &status) != 0)
         return moe_fail_errno(fault, "open", path);

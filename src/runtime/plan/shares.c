@@ -64,7 +64,7 @@ static size_t choose_context(const moe_planner *self) {
     return low;
 }
 
-bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
+bool moe_plan_rooms(const moe_planner *self, moe_error *fault) {
     moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
     bool all_on_device = false;
     if (tiers_in_use(self) > 1) {
@@ -83,7 +83,7 @@ bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
     moe_slot_count count = moe_slots_count(&all);
     if (host->slots.most_slots < count.slots)
         return moe_fail(
-            fault, MOE_FAULT_ARGUMENT,
+            fault, MOE_ERROR_ARGUMENT,
             "moe_options.preload needs all %zu experts in the cache; drop moe_options.expert_cache",
             count.slots);
     moe_size_weights(self, MOE_TIER_HOST, 0);
@@ -94,22 +94,22 @@ bool moe_plan_rooms(const moe_planner *self, moe_fault *fault) {
     bytes -= moe_sequence_state_bytes(host->state, self->context) -
              moe_sequence_state_bytes(host->state, self->least_context);
     self->plan->wanted = bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + MOE_PLAN_JITTER;
-    return moe_fail(fault, MOE_FAULT_MEMORY,
+    return moe_fail(fault, MOE_ERROR_MEMORY,
                     "moe_options.preload needs moe_options.memory = %s to hold every expert of %s, "
                     "and the budget is %s",
                     moe_size_format(self->plan->wanted).text, self->model->checkpoint->name,
                     moe_size_format(host->budget).text);
 }
 
-static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_fault *fault) {
+static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_error *fault) {
     return !limit || limit >= top_k ||
-           moe_fail(fault, MOE_FAULT_MEMORY,
+           moe_fail(fault, MOE_ERROR_MEMORY,
                     "%s = %zu is too small; the least that works is %zu, the experts that a token "
                     "picks in one layer",
                     option, limit, top_k);
 }
 
-bool moe_plan_shares(moe_planner self, size_t split, moe_fault *fault) {
+bool moe_plan_shares(moe_planner self, size_t split, moe_error *fault) {
     moe_memory_plan *plan = self.plan;
     size_t top_k = self.model->limits.top_k;
     plan->prompt_cache_ram = plan->wanted = 0;

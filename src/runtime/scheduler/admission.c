@@ -65,15 +65,15 @@ void moe_scheduler_drop_idle(moe_scheduler *scheduler) {
 }
 
 bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
-                             moe_fault *fault) {
+                             moe_error *fault) {
     moe_scheduler_lock(scheduler);
     moe_end_idleness(scheduler, sequence);
     moe_sequence_clear(sequence);
-    moe_fault shortage;
+    moe_error shortage;
     do
-        shortage = (moe_fault){0};
+        shortage = (moe_error){0};
     while (!moe_sequence_reserve(sequence, length, &shortage) &&
-           shortage.status == MOE_FAULT_MEMORY && reclaim(scheduler));
+           shortage.status == MOE_ERROR_MEMORY && reclaim(scheduler));
     *idle_link(scheduler, NULL) = sequence;
     moe_scheduler_unlock(scheduler);
     *fault = shortage;
@@ -146,7 +146,7 @@ static void restore(moe_scheduler *self, moe_reply *reply) {
         reply->checkpoints[reply->checkpoint_count++] = known;
 }
 
-static bool reserve(moe_scheduler *self, moe_reply *reply, moe_fault *fault) {
+static bool reserve(moe_scheduler *self, moe_reply *reply, moe_error *fault) {
     if (reply->tokens.count <= reply->sequence->reserved)
         return true;
     moe_scheduler_leave(self);
@@ -159,7 +159,7 @@ static bool reserve(moe_scheduler *self, moe_reply *reply, moe_fault *fault) {
 // this one has none for now, and none after it may start.
 static bool find_room(moe_scheduler *self, moe_reply *reply) {
     for (;;) {
-        moe_fault shortage = {0};
+        moe_error shortage = {0};
         if (reserve(self, reply, &shortage))
             return true;
         if (reclaim(self))

@@ -95,14 +95,14 @@ static void share_rows(const moe_scheduler *self, moe_batch *batch) {
         ask_for_outputs(batch, &batch->microbatch.parts[i], batch->replies[i]);
 }
 
-static bool choose(void *context, size_t part, size_t position, float *logits, moe_fault *fault) {
+static bool choose(void *context, size_t part, size_t position, float *logits, moe_error *fault) {
     (void)fault;
     const moe_batch *batch = context;
     moe_reply_choose(batch->replies[part], position, logits);
     return true;
 }
 
-static bool take(void *context, size_t part, const moe_choice *choice, moe_fault *fault) {
+static bool take(void *context, size_t part, const moe_choice *choice, moe_error *fault) {
     (void)fault;
     const moe_batch *batch = context;
     moe_reply_take(batch->replies[part], choice);
@@ -156,7 +156,7 @@ void moe_batch_launch(moe_scheduler *self, moe_batch *batch) {
     moe_microbatch *microbatch = &batch->microbatch;
     share_rows(self, batch);
     batch->scheduler = self;
-    batch->progress = (moe_progress){watch, batch};
+    batch->progress = (moe_watcher){watch, batch};
     batch->start = moe_meter_read(self->engine);
     microbatch->hooks = (moe_step_hooks){.sink = choose,
                                          .take = take,
@@ -234,7 +234,7 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
     // A step that was given up is simply run again. Any other failure ends the reply, but only in a
     // step of its own.
     bool finished = !moe_failed(&failure->fault);
-    bool failed = !finished && failure->fault.status != MOE_FAULT_CANCELLED;
+    bool failed = !finished && failure->fault.status != MOE_ERROR_CANCELLED;
     reply->alone = failed && failure->shared;
     if (!ending && failed && !failure->shared) {
         reply->fault = failure->fault;

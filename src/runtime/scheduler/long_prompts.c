@@ -33,7 +33,7 @@ static moe_reply *owner_of_span(const moe_scheduler *self) {
 }
 
 static void advance(moe_scheduler *self, moe_reply *reply) {
-    moe_fault fault = {0};
+    moe_error fault = {0};
     double start = moe_now();
     moe_scheduler_leave(self);
     bool advanced = moe_layer_major_advance(self->engine, &fault);

@@ -84,7 +84,7 @@ static void destroy(moe_scheduler *self) {
     free(self);
 }
 
-moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_fault *fault) {
+moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *fault) {
     moe_scheduler *self = calloc(1, sizeof *self);
     if (!self) {
         moe_fail_memory(fault);

@@ -12,7 +12,7 @@ typedef struct {
     moe_reply *replies[MOE_MAX_SEQUENCES];
     size_t rows;
     moe_scheduler *scheduler;
-    moe_progress progress;
+    moe_watcher progress;
     moe_meter start;
 } moe_batch;
 

@@ -9,11 +9,11 @@
 #include "runtime/step/streamed_layers.h"
 
 static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
-                          moe_fault *fault) {
+                          moe_error *fault) {
     size_t vocabulary = engine->model->architecture.vocabulary;
     for (size_t i = 0; i < count; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
-            return moe_fail(fault, MOE_FAULT_INPUT,
+            return moe_fail(fault, MOE_ERROR_INPUT,
                             "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu",
                             tokens[i], vocabulary - 1);
     return true;
@@ -22,12 +22,12 @@ static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_
 // Only what a caller gives stands for an image. Should the model itself pick that token, it is
 // embedded like any other.
 bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
-                      moe_fault *fault) {
+                      moe_error *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     for (size_t i = 0; shape->has_image_token && i < count; i++)
         if ((size_t)tokens[i] == shape->image_token)
             return moe_fail(
-                fault, MOE_FAULT_UNSUPPORTED,
+                fault, MOE_ERROR_UNSUPPORTED,
                 "token id %zu, at position %zu, stands for an image, but moestream runs "
                 "only text; leave the image out",
                 shape->image_token, i);
@@ -145,7 +145,7 @@ void moe_settle_reads(moe_engine *engine) {
 }
 
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
-                 const moe_step_hooks *hooks, moe_fault *fault) {
+                 const moe_step_hooks *hooks, moe_error *fault) {
     double start = moe_now();
     moe_step_job job = {engine, parts, count, hooks, fault};
     moe_ring_note_progress(engine->ring, true);

@@ -10,13 +10,13 @@ static moe_tier tier_of(const moe_engine *engine, size_t layer) {
     return layer < engine->plan.stage[MOE_TIER_DEVICE].layers.end ? MOE_TIER_DEVICE : MOE_TIER_HOST;
 }
 
-static size_t outputs_of(const moe_layer_major *span, const moe_tile *tile) {
+static size_t outputs_of(const moe_layer_major *span, const moe_prefill_tile *tile) {
     size_t later = span->count - tile->first - tile->rows;
     return moe_min(tile->rows, span->outputs - moe_min(span->outputs, later));
 }
 
 // A stage's first layer takes the embeddings, or what the stage before it left.
-static void enter_stage(const moe_layer_major *span, const moe_tile *tile, moe_step *step,
+static void enter_stage(const moe_layer_major *span, const moe_prefill_tile *tile, moe_step *step,
                         moe_view hidden_states) {
     moe_engine *engine = span->sequence->engine;
     size_t bytes = tile->rows * hidden_states.width * sizeof(float);
@@ -33,7 +33,7 @@ static void enter_stage(const moe_layer_major *span, const moe_tile *tile, moe_s
     moe_enter_stage(engine, step, hidden_states);
 }
 
-static void run_tile(const moe_layer_major *span, const moe_tile *tile, moe_fault *fault) {
+static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, moe_error *fault) {
     moe_sequence *sequence = span->sequence;
     moe_engine *engine = sequence->engine;
     moe_tier tier = tier_of(engine, span->layer);
@@ -66,7 +66,7 @@ static void run_tile(const moe_layer_major *span, const moe_tile *tile, moe_faul
 }
 
 // The reads for the next layer stay under way from tile to tile.
-bool moe_layer_major_advance(moe_engine *engine, moe_fault *fault) {
+bool moe_layer_major_advance(moe_engine *engine, moe_error *fault) {
     moe_layer_major *span = engine->layer_major;
     double start = moe_now();
     moe_room_note_use(engine);
@@ -90,8 +90,8 @@ size_t moe_layer_major_progress(const moe_engine *engine) {
 
 // What a step does after its layers. The tile's recurrent block stands in for the sequence's spare
 // one, though only a checkpoint's and the last tile's still hold the trunk's state at their end.
-static bool finish_tile(const moe_tile *tile, const moe_step_part *part,
-                        const moe_step_hooks *hooks, moe_fault *fault) {
+static bool finish_tile(const moe_prefill_tile *tile, const moe_step_part *part,
+                        const moe_step_hooks *hooks, moe_error *fault) {
     moe_sequence *sequence = part->sequence;
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
@@ -117,7 +117,7 @@ static bool finish_tile(const moe_tile *tile, const moe_step_part *part,
 }
 
 bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hooks,
-                            moe_fault *fault) {
+                            moe_error *fault) {
     moe_sequence *sequence = part->sequence;
     moe_engine *engine = sequence->engine;
     const moe_layer_major *span = engine->layer_major;
@@ -125,7 +125,8 @@ bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hoo
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         own[tier] = sequence->sequence_state[tier];
     moe_settle_reads(engine);
-    for (const moe_tile *tile = span->tiles; tile < span->tiles + span->tile_count; tile++) {
+    for (const moe_prefill_tile *tile = span->tiles; tile < span->tiles + span->tile_count;
+         tile++) {
         size_t end = tile->first + tile->rows;
         moe_step_part piece = {.sequence = sequence,
                                .tokens = part->tokens + tile->first,

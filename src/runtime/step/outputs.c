@@ -24,7 +24,7 @@ static bool fetch(const moe_step_job *job, moe_step *step, const float *hidden, 
     MOE_OP(step, read, engine->logits, logits, vocabulary * sizeof(float));
     return step->backend->ops->join(step->backend, job->fault) &&
            (all_finite(engine->logits, vocabulary) ||
-            moe_fail(job->fault, MOE_FAULT_INPUT,
+            moe_fail(job->fault, MOE_ERROR_INPUT,
                      "%s gives logits that are not finite at position %zu; its weights are "
                      "probably damaged; check them with `moestream verify`, or use another copy",
                      engine->model->checkpoint->name, position));
@@ -89,7 +89,7 @@ void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view hidden_s
 }
 
 bool moe_project_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_fault *fault) {
+                        const moe_step_hooks *hooks, moe_error *fault) {
     const moe_architecture *shape = &engine->model->architecture;
     bool on_host = moe_stage_runs(&engine->plan.stage[MOE_TIER_HOST]);
     const moe_stage *stage = &engine->stage[on_host ? MOE_TIER_HOST : MOE_TIER_DEVICE];

@@ -124,7 +124,7 @@ void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range r
 }
 
 size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range range,
-                               moe_backend *device, moe_fault *why) {
+                               moe_backend *device, moe_error *why) {
     moe_step step = {.candidate = device,
                      .precision = device->precision,
                      .rows = 1,

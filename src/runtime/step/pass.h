@@ -44,4 +44,4 @@ void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range r
 // The first layer of `range` that needs an op which `device` declines, with the reason in `why`;
 // or else the end of the range.
 size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range range,
-                               moe_backend *device, moe_fault *why);
+                               moe_backend *device, moe_error *why);

@@ -29,7 +29,7 @@ size_t moe_pipeline_rows(const moe_engine *engine, size_t left, size_t whole) {
 }
 
 void moe_pipeline_launch(moe_engine *engine, moe_microbatch *microbatch) {
-    microbatch->fault.status = MOE_FAULT_NONE;
+    microbatch->fault.status = MOE_OK;
     microbatch->torn = false;
     microbatch->landed = true;
     if (moe_layer_major_count(microbatch->parts->sequence)) {
@@ -51,7 +51,7 @@ void moe_pipeline_await(moe_engine *engine, const moe_microbatch *microbatch) {
 }
 
 static void land(moe_engine *engine, const moe_microbatch *microbatch, bool *torn,
-                 moe_fault *fault) {
+                 moe_error *fault) {
     moe_pipeline_await(engine, microbatch);
     *torn |= microbatch->torn;
     if (!moe_failed(fault))
@@ -59,7 +59,7 @@ static void land(moe_engine *engine, const moe_microbatch *microbatch, bool *tor
 }
 
 bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int32_t following,
-                moe_step_hooks hooks, moe_fault *fault) {
+                moe_step_hooks hooks, moe_error *fault) {
     moe_engine *engine = sequence->engine;
     if (!moe_sequence_reserve(sequence, sequence->length + count, fault))
         return false;
@@ -94,7 +94,7 @@ bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int
 }
 
 bool moe_logits_of_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
-                          const moe_step_hooks *hooks, moe_fault *fault) {
+                          const moe_step_hooks *hooks, moe_error *fault) {
     for (size_t done = 0, rows; done < count && !moe_failed(fault); done += rows) {
         const float *from = hidden + done * engine->model->architecture.hidden;
         rows = moe_min(count - done, engine->plan.chunk);

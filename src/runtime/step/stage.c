@@ -6,7 +6,7 @@
 #include "cluster/ring.h"
 #include "speculative/draft_head.h"
 
-moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_fault *fault) {
+moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *fault) {
     const moe_stage *stage = &engine->stage[tier];
     return (moe_step){.architecture = &engine->model->architecture,
                       .backend = stage->backend,
@@ -31,7 +31,7 @@ void moe_check_finite(const moe_engine *engine, moe_step *step) {
     uint32_t layer = 0;
     MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
     if (layer)
-        moe_fail(step->fault, MOE_FAULT_INPUT,
+        moe_fail(step->fault, MOE_ERROR_INPUT,
                  "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
                  "probably damaged; check them with `moestream verify`, or use another copy",
                  engine->model->checkpoint->name, layer - 1);

@@ -32,7 +32,7 @@ size_t moe_streamed_bytes(const moe_bound_model *model, moe_layer_range layers) 
 }
 
 moe_streamed *moe_streamed_open(const moe_bound_model *model, moe_layer_range layers, char *memory,
-                                moe_reader *reader, moe_fault *fault) {
+                                moe_reader *reader, moe_error *fault) {
     size_t count = 0, buffer = buffer_bytes(model, layers), layer = SIZE_MAX;
     for (size_t i = 0; i < model->resident_count; i++)
         count += moe_is_streamed(&model->residents[i], layers);
@@ -60,7 +60,7 @@ void moe_streamed_close(moe_streamed *streamed) {
     free(streamed);
 }
 
-double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_fault *fault) {
+double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *fault) {
     size_t last = moe_max(layer + 1, streamed->layers.first);
     while (streamed->landed == streamed->submitted && streamed->submitted < streamed->count &&
            streamed->matrices[streamed->submitted].layer < layer)
@@ -81,6 +81,6 @@ void moe_streamed_settle(moe_streamed *streamed) {
     for (size_t i = streamed->landed; i < streamed->submitted; i++)
         moe_reader_cancel(streamed->reader, &streamed->matrices[i].read);
     for (size_t i = streamed->landed; i < streamed->submitted; i++)
-        moe_reader_wait(streamed->reader, &streamed->matrices[i].read, &(moe_fault){0});
+        moe_reader_wait(streamed->reader, &streamed->matrices[i].read, &(moe_error){0});
     streamed->submitted = streamed->landed = 0;
 }

@@ -143,7 +143,7 @@ static void choose_span(sizing *self) {
 
 static moe_layer_major *cut_tiles(sizing *self) {
     size_t most = most_tiles(self, self->count, self->cut_count), row = 0;
-    moe_layer_major *span = calloc(1, sizeof *span + most * sizeof(moe_tile));
+    moe_layer_major *span = calloc(1, sizeof *span + most * sizeof(moe_prefill_tile));
     if (!span)
         return NULL;
     span->sequence = self->request->sequence;
@@ -153,7 +153,7 @@ static moe_layer_major *cut_tiles(sizing *self) {
     for (size_t cut = 0; cut <= self->cut_count; cut++)
         for (size_t left; (left = self->cuts[cut] - row);) {
             size_t rows = moe_ceil_div(left, moe_ceil_div(left, self->engine->plan.chunk));
-            span->tiles[span->tile_count++] = (moe_tile){
+            span->tiles[span->tile_count++] = (moe_prefill_tile){
                 .first = row, .rows = rows, .checkpoint = rows == left && cut < self->cut_count};
             row += rows;
         }
@@ -166,7 +166,7 @@ static void lay_out(moe_layer_major *span, moe_tier tier) {
     const moe_engine *engine = span->sequence->engine;
     char *spare = span->sequence->sequence_state[tier].next_recurrent, *other = span->block[tier];
     char *next = other + recurrent_bytes(engine, tier), *later = NULL;
-    for (moe_tile *tile = span->tiles + span->tile_count; tile-- > span->tiles;) {
+    for (moe_prefill_tile *tile = span->tiles + span->tile_count; tile-- > span->tiles;) {
         tile->kept[tier] = (float *)next;
         next += moe_pass_kept_bytes(engine->model, tile->rows);
         later = tile->checkpoint ? next : later == spare ? other : spare;

@@ -10,7 +10,7 @@ typedef struct {
     // Where its layers write their recurrent state, each to its own part, and the next tile reads
     // it.
     void *recurrent[MOE_TIERS];
-} moe_tile;
+} moe_prefill_tile;
 
 typedef struct moe_layer_major {
     moe_sequence *sequence;
@@ -19,5 +19,5 @@ typedef struct moe_layer_major {
     char *block[MOE_TIERS];
     size_t block_bytes[MOE_TIERS];
     size_t tile_count;
-    moe_tile tiles[];
+    moe_prefill_tile tiles[];
 } moe_layer_major;

@@ -13,7 +13,7 @@ enum {
 };
 
 typedef struct {
-    moe_term term;
+    moe_product_term term;
     const moe_operand *in, *gate_in;
     // Tasks divide a line on which each slice of rows is as long as it is costly.
     size_t slice_rows, slice_cost, end;
@@ -89,8 +89,8 @@ float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t 
     return tokens;
 }
 
-static const moe_operand *operand_for(moe_product_batch *batch, stage *s, const moe_term *term,
-                                      const moe_matrix *weights) {
+static const moe_operand *operand_for(moe_product_batch *batch, stage *s,
+                                      const moe_product_term *term, const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
     moe_block_form form = fast ? moe_block_form_of(weights) : (moe_block_form){0};
     // Without an instruction for dot products, unpacking pays off sooner.
@@ -115,7 +115,8 @@ static const moe_operand *operand_for(moe_product_batch *batch, stage *s, const 
     return &s->operands[s->size.operands++];
 }
 
-bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index, const moe_term *term) {
+bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index,
+                           const moe_product_term *term) {
     stage *s = &batch->stages[stage_index];
     entry e = {.term = *term, .in = operand_for(batch, s, term, term->weights)};
     e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
@@ -160,7 +161,7 @@ static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t threa
 }
 
 // Slices have an even number of rows, so none parts a gate from its value.
-static void finish_token(moe_cpu_isa isa, const moe_term *term, size_t token, size_t first,
+static void finish_token(moe_cpu_isa isa, const moe_product_term *term, size_t token, size_t first,
                          size_t rows) {
     static moe_bias_kernel *const add_bias[] = MOE_ISA_TABLE(moe_add_stored_bias);
     static moe_gate_kernel *const gate[] = MOE_ISA_TABLE(moe_gate_values);
@@ -182,7 +183,7 @@ static void finish_token(moe_cpu_isa isa, const moe_term *term, size_t token, si
 
 static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
                           size_t thread) {
-    const moe_term *term = &e->term;
+    const moe_product_term *term = &e->term;
     size_t row = term->first_row + first;
     multiply_tile(cpu, &(moe_tile){term->weights, row, rows, e->in, term->out, first}, thread);
     if (term->gate)
@@ -296,7 +297,7 @@ void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
             added = add_some(&batch, add_piece, context, item, first,
                              moe_min(tokens - first, most_tokens));
             if (!added) {
-                moe_fail(&cpu->fault, MOE_FAULT_MEMORY,
+                moe_fail(&cpu->fault, MOE_ERROR_MEMORY,
                          "a matrix product is beyond the limits that the workspace was sized for");
                 return;
             }

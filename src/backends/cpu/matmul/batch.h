@@ -15,7 +15,7 @@ typedef struct {
     const moe_activation *activation; // or NULL
     // If any, the rows are pairs of a gate and a value, and each pair leaves one number here.
     float *const *pair_out;
-} moe_term;
+} moe_product_term;
 
 typedef struct moe_product_batch moe_product_batch;
 
@@ -33,7 +33,7 @@ void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
                            const void *context);
 
 // For a moe_slice_adder. Terms of one stage that have the same `in` may share its preparation.
-bool moe_product_batch_add(moe_product_batch *batch, size_t stage, const moe_term *term);
+bool moe_product_batch_add(moe_product_batch *batch, size_t stage, const moe_product_term *term);
 // Room for the addresses of `count` tokens, or NULL. With a width, they point at room of their own.
 float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t width);
 

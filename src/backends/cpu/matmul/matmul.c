@@ -33,8 +33,8 @@ static bool add_products(moe_product_batch *batch, const void *context, size_t i
                          size_t count) {
     (void)item;
     const request *r = context;
-    moe_term term = {.in = (const float **)tokens_of(batch, r->in, 0, first, count),
-                     .tokens = count};
+    moe_product_term term = {.in = (const float **)tokens_of(batch, r->in, 0, first, count),
+                             .tokens = count};
     for (size_t i = 0; i < r->count; i++) {
         term.weights = r->products[i].weights;
         term.rows = term.weights->rows;
@@ -58,10 +58,10 @@ void moe_cpu_matmul(moe_backend *backend, moe_view in, const moe_product *produc
 static bool add_head(moe_product_batch *batch, const void *context, size_t head, size_t first,
                      size_t count) {
     const request *r = context;
-    moe_term term = {.weights = r->heads->weights,
-                     .first_row = r->heads->first_row + head * r->heads->head_rows,
-                     .rows = r->out.width,
-                     .tokens = count};
+    moe_product_term term = {.weights = r->heads->weights,
+                             .first_row = r->heads->first_row + head * r->heads->head_rows,
+                             .rows = r->out.width,
+                             .tokens = count};
     term.in = (const float **)tokens_of(batch, r->in, head, first, count);
     term.out = tokens_of(batch, r->out, head, first, count);
     return term.in && term.out && moe_product_batch_add(batch, 0, &term);
@@ -125,23 +125,23 @@ static bool add_expert(moe_product_batch *batch, const void *context, size_t job
         in[i] = moe_view_at(r->in, row, 0);
         out[i] = moe_view_at(r->out, row, place % r->out.heads);
     }
-    moe_term up = {.weights = &expert->up,
-                   .gate = expert->gate.rows ? &expert->gate : NULL,
-                   .rows = expert->up.rows,
-                   .in = (const float **)in,
-                   .out = expert->interleaved ? gates : hidden,
-                   .gate_out = gates,
-                   .tokens = count,
-                   .bias = expert->up_bias,
-                   .gate_bias = expert->gate_bias,
-                   .activation = &r->activation,
-                   .pair_out = expert->interleaved ? hidden : NULL};
-    moe_term down = {.weights = &expert->down,
-                     .rows = expert->down.rows,
-                     .in = (const float **)hidden,
-                     .out = out,
-                     .tokens = count,
-                     .bias = expert->down_bias};
+    moe_product_term up = {.weights = &expert->up,
+                           .gate = expert->gate.rows ? &expert->gate : NULL,
+                           .rows = expert->up.rows,
+                           .in = (const float **)in,
+                           .out = expert->interleaved ? gates : hidden,
+                           .gate_out = gates,
+                           .tokens = count,
+                           .bias = expert->up_bias,
+                           .gate_bias = expert->gate_bias,
+                           .activation = &r->activation,
+                           .pair_out = expert->interleaved ? hidden : NULL};
+    moe_product_term down = {.weights = &expert->down,
+                             .rows = expert->down.rows,
+                             .in = (const float **)hidden,
+                             .out = out,
+                             .tokens = count,
+                             .bias = expert->down_bias};
     return moe_product_batch_add(batch, 0, &up) && moe_product_batch_add(batch, 1, &down);
 }
 

@@ -1,9 +1,9 @@
-#include "base/fault.h"
+#include "base/error.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-void moe_fault_record(moe_fault *fault, moe_fault_kind kind, const char *format, ...) {
+void moe_error_record(moe_error *fault, moe_status kind, const char *format, ...) {
     if (moe_failed(fault))
         return;
     fault->status = kind;
@@ -17,7 +17,7 @@ void moe_fault_record(moe_fault *fault, moe_fault_kind kind, const char *format,
             *c = ' ';
 }
 
-void moe_fault_prefix(moe_fault *fault, const char *format, ...) {
+void moe_error_prefix(moe_error *fault, const char *format, ...) {
     if (!moe_failed(fault))
         return;
     char context[sizeof fault->message];
@@ -25,7 +25,7 @@ void moe_fault_prefix(moe_fault *fault, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
-    moe_fault joined = {0};
-    moe_fault_record(&joined, fault->status, "%s: %s", context, fault->message);
+    moe_error joined = {0};
+    moe_error_record(&joined, fault->status, "%s: %s", context, fault->message);
     *fault = joined;
 }

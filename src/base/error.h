@@ -1,0 +1,26 @@
+// Error handling: the library never prints or exits, it fills in a moe_error.
+#pragma once
+
+#include "moestream/status.h"
+
+// Keeps the first failure, since later ones are its consequences.
+void moe_error_record(moe_error *fault, moe_status kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Puts "context: " before the message of a recorded failure.
+void moe_error_prefix(moe_error *fault, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline bool moe_false(void) {
+    return false;
+}
+
+// Both are false, for `return moe_fail(...)`; macros, so that static analysis sees as much.
+#define moe_fail(fault, ...) (moe_error_record(fault, __VA_ARGS__), moe_false())
+#define moe_fail_memory(fault)        \
+    moe_fail(fault, MOE_ERROR_MEMORY, \
+             "out of memory; close other programs or lower moe_options.memory")
+
+static inline bool moe_failed(const moe_error *fault) {
+    return fault->status != MOE_OK;
+}
