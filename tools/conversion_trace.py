@@ -37,10 +37,14 @@ def _count(weights: Weights) -> int:
     return sum(matrix.numel() for matrix in _matrices(weights).values())
 
 
-def write_numbered(folder: Path, config: Config, weights: Weights) -> None:
+def numbered_weights(weights: Weights) -> Weights:
     serials = _FIRST_SERIAL + torch.arange(_count(weights))
     assert serials[-1] < 2**24, "float32 must hold every serial number"
-    write_checkpoint(folder, config, _with_matrices(weights, serials.float()))
+    return _with_matrices(weights, serials.float())
+
+
+def write_numbered(folder: Path, config: Config, weights: Weights) -> None:
+    write_checkpoint(folder, config, numbered_weights(weights))
 
 
 def trace_back(weights: Weights, numbered: Arrays, converted: Arrays) -> Weights:

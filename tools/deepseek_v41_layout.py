@@ -136,7 +136,7 @@ def _attention(c: Config, layer: int) -> Entries:
         yield "indexer.weights_proj.weight", Kind.MATRIX, (c["index_n_heads"], hidden)
 
 
-def _layer(c: Config, layer: int) -> Entries:
+def layer_tensors(c: Config, layer: int) -> Entries:
     hidden, inner, streams = c["hidden_size"], c["moe_intermediate_size"], c["hc_mult"]
     experts, shares = c["n_routed_experts"], streams * (streams + 2)
     for part in ("attn", "ffn"):
@@ -167,7 +167,7 @@ def tensors_of(config: Config) -> Entries:
     yield "embed.weight", Kind.MATRIX, (c["vocab_size"], c["hidden_size"])
     for layer in range(c["num_hidden_layers"]):
         yield from (
-            (f"layers.{layer}.{name}", kind, shape) for name, kind, shape in _layer(c, layer)
+            (f"layers.{layer}.{name}", kind, shape) for name, kind, shape in layer_tensors(c, layer)
         )
     yield "norm.weight", Kind.BF16, (c["hidden_size"],)
     yield "head.weight", Kind.MATRIX, (c["vocab_size"], c["hidden_size"])
@@ -181,7 +181,7 @@ def dspark_tensors_of(config: Config) -> Entries:
     yield "mtp.0.main_proj.weight", Kind.TILES, (hidden, len(c["dspark_target_layer_ids"]) * hidden)
     yield "mtp.0.main_norm.weight", Kind.BF16, (hidden,)
     for stage in range(stages):
-        layer = _layer(c, c["num_hidden_layers"] + stage)
+        layer = layer_tensors(c, c["num_hidden_layers"] + stage)
         yield from ((f"mtp.{stage}.{name}", kind, shape) for name, kind, shape in layer)
     last = f"mtp.{stages - 1}"
     yield f"{last}.norm.weight", Kind.BF16, (hidden,)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from deepseek_v4_fixtures import DEEPSEEK_V4, make_deepseek_v4_gguf
 from exact_conversions import convert_to_gguf, convert_to_mlx
 from fp8_fixture import make_block_fp8, make_modelopt
 from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections, make_gguf
@@ -234,6 +235,7 @@ def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
         "gguf_glm_moe_dsa_q8_0": gguf(GLM_MOE_DSA | ONE_GROUP_MLA, "Q8_0", "--no-mtp"),
         "gguf_glm5_next_q8_0": gguf(glm5_next(**ONE_GROUP_MLA), "Q8_0"),
         "gguf_qwen4_exp_q8_0": partial(make_qwen4_gguf, tools),
+        "gguf_deepseek_v4": partial(make_deepseek_v4_gguf, tools),
         "gguf_deepseek_v41": partial(convert_deepseek_v41, tools),
         "gguf_llama_bf16": gguf(LLAMA, "BF16"),
         "gguf_qwen3_f32": gguf(QWEN3 | ONE_LAYER | {"hidden_size": 24}, "F32"),
@@ -259,7 +261,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     torch.set_num_threads(1)
-    recipes: dict[str, Recipe] = {**PLAIN, **FLOAT8, **MLX, **QWEN4}
+    recipes: dict[str, Recipe] = {**PLAIN, **FLOAT8, **MLX, **QWEN4, **DEEPSEEK_V4}
     if args.llama_cpp:
         recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
     names = [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]

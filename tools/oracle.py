@@ -89,11 +89,12 @@ def settled_ids(
     first_close_call: Callable[[list[int]], int | None],
     continuation: Callable[[list[int], range], list[int] | None],
     planted: dict[int, int] | None = None,
+    length: int = _PROMPT_TOKENS,
 ) -> tuple[list[int], list[int]]:
     """A random prompt and its greedy continuation, with no close call in either."""
     tokens = range(len(SPECIAL_TOKENS), len(vocabulary(vocab_size)[0]))
     rng = np.random.default_rng(0)
-    ids = rng.choice(tokens, _PROMPT_TOKENS).tolist()
+    ids = rng.choice(tokens, length).tolist()
     ids = [(planted or {}).get(position, id) for position, id in enumerate(ids)]
     while True:
         # A position depends on none after it, so redrawing one leaves those before it settled.
@@ -110,6 +111,7 @@ def write_expected(
     config: Config,
     weights: Weights,
     planted: dict[int, int] | None = None,
+    length: int = _PROMPT_TOKENS,
     **notes: Any,
 ) -> None:
     """Writes expected.npy and expected.json for a model whose true values are `weights`.
@@ -127,6 +129,7 @@ def write_expected(
         lambda ids: _first_close_call(model, ids, routed),
         lambda ids, tokens: _clear_continuation(model, ids, tokens),
         planted,
+        length,
     )
     np.save(folder / "expected.npy", model(torch.tensor([ids])).logits[0].numpy())
     keys = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts")

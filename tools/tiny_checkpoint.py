@@ -15,6 +15,8 @@ _DTYPE_NAMES = {
     torch.float16: "F16",
     torch.bfloat16: "BF16",
     torch.float8_e4m3fn: "F8_E4M3",
+    torch.float8_e8m0fnu: "F8_E8M0",
+    torch.int8: "I8",
     torch.uint8: "U8",
     torch.uint32: "U32",
     torch.int64: "I64",

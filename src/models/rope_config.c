@@ -64,14 +64,14 @@ double moe_config_original_context(const moe_config *config) {
     return moe_config_number(config, key, rope_number(config, key, context));
 }
 
-moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, double rotating_share) {
-    moe_config section = moe_config_rope_section(config);
+static moe_rope_config read_rope(const moe_config *config, moe_config section, size_t head_dim,
+                                 double rotating_share) {
     double context = moe_config_number(config, "max_position_embeddings", 2048);
     moe_rope_config rope = {.theta = rope_number(config, "rope_theta", 10000), .magnitude = 1};
     rope.original_context = moe_config_original_context(config);
     rope.factor = moe_config_number(&section, "factor", context / rope.original_context);
 
-    const char *kind = moe_config_rope_type(config);
+    const char *kind = moe_config_text(&section, type_key(&section), "default");
     if (strcmp(kind, "yarn") == 0) {
         read_yarn(&section, &rope);
     } else if (strcmp(kind, "llama3") == 0) {
@@ -89,4 +89,14 @@ moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, doubl
     moe_config_require(config, rope.theta > 1 && rope.factor > 0 && rope.original_context > 0,
                        "rope_theta must exceed 1, and its scaling must be positive");
     return rope;
+}
+
+moe_rope_config moe_config_rope(const moe_config *config, size_t head_dim, double rotating_share) {
+    return read_rope(config, moe_config_rope_section(config), head_dim, rotating_share);
+}
+
+moe_rope_config moe_config_labelled_rope(const moe_config *config, const char *label,
+                                         size_t head_dim, double rotating_share) {
+    moe_config all = moe_config_rope_section(config), own = moe_config_section(&all, label);
+    return read_rope(&own, own, head_dim, rotating_share);
 }

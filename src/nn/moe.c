@@ -2,6 +2,7 @@
 
 #include "nn/dispatch.h"
 #include "nn/expert_names.h"
+#include "nn/hash_routing.h"
 
 static const moe_names SHARED_NAMES[MOE_MLP_NAMES] = {
     {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
@@ -16,6 +17,8 @@ void moe_sparse_mlp_bind(moe_binder *binder, moe_sparse_mlp *mlp,
     mlp->layer = binder->layer;
     moe_bind_sensitive(binder, &mlp->router, MOE_NAMES("mlp.gate", "ffn_gate_inp"), config->experts,
                        hidden);
+    if (config->hashed)
+        moe_hash_routing_bind(binder, config->routing.top_k);
     if (config->biased)
         moe_bind_vector(binder, &mlp->router_bias,
                         MOE_NAMES("mlp.gate.e_score_correction_bias", "exp_probs_b.bias"), 1,
@@ -56,6 +59,8 @@ static void route(moe_step *step, const moe_sparse_mlp *mlp, moe_selected_expert
     moe_routing routing = mlp->config.routing;
     routing.bias = mlp->router_bias;
     routing.expert_scales = mlp->expert_scales;
+    if (mlp->config.hashed)
+        routing.given = moe_hash_routing_experts(step, mlp);
     products[count] = (moe_product){logits, &mlp->router};
     MOE_OP(step, matmul, in, products, count + 1);
     if (mlp->config.logit_bias)
@@ -100,7 +105,8 @@ static moe_selected_expert *scratch_selected(moe_step *step, size_t per_row) {
 const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe_sparse_mlp *mlp,
                                                  const moe_sparse_mlp *next) {
     bool alike = next && next->config.experts == mlp->config.experts &&
-                 next->config.routing.top_k == mlp->config.routing.top_k;
+                 next->config.routing.top_k == mlp->config.routing.top_k &&
+                 (mlp->config.hashed || !next->config.hashed);
     return alike && moe_dispatch_prefetches(step, next->layer) ? next : NULL;
 }
 

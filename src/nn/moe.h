@@ -9,6 +9,7 @@ typedef struct {
     size_t shared_intermediate_size; // 0 without a shared expert
     bool shared_gated;               // a sigmoid of the input scales the shared expert
     bool biased;                     // each expert has a bias that counts only in the selection
+    bool hashed;                     // the token's id selects the experts; see nn/hash_routing.h
     bool logit_bias;                 // the router's projection has a bias
     bool expert_scales;              // each expert has a learned factor for its output
     size_t latent_size;              // the routed experts' narrower width, between two projections

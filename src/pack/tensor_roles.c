@@ -103,7 +103,7 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
 
 // FP8 shards stay, since they share one scale.
 static bool quantize_lookup(const classifier *s, const moe_lookup *table) {
-    for (size_t i = 0; i < table->shard_count; i++)
+    for (size_t i = 0; !table->integer_bytes && i < table->shard_count; i++)
         if (moe_block_values(table->shards[i].matrix.encoding) == 1 &&
             !quantize_to(s, &table->shards[i], moe_max(s->bits, SHARED_BITS)))
             return false;

@@ -265,7 +265,10 @@ void moe_lookups_start_layer(moe_lookups *lookups, size_t layer) {
     size_t index = 0;
     while (lookups->tables[index].layer != layer)
         index++;
-    start(lookups, index, index + 1);
+    // A layer with hash routing prefetches the next one's experts from that one's table.
+    const table *next = &lookups->tables[index + 1];
+    bool ahead = index + 1 < lookups->size.tables && next->lookup->integer_bytes;
+    start(lookups, index, index + 1 + ahead);
 }
 
 static void finish(moe_lookups *self) {
@@ -284,16 +287,35 @@ static void dequantize(const shard *part, const char *bytes, float *values) {
     moe_dequantize_row(&row.matrix, 0, values);
 }
 
-const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
-                              moe_error *fault) {
-    finish(lookups);
-    if (moe_failed(&lookups->fault)) {
-        moe_error_record(fault, lookups->fault.status, "%s", lookups->fault.message);
+// NULL on failure.
+static const table *await_table(moe_lookups *self, size_t layer, moe_error *fault) {
+    finish(self);
+    if (moe_failed(&self->fault)) {
+        moe_error_record(fault, self->fault.status, "%s", self->fault.message);
         return NULL;
     }
-    const table *from = lookups->tables;
-    while (from->layer != layer)
-        from++;
+    const table *found = self->tables;
+    while (found->layer != layer)
+        found++;
+    return found;
+}
+
+uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t from_end,
+                                  size_t column, moe_error *fault) {
+    const table *from = await_table(lookups, layer, fault);
+    if (!from)
+        return 0;
+    const char *row = from->rows + (lookups->tokens - from_end) * lookups->size.row_bytes;
+    uint64_t value = 0;
+    memcpy(&value, row + column * from->lookup->integer_bytes, from->lookup->integer_bytes);
+    return value;
+}
+
+const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
+                              moe_error *fault) {
+    const table *from = await_table(lookups, layer, fault);
+    if (!from)
+        return NULL;
     size_t per_token = from->lookup->rows_per_token, cols = from->shards->stored.matrix.cols;
     *count = moe_min(*count, lookups->size.batch_floats / (per_token * cols));
     for (size_t i = 0, place = first * per_token; i < *count * per_token; i++, place++)

@@ -10,6 +10,7 @@ typedef struct {
     const moe_stored *shards; // of one width; their rows are numbered through, in this order
     size_t shard_count;       // 0 for a layer without a table
     size_t rows_per_token;
+    size_t integer_bytes; // unless 0, a row holds integers of this size, and no weights
 
     // Names the rows of the token at `position`; `tokens` is its sequence from the start.
     void (*choose)(const void *context, const int32_t *tokens, size_t position, uint64_t *rows);
@@ -37,6 +38,11 @@ void moe_lookups_start_layer(moe_lookups *lookups, size_t layer);
 // `count` is how many tokens are wanted, and becomes how many there are. NULL on failure.
 const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
                               moe_error *fault);
+
+// The same for one number of a table of integers, which has one row for each token. `from_end` is 1
+// for the step's last token. 0 on failure.
+uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t from_end,
+                                  size_t column, moe_error *fault);
 
 // Ends the step, failed or not.
 void moe_lookups_settle(moe_lookups *lookups);

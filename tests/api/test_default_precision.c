@@ -15,7 +15,7 @@
 #include "base/file.h"
 #include "base/json.h"
 
-enum { MOST_IDS = 256, MOST_BYTES = 16 << 20 };
+enum { MOST_IDS = 320, MOST_BYTES = 16 << 20 };
 
 static const double F32_TOLERANCE = 1e-3; // of each logit
 static const double MOST_OVERRULED = 0.2; // of the routings

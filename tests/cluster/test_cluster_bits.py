@@ -14,6 +14,7 @@ FAMILIES = (
     *("qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen4_exp"),
     *("qwen4_moe", "qwen3_next", "glm4_moe", "minimax_m2", "hy_v3", "mxfp4_gpt_oss", "gemma4"),
     *("glm_moe_dsa", "glm5_next", "mxfp4_kimi_k3", "nemotron_h", "granitemoehybrid"),
+    "deepseek_v4",
 )
 # Each of these has something that only the whole checkpoint tells.
 PACKED = (
@@ -21,6 +22,7 @@ PACKED = (
     *("mlx_qwen4_exp_shifted", "mlx_qwen4_exp_unshifted", "gguf_llama_bf16"),
     *("gguf_deepseek_v3_q4_0", "gguf_qwen3_5_moe_q4_0", "gguf_gemma4_q8_0", "nemotron_h"),
     "gguf_glm_moe_dsa_q8_0",
+    *("fp8_deepseek_v4", "gguf_deepseek_v4"),
 )
 IDS = [(n * n + 7 * n) % 200 + 3 for n in range(41)]
 REPLY = 12

@@ -28,6 +28,7 @@ from transformers import AutoConfig
     "minimax_m2",
     "hy_v3",
     "deepseek_v32",
+    "deepseek_v4",
     "gemma4",
     "glm_moe_dsa",
     "gpt_oss",

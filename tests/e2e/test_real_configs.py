@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from deepseek_v4_layout import published_headers
 from hub_layout import trunk_shapes
 from program import ROOT, SHARED
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
@@ -20,15 +21,21 @@ def load(name):
     return json.loads((MODELS / name).read_text())
 
 
+def headers(config):
+    if config["model_type"] == "deepseek_v4":
+        return published_headers(config)
+    return {name: Tensor("BF16", shape) for name, shape in trunk_shapes(config).items()}
+
+
 def assert_plans(cli, folder, config):
     write_json(folder / "config.json", config)
-    tensors = {name: Tensor("BF16", shape) for name, shape in trunk_shapes(config).items()}
+    tensors = headers(config)
     for path, shard in plan_shards(folder, tensors, 8).items():
         write_hollow(path, shard)
     plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
-    sizes = {name: tensor.size for name, tensor in tensors.items()}
-    if any("lm_head" in name for name in sizes):  # or else the embedding is loaded as the head
-        del sizes[next(name for name in sizes if ".embed" in name)]
+    sizes = {name: tensor.size for name, tensor in tensors.items() if "tid2eid" not in name}
+    if any("head.weight" in name for name in sizes):  # or else the embedding is loaded as the head
+        del sizes[next(name for name in sizes if re.search(r"(^|\.)embed", name))]
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
     assert plan["expert_bytes"] == experts
     # Beyond their own bytes, tensors are rounded to blocks and norms are widened.

@@ -30,7 +30,7 @@ def test_a_head_drafts_while_experts_stream(cli, tmp_path, tiny):
     assert stats["drafted"] >= 30
 
 
-@each("qwen3_5_moe", "gguf_deepseek_v2_q4_k_m", "mlx_deepseek_v41")
+@each("qwen3_5_moe", "gguf_deepseek_v2_q4_k_m", "mlx_deepseek_v41", "deepseek_v4")
 @pytest.mark.parametrize("drafting", [("--draft", "lookup", "--draft-tokens", 31), ()])
 def test_lookup_and_the_default(cli, tiny, drafting):
     stats = replies_agree(cli, tiny.path, tiny.ids, drafting, *GREEDY, count=120)

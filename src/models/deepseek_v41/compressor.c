@@ -5,15 +5,11 @@
 
 static const moe_kv_quant ROW_QUANT = MOE_KV_FP4_FINE, INDEX_QUANT = MOE_KV_FP4;
 
-void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles) {
-    MOE_OP(step, rope, moe_view_part(x, x.width - angles.width, angles.width), angles,
-           MOE_PAIRS_ADJACENT);
-}
-
 enum { HANDED_ROW, HANDED_KEY, HANDED_SELECTED, HANDED_BLOCKS, HANDED_PARTS };
 
 static size_t handed_at(const moe_windowed_config *config, size_t part) {
-    const size_t widths[] = {config->width, config->index_width, config->top_k, config->blocks};
+    const size_t widths[] = {config->mqa.width, config->indexer.width, config->indexer.top_k,
+                             config->blocks};
     size_t at = 0;
     for (size_t i = 0; i < moe_min(part, HANDED_PARTS); i++)
         at += widths[i];
@@ -43,9 +39,9 @@ static void bind_compressed(moe_binder *binder, moe_compressor *weights, size_t 
                             bool borrowed) {
     const moe_windowed_config *config = weights->config;
     moe_layer_kv shape = {.heads = 1, .ratio = ratio, .quantized = true, .borrowed = borrowed};
-    shape.width = moe_kv_quant_bytes(ROW_QUANT, config->width);
+    shape.width = moe_kv_quant_bytes(ROW_QUANT, config->mqa.width);
     weights->rows = moe_bind_rows(binder, shape);
-    shape.width = moe_kv_quant_bytes(INDEX_QUANT, config->index_width);
+    shape.width = moe_kv_quant_bytes(INDEX_QUANT, config->indexer.width);
     weights->index_keys = moe_bind_rows(binder, shape);
 }
 
@@ -54,20 +50,21 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights,
     size_t hidden = binder->architecture->hidden, ratio = config->role.ratio;
     weights->config = config;
     moe_bind_matrix(binder, &weights->values,
-                    MOE_NAMES("attn.compressor.wkv", "attn_compressor_kv"), config->width, hidden);
+                    MOE_NAMES("attn.compressor.wkv", "attn_compressor_kv"), config->mqa.width,
+                    hidden);
     if (ratio > 1) {
         moe_bind_matrix(binder, &weights->gates,
-                        MOE_NAMES("attn.compressor.wgate", "attn_compressor_gate"), config->width,
-                        hidden);
+                        MOE_NAMES("attn.compressor.wgate", "attn_compressor_gate"),
+                        config->mqa.width, hidden);
         weights->group_offset =
-            moe_bind_recurrent(binder, 2 * (ratio - 1) * config->width * sizeof(float));
+            moe_bind_recurrent(binder, 2 * (ratio - 1) * config->mqa.width * sizeof(float));
     }
     moe_bind_norm(binder, &weights->norm, MOE_NAMES("attn.compressor.norm", "attn_compressor_norm"),
-                  config->width);
+                  config->mqa.width);
     moe_bind_sensitive(binder, &weights->keys, MOE_NAMES("attn.indexer.wk", "indexer.attn_k"),
-                       config->index_width, config->width);
+                       config->indexer.width, config->mqa.width);
     moe_bind_norm(binder, &weights->key_norm, MOE_NAMES("attn.indexer.k_norm", "indexer.k_norm"),
-                  config->index_width);
+                  config->indexer.width);
     bind_compressed(binder, weights, ratio, false);
 }
 
@@ -78,13 +75,14 @@ void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy,
 }
 
 moe_compressed_kv moe_compressed_rows(const moe_step *step, const moe_compressor *source) {
-    return (moe_compressed_kv){moe_step_kv(step, source->rows).offset, source->config->width,
+    return (moe_compressed_kv){moe_step_kv(step, source->rows).offset, source->config->mqa.width,
                                source->rows.ratio, ROW_QUANT};
 }
 
 static moe_compressed_kv index_keys(const moe_step *step, const moe_compressor *source) {
     return (moe_compressed_kv){moe_step_kv(step, source->index_keys).offset,
-                               source->config->index_width, source->index_keys.ratio, INDEX_QUANT};
+                               source->config->indexer.width, source->index_keys.ratio,
+                               INDEX_QUANT};
 }
 
 static void store(moe_step *step, const moe_compressor *source, moe_view rows, moe_view keys) {
@@ -114,8 +112,8 @@ void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope 
     const moe_windowed_config *config = weights->config;
     float epsilon = step->architecture->epsilon;
     size_t found = step->scratch_used;
-    moe_view latent = moe_step_scratch(step, config->width);
-    moe_view keys = moe_step_scratch(step, config->index_width);
+    moe_view latent = moe_step_scratch(step, config->mqa.width);
+    moe_view keys = moe_step_scratch(step, config->indexer.width);
     pool(step, weights, latent, in);
     moe_step_norm(step, latent, latent, weights->norm, epsilon);
     moe_step_project(step, keys, latent, &weights->keys);
@@ -131,22 +129,12 @@ void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope 
     step->scratch_used = found;
 }
 
-void moe_indexer_bind(moe_binder *binder, moe_indexer *weights, const moe_windowed_config *config) {
-    moe_bind_matrix(binder, &weights->queries, MOE_NAMES("attn.indexer.wq_b", "indexer.attn_q_b"),
-                    config->index_heads * config->index_width, config->query_rank);
-    moe_bind_sensitive(binder, &weights->head_weights,
-                       MOE_NAMES("attn.indexer.weights_proj", "indexer.proj"), config->index_heads,
-                       binder->architecture->hidden);
-    binder->limits.quantized_heads = moe_max(binder->limits.quantized_heads, config->index_heads);
-    binder->limits.quantized_width = moe_max(binder->limits.quantized_width, config->index_width);
-}
-
 moe_index_lists moe_indexer_selected(const moe_step *step, const moe_windowed_config *config) {
-    return (moe_index_lists){step->indexes, config->top_k};
+    return (moe_index_lists){step->indexes, config->indexer.top_k};
 }
 
 static moe_index_lists candidate_blocks(const moe_step *step, const moe_windowed_config *config) {
-    return (moe_index_lists){step->indexes + step->rows * config->top_k, config->blocks};
+    return (moe_index_lists){step->indexes + step->rows * config->indexer.top_k, config->blocks};
 }
 
 void moe_compressor_take_over(moe_step *step, const moe_windowed_config *config,
@@ -160,22 +148,13 @@ void moe_compressor_take_over(moe_step *step, const moe_windowed_config *config,
                handed(step, config, HANDED_BLOCKS));
 }
 
-// The head weights go without the model's constant factor, which cannot change a ranking.
 void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
                      moe_view angles, moe_view in, moe_view narrow) {
     const moe_windowed_config *config = source->config;
     size_t found = step->scratch_used;
-    moe_view queries = moe_step_scratch(step, config->index_heads * config->index_width);
-    moe_index_search search = {.keys = index_keys(step, source),
-                               .rows = step->rows,
-                               .heads = config->index_heads,
-                               .weights = moe_step_scratch(step, config->index_heads),
-                               .block = config->block};
-    moe_step_project(step, search.weights, in, &weights->head_weights);
-    moe_step_project(step, queries, narrow, &weights->queries);
-    queries = moe_view_heads(queries, config->index_heads);
-    moe_rotate_tail(step, queries, angles);
-    search.queries = moe_step_quantize_kv(step, queries, INDEX_QUANT);
+    moe_index_search search =
+        moe_indexer_search(step, weights, index_keys(step, source), angles, in, narrow);
+    search.block = config->block;
 
     moe_index_lists blocks = candidate_blocks(step, config);
     if (config->blocks && step->layer == config->block_layer)

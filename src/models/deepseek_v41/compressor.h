@@ -3,7 +3,8 @@
 // selects the top-k of those rows.
 #pragma once
 
-#include "nn/binder.h"
+#include "models/deepseek_v4/indexer.h"
+#include "models/deepseek_v4/mqa.h"
 
 typedef struct {
     uint16_t ratio;  // positions to a compressed row; 0 for a layer with its window alone
@@ -12,12 +13,10 @@ typedef struct {
 } moe_windowed_role;
 
 typedef struct {
-    size_t heads, width, query_rank, window;
-    size_t groups, output_rank; // of the first half of the output projection
-    size_t index_heads, index_width, top_k;
+    moe_mqa_config mqa;
+    moe_indexer_config indexer;
     // The indexer of `block_layer` keeps `blocks` blocks of rows, if any, for the later ones.
     size_t block_layer, block, blocks;
-    moe_rope_config rope;
     moe_windowed_role role;
     size_t source_ratio; // of the latest layer up to this one that compresses
 } moe_windowed_config;
@@ -36,11 +35,6 @@ void moe_compressor_bind(moe_binder *binder, moe_compressor *weights,
 void moe_compressor_run(moe_step *step, const moe_compressor *weights, moe_rope rope, moe_view in);
 moe_compressed_kv moe_compressed_rows(const moe_step *step, const moe_compressor *source);
 
-typedef struct {
-    moe_matrix queries, head_weights;
-} moe_indexer;
-
-void moe_indexer_bind(moe_binder *binder, moe_indexer *weights, const moe_windowed_config *config);
 // `narrow` is the low-rank form of the layer's queries.
 void moe_indexer_run(moe_step *step, const moe_indexer *weights, const moe_compressor *source,
                      moe_view angles, moe_view in, moe_view narrow);
@@ -55,6 +49,3 @@ void moe_compressor_bind_copy(moe_binder *binder, moe_compressor *copy,
 // `copy` is NULL in a layer that is a source itself.
 void moe_compressor_take_over(moe_step *step, const moe_windowed_config *config,
                               const moe_compressor *copy);
-
-// Rotates the end of every head.
-void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles);

@@ -1,6 +1,7 @@
 #include "models/deepseek_v41/config.h"
 
 #include "models/block_config.h"
+#include "models/deepseek_v4/common.h"
 
 // The KV cache is quantized in groups of this many numbers.
 enum { QUANT_GROUP = 32, MAX_WIDTH = 1 << 16, MAX_LISTED = 1 << 20 };
@@ -42,28 +43,17 @@ static void read_candidates(const moe_config *config, size_t layers, const moe_w
 // What all layers have in common, and every layer's role.
 static moe_windowed_config read_attention(const moe_config *config, size_t layers,
                                           moe_windowed_role roles[MOE_MAX_LAYERS]) {
-    moe_windowed_config windowed = {0};
-    windowed.heads = moe_config_size_up_to(config, "num_attention_heads", MAX_WIDTH);
-    windowed.width = moe_config_size_up_to(config, "head_dim", MAX_WIDTH);
-    windowed.query_rank = moe_config_size(config, "q_lora_rank");
-    windowed.groups = moe_config_size(config, "o_groups");
-    windowed.output_rank = moe_config_size(config, "o_lora_rank");
-    windowed.window = moe_config_size_up_to(config, "sliding_window", MAX_LISTED);
-    windowed.index_heads = moe_config_size_up_to(config, "index_n_heads", MAX_WIDTH);
-    windowed.index_width = moe_config_size_up_to(config, "index_head_dim", MAX_WIDTH);
-    windowed.top_k = moe_config_size_up_to(config, "index_topk", MAX_LISTED);
-    if (moe_config_count(config, "num_key_value_heads", 1) != 1)
-        moe_config_refuse(config, "num_key_value_heads");
-    moe_config_expect_flag(config, "attention_bias", false);
-    windowed.rope =
+    moe_windowed_config windowed = {.mqa = moe_config_mqa(config)};
+    windowed.indexer = moe_config_indexer(config);
+    moe_mqa_config *mqa = &windowed.mqa;
+    mqa->window_quant = MOE_KV_FP8;
+    mqa->rope =
         moe_config_rope(config, moe_config_size(config, "qk_rope_head_dim"), MOE_WHOLE_HEADS);
-    windowed.rope.magnitude = 1;
-    moe_config_require(config, windowed.heads * windowed.width % windowed.groups == 0,
-                       "o_groups must divide the outputs of the attention heads");
+    mqa->rope.magnitude = 1;
     moe_config_require(
         config,
-        windowed.width % QUANT_GROUP == 0 && windowed.index_width % QUANT_GROUP == 0 &&
-            windowed.rope.width <= moe_min(windowed.width, windowed.index_width),
+        mqa->width % QUANT_GROUP == 0 && windowed.indexer.width % QUANT_GROUP == 0 &&
+            mqa->rope.width <= moe_min(mqa->width, windowed.indexer.width),
         "head_dim and index_head_dim must be multiples of 32, and at least qk_rope_head_dim");
     read_roles(config, layers, roles);
     read_candidates(config, layers, roles, &windowed);
@@ -77,14 +67,7 @@ moe_windowed_config moe_deepseek_v41_attention(const moe_config *config, const m
     for (size_t i = 0; i <= binder->layer; i++)
         if (roles[i].compresses)
             windowed.source_ratio = roles[i].ratio;
-    // Layers without a compressed history rotate by plain frequencies, and the others by stretched
-    // ones.
-    double theta = moe_config_number(config, "compress_rope_theta", 160000);
-    moe_config_require(config, theta > 1, "compress_rope_theta must exceed 1");
-    if (windowed.role.ratio)
-        windowed.rope.theta = theta;
-    else
-        windowed.rope.scaling = MOE_ROPE_PLAIN;
+    moe_config_compress_rope(config, &windowed.mqa.rope, windowed.role.ratio);
     return windowed;
 }
 
@@ -113,7 +96,7 @@ static void join_layers(const moe_config *config, moe_architecture *shape) {
         if (roles[i].indexes && windowed.blocks && i > windowed.block_layer)
             join(config, shape, roles, windowed.block_layer, i);
     }
-    shape->shared_indexes = windowed.top_k + windowed.blocks;
+    shape->shared_indexes = windowed.indexer.top_k + windowed.blocks;
     shape->handover = moe_compressor_handover(&windowed);
 }
 
@@ -153,9 +136,8 @@ moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_bi
 }
 
 moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const moe_binder *binder) {
-    moe_sparse_mlp_config sparse = moe_config_experts(config, "moe_intermediate_size");
+    moe_sparse_mlp_config sparse = moe_config_sqrt_softplus_experts(config);
     moe_routing *routing = &sparse.routing;
-    moe_config_expect_text(config, "scoring_func", "sqrtsoftplus");
     if (moe_config_number(config, "gate_temp", 1) != 1)
         moe_config_refuse(config, "gate_temp");
     if (moe_binder_in_draft_head(binder)) {
@@ -166,13 +148,7 @@ moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const m
             routing->top_k && routing->top_k <= sparse.experts && sparse.experts <= MOE_MAX_EXPERTS,
             "dspark_n_routed_experts must be from dspark_num_experts_per_tok to 16384");
     }
-    sparse.biased = true;
-    sparse.shared_intermediate_size =
-        sparse.intermediate_size * moe_config_count(config, "n_shared_experts", 1);
-    sparse.activation.limit = (float)moe_config_number(config, "swiglu_limit", 0);
-    routing->scoring = MOE_SCORE_SQRT_SOFTPLUS;
     routing->normalize = moe_config_flag(config, "norm_topk_prob", true) && routing->top_k > 1;
-    routing->scale = (float)moe_config_number(config, "routed_scaling_factor", 1.5);
     return sparse;
 }
 

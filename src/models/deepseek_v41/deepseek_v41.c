@@ -3,6 +3,7 @@
 #include "models/deepseek_v41/deepseek_v41.h"
 
 #include "models/block_config.h"
+#include "models/deepseek_v4/common.h"
 #include "models/deepseek_v41/config.h"
 #include "models/deepseek_v41/dspark.h"
 
@@ -106,18 +107,6 @@ static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view h
     moe_step_norm(step, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
 }
 
-// DeepSeek's own names, then mlx-vlm's.
-static const moe_rename TENSORS[] = {
-    {"embed_tokens", "embed"},
-    {"*lm_head", "*head"},
-    {"mlp.gate.e_score_correction_bias", "ffn.gate.bias|ffn.gate.e_score_correction_bias"},
-    {"mlp.*.gate_proj", "ffn.*.w1|ffn.*.gate_proj"},
-    {"mlp.*.up_proj", "ffn.*.w3|ffn.*.up_proj"},
-    {"mlp.*.down_proj", "ffn.*.w2|ffn.*.down_proj"},
-    {"mlp.*", "ffn.*"},
-    {0},
-};
-
 // As in mlx-lm; transformers lacks this family.
 static const moe_default DEFAULTS[] = {
     {"max_position_embeddings", 1048576}, {"rms_norm_eps", 1e-20}, {"swiglu_limit", 10}, {0}};
@@ -127,7 +116,7 @@ const moe_family moe_family_deepseek_v41 = {
     .defaults = DEFAULTS,
     .gguf_architecture = "deepseek41",
     .translate_gguf = moe_deepseek_v41_translate_gguf,
-    .tensors = TENSORS,
+    .tensors = MOE_DEEPSEEK_V4_TENSORS,
     .read_shape = moe_deepseek_v41_read_shape,
     .bind_layer = bind_layer,
     .start_carried = start_carried,

@@ -1,7 +1,7 @@
 // DeepSeek V4.1's GGUF metadata.
 #include <math.h>
 
-#include "models/block_config.h"
+#include "models/deepseek_v4/common.h"
 #include "models/deepseek_v41/config.h"
 
 // The file lists every head's count of rows, table after table, where the config gives each table's
@@ -26,28 +26,9 @@ static void translate_engram(moe_gguf_translator *t) {
 
 void moe_deepseek_v41_translate_gguf(moe_gguf_translator *t) {
     static const moe_gguf_key KEYS[] = {
-        {"attention.key_length", "head_dim"},
-        {"attention.q_lora_rank", "q_lora_rank"},
-        {"attention.sliding_window", "sliding_window"},
-        {"attention.output_group_count", "o_groups"},
-        {"attention.output_lora_rank", "o_lora_rank"},
-        {"attention.compress_rope_freq_base", "compress_rope_theta"},
-        {"attention.indexer.head_count", "index_n_heads"},
-        {"attention.indexer.key_length", "index_head_dim"},
-        {"attention.indexer.top_k", "index_topk"},
         {"attention.indexer.candidate_source_layer", "candidate_source_layer_id"},
         {"attention.indexer.candidate_top_k_blocks", "candidate_topk_blocks"},
         {"attention.indexer.candidate_block_size", "candidate_block_size"},
-        {"rope.dimension_count", "qk_rope_head_dim"},
-        {"hyper_connection.count", "hc_mult"},
-        {"hyper_connection.sinkhorn_iterations", "hc_sinkhorn_iters"},
-        {"hyper_connection.epsilon", "hc_eps"},
-        {"expert_count", "n_routed_experts"},
-        {"expert_shared_count", "n_shared_experts"},
-        {"expert_feed_forward_length", "moe_intermediate_size"},
-        {"expert_weights_scale", "routed_scaling_factor"},
-        {"expert_weights_norm", "norm_topk_prob"},
-        {"swiglu_clamp_exp", "swiglu_limit"},
         {"ple.ngram_size", "engram_max_ngram_size"},
         {"ple.heads_per_ngram", "engram_n_heads"},
         {"embedding_length_per_layer_input", "engram_head_dim"},
@@ -55,12 +36,12 @@ void moe_deepseek_v41_translate_gguf(moe_gguf_translator *t) {
         {0},
     };
     static const moe_gguf_key LISTS[] = {
-        {"attention.compress_ratios", "compress_ratios"},
         {"attention.kv_source_layers", "kv_source_layer_ids"},
         {"attention.indexer.source_layers", "index_source_layer_ids"},
         {"ple.layers", "engram_layer_ids"},
         {0},
     };
+    moe_deepseek_v4_translate_gguf(t);
     moe_gguf_set_all(t, KEYS);
     moe_gguf_set_lists(t, LISTS);
     translate_engram(t);

@@ -1,15 +1,12 @@
-// Sliding-window attention that, in most layers, also sees selected rows of a compressed history.
-// All heads share one vector for each position, which is both key and value.
+// DeepSeek V4.1's attention: a sliding window and, in most layers, selected rows of a compressed
+// history that several layers share.
 #pragma once
 
 #include "models/deepseek_v41/compressor.h"
 
 typedef struct {
     moe_windowed_config config;
-    moe_rope rope;
-    moe_matrix query_down, query_up, key, output_down, output_up;
-    const float *query_norm, *key_norm, *sinks;
-    size_t window_offset;
+    moe_mqa mqa;
     moe_compressor compressor;
     moe_indexer indexer;
     const moe_compressor *source; // this layer's or the latest before it; NULL before the first
