@@ -19,7 +19,7 @@ def _table(name: str) -> str:
     kind = getattr(quants, name)
     kind.init_grid()
     ranks = np.searchsorted(kind.grid_map, kind.grid.reshape(kind.grid_shape))
-    entries = ["0x" + "".join(map(str, entry[::-1])) + "," for entry in ranks]
+    entries = ["0x" + "".join(map(str, entry[::-1])) + "," for entry in np.atleast_2d(ranks)]
     each = 100 // (len(entries[0]) + 1) - 1
     lines = ["    " + " ".join(entries[i : i + each]) for i in range(0, len(entries), each)]
     return f"\nMOE_CODEBOOK MOE_{name}_GRID[{len(entries)}] = {{\n" + "\n".join(lines) + "\n};\n"

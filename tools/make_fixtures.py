@@ -143,7 +143,7 @@ def mlx(config: Config, bits: int | None = None, group: int | None = None, **mor
     return partial(make_mlx, config, q_bits=bits, q_group_size=group, **more)
 
 
-MLX = {
+MLX: dict[str, Recipe] = {
     "mlx_deepseek_v2_4bit": mlx(V2_LITE | WIDE_MLA | {"kv_lora_rank": 64}, 4, 64),
     "mlx_deepseek_v3_5bit": mlx(V3 | WIDE_MLA | GROUPED, 5, 32),
     "mlx_granitemoe_3bit": mlx(WIDE_GRANITE | ONE_LAYER | {"intermediate_size": 128}, 3, 32),
@@ -188,7 +188,7 @@ NVFP4_QWEN3_5 = qwen3_5_moe(
     hidden_size=48, moe_intermediate_size=16, shared_expert_intermediate_size=32, num_experts=4
 )
 
-FLOAT8 = {
+FLOAT8: dict[str, Recipe] = {
     "fp8_deepseek_v3": partial(make_block_fp8, FP8_V3, torch.float32),
     "fp8_qwen3_moe": partial(make_block_fp8, FP8_QWEN, torch.bfloat16),
     "fp8_qwen3_5_moe": partial(make_block_fp8, FP8_QWEN3_5, torch.bfloat16),

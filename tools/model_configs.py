@@ -171,7 +171,10 @@ GLM4_MOE_LITE = _family(
 
 KIMI_K2 = V3 | {"model_type": "kimi_k2", "n_group": 1, "topk_group": 1, "n_routed_experts": 7}
 KIMI_K2 |= {"num_hidden_layers": 2, "num_nextn_predict_layers": 0, "rope_theta": 50000.0}
-KIMI_K2["rope_scaling"] = V3["rope_scaling"] | {"beta_fast": 1.0, "beta_slow": 1.0}
+KIMI_K2["rope_scaling"] = deepseek_yarn(1.0, 1.0)["rope_scaling"] | {
+    "beta_fast": 1.0,
+    "beta_slow": 1.0,
+}
 
 MINIMAX_M2 = _family(
     "minimax_m2",

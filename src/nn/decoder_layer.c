@@ -28,8 +28,10 @@ static moe_view mixer_input(moe_step *step, const decoder_layer *layer, moe_view
     return in;
 }
 
-static void run(moe_step *step, const moe_layer *base, const moe_layer *next, moe_view residual) {
+static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
+                moe_view hidden_states) {
     const decoder_layer *layer = (const decoder_layer *)base;
+    moe_view residual = moe_view_part(hidden_states, 0, step->architecture->hidden);
     moe_sparse_mlp_prefetch_first(step, base->experts || !next ? base->experts : next->experts,
                                   residual);
     size_t found = step->scratch_used;
@@ -43,8 +45,9 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next, mo
         feed_forward(step, layer, next, residual);
 }
 
-static void store(moe_step *step, const moe_layer *base, moe_view residual) {
+static void store(moe_step *step, const moe_layer *base, moe_view hidden_states) {
     const decoder_layer *layer = (const decoder_layer *)base;
+    moe_view residual = moe_view_part(hidden_states, 0, step->architecture->hidden);
     layer->mixer->store(step, layer->mixer, mixer_input(step, layer, residual));
 }
 

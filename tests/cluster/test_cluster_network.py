@@ -56,9 +56,8 @@ def broken_off(network, harm):
 
 def test_the_text_is_the_same(cli, network):
     ranks, place = network
-    assert ranks.output("run", place, *PROMPT, "-n", 24) == cli.output(
-        "run", MODEL.path, *PROMPT, "-n", 24
-    )
+    options = (*PROMPT, "-n", 24, "--seed", 1)
+    assert ranks.output("run", place, *options) == cli.output("run", MODEL.path, *options)
 
 
 def test_a_killed_rank_is_named(network):

@@ -2,12 +2,14 @@
 
 import json
 
-from program import id_list
+import pytest
+from program import SANITIZED, id_list
 from tensor_files import write_json
 from tiny_models import each
 from transformers import AutoConfig
 
 
+@pytest.mark.skipif(SANITIZED, reason="starts the program a thousand times, to compare numbers")
 @each(
     "deepseek_v2",
     "deepseek_v3",

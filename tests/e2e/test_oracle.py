@@ -130,5 +130,5 @@ def test_index_naming_shards_that_do_not_exist(cli, tmp_path, tiny):
 def test_stray_file_beside_a_true_index(cli, tmp_path):
     tiny = Tiny("deepseek_v2_lite")
     model = tiny.copy(tmp_path)
-    (model / "model.safetensors").symlink_to(Tiny("deepseek_v2").path / "model.safetensors")
+    (model / "consolidated.safetensors").symlink_to(Tiny("deepseek_v2").path / "model.safetensors")
     assert_matches(cli, model, tiny)

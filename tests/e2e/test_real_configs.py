@@ -6,19 +6,33 @@ import re
 import pytest
 from deepseek_v4_layout import published_headers
 from hub_layout import trunk_shapes
-from program import ROOT, SHARED
+from program import ROOT, SANITIZED, SHARED
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
 MODELS = SHARED / "reference/models"
 NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
 
+# Writing the names of all their experts takes seconds, so only these get the full count.
+WHOLE = ("DeepSeek-V4-Flash", "GLM-4.5-Air", "Qwen3-30B-A3B", "gemma-4-26B-A4B", "gpt-oss-120b")
+
 FAMILIES = re.findall(r"^MOE_FAMILY\((\w+)", (ROOT / "src/models/families.def").read_text(), re.M)
 
-pytestmark = pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}")
+pytestmark = [
+    pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}"),
+    pytest.mark.skipif(SANITIZED, reason="the fixtures take the same paths"),
+]
 
 
 def load(name):
     return json.loads((MODELS / name).read_text())
+
+
+def with_few_experts(config):
+    """Every other key stays as published."""
+    text = config.get("text_config", config)
+    for key in {"n_routed_experts", "num_experts", "num_local_experts"} & text.keys():
+        text[key] = text[key] and min(text[key], 32)
+    return config
 
 
 def headers(config):
@@ -38,15 +52,16 @@ def assert_plans(cli, folder, config):
         del sizes[next(name for name in sizes if re.search(r"(^|\.)embed", name))]
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
     assert plan["expert_bytes"] == experts
-    # Beyond their own bytes, tensors are rounded to blocks and norms are widened.
-    assert 0 < plan["ram"]["weight_bytes"] - (sum(sizes.values()) - experts) < 2**25
+    # Beyond their own bytes, tensors are rounded to blocks, and vectors are widened.
+    vectors = sum(size for name, size in sizes.items() if "conv1d" in name)
+    assert 0 < plan["ram"]["weight_bytes"] - (sum(sizes.values()) - experts + vectors) < 2**25
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_published_config(cli, tmp_path, name):
     config = load(f"{name}/config.json")
     if config["model_type"] in FAMILIES:
-        assert_plans(cli, tmp_path, config)
+        assert_plans(cli, tmp_path, config if name in WHOLE else with_few_experts(config))
     else:
         write_json(tmp_path / "config.json", config)
         write_hollow(tmp_path / "model.safetensors", {"lm_head.weight": Tensor("BF16", (8, 8))})

@@ -2,13 +2,15 @@
 
 import pytest
 from program import DEVICE, error_line, id_list
-from tiny_models import ALL, Tiny, each
+from tiny_models import ALL, Tiny, covering, each
 
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="needs MOESTREAM_DEVICE=cpu")
 on_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs MOESTREAM_DEVICE=cuda")
 both_precisions = pytest.mark.parametrize("precision", ["fast", "f32"])
 # One for each kind of attention, and for each way of storing experts.
-each_kind = each("mlx_deepseek_v3_5bit", "qwen3_moe", "gguf_qwen3_5_moe_q4_0")
+each_kind = each(
+    "mlx_deepseek_v3_5bit", "qwen3_moe", "gguf_qwen3_5_moe_q4_0", "mxfp4_gpt_oss", "nemotron_h"
+)
 
 
 def assert_same_bits(cli, tiny, common, *arrangements):
@@ -72,7 +74,7 @@ def scalar_hashes():
 @pytest.mark.parametrize("isa", ["avx2", "avx512", "neon"])
 def test_instruction_set_equals_scalar(cli, scalar_hashes, isa):
     skip_unless_offered(cli, "--isa", isa)
-    for tiny in map(Tiny, ALL):
+    for tiny in map(Tiny, covering()):
         for precision in ("fast", "f32"):
             score = (tiny.path, tiny.ids, "--precision", precision, "--isa")
             if (key := (tiny.name, precision)) not in scalar_hashes:

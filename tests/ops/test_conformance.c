@@ -1,6 +1,6 @@
-// Holds every op of every back end to the scalar CPU back end: other instruction sets to its very
-// bits, a GPU to each case's tolerance. And each back end must give its own bits again however the
-// rows are split into steps, and with any number of threads.
+// Holds every op of every back end to the one before it in a chain that starts with the slow scalar
+// one: instruction sets to its very bits, a GPU to each case's tolerance. And each back end must
+// give its own bits again however the rows are split into steps, and with any number of threads.
 //
 // Usage: ops_conformance [BACK_END [OP]]. Both may hold wildcards.
 #include <fnmatch.h>
@@ -25,9 +25,9 @@ static moe_pool *pools[MOE_COUNT(THREADS)];
 
 typedef struct {
     char name[48];
-    const char *back_end;
+    const char *back_end, *reference_name;
     const op_case *op;
-    moe_backend *backends[MOE_COUNT(THREADS)], *scalar;
+    moe_backend *backends[MOE_COUNT(THREADS)], *reference;
     moe_error fault;
 } trial;
 
@@ -42,7 +42,7 @@ static bool open_backends(trial *t, moe_precision precision) {
         else
             t->backends[i] = i ? t->backends[0] : moe_cuda_create(precision, &t->fault);
     }
-    t->scalar = moe_cpu_create(pools[0], precision, "scalar", &t->fault);
+    t->reference = moe_cpu_create(pools[0], precision, t->reference_name, &t->fault);
     return !moe_failed(&t->fault);
 }
 
@@ -50,8 +50,8 @@ static void close_backends(trial *t) {
     for (size_t i = 0; i < (is_gpu(t->back_end) ? 1 : MOE_COUNT(THREADS)); i++)
         if (t->backends[i])
             t->backends[i]->ops->destroy(t->backends[i]);
-    if (t->scalar)
-        t->scalar->ops->destroy(t->scalar);
+    if (t->reference)
+        t->reference->ops->destroy(t->reference);
 }
 
 static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, size_t variant) {
@@ -64,12 +64,12 @@ static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, s
 
 static bool check_variant(trial *t, size_t variant) {
     bool scalar = strcmp(t->back_end, "scalar") == 0,
-         fast = t->scalar->precision == MOE_PRECISION_FAST;
+         fast = t->reference->precision == MOE_PRECISION_FAST;
     op_rig whole, other;
     run(t, &whole, t->backends[0], RIG_ROWS, variant);
     if (!scalar) {
         float tolerance = fast ? t->op->fast_tolerance : t->op->tolerance;
-        run(t, &other, t->scalar, RIG_ROWS, variant);
+        run(t, &other, t->reference, RIG_ROWS, variant);
         rig_compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
         rig_close(&other);
     }
@@ -114,17 +114,25 @@ int main(int argc, char **argv) {
         if (!(pools[i] = moe_pool_create(THREADS[i], &fault)))
             return 1;
 
+    const char *previous = BACK_ENDS[0];
     for (size_t i = 0; i < MOE_COUNT(BACK_ENDS); i++) {
-        if (argc > 1 && fnmatch(argv[1], BACK_ENDS[i], 0))
+        trial probe = {.back_end = BACK_ENDS[i], .reference_name = previous};
+        bool wanted = argc < 2 || !fnmatch(argv[1], BACK_ENDS[i], 0);
+        if (!wanted && is_gpu(BACK_ENDS[i]))
             continue;
-        trial probe = {.back_end = BACK_ENDS[i]};
         bool present = open_backends(&probe, MOE_PRECISION_F32);
         close_backends(&probe);
+        previous = present ? BACK_ENDS[i] : previous;
+        if (!wanted)
+            continue;
         for (size_t op = 0; op < (present ? OP_CASES : 1); op++) {
             if (present && argc > 2 && fnmatch(argv[2], op_cases[op].name, 0))
                 continue;
             trial *t = &trials[count];
-            *t = (trial){.back_end = BACK_ENDS[i], .op = &op_cases[op], .fault = probe.fault};
+            *t = (trial){.back_end = BACK_ENDS[i],
+                         .reference_name = probe.reference_name,
+                         .op = &op_cases[op],
+                         .fault = probe.fault};
             snprintf(t->name, sizeof t->name, "%s %s", t->back_end,
                      present ? t->op->name : "(absent)");
             tests[count++] = (struct CMUnitTest){

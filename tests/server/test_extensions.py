@@ -91,9 +91,8 @@ def test_values_that_change_nothing_are_taken(server):
     idle = {"grammar": "", "typical_p": 1.0, "mirostat": 0, "top_n_sigma": -1, "lora": []}
     assert scores(server, **idle, seed=2**64 - 1) == scores(server)
     assert len(scores(server, n_predict=2)["logprobs"]["tokens"]) == 2
-    assert "regex" in server.refusal(
-        400, CHAT, simple(CHAT) | {"structured_outputs": {"regex": "a"}}
-    )
+    grammar = {"structured_outputs": {"grammar": 'root ::= "a"'}}
+    assert "grammar" in server.refusal(400, CHAT, simple(CHAT) | grammar)
 
 
 def test_the_template_gets_documents_and_the_generation_switch(cli, tmp_path):

@@ -1,5 +1,6 @@
 """Bodies as other programs write them, and the memory that schemas take."""
 
+import hashlib
 import json
 
 import pytest
@@ -27,11 +28,16 @@ def test_escapes_in_a_custom_call(cli, tmp_path):
 
 
 def test_grammars_count_against_the_memory_for_requests(cli, model):
-    items = {"enum": [f"{i:<18}" for i in range(4096)]}
+    # Equal rules are stored once, so these have little in common.
+    items = {"enum": [hashlib.sha256(b"%d" % i).hexdigest()[:18] for i in range(4096)]}
     schema = {"type": "array", "items": items, "minItems": 10**6}
     body = simple(CHAT, tokens=None)
     body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
-    with serving(cli, model, *VAST, "--max-body", "512K") as server, server.sent(CHAT, body):
-        server.wait_for(requests_running=1)
+    with (
+        serving(cli, model, *VAST, "--max-body", "512K") as server,
+        server.sent(CHAT, body),
+        server.sent(CHAT, body),
+    ):
+        server.wait_for(requests_running=2)
         assert "--max-body" in server.refusal(429, CHAT, body)
         assert server.text(COMPLETIONS, simple(COMPLETIONS))

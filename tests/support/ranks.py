@@ -114,6 +114,9 @@ def deepened(tiny, parent, layers):
     config = json.loads((folder / "config.json").read_text())
     text = config.get("text_config", config)
     text["num_hidden_layers"] = layers
+    if (period := text.get("full_attention_interval")) and "layer_types" not in text:
+        kinds = ["linear_attention" if (i + 1) % period else "full_attention" for i in range(have)]
+        text["layer_types"] = kinds
     for key in {"layer_types", "mlp_layer_types"} & text.keys():
         text[key] += text[key][-1:] * (layers - have)
     if have in (linear := text.get("linear_attn_config", {}).get("kda_layers", [])):

@@ -1,5 +1,6 @@
 """The checkpoints of tests/fixtures, which tools/make_fixtures.py writes."""
 
+import functools
 import json
 import shutil
 
@@ -54,7 +55,15 @@ def each(*names):
 
 
 _FOLDERS = sorted(path.parent for path in FIXTURES.glob("*/expected.npy"))
+
+
+@functools.cache
+def covering():
+    """A few that between them have every block and weight type."""
+    return cover(_FOLDERS)
+
+
 # Starting a sanitized program is slow, so it gets one for each block and weight type. The others
 # meet the sanitizers in tests/api/test_default_precision.c, which runs them all in one process.
-ALL = cover(_FOLDERS) if SANITIZED else [folder.name for folder in _FOLDERS]
+ALL = covering() if SANITIZED else [folder.name for folder in _FOLDERS]
 HEADS = sorted(path.parent.name for path in FIXTURES.glob("heads/*/drafts.npy"))

@@ -178,8 +178,11 @@ moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan 
         demand.experts += locations->count;
         for (size_t m = 0; locations->count && m < MOE_EXPERT_MATRICES; m++) {
             const moe_matrix *matrix = &locations->experts[0].matrix[m].matrix;
-            demand.expert_bytes += (double)(locations->count * moe_matrix_bytes(matrix));
-            demand.routed_bytes += (double)(model->limits.top_k * moe_matrix_bytes(matrix));
+            const moe_stored *biases = locations->experts[0].bias;
+            size_t bytes =
+                moe_matrix_bytes(matrix) + (biases ? biases[m].extent[MOE_CODES].bytes : 0);
+            demand.expert_bytes += (double)(locations->count * bytes);
+            demand.routed_bytes += (double)(model->limits.top_k * bytes);
             if (locations + 1 < model->expert_locations + shape->layers)
                 demand.multiply_adds += (double)(model->limits.top_k * matrix->rows * matrix->cols);
         }

@@ -72,7 +72,8 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
 void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
                   moe_view hidden_states) {
     if (!model->family->run_end) {
-        moe_step_norm(step, hidden, hidden_states, model->final_norm, model->architecture.epsilon);
+        moe_step_norm(step, hidden, moe_view_part(hidden_states, 0, hidden.width),
+                      model->final_norm, model->architecture.epsilon);
         return;
     }
     size_t found = step->scratch_used, rows = step->rows;
