@@ -52,7 +52,7 @@ static const struct {
     {"lora_path", 0, "merge the adapter into the model"},
 };
 
-static void refuse_unsupported(json_object *source, problem *why) {
+void refuse_unsupported(json_object *source, problem *why) {
     for (size_t i = 0; i < MOE_COUNT(REFUSED); i++) {
         double number;
         if (!moe_json_number(field(source, REFUSED[i].key), &number) ||

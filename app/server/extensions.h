@@ -5,3 +5,5 @@
 #include "request.h"
 
 void read_extensions(request *self);
+// Only the refusals, for any object of settings.
+void refuse_unsupported(json_object *source, problem *why);

@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "base/platform.h"
+#include "extensions.h"
 #include "infill.h"
 #include "logprobs.h"
 #include "routes.h"
@@ -23,6 +24,7 @@ static void read_common(request *self) {
     json_object *options = typed_field(body, "options", json_type_object, self->why);
     self->stream = flag_field(body, "stream", true, self->why);
     read_sampling(self, options);
+    refuse_unsupported(options, self->why);
     read_stops(self, options, "stop");
     count_field(options, "num_predict", -2, INT64_MAX, &self->max_tokens, self->why);
     self->logprobs = flag_field(body, "logprobs", false, self->why);

@@ -91,6 +91,10 @@ bool moe_folder_remove(const moe_folder *folder, const char *name, moe_error *fa
                     strerror(errno));
 }
 
+static bool may_be_the_users(const char *name) {
+    return moe_is_packed_setting_name(name) || strcmp(name, MOE_PACKED_PROJECTOR) == 0;
+}
+
 bool moe_folder_clear(const moe_folder *folder, bool settings, moe_error *fault) {
     for (const char *const *name = moe_text_files; settings && *name; name++)
         if (strchr(*name, '/') && !moe_folder_remove(folder, *name, fault))
@@ -99,7 +103,7 @@ bool moe_folder_clear(const moe_folder *folder, bool settings, moe_error *fault)
     unlinkat(dirfd(folder->listing), MOE_POOLING_FOLDER, AT_REMOVEDIR);
     rewinddir(folder->listing);
     for (const char *name; (name = moe_folder_next(folder->listing, folder->path, fault));)
-        if ((moe_is_packed_weights_name(name) || (settings && moe_is_packed_setting_name(name))) &&
+        if ((may_be_the_users(name) ? settings : moe_is_packed_weights_name(name)) &&
             !moe_folder_remove(folder, name, fault))
             return false;
     return !moe_failed(fault);

@@ -31,7 +31,7 @@ bool moe_folder_add_setting(const moe_folder *folder, const char *name, const mo
 // It is no failure if the file is not there.
 bool moe_folder_remove(const moe_folder *folder, const char *name, moe_error *fault);
 
-// Removes the weight files that packing writes, and perhaps the settings.
+// Removes the weight files that packing writes, and perhaps the settings and the projector.
 bool moe_folder_clear(const moe_folder *folder, bool settings, moe_error *fault);
 
 bool moe_folder_check_space(const moe_folder *folder, uint64_t needed, moe_error *fault);

@@ -26,6 +26,15 @@ static bool add_settings(const moe_folder *folder, const moe_layout *layout, moe
     return true;
 }
 
+// A projector that the source does not bring is one that the user put there.
+static bool clear_weights(const moe_folder *folder, const moe_layout *layout, moe_error *fault) {
+    for (size_t i = 0; i < layout->file_count; i++)
+        if (strcmp(layout->files[i].name, MOE_PACKED_PROJECTOR) == 0 &&
+            !moe_folder_remove(folder, MOE_PACKED_PROJECTOR, fault))
+            return false;
+    return moe_folder_clear(folder, false, fault);
+}
+
 static bool write_folder(moe_journal *journal, const moe_watcher *progress, moe_error *fault) {
     const moe_folder *folder = journal->folder;
     const moe_layout *layout = journal->layout;
@@ -36,7 +45,7 @@ static bool write_folder(moe_journal *journal, const moe_watcher *progress, moe_
         .layout = layout, .progress = progress, .save = save_journal, .context = journal};
     bool ok = moe_folder_check_space(folder, needed, fault) && moe_journal_save(journal, fault) &&
               moe_folder_remove(folder, MOE_PACKED_MANIFEST, fault) &&
-              (!afresh || moe_folder_clear(folder, false, fault)) &&
+              (!afresh || clear_weights(folder, layout, fault)) &&
               add_settings(folder, layout, fault) &&
               (task.writer = moe_writer_open(layout, NULL, folder->path, fault)) &&
               moe_scatter(&task, &journal->position, fault) && moe_writer_sync(task.writer, fault);

@@ -86,6 +86,7 @@ def test_an_unfinished_folder_keeps_edits_when_it_starts_over(tmp_path):
 
 def test_a_damaged_manifest_is_written_again(tmp_path):
     call("pack", SOURCE, "-o", tmp_path)
+    (tmp_path / "mmproj.gguf").write_bytes(b"the user's own")
     whole = contents(tmp_path)
     os.truncate(tmp_path / MANIFEST, 100)
     call("pack", SOURCE, "-o", tmp_path)

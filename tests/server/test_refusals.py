@@ -320,3 +320,8 @@ def test_origins_as_people_type_them(cli, model):
         assert server.text(CHAT, simple(CHAT)) == reply_text(
             CHAT, server.raw("/chat/completions", simple(CHAT))
         )
+
+
+def test_an_ollama_option_that_would_change_the_answer_is_named(server):
+    body = simple(OLLAMA_CHAT) | {"options": {"typical_p": 0.5}}
+    assert "typical_p" in server.refusal(400, OLLAMA_CHAT, body)
