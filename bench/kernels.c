@@ -3,9 +3,9 @@
 //     kernel_bench ISA THREADS ENCODINGS WORK...
 //     kernel_bench avx2 2 Q4_0,affine4/64 1408x2048:1 experts:48 128x512x16T:1
 //
-// ISA may be "best", or "mirror" for the kernels with the GPU's bits; ENCODINGS may be "all".
+// ISA may be "best", or "cuda-order" for the kernels with the GPU's bits; ENCODINGS may be "all".
 // WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
-// with T if transposed, for `matmul_heads`; or experts:PICKS for six of DeepSeek-V2-Lite's.
+// with T if transposed, for `matmul_heads`; or experts:TOP_K for six of DeepSeek-V2-Lite's.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -144,7 +144,7 @@ static double matrices_a_second(bench *b, moe_matrix shape, work w) {
     return best;
 }
 
-// Where an expert's inner width does not suit the encoding, it is rounded up.
+// Where an expert's intermediate size does not suit the encoding, it is rounded up.
 static moe_matrix shape_for(size_t form, work w) {
     size_t rows = w.experts ? matrix_form(form, 1, w.rows).cols : w.rows * moe_max(w.heads, 1);
     return matrix_form(form, rows, w.cols);
@@ -207,7 +207,7 @@ int main(int argc, char **argv) {
     static bench b;
     moe_error fault = {0};
     moe_pool *pool = moe_pool_create(threads, &fault);
-    bool cuda_order = strcmp(argv[1], "mirror") == 0;
+    bool cuda_order = strcmp(argv[1], "cuda-order") == 0;
     const char *isa = cuda_order || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
     b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault) : NULL;
     if (b.backend && cuda_order)

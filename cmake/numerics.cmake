@@ -12,10 +12,11 @@ endif()
 
 set(numeric_sources "")
 foreach(pattern
-    base/minifloat.h quant/* format/gguf_config.c format/gguf_numbers.c format/gguf_table.c
+    base/minifloat.h base/primes.h
+    quant/* format/gguf_config.c format/gguf_numbers.c format/gguf_table.c
     format/stored.c format/quantization/* text/token_classes.c ops/* backends/* kv/* tables/* nn/*
     models/* runtime/step/forward.c runtime/step/pass.c runtime/step/stage.c
-    runtime/step/layer_major.c runtime/weights.c)
+    runtime/step/layer_major.c runtime/step/tiles.c runtime/step/streamed_layers.c runtime/weights.c)
   file(GLOB_RECURSE matches CONFIGURE_DEPENDS src/${pattern})
   # A source that moved away unnoticed could change the bits and leave old entries valid.
   if(NOT matches)

@@ -92,11 +92,11 @@ static void request_metrics(moe_buffer *out, server *owner, const moe_activity *
 
 static void engine_metrics(moe_buffer *out, const server *owner, const moe_activity *now) {
     const moe_cost *total = now->total;
-    double picks = (double)(total->expert_hits + total->expert_misses);
+    double selections = (double)(total->expert_hits + total->expert_misses);
     metric(out, "expert_hits_total", total->expert_hits, "Picked experts that were in memory");
     metric(out, "expert_misses_total", total->expert_misses, "Picked experts read from disk");
-    metric(out, "expert_hit_rate", picks > 0 ? (double)total->expert_hits / picks : 0,
-           "Hits over picks, since the start");
+    metric(out, "expert_hit_rate", selections > 0 ? (double)total->expert_hits / selections : 0,
+           "Hits over selections, since the start");
     metric(out, "experts_in_ram", experts_in(owner, now, MOE_IN_RAM), "Routed experts in RAM");
     metric(out, "bytes_read_total", total->bytes_read, "Bytes read from the model's files");
     metric(out, "io_wait_seconds_total", total->io_wait, "Time that steps waited for the disk");

@@ -1,3 +1,4 @@
+// The advice of `doctor`: what would make this machine faster, from what was measured on it.
 #pragma once
 
 #include "moestream.h"

@@ -81,10 +81,10 @@ size_t moe_config_count(const moe_config *config, const char *key, size_t fallba
 double moe_config_number(const moe_config *config, const char *key, double fallback) {
     json_object *value = moe_json_get(config->values, key);
     double number;
-    if (moe_json_number(value, &number) && number >= 0)
+    if (moe_json_number(value, &number) && (number == 0 || (number >= 1e-37 && number <= 1e37)))
         return number;
     if (value)
-        reject(config, key, "a number from 0 up");
+        reject(config, key, "a number from 0 up that a float can hold");
     return fallback;
 }
 

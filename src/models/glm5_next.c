@@ -14,7 +14,11 @@ static void read_shape(const moe_config *config, moe_architecture *shape) {
 static bool is_linear(const moe_config *config, size_t layer) {
     const char *kind = moe_config_layer_text(
         config, "layer_types", layer, layer % 4 == 3 ? "full_attention" : "linear_attention");
-    return strcmp(kind, "linear_attention") == 0;
+    bool linear = strcmp(kind, "linear_attention") == 0;
+    if (!linear && strcmp(kind, "full_attention") != 0 && strcmp(kind, "indexed_attention") != 0 &&
+        strcmp(kind, "deepseek_sparse_attention") != 0)
+        moe_config_refuse(config, "layer_types");
+    return linear;
 }
 
 static moe_kda_config read_linear(const moe_config *config) {

@@ -32,6 +32,8 @@ def test_a_window_takes_no_more_memory_in_a_longer_context(cli):
         ("gpt_oss", "layer_types", ["chunked_attention", "full_attention"]),
         ("nemotron_h", "time_step_limit", [0.1, 1.0]),
         ("nemotron_h", "hybrid_override_pattern", "ME?-"),
+        ("gemma4", "final_logit_softcapping", 1e300),
+        ("glm5_next", "layer_types", ["linear_attention", "sliding_attention"]),
         ("glm5_next", "index_kpool_always_select_tail", False),
     ],
 )

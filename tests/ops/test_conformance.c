@@ -21,6 +21,13 @@ static const struct {
     size_t step_rows, pool;
 } SPLITS[] = {{RIG_ROWS, 0}, {3, 2}, {1, 0}, {2, 1}, {7, 1}, {33, 2}, {100, 1}};
 
+// A sanitizer makes that back end slower still, and meets it anyway as the first reference.
+#ifdef __SANITIZE_ADDRESS__
+enum { SPLIT_COUNT = 3, SCALAR_SPLITS = 0 };
+#else
+enum { SPLIT_COUNT = MOE_COUNT(SPLITS), SCALAR_SPLITS = 2 };
+#endif
+
 static moe_pool *pools[MOE_COUNT(THREADS)];
 
 typedef struct {
@@ -73,7 +80,7 @@ static bool check_variant(trial *t, size_t variant) {
         rig_compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
         rig_close(&other);
     }
-    for (size_t i = 1; i < (scalar ? 2 : MOE_COUNT(SPLITS)); i++) {
+    for (size_t i = 1; i < (size_t)(scalar ? SCALAR_SPLITS : SPLIT_COUNT); i++) {
         run(t, &other, t->backends[SPLITS[i].pool], SPLITS[i].step_rows, variant);
         rig_compare(&other, &whole, 0, &t->fault);
         rig_close(&other);
@@ -117,7 +124,7 @@ int main(int argc, char **argv) {
     const char *previous = BACK_ENDS[0];
     for (size_t i = 0; i < MOE_COUNT(BACK_ENDS); i++) {
         trial probe = {.back_end = BACK_ENDS[i], .reference_name = previous};
-        bool wanted = argc < 2 || !fnmatch(argv[1], BACK_ENDS[i], 0);
+        bool wanted = argc < 2 ? i || SCALAR_SPLITS > 0 : !fnmatch(argv[1], BACK_ENDS[i], 0);
         if (!wanted && is_gpu(BACK_ENDS[i]))
             continue;
         bool present = open_backends(&probe, MOE_PRECISION_F32);

@@ -92,7 +92,7 @@ static bool hash_logits(void *context, size_t part, size_t position, float *logi
     return hash_bytes(context, logits, VOCABULARY * sizeof *logits, fault);
 }
 
-// A step's flow stays in its stage's scratch memory, where a rehearsal finds it.
+// A step's hidden states stay in its stage's scratch memory, where a dry run finds them.
 static void fetch_hidden_states(rig *r, size_t first, size_t count) {
     const moe_stage *stage = &r->engine->stage[!r->engine->plan.stage[MOE_TIER_HOST].has_head];
     moe_step step = {
@@ -114,7 +114,7 @@ static const float *embed(rig *r, const int32_t *tokens, size_t count) {
     return rows;
 }
 
-// Returns the last row's flow. The token after that row is not known yet, and so is wrong.
+// Returns the last row's hidden states. The token after that row is not known yet, and so is wrong.
 static const float *take_step(rig *r, size_t count) {
     size_t first = r->sequence.length;
     moe_step_part part = {

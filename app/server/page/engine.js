@@ -17,10 +17,10 @@ function size(bytes) {
 function showRates(now) {
   const then = samples[0], seconds = (now.time - then.time) / 1000 || 1;
   const gain = (key) => now[key] - then[key];
-  const picks = gain("expert_hits") + gain("expert_misses");
+  const selections = gain("expert_hits") + gain("expert_misses");
   $("speed").textContent = (gain("generated_tokens") / seconds).toFixed(1);
   $("disk").textContent = `${size(gain("bytes_read") / seconds)}/s`;
-  $("hit-rate").textContent = picks ? `${((100 * gain("expert_hits")) / picks).toFixed(0)}%` : "–";
+  $("hit-rate").textContent = selections ? `${((100 * gain("expert_hits")) / selections).toFixed(0)}%` : "–";
 }
 
 function budget(title, shade, use, status, resident) {
