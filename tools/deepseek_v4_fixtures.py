@@ -160,7 +160,7 @@ def make_saved_by_transformers(folder: Path) -> None:
     write_expected(folder, config, weights)
 
 
-def make_mlx_vlm(folder: Path) -> None:
+def make_deepseek_v4_mlx(folder: Path) -> None:
     """The steps of mlx-vlm's converter, without the processor, which wants the real tokenizer."""
     from mlx_vlm.quant_utils import quantize_model
     from mlx_vlm.utils import load_model, save_weights
@@ -210,5 +210,5 @@ def make_deepseek_v4_gguf(tools: LlamaCpp, folder: Path) -> None:
 DEEPSEEK_V4: dict[str, Callable[[Path], None]] = {
     "deepseek_v4": make_saved_by_transformers,
     "fp8_deepseek_v4": make_published,
-    "mlx_deepseek_v4": make_mlx_vlm,
+    "mlx_deepseek_v4": make_deepseek_v4_mlx,
 }

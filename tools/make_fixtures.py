@@ -18,7 +18,7 @@ from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections
 from gpt_oss_fixtures import make_gpt_oss_mxfp4
 from hub_layout import side_shapes, trunk_shapes
 from kimi_k3_fixtures import make_kimi_k3
-from mlx_fixture import make_mlx
+from mlx_fixture import make_mlx, make_mlx_vlm
 from model_configs import (
     GLM4_MOE,
     GLM4_MOE_LITE,
@@ -168,6 +168,7 @@ MLX: dict[str, Recipe] = {
     ),
     "mlx_nemotron_h_4bit": mlx(ONE_GROUP_NEMOTRON, 4, 32),
     "mlx_kimi_linear_4bit": mlx(ONE_GROUP_KIMI | {"hidden_size": 64}, 4, 32),
+    "mlx_glm5_next_4bit": partial(make_mlx_vlm, glm5_next(**ONE_GROUP_MLA)),
     "mlx_deepseek_v32_4bit": mlx(V32 | ONE_GROUP_MLA, 4, 32),
     "mlx_qwen3_moe_mixed": mlx(WIDE_QWEN, group=32, quant_predicate="mixed_3_6"),
     "mlx_qwen3_5_moe_4bit": mlx(qwen3_5_moe(**WIDE_QWEN3_5), 4, 32),

@@ -6,15 +6,18 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import mlx.core as mx
 import mlx_lm
 import numpy as np
-from conversion_trace import Arrays, trace_back, write_numbered
+from conversion_trace import Arrays, numbered_weights, trace_back, write_numbered
 from hub_layout import trunk_shapes
+from made_up_tokenizer import write_tokenizer
 from model_configs import Config
 from oracle import write_expected
+from tensor_files import write_json
 from tiny_checkpoint import random_weights, write_checkpoint
 
 
@@ -71,4 +74,24 @@ def make_mlx(config: Config, folder: Path, **options: Any) -> None:
         shutil.move(convert_folder(source, quantize=True, **options), folder)
         places = dequantized(convert_folder(numbered, dtype="float32"))
     tidy_conversion(folder)
+    write_expected(folder, config, trace_back(weights, places, dequantized(folder)))
+
+
+def make_mlx_vlm(config: Config, folder: Path) -> None:
+    """The steps of mlx-vlm's converter, without the processor, which wants the real tokenizer."""
+    from mlx_vlm.quant_utils import quantize_model
+    from mlx_vlm.utils import load_model, save_weights
+
+    weights = random_weights(config, trunk_shapes(config))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_checkpoint(Path(scratch, "source"), config, weights)
+        model: Any = load_model(Path(scratch, "source"), strict=False)  # the tower is left out
+    numbered = {name: mx.array(w.float().numpy()) for name, w in numbered_weights(weights).items()}
+    model.vision_tower = SimpleNamespace(sanitize=lambda tensors: tensors)
+    places = {name: np.array(array) for name, array in model.sanitize(numbered).items()}
+    model.vision_tower = None
+    model, converted = quantize_model(model, config, 32, 4)
+    save_weights(folder, model)
+    write_json(folder / "config.json", converted)
+    write_tokenizer(folder, config["text_config"]["vocab_size"], True)
     write_expected(folder, config, trace_back(weights, places, dequantized(folder)))

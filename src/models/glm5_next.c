@@ -103,6 +103,9 @@ static const moe_gguf_key GGUF_KEYS[] = {
     {0},
 };
 
+// mlx-vlm's names.
+static const moe_rename TENSORS[] = {{"hc_attn_*", "attn_hc.*"}, {"hc_ffn_*", "ffn_hc.*"}, {0}};
+
 static const moe_default DEFAULTS[] = {
     {"vocab_size", 154880},
     {"hidden_size", 4096},
@@ -142,6 +145,7 @@ const moe_family moe_family_glm5_next = {
     .gguf_keys = GGUF_KEYS,
     .translate_gguf = translate_gguf,
     .sampling = {.temperature = 1, .top_p = 0.95F},
+    .tensors = TENSORS,
     .read_shape = read_shape,
     .bind_layer = bind_layer,
     .bind_end = bind_end,

@@ -101,6 +101,33 @@ static void bind_projections(moe_binder *binder, kda *self) {
     }
 }
 
+// mlx-vlm joins the three narrow projections of the input.
+static void bind_gates(moe_binder *binder, kda *self) {
+    const moe_kda_config *config = &self->config;
+    size_t hidden = binder->architecture->hidden, heads = config->heads;
+    size_t rank = config->head_dim, width = heads * rank, total = 2 * rank + heads;
+    moe_names fused = {"self_attn.fbg_a_proj", ""};
+    if (!config->full_rank_gate && moe_binder_has(binder, fused)) {
+        moe_bind_part(binder, &self->decay_down, fused, total, 0, rank, hidden);
+        moe_bind_part(binder, &self->beta, fused, total, rank, heads, hidden);
+        moe_bind_part(binder, &self->gate_down, fused, total, rank + heads, rank, hidden);
+    } else {
+        moe_bind_sensitive(binder, &self->decay_down, MOE_NAMES("self_attn.f_a_proj", "ssm_f_a"),
+                           rank, hidden);
+        moe_bind_sensitive(binder, &self->beta, MOE_NAMES("self_attn.b_proj", "ssm_beta"), heads,
+                           hidden);
+        moe_bind_matrix(binder, &self->gate_down,
+                        config->full_rank_gate ? MOE_NAMES("self_attn.g_proj", "ssm_g")
+                                               : MOE_NAMES("self_attn.g_a_proj", "ssm_g_a"),
+                        config->full_rank_gate ? width : rank, hidden);
+    }
+    moe_bind_sensitive(binder, &self->decay_up, MOE_NAMES("self_attn.f_b_proj", "ssm_f_b"), width,
+                       rank);
+    if (!config->full_rank_gate)
+        moe_bind_matrix(binder, &self->gate_up, MOE_NAMES("self_attn.g_b_proj", "ssm_g_b"), width,
+                        rank);
+}
+
 static const moe_mixer *bind(moe_binder *binder, const void *given) {
     const moe_kda_config *config = given;
     kda *self = moe_binder_alloc(binder, 1, sizeof *self);
@@ -108,24 +135,10 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
         return NULL;
     *self = (kda){.base.run = run, .config = *config};
     size_t hidden = binder->architecture->hidden, heads = config->heads;
-    size_t rank = config->head_dim, width = heads * config->head_dim;
+    size_t width = heads * config->head_dim;
 
     bind_projections(binder, self);
-    moe_bind_sensitive(binder, &self->beta, MOE_NAMES("self_attn.b_proj", "ssm_beta"), heads,
-                       hidden);
-    moe_bind_sensitive(binder, &self->decay_down, MOE_NAMES("self_attn.f_a_proj", "ssm_f_a"), rank,
-                       hidden);
-    moe_bind_sensitive(binder, &self->decay_up, MOE_NAMES("self_attn.f_b_proj", "ssm_f_b"), width,
-                       rank);
-    if (config->full_rank_gate) {
-        moe_bind_matrix(binder, &self->gate_down, MOE_NAMES("self_attn.g_proj", "ssm_g"), width,
-                        hidden);
-    } else {
-        moe_bind_matrix(binder, &self->gate_down, MOE_NAMES("self_attn.g_a_proj", "ssm_g_a"), rank,
-                        hidden);
-        moe_bind_matrix(binder, &self->gate_up, MOE_NAMES("self_attn.g_b_proj", "ssm_g_b"), width,
-                        rank);
-    }
+    bind_gates(binder, self);
     moe_bind_matrix(binder, &self->output, MOE_NAMES("self_attn.o_proj", "attn_output"), hidden,
                     width);
     // Some checkpoints have more rates than heads, of which the first count.

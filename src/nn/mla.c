@@ -111,9 +111,16 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
     size_t hidden = binder->architecture->hidden, rotated = config->rope.width;
     size_t queries = config->heads * (config->key_width + rotated), rank = config->query_rank;
 
+    // mlx-vlm may join the two projections of the input.
+    moe_names joined = {"self_attn.qkv_a_proj", ""};
+    bool fused = rank && moe_binder_has(binder, joined);
+    size_t keys = config->latent + rotated;
     if (rank) {
-        moe_bind_matrix(binder, &self->query_down, MOE_NAMES("self_attn.q_a_proj", "attn_q_a"),
-                        rank, hidden);
+        if (fused)
+            moe_bind_part(binder, &self->query_down, joined, rank + keys, 0, rank, hidden);
+        else
+            moe_bind_matrix(binder, &self->query_down, MOE_NAMES("self_attn.q_a_proj", "attn_q_a"),
+                            rank, hidden);
         moe_bind_norm(binder, &self->query_norm,
                       MOE_NAMES("self_attn.q_a_layernorm", "attn_q_a_norm"), rank);
         moe_bind_matrix(binder, &self->query, MOE_NAMES("self_attn.q_b_proj", "attn_q_b"), queries,
@@ -122,9 +129,11 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
         moe_bind_matrix(binder, &self->query, MOE_NAMES("self_attn.q_proj", "attn_q"), queries,
                         hidden);
     }
-    moe_bind_matrix(binder, &self->latent,
-                    MOE_NAMES("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"),
-                    config->latent + rotated, hidden);
+    if (fused)
+        moe_bind_part(binder, &self->latent, joined, rank + keys, rank, keys, hidden);
+    else
+        moe_bind_matrix(binder, &self->latent,
+                        MOE_NAMES("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"), keys, hidden);
     moe_bind_norm(binder, &self->latent_norm,
                   MOE_NAMES("self_attn.kv_a_layernorm", "attn_kv_a_norm"), config->latent);
     bind_head_maps(binder, self);

@@ -71,6 +71,12 @@ static bool describe_whole(const classifier *s, const moe_tensor *tensor, size_t
                   : moe_fail_memory(s->fault);
 }
 
+static bool is_quantized(const moe_stored *stored) {
+    const moe_tensor *tensor = stored->tensor[MOE_CODES];
+    return tensor && strcmp(tensor->dtype, "F8_E4M3") != 0 &&
+           moe_block_values(stored->matrix.encoding) != 1;
+}
+
 static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bits) {
     const moe_tensor *tensor = stored->tensor[MOE_CODES];
     if (!tensor) // the gate of an expert without one
@@ -78,7 +84,7 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
     moe_use *use = use_of(s, tensor);
     size_t cols = stored->matrix.cols;
     bool fp8 = strcmp(tensor->dtype, "F8_E4M3") == 0;
-    if (!fp8 && moe_block_values(stored->matrix.encoding) != 1)
+    if (is_quantized(stored))
         return moe_fail(
             s->fault, MOE_ERROR_ARGUMENT,
             "%s is quantized already (%s); leave out moe_packing.bits, or start from its float "
@@ -110,16 +116,17 @@ static bool quantize_lookup(const classifier *s, const moe_lookup *table) {
     return true;
 }
 
-// Routers, gates and vectors are small, and stay as they are.
+// Routers, gates and vectors are small, and stay as they are. So do experts that are published
+// quantized beside a float dense part.
 static bool choose_widths(const classifier *s, const moe_bound_model *model) {
     size_t layers = model->architecture.layers, shared_bits = s->bits;
     for (const moe_expert_locations *locations = model->expert_locations;
          locations < model->expert_locations + layers; locations++)
         for (size_t i = 0; i < locations->count * MOE_EXPERT_MATRICES; i++) {
             shared_bits = moe_max(s->bits, SHARED_BITS);
-            if (!quantize_to(
-                    s, &locations->experts[i / MOE_EXPERT_MATRICES].matrix[i % MOE_EXPERT_MATRICES],
-                    s->bits))
+            const moe_stored *matrix =
+                &locations->experts[i / MOE_EXPERT_MATRICES].matrix[i % MOE_EXPERT_MATRICES];
+            if (!is_quantized(matrix) && !quantize_to(s, matrix, s->bits))
                 return false;
         }
     for (size_t i = 0; i < model->resident_count; i++) {

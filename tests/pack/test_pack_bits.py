@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from packing import FIXTURES, call, packed_tensors, refusal
 from tensor_files import Tensor, write_shards
+from tiny_models import Tiny
 
 HIDDEN, INTERMEDIATE, EXPERTS, BLOCK = 96, 64, 3, (24, 40)
 CONFIG = {
@@ -152,3 +153,14 @@ def test_what_cannot_be_quantized_is_refused(tmp_path):
     assert "2, 3, 4, 5, 6 or 8" in refusal("pack", source, *output, 7)
     assert "quantized already" in refusal("pack", FIXTURES / "mlx_olmoe_6bit", *output, 4)
     assert "lm_head.weight holds values that are not finite" in refusal("pack", source, *output, 4)
+
+
+def test_the_dense_part_shrinks_beside_experts_that_are_quantized_already(cli, tmp_path):
+    tiny = Tiny("mxfp4_gpt_oss")
+    cli.output("pack", tiny.path, "-o", tmp_path / "out", "--bits", 8)
+    before, after = (cli.json("plan", model) for model in (tiny.path, tmp_path / "out"))
+    assert after["expert_bytes"] == before["expert_bytes"]
+    assert "model.layers.0.self_attn.q_proj.scales" in packed_tensors(tmp_path / "out")
+    logits = cli.logits(tmp_path / "out", tiny.ids)
+    errors = np.linalg.norm(logits - tiny.logits, axis=1) / np.linalg.norm(tiny.logits, axis=1)
+    assert np.median(errors) < 0.05
