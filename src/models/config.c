@@ -121,7 +121,7 @@ size_t moe_config_list(const moe_config *config, const char *key, size_t *values
 }
 
 bool moe_config_lists(const moe_config *config, const char *key, size_t number) {
-    size_t values[MOE_MAX_LAYERS];
+    size_t values[MOE_MAX_LAYERS] = {0};
     size_t count = moe_config_list(config, key, values, MOE_COUNT(values), MAX_SIZE);
     for (size_t i = 0; i < moe_min(count, MOE_COUNT(values)); i++)
         if (values[i] == number)

@@ -117,7 +117,7 @@ static void replay(const moe_sequence *sequence, moe_tier tier, size_t position,
     const moe_sequence_state *state = &sequence->sequence_state[tier];
     moe_span span = moe_sequence_state_redo(state, rows, position);
     moe_step step = {.backend = stage->backend, .rows = rows, .scratch = stage->scratch};
-    MOE_OP(&step, begin, &span, 1);
+    stage->backend->ops->begin(stage->backend, &span, 1);
     moe_rollback_log_replay(&engine->speculation.rollback_log[tier], &step, state->rollback_log);
     MOE_OP(&step, join, fault);
 }

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from program import ROOT
+from program import ROOT, SANITIZED
 
 MODEL, RECORDS = ROOT / "models/demo", ROOT / "tests/fixtures/demo"
 EXPECTED = json.loads((RECORDS / "recorded.json").read_text())
@@ -29,6 +29,7 @@ def test_stays_under_8_mb():
 
 
 @pytest.mark.parametrize("drafts", ["1", "3"])
+@pytest.mark.skipif(SANITIZED, reason="slow, and smaller models take the same paths")
 def test_acceptance_is_pytorchs(cli, drafts):
     options = (*GREEDY, "--draft", "mtp", "--draft-tokens", drafts)
     ours, theirs = Counter(), Counter()
