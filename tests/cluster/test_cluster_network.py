@@ -1,5 +1,6 @@
 """Ranks in network namespaces, over TCP with 5 ms of delay, each seeing only its own layers."""
 
+import json
 import os
 import re
 import shutil
@@ -56,8 +57,10 @@ def broken_off(network, harm):
 
 def test_the_text_is_the_same(cli, network):
     ranks, place = network
-    options = (*PROMPT, "-n", 24, "--seed", 1)
-    assert ranks.output("run", place, *options) == cli.output("run", MODEL.path, *options)
+    # As JSON, since mpirun gives a rank a terminal, from which control characters are kept.
+    options = (*PROMPT, "-n", 24, "--json")
+    text = json.loads(ranks.output("run", place, *options))["text"]
+    assert text and text == json.loads(cli.output("run", MODEL.path, *options))["text"]
 
 
 def test_a_killed_rank_is_named(network):
