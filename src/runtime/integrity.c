@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
+// Where the library was built with it, this gives the same hashes with the widest vectors.
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 #include "format/checksums.h"
 
