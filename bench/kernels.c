@@ -205,15 +205,15 @@ int main(int argc, char **argv) {
         return 2;
     }
     static bench b;
-    moe_error fault = {0};
-    moe_pool *pool = moe_pool_create(threads, &fault);
+    moe_error error = {0};
+    moe_pool *pool = moe_pool_create(threads, &error);
     bool cuda_order = strcmp(argv[1], "cuda-order") == 0;
     const char *isa = cuda_order || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
-    b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault) : NULL;
+    b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &error) : NULL;
     if (b.backend && cuda_order)
-        b.backend = moe_cpu_in_cuda_order(b.backend, &fault);
+        b.backend = moe_cpu_in_cuda_order(b.backend, &error);
     if (!b.backend || !set_up(&b)) {
-        fprintf(stderr, "kernel_bench: %s\n", moe_failed(&fault) ? fault.message : "out of memory");
+        fprintf(stderr, "kernel_bench: %s\n", moe_failed(&error) ? error.message : "out of memory");
         return 1;
     }
     printf("%s, %zu threads: memory %.1f GB/s, int8 %.0f G/s. Below, GB/s and G/s.\n%-12s",

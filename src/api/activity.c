@@ -11,15 +11,16 @@ typedef struct {
 } snapshot;
 
 moe_activity *moe_model_activity(moe_model *model, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     snapshot *taken = NULL;
     size_t width = model->scheduler ? model->bound->limits.experts : 0;
     size_t keys = model->report.plan.layers * width;
     if (!model->scheduler)
-        moe_fail(&fault, MOE_ERROR_ARGUMENT, "the model is not loaded; call moe_model_load first");
+        moe_fail(&failure, MOE_ERROR_ARGUMENT,
+                 "the model is not loaded; call moe_model_load first");
     else if (!(taken = malloc(sizeof *taken + keys)))
-        moe_fail_memory(&fault);
-    moe_conclude(&fault, error);
+        moe_fail_memory(&failure);
+    moe_conclude(&failure, error);
     if (!taken)
         return NULL;
     size_t memory = moe_resident_memory(), peak = moe_peak_memory();

@@ -28,10 +28,10 @@ static bool keep_going(void *user, int32_t token, const char *text, size_t lengt
 }
 
 static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_t reply_tokens,
-                                   moe_watcher watcher, moe_error *fault) {
+                                   moe_watcher watcher, moe_error *failure) {
     int32_t *prompt = calloc(prompt_tokens + 1, sizeof *prompt);
     if (!prompt) {
-        moe_fail_memory(fault);
+        moe_fail_memory(failure);
         return NULL;
     }
     // Varied tokens, and a sampled reply: a text that repeats itself would flatter the cache.
@@ -57,27 +57,27 @@ static const moe_stats *time_reply(moe_model *model, size_t prompt_tokens, size_
         model->bench_session ? moe_generate(model->bench_session, &request, &error) : NULL;
     free(prompt);
     if (!reply)
-        moe_fail(fault, error.status, "%s", error.message);
+        moe_fail(failure, error.status, "%s", error.message);
     return reply ? reply->stats : NULL;
 }
 
 const moe_bench_result *moe_model_bench(moe_model *model, const moe_options *options,
                                         size_t prompt_tokens, size_t reply_tokens,
                                         const moe_watcher *watcher, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_settings settings;
     moe_rates rates;
     const moe_stats *stats = NULL;
-    bool ready = moe_settings_of(options, &settings, &fault);
+    bool ready = moe_settings_of(options, &settings, &failure);
     settings.prompt_tokens = prompt_tokens;
     // The ceilings are those of a token a step.
     if (ready && settings.draft == MOE_DRAFT_AUTO)
         settings.draft = MOE_DRAFT_OFF;
-    if (ready && moe_plan_only(model, &settings, true, &rates, &fault) &&
-        moe_load(model, &settings, watcher, &fault))
+    if (ready && moe_plan_only(model, &settings, true, &rates, &failure) &&
+        moe_load(model, &settings, watcher, &failure))
         stats = time_reply(model, prompt_tokens, reply_tokens,
-                           watcher ? *watcher : (moe_watcher){0}, &fault);
-    if (!moe_conclude(&fault, error) || !stats)
+                           watcher ? *watcher : (moe_watcher){0}, &failure);
+    if (!moe_conclude(&failure, error) || !stats)
         return NULL;
     rates.disk = model->report.plan.disk_rate = best_disk_rate(rates.disk, stats);
     moe_demand demand = moe_model_demand(model->bound, &model->engine->plan);

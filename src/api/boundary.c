@@ -6,30 +6,30 @@
 #include "base/json.h"
 #include "base/size_text.h"
 
-bool moe_conclude(const moe_error *fault, moe_error *error) {
+bool moe_conclude(const moe_error *failure, moe_error *error) {
     if (error)
-        *error = *fault;
-    return !moe_failed(fault);
+        *error = *failure;
+    return !moe_failed(failure);
 }
 
-char *moe_conclude_text(moe_buffer *text, size_t *length, moe_error *fault, moe_error *error) {
+char *moe_conclude_text(moe_buffer *text, size_t *length, moe_error *failure, moe_error *error) {
     moe_buffer_text(text, "");
     if (text->failed)
-        moe_fail_memory(fault);
-    if (!moe_conclude(fault, error))
+        moe_fail_memory(failure);
+    if (!moe_conclude(failure, error))
         moe_buffer_free(text);
     if (length)
         *length = text->length;
     return text->data;
 }
 
-bool moe_accept(void *ours, size_t size, const void *theirs, const char *name, moe_error *fault) {
+bool moe_accept(void *ours, size_t size, const void *theirs, const char *name, moe_error *failure) {
     memset(ours, 0, size);
     if (!theirs)
         return true;
     size_t their_size = *(const size_t *)theirs;
     if (their_size != size)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(failure, MOE_ERROR_ARGUMENT,
                         "the size field of %s is %zu, not %zu; set it with sizeof, and build with "
                         "the header of moestream %s",
                         name, their_size, size, MOE_VERSION_TEXT);
@@ -55,7 +55,7 @@ const char *moe_format_size(size_t bytes, char text[24]) {
 }
 
 bool moe_prepare_json(char *text, size_t length, const char *name, moe_error *error) {
-    moe_error fault = {0};
-    moe_json_prepare(text, length, name, &fault);
-    return moe_conclude(&fault, error);
+    moe_error failure = {0};
+    moe_json_prepare(text, length, name, &failure);
+    return moe_conclude(&failure, error);
 }

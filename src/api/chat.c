@@ -10,52 +10,52 @@ static const char *spell_token(const void *tokenizer, int32_t id, size_t *length
     return moe_tokenizer_bytes(tokenizer, id, length);
 }
 
-static void make_token_trie(moe_model *model, moe_error *fault) {
+static void make_token_trie(moe_model *model, moe_error *failure) {
     pthread_mutex_lock(&model->text_lock);
     if (!model->token_trie)
         model->token_trie =
             moe_token_trie_create((moe_token_source){spell_token, model->tokenizer,
                                                      moe_tokenizer_count(model->tokenizer)},
-                                  fault);
+                                  failure);
     pthread_mutex_unlock(&model->text_lock);
 }
 
 // Done before the reply starts, so that a bad schema is the request's fault.
-static void build_grammar(moe_turn *turn, moe_error *fault) {
+static void build_grammar(moe_turn *turn, moe_error *failure) {
     const moe_chat_turn *chat = &turn->chat;
     bool forced = chat->reader.reading.forced;
     if (!forced && !chat->options.has_strict_tool)
         return;
-    moe_grammar *grammar = turn->grammar = moe_grammar_create(fault);
+    moe_grammar *grammar = turn->grammar = moe_grammar_create(failure);
     if (grammar &&
         moe_grammar_finish(
-            grammar, (forced ? moe_chat_reply_rule : moe_chat_strict_rule)(chat, grammar, fault)))
-        make_token_trie(turn->model, fault);
+            grammar, (forced ? moe_chat_reply_rule : moe_chat_strict_rule)(chat, grammar, failure)))
+        make_token_trie(turn->model, failure);
 }
 
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
                           moe_error *error) {
     moe_read_text_files(model);
-    moe_error fault =
-        raw || !moe_failed(&model->chat_fault) ? model->tokenizer_fault : model->chat_fault;
-    size_t lent = moe_borrow_for_text(model, "the conversation", text, length, &fault);
-    moe_turn *turn = moe_failed(&fault) ? NULL : calloc(1, sizeof *turn);
+    moe_error failure =
+        raw || !moe_failed(&model->chat_error) ? model->tokenizer_error : model->chat_error;
+    size_t lent = moe_borrow_for_text(model, "the conversation", text, length, &failure);
+    moe_turn *turn = moe_failed(&failure) ? NULL : calloc(1, sizeof *turn);
     if (turn) {
         turn->model = model;
-        json_object *request = moe_json_parse(text, length, "the request", &fault);
+        json_object *request = moe_json_parse(text, length, "the request", &failure);
         if (request && raw)
-            moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &fault);
+            moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &failure);
         else if (request)
-            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &fault);
-        if (!moe_failed(&fault))
-            build_grammar(turn, &fault);
+            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &failure);
+        if (!moe_failed(&failure))
+            build_grammar(turn, &failure);
         // The model's files were read already, so what is damaged is the request.
-        fault.status = fault.status == MOE_ERROR_INPUT ? MOE_ERROR_ARGUMENT : fault.status;
+        failure.status = failure.status == MOE_ERROR_INPUT ? MOE_ERROR_ARGUMENT : failure.status;
     } else {
-        moe_fail_memory(&fault);
+        moe_fail_memory(&failure);
     }
     moe_text_memory_return(lent);
-    if (moe_conclude(&fault, error))
+    if (moe_conclude(&failure, error))
         return turn;
     moe_turn_free(turn);
     return NULL;
@@ -91,30 +91,30 @@ const int32_t *moe_turn_prompt(const moe_turn *turn, size_t *count) {
 }
 
 // Takes the room for its deltas now, so that moe_turn_next cannot fail.
-static bool make_room(moe_turn *turn, moe_error *fault) {
+static bool make_room(moe_turn *turn, moe_error *failure) {
     const moe_chat_reader *reader = &turn->chat.reader;
     moe_buffer *text = &turn->delta_text;
     size_t bytes = moe_max(reader->text.length, reader->pending.call.arguments.length);
     for (size_t i = 0; i < reader->call_count; i++)
         bytes = moe_max(bytes, reader->calls[i].call.arguments.length);
-    return moe_reserve(&text->data, &text->capacity, bytes + 2, 1) || moe_fail_memory(fault);
+    return moe_reserve(&text->data, &text->capacity, bytes + 2, 1) || moe_fail_memory(failure);
 }
 
 bool moe_turn_feed(moe_turn *turn, int32_t token, const char *text, size_t length,
                    moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     bool stops = moe_stops_have(&turn->steering.stops, token) ||
                  (!length && token == moe_tokenizer_eos(turn->model->tokenizer));
-    if (moe_chat_turn_feed(&turn->chat, token, stops, text, length, &fault))
-        make_room(turn, &fault);
-    return moe_conclude(&fault, error);
+    if (moe_chat_turn_feed(&turn->chat, token, stops, text, length, &failure))
+        make_room(turn, &failure);
+    return moe_conclude(&failure, error);
 }
 
 const char *moe_turn_end(moe_turn *turn, moe_error *error) {
-    moe_error fault = {0};
-    if (moe_chat_turn_end(&turn->chat, &fault))
-        make_room(turn, &fault);
-    return moe_conclude(&fault, error) ? turn->chat.message.data : NULL;
+    moe_error failure = {0};
+    if (moe_chat_turn_end(&turn->chat, &failure))
+        make_room(turn, &failure);
+    return moe_conclude(&failure, error) ? turn->chat.message.data : NULL;
 }
 
 const moe_turn_delta *moe_turn_next(moe_turn *turn) {
@@ -151,12 +151,12 @@ const moe_turn_delta *moe_turn_next(moe_turn *turn) {
 }
 
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
-                     moe_error *fault) {
+                     moe_error *failure) {
     const moe_chat_turn *chat = &turn->chat;
     if (turn->model != model)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the request's turn is another model's");
+        return moe_fail(failure, MOE_ERROR_ARGUMENT, "the request's turn is another model's");
     if (turn->started)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "a turn serves one request; make a new one");
+        return moe_fail(failure, MOE_ERROR_ARGUMENT, "a turn serves one request; make a new one");
     turn->started = true;
     if (!generation->prompt) {
         generation->prompt = chat->prompt.ids;
@@ -170,5 +170,5 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     }
     turn->steering =
         (moe_steering){.turn = chat, .grammar = turn->grammar, .trie = model->token_trie};
-    return moe_steering_attach(&turn->steering, generation, fault);
+    return moe_steering_attach(&turn->steering, generation, failure);
 }

@@ -20,4 +20,4 @@ struct moe_turn {
 
 // Gives the generation the turn's rules, and its prompt if it has none.
 bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *generation,
-                     moe_error *fault);
+                     moe_error *error);

@@ -13,24 +13,24 @@
 
 static const double PATIENCE = 30, LEAST_PATIENCE = 1;
 
-static void tell_of_loss(void *user, const moe_error *fault, bool speaker) {
+static void tell_of_loss(void *user, const moe_error *failure, bool speaker) {
     const moe_cluster_options *options = user;
     if (options->on_lost)
-        options->on_lost(options->user, fault, speaker);
+        options->on_lost(options->user, failure, speaker);
 }
 
 moe_cluster *moe_cluster_join(const moe_cluster_options *options, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_cluster *cluster = calloc(1, sizeof *cluster);
-    if (cluster ? MOE_ACCEPT(&cluster->options, options, &fault) : moe_fail_memory(&fault)) {
+    if (cluster ? MOE_ACCEPT(&cluster->options, options, &failure) : moe_fail_memory(&failure)) {
         double patience = cluster->options.timeout ? cluster->options.timeout : PATIENCE;
         if (patience >= LEAST_PATIENCE)
             cluster->ring = moe_ring_join(
-                &(moe_ring_options){patience, tell_of_loss, &cluster->options}, &fault);
+                &(moe_ring_options){patience, tell_of_loss, &cluster->options}, &failure);
         else
-            moe_fail(&fault, MOE_ERROR_ARGUMENT, "a cluster's timeout must be a second or more");
+            moe_fail(&failure, MOE_ERROR_ARGUMENT, "a cluster's timeout must be a second or more");
     }
-    if (moe_conclude(&fault, error))
+    if (moe_conclude(&failure, error))
         return cluster;
     free(cluster);
     return NULL;
@@ -54,12 +54,12 @@ typedef struct {
     moe_caching prompt_cache;
 } job_settings;
 
-static bool pass_on(moe_ring *ring, const job_settings *given, moe_error *fault) {
+static bool pass_on(moe_ring *ring, const job_settings *given, moe_error *failure) {
     return moe_ring_rank(ring) + 1 == moe_ring_size(ring) ||
-           moe_ring_send(ring, given, sizeof *given, NULL, fault);
+           moe_ring_send(ring, given, sizeof *given, NULL, failure);
 }
 
-static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_error *fault) {
+static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_error *failure) {
     job_settings given = {kind,
                           settings->sequences,
                           settings->prompt_tokens,
@@ -68,7 +68,7 @@ static bool announce_job(const moe_settings *settings, moe_job_kind kind, moe_er
                           settings->draft_tokens,
                           settings->draft,
                           settings->prompt_cache};
-    return pass_on(settings->ring, &given, fault);
+    return pass_on(settings->ring, &given, failure);
 }
 
 static moe_settings with_job_settings(moe_settings own, const job_settings *given) {
@@ -91,55 +91,55 @@ static bool replace_bound(moe_model *model, moe_bound_model *bound) {
     return true;
 }
 
-static bool bind_held(moe_model *model, moe_overrides overrides, moe_error *fault) {
+static bool bind_held(moe_model *model, moe_overrides overrides, moe_error *failure) {
     if ((model->narrowed || overrides.yarn != model->bound->overrides.yarn ||
          overrides.norms != model->bound->overrides.norms) &&
-        !replace_bound(model, moe_model_bind_with(model->checkpoint, overrides, fault)))
+        !replace_bound(model, moe_model_bind_with(model->checkpoint, overrides, failure)))
         return false;
     model->narrowed = false;
     return true;
 }
 
-bool moe_rebind(moe_model *model, moe_layer_range layers, moe_error *fault) {
-    if (!bind_held(model, model->bound->overrides, fault))
+bool moe_rebind(moe_model *model, moe_layer_range layers, moe_error *failure) {
+    if (!bind_held(model, model->bound->overrides, failure))
         return false;
     if (!moe_same_range(layers, model->bound->layers))
-        model->narrowed = replace_bound(model, moe_model_bind_part(model->bound, layers, fault));
-    return !moe_failed(fault);
+        model->narrowed = replace_bound(model, moe_model_bind_part(model->bound, layers, failure));
+    return !moe_failed(failure);
 }
 
 bool moe_take_layers(moe_model *model, const moe_settings *settings, moe_job_kind kind,
-                     moe_error *fault) {
-    if (!bind_held(model, (moe_overrides){settings->yarn, model->norms.reading}, fault))
+                     moe_error *failure) {
+    if (!bind_held(model, (moe_overrides){settings->yarn, model->norms.reading}, failure))
         return false;
     moe_ring *ring = settings->ring;
     moe_layer_range layers = model->bound->layers;
     if (ring && moe_ring_rank(ring) && !model->follows)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(failure, MOE_ERROR_ARGUMENT,
                         "only rank 0 plans and loads; call moe_model_follow");
     if (ring)
-        return (model->follows || announce_job(settings, kind, fault)) &&
+        return (model->follows || announce_job(settings, kind, failure)) &&
                moe_handshake(&(moe_rank_info){.model = model->bound, .settings = settings}, &layers,
-                             fault) &&
-               moe_rebind(model, layers, fault);
+                             failure) &&
+               moe_rebind(model, layers, failure);
     if (kind == MOE_JOB_PLAN)
         return true;
     if (moe_model_is_part(model->bound))
         return moe_fail(
-            fault, MOE_ERROR_INPUT,
+            failure, MOE_ERROR_INPUT,
             "%s holds only layers %s of %zu; run it under mpirun with moe_options.cluster, beside "
             "ranks that hold the others",
             model->checkpoint->name, moe_range_format(layers).text,
             model->bound->architecture.layers);
     size_t ranks = 1;
     if (settings->split)
-        free(moe_split_parse(settings->split, layers.end, &ranks, fault));
+        free(moe_split_parse(settings->split, layers.end, &ranks, failure));
     if (ranks > 1)
-        moe_fail(fault, MOE_ERROR_ARGUMENT,
+        moe_fail(failure, MOE_ERROR_ARGUMENT,
                  "moe_options.split = %s is for %zu ranks; start them with mpirun, and add "
                  "moe_options.cluster",
                  settings->split, ranks);
-    return !moe_failed(fault);
+    return !moe_failed(failure);
 }
 
 moe_share_report moe_share_of(const moe_model *model) {
@@ -192,14 +192,14 @@ void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count)
     plan->decode_tok_s = 1 / token_seconds;
 }
 
-bool moe_gather_shares(moe_model *model, moe_ring *ring, moe_error *fault) {
+bool moe_gather_shares(moe_model *model, moe_ring *ring, moe_error *failure) {
     moe_share_report mine = moe_share_of(model), *all = calloc(moe_ring_size(ring), sizeof mine);
     snprintf(mine.host, sizeof mine.host, "%s", moe_ring_host(ring, moe_ring_rank(ring)));
-    if (all ? moe_ring_gather(ring, &mine, sizeof mine, all, fault) : moe_fail_memory(fault))
+    if (all ? moe_ring_gather(ring, &mine, sizeof mine, all, failure) : moe_fail_memory(failure))
         moe_report_shares(model, all, moe_ring_size(ring));
     else
         free(all);
-    return !moe_failed(fault);
+    return !moe_failed(failure);
 }
 
 const moe_rank_share *moe_model_share(const moe_model *model, size_t rank) {
@@ -218,7 +218,7 @@ static char *own_folder(const char *name, size_t rank) {
     return NULL;
 }
 
-static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe_error *fault) {
+static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe_error *failure) {
     char *folder = own_folder(name, rank);
     moe_error error;
     moe_model *model =
@@ -227,40 +227,41 @@ static moe_model *open_own(const char *name, size_t rank, moe_job_kind kind, moe
     if (model)
         model->follows = true;
     else
-        moe_fail(fault, error.status, "%s", error.message);
+        moe_fail(failure, error.status, "%s", error.message);
     free(folder);
     return model;
 }
 
-static void run_job(const char *name, moe_settings settings, moe_job_kind kind, moe_error *fault) {
-    moe_model *model = open_own(name, moe_ring_rank(settings.ring), kind, fault);
+static void run_job(const char *name, moe_settings settings, moe_job_kind kind,
+                    moe_error *failure) {
+    moe_model *model = open_own(name, moe_ring_rank(settings.ring), kind, failure);
     moe_rates rates;
     if (model && kind != MOE_JOB_LOAD)
-        moe_plan_only(model, &settings, kind == MOE_JOB_MEASURE, &rates, fault);
-    else if (model && moe_load(model, &settings, NULL, fault))
-        moe_worker_run(model->engine, fault);
+        moe_plan_only(model, &settings, kind == MOE_JOB_MEASURE, &rates, failure);
+    else if (model && moe_load(model, &settings, NULL, failure))
+        moe_worker_run(model->engine, failure);
     // Before the model is closed, which may take its time.
-    if (moe_failed(fault))
-        moe_ring_abandon(settings.ring, fault);
+    if (moe_failed(failure))
+        moe_ring_abandon(settings.ring, failure);
     moe_model_close(model);
 }
 
 bool moe_model_follow(const char *name, const moe_options *options, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_settings own = {0};
-    if (moe_settings_of(options, &own, &fault) && (!own.ring || !moe_ring_rank(own.ring))) {
-        moe_fail(&fault, MOE_ERROR_ARGUMENT, "only a cluster's ranks after the first can follow");
-        return moe_conclude(&fault, error);
+    if (moe_settings_of(options, &own, &failure) && (!own.ring || !moe_ring_rank(own.ring))) {
+        moe_fail(&failure, MOE_ERROR_ARGUMENT, "only a cluster's ranks after the first can follow");
+        return moe_conclude(&failure, error);
     }
-    for (job_settings given = {0}; !moe_failed(&fault) && given.kind != MOE_JOB_LOAD;) {
+    for (job_settings given = {0}; !moe_failed(&failure) && given.kind != MOE_JOB_LOAD;) {
         size_t count;
-        if (!moe_ring_receive(own.ring, &given, sizeof given, &count, &fault) &&
-            fault.status == MOE_ERROR_CANCELLED)
+        if (!moe_ring_receive(own.ring, &given, sizeof given, &count, &failure) &&
+            failure.status == MOE_ERROR_CANCELLED)
             return moe_conclude(&(moe_error){0}, error);
-        if (!moe_failed(&fault) && pass_on(own.ring, &given, &fault))
-            run_job(name, with_job_settings(own, &given), given.kind, &fault);
+        if (!moe_failed(&failure) && pass_on(own.ring, &given, &failure))
+            run_job(name, with_job_settings(own, &given), given.kind, &failure);
     }
-    if (moe_failed(&fault) && own.ring)
-        moe_ring_abandon(own.ring, &fault);
-    return moe_conclude(&fault, error);
+    if (moe_failed(&failure) && own.ring)
+        moe_ring_abandon(own.ring, &failure);
+    return moe_conclude(&failure, error);
 }

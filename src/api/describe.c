@@ -52,47 +52,47 @@ static void count_parameters(const moe_bound_model *bound, moe_model_info *info)
              type->bits);
 }
 
-static bool hash_piece(void *hash, const void *bytes, size_t length, moe_error *fault) {
-    (void)fault;
+static bool hash_piece(void *hash, const void *bytes, size_t length, moe_error *failure) {
+    (void)failure;
     XXH3_64bits_update(hash, bytes, length);
     return true;
 }
 
 // Of the config, the tokenizer and the templates. A GGUF file holds them itself, and its size tells
 // versions of them apart.
-static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_error *fault) {
+static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_error *failure) {
     XXH3_state_t *hash = XXH3_createState();
     if (!hash)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(failure);
     XXH3_64bits_reset_withSeed(hash,
                                checkpoint->gguf_tensors ? checkpoint->gguf_metadata->size : 0);
     moe_source *source = checkpoint->source;
     for (const char *const *name = moe_text_files; *name && !checkpoint->gguf_tensors; name++) {
         const moe_source_file *file = moe_source_find(source, *name);
-        if (file && !moe_failed(fault))
-            source->stream(source, file, 0, file->size, hash_piece, hash, fault);
+        if (file && !moe_failed(failure))
+            source->stream(source, file, 0, file->size, hash_piece, hash, failure);
     }
     uint64_t digest = XXH3_64bits_digest(hash);
     XXH3_freeState(hash);
     return digest;
 }
 
-static void find_abilities(moe_model *model, moe_model_info *info, moe_error *fault) {
+static void find_abilities(moe_model *model, moe_model_info *info, moe_error *failure) {
     info->embeds = moe_names_pooling(model->checkpoint);
     const moe_reply_traits *traits =
-        moe_has_chat_template(model) ? moe_chat_infer(model->chat, true, fault) : NULL;
+        moe_has_chat_template(model) ? moe_chat_infer(model->chat, true, failure) : NULL;
     info->takes_tools = traits && traits->calls != MOE_CALLS_UNREADABLE;
     info->reasons = traits && traits->reasons;
 }
 
 // Clients keep a model's abilities under its digest, and a template of the user's may change them.
-static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe_error *fault) {
-    uint64_t parts[] = {0, moe_config_fingerprint(bound), hash_settings(bound->checkpoint, fault),
+static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe_error *failure) {
+    uint64_t parts[] = {0, moe_config_fingerprint(bound), hash_settings(bound->checkpoint, failure),
                         info->takes_tools, info->reasons};
     unsigned char sum[SHA256_DIGEST_LENGTH] = {0};
-    if (!moe_failed(fault) && moe_weights_fingerprint(bound, 0, parts, fault) &&
+    if (!moe_failed(failure) && moe_weights_fingerprint(bound, 0, parts, failure) &&
         !SHA256((const unsigned char *)parts, sizeof parts, sum))
-        moe_fail_memory(fault);
+        moe_fail_memory(failure);
     for (size_t i = 0; i < sizeof sum; i++)
         snprintf(info->digest + 2 * i, 3, "%02x", sum[i]);
 }
@@ -100,20 +100,20 @@ static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe
 moe_model_info *moe_model_describe(moe_model *model, moe_error *error) {
     static const char *const formats[] = {
         [MOE_SAFETENSORS] = "safetensors", [MOE_GGUF] = "gguf", [MOE_PACKED] = "packed"};
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_model_info *info = NULL;
     if (!model->bound) {
-        moe_fail(&fault, MOE_ERROR_ARGUMENT,
+        moe_fail(&failure, MOE_ERROR_ARGUMENT,
                  "the model is open only for text; open it for planning");
     } else if (!(info = calloc(1, sizeof *info))) {
-        moe_fail_memory(&fault);
+        moe_fail_memory(&failure);
     } else {
         info->format = formats[model->checkpoint->container];
-        find_abilities(model, info, &fault);
+        find_abilities(model, info, &failure);
         count_parameters(model->bound, info);
-        write_digest(model->bound, info, &fault);
+        write_digest(model->bound, info, &failure);
     }
-    if (moe_conclude(&fault, error))
+    if (moe_conclude(&failure, error))
         return info;
     free(info);
     return NULL;

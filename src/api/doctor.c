@@ -35,21 +35,21 @@ static bool cut_last_part(char *path) {
     return true;
 }
 
-static bool resolve(const char *path, char found[PATH_MAX], moe_error *fault) {
-    return realpath(path, found) || moe_fail_errno(fault, "open", path);
+static bool resolve(const char *path, char found[PATH_MAX], moe_error *failure) {
+    return realpath(path, found) || moe_fail_errno(failure, "open", path);
 }
 
 // Of the folder that downloads go to, as much as exists.
-static bool find_download_folder(char found[PATH_MAX], moe_error *fault) {
+static bool find_download_folder(char found[PATH_MAX], moe_error *failure) {
     moe_arena arena = {0};
-    const char *root = moe_hub_cache_root(&arena, fault);
+    const char *root = moe_hub_cache_root(&arena, failure);
     char path[PATH_MAX];
     if (root)
         snprintf(path, sizeof path, "%s%s", *root == '/' ? "" : "./", root);
     moe_arena_free(&arena);
     while (root && !moe_is_folder(path) && cut_last_part(path))
         continue;
-    return root && resolve(path, found, fault);
+    return root && resolve(path, found, failure);
 }
 
 // Not its size: the holes of a sparse file are read without the disk.
@@ -139,14 +139,14 @@ static void examine_memory(moe_checkup *found) {
     found->huge_pages = states[moe_huge_page_state()];
 }
 
-static bool examine_processor(report *self, moe_error *fault) {
+static bool examine_processor(report *self, moe_error *failure) {
     moe_checkup *found = &self->found;
     found->cores = moe_usable_cores();
     moe_machine machine;
     moe_rates rates;
     moe_trial trial;
-    if (moe_machine_open(&machine, &(moe_settings){.placement = MOE_ON_CPU}, fault) &&
-        moe_trial_open(&trial, moe_min(MEMORY_BLOCK, found->memory_available / 2), fault)) {
+    if (moe_machine_open(&machine, &(moe_settings){.placement = MOE_ON_CPU}, failure) &&
+        moe_trial_open(&trial, moe_min(MEMORY_BLOCK, found->memory_available / 2), failure)) {
         moe_measure_processor(&machine, &trial, &rates);
         moe_trial_close(&trial);
         self->cpu = *machine.backend[MOE_TIER_HOST];
@@ -155,7 +155,7 @@ static bool examine_processor(report *self, moe_error *fault) {
         found->int8_rate = rates.multiply_adds;
     }
     moe_machine_close(&machine);
-    return !moe_failed(fault);
+    return !moe_failed(failure);
 }
 
 static void examine_gpu(report *self) {
@@ -176,11 +176,11 @@ static void examine_gpu(report *self) {
     gpu->ops->destroy(gpu);
 }
 
-static bool examine(report *self, const char *path, moe_error *fault) {
-    if (!(path ? resolve(path, self->path, fault) : find_download_folder(self->path, fault)))
+static bool examine(report *self, const char *path, moe_error *failure) {
+    if (!(path ? resolve(path, self->path, failure) : find_download_folder(self->path, failure)))
         return false;
     examine_memory(&self->found);
-    if (!examine_processor(self, fault))
+    if (!examine_processor(self, failure))
         return false;
     examine_disk(self);
     examine_gpu(self);
@@ -193,12 +193,12 @@ static bool examine(report *self, const char *path, moe_error *fault) {
 }
 
 moe_checkup *moe_examine_machine(const char *path, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     report *self = calloc(1, sizeof *self);
-    if (!(self ? examine(self, path, &fault) : moe_fail_memory(&fault))) {
+    if (!(self ? examine(self, path, &failure) : moe_fail_memory(&failure))) {
         free(self);
         self = NULL;
     }
-    moe_conclude(&fault, error);
+    moe_conclude(&failure, error);
     return (moe_checkup *)self;
 }

@@ -58,7 +58,7 @@ static void tell_end(moe_session *session) {
 }
 
 // With the lock. False if there is nothing new.
-static bool tell_news(moe_session *session, moe_error *fault) {
+static bool tell_news(moe_session *session, moe_error *failure) {
     const moe_reply *reply = session->reply;
     session->event = (moe_event){.token = -1,
                                  .text = "",
@@ -71,7 +71,7 @@ static bool tell_news(moe_session *session, moe_error *fault) {
     } else if (session->told_tokens < moe_reply_length(reply)) {
         tell_token(session);
     } else if (reply->ending == MOE_ENDED_BY_FAULT) {
-        *fault = reply->fault;
+        *failure = reply->error;
     } else if (reply->ending) {
         tell_end(session);
     } else {
@@ -82,21 +82,21 @@ static bool tell_news(moe_session *session, moe_error *fault) {
 
 const moe_event *moe_next(moe_session *session, double timeout, moe_error *error) {
     moe_scheduler *scheduler = session->model->scheduler;
-    moe_error fault = {0};
+    moe_error failure = {0};
     double deadline = timeout < 0 ? INFINITY : moe_now() + timeout;
     if (session->reply) {
         moe_scheduler_lock(scheduler);
-        while (!tell_news(session, &fault) && moe_scheduler_await(scheduler, deadline))
+        while (!tell_news(session, &failure) && moe_scheduler_await(scheduler, deadline))
             continue;
         moe_scheduler_unlock(scheduler);
     } else {
-        moe_fail(&fault, MOE_ERROR_ARGUMENT, "the session has no request; call moe_start first");
+        moe_fail(&failure, MOE_ERROR_ARGUMENT, "the session has no request; call moe_start first");
     }
     if (session->event_text.failed) {
         moe_buffer_free(&session->event_text);
-        moe_fail_memory(&fault);
+        moe_fail_memory(&failure);
     }
-    return moe_conclude(&fault, error) ? &session->event : NULL;
+    return moe_conclude(&failure, error) ? &session->event : NULL;
 }
 
 // False if the caller wants no more.

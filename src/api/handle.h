@@ -55,7 +55,7 @@ struct moe_model {
     atomic_bool text_read;
     moe_tokenizer *tokenizer;
     moe_chat_templates *chat;
-    moe_error tokenizer_fault, chat_fault;
+    moe_error tokenizer_error, chat_error;
     moe_token_trie *token_trie; // made for the first turn that has a grammar
     moe_stop_tokens stops;      // found for the first request
     bool stops_known;
@@ -72,15 +72,15 @@ void moe_read_text_files(moe_model *model);
 
 // Before the text is parsed, rendered or tokenized. Returns what to hand to moe_text_memory_return.
 size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
-                           size_t length, moe_error *fault);
+                           size_t length, moe_error *error);
 
 // Fails for an embedding model that cannot give logits.
-bool moe_require_lm_head(const moe_model *model, moe_error *fault);
+bool moe_require_lm_head(const moe_model *model, moe_error *error);
 
-bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_error *fault);
+bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_error *error);
 
 // Plans without loading, into the model's report.
 bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                   moe_error *fault);
+                   moe_error *error);
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-              moe_error *fault);
+              moe_error *error);

@@ -64,39 +64,40 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
 }
 
 // The tokenizer is read first, so that the budget counts it.
-static bool prepare(moe_model *model, moe_purpose purpose, moe_error *fault) {
+static bool prepare(moe_model *model, moe_purpose purpose, moe_error *failure) {
     if (model->purpose < purpose)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the model was not opened for %s",
+        return moe_fail(failure, MOE_ERROR_ARGUMENT, "the model was not opened for %s",
                         purpose == MOE_FOR_RUNNING ? "running" : "planning");
     if (model->engine)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the model is loaded already");
+        return moe_fail(failure, MOE_ERROR_ARGUMENT, "the model is loaded already");
     if (model->path)
         moe_read_text_files(model);
     return true;
 }
 
 // The other ranks wait for this one, so they are told if it fails.
-static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_error *fault) {
-    if (ring && (moe_failed(fault) || !moe_gather_shares(model, ring, fault)))
-        moe_ring_abandon(ring, fault);
-    return !moe_failed(fault);
+static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_error *failure) {
+    if (ring && (moe_failed(failure) || !moe_gather_shares(model, ring, failure)))
+        moe_ring_abandon(ring, failure);
+    return !moe_failed(failure);
 }
 
 // Returns the budget that a refusal names, or 0.
 static size_t plan_layers(moe_model *model, const moe_settings *settings, bool thorough,
-                          moe_rates *rates, moe_error *fault) {
+                          moe_rates *rates, moe_error *failure) {
     moe_memory_plan *memory = calloc(1, sizeof *memory);
     if (!memory) {
-        moe_fail_memory(fault);
+        moe_fail_memory(failure);
         return 0;
     }
     size_t unloaded =
         model->path ? 0 : model->bound->architecture.vocabulary * TOKENIZER_BYTES_PER_TOKEN;
     moe_machine machine;
     moe_forecast forecast;
-    if (moe_machine_open(&machine, settings, fault) &&
-        moe_plan_memory(memory, model->bound, &machine, settings, unloaded, fault) &&
-        moe_forecast_speed(model->bound, memory, &machine, settings, thorough, &forecast, fault)) {
+    if (moe_machine_open(&machine, settings, failure) &&
+        moe_plan_memory(memory, model->bound, &machine, settings, unloaded, failure) &&
+        moe_forecast_speed(model->bound, memory, &machine, settings, thorough, &forecast,
+                           failure)) {
         *rates = forecast.rates;
         model->report.plan = (moe_plan){.disk_rate = rates->disk,
                                         .memory_rate = rates->memory,
@@ -115,13 +116,13 @@ static size_t plan_layers(moe_model *model, const moe_settings *settings, bool t
 // Plans every range as if this machine were to take it. The first comes last, and stays.
 // Of ranges that do not fit, the one that needs most is refused.
 static void plan_split(moe_model *model, const moe_settings *settings, moe_rates *rates,
-                       moe_error *fault) {
+                       moe_error *failure) {
     size_t count;
     moe_layer_range *ranges =
-        moe_split_parse(settings->split, model->bound->architecture.layers, &count, fault);
+        moe_split_parse(settings->split, model->bound->architecture.layers, &count, failure);
     moe_share_report *shares = ranges ? calloc(count, sizeof *shares) : NULL;
     if (!shares)
-        moe_fail_memory(fault);
+        moe_fail_memory(failure);
     for (size_t rank = shares ? count : 0, most = 0; rank-- && most < SIZE_MAX;) {
         moe_error own = {0};
         size_t wanted = moe_rebind(model, ranges[rank], &own)
@@ -131,10 +132,10 @@ static void plan_split(moe_model *model, const moe_settings *settings, moe_rates
             shares[rank] = moe_share_of(model);
         } else if (!wanted || wanted > most) {
             most = wanted ? wanted : SIZE_MAX;
-            *fault = own;
+            *failure = own;
         }
     }
-    if (moe_failed(fault))
+    if (moe_failed(failure))
         free(shares);
     else
         moe_report_shares(model, shares, count);
@@ -142,31 +143,32 @@ static void plan_split(moe_model *model, const moe_settings *settings, moe_rates
 }
 
 bool moe_plan_only(moe_model *model, const moe_settings *settings, bool thorough, moe_rates *rates,
-                   moe_error *fault) {
-    if (!prepare(model, MOE_FOR_PLANNING, fault))
+                   moe_error *failure) {
+    if (!prepare(model, MOE_FOR_PLANNING, failure))
         return false;
     // A plan may be for a larger machine, and then calls its reading a guess.
     moe_settle_norms(model, settings, NULL, &(moe_error){0});
-    if (moe_take_layers(model, settings, thorough ? MOE_JOB_MEASURE : MOE_JOB_PLAN, fault)) {
+    if (moe_take_layers(model, settings, thorough ? MOE_JOB_MEASURE : MOE_JOB_PLAN, failure)) {
         if (settings->split && !settings->ring && !thorough)
-            plan_split(model, settings, rates, fault);
+            plan_split(model, settings, rates, failure);
         else
-            plan_layers(model, settings, thorough, rates, fault);
+            plan_layers(model, settings, thorough, rates, failure);
     }
-    return conclude_with_ranks(model, settings->ring, fault);
+    return conclude_with_ranks(model, settings->ring, failure);
 }
 
 // Some models hash what their tokens spell, and so need the tokenizer even for bare ids.
-static bool hand_over_tokenizer(const moe_model *model, moe_error *fault) {
+static bool hand_over_tokenizer(const moe_model *model, moe_error *failure) {
     for (size_t layer = 0; layer < model->bound->architecture.layers; layer++) {
         const moe_lookup *lookup = &model->bound->lookups[layer];
         if (!lookup->use_tokenizer)
             continue;
         if (!model->tokenizer)
-            moe_fail(fault, model->tokenizer_fault.status,
-                     "it cannot run without its tokenizer: %s", model->tokenizer_fault.message);
-        if (!model->tokenizer || !lookup->use_tokenizer(lookup->context, model->tokenizer, fault)) {
-            moe_error_prefix(fault, "%s", model->checkpoint->name);
+            moe_fail(failure, model->tokenizer_error.status,
+                     "it cannot run without its tokenizer: %s", model->tokenizer_error.message);
+        if (!model->tokenizer ||
+            !lookup->use_tokenizer(lookup->context, model->tokenizer, failure)) {
+            moe_error_prefix(failure, "%s", model->checkpoint->name);
             return false;
         }
     }
@@ -174,18 +176,18 @@ static bool hand_over_tokenizer(const moe_model *model, moe_error *fault) {
 }
 
 bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-              moe_error *fault) {
+              moe_error *failure) {
     double start = moe_now();
-    if (!prepare(model, MOE_FOR_RUNNING, fault))
+    if (!prepare(model, MOE_FOR_RUNNING, failure))
         return false;
-    bool started = moe_settle_norms(model, settings, watcher, fault) &&
-                   moe_take_layers(model, settings, MOE_JOB_LOAD, fault) &&
-                   hand_over_tokenizer(model, fault) &&
-                   (model->engine = moe_engine_start(model->bound, settings, watcher, fault));
+    bool started = moe_settle_norms(model, settings, watcher, failure) &&
+                   moe_take_layers(model, settings, MOE_JOB_LOAD, failure) &&
+                   hand_over_tokenizer(model, failure) &&
+                   (model->engine = moe_engine_start(model->bound, settings, watcher, failure));
     if (started)
         describe(model, &model->engine->plan, &model->engine->machine);
-    if (!conclude_with_ranks(model, settings->ring, fault) || !started ||
-        (!model->follows && !(model->scheduler = moe_scheduler_start(model->engine, fault)))) {
+    if (!conclude_with_ranks(model, settings->ring, failure) || !started ||
+        (!model->follows && !(model->scheduler = moe_scheduler_start(model->engine, failure)))) {
         moe_engine_stop(model->engine);
         model->engine = NULL;
         return false;
@@ -200,27 +202,27 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
 }
 
 const moe_plan *moe_model_plan(moe_model *model, const moe_options *options, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_settings settings;
     moe_rates rates;
-    bool understood = moe_settings_of(options, &settings, &fault);
+    bool understood = moe_settings_of(options, &settings, &failure);
     settings.hypothetical = true;
     if (understood)
-        moe_plan_only(model, &settings, false, &rates, &fault);
-    return moe_conclude(&fault, error) ? &model->report.plan : NULL;
+        moe_plan_only(model, &settings, false, &rates, &failure);
+    return moe_conclude(&failure, error) ? &model->report.plan : NULL;
 }
 
 const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                const moe_watcher *watcher, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_settings settings;
-    if (moe_settings_of(options, &settings, &fault)) {
+    if (moe_settings_of(options, &settings, &failure)) {
         // A turn with a grammar is waiting. With `parallel`, the plan counts matchers in any case.
         settings.reserve += model->token_trie && !settings.sequences ? MOE_MATCHER_BYTES : 0;
-        if (moe_load(model, &settings, watcher, &fault) && options)
+        if (moe_load(model, &settings, watcher, &failure) && options)
             moe_scheduler_limit_replies(model->scheduler, options->reply_memory);
     }
-    return moe_conclude(&fault, error) ? &model->report.plan : NULL;
+    return moe_conclude(&failure, error) ? &model->report.plan : NULL;
 }
 
 void moe_model_unload(moe_model *model) {

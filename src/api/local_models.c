@@ -39,20 +39,20 @@ static void visit_entry(const moe_catalog_entry *entry, unsigned flags,
 }
 
 bool moe_list_models(unsigned flags, moe_local_model_visitor *visit, void *user, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_catalog catalog = {0};
-    if (moe_catalog_scan(&catalog, &fault))
+    if (moe_catalog_scan(&catalog, &failure))
         for (size_t i = 0; i < catalog.count; i++)
             visit_entry(&catalog.entries[i], flags, visit, user);
     moe_catalog_free(&catalog);
-    return moe_conclude(&fault, error);
+    return moe_conclude(&failure, error);
 }
 
 bool moe_remove_model(const char *name, uint64_t *bytes_freed, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     uint64_t bytes;
-    moe_catalog_remove(name, &bytes, &fault);
+    moe_catalog_remove(name, &bytes, &failure);
     if (bytes_freed)
         *bytes_freed = bytes;
-    return moe_conclude(&fault, error);
+    return moe_conclude(&failure, error);
 }

@@ -18,9 +18,9 @@ static moe_settings trial_settings(const moe_settings *given) {
 
 // The prose figure of `moe_check`, and its limit. The wrong reading may not even stay finite.
 static double try_reading(moe_model *model, moe_norm_reading reading, const moe_settings *settings,
-                          const moe_watcher *watcher, double *limit, moe_error *fault) {
+                          const moe_watcher *watcher, double *limit, moe_error *failure) {
     model->norms.reading = reading;
-    if (moe_failed(fault) || !moe_load(model, settings, watcher, fault))
+    if (moe_failed(failure) || !moe_load(model, settings, watcher, failure))
         return INFINITY;
     moe_error error;
     moe_session *session = moe_session_new(model, &error);
@@ -29,14 +29,14 @@ static double try_reading(moe_model *model, moe_norm_reading reading, const moe_
     if (found)
         *limit = found->prose_limit;
     else if (error.status != MOE_ERROR_INPUT)
-        *fault = error;
+        *failure = error;
     moe_session_free(session);
     moe_model_unload(model);
     return bits;
 }
 
 bool moe_settle_norms(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-                      moe_error *fault) {
+                      moe_error *failure) {
     moe_norm_trial *trial = &model->norms;
     if (model->bound->architecture.norms_ground != MOE_NORMS_IN_DOUBT || trial->held ||
         !model->tokenizer)
@@ -48,11 +48,12 @@ bool moe_settle_norms(moe_model *model, const moe_settings *settings, const moe_
     trial->held = true;
     moe_settings alone = trial_settings(settings);
     double limit = 0;
-    trial->shifted_bits = try_reading(model, MOE_NORMS_SHIFTED, &alone, watcher, &limit, fault);
-    trial->unshifted_bits = try_reading(model, MOE_NORMS_UNSHIFTED, &alone, watcher, &limit, fault);
+    trial->shifted_bits = try_reading(model, MOE_NORMS_SHIFTED, &alone, watcher, &limit, failure);
+    trial->unshifted_bits =
+        try_reading(model, MOE_NORMS_UNSHIFTED, &alone, watcher, &limit, failure);
     model->purpose = purpose;
     model->follows = follows;
-    trial->held = !moe_failed(fault);
+    trial->held = !moe_failed(failure);
     // Between two kinds of nonsense, the lower figure only marks the smaller logits.
     trial->reading = !trial->held || !(fmin(trial->shifted_bits, trial->unshifted_bits) <= limit)
                          ? MOE_NORMS_AS_JUDGED

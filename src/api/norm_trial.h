@@ -6,7 +6,7 @@
 
 // Does nothing unless there is doubt. Call it before the model is planned or loaded.
 bool moe_settle_norms(moe_model *model, const moe_settings *settings, const moe_watcher *watcher,
-                      moe_error *fault);
+                      moe_error *error);
 
 // Puts the decision and its ground into the model's report.
 void moe_report_norms(moe_model *model);

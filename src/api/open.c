@@ -12,7 +12,7 @@ static moe_hub_scope scope_for(moe_purpose purpose) {
 
 // A model with no tokenizer at all still runs on ids.
 static bool screen_tokenizer(const moe_checkpoint *checkpoint, const char *folder,
-                             moe_error *fault) {
+                             moe_error *failure) {
     moe_error found = {0};
     moe_gguf_vocabulary vocabulary;
     if (!checkpoint->gguf_tensors) {
@@ -22,17 +22,17 @@ static bool screen_tokenizer(const moe_checkpoint *checkpoint, const char *folde
         moe_gguf_vocabulary_free(&vocabulary);
     }
     return (found.status != MOE_ERROR_UNSUPPORTED && found.status != MOE_ERROR_CANCELLED) ||
-           moe_fail(fault, found.status, "%s", found.message);
+           moe_fail(failure, found.status, "%s", found.message);
 }
 
 // Refuses, from its headers on the hub, a model that could not run.
 static bool screen(const char *id, const char *commit, const char *folder,
-                   const moe_watcher *progress, moe_error *fault) {
-    moe_source *source = moe_hub_open(id, commit, MOE_HUB_MODEL, progress, fault);
+                   const moe_watcher *progress, moe_error *failure) {
+    moe_source *source = moe_hub_open(id, commit, MOE_HUB_MODEL, progress, failure);
     moe_checkpoint *checkpoint =
-        source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), fault) : NULL;
-    moe_bound_model *bound = checkpoint ? moe_model_bind(checkpoint, fault) : NULL;
-    bool ok = bound && screen_tokenizer(checkpoint, folder, fault);
+        source ? moe_checkpoint_open(source, moe_hub_gguf_name(source), failure) : NULL;
+    moe_bound_model *bound = checkpoint ? moe_model_bind(checkpoint, failure) : NULL;
+    bool ok = bound && screen_tokenizer(checkpoint, folder, failure);
     moe_model_unbind(bound);
     moe_checkpoint_close(checkpoint);
     moe_trim_heap();
@@ -40,46 +40,46 @@ static bool screen(const char *id, const char *commit, const char *folder,
 }
 
 static bool open_on_hub(moe_model *model, const char *id, const moe_watcher *progress,
-                        moe_error *fault) {
+                        moe_error *failure) {
     // A GGUF file's tokenizer is in its header, so text needs no download of the whole.
     if (model->purpose != MOE_FOR_RUNNING) {
-        moe_source *source = moe_hub_open(id, NULL, MOE_HUB_MODEL, progress, fault);
+        moe_source *source = moe_hub_open(id, NULL, MOE_HUB_MODEL, progress, failure);
         if (!source)
             return false;
         const char *gguf = moe_hub_gguf_name(source);
         if (gguf || model->purpose == MOE_FOR_PLANNING)
-            return (model->checkpoint = moe_checkpoint_open(source, gguf, fault));
+            return (model->checkpoint = moe_checkpoint_open(source, gguf, failure));
         source->close(source);
     }
-    return (model->path =
-                moe_hub_fetch(id, scope_for(model->purpose),
-                              model->purpose == MOE_FOR_RUNNING ? screen : NULL, progress, fault));
+    return (model->path = moe_hub_fetch(id, scope_for(model->purpose),
+                                        model->purpose == MOE_FOR_RUNNING ? screen : NULL, progress,
+                                        failure));
 }
 
 static bool open_model(moe_model *model, const char *name, const moe_watcher *progress,
-                       moe_error *fault) {
-    model->path = moe_catalog_find(name, scope_for(model->purpose), fault);
-    if (moe_failed(fault) || (!model->path && !open_on_hub(model, name, progress, fault)))
+                       moe_error *failure) {
+    model->path = moe_catalog_find(name, scope_for(model->purpose), failure);
+    if (moe_failed(failure) || (!model->path && !open_on_hub(model, name, progress, failure)))
         return false;
     if (model->purpose == MOE_FOR_TEXT)
         return true;
-    if (model->path && !(model->checkpoint = moe_checkpoint_open_path(model->path, fault)))
+    if (model->path && !(model->checkpoint = moe_checkpoint_open_path(model->path, failure)))
         return false;
-    return (model->bound = moe_model_bind(model->checkpoint, fault));
+    return (model->bound = moe_model_bind(model->checkpoint, failure));
 }
 
 moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
                           moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_model *model = calloc(1, sizeof *model);
     if (model) {
         model->purpose = purpose;
         pthread_mutex_init(&model->text_lock, NULL);
-        open_model(model, name, watcher, &fault);
+        open_model(model, name, watcher, &failure);
     } else {
-        moe_fail_memory(&fault);
+        moe_fail_memory(&failure);
     }
-    if (moe_conclude(&fault, error))
+    if (moe_conclude(&failure, error))
         return model;
     moe_model_close(model);
     return NULL;

@@ -24,10 +24,10 @@ void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
 }
 
 static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *given,
-                                   moe_error *fault) {
+                                   moe_error *failure) {
     moe_sampling sampling = {.size = sizeof sampling};
     if (given)
-        moe_accept(&sampling, sizeof sampling, given, "sampling", fault);
+        moe_accept(&sampling, sizeof sampling, given, "sampling", failure);
     else
         moe_model_sampling(model, &sampling);
     return (moe_sampling_rules){
@@ -43,12 +43,12 @@ static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *g
 }
 
 static moe_generation generation_of(moe_model *model, const moe_request *request,
-                                    moe_error *fault) {
+                                    moe_error *failure) {
     moe_generation generation = {
         .prompt = request->prompt,
         .prompt_count = request->prompt_count,
         .max_tokens = request->max_tokens ? request->max_tokens : SIZE_MAX,
-        .sampling = rules_of(model, request->sampling, fault),
+        .sampling = rules_of(model, request->sampling, failure),
         .stop_strings = request->stop,
         .stop_string_count = request->stop_count,
         .tokenizer = model->tokenizer,
@@ -65,11 +65,11 @@ static moe_generation generation_of(moe_model *model, const moe_request *request
         generation.stop_string_count = model->checkpoint->stop_string_count;
     }
     if (!request->ignore_eos)
-        generation.stop_tokens = moe_model_stops(model, fault);
+        generation.stop_tokens = moe_model_stops(model, failure);
     for (size_t i = 0; i < request->stop_token_count; i++)
         moe_stops_add(&generation.stop_tokens, request->stop_tokens[i]);
     if (generation.stop_tokens.too_many)
-        moe_fail(fault, MOE_ERROR_INPUT,
+        moe_fail(failure, MOE_ERROR_INPUT,
                  "the model's eos_token_id and the request name more stop tokens than the limit "
                  "of %d; name fewer",
                  MOE_MAX_STOP_TOKENS);
@@ -78,24 +78,24 @@ static moe_generation generation_of(moe_model *model, const moe_request *request
 
 bool moe_start(moe_session *session, const moe_request *request, moe_error *error) {
     moe_model *model = session->model;
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_request given;
-    if (MOE_ACCEPT(&given, request, &fault) && given.stop_count && !model->tokenizer)
-        fault = model->tokenizer_fault;
+    if (MOE_ACCEPT(&given, request, &failure) && given.stop_count && !model->tokenizer)
+        failure = model->tokenizer_error;
 
-    moe_generation generation = generation_of(model, &given, &fault);
-    moe_require_lm_head(model, &fault);
-    moe_default_sampling_check(model->bound, &generation.sampling, &fault);
-    if (!moe_failed(&fault) && given.turn)
-        moe_turn_attach(given.turn, model, &generation, &fault);
+    moe_generation generation = generation_of(model, &given, &failure);
+    moe_require_lm_head(model, &failure);
+    moe_default_sampling_check(model->bound, &generation.sampling, &failure);
+    if (!moe_failed(&failure) && given.turn)
+        moe_turn_attach(given.turn, model, &generation, &failure);
     moe_session_settle(session);
     moe_reply *reply =
-        moe_failed(&fault) ? NULL : moe_reply_create(session->sequence, &generation, &fault);
+        moe_failed(&failure) ? NULL : moe_reply_create(session->sequence, &generation, &failure);
     // The prompt may be the last reply's own ids, so that one is freed only now.
     moe_scheduler_release(model->scheduler, session->reply);
     session->reply = reply;
     session->told_prefilled = session->told_tokens = session->told_text = 0;
     if (reply)
         moe_scheduler_submit(model->scheduler, reply);
-    return moe_conclude(&fault, error);
+    return moe_conclude(&failure, error);
 }

@@ -9,7 +9,7 @@ typedef struct {
 } relay;
 
 static bool relay_logits(void *context, size_t part, size_t position, float *logits,
-                         moe_error *fault) {
+                         moe_error *failure) {
     (void)part;
     const relay *to = context;
     const moe_score_request *request = &to->request;
@@ -21,7 +21,7 @@ static bool relay_logits(void *context, size_t part, size_t position, float *log
                   request->on_logits(request->user, position, logits, shape->vocabulary));
     if (had_turn)
         moe_pool_take_turn(to->engine->machine.pool);
-    return go_on || moe_fail(fault, MOE_ERROR_CANCELLED, "interrupted");
+    return go_on || moe_fail(failure, MOE_ERROR_CANCELLED, "interrupted");
 }
 
 bool moe_report_between_turns(void *context, const char *what, uint64_t done, uint64_t total) {
@@ -36,23 +36,24 @@ bool moe_report_between_turns(void *context, const char *what, uint64_t done, ui
 
 const moe_score_result *moe_score(moe_session *session, const moe_score_request *request,
                                   moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     relay to = {.engine = session->model->engine};
     moe_watcher progress = {moe_report_between_turns,
                             &(moe_callers_watcher){&to.request.watcher, to.engine}};
     moe_scores *scores = &session->scores;
-    if (MOE_ACCEPT(&to.request, request, &fault) && moe_require_lm_head(session->model, &fault)) {
+    if (MOE_ACCEPT(&to.request, request, &failure) &&
+        moe_require_lm_head(session->model, &failure)) {
         moe_session_settle(session);
         moe_scheduler_borrow(session->model->scheduler);
         if (moe_scheduler_make_room(session->model->scheduler, session->sequence, to.request.count,
-                                    &fault))
+                                    &failure))
             moe_score_tokens(
                 session->sequence, to.request.ids, to.request.count,
                 (moe_step_hooks){.sink = relay_logits, .context = &to, .progress = &progress},
-                scores, &fault);
+                scores, &failure);
         moe_scheduler_return(session->model->scheduler);
     }
-    if (!moe_conclude(&fault, error))
+    if (!moe_conclude(&failure, error))
         return NULL;
     session->prefill = moe_cost_of(scores->cost, to.request.count - scores->cached_tokens);
     session->decode = (moe_cost){0};

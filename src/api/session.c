@@ -4,20 +4,21 @@
 #include <stdlib.h>
 
 moe_session *moe_session_new(moe_model *model, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_session *session = calloc(1, sizeof *session);
     moe_sequence *sequence = calloc(1, sizeof *sequence);
     if (session && sequence && model->scheduler) {
         sequence->engine = model->engine;
         session->model = model;
         session->sequence = sequence;
-        moe_conclude(&fault, error);
+        moe_conclude(&failure, error);
         return session;
     }
     if (!model->scheduler)
-        moe_fail(&fault, MOE_ERROR_ARGUMENT, "the model is not loaded; call moe_model_load first");
-    moe_fail_memory(&fault);
-    moe_conclude(&fault, error);
+        moe_fail(&failure, MOE_ERROR_ARGUMENT,
+                 "the model is not loaded; call moe_model_load first");
+    moe_fail_memory(&failure);
+    moe_conclude(&failure, error);
     free(sequence);
     free(session);
     return NULL;

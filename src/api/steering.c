@@ -5,10 +5,10 @@
 
 #include "chat/rules.h"
 
-static bool start_matcher(moe_steering *s, moe_error *fault) {
+static bool start_matcher(moe_steering *s, moe_error *error) {
     moe_matcher_destroy(s->matcher);
     return (s->matcher =
-                moe_matcher_create(s->grammar, s->trie, s->stops.ids, s->stops.count, fault));
+                moe_matcher_create(s->grammar, s->trie, s->stops.ids, s->stops.count, error));
 }
 
 static void release_matcher(moe_steering *s) {
@@ -17,12 +17,12 @@ static void release_matcher(moe_steering *s) {
 }
 
 // Starts the grammar of strict calls on what the model has written already.
-static bool catch_up(moe_steering *s, moe_slice name, moe_slice text, moe_error *fault) {
+static bool catch_up(moe_steering *s, moe_slice name, moe_slice text, moe_error *error) {
     text = moe_slice_between(moe_slice_trim(text).data, moe_slice_end(text));
-    bool fits = start_matcher(s, fault) &&
-                moe_matcher_take(s->matcher, name.data, name.length, fault) &&
-                moe_matcher_take(s->matcher, MOE_STRICT_SEPARATOR, 1, fault) &&
-                moe_matcher_take(s->matcher, text.data, text.length, fault);
+    bool fits = start_matcher(s, error) &&
+                moe_matcher_take(s->matcher, name.data, name.length, error) &&
+                moe_matcher_take(s->matcher, MOE_STRICT_SEPARATOR, 1, error) &&
+                moe_matcher_take(s->matcher, text.data, text.length, error);
     if (!fits)
         release_matcher(s);
     return fits;
@@ -34,7 +34,7 @@ static moe_slice text_between(const moe_steering *s, size_t start, size_t end) {
 
 // Fails only if a fault in the arguments was written before anything could guide them.
 static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t end,
-                           moe_error *fault) {
+                           moe_error *error) {
     const moe_call *call = &found->call;
     if (!moe_chat_is_strict(call->tool) || s->held_call == found->start)
         return true;
@@ -44,10 +44,10 @@ static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t 
     bool fits = catch_up(s, moe_slice_of(&call->name),
                          written ? moe_slice_of(&call->arguments)
                                  : text_between(s, found->start + call->arguments_start, end),
-                         fault);
+                         error);
     if (written)
         release_matcher(s);
-    return fits || moe_fail(fault, MOE_ERROR_ARGUMENT,
+    return fits || moe_fail(error, MOE_ERROR_ARGUMENT,
                             "the model began a call to the strict tool '%.80s' against its schema; "
                             "ask again, or name the tool in 'tool_choice'",
                             call->name.data);
@@ -55,25 +55,25 @@ static bool hold_arguments(moe_steering *s, const moe_reply_call *found, size_t 
 
 // A call is guided from its first mark, since the token that ends its name may reach into its
 // arguments. One that is spelled in another way is still held from its arguments on.
-static bool follow_calls(moe_steering *s, moe_error *fault) {
+static bool follow_calls(moe_steering *s, moe_error *error) {
     const moe_chat_reader *reader = &s->chosen;
     for (; s->checked_calls < reader->call_count; s->checked_calls++) {
         const moe_reply_call *found = &reader->calls[s->checked_calls];
-        if (!hold_arguments(s, found, found->end, fault))
+        if (!hold_arguments(s, found, found->end, error))
             return false;
         release_matcher(s);
     }
     const moe_reply_call *pending = &reader->pending;
     if (pending->call.named && moe_chat_is_strict(pending->call.tool))
-        return hold_arguments(s, pending, reader->text.length, fault);
+        return hold_arguments(s, pending, reader->text.length, error);
     if (!pending->call.begun || pending->call.named) {
         release_matcher(s);
     } else if (s->guided_call != pending->start) {
         s->guided_call = pending->start;
         catch_up(s, moe_slice_text(""), text_between(s, pending->start, reader->text.length),
-                 fault);
+                 error);
     }
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 static bool ends_inside_character(const moe_buffer *text) {
@@ -86,7 +86,7 @@ static bool ends_inside_character(const moe_buffer *text) {
 }
 
 // A model that answers a closed block with another is made to open its answer too.
-static bool spend_budget(moe_steering *s, moe_error *fault) {
+static bool spend_budget(moe_steering *s, moe_error *error) {
     if (s->closed < s->closing.count || !moe_chat_reader_is_reasoning(&s->chosen) ||
         s->reasoning_tokens++ < s->turn->thinking.budget || ends_inside_character(&s->chosen.text))
         return true;
@@ -96,38 +96,38 @@ static bool spend_budget(moe_steering *s, moe_error *fault) {
     if (s->closings++)
         moe_buffer_printf(&text, "%s%s", format->message_start, format->answer_open);
     s->closed = s->closing.count = 0;
-    bool encoded = text.failed ? moe_fail_memory(fault)
+    bool encoded = text.failed ? moe_fail_memory(error)
                                : moe_tokenizer_encode(s->turn->tokenizer, text.data, text.length,
                                                       &(moe_encode_options){.continues = true},
-                                                      &s->closing, fault);
+                                                      &s->closing, error);
     moe_buffer_free(&text);
     return encoded;
 }
 
-static bool mask(void *state, float *logits, size_t vocabulary, moe_error *fault) {
+static bool mask(void *state, float *logits, size_t vocabulary, moe_error *error) {
     moe_steering *s = state;
     if (s->closed == s->closing.count)
-        return !s->matcher || moe_matcher_mask(s->matcher, logits, vocabulary, fault);
+        return !s->matcher || moe_matcher_mask(s->matcher, logits, vocabulary, error);
     size_t only = (size_t)s->closing.ids[s->closed];
     for (size_t token = 0; token < vocabulary; token++)
         logits[token] = token == only ? 0 : -INFINITY;
     return only < vocabulary ||
-           moe_fail(fault, MOE_ERROR_INPUT, "the model lacks the token that closes its reasoning");
+           moe_fail(error, MOE_ERROR_INPUT, "the model lacks the token that closes its reasoning");
 }
 
-static bool advance(void *state, int32_t token, bool *complete, moe_error *fault) {
+static bool advance(void *state, int32_t token, bool *complete, moe_error *error) {
     moe_steering *s = state;
     const moe_reading *reading = &s->chosen.reading;
     size_t length;
     const char *bytes = moe_tokenizer_bytes(s->turn->tokenizer, token, &length);
     s->closed += s->closed < s->closing.count;
-    if (s->matcher && !moe_matcher_advance(s->matcher, token, complete, fault))
+    if (s->matcher && !moe_matcher_advance(s->matcher, token, complete, error))
         return false;
     if (!moe_chat_reader_feed(&s->chosen, bytes, length))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (!reading->forced)
         *complete = reading->single_call && s->chosen.call_count;
-    return (reading->forced || !s->grammar || follow_calls(s, fault)) && spend_budget(s, fault);
+    return (reading->forced || !s->grammar || follow_calls(s, error)) && spend_budget(s, error);
 }
 
 static bool find_answer(void *state, const char *bytes, size_t length, moe_stop_reach *reach) {
@@ -150,7 +150,7 @@ static void settle_stops(const moe_chat_turn *turn, moe_stop_tokens *stops) {
             stops->ids[i] = stops->ids[--stops->count];
 }
 
-bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_error *fault) {
+bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_error *error) {
     const moe_chat_turn *turn = s->turn;
     const moe_reading *reading = &turn->reader.reading;
     settle_stops(turn, &generation->stop_tokens);
@@ -161,7 +161,7 @@ bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_error 
         generation->stop_scope = (moe_stop_scope){find_answer, s};
     if (s->grammar || reading->single_call || turn->thinking.budget != SIZE_MAX)
         generation->constraint = (moe_constraint){mask, advance, s};
-    return (!reading->forced || start_matcher(s, fault)) && spend_budget(s, fault);
+    return (!reading->forced || start_matcher(s, error)) && spend_budget(s, error);
 }
 
 void moe_steering_free(moe_steering *s) {

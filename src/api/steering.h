@@ -27,5 +27,5 @@ typedef struct {
 } moe_steering;
 
 // Set the first three members in a zeroed one. Fits the generation's stop tokens to the format.
-bool moe_steering_attach(moe_steering *steering, moe_generation *generation, moe_error *fault);
+bool moe_steering_attach(moe_steering *steering, moe_generation *generation, moe_error *error);
 void moe_steering_free(moe_steering *steering);

@@ -29,10 +29,10 @@ static void add_usual_ends(const moe_tokenizer *tokenizer, moe_stop_tokens *stop
 
 // `tail` follows a reply's text. Of several control tokens in a row, the last ends the turn and the
 // others only parts of the reply; but if a word follows them, they go on to open the next turn.
-static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, moe_error *fault) {
+static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, moe_error *error) {
     moe_token_list tokens = {0};
     tail += strspn(tail, " \n");
-    moe_tokenizer_encode(tokenizer, tail, strlen(tail), NULL, &tokens, fault);
+    moe_tokenizer_encode(tokenizer, tail, strlen(tail), NULL, &tokens, error);
     size_t run = 0, length;
     while (run < tokens.count && moe_tokenizer_is_special(tokenizer, tokens.ids[run]))
         run++;
@@ -49,7 +49,7 @@ static int32_t closing_token(const moe_tokenizer *tokenizer, const char *tail, m
 }
 
 // A template that rejects the conversation tells nothing, and that is no failure.
-static int32_t end_of_turn(const moe_model *model, const char *conversation, moe_error *fault) {
+static int32_t end_of_turn(const moe_model *model, const char *conversation, moe_error *error) {
     moe_error own = {0};
     moe_buffer prompt = {0};
     json_object *request = moe_json_parse(conversation, strlen(conversation), "a request", &own);
@@ -60,13 +60,13 @@ static int32_t end_of_turn(const moe_model *model, const char *conversation, moe
     int32_t id =
         reply ? closing_token(model->tokenizer, reply + strlen(REPLY), &own) : MOE_NO_TOKEN;
     if (own.status == MOE_ERROR_MEMORY)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     moe_buffer_free(&prompt);
     json_object_put(request);
     return id;
 }
 
-static moe_stop_tokens find_stops(const moe_model *model, moe_error *fault) {
+static moe_stop_tokens find_stops(const moe_model *model, moe_error *error) {
     moe_stop_tokens stops = moe_default_stops(model->checkpoint);
     if (!model->tokenizer)
         return stops;
@@ -76,16 +76,16 @@ static moe_stop_tokens find_stops(const moe_model *model, moe_error *fault) {
         add_usual_ends(model->tokenizer, &stops);
     int32_t closing = MOE_NO_TOKEN;
     for (size_t i = 0; model->chat && closing == MOE_NO_TOKEN && i < MOE_COUNT(CONVERSATIONS); i++)
-        closing = end_of_turn(model, CONVERSATIONS[i], fault);
+        closing = end_of_turn(model, CONVERSATIONS[i], error);
     moe_stops_add(&stops, closing);
     return stops;
 }
 
-moe_stop_tokens moe_model_stops(moe_model *model, moe_error *fault) {
+moe_stop_tokens moe_model_stops(moe_model *model, moe_error *error) {
     pthread_mutex_lock(&model->text_lock);
     if (!model->stops_known) {
-        model->stops = find_stops(model, fault);
-        model->stops_known = !moe_failed(fault);
+        model->stops = find_stops(model, error);
+        model->stops_known = !moe_failed(error);
     }
     moe_stop_tokens stops = model->stops;
     pthread_mutex_unlock(&model->text_lock);

@@ -25,7 +25,7 @@ static bool adds_bos(const moe_tokenizer *tokenizer, int32_t bos) {
 static void use_built_in(moe_model *model, json_object *config) {
     if (model->chat)
         moe_chat_templates_use_built_in(model->chat, moe_json_text(config, "model_type"),
-                                        &model->chat_fault);
+                                        &model->chat_error);
 }
 
 // For a model that was opened only for text. A damaged config is for the loader to report.
@@ -35,7 +35,7 @@ static json_object *read_config(moe_model *model) {
     const char *path = moe_optional_file(&paths, model->path, "config.json", &unread);
     json_object *config = path ? moe_json_load(path, &unread) : NULL;
     if (unread.status == MOE_ERROR_MEMORY || unread.status == MOE_ERROR_IO)
-        model->chat_fault = unread;
+        model->chat_error = unread;
     moe_arena_free(&paths);
     return config;
 }
@@ -44,29 +44,29 @@ static void read_embedded(moe_model *model, const moe_checkpoint *checkpoint,
                           const char *template) {
     const char *name = checkpoint ? checkpoint->name : model->path;
     moe_gguf_vocabulary vocabulary;
-    if (checkpoint ? !moe_gguf_vocabulary_read(checkpoint, &vocabulary, &model->tokenizer_fault)
-                   : !moe_gguf_vocabulary_load(name, &vocabulary, &model->tokenizer_fault)) {
-        model->chat_fault = model->tokenizer_fault;
+    if (checkpoint ? !moe_gguf_vocabulary_read(checkpoint, &vocabulary, &model->tokenizer_error)
+                   : !moe_gguf_vocabulary_load(name, &vocabulary, &model->tokenizer_error)) {
+        model->chat_error = model->tokenizer_error;
         return;
     }
-    model->tokenizer = moe_tokenizer_from_gguf(&vocabulary, name, &model->tokenizer_fault);
+    model->tokenizer = moe_tokenizer_from_gguf(&vocabulary, name, &model->tokenizer_error);
     moe_buffer own = {0};
     if (!template && !moe_modelfile_template(&vocabulary.modelfile, vocabulary.chat_template,
                                              adds_bos(model->tokenizer, vocabulary.bos), &own,
-                                             &model->chat_fault))
-        moe_error_prefix(&model->chat_fault, "%s", name);
+                                             &model->chat_error))
+        moe_error_prefix(&model->chat_error, "%s", name);
     else
         model->chat = moe_chat_templates_from_text(
             name, own.data, spelling(&vocabulary, vocabulary.bos),
-            spelling(&vocabulary, vocabulary.eos), template, &model->chat_fault);
+            spelling(&vocabulary, vocabulary.eos), template, &model->chat_error);
     use_built_in(model, checkpoint ? checkpoint->config : NULL);
     moe_buffer_free(&own);
     moe_gguf_vocabulary_free(&vocabulary);
 }
 
 static void read_folder(moe_model *model, const char *template) {
-    model->tokenizer = moe_tokenizer_open(model->path, &model->tokenizer_fault);
-    model->chat = moe_chat_templates_open(model->path, template, &model->chat_fault);
+    model->tokenizer = moe_tokenizer_open(model->path, &model->tokenizer_error);
+    model->chat = moe_chat_templates_open(model->path, template, &model->chat_error);
     if (model->chat && !moe_chat_has_template(model->chat)) {
         json_object *own = model->checkpoint ? NULL : read_config(model);
         use_built_in(model, model->checkpoint ? model->checkpoint->config : own);
@@ -78,7 +78,7 @@ static void read_folder(moe_model *model, const char *template) {
     moe_error no_model = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(model->path, &no_model);
     if (checkpoint && checkpoint->gguf_tensors) {
-        model->tokenizer_fault = model->chat_fault = (moe_error){0};
+        model->tokenizer_error = model->chat_error = (moe_error){0};
         moe_chat_templates_close(model->chat);
         model->chat = NULL;
         read_embedded(model, checkpoint, template);
@@ -92,9 +92,9 @@ static void read_text_files(moe_model *model, const char *template) {
     } else if (model->path) {
         read_folder(model, template);
     } else {
-        moe_fail(&model->tokenizer_fault, MOE_ERROR_ARGUMENT,
+        moe_fail(&model->tokenizer_error, MOE_ERROR_ARGUMENT,
                  "the model was opened only for planning");
-        model->chat_fault = model->tokenizer_fault;
+        model->chat_error = model->tokenizer_error;
     }
     if (model->chat && model->purpose == MOE_FOR_RUNNING)
         moe_chat_templates_economize(model->chat, &moe_process_runtime()->rendering);
@@ -111,25 +111,25 @@ void moe_read_text_files(moe_model *model) {
 }
 
 bool moe_use_chat_template(moe_model *model, const char *path, moe_error *error) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     if (model->text_read) {
-        moe_fail(&fault, MOE_ERROR_ARGUMENT,
+        moe_fail(&failure, MOE_ERROR_ARGUMENT,
                  "the model's text files are in use; call moe_use_chat_template straight after "
                  "moe_model_open");
     } else {
         read_text_files(model, path);
         model->text_read = true;
-        fault = model->chat_fault;
+        failure = model->chat_error;
     }
-    return moe_conclude(&fault, error);
+    return moe_conclude(&failure, error);
 }
 
 size_t moe_borrow_for_text(const moe_model *model, const char *name, const char *text,
-                           size_t length, moe_error *fault) {
+                           size_t length, moe_error *failure) {
     size_t lent = 0;
-    if (!moe_failed(fault))
+    if (!moe_failed(failure))
         moe_text_memory_borrow(
-            &(moe_text_claim){name, text, length, .set_aside = model->text_memory}, &lent, fault);
+            &(moe_text_claim){name, text, length, .set_aside = model->text_memory}, &lent, failure);
     return lent;
 }
 
@@ -137,32 +137,32 @@ bool moe_admit_text(moe_model *model, const moe_options *options, const char *na
                     const char *text, size_t length, moe_error *error) {
     if (model)
         moe_read_text_files(model);
-    moe_error fault = {0};
+    moe_error failure = {0};
     moe_settings settings;
     size_t lent = 0;
-    if (moe_settings_of(options, &settings, &fault))
+    if (moe_settings_of(options, &settings, &failure))
         moe_text_memory_borrow(
             &(moe_text_claim){name, text, length, model ? model->text_memory : 0, settings.memory},
-            &lent, &fault);
+            &lent, &failure);
     moe_text_memory_return(lent);
-    return moe_conclude(&fault, error);
+    return moe_conclude(&failure, error);
 }
 
 int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigned flags,
                       size_t *count, moe_error *error) {
     moe_read_text_files(model);
-    moe_error fault = model->tokenizer_fault;
+    moe_error failure = model->tokenizer_error;
     moe_encode_options options = {.add_special = flags & MOE_ADD_SPECIAL};
     moe_token_list tokens = {0};
-    size_t lent = moe_borrow_for_text(model, "the text", text, length, &fault);
+    size_t lent = moe_borrow_for_text(model, "the text", text, length, &failure);
     // An empty text still gets an array, since NULL means failure.
-    if (!moe_failed(&fault) &&
-        moe_tokenizer_encode(model->tokenizer, text, length, &options, &tokens, &fault) &&
+    if (!moe_failed(&failure) &&
+        moe_tokenizer_encode(model->tokenizer, text, length, &options, &tokens, &failure) &&
         !moe_reserve(&tokens.ids, &tokens.capacity, 1, sizeof *tokens.ids))
-        moe_fail_memory(&fault);
+        moe_fail_memory(&failure);
     moe_text_memory_return(lent);
     *count = tokens.count;
-    if (moe_conclude(&fault, error))
+    if (moe_conclude(&failure, error))
         return tokens.ids;
     free(tokens.ids);
     return NULL;
@@ -171,9 +171,9 @@ int32_t *moe_tokenize(moe_model *model, const char *text, size_t length, unsigne
 char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t *length,
                      moe_error *error) {
     moe_read_text_files(model);
-    moe_error fault = model->tokenizer_fault;
+    moe_error failure = model->tokenizer_error;
     moe_buffer text = {0};
-    moe_text_stream *stream = model->tokenizer ? moe_text_stream_open(NULL, 0, &fault) : NULL;
+    moe_text_stream *stream = model->tokenizer ? moe_text_stream_open(NULL, 0, &failure) : NULL;
     if (stream) {
         for (size_t i = 0, size; i < count; i++) {
             const char *bytes = moe_tokenizer_bytes(model->tokenizer, ids[i], &size);
@@ -184,7 +184,7 @@ char *moe_detokenize(moe_model *model, const int32_t *ids, size_t count, size_t 
         moe_text_stream_finish(stream, &text);
         moe_text_stream_close(stream);
     }
-    return moe_conclude_text(&text, length, &fault, error);
+    return moe_conclude_text(&text, length, &failure, error);
 }
 
 const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length) {
@@ -195,20 +195,21 @@ const char *moe_token_bytes(moe_model *model, int32_t token, size_t *length) {
 
 bool moe_has_chat_template(moe_model *model) {
     moe_read_text_files(model);
-    return moe_failed(&model->chat_fault) || moe_chat_has_template(model->chat);
+    return moe_failed(&model->chat_error) || moe_chat_has_template(model->chat);
 }
 
 char *moe_render_chat(moe_model *model, const char *request, size_t request_length, size_t *length,
                       moe_error *error) {
     moe_read_text_files(model);
-    moe_error fault = model->chat_fault;
+    moe_error failure = model->chat_error;
     moe_buffer prompt = {0};
-    size_t lent = moe_borrow_for_text(model, "the request", request, request_length, &fault);
-    json_object *body =
-        moe_failed(&fault) ? NULL : moe_json_parse(request, request_length, "the request", &fault);
+    size_t lent = moe_borrow_for_text(model, "the request", request, request_length, &failure);
+    json_object *body = moe_failed(&failure)
+                            ? NULL
+                            : moe_json_parse(request, request_length, "the request", &failure);
     if (body)
-        moe_chat_prompt(model->chat, body, &prompt, &fault);
+        moe_chat_prompt(model->chat, body, &prompt, &failure);
     json_object_put(body);
     moe_text_memory_return(lent);
-    return moe_conclude_text(&prompt, length, &fault, error);
+    return moe_conclude_text(&prompt, length, &failure, error);
 }

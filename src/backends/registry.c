@@ -5,7 +5,7 @@
 const moe_device_type *const moe_device_types[] = {&moe_cuda};
 
 moe_backend *moe_open_any_device(moe_precision precision, const moe_device_type **type,
-                                 moe_error *fault) {
+                                 moe_error *error) {
     moe_error first = {0};
     for (size_t i = 0; i < MOE_DEVICE_TYPES; i++) {
         moe_backend *device = moe_device_types[i]->open(precision, i ? &(moe_error){0} : &first);
@@ -14,6 +14,6 @@ moe_backend *moe_open_any_device(moe_precision precision, const moe_device_type 
             return device;
         }
     }
-    moe_error_record(fault, first.status, "%s", first.message);
+    moe_error_record(error, first.status, "%s", first.message);
     return NULL;
 }

@@ -59,12 +59,12 @@ static void mend_pairs(char *text, size_t length) {
             mend_string(text, token.start, token.end);
 }
 
-static bool within_limits(moe_json_shape shape, size_t length, const char *name, moe_error *fault) {
+static bool within_limits(moe_json_shape shape, size_t length, const char *name, moe_error *error) {
     if (length > MOE_JSON_MAX_BYTES)
-        return moe_fail_too_large(fault, name, MOE_JSON_MAX_BYTES);
+        return moe_fail_too_large(error, name, MOE_JSON_MAX_BYTES);
     return (shape.objects + shape.lists <= MOE_JSON_MAX_CONTAINERS &&
             shape.commas < MOE_JSON_MAX_VALUES) ||
-           moe_fail(fault, MOE_ERROR_INPUT,
+           moe_fail(error, MOE_ERROR_INPUT,
                     "%s has more than the limit of %d JSON values, or %d lists and objects; "
                     "check that it is the right one",
                     name, MOE_JSON_MAX_VALUES, MOE_JSON_MAX_CONTAINERS);
@@ -74,12 +74,12 @@ static size_t mark_length(const char *text, size_t length) {
     return length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }
 
-bool moe_json_prepare(char *text, size_t length, const char *name, moe_error *fault) {
+bool moe_json_prepare(char *text, size_t length, const char *name, moe_error *error) {
     if (mark_length(text, length))
         memset(text, ' ', mark_length(text, length));
     if (may_have_pairs(text, length))
         mend_pairs(text, length);
-    return within_limits(moe_json_skip(&(moe_json_scanner){text, 0, length}), length, name, fault);
+    return within_limits(moe_json_skip(&(moe_json_scanner){text, 0, length}), length, name, error);
 }
 
 typedef struct {
@@ -97,13 +97,13 @@ static outcome parse(const char *text, size_t length) {
     outcome result = {0};
     if (tokener && (mended || !has_pairs)) {
         result.value = json_tokener_parse_ex(tokener, mended ? mended : text, (int)length);
-        enum json_tokener_error error = json_tokener_get_error(tokener);
+        enum json_tokener_error status = json_tokener_get_error(tokener);
         result.end = json_tokener_get_parse_end(tokener);
-        result.problem = error == json_tokener_continue      ? "it ends too early"
-                         : error == json_tokener_error_depth ? "it nests past the limit of 128"
-                         : error != json_tokener_success     ? json_tokener_error_desc(error)
-                         : !result.value                     ? "it is null"
-                                                             : NULL;
+        result.problem = status == json_tokener_continue      ? "it ends too early"
+                         : status == json_tokener_error_depth ? "it nests past the limit of 128"
+                         : status != json_tokener_success     ? json_tokener_error_desc(status)
+                         : !result.value                      ? "it is null"
+                                                              : NULL;
     }
     if (tokener)
         json_tokener_free(tokener);
@@ -111,7 +111,7 @@ static outcome parse(const char *text, size_t length) {
     return result;
 }
 
-json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_error *fault) {
+json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_error *error) {
     moe_json_scanner scanner = {text, 0, length};
     moe_json_shape shape = moe_json_skip(&scanner);
     *used = scanner.at;
@@ -119,7 +119,7 @@ json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_er
         return NULL;
     outcome result = parse(text, *used);
     if (!result.problem && !result.value)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     if (result.end == *used)
         return result.value;
     json_object_put(result.value);
@@ -127,15 +127,15 @@ json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_er
 }
 
 static json_object *parse_object(const char *text, size_t length, const char *name,
-                                 const char *remedy, moe_error *fault) {
+                                 const char *remedy, moe_error *error) {
     size_t start = mark_length(text, length), line = 1;
     if (!within_limits(moe_json_skip(&(moe_json_scanner){text, start, length}), length, name,
-                       fault))
+                       error))
         return NULL;
     outcome result = parse(text + start, length - start);
     size_t end = start + result.end;
     if (!result.problem && !result.value)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     else if (!result.problem && !json_object_is_type(result.value, json_type_object))
         result.problem = "an object is expected";
     else if (!result.problem && end < length && text[end])
@@ -144,28 +144,28 @@ static json_object *parse_object(const char *text, size_t length, const char *na
         return result.value;
     for (size_t i = 0; i < end; i++)
         line += text[i] == '\n';
-    moe_fail(fault, MOE_ERROR_INPUT, "%s is not valid JSON at byte %zu, in line %zu: %s; %s", name,
+    moe_fail(error, MOE_ERROR_INPUT, "%s is not valid JSON at byte %zu, in line %zu: %s; %s", name,
              end, line, result.problem, remedy);
     json_object_put(result.value);
     return NULL;
 }
 
-json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_error *fault) {
-    return parse_object(text, length, name, "make it one JSON object, in UTF-8", fault);
+json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_error *error) {
+    return parse_object(text, length, name, "make it one JSON object, in UTF-8", error);
 }
 
 json_object *moe_json_parse_file(const char *text, size_t length, const char *path,
-                                 moe_error *fault) {
-    return moe_refuse_lfs_pointer(path, text, length, fault)
+                                 moe_error *error) {
+    return moe_refuse_lfs_pointer(path, text, length, error)
                ? parse_object(text, length, path,
-                              "correct it and save it as UTF-8, or download it again", fault)
+                              "correct it and save it as UTF-8, or download it again", error)
                : NULL;
 }
 
-json_object *moe_json_load(const char *path, moe_error *fault) {
+json_object *moe_json_load(const char *path, moe_error *error) {
     moe_buffer text = {0};
-    json_object *root = moe_file_read(path, MOE_JSON_MAX_BYTES, &text, fault)
-                            ? moe_json_parse_file(text.data, text.length, path, fault)
+    json_object *root = moe_file_read(path, MOE_JSON_MAX_BYTES, &text, error)
+                            ? moe_json_parse_file(text.data, text.length, path, error)
                             : NULL;
     moe_buffer_free(&text);
     return root;

@@ -17,18 +17,18 @@ enum {
 // Readies text for json-c in place, keeping its length and meaning: blanks a byte order mark, and
 // spells escaped surrogate pairs in UTF-8, since json-c 0.16 takes some, such as U+2D800, for lone
 // surrogates. Fails if the text is past a limit. The functions below do all this themselves.
-bool moe_json_prepare(char *text, size_t length, const char *name, moe_error *fault);
+bool moe_json_prepare(char *text, size_t length, const char *name, moe_error *error);
 
 // The string, array or object with which `text` begins, or NULL. `used` receives its length.
 // Only a lack of memory is recorded: the caller says what else it means that there is none.
-json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_error *fault);
+json_object *moe_json_take(const char *text, size_t length, size_t *used, moe_error *error);
 
 // All return a JSON object to release with json_object_put, or NULL. `name` is for the message.
-json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_error *fault);
+json_object *moe_json_parse(const char *text, size_t length, const char *name, moe_error *error);
 // The same for a file's contents, where the remedy may be a new copy.
 json_object *moe_json_parse_file(const char *text, size_t length, const char *path,
-                                 moe_error *fault);
-json_object *moe_json_load(const char *path, moe_error *fault);
+                                 moe_error *error);
+json_object *moe_json_load(const char *path, moe_error *error);
 
 // NULL when `object` is no object, or the member is absent or null.
 json_object *moe_json_get(const json_object *object, const char *key);

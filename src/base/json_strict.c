@@ -6,8 +6,8 @@
 
 #include "base/json_scan.h"
 
-static bool malformed(const char *name, size_t offset, const char *reason, moe_error *fault) {
-    return moe_fail(fault, MOE_ERROR_INPUT,
+static bool malformed(const char *name, size_t offset, const char *reason, moe_error *error) {
+    return moe_fail(error, MOE_ERROR_INPUT,
                     "%s is not valid JSON at byte %zu: %s; make it one JSON object, in UTF-8", name,
                     offset, reason);
 }
@@ -74,7 +74,7 @@ static const char *word_mistake(const char *at, const char *end) {
 }
 
 bool moe_json_check(char *text, size_t length, size_t max_depth, const char *name,
-                    moe_error *fault) {
+                    moe_error *error) {
     moe_json_scanner scanner = {text, 0, length};
     for (size_t depth = 0;;) {
         moe_json_token token = moe_json_next(&scanner);
@@ -84,7 +84,7 @@ bool moe_json_check(char *text, size_t length, size_t max_depth, const char *nam
             return true;
         case MOE_JSON_OPEN:
             if (++depth > max_depth)
-                return moe_fail(fault, MOE_ERROR_INPUT,
+                return moe_fail(error, MOE_ERROR_INPUT,
                                 "%s is nested more than %zu deep, which is the limit", name,
                                 max_depth);
             break;
@@ -107,24 +107,24 @@ bool moe_json_check(char *text, size_t length, size_t max_depth, const char *nam
             break;
         }
         if (mistake)
-            return malformed(name, token.start, mistake, fault);
+            return malformed(name, token.start, mistake, error);
     }
 }
 
 json_object *moe_json_parse_checked(const char *text, size_t length, const char *name,
-                                    moe_error *fault) {
+                                    moe_error *error) {
     json_tokener *tokener = json_tokener_new_ex(MOE_JSON_MAX_DEPTH + 1);
     if (!tokener) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     // With the zero, which tells it that no more is coming.
     json_object *value = json_tokener_parse_ex(tokener, length ? text : "", (int)length + 1);
-    enum json_tokener_error error = json_tokener_get_error(tokener);
+    enum json_tokener_error outcome = json_tokener_get_error(tokener);
     if (!value)
         malformed(name, json_tokener_get_parse_end(tokener),
-                  error ? json_tokener_error_desc(error) : "it is null", fault);
+                  outcome ? json_tokener_error_desc(outcome) : "it is null", error);
     json_tokener_free(tokener);
     return value;
 }

@@ -98,10 +98,10 @@ static void *work(void *argument) {
     return NULL;
 }
 
-moe_pool *moe_pool_create(size_t threads, moe_error *fault) {
+moe_pool *moe_pool_create(size_t threads, moe_error *error) {
     moe_pool *pool = calloc(1, sizeof *pool + threads * sizeof(worker));
     if (!pool) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     pthread_mutex_init(&pool->lock, NULL);
@@ -110,11 +110,11 @@ moe_pool *moe_pool_create(size_t threads, moe_error *fault) {
     for (pool->threads = 1; pool->threads < threads; pool->threads++) {
         worker *next = &pool->workers[pool->threads];
         *next = (worker){.pool = pool, .index = pool->threads};
-        int error = pthread_create(&next->thread, NULL, work, next);
-        if (error) {
-            moe_fail(fault, MOE_ERROR_MEMORY,
+        int code = pthread_create(&next->thread, NULL, work, next);
+        if (code) {
+            moe_fail(error, MOE_ERROR_MEMORY,
                      "cannot start %zu threads: %s; lower moe_options.threads", threads,
-                     strerror(error));
+                     strerror(code));
             moe_pool_destroy(pool);
             return NULL;
         }

@@ -11,7 +11,7 @@ typedef struct moe_pool moe_pool;
 typedef void moe_task(void *context, size_t index, size_t thread);
 
 // `threads` counts the caller, which works too.
-moe_pool *moe_pool_create(size_t threads, moe_error *fault);
+moe_pool *moe_pool_create(size_t threads, moe_error *error);
 void moe_pool_destroy(moe_pool *pool);
 size_t moe_pool_threads(const moe_pool *pool);
 

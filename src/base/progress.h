@@ -3,10 +3,10 @@
 
 #include "base/error.h"
 
-// `progress` and its function may be NULL. False, with the fault set, when cancelled.
+// `progress` and its function may be NULL. False, with the error set, when cancelled.
 static inline bool moe_progress_report(const moe_watcher *progress, const char *what, uint64_t done,
-                                       uint64_t total, moe_error *fault) {
+                                       uint64_t total, moe_error *error) {
     if (!progress || !progress->report || progress->report(progress->user, what, done, total))
         return true;
-    return moe_fail(fault, MOE_ERROR_CANCELLED, "interrupted");
+    return moe_fail(error, MOE_ERROR_CANCELLED, "interrupted");
 }

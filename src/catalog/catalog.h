@@ -29,12 +29,12 @@ typedef struct {
 } moe_catalog;
 
 // By origin, which is the order in which a name is looked up, and then by name.
-bool moe_catalog_scan(moe_catalog *catalog, moe_error *fault);
+bool moe_catalog_scan(moe_catalog *catalog, moe_error *error);
 void moe_catalog_free(moe_catalog *catalog);
 
 // The path, as a heap string, of the model that a path or a name stands for. A hub id that has no
-// whole copy here gives its unfinished pull, or else NULL with no fault.
-char *moe_catalog_find(const char *name, moe_hub_scope scope, moe_error *fault);
+// whole copy here gives its unfinished pull, or else NULL with no error.
+char *moe_catalog_find(const char *name, moe_hub_scope scope, moe_error *error);
 
 // Deletes what moestream downloaded under that name; `bytes` receives the space that it took.
-bool moe_catalog_remove(const char *name, uint64_t *bytes, moe_error *fault);
+bool moe_catalog_remove(const char *name, uint64_t *bytes, moe_error *error);

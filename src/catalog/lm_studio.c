@@ -43,21 +43,21 @@ typedef struct {
     void *context;
 } repository;
 
-static bool each_repository(bool (*visit)(repository *found, moe_error *fault), void *context,
-                            moe_error *fault) {
+static bool each_repository(bool (*visit)(repository *found, moe_error *error), void *context,
+                            moe_error *error) {
     const char *home = getenv("HOME");
     if (!home || !*home)
         return true;
     moe_arena arena = {0};
     const char *models = find_models_folder(&arena, home);
     glob_t found = {0};
-    bool ok = models ? moe_glob(models, "*/*", &found, fault) : moe_fail_memory(fault);
+    bool ok = models ? moe_glob(models, "*/*", &found, error) : moe_fail_memory(error);
     for (size_t i = 0; ok && i < found.gl_pathc; i++) {
         const char *folder = found.gl_pathv[i], *name = moe_base_name(folder) - 1;
         while (name[-1] != '/')
             name--;
         repository next = {folder, name, .context = context};
-        ok = !moe_hub_list_folder(folder, &next.files, &(moe_error){0}) || visit(&next, fault);
+        ok = !moe_hub_list_folder(folder, &next.files, &(moe_error){0}) || visit(&next, error);
         moe_hub_listing_free(&next.files);
     }
     globfree(&found);
@@ -71,7 +71,7 @@ static char *model_path(const repository *found, const moe_hub_listing *model) {
 }
 
 static bool add_model(void *context, const char *tag, const moe_hub_listing *weights,
-                      moe_error *fault) {
+                      moe_error *error) {
     const repository *found = context;
     moe_catalog *catalog = found->context;
     char *path = model_path(found, weights);
@@ -81,17 +81,17 @@ static bool add_model(void *context, const char *tag, const moe_hub_listing *wei
         .finished = !moe_hub_lacks_a_part(weights)};
     for (size_t i = 0; i < weights->count; i++)
         entry.bytes += weights->files[i].size;
-    bool ok = entry.name && path ? moe_catalog_add(catalog, entry, fault) : moe_fail_memory(fault);
+    bool ok = entry.name && path ? moe_catalog_add(catalog, entry, error) : moe_fail_memory(error);
     free(path);
     return ok;
 }
 
-static bool add_repository(repository *found, moe_error *fault) {
-    return moe_hub_each_model(&found->files, add_model, found, fault);
+static bool add_repository(repository *found, moe_error *error) {
+    return moe_hub_each_model(&found->files, add_model, found, error);
 }
 
-bool moe_lm_studio_scan(moe_catalog *catalog, moe_error *fault) {
-    return each_repository(add_repository, catalog, fault);
+bool moe_lm_studio_scan(moe_catalog *catalog, moe_error *error) {
+    return each_repository(add_repository, catalog, error);
 }
 
 typedef struct {
@@ -119,7 +119,7 @@ static const char *tag_in(const search *s, const repository *found) {
     return NULL;
 }
 
-static bool search_repository(repository *found, moe_error *fault) {
+static bool search_repository(repository *found, moe_error *error) {
     search *s = found->context;
     const char *tag = tag_in(s, found);
     moe_error lacking = {0};
@@ -128,18 +128,18 @@ static bool search_repository(repository *found, moe_error *fault) {
     if (!moe_hub_choose(&found->files, tag, MOE_HUB_MODEL, &lacking))
         // The hub may have what a whole id asks for, but a short name has nowhere else to go.
         return memchr(s->name, '/', s->length) ||
-               moe_fail(fault, lacking.status, "%s: %s", found->folder, lacking.message);
+               moe_fail(error, lacking.status, "%s: %s", found->folder, lacking.message);
     if (moe_hub_lacks_a_part(&found->files))
         return true;
     if (s->path)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(error, MOE_ERROR_ARGUMENT,
                         "LM Studio has several models called %s; give the name that `moestream "
                         "list` shows, such as %s",
                         s->name, found->name);
-    return (s->path = model_path(found, &found->files)) || moe_fail_memory(fault);
+    return (s->path = model_path(found, &found->files)) || moe_fail_memory(error);
 }
 
-char *moe_lm_studio_find(const char *name, moe_error *fault) {
+char *moe_lm_studio_find(const char *name, moe_error *error) {
     moe_hub_id id;
     size_t length = strcspn(name, ":@"); // LM Studio itself writes NAME@TAG
     search s = {name, length, name + length + (name[length] != '\0'), NULL};
@@ -148,7 +148,7 @@ char *moe_lm_studio_find(const char *name, moe_error *fault) {
             return NULL;
         s = (search){id.repository, strlen(id.repository), id.tag, NULL};
     }
-    if (each_repository(search_repository, &s, fault))
+    if (each_repository(search_repository, &s, error))
         return s.path;
     free(s.path);
     return NULL;

@@ -24,7 +24,7 @@ static void shorten(moe_buffer *out, const char *name) {
 }
 
 static bool add_manifest(moe_catalog *catalog, const char *manifest, const char *within,
-                         moe_error *fault) {
+                         moe_error *error) {
     const char *tag = moe_base_name(within);
     moe_buffer whole = {0}, name = {0};
     moe_buffer_printf(&whole, "%.*s:%s", (int)(tag - 1 - within), within, tag);
@@ -35,8 +35,8 @@ static bool add_manifest(moe_catalog *catalog, const char *manifest, const char 
         entry.bytes += source->files[i].size;
     if (source)
         entry.weights = moe_source_find(source, MOE_OLLAMA_MODEL)->path;
-    bool ok = whole.failed || name.failed ? moe_fail_memory(fault)
-                                          : moe_catalog_add(catalog, entry, fault);
+    bool ok = whole.failed || name.failed ? moe_fail_memory(error)
+                                          : moe_catalog_add(catalog, entry, error);
     if (source)
         source->close(source);
     moe_buffer_free(&whole);
@@ -45,41 +45,41 @@ static bool add_manifest(moe_catalog *catalog, const char *manifest, const char 
 }
 
 static bool scan_store(moe_catalog *catalog, const char *store, const char *below,
-                       moe_error *fault) {
+                       moe_error *error) {
     const char *folder = moe_arena_printf(&catalog->arena, "%s%s%smanifests", store,
                                           moe_name_ends(store, "/") ? "" : "/", below);
     glob_t found = {0};
-    bool ok = folder ? moe_glob(folder, "*/*/*/*", &found, fault) : moe_fail_memory(fault);
+    bool ok = folder ? moe_glob(folder, "*/*/*/*", &found, error) : moe_fail_memory(error);
     for (size_t i = 0; ok && i < found.gl_pathc; i++)
         ok =
             !moe_is_ollama_manifest(found.gl_pathv[i]) ||
-            add_manifest(catalog, found.gl_pathv[i], found.gl_pathv[i] + strlen(folder) + 1, fault);
+            add_manifest(catalog, found.gl_pathv[i], found.gl_pathv[i] + strlen(folder) + 1, error);
     globfree(&found);
     return ok;
 }
 
-bool moe_ollama_scan(moe_catalog *catalog, moe_error *fault) {
+bool moe_ollama_scan(moe_catalog *catalog, moe_error *error) {
     const char *chosen = getenv("OLLAMA_MODELS"), *home = getenv("HOME");
     if (chosen && *chosen)
-        return scan_store(catalog, chosen, "", fault);
-    bool ok = !home || !*home || scan_store(catalog, home, ".ollama/models/", fault);
+        return scan_store(catalog, chosen, "", error);
+    bool ok = !home || !*home || scan_store(catalog, home, ".ollama/models/", error);
     for (size_t i = 0; ok && i < MOE_COUNT(SERVICE_STORES); i++)
-        ok = scan_store(catalog, SERVICE_STORES[i], "", fault);
+        ok = scan_store(catalog, SERVICE_STORES[i], "", error);
     return ok;
 }
 
-char *moe_ollama_find(const char *name, moe_error *fault) {
+char *moe_ollama_find(const char *name, moe_error *error) {
     moe_catalog catalog = {0};
     moe_buffer wanted = {0};
     shorten(&wanted, name);
     const char *found = NULL;
-    if (wanted.failed ? moe_fail_memory(fault) : moe_ollama_scan(&catalog, fault))
+    if (wanted.failed ? moe_fail_memory(error) : moe_ollama_scan(&catalog, error))
         for (size_t i = 0; !found && i < catalog.count; i++)
             if (strcasecmp(catalog.entries[i].name, wanted.data) == 0)
                 found = catalog.entries[i].path;
     char *path = found ? strdup(found) : NULL;
     if (found && !path)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     moe_buffer_free(&wanted);
     moe_catalog_free(&catalog);
     return path;

@@ -32,13 +32,13 @@ static void note_arguments_start(parser *p) {
 // Replaces `text` with what the next value spells, which is nothing unless it is a string.
 static bool read_string(parser *p, moe_buffer *text) {
     moe_buffer json = {0};
-    moe_error fault = {0};
+    moe_error error = {0};
     bool read = moe_literal_read(p->cursor, "", &json) && !p->cursor->starved && !json.failed;
-    json_object *value = read ? moe_json_take(json.data, json.length, &(size_t){0}, &fault) : NULL;
+    json_object *value = read ? moe_json_take(json.data, json.length, &(size_t){0}, &error) : NULL;
     moe_slice spelled = moe_chat_string(value);
     moe_buffer_truncate(text, 0);
     moe_buffer_append(text, spelled.data, spelled.length);
-    p->call->name.failed |= json.failed || text->failed || moe_failed(&fault);
+    p->call->name.failed |= json.failed || text->failed || moe_failed(&error);
     json_object_put(value);
     moe_buffer_free(&json);
     return read;

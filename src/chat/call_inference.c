@@ -45,7 +45,7 @@ static moe_slice write_calls(inferrer *in, size_t count, const char *arguments) 
                           moe_slice_of(&spelled).data);
     moe_buffer_printf(&message, MOE_PROBE_CALLS("", "", "%s"), moe_slice_of(&calls).data);
     if (message.failed || calls.failed || spelled.failed)
-        moe_fail_memory(in->samples->probe.fault);
+        moe_fail_memory(in->samples->probe.error);
     moe_slice reply = moe_sample_reply(in->samples, moe_slice_of(&message).data);
     moe_buffer_free(&message);
     moe_buffer_free(&calls);
@@ -264,18 +264,18 @@ static void split_head(inferrer *in) {
 }
 
 static bool reads_hard_sample(inferrer *in) {
-    moe_error *fault = in->samples->probe.fault;
+    moe_error *error = in->samples->probe.error;
     moe_slice text = write_calls(in, 1, HARD_ARGUMENTS);
     moe_cursor cursor = {text.data, moe_slice_end(text), .final = true};
     moe_call_context context = {
-        in->syntax, moe_json_take(moe_probe_tools, strlen(moe_probe_tools), &(size_t){0}, fault),
+        in->syntax, moe_json_take(moe_probe_tools, strlen(moe_probe_tools), &(size_t){0}, error),
         .finished = true};
     moe_call call = {0};
-    json_object *given = moe_json_take(HARD_ARGUMENTS, strlen(HARD_ARGUMENTS), &(size_t){0}, fault);
+    json_object *given = moe_json_take(HARD_ARGUMENTS, strlen(HARD_ARGUMENTS), &(size_t){0}, error);
     json_object *read = NULL;
     if (moe_call_read(&context, &cursor, MOE_BEFORE_TEXT, &call) && call.tool)
         read = moe_json_take(moe_slice_of(&call.arguments).data, call.arguments.length,
-                             &(size_t){0}, fault);
+                             &(size_t){0}, error);
     in->pattern.failed |= call.name.failed || call.arguments.failed;
     bool right = read && json_object_equal(read, given);
     moe_call_free(&call);
@@ -318,7 +318,7 @@ moe_call_support moe_infer_calls(moe_samples *samples) {
     }
     bool inferred = shown && infer_syntax(&in);
     if (in.pattern.failed)
-        moe_fail_memory(samples->probe.fault);
+        moe_fail_memory(samples->probe.error);
     moe_buffer_free(&in.pattern);
     if (inferred)
         return MOE_CALLS_OWN;

@@ -15,13 +15,13 @@ static json_object *last_of(json_object *array) {
     return length ? json_object_array_get_idx(array, length - 1) : NULL;
 }
 
-bool moe_chat_add_sentinel(json_object *messages, moe_error *fault) {
+bool moe_chat_add_sentinel(json_object *messages, moe_error *error) {
     json_object *message = last_of(messages), *given = moe_json_get(message, "content");
     json_object *content = NULL;
     if (!json_object_is_type(given, json_type_string) && !last_of(given))
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the last message has no content to continue");
+        return moe_fail(error, MOE_ERROR_ARGUMENT, "the last message has no content to continue");
     json_object_deep_copy(given, &content, NULL);
-    if (!moe_chat_put(message, "content", content, fault))
+    if (!moe_chat_put(message, "content", content, error))
         return false;
     json_object *string = last_of(content) ? moe_json_get(last_of(content), "text") : content;
     moe_buffer text = {0};
@@ -30,7 +30,7 @@ bool moe_chat_add_sentinel(json_object *messages, moe_error *fault) {
     moe_buffer_text(&text, sentinel);
     bool added = !text.failed && json_object_set_string_len(string, text.data, (int)text.length);
     moe_buffer_free(&text);
-    return added || moe_fail_memory(fault);
+    return added || moe_fail_memory(error);
 }
 
 static size_t trimmed_length(const char *text, size_t length) {
@@ -45,7 +45,7 @@ static size_t trimmed_length(const char *text, size_t length) {
     return kept;
 }
 
-bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_error *fault) {
+bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_error *error) {
     for (size_t end = text->length; end >= start + WORD_LENGTH; end--) {
         size_t cut = end - WORD_LENGTH;
         if (memcmp(text->data + cut, sentinel, WORD_LENGTH) != 0)
@@ -56,6 +56,6 @@ bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_error *fault) 
         return true;
     }
     moe_buffer_truncate(text, start);
-    return moe_fail(fault, MOE_ERROR_ARGUMENT,
+    return moe_fail(error, MOE_ERROR_ARGUMENT,
                     "the chat template drops the last message, so it cannot be continued");
 }

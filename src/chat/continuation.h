@@ -7,7 +7,7 @@
 #include "base/json.h"
 
 // `messages` are from moe_chat_shape_messages, and the last is the caller's own.
-bool moe_chat_add_sentinel(json_object *messages, moe_error *fault);
+bool moe_chat_add_sentinel(json_object *messages, moe_error *error);
 
 // The prompt is the text from `start` on, and is removed on failure.
-bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_error *fault);
+bool moe_chat_cut_at_sentinel(moe_buffer *text, size_t start, moe_error *error);

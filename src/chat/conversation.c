@@ -11,7 +11,7 @@ typedef struct {
     moe_conversation *conversation;
     const moe_chat_format *format;
     unsigned repairs;
-    moe_error *fault;
+    moe_error *error;
     json_object *fitted;
     size_t last_user, last; // among the client's messages
     bool joinable; // the last message is a user's only because the template knows no better role
@@ -24,8 +24,8 @@ typedef struct {
     moe_recalled_reply recalled;
 } fitter;
 
-static bool set_role(json_object *message, const char *role, moe_error *fault) {
-    return moe_chat_put(message, "role", json_object_new_string(role), fault);
+static bool set_role(json_object *message, const char *role, moe_error *error) {
+    return moe_chat_put(message, "role", json_object_new_string(role), error);
 }
 
 static void append_content(moe_buffer *text, json_object *message) {
@@ -44,7 +44,7 @@ static json_object *last_fitted(const fitter *f) {
 
 static bool end_joining(fitter *f) {
     return (!f->joined.data && !f->joined.failed) ||
-           moe_chat_put_text(last_fitted(f), "content", &f->joined, f->fault);
+           moe_chat_put_text(last_fitted(f), "content", &f->joined, f->error);
 }
 
 // Adds the message, or with `join`, its text to the last one if that has the same role.
@@ -52,7 +52,7 @@ static bool add(fitter *f, json_object *message, bool join) {
     json_object *last = last_fitted(f);
     if (!join || !moe_chat_has_role(last, moe_json_text(message, "role")) ||
         moe_json_get(message, "tools"))
-        return end_joining(f) && moe_chat_push(f->fitted, json_object_get(message), f->fault);
+        return end_joining(f) && moe_chat_push(f->fitted, json_object_get(message), f->error);
     if (!f->joined.data)
         append_content(&f->joined, last);
     moe_buffer_text(&f->joined, f->joined.length ? "\n\n" : "");
@@ -66,8 +66,8 @@ static bool add_as_user(fitter *f, json_object *message, const char *before, con
     moe_buffer_text(&text, before);
     append_content(&text, message);
     moe_buffer_text(&text, after);
-    return moe_chat_put_text(message, "content", &text, f->fault) &&
-           set_role(message, "user", f->fault) && (f->joinable = add(f, message, true));
+    return moe_chat_put_text(message, "content", &text, f->error) &&
+           set_role(message, "user", f->error) && (f->joinable = add(f, message, true));
 }
 
 static bool add_system(fitter *f, json_object *message, bool leading) {
@@ -78,8 +78,8 @@ static bool add_system(fitter *f, json_object *message, bool leading) {
 
 static bool add_text(fitter *f, const char *role, moe_buffer *text) {
     json_object *message = json_object_new_object();
-    bool added = moe_chat_put_text(message, "content", text, f->fault) &&
-                 set_role(message, role, f->fault) &&
+    bool added = moe_chat_put_text(message, "content", text, f->error) &&
+                 set_role(message, role, f->error) &&
                  (strcmp(role, "system") == 0 ? add_system(f, message, true)
                                               : add_as_user(f, message, "", ""));
     json_object_put(message);
@@ -106,7 +106,7 @@ static bool recall(fitter *f, json_object *message, moe_slice id, size_t index) 
         return true;
     moe_buffer reasoning = {0};
     moe_buffer_append(&reasoning, reply->reasoning.data, reply->reasoning.length);
-    return moe_chat_put_text(message, "reasoning_content", &reasoning, f->fault);
+    return moe_chat_put_text(message, "reasoning_content", &reasoning, f->error);
 }
 
 static void forget(fitter *f) {
@@ -123,7 +123,7 @@ static bool follow_recalled(fitter *f, json_object *message) {
     moe_token_escape_follow_reply(&f->conversation->escape, f->recalled, &text);
     f->recalled.reply = NULL;
     moe_buffer_append(&text, content.data + blanks, content.length - blanks);
-    return moe_chat_put_text(message, "content", &text, f->fault);
+    return moe_chat_put_text(message, "content", &text, f->error);
 }
 
 static bool write_calls_as_text(fitter *f, json_object *message) {
@@ -132,7 +132,7 @@ static bool write_calls_as_text(fitter *f, json_object *message) {
     moe_buffer_text(&text, text.length ? f->format->calls.gap : "");
     moe_calls_write(&f->format->calls, f->calls, &text);
     json_object_object_del(message, "tool_calls");
-    return moe_chat_put_text(message, "content", &text, f->fault);
+    return moe_chat_put_text(message, "content", &text, f->error);
 }
 
 static bool move_text_to_reasoning(fitter *f, json_object *message) {
@@ -142,15 +142,15 @@ static bool move_text_to_reasoning(fitter *f, json_object *message) {
     moe_buffer_text(&text, text.length ? "\n\n" : "");
     append_content(&text, message);
     json_object_object_del(message, "thinking");
-    return moe_chat_put_text(message, "reasoning_content", &text, f->fault) &&
-           moe_chat_put(message, "content", json_object_new_string(""), f->fault);
+    return moe_chat_put_text(message, "reasoning_content", &text, f->error) &&
+           moe_chat_put(message, "content", json_object_new_string(""), f->error);
 }
 
 static bool keep_one_call(fitter *f, json_object *message, size_t index) {
     json_object *calls = json_object_new_array();
-    return moe_chat_put(message, "tool_calls", calls, f->fault) &&
+    return moe_chat_put(message, "tool_calls", calls, f->error) &&
            moe_chat_push(calls, json_object_get(json_object_array_get_idx(f->calls, index)),
-                         f->fault);
+                         f->error);
 }
 
 static bool fit_calls(fitter *f, json_object *message) {
@@ -169,14 +169,14 @@ static bool fit_calls(fitter *f, json_object *message) {
 
 static bool add_assistant(fitter *f, json_object *message) {
     if (f->repairs & MOE_REPAIR_MEMBERS && !moe_json_get(message, "reasoning_content"))
-        moe_chat_put(message, "reasoning_content", json_object_new_string(""), f->fault);
+        moe_chat_put(message, "reasoning_content", json_object_new_string(""), f->error);
     return (!f->calls || fit_calls(f, message)) && add(f, message, f->repairs & MOE_REPAIR_AS_TEXT);
 }
 
 static bool add_next_call(fitter *f) {
     json_object *message = json_object_new_object();
-    bool added = set_role(message, "assistant", f->fault) &&
-                 moe_chat_put(message, "content", json_object_new_string(""), f->fault) &&
+    bool added = set_role(message, "assistant", f->error) &&
+                 moe_chat_put(message, "content", json_object_new_string(""), f->error) &&
                  keep_one_call(f, message, f->results) && add(f, message, false);
     json_object_put(message);
     return added;
@@ -198,7 +198,7 @@ static bool add_other(fitter *f, json_object *message, size_t index) {
         return add(f, message, false);
     if (index < f->last)
         return add_as_user(f, message, "", "");
-    return moe_fail(f->fault, MOE_ERROR_ARGUMENT,
+    return moe_fail(f->error, MOE_ERROR_ARGUMENT,
                     "messages[%zu] has the role '%.40s', which the chat template does not know; "
                     "use system, developer, user, assistant or tool",
                     index, role);
@@ -237,15 +237,15 @@ static bool fit(fitter *f, json_object *message, size_t index, bool leading) {
 // Instructions are left out of the key: agents change theirs from one request to the next.
 static bool fit_range(fitter *f, json_object *plain, size_t start, size_t end, bool leading) {
     moe_conversation *c = f->conversation;
-    for (size_t i = start; i < end && !moe_failed(f->fault); i++) {
+    for (size_t i = start; i < end && !moe_failed(f->error); i++) {
         json_object *given = json_object_array_get_idx(plain, i);
-        json_object *message = moe_token_escape_protect(&c->escape, given, f->fault);
+        json_object *message = moe_token_escape_protect(&c->escape, given, f->error);
         c->key = moe_chat_has_role(given, "system") ? c->key : moe_chat_chain(c->key, given);
         if (message)
             fit(f, message, i, leading);
         json_object_put(message);
     }
-    return !moe_failed(f->fault);
+    return !moe_failed(f->error);
 }
 
 static bool fit_tools(fitter *f, json_object *body) {
@@ -253,11 +253,11 @@ static bool fit_tools(fitter *f, json_object *body) {
     json_object_object_del(body, "tools");
     if (!c->tools)
         return true;
-    json_object *listed = moe_tools_listed(c->tools, f->repairs & MOE_REPAIR_MEMBERS, f->fault);
-    json_object *tools = listed ? moe_token_escape_protect(&c->escape, listed, f->fault) : NULL;
+    json_object *listed = moe_tools_listed(c->tools, f->repairs & MOE_REPAIR_MEMBERS, f->error);
+    json_object *tools = listed ? moe_token_escape_protect(&c->escape, listed, f->error) : NULL;
     json_object_put(listed);
-    if (!moe_chat_put(body, "tools", tools, f->fault) || is_native(f, MOE_SHOWS_TOOLS))
-        return !moe_failed(f->fault);
+    if (!moe_chat_put(body, "tools", tools, f->error) || is_native(f, MOE_SHOWS_TOOLS))
+        return !moe_failed(f->error);
     moe_buffer text = {0};
     moe_tools_describe(tools, &f->format->calls, &text);
     if (f->repairs & MOE_REPAIR_AS_TEXT && c->probe.templates->plain.template)
@@ -278,13 +278,13 @@ static bool ask_first(fitter *f, json_object *plain, size_t first) {
 }
 
 bool moe_conversation_fit(moe_conversation *c, unsigned repairs, json_object *body,
-                          moe_error *fault) {
+                          moe_error *error) {
     json_object *plain =
-        moe_history_normalize(c->messages, moe_chat_part_separator(c->probe.templates), fault);
+        moe_history_normalize(c->messages, moe_chat_part_separator(c->probe.templates), error);
     if (!plain)
         return false;
     size_t count = moe_json_length(plain), leading = 0;
-    fitter f = {c, &c->traits->format, repairs, fault, json_object_new_array(), .last = count - 1};
+    fitter f = {c, &c->traits->format, repairs, error, json_object_new_array(), .last = count - 1};
     // Few templates show ids, so only its place tells the model which call a result answers.
     moe_chat_order_results(plain);
     while (leading < count &&
@@ -295,8 +295,8 @@ bool moe_conversation_fit(moe_conversation *c, unsigned repairs, json_object *bo
             moe_chat_has_role(json_object_array_get_idx(plain, i), "user") ? i : f.last_user;
     bool renumbers = *f.format->call_id || repairs & MOE_REPAIR_MEMBERS;
     c->key = 0;
-    bool fitted = moe_chat_put(body, "messages", f.fitted, fault) &&
-                  moe_history_number_calls(plain, renumbers ? f.format->call_id : NULL, fault) &&
+    bool fitted = moe_chat_put(body, "messages", f.fitted, error) &&
+                  moe_history_number_calls(plain, renumbers ? f.format->call_id : NULL, error) &&
                   fit_range(&f, plain, 0, leading, true) && fit_tools(&f, body) &&
                   (!(repairs & MOE_REPAIR_QUESTION) || ask_first(&f, plain, leading)) &&
                   fit_range(&f, plain, leading, count, false) && end_joining(&f);

@@ -21,4 +21,4 @@ typedef struct {
 
 // Sets `messages` and `tools` in an escaped copy of the request.
 bool moe_conversation_fit(moe_conversation *conversation, unsigned repairs, json_object *body,
-                          moe_error *fault);
+                          moe_error *error);

@@ -7,8 +7,8 @@
 // A new array of checked messages: content is a string, a call has a name, and its arguments are an
 // object.
 json_object *moe_history_normalize(json_object *messages, const char *part_separator,
-                                   moe_error *fault);
+                                   moe_error *error);
 
 // Gives ids to the calls that have none, and to their results. With a `spelling`, which is a mark,
 // every call gets a new one. Results must be in the order of their calls.
-bool moe_history_number_calls(json_object *messages, const char *spelling, moe_error *fault);
+bool moe_history_number_calls(json_object *messages, const char *spelling, moe_error *error);

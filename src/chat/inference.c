@@ -174,24 +174,24 @@ static void infer(moe_samples *samples, moe_slice source, moe_reply_traits *trai
 }
 
 const moe_reply_traits *moe_chat_infer(moe_chat_templates *templates, bool tools,
-                                       moe_error *fault) {
+                                       moe_error *error) {
     bool tool_use = moe_chat_takes_tool_use(templates, tools);
     moe_chat_template *chosen = tool_use ? &templates->tool_use : &templates->plain;
     pthread_mutex_lock(&templates->inference_lock);
     if (chosen->source.length) {
         moe_samples samples = {
-            .probe = {templates, fault, .with_tools = tool_use || !templates->tool_use.template},
+            .probe = {templates, error, .with_tools = tool_use || !templates->tool_use.template},
             .format = &chosen->traits.format,
         };
         infer(&samples, moe_slice_of(&chosen->source), &chosen->traits);
         if (samples.prompt.failed || samples.turn_end.failed || samples.text.failed)
-            moe_fail_memory(fault);
+            moe_fail_memory(error);
         moe_buffer_free(&samples.prompt);
         moe_buffer_free(&samples.turn_end);
         moe_buffer_free(&samples.text);
-        if (!moe_failed(fault))
+        if (!moe_failed(error))
             moe_buffer_free(&chosen->source);
     }
     pthread_mutex_unlock(&templates->inference_lock);
-    return moe_failed(fault) ? NULL : &chosen->traits;
+    return moe_failed(error) ? NULL : &chosen->traits;
 }

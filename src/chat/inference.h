@@ -6,4 +6,4 @@
 
 // The traits of the template that serves a request with tools, or without. They are inferred once.
 // NULL if memory runs out.
-const moe_reply_traits *moe_chat_infer(moe_chat_templates *templates, bool tools, moe_error *fault);
+const moe_reply_traits *moe_chat_infer(moe_chat_templates *templates, bool tools, moe_error *error);

@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "chat/values.h"
 
-#define reject(fault, ...) moe_fail(fault, MOE_ERROR_ARGUMENT, __VA_ARGS__)
+#define reject(error, ...) moe_fail(error, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 bool moe_chat_has_role(json_object *message, const char *role) {
     return moe_slice_is(moe_chat_string(moe_json_get(message, "role")), role);
@@ -23,41 +23,41 @@ const char *moe_chat_media_type(json_object *part) {
     return moe_json_get(part, "image_url") ? "image" : NULL;
 }
 
-static bool check_part(json_object *part, size_t message, size_t index, moe_error *fault) {
+static bool check_part(json_object *part, size_t message, size_t index, moe_error *error) {
     const char *type = moe_json_text(part, "type");
     type = type ? type : moe_chat_media_type(part);
     if (type && strcmp(type, "text") != 0 && !moe_json_get(part, "text"))
-        return reject(fault,
+        return reject(error,
                       "messages[%zu].content[%zu] is of type '%.40s'; moestream takes text only, "
                       "not images, audio or files",
                       message, index, type);
     return moe_json_text(part, "text") ||
-           reject(fault, "messages[%zu].content[%zu] must be an object with a string 'text'",
+           reject(error, "messages[%zu].content[%zu] must be an object with a string 'text'",
                   message, index);
 }
 
 static bool check_content(json_object *content, size_t message, unsigned *possible,
-                          moe_error *fault) {
+                          moe_error *error) {
     if (!content)
         *possible |= MOE_ADAPT_NULL_CONTENT | MOE_ADAPT_EMPTY_CONTENT;
     else if (json_object_is_type(content, json_type_array))
         *possible |= MOE_ADAPT_PARTS;
     else if (!json_object_is_type(content, json_type_string))
-        return reject(fault, "messages[%zu].content must be a string, a list of parts or null",
+        return reject(error, "messages[%zu].content must be a string, a list of parts or null",
                       message);
     for (size_t i = 0; i < moe_json_length(content); i++)
-        if (!check_part(json_object_array_get_idx(content, i), message, i, fault))
+        if (!check_part(json_object_array_get_idx(content, i), message, i, error))
             return false;
     return true;
 }
 
-static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_error *fault) {
+static bool check_calls(json_object *calls, size_t message, unsigned *possible, moe_error *error) {
     if (calls && !json_object_is_type(calls, json_type_array))
-        return reject(fault, "messages[%zu].tool_calls must be a list", message);
+        return reject(error, "messages[%zu].tool_calls must be a list", message);
     for (size_t i = 0; i < moe_json_length(calls); i++) {
         json_object *function = moe_chat_function(json_object_array_get_idx(calls, i));
         if (!moe_json_text(function, "name"))
-            return reject(fault, "messages[%zu].tool_calls[%zu] needs a function with a name",
+            return reject(error, "messages[%zu].tool_calls[%zu] needs a function with a name",
                           message, i);
         if (moe_json_text(function, "arguments"))
             *possible |= MOE_ADAPT_ARGUMENTS;
@@ -65,38 +65,38 @@ static bool check_calls(json_object *calls, size_t message, unsigned *possible, 
     return true;
 }
 
-bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_error *fault) {
+bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_error *error) {
     *possible = 0;
     if (!moe_json_length(messages))
-        return reject(fault, "the request needs 'messages', a list of at least one message");
+        return reject(error, "the request needs 'messages', a list of at least one message");
     for (size_t i = 0; i < moe_json_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
         if (!moe_json_text(message, "role"))
-            return reject(fault, "messages[%zu] must be an object with a string 'role'", i);
-        if (!check_content(moe_json_get(message, "content"), i, possible, fault) ||
-            !check_calls(moe_json_get(message, "tool_calls"), i, possible, fault))
+            return reject(error, "messages[%zu] must be an object with a string 'role'", i);
+        if (!check_content(moe_json_get(message, "content"), i, possible, error) ||
+            !check_calls(moe_json_get(message, "tool_calls"), i, possible, error))
             return false;
     }
     return true;
 }
 
 static void join_parts(json_object *message, json_object *parts, const char *separator,
-                       moe_error *fault) {
+                       moe_error *error) {
     moe_buffer text = {0};
     for (size_t i = 0; i < moe_json_length(parts); i++) {
         moe_slice part = moe_chat_string(moe_json_get(json_object_array_get_idx(parts, i), "text"));
         moe_buffer_text(&text, i ? separator : "");
         moe_buffer_append(&text, part.data, part.length);
     }
-    moe_chat_put_text(message, "content", &text, fault);
+    moe_chat_put_text(message, "content", &text, error);
 }
 
-static bool parse_arguments(json_object *message, size_t index, moe_error *fault) {
+static bool parse_arguments(json_object *message, size_t index, moe_error *error) {
     json_object *given = moe_json_get(message, "tool_calls"), *calls = NULL;
     if (!given)
         return true;
     json_object_deep_copy(given, &calls, NULL);
-    if (!moe_chat_put(message, "tool_calls", calls, fault))
+    if (!moe_chat_put(message, "tool_calls", calls, error))
         return false;
     for (size_t i = 0; i < moe_json_length(calls); i++) {
         json_object *function = moe_chat_function(json_object_array_get_idx(calls, i));
@@ -106,26 +106,26 @@ static bool parse_arguments(json_object *message, size_t index, moe_error *fault
         char name[96];
         snprintf(name, sizeof name, "'arguments' of messages[%zu].tool_calls[%zu]", index, i);
         text = *text ? text : "{}"; // what clients send for a call without arguments
-        json_object *arguments = moe_json_parse(text, strlen(text), name, fault);
-        if (!arguments && fault->status == MOE_ERROR_INPUT)
-            fault->status = MOE_ERROR_ARGUMENT;
-        if (!arguments || !moe_chat_put(function, "arguments", arguments, fault))
+        json_object *arguments = moe_json_parse(text, strlen(text), name, error);
+        if (!arguments && error->status == MOE_ERROR_INPUT)
+            error->status = MOE_ERROR_ARGUMENT;
+        if (!arguments || !moe_chat_put(function, "arguments", arguments, error))
             return false;
     }
     return true;
 }
 
 static bool adapt(json_object *message, size_t index, unsigned adaptations, const char *separator,
-                  moe_error *fault) {
+                  moe_error *error) {
     json_object *content = moe_json_get(message, "content");
     if (adaptations & MOE_ADAPT_PARTS && json_object_is_type(content, json_type_array))
-        join_parts(message, content, separator, fault);
+        join_parts(message, content, separator, error);
     else if (adaptations & MOE_ADAPT_EMPTY_CONTENT && !content)
-        moe_chat_put(message, "content", json_object_new_string(""), fault);
+        moe_chat_put(message, "content", json_object_new_string(""), error);
     else if (adaptations & MOE_ADAPT_NULL_CONTENT && !content)
-        moe_chat_share(message, "content", NULL, fault);
-    return !moe_failed(fault) &&
-           (!(adaptations & MOE_ADAPT_ARGUMENTS) || parse_arguments(message, index, fault));
+        moe_chat_share(message, "content", NULL, error);
+    return !moe_failed(error) &&
+           (!(adaptations & MOE_ADAPT_ARGUMENTS) || parse_arguments(message, index, error));
 }
 
 static json_object *reasoning_of(json_object *message) {
@@ -146,28 +146,28 @@ static bool is_shaped(json_object *message) {
 }
 
 // transformers drops null members, and offers reasoning under the two names that templates read.
-static bool copy_members(json_object *to, json_object *from, moe_error *fault) {
+static bool copy_members(json_object *to, json_object *from, moe_error *error) {
     json_object *reasoning = reasoning_of(from);
-    if (reasoning && !moe_chat_share(to, "thinking", reasoning, fault))
+    if (reasoning && !moe_chat_share(to, "thinking", reasoning, error))
         return false;
     json_object_object_foreach(from, key, value) {
-        if (value && !moe_chat_share(to, key, value, fault))
+        if (value && !moe_chat_share(to, key, value, error))
             return false;
     }
-    return !reasoning || moe_chat_share(to, "reasoning_content", reasoning, fault);
+    return !reasoning || moe_chat_share(to, "reasoning_content", reasoning, error);
 }
 
 json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
-                                     const char *part_separator, moe_error *fault) {
+                                     const char *part_separator, moe_error *error) {
     json_object *shaped = json_object_new_array();
-    for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(error); i++) {
         json_object *given = json_object_array_get_idx(messages, i);
         bool shared = i < own_from && !adaptations && is_shaped(given);
         json_object *message = shared ? json_object_get(given) : json_object_new_object();
-        if (moe_chat_push(shaped, message, fault) && !shared && copy_members(message, given, fault))
-            adapt(message, i, adaptations, part_separator, fault);
+        if (moe_chat_push(shaped, message, error) && !shared && copy_members(message, given, error))
+            adapt(message, i, adaptations, part_separator, error);
     }
-    if (!moe_failed(fault))
+    if (!moe_failed(error))
         return shaped;
     json_object_put(shaped);
     return NULL;

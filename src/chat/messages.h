@@ -12,12 +12,12 @@ typedef enum {
 } moe_adaptation;
 
 // `possible` receives the adaptations that would change these messages.
-bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_error *fault);
+bool moe_chat_check_messages(json_object *messages, unsigned *possible, moe_error *error);
 
 // A new array: checked messages as transformers hands them to a template, and adapted. Those from
 // `own_from` on are the caller's to change; earlier ones may be the given ones, which saves memory.
 json_object *moe_chat_shape_messages(json_object *messages, unsigned adaptations, size_t own_from,
-                                     const char *part_separator, moe_error *fault);
+                                     const char *part_separator, moe_error *error);
 
 // "image" for a part of the type image_url or input_image, and so on. NULL if it is no medium.
 const char *moe_chat_media_type(json_object *part);

@@ -36,15 +36,15 @@ static const char NEXT_EXCHANGE[] =
     "{% elif message.role == 'assistant' %}{% set go_root.response = message.content %}{% endif %}"
     "{% endfor %}";
 
-static bool translate(const char *template, bool adds_bos, moe_buffer *jinja, moe_error *fault) {
+static bool translate(const char *template, bool adds_bos, moe_buffer *jinja, moe_error *error) {
     moe_buffer_printf(jinja, "%s%s%s", MOE_GO_PRELUDE, DATA, adds_bos ? "{{ bos_token }}" : "");
     if (strstr(template, ".Messages"))
-        return moe_go_template_translate(template, NULL, jinja, fault);
+        return moe_go_template_translate(template, NULL, jinja, error);
     moe_buffer_printf(jinja, "%s{%% if loop.last %%}", EXCHANGES);
-    bool ok = moe_go_template_translate(template, "Response", jinja, fault);
+    bool ok = moe_go_template_translate(template, "Response", jinja, error);
     const char *response = strstr(template, ".Response") ? "" : "{{ go_root.response }}";
     moe_buffer_printf(jinja, "%s{%% else %%}", response);
-    ok = ok && moe_go_template_translate(template, NULL, jinja, fault);
+    ok = ok && moe_go_template_translate(template, NULL, jinja, error);
     moe_buffer_printf(jinja, "%s{%% endif %%}%s", response, NEXT_EXCHANGE);
     return ok;
 }
@@ -58,11 +58,11 @@ static void write_message(moe_buffer *jinja, const char *role, const char *conte
 }
 
 // The Modelfile's system message gives way to the conversation's own.
-static bool write_opening(const moe_modelfile *modelfile, moe_buffer *jinja, moe_error *fault) {
+static bool write_opening(const moe_modelfile *modelfile, moe_buffer *jinja, moe_error *error) {
     const char *text = modelfile->messages;
-    json_object *examples = text ? moe_json_take(text, strlen(text), &(size_t){0}, fault) : NULL;
+    json_object *examples = text ? moe_json_take(text, strlen(text), &(size_t){0}, error) : NULL;
     if (text && !json_object_is_type(examples, json_type_array))
-        moe_fail(fault, MOE_ERROR_INPUT, "its MESSAGE lines are damaged");
+        moe_fail(error, MOE_ERROR_INPUT, "its MESSAGE lines are damaged");
     moe_buffer_text(jinja,
                     "{% set own_system = 1 if messages and messages[0].role == 'system' else "
                     "0 %}{% set messages = (messages[:1] if own_system else [");
@@ -78,7 +78,7 @@ static bool write_opening(const moe_modelfile *modelfile, moe_buffer *jinja, moe
     }
     moe_buffer_text(jinja, "] + messages[own_system:] %}");
     json_object_put(examples);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // Tool calls and reasoning are read in the syntax that the model's own template shows, so that one
@@ -89,17 +89,17 @@ static bool prefers_embedded(const char *template, const char *embedded) {
 }
 
 bool moe_modelfile_template(const moe_modelfile *modelfile, const char *embedded, bool adds_bos,
-                            moe_buffer *jinja, moe_error *fault) {
+                            moe_buffer *jinja, moe_error *error) {
     if (!modelfile->template && !embedded)
         return true;
-    if ((modelfile->system || modelfile->messages) && !write_opening(modelfile, jinja, fault))
+    if ((modelfile->system || modelfile->messages) && !write_opening(modelfile, jinja, error))
         return false;
     size_t opening = jinja->length;
     moe_error untranslated = {0};
     if (prefers_embedded(modelfile->template, embedded) ||
-        !translate(modelfile->template, adds_bos, jinja, embedded ? &untranslated : fault)) {
+        !translate(modelfile->template, adds_bos, jinja, embedded ? &untranslated : error)) {
         moe_buffer_truncate(jinja, opening);
         moe_buffer_text(jinja, embedded ? embedded : "");
     }
-    return !moe_failed(fault) && (!jinja->failed || moe_fail_memory(fault));
+    return !moe_failed(error) && (!jinja->failed || moe_fail_memory(error));
 }

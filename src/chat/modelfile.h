@@ -7,4 +7,4 @@
 // Writes the Jinja template that the Modelfile and the GGUF file's own, `embedded`, amount to; with
 // neither, nothing. With `adds_bos`, the tokenizer puts BOS before a raw prompt.
 bool moe_modelfile_template(const moe_modelfile *modelfile, const char *embedded, bool adds_bos,
-                            moe_buffer *jinja, moe_error *fault);
+                            moe_buffer *jinja, moe_error *error);

@@ -26,12 +26,12 @@ bool moe_probe_render(moe_probe *probe, const char *messages, const char *keywor
     moe_buffer body = {0};
     moe_buffer_printf(&body, "{\"messages\": [%s], \"tools\": %s, \"chat_template_kwargs\": {%s}}",
                       messages, probe->with_tools ? moe_probe_tools : "null", keywords);
-    moe_error fault = {0};
-    json_object *request = body.failed ? NULL : moe_json_parse(body.data, body.length, "", &fault);
-    bool rendered = request && moe_chat_prompt(probe->templates, request, prompt, &fault);
-    if (body.failed || fault.status == MOE_ERROR_MEMORY)
-        moe_fail_memory(probe->fault);
-    probe->hopeless = fault.status == MOE_ERROR_UNSUPPORTED;
+    moe_error error = {0};
+    json_object *request = body.failed ? NULL : moe_json_parse(body.data, body.length, "", &error);
+    bool rendered = request && moe_chat_prompt(probe->templates, request, prompt, &error);
+    if (body.failed || error.status == MOE_ERROR_MEMORY)
+        moe_fail_memory(probe->error);
+    probe->hopeless = error.status == MOE_ERROR_UNSUPPORTED;
     if (!rendered)
         moe_buffer_truncate(prompt, 0);
     json_object_put(request);
@@ -90,7 +90,7 @@ bool moe_probe_shows_role(moe_probe *probe, const char *role) {
     moe_buffer_text(&messages, EXCHANGE ",{\"content\": \"" LATE "\", \"role\": ");
     moe_chat_quote(&messages, moe_slice_text(role));
     moe_buffer_text(&messages, "}," USER("?"));
-    bool shown = messages.failed ? moe_fail_memory(probe->fault)
+    bool shown = messages.failed ? moe_fail_memory(probe->error)
                                  : renders_in_order(probe, messages.data, LATE);
     moe_buffer_free(&messages);
     return shown;

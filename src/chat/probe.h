@@ -19,7 +19,7 @@ typedef enum {
 // Remembers its answers. Set the first three members in a zeroed one.
 typedef struct {
     const moe_chat_templates *templates;
-    moe_error *fault; // receives a lack of memory, after which an answer means nothing
+    moe_error *error; // receives a lack of memory, after which an answer means nothing
     bool with_tools;
     bool hopeless; // the template has met a limit or a missing feature, and is not tried again
     bool known[MOE_ABILITIES], able[MOE_ABILITIES];

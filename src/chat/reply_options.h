@@ -13,6 +13,6 @@ typedef struct {
 } moe_reply_options;
 
 bool moe_reply_options_read_format(json_object *request, moe_reply_options *options,
-                                   moe_error *fault);
+                                   moe_error *error);
 bool moe_reply_options_read_tools(json_object *request, moe_reply_options *options,
-                                  moe_error *fault);
+                                  moe_error *error);

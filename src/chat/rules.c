@@ -7,7 +7,7 @@ typedef struct {
     moe_grammar *grammar;
     const moe_chat_format *format;
     const moe_call_syntax *syntax;
-    moe_error *fault;
+    moe_error *error;
     moe_mark_fields fields;    // of the call and the argument at hand
     moe_strictness strictness; // of that call's tool
 } builder;
@@ -78,7 +78,7 @@ static moe_rule through(builder *b, const char *pattern) {
     moe_buffer closing = {0};
     moe_mark_write(&closing, pattern, &b->fields);
     if (closing.failed)
-        moe_fail_memory(b->fault);
+        moe_fail_memory(b->error);
     moe_slice tag = moe_slice_trim(moe_slice_of(&closing));
     moe_rule rule =
         then(b, moe_grammar_through(b->grammar, tag.data, tag.length), text(b, moe_slice_end(tag)));
@@ -110,7 +110,7 @@ static void add_argument(builder *b, argument_list *list, json_object *root, con
     b->fields.key = moe_slice_text(key);
     if (!moe_is_call_name(b->fields.key)) {
         if (required && b->strictness == MOE_STRICT)
-            moe_fail(b->fault, MOE_ERROR_ARGUMENT, "this model cannot spell the argument '%.80s'",
+            moe_fail(b->error, MOE_ERROR_ARGUMENT, "this model cannot spell the argument '%.80s'",
                      key);
         return;
     }
@@ -136,14 +136,14 @@ static moe_rule tags_rule(builder *b, json_object *root) {
                 *required = moe_json_get(root, "required");
     const char *other = moe_schema_other_keyword(root, keywords);
     if (other && b->strictness == MOE_STRICT)
-        moe_fail(b->fault, MOE_ERROR_ARGUMENT,
+        moe_fail(b->error, MOE_ERROR_ARGUMENT,
                  "'%.40s' cannot be enforced on a tool's parameters in this model's syntax", other);
     bool listed = json_object_is_type(properties, json_type_object);
     if (moe_json_length(required) > MOE_MAX_CHOICES ||
         (listed && json_object_object_length(properties) > MOE_MAX_CHOICES))
-        moe_fail(b->fault, MOE_ERROR_ARGUMENT, "a tool has more than %d parameters; give it fewer",
+        moe_fail(b->error, MOE_ERROR_ARGUMENT, "a tool has more than %d parameters; give it fewer",
                  MOE_MAX_CHOICES);
-    if (moe_failed(b->fault))
+    if (moe_failed(b->error))
         return MOE_RULE_NOTHING;
     argument_list list = {MOE_RULE_NOTHING, true};
     if (listed) {
@@ -214,13 +214,13 @@ static moe_rule answer_rule(builder *b, const moe_chat_turn *turn) {
     return either(b, content, then(b, opened ? no_text : maybe(b, no_text), calls));
 }
 
-static builder builder_for(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *fault) {
+static builder builder_for(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *error) {
     const moe_chat_format *format = turn->reader.reading.format;
-    return (builder){grammar, format, &format->calls, fault, .strictness = MOE_STRICT};
+    return (builder){grammar, format, &format->calls, error, .strictness = MOE_STRICT};
 }
 
-moe_rule moe_chat_reply_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *fault) {
-    builder b = builder_for(turn, grammar, fault);
+moe_rule moe_chat_reply_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *error) {
+    builder b = builder_for(turn, grammar, error);
     moe_rule answer = answer_rule(&b, turn), start = mark(&b, b.format->message_start);
     bool thinking = turn->reader.reading.thinking == MOE_THINKING;
     moe_rule first = turn->starts_message ? start : MOE_RULE_EMPTY;
@@ -246,8 +246,8 @@ static moe_rule loose_mark(builder *b, const char *pattern, moe_rule blanks) {
     return rule;
 }
 
-moe_rule moe_chat_strict_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *fault) {
-    builder b = builder_for(turn, grammar, fault);
+moe_rule moe_chat_strict_rule(const moe_chat_turn *turn, moe_grammar *grammar, moe_error *error) {
+    builder b = builder_for(turn, grammar, error);
     const moe_call_syntax *s = b.syntax;
     json_object *tools = turn->options.tools;
     moe_rule blanks = run_of(&b, " \n", 0, 8),

@@ -15,7 +15,7 @@ moe_slice moe_sample_render(moe_samples *samples, const char *messages, bool thi
     moe_buffer_printf(&all, MOE_SAMPLE_QUESTION "%s%s", *messages ? "," : "", messages);
     moe_buffer_truncate(&samples->text, 0);
     if (all.failed)
-        moe_fail_memory(samples->probe.fault);
+        moe_fail_memory(samples->probe.error);
     else
         moe_probe_render(&samples->probe, all.data, keywords, &samples->text);
     moe_buffer_free(&all);

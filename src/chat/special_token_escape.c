@@ -11,9 +11,9 @@
 // than a reply's index.
 enum { NUMBER_DIGITS = 9 };
 
-bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *fault) {
+bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *error) {
     if (getentropy(text, size) != 0)
-        return moe_fail(fault, MOE_ERROR_IO, "the system gives no random bytes (getentropy)");
+        return moe_fail(error, MOE_ERROR_IO, "the system gives no random bytes (getentropy)");
     for (size_t i = 0; i + 1 < size; i++)
         text[i] = alphabet[(unsigned char)text[i] % strlen(alphabet)];
     text[size - 1] = 0;
@@ -21,10 +21,10 @@ bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *f
 }
 
 bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
-                            const moe_call_syntax *syntax, moe_error *fault) {
+                            const moe_call_syntax *syntax, moe_error *error) {
     // Its first digit comes nowhere else in it, so digits before a sentinel cannot shift it.
     *escape = (moe_token_escape){.tokenizer = tokenizer, .syntax = syntax, .secret = "9"};
-    return moe_random_text(escape->secret + 1, sizeof escape->secret - 1, "01234567", fault);
+    return moe_random_text(escape->secret + 1, sizeof escape->secret - 1, "01234567", error);
 }
 
 void moe_token_escape_free(moe_token_escape *escape) {
@@ -93,13 +93,13 @@ static json_object *protect(const moe_token_escape *escape, json_object *value, 
 }
 
 json_object *moe_token_escape_protect(const moe_token_escape *escape, json_object *value,
-                                      moe_error *fault) {
+                                      moe_error *error) {
     bool failed = false;
     json_object *copy = protect(escape, value, &failed);
     if (!failed)
         return copy;
     json_object_put(copy);
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 
@@ -119,7 +119,7 @@ typedef struct {
     const moe_tokenizer *tokenizer;
     moe_buffer *text;
     moe_token_list *tokens;
-    moe_error *fault;
+    moe_error *error;
     size_t encoded;       // of the text
     moe_text_span *plain; // counted from there
     size_t plain_count, plain_capacity;
@@ -131,9 +131,9 @@ static bool encode_rest(resolver *r) {
     size_t start = r->encoded;
     r->encoded = r->text->length;
     r->plain_count = 0;
-    return (!r->text->failed || moe_fail_memory(r->fault)) &&
+    return (!r->text->failed || moe_fail_memory(r->error)) &&
            moe_tokenizer_encode(r->tokenizer, r->text->data + start, r->encoded - start, &options,
-                                r->tokens, r->fault);
+                                r->tokens, r->error);
 }
 
 static bool note_plain(resolver *r) {
@@ -142,7 +142,7 @@ static bool note_plain(resolver *r) {
     while (start > floor && continues_character(r->text->data[r->encoded + --start]))
         continue;
     if (!moe_reserve(&r->plain, &r->plain_capacity, r->plain_count + 1, sizeof *r->plain))
-        return moe_fail_memory(r->fault);
+        return moe_fail_memory(r->error);
     r->plain[r->plain_count++] = (moe_text_span){start, end};
     return true;
 }
@@ -172,7 +172,7 @@ static bool append_reply(resolver *r, const moe_past_reply *reply) {
     if (!count)
         return encode_rest(r);
     if (!moe_reserve(&tokens->ids, &tokens->capacity, tokens->count + count, sizeof *tokens->ids))
-        return moe_fail_memory(r->fault);
+        return moe_fail_memory(r->error);
     memcpy(tokens->ids + tokens->count, reply->ids.data, reply->ids.length);
     tokens->count += count;
     r->encoded = r->text->length;
@@ -194,15 +194,15 @@ static bool repeat(resolver *r, const moe_call_syntax *syntax, const moe_past_re
     moe_buffer rest = {0};
     moe_buffer_text(&rest, reply->run_open ? syntax->last : "");
     moe_buffer_append(&rest, after.data, after.length);
-    bool repeated = rest.failed ? moe_fail_memory(r->fault) : append_reply(r, reply);
+    bool repeated = rest.failed ? moe_fail_memory(r->error) : append_reply(r, reply);
     moe_buffer_append(r->text, rest.data, rest.length);
     moe_buffer_free(&rest);
     return repeated;
 }
 
 bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
-                              moe_buffer *text, moe_token_list *tokens, moe_error *fault) {
-    resolver r = {escape->tokenizer, text, tokens, fault, .encoded = 0};
+                              moe_buffer *text, moe_token_list *tokens, moe_error *error) {
+    resolver r = {escape->tokenizer, text, tokens, error, .encoded = 0};
     const char *at = rendered->length ? rendered->data : "", *end = at + rendered->length;
     size_t secret = strlen(escape->secret);
     bool ok = true;
@@ -214,7 +214,7 @@ bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *
         for (int i = 0; i < NUMBER_DIGITS && *at >= '0' && *at <= '9'; i++)
             number = number * 10 + (size_t)(*at++ - '0');
         if (text->failed)
-            ok = moe_fail_memory(fault);
+            ok = moe_fail_memory(error);
         else if (!number)
             ok = note_plain(&r);
         else if (number <= escape->reply_count && can_repeat(&r, escape->replies[number - 1]))

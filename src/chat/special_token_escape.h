@@ -22,15 +22,15 @@ typedef struct {
 } moe_token_escape;
 
 // Fills `text` with random letters from `alphabet`, and a zero.
-bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *fault);
+bool moe_random_text(char *text, size_t size, const char *alphabet, moe_error *error);
 
 bool moe_token_escape_begin(moe_token_escape *escape, const moe_tokenizer *tokenizer,
-                            const moe_call_syntax *syntax, moe_error *fault);
+                            const moe_call_syntax *syntax, moe_error *error);
 void moe_token_escape_free(moe_token_escape *escape);
 
 // A copy of a client's object or list, with its strings escaped.
 json_object *moe_token_escape_protect(const moe_token_escape *escape, json_object *value,
-                                      moe_error *fault);
+                                      moe_error *error);
 
 // Takes over the reply, and appends a sentinel for the start of the message that follows it.
 void moe_token_escape_follow_reply(moe_token_escape *escape, moe_recalled_reply reply,
@@ -38,4 +38,4 @@ void moe_token_escape_follow_reply(moe_token_escape *escape, moe_recalled_reply 
 
 // The prompt's text and ids, from what the template made of escaped messages.
 bool moe_token_escape_resolve(const moe_token_escape *escape, const moe_buffer *rendered,
-                              moe_buffer *text, moe_token_list *tokens, moe_error *fault);
+                              moe_buffer *text, moe_token_list *tokens, moe_error *error);

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-#define reject(fault, ...) moe_fail(fault, MOE_ERROR_ARGUMENT, __VA_ARGS__)
+#define reject(error, ...) moe_fail(error, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 static const char *const levels[] = {"minimal", "low", "medium", "high", "xhigh", "max"};
 
@@ -37,7 +37,7 @@ static moe_thinking_switch first_switch(json_object *const *values, size_t count
 }
 
 // Leaves the budget as it is if none is given.
-static bool read_budget(json_object *body, size_t *budget, moe_error *fault) {
+static bool read_budget(json_object *body, size_t *budget, moe_error *error) {
     static const char *const names[][2] = {
         {"thinking", "budget_tokens"},   {"reasoning", "max_tokens"},
         {NULL, "thinking_budget"},       {NULL, "thinking_budget_tokens"},
@@ -49,7 +49,7 @@ static bool read_budget(json_object *body, size_t *budget, moe_error *fault) {
         if (!value)
             continue;
         if (!moe_json_integer(value, &tokens) || tokens < -1)
-            return reject(fault, "'%s' must be a number of tokens, or -1 for no limit",
+            return reject(error, "'%s' must be a number of tokens, or -1 for no limit",
                           names[i][1]);
         *budget = tokens < 0 ? SIZE_MAX : (size_t)tokens;
         break;
@@ -57,7 +57,7 @@ static bool read_budget(json_object *body, size_t *budget, moe_error *fault) {
     return true;
 }
 
-static bool read_switch(json_object *body, moe_thinking_options *options, moe_error *fault) {
+static bool read_switch(json_object *body, moe_thinking_options *options, moe_error *error) {
     json_object *thinking = moe_json_get(body, "thinking");
     json_object *reasoning = moe_json_get(body, "reasoning");
     json_object *keywords = moe_json_get(body, "chat_template_kwargs");
@@ -65,7 +65,7 @@ static bool read_switch(json_object *body, moe_thinking_options *options, moe_er
     effort = effort ? effort : moe_json_get(reasoning, "effort");
     if (effort && !switch_of(effort)) {
         if (level_of(effort) == MOE_COUNT(levels) && !moe_json_number(effort, &(double){0}))
-            return reject(fault, "'reasoning_effort' must be none, minimal, low, medium, high, "
+            return reject(error, "'reasoning_effort' must be none, minimal, low, medium, high, "
                                  "xhigh, max or a number");
         options->effort = effort;
     }
@@ -85,18 +85,18 @@ static bool read_switch(json_object *body, moe_thinking_options *options, moe_er
     return true;
 }
 
-bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_error *fault) {
+bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_error *error) {
     json_object *defaults = moe_json_get(request, "defaults");
     *options = (moe_thinking_options){.budget = SIZE_MAX};
-    if (!read_budget(defaults, &options->budget, fault) || !read_switch(request, options, fault))
+    if (!read_budget(defaults, &options->budget, error) || !read_switch(request, options, error))
         return false;
     size_t usual = options->budget;
-    if (!read_budget(request, &options->budget, fault))
+    if (!read_budget(request, &options->budget, error))
         return false;
     bool budgeted = options->budget != usual && options->budget != SIZE_MAX;
     if (!options->asked && budgeted)
         options->asked = MOE_THINKING_ON;
-    if (!options->asked && !read_switch(defaults, options, fault))
+    if (!options->asked && !read_switch(defaults, options, error))
         return false;
     if (options->forbidden || !options->budget)
         *options = (moe_thinking_options){MOE_THINKING_OFF, .forbidden = true};
@@ -104,9 +104,9 @@ bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_
 }
 
 static bool set_default(json_object *keywords, const char *key, json_object *value,
-                        moe_error *fault) {
+                        moe_error *error) {
     if (!moe_json_get(keywords, key))
-        return moe_chat_put(keywords, key, value, fault);
+        return moe_chat_put(keywords, key, value, error);
     json_object_put(value);
     return true;
 }
@@ -166,12 +166,12 @@ static const char *level_for_switch(moe_probe *probe, const moe_chat_format *for
 
 bool moe_thinking_tell_template(const moe_thinking_options *options, moe_probe *probe,
                                 const moe_chat_format *format, json_object *body,
-                                moe_error *fault) {
-    if (!set_default(body, "chat_template_kwargs", json_object_new_object(), fault))
+                                moe_error *error) {
+    if (!set_default(body, "chat_template_kwargs", json_object_new_object(), error))
         return false;
     json_object *keywords = moe_json_get(body, "chat_template_kwargs");
     if (!json_object_is_type(keywords, json_type_object))
-        return reject(fault, "'chat_template_kwargs' must be an object");
+        return reject(error, "'chat_template_kwargs' must be an object");
     if (!options->asked)
         return true;
     bool on = options->asked == MOE_THINKING_ON;
@@ -182,11 +182,11 @@ bool moe_thinking_tell_template(const moe_thinking_options *options, moe_probe *
     else if (json_object_is_type(effort, json_type_string))
         level = nearest_level(probe, format, level_of(effort));
     else
-        set_default(keywords, variable, json_object_get(effort), fault);
+        set_default(keywords, variable, json_object_get(effort), error);
     if (level)
-        set_default(keywords, variable, json_object_new_string(level), fault);
+        set_default(keywords, variable, json_object_new_string(level), error);
     // Templates read the one name or the other.
-    return set_default(keywords, "enable_thinking", json_object_new_boolean(on), fault) &&
-           set_default(keywords, "thinking", json_object_new_boolean(on), fault) &&
-           !moe_failed(fault);
+    return set_default(keywords, "enable_thinking", json_object_new_boolean(on), error) &&
+           set_default(keywords, "thinking", json_object_new_boolean(on), error) &&
+           !moe_failed(error);
 }

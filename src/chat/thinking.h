@@ -13,8 +13,8 @@ typedef struct {
 } moe_thinking_options;
 
 // Reads the request, and for what that leaves unsaid, its `defaults`.
-bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_error *fault);
+bool moe_thinking_read(json_object *request, moe_thinking_options *options, moe_error *error);
 
 // Sets the variables that templates read, in the body's `chat_template_kwargs`.
 bool moe_thinking_tell_template(const moe_thinking_options *options, moe_probe *probe,
-                                const moe_chat_format *format, json_object *body, moe_error *fault);
+                                const moe_chat_format *format, json_object *body, moe_error *error);

@@ -14,9 +14,9 @@ static bool has_one_to_list(json_object *tools) {
     return false;
 }
 
-static void fill_in(json_object *object, const char *key, json_object *value, moe_error *fault) {
+static void fill_in(json_object *object, const char *key, json_object *value, moe_error *error) {
     if (json_object_get_type(moe_json_get(object, key)) != json_object_get_type(value) || !value)
-        moe_chat_put(object, key, value, fault);
+        moe_chat_put(object, key, value, error);
     else
         json_object_put(value);
 }
@@ -26,56 +26,56 @@ static bool has_type(json_object *schema, const char *type) {
 }
 
 // A list of types gives way to its first, which is all that a template can print.
-static void complete_schema(json_object *schema, moe_error *fault) {
+static void complete_schema(json_object *schema, moe_error *error) {
     json_object *type = moe_json_get(schema, "type");
     const char *first =
         moe_json_length(type) ? moe_chat_string(json_object_array_get_idx(type, 0)).data : "string";
-    fill_in(schema, "type", json_object_new_string(first), fault);
-    fill_in(schema, "description", json_object_new_string(""), fault);
+    fill_in(schema, "type", json_object_new_string(first), error);
+    fill_in(schema, "description", json_object_new_string(""), error);
     if (has_type(schema, "array")) {
-        fill_in(schema, "items", json_object_new_object(), fault);
-        if (!moe_failed(fault))
-            complete_schema(moe_json_get(schema, "items"), fault);
+        fill_in(schema, "items", json_object_new_object(), error);
+        if (!moe_failed(error))
+            complete_schema(moe_json_get(schema, "items"), error);
     }
     if (!has_type(schema, "object"))
         return;
-    fill_in(schema, "required", json_object_new_array(), fault);
-    fill_in(schema, "properties", json_object_new_object(), fault);
+    fill_in(schema, "required", json_object_new_array(), error);
+    fill_in(schema, "properties", json_object_new_object(), error);
     json_object *properties = moe_json_get(schema, "properties");
-    if (moe_failed(fault))
+    if (moe_failed(error))
         return;
     json_object_object_foreach(properties, key, property) {
         if (!json_object_is_type(property, json_type_object))
-            moe_chat_put(properties, key, json_object_new_object(), fault);
-        if (!moe_failed(fault))
-            complete_schema(moe_json_get(properties, key), fault);
+            moe_chat_put(properties, key, json_object_new_object(), error);
+        if (!moe_failed(error))
+            complete_schema(moe_json_get(properties, key), error);
     }
 }
 
-static json_object *completed(json_object *given, moe_error *fault) {
+static json_object *completed(json_object *given, moe_error *error) {
     json_object *tool = json_object_new_object(), *function = NULL;
     json_object_deep_copy(moe_chat_function(given), &function, NULL);
-    moe_chat_put(tool, "type", json_object_new_string("function"), fault);
-    if (moe_chat_put(tool, "function", function, fault)) {
-        fill_in(function, "description", json_object_new_string(""), fault);
-        fill_in(function, "parameters", json_object_new_object(), fault);
+    moe_chat_put(tool, "type", json_object_new_string("function"), error);
+    if (moe_chat_put(tool, "function", function, error)) {
+        fill_in(function, "description", json_object_new_string(""), error);
+        fill_in(function, "parameters", json_object_new_object(), error);
         json_object *parameters = moe_json_get(function, "parameters");
-        if (moe_chat_put(parameters, "type", json_object_new_string("object"), fault))
-            complete_schema(parameters, fault);
+        if (moe_chat_put(parameters, "type", json_object_new_string("object"), error))
+            complete_schema(parameters, error);
     }
     return tool;
 }
 
-json_object *moe_tools_listed(json_object *tools, bool complete, moe_error *fault) {
+json_object *moe_tools_listed(json_object *tools, bool complete, moe_error *error) {
     json_object *listed = json_object_new_array();
     // The model must be shown some, to learn how they are called.
     bool defers = has_one_to_list(tools);
-    for (size_t i = 0; i < moe_json_length(tools) && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < moe_json_length(tools) && !moe_failed(error); i++) {
         json_object *tool = json_object_array_get_idx(tools, i);
         if (!defers || !is_deferred(tool))
-            moe_chat_push(listed, complete ? completed(tool, fault) : json_object_get(tool), fault);
+            moe_chat_push(listed, complete ? completed(tool, error) : json_object_get(tool), error);
     }
-    if (!moe_failed(fault))
+    if (!moe_failed(error))
         return listed;
     json_object_put(listed);
     return NULL;

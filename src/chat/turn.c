@@ -13,7 +13,7 @@ static int32_t token_of(const moe_chat_turn *turn, const char *mark) {
 }
 
 // At the tokens that open messages, or for a template without any, after those that end them.
-static bool find_boundaries(moe_chat_turn *turn, moe_error *fault) {
+static bool find_boundaries(moe_chat_turn *turn, moe_error *error) {
     const int32_t *ids = turn->prompt.ids;
     int32_t roles[MOE_MAX_ROLE_TOKENS];
     for (size_t i = 0; i < MOE_COUNT(roles); i++)
@@ -25,7 +25,7 @@ static bool find_boundaries(moe_chat_turn *turn, moe_error *fault) {
                 continue;
             if (!moe_reserve(&turn->boundaries, &turn->boundary_capacity, turn->boundary_count + 1,
                              sizeof *turn->boundaries))
-                return moe_fail_memory(fault);
+                return moe_fail_memory(error);
             turn->boundaries[turn->boundary_count++] = i;
         }
     }
@@ -95,14 +95,14 @@ static void read_continued(moe_chat_turn *turn, json_object *messages) {
 
 // The mildest repair that the template accepts is taken. If none is, the first failure is told.
 static bool render(moe_conversation *conversation, json_object *body, moe_buffer *rendered,
-                   moe_error *fault) {
+                   moe_error *error) {
     static const unsigned repairs[] = {
         0, MOE_REPAIR_QUESTION, MOE_REPAIR_MEMBERS, MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION,
         MOE_REPAIR_MEMBERS | MOE_REPAIR_QUESTION | MOE_REPAIR_AS_TEXT};
     moe_error first = {0};
     for (size_t i = 0; i < MOE_COUNT(repairs); i++) {
         moe_error failure = {0};
-        if (!moe_conversation_fit(conversation, repairs[i], body, fault))
+        if (!moe_conversation_fit(conversation, repairs[i], body, error))
             return false;
         if (moe_chat_prompt(conversation->probe.templates, body, rendered, &failure))
             return true;
@@ -111,44 +111,44 @@ static bool render(moe_conversation *conversation, json_object *body, moe_buffer
         if (failure.status != MOE_ERROR_ARGUMENT)
             break;
     }
-    return moe_fail(fault, first.status, "%s", first.message);
+    return moe_fail(error, first.status, "%s", first.message);
 }
 
 // For a template that opens a block of reasoning whatever it is told.
-static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, moe_error *fault) {
+static bool close_reasoning(const moe_chat_format *format, moe_buffer *prompt, moe_error *error) {
     moe_slice text = moe_slice_of(prompt);
     if (cut_opening(format, &text) == MOE_THINKING)
         moe_buffer_text(prompt, format->reasoning_close);
-    return !prompt->failed || moe_fail_memory(fault);
+    return !prompt->failed || moe_fail_memory(error);
 }
 
 // The request's other members, escaped.
 static json_object *body_of(const moe_chat_turn *turn, const moe_token_escape *escape,
-                            moe_error *fault) {
+                            moe_error *error) {
     json_object *rest = json_object_new_object();
     json_object_object_foreach(turn->request, key, value) {
         if (strcmp(key, "messages") != 0 && strcmp(key, "tools") != 0)
-            moe_chat_share(rest, key, value, fault);
+            moe_chat_share(rest, key, value, error);
     }
     if (!rest)
-        moe_fail_memory(fault);
-    json_object *body = moe_failed(fault) ? NULL : moe_token_escape_protect(escape, rest, fault);
+        moe_fail_memory(error);
+    json_object *body = moe_failed(error) ? NULL : moe_token_escape_protect(escape, rest, error);
     json_object_put(rest);
     return body;
 }
 
-static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_error *fault) {
+static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, moe_error *error) {
     const moe_chat_format *format = turn->reader.reading.format;
     moe_buffer rendered = {0}, text = {0};
-    json_object *body = body_of(turn, &conversation->escape, fault);
+    json_object *body = body_of(turn, &conversation->escape, error);
     turn->continues = json_object_get_boolean(moe_chat_option(body, "continue_final_message"));
     bool written =
         body &&
-        moe_thinking_tell_template(&turn->thinking, &conversation->probe, format, body, fault) &&
-        render(conversation, body, &rendered, fault) &&
+        moe_thinking_tell_template(&turn->thinking, &conversation->probe, format, body, error) &&
+        render(conversation, body, &rendered, error) &&
         (!turn->thinking.forbidden || turn->continues ||
-         close_reasoning(format, &rendered, fault)) &&
-        moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, fault);
+         close_reasoning(format, &rendered, error)) &&
+        moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, error);
     if (written) {
         read_ending(turn, &text);
         if (turn->continues)
@@ -157,11 +157,11 @@ static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, mo
     json_object_put(body);
     moe_buffer_free(&rendered);
     moe_buffer_free(&text);
-    return written && (!turn->opening.failed || moe_fail_memory(fault));
+    return written && (!turn->opening.failed || moe_fail_memory(error));
 }
 
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
-                             json_object *request, moe_error *fault) {
+                             json_object *request, moe_error *error) {
     static const moe_chat_format no_marks;
     *turn = (moe_chat_turn){
         .tokenizer = tokenizer,
@@ -170,15 +170,15 @@ bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer
         .end_tokens = {MOE_NO_TOKEN, MOE_NO_TOKEN},
         .reader.reading = {.format = &no_marks, .thinking = MOE_ANSWERING},
     };
-    bool read = moe_reply_options_read_format(request, &turn->options, fault);
+    bool read = moe_reply_options_read_format(request, &turn->options, error);
     turn->reader.reading.forced = turn->options.has_format;
     return read;
 }
 
 static bool check_tools_are_readable(const moe_chat_turn *turn, const moe_reply_traits *traits,
-                                     moe_error *fault) {
+                                     moe_error *error) {
     return !turn->options.tools || traits->calls != MOE_CALLS_UNREADABLE ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT,
+           moe_fail(error, MOE_ERROR_ARGUMENT,
                     "'tools' cannot be used: this model's chat template writes calls in a syntax "
                     "that moestream cannot read; leave them out, or use another template");
 }
@@ -196,15 +196,15 @@ static void settle_thinking(moe_chat_turn *turn, const moe_reply_traits *traits)
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
-                         const moe_tokenizer *tokenizer, json_object *request, moe_error *fault) {
+                         const moe_tokenizer *tokenizer, json_object *request, moe_error *error) {
     moe_reply_options *options = &turn->options;
-    if (!moe_chat_turn_begin_raw(turn, tokenizer, request, fault) ||
-        !moe_chat_require(templates, fault) ||
-        !moe_reply_options_read_tools(request, options, fault) ||
-        !moe_thinking_read(request, &turn->thinking, fault))
+    if (!moe_chat_turn_begin_raw(turn, tokenizer, request, error) ||
+        !moe_chat_require(templates, error) ||
+        !moe_reply_options_read_tools(request, options, error) ||
+        !moe_thinking_read(request, &turn->thinking, error))
         return false;
-    const moe_reply_traits *traits = moe_chat_infer(templates, options->tools, fault);
-    if (!traits || !check_tools_are_readable(turn, traits, fault))
+    const moe_reply_traits *traits = moe_chat_infer(templates, options->tools, error);
+    if (!traits || !check_tools_are_readable(turn, traits, error))
         return false;
     turn->templates = templates;
     turn->reader.reading = (moe_reading){
@@ -215,16 +215,16 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
         .streams_calls = json_object_get_boolean(moe_json_get(request, "stream_arguments")),
     };
     moe_conversation conversation = {
-        .probe = {templates, fault, .with_tools = options->tools},
+        .probe = {templates, error, .with_tools = options->tools},
         .traits = traits,
         .messages = moe_json_get(request, "messages"),
         .tools = options->tools,
     };
     bool begun =
         moe_random_text(turn->id_stem, sizeof turn->id_stem, "abcdefghijklmnopqrstuvwxyz234567",
-                        fault) &&
-        moe_token_escape_begin(&conversation.escape, tokenizer, &traits->format.calls, fault) &&
-        write_prompt(turn, &conversation, fault) && find_boundaries(turn, fault);
+                        error) &&
+        moe_token_escape_begin(&conversation.escape, tokenizer, &traits->format.calls, error) &&
+        write_prompt(turn, &conversation, error) && find_boundaries(turn, error);
     moe_token_escape_free(&conversation.escape);
     // Such a model's first token begins with a space that is no part of the answer.
     turn->reader.trim |=

@@ -35,17 +35,17 @@ typedef struct {
 
 // Both take over `request`. Free the turn even if they fail.
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
-                         const moe_tokenizer *tokenizer, json_object *request, moe_error *fault);
+                         const moe_tokenizer *tokenizer, json_object *request, moe_error *error);
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
-                             json_object *request, moe_error *fault);
+                             json_object *request, moe_error *error);
 void moe_chat_turn_free(moe_chat_turn *turn);
 
 // Adds to the reader's pieces. `token` may be MOE_NO_TOKEN; `stops` if it ends the model's turn.
 bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, bool stops, const char *text,
-                        size_t length, moe_error *fault);
+                        size_t length, moe_error *error);
 
 // Adds the last pieces and writes `message`. Doing so again changes nothing.
-bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *fault);
+bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *error);
 
 enum { MOE_CALL_ID_SIZE = 56 };
 void moe_chat_turn_call_id(const moe_chat_turn *turn, size_t index, char id[MOE_CALL_ID_SIZE]);

@@ -7,18 +7,18 @@
 #include "text/stream.h"
 
 bool moe_chat_turn_feed(moe_chat_turn *turn, int32_t token, bool stops, const char *text,
-                        size_t length, moe_error *fault) {
+                        size_t length, moe_error *error) {
     moe_token_list *reply = &turn->reply;
     if (turn->reader.ended)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "the turn has ended; begin another");
+        return moe_fail(error, MOE_ERROR_ARGUMENT, "the turn has ended; begin another");
     if (!moe_reserve(&reply->ids, &reply->capacity, reply->count + 1, sizeof token))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (token >= 0) {
         reply->ids[reply->count++] = token;
         turn->reader.finished = stops;
     }
     return moe_chat_reader_feed(&turn->reader, length ? text : "", length) ||
-           moe_fail_memory(fault);
+           moe_fail_memory(error);
 }
 
 void moe_chat_turn_call_id(const moe_chat_turn *turn, size_t index, char id[MOE_CALL_ID_SIZE]) {
@@ -79,11 +79,11 @@ static moe_slice reply_ids(const moe_chat_turn *turn) {
 // Under the key that the message will have when the client sends it back.
 static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
     const moe_chat_reader *reader = &turn->reader;
-    moe_error fault = {0};
+    moe_error error = {0};
     json_object *sent = json_object_new_array(), *plain = NULL;
-    if (moe_chat_push(sent, moe_json_parse(turn->message.data, turn->message.length, "", &fault),
-                      &fault))
-        plain = moe_history_normalize(sent, "", &fault);
+    if (moe_chat_push(sent, moe_json_parse(turn->message.data, turn->message.length, "", &error),
+                      &error))
+        plain = moe_history_normalize(sent, "", &error);
     if (plain) {
         char id[MOE_CALL_ID_SIZE];
         moe_chat_turn_call_id(turn, 0, id);
@@ -106,7 +106,7 @@ static void remember(const moe_chat_turn *turn, moe_slice reasoning) {
     json_object_put(sent);
 }
 
-bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *fault) {
+bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *error) {
     if (!turn->reader.ended) {
         moe_buffer content = {0}, reasoning = {0};
         bool read = moe_chat_reader_end(&turn->reader);
@@ -121,5 +121,5 @@ bool moe_chat_turn_end(moe_chat_turn *turn, moe_error *fault) {
         moe_buffer_free(&content);
         moe_buffer_free(&reasoning);
     }
-    return !turn->message.failed || moe_fail_memory(fault);
+    return !turn->message.failed || moe_fail_memory(error);
 }

@@ -3,33 +3,33 @@
 #include <string.h>
 #include <xxhash.h>
 
-bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *fault) {
+bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *error) {
     if (object && value && json_object_object_add(object, key, value) == 0)
         return true;
     json_object_put(value);
-    return moe_fail_memory(fault);
+    return moe_fail_memory(error);
 }
 
-bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *fault) {
+bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *error) {
     if (value)
-        return moe_chat_put(object, key, json_object_get(value), fault);
-    return (object && json_object_object_add(object, key, NULL) == 0) || moe_fail_memory(fault);
+        return moe_chat_put(object, key, json_object_get(value), error);
+    return (object && json_object_object_add(object, key, NULL) == 0) || moe_fail_memory(error);
 }
 
-bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_error *fault) {
+bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_error *error) {
     moe_buffer_text(text, "");
     json_object *string = text->failed || text->length > INT32_MAX
                               ? NULL
                               : json_object_new_string_len(text->data, (int)text->length);
     moe_buffer_free(text);
-    return moe_chat_put(object, key, string, fault);
+    return moe_chat_put(object, key, string, error);
 }
 
-bool moe_chat_push(json_object *array, json_object *item, moe_error *fault) {
+bool moe_chat_push(json_object *array, json_object *item, moe_error *error) {
     if (array && item && json_object_array_add(array, item) == 0)
         return true;
     json_object_put(item);
-    return moe_fail_memory(fault);
+    return moe_fail_memory(error);
 }
 
 moe_slice moe_chat_string(json_object *value) {

@@ -7,13 +7,13 @@
 
 // Sets a member and takes over the reference to `value`. A NULL in `object` or `value` counts as a
 // failed allocation, here and below.
-bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *fault);
+bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *error);
 // Sets a member to a new reference to `value`, or to null.
-bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *fault);
+bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *error);
 // Sets a member to the buffer's text, and frees the buffer.
-bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_error *fault);
+bool moe_chat_put_text(json_object *object, const char *key, moe_buffer *text, moe_error *error);
 // Adds an item and takes over the reference.
-bool moe_chat_push(json_object *array, json_object *item, moe_error *fault);
+bool moe_chat_push(json_object *array, json_object *item, moe_error *error);
 
 // Empty for anything but a string.
 moe_slice moe_chat_string(json_object *value);

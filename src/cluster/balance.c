@@ -114,11 +114,11 @@ static choice best_ending(const profile *self, const moe_capacity *rank, const c
 }
 
 bool moe_balance(const moe_bound_model *model, size_t bits, const moe_capacity *capacities,
-                 size_t ranks, moe_layer_range *ranges, moe_error *fault) {
+                 size_t ranks, moe_layer_range *ranges, moe_error *error) {
     size_t ends = model->architecture.layers + 1;
     profile *self = calloc(1, sizeof *self);
     choice *best = calloc((ranks + 1) * ends, sizeof *best); // by count of ranks and of layers
-    bool ok = (self && best) || moe_fail_memory(fault);
+    bool ok = (self && best) || moe_fail_memory(error);
     if (ok) {
         draw_profile(self, model, bits);
         for (size_t end = 1; end < ends; end++)

@@ -15,4 +15,4 @@ double moe_weight_bytes(const moe_bound_model *model, size_t bits);
 // Fills in a range for each rank. The fixed ranges must leave a layer for every free rank, and no
 // layer without a rank. Layers that are not bound are taken to be like those that are.
 bool moe_balance(const moe_bound_model *model, size_t bits, const moe_capacity *capacities,
-                 size_t ranks, moe_layer_range *ranges, moe_error *fault);
+                 size_t ranks, moe_layer_range *ranges, moe_error *error);

@@ -14,4 +14,4 @@ typedef struct {
 
 // Every rank calls it. Rank 0 alone judges, so the others wait for one that has failed to abandon
 // the ring.
-bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_error *fault);
+bool moe_handshake(const moe_rank_info *rank_info, moe_layer_range *mine, moe_error *error);

@@ -13,7 +13,7 @@ struct moe_leader {
 
     // The command that is waited for, and where its results go.
     moe_message *asked;
-    moe_error *asker_fault;
+    moe_error *asker_error;
     const moe_step_hooks *hooks;
     moe_sink *state_sink;
     void *state_context;
@@ -24,21 +24,21 @@ static void land(moe_leader *self, const moe_error *trouble) {
     self->microbatches = microbatch->next;
     microbatch->landed = true;
     microbatch->torn = moe_failed(trouble);
-    if (microbatch->torn && !moe_failed(&microbatch->fault))
-        microbatch->fault = *trouble;
+    if (microbatch->torn && !moe_failed(&microbatch->error))
+        microbatch->error = *trouble;
 }
 
 static bool take_result(moe_leader *self, const moe_message *message) {
     moe_engine *engine = self->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const moe_step_hooks *hooks = self->microbatches ? &self->microbatches->hooks : self->hooks;
-    moe_error *fault = self->microbatches ? &self->microbatches->fault : self->asker_fault;
+    moe_error *error = self->microbatches ? &self->microbatches->error : self->asker_error;
     if (message->kind == MOE_RESULT_STATE) {
         char bytes[MOE_STATE_PIECE];
         if (!moe_message_take(engine->ring, message, 0, bytes, sizeof bytes, &self->broken))
             return false;
-        if (!moe_failed(fault))
-            self->state_sink(self->state_context, bytes, message->payload_bytes[0], fault);
+        if (!moe_failed(error))
+            self->state_sink(self->state_context, bytes, message->payload_bytes[0], error);
         return true;
     }
     if (!moe_message_take(engine->ring, message, 0, engine->logits,
@@ -46,13 +46,13 @@ static bool take_result(moe_leader *self, const moe_message *message) {
         !moe_message_take(engine->ring, message, 1, engine->hidden, shape->hidden * sizeof(float),
                           &self->broken))
         return false;
-    if (moe_failed(fault))
+    if (moe_failed(error))
         return true;
     if (message->kind == MOE_RESULT_CHOICE)
-        hooks->take(hooks->context, message->result.part, &message->result.choice, fault);
+        hooks->take(hooks->context, message->result.part, &message->result.choice, error);
     else
         hooks->sink(hooks->context, message->result.part, message->result.position, engine->logits,
-                    fault);
+                    error);
     return true;
 }
 
@@ -71,8 +71,8 @@ static bool arrived(void *context, moe_error *broken) {
     }
     *self->asked = message;
     self->asked = NULL;
-    if (message.failed && !moe_failed(self->asker_fault))
-        *self->asker_fault = trouble;
+    if (message.failed && !moe_failed(self->asker_error))
+        *self->asker_error = trouble;
     return true;
 }
 
@@ -102,19 +102,19 @@ void moe_leader_tell(moe_leader *leader, const moe_message *message, const void 
 }
 
 bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
-                    moe_error *fault) {
+                    moe_error *error) {
     moe_message sent;
     memcpy(&sent, message, sizeof sent);
     leader->asked = message;
-    leader->asker_fault = fault;
+    leader->asker_error = error;
     moe_leader_tell(leader, &sent, payload);
     while (leader->asked && !moe_failed(&leader->broken))
         moe_leader_listen(leader);
-    if (leader->asked && !moe_failed(fault))
-        *fault = leader->broken;
+    if (leader->asked && !moe_failed(error))
+        *error = leader->broken;
     leader->asked = NULL;
-    leader->asker_fault = NULL;
-    return !moe_failed(fault);
+    leader->asker_error = NULL;
+    return !moe_failed(error);
 }
 
 void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
@@ -150,7 +150,7 @@ void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
 }
 
 bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_error *fault) {
+                        const moe_step_hooks *hooks, moe_error *error) {
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_PROJECT, NULL);
     message.project.hidden = hooks->hidden;
@@ -160,30 +160,30 @@ bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, s
     // The sink may write where `hidden` lies, and can be called before the sending is over.
     memcpy(leader->engine->residual, hidden, message.payload_bytes[0]);
     leader->hooks = hooks;
-    return moe_leader_ask(leader, &message, leader->engine->residual, fault);
+    return moe_leader_ask(leader, &message, leader->engine->residual, error);
 }
 
 bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
-                      void *context, moe_error *fault) {
+                      void *context, moe_error *error) {
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_VISIT, sequence);
     leader->state_sink = sink;
     leader->state_context = context;
-    return moe_leader_ask(leader, &message, NULL, fault);
+    return moe_leader_ask(leader, &message, NULL, error);
 }
 
-moe_leader *moe_leader_open(moe_engine *engine, moe_error *fault) {
+moe_leader *moe_leader_open(moe_engine *engine, moe_error *error) {
     moe_leader *leader = calloc(1, sizeof *leader);
     if (!leader || !(leader->tokens = calloc(engine->plan.chunk, sizeof(int32_t)))) {
         free(leader);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     leader->engine = engine;
     moe_message greeting;
     moe_message_init(&greeting, MOE_MESSAGE_HELLO, NULL);
     greeting.hello = engine->traits;
-    if (!moe_leader_ask(leader, &greeting, NULL, fault)) {
+    if (!moe_leader_ask(leader, &greeting, NULL, error)) {
         moe_leader_close(leader);
         return NULL;
     }

@@ -1,5 +1,5 @@
 // The leader: rank 0's side of a cluster. Once the ring has failed, every call fails with that
-// fault.
+// error.
 #pragma once
 
 #include "cluster/protocol.h"
@@ -8,7 +8,7 @@
 typedef struct moe_leader moe_leader;
 
 // Greets the other ranks, and makes engine->traits those of the whole cluster.
-moe_leader *moe_leader_open(moe_engine *engine, moe_error *fault);
+moe_leader *moe_leader_open(moe_engine *engine, moe_error *error);
 // Stops the workers. Takes NULL.
 void moe_leader_close(moe_leader *leader);
 
@@ -16,7 +16,7 @@ void moe_leader_close(moe_leader *leader);
 void moe_leader_tell(moe_leader *leader, const moe_message *message, const void *payload);
 // Waits until the command has come back, in place; every microbatch lands meanwhile.
 bool moe_leader_ask(moe_leader *leader, moe_message *message, const void *payload,
-                    moe_error *fault);
+                    moe_error *error);
 
 // Passes on a step that this rank has just run.
 void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch);
@@ -27,6 +27,6 @@ bool moe_leader_idle(const moe_leader *leader);
 const moe_meter *moe_leader_spent(const moe_leader *leader);
 
 bool moe_leader_project(moe_leader *leader, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_error *fault);
+                        const moe_step_hooks *hooks, moe_error *error);
 bool moe_leader_visit(moe_leader *leader, const moe_sequence *sequence, moe_sink *sink,
-                      void *context, moe_error *fault);
+                      void *context, moe_error *error);

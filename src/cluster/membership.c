@@ -59,7 +59,7 @@ typedef struct {
     uint64_t cores;
 } greeting;
 
-static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_error *fault) {
+static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_error *error) {
     const greeting *theirs = &all[rank], *mine = &all[ring->rank];
     memcpy(ring->peers[rank].host, theirs->host, sizeof theirs->host);
     bool here = strcmp(theirs->host, mine->host) == 0;
@@ -68,7 +68,7 @@ static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_
     return ring->rank ||
            (strcmp(theirs->version, mine->version) == 0 &&
             strcmp(theirs->numerics, mine->numerics) == 0) ||
-           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+           moe_fail(error, MOE_ERROR_UNSUPPORTED,
                     "rank %zu (%s) runs moestream %s with numerics %.8s, and rank 0 runs %s with "
                     "%.8s; install the same moestream on every machine",
                     rank, theirs->host, theirs->version, theirs->numerics, mine->version,
@@ -76,23 +76,23 @@ static bool take_greeting(moe_ring *ring, size_t rank, const greeting *all, moe_
 }
 
 // Rank 0 alone judges, so that one line tells of a mismatch.
-static bool greet(moe_ring *ring, uint64_t cores, moe_error *fault) {
+static bool greet(moe_ring *ring, uint64_t cores, moe_error *error) {
     greeting mine = {"", MOE_VERSION_TEXT, MOE_NUMERICS_VERSION, cores};
     greeting *all = calloc(ring->size + 1, sizeof mine);
     gethostname(mine.host, sizeof mine.host - 1);
-    bool ok = all ? moe_ring_gather(ring, &mine, sizeof mine, all, fault) : moe_fail_memory(fault);
+    bool ok = all ? moe_ring_gather(ring, &mine, sizeof mine, all, error) : moe_fail_memory(error);
     pthread_mutex_lock(&ring->lock);
     for (size_t rank = 0; ok && rank < ring->size; rank++)
-        ok = take_greeting(ring, rank, all, fault);
+        ok = take_greeting(ring, rank, all, error);
     if (!ok && ring->peers)
-        moe_ring_give_up(ring, fault);
+        moe_ring_give_up(ring, error);
     pthread_mutex_unlock(&ring->lock);
     free(all);
     return ok;
 }
 
-moe_ring *moe_ring_join(const moe_ring_options *options, moe_error *fault) {
-    const moe_transport *mpi = moe_transport_load(fault);
+moe_ring *moe_ring_join(const moe_ring_options *options, moe_error *error) {
+    const moe_transport *mpi = moe_transport_load(error);
     if (!mpi)
         return NULL;
     if (mpi->bound_unasked(moe_usable_cores()))
@@ -103,14 +103,14 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_error *fault) {
         *ring = (moe_ring){mpi, *options, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (!ring || !start_heartbeat(ring)) {
         free(ring);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     double limit = options->patience + START_GRACE;
     if (!outlast(ring, MOE_HEARTBEAT_STARTING, limit)) {
         // MPI's start cannot be called off, so the heartbeat thread is left with the ring.
         moe_fail(
-            fault, MOE_ERROR_NETWORK,
+            error, MOE_ERROR_NETWORK,
             "not every rank has started within %.0f seconds; give each of them moe_options.cluster",
             limit);
         pthread_mutex_lock(&ring->lock);
@@ -120,7 +120,7 @@ moe_ring *moe_ring_join(const moe_ring_options *options, moe_error *fault) {
         pthread_detach(ring->heartbeat);
         return NULL;
     }
-    if (greet(ring, cores, fault))
+    if (greet(ring, cores, error))
         return ring;
     moe_ring_leave(ring);
     return NULL;

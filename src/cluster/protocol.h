@@ -35,7 +35,7 @@ enum { MOE_MESSAGE_PAYLOADS = 3 };
 
 typedef struct {
     moe_message_kind kind;
-    bool failed;        // a fault follows, and later ranks only pass the command on
+    bool failed;        // an error follows, and later ranks only pass the command on
     uintptr_t sequence; // its address on rank 0
     size_t length;      // of that sequence there
     size_t payload_bytes[MOE_MESSAGE_PAYLOADS];
@@ -82,13 +82,13 @@ typedef struct {
 // Zeroed to the last byte, since all of it is sent.
 void moe_message_init(moe_message *message, moe_message_kind kind, const moe_sequence *sequence);
 
-// `trouble` is sent along if the command has failed. `fault` is the ring's own failure.
+// `trouble` is sent along if the command has failed. `error` is the ring's own failure.
 bool moe_message_send(moe_ring *ring, const moe_message *message, const void *const *payloads,
                       const moe_error *trouble, const moe_ring_meanwhile *meanwhile,
-                      moe_error *fault);
+                      moe_error *error);
 
 // The payloads must be taken next, in order.
 bool moe_message_receive(moe_ring *ring, moe_message *message, moe_error *trouble,
-                         moe_error *fault);
+                         moe_error *error);
 bool moe_message_take(moe_ring *ring, const moe_message *message, size_t payload, void *to,
-                      size_t capacity, moe_error *fault);
+                      size_t capacity, moe_error *error);

@@ -44,17 +44,17 @@ static bool post_receive(moe_ring *ring, size_t rank, int tag, void *bytes, size
            moe_ring_check(ring, rank, ring->mpi->receive(rank, tag, bytes, count, transfer));
 }
 
-static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_error *fault) {
+static void attend(moe_ring *ring, const moe_ring_meanwhile *meanwhile, moe_error *error) {
     pthread_mutex_unlock(&ring->lock);
-    bool ok = meanwhile->arrived(meanwhile->context, fault);
+    bool ok = meanwhile->arrived(meanwhile->context, error);
     pthread_mutex_lock(&ring->lock);
     if (!ok)
-        moe_ring_give_up(ring, fault);
+        moe_ring_give_up(ring, error);
 }
 
 // What a rank sent before it left may still be on its way, so it is given time to arrive.
 static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
-                  const moe_ring_meanwhile *meanwhile, moe_error *fault) {
+                  const moe_ring_meanwhile *meanwhile, moe_error *error) {
     double since = moe_now(), last_present = since;
     while (!is_done(ring, rank, transfer)) {
         if (!ring->peers[rank].left)
@@ -64,25 +64,25 @@ static bool await(moe_ring *ring, size_t rank, moe_transport_request *transfer,
         if (moe_ring_is_broken(ring))
             return false;
         if (meanwhile && is_done(ring, previous_of(ring), &ring->length_transfer))
-            attend(ring, meanwhile, fault);
+            attend(ring, meanwhile, error);
         else
             back_off(ring, since);
     }
     return true;
 }
 
-static bool conclude(moe_ring *ring, bool ok, moe_error *fault) {
+static bool conclude(moe_ring *ring, bool ok, moe_error *error) {
     if (!ok)
-        moe_fail(fault, ring->broken.why.status, "%s", ring->broken.why.message);
+        moe_fail(error, ring->broken.why.status, "%s", ring->broken.why.message);
     pthread_mutex_unlock(&ring->lock);
     return ok;
 }
 
-static bool make_room(moe_ring *ring, size_t transfers, moe_error *fault) {
+static bool make_room(moe_ring *ring, size_t transfers, moe_error *error) {
     if (moe_reserve(&ring->sends, &ring->send_capacity, transfers, sizeof *ring->sends))
         return true;
-    moe_fail_memory(fault);
-    moe_ring_give_up(ring, fault);
+    moe_fail_memory(error);
+    moe_ring_give_up(ring, error);
     return false;
 }
 
@@ -91,28 +91,28 @@ static size_t piece_of(size_t count) {
 }
 
 bool moe_ring_send(moe_ring *ring, const void *bytes, size_t count,
-                   const moe_ring_meanwhile *meanwhile, moe_error *fault) {
+                   const moe_ring_meanwhile *meanwhile, moe_error *error) {
     size_t next = (ring->rank + 1) % ring->size, piece = piece_of(count);
     size_t pieces = moe_ceil_div(count, piece);
     uint64_t length = count;
     pthread_mutex_lock(&ring->lock);
-    bool ok = make_room(ring, pieces + 1, fault) &&
+    bool ok = make_room(ring, pieces + 1, error) &&
               post_send(ring, next, MOE_TAG_LENGTH, &length, sizeof length, &ring->sends[pieces]);
     for (size_t i = 0; ok && i < pieces; i++)
         ok = post_send(ring, next, MOE_TAG_PIECE, (const char *)bytes + i * piece,
                        moe_min(piece, count - i * piece), &ring->sends[i]);
     for (size_t i = 0; ok && i <= pieces; i++)
-        ok = await(ring, next, &ring->sends[i], meanwhile, fault);
-    return conclude(ring, ok, fault);
+        ok = await(ring, next, &ring->sends[i], meanwhile, error);
+    return conclude(ring, ok, error);
 }
 
-static bool await_length(moe_ring *ring, size_t capacity, moe_error *fault) {
+static bool await_length(moe_ring *ring, size_t capacity, moe_error *error) {
     size_t previous = previous_of(ring);
     for (double since = moe_now(); !is_done(ring, previous, &ring->length_transfer);) {
         if (moe_ring_is_broken(ring))
             return false;
         if (ring->peers[previous].left)
-            return moe_fail(fault, MOE_ERROR_CANCELLED, "rank %zu (%s) has left the job", previous,
+            return moe_fail(error, MOE_ERROR_CANCELLED, "rank %zu (%s) has left the job", previous,
                             ring->peers[previous].host);
         back_off(ring, since);
     }
@@ -123,10 +123,10 @@ static bool await_length(moe_ring *ring, size_t capacity, moe_error *fault) {
 }
 
 bool moe_ring_receive(moe_ring *ring, void *bytes, size_t capacity, size_t *count,
-                      moe_error *fault) {
+                      moe_error *error) {
     size_t previous = previous_of(ring);
     pthread_mutex_lock(&ring->lock);
-    bool ok = await_length(ring, capacity, fault);
+    bool ok = await_length(ring, capacity, error);
     size_t length = *count = ok ? (size_t)ring->length : 0;
     size_t piece = piece_of(length), pieces = moe_ceil_div(length, piece);
     ok = ok && post_receive(ring, previous, MOE_TAG_LENGTH, &ring->length, sizeof ring->length,
@@ -137,41 +137,41 @@ bool moe_ring_receive(moe_ring *ring, void *bytes, size_t capacity, size_t *coun
             ok = post_receive(ring, previous, MOE_TAG_PIECE, (char *)bytes + asked * piece,
                               moe_min(piece, length - asked * piece),
                               &transfers[asked % PIECES_ASKED]);
-        ok = ok && await(ring, previous, &transfers[done % PIECES_ASKED], NULL, fault);
+        ok = ok && await(ring, previous, &transfers[done % PIECES_ASKED], NULL, error);
         ring->peers[previous].silence = 0;
     }
-    return conclude(ring, ok, fault);
+    return conclude(ring, ok, error);
 }
 
-bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, moe_error *fault) {
+bool moe_ring_gather(moe_ring *ring, const void *mine, size_t size, void *all, moe_error *error) {
     pthread_mutex_lock(&ring->lock);
-    bool ok = make_room(ring, 2 * ring->size, fault);
+    bool ok = make_room(ring, 2 * ring->size, error);
     for (size_t rank = 0; ok && rank < ring->size; rank++)
         ok = post_receive(ring, rank, MOE_TAG_GATHER, (char *)all + rank * size, size,
                           &ring->sends[2 * rank]) &&
              post_send(ring, rank, MOE_TAG_GATHER, mine, size, &ring->sends[2 * rank + 1]);
     for (size_t i = 0; ok && i < 2 * ring->size; i++)
-        ok = await(ring, i / 2, &ring->sends[i], NULL, fault);
-    return conclude(ring, ok, fault);
+        ok = await(ring, i / 2, &ring->sends[i], NULL, error);
+    return conclude(ring, ok, error);
 }
 
-bool moe_ring_meet(moe_ring *ring, moe_error *fault) {
-    return moe_ring_gather(ring, "", 0, &(char){0}, fault);
+bool moe_ring_meet(moe_ring *ring, moe_error *error) {
+    return moe_ring_gather(ring, "", 0, &(char){0}, error);
 }
 
-bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, moe_error *fault) {
+bool moe_ring_broadcast(moe_ring *ring, size_t from, void *bytes, size_t size, moe_error *error) {
     char *all = calloc(ring->size, size);
-    bool ok = all ? moe_ring_gather(ring, bytes, size, all, fault) : moe_fail_memory(fault);
+    bool ok = all ? moe_ring_gather(ring, bytes, size, all, error) : moe_fail_memory(error);
     if (ok)
         memcpy(bytes, all + from * size, size);
     free(all);
     return ok;
 }
 
-bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_error *fault) {
+bool moe_ring_least(moe_ring *ring, size_t *values, size_t count, moe_error *error) {
     size_t *all = calloc(ring->size * count, sizeof *all);
-    bool ok = all ? moe_ring_gather(ring, values, count * sizeof *values, all, fault)
-                  : moe_fail_memory(fault);
+    bool ok = all ? moe_ring_gather(ring, values, count * sizeof *values, all, error)
+                  : moe_fail_memory(error);
     for (size_t i = 0; ok && i < ring->size * count; i++)
         values[i % count] = moe_min(values[i % count], all[i]);
     free(all);

@@ -49,7 +49,7 @@ bool moe_ring_send(moe_ring *, const void *bytes, size_t count, const moe_ring_m
                    moe_error *);
 
 // Waits for the next message from the previous rank. One of over `capacity` bytes is a failure.
-// If that rank has left instead, the fault is MOE_ERROR_CANCELLED, and the ring is still sound.
+// If that rank has left instead, the error is MOE_ERROR_CANCELLED, and the ring is still sound.
 bool moe_ring_receive(moe_ring *, void *bytes, size_t capacity, size_t *count, moe_error *);
 
 // Every rank gives `size` bytes, and gets those of all in `all`, by rank.

@@ -13,49 +13,49 @@ static const char REMEDY[] = "each rank must take the layers that follow those o
 
 // Ranks [first, end) are free, and lie between fixed ones that leave them `gap`.
 static bool check_gap(moe_layer_range gap, size_t first, size_t end, size_t ranks,
-                      moe_error *fault) {
+                      moe_error *error) {
     size_t room = gap.end - gap.first, free_ranks = end - first;
     if (!free_ranks && room)
         return end < ranks
-                   ? moe_fail(fault, MOE_ERROR_ARGUMENT,
+                   ? moe_fail(error, MOE_ERROR_ARGUMENT,
                               "layers %s are missing before rank %zu; %s",
                               moe_range_format(gap).text, end, REMEDY)
-                   : moe_fail(fault, MOE_ERROR_ARGUMENT,
+                   : moe_fail(error, MOE_ERROR_ARGUMENT,
                               "layers %s are missing after the last rank; add a rank for them",
                               moe_range_format(gap).text);
     return free_ranks <= room ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT,
+           moe_fail(error, MOE_ERROR_ARGUMENT,
                     "%zu layers are too few for ranks %zu to %zu; start fewer ranks", room, first,
                     end - 1);
 }
 
-bool moe_split_check(const moe_layer_range *ranges, size_t ranks, size_t layers, moe_error *fault) {
+bool moe_split_check(const moe_layer_range *ranges, size_t ranks, size_t layers, moe_error *error) {
     size_t next_layer = 0, next_rank = 0;
     for (size_t rank = 0; rank < ranks; rank++) {
         moe_layer_range range = ranges[rank];
         if (!range.end)
             continue;
         if (range.end > layers)
-            return moe_fail(fault, MOE_ERROR_ARGUMENT,
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "rank %zu is to take layers %s, but the model's last is %zu", rank,
                             moe_range_format(range).text, layers - 1);
         if (range.first < next_layer)
-            return moe_fail(fault, MOE_ERROR_ARGUMENT,
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "rank %zu has layers %s, and rank %zu has %s; %s", next_rank - 1,
                             moe_range_format(ranges[next_rank - 1]).text, rank,
                             moe_range_format(range).text, REMEDY);
-        if (!check_gap((moe_layer_range){next_layer, range.first}, next_rank, rank, ranks, fault))
+        if (!check_gap((moe_layer_range){next_layer, range.first}, next_rank, rank, ranks, error))
             return false;
         next_layer = range.end;
         next_rank = rank + 1;
     }
-    return check_gap((moe_layer_range){next_layer, layers}, next_rank, ranks, ranks, fault);
+    return check_gap((moe_layer_range){next_layer, layers}, next_rank, ranks, ranks, error);
 }
 
-moe_layer_range *moe_split_parse(const char *text, size_t layers, size_t *ranks, moe_error *fault) {
+moe_layer_range *moe_split_parse(const char *text, size_t layers, size_t *ranks, moe_error *error) {
     moe_layer_range *ranges = calloc(strlen(text) / 2 + 1, sizeof *ranges);
     if (!ranges) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     const char *next = text;
@@ -64,13 +64,13 @@ moe_layer_range *moe_split_parse(const char *text, size_t layers, size_t *ranks,
         next++;
     if (!sound || *next)
         moe_fail(
-            fault, MOE_ERROR_ARGUMENT,
+            error, MOE_ERROR_ARGUMENT,
             "moe_options.split takes a range of layers for each rank, such as 0-13,14-26, not '%s'",
             text);
-    else if (moe_split_check(ranges, *ranks, layers, fault))
+    else if (moe_split_check(ranges, *ranks, layers, error))
         return ranges;
     else
-        moe_error_prefix(fault, "moe_options.split = %s", text);
+        moe_error_prefix(error, "moe_options.split = %s", text);
     free(ranges);
     return NULL;
 }

@@ -27,7 +27,7 @@ static bool find_beside(const char *file, char path[PATH_MAX]) {
     return found;
 }
 
-const moe_transport *moe_transport_load(moe_error *fault) {
+const moe_transport *moe_transport_load(moe_error *error) {
     char path[PATH_MAX], program[PATH_MAX];
     Dl_info library;
     bool found = (dladdr(MODULE, &library) && find_beside(library.dli_fname, path)) ||
@@ -38,11 +38,11 @@ const moe_transport *moe_transport_load(moe_error *fault) {
     if (transport && strcmp(transport->version, MOE_VERSION_TEXT) == 0)
         return transport;
     if (transport)
-        moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(error, MOE_ERROR_UNSUPPORTED,
                  "%s is of moestream %s, not %s; install them together", MODULE, transport->version,
                  MOE_VERSION_TEXT);
     else
-        moe_fail(fault, MOE_ERROR_UNSUPPORTED, "moe_options.cluster needs MPI (%s); %s", dlerror(),
+        moe_fail(error, MOE_ERROR_UNSUPPORTED, "moe_options.cluster needs MPI (%s); %s", dlerror(),
                  found ? "install Open MPI"
                        : "install moestream-mpi, or build again with Open MPI");
     return NULL;

@@ -33,4 +33,4 @@ typedef struct {
 } moe_transport;
 
 // The module stays loaded: MPI cannot be taken out of a process.
-const moe_transport *moe_transport_load(moe_error *fault);
+const moe_transport *moe_transport_load(moe_error *error);

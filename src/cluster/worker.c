@@ -63,20 +63,20 @@ static moe_sequence *find(worker *self, uintptr_t id, size_t length) {
 }
 
 static bool send_result(worker *self, const moe_message *result, const void *first,
-                        const void *second, moe_error *fault) {
+                        const void *second, moe_error *error) {
     if (!moe_message_send(self->engine->ring, result,
                           (const void *[MOE_MESSAGE_PAYLOADS]){first, second}, NULL, NULL,
                           self->broken))
-        *fault = *self->broken;
-    return !moe_failed(fault);
+        *error = *self->broken;
+    return !moe_failed(error);
 }
 
-static bool send_choice(void *context, size_t part, const moe_choice *choice, moe_error *fault) {
+static bool send_choice(void *context, size_t part, const moe_choice *choice, moe_error *error) {
     moe_message message;
     moe_message_init(&message, MOE_RESULT_CHOICE, NULL);
     message.result.part = part;
     message.result.choice = *choice;
-    return send_result(context, &message, NULL, NULL, fault);
+    return send_result(context, &message, NULL, NULL, error);
 }
 
 static bool wants_hidden(const moe_message *message) {
@@ -84,7 +84,7 @@ static bool wants_hidden(const moe_message *message) {
 }
 
 static bool send_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_error *fault) {
+                        moe_error *error) {
     worker *self = context;
     const moe_architecture *shape = &self->engine->model->architecture;
     moe_message message;
@@ -93,14 +93,14 @@ static bool send_logits(void *context, size_t part, size_t position, float *logi
     message.result.position = position;
     message.payload_bytes[0] = shape->vocabulary * sizeof(float);
     message.payload_bytes[1] = wants_hidden(&self->message) ? shape->hidden * sizeof(float) : 0;
-    return send_result(self, &message, logits, self->engine->hidden, fault);
+    return send_result(self, &message, logits, self->engine->hidden, error);
 }
 
-static bool send_state(void *context, const void *bytes, size_t length, moe_error *fault) {
+static bool send_state(void *context, const void *bytes, size_t length, moe_error *error) {
     moe_message message;
     moe_message_init(&message, MOE_RESULT_STATE, NULL);
     message.payload_bytes[0] = length;
-    return send_result(context, &message, bytes, NULL, fault);
+    return send_result(context, &message, bytes, NULL, error);
 }
 
 static moe_step_hooks hooks_of(worker *self) {
@@ -235,19 +235,19 @@ static bool serve_one(worker *self) {
            self->message.kind != MOE_MESSAGE_STOP;
 }
 
-bool moe_worker_run(moe_engine *engine, moe_error *fault) {
+bool moe_worker_run(moe_engine *engine, moe_error *error) {
     worker self = {.engine = engine,
                    .last = moe_ring_rank(engine->ring) + 1 == moe_ring_size(engine->ring),
-                   .broken = fault,
+                   .broken = error,
                    .reported = moe_meter_read(engine),
                    .tokens =
                        calloc(moe_max(engine->plan.context, engine->plan.chunk), sizeof(int32_t))};
     if (!self.tokens)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     while (serve_one(&self))
         continue;
     while (self.replicas)
         forget(&self.replicas);
     free(self.tokens);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }

@@ -9,13 +9,13 @@ enum { HOST_BATCH = 16 };
 
 static const float PREFETCHES_REMEMBERED = 64;
 
-moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *fault) {
+moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *error) {
     const moe_slot_plan *plan = &setup->plan[MOE_TIER_HOST],
                         *device = &setup->plan[MOE_TIER_DEVICE];
     moe_expert_cache *cache = calloc(1, sizeof *cache);
     if (!cache || !(cache->claims = calloc(2 * plan->experts + 1, sizeof(claim)))) {
         free(cache);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     pthread_mutex_init(&cache->lock, NULL);
@@ -25,11 +25,11 @@ moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, m
     cache->device.backend = setup->device;
     cache->device.expert_locations = setup->expert_locations;
     cache->device.layer_bytes = device->layer_bytes;
-    if (!moe_usage_init(&cache->usage, plan->layers, plan->experts, fault) ||
+    if (!moe_usage_init(&cache->usage, plan->layers, plan->experts, error) ||
         !moe_host_init(&cache->host, setup->reader, setup->expert_locations, plan,
-                       setup->memory[MOE_TIER_HOST], &cache->usage, fault) ||
+                       setup->memory[MOE_TIER_HOST], &cache->usage, error) ||
         (setup->device && !moe_slots_init(&cache->device.slots, device,
-                                          setup->memory[MOE_TIER_DEVICE], &cache->usage, fault))) {
+                                          setup->memory[MOE_TIER_DEVICE], &cache->usage, error))) {
         moe_expert_cache_destroy(cache);
         return NULL;
     }
@@ -164,12 +164,12 @@ void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint
     pthread_mutex_unlock(&cache->lock);
 }
 
-static void await_room_or_arrival(moe_expert_cache *cache, moe_error *fault) {
+static void await_room_or_arrival(moe_expert_cache *cache, moe_error *error) {
     double start = moe_now();
     if (!moe_device_reap(&cache->device, true) && !moe_host_wait(&cache->host)) {
         // Prefetches that have landed are all that is left to hold the slots.
         if (!cache->prefetches_begun)
-            moe_fail(fault, MOE_ERROR_MEMORY,
+            moe_fail(error, MOE_ERROR_MEMORY,
                      "the expert cache has no slot; raise moe_options.memory");
         drop_prefetches(cache);
     }
@@ -196,7 +196,7 @@ static void retire_on_host(moe_expert_cache *cache) {
         release(cache, &cache->claims[cache->released]);
 }
 
-static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], moe_error *fault) {
+static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], moe_error *error) {
     if (cache->taken == cache->wanted) {
         if (cache->on_device)
             moe_upload_finish(cache);
@@ -206,8 +206,8 @@ static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], mo
     }
     (cache->on_device ? moe_upload_retire : retire_on_host)(cache);
     for (;;) {
-        moe_host_reap(&cache->host, fault);
-        if (moe_failed(fault))
+        moe_host_reap(&cache->host, error);
+        if (moe_failed(error))
             return 0;
         moe_device_reap(&cache->device, false);
         start_reads(cache);
@@ -217,14 +217,14 @@ static size_t take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES], mo
             leases[i] = describe(cache, &cache->claims[cache->batch + i]);
         if (ready)
             return ready;
-        await_room_or_arrival(cache, fault);
+        await_room_or_arrival(cache, error);
     }
 }
 
 size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
-                             moe_error *fault) {
+                             moe_error *error) {
     pthread_mutex_lock(&cache->lock);
-    size_t ready = take(cache, leases, fault);
+    size_t ready = take(cache, leases, error);
     pthread_mutex_unlock(&cache->lock);
     return ready;
 }

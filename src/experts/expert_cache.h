@@ -38,7 +38,7 @@ typedef struct {
 
 enum { MOE_MAX_LEASES = 64 };
 
-moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *fault);
+moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *error);
 void moe_expert_cache_destroy(moe_expert_cache *cache);
 
 // `counts` holds, for each expert, how many of `rows` picked it; with 0 rows the request teaches
@@ -58,7 +58,7 @@ void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint
 // taken, or on failure. They may be used by ops issued before the next call. All or none of them
 // are `for_cpu`.
 size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
-                             moe_error *fault);
+                             moe_error *error);
 
 // Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.
 void moe_expert_cache_settle(moe_expert_cache *cache);

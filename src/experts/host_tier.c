@@ -13,7 +13,7 @@ enum { SMALL_SHARE = 3 };
 
 bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
                    const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
-                   void *memory, const moe_usage *usage, moe_error *fault) {
+                   void *memory, const moe_usage *usage, moe_error *error) {
     tier->reader = reader;
     tier->expert_locations = expert_locations;
     tier->layer_bytes = plan->layer_bytes;
@@ -26,7 +26,7 @@ bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
         tier->loads[i].next = tier->spare;
         tier->spare = &tier->loads[i];
     }
-    return moe_slots_init(&tier->slots, plan, memory, usage, fault);
+    return moe_slots_init(&tier->slots, plan, memory, usage, error);
 }
 
 static moe_slot *claim(moe_host_tier *tier, size_t key, size_t bytes) {
@@ -80,13 +80,13 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
     }
 }
 
-void moe_host_reap(moe_host_tier *tier, moe_error *fault) {
+void moe_host_reap(moe_host_tier *tier, moe_error *error) {
     for (moe_expert_read **link = &tier->active, *load; (load = *link);) {
         if (!moe_read_done(&load->read)) {
             link = &load->next;
             continue;
         }
-        if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, fault))
+        if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, error))
             moe_slots_vacate(&tier->slots, load->slot);
         load->slot->loading = false;
         load->slot->leases--;

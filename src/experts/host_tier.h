@@ -31,7 +31,7 @@ typedef struct {
 // The locations, the plan's sizes and the usage must outlive the tier.
 bool moe_host_init(moe_host_tier *tier, moe_reader *reader,
                    const moe_expert_locations *expert_locations, const moe_slot_plan *plan,
-                   void *memory, const moe_usage *usage, moe_error *fault);
+                   void *memory, const moe_usage *usage, moe_error *error);
 
 // Starts reading an expert that has no slot. The slot comes with a lease for the caller, and is
 // `loading` until a `reap` finds it done. NULL when there is no room just now.
@@ -42,7 +42,7 @@ void moe_host_hurry(moe_host_tier *tier, const moe_slot *slot);
 void moe_host_cancel(moe_host_tier *tier, moe_slot *slot);
 
 // Retires the reads that are done. One that failed vacates its slot and records why.
-void moe_host_reap(moe_host_tier *tier, moe_error *fault);
+void moe_host_reap(moe_host_tier *tier, moe_error *error);
 
 // Blocks until the read that should land first has, or spends a moment on touching slots that
 // will soon be claimed. False if there is neither to do.

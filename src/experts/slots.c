@@ -38,7 +38,7 @@ moe_slot_count moe_slots_count(const moe_slot_plan *plan) {
 }
 
 bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,
-                    const moe_usage *usage, moe_error *fault) {
+                    const moe_usage *usage, moe_error *error) {
     size_t count = moe_slots_count(plan).slots, keys = usage->layers * usage->experts;
     *slots = (moe_slots){.usage = usage,
                          .slots = calloc(count + 1, sizeof(moe_slot)),
@@ -47,7 +47,7 @@ bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,
                          .by_key = calloc(keys + 1, sizeof(int32_t)),
                          .held = calloc(usage->layers, sizeof(size_t))};
     if (!slots->slots || !slots->by_key || !slots->held)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     deal(plan, slots->slots, memory);
     for (size_t key = 0; key < keys; key++)
         slots->by_key[key] = MOE_NO_KEY;

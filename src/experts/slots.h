@@ -64,7 +64,7 @@ typedef struct moe_slots {
 } moe_slots;
 
 bool moe_slots_init(moe_slots *slots, const moe_slot_plan *plan, void *memory,
-                    const moe_usage *usage, moe_error *fault);
+                    const moe_usage *usage, moe_error *error);
 void moe_slots_free(moe_slots *slots);
 
 static inline moe_slot *moe_slots_find(const moe_slots *slots, size_t key) {

@@ -16,11 +16,11 @@ enum { STEP_TOKENS = 4, EARLIER_RUN_TOKENS = 16 };
 // Keeps averages out of the slow subnormal range, and every chance above zero.
 static const float FLOOR = 1e-9F;
 
-bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_error *fault) {
+bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_error *error) {
     size_t keys = layers * experts;
     float *numbers = calloc(4 * keys + layers, sizeof *numbers);
     if (!numbers)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     *usage = (moe_usage){.layers = layers,
                          .experts = experts,
                          .kept_layer = MOE_NO_LAYER,

@@ -20,7 +20,7 @@ typedef struct {
     float *layer_wait;     // by key: tokens until its layer runs again, counted from layer 0
 } moe_usage;
 
-bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_error *fault);
+bool moe_usage_init(moe_usage *usage, size_t layers, size_t experts, moe_error *error);
 void moe_usage_free(moe_usage *usage);
 
 // `counts` holds, for each of the layer's experts, how many of the step's `rows` picked it.

@@ -19,11 +19,11 @@ static const char *path_in_source(moe_checkpoint *checkpoint, const char *name) 
 }
 
 const char *moe_checkpoint_add_file(moe_checkpoint *checkpoint, const moe_source_file *file,
-                                    moe_error *fault) {
+                                    moe_error *error) {
     const char *path = file->path ? file->path : path_in_source(checkpoint, file->name);
     if (!path || !moe_reserve(&checkpoint->files, &checkpoint->file_capacity,
                               checkpoint->file_count + 1, sizeof *checkpoint->files)) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     checkpoint->files[checkpoint->file_count++] =
@@ -44,19 +44,19 @@ uint64_t moe_tensor_span(const moe_tensor *tensor) {
     return overflow ? UINT64_MAX : span;
 }
 
-bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, moe_error *fault) {
+bool moe_checkpoint_add_tensor(moe_checkpoint *checkpoint, moe_tensor tensor, moe_error *error) {
     tensor.file = checkpoint->file_count - 1;
     if (!tensor.stride)
         tensor.stride = tensor.bytes / slab_count(&tensor);
     const moe_weight_file *file = &checkpoint->files[tensor.file];
     uint64_t size = file->source_file->size;
     if (tensor.offset > size || moe_tensor_span(&tensor) > size - tensor.offset)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s is cut short: its %" PRIu64 " bytes do not hold %s; %s", file->path,
                         size, tensor.name, moe_source_remedy(checkpoint->source));
     if (!moe_reserve(&checkpoint->tensors, &checkpoint->tensor_capacity,
                      checkpoint->tensor_count + 1, sizeof tensor))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     checkpoint->tensors[checkpoint->tensor_count++] = tensor;
     return true;
 }
@@ -78,7 +78,7 @@ static bool has_disputed_id(const moe_tensor *tensor) {
     return type == MOE_NVFP4 || type == MOE_Q1_0 || type == MOE_Q2_0;
 }
 
-bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_error *fault) {
+bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe_error *error) {
     size_t count = checkpoint->tensor_count - first;
     if (!count)
         return true;
@@ -91,12 +91,12 @@ bool moe_checkpoint_refuse_overlap(moe_checkpoint *checkpoint, size_t first, moe
         bool overlap = before && next->offset < end_of_first_run(before);
         if (overlap && has_disputed_id(before))
             return moe_fail(
-                fault, MOE_ERROR_UNSUPPORTED,
+                error, MOE_ERROR_UNSUPPORTED,
                 "%s in %s is too short for its type %s, as forks of llama.cpp write it; "
                 "use a file made for llama.cpp itself",
                 before->name, checkpoint->files[before->file].path, before->dtype);
         if (overlap)
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "%s is damaged: its tensors %s and %s overlap; " MOE_MALFORMED_REMEDY,
                             checkpoint->files[next->file].path, before->name, next->name);
         before = next;
@@ -115,7 +115,7 @@ static int compare_names_then_files(const void *a, const void *b) {
 }
 
 bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_map,
-                         size_t required_files, moe_error *fault) {
+                         size_t required_files, moe_error *error) {
     moe_tensor *tensors = checkpoint->tensors;
     if (!checkpoint->tensor_count)
         return true;
@@ -130,7 +130,7 @@ bool moe_checkpoint_sort(moe_checkpoint *checkpoint, const json_object *weight_m
         const moe_weight_file *second = &checkpoint->files[next->file];
         const char *chosen = moe_json_text(weight_map, next->name);
         if (first == second || (!chosen && next->file < required_files))
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "%s is in both %s and %s; move out the one that is not this model's",
                             next->name, first->path, second->path);
         if (chosen && strcmp(chosen, second->source_file->name) == 0)
@@ -148,24 +148,24 @@ const moe_tensor *moe_checkpoint_find(const moe_checkpoint *checkpoint, const ch
 }
 
 void moe_error_not_weights(const moe_source *source, const char *path, const char *kind,
-                           const moe_buffer *bytes, moe_error *fault) {
-    if (moe_refuse_lfs_pointer(path, bytes->data, bytes->length, fault))
-        moe_fail(fault, MOE_ERROR_INPUT, "%s is %s a %s file; %s", path,
+                           const moe_buffer *bytes, moe_error *error) {
+    if (moe_refuse_lfs_pointer(path, bytes->data, bytes->length, error))
+        moe_fail(error, MOE_ERROR_INPUT, "%s is %s a %s file; %s", path,
                  bytes->length ? "not" : "empty, not", kind, moe_source_remedy(source));
 }
 
-static bool load_configs(moe_checkpoint *checkpoint, moe_error *fault) {
+static bool load_configs(moe_checkpoint *checkpoint, moe_error *error) {
     moe_source *source = checkpoint->source;
     const moe_source_file *config = moe_source_find(source, "config.json");
     const moe_source_file *generation =
-        moe_source_optional(source, "generation_config.json", fault);
-    if (!config || moe_failed(fault))
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        moe_source_optional(source, "generation_config.json", error);
+    if (!config || moe_failed(error))
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s has no config.json; download it from the model's repository",
                         checkpoint->name);
-    return (checkpoint->config = moe_source_json(source, config, fault)) &&
+    return (checkpoint->config = moe_source_json(source, config, error)) &&
            (!generation ||
-            (checkpoint->generation_config = moe_source_json(source, generation, fault)));
+            (checkpoint->generation_config = moe_source_json(source, generation, error)));
 }
 
 static bool has_safetensors(const moe_source *source) {
@@ -183,13 +183,13 @@ static bool same_gguf_model(const char *a, const char *b) {
            shard_a.count == shard_b.count && strncmp(a, b, shard_a.start) == 0;
 }
 
-static bool find_only_gguf(const moe_source *source, const char **found, moe_error *fault) {
+static bool find_only_gguf(const moe_source *source, const char **found, moe_error *error) {
     for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
         if (!moe_is_gguf_model_name(name))
             continue;
         if (*found && !same_gguf_model(*found, name))
-            return moe_fail(fault, MOE_ERROR_ARGUMENT,
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "%s holds several models, such as %s and %s; name the file to use",
                             source->location, *found, name);
         *found = name;
@@ -197,53 +197,53 @@ static bool find_only_gguf(const moe_source *source, const char **found, moe_err
     return true;
 }
 
-static bool refuse_folder(const moe_source *source, moe_error *fault) {
+static bool refuse_folder(const moe_source *source, moe_error *error) {
     for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
         if (moe_name_ends(name, ".pth") ||
             (moe_name_starts(name, "pytorch_model") && moe_name_ends(name, ".bin")))
-            return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+            return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                             "%s has its weights only as PyTorch pickles (%s); use a safetensors or "
                             "GGUF copy of the model",
                             source->location, name);
     }
-    return moe_fail(fault, MOE_ERROR_INPUT,
+    return moe_fail(error, MOE_ERROR_INPUT,
                     "%s holds no .safetensors or .gguf weights; name a model's folder, or complete "
                     "the download, `moestream pull` or `moestream pack` that began it",
                     source->location);
 }
 
-static bool open_container(moe_checkpoint *checkpoint, const char *gguf_name, moe_error *fault) {
+static bool open_container(moe_checkpoint *checkpoint, const char *gguf_name, moe_error *error) {
     const moe_source *source = checkpoint->source;
     checkpoint->name = source->location;
     if (!gguf_name && moe_packed_claims(source)) {
         checkpoint->container = MOE_PACKED;
-        return moe_refuse_adapter(source, fault) && moe_packed_open(checkpoint, fault) &&
-               (checkpoint->gguf_tensors || load_configs(checkpoint, fault));
+        return moe_refuse_adapter(source, error) && moe_packed_open(checkpoint, error) &&
+               (checkpoint->gguf_tensors || load_configs(checkpoint, error));
     }
     if (!gguf_name && has_safetensors(source))
-        return moe_refuse_adapter(source, fault) && load_configs(checkpoint, fault) &&
-               moe_safetensors_open(checkpoint, fault);
-    if (!gguf_name && !find_only_gguf(source, &gguf_name, fault))
+        return moe_refuse_adapter(source, error) && load_configs(checkpoint, error) &&
+               moe_safetensors_open(checkpoint, error);
+    if (!gguf_name && !find_only_gguf(source, &gguf_name, error))
         return false;
     if (!gguf_name)
-        return refuse_folder(source, fault);
+        return refuse_folder(source, error);
     checkpoint->container = MOE_GGUF;
     if (!moe_is_ollama_manifest(source->location))
         checkpoint->name = path_in_source(checkpoint, gguf_name);
-    return checkpoint->name ? moe_gguf_open(checkpoint, gguf_name, fault) : moe_fail_memory(fault);
+    return checkpoint->name ? moe_gguf_open(checkpoint, gguf_name, error) : moe_fail_memory(error);
 }
 
-moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_error *fault) {
+moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_error *error) {
     moe_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint) {
         source->close(source);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     checkpoint->source = source;
-    if (!open_container(checkpoint, gguf_name, fault) ||
-        (checkpoint->gguf_tensors && !moe_ollama_apply_parameters(checkpoint, fault))) {
+    if (!open_container(checkpoint, gguf_name, error) ||
+        (checkpoint->gguf_tensors && !moe_ollama_apply_parameters(checkpoint, error))) {
         moe_checkpoint_close(checkpoint);
         return NULL;
     }
@@ -252,7 +252,7 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
 }
 
 // In a folder of several models, a projector that does not bear this one's name may be another's.
-bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *fault) {
+bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *error) {
     const moe_source *source = checkpoint->source;
     const moe_source_file *end = source->files + source->file_count, *best = NULL;
     if (!checkpoint->gguf_tensors)
@@ -276,19 +276,19 @@ bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *fault) 
                                              .file = checkpoint->file_count,
                                              .bytes = best->size,
                                              .stride = best->size};
-    return !best || moe_checkpoint_add_file(checkpoint, best, fault);
+    return !best || moe_checkpoint_add_file(checkpoint, best, error);
 }
 
-moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_error *fault) {
+moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_error *error) {
     if (moe_is_file(path) && !moe_is_ollama_manifest(path) &&
         (moe_name_ends(path, ".safetensors") || moe_name_ends(path, ".json"))) {
-        moe_fail(fault, MOE_ERROR_ARGUMENT, "%s is only a part of a model; name its folder", path);
+        moe_fail(error, MOE_ERROR_ARGUMENT, "%s is only a part of a model; name its folder", path);
         return NULL;
     }
     const char *gguf_name = NULL;
-    moe_source *source = moe_is_folder(path) ? moe_source_open_folder(path, fault)
-                                             : moe_source_open_beside(path, &gguf_name, fault);
-    return source ? moe_checkpoint_open(source, gguf_name, fault) : NULL;
+    moe_source *source = moe_is_folder(path) ? moe_source_open_folder(path, error)
+                                             : moe_source_open_beside(path, &gguf_name, error);
+    return source ? moe_checkpoint_open(source, gguf_name, error) : NULL;
 }
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint) {

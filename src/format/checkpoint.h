@@ -67,13 +67,13 @@ typedef struct {
 
 // Takes over `source`, also on failure. `gguf_name` is the (first) GGUF file in it, or NULL for a
 // safetensors or packed folder. Every tensor is checked to lie inside its file.
-moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_error *fault);
+moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, moe_error *error);
 
 // A checkpoint folder, a packed folder, a .gguf file or an Ollama manifest.
-moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_error *fault);
+moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_error *error);
 
 // Adds the vision projector (mmproj) that goes with a GGUF model, if there is one, to its files.
-bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *fault);
+bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *error);
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint);
 

@@ -21,11 +21,11 @@ bool moe_checksum_parse(json_object *value, uint64_t *checksum);
 // Whether a manifest's entry lists the checksum of the file's header, or of all of a file that has
 // none. A failure to read is a failure.
 bool moe_checksum_matches(moe_source *source, const json_object *entry, bool *matches,
-                          moe_error *fault);
+                          moe_error *error);
 
 // Gives weight file `file` the checksums in its manifest entry. The tensors must be sorted.
 bool moe_checksums_attach(moe_checkpoint *checkpoint, size_t file, const json_object *entry,
-                          moe_error *fault);
+                          moe_error *error);
 
 // Records that the expert or tensor of checksum `index` is damaged, and is false.
-bool moe_checksums_fail(const moe_weight_file *file, size_t index, bool more, moe_error *fault);
+bool moe_checksums_fail(const moe_weight_file *file, size_t index, bool more, moe_error *error);

@@ -28,7 +28,7 @@ void moe_digest_add(moe_digest *digest, const void *bytes, size_t length) {
         SHA1_Update(&digest->state.sha1, bytes, length);
 }
 
-bool moe_digest_check(moe_digest *digest, moe_error *fault) {
+bool moe_digest_check(moe_digest *digest, moe_error *error) {
     unsigned char sum[SHA256_DIGEST_LENGTH];
     bool sha256 = is_sha256(digest);
     if (sha256)
@@ -39,7 +39,7 @@ bool moe_digest_check(moe_digest *digest, moe_error *fault) {
     for (size_t i = 0; i < (sha256 ? SHA256_DIGEST_LENGTH : SHA_DIGEST_LENGTH); i++)
         snprintf(found + 2 * i, 3, "%02x", sum[i]);
     return strcmp(found, digest->expected) == 0 ||
-           moe_fail(fault, MOE_ERROR_NETWORK,
+           moe_fail(error, MOE_ERROR_NETWORK,
                     "the download is damaged: its %s hash is %s, not the published %s; run the "
                     "command again",
                     sha256 ? "SHA-256" : "git", found, digest->expected);

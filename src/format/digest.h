@@ -24,4 +24,4 @@ typedef struct {
 moe_digest moe_digest_start(const char *expected, uint64_t size);
 void moe_digest_add(moe_digest *digest, const void *bytes, size_t length);
 // A mismatch is reported as a damaged download.
-bool moe_digest_check(moe_digest *digest, moe_error *fault);
+bool moe_digest_check(moe_digest *digest, moe_error *error);

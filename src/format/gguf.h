@@ -43,11 +43,11 @@ typedef struct {
 
 // The file with the metadata: `name`, or the first part of the split file that it is a part of.
 const moe_source_file *moe_gguf_first_part(const moe_source *source, const char *name,
-                                           moe_error *fault);
+                                           moe_error *error);
 
 // Reads the metadata. Call moe_gguf_free whatever the outcome.
 bool moe_gguf_read(moe_gguf *gguf, moe_source *source, const moe_source_file *file,
-                   moe_error *fault);
+                   moe_error *error);
 void moe_gguf_free(moe_gguf *gguf);
 
 const moe_gguf_value *moe_gguf_find(const moe_gguf *gguf, const char *key);
@@ -65,19 +65,19 @@ bool moe_gguf_text(const moe_gguf *gguf, const char *key, moe_arena *arena, cons
 // The metadata's numbers and short arrays of them, by key, to release with json_object_put.
 // Integers are exact, as signed 64-bit ones. An array of integers of any length also has its
 // greatest entry under KEY.max.
-json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *fault);
+json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *error);
 
 // Gives a checkpoint whose tensors are sorted the configs that the metadata amounts to, as far as
 // they are the same in every family.
-bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_error *fault);
+bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_error *error);
 
 // Adds the file and its tensors, whose entries come next in `gguf`.
-bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_error *fault);
+bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_error *error);
 
 // Unless the model in the file `name` has a draft head: adds the one that is named after it, or
 // else of those beside it that fit, the nearest in bits.
-bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *fault);
+bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *error);
 
 // If the model in the file `name` needs a per-layer embedding table and lacks it: adds the file
 // beside it that matches best.
-bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *fault);
+bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *error);

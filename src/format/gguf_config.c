@@ -183,29 +183,29 @@ static void translate_generation(moe_gguf_translator *t, json_object *generation
         moe_gguf_put_number(t, stops, NULL, moe_gguf_get_at(t, "eos_token_ids", i, NAN));
 }
 
-bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_error *fault) {
+bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_error *error) {
     checkpoint->gguf_tensors = true;
     checkpoint->gguf_metadata = gguf->file;
     checkpoint->config = json_object_new_object();
     checkpoint->generation_config = json_object_new_object();
     moe_gguf_translator t = {.checkpoint = checkpoint, .config = checkpoint->config};
     if (!t.config || !moe_gguf_text(gguf, "general.architecture", &checkpoint->arena, &t.prefix))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (!t.prefix)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s names no general.architecture, so it is not a model", gguf->path);
     if (moe_gguf_find(gguf, "prism.hadamard.version"))
         return moe_fail(
-            fault, MOE_ERROR_UNSUPPORTED,
+            error, MOE_ERROR_UNSUPPORTED,
             "%s has Hadamard-rotated weights, which moestream does not run; use another "
             "quantization",
             gguf->path);
-    if (!(checkpoint->gguf_numbers = moe_gguf_numbers(gguf, fault)))
+    if (!(checkpoint->gguf_numbers = moe_gguf_numbers(gguf, error)))
         return false;
     checkpoint->gguf_architecture = t.prefix;
     moe_gguf_set_text(&t, "model_type", t.prefix);
     translate_common(&t, gguf);
     translate_rope_scaling(&t, gguf, &checkpoint->arena);
     translate_generation(&t, checkpoint->generation_config);
-    return !t.failed || moe_fail_memory(fault);
+    return !t.failed || moe_fail_memory(error);
 }

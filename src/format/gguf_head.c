@@ -11,13 +11,13 @@ static const char HEAD_MARK[] = "nextn.hnorm.weight";
 
 // A head's file repeats the embedding and the output; only the layer after the trunk's is taken.
 static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, const char *scope,
-                     moe_error *fault) {
+                     moe_error *error) {
     size_t files = checkpoint->file_count, first = checkpoint->tensor_count, end = first;
     int64_t hidden = 0;
     moe_json_integer(moe_json_get(checkpoint->config, "hidden_size"), &hidden);
     moe_gguf head;
-    bool read = moe_gguf_read(&head, checkpoint->source, file, fault) &&
-                moe_gguf_add_tensors(checkpoint, &head, fault);
+    bool read = moe_gguf_read(&head, checkpoint->source, file, error) &&
+                moe_gguf_add_tensors(checkpoint, &head, error);
     bool fits = false;
     moe_gguf_free(&head);
     for (size_t i = first; read && i < checkpoint->tensor_count; i++) {
@@ -32,7 +32,7 @@ static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, co
     return fits;
 }
 
-bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *fault) {
+bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *error) {
     const moe_source *source = checkpoint->source;
     int64_t layers = 0;
     moe_json_integer(moe_json_get(checkpoint->config, "num_hidden_layers"), &layers);
@@ -52,8 +52,8 @@ bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *
             if (own != rank)
                 continue;
             if (add_head(checkpoint, file, scope, &stray))
-                return moe_checkpoint_sort(checkpoint, NULL, required, fault);
-            if (moe_failed(&stray) && !moe_pass_over_head(checkpoint, &stray, fault))
+                return moe_checkpoint_sort(checkpoint, NULL, required, error);
+            if (moe_failed(&stray) && !moe_pass_over_head(checkpoint, &stray, error))
                 return false;
         }
     return true;

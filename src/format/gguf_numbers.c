@@ -44,19 +44,19 @@ static json_object *json_greatest(const moe_gguf *gguf, const moe_gguf_value *va
 
 // Takes over `made`. Of two values with one key the first counts, as in `moe_gguf_find`.
 static bool add(json_object *numbers, moe_gguf_string name, const char *suffix, json_object *made,
-                moe_error *fault) {
+                moe_error *error) {
     char key[KEY_BYTES + sizeof ".max"];
     snprintf(key, sizeof key, "%.*s%s", (int)name.length, name.text, suffix);
     bool known = moe_json_get(numbers, key);
     if (!known && made && json_object_object_add(numbers, key, made) == 0)
         return true;
     json_object_put(made);
-    return known || moe_fail_memory(fault);
+    return known || moe_fail_memory(error);
 }
 
-json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *fault) {
+json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *error) {
     json_object *numbers = json_object_new_object();
-    bool ok = numbers || moe_fail_memory(fault);
+    bool ok = numbers || moe_fail_memory(error);
     for (size_t i = 0, total = 0; ok && i < gguf->value_count; i++) {
         const moe_gguf_value *value = &gguf->values[i];
         size_t position = value->key;
@@ -67,12 +67,12 @@ json_object *moe_gguf_numbers(const moe_gguf *gguf, moe_error *fault) {
         bool kept = value->count <= LONGEST_ARRAY;
         total += 1 + (kept ? value->count : 0);
         ok = (total <= MOST_NUMBERS ||
-              moe_fail(fault, MOE_ERROR_INPUT,
+              moe_fail(error, MOE_ERROR_INPUT,
                        "%s has more than %d numbers among its settings, so it is not a model",
                        gguf->path, MOST_NUMBERS)) &&
-             (!kept || add(numbers, name, "", json_value(gguf, value), fault)) &&
+             (!kept || add(numbers, name, "", json_value(gguf, value), error)) &&
              (!value->array || is_float(value) ||
-              add(numbers, name, ".max", json_greatest(gguf, value), fault));
+              add(numbers, name, ".max", json_greatest(gguf, value), error));
     }
     if (ok)
         return numbers;

@@ -6,7 +6,7 @@
 #include "format/gguf.h"
 #include "format/gguf_names.h"
 
-bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *fault) {
+bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *error) {
     moe_source *source = checkpoint->source;
     char key[128];
     snprintf(key, sizeof key, "%s.ple.layers", checkpoint->gguf_architecture);
@@ -20,14 +20,14 @@ bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error 
             best = &source->files[i];
         }
     if (!best)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s lacks its table per_layer_token_embd; put the GGUF file that holds it "
                         "in the same folder, under a name that begins with ple-",
                         checkpoint->name);
     moe_gguf table;
-    bool ok = moe_gguf_read(&table, source, best, fault) &&
-              moe_gguf_add_tensors(checkpoint, &table, fault) &&
-              moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, fault);
+    bool ok = moe_gguf_read(&table, source, best, error) &&
+              moe_gguf_add_tensors(checkpoint, &table, error) &&
+              moe_checkpoint_sort(checkpoint, NULL, checkpoint->file_count, error);
     moe_gguf_free(&table);
     return ok;
 }

@@ -43,21 +43,21 @@ static int32_t token_id(const moe_gguf *gguf, const char *key, size_t token_coun
     return id >= 0 && id < (double)token_count ? (int32_t)id : -1;
 }
 
-static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_error *fault) {
+static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_error *error) {
     moe_arena *arena = &vocabulary->arena;
     const moe_gguf_value *tokens = find_strings(gguf, "tokenizer.ggml.tokens");
     const moe_gguf_value *merges = find_strings(gguf, "tokenizer.ggml.merges");
     if (!moe_gguf_text(gguf, "tokenizer.ggml.model", arena, &vocabulary->model) ||
         !moe_gguf_text(gguf, "tokenizer.ggml.pre", arena, &vocabulary->pre) ||
         !moe_gguf_text(gguf, "tokenizer.chat_template", arena, &vocabulary->chat_template))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (!vocabulary->model || !tokens)
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s holds no tokenizer; give the prompt as ids",
+        return moe_fail(error, MOE_ERROR_INPUT, "%s holds no tokenizer; give the prompt as ids",
                         gguf->path);
     size_t count = vocabulary->token_count = tokens->count;
     vocabulary->merge_count = merges ? merges->count : 0;
     if (count > MOE_MAX_TOKENS || vocabulary->merge_count > MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s has more tokens or merges than the limit of %d; give the prompt as ids",
                         gguf->path, MOE_MAX_TOKENS);
     vocabulary->bos = token_id(gguf, "tokenizer.ggml.bos_token_id", count);
@@ -75,15 +75,15 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_e
             (vocabulary->token_types = copy_types(gguf, count, arena)) &&
             (!scores || (vocabulary->scores = copy_scores(gguf, scores, count, arena))) &&
             (!merges || (vocabulary->merges = copy_strings(gguf, merges, arena)))) ||
-           moe_fail_memory(fault);
+           moe_fail_memory(error);
 }
 
 static bool read_from(moe_source *source, const moe_source_file *file,
-                      moe_gguf_vocabulary *vocabulary, moe_error *fault) {
+                      moe_gguf_vocabulary *vocabulary, moe_error *error) {
     moe_gguf gguf;
     *vocabulary = (moe_gguf_vocabulary){0};
-    bool ok = moe_gguf_read(&gguf, source, file, fault) && extract(&gguf, vocabulary, fault) &&
-              moe_ollama_read_modelfile(source, &vocabulary->arena, &vocabulary->modelfile, fault);
+    bool ok = moe_gguf_read(&gguf, source, file, error) && extract(&gguf, vocabulary, error) &&
+              moe_ollama_read_modelfile(source, &vocabulary->arena, &vocabulary->modelfile, error);
     moe_gguf_free(&gguf);
     if (!ok)
         moe_gguf_vocabulary_free(vocabulary);
@@ -91,17 +91,17 @@ static bool read_from(moe_source *source, const moe_source_file *file,
 }
 
 bool moe_gguf_vocabulary_read(const moe_checkpoint *checkpoint, moe_gguf_vocabulary *vocabulary,
-                              moe_error *fault) {
-    return read_from(checkpoint->source, checkpoint->gguf_metadata, vocabulary, fault);
+                              moe_error *error) {
+    return read_from(checkpoint->source, checkpoint->gguf_metadata, vocabulary, error);
 }
 
-bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_error *fault) {
+bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_error *error) {
     const char *name;
-    moe_source *source = moe_source_open_beside(path, &name, fault);
+    moe_source *source = moe_source_open_beside(path, &name, error);
     if (!source)
         return false;
-    const moe_source_file *file = moe_gguf_first_part(source, name, fault);
-    bool ok = file && read_from(source, file, vocabulary, fault);
+    const moe_source_file *file = moe_gguf_first_part(source, name, error);
+    bool ok = file && read_from(source, file, vocabulary, error);
     source->close(source);
     return ok;
 }

@@ -43,9 +43,9 @@ typedef struct {
 // For a checkpoint with `gguf_tensors`, packed or not. An open checkpoint keeps no vocabulary, so
 // this reads the metadata again. On failure there is nothing to free.
 bool moe_gguf_vocabulary_read(const moe_checkpoint *checkpoint, moe_gguf_vocabulary *vocabulary,
-                              moe_error *fault);
+                              moe_error *error);
 
 // From any GGUF file, even one with no tensors or of an architecture that does not run here.
-bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_error *fault);
+bool moe_gguf_vocabulary_load(const char *path, moe_gguf_vocabulary *vocabulary, moe_error *error);
 
 void moe_gguf_vocabulary_free(moe_gguf_vocabulary *vocabulary);

@@ -49,19 +49,19 @@ bool moe_is_ollama_manifest(const char *path) {
 }
 
 static const char *blob_path(const char *manifest, const json_object *layer, moe_arena *arena,
-                             moe_error *fault) {
+                             moe_error *error) {
     const char *digest = moe_json_text(layer, "digest"), *path = NULL;
     const char *hash = digest && moe_name_starts(digest, "sha256:") ? strchr(digest, ':') + 1 : "";
     if (strspn(hash, "0123456789abcdefABCDEF") != HASH_DIGITS || hash[HASH_DIGITS])
-        moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged digest; get it again with `ollama pull`",
+        moe_fail(error, MOE_ERROR_INPUT, "%s has a damaged digest; get it again with `ollama pull`",
                  manifest);
     else if (!(path = moe_arena_printf(arena, "%.*sblobs/sha256-%s", (int)store_length(manifest),
                                        manifest, hash)))
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     else if (!moe_is_file(path))
-        moe_fail(fault, MOE_ERROR_INPUT, "%s lacks its blob %s; get it again with `ollama pull`",
+        moe_fail(error, MOE_ERROR_INPUT, "%s lacks its blob %s; get it again with `ollama pull`",
                  manifest, path);
-    return moe_failed(fault) ? NULL : path;
+    return moe_failed(error) ? NULL : path;
 }
 
 // Ollama then writes the prompt with code of its own, and the TEMPLATE is a placeholder.
@@ -77,43 +77,43 @@ static bool has_renderer(const char *manifest, const json_object *root, moe_aren
 
 // Of two layers with one name the later counts, as it does for Ollama.
 static void add_layer(const char *manifest, const json_object *layer, bool has_template,
-                      moe_source_file *files, size_t *count, moe_arena *arena, moe_error *fault) {
+                      moe_source_file *files, size_t *count, moe_arena *arena, moe_error *error) {
     const char *type = moe_json_text(layer, "mediaType");
     for (size_t i = 0; type && moe_name_starts(type, MEDIA_TYPE) && i < MOE_COUNT(LAYERS); i++) {
         if (strcmp(type + strlen(MEDIA_TYPE), LAYERS[i].type) != 0 ||
             (LAYERS[i].name == TEMPLATE && !has_template))
             continue;
         if (LAYERS[i].refusal) {
-            moe_fail(fault, MOE_ERROR_UNSUPPORTED, "%s %s", manifest, LAYERS[i].refusal);
+            moe_fail(error, MOE_ERROR_UNSUPPORTED, "%s %s", manifest, LAYERS[i].refusal);
             return;
         }
         size_t place = 0;
         while (place < *count && files[place].name != LAYERS[i].name)
             place++;
         files[place] = (moe_source_file){.name = LAYERS[i].name,
-                                         .path = blob_path(manifest, layer, arena, fault)};
+                                         .path = blob_path(manifest, layer, arena, error)};
         *count += place == *count;
     }
 }
 
-moe_source *moe_ollama_open(const char *manifest, moe_error *fault) {
-    json_object *root = moe_json_load(manifest, fault);
+moe_source *moe_ollama_open(const char *manifest, moe_error *error) {
+    json_object *root = moe_json_load(manifest, error);
     const json_object *layers = moe_json_get(root, "layers");
     moe_source_file files[MOE_COUNT(LAYERS)];
     moe_arena arena = {0};
     size_t count = 0;
     bool has_template = !has_renderer(manifest, root, &arena);
-    for (size_t i = 0; i < moe_json_length(layers) && !moe_failed(fault); i++)
+    for (size_t i = 0; i < moe_json_length(layers) && !moe_failed(error); i++)
         add_layer(manifest, json_object_array_get_idx(layers, i), has_template, files, &count,
-                  &arena, fault);
+                  &arena, error);
     moe_source *source =
-        moe_failed(fault) ? NULL : moe_source_open_files(manifest, files, count, fault);
+        moe_failed(error) ? NULL : moe_source_open_files(manifest, files, count, error);
     moe_arena_free(&arena);
     json_object_put(root);
     if (!source || moe_source_find(source, MOE_OLLAMA_MODEL))
         return source;
     source->close(source);
-    moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+    moe_fail(error, MOE_ERROR_UNSUPPORTED,
              "%s has no weights on this machine, as Ollama's cloud models do not; use another tag",
              manifest);
     return NULL;
@@ -140,7 +140,7 @@ static bool copy_stop_strings(moe_checkpoint *checkpoint, const json_object *sto
     return strings;
 }
 
-bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *fault) {
+bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error) {
     static const struct {
         const char *theirs, *ours;
     } SAMPLING[] = {
@@ -153,7 +153,7 @@ bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *fault) {
         {"frequency_penalty", "frequency_penalty"},
     };
     const moe_source_file *file = moe_source_find(checkpoint->source, PARAMETERS);
-    json_object *parameters = file ? moe_source_json(checkpoint->source, file, fault) : NULL;
+    json_object *parameters = file ? moe_source_json(checkpoint->source, file, error) : NULL;
     if (!parameters)
         return !file;
     json_object *defaults = checkpoint->generation_config;
@@ -165,27 +165,27 @@ bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *fault) {
         ok = !value || set(defaults, SAMPLING[i].ours, json_object_get(value));
     }
     json_object_put(parameters);
-    return ok || moe_fail_memory(fault);
+    return ok || moe_fail_memory(error);
 }
 
 static bool read_setting(moe_source *source, const char *name, moe_arena *arena, const char **text,
-                         moe_error *fault) {
+                         moe_error *error) {
     const moe_source_file *file = moe_source_find(source, name);
     *text = NULL;
     if (!file || !file->size)
         return true;
     if (file->size > MAX_SETTING_BYTES)
-        return moe_fail_too_large(fault, name, MAX_SETTING_BYTES);
+        return moe_fail_too_large(error, name, MAX_SETTING_BYTES);
     moe_buffer bytes = {0};
-    bool ok = moe_source_read(source, file, 0, file->size, &bytes, fault) &&
-              ((*text = moe_arena_text(arena, bytes.data, bytes.length)) || moe_fail_memory(fault));
+    bool ok = moe_source_read(source, file, 0, file->size, &bytes, error) &&
+              ((*text = moe_arena_text(arena, bytes.data, bytes.length)) || moe_fail_memory(error));
     moe_buffer_free(&bytes);
     return ok;
 }
 
 bool moe_ollama_read_modelfile(moe_source *source, moe_arena *arena, moe_modelfile *modelfile,
-                               moe_error *fault) {
-    return read_setting(source, TEMPLATE, arena, &modelfile->template, fault) &&
-           read_setting(source, SYSTEM, arena, &modelfile->system, fault) &&
-           read_setting(source, MESSAGES, arena, &modelfile->messages, fault);
+                               moe_error *error) {
+    return read_setting(source, TEMPLATE, arena, &modelfile->template, error) &&
+           read_setting(source, SYSTEM, arena, &modelfile->system, error) &&
+           read_setting(source, MESSAGES, arena, &modelfile->messages, error);
 }

@@ -15,10 +15,10 @@ extern const char *const moe_ollama_settings[];
 bool moe_is_ollama_manifest(const char *path);
 
 // The blobs, under the names that a folder with the same model would give them.
-moe_source *moe_ollama_open(const char *manifest, moe_error *fault);
+moe_source *moe_ollama_open(const char *manifest, moe_error *error);
 
 // Lays the Modelfile's PARAMETERs, if the source has any, over the checkpoint's defaults.
-bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *fault);
+bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error);
 
 // TEMPLATE, SYSTEM and, as a JSON array, MESSAGE; each may be NULL.
 typedef struct {
@@ -26,4 +26,4 @@ typedef struct {
 } moe_modelfile;
 
 bool moe_ollama_read_modelfile(moe_source *source, moe_arena *arena, moe_modelfile *modelfile,
-                               moe_error *fault);
+                               moe_error *error);

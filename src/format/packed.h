@@ -19,7 +19,7 @@ bool moe_packed_claims(const moe_source *source);
 bool moe_packed_layers(const json_object *record, size_t *first, size_t *end);
 
 // The manifest, if the folder is finished, is of this version, and has every file at its size.
-json_object *moe_packed_manifest(moe_source *source, moe_error *fault);
+json_object *moe_packed_manifest(moe_source *source, moe_error *error);
 
 // The member of a manifest's "files" with that name, or NULL.
 const json_object *moe_packed_entry(const json_object *manifest, const char *name);

@@ -33,36 +33,36 @@ bool moe_names_pooling(const moe_checkpoint *checkpoint) {
                                     : moe_source_find(checkpoint->source, MOE_MODULES_FILE) != NULL;
 }
 
-static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_error *fault) {
+static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_error *error) {
     return moe_fail(
-        fault, MOE_ERROR_UNSUPPORTED,
+        error, MOE_ERROR_UNSUPPORTED,
         "%s has %.200s, which moestream does not run; use a model that takes plain text, "
         "and pools by the mean, the first token or the last",
         checkpoint->name, what);
 }
 
 static bool read_gguf(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_error *fault) {
+                      moe_error *error) {
     for (size_t i = 0; i < MOE_COUNT(MODES); i++)
         if (MODES[i].gguf_type == gguf_type(checkpoint)) {
             *pooling = (moe_embedding_pooling){(moe_pooling_mode)i, .normalize = true};
             return true;
         }
-    return refuse(checkpoint, "a reranker's pooling_type", fault);
+    return refuse(checkpoint, "a reranker's pooling_type", error);
 }
 
 static bool read_modules(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                         moe_error *fault) {
+                         moe_error *error) {
     enum { MOST_BYTES = 1 << 20 };
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_MODULES_FILE);
     moe_buffer text = {0};
     json_object *modules = NULL;
     if (moe_source_read(checkpoint->source, file, 0, moe_min(file->size, MOST_BYTES), &text,
-                        fault) &&
-        moe_json_prepare(text.data, text.length, MOE_MODULES_FILE, fault))
-        modules = moe_json_take(text.data, text.length, &(size_t){0}, fault);
+                        error) &&
+        moe_json_prepare(text.data, text.length, MOE_MODULES_FILE, error))
+        modules = moe_json_take(text.data, text.length, &(size_t){0}, error);
     if (!moe_json_length(modules))
-        moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is not a JSON list of modules; download it again",
+        moe_fail(error, MOE_ERROR_INPUT, "%s/%s is not a JSON list of modules; download it again",
                  checkpoint->name, MOE_MODULES_FILE);
     for (size_t i = 0; i < moe_json_length(modules); i++) {
         const char *type = moe_json_text(json_object_array_get_idx(modules, i), "type");
@@ -70,11 +70,11 @@ static bool read_modules(const moe_checkpoint *checkpoint, moe_embedding_pooling
         if (moe_name_ends(type, ".Normalize"))
             pooling->normalize = true;
         else if (!moe_name_ends(type, ".Transformer") && !moe_name_ends(type, ".Pooling"))
-            refuse(checkpoint, type, fault);
+            refuse(checkpoint, type, error);
     }
     json_object_put(modules);
     moe_buffer_free(&text);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // The one mode that the config asks for, by its name or its flag; NULL if it asks for several.
@@ -94,12 +94,12 @@ static const char *mode_asked(json_object *config) {
 }
 
 static bool read_mode(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_error *fault) {
+                      moe_error *error) {
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_POOLING_FILE);
     if (!file)
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s has %s but no %s; download that too",
+        return moe_fail(error, MOE_ERROR_INPUT, "%s has %s but no %s; download that too",
                         checkpoint->name, MOE_MODULES_FILE, MOE_POOLING_FILE);
-    json_object *config = moe_source_json(checkpoint->source, file, fault);
+    json_object *config = moe_source_json(checkpoint->source, file, error);
     const char *asked = config ? mode_asked(config) : NULL;
     size_t mode = asked ? 0 : MOE_COUNT(MODES);
     while (mode < MOE_COUNT(MODES) && strcmp(asked, MODES[mode].name) != 0 &&
@@ -108,34 +108,34 @@ static bool read_mode(const moe_checkpoint *checkpoint, moe_embedding_pooling *p
     if (mode < MOE_COUNT(MODES))
         pooling->mode = (moe_pooling_mode)mode;
     else
-        refuse(checkpoint, asked ? asked : "several pooling modes", fault);
+        refuse(checkpoint, asked ? asked : "several pooling modes", error);
     json_object_put(config);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // It may have a text changed before it is tokenized.
-static bool check_input(const moe_checkpoint *checkpoint, moe_error *fault) {
+static bool check_input(const moe_checkpoint *checkpoint, moe_error *error) {
     const moe_source_file *file = moe_source_find(checkpoint->source, MOE_INPUT_SETTINGS_FILE);
-    json_object *settings = file ? moe_source_json(checkpoint->source, file, fault) : NULL;
+    json_object *settings = file ? moe_source_json(checkpoint->source, file, error) : NULL;
     if (json_object_get_boolean(moe_json_get(settings, "do_lower_case")))
-        refuse(checkpoint, "do_lower_case in " MOE_INPUT_SETTINGS_FILE, fault);
+        refuse(checkpoint, "do_lower_case in " MOE_INPUT_SETTINGS_FILE, error);
     if (moe_json_get(moe_json_get(settings, "modality_config"), "message"))
-        refuse(checkpoint, "the modality 'message' in " MOE_INPUT_SETTINGS_FILE, fault);
+        refuse(checkpoint, "the modality 'message' in " MOE_INPUT_SETTINGS_FILE, error);
     json_object_put(settings);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_error *fault) {
+                      moe_error *error) {
     *pooling = (moe_embedding_pooling){0};
     if (!moe_names_pooling(checkpoint))
         return moe_fail(
-            fault, MOE_ERROR_UNSUPPORTED,
+            error, MOE_ERROR_UNSUPPORTED,
             "%s is no embedding model, since its files name no pooling; use one that is published "
             "for sentence-transformers",
             checkpoint->name);
     return checkpoint->gguf_tensors
-               ? read_gguf(checkpoint, pooling, fault)
-               : read_modules(checkpoint, pooling, fault) &&
-                     read_mode(checkpoint, pooling, fault) && check_input(checkpoint, fault);
+               ? read_gguf(checkpoint, pooling, error)
+               : read_modules(checkpoint, pooling, error) &&
+                     read_mode(checkpoint, pooling, error) && check_input(checkpoint, error);
 }

@@ -21,4 +21,4 @@ bool moe_names_pooling(const moe_checkpoint *checkpoint);
 
 // Fails for any other model, and for a pooling or a further module that moestream does not run.
 bool moe_pooling_read(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
-                      moe_error *fault);
+                      moe_error *error);

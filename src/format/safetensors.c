@@ -59,7 +59,7 @@ static bool read_placement(const header_reader *reader, const json_object *entry
 }
 
 static bool add_entry(const header_reader *reader, const char *name, const json_object *entry,
-                      moe_error *fault) {
+                      moe_error *error) {
     moe_checkpoint *checkpoint = reader->checkpoint;
     // GGUF blocks have no safetensors type, so a packed folder declares them as bytes.
     const json_object *holds =
@@ -68,21 +68,21 @@ static bool add_entry(const header_reader *reader, const char *name, const json_
     moe_tensor tensor = {0};
     if (!dtype_name || !read_shape(moe_json_get(holds ? holds : entry, "shape"), &tensor) ||
         !read_placement(reader, entry, &tensor))
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged entry for %s; %s", reader->path,
+        return moe_fail(error, MOE_ERROR_INPUT, "%s has a damaged entry for %s; %s", reader->path,
                         name, moe_source_remedy(checkpoint->source));
     moe_dtype dtype = moe_dtype_named(dtype_name);
     uint64_t bytes;
     if (dtype.name &&
         (!moe_dtype_bytes(dtype, tensor.shape, tensor.rank, &bytes) || bytes != tensor.bytes))
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s gives %s %" PRIu64
                         " bytes, at odds with its shape and type; " MOE_MALFORMED_REMEDY,
                         reader->path, name, tensor.bytes);
     tensor.name = moe_arena_text(&checkpoint->arena, name, strlen(name));
     tensor.dtype = dtype.name ? dtype.name
                               : moe_arena_text(&checkpoint->arena, dtype_name, strlen(dtype_name));
-    return tensor.name && tensor.dtype ? moe_checkpoint_add_tensor(checkpoint, tensor, fault)
-                                       : moe_fail_memory(fault);
+    return tensor.name && tensor.dtype ? moe_checkpoint_add_tensor(checkpoint, tensor, error)
+                                       : moe_fail_memory(error);
 }
 
 static bool accept(header_reader *reader, char mark) {
@@ -94,9 +94,9 @@ static bool accept(header_reader *reader, char mark) {
     return true;
 }
 
-static bool parse_value(header_reader *reader, json_object **value, moe_error *fault) {
+static bool parse_value(header_reader *reader, json_object **value, moe_error *error) {
     size_t used;
-    *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used, fault);
+    *value = moe_json_take(reader->next, (size_t)(reader->end - reader->next), &used, error);
     reader->next += used;
     return *value;
 }
@@ -107,18 +107,18 @@ static bool accept_null(header_reader *reader) {
 }
 
 // One member at a time: as a whole tree, a header would take 2 KB of memory for each tensor.
-static bool add_entries(header_reader *reader, moe_error *fault) {
+static bool add_entries(header_reader *reader, moe_error *error) {
     if (!accept(reader, '{'))
         return false;
     if (accept(reader, '}'))
         return true;
     do {
         json_object *key = NULL, *entry = NULL;
-        bool ok = parse_value(reader, &key, fault) && json_object_is_type(key, json_type_string) &&
+        bool ok = parse_value(reader, &key, error) && json_object_is_type(key, json_type_string) &&
                   accept(reader, ':') &&
-                  (accept_null(reader) || parse_value(reader, &entry, fault)) &&
+                  (accept_null(reader) || parse_value(reader, &entry, error)) &&
                   (strcmp(json_object_get_string(key), "__metadata__") == 0 ||
-                   add_entry(reader, json_object_get_string(key), entry, fault));
+                   add_entry(reader, json_object_get_string(key), entry, error));
         json_object_put(key);
         json_object_put(entry);
         if (!ok)
@@ -128,24 +128,24 @@ static bool add_entries(header_reader *reader, moe_error *fault) {
 }
 
 static bool read_header(header_reader *reader, const moe_source_file *file, const char *magic,
-                        moe_buffer *bytes, moe_error *fault) {
+                        moe_buffer *bytes, moe_error *error) {
     moe_source *source = reader->checkpoint->source;
     uint64_t length = UINT64_MAX;
     size_t start = strlen(magic) + sizeof length;
-    if (!moe_source_read(source, file, 0, moe_min(file->size, FIRST_READ), bytes, fault))
+    if (!moe_source_read(source, file, 0, moe_min(file->size, FIRST_READ), bytes, error))
         return false;
     if (bytes->length >= start && moe_name_starts(bytes->data, magic))
         memcpy(&length, bytes->data + strlen(magic), sizeof length);
     if (length > MAX_HEADER)
         return moe_fail_not_weights(source, reader->path, *magic ? "packed experts" : "safetensors",
-                                    bytes, fault);
+                                    bytes, error);
     reader->data_start = start + length;
     if (reader->data_start > file->size)
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s is cut short inside its header; %s",
+        return moe_fail(error, MOE_ERROR_INPUT, "%s is cut short inside its header; %s",
                         reader->path, moe_source_remedy(source));
     if (reader->data_start > bytes->length &&
         !moe_source_read(source, file, bytes->length, reader->data_start - bytes->length, bytes,
-                         fault))
+                         error))
         return false;
     reader->next = bytes->data + start;
     reader->end = reader->next + length;
@@ -153,16 +153,16 @@ static bool read_header(header_reader *reader, const moe_source_file *file, cons
 }
 
 bool moe_safetensors_add(moe_checkpoint *checkpoint, const moe_source_file *file, const char *magic,
-                         moe_error *fault) {
+                         moe_error *error) {
     header_reader reader = {.checkpoint = checkpoint,
-                            .path = moe_checkpoint_add_file(checkpoint, file, fault),
+                            .path = moe_checkpoint_add_file(checkpoint, file, error),
                             .strided = *magic};
     moe_buffer bytes = {0};
     size_t first = checkpoint->tensor_count;
-    bool ok = reader.path && read_header(&reader, file, magic, &bytes, fault) &&
-              (add_entries(&reader, fault) ||
-               moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged header; %s", reader.path,
+    bool ok = reader.path && read_header(&reader, file, magic, &bytes, error) &&
+              (add_entries(&reader, error) ||
+               moe_fail(error, MOE_ERROR_INPUT, "%s has a damaged header; %s", reader.path,
                         moe_source_remedy(checkpoint->source)));
     moe_buffer_free(&bytes);
-    return ok && moe_checkpoint_refuse_overlap(checkpoint, first, fault);
+    return ok && moe_checkpoint_refuse_overlap(checkpoint, first, error);
 }

@@ -32,19 +32,19 @@ bool moe_shard_name_parse(const char *name, const char *extension, moe_shard_nam
     return ok && shard->count;
 }
 
-static void fail_missing(const moe_source *source, const char *name, moe_error *fault) {
-    moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is missing; %s", source->location, name,
+static void fail_missing(const moe_source *source, const char *name, moe_error *error) {
+    moe_fail(error, MOE_ERROR_INPUT, "%s/%s is missing; %s", source->location, name,
              moe_source_remedy(source));
 }
 
 const moe_source_file *moe_shard_find(const moe_source *source, const char *name,
-                                      const moe_shard_name *shard, size_t index, moe_error *fault) {
+                                      const moe_shard_name *shard, size_t index, moe_error *error) {
     char sibling[4096];
     snprintf(sibling, sizeof sibling, "%.*s%0*zu%s", (int)shard->start, name, (int)shard->digits,
              index, name + shard->start + shard->digits);
     const moe_source_file *file = moe_source_find(source, sibling);
     if (!file)
-        fail_missing(source, sibling, fault);
+        fail_missing(source, sibling, error);
     return file;
 }
 
@@ -139,11 +139,11 @@ static void choose_unindexed(file_set *set, const moe_source *source) {
             choose(set, source, &source->files[i]);
 }
 
-bool moe_refuse_adapter(const moe_source *source, moe_error *fault) {
+bool moe_refuse_adapter(const moe_source *source, moe_error *error) {
     const moe_source_file *weights = moe_source_find(source, "adapter_model.safetensors");
     weights = weights ? weights : moe_source_find(source, "adapter_model.bin");
     return !weights || !moe_source_find(source, MOE_ADAPTER_CONFIG) ||
-           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+           moe_fail(error, MOE_ERROR_UNSUPPORTED,
                     "%s holds a PEFT adapter (%s), which moestream does not apply; merge it into "
                     "the weights with merge_and_unload, or move it out to run the model without it",
                     source->location, weights->name);
@@ -168,29 +168,29 @@ static bool is_companion(const moe_source_file *file, bool indexed) {
 
 // A subfolder that is named for its head may hold a whole other model.
 static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *file,
-                          moe_error *fault) {
+                          moe_error *error) {
     size_t first = checkpoint->tensor_count;
-    if (!moe_safetensors_add(checkpoint, file, "", fault))
+    if (!moe_safetensors_add(checkpoint, file, "", error))
         return false;
     for (size_t i = first; strchr(file->name, '/') && i < checkpoint->tensor_count; i++)
         if (strstr(checkpoint->tensors[i].name, "layers.1."))
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "%s/%s holds more than a draft head; move it out of the model's folder",
                             checkpoint->name, file->name);
     return true;
 }
 
-bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_error *reason, moe_error *fault) {
+bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_error *reason, moe_error *error) {
     if (reason->status == MOE_ERROR_MEMORY ||
         (checkpoint->source->remote && reason->status != MOE_ERROR_INPUT))
-        return moe_fail(fault, reason->status, "%s", reason->message);
+        return moe_fail(error, reason->status, "%s", reason->message);
     checkpoint->unread_draft_head = moe_arena_printf(&checkpoint->arena, "%s", reason->message);
     return true;
 }
 
 // They join in if they can be read, and do no harm if not. `chosen` marks the files added already.
 static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool indexed,
-                           moe_error *fault) {
+                           moe_error *error) {
     const moe_source *source = checkpoint->source;
     for (size_t i = 0; i < source->file_count; i++) {
         const moe_source_file *file = &source->files[i];
@@ -200,10 +200,10 @@ static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool 
             add_companion(checkpoint, file, &stray))
             continue;
         if (strcasestr(file->name, "mtp")) {
-            if (!moe_pass_over_head(checkpoint, &stray, fault))
+            if (!moe_pass_over_head(checkpoint, &stray, error))
                 return false;
         } else if (stray.status != MOE_ERROR_INPUT) {
-            return moe_fail(fault, stray.status, "%s", stray.message);
+            return moe_fail(error, stray.status, "%s", stray.message);
         }
         checkpoint->file_count = files;
         checkpoint->tensor_count = tensors;
@@ -211,12 +211,12 @@ static bool add_companions(moe_checkpoint *checkpoint, const bool *chosen, bool 
     return true;
 }
 
-bool moe_companions_add(moe_checkpoint *checkpoint, moe_error *fault) {
-    return add_companions(checkpoint, NULL, true, fault);
+bool moe_companions_add(moe_checkpoint *checkpoint, moe_error *error) {
+    return add_companions(checkpoint, NULL, true, error);
 }
 
 static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file_set *set,
-                       moe_error *fault) {
+                       moe_error *error) {
     const moe_source *source = checkpoint->source;
     choose_indexed(set, source, weight_map);
     bool indexed = is_whole(set);
@@ -229,20 +229,20 @@ static bool add_shards(moe_checkpoint *checkpoint, json_object *weight_map, file
         choose_unindexed(set, source);
     }
     if (moe_failed(&set->missing))
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s", set->missing.message);
+        return moe_fail(error, MOE_ERROR_INPUT, "%s", set->missing.message);
     for (size_t i = 0; i < source->file_count; i++)
-        if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", fault))
+        if (set->chosen[i] && !moe_safetensors_add(checkpoint, &source->files[i], "", error))
             return false;
     size_t required = checkpoint->file_count;
-    return add_companions(checkpoint, set->chosen, indexed, fault) &&
-           moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, fault);
+    return add_companions(checkpoint, set->chosen, indexed, error) &&
+           moe_checkpoint_sort(checkpoint, indexed ? weight_map : NULL, required, error);
 }
 
-bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_error *fault) {
+bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_error *error) {
     moe_source *source = checkpoint->source;
     const char *named = moe_json_text(checkpoint->config, "transformers_weights");
     if (named && strcmp(named, MOE_SINGLE_WEIGHTS) != 0 && strcmp(named, INDEX) != 0)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "%s/config.json sets transformers_weights to %s; rename that file to %s, "
                         "and remove the key",
                         source->location, named,
@@ -251,10 +251,10 @@ bool moe_safetensors_open(moe_checkpoint *checkpoint, moe_error *fault) {
     moe_error unread = {0}; // a damaged index is as good as none
     json_object *index = index_file ? moe_source_json(source, index_file, &unread) : NULL;
     if (moe_failed(&unread) && unread.status != MOE_ERROR_INPUT)
-        return moe_fail(fault, unread.status, "%s", unread.message);
+        return moe_fail(error, unread.status, "%s", unread.message);
     file_set set = {.chosen = calloc(source->file_count, sizeof *set.chosen)};
-    bool ok = set.chosen ? add_shards(checkpoint, moe_json_get(index, "weight_map"), &set, fault)
-                         : moe_fail_memory(fault);
+    bool ok = set.chosen ? add_shards(checkpoint, moe_json_get(index, "weight_map"), &set, error)
+                         : moe_fail_memory(error);
     free(set.chosen);
     json_object_put(index);
     return ok;

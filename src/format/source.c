@@ -42,7 +42,7 @@ char *moe_source_path(const moe_source *source, const moe_source_file *file) {
 // Reads whole aligned blocks, as direct reads must, and passes on the part that was asked for.
 static bool stream_blocks(int fd, const moe_source_file *file, const char *path, char *block,
                           size_t block_bytes, uint64_t offset, uint64_t end, moe_sink *sink,
-                          void *context, moe_error *fault) {
+                          void *context, moe_error *error) {
     bool direct = moe_set_direct(fd, true);
     moe_disable_readahead(fd);
     while (offset < end) {
@@ -59,16 +59,16 @@ static bool stream_blocks(int fd, const moe_source_file *file, const char *path,
             continue;
         struct stat status;
         if (count < 0 || fstat(fd, &status) != 0)
-            return moe_fail_errno(fault, "read", path);
-        if (!moe_source_file_unchanged(file, moe_stamp_of(&status), path, fault))
+            return moe_fail_errno(error, "read", path);
+        if (!moe_source_file_unchanged(file, moe_stamp_of(&status), path, error))
             return false;
         if ((size_t)count <= skip)
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "%s is cut short before byte %" PRIu64 "; copy it again", path, end);
         if (!direct)
             moe_drop_cached(fd, start, wanted);
         size_t length = moe_min((size_t)count - skip, end - offset);
-        if (!sink(context, block + skip, length, fault))
+        if (!sink(context, block + skip, length, error))
             return false;
         offset += length;
     }
@@ -76,23 +76,23 @@ static bool stream_blocks(int fd, const moe_source_file *file, const char *path,
 }
 
 bool moe_source_file_unchanged(const moe_source_file *file, moe_file_stamp found, const char *path,
-                               moe_error *fault) {
+                               moe_error *error) {
     return moe_same_stamp(file->stamp, found) ||
-           moe_fail(fault, MOE_ERROR_IO,
+           moe_fail(error, MOE_ERROR_IO,
                     "%s was changed while in use; try again when nothing is writing it", path);
 }
 
 static bool stream_folder(moe_source *source, const moe_source_file *file, uint64_t offset,
-                          uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
+                          uint64_t length, moe_sink *sink, void *context, moe_error *error) {
     size_t block_bytes =
         moe_round_up(moe_min(length, READ_BYTES) + MOE_DIRECT_ALIGNMENT, MOE_DIRECT_ALIGNMENT);
     char *path = moe_source_path(source, file);
     char *block = aligned_alloc(MOE_DIRECT_ALIGNMENT, block_bytes);
     int fd = path && block ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    bool ok = ((path && block) || moe_fail_memory(fault)) &&
-              (fd >= 0 || moe_fail_errno(fault, "open", path)) &&
+    bool ok = ((path && block) || moe_fail_memory(error)) &&
+              (fd >= 0 || moe_fail_errno(error, "open", path)) &&
               stream_blocks(fd, file, path, block, block_bytes, offset, offset + length, sink,
-                            context, fault);
+                            context, error);
     if (fd >= 0)
         close(fd);
     free(block);
@@ -122,17 +122,17 @@ static bool add_file(folder_source *folder, const char *prefix, const char *name
     return true;
 }
 
-static bool list_subfolder(folder_source *folder, const char *name, moe_error *fault);
+static bool list_subfolder(folder_source *folder, const char *name, moe_error *error);
 
 // `prefix` is empty, or a subfolder and a slash.
 static bool list_entries(folder_source *folder, DIR *listing, const char *prefix,
-                         moe_error *fault) {
+                         moe_error *error) {
     bool ok = true;
     const char *path = folder->source.location;
-    for (const char *name; ok && (name = moe_folder_next(listing, path, fault));) {
+    for (const char *name; ok && (name = moe_folder_next(listing, path, error));) {
         struct stat status;
         if (fstatat(dirfd(listing), name, &status, 0) != 0) // a link may lead nowhere
-            ok = (errno != EIO && errno != ENOMEM) || moe_fail_errno(fault, "list", path);
+            ok = (errno != EIO && errno != ENOMEM) || moe_fail_errno(error, "list", path);
         else if (S_ISREG(status.st_mode) &&
                  (!*prefix || moe_name_ends(name, ".safetensors") ||
                   moe_name_ends(name, ".jinja") || strcmp(prefix, MOE_POOLING_FOLDER "/") == 0))
@@ -140,19 +140,19 @@ static bool list_entries(folder_source *folder, DIR *listing, const char *prefix
         else if (S_ISDIR(status.st_mode) && !*prefix &&
                  (strcasestr(name, "mtp") || strcmp(name, MOE_TEMPLATES_FOLDER) == 0 ||
                   strcmp(name, MOE_POOLING_FOLDER) == 0))
-            ok = list_subfolder(folder, name, fault);
+            ok = list_subfolder(folder, name, error);
     }
-    return ok && !moe_failed(fault);
+    return ok && !moe_failed(error);
 }
 
 // One that cannot be opened is passed over.
-static bool list_subfolder(folder_source *folder, const char *name, moe_error *fault) {
+static bool list_subfolder(folder_source *folder, const char *name, moe_error *error) {
     const char *prefix = moe_arena_printf(&folder->arena, "%s/", name);
     const char *path = moe_arena_printf(&folder->arena, "%s/%s", folder->source.location, name);
     DIR *listing = prefix && path ? opendir(path) : NULL;
     if (!listing)
         return prefix && path;
-    bool ok = list_entries(folder, listing, prefix, fault);
+    bool ok = list_entries(folder, listing, prefix, error);
     closedir(listing);
     return ok;
 }
@@ -172,12 +172,12 @@ static folder_source *new_folder(const char *location) {
     return NULL;
 }
 
-// A failure that has left no fault is a lack of memory.
-static moe_source *finish_folder(folder_source *folder, bool listed, moe_error *fault) {
+// A failure that has left no error is a lack of memory.
+static moe_source *finish_folder(folder_source *folder, bool listed, moe_error *error) {
     if (!listed) {
         if (folder)
             close_folder(&folder->source);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     if (folder->source.file_count)
@@ -186,46 +186,46 @@ static moe_source *finish_folder(folder_source *folder, bool listed, moe_error *
     return &folder->source;
 }
 
-moe_source *moe_source_open_folder(const char *path, moe_error *fault) {
+moe_source *moe_source_open_folder(const char *path, moe_error *error) {
     DIR *listing = opendir(path);
     if (!listing) {
-        moe_error_errno(fault, "open the folder", path);
+        moe_error_errno(error, "open the folder", path);
         return NULL;
     }
     folder_source *folder = new_folder(path);
-    bool listed = folder && list_entries(folder, listing, "", fault);
+    bool listed = folder && list_entries(folder, listing, "", error);
     closedir(listing);
-    return finish_folder(folder, listed, fault);
+    return finish_folder(folder, listed, error);
 }
 
 moe_source *moe_source_open_files(const char *location, const moe_source_file *files, size_t count,
-                                  moe_error *fault) {
+                                  moe_error *error) {
     folder_source *folder = new_folder(location);
     bool listed = folder;
     for (size_t i = 0; listed && i < count; i++) {
         struct stat status;
         listed =
-            (stat(files[i].path, &status) == 0 || moe_fail_errno(fault, "open", files[i].path)) &&
+            (stat(files[i].path, &status) == 0 || moe_fail_errno(error, "open", files[i].path)) &&
             add_file(folder, "", files[i].name, &status) &&
             (folder->files[i].path = moe_arena_printf(&folder->arena, "%s", files[i].path));
     }
-    return finish_folder(folder, listed, fault);
+    return finish_folder(folder, listed, error);
 }
 
-moe_source *moe_source_open_beside(const char *path, const char **name, moe_error *fault) {
+moe_source *moe_source_open_beside(const char *path, const char **name, moe_error *error) {
     if (access(path, R_OK) != 0) {
-        moe_error_errno(fault, "open", path);
+        moe_error_errno(error, "open", path);
         return NULL;
     }
     if (moe_is_ollama_manifest(path)) {
         *name = MOE_OLLAMA_MODEL;
-        return moe_ollama_open(path, fault);
+        return moe_ollama_open(path, error);
     }
     *name = moe_base_name(path);
     char *folder = *name > path ? strndup(path, (size_t)(*name - path)) : strdup(".");
-    moe_source *source = folder ? moe_source_open_folder(folder, fault) : NULL;
+    moe_source *source = folder ? moe_source_open_folder(folder, error) : NULL;
     if (!folder)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     free(folder);
     return source;
 }
@@ -238,39 +238,39 @@ const moe_source_file *moe_source_find(const moe_source *source, const char *nam
 }
 
 const moe_source_file *moe_source_optional(const moe_source *source, const char *name,
-                                           moe_error *fault) {
+                                           moe_error *error) {
     const moe_source_file *file = moe_source_find(source, name);
     moe_arena path = {0};
     if (!file && !source->remote) // the listing leaves such links out
-        moe_optional_file(&path, source->location, name, fault);
+        moe_optional_file(&path, source->location, name, error);
     moe_arena_free(&path);
     return file;
 }
 
-static bool append(void *context, const void *bytes, size_t length, moe_error *fault) {
+static bool append(void *context, const void *bytes, size_t length, moe_error *error) {
     moe_buffer *buffer = context;
     moe_buffer_append(buffer, bytes, length);
-    return !buffer->failed || moe_fail_memory(fault);
+    return !buffer->failed || moe_fail_memory(error);
 }
 
 bool moe_source_read(moe_source *source, const moe_source_file *file, uint64_t offset,
-                     size_t length, moe_buffer *bytes, moe_error *fault) {
+                     size_t length, moe_buffer *bytes, moe_error *error) {
     size_t start = bytes->length;
-    if (!append(bytes, "", 0, fault) ||
-        (length && !source->stream(source, file, offset, length, append, bytes, fault)))
+    if (!append(bytes, "", 0, error) ||
+        (length && !source->stream(source, file, offset, length, append, bytes, error)))
         return false;
     if (!file->hash || length != file->size)
         return true;
     moe_digest digest = moe_digest_start(file->hash, length);
     moe_digest_add(&digest, bytes->data + start, length);
-    return moe_source_check_digest(source, file, &digest, fault);
+    return moe_source_check_digest(source, file, &digest, error);
 }
 
 bool moe_source_check_digest(const moe_source *source, const moe_source_file *file,
-                             moe_digest *digest, moe_error *fault) {
-    if (moe_digest_check(digest, fault))
+                             moe_digest *digest, moe_error *error) {
+    if (moe_digest_check(digest, error))
         return true;
-    moe_error_prefix(fault, "%s: %s", source->location, file->name);
+    moe_error_prefix(error, "%s: %s", source->location, file->name);
     return false;
 }
 
@@ -281,17 +281,17 @@ const char *moe_source_remedy(const moe_source *source) {
                                                       : "download or copy it again";
 }
 
-json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_error *fault) {
+json_object *moe_source_json(moe_source *source, const moe_source_file *file, moe_error *error) {
     char *path = moe_source_path(source, file);
     moe_buffer text = {0};
     json_object *root = NULL;
     if (!path)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     else if (file->size > MOE_JSON_MAX_BYTES)
-        moe_fail_too_large(fault, path, MOE_JSON_MAX_BYTES);
-    else if (moe_source_read(source, file, 0, file->size, &text, fault))
+        moe_fail_too_large(error, path, MOE_JSON_MAX_BYTES);
+    else if (moe_source_read(source, file, 0, file->size, &text, error))
         root = (source->remote ? moe_json_parse : moe_json_parse_file)(text.data, text.length, path,
-                                                                       fault);
+                                                                       error);
     moe_buffer_free(&text);
     free(path);
     return root;

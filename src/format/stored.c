@@ -82,10 +82,10 @@ static bool locate(const moe_search *s) {
 }
 
 bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, size_t stack,
-                       size_t rows, size_t cols, moe_stored *stored, moe_error *fault) {
+                       size_t rows, size_t cols, moe_stored *stored, moe_error *error) {
     *stored = (moe_stored){.matrix = {.rows = rows, .cols = cols, .tile_rows = 1}, .stack = stack};
     const moe_tensor *weight = moe_stored_tensor(checkpoint, module);
-    moe_search s = {checkpoint, module, weight, stored, &stored->matrix, fault};
+    moe_search s = {checkpoint, module, weight, stored, &stored->matrix, error};
     if (is_foreign(&s))
         return false;
     if (!weight)

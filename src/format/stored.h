@@ -26,7 +26,7 @@ const moe_tensor *moe_stored_tensor(const moe_checkpoint *checkpoint, const char
 // [c, k, 1] are both [c, k]. The matrix takes in every scale of its module, GGUF's `module`.scale
 // too.
 bool moe_stored_locate(const moe_checkpoint *checkpoint, const char *module, size_t stack,
-                       size_t rows, size_t cols, moe_stored *stored, moe_error *fault);
+                       size_t rows, size_t cols, moe_stored *stored, moe_error *error);
 
 // Rows [first, first + count) of matrix `index`, as a stack of 1.
 moe_stored moe_stored_slice(const moe_stored *stored, size_t index, size_t first, size_t count);

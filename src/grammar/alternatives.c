@@ -69,7 +69,7 @@ static moe_rule branches_rule(moe_compiler *c, moe_terms terms, const moe_term *
 static moe_rule only_branch_rule(moe_compiler *c, moe_terms terms, const moe_term *open) {
     moe_terms only = terms;
     size_t count = moe_json_length(moe_schema_get(open->schema, MOE_KEY_ONE_OF));
-    for (size_t i = 0; i < count && !moe_failed(c->g->fault); i++) {
+    for (size_t i = 0; i < count && !moe_failed(c->g->error); i++) {
         const moe_schema *other = moe_schema_branch(&c->reader, open->schema, MOE_KEY_ONE_OF, i);
         if (i != open->index && !excludes(c, &terms, other))
             only = moe_terms_failing(c, only, other);

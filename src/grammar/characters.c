@@ -11,7 +11,7 @@ enum { MAX_DELIMITER = 64 };
 
 void moe_characters_add(moe_grammar *g, moe_characters *set, int32_t low, int32_t high) {
     if (!moe_reserve(&set->ranges, &set->capacity, set->count + 1, sizeof *set->ranges))
-        moe_fail_memory(g->fault);
+        moe_fail_memory(g->error);
     else if (low <= high)
         set->ranges[set->count++] = (struct moe_character_range){low, high};
 }

@@ -6,7 +6,7 @@
 #include "grammar/nodes.h"
 
 moe_rule moe_grammar_refuse_work(moe_grammar *g) {
-    g->over_limit |= !moe_failed(g->fault);
+    g->over_limit |= !moe_failed(g->error);
     return moe_refuse(
         g, "the schema has too many combinations of alternatives and references; simplify it");
 }
@@ -66,11 +66,11 @@ static bool has_live_parts(const moe_grammar *g, const moe_node *node) {
 }
 
 static moe_rule add(moe_grammar *g, moe_node node) {
-    if (moe_failed(g->fault))
+    if (moe_failed(g->error))
         return MOE_RULE_NOTHING;
     if (!moe_reserve(&g->nodes, &g->capacity, moe_min(g->count + 1, MOE_MAX_RULES), sizeof node) ||
         (2 * moe_min(g->count, MOE_MAX_RULES - 1) >= g->slot_count && !index_nodes(g)))
-        return moe_fail_memory(g->fault);
+        return moe_fail_memory(g->error);
     uint32_t *slot = is_declared(&node) ? &(uint32_t){0} : slot_of(g, &node);
     if (*slot)
         return *slot;
@@ -84,13 +84,13 @@ static moe_rule add(moe_grammar *g, moe_node node) {
     return *slot = (moe_rule)g->count++;
 }
 
-moe_grammar *moe_grammar_create(moe_error *fault) {
+moe_grammar *moe_grammar_create(moe_error *error) {
     moe_grammar *g = calloc(1, sizeof *g);
     if (!g) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
-    g->fault = fault;
+    g->error = error;
     g->most_steps = MOE_MAX_STEPS;
     g->most_rules = MOE_MAX_RULES;
     moe_rule_declare(g);
@@ -211,7 +211,7 @@ moe_rule moe_rule_any(moe_grammar *g, const moe_rule *rules, size_t count) {
 static bool find_live_rules(moe_grammar *g) {
     uint32_t *first_use = calloc(4 * g->count, sizeof *first_use);
     if (!first_use)
-        return moe_fail_memory(g->fault);
+        return moe_fail_memory(g->error);
     uint32_t *next_use = first_use + g->count, *pending = next_use + 2 * g->count;
     size_t count = 0;
     for (uint32_t use = 2; use < 2 * g->count; use++) {
@@ -252,7 +252,7 @@ static void classify_bytes(moe_grammar *g) {
 }
 
 bool moe_grammar_finish(moe_grammar *g, moe_rule start) {
-    if (moe_failed(g->fault) || !find_live_rules(g))
+    if (moe_failed(g->error) || !find_live_rules(g))
         return false;
     if (!g->nodes[start].live)
         return moe_grammar_refuse_dead(g);
@@ -260,7 +260,7 @@ bool moe_grammar_finish(moe_grammar *g, moe_rule start) {
     free(g->slots);
     g->slots = NULL;
     g->start = start;
-    g->fault = NULL;
+    g->error = NULL;
     return true;
 }
 

@@ -10,9 +10,9 @@ enum { MOE_MAX_CHOICES = 4096 };           // in one list of a schema
 enum { MOE_RULE_NOTHING, MOE_RULE_EMPTY }; // no text fits the one, and only "" the other
 #define MOE_UNBOUNDED SIZE_MAX
 
-// Failures while building go to `fault`, which must last until moe_grammar_finish. Rules that are
+// Failures while building go to `error`, which must last until moe_grammar_finish. Rules that are
 // made after one mean nothing, so a run of calls needs no checks.
-moe_grammar *moe_grammar_create(moe_error *fault);
+moe_grammar *moe_grammar_create(moe_error *error);
 void moe_grammar_destroy(moe_grammar *grammar);
 
 // A special token may spell a literal, and be part of the text before a delimiter; never JSON.

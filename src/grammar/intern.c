@@ -49,7 +49,7 @@ void *moe_intern(moe_grammar *g, moe_interner *interner, const void *wanted, boo
         *added = true;
         return memcpy(*slot, wanted, interner->record_bytes);
     }
-    moe_fail_memory(g->fault);
+    moe_fail_memory(g->error);
     return memset(interner->spare, 0, sizeof interner->spare);
 }
 

@@ -23,24 +23,24 @@ struct moe_matcher {
 _Static_assert(sizeof(moe_matcher) + (128 << 10) <= MOE_MATCHER_BYTES,
                "a mask for a million tokens fits too");
 
-static bool fail_full(moe_error *fault) {
-    return moe_fail(fault, MOE_ERROR_MEMORY,
+static bool fail_full(moe_error *error) {
+    return moe_fail(error, MOE_ERROR_MEMORY,
                     "following the schema takes too much memory; simplify "
                     "its patterns and alternatives");
 }
 
 moe_matcher *moe_matcher_create(const moe_grammar *grammar, const moe_token_trie *trie,
-                                const int32_t *stops, size_t stop_count, moe_error *fault) {
+                                const int32_t *stops, size_t stop_count, moe_error *error) {
     moe_matcher *matcher = calloc(1, sizeof *matcher);
     if (!matcher) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     matcher->trie = trie;
     matcher->stops = stops;
     matcher->stop_count = stop_count;
     matcher->state = moe_automaton_start(&matcher->automaton, grammar);
-    if (matcher->state != MOE_STATE_UNKNOWN || fail_full(fault))
+    if (matcher->state != MOE_STATE_UNKNOWN || fail_full(error))
         return matcher;
     moe_matcher_destroy(matcher);
     return NULL;
@@ -181,11 +181,11 @@ static const uint64_t *allowed_tokens(moe_matcher *matcher, size_t vocabulary) {
     return matcher->checker.failed ? NULL : allowed;
 }
 
-bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_error *fault) {
+bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_error *error) {
     moe_matcher *matcher = self;
     const uint64_t *allowed = allowed_tokens(matcher, vocabulary);
     if (!allowed)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     uint64_t any = 0;
     for (size_t first = 0; first < vocabulary; first += 64) {
         uint64_t present = UINT64_MAX >> (64 - moe_min(vocabulary - first, 64));
@@ -194,8 +194,8 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_error *f
         for (word ^= present; word; word &= word - 1)
             logits[first + (size_t)__builtin_ctzll(word)] = -INFINITY;
     }
-    return (!matcher->automaton.full || fail_full(fault)) &&
-           (any || moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+    return (!matcher->automaton.full || fail_full(error)) &&
+           (any || moe_fail(error, MOE_ERROR_UNSUPPORTED,
                             matcher->checker.cursor.length
                                 ? "the schema asks for more distinct values, or exact multiples, "
                                   "than there are; loosen it"
@@ -203,36 +203,36 @@ bool moe_matcher_mask(void *self, float *logits, size_t vocabulary, moe_error *f
 }
 
 static bool take(moe_matcher *matcher, const char *text, size_t length, bool special,
-                 moe_error *fault) {
+                 moe_error *error) {
     matcher->trims = 0;
     for (const uint8_t *byte = (const uint8_t *)text; length-- && matcher->state != MOE_STATE_DEAD;
          byte++) {
         moe_index next = moe_automaton_move(&matcher->automaton, matcher->state, *byte, special);
         if (next == MOE_STATE_UNKNOWN &&
             (next = move_afresh(matcher, matcher->state, *byte, special)) == MOE_STATE_UNKNOWN)
-            return fail_full(fault);
+            return fail_full(error);
         bool passes =
             !matcher->automaton.grammar->has_checks ||
             moe_checker_take(&matcher->checker, &matcher->automaton, matcher->state, *byte, next);
         matcher->state = passes ? next : MOE_STATE_DEAD;
     }
     if (matcher->checker.failed)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     return matcher->state != MOE_STATE_DEAD;
 }
 
-bool moe_matcher_take(moe_matcher *matcher, const char *text, size_t length, moe_error *fault) {
-    return take(matcher, text, length, false, fault);
+bool moe_matcher_take(moe_matcher *matcher, const char *text, size_t length, moe_error *error) {
+    return take(matcher, text, length, false, error);
 }
 
-bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_error *fault) {
+bool moe_matcher_advance(void *self, int32_t token, bool *complete, moe_error *error) {
     moe_matcher *matcher = self;
     size_t length;
     bool special;
     const char *bytes =
         matcher->trie->tokens.spell(matcher->trie->tokens.source, token, &length, &special);
-    bool allowed = take(matcher, bytes, length, special, fault);
+    bool allowed = take(matcher, bytes, length, special, error);
     *complete = allowed && !matcher->automaton.states[matcher->state].count;
     return allowed ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT, "token %d breaks the reply's grammar", token);
+           moe_fail(error, MOE_ERROR_ARGUMENT, "token %d breaks the reply's grammar", token);
 }

@@ -94,7 +94,7 @@ static json_object *key_record(moe_compiler *c, const char *key) {
     if (ok && json_object_object_add(c->keys, key, record) == 0)
         return record;
     json_object_put(record);
-    moe_fail_memory(c->g->fault);
+    moe_fail_memory(c->g->error);
     return NULL;
 }
 

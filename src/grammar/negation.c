@@ -20,7 +20,7 @@ static void add_way(search *s, moe_terms way) {
     if (moe_reserve(&found->ways, &found->capacity, found->count + 1, sizeof way))
         found->ways[found->count++] = way;
     else
-        moe_fail_memory(s->c->g->fault);
+        moe_fail_memory(s->c->g->error);
 }
 
 static void add_term(search *s, moe_term term) {

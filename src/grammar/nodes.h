@@ -35,7 +35,7 @@ typedef struct {
 struct moe_grammar {
     moe_node *nodes;
     size_t count, capacity;
-    moe_error *fault;
+    moe_error *error;
     uint32_t *slots; // hashes the nodes while building, so that equal rules are one
     size_t slot_count;
     size_t steps; // the work that its schemas have caused
@@ -55,7 +55,7 @@ struct moe_grammar {
 };
 
 #define moe_refuse(grammar, ...)                                          \
-    (moe_error_record((grammar)->fault, MOE_ERROR_ARGUMENT, __VA_ARGS__), \
+    (moe_error_record((grammar)->error, MOE_ERROR_ARGUMENT, __VA_ARGS__), \
      (moe_rule)MOE_RULE_NOTHING)
 
 moe_rule moe_grammar_refuse_work(moe_grammar *grammar);
@@ -66,7 +66,7 @@ moe_rule moe_grammar_refuse_dead(moe_grammar *grammar);
 static inline bool moe_grammar_work(moe_grammar *grammar, size_t steps) {
     if ((grammar->steps += steps) > grammar->most_steps)
         moe_grammar_refuse_work(grammar);
-    return !moe_failed(grammar->fault);
+    return !moe_failed(grammar->error);
 }
 
 // The same, for comparing or hashing a text, which a schema can have done any number of times.

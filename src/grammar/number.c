@@ -151,7 +151,7 @@ void moe_number_set_exclude(moe_grammar *g, moe_number_set *set, json_object *nu
                     sizeof(moe_decimal)))
         set->excluded[set->excluded_count++] = exactly(number, 0);
     else
-        moe_fail_memory(g->fault);
+        moe_fail_memory(g->error);
 }
 
 // The digits that are still to come: all that tells one state of the number's DFA from another.

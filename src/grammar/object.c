@@ -55,7 +55,7 @@ static void add_member(object *o, const char *key, bool required, bool forbidden
         if (!place || !moe_reserve(&o->members, &o->capacity, o->count + 1, sizeof *m) ||
             json_object_object_add(o->places, key, place) != 0) {
             json_object_put(place);
-            moe_fail_memory(o->c->g->fault);
+            moe_fail_memory(o->c->g->error);
             return;
         }
         m = &o->members[o->count++];
@@ -150,7 +150,7 @@ static bool make_member_rules(object *o, json_object *listed) {
                 return false;
         }
     }
-    return !moe_failed(o->c->g->fault);
+    return !moe_failed(o->c->g->error);
 }
 
 static bool is_closed(const object *o) {
@@ -227,7 +227,7 @@ static moe_rule inside_rule(object *o, moe_rule other) {
             p->without = progress_at(o, p->next + 1, p->count, p->present);
     }
     moe_rule rule = MOE_RULE_NOTHING;
-    for (progress *p = o->newest; p && !moe_failed(g->fault); p = p->older) {
+    for (progress *p = o->newest; p && !moe_failed(g->error); p = p->older) {
         if (p->next == o->count)
             p->rule = ending_rule(o, other, p->count);
         if (p->with)
@@ -247,7 +247,7 @@ moe_rule moe_object_rule(moe_compiler *c, const moe_terms *terms, json_object *l
                 .bounds = moe_terms_bounds(terms, MOE_KEY_MIN_PROPERTIES, MOE_KEY_MAX_PROPERTIES),
                 .states = MOE_INTERNER(progress, with)};
     if (!o.places)
-        return moe_fail_memory(g->fault);
+        return moe_fail_memory(g->error);
     find_members(&o, listed);
     moe_rule rule = MOE_RULE_NOTHING;
     if (o.bounds.least <= o.bounds.most && make_member_rules(&o, listed)) {

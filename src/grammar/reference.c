@@ -44,7 +44,7 @@ static json_object *follow_pointer(moe_grammar *g, json_object *base, const char
     }
     json_object *target = NULL;
     if (pointer.failed)
-        moe_fail_memory(g->fault);
+        moe_fail_memory(g->error);
     else if (json_pointer_get(base, pointer.data, &target) != 0)
         target = NULL;
     moe_buffer_free(&pointer);

@@ -102,7 +102,7 @@ moe_regex *moe_regex_start(moe_regex_pool *p) {
 // The operands of an OR or an AND are kept as a list, newest first and each once. That is what
 // makes the number of distinct derivatives finite. NULL is the empty list.
 static moe_regex *merged(moe_regex_pool *p, moe_regex_kind kind, moe_regex *a, moe_regex *b) {
-    if (!a || !b || a == b || moe_failed(p->grammar->fault))
+    if (!a || !b || a == b || moe_failed(p->grammar->error))
         return a ? a : b;
     p->derivations++;
     moe_regex *a_head = a->kind == kind ? a->first : a,

@@ -30,7 +30,7 @@ static bool take(parser *p, const char *text) {
 }
 
 static bool more(const parser *p) {
-    return p->at < p->end && !p->problem && !moe_failed(p->g->fault);
+    return p->at < p->end && !p->problem && !moe_failed(p->g->error);
 }
 
 // `pairs` holds the two ends of each range.

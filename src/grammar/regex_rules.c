@@ -11,7 +11,7 @@ enum { MAX_STATES = 4096, MAX_EDGES = 1 << 14, MAX_UNROLLED = 1 << 16, UNREACHAB
 
 static moe_rule direct_rule(moe_regex_pool *p, moe_regex *r) {
     moe_grammar *g = p->grammar;
-    if (r->rule || moe_failed(g->fault))
+    if (r->rule || moe_failed(g->error))
         return r->rule;
     switch (r->kind) {
     case MOE_REGEX_EMPTY:
@@ -67,7 +67,7 @@ typedef struct {
 
 static bool has_room(dfa *d, void *array, size_t *capacity, size_t count, size_t size) {
     return moe_grammar_work(d->g, 0) &&
-           (moe_reserve(array, capacity, count + 1, size) || moe_fail_memory(d->g->fault));
+           (moe_reserve(array, capacity, count + 1, size) || moe_fail_memory(d->g->error));
 }
 
 static void add_boundary(dfa *d, uint32_t low) {
@@ -103,7 +103,7 @@ static bool find_intervals(dfa *d, moe_regex *regex) {
         add_boundary(d, always[i]);
     d->pool->visit++;
     find_sets(d, regex);
-    if (!d->intervals || moe_failed(d->g->fault))
+    if (!d->intervals || moe_failed(d->g->error))
         return false;
     interval *all = d->intervals;
     qsort(all, d->interval_count, sizeof *all, by_low);
@@ -222,7 +222,7 @@ static moe_rule dfa_rule(const dfa *d, stage *stages, size_t least, size_t most)
             rule = moe_grammar_choice(d->g, edge_rule(d, &d->edges[--e], last, most), rule);
         moe_rule_define(d->g, last[i].rule, rule);
     }
-    for (size_t length = least; length-- && !moe_failed(d->g->fault);) {
+    for (size_t length = least; length-- && !moe_failed(d->g->error);) {
         stage *here = stages + length * count;
         shorten(d, here, here + count);
         for (const edge *e = d->edges; e < d->edges + d->edge_count; e++)
@@ -235,7 +235,7 @@ static moe_rule dfa_rule(const dfa *d, stage *stages, size_t least, size_t most)
 
 moe_rule moe_rule_regex(moe_regex_pool *p, moe_regex *regex, size_t least, size_t most) {
     moe_grammar *g = p->grammar;
-    if (least > most || regex == p->nothing || moe_failed(g->fault))
+    if (least > most || regex == p->nothing || moe_failed(g->error))
         return MOE_RULE_NOTHING;
     if (regex == p->anything)
         return moe_grammar_repeat(g, direct_rule(p, regex->first), least, most);
@@ -249,7 +249,7 @@ moe_rule moe_rule_regex(moe_regex_pool *p, moe_regex *regex, size_t least, size_
         bool fits = d.state_count && least < MAX_UNROLLED / d.state_count;
         stage *stages = fits ? calloc((least + 1) * d.state_count, sizeof *stages) : NULL;
         if (fits && !stages)
-            moe_fail_memory(g->fault);
+            moe_fail_memory(g->error);
         if (stages && d.edges)
             rule = dfa_rule(&d, stages, least, most);
         else if (d.states->accepts && !least)

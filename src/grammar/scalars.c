@@ -212,7 +212,7 @@ moe_rule moe_listed_scalar_rule(moe_compiler *c, const moe_terms *terms, json_ob
         return MOE_RULE_NOTHING;
     const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
     if (!text)
-        return moe_fail_memory(c->g->fault);
+        return moe_fail_memory(c->g->error);
     return type & MOE_TYPE_NUMBER ? listed_number_rule(c, terms, value, text)
                                   : moe_rule_text(c->g, text);
 }

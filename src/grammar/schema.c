@@ -47,7 +47,7 @@ static moe_rule compile(moe_grammar *g, const request *asked, effort level) {
     c.reader.lenient = asked->strictness == MOE_LENIENT;
     c.reader.shape_only = level >= SHAPE_ONLY;
     if (!c.keys)
-        moe_fail_memory(g->fault);
+        moe_fail_memory(g->error);
     moe_terms terms = {.types = asked->types};
     const moe_schema *schema = moe_schema_of(&c.reader, asked->schema);
     if (level < TYPE_ONLY)
@@ -62,13 +62,13 @@ static moe_rule compile(moe_grammar *g, const request *asked, effort level) {
     return rule;
 }
 
-// A failed attempt leaves no rules behind, and its fault in `fault`. One that is not the last may
+// A failed attempt leaves no rules behind, and its error in `error`. One that is not the last may
 // use only part of what is left of the grammar's limits.
 static moe_rule attempt(moe_grammar *g, const request *asked, effort level, bool last,
-                        moe_error *fault) {
-    moe_error *own = g->fault;
+                        moe_error *error) {
+    moe_error *own = g->error;
     size_t rules = g->count;
-    g->fault = fault;
+    g->error = error;
     g->over_limit = false;
     size_t left = MOE_MAX_STEPS - moe_min(g->steps, MOE_MAX_STEPS);
     g->most_steps = level == TYPE_ONLY ? SIZE_MAX : g->steps + (last ? left : left / 2);
@@ -77,9 +77,9 @@ static moe_rule attempt(moe_grammar *g, const request *asked, effort level, bool
     moe_rule rule = compile(g, asked, level);
     if (asked->strictness == MOE_LENIENT && !moe_rule_is_live(g, rule))
         moe_grammar_refuse_dead(g);
-    if (moe_failed(fault))
+    if (moe_failed(error))
         moe_grammar_truncate(g, rules);
-    g->fault = own;
+    g->error = own;
     g->most_steps = MOE_MAX_STEPS;
     g->most_rules = MOE_MAX_RULES;
     return rule;
@@ -94,16 +94,16 @@ static moe_rule schema_rule(moe_grammar *g, request asked) {
         moe_rule_json_character(g); // made now, so that it outlasts any attempt
     }
     bool lenient = asked.strictness == MOE_LENIENT;
-    for (effort level = IN_FULL; !moe_failed(g->fault); level++) {
+    for (effort level = IN_FULL; !moe_failed(g->error); level++) {
         if (level == NARROWED && !g->over_limit)
             continue;
-        moe_error fault = {0};
+        moe_error error = {0};
         bool last = level == (lenient ? TYPE_ONLY : NARROWED);
-        moe_rule rule = attempt(g, &asked, level, last, &fault);
-        if (!moe_failed(&fault))
+        moe_rule rule = attempt(g, &asked, level, last, &error);
+        if (!moe_failed(&error))
             return rule;
-        if (last || fault.status == MOE_ERROR_MEMORY || (!lenient && !g->over_limit))
-            *g->fault = fault;
+        if (last || error.status == MOE_ERROR_MEMORY || (!lenient && !g->over_limit))
+            *g->error = error;
     }
     return MOE_RULE_NOTHING;
 }

@@ -19,7 +19,7 @@ static const moe_term *inserted(moe_compiler *c, const moe_term *list, moe_term 
         head.next = inserted(c, list->next, term, depth + 1);
     }
     const moe_term *made = moe_intern(c->g, &c->terms, &head, &(bool){0});
-    return moe_failed(c->g->fault) ? NULL : made;
+    return moe_failed(c->g->error) ? NULL : made;
 }
 
 static bool holds(const moe_term *list, moe_term term) {

@@ -51,7 +51,7 @@ static bool fill(moe_token_trie *trie, spelled *sorted) {
     return !endings.failed;
 }
 
-moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *fault) {
+moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *error) {
     moe_token_trie *trie = malloc(sizeof *trie);
     spelled *sorted = calloc(tokens.count + 1, sizeof *sorted);
     if (trie)
@@ -64,7 +64,7 @@ moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *fault)
     if (made)
         return trie;
     moe_token_trie_destroy(trie);
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 

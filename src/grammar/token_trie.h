@@ -32,5 +32,5 @@ typedef struct {
     uint64_t *with_comma_or_digit; // a bit for each id
 } moe_token_trie;
 
-moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *fault);
+moe_token_trie *moe_token_trie_create(moe_token_source tokens, moe_error *error);
 void moe_token_trie_destroy(moe_token_trie *trie);

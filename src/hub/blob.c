@@ -41,73 +41,73 @@ uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file
     return file->size - resumable_bytes(cache, file);
 }
 
-static bool flush(const partial *p, moe_error *fault) {
-    return fsync(p->fd) == 0 || moe_fail_errno(fault, "write", p->path.text);
+static bool flush(const partial *p, moe_error *error) {
+    return fsync(p->fd) == 0 || moe_fail_errno(error, "write", p->path.text);
 }
 
 // Hashes the next bytes of the file, and keeps them out of the page cache, which counts against
 // the memory budget. Asking to drop dirty pages starts their write-back, so the rarer flush, which
 // bounds them on a slow disk, has little left to wait for.
-static bool advance(partial *p, const void *bytes, size_t length, moe_error *fault) {
+static bool advance(partial *p, const void *bytes, size_t length, moe_error *error) {
     moe_digest_add(&p->digest, bytes, length);
     p->length += length;
-    if (p->length % SYNC_BYTES < length && !flush(p, fault))
+    if (p->length % SYNC_BYTES < length && !flush(p, error))
         return false;
     if (p->length % DROP_BYTES < length)
         moe_drop_cached(p->fd, 0, p->length);
     const moe_hub_fetcher *fetcher = p->fetcher;
     return moe_progress_report(fetcher->progress, p->file->name,
                                fetcher->total ? fetcher->done + p->length : 0, fetcher->total,
-                               fault);
+                               error);
 }
 
-static bool append(void *context, const void *bytes, size_t length, moe_error *fault) {
+static bool append(void *context, const void *bytes, size_t length, moe_error *error) {
     partial *p = context;
-    return moe_write_at(p->fd, p->path.text, bytes, length, p->length, fault) &&
-           advance(p, bytes, length, fault);
+    return moe_write_at(p->fd, p->path.text, bytes, length, p->length, error) &&
+           advance(p, bytes, length, error);
 }
 
-static bool reread(partial *p, uint64_t kept, moe_error *fault) {
+static bool reread(partial *p, uint64_t kept, moe_error *error) {
     char *block = malloc(REREAD_BYTES);
-    bool ok = block || moe_fail_memory(fault);
+    bool ok = block || moe_fail_memory(error);
     while (ok && p->length < kept) {
         size_t length = moe_min(REREAD_BYTES, kept - p->length);
-        ok = moe_read_at(p->fd, p->path.text, block, length, p->length, fault) &&
-             advance(p, block, length, fault);
+        ok = moe_read_at(p->fd, p->path.text, block, length, p->length, error) &&
+             advance(p, block, length, error);
     }
     free(block);
     return ok;
 }
 
 // Keeps the first `kept` bytes, and downloads the rest.
-static bool fill(partial *p, uint64_t kept, moe_error *fault) {
+static bool fill(partial *p, uint64_t kept, moe_error *error) {
     const moe_hub_file *file = p->file;
     p->length = 0;
     p->digest = moe_digest_start(file->hash, file->size);
     bool ok =
-        (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(fault, "write", p->path.text)) &&
-        reread(p, kept, fault) &&
-        moe_hub_remote_read(&p->fetcher->remote, file, kept, file->size - kept, append, p, fault);
-    p->damaged = ok && !moe_digest_check(&p->digest, fault);
-    return ok && !p->damaged && flush(p, fault);
+        (ftruncate(p->fd, (off_t)kept) == 0 || moe_fail_errno(error, "write", p->path.text)) &&
+        reread(p, kept, error) &&
+        moe_hub_remote_read(&p->fetcher->remote, file, kept, file->size - kept, append, p, error);
+    p->damaged = ok && !moe_digest_check(&p->digest, error);
+    return ok && !p->damaged && flush(p, error);
 }
 
-static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *fault) {
+static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *error) {
     const moe_hub_cache *cache = &fetcher->cache;
     partial p = {.fetcher = fetcher,
                  .file = file,
                  .path = moe_hub_blob_path(cache, file, MOE_HUB_INCOMPLETE)};
-    if (!moe_make_parents(p.path.text, fault) || !moe_hub_write_receipt(cache, file, fault))
+    if (!moe_make_parents(p.path.text, error) || !moe_hub_write_receipt(cache, file, error))
         return false;
     p.fd = open(p.path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     moe_keep_uncompressed(p.fd);
     if (p.fd < 0)
-        return moe_fail_errno(fault, "create", p.path.text);
+        return moe_fail_errno(error, "create", p.path.text);
     uint64_t kept = resumable_bytes(cache, file);
-    bool ok = fill(&p, kept, fault);
+    bool ok = fill(&p, kept, error);
     if (p.damaged && kept) { // a crash may have spoiled what was kept
-        *fault = (moe_error){0};
-        ok = fill(&p, 0, fault);
+        *error = (moe_error){0};
+        ok = fill(&p, 0, error);
     }
     if (p.damaged)
         unlink(p.path.text);
@@ -115,16 +115,16 @@ static bool download_blob(moe_hub_fetcher *fetcher, const moe_hub_file *file, mo
     close(p.fd);
     moe_hub_path blob = moe_hub_blob_path(cache, file, "");
     return ok &&
-           (rename(p.path.text, blob.text) == 0 || moe_fail_errno(fault, "write", blob.text)) &&
-           moe_hub_write_receipt(cache, file, fault);
+           (rename(p.path.text, blob.text) == 0 || moe_fail_errno(error, "write", blob.text)) &&
+           moe_hub_write_receipt(cache, file, error);
 }
 
-static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *fault) {
+static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *error) {
     moe_hub_path link = moe_hub_snapshot_path(cache, file->name), target = {"../../"};
     for (const char *slash = strchr(file->name, '/'); slash; slash = strchr(slash + 1, '/'))
         target = moe_hub_path_add(&target, "../");
     target = moe_hub_path_add(&target, "blobs/%s", file->hash);
-    if (!moe_make_parents(link.text, fault))
+    if (!moe_make_parents(link.text, error))
         return false;
     unlink(link.text);
     if (symlink(target.text, link.text) == 0)
@@ -133,31 +133,31 @@ static bool link_blob(const moe_hub_cache *cache, const moe_hub_file *file, moe_
     moe_hub_path blob = moe_hub_blob_path(cache, file, "");
     return ((errno == EPERM || errno == ENOSYS || errno == ENOTSUP) &&
             rename(blob.text, link.text) == 0) ||
-           moe_fail_errno(fault, "create", link.text);
+           moe_fail_errno(error, "create", link.text);
 }
 
 // A file system that has no locks is used without.
-static bool take_lock(int fd, const moe_watcher *progress, moe_error *fault) {
+static bool take_lock(int fd, const moe_watcher *progress, moe_error *error) {
     while (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        if (!moe_hub_pause("waiting for another download of this model", progress, fault))
+        if (!moe_hub_pause("waiting for another download of this model", progress, error))
             return false;
     return true;
 }
 
-bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *fault) {
+bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *error) {
     const moe_hub_cache *cache = &fetcher->cache;
-    if (!moe_make_folders(cache->locks.text, fault))
+    if (!moe_make_folders(cache->locks.text, error))
         return false;
     moe_hub_path lock_path = moe_hub_lock_path(cache, file);
     int lock = open(lock_path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     if (lock < 0)
-        return moe_fail_errno(fault, "create", lock_path.text);
-    bool ok = take_lock(lock, fetcher->progress, fault) &&
+        return moe_fail_errno(error, "create", lock_path.text);
+    bool ok = take_lock(lock, fetcher->progress, error) &&
               (moe_hub_cache_holds(cache, file) ||
-               ((has_blob(cache, file) || download_blob(fetcher, file, fault)) &&
-                link_blob(cache, file, fault)));
+               ((has_blob(cache, file) || download_blob(fetcher, file, error)) &&
+                link_blob(cache, file, error)));
     close(lock);
     if (!ok)
-        moe_hub_blame(fault, file->name);
+        moe_hub_blame(error, file->name);
     return ok;
 }

@@ -16,4 +16,4 @@ uint64_t moe_hub_blob_lacks(const moe_hub_cache *cache, const moe_hub_file *file
 
 // Completes and verifies the file's blob, carrying on from any earlier attempt, and links it into
 // the snapshot. Waits for another process that is doing the same.
-bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *fault);
+bool moe_hub_blob_fetch(moe_hub_fetcher *fetcher, const moe_hub_file *file, moe_error *error);

@@ -27,9 +27,9 @@ moe_hub_path moe_hub_path_add(const moe_hub_path *folder, const char *format, ..
     return path;
 }
 
-bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_error *fault) {
+bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_error *error) {
     moe_arena arena = {0};
-    const char *root = moe_hub_cache_root(&arena, fault), *name = strchr(id->repository, '/') + 1;
+    const char *root = moe_hub_cache_root(&arena, error), *name = strchr(id->repository, '/') + 1;
     int org = (int)(name - 1 - id->repository);
     *cache = (moe_hub_cache){0};
     if (root) {
@@ -72,12 +72,12 @@ static void describe_blob(const moe_hub_cache *cache, const moe_hub_file *file, 
     snprintf(text, 32, "%" PRIu64 "\n", finished ? moe_stamp_of(&status).modified : 0);
 }
 
-bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *fault) {
+bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *error) {
     moe_hub_path path = moe_hub_receipt_path(cache, file);
     char text[32];
     describe_blob(cache, file, text);
-    return moe_make_parents(path.text, fault) &&
-           moe_file_replace(path.text, text, strlen(text), fault);
+    return moe_make_parents(path.text, error) &&
+           moe_file_replace(path.text, text, strlen(text), error);
 }
 
 bool moe_hub_has_receipt(const moe_hub_cache *cache, const moe_hub_file *file) {
@@ -171,17 +171,17 @@ static bool looks_complete(const moe_hub_cache *cache, moe_hub_listing *chosen,
 }
 
 char *moe_hub_cached(const char *id, moe_hub_scope scope) {
-    moe_error fault = {0}; // whatever is amiss, the answer is that a download is needed
+    moe_error error = {0}; // whatever is amiss, the answer is that a download is needed
     moe_hub_id parsed;
     moe_hub_cache cache;
-    if (!moe_hub_id_parse(id, &parsed, &fault) || !moe_hub_cache_locate(&cache, &parsed, &fault) ||
+    if (!moe_hub_id_parse(id, &parsed, &error) || !moe_hub_cache_locate(&cache, &parsed, &error) ||
         !moe_hub_cache_resolve(&cache, parsed.revision))
         return NULL;
     moe_hub_listing listing = {0};
     bool has_tree;
     bool complete =
         moe_hub_cache_list(&cache, &listing, &has_tree) &&
-        moe_hub_choose(&listing, parsed.tag, scope, &fault) &&
+        moe_hub_choose(&listing, parsed.tag, scope, &error) &&
         (has_tree ? is_complete(&cache, &listing) : looks_complete(&cache, &listing, scope));
     char *path = complete ? moe_hub_cache_model_path(&cache, &listing) : NULL;
     moe_hub_listing_free(&listing);

@@ -24,7 +24,7 @@ typedef struct {
 } moe_hub_cache;
 
 // Touches nothing on disk.
-bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_error *fault);
+bool moe_hub_cache_locate(moe_hub_cache *cache, const moe_hub_id *id, moe_error *error);
 
 // Appends to a path. One that does not fit becomes a name that the system refuses as too long.
 moe_hub_path moe_hub_path_add(const moe_hub_path *folder, const char *format, ...)
@@ -46,7 +46,7 @@ bool moe_hub_cache_list(const moe_hub_cache *cache, moe_hub_listing *listing, bo
 
 // A receipt holds the time of the finished file, so that it does not stand for a copy that another
 // program fetched later. Write one when a download begins, and again when it has ended.
-bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *fault);
+bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *error);
 bool moe_hub_has_receipt(const moe_hub_cache *cache, const moe_hub_file *file);
 
 // 0 where there is no such file.

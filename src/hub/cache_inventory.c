@@ -31,7 +31,7 @@ static uint64_t bytes_received(const moe_hub_cache *cache, const moe_hub_file *f
 }
 
 static bool visit_model(void *context, const char *tag, const moe_hub_listing *weights,
-                        moe_error *fault) {
+                        moe_error *error) {
     snapshot_scan *s = context;
     moe_download found = {0};
     for (size_t i = 0; i < weights->count; i++)
@@ -46,7 +46,7 @@ static bool visit_model(void *context, const char *tag, const moe_hub_listing *w
     found.path = path;
     // With no listing to say what else the repository has, the weights alone decide.
     found.finished = whole || (!s->has_tree && !moe_hub_lacks_a_part(weights));
-    bool ok = path ? s->visit(s->context, &found, fault) : moe_fail_memory(fault);
+    bool ok = path ? s->visit(s->context, &found, error) : moe_fail_memory(error);
     free(path);
     return ok;
 }
@@ -62,17 +62,17 @@ static void name_revision(snapshot_scan *s, const moe_hub_listing *refs) {
     snprintf(s->id.revision, sizeof s->id.revision, "%s", revision);
 }
 
-static bool scan_repository(snapshot_scan *s, moe_error *fault) {
+static bool scan_repository(snapshot_scan *s, moe_error *error) {
     moe_hub_listing refs = {0};
     glob_t found = {0};
     moe_hub_list_folder(moe_hub_path_add(&s->cache.folder, "/refs").text, &refs, &(moe_error){0});
-    bool ok = moe_glob(s->cache.folder.text, "snapshots/*", &found, fault);
+    bool ok = moe_glob(s->cache.folder.text, "snapshots/*", &found, error);
     for (size_t i = 0; ok && i < found.gl_pathc; i++) {
         moe_hub_listing files = {0};
         if (moe_hub_cache_resolve(&s->cache, moe_base_name(found.gl_pathv[i])) &&
             moe_hub_cache_list(&s->cache, &files, &s->has_tree)) {
             name_revision(s, &refs);
-            ok = moe_hub_each_model(&files, visit_model, s, fault);
+            ok = moe_hub_each_model(&files, visit_model, s, error);
         }
         moe_hub_listing_free(&files);
     }
@@ -81,20 +81,20 @@ static bool scan_repository(snapshot_scan *s, moe_error *fault) {
     return ok;
 }
 
-bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_error *fault) {
+bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_error *error) {
     moe_arena arena = {0};
     const char *root = moe_hub_cache_root(&arena, &(moe_error){0});
     glob_t found = {0};
-    bool ok = !root || moe_glob(root, "models--*--*", &found, fault);
+    bool ok = !root || moe_glob(root, "models--*--*", &found, error);
     for (size_t i = 0; ok && i < found.gl_pathc; i++) {
         const char *org = moe_base_name(found.gl_pathv[i]) + strlen("models--");
         const char *name = strstr(org, "--");
         const char *id = moe_arena_printf(&arena, "%.*s/%s", (int)(name - org), org, name + 2);
         snapshot_scan s = {.visit = visit, .context = context};
         if (!id)
-            ok = moe_fail_memory(fault);
+            ok = moe_fail_memory(error);
         else if (moe_hub_id_parse(id, &s.id, &(moe_error){0}))
-            ok = moe_hub_cache_locate(&s.cache, &s.id, fault) && scan_repository(&s, fault);
+            ok = moe_hub_cache_locate(&s.cache, &s.id, error) && scan_repository(&s, error);
     }
     globfree(&found);
     moe_arena_free(&arena);
@@ -115,25 +115,25 @@ static bool is_linked(const moe_hub_cache *cache, const moe_hub_file *file) {
     return linked;
 }
 
-static bool delete_file(moe_hub_path path, uint64_t *bytes, moe_error *fault) {
+static bool delete_file(moe_hub_path path, uint64_t *bytes, moe_error *error) {
     struct stat status;
     if (lstat(path.text, &status) == 0 && S_ISREG(status.st_mode))
         *bytes += (uint64_t)status.st_size;
-    return unlink(path.text) == 0 || errno == ENOENT || moe_fail_errno(fault, "remove", path.text);
+    return unlink(path.text) == 0 || errno == ENOENT || moe_fail_errno(error, "remove", path.text);
 }
 
 static bool remove_blob(const moe_hub_cache *cache, const moe_hub_file *file, uint64_t *bytes,
-                        moe_error *fault) {
+                        moe_error *error) {
     moe_hub_path lock_path = moe_hub_lock_path(cache, file);
     int lock = open(lock_path.text, O_RDWR | O_CLOEXEC);
     bool ok = (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-               moe_fail(fault, MOE_ERROR_IO, "another process is downloading %s; stop it first",
+               moe_fail(error, MOE_ERROR_IO, "another process is downloading %s; stop it first",
                         file->name)) &&
-              delete_file(moe_hub_snapshot_path(cache, file->name), bytes, fault) &&
+              delete_file(moe_hub_snapshot_path(cache, file->name), bytes, error) &&
               (is_linked(cache, file) ||
-               (delete_file(moe_hub_blob_path(cache, file, ""), bytes, fault) &&
-                delete_file(moe_hub_blob_path(cache, file, MOE_HUB_INCOMPLETE), bytes, fault) &&
-                delete_file(moe_hub_receipt_path(cache, file), &(uint64_t){0}, fault)));
+               (delete_file(moe_hub_blob_path(cache, file, ""), bytes, error) &&
+                delete_file(moe_hub_blob_path(cache, file, MOE_HUB_INCOMPLETE), bytes, error) &&
+                delete_file(moe_hub_receipt_path(cache, file), &(uint64_t){0}, error)));
     if (lock >= 0)
         close(lock);
     return ok;
@@ -177,23 +177,23 @@ static bool holds_weights(const moe_hub_cache *cache) {
 }
 
 static bool remove_own(const moe_hub_cache *cache, const moe_hub_listing *model, bool side_files,
-                       uint64_t *bytes, moe_error *fault) {
+                       uint64_t *bytes, moe_error *error) {
     bool removed = false;
     for (const moe_hub_file *file = model->files; file < model->files + model->count; file++)
-        if (is_side_file(file->name) == side_files && !moe_failed(fault) &&
+        if (is_side_file(file->name) == side_files && !moe_failed(error) &&
             moe_hub_has_receipt(cache, file))
-            removed |= remove_blob(cache, file, bytes, fault);
+            removed |= remove_blob(cache, file, bytes, error);
     return removed;
 }
 
 static bool remove_from_snapshot(const moe_hub_cache *cache, const moe_hub_id *id, uint64_t *bytes,
-                                 moe_error *fault) {
+                                 moe_error *error) {
     moe_hub_listing model = {0};
     bool has_tree = false, removed = false;
     if (moe_hub_cache_list(cache, &model, &has_tree) && has_tree &&
         moe_hub_choose(&model, id->tag, MOE_HUB_MODEL, &(moe_error){0})) {
-        removed = remove_own(cache, &model, false, bytes, fault);
-        removed |= !holds_weights(cache) && remove_own(cache, &model, true, bytes, fault);
+        removed = remove_own(cache, &model, false, bytes, error);
+        removed |= !holds_weights(cache) && remove_own(cache, &model, true, bytes, error);
     }
     for (const moe_hub_file *file = model.files; removed && file < model.files + model.count;
          file++) {
@@ -215,19 +215,19 @@ static bool is_unfinished(const moe_hub_cache *cache, moe_hub_id id) {
     return unfinished;
 }
 
-bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *fault) {
+bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *error) {
     moe_hub_cache cache;
     if (!moe_hub_cache_locate(&cache, id, &(moe_error){0}))
         return false;
     bool removed = moe_hub_cache_resolve(&cache, id->revision) &&
-                   remove_from_snapshot(&cache, id, bytes, fault);
+                   remove_from_snapshot(&cache, id, bytes, error);
     // A branch moves to a snapshot only when that is whole, so no name leads to one that is not.
     glob_t found = {0};
     if (!moe_hub_is_hash(id->revision, MOE_SHA1_DIGITS))
-        moe_glob(cache.folder.text, "snapshots/*", &found, fault);
-    for (size_t i = 0; i < found.gl_pathc && !moe_failed(fault); i++)
+        moe_glob(cache.folder.text, "snapshots/*", &found, error);
+    for (size_t i = 0; i < found.gl_pathc && !moe_failed(error); i++)
         removed |= moe_hub_cache_resolve(&cache, moe_base_name(found.gl_pathv[i])) &&
-                   is_unfinished(&cache, *id) && remove_from_snapshot(&cache, id, bytes, fault);
+                   is_unfinished(&cache, *id) && remove_from_snapshot(&cache, id, bytes, error);
     globfree(&found);
     return removed;
 }

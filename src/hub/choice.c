@@ -130,10 +130,10 @@ static void append_tag(moe_buffer *tags, const moe_hub_listing *listing, shard m
     }
 }
 
-static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_error *fault) {
+static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_error *error) {
     moe_buffer tags = {0};
     shard previous = {.name = ""};
-    for (size_t i = 0; i < listing->count && tags.length < sizeof fault->message; i++) {
+    for (size_t i = 0; i < listing->count && tags.length < sizeof error->message; i++) {
         const char *name = listing->files[i].name;
         if (!starts_gguf_model(name) || same_stem(read_shard(name), previous))
             continue;
@@ -141,9 +141,9 @@ static bool offer_tags(const moe_hub_listing *listing, const char *problem, moe_
         append_tag(&tags, listing, previous);
     }
     if (tags.failed || !tags.data)
-        moe_error_record(fault, MOE_ERROR_ARGUMENT, "%s", problem);
+        moe_error_record(error, MOE_ERROR_ARGUMENT, "%s", problem);
     else
-        moe_error_record(fault, MOE_ERROR_ARGUMENT, "%s; after a colon, name one of %s", problem,
+        moe_error_record(error, MOE_ERROR_ARGUMENT, "%s; after a colon, name one of %s", problem,
                          tags.data);
     moe_buffer_free(&tags);
     return false;
@@ -184,7 +184,7 @@ static const char *find_projector(const moe_hub_listing *listing, const char *mo
 }
 
 static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
-                        moe_error *fault) {
+                        moe_error *error) {
     shard model;
     size_t count = find_models(listing, tag, &model);
     for (size_t i = 0; !*tag && count != 1 && i < MOE_COUNT(default_tags); i++)
@@ -194,10 +194,10 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_hub_scope
                           !*tag   ? "the repository holds several GGUF models"
                           : count ? "several GGUF files have that tag"
                                   : "no GGUF file has that tag",
-                          fault);
+                          error);
     size_t missing = missing_part(listing, model);
     if (missing)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "the repository lacks part %zu of %s; choose another tag", missing,
                         model.name);
     gguf_choice choice = {model, find_side_file(listing, model.name, moe_gguf_head_rank), NULL,
@@ -235,19 +235,19 @@ static bool is_needed(const char *name, const void *context) {
 }
 
 bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
-                    moe_error *fault) {
+                    moe_error *error) {
     bool has_shards = first(listing, is_shard);
     if (first(listing, starts_gguf_model) && (*tag || !has_shards))
-        return choose_gguf(listing, tag, scope, fault);
+        return choose_gguf(listing, tag, scope, error);
     if (*tag)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(error, MOE_ERROR_ARGUMENT,
                         "the repository has no GGUF model; leave out \":%s\"", tag);
     if (scope != MOE_HUB_TEXT && !has_shards)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "the repository has no safetensors or GGUF model; name one that does");
     if (scope != MOE_HUB_TEXT && moe_hub_listing_find(listing, MOE_ADAPTER_CONFIG) &&
         first(listing, is_adapter))
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "the repository holds a PEFT adapter (%s), which moestream does not apply; "
                         "name a copy of the model with the adapter merged in",
                         first(listing, is_adapter));
@@ -256,7 +256,7 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
                     .has_tokenizer_json = moe_hub_listing_find(listing, "tokenizer.json")};
     keep(listing, is_needed, &wanted);
     if (wanted.weights ? !moe_hub_listing_find(listing, "config.json") : !listing->count)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "the repository has no config.json; name one that holds a language model");
     return true;
 }
@@ -268,18 +268,18 @@ static bool is_any_shard(const char *name, const void *unused) {
 
 // `gguf` is NULL for the safetensors model.
 static bool visit_model(const moe_hub_listing *listing, const shard *gguf,
-                        moe_hub_model_visitor *visit, void *context, moe_error *fault) {
+                        moe_hub_model_visitor *visit, void *context, moe_error *error) {
     moe_hub_listing weights = {.files = calloc(listing->count, sizeof *listing->files),
                                .count = listing->count};
     moe_buffer tag = {0};
     moe_buffer_text(&tag, "");
     if (gguf)
         append_tag(&tag, listing, *gguf);
-    bool ok = (weights.files && !tag.failed) || moe_fail_memory(fault);
+    bool ok = (weights.files && !tag.failed) || moe_fail_memory(error);
     if (ok) {
         memcpy(weights.files, listing->files, listing->count * sizeof *listing->files);
         keep(&weights, gguf ? in_set : is_any_shard, gguf);
-        ok = visit(context, tag.data, &weights, fault);
+        ok = visit(context, tag.data, &weights, error);
     }
     free(weights.files);
     moe_buffer_free(&tag);
@@ -287,15 +287,15 @@ static bool visit_model(const moe_hub_listing *listing, const shard *gguf,
 }
 
 bool moe_hub_each_model(const moe_hub_listing *listing, moe_hub_model_visitor *visit, void *context,
-                        moe_error *fault) {
-    bool ok = !first(listing, is_shard) || visit_model(listing, NULL, visit, context, fault);
+                        moe_error *error) {
+    bool ok = !first(listing, is_shard) || visit_model(listing, NULL, visit, context, error);
     shard previous = {.name = ""};
     for (size_t i = 0; ok && i < listing->count; i++) {
         const char *name = listing->files[i].name;
         if (!starts_gguf_model(name) || same_stem(read_shard(name), previous))
             continue;
         previous = read_shard(name);
-        ok = visit_model(listing, &previous, visit, context, fault);
+        ok = visit_model(listing, &previous, visit, context, error);
     }
     return ok;
 }

@@ -9,13 +9,13 @@
 // Narrows a sorted listing to the GGUF files that `tag` picks or, if it is empty, to the
 // safetensors model, else to a default GGUF one.
 bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope scope,
-                    moe_error *fault);
+                    moe_error *error);
 
 // Visits each model in a sorted listing, whole or not, with the tag that picks it and its weights.
 typedef bool moe_hub_model_visitor(void *context, const char *tag, const moe_hub_listing *weights,
-                                   moe_error *fault);
+                                   moe_error *error);
 bool moe_hub_each_model(const moe_hub_listing *listing, moe_hub_model_visitor *visit, void *context,
-                        moe_error *fault);
+                        moe_error *error);
 
 // The rest take a narrowed listing.
 

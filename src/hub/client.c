@@ -15,22 +15,22 @@ void moe_hub_escape(moe_buffer *address, const char *text, size_t length) {
     curl_free(escaped);
 }
 
-bool moe_hub_pause(const char *why, const moe_watcher *progress, moe_error *fault) {
+bool moe_hub_pause(const char *why, const moe_watcher *progress, moe_error *error) {
     poll(NULL, 0, MOE_HUB_POLL_MILLISECONDS);
-    return moe_progress_report(progress, why, 0, 0, fault);
+    return moe_progress_report(progress, why, 0, 0, error);
 }
 
 bool moe_hub_client_document(moe_hub_client *client, const char *address, moe_buffer *body,
-                             moe_buffer *next_page, moe_error *fault) {
-    moe_hub_transfer t = {client, client->easy[0], fault, .address = address};
+                             moe_buffer *next_page, moe_error *error) {
+    moe_hub_transfer t = {client, client->easy[0], error, .address = address};
     moe_hub_transfer_start(&t);
-    while (t.state != MOE_TRANSFER_DONE && !moe_failed(fault))
+    while (t.state != MOE_TRANSFER_DONE && !moe_failed(error))
         moe_hub_transfers_advance(&t, 1);
     *body = t.body;
     *next_page = t.reply.next_page;
     t.body = t.reply.next_page = (moe_buffer){0};
     moe_hub_transfer_free(&t);
-    return !moe_failed(fault) && (!next_page->failed || moe_fail_memory(fault));
+    return !moe_failed(error) && (!next_page->failed || moe_fail_memory(error));
 }
 
 // Parts that arrive early wait in memory for their turn. A part is as long as that allows, since
@@ -47,7 +47,7 @@ static size_t part_bytes(uint64_t length) {
 
 bool moe_hub_client_range(moe_hub_client *client, const char *address, uint64_t file_size,
                           uint64_t offset, uint64_t length, moe_sink *sink, void *context,
-                          moe_error *fault) {
+                          moe_error *error) {
     enum { RING = MOE_HUB_CONNECTIONS };
     moe_error network = {0}; // apart, so that the sink still takes what came before a failure
     moe_hub_transfer parts[RING];
@@ -72,7 +72,7 @@ bool moe_hub_client_range(moe_hub_client *client, const char *address, uint64_t 
             unasked = moe_max(unasked, first->end);
             if (first->body.length) {
                 parallel |= first->reply.ranged;
-                ok = sink(context, first->body.data, first->body.length, fault);
+                ok = sink(context, first->body.data, first->body.length, error);
                 offset += first->body.length;
                 moe_buffer_truncate(&first->body, 0);
             }
@@ -83,16 +83,16 @@ bool moe_hub_client_range(moe_hub_client *client, const char *address, uint64_t 
     }
     for (size_t i = 0; i < RING; i++)
         moe_hub_transfer_free(&parts[i]);
-    return ok && (!moe_failed(&network) || moe_fail(fault, network.status, "%s", network.message));
+    return ok && (!moe_failed(&network) || moe_fail(error, network.status, "%s", network.message));
 }
 
 bool moe_hub_client_lacked_revision(const moe_hub_client *client) {
     return client->lacked_revision;
 }
 
-void moe_hub_client_gated(const moe_hub_client *client, moe_error *fault) {
+void moe_hub_client_gated(const moe_hub_client *client, moe_error *error) {
     moe_hub_reply reply = {.error_code = "GatedRepo"};
-    moe_hub_reply_explain(&reply, client->page, client->settings.token, fault);
+    moe_hub_reply_explain(&reply, client->page, client->settings.token, error);
 }
 
 static bool start_curl(moe_hub_client *client) {
@@ -106,34 +106,34 @@ static bool start_curl(moe_hub_client *client) {
            !curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, 2L * MOE_HUB_CONNECTIONS);
 }
 
-static bool set_up(moe_hub_client *client, const char *repository, moe_error *fault) {
+static bool set_up(moe_hub_client *client, const char *repository, moe_error *error) {
     if (moe_hub_offline())
-        return moe_fail(fault, MOE_ERROR_NETWORK,
+        return moe_fail(error, MOE_ERROR_NETWORK,
                         "this needs a download, but %s is set; unset it, or name a local copy",
                         moe_hub_offline());
-    if (!moe_hub_settings_read(&client->settings, &client->arena, fault))
+    if (!moe_hub_settings_read(&client->settings, &client->arena, error))
         return false;
     const char *endpoint = client->settings.endpoint;
     moe_buffer origin = {0};
     bool web = moe_hub_origin(endpoint, &origin);
     if (origin.failed)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (!web)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(error, MOE_ERROR_ARGUMENT,
                         "HF_ENDPOINT is \"%s\"; it must be an https:// or http:// address",
                         endpoint);
     client->origin = moe_arena_text(&client->arena, origin.data, origin.length);
     client->page = moe_arena_printf(&client->arena, "%s/%s", endpoint, repository);
     moe_buffer_free(&origin);
-    return (client->origin && client->page && start_curl(client)) || moe_fail_memory(fault);
+    return (client->origin && client->page && start_curl(client)) || moe_fail_memory(error);
 }
 
 moe_hub_client *moe_hub_client_open(const char *repository, const moe_watcher *progress,
-                                    moe_error *fault) {
+                                    moe_error *error) {
     moe_hub_client *client = calloc(1, sizeof *client);
     if (client && progress)
         client->progress = *progress;
-    if (client ? set_up(client, repository, fault) : moe_fail_memory(fault))
+    if (client ? set_up(client, repository, error) : moe_fail_memory(error))
         return client;
     moe_hub_client_close(client);
     return NULL;

@@ -7,23 +7,23 @@
 #include "hub/blob.h"
 #include "hub/choice.h"
 
-static bool save_text(moe_hub_path path, const char *text, moe_error *fault) {
-    return (text || moe_fail_memory(fault)) && moe_make_parents(path.text, fault) &&
-           moe_file_replace(path.text, text, strlen(text), fault);
+static bool save_text(moe_hub_path path, const char *text, moe_error *error) {
+    return (text || moe_fail_memory(error)) && moe_make_parents(path.text, error) &&
+           moe_file_replace(path.text, text, strlen(text), error);
 }
 
 // The index tells the model's shards from strays, so it comes before anything is counted.
-static bool settle_shards(moe_hub_fetcher *fetcher, moe_error *fault) {
+static bool settle_shards(moe_hub_fetcher *fetcher, moe_error *error) {
     moe_hub_listing *chosen = &fetcher->remote.chosen;
     const moe_hub_file *index = moe_hub_listing_find(chosen, MOE_HUB_INDEX);
-    if (index && !moe_hub_blob_fetch(fetcher, index, fault))
+    if (index && !moe_hub_blob_fetch(fetcher, index, error))
         return false;
     moe_hub_path path = moe_hub_snapshot_path(&fetcher->cache, MOE_HUB_INDEX);
     moe_hub_follow_index(chosen, path.text);
     return true;
 }
 
-static bool check_space(const moe_hub_fetcher *fetcher, moe_error *fault) {
+static bool check_space(const moe_hub_fetcher *fetcher, moe_error *error) {
     const moe_hub_listing *chosen = &fetcher->remote.chosen;
     const char *folder = fetcher->cache.folder.text;
     uint64_t needed = 0;
@@ -31,7 +31,7 @@ static bool check_space(const moe_hub_fetcher *fetcher, moe_error *fault) {
         needed += moe_hub_blob_lacks(&fetcher->cache, &chosen->files[i]);
     uint64_t available = moe_free_space(folder);
     return needed <= available ||
-           moe_fail(fault, MOE_ERROR_IO,
+           moe_fail(error, MOE_ERROR_IO,
                     "the download needs %s but %s has %s free; free some space, or set HF_HOME to "
                     "a folder on a larger disk",
                     moe_size_format(needed).text, folder, moe_size_format(available).text);
@@ -47,58 +47,58 @@ static stage stage_of(const char *name) {
                                                                                  : SETTINGS;
 }
 
-static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_error *fault) {
+static bool fetch_stage(moe_hub_fetcher *fetcher, stage wanted, moe_error *error) {
     const moe_hub_listing *chosen = &fetcher->remote.chosen;
     for (const moe_hub_file *file = chosen->files; file < chosen->files + chosen->count; file++)
         if (stage_of(file->name) == wanted &&
-            !(moe_hub_blob_fetch(fetcher, file, fault) &&
+            !(moe_hub_blob_fetch(fetcher, file, error) &&
               moe_progress_report(fetcher->progress, file->name, fetcher->done += file->size,
-                                  fetcher->total, fault)))
+                                  fetcher->total, error)))
             return false;
     return true;
 }
 
 // The listing is saved first, so that a snapshot in the making is never taken for a whole one.
-static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_error *fault) {
+static bool begin_snapshot(moe_hub_fetcher *fetcher, moe_error *error) {
     const moe_hub_remote *remote = &fetcher->remote;
     memcpy(fetcher->cache.commit, remote->commit, sizeof remote->commit);
     if (!save_text(moe_hub_tree_path(&fetcher->cache), json_object_to_json_string(remote->tree),
-                   fault) ||
-        !moe_make_folders(moe_hub_snapshot_path(&fetcher->cache, "").text, fault) ||
-        !settle_shards(fetcher, fault) || !check_space(fetcher, fault))
+                   error) ||
+        !moe_make_folders(moe_hub_snapshot_path(&fetcher->cache, "").text, error) ||
+        !settle_shards(fetcher, error) || !check_space(fetcher, error))
         return false;
     for (size_t i = 0; i < remote->chosen.count; i++)
         fetcher->total += remote->chosen.files[i].size;
-    return fetch_stage(fetcher, SETTINGS, fault);
+    return fetch_stage(fetcher, SETTINGS, error);
 }
 
 // The revision moves last, so that it keeps its old snapshot until the new one is whole.
-static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_error *fault) {
+static bool finish_snapshot(moe_hub_fetcher *fetcher, moe_error *error) {
     const moe_hub_remote *remote = &fetcher->remote;
     moe_hub_path ref = moe_hub_path_add(&fetcher->cache.folder, "/refs/%s", remote->id.revision);
-    return fetch_stage(fetcher, DRAFT_HEAD, fault) && fetch_stage(fetcher, WEIGHTS, fault) &&
+    return fetch_stage(fetcher, DRAFT_HEAD, error) && fetch_stage(fetcher, WEIGHTS, error) &&
            (strcmp(remote->id.revision, remote->commit) == 0 ||
-            save_text(ref, remote->commit, fault));
+            save_text(ref, remote->commit, error));
 }
 
 char *moe_hub_fetch(const char *id, moe_hub_scope scope, moe_hub_screening *screen,
-                    const moe_watcher *progress, moe_error *fault) {
+                    const moe_watcher *progress, moe_error *error) {
     char *path = moe_hub_cached(id, scope);
     moe_hub_id parsed;
-    if (path || !moe_hub_id_parse(id, &parsed, fault))
+    if (path || !moe_hub_id_parse(id, &parsed, error))
         return path;
     moe_hub_fetcher fetcher = {.progress = progress};
-    bool begun = moe_hub_cache_locate(&fetcher.cache, &parsed, fault) &&
-                 moe_hub_remote_open(&fetcher.remote, &parsed, NULL, scope, progress, fault) &&
-                 begin_snapshot(&fetcher, fault);
+    bool begun = moe_hub_cache_locate(&fetcher.cache, &parsed, error) &&
+                 moe_hub_remote_open(&fetcher.remote, &parsed, NULL, scope, progress, error) &&
+                 begin_snapshot(&fetcher, error);
     bool refused = begun && screen &&
                    !screen(id, fetcher.remote.commit,
-                           moe_hub_snapshot_path(&fetcher.cache, "").text, progress, fault);
-    if (begun && !refused && finish_snapshot(&fetcher, fault) &&
+                           moe_hub_snapshot_path(&fetcher.cache, "").text, progress, error);
+    if (begun && !refused && finish_snapshot(&fetcher, error) &&
         !(path = moe_hub_cache_model_path(&fetcher.cache, &fetcher.remote.chosen)))
-        (void)moe_fail_memory(fault);
+        (void)moe_fail_memory(error);
     if (!path && !refused)
-        moe_hub_blame(fault, id);
+        moe_hub_blame(error, id);
     moe_hub_remote_close(&fetcher.remote);
     return path;
 }

@@ -19,7 +19,7 @@ typedef enum {
 // NULL and the hub still has it, and else of the commit that the id's revision names now.
 // `progress` is copied and only asked whether to go on. One thread at a time may use the source.
 moe_source *moe_hub_open(const char *id, const char *commit, moe_hub_scope scope,
-                         const moe_watcher *progress, moe_error *fault);
+                         const moe_watcher *progress, moe_error *error);
 
 // The next two take a source from moe_hub_open, and their results live as long as it does.
 
@@ -31,12 +31,12 @@ const char *moe_hub_gguf_name(const moe_source *source);
 
 // Judges a model whose settings and tokenizer are in `folder`, before its weights are fetched.
 typedef bool moe_hub_screening(const char *id, const char *commit, const char *folder,
-                               const moe_watcher *progress, moe_error *fault);
+                               const moe_watcher *progress, moe_error *error);
 
 // The model's folder or (first) .gguf file in the cache, as a heap string. Makes no request if the
 // cache holds all of `scope`, and otherwise downloads what it lacks. `screen` may be NULL.
 char *moe_hub_fetch(const char *id, moe_hub_scope scope, moe_hub_screening *screen,
-                    const moe_watcher *progress, moe_error *fault);
+                    const moe_watcher *progress, moe_error *error);
 
 // The same without any request: NULL unless the cache holds all of `scope`.
 char *moe_hub_cached(const char *id, moe_hub_scope scope);
@@ -50,11 +50,11 @@ typedef struct {
     uint64_t bytes;
     bool finished;
 } moe_download;
-typedef bool moe_download_visitor(void *context, const moe_download *found, moe_error *fault);
+typedef bool moe_download_visitor(void *context, const moe_download *found, moe_error *error);
 
 // Visits every model that has weights in the cache, whichever program put them there.
-bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_error *fault);
+bool moe_hub_cache_scan(moe_download_visitor *visit, void *context, moe_error *error);
 
 // Deletes those of a model's files that moestream downloaded and no other model needs, and adds
-// their size to `bytes`. False, with no fault, if there are none.
-bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *fault);
+// their size to `bytes`. False, with no error, if there are none.
+bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *error);

@@ -124,10 +124,10 @@ static bool parse(const char *text, moe_hub_id *id) {
     return true;
 }
 
-bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_error *fault) {
+bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_error *error) {
     *id = (moe_hub_id){0};
     if (!parse(text, id))
-        return moe_fail(fault, MOE_ERROR_ARGUMENT,
+        return moe_fail(error, MOE_ERROR_ARGUMENT,
                         "\"%s\" is not a hub id; write org/name, org/name:Q4_K_M or "
                         "org/name@revision",
                         text);

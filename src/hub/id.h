@@ -10,7 +10,7 @@ typedef struct {
 } moe_hub_id;
 
 // Takes the address of a model's page or file too, and hf.co/org/name:TAG.
-bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_error *fault);
+bool moe_hub_id_parse(const char *text, moe_hub_id *id, moe_error *error);
 
 typedef struct {
     char text[sizeof(moe_hub_id)];

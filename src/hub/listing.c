@@ -10,17 +10,17 @@
 enum { TREE_VERSION = 1, MAX_FILES = 100000, MAX_FOLDER_DEPTH = 5 };
 #define MAX_FILE_SIZE ((int64_t)1 << 46) // so that all the sizes add up in 63 bits
 
-static bool fail_crowded(moe_error *fault) {
-    return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+static bool fail_crowded(moe_error *error) {
+    return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                     "the repository has over %d files; download the model and name its folder",
                     MAX_FILES);
 }
 
-bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_error *fault) {
+bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_error *error) {
     if (!moe_hub_name_is_safe(file.name))
         return true;
     if (listing->count == MAX_FILES)
-        return fail_crowded(fault);
+        return fail_crowded(error);
     moe_arena *arena = &listing->arena;
     moe_hub_file copy = {
         .name = moe_arena_text(arena, file.name, strlen(file.name)),
@@ -29,7 +29,7 @@ bool moe_hub_listing_add(moe_hub_listing *listing, moe_hub_file file, moe_error 
     };
     if (!copy.name || (file.hash && !copy.hash) ||
         !moe_reserve(&listing->files, &listing->capacity, listing->count + 1, sizeof copy))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     listing->files[listing->count++] = copy;
     return true;
 }
@@ -45,13 +45,13 @@ void moe_hub_listing_sort(moe_hub_listing *listing) {
 
 // `prefix` is empty, or a subfolder and a slash.
 static bool add_folder(const char *folder, const char *prefix, int depth, moe_hub_listing *listing,
-                       moe_error *fault) {
+                       moe_error *error) {
     const char *path = moe_arena_printf(&listing->arena, "%s/%s", folder, prefix);
     DIR *entries = path ? opendir(path) : NULL;
     if (!entries)
-        return path ? moe_fail_errno(fault, "list", path) : moe_fail_memory(fault);
+        return path ? moe_fail_errno(error, "list", path) : moe_fail_memory(error);
     for (const char *entry;
-         !moe_failed(fault) && (entry = moe_folder_next(entries, path, fault));) {
+         !moe_failed(error) && (entry = moe_folder_next(entries, path, error));) {
         struct stat status;
         if (fstatat(dirfd(entries), entry, &status, 0) != 0) // a link may lead nowhere
             continue;
@@ -59,19 +59,19 @@ static bool add_folder(const char *folder, const char *prefix, int depth, moe_hu
         const char *name =
             moe_arena_printf(&listing->arena, "%s%s%s", prefix, entry, is_folder ? "/" : "");
         if (!name)
-            moe_fail_memory(fault);
+            moe_fail_memory(error);
         else if (S_ISREG(status.st_mode))
             moe_hub_listing_add(listing, (moe_hub_file){name, NULL, (uint64_t)status.st_size},
-                                fault);
+                                error);
         else if (is_folder && *entry != '.' && depth < MAX_FOLDER_DEPTH)
-            add_folder(folder, name, depth + 1, listing, fault);
+            add_folder(folder, name, depth + 1, listing, error);
     }
     closedir(entries);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
-bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_error *fault) {
-    bool ok = add_folder(folder, "", 0, listing, fault);
+bool moe_hub_list_folder(const char *folder, moe_hub_listing *listing, moe_error *error) {
+    bool ok = add_folder(folder, "", 0, listing, error);
     moe_hub_listing_sort(listing);
     return ok;
 }
@@ -111,7 +111,7 @@ json_object *moe_hub_tree_new(void) {
     return NULL;
 }
 
-bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_error *fault) {
+bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_error *error) {
     json_object *files = moe_json_get(tree, "files");
     for (size_t i = 0; i < moe_json_length(page); i++) {
         const json_object *item = json_object_array_get_idx(page, i);
@@ -120,14 +120,14 @@ bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_error
         if (!type || strcmp(type, "file") != 0 || !name || !moe_hub_name_is_safe(name))
             continue;
         if (json_object_object_length(files) == MAX_FILES)
-            return fail_crowded(fault);
+            return fail_crowded(error);
         json_object *entry = json_object_new_object();
         if (!put(files, name, entry) || !copy_member(entry, "size", item, "size") ||
             !copy_member(entry, "blob_id", item, "oid") ||
             !copy_member(entry, "lfs_sha256", lfs, "oid") ||
             !copy_member(entry, "lfs_size", lfs, "size") ||
             !copy_member(entry, "xet_hash", item, "xetHash"))
-            return moe_fail_memory(fault);
+            return moe_fail_memory(error);
     }
     return true;
 }
@@ -143,7 +143,7 @@ bool moe_hub_tree_is_masked(const json_object *tree) {
 }
 
 static bool list_entry(const char *name, const json_object *entry, moe_hub_listing *listing,
-                       moe_error *fault) {
+                       moe_error *error) {
     // The blob id of a file in Git LFS is that of its pointer.
     bool large = moe_json_get(entry, "lfs_sha256");
     const char *hash = moe_json_text(entry, large ? "lfs_sha256" : "blob_id");
@@ -152,19 +152,19 @@ static bool list_entry(const char *name, const json_object *entry, moe_hub_listi
     if (!moe_hub_is_hash(hash, large ? MOE_SHA256_DIGITS : MOE_SHA1_DIGITS) ||
         !moe_json_integer(lfs_size ? lfs_size : moe_json_get(entry, "size"), &size) || size < 0 ||
         size > MAX_FILE_SIZE)
-        return moe_fail(fault, MOE_ERROR_NETWORK,
+        return moe_fail(error, MOE_ERROR_NETWORK,
                         "%s is listed with no valid hash or size; check HF_ENDPOINT", name);
-    return moe_hub_listing_add(listing, (moe_hub_file){name, hash, (uint64_t)size}, fault);
+    return moe_hub_listing_add(listing, (moe_hub_file){name, hash, (uint64_t)size}, error);
 }
 
-bool moe_hub_tree_list(const json_object *tree, moe_hub_listing *listing, moe_error *fault) {
+bool moe_hub_tree_list(const json_object *tree, moe_hub_listing *listing, moe_error *error) {
     json_object *files = moe_json_get(tree, "files");
     if (json_object_get_int(moe_json_get(tree, "format_version")) != TREE_VERSION ||
         !json_object_is_type(files, json_type_object))
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "the listing is in an unknown format");
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED, "the listing is in an unknown format");
     json_object_iter file;
     json_object_object_foreachC(files, file) {
-        if (!list_entry(file.key, file.val, listing, fault))
+        if (!list_entry(file.key, file.val, listing, error))
             return false;
     }
     moe_hub_listing_sort(listing);

@@ -75,36 +75,36 @@ bool moe_hub_reply_lacks_revision(const moe_hub_reply *reply) {
 }
 
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
-                           moe_error *fault) {
+                           moe_error *error) {
     const char *code = reply->error_code, *message = reply->error_message;
     const char *token_advice = has_token ? "check that your token (HF_TOKEN) has access to it"
                                          : "set HF_TOKEN to a token with access to it";
     if (strcmp(code, "GatedRepo") == 0)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "the repository is gated; accept its terms at %s, and %s", page,
                          token_advice);
     else if (moe_hub_reply_lacks_revision(reply))
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "revision not found; name a branch, tag or commit of %s", page);
     else if (strcmp(code, "EntryNotFound") == 0)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "the hub lists this file but does not serve it; try again later");
     else if (strcmp(code, "EgressLimitReached") == 0)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "the hub's limit on downloaded bytes is reached; try again later");
     else if (strcmp(message, "Access to this resource is disabled.") == 0)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "the hub has disabled %s; choose another copy of the model", page);
     else if (reply->status == 401 || reply->status == 403 || reply->status == 404)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "not found at %s (HTTP %ld); check the spelling, or if the repository is "
                          "private or gated, %s",
                          page, reply->status, token_advice);
     else if (reply->status == 429)
-        moe_error_record(fault, MOE_ERROR_NETWORK,
+        moe_error_record(error, MOE_ERROR_NETWORK,
                          "the hub's rate limit is reached (HTTP 429); try again later%s",
                          has_token ? "" : ", or set HF_TOKEN for a higher one");
     else
-        moe_error_record(fault, MOE_ERROR_NETWORK, "the hub answered HTTP %ld%s%s; try again later",
+        moe_error_record(error, MOE_ERROR_NETWORK, "the hub answered HTTP %ld%s%s; try again later",
                          reply->status, *message ? ": " : "", message);
 }

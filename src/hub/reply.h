@@ -26,4 +26,4 @@ bool moe_hub_reply_lacks_revision(const moe_hub_reply *reply);
 
 // Records why the hub refused, and the remedy. `page` is the address of the model's web page.
 void moe_hub_reply_explain(const moe_hub_reply *reply, const char *page, bool has_token,
-                           moe_error *fault);
+                           moe_error *error);

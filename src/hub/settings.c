@@ -53,9 +53,9 @@ static void expand(moe_buffer *out, const char *path) {
 }
 
 // The path in the variable `name`, else `leaf` under HF_HOME. With no home it is NULL, and no
-// fault.
+// error.
 static const char *path_setting(moe_arena *arena, const char *name, const char *leaf,
-                                moe_error *fault) {
+                                moe_error *error) {
     const char *own = variable(name, NULL), *home = variable("HF_HOME", NULL);
     const char *caches = variable("XDG_CACHE_HOME", variable("HOME", NULL) ? "~/.cache" : NULL);
     if (!own && !home && !caches)
@@ -67,49 +67,49 @@ static const char *path_setting(moe_arena *arena, const char *name, const char *
     const char *kept = path.failed ? NULL : moe_arena_text(arena, path.data, path.length);
     moe_buffer_free(&path);
     if (!kept)
-        (void)moe_fail_memory(fault);
+        (void)moe_fail_memory(error);
     return kept;
 }
 
-const char *moe_hub_cache_root(moe_arena *arena, moe_error *fault) {
+const char *moe_hub_cache_root(moe_arena *arena, moe_error *error) {
     const char *root =
-        path_setting(arena, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub", fault);
+        path_setting(arena, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub", error);
     if (!root)
-        moe_error_record(fault, MOE_ERROR_IO, "there is no folder for downloads; set HF_HOME");
+        moe_error_record(error, MOE_ERROR_IO, "there is no folder for downloads; set HF_HOME");
     return root;
 }
 
 static bool keep_token(moe_hub_settings *settings, const char *text, const char *origin,
-                       moe_arena *arena, moe_error *fault) {
+                       moe_arena *arena, moe_error *error) {
     static const char space[] = " \t\r\n";
     text += strspn(text, space);
     size_t length = strcspn(text, space);
     if (text[length + strspn(text + length, space)])
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "%s must hold one token and nothing else",
+        return moe_fail(error, MOE_ERROR_ARGUMENT, "%s must hold one token and nothing else",
                         origin);
     if (!length)
         return true;
     settings->token = moe_arena_text(arena, text, length);
-    return settings->token || moe_fail_memory(fault);
+    return settings->token || moe_fail_memory(error);
 }
 
-static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_error *fault) {
+static bool read_token(moe_hub_settings *settings, moe_arena *arena, moe_error *error) {
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return true;
     const char *name = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), *token = variable(name, NULL);
     if (token)
-        return keep_token(settings, token, name, arena, fault);
-    const char *path = path_setting(arena, "HF_TOKEN_PATH", "token", fault);
+        return keep_token(settings, token, name, arena, error);
+    const char *path = path_setting(arena, "HF_TOKEN_PATH", "token", error);
     if (!path || !moe_is_file(path))
-        return !moe_failed(fault);
+        return !moe_failed(error);
     moe_buffer text = {0};
-    bool ok = moe_file_read(path, MAX_TOKEN_BYTES, &text, fault) &&
-              keep_token(settings, text.data, path, arena, fault);
+    bool ok = moe_file_read(path, MAX_TOKEN_BYTES, &text, error) &&
+              keep_token(settings, text.data, path, arena, error);
     moe_buffer_free(&text);
     return ok;
 }
 
-bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_error *fault) {
+bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_error *error) {
     const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
     size_t length = strlen(endpoint);
     while (length && endpoint[length - 1] == '/')
@@ -121,5 +121,5 @@ bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_err
         .ca_folder = variable("SSL_CERT_DIR", NULL),
         .timeout = timeout > 0 ? (double)timeout : DEFAULT_TIMEOUT,
     };
-    return (settings->endpoint || moe_fail_memory(fault)) && read_token(settings, arena, fault);
+    return (settings->endpoint || moe_fail_memory(error)) && read_token(settings, arena, error);
 }

@@ -16,5 +16,5 @@ typedef struct {
 const char *moe_hub_offline(void);
 
 // The strings live in `arena` or in the environment.
-bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_error *fault);
-const char *moe_hub_cache_root(moe_arena *arena, moe_error *fault);
+bool moe_hub_settings_read(moe_hub_settings *settings, moe_arena *arena, moe_error *error);
+const char *moe_hub_cache_root(moe_arena *arena, moe_error *error);

@@ -39,7 +39,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
     moe_buffer line = {0};
     moe_buffer_append(&line, bytes, size * count);
     if (line.failed)
-        return moe_fail_memory(t->fault);
+        return moe_fail_memory(t->error);
     moe_buffer_truncate(&line, strcspn(line.data, "\r\n"));
     if (strncmp(line.data, "HTTP/", 5) == 0) // a proxy's reply may come before the server's
         moe_hub_reply_clear(&t->reply);
@@ -69,11 +69,11 @@ static void remember_target(const moe_hub_transfer *t) {
 static bool take_range(moe_hub_transfer *t, const char *bytes, size_t length) {
     const moe_hub_reply *reply = &t->reply;
     if (reply->first > t->next || (reply->status == 206 && !reply->ranged))
-        return moe_fail(t->fault, MOE_ERROR_NETWORK,
+        return moe_fail(t->error, MOE_ERROR_NETWORK,
                         "the server sent other bytes than were asked for; check HF_ENDPOINT and "
                         "any proxy");
     if (reply->size && reply->size != t->file_size)
-        return moe_fail(t->fault, MOE_ERROR_NETWORK,
+        return moe_fail(t->error, MOE_ERROR_NETWORK,
                         "the server has %" PRIu64 " bytes where the listing says %" PRIu64
                         "; check HF_ENDPOINT and any proxy",
                         reply->size, t->file_size);
@@ -85,7 +85,7 @@ static bool take_range(moe_hub_transfer *t, const char *bytes, size_t length) {
     size_t taken = moe_min(t->end - t->next, length - skipped);
     moe_buffer_append(&t->body, bytes + skipped, taken);
     if (t->body.failed)
-        return moe_fail_memory(t->fault);
+        return moe_fail_memory(t->error);
     t->next += taken;
     return skipped + taken == length;
 }
@@ -95,11 +95,11 @@ static bool take(moe_hub_transfer *t, const char *bytes, size_t length) {
     if (content && t->file_size)
         return take_range(t, bytes, length);
     if (t->received + length > MAX_DOCUMENT_BYTES)
-        return moe_fail(t->fault, MOE_ERROR_NETWORK,
+        return moe_fail(t->error, MOE_ERROR_NETWORK,
                         "the server's answer is absurdly long; check HF_ENDPOINT");
     if (content)
         moe_buffer_append(&t->body, bytes, length);
-    return !t->body.failed || moe_fail_memory(t->fault);
+    return !t->body.failed || moe_fail_memory(t->error);
 }
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context) {
@@ -148,12 +148,12 @@ static void request(moe_hub_transfer *t, const char *start, const char *rest) {
     if (!t->file_size)
         moe_buffer_truncate(&t->body, 0);
     if (!web && !url.failed && !origin.failed)
-        moe_fail(t->fault, MOE_ERROR_NETWORK,
+        moe_fail(t->error, MOE_ERROR_NETWORK,
                  "the server points to %s, which is no web address; check HF_ENDPOINT", url.data);
     else if (web && set_request(t, url.data) && !curl_multi_add_handle(t->client->multi, t->easy))
         t->state = MOE_TRANSFER_RUNNING;
     else
-        moe_fail_memory(t->fault);
+        moe_fail_memory(t->error);
     moe_buffer_free(&url);
     moe_buffer_free(&origin);
 }
@@ -200,19 +200,19 @@ static void give_up(const moe_hub_transfer *t, CURLcode code) {
     moe_hub_client *client = t->client;
     client->lacked_revision = moe_hub_reply_lacks_revision(&t->reply);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
-        moe_fail(t->fault, MOE_ERROR_NETWORK,
+        moe_fail(t->error, MOE_ERROR_NETWORK,
                  "cannot trust %s: %s; set SSL_CERT_FILE to the certificates to trust",
                  client->settings.endpoint, curl_easy_strerror(code));
     else if (!client->reached)
-        moe_fail(t->fault, MOE_ERROR_NETWORK,
+        moe_fail(t->error, MOE_ERROR_NETWORK,
                  "cannot reach %s: %s; check the network, or name a local copy",
                  client->settings.endpoint, curl_easy_strerror(code));
     else if (code || moe_hub_reply_has_content(&t->reply))
-        moe_fail(t->fault, MOE_ERROR_NETWORK,
+        moe_fail(t->error, MOE_ERROR_NETWORK,
                  "the download keeps failing: %s; run the command again to resume it",
                  curl_easy_strerror(code ? code : CURLE_PARTIAL_FILE));
     else
-        moe_hub_reply_explain(&t->reply, client->page, client->settings.token, t->fault);
+        moe_hub_reply_explain(&t->reply, client->page, client->settings.token, t->error);
 }
 
 static void retry(moe_hub_transfer *t, CURLcode code) {
@@ -242,8 +242,8 @@ static void end_request(moe_hub_transfer *t, CURLcode code) {
     curl_easy_getinfo(t->easy, CURLINFO_REDIRECT_URL, &target);
     bool redirected = !code && target && t->reply.status / 100 == 3;
     if (code == CURLE_OUT_OF_MEMORY)
-        moe_fail_memory(t->fault);
-    if (moe_failed(t->fault))
+        moe_fail_memory(t->error);
+    if (moe_failed(t->error))
         return;
     if (t->file_size ? t->next == t->end : !code && moe_hub_reply_has_content(&t->reply))
         t->state = MOE_TRANSFER_DONE;
@@ -260,7 +260,7 @@ void moe_hub_transfers_advance(moe_hub_transfer *transfers, size_t count) {
     int number;
     if (curl_multi_poll(client->multi, NULL, 0, MOE_HUB_POLL_MILLISECONDS, NULL) ||
         curl_multi_perform(client->multi, &number))
-        moe_fail_memory(transfers->fault);
+        moe_fail_memory(transfers->error);
     for (const CURLMsg *done; (done = curl_multi_info_read(client->multi, &number));)
         for (moe_hub_transfer *t = transfers; t < end; t++)
             if (t->easy == done->easy_handle) {
@@ -268,7 +268,7 @@ void moe_hub_transfers_advance(moe_hub_transfer *transfers, size_t count) {
                 break;
             }
     const char *doing = "contacting the hub";
-    for (moe_hub_transfer *t = transfers; t < end && !moe_failed(t->fault); t++) {
+    for (moe_hub_transfer *t = transfers; t < end && !moe_failed(t->error); t++) {
         if (t->state == MOE_TRANSFER_RUNNING &&
             moe_now() - t->last_heard > client->settings.timeout)
             end_request(t, CURLE_OPERATION_TIMEDOUT);
@@ -278,7 +278,7 @@ void moe_hub_transfers_advance(moe_hub_transfer *transfers, size_t count) {
             doing = t->reply.status == 429 ? "waiting out the hub's rate limit"
                                            : "waiting to try the hub again";
     }
-    moe_progress_report(&client->progress, doing, 0, 0, transfers->fault);
+    moe_progress_report(&client->progress, doing, 0, 0, transfers->error);
 }
 
 void moe_hub_transfer_free(moe_hub_transfer *transfer) {

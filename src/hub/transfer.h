@@ -38,7 +38,7 @@ typedef struct {
     // The caller's.
     moe_hub_client *client;
     CURL *easy;
-    moe_error *fault;
+    moe_error *error;
     const char *address;
     uint64_t file_size; // 0 for a document
     uint64_t next, end; // what has yet to arrive of the range
@@ -62,7 +62,7 @@ bool moe_hub_origin(const char *url, moe_buffer *origin);
 
 void moe_hub_transfer_start(moe_hub_transfer *transfer);
 
-// Waits a moment for the network, and moves the transfers on. They share a client and a fault.
+// Waits a moment for the network, and moves the transfers on. They share a client and an error.
 void moe_hub_transfers_advance(moe_hub_transfer *transfers, size_t count);
 
 void moe_hub_transfer_free(moe_hub_transfer *transfer);

@@ -17,7 +17,7 @@ typedef struct {
 
 // `fd` may be open for direct reads, and `path` is for messages.
 bool moe_file_watch_start(moe_file_watch *watch, int fd, const char *path, size_t samples,
-                          moe_error *fault);
+                          moe_error *error);
 
 // Call it after a read: a write moves the file's times before it changes a byte. Any thread may.
-bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_error *fault);
+bool moe_file_watch_check(moe_file_watch *watch, int fd, const char *path, moe_error *error);

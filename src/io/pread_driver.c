@@ -36,9 +36,9 @@ static void *serve(void *argument) {
 
 int moe_pread_start(moe_reader *reader) {
     for (; reader->thread_count < reader->drive_count * MOE_PREAD_THREADS; reader->thread_count++) {
-        int error = pthread_create(&reader->threads[reader->thread_count], NULL, serve, reader);
-        if (error)
-            return error;
+        int code = pthread_create(&reader->threads[reader->thread_count], NULL, serve, reader);
+        if (code)
+            return code;
     }
     return 0;
 }

@@ -51,9 +51,9 @@ static void finish_if_settled(moe_reader *reader, moe_read *read) {
     pthread_cond_broadcast(&reader->finished);
 }
 
-static void abandon(moe_reader *reader, moe_read *read, int error, size_t range) {
-    if (!read->error) {
-        read->error = error;
+static void abandon(moe_reader *reader, moe_read *read, int code, size_t range) {
+    if (!read->code) {
+        read->code = code;
         read->error_range = range;
     }
     if (read->queued)
@@ -123,14 +123,14 @@ bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
     return true;
 }
 
-static bool fail_read(moe_error *fault, int error, const char *path, const moe_range *range) {
-    if (error == ERROR_CUT_SHORT)
-        return moe_fail(fault, MOE_ERROR_IO,
+static bool fail_read(moe_error *error, int code, const char *path, const moe_range *range) {
+    if (code == ERROR_CUT_SHORT)
+        return moe_fail(error, MOE_ERROR_IO,
                         "%s was cut short while in use, and now ends before byte %" PRIu64
                         "; restore it, and load the model again",
                         path, range->offset + range->bytes);
-    return moe_fail(fault, MOE_ERROR_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
-                    range->offset, strerror(error));
+    return moe_fail(error, MOE_ERROR_IO, "cannot read %s at byte %" PRIu64 ": %s", path,
+                    range->offset, strerror(code));
 }
 
 // Counts what has arrived. Returns an error, or 0 with `rest` at what is still to come.
@@ -153,20 +153,20 @@ static int take_bytes(moe_reader *reader, moe_read_chunk *piece, size_t count) {
 bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
     if (result == -EINTR || result == -EAGAIN)
         return false;
-    int error = result < 0 ? (int)-result : take_bytes(reader, piece, (size_t)result);
-    if (!error && piece->rest.bytes)
+    int code = result < 0 ? (int)-result : take_bytes(reader, piece, (size_t)result);
+    if (!code && piece->rest.bytes)
         return false;
     double now = moe_now();
     moe_drive_end(piece->drive, piece->whole.bytes, now);
-    if (error) {
+    if (code) {
         moe_error why = {0};
-        fail_read(&why, error, moe_piece_file(piece)->path, &piece->whole);
+        fail_read(&why, code, moe_piece_file(piece)->path, &piece->whole);
         if (moe_drop_drive(reader, piece->drive, &why)) {
             begin_piece(reader, piece, moe_choose_drive(reader, piece->whole.bytes, 0, SIZE_MAX),
                         now);
             return false;
         }
-        abandon(reader, piece->read, error, piece->range);
+        abandon(reader, piece->read, code, piece->range);
     }
     reader->bytes_under_way -= piece->whole.bytes;
     if (!reader->bytes_under_way)
@@ -178,7 +178,7 @@ bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
 
 void moe_reader_submit(moe_reader *reader, moe_read *read, bool urgent) {
     read->range = read->range_done = read->pieces = 0;
-    read->error = 0;
+    read->code = 0;
     read->drives = 0;
     read->sound = false;
     read->urgent = urgent;
@@ -221,14 +221,14 @@ static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_err
     return NULL;
 }
 
-static bool await(moe_reader *reader, moe_read *read, moe_error *fault) {
+static bool await(moe_reader *reader, moe_read *read, moe_error *error) {
     if (!moe_read_done(read)) {
         pthread_mutex_lock(&reader->lock);
         while (!moe_read_done(read))
             pthread_cond_wait(&reader->finished, &reader->lock);
         pthread_mutex_unlock(&reader->lock);
     }
-    if (!read->error)
+    if (!read->code)
         return true;
     const moe_range *range = &read->ranges[read->error_range];
     const moe_drive *last = reader->drives;
@@ -236,21 +236,21 @@ static bool await(moe_reader *reader, moe_read *read, moe_error *fault) {
     while (last->dropped)
         last++;
     pthread_mutex_unlock(&reader->lock);
-    return fail_read(fault, read->error, last->files[range->file].path, range);
+    return fail_read(error, read->code, last->files[range->file].path, range);
 }
 
-bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *fault) {
-    while (!read->sound && await(reader, read, fault)) {
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *error) {
+    while (!read->sound && await(reader, read, error)) {
         moe_error why = {0};
         moe_drive *changed = find_changed(reader, read, &why);
         if (!changed)
             return read->sound = !reader->inspector ||
-                                 reader->inspector(reader->inspector_context, read, fault);
+                                 reader->inspector(reader->inspector_context, read, error);
         pthread_mutex_lock(&reader->lock);
         bool others = moe_drop_drive(reader, changed, &why);
         pthread_mutex_unlock(&reader->lock);
         if (!others)
-            return moe_fail(fault, why.status, "%s", why.message);
+            return moe_fail(error, why.status, "%s", why.message);
         moe_reader_submit(reader, read, true);
     }
     return read->sound;

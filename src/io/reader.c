@@ -24,16 +24,16 @@ static bool reads_directly(int fd) {
 }
 
 static bool open_files(moe_reader *reader, const char *const *paths, size_t count, bool direct,
-                       moe_error *fault) {
+                       moe_error *error) {
     moe_open_file *files = reader->drives[reader->drive_count++].files =
         calloc(count, sizeof *files);
     if (!files)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (; reader->file_count < count; reader->file_count++) {
         const char *path = paths[reader->file_count];
         int fd = open(path, O_RDONLY | O_CLOEXEC);
         if (fd < 0)
-            return moe_fail_errno(fault, "open", path);
+            return moe_fail_errno(error, "open", path);
         moe_disable_readahead(fd);
         files[reader->file_count] = (moe_open_file){.path = path,
                                                     .fd = fd,
@@ -42,7 +42,7 @@ static bool open_files(moe_reader *reader, const char *const *paths, size_t coun
     }
     for (moe_open_file *file = files; file < files + count; file++) {
         size_t samples = moe_min(moe_ceil_div(ALL_SAMPLES, count), MOST_FILE_SAMPLES);
-        if (!moe_file_watch_start(&file->watch, file->fd, file->path, samples, fault))
+        if (!moe_file_watch_start(&file->watch, file->fd, file->path, samples, error))
             return false;
     }
     return true;
@@ -55,38 +55,38 @@ static bool all_direct(const moe_reader *reader) {
     return true;
 }
 
-static bool start_threads(moe_reader *reader, moe_error *fault) {
-    int error = moe_pread_start(reader);
-    return !error || moe_fail(fault, MOE_ERROR_MEMORY, "cannot start the threads that read: %s",
-                              strerror(error));
+static bool start_threads(moe_reader *reader, moe_error *error) {
+    int code = moe_pread_start(reader);
+    return !code || moe_fail(error, MOE_ERROR_MEMORY, "cannot start the threads that read: %s",
+                             strerror(code));
 }
 
-static bool start_driver(moe_reader *reader, moe_io_method method, moe_error *fault) {
+static bool start_driver(moe_reader *reader, moe_io_method method, moe_error *error) {
     // A buffered read copies, which one thread could not keep up with.
     if (method != MOE_IO_PREAD && all_direct(reader)) {
         int refusal = moe_uring_start(reader);
         if (!refusal)
             return true;
         if (method == MOE_IO_URING)
-            return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+            return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                             "io_uring is not available here: %s; use moe_options.io = pread",
                             strerror(refusal));
     }
-    return start_threads(reader, fault);
+    return start_threads(reader, error);
 }
 
 moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
-                            moe_error *fault) {
+                            moe_error *error) {
     moe_reader *reader = calloc(1, sizeof *reader);
     if (!reader) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     pthread_mutex_init(&reader->lock, NULL);
     pthread_cond_init(&reader->work, NULL);
     pthread_cond_init(&reader->finished, NULL);
-    if (open_files(reader, paths, count, method != MOE_IO_BUFFERED, fault) &&
-        start_driver(reader, method, fault))
+    if (open_files(reader, paths, count, method != MOE_IO_BUFFERED, error) &&
+        start_driver(reader, method, error))
         return reader;
     moe_reader_close(reader);
     return NULL;
@@ -116,7 +116,7 @@ void moe_reader_close(moe_reader *reader) {
     free(reader);
 }
 
-bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *fault) {
+bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *error) {
     pthread_mutex_lock(&reader->lock);
     reader->drives[reader->drive_count++] = (moe_drive){.files = mirror->drives->files};
     reader->drives[0] = (moe_drive){.files = reader->drives->files}; // all start out alike
@@ -125,7 +125,7 @@ bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *fa
     mirror->drive_count = 0;
     pthread_mutex_unlock(&mirror->lock);
     moe_reader_close(mirror);
-    return reader->uring || start_threads(reader, fault);
+    return reader->uring || start_threads(reader, error);
 }
 
 bool moe_reader_is_mirrored(const moe_reader *reader) {

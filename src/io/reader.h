@@ -47,7 +47,7 @@ typedef struct moe_read {
     size_t range, range_done; // how far pieces have been handed out
     size_t pieces;            // under way
     size_t error_range;
-    int error;
+    int code;
     unsigned drives; // a bit for each that has read a piece
     bool queued, urgent, sound;
     atomic_bool done;
@@ -57,7 +57,7 @@ typedef struct moe_reader moe_reader;
 
 // The strings must outlive the reader.
 moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
-                            moe_error *fault);
+                            moe_error *error);
 // No read may be under way.
 void moe_reader_close(moe_reader *reader);
 
@@ -66,7 +66,7 @@ enum { MOE_MAX_DRIVES = 8 };
 // Takes over the files of `mirror`, which are copies of the reader's on another drive, and closes
 // it. Each piece of a read then goes where it will finish first. A copy that fails or changes is
 // dropped while another is left. Neither reader may have a read under way.
-bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *fault);
+bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *error);
 bool moe_reader_is_mirrored(const moe_reader *reader);
 // Why a copy was dropped, once.
 void moe_reader_take_note(moe_reader *reader, moe_error *note);
@@ -75,7 +75,7 @@ void moe_reader_take_note(moe_reader *reader, moe_error *note);
 moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file);
 
 // Sees each read that has arrived whole, on the thread that waits for it, and may fail it.
-typedef bool moe_read_inspector(void *context, const moe_read *read, moe_error *fault);
+typedef bool moe_read_inspector(void *context, const moe_read *read, moe_error *error);
 void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context);
 
 // "io_uring", "pread" or "buffered".
@@ -99,4 +99,4 @@ static inline bool moe_read_done(moe_read *read) {
 
 // Waits until the read is done, and tells whether every byte arrived, from files that have not
 // been written to since they were opened.
-bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *fault);
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *error);

@@ -88,24 +88,24 @@ int moe_uring_start(moe_reader *reader) {
     struct moe_uring *uring = calloc(1, sizeof *uring);
     if (!uring)
         return ENOMEM;
-    int error = -io_uring_queue_init(2 * MOE_MAX_PIECES, &uring->ring, 0);
-    if (error) {
+    int code = -io_uring_queue_init(2 * MOE_MAX_PIECES, &uring->ring, 0);
+    if (code) {
         free(uring);
-        return error;
+        return code;
     }
     for (; uring->spare_count < MOE_MAX_PIECES; uring->spare_count++)
         uring->spare[uring->spare_count] = &uring->pieces[uring->spare_count];
     reader->uring = uring;
     uring->doorbell = eventfd(0, EFD_CLOEXEC);
-    error = uring->doorbell < 0 ? errno : try_one_read(uring);
-    if (!error)
-        error = pthread_create(&reader->threads[0], NULL, serve, reader);
-    if (error) {
+    code = uring->doorbell < 0 ? errno : try_one_read(uring);
+    if (!code)
+        code = pthread_create(&reader->threads[0], NULL, serve, reader);
+    if (code) {
         moe_uring_free(uring);
         reader->uring = NULL;
     }
-    reader->thread_count = !error;
-    return error;
+    reader->thread_count = !code;
+    return code;
 }
 
 void moe_uring_free(struct moe_uring *uring) {

@@ -4,10 +4,10 @@
 #include <string.h>
 
 bool moe_state_heap_init(moe_state_heap *heap, char *top, size_t unit, size_t units,
-                         moe_error *fault) {
+                         moe_error *error) {
     *heap = (moe_state_heap){
         .top = top, .unit = unit, .units = units, .used = calloc(units + 1, sizeof(bool))};
-    return heap->used || moe_fail_memory(fault);
+    return heap->used || moe_fail_memory(error);
 }
 
 void moe_state_heap_free(moe_state_heap *heap) {

@@ -15,7 +15,7 @@ typedef struct {
 
 // The heap may grow down from `top` by `units` units.
 bool moe_state_heap_init(moe_state_heap *heap, char *top, size_t unit, size_t units,
-                         moe_error *fault);
+                         moe_error *error);
 void moe_state_heap_free(moe_state_heap *heap);
 
 // The highest free run that is long enough, or NULL.

@@ -22,28 +22,28 @@ static void drop_rollback_log(moe_sequence_state *sequence_state, moe_state_heap
 }
 
 static bool take(moe_sequence_state *sequence_state, void **block, moe_state_heap *heap,
-                 size_t bytes, moe_error *fault) {
+                 size_t bytes, moe_error *error) {
     if (*block || !bytes || (*block = moe_state_heap_take(heap, bytes)))
         return true;
     drop_rollback_log(sequence_state, heap);
     *block = moe_state_heap_take(heap, bytes);
-    return *block || moe_fail(fault, MOE_ERROR_MEMORY,
+    return *block || moe_fail(error, MOE_ERROR_MEMORY,
                               "the open sessions have used up the memory for their state; free "
                               "one, or raise the budget");
 }
 
 bool moe_sequence_state_grow(moe_sequence_state *sequence_state, moe_state_heap *heap,
-                             moe_state_offset size, size_t positions, moe_error *fault) {
+                             moe_state_offset size, size_t positions, moe_error *error) {
     size_t pages = moe_ceil_div(positions, MOE_PAGE_POSITIONS);
-    if (!take(sequence_state, &sequence_state->recurrent, heap, size.recurrent, fault) ||
-        !take(sequence_state, &sequence_state->next_recurrent, heap, size.recurrent, fault))
+    if (!take(sequence_state, &sequence_state->recurrent, heap, size.recurrent, error) ||
+        !take(sequence_state, &sequence_state->next_recurrent, heap, size.recurrent, error))
         return false;
     if (!moe_reserve(&sequence_state->pages, &sequence_state->page_capacity, pages, sizeof(void *)))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (; sequence_state->page_count < pages; sequence_state->page_count++) {
         sequence_state->pages[sequence_state->page_count] = NULL;
         if (!take(sequence_state, &sequence_state->pages[sequence_state->page_count], heap,
-                  size.page, fault))
+                  size.page, error))
             return false;
     }
     return true;

@@ -21,7 +21,7 @@ size_t moe_sequence_state_bytes(moe_state_offset size, size_t positions);
 // Makes room for so many positions in all. On failure what was held is still held, but for
 // the rollback log, which is given up before that.
 bool moe_sequence_state_grow(moe_sequence_state *sequence_state, moe_state_heap *heap,
-                             moe_state_offset size, size_t positions, moe_error *fault);
+                             moe_state_offset size, size_t positions, moe_error *error);
 bool moe_sequence_state_add_rollback_log(moe_sequence_state *sequence_state, moe_state_heap *heap,
                                          size_t bytes);
 void moe_sequence_state_release(moe_sequence_state *sequence_state, moe_state_heap *heap,

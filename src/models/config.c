@@ -19,7 +19,7 @@ static bool put(json_object *values, const char *key, json_object *value) {
 }
 
 json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
-                                 const moe_default *defaults, moe_error *fault) {
+                                 const moe_default *defaults, moe_error *error) {
     json_object *text = moe_json_get(top_level, "text_config"), *values = NULL;
     if (!json_object_is_type(text, json_type_object))
         text = top_level;
@@ -38,13 +38,13 @@ json_object *moe_config_complete(json_object *top_level, const moe_alias *aliase
     if (ok)
         return values;
     json_object_put(values);
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 
 static void reject(const moe_config *config, const char *key, const char *expected) {
     json_object *value = moe_json_get(config->values, key);
-    moe_fail(config->fault, MOE_ERROR_INPUT, "%s: %s in the config is %.80s, but must be %s",
+    moe_fail(config->error, MOE_ERROR_INPUT, "%s: %s in the config is %.80s, but must be %s",
              config->checkpoint->name, key, value ? json_object_to_json_string(value) : "missing",
              expected);
 }
@@ -142,7 +142,7 @@ const char *moe_config_layer_text(const moe_config *config, const char *key, siz
 }
 
 void moe_config_refuse(const moe_config *config, const char *key) {
-    moe_fail(config->fault, MOE_ERROR_UNSUPPORTED,
+    moe_fail(config->error, MOE_ERROR_UNSUPPORTED,
              "%s: the config sets %s to %.80s, which moestream does not run",
              config->checkpoint->name, key,
              json_object_to_json_string(moe_json_get(config->values, key)));
@@ -150,7 +150,7 @@ void moe_config_refuse(const moe_config *config, const char *key) {
 
 void moe_config_require(const moe_config *config, bool holds, const char *statement) {
     if (!holds)
-        moe_fail(config->fault, MOE_ERROR_INPUT, "%s: the config is at odds with itself: %s",
+        moe_fail(config->error, MOE_ERROR_INPUT, "%s: the config is at odds with itself: %s",
                  config->checkpoint->name, statement);
 }
 

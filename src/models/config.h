@@ -1,4 +1,4 @@
-// Typed reading of config.json. A wrong or missing value is recorded in the fault and a harmless
+// Typed reading of config.json. A wrong or missing value is recorded in the error and a harmless
 // one returned, so that a family's reader is straight-line code.
 #pragma once
 
@@ -9,7 +9,7 @@ typedef struct {
     const moe_checkpoint *checkpoint;
     const json_object *top_level;
     const json_object *values; // text_config where there is one
-    moe_error *fault;
+    moe_error *error;
 } moe_config;
 
 // What the family's reference code takes for a key that config.json leaves out. A flag is 0 or 1.
@@ -26,13 +26,13 @@ typedef struct {
 
 // The same reader, on another object of the config.
 static inline moe_config moe_config_at(const moe_config *config, const json_object *values) {
-    return (moe_config){config->checkpoint, config->top_level, values, config->fault};
+    return (moe_config){config->checkpoint, config->top_level, values, config->error};
 }
 
 // The text config of `top_level` over `defaults`, to release with json_object_put; NULL on failure.
 // Both lists may be NULL.
 json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
-                                 const moe_default *defaults, moe_error *fault);
+                                 const moe_default *defaults, moe_error *error);
 
 // A null counts as absent.
 bool moe_config_has(const moe_config *config, const char *key);

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-static void fail_absent(const moe_checkpoint *checkpoint, moe_error *fault) {
+static void fail_absent(const moe_checkpoint *checkpoint, moe_error *error) {
     if (checkpoint->unread_draft_head)
-        moe_fail(fault, MOE_ERROR_INPUT, "%s", checkpoint->unread_draft_head);
+        moe_fail(error, MOE_ERROR_INPUT, "%s", checkpoint->unread_draft_head);
     else
-        moe_fail(fault, MOE_ERROR_INPUT,
+        moe_fail(error, MOE_ERROR_INPUT,
                  "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
                  "folder, or use moe_options.draft = lookup",
                  checkpoint->name);
@@ -29,26 +29,26 @@ void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *d
     model->architecture.carried = carried;
 }
 
-bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *fault) {
+bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *error) {
     moe_bound_draft_head *head = &model->draft;
     const moe_draft_head_kind *kind = model->family->draft_head;
     if (!kind || model->architecture.layers + MOE_MAX_DRAFT_LAYERS > MOE_MAX_LAYERS)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "%s is a %s model, which has no draft head; use moe_options.draft = lookup",
                         model->checkpoint->name, model->family->model_type);
     set_trunk_aside(model);
-    moe_config config = moe_model_config(model, fault);
-    moe_binder binder = moe_model_binder(model, &head->arena, fault);
+    moe_config config = moe_model_config(model, error);
+    moe_binder binder = moe_model_binder(model, &head->arena, error);
     binder.layer = model->architecture.layers;
     head->weights = kind->bind(model, &binder, &config);
     if (!head->weights)
-        fail_absent(model->checkpoint, fault);
+        fail_absent(model->checkpoint, error);
     model->residents = binder.residents;
     head->resident_count = binder.resident_count - model->resident_count;
     model->limits = binder.limits;
-    if (moe_failed(fault))
+    if (moe_failed(error))
         moe_model_drop_draft_head(model);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 void moe_model_drop_draft_head(moe_bound_model *model) {
@@ -71,7 +71,7 @@ void moe_model_drop_draft_head(moe_bound_model *model) {
 void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run) {
     const moe_bound_model *model = run->model;
     size_t found = step->scratch_used, end = moe_all_layers(step->architecture);
-    for (; step->layer < end && !(step->fault && moe_failed(step->fault)); step->layer++) {
+    for (; step->layer < end && !(step->error && moe_failed(step->error)); step->layer++) {
         const moe_layer *layer = model->layer[step->layer];
         layer->run(step, layer, step->layer + 1 < end ? model->layer[step->layer + 1] : NULL,
                    run->hidden_states);

@@ -53,4 +53,4 @@ typedef struct {
 // The checkpoint's family, or NULL. `config` receives its config.json, or what its GGUF metadata
 // amounts to; release that with json_object_put, also on failure.
 const moe_family *moe_family_of(const moe_checkpoint *checkpoint, json_object **config,
-                                moe_error *fault);
+                                moe_error *error);

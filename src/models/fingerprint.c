@@ -15,18 +15,18 @@ static void mix_encoding(uint64_t *hash, const moe_stored *stored) {
 }
 
 static bool mix_sample(uint64_t *hash, const moe_checkpoint *checkpoint, moe_extent extent,
-                       moe_error *fault) {
+                       moe_error *error) {
     moe_buffer bytes = {0};
     if (moe_source_read(checkpoint->source, checkpoint->files[extent.file].source_file,
-                        extent.offset, moe_min(extent.bytes, SAMPLE_BYTES), &bytes, fault))
+                        extent.offset, moe_min(extent.bytes, SAMPLE_BYTES), &bytes, error))
         *hash = XXH3_64bits_withSeed(bytes.data, bytes.length, *hash);
     moe_buffer_free(&bytes);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // The first and the last weight in the role. Training leaves none of them as it was.
 static bool mix_role(uint64_t *hash, const moe_bound_model *model, moe_role role,
-                     moe_error *fault) {
+                     moe_error *error) {
     const moe_resident *ends[2] = {0};
     for (size_t i = 0; i < model->resident_count; i++)
         if (model->residents[i].role == role) {
@@ -34,13 +34,13 @@ static bool mix_role(uint64_t *hash, const moe_bound_model *model, moe_role role
             ends[0] = ends[0] ? ends[0] : ends[1];
         }
     for (size_t i = 0; i < MOE_COUNT(ends) && ends[i]; i++)
-        if (!mix_sample(hash, model->checkpoint, ends[i]->stored.extent[MOE_CODES], fault))
+        if (!mix_sample(hash, model->checkpoint, ends[i]->stored.extent[MOE_CODES], error))
             return false;
     return true;
 }
 
 bool moe_weights_fingerprint(const moe_bound_model *model, size_t bits, uint64_t *fingerprint,
-                             moe_error *fault) {
+                             moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     *fingerprint = checkpoint->part.fingerprint;
     if (checkpoint->part.end) {
@@ -56,8 +56,8 @@ bool moe_weights_fingerprint(const moe_bound_model *model, size_t bits, uint64_t
     for (size_t layer = 0; !bits && layer < model->architecture.layers; layer++)
         for (size_t m = 0; model->expert_locations[layer].count && m < MOE_EXPERT_MATRICES; m++)
             mix_encoding(fingerprint, &model->expert_locations[layer].experts->matrix[m]);
-    return mix_role(fingerprint, model, MOE_ROLE_VECTOR, fault) &&
-           (bits || mix_role(fingerprint, model, MOE_ROLE_MATRIX, fault));
+    return mix_role(fingerprint, model, MOE_ROLE_VECTOR, error) &&
+           (bits || mix_role(fingerprint, model, MOE_ROLE_MATRIX, error));
 }
 
 uint64_t moe_config_fingerprint(const moe_bound_model *model) {

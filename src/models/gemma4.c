@@ -205,7 +205,7 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
                   MOE_NAMES("post_feedforward_layernorm", "post_ffw_norm"), hidden);
     moe_bind_vector(binder, &layer->output_scale, MOE_NAMES("layer_scalar", "layer_output_scale"),
                     1, 1, MOE_AS_STORED);
-    return moe_failed(binder->fault) ? NULL : &layer->base;
+    return moe_failed(binder->error) ? NULL : &layer->base;
 }
 
 static json_object *put_object(moe_gguf_translator *t, json_object *container, const char *key) {

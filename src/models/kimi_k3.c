@@ -139,7 +139,7 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
                          MOE_NAMES("mlp_res_proj|mlp_res.proj_weight", "ffn_res_score"),
                          "mlp_res_norm|mlp_res.norm_weight");
     bind_mlp(binder, config, layer);
-    return moe_failed(binder->fault) ? NULL : &layer->base;
+    return moe_failed(binder->error) ? NULL : &layer->base;
 }
 
 static const void *bind_end(moe_binder *binder, const moe_config *config) {

@@ -47,7 +47,7 @@ static const char *find_trunk(moe_binder *binder) {
     return TRUNK_SCOPES[0];
 }
 
-moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error *fault) {
+moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error *error) {
     return (moe_binder){.checkpoint = model->checkpoint,
                         .architecture = &model->architecture,
                         .renames = model->family->tensors,
@@ -55,15 +55,15 @@ moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error 
                         .ropes = &model->ropes,
                         .used = model->used,
                         .arena = arena,
-                        .fault = fault,
+                        .error = error,
                         .residents = model->residents,
                         .resident_count = model->resident_count,
                         .resident_capacity = model->resident_count,
                         .limits = model->limits};
 }
 
-moe_config moe_model_config(const moe_bound_model *model, moe_error *fault) {
-    return (moe_config){model->checkpoint, model->config, model->text_config, fault};
+moe_config moe_model_config(const moe_bound_model *model, moe_error *error) {
+    return (moe_config){model->checkpoint, model->config, model->text_config, error};
 }
 
 void moe_model_enter_layer(const moe_bound_model *model, moe_binder *binder, size_t layer) {
@@ -114,7 +114,7 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
     moe_bind_sensitive(binder, &model->lm_head, lm_head, shape->vocabulary, shape->hidden);
 }
 
-static bool choose_layers(moe_bound_model *model, moe_error *fault) {
+static bool choose_layers(moe_bound_model *model, moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     moe_architecture *shape = &model->architecture;
     if (model->overrides.norms)
@@ -126,7 +126,7 @@ static bool choose_layers(moe_bound_model *model, moe_error *fault) {
     if (!model->layers.end)
         model->layers.end = shape->layers;
     if (model->layers.end > shape->layers)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s holds layers %s, but num_hidden_layers in the config is %zu; use the "
                         "config that came with these weights",
                         checkpoint->name, moe_range_format(model->layers).text, shape->layers);
@@ -137,7 +137,7 @@ static bool choose_layers(moe_bound_model *model, moe_error *fault) {
     return true;
 }
 
-static bool allocate(moe_bound_model *model, moe_error *fault) {
+static bool allocate(moe_bound_model *model, moe_error *error) {
     moe_arena *arena = &model->arena;
     size_t layers = model->architecture.layers + MOE_MAX_DRAFT_LAYERS;
     model->layer = moe_arena_alloc(arena, layers, sizeof(moe_layer *));
@@ -147,103 +147,103 @@ static bool allocate(moe_bound_model *model, moe_error *fault) {
     model->used = moe_arena_alloc(arena, model->checkpoint->tensor_count + 1, sizeof *model->used);
     return (model->layer && model->states && model->expert_locations && model->lookups &&
             model->used) ||
-           moe_fail_memory(fault);
+           moe_fail_memory(error);
 }
 
-static bool add_yarn(moe_bound_model *model, moe_error *fault) {
-    moe_config config = moe_model_config(model, fault);
+static bool add_yarn(moe_bound_model *model, moe_error *error) {
+    moe_config config = moe_model_config(model, error);
     json_object *extended = moe_config_with_yarn(&config, model->overrides.yarn);
     json_object_put(model->text_config);
     return (model->text_config = extended);
 }
 
-static bool read_shape(moe_bound_model *model, moe_error *fault) {
+static bool read_shape(moe_bound_model *model, moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
-    if (!(model->family = moe_family_of(checkpoint, &model->config, fault)))
+    if (!(model->family = moe_family_of(checkpoint, &model->config, error)))
         return false;
     // A GGUF file's silence has meanings of its own.
     const moe_default *defaults = checkpoint->gguf_tensors ? NULL : model->family->defaults;
     if (!(model->text_config =
-              moe_config_complete(model->config, model->family->aliases, defaults, fault)) ||
-        (model->overrides.yarn && !add_yarn(model, fault)))
+              moe_config_complete(model->config, model->family->aliases, defaults, error)) ||
+        (model->overrides.yarn && !add_yarn(model, error)))
         return false;
-    moe_config config = moe_model_config(model, fault);
+    moe_config config = moe_model_config(model, error);
     moe_config_shape(&config, &model->architecture);
     // Those who add YaRN to a config seldom raise its max_position_embeddings.
     model->architecture.context = moe_max(model->architecture.context, moe_yarn_context(&config));
     model->yarn_base = moe_yarn_base(&config);
     if (model->family->read_shape)
         model->family->read_shape(&config, &model->architecture);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // Only the layers tell whether there is a RoPE at all.
-static void check_yarn(moe_bound_model *model, moe_error *fault) {
+static void check_yarn(moe_bound_model *model, moe_error *error) {
     if (model->ropes.count || moe_model_is_part(model))
         return;
     model->yarn_base = 0;
     if (model->overrides.yarn)
-        moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(error, MOE_ERROR_UNSUPPORTED,
                  "%s has no RoPE to scale; leave out moe_options.yarn", model->checkpoint->name);
 }
 
-static bool bind(moe_bound_model *model, moe_error *fault) {
-    if (!read_shape(model, fault) || !choose_layers(model, fault) || !allocate(model, fault))
+static bool bind(moe_bound_model *model, moe_error *error) {
+    if (!read_shape(model, error) || !choose_layers(model, error) || !allocate(model, error))
         return false;
-    moe_config config = moe_model_config(model, fault);
-    moe_binder binder = moe_model_binder(model, &model->arena, fault);
+    moe_config config = moe_model_config(model, error);
+    moe_binder binder = moe_model_binder(model, &model->arena, error);
     model->trunk = find_trunk(&binder);
-    for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(fault); i++) {
+    for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(error); i++) {
         moe_model_enter_layer(model, &binder, i);
         moe_model_bind_layer(model, &binder, &config, i);
     }
     bind_ends(model, &binder, &config);
-    check_yarn(model, fault);
+    check_yarn(model, error);
     moe_refuse_unused_tensors(model, &binder);
     model->residents = binder.residents;
     model->resident_count = binder.resident_count;
     model->limits = binder.limits;
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // No `layers` stands for all.
 static moe_bound_model *bind_anew(const moe_checkpoint *checkpoint, moe_layer_range layers,
-                                  moe_overrides overrides, moe_error *fault) {
+                                  moe_overrides overrides, moe_error *error) {
     moe_bound_model *model = calloc(1, sizeof *model);
     if (!model) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     model->checkpoint = checkpoint;
     model->overrides = overrides;
     model->layers = layers;
-    if (bind(model, fault))
+    if (bind(model, error))
         return model;
     moe_model_unbind(model);
     return NULL;
 }
 
 moe_bound_model *moe_model_bind_with(const moe_checkpoint *checkpoint, moe_overrides overrides,
-                                     moe_error *fault) {
+                                     moe_error *error) {
     return bind_anew(checkpoint, (moe_layer_range){checkpoint->part.first, checkpoint->part.end},
-                     overrides, fault);
+                     overrides, error);
 }
 
-moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *fault) {
-    return moe_model_bind_with(checkpoint, (moe_overrides){0}, fault);
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *error) {
+    return moe_model_bind_with(checkpoint, (moe_overrides){0}, error);
 }
 
-bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *fault) {
+bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *error) {
     return (layers.first >= model->layers.first && layers.end <= model->layers.end) ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT,
+           moe_fail(error, MOE_ERROR_ARGUMENT,
                     "%s has only layers %s, not %s; ask for some of those", model->checkpoint->name,
                     moe_range_format(model->layers).text, moe_range_format(layers).text);
 }
 
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
-                                     moe_error *fault) {
-    return moe_model_holds(model, layers, fault)
-               ? bind_anew(model->checkpoint, layers, model->overrides, fault)
+                                     moe_error *error) {
+    return moe_model_holds(model, layers, error)
+               ? bind_anew(model->checkpoint, layers, model->overrides, error)
                : NULL;
 }
 

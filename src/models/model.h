@@ -61,26 +61,26 @@ typedef struct {
 } moe_bound_model;
 
 // Binds all the layers that the checkpoint holds. It must outlive the model.
-moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *fault);
+moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *error);
 moe_bound_model *moe_model_bind_with(const moe_checkpoint *checkpoint, moe_overrides overrides,
-                                     moe_error *fault);
+                                     moe_error *error);
 // A new model with only some of those layers.
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,
-                                     moe_error *fault);
-bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *fault);
+                                     moe_error *error);
+bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *error);
 void moe_model_unbind(moe_bound_model *model);
 
 // Adds the draft head, which widens the limits and may widen the hidden states. A failure says why
 // the model has no head that runs, and leaves it without. No engine may be using the model.
-bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *fault);
+bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *error);
 // For a part without the last layer: carries what the head of the part that has it needs.
 void moe_model_feed_draft_head(moe_bound_model *model, const moe_draft_config *draft,
                                size_t carried);
 void moe_model_drop_draft_head(moe_bound_model *model);
 
 // For a draft head's `bind`: a binder and a reader of the config, on what is bound so far.
-moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error *fault);
-moe_config moe_model_config(const moe_bound_model *model, moe_error *fault);
+moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error *error);
+moe_config moe_model_config(const moe_bound_model *model, moe_error *error);
 // Enters the scope of a numbered layer.
 void moe_model_enter_layer(const moe_bound_model *model, moe_binder *binder, size_t layer);
 // Binds the layer whose tensors are in the binder's scope.

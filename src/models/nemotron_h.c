@@ -127,7 +127,7 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     } else {
         layer->mixer = bind_mixer(binder, config, kind);
     }
-    return moe_failed(binder->fault) ? NULL : &layer->base;
+    return moe_failed(binder->error) ? NULL : &layer->base;
 }
 
 static void translate_gguf(moe_gguf_translator *t) {

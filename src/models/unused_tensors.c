@@ -13,7 +13,7 @@ static bool is_learned(const char *name) {
 
 static void refuse(moe_binder *binder, const moe_tensor *tensor) {
     if (tensor && !binder->used[tensor - binder->checkpoint->tensors])
-        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(binder->error, MOE_ERROR_UNSUPPORTED,
                  "%s has the tensor %s, which its config does not call for; use the config that "
                  "came with these weights, or a copy without that tensor",
                  binder->checkpoint->name, tensor->name);
@@ -29,7 +29,7 @@ static void refuse_further_layers(const moe_bound_model *model, moe_binder *bind
         return;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (moe_name_starts(checkpoint->tensors[i].name, binder->scope))
-            moe_fail(binder->fault, MOE_ERROR_INPUT,
+            moe_fail(binder->error, MOE_ERROR_INPUT,
                      "%s has tensors in %s*, but num_hidden_layers in the config is %zu; use the "
                      "config that came with these weights",
                      checkpoint->name, binder->scope, layers);

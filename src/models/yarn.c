@@ -51,12 +51,12 @@ static bool put(json_object *object, const char *key, json_object *value) {
 static bool takes(const moe_config *config, double factor) {
     const char *name = config->checkpoint->name;
     if (!moe_yarn_base(config))
-        return moe_fail(config->fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(config->error, MOE_ERROR_UNSUPPORTED,
                         "%s has its own way with long contexts, which YaRN would undo; leave out "
                         "moe_options.yarn",
                         name);
     return factor >= own_factor(config) ||
-           moe_fail(config->fault, MOE_ERROR_ARGUMENT,
+           moe_fail(config->error, MOE_ERROR_ARGUMENT,
                     "%s already has YaRN with a factor of %g; give moe_options.yarn a larger one, "
                     "or leave it out",
                     name, own_factor(config));
@@ -75,6 +75,6 @@ json_object *moe_config_with_yarn(const moe_config *config, double factor) {
         put(section, "factor", json_object_new_double(factor)))
         return values;
     json_object_put(values);
-    moe_fail_memory(config->fault);
+    moe_fail_memory(config->error);
     return NULL;
 }

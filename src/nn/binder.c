@@ -24,9 +24,9 @@ void moe_binder_enter(moe_binder *binder, const char *scope_format, ...) {
 }
 
 void *moe_binder_alloc(moe_binder *binder, size_t count, size_t size) {
-    void *memory = moe_failed(binder->fault) ? NULL : moe_arena_alloc(binder->arena, count, size);
+    void *memory = moe_failed(binder->error) ? NULL : moe_arena_alloc(binder->arena, count, size);
     if (!memory)
-        moe_fail_memory(binder->fault);
+        moe_fail_memory(binder->error);
     return memory;
 }
 
@@ -41,13 +41,13 @@ bool moe_binder_has(const moe_binder *binder, moe_names names) {
 
 bool moe_binder_locate(moe_binder *binder, moe_names names, size_t stack, size_t rows, size_t cols,
                        moe_stored *stored) {
-    if (moe_failed(binder->fault))
+    if (moe_failed(binder->error))
         return false;
     char module[MOE_NAME_BYTES];
     // Where no alternative exists, locating the first gives the message, or names the format
     // that stores it under other tensors.
     note_use(binder, resolve(binder, names, module));
-    if (!moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->fault))
+    if (!moe_stored_locate(binder->checkpoint, module, stack, rows, cols, stored, binder->error))
         return false;
     for (size_t plane = 0; plane < MOE_PLANES; plane++)
         note_use(binder, stored->tensor[plane]);
@@ -63,14 +63,14 @@ static void keep(moe_binder *binder, moe_resident resident) {
     size_t stack = resident.stored.stack;
     if (stack > 1 && (matrix->has_factor || matrix->has_divisor || matrix->stored_rows ||
                       matrix->tile_rows > 1)) {
-        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(binder->error, MOE_ERROR_UNSUPPORTED,
                  "%s: %s has scales that span heads, which moestream does not run",
                  binder->checkpoint->name, resident.stored.tensor[MOE_CODES]->name);
         return;
     }
     if (!moe_reserve(&binder->residents, &binder->resident_capacity, binder->resident_count + 1,
                      sizeof resident)) {
-        moe_fail_memory(binder->fault);
+        moe_fail_memory(binder->error);
         return;
     }
     resident.layer = binder->layer;
@@ -137,29 +137,29 @@ void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, si
 }
 
 bool moe_bind_integers(moe_binder *binder, int64_t *values, moe_names names, size_t count) {
-    if (moe_failed(binder->fault))
+    if (moe_failed(binder->error))
         return false;
     const moe_checkpoint *checkpoint = binder->checkpoint;
     char module[MOE_NAME_BYTES];
     const moe_tensor *tensor = resolve(binder, names, module);
     note_use(binder, tensor);
     if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes != count * sizeof *values)
-        return moe_fail(binder->fault, MOE_ERROR_INPUT,
+        return moe_fail(binder->error, MOE_ERROR_INPUT,
                         "%s lacks %s as %zu integers of type I64; " MOE_MALFORMED_REMEDY,
                         checkpoint->name, module, count);
     moe_buffer bytes = {0};
     if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,
-                        tensor->offset, tensor->bytes, &bytes, binder->fault))
+                        tensor->offset, tensor->bytes, &bytes, binder->error))
         memcpy(values, bytes.data, tensor->bytes);
     moe_buffer_free(&bytes);
-    return !moe_failed(binder->fault);
+    return !moe_failed(binder->error);
 }
 
 moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config) {
     moe_rope rope = {0};
-    if (config->width && !moe_failed(binder->fault) &&
+    if (config->width && !moe_failed(binder->error) &&
         !moe_rope_table_add(binder->ropes, config, &rope))
-        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(binder->error, MOE_ERROR_UNSUPPORTED,
                  "%s has more than %d different RoPE settings, which moestream does not run",
                  binder->checkpoint->name, MOE_MAX_ROPES);
     return rope;
@@ -167,7 +167,7 @@ moe_rope moe_bind_rope(moe_binder *binder, const moe_rope_config *config) {
 
 moe_layer_kv moe_bind_rows(moe_binder *binder, moe_layer_kv shape) {
     if (!moe_layer_state_add_kv(binder->state, &shape, binder->arena))
-        moe_fail_memory(binder->fault);
+        moe_fail_memory(binder->error);
     return shape;
 }
 
@@ -183,7 +183,7 @@ moe_layer_kv moe_bind_window_kv(moe_binder *binder, size_t heads, size_t width, 
 size_t moe_bind_recurrent(moe_binder *binder, size_t bytes) {
     moe_recurrent block = {.bytes = bytes};
     if (!moe_layer_state_add_block(binder->state, &block, binder->arena))
-        moe_fail_memory(binder->fault);
+        moe_fail_memory(binder->error);
     return block.offset;
 }
 

@@ -35,7 +35,7 @@ typedef struct {
     moe_rope_table *ropes;
     bool *used; // for each of the checkpoint's tensors
     moe_arena *arena;
-    moe_error *fault;
+    moe_error *error;
 
     char scope[96]; // goes before every name, such as "model.layers.3."
     size_t layer;

@@ -36,10 +36,10 @@ size_t moe_cpu_offload_bytes(const moe_backend *cpu, const moe_limits *limits) {
 }
 
 moe_cpu_offload *moe_cpu_offload_create(moe_backend *cpu, const moe_limits *limits,
-                                        moe_error *fault) {
+                                        moe_error *error) {
     moe_cpu_offload *self = aligned_alloc(ALIGNMENT, moe_cpu_offload_bytes(cpu, limits));
     if (!self) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     self->cpu = cpu;
@@ -86,7 +86,7 @@ static size_t run_round(moe_cpu_offload *self, moe_step *step, moe_view parts,
     }
     self->cpu->ops->experts(self->cpu, moe_view_of(self->results, row, width),
                             moe_view_of(self->gathered, row, width), round, taken, activation);
-    if (self->cpu->ops->join(self->cpu, step->fault))
+    if (self->cpu->ops->join(self->cpu, step->error))
         step->backend->io->write_each(step->backend, transfers, row);
     return taken;
 }

@@ -9,7 +9,7 @@ typedef struct moe_cpu_offload moe_cpu_offload;
 // `cpu` gives experts the device's very bits, and must outlive the result.
 size_t moe_cpu_offload_bytes(const moe_backend *cpu, const moe_limits *limits);
 moe_cpu_offload *moe_cpu_offload_create(moe_backend *cpu, const moe_limits *limits,
-                                        moe_error *fault);
+                                        moe_error *error);
 void moe_cpu_offload_destroy(moe_cpu_offload *cpu_offload);
 
 // Reads the experts' input, of MOE_OFFLOADED_ROWS at most, together with what else the host awaits.

@@ -30,7 +30,7 @@ size_t moe_dispatch_bytes(const moe_limits *limits) {
 }
 
 moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *offload_backend,
-                                  const moe_limits *limits, bool prefetch, moe_error *fault) {
+                                  const moe_limits *limits, bool prefetch, moe_error *error) {
     moe_dispatch *self = calloc(1, sizeof *self);
     size_t places = limits->rows * limits->top_k, experts = limits->experts;
     if (!self ||
@@ -42,13 +42,13 @@ moe_dispatch *moe_dispatch_create(moe_expert_cache *expert_cache, moe_backend *o
         !(self->prefetches = moe_arena_alloc(&self->arena, experts, sizeof(candidate))) ||
         !(self->ranked = moe_arena_alloc(&self->arena, experts, sizeof(uint32_t)))) {
         moe_dispatch_destroy(self);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     self->expert_cache = expert_cache;
     self->prefetch = prefetch;
     if (offload_backend &&
-        !(self->cpu_offload = moe_cpu_offload_create(offload_backend, limits, fault))) {
+        !(self->cpu_offload = moe_cpu_offload_create(offload_backend, limits, error))) {
         moe_dispatch_destroy(self);
         return NULL;
     }
@@ -132,8 +132,8 @@ void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, m
     else
         MOE_OP(step, read, routing.to, routing.from, routing.bytes);
     if (!selection_is_sound(self->selected, total, config->experts)) {
-        MOE_OP(step, join, step->fault);
-        moe_fail(step->fault, MOE_ERROR_DEVICE, "%s gave no valid routing in layer %zu",
+        MOE_OP(step, join, step->error);
+        moe_fail(step->error, MOE_ERROR_DEVICE, "%s gave no valid routing in layer %zu",
                  step->backend->name, step->layer);
         return;
     }
@@ -159,12 +159,12 @@ void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_v
                       moe_view in) {
     if (!step->backend)
         MOE_OP(step, experts, parts, in, NULL, 0, config->activation); // for a candidate to decline
-    if (!step->backend || moe_failed(step->fault))
+    if (!step->backend || moe_failed(step->error))
         return;
     const moe_dispatch *self = step->dispatch;
     moe_lease leases[MOE_MAX_LEASES];
     moe_expert_job jobs[MOE_MAX_LEASES];
-    for (size_t ready; (ready = moe_expert_cache_take(self->expert_cache, leases, step->fault));) {
+    for (size_t ready; (ready = moe_expert_cache_take(self->expert_cache, leases, step->error));) {
         for (size_t i = 0; i < ready; i++) {
             size_t expert = leases[i].expert, count = self->counts[expert];
             jobs[i] = (moe_expert_job){leases[i].weights,

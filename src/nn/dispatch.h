@@ -11,7 +11,7 @@ size_t moe_dispatch_bytes(const moe_limits *limits);
 // `offload_backend` runs the experts that the cache leaves to the CPU; see nn/cpu_offload.h.
 moe_dispatch *moe_dispatch_create(struct moe_expert_cache *expert_cache,
                                   moe_backend *offload_backend, const moe_limits *limits,
-                                  bool prefetch, moe_error *fault);
+                                  bool prefetch, moe_error *error);
 void moe_dispatch_destroy(moe_dispatch *dispatch);
 
 bool moe_dispatch_prefetches(const moe_step *step, size_t layer);

@@ -38,7 +38,7 @@ static void bind_biases(moe_binder *binder, projection part) {
         return;
     moe_quant_type type = stack.matrix.encoding;
     if (type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) {
-        moe_fail(binder->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(binder->error, MOE_ERROR_UNSUPPORTED,
                  "%s: %s is quantized, but a bias must be F32, F16 or BF16; use another conversion",
                  binder->checkpoint->name, stack.tensor[MOE_CODES]->name);
         return;
@@ -90,7 +90,7 @@ void moe_bind_experts(moe_binder *binder, const moe_sparse_mlp_config *config) {
         config->projection_biases
             ? moe_binder_alloc(binder, config->experts, MOE_EXPERT_MATRICES * sizeof *biases)
             : NULL;
-    if (!experts || moe_failed(binder->fault))
+    if (!experts || moe_failed(binder->error))
         return;
     *binder->locations = (moe_expert_locations){experts, config->experts};
     bool fused = !config->ungated && moe_binder_has(binder, FUSED);

@@ -24,7 +24,7 @@ void moe_hash_routing_bind(moe_binder *binder, size_t top_k) {
     size_t bytes = tensor ? integer_bytes(tensor) : 0;
     if (!bytes || tensor->rank != 2 || tensor->shape[0] != vocabulary ||
         tensor->shape[1] != top_k || moe_tensor_span(tensor) != tensor->bytes) {
-        moe_fail(binder->fault, MOE_ERROR_INPUT,
+        moe_fail(binder->error, MOE_ERROR_INPUT,
                  "%s lacks the table tid2eid of layer %zu as [%zu, %zu] integers of type I32 or "
                  "I64; " MOE_MALFORMED_REMEDY,
                  binder->checkpoint->name, binder->layer, vocabulary, top_k);
@@ -55,10 +55,10 @@ static uint32_t expert_at(moe_step *step, const moe_sparse_mlp *mlp, size_t inde
     size_t top_k = mlp->config.routing.top_k;
     // The last layer may have dropped rows from the front, so they are counted from the back.
     uint64_t expert = moe_lookups_take_integer(
-        step->lookups, mlp->layer, step->rows - index / top_k, index % top_k, step->fault);
+        step->lookups, mlp->layer, step->rows - index / top_k, index % top_k, step->error);
     if (expert < mlp->config.experts)
         return (uint32_t)expert;
-    moe_fail(step->fault, MOE_ERROR_INPUT,
+    moe_fail(step->error, MOE_ERROR_INPUT,
              "the table tid2eid of layer %zu names expert %" PRIu64 " of %zu; the model is "
              "probably damaged, so download it again",
              mlp->layer, expert, mlp->config.experts);

@@ -63,5 +63,5 @@ const moe_layer *moe_hyper_layer_bind(moe_binder *binder, const moe_decoder_conf
         moe_sparse_mlp_bind(binder, &layer->sparse, &config->sparse);
     else
         moe_mlp_bind(binder, &layer->dense, &config->dense, MOE_DENSE_MLP_NAMES);
-    return moe_failed(binder->fault) ? NULL : &layer->base;
+    return moe_failed(binder->error) ? NULL : &layer->base;
 }

@@ -12,14 +12,14 @@ bool moe_step_checks_op(const moe_step *step, size_t offset, const char *name) {
     if (!candidate)
         return false;
     if (!has_entry(candidate->ops, offset))
-        return moe_fail(step->fault, MOE_ERROR_UNSUPPORTED, "it needs the op %s, which %s lacks",
+        return moe_fail(step->error, MOE_ERROR_UNSUPPORTED, "it needs the op %s, which %s lacks",
                         name, candidate->name);
     return has_entry(candidate->shape_checks, offset);
 }
 
 bool moe_step_is_accepted(moe_step *step) {
     moe_backend *candidate = step->candidate;
-    return !candidate || (candidate->ops->join(candidate, step->fault) && !moe_failed(step->fault));
+    return !candidate || (candidate->ops->join(candidate, step->error) && !moe_failed(step->error));
 }
 
 float *moe_dry_run_scratch(void) {

@@ -12,7 +12,7 @@ typedef struct {
     // NULL in the dry run, which runs no op and so measures the scratch that a step needs.
     moe_backend *backend;
     // Only in a dry run, and optional: a device that is asked whether it could run the ops. The
-    // first that it lacks is noted in `fault`, and its shape checks leave theirs for its `join`.
+    // first that it lacks is noted in `error`, and its shape checks leave theirs for its `join`.
     moe_backend *candidate;
     moe_precision precision;
     size_t rows;
@@ -37,7 +37,7 @@ typedef struct {
     struct moe_lookups *lookups;
     struct moe_rollback_log *rollback_log; // NULL unless the step has drafts
     double expert_seconds;                 // that the host has spent in the `experts` op
-    moe_error *fault;
+    moe_error *error;
 } moe_step;
 
 // For MOE_OP: whether the candidate has a shape check for the op at `offset` bytes of the table.
@@ -49,7 +49,7 @@ bool moe_step_checks_op(const moe_step *step, size_t offset, const char *name);
                ->op((step)->backend ? (step)->backend : (step)->candidate, __VA_ARGS__) \
          : (void)0)
 
-// False once the candidate, if there is one, has declined an op. The reason is then in step->fault.
+// False once the candidate, if there is one, has declined an op. The reason is then in step->error.
 bool moe_step_is_accepted(moe_step *step);
 
 // Where a dry run's views begin. They need an address, so that they count as given.

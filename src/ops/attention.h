@@ -45,10 +45,10 @@ typedef struct {
     moe_view distance_bias;
 } moe_attention;
 
-static inline bool moe_attention_is_sound(const moe_attention *attention, moe_error *fault) {
+static inline bool moe_attention_is_sound(const moe_attention *attention, moe_error *error) {
     bool local = attention->keys.window || attention->distance_bias.data;
     return !(local && attention->selected.groups) ||
-           moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+           moe_fail(error, MOE_ERROR_UNSUPPORTED,
                     "moestream does not run sparse attention with a window or a distance bias");
 }
 

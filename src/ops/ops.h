@@ -66,7 +66,7 @@ typedef struct {
     // Bytes in use on the device by this process, its context included, and bytes still free.
     void (*memory)(moe_backend *backend, size_t *used, size_t *available);
     // Page-locks host memory for `upload`.
-    bool (*pin)(moe_backend *backend, void *host, size_t bytes, moe_error *fault);
+    bool (*pin)(moe_backend *backend, void *host, size_t bytes, moe_error *error);
     void (*unpin)(moe_backend *backend, void *host);
     // `write` and `read` for several pieces, at the cost of one.
     void (*write_each)(moe_backend *backend, const moe_transfer *transfers, size_t count);
@@ -108,7 +108,7 @@ typedef struct {
     // spans cover the rows in order, and stay valid until the next `join`.
     void (*begin)(moe_backend *backend, const moe_span *spans, size_t count);
     // Waits for all ops and uploads, and hands over and clears the first failure.
-    bool (*join)(moe_backend *backend, moe_error *fault);
+    bool (*join)(moe_backend *backend, moe_error *error);
 
     // Element by element, on views of one shape. Here and in `norm`, `out` may be an input.
     void (*copy)(moe_backend *backend, moe_view out, moe_view in);

@@ -31,7 +31,7 @@ static void convert_row(void *context, size_t row, size_t thread) {
 }
 
 static bool convert(moe_converter *converter, const moe_tensor_place *placement, const char *scales,
-                    size_t first, size_t rows, moe_error *fault) {
+                    size_t first, size_t rows, moe_error *error) {
     size_t skip[MOE_PLANES], cols = placement->stored->matrix.cols;
     batch b = {.from = moe_matrix_slice(&placement->stored->matrix, first, rows, skip),
                .to = {.rows = rows,
@@ -44,12 +44,12 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
     b.from.plane[MOE_CODES] = converter->input.data;
     moe_plane beside = moe_multiplier_plane(&b.from);
     b.from.plane[beside] = scales ? scales + skip[beside] : NULL;
-    if (!converter->pool && !(converter->pool = moe_pool_create(moe_usable_cores(), fault)))
+    if (!converter->pool && !(converter->pool = moe_pool_create(moe_usable_cores(), error)))
         return false;
     size_t used = moe_pool_threads(converter->pool) * cols * sizeof(float);
     if (converter->input.failed || !moe_reserve(&converter->scratch, &converter->scratch_capacity,
                                                 used + moe_matrix_bytes(&b.to), 1))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     b.values = (float *)converter->scratch;
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
         converter->bytes[plane] = b.plane[plane] = converter->scratch + used;
@@ -59,7 +59,7 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
     moe_pool_run(converter->pool, rows, convert_row, &b);
     moe_buffer_truncate(&converter->input, 0);
     return !b.refused ||
-           moe_fail(fault, MOE_ERROR_INPUT,
+           moe_fail(error, MOE_ERROR_INPUT,
                     "%s holds values that are not finite, so it cannot be quantized; use "
                     "another copy of the model",
                     placement->from->name);
@@ -67,7 +67,7 @@ static bool convert(moe_converter *converter, const moe_tensor_place *placement,
 
 size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *placement,
                           const void *scales, uint64_t at, const void *bytes, size_t length,
-                          moe_error *fault) {
+                          moe_error *error) {
     const moe_matrix *matrix = &placement->stored->matrix;
     size_t row_bytes = moe_plane_stride(matrix, MOE_CODES);
     size_t batch_rows = moe_ceil_div(BATCH_BYTES, row_bytes);
@@ -78,7 +78,7 @@ size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *plac
     moe_buffer_append(&converter->input, bytes, moe_min(length, wanted));
     if (length < wanted)
         return length;
-    return convert(converter, placement, scales, first, rows, fault) ? wanted : 0;
+    return convert(converter, placement, scales, first, rows, error) ? wanted : 0;
 }
 
 void moe_converter_free(moe_converter *converter) {

@@ -25,6 +25,6 @@ typedef struct {
 // `scales` are that matrix's own. Returns how many it took, or 0 on failure.
 size_t moe_converter_feed(moe_converter *converter, const moe_tensor_place *placement,
                           const void *scales, uint64_t at, const void *bytes, size_t length,
-                          moe_error *fault);
+                          moe_error *error);
 
 void moe_converter_free(moe_converter *converter);

@@ -126,13 +126,13 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
 }
 
 json_object *moe_manifest_make(const moe_layout *layout, const char *source,
-                               const uint64_t *checksums, moe_error *fault) {
+                               const uint64_t *checksums, moe_error *error) {
     moe_buffer text = {0};
     moe_manifest_write(&text, layout, source, checksums);
     json_object *manifest =
-        text.failed ? NULL : moe_json_parse(text.data, text.length, MOE_PACKED_MANIFEST, fault);
+        text.failed ? NULL : moe_json_parse(text.data, text.length, MOE_PACKED_MANIFEST, error);
     if (text.failed)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     moe_buffer_free(&text);
     return manifest;
 }

@@ -12,7 +12,7 @@ void moe_manifest_write(moe_buffer *text, const moe_layout *layout, const char *
 
 // The same as an object to release with json_object_put, or NULL.
 json_object *moe_manifest_make(const moe_layout *layout, const char *source,
-                               const uint64_t *checksums, moe_error *fault);
+                               const uint64_t *checksums, moe_error *error);
 
 // Appends the member "layers", and a comma.
 void moe_write_layers(moe_buffer *text, moe_layer_range layers);

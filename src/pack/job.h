@@ -13,4 +13,4 @@ typedef struct {
 } moe_job;
 
 bool moe_job_run(const moe_job *job, const moe_checkpoint *checkpoint, const moe_watcher *progress,
-                 moe_error *fault);
+                 moe_error *error);

@@ -119,7 +119,7 @@ static void write_settings(moe_buffer *text, const moe_layout *layout) {
     moe_buffer_text(text, "]");
 }
 
-bool moe_journal_save(const moe_journal *journal, moe_error *fault) {
+bool moe_journal_save(const moe_journal *journal, moe_error *error) {
     const moe_job *job = journal->job;
     const moe_layout *layout = journal->layout;
     moe_buffer text = {0};
@@ -139,7 +139,7 @@ bool moe_journal_save(const moe_journal *journal, moe_error *fault) {
     write_settings(&text, layout);
     write_position(&text, &journal->position, layout->checksum_count);
     moe_buffer_text(&text, "\n}\n");
-    bool ok = moe_folder_put(journal->folder, MOE_PACKED_JOURNAL, &text, fault);
+    bool ok = moe_folder_put(journal->folder, MOE_PACKED_JOURNAL, &text, error);
     moe_buffer_free(&text);
     return ok;
 }
@@ -176,23 +176,23 @@ static bool read_position(moe_journal *journal, const json_object *record) {
 }
 
 static bool remove_unedited_settings(const moe_folder *folder, const json_object *record,
-                                     moe_error *fault) {
-    moe_source *source = moe_source_open_folder(folder->path, fault);
+                                     moe_error *error) {
+    moe_source *source = moe_source_open_folder(folder->path, error);
     const json_object *files = moe_json_get(record, "files");
-    for (size_t i = 0; i < moe_json_length(files) && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < moe_json_length(files) && !moe_failed(error); i++) {
         const json_object *entry = json_object_array_get_idx(files, i);
         const char *name = moe_json_text(entry, "name");
         bool unedited;
         if (name && moe_source_find(source, name) &&
-            moe_checksum_matches(source, entry, &unedited, fault) && unedited)
-            moe_folder_remove(folder, name, fault);
+            moe_checksum_matches(source, entry, &unedited, error) && unedited)
+            moe_folder_remove(folder, name, error);
     }
     if (source)
         source->close(source);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
-bool moe_journal_resume(moe_journal *journal, moe_error *fault) {
+bool moe_journal_resume(moe_journal *journal, moe_error *error) {
     const moe_layout *layout = journal->layout;
     json_object *record = moe_folder_peek(journal->folder->path, MOE_PACKED_JOURNAL);
     const char *command = moe_json_text(record, "command");
@@ -208,8 +208,8 @@ bool moe_journal_resume(moe_journal *journal, moe_error *fault) {
     if (!usable)
         memset(journal->position.checksums, 0, layout->checksum_count * sizeof(uint64_t));
     bool ok = usable ||
-              (ours ? remove_unedited_settings(journal->folder, record, fault)
-                    : moe_fail(fault, MOE_ERROR_ARGUMENT,
+              (ours ? remove_unedited_settings(journal->folder, record, error)
+                    : moe_fail(error, MOE_ERROR_ARGUMENT,
                                "%s holds the unfinished work of `%s`; complete that, remove the "
                                "folder, or choose another with -o",
                                journal->folder->path, command));

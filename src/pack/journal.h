@@ -14,11 +14,11 @@ typedef struct {
     moe_scatter_position position;
 } moe_journal;
 
-bool moe_journal_save(const moe_journal *journal, moe_error *fault);
+bool moe_journal_save(const moe_journal *journal, moe_error *error);
 
 // Takes up the position in the folder's journal, if the earlier work is still of use. If it is this
 // job's but void, removes the settings that it wrote. Another job's work is a failure.
-bool moe_journal_resume(moe_journal *journal, moe_error *fault);
+bool moe_journal_resume(moe_journal *journal, moe_error *error);
 
 // Whether a journal or a manifest is for the job's width and the layout's layers.
 bool moe_record_fits(const json_object *record, const moe_job *job, const moe_layout *layout);

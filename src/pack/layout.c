@@ -32,10 +32,10 @@ bool moe_is_packed_setting_name(const char *name) {
 }
 
 // The pointer lasts until the next file is added.
-static moe_output_file *add_file(moe_layout *layout, const char *name, moe_error *fault) {
+static moe_output_file *add_file(moe_layout *layout, const char *name, moe_error *error) {
     if (!name || !moe_reserve(&layout->files, &layout->file_capacity, layout->file_count + 1,
                               sizeof *layout->files)) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     moe_output_file *file = &layout->files[layout->file_count++];
@@ -45,43 +45,43 @@ static moe_output_file *add_file(moe_layout *layout, const char *name, moe_error
     return file;
 }
 
-static bool add_text_file(moe_layout *layout, const char *name, moe_error *fault) {
+static bool add_text_file(moe_layout *layout, const char *name, moe_error *error) {
     moe_source *source = layout->model->checkpoint->source;
-    const moe_source_file *text = moe_source_optional(source, name, fault);
+    const moe_source_file *text = moe_source_optional(source, name, error);
     if (!text)
-        return !moe_failed(fault);
+        return !moe_failed(error);
     if (text->size > MAX_TEXT_FILE)
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s/%s is larger than the limit of %d bytes",
+        return moe_fail(error, MOE_ERROR_INPUT, "%s/%s is larger than the limit of %d bytes",
                         source->location, name, MAX_TEXT_FILE);
-    moe_output_file *file = add_file(layout, name, fault);
+    moe_output_file *file = add_file(layout, name, error);
     if (file)
         file->bytes = text->size;
-    return file && moe_source_read(source, text, 0, text->size, &file->header, fault);
+    return file && moe_source_read(source, text, 0, text->size, &file->header, error);
 }
 
 // Only plain names are taken from the source, so none can lead out of the folder.
-static bool add_text_files(moe_layout *layout, moe_error *fault) {
+static bool add_text_files(moe_layout *layout, moe_error *error) {
     bool has_tokenizer_json = moe_source_find(layout->model->checkpoint->source, "tokenizer.json");
     for (const char *const *name = moe_text_files; *name; name++)
-        if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, fault))
+        if (moe_is_text_file(*name, has_tokenizer_json) && !add_text_file(layout, *name, error))
             return false;
     const moe_source *source = layout->model->checkpoint->source;
     for (size_t i = 0; i < source->file_count; i++) {
         const char *name = source->files[i].name;
         bool tokenizer = moe_is_tiktoken_file(name) || moe_is_tokenizer_module(name);
         if ((tokenizer ? !has_tokenizer_json : moe_is_image_settings(name)) &&
-            !add_text_file(layout, name, fault))
+            !add_text_file(layout, name, error))
             return false;
     }
     return true;
 }
 
 // The first part's metadata, as a GGUF file with no tensors; and an Ollama model's settings.
-static bool add_gguf_metadata(moe_layout *layout, moe_error *fault) {
+static bool add_gguf_metadata(moe_layout *layout, moe_error *error) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
-    moe_output_file *file = add_file(layout, MOE_PACKED_GGUF_METADATA, fault);
+    moe_output_file *file = add_file(layout, MOE_PACKED_GGUF_METADATA, error);
     moe_gguf gguf = {0};
-    bool ok = file && moe_gguf_read(&gguf, checkpoint->source, checkpoint->gguf_metadata, fault);
+    bool ok = file && moe_gguf_read(&gguf, checkpoint->source, checkpoint->gguf_metadata, error);
     if (ok) {
         file->header = gguf.bytes;
         gguf.bytes = (moe_buffer){0};
@@ -91,7 +91,7 @@ static bool add_gguf_metadata(moe_layout *layout, moe_error *fault) {
     }
     moe_gguf_free(&gguf);
     for (const char *const *name = moe_ollama_settings; ok && *name; name++)
-        ok = !moe_source_find(checkpoint->source, *name) || add_text_file(layout, *name, fault);
+        ok = !moe_source_find(checkpoint->source, *name) || add_text_file(layout, *name, error);
     return ok;
 }
 
@@ -118,7 +118,7 @@ static bool describe_quantized(moe_tensor_place *placement, moe_arena *arena) {
 
 // Puts a tensor in the file added last, at `*end` of the file or record, and marks it as done.
 static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size_t alignment,
-                  uint64_t *end, moe_error *fault) {
+                  uint64_t *end, moe_error *error) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     moe_tensor_place placement = {
         .from = from,
@@ -131,12 +131,12 @@ static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size
         .stored = use->stored,
     };
     if (placement.slabs == 1 && moe_tensor_span(from) != from->bytes)
-        return moe_fail(fault, MOE_ERROR_INPUT, "%s has a damaged entry for %s; pack it again",
+        return moe_fail(error, MOE_ERROR_INPUT, "%s has a damaged entry for %s; pack it again",
                         checkpoint->files[from->file].path, from->name);
     if ((use->bits && !describe_quantized(&placement, &layout->arena)) ||
         !moe_reserve(&layout->placements, &layout->placement_capacity, layout->placement_count + 1,
                      sizeof placement))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (moe_tensor *to = placement.to; to < placement.to + placement.outputs; to++) {
         to->file = layout->file_count - 1;
         to->offset = moe_round_up(*end, alignment);
@@ -149,21 +149,21 @@ static bool place(moe_layout *layout, const moe_tensor *from, moe_use *use, size
 }
 
 static bool finish_file(moe_layout *layout, size_t first_placement, uint64_t data_bytes,
-                        moe_error *fault) {
+                        moe_error *error) {
     moe_output_file *file = &layout->files[layout->file_count - 1];
     file->kind = MOE_OUTPUT_TENSORS;
     file->placement_count = layout->placement_count - first_placement;
     file->checksum_count = layout->checksum_count - file->first_checksum;
     if (!moe_header_write(file, layout->placements + first_placement,
                           layout->placement_count - first_placement))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     file->bytes = file->header.length + data_bytes;
     return true;
 }
 
 // safetensors allows no padding, so the tensors that would misalign the next one go last.
 static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses, moe_use_kind kind,
-                            moe_error *fault) {
+                            moe_error *error) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     size_t first = layout->placement_count;
     uint64_t end = 0;
@@ -172,44 +172,44 @@ static bool add_safetensors(moe_layout *layout, const char *name, moe_use *uses,
             const moe_tensor *tensor = &checkpoint->tensors[i];
             if (uses[i].kind != kind || (uses[i].bits ? sizeof(uint32_t) : tensor->bytes) % unit)
                 continue;
-            if ((layout->placement_count == first && !add_file(layout, name, fault)) ||
-                !place(layout, tensor, &uses[i], 1, &end, fault))
+            if ((layout->placement_count == first && !add_file(layout, name, error)) ||
+                !place(layout, tensor, &uses[i], 1, &end, error))
                 return false;
             // Each tensor that has bytes has a checksum.
             layout->checksum_count +=
                 tensor->bytes ? layout->placements[layout->placement_count - 1].outputs : 0;
         }
-    return layout->placement_count == first || finish_file(layout, first, end, fault);
+    return layout->placement_count == first || finish_file(layout, first, end, error);
 }
 
 static bool place_expert(moe_layout *layout, const moe_stored_expert *expert, moe_use *uses,
-                         moe_use_kind kind, uint64_t *end, moe_error *fault) {
+                         moe_use_kind kind, uint64_t *end, moe_error *error) {
     for (size_t i = 0; i < moe_expert_tensors(expert); i++)
         for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
             const moe_tensor *tensor = moe_expert_tensor(expert, i)->tensor[plane];
             moe_use *use = tensor ? &uses[tensor - layout->model->checkpoint->tensors] : NULL;
             if (use && use->kind == kind &&
-                !place(layout, tensor, use, PLANE_ALIGNMENT, end, fault))
+                !place(layout, tensor, use, PLANE_ALIGNMENT, end, error))
                 return false;
         }
     return true;
 }
 
 // A record holds the expert's slabs of the stacked tensors, then the tensors that are its alone.
-static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_error *fault) {
+static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_error *error) {
     const moe_expert_locations *locations = &layout->model->expert_locations[layer];
     const char *name =
         moe_arena_printf(&layout->arena, "layer-%03zu" MOE_PACKED_EXPERTS_EXTENSION, layer);
-    moe_output_file *file = add_file(layout, name, fault);
+    moe_output_file *file = add_file(layout, name, error);
     size_t first = layout->placement_count;
     uint64_t stacked_end = 0, longest = 1;
     if (!file ||
-        !place_expert(layout, locations->experts, uses, MOE_USE_ALL_EXPERTS, &stacked_end, fault))
+        !place_expert(layout, locations->experts, uses, MOE_USE_ALL_EXPERTS, &stacked_end, error))
         return false;
     for (size_t expert = 0; expert < locations->count; expert++) {
         uint64_t end = stacked_end;
         if (!place_expert(layout, &locations->experts[expert], uses, MOE_USE_ONE_EXPERT, &end,
-                          fault))
+                          error))
             return false;
         longest = moe_max(longest, end);
     }
@@ -223,17 +223,17 @@ static bool add_experts(moe_layout *layout, size_t layer, moe_use *uses, moe_err
         }
     }
     layout->checksum_count += locations->count;
-    return finish_file(layout, first, locations->count * file->record_bytes, fault);
+    return finish_file(layout, first, locations->count * file->record_bytes, error);
 }
 
 // It stays a GGUF file of its own, as other programs keep it.
-static bool add_projector(moe_layout *layout, moe_error *fault) {
+static bool add_projector(moe_layout *layout, moe_error *error) {
     const moe_tensor *projector = &layout->model->checkpoint->projector;
     if (!projector->bytes || layout->part.layers.first)
         return true;
-    moe_output_file *file = add_file(layout, MOE_PACKED_PROJECTOR, fault);
+    moe_output_file *file = add_file(layout, MOE_PACKED_PROJECTOR, error);
     if (!file ||
-        !place(layout, projector, &(moe_use){.kind = MOE_USE_VISION}, 1, &file->bytes, fault))
+        !place(layout, projector, &(moe_use){.kind = MOE_USE_VISION}, 1, &file->bytes, error))
         return false;
     file->kind = MOE_OUTPUT_COPY;
     file->placement_count = file->checksum_count = 1;
@@ -243,10 +243,10 @@ static bool add_projector(moe_layout *layout, moe_error *fault) {
 
 // A packed source's settings keep their checksums, so that the copy of one that was edited or is
 // damaged does not pass for whole.
-static bool sum_headers(moe_layout *layout, moe_error *fault) {
+static bool sum_headers(moe_layout *layout, moe_error *error) {
     const moe_checkpoint *checkpoint = layout->model->checkpoint;
     json_object *manifest =
-        checkpoint->container == MOE_PACKED ? moe_packed_manifest(checkpoint->source, fault) : NULL;
+        checkpoint->container == MOE_PACKED ? moe_packed_manifest(checkpoint->source, error) : NULL;
     for (moe_output_file *file = layout->files; file < layout->files + layout->file_count; file++) {
         const json_object *entry = moe_packed_entry(manifest, file->name);
         if (file->kind != MOE_OUTPUT_SETTING ||
@@ -254,23 +254,23 @@ static bool sum_headers(moe_layout *layout, moe_error *fault) {
             file->checksum = XXH3_64bits(file->header.data, file->header.length);
     }
     json_object_put(manifest);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
-                     size_t bits, moe_error *fault) {
+                     size_t bits, moe_error *error) {
     *layout = (moe_layout){.model = model, .part = *part, .bits = bits};
-    moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, fault);
+    moe_use *uses = moe_tensor_uses(model, bits, &layout->arena, error);
     bool gguf = model->checkpoint->gguf_tensors;
-    bool ok = uses && (part->whole || moe_part_select(part, model, uses, fault)) &&
-              (gguf ? add_gguf_metadata(layout, fault) : add_text_files(layout, fault)) &&
-              add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, fault) &&
-              add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, fault) &&
-              add_safetensors(layout, VISION, uses, MOE_USE_VISION, fault) &&
-              add_projector(layout, fault);
+    bool ok = uses && (part->whole || moe_part_select(part, model, uses, error)) &&
+              (gguf ? add_gguf_metadata(layout, error) : add_text_files(layout, error)) &&
+              add_safetensors(layout, RESIDENT, uses, MOE_USE_RESIDENT, error) &&
+              add_safetensors(layout, EXTRA, uses, MOE_USE_EXTRA, error) &&
+              add_safetensors(layout, VISION, uses, MOE_USE_VISION, error) &&
+              add_projector(layout, error);
     for (size_t layer = part->layers.first; ok && layer < part->layers.end; layer++)
-        ok = !model->expert_locations[layer].count || add_experts(layout, layer, uses, fault);
-    return ok && sum_headers(layout, fault);
+        ok = !model->expert_locations[layer].count || add_experts(layout, layer, uses, error);
+    return ok && sum_headers(layout, error);
 }
 
 void moe_layout_free(moe_layout *layout) {

@@ -45,7 +45,7 @@ typedef struct {
 
 // Call moe_layout_free whatever the outcome.
 bool moe_layout_plan(moe_layout *layout, const moe_bound_model *model, const moe_part *part,
-                     size_t bits, moe_error *fault);
+                     size_t bits, moe_error *error);
 void moe_layout_free(moe_layout *layout);
 
 // Whether a packed folder can have a file of weights, or a setting, of this name.

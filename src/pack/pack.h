@@ -21,12 +21,12 @@ typedef struct {
 // finished result, only what is damaged is written again. Returns the folder as a heap string, or
 // NULL.
 char *moe_pack(const char *model, const moe_pack_options *options, const moe_watcher *progress,
-               moe_error *fault);
+               moe_error *error);
 
 // With no `output`, the model joins the pulled ones. A whole copy in the hub's cache is read in
 // place of the hub.
 char *moe_pull(const char *id, const moe_pack_options *options, const moe_watcher *progress,
-               moe_error *fault);
+               moe_error *error);
 
 typedef struct {
     size_t files, tensors;
@@ -37,7 +37,7 @@ typedef struct {
 
 // Checks that a model is whole. A failure names the file, and the layer and expert or the tensor.
 bool moe_verify(const char *model, const moe_watcher *progress, moe_verified *verified,
-                moe_error *fault);
+                moe_error *error);
 
 // False unless the folder is a finished one with only the layers [first, end) of a model.
 bool moe_pack_part_of(const char *folder, size_t *first, size_t *end);

@@ -33,28 +33,28 @@ bool moe_pack_part_of(const char *folder, size_t *first, size_t *end) {
 }
 
 static bool choose_layers(const moe_job *job, const moe_bound_model *model, moe_layer_range *layers,
-                          moe_error *fault) {
+                          moe_error *error) {
     const moe_pack_options *options = job->options;
     const char *text = options->layers;
     *layers = model->layers;
     if (options->cluster)
         return moe_handshake(
             &(moe_rank_info){model, options->cluster, options->bits, begun_in(job->folder)}, layers,
-            fault);
+            error);
     return !text || (moe_range_read(&text, layers) && !*text) ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT,
+           moe_fail(error, MOE_ERROR_ARGUMENT,
                     "moe_packing.layers takes a range such as 0-13, not '%s'", options->layers);
 }
 
 bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,
-                     moe_error *fault) {
+                     moe_error *error) {
     *part = (moe_part){0};
-    if (!choose_layers(job, model, &part->layers, fault) ||
-        !moe_model_holds(model, part->layers, fault))
+    if (!choose_layers(job, model, &part->layers, error) ||
+        !moe_model_holds(model, part->layers, error))
         return false;
     part->whole = moe_same_range(part->layers, (moe_layer_range){0, model->architecture.layers});
     return part->whole ||
-           moe_weights_fingerprint(model, job->options->bits, &part->fingerprint, fault);
+           moe_weights_fingerprint(model, job->options->bits, &part->fingerprint, error);
 }
 
 // What lies outside the trunk's layers, such as a draft head, goes with the last of them.
@@ -71,12 +71,12 @@ static void mark(const moe_bound_model *model, const moe_stored *stored, bool *k
 }
 
 bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use *uses,
-                     moe_error *fault) {
+                     moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     size_t layers = model->architecture.layers;
     bool *kept = calloc(checkpoint->tensor_count, sizeof *kept), last = part->layers.end == layers;
     if (!kept)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         kept[i] =
             uses[i].kind == MOE_USE_VISION
@@ -108,25 +108,25 @@ static char *marker_path(const char *folder, size_t job, size_t rank) {
 }
 
 // Host names do not tell of a network file system, so each rank leaves a marker for a moment.
-static bool find_sharer(moe_ring *ring, const char *folder, bool *shared, moe_error *fault) {
+static bool find_sharer(moe_ring *ring, const char *folder, bool *shared, moe_error *error) {
     size_t rank = moe_ring_rank(ring), job = (size_t)time(NULL);
-    if (!moe_ring_least(ring, &job, 1, fault))
+    if (!moe_ring_least(ring, &job, 1, error))
         return false;
     char *mine = marker_path(folder, job, rank);
-    bool ok = (mine || moe_fail_memory(fault)) &&
-              (mkdir(mine, S_IRWXU) == 0 || moe_fail_errno(fault, "write in", folder)) &&
-              moe_ring_meet(ring, fault);
+    bool ok = (mine || moe_fail_memory(error)) &&
+              (mkdir(mine, S_IRWXU) == 0 || moe_fail_errno(error, "write in", folder)) &&
+              moe_ring_meet(ring, error);
     for (size_t lower = 0; ok && lower < rank; lower++) {
         char *theirs = marker_path(folder, job, lower);
-        ok = theirs || moe_fail_memory(fault);
+        ok = theirs || moe_fail_memory(error);
         *shared |= theirs && moe_is_folder(theirs);
         free(theirs);
     }
-    ok = ok && moe_ring_meet(ring, fault);
+    ok = ok && moe_ring_meet(ring, error);
     if (mine)
         rmdir(mine);
     free(mine);
-    return ok && moe_ring_meet(ring, fault);
+    return ok && moe_ring_meet(ring, error);
 }
 
 char *moe_rank_folder(const char *folder, size_t rank) {
@@ -137,15 +137,15 @@ char *moe_rank_folder(const char *folder, size_t rank) {
     return asprintf(&path, "%.*s.rank-%zu", (int)length, folder, rank) < 0 ? NULL : path;
 }
 
-char *moe_part_folder(moe_ring *ring, const char *folder, moe_error *fault) {
+char *moe_part_folder(moe_ring *ring, const char *folder, moe_error *error) {
     bool shared = false, existed = moe_is_folder(folder);
-    bool ok = moe_make_folders(folder, fault) && find_sharer(ring, folder, &shared, fault);
+    bool ok = moe_make_folders(folder, error) && find_sharer(ring, folder, &shared, error);
     if (!existed && !shared)
         rmdir(folder); // the job makes it again, unless it fails first
     char *path = !ok      ? NULL
                  : shared ? moe_rank_folder(folder, moe_ring_rank(ring))
                           : strdup(folder);
     if (!path)
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     return path;
 }

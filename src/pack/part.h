@@ -12,12 +12,12 @@ typedef struct {
 
 // The layers that the job is to write: those asked for, this rank's share, or all that there are.
 bool moe_part_choose(moe_part *part, const moe_job *job, const moe_bound_model *model,
-                     moe_error *fault);
+                     moe_error *error);
 
 // Drops the tensors that the part's layers have no use for.
 bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use *uses,
-                     moe_error *fault);
+                     moe_error *error);
 
 // Where this rank of the ring writes, as a heap string: `folder`, or if a lower rank sees the very
 // same one, a folder beside it. Every rank calls it.
-char *moe_part_folder(moe_ring *ring, const char *folder, moe_error *fault);
+char *moe_part_folder(moe_ring *ring, const char *folder, moe_error *error);

@@ -10,17 +10,17 @@
 #include "hub/id.h"
 #include "pack/folder.h"
 
-static char *models_folder(moe_error *fault) {
+static char *models_folder(moe_error *error) {
     char *folder = moe_user_cache_path("moestream/models");
     if (!folder)
-        moe_fail(fault, MOE_ERROR_ARGUMENT,
+        moe_fail(error, MOE_ERROR_ARGUMENT,
                  "there is no home folder for pulled models; set HOME or XDG_CACHE_HOME");
     return folder;
 }
 
-char *moe_pulled_path(const char *id, moe_error *fault) {
+char *moe_pulled_path(const char *id, moe_error *error) {
     moe_hub_id parsed;
-    char *models = moe_hub_id_parse(id, &parsed, fault) ? models_folder(fault) : NULL;
+    char *models = moe_hub_id_parse(id, &parsed, error) ? models_folder(error) : NULL;
     if (!models)
         return NULL;
     moe_buffer path = {0};
@@ -37,7 +37,7 @@ char *moe_pulled_path(const char *id, moe_error *fault) {
     if (!path.failed)
         return path.data;
     moe_buffer_free(&path);
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 
@@ -65,13 +65,13 @@ char *moe_pulled_find(const char *id, bool *finished) {
     return NULL;
 }
 
-bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_error *fault) {
+bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_error *error) {
     char *folder = models_folder(&(moe_error){0});
     glob_t found = {0};
-    bool ok = !folder || moe_glob(folder, "*/*", &found, fault);
+    bool ok = !folder || moe_glob(folder, "*/*", &found, error);
     for (size_t i = 0; folder && ok && i < found.gl_pathc; i++) {
         moe_download model = {found.gl_pathv[i] + strlen(folder) + 1, .path = found.gl_pathv[i]};
-        ok = !inspect(&model) || visit(context, &model, fault);
+        ok = !inspect(&model) || visit(context, &model, error);
     }
     globfree(&found);
     free(folder);
@@ -79,14 +79,14 @@ bool moe_pulled_scan(moe_download_visitor *visit, void *context, moe_error *faul
 }
 
 // The manifest goes last, so that a removal that is cut off can be run again.
-bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_error *fault) {
+bool moe_pulled_remove(const char *id, uint64_t *bytes, moe_error *error) {
     char *path = moe_pulled_path(id, &(moe_error){0});
     moe_download model = {.path = path};
     moe_folder folder = {0};
-    bool ok = path && inspect(&model) && moe_folder_open(&folder, path, fault) &&
-              moe_folder_clear(&folder, true, fault) &&
-              moe_folder_remove(&folder, MOE_PACKED_JOURNAL, fault) &&
-              moe_folder_remove(&folder, MOE_PACKED_MANIFEST, fault);
+    bool ok = path && inspect(&model) && moe_folder_open(&folder, path, error) &&
+              moe_folder_clear(&folder, true, error) &&
+              moe_folder_remove(&folder, MOE_PACKED_JOURNAL, error) &&
+              moe_folder_remove(&folder, MOE_PACKED_MANIFEST, error);
     if (ok && rmdir(path) == 0) { // files that the user put there keep it
         *strrchr(path, '/') = '\0';
         rmdir(path);

@@ -45,7 +45,7 @@ static bool read_expected(const repair *r, const moe_output_file *file) {
 }
 
 // Marks as `opened` the weight files that are missing, or have the wrong size or header.
-static bool classify(const repair *r, moe_source *found, size_t index, moe_error *fault) {
+static bool classify(const repair *r, moe_source *found, size_t index, moe_error *error) {
     const moe_output_file *file = &r->layout->files[index];
     const json_object *entry = moe_packed_entry(r->manifest, file->name);
     const moe_source_file *present = moe_source_find(found, file->name);
@@ -57,29 +57,29 @@ static bool classify(const repair *r, moe_source *found, size_t index, moe_error
     if (r->status[index] == LEFT_ALONE || file->kind == MOE_OUTPUT_SETTING)
         return true;
     if (entry && sized && file->kind == MOE_OUTPUT_TENSORS &&
-        !moe_checksum_matches(found, entry, &matches, fault))
+        !moe_checksum_matches(found, entry, &matches, error))
         return false;
     r->opened[index] = !entry || !sized || !matches;
     return true;
 }
 
-static bool restore_files(repair *r, moe_error *fault) {
+static bool restore_files(repair *r, moe_error *error) {
     const moe_layout *layout = r->layout;
-    moe_source *found = moe_source_open_folder(r->folder->path, fault);
+    moe_source *found = moe_source_open_folder(r->folder->path, error);
     bool ok = found;
     for (size_t i = 0; ok && i < layout->file_count; i++) {
         const moe_output_file *file = &layout->files[i];
-        ok = classify(r, found, i, fault) &&
+        ok = classify(r, found, i, error) &&
              (file->kind != MOE_OUTPUT_SETTING || r->status[i] == LEFT_ALONE ||
-              moe_folder_add_setting(r->folder, file->name, &file->header, fault));
+              moe_folder_add_setting(r->folder, file->name, &file->header, error));
     }
     if (found)
         found->close(found);
     uint64_t needed = moe_writer_space_needed(layout, r->opened, r->folder->path);
-    moe_writer *writer = ok && moe_folder_check_space(r->folder, needed, fault)
-                             ? moe_writer_open(layout, r->opened, r->folder->path, fault)
+    moe_writer *writer = ok && moe_folder_check_space(r->folder, needed, error)
+                             ? moe_writer_open(layout, r->opened, r->folder->path, error)
                              : NULL;
-    ok = writer && moe_writer_sync(writer, fault);
+    ok = writer && moe_writer_sync(writer, error);
     moe_writer_close(writer);
     return ok;
 }
@@ -109,14 +109,14 @@ static bool describe(repair *r, size_t index, moe_checksums *checksums) {
     return true;
 }
 
-static bool find_wanted(repair *r, moe_error *fault) {
+static bool find_wanted(repair *r, moe_error *error) {
     const moe_layout *layout = r->layout;
-    moe_source *found = moe_source_open_folder(r->folder->path, fault);
+    moe_source *found = moe_source_open_folder(r->folder->path, error);
     moe_scan_meter meter = {.progress = r->progress};
     for (size_t i = 0; i < layout->file_count; i++)
         meter.total +=
             r->status[i] == LISTED && layout->files[i].checksum_count ? layout->files[i].bytes : 0;
-    for (size_t i = 0; i < layout->file_count && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < layout->file_count && !moe_failed(error); i++) {
         const moe_output_file *file = &layout->files[i];
         const moe_source_file *present = moe_source_find(found, file->name);
         bool *wanted = r->wanted + file->first_checksum;
@@ -124,35 +124,35 @@ static bool find_wanted(repair *r, moe_error *fault) {
         if (r->status[i] == ADDED)
             memset(wanted, true, file->checksum_count);
         else if (r->status[i] == LISTED && file->checksum_count && present &&
-                 (describe(r, i, &checksums) || moe_fail_memory(fault)))
-            moe_find_damage(found, present, &checksums, wanted, &meter, fault);
+                 (describe(r, i, &checksums) || moe_fail_memory(error)))
+            moe_find_damage(found, present, &checksums, wanted, &meter, error);
         r->opened[i] = memchr(wanted, true, file->checksum_count);
     }
     if (found)
         found->close(found);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // It may be the padding that is damaged.
-static bool clear_records(const repair *r, moe_writer *writer, moe_error *fault) {
+static bool clear_records(const repair *r, moe_writer *writer, moe_error *error) {
     static const char ZEROS[MOE_PACKED_RECORD_ALIGNMENT];
     for (size_t i = 0; i < r->layout->file_count; i++) {
         const moe_output_file *file = &r->layout->files[i];
         for (uint64_t at = 0; at < file->checksum_count * file->record_bytes; at += sizeof ZEROS)
             if (r->wanted[file->first_checksum + at / file->record_bytes] &&
-                !moe_writer_write(writer, i, file->header.length + at, ZEROS, sizeof ZEROS, fault))
+                !moe_writer_write(writer, i, file->header.length + at, ZEROS, sizeof ZEROS, error))
                 return false;
     }
     return true;
 }
 
-static bool check_result(const repair *r, const uint64_t *checksums, moe_error *fault) {
+static bool check_result(const repair *r, const uint64_t *checksums, moe_error *error) {
     for (size_t i = 0; i < r->layout->file_count; i++) {
         const moe_output_file *file = &r->layout->files[i];
         for (size_t c = file->first_checksum; c < file->first_checksum + file->checksum_count; c++)
             if (r->status[i] == LISTED && r->wanted[c] && checksums[c] != r->expected[c])
                 return moe_fail(
-                    fault, MOE_ERROR_INPUT,
+                    error, MOE_ERROR_INPUT,
                     "%s/%s is damaged, and %s does not give the bytes that "
                     "its manifest lists; try once more, or else remove the folder first",
                     r->folder->path, file->name, r->layout->model->checkpoint->name);
@@ -160,25 +160,25 @@ static bool check_result(const repair *r, const uint64_t *checksums, moe_error *
     return true;
 }
 
-static bool list_added(const repair *r, const uint64_t *checksums, moe_error *fault) {
+static bool list_added(const repair *r, const uint64_t *checksums, moe_error *error) {
     json_object *files = moe_json_get(r->manifest, "files");
     size_t before = moe_json_length(files);
-    json_object *whole = moe_manifest_make(r->layout, NULL, checksums, fault);
-    for (size_t i = 0; whole && i < r->layout->file_count && !moe_failed(fault); i++) {
+    json_object *whole = moe_manifest_make(r->layout, NULL, checksums, error);
+    for (size_t i = 0; whole && i < r->layout->file_count && !moe_failed(error); i++) {
         json_object *entry = json_object_array_get_idx(moe_json_get(whole, "files"), i);
         if (r->status[i] == ADDED && json_object_array_add(files, json_object_get(entry)) != 0) {
             json_object_put(entry);
-            moe_fail_memory(fault);
+            moe_fail_memory(error);
         }
     }
     json_object_put(whole);
-    if (moe_failed(fault) || moe_json_length(files) == before)
-        return !moe_failed(fault);
+    if (moe_failed(error) || moe_json_length(files) == before)
+        return !moe_failed(error);
     moe_buffer text = {0};
     const char *json = json_object_to_json_string_ext(r->manifest, JSON_C_TO_STRING_NOSLASHESCAPE);
     moe_buffer_text(&text, json ? json : "");
     text.failed |= !json;
-    bool ok = moe_folder_put(r->folder, MOE_PACKED_MANIFEST, &text, fault);
+    bool ok = moe_folder_put(r->folder, MOE_PACKED_MANIFEST, &text, error);
     moe_buffer_free(&text);
     return ok;
 }
@@ -190,17 +190,17 @@ static bool adds_weights(const repair *r) {
     return false;
 }
 
-static bool rewrite(const repair *r, moe_error *fault) {
+static bool rewrite(const repair *r, moe_error *error) {
     moe_scatter_position position;
     moe_scatter_task task = {.layout = r->layout,
                              .wanted = r->wanted,
                              .compared = !adds_weights(r),
                              .progress = r->progress};
-    bool ok = moe_scatter_position_init(&position, r->layout, fault) &&
-              (task.writer = moe_writer_open(r->layout, r->opened, r->folder->path, fault)) &&
-              clear_records(r, task.writer, fault) && moe_scatter(&task, &position, fault) &&
-              moe_writer_sync(task.writer, fault) && check_result(r, position.checksums, fault) &&
-              list_added(r, position.checksums, fault);
+    bool ok = moe_scatter_position_init(&position, r->layout, error) &&
+              (task.writer = moe_writer_open(r->layout, r->opened, r->folder->path, error)) &&
+              clear_records(r, task.writer, error) && moe_scatter(&task, &position, error) &&
+              moe_writer_sync(task.writer, error) && check_result(r, position.checksums, error) &&
+              list_added(r, position.checksums, error);
     moe_writer_close(task.writer);
     moe_scatter_position_free(&position);
     return ok;
@@ -213,7 +213,7 @@ static bool is_covered(const repair *r, const char *name) {
     return false;
 }
 
-static bool check_left_alone(const repair *r, moe_error *fault) {
+static bool check_left_alone(const repair *r, moe_error *error) {
     const json_object *files = moe_json_get(r->manifest, "files");
     bool all_covered = true;
     for (size_t i = 0; i < moe_json_length(files); i++)
@@ -231,23 +231,23 @@ static bool check_left_alone(const repair *r, moe_error *fault) {
     }
     moe_checkpoint_close(packed);
     if (found.status == MOE_ERROR_INPUT)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "%s is damaged in a file that %s would not give as it was; remove the "
                         "folder first",
                         r->folder->path, r->layout->model->checkpoint->name);
-    return ok || moe_fail(fault, found.status, "%s", found.message);
+    return ok || moe_fail(error, found.status, "%s", found.message);
 }
 
 bool moe_repair(const moe_folder *folder, json_object *manifest, const moe_layout *layout,
-                const moe_watcher *progress, moe_error *fault) {
+                const moe_watcher *progress, moe_error *error) {
     repair r = {folder, manifest, layout, .progress = progress};
     bool ok = ((r.status = moe_arena_alloc(&r.arena, layout->file_count, sizeof *r.status)) &&
                (r.opened = moe_arena_alloc(&r.arena, layout->file_count, sizeof *r.opened)) &&
                (r.expected = moe_arena_alloc(&r.arena, layout->checksum_count, sizeof(uint64_t))) &&
                (r.wanted = moe_arena_alloc(&r.arena, layout->checksum_count, sizeof *r.wanted))) ||
-              moe_fail_memory(fault);
-    ok = ok && restore_files(&r, fault) && find_wanted(&r, fault) && rewrite(&r, fault) &&
-         check_left_alone(&r, fault);
+              moe_fail_memory(error);
+    ok = ok && restore_files(&r, error) && find_wanted(&r, error) && rewrite(&r, error) &&
+         check_left_alone(&r, error);
     moe_arena_free(&r.arena);
     return ok;
 }

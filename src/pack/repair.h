@@ -8,4 +8,4 @@
 // Also adds the weight files and settings that the layout has and the manifest lacks, such as a
 // vision tower. Files that the two lay out differently are left alone, and only checked.
 bool moe_repair(const moe_folder *folder, json_object *manifest, const moe_layout *layout,
-                const moe_watcher *progress, moe_error *fault);
+                const moe_watcher *progress, moe_error *error);

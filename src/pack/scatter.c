@@ -62,7 +62,7 @@ static size_t checksum_of(const scatter *s, const moe_pack_piece *piece, size_t 
 
 // Bytes from position `at` of what one piece becomes.
 static bool emit(scatter *s, const moe_pack_piece *piece, size_t output, uint64_t at,
-                 const void *bytes, size_t length, moe_error *fault) {
+                 const void *bytes, size_t length, moe_error *error) {
     const moe_tensor_place *placement = piece->owner;
     const moe_tensor *to = &placement->to[output];
     uint64_t start = start_of(s, piece, output);
@@ -75,22 +75,22 @@ static bool emit(scatter *s, const moe_pack_piece *piece, size_t output, uint64_
         s->position->shard_checksums[checksum_of(s, piece, output)] +=
             XXH3_64bits_digest(s->hashes[output]);
     moe_writer *writer = s->task->writer;
-    return !writer || moe_writer_write(writer, to->file, start + at, bytes, length, fault);
+    return !writer || moe_writer_write(writer, to->file, start + at, bytes, length, error);
 }
 
 // Hashes what an earlier run wrote of the piece in which it stopped.
-static bool reread(scatter *s, const moe_pack_piece *piece, moe_error *fault) {
+static bool reread(scatter *s, const moe_pack_piece *piece, moe_error *error) {
     const moe_tensor_place *placement = piece->owner;
     char *block = malloc(REREAD_BYTES);
-    bool ok = block || moe_fail_memory(fault);
+    bool ok = block || moe_fail_memory(error);
     for (size_t output = 0; ok && output < placement->outputs; output++) {
         uint64_t start = start_of(s, piece, output), written = s->position->written[output];
         XXH3_64bits_reset_withSeed(s->hashes[output], start);
         for (uint64_t at = 0; ok && at < written; at += REREAD_BYTES) {
             size_t length = moe_min(written - at, REREAD_BYTES);
             ok = moe_writer_read(s->task->writer, placement->to->file, start + at, block, length,
-                                 fault) &&
-                 moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault);
+                                 error) &&
+                 moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, error);
             if (ok)
                 XXH3_64bits_update(s->hashes[output], block, length);
         }
@@ -101,25 +101,25 @@ static bool reread(scatter *s, const moe_pack_piece *piece, moe_error *fault) {
 
 // Returns how many of the bytes it took, up to the end of a batch of rows; 0 on failure.
 static size_t quantize(scatter *s, const moe_pack_piece *piece, uint64_t at, const char *bytes,
-                       size_t length, moe_error *fault) {
+                       size_t length, moe_error *error) {
     moe_converter *converter = &s->converter;
     const char *scales =
         scales_of(piece).bytes ? s->scales.data + s->scales_at[piece - s->pieces.items] : NULL;
-    size_t taken = moe_converter_feed(converter, piece->owner, scales, at, bytes, length, fault);
+    size_t taken = moe_converter_feed(converter, piece->owner, scales, at, bytes, length, error);
     for (moe_plane plane = 0; taken && plane < MOE_PLANES; plane++)
         if (converter->length[plane] &&
             !emit(s, piece, plane, converter->at[plane], converter->bytes[plane],
-                  converter->length[plane], fault))
+                  converter->length[plane], error))
             return 0;
     return taken;
 }
 
-static bool save(scatter *s, moe_error *fault) {
+static bool save(scatter *s, moe_error *error) {
     const moe_scatter_task *task = s->task;
     double start = moe_now();
     s->position->digest = s->digest.state;
     s->resumable = false; // a failure to save is not mended by saving again
-    if (task->save && !(moe_writer_sync(task->writer, fault) && task->save(task->context, fault)))
+    if (task->save && !(moe_writer_sync(task->writer, error) && task->save(task->context, error)))
         return false;
     double pause = (moe_now() - start) * SAVE_INTERVAL_FACTOR;
     s->next_save = moe_now() + (pause > LEAST_SAVE_INTERVAL ? pause : LEAST_SAVE_INTERVAL);
@@ -127,25 +127,25 @@ static bool save(scatter *s, moe_error *fault) {
 }
 
 static bool take(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
-                 size_t length, moe_error *fault) {
+                 size_t length, moe_error *error) {
     scatter *s = context;
     const moe_tensor_place *placement = piece ? piece->owner : NULL;
     for (size_t done = 0, taken; done < length; done += taken) {
         const char *rest = (const char *)bytes + done;
         s->resumable = false;
         taken = length - done;
-        if (piece && (placement->bits ? !(taken = quantize(s, piece, at + done, rest, taken, fault))
-                                      : !emit(s, piece, 0, at + done, rest, taken, fault)))
+        if (piece && (placement->bits ? !(taken = quantize(s, piece, at + done, rest, taken, error))
+                                      : !emit(s, piece, 0, at + done, rest, taken, error)))
             return false;
         if (s->position->hashed)
             moe_digest_add(&s->digest, rest, taken);
         s->position->offset = (piece ? piece->extent.offset : 0) + at + done + taken;
         s->done += piece ? taken : 0;
         s->resumable = !s->converter.input.length;
-        if (s->resumable && moe_now() > s->next_save && !save(s, fault))
+        if (s->resumable && moe_now() > s->next_save && !save(s, error))
             return false;
     }
-    return moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault);
+    return moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, error);
 }
 
 static uint64_t end_of(moe_extent extent) {
@@ -155,10 +155,10 @@ static uint64_t end_of(moe_extent extent) {
 // FP8 scales may come after their codes, or in another shard, so they are fetched beforehand:
 // neighbours in one read.
 static bool fetch_scales(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                         moe_error *fault) {
+                         moe_error *error) {
     moe_pieces wanted = {.items = calloc((size_t)(end - first), sizeof *wanted.items)};
     if (!wanted.items)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (const moe_pack_piece *piece = first; piece < end; piece++)
         if (scales_of(piece).bytes)
             wanted.items[wanted.count++] = (moe_pack_piece){scales_of(piece), piece, 0};
@@ -177,7 +177,7 @@ static bool fetch_scales(scatter *s, const moe_pack_piece *first, const moe_pack
                 range.bytes = end_of(next) - range.offset;
         }
         ok = moe_source_read(s->checkpoint->source, s->checkpoint->files[range.file].source_file,
-                             range.offset, range.bytes, &s->scales, fault);
+                             range.offset, range.bytes, &s->scales, error);
     }
     free(wanted.items);
     return ok;
@@ -222,31 +222,31 @@ static void rewind_shard(scatter *s) {
 }
 
 static bool stream_pieces(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                          uint64_t gap, moe_error *fault) {
+                          uint64_t gap, moe_error *error) {
     moe_scatter_position *position = s->position;
     for (; first < end && end_of(first->extent) <= position->offset; first++)
         s->done += first->extent.bytes;
     if (first < end && first->extent.offset < position->offset) {
         s->done += position->offset - first->extent.offset;
-        if (!reread(s, first, fault))
+        if (!reread(s, first, error))
             return false;
     }
     for (const moe_pack_piece *next; first < end; first = next) {
         next = end_of_run(first, end, gap);
         uint64_t start = moe_max(position->offset, position->hashed ? 0 : first->extent.offset);
         uint64_t stop = position->hashed && next == end ? s->shard->size : end_of(next[-1].extent);
-        if (!moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, fault) ||
-            !fetch_scales(s, first, next, fault) ||
+        if (!moe_progress_report(s->task->progress, s->shard->name, s->done, s->total, error) ||
+            !fetch_scales(s, first, next, error) ||
             !moe_walk(s->checkpoint->source, s->shard, start, stop, first, (size_t)(next - first),
-                      take, s, fault))
+                      take, s, error))
             return false;
     }
     return !position->hashed || moe_walk(s->checkpoint->source, s->shard, position->offset,
-                                         s->shard->size, end, 0, take, s, fault);
+                                         s->shard->size, end, 0, take, s, error);
 }
 
 static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pack_piece *end,
-                          moe_error *fault) {
+                          moe_error *error) {
     moe_scatter_position *position = s->position;
     uint64_t gap = longest_gap(s, first, end);
     bool hashed = s->shard->hash && is_read_whole(s, first, end, gap);
@@ -257,9 +257,9 @@ static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pac
         s->digest = moe_digest_start(s->shard->hash, s->shard->size);
     if (position->offset)
         s->digest.state = position->digest;
-    if (!stream_pieces(s, first, end, gap, fault))
+    if (!stream_pieces(s, first, end, gap, error))
         return false;
-    if (!hashed || moe_source_check_digest(s->checkpoint->source, s->shard, &s->digest, fault))
+    if (!hashed || moe_source_check_digest(s->checkpoint->source, s->shard, &s->digest, error))
         return true;
     rewind_shard(s);
     s->resumable = true;
@@ -267,15 +267,15 @@ static bool scatter_shard(scatter *s, const moe_pack_piece *first, const moe_pac
 }
 
 // A shard that gives no piece may still hold scales for quantizing.
-static bool check_local_shard(const scatter *s, bool has_pieces, moe_error *fault) {
+static bool check_local_shard(const scatter *s, bool has_pieces, moe_error *error) {
     moe_scan_meter meter = {s->task->progress, 0, s->shard->size};
     return s->checkpoint->source->remote || s->task->compared ||
            !(has_pieces || s->task->layout->bits) ||
            moe_check_weight_file(s->checkpoint, s->position->shards_done, &(bool){0}, &meter,
-                                 fault);
+                                 error);
 }
 
-static bool scatter_shards(scatter *s, moe_error *fault) {
+static bool scatter_shards(scatter *s, moe_error *error) {
     moe_scatter_position *position = s->position;
     const moe_pack_piece *first = s->pieces.items, *last = first + s->pieces.count;
     for (; first < last && first->extent.file < position->shards_done; first++)
@@ -285,14 +285,14 @@ static bool scatter_shards(scatter *s, moe_error *fault) {
         while (end < last && end->extent.file == position->shards_done)
             end++;
         s->shard = s->checkpoint->files[position->shards_done].source_file;
-        if (!check_local_shard(s, first < end, fault) ||
-            (first < end && !scatter_shard(s, first, end, fault)))
+        if (!check_local_shard(s, first < end, error) ||
+            (first < end && !scatter_shard(s, first, end, error)))
             return false;
         for (size_t i = 0; first < end && i < s->task->layout->checksum_count; i++)
             position->checksums[i] += position->shard_checksums[i];
         position->shards_done++;
         rewind_shard(s);
-        if (!save(s, fault))
+        if (!save(s, error))
             return false;
         first = end;
     }
@@ -331,10 +331,10 @@ static bool prepare(scatter *s) {
     return (s->scales_at = calloc(s->pieces.count + 1, sizeof *s->scales_at));
 }
 
-bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_error *fault) {
+bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_error *error) {
     scatter s = {task, task->layout->model->checkpoint, position,
                  .next_save = moe_now() + LEAST_SAVE_INTERVAL};
-    bool ok = prepare(&s) ? scatter_shards(&s, fault) : moe_fail_memory(fault);
+    bool ok = prepare(&s) ? scatter_shards(&s, error) : moe_fail_memory(error);
     if (!ok && s.resumable)
         save(&s, &(moe_error){0});
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
@@ -347,11 +347,11 @@ bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, m
 }
 
 bool moe_scatter_position_init(moe_scatter_position *position, const moe_layout *layout,
-                               moe_error *fault) {
+                               moe_error *error) {
     *position = (moe_scatter_position){
         .checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t)),
         .shard_checksums = calloc(layout->checksum_count + 1, sizeof(uint64_t))};
-    return (position->checksums && position->shard_checksums) || moe_fail_memory(fault);
+    return (position->checksums && position->shard_checksums) || moe_fail_memory(error);
 }
 
 void moe_scatter_position_free(moe_scatter_position *position) {

@@ -19,7 +19,7 @@ typedef struct {
 
 // At the start, with zeroed checksums.
 bool moe_scatter_position_init(moe_scatter_position *position, const moe_layout *layout,
-                               moe_error *fault);
+                               moe_error *error);
 void moe_scatter_position_free(moe_scatter_position *position);
 
 typedef struct {
@@ -30,11 +30,11 @@ typedef struct {
     const moe_watcher *progress;
 
     // Optional: called now and then, when all before the position is safely on disk.
-    bool (*save)(void *context, moe_error *fault);
+    bool (*save)(void *context, moe_error *error);
     void *context;
 } moe_scatter_task;
 
 // Goes on from `position` to the end. A checksum is a sum, so the parts of an expert may come in
 // any order and from any shard. A shard that has a hash or checksums is checked against them: a
 // remote one if it is read whole, and a local one unless the result is `compared`.
-bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_error *fault);
+bool moe_scatter(const moe_scatter_task *task, moe_scatter_position *position, moe_error *error);

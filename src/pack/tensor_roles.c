@@ -18,7 +18,7 @@ typedef struct {
     moe_use *uses;
     size_t bits;
     moe_arena *arena;
-    moe_error *fault;
+    moe_error *error;
 } classifier;
 
 static moe_use *use_of(const classifier *s, const moe_tensor *tensor) {
@@ -67,8 +67,8 @@ static bool describe_whole(const classifier *s, const moe_tensor *tensor, size_t
     }
     size_t suffix = moe_name_ends(tensor->name, ".weight") ? strlen(".weight") : 0;
     const char *module = moe_arena_text(s->arena, tensor->name, strlen(tensor->name) - suffix);
-    return module ? moe_stored_locate(s->checkpoint, module, slabs, rows, cols, whole, s->fault)
-                  : moe_fail_memory(s->fault);
+    return module ? moe_stored_locate(s->checkpoint, module, slabs, rows, cols, whole, s->error)
+                  : moe_fail_memory(s->error);
 }
 
 static bool is_quantized(const moe_stored *stored) {
@@ -86,7 +86,7 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
     bool fp8 = strcmp(tensor->dtype, "F8_E4M3") == 0;
     if (is_quantized(stored))
         return moe_fail(
-            s->fault, MOE_ERROR_ARGUMENT,
+            s->error, MOE_ERROR_ARGUMENT,
             "%s is quantized already (%s); leave out moe_packing.bits, or start from its float "
             "or FP8 original",
             s->checkpoint->name, tensor->name);
@@ -96,7 +96,7 @@ static bool quantize_to(const classifier *s, const moe_stored *stored, size_t bi
         (fp8 && (bits == 8 || (tensor->rank > 2 && slabs == 1))))
         return true;
     if (!(use->stored = moe_arena_alloc(s->arena, 1, sizeof *use->stored)))
-        return moe_fail_memory(s->fault);
+        return moe_fail_memory(s->error);
     const moe_tensor *multipliers = stored->tensor[moe_multiplier_plane(&stored->matrix)];
     if (!describe_whole(s, tensor, slabs, cols, !multipliers, use->stored))
         return false;
@@ -143,12 +143,12 @@ static bool choose_widths(const classifier *s, const moe_bound_model *model) {
 }
 
 moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
-                         moe_error *fault) {
+                         moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     classifier s = {checkpoint, moe_arena_alloc(arena, checkpoint->tensor_count, sizeof *s.uses),
-                    bits, arena, fault};
+                    bits, arena, error};
     if (!s.uses) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     for (size_t i = 0; i < checkpoint->tensor_count; i++)

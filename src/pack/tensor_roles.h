@@ -21,4 +21,4 @@ typedef struct {
 
 // One for each of the checkpoint's tensors, in `arena`; or NULL.
 moe_use *moe_tensor_uses(const moe_bound_model *model, size_t bits, moe_arena *arena,
-                         moe_error *fault);
+                         moe_error *error);

@@ -38,7 +38,7 @@ typedef struct {
     void *context;
 } walker;
 
-static bool divide(void *context, const void *bytes, size_t length, moe_error *fault) {
+static bool divide(void *context, const void *bytes, size_t length, moe_error *error) {
     walker *w = context;
     while (length) {
         const moe_extent *next = w->next < w->end ? &w->next->extent : NULL;
@@ -46,7 +46,7 @@ static bool divide(void *context, const void *bytes, size_t length, moe_error *f
         uint64_t boundary = !next ? UINT64_MAX : next->offset + (inside ? next->bytes : 0);
         size_t part = moe_min(length, boundary - w->position);
         if (!w->visit(w->context, inside ? w->next : NULL,
-                      w->position - (inside ? next->offset : 0), bytes, part, fault))
+                      w->position - (inside ? next->offset : 0), bytes, part, error))
             return false;
         bytes = (const char *)bytes + part;
         length -= part;
@@ -58,12 +58,12 @@ static bool divide(void *context, const void *bytes, size_t length, moe_error *f
 
 bool moe_walk(moe_source *source, const moe_source_file *file, uint64_t start, uint64_t end,
               const moe_pack_piece *pieces, size_t count, moe_visit *visit, void *context,
-              moe_error *fault) {
+              moe_error *error) {
     for (size_t i = 1; i < count; i++)
         if (pieces[i].extent.offset < pieces[i - 1].extent.offset + pieces[i - 1].extent.bytes)
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "%s/%s is damaged: its tensors overlap; " MOE_MALFORMED_REMEDY,
                             source->location, file->name);
     walker w = {pieces, pieces + count, start, visit, context};
-    return start == end || source->stream(source, file, start, end - start, divide, &w, fault);
+    return start == end || source->stream(source, file, start, end - start, divide, &w, error);
 }

@@ -23,10 +23,10 @@ void moe_pieces_sort(moe_pieces *pieces);
 
 // `at` counts from the start of the piece or, between pieces, where `piece` is NULL, of the file.
 typedef bool moe_visit(void *context, const moe_pack_piece *piece, uint64_t at, const void *bytes,
-                       size_t length, moe_error *fault);
+                       size_t length, moe_error *error);
 
 // Streams the bytes [start, end). The pieces are sorted and end there, though the first may have
 // begun before. Overlapping ones are a failure.
 bool moe_walk(moe_source *source, const moe_source_file *file, uint64_t start, uint64_t end,
               const moe_pack_piece *pieces, size_t count, moe_visit *visit, void *context,
-              moe_error *fault);
+              moe_error *error);

@@ -56,27 +56,27 @@ bool moe_writer_files_exist(const moe_layout *layout, const char *folder) {
 }
 
 // Reserving the space keeps a file in one run on the disk although it is filled out of order.
-static bool create(open_file *file, const moe_output_file *output, moe_error *fault) {
+static bool create(open_file *file, const moe_output_file *output, moe_error *error) {
     file->fd = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     moe_keep_uncompressed(file->fd);
     if (file->fd < 0)
-        return moe_fail_errno(fault, "create", file->path);
+        return moe_fail_errno(error, "create", file->path);
     if (!moe_reserve_space(file->fd, output->bytes) ||
         ftruncate(file->fd, (off_t)output->bytes) != 0)
-        return moe_fail_errno(fault, "write", file->path);
+        return moe_fail_errno(error, "write", file->path);
     file->dirty = true;
-    return moe_write_at(file->fd, file->path, output->header.data, output->header.length, 0, fault);
+    return moe_write_at(file->fd, file->path, output->header.data, output->header.length, 0, error);
 }
 
 moe_writer *moe_writer_open(const moe_layout *layout, const bool *chosen, const char *folder,
-                            moe_error *fault) {
+                            moe_error *error) {
     moe_writer *writer = calloc(1, sizeof *writer + layout->file_count * sizeof *writer->files);
-    bool ok = writer || moe_fail_memory(fault);
+    bool ok = writer || moe_fail_memory(error);
     for (size_t i = 0; ok && i < layout->file_count; i++) {
         open_file *file = &writer->files[writer->count++];
         *file = (open_file){moe_path_join(folder, layout->files[i].name), .fd = -1};
         if (layout->files[i].kind != MOE_OUTPUT_SETTING && (!chosen || chosen[i]))
-            ok = file->path ? create(file, &layout->files[i], fault) : moe_fail_memory(fault);
+            ok = file->path ? create(file, &layout->files[i], error) : moe_fail_memory(error);
     }
     if (ok)
         return writer;
@@ -92,13 +92,13 @@ static void hand_over(moe_writer *writer) {
     writer->since_hand_over = 0;
 }
 
-bool moe_writer_sync(moe_writer *writer, moe_error *fault) {
+bool moe_writer_sync(moe_writer *writer, moe_error *error) {
     hand_over(writer);
     for (open_file *file = writer->files; file < writer->files + writer->count; file++) {
         if (!file->dirty)
             continue;
         if (!moe_sync_data(file->fd))
-            return moe_fail_errno(fault, "write", file->path);
+            return moe_fail_errno(error, "write", file->path);
         moe_drop_cached(file->fd, 0, 0);
         file->dirty = false;
     }
@@ -107,20 +107,20 @@ bool moe_writer_sync(moe_writer *writer, moe_error *fault) {
 }
 
 bool moe_writer_write(moe_writer *writer, size_t index, uint64_t offset, const void *bytes,
-                      size_t length, moe_error *fault) {
+                      size_t length, moe_error *error) {
     open_file *file = &writer->files[index];
     file->dirty = true;
-    if (!moe_write_at(file->fd, file->path, bytes, length, offset, fault))
+    if (!moe_write_at(file->fd, file->path, bytes, length, offset, error))
         return false;
     if ((writer->since_hand_over += length) >= HAND_OVER_BYTES)
         hand_over(writer);
-    return (writer->since_sync += length) < SYNC_BYTES || moe_writer_sync(writer, fault);
+    return (writer->since_sync += length) < SYNC_BYTES || moe_writer_sync(writer, error);
 }
 
 bool moe_writer_read(moe_writer *writer, size_t index, uint64_t offset, void *bytes, size_t length,
-                     moe_error *fault) {
+                     moe_error *error) {
     const open_file *file = &writer->files[index];
-    bool ok = moe_read_at(file->fd, file->path, bytes, length, offset, fault);
+    bool ok = moe_read_at(file->fd, file->path, bytes, length, offset, error);
     moe_drop_cached(file->fd, 0, 0);
     return ok;
 }

@@ -72,16 +72,16 @@ char *moe_disk_default_path(void) {
     return moe_user_cache_path("moestream/prompts");
 }
 
-moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_error *fault) {
+moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_error *error) {
     bool existed = moe_is_folder(path);
-    if (!moe_make_folders(path, fault))
+    if (!moe_make_folders(path, error))
         return NULL;
     moe_cache_folder *folder = calloc(1, sizeof *folder);
     if (!folder || !(folder->buffer = aligned_alloc(BLOCK, MOE_DISK_BUFFER)) ||
         !(folder->hash = XXH3_createState()))
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     else if ((!existed && chmod(path, 0700) != 0) || !(folder->directory = opendir(path)))
-        moe_fail_errno(fault, "use the prompt cache", path);
+        moe_fail_errno(error, "use the prompt cache", path);
     else
         folder->fd = dirfd(folder->directory);
     if (folder && folder->directory) {
@@ -102,13 +102,13 @@ void moe_disk_close(moe_cache_folder *folder) {
     free(folder);
 }
 
-bool moe_disk_lock(moe_cache_folder *folder, moe_error *fault) {
+bool moe_disk_lock(moe_cache_folder *folder, moe_error *error) {
     enum { PATIENCE_SECONDS = 5, PAUSE_MICROSECONDS = 2000 };
     double deadline = moe_now() + PATIENCE_SECONDS;
     while (flock(folder->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         folder->lock_stuck |= moe_now() > deadline;
         if (folder->lock_stuck)
-            return moe_fail(fault, MOE_ERROR_IO,
+            return moe_fail(error, MOE_ERROR_IO,
                             "cannot write the prompt cache: another process keeps it locked");
         usleep(PAUSE_MICROSECONDS);
     }
@@ -205,25 +205,25 @@ size_t moe_disk_bytes(size_t body_bytes) {
     return BLOCK + moe_round_up(body_bytes, BLOCK);
 }
 
-static bool damaged(const char *name, const char *how, moe_error *fault) {
-    return moe_fail(fault, MOE_ERROR_INPUT, "the cache entry %s %s", name, how);
+static bool damaged(const char *name, const char *how, moe_error *error) {
+    return moe_fail(error, MOE_ERROR_INPUT, "the cache entry %s %s", name, how);
 }
 
 static bool read_header(moe_cache_folder *folder, int fd, const char *name, const moe_entry *entry,
-                        header *head, moe_error *fault) {
+                        header *head, moe_error *error) {
     if (!moe_read_at(fd, name, folder->buffer, BLOCK, 0, &(moe_error){0}))
-        return damaged(name, "is cut short or unreadable", fault);
+        return damaged(name, "is cut short or unreadable", error);
     memcpy(head, folder->buffer, sizeof *head);
     if (memcmp(head->magic, MAGIC, sizeof MAGIC) != 0)
-        return damaged(name, "is damaged", fault);
+        return damaged(name, "is damaged", error);
     if (head->version != FORMAT_VERSION)
-        return damaged(name, "is in another release's format", fault);
+        return damaged(name, "is in another release's format", error);
     moe_entry_label expected =
         moe_entry_label_of(entry->label.parent, entry->label.kind, head->label.tokens,
                            moe_min(head->label.count, MOE_PAGE_POSITIONS));
     return (memcmp(&expected, &head->label, sizeof expected) == 0 &&
             memcmp(&expected.own, &entry->label.own, sizeof expected.own) == 0) ||
-           damaged(name, "is damaged, or belongs to another model or prompt", fault);
+           damaged(name, "is damaged, or belongs to another model or prompt", error);
 }
 
 // Completes the checksum with the header's block, which the buffer holds.
@@ -234,7 +234,7 @@ static uint64_t seal(moe_cache_folder *folder) {
 }
 
 static bool read_body(moe_cache_folder *folder, int fd, const char *name, const header *head,
-                      const moe_body *body, moe_error *fault) {
+                      const moe_body *body, moe_error *error) {
     size_t bytes = moe_body_bytes(body);
     // Hidden states take only as many rows as the entry has, which may be fewer than a page's.
     if (head->label.kind == MOE_ENTRY_HIDDEN)
@@ -245,26 +245,26 @@ static bool read_body(moe_cache_folder *folder, int fd, const char *name, const 
     for (size_t done = 0; done < bytes; done += MOE_DISK_BUFFER) {
         size_t length = moe_min(bytes - done, MOE_DISK_BUFFER), room = moe_round_up(length, BLOCK);
         if (!moe_read_at(fd, name, folder->buffer, room, BLOCK + done, &(moe_error){0}))
-            return damaged(name, "is cut short or unreadable", fault);
+            return damaged(name, "is cut short or unreadable", error);
         XXH3_64bits_update(folder->hash, folder->buffer, room);
         moe_body_copy(body, done, folder->buffer, length, true);
         moe_drop_cached(fd, 0, 0);
     }
     memcpy(folder->buffer, first_block, BLOCK);
     return (head->body_bytes == bytes && seal(folder) == head->checksum) ||
-           damaged(name, "is damaged: its checksum does not match", fault);
+           damaged(name, "is damaged: its checksum does not match", error);
 }
 
 bool moe_disk_read(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                   moe_error *fault) {
+                   moe_error *error) {
     file_name name = name_of(&entry->label);
     int fd = openat(folder->fd, name.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)
-        return moe_fail_errno(fault, "open the cache entry", name.text);
+        return moe_fail_errno(error, "open the cache entry", name.text);
     moe_set_direct(fd, true);
     header head;
-    bool ok = read_header(folder, fd, name.text, entry, &head, fault) &&
-              (!body || read_body(folder, fd, name.text, &head, body, fault));
+    bool ok = read_header(folder, fd, name.text, entry, &head, error) &&
+              (!body || read_body(folder, fd, name.text, &head, body, error));
     close(fd);
     if (ok) {
         entry->label = head.label;
@@ -286,7 +286,7 @@ moe_entry_model moe_disk_model_of(moe_cache_folder *folder, const moe_entry *ent
 
 // Nothing is synced for safety's sake: after a power cut, the checksum tells.
 static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
-                       const moe_body *body, moe_error *fault) {
+                       const moe_body *body, moe_error *error) {
     static const char what[] = "the prompt cache";
     bool direct = moe_set_direct(fd, true);
     size_t bytes = moe_body_bytes(body);
@@ -296,7 +296,7 @@ static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
         moe_body_copy(body, done, folder->buffer, length, false);
         memset(folder->buffer + length, 0, room - length);
         XXH3_64bits_update(folder->hash, folder->buffer, room);
-        if (!moe_write_at(fd, what, folder->buffer, room, BLOCK + done, fault))
+        if (!moe_write_at(fd, what, folder->buffer, room, BLOCK + done, error))
             return false;
         if (!direct && moe_sync_data(fd))
             moe_drop_cached(fd, 0, 0);
@@ -310,24 +310,24 @@ static bool write_file(moe_cache_folder *folder, int fd, const moe_entry *entry,
     memcpy(folder->buffer, &head, sizeof head);
     head.checksum = seal(folder);
     memcpy(folder->buffer, &head, sizeof head);
-    return moe_body_settle(body, fault) && moe_write_at(fd, what, folder->buffer, BLOCK, 0, fault);
+    return moe_body_settle(body, error) && moe_write_at(fd, what, folder->buffer, BLOCK, 0, error);
 }
 
 bool moe_disk_write(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                    moe_error *fault) {
+                    moe_error *error) {
     int fd = openat(folder->fd, UNFINISHED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
-        return moe_fail_errno(fault, "write", "the prompt cache");
-    bool ok = write_file(folder, fd, entry, body, fault) &&
+        return moe_fail_errno(error, "write", "the prompt cache");
+    bool ok = write_file(folder, fd, entry, body, error) &&
               (renameat(folder->fd, UNFINISHED, folder->fd, name_of(&entry->label).text) == 0 ||
-               moe_fail_errno(fault, "write", "the prompt cache"));
-    int error = errno;
+               moe_fail_errno(error, "write", "the prompt cache"));
+    int cause = errno;
     close(fd);
     if (ok)
         entry->disk_bytes = moe_disk_bytes(moe_body_bytes(body));
     else
         unlinkat(folder->fd, UNFINISHED, 0);
-    errno = error;
+    errno = cause;
     return ok;
 }
 

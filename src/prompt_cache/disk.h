@@ -17,11 +17,11 @@ typedef struct {
 char *moe_disk_default_path(void);
 
 // `model` is written into each new entry, for people who list them.
-moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_error *fault);
+moe_cache_folder *moe_disk_open(const char *path, const char *model, moe_error *error);
 void moe_disk_close(moe_cache_folder *folder);
 
 // Gives up on a process that holds the lock for long, as one that was stopped with Ctrl-Z may.
-bool moe_disk_lock(moe_cache_folder *folder, moe_error *fault);
+bool moe_disk_lock(moe_cache_folder *folder, moe_error *error);
 void moe_disk_unlock(moe_cache_folder *folder);
 
 // Brings the index up to date with the files that are there, of any model; which costs nothing
@@ -46,10 +46,10 @@ size_t moe_disk_bytes(size_t body_bytes);
 // Fills in the entry's tokens, and with a `body`, that too. A failure says what is wrong with the
 // file, and may leave anything in the body.
 bool moe_disk_read(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                   moe_error *fault);
+                   moe_error *error);
 // With the lock. On failure both leave errno set.
 bool moe_disk_write(moe_cache_folder *folder, moe_entry *entry, const moe_body *body,
-                    moe_error *fault);
+                    moe_error *error);
 bool moe_disk_remove(moe_cache_folder *folder, moe_entry *entry);
 // Stores the entry's worth, as its file's time.
 void moe_disk_touch(moe_cache_folder *folder, const moe_entry *entry);

@@ -44,11 +44,11 @@ void moe_body_copy(const moe_body *body, size_t offset, char *host, size_t bytes
     }
 }
 
-bool moe_body_settle(const moe_body *body, moe_error *fault) {
+bool moe_body_settle(const moe_body *body, moe_error *error) {
     for (size_t i = 0; i < MOE_COUNT(body->pieces); i++)
         if (body->pieces[i].backend)
-            body->pieces[i].backend->ops->join(body->pieces[i].backend, fault);
-    return !moe_failed(fault);
+            body->pieces[i].backend->ops->join(body->pieces[i].backend, error);
+    return !moe_failed(error);
 }
 
 static int compare(const moe_entry_label *a, const moe_entry_label *b) {

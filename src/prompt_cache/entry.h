@@ -53,7 +53,7 @@ static inline size_t moe_body_bytes(const moe_body *body) {
 // Copies a range of the body from or, with `store`, to it.
 void moe_body_copy(const moe_body *body, size_t offset, char *host, size_t bytes, bool store);
 // False if a back end failed meanwhile.
-bool moe_body_settle(const moe_body *body, moe_error *fault);
+bool moe_body_settle(const moe_body *body, moe_error *error);
 
 // Every known entry of both tiers, sorted so that those of one parent and kind are neighbours.
 typedef struct {

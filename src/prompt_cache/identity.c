@@ -32,14 +32,14 @@ static void describe_weights(moe_buffer *text, const moe_engine *engine) {
 
 // In a read-only image with fixed times, two models can agree in all but their bytes. Training
 // changes a tensor throughout, so one block of each tells them apart.
-static bool sample_tensors(moe_buffer *text, const moe_engine *engine, moe_error *fault) {
+static bool sample_tensors(moe_buffer *text, const moe_engine *engine, moe_error *error) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     size_t tensors = checkpoint->tensor_count, count = moe_min(tensors, SAMPLED_TENSORS);
     char *blocks = aligned_alloc(BLOCK, (size_t)READS_AT_ONCE * BLOCK);
     moe_read reads[READS_AT_ONCE];
     if (!blocks)
-        return moe_fail_memory(fault);
-    for (size_t next = 0; next < count && !moe_failed(fault);) {
+        return moe_fail_memory(error);
+    for (size_t next = 0; next < count && !moe_failed(error);) {
         size_t started = 0;
         for (; next < count && started < READS_AT_ONCE; next++) {
             const moe_tensor *tensor = &checkpoint->tensors[next * tensors / count];
@@ -54,12 +54,12 @@ static bool sample_tensors(moe_buffer *text, const moe_engine *engine, moe_error
             moe_reader_submit(engine->reader, &reads[started++], true);
         }
         for (moe_read *read = reads; read < reads + started; read++)
-            if (moe_reader_wait(engine->reader, read, fault))
+            if (moe_reader_wait(engine->reader, read, error))
                 moe_buffer_printf(text, "%" PRIx64 " ",
                                   (uint64_t)XXH3_64bits(read->ranges->to, read->ranges->bytes));
     }
     free(blocks);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 static moe_cache_key key_of(const void *bytes, size_t length) {
@@ -68,9 +68,9 @@ static moe_cache_key key_of(const void *bytes, size_t length) {
 }
 
 // A rank's state depends on the ranks before it, and the hidden states that rank 0 keeps on all.
-static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_error *fault) {
+static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_error *error) {
     moe_cache_key *all = calloc(moe_ring_size(ring), sizeof *all);
-    bool ok = all ? moe_ring_gather(ring, key, sizeof *key, all, fault) : moe_fail_memory(fault);
+    bool ok = all ? moe_ring_gather(ring, key, sizeof *key, all, error) : moe_fail_memory(error);
     if (ok)
         *key = key_of((moe_cache_key[]){*key, key_of(all, moe_ring_size(ring) * sizeof *all)},
                       2 * sizeof *key);
@@ -79,7 +79,7 @@ static bool add_other_ranks(moe_ring *ring, moe_cache_key *key, moe_error *fault
 }
 
 bool moe_cache_identity(const moe_engine *engine, bool lasting, moe_cache_key *key,
-                        moe_error *fault) {
+                        moe_error *error) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     const moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     const char *config = json_object_to_json_string(checkpoint->config);
@@ -100,9 +100,9 @@ bool moe_cache_identity(const moe_engine *engine, bool lasting, moe_cache_key *k
     describe_weights(&text, engine);
     if (tokenizer)
         describe_file(&text, tokenizer->stamp);
-    bool ok = (!lasting || sample_tensors(&text, engine, fault)) &&
-              (!text.failed || moe_fail_memory(fault));
+    bool ok = (!lasting || sample_tensors(&text, engine, error)) &&
+              (!text.failed || moe_fail_memory(error));
     *key = key_of(text.data, text.length);
     moe_buffer_free(&text);
-    return ok && (!engine->ring || add_other_ranks(engine->ring, key, fault));
+    return ok && (!engine->ring || add_other_ranks(engine->ring, key, error));
 }

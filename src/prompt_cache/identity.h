@@ -7,4 +7,4 @@
 // From the weights' files, the config, the precision, which layers run where, and the numerics.
 // A key that is `lasting` beyond this process takes in a sample of the weights too.
 bool moe_cache_identity(const moe_engine *engine, bool lasting, moe_cache_key *key,
-                        moe_error *fault);
+                        moe_error *error);

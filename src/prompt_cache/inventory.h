@@ -23,7 +23,7 @@ typedef struct {
 
 // All that the inventory points to is in `arena`.
 bool moe_cache_take_inventory(const char *path, moe_arena *arena, moe_cache_inventory *inventory,
-                              moe_error *fault);
+                              moe_error *error);
 
 // Deletes every entry, and no other file. `bytes` receives the space that they took.
-bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_error *fault);
+bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_error *error);

@@ -23,7 +23,7 @@ size_t moe_prompt_cache_overhead(void) {
     return MOE_DISK_BUFFER + (size_t)2 * MOE_MAX_ENTRIES * (sizeof(moe_entry) + 32);
 }
 
-static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, moe_error *fault) {
+static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, moe_error *error) {
     moe_cache_tiers *tiers = &cache->tiers;
     const char *name = cache->engine->model->checkpoint->name;
     char *usual = moe_disk_default_path(), *model = realpath(name, NULL);
@@ -31,7 +31,7 @@ static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, m
     // Not having a folder that nobody asked for is only worth a note.
     if (path)
         tiers->folder = moe_disk_open(path, model ? model : name,
-                                      settings->cache_dir ? fault : &tiers->trouble);
+                                      settings->cache_dir ? error : &tiers->trouble);
     tiers->disk_limit = settings->cache_size ? settings->cache_size : DEFAULT_DISK_BYTES;
     // Files in RAM are charged to the process that wrote them, so they take the RAM tier's place.
     if (tiers->folder && moe_medium_of(path) == MOE_MEDIUM_MEMORY) {
@@ -41,16 +41,16 @@ static bool open_folder(moe_prompt_cache *cache, const moe_settings *settings, m
     }
     free(model);
     free(usual);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_settings *settings,
-                                        moe_error *fault) {
+                                        moe_error *error) {
     if (settings->prompt_cache == MOE_CACHE_OFF)
         return NULL;
     moe_prompt_cache *cache = calloc(1, sizeof *cache);
     if (!cache) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     cache->engine = engine;
@@ -60,8 +60,8 @@ moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_sett
         cache->recurrent |= engine->plan.stage[tier].state.recurrent > 0;
     }
     bool on_disk = settings->prompt_cache == MOE_CACHE_ON_DISK;
-    if (moe_cache_identity(engine, on_disk, &cache->root, fault) &&
-        (!on_disk || open_folder(cache, settings, fault)))
+    if (moe_cache_identity(engine, on_disk, &cache->root, error) &&
+        (!on_disk || open_folder(cache, settings, error)))
         return cache;
     moe_prompt_cache_close(cache);
     return NULL;

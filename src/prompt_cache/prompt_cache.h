@@ -11,7 +11,7 @@ typedef struct moe_prompt_cache moe_prompt_cache;
 size_t moe_prompt_cache_overhead(void);
 
 moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_settings *settings,
-                                        moe_error *fault);
+                                        moe_error *error);
 void moe_prompt_cache_close(moe_prompt_cache *cache);
 
 // Makes the sequence, which is a prefix of `tokens` and has room for them, the longest prefix that

@@ -89,14 +89,14 @@ moe_entry *moe_tiers_find(moe_cache_tiers *tiers, const moe_entry_label *label, 
 }
 
 bool moe_tiers_get(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
-    moe_error fault = {0};
+    moe_error error = {0};
     if (entry->ram_bytes)
         moe_body_copy(body, 0, entry->ram, entry->ram_bytes, true);
     else
-        moe_disk_read(tiers->folder, entry, body, &fault);
-    if (moe_body_settle(body, &fault))
+        moe_disk_read(tiers->folder, entry, body, &error);
+    if (moe_body_settle(body, &error))
         return true;
-    moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
+    moe_fail(&tiers->trouble, error.status, "%s", error.message);
     forget(tiers, entry);
     return false;
 }
@@ -208,17 +208,17 @@ static void copy_to_ram(moe_entry *entry, const moe_body *body) {
 }
 
 static void write_entry(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
-    moe_error fault = {0};
-    if (moe_disk_write(tiers->folder, entry, body, &fault))
+    moe_error error = {0};
+    if (moe_disk_write(tiers->folder, entry, body, &error))
         return;
-    int error = errno;
+    int cause = errno;
     tiers->disk_failed = true;
-    moe_fail(&tiers->trouble, fault.status, "%s", fault.message);
-    if (error != ENOSPC && error != EDQUOT)
+    moe_fail(&tiers->trouble, error.status, "%s", error.message);
+    if (cause != ENOSPC && cause != EDQUOT)
         return;
     // The free space did not show this coming, and never shows a quota.
     tiers->space_limit = disk_used(tiers) / 10 * 9;
-    if (error == EDQUOT)
+    if (cause == EDQUOT)
         tiers->disk_limit = tiers->space_limit;
     make_room(tiers, true, 0, INT64_MAX);
 }

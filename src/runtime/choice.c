@@ -6,7 +6,7 @@ static bool penalizes(const moe_sampling_rules *rules) {
 }
 
 bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constraint *constraint,
-                moe_choice_input at, moe_choice *choice, moe_error *fault) {
+                moe_choice_input at, moe_choice *choice, moe_error *error) {
     *choice = (moe_choice){0};
     moe_sampler_reset(sampler, &how->sampling);
     for (size_t i = 0; penalizes(&how->sampling) && i <= at.position; i++)
@@ -15,7 +15,7 @@ bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constra
     if (how->logprobs)
         moe_sampler_survey(sampler, at.logits, choice->alternatives, how->alternatives);
     if (constraint && constraint->mask &&
-        !constraint->mask(constraint->state, at.logits, at.vocabulary, fault))
+        !constraint->mask(constraint->state, at.logits, at.vocabulary, error))
         return false;
     choice->chosen.token = moe_sampler_pick(sampler, at.logits, at.position);
     if (how->logprobs)

@@ -7,9 +7,9 @@
 // Restricts which tokens may come next. Zeroed, it allows all.
 typedef struct {
     // Sets the logits of the forbidden tokens to -infinity. It may be asked again at one position.
-    bool (*mask)(void *state, float *logits, size_t vocabulary, moe_error *fault);
+    bool (*mask)(void *state, float *logits, size_t vocabulary, moe_error *error);
     // Moves on past an allowed token, and tells whether nothing more may follow.
-    bool (*advance)(void *state, int32_t token, bool *complete, moe_error *fault);
+    bool (*advance)(void *state, int32_t token, bool *complete, moe_error *error);
     void *state;
 } moe_constraint;
 
@@ -37,4 +37,4 @@ typedef struct {
 
 // Only the constraint, which may be NULL, can fail.
 bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constraint *constraint,
-                moe_choice_input at, moe_choice *choice, moe_error *fault);
+                moe_choice_input at, moe_choice *choice, moe_error *error);

@@ -68,7 +68,7 @@ moe_sampling_rules moe_default_sampling(const moe_bound_model *model) {
 }
 
 bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
-                                moe_error *fault) {
+                                moe_error *error) {
 #define SETTING(name) \
     { #name, offsetof(moe_sampling_rules, name) }
     static const struct {
@@ -90,7 +90,7 @@ bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling
         if (memcmp(value, (char *)&defaults + settings[i].offset, sizeof(float)) == 0 &&
             !moe_sampling_check(&alone, &reason))
             return moe_fail(
-                fault, MOE_ERROR_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
+                error, MOE_ERROR_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
                 checkpoint->name, checkpoint->gguf_tensors ? "" : "/generation_config.json",
                 settings[i].key,
                 json_object_to_json_string(

@@ -24,4 +24,4 @@ moe_sampling_rules moe_default_sampling(const moe_bound_model *model);
 
 // Fails, naming the file, if the rules keep a default that is out of range.
 bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
-                                moe_error *fault);
+                                moe_error *error);

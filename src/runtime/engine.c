@@ -16,48 +16,48 @@
 #include "runtime/weights.h"
 
 static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_method method,
-                                     moe_error *fault) {
+                                     moe_error *error) {
     const char **paths = calloc(checkpoint->file_count, sizeof *paths);
     if (!paths) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     for (size_t i = 0; i < checkpoint->file_count; i++)
         paths[i] = checkpoint->files[i].path;
-    moe_reader *reader = moe_reader_open(paths, checkpoint->file_count, method, fault);
+    moe_reader *reader = moe_reader_open(paths, checkpoint->file_count, method, error);
     free(paths);
     return reader;
 }
 
 // The files that are open must be those whose headers were read.
-static bool guard_weight_files(moe_engine *engine, moe_error *fault) {
+static bool guard_weight_files(moe_engine *engine, moe_error *error) {
     const moe_checkpoint *checkpoint = engine->model->checkpoint;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         if (!moe_source_file_unchanged(checkpoint->files[i].source_file,
                                        moe_reader_stamp(engine->reader, i),
-                                       checkpoint->files[i].path, fault))
+                                       checkpoint->files[i].path, error))
             return false;
-    return (engine->integrity = moe_integrity_open(checkpoint, engine->reader, fault));
+    return (engine->integrity = moe_integrity_open(checkpoint, engine->reader, error));
 }
 
 static bool start_stage(moe_engine *engine, moe_tier tier, const moe_watcher *progress,
-                        moe_error *fault) {
+                        moe_error *error) {
     moe_stage *stage = &engine->stage[tier];
     const moe_stage_plan *plan = stage->plan = &engine->plan.stage[tier];
     moe_backend *backend = stage->backend = engine->machine.backend[tier];
     if (!backend)
         return true;
-    if (!(stage->block = moe_stage_allocate(stage, moe_stage_block_bytes(plan), fault)))
+    if (!(stage->block = moe_stage_allocate(stage, moe_stage_block_bytes(plan), error)))
         return false;
     char *workspace = stage->block + plan->weights + plan->scratch;
     stage->scratch = (float *)(stage->block + plan->weights);
-    if (!moe_room_create(engine, tier, fault))
+    if (!moe_room_create(engine, tier, error))
         return false;
     if (!moe_stage_runs(plan))
         return true;
     backend->ops->use_workspace(backend, &plan->limits, workspace);
     return moe_weights_load(engine->model, (moe_share){plan->layers, plan->streamed}, backend,
-                            stage->block, engine->reader, engine->machine.pool, progress, fault);
+                            stage->block, engine->reader, engine->machine.pool, progress, error);
 }
 
 // Named after the model's path, in the user's cache: the model's own folder may be read-only.
@@ -75,7 +75,7 @@ static char *usage_path(const moe_bound_model *bound) {
     return path;
 }
 
-static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
+static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     moe_expert_cache_setup setup = {engine->reader, engine->model->expert_locations,
                                     .device = device};
@@ -84,8 +84,8 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
         setup.plan[tier] = engine->plan.stage[tier].slots;
         setup.memory[tier] = engine->stage[tier].room;
     }
-    if (!(engine->expert_cache = moe_expert_cache_create(&setup, fault)) ||
-        !moe_room_open(engine, fault))
+    if (!(engine->expert_cache = moe_expert_cache_create(&setup, error)) ||
+        !moe_room_open(engine, error))
         return false;
     size_t slot_bytes = moe_slots_count(&setup.plan[MOE_TIER_HOST]).bytes;
     // A model of a few megabytes is read again sooner than its history is.
@@ -98,7 +98,7 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
     return true;
 }
 
-static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
+static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
     engine->residual = calloc(limits->rows * moe_hidden_states_width(shape), sizeof(float));
@@ -107,30 +107,30 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->hidden = calloc(shape->hidden, sizeof(float));
     engine->spans = calloc(limits->spans, sizeof(moe_span));
     if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    if (device && !device->io->pin(device, engine->logits, logit_bytes, fault))
+    if (device && !device->io->pin(device, engine->logits, logit_bytes, error))
         return false;
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     engine->streamed = moe_streamed_open(
         engine->model, host->plan->streamed,
-        host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, fault);
+        host->block + host->plan->weights - host->plan->stream_buffers, engine->reader, error);
     if (!engine->model->layers.first)
-        engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, fault);
+        engine->embedding = moe_table_open(engine->reader, &engine->model->embedding, error);
     if (engine->embedding && engine->plan.holds_embedding)
-        moe_table_hold(engine->embedding, engine->machine.pool, fault);
+        moe_table_hold(engine->embedding, engine->machine.pool, error);
     if (moe_engine_has_draft_head(engine) && engine->model->draft.links.stack)
-        engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, fault);
+        engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, error);
     engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
-                                       limits->rows, fault);
-    engine->prompt_cache = moe_prompt_cache_open(engine, settings, fault);
+                                       limits->rows, error);
+    engine->prompt_cache = moe_prompt_cache_open(engine, settings, error);
     moe_backend *cpu_offload = engine->plan.has_cpu_offload ? engine->machine.cpu_offload : NULL;
     engine->dispatch = moe_dispatch_create(engine->expert_cache, cpu_offload, limits,
-                                           !settings->no_look_ahead, fault);
-    return !moe_failed(fault);
+                                           !settings->no_look_ahead, error);
+    return !moe_failed(error);
 }
 
-static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe_error *fault) {
+static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
     moe_traits *traits = &engine->traits;
     traits->streams = true;
@@ -145,58 +145,58 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
         traits->has_noise_token = shape->draft.has_noise_token;
         traits->noise_token = shape->draft.noise_token;
     }
-    return (engine->sampler = moe_sampler_create(shape->vocabulary, fault)) &&
+    return (engine->sampler = moe_sampler_create(shape->vocabulary, error)) &&
            moe_speculation_open(&engine->speculation, engine->model, &engine->plan, settings,
-                                fault);
+                                error);
 }
 
-static bool preload(moe_engine *engine, const moe_watcher *progress, moe_error *fault) {
+static bool preload(moe_engine *engine, const moe_watcher *progress, moe_error *error) {
     const moe_bound_model *model = engine->model;
     const size_t *bytes = engine->plan.stage[MOE_TIER_HOST].slot_bytes;
     size_t layers = moe_all_layers(&model->architecture), experts = model->limits.experts, done = 0,
            total = 0;
     uint32_t *all = calloc(experts + 1, sizeof *all);
     if (!all)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (size_t e = 0; e < experts; e++)
         all[e] = 1;
     for (size_t layer = 0; layer < layers; layer++)
         total += bytes[layer] * model->expert_locations[layer].count;
-    for (size_t layer = 0; layer < layers && !moe_failed(fault); layer++) {
+    for (size_t layer = 0; layer < layers && !moe_failed(error); layer++) {
         if (!bytes[layer])
             continue;
         moe_lease leases[MOE_MAX_LEASES];
         moe_expert_cache_request(engine->expert_cache, layer, all, 0);
-        for (size_t count; (count = moe_expert_cache_take(engine->expert_cache, leases, fault));)
-            moe_progress_report(progress, "preloading", done += count * bytes[layer], total, fault);
+        for (size_t count; (count = moe_expert_cache_take(engine->expert_cache, leases, error));)
+            moe_progress_report(progress, "preloading", done += count * bytes[layer], total, error);
     }
     moe_expert_cache_settle(engine->expert_cache);
     moe_room_end_preload(engine);
     free(all);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
-                             const moe_watcher *progress, moe_error *fault) {
+                             const moe_watcher *progress, moe_error *error) {
     moe_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     engine->model = model;
     engine->ring = settings->ring;
-    if (moe_machine_open(&engine->machine, settings, fault) &&
-        moe_room_admit(engine, model, settings, fault) &&
-        (engine->reader = open_weight_files(model->checkpoint, settings->io, fault)) &&
+    if (moe_machine_open(&engine->machine, settings, error) &&
+        moe_room_admit(engine, model, settings, error) &&
+        (engine->reader = open_weight_files(model->checkpoint, settings->io, error)) &&
         moe_mirrors_add(model->checkpoint, settings, engine->reader, &engine->mirror_paths,
-                        progress, fault) &&
-        guard_weight_files(engine, fault) &&
-        start_stage(engine, MOE_TIER_DEVICE, progress, fault) &&
-        start_stage(engine, MOE_TIER_HOST, progress, fault) &&
-        start_expert_cache(engine, settings, fault) && start_step_memory(engine, settings, fault) &&
-        moe_integrity_check_rest(engine->integrity, model, progress, fault) &&
-        start_choosing(engine, settings, fault) &&
-        (!settings->preload || preload(engine, progress, fault)))
+                        progress, error) &&
+        guard_weight_files(engine, error) &&
+        start_stage(engine, MOE_TIER_DEVICE, progress, error) &&
+        start_stage(engine, MOE_TIER_HOST, progress, error) &&
+        start_expert_cache(engine, settings, error) && start_step_memory(engine, settings, error) &&
+        moe_integrity_check_rest(engine->integrity, model, progress, error) &&
+        start_choosing(engine, settings, error) &&
+        (!settings->preload || preload(engine, progress, error)))
         return engine;
     moe_engine_stop(engine);
     return NULL;

@@ -36,7 +36,7 @@ typedef struct {
     moe_stage stage[MOE_TIERS];
     moe_grant grant;
     struct moe_scheduler *scheduler; // or NULL
-    moe_error room_fault;            // why RAM could not be pinned
+    moe_error room_error;            // why RAM could not be pinned
 
     moe_reader *reader;
     moe_arena mirror_paths;
@@ -66,7 +66,7 @@ typedef struct {
 
 // The model must outlive the engine, and serves no other meanwhile.
 moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
-                             const moe_watcher *progress, moe_error *fault);
+                             const moe_watcher *progress, moe_error *error);
 void moe_engine_stop(moe_engine *engine);
 
 static inline bool moe_engine_has_draft_head(const moe_engine *engine) {

@@ -69,26 +69,26 @@ static bool hash_expert(const moe_checksums *checksums, size_t expert, const moe
 }
 
 static bool conclude(moe_integrity *self, size_t file, size_t index, uint64_t found,
-                     moe_error *fault) {
+                     moe_error *error) {
     const moe_weight_file *weights = &self->checkpoint->files[file];
     self->verified[file][index] = found == weights->checksums->expected[index];
     if (self->verified[file][index])
         return true;
-    // A failed read, as on a file system with checksums, and no fault of the request under way.
+    // A failed read, as on a file system with checksums, and no error of the request under way.
     moe_error damage = {0};
     moe_checksums_fail(weights, index, false, &damage);
-    return moe_fail(fault, MOE_ERROR_IO, "%s", damage.message);
+    return moe_fail(error, MOE_ERROR_IO, "%s", damage.message);
 }
 
 static bool check_expert(moe_integrity *self, const moe_read *read, const moe_range *range,
-                         moe_error *fault) {
+                         moe_error *error) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
     uint64_t expert = (range->offset - checksums->header_bytes) / checksums->record_bytes, sum;
     // With mirrors, the next read of an expert may come from another copy.
     bool once = !moe_reader_is_mirrored(self->reader);
     return expert >= checksums->count || (once && self->verified[range->file][expert]) ||
            !hash_expert(checksums, expert, read, &sum) ||
-           conclude(self, range->file, expert, sum, fault);
+           conclude(self, range->file, expert, sum, error);
 }
 
 // The first of the file's tensors that ends after `offset`.
@@ -105,7 +105,7 @@ static size_t tensor_at(const moe_checksums *checksums, uint64_t offset) {
 }
 
 static bool check_tensor(moe_integrity *self, const moe_tensor *tensor, size_t index,
-                         const moe_range *range, moe_error *fault) {
+                         const moe_range *range, moe_error *error) {
     uint64_t end = tensor->offset + tensor->bytes;
     if (tensor->offset >= range->offset) {
         XXH3_64bits_reset_withSeed(self->hash, tensor->offset);
@@ -117,32 +117,32 @@ static bool check_tensor(moe_integrity *self, const moe_tensor *tensor, size_t i
         return true;
     XXH3_64bits_update(self->hash, byte_at(range, from), to - from);
     self->partial_end = to;
-    return to < end || conclude(self, range->file, index, XXH3_64bits_digest(self->hash), fault);
+    return to < end || conclude(self, range->file, index, XXH3_64bits_digest(self->hash), error);
 }
 
-static bool check_tensors(moe_integrity *self, const moe_range *range, moe_error *fault) {
+static bool check_tensors(moe_integrity *self, const moe_range *range, moe_error *error) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
     for (size_t i = tensor_at(checksums, range->offset);
          i < checksums->tensor_count && checksums->tensors[i]->offset < end_of(range); i++)
         if (!self->verified[range->file][i] &&
-            !check_tensor(self, checksums->tensors[i], i, range, fault))
+            !check_tensor(self, checksums->tensors[i], i, range, error))
             return false;
     return true;
 }
 
-static bool inspect(void *context, const moe_read *read, moe_error *fault) {
+static bool inspect(void *context, const moe_read *read, moe_error *error) {
     moe_integrity *self = context;
     bool ok = true;
     pthread_mutex_lock(&self->lock);
     for (const moe_range *range = read->ranges; ok && range < read->ranges + read->count; range++) {
         const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
         if (checksums)
-            ok = checksums->record_bytes ? check_expert(self, read, range, fault)
-                                         : check_tensors(self, range, fault);
+            ok = checksums->record_bytes ? check_expert(self, read, range, error)
+                                         : check_tensors(self, range, error);
     }
     pthread_mutex_unlock(&self->lock);
     if (!ok && moe_reader_is_mirrored(self->reader))
-        moe_error_prefix(fault, "in the model or in a mirror of it");
+        moe_error_prefix(error, "in the model or in a mirror of it");
     return ok;
 }
 
@@ -159,7 +159,7 @@ static bool allocate(moe_integrity *self) {
 }
 
 moe_integrity *moe_integrity_open(const moe_checkpoint *checkpoint, moe_reader *reader,
-                                  moe_error *fault) {
+                                  moe_error *error) {
     moe_integrity *self = malloc(sizeof *self);
     if (self) {
         *self = (moe_integrity){.checkpoint = checkpoint, .reader = reader};
@@ -167,7 +167,7 @@ moe_integrity *moe_integrity_open(const moe_checkpoint *checkpoint, moe_reader *
     }
     if (!self || !allocate(self)) {
         moe_integrity_close(self);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     moe_reader_set_inspector(reader, inspect, self);
@@ -187,7 +187,7 @@ typedef struct {
     moe_integrity *integrity;
     char *buffer; // made at first need
     const moe_watcher *progress;
-    moe_error *fault;
+    moe_error *error;
 } sweep;
 
 // The reads themselves do the checking.
@@ -198,15 +198,15 @@ static void read_tensor(sweep *s, const moe_tensor *tensor) {
         self->verified[tensor->file][tensor_at(checksums, tensor->offset)])
         return;
     if (!s->buffer && !(s->buffer = moe_map_pages(READ_BYTES)))
-        moe_fail_memory(s->fault);
+        moe_fail_memory(s->error);
     uint64_t end = tensor->offset + tensor->bytes;
     for (uint64_t at = moe_round_down(tensor->offset, MOE_DIRECT_ALIGNMENT);
-         at < end && !moe_failed(s->fault); at += READ_BYTES) {
+         at < end && !moe_failed(s->error); at += READ_BYTES) {
         moe_read read = {.ranges = {{tensor->file, at, moe_min(end - at, READ_BYTES), s->buffer}},
                          .count = 1};
         moe_reader_submit(self->reader, &read, true);
-        if (moe_reader_wait(self->reader, &read, s->fault))
-            moe_progress_report(s->progress, "loading", 0, 0, s->fault);
+        if (moe_reader_wait(self->reader, &read, s->error))
+            moe_progress_report(s->progress, "loading", 0, 0, s->error);
     }
 }
 
@@ -226,9 +226,9 @@ static void read_table(sweep *s, const moe_lookup *table) {
 }
 
 bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *model,
-                              const moe_watcher *progress, moe_error *fault) {
+                              const moe_watcher *progress, moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
-    sweep s = {integrity, NULL, progress, fault};
+    sweep s = {integrity, NULL, progress, error};
     for (size_t i = 0; i < moe_all_residents(model); i++)
         read_matrix(&s, &model->residents[i].stored);
     read_matrix(&s, &model->embedding);
@@ -248,5 +248,5 @@ bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *m
             read_tensor(&s, &checkpoint->tensors[i]);
     if (s.buffer)
         moe_unmap_pages(s.buffer, READ_BYTES);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }

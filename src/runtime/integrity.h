@@ -11,10 +11,10 @@ typedef struct moe_integrity moe_integrity;
 // From now on a read of damaged bytes fails. Files without checksums pass unchecked. Close it after
 // the reader.
 moe_integrity *moe_integrity_open(const moe_checkpoint *checkpoint, moe_reader *reader,
-                                  moe_error *fault);
+                                  moe_error *error);
 void moe_integrity_close(moe_integrity *integrity);
 
 // After loading: reads through those of the model's tensors that have not passed whole, such as the
 // embedding, which is otherwise read a row at a time.
 bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *model,
-                              const moe_watcher *progress, moe_error *fault);
+                              const moe_watcher *progress, moe_error *error);

@@ -3,28 +3,28 @@
 #include "backends/cpu/cpu.h"
 #include "runtime/runtime.h"
 
-bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *fault) {
+bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *error) {
     *machine = (moe_machine){0};
     size_t sharers = settings->ring ? moe_ring_on_cores(settings->ring) : 1;
     machine->pool = moe_runtime_borrow_pool(
-        settings->threads ? settings->threads : moe_max(moe_usable_cores() / sharers, 1), fault);
+        settings->threads ? settings->threads : moe_max(moe_usable_cores() / sharers, 1), error);
     if (!machine->pool)
         return false;
     machine->backend[MOE_TIER_HOST] =
-        moe_cpu_create(machine->pool, settings->precision, settings->isa, fault);
+        moe_cpu_create(machine->pool, settings->precision, settings->isa, error);
     if (!machine->backend[MOE_TIER_HOST])
         return false;
     if (settings->placement == MOE_ON_CPU)
         return true;
     const moe_device_type *type = settings->device;
     moe_backend *device = settings->placement == MOE_ON_DEVICE
-                              ? type->open(settings->precision, fault)
+                              ? type->open(settings->precision, error)
                               : moe_open_any_device(settings->precision, &type, &(moe_error){0});
     machine->backend[MOE_TIER_DEVICE] = device;
     if (device && type->open_cpu_offload && settings->precision == MOE_PRECISION_FAST &&
         settings->cpu_experts != MOE_CPU_EXPERTS_OFF)
-        machine->cpu_offload = type->open_cpu_offload(machine->backend[MOE_TIER_HOST], fault);
-    return !moe_failed(fault);
+        machine->cpu_offload = type->open_cpu_offload(machine->backend[MOE_TIER_HOST], error);
+    return !moe_failed(error);
 }
 
 static void destroy(moe_backend **backend) {

@@ -12,6 +12,6 @@ typedef struct {
 } moe_machine;
 
 // After a failure too, the machine must be closed.
-bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *fault);
+bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *error);
 void moe_machine_close(moe_machine *machine);
 void moe_machine_drop_device(moe_machine *machine);

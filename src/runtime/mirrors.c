@@ -34,11 +34,11 @@ typedef struct {
     size_t count;
     char *buffer;
     const moe_watcher *progress;
-    moe_error *fault;
+    moe_error *error;
 } comparison;
 
 static bool fail_different(const comparison *self, size_t file, const char *how) {
-    return moe_fail(self->fault, MOE_ERROR_INPUT,
+    return moe_fail(self->error, MOE_ERROR_INPUT,
                     "the mirror %s is no copy of %s, since their %s differ; copy it again",
                     self->paths[file], self->checkpoint->files[file].path, how);
 }
@@ -46,18 +46,18 @@ static bool fail_different(const comparison *self, size_t file, const char *how)
 static void compare_reads(comparison *self) {
     for (size_t i = 0; i < self->count; i++) {
         moe_read *pair = self->reads[i];
-        bool ours = moe_reader_wait(self->readers[0], &pair[0], self->fault);
-        if (moe_reader_wait(self->readers[1], &pair[1], self->fault) && ours &&
+        bool ours = moe_reader_wait(self->readers[0], &pair[0], self->error);
+        if (moe_reader_wait(self->readers[1], &pair[1], self->error) && ours &&
             memcmp(pair[0].ranges->to, pair[1].ranges->to, pair->ranges->bytes) != 0)
             fail_different(self, pair->ranges->file, "contents");
     }
     self->count = 0;
-    moe_progress_report(self->progress, "loading", 0, 0, self->fault);
+    moe_progress_report(self->progress, "loading", 0, 0, self->error);
 }
 
 static void compare(comparison *self, size_t file, uint64_t start, uint64_t end) {
     end = moe_min(end, self->checkpoint->files[file].source_file->size);
-    for (uint64_t at = moe_round_down(start, BLOCK); at < end && !moe_failed(self->fault);
+    for (uint64_t at = moe_round_down(start, BLOCK); at < end && !moe_failed(self->error);
          at += LONGEST_READ) {
         for (size_t side = 0; side < 2; side++) {
             char *to = self->buffer + (2 * self->count + side) * LONGEST_READ;
@@ -112,41 +112,41 @@ static moe_reader *open_mirror(comparison *self, const char *mirror, moe_io_meth
     for (size_t file = 0; named && file < count; file++)
         named = (self->paths[file] = moe_mirror_path(self->checkpoint, file, mirror, arena));
     if (!named) {
-        moe_fail_memory(self->fault);
+        moe_fail_memory(self->error);
         return NULL;
     }
     for (size_t file = 0; file < count; file++)
         if (!moe_is_file(self->paths[file])) {
-            moe_fail(self->fault, MOE_ERROR_INPUT,
+            moe_fail(self->error, MOE_ERROR_INPUT,
                      "the mirror lacks %s; name the folder or .gguf file of a whole copy",
                      self->paths[file]);
             return NULL;
         }
-    if ((self->readers[1] = moe_reader_open(self->paths, count, method, self->fault)))
+    if ((self->readers[1] = moe_reader_open(self->paths, count, method, self->error)))
         compare_files(self);
     return self->readers[1];
 }
 
 bool moe_mirrors_add(const moe_checkpoint *checkpoint, const moe_settings *settings,
                      moe_reader *reader, moe_arena *arena, const moe_watcher *progress,
-                     moe_error *fault) {
+                     moe_error *error) {
     if (!settings->mirror_count)
         return true;
     comparison self = {.checkpoint = checkpoint,
                        .readers = {reader},
                        .buffer = moe_map_pages(BUFFER_BYTES),
                        .progress = progress,
-                       .fault = fault};
+                       .error = error};
     if (!self.buffer)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     moe_reader *mirrors[MOE_MAX_DRIVES] = {0};
-    for (size_t i = 0; i < settings->mirror_count && !moe_failed(fault); i++)
+    for (size_t i = 0; i < settings->mirror_count && !moe_failed(error); i++)
         mirrors[i] = open_mirror(&self, settings->mirrors[i], settings->io, arena);
     moe_unmap_pages(self.buffer, BUFFER_BYTES);
     for (size_t i = 0; i < settings->mirror_count; i++)
-        if (moe_failed(fault))
+        if (moe_failed(error))
             moe_reader_close(mirrors[i]);
         else
-            moe_reader_add_mirror(reader, mirrors[i], fault);
-    return !moe_failed(fault);
+            moe_reader_add_mirror(reader, mirrors[i], error);
+    return !moe_failed(error);
 }

@@ -14,4 +14,4 @@ const char *moe_mirror_path(const moe_checkpoint *checkpoint, size_t file, const
 // it. The arena must outlive the reader.
 bool moe_mirrors_add(const moe_checkpoint *checkpoint, const moe_settings *settings,
                      moe_reader *reader, moe_arena *arena, const moe_watcher *progress,
-                     moe_error *fault);
+                     moe_error *error);

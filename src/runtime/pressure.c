@@ -89,7 +89,7 @@ static void destroy(moe_pressure_watch *self) {
     free(self);
 }
 
-moe_pressure_watch *moe_pressure_watch_start(moe_ledger *ledger, moe_error *fault) {
+moe_pressure_watch *moe_pressure_watch_start(moe_ledger *ledger, moe_error *error) {
     moe_pressure_watch *self = calloc(1, sizeof *self);
     if (self) {
         self->ledger = ledger;
@@ -99,7 +99,7 @@ moe_pressure_watch *moe_pressure_watch_start(moe_ledger *ledger, moe_error *faul
             return self;
         destroy(self);
     }
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 

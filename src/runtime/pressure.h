@@ -24,5 +24,5 @@ moe_pressure_verdict moe_pressure_judge(moe_pressure *pressure, moe_memory_readi
 typedef struct moe_pressure_watch moe_pressure_watch;
 
 // A thread that keeps the ledger's host_cap up to date. Call both without the ledger's lock.
-moe_pressure_watch *moe_pressure_watch_start(moe_ledger *ledger, moe_error *fault);
+moe_pressure_watch *moe_pressure_watch_start(moe_ledger *ledger, moe_error *error);
 void moe_pressure_watch_stop(moe_pressure_watch *watch);

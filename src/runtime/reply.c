@@ -4,21 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool check(const moe_engine *engine, const moe_generation *request, moe_error *fault) {
+static bool check(const moe_engine *engine, const moe_generation *request, moe_error *error) {
     if (!request->prompt_count)
-        return moe_fail(fault, MOE_ERROR_INPUT, "the prompt is empty; give at least one token");
+        return moe_fail(error, MOE_ERROR_INPUT, "the prompt is empty; give at least one token");
     if (request->prompt_count > engine->plan.context)
-        return moe_fail_long_prompt(fault, request->prompt_count, &engine->plan);
+        return moe_fail_long_prompt(error, request->prompt_count, &engine->plan);
     if (request->alternatives > MOE_MAX_ALTERNATIVES)
-        return moe_fail(fault, MOE_ERROR_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
+        return moe_fail(error, MOE_ERROR_ARGUMENT, "top_logprobs is %zu, but the limit is %d",
                         request->alternatives, MOE_MAX_ALTERNATIVES);
     for (size_t i = 0; i < request->bias_count; i++)
         if ((size_t)request->bias_tokens[i] >= engine->model->architecture.vocabulary ||
             !isfinite(request->biases[i]))
-            return moe_fail(fault, MOE_ERROR_ARGUMENT,
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "biases[%zu] needs a token of the vocabulary and a finite number", i);
-    return moe_check_tokens(engine, request->prompt, request->prompt_count, fault) &&
-           moe_sampling_check(&request->sampling, fault);
+    return moe_check_tokens(engine, request->prompt, request->prompt_count, error) &&
+           moe_sampling_check(&request->sampling, error);
 }
 
 // Of a run of short messages, the checkpoints that matter most are those of the first, which is the
@@ -40,7 +40,7 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
     }
 }
 
-static bool fill(moe_reply *reply, const moe_generation *request, moe_error *fault) {
+static bool fill(moe_reply *reply, const moe_generation *request, moe_error *error) {
     size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
     moe_token_list *tokens = &reply->tokens;
     reply->request = *request;
@@ -61,29 +61,29 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_error *fau
     reply->request.boundaries = NULL;
     choose_checkpoints(reply, request);
     reply->request.stop_strings = NULL;
-    reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, fault);
+    reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, error);
     if (!reply->stream)
         return false;
     moe_buffer_text(&reply->text, "");
     if (reply->text.failed || reply->bias_tokens.failed || reply->biases.failed ||
         !moe_reserve(&tokens->ids, &tokens->capacity, request->prompt_count, sizeof(int32_t)))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     tokens->count = request->prompt_count;
     memcpy(tokens->ids, request->prompt, tokens->count * sizeof(int32_t));
     return true;
 }
 
 moe_reply *moe_reply_create(moe_sequence *sequence, const moe_generation *request,
-                            moe_error *fault) {
-    if (!check(sequence->engine, request, fault))
+                            moe_error *error) {
+    if (!check(sequence->engine, request, error))
         return NULL;
     moe_reply *reply = calloc(1, sizeof *reply);
     if (!reply) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     reply->sequence = sequence;
-    if (fill(reply, request, fault))
+    if (fill(reply, request, error))
         return reply;
     moe_reply_destroy(reply);
     return NULL;
@@ -106,19 +106,19 @@ void moe_reply_take(moe_reply *reply, const moe_choice *choice) {
     reply->choices[reply->choice_count++] = *choice;
 }
 
-static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_error *fault) {
+static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_error *error) {
     const moe_generation *request = state;
     const moe_constraint *constraint = &request->constraint;
     for (size_t i = 0; i < request->bias_count; i++)
         logits[request->bias_tokens[i]] += request->biases[i];
-    return !constraint->mask || constraint->mask(constraint->state, logits, vocabulary, fault);
+    return !constraint->mask || constraint->mask(constraint->state, logits, vocabulary, error);
 }
 
 void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
     const moe_constraint *constraint = &reply->request.constraint;
     const moe_sequence *sequence = reply->sequence;
     size_t count = reply->choice_count;
-    if (reply->complete || moe_failed(&reply->choice_fault) ||
+    if (reply->complete || moe_failed(&reply->choice_error) ||
         position + 1 != reply->tokens.count + count ||
         (count && reply->choices[count - 1].chosen.token != sequence->tokens[position]))
         return;
@@ -127,13 +127,13 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
     moe_choice choice;
     moe_constraint rules = {.mask = bias_and_mask, .state = &reply->request};
     if (!moe_choose(sequence->engine->sampler, &reply->choosing, &rules, at, &choice,
-                    &reply->choice_fault))
+                    &reply->choice_error))
         return;
     moe_reply_take(reply, &choice);
     reply->complete = moe_stops_have(&reply->request.stop_tokens, choice.chosen.token);
     if (!reply->complete && constraint->advance)
         constraint->advance(constraint->state, choice.chosen.token, &reply->complete,
-                            &reply->choice_fault);
+                            &reply->choice_error);
 }
 
 static bool record(moe_reply *reply, const moe_choice *choice) {
@@ -144,7 +144,7 @@ static bool record(moe_reply *reply, const moe_choice *choice) {
         !moe_reserve(&reply->outputs, &reply->output_capacity, index + 1, sizeof(moe_output)) ||
         !moe_reserve(&reply->alternatives, &reply->alternative_capacity, (index + 1) * width + 1,
                      sizeof(moe_likely)))
-        return moe_fail_memory(&reply->fault);
+        return moe_fail_memory(&reply->error);
     tokens->ids[tokens->count++] = choice->chosen.token;
     reply->outputs[index] = (moe_output){reply->text.length, choice->chosen.logprob};
     memcpy(reply->alternatives + index * width, choice->alternatives, width * sizeof(moe_likely));
@@ -191,15 +191,15 @@ moe_ending moe_reply_accept(moe_reply *reply) {
     for (size_t i = 0; i < count && !ending; i++)
         ending = accept(reply, &reply->choices[i], reply->complete && i + 1 == count);
     reply->choice_count = 0;
-    if (ending || !moe_failed(&reply->choice_fault))
+    if (ending || !moe_failed(&reply->choice_error))
         return ending;
-    reply->fault = reply->choice_fault;
+    reply->error = reply->choice_error;
     return MOE_ENDED_BY_FAULT;
 }
 
 void moe_reply_end(moe_reply *reply, moe_ending ending) {
     moe_text_stream_finish(reply->stream, &reply->text);
     if (reply->text.failed)
-        moe_fail_memory(&reply->fault);
-    reply->ending = moe_failed(&reply->fault) ? MOE_ENDED_BY_FAULT : ending;
+        moe_fail_memory(&reply->error);
+    reply->ending = moe_failed(&reply->error) ? MOE_ENDED_BY_FAULT : ending;
 }

@@ -57,7 +57,7 @@ typedef enum {
 
 // What went wrong in a reply's steps. It is dealt with once they have all landed.
 typedef struct {
-    moe_error fault; // the first
+    moe_error error; // the first
     bool shared;     // its step had other replies or drafts, which may be to blame
     bool torn;       // the sequence is good only for clearing
 } moe_step_failure;
@@ -75,13 +75,13 @@ typedef struct moe_reply {
     size_t output_capacity, alternative_capacity;
     moe_buffer text;
     moe_ending ending;
-    moe_error fault;
+    moe_error error;
 
     // Chosen during a step, without the lock, and accepted after it.
     moe_choice choices[1 + MOE_MOST_DRAFTS];
     size_t choice_count;
     bool complete;          // nothing may follow the last of them
-    moe_error choice_fault; // of the constraint, after the last of them
+    moe_error choice_error; // of the constraint, after the last of them
     moe_drafts drafts;
 
     // Where the next prompt is likely to part from this one, and recurrent state is worth keeping.
@@ -104,7 +104,7 @@ typedef struct moe_reply {
 } moe_reply;
 
 moe_reply *moe_reply_create(moe_sequence *sequence, const moe_generation *request,
-                            moe_error *fault);
+                            moe_error *error);
 void moe_reply_destroy(moe_reply *reply);
 
 static inline size_t moe_reply_length(const moe_reply *reply) {

@@ -52,12 +52,12 @@ static bool device_is_tied_up(const moe_ledger *ledger, const moe_grant *own) {
 }
 
 static bool plan(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
-                 moe_error *fault) {
+                 moe_error *error) {
     moe_ledger *ledger = lock_ledger();
     if (engine->machine.backend[MOE_TIER_DEVICE] && device_is_tied_up(ledger, NULL))
         moe_ledger_drop_idle_state(ledger, NULL);
     unlock_ledger(ledger);
-    return moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, fault);
+    return moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, error);
 }
 
 static void open_account(moe_engine *engine, moe_ledger *ledger, moe_tier tier, bool preload) {
@@ -76,7 +76,7 @@ static void open_account(moe_engine *engine, moe_ledger *ledger, moe_tier tier, 
     ledger->outside[tier] = budget->process;
 }
 
-static bool enter_ledger(moe_engine *engine, bool preload, moe_error *fault) {
+static bool enter_ledger(moe_engine *engine, bool preload, moe_error *error) {
     moe_grant *grant = &engine->grant;
     moe_ledger *ledger = lock_ledger();
     grant->owner = engine;
@@ -89,21 +89,21 @@ static bool enter_ledger(moe_engine *engine, bool preload, moe_error *fault) {
     await_floor(ledger, grant);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (grant->account[tier].granted < grant->account[tier].floor)
-            moe_fail(fault, MOE_ERROR_MEMORY,
+            moe_fail(error, MOE_ERROR_MEMORY,
                      "the replies of other models are using the memory that %s needs; load it when "
                      "they have ended",
                      engine->model->checkpoint->name);
     unlock_ledger(ledger);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // Needs the admission lock.
-static bool watch_if_unbounded(moe_runtime *runtime, moe_error *fault) {
+static bool watch_if_unbounded(moe_runtime *runtime, moe_error *error) {
     moe_ledger *ledger = lock_ledger();
     bool wanted = ledger->grants && !moe_ledger_asked(ledger, MOE_TIER_HOST);
     unlock_ledger(ledger);
     if (wanted && !runtime->watch)
-        return (runtime->watch = moe_pressure_watch_start(ledger, fault));
+        return (runtime->watch = moe_pressure_watch_start(ledger, error));
     if (!wanted) {
         moe_pressure_watch_stop(runtime->watch);
         runtime->watch = NULL;
@@ -112,36 +112,36 @@ static bool watch_if_unbounded(moe_runtime *runtime, moe_error *fault) {
 }
 
 bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
-                    moe_error *fault) {
+                    moe_error *error) {
     moe_runtime *runtime = moe_process_runtime();
     pthread_mutex_lock(&runtime->admission);
-    bool admitted = plan(engine, model, settings, fault) &&
-                    enter_ledger(engine, settings->preload, fault) &&
-                    watch_if_unbounded(runtime, fault);
+    bool admitted = plan(engine, model, settings, error) &&
+                    enter_ledger(engine, settings->preload, error) &&
+                    watch_if_unbounded(runtime, error);
     pthread_mutex_unlock(&runtime->admission);
     return admitted;
 }
 
-char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *fault) {
+char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *error) {
     char *block = stage->backend->ops->allocate(stage->backend, bytes);
     if (!block)
-        moe_fail(fault, MOE_ERROR_MEMORY, "%s was refused by the system; lower %s",
+        moe_fail(error, MOE_ERROR_MEMORY, "%s was refused by the system; lower %s",
                  moe_size_format(bytes).text,
                  stage->backend->io ? "moe_options.vram" : "moe_options.memory");
     return block;
 }
 
 // RAM is only mapped, and so can be had whole. A device's room starts at its least.
-bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *fault) {
+bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *error) {
     moe_stage *stage = &engine->stage[tier];
     const moe_stage_plan *plan = stage->plan;
     size_t bytes = tier == MOE_TIER_HOST ? plan->room : plan->least_room;
-    if (!(stage->room = moe_stage_allocate(stage, bytes, fault)))
+    if (!(stage->room = moe_stage_allocate(stage, bytes, error)))
         return false;
     stage->room_bytes = bytes;
     size_t unit = moe_sequence_state_unit(plan->state);
     size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
-    return moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, fault);
+    return moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, error);
 }
 
 static void refit(moe_engine *engine) {
@@ -152,7 +152,7 @@ static void refit(moe_engine *engine) {
     }
 }
 
-bool moe_room_open(moe_engine *engine, moe_error *fault) {
+bool moe_room_open(moe_engine *engine, moe_error *error) {
     moe_ledger *ledger = lock_ledger();
     engine->grant.ops = &MOE_ROOM_GRANT_OPS;
     // Pinning is too slow to grow by stages, and the plan has just found this much free.
@@ -162,8 +162,8 @@ bool moe_room_open(moe_engine *engine, moe_error *fault) {
     moe_ledger_balance(ledger, &engine->grant, moe_now());
     refit(engine);
     unlock_ledger(ledger);
-    *fault = engine->room_fault;
-    return !moe_failed(fault);
+    *error = engine->room_error;
+    return !moe_failed(error);
 }
 
 void moe_room_end_preload(moe_engine *engine) {

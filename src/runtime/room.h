@@ -6,13 +6,13 @@
 
 // Plans the engine's memory beside the models that are loaded, and has them give up what it needs.
 bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
-                    moe_error *fault);
+                    moe_error *error);
 // A large block of the stage's memory, or NULL.
-char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *fault);
+char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *error);
 // Allocates the stage's room and its state heap.
-bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *fault);
+bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *error);
 // Once there is an expert cache. From now on the room may grow and shrink.
-bool moe_room_open(moe_engine *engine, moe_error *fault);
+bool moe_room_open(moe_engine *engine, moe_error *error);
 // After --preload has filled it, the cache may be taken back like any other.
 void moe_room_end_preload(moe_engine *engine);
 // The first ends the ledger's calls, before the engine is taken apart. The second frees the rooms,

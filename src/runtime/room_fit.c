@@ -70,7 +70,7 @@ static size_t fit_host(moe_engine *engine, size_t bytes, size_t before) {
     }
     if (!device || pinned == host->pinned_bytes)
         return bytes;
-    while (pinned && !device->io->pin(device, host->room, pinned, &engine->room_fault))
+    while (pinned && !device->io->pin(device, host->room, pinned, &engine->room_error))
         pinned = pinned > host->plan->least_slot_bytes
                      ? moe_max(moe_round_down(pinned / 2, MOE_DIRECT_ALIGNMENT),
                                host->plan->least_slot_bytes)

@@ -29,9 +29,9 @@ moe_runtime *moe_process_runtime(void) {
     return &runtime;
 }
 
-static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_error *fault) {
+static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_error *error) {
     moe_lent_pool *lent = calloc(1, sizeof *lent);
-    if (!(lent ? (lent->pool = moe_pool_create(threads, fault)) != NULL : moe_fail_memory(fault))) {
+    if (!(lent ? (lent->pool = moe_pool_create(threads, error)) != NULL : moe_fail_memory(error))) {
         free(lent);
         return NULL;
     }
@@ -39,13 +39,13 @@ static moe_lent_pool *add_pool(moe_runtime *self, size_t threads, moe_error *fau
     return self->pools = lent;
 }
 
-moe_pool *moe_runtime_borrow_pool(size_t threads, moe_error *fault) {
+moe_pool *moe_runtime_borrow_pool(size_t threads, moe_error *error) {
     moe_runtime *self = moe_process_runtime();
     pthread_mutex_lock(&self->pools_lock);
     moe_lent_pool *lent = self->pools;
     while (lent && moe_pool_threads(lent->pool) != threads)
         lent = lent->next;
-    if (lent || (lent = add_pool(self, threads, fault)))
+    if (lent || (lent = add_pool(self, threads, error)))
         lent->borrowers++;
     pthread_mutex_unlock(&self->pools_lock);
     return lent ? lent->pool : NULL;

@@ -24,5 +24,5 @@ typedef struct {
 moe_runtime *moe_process_runtime(void);
 
 // Models that ask for the same number of threads, as they do by default, share one pool.
-moe_pool *moe_runtime_borrow_pool(size_t threads, moe_error *fault);
+moe_pool *moe_runtime_borrow_pool(size_t threads, moe_error *error);
 void moe_runtime_return_pool(moe_pool *pool);

@@ -37,22 +37,22 @@ size_t moe_sampler_bytes(size_t vocabulary) {
            moe_ceil_div(vocabulary, STRETCH) * (sizeof(float) + MOE_PREFETCHED_CHOICES);
 }
 
-static bool within(float value, float low, float high, const char *name, moe_error *fault) {
+static bool within(float value, float low, float high, const char *name, moe_error *error) {
     return (value >= low && value <= high) ||
-           moe_fail(fault, MOE_ERROR_ARGUMENT, "%s is %g, but must be from %g to %g", name,
+           moe_fail(error, MOE_ERROR_ARGUMENT, "%s is %g, but must be from %g to %g", name,
                     (double)value, (double)low, (double)high);
 }
 
-bool moe_sampling_check(const moe_sampling_rules *rules, moe_error *fault) {
-    return within(rules->temperature, 0, 1000, "the temperature", fault) &&
-           within(rules->top_p, 0, 1, "top-p", fault) &&
-           within(rules->min_p, 0, 1, "min-p", fault) &&
-           within(rules->repetition_penalty, 0.001F, 1000, "the repetition penalty", fault) &&
-           within(rules->presence_penalty, -1000, 1000, "the presence penalty", fault) &&
-           within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", fault);
+bool moe_sampling_check(const moe_sampling_rules *rules, moe_error *error) {
+    return within(rules->temperature, 0, 1000, "the temperature", error) &&
+           within(rules->top_p, 0, 1, "top-p", error) &&
+           within(rules->min_p, 0, 1, "min-p", error) &&
+           within(rules->repetition_penalty, 0.001F, 1000, "the repetition penalty", error) &&
+           within(rules->presence_penalty, -1000, 1000, "the presence penalty", error) &&
+           within(rules->frequency_penalty, -1000, 1000, "the frequency penalty", error);
 }
 
-moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *fault) {
+moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *error) {
     moe_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler || !(sampler->candidates = calloc(vocabulary, sizeof(candidate))) ||
         !(sampler->logprobs = calloc(vocabulary, sizeof(float))) ||
@@ -61,7 +61,7 @@ moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *fault) {
         !(sampler->sightings = calloc(vocabulary, sizeof(uint32_t))) ||
         !(sampler->seen = calloc(vocabulary, sizeof(int32_t)))) {
         moe_sampler_destroy(sampler);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     sampler->vocabulary = vocabulary;

@@ -21,10 +21,10 @@ typedef struct moe_sampler moe_sampler;
 
 double moe_log_sum_exp(const float *logits, size_t count);
 
-bool moe_sampling_check(const moe_sampling_rules *rules, moe_error *fault);
+bool moe_sampling_check(const moe_sampling_rules *rules, moe_error *error);
 
 size_t moe_sampler_bytes(size_t vocabulary);
-moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *fault);
+moe_sampler *moe_sampler_create(size_t vocabulary, moe_error *error);
 void moe_sampler_destroy(moe_sampler *sampler);
 
 // Before any pick: takes the rules, which must be valid, and forgets the tokens that it has

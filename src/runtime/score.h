@@ -15,4 +15,4 @@ typedef struct {
 // Runs the tokens from an empty sequence. `hooks.sink`, if any, sees every row of logits,
 // with its hidden state in engine->hidden.
 bool moe_score_tokens(moe_sequence *sequence, const int32_t *tokens, size_t count,
-                      moe_step_hooks hooks, moe_scores *scores, moe_error *fault);
+                      moe_step_hooks hooks, moe_scores *scores, moe_error *error);

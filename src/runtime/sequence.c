@@ -36,43 +36,43 @@ void moe_sequence_clear(moe_sequence *sequence) {
     sequence->drafts_fit = false;
 }
 
-static bool grow_state(moe_sequence *sequence, size_t length, moe_error *fault) {
+static bool grow_state(moe_sequence *sequence, size_t length, moe_error *error) {
     moe_engine *engine = sequence->engine;
     moe_room_begin_taking(engine);
-    for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(fault); tier++) {
+    for (moe_tier tier = 0; tier < MOE_TIERS && !moe_failed(error); tier++) {
         moe_stage *stage = &engine->stage[tier];
         if (moe_stage_runs(stage->plan))
             moe_sequence_state_grow(&sequence->sequence_state[tier], &stage->heap,
-                                    stage->plan->state, length, fault);
+                                    stage->plan->state, length, error);
     }
     // A reply that waits for room asks before every step, which must not cost the cached experts.
-    if (moe_failed(fault) && !sequence->length) {
+    if (moe_failed(error) && !sequence->length) {
         release_state(sequence);
         sequence->reserved = 0;
     }
     moe_room_end_taking(engine);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
-static bool grow_here(moe_sequence *sequence, size_t length, moe_error *fault) {
+static bool grow_here(moe_sequence *sequence, size_t length, moe_error *error) {
     moe_engine *engine = sequence->engine;
     size_t aux_hidden =
         (engine->speculation.most + 1) * moe_hidden_states_width(&engine->model->architecture);
     if (!moe_reserve(&sequence->tokens, &sequence->capacity, length, sizeof(int32_t)) ||
         (moe_engine_has_draft_head(engine) && !sequence->aux_hidden &&
          !(sequence->aux_hidden = calloc(aux_hidden, sizeof(float)))))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     moe_error shortage = {0};
     return grow_state(sequence, length, &shortage) ||
            (moe_room_reclaim_elsewhere(engine)
-                ? grow_state(sequence, length, fault)
-                : moe_fail(fault, shortage.status, "%s", shortage.message));
+                ? grow_state(sequence, length, error)
+                : moe_fail(error, shortage.status, "%s", shortage.message));
 }
 
-bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *fault) {
+bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *error) {
     moe_engine *engine = sequence->engine;
     if (length > engine->plan.context)
-        return moe_fail_long_prompt(fault, length, &engine->plan);
+        return moe_fail_long_prompt(error, length, &engine->plan);
     if (length <= sequence->reserved)
         return true;
     // Whole pages, so that a cluster is asked only once for each.
@@ -81,19 +81,19 @@ bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *faul
     moe_message_init(&message, MOE_MESSAGE_RESERVE, sequence);
     message.reserve.positions = positions;
     sequence->drafts_fit = false;
-    if (grow_here(sequence, positions, fault) &&
-        (!engine->leader || moe_leader_ask(engine->leader, &message, NULL, fault)))
+    if (grow_here(sequence, positions, error) &&
+        (!engine->leader || moe_leader_ask(engine->leader, &message, NULL, error)))
         sequence->reserved = positions;
     else if (!sequence->length)
         moe_sequence_clear(sequence);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
     moe_engine *engine = sequence->engine;
-    moe_error fault = {0};
-    if (!moe_sequence_reserve(sequence, length, &fault) || sequence->drafts_fit)
-        return !moe_failed(&fault);
+    moe_error error = {0};
+    if (!moe_sequence_reserve(sequence, length, &error) || sequence->drafts_fit)
+        return !moe_failed(&error);
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_RESERVE_DRAFTS, sequence);
     message.reserve.positions = length;
@@ -105,13 +105,13 @@ bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length) {
             engine->speculation.rollback_log[tier].floats * sizeof(float));
     moe_room_end_taking(engine);
     if (message.reserve.drafts_fit && engine->leader)
-        moe_leader_ask(engine->leader, &message, NULL, &fault);
-    sequence->drafts_fit = message.reserve.drafts_fit && !moe_failed(&fault);
+        moe_leader_ask(engine->leader, &message, NULL, &error);
+    sequence->drafts_fit = message.reserve.drafts_fit && !moe_failed(&error);
     return sequence->drafts_fit;
 }
 
 static void replay(const moe_sequence *sequence, moe_tier tier, size_t position, size_t rows,
-                   moe_error *fault) {
+                   moe_error *error) {
     const moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier];
     const moe_sequence_state *state = &sequence->sequence_state[tier];
@@ -119,7 +119,7 @@ static void replay(const moe_sequence *sequence, moe_tier tier, size_t position,
     moe_step step = {.backend = stage->backend, .rows = rows, .scratch = stage->scratch};
     stage->backend->ops->begin(stage->backend, &span, 1);
     moe_rollback_log_replay(&engine->speculation.rollback_log[tier], &step, state->rollback_log);
-    MOE_OP(&step, join, fault);
+    MOE_OP(&step, join, error);
 }
 
 bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
@@ -134,15 +134,15 @@ bool moe_sequence_retract(moe_sequence *sequence, size_t rows, size_t kept) {
         message.retract.kept = kept;
         moe_leader_tell(engine->leader, &message, NULL);
     }
-    moe_error fault = {0};
+    moe_error error = {0};
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (engine->speculation.rollback_log[tier].count)
-            replay(sequence, tier, sequence->length - rows, kept, &fault);
+            replay(sequence, tier, sequence->length - rows, kept, &error);
     sequence->length -= rows - kept;
     engine->times.all += moe_now() - start;
-    if (moe_failed(&fault))
+    if (moe_failed(&error))
         moe_sequence_clear(sequence);
-    return !moe_failed(&fault);
+    return !moe_failed(&error);
 }
 
 // Other ranks learn the new length with the next command.

@@ -22,7 +22,7 @@ typedef struct moe_sequence {
 void moe_sequence_clear(moe_sequence *sequence);
 
 // Makes room for `length` tokens in all, at the cost of cached experts.
-bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *fault);
+bool moe_sequence_reserve(moe_sequence *sequence, size_t length, moe_error *error);
 
 // Likewise, and for a step with drafts. Their memory is given up again if tokens need it.
 bool moe_sequence_allow_drafts(moe_sequence *sequence, size_t length);
@@ -42,4 +42,4 @@ enum { MOE_STATE_PIECE = 16384 };
 
 // Hands over all layer state, a piece at a time, in an order that does not depend on where it lies.
 bool moe_sequence_visit_state(const moe_sequence *sequence, moe_sink *sink, void *context,
-                              moe_error *fault);
+                              moe_error *error);

@@ -5,15 +5,15 @@ typedef struct {
     moe_backend *backend;
     moe_sink *sink;
     void *context;
-    moe_error *fault;
+    moe_error *error;
 } visit;
 
 static void visit_bytes(const visit *self, const char *memory, size_t bytes) {
     char part[MOE_STATE_PIECE];
-    for (size_t done = 0; done < bytes && !moe_failed(self->fault); done += sizeof part) {
+    for (size_t done = 0; done < bytes && !moe_failed(self->error); done += sizeof part) {
         size_t length = moe_min(bytes - done, sizeof part);
         self->backend->ops->read(self->backend, part, memory + done, length);
-        self->sink(self->context, part, length, self->fault);
+        self->sink(self->context, part, length, self->error);
     }
 }
 
@@ -57,15 +57,15 @@ static void visit_stage(const visit *self, const moe_sequence *sequence, moe_tie
 }
 
 bool moe_sequence_visit_state(const moe_sequence *sequence, moe_sink *sink, void *context,
-                              moe_error *fault) {
+                              moe_error *error) {
     for (moe_tier tier = MOE_TIERS; sequence->length && tier--;) {
         moe_backend *backend = sequence->engine->stage[tier].backend;
         if (!backend)
             continue;
-        visit_stage(&(visit){backend, sink, context, fault}, sequence, tier);
-        backend->ops->join(backend, fault);
+        visit_stage(&(visit){backend, sink, context, error}, sequence, tier);
+        backend->ops->join(backend, error);
     }
     moe_leader *leader = sequence->engine->leader;
-    return !moe_failed(fault) &&
-           (!leader || moe_leader_visit(leader, sequence, sink, context, fault));
+    return !moe_failed(error) &&
+           (!leader || moe_leader_visit(leader, sequence, sink, context, error));
 }

@@ -25,19 +25,19 @@ static size_t bytes_to_prepare(const char *text, size_t length) {
     return length * BYTES_PER_BYTE + controls * BYTES_PER_CONTROL + longest * BYTES_PER_WORD_BYTE;
 }
 
-static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_error *fault) {
-    return moe_fail(fault, MOE_ERROR_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
+static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_error *error) {
+    return moe_fail(error, MOE_ERROR_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
                     claim->name, asked ? "a budget of " : "the free ", moe_size_format(budget).text,
                     asked ? "raise moe_options.memory" : "close other programs");
 }
 
-static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_error *fault) {
+static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_error *error) {
     moe_trim_heap();
     size_t usable = moe_usable_memory();
     bool asked = claim->memory && claim->memory < usable;
     size_t budget = asked ? claim->memory : usable;
     return moe_resident_memory() + UNCOUNTED + bytes <= budget ||
-           refuse(claim, budget, asked, fault);
+           refuse(claim, budget, asked, error);
 }
 
 // Whether the models' floors fit beside what is lent.
@@ -48,7 +48,7 @@ static bool can_lend(const moe_ledger *ledger) {
 }
 
 static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes,
-                   moe_error *fault) {
+                   moe_error *error) {
     const moe_account account = ledger->grants->account[MOE_TIER_HOST];
     ledger->lent += bytes;
     while (can_lend(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
@@ -60,10 +60,10 @@ static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes
     if (can_lend(ledger))
         return true;
     ledger->lent -= bytes;
-    return refuse(claim, account.budget, account.asked, fault);
+    return refuse(claim, account.budget, account.asked, error);
 }
 
-bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *fault) {
+bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *error) {
     size_t bytes = bytes_to_prepare(claim->text, claim->length);
     *lent = 0;
     if (bytes <= claim->set_aside + UNCOUNTED)
@@ -72,10 +72,10 @@ bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error
     moe_ledger *ledger = &moe_process_runtime()->ledger;
     pthread_mutex_lock(&ledger->lock);
     bool loaded = ledger->grants;
-    if (loaded && borrow(claim, ledger, bytes, fault))
+    if (loaded && borrow(claim, ledger, bytes, error))
         *lent = bytes;
     pthread_mutex_unlock(&ledger->lock);
-    return loaded ? *lent > 0 : check_unloaded(claim, bytes, fault);
+    return loaded ? *lent > 0 : check_unloaded(claim, bytes, error);
 }
 
 void moe_text_memory_return(size_t lent) {

@@ -17,5 +17,5 @@ typedef struct {
 } moe_text_claim;
 
 // `lent` is for moe_text_memory_return, once the text has been prepared.
-bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *fault);
+bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *error);
 void moe_text_memory_return(size_t lent);

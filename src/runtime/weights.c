@@ -23,7 +23,7 @@ typedef struct {
     moe_backend *backend;
     moe_reader *reader;
     const moe_watcher *progress;
-    moe_error *fault;
+    moe_error *error;
     transfer transfers[READS_UNDER_WAY];
     size_t started, finished;
     size_t staging_bytes, done, total;
@@ -76,7 +76,7 @@ static void widen(loader *self, const transfer *landed) {
     size_t count = matrix->rows * matrix->cols;
     float *values = malloc(count * sizeof *values);
     if (!values) {
-        moe_fail_memory(self->fault);
+        moe_fail_memory(self->error);
         return;
     }
     for (size_t row = 0; row < matrix->rows; row++)
@@ -94,9 +94,9 @@ static void widen(loader *self, const transfer *landed) {
 
 static void finish_oldest(loader *self) {
     transfer *oldest = &self->transfers[self->finished++ % READS_UNDER_WAY];
-    if (moe_failed(self->fault))
+    if (moe_failed(self->error))
         moe_reader_cancel(self->reader, &oldest->read);
-    if (moe_reader_wait(self->reader, &oldest->read, self->fault) && oldest->staging) {
+    if (moe_reader_wait(self->reader, &oldest->read, self->error) && oldest->staging) {
         if (oldest->vector)
             widen(self, oldest);
         else
@@ -107,7 +107,7 @@ static void finish_oldest(loader *self) {
     self->staging_bytes -= oldest->staging_bytes;
     self->done += oldest->bytes;
     moe_progress_report(self->progress, "loading", moe_min(self->done, self->total - 1),
-                        self->total, self->fault);
+                        self->total, self->error);
 }
 
 // Lays the extents out from `to` on; `places` learns where each will lie.
@@ -149,7 +149,7 @@ static transfer *start_staged(loader *self, const moe_extent *extents, size_t co
     }
     transfer *next = next_transfer(self, room);
     if (!(next->staging = aligned_alloc(MOE_DIRECT_ALIGNMENT, room))) {
-        moe_fail_memory(self->fault);
+        moe_fail_memory(self->error);
         return NULL;
     }
     next->bytes = bytes;
@@ -170,7 +170,7 @@ static void load_vector(loader *self, const moe_resident *resident, char *memory
 }
 
 static void upload_plane(loader *self, moe_extent plane, char *memory) {
-    for (size_t done = 0; done < plane.bytes && !moe_failed(self->fault); done += STAGED_PART) {
+    for (size_t done = 0; done < plane.bytes && !moe_failed(self->error); done += STAGED_PART) {
         moe_extent part = {plane.file, plane.offset + done,
                            moe_min(plane.bytes - done, STAGED_PART)};
         const void *place = NULL;
@@ -224,7 +224,7 @@ static void load_frequencies(loader *self, const moe_bound_model *model, char *m
         return;
     float *frequencies = calloc(2, bytes);
     if (!frequencies) {
-        moe_fail_memory(self->fault);
+        moe_fail_memory(self->error);
         return;
     }
     moe_rope_frequencies(&model->ropes, frequencies);
@@ -259,16 +259,16 @@ static void touch_up_to(untouched *rest, const char *needed, moe_pool *pool) {
 
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
                       char *memory, moe_reader *reader, moe_pool *pool, const moe_watcher *progress,
-                      moe_error *fault) {
+                      moe_error *error) {
     loader *self = calloc(1, sizeof *self);
     if (!self)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     bool device = backend->io;
     size_t total = moe_weights_bytes(model, share, device);
     self->backend = backend;
     self->reader = reader;
     self->progress = progress;
-    self->fault = fault;
+    self->error = error;
     self->total = total;
 
     untouched rest = {device ? memory + total : memory, memory + total};
@@ -276,7 +276,7 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     touch_up_to(&rest, memory + room, pool);
     load_frequencies(self, model, memory);
     memory += room;
-    for (size_t i = 0; i < moe_all_residents(model) && !moe_failed(fault); i++) {
+    for (size_t i = 0; i < moe_all_residents(model) && !moe_failed(error); i++) {
         const moe_resident *resident = &model->residents[i];
         if (!belongs(model, resident, share))
             continue;
@@ -287,6 +287,6 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     }
     finish_all(self);
     free(self);
-    return backend->ops->join(backend, fault) && !moe_failed(fault) &&
-           moe_progress_report(progress, "loading", total, total, fault);
+    return backend->ops->join(backend, error) && !moe_failed(error) &&
+           moe_progress_report(progress, "loading", total, total, error);
 }

@@ -22,7 +22,7 @@ void moe_place_on_host(const moe_resident *resident, char *memory, moe_read *rea
 // frequencies come first.
 bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend *backend,
                       char *memory, moe_reader *reader, moe_pool *pool, const moe_watcher *progress,
-                      moe_error *fault);
+                      moe_error *error);
 
 // The most host memory that loading holds besides.
 enum { MOE_LOADING_BYTES = 12 << 20 };

@@ -39,7 +39,7 @@ size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
 }
 
 bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_error *why) {
-    moe_step step = {.candidate = device, .precision = device->precision, .fault = why};
+    moe_step step = {.candidate = device, .precision = device->precision, .error = why};
     dry_run(step, model, 1, false);
     dry_run(step, model, model->architecture.draft.block, true);
     return moe_step_is_accepted(&step);

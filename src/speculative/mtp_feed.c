@@ -18,18 +18,18 @@ void moe_mtp_apply_update(moe_sequence *sequence, const moe_mtp_update *mtp_upda
 }
 
 bool moe_mtp_serve_request(moe_sequence *sequence, moe_draft_request *draft_request,
-                           moe_error *fault) {
+                           moe_error *error) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
     const float *embeddings = engine->speculation.embeddings;
     double start = moe_now();
     bool drafted =
         draft_request->index
-            ? moe_draft_head_continue(sequence, draft_request->token, embeddings, fault)
+            ? moe_draft_head_continue(sequence, draft_request->token, embeddings, error)
             : moe_draft_head_begin(sequence, sequence->length - 1,
                                    sequence->aux_hidden +
                                        draft_request->aux_index * moe_hidden_states_width(shape),
-                                   draft_request->token, embeddings, fault);
+                                   draft_request->token, embeddings, error);
     engine->times.all += moe_now() - start;
     if (!drafted)
         return false;
@@ -40,7 +40,7 @@ bool moe_mtp_serve_request(moe_sequence *sequence, moe_draft_request *draft_requ
     moe_choice_input at = {engine->logits, shape->vocabulary, position, sequence->tokens};
     moe_choice choice;
     draft_request->choosing.logprobs = false;
-    moe_choose(engine->sampler, &draft_request->choosing, NULL, at, &choice, fault);
+    moe_choose(engine->sampler, &draft_request->choosing, NULL, at, &choice, error);
     draft_request->token = choice.chosen.token;
     return true;
 }
@@ -92,14 +92,14 @@ bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_requ
     int32_t tokens[] = {draft_request->token, (int32_t)engine->traits.noise_token};
     size_t bytes =
         embed(engine, tokens, !draft_request->index && engine->traits.has_noise_token ? 2 : 1);
-    moe_error fault = {0};
+    moe_error error = {0};
     if (!bytes || !engine->leader)
-        return bytes && moe_mtp_serve_request(sequence, draft_request, &fault);
+        return bytes && moe_mtp_serve_request(sequence, draft_request, &error);
     moe_message message;
     moe_message_init(&message, MOE_MESSAGE_DRAFT, sequence);
     message.draft_request = *draft_request;
     message.payload_bytes[0] = bytes;
-    moe_leader_ask(engine->leader, &message, engine->speculation.embeddings, &fault);
+    moe_leader_ask(engine->leader, &message, engine->speculation.embeddings, &error);
     *draft_request = message.draft_request;
-    return !moe_failed(&fault);
+    return !moe_failed(&error);
 }

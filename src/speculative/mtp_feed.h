@@ -32,4 +32,4 @@ bool moe_mtp_request_draft(moe_sequence *sequence, moe_draft_request *draft_requ
 // The same, on the machine that has the head.
 void moe_mtp_apply_update(moe_sequence *sequence, const moe_mtp_update *mtp_update);
 bool moe_mtp_serve_request(moe_sequence *sequence, moe_draft_request *draft_request,
-                           moe_error *fault);
+                           moe_error *error);

@@ -32,7 +32,7 @@ size_t moe_rollback_log_bytes(const moe_bound_model *model, moe_layer_range laye
 
 bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *model,
                           const moe_memory_plan *plan, const moe_settings *settings,
-                          moe_error *fault) {
+                          moe_error *error) {
     speculation->mode = settings->draft;
     speculation->most = moe_min(most_drafts(settings), plan->chunk - 1);
     speculation->fixed_length = settings->draft != MOE_DRAFT_AUTO && settings->draft_tokens;
@@ -42,11 +42,11 @@ bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *m
         rollback_log->precision = settings->precision;
         moe_pass_list_recurrent_ops(model, plan->stage[tier].layers, rollback_log);
         if (rollback_log->out_of_memory)
-            return moe_fail_memory(fault);
+            return moe_fail_memory(error);
     }
     return !sees_embeddings(model, settings) ||
            (speculation->embeddings = malloc(moe_mtp_update_bytes(&model->architecture))) ||
-           moe_fail_memory(fault);
+           moe_fail_memory(error);
 }
 
 void moe_speculation_close(moe_speculation *speculation) {

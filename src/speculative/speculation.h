@@ -29,5 +29,5 @@ size_t moe_rollback_log_bytes(const moe_bound_model *model, moe_layer_range laye
 // The weights must be loaded.
 bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *model,
                           const moe_memory_plan *plan, const moe_settings *settings,
-                          moe_error *fault);
+                          moe_error *error);
 void moe_speculation_close(moe_speculation *speculation);

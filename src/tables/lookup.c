@@ -54,7 +54,7 @@ struct moe_lookups {
     pthread_t thread;
     bool threaded;
     atomic_bool abandoned;
-    moe_error fault;
+    moe_error error;
 
     float *batch;
     moe_arena arena;
@@ -88,7 +88,7 @@ size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens)
            size.batch_floats * sizeof(float);
 }
 
-static bool open_shard(moe_lookups *self, shard *part, moe_error *fault) {
+static bool open_shard(moe_lookups *self, shard *part, moe_error *error) {
     moe_row_read first;
     bool read = false;
     for (moe_plane plane = MOE_SCALES; plane < MOE_PLANES; plane++) {
@@ -98,7 +98,7 @@ static bool open_shard(moe_lookups *self, shard *part, moe_error *fault) {
             continue;
         if (!read)
             moe_row_start(self->reader, &first, &part->stored, 0, self->landing);
-        if (!(read = moe_reader_wait(self->reader, &first.read, fault)))
+        if (!(read = moe_reader_wait(self->reader, &first.read, error)))
             return false;
         memcpy(part->numbers[plane], first.matrix.plane[plane], bytes);
         part->stored.tensor[plane] = NULL;
@@ -107,17 +107,17 @@ static bool open_shard(moe_lookups *self, shard *part, moe_error *fault) {
     return true;
 }
 
-static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_error *fault) {
+static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_error *error) {
     const moe_lookup *lookup = opened->lookup;
     size_t rows = tokens * lookup->rows_per_token;
     if (!(opened->shards = moe_arena_alloc(&self->arena, lookup->shard_count, sizeof(shard))) ||
         !(opened->wanted = moe_arena_alloc(&self->arena, rows, sizeof(uint64_t))) ||
         !(opened->rows = moe_arena_alloc(&self->arena, rows, self->size.row_bytes)))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     uint64_t first_row = 0;
     for (size_t i = 0; i < lookup->shard_count; first_row += lookup->shards[i++].matrix.rows) {
         opened->shards[i] = (shard){.stored = lookup->shards[i], .first_row = first_row};
-        if (!open_shard(self, &opened->shards[i], fault))
+        if (!open_shard(self, &opened->shards[i], error))
             return false;
     }
     return true;
@@ -134,19 +134,19 @@ static bool allocate(moe_lookups *self) {
 }
 
 moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
-                              size_t tokens, moe_error *fault) {
+                              size_t tokens, moe_error *error) {
     moe_lookups *self = calloc(1, sizeof *self);
     if (self) {
         self->reader = reader;
         self->size = measure(tables, layers);
     }
-    bool ok = (self && allocate(self)) || moe_fail_memory(fault);
+    bool ok = (self && allocate(self)) || moe_fail_memory(error);
     for (size_t layer = 0, count = 0; ok && count < self->size.tables; layer++) {
         const moe_lookup *lookup = &tables[layer];
         if (!lookup->shard_count)
             continue;
         self->tables[count] = (table){.lookup = lookup, .layer = layer};
-        ok = open_table(self, &self->tables[count++], tokens, fault);
+        ok = open_table(self, &self->tables[count++], tokens, error);
     }
     if (ok)
         return self;
@@ -211,7 +211,7 @@ static void fetch(moe_lookups *self, size_t index, size_t place) {
 
 // Tells whether rows are left to ask for.
 static bool fill_window(moe_lookups *self) {
-    while (self->next_table < self->end_table && !self->abandoned && !moe_failed(&self->fault)) {
+    while (self->next_table < self->end_table && !self->abandoned && !moe_failed(&self->error)) {
         if (self->next_row ==
             self->tokens * self->tables[self->next_table].lookup->rows_per_token) {
             self->next_table++;
@@ -227,7 +227,7 @@ static bool fill_window(moe_lookups *self) {
 
 static void land_oldest(moe_lookups *self) {
     table_read *oldest = &self->reads[self->landed++ % WINDOW];
-    if (!moe_reader_wait(self->reader, &oldest->row.read, &self->fault))
+    if (!moe_reader_wait(self->reader, &oldest->row.read, &self->error))
         return;
     const moe_matrix *row = &oldest->row.matrix;
     char *to = oldest->to;
@@ -288,10 +288,10 @@ static void dequantize(const shard *part, const char *bytes, float *values) {
 }
 
 // NULL on failure.
-static const table *await_table(moe_lookups *self, size_t layer, moe_error *fault) {
+static const table *await_table(moe_lookups *self, size_t layer, moe_error *error) {
     finish(self);
-    if (moe_failed(&self->fault)) {
-        moe_error_record(fault, self->fault.status, "%s", self->fault.message);
+    if (moe_failed(&self->error)) {
+        moe_error_record(error, self->error.status, "%s", self->error.message);
         return NULL;
     }
     const table *found = self->tables;
@@ -301,8 +301,8 @@ static const table *await_table(moe_lookups *self, size_t layer, moe_error *faul
 }
 
 uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t from_end,
-                                  size_t column, moe_error *fault) {
-    const table *from = await_table(lookups, layer, fault);
+                                  size_t column, moe_error *error) {
+    const table *from = await_table(lookups, layer, error);
     if (!from)
         return 0;
     const char *row = from->rows + (lookups->tokens - from_end) * lookups->size.row_bytes;
@@ -312,8 +312,8 @@ uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t fro
 }
 
 const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
-                              moe_error *fault) {
-    const table *from = await_table(lookups, layer, fault);
+                              moe_error *error) {
+    const table *from = await_table(lookups, layer, error);
     if (!from)
         return NULL;
     size_t per_token = from->lookup->rows_per_token, cols = from->shards->stored.matrix.cols;
@@ -329,5 +329,5 @@ void moe_lookups_settle(moe_lookups *lookups) {
     finish(lookups);
     lookups->abandoned = false;
     lookups->tokens = lookups->next_table = lookups->next_row = 0;
-    lookups->fault.status = MOE_OK;
+    lookups->error.status = MOE_OK;
 }

@@ -15,7 +15,7 @@ typedef struct {
     // Names the rows of the token at `position`; `tokens` is its sequence from the start.
     void (*choose)(const void *context, const int32_t *tokens, size_t position, uint64_t *rows);
     // Optional: must be given the model's tokenizer before `choose` is called.
-    bool (*use_tokenizer)(void *context, const moe_tokenizer *tokenizer, moe_error *fault);
+    bool (*use_tokenizer)(void *context, const moe_tokenizer *tokenizer, moe_error *error);
     void *context;
 } moe_lookup;
 
@@ -25,7 +25,7 @@ typedef struct moe_lookups moe_lookups;
 size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens);
 
 moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
-                              size_t tokens, moe_error *fault);
+                              size_t tokens, moe_error *error);
 void moe_lookups_close(moe_lookups *lookups);
 
 // A step adds the positions [first, first + count) of each of its sequences, then starts.
@@ -37,12 +37,12 @@ void moe_lookups_start_layer(moe_lookups *lookups, size_t layer);
 // Waits, and returns the dequantized rows of the step's tokens from `first` on, side by side.
 // `count` is how many tokens are wanted, and becomes how many there are. NULL on failure.
 const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
-                              moe_error *fault);
+                              moe_error *error);
 
 // The same for one number of a table of integers, which has one row for each token. `from_end` is 1
 // for the step's last token. 0 on failure.
 uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t from_end,
-                                  size_t column, moe_error *fault);
+                                  size_t column, moe_error *error);
 
 // Ends the step, failed or not.
 void moe_lookups_settle(moe_lookups *lookups);

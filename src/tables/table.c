@@ -38,12 +38,12 @@ size_t moe_table_bytes(const moe_stored *stored) {
     return sizeof(moe_table) + WAVE * moe_row_room(stored);
 }
 
-moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_error *fault) {
+moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_error *error) {
     moe_table *table = calloc(1, sizeof *table);
     size_t room = moe_row_room(stored);
     if (!table || !(table->memory = aligned_alloc(MOE_DIRECT_ALIGNMENT, WAVE * room))) {
         free(table);
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     table->reader = reader;
@@ -83,15 +83,15 @@ void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stor
     start_read(reader, row, moe_stored_slice(stored, 0, index, 1), memory);
 }
 
-bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *fault) {
+bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *error) {
     size_t bytes = moe_table_held_bytes(&table->stored);
     if (!(table->held = moe_map_pages(bytes)))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     moe_touch_together(pool, table->held, bytes);
     start_read(table->reader, table->rows, table->stored, table->held);
     table->whole = table->rows->matrix;
     table->pool = pool;
-    return moe_reader_wait(table->reader, &table->rows->read, fault);
+    return moe_reader_wait(table->reader, &table->rows->read, error);
 }
 
 typedef struct {
@@ -110,21 +110,21 @@ static void dequantize_wave(void *context, size_t wave, size_t thread) {
 }
 
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
-                    moe_error *fault) {
+                    moe_error *error) {
     if (table->held) {
         moe_pool_run(table->pool, moe_ceil_div(count, WAVE), dequantize_wave,
                      &(wanted_rows){&table->whole, rows, count, values});
         return true;
     }
-    for (size_t first = 0; first < count && !moe_failed(fault); first += WAVE) {
+    for (size_t first = 0; first < count && !moe_failed(error); first += WAVE) {
         size_t wave = moe_min(WAVE, count - first);
         for (size_t i = 0; i < wave; i++)
             moe_row_start(table->reader, &table->rows[i], &table->stored, (size_t)rows[first + i],
                           table->memory + i * table->row_room);
         for (size_t i = 0; i < wave; i++)
-            if (moe_reader_wait(table->reader, &table->rows[i].read, fault))
+            if (moe_reader_wait(table->reader, &table->rows[i].read, error))
                 moe_dequantize_row(&table->rows[i].matrix, 0,
                                    values + (first + i) * table->stored.matrix.cols);
     }
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }

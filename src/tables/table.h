@@ -19,7 +19,7 @@ void moe_row_start(moe_reader *reader, moe_row_read *row, const moe_stored *stor
 typedef struct moe_table moe_table;
 
 // The reader and the stored matrix's checkpoint must outlive the table.
-moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_error *fault);
+moe_table *moe_table_open(moe_reader *reader, const moe_stored *stored, moe_error *error);
 void moe_table_close(moe_table *table);
 
 // What an open table holds in memory.
@@ -27,8 +27,8 @@ size_t moe_table_bytes(const moe_stored *stored);
 
 // Reads the whole table into that much more memory. Rows are then dequantized on the pool.
 size_t moe_table_held_bytes(const moe_stored *stored);
-bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *fault);
+bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *error);
 
 // values [count, cols] = the given rows, dequantized.
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,
-                    moe_error *fault);
+                    moe_error *error);

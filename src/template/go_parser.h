@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     const char *at, *last_field;
     moe_buffer *out;
-    moe_error *fault;
+    moe_error *error;
     bool muted;
     size_t dot; // a variable's number; 0 is the root
     size_t numbered, nesting;
@@ -41,7 +41,7 @@ typedef struct {
 } translator;
 
 static inline bool refuse(translator *t, const char *at) {
-    return moe_fail(t->fault, MOE_ERROR_UNSUPPORTED,
+    return moe_fail(t->error, MOE_ERROR_UNSUPPORTED,
                     "its Go template cannot be translated at \"%.*s\"",
                     (int)moe_min(strcspn(at, "\r\n"), 40), at);
 }

@@ -144,8 +144,8 @@ static void write_text(translator *t, const char *action) {
 }
 
 bool moe_go_template_translate(const char *source, const char *last_field, moe_buffer *jinja,
-                               moe_error *fault) {
-    translator t = {.at = source, .last_field = last_field, .out = jinja, .fault = fault};
+                               moe_error *error) {
+    translator t = {.at = source, .last_field = last_field, .out = jinja, .error = error};
     for (const char *action; (action = strstr(t.at, "{{"));) {
         write_text(&t, action);
         t.at = action + 2 + trims_before(action);
@@ -158,6 +158,6 @@ bool moe_go_template_translate(const char *source, const char *last_field, moe_b
     }
     write_text(&t, NULL);
     if (t.depth)
-        return moe_fail(fault, MOE_ERROR_INPUT, "its Go template lacks an {{ end }}");
-    return !jinja->failed || moe_fail_memory(fault);
+        return moe_fail(error, MOE_ERROR_INPUT, "its Go template lacks an {{ end }}");
+    return !jinja->failed || moe_fail_memory(error);
 }

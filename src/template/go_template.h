@@ -16,7 +16,7 @@
 // Appends the translation. From the first mention of the field `last_field`, which may be NULL,
 // nothing more is printed. What cannot be translated is refused by name.
 bool moe_go_template_translate(const char *source, const char *last_field, moe_buffer *jinja,
-                               moe_error *fault);
+                               moe_error *error);
 
 // Appends text as a Jinja string literal.
 void moe_jinja_quote(moe_buffer *jinja, const char *text, size_t length);

@@ -14,12 +14,12 @@ static bool attempt(sandbox *box, void (*job)(sandbox *, void *), void *argument
 }
 
 bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
-                     void (*job)(sandbox *, void *), void *argument, moe_error *fault) {
+                     void (*job)(sandbox *, void *), void *argument, moe_error *error) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     locale_t before = uselocale(plain);
-    sandbox box = {.arena = arena, .fault = fault, .allowance = allowance, .line = 1};
+    sandbox box = {.arena = arena, .error = error, .allowance = allowance, .line = 1};
     bool finished = attempt(&box, job, argument);
     uselocale(before);
     freelocale(plain);
@@ -27,7 +27,7 @@ bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
 }
 
 void moe_sandbox_throw(sandbox *box, moe_status kind, const char *format, ...) {
-    char message[sizeof box->fault->message];
+    char message[sizeof box->error->message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
@@ -35,7 +35,7 @@ void moe_sandbox_throw(sandbox *box, moe_status kind, const char *format, ...) {
     for (char *c = message; *c; c++)
         if ((unsigned char)*c < ' ')
             *c = ' ';
-    moe_error_record(box->fault, kind, "line %u: %s", box->line, message);
+    moe_error_record(box->error, kind, "line %u: %s", box->line, message);
     longjmp(box->exit, 1);
 }
 
@@ -48,7 +48,7 @@ void *moe_sandbox_alloc(sandbox *box, size_t count, size_t size) {
     void *memory = moe_arena_alloc(box->arena, count, size);
     if (memory)
         return memory;
-    moe_fail_memory(box->fault);
+    moe_fail_memory(box->error);
     longjmp(box->exit, 1);
 }
 

@@ -9,7 +9,7 @@
 
 typedef struct {
     moe_arena *arena;
-    moe_error *fault;
+    moe_error *error;
     moe_template_allowance allowance;
     size_t steps, depth;
     size_t input;  // its size in bytes, on which the limit on memory depends
@@ -19,7 +19,7 @@ typedef struct {
 
 // Runs `job` in the C locale. False if it threw.
 bool moe_sandbox_run(moe_arena *arena, moe_template_allowance allowance,
-                     void (*job)(sandbox *, void *), void *argument, moe_error *fault);
+                     void (*job)(sandbox *, void *), void *argument, moe_error *error);
 
 _Noreturn void moe_sandbox_throw(sandbox *box, moe_status kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

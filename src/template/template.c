@@ -32,19 +32,19 @@ static void compile(sandbox *box, void *argument) {
     job->body = moe_jinja_parse(box, moe_jinja_lex(box, job->source));
 }
 
-moe_template *moe_template_compile(const char *source, size_t length, moe_error *fault) {
+moe_template *moe_template_compile(const char *source, size_t length, moe_error *error) {
     if (length > MOE_TEMPLATE_MAX_SOURCE) {
-        moe_fail(fault, MOE_ERROR_UNSUPPORTED, "the template is larger than the limit of %d bytes",
+        moe_fail(error, MOE_ERROR_UNSUPPORTED, "the template is larger than the limit of %d bytes",
                  MOE_TEMPLATE_MAX_SOURCE);
         return NULL;
     }
     moe_template *template = calloc(1, sizeof *template);
     if (!template) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     compilation job = {.source = py_string(source, length)};
-    if (!moe_sandbox_run(&template->arena, MOE_TEMPLATE_AMPLE, compile, &job, fault)) {
+    if (!moe_sandbox_run(&template->arena, MOE_TEMPLATE_AMPLE, compile, &job, error)) {
         moe_template_free(template);
         return NULL;
     }
@@ -69,14 +69,14 @@ static void render(sandbox *box, void *argument) {
 }
 
 bool moe_template_render(const moe_template *template, json_object *variables,
-                         moe_template_allowance allowance, moe_buffer *text, moe_error *fault) {
+                         moe_template_allowance allowance, moe_buffer *text, moe_error *error) {
     moe_arena arena = {0};
     rendering job = {.body = template->body, .variables = variables};
-    bool rendered = moe_sandbox_run(&arena, allowance, render, &job, fault);
+    bool rendered = moe_sandbox_run(&arena, allowance, render, &job, error);
     if (rendered)
         moe_buffer_append(text, job.text.text, job.text.length);
     moe_arena_free(&arena);
-    return rendered && (!text->failed || moe_fail_memory(fault));
+    return rendered && (!text->failed || moe_fail_memory(error));
 }
 
 void moe_template_free(moe_template *template) {

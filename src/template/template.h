@@ -26,11 +26,11 @@ typedef struct {
 typedef struct moe_template moe_template;
 
 // Messages from both begin with "line N: ".
-moe_template *moe_template_compile(const char *source, size_t length, moe_error *fault);
+moe_template *moe_template_compile(const char *source, size_t length, moe_error *error);
 
-// Appends to `text`. The fault is MOE_ERROR_ARGUMENT if the template called raise_exception,
+// Appends to `text`. The error is MOE_ERROR_ARGUMENT if the template called raise_exception,
 // MOE_ERROR_INPUT where Python would throw, and MOE_ERROR_UNSUPPORTED for a feature or a limit.
 bool moe_template_render(const moe_template *template, json_object *variables,
-                         moe_template_allowance allowance, moe_buffer *text, moe_error *fault);
+                         moe_template_allowance allowance, moe_buffer *text, moe_error *error);
 
 void moe_template_free(moe_template *template);

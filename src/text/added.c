@@ -18,10 +18,10 @@ static bool is_control(const moe_added_token *token) {
            is_enclosed(token, "｜", "｜");
 }
 
-bool moe_added_check(moe_added_token token, moe_error *fault) {
+bool moe_added_check(moe_added_token token, moe_error *error) {
     return (token.length <= MOE_MAX_ADDED_BYTES &&
             moe_utf8_valid_length(token.text, token.length) == token.length) ||
-           moe_fail(fault, MOE_ERROR_INPUT, "added token %d is not UTF-8 of at most %d bytes",
+           moe_fail(error, MOE_ERROR_INPUT, "added token %d is not UTF-8 of at most %d bytes",
                     token.id, MOE_MAX_ADDED_BYTES);
 }
 

@@ -26,7 +26,7 @@ typedef struct {
 } moe_added_set;
 
 // Fails unless the token's text is UTF-8 and within the limit.
-bool moe_added_check(moe_added_token token, moe_error *fault);
+bool moe_added_check(moe_added_token token, moe_error *error);
 
 // Copies the token, whose text is UTF-8 and not empty. False when memory runs out.
 bool moe_added_put(moe_added_set *set, moe_added_token token);

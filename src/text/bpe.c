@@ -12,38 +12,38 @@ typedef struct moe_bpe_symbol {
 } symbol;
 
 bool moe_bpe_add(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *text, size_t middle,
-                 size_t length, moe_error *fault) {
+                 size_t length, moe_error *error) {
     moe_merge merge = {moe_vocabulary_find_spelled(vocabulary, text, middle),
                        moe_vocabulary_find_spelled(vocabulary, text + middle, length - middle),
                        moe_vocabulary_find_spelled(vocabulary, text, length)};
     if (vocabulary->scratch.failed ||
         !moe_reserve(&bpe->merges, &bpe->capacity, bpe->count + 1, sizeof merge))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (merge.left < 0 || merge.right < 0 || merge.merged < 0)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "merge %zu needs a token that is not in the vocabulary", bpe->count + 1);
     if (bpe->count == MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_ERROR_INPUT, "there are more merges than the limit of %d",
+        return moe_fail(error, MOE_ERROR_INPUT, "there are more merges than the limit of %d",
                         MOE_MAX_TOKENS);
     bpe->merges[bpe->count++] = merge;
     return true;
 }
 
 bool moe_bpe_add_line(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *line, size_t length,
-                      moe_buffer *joined, moe_error *fault) {
+                      moe_buffer *joined, moe_error *error) {
     static const char header[] = "#version";
     if (length >= strlen(header) && memcmp(line, header, strlen(header)) == 0)
         return true;
     const char *space = memchr(line, ' ', length);
     if (!space)
-        return moe_fail(fault, MOE_ERROR_INPUT, "merge %zu is not two tokens", bpe->count + 1);
+        return moe_fail(error, MOE_ERROR_INPUT, "merge %zu is not two tokens", bpe->count + 1);
     size_t middle = (size_t)(space - line);
     moe_buffer_truncate(joined, 0);
     moe_buffer_append(joined, line, middle);
     moe_buffer_append(joined, space + 1, length - middle - 1);
     if (joined->failed)
-        return moe_fail_memory(fault);
-    return moe_bpe_add(bpe, vocabulary, joined->data, middle, joined->length, fault);
+        return moe_fail_memory(error);
+    return moe_bpe_add(bpe, vocabulary, joined->data, middle, joined->length, error);
 }
 
 static uint32_t *slot_of(const moe_bpe *bpe, int32_t left, int32_t right) {
@@ -56,9 +56,9 @@ static uint32_t *slot_of(const moe_bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_error *fault) {
+bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_error *error) {
     if (!moe_reserve(&bpe->ranks, &bpe->rank_capacity, id + 1, sizeof *bpe->ranks))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     while (bpe->rank_count <= id)
         bpe->ranks[bpe->rank_count++] = UINT32_MAX;
     // The bits of negative floats rise as they fall, and those of the others are turned round.
@@ -78,9 +78,9 @@ static void find_neighbors(moe_bpe *bpe, const moe_vocabulary *vocabulary) {
     }
 }
 
-bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_error *fault) {
+bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_error *error) {
     if (!moe_hash_slots_create(&bpe->index, bpe->count))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (size_t rank = 0; rank < bpe->count; rank++) // a repeated pair takes its last rank
         *slot_of(bpe, bpe->merges[rank].left, bpe->merges[rank].right) = (uint32_t)rank + 1;
     for (int byte = 0; byte < 256; byte++) {

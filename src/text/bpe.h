@@ -28,16 +28,16 @@ typedef struct {
 
 // Adds the next merge, whose two halves are the spelled `text` before and after `middle`.
 bool moe_bpe_add(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *text, size_t middle,
-                 size_t length, moe_error *fault);
+                 size_t length, moe_error *error);
 
 // The same, from "left right". `joined` is scratch space.
 bool moe_bpe_add_line(moe_bpe *bpe, moe_vocabulary *vocabulary, const char *line, size_t length,
-                      moe_buffer *joined, moe_error *fault);
+                      moe_buffer *joined, moe_error *error);
 
 // Gives a token its rank among implicit merges, from SentencePiece's score: the highest is first.
-bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_error *fault);
+bool moe_bpe_set_score(moe_bpe *bpe, size_t id, float score, moe_error *error);
 
-bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_error *fault);
+bool moe_bpe_finish(moe_bpe *bpe, const moe_vocabulary *vocabulary, moe_error *error);
 void moe_bpe_free(moe_bpe *bpe);
 
 // One thread's space, kept from word to word. It starts zeroed.

@@ -7,7 +7,7 @@
 typedef struct {
     const moe_tokenizer *tokenizer;
     moe_token_list *tokens;
-    moe_error *fault;
+    moe_error *error;
     moe_split_job words;
     moe_bpe_work work;
     moe_buffer normal;
@@ -20,7 +20,7 @@ typedef struct {
 } encoder;
 
 static bool put(encoder *e, int32_t id) {
-    return id == MOE_NO_TOKEN || moe_token_list_add(e->tokens, id) || moe_fail_memory(e->fault);
+    return id == MOE_NO_TOKEN || moe_token_list_add(e->tokens, id) || moe_fail_memory(e->error);
 }
 
 static bool put_all(encoder *e, const moe_token_list *list) {
@@ -34,7 +34,7 @@ static bool put_word(void *context, const char *bytes, size_t length) {
     encoder *e = context;
     return (length <= INT32_MAX && moe_bpe_encode(&e->tokenizer->bpe, &e->tokenizer->vocabulary,
                                                   &e->work, bytes, length, e->tokens)) ||
-           moe_fail_memory(e->fault);
+           moe_fail_memory(e->error);
 }
 
 // Normalizes on from `*done`, and tells where `offset` lands. What follows an offset may combine
@@ -65,7 +65,7 @@ static bool normalize(encoder *e, const char *text, moe_text_span part) {
            e->plain->start < part.end) {
         if (e->plain->end > part.start) {
             if (!moe_reserve(&e->moved, &e->moved_capacity, e->moved_count + 1, sizeof *e->moved))
-                return moe_fail_memory(e->fault);
+                return moe_fail_memory(e->error);
             moe_text_span *moved = &e->moved[e->moved_count++];
             moved->start = normalize_to(e, text, &done, moe_max(e->plain->start, part.start));
             moved->end = normalize_to(e, text, &done, moe_min(e->plain->end, part.end));
@@ -76,7 +76,7 @@ static bool normalize(encoder *e, const char *text, moe_text_span part) {
         e->plain_count--;
     }
     moe_normalize(e->tokenizer->normalizer, text + done, part.end - done, &e->normal);
-    return !e->normal.failed || moe_fail_memory(e->fault);
+    return !e->normal.failed || moe_fail_memory(e->error);
 }
 
 static bool put_normalized(encoder *e, bool first) {
@@ -114,16 +114,16 @@ static bool is_boundary(const char *text, size_t length, size_t offset) {
 }
 
 static bool check_input(const char *text, size_t length, const moe_encode_options *options,
-                        moe_error *fault) {
+                        moe_error *error) {
     size_t valid = moe_utf8_valid_length(text, length);
     if (valid < length)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "the text is not valid UTF-8 at byte %zu; convert it to UTF-8", valid);
     for (size_t i = 0, floor = 0; i < options->plain_count; floor = options->plain[i++].end) {
         moe_text_span span = options->plain[i];
         if (span.start < floor || span.end < span.start || !is_boundary(text, length, span.start) ||
             !is_boundary(text, length, span.end))
-            return moe_fail(fault, MOE_ERROR_ARGUMENT,
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "plain span %zu is out of order, or not whole characters of the text",
                             i);
     }
@@ -132,24 +132,24 @@ static bool check_input(const char *text, size_t length, const moe_encode_option
 
 bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size_t length,
                           const moe_encode_options *options, moe_token_list *tokens,
-                          moe_error *fault) {
+                          moe_error *error) {
     static const moe_encode_options defaults;
     options = options ? options : &defaults;
-    if (!check_input(text, length, options, fault))
+    if (!check_input(text, length, options, error))
         return false;
     encoder e = {.tokenizer = tokenizer,
                  .tokens = tokens,
-                 .fault = fault,
+                 .error = error,
                  .words = {.splitter = &tokenizer->splitter,
                            .matcher = moe_regex_matcher_create(length),
                            .take_word = put_word,
                            .context = &e,
-                           .fault = fault},
+                           .error = error},
                  .continues = options->continues,
                  .plain = options->plain,
                  .plain_count = options->plain_count};
     size_t count_before = tokens->count;
-    bool ok = (e.words.matcher || moe_fail_memory(fault)) &&
+    bool ok = (e.words.matcher || moe_fail_memory(error)) &&
               (!options->add_special || put_all(&e, &tokenizer->prefix)) &&
               put_text(&e, text, length) &&
               (!options->add_special || put_all(&e, &tokenizer->suffix));

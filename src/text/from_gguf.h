@@ -6,4 +6,4 @@
 
 // Keeps nothing of `gguf`. `name` is for messages.
 moe_tokenizer *moe_tokenizer_from_gguf(const moe_gguf_vocabulary *gguf, const char *name,
-                                       moe_error *fault);
+                                       moe_error *error);

@@ -72,13 +72,13 @@ static bool read_id(cursor *c, int64_t *id) {
 typedef struct {
     moe_vocabulary *vocabulary;
     moe_bpe *bpe;
-    moe_error *fault;
+    moe_error *error;
 } tables;
 
 static bool read_token(cursor *c, const tables *t) {
     int64_t id;
     return read_string(c) && take(c, ':') && read_id(c, &id) &&
-           moe_vocabulary_add(t->vocabulary, id, c->string.data, c->string.length, false, t->fault);
+           moe_vocabulary_add(t->vocabulary, id, c->string.data, c->string.length, false, t->error);
 }
 
 static bool read_merge(cursor *c, const tables *t) {
@@ -88,9 +88,9 @@ static bool read_merge(cursor *c, const tables *t) {
     size_t middle = c->string.length;
     if (!pair)
         return moe_bpe_add_line(t->bpe, t->vocabulary, c->string.data, middle, &c->joined,
-                                t->fault);
+                                t->error);
     return take(c, ',') && read_string(c) && take(c, ']') &&
-           moe_bpe_add(t->bpe, t->vocabulary, c->string.data, middle, c->string.length, t->fault);
+           moe_bpe_add(t->bpe, t->vocabulary, c->string.data, middle, c->string.length, t->error);
 }
 
 static bool read_items(const char *text, moe_text_span span, const char *brackets,
@@ -103,9 +103,9 @@ static bool read_items(const char *text, moe_text_span span, const char *bracket
     }
     ok = ok && moe_json_next(&c.json).kind == MOE_JSON_END;
     if (c.string.failed)
-        moe_fail_memory(t->fault);
+        moe_fail_memory(t->error);
     else if (!ok)
-        moe_fail(t->fault, MOE_ERROR_INPUT, "the %s damaged at byte %zu; download the file again",
+        moe_fail(t->error, MOE_ERROR_INPUT, "the %s damaged at byte %zu; download the file again",
                  t->bpe ? "merges are" : "vocabulary is", c.json.at);
     moe_buffer_free(&c.string);
     moe_buffer_free(&c.joined);
@@ -113,12 +113,12 @@ static bool read_items(const char *text, moe_text_span span, const char *bracket
 }
 
 bool moe_json_read_vocabulary(const char *text, moe_text_span span, moe_vocabulary *vocabulary,
-                              moe_error *fault) {
-    return read_items(text, span, "{}", read_token, &(tables){vocabulary, NULL, fault}) &&
-           moe_vocabulary_index(vocabulary, fault);
+                              moe_error *error) {
+    return read_items(text, span, "{}", read_token, &(tables){vocabulary, NULL, error}) &&
+           moe_vocabulary_index(vocabulary, error);
 }
 
 bool moe_json_read_merges(const char *text, moe_text_span span, moe_bpe *bpe,
-                          moe_vocabulary *vocabulary, moe_error *fault) {
-    return read_items(text, span, "[]", read_merge, &(tables){vocabulary, bpe, fault});
+                          moe_vocabulary *vocabulary, moe_error *error) {
+    return read_items(text, span, "[]", read_merge, &(tables){vocabulary, bpe, error});
 }

@@ -10,8 +10,8 @@ moe_text_span moe_json_locate(const char *text, moe_text_span within, const char
 
 // {"token": id, ...}. Also indexes the vocabulary.
 bool moe_json_read_vocabulary(const char *text, moe_text_span span, moe_vocabulary *vocabulary,
-                              moe_error *fault);
+                              moe_error *error);
 
 // ["left right", ...] or [["left", "right"], ...]
 bool moe_json_read_merges(const char *text, moe_text_span span, moe_bpe *bpe,
-                          moe_vocabulary *vocabulary, moe_error *fault);
+                          moe_vocabulary *vocabulary, moe_error *error);

@@ -16,24 +16,24 @@ struct moe_tokenizer {
     int32_t bos, eos;
 };
 
-moe_tokenizer *moe_tokenizer_create(moe_error *fault);
+moe_tokenizer *moe_tokenizer_create(moe_error *error);
 
 // After the normalizer and the pre-tokenizer are set, which decide how the vocabulary is spelled.
-bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_error *fault);
+bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_error *error);
 
 // Sets both as SentencePiece has them, and finishes them.
 bool moe_tokenizer_use_sentencepiece(moe_tokenizer *tokenizer, moe_prepend_scheme prepend,
-                                     moe_error *fault);
+                                     moe_error *error);
 
 // For a token that is in the vocabulary, once the normalizer is set.
-bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_error *fault);
+bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_error *error);
 
 // The same, without an id. If the vocabulary lacks it, it gets `new_id`, and needs indexing anew.
 bool moe_tokenizer_find_or_add(moe_tokenizer *tokenizer, moe_added_token token, int64_t new_id,
-                               moe_error *fault);
+                               moe_error *error);
 
 // Puts BOS or EOS around raw prompts, unless something else is there already.
-bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_error *fault);
+bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_error *error);
 
 // Readies the tokenizer if loading went `ok`. Otherwise closes it and gives NULL.
-moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_error *fault);
+moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_error *error);

@@ -175,27 +175,27 @@ static bool translate_next(translation *t) {
 }
 
 static bool translate(const char *source, size_t length, moe_pattern_syntax syntax, moe_buffer *out,
-                      moe_error *fault) {
+                      moe_error *error) {
     translation t = {.source = source, .syntax = syntax};
     while (t.at < length && translate_next(&t))
         continue;
     *out = t.out;
     if (t.at < length)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "a pre-tokenizer pattern has unsupported syntax at byte %zu: '%.*s'", t.at,
                         (int)moe_min(strcspn(source + t.at, "\r\n"), 12), source + t.at);
-    return !out->failed || moe_fail_memory(fault);
+    return !out->failed || moe_fail_memory(error);
 }
 
-static pcre2_code *compile(const char *source, size_t length, uint32_t options, moe_error *fault) {
-    int error;
+static pcre2_code *compile(const char *source, size_t length, uint32_t options, moe_error *error) {
+    int status;
     PCRE2_SIZE offset;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)(length ? source : ""), length,
-                                     PCRE2_UTF | options, &error, &offset, NULL);
+                                     PCRE2_UTF | options, &status, &offset, NULL);
     if (!code) {
         PCRE2_UCHAR reason[128];
-        pcre2_get_error_message(error, reason, sizeof reason);
-        moe_fail(fault, MOE_ERROR_INPUT, "a pre-tokenizer pattern is not valid: %s", reason);
+        pcre2_get_error_message(status, reason, sizeof reason);
+        moe_fail(error, MOE_ERROR_INPUT, "a pre-tokenizer pattern is not valid: %s", reason);
         return NULL;
     }
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); // where that is forbidden, PCRE2 interprets
@@ -203,19 +203,19 @@ static pcre2_code *compile(const char *source, size_t length, uint32_t options, 
 }
 
 moe_pattern *moe_pattern_compile(const char *source, size_t length, moe_pattern_syntax syntax,
-                                 moe_error *fault) {
+                                 moe_error *error) {
     if (length > MOE_MAX_PATTERN_BYTES) {
-        moe_fail(fault, MOE_ERROR_INPUT, "a pre-tokenizer pattern is over the limit of %d bytes",
+        moe_fail(error, MOE_ERROR_INPUT, "a pre-tokenizer pattern is over the limit of %d bytes",
                  MOE_MAX_PATTERN_BYTES);
         return NULL;
     }
     if (syntax == MOE_SYNTAX_LITERAL)
-        return (moe_pattern *)compile(source, length, PCRE2_LITERAL, fault);
+        return (moe_pattern *)compile(source, length, PCRE2_LITERAL, error);
     moe_buffer translated = {0};
     uint32_t options = PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C |
                        (syntax == MOE_SYNTAX_ONIGURUMA ? PCRE2_MULTILINE : PCRE2_DOLLAR_ENDONLY);
-    pcre2_code *code = translate(source, length, syntax, &translated, fault)
-                           ? compile(translated.data, translated.length, options, fault)
+    pcre2_code *code = translate(source, length, syntax, &translated, error)
+                           ? compile(translated.data, translated.length, options, error)
                            : NULL;
     moe_buffer_free(&translated);
     return (moe_pattern *)code;
@@ -254,7 +254,7 @@ void moe_regex_matcher_free(moe_regex_matcher *matcher) {
 }
 
 bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, const char *text,
-                      size_t length, size_t from, moe_text_span *match, moe_error *fault) {
+                      size_t length, size_t from, moe_text_span *match, moe_error *error) {
     int result = pcre2_match((const pcre2_code *)pattern, (PCRE2_SPTR)text, length, from,
                              PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
     if (result >= 0) {
@@ -266,6 +266,6 @@ bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, co
         return false;
     PCRE2_UCHAR reason[128];
     pcre2_get_error_message(result, reason, sizeof reason);
-    return moe_fail(fault, MOE_ERROR_INPUT, "the tokenizer's pattern cannot split this text: %s",
+    return moe_fail(error, MOE_ERROR_INPUT, "the tokenizer's pattern cannot split this text: %s",
                     reason);
 }

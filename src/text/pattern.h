@@ -19,7 +19,7 @@ typedef enum {
 
 // What PCRE2 would read differently is translated, or else refused.
 moe_pattern *moe_pattern_compile(const char *source, size_t length, moe_pattern_syntax syntax,
-                                 moe_error *fault);
+                                 moe_error *error);
 void moe_pattern_free(moe_pattern *pattern);
 
 // For texts of about `length` bytes in all, which sets its limits. NULL when memory runs out.
@@ -28,4 +28,4 @@ void moe_regex_matcher_free(moe_regex_matcher *matcher);
 
 // The first match at or after `from` in valid UTF-8. False if there is none, or on a failure.
 bool moe_pattern_find(const moe_pattern *pattern, moe_regex_matcher *matcher, const char *text,
-                      size_t length, size_t from, moe_text_span *match, moe_error *fault);
+                      size_t length, size_t from, moe_text_span *match, moe_error *error);

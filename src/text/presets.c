@@ -104,26 +104,26 @@ static const char *byte_level_name(const moe_gguf_vocabulary *gguf) {
     return gguf->pre;
 }
 
-const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_error *fault) {
+const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_error *error) {
     if (strcmp(gguf->model, "gemma4") == 0)
         return find_preset("gemma4");
     const moe_preset *preset = gguf->pre ? find_preset(byte_level_name(gguf)) : NULL;
     if (strcmp(gguf->model, "llama") == 0)
         return preset && preset->sentencepiece ? preset : &sentencepiece;
     if (strcmp(gguf->model, "gpt2") != 0)
-        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
+        moe_error_record(error, MOE_ERROR_UNSUPPORTED,
                          "the tokenizer model '%.64s' is not supported; only byte-level and "
                          "SentencePiece-style BPE are",
                          gguf->model);
     else if (!gguf->pre)
-        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
+        moe_error_record(error, MOE_ERROR_UNSUPPORTED,
                          "tokenizer.ggml.pre is missing; use a newer conversion of the model");
     else if (!preset)
-        moe_error_record(fault, MOE_ERROR_UNSUPPORTED,
+        moe_error_record(error, MOE_ERROR_UNSUPPORTED,
                          "the pre-tokenizer '%.64s' is not supported; use the model's safetensors "
                          "release, whose tokenizer.json spells it out",
                          gguf->pre);
-    return moe_failed(fault) ? NULL : preset;
+    return moe_failed(error) ? NULL : preset;
 }
 
 const moe_preset *moe_preset_of_folder(const char *tokenizer_class, const char *model_type) {
@@ -143,23 +143,23 @@ const moe_preset *moe_preset_of_folder(const char *tokenizer_class, const char *
     return NULL;
 }
 
-static bool add_split(moe_splitter *splitter, const char *source, moe_error *fault) {
+static bool add_split(moe_splitter *splitter, const char *source, moe_error *error) {
     return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA,
-                                  MOE_SPLIT_ISOLATED, false, fault);
+                                  MOE_SPLIT_ISOLATED, false, error);
 }
 
-bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *p, moe_error *fault) {
+bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *p, moe_error *error) {
     tokenizer->normalizer = (moe_normalizer){.decompose = p->nfc, .compose = p->nfc};
     tokenizer->bpe.ignore_merges = p->ignore_merges;
     moe_splitter *splitter = &tokenizer->splitter;
     for (size_t i = 0; i < MOE_COUNT(p->splits) && p->splits[i]; i++)
-        if (!add_split(splitter, p->splits[i], fault))
+        if (!add_split(splitter, p->splits[i], error))
             return false;
     return (!p->punctuation ||
-            moe_splitter_add_punctuation(splitter, MOE_SPLIT_CONTIGUOUS, fault)) &&
-           (!p->digits || moe_splitter_add_digits(splitter, true, fault)) &&
-           moe_splitter_add_byte_level(splitter, false, p->use_regex, fault) &&
-           (!p->digit_triples || (moe_splitter_add_digits(splitter, false, fault) &&
-                                  add_split(splitter, "[0-9]{3}", fault))) &&
-           moe_tokenizer_finish_pipeline(tokenizer, fault);
+            moe_splitter_add_punctuation(splitter, MOE_SPLIT_CONTIGUOUS, error)) &&
+           (!p->digits || moe_splitter_add_digits(splitter, true, error)) &&
+           moe_splitter_add_byte_level(splitter, false, p->use_regex, error) &&
+           (!p->digit_triples || (moe_splitter_add_digits(splitter, false, error) &&
+                                  add_split(splitter, "[0-9]{3}", error))) &&
+           moe_tokenizer_finish_pipeline(tokenizer, error);
 }

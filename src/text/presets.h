@@ -21,11 +21,11 @@ typedef struct {
 } moe_preset;
 
 // NULL, with the reason, if the file's tokenizer is not one that runs here.
-const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_error *fault);
+const moe_preset *moe_preset_of_gguf(const moe_gguf_vocabulary *gguf, moe_error *error);
 
 // By a folder's `tokenizer_class` or else its `model_type`, either of which may be NULL. NULL if
 // neither is known.
 const moe_preset *moe_preset_of_folder(const char *tokenizer_class, const char *model_type);
 
 // For a byte-level preset. Finishes the tokenizer's pipeline.
-bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *preset, moe_error *fault);
+bool moe_tokenizer_use_preset(moe_tokenizer *tokenizer, const moe_preset *preset, moe_error *error);

@@ -78,7 +78,7 @@ bool moe_is_sentencepiece(const char *bytes, size_t length) {
            bytes[2] == (PIECE_TEXT << 3 | WIRE_BYTES);
 }
 
-static bool check_settings(message trainer, message normalizer, moe_error *fault) {
+static bool check_settings(message trainer, message normalizer, moe_error *error) {
     uint64_t type = find_field(trainer, TRAINER_TYPE, UNIGRAM).value;
     const char *refused =
         type == UNIGRAM                                    ? "the Unigram model"
@@ -89,7 +89,7 @@ static bool check_settings(message trainer, message normalizer, moe_error *fault
         : find_field(normalizer, NORMALIZER_TRIMS, true).value    ? "remove_extra_whitespaces"
         : !find_field(normalizer, NORMALIZER_ESCAPES, true).value ? "escape_whitespaces=false"
                                                                   : NULL;
-    return !refused || moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+    return !refused || moe_fail(error, MOE_ERROR_UNSUPPORTED,
                                 "%s is not supported; only plain SentencePiece BPE is", refused);
 }
 
@@ -110,19 +110,19 @@ static bool is_listed(const json_object *config, int32_t id) {
 }
 
 // SentencePiece looks for these after it has escaped the spaces.
-static bool add_user_defined(moe_tokenizer *tokenizer, moe_added_token token, moe_error *fault) {
-    return moe_added_check(token, fault) &&
-           (moe_added_put(&tokenizer->added_normalized, token) || moe_fail_memory(fault));
+static bool add_user_defined(moe_tokenizer *tokenizer, moe_added_token token, moe_error *error) {
+    return moe_added_check(token, error) &&
+           (moe_added_put(&tokenizer->added_normalized, token) || moe_fail_memory(error));
 }
 
 static bool read_piece(moe_tokenizer *tokenizer, int32_t id, message piece,
-                       const json_object *config, moe_error *fault) {
+                       const json_object *config, moe_error *error) {
     message text = find_field(piece, PIECE_TEXT, 0).contents;
     message stored_score = find_field(piece, PIECE_SCORE, 0).contents;
     uint64_t type = find_field(piece, PIECE_TYPE, TYPE_NORMAL).value;
     float score = 0;
     if (!is_whole(piece) || !size_of(text))
-        return moe_fail(fault, MOE_ERROR_INPUT, "token %d is damaged; download the file again", id);
+        return moe_fail(error, MOE_ERROR_INPUT, "token %d is damaged; download the file again", id);
     if (size_of(stored_score) == sizeof score)
         memcpy(&score, stored_score.at, sizeof score);
     moe_added_token token = {text.at, size_of(text), id,
@@ -131,10 +131,10 @@ static bool read_piece(moe_tokenizer *tokenizer, int32_t id, message piece,
         tokenizer->bpe.unknown = id;
     if (type == TYPE_UNUSED || (type == TYPE_CONTROL && is_listed(config, id)))
         return true;
-    return moe_vocabulary_add(&tokenizer->vocabulary, id, token.text, token.length, false, fault) &&
-           moe_bpe_set_score(&tokenizer->bpe, (size_t)id, score, fault) &&
-           (!token.special || moe_tokenizer_add_token(tokenizer, token, fault)) &&
-           (type != TYPE_USER_DEFINED || add_user_defined(tokenizer, token, fault));
+    return moe_vocabulary_add(&tokenizer->vocabulary, id, token.text, token.length, false, error) &&
+           moe_bpe_set_score(&tokenizer->bpe, (size_t)id, score, error) &&
+           (!token.special || moe_tokenizer_add_token(tokenizer, token, error)) &&
+           (type != TYPE_USER_DEFINED || add_user_defined(tokenizer, token, error));
 }
 
 static int32_t token_in(message trainer, uint64_t number, uint64_t otherwise, int32_t count) {
@@ -143,23 +143,23 @@ static int32_t token_in(message trainer, uint64_t number, uint64_t otherwise, in
 }
 
 bool moe_tokenizer_read_sentencepiece(moe_tokenizer *tokenizer, const char *bytes, size_t length,
-                                      const json_object *config, moe_error *fault) {
+                                      const json_object *config, moe_error *error) {
     message model = {bytes, bytes + length};
     field trainer = find_field(model, MODEL_TRAINER, 0),
           normalizer = find_field(model, MODEL_NORMALIZER, 0);
     if (!is_whole(model) || !trainer.number || !normalizer.number)
-        return moe_fail(fault, MOE_ERROR_INPUT,
+        return moe_fail(error, MOE_ERROR_INPUT,
                         "it is cut short or damaged; download the file again");
-    if (!check_settings(trainer.contents, normalizer.contents, fault) ||
+    if (!check_settings(trainer.contents, normalizer.contents, error) ||
         !moe_tokenizer_use_sentencepiece(tokenizer, prepend_scheme(normalizer.contents, config),
-                                         fault))
+                                         error))
         return false;
     tokenizer->bpe.implicit_merges = true;
     int32_t count = 0;
     for (field f; take_field(&model, &f);)
-        if (f.number == MODEL_PIECE && !read_piece(tokenizer, count++, f.contents, config, fault))
+        if (f.number == MODEL_PIECE && !read_piece(tokenizer, count++, f.contents, config, error))
             return false;
     tokenizer->bos = token_in(trainer.contents, TRAINER_BOS, 1, count);
     tokenizer->eos = token_in(trainer.contents, TRAINER_EOS, 2, count);
-    return moe_vocabulary_index(&tokenizer->vocabulary, fault);
+    return moe_vocabulary_index(&tokenizer->vocabulary, error);
 }

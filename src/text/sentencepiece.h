@@ -9,4 +9,4 @@ bool moe_is_sentencepiece(const char *bytes, size_t length);
 
 // `config` is tokenizer_config.json, or NULL. Control tokens that it lists are left to the caller.
 bool moe_tokenizer_read_sentencepiece(moe_tokenizer *tokenizer, const char *bytes, size_t length,
-                                      const json_object *config, moe_error *fault);
+                                      const json_object *config, moe_error *error);

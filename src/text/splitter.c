@@ -18,10 +18,10 @@ static const char punctuation[] =
     "\\x{1183B}-\\x{11FFF}\\x{12FF1}-\\x{12FF2}\\x{16D6D}-\\x{16FE2}\\x{1E5FF}-\\x{1E95F}"
     "])";
 
-static bool add_step(moe_splitter *splitter, moe_split_step step, moe_error *fault) {
+static bool add_step(moe_splitter *splitter, moe_split_step step, moe_error *error) {
     if (splitter->count == MOE_MAX_SPLIT_STEPS) {
         moe_pattern_free(step.pattern);
-        return moe_fail(fault, MOE_ERROR_INPUT, "the pre-tokenizer is over the limit of %d steps",
+        return moe_fail(error, MOE_ERROR_INPUT, "the pre-tokenizer is over the limit of %d steps",
                         MOE_MAX_SPLIT_STEPS);
     }
     splitter->steps[splitter->count++] = step;
@@ -30,53 +30,53 @@ static bool add_step(moe_splitter *splitter, moe_split_step step, moe_error *fau
 
 bool moe_splitter_add_split(moe_splitter *splitter, const char *source, size_t length,
                             moe_pattern_syntax syntax, moe_split_behavior behavior, bool invert,
-                            moe_error *fault) {
-    moe_pattern *pattern = moe_pattern_compile(source, length, syntax, fault);
+                            moe_error *error) {
+    moe_pattern *pattern = moe_pattern_compile(source, length, syntax, error);
     return pattern &&
-           add_step(splitter, (moe_split_step){MOE_STEP_SPLIT, pattern, behavior, invert}, fault);
+           add_step(splitter, (moe_split_step){MOE_STEP_SPLIT, pattern, behavior, invert}, error);
 }
 
 static bool add_regex(moe_splitter *splitter, const char *source, moe_split_behavior behavior,
-                      moe_error *fault) {
+                      moe_error *error) {
     return moe_splitter_add_split(splitter, source, strlen(source), MOE_SYNTAX_ONIGURUMA, behavior,
-                                  false, fault);
+                                  false, error);
 }
 
-bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_error *fault) {
+bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_error *error) {
     return add_regex(splitter, digit, individual ? MOE_SPLIT_ISOLATED : MOE_SPLIT_CONTIGUOUS,
-                     fault);
+                     error);
 }
 
 bool moe_splitter_add_punctuation(moe_splitter *splitter, moe_split_behavior behavior,
-                                  moe_error *fault) {
-    return add_regex(splitter, punctuation, behavior, fault);
+                                  moe_error *error) {
+    return add_regex(splitter, punctuation, behavior, error);
 }
 
 bool moe_splitter_add_byte_level(moe_splitter *splitter, bool prefix_space, bool use_regex,
-                                 moe_error *fault) {
+                                 moe_error *error) {
     if (splitter->byte_level)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "a second ByteLevel step is not supported");
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED, "a second ByteLevel step is not supported");
     splitter->byte_level = true;
     return (!prefix_space ||
-            add_step(splitter, (moe_split_step){.kind = MOE_STEP_PREFIX_SPACE}, fault)) &&
-           (!use_regex || add_regex(splitter, byte_level_words, MOE_SPLIT_ISOLATED, fault)) &&
-           add_step(splitter, (moe_split_step){.kind = MOE_STEP_SPELL}, fault);
+            add_step(splitter, (moe_split_step){.kind = MOE_STEP_PREFIX_SPACE}, error)) &&
+           (!use_regex || add_regex(splitter, byte_level_words, MOE_SPLIT_ISOLATED, error)) &&
+           add_step(splitter, (moe_split_step){.kind = MOE_STEP_SPELL}, error);
 }
 
 bool moe_splitter_add_metaspace(moe_splitter *splitter, moe_prepend_scheme prepend, bool split,
-                                moe_error *fault) {
+                                moe_error *error) {
     if (splitter->metaspace)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED, "a second Metaspace step is not supported");
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED, "a second Metaspace step is not supported");
     splitter->metaspace = true;
     splitter->prepend = prepend;
-    return add_step(splitter, (moe_split_step){.kind = MOE_STEP_METASPACE}, fault) &&
-           (!split || add_regex(splitter, MOE_METASPACE, MOE_SPLIT_MERGED_WITH_NEXT, fault));
+    return add_step(splitter, (moe_split_step){.kind = MOE_STEP_METASPACE}, error) &&
+           (!split || add_regex(splitter, MOE_METASPACE, MOE_SPLIT_MERGED_WITH_NEXT, error));
 }
 
-bool moe_splitter_finish(moe_splitter *splitter, moe_error *fault) {
+bool moe_splitter_finish(moe_splitter *splitter, moe_error *error) {
     // Merges work on bytes, so the spelling is needed only by steps that come after ByteLevel.
     if (!splitter->count || splitter->steps[splitter->count - 1].kind != MOE_STEP_SPELL)
-        return add_step(splitter, (moe_split_step){.kind = MOE_STEP_UNSPELL}, fault);
+        return add_step(splitter, (moe_split_step){.kind = MOE_STEP_UNSPELL}, error);
     splitter->count--;
     return true;
 }
@@ -134,7 +134,7 @@ static bool split(const moe_split_job *job, size_t step, const char *text, size_
     piece p = {.job = job, .step = step, .text = text};
     moe_text_span match;
     size_t from = 0, previous_end = SIZE_MAX;
-    while (moe_pattern_find(pattern, job->matcher, text, length, from, &match, job->fault)) {
+    while (moe_pattern_find(pattern, job->matcher, text, length, from, &match, job->error)) {
         if (match.end == previous_end) { // empty, and right after a match: it does not count
             if (from == length)
                 break;
@@ -146,7 +146,7 @@ static bool split(const moe_split_job *job, size_t step, const char *text, size_
             return false;
         from = previous_end = match.end;
     }
-    return !moe_failed(job->fault) && (p.span.end == length || add_stretch(&p, length, false)) &&
+    return !moe_failed(job->error) && (p.span.end == length || add_stretch(&p, length, false)) &&
            pass_on(&p);
 }
 
@@ -180,7 +180,7 @@ static bool rewrite(const moe_split_job *job, size_t step, const char *text, siz
         moe_buffer_append(&out, text, length);
     }
     bool ok =
-        out.failed ? moe_fail_memory(job->fault) : run_step(job, step + 1, out.data, out.length);
+        out.failed ? moe_fail_memory(job->error) : run_step(job, step + 1, out.data, out.length);
     moe_buffer_free(&out);
     return ok;
 }

@@ -39,17 +39,17 @@ typedef struct {
 // These add the pre-tokenizers of the same names in tokenizer.json. `source` ends in a zero byte.
 bool moe_splitter_add_split(moe_splitter *splitter, const char *source, size_t length,
                             moe_pattern_syntax syntax, moe_split_behavior behavior, bool invert,
-                            moe_error *fault);
-bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_error *fault);
+                            moe_error *error);
+bool moe_splitter_add_digits(moe_splitter *splitter, bool individual, moe_error *error);
 bool moe_splitter_add_punctuation(moe_splitter *splitter, moe_split_behavior behavior,
-                                  moe_error *fault);
+                                  moe_error *error);
 bool moe_splitter_add_byte_level(moe_splitter *splitter, bool prefix_space, bool use_regex,
-                                 moe_error *fault);
+                                 moe_error *error);
 bool moe_splitter_add_metaspace(moe_splitter *splitter, moe_prepend_scheme prepend, bool split,
-                                moe_error *fault);
+                                moe_error *error);
 
 // After the last of them.
-bool moe_splitter_finish(moe_splitter *splitter, moe_error *fault);
+bool moe_splitter_finish(moe_splitter *splitter, moe_error *error);
 
 void moe_splitter_free(moe_splitter *splitter);
 
@@ -58,7 +58,7 @@ typedef struct {
     moe_regex_matcher *matcher;
     bool (*take_word)(void *context, const char *bytes, size_t length);
     void *context;
-    moe_error *fault;
+    moe_error *error;
     const char *start;     // of the whole text, if the next call has it
     const char *continued; // likewise where the text goes on from an earlier one
 } moe_split_job;

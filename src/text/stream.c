@@ -32,12 +32,12 @@ static bool copy_stops(moe_text_stream *stream, const char *const *stops, size_t
 }
 
 moe_text_stream *moe_text_stream_open(const char *const *stops, size_t stop_count,
-                                      moe_error *fault) {
+                                      moe_error *error) {
     moe_text_stream *stream = calloc(1, sizeof *stream);
     if (stream && copy_stops(stream, stops, stop_count))
         return stream;
     moe_text_stream_close(stream);
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     return NULL;
 }
 

@@ -9,7 +9,7 @@ typedef struct moe_text_stream moe_text_stream;
 
 // Copies the stop strings, of which empty ones never match.
 moe_text_stream *moe_text_stream_open(const char *const *stops, size_t stop_count,
-                                      moe_error *fault);
+                                      moe_error *error);
 void moe_text_stream_close(moe_text_stream *stream);
 
 // Appends to `text` whatever can no longer be the start of a character or of a stop string. Bytes

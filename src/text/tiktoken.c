@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 
 static bool read_line(moe_vocabulary *vocabulary, const char *line, size_t length,
-                      moe_buffer *bytes, moe_error *fault) {
+                      moe_buffer *bytes, moe_error *error) {
     size_t coded = strcspn(line, " \r\n"),
            digits = coded < length ? strspn(line + coded + 1, "0123456789") : 0;
     if (!coded || coded % 4 || coded > 2 * (size_t)MOE_MAX_TOKEN_BYTES || !digits ||
@@ -16,22 +16,22 @@ static bool read_line(moe_vocabulary *vocabulary, const char *line, size_t lengt
     moe_buffer_truncate(bytes, 0);
     moe_buffer_append(bytes, line, coded); // only for the room
     if (bytes->failed)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     int padded = EVP_DecodeBlock((uint8_t *)bytes->data, (const uint8_t *)line, (int)coded);
     int size = padded - (line[coded - 1] == '=') - (line[coded - 2] == '=');
     return size > 0 && moe_vocabulary_add_bytes(vocabulary, strtoll(line + coded, NULL, 10),
-                                                bytes->data, (size_t)size, fault);
+                                                bytes->data, (size_t)size, error);
 }
 
 bool moe_tokenizer_read_tiktoken(moe_tokenizer *tokenizer, const char *text, moe_text_span all,
-                                 moe_error *fault) {
+                                 moe_error *error) {
     moe_vocabulary *vocabulary = &tokenizer->vocabulary;
     moe_buffer bytes = {0};
     bool ok = true;
     for (size_t at = all.start, length; ok && at < all.end; at += length + 1) {
         length = strcspn(text + at, "\r\n");
-        ok = !length || read_line(vocabulary, text + at, length, &bytes, fault) ||
-             moe_fail(fault, MOE_ERROR_INPUT,
+        ok = !length || read_line(vocabulary, text + at, length, &bytes, error) ||
+             moe_fail(error, MOE_ERROR_INPUT,
                       "the line at byte %zu is not a token in base64 and its rank; download the "
                       "file again",
                       at);
@@ -40,8 +40,8 @@ bool moe_tokenizer_read_tiktoken(moe_tokenizer *tokenizer, const char *text, moe
     tokenizer->bpe.implicit_merges = tokenizer->bpe.ignore_merges = true;
     return ok &&
            (vocabulary->present ||
-            moe_fail(fault, MOE_ERROR_INPUT, "it is empty; download the file again")) &&
-           moe_vocabulary_index(vocabulary, fault);
+            moe_fail(error, MOE_ERROR_INPUT, "it is empty; download the file again")) &&
+           moe_vocabulary_index(vocabulary, error);
 }
 
 // Passes white space and comments first.

@@ -6,7 +6,7 @@
 
 // Also indexes the vocabulary.
 bool moe_tokenizer_read_tiktoken(moe_tokenizer *tokenizer, const char *text, moe_text_span all,
-                                 moe_error *fault);
+                                 moe_error *error);
 
 // Reads the pattern from a module's source, which ends in a zero byte and is never run. False
 // unless it is assigned as raw strings, one after another or joined by "|".

@@ -94,7 +94,7 @@ static size_t number_classes(entry *entries, uint32_t *classes, size_t count) {
 }
 
 size_t moe_token_classes(const moe_tokenizer *tokenizer, uint32_t *classes, size_t count,
-                         moe_error *fault) {
+                         moe_error *error) {
     moe_buffer keys = {0}, normal = {0};
     entry *entries = malloc(count * sizeof *entries);
     for (uint32_t id = 0; entries && id < count; id++) {
@@ -106,7 +106,7 @@ size_t moe_token_classes(const moe_tokenizer *tokenizer, uint32_t *classes, size
     if (entries && !keys.failed && !normal.failed)
         found = number_classes(entries, classes, count);
     else
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
     free(entries);
     moe_buffer_free(&keys);
     moe_buffer_free(&normal);

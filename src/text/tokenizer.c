@@ -1,23 +1,23 @@
 #include "text/parts.h"
 
-moe_tokenizer *moe_tokenizer_create(moe_error *fault) {
+moe_tokenizer *moe_tokenizer_create(moe_error *error) {
     moe_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     tokenizer->bos = tokenizer->eos = tokenizer->bpe.unknown = MOE_NO_TOKEN;
     return tokenizer;
 }
 
-bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_error *fault) {
+bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, moe_error *error) {
     if (token.length == 0)
         return true;
-    if (!moe_added_check(token, fault))
+    if (!moe_added_check(token, error))
         return false;
     tokenizer->vocabulary.tokens[token.id].special |= token.special;
     if (!token.normalized)
-        return moe_added_put(&tokenizer->added_raw, token) || moe_fail_memory(fault);
+        return moe_added_put(&tokenizer->added_raw, token) || moe_fail_memory(error);
     moe_buffer normal = {0};
     if (tokenizer->normalizer.prepend == MOE_PREPEND_ALWAYS) // as `tokenizers` does
         moe_buffer_text(&normal, MOE_METASPACE);
@@ -26,58 +26,58 @@ bool moe_tokenizer_add_token(moe_tokenizer *tokenizer, moe_added_token token, mo
     token.length = normal.length;
     bool ok = !normal.failed && moe_added_put(&tokenizer->added_normalized, token);
     moe_buffer_free(&normal);
-    return ok || moe_fail_memory(fault);
+    return ok || moe_fail_memory(error);
 }
 
 bool moe_tokenizer_find_or_add(moe_tokenizer *tokenizer, moe_added_token token, int64_t new_id,
-                               moe_error *fault) {
+                               moe_error *error) {
     if (token.length == 0)
         return true;
     token.id = moe_vocabulary_find_spelled(&tokenizer->vocabulary, token.text, token.length);
     if (token.id == MOE_NO_TOKEN) {
         if (!moe_vocabulary_add(&tokenizer->vocabulary, new_id, token.text, token.length, true,
-                                fault))
+                                error))
             return false;
         token.id = (int32_t)new_id;
     }
-    return moe_tokenizer_add_token(tokenizer, token, fault);
+    return moe_tokenizer_add_token(tokenizer, token, error);
 }
 
-bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_error *fault) {
+bool moe_tokenizer_finish_pipeline(moe_tokenizer *tokenizer, moe_error *error) {
     const moe_normalizer *normalizer = &tokenizer->normalizer;
     const moe_splitter *splitter = &tokenizer->splitter;
     bool escapes = normalizer->escape_spaces || splitter->metaspace;
     if (!splitter->byte_level && !escapes)
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "the pre-tokenizer has no ByteLevel step, and no step turns spaces into "
                         "\"" MOE_METASPACE "\"; only those two kinds of BPE are supported");
     if (splitter->byte_level && (escapes || normalizer->prepend))
-        return moe_fail(fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                         "ByteLevel beside a step that writes \"" MOE_METASPACE
                         "\" is not supported");
     tokenizer->vocabulary.spelling = escapes ? MOE_CHARACTERS : MOE_BYTE_LEVEL;
-    return moe_splitter_finish(&tokenizer->splitter, fault);
+    return moe_splitter_finish(&tokenizer->splitter, error);
 }
 
 bool moe_tokenizer_use_sentencepiece(moe_tokenizer *tokenizer, moe_prepend_scheme prepend,
-                                     moe_error *fault) {
+                                     moe_error *error) {
     tokenizer->normalizer = (moe_normalizer){.escape_spaces = true, .prepend = prepend};
     tokenizer->bpe.byte_fallback = tokenizer->bpe.fuse_unknown = true;
-    return moe_tokenizer_finish_pipeline(tokenizer, fault);
+    return moe_tokenizer_finish_pipeline(tokenizer, error);
 }
 
 static bool fill_if_empty(moe_token_list *list, int32_t id) {
     return list->count || id == MOE_NO_TOKEN || moe_token_list_add(list, id);
 }
 
-bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_error *fault) {
+bool moe_tokenizer_frame(moe_tokenizer *tokenizer, bool add_bos, bool add_eos, moe_error *error) {
     return ((!add_bos || fill_if_empty(&tokenizer->prefix, tokenizer->bos)) &&
             (!add_eos || fill_if_empty(&tokenizer->suffix, tokenizer->eos))) ||
-           moe_fail_memory(fault);
+           moe_fail_memory(error);
 }
 
-moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_error *fault) {
-    if (!ok || !moe_bpe_finish(&tokenizer->bpe, &tokenizer->vocabulary, fault)) {
+moe_tokenizer *moe_tokenizer_finish(moe_tokenizer *tokenizer, bool ok, moe_error *error) {
+    if (!ok || !moe_bpe_finish(&tokenizer->bpe, &tokenizer->vocabulary, error)) {
         moe_tokenizer_close(tokenizer);
         return NULL;
     }

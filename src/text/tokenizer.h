@@ -37,14 +37,14 @@ typedef struct {
 
 // Reads tokenizer.json, or else vocab.json and merges.txt, SentencePiece's tokenizer.model or a
 // tiktoken file; and tokenizer_config.json if it is there.
-moe_tokenizer *moe_tokenizer_open(const char *folder, moe_error *fault);
+moe_tokenizer *moe_tokenizer_open(const char *folder, moe_error *error);
 void moe_tokenizer_close(moe_tokenizer *tokenizer);
 
 // Appends the ids of UTF-8 `text`, in which zero bytes are text too. `options` may be NULL. On
 // failure the list holds what it held before.
 bool moe_tokenizer_encode(const moe_tokenizer *tokenizer, const char *text, size_t length,
                           const moe_encode_options *options, moe_token_list *tokens,
-                          moe_error *fault);
+                          moe_error *error);
 
 // What a token decodes to, which may be part of a character; no zero byte follows. Special tokens
 // give their spelling. An id without a token (models have more logits than tokens) gives no bytes.

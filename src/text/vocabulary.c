@@ -34,35 +34,35 @@ static moe_token_kind unspell(moe_vocabulary *v, const char **text, size_t *leng
 }
 
 static bool add(moe_vocabulary *v, int64_t id, const char *bytes, size_t length,
-                moe_token_kind kind, moe_error *fault) {
+                moe_token_kind kind, moe_error *error) {
     if (id < 0 || id >= MOE_MAX_TOKENS)
-        return moe_fail(fault, MOE_ERROR_INPUT, "token id %" PRId64 " is not from 0 to %d", id,
+        return moe_fail(error, MOE_ERROR_INPUT, "token id %" PRId64 " is not from 0 to %d", id,
                         MOE_MAX_TOKENS - 1);
     if (length > MOE_MAX_TOKEN_BYTES || v->bytes.length + length > UINT32_MAX)
-        return moe_fail(fault, MOE_ERROR_INPUT, "token %" PRId64 " is over the limit of %d bytes",
+        return moe_fail(error, MOE_ERROR_INPUT, "token %" PRId64 " is over the limit of %d bytes",
                         id, MOE_MAX_TOKEN_BYTES);
     if (!make_room(v, (size_t)id))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     if (v->tokens[id].present)
-        return moe_fail(fault, MOE_ERROR_INPUT, "two tokens have the id %" PRId64, id);
+        return moe_fail(error, MOE_ERROR_INPUT, "two tokens have the id %" PRId64, id);
     v->tokens[id] = (moe_token){.offset = (uint32_t)v->bytes.length,
                                 .length = (uint16_t)length,
                                 .present = true,
                                 .kind = (uint8_t)kind};
     v->present++;
     moe_buffer_append(&v->bytes, bytes, length);
-    return !(v->bytes.failed || v->scratch.failed) || moe_fail_memory(fault);
+    return !(v->bytes.failed || v->scratch.failed) || moe_fail_memory(error);
 }
 
 bool moe_vocabulary_add(moe_vocabulary *v, int64_t id, const char *text, size_t length,
-                        bool literal, moe_error *fault) {
+                        bool literal, moe_error *error) {
     moe_token_kind kind = literal ? MOE_TOKEN_LITERAL : unspell(v, &text, &length);
-    return add(v, id, text, length, kind, fault);
+    return add(v, id, text, length, kind, error);
 }
 
 bool moe_vocabulary_add_bytes(moe_vocabulary *v, int64_t id, const char *bytes, size_t length,
-                              moe_error *fault) {
-    return add(v, id, bytes, length, MOE_TOKEN_ORDINARY, fault);
+                              moe_error *error) {
+    return add(v, id, bytes, length, MOE_TOKEN_ORDINARY, error);
 }
 
 static uint32_t *slot_of(const moe_vocabulary *v, const char *bytes, size_t length,
@@ -78,10 +78,10 @@ static uint32_t *slot_of(const moe_vocabulary *v, const char *bytes, size_t leng
     }
 }
 
-bool moe_vocabulary_index(moe_vocabulary *v, moe_error *fault) {
+bool moe_vocabulary_index(moe_vocabulary *v, moe_error *error) {
     free(v->index.slots);
     if (!moe_hash_slots_create(&v->index, v->present))
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     for (size_t id = 0; id < v->count; id++) {
         const moe_token *token = &v->tokens[id];
         if (token->present)

@@ -35,14 +35,14 @@ typedef struct {
 
 // Tokens are added as the vocabulary spells them, or as `literal` text.
 bool moe_vocabulary_add(moe_vocabulary *vocabulary, int64_t id, const char *text, size_t length,
-                        bool literal, moe_error *fault);
+                        bool literal, moe_error *error);
 
 // The same for an ordinary token whose bytes are known.
 bool moe_vocabulary_add_bytes(moe_vocabulary *vocabulary, int64_t id, const char *bytes,
-                              size_t length, moe_error *fault);
+                              size_t length, moe_error *error);
 
 // Makes the tokens added so far findable.
-bool moe_vocabulary_index(moe_vocabulary *vocabulary, moe_error *fault);
+bool moe_vocabulary_index(moe_vocabulary *vocabulary, moe_error *error);
 
 // Both give MOE_NO_TOKEN for a token that is not there. The second is for loading only.
 int32_t moe_vocabulary_find(const moe_vocabulary *vocabulary, const char *bytes, size_t length,

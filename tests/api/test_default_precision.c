@@ -80,17 +80,17 @@ typedef struct {
 } fixture;
 
 static fixture read_fixture(const char *folder) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     char *facts_path = moe_path_join(folder, "expected.json");
     char *logits_path = moe_path_join(folder, "expected.npy");
-    json_object *facts = moe_json_load(facts_path, &fault), *ids = moe_json_get(facts, "ids");
+    json_object *facts = moe_json_load(facts_path, &failure), *ids = moe_json_get(facts, "ids");
     const char *file = json_object_get_string(moe_json_get(facts, "model"));
     fixture read = {moe_path_join(folder, file ? file : ""), .count = moe_json_length(ids)};
     assert_in_range(read.count, 1, MOST_IDS);
     for (size_t i = 0; i < read.count; i++)
         read.ids[i] = json_object_get_int(json_object_array_get_idx(ids, i));
-    moe_file_read(logits_path, MOST_BYTES, &read.npy, &fault);
-    assert_no_fault(&fault);
+    moe_file_read(logits_path, MOST_BYTES, &read.npy, &failure);
+    assert_no_error(&failure);
     json_object_put(facts);
     free(facts_path);
     free(logits_path);
@@ -130,9 +130,9 @@ static void score(fixture *self, const char *precision) {
                            .draft = "off",
                            .no_look_ahead = true};
     moe_model *model = moe_model_open(self->model, MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_model_load(model, &options, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_backend *backend = model->engine->machine.backend[MOE_TIER_HOST];
     moe_ops watched = *(spy.ops = backend->ops);
     watched.route = route;
@@ -147,7 +147,7 @@ static void score(fixture *self, const char *precision) {
     moe_session_free(session);
     backend->ops = spy.ops;
     moe_model_close(model);
-    assert_no_fault(&error);
+    assert_no_error(&error);
 }
 
 static bool every_row_is_close(const char *folder) {

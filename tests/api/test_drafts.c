@@ -47,9 +47,9 @@ static moe_model *load(const char *family, const char *draft) {
                            .device = device ? device : "cpu"};
     moe_error error;
     moe_model *model = moe_model_open(source_path(name), MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_model_load(model, &options, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -71,8 +71,8 @@ static moe_session *start(moe_model *model, size_t index) {
     return session;
 }
 
-static bool hash(void *context, const void *bytes, size_t length, moe_error *fault) {
-    (void)fault;
+static bool hash(void *context, const void *bytes, size_t length, moe_error *failure) {
+    (void)failure;
     uint64_t *sum = context;
     *sum = XXH3_64bits_withSeed(bytes, length, *sum);
     return true;
@@ -92,7 +92,7 @@ static outcome finish(moe_session *session) {
             break;
         }
     }
-    assert_no_fault(&error);
+    assert_no_error(&error);
     assert_int_equal(count, REPLY);
     moe_scheduler_borrow(session->model->scheduler);
     assert_true(moe_sequence_visit_state(session->sequence, hash, &result.state, &(moe_error){0}));

@@ -25,10 +25,10 @@ enum { SEEDS = 3 };
 static moe_model *load(const char *template) {
     moe_error error;
     moe_model *model = moe_model_open(chat_model_folder(template), MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_model_load(model, &(moe_options){sizeof(moe_options), .threads = 1, .device = "cpu"}, NULL,
                    &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -41,7 +41,7 @@ static json_object *reply(moe_model *model, const char *body, bool raw, uint64_t
                           size_t most) {
     moe_error error;
     moe_turn *turn = (raw ? moe_turn_new_raw : moe_turn_new)(model, body, strlen(body), &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_session *session = moe_session_new(model, &error);
     moe_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1, .repetition_penalty = 1,
                              .seed = seed};
@@ -54,7 +54,7 @@ static json_object *reply(moe_model *model, const char *body, bool raw, uint64_t
                            .on_token = feed,
                            .user = turn};
     const moe_completion *done = moe_generate(session, &request, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     json_object *message = strcmp(done->finish_reason, "stop") == 0
                                ? json_tokener_parse(moe_turn_end(turn, NULL))
                                : NULL;
@@ -64,10 +64,10 @@ static json_object *reply(moe_model *model, const char *body, bool raw, uint64_t
 }
 
 static void assert_fits_schema(const char *text) {
-    moe_error fault = {0};
+    moe_error failure = {0};
     assert_non_null(text);
-    json_object *value = moe_json_parse(text, strlen(text), text, &fault);
-    assert_no_fault(&fault);
+    json_object *value = moe_json_parse(text, strlen(text), text, &failure);
+    assert_no_error(&failure);
     int64_t n;
     assert_true(moe_json_integer(moe_json_get(value, "n"), &n));
     assert_in_range(n, 3, 5);

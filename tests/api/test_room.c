@@ -12,9 +12,9 @@ static moe_model *load(void) {
     moe_options options = {sizeof options, .context = CONTEXT, .device = "cpu"};
     moe_model *model =
         moe_model_open(source_path("tests/fixtures/qwen3_moe"), MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_model_load(model, &options, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -33,14 +33,14 @@ static void a_sequence_that_finds_no_room_evicts_no_expert(void **state) {
     moe_scheduler_borrow(model->scheduler);
     const moe_state_heap *heap = &model->engine->stage[MOE_TIER_HOST].heap;
     moe_sequence first = {.engine = model->engine}, second = first;
-    moe_error fault = {0};
-    assert_true(moe_sequence_reserve(&first, CONTEXT - MOE_PAGE_POSITIONS, &fault));
+    moe_error failure = {0};
+    assert_true(moe_sequence_reserve(&first, CONTEXT - MOE_PAGE_POSITIONS, &failure));
     size_t depth = heap->depth, keys = model->report.plan.experts;
     uint8_t before[256], after[256];
     assert_in_range(keys, 1, sizeof before);
     moe_expert_cache_snapshot(model->engine->expert_cache, before);
 
-    assert_false(moe_sequence_reserve(&second, CONTEXT, &fault));
+    assert_false(moe_sequence_reserve(&second, CONTEXT, &failure));
     moe_expert_cache_snapshot(model->engine->expert_cache, after);
     assert_memory_equal(before, after, keys);
     assert_int_equal(heap->depth, depth);
@@ -56,8 +56,8 @@ static void scoring_takes_the_room_of_idle_sessions(void **state) {
     moe_session *idle = moe_session_new(model, NULL), *scoring = moe_session_new(model, NULL);
     generate(idle);
     moe_scheduler_borrow(model->scheduler);
-    moe_error fault = {0};
-    assert_true(moe_sequence_reserve(idle->sequence, CONTEXT, &fault));
+    moe_error failure = {0};
+    assert_true(moe_sequence_reserve(idle->sequence, CONTEXT, &failure));
     moe_scheduler_return(model->scheduler);
 
     static const int32_t ids[8 * MOE_PAGE_POSITIONS];
@@ -65,7 +65,7 @@ static void scoring_takes_the_room_of_idle_sessions(void **state) {
     moe_score(scoring,
               &(moe_score_request){sizeof(moe_score_request), ids, .count = MOE_COUNT(ids)},
               &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     assert_int_equal(idle->sequence->length, 0);
     moe_session_free(idle);
     moe_session_free(scoring);

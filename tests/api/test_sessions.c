@@ -22,8 +22,8 @@ typedef struct {
 static tokens expected(const char *fixture, const char *key) {
     char path[256];
     snprintf(path, sizeof path, "%s/expected.json", fixture);
-    moe_error fault = {0};
-    json_object *all = moe_json_load(source_path(path), &fault), *list = moe_json_get(all, key);
+    moe_error failure = {0};
+    json_object *all = moe_json_load(source_path(path), &failure), *list = moe_json_get(all, key);
     tokens read = {.count = moe_json_length(list)};
     for (size_t i = 0; i < read.count; i++)
         read.ids[i] = json_object_get_int(json_object_array_get_idx(list, i));
@@ -37,9 +37,9 @@ static moe_model *load(const char *fixture, moe_options options) {
     options.size = sizeof options;
     options.device = "cpu";
     moe_model *model = moe_model_open(source_path(fixture), MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     moe_model_load(model, &options, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -81,7 +81,7 @@ static tokens collect(moe_session *session) {
             reply.logprobs[reply.count] = event->logprob;
             reply.ids[reply.count++] = event->token;
         }
-    assert_no_fault(&error);
+    assert_no_error(&error);
     assert_int_equal(reply.count, REPLY);
     return reply;
 }

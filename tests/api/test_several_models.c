@@ -88,10 +88,10 @@ static void models_at_work_together_share_the_threads_and_the_budget(void **stat
 
 static bool reserve(moe_session *session, size_t positions) {
     moe_scheduler_borrow(session->model->scheduler);
-    moe_error fault = {0};
-    moe_scheduler_make_room(session->model->scheduler, session->sequence, positions, &fault);
+    moe_error failure = {0};
+    moe_scheduler_make_room(session->model->scheduler, session->sequence, positions, &failure);
     moe_scheduler_return(session->model->scheduler);
-    return !moe_failed(&fault);
+    return !moe_failed(&failure);
 }
 
 static void an_idle_session_gives_its_state_to_another_model(void **state) {
@@ -120,7 +120,7 @@ static void a_model_that_cannot_fit_beside_another_names_a_budget_that_works(voi
     moe_model *first = load_wide(options), *second = open_wide();
     moe_error error;
     assert_null(moe_model_load(second, &options, NULL, &error));
-    assert_fault_says(&error, "beside the models that are loaded; unload one");
+    assert_error_says(&error, "beside the models that are loaded; unload one");
     moe_model_unload(first);
     assert_non_null(moe_model_load(second, &options, NULL, NULL));
     moe_model_unload(second);
@@ -141,7 +141,7 @@ static void an_unloaded_model_refuses_sessions_until_it_is_loaded_again(void **s
     moe_model_unload(model);
     moe_error error;
     assert_null(moe_session_new(model, &error));
-    assert_fault_says(&error, "not loaded");
+    assert_error_says(&error, "not loaded");
     assert_non_null(moe_model_load(model, &options, NULL, NULL));
     assert_same_bits(score(model, 8), expected);
     moe_model_close(model);

@@ -36,14 +36,14 @@ static const char THINKER[] = LIST_TOOLS EACH
 static moe_model *open_with(const char *template) {
     moe_error error;
     moe_model *model = moe_model_open(chat_model_folder(template), MOE_FOR_TEXT, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
 static moe_turn *begin(moe_model *model, const char *body) {
     moe_error error;
     moe_turn *turn = moe_turn_new(model, body, strlen(body), &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return turn;
 }
 

@@ -18,11 +18,11 @@ static void every_surrogate_pair_is_its_character(void **state) {
         moe_buffer_append(&expected, bytes, (size_t)utf8proc_encode_char(0x10000 + offset, bytes));
     }
     moe_buffer_text(&text, "\"}");
-    moe_error fault = {0};
+    moe_error error = {0};
     size_t used;
-    json_object *roots[] = {moe_json_parse(text.data, text.length, "it", &fault),
+    json_object *roots[] = {moe_json_parse(text.data, text.length, "it", &error),
                             moe_json_take(text.data, text.length, &used, &(moe_error){0}), NULL};
-    assert_true(moe_json_prepare(text.data, text.length, "it", &fault));
+    assert_true(moe_json_prepare(text.data, text.length, "it", &error));
     roots[2] = json_tokener_parse(text.data);
     assert_int_equal(used, text.length);
     for (size_t i = 0; i < 3; i++) {
@@ -47,10 +47,10 @@ static void a_value_is_taken_from_among_others(void **state) {
 
 static void a_mistake_is_located_and_has_a_remedy(void **state) {
     (void)state;
-    moe_error fault = {0};
-    assert_null(moe_json_load(scratch_text("config.json", "{\r\n\"a\": 1\r\n\"b\": 2}"), &fault));
-    assert_fault_says(&fault, "config.json is not valid JSON at byte 11, in line 3");
-    assert_fault_says(&fault, "correct it and save it as UTF-8, or download it again");
+    moe_error error = {0};
+    assert_null(moe_json_load(scratch_text("config.json", "{\r\n\"a\": 1\r\n\"b\": 2}"), &error));
+    assert_error_says(&error, "config.json is not valid JSON at byte 11, in line 3");
+    assert_error_says(&error, "correct it and save it as UTF-8, or download it again");
 }
 
 static bool takes(const char *item, size_t count) {

@@ -22,9 +22,9 @@ static void count_run(void *context, size_t index, size_t thread) {
 
 static void every_task_runs_once_also_after_a_sleep(void **state) {
     (void)state;
-    moe_error fault = {0};
-    moe_pool *pool = moe_pool_create(THREADS, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_pool *pool = moe_pool_create(THREADS, &error);
+    assert_no_error(&error);
     for (size_t round = 0; round < 5000; round++) {
         tally seen = {0};
         size_t count = round % MOST_TASKS;

@@ -101,11 +101,11 @@ static void hear(const moe_chat_reader *reader, size_t *heard, moe_buffer *out) 
 static void check_calls(const moe_chat_reader *reader, const moe_buffer *heard) {
     for (size_t i = 0; i < reader->call_count; i++) {
         const moe_call *call = &reader->calls[i].call;
-        moe_error fault = {0};
+        moe_error error = {0};
         json_object *value =
-            moe_json_parse(call->arguments.data, call->arguments.length, "", &fault);
-        if (call->whole != (value != NULL) && !strstr(fault.message, "utf"))
-            fail_msg("%s from %s: %s", call->arguments.data, reader->text.data, fault.message);
+            moe_json_parse(call->arguments.data, call->arguments.length, "", &error);
+        if (call->whole != (value != NULL) && !strstr(error.message, "utf"))
+            fail_msg("%s from %s: %s", call->arguments.data, reader->text.data, error.message);
         assert_true(call->whole || reader->reading.streams_calls);
         assert_non_null(strstr(heard->data, call->arguments.data));
         json_object_put(value);

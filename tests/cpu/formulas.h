@@ -14,8 +14,8 @@ static moe_pool *pool;
 
 static inline int open_with(void **state, moe_precision precision) {
     static op_rig rig;
-    moe_error fault = {0};
-    rig_open(&rig, moe_cpu_create(pool, precision, "scalar", &fault), RIG_ROWS);
+    moe_error error = {0};
+    rig_open(&rig, moe_cpu_create(pool, precision, "scalar", &error), RIG_ROWS);
     *state = &rig;
     return 0;
 }
@@ -32,7 +32,7 @@ static inline int close_rig(void **state) {
     op_rig *rig = *state;
     rig_close(rig);
     rig->ops->destroy(rig->backend);
-    return moe_failed(&rig->fault);
+    return moe_failed(&rig->error);
 }
 
 #define assert_near(got, expected, tolerance)                                \
@@ -65,8 +65,8 @@ static inline double squares(const float *x, size_t width) {
 #define WITH(open, test) cmocka_unit_test_setup_teardown(test, open, close_rig)
 
 static inline int run_formulas(const struct CMUnitTest *tests, size_t count) {
-    moe_error fault = {0};
-    pool = moe_pool_create(2, &fault);
+    moe_error error = {0};
+    pool = moe_pool_create(2, &error);
     int failed = pool ? _cmocka_run_group_tests("formulas", tests, count, NULL, NULL) : 1;
     moe_pool_destroy(pool);
     return failed;

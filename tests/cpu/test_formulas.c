@@ -180,15 +180,15 @@ static void rope(void **state) {
     }
 }
 
-static void work_beyond_the_limits_is_a_fault(void **state) {
+static void work_beyond_the_limits_is_an_error(void **state) {
     op_rig *rig = *state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_routing routing = {MOE_SCORE_SOFTMAX, 1, 1, 1, 1, false, 1, .bias = NULL};
     rig_plain_rows(rig, 1);
     rig->ops->route(rig->backend, &(moe_selected_expert){0}, rig_input(rig, 1, 8, 1), &routing);
-    assert_false(rig->ops->join(rig->backend, &fault));
-    assert_fault_says(&fault, "route needs");
-    assert_true(rig->ops->join(rig->backend, &fault));
+    assert_false(rig->ops->join(rig->backend, &error));
+    assert_error_says(&error, "route needs");
+    assert_true(rig->ops->join(rig->backend, &error));
 }
 
 static size_t count_ahead(const double *ranks, size_t count, size_t index) {
@@ -348,9 +348,9 @@ static void blocks_are_aligned_and_readable(void **state) {
 
 static void an_unknown_instruction_set_is_refused(void **state) {
     (void)state;
-    moe_error fault = {0};
-    assert_null(moe_cpu_create(pool, MOE_PRECISION_F32, "sse9", &fault));
-    assert_fault_says(&fault, "'sse9'");
+    moe_error error = {0};
+    assert_null(moe_cpu_create(pool, MOE_PRECISION_F32, "sse9", &error));
+    assert_error_says(&error, "'sse9'");
 }
 
 int main(void) {
@@ -364,7 +364,7 @@ int main(void) {
         WITH(open_f32, route_and_combine),
         WITH(open_f32, given_experts_with_their_own_scales),
         WITH(open_f32, experts_of_every_form),
-        WITH(open_f32, work_beyond_the_limits_is_a_fault),
+        WITH(open_f32, work_beyond_the_limits_is_an_error),
         WITH(open_f32, blocks_are_aligned_and_readable),
         cmocka_unit_test(an_unknown_instruction_set_is_refused),
     };

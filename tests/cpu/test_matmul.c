@@ -41,9 +41,9 @@ static uint64_t seed = 1;
 
 static bool start(engine *e, const char *isa, moe_precision precision, size_t threads,
                   const moe_limits *limits) {
-    moe_error fault = {0};
-    e->pool = moe_pool_create(threads, &fault);
-    e->backend = moe_cpu_create(e->pool, precision, isa, &fault);
+    moe_error error = {0};
+    e->pool = moe_pool_create(threads, &error);
+    e->backend = moe_cpu_create(e->pool, precision, isa, &error);
     if (!e->backend) {
         moe_pool_destroy(e->pool);
         return false;
@@ -83,9 +83,9 @@ static int stop_engines(void **state) {
 }
 
 static void join(const engine *e) {
-    moe_error fault = {0};
-    e->backend->ops->join(e->backend, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    e->backend->ops->join(e->backend, &error);
+    assert_no_error(&error);
 }
 
 // Heads are PAD floats apart, which also leaves them at every alignment.
@@ -457,9 +457,9 @@ static void an_input_beyond_the_limits_is_a_failure(void **state) {
     moe_view in = random_view(1, 1, weights.cols);
     float out;
     backend->ops->matmul(backend, in, &(moe_product){moe_view_of(&out, 1, 1), &weights}, 1);
-    moe_error fault = {0};
-    assert_false(backend->ops->join(backend, &fault));
-    assert_fault_says(&fault, "beyond the limits");
+    moe_error error = {0};
+    assert_false(backend->ops->join(backend, &error));
+    assert_error_says(&error, "beyond the limits");
     free(in.data);
     free_matrix(&weights);
 }

@@ -15,8 +15,8 @@ static moe_pool *pool;
 
 static int open_rig(void **state) {
     static op_rig rig;
-    moe_error fault = {0};
-    rig_open(&rig, moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault), RIG_ROWS);
+    moe_error error = {0};
+    rig_open(&rig, moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &error), RIG_ROWS);
     *state = &rig;
     return 0;
 }
@@ -25,7 +25,7 @@ static int close_rig(void **state) {
     op_rig *rig = *state;
     rig_close(rig);
     rig->ops->destroy(rig->backend);
-    return moe_failed(&rig->fault);
+    return moe_failed(&rig->error);
 }
 
 static uint8_t nearest(double magnitude, float (*value_of)(uint8_t), uint8_t largest) {
@@ -180,8 +180,8 @@ static void attention_is_one_softmax_over_window_list_and_sink(void **state) {
 }
 
 int main(void) {
-    moe_error fault = {0};
-    if (!(pool = moe_pool_create(2, &fault)))
+    moe_error error = {0};
+    if (!(pool = moe_pool_create(2, &error)))
         return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(codes_are_the_nearest_with_ties_to_even),

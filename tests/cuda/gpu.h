@@ -6,9 +6,9 @@
 
 // NULL without a usable GPU, after saying why.
 static moe_backend *open_gpu(moe_precision precision) {
-    moe_error fault = {0};
-    moe_backend *gpu = moe_cuda_create(precision, &fault);
+    moe_error error = {0};
+    moe_backend *gpu = moe_cuda_create(precision, &error);
     if (!gpu)
-        printf("skipped: %s\n", fault.message);
+        printf("skipped: %s\n", error.message);
     return gpu;
 }

@@ -22,9 +22,9 @@ static const workload LOADS[] = {
 
 static bool finish(op_rig *rig, const char *name) {
     rig_close(rig);
-    if (moe_failed(&rig->fault))
-        printf("%s: %s\n", name, rig->fault.message);
-    return !moe_failed(&rig->fault);
+    if (moe_failed(&rig->error))
+        printf("%s: %s\n", name, rig->error.message);
+    return !moe_failed(&rig->error);
 }
 
 static bool run_cases(moe_backend *gpu, size_t step_rows, size_t form_step) {

@@ -14,18 +14,18 @@ static moe_backend *gpu;
 static char *pinned, *pageable, *device;
 
 static void join(void) {
-    moe_error fault = {0};
-    gpu->ops->join(gpu, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    gpu->ops->join(gpu, &error);
+    assert_no_error(&error);
 }
 
 static int open_memory(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     pinned = moe_map_pages(BYTES);
     pageable = moe_map_pages(BYTES);
     device = gpu->ops->allocate(gpu, BYTES);
-    if (!pinned || !pageable || !device || !gpu->io->pin(gpu, pinned, BYTES, &fault))
+    if (!pinned || !pageable || !device || !gpu->io->pin(gpu, pinned, BYTES, &error))
         return 1;
     uint64_t seed = 1;
     for (size_t i = 0; i < BYTES; i++)
@@ -133,11 +133,11 @@ static void memory_counts_the_context_and_every_block(void **state) {
 
 static void a_failure_surfaces_at_join_once(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_span span = {.rows = 1};
     gpu->ops->begin(gpu, &span, 1); // with no workspace
-    assert_false(gpu->ops->join(gpu, &fault));
-    assert_fault_says(&fault, "page tables");
+    assert_false(gpu->ops->join(gpu, &error));
+    assert_error_says(&error, "page tables");
     clear_device(1024);
     gpu->ops->write(gpu, device + 1, "again", 5);
     expect_only(1, "again", 5);

@@ -25,7 +25,7 @@ static moe_backend *gpu;
 
 static void after_op(trial *t) {
     if (t->apart)
-        gpu->ops->join(gpu, &t->w.rig.fault);
+        gpu->ops->join(gpu, &t->w.rig.error);
 }
 
 #define OP(t, op, ...) (gpu->ops->op(gpu, __VA_ARGS__), after_op(t))
@@ -151,7 +151,7 @@ static void compare(void (*ops)(trial *), size_t rounds) {
             unequal += got[j] != expected[j]; // NaN too
         rig_close(&together.w.rig);
         rig_close(&apart.w.rig);
-        assert_no_fault(&together.w.rig.fault);
+        assert_no_error(&together.w.rig.error);
         if (unequal)
             fail_msg("%zu numbers differ in %zu rows of %zu", unequal, apart.rows, apart.width);
     }

@@ -41,7 +41,7 @@ static float *outputs(const workload *load, moe_backend *backend, size_t step_ro
     assert_non_null(values);
     backend->ops->read(backend, values, w.out.data, *count * sizeof(float));
     rig_close(&w.rig);
-    assert_no_fault(&w.rig.fault);
+    assert_no_error(&w.rig.error);
     return values;
 }
 
@@ -73,11 +73,11 @@ static void compressed_attention_agrees(void **state) {
         rig_open(rigs[i], i ? gpu : cpu, rigs[i] == &split ? 5 : RIG_ROWS);
         run_long_compressed_attention(rigs[i]);
     }
-    rig_compare(&whole, &expected, 1e-4F, &whole.fault);
-    rig_compare(&split, &whole, 0, &split.fault);
+    rig_compare(&whole, &expected, 1e-4F, &whole.error);
+    rig_compare(&split, &whole, 0, &split.error);
     for (size_t i = 0; i < MOE_COUNT(rigs); i++) {
         rig_close(rigs[i]);
-        assert_no_fault(&rigs[i]->fault);
+        assert_no_error(&rigs[i]->error);
     }
 }
 
@@ -154,27 +154,27 @@ static void resident_experts_have_the_bits_of_jobs(void **state) {
         rig_open(&rig, gpu, RIG_ROWS);
         check_resident_experts(&rig, variant);
         rig_close(&rig);
-        assert_no_fault(&rig.fault);
+        assert_no_error(&rig.error);
     }
 }
 
 static void a_shape_beyond_a_kernel_is_declined_without_running(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error failure = {0};
     gpu->shape_checks->delta_rule(gpu, (moe_view){0}, &(moe_delta){.k.width = 256});
-    assert_true(gpu->ops->join(gpu, &fault));
+    assert_true(gpu->ops->join(gpu, &failure));
     gpu->shape_checks->delta_rule(gpu, (moe_view){0}, &(moe_delta){.k.width = 257});
-    assert_false(gpu->ops->join(gpu, &fault));
-    assert_fault_says(&fault, "257 numbers in a key");
-    assert_true(gpu->ops->join(gpu, &fault));
+    assert_false(gpu->ops->join(gpu, &failure));
+    assert_error_says(&failure, "257 numbers in a key");
+    assert_true(gpu->ops->join(gpu, &failure));
 }
 
 int main(void) {
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
-    moe_error fault = {0};
-    moe_pool *pool = moe_pool_create(moe_usable_cores(), &fault);
-    if (!pool || !(cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault)))
+    moe_error failure = {0};
+    moe_pool *pool = moe_pool_create(moe_usable_cores(), &failure);
+    if (!pool || !(cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &failure)))
         return 1;
     struct CMUnitTest tests[MOE_COUNT(CASES) + 3] = {
         [MOE_COUNT(CASES)] = cmocka_unit_test(compressed_attention_agrees),

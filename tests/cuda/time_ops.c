@@ -46,7 +46,7 @@ static bool time_op(moe_backend *gpu, const workload *load) {
         double start = moe_now();
         for (size_t turn = 0; turn < turns; turn++)
             load->issue(&w, turn);
-        gpu->ops->join(gpu, &w.rig.fault);
+        gpu->ops->join(gpu, &w.rig.error);
         double seconds = (moe_now() - start) / (double)turns;
         best = seconds < best ? seconds : best;
     }
@@ -54,17 +54,17 @@ static bool time_op(moe_backend *gpu, const workload *load) {
     printf("%-10s %-6s %4zu rows at %5zu, %4zu -> %6zu: %8.1f us %5.0f GB/s %6.1f Top/s %s\n",
            load->name, moe_quant_name(load->encoding), load->rows, load->position, load->inputs,
            load->outputs, best * 1e6, w.bytes / best / 1e9, w.operations / best / 1e12,
-           w.rig.fault.message);
-    return !moe_failed(&w.rig.fault);
+           w.rig.error.message);
+    return !moe_failed(&w.rig.error);
 }
 
 // Experts of three matrices, each with codes, scales and offsets, from odd addresses.
 static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
     enum { PLANES = 9, CODES = 512 << 10, SCALES = 32 << 10, SLOT = 2 << 20 };
     const size_t bytes = (size_t)EXPERTS * SLOT;
-    moe_error fault = {0};
+    moe_error error = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, bytes);
-    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
+    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &error))
         return false;
     static moe_transfer transfers[EXPERTS][PLANES];
     size_t moved = 0;
@@ -81,42 +81,42 @@ static bool time_uploads(moe_backend *gpu, size_t experts_per_call) {
         for (size_t expert = 0; expert < EXPERTS; expert += experts_per_call)
             gpu->io->upload(gpu, transfers[expert], experts_per_call * PLANES, 0);
         issued = moe_now();
-        gpu->ops->join(gpu, &fault);
+        gpu->ops->join(gpu, &error);
     }
     printf("upload     %zu experts a call: %.1f GB/s, %.1f us of the host's time an expert %s\n",
            experts_per_call, (double)moved / (moe_now() - start) / 1e9,
-           (issued - start) / EXPERTS * 1e6, fault.message);
+           (issued - start) / EXPERTS * 1e6, error.message);
     gpu->io->unpin(gpu, host);
     gpu->ops->release(gpu, device, bytes);
     moe_unmap_pages(host, bytes);
-    return !moe_failed(&fault);
+    return !moe_failed(&error);
 }
 
 // What the device's memory and the bus can do at best.
 static bool time_ceilings(moe_backend *gpu) {
     const size_t bytes = 512 * MOE_MIB;
-    moe_error fault = {0};
+    moe_error error = {0};
     char *host = moe_map_pages(bytes), *device = gpu->ops->allocate(gpu, 2 * bytes);
-    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &fault))
+    if (!host || !device || !gpu->io->pin(gpu, memset(host, 1, bytes), bytes, &error))
         return false;
     double upload = 1e9, copy = 1e9;
     for (size_t round = 0; round < 3; round++) {
         double start = moe_now();
         gpu->io->upload(gpu, &(moe_transfer){device, host, bytes}, 1, 0);
-        gpu->ops->join(gpu, &fault);
+        gpu->ops->join(gpu, &error);
         upload = fmin(upload, moe_now() - start);
         start = moe_now();
         gpu->ops->copy(gpu, moe_view_of((float *)(device + bytes), 1, bytes / sizeof(float)),
                        moe_view_of((float *)device, 1, bytes / sizeof(float)));
-        gpu->ops->join(gpu, &fault);
+        gpu->ops->join(gpu, &error);
         copy = fmin(copy, moe_now() - start);
     }
     printf("ceilings   device copy %.0f GB/s, read and written; host to device %.1f GB/s %s\n",
-           2 * (double)bytes / copy / 1e9, (double)bytes / upload / 1e9, fault.message);
+           2 * (double)bytes / copy / 1e9, (double)bytes / upload / 1e9, error.message);
     gpu->io->unpin(gpu, host);
     gpu->ops->release(gpu, device, 2 * bytes);
     moe_unmap_pages(host, bytes);
-    return !moe_failed(&fault);
+    return !moe_failed(&error);
 }
 
 int main(int argc, char **argv) {

@@ -21,10 +21,10 @@ static cache *open_cache(size_t layers, size_t experts, size_t top_k, size_t slo
     cache *self = calloc(1, sizeof *self);
     for (size_t i = 0; i < layers; i++)
         self->layer_bytes[i] = 1;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_slot_plan plan = {self->layer_bytes, layers, experts, top_k, slots, SIZE_MAX, 0, 0};
-    assert_true(moe_usage_init(&self->usage, layers, experts, &fault));
-    assert_true(moe_slots_init(&self->slots, &plan, self->memory, &self->usage, &fault));
+    assert_true(moe_usage_init(&self->usage, layers, experts, &error));
+    assert_true(moe_slots_init(&self->slots, &plan, self->memory, &self->usage, &error));
     return self;
 }
 

@@ -207,9 +207,9 @@ static size_t run_layer(moe_expert_cache *expert_cache, size_t layer, bool on_de
         moe_expert_cache_prefetch(expert_cache, layer + 1, prefetches, random_bits(seed) % EXPERTS);
 
     moe_lease leases[MOE_MAX_LEASES];
-    moe_error fault = {0};
+    moe_error error = {0};
     size_t taken = 0;
-    for (size_t ready; (ready = moe_expert_cache_take(expert_cache, leases, &fault));
+    for (size_t ready; (ready = moe_expert_cache_take(expert_cache, leases, &error));
          taken += ready)
         for (size_t i = 0; i < ready; i++) {
             assert_true(counts[leases[i].expert]);
@@ -219,7 +219,7 @@ static size_t run_layer(moe_expert_cache *expert_cache, size_t layer, bool on_de
             counts[leases[i].expert] = 0;
             use(layer, &leases[i], on_device);
         }
-    assert_no_fault(&fault);
+    assert_no_error(&error);
     assert_int_equal(taken, wanted);
     return wanted;
 }
@@ -235,9 +235,9 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     static const moe_ops ops = {
         .allocate = allocate, .release = release, .write = copy, .read = copy};
     moe_backend backend = {.ops = &ops, .io = &io};
-    moe_error fault = {0};
+    moe_error error = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
-    moe_expert_cache_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &fault),
+    moe_expert_cache_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &error),
                                     expert_locations, .device = device_slots ? &backend : NULL,
                                     .cpu_experts = cpu_experts};
     device.left_to_cpu = 0;
@@ -252,8 +252,8 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
         bytes[tier] = moe_slots_count(&setup.plan[tier]).bytes;
         setup.memory[tier] = moe_map_pages(bytes[tier]);
     }
-    moe_expert_cache *expert_cache = moe_expert_cache_create(&setup, &fault);
-    assert_no_fault(&fault);
+    moe_expert_cache *expert_cache = moe_expert_cache_create(&setup, &error);
+    assert_no_error(&error);
     uint64_t seed = host_slots * 1000 + device_slots;
     for (size_t step = 0; step < 24; step++) {
         device.eager = step % 2;

@@ -45,9 +45,9 @@ static void begin_two_shards(void) {
 }
 
 static moe_checkpoint *open_folder(void) {
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open_path(scratch_path(folder), &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(scratch_path(folder), &error);
+    assert_no_error(&error);
     return checkpoint;
 }
 
@@ -61,9 +61,9 @@ static void assert_holds(size_t count, const char *name, const char *file) {
 }
 
 static void assert_refused(const char *part) {
-    moe_error fault = {0};
-    assert_null(moe_checkpoint_open_path(scratch_path(folder), &fault));
-    assert_fault_says(&fault, part);
+    moe_error error = {0};
+    assert_null(moe_checkpoint_open_path(scratch_path(folder), &error));
+    assert_error_says(&error, part);
 }
 
 static void a_lying_or_broken_index_is_ignored(void **state) {
@@ -230,9 +230,9 @@ static void a_module_that_cannot_run_is_refused_by_name(void **state) {
         begin_folder(cases[i][0]);
         add_shard("model.safetensors", cases[i][1], 256);
         moe_checkpoint *checkpoint = open_folder();
-        moe_error fault = {0};
-        assert_false(moe_stored_locate(checkpoint, "m", 1, 2, 64, &(moe_stored){0}, &fault));
-        assert_fault_says(&fault, cases[i][2]);
+        moe_error error = {0};
+        assert_false(moe_stored_locate(checkpoint, "m", 1, 2, 64, &(moe_stored){0}, &error));
+        assert_error_says(&error, cases[i][2]);
         moe_checkpoint_close(checkpoint);
     }
 }

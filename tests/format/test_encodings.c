@@ -8,9 +8,9 @@
 #include "support/testing.h"
 
 static const void *load(const moe_checkpoint *checkpoint, moe_extent extent, moe_buffer *bytes) {
-    moe_error fault = {0};
+    moe_error error = {0};
     assert_true(moe_source_read(checkpoint->source, checkpoint->files[extent.file].source_file,
-                                extent.offset, extent.bytes, bytes, &fault));
+                                extent.offset, extent.bytes, bytes, &error));
     return bytes->data;
 }
 
@@ -38,10 +38,10 @@ static void check_module(const moe_checkpoint *checkpoint, const moe_tensor *exp
     snprintf(module, sizeof module, "%.*s", (int)strcspn(expected->name, "."), expected->name);
     size_t stack = expected->rank == 3 ? expected->shape[0] : 1;
     size_t rows = expected->shape[expected->rank - 2], cols = expected->shape[expected->rank - 1];
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_stored stored;
-    moe_stored_locate(checkpoint, module, stack, rows, cols, &stored, &fault);
-    assert_no_fault(&fault);
+    moe_stored_locate(checkpoint, module, stack, rows, cols, &stored, &error);
+    assert_no_error(&error);
     moe_buffer bytes = {0};
     const float *values =
         load(checkpoint, (moe_extent){expected->file, expected->offset, expected->bytes}, &bytes);
@@ -53,9 +53,9 @@ static void check_module(const moe_checkpoint *checkpoint, const moe_tensor *exp
 }
 
 static size_t check_all(const char *path) {
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open_path(source_path(path), &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(source_path(path), &error);
+    assert_no_error(&error);
     size_t checked = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (moe_name_ends(checkpoint->tensors[i].name, ".expected")) {

@@ -18,11 +18,11 @@ typedef struct {
 } memory_source;
 
 static bool stream_memory(moe_source *source, const moe_source_file *file, uint64_t offset,
-                          uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
+                          uint64_t length, moe_sink *sink, void *context, moe_error *error) {
     memory_source *memory = (memory_source *)source;
     assert_true(offset <= file->size && length <= file->size - offset);
     memory->requests++;
-    return sink(context, memory->bytes.data + offset, length, fault);
+    return sink(context, memory->bytes.data + offset, length, error);
 }
 
 static void keep_open(moe_source *source) {
@@ -37,9 +37,9 @@ static void load(memory_source *memory, const char *path) {
 }
 
 static moe_checkpoint *open_path(const char *path) {
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &error);
+    assert_no_error(&error);
     return checkpoint;
 }
 
@@ -62,10 +62,10 @@ static void a_lone_part_says_what_is_missing(void **state) {
     memory_source part;
     load(&part, source_path(SPLIT "model-00001-of-00003.gguf"));
     for (size_t i = 0; i < MOE_COUNT(cases); i++) {
-        moe_error fault = {0};
+        moe_error error = {0};
         part.file.name = cases[i][0];
-        assert_null(moe_checkpoint_open(&part.source, part.file.name, &fault));
-        assert_fault_says(&fault, cases[i][1]);
+        assert_null(moe_checkpoint_open(&part.source, part.file.name, &error));
+        assert_error_says(&error, cases[i][1]);
     }
     moe_buffer_free(&part.bytes);
 }
@@ -81,9 +81,9 @@ static void a_type_that_a_fork_sizes_otherwise_is_not_called_damaged(void **stat
     memory_source memory;
     load(&memory, source_path("tests/format/encodings/blocks.gguf"));
     retype(&memory, "IQ1_S.weight", 42);
-    moe_error fault = {0};
-    assert_null(moe_checkpoint_open(&memory.source, "model.gguf", &fault));
-    assert_fault_says(&fault, "type Q2_0, as forks of llama.cpp write it");
+    moe_error error = {0};
+    assert_null(moe_checkpoint_open(&memory.source, "model.gguf", &error));
+    assert_error_says(&error, "type Q2_0, as forks of llama.cpp write it");
     moe_buffer_free(&memory.bytes);
 }
 
@@ -92,11 +92,11 @@ static void a_type_without_kernels_is_refused_by_name(void **state) {
     memory_source memory;
     load(&memory, source_path("tests/format/encodings/blocks.gguf"));
     retype(&memory, "F16.weight", 24);
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &fault);
-    assert_no_fault(&fault);
-    assert_false(moe_stored_locate(checkpoint, "F16", 1, 2, 64, &(moe_stored){0}, &fault));
-    assert_fault_says(&fault, "has type I8");
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &error);
+    assert_no_error(&error);
+    assert_false(moe_stored_locate(checkpoint, "F16", 1, 2, 64, &(moe_stored){0}, &error));
+    assert_error_says(&error, "has type I8");
     moe_checkpoint_close(checkpoint);
     moe_buffer_free(&memory.bytes);
 }
@@ -111,7 +111,7 @@ static void add_string(moe_buffer *file, const char *text) {
 }
 
 // Two vectors of 64 bytes, a and b, after a header of 167.
-static moe_checkpoint *open_vectors(uint32_t alignment, uint64_t offset_of_b, moe_error *fault) {
+static moe_checkpoint *open_vectors(uint32_t alignment, uint64_t offset_of_b, moe_error *error) {
     moe_buffer file = {0};
     moe_buffer_text(&file, "GGUF");
     add_number(&file, 3, 4);
@@ -133,7 +133,7 @@ static moe_checkpoint *open_vectors(uint32_t alignment, uint64_t offset_of_b, mo
     moe_buffer_printf(&file, "%512s", "");
     const char *path = scratch_file("vectors.gguf", file.data, file.length);
     moe_buffer_free(&file);
-    return moe_checkpoint_open_path(path, fault);
+    return moe_checkpoint_open_path(path, error);
 }
 
 static void tensors_are_aligned_and_apart(void **state) {
@@ -147,9 +147,9 @@ static void tensors_are_aligned_and_apart(void **state) {
                  {32, 68, "not aligned"},
                  {32, 32, "a and b overlap"}};
     for (size_t i = 0; i < MOE_COUNT(cases); i++) {
-        moe_error fault = {0};
-        assert_null(open_vectors(cases[i].alignment, cases[i].offset, &fault));
-        assert_fault_says(&fault, cases[i].message);
+        moe_error error = {0};
+        assert_null(open_vectors(cases[i].alignment, cases[i].offset, &error));
+        assert_error_says(&error, cases[i].message);
     }
     moe_checkpoint *checkpoint = open_vectors(128, 128, &(moe_error){0});
     assert_non_null(checkpoint);
@@ -161,12 +161,12 @@ static void a_real_vocabulary_takes_few_requests(void **state) {
     (void)state;
     memory_source memory;
     load(&memory, shared_path("reference/models/DeepSeek-V2-Lite/ggml-vocab-deepseek-llm.gguf"));
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &error);
+    assert_no_error(&error);
     assert_in_range(memory.requests, 1, 3);
     moe_gguf_vocabulary vocabulary;
-    assert_true(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &fault));
+    assert_true(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &error));
     assert_string_equal(vocabulary.pre, "deepseek-llm");
     assert_int_equal(vocabulary.token_count, 102400);
     assert_int_equal(vocabulary.eos, 100001);
@@ -187,11 +187,11 @@ static void damage_to_the_header_is_survived(void **state) {
         char original = memory.bytes.data[at];
         memory.bytes.data[at] = (char)random_bits(&seed);
         memory.file.size = cut ? at : memory.bytes.length;
-        moe_error fault = {0};
-        moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &fault);
-        assert_true(checkpoint ? !cut && !moe_failed(&fault) : moe_failed(&fault));
+        moe_error error = {0};
+        moe_checkpoint *checkpoint = moe_checkpoint_open(&memory.source, "model.gguf", &error);
+        assert_true(checkpoint ? !cut && !moe_failed(&error) : moe_failed(&error));
         moe_gguf_vocabulary vocabulary;
-        if (checkpoint && moe_gguf_vocabulary_read(checkpoint, &vocabulary, &fault))
+        if (checkpoint && moe_gguf_vocabulary_read(checkpoint, &vocabulary, &error))
             moe_gguf_vocabulary_free(&vocabulary);
         moe_checkpoint_close(checkpoint);
         memory.bytes.data[at] = original;

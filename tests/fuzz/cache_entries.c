@@ -64,19 +64,19 @@ static bool run(moe_slice input) {
 }
 
 static void add_entries(moe_entry_kind kind, size_t count, text_list *seeds) {
-    moe_error fault = {0};
+    moe_error error = {0};
     const char *path = write_parts((moe_slice){"", 0});
     moe_cache_tiers tiers = open_tiers(path);
     put(&tiers, label_of(kind, count));
     put(&tiers, label_of(MOE_ENTRY_PAGE, 2));
     moe_tiers_free(&tiers);
-    moe_source *folder = moe_source_open_folder(path, &fault);
+    moe_source *folder = moe_source_open_folder(path, &error);
     REQUIRE(folder);
     moe_buffer input = {0};
     for (const moe_source_file *file = folder->files; file < folder->files + folder->file_count;
          file++) {
         begin_part(&input, file->name, 0);
-        REQUIRE(moe_source_read(folder, file, 0, file->size, &input, &fault));
+        REQUIRE(moe_source_read(folder, file, 0, file->size, &input, &error));
     }
     list_add(seeds, moe_slice_of(&input));
     moe_buffer_free(&input);

@@ -32,13 +32,13 @@ static const char *magic_of(const char *name) {
 }
 
 static bool stream(moe_source *source, const moe_source_file *file, uint64_t offset,
-                   uint64_t length, moe_sink *sink, void *context, moe_error *fault) {
+                   uint64_t length, moe_sink *sink, void *context, moe_error *error) {
     static const char zeros[LARGEST_FILE];
     const moe_buffer *start = &((made_up_folder *)source)->starts[file - source->files];
     REQUIRE(offset <= file->size && length <= file->size - offset);
     size_t given = offset < start->length ? moe_min(length, start->length - offset) : 0;
-    return (!given || sink(context, start->data + offset, given, fault)) &&
-           sink(context, zeros, length - given, fault);
+    return (!given || sink(context, start->data + offset, given, error)) &&
+           sink(context, zeros, length - given, error);
 }
 
 static void close_folder(moe_source *source) {
@@ -107,13 +107,13 @@ static void reseal(made_up_folder *folder) {
 }
 
 static void read_vocabulary(const moe_checkpoint *checkpoint) {
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_gguf_vocabulary vocabulary;
-    if (!check_outcome(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &fault), &fault))
+    if (!check_outcome(moe_gguf_vocabulary_read(checkpoint, &vocabulary, &error), &error))
         return;
-    moe_tokenizer *tokenizer = moe_tokenizer_from_gguf(&vocabulary, "model", &fault);
+    moe_tokenizer *tokenizer = moe_tokenizer_from_gguf(&vocabulary, "model", &error);
     moe_gguf_vocabulary_free(&vocabulary);
-    if (check_outcome(tokenizer, &fault))
+    if (check_outcome(tokenizer, &error))
         check_encoding(tokenizer, (moe_slice){"It's 12 é\n<|im_end|>", 21});
     moe_tokenizer_close(tokenizer);
 }
@@ -122,9 +122,9 @@ static bool run(moe_slice input) {
     made_up_folder folder = {0};
     make_up(&folder, input);
     reseal(&folder);
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &fault);
-    if (!check_outcome(checkpoint, &fault))
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &error);
+    if (!check_outcome(checkpoint, &error))
         return false;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const moe_tensor *tensor = &checkpoint->tensors[i];
@@ -134,9 +134,9 @@ static bool run(moe_slice input) {
     }
     if (checkpoint->gguf_tensors)
         read_vocabulary(checkpoint);
-    moe_bound_model *model = moe_model_bind(checkpoint, &fault);
+    moe_bound_model *model = moe_model_bind(checkpoint, &error);
     moe_default_sampling(model);
-    bool bound = check_outcome(model, &fault);
+    bool bound = check_outcome(model, &error);
     moe_model_unbind(model);
     moe_checkpoint_close(checkpoint);
     return bound;
@@ -159,8 +159,8 @@ static moe_slice header_of(const moe_checkpoint *checkpoint, const moe_source_fi
 
 static void add_model(const char *path, text_list *seeds) {
     enum { ROOM_TO_GROW = 4096 };
-    moe_error fault = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &fault);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &error);
     REQUIRE(checkpoint);
     moe_buffer input = {0};
     for (size_t i = 0; i < checkpoint->source->file_count; i++) {
@@ -173,7 +173,7 @@ static void add_model(const char *path, text_list *seeds) {
         if (moe_name_starts(file->name, "tokenizer") || moe_name_ends(file->name, ".jinja"))
             continue; // a manifest lists them, but other harnesses read them
         moe_buffer bytes = {0};
-        REQUIRE(moe_source_read(checkpoint->source, file, 0, file->size, &bytes, &fault));
+        REQUIRE(moe_source_read(checkpoint->source, file, 0, file->size, &bytes, &error));
         moe_slice header = header_of(checkpoint, file, &bytes);
         moe_buffer_append(&input, header.data, header.length);
         moe_buffer_free(&bytes);

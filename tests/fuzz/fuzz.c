@@ -41,10 +41,10 @@ bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length) {
     return accepted;
 }
 
-bool check_outcome(bool ok, const moe_error *fault) {
-    if (fault->status == MOE_ERROR_MEMORY || (ok && moe_failed(fault)))
-        broken(__FILE__, __LINE__, fault->message);
-    REQUIRE(ok || (moe_failed(fault) && fault->message[0]));
+bool check_outcome(bool ok, const moe_error *error) {
+    if (error->status == MOE_ERROR_MEMORY || (ok && moe_failed(error)))
+        broken(__FILE__, __LINE__, error->message);
+    REQUIRE(ok || (moe_failed(error) && error->message[0]));
     return ok;
 }
 

@@ -38,7 +38,7 @@ _Noreturn void broken(const char *file, int line, const char *property);
 #define REQUIRE(property) ((property) ? (void)0 : broken(__FILE__, __LINE__, #property))
 
 // A failure has a message, and no small input is refused for lack of memory. Returns `ok`.
-bool check_outcome(bool ok, const moe_error *fault);
+bool check_outcome(bool ok, const moe_error *error);
 // That the text is one value of strict JSON, in UTF-8.
 void check_json(moe_slice text);
 // That any ids of the text are the tokenizer's own, and decode to UTF-8.

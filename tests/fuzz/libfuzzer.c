@@ -24,7 +24,7 @@ static clock_t deadline;
 enum { SLOWEST_INPUT_SECONDS = 30 };
 
 static void write_seeds(const char *folder) {
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_buffer dictionary = {0};
     for (size_t i = 0; i < words.count; i++) {
         moe_buffer_text(&dictionary, "\"");
@@ -32,13 +32,13 @@ static void write_seeds(const char *folder) {
             moe_buffer_printf(&dictionary, "\\x%02x", (uint8_t)words.items[i].data[at]);
         moe_buffer_text(&dictionary, "\"\n");
     }
-    REQUIRE(moe_make_folders(folder, &fault) &&
+    REQUIRE(moe_make_folders(folder, &error) &&
             moe_file_replace(moe_arena_printf(&seeds.arena, "%s.dict", folder), dictionary.data,
-                             dictionary.length, &fault));
+                             dictionary.length, &error));
     moe_buffer_free(&dictionary);
     for (size_t i = 0; i < seeds.count; i++)
         REQUIRE(moe_file_replace(moe_arena_printf(&seeds.arena, "%s/seed-%zu", folder, i),
-                                 seeds.items[i].data, seeds.items[i].length, &fault));
+                                 seeds.items[i].data, seeds.items[i].length, &error));
 }
 
 static const char *option(int count, char **arguments, const char *prefix) {

@@ -38,22 +38,22 @@ static int32_t pick(const float *logits, uint64_t *random) {
 
 static void walk(const moe_grammar *grammar, uint64_t random) {
     static const int32_t stop = STOP;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_buffer text = {0};
-    moe_matcher *matcher = moe_matcher_create(grammar, token_trie(), &stop, 1, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie(), &stop, 1, &error);
     bool complete = false, special;
     for (size_t step = 0, length; matcher && !complete && step < LONGEST_WALK; step++) {
         float logits[VOCABULARY] = {0};
-        if (!moe_matcher_mask(matcher, logits, VOCABULARY, &fault))
+        if (!moe_matcher_mask(matcher, logits, VOCABULARY, &error))
             break;
         int32_t token = pick(logits, &random);
-        if ((complete = token == STOP) || !moe_matcher_advance(matcher, token, &complete, &fault))
+        if ((complete = token == STOP) || !moe_matcher_advance(matcher, token, &complete, &error))
             break;
         const char *bytes = spell(token_trie()->tokens.source, token, &length, &special);
         moe_buffer_append(&text, bytes, length);
     }
-    REQUIRE(!moe_failed(&fault) || strstr(fault.message, "too much memory") ||
-            strstr(fault.message, "more distinct values"));
+    REQUIRE(!moe_failed(&error) || strstr(error.message, "too much memory") ||
+            strstr(error.message, "more distinct values"));
     moe_buffer_text(&text, " ");
     if (complete)
         check_json(moe_slice_of(&text));
@@ -62,18 +62,18 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
 }
 
 static bool run(moe_slice input) {
-    moe_error fault = {0};
-    json_object *schema = moe_json_parse(input.data, input.length, "the schema", &fault);
-    if (!check_outcome(schema, &fault))
+    moe_error error = {0};
+    json_object *schema = moe_json_parse(input.data, input.length, "the schema", &error);
+    if (!check_outcome(schema, &error))
         return false;
-    moe_grammar *grammar = moe_grammar_create(&fault);
+    moe_grammar *grammar = moe_grammar_create(&error);
     bool built = moe_grammar_finish(grammar, moe_grammar_json(grammar, schema, schema, MOE_STRICT));
     moe_error none = {0};
     moe_grammar *lenient = moe_grammar_create(&none);
     REQUIRE(moe_grammar_finish(lenient, moe_grammar_json(lenient, schema, schema, MOE_LENIENT)));
     moe_grammar_destroy(lenient);
     json_object_put(schema);
-    if (check_outcome(built, &fault))
+    if (check_outcome(built, &error))
         walk(grammar, XXH3_64bits(input.data, input.length));
     moe_grammar_destroy(grammar);
     return built;

@@ -14,14 +14,14 @@ static json_object *cases(void) {
 }
 
 static bool run(moe_slice input) {
-    moe_error fault = {0};
-    moe_template *template = moe_template_compile(input.data, input.length, &fault);
-    if (!check_outcome(template, &fault))
+    moe_error error = {0};
+    moe_template *template = moe_template_compile(input.data, input.length, &error);
+    if (!check_outcome(template, &error))
         return false;
     moe_buffer text = {0};
     bool rendered = check_outcome(moe_template_render(template, moe_json_get(cases(), "variables"),
-                                                      MOE_TEMPLATE_AMPLE, &text, &fault),
-                                  &fault);
+                                                      MOE_TEMPLATE_AMPLE, &text, &error),
+                                  &error);
     REQUIRE(moe_utf8_valid_length(moe_slice_of(&text).data, text.length) == text.length);
     moe_buffer_free(&text);
     moe_template_free(template);

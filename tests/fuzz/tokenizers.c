@@ -25,21 +25,21 @@ static void check_decoding(const moe_tokenizer *tokenizer, const moe_token_list 
 void check_encoding(const moe_tokenizer *tokenizer, moe_slice text) {
     moe_text_span half = {0, text.length / 2};
     for (size_t plain = 0; plain < 2; plain++) {
-        moe_error fault = {0};
+        moe_error error = {0};
         moe_token_list tokens = {0};
         moe_encode_options options = {.add_special = !plain, .plain = &half, .plain_count = plain};
         if (check_outcome(
-                moe_tokenizer_encode(tokenizer, text.data, text.length, &options, &tokens, &fault),
-                &fault))
+                moe_tokenizer_encode(tokenizer, text.data, text.length, &options, &tokens, &error),
+                &error))
             check_decoding(tokenizer, &tokens);
         free(tokens.ids);
     }
 }
 
 static bool run(moe_slice input) {
-    moe_error fault = {0};
-    moe_tokenizer *tokenizer = moe_tokenizer_open(write_parts(input), &fault);
-    if (!check_outcome(tokenizer, &fault))
+    moe_error error = {0};
+    moe_tokenizer *tokenizer = moe_tokenizer_open(write_parts(input), &error);
+    if (!check_outcome(tokenizer, &error))
         return false;
     check_encoding(tokenizer, part_named(input, "text"));
     moe_tokenizer_close(tokenizer);

@@ -21,10 +21,10 @@ static const char *spell(const void *bytes, int32_t id, size_t *length, bool *sp
 static moe_token_trie *token_trie;
 static float logits[VOCABULARY];
 
-static moe_grammar *compile(const char *schema, moe_strictness strictness, moe_error *fault) {
+static moe_grammar *compile(const char *schema, moe_strictness strictness, moe_error *error) {
     json_object *root = json_tokener_parse(requote("%s", schema));
     assert_non_null(root);
-    moe_grammar *grammar = moe_grammar_create(fault);
+    moe_grammar *grammar = moe_grammar_create(error);
     moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root, strictness));
     json_object_put(root);
     return grammar;
@@ -36,15 +36,15 @@ static bool allowed(int32_t token) {
 
 // Leaves the mask that follows the text in `logits`. Masking fails at a dead end.
 static bool follow(const moe_grammar *grammar, const char *text) {
-    moe_error fault = {0};
+    moe_error error = {0};
     static const int32_t stop = STOP;
-    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, &stop, 1, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, &stop, 1, &error);
     for (bool complete;; text++) {
         memset(logits, 0, sizeof logits);
-        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
+        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &error));
         if (!*text || !allowed((uint8_t)*text))
             break;
-        assert_true(moe_matcher_advance(matcher, (uint8_t)*text, &complete, &fault));
+        assert_true(moe_matcher_advance(matcher, (uint8_t)*text, &complete, &error));
     }
     moe_matcher_destroy(matcher);
     return !*text;
@@ -214,9 +214,9 @@ static void expect(const moe_grammar *grammar, const char *const *texts, size_t 
 
 static void check_examples(const example *examples, size_t count, moe_strictness strictness) {
     for (const example *e = examples; e < examples + count; e++) {
-        moe_error fault = {0};
-        moe_grammar *grammar = compile(e->schema, strictness, &fault);
-        assert_no_fault(&fault);
+        moe_error error = {0};
+        moe_grammar *grammar = compile(e->schema, strictness, &error);
+        assert_no_error(&error);
         expect(grammar, e->good, MOE_COUNT(e->good), true);
         expect(grammar, e->bad, MOE_COUNT(e->bad), false);
         moe_grammar_destroy(grammar);
@@ -231,9 +231,9 @@ static void schemas_sort_documents(void **state) {
 static void what_cannot_be_enforced_is_named(void **state) {
     (void)state;
     for (size_t i = 0; i < MOE_COUNT(REFUSALS); i++) {
-        moe_error fault = {0};
-        moe_grammar_destroy(compile(REFUSALS[i][0], MOE_STRICT, &fault));
-        assert_fault_says(&fault, REFUSALS[i][1]);
+        moe_error error = {0};
+        moe_grammar_destroy(compile(REFUSALS[i][0], MOE_STRICT, &error));
+        assert_error_says(&error, REFUSALS[i][1]);
     }
 }
 
@@ -241,18 +241,18 @@ static void a_lenient_grammar_refuses_nothing(void **state) {
     (void)state;
     check_examples(LENIENT_CASES, MOE_COUNT(LENIENT_CASES), MOE_LENIENT);
     for (size_t i = 0; i < MOE_COUNT(REFUSALS); i++) {
-        moe_error fault = {0};
-        moe_grammar_destroy(compile(REFUSALS[i][0], MOE_LENIENT, &fault));
-        assert_no_fault(&fault);
+        moe_error error = {0};
+        moe_grammar_destroy(compile(REFUSALS[i][0], MOE_LENIENT, &error));
+        assert_no_error(&error);
     }
 }
 
 static void a_repeat_is_ruled_out_before_it_is_begun(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_grammar *g =
         compile("{'items': {'enum': ['red', 'rose', 'blue', 12]}, 'uniqueItems': true}", MOE_STRICT,
-                &fault);
+                &error);
     assert_true(follow(g, "[\"red\", \"blue\", \""));
     assert_true(allowed('r') && !allowed('b'));
     assert_true(follow(g, "[12, \"red\", \"r"));
@@ -267,8 +267,8 @@ static void a_repeat_is_ruled_out_before_it_is_begun(void **state) {
 static void a_regular_expression_holds_plain_text(void **state) {
     (void)state;
     static const char pattern[] = "(?!0)\\d+ \"[a-z\\n]{2}\"|no";
-    moe_error fault = {0};
-    moe_grammar *g = moe_grammar_create(&fault);
+    moe_error error = {0};
+    moe_grammar *g = moe_grammar_create(&error);
     assert_true(moe_grammar_finish(g, moe_grammar_regex(g, pattern, strlen(pattern))));
     expect(g, (const char *[]){"10 'a\n'", "no"}, 2, true);
     expect(g, (const char *[]){"01 'ab'", "1 'a\\n'", "not", " no"}, 4, false);
@@ -277,8 +277,8 @@ static void a_regular_expression_holds_plain_text(void **state) {
 
 static void control_tokens_stay_out_of_json(void **state) {
     (void)state;
-    moe_error fault = {0};
-    moe_grammar *g = moe_grammar_create(&fault);
+    moe_error error = {0};
+    moe_grammar *g = moe_grammar_create(&error);
     moe_rule thought = moe_grammar_through(g, "</think>", strlen("</think>"));
     assert_true(moe_grammar_finish(
         g, moe_grammar_sequence(g, thought, moe_grammar_object(g, NULL, NULL, MOE_STRICT))));
@@ -295,8 +295,8 @@ static void control_tokens_stay_out_of_json(void **state) {
 static void a_long_count_is_exact(void **state) {
     (void)state;
     static char text[3100] = "[\"";
-    moe_error fault = {0};
-    moe_grammar *grammar = compile("{'items': {'maxLength': 3000}}", MOE_STRICT, &fault);
+    moe_error error = {0};
+    moe_grammar *grammar = compile("{'items': {'maxLength': 3000}}", MOE_STRICT, &error);
     memset(text + 2, 'a', 2999);
     assert_true(follow(grammar, text));
     assert_true(allowed('a') && allowed('"') && !allowed(TWELVE));

@@ -35,13 +35,13 @@ static bool begins_choice(const char *text) {
 }
 
 static moe_grammar *compile(const char *start, const char *before, int count, const char *after) {
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_buffer schema = {0};
     for (int i = 0; i < count; i++)
         moe_buffer_printf(&schema, "%s%s%d%s", i ? "," : start, before, i, after);
     moe_buffer_text(&schema, "]}");
-    json_object *root = moe_json_parse(schema.data, schema.length, "the schema", &fault);
-    moe_grammar *grammar = moe_grammar_create(&fault);
+    json_object *root = moe_json_parse(schema.data, schema.length, "the schema", &error);
+    moe_grammar *grammar = moe_grammar_create(&error);
     assert_true(moe_grammar_finish(grammar, moe_grammar_json(grammar, root, root, MOE_STRICT)));
     json_object_put(root);
     moe_buffer_free(&schema);
@@ -52,13 +52,13 @@ static moe_token_trie *token_trie;
 
 static void masks_are_exact_when_states_are_forgotten(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_grammar *grammar = compile("{\"enum\": [", "\"" STEM, MOE_MAX_CHOICES, "\"");
-    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &error);
     bool complete = false, special;
     for (size_t done = 0, step = 2, length; !complete; done += step, step += 11) {
         float logits[VOCABULARY] = {0};
-        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
+        assert_true(moe_matcher_mask(matcher, logits, VOCABULARY, &error));
         for (int32_t id = 0; id < VOCABULARY; id++) {
             char text[2 * LENGTH];
             const char *bytes = spell(NULL, id, &length, &special);
@@ -67,7 +67,7 @@ static void masks_are_exact_when_states_are_forgotten(void **state) {
         }
         step = moe_min(step, strlen("\"" STEM "1234\"") - done);
         assert_true(
-            moe_matcher_advance(matcher, (int32_t)(done * LONGEST + step - 1), &complete, &fault));
+            moe_matcher_advance(matcher, (int32_t)(done * LONGEST + step - 1), &complete, &error));
     }
     moe_matcher_destroy(matcher);
     moe_grammar_destroy(grammar);
@@ -75,14 +75,14 @@ static void masks_are_exact_when_states_are_forgotten(void **state) {
 
 static void a_mask_that_takes_too_long_is_given_up(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_grammar *grammar =
         compile("{\"anyOf\": [", "{\"type\": \"string\", \"maxLength\": 10", 1000, "}");
-    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &fault);
+    moe_matcher *matcher = moe_matcher_create(grammar, token_trie, NULL, 0, &error);
     float logits[VOCABULARY] = {0};
-    assert_true(moe_matcher_advance(matcher, 0, &(bool){0}, &fault));
-    assert_false(moe_matcher_mask(matcher, logits, VOCABULARY, &fault));
-    assert_fault_says(&fault, "simplify");
+    assert_true(moe_matcher_advance(matcher, 0, &(bool){0}, &error));
+    assert_false(moe_matcher_mask(matcher, logits, VOCABULARY, &error));
+    assert_error_says(&error, "simplify");
     moe_matcher_destroy(matcher);
     moe_grammar_destroy(grammar);
 }

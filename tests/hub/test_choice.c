@@ -17,11 +17,11 @@ static const char shards[] =
 
 static moe_hub_listing listing_of(const char *names) {
     moe_hub_listing listing = {0};
-    moe_error fault = {0};
+    moe_error error = {0};
     while (*names) {
         size_t length = strcspn(names, " ");
         moe_hub_file file = {.name = moe_arena_text(&listing.arena, names, length)};
-        assert_true(moe_hub_listing_add(&listing, file, &fault));
+        assert_true(moe_hub_listing_add(&listing, file, &error));
         names += length + strspn(names + length, " ");
     }
     moe_hub_listing_sort(&listing);
@@ -39,17 +39,17 @@ static void expect_names(moe_hub_listing *listing, const char *expected) {
 
 static void expect_choice(const char *names, const char *tag, const char *expected) {
     moe_hub_listing listing = listing_of(names);
-    moe_error fault = {0};
-    moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &error);
+    assert_no_error(&error);
     expect_names(&listing, expected);
 }
 
 static void expect_refusal(const char *names, const char *tag, const char *expected) {
     moe_hub_listing listing = listing_of(names);
-    moe_error fault = {0};
-    assert_false(moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &fault));
-    assert_fault_says(&fault, expected);
+    moe_error error = {0};
+    assert_false(moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &error));
+    assert_error_says(&error, expected);
     moe_hub_listing_free(&listing);
 }
 

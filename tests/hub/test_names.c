@@ -28,8 +28,8 @@ static void ids_come_apart(void **state) {
     };
     for (size_t i = 0; i < MOE_COUNT(cases); i++) {
         moe_hub_id id;
-        moe_error fault = {0};
-        assert_true(moe_hub_id_parse(cases[i][0], &id, &fault));
+        moe_error error = {0};
+        assert_true(moe_hub_id_parse(cases[i][0], &id, &error));
         assert_string_equal(id.repository, cases[i][1]);
         assert_string_equal(id.tag, cases[i][2]);
         assert_string_equal(id.revision, cases[i][3]);
@@ -72,9 +72,9 @@ static void other_text_is_no_id(void **state) {
     snprintf(text, sizeof text, "a/b@%0500d", 1);
     assert_false(moe_hub_id_parse(text, &(moe_hub_id){0}, &(moe_error){0}));
     snprintf(text, sizeof text, "a/%0500d", 1);
-    moe_error fault = {0};
-    assert_null(moe_hub_open(text, NULL, MOE_HUB_MODEL, NULL, &fault));
-    assert_fault_says(&fault, "is not a hub id");
+    moe_error error = {0};
+    assert_null(moe_hub_open(text, NULL, MOE_HUB_MODEL, NULL, &error));
+    assert_error_says(&error, "is not a hub id");
 }
 
 static void names_stay_inside_a_folder(void **state) {

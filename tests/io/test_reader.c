@@ -32,9 +32,9 @@ static const char *fresh_file(void) {
 }
 
 static moe_reader *open_reader(const char *path, moe_io_method method) {
-    moe_error fault = {0};
-    moe_reader *reader = moe_reader_open(&path, 1, method, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_reader *reader = moe_reader_open(&path, 1, method, &error);
+    assert_no_error(&error);
     return reader;
 }
 
@@ -45,8 +45,8 @@ static void aim(moe_read *read, size_t offset, size_t bytes) {
 }
 
 static void finish(moe_reader *reader, moe_read *read, bool dropped) {
-    moe_error fault = {0};
-    assert_int_equal(moe_reader_wait(reader, read, &fault), !dropped);
+    moe_error error = {0};
+    assert_int_equal(moe_reader_wait(reader, read, &error), !dropped);
     for (moe_range *range = read->ranges; range < read->ranges + read->count; range++) {
         if (!dropped)
             assert_memory_equal(range->to, contents + range->offset, range->bytes);
@@ -89,11 +89,11 @@ static void a_file_cut_while_open_is_named(void **state) {
         moe_reader *reader = open_reader(path, METHODS[i % MOE_COUNT(METHODS)]);
         assert_int_equal(truncate(path, cuts[i / MOE_COUNT(METHODS)]), 0);
         moe_read read = {0};
-        moe_error fault = {0};
+        moe_error error = {0};
         aim(&read, 5, 3000000);
         moe_reader_submit(reader, &read, true);
-        assert_false(moe_reader_wait(reader, &read, &fault));
-        assert_fault_says(&fault, "data was cut short");
+        assert_false(moe_reader_wait(reader, &read, &error));
+        assert_error_says(&error, "data was cut short");
         free(read.ranges[0].to);
         moe_reader_close(reader);
     }

@@ -6,8 +6,8 @@ static void blocks_stay_high_and_the_floor_follows_them(void **state) {
     (void)state;
     static char memory[1000];
     moe_state_heap heap;
-    moe_error fault = {0};
-    assert_true(moe_state_heap_init(&heap, memory + 1000, 100, 6, &fault));
+    moe_error error = {0};
+    assert_true(moe_state_heap_init(&heap, memory + 1000, 100, 6, &error));
     char *first = moe_state_heap_take(&heap, 100), *wide = moe_state_heap_take(&heap, 250);
     char *last = moe_state_heap_take(&heap, 1);
     assert_ptr_equal(first, memory + 900);

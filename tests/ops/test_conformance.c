@@ -35,7 +35,7 @@ typedef struct {
     const char *back_end, *reference_name;
     const op_case *op;
     moe_backend *backends[MOE_COUNT(THREADS)], *reference;
-    moe_error fault;
+    moe_error error;
 } trial;
 
 static bool is_gpu(const char *back_end) {
@@ -45,12 +45,12 @@ static bool is_gpu(const char *back_end) {
 static bool open_backends(trial *t, moe_precision precision) {
     for (size_t i = 0; i < MOE_COUNT(THREADS); i++) {
         if (!is_gpu(t->back_end))
-            t->backends[i] = moe_cpu_create(pools[i], precision, t->back_end, &t->fault);
+            t->backends[i] = moe_cpu_create(pools[i], precision, t->back_end, &t->error);
         else
-            t->backends[i] = i ? t->backends[0] : moe_cuda_create(precision, &t->fault);
+            t->backends[i] = i ? t->backends[0] : moe_cuda_create(precision, &t->error);
     }
-    t->reference = moe_cpu_create(pools[0], precision, t->reference_name, &t->fault);
-    return !moe_failed(&t->fault);
+    t->reference = moe_cpu_create(pools[0], precision, t->reference_name, &t->error);
+    return !moe_failed(&t->error);
 }
 
 static void close_backends(trial *t) {
@@ -64,9 +64,9 @@ static void close_backends(trial *t) {
 static void run(trial *t, op_rig *rig, moe_backend *backend, size_t step_rows, size_t variant) {
     rig_open(rig, backend, step_rows);
     t->op->run(rig, variant);
-    if (moe_failed(&rig->fault))
-        moe_fail(&t->fault, rig->fault.status, "on %s in steps of %zu rows: %s", backend->name,
-                 step_rows, rig->fault.message);
+    if (moe_failed(&rig->error))
+        moe_fail(&t->error, rig->error.status, "on %s in steps of %zu rows: %s", backend->name,
+                 step_rows, rig->error.message);
 }
 
 static bool check_variant(trial *t, size_t variant) {
@@ -77,20 +77,20 @@ static bool check_variant(trial *t, size_t variant) {
     if (!scalar) {
         float tolerance = fast ? t->op->fast_tolerance : t->op->tolerance;
         run(t, &other, t->reference, RIG_ROWS, variant);
-        rig_compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->fault);
+        rig_compare(&whole, &other, is_gpu(t->back_end) ? tolerance : 0, &t->error);
         rig_close(&other);
     }
     for (size_t i = 1; i < (size_t)(scalar ? SCALAR_SPLITS : SPLIT_COUNT); i++) {
         run(t, &other, t->backends[SPLITS[i].pool], SPLITS[i].step_rows, variant);
-        rig_compare(&other, &whole, 0, &t->fault);
+        rig_compare(&other, &whole, 0, &t->error);
         rig_close(&other);
     }
     rig_close(&whole);
-    if (!moe_failed(&t->fault))
+    if (!moe_failed(&t->error))
         return true;
     print_error("%s, variant %zu, %s: %s\n", t->name, variant, fast ? "fast" : "f32",
-                t->fault.message);
-    t->fault = (moe_error){0};
+                t->error.message);
+    t->error = (moe_error){0};
     return false;
 }
 
@@ -102,13 +102,13 @@ static void conforms(void **state) {
         for (size_t variant = 0; opened && variant < op_variants(t->op); variant++)
             failures += !check_variant(t, variant);
         close_backends(t);
-        assert_no_fault(&t->fault);
+        assert_no_error(&t->error);
     }
     assert_int_equal(failures, 0);
 }
 
 static void absent(void **state) {
-    print_message("%s\n", ((trial *)*state)->fault.message);
+    print_message("%s\n", ((trial *)*state)->error.message);
     skip();
 }
 
@@ -116,9 +116,9 @@ int main(int argc, char **argv) {
     static trial trials[MOE_COUNT(BACK_ENDS) * OP_CASES];
     struct CMUnitTest tests[MOE_COUNT(trials)];
     size_t count = 0, runnable = 0;
-    moe_error fault = {0};
+    moe_error error = {0};
     for (size_t i = 0; i < MOE_COUNT(THREADS); i++)
-        if (!(pools[i] = moe_pool_create(THREADS[i], &fault)))
+        if (!(pools[i] = moe_pool_create(THREADS[i], &error)))
             return 1;
 
     const char *previous = BACK_ENDS[0];
@@ -139,7 +139,7 @@ int main(int argc, char **argv) {
             *t = (trial){.back_end = BACK_ENDS[i],
                          .reference_name = probe.reference_name,
                          .op = &op_cases[op],
-                         .fault = probe.fault};
+                         .error = probe.error};
             snprintf(t->name, sizeof t->name, "%s %s", t->back_end,
                      present ? t->op->name : "(absent)");
             tests[count++] = (struct CMUnitTest){

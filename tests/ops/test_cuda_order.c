@@ -56,13 +56,13 @@ static void assert_agree(moe_backend *backend, size_t step_rows, moe_backend *re
         op_rig got, expected;
         run_case(&got, backend, step_rows, index);
         run_case(&expected, reference, RIG_ROWS, index);
-        rig_compare(&got, &expected, tolerance, &got.fault);
+        rig_compare(&got, &expected, tolerance, &got.error);
         rig_close(&got);
         rig_close(&expected);
-        if (moe_failed(&got.fault))
+        if (moe_failed(&got.error))
             print_error("%s\n", name_of(index).text);
-        assert_no_fault(&expected.fault);
-        assert_no_fault(&got.fault);
+        assert_no_error(&expected.error);
+        assert_no_error(&got.error);
     }
 }
 
@@ -71,7 +71,7 @@ static uint64_t hash_of(moe_backend *backend, size_t index) {
     run_case(&rig, backend, RIG_ROWS, index);
     uint64_t hash = rig_digest(&rig);
     rig_close(&rig);
-    assert_no_fault(&rig.fault);
+    assert_no_error(&rig.error);
     return hash;
 }
 
@@ -82,9 +82,9 @@ static void destroy(moe_backend *backend) {
 
 // NULL if this processor does not run the instruction set.
 static moe_backend *open_cuda_order(const char *isa) {
-    moe_error fault = {0};
-    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &fault);
-    moe_backend *cuda_order = cpu ? moe_cpu_in_cuda_order(cpu, &fault) : NULL;
+    moe_error error = {0};
+    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &error);
+    moe_backend *cuda_order = cpu ? moe_cpu_in_cuda_order(cpu, &error) : NULL;
     destroy(cpu);
     return cuda_order;
 }
@@ -98,9 +98,9 @@ static float tolerance_of_experts(void) {
 
 static void is_near_the_cpu(void **state) {
     (void)state;
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_backend *cuda_order = open_cuda_order(NULL);
-    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &fault);
+    moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, NULL, &error);
     assert_agree(cuda_order, RIG_ROWS, cpu, tolerance_of_experts());
     destroy(cpu);
     destroy(cuda_order);
@@ -121,10 +121,10 @@ static void has_the_same_bits_on_every_instruction_set(void **state) {
 
 static void has_the_bits_of_the_gpu(void **state) {
     (void)state;
-    moe_error fault = {0};
-    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
+    moe_error error = {0};
+    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &error);
     if (!gpu) {
-        print_message("%s\n", fault.message);
+        print_message("%s\n", error.message);
         skip();
     }
     moe_backend *cuda_order = open_cuda_order(NULL);
@@ -162,10 +162,10 @@ static void has_the_bits_that_a_gpu_recorded(void **state) {
 }
 
 static int record(void) {
-    moe_error fault = {0};
-    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &fault);
+    moe_error error = {0};
+    moe_backend *gpu = moe_cuda_create(MOE_PRECISION_FAST, &error);
     if (!gpu) {
-        fprintf(stderr, "%s\n", fault.message);
+        fprintf(stderr, "%s\n", error.message);
         return 1;
     }
     printf("# From `ops_cuda_order --record` on %s\n", gpu->name);
@@ -179,8 +179,8 @@ static int record(void) {
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], "--record") == 0)
         return record();
-    moe_error fault = {0};
-    if (!(pool = moe_pool_create(2, &fault)))
+    moe_error error = {0};
+    if (!(pool = moe_pool_create(2, &error)))
         return 1;
     const struct CMUnitTest tests[] = {cmocka_unit_test(is_near_the_cpu),
                                        cmocka_unit_test(has_the_same_bits_on_every_instruction_set),

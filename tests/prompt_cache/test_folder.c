@@ -24,7 +24,7 @@ static void put(moe_cache_tiers *tiers, int32_t token, int64_t seconds) {
     moe_tiers_begin_puts(tiers);
     moe_tiers_put(tiers, &label, &BODY, seconds * 1000000000);
     moe_tiers_end_puts(tiers);
-    assert_no_fault(&tiers->trouble);
+    assert_no_error(&tiers->trouble);
 }
 
 static bool has(moe_cache_tiers *tiers, int32_t token) {

@@ -12,7 +12,7 @@
 static moe_pool *pool;
 static moe_ops ops, shape_checks;
 static moe_error declined;
-static bool (*join_cpu)(moe_backend *backend, moe_error *fault);
+static bool (*join_cpu)(moe_backend *backend, moe_error *error);
 
 static void memory(moe_backend *backend, size_t *used, size_t *available) {
     (void)backend;
@@ -20,8 +20,8 @@ static void memory(moe_backend *backend, size_t *used, size_t *available) {
     *available = MOE_GIB / 2;
 }
 
-static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
-    (void)backend, (void)host, (void)bytes, (void)fault;
+static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error) {
+    (void)backend, (void)host, (void)bytes, (void)error;
     return true;
 }
 
@@ -62,19 +62,19 @@ static void await(moe_backend *backend, moe_ticket ticket) {
     (void)backend, (void)ticket;
 }
 
-static bool join(moe_backend *backend, moe_error *fault) {
+static bool join(moe_backend *backend, moe_error *error) {
     if (!moe_failed(&declined))
-        return join_cpu(backend, fault);
-    moe_error_record(fault, declined.status, "%s", declined.message);
+        return join_cpu(backend, error);
+    moe_error_record(error, declined.status, "%s", declined.message);
     declined = (moe_error){0};
     return false;
 }
 
-static moe_backend *open_device(moe_precision precision, moe_error *fault) {
+static moe_backend *open_device(moe_precision precision, moe_error *error) {
     static const moe_device_io io = {
         memory, pin, unpin, copy_each, copy_each, mark, upload, uploaded, upload_seconds_per_byte,
         await,  NULL};
-    moe_backend *device = moe_cpu_create(pool, precision, NULL, fault);
+    moe_backend *device = moe_cpu_create(pool, precision, NULL, error);
     *device = (moe_backend){&ops, &io, precision, "the test's device", &shape_checks, true};
     return device;
 }
@@ -93,7 +93,7 @@ static int accept_everything(void **state) {
 }
 
 typedef struct {
-    moe_error fault;
+    moe_error error;
     size_t vocabulary, device_layers;
     bool has_draft_head, offloads;
     char note[512];
@@ -101,8 +101,8 @@ typedef struct {
 } outcome;
 
 static bool hash_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_error *fault) {
-    (void)part, (void)position, (void)fault;
+                        moe_error *error) {
+    (void)part, (void)position, (void)error;
     outcome *found = context;
     found->logits = XXH3_64bits_withSeed(logits, found->vocabulary * sizeof *logits, found->logits);
     return true;
@@ -113,20 +113,20 @@ static void take_step(moe_engine *engine, outcome *found) {
     moe_sequence sequence = {.engine = engine};
     moe_step_part part = {&sequence, tokens, MOE_COUNT(tokens), .outputs = MOE_COUNT(tokens)};
     moe_forward(engine, &part, 1, &(moe_step_hooks){.sink = hash_logits, .context = found},
-                &found->fault);
+                &found->error);
     moe_sequence_clear(&sequence);
 }
 
 static outcome run(const char *fixture, moe_placement placement, moe_drafting draft) {
     outcome found = {0};
-    moe_checkpoint *checkpoint = moe_checkpoint_open_path(model_with_head(fixture), &found.fault);
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(model_with_head(fixture), &found.error);
     assert_non_null(checkpoint);
-    moe_bound_model *model = moe_model_bind(checkpoint, &found.fault);
+    moe_bound_model *model = moe_model_bind(checkpoint, &found.error);
     assert_non_null(model);
     found.vocabulary = model->architecture.vocabulary;
     moe_settings settings = {
         .context = 64, .threads = 1, .placement = placement, .device = &DEVICE, .draft = draft};
-    moe_engine *engine = moe_engine_start(model, &settings, NULL, &found.fault);
+    moe_engine *engine = moe_engine_start(model, &settings, NULL, &found.error);
     if (engine) {
         found.device_layers = engine->plan.stage[MOE_TIER_DEVICE].layers.end;
         found.has_draft_head = moe_engine_has_draft_head(engine);
@@ -145,7 +145,7 @@ static const char HYBRID[] = "qwen3_5_moe";
 
 static void assert_placed(size_t device_layers, const char *note) {
     outcome found = run(HYBRID, MOE_ON_DEVICE, MOE_DRAFT_OFF);
-    assert_no_fault(&found.fault);
+    assert_no_error(&found.error);
     assert_int_equal(found.device_layers, device_layers);
     assert_string_equal(found.note, note);
     assert_int_equal(found.logits, run(HYBRID, MOE_ON_CPU, MOE_DRAFT_OFF).logits);
@@ -203,11 +203,11 @@ static void a_declined_draft_head_is_left_out_unless_asked_for(void **state) {
     assert_true(run(HYBRID, MOE_ON_DEVICE, MOE_DRAFT_AUTO).has_draft_head);
     shape_checks.norm = check_norm;
     outcome found = run(HYBRID, MOE_ON_DEVICE, MOE_DRAFT_AUTO);
-    assert_no_fault(&found.fault);
+    assert_no_error(&found.error);
     assert_int_equal(found.device_layers, 3);
     assert_false(found.has_draft_head);
     found = run(HYBRID, MOE_ON_DEVICE, MOE_DRAFT_HEAD);
-    assert_fault_says(&found.fault, "cannot run on the GPU: its rows have gaps");
+    assert_error_says(&found.error, "cannot run on the GPU: its rows have gaps");
 }
 
 int main(void) {

@@ -10,9 +10,9 @@ static const double CHANCES[TOKENS] = {0.05, 0.4, 0.1, 0.25, 0.02, 0.18};
 static const moe_sampling_rules PLAIN = {.repetition_penalty = 1, .temperature = 1, .top_p = 1};
 
 static moe_sampler *sampler_with(moe_sampling_rules rules) {
-    moe_error fault = {0};
-    moe_sampler *sampler = moe_sampler_create(TOKENS, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_sampler *sampler = moe_sampler_create(TOKENS, &error);
+    assert_no_error(&error);
     moe_sampler_reset(sampler, &rules);
     return sampler;
 }
@@ -99,9 +99,9 @@ static void penalties_tell_the_prompt_from_the_reply(void **state) {
 static void ruling_out_stretches_changes_no_draw(void **state) {
     (void)state;
     enum { MANY = 1003 };
-    moe_error fault = {0};
-    moe_sampler *sampler = moe_sampler_create(MANY, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_sampler *sampler = moe_sampler_create(MANY, &error);
+    assert_no_error(&error);
     uint64_t seed = 1;
     for (size_t position = 0; position < 300; position++) {
         float logits[MANY];

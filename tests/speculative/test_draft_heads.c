@@ -22,7 +22,7 @@ typedef struct {
     moe_tokenizer *tokenizer;
     moe_engine *engine;
     moe_sequence sequence;
-    moe_error fault;
+    moe_error error;
 
     json_object *drafts;
     int32_t ids[TOKENS];
@@ -41,30 +41,30 @@ static int32_t number_at(const json_object *list, size_t index) {
 }
 
 static void read_facts(rig *r, const char *name) {
-    json_object *facts = moe_json_load(fixture_file("", name, "expected.json"), &r->fault);
-    r->drafts = moe_json_load(fixture_file("heads/", name, "drafts.json"), &r->fault);
-    assert_no_fault(&r->fault);
+    json_object *facts = moe_json_load(fixture_file("", name, "expected.json"), &r->error);
+    r->drafts = moe_json_load(fixture_file("heads/", name, "drafts.json"), &r->error);
+    assert_no_error(&r->error);
     for (size_t i = 0; i < TOKENS; i++)
         r->ids[i] = number_at(moe_json_get(facts, "ids"), i);
     json_object_put(facts);
 }
 
-// The engine is NULL, with the fault set, if it did not start.
+// The engine is NULL, with the error set, if it did not start.
 static rig *start(const char *folder, moe_settings settings) {
     rig *r = calloc(1, sizeof *r);
     assert_non_null(r);
-    assert_non_null(r->checkpoint = moe_checkpoint_open_path(folder, &r->fault));
-    assert_non_null(r->model = moe_model_bind(r->checkpoint, &r->fault));
+    assert_non_null(r->checkpoint = moe_checkpoint_open_path(folder, &r->error));
+    assert_non_null(r->model = moe_model_bind(r->checkpoint, &r->error));
     for (size_t i = 0; i < r->model->architecture.layers; i++) {
         const moe_lookup *lookup = &r->model->lookups[i];
         if (lookup->use_tokenizer && !r->tokenizer)
-            r->tokenizer = moe_tokenizer_open(folder, &r->fault);
+            r->tokenizer = moe_tokenizer_open(folder, &r->error);
         assert_true(!lookup->use_tokenizer ||
-                    lookup->use_tokenizer(lookup->context, r->tokenizer, &r->fault));
+                    lookup->use_tokenizer(lookup->context, r->tokenizer, &r->error));
     }
     settings.context = 256;
     settings.threads = 1;
-    r->sequence.engine = r->engine = moe_engine_start(r->model, &settings, NULL, &r->fault);
+    r->sequence.engine = r->engine = moe_engine_start(r->model, &settings, NULL, &r->error);
     return r;
 }
 
@@ -79,17 +79,17 @@ static void stop(rig *r) {
     free(r);
 }
 
-static bool hash_bytes(void *context, const void *bytes, size_t length, moe_error *fault) {
-    (void)fault;
+static bool hash_bytes(void *context, const void *bytes, size_t length, moe_error *error) {
+    (void)error;
     uint64_t *hash = context;
     *hash = XXH3_64bits_withSeed(bytes, length, *hash);
     return true;
 }
 
 static bool hash_logits(void *context, size_t part, size_t position, float *logits,
-                        moe_error *fault) {
+                        moe_error *error) {
     (void)part, (void)position;
-    return hash_bytes(context, logits, VOCABULARY * sizeof *logits, fault);
+    return hash_bytes(context, logits, VOCABULARY * sizeof *logits, error);
 }
 
 // A step's hidden states stay in its stage's scratch memory, where a dry run finds them.
@@ -110,7 +110,7 @@ static void fetch_hidden_states(rig *r, size_t first, size_t count) {
 
 static const float *embed(rig *r, const int32_t *tokens, size_t count) {
     static float rows[TOKENS * WIDEST];
-    assert_true(moe_table_read(r->engine->embedding, tokens, count, rows, &r->fault));
+    assert_true(moe_table_read(r->engine->embedding, tokens, count, rows, &r->error));
     return rows;
 }
 
@@ -119,18 +119,18 @@ static const float *take_step(rig *r, size_t count) {
     size_t first = r->sequence.length;
     moe_step_part part = {
         .sequence = &r->sequence, .tokens = r->ids + first, .count = count, .outputs = count};
-    assert_true(moe_sequence_reserve(&r->sequence, first + count + DRAFTS, &r->fault));
+    assert_true(moe_sequence_reserve(&r->sequence, first + count + DRAFTS, &r->error));
     moe_draft_head_carry(&r->sequence);
     moe_forward(r->engine, &part, 1, &(moe_step_hooks){.sink = hash_logits, .context = &r->trunk},
-                &r->fault);
-    assert_no_fault(&r->fault);
+                &r->error);
+    assert_no_error(&r->error);
     if (!moe_engine_has_draft_head(r->engine))
         return NULL;
     int32_t following[TOKENS] = {0};
     memcpy(following, r->ids + first + 1, (count - 1) * sizeof *following);
     fetch_hidden_states(r, first, count);
     assert_true(moe_draft_head_observe(&r->sequence, first, count, r->hidden_states,
-                                       embed(r, following, count), &r->fault));
+                                       embed(r, following, count), &r->error));
     return r->hidden_states + (count - 1) * moe_hidden_states_width(&r->model->architecture);
 }
 
@@ -139,13 +139,13 @@ static void draft(rig *r, const float *hidden_states, const json_object *drafts,
     size_t position = r->sequence.length - 1;
     int32_t tokens[] = {r->ids[position + 1], (int32_t)r->model->architecture.draft.noise_token};
     moe_draft_head_begin(&r->sequence, position, hidden_states, tokens[0], embed(r, tokens, 2),
-                         &r->fault);
+                         &r->error);
     for (size_t i = 0; i < DRAFTS; i++) {
         if (i) {
             tokens[0] = number_at(drafts, i - 1);
-            moe_draft_head_continue(&r->sequence, tokens[0], embed(r, tokens, 1), &r->fault);
+            moe_draft_head_continue(&r->sequence, tokens[0], embed(r, tokens, 1), &r->error);
         }
-        assert_no_fault(&r->fault);
+        assert_no_error(&r->error);
         memcpy(logits[i], r->engine->logits, sizeof logits[i]);
     }
 }
@@ -153,7 +153,7 @@ static void draft(rig *r, const float *hidden_states, const json_object *drafts,
 // Runs the fixture's ids, and drafts wherever its oracle did.
 static rig *run(const char *name, const char *folder, moe_settings settings) {
     rig *r = start(folder, settings);
-    assert_no_fault(&r->fault);
+    assert_no_error(&r->error);
     read_facts(r, name);
     for (size_t i = 0; i < RUNS; i++) {
         const json_object *facts = json_object_array_get_idx(moe_json_get(r->drafts, "runs"), i);
@@ -166,10 +166,10 @@ static rig *run(const char *name, const char *folder, moe_settings settings) {
                 draft(r, hidden_states, moe_json_get(facts, "drafts"), r->logits[i]);
             else if (hidden_states)
                 assert_true(moe_draft_head_observe(&r->sequence, length - 1, 1, hidden_states,
-                                                   embed(r, r->ids + length, 1), &r->fault));
+                                                   embed(r, r->ids + length, 1), &r->error));
         }
     }
-    assert_true(moe_sequence_visit_state(&r->sequence, hash_bytes, &r->trunk, &r->fault));
+    assert_true(moe_sequence_visit_state(&r->sequence, hash_bytes, &r->trunk, &r->error));
     return r;
 }
 
@@ -178,7 +178,7 @@ static void check_against_oracle(const char *name, const char *folder) {
         run(name, folder, (moe_settings){.draft = MOE_DRAFT_HEAD, .precision = MOE_PRECISION_F32});
     moe_buffer file = {0};
     assert_true(
-        moe_file_read(fixture_file("heads/", name, "drafts.npy"), MOE_MIB, &file, &r->fault));
+        moe_file_read(fixture_file("heads/", name, "drafts.npy"), MOE_MIB, &file, &r->error));
     const float *expected = (const float *)(file.data + file.length - sizeof r->logits);
     for (size_t row = 0; row < (size_t)RUNS * DRAFTS; row++)
         for (size_t i = 0; i < VOCABULARY; i++) {
@@ -199,10 +199,10 @@ static void drafts_match_the_oracle(void **state) {
 }
 
 static const char *packed(const char *model, const char *output, size_t bits) {
-    moe_error fault = {0};
+    moe_error error = {0};
     output = scratch_path(output);
-    free(moe_pack(model, &(moe_pack_options){.output = output, .bits = bits}, NULL, &fault));
-    assert_no_fault(&fault);
+    free(moe_pack(model, &(moe_pack_options){.output = output, .bits = bits}, NULL, &error));
+    assert_no_error(&error);
     return output;
 }
 
@@ -226,8 +226,8 @@ static void a_gguf_head_may_lie_beside(void **state) {
     (void)state;
     const char *name = "gguf_qwen3_5_moe_q4_0";
     moe_buffer file = {0};
-    moe_error fault = {0};
-    assert_true(moe_file_read(fixture_file("", name, "model.gguf"), MOE_MIB, &file, &fault));
+    moe_error error = {0};
+    assert_true(moe_file_read(fixture_file("", name, "model.gguf"), MOE_MIB, &file, &error));
     scratch_text("apart/mtp-broken.gguf", "junk");
     scratch_file("apart/mtp-whole.gguf", file.data, file.length);
     for (char *at; (at = memmem(file.data, file.length, "blk.2.", 6));)
@@ -264,14 +264,14 @@ static void bits_depend_on_no_arrangement_and_the_trunk_on_no_head(void **state)
 // Asked for, the head is an error; otherwise the model runs without.
 static void check_unusable(const char *folder, moe_settings settings, const char *reason) {
     rig *r = start(folder, settings);
-    assert_no_fault(&r->fault);
+    assert_no_error(&r->error);
     assert_false(moe_engine_has_draft_head(r->engine));
     assert_int_equal(r->model->architecture.draft.layers + r->model->architecture.draft.aux_hidden,
                      0);
     stop(r);
     settings.draft = MOE_DRAFT_HEAD;
     r = start(folder, settings);
-    assert_fault_says(&r->fault, reason);
+    assert_error_says(&r->error, reason);
     stop(r);
 }
 
@@ -292,9 +292,9 @@ static void heads_that_cannot_run(void **state) {
     check_unusable(folder, usual, "mtp.safetensors has shape");
 
     moe_buffer file = {0};
-    moe_error fault = {0};
+    moe_error error = {0};
     assert_true(moe_file_read(fixture_file("heads/", "qwen3_5", "model-mtp-head.safetensors"),
-                              MOE_MIB, &file, &fault));
+                              MOE_MIB, &file, &error));
     assert_int_equal(unlink(head), 0);
     scratch_file("spoilt/mtp.safetensors", file.data, file.length - 1);
     check_unusable(folder, usual, "mtp.safetensors is cut short");

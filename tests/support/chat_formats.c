@@ -59,13 +59,13 @@ const char *sample_chat_template(sample_format which) {
 }
 
 const moe_chat_format *sample_chat_format(sample_format which) {
-    moe_error fault = {0};
+    moe_error error = {0};
     if (!opened[which])
         opened[which] =
-            moe_chat_templates_from_text("sample", templates[which], NULL, NULL, NULL, &fault);
-    assert_no_fault(&fault);
-    const moe_reply_traits *traits = moe_chat_infer(opened[which], true, &fault);
-    assert_no_fault(&fault);
+            moe_chat_templates_from_text("sample", templates[which], NULL, NULL, NULL, &error);
+    assert_no_error(&error);
+    const moe_reply_traits *traits = moe_chat_infer(opened[which], true, &error);
+    assert_no_error(&error);
     assert_int_equal(traits->calls, which == NO_TOOLS ? MOE_CALLS_TAUGHT : MOE_CALLS_OWN);
     return &traits->format;
 }

@@ -24,7 +24,7 @@ typedef struct {
 static inline moe_model *open_wide(void) {
     moe_error error;
     moe_model *model = moe_model_open(wide_model(), MOE_FOR_RUNNING, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -34,7 +34,7 @@ static inline moe_model *load_wide(moe_options options) {
     options.size = sizeof options;
     options.device = options.device ? options.device : "cpu";
     moe_model_load(model, &options, NULL, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     return model;
 }
 
@@ -51,7 +51,7 @@ static inline fingerprint score_in(moe_session *session, size_t count) {
     moe_error error;
     moe_score_request request = {sizeof request, varied_ids(), .count = count};
     const moe_score_result *result = moe_score(session, &request, &error);
-    assert_no_fault(&error);
+    assert_no_error(&error);
     fingerprint found = {.bytes_read = result->stats->prefill->bytes_read};
     memcpy(found.logits, result->logits_sha256, sizeof found.logits);
     memcpy(found.state, result->state_sha256, sizeof found.state);

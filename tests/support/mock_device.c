@@ -66,8 +66,8 @@ static void memory(moe_backend *backend, size_t *used, size_t *available) {
     *available = CAPACITY - mock_device.allocated;
 }
 
-static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
-    (void)backend, (void)fault;
+static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error) {
+    (void)backend, (void)error;
     note(pins, host, bytes, &mock_device.pinned);
     return true;
 }
@@ -117,10 +117,10 @@ static void await(moe_backend *backend, moe_ticket ticket) {
 }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *fault);
+moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *error);
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *fault) {
+moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *error) {
     static const moe_device_io io = {.memory = memory,
                                      .pin = pin,
                                      .unpin = unpin,
@@ -134,8 +134,8 @@ moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *fault) {
     static moe_ops ops;
     static moe_pool *pool;
     if (!pool)
-        pool = moe_runtime_borrow_pool(1, fault);
-    moe_backend *backend = moe_cpu_create(pool, precision, NULL, fault);
+        pool = moe_runtime_borrow_pool(1, error);
+    moe_backend *backend = moe_cpu_create(pool, precision, NULL, error);
     assert_non_null(backend);
     if (!ops.allocate) {
         ops = *backend->ops;

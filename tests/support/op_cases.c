@@ -165,7 +165,7 @@ static void keep_selected(op_rig *rig, const moe_selected_expert *selected, size
     rig->ops->read(rig->backend, host, selected, count * sizeof *host);
     for (size_t i = 0; i < count; i++)
         if (host[i].expert >= experts || (i % per_row && host[i].expert <= host[i - 1].expert))
-            moe_fail(&rig->fault, MOE_ERROR_DEVICE, "selection %zu is out of range or out of order",
+            moe_fail(&rig->error, MOE_ERROR_DEVICE, "selection %zu is out of range or out of order",
                      i);
     for (size_t i = wild; i < count; i++) {
         chosen[i - wild] = (float)host[i].expert;

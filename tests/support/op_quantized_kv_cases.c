@@ -286,5 +286,5 @@ void run_note_nonfinite(op_rig *rig, size_t variant) {
     rig->ops->read(rig->backend, &noted, note, sizeof noted);
     *rig_new_result(rig, 1) = (float)noted;
     if (noted != (variant ? 2 : 0))
-        moe_fail(&rig->fault, MOE_ERROR_DEVICE, "the note is %u", noted);
+        moe_fail(&rig->error, MOE_ERROR_DEVICE, "the note is %u", noted);
 }

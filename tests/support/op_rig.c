@@ -23,7 +23,7 @@ void rig_open(op_rig *rig, moe_backend *backend, size_t step_rows) {
 }
 
 void rig_close(op_rig *rig) {
-    rig->ops->join(rig->backend, &rig->fault);
+    rig->ops->join(rig->backend, &rig->error);
     for (struct rig_block *block = rig->blocks; block; block = block->next) {
         free_matrix(&block->matrix);
         if (!rig->backend->io)
@@ -212,7 +212,7 @@ void rig_recurrent(op_rig *rig, size_t offset, size_t count) {
 }
 
 bool rig_step(op_rig *rig) {
-    rig->ops->join(rig->backend, &rig->fault);
+    rig->ops->join(rig->backend, &rig->error);
     rig->first_row = rig->end_row;
     rig->end_row = moe_min(rig->first_row + rig->step_rows, rig->rows);
     size_t count = 0;
@@ -249,7 +249,7 @@ float *rig_new_result(op_rig *rig, size_t count) {
 static void check_written(op_rig *rig) {
     for (size_t i = 0; i < rig->results->count && !rig->expects_nan; i++)
         if (isnan(rig->results->values[i]))
-            moe_fail(&rig->fault, MOE_ERROR_DEVICE, "output %zu is NaN or was not written", i);
+            moe_fail(&rig->error, MOE_ERROR_DEVICE, "output %zu is NaN or was not written", i);
 }
 
 void rig_keep(op_rig *rig, moe_view view) {
@@ -266,7 +266,7 @@ void rig_keep(op_rig *rig, moe_view view) {
     check_written(rig);
     for (size_t i = 0; i < count; i++)
         if (moe_bits_of_float(host[i]) != UINT32_MAX)
-            moe_fail(&rig->fault, MOE_ERROR_DEVICE, "float %zu, in a gap of a view, was written",
+            moe_fail(&rig->error, MOE_ERROR_DEVICE, "float %zu, in a gap of a view, was written",
                      i);
 }
 
@@ -285,10 +285,10 @@ static bool agree(float got, float expected, float allowed) {
     return moe_bits_of_float(got) == moe_bits_of_float(expected) || fabsf(got - expected) < allowed;
 }
 
-void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_error *fault) {
+void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_error *error) {
     const rig_result *got = rig->results, *expected = reference->results;
     if (!got)
-        moe_fail(fault, MOE_ERROR_DEVICE, "the case left no results");
+        moe_fail(error, MOE_ERROR_DEVICE, "the case left no results");
     for (size_t back = 0; got; got = got->next, expected = expected->next, back++) {
         float largest = 0;
         for (size_t i = 0; i < got->count; i++)
@@ -296,7 +296,7 @@ void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, mo
                 largest = fmaxf(largest, fabsf(expected->values[i]));
         for (size_t i = 0; i < got->count; i++)
             if (!agree(got->values[i], expected->values[i], tolerance * largest))
-                moe_fail(fault, MOE_ERROR_DEVICE,
+                moe_fail(error, MOE_ERROR_DEVICE,
                          "in steps of %zu rows, number %zu of the last result but %zu is %.9g, but "
                          "%.9g on %s in one step (largest %g)",
                          rig->step_rows, i, back, got->values[i], expected->values[i],

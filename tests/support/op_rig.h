@@ -23,7 +23,7 @@ typedef struct {
     size_t step_rows; // the most that one step takes, across the ends of sequences
     uint64_t seed;
     bool expects_nan;
-    moe_error fault;
+    moe_error error;
     rig_result *results; // the last first
 
     moe_span sequences[RIG_SEQUENCES]; // over all the rows, with their latest state
@@ -73,7 +73,7 @@ static inline moe_view rig_now(const op_rig *rig, moe_view view) {
 }
 
 // Adds to the results. A NaN that was not expected, or a write to a gap of a whole view, is a
-// fault.
+// error.
 float *rig_new_result(op_rig *rig, size_t count);
 void rig_keep(op_rig *rig, moe_view view);
 void rig_keep_recurrent(op_rig *rig, size_t offset, size_t count);
@@ -82,4 +82,4 @@ void rig_keep_recurrent(op_rig *rig, size_t offset, size_t count);
 uint64_t rig_digest(const op_rig *rig);
 
 // The tolerance is a share of each result's largest magnitude; 0 asks for the same bits.
-void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_error *fault);
+void rig_compare(const op_rig *rig, const op_rig *reference, float tolerance, moe_error *error);

@@ -51,10 +51,10 @@ const char *scratch_path(const char *relative) {
 
 const char *scratch_file(const char *relative, const void *bytes, size_t length) {
     const char *path = scratch_path(relative);
-    moe_error fault = {0};
-    moe_make_folders(moe_arena_text(&paths, path, (size_t)(strrchr(path, '/') - path)), &fault);
-    moe_file_replace(path, bytes, length, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_make_folders(moe_arena_text(&paths, path, (size_t)(strrchr(path, '/') - path)), &error);
+    moe_file_replace(path, bytes, length, &error);
+    assert_no_error(&error);
     return path;
 }
 
@@ -73,7 +73,7 @@ float random_float(uint64_t *seed) {
     return (float)(random_bits(seed) >> 40) * 0x1p-23F - 1.0F;
 }
 
-void assert_fault_says(const moe_error *fault, const char *part) {
-    if (!moe_failed(fault) || !strstr(fault->message, part))
-        fail_msg("expected a failure that says \"%s\", got \"%s\"", part, fault->message);
+void assert_error_says(const moe_error *error, const char *part) {
+    if (!moe_failed(error) || !strstr(error->message, part))
+        fail_msg("expected a failure that says \"%s\", got \"%s\"", part, error->message);
 }

@@ -31,5 +31,5 @@ const char *scratch_text(const char *relative, const char *text);
 uint64_t random_bits(uint64_t *seed);
 float random_float(uint64_t *seed); // in [-1, 1)
 
-#define assert_no_fault(fault) assert_string_equal((fault)->message, "")
-void assert_fault_says(const moe_error *fault, const char *part);
+#define assert_no_error(error) assert_string_equal((error)->message, "")
+void assert_error_says(const moe_error *error, const char *part);

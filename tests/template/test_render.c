@@ -6,18 +6,18 @@
 #include "template/template.h"
 
 static bool render(const char *source, size_t length, json_object *variables, moe_buffer *text,
-                   moe_error *fault) {
-    moe_template *template = moe_template_compile(source, length, fault);
+                   moe_error *error) {
+    moe_template *template = moe_template_compile(source, length, error);
     bool rendered =
-        template && moe_template_render(template, variables, MOE_TEMPLATE_AMPLE, text, fault);
+        template && moe_template_render(template, variables, MOE_TEMPLATE_AMPLE, text, error);
     moe_template_free(template);
-    assert_int_equal(rendered, !moe_failed(fault));
+    assert_int_equal(rendered, !moe_failed(error));
     return rendered;
 }
 
 static int load_cases(void **state) {
-    moe_error fault = {0};
-    *state = moe_json_load(source_path("tests/template/cases.json"), &fault);
+    moe_error error = {0};
+    *state = moe_json_load(source_path("tests/template/cases.json"), &error);
     return *state ? 0 : 1;
 }
 
@@ -38,12 +38,12 @@ static void renders_as_jinja2(void **state) {
     for (size_t i = 0; i < count; i++) {
         const char *source = case_part(*state, i, 0), *expected = case_part(*state, i, 1);
         moe_buffer text = {0};
-        moe_error fault = {0};
+        moe_error error = {0};
         bool rendered =
-            render(source, strlen(source), moe_json_get(*state, "variables"), &text, &fault);
+            render(source, strlen(source), moe_json_get(*state, "variables"), &text, &error);
         if (expected ? !rendered || strcmp(text.data, expected) != 0 : rendered) {
             print_error("%s\n  expected: %s\n  got:      %s\n", source,
-                        expected ? expected : "an error", rendered ? text.data : fault.message);
+                        expected ? expected : "an error", rendered ? text.data : error.message);
             wrong++;
         }
         moe_buffer_free(&text);
@@ -62,9 +62,9 @@ static void damaged_templates_render_or_name_a_line(void **state) {
         moe_buffer_text(&source, tail + random_bits(&seed) % strlen(tail));
         if (round % 4 == 0)
             source.data[random_bits(&seed) % source.length] = (char)random_bits(&seed);
-        moe_error fault = {0};
-        if (!render(source.data, source.length, moe_json_get(*state, "variables"), &text, &fault))
-            assert_fault_says(&fault, "line ");
+        moe_error error = {0};
+        if (!render(source.data, source.length, moe_json_get(*state, "variables"), &text, &error))
+            assert_error_says(&error, "line ");
         moe_buffer_free(&source);
         moe_buffer_free(&text);
     }
@@ -72,10 +72,10 @@ static void damaged_templates_render_or_name_a_line(void **state) {
 
 static void assert_fails(const char *source, moe_status kind, const char *message) {
     moe_buffer text = {0};
-    moe_error fault = {0};
-    assert_false(render(source, strlen(source), NULL, &text, &fault));
-    assert_fault_says(&fault, message);
-    assert_int_equal(fault.status, kind);
+    moe_error error = {0};
+    assert_false(render(source, strlen(source), NULL, &text, &error));
+    assert_error_says(&error, message);
+    assert_int_equal(error.status, kind);
     assert_int_equal(text.length, 0);
 }
 
@@ -152,9 +152,9 @@ static void gathering_text_and_lists_is_linear(void **state) {
                          "{% set n.s = n.s + 'abcde' + 'fghij' %}{% set n.l = n.l + [i] %}"
                          "{% endfor %}{{ n.s | length }} {{ n.l[-1] }}";
     moe_buffer text = {0};
-    moe_error fault = {0};
-    render(source, strlen(source), NULL, &text, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    render(source, strlen(source), NULL, &text, &error);
+    assert_no_error(&error);
     assert_string_equal(text.data, "1000000 99999");
     moe_buffer_free(&text);
 }
@@ -162,15 +162,15 @@ static void gathering_text_and_lists_is_linear(void **state) {
 static void the_frugal_allowance_grows_with_the_input(void **state) {
     (void)state;
     const char *source = "{% for n in numbers %}{{ n }}{% endfor %}";
-    moe_error fault = {0};
+    moe_error error = {0};
     moe_buffer text = {0};
     json_object *variables = json_object_new_object(), *numbers = json_object_new_array();
     json_object_object_add(variables, "numbers", numbers);
     for (int i = 0; i < 200000; i++)
         json_object_array_add(numbers, json_object_new_int(i % 10));
-    moe_template *template = moe_template_compile(source, strlen(source), &fault);
-    moe_template_render(template, variables, MOE_TEMPLATE_FRUGAL, &text, &fault);
-    assert_no_fault(&fault);
+    moe_template *template = moe_template_compile(source, strlen(source), &error);
+    moe_template_render(template, variables, MOE_TEMPLATE_FRUGAL, &text, &error);
+    assert_no_error(&error);
     assert_int_equal(text.length, 200000);
     moe_template_free(template);
     json_object_put(variables);

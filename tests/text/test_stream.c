@@ -17,9 +17,9 @@ static moe_text_stream *open_stream(const char *const *stops) {
     size_t count = 0;
     while (stops[count])
         count++;
-    moe_error fault = {0};
-    moe_text_stream *stream = moe_text_stream_open(stops, count, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_text_stream *stream = moe_text_stream_open(stops, count, &error);
+    assert_no_error(&error);
     return stream;
 }
 

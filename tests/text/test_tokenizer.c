@@ -16,15 +16,15 @@ static const int32_t sentence_ids[] = {11, 12, 7, 14, 0, 7, 13};
 
 static moe_buffer small_json(void) {
     moe_buffer json = {0};
-    moe_error fault = {0};
-    moe_file_read(source_path("tests/text/small/tokenizer.json"), MOE_MIB, &json, &fault);
-    assert_no_fault(&fault);
+    moe_error error = {0};
+    moe_file_read(source_path("tests/text/small/tokenizer.json"), MOE_MIB, &json, &error);
+    assert_no_error(&error);
     return json;
 }
 
 // The small tokenizer with the first `before` in its file changed to `after`.
 static moe_tokenizer *open_changed(const char *before, const char *after, const char *config,
-                                   moe_error *fault) {
+                                   moe_error *error) {
     moe_buffer json = small_json(), changed = {0};
     const char *at = strstr(json.data, before);
     assert_non_null(at);
@@ -34,12 +34,12 @@ static moe_tokenizer *open_changed(const char *before, const char *after, const 
     scratch_text("model/tokenizer_config.json", config);
     moe_buffer_free(&json);
     moe_buffer_free(&changed);
-    return moe_tokenizer_open(scratch_path("model"), fault);
+    return moe_tokenizer_open(scratch_path("model"), error);
 }
 
 static int open_small(void **state) {
-    moe_error fault = {0};
-    *state = moe_tokenizer_open(source_path("tests/text/small"), &fault);
+    moe_error error = {0};
+    *state = moe_tokenizer_open(source_path("tests/text/small"), &error);
     return *state == NULL;
 }
 
@@ -51,8 +51,8 @@ static int close_small(void **state) {
 static void check_ids(const moe_tokenizer *tokenizer, const char *text, size_t length,
                       const moe_encode_options *options, const int32_t *ids, size_t count) {
     moe_token_list tokens = {0};
-    moe_error fault = {0};
-    assert_true(moe_tokenizer_encode(tokenizer, text, length, options, &tokens, &fault));
+    moe_error error = {0};
+    assert_true(moe_tokenizer_encode(tokenizer, text, length, options, &tokens, &error));
     assert_int_equal(tokens.count, count);
     assert_memory_equal(tokens.ids, ids, count * sizeof *ids);
     free(tokens.ids);
@@ -85,8 +85,8 @@ static void control_tokens_in_plain_spans_stay_text(void **state) {
     assert_ids(*state, "e\xCC\x81\x65\xCC\x81</s>", PLAIN({0, 6}), 13, 13, EOS);
     assert_ids(*state, "e\xCC\x81\x65\xCC\x81</s>", PLAIN({1, 3}, {9, 10}), 13, 13, 4, 6, 3, 5);
 
-    moe_error fault = {0};
-    moe_tokenizer *tokenizer = open_changed("<c>", "<|c|>", "{}", &fault);
+    moe_error error = {0};
+    moe_tokenizer *tokenizer = open_changed("<c>", "<|c|>", "{}", &error);
     assert_ids(tokenizer, "<|c|><|c|>", PLAIN({5, 10}), PLAIN_ADDED, 4, 2, 5);
     moe_tokenizer_close(tokenizer);
 }
@@ -96,16 +96,16 @@ static void bad_text_leaves_the_list_alone(void **state) {
     const char *texts[] = {"ab\xFF", "ab\xC3", "ab\xC0\x80", "ab\xED\xA0\x80",
                            "ab\xF4\x90\x80\x80"};
     for (size_t i = 0; i < MOE_COUNT(texts); i++) {
-        moe_error fault = {0};
+        moe_error error = {0};
         assert_false(
-            moe_tokenizer_encode(*state, texts[i], strlen(texts[i]), framed, &tokens, &fault));
-        assert_fault_says(&fault, "UTF-8 at byte 2");
+            moe_tokenizer_encode(*state, texts[i], strlen(texts[i]), framed, &tokens, &error));
+        assert_error_says(&error, "UTF-8 at byte 2");
     }
     const moe_encode_options *spans[] = {PLAIN({0, 4}), PLAIN({0, 2}), PLAIN({1, 3}, {0, 1})};
     for (size_t i = 0; i < MOE_COUNT(spans); i++) {
-        moe_error fault = {0};
-        assert_false(moe_tokenizer_encode(*state, "aé", 3, spans[i], &tokens, &fault));
-        assert_fault_says(&fault, "plain span");
+        moe_error error = {0};
+        assert_false(moe_tokenizer_encode(*state, "aé", 3, spans[i], &tokens, &error));
+        assert_error_says(&error, "plain span");
     }
     assert_int_equal(tokens.count, 0);
 }
@@ -135,10 +135,10 @@ static void the_config_names_bos_and_eos(void **state) {
     const char *config = "{\"bos_token\": {\"content\": \"<s>\"}, \"eos_token\": \"</s>\","
                          " \"add_bos_token\": true, \"add_eos_token\": null}";
     const char *processors[] = {"TemplateProcessing", "ByteLevel"}; // one BOS with either
-    moe_error fault = {0};
+    moe_error error = {0};
     for (size_t i = 0; i < MOE_COUNT(processors); i++) {
-        moe_tokenizer *tokenizer = open_changed(processors[0], processors[i], config, &fault);
-        assert_no_fault(&fault);
+        moe_tokenizer *tokenizer = open_changed(processors[0], processors[i], config, &error);
+        assert_no_error(&error);
         assert_int_equal(moe_tokenizer_eos(tokenizer), EOS);
         assert_ids(tokenizer, "ab", framed, BOS, 11);
         assert_ids(tokenizer, "ab", NULL, 11);
@@ -173,26 +173,26 @@ static void other_tokenizers_are_refused_by_name(void **state) {
         {"]]}}", "]", "not valid JSON"},
     };
     for (size_t i = 0; i < MOE_COUNT(changes); i++) {
-        moe_error fault = {0};
-        assert_null(open_changed(changes[i][0], changes[i][1], "{}", &fault));
-        assert_fault_says(&fault, "model/tokenizer.json: ");
-        assert_fault_says(&fault, changes[i][2]);
+        moe_error error = {0};
+        assert_null(open_changed(changes[i][0], changes[i][1], "{}", &error));
+        assert_error_says(&error, "model/tokenizer.json: ");
+        assert_error_says(&error, changes[i][2]);
     }
-    moe_error fault = {0};
-    assert_null(moe_tokenizer_open(source_path("tests/text"), &fault));
-    assert_fault_says(&fault, "has no tokenizer.json");
+    moe_error error = {0};
+    assert_null(moe_tokenizer_open(source_path("tests/text"), &error));
+    assert_error_says(&error, "has no tokenizer.json");
 }
 
 static void a_pattern_cannot_backtrack_forever(void **state) {
     (void)state;
-    moe_error fault = {0};
-    moe_tokenizer *tokenizer = open_changed(BYTE_LEVEL, SPLIT("(a|aa)+$"), "{}", &fault);
+    moe_error error = {0};
+    moe_tokenizer *tokenizer = open_changed(BYTE_LEVEL, SPLIT("(a|aa)+$"), "{}", &error);
     char text[100];
     memset(text, 'a', sizeof text);
     text[sizeof text - 1] = 'b';
     moe_token_list tokens = {0};
-    assert_false(moe_tokenizer_encode(tokenizer, text, sizeof text, framed, &tokens, &fault));
-    assert_fault_says(&fault, "cannot split");
+    assert_false(moe_tokenizer_encode(tokenizer, text, sizeof text, framed, &tokens, &error));
+    assert_error_says(&error, "cannot split");
     assert_int_equal(tokens.count, 0);
     free(tokens.ids);
     moe_tokenizer_close(tokenizer);
@@ -207,13 +207,13 @@ static void a_damaged_file_opens_or_says_why(void **state) {
         size_t at = random_bits(&seed) % json.length;
         json.data[at] = marks[random_bits(&seed) % sizeof marks];
         scratch_file("damaged/tokenizer.json", json.data, round % 8 ? json.length : at);
-        moe_error fault = {0};
+        moe_error error = {0};
         moe_token_list tokens = {0};
-        moe_tokenizer *tokenizer = moe_tokenizer_open(scratch_path("damaged"), &fault);
-        assert_int_equal(tokenizer == NULL, moe_failed(&fault));
+        moe_tokenizer *tokenizer = moe_tokenizer_open(scratch_path("damaged"), &error);
+        assert_int_equal(tokenizer == NULL, moe_failed(&error));
         if (tokenizer)
             assert_true(moe_tokenizer_encode(tokenizer, sentence, strlen(sentence), framed, &tokens,
-                                             &fault));
+                                             &error));
         free(tokens.ids);
         moe_tokenizer_close(tokenizer);
         moe_buffer_free(&json);
@@ -223,12 +223,12 @@ static void a_damaged_file_opens_or_says_why(void **state) {
 // Gives the tokenizer back if every result was right.
 static void *encode_often(void *tokenizer) {
     moe_token_list tokens = {0};
-    moe_error fault = {0};
+    moe_error error = {0};
     bool right = true;
     for (int round = 0; right && round < 1000; round++) {
         tokens.count = 0;
         right =
-            moe_tokenizer_encode(tokenizer, sentence, strlen(sentence), NULL, &tokens, &fault) &&
+            moe_tokenizer_encode(tokenizer, sentence, strlen(sentence), NULL, &tokens, &error) &&
             tokens.count == MOE_COUNT(sentence_ids) &&
             memcmp(tokens.ids, sentence_ids, sizeof sentence_ids) == 0;
     }

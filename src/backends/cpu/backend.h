@@ -39,7 +39,7 @@ typedef struct {
 
     const moe_span *spans;
     size_t span_count;
-    moe_error fault; // the first failure since the last join
+    moe_error error; // the first failure since the last join
 } moe_cpu;
 
 static inline moe_cpu *moe_cpu_of(moe_backend *backend) {

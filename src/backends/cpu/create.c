@@ -31,7 +31,7 @@ static moe_cpu_isa best_isa(void) {
 #endif
 }
 
-static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_error *fault) {
+static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_error *error) {
     moe_cpu_isa best = best_isa();
     *isa = best;
     if (!name)
@@ -39,20 +39,20 @@ static bool choose_isa(const char *name, moe_cpu_isa *isa, moe_error *fault) {
     for (*isa = 0; *isa < MOE_CPU_ISAS; ++*isa)
         if (strcmp(name, NAMES[*isa]) == 0)
             return (*isa <= best && TABLES[*isa]) ||
-                   moe_fail(fault, MOE_ERROR_UNSUPPORTED, "this processor does not run %s; use %s",
+                   moe_fail(error, MOE_ERROR_UNSUPPORTED, "this processor does not run %s; use %s",
                             name, NAMES[best]);
-    return moe_fail(fault, MOE_ERROR_ARGUMENT,
+    return moe_fail(error, MOE_ERROR_ARGUMENT,
                     "unknown instruction set '%s'; use scalar, avx2, avx512 or neon", name);
 }
 
 moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char *isa,
-                            moe_error *fault) {
+                            moe_error *error) {
     moe_cpu_isa chosen;
-    if (!choose_isa(isa, &chosen, fault))
+    if (!choose_isa(isa, &chosen, error))
         return NULL;
     moe_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     *cpu = (moe_cpu){
@@ -61,9 +61,9 @@ moe_backend *moe_cpu_create(moe_pool *pool, moe_precision precision, const char 
     return &cpu->base;
 }
 
-moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_error *fault) {
+moe_backend *moe_cpu_in_cuda_order(const moe_backend *backend, moe_error *error) {
     const moe_cpu *cpu = (const moe_cpu *)backend;
-    moe_backend *cuda_order = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], fault);
+    moe_backend *cuda_order = moe_cpu_create(cpu->pool, MOE_PRECISION_FAST, NAMES[cpu->isa], error);
     if (cuda_order)
         moe_cpu_of(cuda_order)->in_cuda_order = true;
     return cuda_order;

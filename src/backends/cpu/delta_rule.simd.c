@@ -195,7 +195,7 @@ static void scan(void *context, size_t index, size_t thread) {
 void MOE_CPU_OP(delta_rule)(moe_backend *backend, moe_view out, const moe_delta *delta) {
     moe_cpu *cpu = moe_cpu_of(backend);
     if (delta->decay_by_channel && delta->k.width > CHANNEL_DECAYS) {
-        moe_fail(&cpu->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(&cpu->error, MOE_ERROR_UNSUPPORTED,
                  "linear attention has keys of %zu numbers, but moestream runs at most %d",
                  delta->k.width, CHANNEL_DECAYS);
         return;

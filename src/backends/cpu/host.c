@@ -55,18 +55,18 @@ void moe_cpu_begin(moe_backend *backend, const moe_span *spans, size_t count) {
     moe_cpu_of(backend)->span_count = count;
 }
 
-bool moe_cpu_join(moe_backend *backend, moe_error *fault) {
-    moe_error *first = &moe_cpu_of(backend)->fault;
+bool moe_cpu_join(moe_backend *backend, moe_error *error) {
+    moe_error *first = &moe_cpu_of(backend)->error;
     if (!moe_failed(first))
         return true;
-    moe_error_record(fault, first->status, "%s", first->message);
+    moe_error_record(error, first->status, "%s", first->message);
     *first = (moe_error){0};
     return false;
 }
 
 bool moe_cpu_workspace_holds(moe_cpu *cpu, size_t bytes, const char *op) {
     return bytes <= cpu->workspace_bytes ||
-           moe_fail(&cpu->fault, MOE_ERROR_ARGUMENT,
+           moe_fail(&cpu->error, MOE_ERROR_ARGUMENT,
                     "%s needs %zu bytes of workspace and has %zu; raise the back end's limits", op,
                     bytes, cpu->workspace_bytes);
 }

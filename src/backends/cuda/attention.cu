@@ -71,7 +71,7 @@ void load_attention(gpu &g) {
 void attention(moe_backend *backend, moe_view out, moe_view q, const moe_attention *attention) {
     gpu &g = enter(backend);
     moe_attention how = *attention;
-    if (!moe_attention_is_sound(&how, &g.fault))
+    if (!moe_attention_is_sound(&how, &g.error))
         return;
     if (!moe_selected_drops(how.selected, unsigned(g.positions) - 1))
         how.selected.groups = nullptr;

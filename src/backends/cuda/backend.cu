@@ -7,28 +7,28 @@
 
 namespace moe {
 
-bool check(gpu &g, cudaError_t error) {
-    if (error == cudaSuccess)
+bool check(gpu &g, cudaError_t result) {
+    if (result == cudaSuccess)
         return true;
-    if (error == cudaErrorMemoryAllocation)
+    if (result == cudaErrorMemoryAllocation)
         return moe_fail(
-            &g.fault, MOE_ERROR_DEVICE,
+            &g.error, MOE_ERROR_DEVICE,
             "%s is out of memory; close other programs that use it, or lower moe_options.vram",
             g.base.name);
-    return moe_fail(&g.fault, MOE_ERROR_DEVICE, "%s failed: %s; try moe_options.device = cpu",
-                    g.base.name, cudaGetErrorString(error));
+    return moe_fail(&g.error, MOE_ERROR_DEVICE, "%s failed: %s; try moe_options.device = cpu",
+                    g.base.name, cudaGetErrorString(result));
 }
 
 bool fits(gpu &g, size_t needed, size_t most, const char *what) {
     return needed <= most ||
-           moe_fail(&g.fault, MOE_ERROR_UNSUPPORTED,
+           moe_fail(&g.error, MOE_ERROR_UNSUPPORTED,
                     "%s: %zu, but the CUDA back end allows %zu; use moe_options.device = cpu", what,
                     needed, most);
 }
 
 bool supports(gpu &g, size_t needed, size_t most, const char *what) {
     return needed <= most ||
-           moe_fail(&g.fault, MOE_ERROR_UNSUPPORTED, "it needs %zu %s, and %s allows %zu", needed,
+           moe_fail(&g.error, MOE_ERROR_UNSUPPORTED, "it needs %zu %s, and %s allows %zu", needed,
                     what, g.base.name, most);
 }
 
@@ -166,23 +166,23 @@ const moe_device_io DEVICE_IO = {
     .resident_experts = resident_experts,
 };
 
-bool count_devices(int *count, moe_error *fault) {
+bool count_devices(int *count, moe_error *error) {
     int driver = 0;
     cudaDriverGetVersion(&driver);
     if (!driver)
         return moe_fail(
-            fault, MOE_ERROR_DEVICE,
+            error, MOE_ERROR_DEVICE,
             "no NVIDIA driver is installed; install one, or use moe_options.device = cpu");
-    cudaError_t error = cudaGetDeviceCount(count);
-    if (error == cudaErrorInsufficientDriver)
-        return moe_fail(fault, MOE_ERROR_DEVICE,
+    cudaError_t result = cudaGetDeviceCount(count);
+    if (result == cudaErrorInsufficientDriver)
+        return moe_fail(error, MOE_ERROR_DEVICE,
                         "the NVIDIA driver supports CUDA %d, but this build needs CUDA %d; update "
                         "it, or use moe_options.device = cpu",
                         driver / 1000, CUDART_VERSION / 1000);
-    if (error != cudaSuccess || !*count)
-        return moe_fail(fault, MOE_ERROR_DEVICE,
+    if (result != cudaSuccess || !*count)
+        return moe_fail(error, MOE_ERROR_DEVICE,
                         "no usable NVIDIA GPU: %s; use moe_options.device = cpu",
-                        cudaGetErrorString(error ? error : cudaErrorNoDevice));
+                        cudaGetErrorString(result ? result : cudaErrorNoDevice));
     return true;
 }
 
@@ -194,7 +194,7 @@ bool open_device(gpu &g) {
     snprintf(g.base.name, sizeof g.base.name, "%.95s", properties.name);
     if (properties.major < 8)
         return moe_fail(
-            &g.fault, MOE_ERROR_DEVICE,
+            &g.error, MOE_ERROR_DEVICE,
             "%s has compute capability %d.%d, but 8.0 is needed; use moe_options.device = cpu",
             g.base.name, properties.major, properties.minor);
     g.multiprocessors = unsigned(properties.multiProcessorCount);
@@ -211,21 +211,21 @@ bool open_device(gpu &g) {
                       load_hyper_connections, load_sliding_window, load_expert_activation})
         open(g);
     measure_context(g, free_before);
-    if (moe_failed(&g.fault))
+    if (moe_failed(&g.error))
         close_transfers(g);
-    return !moe_failed(&g.fault);
+    return !moe_failed(&g.error);
 }
 
 } // namespace
 } // namespace moe
 
-moe_backend *moe_cuda_create(moe_precision precision, moe_error *fault) {
+moe_backend *moe_cuda_create(moe_precision precision, moe_error *error) {
     int count = 0;
-    if (!moe::count_devices(&count, fault))
+    if (!moe::count_devices(&count, error))
         return nullptr;
     auto *g = static_cast<moe::gpu *>(malloc(sizeof(moe::gpu)));
     if (!g) {
-        (void)moe_fail_memory(fault);
+        (void)moe_fail_memory(error);
         return nullptr;
     }
     for (int device = 0; device < count; device++) {
@@ -235,7 +235,7 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_error *fault) {
         if (moe::open_device(*g))
             return &g->base;
     }
-    moe_error_record(fault, MOE_ERROR_DEVICE, "%s", g->fault.message);
+    moe_error_record(error, MOE_ERROR_DEVICE, "%s", g->error.message);
     free(g);
     return nullptr;
 }

@@ -47,7 +47,7 @@ struct upload_clock {
 
 struct gpu {
     moe_backend base;
-    moe_error fault;
+    moe_error error;
 
     int device;
     unsigned multiprocessors;
@@ -80,7 +80,7 @@ inline gpu &enter(moe_backend *backend) {
     return g;
 }
 
-bool check(gpu &g, cudaError_t error);
+bool check(gpu &g, cudaError_t result);
 // Whether a need is within what the workspace allows. If not, the step fails.
 bool fits(gpu &g, size_t needed, size_t most, const char *what);
 // The same for a limit of a kernel. The op's entry in shape_checks.cu must find it too.

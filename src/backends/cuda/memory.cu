@@ -71,13 +71,13 @@ void release(moe_backend *backend, void *block, size_t bytes) {
         g.own_bytes -= bytes;
 }
 
-bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault) {
+bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error) {
     enter(backend);
-    cudaError_t error = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
-    return error == cudaSuccess ||
-           moe_fail(fault, MOE_ERROR_MEMORY,
+    cudaError_t result = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
+    return result == cudaSuccess ||
+           moe_fail(error, MOE_ERROR_MEMORY,
                     "cannot page-lock %zu MiB for the GPU: %s; lower moe_options.memory",
-                    moe_ceil_div(bytes, MOE_MIB), cudaGetErrorString(error));
+                    moe_ceil_div(bytes, MOE_MIB), cudaGetErrorString(result));
 }
 
 void unpin(moe_backend *backend, void *host) {

@@ -11,7 +11,7 @@ void measure_context(gpu &g, size_t free_before);
 void *allocate(moe_backend *backend, size_t bytes);
 void release(moe_backend *backend, void *block, size_t bytes);
 void memory(moe_backend *backend, size_t *used, size_t *available);
-bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *fault);
+bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error);
 void unpin(moe_backend *backend, void *host);
 
 // transfer.cu
@@ -22,7 +22,7 @@ void write_tables(gpu &g, void *to);
 void read(moe_backend *backend, void *host, const void *from, size_t bytes);
 void write_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
 void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count);
-bool join(moe_backend *backend, moe_error *fault);
+bool join(moe_backend *backend, moe_error *error);
 moe_ticket mark(moe_backend *backend);
 moe_ticket upload(moe_backend *backend, const moe_transfer *transfers, size_t count,
                   moe_ticket after);

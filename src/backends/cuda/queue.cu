@@ -37,7 +37,7 @@ struct kernel_call : cudaKernelNodeParams {
 // Calls visit(record, its number, its offset) until something fails.
 template <typename Visit> void each_record(gpu &g, Visit visit) {
     const moe_buffer &records = g.queue.records;
-    for (size_t at = 0, index = 0; at < records.length && !moe_failed(&g.fault); index++) {
+    for (size_t at = 0, index = 0; at < records.length && !moe_failed(&g.error); index++) {
         auto &record = *reinterpret_cast<launch_record *>(records.data + at);
         visit(record, index, at);
         at += record.bytes;
@@ -141,7 +141,7 @@ bool replayed(gpu &g) {
         if (!r.ready && !build(g, r))
             return false;
         update(g, r);
-        if (!moe_failed(&g.fault))
+        if (!moe_failed(&g.error))
             check(g, cudaGraphLaunch(r.ready, g.compute));
         return true;
     }
@@ -157,10 +157,10 @@ bool replayed(gpu &g) {
 void send(gpu &g) {
     launch_queue &queue = g.queue;
     if (queue.records.failed) {
-        (void)moe_fail_memory(&g.fault);
+        (void)moe_fail_memory(&g.error);
         moe_buffer_free(&queue.records);
     }
-    if (!moe_failed(&g.fault) && (queue.count < LEAST_REPLAYED || !replayed(g)))
+    if (!moe_failed(&g.error) && (queue.count < LEAST_REPLAYED || !replayed(g)))
         launch_each(g);
     if (queue.count >= LEAST_REPLAYED)
         queue.opening = false;

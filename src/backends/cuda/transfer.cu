@@ -272,10 +272,10 @@ void write(moe_backend *backend, void *to, const void *host, size_t bytes) {
 // Sends what has been put together in `g.tables`, and empties it.
 void write_tables(gpu &g, void *to) {
     if (g.tables.failed) {
-        (void)moe_fail_memory(&g.fault);
+        (void)moe_fail_memory(&g.error);
         moe_buffer_free(&g.tables);
     }
-    if (!moe_failed(&g.fault)) // which may be that they do not fit
+    if (!moe_failed(&g.error)) // which may be that they do not fit
         write(&g.base, to, g.tables.data, g.tables.length);
     moe_buffer_truncate(&g.tables, 0);
 }
@@ -287,7 +287,7 @@ void read(moe_backend *backend, void *host, const void *from, size_t bytes) {
     if (bytes >= DIRECT_READ && is_pinned(host)) {
         check(g, cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, g.compute));
         finish_ops(g);
-        if (moe_failed(&g.fault))
+        if (moe_failed(&g.error))
             memset(host, 0, bytes);
         return;
     }
@@ -296,7 +296,7 @@ void read(moe_backend *backend, void *host, const void *from, size_t bytes) {
         moe_transfer transfer = {stage(g, piece), static_cast<const char *>(from) + done, piece};
         move(g, g.compute, &transfer, 1);
         finish_ops(g);
-        if (moe_failed(&g.fault))
+        if (moe_failed(&g.error))
             memset(transfer.to, 0, piece);
         memcpy(static_cast<char *>(host) + done, transfer.to, piece);
     }
@@ -335,20 +335,20 @@ void read_each(moe_backend *backend, const moe_transfer *transfers, size_t count
     move(g, g.compute, staged, count);
     finish_ops(g);
     for (size_t i = 0; i < count; i++) {
-        if (moe_failed(&g.fault))
+        if (moe_failed(&g.error))
             memset(places[i], 0, transfers[i].bytes);
         memcpy(transfers[i].to, places[i], transfers[i].bytes);
     }
 }
 
-bool join(moe_backend *backend, moe_error *fault) {
+bool join(moe_backend *backend, moe_error *error) {
     gpu &g = enter(backend);
     await(backend, g.uploaded.issued);
     finish_ops(g);
-    if (!moe_failed(&g.fault))
+    if (!moe_failed(&g.error))
         return true;
-    moe_error_record(fault, g.fault.status, "%s", g.fault.message);
-    g.fault = {};
+    moe_error_record(error, g.error.status, "%s", g.error.message);
+    g.error = {};
     return false;
 }
 

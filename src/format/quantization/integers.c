@@ -11,7 +11,7 @@ enum { WORD_BITS = 32, COLUMN_UNIT = 32, GROUP_UNIT = 16 };
 // Such a matrix has the columns of each group scattered along its rows, so a block of codes has no
 // one scale.
 static bool fail_activation_order(const moe_search *s, const char *setting) {
-    return moe_fail(s->fault, MOE_ERROR_UNSUPPORTED,
+    return moe_fail(s->error, MOE_ERROR_UNSUPPORTED,
                     "%s in %s is quantized in activation order (%s), which cannot be streamed; use "
                     "a copy made without it, or an AWQ, MLX or GGUF one",
                     s->module, s->checkpoint->name, setting);
@@ -36,7 +36,7 @@ static bool choose(const moe_search *s, moe_quant_type type, size_t bits, const 
         return moe_fail_tensor_type(s, scales);
     if (!bits || bits > 8 || !group || group % GROUP_UNIT || cols % COLUMN_UNIT)
         return moe_fail(
-            s->fault, MOE_ERROR_UNSUPPORTED,
+            s->error, MOE_ERROR_UNSUPPORTED,
             "%s in %s has shape %s and %zu scales for each of the config's rows of %zu, which "
             "is no width and group that moestream runs; check the config",
             s->weight->name, moe_tensor_path(s, s->weight),
@@ -97,7 +97,7 @@ static bool check_gptq(const moe_search *s, size_t groups, moe_quant_type *type)
     if (!*format)
         format = moe_quantization_text(s->checkpoint, "format");
     if (!*moe_quantization_text(s->checkpoint, "quant_method"))
-        return moe_fail(s->fault, MOE_ERROR_INPUT,
+        return moe_fail(s->error, MOE_ERROR_INPUT,
                         "%s has GPTQ weights, but its config.json lacks quantization_config; copy "
                         "quantize_config.json in under that key, with \"quant_method\": \"gptq\"",
                         s->checkpoint->name);

@@ -35,7 +35,7 @@ bool moe_locate_mlx(const moe_search *s) {
         !moe_has_shape(s->weight, s->stored->stack, rows, words))
         return moe_fail_tensor_shape(s, s->weight, rows, cols, " values packed into 32-bit words");
     if (!choose_mlx_mode(s, scales, bits, group))
-        return moe_fail(s->fault, MOE_ERROR_UNSUPPORTED,
+        return moe_fail(s->error, MOE_ERROR_UNSUPPORTED,
                         "%s in %s has shape %s: with the config's %zu columns that is %zu bits in "
                         "groups of %zu, which moestream does not run; check the config",
                         s->weight->name, moe_tensor_path(s, s->weight),

@@ -60,7 +60,7 @@ bool moe_fail_tensor_shape(const moe_search *s, const moe_tensor *tensor, size_t
                            const char *unit) {
     const uint64_t wanted[] = {s->stored->stack, rows, cols};
     size_t skip = wanted[0] != 1 ? 0 : rows != 1 || tensor->rank > 1 ? 1 : 2;
-    return moe_fail(s->fault, MOE_ERROR_INPUT,
+    return moe_fail(s->error, MOE_ERROR_INPUT,
                     "%s in %s has shape %s, but the config calls for %s%s; use the config that "
                     "came with these weights",
                     tensor->name, moe_tensor_path(s, tensor),
@@ -69,14 +69,14 @@ bool moe_fail_tensor_shape(const moe_search *s, const moe_tensor *tensor, size_t
 }
 
 bool moe_fail_missing_tensor(const moe_search *s, const char *stem, const char *suffix) {
-    return moe_fail(s->fault, MOE_ERROR_INPUT,
+    return moe_fail(s->error, MOE_ERROR_INPUT,
                     "%s lacks the tensor %s%s; check that config.json and every shard are this "
                     "model's, or " MOE_MALFORMED_REMEDY,
                     s->checkpoint->name, stem, suffix);
 }
 
 bool moe_fail_tensor_type(const moe_search *s, const moe_tensor *tensor) {
-    return moe_fail(s->fault, MOE_ERROR_UNSUPPORTED,
+    return moe_fail(s->error, MOE_ERROR_UNSUPPORTED,
                     "%s in %s has type %s, which moestream does not run; use %s", tensor->name,
                     moe_tensor_path(s, tensor), tensor->dtype,
                     s->checkpoint->gguf_tensors ? "another quantization, such as Q4_K_M"
@@ -120,7 +120,7 @@ const char *moe_quantization_text(const moe_checkpoint *checkpoint, const char *
 
 bool moe_fail_scheme(const moe_search *s, const char *scheme) {
     return moe_fail(
-        s->fault, MOE_ERROR_UNSUPPORTED,
+        s->error, MOE_ERROR_UNSUPPORTED,
         "%s in %s is quantized with %s, which moestream does not run; use a float, FP8, "
         "MLX or GGUF copy of the model",
         s->module, s->checkpoint->name, scheme);

@@ -1,5 +1,5 @@
 // Quantization schemes of safetensors: the tensors that each makes of a matrix. Every function that
-// returns false has set the fault.
+// returns false has set the error.
 #pragma once
 
 #include "format/stored.h"
@@ -11,7 +11,7 @@ typedef struct {
     const moe_tensor *weight; // the codes
     moe_stored *stored;
     moe_matrix *matrix; // the stored one's
-    moe_error *fault;
+    moe_error *error;
 } moe_search;
 
 bool moe_locate_mlx(const moe_search *s);

@@ -116,7 +116,7 @@ moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_bi
                                     MOE_MAX_ENGRAM_TABLES, MOE_MAX_LAYERS);
     if (tables > MOE_MAX_ENGRAM_TABLES)
         moe_config_refuse(config, "engram_layer_ids");
-    if (!tables || moe_binder_in_draft_head(binder) || moe_failed(config->fault))
+    if (!tables || moe_binder_in_draft_head(binder) || moe_failed(config->error))
         return engram;
     engram.tables = tables;
     size_t sizes =

@@ -19,11 +19,11 @@ static void choose_rows(const void *context, const int32_t *tokens, size_t posit
     moe_engram_rows(&self->hash, classes, rows);
 }
 
-static bool learn_classes(void *context, const moe_tokenizer *tokenizer, moe_error *fault) {
+static bool learn_classes(void *context, const moe_tokenizer *tokenizer, moe_error *error) {
     const moe_engram *self = context;
-    size_t found = moe_token_classes(tokenizer, self->classes, self->vocabulary, fault);
+    size_t found = moe_token_classes(tokenizer, self->classes, self->vocabulary, error);
     return found == self->config.classes ||
-           moe_fail(fault, MOE_ERROR_INPUT,
+           moe_fail(error, MOE_ERROR_INPUT,
                     "the tokenizer has %zu classes of tokens, but engram_compressed_vocab_size is "
                     "%zu; use the tokenizer that came with these weights",
                     found, self->config.classes);
@@ -41,9 +41,9 @@ static void locate_table(moe_binder *binder, moe_engram *self, size_t table) {
     for (size_t i = 0; i < config->tables; total += config->rows[i++])
         first = i == table ? total : first;
     moe_stored all;
-    if (!moe_failed(binder->fault) &&
+    if (!moe_failed(binder->error) &&
         moe_stored_locate(binder->checkpoint, "per_layer_token_embd", 1, total, config->width, &all,
-                          binder->fault))
+                          binder->error))
         self->table = moe_stored_slice(&all, 0, first, config->rows[table]);
 }
 
@@ -52,7 +52,7 @@ static void bind_table(moe_binder *binder, moe_engram *self, size_t table,
     const moe_engram_config *config = &self->config;
     moe_engram_hash_init(&self->hash, config, table);
     if (self->hash.rows != config->rows[table])
-        moe_fail(binder->fault, MOE_ERROR_INPUT,
+        moe_fail(binder->error, MOE_ERROR_INPUT,
                  "%s: engram_num_embeddings gives layer %zu %zu rows, but its heads take %" PRIu64
                  "; use the config that came with these weights",
                  binder->checkpoint->name, binder->layer, config->rows[table], self->hash.rows);

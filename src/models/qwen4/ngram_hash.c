@@ -86,5 +86,5 @@ moe_ngram_hash *moe_ngram_hash_bind(moe_binder *binder, const moe_config *config
     } else {
         derive(self, binder, config);
     }
-    return moe_failed(binder->fault) ? NULL : self;
+    return moe_failed(binder->error) ? NULL : self;
 }

@@ -67,7 +67,7 @@ static void find_shards(moe_binder *binder, size_t width) {
     bool apart = whole || binder->checkpoint->gguf_tensors;
     if (apart)
         moe_stored_locate(binder->checkpoint, module, 1, rows_of(whole), width, shards,
-                          binder->fault);
+                          binder->error);
     for (size_t i = 0; !apart && i < binder->lookup->shard_count; i++) {
         moe_names names = shard_names(name, i);
         const moe_tensor *codes = moe_binder_find(binder, names);
@@ -84,7 +84,7 @@ static void check_heads(moe_binder *binder, const moe_ngram_hash *hash) {
     for (size_t head = 0; head < hash->heads; head++) {
         int64_t size = hash->sizes[head], offset = hash->offsets[head];
         if (size < 1 || offset < 0 || (uint64_t)offset + (uint64_t)size > rows)
-            moe_fail(binder->fault, MOE_ERROR_INPUT,
+            moe_fail(binder->error, MOE_ERROR_INPUT,
                      "%s: the ngram_embedding of layer %zu has %" PRIu64
                      " rows, but head %zu takes "
                      "%" PRId64 " from row %" PRId64 " on; " MOE_MALFORMED_REMEDY,
@@ -96,6 +96,6 @@ void moe_bind_ngram_table(moe_binder *binder, moe_ngram_hash *hash) {
     *binder->lookup =
         (moe_lookup){.rows_per_token = hash->heads, .choose = moe_ngram_rows, .context = hash};
     find_shards(binder, hash->config.width / hash->heads);
-    if (!moe_failed(binder->fault))
+    if (!moe_failed(binder->error))
         check_heads(binder, hash);
 }

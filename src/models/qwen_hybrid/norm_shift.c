@@ -33,7 +33,7 @@ static double mean_of(const moe_config *config, const moe_tensor *tensor, moe_qu
     moe_buffer stored = {0};
     double sum = 0;
     if (moe_source_read(checkpoint->source, checkpoint->files[tensor->file].source_file,
-                        tensor->offset, bytes, &stored, config->fault)) {
+                        tensor->offset, bytes, &stored, config->error)) {
         moe_matrix column = {
             .encoding = encoding, .rows = count, .cols = 1, .plane = {stored.data}};
         for (size_t i = 0; i < count; i++) {
@@ -51,7 +51,7 @@ typedef struct {
 } average;
 
 static void include(average *means, const moe_config *config, const moe_tensor *tensor) {
-    if (!tensor || !tensor->bytes || moe_failed(config->fault))
+    if (!tensor || !tensor->bytes || moe_failed(config->error))
         return;
     moe_quant_type encoding = moe_dtype_named(tensor->dtype).encoding;
     if (encoding == MOE_F32 || encoding == MOE_F16 || encoding == MOE_BF16) {
@@ -77,7 +77,7 @@ static void judge_by_values(const moe_config *config, moe_architecture *shape) {
     shape->norms_ground = clear ? MOE_NORMS_BY_AVERAGE : MOE_NORMS_IN_DOUBT;
     // A part cannot score a text, and would keep a guess for good.
     if (!clear && checkpoint->to_be_cut && !checkpoint->part.end)
-        moe_fail(config->fault, MOE_ERROR_UNSUPPORTED,
+        moe_fail(config->error, MOE_ERROR_UNSUPPORTED,
                  "%s leaves it open whether its norms hold 1 + w; plan the whole model on disk to "
                  "find out, then set norms_shifted in its config.json and pack that",
                  checkpoint->name);

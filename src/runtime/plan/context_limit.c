@@ -17,8 +17,8 @@ const char *moe_context_advice(const moe_memory_plan *plan) {
                : "raise moe_options.memory: the budget is the limit";
 }
 
-bool moe_fail_long_prompt(moe_error *fault, size_t tokens, const moe_memory_plan *plan) {
-    return moe_fail(fault, MOE_ERROR_INPUT,
+bool moe_fail_long_prompt(moe_error *error, size_t tokens, const moe_memory_plan *plan) {
+    return moe_fail(error, MOE_ERROR_INPUT,
                     "the prompt has %zu tokens, but the context holds %zu; shorten it, or %s",
                     tokens, plan->context, moe_context_advice(plan));
 }

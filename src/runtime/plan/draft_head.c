@@ -19,7 +19,7 @@ static bool is_comfortable(const moe_memory_plan *plan, const comfort *least) {
 }
 
 static bool try_head(const moe_planner *self, moe_bound_model *model, size_t split,
-                     moe_error *fault) {
+                     moe_error *error) {
     moe_stage_plan *stage = self->plan->stage;
     comfort wanted = {
         stage[MOE_TIER_HOST].streamed.first, moe_min(self->plan->context, AMPLE_CONTEXT), {0}};
@@ -37,13 +37,13 @@ static bool try_head(const moe_planner *self, moe_bound_model *model, size_t spl
         return true;
     }
     moe_model_drop_draft_head(model);
-    return moe_plan_shares(*self, split, fault);
+    return moe_plan_shares(*self, split, error);
 }
 
 bool moe_plan_with_draft_head(const moe_planner *self, moe_bound_model *model, size_t split,
-                              moe_error *fault) {
+                              moe_error *error) {
     moe_drafting draft = moe_model_has_end(model) ? self->settings->draft : MOE_DRAFT_OFF;
-    return (draft != MOE_DRAFT_HEAD || moe_model_bind_draft_head(model, fault)) &&
-           moe_plan_shares(*self, split, fault) &&
-           (draft != MOE_DRAFT_AUTO || try_head(self, model, split, fault));
+    return (draft != MOE_DRAFT_HEAD || moe_model_bind_draft_head(model, error)) &&
+           moe_plan_shares(*self, split, error) &&
+           (draft != MOE_DRAFT_AUTO || try_head(self, model, split, error));
 }

@@ -20,10 +20,10 @@ static double step_seconds(double disk, moe_matmul_timing timing, size_t layers)
 }
 
 static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, moe_backend *cpu,
-                    const moe_trial *trial, moe_forecast *forecast, moe_error *fault) {
+                    const moe_trial *trial, moe_forecast *forecast, moe_error *error) {
     size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = model->architecture.layers;
     moe_matmul_timing decode, prefill;
-    if (!moe_time_matmuls(cpu, model, trial, rows, &decode, &prefill, fault))
+    if (!moe_time_matmuls(cpu, model, trial, rows, &decode, &prefill, error))
         return false;
     decode.dense *= DECODE_LAYER;
     prefill.dense *= PREFILL_LAYER;
@@ -47,7 +47,7 @@ static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, m
 
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
                         const moe_machine *machine, const moe_settings *settings, bool thorough,
-                        moe_forecast *forecast, moe_error *fault) {
+                        moe_forecast *forecast, moe_error *error) {
     const moe_stage_plan *host = &plan->stage[MOE_TIER_HOST];
     moe_demand demand = moe_model_demand(model, plan);
     bool streams = !moe_slots_count(&host->slots).complete || demand.streamed_bytes > 0;
@@ -59,13 +59,13 @@ bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *pla
                                                     : MOE_HUGE_PAGE,
                        .seconds = thorough ? THOROUGH_SECONDS : QUICK_SECONDS};
     size_t block = moe_min(thorough ? THOROUGH_BLOCK : QUICK_BLOCK, host->weights + host->room);
-    if (!moe_trial_open(&trial, block, fault))
+    if (!moe_trial_open(&trial, block, error))
         return false;
     moe_measure_processor(machine, &trial, &forecast->rates);
     bool ok = (!(thorough || streams) ||
-               moe_measure_disk(model->checkpoint, &trial, &forecast->rates.disk, fault)) &&
+               moe_measure_disk(model->checkpoint, &trial, &forecast->rates.disk, error)) &&
               (machine->backend[MOE_TIER_DEVICE] ||
-               predict(model, plan, machine->backend[MOE_TIER_HOST], &trial, forecast, fault));
+               predict(model, plan, machine->backend[MOE_TIER_HOST], &trial, forecast, error));
     moe_trial_close(&trial);
     return ok;
 }

@@ -13,4 +13,4 @@ typedef struct {
 // A `thorough` measurement takes seconds rather than a moment, and includes an unneeded disk.
 bool moe_forecast_speed(const moe_bound_model *model, const moe_memory_plan *plan,
                         const moe_machine *machine, const moe_settings *settings, bool thorough,
-                        moe_forecast *forecast, moe_error *fault);
+                        moe_forecast *forecast, moe_error *error);

@@ -101,7 +101,7 @@ static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, d
 
 bool moe_time_matmuls(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
                       size_t rows, moe_matmul_timing *decode, moe_matmul_timing *prefill,
-                      moe_error *fault) {
+                      moe_error *error) {
     moe_limits limits = model->limits;
     limits.rows = moe_min(rows, SAMPLE_ROWS);
     limits.spans = 1;
@@ -113,7 +113,7 @@ bool moe_time_matmuls(moe_backend *cpu, const moe_bound_model *model, const moe_
     size_t bytes = workspace + (inputs + limits.rows * SAMPLE_OUTPUTS) * sizeof(float);
     char *memory = moe_map_pages(bytes);
     if (!memory)
-        return moe_fail_memory(fault);
+        return moe_fail_memory(error);
     timer self = {.cpu = cpu, .trial = trial, .in = (float *)(memory + workspace)};
     self.out = self.in + inputs;
     for (size_t i = 0; i < inputs; i++)

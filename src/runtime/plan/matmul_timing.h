@@ -20,4 +20,4 @@ static inline double moe_share_selected(double share, double rows) {
 // a workspace.
 bool moe_time_matmuls(moe_backend *cpu, const moe_bound_model *model, const moe_trial *trial,
                       size_t rows, moe_matmul_timing *decode, moe_matmul_timing *prefill,
-                      moe_error *fault);
+                      moe_error *error);

@@ -8,7 +8,7 @@
 // Once dense weights stream, a step costs so much that more of them give way to this chunk.
 enum { STREAMING_CHUNK = 256 };
 
-static bool refuse(const moe_planner *self, moe_tier tier, moe_error *fault) {
+static bool refuse(const moe_planner *self, moe_tier tier, moe_error *error) {
     const moe_stage_plan *stage = &self->plan->stage[tier];
     bool host = tier == MOE_TIER_HOST;
     const moe_budget *budget = &self->plan->budgets[tier];
@@ -17,17 +17,17 @@ static bool refuse(const moe_planner *self, moe_tier tier, moe_error *fault) {
     self->plan->wanted = host ? stage->least : 0;
     // Their scratch and prompt caches take a share of a larger budget, but never half.
     if (stage->least <= budget->usable && budget->asked && budget->other_models)
-        return moe_fail(fault, MOE_ERROR_MEMORY,
+        return moe_fail(error, MOE_ERROR_MEMORY,
                         "%s is too small for %s beside the models that are loaded; unload one, or "
                         "load them all with %s %s",
                         option, name, option, moe_size_format(2 * stage->least).text);
     if (stage->least <= budget->usable && budget->asked)
-        return moe_fail(fault, MOE_ERROR_MEMORY,
+        return moe_fail(error, MOE_ERROR_MEMORY,
                         "%s is too small for %s with a context of %zu tokens; the least that works "
                         "is %s = %s",
                         option, name, self->least_context, option,
                         moe_size_format(stage->least).text);
-    return moe_fail(fault, MOE_ERROR_MEMORY,
+    return moe_fail(error, MOE_ERROR_MEMORY,
                     "too little %s is free for %s with a context of %zu tokens; the least that "
                     "works is %s = %s, and %s is free",
                     host ? "memory" : "GPU memory", name, self->least_context, option,
@@ -119,39 +119,39 @@ static bool fit_host(moe_planner *self) {
 }
 
 bool moe_plan_split(const moe_planner *self, moe_machine *machine, size_t *split,
-                    moe_error *fault) {
+                    moe_error *error) {
     const moe_settings *settings = self->settings;
     moe_backend *device = machine->backend[MOE_TIER_DEVICE];
     size_t accepted = device ? accepted_layers(self, device) : 0;
     if ((*split = accepted ? layers_on_device(self, accepted) : 0))
         return true;
     if (accepted && (settings->placement == MOE_ON_DEVICE || settings->vram))
-        return refuse(self, MOE_TIER_DEVICE, fault);
+        return refuse(self, MOE_TIER_DEVICE, error);
     moe_machine_drop_device(machine);
     self->plan->stage[MOE_TIER_DEVICE] = (moe_stage_plan){0};
     return true;
 }
 
 // The head goes with the last layer, and may not move it.
-static bool device_runs_head(const moe_planner *self, moe_error *fault) {
+static bool device_runs_head(const moe_planner *self, moe_error *error) {
     moe_error why = {0};
     return !self->plan->stage[MOE_TIER_DEVICE].has_head ||
            moe_draft_head_runs_on(self->model, self->machine->backend[MOE_TIER_DEVICE], &why) ||
            moe_fail(
-               fault, MOE_ERROR_UNSUPPORTED,
+               error, MOE_ERROR_UNSUPPORTED,
                "the draft head of %s cannot run on the GPU: %s; use moe_options.draft = lookup",
                self->model->checkpoint->name, why.message);
 }
 
-bool moe_plan_layers(moe_planner *self, size_t split, moe_error *fault) {
+bool moe_plan_layers(moe_planner *self, size_t split, moe_error *error) {
     moe_layer_range held = self->model->layers;
     if (split) {
         moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){held.first, held.first + split});
-        if (!device_runs_head(self, fault))
+        if (!device_runs_head(self, error))
             return false;
         if (!fits_device(self))
-            return refuse(self, MOE_TIER_DEVICE, fault);
+            return refuse(self, MOE_TIER_DEVICE, error);
     }
     moe_size_layers(self, MOE_TIER_HOST, (moe_layer_range){held.first + split, held.end});
-    return fit_host(self) || refuse(self, MOE_TIER_HOST, fault);
+    return fit_host(self) || refuse(self, MOE_TIER_HOST, error);
 }

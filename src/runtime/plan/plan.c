@@ -18,7 +18,7 @@ static void take_budgets(moe_planner *self, size_t unloaded) {
 }
 
 bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
-                     const moe_settings *settings, size_t unloaded, moe_error *fault) {
+                     const moe_settings *settings, size_t unloaded, moe_error *error) {
     *plan = (moe_memory_plan){0};
     moe_planner self = {.plan = plan, .model = model, .machine = machine, .settings = settings};
     self.context = settings->context ? settings->context : model->architecture.context;
@@ -27,7 +27,7 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
     plan->takes_yarn = model->yarn_base;
     plan->context_asked = settings->context;
     if (settings->prompt_tokens > self.context)
-        return moe_fail_long_prompt(fault, settings->prompt_tokens, plan);
+        return moe_fail_long_prompt(error, settings->prompt_tokens, plan);
     size_t useful = moe_max(LEAST_CONTEXT, settings->prompt_tokens + LEAST_REPLY);
     self.least_context = settings->context ? self.context : moe_min(self.context, useful);
 
@@ -37,7 +37,7 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
     // Where a layer runs decides its bits, so the head has no say in that.
     size_t split;
     moe_model_drop_draft_head(model);
-    return moe_plan_split(&self, machine, &split, fault) &&
+    return moe_plan_split(&self, machine, &split, error) &&
            (settings->ring ? moe_plan_with_ranks : moe_plan_with_draft_head)(&self, model, split,
-                                                                             fault);
+                                                                             error);
 }

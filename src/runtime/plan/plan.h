@@ -42,10 +42,10 @@ typedef struct {
 
 // In a cluster all ranks plan together, and end with the same chunk, context and hidden states.
 // `unloaded` is memory that a real run would hold by now and this process does not. If the budget
-// is too small, the fault names the least that works. The plan must then stay where it is.
+// is too small, the error names the least that works. The plan must then stay where it is.
 // The model is left with its draft head bound if the plan holds it, and otherwise without.
 bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine *machine,
-                     const moe_settings *settings, size_t unloaded, moe_error *fault);
+                     const moe_settings *settings, size_t unloaded, moe_error *error);
 
 static inline size_t moe_stage_block_bytes(const moe_stage_plan *stage) {
     return stage->weights + stage->scratch + stage->workspace;
@@ -57,4 +57,4 @@ static inline bool moe_stage_runs(const moe_stage_plan *stage) {
 
 // As in moe_plan.
 const char *moe_context_advice(const moe_memory_plan *plan);
-bool moe_fail_long_prompt(moe_error *fault, size_t tokens, const moe_memory_plan *plan);
+bool moe_fail_long_prompt(moe_error *error, size_t tokens, const moe_memory_plan *plan);

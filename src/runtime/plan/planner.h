@@ -25,18 +25,18 @@ static inline size_t moe_plan_chunk_or(const moe_planner *self, size_t fallback)
 
 // placement.c: which layers run on the device, and which stream their dense weights.
 // The first `split` layers go to the device, which is dropped if it gets none.
-bool moe_plan_split(const moe_planner *self, moe_machine *machine, size_t *split, moe_error *fault);
-bool moe_plan_layers(moe_planner *self, size_t split, moe_error *fault);
+bool moe_plan_split(const moe_planner *self, moe_machine *machine, size_t *split, moe_error *error);
+bool moe_plan_layers(moe_planner *self, size_t split, moe_error *error);
 
 // shares.c: places the layers, and shares out what they leave among scratch, state and caches.
-bool moe_plan_shares(moe_planner self, size_t split, moe_error *fault);
+bool moe_plan_shares(moe_planner self, size_t split, moe_error *error);
 // Its last part, for the plan's chunk and context as they stand.
-bool moe_plan_rooms(const moe_planner *self, moe_error *fault);
+bool moe_plan_rooms(const moe_planner *self, moe_error *error);
 
 // draft_head.c: moe_plan_shares, with the model's draft head if that is asked for or comes cheap.
 bool moe_plan_with_draft_head(const moe_planner *self, moe_bound_model *model, size_t split,
-                              moe_error *fault);
+                              moe_error *error);
 
 // ranks.c: the same on every rank of a cluster at once.
 bool moe_plan_with_ranks(const moe_planner *self, moe_bound_model *model, size_t split,
-                         moe_error *fault);
+                         moe_error *error);

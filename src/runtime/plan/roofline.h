@@ -19,7 +19,7 @@ typedef struct {
     size_t block_bytes;
 } moe_trial;
 
-bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_error *fault);
+bool moe_trial_open(moe_trial *trial, size_t block_bytes, moe_error *error);
 void moe_trial_close(moe_trial *trial);
 
 // This comes first, as it makes the block resident.
@@ -28,7 +28,7 @@ void moe_measure_processor(const moe_machine *machine, const moe_trial *trial, m
 // Direct reads at random places in the checkpoint's largest file; for one that is still on the
 // hub, in a temporary file where it would be downloaded to. The mirrors' rates are added.
 bool moe_measure_disk(const moe_checkpoint *checkpoint, const moe_trial *trial, double *rate,
-                      moe_error *fault);
+                      moe_error *error);
 
 typedef struct {
     double rate;
@@ -36,7 +36,7 @@ typedef struct {
 } moe_disk_speed;
 
 // The same for a large file, or for a temporary one in a folder.
-bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_error *fault);
+bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_error *error);
 
 // What a token needs.
 typedef struct {

@@ -64,7 +64,7 @@ static size_t choose_context(const moe_planner *self) {
     return low;
 }
 
-bool moe_plan_rooms(const moe_planner *self, moe_error *fault) {
+bool moe_plan_rooms(const moe_planner *self, moe_error *error) {
     moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
     bool all_on_device = false;
     if (tiers_in_use(self) > 1) {
@@ -83,7 +83,7 @@ bool moe_plan_rooms(const moe_planner *self, moe_error *fault) {
     moe_slot_count count = moe_slots_count(&all);
     if (host->slots.most_slots < count.slots)
         return moe_fail(
-            fault, MOE_ERROR_ARGUMENT,
+            error, MOE_ERROR_ARGUMENT,
             "moe_options.preload needs all %zu experts in the cache; drop moe_options.expert_cache",
             count.slots);
     moe_size_weights(self, MOE_TIER_HOST, 0);
@@ -94,33 +94,33 @@ bool moe_plan_rooms(const moe_planner *self, moe_error *fault) {
     bytes -= moe_sequence_state_bytes(host->state, self->context) -
              moe_sequence_state_bytes(host->state, self->least_context);
     self->plan->wanted = bytes + moe_kernel_share(MOE_TIER_HOST, count.bytes) + MOE_PLAN_JITTER;
-    return moe_fail(fault, MOE_ERROR_MEMORY,
+    return moe_fail(error, MOE_ERROR_MEMORY,
                     "moe_options.preload needs moe_options.memory = %s to hold every expert of %s, "
                     "and the budget is %s",
                     moe_size_format(self->plan->wanted).text, self->model->checkpoint->name,
                     moe_size_format(host->budget).text);
 }
 
-static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_error *fault) {
+static bool check_expert_limit(size_t limit, const char *option, size_t top_k, moe_error *error) {
     return !limit || limit >= top_k ||
-           moe_fail(fault, MOE_ERROR_MEMORY,
+           moe_fail(error, MOE_ERROR_MEMORY,
                     "%s = %zu is too small; the least that works is %zu, the experts that a token "
                     "picks in one layer",
                     option, limit, top_k);
 }
 
-bool moe_plan_shares(moe_planner self, size_t split, moe_error *fault) {
+bool moe_plan_shares(moe_planner self, size_t split, moe_error *error) {
     moe_memory_plan *plan = self.plan;
     size_t top_k = self.model->limits.top_k;
     plan->prompt_cache_ram = plan->wanted = 0;
     if (!check_expert_limit(self.settings->host_experts, "moe_options.expert_cache", top_k,
-                            fault) ||
+                            error) ||
         !check_expert_limit(self.settings->device_experts, "moe_options.vram_experts", top_k,
-                            fault) ||
-        !moe_plan_layers(&self, split, fault))
+                            error) ||
+        !moe_plan_layers(&self, split, error))
         return false;
     plan->prompt_cache_ram = choose_prompt_cache_ram(&self);
     plan->chunk = choose_chunk(&self);
     plan->context = choose_context(&self);
-    return moe_plan_rooms(&self, fault);
+    return moe_plan_rooms(&self, error);
 }

@@ -65,7 +65,7 @@ void moe_scheduler_drop_idle(moe_scheduler *scheduler) {
 }
 
 bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
-                             moe_error *fault) {
+                             moe_error *error) {
     moe_scheduler_lock(scheduler);
     moe_end_idleness(scheduler, sequence);
     moe_sequence_clear(sequence);
@@ -76,8 +76,8 @@ bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, s
            shortage.status == MOE_ERROR_MEMORY && reclaim(scheduler));
     *idle_link(scheduler, NULL) = sequence;
     moe_scheduler_unlock(scheduler);
-    *fault = shortage;
-    return !moe_failed(fault);
+    *error = shortage;
+    return !moe_failed(error);
 }
 
 void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
@@ -146,13 +146,13 @@ static void restore(moe_scheduler *self, moe_reply *reply) {
         reply->checkpoints[reply->checkpoint_count++] = known;
 }
 
-static bool reserve(moe_scheduler *self, moe_reply *reply, moe_error *fault) {
+static bool reserve(moe_scheduler *self, moe_reply *reply, moe_error *error) {
     if (reply->tokens.count <= reply->sequence->reserved)
         return true;
     moe_scheduler_leave(self);
-    moe_sequence_reserve(reply->sequence, reply->tokens.count, fault);
+    moe_sequence_reserve(reply->sequence, reply->tokens.count, error);
     moe_scheduler_come_back(self);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 // When state runs short the youngest reply gives way, so the oldest can always finish. False if
@@ -172,7 +172,7 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
             continue;
         if (self->status.running)
             return false;
-        reply->fault = shortage;
+        reply->error = shortage;
         moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
         return true;
     }
@@ -186,7 +186,7 @@ static moe_reply *first_cancelled(const moe_scheduler *self) {
 }
 
 static bool can_step(const moe_scheduler *self, const moe_reply *reply) {
-    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.fault) &&
+    return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.error) &&
            moe_reply_may_grow(self, reply);
 }
 

@@ -95,15 +95,15 @@ static void share_rows(const moe_scheduler *self, moe_batch *batch) {
         ask_for_outputs(batch, &batch->microbatch.parts[i], batch->replies[i]);
 }
 
-static bool choose(void *context, size_t part, size_t position, float *logits, moe_error *fault) {
-    (void)fault;
+static bool choose(void *context, size_t part, size_t position, float *logits, moe_error *error) {
+    (void)error;
     const moe_batch *batch = context;
     moe_reply_choose(batch->replies[part], position, logits);
     return true;
 }
 
-static bool take(void *context, size_t part, const moe_choice *choice, moe_error *fault) {
-    (void)fault;
+static bool take(void *context, size_t part, const moe_choice *choice, moe_error *error) {
+    (void)error;
     const moe_batch *batch = context;
     moe_reply_take(batch->replies[part], choice);
     return true;
@@ -169,7 +169,7 @@ void moe_batch_launch(moe_scheduler *self, moe_batch *batch) {
     moe_pipeline_launch(self->engine, microbatch);
     moe_scheduler_come_back(self);
     // The next chunk may be launched before this one lands, so this is the time to save it.
-    for (size_t i = 0; i < microbatch->count && !moe_failed(&microbatch->fault); i++)
+    for (size_t i = 0; i < microbatch->count && !moe_failed(&microbatch->error); i++)
         if (!microbatch->parts[i].outputs)
             save_progress(self, batch->replies[i]);
 }
@@ -203,7 +203,7 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
     moe_count_reply_memory(self, reply);
     pthread_cond_broadcast(&self->news);
     size_t kept = moe_reply_length(reply) - before;
-    if (moe_failed(&batch->microbatch.fault))
+    if (moe_failed(&batch->microbatch.error))
         moe_drafts_drop(&reply->drafts);
     else if (kept)
         draft_again(self, batch, index, kept, ending);
@@ -214,9 +214,9 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
 
 static void note_failure(const moe_batch *batch, moe_step_failure *failure) {
     failure->torn |= batch->microbatch.torn;
-    if (moe_failed(&failure->fault))
+    if (moe_failed(&failure->error))
         return;
-    failure->fault = batch->microbatch.fault;
+    failure->error = batch->microbatch.error;
     failure->shared = batch->microbatch.count > 1 || count_drafts(batch);
 }
 
@@ -224,7 +224,7 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
     moe_reply *reply = batch->replies[index];
     moe_step_failure *failure = &reply->failure;
     bool chose = batch->microbatch.parts[index].outputs;
-    if (moe_failed(&batch->microbatch.fault))
+    if (moe_failed(&batch->microbatch.error))
         note_failure(batch, failure);
     moe_ending ending = chose ? take_tokens(self, batch, index) : MOE_NOT_ENDED;
     if (--reply->microbatches)
@@ -233,11 +233,11 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
         moe_sequence_clear(reply->sequence);
     // A step that was given up is simply run again. Any other failure ends the reply, but only in a
     // step of its own.
-    bool finished = !moe_failed(&failure->fault);
-    bool failed = !finished && failure->fault.status != MOE_ERROR_CANCELLED;
+    bool finished = !moe_failed(&failure->error);
+    bool failed = !finished && failure->error.status != MOE_ERROR_CANCELLED;
     reply->alone = failed && failure->shared;
     if (!ending && failed && !failure->shared) {
-        reply->fault = failure->fault;
+        reply->error = failure->error;
         ending = MOE_ENDED_BY_FAULT;
     }
     *failure = (moe_step_failure){0};
@@ -249,7 +249,7 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
 
 void moe_batch_conclude(moe_scheduler *self, moe_batch *batch) {
     size_t count = batch->microbatch.count;
-    if (!moe_failed(&batch->microbatch.fault) && only_decodes(batch)) {
+    if (!moe_failed(&batch->microbatch.error) && only_decodes(batch)) {
         moe_meter spent = moe_meter_since(self->engine, batch->start);
         double each = 1 / (double)count;
         moe_record_step(&self->drafter_set.costs[count], each * spent.clock,

@@ -33,14 +33,14 @@ static moe_reply *owner_of_span(const moe_scheduler *self) {
 }
 
 static void advance(moe_scheduler *self, moe_reply *reply) {
-    moe_error fault = {0};
+    moe_error error = {0};
     double start = moe_now();
     moe_scheduler_leave(self);
-    bool advanced = moe_layer_major_advance(self->engine, &fault);
+    bool advanced = moe_layer_major_advance(self->engine, &error);
     moe_scheduler_come_back(self);
     self->span_credit -= moe_now() - start;
     if (!advanced) {
-        reply->fault = fault;
+        reply->error = error;
         moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
         return;
     }

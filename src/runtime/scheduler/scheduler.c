@@ -84,10 +84,10 @@ static void destroy(moe_scheduler *self) {
     free(self);
 }
 
-moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *fault) {
+moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *error) {
     moe_scheduler *self = calloc(1, sizeof *self);
     if (!self) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
@@ -95,7 +95,7 @@ moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *fault) {
     pthread_cond_init(&self->work, NULL);
     pthread_cond_init(&self->news, NULL);
     self->engine = engine;
-    if (engine->ring && !(engine->leader = moe_leader_open(engine, fault))) {
+    if (engine->ring && !(engine->leader = moe_leader_open(engine, error))) {
         destroy(self);
         return NULL;
     }
@@ -111,7 +111,7 @@ moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *fault) {
             return self;
         }
     }
-    moe_fail_memory(fault);
+    moe_fail_memory(error);
     destroy(self);
     return NULL;
 }

@@ -7,7 +7,7 @@
 typedef struct moe_scheduler moe_scheduler;
 
 // From now on the engine is the scheduler's, and others must borrow it.
-moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *fault);
+moe_scheduler *moe_scheduler_start(moe_engine *engine, moe_error *error);
 // Every reply must have ended.
 void moe_scheduler_stop(moe_scheduler *scheduler);
 
@@ -43,7 +43,7 @@ void moe_scheduler_drop_idle(moe_scheduler *scheduler);
 
 // For a borrower: empties an idle sequence, and clears others until it has room for `length`.
 bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, size_t length,
-                             moe_error *fault);
+                             moe_error *error);
 
 // Takes over an idle sequence that is on the heap, and frees it between steps.
 void moe_scheduler_discard(moe_scheduler *scheduler, moe_sequence *sequence);

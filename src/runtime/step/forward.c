@@ -9,11 +9,11 @@
 #include "runtime/step/streamed_layers.h"
 
 static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
-                          moe_error *fault) {
+                          moe_error *error) {
     size_t vocabulary = engine->model->architecture.vocabulary;
     for (size_t i = 0; i < count; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
-            return moe_fail(fault, MOE_ERROR_INPUT,
+            return moe_fail(error, MOE_ERROR_INPUT,
                             "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu",
                             tokens[i], vocabulary - 1);
     return true;
@@ -22,16 +22,16 @@ static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_
 // Only what a caller gives stands for an image. Should the model itself pick that token, it is
 // embedded like any other.
 bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
-                      moe_error *fault) {
+                      moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
     for (size_t i = 0; shape->has_image_token && i < count; i++)
         if ((size_t)tokens[i] == shape->image_token)
             return moe_fail(
-                fault, MOE_ERROR_UNSUPPORTED,
+                error, MOE_ERROR_UNSUPPORTED,
                 "token id %zu, at position %zu, stands for an image, but moestream runs "
                 "only text; leave the image out",
                 shape->image_token, i);
-    return in_vocabulary(engine, tokens, count, fault);
+    return in_vocabulary(engine, tokens, count, error);
 }
 
 static size_t count_rows(const moe_step_job *job) {
@@ -56,11 +56,11 @@ static bool enter(const moe_step_job *job) {
     moe_engine *engine = job->engine;
     size_t hidden = engine->model->architecture.hidden, rows = 0;
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
-        if (!in_vocabulary(engine, part->tokens, part->count, job->fault) ||
+        if (!in_vocabulary(engine, part->tokens, part->count, job->error) ||
             !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
-                                  job->fault) ||
+                                  job->error) ||
             (engine->embedding && !moe_table_read(engine->embedding, part->tokens, part->count,
-                                                  engine->residual + rows * hidden, job->fault)))
+                                                  engine->residual + rows * hidden, job->error)))
             return false;
         rows += part->count;
     }
@@ -110,15 +110,15 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
     moe_engine *engine = job->engine;
     const moe_step_hooks *hooks = job->hooks;
     size_t end = engine->plan.stage[MOE_TIER_HOST].layers.end;
-    while (step->layer < layers.end && !moe_failed(job->fault)) {
+    while (step->layer < layers.end && !moe_failed(job->error)) {
         engine->times.streamed_wait +=
-            moe_streamed_await(engine->streamed, step->layer, job->fault);
-        if (moe_failed(job->fault))
+            moe_streamed_await(engine->streamed, step->layer, job->error);
+        if (moe_failed(job->error))
             break;
         moe_pass_layer(step, engine->model, layers, hidden_states);
         moe_ring_note_progress(engine->ring, true);
         moe_progress_report(hooks->progress, "prefill",
-                            hooks->done + step->rows * step->layer / end, hooks->total, job->fault);
+                            hooks->done + step->rows * step->layer / end, hooks->total, job->error);
     }
     if (step->backend->io && layers.end == step->architecture->layers)
         prefetch_noise(job);
@@ -129,7 +129,7 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
 static void run_stage(const moe_step_job *job, moe_tier tier) {
     moe_engine *engine = job->engine;
     const moe_stage *stage = &engine->stage[tier];
-    moe_step step = moe_stage_step(engine, tier, count_rows(job), job->fault);
+    moe_step step = moe_stage_step(engine, tier, count_rows(job), job->error);
     step.unread_rows = count_unread_rows(job);
     moe_rollback_log_part drafting[MOE_MAX_SEQUENCES];
     begin(job, &step, tier, drafting);
@@ -145,9 +145,9 @@ void moe_settle_reads(moe_engine *engine) {
 }
 
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
-                 const moe_step_hooks *hooks, moe_error *fault) {
+                 const moe_step_hooks *hooks, moe_error *error) {
     double start = moe_now();
-    moe_step_job job = {engine, parts, count, hooks, fault};
+    moe_step_job job = {engine, parts, count, hooks, error};
     moe_ring_note_progress(engine->ring, true);
     if (!enter(&job)) {
         moe_ring_note_progress(engine->ring, false);
@@ -157,7 +157,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
         moe_settle_reads(engine);
     moe_room_note_use(engine);
     moe_pool_take_turn(engine->machine.pool);
-    for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(fault);)
+    for (moe_tier tier = MOE_TIERS; tier-- && !moe_failed(error);)
         if (moe_stage_runs(&engine->plan.stage[tier]))
             run_stage(&job, tier);
     moe_pool_end_turn(engine->machine.pool);
@@ -165,7 +165,7 @@ bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
     moe_settle_reads(engine);
     moe_ring_note_progress(engine->ring, false);
     engine->times.all += moe_now() - start;
-    if (!moe_failed(fault))
+    if (!moe_failed(error))
         moe_commit_step(&job);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }

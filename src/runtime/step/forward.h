@@ -20,14 +20,14 @@ static inline size_t moe_part_drafts(const moe_step_part *part) {
 }
 
 // Receives the logits that follow the token at `position`; they are finite, and its to change.
-// Returning false, with the fault set, fails the step.
+// Returning false, with the error set, fails the step.
 typedef bool moe_logit_sink(void *context, size_t part, size_t position, float *logits,
-                            moe_error *fault);
+                            moe_error *error);
 
 typedef struct {
     moe_logit_sink *sink;
     // In place of the sink, for a part that chooses without a constraint.
-    bool (*take)(void *context, size_t part, const moe_choice *choice, moe_error *fault);
+    bool (*take)(void *context, size_t part, const moe_choice *choice, moe_error *error);
     void *context;
     bool hidden;    // the sink also finds the token's final hidden state in engine->hidden
     bool no_logits; // with `hidden`: the LM head is skipped, and the sink's logits mean nothing
@@ -38,7 +38,7 @@ typedef struct {
 
 // Refuses an id that the model cannot take.
 bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
-                      moe_error *fault);
+                      moe_error *error);
 
 // Ends the reads of experts and dense layers that are still under way.
 void moe_settle_reads(moe_engine *engine);
@@ -47,4 +47,4 @@ void moe_settle_reads(moe_engine *engine);
 // as it was. Where the model goes on before or after this machine's layers, hidden states come from
 // or are left in engine->residual.
 bool moe_forward(moe_engine *engine, const moe_step_part *parts, size_t count,
-                 const moe_step_hooks *hooks, moe_error *fault);
+                 const moe_step_hooks *hooks, moe_error *error);

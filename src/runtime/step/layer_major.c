@@ -23,17 +23,17 @@ static void enter_stage(const moe_layer_major *span, const moe_prefill_tile *til
     if (step->layer) {
         moe_backend *device = engine->stage[MOE_TIER_DEVICE].backend;
         device->ops->read(device, hidden_states.data, tile->kept[MOE_TIER_DEVICE], bytes);
-        device->ops->join(device, step->fault);
+        device->ops->join(device, step->error);
         return;
     }
     const int32_t *tokens = span->sequence->tokens + span->sequence->length + tile->first;
-    if (!moe_table_read(engine->embedding, tokens, tile->rows, engine->residual, step->fault))
+    if (!moe_table_read(engine->embedding, tokens, tile->rows, engine->residual, step->error))
         return;
     moe_pass_enter(engine->model, engine->residual, tile->rows);
     moe_enter_stage(engine, step, hidden_states);
 }
 
-static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, moe_error *fault) {
+static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, moe_error *error) {
     moe_sequence *sequence = span->sequence;
     moe_engine *engine = sequence->engine;
     moe_tier tier = tier_of(engine, span->layer);
@@ -49,37 +49,37 @@ static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, 
         moe_lookups_add(engine->lookups, sequence->tokens, rows.position, rows.rows);
         moe_lookups_start_layer(engine->lookups, span->layer);
     }
-    moe_step step = moe_stage_step(engine, tier, tile->rows, fault);
+    moe_step step = moe_stage_step(engine, tier, tile->rows, error);
     step.unread_rows = moe_engine_has_draft_head(engine) ? 0 : tile->rows - outputs_of(span, tile);
     MOE_OP(&step, begin, &rows, 1);
     moe_view hidden_states = moe_pass_resume(&step, engine->model, (const float *)stage->block,
                                              span->layer, tile->kept[tier]);
     if (span->layer == stage->plan->layers.first)
         enter_stage(span, tile, &step, hidden_states);
-    engine->times.streamed_wait += moe_streamed_await(engine->streamed, span->layer, fault);
-    if (!moe_failed(fault))
+    engine->times.streamed_wait += moe_streamed_await(engine->streamed, span->layer, error);
+    if (!moe_failed(error))
         moe_pass_layer(&step, engine->model, stage->plan->layers, hidden_states);
     moe_check_finite(engine, &step);
-    MOE_OP(&step, join, fault);
+    MOE_OP(&step, join, error);
     moe_lookups_settle(engine->lookups);
     engine->times.experts += step.expert_seconds;
 }
 
 // The reads for the next layer stay under way from tile to tile.
-bool moe_layer_major_advance(moe_engine *engine, moe_error *fault) {
+bool moe_layer_major_advance(moe_engine *engine, moe_error *error) {
     moe_layer_major *span = engine->layer_major;
     double start = moe_now();
     moe_room_note_use(engine);
     moe_expert_cache_keep_layer(engine->expert_cache, span->layer);
     moe_pool_take_turn(engine->machine.pool);
-    run_tile(span, &span->tiles[span->tile], fault);
+    run_tile(span, &span->tiles[span->tile], error);
     moe_pool_end_turn(engine->machine.pool);
     span->tile = (span->tile + 1) % span->tile_count;
     span->layer += !span->tile;
     engine->times.all += moe_now() - start;
-    if (moe_failed(fault))
+    if (moe_failed(error))
         moe_layer_major_drop(span->sequence);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }
 
 size_t moe_layer_major_progress(const moe_engine *engine) {
@@ -91,14 +91,14 @@ size_t moe_layer_major_progress(const moe_engine *engine) {
 // What a step does after its layers. The tile's recurrent block stands in for the sequence's spare
 // one, though only a checkpoint's and the last tile's still hold the trunk's state at their end.
 static bool finish_tile(const moe_prefill_tile *tile, const moe_step_part *part,
-                        const moe_step_hooks *hooks, moe_error *fault) {
+                        const moe_step_hooks *hooks, moe_error *error) {
     moe_sequence *sequence = part->sequence;
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
     moe_tier last = tier_of(engine, shape->layers - 1);
-    moe_step_job job = {engine, part, 1, hooks, fault};
+    moe_step_job job = {engine, part, 1, hooks, error};
     double start = moe_now();
-    moe_step step = moe_stage_step(engine, last, tile->rows, fault);
+    moe_step step = moe_stage_step(engine, last, tile->rows, error);
     moe_span rows =
         moe_sequence_state_span(&sequence->sequence_state[last], 0, tile->rows, sequence->length);
     moe_pool_take_turn(engine->machine.pool);
@@ -107,7 +107,7 @@ static bool finish_tile(const moe_prefill_tile *tile, const moe_step_part *part,
                     moe_view_of(tile->kept[last], tile->rows, moe_hidden_states_width(shape)));
     moe_pool_end_turn(engine->machine.pool);
     engine->times.all += moe_now() - start;
-    if (moe_failed(fault))
+    if (moe_failed(error))
         return false;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         sequence->sequence_state[tier].next_recurrent = tile->recurrent[tier];
@@ -117,7 +117,7 @@ static bool finish_tile(const moe_prefill_tile *tile, const moe_step_part *part,
 }
 
 bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hooks,
-                            moe_error *fault) {
+                            moe_error *error) {
     moe_sequence *sequence = part->sequence;
     moe_engine *engine = sequence->engine;
     const moe_layer_major *span = engine->layer_major;
@@ -135,7 +135,7 @@ bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hoo
                                .choosing = end == span->count ? part->choosing : NULL,
                                .following =
                                    end < span->count ? part->tokens[end] : part->following};
-        if (!finish_tile(tile, &piece, hooks, fault))
+        if (!finish_tile(tile, &piece, hooks, error))
             break;
         if (tile->checkpoint || (end == span->count && !part->choosing))
             moe_sequence_save(sequence, true);
@@ -147,7 +147,7 @@ bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hoo
         state->block_distance = 0;
     }
     moe_layer_major_drop(sequence);
-    if (moe_failed(fault) && engine->traits.recurrent)
+    if (moe_failed(error) && engine->traits.recurrent)
         moe_sequence_clear(sequence);
-    return !moe_failed(fault);
+    return !moe_failed(error);
 }

@@ -33,14 +33,14 @@ bool moe_layer_major_begin(const moe_prefill_request *request);
 size_t moe_layer_major_count(const moe_sequence *sequence);
 
 // Runs one tile through one layer. After a failure the span is dropped, and its sequence as it was.
-bool moe_layer_major_advance(moe_engine *engine, moe_error *fault);
+bool moe_layer_major_advance(moe_engine *engine, moe_error *error);
 // The work so far, counted in tokens. The span is ready for its finish once that is all of them.
 size_t moe_layer_major_progress(const moe_engine *engine);
 
 // Gives the outputs, appends the span to its sequence and stores its checkpoints, as steps would
 // have. `part` is the whole span. After a failure the sequence holds a prefix.
 bool moe_layer_major_finish(const moe_step_part *part, const moe_step_hooks *hooks,
-                            moe_error *fault);
+                            moe_error *error);
 
 // Gives the span's memory back, if the sequence has one.
 void moe_layer_major_drop(const moe_sequence *sequence);

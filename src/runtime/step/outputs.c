@@ -20,11 +20,11 @@ static bool fetch(const moe_step_job *job, moe_step *step, const float *hidden, 
     if (job->hooks->hidden)
         MOE_OP(step, read, engine->hidden, hidden, step->architecture->hidden * sizeof(float));
     if (job->hooks->no_logits)
-        return step->backend->ops->join(step->backend, job->fault);
+        return step->backend->ops->join(step->backend, job->error);
     MOE_OP(step, read, engine->logits, logits, vocabulary * sizeof(float));
-    return step->backend->ops->join(step->backend, job->fault) &&
+    return step->backend->ops->join(step->backend, job->error) &&
            (all_finite(engine->logits, vocabulary) ||
-            moe_fail(job->fault, MOE_ERROR_INPUT,
+            moe_fail(job->error, MOE_ERROR_INPUT,
                      "%s gives logits that are not finite at position %zu; its weights are "
                      "probably damaged; check them with `moestream verify`, or use another copy",
                      engine->model->checkpoint->name, position));
@@ -36,13 +36,13 @@ static bool deliver(const moe_step_job *job, size_t index, size_t position) {
     const moe_step_part *part = &job->parts[index];
     const moe_step_hooks *hooks = job->hooks;
     if (!part->choosing || part->choosing->constrained)
-        return hooks->sink(hooks->context, index, position, engine->logits, job->fault);
+        return hooks->sink(hooks->context, index, position, engine->logits, job->error);
     const moe_sequence *sequence = part->sequence;
     moe_choice_input at = {engine->logits, engine->model->architecture.vocabulary, position,
                            sequence->tokens};
     moe_choice choice;
-    moe_choose(engine->sampler, part->choosing, NULL, at, &choice, job->fault);
-    return hooks->take(hooks->context, index, &choice, job->fault) &&
+    moe_choose(engine->sampler, part->choosing, NULL, at, &choice, job->error);
+    return hooks->take(hooks->context, index, &choice, job->error) &&
            position + 1 < sequence->length + part->count &&
            choice.chosen.token == sequence->tokens[position + 1];
 }
@@ -53,7 +53,7 @@ static void project(const moe_step_job *job, moe_step *step, moe_outputs outputs
     for (size_t index = 0; index < job->count; first += job->parts[index++].outputs) {
         const moe_step_part *part = &job->parts[index];
         size_t position = part->sequence->length + part->count - part->outputs;
-        for (size_t row = first; row < first + part->outputs && !moe_failed(job->fault); row++) {
+        for (size_t row = first; row < first + part->outputs && !moe_failed(job->error); row++) {
             if (row >= tile_end && !job->hooks->no_logits) {
                 tile_start = row;
                 tile_end = moe_min(row + outputs.logits.rows, wanted);
@@ -89,7 +89,7 @@ void moe_give_outputs(const moe_step_job *job, moe_step *step, moe_view hidden_s
 }
 
 bool moe_project_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
-                        const moe_step_hooks *hooks, moe_error *fault) {
+                        const moe_step_hooks *hooks, moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
     bool on_host = moe_stage_runs(&engine->plan.stage[MOE_TIER_HOST]);
     const moe_stage *stage = &engine->stage[on_host ? MOE_TIER_HOST : MOE_TIER_DEVICE];
@@ -99,6 +99,6 @@ bool moe_project_hidden(moe_engine *engine, const float *hidden, size_t first, s
         .architecture = shape, .backend = stage->backend, .rows = count, .scratch = stage->scratch};
     moe_outputs outputs = moe_pass_outputs(&step);
     MOE_OP(&step, write, outputs.hidden.data, hidden, count * shape->hidden * sizeof(float));
-    project(&(moe_step_job){engine, &part, 1, hooks, fault}, &step, outputs, count);
-    return !moe_failed(fault);
+    project(&(moe_step_job){engine, &part, 1, hooks, error}, &step, outputs, count);
+    return !moe_failed(error);
 }

@@ -130,7 +130,7 @@ size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range ran
                      .precision = device->precision,
                      .rows = 1,
                      .scratch = moe_dry_run_scratch(),
-                     .fault = why};
+                     .error = why};
     dry_run(&step, model, range);
     return step.layer;
 }

@@ -10,7 +10,7 @@ typedef struct moe_microbatch {
     moe_step_hooks hooks; // they are called until it has landed, from within any call on the engine
 
     bool landed;
-    moe_error fault;
+    moe_error error;
     bool torn; // it failed on a later rank, so its sequences are good only for clearing
     struct moe_microbatch *next;
 } moe_microbatch;
@@ -28,8 +28,8 @@ void moe_pipeline_await(moe_engine *engine, const moe_microbatch *microbatch);
 // Appends any number of tokens to one sequence, a chunk at a time, with the logits of each. After a
 // failure the sequence holds a prefix of them. Progress counts on from hooks.done.
 bool moe_extend(moe_sequence *sequence, const int32_t *tokens, size_t count, int32_t following,
-                moe_step_hooks hooks, moe_error *fault);
+                moe_step_hooks hooks, moe_error *error);
 
 // The logits for the final hidden states [count, hidden] of the positions from `first` on.
 bool moe_logits_of_hidden(moe_engine *engine, const float *hidden, size_t first, size_t count,
-                          const moe_step_hooks *hooks, moe_error *fault);
+                          const moe_step_hooks *hooks, moe_error *error);

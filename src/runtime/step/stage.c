@@ -6,7 +6,7 @@
 #include "cluster/ring.h"
 #include "speculative/draft_head.h"
 
-moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *fault) {
+moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *error) {
     const moe_stage *stage = &engine->stage[tier];
     return (moe_step){.architecture = &engine->model->architecture,
                       .backend = stage->backend,
@@ -16,7 +16,7 @@ moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_erro
                       .layer = stage->plan->layers.first,
                       .dispatch = engine->dispatch,
                       .lookups = engine->lookups,
-                      .fault = fault};
+                      .error = error};
 }
 
 void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states) {
@@ -31,7 +31,7 @@ void moe_check_finite(const moe_engine *engine, moe_step *step) {
     uint32_t layer = 0;
     MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
     if (layer)
-        moe_fail(step->fault, MOE_ERROR_INPUT,
+        moe_fail(step->error, MOE_ERROR_INPUT,
                  "%s gives a hidden state that is not finite in layer %" PRIu32 "; its weights are "
                  "probably damaged; check them with `moestream verify`, or use another copy",
                  engine->model->checkpoint->name, layer - 1);
@@ -47,11 +47,11 @@ void moe_leave_stage(const moe_step_job *job, moe_step *step, moe_tier tier,
     double start = moe_now();
     if (layers.end < shape->layers || stage->plan->has_head)
         MOE_OP(step, read, engine->residual, hidden_states.data, bytes);
-    if (layers.end == shape->layers && !moe_failed(job->fault)) {
+    if (layers.end == shape->layers && !moe_failed(job->error)) {
         moe_ring_note_progress(engine->ring, false); // whoever takes the outputs may take long
         moe_give_outputs(job, step, hidden_states);
     }
-    MOE_OP(step, join, job->fault);
+    MOE_OP(step, join, job->error);
     engine->times.head += moe_now() - start;
     engine->times.experts += step->expert_seconds;
 }

@@ -4,7 +4,7 @@
 #include "runtime/step/outputs.h"
 
 // At the stage's first layer.
-moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *fault);
+moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *error);
 
 // Takes the hidden states from engine->residual.
 void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states);

@@ -32,13 +32,13 @@ size_t moe_streamed_bytes(const moe_bound_model *model, moe_layer_range layers) 
 }
 
 moe_streamed *moe_streamed_open(const moe_bound_model *model, moe_layer_range layers, char *memory,
-                                moe_reader *reader, moe_error *fault) {
+                                moe_reader *reader, moe_error *error) {
     size_t count = 0, buffer = buffer_bytes(model, layers), layer = SIZE_MAX;
     for (size_t i = 0; i < model->resident_count; i++)
         count += moe_is_streamed(&model->residents[i], layers);
     moe_streamed *self = calloc(1, sizeof *self + count * sizeof self->matrices[0]);
     if (!self) {
-        moe_fail_memory(fault);
+        moe_fail_memory(error);
         return NULL;
     }
     self->reader = reader;
@@ -60,7 +60,7 @@ void moe_streamed_close(moe_streamed *streamed) {
     free(streamed);
 }
 
-double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *fault) {
+double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *error) {
     size_t last = moe_max(layer + 1, streamed->layers.first);
     while (streamed->landed == streamed->submitted && streamed->submitted < streamed->count &&
            streamed->matrices[streamed->submitted].layer < layer)
@@ -73,7 +73,7 @@ double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *fault
     double start = moe_now();
     while (streamed->landed < streamed->submitted &&
            streamed->matrices[streamed->landed].layer <= layer)
-        moe_reader_wait(streamed->reader, &streamed->matrices[streamed->landed++].read, fault);
+        moe_reader_wait(streamed->reader, &streamed->matrices[streamed->landed++].read, error);
     return moe_now() - start;
 }
 

@@ -18,11 +18,11 @@ size_t moe_streamed_bytes(const moe_bound_model *model, moe_layer_range layers);
 
 // Points the layers' matrices into `memory`, which is the host's.
 moe_streamed *moe_streamed_open(const moe_bound_model *model, moe_layer_range layers, char *memory,
-                                moe_reader *reader, moe_error *fault);
+                                moe_reader *reader, moe_error *error);
 void moe_streamed_close(moe_streamed *streamed);
 
 // Before each layer of a step, streamed or not, in order. It may start at any layer, and run one
 // several times. Returns the seconds that it waited.
-double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *fault);
+double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *error);
 // After each step, failed or not.
 void moe_streamed_settle(moe_streamed *streamed);

@@ -353,7 +353,7 @@ void MOE_CPU_OP(attention)(moe_backend *backend, moe_view out, moe_view q,
                                .selected = attention->selected,
                                .sinks = attention->sinks,
                                .distance_bias = attention->distance_bias};
-    if (!moe_attention_is_sound(attention, &cpu->fault) || !moe_attention_plan(&call, cpu))
+    if (!moe_attention_is_sound(attention, &cpu->error) || !moe_attention_plan(&call, cpu))
         return;
     if (call.segments) {
         moe_pool_run(cpu->pool, call.segments * call.tiles, attend_one_segment, &call);

@@ -297,7 +297,7 @@ void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
             added = add_some(&batch, add_piece, context, item, first,
                              moe_min(tokens - first, most_tokens));
             if (!added) {
-                moe_fail(&cpu->fault, MOE_ERROR_MEMORY,
+                moe_fail(&cpu->error, MOE_ERROR_MEMORY,
                          "a matrix product is beyond the limits that the workspace was sized for");
                 return;
             }
