@@ -2,7 +2,6 @@
 """Writes a GGUF file of a real model's shape, with random weights, that llama.cpp also loads."""
 
 import math
-import struct
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -18,20 +17,23 @@ import made_up_tokenizer as tokenizer
 import workloads
 from hub_layout import expert_count
 from model_configs import END_OF_TEXT, TURN_END, Config
-from random_file import Fill, append_fills, normal, random_bytes
+from random_blocks import random_blocks
+from random_file import Fill, append_fills, normal
 
 _ARCHITECTURES = {"v2lite": gguf.MODEL_ARCH.DEEPSEEK2, "qwen3": gguf.MODEL_ARCH.QWEN3MOE}
-_CODE_BITS = {Type.Q4_0: 4, Type.Q5_0: 5, Type.Q8_0: 8, Type.Q4_K: 4, Type.Q6_K: 6}
+_IQ_TYPES = [kind.name for kind in Type if kind.name.startswith("IQ")]
 
 
 def _tensor_type(name: str, shape: tuple[int, ...], layers: int, mix: str) -> Type:
-    """The type that llama-quantize picks, given no importance matrix."""
+    """The type that llama-quantize picks, given no importance matrix; an IQ type is used alone."""
     if len(shape) == 1 or "ffn_gate_inp" in name:
         return Type.F32
     if name == "output.weight":
         return Type.Q6_K
     if mix == "Q4_0":
         return Type.Q4_0
+    if mix in _IQ_TYPES:
+        return Type.IQ4_NL if shape[-1] % gguf.QK_K else Type[mix]
     wider = False
     if "ffn_down" in name or "attn_v." in name:
         layer, eighth = int(name.split(".")[1]), layers // 8
@@ -41,28 +43,12 @@ def _tensor_type(name: str, shape: tuple[int, ...], layers: int, mix: str) -> Ty
     return Type.Q6_K if wider else Type.Q4_K
 
 
-def _blocks(kind: Type, rms: float, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Random codes under scales that give the weights a mean of 0 and the size `rms`."""
-    step = rms / math.sqrt((4 ** _CODE_BITS[kind] - 1) / 12)
-    blocks = random_bytes(rng, count * gguf.GGML_QUANT_SIZES[kind][1]).reshape(count, -1)
-    if kind == Type.Q4_K:  # every 6-bit scale and minimum is 1
-        scales = struct.pack("<2e", step, 7.5 * step) + b"\x01" * 8 + b"\x11" * 4
-        blocks[:, :16] = np.frombuffer(scales, np.uint8)
-        return blocks
-    if kind == Type.Q6_K:
-        blocks[:, 192:208] = 1
-    # These codes are off centre by half a step, which a scale of random sign cancels.
-    scale: np.ndarray = blocks.view(np.uint16)[:, -1 if kind == Type.Q6_K else 0]
-    scale[:] = scale & 0x8000 | np.float16(step).view(np.uint16)
-    return blocks
-
-
 def _fill(name: str, shape: tuple[int, ...], kind: Type, rms: float) -> Fill:
     values, size = gguf.GGML_QUANT_SIZES[kind]
     if kind == Type.F32:
         draw = partial(normal, *((1.0, 0.05) if len(shape) == 1 else (0.0, rms)))
     else:
-        draw = partial(_blocks, kind, rms)
+        draw = partial(random_blocks, kind, rms)
     return Fill(name, math.prod(shape) // values, size, draw)
 
 
@@ -137,7 +123,8 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, rows: int) -> None:
 
 def main() -> None:
     parser = workloads.argument_parser(__doc__, _ARCHITECTURES)
-    parser.add_argument("--type", choices=["Q4_0", "Q4_K_M"], default="Q4_0", type=str.upper)
+    mixes = ["Q4_0", "Q4_K_M", *_IQ_TYPES]
+    parser.add_argument("--type", choices=mixes, default="Q4_0", type=str.upper)
     args = parser.parse_args()
     config = workloads.real_config(args.model, args.layers)
     architecture, layers = _ARCHITECTURES[args.model], config["num_hidden_layers"]
