@@ -20,6 +20,17 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
 
+# The longest start first, so that no core is left with one at the end.
+set_tests_properties(ops_conformance cpu_matmul ops_cuda_order PROPERTIES COST 100)
+
+# Drawing the ops' inputs and comparing their outputs takes as long as the ops do, and only those
+# need checking. Their buffers still come from the sanitizer's heap.
+if(MOE_SANITIZE MATCHES "address")
+  file(GLOB scaffolding tests/support/op_*.c)
+  set_source_files_properties(${scaffolding} tests/support/random_matrix.c tests/cpu/test_matmul.c
+    PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+endif()
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(api_mock_device PRIVATE -Wl,--wrap=moe_cuda_create)
 endif()

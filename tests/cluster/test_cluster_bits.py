@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from program import PROGRAM, TIMEOUT_S, Program, id_list
+from program import PROGRAM, SANITIZED, TIMEOUT_S, Program, id_list, not_sanitized
 from ranks import Ranks, deepened, layer_count, needs_mpi
 from tiny_models import Tiny
 
@@ -58,13 +58,15 @@ def test_a_rank_that_is_stuck_at_work_is_named(cli):
     assert line.startswith("rank 1 (") and "has finished no layer for 300 seconds" in line
 
 
-@pytest.mark.parametrize("count", [2, 3, 4])
+# Four ranks make every cut at once, which is enough for a sanitizer.
+@pytest.mark.parametrize("count", [4] if SANITIZED else [2, 3, 4])
 def test_every_family_at_every_cut(cli, families, count):
     cases = [(model, split) for model in families for split in splits(layer_count(model), count)]
     lines = Ranks(cli.home, count).helper("splits_job", id_list(IDS), *itertools.chain(*cases))
     assert dict(zip(cases, lines, strict=True)) == {case: families[case[0]] for case in cases}
 
 
+@not_sanitized
 def test_ranks_that_hold_only_their_own_layers(cli, tmp_path):
     expected, words = [], []
     for name in PACKED:

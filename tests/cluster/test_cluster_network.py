@@ -11,11 +11,11 @@ import sys
 import namespaces
 import pytest
 from namespaces import UNSHARE
-from program import TIMEOUT_S
+from program import TIMEOUT_S, not_sanitized
 from ranks import MPIRUN, Ranks, children, needs_mpi, own_lines, rank_pid
 from tiny_models import Tiny
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, not_sanitized]
 
 MODEL = Tiny("qwen3_5_moe")
 PROMPT = ("--raw", "-p", "Once upon a time", "--seed", 1, "--ignore-eos")

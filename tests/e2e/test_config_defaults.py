@@ -1,15 +1,14 @@
 """A key that a config leaves out means what transformers takes it to mean."""
 
+import functools
 import json
 
-import pytest
-from program import SANITIZED, id_list
-from tensor_files import write_json
+from program import id_list, not_sanitized
 from tiny_models import each
 from transformers import AutoConfig
 
 
-@pytest.mark.skipif(SANITIZED, reason="starts the program a thousand times, to compare numbers")
+@not_sanitized
 @each(
     "deepseek_v2",
     "deepseek_v3",
@@ -44,12 +43,16 @@ def test_an_omitted_number_equals_its_default(cli, tmp_path, tiny):
     text = config.get("text_config", config)
     defaults = type(AutoConfig.for_model(text["model_type"]))
 
-    def outcome(key):
-        write_json(model / "config.json", config)
-        if key == "max_position_embeddings":
+    @functools.cache  # many keys are stated as their defaults
+    def run(saved, planned):
+        (model / "config.json").write_text(saved)
+        if planned:
             return cli.json("plan", model)["context"]
         score = cli.call("score", model, "--ids", id_list(tiny.ids[:8]), "--json")
         return score.stderr if score.returncode else json.loads(score.stdout)["logits_sha256"]
+
+    def outcome(key):
+        return run(json.dumps(config, sort_keys=True), key == "max_position_embeddings")
 
     keys = [key for key in text if type(getattr(defaults, key, None)) in (int, float, bool)]
     assert len(keys) > 5

@@ -11,7 +11,7 @@ import tensor_files
 from deepseek_v41_layout import engram_primes, token_classes
 from mock_hub import MockHub
 from packing import call
-from program import SHARED, id_list
+from program import SHARED, id_list, not_sanitized
 from tensor_files import Tensor, write_json
 from tiny_models import Tiny, each
 from tokenizers.pre_tokenizers import ByteLevel
@@ -34,6 +34,7 @@ def configure(model, **changes):
     return model
 
 
+@not_sanitized
 @needs_shared
 def test_the_larger_reference_checkpoint(cli):
     ids = json.loads((REFERENCE / "expected.json").read_text())["ids"]
@@ -50,6 +51,7 @@ def test_first_token_in_the_fast_precision(cli):
     assert np.linalg.norm(logits - expected) < 0.1 * np.linalg.norm(expected)
 
 
+@not_sanitized
 @both_layouts
 def test_long_prompt_has_the_same_bits_in_any_chunks(cli, tiny):
     ids = np.random.default_rng(1).integers(0, 270, 700).tolist()

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from program import ROOT, SANITIZED
+from program import ROOT, not_sanitized
 
 MODEL, RECORDS = ROOT / "models/demo", ROOT / "tests/fixtures/demo"
 EXPECTED = json.loads((RECORDS / "recorded.json").read_text())
@@ -19,6 +19,7 @@ def test_logits(cli):
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3, strict=True)
 
 
+@not_sanitized
 def test_answers_a_question(cli):
     reply = cli.json("run", MODEL, "-p", "What does os.walk do?", *GREEDY, "--max-tokens", 128)
     assert reply["ids"] == REPLIES[0]["greedy"]
@@ -29,7 +30,7 @@ def test_stays_under_8_mb():
 
 
 @pytest.mark.parametrize("drafts", ["1", "3"])
-@pytest.mark.skipif(SANITIZED, reason="slow, and smaller models take the same paths")
+@not_sanitized
 def test_acceptance_is_pytorchs(cli, drafts):
     options = (*GREEDY, "--draft", "mtp", "--draft-tokens", drafts)
     ours, theirs = Counter(), Counter()

@@ -6,7 +6,7 @@ import pytest
 from hub_layout import side_shapes, trunk_shapes
 from mock_hub import MockHub
 from packing import call
-from program import SANITIZED, SHARED
+from program import SHARED, not_sanitized
 from tensor_files import Tensor, write_hollow, write_json
 from tiny_models import each
 
@@ -38,7 +38,7 @@ def test_a_head_beside_the_shards_is_pulled(cli, tmp_path, tiny):
 
 @needs_reference
 @pytest.mark.parametrize("name", ["Qwen3.5-35B-A3B", "DeepSeek-V3"])
-@pytest.mark.skipif(SANITIZED, reason="slow, and smaller models take the same paths")
+@not_sanitized
 def test_a_head_is_left_out_of_a_budget_that_is_too_small(cli, tmp_path, name):
     config = json.loads((REFERENCE / "models" / name / "config.json").read_text())
     text = config.get("text_config", config)

@@ -2,6 +2,7 @@
 
 import pytest
 import wide_model
+from program import not_sanitized
 from serving import CHAT, COMPLETIONS, serving, user
 from tiny_models import HEADS, Tiny, each
 
@@ -32,6 +33,7 @@ def test_run_and_score_read_the_model_once(cli, wide, options):
     assert reply["ids"] == cli.generate(model, IDS, 1)["ids"]
 
 
+@not_sanitized
 def test_a_cache_smaller_than_a_layer_still_spares_what_it_holds(cli, wide):
     model, size = wide
     stats = cli.generate(model, IDS, 1, *TILED, "--expert-cache", 12)["stats"]
@@ -39,6 +41,7 @@ def test_a_cache_smaller_than_a_layer_still_spares_what_it_holds(cli, wide):
     assert stats["bytes_read"] < size * 5
 
 
+@not_sanitized
 def test_a_server_reads_the_model_once(cli, wide):
     model, size = wide
     with serving(cli, model, "--chunk", 32, "--expert-cache", 20) as server:

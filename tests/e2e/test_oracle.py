@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from program import not_sanitized
 from tensor_files import INDEX, Tensor, write_json
 from tiny_models import ALL, Tiny, each, edit_json
 
@@ -22,6 +23,7 @@ def test_f32_logits(cli, tiny):
 
 
 # DeepSeek V4.1 rounds its own caches, which magnifies any change: its kernels are tested singly.
+@not_sanitized
 @each(*(name for name in ALL if "deepseek_v41" not in name))
 def test_fast_logits_are_close(cli, tiny):
     logits, expected = cli.logits(tiny.path, tiny.ids), tiny.logits
@@ -33,6 +35,7 @@ def test_fast_logits_are_close(cli, tiny):
     assert np.quantile(error, 0.8) < 0.15
 
 
+@not_sanitized
 @each(*ALL)
 def test_greedy_continuation(cli, tiny):
     reply = cli.generate(tiny.path, tiny.ids, len(tiny.greedy), "--temperature", 0, *F32)

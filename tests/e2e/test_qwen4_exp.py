@@ -10,7 +10,7 @@ import pytest
 import tensor_files
 from mock_hub import MockHub
 from packing import call, source_tensors
-from program import id_list
+from program import id_list, not_sanitized
 from tensor_files import Tensor
 from tiny_models import Tiny, each, edit_json
 
@@ -45,6 +45,7 @@ def test_groups_are_dropped_only_past_the_budget(cli, tmp_path):
     assert distance[15:].max() > 0.1
 
 
+@not_sanitized
 @pytest.mark.parametrize("precision", ["fast", "f32"])
 def test_long_prompt_in_any_chunks(cli, tmp_path, precision):
     model = set_config(ORIGINAL.copy(tmp_path), indexer_budget=200)

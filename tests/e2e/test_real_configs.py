@@ -6,7 +6,7 @@ import re
 import pytest
 from deepseek_v4_layout import published_headers
 from hub_layout import trunk_shapes
-from program import ROOT, SANITIZED, SHARED
+from program import ROOT, SHARED, not_sanitized
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
 MODELS = SHARED / "reference/models"
@@ -19,7 +19,7 @@ FAMILIES = re.findall(r"^MOE_FAMILY\((\w+)", (ROOT / "src/models/families.def").
 
 pytestmark = [
     pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}"),
-    pytest.mark.skipif(SANITIZED, reason="the fixtures take the same paths"),
+    not_sanitized,
 ]
 
 

@@ -1,12 +1,13 @@
 """However the work is arranged, logits and state are the same bits."""
 
 import pytest
-from program import DEVICE, error_line, id_list
+from program import DEVICE, SANITIZED, error_line, id_list, not_sanitized
 from tiny_models import ALL, Tiny, covering, each
 
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="needs MOESTREAM_DEVICE=cpu")
 on_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs MOESTREAM_DEVICE=cuda")
-both_precisions = pytest.mark.parametrize("precision", ["fast", "f32"])
+# The precisions differ only inside the ops, which meet the sanitizers in tests/ops.
+both_precisions = pytest.mark.parametrize("precision", ["fast"] if SANITIZED else ["fast", "f32"])
 # One for each kind of attention, and for each way of storing experts.
 each_kind = each(
     "mlx_deepseek_v3_5bit", "qwen3_moe", "gguf_qwen3_5_moe_q4_0", "mxfp4_gpt_oss", "nemotron_h"
@@ -70,18 +71,20 @@ def scalar_hashes():
     return {}
 
 
+@not_sanitized
 @on_cpu
 @pytest.mark.parametrize("isa", ["avx2", "avx512", "neon"])
 def test_instruction_set_equals_scalar(cli, scalar_hashes, isa):
     skip_unless_offered(cli, "--isa", isa)
     for tiny in map(Tiny, covering()):
         for precision in ("fast", "f32"):
-            score = (tiny.path, tiny.ids, "--precision", precision, "--isa")
+            score = (tiny.path, tiny.ids, "--threads", 1, "--precision", precision, "--isa")
             if (key := (tiny.name, precision)) not in scalar_hashes:
                 scalar_hashes[key] = cli.hashes(*score, "scalar")
             assert cli.hashes(*score, isa) == scalar_hashes[key], key
 
 
+@not_sanitized
 @each_kind
 def test_generation_follows_the_scored_logits(cli, tiny):
     prompt, count = tiny.ids[:50], 30
@@ -106,12 +109,14 @@ def test_prefill_skips_the_last_experts_of_unread_rows(cli, tiny):
     assert reply["ids"] == tiny.greedy
 
 
+@not_sanitized
 @each_kind
 def test_hashes_depend_on_the_tokens(cli, tiny):
     other = cli.hashes(tiny.path, [tiny.ids[0] ^ 1, *tiny.ids[1:]])
     assert not set(other) & set(cli.hashes(tiny.path, tiny.ids))
 
 
+@not_sanitized
 @each_kind
 def test_small_cache_really_streams(cli, tiny):
     def misses(*options):

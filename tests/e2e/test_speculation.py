@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from program import ROOT
+from program import ROOT, not_sanitized
 from serving import CHAT, COMPLETIONS, serving, user
 from tiny_models import HEADS, Tiny, each, edit_json
 
@@ -75,6 +75,7 @@ def test_the_prompt_cache_holds_no_rejected_draft(cli, tmp_path, tiny):
     assert warm["ids"] == cold["ids"]
 
 
+@not_sanitized
 def test_a_trained_head_drafts_as_well_in_chunks_and_after_a_restore(cli, tmp_path):
     model = ROOT / "models/demo"
     ids = json.loads(

@@ -21,7 +21,7 @@ static const struct {
     size_t step_rows, pool;
 } SPLITS[] = {{RIG_ROWS, 0}, {3, 2}, {1, 0}, {2, 1}, {7, 1}, {33, 2}, {100, 1}};
 
-// A sanitizer makes that back end slower still, and meets it anyway as the first reference.
+// A sanitizer does not check that back end, and learns nothing from further splits.
 #ifdef __SANITIZE_ADDRESS__
 enum { SPLIT_COUNT = 3, SCALAR_SPLITS = 0 };
 #else

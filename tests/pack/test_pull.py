@@ -10,6 +10,7 @@ import time
 import pytest
 from mock_hub import MockHub
 from packing import FIXTURES, JOURNAL, MANIFEST, PROGRAM, call, contents, refusal, rewritten
+from program import not_sanitized
 
 ID = "org/model"
 SHARDS = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
@@ -201,6 +202,7 @@ def test_other_sources(scene, name, options):
     scene.assert_pulls(*options)
 
 
+@not_sanitized
 def test_fifty_kills_end_in_the_same_bytes(scene):
     scene.hub.bytes_per_second = 30_000_000
     start = time.monotonic()

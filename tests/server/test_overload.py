@@ -6,6 +6,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+from program import not_sanitized
 from serving import CHAT, COMPLETIONS, ENDLESS, VAST, serving, simple, until
 from tiny_models import Tiny
 
@@ -29,6 +30,7 @@ def test_replies_that_do_not_fit_together_all_finish(cli, model):
         assert server.metrics()["generated_tokens_total"] == 3 * 600
 
 
+@not_sanitized
 def test_endless_replies_end_alike_where_memory_does(cli, model):
     body = ENDLESS | {"logprobs": 20, "temperature": 0}
     with serving(cli, model, *VAST, *SMALL) as server, ThreadPoolExecutor(3) as pool:

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("MOESTREAM", ROOT / "build/moestream")).resolve()
@@ -16,6 +17,8 @@ SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared"))
 DEVICE = os.environ.get("MOESTREAM_DEVICE", "cpu")
 TIMEOUT_S = 120
 SANITIZED = PROGRAM.exists() and bool(re.search(b"__[at]san_init", PROGRAM.read_bytes()))
+# For a slow test whose paths through the program a quicker one takes too.
+not_sanitized = pytest.mark.skipif(SANITIZED, reason="shows a sanitizer nothing new")
 
 _RUNS_A_MODEL = ("run", "chat", "score", "check", "plan", "bench")
 

@@ -62,17 +62,6 @@ const char *scratch_text(const char *relative, const char *text) {
     return scratch_file(relative, text, strlen(text));
 }
 
-uint64_t random_bits(uint64_t *seed) {
-    uint64_t bits = *seed += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-    return bits ^ bits >> 31;
-}
-
-float random_float(uint64_t *seed) {
-    return (float)(random_bits(seed) >> 40) * 0x1p-23F - 1.0F;
-}
-
 void assert_error_says(const moe_error *error, const char *part) {
     if (!moe_failed(error) || !strstr(error->message, part))
         fail_msg("expected a failure that says \"%s\", got \"%s\"", part, error->message);

@@ -28,8 +28,18 @@ const char *scratch_path(const char *relative);
 const char *scratch_file(const char *relative, const void *bytes, size_t length);
 const char *scratch_text(const char *relative, const char *text);
 
-uint64_t random_bits(uint64_t *seed);
-float random_float(uint64_t *seed); // in [-1, 1)
+// SplitMix64. Inline, since the op tests draw a great many.
+static inline uint64_t random_bits(uint64_t *seed) {
+    uint64_t bits = *seed += 0x9E3779B97F4A7C15U;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return bits ^ bits >> 31;
+}
+
+// In [-1, 1).
+static inline float random_float(uint64_t *seed) {
+    return (float)(int32_t)(random_bits(seed) >> 40) * 0x1p-23F - 1.0F;
+}
 
 #define assert_no_error(error) assert_string_equal((error)->message, "")
 void assert_error_says(const moe_error *error, const char *part);
