@@ -26,6 +26,9 @@ foreach(isa ${cpu_isas})
   if(NOT MOE_SANITIZE)
     # Below -O3, register tiles are not unrolled and live on the stack.
     target_compile_options(moe_cpu_${isa} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+  elseif(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    # Without it GCC writes no vzeroupper, and the scalar code that follows a kernel crawls.
+    target_compile_options(moe_cpu_${isa} PRIVATE -fexpensive-optimizations)
   endif()
   target_sources(moe_core PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endforeach()
