@@ -166,7 +166,7 @@ void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint
 
 static void await_room_or_arrival(moe_expert_cache *cache, moe_error *error) {
     double start = moe_now();
-    if (!moe_device_reap(&cache->device, true) && !moe_host_wait(&cache->host)) {
+    if (!moe_device_reap(&cache->device, true) && !moe_host_wait(&cache->host, error)) {
         // Prefetches that have landed are all that is left to hold the slots.
         if (!cache->prefetches_begun)
             moe_fail(error, MOE_ERROR_MEMORY,
@@ -227,6 +227,13 @@ size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_L
     size_t ready = take(cache, leases, error);
     pthread_mutex_unlock(&cache->lock);
     return ready;
+}
+
+void moe_expert_cache_verify(moe_expert_cache *cache, moe_error *error) {
+    pthread_mutex_lock(&cache->lock);
+    while (moe_host_check(&cache->host, error))
+        continue;
+    pthread_mutex_unlock(&cache->lock);
 }
 
 bool moe_expert_cache_resident(moe_expert_cache *cache, size_t layer, size_t rows, size_t top_k,

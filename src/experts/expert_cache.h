@@ -60,6 +60,10 @@ void moe_expert_cache_prefetch(moe_expert_cache *cache, size_t layer, const uint
 size_t moe_expert_cache_take(moe_expert_cache *cache, moe_lease leases[MOE_MAX_LEASES],
                              moe_error *error);
 
+// An expert may be taken before its checksum is checked. This checks those, and must come before
+// anything that they gave is used, or kept.
+void moe_expert_cache_verify(moe_expert_cache *cache, moe_error *error);
+
 // Ends all reads and leases. Call it after every step, failed or not, once the ops have finished.
 void moe_expert_cache_settle(moe_expert_cache *cache);
 

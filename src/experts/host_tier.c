@@ -80,20 +80,45 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
     }
 }
 
+static void retire(moe_host_tier *tier, moe_expert_read *load, moe_error *error) {
+    if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, error))
+        moe_slots_vacate(&tier->slots, load->slot);
+    load->slot->leases--;
+    load->next = tier->spare;
+    tier->spare = load;
+}
+
+// Hashing an expert before its use would hold up the layer, so it is left for the next wait on the
+// disk. A GPU would keep its copy of a damaged one, and so gets only those that are checked.
+static bool defers_check(const moe_host_tier *tier, moe_expert_read *load) {
+    moe_error reported_by_retire = {0};
+    return !load->cancelled && !tier->slots.front &&
+           tier->unchecked_count < moe_min(tier->slots.usable / 4, MOE_MAX_UNCHECKED) &&
+           moe_reader_wait_unchecked(tier->reader, &load->read, &reported_by_retire) &&
+           !load->read.sound;
+}
+
 void moe_host_reap(moe_host_tier *tier, moe_error *error) {
     for (moe_expert_read **link = &tier->active, *load; (load = *link);) {
         if (!moe_read_done(&load->read)) {
             link = &load->next;
             continue;
         }
-        if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, error))
-            moe_slots_vacate(&tier->slots, load->slot);
-        load->slot->loading = false;
-        load->slot->leases--;
         *link = load->next;
-        load->next = tier->spare;
-        tier->spare = load;
+        load->slot->loading = false;
+        if (defers_check(tier, load))
+            tier->unchecked[tier->unchecked_count++] = load;
+        else
+            retire(tier, load, error);
     }
+}
+
+// The latest first, since it is likeliest to lie in the processor's cache.
+bool moe_host_check(moe_host_tier *tier, moe_error *error) {
+    if (!tier->unchecked_count)
+        return false;
+    retire(tier, tier->unchecked[--tier->unchecked_count], error);
+    return true;
 }
 
 // A huge page at a time, and not far beyond the slots in use. False if there is none to touch.
@@ -128,12 +153,12 @@ static bool await_read(moe_host_tier *tier) {
             break;
         }
     moe_error reported_by_reap = {0};
-    moe_reader_wait(tier->reader, &first->read, &reported_by_reap);
+    moe_reader_wait_unchecked(tier->reader, &first->read, &reported_by_reap);
     return true;
 }
 
-bool moe_host_wait(moe_host_tier *tier) {
-    return touch_ahead(tier) || await_read(tier);
+bool moe_host_wait(moe_host_tier *tier, moe_error *error) {
+    return moe_host_check(tier, error) || touch_ahead(tier) || await_read(tier);
 }
 
 void moe_host_settle(moe_host_tier *tier) {
@@ -142,4 +167,6 @@ void moe_host_settle(moe_host_tier *tier) {
     moe_error unwanted = {0};
     while (await_read(tier))
         moe_host_reap(tier, &unwanted);
+    while (moe_host_check(tier, &unwanted))
+        continue;
 }

@@ -11,6 +11,8 @@ typedef struct moe_expert_read {
     struct moe_expert_read *next;
 } moe_expert_read;
 
+enum { MOE_MAX_UNCHECKED = 16 };
+
 typedef struct {
     moe_slots slots;
     moe_reader *reader;
@@ -26,6 +28,10 @@ typedef struct {
     moe_expert_read loads[MOE_MAX_WINDOW];
     moe_expert_read *active; // oldest first
     moe_expert_read *spare;
+
+    // Their experts may be used, and keep their slots until their checksums have been checked.
+    moe_expert_read *unchecked[MOE_MAX_UNCHECKED];
+    size_t unchecked_count;
 } moe_host_tier;
 
 // The locations, the plan's sizes and the usage must outlive the tier.
@@ -44,9 +50,13 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot);
 // Retires the reads that are done. One that failed vacates its slot and records why.
 void moe_host_reap(moe_host_tier *tier, moe_error *error);
 
-// Blocks until the read that should land first has, or spends a moment on touching slots that
-// will soon be claimed. False if there is neither to do.
-bool moe_host_wait(moe_host_tier *tier);
+// Checks the checksum of one expert that was let in unchecked; false if there is none. A damaged
+// one vacates its slot and records why.
+bool moe_host_check(moe_host_tier *tier, moe_error *error);
+
+// Spends a moment on that, or on touching slots that will soon be claimed, or else blocks until the
+// read that should land first has. False if there is none of these to do.
+bool moe_host_wait(moe_host_tier *tier, moe_error *error);
 
 // Ends every read.
 void moe_host_settle(moe_host_tier *tier);

@@ -35,12 +35,12 @@ static size_t name_length(const char *text) {
     return length > MAX_NAME_LENGTH || strspn(text, "-.") ? 0 : length;
 }
 
-// What follows the hub's host, or a mirror's; NULL if `text` is no address there.
+// What follows the hub's host, or HF_ENDPOINT; NULL if `text` is no address there.
 static const char *path_on_hub(const char *text) {
     static const char *const HOSTS[] = {"huggingface.co/", "www.huggingface.co/", "hf.co/"};
-    const char *mirror = getenv("HF_ENDPOINT"), *scheme_end = strstr(text, "://");
-    if (mirror && scheme_end && *mirror && moe_name_starts(text, mirror))
-        return text + strlen(mirror) + strspn(text + strlen(mirror), "/");
+    const char *endpoint = getenv("HF_ENDPOINT"), *scheme_end = strstr(text, "://");
+    if (endpoint && scheme_end && *endpoint && moe_name_starts(text, endpoint))
+        return text + strlen(endpoint) + strspn(text + strlen(endpoint), "/");
     if (moe_name_starts(text, "hf://"))
         return scheme_end + 3;
     if (moe_name_starts(text, "https://") || moe_name_starts(text, "http://"))

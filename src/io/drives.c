@@ -18,22 +18,25 @@ static double finish_of(const moe_drive *drive, size_t bytes) {
 
 // The piece goes where it will finish first. If that drive is full, a slower one takes it, unless
 // all the rest would be done before it.
-moe_drive *moe_choose_drive(moe_reader *reader, size_t bytes, size_t backlog, size_t window) {
-    moe_drive *end = reader->drives + reader->drive_count, *chosen = NULL;
+moe_file_copy *moe_choose_copy(moe_reader *reader, size_t bytes, size_t backlog, size_t window) {
+    moe_file_copy *end = reader->copies + reader->copy_count, *chosen = NULL;
     double fastest = 0, together = 0, soonest = INFINITY;
-    for (const moe_drive *drive = reader->drives; drive < end; drive++) {
-        if (drive->dropped)
+    size_t ahead = 0;
+    for (const moe_file_copy *copy = reader->copies; copy < end; copy++) {
+        if (copy->dropped)
             continue;
-        fastest = fmax(fastest, rate_of(drive));
-        together += rate_of(drive);
-        soonest = fmin(soonest, finish_of(drive, bytes));
+        fastest = fmax(fastest, rate_of(copy->drive));
+        together += rate_of(copy->drive);
+        soonest = fmin(soonest, finish_of(copy->drive, bytes));
+        ahead += copy->drive->bytes_under_way;
     }
-    double latest = fmax(soonest, (double)(reader->bytes_under_way + bytes + backlog) / together);
-    for (moe_drive *drive = reader->drives; drive < end; drive++) {
+    double latest = fmax(soonest, (double)(ahead + bytes + backlog) / together);
+    for (moe_file_copy *copy = reader->copies; copy < end; copy++) {
+        const moe_drive *drive = copy->drive;
         bool open = (double)drive->bytes_under_way < (double)window * (rate_of(drive) / fastest);
-        if (!drive->dropped && open && finish_of(drive, bytes) <= latest &&
-            (!chosen || finish_of(drive, bytes) < finish_of(chosen, bytes)))
-            chosen = drive;
+        if (!copy->dropped && open && finish_of(drive, bytes) <= latest &&
+            (!chosen || finish_of(drive, bytes) < finish_of(chosen->drive, bytes)))
+            chosen = copy;
     }
     return chosen;
 }
@@ -54,13 +57,12 @@ void moe_drive_end(moe_drive *drive, size_t bytes, double now) {
     drive->since = now;
 }
 
-bool moe_drop_drive(moe_reader *reader, moe_drive *drive, const moe_error *why) {
+bool moe_drop_copy(moe_reader *reader, moe_file_copy *copy, const moe_error *why) {
     size_t others = 0;
-    for (const moe_drive *other = reader->drives; other < reader->drives + reader->drive_count;
-         other++)
-        others += other != drive && !other->dropped;
-    if (others && !drive->dropped) {
-        drive->dropped = true;
+    for (size_t i = 0; i < reader->copy_count; i++)
+        others += &reader->copies[i] != copy && !reader->copies[i].dropped;
+    if (others && !copy->dropped) {
+        copy->dropped = true;
         moe_fail(&reader->note, MOE_ERROR_IO, "going on without one copy of the model: %s",
                  why->message);
     }

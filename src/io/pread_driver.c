@@ -4,7 +4,7 @@
 
 #include "io/queue.h"
 
-static ssize_t read_rest(const moe_read_chunk *piece) {
+static ssize_t read_rest(const moe_read_piece *piece) {
     moe_range rest = piece->rest;
     // After a short buffered read the rest starts within a block; its room still ends with one.
     size_t room = moe_round_up(rest.offset + rest.bytes, MOE_DIRECT_ALIGNMENT) - rest.offset;
@@ -13,30 +13,31 @@ static ssize_t read_rest(const moe_read_chunk *piece) {
 }
 
 static void *serve(void *argument) {
-    moe_reader *reader = argument;
-    pthread_mutex_lock(&reader->lock);
-    while (!reader->closing) {
-        moe_read_chunk piece;
-        if (!moe_queue_take(reader, &piece)) {
-            pthread_cond_wait(&reader->work, &reader->lock);
+    moe_io_queue *queue = argument;
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->closing) {
+        moe_read_piece piece;
+        if (!moe_queue_take(queue, &piece)) {
+            pthread_cond_wait(&queue->work, &queue->lock);
             continue;
         }
         // Each thread that finds work wakes the next, so no more wake than are needed.
-        pthread_cond_signal(&reader->work);
+        pthread_cond_signal(&queue->work);
         ssize_t result;
         do {
-            pthread_mutex_unlock(&reader->lock);
+            pthread_mutex_unlock(&queue->lock);
             result = read_rest(&piece);
-            pthread_mutex_lock(&reader->lock);
-        } while (!moe_queue_land(reader, &piece, result));
+            pthread_mutex_lock(&queue->lock);
+        } while (!moe_queue_land(&piece, result));
     }
-    pthread_mutex_unlock(&reader->lock);
+    pthread_mutex_unlock(&queue->lock);
     return NULL;
 }
 
-int moe_pread_start(moe_reader *reader) {
-    for (; reader->thread_count < reader->drive_count * MOE_PREAD_THREADS; reader->thread_count++) {
-        int code = pthread_create(&reader->threads[reader->thread_count], NULL, serve, reader);
+int moe_pread_start(moe_io_queue *queue, size_t drives) {
+    for (; queue->thread_count < moe_min(drives, MOE_MAX_DRIVES) * MOE_PREAD_THREADS;
+         queue->thread_count++) {
+        int code = pthread_create(&queue->threads[queue->thread_count], NULL, serve, queue);
         if (code)
             return code;
     }

@@ -62,54 +62,85 @@ static void abandon(moe_reader *reader, moe_read *read, int code, size_t range) 
 
 // A short tail travels with the piece before it. Shorter pieces share more evenly among drives.
 static size_t next_piece_bytes(const moe_reader *reader, const moe_read *read) {
-    size_t usual = reader->drive_count > 1 ? SHARED_PIECE_BYTES : PIECE_BYTES;
+    size_t usual = reader->copy_count > 1 ? SHARED_PIECE_BYTES : PIECE_BYTES;
     size_t left = read->ranges[read->range].bytes - read->range_done;
     return left < usual + usual / 2 ? left : usual;
 }
 
-// Returns the drive for the next piece of `*read`, or NULL if nothing should start now.
-static moe_drive *next_to_start(moe_reader *reader, moe_read **read) {
-    bool urgent = reader->waiting[true].first;
+static bool others_are_urgent(const moe_reader *reader) {
+    for (const moe_reader *other = reader->queue->readers; other; other = other->next)
+        if (other != reader && other->waiting[true].first)
+            return true;
+    return false;
+}
+
+// A model that loads must not keep its drive so full that one which decodes never finds room.
+static size_t window_of(const moe_reader *reader, bool urgent) {
+    if (!urgent || others_are_urgent(reader))
+        return urgent ? URGENT_BYTES : IDLE_BYTES;
+    return moe_min(moe_max(reader->waiting[true].bytes / BACKLOG_SHARE, URGENT_BYTES), MOST_BYTES);
+}
+
+// The copy for the next piece of the first read in the list, or NULL if that should not start now.
+static moe_file_copy *copy_for_next(moe_reader *reader, bool urgent) {
     const moe_read_list *list = &reader->waiting[urgent];
-    if (!(*read = list->first))
+    const moe_read *read = list->first;
+    if (!read || (!urgent && reader->waiting[true].first))
         return NULL;
-    size_t window = urgent ? moe_min(moe_max(list->bytes / BACKLOG_SHARE, URGENT_BYTES), MOST_BYTES)
-                           : IDLE_BYTES;
-    size_t bytes = next_piece_bytes(reader, *read), begun = (*read)->range_done;
-    for (size_t i = 0; i < (*read)->range; i++)
-        begun += (*read)->ranges[i].bytes;
-    return moe_choose_drive(reader, bytes, list->bytes - begun - bytes, window);
+    size_t bytes = next_piece_bytes(reader, read), begun = read->range_done;
+    for (size_t i = 0; i < read->range; i++)
+        begun += read->ranges[i].bytes;
+    return moe_choose_copy(reader, bytes, list->bytes - begun - bytes, window_of(reader, urgent));
 }
 
-static void unlock_and_wake(moe_reader *reader) {
-    bool startable = next_to_start(reader, &(moe_read *){NULL});
-    pthread_mutex_unlock(&reader->lock);
-    if (startable && reader->uring)
-        moe_uring_wake(reader->uring);
+// Fills in whose piece is next, and from which copy. False if nothing should start now.
+static bool next_to_start(const moe_io_queue *queue, moe_read_piece *piece) {
+    for (int urgent = true; urgent >= false; urgent--)
+        for (piece->reader = queue->readers; piece->reader; piece->reader = piece->reader->next)
+            if ((piece->copy = copy_for_next(piece->reader, urgent))) {
+                piece->read = piece->reader->waiting[urgent].first;
+                return true;
+            }
+    return false;
+}
+
+static void end_turn(moe_io_queue *queue, moe_reader *reader) {
+    moe_reader **link = &queue->readers;
+    while (*link != reader)
+        link = &(*link)->next;
+    for (*link = reader->next; *link;)
+        link = &(*link)->next;
+    *link = reader;
+    reader->next = NULL;
+}
+
+static void unlock_and_wake(moe_io_queue *queue) {
+    bool startable = next_to_start(queue, &(moe_read_piece){0});
+    pthread_mutex_unlock(&queue->lock);
+    if (startable && queue->uring)
+        moe_uring_wake(queue->uring);
     else if (startable)
-        pthread_cond_signal(&reader->work);
+        pthread_cond_signal(&queue->work);
 }
 
-static void begin_piece(moe_reader *reader, moe_read_chunk *piece, moe_drive *drive, double now) {
-    piece->drive = drive;
+static void begin_piece(moe_read_piece *piece, double now) {
     piece->rest = piece->whole;
-    piece->read->drives |= 1U << (drive - reader->drives);
-    moe_drive_begin(drive, piece->whole.bytes, now);
+    piece->read->copies |= 1U << (piece->copy - piece->reader->copies);
+    moe_drive_begin(piece->copy->drive, piece->whole.bytes, now);
 }
 
-bool moe_queue_take(moe_reader *reader, moe_read_chunk *piece) {
-    moe_read *read;
-    moe_drive *drive = next_to_start(reader, &read);
-    if (!drive)
+bool moe_queue_take(moe_io_queue *queue, moe_read_piece *piece) {
+    if (!next_to_start(queue, piece))
         return false;
+    moe_reader *reader = piece->reader;
+    moe_read *read = piece->read;
+    end_turn(queue, reader);
     moe_range range = read->ranges[read->range];
     size_t done = read->range_done, bytes = next_piece_bytes(reader, read);
-    *piece = (moe_read_chunk){
-        .read = read,
-        .range = read->range,
-        .whole = {range.file, range.offset + done, bytes, (char *)range.to + done}};
+    piece->range = read->range;
+    piece->whole = (moe_range){range.file, range.offset + done, bytes, (char *)range.to + done};
     double now = moe_now();
-    begin_piece(reader, piece, drive, now);
+    begin_piece(piece, now);
     if (!reader->bytes_under_way)
         reader->busy_since = now;
     reader->bytes_under_way += bytes;
@@ -134,7 +165,7 @@ static bool fail_read(moe_error *error, int code, const char *path, const moe_ra
 }
 
 // Counts what has arrived. Returns an error, or 0 with `rest` at what is still to come.
-static int take_bytes(moe_reader *reader, moe_read_chunk *piece, size_t count) {
+static int take_bytes(moe_reader *reader, moe_read_piece *piece, size_t count) {
     const moe_open_file *file = moe_piece_file(piece);
     moe_range *rest = &piece->rest;
     atomic_fetch_add(&reader->bytes_read, count);
@@ -150,20 +181,21 @@ static int take_bytes(moe_reader *reader, moe_read_chunk *piece, size_t count) {
     return rest->bytes && !whole ? ERROR_CUT_SHORT : 0;
 }
 
-bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
+bool moe_queue_land(moe_read_piece *piece, ssize_t result) {
+    moe_reader *reader = piece->reader;
     if (result == -EINTR || result == -EAGAIN)
         return false;
     int code = result < 0 ? (int)-result : take_bytes(reader, piece, (size_t)result);
     if (!code && piece->rest.bytes)
         return false;
     double now = moe_now();
-    moe_drive_end(piece->drive, piece->whole.bytes, now);
+    moe_drive_end(piece->copy->drive, piece->whole.bytes, now);
     if (code) {
         moe_error why = {0};
         fail_read(&why, code, moe_piece_file(piece)->path, &piece->whole);
-        if (moe_drop_drive(reader, piece->drive, &why)) {
-            begin_piece(reader, piece, moe_choose_drive(reader, piece->whole.bytes, 0, SIZE_MAX),
-                        now);
+        if (moe_drop_copy(reader, piece->copy, &why)) {
+            piece->copy = moe_choose_copy(reader, piece->whole.bytes, 0, SIZE_MAX);
+            begin_piece(piece, now);
             return false;
         }
         abandon(reader, piece->read, code, piece->range);
@@ -179,79 +211,87 @@ bool moe_queue_land(moe_reader *reader, moe_read_chunk *piece, ssize_t result) {
 void moe_reader_submit(moe_reader *reader, moe_read *read, bool urgent) {
     read->range = read->range_done = read->pieces = 0;
     read->code = 0;
-    read->drives = 0;
-    read->sound = false;
+    read->copies = 0;
+    read->arrived = read->sound = false;
     read->urgent = urgent;
     atomic_store(&read->done, false);
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&reader->queue->lock);
     enlist(reader, read);
-    unlock_and_wake(reader);
+    unlock_and_wake(reader->queue);
 }
 
 void moe_reader_hurry(moe_reader *reader, moe_read *read) {
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&reader->queue->lock);
     if (read->queued && !read->urgent) {
         delist(reader, read);
         read->urgent = true;
         enlist(reader, read);
     }
-    unlock_and_wake(reader);
+    unlock_and_wake(reader->queue);
 }
 
 bool moe_reader_cancel(moe_reader *reader, moe_read *read) {
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&reader->queue->lock);
     bool dropped = read->queued;
     if (dropped) {
         abandon(reader, read, ECANCELED, 0);
         finish_if_settled(reader, read);
     }
-    unlock_and_wake(reader);
+    unlock_and_wake(reader->queue);
     return dropped;
 }
 
-// The first drive whose copy has been written to since it was opened, or NULL.
-static moe_drive *find_changed(moe_reader *reader, const moe_read *read, moe_error *why) {
-    for (size_t drive = 0; drive < reader->drive_count; drive++)
-        for (size_t i = 0; read->drives >> drive & 1 && i < read->count; i++) {
-            moe_open_file *file = &reader->drives[drive].files[read->ranges[i].file];
+// The first copy that has been written to since it was opened, or NULL.
+static moe_file_copy *find_changed(moe_reader *reader, const moe_read *read, moe_error *why) {
+    for (size_t copy = 0; copy < reader->copy_count; copy++)
+        for (size_t i = 0; read->copies >> copy & 1 && i < read->count; i++) {
+            moe_open_file *file = &reader->copies[copy].files[read->ranges[i].file];
             if ((!i || read->ranges[i].file != read->ranges[i - 1].file) &&
                 !moe_file_watch_check(&file->watch, file->fd, file->path, why))
-                return &reader->drives[drive];
+                return &reader->copies[copy];
         }
     return NULL;
 }
 
 static bool await(moe_reader *reader, moe_read *read, moe_error *error) {
     if (!moe_read_done(read)) {
-        pthread_mutex_lock(&reader->lock);
+        pthread_mutex_lock(&reader->queue->lock);
         while (!moe_read_done(read))
-            pthread_cond_wait(&reader->finished, &reader->lock);
-        pthread_mutex_unlock(&reader->lock);
+            pthread_cond_wait(&reader->finished, &reader->queue->lock);
+        pthread_mutex_unlock(&reader->queue->lock);
     }
     if (!read->code)
         return true;
     const moe_range *range = &read->ranges[read->error_range];
-    const moe_drive *last = reader->drives;
-    pthread_mutex_lock(&reader->lock);
+    const moe_file_copy *last = reader->copies;
+    pthread_mutex_lock(&reader->queue->lock);
     while (last->dropped)
         last++;
-    pthread_mutex_unlock(&reader->lock);
+    pthread_mutex_unlock(&reader->queue->lock);
     return fail_read(error, read->code, last->files[range->file].path, range);
 }
 
-bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *error) {
-    while (!read->sound && await(reader, read, error)) {
+bool moe_reader_wait_unchecked(moe_reader *reader, moe_read *read, moe_error *error) {
+    const moe_read_inspector *inspector = &reader->inspector;
+    while (!read->arrived && await(reader, read, error)) {
         moe_error why = {0};
-        moe_drive *changed = find_changed(reader, read, &why);
-        if (!changed)
-            return read->sound = !reader->inspector ||
-                                 reader->inspector(reader->inspector_context, read, error);
-        pthread_mutex_lock(&reader->lock);
-        bool others = moe_drop_drive(reader, changed, &why);
-        pthread_mutex_unlock(&reader->lock);
+        moe_file_copy *changed = find_changed(reader, read, &why);
+        if (!changed) {
+            read->sound = !inspector->wants || !inspector->wants(inspector->context, read);
+            return read->arrived = true;
+        }
+        pthread_mutex_lock(&reader->queue->lock);
+        bool others = moe_drop_copy(reader, changed, &why);
+        pthread_mutex_unlock(&reader->queue->lock);
         if (!others)
             return moe_fail(error, why.status, "%s", why.message);
         moe_reader_submit(reader, read, true);
     }
+    return read->arrived;
+}
+
+bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *error) {
+    if (moe_reader_wait_unchecked(reader, read, error) && !read->sound)
+        read->sound = reader->inspector.inspect(reader->inspector.context, read, error);
     return read->sound;
 }

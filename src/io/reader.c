@@ -25,7 +25,7 @@ static bool reads_directly(int fd) {
 
 static bool open_files(moe_reader *reader, const char *const *paths, size_t count, bool direct,
                        moe_error *error) {
-    moe_open_file *files = reader->drives[reader->drive_count++].files =
+    moe_open_file *files = reader->copies[reader->copy_count++].files =
         calloc(count, sizeof *files);
     if (!files)
         return moe_fail_memory(error);
@@ -50,43 +50,44 @@ static bool open_files(moe_reader *reader, const char *const *paths, size_t coun
 
 static bool all_direct(const moe_reader *reader) {
     for (size_t i = 0; i < reader->file_count; i++)
-        if (!reader->drives->files[i].direct)
+        if (!reader->copies->files[i].direct)
             return false;
     return true;
 }
 
-static bool start_threads(moe_reader *reader, moe_error *error) {
-    int code = moe_pread_start(reader);
-    return !code || moe_fail(error, MOE_ERROR_MEMORY, "cannot start the threads that read: %s",
-                             strerror(code));
+static bool fail_to_start(int code, moe_error *error) {
+    return moe_fail(error, MOE_ERROR_MEMORY, "cannot start the threads that read: %s",
+                    strerror(code));
 }
 
-static bool start_driver(moe_reader *reader, moe_io_method method, moe_error *error) {
+static bool join_queue(moe_reader *reader, moe_io_method method, moe_error *error) {
     // A buffered read copies, which one thread could not keep up with.
     if (method != MOE_IO_PREAD && all_direct(reader)) {
-        int refusal = moe_uring_start(reader);
+        int refusal = moe_queue_join(reader, true);
         if (!refusal)
             return true;
+        if (reader->queue)
+            return fail_to_start(refusal, error);
         if (method == MOE_IO_URING)
             return moe_fail(error, MOE_ERROR_UNSUPPORTED,
                             "io_uring is not available here: %s; use moe_options.io = pread",
                             strerror(refusal));
     }
-    return start_threads(reader, error);
+    int code = moe_queue_join(reader, false);
+    return !code || fail_to_start(code, error);
 }
 
-moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
-                            moe_error *error) {
+moe_reader *moe_reader_open(moe_io_queues *queues, const char *const *paths, size_t count,
+                            moe_io_method method, moe_error *error) {
     moe_reader *reader = calloc(1, sizeof *reader);
     if (!reader) {
         moe_fail_memory(error);
         return NULL;
     }
-    pthread_mutex_init(&reader->lock, NULL);
-    pthread_cond_init(&reader->work, NULL);
+    reader->queues = queues;
     pthread_cond_init(&reader->finished, NULL);
     if (open_files(reader, paths, count, method != MOE_IO_BUFFERED, error) &&
-        start_driver(reader, method, error))
+        join_queue(reader, method, error))
         return reader;
     moe_reader_close(reader);
     return NULL;
@@ -95,61 +96,45 @@ moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_metho
 void moe_reader_close(moe_reader *reader) {
     if (!reader)
         return;
-    pthread_mutex_lock(&reader->lock);
-    reader->closing = true;
-    pthread_mutex_unlock(&reader->lock);
-    pthread_cond_broadcast(&reader->work);
-    if (reader->uring)
-        moe_uring_wake(reader->uring);
-    for (size_t i = 0; i < reader->thread_count; i++)
-        pthread_join(reader->threads[i], NULL);
-    if (reader->uring)
-        moe_uring_free(reader->uring);
-    for (moe_drive *drive = reader->drives; drive < reader->drives + reader->drive_count; drive++) {
-        for (size_t i = 0; i < reader->file_count; i++)
-            close(drive->files[i].fd);
-        free(drive->files);
+    moe_queue_leave(reader);
+    for (moe_file_copy *copy = reader->copies; copy < reader->copies + reader->copy_count; copy++) {
+        for (size_t i = 0; copy->files && i < reader->file_count; i++)
+            close(copy->files[i].fd);
+        free(copy->files);
     }
     pthread_cond_destroy(&reader->finished);
-    pthread_cond_destroy(&reader->work);
-    pthread_mutex_destroy(&reader->lock);
     free(reader);
 }
 
 bool moe_reader_add_mirror(moe_reader *reader, moe_reader *mirror, moe_error *error) {
-    pthread_mutex_lock(&reader->lock);
-    reader->drives[reader->drive_count++] = (moe_drive){.files = mirror->drives->files};
-    reader->drives[0] = (moe_drive){.files = reader->drives->files}; // all start out alike
-    pthread_mutex_unlock(&reader->lock);
-    pthread_mutex_lock(&mirror->lock);
-    mirror->drive_count = 0;
-    pthread_mutex_unlock(&mirror->lock);
+    moe_open_file *files = mirror->copies->files;
+    mirror->copies->files = NULL;
     moe_reader_close(mirror);
-    return reader->uring || start_threads(reader, error);
+    int code = moe_queue_add_copy(reader, files);
+    return !code || fail_to_start(code, error);
 }
 
 bool moe_reader_is_mirrored(const moe_reader *reader) {
-    return reader->drive_count > 1;
+    return reader->copy_count > 1;
 }
 
 void moe_reader_take_note(moe_reader *reader, moe_error *note) {
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&reader->queue->lock);
     *note = reader->note;
     reader->note.status = MOE_OK;
-    pthread_mutex_unlock(&reader->lock);
+    pthread_mutex_unlock(&reader->queue->lock);
 }
 
 moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file) {
-    return reader->drives->files[file].watch.stamp;
+    return reader->copies->files[file].watch.stamp;
 }
 
-void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context) {
+void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector inspector) {
     reader->inspector = inspector;
-    reader->inspector_context = context;
 }
 
 const char *moe_reader_method(const moe_reader *reader) {
-    return reader->uring ? "io_uring" : all_direct(reader) ? "pread" : "buffered";
+    return reader->queue->uring ? "io_uring" : all_direct(reader) ? "pread" : "buffered";
 }
 
 uint64_t moe_reader_bytes(const moe_reader *reader) {
@@ -157,8 +142,8 @@ uint64_t moe_reader_bytes(const moe_reader *reader) {
 }
 
 double moe_reader_busy_seconds(moe_reader *reader) {
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&reader->queue->lock);
     double seconds = reader->busy_seconds;
-    pthread_mutex_unlock(&reader->lock);
+    pthread_mutex_unlock(&reader->queue->lock);
     return seconds;
 }

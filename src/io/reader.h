@@ -1,6 +1,7 @@
 // Reads from a model's files that run beside the computation and bypass the page cache.
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -48,16 +49,27 @@ typedef struct moe_read {
     size_t pieces;            // under way
     size_t error_range;
     int code;
-    unsigned drives; // a bit for each that has read a piece
-    bool queued, urgent, sound;
+    unsigned copies; // a bit for each that a piece was read from
+    bool queued, urgent;
+    bool arrived, sound; // whole and unchanged; and with nothing left to inspect
     atomic_bool done;
 } moe_read;
+
+// The readers that are opened on one of these take turns at each drive, and share the threads that
+// feed it. It holds nothing while none is open.
+typedef struct {
+    pthread_mutex_t lock;
+    struct moe_io_queue *uring, *pread;
+} moe_io_queues;
+
+#define MOE_IO_QUEUES_INITIALIZER \
+    { .lock = PTHREAD_MUTEX_INITIALIZER }
 
 typedef struct moe_reader moe_reader;
 
 // The strings must outlive the reader.
-moe_reader *moe_reader_open(const char *const *paths, size_t count, moe_io_method method,
-                            moe_error *error);
+moe_reader *moe_reader_open(moe_io_queues *queues, const char *const *paths, size_t count,
+                            moe_io_method method, moe_error *error);
 // No read may be under way.
 void moe_reader_close(moe_reader *reader);
 
@@ -74,9 +86,14 @@ void moe_reader_take_note(moe_reader *reader, moe_error *note);
 // Of the descriptor that is read, as it was when it was opened.
 moe_file_stamp moe_reader_stamp(const moe_reader *reader, size_t file);
 
-// Sees each read that has arrived whole, on the thread that waits for it, and may fail it.
-typedef bool moe_read_inspector(void *context, const moe_read *read, moe_error *error);
-void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector *inspector, void *context);
+// Sees the reads that it wants once they have arrived whole, on the thread that waits for them, and
+// may fail them.
+typedef struct {
+    bool (*wants)(void *context, const moe_read *read);
+    bool (*inspect)(void *context, const moe_read *read, moe_error *error);
+    void *context;
+} moe_read_inspector;
+void moe_reader_set_inspector(moe_reader *reader, moe_read_inspector inspector);
 
 // "io_uring", "pread" or "buffered".
 const char *moe_reader_method(const moe_reader *reader);
@@ -84,8 +101,8 @@ uint64_t moe_reader_bytes(const moe_reader *reader);
 // How long it has had something under way, up to the last time that it had nothing.
 double moe_reader_busy_seconds(moe_reader *reader);
 
-// Reads are served in order, the urgent ones first. The others start only when the disk would
-// otherwise be idle.
+// A reader's reads are served in order, the urgent ones first. The others start only when the disk
+// would otherwise be idle.
 void moe_reader_submit(moe_reader *reader, moe_read *read, bool urgent);
 void moe_reader_hurry(moe_reader *reader, moe_read *read);
 
@@ -99,4 +116,6 @@ static inline bool moe_read_done(moe_read *read) {
 
 // Waits until the read is done, and tells whether every byte arrived, from files that have not
 // been written to since they were opened.
+bool moe_reader_wait_unchecked(moe_reader *reader, moe_read *read, moe_error *error);
+// The same, and whether the inspector passes it.
 bool moe_reader_wait(moe_reader *reader, moe_read *read, moe_error *error);

@@ -3,8 +3,8 @@
 
 #include "io/queue.h"
 
-int moe_uring_start(moe_reader *reader) {
-    (void)reader;
+int moe_uring_start(moe_io_queue *queue) {
+    (void)queue;
     return ENOSYS;
 }
 

@@ -11,8 +11,8 @@ struct moe_uring {
     struct io_uring ring;
     int doorbell; // an eventfd, on which the ring always has a read waiting
     uint64_t rings;
-    moe_read_chunk pieces[MOE_MAX_PIECES];
-    moe_read_chunk *spare[MOE_MAX_PIECES];
+    moe_read_piece pieces[MOE_MAX_PIECES];
+    moe_read_piece *spare[MOE_MAX_PIECES];
     size_t spare_count;
 };
 
@@ -27,40 +27,40 @@ static void prepare_doorbell(struct moe_uring *uring) {
     prepare(uring, uring->doorbell, (moe_range){.to = &uring->rings}, sizeof uring->rings, NULL);
 }
 
-static void prepare_piece(moe_reader *reader, moe_read_chunk *piece) {
-    prepare(reader->uring, moe_piece_file(piece)->fd, piece->rest, moe_range_room(piece->rest),
+static void prepare_piece(moe_io_queue *queue, moe_read_piece *piece) {
+    prepare(queue->uring, moe_piece_file(piece)->fd, piece->rest, moe_range_room(piece->rest),
             piece);
 }
 
-// False once the reader is closing and the doorbell's read has ended.
-static bool exchange(moe_reader *reader) {
-    struct moe_uring *uring = reader->uring;
+// False once the queue is closing and the doorbell's read has ended.
+static bool exchange(moe_io_queue *queue) {
+    struct moe_uring *uring = queue->uring;
     bool open = true;
-    pthread_mutex_lock(&reader->lock);
+    pthread_mutex_lock(&queue->lock);
     for (struct io_uring_cqe *event; io_uring_peek_cqe(&uring->ring, &event) == 0;) {
-        moe_read_chunk *piece = io_uring_cqe_get_data(event);
-        if (piece && moe_queue_land(reader, piece, event->res))
+        moe_read_piece *piece = io_uring_cqe_get_data(event);
+        if (piece && moe_queue_land(piece, event->res))
             uring->spare[uring->spare_count++] = piece;
         else if (piece)
-            prepare_piece(reader, piece);
-        else if (reader->closing)
+            prepare_piece(queue, piece);
+        else if (queue->closing)
             open = false;
         else
             prepare_doorbell(uring);
         io_uring_cqe_seen(&uring->ring, event);
     }
-    while (uring->spare_count && moe_queue_take(reader, uring->spare[uring->spare_count - 1]))
-        prepare_piece(reader, uring->spare[--uring->spare_count]);
-    pthread_mutex_unlock(&reader->lock);
+    while (uring->spare_count && moe_queue_take(queue, uring->spare[uring->spare_count - 1]))
+        prepare_piece(queue, uring->spare[--uring->spare_count]);
+    pthread_mutex_unlock(&queue->lock);
     return open;
 }
 
 static void *serve(void *argument) {
-    moe_reader *reader = argument;
-    prepare_doorbell(reader->uring);
+    moe_io_queue *queue = argument;
+    prepare_doorbell(queue->uring);
     // What an interrupted or refused call did not submit stays in the ring for the next.
-    while (exchange(reader))
-        io_uring_submit_and_wait(&reader->uring->ring, 1);
+    while (exchange(queue))
+        io_uring_submit_and_wait(&queue->uring->ring, 1);
     return NULL;
 }
 
@@ -84,7 +84,7 @@ static int try_one_read(struct moe_uring *uring) {
     return result < 0 ? -result : 0;
 }
 
-int moe_uring_start(moe_reader *reader) {
+int moe_uring_start(moe_io_queue *queue) {
     struct moe_uring *uring = calloc(1, sizeof *uring);
     if (!uring)
         return ENOMEM;
@@ -95,16 +95,16 @@ int moe_uring_start(moe_reader *reader) {
     }
     for (; uring->spare_count < MOE_MAX_PIECES; uring->spare_count++)
         uring->spare[uring->spare_count] = &uring->pieces[uring->spare_count];
-    reader->uring = uring;
+    queue->uring = uring;
     uring->doorbell = eventfd(0, EFD_CLOEXEC);
     code = uring->doorbell < 0 ? errno : try_one_read(uring);
     if (!code)
-        code = pthread_create(&reader->threads[0], NULL, serve, reader);
+        code = pthread_create(&queue->threads[0], NULL, serve, queue);
     if (code) {
         moe_uring_free(uring);
-        reader->uring = NULL;
+        queue->uring = NULL;
     }
-    reader->thread_count = !code;
+    queue->thread_count = !code;
     return code;
 }
 

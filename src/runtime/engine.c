@@ -12,6 +12,7 @@
 #include "runtime/integrity.h"
 #include "runtime/mirrors.h"
 #include "runtime/room.h"
+#include "runtime/runtime.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
 
@@ -24,7 +25,8 @@ static moe_reader *open_weight_files(const moe_checkpoint *checkpoint, moe_io_me
     }
     for (size_t i = 0; i < checkpoint->file_count; i++)
         paths[i] = checkpoint->files[i].path;
-    moe_reader *reader = moe_reader_open(paths, checkpoint->file_count, method, error);
+    moe_reader *reader =
+        moe_reader_open(&moe_process_runtime()->io, paths, checkpoint->file_count, method, error);
     free(paths);
     return reader;
 }
@@ -170,6 +172,7 @@ static bool preload(moe_engine *engine, const moe_watcher *progress, moe_error *
         for (size_t count; (count = moe_expert_cache_take(engine->expert_cache, leases, error));)
             moe_progress_report(progress, "preloading", done += count * bytes[layer], total, error);
     }
+    moe_expert_cache_verify(engine->expert_cache, error);
     moe_expert_cache_settle(engine->expert_cache);
     moe_room_end_preload(engine);
     free(all);

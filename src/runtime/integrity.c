@@ -1,6 +1,8 @@
 #include "runtime/integrity.h"
 
+#include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -9,12 +11,14 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include "base/file.h"
 #include "format/checksums.h"
 
 enum {
     READ_BYTES = 8 << 20,
-    // A lookup table has one checksum for gigabytes, of which a run reads a few rows.
-    LARGEST_CHECKED_TABLE = 1 << 30,
+    // A lookup table has one checksum for gigabytes, of which a run reads a few rows. A larger one
+    // is read through only once for each version of its file.
+    LARGEST_REREAD_TABLE = 1 << 30,
 };
 
 struct moe_integrity {
@@ -80,14 +84,24 @@ static bool conclude(moe_integrity *self, size_t file, size_t index, uint64_t fo
     return moe_fail(error, MOE_ERROR_IO, "%s", damage.message);
 }
 
+static size_t expert_at(const moe_checksums *checksums, uint64_t offset) {
+    return (offset - checksums->header_bytes) / checksums->record_bytes;
+}
+
+// With mirrors, the next read of an expert may come from another copy.
+static bool expert_is_due(const moe_integrity *self, const moe_range *range) {
+    const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
+    size_t expert = expert_at(checksums, range->offset);
+    return expert < checksums->count &&
+           (moe_reader_is_mirrored(self->reader) || !self->verified[range->file][expert]);
+}
+
 static bool check_expert(moe_integrity *self, const moe_read *read, const moe_range *range,
                          moe_error *error) {
     const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
-    uint64_t expert = (range->offset - checksums->header_bytes) / checksums->record_bytes, sum;
-    // With mirrors, the next read of an expert may come from another copy.
-    bool once = !moe_reader_is_mirrored(self->reader);
-    return expert >= checksums->count || (once && self->verified[range->file][expert]) ||
-           !hash_expert(checksums, expert, read, &sum) ||
+    size_t expert = expert_at(checksums, range->offset);
+    uint64_t sum;
+    return !expert_is_due(self, range) || !hash_expert(checksums, expert, read, &sum) ||
            conclude(self, range->file, expert, sum, error);
 }
 
@@ -130,6 +144,27 @@ static bool check_tensors(moe_integrity *self, const moe_range *range, moe_error
     return true;
 }
 
+static bool is_due(const moe_integrity *self, const moe_range *range) {
+    const moe_checksums *checksums = self->checkpoint->files[range->file].checksums;
+    if (!checksums || checksums->record_bytes)
+        return checksums && expert_is_due(self, range);
+    for (size_t i = tensor_at(checksums, range->offset);
+         i < checksums->tensor_count && checksums->tensors[i]->offset < end_of(range); i++)
+        if (!self->verified[range->file][i])
+            return true;
+    return false;
+}
+
+static bool wants(void *context, const moe_read *read) {
+    moe_integrity *self = context;
+    bool due = false;
+    pthread_mutex_lock(&self->lock);
+    for (size_t i = 0; !due && i < read->count; i++)
+        due = is_due(self, &read->ranges[i]);
+    pthread_mutex_unlock(&self->lock);
+    return due;
+}
+
 static bool inspect(void *context, const moe_read *read, moe_error *error) {
     moe_integrity *self = context;
     bool ok = true;
@@ -170,7 +205,7 @@ moe_integrity *moe_integrity_open(const moe_checkpoint *checkpoint, moe_reader *
         moe_fail_memory(error);
         return NULL;
     }
-    moe_reader_set_inspector(reader, inspect, self);
+    moe_reader_set_inspector(reader, (moe_read_inspector){wants, inspect, self});
     return self;
 }
 
@@ -185,7 +220,8 @@ void moe_integrity_close(moe_integrity *integrity) {
 
 typedef struct {
     moe_integrity *integrity;
-    char *buffer; // made at first need
+    char *buffer;         // made at first need
+    uint64_t done, total; // bytes of the large table that is being read, if any
     const moe_watcher *progress;
     moe_error *error;
 } sweep;
@@ -206,7 +242,9 @@ static void read_tensor(sweep *s, const moe_tensor *tensor) {
                          .count = 1};
         moe_reader_submit(self->reader, &read, true);
         if (moe_reader_wait(self->reader, &read, s->error))
-            moe_progress_report(s->progress, "loading", 0, 0, s->error);
+            moe_progress_report(s->progress, "loading",
+                                moe_min(s->done += read.ranges->bytes, s->total), s->total,
+                                s->error);
     }
 }
 
@@ -216,19 +254,54 @@ static void read_matrix(sweep *s, const moe_stored *stored) {
             read_tensor(s, stored->tensor[plane]);
 }
 
+// The name of an empty file in the user's cache, whose presence says that the table has passed. Any
+// write to the table's files gives another name. NULL if there is no such cache.
+static char *pass_path(moe_integrity *self, const moe_lookup *table) {
+    uint64_t key = 0;
+    for (size_t i = 0; i < table->shard_count * MOE_PLANES; i++) {
+        const moe_tensor *tensor = table->shards[i / MOE_PLANES].tensor[i % MOE_PLANES];
+        if (!tensor)
+            continue;
+        const moe_weight_file *file = &self->checkpoint->files[tensor->file];
+        moe_file_stamp stamp = moe_reader_stamp(self->reader, tensor->file);
+        char *path = realpath(file->path, NULL);
+        if (!path)
+            return NULL;
+        key = XXH3_64bits_withSeed(path, strlen(path), key + tensor->offset);
+        key = XXH3_64bits_withSeed(&stamp, sizeof stamp, key);
+        free(path);
+    }
+    char name[48];
+    snprintf(name, sizeof name, "moestream/verified/%016" PRIx64, key);
+    return moe_user_cache_path(name);
+}
+
 static void read_table(sweep *s, const moe_lookup *table) {
-    size_t bytes = 0;
-    for (size_t i = 0; i < table->shard_count; i++) // shards may be parts of one tensor
-        if (!i || table->shards[i].tensor[MOE_CODES] != table->shards[i - 1].tensor[MOE_CODES])
-            bytes += table->shards[i].tensor[MOE_CODES]->bytes;
-    for (size_t i = 0; bytes <= LARGEST_CHECKED_TABLE && i < table->shard_count; i++)
-        read_matrix(s, &table->shards[i]);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < table->shard_count; i++) { // shards may be parts of one tensor
+        const moe_tensor *codes = table->shards[i].tensor[MOE_CODES];
+        if (s->integrity->checkpoint->files[codes->file].checksums &&
+            (!i || codes != table->shards[i - 1].tensor[MOE_CODES]))
+            bytes += codes->bytes;
+    }
+    s->done = 0;
+    s->total = bytes > LARGEST_REREAD_TABLE ? bytes : 0;
+    char *pass = s->total ? pass_path(s->integrity, table) : NULL;
+    if (!pass || !moe_is_file(pass)) {
+        for (size_t i = 0; i < table->shard_count; i++)
+            read_matrix(s, &table->shards[i]);
+        moe_error only_slows_the_next_start = {0};
+        if (pass && !moe_failed(s->error) && moe_make_parents(pass, &only_slows_the_next_start))
+            moe_file_replace(pass, "", 0, &only_slows_the_next_start);
+    }
+    s->total = 0;
+    free(pass);
 }
 
 bool moe_integrity_check_rest(moe_integrity *integrity, const moe_bound_model *model,
                               const moe_watcher *progress, moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
-    sweep s = {integrity, NULL, progress, error};
+    sweep s = {integrity, .progress = progress, .error = error};
     for (size_t i = 0; i < moe_all_residents(model); i++)
         read_matrix(&s, &model->residents[i].stored);
     read_matrix(&s, &model->embedding);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "runtime/runtime.h"
 
 // Comparing a large model whole would take minutes at each start. Another revision or quantization
 // differs in its headers or throughout its tensors, and a copy that was broken off lacks its end.
@@ -122,7 +123,8 @@ static moe_reader *open_mirror(comparison *self, const char *mirror, moe_io_meth
                      self->paths[file]);
             return NULL;
         }
-    if ((self->readers[1] = moe_reader_open(self->paths, count, method, self->error)))
+    if ((self->readers[1] =
+             moe_reader_open(&moe_process_runtime()->io, self->paths, count, method, self->error)))
         compare_files(self);
     return self->readers[1];
 }

@@ -11,7 +11,8 @@ typedef struct moe_lent_pool {
 static moe_runtime runtime;
 
 static void reset(void) {
-    runtime = (moe_runtime){.admission = PTHREAD_MUTEX_INITIALIZER,
+    runtime = (moe_runtime){.io = MOE_IO_QUEUES_INITIALIZER,
+                            .admission = PTHREAD_MUTEX_INITIALIZER,
                             .rendering = PTHREAD_MUTEX_INITIALIZER,
                             .pools_lock = PTHREAD_MUTEX_INITIALIZER};
     moe_ledger_init(&runtime.ledger);

@@ -3,10 +3,12 @@
 #pragma once
 
 #include "base/pool.h"
+#include "io/reader.h"
 #include "runtime/pressure.h"
 
 typedef struct {
     moe_ledger ledger; // of RAM and of the GPU's memory
+    moe_io_queues io;
 
     // Held from a model's plan until its grant is in the ledger, so that no two count on the same
     // memory, and while a grant leaves.

@@ -112,6 +112,26 @@ def test_a_run_names_the_damage_in_a_packed_folder(cli, packed):
     cli.output("score", packed, "--ids", IDS)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [(), ("--chunk", 1), ("--chunk", 8, "--expert-cache", 12), ("--preload",)],
+    ids=["step", "decode", "layer-major", "preload"],
+)
+@pytest.mark.parametrize("byte", [0, 0xFF], ids=["finite", "nan"])
+def test_an_expert_that_ran_before_its_check_leaves_nothing(cli, tmp_path, options, byte):
+    """The last layer's, after which nothing waits for the disk."""
+    cli.output("pack", FIXTURES / "qwen3_moe", "-o", packed := tmp_path / "packed")
+    files = json.loads((packed / MANIFEST).read_text())["files"]
+    layer = next(file for file in files if file["name"] == "layer-002.experts")
+    with open(packed / layer["name"], "r+b") as file:
+        file.seek(layer["header_bytes"])
+        file.write(bytes([byte]) * layer["record_bytes"])
+    cache = ("--cache-dir", tmp_path / "cache")
+    line = cli.failure("score", packed, "--ids", IDS, *cache, *options)
+    assert "is damaged: layer 2, expert 0" in line
+    assert not list((tmp_path / "cache").glob("*"))
+
+
 def test_a_server_blames_damage_on_itself_and_tells_its_operator(cli, tmp_path):
     cli.output("pack", FIXTURES / "qwen3_moe", "-o", tmp_path / "packed")
     experts = tmp_path / "packed/layer-002.experts"

@@ -94,9 +94,9 @@ def test_packing_quantizes_a_float_table(cli, tmp_path):
     assert np.median(errors(cli, tmp_path / "packed", ORIGINAL)) < 0.1
 
 
-def test_rows_at_the_end_of_a_huge_table(cli, tmp_path):
-    """The same rows, behind 2^29 others in a sparse file of 10 GB."""
-    skipped, tensors = 2**29, source_tensors(MTPLX.folder)
+def with_a_huge_table(tmp_path, skipped):
+    """The same rows, behind so many others of 20 bytes in a sparse file."""
+    tensors = source_tensors(MTPLX.folder)
     table = {name: tensors.pop(name) for name in list(tensors) if name.startswith("ngram.")}
     name = HASHING + "ngram_heads_offsets"
     tensors[name] = integers(*np.frombuffer(tensors[name].data, "<i8") + skipped)
@@ -107,7 +107,32 @@ def test_rows_at_the_end_of_a_huge_table(cli, tmp_path):
         for name, tensor in table.items():
             file.seek(grown[name].size - tensor.size, os.SEEK_CUR)
             file.write(tensor.data)
+    return model
+
+
+def test_rows_at_the_end_of_a_huge_table(cli, tmp_path):
+    model = with_a_huge_table(tmp_path, 2**29)
     assert cli.hashes(model, MTPLX.ids) == cli.hashes(MTPLX.path, MTPLX.ids)
+
+
+@not_sanitized
+def test_a_huge_packed_table_is_checked_once_for_each_version(cli, tmp_path):
+    cli.output("pack", with_a_huge_table(tmp_path, 2**26), "-o", packed := tmp_path / "packed")
+    passes, table = cli.home / ".cache/moestream/verified", packed / "extra.safetensors"
+    written = []
+    for _ in range(2):
+        assert cli.hashes(packed, MTPLX.ids) == cli.hashes(MTPLX.path, MTPLX.ids)
+        written += [path.stat().st_ino for path in passes.iterdir()]
+    assert len(written) == 2 and written[0] == written[1]
+
+    before = table.stat()
+    with open(table, "r+b") as file:
+        file.seek(before.st_size // 2)
+        file.write(b"\1")
+    os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "damaged: tensor ngram." in cli.failure("score", packed, "--ids", "5,6")
+    assert len(list(passes.iterdir())) == 1
+    table.unlink()
 
 
 def test_cached_rows_are_not_read_again(cli):

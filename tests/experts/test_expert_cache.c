@@ -237,7 +237,8 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
     moe_backend backend = {.ops = &ops, .io = &io};
     moe_error error = {0};
     size_t sizes[MOE_TIERS][LAYERS] = {0}, bytes[MOE_TIERS], least[MOE_TIERS], wanted = 0;
-    moe_expert_cache_setup setup = {moe_reader_open(&path, 1, MOE_IO_AUTO, &error),
+    moe_io_queues queues = MOE_IO_QUEUES_INITIALIZER;
+    moe_expert_cache_setup setup = {moe_reader_open(&queues, &path, 1, MOE_IO_AUTO, &error),
                                     expert_locations, .device = device_slots ? &backend : NULL,
                                     .cpu_experts = cpu_experts};
     device.left_to_cpu = 0;

@@ -31,9 +31,11 @@ static const char *fresh_file(void) {
     return scratch_file("data", contents, FILE_BYTES);
 }
 
+static moe_io_queues queues = MOE_IO_QUEUES_INITIALIZER;
+
 static moe_reader *open_reader(const char *path, moe_io_method method) {
     moe_error error = {0};
-    moe_reader *reader = moe_reader_open(&path, 1, method, &error);
+    moe_reader *reader = moe_reader_open(&queues, &path, 1, method, &error);
     assert_no_error(&error);
     return reader;
 }
@@ -79,6 +81,26 @@ static void every_method_delivers_the_bytes(void **state) {
     const char *path = fresh_file();
     for (size_t m = 0; m < MOE_COUNT(METHODS); m++)
         check_mixed_reads(open_reader(path, METHODS[m]));
+}
+
+static void *check_on_a_thread(void *reader) {
+    check_mixed_reads(reader);
+    return NULL;
+}
+
+static void readers_come_and_go_on_one_queue(void **state) {
+    (void)state;
+    const char *path = fresh_file();
+    for (size_t m = 0; m < MOE_COUNT(METHODS); m++) {
+        moe_reader *first = open_reader(path, METHODS[m]), *second = open_reader(path, METHODS[m]);
+        assert_true(!queues.uring != !queues.pread);
+        pthread_t other;
+        assert_int_equal(pthread_create(&other, NULL, check_on_a_thread, second), 0);
+        check_mixed_reads(first);
+        check_mixed_reads(open_reader(path, METHODS[m]));
+        pthread_join(other, NULL);
+        assert_true(!queues.uring && !queues.pread);
+    }
 }
 
 static void a_file_cut_while_open_is_named(void **state) {
@@ -137,6 +159,7 @@ static void where_io_uring_is_forbidden_threads_read(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_delivers_the_bytes),
+        cmocka_unit_test(readers_come_and_go_on_one_queue),
         cmocka_unit_test(a_file_cut_while_open_is_named),
         cmocka_unit_test(short_reads_stay_inside_their_room),
         cmocka_unit_test(where_io_uring_is_forbidden_threads_read),

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "io/touch.h"
 #include "runtime/mirrors.h"
+#include "runtime/runtime.h"
 #include "runtime/step/streamed_layers.h"
 
 enum { READS = 16, LONGEST_READ = 4 << 20, PROBE_FILE_BYTES = 128 << 20 };
@@ -58,7 +59,8 @@ static bool time_reads(moe_reader *reader, uint64_t file_bytes, const moe_trial 
 
 static bool time_file(const char *path, uint64_t file_bytes, const moe_trial *trial,
                       moe_disk_speed *speed, moe_error *error) {
-    moe_reader *reader = moe_reader_open(&path, 1, trial->method, error);
+    moe_reader *reader =
+        moe_reader_open(&moe_process_runtime()->io, &path, 1, trial->method, error);
     bool ok = reader && time_reads(reader, file_bytes, trial, &speed->rate, error);
     speed->method = ok ? moe_reader_method(reader) : NULL;
     moe_reader_close(reader);

@@ -122,7 +122,7 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
     }
     if (step->backend->io && layers.end == step->architecture->layers)
         prefetch_noise(job);
-    moe_check_finite(engine, step);
+    moe_check_layers(engine, step);
 }
 
 // Hidden states enter and leave a stage in host memory.

@@ -59,7 +59,7 @@ static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, 
     engine->times.streamed_wait += moe_streamed_await(engine->streamed, span->layer, error);
     if (!moe_failed(error))
         moe_pass_layer(&step, engine->model, stage->plan->layers, hidden_states);
-    moe_check_finite(engine, &step);
+    moe_check_layers(engine, &step);
     MOE_OP(&step, join, error);
     moe_lookups_settle(engine->lookups);
     engine->times.experts += step.expert_seconds;

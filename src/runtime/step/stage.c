@@ -27,7 +27,8 @@ void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_s
         MOE_OP(step, scale, hidden_states, shape->embedding_scale);
 }
 
-void moe_check_finite(const moe_engine *engine, moe_step *step) {
+void moe_check_layers(const moe_engine *engine, moe_step *step) {
+    moe_expert_cache_verify(engine->expert_cache, step->error);
     uint32_t layer = 0;
     MOE_OP(step, read, &layer, step->nonfinite_layer, sizeof layer);
     if (layer)

@@ -9,8 +9,8 @@ moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_erro
 // Takes the hidden states from engine->residual.
 void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states);
 
-// Fails the step if a layer has left a NaN or an infinity.
-void moe_check_finite(const moe_engine *engine, moe_step *step);
+// Fails the step if a layer has used a damaged expert, or left a NaN or an infinity.
+void moe_check_layers(const moe_engine *engine, moe_step *step);
 
 // Leaves the hidden states in engine->residual if anything follows, gives the outputs after the
 // last layer, and waits for the back end.
