@@ -219,6 +219,7 @@ typedef struct {
     float yarn;
     const char *const *mirrors; // copies of the model on other drives, to read from too; 7 at most
     size_t mirror_count;
+    size_t kv_bits; // of cached keys and values: 16, or 8 for about half the state
 } moe_options;
 
 // For a program that reads a prompt of any size: fails if the budget has no room to render and

@@ -97,6 +97,8 @@ const option_rule OPTIONS[] = {
      "At most N routed experts in RAM"},
     {TAKES_ENGINE, COUNT, "--ctx", NULL, "N", AT(engine.context), 1, 0x1p24,
      "Context length (the model's, or the most that fits)"},
+    {TAKES_ENGINE, COUNT, "--kv-bits", NULL, "16|8", AT(engine.kv_bits), 8, 16,
+     "Width of cached keys and values (16)"},
     {TAKES_ENGINE, REAL, "--yarn", NULL, "FACTOR", AT(engine.yarn), 1, 1024,
      "Extend the trained context by this factor, with YaRN"},
     {TAKES_ENGINE, COUNT, "--threads", NULL, "N", AT(engine.threads), 1, 1024,

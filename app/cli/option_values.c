@@ -59,14 +59,14 @@ static bool read_real(const option_rule *known, const char *value, float *field,
 static bool store(const option_rule *known, const char *value, void *field, complaint *why) {
     text_list *list = field;
     size_t bytes;
+    if (strchr(known->value, '|') && !is_choice(known->value, value) &&
+        (known->kind == CHOICE || known->kind == COUNT))
+        return complain(why, "%s takes %s, not '%s'", known->name, known->value, value);
     switch (known->kind) {
     case FLAG:
         *(bool *)field = true;
         break;
     case CHOICE:
-        if (!is_choice(known->value, value))
-            return complain(why, "%s takes %s, not '%s'", known->name, known->value, value);
-        // fall through
     case TEXT:
         if (!*value && names_path(known->value))
             return complain(why, "%s is empty; give it a path", known->name);

@@ -56,6 +56,9 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_err
     if (given.yarn != 0 && !(given.yarn >= 1 && given.yarn <= MOST_YARN))
         moe_fail(error, MOE_ERROR_ARGUMENT, "moe_options.yarn is %g, but must be from 1 to %d",
                  given.yarn, MOST_YARN);
+    if (given.kv_bits && given.kv_bits != 8 && given.kv_bits != 16)
+        moe_fail(error, MOE_ERROR_ARGUMENT, "moe_options.kv_bits is %zu, but must be 16 or 8",
+                 given.kv_bits);
     size_t device = choose_device(given.device, error);
     *settings = (moe_settings){
         .memory = given.memory,
@@ -91,6 +94,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_err
             at_most(given.mirror_count, MOE_MAX_DRIVES - 1, "the count of mirrors", error),
         .cache_dir = given.cache_dir,
         .cache_size = given.cache_size,
+        .int8_kv = given.kv_bits == 8,
         .no_look_ahead = given.no_look_ahead,
         .preload = given.preload,
         .ring =

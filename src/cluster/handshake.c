@@ -25,7 +25,7 @@ static const double PLAIN_SPEED = 1e10, PLAIN_DISK_RATE = 1e9; // where nothing 
 
 typedef struct {
     uint64_t config, weights;
-    uint64_t precision;
+    uint64_t precision, int8_kv;
     double yarn;
     moe_layer_range fixed;
     uint64_t means; // a hash of the host and of what it was told to use
@@ -68,6 +68,7 @@ static bool make_offer(const meeting *self, offer *mine, moe_error *error) {
     *mine = (offer){
         .config = moe_config_fingerprint(model),
         .precision = settings->precision,
+        .int8_kv = settings->int8_kv,
         .yarn = model->overrides.yarn,
         .means = XXH3_64bits_withSeed(means, sizeof means, XXH3_64bits(host, strlen(host))),
     };
@@ -91,6 +92,11 @@ static bool check_offers(const meeting *self, moe_error *error) {
             return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "rank %zu (%s) has another precision than rank 0; give every rank the "
                             "same moe_options.precision",
+                            rank, host);
+        if (theirs->int8_kv != ours->int8_kv)
+            return moe_fail(error, MOE_ERROR_ARGUMENT,
+                            "rank %zu (%s) has a KV cache of another width than rank 0; give every "
+                            "rank the same moe_options.kv_bits",
                             rank, host);
         if (theirs->yarn != ours->yarn)
             return moe_fail(error, MOE_ERROR_ARGUMENT,

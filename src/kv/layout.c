@@ -17,11 +17,10 @@ static void *appended(moe_arena *arena, const void *list, size_t count, const vo
 
 bool moe_layer_state_add_kv(moe_layer_state *layer, moe_layer_kv *cache, moe_arena *arena) {
     cache->layer = layer;
-    size_t rows = cache->window ? moe_window_slots(cache->window) : moe_page_rows(cache->ratio);
-    for (moe_precision precision = 0; (size_t)precision < MOE_PRECISIONS; precision++) {
-        size_t *end = cache->window ? &layer->ring_bytes[precision] : &layer->page_bytes[precision];
-        cache->offset[precision] = (cache->window ? 0 : layer->page_start[precision]) + *end;
-        *end += moe_round_up(cache->heads * rows * moe_kv_row_bytes(cache, precision), ALIGNMENT);
+    for (moe_kv_type type = 0; (size_t)type < MOE_KV_TYPES; type++) {
+        size_t *end = cache->window ? &layer->ring_bytes[type] : &layer->page_bytes[type];
+        cache->offset[type] = (cache->window ? 0 : layer->page_start[type]) + *end;
+        *end += moe_round_up(cache->heads * moe_layer_kv_head_bytes(cache, type), ALIGNMENT);
     }
     moe_layer_kv *caches = appended(arena, layer->caches, layer->cache_count, cache, sizeof *cache);
     if (!caches)

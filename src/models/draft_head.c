@@ -75,7 +75,7 @@ void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run) {
         const moe_layer *layer = model->layer[step->layer];
         layer->run(step, layer, step->layer + 1 < end ? model->layer[step->layer + 1] : NULL,
                    run->hidden_states);
-        moe_state_advance(&step->state, &model->states[step->layer], step->precision);
+        moe_state_advance(&step->state, &model->states[step->layer], step->kv_type);
         step->scratch_used = found;
     }
 }

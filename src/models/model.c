@@ -74,9 +74,9 @@ void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, const moe_
                           size_t layer) {
     binder->layer = layer;
     binder->state = &model->states[layer];
-    for (size_t p = 0; layer && p < MOE_PRECISIONS; p++)
-        binder->state->page_start[p] =
-            model->states[layer - 1].page_start[p] + model->states[layer - 1].page_bytes[p];
+    for (size_t type = 0; layer && type < MOE_KV_TYPES; type++)
+        binder->state->page_start[type] =
+            model->states[layer - 1].page_start[type] + model->states[layer - 1].page_bytes[type];
     binder->locations = &model->expert_locations[layer];
     binder->lookup = &model->lookups[layer];
     binder->previous = layer ? model->layer[layer - 1] : NULL;

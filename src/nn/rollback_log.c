@@ -84,18 +84,26 @@ static moe_view scratch_like(moe_step *step, moe_view view) {
     return moe_view_heads(moe_step_scratch(step, view.heads * view.width), view.heads);
 }
 
+// Room for the widest type, since the dry run that measures the scratch has none.
+static void *fresh_rows(moe_step *step, moe_view in) {
+    size_t bytes = 0;
+    for (moe_kv_type type = 0; (size_t)type < MOE_KV_TYPES; type++)
+        bytes = moe_max(bytes, moe_kv_fresh_bytes(type, in.width));
+    return moe_step_scratch(step, moe_ceil_div(in.heads * bytes, sizeof(float))).data;
+}
+
 static void replay_kv_store(moe_step *step, const entry *op, const moe_view *in) {
     moe_kv cache = op->cache;
-    cache.fresh = scratch_like(step, *in).data;
+    cache.fresh = fresh_rows(step, *in);
     MOE_OP(step, kv_store, cache, *in);
 }
 
 moe_kv moe_step_kv_store(moe_step *step, moe_layer_kv cache, moe_view in) {
     moe_kv kv = moe_step_kv(step, cache);
     if (cache.window) {
-        kv.offset = step->state.recurrent + moe_kv_ring(&cache, step->precision).offset;
+        kv.offset = step->state.recurrent + moe_kv_ring(&cache, step->kv_type).offset;
         kv.window = cache.window;
-        kv.fresh = scratch_like(step, in).data;
+        kv.fresh = fresh_rows(step, in);
         note(step, (entry){.replay = replay_kv_store, .cache = kv}, &in, 1);
     }
     MOE_OP(step, kv_store, kv, in);

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct moe_rollback_log {
     size_t rows; // the most that a part may have
-    moe_precision precision;
+    moe_kv_type kv_type;
     // A dry run lists the ops, and adds up the memory that a part needs.
     struct moe_rollback_log_entry *entries;
     size_t count, capacity, floats;

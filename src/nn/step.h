@@ -14,7 +14,7 @@ typedef struct {
     // Only in a dry run, and optional: a device that is asked whether it could run the ops. The
     // first that it lacks is noted in `error`, and its shape checks leave theirs for its `join`.
     moe_backend *candidate;
-    moe_precision precision;
+    moe_kv_type kv_type;
     size_t rows;
     size_t unread_rows;   // the first so many rows of the last layer's output are not read
     const moe_span *span; // only in the draft head, whose rows are all of one sequence
@@ -83,7 +83,7 @@ static inline moe_view moe_step_drop_unread(moe_step *step, moe_view hidden_stat
 
 // A growing cache of this layer or of one that it is joined to, as the ops address it.
 static inline moe_kv moe_step_kv(const moe_step *step, moe_layer_kv cache) {
-    return (moe_kv){.offset = cache.offset[step->precision] - step->page_start,
+    return (moe_kv){.offset = cache.offset[step->kv_type] - step->page_start,
                     .heads = cache.heads,
                     .width = cache.width};
 }

@@ -4,9 +4,56 @@
 #include "base/error.h"
 #include "ops/operands.h"
 
-// One layer's keys or values, in the precision's cache type.
+// How a back end stores a cached row, which is one position of one head.
+typedef enum {
+    MOE_KV_TYPE_F16, // rounded to nearest, and saturated; NaN stays NaN
+    MOE_KV_TYPE_F32,
+    // Codes with one float32 scale, so that kernels can make integer products. With m = max |x|,
+    // a code is x * (127 / m), rounded to nearest even, and the scale is m / 127. Codes are zero
+    // in a row that is not finite, whose scale is NaN, and where m < 2^-100, whose scale is 0.
+    MOE_KV_TYPE_INT8,
+} moe_kv_type;
+
+enum { MOE_KV_TYPES = MOE_KV_TYPE_INT8 + 1 };
+
+MOE_ANYWHERE size_t moe_kv_value_bytes(moe_kv_type type) {
+    return type == MOE_KV_TYPE_F32 ? 4 : type == MOE_KV_TYPE_INT8 ? 1 : 2;
+}
+
+MOE_ANYWHERE bool moe_kv_is_scaled(moe_kv_type type) {
+    return type == MOE_KV_TYPE_INT8;
+}
+
+// One head's part of a page: [MOE_PAGE_POSITIONS, width], and then as many scales, if any.
+MOE_ANYWHERE size_t moe_kv_head_bytes(moe_kv_type type, size_t width) {
+    return MOE_PAGE_POSITIONS *
+           (width * moe_kv_value_bytes(type) + (moe_kv_is_scaled(type) ? sizeof(float) : 0));
+}
+
+typedef struct {
+    char *values;
+    float *scale; // NULL where the type has none
+} moe_kv_row;
+
+// `head` is that head's part of the position's page.
+MOE_ANYWHERE moe_kv_row moe_kv_head_row(char *head, moe_kv_type type, size_t width,
+                                        size_t position) {
+    size_t bytes = width * moe_kv_value_bytes(type), index = position % MOE_PAGE_POSITIONS;
+    moe_kv_row row = {head + index * bytes,
+                      moe_kv_is_scaled(type) ? (float *)(head + MOE_PAGE_POSITIONS * bytes) + index
+                                             : NULL};
+    return row;
+}
+
+// A row's share of moe_kv.fresh. With scales it is padded, so that every span's rows are aligned.
+MOE_ANYWHERE size_t moe_kv_fresh_bytes(moe_kv_type type, size_t width) {
+    size_t bytes = width * moe_kv_value_bytes(type);
+    return moe_kv_is_scaled(type) ? (bytes + sizeof(float) + 15) / 16 * 16 : bytes;
+}
+
+// One layer's keys or values, in the back end's moe_kv_type.
 //
-// Without a window, every page holds [heads, MOE_PAGE_POSITIONS, width] at `offset` bytes (a
+// Without a window, every page holds the heads' parts one after another, from `offset` bytes (a
 // multiple of 256). Positions not yet written hold any bits at all.
 //
 // With a sliding window, the recurrent block holds a ring at `offset`; ops/sliding_window.h has its
@@ -15,11 +62,34 @@
 typedef struct {
     size_t offset, heads, width;
     size_t window; // a row sees the latest so many positions, its own included; 0 for all
-    void *fresh;   // room for rows * heads * width cached numbers, aligned to 256 bytes
+    void *fresh;   // rows * heads * moe_kv_fresh_bytes, aligned to 256 bytes
 } moe_kv;
 
-static inline size_t moe_kv_value_bytes(moe_precision precision) {
-    return precision == MOE_PRECISION_F32 ? 4 : 2;
+// Of a cache without a window.
+MOE_ANYWHERE moe_kv_row moe_kv_page_row(const moe_span *span, const moe_kv *cache, moe_kv_type type,
+                                        size_t head, size_t position) {
+    char *heads = (char *)span->pages[position / MOE_PAGE_POSITIONS] + cache->offset;
+    return moe_kv_head_row(heads + head * moe_kv_head_bytes(type, cache->width), type, cache->width,
+                           position);
+}
+
+// What an int8 row is multiplied by to give its codes, and its scale.
+typedef struct {
+    float factor, scale;
+} moe_kv_int8_scaling;
+
+// `largest` is the greatest of the bits of |x|, taken as integers, so that a NaN wins. With a
+// factor of 0 the codes are 0, whatever x is.
+MOE_ANYWHERE moe_kv_int8_scaling moe_kv_int8_scaling_of(uint32_t largest) {
+    float m = moe_float_of_bits(largest);
+    moe_kv_int8_scaling scaling = {0, 0};
+    if (largest >= 0x7F800000U) {
+        scaling.scale = moe_float_of_bits(0x7FC00000U);
+    } else if (m >= 0x1p-100F) {
+        scaling.factor = 127 / m;
+        scaling.scale = m / 127;
+    }
+    return scaling;
 }
 
 // Sparse attention: the groups of `ratio` consecutive positions that each row has selected, in

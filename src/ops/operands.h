@@ -8,7 +8,7 @@
 #include "base/minifloat.h"
 
 typedef enum {
-    MOE_PRECISION_FAST, // quantized weights meet int8 activations; KV caches hold half floats
+    MOE_PRECISION_FAST, // quantized weights meet int8 activations; KV caches hold 16 bits
     MOE_PRECISION_F32,  // weights are dequantized; activations and KV caches are float32
 } moe_precision;
 

@@ -1,8 +1,9 @@
 // The op table: all that a layer can ask of a back end.
 //
-// The numeric contract. Within one back end and precision, the bits of an output row depend only
-// on that row's inputs and on its own sequence's state. They never depend on how many rows the
-// call has, which rows or experts share it, the thread count, the instruction set or an address.
+// The numeric contract. Within one back end, precision and KV type, the bits of an output row
+// depend only on that row's inputs and on its own sequence's state. They never depend on how many
+// rows the call has, which rows or experts share it, the thread count, the instruction set or an
+// address.
 //
 // Addresses are in the back end's memory unless marked "host". The structs and arrays passed are
 // the host's, and need not outlive the call. Ops may run later, in order, and return nothing: the
@@ -138,7 +139,7 @@ typedef struct {
     // Turns each pair (a, b) of every head into (a cos - b sin, b cos + a sin).
     void (*rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs);
 
-    // Stores each row at its position. Half floats round to nearest and saturate; NaN stays NaN.
+    // Stores each row at its position, as the back end's moe_kv_type says.
     void (*kv_store)(moe_backend *backend, moe_kv cache, moe_view in);
     void (*attention)(moe_backend *backend, moe_view out, moe_view q,
                       const moe_attention *attention);
@@ -209,4 +210,13 @@ struct moe_backend {
     const moe_ops *shape_checks;
     // Ops run behind the host: each costs a launch, and a `read` has to wait for them.
     bool queues_ops;
+    // Whoever opens the back end may set this, before it sizes any state. One that cannot keep
+    // such a cache declines `kv_store` in its shape checks.
+    bool int8_kv;
 };
+
+static inline moe_kv_type moe_kv_type_of(const moe_backend *backend) {
+    if (backend->int8_kv)
+        return MOE_KV_TYPE_INT8;
+    return backend->precision == MOE_PRECISION_F32 ? MOE_KV_TYPE_F32 : MOE_KV_TYPE_F16;
+}

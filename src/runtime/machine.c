@@ -14,6 +14,7 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_er
         moe_cpu_create(machine->pool, settings->precision, settings->isa, error);
     if (!machine->backend[MOE_TIER_HOST])
         return false;
+    machine->backend[MOE_TIER_HOST]->int8_kv = settings->int8_kv;
     if (settings->placement == MOE_ON_CPU)
         return true;
     const moe_device_type *type = settings->device;
@@ -21,6 +22,8 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_er
                               ? type->open(settings->precision, error)
                               : moe_open_any_device(settings->precision, &type, &(moe_error){0});
     machine->backend[MOE_TIER_DEVICE] = device;
+    if (device)
+        device->int8_kv = settings->int8_kv;
     if (device && type->open_cpu_offload && settings->precision == MOE_PRECISION_FAST &&
         settings->cpu_experts != MOE_CPU_EXPERTS_OFF)
         machine->cpu_offload = type->open_cpu_offload(machine->backend[MOE_TIER_HOST], error);

@@ -42,6 +42,7 @@ typedef struct {
     moe_drafting draft;
     moe_caching prompt_cache;
     moe_cpu_experts cpu_experts;
+    bool int8_kv;
     bool no_look_ahead, preload;
     bool no_trace;     // of the prompts on disk, not even in the experts' usage counts
     bool hypothetical; // only planned, so `memory` may be another machine's

@@ -27,7 +27,7 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
     if (!stores) // its rows may lie past the last page
         self->span.pages = NULL;
     self->step = (moe_step){.backend = stage->backend,
-                            .precision = stage->backend->precision,
+                            .kv_type = stage->plan->kv_type,
                             .rows = rows,
                             .span = &self->span,
                             .scratch = stage->scratch,
@@ -64,7 +64,7 @@ void moe_draft_head_carry(moe_sequence *sequence) {
         return;
     size_t floats = 0;
     for (size_t i = model->architecture.layers; i < moe_all_layers(&model->architecture); i++)
-        floats += moe_recurrent_bytes(&model->states[i], stage->backend->precision) / sizeof(float);
+        floats += moe_recurrent_bytes(&model->states[i], stage->plan->kv_type) / sizeof(float);
     size_t first = stage->plan->state.recurrent / sizeof(float) - floats;
     if (floats)
         stage->backend->ops->copy(

@@ -6,7 +6,7 @@ moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_mod
     moe_draft_head_run run = {.model = model,
                               .hidden_states = moe_pass_begin(step, model, frequencies)};
     for (; step->layer < shape->layers; step->layer++)
-        moe_state_advance(&step->state, &model->states[step->layer], step->precision);
+        moe_state_advance(&step->state, &model->states[step->layer], step->kv_type);
     size_t rows = step->rows;
     if (drafting) {
         run.logits = moe_step_scratch(step, shape->vocabulary);
@@ -39,7 +39,7 @@ size_t moe_draft_head_scratch_bytes(const moe_bound_model *model, size_t rows) {
 }
 
 bool moe_draft_head_runs_on(const moe_bound_model *model, moe_backend *device, moe_error *why) {
-    moe_step step = {.candidate = device, .precision = device->precision, .error = why};
+    moe_step step = {.candidate = device, .kv_type = moe_kv_type_of(device), .error = why};
     dry_run(step, model, 1, false);
     dry_run(step, model, model->architecture.draft.block, true);
     return moe_step_is_accepted(&step);

@@ -39,7 +39,7 @@ bool moe_speculation_open(moe_speculation *speculation, const moe_bound_model *m
     for (moe_tier tier = 0; speculation->most && tier < MOE_TIERS; tier++) {
         moe_rollback_log *rollback_log = &speculation->rollback_log[tier];
         rollback_log->rows = speculation->most + 1;
-        rollback_log->precision = settings->precision;
+        rollback_log->kv_type = plan->stage[tier].kv_type;
         moe_pass_list_recurrent_ops(model, plan->stage[tier].layers, rollback_log);
         if (rollback_log->out_of_memory)
             return moe_fail_memory(error);

@@ -136,6 +136,7 @@ def test_ranks_that_disagree_are_refused(cli, tmp_path):
     for models, options, expected in [
         ([MODEL.path, MODEL.rewrite(tmp_path, retrained)], (), "rank 1 .* has another model"),
         (MODEL.path, ("--precision", ["fast", "f32"]), "rank 1 .* has another precision"),
+        (MODEL.path, ("--kv-bits", [16, 8]), "rank 1 .* the same --kv-bits"),
         (MODEL.path, ("--yarn", [50, 60]), "rank 1 .* has another YaRN factor"),
         (part, (), "rank 0 has layers 0-1, and rank 1 has 0-1"),
         ([MODEL.path, tmp_path / "absent"], (), "rank 1 .*absent does not exist"),

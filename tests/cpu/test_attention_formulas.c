@@ -3,11 +3,39 @@
 #include "kv/sequence_state.h"
 
 static double cached(const op_rig *rig, moe_kv cache, size_t head, size_t position, size_t i) {
-    const void *array = (char *)rig->sequences->pages[position / MOE_PAGE_POSITIONS] + cache.offset;
-    size_t index = (head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS) * cache.width + i;
-    return rig->backend->precision == MOE_PRECISION_F32
-               ? ((const float *)array)[index]
-               : moe_from_f16(((const uint16_t *)array)[index]);
+    moe_kv_type type = moe_kv_type_of(rig->backend);
+    moe_kv_row row = moe_kv_page_row(rig->sequences, &cache, type, head, position);
+    if (type == MOE_KV_TYPE_INT8)
+        return ((const int8_t *)row.values)[i] * (double)*row.scale;
+    return type == MOE_KV_TYPE_F32 ? ((const float *)row.values)[i]
+                                   : moe_from_f16(((const uint16_t *)row.values)[i]);
+}
+
+static int open_int8(void **state) {
+    int status = open_f32(state);
+    ((op_rig *)*state)->backend->int8_kv = true;
+    return status;
+}
+
+// The addresses are spelled out, since other back ends rely on them.
+static void int8_rows_round_to_even_and_have_their_scales_behind(void **state) {
+    enum { WIDTH = 6, ROWS = 4, HEAD = 64 * (WIDTH + 4), FIRST = 70 };
+    static const float in[ROWS][2][WIDTH] = {{{0}, {-254, 1, 3, 5, -7, 100.9F}},
+                                             {{0}, {0x1p-101F, 0, 0, 0, 0, 0}},
+                                             {{0}, {1, 2, NAN, 4, 5, 6}},
+                                             {{0}, {1, 2, 3, 4, 5, -INFINITY}}};
+    static const int8_t codes[ROWS][WIDTH] = {{-127, 0, 2, 2, -4, 50}};
+    op_rig *rig = *state;
+    moe_kv cache = {.offset = 256, .heads = 2, .width = WIDTH};
+    rig_sequences(rig, (rig_sequence[]){{FIRST, ROWS}, {0, 0}});
+    rig_pages(rig, cache);
+    while (rig_step(rig))
+        rig->ops->kv_store(rig->backend, cache,
+                           moe_view_heads(moe_view_of((float *)in, ROWS, (size_t)2 * WIDTH), 2));
+    const char *head = (const char *)rig->sequences->pages[1] + 256 + HEAD;
+    const float *scales = (const float *)(head + (size_t)64 * WIDTH) + FIRST % 64;
+    assert_memory_equal(head + (size_t)FIRST % 64 * WIDTH, codes, sizeof codes);
+    assert_true(scales[0] == 2 && scales[1] == 0 && isnan(scales[2]) && isnan(scales[3]));
 }
 
 static void half_floats_round_and_saturate(void **state) {
@@ -64,7 +92,7 @@ static void check_attention(op_rig *rig, rig_sequence sequence, bool latent) {
     assert_true(isnan(*moe_view_at(out, sequence.rows - 1, 0)));
     for (size_t row = 0; row + 1 < sequence.rows; row++) {
         assert_near(cached(rig, keys, 1, sequence.position + row, 7), moe_view_at(k, row, 1)[7],
-                    0x1p-12);
+                    rig->backend->int8_kv ? 0.5 / 127 : 0x1p-12);
         for (size_t head = 0; head < heads; head++)
             check_query(rig, moe_view_at(out, row, head), width, moe_view_at(q, row, head), keys,
                         values, head / group, sequence.position + row, NULL);
@@ -111,6 +139,15 @@ typedef struct {
     moe_attention attention;
 } local_attention;
 
+// Whole multiples of a scale that differs from row to row, the largest of them 127.
+static void make_exact_in_int8(moe_view view) {
+    for (size_t i = 0; i < view.rows * view.heads; i++) {
+        float *row = moe_view_at(view, i / view.heads, i % view.heads);
+        for (size_t j = 0; j < view.width; j++)
+            row[j] = ldexpf(j == i % view.width ? 127 : rintf(row[j] * 127), -7 - (int)(i % 3));
+    }
+}
+
 static local_attention open_local(op_rig *rig, size_t window) {
     rig_plain_rows(rig, POSITIONS);
     rig_limit(rig, (moe_limits){.heads = HEADS, .key_width = KEY, .value_width = VALUE});
@@ -118,6 +155,10 @@ static local_attention open_local(op_rig *rig, size_t window) {
     a.q = rig_input(rig, HEADS, KEY, 2);
     a.k = rig_input(rig, KV_HEADS, KEY, 1);
     a.v = rig_input(rig, KV_HEADS, VALUE, 1);
+    if (rig->backend->int8_kv) {
+        make_exact_in_int8(a.k);
+        make_exact_in_int8(a.v);
+    }
     a.sinks = rig_input(rig, 1, HEADS, 6);
     a.bias = rig_input(rig, HEADS, EXTENT, 3);
     a.out = rig_output(rig, HEADS, VALUE);
@@ -167,7 +208,8 @@ static void window_sinks_and_distance_bias(void **state) {
 static void a_ring_outlives_rejected_drafts_and_failed_steps(void **state) {
     op_rig *rig = *state;
     local_attention a = open_local(rig, WINDOW);
-    size_t bytes = a.attention.values.offset + (size_t)KV_HEADS * 128 * VALUE * sizeof(float);
+    size_t bytes = a.attention.values.offset +
+                   KV_HEADS * moe_window_head_bytes(moe_kv_type_of(rig->backend), VALUE, WINDOW);
     moe_sequence_state sequence = {.recurrent = rig_memory(rig, bytes),
                                    .next_recurrent = rig_memory(rig, bytes)};
     for (size_t position = 0, turn = 0; position < POSITIONS; turn++) {
@@ -241,6 +283,11 @@ static void pooling(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH(open_fast, half_floats_round_and_saturate),
+        WITH(open_int8, int8_rows_round_to_even_and_have_their_scales_behind),
+        WITH(open_int8, attention),
+        WITH(open_int8, attention_over_selected_groups),
+        WITH(open_int8, window_sinks_and_distance_bias),
+        WITH(open_int8, a_ring_outlives_rejected_drafts_and_failed_steps),
         WITH(open_f32, attention),
         WITH(open_fast, attention),
         WITH(open_f32, attention_over_selected_groups),

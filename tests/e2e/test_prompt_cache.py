@@ -174,6 +174,7 @@ def test_other_weights_or_precision_never_hit(cli, tmp_path):
     ids, cache = text_of(Tiny("qwen3"), 100), ("--cache-dir", tmp_path / "cache")
     score(cli, model, ids, *cache)
     assert score(cli, model, ids, *cache, "--precision", "f32")[1]["cached_tokens"] == 0
+    assert score(cli, model, ids, *cache, "--kv-bits", 8)[1]["cached_tokens"] == 0
     assert score(cli, model, ids, *cache, "--threads", 3)[1]["cached_tokens"] == 100
     flip(model / "model.safetensors", -100)
     assert score(cli, model, ids, *cache)[1]["cached_tokens"] == 0

@@ -94,11 +94,24 @@ static bool check_variant(trial *t, size_t variant) {
     return false;
 }
 
+static bool declines_int8_kv(moe_backend *backend) {
+    if (!backend->shape_checks || !backend->shape_checks->kv_store)
+        return false;
+    backend->int8_kv = true;
+    backend->shape_checks->kv_store(backend, (moe_kv){.heads = 1, .width = 64}, (moe_view){0});
+    backend->int8_kv = false;
+    return !backend->ops->join(backend, &(moe_error){0});
+}
+
 static void conforms(void **state) {
     trial *t = *state;
     size_t failures = 0;
     for (size_t pass = 0; pass < (t->op->fast_tolerance > 0 ? 2 : 1); pass++) {
         bool opened = open_backends(t, pass ? MOE_PRECISION_FAST : MOE_PRECISION_F32);
+        if (opened && !fnmatch("int8_*", t->op->name, 0) && declines_int8_kv(t->backends[0])) {
+            close_backends(t);
+            skip();
+        }
         for (size_t variant = 0; opened && variant < op_variants(t->op); variant++)
             failures += !check_variant(t, variant);
         close_backends(t);

@@ -1,5 +1,6 @@
 // The cases of the KV cache and of attention.
 #include <math.h>
+#include <string.h>
 
 #include "base/minifloat.h"
 #include "base/numbers.h"
@@ -7,14 +8,17 @@
 #include "support/op_cases.h"
 #include "support/testing.h"
 
+// Codes and their scales are kept byte by byte.
 static void keep_cached(op_rig *rig, const void *page, size_t bytes) {
-    size_t value_bytes = moe_kv_value_bytes(rig->backend->precision), count = bytes / value_bytes;
+    moe_kv_type type = moe_kv_type_of(rig->backend);
+    size_t count = moe_kv_is_scaled(type) ? bytes : bytes / moe_kv_value_bytes(type);
     float *values = rig_new_result(rig, count);
-    uint16_t *halves = rig_host(rig, count, sizeof *halves);
-    rig->ops->read(rig->backend, value_bytes == sizeof(float) ? (void *)values : halves, page,
-                   bytes);
-    for (size_t i = 0; i < count && value_bytes != sizeof(float); i++)
-        values[i] = moe_from_f16(halves[i]);
+    void *stored = rig_host(rig, bytes, 1);
+    rig->ops->read(rig->backend, stored, page, bytes);
+    for (size_t i = 0; i < count; i++)
+        values[i] = moe_kv_is_scaled(type)    ? (float)((uint8_t *)stored)[i]
+                    : type == MOE_KV_TYPE_F16 ? moe_from_f16(((uint16_t *)stored)[i])
+                                              : ((float *)stored)[i];
 }
 
 void run_kv_store(op_rig *rig, size_t variant) {
@@ -123,28 +127,28 @@ void run_sparse_attention(op_rig *rig, size_t variant) {
            SELECTED_ATTENTIONS[variant].ratio);
 }
 
-// Gives each sequence the ring that its earlier positions would have left.
-static void give_ring(op_rig *rig, moe_kv cache) {
-    size_t value_bytes = moe_kv_value_bytes(rig->backend->precision);
-    size_t slots = moe_window_slots(cache.window), count = cache.heads * slots * cache.width;
-    float *floats = rig_host(rig, count, sizeof(float));
-    uint16_t *halves = rig_host(rig, count, sizeof(uint16_t));
-    for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count;
-         span++) {
-        for (size_t i = 0; i < count; i++) {
-            floats[i] = i / cache.width % slots < span->position ? random_float(&rig->seed) : 0;
-            halves[i] = moe_to_f16(floats[i]);
-        }
-        if (span->position)
-            rig->ops->write(rig->backend, (char *)span->recurrent + cache.offset,
-                            value_bytes == sizeof(float) ? (void *)floats : halves,
-                            count * value_bytes);
-    }
+static size_t ring_bytes(const op_rig *rig, moe_kv cache) {
+    return cache.heads *
+           moe_window_head_bytes(moe_kv_type_of(rig->backend), cache.width, cache.window);
 }
 
-static size_t ring_bytes(const op_rig *rig, moe_kv cache) {
-    return cache.heads * moe_window_slots(cache.window) * cache.width *
-           moe_kv_value_bytes(rig->backend->precision);
+// Gives each sequence the ring that its earlier positions would have left.
+static void give_ring(op_rig *rig, moe_kv cache) {
+    size_t slots = moe_window_slots(cache.window), bytes = ring_bytes(rig, cache);
+    size_t part = moe_kv_head_bytes(moe_kv_type_of(rig->backend), cache.width);
+    char *ring = rig_host(rig, bytes, 1);
+    for (const moe_span *span = rig->sequences; span < rig->sequences + rig->sequence_count;
+         span++) {
+        memset(ring, 0, bytes);
+        for (size_t i = 0; i < bytes / part; i++) {
+            size_t first = i * MOE_PAGE_POSITIONS % slots;
+            if (first < span->position)
+                rig_random_head(rig, ring + i * part, cache.width,
+                                moe_min(span->position - first, MOE_PAGE_POSITIONS));
+        }
+        if (span->position)
+            rig->ops->write(rig->backend, (char *)span->recurrent + cache.offset, ring, bytes);
+    }
 }
 
 void give_caches(op_rig *rig, moe_attention *attention, size_t heads, size_t key_width,
@@ -160,8 +164,9 @@ void give_caches(op_rig *rig, moe_attention *attention, size_t heads, size_t key
     }
     values->offset = moe_round_up(keys->offset + ring_bytes(rig, *keys), 256);
     values->window = window;
-    keys->fresh = rig_memory(rig, rig->rows * heads * key_width * sizeof(float));
-    values->fresh = rig_memory(rig, rig->rows * heads * value_width * sizeof(float));
+    moe_kv_type type = moe_kv_type_of(rig->backend);
+    keys->fresh = rig_memory(rig, rig->rows * heads * moe_kv_fresh_bytes(type, key_width));
+    values->fresh = rig_memory(rig, rig->rows * heads * moe_kv_fresh_bytes(type, value_width));
     rig_recurrent(rig, values->offset + ring_bytes(rig, *values), 0);
     give_ring(rig, *keys);
     give_ring(rig, *values);
@@ -210,7 +215,30 @@ void run_local_attention(op_rig *rig, size_t variant) {
                     ring_bytes(rig, attention.keys));
 }
 
-_Static_assert(MOE_COUNT(ATTENTIONS) == DENSE_ATTENTION_CASES &&
+void run_int8_kv_store(op_rig *rig, size_t variant) {
+    rig->backend->int8_kv = true;
+    run_kv_store(rig, variant);
+    rig->backend->int8_kv = false;
+}
+
+static const struct {
+    void (*run)(op_rig *rig, size_t variant);
+    size_t variant;
+} INT8_ATTENTIONS[] = {
+    {run_attention, 0},        {run_attention, 2},       {run_attention, 3},
+    {run_attention, 6},        {run_attention, 8},       {run_sparse_attention, 1},
+    {run_sparse_attention, 2}, {run_local_attention, 0}, {run_local_attention, 3},
+    {run_local_attention, 5},
+};
+
+void run_int8_attention(op_rig *rig, size_t variant) {
+    rig->backend->int8_kv = true;
+    INT8_ATTENTIONS[variant].run(rig, INT8_ATTENTIONS[variant].variant);
+    rig->backend->int8_kv = false;
+}
+
+_Static_assert(MOE_COUNT(INT8_ATTENTIONS) == INT8_ATTENTION_CASES &&
+                   MOE_COUNT(ATTENTIONS) == DENSE_ATTENTION_CASES &&
                    MOE_COUNT(SELECTED_ATTENTIONS) == SPARSE_ATTENTION_CASES &&
                    MOE_COUNT(LOCAL_ATTENTIONS) == LOCAL_ATTENTION_CASES,
                "the list of cases runs every one");

@@ -160,8 +160,8 @@ void rig_plain_rows(op_rig *rig, size_t rows) {
 }
 
 static size_t cache_end(const op_rig *rig, moe_kv cache) {
-    return cache.offset + cache.heads * MOE_PAGE_POSITIONS * cache.width *
-                              moe_kv_value_bytes(rig->backend->precision);
+    return cache.offset +
+           cache.heads * moe_kv_head_bytes(moe_kv_type_of(rig->backend), cache.width);
 }
 
 moe_kv rig_cache_after(const op_rig *rig, moe_kv before, size_t heads, size_t width) {
@@ -177,23 +177,37 @@ void rig_pages(op_rig *rig, moe_kv last) {
             ((void **)sequence->pages)[page] = rig_memory(rig, cache_end(rig, last));
 }
 
+void rig_random_head(op_rig *rig, char *host, size_t width, size_t rows) {
+    moe_kv_type type = moe_kv_type_of(rig->backend);
+    for (size_t position = 0; position < rows; position++) {
+        moe_kv_row row = moe_kv_head_row(host, type, width, position);
+        for (size_t i = 0; i < width; i++) {
+            float x = random_float(&rig->seed);
+            if (type == MOE_KV_TYPE_INT8)
+                ((int8_t *)row.values)[i] = (int8_t)(127 * x);
+            else if (type == MOE_KV_TYPE_F16)
+                ((uint16_t *)row.values)[i] = moe_to_f16(x);
+            else
+                ((float *)row.values)[i] = x;
+        }
+        if (row.scale)
+            *row.scale = (0.75F + random_float(&rig->seed) / 4) / 127;
+    }
+}
+
 // Written directly: a step may not have as many rows.
 void rig_history(op_rig *rig, moe_kv cache) {
-    size_t value_bytes = moe_kv_value_bytes(rig->backend->precision);
-    size_t head_values = MOE_PAGE_POSITIONS * cache.width;
-    float *floats = rig_host(rig, head_values, sizeof(float));
-    uint16_t *halves = rig_host(rig, head_values, sizeof(uint16_t));
+    size_t bytes = moe_kv_head_bytes(moe_kv_type_of(rig->backend), cache.width);
+    char *host = rig_host(rig, bytes, 1);
     for (moe_span *sequence = rig->sequences; sequence < rig->sequences + rig->sequence_count;
          sequence++) {
         for (size_t first = 0; first < sequence->position; first += MOE_PAGE_POSITIONS) {
-            size_t count = moe_min(sequence->position - first, MOE_PAGE_POSITIONS) * cache.width;
             char *page = (char *)sequence->pages[first / MOE_PAGE_POSITIONS] + cache.offset;
             for (size_t head = 0; head < cache.heads; head++) {
-                for (size_t i = 0; i < count; i++)
-                    halves[i] = moe_to_f16(floats[i] = random_float(&rig->seed));
-                rig->ops->write(rig->backend, page + head * head_values * value_bytes,
-                                value_bytes == sizeof(float) ? (void *)floats : halves,
-                                count * value_bytes);
+                memset(host, 0xFF, bytes);
+                rig_random_head(rig, host, cache.width,
+                                moe_min(sequence->position - first, MOE_PAGE_POSITIONS));
+                rig->ops->write(rig->backend, page + head * bytes, host, bytes);
             }
         }
     }

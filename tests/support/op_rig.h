@@ -60,6 +60,8 @@ void rig_plain_rows(op_rig *rig, size_t rows);
 // Gives every sequence pages that end with `last`, and stores random rows at the earlier positions.
 void rig_pages(op_rig *rig, moe_kv last);
 void rig_history(op_rig *rig, moe_kv cache);
+// Fills the first `rows` of one head's part of a page, in host memory.
+void rig_random_head(op_rig *rig, char *host, size_t width, size_t rows);
 moe_kv rig_cache_after(const op_rig *rig, moe_kv before, size_t heads, size_t width);
 
 // Gives every sequence recurrent blocks with `count` floats at `offset`, random unless it is new.

@@ -21,41 +21,63 @@ static void store_halves(uint16_t *to, const float *from, size_t width) {
         to[i] = moe_to_f16(moe_reg_first(saturate(moe_reg_splat(from[i]))));
 }
 
+static void store_int8(moe_kv_row to, const float *from, size_t width) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < width; i++) {
+        uint32_t bits = moe_bits_of_float(fabsf(from[i]));
+        largest = bits > largest ? bits : largest;
+    }
+    moe_kv_int8_scaling scaling = moe_kv_int8_scaling_of(largest);
+    int8_t *codes = (int8_t *)to.values;
+    *to.scale = scaling.scale;
+    memset(codes, 0, width);
+    for (size_t i = 0; scaling.factor != 0 && i < width; i++)
+        codes[i] = (int8_t)rintf(from[i] * scaling.factor);
+}
+
 static void store_head(const void *context, size_t row, size_t head) {
     const store *op = context;
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
-    size_t value_bytes = moe_kv_value_bytes(op->cpu->base.precision);
-    void *to = moe_kv_at(span, op->cache, value_bytes, head, moe_span_position(span, row));
+    moe_kv_type type = moe_kv_type_of(&op->cpu->base);
+    moe_kv_row to = moe_kv_at(span, op->cache, type, head, moe_span_position(span, row));
     const float *from = moe_view_at(op->in, row, head);
-    if (value_bytes == sizeof(float))
-        memcpy(to, from, op->in.width * sizeof(float));
+    if (type == MOE_KV_TYPE_INT8)
+        store_int8(to, from, op->in.width);
+    else if (type == MOE_KV_TYPE_F16)
+        store_halves((uint16_t *)to.values, from, op->in.width);
     else
-        store_halves(to, from, op->in.width);
+        memcpy(to.values, from, op->in.width * sizeof(float));
 }
 
 typedef struct {
     const moe_span *span;
     moe_kv cache;
-    size_t value_bytes;
+    moe_kv_type type;
 } ring_update;
 
 static void write_slot(const void *context, size_t index, size_t head) {
     const ring_update *op = context;
     moe_window_slot slot = moe_window_stale_slot(op->span, op->cache.window, index);
-    char *to = (char *)op->span->next_recurrent +
-               moe_window_offset(&op->cache, op->value_bytes, (uint32_t)head, slot.position);
-    size_t bytes = op->cache.width * op->value_bytes;
-    if (slot.reached)
-        memcpy(to, moe_kv_at(op->span, op->cache, op->value_bytes, head, slot.position), bytes);
-    else
-        memset(to, 0, bytes);
+    moe_kv_row to = moe_window_slot_row(op->span->next_recurrent, &op->cache, op->type,
+                                        (uint32_t)head, slot.position);
+    size_t bytes = op->cache.width * moe_kv_value_bytes(op->type);
+    float scale = 0;
+    if (slot.reached) {
+        moe_kv_row from = moe_kv_at(op->span, op->cache, op->type, head, slot.position);
+        memcpy(to.values, from.values, bytes);
+        scale = from.scale ? *from.scale : 0;
+    } else {
+        memset(to.values, 0, bytes);
+    }
+    if (to.scale)
+        *to.scale = scale;
 }
 
 void MOE_CPU_OP(kv_store)(moe_backend *backend, moe_kv cache, moe_view in) {
     const moe_cpu *cpu = moe_cpu_of(backend);
     moe_cpu_each_head(cpu, in, store_head, &(store){cpu, cache, in});
     for (size_t i = 0; cache.window && i < cpu->span_count; i++) {
-        ring_update op = {&cpu->spans[i], cache, moe_kv_value_bytes(backend->precision)};
+        ring_update op = {&cpu->spans[i], cache, moe_kv_type_of(backend)};
         in.rows = moe_window_stale_slots(op.span, cache.window);
         moe_cpu_each_head(cpu, in, write_slot, &op);
     }

@@ -11,13 +11,10 @@ static inline size_t moe_span_position(const moe_span *span, size_t row) {
 }
 
 // Where one head of one position lies in a sequence's KV cache.
-static inline char *moe_kv_at(const moe_span *span, moe_kv cache, size_t value_bytes, size_t head,
-                              size_t position) {
-    if (cache.window)
-        return moe_window_row(span, &cache, value_bytes, (uint32_t)head, (uint32_t)position);
-    size_t row = head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS;
-    return (char *)span->pages[position / MOE_PAGE_POSITIONS] + cache.offset +
-           row * cache.width * value_bytes;
+static inline moe_kv_row moe_kv_at(const moe_span *span, moe_kv cache, moe_kv_type type,
+                                   size_t head, size_t position) {
+    return cache.window ? moe_window_row(span, &cache, type, (uint32_t)head, (uint32_t)position)
+                        : moe_kv_page_row(span, &cache, type, head, position);
 }
 
 typedef void moe_head_task(const void *context, size_t row, size_t head);

@@ -10,7 +10,7 @@ __device__ const float *cached(const moe_span &span, const moe_kv &cache, unsign
     if (!cache.window)
         return cached_row<float>(span, cache, head, position);
     return reinterpret_cast<const float *>(
-        moe_window_row(&span, &cache, sizeof(float), head, position));
+        moe_window_row(&span, &cache, MOE_KV_TYPE_F32, head, position).values);
 }
 
 // A warp takes one head of one row through its keys, WARP at a time, and keeps its sums in `out`.

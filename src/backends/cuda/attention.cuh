@@ -113,7 +113,7 @@ struct query_tile {
         unsigned start = unsigned(span.position), last = start + unsigned(span.rows) - 1;
         key = min(max(key + dropped, moe_window_start(cache.window, start)), last);
         return reinterpret_cast<const half *>(
-            moe_window_row(&span, &cache, sizeof(half), kv_head, key));
+            moe_window_row(&span, &cache, MOE_KV_TYPE_F16, kv_head, key).values);
     }
 };
 

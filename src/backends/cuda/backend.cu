@@ -230,7 +230,7 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_error *error) {
     }
     for (int device = 0; device < count; device++) {
         *g = {};
-        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, "", moe::shape_checks(), true};
+        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, "", moe::shape_checks(), true, false};
         g->device = device;
         if (moe::open_device(*g))
             return &g->base;

@@ -6,6 +6,11 @@ namespace moe {
 const moe_ops *shape_checks() {
     static constexpr moe_ops CHECKS = [] {
         moe_ops checks = {};
+        checks.kv_store = [](moe_backend *backend, moe_kv, moe_view) {
+            if (backend->int8_kv)
+                moe_fail(&enter(backend).error, MOE_ERROR_UNSUPPORTED,
+                         "it needs an 8-bit KV cache, which %s lacks", backend->name);
+        };
         checks.attention = [](moe_backend *backend, moe_view out, moe_view q,
                               const moe_attention *) {
             if (backend->precision == MOE_PRECISION_FAST)

@@ -28,8 +28,10 @@ __global__ void __launch_bounds__(THREADS)
     moe_window_slot slot = {unsigned(span.position) + index, true};
     if (to_ring)
         slot = moe_window_stale_slot(&span, cache.window, index);
+    constexpr moe_kv_type TYPE = sizeof(T) == sizeof(float) ? MOE_KV_TYPE_F32 : MOE_KV_TYPE_F16;
     auto row = [&](unsigned head) {
-        return reinterpret_cast<T *>(moe_window_row(&span, &cache, sizeof(T), head, slot.position));
+        return reinterpret_cast<T *>(
+            moe_window_row(&span, &cache, TYPE, head, slot.position).values);
     };
     each_number(
         in.heads, in.width,
@@ -41,8 +43,8 @@ __global__ void __launch_bounds__(THREADS)
             return at(in, span.first_row + slot.position - span.position, head)[column];
         },
         [&](unsigned head, unsigned column, float x) {
-            char *next = static_cast<char *>(span.next_recurrent) +
-                         moe_window_offset(&cache, sizeof(T), head, slot.position);
+            char *next =
+                moe_window_slot_row(span.next_recurrent, &cache, TYPE, head, slot.position).values;
             convert((to_ring ? reinterpret_cast<T *>(next) : row(head))[column], x);
         });
 }

@@ -67,7 +67,7 @@ static void observe(moe_step *step, const moe_draft_head_run *run) {
         const moe_deepseek_v41_layer *stage =
             (const moe_deepseek_v41_layer *)run->model->layer[step->layer];
         moe_windowed_attention_observe(step, &stage->attention, context);
-        moe_state_advance(&step->state, &run->model->states[step->layer], step->precision);
+        moe_state_advance(&step->state, &run->model->states[step->layer], step->kv_type);
     }
 }
 

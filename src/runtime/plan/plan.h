@@ -11,6 +11,7 @@ typedef struct {
     moe_layer_range streamed; // the last of the host's, when their dense matrices do not fit
     bool has_head;            // the draft head goes with the last layer
     moe_limits limits;
+    moe_kv_type kv_type;
     moe_state_offset state; // the size of a page and of the recurrent block
 
     size_t budget;

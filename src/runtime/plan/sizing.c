@@ -50,9 +50,10 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
     stage->layers = layers;
     stage->has_head = moe_stage_runs(stage) && end > layers.end;
     moe_size_weights(self, tier, 0);
+    stage->kv_type = moe_kv_type_of(self->machine->backend[tier]);
     stage->state = (moe_state_offset){0};
     for (size_t layer = layers.first; moe_stage_runs(stage) && layer < end; layer++)
-        moe_state_advance(&stage->state, &model->states[layer], self->settings->precision);
+        moe_state_advance(&stage->state, &model->states[layer], stage->kv_type);
 
     // Every expert passes through RAM, wherever its layer runs.
     memset(stage->slot_bytes, 0, sizeof stage->slot_bytes);

@@ -21,7 +21,7 @@ void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t r
 
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies) {
     const moe_architecture *shape = step->architecture;
-    step->page_start = model->states[step->layer].page_start[step->precision];
+    step->page_start = model->states[step->layer].page_start[step->kv_type];
     moe_rope_begin(step, &model->ropes, frequencies);
     step->indexes = (uint32_t *)moe_step_scratch(step, shape->shared_indexes).data;
     step->nonfinite_layer = (uint32_t *)moe_step_scratch(step, 1).data;
@@ -49,7 +49,7 @@ moe_view moe_pass_resume(moe_step *step, const moe_bound_model *model, const flo
     step->indexes = (uint32_t *)(kept + aligned_floats(step->rows * hidden_states.width));
     step->handover = moe_view_part(hidden_states, shape->handover_at, shape->handover);
     for (; step->layer < layer; step->layer++)
-        moe_state_advance(&step->state, &model->states[step->layer], step->precision);
+        moe_state_advance(&step->state, &model->states[step->layer], step->kv_type);
     return hidden_states;
 }
 
@@ -64,7 +64,7 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
     moe_view streams =
         moe_view_part(hidden_states, 0, step->architecture->streams * step->architecture->hidden);
     MOE_OP(step, note_nonfinite, step->nonfinite_layer, streams, (uint32_t)layer + 1);
-    moe_state_advance(&step->state, &model->states[layer], step->precision);
+    moe_state_advance(&step->state, &model->states[layer], step->kv_type);
     step->scratch_used = found;
     step->layer++;
 }
@@ -117,7 +117,7 @@ size_t moe_pass_scratch_bytes(const moe_bound_model *model, moe_layer_range rang
 
 void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range range,
                                  struct moe_rollback_log *rollback_log) {
-    moe_step step = {.precision = rollback_log->precision,
+    moe_step step = {.kv_type = rollback_log->kv_type,
                      .rows = 1,
                      .scratch = moe_dry_run_scratch(),
                      .rollback_log = rollback_log};
@@ -127,7 +127,7 @@ void moe_pass_list_recurrent_ops(const moe_bound_model *model, moe_layer_range r
 size_t moe_pass_first_declined(const moe_bound_model *model, moe_layer_range range,
                                moe_backend *device, moe_error *why) {
     moe_step step = {.candidate = device,
-                     .precision = device->precision,
+                     .kv_type = moe_kv_type_of(device),
                      .rows = 1,
                      .scratch = moe_dry_run_scratch(),
                      .error = why};

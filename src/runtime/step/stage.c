@@ -10,7 +10,7 @@ moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_erro
     const moe_stage *stage = &engine->stage[tier];
     return (moe_step){.architecture = &engine->model->architecture,
                       .backend = stage->backend,
-                      .precision = stage->backend->precision,
+                      .kv_type = stage->plan->kv_type,
                       .rows = rows,
                       .scratch = stage->scratch,
                       .layer = stage->plan->layers.first,

@@ -74,25 +74,44 @@ static void scale_queries(const work *w) {
     }
 }
 
+static moe_kv_row cached_row(const work *w, moe_kv cache, size_t position) {
+    return moe_kv_at(w->tile.span, cache, moe_kv_type_of(&w->call->cpu->base), w->tile.kv_head,
+                     position);
+}
+
 static moe_cached_part cached_part(const work *w, moe_kv cache, size_t position, size_t keys,
                                    size_t column, size_t width) {
-    size_t bytes = moe_kv_value_bytes(w->call->cpu->base.precision);
-    const char *start = moe_kv_at(w->tile.span, cache, bytes, w->tile.kv_head, position);
+    size_t bytes = moe_kv_value_bytes(moe_kv_type_of(&w->call->cpu->base));
+    const char *start = cached_row(w, cache, position).values;
     return (moe_cached_part){start + column * bytes, bytes, cache.width * bytes, keys,
                              moe_min(MOE_PANEL, width - column)};
+}
+
+static moe_cached_part dequantized_part(const work *w, moe_kv cache, const block *b, size_t column,
+                                        size_t width) {
+    for (size_t key = 0; key < b->keys; key++) {
+        moe_kv_row row = cached_row(w, cache, b->scattered ? b->scattered[key] : b->position + key);
+        const int8_t *restrict codes = (const int8_t *)row.values + column;
+        float *restrict to = (float *)w->memory.gathered + key * MOE_PANEL, scale = *row.scale;
+        for (size_t i = 0; i < width; i++)
+            to[i] = (float)codes[i] * scale;
+    }
+    return (moe_cached_part){w->memory.gathered, sizeof(float), MOE_PANEL * sizeof(float), b->keys,
+                             width};
 }
 
 // A block of scattered keys is first copied together.
 static moe_cached_part seen_part(const work *w, moe_kv cache, const block *b, size_t column,
                                  size_t width) {
     moe_cached_part part = cached_part(w, cache, b->position, b->keys, column, width);
+    if (w->call->cpu->base.int8_kv)
+        return dequantized_part(w, cache, b, column, part.width);
     if (!b->scattered)
         return part;
     size_t row_bytes = MOE_PANEL * part.value_bytes, bytes = part.width * part.value_bytes;
     for (size_t key = 0; key < b->keys; key++) {
         const char *from =
-            moe_kv_at(w->tile.span, cache, part.value_bytes, w->tile.kv_head, b->scattered[key]) +
-            column * part.value_bytes;
+            cached_row(w, cache, b->scattered[key]).values + column * part.value_bytes;
         char *to = w->memory.gathered + key * row_bytes;
         if (bytes == MOE_PANEL * sizeof(uint16_t)) // a constant size is copied in line
             memcpy(to, from, MOE_PANEL * sizeof(uint16_t));
