@@ -60,7 +60,9 @@ typedef struct {
     char digest[65];      // of the config, the tokenizer, the templates and a sample of the weights
     const char *format;   // "safetensors", "gguf" or "packed"
     char weight_type[32]; // that most parameters are stored in, such as "Q4_K"
-    uint64_t parameters;
+    uint64_t parameters, bytes;
+    const char *family;
+    size_t layers, hidden, trained_context;
     bool embeds;               // its files name a pooling
     bool takes_tools, reasons; // in a chat
 } moe_model_info;
@@ -220,6 +222,11 @@ typedef struct {
     const char *const *mirrors; // copies of the model on other drives, to read from too; 7 at most
     size_t mirror_count;
     size_t kv_bits; // of cached keys and values: 16, or 8 for about half the state
+    // Called when loading, or a reply's state, lacks memory that other models may hold. Returning
+    // true tries again, and false fails. While loading it may unload a model; for a reply it runs
+    // on the model's own thread, and should only wait a moment for another thread to do that.
+    bool (*on_shortage)(void *user);
+    void *user;
 } moe_options;
 
 // For a program that reads a prompt of any size: fails if the budget has no room to render and
@@ -227,6 +234,11 @@ typedef struct {
 // grown by half. Until a model is loaded the budget is that of `options`; `model` may be NULL.
 MOE_API bool moe_admit_text(moe_model *model, const moe_options *options, const char *name,
                             const char *text, size_t length, moe_error *error);
+
+// For a passing need of your own, such as opening another model: the loaded models give up cached
+// experts for these bytes, or for half of what they can spare. Returns how many, to be handed back.
+MOE_API size_t moe_borrow_memory(size_t bytes);
+MOE_API void moe_return_memory(size_t borrowed);
 
 // The use of one kind of memory, in bytes.
 typedef struct {
@@ -283,7 +295,8 @@ MOE_API const moe_plan *moe_model_plan(moe_model *model, const moe_options *opti
                                        moe_error *error);
 
 // Reads what stays resident. A budget that is too small is refused with the least that works.
-// Models that are loaded together share one budget, the least that any of them was given.
+// Models that are loaded together share one budget, the least that any of them was given. Each
+// gets the layout and the context that it would get alone, or is refused.
 MOE_API const moe_plan *moe_model_load(moe_model *model, const moe_options *options,
                                        const moe_watcher *watcher, moe_error *error);
 
@@ -435,6 +448,7 @@ typedef struct {
     size_t running, waiting;
     size_t memory_bytes, peak_memory_bytes; // of the process
     size_t ram_state_bytes, vram_state_bytes;
+    size_t prompt_cache_bytes; // in RAM
     size_t experts_per_layer;
     const uint8_t *experts; // [layers, experts_per_layer] of MOE_IN_RAM | MOE_IN_VRAM
 } moe_activity;

@@ -48,6 +48,10 @@ const option_rule OPTIONS[] = {
 
     {TAKES_AGENT, FLAG, "--print", NULL, "", AT(print), 0, 0,
      "Only show the command that starts the agent"},
+    {TAKES_MODELS, TEXTS, "--alias", NULL, "NAME=MODEL", AT(server.aliases), 0, 0,
+     "Another name for a served model; may be repeated"},
+    {TAKES_SERVER, REAL, "--idle", NULL, "SECONDS", AT(server.idle), 0, 1e9,
+     "Unload a model that has been unused for so long (never)"},
     {TAKES_SERVER, TEXT, "--host", NULL, "HOST", AT(server.host), 0, 0,
      "Address to listen on (127.0.0.1)"},
     {TAKES_SERVER, COUNT, "--port", NULL, "N", AT(server.port), 0, 65535,
@@ -204,7 +208,7 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
         .engine.size = sizeof given.engine,
         .thinking_budget = NOT_GIVEN,
         .top_k = NOT_GIVEN,
-        .server = {.port = NOT_GIVEN, .max_queue = NOT_GIVEN},
+        .server = {.port = NOT_GIVEN, .max_queue = NOT_GIVEN, .idle = NAN},
         .temperature = NAN,
         .top_p = NAN,
         .min_p = NAN,
@@ -226,8 +230,13 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
         } else if (chosen->groups & TAKES_AGENT && !given.agent) {
             if (!is_choice(AGENT_NAMES, given.agent = words[i]))
                 wrong_call("%s takes %s first, not '%s'", chosen->name, AGENT_NAMES, words[i]);
-        } else if (chosen->operand && !given.model) {
-            given.model = words[i];
+        } else if (chosen->operand && (!given.model || chosen->groups & TAKES_MODELS)) {
+            if (given.models.count == MAX_REPEATS)
+                wrong_call("%s takes %d models at most", chosen->name, MAX_REPEATS);
+            if (!*words[i] && chosen->groups & TAKES_MODELS)
+                wrong_call("a MODEL is empty; usage: moestream %s %s", chosen->name, chosen->usage);
+            given.models.items[given.models.count++] = words[i];
+            given.model = given.models.items[0];
         } else if (chosen->groups & TAKES_RUN && !given.prompt) {
             given.prompt = words[i];
         } else {

@@ -25,6 +25,7 @@ enum {
     TAKES_THINKING = 1 << 15,
     TAKES_TEMPLATE = 1 << 16,
     TAKES_MIRRORS = 1 << 17,
+    TAKES_MODELS = 1 << 18, // any number of them
 };
 
 typedef struct {
@@ -36,7 +37,8 @@ typedef struct {
 #define NOT_GIVEN SIZE_MAX
 
 typedef struct {
-    const char *model;
+    const char *model; // of several, the first
+    text_list models;
     const char *prompt, *file, *ids, *system, *thinking, *json_schema, *chat_template;
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos, seeded, verbose;
@@ -54,7 +56,8 @@ typedef struct {
     struct {
         const char *host, *api_key;
         size_t port, max_body, max_connections, max_queue;
-        text_list origins, hosts;
+        text_list origins, hosts, aliases;
+        float idle;
         bool log;
     } server;
 } arguments;

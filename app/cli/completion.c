@@ -32,7 +32,7 @@ static void offer_value(char *typed, const char *value) {
         offer_choices(typed, value);
         return;
     }
-    bool model = strcmp(value, "MODEL") == 0;
+    bool model = strstr(value, "MODEL") && !strchr(value, '=');
     if (model || strcmp(value, "HUB_ID") == 0)
         moe_list_models(0, offer_model, typed, NULL);
     if (strstr(value, "DIR"))
@@ -48,7 +48,7 @@ static void offer_arguments(const command *chosen, int count, char **words) {
     const option_rule *open = NULL;
     for (int i = 0; i < count - 1; i++) {
         if (!open && words[i][0] != '-') {
-            operand = agent ? chosen->operand : NULL;
+            operand = agent || chosen->groups & TAKES_MODELS ? chosen->operand : NULL;
             agent = false;
         }
         open = open ? NULL : find_option(chosen, words[i], strlen(words[i]));

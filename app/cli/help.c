@@ -13,8 +13,10 @@ void show_overview(const command *commands) {
 
 void show_help(const command *chosen) {
     printf("Usage: moestream %s %s\n\n%s.\n", chosen->name, chosen->usage, chosen->summary);
-    if (chosen->operand && strcmp(chosen->operand, "MODEL") == 0)
+    if (chosen->operand && strstr(chosen->operand, "MODEL"))
         puts("MODEL is a checkpoint folder, a packed folder, a .gguf file or a hub id.");
+    if (chosen->groups & TAKES_MODELS)
+        puts("With none, all that `moestream list` shows are served.");
     puts("");
     for (const option_rule *next = OPTIONS; next < OPTIONS_END; next++) {
         if (!(next->group & chosen->groups))

@@ -99,10 +99,9 @@ static void print_invocation(invocation call) {
 
 static int print_settings(const arguments *given) {
     server_settings settings = server_settings_of(given);
-    moe_options options = serving_options(given, &settings);
     moe_error error;
     moe_model *model = moe_model_open(given->model, MOE_FOR_PLANNING, watcher(), &error);
-    const moe_plan *plan = model ? moe_model_plan(model, &options, &error) : NULL;
+    const moe_plan *plan = model ? moe_model_plan(model, &settings.options, &error) : NULL;
     if (plan) {
         char url[320];
         server_format_url(url, sizeof url, settings.host, settings.port);

@@ -11,6 +11,7 @@
 #include "help.h"
 #include "input.h"
 #include "option_values.h"
+#include "serve.h"
 #include "terminal.h"
 
 enum {
@@ -26,9 +27,10 @@ static const command COMMANDS[] = {
      .run = run_command},
     {"chat", "MODEL", "MODEL [--system TEXT]", "Talk with a model at the terminal",
      TAKES_CHAT | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE, .run = chat_command},
-    {"serve", "MODEL", "MODEL [--host H] [--port P] [--api-key K]",
+    {"serve", "[MODEL...]", "[MODEL...] [--host H] [--port P] [--api-key K]",
      "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
-     TAKES_SERVER | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON, .run = serve_command},
+     TAKES_MODELS | TAKES_SERVER | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE | TAKES_JSON,
+     .run = serve_command},
     {"launch", "MODEL", AGENT_NAMES " MODEL [--print] [-- ARGUMENTS]",
      "Serve a model, and start a coding agent that is set up for it",
      TAKES_AGENT | TAKES_SERVER | TAKES_TURNS | TAKES_SAMPLING | TAKES_ENGINE,
@@ -67,6 +69,8 @@ static const command COMMANDS[] = {
 };
 
 static int run_parsed(const command *chosen, arguments *given) {
+    if (chosen->groups & TAKES_MODELS)
+        check_sole_model_options(given);
     int status = given->cluster ? run_in_cluster(chosen, given) : chosen->run(given);
     // Only now, since the other end of a pipe may be slow to write.
     if (!status && given->prompt && !given->file && has_piped_input())

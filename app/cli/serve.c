@@ -1,12 +1,12 @@
 #include "serve.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "commands.h"
-#include "input.h"
 #include "report.h"
 #include "sampling.h"
 #include "terminal.h"
@@ -22,6 +22,8 @@ enum {
     LEAST_MAX_BODY = 512 << 10,
     LARGEST_MAX_BODY = 256 << 20,
 };
+
+_Static_assert((int)MAX_REPEATS <= (int)MAX_ALIASES, "the server has room for every --alias");
 
 static size_t body_limit(const arguments *given) {
     size_t share = given->engine.memory ? given->engine.memory / BODY_SHARE : MAX_BODY;
@@ -44,8 +46,32 @@ static name_list names(const text_list *list) {
     return (name_list){list->items, list->count};
 }
 
+void check_sole_model_options(const arguments *given) {
+    const char *option = given->cluster               ? "--cluster"
+                         : given->engine.split        ? "--split"
+                         : given->engine.mirror_count ? "--mirror"
+                         : given->chat_template       ? "--chat-template"
+                                                      : NULL;
+    if (option && given->models.count != 1)
+        wrong_call("%s is for one model; name exactly one, or leave it out", option);
+}
+
+static moe_sampling default_sampling(const void *given, const moe_model *model) {
+    return sampling_of(given, model);
+}
+
+static moe_options serving_options(const arguments *given, const server_settings *settings) {
+    moe_options options = given->engine;
+    options.parallel = settings->parallel;
+    if (!options.prompt_cache)
+        options.prompt_cache = "disk";
+    options.reserve = server_memory(settings);
+    options.reply_memory = server_reply_memory(settings);
+    return options;
+}
+
 server_settings server_settings_of(const arguments *given) {
-    return (server_settings){
+    server_settings settings = {
         .host = given->server.host ? given->server.host : "127.0.0.1",
         .port = given->server.port == NOT_GIVEN ? PORT : given->server.port,
         .api_key = api_key(given),
@@ -57,8 +83,12 @@ server_settings server_settings_of(const arguments *given) {
         .max_queue = given->server.max_queue == NOT_GIVEN ? MAX_QUEUE : given->server.max_queue,
         .parallel = given->engine.parallel ? given->engine.parallel : PARALLEL,
         .log = given->server.log,
-        .mirrors = {given->engine.mirrors, given->engine.mirror_count},
+        .models = names(&given->models),
+        .aliases = names(&given->server.aliases),
+        .idle = isnan(given->server.idle) ? INFINITY : given->server.idle,
         .chat_template = given->chat_template,
+        .sampling_of = default_sampling,
+        .user = given,
         .fixed_seed = given->seeded,
         .ignore_eos = given->ignore_eos,
         .max_tokens = given->max_tokens,
@@ -66,45 +96,64 @@ server_settings server_settings_of(const arguments *given) {
         .thinking_budget = given->thinking_budget,
         .stops = names(&given->stops),
     };
+    settings.options = serving_options(given, &settings);
+    return settings;
 }
 
-moe_options serving_options(const arguments *given, const server_settings *settings) {
-    moe_options options = given->engine;
-    options.parallel = settings->parallel;
-    if (!options.prompt_cache)
-        options.prompt_cache = "disk";
-    options.reserve = server_memory(settings);
-    options.reply_memory = server_reply_memory(settings);
-    return options;
-}
-
-static void announce(const arguments *given, const server_settings *settings, const server *http,
-                     const moe_plan *plan) {
-    announce_plan(given, plan);
-    note("serving %s at %s, with a context of %zu tokens in %s", given->model, server_url(http),
-         plan->context, SIZE_TEXT(plan->ram->budget));
-    announce_sampling(&settings->sampling, settings->fixed_seed);
-    if (!settings->api_key && !server_is_local(http))
-        note("anyone who can reach this address may use the model; set --api-key");
+// Once the server has started. A script that waits for the address may connect at once.
+static void announce_address(const arguments *given, const server *http, const moe_plan *plan) {
+    if (!api_key(given) && !server_is_local(http))
+        note("anyone who can reach this address may use the model%s; set --api-key",
+             plan ? "" : "s");
     if (given->json) {
         json_object *out = new_object();
         put_text(out, "url", server_url(http));
-        put_count(out, "context", plan->context);
+        if (plan)
+            put_count(out, "context", plan->context);
         print_json(out);
         fflush(stdout);
     }
 }
 
-static int serve(const arguments *given, server_settings *settings, server *http, moe_model *model,
-                 server_task *task) {
+// A sole model is loaded before the port opens, so that a failure ends the program.
+static int serve_one(const arguments *given, server *http, server_task *task) {
     moe_error error;
-    moe_options options = serving_options(given, settings);
-    const moe_plan *plan = moe_model_load(model, &options, watcher(), &error);
-    settings->sampling = sampling_of(given, model);
-    if (!plan || !server_start(http, model, plan, given->model, &error))
+    moe_sampling sampling;
+    const moe_plan *loaded = server_load(http, watcher(), &sampling, &error);
+    if (!loaded)
         return fail_with(&error);
-    announce(given, settings, http, plan);
-    return task(given, http, plan);
+    announce_plan(given, loaded);
+    size_t budget = loaded->ram->budget;
+    moe_plan plan = {.context = loaded->context, .context_advice = loaded->context_advice};
+    if (!server_start(http, &error))
+        return fail_with(&error);
+    note("serving %s at %s, with a context of %zu tokens in %s", given->model, server_url(http),
+         plan.context, SIZE_TEXT(budget));
+    announce_sampling(&sampling, given->seeded);
+    announce_address(given, http, &plan);
+    return task(given, http, &plan);
+}
+
+static void tell_of_failure(const moe_error *error) {
+    note("%s", error->message);
+}
+
+static int serve_several(const arguments *given, server *http, server_task *task) {
+    moe_error error;
+    size_t count = server_check_models(http, watcher(), tell_of_failure);
+    if (interrupted() || (given->models.count && !count))
+        return interrupted() ? EXIT_INTERRUPTED : EXIT_FAILURE;
+    if (!server_start(http, &error))
+        return fail_with(&error);
+    if (count)
+        note("serving %zu model%s at %s; each loads when a request names it", count,
+             count > 1 ? "s" : "", server_url(http));
+    else
+        note("serving at %s; there are no models on this machine yet; get one with: moestream "
+             "pull org/name",
+             server_url(http));
+    announce_address(given, http, NULL);
+    return task(given, http, NULL);
 }
 
 int serve_during(const arguments *given, server_task *task) {
@@ -113,10 +162,11 @@ int serve_during(const arguments *given, server_task *task) {
     signal(SIGPIPE, SIG_IGN);
     moe_error error;
     server *http = server_open(&settings, &error);
-    moe_model *model = http ? open_model(given, MOE_FOR_RUNNING, &error) : NULL;
-    int status = model ? serve(given, &settings, http, model, task) : fail_with(&error);
+    if (!http && error.status == MOE_ERROR_ARGUMENT)
+        wrong_call("%s", error.message);
+    int status = !http ? fail_with(&error)
+                       : (given->models.count == 1 ? serve_one : serve_several)(given, http, task);
     server_close(http);
-    moe_model_close(model);
     return status;
 }
 

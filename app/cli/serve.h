@@ -4,12 +4,14 @@
 #include "../server/server.h"
 #include "arguments.h"
 
-server_settings server_settings_of(const arguments *given);
-// What the model is loaded with.
-moe_options serving_options(const arguments *given, const server_settings *settings);
+// Exits if an option that is about one model comes with several.
+void check_sole_model_options(const arguments *given);
 
-// Runs while the server answers. Returns the exit status.
+server_settings server_settings_of(const arguments *given);
+
+// Runs while the server answers, and returns the exit status. The plan is a sole model's, of which
+// only the context and its advice may be read, or else NULL.
 typedef int server_task(const arguments *given, server *http, const moe_plan *plan);
 
-// Loads the model, serves it until the task returns, and finishes the requests in hand.
+// Serves the models until the task returns, and finishes the requests in hand.
 int serve_during(const arguments *given, server_task *task);

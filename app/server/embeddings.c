@@ -7,6 +7,7 @@
 #include "request.h"
 #include "routes.h"
 #include "scoring.h"
+#include "submission.h"
 
 // As text it is in the list, in that list's copy as JSON, and in the answer.
 enum { MEMORY_PER_NUMBER = 3 * 2 * 16 };
@@ -42,7 +43,7 @@ static size_t closing_tokens(moe_model *model) {
 
 static bool read_input(job *self, size_t index) {
     request *asked = &self->asked;
-    const server *owner = asked->exchange->server;
+    const served_model *model = asked->exchange->model;
     json_object *item =
         item_count(self->input) ? json_object_array_get_idx(self->input, index) : NULL;
     item = item_count(self->input) && (index || !json_object_is_type(item, json_type_int))
@@ -57,10 +58,10 @@ static bool read_input(job *self, size_t index) {
         invalid(asked->why, "'input' must be a string, a list of token ids, or a list of either");
     if (asked->ids.failed)
         return refuse_for_memory(asked->why);
-    size_t count = request_id_count(asked), context = owner->plan->context;
+    size_t count = request_id_count(asked), context = model->plan->context;
     if (count > context && self->truncate) {
         int32_t *ids = (void *)asked->ids.data;
-        size_t closing = moe_min(closing_tokens(owner->model), context);
+        size_t closing = moe_min(closing_tokens(model->handle), context);
         memmove(ids + context - closing, ids + count - closing, closing * sizeof *ids);
         moe_buffer_truncate(&asked->ids, context * sizeof *ids);
     }
@@ -104,7 +105,7 @@ static void embed_one(job *self, moe_session *session, size_t index) {
         return;
     self->tokens += count;
     asked->exchange->server->tallies.prompt_tokens += count;
-    shorten(self, vector, asked->exchange->server->plan->hidden);
+    shorten(self, vector, asked->exchange->model->plan->hidden);
     moe_buffer_text(&self->list, index ? "," : "");
     if (self->as_objects)
         moe_buffer_printf(&self->list,
@@ -115,7 +116,7 @@ static void embed_one(job *self, moe_session *session, size_t index) {
 }
 
 static job begin(exchange *from, const char *key) {
-    job self = {.input = field(from->body, key), .dimensions = from->server->plan->hidden};
+    job self = {.input = field(from->body, key), .dimensions = from->model->plan->hidden};
     request_init(&self.asked, from);
     count_field(from->body, "dimensions", 1, (int64_t)self.dimensions, &self.dimensions,
                 &from->why);
@@ -133,8 +134,8 @@ static json_object *embed_all(job *self, const char *open, const char *close) {
     moe_session *session = NULL;
     size_t kept = longest * MEMORY_PER_BODY_BYTE +
                   count * self->dimensions * MEMORY_PER_NUMBER / (self->base64 ? 3 : 1);
-    if (!from->why.status && claim_prepared(from, kept) &&
-        !(session = moe_session_new(from->server->model, &error)))
+    if (!from->why.status && claim_prepared(from, kept) && join_queue(from) &&
+        !(session = moe_session_new(from->model->handle, &error)))
         refuse_as(&from->why, &error);
     moe_buffer_text(&self->list, open);
     for (size_t i = 0; i < count && !from->why.status && read_input(self, i); i++)
@@ -169,8 +170,10 @@ void answer_ollama_embed(exchange *from) {
     json_object *embeddings = empty ? list_of(NULL) : embed_all(&self, "[", "]");
     write_json(&from->out,
                OBJECT({"model", SHARED(self.asked.model)}, {"embeddings", embeddings},
-                      {"total_duration", NUMBER((uint64_t)((moe_now() - start) * 1e9))},
-                      {"load_duration", NUMBER(0)}, {"prompt_eval_count", NUMBER(self.tokens)}));
+                      {"total_duration",
+                       NUMBER((uint64_t)((moe_now() - start + from->load_seconds) * 1e9))},
+                      {"load_duration", NUMBER((uint64_t)(from->load_seconds * 1e9))},
+                      {"prompt_eval_count", NUMBER(self.tokens)}));
     request_free(&self.asked);
 }
 

@@ -1,12 +1,19 @@
 // From an exchange's body to its answer, within its share of the memory.
 #include "exchange.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "../flag_names.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "keep_alive.h"
+#include "log.h"
+#include "model_names.h"
+#include "ollama_pull.h"
 #include "reply.h"
+#include "residency.h"
+#include "submission.h"
 
 // A request is heavy if it needs more than one part in so many.
 enum { HEAVY_SHARE = 32 };
@@ -55,6 +62,12 @@ bool claim_prepared(exchange *self, size_t kept) {
 static void drop_request(exchange *self) {
     if (self->reply)
         reply_clear(self->reply);
+    leave_queue(self);
+    // Only a reply has a session, which needs its model for as long as the answer is being sent.
+    if (self->model && !self->reply) {
+        release_model(self->model);
+        self->model = NULL;
+    }
     json_object_put(self->body);
     self->body = NULL;
     moe_buffer_free(&self->received);
@@ -70,7 +83,7 @@ bool check_length(exchange *self, size_t length) {
 }
 
 bool check_prompt_length(exchange *self, size_t tokens) {
-    const moe_plan *plan = self->server->plan;
+    const moe_plan *plan = self->model->plan;
     if (!tokens)
         return invalid(&self->why, "the prompt is empty; give at least one token");
     if (tokens <= plan->context)
@@ -103,6 +116,37 @@ static bool read_body(exchange *self) {
     return self->body;
 }
 
+const char *requested_name(exchange *self) {
+    bool older = !field(self->body, "model") && is_ollama_route(self);
+    return string_field(self->body, older ? "name" : "model", &self->why);
+}
+
+// Other large requests are not held up while it waits, least of all those whose end it waits for.
+static bool await_model(exchange *self, served_model *model, double keep_alive) {
+    double start = moe_now();
+    if (!claim_prepared(self, 0) || !acquire_model(model, keep_alive, self->socket, &self->why))
+        return false;
+    self->model = model;
+    self->load_seconds = moe_now() - start;
+    return claim_to_prepare(self, "", 0, false);
+}
+
+// False if the request has been refused, or has been answered without its model.
+static bool take_model(exchange *self) {
+    const char *name = requested_name(self);
+    double keep_alive = is_ollama_route(self) ? read_keep_alive(self->body, &self->why) : NAN;
+    served_model *model =
+        self->why.status ? NULL : select_model(&self->server->models, name, &self->why);
+    const dialect *api = self->route->dialect;
+    if (!model || (keep_alive == 0 && api && api->unload && api->unload(self, model)))
+        return false;
+    log_other_name(self, name, model);
+    if (!try_acquire_model(model, keep_alive))
+        return await_model(self, model, keep_alive);
+    self->model = model;
+    return true;
+}
+
 static void work(exchange *self) {
     // Counted before the check, so that a drain either sees this request or is seen by it.
     self->unfinished = true;
@@ -111,9 +155,10 @@ static void work(exchange *self) {
         refuse(&self->why, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is shutting down");
     if (self->why.status || (same(self->route->method, "POST") && !read_body(self)))
         return;
-    if (self->route->dialect)
+    bool ready = !(self->route->dialect || self->route->needs_model) || take_model(self);
+    if (ready && self->route->dialect)
         reply_answer(self);
-    else
+    else if (ready)
         self->route->answer(self);
     if (self->out.failed)
         refuse_for_memory(&self->why);
@@ -132,15 +177,26 @@ bool exchange_answer(exchange *self) {
         moe_buffer_free(&self->out);
         write_json(&self->out, error_value(self));
     }
-    bool streamed = !self->why.status && self->reply && self->reply->request.stream;
+    bool streamed =
+        !self->why.status && (self->download || (self->reply && self->reply->request.stream));
     if (!streamed)
         drop_request(self);
     return streamed;
+}
+
+void exchange_continue(exchange *self) {
+    if (self->download)
+        download_continue(self);
+    else
+        reply_continue(self->reply);
 }
 
 void exchange_clear(exchange *self) {
     moe_buffer_free(&self->out);
     drop_request(self);
     reply_free(self->reply);
+    download_free(self->download);
+    if (self->model)
+        release_model(self->model);
     self->server->unfinished -= self->unfinished;
 }

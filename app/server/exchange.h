@@ -6,7 +6,7 @@
 #include "body.h"
 #include "capacity.h"
 #include "response_store.h"
-#include "server.h"
+#include "served_model.h"
 #include "values.h"
 
 // Connections past the limit that are still taken, so that they can be told of it.
@@ -19,16 +19,12 @@ typedef struct {
 
 struct server {
     const server_settings *settings;
-    moe_model *model;
-    const moe_plan *plan;
-    moe_model_info *info;
-    char *name; // of the model
-    time_t started;
+    model_set models;
 
     int socket;
     char url[320];
     bool local;
-    atomic_bool draining;
+    atomic_bool draining, downloading;
     atomic_bool told_of_name; // the log has said that a request named another model
     struct MHD_Daemon *daemon;
     capacity capacity;
@@ -49,14 +45,17 @@ typedef struct {
     // One or the other: a function that fills in `out`, or an API in which the model replies.
     void (*answer)(exchange *self);
     const dialect *dialect;
-    bool public; // needs no key
+    bool needs_model; // loaded, as a dialect always does
+    bool public;      // needs no key
 } route;
 
 struct exchange {
     server *server;
     const route *route;
-    char path[128]; // perhaps cut
+    char path[128];         // for messages: perhaps cut, and all ASCII
+    const char *whole_path; // as it was sent
     int socket;
+    bool from_this_machine;
     bool foreign;    // from an origin that is allowed, which the answer must name
     bool unread;     // refused while its body was still coming
     bool unfinished; // counted in the server's
@@ -66,15 +65,25 @@ struct exchange {
     bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
     moe_buffer received;
     json_object *body;
+    served_model *model; // of which it is a user
+    double load_seconds; // that it waited for that
+    bool scoring;        // counted in the model's
 
     problem why;
     const char *content_type; // NULL for JSON
     moe_buffer out;
     size_t sent; // of `out`
     struct reply *reply;
+    struct download *download;
 };
 
 const route *find_route(const char *method, const char *path, problem *why);
+
+bool is_ollama_route(const exchange *self);
+// What stands for the '*' of its route, or NULL.
+const char *path_tail(const exchange *self);
+// The body's `model`, or `name` as older clients of Ollama have it; or NULL.
+const char *requested_name(exchange *self);
 
 // The problem in the shape of the API that the path belongs to.
 json_object *error_value(const exchange *self);
@@ -94,6 +103,8 @@ bool check_prompt_length(exchange *self, size_t tokens);
 void exchange_receive(exchange *self, const char *data, size_t size);
 // Leaves the answer or the error in `out`. True if that is only the start of a stream.
 bool exchange_answer(exchange *self);
+// Waits until the stream has more in `out`, or has ended.
+void exchange_continue(exchange *self);
 // Frees all but the struct.
 void exchange_clear(exchange *self);
 

@@ -107,7 +107,7 @@ static void read_stop_tokens(request *self) {
 static void add_bias(request *self, int64_t token, json_object *value) {
     // llama.cpp's false bans a token. Finite, so that a schema which allows no other still ends.
     static const float BANNED = -1e4F;
-    size_t vocabulary = self->exchange->server->plan->vocabulary;
+    size_t vocabulary = self->exchange->model->plan->vocabulary;
     bool bans = json_object_is_type(value, json_type_boolean) && !json_object_get_boolean(value);
     double bias = BANNED;
     if (token < 0 || (size_t)token >= vocabulary ||

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fnmatch.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -51,6 +52,21 @@ bool check_origin(const server_settings *settings, const char *origin, const cha
            refuse(why, MHD_HTTP_FORBIDDEN,
                   "the origin %.200s is not allowed; start the server with --allow-origin %.200s",
                   origin, origin);
+}
+
+static bool numeric_host(const struct sockaddr_storage *address, socklen_t size,
+                         char host[NI_MAXHOST]) {
+    return getnameinfo((const void *)address, size, host, NI_MAXHOST, NULL, 0, NI_NUMERICHOST) == 0;
+}
+
+bool peer_is_local(int socket) {
+    struct sockaddr_storage own, peer;
+    socklen_t own_size = sizeof own, peer_size = sizeof peer;
+    char own_host[NI_MAXHOST], peer_host[NI_MAXHOST];
+    return getsockname(socket, (void *)&own, &own_size) == 0 &&
+           getpeername(socket, (void *)&peer, &peer_size) == 0 &&
+           numeric_host(&own, own_size, own_host) && numeric_host(&peer, peer_size, peer_host) &&
+           (same(peer_host, own_host) || after(peer_host, "127."));
 }
 
 // In a time that tells nothing of how much was right.

@@ -11,3 +11,6 @@ bool check_origin(const server_settings *settings, const char *origin, const cha
                   problem *why);
 bool check_key(const server_settings *settings, const char *authorization, const char *api_key,
                problem *why);
+
+// Whether the socket's other end is on this machine.
+bool peer_is_local(int socket);

@@ -61,7 +61,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *piece, size_t
     moe_buffer *out = &self->out;
     if (self->sent == out->length) {
         self->sent = out->length = 0;
-        reply_continue(self->reply);
+        exchange_continue(self);
     }
     if (out->failed || self->why.status == HUNG_UP)
         return MHD_CONTENT_READER_END_WITH_ERROR;
@@ -131,6 +131,11 @@ static exchange *open_exchange(server *owner, struct MHD_Connection *connection,
         return NULL;
     self->server = owner;
     self->socket = socket_of(connection);
+    self->whole_path = path;
+    // A proxy on this machine brings requests from anywhere.
+    self->from_this_machine = peer_is_local(self->socket) && !header(connection, "Forwarded") &&
+                              !header(connection, "X-Forwarded-For") &&
+                              !header(connection, "X-Real-IP");
     snprintf(self->path, sizeof self->path, "%s", path);
     for (char *at = self->path; *at; at++) // it is shown in messages and in the log
         if (*at < ' ' || *at > '~')

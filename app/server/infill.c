@@ -61,7 +61,7 @@ static void write_files(request *self, json_object *files, const char *mark, moe
 }
 
 void read_infill(request *self, json_object *prefix, json_object *suffix, json_object *files) {
-    moe_model *model = self->exchange->server->model;
+    moe_model *model = self->exchange->model->handle;
     const infill_marks *marks = marks_of(model);
     if (!marks) {
         invalid(self->why, "the model has no tokens for fill-in-the-middle; leave out the suffix, "

@@ -3,35 +3,69 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "../flag_names.h"
 #include "base/platform.h"
+#include "model_names.h"
 
 static const double PROGRESS_PERIOD = 10;
 
-static void __attribute__((format(printf, 2, 3)))
-say(const exchange *self, const char *format, ...) {
-    if (!self->server->settings->log)
-        return;
-    char clock[16], text[sizeof self->why.message + 256];
+static void __attribute__((format(printf, 3, 0)))
+write_line(const char *id, const char *subject, const char *format, va_list values) {
+    char clock[16], text[sizeof(problem) + 512];
     strftime(clock, sizeof clock, "%H:%M:%S", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    va_list values;
-    va_start(values, format);
-    vsnprintf(text, sizeof text, format, values);
-    va_end(values);
+    int length = snprintf(text, sizeof text, "%.*s ", MAX_MODEL_NAME, subject);
+    vsnprintf(text + length, sizeof text - (size_t)length, format, values);
     for (char *at = text; *at; at++) // it quotes clients
         if (*at < ' ' || *at > '~')
             *at = '?';
     // The start of a reply's id tells the lines of concurrent ones apart.
-    fprintf(stderr, "%s %.4s %s %s\n", clock, self->reply ? self->reply->id : "----", self->path,
-            text);
+    fprintf(stderr, "%s %.4s %s\n", clock, id ? id : "----", text);
+}
+
+static void __attribute__((format(printf, 2, 3)))
+say(const exchange *self, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    if (self->server->settings->log)
+        write_line(self->reply ? self->reply->id : NULL, self->path, format, values);
+    va_end(values);
+}
+
+static void __attribute__((format(printf, 2, 3)))
+say_of_model(const served_model *model, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    if (model->set->settings->log)
+        write_line(NULL, model->name, format, values);
+    va_end(values);
+}
+
+void log_load(const served_model *model, double seconds) {
+    say_of_model(model, "is loaded after %.2f s, with a context of %zu tokens", seconds,
+                 model->plan->context);
+}
+
+void log_unload(const served_model *model) {
+    say_of_model(model, "is unloaded");
+}
+
+void log_failed_load(const moe_error *error) {
+    moe_error told = *error;
+    fprintf(stderr, "moestream: %s\n", name_flags(told.message));
+}
+
+void log_other_name(const exchange *self, const char *name, served_model *model) {
+    if (self->server->settings->log && name && *name && !self->server->told_of_name &&
+        model_named(model->set, name) != model &&
+        !atomic_exchange(&self->server->told_of_name, true))
+        say(self, "asks for %.200s; every name gets %s", name, model->name);
 }
 
 void log_start(const reply *self) {
     const exchange *asked = self->request.exchange;
-    const char *name = json_object_get_string(self->request.model);
-    if (name && !same(name, asked->server->name) &&
-        !atomic_exchange(&asked->server->told_of_name, true))
-        say(asked, "asks for %s; every name gets %s", name, asked->server->name);
-    say(asked, "begins: %zu prompt tokens", self->prompt_tokens);
+    bool several = !sole_model(&asked->server->models);
+    say(asked, "begins: %zu prompt tokens%s%s", self->prompt_tokens, several ? " for " : "",
+        several ? asked->model->name : "");
 }
 
 void log_progress(reply *self) {

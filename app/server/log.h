@@ -3,6 +3,13 @@
 
 #include "reply.h"
 
+void log_load(const served_model *model, double seconds);
+void log_unload(const served_model *model);
+// This one is written without --log too, since clients are not told the paths.
+void log_failed_load(const moe_error *error);
+
+// Once: a request has got the sole model under a name that is not its own.
+void log_other_name(const exchange *self, const char *name, served_model *model);
 // A reply has joined the queue.
 void log_start(const reply *self);
 // Now and then, how far a long one has come.

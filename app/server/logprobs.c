@@ -44,7 +44,7 @@ size_t score_count(const reply *self) {
 
 static void keep_prompt_token(reply *self, moe_event event) {
     event.text =
-        moe_token_bytes(self->request.exchange->server->model, event.token, &event.text_length);
+        moe_token_bytes(self->request.exchange->model->handle, event.token, &event.text_length);
     keep_scores(self, &event);
 }
 
@@ -163,7 +163,7 @@ static json_object *column(reply *self, size_t first,
     for (size_t i = first; i < self->scores.length / size; i++) {
         moe_buffer_text(&text, i > first ? "," : "");
         const void *token = self->scores.data + i * size;
-        json_object *value = value_of(self->request.exchange->server->model, token);
+        json_object *value = value_of(self->request.exchange->model->handle, token);
         value ? write_json(&text, value) : moe_buffer_text(&text, "null");
     }
     moe_buffer_text(&text, "]");

@@ -5,6 +5,7 @@
 #include "extensions.h"
 #include "infill.h"
 #include "logprobs.h"
+#include "residency.h"
 #include "routes.h"
 
 // ---- The request ----
@@ -104,7 +105,7 @@ static void read_generate(request *self) {
     }
     self->only_load = !json_object_get_string_len(prompt);
     self->raw = bare || flag_field(body, "raw", false, self->why) ||
-                !moe_has_chat_template(self->exchange->server->model);
+                !moe_has_chat_template(self->exchange->model->handle);
     read_ids(self, typed_field(body, "context", json_type_array, self->why), "context", &self->ids);
     if (self->raw && !self->only_load) {
         read_text_prompt(self, prompt, self->ids.length ? 0 : MOE_ADD_SPECIAL);
@@ -147,10 +148,11 @@ static json_object *nanoseconds(double seconds) {
 
 static json_object *concluded(reply *self, json_object *last) {
     const char *reason = self->ending == ENDED_BY_LENGTH ? "length" : "stop";
+    double loading = self->request.exchange->load_seconds;
     set_member(last, "done", BOOLEAN(true));
     set_member(last, "done_reason", STRING(self->request.only_load ? "load" : reason));
-    set_member(last, "total_duration", nanoseconds(moe_now() - self->start));
-    set_member(last, "load_duration", NUMBER(0));
+    set_member(last, "total_duration", nanoseconds(moe_now() - self->start + loading));
+    set_member(last, "load_duration", nanoseconds(loading));
     set_member(last, "prompt_eval_count", NUMBER(self->prompt_tokens));
     set_member(last, "prompt_eval_cached_count", NUMBER(self->cached_tokens));
     set_member(last, "prompt_eval_duration", nanoseconds(self->prefill_seconds));
@@ -196,10 +198,27 @@ static void end(reply *self) {
                                               : concluded(self, chunk(self, NULL, NULL)));
 }
 
-#define OLLAMA_DIALECT(reader)                                                   \
-    {                                                                            \
-        .read = (reader), .whole = whole, .stream_type = "application/x-ndjson", \
-        .delta = send_delta, .keep_alive = send_empty, .end = end                \
+static bool unload(exchange *asked, served_model *model) {
+    json_object *body = asked->body;
+    bool chat = asked->route->dialect == &OLLAMA_CHAT;
+    if (chat ? item_count(field(body, "messages"))
+             : json_object_get_string_len(field(body, "prompt")) ||
+                   json_object_get_string_len(field(body, "suffix")))
+        return false;
+    stop_model(model);
+    json_object *text =
+        chat ? OBJECT({"role", STRING("assistant")}, {"content", STRING("")}) : STRING("");
+    write_json(&asked->out,
+               OBJECT({"model", mended_string_of(model->name)}, {"created_at", time_of(time(NULL))},
+                      {chat ? "message" : "response", text}, {"done", BOOLEAN(true)},
+                      {"done_reason", STRING("unload")}));
+    return true;
+}
+
+#define OLLAMA_DIALECT(reader)                                                                     \
+    {                                                                                              \
+        .read = (reader), .whole = whole, .unload = unload, .stream_type = "application/x-ndjson", \
+        .delta = send_delta, .keep_alive = send_empty, .end = end                                  \
     }
 
 const dialect OLLAMA_CHAT = OLLAMA_DIALECT(read_chat);

@@ -2,6 +2,7 @@
 #include "extensions.h"
 #include "infill.h"
 #include "logprobs.h"
+#include "model_names.h"
 #include "routes.h"
 
 json_object *openai_error(const problem *why) {
@@ -16,25 +17,43 @@ json_object *openai_error(const problem *why) {
 }
 
 // Anthropic's clients ask at the same path, so this has their fields too.
-static json_object *model_value(const server *owner) {
-    return OBJECT({"id", mended_string_of(owner->name)}, {"object", STRING("model")},
-                  {"created", NUMBER((uint64_t)owner->started)}, {"owned_by", STRING("moestream")},
-                  {"max_model_len", NUMBER(owner->plan->context)}, {"type", STRING("model")},
-                  {"display_name", mended_string_of(owner->name)},
-                  {"created_at", time_of(owner->started)}, {"lifecycle", STRING("active")},
-                  {"max_input_tokens", NUMBER(owner->plan->context)});
+static json_object *model_value(const char *name, const served_model *model) {
+    return OBJECT({"id", mended_string_of(name)}, {"object", STRING("model")},
+                  {"created", NUMBER((uint64_t)model->modified)}, {"owned_by", STRING("moestream")},
+                  {"max_model_len", NUMBER(model->context)}, {"type", STRING("model")},
+                  {"display_name", mended_string_of(name)},
+                  {"created_at", time_of(model->modified)}, {"lifecycle", STRING("active")},
+                  {"max_input_tokens", NUMBER(model->context)});
+}
+
+static void add_listed(void *list, const char *name, const served_model *model) {
+    add_item(list, model_value(name, model));
+}
+
+static json_object *id_at(json_object *list, size_t index) {
+    return index < item_count(list) ? SHARED(field(json_object_array_get_idx(list, index), "id"))
+                                    : NULL;
 }
 
 void answer_models(exchange *self) {
+    json_object *list = list_of(NULL);
+    list_models(&self->server->models, add_listed, list, &self->why);
+    json_object *first = id_at(list, 0), *last = id_at(list, item_count(list) - 1);
     write_json(&self->out,
-               OBJECT({"object", STRING("list")}, {"data", list_of(model_value(self->server))},
-                      {"has_more", BOOLEAN(false)},
-                      {"first_id", mended_string_of(self->server->name)},
-                      {"last_id", mended_string_of(self->server->name)}));
+               OBJECT({"object", STRING("list")}, {"data", list}, {"has_more", BOOLEAN(false)},
+                      {"first_id", first}, {"last_id", last}));
 }
 
 void answer_model(exchange *self) {
-    write_json(&self->out, model_value(self->server));
+    model_set *models = &self->server->models;
+    served_model *model = select_model(models, path_tail(self), &self->why);
+    if (!model)
+        return;
+    examine_model(model, NULL, &(moe_error){0});
+    pthread_mutex_lock(&models->lock);
+    json_object *value = model_value(model->name, model);
+    pthread_mutex_unlock(&models->lock);
+    write_json(&self->out, value);
 }
 
 // ---- What chat and completions share ----

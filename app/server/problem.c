@@ -30,6 +30,12 @@ bool refuse_as(problem *why, const moe_error *error) {
                   redact(told.message));
 }
 
+bool refuse_for_model(problem *why, const char *name, const moe_error *error) {
+    moe_error told = *error;
+    return refuse(why, MHD_HTTP_INTERNAL_SERVER_ERROR, "%s cannot be loaded: %s", name,
+                  redact(name_flags(told.message)));
+}
+
 bool refuse_for_memory(problem *why) {
     return refuse(why, MHD_HTTP_INTERNAL_SERVER_ERROR, "the server is out of memory");
 }

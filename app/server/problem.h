@@ -21,6 +21,8 @@ typedef struct {
 bool refuse(problem *why, unsigned status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool refuse_as(problem *why, const moe_error *error);
+// For a model that does not open or load, which is never the client's doing.
+bool refuse_for_model(problem *why, const char *name, const moe_error *error);
 bool refuse_for_memory(problem *why);
 #define invalid(why, ...) refuse(why, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)
 

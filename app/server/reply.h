@@ -45,6 +45,8 @@ typedef struct reply {
 struct dialect {
     void (*read)(request *self);
     json_object *(*whole)(reply *self);
+    // Where `keep_alive` is 0: unloads the model and answers, if the request asks for no more.
+    bool (*unload)(exchange *asked, served_model *model);
     bool streams_arguments; // a call may come in several deltas
 
     // For a stream. Each writes to `out`, and may be NULL but for the last three.

@@ -8,7 +8,7 @@ void request_init(request *self, exchange *from) {
                       .choices = 1,
                       .samples = 1,
                       .chat = OBJECT({"messages", list_of(NULL)}),
-                      .sampling = settings->sampling,
+                      .sampling = from->model->sampling,
                       .max_tokens = settings->max_tokens,
                       .ignore_eos = settings->ignore_eos,
                       .definitions = EMPTY_OBJECT(),
@@ -22,15 +22,16 @@ void request_init(request *self, exchange *from) {
     set_member(self->chat, "defaults", defaults);
     if (!settings->fixed_seed) {
         moe_sampling fresh = {.size = sizeof fresh};
-        moe_model_sampling(from->server->model, &fresh);
+        moe_model_sampling(from->model->handle, &fresh);
         self->sampling.seed = fresh.seed;
     }
     for (; self->stop_count < settings->stops.count; self->stop_count++)
         self->stops[self->stop_count] = settings->stops.items[self->stop_count];
-    // Any name selects the one model. It comes back in every chunk, so it must be short.
+    // Any name may select a sole model. It comes back in every chunk, so it must be short.
     json_object *name = typed_field(self->body, "model", json_type_string, self->why);
     int length = json_object_get_string_len(name);
-    self->model = length && length < 256 ? SHARED(name) : mended_string_of(from->server->name);
+    self->model =
+        length && length < MAX_MODEL_NAME ? SHARED(name) : mended_string_of(from->model->name);
     self->stream = flag_field(self->body, "stream", false, self->why);
 }
 
@@ -106,7 +107,7 @@ void read_text_prompt(request *self, json_object *text, unsigned flags) {
         return;
     moe_error error;
     size_t count;
-    int32_t *ids = moe_tokenize(self->exchange->server->model, json_object_get_string(text),
+    int32_t *ids = moe_tokenize(self->exchange->model->handle, json_object_get_string(text),
                                 (size_t)json_object_get_string_len(text), flags, &count, &error);
     if (ids)
         moe_buffer_append(&self->ids, ids, count * sizeof *ids);
@@ -116,7 +117,7 @@ void read_text_prompt(request *self, json_object *text, unsigned flags) {
 }
 
 void read_ids(request *self, json_object *list, const char *name, moe_buffer *ids) {
-    size_t vocabulary = self->exchange->server->plan->vocabulary;
+    size_t vocabulary = self->exchange->model->plan->vocabulary;
     for (size_t i = 0; i < item_count(list) && !self->why->status; i++) {
         json_object *item = json_object_array_get_idx(list, i);
         int32_t id = json_object_is_type(item, json_type_int) ? json_object_get_int(item) : -1;
@@ -133,14 +134,14 @@ char *spell_ids(request *self, size_t *length) {
     const int32_t *ids = (const void *)self->ids.data;
     size_t bytes = 0;
     for (size_t i = 0; i < request_id_count(self); i++) {
-        moe_token_bytes(asked->server->model, ids[i], length);
+        moe_token_bytes(asked->model->handle, ids[i], length);
         bytes += *length * MEMORY_PER_BYTE;
     }
     asked->kept += bytes;
     if (!claim_memory(asked, asked->claimed.bytes + bytes))
         return NULL;
     moe_error error;
-    char *text = moe_detokenize(asked->server->model, ids, request_id_count(self), length, &error);
+    char *text = moe_detokenize(asked->model->handle, ids, request_id_count(self), length, &error);
     if (!text)
         refuse_as(self->why, &error);
     return text;
@@ -309,7 +310,7 @@ moe_turn *request_turn(request *self) {
     if (text && !claim_to_prepare(self->exchange, text, length, has_schema(self->chat)))
         return NULL;
     moe_error error = {MOE_ERROR_MEMORY, "the server is out of memory"};
-    moe_model *model = self->exchange->server->model;
+    moe_model *model = self->exchange->model->handle;
     moe_turn *turn =
         text ? (self->raw ? moe_turn_new_raw : moe_turn_new)(model, text, length, &error) : NULL;
     json_object_put(self->chat);

@@ -1,6 +1,7 @@
 #include "routes.h"
 
 #include "base/numbers.h"
+#include "ollama_pull.h"
 #include "page_files.h"
 
 static void answer_page(exchange *self) {
@@ -22,24 +23,26 @@ static const route ROUTES[] = {
     {"POST", "/v1/chat/completions", .dialect = &OPENAI_CHAT},
     {"POST", "/v1/completions", .dialect = &OPENAI_COMPLETIONS},
     {"POST", "/v1/responses", .dialect = &OPENAI_RESPONSES},
-    {"POST", "/v1/embeddings", .answer = answer_embeddings},
+    {"POST", "/v1/embeddings", .answer = answer_embeddings, .needs_model = true},
     {"GET", "/v1/models", .answer = answer_models},
     {"GET", "/v1/models/*", .answer = answer_model},
     {"POST", "/v1/messages", .dialect = &ANTHROPIC_MESSAGES},
-    {"POST", "/v1/messages/count_tokens", .answer = answer_count_tokens},
+    {"POST", "/v1/messages/count_tokens", .answer = answer_count_tokens, .needs_model = true},
     {"POST", "/api/chat", .dialect = &OLLAMA_CHAT},
     {"POST", "/api/generate", .dialect = &OLLAMA_GENERATE},
-    {"POST", "/api/embed", .answer = answer_ollama_embed},
-    {"POST", "/api/embeddings", .answer = answer_ollama_embeddings},
+    {"POST", "/api/embed", .answer = answer_ollama_embed, .needs_model = true},
+    {"POST", "/api/embeddings", .answer = answer_ollama_embeddings, .needs_model = true},
     {"GET", "/api/tags", .answer = answer_tags},
-    {"GET", "/api/ps", .answer = answer_tags},
+    {"GET", "/api/ps", .answer = answer_ps},
+    {"POST", "/api/pull", .answer = answer_pull},
     {"POST", "/api/show", .answer = answer_show},
     {"GET", "/api/version", .answer = answer_version},
     {"POST", "/infill", .dialect = &LLAMA_INFILL},
-    {"POST", "/tokenize", .answer = answer_tokenize},
-    {"POST", "/detokenize", .answer = answer_detokenize},
+    {"POST", "/tokenize", .answer = answer_tokenize, .needs_model = true},
+    {"POST", "/detokenize", .answer = answer_detokenize, .needs_model = true},
     {"GET", "/metrics", .answer = answer_metrics},
     {"GET", "/status", .answer = answer_status},
+    {"GET", "/status/*", .answer = answer_status},
     {"GET", "/health", .answer = answer_health, .public = true},
     {"GET", "/", .answer = answer_page, .public = true},
     {"GET", "/page/*", .answer = answer_page, .public = true},
@@ -62,10 +65,9 @@ static const char *remedy_for(const char *path) {
     static const struct {
         const char *path, *remedy;
     } ABSENT[] = {
-        {"/api/pull", "ask for the model that /api/tags lists; moestream pull downloads another"},
         {"/api/delete", "moestream rm deletes a model"},
         {"/api/create", "give moestream serve a folder or a GGUF file"},
-        {"/api/copy", "any name selects the model"},
+        {"/api/copy", "start the server with --alias NAME=MODEL"},
         {"/rerank", "use another server for reranking"},
         {"/completion", "use /v1/completions"},
     };
@@ -93,8 +95,18 @@ const route *find_route(const char *method, const char *path, problem *why) {
     return NULL;
 }
 
+bool is_ollama_route(const exchange *self) {
+    return matches(self->path, "/api/*");
+}
+
+const char *path_tail(const exchange *self) {
+    const char *pattern = without_version(self->route->path);
+    size_t length = strcspn(pattern, "*");
+    return pattern[length] ? without_version(self->whole_path) + length : NULL;
+}
+
 json_object *error_value(const exchange *self) {
-    if (matches(self->path, "/api/*"))
+    if (is_ollama_route(self))
         return OBJECT({"error", mended_string_of(self->why.message)});
     return (matches(self->path, "/v1/messages*") ? anthropic_error : openai_error)(&self->why);
 }

@@ -14,6 +14,7 @@ json_object *anthropic_error(const problem *why);
 
 extern const dialect OLLAMA_CHAT, OLLAMA_GENERATE;
 void answer_tags(exchange *self);
+void answer_ps(exchange *self);
 void answer_show(exchange *self);
 void answer_version(exchange *self);
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "../platform.h"
+#include "residency.h"
 
 enum { RETRY_MICROSECONDS = 100000 };
 
@@ -22,9 +23,10 @@ static bool replies_are_running(moe_model *model) {
 static bool worth_retrying(exchange *asked, const moe_error *error, bool crowded) {
     if (peer_has_left(asked->socket))
         return refuse(&asked->why, HUNG_UP, "the client hung up");
-    if (error->status != MOE_ERROR_MEMORY ||
-        !(crowded || replies_are_running(asked->server->model)))
+    if (error->status != MOE_ERROR_MEMORY)
         return refuse_as(&asked->why, error);
+    if (!crowded && !replies_are_running(asked->model->handle))
+        return await_memory(asked->model) || refuse_as(&asked->why, error);
     usleep(RETRY_MICROSECONDS);
     return true;
 }
@@ -32,7 +34,7 @@ static bool worth_retrying(exchange *asked, const moe_error *error, bool crowded
 bool score_for(exchange *asked, moe_session *session, moe_score_request *scoring) {
     scoring->watcher = (moe_watcher){client_waits, asked};
     for (moe_error error;;) {
-        bool crowded = replies_are_running(asked->server->model);
+        bool crowded = replies_are_running(asked->model->handle);
         if (moe_score(session, scoring, &error))
             return true;
         if (!worth_retrying(asked, &error, crowded))
@@ -42,7 +44,7 @@ bool score_for(exchange *asked, moe_session *session, moe_score_request *scoring
 
 float *embed_for(exchange *asked, moe_session *session, const int32_t *ids, size_t count) {
     for (moe_error error;;) {
-        bool crowded = replies_are_running(asked->server->model);
+        bool crowded = replies_are_running(asked->model->handle);
         float *vector = moe_embed(session, ids, count, &(moe_watcher){client_waits, asked}, &error);
         if (vector || !worth_retrying(asked, &error, crowded))
             return vector;

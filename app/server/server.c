@@ -10,7 +10,9 @@
 #include "base/numbers.h"
 #include "body.h"
 #include "exchange.h"
+#include "model_names.h"
 #include "redaction.h"
+#include "residency.h"
 
 enum {
     CONNECTION_BYTES = 80 << 10, // its buffers, and the part of its thread's stack that is used
@@ -84,6 +86,16 @@ static bool take_address(server *self, moe_error *error) {
     return true;
 }
 
+static bool redact_settings(const server_settings *settings, moe_error *error) {
+    bool noted = redact_usual_folders() && redact_path(settings->chat_template) &&
+                 redact_path(settings->options.cache_dir);
+    for (size_t i = 0; noted && i < settings->options.mirror_count; i++)
+        noted = redact_path(settings->options.mirrors[i]);
+    if (!noted)
+        *error = (moe_error){MOE_ERROR_MEMORY, "out of memory"};
+    return noted;
+}
+
 server *server_open(const server_settings *settings, moe_error *error) {
     server *self = calloc(1, sizeof *self);
     if (!self) {
@@ -96,7 +108,8 @@ server *server_open(const server_settings *settings, moe_error *error) {
     response_store_init(&self->responses, stored_memory(settings));
     pthread_mutex_init(&self->submitting, NULL);
     keep_heap_small();
-    if (take_address(self, error))
+    if (model_set_init(&self->models, settings, error) && redact_settings(settings, error) &&
+        take_address(self, error))
         return self;
     server_close(self);
     return NULL;
@@ -110,29 +123,32 @@ bool server_is_local(const server *self) {
     return self->local;
 }
 
-char *server_model_name(const char *given) {
-    char *path = realpath(given, NULL);
-    if (!path)
-        return strdup(given);
-    const char *last = strrchr(given, '/');
-    last = last ? last + 1 : given;
-    char *name = strdup(*last && *last != '.' ? last : strrchr(path, '/') + 1);
-    free(path);
-    return name;
+const moe_plan *server_load(server *self, const moe_watcher *watcher, moe_sampling *sampling,
+                            moe_error *error) {
+    served_model *model = sole_model(&self->models);
+    if (!load_at_start(model, watcher, error))
+        return NULL;
+    *sampling = model->sampling;
+    return model->plan;
 }
 
-bool server_start(server *self, moe_model *model, const moe_plan *plan, const char *name,
-                  moe_error *error) {
-    self->model = model;
-    self->plan = plan;
-    self->started = time(NULL);
-    redact_path(moe_model_path(model));
-    redact_path(self->settings->chat_template);
-    for (size_t i = 0; i < self->settings->mirrors.count; i++)
-        redact_path(self->settings->mirrors.items[i]);
-    if (!(self->info = moe_model_describe(model, error)))
-        return false;
-    if ((self->name = server_model_name(name)) && listen(self->socket, SOMAXCONN) == 0)
+size_t server_check_models(server *self, const moe_watcher *watcher,
+                           void (*on_failure)(const moe_error *error)) {
+    size_t count = 0;
+    moe_error error = {0};
+    for (served_model *model = self->models.models; model; model = model->next) {
+        if (!model->named || examine_model(model, watcher, &error))
+            count++;
+        else if (error.status == MOE_ERROR_CANCELLED)
+            return 0;
+        else
+            on_failure(&error);
+    }
+    return count;
+}
+
+bool server_start(server *self, moe_error *error) {
+    if (residency_start(&self->models) && listen(self->socket, SOMAXCONN) == 0)
         self->daemon = start_daemon(self);
     return self->daemon || cannot_listen(self, strerror(errno), error);
 }
@@ -157,7 +173,7 @@ void server_close(server *self) {
     capacity_destroy(&self->capacity);
     response_store_destroy(&self->responses);
     pthread_mutex_destroy(&self->submitting);
-    moe_free(self->info);
-    free(self->name);
+    residency_stop(&self->models);
+    model_set_destroy(&self->models);
     free(self);
 }

@@ -3,6 +3,8 @@
 
 #include "moestream.h"
 
+enum { MAX_ALIASES = 64, MAX_MODEL_NAME = 256 };
+
 typedef struct {
     const char *const *items;
     size_t count;
@@ -15,11 +17,16 @@ typedef struct {
     name_list origins, hosts;
     size_t max_body, max_connections, max_queue, parallel;
     bool log;
-    name_list mirrors;         // this and the next only to keep their paths from clients
-    const char *chat_template; // or NULL
+
+    name_list models;  // with none, all that are on the machine
+    name_list aliases; // each NAME=MODEL
+    double idle;       // seconds after which an unused model is unloaded; may be infinite
+    moe_options options;
+    const char *chat_template; // of a sole model; or NULL
 
     // For what a request leaves unsaid.
-    moe_sampling sampling;
+    moe_sampling (*sampling_of)(const void *user, const moe_model *model);
+    const void *user;
     bool fixed_seed, ignore_eos;
     size_t max_tokens;      // also the most that it may ask for; 0 for no limit
     const char *thinking;   // "on", "off" or NULL
@@ -34,20 +41,27 @@ size_t server_reply_memory(const server_settings *settings);
 
 void server_format_url(char *url, size_t room, const char *host, size_t port);
 // What clients call a model, as a heap string. A hub id stays whole. Of a path only the last part
-// is shown, since the rest is private.
+// is shown, less .gguf, since the rest is private.
 char *server_model_name(const char *given);
 
 typedef struct server server;
 
 // Takes the address, so that one in use is found before a model is loaded. The settings must
-// outlive the server.
+// outlive the server. Names that are at odds fail with MOE_ERROR_ARGUMENT.
 server *server_open(const server_settings *settings, moe_error *error);
 const char *server_url(const server *self);
 bool server_is_local(const server *self); // to this machine
 
-// Answers from now on, on threads of its own. `name` is the model's, as the user gave it.
-bool server_start(server *self, moe_model *model, const moe_plan *plan, const char *name,
-                  moe_error *error);
+// Before the start, for a server with one model: loads it. The plan lasts until the start.
+const moe_plan *server_load(server *self, const moe_watcher *watcher, moe_sampling *sampling,
+                            moe_error *error);
+// For one with several: downloads any that is not here yet, and tells of each that does not run.
+// Returns how many do, or with none on the command line, how many the machine has.
+size_t server_check_models(server *self, const moe_watcher *watcher,
+                           void (*on_failure)(const moe_error *error));
+
+// Answers from now on, on threads of its own.
+bool server_start(server *self, moe_error *error);
 
 // Takes no more requests, and returns how many are unfinished.
 size_t server_drain(server *self);

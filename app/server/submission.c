@@ -27,7 +27,7 @@ static bool limit_length(reply *self) {
     size_t memory = asked->choices > 1 ? owner->capacity.memory / 4 / asked->choices
                                        : server_reply_memory(owner->settings) / 3 * 2;
     size_t most = moe_max(memory / bytes_per_token(self), 1);
-    size_t room = moe_max(owner->plan->context - self->prompt_tokens, 1);
+    size_t room = moe_max(asked->exchange->model->plan->context - self->prompt_tokens, 1);
     if (asked->logprobs && moe_min(*limit, room) > most)
         return refuse(asked->why, MHD_HTTP_CONTENT_TOO_LARGE,
                       "a reply with these log-probabilities can have %zu tokens at most; ask for "
@@ -56,24 +56,41 @@ bool reply_prepare(reply *self) {
         !claim_prepared(asked, kept_bytes(self)))
         return false;
     moe_error error;
-    if (!(self->session = moe_session_new(asked->server->model, &error)))
+    if (!(self->session = moe_session_new(asked->model->handle, &error)))
         return refuse_as(&asked->why, &error);
-    return !self->request.echo || !self->request.logprobs || score_prompt(self);
+    return !self->request.echo || !self->request.logprobs ||
+           (join_queue(asked) && score_prompt(self));
 }
 
-static bool queue_has_room(const server *owner, problem *why) {
-    const server_settings *settings = owner->settings;
+// Each model has its own, so that a crowd at one does not turn away the others' requests.
+static bool queue_has_room(exchange *asked) {
+    const server_settings *settings = asked->server->settings;
     moe_error error;
-    moe_activity *now = moe_model_activity(owner->model, &error);
+    moe_activity *now = moe_model_activity(asked->model->handle, &error);
     if (!now)
-        return refuse_as(why, &error);
-    if (now->running + now->waiting >= settings->parallel + settings->max_queue)
-        refuse(why, MHD_HTTP_TOO_MANY_REQUESTS,
+        return refuse_as(&asked->why, &error);
+    size_t running = now->running + asked->model->scoring;
+    if (running + now->waiting >= settings->parallel + settings->max_queue)
+        refuse(&asked->why, MHD_HTTP_TOO_MANY_REQUESTS,
                "the queue is full, with %zu running and %zu waiting; try again, or raise "
                "--max-queue",
-               now->running, now->waiting);
+               running, now->waiting);
     moe_free(now);
-    return !why->status;
+    return !asked->why.status;
+}
+
+bool join_queue(exchange *asked) {
+    pthread_mutex_lock(&asked->server->submitting);
+    if (!asked->scoring && (asked->scoring = queue_has_room(asked)))
+        asked->model->scoring++;
+    pthread_mutex_unlock(&asked->server->submitting);
+    return asked->scoring;
+}
+
+void leave_queue(exchange *asked) {
+    if (asked->scoring)
+        asked->model->scoring--;
+    asked->scoring = false;
 }
 
 void reply_submit(reply *self) {
@@ -98,9 +115,10 @@ void reply_submit(reply *self) {
                        .kept_per_token = logprob_bytes(self)};
     moe_error error;
     pthread_mutex_lock(&owner->submitting);
-    if ((asked->choice || queue_has_room(owner, asked->why)) &&
+    if ((asked->choice || asked->exchange->scoring || queue_has_room(asked->exchange)) &&
         !moe_start(self->session, &run, &error))
         refuse_as(asked->why, &error);
+    leave_queue(asked->exchange);
     pthread_mutex_unlock(&owner->submitting);
     self->submitted = true;
     if (!asked->why->status)

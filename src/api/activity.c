@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session.h"
+#include "prompt_cache/prompt_cache.h"
 
 typedef struct {
     moe_activity activity;
@@ -36,6 +37,7 @@ moe_activity *moe_model_activity(moe_model *model, moe_error *error) {
         .peak_memory_bytes = peak,
         .ram_state_bytes = status->state_bytes[MOE_TIER_HOST],
         .vram_state_bytes = status->state_bytes[MOE_TIER_DEVICE],
+        .prompt_cache_bytes = moe_prompt_cache_ram_bytes(model->engine->prompt_cache),
         .experts_per_layer = width,
         .experts = memcpy(taken->experts, status->experts, keys),
     };

@@ -109,6 +109,12 @@ moe_model_info *moe_model_describe(moe_model *model, moe_error *error) {
         moe_fail_memory(&failure);
     } else {
         info->format = formats[model->checkpoint->container];
+        info->family = model->bound->family->model_type;
+        info->layers = model->bound->architecture.layers;
+        info->hidden = model->bound->architecture.hidden;
+        info->trained_context = model->bound->architecture.context;
+        for (size_t i = 0; i < model->checkpoint->file_count; i++)
+            info->bytes += model->checkpoint->files[i].source_file->size;
         find_abilities(model, info, &failure);
         count_parameters(model->bound, info);
         write_digest(model->bound, info, &failure);

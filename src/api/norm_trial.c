@@ -8,6 +8,7 @@
 static moe_settings trial_settings(const moe_settings *given) {
     return (moe_settings){.memory = given->memory,
                           .reserve = given->reserve,
+                          .on_shortage = given->on_shortage,
                           .vram = given->vram,
                           .threads = given->threads,
                           .isa = given->isa,

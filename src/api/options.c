@@ -63,6 +63,8 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_err
     *settings = (moe_settings){
         .memory = given.memory,
         .reserve = at_most(given.reserve, SIZE_MAX / 4, "the reserve", error),
+        .reply_memory = moe_min(given.reply_memory, given.reserve),
+        .on_shortage = {given.on_shortage, given.user},
         .vram = given.vram,
         .host_experts = given.expert_cache,
         .device_experts = given.vram_experts,

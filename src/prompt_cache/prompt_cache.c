@@ -73,6 +73,10 @@ void moe_prompt_cache_close(moe_prompt_cache *cache) {
     free(cache);
 }
 
+size_t moe_prompt_cache_ram_bytes(const moe_prompt_cache *cache) {
+    return cache ? cache->tiers.ram_used : 0;
+}
+
 // Walks a list of tokens a page at a time.
 typedef struct {
     const int32_t *tokens;

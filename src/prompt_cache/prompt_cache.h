@@ -14,6 +14,9 @@ moe_prompt_cache *moe_prompt_cache_open(const moe_engine *engine, const moe_sett
                                         moe_error *error);
 void moe_prompt_cache_close(moe_prompt_cache *cache);
 
+// What its RAM tier holds. Any thread may ask.
+size_t moe_prompt_cache_ram_bytes(const moe_prompt_cache *cache);
+
 // Makes the sequence, which is a prefix of `tokens` and has room for them, the longest prefix that
 // can be restored. Returns how far the cache knows the tokens, which is further where recurrent
 // state has no checkpoint there.

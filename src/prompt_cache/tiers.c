@@ -16,6 +16,7 @@ static void evict(moe_cache_tiers *tiers, moe_entry *entry, bool disk) {
         moe_disk_remove(tiers->folder, entry);
     } else if (!disk) {
         moe_unmap_pages(entry->ram, entry->ram_bytes);
+        tiers->ram_used -= entry->ram_bytes;
         entry->ram = NULL;
         entry->ram_bytes = 0;
     }
@@ -193,7 +194,7 @@ static void drop_prefixes(moe_cache_tiers *tiers, const moe_entry *longer) {
         }
 }
 
-static void copy_to_ram(moe_entry *entry, const moe_body *body) {
+static void copy_to_ram(moe_cache_tiers *tiers, moe_entry *entry, const moe_body *body) {
     size_t bytes = moe_body_bytes(body);
     char *copy = moe_map_pages(bytes);
     if (!copy)
@@ -202,6 +203,7 @@ static void copy_to_ram(moe_entry *entry, const moe_body *body) {
     if (moe_body_settle(body, &(moe_error){0})) {
         entry->ram = copy;
         entry->ram_bytes = bytes;
+        tiers->ram_used += bytes;
     } else {
         moe_unmap_pages(copy, bytes);
     }
@@ -244,7 +246,7 @@ void moe_tiers_put(moe_cache_tiers *tiers, const moe_entry_label *label, const m
     entry->label = *label;
     entry->tokens_known = true;
     if (to_ram)
-        copy_to_ram(entry, body);
+        copy_to_ram(tiers, entry, body);
     if (to_disk)
         write_entry(tiers, entry, body);
     moe_tiers_touch(tiers, entry, worth > entry->worth ? worth : entry->worth);

@@ -1,6 +1,8 @@
 // Entries in RAM and on disk, each tier within its size.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "prompt_cache/disk.h"
 
 // In each tier. It bounds the index's memory, and the time to list the folder.
@@ -10,6 +12,7 @@ typedef struct {
     moe_entry_index index;
     moe_cache_folder *folder; // or NULL
     size_t ram_limit, disk_limit;
+    atomic_size_t ram_used;
     bool folder_in_ram; // as on tmpfs, so that `disk_limit` is its part of the budget
     size_t space_limit; // what the disk had room for when the lock was taken
     bool disk_failed;   // since then

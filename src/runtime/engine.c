@@ -188,6 +188,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     }
     engine->model = model;
     engine->ring = settings->ring;
+    engine->on_shortage = settings->on_shortage;
     if (moe_machine_open(&engine->machine, settings, error) &&
         moe_room_admit(engine, model, settings, error) &&
         (engine->reader = open_weight_files(model->checkpoint, settings->io, error)) &&

@@ -35,6 +35,7 @@ typedef struct {
     moe_memory_plan plan;
     moe_stage stage[MOE_TIERS];
     moe_grant grant;
+    moe_shortage_hook on_shortage;
     struct moe_scheduler *scheduler; // or NULL
     moe_error room_error;            // why RAM could not be pinned
 

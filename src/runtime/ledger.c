@@ -1,5 +1,7 @@
 #include "runtime/ledger.h"
 
+#include <time.h>
+
 // A model counts as at work for so many seconds after a step.
 static const double AT_WORK = 2;
 
@@ -30,6 +32,13 @@ size_t moe_ledger_asked(const moe_ledger *ledger, moe_tier tier) {
         if (grant->account[tier].asked)
             least = moe_min(least, grant->account[tier].budget);
     return least == SIZE_MAX ? 0 : least;
+}
+
+size_t moe_ledger_outside(const moe_ledger *ledger, moe_tier tier) {
+    size_t most = 0;
+    for (const moe_grant *grant = ledger->grants; grant; grant = grant->next)
+        most = moe_max(most, grant->account[tier].outside);
+    return most;
 }
 
 size_t moe_ledger_committed(const moe_ledger *ledger, moe_tier tier) {
@@ -68,7 +77,12 @@ size_t moe_ledger_resident(const moe_ledger *ledger) {
     return bytes;
 }
 
-static void unlink_grant(moe_ledger *ledger, const moe_grant *grant) {
+void moe_ledger_add(moe_ledger *ledger, moe_grant *grant) {
+    grant->next = ledger->grants;
+    ledger->grants = grant;
+}
+
+void moe_ledger_remove(moe_ledger *ledger, moe_grant *grant) {
     moe_grant **link = &ledger->grants;
     while (*link && *link != grant)
         link = &(*link)->next;
@@ -76,27 +90,16 @@ static void unlink_grant(moe_ledger *ledger, const moe_grant *grant) {
         *link = grant->next;
 }
 
-void moe_ledger_add(moe_ledger *ledger, moe_grant *grant) {
-    grant->next = ledger->grants;
-    ledger->grants = grant;
-}
-
-void moe_ledger_remove(moe_ledger *ledger, moe_grant *grant) {
-    unlink_grant(ledger, grant);
-    if (!ledger->grants)
-        ledger->outside[MOE_TIER_HOST] = ledger->outside[MOE_TIER_DEVICE] = 0;
-}
-
 void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now) {
     grant->last_used = now;
-    unlink_grant(ledger, grant);
+    moe_ledger_remove(ledger, grant);
     moe_ledger_add(ledger, grant);
 }
 
 // What the budget leaves for all rooms together.
 static size_t for_rooms(const moe_ledger *ledger, moe_tier tier) {
     size_t budget = 0, count = 0;
-    size_t taken = ledger->outside[tier] + (tier == MOE_TIER_HOST ? ledger->lent : 0);
+    size_t taken = moe_ledger_outside(ledger, tier) + (tier == MOE_TIER_HOST ? ledger->lent : 0);
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next) {
         budget = moe_max(budget, grant->account[tier].budget);
         taken += grant->account[tier].fixed;
@@ -189,6 +192,30 @@ static bool balance(moe_ledger *ledger, moe_tier tier, moe_grant *own, double no
 bool moe_ledger_balance(moe_ledger *ledger, moe_grant *own, double now) {
     bool host = balance(ledger, MOE_TIER_HOST, own, now);
     return balance(ledger, MOE_TIER_DEVICE, own, now) && host;
+}
+
+size_t moe_ledger_spare(const moe_ledger *ledger) {
+    return moe_ledger_most_floor(ledger, NULL, MOE_TIER_HOST);
+}
+
+static bool floors_are_kept(const moe_ledger *ledger) {
+    const moe_grant *any = ledger->grants;
+    return !any ||
+           any->account[MOE_TIER_HOST].floor <= moe_ledger_most_floor(ledger, any, MOE_TIER_HOST);
+}
+
+bool moe_ledger_lend(moe_ledger *ledger, size_t bytes) {
+    ledger->lent += bytes;
+    while (floors_are_kept(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
+        pthread_mutex_unlock(&ledger->lock);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        pthread_mutex_lock(&ledger->lock);
+    }
+    ledger->heap_grown = true;
+    if (floors_are_kept(ledger))
+        return true;
+    ledger->lent -= bytes;
+    return false;
 }
 
 void moe_ledger_drop_idle_state(moe_ledger *ledger, const moe_grant *own) {

@@ -11,8 +11,9 @@
 
 // One model's claim on one kind of memory, in bytes.
 typedef struct {
-    size_t budget; // for the whole process, as this model was planned
-    bool asked;    // that budget was given, and is no default
+    size_t budget;  // for the whole process, as this model was planned
+    bool asked;     // that budget was given, and is no default
+    size_t outside; // what the process held besides its models then, and what the caller reserved
     size_t fixed;
     size_t least, most; // the rest is about the room: what it always has, and could use
     size_t floor;       // what cannot be taken back just now, since state lies in it
@@ -31,7 +32,7 @@ typedef struct {
     size_t (*fit)(moe_grant *grant, moe_tier tier, size_t bytes, bool own);
     // If the model is at rest, frees the state of its idle sessions.
     void (*drop_idle_state)(moe_grant *grant);
-    // What the process's resident memory includes of the model's block.
+    // What the process's resident memory includes of the model's block, room and prompt cache.
     size_t (*resident)(moe_grant *grant);
 } moe_grant_ops;
 
@@ -44,18 +45,19 @@ struct moe_grant {
 };
 
 typedef struct {
-    pthread_mutex_t lock;      // recursive. Every function below but the first needs it
-    moe_grant *grants;         // the most recently used first
-    size_t outside[MOE_TIERS]; // what the process holds besides its models
-    size_t lent;               // of RAM, for the moment, to prepare prompts
-    bool heap_grown;           // by that, since it was last trimmed
-    size_t host_cap;           // on all rooms in RAM together, while the system is short
+    pthread_mutex_t lock; // recursive. Every function below but the first needs it
+    moe_grant *grants;    // the most recently used first
+    size_t lent;          // of RAM, for the moment, to prepare prompts or to the caller
+    bool heap_grown;      // by that, since it was last trimmed
+    size_t host_cap;      // on all rooms in RAM together, while the system is short
 } moe_ledger;
 
 void moe_ledger_init(moe_ledger *ledger);
 
 // The least budget that a loaded model was given; 0 if none was.
 size_t moe_ledger_asked(const moe_ledger *ledger, moe_tier tier);
+// What the process holds besides its models: the most that any of them was planned with.
+size_t moe_ledger_outside(const moe_ledger *ledger, moe_tier tier);
 // What the loaded models cannot give up to another. State in RAM comes and goes, and is left out.
 size_t moe_ledger_committed(const moe_ledger *ledger, moe_tier tier);
 size_t moe_ledger_granted(const moe_ledger *ledger, moe_tier tier);
@@ -74,6 +76,11 @@ void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now);
 // False if that grant is left below its floor, or the budget exceeded, because memory that was
 // called back is still in use.
 bool moe_ledger_balance(moe_ledger *ledger, moe_grant *own, double now);
+
+// What the rooms in RAM hold above their floors, or could.
+size_t moe_ledger_spare(const moe_ledger *ledger);
+// Adds to `lent`, and waits unlocked until the rooms have shrunk. False if the floors leave less.
+bool moe_ledger_lend(moe_ledger *ledger, size_t bytes);
 
 // Of every model but `own`.
 void moe_ledger_drop_idle_state(moe_ledger *ledger, const moe_grant *own);

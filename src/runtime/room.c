@@ -60,39 +60,60 @@ static bool plan(moe_engine *engine, moe_bound_model *model, const moe_settings 
     return moe_plan_memory(&engine->plan, model, &engine->machine, settings, 0, error);
 }
 
-static void open_account(moe_engine *engine, moe_ledger *ledger, moe_tier tier, bool preload) {
+// The caller's reserve is the process's, and is counted once for all models. Each has its replies.
+static void open_account(moe_engine *engine, const moe_settings *settings, moe_tier tier) {
     const moe_stage_plan *plan = &engine->plan.stage[tier];
     const moe_budget *budget = &engine->plan.budgets[tier];
-    size_t least = plan->least_room;
-    if (preload && tier == MOE_TIER_HOST)
+    size_t least = plan->least_room, replies = moe_min(settings->reply_memory, budget->reserve);
+    if (settings->preload && tier == MOE_TIER_HOST)
         least = moe_max(least, moe_slots_count(&plan->slots).bytes);
     engine->grant.account[tier] = (moe_account){
         .budget = plan->budget,
         .asked = budget->asked,
-        .fixed = plan->overhead - budget->held + budget->reserve + moe_stage_block_bytes(plan),
+        .outside = budget->process + budget->reserve - replies,
+        .fixed = plan->overhead - budget->held + replies + moe_stage_block_bytes(plan),
         .least = least,
         .floor = least,
         .most = plan->room};
-    ledger->outside[tier] = budget->process;
 }
 
-static bool enter_ledger(moe_engine *engine, bool preload, moe_error *error) {
+static void refuse_beside_others(const moe_engine *engine, moe_tier tier, moe_error *error) {
+    const moe_account *account = &engine->grant.account[tier];
+    const char *name = engine->model->checkpoint->name,
+               *option = tier == MOE_TIER_HOST ? "moe_options.memory" : "moe_options.vram";
+    size_t needed = account->outside + account->fixed + account->least +
+                    engine->plan.budgets[tier].other_models;
+    // Their scratch and prompt caches take a share of a larger budget, but never half.
+    if (needed + moe_kernel_share(tier, account->budget) > account->budget)
+        moe_fail(error, MOE_ERROR_MEMORY,
+                 "%s is too small for %s beside the models that are loaded; unload one, or load "
+                 "them all with %s %s",
+                 option, name, option, moe_size_format(2 * needed).text);
+    else
+        moe_fail(error, MOE_ERROR_MEMORY,
+                 "the replies of other models are using the memory that %s needs; load it when "
+                 "they have ended",
+                 name);
+}
+
+// One that does not fit leaves the other models their cached experts.
+static bool enter_ledger(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     moe_grant *grant = &engine->grant;
     moe_ledger *ledger = lock_ledger();
     grant->owner = engine;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
         if (engine->machine.backend[tier])
-            open_account(engine, ledger, tier, preload);
+            open_account(engine, settings, tier);
     moe_ledger_add(ledger, grant);
     if (!floors_fit(ledger, grant))
         moe_ledger_drop_idle_state(ledger, grant);
-    await_floor(ledger, grant);
+    if (floors_fit(ledger, grant))
+        await_floor(ledger, grant);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
-        if (grant->account[tier].granted < grant->account[tier].floor)
-            moe_fail(error, MOE_ERROR_MEMORY,
-                     "the replies of other models are using the memory that %s needs; load it when "
-                     "they have ended",
-                     engine->model->checkpoint->name);
+        if (grant->account[tier].floor > moe_ledger_most_floor(ledger, grant, tier))
+            refuse_beside_others(engine, tier, error);
+    if (moe_failed(error))
+        moe_ledger_remove(ledger, grant);
     unlock_ledger(ledger);
     return !moe_failed(error);
 }
@@ -111,15 +132,28 @@ static bool watch_if_unbounded(moe_runtime *runtime, moe_error *error) {
     return true;
 }
 
+// The process's size includes the other models' tokenizers, which may be all that a plan lacks.
+static bool may_fit_alone(const moe_memory_plan *plan) {
+    const moe_budget *budget = &plan->budgets[MOE_TIER_HOST];
+    return plan->wanted && budget->other_models && plan->wanted <= budget->bytes + budget->process;
+}
+
 bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
                     moe_error *error) {
     moe_runtime *runtime = moe_process_runtime();
-    pthread_mutex_lock(&runtime->admission);
-    bool admitted = plan(engine, model, settings, error) &&
-                    enter_ledger(engine, settings->preload, error) &&
-                    watch_if_unbounded(runtime, error);
-    pthread_mutex_unlock(&runtime->admission);
-    return admitted;
+    for (;;) {
+        moe_error refusal = {0};
+        pthread_mutex_lock(&runtime->admission);
+        bool planned = plan(engine, model, settings, &refusal);
+        bool entered = planned && enter_ledger(engine, settings, &refusal);
+        bool admitted = entered && watch_if_unbounded(runtime, error);
+        pthread_mutex_unlock(&runtime->admission);
+        if (entered)
+            return admitted;
+        if (!(planned || may_fit_alone(&engine->plan)) ||
+            !moe_shortage_relieved(settings->on_shortage))
+            return moe_fail(error, refusal.status, "%s", refusal.message);
+    }
 }
 
 char *moe_stage_allocate(const moe_stage *stage, size_t bytes, moe_error *error) {

@@ -4,7 +4,7 @@
 
 #include "runtime/engine.h"
 
-// Plans the engine's memory beside the models that are loaded, and has them give up what it needs.
+// Plans the engine's memory, and has the models that are loaded give up what it needs.
 bool moe_room_admit(moe_engine *engine, moe_bound_model *model, const moe_settings *settings,
                     moe_error *error);
 // A large block of the stage's memory, or NULL.

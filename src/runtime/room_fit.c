@@ -1,5 +1,6 @@
 #include "runtime/room_fit.h"
 
+#include "prompt_cache/prompt_cache.h"
 #include "runtime/scheduler/scheduler.h"
 
 // Pinning RAM again and allocating a device's room again are slow, and the latter empties its
@@ -35,7 +36,8 @@ static size_t resident(moe_grant *grant) {
     const moe_engine *engine = grant->owner;
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     return moe_resident_bytes_of(host->block, moe_stage_block_bytes(host->plan)) +
-           moe_resident_bytes_of(host->room, host->room_bytes);
+           moe_resident_bytes_of(host->room, host->room_bytes) +
+           moe_prompt_cache_ram_bytes(engine->prompt_cache);
 }
 
 // A device uploads only from pinned slots. Returns how many bytes of them there are to be.

@@ -20,9 +20,22 @@ enum {
     MOE_MAX_SEQUENCES = 64,
 };
 
+// moe_options.on_shortage, with its argument.
+typedef struct {
+    bool (*call)(void *user);
+    void *user;
+} moe_shortage_hook;
+
+// Whether to try again for memory that was lacking.
+static inline bool moe_shortage_relieved(moe_shortage_hook hook) {
+    return hook.call && hook.call(hook.user);
+}
+
 typedef struct {
     size_t memory, vram;
-    size_t reserve;                      // of `memory`, for the caller
+    size_t reserve;      // of `memory`, for the caller
+    size_t reply_memory; // of `reserve`, for this model's replies
+    moe_shortage_hook on_shortage;
     size_t host_experts, device_experts; // the most that each tier may hold
     size_t device_layers, streamed_layers;
     size_t context, chunk, threads;

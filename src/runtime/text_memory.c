@@ -1,7 +1,5 @@
 #include "runtime/text_memory.h"
 
-#include <time.h>
-
 #include "base/size_text.h"
 #include "runtime/runtime.h"
 
@@ -40,27 +38,10 @@ static bool check_unloaded(const moe_text_claim *claim, size_t bytes, moe_error 
            refuse(claim, budget, asked, error);
 }
 
-// Whether the models' floors fit beside what is lent.
-static bool can_lend(const moe_ledger *ledger) {
-    const moe_grant *any = ledger->grants;
-    return any &&
-           any->account[MOE_TIER_HOST].floor <= moe_ledger_most_floor(ledger, any, MOE_TIER_HOST);
-}
-
 static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes,
                    moe_error *error) {
     const moe_account account = ledger->grants->account[MOE_TIER_HOST];
-    ledger->lent += bytes;
-    while (can_lend(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
-        pthread_mutex_unlock(&ledger->lock);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        pthread_mutex_lock(&ledger->lock);
-    }
-    ledger->heap_grown = true;
-    if (can_lend(ledger))
-        return true;
-    ledger->lent -= bytes;
-    return refuse(claim, account.budget, account.asked, error);
+    return moe_ledger_lend(ledger, bytes) || refuse(claim, account.budget, account.asked, error);
 }
 
 bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *error) {

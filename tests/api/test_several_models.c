@@ -103,7 +103,7 @@ static void an_idle_session_gives_its_state_to_another_model(void **state) {
     moe_model *second = load_wide(BOUNDED);
     assert_int_not_equal(idle->sequence->reserved, 0);
     moe_session *needy = moe_session_new(second, NULL);
-    assert_true(reserve(needy, second->report.plan.context));
+    assert_true(reserve(needy, 8000));
     assert_int_equal(idle->sequence->reserved, 0);
     assert_true(reserve(idle, 6000));
     assert_int_equal(needy->sequence->reserved, 0);
@@ -130,6 +130,46 @@ static void a_model_that_cannot_fit_beside_another_names_a_budget_that_works(voi
     assert_non_null(moe_model_load(second, &options, NULL, NULL));
     moe_model_close(first);
     moe_model_close(second);
+}
+
+static bool unload_once(void *user) {
+    moe_model *model = user;
+    bool was_loaded = model->engine;
+    moe_model_unload(model);
+    return was_loaded;
+}
+
+static void a_model_gets_the_layout_that_it_would_get_alone(void **state) {
+    (void)state;
+    skip_under_sanitizer();
+    moe_options options = {sizeof options, .memory = BUDGET, .reserve = 30 << 20, .device = "cpu"};
+    moe_model *first = load_wide(options), *second = load_wide(options);
+    size_t context = first->report.plan.context;
+    assert_in_range(second->report.plan.context, context / 10 * 9, context / 10 * 11);
+
+    moe_model_unload(second);
+    options.context = context / 10 * 9;
+    assert_null(moe_model_load(second, &options, NULL, NULL));
+    options.on_shortage = unload_once;
+    options.user = first;
+    assert_non_null(moe_model_load(second, &options, NULL, NULL));
+    assert_null(first->engine);
+    moe_model_close(first);
+    moe_model_close(second);
+}
+
+static void borrowed_memory_comes_out_of_the_expert_cache(void **state) {
+    (void)state;
+    skip_under_sanitizer();
+    assert_int_equal(moe_borrow_memory(BUDGET), 0);
+    moe_model *model = load_wide(BOUNDED);
+    fingerprint expected = score(model, TOKENS);
+    size_t borrowed = moe_borrow_memory(BUDGET);
+    assert_in_range(borrowed, BUDGET / 4, BUDGET / 2);
+    assert_same_bits(score(model, TOKENS), expected);
+    assert_in_range(moe_resident_memory(), 0, BUDGET - borrowed);
+    moe_return_memory(borrowed);
+    moe_model_close(model);
 }
 
 static void an_unloaded_model_refuses_sessions_until_it_is_loaded_again(void **state) {
@@ -190,6 +230,8 @@ int main(void) {
         cmocka_unit_test(models_at_work_together_share_the_threads_and_the_budget),
         cmocka_unit_test(an_idle_session_gives_its_state_to_another_model),
         cmocka_unit_test(a_model_that_cannot_fit_beside_another_names_a_budget_that_works),
+        cmocka_unit_test(a_model_gets_the_layout_that_it_would_get_alone),
+        cmocka_unit_test(borrowed_memory_comes_out_of_the_expert_cache),
         cmocka_unit_test(an_unloaded_model_refuses_sessions_until_it_is_loaded_again),
         cmocka_unit_test(a_callback_may_run_another_model),
         cmocka_unit_test(a_forked_child_loads_a_model_of_its_own),

@@ -9,11 +9,13 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "format/packed.h"
-#include "fuzz/fuzz.h"
 #include "models/model.h"
 #include "moestream.h"
 #include "runtime/defaults.h"
 #include "text/from_gguf.h"
+
+// Last, since its type names are the names of variables above.
+#include "fuzz/fuzz.h"
 
 enum { LARGEST_FILE = 4 << 20 };
 

@@ -10,6 +10,7 @@
 #include "text/unicode.h"
 
 // Last, since its type names are the names of parameters above.
+#include "../../app/server/model_names.h"
 #include "../../app/server/reply.h"
 
 static const char *const TEMPLATES[] = {"tests/chat/templates/strict.jinja",
@@ -74,16 +75,14 @@ const moe_event *moe_next(moe_session *session, double timeout, moe_error *error
 }
 
 static server *server_for(size_t index) {
+    static const char *const name = "model";
     static const server_settings settings = {
-        .thinking_budget = SIZE_MAX,
-        .max_body = 1 << 20,
-        .parallel = 1,
-        .sampling = {.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1}};
+        .thinking_budget = SIZE_MAX, .max_body = 1 << 20, .parallel = 1, .models = {&name, 1}};
     static const moe_plan plan = {
         .family = "llama", .vocabulary = VOCABULARY, .hidden = HIDDEN, .context = 8192};
     static server servers[MODELS];
     server *self = &servers[index];
-    if (self->model)
+    if (self->settings)
         return self;
     moe_buffer template = {0};
     if (index < MOE_COUNT(TEMPLATES))
@@ -91,12 +90,20 @@ static server *server_for(size_t index) {
     const char *folder = template.data ? chat_model_folder(template.data)
                                        : source_path("tests/fixtures/fp8_deepseek_v41");
     moe_buffer_free(&template);
-    self->model = moe_model_open(folder, MOE_FOR_RUNNING, NULL, NULL);
-    REQUIRE(self->model && moe_has_chat_template(self->model));
     self->settings = &settings;
-    self->plan = &plan;
-    self->name = "model";
-    REQUIRE((self->info = moe_model_describe(self->model, NULL)));
+    REQUIRE(model_set_init(&self->models, &settings, &(moe_error){0}));
+    served_model *model = sole_model(&self->models);
+    model->handle = moe_model_open(folder, MOE_FOR_RUNNING, NULL, NULL);
+    REQUIRE(model->handle && moe_has_chat_template(model->handle));
+    moe_model_info *info = moe_model_describe(model->handle, NULL);
+    REQUIRE(info);
+    model->info = *info;
+    moe_free(info);
+    model->plan = &plan;
+    model->sampling =
+        (moe_sampling){.size = sizeof(moe_sampling), .top_p = 1, .repetition_penalty = 1};
+    model->examined = model->runs = true;
+    model->state = LOADED;
     capacity_init(&self->capacity, server_memory(&settings));
     pthread_mutex_init(&self->submitting, NULL);
     response_store_init(&self->responses, 0);
@@ -137,6 +144,7 @@ static bool run(moe_slice input) {
     }
     exchange_clear(&asked);
     REQUIRE(asked.server->capacity.claimed == 0 && asked.server->unfinished == 0);
+    REQUIRE(sole_model(&asked.server->models)->users == 0);
     return !asked.why.status;
 }
 

@@ -201,7 +201,7 @@ def test_a_long_prompt_gets_both_counts(server, route):
 
 
 def test_unknown_routes_and_methods(server):
-    assert "/api/pull" in server.refusal(404, "/api/pull", {})
+    assert "moestream rm" in server.refusal(404, "/api/delete", {})
     assert "\ufffd" in server.refusal(404, "/%ff")
     server.refusal(404, "/page/../../etc/passwd")
     assert "POST" in server.refusal(405, MESSAGES)

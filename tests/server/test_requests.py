@@ -89,7 +89,7 @@ def test_agents_conversations_come_to_one_prompt(server):
 
     open_webui = tools | {
         "messages": [*start, said | {"thinking": "Hm.", "images": []}, result],
-        "keep_alive": "5m",
+        "keep_alive": "-1m",
         "format": "",
     }
     assert fingerprint(server, OLLAMA_CHAT, open_webui) == expected

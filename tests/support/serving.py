@@ -124,15 +124,20 @@ class Server:
         pairs = (line.split() for line in lines if not line.startswith("#"))
         return {name.removeprefix("moestream_"): float(value) for name, value in pairs}
 
+    def loaded(self):
+        return sorted(model["name"] for model in self.json("/api/ps")["models"])
+
     def wait_for(self, **wanted):
         until(lambda: wanted.items() <= self.metrics().items())
 
 
 @contextlib.contextmanager
 def serving(cli, model, *options):
-    """The server must then stop cleanly, which under a sanitizer means without a finding."""
+    """Serves a model, or a list of them. The server must then stop cleanly, which under a
+    sanitizer means without a finding."""
+    models = model if isinstance(model, list) else [model]
     fixed = ("--port", 0, "--json", "--device", DEVICE, "--threads", 1)
-    with cli.start("serve", model, *fixed, *options) as process:
+    with cli.start("serve", *models, *fixed, *options) as process:
         yield Server(process)
         if process.poll() is None:
             process.terminate()

@@ -17,7 +17,7 @@ static void choose(moe_budget *budget, const moe_ledger *ledger, moe_tier tier, 
     budget->asked = asked;
     budget->bytes = asked ? moe_min(asked, budget->usable) : by_default;
     budget->other_models = moe_ledger_committed(ledger, tier);
-    budget->held = budget->process + budget->reserve + budget->other_models;
+    budget->held = budget->process + budget->reserve;
 }
 
 static moe_budget host_budget(const moe_ledger *ledger, const moe_settings *settings,
@@ -39,7 +39,7 @@ static moe_budget device_budget(const moe_ledger *ledger, moe_backend *device,
                                 const moe_settings *settings, size_t sharers) {
     size_t own, available;
     device->io->memory(device, &own, &available);
-    moe_budget budget = {.process = own + ledger->outside[MOE_TIER_DEVICE]};
+    moe_budget budget = {.process = own + moe_ledger_outside(ledger, MOE_TIER_DEVICE)};
     budget.usable = budget.process + available + moe_ledger_granted(ledger, MOE_TIER_DEVICE);
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next)
         budget.usable += grant->ops ? grant->account[MOE_TIER_DEVICE].fixed : 0;

@@ -15,12 +15,6 @@ static bool refuse(const moe_planner *self, moe_tier tier, moe_error *error) {
     const char *name = self->model->checkpoint->name,
                *option = host ? "moe_options.memory" : "moe_options.vram";
     self->plan->wanted = host ? stage->least : 0;
-    // Their scratch and prompt caches take a share of a larger budget, but never half.
-    if (stage->least <= budget->usable && budget->asked && budget->other_models)
-        return moe_fail(error, MOE_ERROR_MEMORY,
-                        "%s is too small for %s beside the models that are loaded; unload one, or "
-                        "load them all with %s %s",
-                        option, name, option, moe_size_format(2 * stage->least).text);
     if (stage->least <= budget->usable && budget->asked)
         return moe_fail(error, MOE_ERROR_MEMORY,
                         "%s is too small for %s with a context of %zu tokens; the least that works "

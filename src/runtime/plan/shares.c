@@ -20,12 +20,18 @@ static size_t tiers_in_use(const moe_planner *self) {
     return self->machine->backend[MOE_TIER_DEVICE] ? MOE_TIERS : 1;
 }
 
+// Beside the least that the model needs, and what other models keep.
+static size_t spare_bytes(const moe_planner *self, moe_tier tier) {
+    size_t budget = self->plan->stage[tier].budget;
+    size_t taken = moe_size_least_need(self, tier) + self->plan->budgets[tier].other_models;
+    return budget - moe_min(budget, taken);
+}
+
 static size_t choose_prompt_cache_ram(const moe_planner *self) {
     moe_caching caching = self->settings->prompt_cache;
     if (caching == MOE_CACHE_OFF || (caching == MOE_CACHE_ON_DISK && self->settings->preload))
         return 0;
-    size_t spare =
-        self->plan->stage[MOE_TIER_HOST].budget - moe_size_least_need(self, MOE_TIER_HOST);
+    size_t spare = spare_bytes(self, MOE_TIER_HOST);
     return spare / (caching == MOE_CACHE_IN_RAM ? PROMPT_SHARE_ALONE : PROMPT_SHARE_WITH_DISK);
 }
 
@@ -38,10 +44,10 @@ static size_t choose_chunk(const moe_planner *self) {
                                                    : HOST_CHUNK;
     chunk = moe_min(chunk, prompt ? prompt : self->context);
     for (moe_tier tier = 0; tier < tiers_in_use(self); tier++) {
-        size_t base = moe_size_least_need(self, tier), budget = self->plan->stage[tier].budget;
+        size_t base = moe_size_least_need(self, tier), spare = spare_bytes(self, tier);
         size_t share = tier == MOE_TIER_DEVICE ? DEVICE_CHUNK_SHARE : CHUNK_SHARE;
-        while (chunk > least && moe_size_need(self, tier, chunk, self->least_context) >
-                                    base + (budget - base) / share)
+        while (chunk > least &&
+               moe_size_need(self, tier, chunk, self->least_context) > base + spare / share)
             chunk = (chunk + 1) / 2;
     }
     return moe_max(chunk, least);

@@ -155,6 +155,14 @@ static bool reserve(moe_scheduler *self, moe_reply *reply, moe_error *error) {
     return !moe_failed(error);
 }
 
+// For a reply that runs alone and still has no room, which other models may be holding.
+static bool await_other_models(moe_scheduler *self) {
+    moe_scheduler_leave(self);
+    bool again = moe_shortage_relieved(self->engine->on_shortage);
+    moe_scheduler_come_back(self);
+    return again;
+}
+
 // When state runs short the youngest reply gives way, so the oldest can always finish. False if
 // this one has none for now, and none after it may start.
 static bool find_room(moe_scheduler *self, moe_reply *reply) {
@@ -167,10 +175,11 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
         moe_reply *youngest = youngest_running(self);
         if (youngest->microbatches)
             return false;
+        bool waits = self->status.running == 1 && await_other_models(self);
         preempt(self, youngest);
         if (youngest != reply)
             continue;
-        if (self->status.running)
+        if (self->status.running || waits)
             return false;
         reply->error = shortage;
         moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
