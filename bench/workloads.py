@@ -11,7 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hub_layout import Shapes, expert_count, side_shapes, trunk_shapes
-from model_configs import QWEN3_MOE, V2_LITE, Config, qwen3_5_moe
+from model_configs import Config
+from model_configs.deepseek import V2_LITE
+from model_configs.qwen import QWEN3_MOE, qwen3_5_moe
 from qwen4_layout import qwen4_exp, qwen4_shapes
 
 

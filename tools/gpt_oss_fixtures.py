@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from hub_layout import trunk_shapes
-from model_configs import GPT_OSS
+from model_configs.gqa import GPT_OSS
 from oracle import write_expected
 from tiny_checkpoint import random_weights, write_checkpoint
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors

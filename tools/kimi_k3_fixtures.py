@@ -11,7 +11,7 @@ import torch
 from hub_layout import trunk_shapes
 from mlx_lm.models import kimi_k3
 from mlx_lm.utils import load_model
-from model_configs import KIMI_K3
+from model_configs.kimi import KIMI_K3
 from oracle import GREEDY_MARGIN, GREEDY_TOKENS, ROUTING_MARGIN, settled_ids
 from tiny_checkpoint import random_weights, write_checkpoint
 

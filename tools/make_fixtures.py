@@ -19,38 +19,13 @@ from gpt_oss_fixtures import make_gpt_oss_mxfp4
 from hub_layout import side_shapes, trunk_shapes
 from kimi_k3_fixtures import make_kimi_k3
 from mlx_fixture import make_mlx, make_mlx_vlm
-from model_configs import (
-    GLM4_MOE,
-    GLM4_MOE_LITE,
-    GLM_MOE_DSA,
-    GPT_OSS,
-    GRANITE,
-    GRANITE_DENSE,
-    GRANITE_HYBRID,
-    HY_V3,
-    KIMI_K2,
-    KIMI_LINEAR,
-    LLAMA,
-    MINIMAX_M2,
-    MISTRAL,
-    MIXTRAL,
-    NEMOTRON_H,
-    OLMOE,
-    QWEN2,
-    QWEN3,
-    QWEN3_MOE,
-    QWEN3_NEXT,
-    V2,
-    V2_LITE,
-    V3,
-    V32,
-    Config,
-    deepseek_yarn,
-    gemma4,
-    glm5_next,
-    qwen3_5,
-    qwen3_5_moe,
-)
+from model_configs import Config
+from model_configs.deepseek import V2, V2_LITE, V3, V32, deepseek_yarn
+from model_configs.glm import GLM4_MOE, GLM4_MOE_LITE, GLM_MOE_DSA, glm5_next
+from model_configs.gqa import GPT_OSS, HY_V3, LLAMA, MINIMAX_M2, MISTRAL, MIXTRAL, OLMOE, gemma4
+from model_configs.kimi import KIMI_K2, KIMI_LINEAR
+from model_configs.qwen import QWEN2, QWEN3, QWEN3_MOE, QWEN3_NEXT, qwen3_5, qwen3_5_moe
+from model_configs.state_space import GRANITE, GRANITE_DENSE, GRANITE_HYBRID, NEMOTRON_H
 from oracle import write_expected
 from qwen4_fixtures import QWEN4, make_qwen4_gguf
 from tiny_checkpoint import random_weights, write_checkpoint

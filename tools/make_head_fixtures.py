@@ -25,7 +25,8 @@ from make_deepseek_v41_fixtures import draw_tensors
 from make_fixtures import WIDE_QWEN3_5
 from mlx_fixture import dequantize
 from mlx_vlm.speculative.drafters.mtp_split import get_mtp_splitter
-from model_configs import Config, qwen3_5_moe
+from model_configs import Config
+from model_configs.qwen import qwen3_5_moe
 from oracle import load_reference
 from qwen4_layout import qwen4_side_shapes
 from tiny_checkpoint import Weights, as_stored, random_weights, write_checkpoint

@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from hub_layout import Shapes, text_config, trunk_shapes
-from model_configs import Config, qwen3_5_moe
+from model_configs import Config
+from model_configs.qwen import qwen3_5_moe
 
 TRUNK = "model.language_model"
 TABLE = "ple.ple_embedding.ngram_embedding"

@@ -182,6 +182,13 @@ const char *moe_json_text(const json_object *object, const char *key) {
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+bool moe_json_set(json_object *object, const char *key, json_object *value) {
+    if (object && value && json_object_object_add(object, key, value) == 0)
+        return true;
+    json_object_put(value);
+    return false;
+}
+
 size_t moe_json_length(const json_object *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }

@@ -36,6 +36,10 @@ json_object *moe_json_get(const json_object *object, const char *key);
 // The member if it is a string, else NULL.
 const char *moe_json_text(const json_object *object, const char *key);
 
+// Sets a member, and takes over `value`. False if memory has run out, now or for either of the two,
+// which is then NULL.
+bool moe_json_set(json_object *object, const char *key, json_object *value);
+
 // 0 for anything but an array.
 size_t moe_json_length(const json_object *array);
 

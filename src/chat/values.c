@@ -4,10 +4,7 @@
 #include <xxhash.h>
 
 bool moe_chat_put(json_object *object, const char *key, json_object *value, moe_error *error) {
-    if (object && value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return moe_fail_memory(error);
+    return moe_json_set(object, key, value) || moe_fail_memory(error);
 }
 
 bool moe_chat_share(json_object *object, const char *key, json_object *value, moe_error *error) {

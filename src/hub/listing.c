@@ -88,24 +88,16 @@ void moe_hub_listing_free(moe_hub_listing *listing) {
     *listing = (moe_hub_listing){0};
 }
 
-// Takes over `value`, which is NULL when memory has run out.
-static bool put(json_object *object, const char *key, json_object *value) {
-    if (value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
 static bool copy_member(json_object *to, const char *key, const json_object *from,
                         const char *member) {
     json_object *value = moe_json_get(from, member);
-    return !value || put(to, key, json_object_get(value));
+    return !value || moe_json_set(to, key, json_object_get(value));
 }
 
 json_object *moe_hub_tree_new(void) {
     json_object *tree = json_object_new_object();
-    if (tree && put(tree, "format_version", json_object_new_int(TREE_VERSION)) &&
-        put(tree, "files", json_object_new_object()))
+    if (tree && moe_json_set(tree, "format_version", json_object_new_int(TREE_VERSION)) &&
+        moe_json_set(tree, "files", json_object_new_object()))
         return tree;
     json_object_put(tree);
     return NULL;
@@ -122,7 +114,7 @@ bool moe_hub_tree_add_page(json_object *tree, const json_object *page, moe_error
         if (json_object_object_length(files) == MAX_FILES)
             return fail_crowded(error);
         json_object *entry = json_object_new_object();
-        if (!put(files, name, entry) || !copy_member(entry, "size", item, "size") ||
+        if (!moe_json_set(files, name, entry) || !copy_member(entry, "size", item, "size") ||
             !copy_member(entry, "blob_id", item, "oid") ||
             !copy_member(entry, "lfs_sha256", lfs, "oid") ||
             !copy_member(entry, "lfs_size", lfs, "size") ||

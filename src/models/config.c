@@ -10,14 +10,6 @@
 // checked against a tensor, cannot overflow.
 enum { MAX_SIZE = 1 << 24 };
 
-// Takes over `value`.
-static bool put(json_object *values, const char *key, json_object *value) {
-    if (value && json_object_object_add(values, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
 json_object *moe_config_complete(json_object *top_level, const moe_alias *aliases,
                                  const moe_default *defaults, moe_error *error) {
     json_object *text = moe_json_get(top_level, "text_config"), *values = NULL;
@@ -28,13 +20,13 @@ json_object *moe_config_complete(json_object *top_level, const moe_alias *aliase
     bool ok = json_object_deep_copy(text, &values, NULL) == 0;
     for (json_object *value; ok && aliases && aliases->key; aliases++)
         if ((value = moe_json_get(values, aliases->key)))
-            ok = put(values, aliases->standard, json_object_get(value));
+            ok = moe_json_set(values, aliases->standard, json_object_get(value));
     for (const moe_default *entry = defaults; ok && entry->key; entry++)
         if (!json_object_object_get_ex(values, entry->key, NULL)) // a null stays, and means none
-            ok = put(values, entry->key,
-                     entry->value == floor(entry->value)
-                         ? json_object_new_int64((int64_t)entry->value)
-                         : json_object_new_double(entry->value));
+            ok = moe_json_set(values, entry->key,
+                              entry->value == floor(entry->value)
+                                  ? json_object_new_int64((int64_t)entry->value)
+                                  : json_object_new_double(entry->value));
     if (ok)
         return values;
     json_object_put(values);

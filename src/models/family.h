@@ -38,8 +38,9 @@ typedef struct {
 
     // Sets one row's carried numbers, on the host; otherwise they start as zeros.
     void (*start_carried)(const moe_architecture *shape, float *carried);
-    // In place of the final norm: the tensors after the last layer, and how they turn step->rows
-    // rows of its hidden states, from anywhere in a step, into the LM head's input.
+    // `run_end` makes one stream of step->rows rows of the last layer's hidden states, from
+    // anywhere in a step. The final norm follows, unless `bind_end` takes over all the tensors
+    // between the last layer and the LM head.
     const void *(*bind_end)(moe_binder *binder, const moe_config *config);
     void (*run_end)(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states);
 

@@ -66,22 +66,14 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     return moe_hyper_layer_bind(binder, &layer, &mixing);
 }
 
-static const void *bind_end(moe_binder *binder, const moe_config *config) {
-    (void)config;
-    const float **norm = moe_binder_alloc(binder, 1, sizeof *norm);
-    if (norm)
-        moe_bind_norm(binder, norm, MOE_NAMES("norm", "output_norm"), binder->architecture->hidden);
-    return norm;
-}
-
-// The mean of the streams, and then the final norm.
+// The mean of the streams.
 static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
+    (void)end;
     size_t streams = step->architecture->streams;
     MOE_OP(step, copy, hidden, moe_view_part(hidden_states, 0, hidden.width));
     for (size_t i = 1; i < streams; i++)
         MOE_OP(step, add, hidden, moe_view_part(hidden_states, i * hidden.width, hidden.width), 1);
     MOE_OP(step, scale, hidden, 1 / (float)streams);
-    moe_step_norm(step, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
 }
 
 static void translate_gguf(moe_gguf_translator *t) {
@@ -148,6 +140,5 @@ const moe_family moe_family_glm5_next = {
     .tensors = TENSORS,
     .read_shape = read_shape,
     .bind_layer = bind_layer,
-    .bind_end = bind_end,
     .run_end = run_end,
 };

@@ -2,6 +2,7 @@
 // in place of the residual sum. The layers form blocks, and a stream holds each finished block's
 // sum, with the running sum after them. Every sublayer reads its own softmax mix of those.
 #include "models/kimi_linear.h"
+#include "nn/feed_forward.h"
 
 enum { MAX_BLOCKS = 64 };
 
@@ -14,10 +15,9 @@ typedef struct {
     size_t blocks; // that are finished when the layer begins
     bool starts_block;
     depth_attention before_mixer, before_mlp;
-    const float *mixer_norm, *dense_norm;
+    const float *mixer_norm;
     const moe_mixer *mixer;
-    moe_sparse_mlp sparse;
-    moe_mlp dense;
+    moe_feed_forward mlp;
 } depth_layer;
 
 typedef struct {
@@ -41,13 +41,12 @@ static void mix_streams(moe_step *step, const depth_attention *weights, moe_view
 static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
                 moe_view hidden_states) {
     const depth_layer *layer = (const depth_layer *)base;
-    const moe_sparse_mlp *next_experts = next ? next->experts : NULL;
     size_t running = layer->blocks + layer->starts_block, found = step->scratch_used;
     float epsilon = step->architecture->epsilon;
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
     mix_streams(step, &layer->before_mixer, in, hidden_states, layer->blocks + 1);
-    moe_sparse_mlp_prefetch_first(step, base->experts ? base->experts : next_experts, in);
+    moe_sparse_mlp_prefetch_first(step, base->experts || !next ? base->experts : next->experts, in);
     moe_step_norm(step, in, in, layer->mixer_norm, epsilon);
     layer->mixer->run(step, layer->mixer, update, in);
     if (layer->starts_block)
@@ -62,12 +61,7 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
     in = moe_step_scratch(step, in.width);
     update = moe_step_scratch(step, in.width);
     mix_streams(step, &layer->before_mlp, in, hidden_states, running + 1);
-    if (base->experts) {
-        moe_sparse_mlp_run(step, &layer->sparse, next_experts, update, in);
-    } else {
-        moe_step_norm(step, in, in, layer->dense_norm, epsilon);
-        moe_mlp_run(step, &layer->dense, update, in);
-    }
+    moe_feed_forward_run(step, &layer->mlp, next, update, in);
     MOE_OP(step, add, stream(step, hidden_states, running), update, 1);
 }
 
@@ -105,19 +99,16 @@ static const moe_mixer *bind_mixer(moe_binder *binder, const moe_config *config)
 }
 
 static void bind_mlp(moe_binder *binder, const moe_config *config, depth_layer *layer) {
-    bool sparse = moe_config_is_sparse(config, binder);
-    moe_bind_norm(binder, sparse ? &layer->sparse.norm : &layer->dense_norm,
-                  MOE_NAMES("post_attention_layernorm", "ffn_norm"), binder->architecture->hidden);
-    if (!sparse) {
-        moe_mlp_config dense = moe_config_mlp(config);
-        moe_mlp_bind(binder, &layer->dense, &dense, MOE_DENSE_MLP_NAMES);
-        return;
+    moe_sparse_mlp_config sparse = {0};
+    moe_mlp_config dense = {0};
+    if (moe_config_is_sparse(config, binder)) {
+        sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
+        sparse.latent_size = moe_config_count(config, "routed_expert_hidden_size", 0);
+        sparse.latent_norm = moe_config_flag(config, "latent_moe_use_norm", false);
+    } else {
+        dense = moe_config_mlp(config);
     }
-    moe_sparse_mlp_config experts = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    experts.latent_size = moe_config_count(config, "routed_expert_hidden_size", 0);
-    experts.latent_norm = moe_config_flag(config, "latent_moe_use_norm", false);
-    layer->base.experts = &layer->sparse;
-    moe_sparse_mlp_bind(binder, &layer->sparse, &experts);
+    layer->base.experts = moe_feed_forward_bind(binder, &layer->mlp, &sparse, &dense);
 }
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {

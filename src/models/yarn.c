@@ -41,13 +41,6 @@ size_t moe_yarn_context(const moe_config *config) {
     return (size_t)fmin(own_factor(config) * (double)moe_yarn_base(config), LONGEST_CONTEXT);
 }
 
-static bool put(json_object *object, const char *key, json_object *value) {
-    if (value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
 static bool takes(const moe_config *config, double factor) {
     const char *name = config->checkpoint->name;
     if (!moe_yarn_base(config))
@@ -70,9 +63,9 @@ json_object *moe_config_with_yarn(const moe_config *config, double factor) {
     moe_config copy = moe_config_at(config, values);
     json_object *section = (json_object *)moe_config_rope_section(&copy).values;
     if (ok && !section)
-        ok = put(values, "rope_scaling", section = json_object_new_object());
-    if (ok && put(section, "rope_type", json_object_new_string("yarn")) &&
-        put(section, "factor", json_object_new_double(factor)))
+        ok = moe_json_set(values, "rope_scaling", section = json_object_new_object());
+    if (ok && moe_json_set(section, "rope_type", json_object_new_string("yarn")) &&
+        moe_json_set(section, "factor", json_object_new_double(factor)))
         return values;
     json_object_put(values);
     moe_fail_memory(config->error);

@@ -1,26 +1,14 @@
 #include "nn/decoder_layer.h"
 
+#include "nn/feed_forward.h"
+
 typedef struct {
     moe_layer base;
-    const float *mixer_norm, *dense_norm;
+    const float *mixer_norm;
     const moe_mixer *mixer;
-    moe_sparse_mlp sparse;
-    moe_mlp dense;
+    moe_feed_forward mlp;
     float residual_scale;
 } decoder_layer;
-
-static void feed_forward(moe_step *step, const decoder_layer *layer, const moe_layer *next,
-                         moe_view residual) {
-    moe_view update = moe_step_scratch(step, residual.width);
-    if (layer->base.experts) {
-        moe_sparse_mlp_run(step, &layer->sparse, next ? next->experts : NULL, update, residual);
-    } else {
-        moe_view in = moe_step_scratch(step, residual.width);
-        moe_step_norm(step, in, residual, layer->dense_norm, step->architecture->epsilon);
-        moe_mlp_run(step, &layer->dense, update, in);
-    }
-    MOE_OP(step, add, residual, update, layer->residual_scale);
-}
 
 static moe_view mixer_input(moe_step *step, const decoder_layer *layer, moe_view residual) {
     moe_view in = moe_step_scratch(step, residual.width);
@@ -41,8 +29,11 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
     step->scratch_used = found;
 
     residual = moe_step_drop_unread(step, residual);
-    if (step->rows)
-        feed_forward(step, layer, next, residual);
+    if (!step->rows)
+        return;
+    update = moe_step_scratch(step, residual.width);
+    moe_feed_forward_run(step, &layer->mlp, next, update, residual);
+    MOE_OP(step, add, residual, update, layer->residual_scale);
 }
 
 static void store(moe_step *step, const moe_layer *base, moe_view hidden_states) {
@@ -56,17 +47,12 @@ const moe_layer *moe_decoder_layer_bind(moe_binder *binder, const moe_decoder_co
     decoder_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
     if (!layer)
         return NULL;
-    bool sparse = config->sparse.experts;
-    layer->base = (moe_layer){run, store, sparse ? &layer->sparse : NULL};
+    layer->base = (moe_layer){.run = run, .store = store};
     layer->residual_scale = config->residual_scale ? *config->residual_scale : 1;
 
     moe_bind_norm(binder, &layer->mixer_norm, MOE_NAMES("input_layernorm", "attn_norm"), hidden);
     layer->mixer = config->mixer.bind(binder, config->mixer.config);
-    moe_bind_norm(binder, sparse ? &layer->sparse.norm : &layer->dense_norm,
-                  MOE_NAMES("post_attention_layernorm", "ffn_norm"), hidden);
-    if (sparse)
-        moe_sparse_mlp_bind(binder, &layer->sparse, &config->sparse);
-    else
-        moe_mlp_bind(binder, &layer->dense, &config->dense, MOE_DENSE_MLP_NAMES);
+    layer->base.experts =
+        moe_feed_forward_bind(binder, &layer->mlp, &config->sparse, &config->dense);
     return moe_failed(binder->error) ? NULL : &layer->base;
 }

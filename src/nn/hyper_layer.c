@@ -1,12 +1,13 @@
 #include "nn/hyper_layer.h"
 
+#include "nn/feed_forward.h"
+
 typedef struct {
     moe_layer base;
     moe_hyper_connection around_mixer, around_mlp;
-    const float *mixer_norm, *dense_norm;
+    const float *mixer_norm;
     const moe_mixer *mixer;
-    moe_sparse_mlp sparse;
-    moe_mlp dense;
+    moe_feed_forward mlp;
 } hyper_layer;
 
 static void mix_tokens(moe_step *step, const hyper_layer *layer, const moe_layer *next,
@@ -35,12 +36,7 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
     moe_view update = moe_step_scratch(step, in.width);
     moe_view shares = moe_hyper_connection_shares(step, &layer->around_mlp, hidden_states);
     moe_hyper_connection_read(step, in, hidden_states, shares);
-    if (base->experts) {
-        moe_sparse_mlp_run(step, &layer->sparse, next ? next->experts : NULL, update, in);
-    } else {
-        moe_step_norm(step, in, in, layer->dense_norm, step->architecture->epsilon);
-        moe_mlp_run(step, &layer->dense, update, in);
-    }
+    moe_feed_forward_run(step, &layer->mlp, next, update, in);
     moe_hyper_connection_write(step, hidden_states, update, shares);
 }
 
@@ -50,18 +46,13 @@ const moe_layer *moe_hyper_layer_bind(moe_binder *binder, const moe_decoder_conf
     hyper_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
     if (!layer)
         return NULL;
-    bool sparse = config->sparse.experts;
-    layer->base = (moe_layer){.run = run, .experts = sparse ? &layer->sparse : NULL};
+    layer->base.run = run;
 
     moe_hyper_connection_bind(binder, &layer->around_mixer, mixing, "hc_attn");
     moe_bind_norm(binder, &layer->mixer_norm, MOE_NAMES("input_layernorm", "attn_norm"), hidden);
     layer->mixer = config->mixer.bind(binder, config->mixer.config);
     moe_hyper_connection_bind(binder, &layer->around_mlp, mixing, "hc_ffn");
-    moe_bind_norm(binder, sparse ? &layer->sparse.norm : &layer->dense_norm,
-                  MOE_NAMES("post_attention_layernorm", "ffn_norm"), hidden);
-    if (sparse)
-        moe_sparse_mlp_bind(binder, &layer->sparse, &config->sparse);
-    else
-        moe_mlp_bind(binder, &layer->dense, &config->dense, MOE_DENSE_MLP_NAMES);
+    layer->base.experts =
+        moe_feed_forward_bind(binder, &layer->mlp, &config->sparse, &config->dense);
     return moe_failed(binder->error) ? NULL : &layer->base;
 }

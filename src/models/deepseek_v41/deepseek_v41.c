@@ -94,17 +94,9 @@ static void start_carried(const moe_architecture *shape, float *shares) {
     shares[0] = 1;
 }
 
-static const void *bind_end(moe_binder *binder, const moe_config *config) {
-    (void)config;
-    const float **norm = moe_binder_alloc(binder, 1, sizeof *norm);
-    if (norm)
-        moe_bind_norm(binder, norm, MOE_NAMES("norm", "output_norm"), binder->architecture->hidden);
-    return norm;
-}
-
 static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
+    (void)end;
     moe_deepseek_v41_read_streams(step, hidden, hidden_states);
-    moe_step_norm(step, hidden, hidden, *(const float *const *)end, step->architecture->epsilon);
 }
 
 // As in mlx-lm; transformers lacks this family.
@@ -120,7 +112,6 @@ const moe_family moe_family_deepseek_v41 = {
     .read_shape = moe_deepseek_v41_read_shape,
     .bind_layer = bind_layer,
     .start_carried = start_carried,
-    .bind_end = bind_end,
     .run_end = run_end,
     .draft_head = &moe_dspark,
 };

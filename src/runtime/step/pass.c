@@ -79,6 +79,8 @@ void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
     size_t found = step->scratch_used, rows = step->rows;
     step->rows = hidden_states.rows;
     model->family->run_end(step, model->end, hidden, hidden_states);
+    if (!model->family->bind_end)
+        moe_step_norm(step, hidden, hidden, model->final_norm, model->architecture.epsilon);
     step->rows = rows;
     step->scratch_used = found;
 }
