@@ -3,11 +3,8 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import gguf
-import mlx.core as mx
-import numpy as np
 import torch
 from conversion_trace import Arrays, numbered_weights, trace_back
 from deepseek_v4_layout import FP8_BLOCK, hash_tables_of, weights_of
@@ -15,10 +12,10 @@ from deepseek_v41_layout import MX_GROUP, Kind
 from fp8_fixture import BLOCK_FP8_SETTINGS
 from gguf_fixture import LlamaCpp, convert
 from made_up_tokenizer import write_tokenizer
-from mlx_fixture import dequantized
+from mlx_fixture import convert_with_mlx_vlm
 from model_configs import END_OF_TEXT, TURN_END, Config
 from oracle import load_reference, write_expected
-from tensor_files import E2M1_VALUES, write_json
+from tensor_files import E2M1_VALUES
 from tiny_checkpoint import Weights, write_checkpoint
 
 # Small enough that the window slides, the indexer drops rows and the SwiGLU's limit bites.
@@ -161,23 +158,12 @@ def make_saved_by_transformers(folder: Path) -> None:
 
 
 def make_deepseek_v4_mlx(folder: Path) -> None:
-    """The steps of mlx-vlm's converter, without the processor, which wants the real tokenizer."""
-    from mlx_vlm.quant_utils import quantize_model
-    from mlx_vlm.utils import load_model, save_weights
-
     config = _TWO_LAYERS
     weights, tables = _random_weights(config), _random_hash_tables(config)
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoint(Path(scratch, "source"), config, weights | tables)
-        model: Any = load_model(Path(scratch, "source"))
-    predicate = model.language_model.quant_predicate
-    model, converted = quantize_model(model, config, MX_GROUP, 4, quant_predicate=predicate)
-    save_weights(folder, model)
-    write_json(folder / "config.json", converted)
-    write_tokenizer(folder, config["vocab_size"])
-    numbered = {name: mx.array(w.float().numpy()) for name, w in numbered_weights(weights).items()}
-    places = {name: np.array(array) for name, array in model.sanitize(numbered).items()}
-    write_expected(folder, config, trace_back(weights, places, dequantized(folder)) | tables)
+        rounded = convert_with_mlx_vlm(Path(scratch, "source"), weights, folder)
+    write_expected(folder, config, rounded | tables)
 
 
 def _gguf_weights(path: Path) -> Arrays:

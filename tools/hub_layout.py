@@ -33,6 +33,11 @@ def text_config(config: Config) -> Config:
     return config | config.get("text_config", {})
 
 
+def logit_count(config: Config) -> int:
+    text = text_config(config)
+    return int(text.get("unpadded_vocab_size", text["vocab_size"]))
+
+
 def expert_count(config: Config) -> int:
     keys = ("n_routed_experts", "num_experts", "num_local_experts")
     return max(text_config(config).get(key, 0) for key in keys)

@@ -17,6 +17,7 @@ from fp8_fixture import make_block_fp8, make_modelopt
 from gguf_fixture import LlamaCpp, convert_deepseek_v41, join_latent_projections, make_gguf
 from gpt_oss_fixtures import make_gpt_oss_mxfp4
 from hub_layout import side_shapes, trunk_shapes
+from inkling2_fixtures import INKLING2, make_inkling2_gguf
 from kimi_k3_fixtures import make_kimi_k3
 from mlx_fixture import make_mlx, make_mlx_vlm
 from model_configs import Config
@@ -111,6 +112,9 @@ ONE_GROUP_GRANITE |= {"shared_intermediate_size": 32, "num_local_experts": 4}
 ONE_GROUP_NEMOTRON = NEMOTRON_H | ONE_GROUP | {"moe_shared_expert_intermediate_size": 32}
 ONE_GROUP_NEMOTRON |= {"n_routed_experts": 4}
 ONE_GROUP_MLA = ONE_GROUP | {"q_lora_rank": 32, "qk_nope_head_dim": 32}
+MLX_GLM_DSA = GLM_MOE_DSA | ONE_GROUP_MLA | {"moe_layer_freq": 1, "scoring_func": "sigmoid"}
+MLX_GLM_DSA |= {"num_hidden_layers": 2, "indexer_types": ["full", "shared"]}
+MLX_GLM_DSA |= {"rope_parameters": {"rope_theta": 10000, "rope_type": "default"}}
 ONE_GROUP_KIMI = KIMI_LINEAR | ONE_GROUP | {"qk_nope_head_dim": 32, "num_experts": 4}
 
 
@@ -144,6 +148,7 @@ MLX: dict[str, Recipe] = {
     "mlx_nemotron_h_4bit": mlx(ONE_GROUP_NEMOTRON, 4, 32),
     "mlx_kimi_linear_4bit": mlx(ONE_GROUP_KIMI | {"hidden_size": 64}, 4, 32),
     "mlx_glm5_next_4bit": partial(make_mlx_vlm, glm5_next(**ONE_GROUP_MLA)),
+    "mlx_glm_moe_dsa_4bit": partial(make_mlx_vlm, MLX_GLM_DSA),
     "mlx_deepseek_v32_4bit": mlx(V32 | ONE_GROUP_MLA, 4, 32),
     "mlx_qwen3_moe_mixed": mlx(WIDE_QWEN, group=32, quant_predicate="mixed_3_6"),
     "mlx_qwen3_5_moe_4bit": mlx(qwen3_5_moe(**WIDE_QWEN3_5), 4, 32),
@@ -211,6 +216,7 @@ def gguf_recipes(tools: LlamaCpp) -> dict[str, Recipe]:
         "gguf_glm_moe_dsa_q8_0": gguf(GLM_MOE_DSA | ONE_GROUP_MLA, "Q8_0", "--no-mtp"),
         "gguf_glm5_next_q8_0": gguf(glm5_next(**ONE_GROUP_MLA), "Q8_0"),
         "gguf_qwen4_exp_q8_0": partial(make_qwen4_gguf, tools),
+        "gguf_inkling2_loop_q8_0": partial(make_inkling2_gguf, tools),
         "gguf_deepseek_v4": partial(make_deepseek_v4_gguf, tools),
         "gguf_deepseek_v41": partial(convert_deepseek_v41, tools),
         "gguf_llama_bf16": gguf(LLAMA, "BF16"),
@@ -237,7 +243,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     torch.set_num_threads(1)
-    recipes: dict[str, Recipe] = {**PLAIN, **FLOAT8, **MLX, **QWEN4, **DEEPSEEK_V4}
+    recipes: dict[str, Recipe] = {**PLAIN, **FLOAT8, **MLX, **QWEN4, **DEEPSEEK_V4, **INKLING2}
     if args.llama_cpp:
         recipes |= gguf_recipes(LlamaCpp(*args.llama_cpp))
     names = [name for pattern in args.patterns for name in fnmatch.filter(recipes, pattern)]

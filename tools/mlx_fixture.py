@@ -13,12 +13,12 @@ import mlx.core as mx
 import mlx_lm
 import numpy as np
 from conversion_trace import Arrays, numbered_weights, trace_back, write_numbered
-from hub_layout import trunk_shapes
+from hub_layout import logit_count, trunk_shapes
 from made_up_tokenizer import write_tokenizer
 from model_configs import Config
 from oracle import write_expected
 from tensor_files import write_json
-from tiny_checkpoint import random_weights, write_checkpoint
+from tiny_checkpoint import Weights, random_weights, write_checkpoint
 
 
 def dequantize(stored: dict[str, Any], settings: Any) -> Arrays:
@@ -77,21 +77,33 @@ def make_mlx(config: Config, folder: Path, **options: Any) -> None:
     write_expected(folder, config, trace_back(weights, places, dequantized(folder)))
 
 
-def make_mlx_vlm(config: Config, folder: Path) -> None:
-    """The steps of mlx-vlm's converter, without the processor, which wants the real tokenizer."""
+def convert_with_mlx_vlm(source: Path, weights: Weights, folder: Path) -> Weights:
+    """The steps of mlx-vlm's converter, without the processor, which wants the real tokenizer.
+
+    Returns the values that `weights`, which are some of those in `source`, have in the result.
+    """
     from mlx_vlm.quant_utils import quantize_model
     from mlx_vlm.utils import load_model, save_weights
 
-    weights = random_weights(config, trunk_shapes(config))
-    with tempfile.TemporaryDirectory() as scratch:
-        write_checkpoint(Path(scratch, "source"), config, weights)
-        model: Any = load_model(Path(scratch, "source"), strict=False)  # the tower is left out
+    config = json.loads((source / "config.json").read_text())
+    model: Any = load_model(source, strict=False)  # the tower is left out
     numbered = {name: mx.array(w.float().numpy()) for name, w in numbered_weights(weights).items()}
     model.vision_tower = SimpleNamespace(sanitize=lambda tensors: tensors)
     places = {name: np.array(array) for name, array in model.sanitize(numbered).items()}
     model.vision_tower = None
-    model, converted = quantize_model(model, config, 32, 4)
+    if kept := getattr(model.config, "quantization", None):  # of weights that came quantized
+        config["quantization"] = kept
+    predicate = getattr(model.language_model, "quant_predicate", None)
+    model, converted = quantize_model(model, config, 32, 4, quant_predicate=predicate)
     save_weights(folder, model)
     write_json(folder / "config.json", converted)
-    write_tokenizer(folder, config["text_config"]["vocab_size"], True)
-    write_expected(folder, config, trace_back(weights, places, dequantized(folder)))
+    write_tokenizer(folder, logit_count(config), "text_config" in config)
+    return trace_back(weights, places, dequantized(folder))
+
+
+def make_mlx_vlm(config: Config, folder: Path) -> None:
+    weights = random_weights(config, trunk_shapes(config))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_checkpoint(Path(scratch, "source"), config, weights)
+        rounded = convert_with_mlx_vlm(Path(scratch, "source"), weights, folder)
+    write_expected(folder, config, rounded)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from hub_layout import expert_count, text_config
+from hub_layout import expert_count, logit_count, text_config
 from made_up_tokenizer import SPECIAL_TOKENS, vocabulary
 from model_configs import Config
 from tiny_checkpoint import Weights, write_checkpoint
@@ -18,6 +18,7 @@ _PROMPT_TOKENS = 70  # past the first 64-position page
 GREEDY_TOKENS = 8
 ROUTING_MARGIN = 3e-3  # between the last score in and the first one out, over the largest
 GREEDY_MARGIN = 2e-2
+_WITHOUT_TEXT_ONLY_CLASS = ("glm5_next", "inkling2", "inkling2_loop")
 
 
 class _NearTies(torch.overrides.TorchFunctionMode):
@@ -45,10 +46,8 @@ class _NearTies(torch.overrides.TorchFunctionMode):
 
 
 def load_reference(path: Path | str) -> Any:
-    text_only = (
-        AutoConfig.from_pretrained(path).model_type != "glm5_next"
-    )  # which has no such class
-    loader = AutoModelForCausalLM if text_only else AutoModelForImageTextToText
+    with_tower = AutoConfig.from_pretrained(path).model_type in _WITHOUT_TEXT_ONLY_CLASS
+    loader = AutoModelForImageTextToText if with_tower else AutoModelForCausalLM
     model, report = loader.from_pretrained(
         path,
         dtype=torch.float32,
@@ -56,7 +55,7 @@ def load_reference(path: Path | str) -> Any:
         experts_implementation="eager",
         output_loading_info=True,
     )
-    if missing := sorted(name for name in report["missing_keys"] if ".visual." not in name):
+    if missing := sorted(name for name in report["missing_keys"] if ".vis" not in name):
         raise ValueError(f"transformers found no weights for {missing}")
     return model.eval().requires_grad_(False)
 
@@ -125,7 +124,7 @@ def write_expected(
         model = load_reference(Path(scratch, "model"))
     text, routed = text_config(config), expert_count(config) > 0
     ids, greedy = settled_ids(
-        text["vocab_size"],
+        logit_count(config),
         lambda ids: _first_close_call(model, ids, routed),
         lambda ids, tokens: _clear_continuation(model, ids, tokens),
         planted,

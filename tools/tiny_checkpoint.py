@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tensor_files
 import torch
-from hub_layout import Shapes, text_config
+from hub_layout import Shapes, logit_count, text_config
 from made_up_tokenizer import write_tokenizer
 from model_configs import Config
 
@@ -71,5 +71,5 @@ def write_checkpoint(
 ) -> None:
     folder.mkdir(parents=True)
     tensor_files.write_json(folder / "config.json", config)
-    write_tokenizer(folder, text_config(config)["vocab_size"], "text_config" in config)
+    write_tokenizer(folder, logit_count(config), "text_config" in config)
     tensor_files.write_shards(folder, as_stored(weights), shards, misalign)

@@ -10,11 +10,13 @@ static const double GPU_SPEEDUP = 10;
 
 typedef struct {
     double dense, experts;
-    double routed; // the experts' bytes that one token picks
+    double routed;   // the experts' bytes that one token picks
+    double repeated; // the dense bytes that it passes again in a loop
 } load;
 
 typedef struct {
     size_t layers;
+    moe_layer_loop loop;
     load before[MOE_MAX_LAYERS + 1]; // the sum of all earlier layers
     double head;
 } profile;
@@ -30,6 +32,7 @@ static void add(load *sum, load part, double times) {
     sum->dense += part.dense * times;
     sum->experts += part.experts * times;
     sum->routed += part.routed * times;
+    sum->repeated += part.repeated * times;
 }
 
 // The layer after the last is the head.
@@ -63,11 +66,15 @@ double moe_weight_bytes(const moe_bound_model *model, size_t bits) {
 static void draw_profile(profile *self, const moe_bound_model *model, size_t bits) {
     load mean = mean_load(model, bits);
     self->layers = model->architecture.layers;
+    self->loop = model->architecture.loop;
     self->head = load_of(model, self->layers, bits).dense;
     for (size_t layer = 0; layer < self->layers; layer++) {
+        load own = moe_range_has(model->layers, layer) ? load_of(model, layer, bits) : mean;
+        double runs = (double)moe_loop_runs(self->loop, layer);
+        own.routed *= runs;
+        own.repeated = own.dense * (runs - 1);
         self->before[layer + 1] = self->before[layer];
-        add(&self->before[layer + 1],
-            moe_range_has(model->layers, layer) ? load_of(model, layer, bits) : mean, 1);
+        add(&self->before[layer + 1], own, 1);
     }
 }
 
@@ -84,7 +91,8 @@ static double beyond(load share, double head, double room) {
 static double token_seconds(const profile *self, const moe_capacity *rank, moe_layer_range range) {
     load share = self->before[range.end];
     add(&share, self->before[range.first], -1);
-    double head = range.end == self->layers ? self->head : 0, all = share.dense + share.routed;
+    double head = range.end == self->layers ? self->head : 0,
+           all = share.dense + share.repeated + share.routed;
     double on_cpu = beyond(share, head, rank->vram);
     return (on_cpu + (all - on_cpu) / GPU_SPEEDUP) / rank->speed +
            beyond(share, head, rank->vram + rank->ram) / rank->disk_rate;
@@ -102,7 +110,8 @@ static choice best_ending(const profile *self, const moe_capacity *rank, const c
     choice best = {INFINITY, 0};
     for (size_t first = 0; first < end; first++) {
         moe_layer_range range = {first, end};
-        if (rank->fixed.end && !moe_same_range(range, rank->fixed))
+        if ((rank->fixed.end && !moe_same_range(range, rank->fixed)) ||
+            moe_loop_spans(self->loop, first))
             continue;
         double seconds = token_seconds(self, rank, range);
         double cost = earlier[first].cost + seconds * seconds;
@@ -127,7 +136,13 @@ bool moe_balance(const moe_bound_model *model, size_t bits, const moe_capacity *
             for (size_t end = 0; end < ends; end++)
                 best[(rank + 1) * ends + end] =
                     best_ending(self, &capacities[rank], best + rank * ends, end);
-        for (size_t rank = ranks, end = ends - 1; rank--; end = ranges[rank].first)
+        ok = best[(ranks + 1) * ends - 1].cost < INFINITY || !self->loop.end ||
+             moe_fail(error, MOE_ERROR_ARGUMENT,
+                      "%s runs layers %s in a loop, which one rank must have whole; start fewer "
+                      "ranks, or give them ranges that keep those layers together",
+                      model->checkpoint->name,
+                      moe_range_format((moe_layer_range){self->loop.first, self->loop.end}).text);
+        for (size_t rank = ranks, end = ends - 1; ok && rank--; end = ranges[rank].first)
             ranges[rank] = (moe_layer_range){best[(rank + 1) * ends + end].first, end};
     }
     free(self);

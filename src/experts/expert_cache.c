@@ -25,7 +25,7 @@ moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, m
     cache->device.backend = setup->device;
     cache->device.expert_locations = setup->expert_locations;
     cache->device.layer_bytes = device->layer_bytes;
-    if (!moe_usage_init(&cache->usage, plan->layers, plan->experts, error) ||
+    if (!moe_usage_init(&cache->usage, plan->layers, plan->experts, setup->loop, error) ||
         !moe_host_init(&cache->host, setup->reader, setup->expert_locations, plan,
                        setup->memory[MOE_TIER_HOST], &cache->usage, error) ||
         (setup->device && !moe_slots_init(&cache->device.slots, device,
@@ -129,6 +129,10 @@ bool moe_expert_cache_offloads(const moe_expert_cache *cache, size_t layer, size
     return cache->offload.mode != MOE_CPU_EXPERTS_OFF && runs_on_device(cache, layer) && rows &&
            rows <= MOE_OFFLOADED_ROWS &&
            moe_upload_suits_cpu(cache->host.expert_locations[layer].experts);
+}
+
+void moe_expert_cache_set_iteration(moe_expert_cache *cache, size_t iteration) {
+    cache->usage.iteration = iteration;
 }
 
 void moe_expert_cache_request(moe_expert_cache *cache, size_t layer, const uint32_t *counts,

@@ -19,6 +19,7 @@ typedef struct {
     void *memory[MOE_TIERS];
     moe_backend *device; // or NULL
     moe_cpu_experts cpu_experts;
+    moe_layer_loop loop;
 } moe_expert_cache_setup;
 
 // Counted once for each expert that a step picks in a layer.
@@ -40,6 +41,9 @@ enum { MOE_MAX_LEASES = 64 };
 
 moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, moe_error *error);
 void moe_expert_cache_destroy(moe_expert_cache *cache);
+
+// The iteration of the model's loop that the following calls belong to.
+void moe_expert_cache_set_iteration(moe_expert_cache *cache, size_t iteration);
 
 // `counts` holds, for each expert, how many of `rows` picked it; with 0 rows the request teaches
 // the cache nothing. The ops of earlier requests must have finished.

@@ -11,19 +11,19 @@ typedef struct {
 } resident_layer;
 
 typedef struct {
-    size_t layer, rows, top_k;
+    size_t layer, iteration, rows, top_k;
 } visit;
 
 struct moe_resident_layers {
     moe_device_tier *tier;
-    size_t layers, experts, most_selected;
+    size_t layers, experts, most_selected, most_visits;
     resident_layer *layer;
     int32_t *sent; // [layers, experts]: the slots that the device's table names
 
     int64_t *shifts, *device_shifts;       // [experts], [layers, experts]
-    moe_selected_expert *log, *device_log; // [layers, most_selected], filled from the start
+    moe_selected_expert *log, *device_log; // [most_visits, most_selected], filled from the start
     size_t device_bytes, logged;
-    visit *visits; // [layers]
+    visit *visits; // [most_visits]
     size_t visit_count;
     uint32_t *counts; // [experts]
     moe_arena arena;
@@ -53,15 +53,16 @@ moe_resident_layers *moe_resident_layers_create(moe_device_tier *tier) {
     size_t layers = tier->slots.usage->layers, experts = tier->slots.usage->experts;
     // Each pick reads its expert for itself, which pays until most are picked twice.
     size_t most_selected = moe_min(2 * experts, MOE_MAX_RESIDENT_SELECTED), keys = layers * experts;
-    *self =
-        (moe_resident_layers){tier, layers, experts, most_selected,
-                              .device_bytes = (keys + layers * most_selected) * sizeof(int64_t)};
+    size_t visits = moe_loop_depth(tier->slots.usage->loop, layers, 0);
+    *self = (moe_resident_layers){
+        tier,          layers, experts,
+        most_selected, visits, .device_bytes = (keys + visits * most_selected) * sizeof(int64_t)};
     _Static_assert(sizeof(moe_selected_expert) == sizeof(int64_t), "the two tables share a block");
     if (!(self->layer = moe_arena_alloc(&self->arena, layers, sizeof *self->layer)) ||
         !(self->sent = moe_arena_alloc(&self->arena, keys, sizeof *self->sent)) ||
         !(self->shifts = moe_arena_alloc(&self->arena, experts, sizeof *self->shifts)) ||
-        !(self->log = moe_arena_alloc(&self->arena, layers * most_selected, sizeof *self->log)) ||
-        !(self->visits = moe_arena_alloc(&self->arena, layers, sizeof *self->visits)) ||
+        !(self->log = moe_arena_alloc(&self->arena, visits * most_selected, sizeof *self->log)) ||
+        !(self->visits = moe_arena_alloc(&self->arena, visits, sizeof *self->visits)) ||
         !(self->counts = moe_arena_alloc(&self->arena, experts, sizeof *self->counts)) ||
         !(self->device_shifts = backend->ops->allocate(backend, self->device_bytes))) {
         moe_resident_layers_destroy(self);
@@ -107,7 +108,7 @@ static void send_table(moe_resident_layers *self, size_t layer) {
 bool moe_resident_layers_find(moe_resident_layers *self, size_t layer, size_t rows, size_t top_k,
                               moe_resident_experts *resident) {
     if (!self || !self->layer[layer].alike || rows * top_k > self->most_selected ||
-        self->visit_count == self->layers)
+        self->visit_count == self->most_visits)
         return false;
     const moe_device_tier *tier = self->tier;
     size_t count = tier->expert_locations[layer].count, first_key = layer * self->experts;
@@ -119,7 +120,7 @@ bool moe_resident_layers_find(moe_resident_layers *self, size_t layer, size_t ro
     tier->backend->io->await(tier->backend, tier->latest);
     *resident = (moe_resident_experts){self->device_log + self->logged, &self->layer[layer].first,
                                        self->device_shifts + first_key};
-    self->visits[self->visit_count++] = (visit){layer, rows, top_k};
+    self->visits[self->visit_count++] = (visit){layer, tier->slots.usage->iteration, rows, top_k};
     self->logged += rows * top_k;
     return true;
 }
@@ -136,6 +137,7 @@ size_t moe_resident_layers_settle(moe_resident_layers *self, moe_usage *usage) {
         for (size_t i = 0; i < next->rows * next->top_k; i++, pick++)
             if (pick->expert < self->experts) // after a failure, the log may hold anything
                 picked += !self->counts[pick->expert]++;
+        usage->iteration = next->iteration;
         moe_usage_record(usage, next->layer, self->counts, next->rows);
     }
     self->visit_count = self->logged = 0;

@@ -72,3 +72,9 @@ static inline void moe_state_advance(moe_state_offset *offset, const moe_layer_s
     offset->page += layer->page_bytes[type];
     offset->recurrent += moe_recurrent_bytes(layer, type);
 }
+
+static inline void moe_state_retreat(moe_state_offset *offset, const moe_layer_state *layer,
+                                     moe_kv_type type) {
+    offset->page -= layer->page_bytes[type];
+    offset->recurrent -= moe_recurrent_bytes(layer, type);
+}

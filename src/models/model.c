@@ -8,10 +8,12 @@
 #include "models/unused_tensors.h"
 #include "models/yarn.h"
 
-// Text-only checkpoints, multimodal ones, MLX's conversions of those, no prefix, and state
-// space models.
+// Text-only checkpoints, multimodal ones, MLX's conversions of those, no prefix, state space
+// models, and `llm` for the text model.
 static const char *const TRUNK_SCOPES[] = {
-    "model.", "model.language_model.", "language_model.model.", "", "language_model.", "backbone."};
+    "model.",    "model.language_model.", "language_model.model.",
+    "",          "language_model.",       "backbone.",
+    "model.llm."};
 
 static const moe_names EMBEDDING = {"embed_tokens", "token_embd"};
 
@@ -56,6 +58,7 @@ moe_binder moe_model_binder(moe_bound_model *model, moe_arena *arena, moe_error 
                         .used = model->used,
                         .arena = arena,
                         .error = error,
+                        .trunk = model->trunk,
                         .residents = model->residents,
                         .resident_count = model->resident_count,
                         .resident_capacity = model->resident_count,
@@ -86,6 +89,7 @@ void moe_model_bind_layer(moe_bound_model *model, moe_binder *binder, const moe_
 static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
     const char *trunk = model->trunk;
     const moe_architecture *shape = &model->architecture;
+    size_t rows = shape->vocabulary + shape->padding_rows;
     binder->layer = shape->layers;
     moe_binder_enter(binder, "%s", "");
     moe_names divisors = {"", "rope_freqs"}, lm_head = {"lm_head|language_model.lm_head", "output"};
@@ -95,8 +99,7 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
 
     moe_binder_enter(binder, "%s", trunk);
     if (!model->layers.first)
-        moe_binder_locate(binder, EMBEDDING, 1, shape->vocabulary, shape->hidden,
-                          &model->embedding);
+        moe_binder_locate(binder, EMBEDDING, 1, rows, shape->hidden, &model->embedding);
     if (!moe_model_has_end(model))
         return;
     if (model->family->bind_end)
@@ -111,7 +114,20 @@ static void bind_ends(moe_bound_model *model, moe_binder *binder, const moe_conf
         moe_binder_enter(binder, "%s", trunk);
         lm_head = EMBEDDING;
     }
-    moe_bind_sensitive(binder, &model->lm_head, lm_head, shape->vocabulary, shape->hidden);
+    moe_bind_sensitive_part(binder, &model->lm_head, lm_head, rows, shape->vocabulary,
+                            shape->hidden);
+}
+
+static bool keeps_loop_whole(const moe_bound_model *model, moe_layer_range layers,
+                             moe_error *error) {
+    moe_layer_loop loop = model->architecture.loop;
+    return (!moe_loop_spans(loop, layers.first) && !moe_loop_spans(loop, layers.end)) ||
+           moe_fail(error, MOE_ERROR_ARGUMENT,
+                    "%s runs layers %s in a loop, which the range %s would divide; keep those "
+                    "layers together",
+                    model->checkpoint->name,
+                    moe_range_format((moe_layer_range){loop.first, loop.end}).text,
+                    moe_range_format(layers).text);
 }
 
 static bool choose_layers(moe_bound_model *model, moe_error *error) {
@@ -134,7 +150,7 @@ static bool choose_layers(moe_bound_model *model, moe_error *error) {
         shape->handover = 0;
     shape->handover_at = moe_hidden_states_width(shape);
     shape->carried += shape->handover;
-    return true;
+    return keeps_loop_whole(model, model->layers, error);
 }
 
 static bool allocate(moe_bound_model *model, moe_error *error) {
@@ -192,7 +208,7 @@ static bool bind(moe_bound_model *model, moe_error *error) {
         return false;
     moe_config config = moe_model_config(model, error);
     moe_binder binder = moe_model_binder(model, &model->arena, error);
-    model->trunk = find_trunk(&binder);
+    model->trunk = binder.trunk = find_trunk(&binder);
     for (size_t i = model->layers.first; i < model->layers.end && !moe_failed(error); i++) {
         moe_model_enter_layer(model, &binder, i);
         moe_model_bind_layer(model, &binder, &config, i);
@@ -234,10 +250,12 @@ moe_bound_model *moe_model_bind(const moe_checkpoint *checkpoint, moe_error *err
 }
 
 bool moe_model_holds(const moe_bound_model *model, moe_layer_range layers, moe_error *error) {
-    return (layers.first >= model->layers.first && layers.end <= model->layers.end) ||
-           moe_fail(error, MOE_ERROR_ARGUMENT,
-                    "%s has only layers %s, not %s; ask for some of those", model->checkpoint->name,
-                    moe_range_format(model->layers).text, moe_range_format(layers).text);
+    if (layers.first < model->layers.first || layers.end > model->layers.end)
+        return moe_fail(error, MOE_ERROR_ARGUMENT,
+                        "%s has only layers %s, not %s; ask for some of those",
+                        model->checkpoint->name, moe_range_format(model->layers).text,
+                        moe_range_format(layers).text);
+    return keeps_loop_whole(model, layers, error);
 }
 
 moe_bound_model *moe_model_bind_part(const moe_bound_model *model, moe_layer_range layers,

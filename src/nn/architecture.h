@@ -1,6 +1,7 @@
 // A model's shape: all that the runtime needs to know of it. Each block keeps its own config.
 #pragma once
 
+#include "experts/layer_loop.h"
 #include "ops/ops.h"
 
 enum { MOE_MAX_LAYERS = 1024, MOE_MAX_EXPERTS = 1 << 14, MOE_MAX_ROPES = 4 };
@@ -35,7 +36,8 @@ typedef enum {
 
 typedef struct {
     size_t layers, hidden, vocabulary, context;
-    float epsilon; // of RMSNorm
+    size_t padding_rows; // of the embedding and the LM head, past the vocabulary
+    float epsilon;       // of RMSNorm
     bool has_image_token;
     size_t image_token;
     bool tied_lm_head;
@@ -58,6 +60,8 @@ typedef struct {
     // floats. On one machine `handover` is 0.
     size_t handover, handover_at;
 
+    moe_layer_loop loop; // no back end and no machine takes over within it
+
     moe_draft_config draft;
 } moe_architecture;
 
@@ -69,9 +73,14 @@ static inline size_t moe_all_layers(const moe_architecture *model) {
     return model->layers + model->draft.layers;
 }
 
+// The layers that a token passes through, counting each time.
+static inline size_t moe_depth(const moe_architecture *model) {
+    return moe_loop_depth(model->loop, model->layers, 0);
+}
+
 // The first layer from `layer` on with which another back end of this machine may take over.
 static inline size_t moe_next_cut(const moe_architecture *model, size_t layer) {
-    while (layer < model->layers && model->joined[layer])
+    while (layer < model->layers && (model->joined[layer] || moe_loop_spans(model->loop, layer)))
         layer++;
     return layer;
 }

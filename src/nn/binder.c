@@ -103,8 +103,17 @@ void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, si
 
 void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
                         size_t cols) {
-    declare(binder, (moe_resident){.role = MOE_ROLE_SENSITIVE, .matrix = matrix}, names, 1, rows,
-            cols);
+    moe_bind_sensitive_part(binder, matrix, names, rows, rows, cols);
+}
+
+void moe_bind_sensitive_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
+                             size_t rows, size_t cols) {
+    moe_stored whole;
+    if (moe_binder_locate(binder, names, 1, total, cols, &whole))
+        keep(binder,
+             (moe_resident){.stored = rows < total ? moe_stored_slice(&whole, 0, 0, rows) : whole,
+                            .role = MOE_ROLE_SENSITIVE,
+                            .matrix = matrix});
 }
 
 void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
@@ -124,11 +133,15 @@ void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, 
 
 void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
                           size_t first, size_t rows, size_t cols) {
+    const moe_tensor *tensor = moe_binder_find(binder, names);
+    bool stacked = tensor && tensor->rank == 3 && tensor->shape[0] && total % tensor->shape[0] == 0;
+    size_t stack = stacked ? tensor->shape[0] : 1, each = total / stack;
     moe_stored whole;
-    if (moe_binder_locate(binder, names, 1, total, cols, &whole))
-        keep(binder, (moe_resident){.stored = moe_stored_slice(&whole, 0, first, rows),
-                                    .role = MOE_ROLE_VECTOR,
-                                    .vector = vector});
+    if (moe_binder_locate(binder, names, stack, each, cols, &whole))
+        keep(binder,
+             (moe_resident){.stored = moe_stored_slice(&whole, first / each, first % each, rows),
+                            .role = MOE_ROLE_VECTOR,
+                            .vector = vector});
 }
 
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width) {

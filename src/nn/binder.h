@@ -14,7 +14,14 @@ typedef enum {
     MOE_ROLE_VECTOR,    // widened to float32 when loaded
 } moe_role;
 
-typedef enum { MOE_AS_STORED, MOE_PLUS_ONE, MOE_MINUS_EXP, MOE_ALL_ONES } moe_transform;
+typedef enum {
+    MOE_AS_STORED,
+    MOE_PLUS_ONE,
+    MOE_MINUS_EXP,
+    MOE_ALL_ONES,
+    MOE_TRANSPOSED,
+    MOE_TRANSPOSED_AND_FLIPPED, // the last column becomes the first row
+} moe_transform;
 
 // A weight that stays in memory, with the field that receives it once loaded.
 typedef struct {
@@ -37,7 +44,8 @@ typedef struct {
     moe_arena *arena;
     moe_error *error;
 
-    char scope[96]; // goes before every name, such as "model.layers.3."
+    const char *trunk; // the scope of the tensors outside the layers, such as "model."
+    char scope[96];    // goes before every name, such as "model.layers.3."
     size_t layer;
     moe_layer_state *state;
     moe_expert_locations *locations;
@@ -79,12 +87,16 @@ void moe_bind_matrix(moe_binder *binder, moe_matrix *matrix, moe_names names, si
                      size_t cols);
 void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t rows,
                         size_t cols);
+// The first `rows` of a sensitive matrix of `total`.
+void moe_bind_sensitive_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
+                             size_t rows, size_t cols);
 // One [rows, cols] matrix for each head, stored with an axis for the heads or without.
 void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
                     size_t rows, size_t cols);
 void moe_bind_vector(moe_binder *binder, const float **vector, moe_names names, size_t rows,
                      size_t cols, moe_transform transform);
-// As `moe_bind_part`. A plain vector has one column.
+// As `moe_bind_part`. A plain vector has one column. In a stack, the rows count on from one
+// matrix to the next, and the part lies within one.
 void moe_bind_vector_part(moe_binder *binder, const float **vector, moe_names names, size_t total,
                           size_t first, size_t rows, size_t cols);
 void moe_bind_norm(moe_binder *binder, const float **vector, moe_names names, size_t width);

@@ -70,8 +70,10 @@ bool moe_dispatch_prefetches(const moe_step *step, size_t layer) {
 
 bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *config,
                               moe_resident_experts *resident) {
-    return step->backend && step->backend->io &&
-           moe_expert_cache_resident(step->dispatch->expert_cache, step->layer, step->rows,
+    if (!step->backend || !step->backend->io)
+        return false;
+    moe_expert_cache_set_iteration(step->dispatch->expert_cache, step->iteration);
+    return moe_expert_cache_resident(step->dispatch->expert_cache, step->layer, step->rows,
                                      config->routing.top_k, resident);
 }
 
@@ -138,6 +140,7 @@ void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, m
         return;
     }
     group_by_expert(self, count, config->experts);
+    moe_expert_cache_set_iteration(self->expert_cache, step->iteration);
     moe_expert_cache_request(self->expert_cache, step->layer, self->counts, step->rows);
     if (prefetched_layer)
         moe_expert_cache_prefetch(

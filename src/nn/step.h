@@ -31,6 +31,7 @@ typedef struct {
     size_t scratch_used, scratch_peak;
 
     size_t layer;
+    size_t iteration; // of the architecture's loop; 0 outside it
     moe_state_offset state;
     size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;

@@ -74,7 +74,7 @@ bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use
                      moe_error *error) {
     const moe_checkpoint *checkpoint = model->checkpoint;
     size_t layers = model->architecture.layers;
-    bool *kept = calloc(checkpoint->tensor_count, sizeof *kept), last = part->layers.end == layers;
+    bool *kept = calloc(checkpoint->tensor_count, sizeof *kept);
     if (!kept)
         return moe_fail_memory(error);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
@@ -90,9 +90,9 @@ bool moe_part_select(const moe_part *part, const moe_bound_model *model, moe_use
                     mark(model, &model->lookups[layer].shards[i], kept, keep);
     mark(model, &model->rope_divisors, kept, true);
     mark(model, &model->embedding, kept, !part->layers.first);
-    // A tied head is the embedding.
-    for (size_t i = 0; last && i < model->resident_count; i++)
-        if (model->residents[i].layer == layers)
+    // A tied head is the embedding, and a layer's tensor may be named outside the layers.
+    for (size_t i = 0; i < model->resident_count; i++)
+        if (moe_range_has(part->layers, moe_min(model->residents[i].layer, layers - 1)))
             mark(model, &model->residents[i].stored, kept, true);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (!kept[i])

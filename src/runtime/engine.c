@@ -80,7 +80,7 @@ static char *usage_path(const moe_bound_model *bound) {
 static bool start_expert_cache(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
     moe_expert_cache_setup setup = {engine->reader, engine->model->expert_locations,
-                                    .device = device};
+                                    .device = device, .loop = engine->model->architecture.loop};
     setup.cpu_experts = engine->plan.has_cpu_offload ? settings->cpu_experts : MOE_CPU_EXPERTS_OFF;
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         setup.plan[tier] = engine->plan.stage[tier].slots;

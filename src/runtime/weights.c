@@ -71,10 +71,19 @@ size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool dev
     return bytes;
 }
 
+static void transpose(float *to, const float *from, size_t rows, size_t cols, bool flipped) {
+    for (size_t row = 0; row < rows; row++)
+        for (size_t col = 0; col < cols; col++)
+            to[(flipped ? cols - 1 - col : col) * rows + row] = from[row * cols + col];
+}
+
 static void widen(loader *self, const transfer *landed) {
     const moe_matrix *matrix = &landed->staged;
     size_t count = matrix->rows * matrix->cols;
-    float *values = malloc(count * sizeof *values);
+    moe_transform transform = landed->vector->transform;
+    bool flipped = transform == MOE_TRANSPOSED_AND_FLIPPED;
+    size_t result = flipped || transform == MOE_TRANSPOSED ? count : 0;
+    float *values = malloc((result + count) * sizeof *values);
     if (!values) {
         moe_fail_memory(self->error);
         return;
@@ -82,13 +91,15 @@ static void widen(loader *self, const transfer *landed) {
     for (size_t row = 0; row < matrix->rows; row++)
         moe_dequantize_row(matrix, row, values + row * matrix->cols);
     for (size_t i = 0; i < count; i++)
-        if (landed->vector->transform == MOE_PLUS_ONE)
+        if (transform == MOE_PLUS_ONE)
             values[i] += 1;
-        else if (landed->vector->transform == MOE_MINUS_EXP)
+        else if (transform == MOE_MINUS_EXP)
             values[i] = (float)-exp((double)values[i]);
-        else if (landed->vector->transform == MOE_ALL_ONES)
+        else if (transform == MOE_ALL_ONES)
             values[i] = 1;
-    self->backend->ops->write(self->backend, landed->to, values, count * sizeof *values);
+    if (result)
+        transpose(values + result, values, matrix->rows, matrix->cols, flipped);
+    self->backend->ops->write(self->backend, landed->to, values + result, count * sizeof *values);
     free(values);
 }
 

@@ -14,7 +14,7 @@ FAMILIES = (
     *("qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen4_exp"),
     *("qwen4_moe", "qwen3_next", "glm4_moe", "minimax_m2", "hy_v3", "mxfp4_gpt_oss", "gemma4"),
     *("glm_moe_dsa", "glm5_next", "mxfp4_kimi_k3", "nemotron_h", "granitemoehybrid"),
-    "deepseek_v4",
+    *("deepseek_v4", "nvfp4_inkling2_loop"),
 )
 # Each of these has something that only the whole checkpoint tells.
 PACKED = (
@@ -22,7 +22,7 @@ PACKED = (
     *("mlx_qwen4_exp_shifted", "mlx_qwen4_exp_unshifted", "gguf_llama_bf16"),
     *("gguf_deepseek_v3_q4_0", "gguf_qwen3_5_moe_q4_0", "gguf_gemma4_q8_0", "nemotron_h"),
     "gguf_glm_moe_dsa_q8_0",
-    *("fp8_deepseek_v4", "gguf_deepseek_v4"),
+    *("fp8_deepseek_v4", "gguf_deepseek_v4", "nvfp4_inkling2_loop"),
 )
 IDS = [(n * n + 7 * n) % 200 + 3 for n in range(41)]
 REPLY = 12
@@ -43,8 +43,9 @@ def families(tmp_path_factory):
     return {model: alone(Program(folder / "home"), model) for model in models}
 
 
-def splits(layers, ranks):
-    for cuts in itertools.combinations(range(1, layers), ranks - 1):
+def splits(model, ranks):
+    layers, looped = layer_count(model), range(3, 6) if "loop" in model.name else ()
+    for cuts in itertools.combinations(sorted({*range(1, layers)} - {*looped}), ranks - 1):
         yield ",".join(f"{a}-{b - 1}" for a, b in itertools.pairwise((0, *cuts, layers)))
 
 
@@ -61,12 +62,17 @@ def test_a_rank_that_is_stuck_at_work_is_named(cli):
 # Four ranks make every cut at once, which is enough for a sanitizer.
 @pytest.mark.parametrize("count", [4] if SANITIZED else [2, 3, 4])
 def test_every_family_at_every_cut(cli, families, count):
-    cases = [(model, split) for model in families for split in splits(layer_count(model), count)]
+    cases = [(model, split) for model in families for split in splits(model, count)]
     lines = Ranks(cli.home, count).helper("splits_job", id_list(IDS), *itertools.chain(*cases))
     assert dict(zip(cases, lines, strict=True)) == {case: families[case[0]] for case in cases}
 
 
 @not_sanitized
+def test_the_automatic_split_keeps_a_loop_whole(cli, families):
+    model = Tiny("nvfp4_inkling2_loop").path
+    assert Ranks(cli.home, 4).helper("splits_job", id_list(IDS), model, "") == [families[model]]
+
+
 def test_ranks_that_hold_only_their_own_layers(cli, tmp_path):
     expected, words = [], []
     for name in PACKED:

@@ -7,7 +7,16 @@ from tiny_models import Tiny, each, edit_json
 from transformers import AutoConfig
 
 
-@each("gpt_oss", "gemma4", "nemotron_h", "kimi_linear", "glm_moe_dsa", "glm5_next")
+@each(
+    "gpt_oss",
+    "gemma4",
+    "nemotron_h",
+    "kimi_linear",
+    "glm_moe_dsa",
+    "glm5_next",
+    "inkling2",
+    "nvfp4_inkling2_loop",
+)
 def test_a_config_that_transformers_saved_again_means_the_same(cli, tmp_path, tiny):
     """It spells out every layer's kind, and renames keys."""
     model = tiny.copy(tmp_path)
@@ -35,6 +44,10 @@ def test_a_window_takes_no_more_memory_in_a_longer_context(cli):
         ("gemma4", "final_logit_softcapping", 1e300),
         ("glm5_next", "layer_types", ["linear_attention", "sliding_attention"]),
         ("glm5_next", "index_kpool_always_select_tail", False),
+        ("inkling2", "n_shared_experts", 1),
+        ("inkling2", "attn_res_normalize_values", False),
+        ("inkling2", "layer_types", ["hybrid", "sliding_attention"]),
+        ("nvfp4_inkling2_loop", "loop_config", {"core_start": 2, "core_end": 6, "num_passes": 99}),
     ],
 )
 def test_a_setting_that_does_not_run_is_refused_by_name(cli, tmp_path, name, key, value):

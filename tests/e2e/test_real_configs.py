@@ -5,7 +5,8 @@ import re
 
 import pytest
 from deepseek_v4_layout import published_headers
-from hub_layout import trunk_shapes
+from hub_layout import expert_count, trunk_shapes
+from inkling2_layout import inkling2_headers
 from program import ROOT, SHARED, not_sanitized
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
@@ -14,6 +15,7 @@ NAMES = sorted(path.parent.name for path in MODELS.glob("*/config.json"))
 
 # Writing the names of all their experts takes seconds, so only these get the full count.
 WHOLE = ("DeepSeek-V4-Flash", "GLM-4.5-Air", "Qwen3-30B-A3B", "gemma-4-26B-A4B", "gpt-oss-120b")
+WHOLE += ("Inkling-2-Mini",)
 
 FAMILIES = re.findall(r"^MOE_FAMILY\((\w+)", (ROOT / "src/models/families.def").read_text(), re.M)
 
@@ -38,6 +40,8 @@ def with_few_experts(config):
 def headers(config):
     if config["model_type"] == "deepseek_v4":
         return published_headers(config)
+    if config["model_type"] == "inkling2_loop":
+        return inkling2_headers(config)
     return {name: Tensor("BF16", shape) for name, shape in trunk_shapes(config).items()}
 
 
@@ -51,7 +55,9 @@ def assert_plans(cli, folder, config):
     if any("head.weight" in name for name in sizes):  # or else the embedding is loaded as the head
         del sizes[next(name for name in sizes if re.search(r"(^|\.)embed", name))]
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
-    assert plan["expert_bytes"] == experts
+    # A number that a layer's experts share is read with each.
+    shared = sum(size for name, size in sizes.items() if name.endswith("_denominator"))
+    assert plan["expert_bytes"] == experts + shared * (expert_count(config) - 1)
     # Beyond their own bytes, tensors are rounded to blocks, and vectors are widened.
     vectors = sum(size for name, size in sizes.items() if "conv1d" in name)
     assert 0 < plan["ram"]["weight_bytes"] - (sum(sizes.values()) - experts + vectors) < 2**25

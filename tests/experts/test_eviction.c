@@ -17,15 +17,20 @@ typedef struct {
     size_t hits, wanted;
 } cache;
 
-static cache *open_cache(size_t layers, size_t experts, size_t top_k, size_t slots) {
+static cache *open_looped_cache(size_t layers, size_t experts, size_t top_k, size_t slots,
+                                moe_layer_loop loop) {
     cache *self = calloc(1, sizeof *self);
     for (size_t i = 0; i < layers; i++)
         self->layer_bytes[i] = 1;
     moe_error error = {0};
     moe_slot_plan plan = {self->layer_bytes, layers, experts, top_k, slots, SIZE_MAX, 0, 0};
-    assert_true(moe_usage_init(&self->usage, layers, experts, &error));
+    assert_true(moe_usage_init(&self->usage, layers, experts, loop, &error));
     assert_true(moe_slots_init(&self->slots, &plan, self->memory, &self->usage, &error));
     return self;
+}
+
+static cache *open_cache(size_t layers, size_t experts, size_t top_k, size_t slots) {
+    return open_looped_cache(layers, experts, top_k, slots, (moe_layer_loop){0});
 }
 
 static double close_cache(cache *self) {
@@ -108,6 +113,42 @@ static void use_counts_outlive_the_process(void **state) {
     close_cache(second);
 }
 
+// Each pick is made again in the next iteration with a chance of `overlap`; else routing is
+// uniform.
+static double looped_hit_rate(bool knows_the_loop, size_t slots, double overlap) {
+    enum { LAYERS = 24, EXPERTS = 128, TOP_K = 8, TOKENS = 30 };
+    const moe_layer_loop loop = {6, 18, 3};
+    cache *self = open_looped_cache(LAYERS, EXPERTS, TOP_K, slots,
+                                    knows_the_loop ? loop : (moe_layer_loop){0});
+    unsigned short seed[3] = {1, 2, 3};
+    uint32_t counts[LAYERS][EXPERTS] = {0};
+    for (size_t token = 0; token < TOKENS; token++)
+        for (size_t layer = 0, iteration = 0; layer < LAYERS;
+             moe_loop_advance(loop, &layer, &iteration)) {
+            size_t picked = 0;
+            for (size_t e = 0; e < EXPERTS; e++)
+                picked += counts[layer][e] &= iteration && erand48(seed) < overlap;
+            for (uint32_t *count; picked < TOP_K; *count = 1)
+                picked += !*(count = &counts[layer][nrand48(seed) % EXPERTS]);
+            self->usage.iteration = iteration;
+            run_layer(self, layer, counts[layer], 1);
+        }
+    return close_cache(self);
+}
+
+static void a_loop_finds_its_experts_again(void **state) {
+    (void)state;
+    // Half of all picks come in later iterations, so the repeats are worth 50% of the overlap.
+    for (size_t slots = 120; slots <= 960; slots *= 2)
+        for (int overlap = 0; overlap <= 100; overlap += 50) {
+            double percent = looped_hit_rate(true, slots, overlap / 100.0);
+            double blind = looped_hit_rate(false, slots, overlap / 100.0);
+            print_message("%zu slots, overlap %d%%: %.1f%% (blind to the loop %.1f%%)\n", slots,
+                          overlap, percent, blind);
+            assert_true(percent >= 0.5 * overlap - 1 && percent >= blind - 1);
+        }
+}
+
 typedef struct {
     const char *file;
     size_t layers, experts, top_k;
@@ -166,6 +207,7 @@ int main(void) {
         cmocka_unit_test(a_cache_smaller_than_a_token_still_hits),
         cmocka_unit_test(a_long_prefill_leaves_the_hot_experts),
         cmocka_unit_test(use_counts_outlive_the_process),
+        cmocka_unit_test(a_loop_finds_its_experts_again),
         cmocka_unit_test(real_traces_hit_as_often_as_lru_and_lfu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -44,6 +44,11 @@ bool moe_locate_mlx(const moe_search *s) {
     if (!moe_take_plane(s, MOE_CODES, s->weight, rows, words, false) ||
         !moe_take_plane(s, MOE_SCALES, scales, rows, groups, false))
         return false;
+    const moe_tensor *factor = moe_beside_codes(s, "_scale_2"); // of NVFP4 kept as published
+    s->matrix->has_factor = factor && s->matrix->encoding == MOE_FP4;
+    if (s->matrix->has_factor)
+        return moe_has_dtype(factor, "F32") ? moe_take_plane(s, MOE_OFFSETS, factor, 1, 1, true)
+                                            : moe_fail_tensor_type(s, factor);
     if (s->matrix->encoding != MOE_AFFINE)
         return true;
     if (!biases)

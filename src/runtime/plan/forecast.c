@@ -21,7 +21,7 @@ static double step_seconds(double disk, moe_matmul_timing timing, size_t layers)
 
 static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, moe_backend *cpu,
                     const moe_trial *trial, moe_forecast *forecast, moe_error *error) {
-    size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = model->architecture.layers;
+    size_t rows = moe_min(plan->chunk, PREFILL_TOKENS), layers = moe_depth(&model->architecture);
     moe_matmul_timing decode, prefill;
     if (!moe_time_matmuls(cpu, model, trial, rows, &decode, &prefill, error))
         return false;
@@ -40,7 +40,8 @@ static bool predict(const moe_bound_model *model, const moe_memory_plan *plan, m
     double picked =
         demand.experts ? moe_share_selected(demand.routed_bytes / demand.expert_bytes, (double)rows)
                        : 0;
-    bytes = demand.expert_bytes * picked * missed + demand.streamed_bytes;
+    double runs = (double)layers / (double)model->architecture.layers; // of a layer, on average
+    bytes = demand.expert_bytes * runs * picked * missed + demand.streamed_bytes;
     forecast->prefill_rate = (double)rows / step_seconds(bytes * per_byte, prefill, layers);
     return true;
 }

@@ -77,12 +77,15 @@ static double product_seconds(timer *self, moe_matrix matrix, double count, doub
 
 static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, double rows) {
     moe_matmul_timing timing = {0};
+    moe_layer_loop loop = model->architecture.loop;
     for (size_t i = 0; i < model->resident_count; i++) {
         const moe_resident *resident = &model->residents[i];
         bool head = resident->layer >= model->architecture.layers;
         if (resident->matrix)
-            *(head ? &timing.head : &timing.dense) += product_seconds(
-                self, resident->stored.matrix, (double)resident->stored.stack, head ? 1 : rows);
+            *(head ? &timing.head : &timing.dense) +=
+                (double)moe_loop_runs(loop, resident->layer) *
+                product_seconds(self, resident->stored.matrix, (double)resident->stored.stack,
+                                head ? 1 : rows);
     }
     double selected = (double)model->limits.top_k;
     for (size_t layer = 0; layer < model->architecture.layers; layer++) {
@@ -92,7 +95,8 @@ static moe_matmul_timing time_model(timer *self, const moe_bound_model *model, d
                 continue;
             double picked = (double)locations->count *
                             moe_share_selected(selected / (double)locations->count, rows);
-            timing.experts += product_seconds(self, locations->experts[0].matrix[m].matrix,
+            timing.experts += (double)moe_loop_runs(loop, layer) *
+                              product_seconds(self, locations->experts[0].matrix[m].matrix,
                                               fmax(picked, 1), fmax(rows * selected / picked, 1));
         }
     }

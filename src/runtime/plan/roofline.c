@@ -167,16 +167,18 @@ moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan 
     moe_demand demand = {0};
     for (size_t i = 0; i < model->resident_count; i++) {
         const moe_stored *stored = &model->residents[i].stored;
-        double bytes = (double)(stored->stack * moe_matrix_bytes(&stored->matrix));
+        size_t matrices = stored->stack * moe_loop_runs(shape->loop, model->residents[i].layer);
+        double bytes = (double)(matrices * moe_matrix_bytes(&stored->matrix));
         demand.dense_bytes += bytes;
         if (moe_is_streamed(&model->residents[i], plan->stage[MOE_TIER_HOST].streamed))
             demand.streamed_bytes += bytes;
         if (model->residents[i].layer < shape->layers)
-            demand.multiply_adds +=
-                (double)(stored->stack * stored->matrix.rows * stored->matrix.cols);
+            demand.multiply_adds += (double)(matrices * stored->matrix.rows * stored->matrix.cols);
     }
     for (const moe_expert_locations *locations = model->expert_locations;
          locations < model->expert_locations + shape->layers; locations++) {
+        size_t layer = (size_t)(locations - model->expert_locations);
+        size_t picks = model->limits.top_k * moe_loop_runs(shape->loop, layer);
         demand.experts += locations->count;
         for (size_t m = 0; locations->count && m < MOE_EXPERT_MATRICES; m++) {
             const moe_matrix *matrix = &locations->experts[0].matrix[m].matrix;
@@ -184,9 +186,9 @@ moe_demand moe_model_demand(const moe_bound_model *model, const moe_memory_plan 
             size_t bytes =
                 moe_matrix_bytes(matrix) + (biases ? biases[m].extent[MOE_CODES].bytes : 0);
             demand.expert_bytes += (double)(locations->count * bytes);
-            demand.routed_bytes += (double)(model->limits.top_k * bytes);
-            if (locations + 1 < model->expert_locations + shape->layers)
-                demand.multiply_adds += (double)(model->limits.top_k * matrix->rows * matrix->cols);
+            demand.routed_bytes += (double)(picks * bytes);
+            if (layer + 1 < shape->layers)
+                demand.multiply_adds += (double)(picks * matrix->rows * matrix->cols);
         }
     }
     return demand;

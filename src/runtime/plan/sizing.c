@@ -96,7 +96,7 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
            (self->settings->ring ? MOE_RING_BYTES : 0) +
            (links->stack ? moe_table_bytes(links) : 0) + tokens +
            moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
-           keys * (4 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
+           keys * (5 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
 
 // The device maps the experts pinned in RAM, with 8 bytes of its own memory for every 4 KiB.

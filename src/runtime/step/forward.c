@@ -109,7 +109,8 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
                        moe_view hidden_states) {
     moe_engine *engine = job->engine;
     const moe_step_hooks *hooks = job->hooks;
-    size_t end = engine->plan.stage[MOE_TIER_HOST].layers.end;
+    moe_layer_loop loop = step->architecture->loop;
+    size_t end = moe_loop_depth(loop, engine->plan.stage[MOE_TIER_HOST].layers.end, 0);
     while (step->layer < layers.end && !moe_failed(job->error)) {
         engine->times.streamed_wait +=
             moe_streamed_await(engine->streamed, step->layer, job->error);
@@ -117,8 +118,9 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
             break;
         moe_pass_layer(step, engine->model, layers, hidden_states);
         moe_ring_note_progress(engine->ring, true);
-        moe_progress_report(hooks->progress, "prefill",
-                            hooks->done + step->rows * step->layer / end, hooks->total, job->error);
+        size_t depth = moe_loop_depth(loop, step->layer, step->iteration);
+        moe_progress_report(hooks->progress, "prefill", hooks->done + step->rows * depth / end,
+                            hooks->total, job->error);
     }
     if (step->backend->io && layers.end == step->architecture->layers)
         prefetch_noise(job);

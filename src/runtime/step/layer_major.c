@@ -54,7 +54,8 @@ static void run_tile(const moe_layer_major *span, const moe_prefill_tile *tile, 
     MOE_OP(&step, begin, &rows, 1);
     moe_view hidden_states = moe_pass_resume(&step, engine->model, (const float *)stage->block,
                                              span->layer, tile->kept[tier]);
-    if (span->layer == stage->plan->layers.first)
+    step.iteration = span->iteration;
+    if (span->layer == stage->plan->layers.first && !span->iteration)
         enter_stage(span, tile, &step, hidden_states);
     engine->times.streamed_wait += moe_streamed_await(engine->streamed, span->layer, error);
     if (!moe_failed(error))
@@ -75,7 +76,8 @@ bool moe_layer_major_advance(moe_engine *engine, moe_error *error) {
     run_tile(span, &span->tiles[span->tile], error);
     moe_pool_end_turn(engine->machine.pool);
     span->tile = (span->tile + 1) % span->tile_count;
-    span->layer += !span->tile;
+    if (!span->tile)
+        moe_loop_advance(engine->model->architecture.loop, &span->layer, &span->iteration);
     engine->times.all += moe_now() - start;
     if (moe_failed(error))
         moe_layer_major_drop(span->sequence);
@@ -84,8 +86,9 @@ bool moe_layer_major_advance(moe_engine *engine, moe_error *error) {
 
 size_t moe_layer_major_progress(const moe_engine *engine) {
     const moe_layer_major *span = engine->layer_major;
-    return (span->layer * span->count + span->tiles[span->tile].first) /
-           engine->model->architecture.layers;
+    const moe_architecture *shape = &engine->model->architecture;
+    size_t depth = moe_loop_depth(shape->loop, span->layer, span->iteration);
+    return (depth * span->count + span->tiles[span->tile].first) / moe_depth(shape);
 }
 
 // What a step does after its layers. The tile's recurrent block stands in for the sequence's spare

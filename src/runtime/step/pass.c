@@ -58,15 +58,18 @@ void moe_pass_layer(moe_step *step, const moe_bound_model *model, moe_layer_rang
     size_t layer = step->layer, found = step->scratch_used, rows = step->rows;
     // A prefetch for the last layer would read for rows that it drops.
     bool narrows = step->unread_rows && layer + 2 == step->architecture->layers;
-    const moe_layer *next = layer + 1 < range.end && !narrows ? model->layer[layer + 1] : NULL;
+    size_t following = moe_loop_next(step->architecture->loop, layer, step->iteration);
+    const moe_layer *next = following < range.end && !narrows ? model->layer[following] : NULL;
     model->layer[layer]->run(step, model->layer[layer], next, hidden_states);
     step->rows = rows;
     moe_view streams =
         moe_view_part(hidden_states, 0, step->architecture->streams * step->architecture->hidden);
     MOE_OP(step, note_nonfinite, step->nonfinite_layer, streams, (uint32_t)layer + 1);
     moe_state_advance(&step->state, &model->states[layer], step->kv_type);
+    for (size_t again = following; again <= layer; again++)
+        moe_state_retreat(&step->state, &model->states[again], step->kv_type);
     step->scratch_used = found;
-    step->layer++;
+    moe_loop_advance(step->architecture->loop, &step->layer, &step->iteration);
 }
 
 void moe_pass_end(moe_step *step, const moe_bound_model *model, moe_view hidden,
@@ -101,11 +104,12 @@ static void dry_run(moe_step *step, const moe_bound_model *model, moe_layer_rang
         return;
     moe_view hidden_states = moe_pass_begin(step, model, NULL);
     while (step->layer < range.end) {
+        size_t layer = step->layer;
         moe_pass_layer(step, model, range, hidden_states);
         if (step->layer == model->architecture.layers)
             moe_pass_end(step, model, moe_pass_outputs(step).hidden, hidden_states);
         if (!moe_step_is_accepted(step)) {
-            step->layer--;
+            step->layer = layer;
             return;
         }
     }

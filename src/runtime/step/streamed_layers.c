@@ -62,6 +62,8 @@ void moe_streamed_close(moe_streamed *streamed) {
 
 double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *error) {
     size_t last = moe_max(layer + 1, streamed->layers.first);
+    if (streamed->landed && streamed->matrices[streamed->landed - 1].layer > layer)
+        moe_streamed_settle(streamed); // a loop has turned back
     while (streamed->landed == streamed->submitted && streamed->submitted < streamed->count &&
            streamed->matrices[streamed->submitted].layer < layer)
         streamed->landed = ++streamed->submitted;

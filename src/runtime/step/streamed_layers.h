@@ -21,8 +21,8 @@ moe_streamed *moe_streamed_open(const moe_bound_model *model, moe_layer_range la
                                 moe_reader *reader, moe_error *error);
 void moe_streamed_close(moe_streamed *streamed);
 
-// Before each layer of a step, streamed or not, in order. It may start at any layer, and run one
-// several times. Returns the seconds that it waited.
+// Before each layer of a step, streamed or not, in order. It may start at any layer, run one
+// several times, and turn back. Returns the seconds that it waited.
 double moe_streamed_await(moe_streamed *streamed, size_t layer, moe_error *error);
 // After each step, failed or not.
 void moe_streamed_settle(moe_streamed *streamed);

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct moe_layer_major {
     moe_sequence *sequence;
     size_t count, outputs;
-    size_t layer, tile; // what runs next
+    size_t layer, iteration, tile; // what runs next
     char *block[MOE_TIERS];
     size_t block_bytes[MOE_TIERS];
     size_t tile_count;
