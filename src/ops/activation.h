@@ -17,6 +17,7 @@ typedef enum {
     MOE_ACT_SWISH_PLUS_ONE,
     // alpha tanh(g / alpha) sigmoid(g). `limit` leaves g alone, and caps u softly.
     MOE_ACT_SITU,
+    MOE_ACT_GELU, // g P(X < g), for a standard normal X
     MOE_ACTIVATION_KINDS,
 } moe_activation_kind;
 
@@ -40,6 +41,14 @@ static inline moe_activation moe_soft_cap(float cap) {
 // GELU's approximation is g sigmoid(g (MOE_GELU_LINEAR + MOE_GELU_CUBIC g^2)).
 #define MOE_GELU_LINEAR 1.5957691216F // 2 sqrt(2 / pi)
 #define MOE_GELU_CUBIC 0.0713548163F  // 0.044715 times that
+
+// For x >= 0, P(X > x) is exp(-x^2 / 2) t p(t) to float32's precision, with t = 1 / (1 + x / 4).
+// These are p's coefficients, the highest first, from a least-squares fit.
+#define MOE_NORMAL_TAIL                                                                          \
+    {                                                                                            \
+        -0.015331978F, -0.0199658144F, 0.202115759F, -0.120998554F, 0.193090037F, 0.0551283248F, \
+            0.106762186F, 0.0991998985F                                                          \
+    }
 
 typedef enum {
     MOE_NORM_RMS,   // RMSNorm: factor * x / sqrt(mean of squares + epsilon)

@@ -113,10 +113,16 @@ typedef struct {
     // Optional, [rows, heads, extent]: number d is added to the scaled score of the key that lies d
     // positions back. Keys further back have no bias.
     moe_view distance_bias;
+    // Bidirectional attention: every row sees what the last of its span sees. Not together with a
+    // selection, a window or a distance bias.
+    bool whole_span;
 } moe_attention;
 
 static inline bool moe_attention_is_sound(const moe_attention *attention, moe_error *error) {
     bool local = attention->keys.window || attention->distance_bias.data;
+    if (attention->whole_span && (local || attention->selected.groups))
+        return moe_fail(error, MOE_ERROR_UNSUPPORTED,
+                        "moestream runs bidirectional attention only over all keys");
     return !(local && attention->selected.groups) ||
            moe_fail(error, MOE_ERROR_UNSUPPORTED,
                     "moestream does not run sparse attention with a window or a distance bias");

@@ -104,6 +104,25 @@ static void attention(void **state) {
     check_attention(*state, (rig_sequence){2300, 7}, true);
 }
 
+static void bidirectional_attention(void **state) {
+    enum { LENGTH = 135, ROWS = 10, WIDTH = 72 };
+    op_rig *rig = *state;
+    rig_sequences(rig, (rig_sequence[]){{LENGTH - ROWS, ROWS}, {0, 0}});
+    rig_limit(rig, (moe_limits){.heads = 1, .key_width = WIDTH, .value_width = WIDTH});
+    moe_kv cache = {.heads = 1, .width = WIDTH};
+    rig_pages(rig, cache);
+    rig_history(rig, cache);
+    moe_view q = rig_input(rig, 1, WIDTH, 2), out = rig_output(rig, 1, WIDTH);
+    while (rig_step(rig)) {
+        rig->ops->kv_store(rig->backend, cache, rig_input(rig, 1, WIDTH, 1));
+        rig->ops->attention(rig->backend, out, q,
+                            &(moe_attention){cache, cache, 0.5F, .whole_span = true});
+    }
+    for (size_t row = 0; row < ROWS; row++)
+        check_query(rig, moe_view_at(out, row, 0), WIDTH, moe_view_at(q, row, 0), cache, cache, 0,
+                    LENGTH - 1, NULL);
+}
+
 // Every row selects the groups 1, 3, 5 and so on, of three positions each.
 static void attention_over_selected_groups(void **state) {
     enum { MOST = 30, RATIO = 3, FIRST = 200, ROWS = 7, WIDTH = 67 };
@@ -290,6 +309,7 @@ int main(void) {
         WITH(open_int8, a_ring_outlives_rejected_drafts_and_failed_steps),
         WITH(open_f32, attention),
         WITH(open_fast, attention),
+        WITH(open_f32, bidirectional_attention),
         WITH(open_f32, attention_over_selected_groups),
         WITH(open_fast, attention_over_selected_groups),
         WITH(open_f32, window_sinks_and_distance_bias),

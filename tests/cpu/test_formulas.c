@@ -27,6 +27,7 @@ static double activated(moe_activation how, double g) {
         [MOE_ACT_SIGMOID] = sigmoid(g),
         [MOE_ACT_IDENTITY] = g,
         [MOE_ACT_GELU_TANH] = g / 2 * (1 + tanh(sqrt(2 / M_PI) * (g + 0.044715 * g * g * g))),
+        [MOE_ACT_GELU] = g / 2 * erfc(-g / sqrt(2)),
         [MOE_ACT_RELU2] = pow(fmax(g, 0), 2),
         [MOE_ACT_SOFT_CAP] = capped,
         [MOE_ACT_SWISH_PLUS_ONE] = g * sigmoid(how.alpha * g)};

@@ -215,6 +215,28 @@ void run_local_attention(op_rig *rig, size_t variant) {
                     ring_bytes(rig, attention.keys));
 }
 
+// As in a vision tower, all rows are stored first, and each step then stands at the sequence's end.
+void run_bidirectional_attention(op_rig *rig, size_t variant) {
+    size_t length = variant ? 603 : 132, rows = variant ? 40 : length;
+    size_t heads = 2, width = variant ? 72 : 20;
+    rig_sequences(rig, (rig_sequence[]){{length - rows, rows}, {0, 0}});
+    rig_limit(rig, (moe_limits){.heads = heads, .key_width = width, .value_width = width});
+    moe_attention attention = {.scale = 0.2F, .whole_span = true};
+    give_caches(rig, &attention, heads, width, width, 0);
+    moe_view q = rig_input(rig, heads, width, 2), k = rig_input(rig, heads, width, 1),
+             v = rig_input(rig, heads, width, 1), out = rig_output(rig, heads, width);
+    while (rig_step(rig)) {
+        rig->ops->kv_store(rig->backend, attention.keys, rig_now(rig, k));
+        rig->ops->kv_store(rig->backend, attention.values, rig_now(rig, v));
+    }
+    while (rig_step(rig)) {
+        rig->spans->position = length - rig->spans->rows;
+        rig->ops->begin(rig->backend, rig->spans, 1);
+        rig->ops->attention(rig->backend, rig_now(rig, out), rig_now(rig, q), &attention);
+    }
+    rig_keep(rig, out);
+}
+
 void run_int8_kv_store(op_rig *rig, size_t variant) {
     rig->backend->int8_kv = true;
     run_kv_store(rig, variant);

@@ -38,7 +38,8 @@ const moe_activation activations[ACTIVATIONS] = {
     {MOE_ACT_SILU, 0.75F, 0},  {MOE_ACT_IDENTITY, 0, 0},
     {MOE_ACT_GELU_TANH, 0, 0}, {MOE_ACT_RELU2, 0, 0},
     {MOE_ACT_SOFT_CAP, 0, 30}, {MOE_ACT_SWISH_PLUS_ONE, 0.75F, 1.702F},
-    {MOE_ACT_SITU, 1.5F, 4},   {MOE_ACT_SITU, 0, 0.5F}};
+    {MOE_ACT_SITU, 1.5F, 4},   {MOE_ACT_SITU, 0, 0.5F},
+    {MOE_ACT_GELU, 0, 0}};
 
 // The first two on every shape, and the rest on one that is ragged and one that is not.
 static void run_gate(op_rig *rig, size_t variant) {
@@ -231,6 +232,7 @@ const op_case op_cases[OP_CASES] = {
     {"attention", run_attention, DENSE_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"sparse_attention", run_sparse_attention, SPARSE_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"local_attention", run_local_attention, LOCAL_ATTENTION_CASES, false, 1e-4F, 2e-2F},
+    {"bidirectional_attention", run_bidirectional_attention, 2, false, 1e-4F, 2e-2F},
     {"int8_kv_store", run_int8_kv_store, 2, false, 1e-30F, 1e-30F},
     {"int8_attention", run_int8_attention, INT8_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"convolve", run_convolve, CONVOLUTION_CASES, false, 2e-6F, 0},

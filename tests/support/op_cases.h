@@ -14,12 +14,12 @@ typedef struct {
     float tolerance, fast_tolerance;
 } op_case;
 
-enum { OP_CASES = 28 };
+enum { OP_CASES = 29 };
 extern const op_case op_cases[OP_CASES];
 
 size_t op_variants(const op_case *op);
 
-enum { ACTIVATIONS = 10 };
+enum { ACTIVATIONS = 11, EXPERT_ACTIVATIONS = 10 }; // the latter are the first, which experts have
 extern const moe_activation activations[ACTIVATIONS]; // every kind, some also with a limit
 
 enum { DENSE_ATTENTION_CASES = 9, SPARSE_ATTENTION_CASES = 5, LOCAL_ATTENTION_CASES = 7 };
@@ -27,6 +27,7 @@ void run_kv_store(op_rig *rig, size_t variant);
 void run_attention(op_rig *rig, size_t variant);
 void run_sparse_attention(op_rig *rig, size_t variant);
 void run_local_attention(op_rig *rig, size_t variant); // sliding windows and distance biases
+void run_bidirectional_attention(op_rig *rig, size_t variant);
 // The same, with an 8-bit cache.
 enum { INT8_ATTENTION_CASES = 10 };
 void run_int8_kv_store(op_rig *rig, size_t variant);

@@ -207,7 +207,7 @@ void run_expert_forms(op_rig *rig, size_t variant) {
                           width_for(form, 45),
                           width_for(form, 83),
                           form,
-                          .activation = activations[variant % ACTIVATIONS],
+                          .activation = activations[variant % EXPERT_ACTIVATIONS],
                           .ungated = variant % 3 == 2,
                           .interleaved = variant % 3 == 1,
                           .biased = variant % 4 != 2};

@@ -29,6 +29,16 @@ __device__ inline float soft_cap(float uncapped, float cap) {
     return (size < 0.25F ? fmaf(series * square, x, x) : x < 0 ? -far : far) * cap;
 }
 
+__device__ inline float gelu(float g) {
+    const float coefficients[] = MOE_NORMAL_TAIL;
+    float t = 1 / (1 + fabsf(g) * 0.25F), series = 0;
+#pragma unroll
+    for (float coefficient : coefficients)
+        series = fmaf(series, t, coefficient);
+    float tail = series * t * portable_exp(g * g * -0.5F);
+    return g * (g < 0 ? tail : 1 - tail);
+}
+
 __device__ inline float bounded_gate(moe_activation activation, float g) {
     bool bounded = activation.limit > 0 && activation.kind != MOE_ACT_SITU;
     return bounded && g > activation.limit ? activation.limit : g;
@@ -54,6 +64,8 @@ __device__ inline float activated(moe_activation activation, float gate) {
         break;
     case MOE_ACT_RELU2:
         return g < 0 ? 0 : g * g;
+    case MOE_ACT_GELU:
+        return gelu(g);
     case MOE_ACT_IDENTITY:
     case MOE_ACT_SOFT_CAP:
     case MOE_ACTIVATION_KINDS:

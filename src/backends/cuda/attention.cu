@@ -26,6 +26,8 @@ __global__ void __launch_bounds__(WARP)
     const float *query = at(q, row, head);
     float *sums = at(out, row, head), top = -INFINITY, total = 0;
     unsigned position = position_of(span, row), end = moe_selected_last(how.selected, position) + 1;
+    if (how.whole_span)
+        end = unsigned(span.position + span.rows);
     unsigned start = moe_window_start(how.keys.window, position);
     for (unsigned first = start; first < end; first += WARP) {
         unsigned count = min(end - first, WARP);

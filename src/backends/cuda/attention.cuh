@@ -36,6 +36,7 @@ struct problem {
     unsigned first_segment, segments;
     moe_selected_groups selected;
     moe_view sinks, distance_bias;
+    bool whole_span;
 };
 
 inline pattern pattern_of(const problem &p) {
@@ -92,6 +93,7 @@ struct query_tile {
     moe_span span;
     unsigned kv_head, group, first, count;
     unsigned dropped; // the keys that positions do not count
+    bool whole_span;
 
     __device__ unsigned row(unsigned query) const {
         return unsigned(span.first_row) + (first + query) / group;
@@ -100,7 +102,8 @@ struct query_tile {
         return kv_head * group + (first + query) % group;
     }
     __device__ unsigned position(unsigned query) const {
-        return position_of(span, row(query)) - dropped;
+        return whole_span ? unsigned(span.position + span.rows - 1)
+                          : position_of(span, row(query)) - dropped;
     }
     template <pattern PATTERN>
     __device__ const half *cached(const problem &p, const moe_kv &cache, unsigned key) const {
@@ -132,7 +135,7 @@ __device__ query_tile tile_of(const problem &p, unsigned index, unsigned kv_head
         dropped = position - moe_selected_last(p.selected, position);
     }
     unsigned end = min(rows * p.group, first + p.queries);
-    return {span, kv_head, p.group, first, max(end, first) - first, dropped};
+    return {span, kv_head, p.group, first, max(end, first) - first, dropped, p.whole_span};
 }
 
 // By a block of COUNT threads.

@@ -246,6 +246,7 @@ void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &atte
     p.selected = attention.selected;
     p.sinks = attention.sinks;
     p.distance_bias = attention.distance_bias;
+    p.whole_span = attention.whole_span;
     pattern kind = pattern_of(p);
     unsigned columns = columns_for(out.width);
     auto kernel = columns == NARROW ? kernel_for<NARROW>(kind) : kernel_for<WIDE>(kind);

@@ -223,7 +223,8 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
     unsigned row = blockIdx.x, head = blockIdx.y, width = p.out.width, lane = threadIdx.x % WARP;
     unsigned column = blockIdx.z * FOLD_THREADS + threadIdx.x, safe = min(column, width - 1);
     const moe_span &span = span_of(p.step, row);
-    unsigned last = moe_selected_last(p.selected, position_of(span, row));
+    unsigned last = p.whole_span ? unsigned(span.position + span.rows - 1)
+                                 : moe_selected_last(p.selected, position_of(span, row));
     unsigned segments = (last - keys_before_window(p, span)) / SEGMENT + 1;
     await_earlier();
     if (segments <= p.first_segment)

@@ -27,8 +27,9 @@ typedef struct {
 
 // From here on, positions count only the keys that a row sees.
 static size_t position_of(const work *w, size_t query) {
-    size_t position = w->tile.span->position + (w->tile.first + query) / w->call->group;
-    return moe_selected_last(w->call->selected, (uint32_t)position);
+    const moe_span *span = w->tile.span;
+    size_t row = w->call->whole_span ? span->rows - 1 : (w->tile.first + query) / w->call->group;
+    return moe_selected_last(w->call->selected, (uint32_t)(span->position + row));
 }
 
 static size_t window_start(const work *w, size_t query) {
@@ -39,7 +40,7 @@ static size_t window_start(const work *w, size_t query) {
 static size_t first_query_at(const work *w, size_t position) {
     if (position <= position_of(w, 0))
         return 0;
-    if (w->call->selected.groups)
+    if (w->call->selected.groups || w->call->whole_span)
         return w->tile.count;
     return moe_min((position - w->tile.span->position) * w->call->group - w->tile.first,
                    w->tile.count);
@@ -352,7 +353,9 @@ static void merge_segments(void *context, size_t index, size_t thread) {
     size_t row = index / call->q.heads, head = index % call->q.heads, window = call->keys.window;
     size_t kv_head = head / call->group, query = head % call->group;
     const moe_span *span = moe_cpu_span_of(call->cpu, row);
-    size_t position = moe_selected_last(call->selected, (uint32_t)moe_span_position(span, row));
+    size_t last_row = call->whole_span ? span->first_row + span->rows - 1 : row;
+    size_t position =
+        moe_selected_last(call->selected, (uint32_t)moe_span_position(span, last_row));
     size_t base = moe_first_segment(window, span->position);
     size_t place = moe_first_segment(window, position) - base;
     moe_partial *total = shared_partials(call, place, kv_head, row, query);
@@ -371,7 +374,8 @@ void MOE_CPU_OP(attention)(moe_backend *backend, moe_view out, moe_view q,
                                .scale = attention->scale,
                                .selected = attention->selected,
                                .sinks = attention->sinks,
-                               .distance_bias = attention->distance_bias};
+                               .distance_bias = attention->distance_bias,
+                               .whole_span = attention->whole_span};
     if (!moe_attention_is_sound(attention, &cpu->error) || !moe_attention_plan(&call, cpu))
         return;
     if (call.segments) {

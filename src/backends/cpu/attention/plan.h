@@ -47,6 +47,7 @@ typedef struct {
     // Without groups where no row drops any; else a tile lies within one row.
     moe_selected_groups selected;
     moe_view sinks, distance_bias;
+    bool whole_span;
 
     size_t group; // query heads to a cache head
     size_t partial_bytes, thread_bytes;
@@ -68,7 +69,7 @@ static inline size_t moe_first_segment(size_t window, size_t position) {
 
 size_t moe_attention_workspace(const moe_limits *limits, size_t threads);
 
-// Fills in everything after `distance_bias`. Fails if the workspace is too small.
+// Fills in everything after `whole_span`. Fails if the workspace is too small.
 bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu);
 
 // Tiles are numbered from the last row back, so that the longest start first.

@@ -25,6 +25,15 @@ MOE_INLINE moe_reg moe_reg_swish(moe_reg x, moe_reg y) {
     return x / (1.0F + moe_reg_exp(-y));
 }
 
+MOE_INLINE moe_reg moe_reg_gelu(moe_reg g) {
+    const float coefficients[] = MOE_NORMAL_TAIL;
+    moe_reg t = 1.0F / (1.0F + moe_reg_max(g, -g) * 0.25F), series = moe_reg_zero();
+    for (size_t i = 0; i < sizeof coefficients / sizeof(float); i++)
+        series = moe_reg_fma(series, t, moe_reg_splat(coefficients[i]));
+    moe_reg tail = series * t * moe_reg_exp(g * g * -0.5F);
+    return g * moe_reg_if_less(g, moe_reg_zero(), tail, 1.0F - tail);
+}
+
 MOE_INLINE moe_reg moe_reg_activate(moe_activation activation, moe_reg g) {
     if (activation.limit > 0 && activation.kind != MOE_ACT_SITU)
         g = moe_reg_min(moe_reg_splat(activation.limit), g);
@@ -45,6 +54,8 @@ MOE_INLINE moe_reg moe_reg_activate(moe_activation activation, moe_reg g) {
         return moe_reg_swish(g, g * activation.alpha);
     case MOE_ACT_SITU:
         return moe_reg_swish(moe_reg_soft_cap(g, activation.alpha), g);
+    case MOE_ACT_GELU:
+        return moe_reg_gelu(g);
     case MOE_ACT_IDENTITY:
     case MOE_ACTIVATION_KINDS:
         break;
