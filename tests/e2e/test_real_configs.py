@@ -52,7 +52,8 @@ def assert_plans(cli, folder, config):
         write_hollow(path, shard)
     plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
     sizes = {name: tensor.size for name, tensor in tensors.items() if "tid2eid" not in name}
-    if any("head.weight" in name for name in sizes):  # or else the embedding is loaded as the head
+    # Without an LM head of its own, the embedding is loaded as that.
+    if any(name.endswith(("head.weight", "unembed.weight")) for name in sizes):
         del sizes[next(name for name in sizes if re.search(r"(^|\.)embed", name))]
     experts = sum(size for name, size in sizes.items() if ".experts." in name)
     # A number that a layer's experts share is read with each.
