@@ -120,7 +120,7 @@ def main() -> None:
     for number, (path, shard) in enumerate(shards.items(), 1):
         path.write_bytes(header(shard, misalign=number))  # MLX does not pad its headers
         append_fills(path, [fills[name] for name in shard], args.seed)
-    if args.model == "qwen4":
+    if args.model.startswith("qwen4"):
         _write_ngram_table(args.output, config)
     if args.head:
         _write_head(args.output / "mtp.safetensors", config, args.out_gain, args.seed)

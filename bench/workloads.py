@@ -97,7 +97,29 @@ def _qwen4(layers: int = 48) -> Config:
     return qwen4_exp(**real)
 
 
-_MODELS = {"v2lite": _v2lite, "qwen3": _qwen3, "qwen35": _qwen35, "qwen4": _qwen4}
+def _qwen4_35b(layers: int = 40) -> Config:
+    config = _qwen4(layers)
+    config["text_config"] |= {
+        "hidden_size": 2048,
+        "indexer_head_dim": 256,
+        "linear_num_value_heads": 32,
+        "moe_intermediate_size": 512,
+        "num_attention_heads": 16,
+        "num_experts": 256,
+        "num_experts_per_tok": 8,
+        "ple_embed_dim": 2048,
+        "shared_expert_intermediate_size": 512,
+    }
+    return config
+
+
+_MODELS = {
+    "v2lite": _v2lite,
+    "qwen3": _qwen3,
+    "qwen35": _qwen35,
+    "qwen4": _qwen4,
+    "qwen4-35b": _qwen4_35b,
+}
 
 
 def argument_parser(description: str, models: Iterable[str] = _MODELS) -> argparse.ArgumentParser:

@@ -227,6 +227,7 @@ typedef struct {
     // on the model's own thread, and should only wait a moment for another thread to do that.
     bool (*on_shortage)(void *user);
     void *user;
+    bool no_forecast; // moe_model_plan times nothing
 } moe_options;
 
 // For a program that reads a prompt of any size: fails if the budget has no room to render and
@@ -256,6 +257,15 @@ typedef struct {
     size_t head_experts; // which the cache may hold besides the model's
 } moe_memory_use;
 
+// What to expect of one request at one length of its context, without drafts. Routing is taken to
+// be uniform, a cache's worst case.
+typedef struct {
+    size_t tokens;
+    size_t cached_experts, vram_experts; // beside the state of so many tokens
+    double hit_rate, decode_tok_s;
+    double first_token_s; // after a prompt of that length, on a model that was just loaded
+} moe_forecast;
+
 typedef struct {
     const char *family;
     size_t layers, vocabulary, hidden;
@@ -266,8 +276,8 @@ typedef struct {
     const moe_memory_use *ram;
     const moe_memory_use *vram; // NULL without a GPU
 
-    // Only moe_model_plan fills in the rest. Rates are per second. The forecast takes routing to
-    // be uniform, a cache's worst case, and is 0 where layers run on a GPU.
+    // Only moe_model_plan fills in these. Rates are per second, and the last three are those of the
+    // first of the `forecasts`.
     double disk_rate, memory_rate, int8_rate;
     double hit_rate, decode_tok_s, prefill_tok_s;
 
@@ -287,6 +297,11 @@ typedef struct {
     const char *norms_ground;
     // Why layers that might fit the GPU run on the CPU, as a clause; NULL if there are none.
     const char *device_note;
+
+    // Of moe_model_plan, outside a cluster: at 512 tokens or moe_options.prompt_tokens, at 16,000,
+    // and at the full context, as far as these ascend.
+    const moe_forecast *forecasts;
+    size_t forecast_count;
 } moe_plan;
 
 // Where the memory would go, and the speed to expect. Valid until the model is planned or loaded

@@ -48,6 +48,11 @@ const option_rule OPTIONS[] = {
 
     {TAKES_AGENT, FLAG, "--print", NULL, "", AT(print), 0, 0,
      "Only show the command that starts the agent"},
+    {TAKES_PLAN, FLAG, "--serve", NULL, "", AT(for_serving), 0, 0,
+     "Plan for serve, with the server's options below"},
+    {TAKES_PLAN, FLAG, "--no-forecast", NULL, "", AT(engine.no_forecast), 0, 0,
+     "Show only the memory, and time nothing"},
+
     {TAKES_MODELS, TEXTS, "--alias", NULL, "NAME=MODEL", AT(server.aliases), 0, 0,
      "Another name for a served model; may be repeated"},
     {TAKES_SERVER, REAL, "--idle", NULL, "SECONDS", AT(server.idle), 0, 1e9,
@@ -100,7 +105,7 @@ const option_rule OPTIONS[] = {
     {TAKES_ENGINE, COUNT, "--expert-cache", NULL, "N", AT(engine.expert_cache), 1, ANY,
      "At most N routed experts in RAM"},
     {TAKES_ENGINE, COUNT, "--ctx", NULL, "N", AT(engine.context), 1, 0x1p24,
-     "Context length (the model's, or the most that fits)"},
+     "Context length (the model's, or what the budget leaves)"},
     {TAKES_ENGINE, COUNT, "--kv-bits", NULL, "16|8", AT(engine.kv_bits), 8, 16,
      "Width of cached keys and values (16)"},
     {TAKES_ENGINE, REAL, "--yarn", NULL, "FACTOR", AT(engine.yarn), 1, 1024,

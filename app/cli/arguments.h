@@ -26,6 +26,7 @@ enum {
     TAKES_TEMPLATE = 1 << 16,
     TAKES_MIRRORS = 1 << 17,
     TAKES_MODELS = 1 << 18, // any number of them
+    TAKES_PLAN = 1 << 19,
 };
 
 typedef struct {
@@ -46,6 +47,7 @@ typedef struct {
     const char *agent;
     char *const *agent_words; // which end in NULL
     bool print;
+    bool for_serving; // of plan
     const char *layers;
     bool cluster;
     float cluster_timeout;

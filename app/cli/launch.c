@@ -101,6 +101,7 @@ static int print_settings(const arguments *given) {
     server_settings settings = server_settings_of(given);
     moe_error error;
     moe_model *model = moe_model_open(given->model, MOE_FOR_PLANNING, watcher(), &error);
+    settings.options.no_forecast = true;
     const moe_plan *plan = model ? moe_model_plan(model, &settings.options, &error) : NULL;
     if (plan) {
         char url[320];

@@ -47,7 +47,7 @@ static const command COMMANDS[] = {
     {"template", "MODEL", "MODEL --request F.json", "Print the prompt for a chat request",
      TAKES_REQUEST | TAKES_TEMPLATE, .run = template_command, .needs = "--request"},
     {"plan", "MODEL", "MODEL", "Show where the memory would go, and the speed to expect",
-     TAKES_ENGINE | TAKES_JSON, .run = plan_command},
+     TAKES_PLAN | TAKES_SERVER | TAKES_ENGINE | TAKES_JSON, .run = plan_command},
     {"bench", "MODEL", "MODEL", "Measure prefill and decode beside this machine's ceilings",
      TAKES_LENGTHS | TAKES_ENGINE | TAKES_JSON, .run = bench_command},
     {"pull", "HUB_ID", "HUB_ID [-o DIR] [--bits N] [--layers A-B]",

@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "report.h"
+#include "serve.h"
 #include "terminal.h"
 
 static void put_use(json_object *out, const moe_memory_use *use) {
@@ -43,6 +44,26 @@ static void put_ranks(json_object *out, const moe_model *model, const moe_plan *
     put_count(out, "hop_bytes_per_token", plan->hop_bytes);
 }
 
+static void put_forecast(json_object *out, const moe_plan *plan) {
+    put_real(out, "hit_rate", plan->hit_rate);
+    put_real(out, "decode_tok_s", plan->decode_tok_s);
+    put_real(out, "prefill_tok_s", plan->prefill_tok_s);
+    json_object *contexts = new_list();
+    for (size_t i = 0; i < plan->forecast_count; i++) {
+        const moe_forecast *at = &plan->forecasts[i];
+        json_object *entry = new_object();
+        put_count(entry, "tokens", at->tokens);
+        put_count(entry, "cached_experts", at->cached_experts);
+        if (plan->vram)
+            put_count(entry, "vram_experts", at->vram_experts);
+        put_real(entry, "hit_rate", at->hit_rate);
+        put_real(entry, "decode_tok_s", at->decode_tok_s);
+        put_real(entry, "ttft_s", at->first_token_s);
+        append(contexts, entry);
+    }
+    put(out, "contexts", contexts);
+}
+
 static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     json_object *out = new_object();
     put_text(out, "family", plan->family);
@@ -59,14 +80,10 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "threads", plan->threads);
     put_norms(out, plan);
     put_use(put_object(out, "ram"), plan->ram);
-    if (plan->vram) {
+    if (plan->vram)
         put_use(put_object(out, "vram"), plan->vram);
-    } else {
-        json_object *forecast = put_object(out, "forecast");
-        put_real(forecast, "hit_rate", plan->hit_rate);
-        put_real(forecast, "decode_tok_s", plan->decode_tok_s);
-        put_real(forecast, "prefill_tok_s", plan->prefill_tok_s);
-    }
+    if (plan->decode_tok_s > 0)
+        put_forecast(put_object(out, "forecast"), plan);
     if (plan->ranks)
         put_ranks(out, model, plan);
     print_json(out);
@@ -120,6 +137,31 @@ static void print_ranks(const moe_model *model, const moe_plan *plan) {
                plan->decode_tok_s, plan->prefill_tok_s);
 }
 
+static void print_duration(double seconds) {
+    if (seconds < 600)
+        printf("%11.*f s\n", seconds < 10 ? 2 : 0, seconds);
+    else if (seconds < 36000)
+        printf("%9.0f min\n", seconds / 60);
+    else
+        printf("%11.0f h\n", seconds / 3600);
+}
+
+static void print_forecasts(const moe_plan *plan) {
+    printf("\nForecast for one request\n  %9s %15s%s %5s %13s %12s\n", "context", "experts in RAM",
+           plan->vram ? "  in VRAM" : "", "hits", "decode", "first token");
+    for (size_t i = 0; i < plan->forecast_count; i++) {
+        const moe_forecast *at = &plan->forecasts[i];
+        printf("  %9zu %15zu", at->tokens, at->cached_experts);
+        if (plan->vram)
+            printf(" %8zu", at->vram_experts);
+        printf(" %4.0f%% %7.1f tok/s", 100 * at->hit_rate, at->decode_tok_s);
+        print_duration(at->first_token_s);
+    }
+    if (plan->forecasts[plan->forecast_count - 1].hit_rate < 1)
+        printf("  With the disk at %.1f GB/s, and uniform routing; real text hits more often\n",
+               plan->disk_rate / 1e9);
+}
+
 static void print_plan(const moe_model *model, const moe_plan *plan) {
     printf("%s: %zu layers, %zu routed experts in %s\n", plan->family, plan->layers, plan->experts,
            SIZE_TEXT(plan->expert_bytes));
@@ -142,20 +184,25 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
                                    .streamed_bytes = plan->streamed_bytes,
                                    .ram = plan->ram,
                                    .vram = plan->vram});
-    if (plan->vram)
-        return;
-    printf("\nForecast: decode %.1f tok/s, prefill %.0f tok/s\n", plan->decode_tok_s,
-           plan->prefill_tok_s);
-    if (plan->hit_rate < 1)
-        printf("  with the disk at %.1f GB/s and %.0f%% hits, as under uniform routing; real text "
-               "hits more often\n",
-               plan->disk_rate / 1e9, 100 * plan->hit_rate);
+    if (plan->forecast_count)
+        print_forecasts(plan);
+}
+
+static moe_options options_to_plan(const arguments *given) {
+    // What the listener and a model's description have taken by the time that a server plans.
+    enum { SERVER_START_BYTES = 4 << 20 };
+    if (!given->for_serving)
+        return given->engine;
+    moe_options options = server_settings_of(given).options;
+    options.reserve += SERVER_START_BYTES;
+    return options;
 }
 
 int plan_command(const arguments *given) {
+    moe_options options = options_to_plan(given);
     moe_error error;
     moe_model *model = moe_model_open(given->model, MOE_FOR_PLANNING, watcher(), &error);
-    const moe_plan *plan = model ? moe_model_plan(model, &given->engine, &error) : NULL;
+    const moe_plan *plan = model ? moe_model_plan(model, &options, &error) : NULL;
     if (plan)
         (given->json ? print_plan_json : print_plan)(model, plan);
     moe_model_close(model);

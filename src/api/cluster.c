@@ -158,6 +158,7 @@ moe_share_report moe_share_of(const moe_model *model) {
         .memory = model->report.memory,
         .context = plan->context,
         .chunk = plan->chunk,
+        .by_layer = model->report.forecasts.by_layer,
     };
 }
 
@@ -170,7 +171,8 @@ static void point_into(moe_share_report *report) {
     report->share.vram = memory->use[MOE_TIER_DEVICE].layers ? &memory->use[MOE_TIER_DEVICE] : NULL;
 }
 
-// A token visits the ranks in turn, while a prompt's chunks keep them all at work.
+// A token visits the ranks in turn, and so does a layer-major prefill. A prompt's ordinary steps
+// keep them all at work.
 void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count) {
     moe_plan *plan = &model->report.plan;
     free(model->shares);
@@ -178,7 +180,9 @@ void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count)
     plan->ranks = count;
     plan->hop_bytes = moe_hidden_states_width(&model->bound->architecture) * sizeof(float);
     plan->experts = plan->expert_bytes = 0;
-    double token_seconds = 0;
+    plan->forecast_count = 0;
+    double token_seconds = 0, prefill_seconds = 0;
+    bool by_layer = false;
     for (size_t rank = 0; rank < count; rank++) {
         const moe_rank_share *share = &shares[rank].share;
         point_into(&shares[rank]);
@@ -188,8 +192,12 @@ void moe_report_shares(moe_model *model, moe_share_report *shares, size_t count)
         plan->chunk = moe_min(plan->chunk, shares[rank].chunk);
         plan->prefill_tok_s = fmin(plan->prefill_tok_s, share->prefill_tok_s);
         token_seconds += share->decode_tok_s > 0 ? 1 / share->decode_tok_s : INFINITY;
+        prefill_seconds += share->prefill_tok_s > 0 ? 1 / share->prefill_tok_s : INFINITY;
+        by_layer |= shares[rank].by_layer;
     }
     plan->decode_tok_s = 1 / token_seconds;
+    if (by_layer)
+        plan->prefill_tok_s = 1 / prefill_seconds;
 }
 
 bool moe_gather_shares(moe_model *model, moe_ring *ring, moe_error *failure) {

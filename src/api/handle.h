@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     moe_plan plan;
     moe_memory_report memory;
+    moe_forecasts forecasts;
     char norms_ground[192];
 } moe_plan_report;
 
@@ -37,6 +38,7 @@ typedef struct {
     moe_memory_report memory;
     char host[MOE_HOST_BYTES];
     size_t context, chunk;
+    bool by_layer; // as in moe_forecasts
 } moe_share_report;
 
 struct moe_model {

@@ -93,18 +93,22 @@ static size_t plan_layers(moe_model *model, const moe_settings *settings, bool t
     size_t unloaded =
         model->path ? 0 : model->bound->architecture.vocabulary * TOKENIZER_BYTES_PER_TOKEN;
     moe_machine machine;
-    moe_forecast forecast;
+    moe_forecasts *forecasts = &model->report.forecasts;
+    const moe_forecast *first = forecasts->contexts;
     if (moe_machine_open(&machine, settings, failure) &&
         moe_plan_memory(memory, model->bound, &machine, settings, unloaded, failure) &&
-        moe_forecast_speed(model->bound, memory, &machine, settings, thorough, &forecast,
+        moe_forecast_speed(model->bound, memory, &machine, settings, thorough, forecasts,
                            failure)) {
-        *rates = forecast.rates;
-        model->report.plan = (moe_plan){.disk_rate = rates->disk,
-                                        .memory_rate = rates->memory,
-                                        .int8_rate = rates->multiply_adds,
-                                        .hit_rate = forecast.hit_rate,
-                                        .decode_tok_s = forecast.decode_rate,
-                                        .prefill_tok_s = forecast.prefill_rate};
+        *rates = forecasts->rates;
+        model->report.plan = (moe_plan){
+            .disk_rate = rates->disk,
+            .memory_rate = rates->memory,
+            .int8_rate = rates->multiply_adds,
+            .hit_rate = first->hit_rate,
+            .decode_tok_s = first->decode_tok_s,
+            .prefill_tok_s = forecasts->count ? (double)first->tokens / first->first_token_s : 0,
+            .forecasts = forecasts->contexts,
+            .forecast_count = forecasts->count};
         describe(model, memory, &machine);
     }
     moe_machine_close(&machine);

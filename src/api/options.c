@@ -98,6 +98,7 @@ bool moe_settings_of(const moe_options *options, moe_settings *settings, moe_err
         .cache_size = given.cache_size,
         .int8_kv = given.kv_bits == 8,
         .no_look_ahead = given.no_look_ahead,
+        .no_forecast = given.no_forecast,
         .preload = given.preload,
         .ring =
             given.cluster && moe_ring_size(given.cluster->ring) > 1 ? given.cluster->ring : NULL,

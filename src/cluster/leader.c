@@ -143,8 +143,9 @@ void moe_leader_step(moe_leader *leader, moe_microbatch *microbatch) {
     message.step.hidden = microbatch->hooks.hidden;
     message.payload_bytes[0] = microbatch->count * sizeof *leader->parts;
     message.payload_bytes[1] = rows * sizeof(int32_t);
-    message.payload_bytes[2] =
-        rows * moe_hidden_states_width(&leader->engine->model->architecture) * sizeof(float);
+    if (!moe_layer_major_count(microbatch->parts->sequence))
+        message.payload_bytes[2] =
+            rows * moe_hidden_states_width(&leader->engine->model->architecture) * sizeof(float);
     send(leader, &message,
          (const void *[]){leader->parts, leader->tokens, leader->engine->residual});
 }

@@ -5,6 +5,7 @@
 
 #include "cluster/ring.h"
 #include "runtime/meter.h"
+#include "runtime/step/tiles.h"
 #include "speculative/mtp_feed.h"
 
 typedef enum {
@@ -13,6 +14,7 @@ typedef enum {
     MOE_MESSAGE_CLEAR,
     MOE_MESSAGE_RETRACT,
     MOE_MESSAGE_SAVE,
+    MOE_MESSAGE_SPAN_DROP,
     MOE_MESSAGE_MTP_UPDATE, // payloads: embeddings
 
     // These come back to rank 0, without their payloads.
@@ -20,10 +22,14 @@ typedef enum {
     MOE_MESSAGE_RESERVE,
     MOE_MESSAGE_RESERVE_DRAFTS,
     MOE_MESSAGE_RESTORE, // payloads: tokens
-    MOE_MESSAGE_STEP,    // payloads: parts, tokens, hidden states
+    MOE_MESSAGE_STEP,    // payloads: parts, tokens, and hidden states unless it finishes a tile
     MOE_MESSAGE_PROJECT, // payloads: hidden states
     MOE_MESSAGE_DRAFT,   // payloads: embeddings
     MOE_MESSAGE_VISIT,
+    // Layer-major prefill.
+    MOE_MESSAGE_SPAN_QUERY,
+    MOE_MESSAGE_SPAN_OPEN, // payloads: tokens
+    MOE_MESSAGE_SPAN_TILE, // payloads: hidden states, after a rank's last layer
 
     // Results for rank 0, which come ahead of their command.
     MOE_RESULT_CHOICE,
@@ -63,6 +69,9 @@ typedef struct {
             bool hidden;
             size_t position, rows;
         } project;
+        moe_prefill_query span_query;
+        moe_prefill_shape span_shape;
+        moe_tile_run span_tile;
         moe_mtp_update mtp_update;
         moe_draft_request draft_request;
         struct {

@@ -122,7 +122,9 @@ static void step(worker *self) {
                                    .choosing = sent->chooses ? &sent->choosing : NULL};
     }
     moe_step_hooks hooks = hooks_of(self);
-    if (!moe_failed(&self->trouble))
+    if (!moe_failed(&self->trouble) && !self->message.payload_bytes[2])
+        moe_finish_tile(parts, &hooks, &self->trouble);
+    else if (!moe_failed(&self->trouble))
         moe_forward(self->engine, parts, count, &hooks, &self->trouble);
     moe_meter spent = moe_meter_since(self->engine, self->reported);
     moe_meter_add(&self->reported, &spent);
@@ -135,6 +137,11 @@ static void restore(worker *self, moe_sequence *sequence) {
                              message->restore.least);
     message->restore.least = moe_min(message->restore.least, sequence->length);
     message->restore.most = moe_max(message->restore.most, sequence->length);
+}
+
+static void open_span(worker *self, moe_sequence *sequence) {
+    if (!moe_open_tiles(sequence, self->tokens, &self->message.span_shape))
+        moe_fail_memory(&self->trouble);
 }
 
 static void execute_on(worker *self, moe_sequence *sequence) {
@@ -150,6 +157,10 @@ static void execute_on(worker *self, moe_sequence *sequence) {
         moe_sequence_save(sequence, message->save.checkpoint);
     else if (message->kind == MOE_MESSAGE_RESTORE)
         restore(self, sequence);
+    else if (message->kind == MOE_MESSAGE_SPAN_OPEN)
+        open_span(self, sequence);
+    else if (message->kind == MOE_MESSAGE_SPAN_TILE)
+        moe_run_tile(self->engine, message->span_tile, message->payload_bytes, &self->trouble);
     else if (message->kind == MOE_MESSAGE_VISIT)
         moe_sequence_visit_state(sequence, send_state, self, &self->trouble);
     else if (message->kind == MOE_MESSAGE_MTP_UPDATE && self->last)
@@ -169,6 +180,10 @@ static void execute(worker *self) {
         moe_step_hooks hooks = hooks_of(self);
         moe_project_hidden(engine, engine->residual, message->project.position,
                            message->project.rows, &hooks, &self->trouble);
+    } else if (message->kind == MOE_MESSAGE_SPAN_QUERY) {
+        moe_answer_prefill_query(engine, &message->span_query);
+    } else if (message->kind == MOE_MESSAGE_SPAN_DROP && engine->layer_major) {
+        moe_layer_major_drop(engine->layer_major->sequence);
     } else if (message->kind == MOE_MESSAGE_CLEAR) {
         forget(link_to(self, message->sequence));
     } else if (message->sequence) {
@@ -193,8 +208,10 @@ static buffers buffers_for(worker *self) {
         return (buffers){{self->parts, self->tokens, engine->residual},
                          {sizeof self->parts, tokens, hidden_states}};
     case MOE_MESSAGE_RESTORE:
+    case MOE_MESSAGE_SPAN_OPEN:
         return (buffers){{self->tokens}, {tokens}};
     case MOE_MESSAGE_PROJECT:
+    case MOE_MESSAGE_SPAN_TILE:
         return (buffers){{engine->residual}, {hidden_states}};
     case MOE_RESULT_STATE:
         return (buffers){{self->state}, {sizeof self->state}};

@@ -64,13 +64,14 @@ void moe_dispatch_destroy(moe_dispatch *dispatch) {
 }
 
 bool moe_dispatch_prefetches(const moe_step *step, size_t layer) {
-    return step->backend && step->dispatch->prefetch &&
-           !moe_expert_cache_holds_layer(step->dispatch->expert_cache, layer);
+    const moe_dispatch *self = step->dispatch;
+    return step->backend && self->prefetch &&
+           !(self->expert_cache && moe_expert_cache_holds_layer(self->expert_cache, layer));
 }
 
 bool moe_dispatch_is_resident(moe_step *step, const moe_sparse_mlp_config *config,
                               moe_resident_experts *resident) {
-    if (!step->backend || !step->backend->io)
+    if (!step->backend || !step->backend->io || !step->dispatch->expert_cache)
         return false;
     moe_expert_cache_set_iteration(step->dispatch->expert_cache, step->iteration);
     return moe_expert_cache_resident(step->dispatch->expert_cache, step->layer, step->rows,
@@ -129,6 +130,11 @@ void moe_dispatch_request(moe_step *step, const moe_sparse_mlp_config *config, m
     moe_dispatch *self = step->dispatch;
     size_t count = step->rows * config->routing.top_k, total = prefetched_layer ? 2 * count : count;
     moe_transfer routing = {self->selected, selected, total * sizeof *selected};
+    if (!self->expert_cache) {
+        if (self->prefetch) // a stage that streams waits for the routing
+            MOE_OP(step, read, routing.to, routing.from, routing.bytes);
+        return;
+    }
     if (moe_expert_cache_offloads(self->expert_cache, step->layer, step->rows))
         moe_cpu_offload_fetch(self->cpu_offload, step, in, routing);
     else
@@ -153,7 +159,7 @@ void moe_dispatch_prefetch(moe_step *step, const moe_sparse_mlp_config *config,
     moe_dispatch *self = step->dispatch;
     size_t count = step->rows * config->routing.top_k;
     MOE_OP(step, read, self->selected, selected, count * sizeof *selected);
-    if (selection_is_sound(self->selected, count, config->experts))
+    if (self->expert_cache && selection_is_sound(self->selected, count, config->experts))
         moe_expert_cache_prefetch(self->expert_cache, layer, self->ranked,
                                   rank_prefetches(self, self->selected, count, config->experts));
 }
@@ -162,7 +168,7 @@ void moe_dispatch_run(moe_step *step, const moe_sparse_mlp_config *config, moe_v
                       moe_view in) {
     if (!step->backend)
         MOE_OP(step, experts, parts, in, NULL, 0, config->activation); // for a candidate to decline
-    if (!step->backend || moe_failed(step->error))
+    if (!step->backend || !step->dispatch->expert_cache || moe_failed(step->error))
         return;
     const moe_dispatch *self = step->dispatch;
     moe_lease leases[MOE_MAX_LEASES];

@@ -9,6 +9,7 @@ struct moe_expert_cache;
 
 size_t moe_dispatch_bytes(const moe_limits *limits);
 // `offload_backend` runs the experts that the cache leaves to the CPU; see nn/cpu_offload.h.
+// Without a cache no expert runs, which serves to time the rest of a layer.
 moe_dispatch *moe_dispatch_create(struct moe_expert_cache *expert_cache,
                                   moe_backend *offload_backend, const moe_limits *limits,
                                   bool prefetch, moe_error *error);

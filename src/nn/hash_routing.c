@@ -53,6 +53,8 @@ void moe_hash_routing_bind(moe_binder *binder, size_t top_k) {
 // Entry `index` of the step's [rows, top_k]; 0 on failure.
 static uint32_t expert_at(moe_step *step, const moe_sparse_mlp *mlp, size_t index) {
     size_t top_k = mlp->config.routing.top_k;
+    if (!step->lookups)
+        return (uint32_t)(index % top_k);
     // The last layer may have dropped rows from the front, so they are counted from the back.
     uint64_t expert = moe_lookups_take_integer(
         step->lookups, mlp->layer, step->rows - index / top_k, index % top_k, step->error);

@@ -35,7 +35,7 @@ typedef struct {
     moe_state_offset state;
     size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;
-    struct moe_lookups *lookups;
+    struct moe_lookups *lookups;           // NULL in a step that is only timed
     struct moe_rollback_log *rollback_log; // NULL unless the step has drafts
     double expert_seconds;                 // that the host has spent in the `experts` op
     moe_error *error;

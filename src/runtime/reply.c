@@ -35,7 +35,7 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
         bool room = reply->checkpoint_count + 2 < MOE_MAX_CHECKPOINTS;
         if (i == 0 || i + LAST_MESSAGES >= count || (room && boundary + LEAST_GAP <= later))
             reply->checkpoints[reply->checkpoint_count++] = later = boundary;
-        else if (reply->boundary_count < MOE_MAX_CHECKPOINTS)
+        else
             reply->boundaries[reply->boundary_count++] = boundary;
     }
 }
@@ -59,6 +59,8 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_error *err
     reply->request.biases = (const void *)reply->biases.data;
     reply->request.prompt = NULL;
     reply->request.boundaries = NULL;
+    if (!(reply->boundaries = calloc(request->boundary_count + 1, sizeof *reply->boundaries)))
+        return moe_fail_memory(error);
     choose_checkpoints(reply, request);
     reply->request.stop_strings = NULL;
     reply->stream = moe_text_stream_open(request->stop_strings, request->stop_string_count, error);
@@ -98,6 +100,7 @@ void moe_reply_destroy(moe_reply *reply) {
     free(reply->outputs);
     moe_buffer_free(&reply->bias_tokens);
     moe_buffer_free(&reply->biases);
+    free(reply->boundaries);
     free(reply->alternatives);
     free(reply);
 }

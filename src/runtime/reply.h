@@ -86,8 +86,7 @@ typedef struct moe_reply {
 
     // Where the next prompt is likely to part from this one, and recurrent state is worth keeping.
     size_t checkpoints[MOE_MAX_CHECKPOINTS], checkpoint_count;
-    size_t boundaries[MOE_MAX_CHECKPOINTS],
-        boundary_count; // the other messages' ends, latest first
+    size_t *boundaries, boundary_count; // the other messages' ends, latest first
     moe_error cache_note;
 
     // The scheduler's.

@@ -57,6 +57,7 @@ typedef struct {
     moe_cpu_experts cpu_experts;
     bool int8_kv;
     bool no_look_ahead, preload;
-    bool no_trace;     // of the prompts on disk, not even in the experts' usage counts
+    bool no_trace; // of the prompts on disk, not even in the experts' usage counts
+    bool no_forecast;
     bool hypothetical; // only planned, so `memory` may be another machine's
 } moe_settings;

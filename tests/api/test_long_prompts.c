@@ -84,6 +84,22 @@ static void a_cancel_ends_the_span_and_returns_its_memory(void **state) {
     moe_model_close(model);
 }
 
+static void the_next_layer_is_read_while_this_one_computes(void **state) {
+    (void)state;
+    moe_options options = STREAMING;
+    options.expert_cache = (size_t)3 * WIDE_EXPERTS;
+    moe_model *model = load_wide(options);
+    moe_session *session = moe_session_new(model, NULL);
+    moe_request request = request_for(PROMPT, 1);
+    const moe_completion *reply = moe_generate(session, &request, NULL);
+    assert_non_null(reply);
+    const moe_cost *cost = reply->stats->prefill;
+    assert_in_range(cost->expert_misses, WIDE_EXPERTS, WIDE_LAYERS * WIDE_EXPERTS);
+    assert_true(2 * cost->good_guesses > cost->expert_misses);
+    moe_session_free(session);
+    moe_model_close(model);
+}
+
 static bool note_progress(void *user, const char *what, uint64_t done, uint64_t total) {
     (void)what;
     uint64_t *last = user;
@@ -110,6 +126,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(others_go_on_decoding_and_nobody_gets_other_bits),
         cmocka_unit_test(a_cancel_ends_the_span_and_returns_its_memory),
+        cmocka_unit_test(the_next_layer_is_read_while_this_one_computes),
         cmocka_unit_test(progress_moves_evenly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

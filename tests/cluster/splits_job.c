@@ -1,5 +1,6 @@
 // Scores and continues one prompt under many splits, within one MPI job. The arguments are the ids,
-// then pairs of a model and a split. Rank 0 prints a line for each pair.
+// then pairs of a model and a split. Rank 0 prints a line for each pair. Every other pair streams
+// a layer, and so is prefilled layer by layer.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -47,6 +48,7 @@ int main(int count, char **words) {
     bool ok = (options.cluster = moe_cluster_join(NULL, &error));
     for (int i = 2; ok && i + 1 < count; i += 2) {
         options.split = *words[i + 1] ? words[i + 1] : NULL;
+        options.streamed_layers = (size_t)i / 2 % 2;
         ok = moe_cluster_rank(options.cluster) ? moe_model_follow(words[i], &options, &error)
                                                : lead(words[i], &options, words[1], &error);
     }

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import wide_model
 from mock_hub import MockHub
 from packing import contents
 from program import PROGRAM, TIMEOUT_S
@@ -20,13 +21,18 @@ pytestmark = needs_mpi
 
 MODEL = Tiny("qwen3_moe")
 GREEDY = ("--temperature", 0, "--ignore-eos")
+BY_LAYER = ("--chunk", 8, "--stream-layers", 1)
 
 
 @pytest.mark.parametrize(
-    ("name", "draft"),
-    [("qwen3_5_moe", "mtp"), ("mlx_deepseek_v41", "mtp"), ("qwen4_exp", "lookup")],
+    ("name", "draft", "prefill"),
+    [
+        ("qwen3_5_moe", "mtp", BY_LAYER),
+        ("mlx_deepseek_v41", "mtp", ()),
+        ("qwen4_exp", "lookup", BY_LAYER),
+    ],
 )
-def test_drafts_change_no_token(cli, tmp_path, name, draft):
+def test_drafts_change_no_token(cli, tmp_path, name, draft, prefill):
     model, ids = Tiny(name).with_head(tmp_path), Tiny(name).ids[:9] * 3
     plain = cli.generate(model, ids, 40, *GREEDY, "--draft", "off")
     # The last rank has a single layer, so what the head taps crosses a cut.
@@ -34,17 +40,26 @@ def test_drafts_change_no_token(cli, tmp_path, name, draft):
     for part, layers in zip(parts, ("0", f"1-{last - 1}", last), strict=True):
         cli.output("pack", model, "-o", part, "--layers", layers)
     options = (*GREEDY, "--draft", draft, "--draft-tokens", 3)
-    drafted = Ranks(cli.home, 3).generate(parts, ids, 40, *options)
+    drafted = Ranks(cli.home, 3).generate(parts, ids, 40, *options, *prefill)
     assert drafted["ids"] == plain["ids"]
     alone = cli.generate(model, ids, 40, *options)["stats"]
     assert drafted["stats"]["drafted"] == alone["drafted"] > 0
     assert drafted["stats"]["accepted"] == alone["accepted"]
 
 
+def test_a_long_prompt_reads_the_model_once(cli, tmp_path):
+    size = wide_model.write(tmp_path / "model", layers=9, intermediate=128)
+    run = (tmp_path / "model", wide_model.ids(256), 1, *GREEDY, "--threads", 1)
+    tiled = ("--chunk", 32, "--expert-cache", 20, "--split", "0-2,3-5,6-8")
+    reply = Ranks(cli.home, 3).generate(*run, *tiled)
+    assert size * 0.7 < reply["stats"]["bytes_read"] < size * 1.2
+    assert reply["ids"] == cli.generate(*run)["ids"]
+
+
 def test_the_prompt_cache_resumes_after_a_restart(cli, tmp_path):
     model, ids = Tiny("fp8_deepseek_v41").path, [n * 7 % 200 + 3 for n in range(300)]
     ranks, options = Ranks(cli.home, 2), (*GREEDY, "--cache-dir", tmp_path, "--split", "0-3,4-5")
-    assert ranks.generate(model, ids, 1, *options)["stats"]["cached_tokens"] == 0
+    assert ranks.generate(model, ids, 1, *options, *BY_LAYER)["stats"]["cached_tokens"] == 0
     resumed = ranks.generate(model, [*ids, 5, 6], 8, *options)
     assert resumed["stats"]["cached_tokens"] >= 256
     assert resumed["ids"] == cli.generate(model, [*ids, 5, 6], 8, *GREEDY)["ids"]
@@ -66,14 +81,17 @@ def test_cached_scores_follow_a_change_on_any_rank(cli, tmp_path):
     assert after[0] == after[1] == cli.hashes(changed, MODEL.ids) != before
 
 
-def test_a_long_prompt_holds_up_no_short_one(cli):
+@pytest.mark.parametrize("streaming", [(), ("--stream-layers", 1)])
+def test_a_long_prompt_holds_up_no_short_one(cli, streaming):
     options = ("--port", 0, "--json", "--chunk", 16, "--prompt-cache", "off", *VAST)
-    with Ranks(cli.home, 2).start("serve", MODEL.path, *options) as job:
+    with Ranks(cli.home, 2).start("serve", MODEL.path, *options, *streaming) as job:
         server = Server(job)
         with server.sent(COMPLETIONS, {"prompt": [7] * 100_000, "max_tokens": 1}):
             server.wait_for(requests_running=1)
-            server.text(COMPLETIONS, simple(COMPLETIONS))
+            beside = server.text(COMPLETIONS, simple(COMPLETIONS))
             server.wait_for(requests_running=1)
+        server.wait_for(requests_running=0)
+        assert server.text(COMPLETIONS, simple(COMPLETIONS)) == beside
 
 
 def cpu_seconds(pid):

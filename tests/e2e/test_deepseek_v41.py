@@ -260,7 +260,7 @@ def test_omitted_limits_are_those_of_mlx_lm(cli, tmp_path):
         del config["text_config"][key]
     write_json(model / "config.json", config)
     assert cli.hashes(model, OFFICIAL.ids) == stated
-    assert cli.json("plan", model, "--memory", "8G")["context"] == 1048576
+    assert cli.json("plan", model, "--memory", "8G", "--no-forecast")["context"] == 1048576
 
 
 def test_without_candidate_blocks_all_rows_compete(cli, tmp_path):

@@ -42,6 +42,29 @@ def test_a_cache_smaller_than_a_layer_still_spares_what_it_holds(cli, wide):
 
 
 @not_sanitized
+def test_the_cache_is_left_with_the_experts_of_the_prompts_end(cli, wide):
+    """Tokens that go on as the prompt ended select 16 experts of 128, and the cache has 56."""
+
+    def misses(prompt):
+        before = server.metrics()["expert_misses_total"]
+        server.json(COMPLETIONS, {"prompt": prompt, "max_tokens": 1})
+        return server.metrics()["expert_misses_total"] - before
+
+    with serving(cli, wide[0], *TILED, "--expert-cache", 56, "--prompt-cache", "ram") as server:
+        prompt = IDS[:64] + [7] * 192
+        assert misses(prompt) > 100
+        assert misses([*prompt, 7]) <= 2
+
+
+def test_a_server_that_streams_takes_tiles_as_long_as_runs(cli, wide):
+    def chunk(*options):
+        return cli.json(
+            "plan", wide[0], "--memory", "1G", "--device", "cpu", "--no-forecast", *options
+        )["chunk"]
+
+    assert chunk("--serve", "--expert-cache", 20) == chunk("--expert-cache", 20) > chunk("--serve")
+
+
 def test_a_server_reads_the_model_once(cli, wide):
     model, size = wide
     with serving(cli, model, "--chunk", 32, "--expert-cache", 20) as server:
@@ -71,8 +94,8 @@ def test_every_message_ends_in_a_checkpoint(cli, tiny, streams):
         return reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["choices"]
 
     roles = ("user", "assistant")
-    messages = [{"role": roles[i % 2], "content": f"message {i}"} for i in range(9)]
-    edits = [[*messages[:count], user("something else")] for count in (2, 4, 6)]
+    messages = [{"role": roles[i % 2], "content": f"message {i}"} for i in range(45)]
+    edits = [[*messages[:count], user("something else")] for count in (2, 4, 6, 30)]
     with serving(cli, tiny.path, "--prompt-cache", "off") as server:
         expected = [ask(server, edited)[1] for edited in edits]
     options = ("--expert-cache", tiny.picks) if streams else ()
@@ -80,4 +103,4 @@ def test_every_message_ends_in_a_checkpoint(cli, tiny, streams):
         ask(server, messages)
         found = [ask(server, edited) for edited in reversed(edits)][::-1]
     assert [choices for _, choices in found] == expected
-    assert 0 < found[0][0] < found[1][0] < found[2][0]
+    assert 0 < found[0][0] < found[1][0] < found[2][0] < found[3][0]

@@ -50,7 +50,7 @@ def assert_plans(cli, folder, config):
     tensors = headers(config)
     for path, shard in plan_shards(folder, tensors, 8).items():
         write_hollow(path, shard)
-    plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu")
+    plan = cli.json("plan", folder, "--memory", "2T", "--device", "cpu", "--no-forecast")
     sizes = {name: tensor.size for name, tensor in tensors.items() if "tid2eid" not in name}
     # Without an LM head of its own, the embedding is loaded as that.
     if any(name.endswith(("head.weight", "unembed.weight")) for name in sizes):

@@ -68,6 +68,7 @@ class Server:
         line = process.stdout.readline()
         assert line, process.stderr.read()
         self.url = json.loads(line)["url"]
+        self.context = json.loads(line).get("context")
         self.port = int(self.url.rsplit(":", 1)[1])
 
     def connect(self):

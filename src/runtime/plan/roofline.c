@@ -157,7 +157,9 @@ bool moe_measure_path(const char *path, moe_disk_speed *speed, moe_error *error)
 
 void moe_measure_processor(const moe_machine *machine, const moe_trial *trial, moe_rates *rates) {
     moe_backend *cpu = machine->backend[MOE_TIER_HOST];
+    double start = moe_now();
     moe_touch_together(machine->pool, trial->block, trial->block_bytes);
+    rates->fresh_pages = (double)trial->block_bytes / (moe_now() - start);
     rates->memory = moe_cpu_memory_rate(cpu, trial->block, trial->block_bytes);
     rates->multiply_adds = moe_cpu_int8_rate(cpu);
 }

@@ -5,6 +5,7 @@
 
 typedef struct {
     double disk, memory;  // bytes a second
+    double fresh_pages;   // likewise, as all threads touch them for the first time
     double multiply_adds; // on int8, a second
 } moe_rates;
 

@@ -5,7 +5,9 @@
 
 enum {
     HOST_CHUNK = 2048,
-    SHARED_HOST_CHUNK = 512, // a new request waits for the step that is running
+    // A new request waits for the step that is running. Where experts stream, that is only one
+    // layer of a long prompt, so the chunk need not be shorter.
+    SHARED_HOST_CHUNK = 512,
     DEVICE_CHUNK = 4096,
     // A longer chunk reads each expert for more tokens at once, but its scratch is lost to the
     // cache; it may take one part in so many of the spare memory.
@@ -35,13 +37,21 @@ static size_t choose_prompt_cache_ram(const moe_planner *self) {
     return spare / (caching == MOE_CACHE_IN_RAM ? PROMPT_SHARE_ALONE : PROMPT_SHARE_WITH_DISK);
 }
 
+static bool host_holds_experts(const moe_planner *self) {
+    const moe_stage_plan *host = &self->plan->stage[MOE_TIER_HOST];
+    moe_slot_plan slots = host->slots;
+    slots.room = host->least_slot_bytes + host->budget -
+                 moe_min(host->budget, moe_size_least_need(self, MOE_TIER_HOST));
+    return moe_slots_count(&slots).complete;
+}
+
 static size_t choose_chunk(const moe_planner *self) {
     size_t least = self->least_chunk, prompt = self->settings->prompt_tokens;
     if (self->settings->chunk)
         return least;
-    size_t chunk = tiers_in_use(self) > 1          ? DEVICE_CHUNK
-                   : self->settings->sequences > 1 ? SHARED_HOST_CHUNK
-                                                   : HOST_CHUNK;
+    size_t chunk = tiers_in_use(self) > 1                                      ? DEVICE_CHUNK
+                   : self->settings->sequences > 1 && host_holds_experts(self) ? SHARED_HOST_CHUNK
+                                                                               : HOST_CHUNK;
     chunk = moe_min(chunk, prompt ? prompt : self->context);
     for (moe_tier tier = 0; tier < tiers_in_use(self); tier++) {
         size_t base = moe_size_least_need(self, tier), spare = spare_bytes(self, tier);

@@ -195,7 +195,7 @@ static size_t layer_major_bytes(const moe_planner *self, const moe_stage_plan *s
     enum { CHECKPOINTS = 8 };
     bool streams =
         stage->streamed.first < stage->streamed.end || !moe_slots_count(&stage->slots).complete;
-    if (!streams || !moe_stage_runs(stage) || self->settings->ring)
+    if (!streams || !moe_stage_runs(stage))
         return 0;
     size_t rows = moe_min(self->plan->context, MOE_MAX_SPAN);
     return aligned(2 * moe_pass_kept_bytes(self->model, rows) +

@@ -1,7 +1,7 @@
 // Layer-major prefill. A span of a prompt goes through one layer, a tile of rows at a time, before
 // it goes through the next, so that each expert and each streamed dense layer is read once for the
 // whole span. The bits are those of ordinary steps. An engine has one span under way at most, and
-// other sequences may take ordinary steps in between.
+// other sequences may take ordinary steps in between. On rank 0, each call acts on all ranks.
 #pragma once
 
 #include "runtime/step/forward.h"
@@ -26,7 +26,7 @@ typedef struct {
 } moe_prefill_request;
 
 // Takes memory from the expert cache for as long a span as fits. False, with nothing changed, where
-// ordinary steps will do: no weights are read twice, or there is no room, or in a cluster.
+// ordinary steps will do: few weights are read twice, or there is no room.
 bool moe_layer_major_begin(const moe_prefill_request *request);
 
 // The tokens of the sequence's span; 0 if it has none.
