@@ -213,8 +213,8 @@ typedef struct {
     const char *split;     // each rank's layers, such as "0-13,14-26". Default: by memory and speed
     const char *cpu_experts; // of a GPU's misses, the CPU runs: "auto", "off" or "all" that it can
     // Of `reserve`, the most for the tokens and text of all replies, which a session holds until
-    // its next request. Replies pause while it is full. One that alone reaches three quarters of it
-    // ends with "length". Default: no limit.
+    // its next request. A reply waits until it can claim its part. One that alone reaches three
+    // quarters of it ends with "length". Default: no limit.
     size_t reply_memory;
     // Multiplies the trained context by this, as YaRN in the config's rope_scaling would. It
     // changes every logit, also those of short prompts.
@@ -354,6 +354,8 @@ typedef struct {
     float repetition_penalty;                  // on tokens of the prompt and reply; 1 for none
     float presence_penalty, frequency_penalty; // on tokens of the reply
     uint64_t seed;
+    size_t penalty_window; // the latest tokens that the penalties count; 0 for all
+    bool temperature_last; // apply it after top-p and min-p, as llama.cpp does
 } moe_sampling;
 
 // Fills in the model's own defaults and a fresh seed, if `sampling->size` is right.
@@ -376,7 +378,8 @@ typedef struct {
     const int32_t *bias_tokens; // the logit of each gets its bias added, before any sampling rule
     const float *biases;
     size_t bias_count;
-    size_t kept_per_token; // bytes that the caller keeps beside the text, for `reply_memory`
+    size_t kept_per_token;    // bytes that the caller keeps beside the text, for `reply_memory`
+    bool skip_special_tokens; // they add no text, unless the turn needs them to read the reply
 
     // The rest is for moe_generate alone.
     // Receives each token with the text that became certain with it, which is whole characters or

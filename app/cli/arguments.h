@@ -52,7 +52,7 @@ typedef struct {
     bool cluster;
     float cluster_timeout;
     moe_options engine;
-    size_t max_tokens, thinking_budget, top_k, seed, bits, reply_tokens;
+    size_t max_tokens, thinking_budget, top_k, penalty_window, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
     text_list stops, mirrors;
     struct {

@@ -26,6 +26,8 @@ moe_sampling sampling_of(const arguments *given, const moe_model *model) {
     override(&sampling.frequency_penalty, given->frequency_penalty);
     if (given->top_k != NOT_GIVEN)
         sampling.top_k = given->top_k;
+    if (given->penalty_window != NOT_GIVEN)
+        sampling.penalty_window = given->penalty_window;
     if (given->seeded)
         sampling.seed = given->seed;
     return sampling;
@@ -46,7 +48,7 @@ typedef struct {
     double value, neutral;
 } rule;
 
-enum { RULES = 7 };
+enum { RULES = 8 };
 
 static void list_rules(const moe_sampling *sampling, rule rules[RULES]) {
     const rule all[RULES] = {
@@ -57,6 +59,7 @@ static void list_rules(const moe_sampling *sampling, rule rules[RULES]) {
         {"--repetition-penalty", "repetition_penalty", sampling->repetition_penalty, 1},
         {"--presence-penalty", "presence_penalty", sampling->presence_penalty, 0},
         {"--frequency-penalty", "frequency_penalty", sampling->frequency_penalty, 0},
+        {"--penalty-window", "penalty_window", (double)sampling->penalty_window, 0},
     };
     memcpy(rules, all, sizeof all);
 }

@@ -1,5 +1,7 @@
 #include "request.h"
 
+#include "samplers.h"
+
 void request_init(request *self, exchange *from) {
     const server_settings *settings = from->server->settings;
     *self = (request){.exchange = from,
@@ -61,6 +63,8 @@ void read_sampling(request *self, json_object *source) {
     real_field(source, "repeat_penalty", 0.001, 1000, &sampling->repetition_penalty, why);
     real_field(source, "presence_penalty", -1000, 1000, &sampling->presence_penalty, why);
     real_field(source, "frequency_penalty", -1000, 1000, &sampling->frequency_penalty, why);
+    read_samplers(source, sampling, why);
+    self->skip_special_tokens = flag_field(source, "skip_special_tokens", false, why);
     self->ignore_eos = flag_field(source, "ignore_eos", self->ignore_eos, why);
     json_object *given = field(source, "seed");
     int64_t seed;

@@ -22,7 +22,7 @@ typedef struct {
     size_t stop_count;
     moe_buffer stop_tokens, bias_tokens; // int32_t
     moe_buffer biases;                   // float
-    bool stream, logprobs, ignore_eos;
+    bool stream, logprobs, ignore_eos, skip_special_tokens;
     bool only_load;     // asks for no reply
     bool only_prefill;  // asks for none either, but for its prompt to be cached
     json_object *echo;  // the prompt's text, where the reply is to begin with it

@@ -104,6 +104,7 @@ void reply_submit(reply *self) {
                        .stop = asked->stops,
                        .stop_count = asked->stop_count,
                        .ignore_eos = asked->ignore_eos,
+                       .skip_special_tokens = asked->skip_special_tokens,
                        .logprobs = asked->logprobs,
                        .top_logprobs = asked->top_logprobs,
                        .turn = self->turn,

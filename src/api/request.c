@@ -4,6 +4,7 @@
 #include "api/chat.h"
 #include "api/session.h"
 #include "api/stop_tokens.h"
+#include "runtime/logits_processors.h"
 
 void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
     if (sampling->size != sizeof *sampling) // moe_start refuses it
@@ -18,6 +19,7 @@ void moe_model_sampling(const moe_model *model, moe_sampling *sampling) {
         .repetition_penalty = rules.repetition_penalty,
         .presence_penalty = rules.presence_penalty,
         .frequency_penalty = rules.frequency_penalty,
+        .penalty_window = rules.penalty_window,
     };
     if (getentropy(&sampling->seed, sizeof sampling->seed) != 0)
         sampling->seed = (uint64_t)(moe_now() * 1e9);
@@ -38,6 +40,8 @@ static moe_sampling_rules rules_of(const moe_model *model, const moe_sampling *g
         .top_k = sampling.top_k,
         .top_p = sampling.top_p,
         .min_p = sampling.min_p,
+        .penalty_window = sampling.penalty_window,
+        .temperature_last = sampling.temperature_last,
         .seed = sampling.seed,
     };
 }
@@ -57,6 +61,8 @@ static moe_generation generation_of(moe_model *model, const moe_request *request
         .bias_tokens = request->bias_tokens,
         .biases = request->biases,
         .bias_count = request->bias_count,
+        .generation_config = model->checkpoint->generation_config,
+        .skips_special_tokens = request->skip_special_tokens,
         .kept_per_token = request->kept_per_token,
         .max_bytes = moe_scheduler_reply_limit(model->scheduler),
     };
@@ -86,6 +92,7 @@ bool moe_start(moe_session *session, const moe_request *request, moe_error *erro
     moe_generation generation = generation_of(model, &given, &failure);
     moe_require_lm_head(model, &failure);
     moe_default_sampling_check(model->bound, &generation.sampling, &failure);
+    moe_processors_check(model->checkpoint, model->bound->architecture.vocabulary, &failure);
     if (!moe_failed(&failure) && given.turn)
         moe_turn_attach(given.turn, model, &generation, &failure);
     moe_session_settle(session);

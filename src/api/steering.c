@@ -157,6 +157,7 @@ bool moe_steering_attach(moe_steering *s, moe_generation *generation, moe_error 
     s->stops = generation->stop_tokens;
     s->chosen.reading = s->accepted.reading = *reading;
     s->guided_call = s->held_call = SIZE_MAX;
+    generation->format = turn->templates ? reading->format : NULL;
     if (generation->stop_string_count && turn->templates)
         generation->stop_scope = (moe_stop_scope){find_answer, s};
     if (s->grammar || reading->single_call || turn->thinking.budget != SIZE_MAX)

@@ -7,6 +7,38 @@ static const moe_chat_format *const formats[] = {
 #include "chat/formats/formats.def"
 };
 
+bool moe_chat_format_has_mark(const moe_chat_format *format, moe_slice text) {
+    const moe_call_syntax *calls = &format->calls;
+    const char *const marks[] = {format->reasoning_open,
+                                 format->reasoning_close,
+                                 format->answer_open,
+                                 format->answer_close,
+                                 format->other_answer_open,
+                                 format->other_close,
+                                 format->message_start,
+                                 calls->gap,
+                                 calls->first,
+                                 calls->between,
+                                 calls->last,
+                                 calls->open,
+                                 calls->head,
+                                 calls->tail,
+                                 calls->close,
+                                 calls->other_first,
+                                 calls->other_heads[0],
+                                 calls->other_heads[1],
+                                 calls->text_open,
+                                 calls->text_close,
+                                 calls->json_open,
+                                 calls->json_close,
+                                 calls->separator,
+                                 calls->quote};
+    for (size_t i = 0; i < MOE_COUNT(marks); i++)
+        if (moe_slice_find(moe_slice_text(marks[i]), text))
+            return true;
+    return false;
+}
+
 static bool has_signs(moe_slice source, const char *const signs[2]) {
     return signs[0] && moe_slice_find(source, moe_slice_text(signs[0])) &&
            (!signs[1] || moe_slice_find(source, moe_slice_text(signs[1])));

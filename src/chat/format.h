@@ -70,6 +70,9 @@ typedef struct {
 // Fills in for a template that shows no reasoning, and is taught to one that shows no calls.
 extern const moe_chat_format *const moe_default_chat_format;
 
+// Whether the text is part of a mark that a reply may hold.
+bool moe_chat_format_has_mark(const moe_chat_format *format, moe_slice text);
+
 // The first format whose signs are in a template's source, or NULL.
 const moe_chat_format *moe_chat_format_by_signs(moe_slice source);
 // The one with a built-in template for the config's model_type, or NULL.

@@ -154,6 +154,22 @@ void moe_error_not_weights(const moe_source *source, const char *path, const cha
                  bytes->length ? "not" : "empty, not", kind, moe_source_remedy(source));
 }
 
+bool moe_checkpoint_set_stop_strings(moe_checkpoint *checkpoint, json_object *stops) {
+    bool alone = json_object_is_type(stops, json_type_string);
+    size_t count = alone ? 1 : moe_json_length(stops);
+    const char **strings = moe_arena_alloc(&checkpoint->arena, count, sizeof *strings);
+    checkpoint->stop_strings = strings;
+    for (size_t i = 0; strings && i < count; i++) {
+        const char *stop =
+            json_object_get_string(alone ? stops : json_object_array_get_idx(stops, i));
+        if (stop && *stop &&
+            !(strings[checkpoint->stop_string_count++] =
+                  moe_arena_text(&checkpoint->arena, stop, strlen(stop))))
+            return false;
+    }
+    return strings;
+}
+
 static bool load_configs(moe_checkpoint *checkpoint, moe_error *error) {
     moe_source *source = checkpoint->source;
     const moe_source_file *config = moe_source_find(source, "config.json");
@@ -163,9 +179,12 @@ static bool load_configs(moe_checkpoint *checkpoint, moe_error *error) {
         return moe_fail(error, MOE_ERROR_INPUT,
                         "%s has no config.json; download it from the model's repository",
                         checkpoint->name);
-    return (checkpoint->config = moe_source_json(source, config, error)) &&
-           (!generation ||
-            (checkpoint->generation_config = moe_source_json(source, generation, error)));
+    if (!(checkpoint->config = moe_source_json(source, config, error)) ||
+        (generation &&
+         !(checkpoint->generation_config = moe_source_json(source, generation, error))))
+        return false;
+    json_object *stops = moe_json_get(checkpoint->generation_config, "stop_strings");
+    return !stops || moe_checkpoint_set_stop_strings(checkpoint, stops) || moe_fail_memory(error);
 }
 
 static bool has_safetensors(const moe_source *source) {

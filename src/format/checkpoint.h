@@ -41,7 +41,7 @@ typedef struct {
     json_object *gguf_numbers;            // and those in it, by key
     const char *gguf_architecture;        // NULL where `config` has the family's own keys too
 
-    const char *const *stop_strings; // that end a reply, by an Ollama model's parameters
+    const char *const *stop_strings; // that end a reply
     size_t stop_string_count;
 
     size_t packed_bits; // the width that packing quantized to, or 0
@@ -74,6 +74,9 @@ moe_checkpoint *moe_checkpoint_open_path(const char *path, moe_error *error);
 
 // Adds the vision projector (mmproj) that goes with a GGUF model, if there is one, to its files.
 bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *error);
+
+// Copies a string, or a list of them. False when memory runs out.
+bool moe_checkpoint_set_stop_strings(moe_checkpoint *checkpoint, json_object *stops);
 
 void moe_checkpoint_close(moe_checkpoint *checkpoint);
 

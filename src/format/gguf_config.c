@@ -168,12 +168,18 @@ static void translate_generation(moe_gguf_translator *t, json_object *generation
         {"top_p", "top_p"},
         {"min_p", "min_p"},
         {"penalty_repeat", "repetition_penalty"},
+        {"penalty_last_n", "repeat_last_n"},
+        {"mirostat", "mirostat"},
+        {"xtc_probability", "xtc_probability"},
         {0},
     };
     static const char *const STOPS[] = {"eos_token_id", "eot_token_id", "eom_token_id"};
     t->prefix = "general.sampling";
     put_all(t, generation, SAMPLING);
     t->prefix = "tokenizer.ggml";
+    json_object *suppressed = moe_gguf_get_value(t, "suppress_tokens");
+    if (suppressed)
+        moe_gguf_put(t, generation, "suppress_tokens", json_object_get(suppressed));
     moe_gguf_set(t, "bos_token_id", moe_gguf_get(t, "bos_token_id", NAN));
     json_object *stops = moe_gguf_put(t, t->config, "eos_token_id", json_object_new_array());
     for (size_t i = 0; i < MOE_COUNT(STOPS); i++)

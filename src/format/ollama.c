@@ -126,20 +126,6 @@ static bool set(json_object *object, const char *key, json_object *value) {
     return false;
 }
 
-static bool copy_stop_strings(moe_checkpoint *checkpoint, const json_object *stops) {
-    const char **strings =
-        moe_arena_alloc(&checkpoint->arena, moe_json_length(stops), sizeof *strings);
-    checkpoint->stop_strings = strings;
-    for (size_t i = 0; strings && i < moe_json_length(stops); i++) {
-        const char *stop = json_object_get_string(json_object_array_get_idx(stops, i));
-        if (stop && *stop &&
-            !(strings[checkpoint->stop_string_count++] =
-                  moe_arena_text(&checkpoint->arena, stop, strlen(stop))))
-            return false;
-    }
-    return strings;
-}
-
 bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error) {
     static const struct {
         const char *theirs, *ours;
@@ -151,13 +137,15 @@ bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error) {
         {"repeat_penalty", "repetition_penalty"},
         {"presence_penalty", "presence_penalty"},
         {"frequency_penalty", "frequency_penalty"},
+        {"repeat_last_n", "repeat_last_n"},
+        {"typical_p", "typical_p"},
     };
     const moe_source_file *file = moe_source_find(checkpoint->source, PARAMETERS);
     json_object *parameters = file ? moe_source_json(checkpoint->source, file, error) : NULL;
     if (!parameters)
         return !file;
     json_object *defaults = checkpoint->generation_config;
-    bool ok = copy_stop_strings(checkpoint, moe_json_get(parameters, "stop")) &&
+    bool ok = moe_checkpoint_set_stop_strings(checkpoint, moe_json_get(parameters, "stop")) &&
               (!moe_json_get(parameters, "temperature") ||
                set(defaults, "do_sample", json_object_new_boolean(true)));
     for (size_t i = 0; ok && i < MOE_COUNT(SAMPLING); i++) {

@@ -9,7 +9,9 @@ bool moe_choose(moe_sampler *sampler, const moe_choosing *how, const moe_constra
                 moe_choice_input at, moe_choice *choice, moe_error *error) {
     *choice = (moe_choice){0};
     moe_sampler_reset(sampler, &how->sampling);
-    for (size_t i = 0; penalizes(&how->sampling) && i <= at.position; i++)
+    size_t window = how->sampling.penalty_window;
+    size_t first = window && window <= at.position ? at.position + 1 - window : 0;
+    for (size_t i = first; penalizes(&how->sampling) && i <= at.position; i++)
         moe_sampler_notice(sampler, at.tokens[i], i >= how->prompt_count);
     // Log-probabilities are the model's own, from before constraints, penalties and temperature.
     if (how->logprobs)

@@ -42,6 +42,10 @@ static float number_or(const json_object *config, const char *key, float fallbac
     return moe_json_number(value, &number) ? (float)number : value ? NAN : fallback;
 }
 
+static size_t count_or_all(float number) {
+    return number >= 1 && number < 0x1p24F ? (size_t)number : 0;
+}
+
 // For a family that publishes none, GGUF's users expect llama.cpp's.
 static moe_family_sampling sampling_of_family(const moe_family *family) {
     return family->sampling.temperature ? family->sampling
@@ -55,16 +59,63 @@ moe_sampling_rules moe_default_sampling(const moe_bound_model *model) {
     moe_family_sampling usual = {0};
     if (model && model->checkpoint->gguf_tensors && !asked && !samples)
         usual = sampling_of_family(model->family);
-    float top_k = number_or(config, "top_k", (float)usual.top_k);
+    // llama.cpp's and Ollama's key, where 0 turns the penalties off and -1 counts every token.
+    float window = number_or(config, "repeat_last_n", -1);
+    const json_object *penalties = window == 0 ? NULL : config;
     return (moe_sampling_rules){
-        .repetition_penalty = number_or(config, "repetition_penalty", 1),
-        .presence_penalty = number_or(config, "presence_penalty", 0),
-        .frequency_penalty = number_or(config, "frequency_penalty", 0),
+        .repetition_penalty = number_or(penalties, "repetition_penalty", 1),
+        .presence_penalty = number_or(penalties, "presence_penalty", 0),
+        .frequency_penalty = number_or(penalties, "frequency_penalty", 0),
+        .penalty_window = count_or_all(window),
         .temperature = samples ? number_or(config, "temperature", 1) : usual.temperature,
-        .top_k = top_k >= 1 && top_k < 0x1p24F ? (size_t)top_k : 0,
+        .top_k = count_or_all(number_or(config, "top_k", (float)usual.top_k)),
         .top_p = number_or(config, "top_p", usual.top_p ? usual.top_p : 1),
         .min_p = number_or(config, "min_p", usual.min_p),
     };
+}
+
+static bool refuse_other_decoding(const moe_checkpoint *checkpoint, bool samples,
+                                  moe_error *error) {
+    // Each does nothing while it is absent, false or empty, or has its `neutral` value.
+    static const struct {
+        const char *key;
+        double neutral;
+        bool only_in_sampling;
+    } UNSUPPORTED[] = {
+        {"typical_p", 1, true},
+        {"top_h", 1, true},
+        {"epsilon_cutoff", 0, true},
+        {"eta_cutoff", 0, true},
+        {"mirostat", 0, true},
+        {"xtc_probability", 0, true},
+        {"num_beams", 1, false},
+        {"penalty_alpha", 0, false},
+        {"dola_layers", NAN, false},
+        {"guidance_scale", 1, false},
+        {"encoder_repetition_penalty", 1, false},
+        {"encoder_no_repeat_ngram_size", 0, false},
+        {"exponential_decay_length_penalty", NAN, false},
+        {"force_words_ids", NAN, false},
+        {"constraints", NAN, false},
+        {"forced_eos_token_id", NAN, false},
+        {"forced_bos_token_id", NAN, false},
+        {"token_healing", NAN, false},
+        {"watermarking_config", NAN, false},
+    };
+    for (size_t i = 0; i < MOE_COUNT(UNSUPPORTED); i++) {
+        const json_object *value = moe_json_get(checkpoint->generation_config, UNSUPPORTED[i].key);
+        double number;
+        bool asked = moe_json_number(value, &number)
+                         ? number != UNSUPPORTED[i].neutral
+                         : json_object_get_boolean(value) || moe_json_length(value) ||
+                               json_object_is_type(value, json_type_object);
+        if (asked && (samples || !UNSUPPORTED[i].only_in_sampling))
+            return moe_fail(error, MOE_ERROR_UNSUPPORTED,
+                            "%s%s decodes with %s, which moestream does not support; remove it, or "
+                            "sample in your own way by giving another temperature",
+                            checkpoint->name, moe_generation_file(checkpoint), UNSUPPORTED[i].key);
+    }
+    return true;
 }
 
 bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
@@ -89,13 +140,13 @@ bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling
         moe_error reason = {0};
         if (memcmp(value, (char *)&defaults + settings[i].offset, sizeof(float)) == 0 &&
             !moe_sampling_check(&alone, &reason))
-            return moe_fail(
-                error, MOE_ERROR_INPUT, "%s%s sets %s to %.40s: %s; correct it, or give your own",
-                checkpoint->name, checkpoint->gguf_tensors ? "" : "/generation_config.json",
-                settings[i].key,
-                json_object_to_json_string(
-                    moe_json_get(checkpoint->generation_config, settings[i].key)),
-                reason.message);
+            return moe_fail(error, MOE_ERROR_INPUT,
+                            "%s%s sets %s to %.40s: %s; correct it, or give your own",
+                            checkpoint->name, moe_generation_file(checkpoint), settings[i].key,
+                            json_object_to_json_string(
+                                moe_json_get(checkpoint->generation_config, settings[i].key)),
+                            reason.message);
     }
-    return true;
+    return rules->temperature != defaults.temperature ||
+           refuse_other_decoding(checkpoint, rules->temperature > 0, error);
 }

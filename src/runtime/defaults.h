@@ -22,6 +22,12 @@ bool moe_stops_have(const moe_stop_tokens *stops, int32_t id);
 // sampling. The model may be NULL.
 moe_sampling_rules moe_default_sampling(const moe_bound_model *model);
 
-// Fails, naming the file, if the rules keep a default that is out of range.
+// What follows the checkpoint's name in the name of the file that has these settings.
+static inline const char *moe_generation_file(const moe_checkpoint *checkpoint) {
+    return checkpoint->gguf_tensors ? "" : "/generation_config.json";
+}
+
+// Fails, naming the file, if the rules keep a default that is out of range, or keep the temperature
+// of a config that decodes in a way that is not supported.
 bool moe_default_sampling_check(const moe_bound_model *model, const moe_sampling_rules *rules,
                                 moe_error *error);

@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/logits_processors.h"
+
+// The text is here, in the turn, and with the caller, perhaps as JSON; arrays grow by doubling.
+enum { TEXT_COPIES = 8, TOKEN_BYTES = 96 };
+
 static bool check(const moe_engine *engine, const moe_generation *request, moe_error *error) {
     if (!request->prompt_count)
         return moe_fail(error, MOE_ERROR_INPUT, "the prompt is empty; give at least one token");
@@ -40,18 +45,34 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
     }
 }
 
+// Beside its text.
+static size_t bytes_per_token(const moe_generation *request) {
+    return TOKEN_BYTES + 2 * request->alternatives * sizeof(moe_likely) + request->kept_per_token;
+}
+
+static size_t most_bytes(const moe_reply *reply) {
+    const moe_generation *request = &reply->request;
+    size_t longest = 0, length;
+    for (size_t id = 0; request->tokenizer && id < moe_tokenizer_count(request->tokenizer); id++) {
+        moe_tokenizer_bytes(request->tokenizer, (int32_t)id, &length);
+        longest = moe_max(longest, length);
+    }
+    size_t each = bytes_per_token(request) + TEXT_COPIES * longest, room = moe_reply_room(reply);
+    return room < request->max_bytes / each ? room * each : request->max_bytes;
+}
+
 static bool fill(moe_reply *reply, const moe_generation *request, moe_error *error) {
     size_t vocabulary = reply->sequence->engine->model->architecture.vocabulary;
     moe_token_list *tokens = &reply->tokens;
     reply->request = *request;
     reply->request.alternatives = moe_min(request->alternatives, vocabulary);
-    reply->choosing =
-        (moe_choosing){.sampling = request->sampling,
-                       .prompt_count = request->prompt_count,
-                       .alternatives = reply->request.alternatives,
-                       .logprobs = request->logprobs,
-                       .constrained = request->constraint.mask || request->constraint.advance ||
-                                      request->bias_count};
+    reply->choosing = (moe_choosing){
+        .sampling = request->sampling,
+        .prompt_count = request->prompt_count,
+        .alternatives = reply->request.alternatives,
+        .logprobs = request->logprobs,
+        .constrained = request->constraint.mask || request->constraint.advance ||
+                       request->bias_count || moe_processors_any(request->generation_config)};
     moe_buffer_append(&reply->bias_tokens, request->bias_tokens,
                       request->bias_count * sizeof(int32_t));
     moe_buffer_append(&reply->biases, request->biases, request->bias_count * sizeof(float));
@@ -72,6 +93,7 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_error *err
         return moe_fail_memory(error);
     tokens->count = request->prompt_count;
     memcpy(tokens->ids, request->prompt, tokens->count * sizeof(int32_t));
+    reply->most_bytes = request->logprobs ? most_bytes(reply) : 0;
     return true;
 }
 
@@ -109,9 +131,17 @@ void moe_reply_take(moe_reply *reply, const moe_choice *choice) {
     reply->choices[reply->choice_count++] = *choice;
 }
 
+typedef struct {
+    const moe_generation *request;
+    moe_choice_input at;
+} choice_site;
+
 static bool bias_and_mask(void *state, float *logits, size_t vocabulary, moe_error *error) {
-    const moe_generation *request = state;
+    const choice_site *site = state;
+    const moe_generation *request = site->request;
     const moe_constraint *constraint = &request->constraint;
+    moe_processors_apply(request->generation_config, site->at, request->prompt_count,
+                         &request->stop_tokens);
     for (size_t i = 0; i < request->bias_count; i++)
         logits[request->bias_tokens[i]] += request->biases[i];
     return !constraint->mask || constraint->mask(constraint->state, logits, vocabulary, error);
@@ -128,7 +158,7 @@ void moe_reply_choose(moe_reply *reply, size_t position, float *logits) {
     moe_choice_input at = {logits, sequence->engine->model->architecture.vocabulary, position,
                            sequence->tokens};
     moe_choice choice;
-    moe_constraint rules = {.mask = bias_and_mask, .state = &reply->request};
+    moe_constraint rules = {.mask = bias_and_mask, .state = &(choice_site){&reply->request, at}};
     if (!moe_choose(sequence->engine->sampler, &reply->choosing, &rules, at, &choice,
                     &reply->choice_error))
         return;
@@ -155,12 +185,8 @@ static bool record(moe_reply *reply, const moe_choice *choice) {
 }
 
 size_t moe_reply_bytes(const moe_reply *reply) {
-    // The text is here, in the turn, and with the caller, perhaps as JSON; arrays grow by doubling.
-    enum { TEXT_COPIES = 8, TOKEN_BYTES = 96 };
-    const moe_generation *request = &reply->request;
-    size_t per_token =
-        TOKEN_BYTES + 2 * request->alternatives * sizeof(moe_likely) + request->kept_per_token;
-    return moe_reply_length(reply) * per_token + TEXT_COPIES * reply->text.length;
+    return moe_reply_length(reply) * bytes_per_token(&reply->request) +
+           TEXT_COPIES * reply->text.length;
 }
 
 size_t moe_reply_room(const moe_reply *reply) {
@@ -169,10 +195,18 @@ size_t moe_reply_room(const moe_reply *reply) {
                    context - moe_min(context, reply->tokens.count));
 }
 
+static bool is_skipped(const moe_generation *request, int32_t token) {
+    if (!request->skips_special_tokens || !moe_tokenizer_is_special(request->tokenizer, token))
+        return false;
+    moe_slice spelling;
+    spelling.data = moe_tokenizer_bytes(request->tokenizer, token, &spelling.length);
+    return !request->format || !moe_chat_format_has_mark(request->format, spelling);
+}
+
 static moe_ending accept(moe_reply *reply, const moe_choice *choice, bool completes) {
     const moe_generation *request = &reply->request;
     bool stop = moe_stops_have(&request->stop_tokens, choice->chosen.token);
-    if (request->tokenizer && !stop) {
+    if (request->tokenizer && !stop && !is_skipped(request, choice->chosen.token)) {
         size_t length;
         const char *bytes = moe_tokenizer_bytes(request->tokenizer, choice->chosen.token, &length);
         const moe_stop_scope *scope = &request->stop_scope;

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "chat/format.h"
 #include "runtime/defaults.h"
 #include "runtime/meter.h"
 #include "speculative/drafts.h"
@@ -18,7 +19,8 @@ typedef struct {
     void *state;
 } moe_stop_scope;
 
-// The tokenizer, the scope and the constraint must outlive the reply; the rest is copied.
+// The tokenizer, the format, the config, the scope and the constraint must outlive the reply; the
+// rest is copied.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
@@ -30,7 +32,10 @@ typedef struct {
     const char *const *stop_strings;
     size_t stop_string_count;
     moe_stop_scope stop_scope;
-    const moe_tokenizer *tokenizer; // without one the reply has no text
+    const moe_tokenizer *tokenizer;       // without one the reply has no text
+    bool skips_special_tokens;            // in its text, but for those in the marks of `format`
+    const moe_chat_format *format;        // or NULL
+    const json_object *generation_config; // for its logits processors, or NULL
     moe_constraint constraint;
     bool logprobs;
     size_t alternatives; // the likeliest tokens to note beside each chosen one
@@ -74,6 +79,7 @@ typedef struct moe_reply {
     moe_likely *alternatives; // request.alternatives for each output
     size_t output_capacity, alternative_capacity;
     moe_buffer text;
+    size_t most_bytes; // with log-probabilities, what moe_reply_bytes may come to
     moe_ending ending;
     moe_error error;
 
@@ -93,9 +99,9 @@ typedef struct moe_reply {
     struct moe_reply *next;
     bool running, begun;
     size_t microbatches;
-    size_t counted_bytes;
-    bool choosing_now; // a microbatch has its outputs
-    bool alone;        // a step that it shared has failed, so the next is its own, without drafts
+    size_t claimed_bytes; // of the memory for replies
+    bool choosing_now;    // a microbatch has its outputs
+    bool alone; // a step that it shared has failed, so the next is its own, without drafts
     moe_step_failure failure;
     atomic_bool cancelled;
     size_t cached_tokens, prefilled;        // of the prompt

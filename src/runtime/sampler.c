@@ -188,21 +188,21 @@ static size_t collect(moe_sampler *sampler, tempered from, size_t most) {
     return moe_min(count, most);
 }
 
-// The fewest likeliest candidates that hold `top_p` of their mass.
-static size_t keep_nucleus(candidate *list, size_t count, float top_p) {
+// The fewest likeliest candidates that hold `top_p` of their mass, with logits times `scale`.
+static size_t keep_nucleus(candidate *list, size_t count, float top_p, float scale) {
     double mass = 0;
     for (size_t i = 0; i < count; i++)
-        mass += expf(list[i].logit);
+        mass += expf(scale * list[i].logit);
     // Those below this hold too little between them to be needed, and are not worth sorting.
-    float negligible = (float)log(mass * (1 - top_p) / (double)count / 2);
+    float negligible = (float)log(mass * (1 - top_p) / (double)count / 2) / scale;
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
         if (list[i].logit >= negligible)
             list[kept++] = list[i];
     qsort(list, kept, sizeof *list, likeliest_first);
     size_t needed = 1;
-    for (double sum = expf(list[0].logit); needed < kept && sum < top_p * mass; needed++)
-        sum += expf(list[needed].logit);
+    for (double sum = expf(scale * list[0].logit); needed < kept && sum < top_p * mass; needed++)
+        sum += expf(scale * list[needed].logit);
     return needed;
 }
 
@@ -339,7 +339,8 @@ int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
     if (rules->temperature == 0 || !isfinite(from.highest))
         return (int32_t)likeliest;
 
-    race run = {stream_of(rules, position), logf(rules->min_p), -INFINITY, 0};
+    float untemper = rules->temperature_last ? rules->temperature : 1;
+    race run = {stream_of(rules, position), logf(rules->min_p) / untemper, -INFINITY, 0};
     if (draws_from_all(sampler, rules)) {
         enter_all(&run, sampler, from, likeliest);
         return run.winner;
@@ -347,7 +348,7 @@ int32_t moe_sampler_pick(moe_sampler *sampler, float *logits, size_t position) {
     size_t count =
         collect(sampler, from, rules->top_k ? moe_min(rules->top_k, vocabulary) : vocabulary);
     if (rules->top_p < 1)
-        count = keep_nucleus(sampler->candidates, count, rules->top_p);
+        count = keep_nucleus(sampler->candidates, count, rules->top_p, untemper);
     for (size_t i = 0; i < count; i++)
         enter(&run, sampler->candidates[i]);
     return run.winner;

@@ -14,6 +14,8 @@ typedef struct {
     float temperature;                         // 0 takes the likeliest token
     size_t top_k;                              // 0 for all
     float top_p, min_p;
+    size_t penalty_window; // the latest tokens that the penalties count; 0 for all
+    bool temperature_last; // top-p and min-p go by the chances before the temperature
     uint64_t seed;
 } moe_sampling_rules;
 

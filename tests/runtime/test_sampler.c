@@ -61,6 +61,14 @@ static void draws_follow_the_rules(void **state) {
     rules = PLAIN;
     rules.min_p = 0.2F;
     expect_shares(rules, (double[]){0, 0.4, 0.1, 0.25, 0, 0.18});
+
+    // Squared, the chances would pass these two filters with three tokens and with two.
+    rules.temperature = 0.5F;
+    rules.temperature_last = true;
+    expect_shares(rules, (double[]){0, 0.16, 0.01, 0.0625, 0, 0.0324});
+    rules.min_p = 0;
+    rules.top_p = 0.7F;
+    expect_shares(rules, (double[]){0, 0.16, 0, 0.0625, 0, 0.0324});
 }
 
 static void a_draw_depends_only_on_seed_and_position(void **state) {

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from scripted_model import random_model
-from serving import CHAT, COMPLETIONS, ROUTES, serving, simple, user
+from serving import CHAT, COMPLETIONS, GENERATE, ROUTES, serving, simple, user
 from tiny_models import Tiny, edit_json
 
 SCHEMA = {"const": {"a": 1}}
@@ -85,6 +85,44 @@ def test_stop_token_ids_end_the_reply(server):
     assert (ended["text"], ended["finish_reason"]) == ("", "stop")
     body = simple(COMPLETIONS) | {"stop_token_ids": list(range(65))}
     assert "limit of 64" in server.refusal(400, COMPLETIONS, body)
+
+
+def test_the_penalties_count_only_the_last_tokens(server):
+    x, y, z = (token_id(server, text) for text in "xyz")
+    rules = {"logit_bias": {x: 100, y: 75, z: 50}, "presence_penalty": 100}
+    for window, text in (0, "xxxxxx"), (1, "xyxyxy"), (2, "xyzxyz"):
+        assert scores(server, **rules, repeat_last_n=window)["text"] == text
+    assert scores(server, **rules, repeat_last_n=-1) == scores(server, **rules)
+    penalized, off = {"repeat_penalty": 9}, {"repeat_penalty": 9, "repeat_last_n": 0}
+    texts = [server.text(GENERATE, simple(GENERATE, **rules)) for rules in ({}, off, penalized)]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_samplers_are_those_named_in_their_order(server):
+    def text(**fields):
+        return server.text(COMPLETIONS, simple(COMPLETIONS, tokens=30, seed=1, **fields))
+
+    hot = {"temperature": 3, "top_k": 40, "top_p": 0.5}
+    usual = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split()
+    last = text(**hot, temperature_last=True)
+    assert text(**hot, samplers=usual) == text(**hot, samplers="edskypmxt") == last != text(**hot)
+    assert text(**hot, samplers=["temperature", "top_k", "top_p"]) == text(**hot)
+    assert text(**hot, samplers=["top_k"]) == text(temperature=1, top_k=40)
+    assert text(**hot, samplers=["min_p", "top_k", "top_p", "temperature"]) == last
+    for samplers in ["top_p", "top_k"], ["mirostat"], [None], 3:
+        body = simple(COMPLETIONS, **hot, samplers=samplers)
+        assert "samplers" in server.refusal(400, COMPLETIONS, body)
+
+
+def test_special_tokens_are_skipped_when_asked_but_for_marks(server, scripted):
+    forced = {"logit_bias": {token_id(server, "<|im_start|>"): 100}}
+    for route in COMPLETIONS, CHAT:
+        body = simple(route, tokens=2) | forced
+        assert server.text(route, body) == "<|im_start|>" * 2
+        assert server.text(route, body | {"skip_special_tokens": True}) == ""
+    body = simple(CHAT, tokens=6)
+    replies = [scripted.json(CHAT, body | {"skip_special_tokens": skip}) for skip in (False, True)]
+    assert replies[0]["choices"] == replies[1]["choices"]
 
 
 def test_values_that_change_nothing_are_taken(server):

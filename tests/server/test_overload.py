@@ -53,6 +53,26 @@ def test_a_client_that_does_not_read_keeps_no_place(cli, model):
         assert counts["generated_tokens_total"] < 3000  # so the first is still being sent
 
 
+def test_a_reply_waits_for_its_memory_and_plain_ones_pass_it(cli, model):
+    large = simple(CHAT, tokens=2500, stream=True) | {"top_logprobs": 20}
+    body = json.dumps(large).encode()
+    with serving(cli, model, *VAST, *SMALL, "--parallel", 2) as server, socket.socket() as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        stalled.connect(("127.0.0.1", server.port))
+        stalled.sendall(post_head(CHAT, len(body)) + body)
+        until(
+            lambda: (
+                (now := server.metrics())["generated_tokens_total"] > now["requests_running"] == 0
+            )
+        )
+        with server.sent(COMPLETIONS, HEAVY) as queued:
+            server.wait_for(requests_waiting=1)
+            assert server.text(CHAT, simple(CHAT))
+            server.wait_for(requests_running=0, requests_waiting=1)
+            stalled.close()
+            assert json.load(queued.getresponse())["usage"]["completion_tokens"] == 600
+
+
 def test_health_answers_however_many_connections_idle(cli, model):
     with serving(cli, model, "--max-connections", 2) as server, contextlib.ExitStack() as idle:
         for _ in range(60):

@@ -88,6 +88,7 @@ void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) 
     *idle_link(self, NULL) = reply->sequence;
     *(reply->running ? &self->status.running : &self->status.waiting) -= 1;
     moe_reply_end(reply, ending);
+    moe_update_claim(self, reply);
     pthread_cond_broadcast(&self->news);
 }
 
@@ -121,7 +122,13 @@ static moe_reply *youngest_running(const moe_scheduler *self) {
     return youngest;
 }
 
-static void start(moe_scheduler *self, moe_reply *reply) {
+// It takes the place of the first that waits, so that those that run stay in front.
+static void start(moe_scheduler *self, moe_reply **waiting, moe_reply **chosen) {
+    moe_reply *reply = *chosen;
+    *chosen = reply->next;
+    reply->next = *waiting;
+    *waiting = reply;
+    moe_update_claim(self, reply);
     if (!reply->begun)
         reply->phase_start = moe_meter_read(self->engine);
     // The last token always runs, since its logits are needed.
@@ -196,12 +203,12 @@ static moe_reply *first_cancelled(const moe_scheduler *self) {
 
 static bool can_step(const moe_scheduler *self, const moe_reply *reply) {
     return !reply->choosing_now && !reply->cancelled && !moe_failed(&reply->failure.error) &&
-           moe_reply_may_grow(self, reply);
+           moe_reply_may_step(self, reply);
 }
 
 // In a cluster the replies are spread over as many steps as there are ranks to work on them.
-static size_t most_in_a_step(const moe_scheduler *self, size_t most_running) {
-    size_t replies = moe_min(self->status.running + self->status.waiting, most_running);
+static size_t most_in_a_step(const moe_scheduler *self) {
+    size_t replies = moe_min(self->status.running + self->status.waiting, moe_most_running(self));
     return moe_ceil_div(replies, moe_max(self->depth - 1, 1));
 }
 
@@ -220,16 +227,16 @@ static void admit_further_chunk(const moe_scheduler *self, moe_batch *batch) {
 void moe_admit(moe_scheduler *self, moe_batch *batch) {
     for (moe_reply *reply; (reply = first_cancelled(self));)
         moe_finish_reply(self, reply, MOE_ENDED_BY_CALLER);
-    size_t most_running = self->engine->plan.stage[MOE_TIER_HOST].limits.spans;
-    size_t *count = &batch->microbatch.count, most = most_in_a_step(self, most_running);
+    size_t *count = &batch->microbatch.count, most = most_in_a_step(self);
     *count = 0;
     for (moe_reply **link = &self->replies; *link && *count < most;) {
-        moe_reply *reply = *link;
-        bool starting = !reply->running;
-        if (starting && (self->status.running == most_running || !moe_reply_may_grow(self, reply)))
+        bool starting = !(*link)->running;
+        moe_reply **chosen = starting ? moe_next_to_start(self, link) : link;
+        if (!chosen)
             break;
         if (starting)
-            start(self, reply);
+            start(self, link, chosen);
+        moe_reply *reply = *link;
         if (starting || (!reply->microbatches && can_step(self, reply))) {
             if (!find_room(self, reply))
                 break;

@@ -200,7 +200,7 @@ static moe_ending take_tokens(moe_scheduler *self, const moe_batch *batch, size_
         reply->prefilled = reply->request.prompt_count;
     }
     moe_ending ending = moe_reply_accept(reply);
-    moe_count_reply_memory(self, reply);
+    moe_update_claim(self, reply);
     pthread_cond_broadcast(&self->news);
     size_t kept = moe_reply_length(reply) - before;
     if (moe_failed(&batch->microbatch.error))

@@ -21,12 +21,12 @@ struct moe_scheduler {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t work, news;
-    moe_reply *replies;      // oldest first; those that run come before those that wait
+    moe_reply *replies;      // as admitted; those that run come before those that wait
     moe_sequence *idle;      // a list of those whose reply has ended, oldest first
     moe_sequence *discarded; // a list
     size_t borrowers;        // waiting or at work
     bool busy, stopping;     // busy: a step or a borrower has the engine
-    size_t reply_memory, reply_memory_used;
+    size_t reply_memory, claimed, claimed_for_logprobs;
     moe_scheduler_status status;
     double next_snapshot;
     double span_credit; // seconds that a layer-major prefill may run before the next step
@@ -39,6 +39,10 @@ struct moe_scheduler {
 
 static inline bool moe_batches_under_way(const moe_scheduler *self) {
     return self->concluded < self->launched;
+}
+
+static inline size_t moe_most_running(const moe_scheduler *self) {
+    return self->engine->plan.stage[MOE_TIER_HOST].limits.spans;
 }
 
 // Slow work on the engine is done without the lock, so that callers can come and go meanwhile.
@@ -67,10 +71,13 @@ void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending);
 void moe_admit(moe_scheduler *self, moe_batch *batch);
 
 // backpressure.c: the memory for replies' tokens and text.
-void moe_count_reply_memory(moe_scheduler *self, moe_reply *reply);
-bool moe_reply_may_grow(const moe_scheduler *self, const moe_reply *reply);
+// When it starts, when it has grown, and when it has ended.
+void moe_update_claim(moe_scheduler *self, moe_reply *reply);
+bool moe_reply_may_step(const moe_scheduler *self, const moe_reply *reply);
+// Given the link to the first reply that waits: the link to the one that may start, or NULL.
+moe_reply **moe_next_to_start(const moe_scheduler *self, moe_reply **waiting);
 // False if there are none, or all must wait for a reply to be released.
-bool moe_replies_can_move(const moe_scheduler *self);
+bool moe_replies_can_move(moe_scheduler *self);
 
 // long_prompts.c: layer-major prefill.
 // Whether a reply that could step is left out, since it has a span, which this may begin, or waits
