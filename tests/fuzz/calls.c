@@ -26,6 +26,16 @@ static size_t read_reply(moe_reading reading, moe_slice reply, size_t step, moe_
     return calls;
 }
 
+size_t check_reply(moe_reading reading, moe_slice reply, size_t step) {
+    moe_buffer whole = {0}, cut = {0};
+    size_t calls = read_reply(reading, reply, SIZE_MAX / 2, &whole);
+    read_reply(reading, reply, step, &cut);
+    REQUIRE(whole.length == cut.length && memcmp(whole.data, cut.data, cut.length) == 0);
+    moe_buffer_free(&whole);
+    moe_buffer_free(&cut);
+    return calls;
+}
+
 // The input's first byte chooses how it is read.
 static bool run(moe_slice input) {
     moe_slice given = part_named(input, "tools"), reply = part_named(input, "reply");
@@ -39,12 +49,7 @@ static bool run(moe_slice input) {
                                choice & 4,
                                choice & 8,
                                choice & 16};
-        moe_buffer whole = {0}, cut = {0};
-        calls += read_reply(reading, reply, SIZE_MAX / 2, &whole);
-        read_reply(reading, reply, 1 + choice % 5, &cut);
-        REQUIRE(whole.length == cut.length && memcmp(whole.data, cut.data, cut.length) == 0);
-        moe_buffer_free(&whole);
-        moe_buffer_free(&cut);
+        calls += check_reply(reading, reply, 1 + choice % 5);
     }
     json_object_put(root);
     return calls;

@@ -1,6 +1,7 @@
 // Safetensors, GGUF and packed folders, from their headers to a bound model. An input holds the
 // headers and the settings; the rest of each file reads as zeros.
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,20 +10,19 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "format/packed.h"
+#include "format/pooling.h"
+#include "fuzz/fuzz.h"
 #include "models/model.h"
 #include "moestream.h"
-#include "runtime/defaults.h"
+#include "runtime/logits_processors.h"
 #include "text/from_gguf.h"
-
-// Last, since its type names are the names of variables above.
-#include "fuzz/fuzz.h"
 
 enum { LARGEST_FILE = 4 << 20 };
 
 typedef struct {
     moe_source source;
     moe_source_file files[MAX_PARTS];
-    part parts[MAX_PARTS];
+    input_part parts[MAX_PARTS];
     moe_buffer starts[MAX_PARTS];
 } made_up_folder;
 
@@ -49,14 +49,14 @@ static void close_folder(moe_source *source) {
 }
 
 static int compare_parts(const void *a, const void *b) {
-    return strcmp(((const part *)a)->name, ((const part *)b)->name);
+    return strcmp(((const input_part *)a)->name, ((const input_part *)b)->name);
 }
 
 static void make_up(made_up_folder *folder, moe_slice input) {
     size_t count = split_parts(input, folder->parts);
-    qsort(folder->parts, count, sizeof(part), compare_parts);
+    qsort(folder->parts, count, sizeof(input_part), compare_parts);
     for (size_t i = 0; i < count; i++) {
-        const part *file = &folder->parts[i];
+        const input_part *file = &folder->parts[i];
         moe_buffer *start = &folder->starts[i];
         // The length is supplied, so that a header may grow and shrink.
         if (magic_of(file->name) && file->text.length && file->text.data[0] == '{') {
@@ -120,6 +120,19 @@ static void read_vocabulary(const moe_checkpoint *checkpoint) {
     moe_tokenizer_close(tokenizer);
 }
 
+static void read_settings(const moe_checkpoint *checkpoint) {
+    moe_error error = {0};
+    float logits[8] = {0};
+    moe_choice_input at = {logits, MOE_COUNT(logits), 3, (const int32_t[]){1, 2, 1, 2}};
+    if (check_outcome(moe_processors_check(checkpoint, at.vocabulary, &error), &error))
+        moe_processors_apply(checkpoint->generation_config, at, 4,
+                             &(moe_stop_tokens){{7}, .count = 1});
+    for (size_t i = 0; i < at.vocabulary; i++)
+        REQUIRE(isfinite(logits[i]));
+    error = (moe_error){0};
+    check_outcome(moe_pooling_read(checkpoint, &(moe_embedding_pooling){0}, &error), &error);
+}
+
 static bool run(moe_slice input) {
     made_up_folder folder = {0};
     make_up(&folder, input);
@@ -136,12 +149,57 @@ static bool run(moe_slice input) {
     }
     if (checkpoint->gguf_tensors)
         read_vocabulary(checkpoint);
+    read_settings(checkpoint);
     moe_bound_model *model = moe_model_bind(checkpoint, &error);
     moe_default_sampling(model);
     bool bound = check_outcome(model, &error);
     moe_model_unbind(model);
     moe_checkpoint_close(checkpoint);
     return bound;
+}
+
+// Each plane gets just the bytes that it is said to have, so that a sanitizer sees a read past
+// them.
+static void decode_last_row(const moe_checkpoint *checkpoint, const moe_stored *stored) {
+    moe_stored slice = moe_stored_slice(stored, stored->stack - 1, stored->matrix.rows - 1, 1);
+    moe_matrix matrix = slice.matrix;
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
+        moe_extent extent = slice.extent[plane];
+        uint64_t size = checkpoint->files[extent.file].source_file->size;
+        REQUIRE(!extent.bytes || (extent.offset <= size && extent.bytes <= size - extent.offset));
+        matrix.plane[plane] = extent.bytes ? calloc(extent.bytes, 1) : NULL;
+    }
+    float *values = malloc(matrix.cols * sizeof *values);
+    moe_dequantize_row(&matrix, 0, values);
+    free(values);
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
+        free((void *)matrix.plane[plane]);
+}
+
+// As in tests/format, a tensor NAME.expected gives the shape of the matrix NAME.
+static bool locate_matrices(moe_slice input) {
+    made_up_folder folder = {0};
+    make_up(&folder, input);
+    moe_error error = {0};
+    moe_checkpoint *checkpoint = moe_checkpoint_open(&folder.source, NULL, &error);
+    bool all = check_outcome(checkpoint, &error);
+    for (size_t i = 0; checkpoint && i < checkpoint->tensor_count; i++) {
+        const moe_tensor *shown = &checkpoint->tensors[i];
+        if (!moe_name_ends(shown->name, ".expected") || shown->rank < 2 || !shown->bytes)
+            continue;
+        char module[64];
+        snprintf(module, sizeof module, "%.*s", (int)strcspn(shown->name, "."), shown->name);
+        const uint64_t *last = &shown->shape[shown->rank - 1];
+        moe_stored stored;
+        error = (moe_error){0};
+        if (check_outcome(moe_stored_locate(checkpoint, module, shown->rank > 2 ? last[-2] : 1,
+                                            last[-1], *last, &stored, &error),
+                          &error))
+            decode_last_row(checkpoint, &stored);
+        all &= !moe_failed(&error);
+    }
+    moe_checkpoint_close(checkpoint);
+    return all;
 }
 
 static moe_slice header_of(const moe_checkpoint *checkpoint, const moe_source_file *file,
@@ -197,6 +255,11 @@ static void add_packed(const char *path, text_list *seeds) {
 
 static void seed_safetensors(text_list *seeds) {
     each_path("tests/fixtures/*/config.json", add_folder_of, seeds);
+    add_written_seeds("settings", seeds);
+}
+
+static void seed_quantization(text_list *seeds) {
+    each_path("tests/format/*/config.json", add_folder_of, seeds);
 }
 
 static void seed_gguf(text_list *seeds) {
@@ -208,11 +271,17 @@ static void seed_packed(text_list *seeds) {
     each_path("tests/fixtures/fp8_qwen4_exp", add_packed, seeds);
 }
 
-const fuzz_target SAFETENSORS_TARGET = {"safetensors",
-                                        {"src/format/[cs]*.c", "src/quant/*.c", "src/models/*.c"},
-                                        seed_safetensors,
-                                        run,
-                                        300};
+const fuzz_target SAFETENSORS_TARGET = {
+    "safetensors",
+    {"src/format/[cps]*.c", "src/quant/*.c", "src/models/*.c", "src/runtime/logits_processors.c"},
+    seed_safetensors,
+    run,
+    300};
+const fuzz_target QUANTIZATION_TARGET = {"quantization",
+                                         {"src/format/quantization/*.c", "src/quant/dtype.c"},
+                                         seed_quantization,
+                                         locate_matrices,
+                                         500};
 const fuzz_target GGUF_TARGET = {
     "gguf", {"src/format/gguf*.c", "src/text/presets.c"}, seed_gguf, run, 1000};
 const fuzz_target PACKED_TARGET = {

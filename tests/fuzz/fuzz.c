@@ -72,6 +72,13 @@ void append_file(const char *path, moe_buffer *out) {
     REQUIRE(moe_file_read(path, SIZE_MAX, out, &(moe_error){0}));
 }
 
+void add_file(const char *path, text_list *seeds) {
+    moe_buffer text = {0};
+    append_file(path, &text);
+    list_add(seeds, moe_slice_of(&text));
+    moe_buffer_free(&text);
+}
+
 static const char *find_or_end(const char *at, const char *end, const char *mark) {
     const char *found = memmem(at, (size_t)(end - at), mark, strlen(mark));
     return found ? found : end;
@@ -117,7 +124,7 @@ void gather_words(const fuzz_target *target, text_list *words) {
         each_path(target->sources[i], add_literals, words);
 }
 
-size_t split_parts(moe_slice input, part parts[MAX_PARTS]) {
+size_t split_parts(moe_slice input, input_part parts[MAX_PARTS]) {
     const char *end = input.data + input.length, *mark = PART_MARK + 1;
     size_t count = 0;
     for (const char *at = find_or_end(input.data, end, mark); at < end && count < MAX_PARTS;
@@ -126,8 +133,8 @@ size_t split_parts(moe_slice input, part parts[MAX_PARTS]) {
         const char *name_end = find_or_end(name, line_end, " "),
                    *text = line_end + (line_end < end);
         at = find_or_end(text, end, PART_MARK);
-        part *next = &parts[count++];
-        *next = (part){.text = {text, (size_t)(at - text)}};
+        input_part *next = &parts[count++];
+        *next = (input_part){.text = {text, (size_t)(at - text)}};
         snprintf(next->name, sizeof next->name, "%.*s", (int)(name_end - name), name);
         next->size = name_end < line_end ? strtoull(name_end, NULL, 10) : 0;
     }
@@ -135,7 +142,7 @@ size_t split_parts(moe_slice input, part parts[MAX_PARTS]) {
 }
 
 moe_slice part_named(moe_slice input, const char *name) {
-    part parts[MAX_PARTS];
+    input_part parts[MAX_PARTS];
     for (size_t i = 0, count = split_parts(input, parts); i < count; i++)
         if (strcmp(parts[i].name, name) == 0)
             return parts[i].text;
@@ -155,9 +162,9 @@ const char *write_parts(moe_slice input) {
     REQUIRE(folder);
     for (const struct dirent *file; (file = readdir(folder));)
         unlinkat(dirfd(folder), file->d_name, 0);
-    part parts[MAX_PARTS];
+    input_part parts[MAX_PARTS];
     for (size_t i = 0, count = split_parts(input, parts); i < count; i++) {
-        const part *file = &parts[i];
+        const input_part *file = &parts[i];
         int fd = strchr(file->name, '/')
                      ? -1
                      : openat(dirfd(folder), file->name, O_WRONLY | O_CREAT | O_TRUNC, 0600);

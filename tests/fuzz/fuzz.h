@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "chat/cursor.h"
+#include "chat/reader.h"
 #include "format/source.h"
 #include "support/testing.h"
 #include "text/tokenizer.h"
@@ -25,11 +25,13 @@ typedef struct {
     size_t quick_rounds;
 } fuzz_target;
 
-extern const fuzz_target SAFETENSORS_TARGET, GGUF_TARGET, PACKED_TARGET, CACHE_TARGET,
-    TOKENIZER_TARGET, TEMPLATE_TARGET, SCHEMA_TARGET, CALLS_TARGET, REQUEST_TARGET;
-#define FUZZ_TARGETS                                                                     \
-    &SAFETENSORS_TARGET, &GGUF_TARGET, &PACKED_TARGET, &CACHE_TARGET, &TOKENIZER_TARGET, \
-        &TEMPLATE_TARGET, &SCHEMA_TARGET, &CALLS_TARGET, &REQUEST_TARGET
+extern const fuzz_target SAFETENSORS_TARGET, GGUF_TARGET, PACKED_TARGET, QUANTIZATION_TARGET,
+    CACHE_TARGET, TOKENIZER_TARGET, TEMPLATE_TARGET, INFERENCE_TARGET, OLLAMA_TARGET, SCHEMA_TARGET,
+    CALLS_TARGET, REQUEST_TARGET;
+#define FUZZ_TARGETS                                                                            \
+    &SAFETENSORS_TARGET, &GGUF_TARGET, &PACKED_TARGET, &QUANTIZATION_TARGET, &CACHE_TARGET,     \
+        &TOKENIZER_TARGET, &TEMPLATE_TARGET, &INFERENCE_TARGET, &OLLAMA_TARGET, &SCHEMA_TARGET, \
+        &CALLS_TARGET, &REQUEST_TARGET
 
 // Runs on a copy of just the input's size, so that a sanitizer sees a read past it.
 bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length);
@@ -43,12 +45,18 @@ bool check_outcome(bool ok, const moe_error *error);
 void check_json(moe_slice text);
 // That any ids of the text are the tokenizer's own, and decode to UTF-8.
 void check_encoding(const moe_tokenizer *tokenizer, moe_slice text);
+// Renders a conversation, infers the template's format, and reads a reply in it. True if it
+// rendered.
+bool check_chat_template(const char *source);
+// That a reply reads the same whole and in pieces of `step` bytes. Returns how many calls it has.
+size_t check_reply(moe_reading reading, moe_slice reply, size_t step);
 
 // ---- Seeds and dictionaries
 
 // Visits the paths in the checkout that match.
 void each_path(const char *pattern, void (*visit)(const char *path, text_list *list),
                text_list *list);
+void add_file(const char *path, text_list *seeds);
 void append_file(const char *path, moe_buffer *out);
 // The inputs of tests/fuzz/seeds/NAME.txt, which lines of "====" part.
 void add_written_seeds(const char *name, text_list *seeds);
@@ -62,9 +70,9 @@ typedef struct {
     char name[96];
     uint64_t size; // as stated, or 0
     moe_slice text;
-} part;
+} input_part;
 
-size_t split_parts(moe_slice input, part parts[MAX_PARTS]);
+size_t split_parts(moe_slice input, input_part parts[MAX_PARTS]);
 // Empty if there is none.
 moe_slice part_named(moe_slice input, const char *name);
 void begin_part(moe_buffer *input, const char *name, uint64_t size);

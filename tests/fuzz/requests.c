@@ -125,7 +125,7 @@ static void check_answer(const exchange *asked, bool streamed) {
 
 // The input's first byte chooses the model, and its first part is named for the route.
 static bool run(moe_slice input) {
-    part parts[MAX_PARTS];
+    input_part parts[MAX_PARTS];
     if (!split_parts(input, parts))
         return false;
     recited = part_named(input, "reply");

@@ -28,13 +28,6 @@ static bool run(moe_slice input) {
     return rendered;
 }
 
-static void add_file(const char *path, text_list *seeds) {
-    moe_buffer text = {0};
-    append_file(path, &text);
-    list_add(seeds, moe_slice_of(&text));
-    moe_buffer_free(&text);
-}
-
 static void seed(text_list *seeds) {
     json_object *all = moe_json_get(cases(), "cases");
     for (size_t i = 0; i < moe_json_length(all); i++) {

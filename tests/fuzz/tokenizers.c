@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "fuzz/fuzz.h"
 #include "text/stream.h"
 #include "text/unicode.h"
@@ -56,9 +57,35 @@ static void add_tokenizer(const char *path, text_list *seeds) {
     moe_buffer_free(&input);
 }
 
+// Protocol buffers: pieces with their scores and types, then the trainer's and normalizer's
+// settings.
+static void add_sentencepiece(text_list *seeds) {
+    static const struct {
+        const char *text;
+        char type;
+    } pieces[] = {{"<unk>", 2}, {"<s>", 3}, {"</s>", 3}, {"<0xC3>", 6}, {"<0xA9>", 6}, {"▁", 1},
+                  {"a", 1},     {"b", 1},   {"ab", 1},   {"▁ab", 1},    {"<u>", 4},    {"ba", 5}};
+    static const char settings[] = "\x12\x08\x18\x02\xC8\x02\x01\xD0\x02\x02"
+                                   "\x1A\x06\x18\x01\x20\x00\x28\x01";
+    moe_buffer input = {0};
+    begin_part(&input, "text", 0);
+    moe_buffer_text(&input, "ab é<u> ab</s>ba界");
+    begin_part(&input, "tokenizer.model", 0);
+    for (size_t i = 0; i < MOE_COUNT(pieces); i++) {
+        int length = (int)strlen(pieces[i].text);
+        moe_buffer_printf(&input, "\n%c\n%c%s\x15", length + 9, length, pieces[i].text);
+        moe_buffer_append(&input, &(float){-(float)i}, sizeof(float));
+        moe_buffer_printf(&input, "\x18%c", pieces[i].type);
+    }
+    moe_buffer_append(&input, settings, sizeof settings - 1);
+    list_add(seeds, moe_slice_of(&input));
+    moe_buffer_free(&input);
+}
+
 static void seed(text_list *seeds) {
     each_path("tests/fixtures/*qwen3_5_moe*/tokenizer.json", add_tokenizer, seeds);
     each_path("tests/text/*/tokenizer.json", add_tokenizer, seeds);
+    add_sentencepiece(seeds);
     add_written_seeds("tokenizer", seeds);
 }
 
