@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from gguf_edits import Gguf
 from tensor_files import Tensor
 from tiny_models import Tiny, each
@@ -37,23 +38,24 @@ def test_ik_llama_cpp_flattens_the_heads_of_mla(cli, tmp_path):
     assert_matches(cli, file.write(tmp_path / "ik.gguf"), tiny)
 
 
-def test_older_deepseek_files_get_their_groups(cli, tmp_path):
-    """V3's 61 layers and 256 experts, of which all layers but the last are dense here."""
+@pytest.mark.parametrize(("experts", "grouped"), [(256, True), (384, False)], ids=["V3", "Kimi-K2"])
+def test_older_deepseek_files_get_their_groups(cli, tmp_path, experts, grouped):
+    """The 61 layers that both have, of which all layers but the last are dense here."""
     tiny = Tiny("gguf_deepseek_v3_q4_0")
     file, rng = Gguf(tiny.path), np.random.default_rng(0)
     for name, (data, kind) in list(file.tensors.items()):
         if name.startswith("blk.1."):
             del file.tensors[name]
             if "_exps" in name:
-                data = data[np.arange(256) % len(data)]
+                data = data[np.arange(experts) % len(data)]
             elif "ffn_gate_inp" in name or "exp_probs_b" in name:
-                data = rng.standard_normal((256, *data.shape[1:]), np.float32) / 8
+                data = rng.standard_normal((experts, *data.shape[1:]), np.float32) / 8
             file.tensors[name.replace("blk.1.", "blk.60.")] = (data, kind)
     for name in [name for name in file.tensors if name.startswith("blk.0.")]:
         file.tensors |= {name.replace(".0.", f".{i}."): file.tensors[name] for i in range(60)}
     for key, value in {"block_count": 61, "leading_dense_block_count": 60}.items():
         file.set(key, value)
-    file.set("expert_count", 256)
+    file.set("expert_count", experts)
     file.set("expert_used_count", 8)
 
     def hashes(groups, kept):
@@ -61,7 +63,9 @@ def test_older_deepseek_files_get_their_groups(cli, tmp_path):
         file.set("expert_group_used_count", kept)
         return cli.hashes(file.write(tmp_path / f"{groups}.gguf"), tiny.ids[:8])
 
-    assert hashes(1, 1) != hashes(8, 4) == hashes(None, None)
+    flat, in_groups = hashes(1, 1), hashes(8, 4)
+    assert flat != in_groups
+    assert hashes(None, None) == (in_groups if grouped else flat)
 
 
 def test_an_indexer_that_lost_its_ratio_still_selects(cli, tmp_path):

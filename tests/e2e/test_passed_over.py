@@ -80,11 +80,19 @@ def test_buffers_and_activation_scales_change_nothing(cli, tmp_path):
     assert_matches(cli, tiny.rewrite(tmp_path, lambda tensors: tensors | extra), tiny)
 
 
-def test_kimi_k25_nests_the_same_model(cli, tmp_path):
-    tiny = Tiny("kimi_k2")
+def test_kimi_k2_as_mlx_lm_converts_it(cli, tmp_path):
+    """It runs V3's code, and keeps the config's own type."""
+    model = (tiny := Tiny("mlx_deepseek_v3_5bit")).copy(tmp_path)
+    edit_json(model / "config.json", model_type="kimi_k2")
+    assert_matches(cli, model, tiny)
+
+
+@each("kimi_k2", "mlx_deepseek_v3_5bit")
+def test_kimi_k25_nests_the_same_model(cli, tmp_path, tiny):
     model = tiny.rewrite(
         tmp_path, lambda tensors: {f"language_model.{n}": t for n, t in tensors.items()}
     )
-    text = json.loads((model / "config.json").read_text())
-    write_json(model / "config.json", {"model_type": "kimi_k25", "text_config": text})
+    text = json.loads((model / "config.json").read_text()) | {"model_type": "kimi_k2"}
+    outer = {key: text.pop(key) for key in ("quantization", "quantization_config") if key in text}
+    write_json(model / "config.json", outer | {"model_type": "kimi_k25", "text_config": text})
     assert_matches(cli, model, tiny)
