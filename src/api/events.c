@@ -70,7 +70,7 @@ static bool tell_news(moe_session *session, moe_error *failure) {
         session->event.kind = MOE_EVENT_PROGRESS;
     } else if (session->told_tokens < moe_reply_length(reply)) {
         tell_token(session);
-    } else if (reply->ending == MOE_ENDED_BY_FAULT) {
+    } else if (reply->ending == MOE_ENDED_BY_ERROR) {
         *failure = reply->error;
     } else if (reply->ending) {
         tell_end(session);

@@ -215,7 +215,7 @@ static moe_ending accept(moe_reply *reply, const moe_choice *choice, bool comple
         moe_text_stream_push_within(reply->stream, bytes, length, reach, &reply->text);
     }
     if (!record(reply, choice))
-        return MOE_ENDED_BY_FAULT;
+        return MOE_ENDED_BY_ERROR;
     if (stop || completes || moe_text_stream_stop(reply->stream))
         return MOE_ENDED_BY_STOP;
     bool room = moe_reply_room(reply) && moe_reply_bytes(reply) < request->max_bytes;
@@ -231,12 +231,12 @@ moe_ending moe_reply_accept(moe_reply *reply) {
     if (ending || !moe_failed(&reply->choice_error))
         return ending;
     reply->error = reply->choice_error;
-    return MOE_ENDED_BY_FAULT;
+    return MOE_ENDED_BY_ERROR;
 }
 
 void moe_reply_end(moe_reply *reply, moe_ending ending) {
     moe_text_stream_finish(reply->stream, &reply->text);
     if (reply->text.failed)
         moe_fail_memory(&reply->error);
-    reply->ending = moe_failed(&reply->error) ? MOE_ENDED_BY_FAULT : ending;
+    reply->ending = moe_failed(&reply->error) ? MOE_ENDED_BY_ERROR : ending;
 }

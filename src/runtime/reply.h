@@ -57,7 +57,7 @@ typedef enum {
     MOE_ENDED_BY_STOP,
     MOE_ENDED_BY_LENGTH,
     MOE_ENDED_BY_CALLER,
-    MOE_ENDED_BY_FAULT,
+    MOE_ENDED_BY_ERROR,
 } moe_ending;
 
 // What went wrong in a reply's steps. It is dealt with once they have all landed.

@@ -189,7 +189,7 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
         if (self->status.running || waits)
             return false;
         reply->error = shortage;
-        moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
+        moe_finish_reply(self, reply, MOE_ENDED_BY_ERROR);
         return true;
     }
 }

@@ -238,7 +238,7 @@ static void conclude_part(moe_scheduler *self, const moe_batch *batch, size_t in
     reply->alone = failed && failure->shared;
     if (!ending && failed && !failure->shared) {
         reply->error = failure->error;
-        ending = MOE_ENDED_BY_FAULT;
+        ending = MOE_ENDED_BY_ERROR;
     }
     *failure = (moe_step_failure){0};
     if (ending)

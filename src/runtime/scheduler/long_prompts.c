@@ -41,7 +41,7 @@ static void advance(moe_scheduler *self, moe_reply *reply) {
     self->span_credit -= moe_now() - start;
     if (!advanced) {
         reply->error = error;
-        moe_finish_reply(self, reply, MOE_ENDED_BY_FAULT);
+        moe_finish_reply(self, reply, MOE_ENDED_BY_ERROR);
         return;
     }
     size_t reached = reply->sequence->length + moe_layer_major_progress(self->engine);
