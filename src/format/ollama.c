@@ -119,13 +119,6 @@ moe_source *moe_ollama_open(const char *manifest, moe_error *error) {
     return NULL;
 }
 
-static bool set(json_object *object, const char *key, json_object *value) {
-    if (value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
 bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error) {
     static const struct {
         const char *theirs, *ours;
@@ -147,10 +140,10 @@ bool moe_ollama_apply_parameters(moe_checkpoint *checkpoint, moe_error *error) {
     json_object *defaults = checkpoint->generation_config;
     bool ok = moe_checkpoint_set_stop_strings(checkpoint, moe_json_get(parameters, "stop")) &&
               (!moe_json_get(parameters, "temperature") ||
-               set(defaults, "do_sample", json_object_new_boolean(true)));
+               moe_json_set(defaults, "do_sample", json_object_new_boolean(true)));
     for (size_t i = 0; ok && i < MOE_COUNT(SAMPLING); i++) {
         json_object *value = moe_json_get(parameters, SAMPLING[i].theirs);
-        ok = !value || set(defaults, SAMPLING[i].ours, json_object_get(value));
+        ok = !value || moe_json_set(defaults, SAMPLING[i].ours, json_object_get(value));
     }
     json_object_put(parameters);
     return ok || moe_fail_memory(error);

@@ -103,7 +103,17 @@ def test_samplers_are_those_named_in_their_order(server):
         return server.text(COMPLETIONS, simple(COMPLETIONS, tokens=30, seed=1, **fields))
 
     hot = {"temperature": 3, "top_k": 40, "top_p": 0.5}
-    usual = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split()
+    usual = [
+        "penalties",
+        "dry",
+        "top_n_sigma",
+        "top_k",
+        "typ_p",
+        "top_p",
+        "min_p",
+        "xtc",
+        "temperature",
+    ]
     last = text(**hot, temperature_last=True)
     assert text(**hot, samplers=usual) == text(**hot, samplers="edskypmxt") == last != text(**hot)
     assert text(**hot, samplers=["temperature", "top_k", "top_p"]) == text(**hot)
