@@ -3,7 +3,7 @@
 //     kernel_bench ISA THREADS ENCODINGS WORK...
 //     kernel_bench avx2 2 Q4_0,affine4/64 1408x2048:1 experts:48 128x512x16T:1
 //
-// ISA may be "best", or "cuda-order" for the kernels with the GPU's bits; ENCODINGS may be "all".
+// ISA may be "best", and ENCODINGS may be "all".
 // WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
 // with T if transposed, for `matmul_heads`; or experts:TOP_K for six of DeepSeek-V2-Lite's.
 #include <math.h>
@@ -207,11 +207,8 @@ int main(int argc, char **argv) {
     static bench b;
     moe_error error = {0};
     moe_pool *pool = moe_pool_create(threads, &error);
-    bool cuda_order = strcmp(argv[1], "cuda-order") == 0;
-    const char *isa = cuda_order || strcmp(argv[1], "best") == 0 ? NULL : argv[1];
+    const char *isa = strcmp(argv[1], "best") == 0 ? NULL : argv[1];
     b.backend = pool ? moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &error) : NULL;
-    if (b.backend && cuda_order)
-        b.backend = moe_cpu_in_cuda_order(b.backend, &error);
     if (!b.backend || !set_up(&b)) {
         fprintf(stderr, "kernel_bench: %s\n", moe_failed(&error) ? error.message : "out of memory");
         return 1;

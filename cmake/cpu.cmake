@@ -2,11 +2,13 @@
 # choice among them is made at run time.
 set(cpu_isas scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND cpu_isas avx2 avx512)
+  list(APPEND cpu_isas avx2 avxvnni avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND cpu_isas neon)
 endif()
 set(cpu_flags_avx2 -mavx2 -mfma -mf16c)
+# Its two instructions are written out, so the compiler need not know them.
+set(cpu_flags_avxvnni ${cpu_flags_avx2} -DMOE_ISA_AVX2)
 set(cpu_flags_avx512 ${cpu_flags_avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
 set(cpu_flags_neon -march=armv8.2-a+dotprod)
 
@@ -14,7 +16,9 @@ get_filename_component(cpu_root ${CMAKE_CURRENT_LIST_DIR}/../src ABSOLUTE)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_root}/backends/cpu/*.c)
 set(simd_sources ${cpu_sources})
 list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
-list(REMOVE_ITEM cpu_sources ${simd_sources})
+set(amx_sources ${cpu_sources})
+list(FILTER amx_sources INCLUDE REGEX "/amx\\.c$")
+list(REMOVE_ITEM cpu_sources ${simd_sources} ${amx_sources})
 target_sources(moe_core PRIVATE ${cpu_sources})
 
 foreach(isa ${cpu_isas})
@@ -32,13 +36,17 @@ foreach(isa ${cpu_isas})
   endif()
   target_sources(moe_core PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endforeach()
+if(TARGET moe_cpu_avx512)
+  target_sources(moe_cpu_avx512 PRIVATE ${amx_sources})
+  set_source_files_properties(${amx_sources} PROPERTIES COMPILE_OPTIONS "-mamx-tile;-mamx-int8")
+endif()
 
 # Sanitized tests spend most of their time in these kernels, whose tiles stay in registers only
 # when they are unrolled and their scopes go unchecked. The scalar build is the same text again,
 # and the slow reference of the op tests, so it goes unchecked altogether.
 if(MOE_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   set(sources ${simd_sources})
-  list(FILTER sources INCLUDE REGEX "/(attention|panels?)\\.simd\\.c$")
+  list(FILTER sources INCLUDE REGEX "(/attention|panels?|patches)\\.simd\\.c$")
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_FLAGS "-O3 -fno-sanitize-address-use-after-scope")
   target_compile_options(moe_cpu_scalar PRIVATE -O3 -fno-sanitize=all)

@@ -200,7 +200,7 @@ typedef struct {
     const char *precision;  // "fast" or "f32"
     const char *device;     // "auto", "cpu" or "cuda"
     const char *io;         // "auto", "uring", "pread" or "buffered"
-    const char *isa;        // "auto", "scalar", "avx2", "avx512" or "neon"
+    const char *isa;        // "auto", "scalar", "avx2", "avxvnni", "avx512", "amx" or "neon"
     // "off", "ram", or "disk" for both. Default: "disk" given either of the next two, else "off".
     const char *prompt_cache;
     const char *cache_dir; // Default: ~/.cache/moestream/prompts

@@ -146,7 +146,7 @@ const option_rule OPTIONS[] = {
      "A copy of the model on another drive, to read from too; may be repeated"},
     {TAKES_ENGINE, CHOICE, "--io", NULL, "auto|uring|pread|buffered", AT(engine.io), 0, 0,
      "How to read"},
-    {TAKES_ENGINE, CHOICE, "--isa", NULL, "auto|scalar|avx2|avx512|neon", AT(engine.isa), 0, 0,
+    {TAKES_ENGINE, CHOICE, "--isa", NULL, "auto|scalar|avx2|avxvnni|avx512|amx|neon", AT(engine.isa), 0, 0,
      "Instruction set"},
     {TAKES_RANKS, FLAG, "--cluster", NULL, "", AT(cluster), 0, 0,
      "Be one rank of an mpirun job that shares the layers"},

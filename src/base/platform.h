@@ -28,6 +28,8 @@ uint64_t moe_hash_of_cores(void);
 const char *moe_program_path(char *path, size_t room);
 
 bool moe_has_arm_dot_product(void);
+// Asks the system to let this process use the AMX of a processor that has it.
+bool moe_enable_amx(void);
 
 // The limits of this process's cgroups; SIZE_MAX where there is none.
 typedef struct {

@@ -12,16 +12,19 @@ typedef enum {
     // a code is x * (127 / m), rounded to nearest even, and the scale is m / 127. Codes are zero
     // in a row that is not finite, whose scale is NaN, and where m < 2^-100, whose scale is 0.
     MOE_KV_TYPE_INT8,
+    // Likewise, with 8191 for 127. The products of 64 such codes and of 13-bit factors fit an
+    // int32.
+    MOE_KV_TYPE_INT16,
 } moe_kv_type;
 
-enum { MOE_KV_TYPES = MOE_KV_TYPE_INT8 + 1 };
+enum { MOE_KV_TYPES = MOE_KV_TYPE_INT16 + 1 };
 
 MOE_ANYWHERE size_t moe_kv_value_bytes(moe_kv_type type) {
     return type == MOE_KV_TYPE_F32 ? 4 : type == MOE_KV_TYPE_INT8 ? 1 : 2;
 }
 
 MOE_ANYWHERE bool moe_kv_is_scaled(moe_kv_type type) {
-    return type == MOE_KV_TYPE_INT8;
+    return type == MOE_KV_TYPE_INT8 || type == MOE_KV_TYPE_INT16;
 }
 
 // One head's part of a page: [MOE_PAGE_POSITIONS, width], and then as many scales, if any.

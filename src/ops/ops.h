@@ -213,10 +213,13 @@ struct moe_backend {
     // Whoever opens the back end may set this, before it sizes any state. One that cannot keep
     // such a cache declines `kv_store` in its shape checks.
     bool int8_kv;
+    bool int16_kv; // likewise, in place of half floats; only the CPU keeps such a cache
 };
 
 static inline moe_kv_type moe_kv_type_of(const moe_backend *backend) {
     if (backend->int8_kv)
         return MOE_KV_TYPE_INT8;
-    return backend->precision == MOE_PRECISION_F32 ? MOE_KV_TYPE_F32 : MOE_KV_TYPE_F16;
+    if (backend->precision == MOE_PRECISION_F32)
+        return MOE_KV_TYPE_F32;
+    return backend->int16_kv ? MOE_KV_TYPE_INT16 : MOE_KV_TYPE_F16;
 }

@@ -15,6 +15,7 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_er
     if (!machine->backend[MOE_TIER_HOST])
         return false;
     machine->backend[MOE_TIER_HOST]->int8_kv = settings->int8_kv;
+    machine->backend[MOE_TIER_HOST]->int16_kv = true;
     if (settings->placement == MOE_ON_CPU)
         return true;
     const moe_device_type *type = settings->device;

@@ -7,6 +7,8 @@ static double cached(const op_rig *rig, moe_kv cache, size_t head, size_t positi
     moe_kv_row row = moe_kv_page_row(rig->sequences, &cache, type, head, position);
     if (type == MOE_KV_TYPE_INT8)
         return ((const int8_t *)row.values)[i] * (double)*row.scale;
+    if (type == MOE_KV_TYPE_INT16)
+        return ((const int16_t *)row.values)[i] * (double)*row.scale;
     return type == MOE_KV_TYPE_F32 ? ((const float *)row.values)[i]
                                    : moe_from_f16(((const uint16_t *)row.values)[i]);
 }
@@ -15,6 +17,26 @@ static int open_int8(void **state) {
     int status = open_f32(state);
     ((op_rig *)*state)->backend->int8_kv = true;
     return status;
+}
+
+static int open_integers(void **state) {
+    int status = open_fast(state);
+    ((op_rig *)*state)->backend->int16_kv = true;
+    return status;
+}
+
+static int open_int8_integers(void **state) {
+    int status = open_fast(state);
+    ((op_rig *)*state)->backend->int8_kv = true;
+    return status;
+}
+
+// Integer products round these queries to 14 bits, which gives a score of 75 terms a standard error
+// of 2^-12. A result can move by as much as a score does.
+static double tolerance_of(const op_rig *rig) {
+    bool integers = rig->backend->precision == MOE_PRECISION_FAST &&
+                    moe_kv_is_scaled(moe_kv_type_of(rig->backend));
+    return integers ? 4 * 0x1p-12 : 4e-6;
 }
 
 // The addresses are spelled out, since other back ends rely on them.
@@ -66,7 +88,7 @@ static void check_query(op_rig *rig, const float *out, size_t width, const float
             sums[i] += weight * cached(rig, values, head, key, i);
     }
     for (size_t i = 0; i < width; i++)
-        assert_near(out[i], sums[i] / total, 4e-6);
+        assert_near(out[i], sums[i] / total, tolerance_of(rig));
 }
 
 // The last row's key and value are NaN, which no earlier row may notice.
@@ -196,7 +218,7 @@ static void run_local(op_rig *rig, local_attention *a, const moe_span *span, siz
                         moe_view_rows(a->q, first, span->rows), &a->attention);
 }
 
-static void check_local(const local_attention *a, size_t window) {
+static void check_local(const op_rig *rig, const local_attention *a, size_t window) {
     for (size_t i = 0; i < (size_t)POSITIONS * HEADS; i++) {
         size_t row = i / HEADS, head = i % HEADS, kv_head = head / (HEADS / KV_HEADS);
         double total = exp(nth(a->sinks, i)), sums[VALUE] = {0};
@@ -209,7 +231,7 @@ static void check_local(const local_attention *a, size_t window) {
                 sums[j] += exp(score) * moe_view_at(a->v, row - back, kv_head)[j];
         }
         for (size_t j = 0; j < VALUE; j++)
-            assert_near(nth(a->out, i * VALUE + j), sums[j] / total, 4e-6);
+            assert_near(nth(a->out, i * VALUE + j), sums[j] / total, tolerance_of(rig));
     }
 }
 
@@ -219,7 +241,7 @@ static void window_sinks_and_distance_bias(void **state) {
         op_rig *rig = *state;
         local_attention a = open_local(rig, windows[i]);
         run_local(rig, &a, rig->sequences, 0);
-        check_local(&a, windows[i]);
+        check_local(rig, &a, windows[i]);
     }
 }
 
@@ -247,7 +269,7 @@ static void a_ring_outlives_rejected_drafts_and_failed_steps(void **state) {
         }
         position += kept;
     }
-    check_local(&a, WINDOW);
+    check_local(rig, &a, WINDOW);
     run_local(rig, &a, rig->sequences, 0);
     assert_memory_equal(sequence.recurrent, rig->sequences->next_recurrent, bytes);
 }
@@ -307,6 +329,12 @@ int main(void) {
         WITH(open_int8, attention_over_selected_groups),
         WITH(open_int8, window_sinks_and_distance_bias),
         WITH(open_int8, a_ring_outlives_rejected_drafts_and_failed_steps),
+        WITH(open_integers, attention),
+        WITH(open_integers, bidirectional_attention),
+        WITH(open_integers, attention_over_selected_groups),
+        WITH(open_integers, window_sinks_and_distance_bias),
+        WITH(open_int8_integers, attention),
+        WITH(open_int8_integers, window_sinks_and_distance_bias),
         WITH(open_f32, attention),
         WITH(open_fast, attention),
         WITH(open_f32, bidirectional_attention),

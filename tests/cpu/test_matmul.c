@@ -13,7 +13,7 @@
 #include "ops/view.h"
 #include "support/random_matrix.h"
 
-enum { BLOCK = 32, TOP_K = 3, PAD = 3, MOST_ENGINES = 4 };
+enum { BLOCK = 32, TOP_K = 3, PAD = 3, MOST_ENGINES = 6 };
 
 static const moe_limits LIMITS = {.rows = 300,
                                   .spans = 1,
@@ -63,7 +63,7 @@ static void stop(engine *e) {
 
 static int start_engines(void **state) {
     (void)state;
-    const char *isas[MOST_ENGINES] = {"scalar", "avx2", "avx512", "neon"};
+    const char *isas[MOST_ENGINES] = {"scalar", "avx2", "avxvnni", "avx512", "amx", "neon"};
     for (size_t i = 0; i < MOST_ENGINES; i++) {
         size_t n = engine_count;
         if (start(&engines[MOE_PRECISION_FAST][n], isas[i], MOE_PRECISION_FAST, n + 1, &LIMITS) &&

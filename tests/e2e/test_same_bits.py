@@ -73,7 +73,7 @@ def scalar_hashes():
 
 @not_sanitized
 @on_cpu
-@pytest.mark.parametrize("isa", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("isa", ["avx2", "avxvnni", "avx512", "amx", "neon"])
 def test_instruction_set_equals_scalar(cli, scalar_hashes, isa):
     skip_unless_offered(cli, "--isa", isa)
     for tiny in map(Tiny, covering()):

@@ -13,7 +13,8 @@
 #include "support/op_cases.h"
 #include "support/testing.h"
 
-static const char *const BACK_ENDS[] = {"scalar", "avx2", "avx512", "neon", "cuda"};
+static const char *const BACK_ENDS[] = {"scalar", "avx2", "avxvnni", "avx512",
+                                        "amx",    "neon", "cuda"};
 static const size_t THREADS[] = {1, 2, 5};
 
 // The first two are enough for the scalar back end, which is slow.
@@ -106,6 +107,8 @@ static bool declines_int8_kv(moe_backend *backend) {
 static void conforms(void **state) {
     trial *t = *state;
     size_t failures = 0;
+    if (is_gpu(t->back_end) && !fnmatch("int16_*", t->op->name, 0))
+        return;
     for (size_t pass = 0; pass < (t->op->fast_tolerance > 0 ? 2 : 1); pass++) {
         bool opened = open_backends(t, pass ? MOE_PRECISION_FAST : MOE_PRECISION_F32);
         if (opened && !fnmatch("int8_*", t->op->name, 0) && declines_int8_kv(t->backends[0])) {

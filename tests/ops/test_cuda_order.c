@@ -84,7 +84,7 @@ static void destroy(moe_backend *backend) {
 static moe_backend *open_cuda_order(const char *isa) {
     moe_error error = {0};
     moe_backend *cpu = moe_cpu_create(pool, MOE_PRECISION_FAST, isa, &error);
-    moe_backend *cuda_order = cpu ? moe_cpu_in_cuda_order(cpu, &error) : NULL;
+    moe_backend *cuda_order = cpu ? moe_cpu_for_offload(cpu, &error) : NULL;
     destroy(cpu);
     return cuda_order;
 }
@@ -108,7 +108,7 @@ static void is_near_the_cpu(void **state) {
 
 static void has_the_same_bits_on_every_instruction_set(void **state) {
     (void)state;
-    const char *isas[] = {"scalar", "avx2", "avx512", "neon"};
+    const char *isas[] = {"scalar", "avx2", "avxvnni", "avx512", "amx", "neon"};
     moe_backend *best = open_cuda_order(NULL);
     for (size_t i = 0; i < MOE_COUNT(isas); i++) {
         moe_backend *cuda_order = open_cuda_order(isas[i]);

@@ -259,6 +259,19 @@ void run_int8_attention(op_rig *rig, size_t variant) {
     rig->backend->int8_kv = false;
 }
 
+// Only the CPU has this type.
+void run_int16_kv_store(op_rig *rig, size_t variant) {
+    rig->backend->int16_kv = !rig->backend->io;
+    run_kv_store(rig, variant);
+    rig->backend->int16_kv = false;
+}
+
+void run_int16_attention(op_rig *rig, size_t variant) {
+    rig->backend->int16_kv = !rig->backend->io;
+    INT8_ATTENTIONS[variant].run(rig, INT8_ATTENTIONS[variant].variant);
+    rig->backend->int16_kv = false;
+}
+
 _Static_assert(MOE_COUNT(INT8_ATTENTIONS) == INT8_ATTENTION_CASES &&
                    MOE_COUNT(ATTENTIONS) == DENSE_ATTENTION_CASES &&
                    MOE_COUNT(SELECTED_ATTENTIONS) == SPARSE_ATTENTION_CASES &&

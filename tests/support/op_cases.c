@@ -234,6 +234,8 @@ const op_case op_cases[OP_CASES] = {
     {"local_attention", run_local_attention, LOCAL_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"bidirectional_attention", run_bidirectional_attention, 2, false, 1e-4F, 2e-2F},
     {"int8_kv_store", run_int8_kv_store, 2, false, 1e-30F, 1e-30F},
+    {"int16_kv_store", run_int16_kv_store, 2, false, 1e-30F, 1e-30F},
+    {"int16_attention", run_int16_attention, INT8_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"int8_attention", run_int8_attention, INT8_ATTENTION_CASES, false, 1e-4F, 2e-2F},
     {"convolve", run_convolve, CONVOLUTION_CASES, false, 2e-6F, 0},
     {"delta_rule", run_delta_rule, 2 * (size_t)STATE_SHAPES, false, 2e-5F, 0},

@@ -14,7 +14,7 @@ typedef struct {
     float tolerance, fast_tolerance;
 } op_case;
 
-enum { OP_CASES = 29 };
+enum { OP_CASES = 31 };
 extern const op_case op_cases[OP_CASES];
 
 size_t op_variants(const op_case *op);
@@ -31,6 +31,8 @@ void run_bidirectional_attention(op_rig *rig, size_t variant);
 // The same, with an 8-bit cache.
 enum { INT8_ATTENTION_CASES = 10 };
 void run_int8_kv_store(op_rig *rig, size_t variant);
+void run_int16_kv_store(op_rig *rig, size_t variant);
+void run_int16_attention(op_rig *rig, size_t variant);
 void run_int8_attention(op_rig *rig, size_t variant);
 // Sets the keys and values, in pages or with a window in rings, with random earlier positions.
 void give_caches(op_rig *rig, moe_attention *attention, size_t heads, size_t key_width,

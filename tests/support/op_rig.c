@@ -185,13 +185,16 @@ void rig_random_head(op_rig *rig, char *host, size_t width, size_t rows) {
             float x = random_float(&rig->seed);
             if (type == MOE_KV_TYPE_INT8)
                 ((int8_t *)row.values)[i] = (int8_t)(127 * x);
+            else if (type == MOE_KV_TYPE_INT16)
+                ((int16_t *)row.values)[i] = (int16_t)(8191 * x);
             else if (type == MOE_KV_TYPE_F16)
                 ((uint16_t *)row.values)[i] = moe_to_f16(x);
             else
                 ((float *)row.values)[i] = x;
         }
         if (row.scale)
-            *row.scale = (0.75F + random_float(&rig->seed) / 4) / 127;
+            *row.scale =
+                (0.75F + random_float(&rig->seed) / 4) / (type == MOE_KV_TYPE_INT8 ? 127 : 8191);
     }
 }
 

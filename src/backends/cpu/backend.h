@@ -5,33 +5,36 @@
 
 typedef enum {
     MOE_CPU_SCALAR,
-    MOE_CPU_AVX2,   // with FMA and F16C
-    MOE_CPU_AVX512, // F, BW, VL, DQ and VNNI
-    MOE_CPU_NEON,   // with the dot-product extension
+    MOE_CPU_AVX2,    // with FMA and F16C
+    MOE_CPU_AVXVNNI, // AVX2 with its own dot products
+    MOE_CPU_AVX512,  // F, BW, VL, DQ and VNNI
+    MOE_CPU_NEON,    // with the dot-product extension
     MOE_CPU_ISAS,
 } moe_cpu_isa;
 
 // Every *.simd.c is compiled once for each instruction set, and exports MOE_ISA_NAME(name).
 // MOE_ISA_DECLARE declares all of them, and MOE_ISA_TABLE lists their addresses by moe_cpu_isa.
 #if defined(__x86_64__)
-#define MOE_ISA_DECLARE(type, name) extern type name##_scalar, name##_avx2, name##_avx512
+#define MOE_ISA_DECLARE(type, name) \
+    extern type name##_scalar, name##_avx2, name##_avxvnni, name##_avx512
 #define MOE_ISA_TABLE(name) \
-    { &name##_scalar, &name##_avx2, &name##_avx512, NULL }
+    { &name##_scalar, &name##_avx2, &name##_avxvnni, &name##_avx512, NULL }
 #elif defined(__aarch64__)
 #define MOE_ISA_DECLARE(type, name) extern type name##_scalar, name##_neon
 #define MOE_ISA_TABLE(name) \
-    { &name##_scalar, NULL, NULL, &name##_neon }
+    { &name##_scalar, NULL, NULL, NULL, &name##_neon }
 #else
 #define MOE_ISA_DECLARE(type, name) extern type name##_scalar
 #define MOE_ISA_TABLE(name) \
-    { &name##_scalar, NULL, NULL, NULL }
+    { &name##_scalar, NULL, NULL, NULL, NULL }
 #endif
 
 typedef struct {
     moe_backend base;
     moe_pool *pool;
     moe_cpu_isa isa;
-    bool in_cuda_order; // see moe_cpu_in_cuda_order
+    bool amx;           // beside AVX-512
+    bool integers_only; // see moe_cpu_for_offload
 
     moe_limits limits;
     void *workspace; // aligned to 64 bytes; each op has all of it, and keeps nothing there

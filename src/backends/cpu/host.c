@@ -26,7 +26,7 @@ void moe_cpu_release(moe_backend *backend, void *block, size_t bytes) {
 
 size_t moe_cpu_workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
     const moe_cpu *cpu = (const moe_cpu *)backend;
-    if (cpu->in_cuda_order)
+    if (cpu->integers_only)
         return moe_cpu_matmul_workspace(backend, limits);
     size_t threads = moe_pool_threads(cpu->pool);
     size_t quantized =

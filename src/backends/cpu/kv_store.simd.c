@@ -1,4 +1,5 @@
 // Writing the KV cache.
+#include "backends/cpu/attention/integer_panel.h"
 #include "backends/cpu/kernels.h"
 #include "base/minifloat.h"
 #include "ops/view.h"
@@ -35,6 +36,22 @@ static void store_int8(moe_kv_row to, const float *from, size_t width) {
         codes[i] = (int8_t)rintf(from[i] * scaling.factor);
 }
 
+static void store_int16(moe_kv_row to, const float *from, size_t width) {
+    moe_words top = {0};
+    for (size_t i = 0; i < width; i += MOE_REG_LANES)
+        top = moe_words_max(top, moe_magnitude_bits(moe_reg_load_part(from + i, width - i)));
+    moe_scaling scaling = moe_scaling_for(top, MOE_LARGEST_CACHED);
+    *to.scale = scaling.scale;
+    for (size_t i = 0; i < width; i += MOE_REG_LANES) {
+        moe_words codes = moe_codes_of(moe_reg_load_part(from + i, width - i), scaling);
+        moe_shorts shorts = __builtin_convertvector(codes, moe_shorts);
+        if (width - i >= MOE_REG_LANES)
+            memcpy(to.values + 2 * i, &shorts, sizeof shorts);
+        else
+            memcpy(to.values + 2 * i, &shorts, 2 * (width - i));
+    }
+}
+
 static void store_head(const void *context, size_t row, size_t head) {
     const store *op = context;
     const moe_span *span = moe_cpu_span_of(op->cpu, row);
@@ -43,6 +60,8 @@ static void store_head(const void *context, size_t row, size_t head) {
     const float *from = moe_view_at(op->in, row, head);
     if (type == MOE_KV_TYPE_INT8)
         store_int8(to, from, op->in.width);
+    else if (type == MOE_KV_TYPE_INT16)
+        store_int16(to, from, op->in.width);
     else if (type == MOE_KV_TYPE_F16)
         store_halves((uint16_t *)to.values, from, op->in.width);
     else

@@ -3,5 +3,5 @@
 
 const moe_device_type moe_cuda = {.name = "cuda",
                                   .open = moe_cuda_create,
-                                  .open_cpu_offload = moe_cpu_in_cuda_order,
+                                  .open_cpu_offload = moe_cpu_for_offload,
                                   .driver_file = "/dev/nvidiactl"};

@@ -11,6 +11,7 @@
 #include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -75,6 +76,15 @@ const char *moe_program_path(char *path, size_t room) {
 bool moe_has_arm_dot_product(void) {
 #ifdef __aarch64__
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+bool moe_enable_amx(void) {
+#ifdef __x86_64__
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; // not in older systems' headers
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 #else
     return false;
 #endif

@@ -42,6 +42,10 @@ bool moe_has_arm_dot_product(void) {
     return read_setting("hw.optional.arm.FEAT_DotProd");
 }
 
+bool moe_enable_amx(void) {
+    return false;
+}
+
 moe_quota moe_process_quota(void) {
     return (moe_quota){SIZE_MAX, SIZE_MAX};
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backends/cpu/attention/plan.h"
+#include "backends/cpu/lookahead.h"
 #include "backends/cpu/simd/reg.h"
 
 // Up to MOE_PANEL numbers from each of the first `rows` positions of a block in the cache.
@@ -17,11 +18,6 @@ typedef struct {
 // or width is junk in the first, and zero or left alone in the second.
 void MOE_ISA_NAME(moe_panel_of_keys)(float *panel, const moe_cached_part *keys);
 void MOE_ISA_NAME(moe_panel_of_values)(float *panel, const moe_cached_part *values);
-
-// Memory to start fetching, a little at a time, while the arithmetic goes on.
-typedef struct {
-    const char *next, *end;
-} moe_lookahead;
 
 // sums [rows, MOE_PANEL] += factors [rows, depth] times panel [depth, MOE_PANEL].
 typedef struct {

@@ -1,6 +1,6 @@
 #include "backends/cpu/attention/panel.h"
 
-enum { TILE_ROWS = 6, TILE_REGS = 4, CACHE_LINE = 64 };
+enum { TILE_ROWS = 6, TILE_REGS = 4 };
 
 MOE_INLINE moe_reg load_cached(const char *from, size_t value_bytes, size_t count) {
     char lanes[sizeof(moe_reg)] = {0};
@@ -93,7 +93,7 @@ MOE_INLINE void multiply_rows(const moe_panel_product *product, size_t row, size
     size_t width = regs_for(rows) * MOE_REG_LANES;
     size_t share = (size_t)(ahead.end - ahead.next) / (MOE_PANEL / width);
     for (size_t column = 0; column < MOE_PANEL; column += width, ahead.next += share) {
-        for (size_t at = 0; at < share; at += CACHE_LINE)
+        for (size_t at = 0; at < share; at += MOE_CACHE_LINE)
             __builtin_prefetch(ahead.next + at, 0, 2);
         multiply_tile(product, row, column, rows, regs_for(rows));
     }

@@ -95,6 +95,8 @@ bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu) {
     if (!moe_selected_drops(call->selected, (uint32_t)positions - 1))
         call->selected.groups = NULL;
     call->cpu = cpu;
+    call->integers =
+        cpu->base.precision == MOE_PRECISION_FAST && moe_kv_is_scaled(moe_kv_type_of(&cpu->base));
     call->group = call->q.heads / call->keys.heads;
     call->partial_bytes = partial_bytes(call->out.width);
 

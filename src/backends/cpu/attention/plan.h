@@ -49,7 +49,8 @@ typedef struct {
     moe_view sinks, distance_bias;
     bool whole_span;
 
-    size_t group; // query heads to a cache head
+    bool integers; // whether the products are made in them
+    size_t group;  // query heads to a cache head
     size_t partial_bytes, thread_bytes;
     size_t tile_queries, tiles;
     size_t segments;       // the most of a span; 0 unless they go to different threads

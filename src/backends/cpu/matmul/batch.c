@@ -1,5 +1,7 @@
 #include "backends/cpu/matmul/batch.h"
 
+#include <string.h>
+
 #include "backends/cpu/activation.h"
 #include "backends/cpu/matmul/matmul.h"
 
@@ -8,6 +10,7 @@ enum {
     ALIGNMENT = 64,
     LEAST_TASK_COST = 128 << 10, // about 16 KB of weights for one token
     MOST_ROUNDS = 6,
+    AMX_TOKENS = 11,           // with fewer, too much of a tile is empty
     STREAM_ROWS = 16,          // the fewest that a thread takes: a cache line of outputs
     PREPARED_ALONE = 16 << 10, // fewer activations than these are not worth waking the pool
 };
@@ -43,7 +46,8 @@ static size_t widest_input(const moe_limits *limits) {
 }
 
 static size_t scratch_before(const moe_cpu *cpu, const moe_limits *limits, size_t thread) {
-    return cpu->in_cuda_order ? 0 : thread * moe_scratch_bytes(widest_input(limits));
+    return thread *
+           (cpu->integers_only ? MOE_CODES_SCRATCH : moe_scratch_bytes(widest_input(limits)));
 }
 
 void *moe_product_batch_scratch(const moe_cpu *cpu, size_t thread) {
@@ -93,20 +97,12 @@ static const moe_operand *operand_for(moe_product_batch *batch, stage *s,
                                       const moe_product_term *term, const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
     moe_block_form form = fast ? moe_block_form_of(weights) : (moe_block_form){0};
-    // Without an instruction for dot products, unpacking pays off sooner.
-    size_t streamed = form.parts && batch->cpu->isa == MOE_CPU_AVX2 ? 8 : MOE_STREAM_TOKENS;
-    bool in_cuda_order = batch->cpu->in_cuda_order;
-    // A row of a column-major matrix is scattered, so only panels read it well.
-    bool panels =
-        !in_cuda_order && (term->tokens > streamed || moe_is_column_major(weights->encoding));
-    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;) {
-        moe_block_form other = s->operands[i].form;
-        if (other.zero == form.zero && other.stride == form.stride && other.parts == form.parts &&
-            s->operands[i].panels == panels)
+    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;)
+        if (!memcmp(&s->operands[i].form, &form, sizeof form))
             return &s->operands[i];
-    }
-    moe_operand operand = {term->in, term->tokens,     weights->cols,
-                           form,     .panels = panels, .in_cuda_order = in_cuda_order};
+    moe_operand operand = {term->in, term->tokens, weights->cols, .form = form};
+    operand.panels = !form.parts && term->tokens > MOE_STREAM_TOKENS;
+    operand.amx = batch->cpu->amx && form.parts && !form.codes.halved && term->tokens >= AMX_TOKENS;
     operand.prepared = take(batch, moe_prepared_bytes(&operand));
     if (!operand.prepared || s->size.operands == MOST_TERMS ||
         operand.cols > widest_input(&batch->cpu->limits))
@@ -122,7 +118,7 @@ bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index,
     e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
     if (!e.in || (term->gate && !e.gate_in) || s->size.entries == MOST_TERMS)
         return false;
-    e.slice_rows = e.in->panels ? MOE_PANEL_ROWS : STREAM_ROWS;
+    e.slice_rows = e.in->panels || e.in->form.parts ? MOE_PANEL_ROWS : STREAM_ROWS;
     // Reading the weights costs about as much as four tokens.
     e.slice_cost = e.slice_rows * e.in->cols * (term->tokens + 4) * (term->gate ? 2 : 1);
     e.end = (s->size.entries ? s->entries[s->size.entries - 1].end : 0) +
@@ -132,7 +128,7 @@ bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index,
 }
 
 static size_t tokens_at_once(const moe_operand *operand) {
-    return operand->panels ? MOE_TOKEN_GROUP : 1;
+    return operand->panels ? MOE_TOKEN_GROUP : operand->count > MOE_TOKEN_GROUP ? 4 : 1;
 }
 
 static size_t preparations(const moe_operand *operand) {
@@ -140,24 +136,37 @@ static size_t preparations(const moe_operand *operand) {
 }
 
 static void prepare_task(void *context, size_t index, size_t thread) {
-    static moe_prepare_kernel *const prepare[] = MOE_ISA_TABLE(moe_prepare);
+    static moe_prepare_kernel *const arrange[] = MOE_ISA_TABLE(moe_arrange_floats);
+    static moe_prepare_kernel *const quantize[] = MOE_ISA_TABLE(moe_quantize_token);
     (void)thread;
     const stage *s = context;
     const moe_operand *operand = s->operands;
     for (; index >= preparations(operand); operand++)
         index -= preparations(operand);
-    prepare[s->cpu->isa](operand, index * tokens_at_once(operand));
+    size_t first = index * tokens_at_once(operand);
+    if (!operand->form.parts) {
+        arrange[s->cpu->isa](operand, first);
+        return;
+    }
+    for (size_t t = first; t < moe_min(first + tokens_at_once(operand), operand->count); t++)
+        quantize[s->cpu->isa](operand, t);
+    // AMX folds the tokens that fill up the last tile too, where stale subnormals would be slow.
+    size_t padding = moe_prepared_count(operand) - operand->count;
+    for (size_t at = operand->count;
+         !first && padding && at * MOE_PREPARED_SUPERBLOCK < moe_prepared_bytes(operand);
+         at += moe_prepared_count(operand))
+        memset((char *)operand->prepared + at * MOE_PREPARED_SUPERBLOCK, 0,
+               padding * MOE_PREPARED_SUPERBLOCK);
 }
 
 static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t thread) {
     static moe_tile_kernel *const panels[] = MOE_ISA_TABLE(moe_multiply_panels);
-    static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_stream_codes);
+    static moe_tile_kernel *const codes[] = MOE_ISA_TABLE(moe_multiply_codes);
     static moe_tile_kernel *const floats[] = MOE_ISA_TABLE(moe_stream_floats);
-    static moe_tile_kernel *const cuda_order[] = MOE_ISA_TABLE(moe_cuda_order_codes);
-    moe_tile_kernel *const *streams = tile->in->form.parts ? codes : floats;
-    if (tile->in->in_cuda_order)
-        streams = cuda_order;
-    (tile->in->panels ? panels : streams)[cpu->isa](tile, moe_product_batch_scratch(cpu, thread));
+    moe_tile_kernel *const *kernels = tile->in->form.parts ? codes
+                                      : tile->in->panels   ? panels
+                                                           : floats;
+    kernels[cpu->isa](tile, moe_product_batch_scratch(cpu, thread));
 }
 
 // Slices have an even number of rows, so none parts a gate from its value.
@@ -181,14 +190,28 @@ static void finish_token(moe_cpu_isa isa, const moe_product_term *term, size_t t
         gate[isa](out, NULL, out, rows, *term->activation);
 }
 
+// `next` is the entry that this thread goes on to, or NULL.
 static void multiply_rows(const moe_cpu *cpu, const entry *e, size_t first, size_t rows,
-                          size_t thread) {
+                          const entry *next, size_t thread) {
     const moe_product_term *term = &e->term;
     size_t row = term->first_row + first;
-    multiply_tile(cpu, &(moe_tile){term->weights, row, rows, e->in, term->out, first}, thread);
-    if (term->gate)
-        multiply_tile(cpu, &(moe_tile){term->gate, row, rows, e->gate_in, term->gate_out, first},
-                      thread);
+    moe_tile last = {term->weights,
+                     row,
+                     rows,
+                     e->in,
+                     term->out,
+                     first,
+                     next ? next->term.weights : NULL,
+                     next ? next->term.first_row : 0};
+    if (term->gate) {
+        moe_tile tile = last;
+        tile.next_weights = last.weights = term->gate;
+        tile.next_row = row;
+        last.in = e->gate_in;
+        last.out = term->gate_out;
+        multiply_tile(cpu, &tile, thread);
+    }
+    multiply_tile(cpu, &last, thread);
     for (size_t t = 0; (term->activation || term->bias.data) && t < term->tokens; t++)
         finish_token(cpu->isa, term, t, first, rows);
 }
@@ -230,7 +253,7 @@ static void multiply_task(void *context, size_t index, size_t thread) {
             continue;
         size_t first = rows_before(e, start), rows = rows_before(e, end) - first;
         if (rows)
-            multiply_rows(s->cpu, e, first, rows, thread);
+            multiply_rows(s->cpu, e, first, rows, e->end < end ? e + 1 : NULL, thread);
         start = e->end;
     }
 }

@@ -15,8 +15,8 @@ moe_block_layout moe_block_layout_of(const moe_matrix *matrix) {
     bool planar = !MOE_TRAITS[matrix->encoding].values;
     if (planar && !has_even_groups(matrix))
         return MOE_LAYOUT_SCALAR;
-#define LAYOUT_CASE(name, type, bits, halved, stride) \
-    case KEY(MOE_##type, bits, halved):               \
+#define LAYOUT_CASE(name, type, bits, halved, ...) \
+    case KEY(MOE_##type, bits, halved):            \
         return MOE_LAYOUT_##name;
     switch (KEY(matrix->encoding, planar ? matrix->bits : 0, planar && matrix->group % MOE_BLOCK)) {
         MOE_VECTOR_LAYOUTS(LAYOUT_CASE)

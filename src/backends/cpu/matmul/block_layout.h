@@ -4,47 +4,48 @@
 #include "quant/block.h"
 #include "quant/traits.h"
 
-// The layouts with a vector decoder in decode.h. Any other matrix is MOE_LAYOUT_SCALAR, whose
+// The layouts with a vector decoder in decode.simd.c. Any other matrix is MOE_LAYOUT_SCALAR, whose
 // registers are filled lane by lane by its scalar decoder, for the same bits more slowly; only
-// column-major types have a quicker way there, in unpack_columns.simd.c.
+// column-major types have a quicker way there, in decode_columns.simd.c.
 //
-// name, type; for a planar type, its bits and whether it is halved; the stride of moe_block_form
-#define MOE_VECTOR_LAYOUTS(X)        \
-    X(Q4_0, Q4_0, 0, false, 1)       \
-    X(Q4_1, Q4_1, 0, false, 1)       \
-    X(Q5_0, Q5_0, 0, false, 1)       \
-    X(Q5_1, Q5_1, 0, false, 1)       \
-    X(Q8_0, Q8_0, 0, false, 1)       \
-    X(Q2_K, Q2_K, 0, false, 1)       \
-    X(Q3_K, Q3_K, 0, false, 1)       \
-    X(Q4_K, Q4_K, 0, false, 1)       \
-    X(Q5_K, Q5_K, 0, false, 1)       \
-    X(Q6_K, Q6_K, 0, false, 1)       \
-    X(IQ4_NL, IQ4_NL, 0, false, 1)   \
-    X(IQ4_XS, IQ4_XS, 0, false, 1)   \
-    X(MXFP4, MXFP4, 0, false, 1)     \
-    X(IQ1_S, IQ1_S, 0, false, 2)     \
-    X(IQ1_M, IQ1_M, 0, false, 2)     \
-    X(IQ2_XXS, IQ2_XXS, 0, false, 2) \
-    X(IQ2_XS, IQ2_XS, 0, false, 2)   \
-    X(IQ2_S, IQ2_S, 0, false, 2)     \
-    X(IQ3_XXS, IQ3_XXS, 0, false, 2) \
-    X(IQ3_S, IQ3_S, 0, false, 2)     \
-    X(Q1_0, Q1_0, 0, false, 8)       \
-    X(Q2_0, Q2_0, 0, false, 4)       \
-    X(NVFP4, NVFP4, 0, false, 1)     \
-    X(AFFINE_2, AFFINE, 2, false, 4) \
-    X(AFFINE_3, AFFINE, 3, false, 2) \
-    X(AFFINE_4, AFFINE, 4, false, 2) \
-    X(AFFINE_5, AFFINE, 5, false, 1) \
-    X(AFFINE_6, AFFINE, 6, false, 1) \
-    X(AFFINE_8, AFFINE, 8, false, 1) \
-    X(FP4_16, FP4, 4, true, 2)       \
-    X(FP4_32, FP4, 4, false, 2)      \
-    X(INT_4, INT, 4, false, 2)       \
-    X(INT_8, INT, 8, false, 1)       \
-    X(INT_ZP_4, INT_ZP, 4, false, 2) \
-    X(I8, I8, 8, false, 1)
+// name, type; for a planar type, its bits and whether it is halved; the stride of moe_block_form;
+// the call of its decoder, less "moe_decode_"
+#define MOE_VECTOR_LAYOUTS(X)                                                     \
+    X(Q4_0, Q4_0, 0, false, 1, nibble_blocks(d, false, false, NULL))              \
+    X(Q4_1, Q4_1, 0, false, 1, nibble_blocks(d, true, false, NULL))               \
+    X(Q5_0, Q5_0, 0, false, 1, nibble_blocks(d, false, true, NULL))               \
+    X(Q5_1, Q5_1, 0, false, 1, nibble_blocks(d, true, true, NULL))                \
+    X(Q8_0, Q8_0, 0, false, 1, q8_0(d))                                           \
+    X(Q2_K, Q2_K, 0, false, 1, q2_k(d))                                           \
+    X(Q3_K, Q3_K, 0, false, 1, q3_k(d))                                           \
+    X(Q4_K, Q4_K, 0, false, 1, q4_k(d, false))                                    \
+    X(Q5_K, Q5_K, 0, false, 1, q4_k(d, true))                                     \
+    X(Q6_K, Q6_K, 0, false, 1, q6_k(d))                                           \
+    X(IQ4_NL, IQ4_NL, 0, false, 1, nibble_blocks(d, false, false, MOE_IQ4_CODES)) \
+    X(IQ4_XS, IQ4_XS, 0, false, 1, iq4_xs(d))                                     \
+    X(MXFP4, MXFP4, 0, false, 1, mxfp4(d))                                        \
+    X(IQ1_S, IQ1_S, 0, false, 2, iq1_s(d))                                        \
+    X(IQ1_M, IQ1_M, 0, false, 2, iq1_m(d))                                        \
+    X(IQ2_XXS, IQ2_XXS, 0, false, 2, iq2_xxs(d))                                  \
+    X(IQ2_XS, IQ2_XS, 0, false, 2, iq2_xs(d))                                     \
+    X(IQ2_S, IQ2_S, 0, false, 2, iq2_s(d))                                        \
+    X(IQ3_XXS, IQ3_XXS, 0, false, 2, iq3_xxs(d))                                  \
+    X(IQ3_S, IQ3_S, 0, false, 2, iq3_s(d))                                        \
+    X(Q1_0, Q1_0, 0, false, 4, few_bits(d, 1))                                    \
+    X(Q2_0, Q2_0, 0, false, 4, few_bits(d, 2))                                    \
+    X(NVFP4, NVFP4, 0, false, 1, nvfp4(d))                                        \
+    X(AFFINE_2, AFFINE, 2, false, 4, planar(d, reader, rows->first, col))         \
+    X(AFFINE_3, AFFINE, 3, false, 2, planar(d, reader, rows->first, col))         \
+    X(AFFINE_4, AFFINE, 4, false, 2, planar(d, reader, rows->first, col))         \
+    X(AFFINE_5, AFFINE, 5, false, 1, planar(d, reader, rows->first, col))         \
+    X(AFFINE_6, AFFINE, 6, false, 1, planar(d, reader, rows->first, col))         \
+    X(AFFINE_8, AFFINE, 8, false, 1, planar(d, reader, rows->first, col))         \
+    X(FP4_16, FP4, 4, true, 2, planar(d, reader, rows->first, col))               \
+    X(FP4_32, FP4, 4, false, 2, planar(d, reader, rows->first, col))              \
+    X(INT_4, INT, 4, false, 2, planar(d, reader, rows->first, col))               \
+    X(INT_8, INT, 8, false, 1, planar(d, reader, rows->first, col))               \
+    X(INT_ZP_4, INT_ZP, 4, false, 2, planar(d, reader, rows->first, col))         \
+    X(I8, I8, 8, false, 1, planar(d, reader, rows->first, col))
 
 #define MOE_LAYOUT_NAME(name, ...) MOE_LAYOUT_##name,
 typedef enum {
@@ -53,7 +54,7 @@ typedef enum {
     MOE_LAYOUT_FLOATS,
 } moe_block_layout;
 
-#define MOE_LAYOUT_ENTRY(name, type, ...) {MOE_##type, __VA_ARGS__},
+#define MOE_LAYOUT_ENTRY(name, type, bits, halved, stride, call) {MOE_##type, bits, halved, stride},
 static const struct {
     moe_quant_type type;
     uint8_t bits;
@@ -63,23 +64,22 @@ static const struct {
 
 // A moe_code_form, and how a block lies in 8 words of 4 codes.
 typedef struct {
-    uint8_t zero;
+    moe_code_form codes;
     uint8_t stride; // between the columns of one word's codes; see moe_code_column
-    uint8_t parts;  // that are summed apart: 1, or 2 of 16 codes
-    bool offset, halved, is_signed;
+    // 1, or 2 of 16 codes where each half has a scale, or its sums would overflow 16 bits. 0 for a
+    // matrix of floats.
+    uint8_t parts;
 } moe_block_form;
 
 // For functions that a kernel of one layout needs folded into constants.
 #define MOE_FOLDED static inline __attribute__((always_inline))
 
-// Codes that are more than 16 from their zero go in halves too, or moe_dot's sums could overflow.
 MOE_FOLDED moe_block_form moe_block_form_for(moe_code_form codes, uint8_t stride) {
     bool halves = codes.halved || (codes.zero > 16 && codes.zero != MOE_WIDE_ZERO);
-    return (moe_block_form){codes.zero,   stride,       halves ? 2 : 1,
-                            codes.offset, codes.halved, codes.is_signed};
+    return (moe_block_form){codes, stride, halves ? 2 : 1};
 }
 
-// These four are for vector layouts.
+// These three are for vector layouts.
 MOE_FOLDED moe_block_form moe_layout_form(moe_block_layout layout) {
     return moe_block_form_for(moe_code_form_for(MOE_VECTOR_LAYOUT[layout].type,
                                                 MOE_VECTOR_LAYOUT[layout].bits,
@@ -87,29 +87,28 @@ MOE_FOLDED moe_block_form moe_layout_form(moe_block_layout layout) {
                               MOE_VECTOR_LAYOUT[layout].stride);
 }
 
-MOE_FOLDED bool moe_has_scale_plane(moe_block_layout layout) {
-    return MOE_VECTOR_LAYOUT[layout].bits > 0;
-}
-
-MOE_FOLDED bool moe_has_bias_plane(moe_block_layout layout) {
-    return MOE_TRAITS[MOE_VECTOR_LAYOUT[layout].type].offsets == MOE_BIASES;
+MOE_FOLDED size_t moe_layout_bits(moe_block_layout layout) {
+    return MOE_VECTOR_LAYOUT[layout].bits;
 }
 
 // The bytes of 8 blocks in the plane of codes.
-MOE_FOLDED size_t moe_eight_blocks(moe_block_layout layout) {
-    moe_quant_type type = MOE_VECTOR_LAYOUT[layout].type;
-    return moe_has_scale_plane(layout)
-               ? (size_t)MOE_BLOCK * MOE_VECTOR_LAYOUT[layout].bits
-               : (size_t)8 * MOE_BLOCK * MOE_TRAITS[type].bytes / MOE_TRAITS[type].values;
+MOE_FOLDED size_t moe_superblock_bytes(moe_block_layout layout) {
+    const moe_quant_traits *traits = &MOE_TRAITS[MOE_VECTOR_LAYOUT[layout].type];
+    return traits->values ? (size_t)8 * MOE_BLOCK * traits->bytes / traits->values
+                          : MOE_BLOCK * moe_layout_bits(layout);
 }
 
 moe_block_layout moe_block_layout_of(const moe_matrix *matrix);
 
-// Without parts for a matrix of floats.
 moe_block_form moe_block_form_of(const moe_matrix *matrix);
 
 static inline bool moe_is_wide(moe_block_form form) {
-    return form.zero == MOE_WIDE_ZERO;
+    return form.codes.zero == MOE_WIDE_ZERO;
+}
+
+// What a block's integer sum takes from every code. With an offset, only wide codes lose any.
+static inline uint8_t moe_summed_zero(moe_block_form form) {
+    return form.codes.offset && !form.codes.is_signed ? 0 : form.codes.zero;
 }
 
 // The column, within its block, of one byte of one of the block's words. Codes stay in the order

@@ -1,91 +1,106 @@
-// Blocks of weights and of activations in registers, one block to a lane, and how they meet.
+// Blocks of weights and of activations, as the integer kernels hold them.
 #pragma once
 
 #include "backends/cpu/matmul/kernels.h"
-#include "backends/cpu/matmul/words/words.h"
+#include "backends/cpu/simd/words/words.h"
 
 enum {
-    MOE_RUN = MOE_REG_LANES * MOE_BLOCK, // columns of the consecutive blocks that fill a register
-    MOE_PANEL_REGS = 2,                  // across a panel
-    MOE_CACHE_LINE = 64,
+    MOE_PANEL_REGS = 2, // across a panel
+    MOE_ROWS_OF_PANEL = MOE_PANEL_REGS * MOE_REG_LANES,
 };
 
-// Before a short loop that is not worth the code that unrolling it would make.
-#define MOE_KEEP_ROLLED _Pragma("GCC unroll 1")
+_Static_assert(MOE_PANEL_ROWS % MOE_ROWS_OF_PANEL == 0, "the scratch is sized by it");
 
+// The same block of consecutive rows, one to a lane. The codes have passed through moe_dot_codes.
 typedef struct {
     moe_words codes[MOE_BLOCK_WORDS];
-    moe_reg scale[2], offset[2]; // of each part
-} moe_weight_blocks;
+    moe_reg scale[2], offset[2]; // of each half, if the type is halved
+} moe_weight_block;
 
+// A superblock of one token. All but the codes are by part, and then by block.
 typedef struct {
-    moe_words codes[MOE_BLOCK_WORDS];
-    moe_reg scale;
-    struct {
-        moe_words start; // of moe_dot's sums: minus the weights' zero times the sum of the codes
-        moe_reg total;   // the sum of the codes, times `scale` except in CUDA's order
-    } part[2];
-} moe_token_blocks;
+    uint32_t codes[MOE_SUPERBLOCK_BLOCKS][MOE_BLOCK_WORDS];
+    float step[MOE_SUPERBLOCK_BLOCKS];
+    float total[2][MOE_SUPERBLOCK_BLOCKS];    // the sum of the codes that meet one scale
+    uint32_t start[2][MOE_SUPERBLOCK_BLOCKS]; // of moe_dot's sums
+    uint32_t bias[2][MOE_SUPERBLOCK_BLOCKS];  // added to sums that ran in 16 bits
+} moe_token_superblock;
 
-_Static_assert(sizeof(moe_token_blocks) == (size_t)MOE_PREPARED_BLOCK * MOE_REG_LANES,
+_Static_assert(sizeof(moe_token_superblock) == MOE_PREPARED_SUPERBLOCK,
                "the workspace is sized by it");
 
-// Rows so short that several fill a run are streamed as if they were one.
-MOE_INLINE size_t moe_rows_in_run(size_t cols) {
-    return cols >= MOE_BLOCK && MOE_RUN % cols == 0 ? MOE_RUN / cols : 1;
+// Tokens lie side by side, so that a kernel finds them at constant distances.
+static inline moe_token_superblock *moe_token_superblocks(const moe_operand *operand, size_t col) {
+    return (moe_token_superblock *)operand->prepared +
+           col / MOE_SUPERBLOCK * moe_prepared_count(operand);
 }
 
-// One code of each block as moe_dequantize_row gives it.
-MOE_INLINE moe_reg moe_weight_value(moe_block_form form, const moe_weight_blocks *blocks,
-                                    size_t word, size_t byte, float factor) {
-    size_t part = word * form.parts / MOE_BLOCK_WORDS;
-    moe_words codes = blocks->codes[word] >> 8 * (unsigned)byte & 0xFF;
-    if (form.offset)
-        return moe_reg_fma(blocks->scale[part], moe_reg_of_ints(codes), blocks->offset[part]) *
-               factor;
-    return blocks->scale[part] * moe_reg_of_ints(codes - form.zero) * factor;
+// An integer below 2^22 that is added to the bits of this float is added to its value. So sums that
+// start from it need no conversion.
+#define MOE_FLOAT_BASE 0x1.8p23F
+enum { MOE_FLOAT_BASE_BITS = 0x4B400000 };
+
+// Puts a block's scales and offsets in the form that moe_fold takes. A scale keeps 22 bits.
+MOE_INLINE void moe_finish_scales(moe_code_form form, float factor, moe_weight_block *weights) {
+    unsigned halves = form.halved ? 2 : 1;
+    MOE_EACH(half, halves) {
+        moe_reg scale = weights->scale[half], *offset = &weights->offset[half];
+        if (form.offset && form.is_signed)
+            *offset = moe_reg_fma(moe_reg_splat(form.zero), scale, *offset);
+        if (form.offset)
+            *offset *= factor;
+        weights->scale[half] = moe_reg_of_bits(moe_words_of_bits(scale * factor) & ~3U);
+    }
 }
 
-// Puts decoded blocks in the form that moe_dot and moe_fold take, where the zero is taken from
-// every code and the offset makes up for it.
-MOE_INLINE void moe_make_ready(moe_block_form form, moe_weight_blocks *weights) {
-    MOE_UNROLL
-    for (size_t i = 0; i < MOE_BLOCK_WORDS; i++)
-        weights->codes[i] = moe_dot_codes(weights->codes[i], moe_is_wide(form));
-    MOE_UNROLL
-    for (size_t part = 0; part < 2; part++)
-        if (form.zero)
-            weights->offset[part] =
-                moe_reg_fma(moe_reg_splat(form.zero), weights->scale[part], weights->offset[part]);
+// What moe_dot has summed for one part of a block, as a float that is too large by MOE_FLOAT_BASE.
+MOE_INLINE moe_reg moe_based_sum(moe_words dot, bool wide, uint32_t bias) {
+    if (moe_dot_sums_shorts(wide))
+        dot = moe_dot_result(dot, wide) + bias;
+    return moe_reg_of_bits(dot);
 }
 
-// Adds one part of a block to a sum. Every integer kernel ends in this.
-MOE_INLINE moe_reg moe_fold(moe_block_form form, moe_reg sum, moe_words dot, moe_reg weight_scale,
-                            moe_reg weight_offset, moe_reg token_scale, moe_reg token_total) {
-    sum = moe_reg_fma(moe_reg_of_ints(moe_dot_result(dot, moe_is_wide(form))),
-                      weight_scale * token_scale, sum);
-    if (form.offset)
-        sum = moe_reg_fma(weight_offset, token_total, sum);
-    return sum;
+// Adds a block's term to a sum, from the based sums of its parts.
+MOE_INLINE moe_reg moe_fold(moe_block_form form, moe_reg sum, moe_reg first, moe_reg second,
+                            const moe_weight_block *weights, const moe_token_superblock *token,
+                            size_t block) {
+    if (form.parts == 2 && !form.codes.halved)
+        first += second - MOE_FLOAT_BASE;
+    // A scale has few enough bits that its product with the base is exact, so this rounds once.
+    moe_reg term = moe_reg_fma(first, weights->scale[0], weights->scale[0] * -MOE_FLOAT_BASE);
+    if (form.codes.halved)
+        term = moe_reg_fma(second - MOE_FLOAT_BASE, weights->scale[1], term);
+    if (form.codes.offset)
+        term = moe_reg_fma(weights->offset[0], moe_reg_splat(token->total[0][block]), term);
+    if (form.codes.offset && form.codes.halved)
+        term = moe_reg_fma(weights->offset[1], moe_reg_splat(token->total[1][block]), term);
+    return moe_reg_fma(term, moe_reg_splat(token->step[block]), sum);
 }
 
-// Kernels pad with zeros in different places, which could change nothing but the sign of a zero
-// sum. Adding zero settles that.
-#define MOE_FINISH(sum, factor) ((sum) * (factor) + 0.0F)
+// One superblock of a panel of rows, and the tokens that it meets.
+typedef struct {
+    moe_weight_block weights[MOE_SUPERBLOCK_BLOCKS][MOE_PANEL_REGS];
+    moe_reg sums[MOE_MOST_TOKENS][MOE_PANEL_REGS];
+    const moe_token_superblock *tokens;
+    size_t blocks, count;
+    moe_block_form form;
+    moe_lookahead ahead;
+} moe_code_pass;
 
-// The 16 sums of a dot product meet in a tree. Taken in this order, neighbours meet first.
+_Static_assert(sizeof(moe_code_pass) <= MOE_CODES_SCRATCH, "the scratch is sized by it");
+
+// Adds the pass's products to its sums.
+typedef void moe_pass_kernel(moe_code_pass *pass);
+
+// Kernels may differ in the sign of a zero sum. Adding zero settles that.
+#define MOE_FINISH(sum) ((sum) + 0.0F)
+
+// The 16 sums of a float product meet in a tree. Taken in this order, neighbours meet first.
 MOE_INLINE size_t moe_reverse_4_bits(size_t lane) {
     return 0xF7B3D591E6A2C480 >> 4 * lane & 15;
 }
 
-// Panels, and the tokens prepared for them, keep their `count` slots in the order of their use.
-MOE_INLINE size_t moe_panel_slot(size_t index, size_t count) {
-    return moe_reverse_4_bits(index % MOE_LANES) * moe_slot_depth(count) + index / MOE_LANES;
-}
-
-// Asks for bytes that need not exist.
-MOE_INLINE void moe_prefetch(const uint8_t *from, size_t bytes) {
-    MOE_UNROLL
-    for (size_t done = 0; done < bytes; done += MOE_CACHE_LINE)
-        __builtin_prefetch(from + done);
+// Panels of floats, and the tokens prepared for them, keep their columns in the order of their use.
+MOE_INLINE size_t moe_panel_slot(size_t col, size_t cols) {
+    return moe_reverse_4_bits(col % MOE_LANES) * moe_slot_depth(cols) + col / MOE_LANES;
 }

@@ -2,13 +2,13 @@
 // to one word and its odd ones to the next, which is a stride of 2.
 #pragma once
 
-#include "backends/cpu/matmul/run.h"
+#include "backends/cpu/matmul/decoder.h"
 #include "quant/codebooks.h"
 
-MOE_INLINE void moe_put_entry(unsigned eighth, const uint8_t levels[16], moe_words nibbles,
-                              moe_weight_blocks *out) {
-    out->codes[2 * (size_t)eighth] = moe_lookup(levels, nibbles & MOE_BYTES(15));
-    out->codes[2 * (size_t)eighth + 1] = moe_lookup(levels, nibbles >> 4 & MOE_BYTES(15));
+MOE_INLINE void moe_put_entry(unsigned eighth, const uint8_t levels[16], bool wide,
+                              moe_words nibbles, moe_weight_block *out) {
+    out->codes[2 * (size_t)eighth] = moe_levels(levels, wide, nibbles);
+    out->codes[2 * (size_t)eighth + 1] = moe_levels(levels, wide, nibbles >> 4);
 }
 
 // The eight bits of one byte of `signs`, each as the top bit of a nibble.
@@ -24,80 +24,108 @@ MOE_INLINE moe_words moe_with_parity(moe_words sevens) {
     return sevens | moe_lookup(odd, (sevens ^ sevens >> 4) & MOE_BYTES(15));
 }
 
-MOE_INLINE moe_reg moe_odd_scales(moe_reg d, moe_words fields, float unit) {
-    return d * moe_reg_of_ints(fields * 2 + 1) * moe_reg_splat(unit);
+MOE_INLINE moe_reg moe_odd_scales(moe_reg unit, moe_words fields) {
+    return unit * moe_reg_of_ints(fields * 2 + 1);
 }
 
-MOE_INLINE void moe_decode_iq2_scales(moe_run run, size_t offset, moe_weight_blocks *out) {
-    moe_words both = moe_read_byte(run, offset);
-    out->scale[0] = moe_odd_scales(moe_shared_f16(run, 0), both & 15, 0.125F);
-    out->scale[1] = moe_odd_scales(moe_shared_f16(run, 0), both >> 4 & 15, 0.125F);
+// IQ2_XS and IQ2_S have a nibble for each half of a block.
+MOE_INLINE void moe_put_iq2_scales(moe_reg unit, const moe_words *scales, size_t block,
+                                   moe_weight_block *out) {
+    moe_words both = moe_field(scales, 8, (unsigned)block);
+    MOE_EACH(half, 2) out->scale[half] = moe_odd_scales(unit, moe_field(&both, 4, half));
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i
-#define MOE_EACH_ENTRY(i) MOE_UNROLL for (unsigned i = 0; (i) < 4; (i)++)
-
-MOE_INLINE void moe_decode_iq2_xxs(moe_run run, moe_weight_blocks *out) {
-    moe_words words[4];
-    moe_read(run, 2, 8, 16, 32, words);
-    out->scale[0] = moe_odd_scales(moe_shared_f16(run, 0), words[1] >> 28, 0.125F);
-    moe_words signs = moe_with_parity(moe_spread_field(&words[1], 7, 0));
-    MOE_EACH_ENTRY(i) {
-        moe_words entry = moe_words_at(MOE_IQ2_XXS_GRID, words[0] >> 8 * i & 255);
-        moe_put_entry(i, MOE_IQ2_CODES, entry | moe_spread_signs(signs, i), out);
+MOE_INLINE void moe_decode_iq2_xxs(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0) * 0.125F;
+    moe_words words[16];
+    moe_read(d, 2, 16, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_words indices = words[2 * block], rest = words[2 * block + 1];
+        moe_words signs = moe_with_parity(moe_spread_field(&rest, 7, 0));
+        out.scale[0] = moe_odd_scales(unit, rest >> 28);
+        MOE_EACH(i, 4) {
+            moe_words entry = moe_words_at(MOE_IQ2_XXS_GRID, moe_field(&indices, 8, i));
+            moe_put_entry(i, MOE_IQ2_CODES, true, entry | moe_spread_signs(signs, i), &out);
+        }
+        moe_put_block(d, block, &out);
     }
 }
 
-MOE_INLINE void moe_decode_iq2_xs(moe_run run, moe_weight_blocks *out) {
-    moe_words words[4];
-    moe_read(run, 2, 8, 16, 32, words);
-    moe_decode_iq2_scales(run, 66, out);
-    // Those of entries 0, 2, 1 and 3.
-    moe_words signs = moe_with_parity((words[0] >> 9 & 0x007F007F) | (words[1] >> 1 & 0x7F007F00));
-    MOE_EACH_ENTRY(i) {
-        moe_words entry = moe_words_at(MOE_IQ2_XS_GRID, words[i / 2] >> i % 2 * 16 & 511);
-        moe_put_entry(i, MOE_IQ2_CODES, entry | moe_spread_signs(signs, i % 2 * 2 + i / 2), out);
+MOE_INLINE void moe_decode_iq2_xs(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0) * 0.125F;
+    moe_words words[20];
+    moe_read(d, 2, 18, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_put_iq2_scales(unit, words + 16, block, &out);
+        moe_words own[2] = {words[2 * block], words[2 * block + 1]};
+        // Those of entries 0, 2, 1 and 3.
+        moe_words signs = moe_with_parity((own[0] >> 9 & 0x007F007F) | (own[1] >> 1 & 0x7F007F00));
+        MOE_EACH(i, 4) {
+            moe_words entry = moe_words_at(MOE_IQ2_XS_GRID, own[i / 2] >> i % 2 * 16 & 511);
+            moe_put_entry(i, MOE_IQ2_CODES, true,
+                          entry | moe_spread_signs(signs, i % 2 * 2 + i / 2), &out);
+        }
+        moe_put_block(d, block, &out);
     }
 }
 
-MOE_INLINE void moe_decode_iq2_s(moe_run run, moe_weight_blocks *out) {
-    moe_words low = moe_read_word(run, 2), top = moe_read_byte(run, 66);
-    moe_words signs = moe_read_word(run, 34);
-    moe_decode_iq2_scales(run, 74, out);
-    MOE_EACH_ENTRY(i) {
-        moe_words entry =
-            moe_words_at(MOE_IQ2_S_GRID, (low >> 8 * i & 255) | (top << (8 - 2 * i) & 0x300));
-        moe_put_entry(i, MOE_IQ2_CODES, entry | moe_spread_signs(signs, i), out);
+MOE_INLINE void moe_decode_iq2_s(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0) * 0.125F;
+    moe_words words[20];
+    moe_read(d, 2, 20, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_put_iq2_scales(unit, words + 18, block, &out);
+        moe_words low = words[block], signs = words[8 + block];
+        moe_words top = moe_field(words + 16, 8, (unsigned)block);
+        MOE_EACH(i, 4) {
+            moe_words entry =
+                moe_words_at(MOE_IQ2_S_GRID, moe_field(&low, 8, i) | (top << (8 - 2 * i) & 0x300));
+            moe_put_entry(i, MOE_IQ2_CODES, true, entry | moe_spread_signs(signs, i), &out);
+        }
+        moe_put_block(d, block, &out);
     }
 }
 
 // `ninth` has the ninth bit of each of a block's eight indices.
-MOE_INLINE void moe_decode_iq3(moe_run run, const uint32_t *grid, const uint8_t levels[16],
-                               moe_words ninth, moe_words signs, moe_weight_blocks *out) {
-    moe_words low[4];
-    moe_read(run, 2, 8, 16, 32, low);
-    MOE_EACH_ENTRY(i) {
-        moe_words pair = low[i / 2] >> i % 2 * 16;
-        moe_words first = moe_words_at(grid, (pair & 255) | (ninth << (8 - 2 * i) & 256));
-        moe_words second = moe_words_at(grid, (pair >> 8 & 255) | (ninth << (7 - 2 * i) & 256));
-        moe_put_entry(i, levels, first | second << 16 | moe_spread_signs(signs, i), out);
+MOE_INLINE void moe_put_iq3(const uint32_t *grid, const uint8_t levels[16], bool wide,
+                            const moe_words low[2], moe_words ninth, moe_words signs,
+                            moe_weight_block *out) {
+    MOE_EACH(i, 4) {
+        moe_words first = moe_field(low, 8, 2 * i) | (ninth << (8 - 2 * i) & 256);
+        moe_words second = moe_field(low, 8, 2 * i + 1) | (ninth << (7 - 2 * i) & 256);
+        moe_words entries = moe_words_at(grid, first) | moe_words_at(grid, second) << 16;
+        moe_put_entry(i, levels, wide, entries | moe_spread_signs(signs, i), out);
     }
 }
 
-MOE_INLINE void moe_decode_iq3_xxs(moe_run run, moe_weight_blocks *out) {
-    moe_words word = moe_read_word(run, 66);
-    out->scale[0] = moe_odd_scales(moe_shared_f16(run, 0), word >> 28, 0.25F);
-    moe_decode_iq3(run, MOE_IQ3_XXS_GRID, MOE_IQ3_XXS_CODES, (moe_words){0},
-                   moe_with_parity(moe_spread_field(&word, 7, 0)), out);
+MOE_INLINE void moe_decode_iq3_xxs(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0) * 0.25F;
+    moe_words words[24];
+    moe_read(d, 2, 24, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_words rest = words[16 + block];
+        out.scale[0] = moe_odd_scales(unit, rest >> 28);
+        moe_put_iq3(MOE_IQ3_XXS_GRID, MOE_IQ3_XXS_CODES, true, words + 2 * block, (moe_words){0},
+                    moe_with_parity(moe_spread_field(&rest, 7, 0)), &out);
+        moe_put_block(d, block, &out);
+    }
 }
 
-MOE_INLINE void moe_decode_iq3_s(moe_run run, moe_weight_blocks *out) {
-    moe_words scales[4];
-    moe_read(run, 106, 0, 0, 0, scales);
-    out->scale[0] =
-        moe_odd_scales(moe_shared_f16(run, 0), scales[0] >> moe_places(run) * 4 & 15, 1);
-    moe_decode_iq3(run, MOE_IQ3_S_GRID, MOE_IQ3_S_CODES, moe_read_byte(run, 66),
-                   moe_read_word(run, 74), out);
+MOE_INLINE void moe_decode_iq3_s(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0);
+    moe_words words[28];
+    moe_read(d, 2, 27, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        out.scale[0] = moe_odd_scales(unit, moe_field(words + 26, 4, (unsigned)block));
+        moe_put_iq3(MOE_IQ3_S_GRID, MOE_IQ3_S_CODES, false, words + 2 * block,
+                    moe_field(words + 16, 8, (unsigned)block), words[18 + block], &out);
+        moe_put_block(d, block, &out);
+    }
 }
 
 // All ones in the lanes where that bit is set.
@@ -106,30 +134,39 @@ MOE_INLINE moe_words moe_where_set(moe_words words, unsigned bit) {
 }
 
 // An entry's field of `top` is `width` bits wide. With 3, the block's one "down" is bit 15.
-MOE_INLINE void moe_decode_iq1(moe_words low, moe_words top, unsigned width,
-                               moe_weight_blocks *out) {
-    MOE_EACH_ENTRY(i) {
+MOE_INLINE void moe_put_iq1(moe_words low, moe_words top, unsigned width, moe_weight_block *out) {
+    MOE_EACH(i, 4) {
         moe_words entry =
-            moe_words_at(MOE_IQ1_S_GRID, (low >> 8 * i & 255) | (top >> width * i & 7) << 8);
+            moe_words_at(MOE_IQ1_S_GRID, moe_field(&low, 8, i) | (top >> width * i & 7) << 8);
         moe_words down = moe_where_set(top, width == 3 ? 15 : 4 * i + 3) & 0x88888888;
-        moe_put_entry(i, MOE_IQ1_CODES, entry | down, out);
+        moe_put_entry(i, MOE_IQ1_CODES, false, entry | down, out);
     }
 }
 
-MOE_INLINE void moe_decode_iq1_s(moe_run run, moe_weight_blocks *out) {
-    moe_words top = moe_read_byte_pair(run, 34);
-    out->scale[0] = moe_odd_scales(moe_shared_f16(run, 0), top >> 12 & 7, 0.125F);
-    moe_decode_iq1(moe_read_word(run, 2), top, 3, out);
+MOE_INLINE void moe_decode_iq1_s(moe_decoder *d) {
+    moe_reg unit = moe_read_f16(d, 0) * 0.125F;
+    moe_words words[12];
+    moe_read(d, 2, 12, words);
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_words top = moe_field(words + 8, 16, (unsigned)block);
+        out.scale[0] = moe_odd_scales(unit, top >> 12 & 7);
+        moe_put_iq1(words[block], top, 3, &out);
+        moe_put_block(d, block, &out);
+    }
 }
 
-MOE_INLINE void moe_decode_iq1_m(moe_run run, moe_weight_blocks *out) {
-    moe_words place = moe_places(run), all[4];
-    moe_read(run, 48, 0, 0, 0, all);
-    moe_words nibbles = (all[0] >> 12 & 0x000F000F) | (all[1] >> 4 & 0x0F000F00);
-    moe_reg d = moe_reg_of_halves(nibbles | nibbles >> 12);
-    moe_words scales = moe_words_select(moe_words_below(place, 4), all[0], all[1]) >>
-                       (place / 2 % 2 * 16 + place % 2 * 6);
-    out->scale[0] = moe_odd_scales(d, scales & 7, 0.125F);
-    out->scale[1] = moe_odd_scales(d, scales >> 3 & 7, 0.125F);
-    moe_decode_iq1(moe_read_word(run, 0), moe_read_byte_pair(run, 32), 4, out);
+MOE_INLINE void moe_decode_iq1_m(moe_decoder *d) {
+    moe_words words[16];
+    moe_read(d, 0, 14, words);
+    moe_words nibbles = (words[12] >> 12 & 0x000F000F) | (words[13] >> 4 & 0x0F000F00);
+    moe_reg unit = moe_reg_of_halves(nibbles | nibbles >> 12) * 0.125F;
+    MOE_EACH_BLOCK(block, d) {
+        moe_weight_block out;
+        moe_words scales =
+            moe_field(words + 12, 16, (unsigned)block / 2) >> (unsigned)block % 2 * 6;
+        MOE_EACH(half, 2) out.scale[half] = moe_odd_scales(unit, scales >> 3 * half & 7);
+        moe_put_iq1(words[block], moe_field(words + 8, 16, (unsigned)block), 4, &out);
+        moe_put_block(d, block, &out);
+    }
 }

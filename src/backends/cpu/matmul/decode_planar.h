@@ -1,58 +1,108 @@
 // Vector decoders of the types that quant/planar_blocks.h defines.
 #pragma once
 
-#include "backends/cpu/matmul/run.h"
+#include "backends/cpu/matmul/decoder.h"
 
-// A little-endian stream of codes. Those that share a byte go to neighbouring words.
-MOE_INLINE void moe_decode_stream(moe_run run, moe_block_form form, moe_weight_blocks *out) {
-    unsigned bits = (unsigned)run.eight_blocks / 32, byte_bits = bits * form.stride;
-    moe_words stream[8] = {0};
-    moe_read_own(run, 0, stream);
-    if (bits > 4)
-        moe_read_own(run, 16, stream + 4);
-    MOE_EACH_WORD(i) {
+// A block's little-endian stream of codes. Those that share a byte go to neighbouring words.
+MOE_INLINE void moe_split_stream(moe_block_layout layout, const moe_words *stream,
+                                 moe_weight_block *out) {
+    moe_block_form form = moe_layout_form(layout);
+    moe_quant_type type = MOE_VECTOR_LAYOUT[layout].type;
+    unsigned bits = (unsigned)moe_layout_bits(layout), byte_bits = bits * form.stride;
+    MOE_EACH(i, MOE_BLOCK_WORDS) {
         unsigned index = i / form.stride;
-        moe_words bytes = stream[index];
-        if (byte_bits < 8)
-            bytes = moe_spread_field(stream, byte_bits, index);
+        moe_words codes =
+            byte_bits < 8 ? moe_spread_field(stream, byte_bits, index) : stream[index];
         if (form.stride > 1)
-            bytes = bytes >> i % form.stride * bits & MOE_BYTES((1 << bits) - 1);
-        out->codes[i] = bytes;
+            codes = codes >> i % form.stride * bits & MOE_BYTES((1 << bits) - 1);
+        if (type == MOE_FP4)
+            codes = moe_lookup(MOE_E2M1_CODES, codes);
+        out->codes[i] =
+            moe_dot_codes(codes ^ (type == MOE_I8 ? MOE_BYTES(0x80) : 0), moe_is_wide(form));
     }
 }
 
-// For groups of a block or more.
-MOE_INLINE moe_reg moe_read_scales(const moe_weight_reader *reader, const uint8_t *from) {
-    moe_words groups = moe_lane_index() * 2 >> reader->group_shift;
-    if (__builtin_expect(reader->scale_type == MOE_BF16, 1))
-        return moe_pick_bf16(from, groups);
-    return moe_reg_permute(moe_load_numbers(reader->scale_type, from), groups);
+// Number `index` of each lane's stream of them.
+MOE_INLINE moe_reg moe_number_at(moe_quant_type type, const moe_words *stream, unsigned index) {
+    if (type == MOE_BF16)
+        return moe_reg_of_bits(stream[index / 2] >> index % 2 * 16 << 16);
+    if (type == MOE_F16)
+        return moe_reg_of_halves(moe_field(stream, 16, index));
+    if (type == MOE_F32)
+        return moe_reg_of_bits(stream[index]);
+    moe_words byte = moe_field(stream, 8, index);
+    if (type == MOE_E8M0)
+        return moe_reg_of_e8m0(byte);
+    moe_words bits = (moe_words)((moe_ints)(byte << 24) >> 17);
+    return moe_reg_of_halves(MOE_E4M3_AS_F16(bits)) * 256.0F;
 }
 
-MOE_INLINE void moe_decode_fp4_scales(const moe_weight_reader *reader, const uint8_t *from,
-                                      unsigned parts, moe_weight_blocks *out) {
-    moe_reg half = moe_reg_splat(0.5F), first = moe_load_numbers(reader->scale_type, from) * half;
-    out->scale[0] = first;
-    if (parts == 1)
+// The `count` numbers that a superblock has in the plane of scales or of biases.
+static inline void moe_read_numbers(moe_quant_type type, size_t bytes, const uint8_t *from,
+                                    size_t stride, unsigned count, moe_reg out[16]) {
+    moe_words stream[16];
+    moe_gather(from, stride, stream);
+    if (__builtin_expect(type == MOE_BF16 && count <= 8, 1)) {
+        MOE_EACH(i, 8) out[i] = moe_number_at(MOE_BF16, stream, i);
         return;
-    from += MOE_REG_LANES * reader->scale_bytes;
-    moe_reg second = moe_load_numbers(reader->scale_type, from) * half;
-    MOE_UNROLL
-    for (unsigned part = 0; part < 2; part++) {
-        moe_words index = moe_lane_index() * 2 + part;
-        out->scale[part] = moe_reg_of_bits(moe_words_select(
-            moe_words_below(index, MOE_REG_LANES), moe_words_of_bits(moe_reg_permute(first, index)),
-            moe_words_of_bits(moe_reg_permute(second, index))));
     }
+    for (size_t at = 16; at < count * bytes; at += 16)
+        moe_gather(from + at, stride, stream + at / 4);
+    for (unsigned i = 0; i < count; i++)
+        out[i] = moe_number_at(type, stream, i);
 }
 
-// Those of MOE_INT_ZP at 4 bits. Lanes and rows past the matrix take its last.
-MOE_INLINE moe_reg moe_read_zero_points(const moe_weight_reader *reader, moe_block_cursor at) {
-    size_t row = moe_min(reader->first_row + at.row, reader->matrix->stored_rows - 1);
-    moe_words group = (moe_lane_index() + (uint32_t)at.block) * 2 >> reader->group_shift;
-    group = moe_words_select(moe_words_below(group, reader->groups), group,
-                             moe_words_splat(reader->groups - 1));
-    moe_words words =
-        moe_words_at(reader->plane[MOE_OFFSETS] + row / 8 * reader->groups * 4, group);
-    return moe_reg_of_ints(words >> (unsigned)row % 8 * 4 & 15);
+// Those of MOE_INT_ZP at 4 bits. Lanes past the matrix take its last row's.
+MOE_INLINE moe_reg moe_read_zero_points(const moe_weight_reader *reader, size_t first_row,
+                                        size_t col) {
+    const moe_matrix *matrix = reader->matrix;
+    uint32_t groups = (uint32_t)moe_ceil_div(matrix->cols, matrix->group);
+    uint32_t last = (uint32_t)matrix->stored_rows - 1;
+    moe_words row = moe_lane_index() + (uint32_t)(matrix->first_row + first_row);
+    row = moe_words_select(moe_words_below(row, last), row, moe_words_splat(last));
+    moe_words words = moe_words_at(reader->plane[MOE_OFFSETS],
+                                   row / 8 * groups + (uint32_t)(col / matrix->group));
+    return moe_reg_of_ints(words >> row % 8 * 4 & 15);
+}
+
+MOE_INLINE void moe_decode_planar(moe_decoder *d, const moe_weight_reader *reader, size_t first_row,
+                                  size_t col) {
+    moe_quant_type type = MOE_VECTOR_LAYOUT[d->layout].type;
+    unsigned bits = (unsigned)moe_layout_bits(d->layout), shift = reader->group_shift;
+    unsigned halves = MOE_VECTOR_LAYOUT[d->layout].halved ? 2 : 1;
+    unsigned count = (((unsigned)d->blocks * 2 - 1) >> shift) + 1;
+    moe_reg scales[16], biases[16];
+    moe_read_numbers(reader->scale_type, reader->scale_bytes, d->plane[MOE_SCALES],
+                     d->stride[MOE_SCALES], count, scales);
+    if (type == MOE_AFFINE)
+        moe_read_numbers(reader->scale_type, reader->scale_bytes, d->plane[MOE_OFFSETS],
+                         d->stride[MOE_OFFSETS], count, biases);
+    if (halves == 2 && reader->cols - col < d->blocks * MOE_BLOCK) // the row ends within a block
+        scales[count - 1] = moe_reg_zero();
+    // Narrow codes are read for two blocks at once.
+    unsigned together = bits <= 4 ? 2 : 1;
+    MOE_KEEP_ROLLED
+    for (size_t first = 0; first < d->blocks; first += together) {
+        moe_words stream[8] = {0};
+        moe_read(d, first * 4 * bits, together * bits, stream);
+        MOE_EACH(i, together) {
+            size_t block = first + i;
+            if (i && block == d->blocks)
+                return;
+            moe_weight_block out;
+            MOE_EACH(half, halves) {
+                out.scale[half] =
+                    scales[(2 * block + half) >> shift] * (type == MOE_FP4 ? 0.5F : 1);
+            }
+            if (type == MOE_AFFINE)
+                out.offset[0] = biases[2 * block >> shift];
+            else if (type == MOE_INT)
+                out.offset[0] = out.scale[0] * -(float)(1U << bits >> 1);
+            else if (type == MOE_INT_ZP)
+                out.offset[0] = out.scale[0] *
+                                -moe_read_zero_points(reader, first_row, col + block * MOE_BLOCK);
+            moe_split_stream(d->layout, stream + (size_t)i * bits, &out);
+            moe_put_block(d, block, &out);
+        }
+    }
 }

@@ -1,24 +1,41 @@
 // Dequantizes weights, for the kernels that multiply floats.
 #include "backends/cpu/matmul/weight_reader.h"
 
-// Register i of `out` receives column i of every block.
-MOE_INLINE void expand_blocks(moe_block_form form, const moe_weight_blocks *restrict blocks,
-                              float factor, float *restrict out) {
+// Register i of `columns` receives column i of a block of every row.
+MOE_INLINE void expand_block(moe_block_form form, const moe_weight_block *block, float factor,
+                             moe_reg columns[MOE_BLOCK]) {
     for (size_t word = 0; word < MOE_BLOCK_WORDS; word++) {
-        MOE_UNROLL
-        for (size_t byte = 0; byte < 4; byte++)
-            moe_reg_store(out + moe_code_column(form, word, byte) * MOE_REG_LANES,
-                          moe_weight_value(form, blocks, word, byte, factor));
+        size_t half = form.codes.halved ? word / 4 : 0;
+        moe_words four = moe_dot_codes(block->codes[word], moe_is_wide(form));
+        MOE_EACH(byte, 4) {
+            moe_words codes = four >> 8 * byte & 0xFF;
+            moe_reg value =
+                form.codes.offset
+                    ? moe_reg_fma(block->scale[half], moe_reg_of_ints(codes), block->offset[half])
+                    : (moe_reg)(block->scale[half] * moe_reg_of_ints(codes - form.codes.zero));
+            columns[moe_code_column(form, word, byte)] = value * factor;
+        }
     }
 }
 
-void MOE_ISA_NAME(moe_sort_run)(const moe_weight_reader *reader, float *run) {
-    if (reader->layout == MOE_LAYOUT_FLOATS)
-        return;
-    moe_reg columns[MOE_BLOCK];
-    memcpy(columns, run, sizeof columns);
-    for (size_t first = 0; first < MOE_BLOCK; first += MOE_REG_LANES)
-        moe_transpose(run + first, MOE_BLOCK * sizeof(float), &columns[first], sizeof(moe_reg));
+static void expand_codes(const moe_weight_reader *reader, size_t first_row, size_t rows, size_t col,
+                         float *out, size_t stride) {
+    moe_weight_block blocks[MOE_SUPERBLOCK_BLOCKS][MOE_PANEL_REGS];
+    size_t count = moe_min(reader->cols - col, MOE_SUPERBLOCK);
+    // Callers go on to the same columns of the next rows, sooner or later.
+    size_t row_bytes = reader->stride[MOE_CODES], skip = row_bytes * col / reader->cols;
+    for (size_t i = rows; row_bytes && i < 2 * rows; i++)
+        moe_prefetch(reader->plane[MOE_CODES] + (first_row + i) * row_bytes + skip,
+                     row_bytes * count / reader->cols);
+    MOE_ISA_NAME(moe_decode)(reader, &(moe_lane_rows){first_row, rows, 1}, col, blocks[0]);
+    for (size_t done = 0; done < count; done += MOE_BLOCK) {
+        moe_reg columns[MOE_BLOCK];
+        expand_block(reader->form, blocks[done / MOE_BLOCK], reader->factor, columns);
+        for (size_t i = 0; i < MOE_BLOCK; i += MOE_REG_LANES)
+            moe_transpose(out + done + i, stride * sizeof(float), &columns[i], sizeof(moe_reg));
+    }
+    for (size_t i = 0; count < MOE_SUPERBLOCK && i < rows; i++)
+        memset(out + i * stride + count, 0, (MOE_SUPERBLOCK - count) * sizeof(float));
 }
 
 MOE_INLINE void convert(moe_quant_type type, size_t size, const uint8_t *from, size_t count,
@@ -48,7 +65,7 @@ static void expand_fp8(const moe_weight_reader *reader, size_t row, size_t col, 
     const uint8_t *codes = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES];
     size_t width = reader->matrix->group, group = col / width;
     size_t groups = (end - 1) / width + 1 - group;
-    float scales[MOE_RUN];
+    float scales[MOE_SUPERBLOCK];
     MOE_ISA_NAME(moe_fp8_scales)(reader, row, group, groups, scales);
     for (size_t i = 0; i < groups; i++) {
         size_t stop = moe_min((group + i + 1) * width, end);
@@ -66,7 +83,7 @@ static void expand_fp8(const moe_weight_reader *reader, size_t row, size_t col, 
 
 static void expand_floats(const moe_weight_reader *reader, size_t row, size_t ahead, size_t col,
                           float *out) {
-    size_t count = moe_min(reader->cols - col, MOE_RUN);
+    size_t count = moe_min(reader->cols - col, MOE_SUPERBLOCK);
     size_t size = reader->stride[MOE_CODES] / reader->cols;
     const uint8_t *from = reader->plane[MOE_CODES] + row * reader->stride[MOE_CODES] + col * size;
     moe_prefetch(from + ahead * reader->stride[MOE_CODES], count * size);
@@ -78,22 +95,18 @@ static void expand_floats(const moe_weight_reader *reader, size_t row, size_t ah
             expand_fp8(reader, row, col, col + count, out);               \
         break;
     switch ((int)reader->matrix->encoding) { MOE_FLOAT_TYPES(FLOAT_CASE) }
-    if (count < MOE_RUN)
-        memset(out + count, 0, (MOE_RUN - count) * sizeof(float));
+    if (count < MOE_SUPERBLOCK)
+        memset(out + count, 0, (MOE_SUPERBLOCK - count) * sizeof(float));
 }
 
 void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row, size_t rows,
-                              size_t col, bool in_order, float *out, size_t stride) {
+                              size_t col, float *out, size_t stride) {
     if (reader->layout == MOE_LAYOUT_FLOATS) {
         for (size_t i = 0; i < rows; i++)
             expand_floats(reader, first_row + i, rows, col, out + i * stride);
         return;
     }
-    moe_weight_blocks blocks[MOE_EXPAND_ROWS];
-    MOE_ISA_NAME(moe_unpack)(reader, first_row, rows, col, blocks);
-    for (size_t i = 0; i < rows; i++, out += stride) {
-        expand_blocks(reader->form, &blocks[i], reader->factor, out);
-        if (in_order)
-            MOE_ISA_NAME(moe_sort_run)(reader, out);
-    }
+    for (size_t i = 0; i < rows; i += MOE_REG_LANES)
+        expand_codes(reader, first_row + i, moe_min(rows - i, MOE_REG_LANES), col, out + i * stride,
+                     stride);
 }

@@ -3,7 +3,7 @@
 #include "backends/cpu/matmul/batch.h"
 #include "ops/view.h"
 
-// Tokens that share one unpacking of the weights. More would only overflow the caches; and where
+// Tokens that share one decoding of the weights. More would only overflow the caches; and where
 // the rows are too few to go round, the threads divide the tokens too.
 enum { PIECE_TOKENS = 128, SMALL_PIECE_TOKENS = 64 };
 
@@ -77,11 +77,12 @@ static moe_view part_of_head(moe_view view, size_t head, size_t first) {
 static void transposed_task(void *context, size_t index, size_t thread) {
     static moe_transposed_kernel *const multiply[] = MOE_ISA_TABLE(moe_multiply_transposed);
     const request *r = context;
-    size_t stretches = moe_ceil_div(r->out.width, MOE_STRETCH);
-    size_t head = index / stretches % r->in.heads;
-    size_t first = index / stretches / r->in.heads * MOE_TRANSPOSED_TOKENS;
+    size_t superblocks = moe_ceil_div(r->out.width, MOE_SUPERBLOCK);
+    size_t head = index / superblocks % r->in.heads;
+    size_t first = index / superblocks / r->in.heads * MOE_TRANSPOSED_TOKENS;
     moe_transposed_tile tile = {r->heads->weights, r->heads->first_row + head * r->heads->head_rows,
-                                index % stretches * MOE_STRETCH, part_of_head(r->out, head, first),
+                                index % superblocks * MOE_SUPERBLOCK,
+                                part_of_head(r->out, head, first),
                                 part_of_head(r->in, head, first)};
     multiply[r->cpu->isa](&tile, moe_product_batch_scratch(r->cpu, thread));
 }
@@ -93,7 +94,7 @@ void moe_cpu_matmul_heads(moe_backend *backend, moe_view out, moe_view in,
         moe_product_batch_run(r.cpu, in.heads, PIECE_TOKENS, count_rows, add_head, &r);
     else if (moe_product_batch_has_scratch(r.cpu, "matmul_heads"))
         moe_pool_run(r.cpu->pool,
-                     moe_ceil_div(out.width, MOE_STRETCH) * in.heads *
+                     moe_ceil_div(out.width, MOE_SUPERBLOCK) * in.heads *
                          moe_ceil_div(in.rows, MOE_TRANSPOSED_TOKENS),
                      transposed_task, &r);
 }

@@ -44,7 +44,7 @@ MOE_INLINE void multiply_patch(moe_quant_type type, const moe_tile *tile, const 
     const float *in[TOKENS];
     MOE_UNROLL
     for (size_t t = 0; t < tokens; t++)
-        in[t] = moe_prepared_token(tile->in, moe_min(first_token + t, count - 1));
+        in[t] = moe_prepared_floats(tile->in, moe_min(first_token + t, count - 1));
     moe_vec sums[SUMS];
     MOE_UNROLL
     for (size_t i = 0; i < rows * tokens; i++)
@@ -74,7 +74,7 @@ MOE_INLINE void multiply_patch(moe_quant_type type, const moe_tile *tile, const 
         }
         for (size_t t = 0; t < tokens && first_token + t < count; t++)
             tile->out[first_token + t][set->first_out + (first_row + r) * set->apart] =
-                MOE_FINISH(moe_vec_sum(stored[r * tokens + t]), 1);
+                MOE_FINISH(moe_vec_sum(stored[r * tokens + t]));
     }
 }
 
@@ -145,13 +145,14 @@ void MOE_ISA_NAME(moe_stream_floats)(const moe_tile *tile, void *scratch) {
         }
         return;
     }
-    size_t stride = moe_round_up(cols, MOE_STRETCH);
+    size_t stride = moe_round_up(cols, MOE_SUPERBLOCK);
     for (size_t i = 0; i < tile->rows; i += ROWS) {
-        row_set set = {.rows = moe_min(tile->rows - i, ROWS), cols, tile->first_out + i, 1};
-        for (size_t col = 0; col < cols; col += MOE_RUN) {
-            float *to = (float *)scratch + col;
-            MOE_ISA_NAME(moe_expand)(&reader, tile->first_row + i, set.rows, col, true, to, stride);
-        }
-        multiply_set(MOE_F32, tile, set, scratch, stride * sizeof(float));
+        float *expanded = (float *)scratch + i % MOE_EXPAND_ROWS * stride;
+        size_t left = tile->rows - i;
+        for (size_t col = 0; i % MOE_EXPAND_ROWS == 0 && col < cols; col += MOE_SUPERBLOCK)
+            MOE_ISA_NAME(moe_expand)
+        (&reader, tile->first_row + i, moe_min(left, MOE_EXPAND_ROWS), col, expanded + col, stride);
+        row_set set = {.rows = moe_min(left, ROWS), cols, tile->first_out + i, 1};
+        multiply_set(MOE_F32, tile, set, (uint8_t *)expanded, stride * sizeof(float));
     }
 }

@@ -12,47 +12,43 @@ typedef struct {
     size_t stride[MOE_PLANES];
     moe_quant_type scale_type;
     size_t scale_bytes;
-    unsigned group_shift; // a scale covers 16 << group_shift columns
-    uint32_t groups;
-    size_t first_row; // of the zero points
+    unsigned group_shift; // a scale covers 16 << group_shift columns, or the whole row
     float factor;
-    // Decoding reads on past a row's end. From this row on, it would leave a plane. A layout
-    // without a vector decoder has only such rows.
+    // Decoding reads on past a row's end. From this row on, it would leave a plane.
     size_t guarded_row;
 } moe_weight_reader;
 
 moe_weight_reader MOE_ISA_NAME(moe_weight_reader_of)(const moe_matrix *matrix);
 
-enum { MOE_EXPAND_ROWS = 16 };
+// Rows first, first + apart, and so on, of which there are no more than a register has lanes. Only
+// a vector layout without zero points may have them further apart than 1.
+typedef struct {
+    size_t first, count, apart;
+} moe_lane_rows;
 
-// Decodes the run that starts at column `col`, for each of at most MOE_EXPAND_ROWS rows. Scales and
-// offsets beyond the last column are zero.
-void MOE_ISA_NAME(moe_unpack)(const moe_weight_reader *reader, size_t first_row, size_t rows,
-                              size_t col, moe_weight_blocks *out);
+// Decodes the superblock at `col`, or what the rows have left of one. Block i goes to
+// out[i * MOE_PANEL_REGS]. Lanes without a row receive any finite weights.
+typedef void moe_decode_kernel(const moe_weight_reader *reader, const moe_lane_rows *rows,
+                               size_t col, moe_weight_block *out);
+// The second is for MOE_LAYOUT_SCALAR.
+moe_decode_kernel MOE_ISA_NAME(moe_decode), MOE_ISA_NAME(moe_decode_by_lane);
 
-// Decodes whole rows, one to a lane and ready for moe_dot. Block b goes to
-// out[moe_panel_slot(b) * MOE_PANEL_REGS]. Lanes without a row hold some finite weights.
-void MOE_ISA_NAME(moe_unpack_downward)(const moe_weight_reader *reader, size_t first_row,
-                                       size_t rows, moe_weight_blocks *out);
-
-// The same two for MOE_LAYOUT_SCALAR.
-void MOE_ISA_NAME(moe_unpack_by_lane)(const moe_weight_reader *reader, size_t first_row,
-                                      size_t rows, size_t col, moe_weight_blocks *out);
-void MOE_ISA_NAME(moe_unpack_downward_by_lane)(const moe_weight_reader *reader, size_t first_row,
-                                               size_t rows, moe_weight_blocks *out);
+// Multiplies whole rows by a lone token, without storing their blocks. It is for vector layouts
+// with a factor of 1.
+moe_reg MOE_ISA_NAME(moe_multiply_rows)(const moe_weight_reader *reader, const moe_lane_rows *rows,
+                                        const moe_token_superblock *token);
 
 // Whether the next function serves these rows. It decodes block `index` of a register of them.
-bool MOE_ISA_NAME(moe_unpacks_columns)(const moe_weight_reader *reader, size_t first_row,
+bool MOE_ISA_NAME(moe_decodes_columns)(const moe_weight_reader *reader, size_t first_row,
                                        size_t rows);
-void MOE_ISA_NAME(moe_unpack_column_block)(const moe_weight_view *w, size_t first_row, size_t index,
-                                           moe_weight_blocks *out);
+void MOE_ISA_NAME(moe_decode_column_block)(const moe_weight_view *w, size_t first_row, size_t index,
+                                           moe_weight_block *out);
 
-// Writes the values of moe_dequantize_row for one run of each row, `stride` floats apart, with
-// zeros beyond the last column. There are at most MOE_EXPAND_ROWS. Unless `in_order`, each row is
-// left as it is cheapest to make, for moe_sort_run to put right.
+// Writes the values of moe_dequantize_row for one superblock of each row, `stride` floats apart,
+// with zeros beyond the last column. `out` needs room for a multiple of MOE_EXPAND_ROWS.
+enum { MOE_EXPAND_ROWS = 16 };
 void MOE_ISA_NAME(moe_expand)(const moe_weight_reader *reader, size_t first_row, size_t rows,
-                              size_t col, bool in_order, float *out, size_t stride);
-void MOE_ISA_NAME(moe_sort_run)(const moe_weight_reader *reader, float *run);
+                              size_t col, float *out, size_t stride);
 
 // 256 times the scales of `count` groups of one row of FP8.
 void MOE_ISA_NAME(moe_fp8_scales)(const moe_weight_reader *reader, size_t row, size_t first_group,

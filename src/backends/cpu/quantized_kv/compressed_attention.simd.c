@@ -47,7 +47,7 @@ static void add_values(const moe_quantized_block *block, size_t count) {
                                      block->heads,
                                      count};
         MOE_ISA_NAME(moe_panel_of_values)(block->panel, &values);
-        MOE_ISA_NAME(moe_panel_multiply)(&product, (moe_lookahead){values.data, values.data});
+        MOE_ISA_NAME(moe_panel_multiply)(&product, (moe_lookahead){0});
     }
 }
 

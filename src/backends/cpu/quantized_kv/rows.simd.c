@@ -60,6 +60,6 @@ void MOE_ISA_NAME(moe_block_score)(const moe_quantized_block *block, size_t coun
             block->scores, MOE_PANEL,    first == 0, block->queries + first * block->heads,
             block->panel,  block->heads, keys.width};
         MOE_ISA_NAME(moe_panel_of_keys)(block->panel, &keys);
-        MOE_ISA_NAME(moe_panel_multiply)(&product, (moe_lookahead){keys.data, keys.data});
+        MOE_ISA_NAME(moe_panel_multiply)(&product, (moe_lookahead){0});
     }
 }

@@ -3,7 +3,11 @@
 
 #include <immintrin.h>
 
+#ifdef MOE_ISA_AVXVNNI
+#define MOE_ISA_NAME(name) name##_avxvnni
+#else
 #define MOE_ISA_NAME(name) name##_avx2
+#endif
 
 typedef __m256 moe_reg;
 enum { MOE_REG_LANES = 8, MOE_REGISTERS = 16 };

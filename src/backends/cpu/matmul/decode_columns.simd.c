@@ -1,6 +1,6 @@
 // Vector decoders of GPTQ and AWQ, as quant/planar_blocks.h defines them. Their neighbouring rows
 // are neighbours in memory, so a register takes the same block of consecutive rows.
-#include "backends/cpu/matmul/run.h"
+#include "backends/cpu/matmul/decoder.h"
 
 // Each lane's place in a stream that has a number for each row.
 MOE_INLINE moe_words places_of(const moe_weight_view *w, size_t row) {
@@ -11,21 +11,22 @@ MOE_INLINE moe_words places_of(const moe_weight_view *w, size_t row) {
 }
 
 MOE_INLINE void read_gptq(const moe_weight_view *w, unsigned bits, size_t row, size_t index,
-                          moe_weight_blocks *out) {
+                          moe_weight_block *out) {
     moe_words stream[MOE_BLOCK_WORDS] = {0};
     MOE_UNROLL
     for (size_t i = 0; i < bits; i++)
         memcpy(&stream[i], w->codes + 4 * ((index * bits + i) * w->stored_rows + row),
                sizeof *stream);
-    MOE_EACH_WORD(i) out->codes[i] = bits == 8 ? stream[i] : moe_spread_field(stream, bits, i);
+    MOE_EACH(i, MOE_BLOCK_WORDS)
+    out->codes[i] = bits == 8 ? stream[i] : moe_spread_field(stream, bits, i);
 }
 
 MOE_INLINE void read_awq(const moe_weight_view *w, size_t row, size_t index,
-                         moe_weight_blocks *out) {
+                         moe_weight_block *out) {
     size_t step = w->stored_rows / 2;
     const uint8_t *from = w->codes + step * index * MOE_BLOCK + row / 8 * 4;
     moe_words shift = places_of(w, row) % 8 * 4;
-    MOE_EACH_WORD(i) {
+    MOE_EACH(i, MOE_BLOCK_WORDS) {
         moe_words codes = {0};
         MOE_UNROLL
         for (unsigned byte = 0; byte < 4; byte++, from += step) {
@@ -39,16 +40,16 @@ MOE_INLINE void read_awq(const moe_weight_view *w, size_t row, size_t index,
     }
 }
 
-bool MOE_ISA_NAME(moe_unpacks_columns)(const moe_weight_reader *reader, size_t first_row,
+bool MOE_ISA_NAME(moe_decodes_columns)(const moe_weight_reader *reader, size_t first_row,
                                        size_t rows) {
     const moe_matrix *matrix = reader->matrix;
     return moe_is_column_major(matrix->encoding) && (matrix->bits == 4 || matrix->bits == 8) &&
-           !reader->form.halved && rows % MOE_REG_LANES == 0 &&
+           !reader->form.codes.halved && rows == MOE_REG_LANES &&
            (matrix->first_row + first_row) % MOE_REG_LANES == 0;
 }
 
-void MOE_ISA_NAME(moe_unpack_column_block)(const moe_weight_view *w, size_t first_row, size_t index,
-                                           moe_weight_blocks *out) {
+void MOE_ISA_NAME(moe_decode_column_block)(const moe_weight_view *w, size_t first_row, size_t index,
+                                           moe_weight_block *out) {
     size_t row = w->first_row + first_row,
            first = (uint32_t)index * MOE_BLOCK / w->group * (size_t)w->stored_rows;
     moe_words bit = places_of(w, row) * w->bits;
@@ -56,7 +57,6 @@ void MOE_ISA_NAME(moe_unpack_column_block)(const moe_weight_view *w, size_t firs
     zeros = (zeros + (uint32_t)(w->encoding == MOE_GPTQ)) & ((1U << w->bits) - 1);
     out->scale[0] = moe_load_numbers(w->scale_type, w->scales + (first + row) * w->scale_bytes);
     out->offset[0] = out->scale[0] * -moe_reg_of_ints(zeros);
-    out->scale[1] = out->offset[1] = moe_reg_zero();
     if (w->encoding == MOE_AWQ)
         read_awq(w, row, index, out);
     else if (w->bits == 4)

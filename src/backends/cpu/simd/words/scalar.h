@@ -1,29 +1,12 @@
 // Registers of one word: the definition of what every other instruction set computes.
 #pragma once
 
-enum { MOE_DOT_SIGNS_WIDE = false };
+enum { MOE_DOT_SIGNS_WIDE = false, MOE_DOT_IN_SHORTS = false };
 
-// Lane j of out[i] is word i of the 16 bytes at from + moe_steps_offset(steps, j).
-MOE_INLINE void moe_gather(const uint8_t *from, moe_steps steps, moe_words out[4]) {
-    (void)steps;
+// Lane j of out[i] is word i of the 16 bytes at from + j * stride.
+MOE_INLINE void moe_gather(const uint8_t *from, size_t stride, moe_words out[4]) {
+    (void)stride;
     memcpy(out, from, 4 * sizeof *out);
-}
-
-// Lane j holds the half float at from + j / 8 * step.
-MOE_INLINE moe_reg moe_gather_eighths_f16(const uint8_t *from, size_t step) {
-    (void)step;
-    return moe_reg_load_f16(from);
-}
-
-// Lane j holds the half float at from + j * step. The step is even, and from 18 to 34.
-MOE_INLINE moe_reg moe_gather_f16(const uint8_t *from, size_t step) {
-    return moe_gather_eighths_f16(from, step);
-}
-
-// Lane j takes lane index[j], modulo their number.
-MOE_INLINE moe_reg moe_reg_permute(moe_reg a, moe_words index) {
-    (void)index;
-    return a;
 }
 
 // Lane j holds word index[j] of an array at any alignment.
@@ -31,6 +14,17 @@ MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
     moe_words words;
     memcpy(&words, (const uint8_t *)array + (size_t)4 * index[0], sizeof words);
     return words;
+}
+
+// One unsigned 16-bit number for each lane.
+MOE_INLINE moe_words moe_words_load_shorts(const void *from) {
+    uint16_t number;
+    memcpy(&number, from, sizeof number);
+    return (moe_words){number};
+}
+
+MOE_INLINE uint32_t moe_words_largest(moe_words a) {
+    return a[0];
 }
 
 MOE_INLINE moe_words moe_words_max(moe_words a, moe_words b) {
@@ -60,5 +54,13 @@ MOE_INLINE moe_words moe_dot(moe_words sums, moe_words codes, moe_words activati
     (void)wide;
     for (unsigned shift = 0; shift < 32; shift += 8)
         sums[0] += (uint32_t)((uint8_t)(codes[0] >> shift) * (int8_t)(activations[0] >> shift));
+    return sums;
+}
+
+// Adds to each lane the two products of its signed 16-bit numbers. Its running sums are
+// moe_short_sums, and pass through moe_short_sums_result last.
+MOE_INLINE moe_words moe_dot_shorts(moe_words sums, moe_words a, moe_words b) {
+    for (unsigned shift = 0; shift < 32; shift += 16)
+        sums[0] += (uint32_t)((int16_t)(a[0] >> shift) * (int16_t)(b[0] >> shift));
     return sums;
 }

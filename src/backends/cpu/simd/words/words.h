@@ -1,5 +1,5 @@
 // One machine register of 32-bit words, with the C operators. The integer kernels give each lane a
-// block of 32 weights to itself, so one text serves every instruction set.
+// row of weights to itself, so one text serves every instruction set.
 #pragma once
 
 #include <stdbool.h>
@@ -22,6 +22,12 @@
 #define MOE_UNROLL
 #endif
 
+// Before a short loop that is not worth the code that unrolling it would make.
+#define MOE_KEEP_ROLLED _Pragma("GCC unroll 1")
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares i
+#define MOE_EACH(i, count) MOE_UNROLL for (unsigned i = 0; (i) < (count); (i)++)
+
 typedef uint32_t moe_words __attribute__((vector_size(sizeof(moe_reg)), may_alias));
 typedef int32_t moe_ints __attribute__((vector_size(sizeof(moe_reg))));
 typedef float moe_floats __attribute__((vector_size(sizeof(moe_reg))));
@@ -36,20 +42,6 @@ typedef uint16_t moe_shorts __attribute__((vector_size(sizeof(moe_reg) / 2)));
 #define MOE_HIDE(words) __asm__ volatile("" : "+r"((words)[0]))
 #endif
 
-// The bytes that each bit of a lane's index adds to the lane's address.
-typedef struct {
-    size_t one, two, four, eight;
-} moe_steps;
-
-MOE_INLINE moe_steps moe_even_steps(size_t step) {
-    return (moe_steps){step, 2 * step, 4 * step, 8 * step};
-}
-
-MOE_INLINE size_t moe_steps_offset(moe_steps steps, size_t lane) {
-    return (lane & 1) * steps.one + (lane >> 1 & 1) * steps.two + (lane >> 2 & 1) * steps.four +
-           (lane >> 3) * steps.eight;
-}
-
 MOE_INLINE moe_words moe_lane_index(void) {
     static const uint32_t indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     moe_words index;
@@ -57,23 +49,36 @@ MOE_INLINE moe_words moe_lane_index(void) {
     return index;
 }
 
-// Whether a step has a value for which there is a shortcut. Others are not worth a branch.
-#define MOE_STEP_IS(step, value) (__builtin_constant_p(step) && (step) == (value))
+#if defined(MOE_ISA_AVX512)
+#include "backends/cpu/simd/words/avx512.h"
+#elif defined(MOE_ISA_AVX2)
+#include "backends/cpu/simd/words/avx2.h"
+#elif defined(MOE_ISA_NEON)
+#include "backends/cpu/simd/words/neon.h"
+#else
+#include "backends/cpu/simd/words/scalar.h"
+#endif
 
-MOE_INLINE int16_t moe_load_short(const uint8_t *from) {
-    int16_t value;
-    memcpy(&value, from, sizeof value);
-    return value;
+#ifndef MOE_ISA_NEON
+typedef moe_words moe_short_sums;
+
+MOE_INLINE moe_words moe_short_sums_result(moe_short_sums sums) {
+    return sums;
+}
+#endif
+
+#ifndef MOE_ISA_AVX512
+// moe_gather for 32 bytes.
+MOE_INLINE void moe_gather_8(const uint8_t *from, size_t stride, moe_words out[8]) {
+    moe_gather(from, stride, out);
+    moe_gather(from + 16, stride, out + 4);
 }
 
-#if defined(MOE_ISA_AVX512)
-#include "backends/cpu/matmul/words/avx512.h"
-#elif defined(MOE_ISA_AVX2)
-#include "backends/cpu/matmul/words/avx2.h"
-#elif defined(MOE_ISA_NEON)
-#include "backends/cpu/matmul/words/neon.h"
-#else
-#include "backends/cpu/matmul/words/scalar.h"
+// moe_dot with the same four activations in every lane.
+MOE_INLINE moe_words moe_dot_each(moe_words sums, moe_words codes, const uint32_t *activations,
+                                  bool wide) {
+    return moe_dot(sums, codes, (moe_words){0} + *activations, wide);
+}
 #endif
 
 // The instruction set chooses how moe_dot's codes and running sums are held: codes pass through
@@ -84,22 +89,21 @@ MOE_INLINE moe_words moe_dot_codes(moe_words codes, bool wide) {
     return codes ^ (MOE_DOT_SIGNS_WIDE && wide ? 0x80808080 : 0);
 }
 
-#ifndef MOE_ISA_AVX2
-// Lane j takes number index[j] of a register's worth of bfloats.
-MOE_INLINE moe_reg moe_pick_bf16(const uint8_t *from, moe_words index) {
-    return moe_reg_permute(moe_reg_load_bf16(from), index);
-}
-
-MOE_INLINE moe_words moe_dot_negate(moe_words sums, bool wide) {
-    (void)wide;
-    return -sums;
+// Whether a lane of moe_dot's running sums is two numbers of 16 bits.
+MOE_INLINE bool moe_dot_sums_shorts(bool wide) {
+    return MOE_DOT_IN_SHORTS && !wide;
 }
 
 MOE_INLINE moe_words moe_dot_result(moe_words sums, bool wide) {
-    (void)wide;
-    return sums;
+    return moe_dot_sums_shorts(wide) ? moe_short_sums_result(moe_dot_shorts(
+                                           (moe_short_sums){0}, sums, (moe_words){0} + 0x00010001))
+                                     : sums;
 }
-#endif
+
+MOE_INLINE moe_words moe_negate_shorts(moe_words pairs) {
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(moe_reg))));
+    return (moe_words) - (shorts)pairs;
+}
 
 MOE_INLINE moe_words moe_words_splat(uint32_t value) {
     return (moe_words){0} + value;
@@ -140,13 +144,16 @@ MOE_INLINE void moe_transpose(void *to, size_t to_stride, const void *from, size
         memcpy(to, from, sizeof(moe_words));
         return;
     }
+    enum { AT_ONCE = MOE_REG_LANES > 8 ? 8 : 4 };
     MOE_UNROLL
-    for (size_t first = 0; first < MOE_REG_LANES; first += 4) {
-        moe_words columns[4];
-        moe_gather((const uint8_t *)from + first * sizeof(uint32_t), moe_even_steps(from_stride),
-                   columns);
-        MOE_UNROLL
-        for (size_t i = 0; i < 4; i++)
-            moe_reg_store((char *)to + (first + i) * to_stride, moe_reg_of_bits(columns[i]));
+    for (size_t first = 0; first < MOE_REG_LANES; first += AT_ONCE) {
+        const uint8_t *words = (const uint8_t *)from + first * sizeof(uint32_t);
+        moe_words columns[8];
+        if (AT_ONCE == 8)
+            moe_gather_8(words, from_stride, columns);
+        else
+            moe_gather(words, from_stride, columns);
+        MOE_EACH(i, AT_ONCE)
+        moe_reg_store((char *)to + (first + i) * to_stride, moe_reg_of_bits(columns[i]));
     }
 }
