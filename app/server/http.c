@@ -11,9 +11,9 @@
 
 enum { STREAM_BLOCK = 4096, LINGER_SECONDS = 5 };
 
-// The page may load and reach only what this server has.
-static const char CONTENT_POLICY[] =
-    "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+// The page may load and reach only what this server has, and show the images that it is given.
+static const char CONTENT_POLICY[] = "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+                                     "form-action 'none'; frame-ancestors 'none'";
 
 static const char *header(struct MHD_Connection *connection, const char *name) {
     return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);

@@ -51,10 +51,22 @@ class Tab:
         return message["result"]
 
     def value(self, script):
-        return self.call("Runtime.evaluate", expression=script)["result"].get("value")
+        whole = {"awaitPromise": True, "returnByValue": True}
+        return self.call("Runtime.evaluate", expression=script, **whole)["result"].get("value")
 
     def text(self, selector):
         return self.value(f"document.querySelector({json.dumps(selector)})?.textContent") or ""
+
+    def texts(self, selector):
+        found = f"document.querySelectorAll({json.dumps(selector)})"
+        return self.value(f"[...{found}].map((each) => each.textContent)")
+
+    def click(self, selector):
+        self.value(f"document.querySelector({json.dumps(selector)}).click()")
+
+    def choose(self, selector, value):
+        menu = f"document.querySelector({json.dumps(selector)})"
+        self.value(f"{menu}.value = {json.dumps(value)}; {menu}.dispatchEvent(new Event('change'))")
 
     def wait_for(self, selector, text):
         until(lambda: text in self.text(selector))

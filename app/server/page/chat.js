@@ -1,144 +1,148 @@
-import { $, ask, count, element } from "./common.js";
+// The list of chats, the one that is open, and the message box.
+import { hasImages, picture, takeImages } from "./attachments.js";
+import { $, button, element, warn } from "./common.js";
+import { chooseModel, chosenModel } from "./models.js";
+import { Reply } from "./reply.js";
+import { forgetChat, storeChat, storedChats } from "./storage.js";
 
-let history = [];
-let running = null; // the AbortController of the reply that is being written
+const STORE_PERIOD = 1000; // milliseconds, while a reply grows
 
-async function* chunksOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The connection was lost.");
-    const events = (rest + value).split("\n\n");
-    rest = events.pop();
-    for (const event of events) {
-      if (event === "data: [DONE]") return;
-      if (event.startsWith("data: ")) yield JSON.parse(event.slice(6));
-    }
-  }
+let chats = []; // the latest first; one without messages is not among them
+let open = newChat();
+const running = new Map(); // by chat: the reply that is being written, and its AbortController
+
+function newChat() {
+  return { id: `${Date.now()}-${Math.random()}`, messages: [] };
 }
 
-function requestBody(messages) {
-  const body = { messages, stream: true, return_progress: true, stream_options: { include_usage: true } };
-  if ($("system").value) body.messages = [{ role: "system", content: $("system").value }, ...messages];
-  if ($("temperature").value) body.temperature = Number($("temperature").value);
-  if ($("max-tokens").value) body.max_tokens = Number($("max-tokens").value);
-  if ($("thinking").value) body.chat_template_kwargs = { enable_thinking: $("thinking").value === "on" };
-  return JSON.stringify(body);
+// ---- Drawing ----
+
+function drawList() {
+  $("chats").replaceChildren(...chats.map((chat) => {
+    const title = chat.messages[0].content.slice(0, 80) || "An image";
+    const remove = Object.assign(button("remove", "×", () => deleteChat(chat)), { ariaLabel: `Delete ${title}` });
+    return element("li", chat === open ? "open" : "", button("title", title, () => openChat(chat)), remove);
+  }));
 }
 
-// Fenced code gets a box; all else is shown as the model wrote it.
-function laidOut(text) {
-  return text
-    .split(/^```.*\n?/m)
-    .map((piece, i) => (i % 2 ? element("pre", "", piece) : piece.replace(/^\n|\n+$/g, "")));
+function questionView(message, index) {
+  const bubble = element("div", "user", ...(message.images ?? []).map(picture), message.content);
+  const view = element("div", "question", bubble);
+  if (!running.has(open)) view.append(button("edit", "Edit", () => edit(view, message, index)));
+  return view;
 }
 
-class Reply {
-  message = { role: "assistant", content: "", reasoning_content: "" };
-  thoughts = element("div", "");
-  reasoning = element("details", "reasoning", element("summary", "", "Reasoning"), this.thoughts);
-  content = element("div", "content");
-  progress = element("progress", "");
-  note = element("div", "note", "Waiting");
-  view = element("div", "assistant", this.reasoning, this.content, this.progress, this.note);
-  asked = performance.now();
+function replyView(message, index) {
+  const live = running.get(open)?.reply;
+  if (live?.message === message) return live.view;
+  const reply = new Reply(message);
+  if (index + 1 === open.messages.length)
+    reply.footer.append(button("retry", "Retry", () => answer(open, open.messages.slice(0, index))));
+  return reply.view;
+}
 
-  constructor() {
-    this.reasoning.hidden = this.reasoning.open = true;
-  }
-
-  take({ error, prompt_progress, choices, usage }) {
-    if (error) throw new Error(error.message);
-    if (prompt_progress) this.showProgress(prompt_progress);
-    if (usage) return this.showUsage(usage);
-    const { delta, finish_reason } = choices[0];
-    this.cut = finish_reason === "length";
-    if (!delta.content && !delta.reasoning_content) return;
-    this.begun ??= performance.now();
-    this.end("");
-    if (delta.reasoning_content) {
-      this.reasoning.hidden = false;
-      this.thoughts.textContent = this.message.reasoning_content += delta.reasoning_content;
-    } else {
-      if (!this.message.content) this.reasoning.open = false;
-      this.content.replaceChildren(...laidOut((this.message.content += delta.content)));
-    }
-  }
-
-  showProgress({ total, cache, processed }) {
-    Object.assign(this.progress, { max: total, value: processed });
-    this.note.textContent =
-      `Reading the prompt: ${count(processed)} of ${count(total)} tokens, ${count(cache)} cached`;
-  }
-
-  showUsage({ prompt_tokens, completion_tokens, prompt_tokens_details: { cached_tokens } }) {
-    const now = performance.now(), begun = this.begun ?? now;
-    const speed = ((completion_tokens - 1) * 1000) / Math.max(now - begun, 1);
-    this.end(
-      `${count(prompt_tokens)} prompt tokens (${count(cached_tokens)} cached) in ` +
-      `${((begun - this.asked) / 1000).toFixed(1)} s · ${count(completion_tokens)} tokens at ` +
-      `${speed.toFixed(1)} a second${this.cut ? " · cut off at the limit" : ""}`);
-  }
-
-  end(note, failed = false) {
-    this.progress.hidden = true;
-    this.note.textContent = note;
-    this.note.classList.toggle("error", failed);
-  }
+function drawChat() {
+  const views = open.messages.map((message, i) => (message.role === "user" ? questionView : replyView)(message, i));
+  $("log").replaceChildren($("welcome"), ...views);
+  $("send").textContent = running.has(open) ? "Stop" : "Send";
 }
 
 // Follows the reply down, unless the reader has scrolled up.
 function following(change) {
-  const log = $("log"), atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  const log = $("log"), top = log.scrollTop, atEnd = log.scrollHeight - top - log.clientHeight < 40;
   change();
-  if (atEnd) log.scrollTop = log.scrollHeight;
+  log.scrollTop = atEnd ? log.scrollHeight : top;
 }
 
-async function send(text) {
-  const conversation = history, question = { role: "user", content: text }, reply = new Reply();
-  $("log").append(element("div", "user", text), reply.view);
+function openChat(chat) {
+  open = chat;
+  localStorage.setItem("chat", chat.id);
+  chooseModel(chat.model);
+  drawList();
+  drawChat();
   $("log").scrollTop = $("log").scrollHeight;
-  running = new AbortController();
-  $("send").textContent = "Stop";
-  try {
-    const body = requestBody([...conversation, question]);
-    const response = await ask("v1/chat/completions", { method: "POST", body, signal: running.signal });
-    for await (const chunk of chunksOf(response)) following(() => reply.take(chunk));
-  } catch (error) {
-    const stopped = running.signal.aborted;
-    following(() => reply.end(stopped ? "Stopped" : error.message, !stopped));
-  }
-  // A question that got nothing is left out of the conversation, so it can be asked again.
-  if (reply.begun) conversation.push(question, reply.message);
-  running = null;
-  $("send").textContent = "Send";
+  $("prompt").focus();
 }
 
-function fitPrompt() {
-  $("prompt").style.height = "auto";
-  $("prompt").style.height = `${$("prompt").scrollHeight}px`;
+// ---- Changing ----
+
+function deleteChat(chat) {
+  running.get(chat)?.stopper.abort();
+  chats = chats.filter((other) => other !== chat);
+  forgetChat(chat);
+  chat === open ? openChat(newChat()) : drawList();
+}
+
+// The chat becomes these messages and a reply to them. That goes on while another chat is open.
+async function answer(chat, earlier) {
+  const reply = new Reply({ role: "assistant", content: "", reasoning_content: "" });
+  const stopper = new AbortController(), store = () => chats.includes(chat) && storeChat(chat);
+  Object.assign(chat, { messages: [...earlier, reply.message], model: chosenModel(), used: Date.now() });
+  chats = [chat, ...chats.filter((other) => other !== chat)];
+  running.set(chat, { reply, stopper });
+  warn("");
+  openChat(chat);
+  let frame = 0, stored = -Infinity;
+  await reply.generate(chat.model, earlier, stopper.signal, () => {
+    frame ||= requestAnimationFrame(() => ((frame = 0), following(() => reply.draw())));
+    if (performance.now() - stored < STORE_PERIOD) return;
+    stored = performance.now();
+    store();
+  });
+  await store();
+  running.delete(chat);
+  if (chat === open) following(drawChat);
+}
+
+function fit(box) {
+  box.style.height = "auto";
+  box.style.height = `${box.scrollHeight}px`;
+}
+
+function submitOnEnter(box, mayNow = () => true) {
+  box.addEventListener("input", () => fit(box));
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    if (mayNow()) box.form.requestSubmit();
+  });
+}
+
+// Sending it drops what came after.
+function edit(view, message, index) {
+  const box = Object.assign(element("textarea", ""), { value: message.content, ariaLabel: "Edited message" });
+  const cancel = () => following(drawChat);
+  const form = element("form", "editor", box, button("", "Cancel", cancel), element("button", "primary", "Send"));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const content = box.value.trim();
+    if (content || message.images?.length) answer(open, [...open.messages.slice(0, index), { ...message, content }]);
+  });
+  form.addEventListener("keydown", ({ key }) => key === "Escape" && cancel());
+  submitOnEnter(box);
+  view.replaceWith(form);
+  fit(box);
+  box.focus();
 }
 
 $("composer").addEventListener("submit", (event) => {
   event.preventDefault();
-  const text = $("prompt").value.trim();
-  if (running) return running.abort();
-  if (!text) return;
+  const content = $("prompt").value.trim();
+  if (running.has(open)) return running.get(open).stopper.abort();
+  if (!content && !hasImages()) return;
   $("prompt").value = "";
-  fitPrompt();
-  send(text);
+  fit($("prompt"));
+  answer(open, [...open.messages, { role: "user", content, images: takeImages() }]);
 });
+submitOnEnter($("prompt"), () => !running.has(open));
+$("new-chat").addEventListener("click", () => openChat(newChat()));
 
-$("prompt").addEventListener("input", fitPrompt);
-$("prompt").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  if (!running) $("composer").requestSubmit();
-});
+for (const setting of $("settings").querySelectorAll("input, select")) {
+  setting.value = localStorage.getItem(setting.id) ?? "";
+  setting.addEventListener("input", () => localStorage.setItem(setting.id, setting.value));
+}
 
-$("clear").addEventListener("click", () => {
-  running?.abort();
-  history = [];
-  $("log").replaceChildren($("welcome"));
-  $("prompt").focus();
-});
+const last = localStorage.getItem("chat"), stored = await storedChats();
+// A message may have been sent while those were read.
+chats.push(...stored.filter((chat) => chat.id !== open.id).sort((a, b) => b.used - a.used));
+openChat(open.messages.length ? open : chats.find((chat) => chat.id === last) ?? open);
