@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agents.h"
+#include "config_file.h"
 #include "help.h"
 #include "option_names.h"
 #include "option_values.h"
@@ -53,6 +54,8 @@ const option_rule OPTIONS[] = {
     {TAKES_PLAN, FLAG, "--no-forecast", NULL, "", AT(engine.no_forecast), 0, 0,
      "Show only the memory, and time nothing"},
 
+    {TAKES_MODELS, TEXT, "--config", NULL, "FILE", AT(config), 0, 0,
+     "Read options and models from lines of NAME = VALUE"},
     {TAKES_MODELS, TEXTS, "--alias", NULL, "NAME=MODEL", AT(server.aliases), 0, 0,
      "Another name for a served model; may be repeated"},
     {TAKES_SERVER, REAL, "--idle", NULL, "SECONDS", AT(server.idle), 0, 1e9,
@@ -210,9 +213,9 @@ static const option_rule *parse_option(const command *chosen, arguments *given, 
     return known;
 }
 
-arguments parse_arguments(const command *chosen, int count, char **words) {
-    arguments given = {
-        .engine.size = sizeof given.engine,
+static arguments nothing_given(void) {
+    return (arguments){
+        .engine.size = sizeof(moe_options),
         .thinking_budget = NOT_GIVEN,
         .top_k = NOT_GIVEN,
         .penalty_window = NOT_GIVEN,
@@ -224,6 +227,10 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
         .presence_penalty = NAN,
         .frequency_penalty = NAN,
     };
+}
+
+// Adds the command line's words to what is given.
+static arguments read_words(const command *chosen, arguments given, int count, char **words) {
     bool lacking = chosen->needs;
     for (int i = 0; i < count; i++) {
         if (chosen->groups & TAKES_AGENT && strcmp(words[i], "--") == 0) {
@@ -238,13 +245,12 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
         } else if (chosen->groups & TAKES_AGENT && !given.agent) {
             if (!is_choice(AGENT_NAMES, given.agent = words[i]))
                 wrong_call("%s takes %s first, not '%s'", chosen->name, AGENT_NAMES, words[i]);
-        } else if (chosen->operand && (!given.model || chosen->groups & TAKES_MODELS)) {
+        } else if (chosen->operand && (!given.models.count || chosen->groups & TAKES_MODELS)) {
             if (given.models.count == MAX_REPEATS)
                 wrong_call("%s takes %d models at most", chosen->name, MAX_REPEATS);
             if (!*words[i] && chosen->groups & TAKES_MODELS)
                 wrong_call("a MODEL is empty; usage: moestream %s %s", chosen->name, chosen->usage);
             given.models.items[given.models.count++] = words[i];
-            given.model = given.models.items[0];
         } else if (chosen->groups & TAKES_RUN && !given.prompt) {
             given.prompt = words[i];
         } else {
@@ -252,6 +258,7 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
                        chosen->usage);
         }
     }
+    given.model = given.models.items[0];
     if (chosen->operand && *chosen->operand != '[' && !(given.model && *given.model))
         wrong_call("%s is missing; usage: moestream %s %s", chosen->operand, chosen->name,
                    chosen->usage);
@@ -260,6 +267,16 @@ arguments parse_arguments(const command *chosen, int count, char **words) {
                    chosen->usage);
     if (given.ids && (given.prompt || given.file))
         wrong_call("--ids takes the place of --prompt and --file; give only one of them");
+    return given;
+}
+
+arguments parse_arguments(const command *chosen, int count, char **words) {
+    arguments given = read_words(chosen, nothing_given(), count, words);
+    if (given.config) { // the command line has the last word
+        arguments configured = nothing_given();
+        read_config_file(chosen, given.config, given.models.count, &configured);
+        given = read_words(chosen, configured, count, words);
+    }
     static text_list mirrors; // the arguments are copied, and the engine's options point here
     mirrors = given.mirrors;
     given.engine.mirrors = mirrors.items;

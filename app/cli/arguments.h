@@ -40,6 +40,7 @@ typedef struct {
 typedef struct {
     const char *model; // of several, the first
     text_list models;
+    const char *config;
     const char *prompt, *file, *ids, *system, *thinking, *json_schema, *chat_template;
     const char *logits, *hidden, *request, *output, *look_ahead;
     bool raw, json, ignore_eos, seeded, verbose;

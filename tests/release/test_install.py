@@ -13,6 +13,7 @@ from tiny_models import Tiny
 BUILD = PROGRAM.parent
 CACHE = BUILD / "CMakeCache.txt"
 MODEL = Tiny("qwen3_moe")
+UNIT = "usr/lib/systemd/system/moestream.service"
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux"
@@ -103,6 +104,9 @@ def test_the_package_runs_and_does_not_need_mpi(cli, tmp_path):
     output("dpkg-deb", "--extract", package, tmp_path)
     for file in ("man/man1/moestream.1.gz", "doc/moestream/copyright"):
         assert (tmp_path / "usr/share" / file).is_file()
+    for file in output("dpkg-deb", "--info", package, "conffiles").split():
+        assert f"--config {file}\n" in (tmp_path / UNIT).read_text()
+        assert (tmp_path / file.lstrip("/")).is_file()
     demo = tmp_path / "usr/share/moestream/demo"
     run = ("run", demo, "-p", "Hello", "-n", "8", "--temperature", "0", "--device", "cpu")
     packaged = subprocess.check_output([tmp_path / "usr/bin/moestream", *run], env=cli.env)
