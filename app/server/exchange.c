@@ -117,8 +117,9 @@ static bool read_body(exchange *self) {
 }
 
 const char *requested_name(exchange *self) {
-    bool older = !field(self->body, "model") && is_ollama_route(self);
-    return string_field(self->body, older ? "name" : "model", &self->why);
+    const char *name = string_field(self->body, "model", &self->why);
+    return (name && *name) || !is_ollama_route(self) ? name
+                                                     : string_field(self->body, "name", &self->why);
 }
 
 // Other large requests are not held up while it waits, least of all those whose end it waits for.

@@ -82,7 +82,7 @@ const route *find_route(const char *method, const char *path, problem *why);
 bool is_ollama_route(const exchange *self);
 // What stands for the '*' of its route, or NULL.
 const char *path_tail(const exchange *self);
-// The body's `model`, or `name` as older clients of Ollama have it; or NULL.
+// The body's `model`, or where that is empty, `name` as Ollama's own program has it; or NULL.
 const char *requested_name(exchange *self);
 
 // The problem in the shape of the API that the path belongs to.

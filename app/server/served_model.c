@@ -1,5 +1,7 @@
 #include "served_model.h"
 
+#include <sys/stat.h>
+
 #include "base/numbers.h"
 #include "base/platform.h"
 #include "infill.h"
@@ -49,7 +51,10 @@ static bool describe(served_model *self, moe_model *handle, moe_error *error) {
         return false;
     bool infills = can_infill(handle);
     moe_sampling sampling = settings->sampling_of(settings->user, handle);
+    struct stat status;
+    bool dated = self->named && stat(moe_model_path(handle), &status) == 0;
     pthread_mutex_lock(&self->set->lock);
+    self->modified = dated ? status.st_mtime : self->modified;
     self->info = *info;
     self->infills = infills;
     self->sampling = sampling;

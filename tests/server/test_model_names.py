@@ -37,7 +37,8 @@ def test_a_request_picks_its_model_by_name(cli, tmp_path):
         assert names(server) == ["qwen3_moe", "Small Q8", "gpt-4o"]
         assert server.loaded() == []
         assert server.json("/v1/models/Small%20Q8")["id"] == "Small Q8"
-        assert server.json("/api/show", {"name": "Small Q8"})["details"]["format"] == "gguf"
+        shown = server.json("/api/show", {"model": "", "name": "Small Q8"})  # as `ollama show` asks
+        assert shown["details"]["format"] == "gguf"
         assert {name: ask(server, name) for name in expected} == expected
         assert ask(server, "gpt-4o") == ask(server, "QWEN3_moe:latest") == expected["qwen3_moe"]
         assert server.loaded() == ["Small Q8", "qwen3_moe"]
