@@ -6,23 +6,23 @@ typedef enum { PENALTIES, TOP_K, TOP_P, MIN_P, TEMPERATURE, IDLE, KINDS } sample
 
 // An idle one does nothing unless a field turns it on, and such a field is refused.
 static const struct {
-    char letter;
     const char *name;
+    char letter;
     sampler_kind kind;
 } SAMPLERS[] = {
-    {'e', "penalties", PENALTIES},
-    {'k', "top_k", TOP_K},
-    {'p', "top_p", TOP_P},
-    {'m', "min_p", MIN_P},
-    {'t', "temperature", TEMPERATURE},
-    {'d', "dry", IDLE},
-    {'s', "top_n_sigma", IDLE},
-    {'y', "typ_p", IDLE},
-    {'y', "typical_p", IDLE},
-    {'f', "tfs_z", IDLE},
-    {'x', "xtc", IDLE},
-    {'a', "adaptive_p", IDLE},
-    {'i', "infill", IDLE}, // editors always name it
+    {"penalties", 'e', PENALTIES},
+    {"top_k", 'k', TOP_K},
+    {"top_p", 'p', TOP_P},
+    {"min_p", 'm', MIN_P},
+    {"temperature", 't', TEMPERATURE},
+    {"dry", 'd', IDLE},
+    {"top_n_sigma", 's', IDLE},
+    {"typ_p", 'y', IDLE},
+    {"typical_p", 'y', IDLE},
+    {"tfs_z", 'f', IDLE},
+    {"xtc", 'x', IDLE},
+    {"adaptive_p", 'a', IDLE},
+    {"infill", 'i', IDLE}, // editors always name it
 };
 
 static void drop_penalties(moe_sampling *sampling) {

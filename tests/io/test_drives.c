@@ -58,7 +58,7 @@ static void models_on_one_drive_take_turns(void **state) {
     for (size_t i = 0; i < MOE_COUNT(models); i++)
         models[i] = (moe_reader){.queue = &queue,
                                  .next = i < 2 ? &models[i + 1] : NULL,
-                                 .copies = {{&file, &drive}},
+                                 .copies = {{&file, .drive = &drive}},
                                  .copy_count = 1,
                                  .finished = PTHREAD_COND_INITIALIZER};
     queue.readers = models;
