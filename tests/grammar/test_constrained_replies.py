@@ -4,6 +4,8 @@ import json
 
 import jsonschema
 import pytest
+from program import Program
+from serving import CHAT, COMPLETIONS, serving, simple
 from tiny_models import Tiny
 
 MODEL = Tiny("qwen3_moe").path
@@ -60,20 +62,27 @@ SCHEMAS = {
 }
 
 
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(
+        Program(tmp_path_factory.mktemp("home")), MODEL, "--prompt-cache", "off"
+    ) as running:
+        yield running
+
+
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_every_finished_reply_validates(cli, tmp_path, name):
-    path = tmp_path / "schema.json"
-    path.write_text(json.dumps(SCHEMAS[name]))
+def test_every_finished_reply_validates(server, name):
+    rules = {"temperature": 2, "top_k": 0, "top_p": 1, "ignore_eos": False}
     checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
     validator = jsonschema.Draft202012Validator(SCHEMAS[name], format_checker=checker)
     texts = []
     for seed in range(4 * REPLIES):
-        options = ["--temperature", 2, "--top-k", 0, "--top-p", 1, "--seed", seed, "--threads", 1]
-        options += ["--raw"] * (seed % 2)
-        reply = cli.json("run", MODEL, "-p", "Hi", "--json-schema", path, "-n", 400, *options)
+        route = COMPLETIONS if seed % 2 else CHAT
+        body = simple(route, "Hi", 400, seed=seed, json_schema=SCHEMAS[name], **rules)
+        (reply,) = server.json(route, body)["choices"]
         if reply["finish_reason"] == "stop":
-            validator.validate(json.loads(reply["text"]))
-            texts.append(reply["text"])
+            texts.append(reply["text"] if seed % 2 else reply["message"]["content"])
+            validator.validate(json.loads(texts[-1]))
         if len(texts) == REPLIES:
             break
     assert len(texts) == REPLIES

@@ -40,6 +40,7 @@ def test_endless_replies_end_alike_where_memory_does(cli, model):
     assert [reply["choices"] for reply in others] == [first["choices"]] * 2
 
 
+@not_sanitized
 def test_a_client_that_does_not_read_keeps_no_place(cli, model):
     body = json.dumps(simple(CHAT, tokens=3000, stream=True) | {"top_logprobs": 20}).encode()
     with serving(cli, model, *VAST, "--parallel", 1) as server, socket.socket() as stalled:
@@ -53,6 +54,7 @@ def test_a_client_that_does_not_read_keeps_no_place(cli, model):
         assert counts["generated_tokens_total"] < 3000  # so the first is still being sent
 
 
+@not_sanitized
 def test_a_reply_waits_for_its_memory_and_plain_ones_pass_it(cli, model):
     large = simple(CHAT, tokens=2500, stream=True) | {"top_logprobs": 20}
     body = json.dumps(large).encode()
