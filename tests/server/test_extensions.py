@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from scripted_model import random_model
+from scripted_model import random_model, scripted_model
 from serving import CHAT, COMPLETIONS, GENERATE, ROUTES, serving, simple, user
 from tiny_models import Tiny, edit_json
 
@@ -124,15 +124,17 @@ def test_samplers_are_those_named_in_their_order(server):
         assert "samplers" in server.refusal(400, COMPLETIONS, body)
 
 
-def test_special_tokens_are_skipped_when_asked_but_for_marks(server, scripted):
+def test_special_tokens_are_skipped_when_asked_but_for_marks(cli, server, tmp_path):
     forced = {"logit_bias": {token_id(server, "<|im_start|>"): 100}}
     for route in COMPLETIONS, CHAT:
         body = simple(route, tokens=2) | forced
         assert server.text(route, body) == "<|im_start|>" * 2
         assert server.text(route, body | {"skip_special_tokens": True}) == ""
-    body = simple(CHAT, tokens=6)
-    replies = [scripted.json(CHAT, body | {"skip_special_tokens": skip}) for skip in (False, True)]
-    assert replies[0]["choices"] == replies[1]["choices"]
+    script = ["<think>", "Hm.", "</think>", "A", "<|stray|>", "B"]
+    with serving(cli, scripted_model(tmp_path, script, special=script[::2])) as thinker:
+        reply = thinker.json(CHAT, simple(CHAT, tokens=6, skip_special_tokens=True))
+    message = reply["choices"][0]["message"]
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "AB")
 
 
 def test_values_that_change_nothing_are_taken(server):
