@@ -110,17 +110,27 @@ const moe_sparse_mlp *moe_sparse_mlp_to_prefetch(const moe_step *step, const moe
     return alike && moe_dispatch_prefetches(step, next->layer) ? next : NULL;
 }
 
-void moe_sparse_mlp_prefetch(moe_step *step, const moe_sparse_mlp *mlp, moe_view residual) {
-    // Queued ops would have to drain for the host to read the selection.
-    if (!moe_sparse_mlp_to_prefetch(step, mlp, mlp) || step->backend->queues_ops)
-        return;
-    // This takes less scratch than running `mlp` does, which is what the dry run measures.
+// Queued ops would have to drain for the host to read the selection.
+bool moe_sparse_mlp_prefetches(const moe_step *step, const moe_sparse_mlp *mlp) {
+    return moe_sparse_mlp_to_prefetch(step, mlp, mlp) && !step->backend->queues_ops;
+}
+
+// This takes less scratch than running `mlp` does, which is what the dry run measures.
+void moe_sparse_mlp_prefetch_for(moe_step *step, const moe_sparse_mlp *mlp, moe_view in) {
     size_t found = step->scratch_used;
-    moe_view in = moe_step_scratch(step, residual.width);
     moe_selected_expert *selected = scratch_selected(step, mlp->config.routing.top_k);
-    moe_step_norm(step, in, residual, mlp->norm, step->architecture->epsilon);
     route(step, mlp, selected, in, &(moe_product){0}, 0);
     moe_dispatch_prefetch(step, &mlp->config, selected, mlp->layer);
+    step->scratch_used = found;
+}
+
+void moe_sparse_mlp_prefetch(moe_step *step, const moe_sparse_mlp *mlp, moe_view residual) {
+    if (!moe_sparse_mlp_prefetches(step, mlp))
+        return;
+    size_t found = step->scratch_used;
+    moe_view in = moe_step_scratch(step, residual.width);
+    moe_step_norm(step, in, residual, mlp->norm, step->architecture->epsilon);
+    moe_sparse_mlp_prefetch_for(step, mlp, in);
     step->scratch_used = found;
 }
 

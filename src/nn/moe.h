@@ -41,6 +41,9 @@ void moe_sparse_mlp_run(moe_step *step, const moe_sparse_mlp *mlp, const moe_spa
 
 // Prefetches the experts that `mlp`, which may be NULL, would select for this residual stream.
 void moe_sparse_mlp_prefetch(moe_step *step, const moe_sparse_mlp *mlp, moe_view residual);
+// The same in two parts, for a family that makes the MLP's input in its own way.
+bool moe_sparse_mlp_prefetches(const moe_step *step, const moe_sparse_mlp *mlp);
+void moe_sparse_mlp_prefetch_for(moe_step *step, const moe_sparse_mlp *mlp, moe_view in);
 
 // No earlier router prefetches for a model's first experts, so layer 0 does, before its attention.
 // In other layers, or if `first` is NULL, this does nothing.

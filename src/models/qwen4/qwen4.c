@@ -19,6 +19,10 @@ static void mix_tokens(moe_step *step, const qwen4_layer *layer, moe_view stream
     moe_view in = moe_step_scratch(step, streams.width);
     moe_view update = moe_step_scratch(step, streams.width);
     moe_view shares = moe_step_scratch(step, streams.heads);
+    if (!step->layer && moe_sparse_mlp_prefetches(step, layer->base.experts)) {
+        moe_gated_residual_read(step, &layer->around_mlp, in, (moe_view){0}, streams);
+        moe_sparse_mlp_prefetch_for(step, layer->base.experts, in);
+    }
     moe_gated_residual_read(step, &layer->around_mixer, in, shares, streams);
     layer->mixer->run(step, layer->mixer, update, in);
     MOE_OP(step, inject_streams, streams, update, shares);
