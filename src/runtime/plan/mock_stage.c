@@ -14,6 +14,8 @@ enum {
     PIECE_BYTES = 2 << 20,
     // A device overlaps the launches of a short step's layers, so it is timed over several.
     QUEUED_LAYERS = 8,
+    HOST_RUNS = 4,
+    QUEUED_RUNS = 8,
     HOST_EXPERTS = 16, // that the expert cache hands over at once
     // In every encoding this spells a normal number; a subnormal one would slow the arithmetic.
     ORDINARY_BYTE = 0x3C,
@@ -169,25 +171,32 @@ void moe_mock_stage_close(moe_mock_stage *stage) {
     free(stage);
 }
 
+static int ascending(const void *left, const void *right) {
+    const double *a = left, *b = right;
+    return (*a > *b) - (*a < *b);
+}
+
 typedef void mock_work(moe_mock_stage *self, const void *context);
 
-// The first run pays for fresh pages and cold code, and an interruption would swamp any one.
-static double best_seconds(moe_mock_stage *self, const moe_span *span, mock_work *work,
-                           const void *context) {
+// The lower median: the first run pays for fresh pages, and an interruption would swamp any one.
+static double median_seconds(moe_mock_stage *self, const moe_span *span, mock_work *work,
+                             const void *context) {
     static const double ENOUGH_SECONDS = 0.05;
     moe_backend *backend = self->backend;
-    size_t most = backend->queues_ops ? 8 : 4;
-    double start = moe_now(), now = start, best = INFINITY;
-    for (size_t run = 0; run < 2 || (run < most && now - start < ENOUGH_SECONDS); run++) {
+    size_t most = backend->queues_ops ? QUEUED_RUNS : HOST_RUNS;
+    double start = moe_now(), now = start, seconds[QUEUED_RUNS];
+    size_t runs = 0;
+    for (; runs < 2 || (runs < most && now - start < ENOUGH_SECONDS); runs++) {
         double before = now;
         backend->ops->begin(backend, span, 1);
         work(self, context);
         backend->ops->join(backend, self->error);
         now = moe_now();
-        best = fmin(best, now - before);
+        seconds[runs] = now - before;
         self->runs++;
     }
-    return best;
+    qsort(seconds, runs, sizeof *seconds, ascending);
+    return seconds[(runs - 1) / 2];
 }
 
 // Rows that differ, with the zeros that a step would carry beside them.
@@ -277,7 +286,7 @@ static double time_joined(moe_mock_stage *self, const moe_span *span, const laye
     else
         select_for(self, span, earlier);
     double seconds =
-        best_seconds(self, span, run_layers, &(layer_sample){sample->layers, 1, sample->rows});
+        median_seconds(self, span, run_layers, &(layer_sample){sample->layers, 1, sample->rows});
     self->backend->ops = ops;
     return seconds;
 }
@@ -299,7 +308,7 @@ double moe_time_layer(moe_mock_stage *stage, const size_t *layers, size_t count,
     layer_sample sample = {layers, count, rows};
     double seconds = stage->model->architecture.joined[*layers]
                          ? time_joined(stage, &span, &sample)
-                         : best_seconds(stage, &span, run_layers, &sample);
+                         : median_seconds(stage, &span, run_layers, &sample);
     return seconds / (double)repeats_of(stage, rows);
 }
 
@@ -352,7 +361,7 @@ double moe_time_experts(moe_mock_stage *stage, size_t layer, size_t rows) {
             stage->places[used++] = (uint32_t)(i * stride + job);
     }
     write_hidden_states(stage, rows);
-    return best_seconds(stage, &(moe_span){.rows = rows}, run_experts, &sample) * (double)places /
+    return median_seconds(stage, &(moe_span){.rows = rows}, run_experts, &sample) * (double)places /
            (double)(used * repeats_of(stage, rows));
 }
 
@@ -375,7 +384,7 @@ double moe_time_head(moe_mock_stage *stage) {
     while (matrix_room(&part) > moe_min(stage->weight_bytes, most))
         part.rows /= 2;
     write_hidden_states(stage, 1);
-    return best_seconds(stage, &(moe_span){.rows = 1}, run_head, &part) *
+    return median_seconds(stage, &(moe_span){.rows = 1}, run_head, &part) *
            (double)head->stored.matrix.rows / (double)part.rows;
 }
 
@@ -395,8 +404,8 @@ double moe_time_upload(moe_mock_stage *stage) {
     }
     memset(host, ORDINARY_BYTE, bytes);
     if (io->pin(stage->backend, host, bytes, stage->error)) {
-        seconds = best_seconds(stage, &(moe_span){.rows = 1}, run_upload,
-                               &(moe_transfer){stage->weights, host, bytes});
+        seconds = median_seconds(stage, &(moe_span){.rows = 1}, run_upload,
+                                 &(moe_transfer){stage->weights, host, bytes});
         io->unpin(stage->backend, host);
     }
     moe_unmap_pages(host, bytes);

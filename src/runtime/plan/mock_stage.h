@@ -1,6 +1,6 @@
 // A stage with made-up weights and state, on which the model's own layers and the back end's own
 // kernels are timed. Kernels differ severalfold between encodings, shapes and processors, so no
-// formula would do. Every function gives the seconds of the best of a few runs.
+// formula would do. Every function gives the seconds of the median of a few runs.
 #pragma once
 
 #include <math.h>
