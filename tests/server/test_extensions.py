@@ -130,11 +130,13 @@ def test_special_tokens_are_skipped_when_asked_but_for_marks(cli, server, tmp_pa
         body = simple(route, tokens=2) | forced
         assert server.text(route, body) == "<|im_start|>" * 2
         assert server.text(route, body | {"skip_special_tokens": True}) == ""
-    script = ["<think>", "Hm.", "</think>", "A", "<|stray|>", "B"]
+    script = ["<think>", "Hm.", "</think>", "It ", "<|stray|>", "rains."]
     with serving(cli, scripted_model(tmp_path, script, special=script[::2])) as thinker:
-        reply = thinker.json(CHAT, simple(CHAT, tokens=6, skip_special_tokens=True))
+        reply = thinker.json(
+            CHAT, simple(CHAT, tokens=20, ignore_eos=False, skip_special_tokens=True)
+        )
     message = reply["choices"][0]["message"]
-    assert (message["reasoning_content"], message["content"]) == ("Hm.", "AB")
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "It rains.")
 
 
 def test_values_that_change_nothing_are_taken(server):
