@@ -67,6 +67,11 @@ def _fused_experts(hidden: int, count: int, width: int) -> Shapes:
     )
 
 
+def _five_in_six(layers: int) -> list[bool]:
+    """Which layers slide. The last never does, since llama.cpp needs a full one."""
+    return [(i + 1) % 6 != 0 and i + 1 < layers for i in range(layers)]
+
+
 def _blocks(layers: int, block: Callable[[int], Shapes]) -> Shapes:
     return {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in block(i).items()}
 
@@ -141,7 +146,7 @@ def gpt_oss(layers: int = 24) -> Layout:
 
 def gemma4(layers: int = 30) -> Layout:
     hidden, dense, heads, experts, width, rows = 2816, 2112, 16, 128, 704, 262144
-    sliding = [(i + 1) % 6 != 0 and i + 1 < layers for i in range(layers)]
+    sliding = _five_in_six(layers)
     keys = _sizes(layers, 262144, hidden, dense, heads, 1e-6) | _experts(experts, 8, width)
     keys |= _kv_heads([8 if slides else 2 for slides in sliding], 512, 512) | {
         "attention.key_length_swa": 256,
@@ -178,7 +183,7 @@ def inkling(layers: int = 24) -> Layout:
     relative, extent, taps, rank, rows, tokens = 16, 1024, 4, 64, 201024, 200058
     span = max(layers // 4, 1)
     loop = range(span, min(3 * span, layers))
-    sliding = [(i + 1) % 6 != 0 for i in range(layers)]
+    sliding = _five_in_six(layers)
     keys = _sizes(layers, 1 << 20, hidden, width, heads, 1e-6) | _experts(experts, 8, width)
     keys |= _kv_heads(kv_heads, size, size) | {
         "activation.situ_beta": 4.0,

@@ -66,12 +66,23 @@ _TINY: Config = {
     "torch_dtype": "bfloat16",
     "vocab_size": 277,
 }
-_TWO_LAYERS: Config = _TINY | {
+TWO_LAYERS: Config = _TINY | {
     "compress_ratios": [128, 4, 0],
     "num_hidden_layers": 2,
     "num_hash_layers": 1,
 }
-_PUBLISHED = {
+SAVED_BY_TRANSFORMERS: Config = _TINY | {
+    "compress_rate_hca": 24,
+    "hc_mult": 3,
+    "head_dim": 16,
+    "hidden_size": 20,
+    "index_head_dim": 12,
+    "moe_intermediate_size": 6,
+    "num_attention_heads": 4,
+    "o_lora_rank": 7,
+    "q_lora_rank": 10,
+}
+PUBLISHED = {
     "expert_dtype": "fp4",
     "quantization_config": BLOCK_FP8_SETTINGS | {"scale_fmt": "ue8m0"},
 }
@@ -135,20 +146,13 @@ def make_published(folder: Path) -> None:
     config = _TINY | {"num_attention_heads": 6}  # for more than one block of queries
     stored, meant = _published(config)
     stored["mtp.0.enorm.weight"] = stored["norm.weight"]
-    write_checkpoint(folder, config | _PUBLISHED, stored)
+    write_checkpoint(folder, config | PUBLISHED, stored)
     # The second row of ratio 128 is the first that rotates.
     write_expected(folder, config, meant, length=260)
 
 
 def make_saved_by_transformers(folder: Path) -> None:
-    config: Config = _TINY | {
-        "hidden_size": 20,
-        "head_dim": 16,
-        "index_head_dim": 12,
-        "q_lora_rank": 10,
-    }
-    config |= {"num_attention_heads": 4, "o_lora_rank": 7, "moe_intermediate_size": 6}
-    config |= {"hc_mult": 3, "compress_rate_hca": 24}
+    config = SAVED_BY_TRANSFORMERS
     weights = _random_weights(config) | _random_hash_tables(config)
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoint(Path(scratch, "source"), config, weights)
@@ -158,7 +162,7 @@ def make_saved_by_transformers(folder: Path) -> None:
 
 
 def make_deepseek_v4_mlx(folder: Path) -> None:
-    config = _TWO_LAYERS
+    config = TWO_LAYERS
     weights, tables = _random_weights(config), _random_hash_tables(config)
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoint(Path(scratch, "source"), config, weights | tables)
@@ -176,7 +180,7 @@ def _gguf_weights(path: Path) -> Arrays:
 
 def make_deepseek_v4_gguf(tools: LlamaCpp, folder: Path) -> None:
     """The converter keeps the experts' bits, and rounds FP8 to Q8_0."""
-    config = _TWO_LAYERS
+    config = TWO_LAYERS
     stored, meant = _published(config)
     rounded = {name: meant[name] for name, kind, _ in weights_of(config) if kind == Kind.TILES}
     scales = {name.removesuffix("weight") + "scale" for name in rounded}
@@ -184,8 +188,8 @@ def make_deepseek_v4_gguf(tools: LlamaCpp, folder: Path) -> None:
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         source, numbered = Path(scratch, "source"), Path(scratch, "numbered")
-        write_checkpoint(source, config | _PUBLISHED, stored)
-        write_checkpoint(numbered, config | _PUBLISHED, others | numbered_weights(rounded))
+        write_checkpoint(source, config | PUBLISHED, stored)
+        write_checkpoint(numbered, config | PUBLISHED, others | numbered_weights(rounded))
         convert(tools, source, folder / "model.gguf", "BF16")
         convert(tools, numbered, numbered / "model.gguf", "F32")
         places = _gguf_weights(numbered / "model.gguf")

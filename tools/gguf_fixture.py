@@ -100,20 +100,25 @@ def convert_weights(
     write_expected(folder, config, true_weights, model=min(folder.glob("*.gguf")).name)
 
 
+def ready_deepseek_v41(source: Path) -> None:
+    """Adds what the converter wants and the FP8 fixture lacks."""
+    config = json.loads((source / "config.json").read_text())
+    config["architectures"] = ["DeepseekV41ForCausalLM"]
+    config["text_config"]["n_shared_experts"] = 1
+    (source / "config.json").write_text(json.dumps(config))
+    # It wants a token for each row. These are one word, so one class, as the rows were.
+    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
+    tokenizer.add_tokens(["zqx", "Zqx", "zQx", "zqX", "ZQX"])
+    tokenizer.save(str(source / "tokenizer.json"))
+
+
 def convert_deepseek_v41(tools: LlamaCpp, folder: Path) -> None:
     """Of the FP8 fixture beside `folder`. The conversion is exact, so the logits are the same."""
     original = folder.with_name("fp8_deepseek_v41")
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         source = shutil.copytree(original, Path(scratch, "source"))
-        config = json.loads((source / "config.json").read_text())
-        config["architectures"] = ["DeepseekV41ForCausalLM"]
-        config["text_config"]["n_shared_experts"] = 1
-        (source / "config.json").write_text(json.dumps(config))
-        # It wants a token for each row. These are one word, so one class, as the rows were.
-        tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
-        tokenizer.add_tokens(["zqx", "Zqx", "zQx", "zqX", "ZQX"])
-        tokenizer.save(str(source / "tokenizer.json"))
+        ready_deepseek_v41(source)
         convert(tools, source, folder / "model.gguf", "BF16")
     facts = json.loads((original / "expected.json").read_text()) | {"model": "model.gguf"}
     (folder / "expected.json").write_text(json.dumps(facts) + "\n")

@@ -70,6 +70,8 @@ static bool extract(const moe_gguf *gguf, moe_gguf_vocabulary *vocabulary, moe_e
     const moe_gguf_value *prefix = moe_gguf_find(gguf, "tokenizer.ggml.add_space_prefix");
     vocabulary->add_space_prefix_stated = prefix;
     vocabulary->add_space_prefix = moe_gguf_number(gguf, prefix, 0, 0) != 0;
+    const moe_gguf_value *nfc = moe_gguf_find(gguf, "tokenizer.ggml.normalizer.nfc");
+    vocabulary->nfc = moe_gguf_number(gguf, nfc, 0, 0) != 0;
     const moe_gguf_value *scores = moe_gguf_find(gguf, "tokenizer.ggml.scores");
     return ((vocabulary->tokens = copy_strings(gguf, tokens, arena)) &&
             (vocabulary->token_types = copy_types(gguf, count, arena)) &&

@@ -33,6 +33,7 @@ typedef struct {
     bool add_bos, add_eos;
     bool add_bos_stated; // if not, llama.cpp decides by `pre`
     bool add_space_prefix, add_space_prefix_stated;
+    bool nfc;                  // newer converters say so; for other files `pre` tells
     const char *chat_template; // or NULL
 
     moe_modelfile modelfile; // of a model from Ollama's store

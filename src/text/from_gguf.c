@@ -66,9 +66,12 @@ static bool read_tables(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *ggu
 }
 
 static bool load(moe_tokenizer *tokenizer, const moe_gguf_vocabulary *gguf, moe_error *error) {
-    const moe_preset *preset = moe_preset_of_gguf(gguf, error);
-    if (!preset)
+    const moe_preset *named = moe_preset_of_gguf(gguf, error);
+    if (!named)
         return false;
+    moe_preset amended = *named;
+    amended.nfc |= gguf->nfc;
+    const moe_preset *preset = &amended;
     tokenizer->bos = gguf->bos;
     tokenizer->eos = gguf->eos;
     bool prepend = gguf->add_space_prefix_stated ? gguf->add_space_prefix : preset->prepend_space;

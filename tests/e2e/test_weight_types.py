@@ -8,12 +8,12 @@ import gguf
 import numpy as np
 import pytest
 import tensor_files
+from block_pools import NEWER, block_pool
 from tensor_files import Tensor
 
 SCHEMES = Path(__file__).parent.parent / "format" / "schemes"
 IDS = [(7 * i + 3) % 61 for i in range(40)]
 VOCABULARY = 64
-Type = gguf.GGMLQuantizationType
 
 
 def floats(array):
@@ -90,29 +90,6 @@ def safetensors_twins(parent, only=None, change=lambda name, tensor: tensor, **q
     ]
 
 
-def decode_q2_0(blocks):
-    codes = blocks[:, 2:, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3
-    return (codes.reshape(-1, 64) - np.float32(1)) * blocks[:, :2].copy().view(np.float16)
-
-
-def decode_q1_0(blocks):
-    signs = np.unpackbits(blocks[:, 2:], axis=1, bitorder="little") * np.float32(2) - 1
-    return signs * blocks[:, :2].copy().view(np.float16)
-
-
-def decode_e4m3(blocks):
-    codes = blocks.astype(np.uint16)
-    halves = ((codes & 128) << 8 | (codes & 127) << 7).view(np.float16)
-    return np.where(codes & 127 == 127, np.nan, halves * np.float32(256))
-
-
-# Id, bytes and decoder of the types that the gguf package cannot yet decode. format_encodings
-# holds the engine to ggml's own decoders of these.
-NEWER = {
-    "Q1_0": (41, 18, decode_q1_0),
-    "Q2_0": (42, 18, decode_q2_0),
-    "F8_E4M3": (43, 1, decode_e4m3),
-}
 GGUF_TYPES = [
     "IQ1_S",
     "IQ1_M",
@@ -130,27 +107,9 @@ GGUF_TYPES = [
 SCALED = {"NVFP4": 0.01, "F8_E4M3": 0.001, "BF16": 0.7, "IQ3_S": 1.3}  # they get a .scale
 
 
-def block_pool(name, random):
-    """The type's id, and those of many random blocks whose weights are of a usual size."""
-    if name in NEWER:
-        number, size, decode = NEWER[name]
-    else:
-        number, size = Type[name].value, gguf.GGML_QUANT_SIZES[Type[name]][1]
-
-        def decode(blocks):
-            return gguf.dequantize(blocks, Type[name])
-
-    blocks = random.integers(0, 256, (3000, size), np.uint8)
-    with np.errstate(all="ignore"):
-        values = decode(blocks)
-        largest = np.abs(values).max(axis=1) * SCALED.get(name, 1)
-    usual = (largest > 0.005) & (largest < 0.3)
-    return number, blocks[usual], values[usual].astype(np.float32)
-
-
 def gguf_twins(parent, types=GGUF_TYPES):
     width, experts, layers, random = 256, 3, 4, np.random.default_rng(0)
-    pools = {name: block_pool(name, random) for name in types}
+    pools = {name: block_pool(name, random, SCALED.get(name, 1)) for name in types}
     paths = [parent / "quantized.gguf", parent / "decoded.gguf"]
     writers = [gguf.GGUFWriter(path, "qwen3moe") for path in paths]
     plain = {"output_norm": np.ones(width)}

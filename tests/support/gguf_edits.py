@@ -4,7 +4,10 @@ import gguf
 
 
 class Gguf:
-    """`keys` maps a name to (value, *types), and `tensors` a name to (data, type)."""
+    """`keys` maps a name to (value, *types), and `tensors` a name to (data, type).
+
+    A tensor of a type that the gguf package does not know has int8 data, and its shape third.
+    """
 
     def __init__(self, path):
         reader = gguf.GGUFReader(path, "c")
@@ -28,8 +31,8 @@ class Gguf:
         writer = gguf.GGUFWriter(path, self.architecture)
         for key, entry in self.keys.items():
             writer.add_key_value(key, *entry)
-        for name, (data, kind) in self.tensors.items():
-            writer.add_tensor(name, data, raw_dtype=kind)
+        for name, (data, kind, *shape) in self.tensors.items():
+            writer.add_tensor(name, data, *shape, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import vocabularies as v
+from gguf_edit import with_metadata
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -189,6 +190,15 @@ def test_text_that_is_not_utf8(run, tables, tmp_path):
     result = run(tmp_path, b"caf\xe9 au lait")
     assert (result.returncode, result.stdout) == (1, "")
     assert "UTF-8 at byte 3" in result.stderr
+
+
+def test_a_gguf_file_may_ask_for_nfc(check, tables, tmp_path):
+    tokenizer = v.assemble(models.BPE(*tables), "gpt-2")
+    v.write_gguf(tokenizer, "gpt-2", tmp_path / "plain.gguf")
+    asked = {"tokenizer.ggml.normalizer.nfc": True}
+    model = with_metadata(tmp_path / "plain.gguf", tmp_path / "nfc.gguf", asked)
+    tokenizer.normalizer = normalizers.NFC()
+    check(tokenizer, "re\u0301sume\u0301 a\u0300", model)
 
 
 def test_unknown_gguf_pre_tokenizer(run, tables, tmp_path):
