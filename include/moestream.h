@@ -280,6 +280,9 @@ typedef struct {
     // first of the `forecasts`.
     double disk_rate, memory_rate, int8_rate;
     double hit_rate, decode_tok_s, prefill_tok_s;
+    // A token passes all the dense weights, and its picks of the experts. Unless `pack_bits` is 0,
+    // packing at that width would help, by shrinking the dense weights to `packed_dense_bytes`.
+    size_t dense_bytes, routed_bytes, pack_bits, packed_dense_bytes;
 
     // In a cluster, or planned with a `split`, the memory above is rank 0's. Otherwise both are 0.
     size_t ranks;

@@ -72,6 +72,12 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "expert_bytes", plan->expert_bytes);
     put_count(out, "streamed_layers", plan->streamed_layers);
     put_count(out, "streamed_bytes", plan->streamed_bytes);
+    put_count(out, "dense_bytes", plan->dense_bytes);
+    put_count(out, "routed_bytes", plan->routed_bytes);
+    if (plan->pack_bits) {
+        put_count(out, "pack_bits", plan->pack_bits);
+        put_count(out, "packed_dense_bytes", plan->packed_dense_bytes);
+    }
     put_count(out, "context", plan->context);
     put_count(out, "trained_context", plan->trained_context);
     if (plan->device_note)
@@ -175,6 +181,11 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
                plan->norms_ground);
     if (plan->device_note)
         printf("Note: %s\n", plan->device_note);
+    if (plan->pack_bits)
+        printf("Every token passes %s of dense weights, and %s of experts. `moestream pack --bits "
+               "%zu` would shrink the dense weights to %s\n",
+               SIZE_TEXT(plan->dense_bytes), SIZE_TEXT(plan->routed_bytes), plan->pack_bits,
+               SIZE_TEXT(plan->packed_dense_bytes));
     if (plan->ranks) {
         print_ranks(model, plan);
         return;

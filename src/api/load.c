@@ -6,6 +6,7 @@
 #include "api/norm_trial.h"
 #include "cluster/split.h"
 #include "grammar/matcher.h"
+#include "pack/advice.h"
 
 // What a tokenizer that is still on the hub will take, for each token of the vocabulary.
 enum { TOKENIZER_BYTES_PER_TOKEN = 100 };
@@ -82,6 +83,17 @@ static bool conclude_with_ranks(moe_model *model, moe_ring *ring, moe_error *fai
     return !moe_failed(failure);
 }
 
+static void advise_packing(const moe_bound_model *bound, const moe_memory_plan *memory,
+                           moe_plan *plan) {
+    if (moe_model_is_part(bound))
+        return;
+    plan->routed_bytes = (size_t)moe_model_demand(bound, memory).routed_bytes;
+    moe_pack_advice advice = moe_advise_packing(bound, plan->streamed_bytes, plan->routed_bytes);
+    plan->dense_bytes = advice.dense_bytes;
+    plan->pack_bits = advice.bits;
+    plan->packed_dense_bytes = advice.packed_dense_bytes;
+}
+
 // Returns the budget that a refusal names, or 0.
 static size_t plan_layers(moe_model *model, const moe_settings *settings, bool thorough,
                           moe_rates *rates, moe_error *failure) {
@@ -110,6 +122,7 @@ static size_t plan_layers(moe_model *model, const moe_settings *settings, bool t
             .forecasts = forecasts->contexts,
             .forecast_count = forecasts->count};
         describe(model, memory, &machine);
+        advise_packing(model->bound, memory, &model->report.plan);
     }
     moe_machine_close(&machine);
     size_t wanted = memory->wanted;

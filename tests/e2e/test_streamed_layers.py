@@ -27,3 +27,15 @@ def test_plan_tells_what_each_token_reads(cli, layers):
     (ids, resident), (streamed_ids, streamed) = decode(), decode("--stream-layers", layers)
     assert streamed_ids == ids
     assert streamed - resident >= 4 * plan["streamed_bytes"] > 0
+
+
+def test_plan_names_the_packing_that_shrinks_float_dense_weights(cli, tmp_path):
+    model = Tiny("mxfp4_gpt_oss").path
+    before = cli.json("plan", model, "--device", "cpu", "--stream-layers", 2)
+    assert before["pack_bits"] == 4
+    assert b"`moestream pack --bits 8`" in cli.output("plan", model, "--device", "cpu")
+    cli.output("pack", model, "--bits", 4, "-o", tmp_path / "packed")
+    after = cli.json("plan", tmp_path / "packed", "--device", "cpu")
+    assert after["dense_bytes"] == before["packed_dense_bytes"] < before["dense_bytes"] / 2
+    assert after["routed_bytes"] == before["routed_bytes"]
+    assert "pack_bits" not in after

@@ -12,8 +12,9 @@ enum {
     FIRST_POSITION = 2560,
 };
 
-// No larger sample follows one that took so long.
-static const double LONG_SECONDS = 0.04;
+// No larger sample follows one that took so long. The fewest rows say little of a long step, so
+// only the widest layers stop at those.
+static const double LONG_SECONDS = 0.04, VERY_LONG_SECONDS = 0.2;
 
 static void add_point(moe_curve *curve, size_t at, double seconds) {
     curve->at[curve->count] = (double)at;
@@ -88,7 +89,8 @@ static void time_kind(const sampler *self, moe_layer_timing *timing, bool attend
     add_point(dense, 1, time_layer(self, 1, 0));
     for (size_t rows = FEWEST_ROWS; last_of(dense->at, dense) < (double)most; rows *= 4) {
         add_point(dense, moe_min(rows, most), time_layer(self, moe_min(rows, most), 0));
-        if (rows > FEWEST_ROWS && last_of(dense->seconds, dense) > LONG_SECONDS)
+        if (last_of(dense->seconds, dense) >
+            (rows > FEWEST_ROWS ? LONG_SECONDS : VERY_LONG_SECONDS))
             break;
     }
     size_t sizes[] = {1, FEWEST_ROWS, USUAL_PROMPT, self->most_rows};
