@@ -35,17 +35,31 @@ def _layer(c: Config, layer: int) -> Entries:
         yield "attn.indexer.weights_proj.weight", Kind.MATRIX, (heads, hidden)
 
 
-def weights_of(c: Config) -> Entries:
+def _last_mix(c: Config) -> Entries:
     hidden, streams = c["hidden_size"], c["hc_mult"]
-    yield "embed.weight", Kind.MATRIX, (c["vocab_size"], hidden)
-    for layer in range(c["num_hidden_layers"]):
-        for name, kind, shape in _layer(c, layer):
-            yield f"layers.{layer}.{name}", kind, shape
     yield "hc_head_fn", Kind.F32, (streams, streams * hidden)
     yield "hc_head_base", Kind.F32, (streams,)
     yield "hc_head_scale", Kind.F32, (1,)
     yield "norm.weight", Kind.BF16, (hidden,)
-    yield "head.weight", Kind.MATRIX, (c["vocab_size"], hidden)
+
+
+def weights_of(c: Config) -> Entries:
+    table = (c["vocab_size"], c["hidden_size"])
+    yield "embed.weight", Kind.MATRIX, table
+    for layer in range(c["num_hidden_layers"]):
+        for name, kind, shape in _layer(c, layer):
+            yield f"layers.{layer}.{name}", kind, shape
+    yield from _last_mix(c)
+    yield "head.weight", Kind.MATRIX, table
+
+
+def mtp_weights_of(c: Config) -> Entries:
+    hidden = c["hidden_size"]
+    for name, kind, shape in (*_layer(c, c["num_hidden_layers"]), *_last_mix(c)):
+        yield f"mtp.0.{name}", kind, shape
+    for side in "eh":
+        yield f"mtp.0.{side}norm.weight", Kind.BF16, (hidden,)
+        yield f"mtp.0.{side}_proj.weight", Kind.TILES, (hidden, hidden)
 
 
 def hash_tables_of(c: Config) -> list[str]:

@@ -4,6 +4,7 @@ A drafter takes the trunk's states up to some position, and the tokens after eac
 by the drafts so far. It returns the logits of every draft, one more than it was given.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -32,16 +33,28 @@ def qwen(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarra
     """Qwen3.5's head takes states after the final norm, and qwen4_exp's the streams before it."""
     streams = "hc_count" in text
     model = _load(qwen4_exp_mtp if streams else qwen3_5_mtp, {"text_config": text}, weights)
-    model._input_embed = lambda tokens: mx.array(embedding)[tokens]
     if streams:  # transformers and llama.cpp norm each stream apart, and mlx-vlm all as one
         model.pre_fc_norm_hidden.group_size = text["hidden_size"]
+    return _one_by_one(model, embedding, output)
+
+
+def in_mlx_vlm(
+    name: str, text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarray
+) -> Drafter:
+    """`name` is a drafter's package, and `weights` have the names that its splitter gives them."""
+    package = importlib.import_module(f"mlx_vlm.speculative.drafters.{name}")
+    return _one_by_one(_load(package, {"text_config": text}, weights), embedding, output)
+
+
+def _one_by_one(model: Any, embedding: np.ndarray, output: np.ndarray) -> Drafter:
+    model._input_embed = lambda tokens: mx.array(embedding)[tokens]
 
     def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
         model._cache, model._next_position = model.make_cache(), 0
         state, logits = mx.array(states)[None], []
         for step in [tokens[: len(states)], *([token] for token in tokens[len(states) :])]:
             result = model._forward_tokens(mx.array([step]), state, mx.int32)
-            final, state = result if streams else (result, result)
+            final, state = result if isinstance(result, tuple) else (result, result)
             state = state[:, -1:]
             logits.append(output @ np.array(final[0, -1]))
         return np.stack(logits)

@@ -17,10 +17,12 @@ import numpy as np
 import tensor_files
 import torch
 from conversion_trace import Arrays
+from deepseek_v4_fixtures import SAVED_BY_TRANSFORMERS
+from deepseek_v4_layout import mtp_weights_of
 from deepseek_v41_layout import dspark_tensors_of
 from deepseek_v41_oracle import Oracle
 from head_oracles import Drafter
-from hub_layout import side_shapes, text_config
+from hub_layout import Shapes, side_shapes, text_config, trunk_shapes
 from make_deepseek_v41_fixtures import draw_tensors
 from make_fixtures import WIDE_QWEN3_5
 from mlx_fixture import dequantize
@@ -36,6 +38,7 @@ _FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 # With no history; within the first window; with drafts that cross a page; and beyond it.
 _POSITIONS = (0, 3, 61, 66)
 _DRAFTS = 5
+_LOGITS = 277  # of each draft; a fixture may have a few more
 
 # The drafter, and the states that it takes for each of the fixture's ids.
 Case = tuple[Drafter, np.ndarray]
@@ -220,6 +223,66 @@ def qwen4_partly_shifted(base: Path, folder: Path) -> Case:
     return _qwen4(base, head), _made_up_flow(base, folder)
 
 
+def _beside(base: Path, folder: Path, shapes: Shapes) -> tuple[Config, Arrays]:
+    """Writes a random head for the fixture. Returns the fixture's config, and the head."""
+    config = _json(base / "config.json")
+    head = random_weights(config | {"torch_dtype": "bfloat16"}, shapes)
+    tensor_files.write(folder / "mtp.safetensors", as_stored(head))
+    return text_config(config), _head_of(head)
+
+
+def _in_mlx_vlm(name: str, text: Config, head: Arrays, trunk: Any) -> Drafter:
+    head = get_mtp_splitter(source_config=text).rename(head, text)
+    ends = trunk.get_input_embeddings().weight, trunk.lm_head.weight[:_LOGITS]
+    return head_oracles.in_mlx_vlm(name, text, head, *(end.numpy() for end in ends))
+
+
+def _final_states(base: Path, trunk: Any) -> np.ndarray:
+    states: list[np.ndarray] = []
+    trunk.lm_head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0][0].numpy()))
+    trunk(torch.tensor([_ids(base)]))
+    return states[0]
+
+
+def glm5_next(base: Path, folder: Path) -> Case:
+    config, trunk = _json(base / "config.json"), load_reference(base)
+    config["text_config"]["num_nextn_predict_layers"] = 1
+    shapes = {
+        name.replace("model.", "model.language_model.", 1): shape
+        for name, shape in side_shapes(config).items()
+        if not re.search("embed_tokens|shared_head.head", name)
+    }
+    text, head = _beside(base, folder, shapes)
+    text |= {"num_nextn_predict_layers": 1}
+    return _in_mlx_vlm("glm5_next_mtp", text, head, trunk), _final_states(base, trunk)
+
+
+def nemotron_h(base: Path, folder: Path) -> Case:
+    config, trunk = _json(base / "config.json"), load_reference(base)
+    vector = (config["hidden_size"],)
+    shapes: Shapes = {
+        name.replace("backbone.", "mtp."): shape
+        for name, shape in trunk_shapes(config | {"hybrid_override_pattern": "*E"}).items()
+        if ".layers." in name
+    }
+    shapes |= {
+        f"mtp.layers.{n}.weight": vector for n in ("0.enorm", "0.hnorm", "1.final_layernorm")
+    }
+    shapes["mtp.layers.0.eh_proj.weight"] = (vector[0], 2 * vector[0])
+    text, head = _beside(base, folder, shapes)
+    text |= {"num_nextn_predict_layers": 1, "mtp_hybrid_override_pattern": "*E"}
+    return _in_mlx_vlm("nemotron_h_mtp", text, head, trunk), _final_states(base, trunk)
+
+
+def deepseek_v4(base: Path, folder: Path) -> Case:
+    trunk, streams = load_reference(base), []
+    trunk.model.hc_head.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0][0]))
+    trunk(torch.tensor([_ids(base)]))
+    shapes = {name: shape for name, _, shape in mtp_weights_of(SAVED_BY_TRANSFORMERS)}
+    head = _beside(base, folder, shapes)[1]
+    return _in_mlx_vlm("deepseek_v4_mtp", SAVED_BY_TRANSFORMERS, head, trunk), streams[0].numpy()
+
+
 def dspark(base: Path, folder: Path, runtime: Path) -> Case:
     config, trunk = _json(base / "config.json"), _arrays(base)
     stored = draw_tensors(np.random.default_rng(0), dspark_tensors_of(config), config, False)[0]
@@ -271,6 +334,9 @@ def main() -> None:
         "glm4_moe_lite": in_transformers,
         "hy_v3": in_transformers,
         "qwen3_next": in_transformers,
+        "glm5_next": glm5_next,
+        "nemotron_h": nemotron_h,
+        "deepseek_v4": deepseek_v4,
         "qwen4_moe": qwen4_in_transformers,
         "qwen4_exp": qwen4_within,
         "fp8_qwen4_exp": qwen4_in_a_file,

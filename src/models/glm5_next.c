@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "models/deepseek.h"
+#include "models/mtp.h"
 #include "nn/hyper_layer.h"
 
 static void read_shape(const moe_config *config, moe_architecture *shape) {
@@ -29,7 +30,7 @@ static moe_kda_config read_linear(const moe_config *config) {
     return linear;
 }
 
-static moe_mla_config read_attention(const moe_config *config, size_t layer) {
+static moe_mla_config read_attention(const moe_config *config, const moe_binder *binder) {
     moe_mla_config attention = moe_config_unrotated_mla(config);
     attention.epsilon = (float)moe_config_number(config, "rms_norm_eps", 0);
     attention.indexer = moe_config_dsa(config, &attention);
@@ -40,7 +41,8 @@ static moe_mla_config read_attention(const moe_config *config, size_t layer) {
     attention.indexer.ratio = ratio;
     moe_config_expect_flag(config, "index_kpool_compress", true);
     moe_config_expect_flag(config, "index_kpool_always_select_tail", true);
-    if (strcmp(moe_config_layer_text(config, "indexer_types", layer, "full"), "full") != 0)
+    if (!moe_binder_in_draft_head(binder) &&
+        strcmp(moe_config_layer_text(config, "indexer_types", binder->layer, "full"), "full") != 0)
         moe_config_refuse(config, "indexer_types");
     return attention;
 }
@@ -50,11 +52,12 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     moe_kda_config linear;
     moe_mla_config attention;
     moe_decoder_config layer = {0};
-    if (is_linear(config, binder->layer)) {
+    bool in_head = moe_binder_in_draft_head(binder); // whose layer has one plain stream
+    if (!in_head && is_linear(config, binder->layer)) {
         linear = read_linear(config);
         layer.mixer = moe_kda(&linear);
     } else {
-        attention = read_attention(config, binder->layer);
+        attention = read_attention(config, binder);
         layer.mixer = moe_mla(&attention);
     }
     if (moe_config_is_sparse(config, binder))
@@ -63,7 +66,8 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
         layer.dense = moe_config_mlp(config);
     layer.sparse.activation.limit = layer.dense.activation.limit =
         (float)moe_config_number(config, "swiglu_limit", 0);
-    return moe_hyper_layer_bind(binder, &layer, &mixing);
+    return in_head ? moe_decoder_layer_bind(binder, &layer)
+                   : moe_hyper_layer_bind(binder, &layer, &mixing);
 }
 
 // The mean of the streams.
@@ -75,6 +79,24 @@ static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view h
         MOE_OP(step, add, hidden, moe_view_part(hidden_states, i * hidden.width, hidden.width), 1);
     MOE_OP(step, scale, hidden, 1 / (float)streams);
 }
+
+// At position 0 the head sees no embedding.
+static void hide_first_token(moe_step *step, const moe_draft_head_run *run) {
+    if (!step->span->position)
+        MOE_OP(step, scale, moe_view_rows(run->embeddings, 0, 1), 0);
+}
+
+static void observe(moe_step *step, const moe_draft_head_run *run) {
+    hide_first_token(step, run);
+    moe_mtp_observe(step, run);
+}
+
+static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
+    hide_first_token(step, run);
+    return moe_mtp_draft(step, run, number);
+}
+
+static const moe_draft_head_kind NEXTN = {moe_nextn_bind, observe, draft, false};
 
 static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_mla(t);
@@ -141,4 +163,5 @@ const moe_family moe_family_glm5_next = {
     .read_shape = read_shape,
     .bind_layer = bind_layer,
     .run_end = run_end,
+    .draft_head = &NEXTN,
 };

@@ -25,8 +25,8 @@ void moe_mtp_bind_layer(moe_bound_model *model, moe_binder *binder, const moe_co
     shape->draft = (moe_draft_config){.layers = 1, .most = MOE_MAX_DRAFTS, .block = 1};
     moe_bind_vector(binder, &norms->embedding, MOE_NAMES("enorm", "nextn.enorm"), 1, shape->hidden,
                     transform);
-    moe_bind_vector(binder, &norms->state, STATE_NORM, 1, shape->streams * shape->hidden,
-                    transform);
+    moe_bind_vector(binder, &norms->state, STATE_NORM, 1,
+                    (norms->by_stream ? shape->streams : 1) * shape->hidden, transform);
     char scope[sizeof binder->scope];
     memcpy(scope, binder->scope, sizeof scope);
     moe_binder_enter(binder, "%s%s", scope, layer_scope);
@@ -46,48 +46,60 @@ const void *moe_mtp_bind(moe_bound_model *model, moe_binder *binder, const moe_c
     return head;
 }
 
-// Replaces the hidden states, which have had their final norm, by the layer's input.
+// The head has one residual stream, whatever its trunk has.
+static moe_view state_of(const moe_step *step, const moe_draft_head_run *run) {
+    return moe_view_part(run->hidden_states, 0, step->architecture->hidden);
+}
+
+// Makes the state the trunk's final one, as the LM head would get it.
+static void finish_trunk(moe_step *step, const moe_draft_head_run *run) {
+    const moe_bound_model *model = run->model;
+    size_t found = step->scratch_used;
+    moe_view state = state_of(step, run), merged = state;
+    if (model->family->run_end) {
+        merged = moe_step_scratch(step, state.width);
+        model->family->run_end(step, model->end, merged, run->hidden_states);
+    }
+    moe_step_norm(step, state, merged, model->final_norm, step->architecture->epsilon);
+    step->scratch_used = found;
+}
+
+// Replaces the state, which has had its final norm, by the layer's input.
 static void join(moe_step *step, const moe_draft_head_run *run) {
     const mtp_head *head = run->model->draft.weights;
     size_t hidden = step->architecture->hidden, found = step->scratch_used;
     float epsilon = step->architecture->epsilon;
-    moe_view both = moe_step_scratch(step, 2 * hidden);
+    moe_view both = moe_step_scratch(step, 2 * hidden), state = state_of(step, run);
     moe_step_norm(step, moe_view_part(both, 0, hidden), run->embeddings, head->norms.embedding,
                   epsilon);
-    moe_step_norm(step, moe_view_part(both, hidden, hidden), run->hidden_states, head->norms.state,
-                  epsilon);
-    moe_step_project(step, run->hidden_states, both, &head->join);
+    moe_step_norm(step, moe_view_part(both, hidden, hidden), state, head->norms.state, epsilon);
+    moe_step_project(step, state, both, &head->join);
     step->scratch_used = found;
-}
-
-static void norm_hidden_states(moe_step *step, const moe_draft_head_run *run, const float *weight) {
-    moe_step_norm(step, run->hidden_states, run->hidden_states, weight,
-                  step->architecture->epsilon);
 }
 
 void moe_mtp_observe(moe_step *step, const moe_draft_head_run *run) {
     const moe_layer *layer = run->model->layer[step->layer];
-    norm_hidden_states(step, run, run->model->final_norm);
+    finish_trunk(step, run);
     join(step, run);
     layer->store(step, layer, run->hidden_states);
 }
 
 moe_view moe_mtp_draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
     const mtp_head *head = run->model->draft.weights;
+    moe_view state = state_of(step, run);
     if (!number)
-        norm_hidden_states(step, run, run->model->final_norm);
+        finish_trunk(step, run);
     join(step, run);
     moe_draft_head_run_layers(step, run);
-    norm_hidden_states(step, run, head->output_norm);
-    moe_step_project(step, run->logits, run->hidden_states, &run->model->lm_head);
+    moe_step_norm(step, state, state, head->output_norm, step->architecture->epsilon);
+    moe_step_project(step, run->logits, state, &run->model->lm_head);
     return run->logits;
 }
 
-static const void *bind_nextn(moe_bound_model *model, moe_binder *binder,
-                              const moe_config *config) {
+const void *moe_nextn_bind(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
     return moe_mtp_follows_trunk(model, binder)
                ? moe_mtp_bind(model, binder, config, MOE_AS_STORED, "")
                : NULL;
 }
 
-const moe_draft_head_kind moe_nextn = {bind_nextn, moe_mtp_observe, moe_mtp_draft, false};
+const moe_draft_head_kind moe_nextn = {moe_nextn_bind, moe_mtp_observe, moe_mtp_draft, false};

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "models/block_config.h"
-#include "models/family.h"
+#include "models/mtp.h"
 
 // The letters of hybrid_override_pattern.
 enum { MAMBA = 'M', ATTENTION = '*', EXPERTS = 'E', DENSE = '-' };
@@ -78,6 +78,13 @@ static char kind_of(const moe_binder *binder, const moe_config *config) {
     return DENSE; // whose tensor is then missed by name
 }
 
+static moe_gqa_config read_attention(const moe_config *config) {
+    moe_gqa_config attention = moe_config_gqa(config, MOE_WHOLE_HEADS);
+    attention.rope.width = 0; // the config has a rope_theta, which the model never uses
+    attention.qkv_bias = attention.output_bias = false;
+    return attention;
+}
+
 static const moe_mixer *bind_mixer(moe_binder *binder, const moe_config *config, char kind) {
     moe_mamba2_config mamba;
     moe_gqa_config attention;
@@ -89,9 +96,7 @@ static const moe_mixer *bind_mixer(moe_binder *binder, const moe_config *config,
         mamba.norm_groups = mamba.groups;
         spec = moe_mamba2(&mamba);
     } else {
-        attention = moe_config_gqa(config, MOE_WHOLE_HEADS);
-        attention.rope.width = 0; // the config has a rope_theta, which the model never uses
-        attention.qkv_bias = attention.output_bias = false;
+        attention = read_attention(config);
         spec = moe_gqa(&attention);
     }
     return spec.bind(binder, spec.config);
@@ -108,6 +113,11 @@ static moe_sparse_mlp_config read_experts(const moe_config *config) {
 }
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
+    if (moe_binder_in_draft_head(binder)) {
+        moe_gqa_config attention = read_attention(config);
+        return moe_decoder_layer_bind(
+            binder, &(moe_decoder_config){moe_gqa(&attention), .sparse = read_experts(config)});
+    }
     hybrid_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
     if (!layer)
         return NULL;
@@ -129,6 +139,35 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     }
     return moe_failed(binder->error) ? NULL : &layer->base;
 }
+
+// The head is an attention layer and an experts' layer, which together are one usual decoder layer.
+static const moe_rename HEAD_TENSORS[] = {
+    {"enorm", "0.enorm"},
+    {"eh_proj", "0.eh_proj"},
+    {"hnorm", "0.hnorm"},
+    {"input_layernorm", "0.norm"},
+    {"self_attn.*", "0.mixer.*"},
+    {"post_attention_layernorm", "1.norm"},
+    {"mlp.latent_down_proj", "1.mixer.fc1_latent_proj"},
+    {"mlp.latent_up_proj", "1.mixer.fc2_latent_proj"},
+    {"mlp.*", "1.mixer.*"},
+    {"shared_head.norm", "1.final_layernorm"},
+    {"ffn_norm", "post_attention_norm"},
+    {0},
+};
+
+static const void *bind_head(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+    binder->renames = HEAD_TENSORS;
+    if (model->checkpoint->gguf_tensors)
+        return moe_nextn_bind(model, binder, config);
+    moe_binder_enter(binder, "mtp.layers.");
+    if (!moe_mtp_in_scope(binder))
+        return NULL;
+    moe_config_expect_text(config, "mtp_hybrid_override_pattern", "*E");
+    return moe_mtp_bind(model, binder, config, MOE_AS_STORED, "");
+}
+
+static const moe_draft_head_kind MTP = {bind_head, moe_mtp_observe, moe_mtp_draft, false};
 
 static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_gqa(t);
@@ -199,4 +238,5 @@ const moe_family moe_family_nemotron_h = {
     .tensors = TENSORS,
     .read_shape = read_shape,
     .bind_layer = bind_layer,
+    .draft_head = &MTP,
 };

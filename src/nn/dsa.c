@@ -31,6 +31,11 @@ void moe_dsa_store(moe_step *step, const moe_dsa *dsa, moe_view in) {
                                .gate_bias = dsa->pool_bias,
                                .ratio = config->ratio,
                                .state_offset = step->state.recurrent + dsa->history_offset};
+        for (size_t i = 0; i < MOE_COUNT(dsa->head_history); i++) {
+            size_t before = i * (config->ratio - 1) * key.width * sizeof(float);
+            moe_head_history_restore(step, &dsa->head_history[i], pooling.state_offset + before);
+            moe_head_history_add(step, &dsa->head_history[i], i ? gates : key);
+        }
         key = moe_step_scratch(step, key.width);
         moe_step_pool_rows(step, key, &pooling);
     }
@@ -95,6 +100,8 @@ static void bind_pooling(moe_binder *binder, moe_dsa *dsa) {
         MOE_NAMES("self_attn.indexer.index_kpool_compress_ape", "indexer_compressor_ape"), ratio,
         width, MOE_AS_STORED);
     dsa->history_offset = moe_bind_recurrent(binder, 2 * (ratio - 1) * width * sizeof(float));
+    for (size_t i = 0; i < MOE_COUNT(dsa->head_history); i++)
+        dsa->head_history[i] = moe_head_history_bind(binder, ratio - 1, width);
 }
 
 void moe_dsa_bind(moe_binder *binder, moe_dsa *dsa, const moe_dsa_config *config, moe_rope rope,

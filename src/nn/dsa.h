@@ -2,7 +2,7 @@
 // position, and MLA then sees only the best.
 #pragma once
 
-#include "nn/binder.h"
+#include "nn/head_history.h"
 
 typedef struct {
     size_t heads, head_dim;
@@ -21,6 +21,7 @@ typedef struct {
     moe_matrix queries, key, head_weights, pool_gate;
     const float *key_norm, *key_norm_bias, *pool_bias;
     moe_layer_kv keys;
+    moe_head_history head_history[2]; // of the pooled keys, and of their gates
     size_t history_offset;
 } moe_dsa;
 

@@ -7,23 +7,12 @@
 
 #include "support/testing.h"
 
-const char *const HEAD_MODELS[] = {"qwen3_5_moe",
-                                   "qwen3_5",
-                                   "mlx_qwen3_5_moe_4bit",
-                                   "gguf_qwen3_5_moe_q4_0",
-                                   "deepseek_v3",
-                                   "qwen4_exp",
-                                   "fp8_qwen4_exp",
-                                   "mlx_qwen4_exp_shifted",
-                                   "mlx_deepseek_v41",
-                                   "glm4_moe",
-                                   "glm4_moe_lite",
-                                   "hy_v3",
-                                   "deepseek_v32",
-                                   "glm_moe_dsa",
-                                   "qwen3_next",
-                                   "qwen4_moe",
-                                   NULL};
+const char *const HEAD_MODELS[] = {
+    "qwen3_5_moe",      "qwen3_5",     "mlx_qwen3_5_moe_4bit", "gguf_qwen3_5_moe_q4_0",
+    "deepseek_v3",      "qwen4_exp",   "fp8_qwen4_exp",        "mlx_qwen4_exp_shifted",
+    "mlx_deepseek_v41", "glm4_moe",    "glm4_moe_lite",        "hy_v3",
+    "deepseek_v32",     "glm_moe_dsa", "qwen3_next",           "qwen4_moe",
+    "glm5_next",        "nemotron_h",  "deepseek_v4",          NULL};
 
 static void link_entries(const char *parent, const char *name, const char *folder) {
     char from[1024], to[1024];

@@ -1,5 +1,6 @@
 #include "models/deepseek_v4/attention.h"
 
+#include "nn/head_history.h"
 #include "nn/rollback_log.h"
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
     moe_mqa mqa;
     kv_compressor history, index_keys;
     moe_indexer indexer;
+    moe_head_history head_window;
 } attention_mixer;
 
 static size_t projected_width(const kv_compressor *compressor) {
@@ -87,9 +89,20 @@ static void add_history(moe_step *step, const attention_mixer *self, moe_mqa_inp
 static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view in) {
     const attention_mixer *self = (const attention_mixer *)mixer;
     moe_mqa_inputs inputs = moe_mqa_start(step, &self->mqa, in);
+    moe_head_history_restore(step, &self->head_window, inputs.attention.state_offset);
+    moe_head_history_add(step, &self->head_window, inputs.key);
     if (self->history.width)
         add_history(step, self, &inputs, in);
     moe_mqa_finish(step, &self->mqa, out, &inputs);
+}
+
+// A draft head's layer has the window alone.
+static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
+    const attention_mixer *self = (const attention_mixer *)mixer;
+    moe_view key = moe_step_scratch(step, self->mqa.config.width);
+    moe_step_project(step, key, in, &self->mqa.key);
+    moe_mqa_prepare_key(step, &self->mqa, key);
+    moe_head_history_add(step, &self->head_window, key);
 }
 
 static void bind_compressor(moe_binder *binder, kv_compressor *compressor,
@@ -116,8 +129,9 @@ static const moe_mixer *bind(moe_binder *binder, const void *untyped) {
     attention_mixer *self = moe_binder_alloc(binder, 1, sizeof *self);
     if (!self)
         return NULL;
-    self->base.run = run;
+    self->base = (moe_mixer){run, store};
     moe_mqa_bind(binder, &self->mqa, &config->mqa);
+    self->head_window = moe_head_history_bind(binder, config->mqa.window - 1, config->mqa.width);
     if (config->ratio)
         bind_compressor(binder, &self->history, &ROW_NAMES, config->mqa.width, config);
     if (config->indexer.top_k) {

@@ -6,6 +6,7 @@
 #include "models/block_config.h"
 #include "models/deepseek_v4/attention.h"
 #include "models/deepseek_v4/common.h"
+#include "models/stream_mtp.h"
 #include "nn/hyper_layer.h"
 
 enum { WINDOW_ONLY, CSA, HCA, ATTENTION_KINDS, MAX_RATIO = 1 << 16 };
@@ -61,8 +62,10 @@ static moe_rope_config read_rope(const moe_config *config, size_t head_dim, bool
     return rope;
 }
 
-static moe_deepseek_v4_attention_config read_attention(const moe_config *config, size_t layer) {
-    size_t kind = attention_kind(config, layer);
+static moe_deepseek_v4_attention_config read_attention(const moe_config *config,
+                                                       const moe_binder *binder) {
+    size_t kind =
+        moe_binder_in_draft_head(binder) ? WINDOW_ONLY : attention_kind(config, binder->layer);
     moe_deepseek_v4_attention_config attention = {.mqa = moe_config_mqa(config)};
     attention.mqa.norms_queries = true;
     attention.mqa.rope = read_rope(config, attention.mqa.width, kind != WINDOW_ONLY);
@@ -76,8 +79,12 @@ static moe_deepseek_v4_attention_config read_attention(const moe_config *config,
     return attention;
 }
 
-static moe_sparse_mlp_config read_experts(const moe_config *config, size_t layer) {
+static moe_sparse_mlp_config read_experts(const moe_config *config, const moe_binder *binder) {
     moe_sparse_mlp_config sparse = moe_config_sqrt_softplus_experts(config);
+    sparse.routing.normalize = true; // as in transformers, whatever norm_topk_prob says
+    if (moe_binder_in_draft_head(binder))
+        return sparse;
+    size_t layer = binder->layer;
     bool leading = layer < moe_config_count(config, "num_hash_layers", 0);
     const char *kind =
         moe_config_layer_text(config, "mlp_layer_types", layer, leading ? "hash_moe" : "moe");
@@ -85,7 +92,6 @@ static moe_sparse_mlp_config read_experts(const moe_config *config, size_t layer
     if (!sparse.hashed && strcmp(kind, "moe") != 0)
         moe_config_refuse(config, "mlp_layer_types");
     sparse.biased = !sparse.hashed;
-    sparse.routing.normalize = true; // as in transformers, whatever norm_topk_prob says
     return sparse;
 }
 
@@ -95,9 +101,9 @@ static void read_shape(const moe_config *config, moe_architecture *shape) {
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
     moe_hyper_connection_config mixing = moe_config_hyper_connection(config);
-    moe_deepseek_v4_attention_config attention = read_attention(config, binder->layer);
+    moe_deepseek_v4_attention_config attention = read_attention(config, binder);
     moe_decoder_config layer = {.mixer = moe_deepseek_v4_attention(&attention),
-                                .sparse = read_experts(config, binder->layer)};
+                                .sparse = read_experts(config, binder)};
     // With a vision tower, every router has two biases, of which text uses one at most.
     moe_binder_skip(binder, MOE_NAMES("mlp.gate.e_score_correction_bias", "exp_probs_b_vl.bias"));
     return moe_hyper_layer_bind(binder, &layer, &mixing);
@@ -137,6 +143,19 @@ static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_vi
     moe_step_norm(step, hidden, hidden, end->norm, shape->epsilon);
 }
 
+// llama.cpp gives the last mix of a GGUF head the names of the trunk's own, so only safetensors do.
+static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+    moe_binder_enter(binder, "mtp.0.");
+    bool present = moe_binder_has(binder, MOE_NAMES("h_proj", ""));
+    moe_stream_mtp *head = present ? moe_stream_mtp_bind(model, binder, config) : NULL;
+    if (head)
+        moe_mtp_bind_layer(model, binder, config, &head->norms, MOE_AS_STORED, "");
+    return head;
+}
+
+static const moe_draft_head_kind MTP = {bind_mtp, moe_stream_mtp_observe, moe_stream_mtp_draft,
+                                        false};
+
 static const moe_gguf_key GGUF_KEYS[] = {{"hash_layer_count", "num_hash_layers"}, {0}};
 
 static const moe_default DEFAULTS[] = {
@@ -175,4 +194,5 @@ const moe_family moe_family_deepseek_v4 = {
     .bind_layer = bind_layer,
     .bind_end = bind_end,
     .run_end = run_end,
+    .draft_head = &MTP,
 };

@@ -1,5 +1,6 @@
 #include "models/qwen4/indexed_attention.h"
 
+#include "nn/head_history.h"
 #include "nn/rollback_log.h"
 #include "ops/kv_quant.h"
 
@@ -12,9 +13,7 @@ typedef struct {
     const float *query_norm, *key_norm;
     moe_layer_kv keys;
     size_t history_offset;
-    // The draft head runs a position more than once, which a history that slides cannot follow. So
-    // it keeps each position's own key as well.
-    moe_layer_kv raw_keys;
+    moe_head_history head_history;
     bool apart;
 } indexer;
 
@@ -29,33 +28,15 @@ static moe_compressed_kv compressed_of(const moe_step *step, moe_layer_kv rows) 
                                rows.ratio, MOE_KV_F32};
 }
 
-// Makes the history that of the rows' position. Entries from before the sequence began reach no key
-// that is kept, and repeat the first.
-static void restore_history(moe_step *step, const indexer *self, moe_view raw) {
-    const moe_span *span = step->span;
-    moe_compressed_kv compressed = compressed_of(step, self->raw_keys);
-    size_t kept = self->keys.ratio - 1;
-    MOE_OP(step, compressed_kv_store, compressed, raw);
-    for (size_t i = 0; step->backend && i < kept; i++) {
-        char *history = (char *)span->recurrent + step->state.recurrent + self->history_offset;
-        size_t position = moe_max(span->position + i, kept) - kept;
-        MOE_OP(
-            step, copy, moe_view_of((float *)history + i * raw.width, 1, raw.width),
-            moe_view_of((float *)moe_compressed_kv_row(span, compressed, position), 1, raw.width));
-    }
-}
-
 // Every row forms the key of a group that would end with it; those that do end one are kept.
 static void store_keys(moe_step *step, const indexer *self, moe_view raw) {
     moe_compressed_kv compressed = compressed_of(step, self->keys);
     moe_view keys = moe_step_scratch(step, raw.width);
-    if (self->raw_keys.heads)
-        restore_history(step, self, raw);
+    size_t history = step->state.recurrent + self->history_offset;
+    moe_head_history_restore(step, &self->head_history, history);
+    moe_head_history_add(step, &self->head_history, raw);
     moe_step_pool_rows(
-        step, keys,
-        &(moe_pooling){.in = raw,
-                       .ratio = compressed.ratio,
-                       .state_offset = step->state.recurrent + self->history_offset});
+        step, keys, &(moe_pooling){.in = raw, .ratio = compressed.ratio, .state_offset = history});
     moe_view angles = moe_rope_lagged_angles(step, self->rope, compressed.ratio - 1);
     norm_and_rotate(step, self, keys, keys, self->key_norm, angles);
     MOE_OP(step, compressed_kv_store, compressed, keys);
@@ -121,9 +102,7 @@ static const moe_mixer *bind(moe_binder *binder, const void *given) {
     moe_layer_kv rows = {
         .heads = 1, .width = width * sizeof(float), .ratio = config->ratio, .quantized = true};
     self->keys = moe_bind_rows(binder, rows);
-    rows.ratio = 1;
-    if (moe_binder_in_draft_head(binder))
-        self->raw_keys = moe_bind_rows(binder, rows);
+    self->head_history = moe_head_history_bind(binder, config->ratio - 1, width);
     self->history_offset = moe_bind_recurrent(binder, (config->ratio - 1) * width * sizeof(float));
     binder->limits.quantized_heads = config->heads;
     binder->limits.quantized_width = width;

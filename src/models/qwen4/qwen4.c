@@ -4,6 +4,7 @@
 #include "models/qwen4/gated_residual.h"
 #include "models/qwen_hybrid/hybrid.h"
 #include "models/qwen_hybrid/qwen_mtp.h"
+#include "models/stream_mtp.h"
 
 typedef struct {
     moe_layer base;
@@ -123,76 +124,20 @@ static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view h
                             moe_view_heads(hidden_states, step->architecture->streams));
 }
 
-// The MTP head takes the streams before their last mix, and hands its own to the next draft.
-typedef struct {
-    moe_mtp_norms norms;
-    moe_matrix from_embedding, from_stream;
-    bool joined; // as in GGUF: the columns of both lie side by side in the second
-    const void *end;
-} mtp_head;
-
 static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
-    size_t hidden = binder->architecture->hidden;
     moe_qwen_mtp_layout layout;
-    if (!moe_qwen_mtp_find(model, binder, config, &layout))
-        return NULL;
-    mtp_head *head = moe_binder_alloc(binder, 1, sizeof *head);
+    moe_stream_mtp *head = moe_qwen_mtp_find(model, binder, config, &layout)
+                               ? moe_stream_mtp_bind(model, binder, config)
+                               : NULL;
     if (!head)
         return NULL;
-    head->joined = binder->checkpoint->gguf_tensors;
-    if (!head->joined)
-        moe_bind_matrix(binder, &head->from_embedding, MOE_NAMES("fc_embedding", ""), hidden,
-                        hidden);
-    moe_bind_matrix(binder, &head->from_stream, MOE_NAMES("fc_hidden", "nextn.eh_proj"), hidden,
-                    (1 + head->joined) * hidden);
-    head->end = bind_end(binder, config);
+    head->norms.by_stream = true;
     moe_mtp_bind_layer(model, binder, config, &head->norms, layout.input_norms, layout.layer_scope);
     return head;
 }
 
-static void enter_mtp(moe_step *step, const moe_draft_head_run *run) {
-    const moe_architecture *shape = step->architecture;
-    const mtp_head *head = run->model->draft.weights;
-    size_t found = step->scratch_used, hidden = shape->hidden;
-    moe_view token = moe_step_scratch(step, (1 + head->joined) * hidden);
-    moe_view normed = moe_step_scratch(step, run->hidden_states.width);
-    moe_step_norm(step, run->embeddings, run->embeddings, head->norms.embedding, shape->epsilon);
-    if (head->joined)
-        MOE_OP(step, copy, moe_view_part(token, 0, hidden), run->embeddings);
-    else
-        moe_step_project(step, token, run->embeddings, &head->from_embedding);
-    MOE_OP(step, norm, moe_view_heads(normed, shape->streams),
-           moe_view_heads(run->hidden_states, shape->streams),
-           &(moe_norm){.weight = head->norms.state, .grouped = true, .epsilon = shape->epsilon});
-    for (size_t first = 0; first < normed.width; first += hidden) {
-        moe_view stream = moe_view_part(run->hidden_states, first, hidden);
-        moe_view in = moe_view_part(normed, first, hidden);
-        if (head->joined)
-            MOE_OP(step, copy, moe_view_part(token, hidden, hidden), in);
-        moe_step_project(step, stream, head->joined ? token : in, &head->from_stream);
-        if (!head->joined)
-            MOE_OP(step, add, stream, token, 1);
-    }
-    step->scratch_used = found;
-}
-
-static void observe(moe_step *step, const moe_draft_head_run *run) {
-    enter_mtp(step, run);
-    store_layer(step, run->model->layer[step->layer], run->hidden_states);
-}
-
-static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t number) {
-    (void)number;
-    const mtp_head *head = run->model->draft.weights;
-    enter_mtp(step, run);
-    moe_draft_head_run_layers(step, run);
-    moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
-    run_end(step, head->end, hidden, run->hidden_states);
-    moe_step_project(step, run->logits, hidden, &run->model->lm_head);
-    return run->logits;
-}
-
-static const moe_draft_head_kind MTP = {bind_mtp, observe, draft, false};
+static const moe_draft_head_kind MTP = {bind_mtp, moe_stream_mtp_observe, moe_stream_mtp_draft,
+                                        false};
 
 static const moe_rename TENSORS[] = {MOE_QWEN_HYBRID_TENSORS, {0}};
 
