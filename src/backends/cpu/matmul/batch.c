@@ -317,8 +317,11 @@ void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
     for (size_t item = 0; item < items; item++) {
         size_t tokens = count_tokens(context, item);
         for (size_t first = 0, added; first < tokens; first += added) {
-            added = add_some(&batch, add_piece, context, item, first,
-                             moe_min(tokens - first, most_tokens));
+            // Even pieces, since a last one of a few tokens would not repay decoding the weights.
+            size_t left = tokens - first;
+            size_t even =
+                moe_round_up(moe_ceil_div(left, moe_ceil_div(left, most_tokens)), MOE_TOKEN_GROUP);
+            added = add_some(&batch, add_piece, context, item, first, moe_min(left, even));
             if (!added) {
                 moe_fail(&cpu->error, MOE_ERROR_MEMORY,
                          "a matrix product is beyond the limits that the workspace was sized for");

@@ -9,7 +9,7 @@ enum { MOE_PATCH = MOE_REG_LANES == 1 ? 1 : MOE_REGISTERS == 32 ? 6 : 4 };
 
 moe_pass_kernel *MOE_ISA_NAME(moe_patch_kernel_for)(moe_block_form form);
 
-// AMX, for types that are not halved. A patch is MOE_TOKEN_GROUP tokens of one register of rows. A
+// AMX, for types that are not halved. For the lookahead, a patch is MOE_TOKEN_GROUP tokens. A
 // thread's passes lie between a call of the first function and one of the second.
 moe_pass_kernel *moe_amx_begin(void);
 void moe_amx_end(void);

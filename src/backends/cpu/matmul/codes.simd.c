@@ -50,8 +50,8 @@ static void multiply_panel(const moe_weight_reader *reader, const moe_tile *tile
                            const moe_lane_rows rows[MOE_PANEL_REGS], moe_pass_kernel *multiply,
                            moe_code_pass *pass) {
     const moe_operand *in = tile->in;
-    size_t patches = in->amx ? moe_ceil_div(in->count, MOE_TOKEN_GROUP) * MOE_PANEL_REGS
-                             : moe_ceil_div(in->count, MOE_PATCH);
+    size_t patches =
+        in->amx ? moe_ceil_div(in->count, MOE_TOKEN_GROUP) : moe_ceil_div(in->count, MOE_PATCH);
     size_t blocks = moe_ceil_div(in->cols, MOE_BLOCK),
            superblocks = moe_ceil_div(in->cols, MOE_SUPERBLOCK);
     size_t done = rows->first - tile->first_row;

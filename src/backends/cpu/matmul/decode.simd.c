@@ -63,8 +63,6 @@ MOE_INLINE void locate(moe_decoder *d, const moe_weight_reader *reader, const mo
                    rows->first + (MOE_REG_LANES - 1) * rows->apart >= reader->guarded_row;
     unsigned planes = planes_of(d->layout);
     d->blocks = moe_ceil_div(moe_min(reader->cols - col, MOE_SUPERBLOCK), MOE_BLOCK);
-    d->fetches_scales =
-        bytes_before(d->layout, reader, MOE_SCALES, col) % (MOE_CACHE_LINE / 2) == 0;
     MOE_EACH(plane, planes) {
         size_t stride = reader->stride[plane], skip = bytes_before(d->layout, reader, plane, col);
         d->plane[plane] = reader->plane[plane] + rows->first * stride + skip;

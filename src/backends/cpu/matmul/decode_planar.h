@@ -25,7 +25,7 @@ MOE_INLINE void moe_split_stream(moe_block_layout layout, const moe_words *strea
 // Number `index` of each lane's stream of them.
 MOE_INLINE moe_reg moe_number_at(moe_quant_type type, const moe_words *stream, unsigned index) {
     if (type == MOE_BF16)
-        return moe_reg_of_bits(stream[index / 2] >> index % 2 * 16 << 16);
+        return moe_reg_of_bits(stream[index / 2] << (index + 1) % 2 * 16 & 0xFFFF0000);
     if (type == MOE_F16)
         return moe_reg_of_halves(moe_field(stream, 16, index));
     if (type == MOE_F32)
@@ -37,19 +37,34 @@ MOE_INLINE moe_reg moe_number_at(moe_quant_type type, const moe_words *stream, u
     return moe_reg_of_halves(MOE_E4M3_AS_F16(bits)) * 256.0F;
 }
 
-// The `count` numbers that a superblock has in the plane of scales or of biases.
-static inline void moe_read_numbers(moe_quant_type type, size_t bytes, const uint8_t *from,
-                                    size_t stride, unsigned count, moe_reg out[16]) {
+__attribute__((noinline)) static void moe_read_any_numbers(moe_quant_type type, const uint8_t *from,
+                                                           size_t stride, unsigned count,
+                                                           moe_reg out[16]) {
     moe_words stream[16];
-    moe_gather(from, stride, stream);
-    if (__builtin_expect(type == MOE_BF16 && count <= 8, 1)) {
-        MOE_EACH(i, 8) out[i] = moe_number_at(MOE_BF16, stream, i);
-        return;
-    }
-    for (size_t at = 16; at < count * bytes; at += 16)
+    MOE_KEEP_ROLLED
+    for (size_t at = 0; at < count * moe_block_bytes(type); at += 16)
         moe_gather(from + at, stride, stream + at / 4);
+    MOE_KEEP_ROLLED
     for (unsigned i = 0; i < count; i++)
         out[i] = moe_number_at(type, stream, i);
+}
+
+// The `count` numbers that a superblock has in the plane of scales or of biases. They take up a
+// line only every few superblocks, so each asks for the next line of a quarter of the rows.
+MOE_INLINE void moe_read_numbers(const moe_decoder *d, moe_plane plane, moe_quant_type type,
+                                 size_t col, unsigned count, moe_reg out[16]) {
+    size_t stride = d->stride[plane], first = col / MOE_SUPERBLOCK % 4 * MOE_REG_LANES / 4;
+    MOE_EACH(i, (MOE_REG_LANES + 3) / 4)
+    __builtin_prefetch(d->plane[plane] + (first + i) * stride + MOE_CACHE_LINE);
+    if (type != MOE_BF16 || count > 8) {
+        moe_read_any_numbers(type, d->plane[plane], stride, count, out);
+        return;
+    }
+    moe_words stream[4];
+    moe_gather(d->plane[plane], stride, stream);
+    MOE_EACH(i, 4) out[i] = moe_number_at(MOE_BF16, stream, i);
+    if (count > 4)
+        MOE_EACH(i, 4) out[4 + i] = moe_number_at(MOE_BF16, stream, 4 + i);
 }
 
 // Those of MOE_INT_ZP at 4 bits. Lanes past the matrix take its last row's.
@@ -72,11 +87,9 @@ MOE_INLINE void moe_decode_planar(moe_decoder *d, const moe_weight_reader *reade
     unsigned halves = MOE_VECTOR_LAYOUT[d->layout].halved ? 2 : 1;
     unsigned count = (((unsigned)d->blocks * 2 - 1) >> shift) + 1;
     moe_reg scales[16], biases[16];
-    moe_read_numbers(reader->scale_type, reader->scale_bytes, d->plane[MOE_SCALES],
-                     d->stride[MOE_SCALES], count, scales);
+    moe_read_numbers(d, MOE_SCALES, reader->scale_type, col, count, scales);
     if (type == MOE_AFFINE)
-        moe_read_numbers(reader->scale_type, reader->scale_bytes, d->plane[MOE_OFFSETS],
-                         d->stride[MOE_OFFSETS], count, biases);
+        moe_read_numbers(d, MOE_OFFSETS, reader->scale_type, col, count, biases);
     if (halves == 2 && reader->cols - col < d->blocks * MOE_BLOCK) // the row ends within a block
         scales[count - 1] = moe_reg_zero();
     // Narrow codes are read for two blocks at once.

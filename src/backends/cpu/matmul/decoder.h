@@ -8,7 +8,6 @@ typedef struct {
     const uint8_t *plane[MOE_OFFSETS + 1];
     size_t stride[MOE_OFFSETS + 1];
     size_t blocks;
-    bool fetches_scales; // which take up a line only every few superblocks
 
     // Constants, once a decoder is inlined.
     moe_block_layout layout;
@@ -82,14 +81,6 @@ MOE_INLINE void moe_prefetch_rows(const moe_decoder *d, size_t block) {
         const uint8_t *row =
             d->plane[MOE_CODES] + (block * MOE_REG_LANES / 8 + i) * d->stride[MOE_CODES];
         MOE_EACH(line, lines) __builtin_prefetch(row + distance + (size_t)line * MOE_CACHE_LINE);
-        if (moe_layout_bits(d->layout) && d->fetches_scales)
-            __builtin_prefetch(d->plane[MOE_SCALES] +
-                               (block * MOE_REG_LANES / 8 + i) * d->stride[MOE_SCALES] +
-                               MOE_CACHE_LINE);
-        if (MOE_VECTOR_LAYOUT[d->layout].type == MOE_AFFINE && d->fetches_scales)
-            __builtin_prefetch(d->plane[MOE_OFFSETS] +
-                               (block * MOE_REG_LANES / 8 + i) * d->stride[MOE_SCALES] +
-                               MOE_CACHE_LINE);
     }
 }
 

@@ -7,6 +7,11 @@
 // the rows are too few to go round, the threads divide the tokens too.
 enum { PIECE_TOKENS = 128, SMALL_PIECE_TOKENS = 64 };
 
+// Processors with AMX have the cache for more.
+static size_t piece_tokens(const moe_cpu *cpu) {
+    return cpu->amx ? MOE_MOST_TOKENS : PIECE_TOKENS;
+}
+
 static float **tokens_of(moe_product_batch *batch, moe_view view, size_t head, size_t first,
                          size_t count) {
     float **tokens = moe_product_batch_tokens(batch, count, 0);
@@ -51,7 +56,7 @@ void moe_cpu_matmul(moe_backend *backend, moe_view in, const moe_product *produc
     for (size_t i = 0; i < count; i++)
         rows += products[i].weights->rows;
     bool few_rows = rows < moe_pool_threads(cpu->pool) * MOE_PANEL_ROWS;
-    moe_product_batch_run(cpu, 1, few_rows ? SMALL_PIECE_TOKENS : PIECE_TOKENS, count_rows,
+    moe_product_batch_run(cpu, 1, few_rows ? SMALL_PIECE_TOKENS : piece_tokens(cpu), count_rows,
                           add_products, &(request){.in = in, .products = products, .count = count});
 }
 
@@ -151,6 +156,7 @@ void moe_cpu_experts(moe_backend *backend, moe_view out, moe_view in, const moe_
     if (count && jobs->weights.transposed)
         moe_cpu_transposed_experts(backend, out, in, jobs, count, activation);
     else
-        moe_product_batch_run(moe_cpu_of(backend), count, PIECE_TOKENS, count_selected, add_expert,
+        moe_product_batch_run(moe_cpu_of(backend), count, piece_tokens(moe_cpu_of(backend)),
+                              count_selected, add_expert,
                               &(expert_request){out, in, jobs, activation});
 }
