@@ -8,7 +8,7 @@ set(CMAKE_BUILD_TYPE Release)
 set(CMAKE_C_STANDARD 11)
 add_compile_options(-ffp-contract=off -fno-math-errno -ffunction-sections -Wall -Wextra -Werror)
 add_compile_definitions(_GNU_SOURCE MOE_SOURCE_DIR="${root}")
-include_directories(${root}/src ${root}/tests)
+include_directories(${root}/include ${root}/src ${root}/tests)
 
 set(sources base/arena base/error base/platform/linux base/platform/posix base/pool
             quant/codebooks quant/dequantize quant/matrix)
