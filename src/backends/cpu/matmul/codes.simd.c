@@ -104,10 +104,13 @@ void MOE_ISA_NAME(moe_multiply_codes)(const moe_tile *tile, void *scratch) {
     if (apart)
         start_streams(&reader, tile->first_row, apart);
 #ifndef MOE_ISA_SCALAR
-    if (in->count == 1 && reader.layout != MOE_LAYOUT_SCALAR && reader.factor == 1) {
+    if (in->count <= MOE_FUSED_TOKENS && reader.layout != MOE_LAYOUT_SCALAR && reader.factor == 1) {
         for (size_t i = 0; i < registers; i++) {
             moe_lane_rows rows = rows_of(tile, apart, i);
-            store(tile, 0, &rows, MOE_ISA_NAME(moe_multiply_rows)(&reader, &rows, in->prepared));
+            moe_reg sums[MOE_FUSED_TOKENS];
+            MOE_ISA_NAME(moe_multiply_rows)(&reader, &rows, in, sums);
+            for (size_t t = 0; t < in->count; t++)
+                store(tile, t, &rows, sums[t]);
         }
         return;
     }

@@ -95,24 +95,27 @@ void MOE_ISA_NAME(moe_decode)(const moe_weight_reader *reader, const moe_lane_ro
 
 // The scalar reference has one plain path for all.
 #ifndef MOE_ISA_SCALAR
-#define DEFINE_MULTIPLIER(name, type, bits, halved, stride, call)                              \
-    static moe_reg multiply_##name(const moe_weight_reader *reader, const moe_lane_rows *rows, \
-                                   const moe_token_superblock *token) {                        \
-        row_copies copies[MOE_OFFSETS + 1];                                                    \
-        moe_decoder own = {.layout = MOE_LAYOUT_##name, .multiplies = true}, *d = &own;        \
-        for (size_t col = 0; col < reader->cols; col += MOE_SUPERBLOCK) {                      \
-            d->token = token++;                                                                \
-            locate(d, reader, rows, col, copies);                                              \
-            moe_decode_##call;                                                                 \
-        }                                                                                      \
-        return d->sum;                                                                         \
+#define DEFINE_MULTIPLIER(name, type, bits, halved, stride, call)                                \
+    static void multiply_##name(const moe_weight_reader *reader, const moe_lane_rows *rows,      \
+                                const moe_operand *in, moe_reg sums[MOE_FUSED_TOKENS]) {         \
+        row_copies copies[MOE_OFFSETS + 1];                                                      \
+        moe_decoder own = {.layout = MOE_LAYOUT_##name,                                          \
+                           .multiplies = true,                                                   \
+                           .tokens = in->prepared,                                               \
+                           .count = in->count},                                                  \
+                    *d = &own;                                                                   \
+        for (size_t col = 0; col < reader->cols; col += MOE_SUPERBLOCK, d->tokens += d->count) { \
+            locate(d, reader, rows, col, copies);                                                \
+            moe_decode_##call;                                                                   \
+        }                                                                                        \
+        MOE_EACH(t, MOE_FUSED_TOKENS) sums[t] = d->sums[t];                                      \
     }
 MOE_VECTOR_LAYOUTS(DEFINE_MULTIPLIER)
 
-moe_reg MOE_ISA_NAME(moe_multiply_rows)(const moe_weight_reader *reader, const moe_lane_rows *rows,
-                                        const moe_token_superblock *token) {
+void MOE_ISA_NAME(moe_multiply_rows)(const moe_weight_reader *reader, const moe_lane_rows *rows,
+                                     const moe_operand *in, moe_reg sums[MOE_FUSED_TOKENS]) {
 #define LIST_MULTIPLIER(name, ...) multiply_##name,
-    static __typeof__(multiply_Q4_0) *const multipliers[] = {MOE_VECTOR_LAYOUTS(LIST_MULTIPLIER)};
-    return multipliers[reader->layout](reader, rows, token);
+    static moe_rows_kernel *const multipliers[] = {MOE_VECTOR_LAYOUTS(LIST_MULTIPLIER)};
+    multipliers[reader->layout](reader, rows, in, sums);
 }
 #endif

@@ -11,11 +11,12 @@ typedef struct {
 
     // Constants, once a decoder is inlined.
     moe_block_layout layout;
-    bool multiplies; // by the token, in place of storing the blocks
+    bool multiplies; // by the tokens, in place of storing the blocks
 
     moe_weight_block *out;
-    const moe_token_superblock *token;
-    moe_reg sum;
+    const moe_token_superblock *tokens;
+    size_t count;
+    moe_reg sums[MOE_FUSED_TOKENS]; // of each token
 } moe_decoder;
 
 // `count` words of codes from byte `offset` on. Reads are of 16 bytes or more.
@@ -58,19 +59,24 @@ MOE_INLINE moe_words moe_spread_field(const moe_words *stream, unsigned bits, un
 MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_block *weights) {
     moe_block_form form = moe_layout_form(d->layout);
     unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts;
-    moe_reg sums[2];
-    MOE_EACH(part, parts) {
-        moe_words dot = moe_words_splat(d->token->start[part][block]);
-        MOE_EACH(i, words) {
-            unsigned word = part * words + i;
-            dot = moe_dot_each(dot, weights->codes[word], &d->token->codes[block][word],
-                               moe_is_wide(form));
-        }
-        sums[part] = moe_based_sum(dot, moe_is_wide(form), d->token->bias[part][block]);
-    }
     if (moe_layout_bits(d->layout))
         moe_finish_scales(form.codes, 1, weights);
-    d->sum = moe_fold(form, d->sum, sums[0], sums[parts - 1], weights, d->token, block);
+    MOE_EACH(t, MOE_FUSED_TOKENS) {
+        if (t && t == d->count)
+            return;
+        const moe_token_superblock *token = d->tokens + t;
+        moe_reg based[2];
+        MOE_EACH(part, parts) {
+            moe_words dot = moe_words_splat(token->start[part][block]);
+            MOE_EACH(i, words) {
+                unsigned word = part * words + i;
+                dot = moe_dot_each(dot, weights->codes[word], &token->codes[block][word],
+                                   moe_is_wide(form));
+            }
+            based[part] = moe_based_sum(dot, moe_is_wide(form), token->bias[part][block]);
+        }
+        d->sums[t] = moe_fold(form, d->sums[t], based[0], based[parts - 1], weights, token, block);
+    }
 }
 
 // Each block asks for a later superblock of an eighth of the rows.

@@ -33,10 +33,12 @@ typedef void moe_decode_kernel(const moe_weight_reader *reader, const moe_lane_r
 // The second is for MOE_LAYOUT_SCALAR.
 moe_decode_kernel MOE_ISA_NAME(moe_decode), MOE_ISA_NAME(moe_decode_by_lane);
 
-// Multiplies whole rows by a lone token, without storing their blocks. It is for vector layouts
+// Multiplies whole rows by a few tokens, without storing their blocks. It is for vector layouts
 // with a factor of 1.
-moe_reg MOE_ISA_NAME(moe_multiply_rows)(const moe_weight_reader *reader, const moe_lane_rows *rows,
-                                        const moe_token_superblock *token);
+enum { MOE_FUSED_TOKENS = 4 };
+typedef void moe_rows_kernel(const moe_weight_reader *reader, const moe_lane_rows *rows,
+                             const moe_operand *in, moe_reg sums[MOE_FUSED_TOKENS]);
+moe_rows_kernel MOE_ISA_NAME(moe_multiply_rows);
 
 // Whether the next function serves these rows. It decodes block `index` of a register of them.
 bool MOE_ISA_NAME(moe_decodes_columns)(const moe_weight_reader *reader, size_t first_row,
