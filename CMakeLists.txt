@@ -40,13 +40,14 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
 # Everything, with its internal symbols visible: what the tests link.
 # The paths are relative, since the checkout may itself lie in a folder such as src/api.
 file(GLOB_RECURSE core_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|backends/cpu|backends/cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|backends/(cpu|cuda|vulkan))/")
 list(FILTER core_sources EXCLUDE REGEX "${other_systems_sources}")
 add_library(moe_core STATIC ${core_sources})
 target_include_directories(moe_core PUBLIC src)
 target_link_libraries(moe_core PUBLIC PkgConfig::DEPS Threads::Threads m)
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
+include(cmake/vulkan.cmake)
 include(cmake/mpi.cmake)
 include(cmake/numerics.cmake)
 include(cmake/program.cmake)

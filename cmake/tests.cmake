@@ -8,6 +8,9 @@ target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SO
 
 # tests/base/test_json.c becomes the program and test base_json.
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
+if(NOT has_vulkan OR APPLE)
+  list(FILTER test_sources EXCLUDE REGEX "/tests/vulkan/")
+endif()
 foreach(source ${test_sources})
   string(REGEX REPLACE ".*/([^/]+)/test_([^/]+)\\.c$" "\\1_\\2" name ${source})
   add_executable(${name} ${source})
@@ -33,6 +36,20 @@ endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(api_mock_device PRIVATE -Wl,--wrap=moe_cuda_create)
+endif()
+
+if(has_vulkan AND NOT APPLE)
+  target_link_libraries(vulkan_driver PRIVATE moestream_static)
+  target_link_options(vulkan_driver PRIVATE -Wl,--wrap=moe_vk_load,--wrap=moe_vk_may_have_gpu)
+  add_test(NAME vulkan_conformance COMMAND ops_conformance --brief vulkan)
+  set_tests_properties(vulkan_conformance vulkan_driver vulkan_weight_types PROPERTIES
+    SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "Validation Error")
+  # The layers' own pass over a shader takes longer than the driver's, so only one test has it.
+  set(validated VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+                VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT)
+  set_tests_properties(vulkan_conformance PROPERTIES ENVIRONMENT "${validated}")
+  set_tests_properties(vulkan_driver vulkan_weight_types PROPERTIES
+    ENVIRONMENT "${validated};VK_LAYER_DISABLES=VK_VALIDATION_FEATURE_DISABLE_SHADERS_EXT")
 endif()
 
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernels.c)

@@ -198,7 +198,7 @@ typedef struct {
     size_t prompt_tokens;   // a prompt to plan for: it will fit, and no scratch is kept for longer
     size_t parallel;        // the most requests that run at once; more wait their turn. Default: 1
     const char *precision;  // "fast" or "f32"
-    const char *device;     // "auto", "cpu" or "cuda"
+    const char *device;     // "auto", "cpu", "cuda" or "vulkan"
     const char *io;         // "auto", "uring", "pread" or "buffered"
     const char *isa;        // "auto", "scalar", "avx2", "avxvnni", "avx512", "amx" or "neon"
     // "off", "ram", or "disk" for both. Default: "disk" given either of the next two, else "off".
@@ -255,6 +255,9 @@ typedef struct {
     size_t state_per_token, state_fixed;
     bool draft_head;     // the model's draft head runs here, and is counted above
     size_t head_experts; // which the cache may hold besides the model's
+    // Of a GPU that shares the machine's memory. All of the above is then part of RAM's `process`,
+    // and the GPU reads the experts in RAM.
+    bool shared;
 } moe_memory_use;
 
 // What to expect of one request at one length of its context, without drafts. Routing is taken to
@@ -532,6 +535,14 @@ MOE_API const moe_bench_result *moe_model_bench(moe_model *model, const moe_opti
 // ---- This machine ----
 
 typedef struct {
+    const char *name;
+    const char *device; // for moe_options.device
+    const char *note;   // why "auto" would not take it, or NULL
+    size_t available;   // bytes of its memory
+    bool shares_memory; // that is the machine's
+} moe_gpu;
+
+typedef struct {
     const char *isa;
     size_t cores, core_limit; // a limit is a cgroup's, and 0 where there is none
     size_t memory, memory_available, memory_limit;
@@ -553,6 +564,9 @@ typedef struct {
 
     const char *const *advice; // what would make it faster, the greatest gain first
     size_t advice_count;
+
+    const moe_gpu *gpus; // all that were found, in the order in which "auto" tries them
+    size_t gpu_count;
 } moe_checkup;
 
 // Measures the machine for a few seconds. The disk is that of `path`, or for NULL that of the hub's

@@ -121,7 +121,7 @@ const option_rule OPTIONS[] = {
      "Tokens in a prefill step"},
     {TAKES_ENGINE, CHOICE, "--precision", NULL, "fast|f32", AT(engine.precision), 0, 0,
      "f32 is for comparing with other implementations"},
-    {TAKES_ENGINE, CHOICE, "--device", NULL, "auto|cpu|cuda", AT(engine.device), 0, 0, "Back end"},
+    {TAKES_ENGINE, CHOICE, "--device", NULL, "auto|cpu|cuda|vulkan", AT(engine.device), 0, 0, "Back end"},
     {TAKES_ENGINE, SIZE, "--vram", NULL, "SIZE", AT(engine.vram), 0, 0, "Ceiling for GPU memory"},
     {TAKES_ENGINE, COUNT, "--vram-experts", NULL, "N", AT(engine.vram_experts), 1, ANY,
      "At most N routed experts on the GPU"},

@@ -36,6 +36,16 @@ static json_object *disk_json(const moe_checkup *found) {
     return part;
 }
 
+static json_object *gpu_json(const moe_gpu *gpu) {
+    json_object *part = new_object();
+    put_text(part, "name", gpu->name);
+    put_text(part, "device", gpu->device);
+    put_unless_zero(part, "available_bytes", gpu->available);
+    put(part, "shares_memory", needed(json_object_new_boolean(gpu->shares_memory)));
+    put_text(part, "note", gpu->note);
+    return part;
+}
+
 // Of the checkups after the first, which are the mirrors', only the disks are shown.
 static void print_checkup_json(moe_checkup *const *all, size_t count) {
     const moe_checkup *found = *all;
@@ -66,6 +76,10 @@ static void print_checkup_json(moe_checkup *const *all, size_t count) {
     put_text(part, "name", found->gpu);
     put_unless_zero(part, "available_bytes", found->vram_available);
     put_text(part, "note", found->gpu_note);
+    json_object *gpus = new_list();
+    for (size_t i = 0; i < found->gpu_count; i++)
+        append(gpus, gpu_json(&found->gpus[i]));
+    put(out, "gpus", gpus);
 
     json_object *advice = new_list();
     for (size_t i = 0; i < found->advice_count; i++)
@@ -87,6 +101,19 @@ static void print_disk(const char *label, const moe_checkup *found) {
     }
 }
 
+static void print_gpus(const moe_checkup *found) {
+    if (!found->gpu)
+        ROW("GPU", "none: %s", found->gpu_note);
+    for (const moe_gpu *gpu = found->gpus; gpu < found->gpus + found->gpu_count; gpu++) {
+        const char *label = gpu->name == found->gpu ? "GPU" : "Other device";
+        if (gpu->note)
+            ROW(label, "%s: %s", gpu->name, gpu->note);
+        else
+            ROW(label, "%s; %s available%s", gpu->name, SIZE_TEXT(gpu->available),
+                gpu->shares_memory ? " of the machine's memory" : "");
+    }
+}
+
 static void print_checkup(moe_checkup *const *all, size_t count) {
     const moe_checkup *found = *all;
     ROW("Instruction set", "%s", found->isa);
@@ -100,10 +127,7 @@ static void print_checkup(moe_checkup *const *all, size_t count) {
         print_disk(i ? "Mirror" : "Disk", all[i]);
     if (count > 1)
         ROW("All disks", "%.2f GB/s", rate_of_all(all, count) / 1e9);
-    if (found->gpu)
-        ROW("GPU", "%s; %s available", found->gpu, SIZE_TEXT(found->vram_available));
-    else
-        ROW("GPU", "none: %s", found->gpu_note);
+    print_gpus(found);
 
     puts(found->advice_count ? "\nTo make this machine faster:"
                              : "\nNo setting holds this machine back.");

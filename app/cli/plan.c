@@ -8,6 +8,8 @@
 
 static void put_use(json_object *out, const moe_memory_use *use) {
     put_text(out, "processor", use->processor);
+    if (use->shared)
+        put(out, "shared", needed(json_object_new_boolean(true)));
     put_count(out, "first_layer", use->first_layer);
     put_count(out, "layers", use->layers);
     put_count(out, "budget_bytes", use->budget);
@@ -97,7 +99,10 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
 
 static void print_use(size_t experts, const moe_memory_use *use, const char *kind,
                       const char *option) {
-    printf("\n%s, budget %s: ", kind, SIZE_TEXT(use->budget));
+    if (use->shared)
+        printf("\nThe GPU's part of RAM's process: ");
+    else
+        printf("\n%s, budget %s: ", kind, SIZE_TEXT(use->budget));
     if (use->layers)
         printf("layers %zu-%zu%s on %s\n", use->first_layer, use->first_layer + use->layers - 1,
                use->draft_head ? " and the draft head" : "", use->processor);
@@ -108,12 +113,15 @@ static void print_use(size_t experts, const moe_memory_use *use, const char *kin
     printf("  %-18s %7s\n", "scratch", SIZE_TEXT(use->scratch));
     if (use->prompt_cache)
         printf("  %-18s %7s\n", "prompt cache", SIZE_TEXT(use->prompt_cache));
-    printf("  %-18s %7s  up to %zu of %zu experts; state takes %s a token", "experts and state",
-           SIZE_TEXT(use->cache), use->cached_experts, experts + use->head_experts,
-           SIZE_TEXT(use->state_per_token));
+    printf("  %-18s %7s  ", use->shared ? "state" : "experts and state", SIZE_TEXT(use->cache));
+    if (!use->shared)
+        printf("up to %zu of %zu experts; ", use->cached_experts, experts + use->head_experts);
+    printf("state takes %s a token", SIZE_TEXT(use->state_per_token));
     if (use->state_fixed)
         printf(" and %s besides", SIZE_TEXT(use->state_fixed));
-    printf("\n  The least that works is %s %s\n", option, SIZE_TEXT(use->least));
+    putchar('\n');
+    if (!use->shared)
+        printf("  The least that works is %s %s\n", option, SIZE_TEXT(use->least));
 }
 
 static void print_memory(const moe_rank_share *share) {

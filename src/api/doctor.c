@@ -16,12 +16,15 @@
 #include "runtime/plan/roofline.h"
 
 enum { MEMORY_BLOCK = 512 << 20, LEAST_FILE_TO_READ = 128 << 20, LEAST_WEIGHT_FILE = 1 << 20 };
+enum { MOST_GPUS = 16 };
 
 // One block, so that the caller frees it all at once.
 typedef struct {
     moe_checkup found;
     char path[PATH_MAX];
-    moe_backend cpu, gpu; // for their names
+    moe_backend cpu; // for its name
+    moe_found_device devices[MOST_GPUS];
+    moe_gpu gpus[MOST_GPUS];
     moe_error no_gpu, no_disk;
     moe_advice advice;
     const char *advice_list[MOE_MOST_ADVICE];
@@ -158,22 +161,36 @@ static bool examine_processor(report *self, moe_error *failure) {
     return !moe_failed(failure);
 }
 
-static void examine_gpu(report *self) {
-    for (size_t i = 0; i < MOE_DEVICE_TYPES; i++) {
-        const char *file = moe_device_types[i]->driver_file;
-        self->found.gpu_driver |= file && access(file, F_OK) == 0;
+static void list_gpus(report *self, const moe_device_type *type) {
+    moe_checkup *found = &self->found;
+    size_t first = found->gpu_count;
+    found->gpu_driver |= type->driver_file && access(type->driver_file, F_OK) == 0;
+    found->gpu_count += moe_list_devices(type, self->devices + first, MOST_GPUS - first);
+    for (size_t i = first; i < found->gpu_count; i++) {
+        const moe_found_device *device = &self->devices[i];
+        const char *note = moe_failed(&device->unusable) ? device->unusable.message
+                           : device->software ? "a software device, far slower than the CPU"
+                                              : NULL;
+        self->gpus[i] =
+            (moe_gpu){device->name, type->name, note, device->available, device->shares_memory};
+        if (!note && !found->gpu) {
+            found->gpu = device->name;
+            found->vram_available = device->available;
+        }
     }
+}
+
+static void examine_gpus(report *self) {
+    self->found.gpus = self->gpus;
+    for (size_t i = 0; i < MOE_DEVICE_TYPES; i++)
+        list_gpus(self, moe_device_types[i]);
+    if (self->found.gpu)
+        return;
     const moe_device_type *type;
     moe_backend *gpu = moe_open_any_device(MOE_PRECISION_FAST, &type, &self->no_gpu);
-    if (!gpu) {
-        self->found.gpu_note = self->no_gpu.message;
-        return;
-    }
-    size_t used;
-    gpu->io->memory(gpu, &used, &self->found.vram_available);
-    self->gpu = *gpu;
-    self->found.gpu = self->gpu.name;
-    gpu->ops->destroy(gpu);
+    if (gpu)
+        gpu->ops->destroy(gpu);
+    self->found.gpu_note = self->no_gpu.message;
 }
 
 static bool examine(report *self, const char *path, moe_error *failure) {
@@ -183,7 +200,7 @@ static bool examine(report *self, const char *path, moe_error *failure) {
     if (!examine_processor(self, failure))
         return false;
     examine_disk(self);
-    examine_gpu(self);
+    examine_gpus(self);
     moe_advise(&self->found, &self->advice);
     for (size_t i = 0; i < self->advice.count; i++)
         self->advice_list[i] = self->advice.text[i];

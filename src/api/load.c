@@ -45,6 +45,7 @@ static void describe(moe_model *model, const moe_memory_plan *memory, const moe_
     plan->layers = model->bound->architecture.layers;
     plan->vocabulary = model->bound->architecture.vocabulary;
     plan->hidden = model->bound->architecture.hidden;
+    report->use[MOE_TIER_DEVICE].shared = memory->shares_memory;
     report->use[MOE_TIER_HOST].prompt_cache = memory->prompt_cache_ram;
     report->use[MOE_TIER_HOST].process -= memory->prompt_cache_ram;
     plan->experts = demand.experts;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/platform.h"
+#include "base/segment.h"
 
 // Sizes differ from layer to layer in mixed recipes. Slots come in the same sizes and proportions,
 // dealt round the layers, after one token's worth of the largest, which suit any expert.
@@ -21,13 +22,14 @@ static moe_slot_count deal(const moe_slot_plan *plan, moe_slot *slots, char *mem
         bool absent = layer + plan->head_layers >= plan->layers && expert >= plan->head_experts;
         if (!bytes || (!early && (absent || (layer == largest && expert < plan->top_k))))
             continue;
-        if (dealt.slots == plan->most_slots || bytes > plan->room - dealt.bytes)
+        size_t start = moe_within_segment(dealt.bytes, bytes, plan->segment_bytes);
+        if (dealt.slots == plan->most_slots || start + bytes > plan->room)
             return dealt;
         if (slots)
             slots[dealt.slots] =
-                (moe_slot){.memory = memory + dealt.bytes, .bytes = bytes, .key = MOE_NO_KEY};
+                (moe_slot){.memory = memory + start, .bytes = bytes, .key = MOE_NO_KEY};
         dealt.slots++;
-        dealt.bytes += bytes;
+        dealt.bytes = start + bytes;
     }
     dealt.complete = true;
     return dealt;
@@ -199,8 +201,9 @@ void moe_slots_move(moe_slots *slots, char *memory) {
         evict(slots, &slots->slots[i]);
     slots->usable = slots->reach = slots->victims.count = 0;
     slots->evicted_wait = 0;
-    for (size_t i = 0; i < slots->count; memory += slots->slots[i++].bytes)
-        slots->slots[i].memory = memory;
+    const char *before = slots->slots->memory;
+    for (size_t i = 0; i < slots->count; i++)
+        slots->slots[i].memory = memory + (slots->slots[i].memory - before);
 }
 
 size_t moe_slots_window(const moe_slots *slots, size_t top_k) {

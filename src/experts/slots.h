@@ -10,6 +10,7 @@ typedef struct {
     size_t layers, experts, top_k;
     size_t most_slots;
     size_t room;                      // bytes
+    size_t segment_bytes;             // as in base/segment.h
     size_t head_layers, head_experts; // the last layers are a draft head's, which may have fewer
 } moe_slot_plan;
 

@@ -14,10 +14,21 @@ void moe_state_heap_free(moe_state_heap *heap) {
     free(heap->used);
 }
 
+// Whether the `count` units that end at `end` lie in one segment.
+static bool in_one_segment(const moe_state_heap *heap, size_t end, size_t count) {
+    if (!heap->segment_bytes)
+        return true;
+    size_t offset = (size_t)(heap->top - heap->bottom) - end * heap->unit;
+    return offset % heap->segment_bytes + count * heap->unit <= heap->segment_bytes;
+}
+
 void *moe_state_heap_take(moe_state_heap *heap, size_t bytes) {
     size_t needed = moe_ceil_div(bytes, heap->unit), run = 0, end = heap->solid;
-    for (; end < heap->units && run < needed; end++)
+    for (; end < heap->units && run < needed; end++) {
         run = heap->used[end] ? 0 : run + 1;
+        if (!in_one_segment(heap, end + 1, run))
+            run = in_one_segment(heap, end + 1, 1);
+    }
     if (run < needed)
         return NULL;
     memset(heap->used + end - needed, true, needed);

@@ -11,6 +11,9 @@ typedef struct {
     bool *used;   // by unit, counting down from the top
     size_t depth; // units from the top to the lowest one in use
     size_t solid; // the first so many units are all in use
+    // Optional: the start of the block, and the size of its segments as in base/segment.h.
+    const char *bottom;
+    size_t segment_bytes;
 } moe_state_heap;
 
 // The heap may grow down from `top` by `units` units.

@@ -92,6 +92,8 @@ bool moe_cache_identity(const moe_engine *engine, bool lasting, moe_cache_key *k
                       device ? device->name : "no GPU", config ? config : "");
     if (engine->machine.backend[MOE_TIER_HOST]->int8_kv)
         moe_buffer_printf(&text, "8-bit KV cache\n");
+    if (*engine->machine.traits.driver)
+        moe_buffer_printf(&text, "driver %s\n", engine->machine.traits.driver);
     if (engine->model->overrides.yarn)
         moe_buffer_printf(&text, "YaRN %a\n", engine->model->overrides.yarn);
     if (engine->ring)

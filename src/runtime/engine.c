@@ -42,6 +42,28 @@ static bool guard_weight_files(moe_engine *engine, moe_error *error) {
     return (engine->integrity = moe_integrity_open(checkpoint, engine->reader, error));
 }
 
+// Where blocks have segments, the scratch and the workspace start one, by being a block apart.
+static size_t bytes_apart(const moe_stage_plan *plan) {
+    return plan->segment_bytes ? plan->scratch + plan->workspace : 0;
+}
+
+static bool allocate_block(moe_stage *stage, moe_error *error) {
+    size_t apart = bytes_apart(stage->plan), bytes = moe_stage_block_bytes(stage->plan) - apart;
+    if (!(stage->block = moe_stage_allocate(stage, bytes, error)))
+        return false;
+    stage->scratch = (float *)(apart ? moe_stage_allocate(stage, apart, error)
+                                     : stage->block + stage->plan->weights);
+    return stage->scratch;
+}
+
+static void release_block(const moe_stage *stage) {
+    moe_backend *backend = stage->backend;
+    size_t apart = bytes_apart(stage->plan);
+    backend->ops->release(backend, stage->block, moe_stage_block_bytes(stage->plan) - apart);
+    if (apart && stage->scratch)
+        backend->ops->release(backend, stage->scratch, apart);
+}
+
 static bool start_stage(moe_engine *engine, moe_tier tier, const moe_watcher *progress,
                         moe_error *error) {
     moe_stage *stage = &engine->stage[tier];
@@ -49,16 +71,13 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_watcher *pr
     moe_backend *backend = stage->backend = engine->machine.backend[tier];
     if (!backend)
         return true;
-    if (!(stage->block = moe_stage_allocate(stage, moe_stage_block_bytes(plan), error)))
-        return false;
-    char *workspace = stage->block + plan->weights + plan->scratch;
-    stage->scratch = (float *)(stage->block + plan->weights);
-    if (!moe_room_create(engine, tier, error))
+    if (!allocate_block(stage, error) || !moe_room_create(engine, tier, error))
         return false;
     if (!moe_stage_runs(plan))
         return true;
-    backend->ops->use_workspace(backend, &plan->limits, workspace);
-    return moe_weights_load(engine->model, (moe_share){plan->layers, plan->streamed}, backend,
+    backend->ops->use_workspace(backend, &plan->limits, (char *)stage->scratch + plan->scratch);
+    return moe_weights_load(engine->model,
+                            (moe_share){plan->layers, plan->streamed, plan->segment_bytes}, backend,
                             stage->block, engine->reader, engine->machine.pool, progress, error);
 }
 
@@ -139,7 +158,8 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
     for (const moe_stage_plan *stage = engine->plan.stage; stage < engine->plan.stage + MOE_TIERS;
          stage++) {
         traits->recurrent |= stage->state.recurrent > 0;
-        traits->streams &= !stage->slots.layers || !moe_slots_count(&stage->slots).complete;
+        traits->streams &= !stage->slots.layers || stage->streams_from_host ||
+                           !moe_slots_count(&stage->slots).complete;
     }
     if (moe_engine_has_draft_head(engine)) {
         traits->head_drafts = shape->draft.most;
@@ -230,8 +250,7 @@ void moe_engine_stop(moe_engine *engine) {
         device->io->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++)
         if (stage->block)
-            stage->backend->ops->release(stage->backend, stage->block,
-                                         moe_stage_block_bytes(stage->plan));
+            release_block(stage);
     moe_room_destroy(engine);
     moe_machine_close(&engine->machine);
     free(engine->usage_path);

@@ -19,9 +19,14 @@ bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_er
     if (settings->placement == MOE_ON_CPU)
         return true;
     const moe_device_type *type = settings->device;
+    moe_error why = {0};
     moe_backend *device = settings->placement == MOE_ON_DEVICE
                               ? type->open(settings->precision, error)
-                              : moe_open_any_device(settings->precision, &type, &(moe_error){0});
+                              : moe_open_any_device(settings->precision, &type, &why);
+    if (why.status == MOE_ERROR_UNSUPPORTED)
+        machine->passed_over = why;
+    if (device && type->traits)
+        machine->traits = type->traits(device);
     machine->backend[MOE_TIER_DEVICE] = device;
     if (device)
         device->int8_kv = settings->int8_kv;
@@ -40,6 +45,7 @@ static void destroy(moe_backend **backend) {
 void moe_machine_drop_device(moe_machine *machine) {
     destroy(&machine->cpu_offload);
     destroy(&machine->backend[MOE_TIER_DEVICE]);
+    machine->traits = (moe_device_traits){0};
 }
 
 void moe_machine_close(moe_machine *machine) {

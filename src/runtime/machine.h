@@ -9,6 +9,8 @@ typedef struct {
     moe_pool *pool;
     moe_backend *backend[MOE_TIERS]; // the device's may be NULL
     moe_backend *cpu_offload;        // the CPU with the device's bits for experts, or NULL
+    moe_device_traits traits;        // of the device
+    moe_error passed_over;           // why "auto" did not take a GPU that is there, if it did not
 } moe_machine;
 
 // After a failure too, the machine must be closed.

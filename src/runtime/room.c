@@ -175,7 +175,11 @@ bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *error) {
     stage->room_bytes = bytes;
     size_t unit = moe_sequence_state_unit(plan->state);
     size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
-    return moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, error);
+    if (!moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, error))
+        return false;
+    stage->heap.bottom = stage->room;
+    stage->heap.segment_bytes = plan->segment_bytes;
+    return true;
 }
 
 static void refit(moe_engine *engine) {

@@ -102,6 +102,7 @@ static size_t fit_device(moe_engine *engine, size_t bytes) {
         stage->room_bytes = stage->room ? bytes : 0;
         if (!stage->room)
             return 0;
+        stage->heap.bottom = stage->room;
         stage->heap.top = stage->room + bytes;
         moe_expert_cache_move(engine->expert_cache, stage->room, stage->heap.top);
     }

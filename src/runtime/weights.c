@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/segment.h"
 #include "io/touch.h"
 #include "nn/rope.h"
 #include "runtime/step/streamed_layers.h"
@@ -65,9 +66,12 @@ size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool dev
     size_t bytes = share.layers.first < share.layers.end
                        ? floats_room(moe_rope_frequency_count(&model->ropes))
                        : 0;
-    for (size_t i = 0; i < moe_all_residents(model); i++)
-        if (belongs(model, &model->residents[i], share))
-            bytes += moe_resident_bytes(&model->residents[i], device);
+    for (size_t i = 0; i < moe_all_residents(model); i++) {
+        if (!belongs(model, &model->residents[i], share))
+            continue;
+        size_t room = moe_resident_bytes(&model->residents[i], device);
+        bytes = moe_within_segment(bytes, room, share.segment_bytes) + room;
+    }
     return bytes;
 }
 
@@ -286,15 +290,15 @@ bool moe_weights_load(const moe_bound_model *model, moe_share share, moe_backend
     size_t room = floats_room(moe_rope_frequency_count(&model->ropes));
     touch_up_to(&rest, memory + room, pool);
     load_frequencies(self, model, memory);
-    memory += room;
-    for (size_t i = 0; i < moe_all_residents(model) && !moe_failed(error); i++) {
+    for (size_t i = 0, used = room; i < moe_all_residents(model) && !moe_failed(error); i++) {
         const moe_resident *resident = &model->residents[i];
         if (!belongs(model, resident, share))
             continue;
         room = moe_resident_bytes(resident, device);
-        touch_up_to(&rest, memory + room, pool);
-        (resident->vector ? load_vector : load_matrix)(self, resident, memory);
-        memory += room;
+        used = moe_within_segment(used, room, share.segment_bytes);
+        touch_up_to(&rest, memory + used + room, pool);
+        (resident->vector ? load_vector : load_matrix)(self, resident, memory + used);
+        used += room;
     }
     finish_all(self);
     free(self);

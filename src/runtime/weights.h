@@ -10,6 +10,7 @@
 // the output matrix and the draft head go with the last layer.
 typedef struct {
     moe_layer_range layers, streamed;
+    size_t segment_bytes; // of the back end's blocks, as in base/segment.h
 } moe_share;
 
 size_t moe_weights_bytes(const moe_bound_model *model, moe_share share, bool device);

@@ -7,6 +7,7 @@ from tiny_models import ALL, Tiny, covering, each
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="needs MOESTREAM_DEVICE=cpu")
 on_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs MOESTREAM_DEVICE=cuda")
 # The precisions differ only inside the ops, which meet the sanitizers in tests/ops.
+on_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs MOESTREAM_DEVICE=cuda or vulkan")
 both_precisions = pytest.mark.parametrize("precision", ["fast"] if SANITIZED else ["fast", "f32"])
 # One for each kind of attention, and for each way of storing experts.
 each_kind = each(
@@ -125,14 +126,14 @@ def test_small_cache_really_streams(cli, tiny):
 
     roomy = misses()
     assert len(tiny.ids) > roomy
-    if DEVICE == "cuda":  # two tiers hold up to twice a token's picks, of as few as 8 experts
+    if DEVICE != "cpu":  # two tiers hold up to twice a token's picks, of as few as 8 experts
         tight = misses(*smallest_cache(tiny), "--vram-experts", tiny.picks)
         assert tight > min(len(tiny.ids), 2 * roomy)
     else:
         assert misses(*smallest_cache(tiny)) > len(tiny.ids)
 
 
-@on_cuda
+@on_gpu
 @both_precisions
 @each_kind
 def test_gpu_memory(cli, tiny, precision):
@@ -148,13 +149,13 @@ def test_gpu_memory(cli, tiny, precision):
     )
 
 
-@on_cuda
+@on_gpu
 @each_kind
 def test_vram_budget(cli, tiny):
     assert_same_bits(cli, tiny, [], ["--vram", "2G"])
 
 
-@on_cuda
+@on_gpu
 @each(*ALL)
 def test_experts_that_the_gpu_finds_itself(cli, tiny):
     """Short steps with every expert on the GPU never wait for the host, and are replayed."""
@@ -187,7 +188,7 @@ def test_the_cpu_takes_experts_only_where_it_has_the_same_bits(cli, tiny):
     assert taken("--cpu-experts", "all", "--precision", "f32") == 0
 
 
-@on_cuda
+@on_gpu
 @each_kind
 def test_layers_shared_between_cpu_and_gpu(cli, tiny):
     mixed = ["--gpu-layers", 1]

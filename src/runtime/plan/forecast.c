@@ -57,8 +57,8 @@ static double share_in_memory(const forecaster *self, size_t tokens) {
     cache host = cache_at(self, MOE_TIER_HOST, tokens);
     cache device = cache_at(self, MOE_TIER_DEVICE, tokens);
     double on_device = host.bytes > 0 ? (double)device.slots.bytes / host.bytes : 0;
-    bool all_on_device =
-        device.slots.complete && !moe_stage_runs(&self->plan->stage[MOE_TIER_HOST]);
+    bool all_on_device = device.bytes > 0 && device.slots.complete &&
+                         !moe_stage_runs(&self->plan->stage[MOE_TIER_HOST]);
     return all_on_device ? 1 : fmin(share_held(host) + on_device, 1);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/segment.h"
 #include "experts/expert_layout.h"
 #include "nn/dispatch.h"
 
@@ -117,8 +118,11 @@ static bool take_memory(moe_mock_stage *self) {
     const moe_limits *limits = &plan->limits;
     size_t pages = self->page_bytes + aligned(plan->state.page);
     size_t kept = aligned(moe_pass_kept_bytes(self->model, limits->rows));
-    self->block_bytes = self->weight_bytes + pages + 2 * self->recurrent_bytes + kept +
-                        plan->scratch + plan->workspace;
+    size_t state = pages + 2 * self->recurrent_bytes, segment = plan->segment_bytes;
+    size_t working = plan->scratch + plan->workspace;
+    size_t pages_at = moe_within_segment(self->weight_bytes, state + kept, segment);
+    size_t scratch_at = moe_within_segment(pages_at + state + kept, working, segment);
+    self->block_bytes = scratch_at + working;
     self->block = self->backend->ops->allocate(self->backend, self->block_bytes);
     self->page_table = calloc(limits->positions / MOE_PAGE_POSITIONS + 1, sizeof(void *));
     self->hidden_states = malloc(kept);
@@ -126,10 +130,10 @@ static bool take_memory(moe_mock_stage *self) {
     if (!self->block || !self->page_table || !self->hidden_states || !self->places)
         return moe_fail_memory(self->error);
     self->weights = self->block;
-    self->pages = self->weights + self->weight_bytes;
+    self->pages = self->block + pages_at;
     self->recurrent = self->pages + pages;
     self->kept = self->recurrent + 2 * self->recurrent_bytes;
-    self->scratch = self->kept + kept;
+    self->scratch = self->block + scratch_at;
     self->backend->ops->use_workspace(self->backend, limits, self->scratch + plan->scratch);
     fill(self, self->weights, self->kept);
     return !moe_failed(self->error);

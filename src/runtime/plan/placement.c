@@ -1,5 +1,6 @@
 // Layer placement: as many on the device as fit, and as few streamed from disk as can be.
 #include <stdio.h>
+#include <string.h>
 
 #include "base/size_text.h"
 #include "runtime/plan/sizing.h"
@@ -112,15 +113,39 @@ static bool fit_host(moe_planner *self) {
     return true;
 }
 
+// The CPU can do with less than a device on shared memory, since it can stream its dense weights.
+static bool shared_memory_is_short(const moe_planner *self, size_t split) {
+    if (!self->plan->shares_memory || self->settings->placement == MOE_ON_DEVICE)
+        return false;
+    moe_layer_range held = self->model->layers;
+    moe_size_layers(self, MOE_TIER_DEVICE, (moe_layer_range){held.first, held.first + split});
+    moe_size_layers(self, MOE_TIER_HOST, (moe_layer_range){held.first + split, held.end});
+    size_t needed = moe_size_least_need(self, MOE_TIER_HOST);
+    if (needed <= self->plan->stage[MOE_TIER_HOST].budget)
+        return false;
+    snprintf(self->plan->device_note, sizeof self->plan->device_note,
+             "the CPU runs the model, because %s would need %s of memory",
+             self->machine->backend[MOE_TIER_DEVICE]->name,
+             moe_size_format(needed + MOE_PLAN_JITTER).text);
+    return true;
+}
+
 bool moe_plan_split(const moe_planner *self, moe_machine *machine, size_t *split,
                     moe_error *error) {
     const moe_settings *settings = self->settings;
     moe_backend *device = machine->backend[MOE_TIER_DEVICE];
     size_t accepted = device ? accepted_layers(self, device) : 0;
-    if ((*split = accepted ? layers_on_device(self, accepted) : 0))
+    *split = accepted ? layers_on_device(self, accepted) : 0;
+    if (*split && !shared_memory_is_short(self, *split))
         return true;
     if (accepted && (settings->placement == MOE_ON_DEVICE || settings->vram))
         return refuse(self, MOE_TIER_DEVICE, error);
+    const char *why = machine->passed_over.message; // its remedies follow a semicolon
+    if (moe_failed(&machine->passed_over))
+        snprintf(self->plan->device_note, sizeof self->plan->device_note,
+                 "the CPU runs the model, because %.*s", (int)strcspn(why, ";"), why);
+    *split = 0;
+    self->plan->shares_memory = false;
     moe_machine_drop_device(machine);
     self->plan->stage[MOE_TIER_DEVICE] = (moe_stage_plan){0};
     return true;

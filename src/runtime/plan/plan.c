@@ -33,6 +33,8 @@ bool moe_plan_memory(moe_memory_plan *plan, moe_bound_model *model, moe_machine 
 
     self.least_chunk = moe_plan_chunk_or(&self, LEAST_CHUNK);
     take_budgets(&self, unloaded);
+    plan->shares_memory =
+        machine->traits.shares_memory && !settings->vram && !settings->device_experts;
 
     // Where a layer runs decides its bits, so the head has no say in that.
     size_t split;

@@ -14,6 +14,7 @@ typedef struct {
     moe_kv_type kv_type;
     moe_state_offset state; // the size of a page and of the recurrent block
 
+    size_t segment_bytes; // of its blocks, as in base/segment.h
     size_t budget;
     size_t overhead; // what the process or the GPU's context holds outside the block
     size_t weights, scratch, workspace, room;
@@ -22,6 +23,7 @@ typedef struct {
 
     size_t slot_bytes[MOE_MAX_LAYERS];
     moe_slot_plan slots;
+    bool streams_from_host;  // it has no cache, and the host's, which it reads, lacks some experts
     size_t least_slot_bytes; // state never takes these
     size_t least_room;       // and no other model takes these
 } moe_stage_plan;
@@ -37,8 +39,10 @@ typedef struct {
     size_t prompt_cache_ram; // part of the host's overhead
     bool holds_embedding;    // and so is that
     bool has_cpu_offload;    // and so is the room in which the CPU runs experts for the device
-    size_t wanted;           // after a refusal, the --memory that it names, or 0
-    char device_note[384];   // as in moe_plan, or empty
+    // And so is all that the device holds. It then has no expert cache, and reads the host's.
+    bool shares_memory;
+    size_t wanted;         // after a refusal, the --memory that it names, or 0
+    char device_note[384]; // as in moe_plan, or empty
 } moe_memory_plan;
 
 // In a cluster all ranks plan together, and end with the same chunk, context and hidden states.

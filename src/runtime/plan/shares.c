@@ -45,6 +45,10 @@ static bool host_holds_experts(const moe_planner *self) {
     return moe_slots_count(&slots).complete;
 }
 
+static bool outgrows_segment(const moe_stage_plan *stage) {
+    return stage->segment_bytes && stage->scratch + stage->workspace > stage->segment_bytes;
+}
+
 static size_t choose_chunk(const moe_planner *self) {
     size_t least = self->least_chunk, prompt = self->settings->prompt_tokens;
     if (self->settings->chunk)
@@ -57,21 +61,28 @@ static size_t choose_chunk(const moe_planner *self) {
         size_t base = moe_size_least_need(self, tier), spare = spare_bytes(self, tier);
         size_t share = tier == MOE_TIER_DEVICE ? DEVICE_CHUNK_SHARE : CHUNK_SHARE;
         while (chunk > least &&
-               moe_size_need(self, tier, chunk, self->least_context) > base + spare / share)
+               (moe_size_need(self, tier, chunk, self->least_context) > base + spare / share ||
+                outgrows_segment(&self->plan->stage[tier])))
             chunk = (chunk + 1) / 2;
     }
     return moe_max(chunk, least);
 }
 
 static size_t choose_context(const moe_planner *self) {
-    size_t low = self->least_context, high = self->context;
+    size_t low = self->least_context, high = self->context, most[MOE_TIERS];
+    for (moe_tier tier = 0; tier < MOE_TIERS; tier++)
+        most[tier] = self->plan->stage[tier].budget;
+    if (self->plan->shares_memory) {
+        size_t least = moe_size_need(self, MOE_TIER_HOST, self->plan->chunk, low);
+        most[MOE_TIER_HOST] = least + (most[MOE_TIER_HOST] - least) / MOE_SHARED_STATE_SHARE;
+    }
     while (low < high) {
         size_t middle = (low + high + 1) / 2;
         bool fitting = true;
         for (moe_tier tier = 0; tier < tiers_in_use(self); tier++)
             fitting &= moe_size_need(self, tier, self->plan->chunk, middle) +
                            moe_size_cpu_offload(self, tier) <=
-                       self->plan->stage[tier].budget;
+                       most[tier];
         if (fitting)
             low = middle;
         else
@@ -85,13 +96,15 @@ bool moe_plan_rooms(const moe_planner *self, moe_error *error) {
     bool all_on_device = false;
     if (tiers_in_use(self) > 1) {
         moe_size_room(self, MOE_TIER_DEVICE);
-        all_on_device = !moe_stage_runs(host) &&
+        all_on_device = !moe_stage_runs(host) && !self->plan->shares_memory &&
                         moe_slots_count(&self->plan->stage[MOE_TIER_DEVICE].slots).complete;
     }
     if (all_on_device) // RAM is then only a way station
         host->slots.most_slots =
             moe_min(host->slots.most_slots, moe_max(MOE_MAX_WINDOW, host->slots.top_k));
     moe_size_room(self, MOE_TIER_HOST);
+    self->plan->stage[MOE_TIER_DEVICE].streams_from_host =
+        self->plan->shares_memory && !moe_slots_count(&host->slots).complete;
     if (!self->settings->preload || all_on_device || moe_slots_count(&host->slots).complete)
         return true;
     moe_slot_plan all = host->slots;

@@ -35,7 +35,7 @@ void moe_size_weights(const moe_planner *self, moe_tier tier, size_t count) {
     moe_stage_plan *stage = &self->plan->stage[tier];
     stage->streamed = (moe_layer_range){stage->layers.end - count, stage->layers.end};
     stage->stream_buffers = moe_streamed_bytes(self->model, stage->streamed);
-    moe_share share = {stage->layers, stage->streamed};
+    moe_share share = {stage->layers, stage->streamed, stage->segment_bytes};
     stage->weights = aligned(moe_weights_bytes(self->model, share, tier == MOE_TIER_DEVICE)) +
                      stage->stream_buffers;
 }
@@ -48,6 +48,7 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
     const moe_architecture *shape = &model->architecture;
     size_t end = layers.end == shape->layers ? moe_all_layers(shape) : layers.end;
     stage->layers = layers;
+    stage->segment_bytes = device ? self->machine->traits.segment_bytes : 0;
     stage->has_head = moe_stage_runs(stage) && end > layers.end;
     moe_size_weights(self, tier, 0);
     stage->kv_type = moe_kv_type_of(self->machine->backend[tier]);
@@ -57,15 +58,18 @@ void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range lay
 
     // Every expert passes through RAM, wherever its layer runs.
     memset(stage->slot_bytes, 0, sizeof stage->slot_bytes);
-    moe_slot_sizes(model->expert_locations, end, device, stage->slot_bytes);
-    stage->slots = (moe_slot_plan){.layer_bytes = stage->slot_bytes,
-                                   .layers = moe_all_layers(shape),
-                                   .experts = model->limits.experts,
-                                   .top_k = model->limits.top_k,
-                                   .most_slots = model->limits.top_k,
-                                   .room = SIZE_MAX,
-                                   .head_layers = shape->draft.layers,
-                                   .head_experts = model->expert_locations[shape->layers].count};
+    bool shared = self->plan->shares_memory, has_cache = !device || !shared;
+    moe_slot_sizes(model->expert_locations, has_cache ? end : 0, device, stage->slot_bytes);
+    stage->slots =
+        (moe_slot_plan){.layer_bytes = stage->slot_bytes,
+                        .layers = moe_all_layers(shape),
+                        .experts = model->limits.experts,
+                        .top_k = model->limits.top_k,
+                        .most_slots = model->limits.top_k,
+                        .room = SIZE_MAX,
+                        .segment_bytes = device || shared ? self->machine->traits.segment_bytes : 0,
+                        .head_layers = shape->draft.layers,
+                        .head_experts = model->expert_locations[shape->layers].count};
     stage->least_slot_bytes = moe_slots_count(&stage->slots).bytes;
     stage->slots.most_slots = most ? most : SIZE_MAX;
 }
@@ -129,20 +133,31 @@ static void size_stage(const moe_planner *self, moe_tier tier, size_t rows, size
         return;
     }
     bool staging = moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]);
-    stage->overhead =
-        self->plan->budgets[tier].held + HOST_MARGIN + host_arrays(self, &stage->limits) +
-        moe_pool_threads(self->machine->pool) * THREAD_MARGIN + (staging ? MOE_LOADING_BYTES : 0);
+    stage->overhead = self->plan->budgets[tier].held + HOST_MARGIN +
+                      host_arrays(self, &stage->limits) +
+                      moe_pool_threads(self->machine->pool) * THREAD_MARGIN +
+                      (staging ? MOE_LOADING_BYTES + self->machine->traits.compiler_bytes : 0);
 }
 
 static size_t fixed_bytes(const moe_stage_plan *stage) {
     return stage->overhead + stage->weights + stage->scratch + stage->workspace;
 }
 
+// A piece of state is left unused wherever two segments meet.
+static size_t state_room(const moe_stage_plan *stage, size_t context) {
+    size_t bytes = moe_sequence_state_bytes(stage->state, context), segment = stage->segment_bytes;
+    size_t seams = segment && stage->budget > segment ? bytes / segment + 1 : 0;
+    size_t unit = moe_sequence_state_unit(stage->state);
+    return aligned(bytes + seams * (unit + moe_round_up(stage->state.recurrent, unit)));
+}
+
 size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t context) {
     const moe_stage_plan *stage = &self->plan->stage[tier];
     size_stage(self, tier, rows, context);
-    size_t bytes = fixed_bytes(stage) + aligned(stage->least_slot_bytes) +
-                   aligned(moe_sequence_state_bytes(stage->state, context));
+    size_t bytes =
+        fixed_bytes(stage) + aligned(stage->least_slot_bytes) + state_room(stage, context);
+    if (tier == MOE_TIER_HOST && self->plan->shares_memory)
+        bytes += moe_size_need(self, MOE_TIER_DEVICE, rows, context);
     return bytes + moe_kernel_share(tier, bytes + moe_kernel_share(tier, bytes)) +
            MOE_DIRECT_ALIGNMENT;
 }
@@ -193,8 +208,8 @@ static size_t add_cpu_offload(const moe_planner *self, size_t spare) {
 // that was limited by hand, or beside streamed dense layers.
 static size_t layer_major_bytes(const moe_planner *self, const moe_stage_plan *stage) {
     enum { CHECKPOINTS = 8 };
-    bool streams =
-        stage->streamed.first < stage->streamed.end || !moe_slots_count(&stage->slots).complete;
+    bool streams = self->plan->shares_memory || stage->streamed.first < stage->streamed.end ||
+                   !moe_slots_count(&stage->slots).complete;
     if (!streams || !moe_stage_runs(stage))
         return 0;
     size_t rows = moe_min(self->plan->context, MOE_MAX_SPAN);
@@ -202,13 +217,30 @@ static size_t layer_major_bytes(const moe_planner *self, const moe_stage_plan *s
                    CHECKPOINTS * stage->state.recurrent);
 }
 
+// Sizes all but the room, and returns the most that the room may have.
+static size_t size_beside_room(const moe_planner *self, moe_tier tier) {
+    moe_memory_plan *plan = self->plan;
+    moe_stage_plan *stage = &plan->stage[tier], *host = &plan->stage[MOE_TIER_HOST];
+    const moe_stage_plan *device = &plan->stage[MOE_TIER_DEVICE];
+    size_t most = SIZE_MAX;
+    if (plan->shares_memory && tier == MOE_TIER_DEVICE) {
+        size_t needed = moe_size_need(self, MOE_TIER_HOST, plan->chunk, plan->context);
+        most = state_room(stage, plan->context) +
+               (host->budget - moe_min(host->budget, needed)) / MOE_SHARED_STATE_SHARE;
+    }
+    size_stage(self, tier, plan->chunk, plan->context);
+    if (plan->shares_memory && tier == MOE_TIER_HOST)
+        host->overhead += fixed_bytes(device) + device->room;
+    return moe_min(most,
+                   stage->budget - moe_kernel_share(tier, stage->budget) - fixed_bytes(stage));
+}
+
 // No more than could be used: a device's memory, and host memory pinned for it, is taken at once.
 void moe_size_room(const moe_planner *self, moe_tier tier) {
     moe_stage_plan *stage = &self->plan->stage[tier];
-    size_stage(self, tier, self->plan->chunk, self->plan->context);
-    size_t spare = stage->budget - moe_kernel_share(tier, stage->budget) - fixed_bytes(stage);
+    size_t spare = size_beside_room(self, tier);
     size_t rollback_log = moe_rollback_log_bytes(self->model, stage->layers, self->settings);
-    size_t state = aligned(moe_sequence_state_bytes(stage->state, self->plan->context) +
+    size_t state = aligned(state_room(stage, self->plan->context) +
                            moe_round_up(rollback_log, moe_sequence_state_unit(stage->state)));
     if (tier == MOE_TIER_HOST)
         spare -= add_cpu_offload(self, spare);
@@ -218,8 +250,7 @@ void moe_size_room(const moe_planner *self, moe_tier tier) {
     stage->slots.room = stage->room;
     stage->least_room = moe_min(
         stage->room, aligned(stage->least_slot_bytes) +
-                         aligned(moe_sequence_state_bytes(
-                             stage->state, moe_min(self->least_context, self->plan->context))));
+                         state_room(stage, moe_min(self->least_context, self->plan->context)));
     if (moe_stage_runs(&self->plan->stage[MOE_TIER_DEVICE]))
         use_leftover(self, tier, spare - stage->room);
 }

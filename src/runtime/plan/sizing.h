@@ -3,6 +3,10 @@
 
 #include "runtime/plan/planner.h"
 
+// On shared memory the device's state cannot evict the host's experts, so it is set aside at the
+// start. Unless a context was asked for, that may take one part in so many of the spare memory.
+enum { MOE_SHARED_STATE_SHARE = 8 };
+
 // Gives the stage its layers, and the model's draft head if the last is among them.
 void moe_size_layers(const moe_planner *self, moe_tier tier, moe_layer_range layers);
 

@@ -45,7 +45,8 @@ static bool streams(const moe_stage_plan *plan, moe_slot_count cache, bool in_cl
     all.room = all.most_slots = SIZE_MAX;
     size_t experts = moe_slots_count(&all).slots;
     size_t tolerated = in_cluster ? experts / CLUSTER_MISSING_SHARE : 0;
-    return experts - cache.slots > tolerated || plan->streamed.first < plan->streamed.end;
+    return experts - cache.slots > tolerated || plan->streams_from_host ||
+           plan->streamed.first < plan->streamed.end;
 }
 
 // The cache must keep a layer's experts, and a few in transit. Where it cannot, it keeps most of
