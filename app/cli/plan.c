@@ -153,7 +153,7 @@ static void print_ranks(const moe_model *model, const moe_plan *plan) {
 
 static void print_duration(double seconds) {
     if (seconds < 600)
-        printf("%11.*f s\n", seconds < 10 ? 2 : 0, seconds);
+        printf("%11.*f s\n", seconds < 10 ? 2 : seconds < 100 ? 1 : 0, seconds);
     else if (seconds < 36000)
         printf("%9.0f min\n", seconds / 60);
     else

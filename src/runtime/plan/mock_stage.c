@@ -32,7 +32,7 @@ struct moe_mock_stage {
     char *block; // the back end's, and cut into the next five
     char *weights, *pages, *recurrent, *kept, *scratch;
     size_t block_bytes, weight_bytes, page_bytes, recurrent_bytes;
-    size_t next_weight, runs;
+    size_t page_stride, next_page, next_weight, runs;
 
     void **page_table;
     float *hidden_states; // on the host, as `kept` should begin
@@ -82,7 +82,7 @@ static moe_matrix place_matrix(moe_mock_stage *self, moe_matrix matrix) {
 static void size_block(moe_mock_stage *self) {
     const moe_bound_model *model = self->model;
     const moe_stage_plan *plan = self->plan;
-    size_t all = plan->weights + moe_slots_count(&plan->slots).bytes, widest_page = 0;
+    size_t all = plan->weights + moe_slots_count(&plan->slots).bytes;
     size_t bytes = moe_min(moe_min(all, plan->weights + plan->room / 2), WEIGHT_BYTES);
     for (size_t i = 0; i < model->resident_count; i++)
         if (is_in_layer(self, &model->residents[i]))
@@ -91,13 +91,13 @@ static void size_block(moe_mock_stage *self) {
         const moe_layer_state *state = &model->states[layer];
         if (model->expert_locations[layer].count)
             bytes = moe_max(bytes, moe_device_layout(model->expert_locations[layer].experts).bytes);
-        widest_page = moe_max(widest_page, state->page_bytes[plan->kv_type]);
         self->recurrent_bytes =
             moe_max(self->recurrent_bytes, aligned(moe_recurrent_bytes(state, plan->kv_type)));
     }
     size_t pages = moe_ceil_div(plan->limits.positions, MOE_PAGE_POSITIONS);
     self->weight_bytes = aligned(moe_max(bytes, PIECE_BYTES));
-    self->page_bytes = aligned(moe_min(moe_min(pages * widest_page, plan->room / 2), PAGE_BYTES));
+    self->page_bytes =
+        aligned(moe_min(moe_min(pages * plan->state.page, plan->room / 2), PAGE_BYTES));
 }
 
 static void fill(const moe_mock_stage *self, char *start, const char *end) {
@@ -180,6 +180,14 @@ static int ascending(const void *left, const void *right) {
     return (*a > *b) - (*a < *b);
 }
 
+// Pages overlap: a layer uses only its own part of each, and those parts lie side by side.
+static void deal_pages(moe_mock_stage *self, size_t positions) {
+    size_t stride = self->page_stride,
+           distinct = stride ? moe_max(self->page_bytes / stride, 1) : 1;
+    for (size_t page = 0; page * MOE_PAGE_POSITIONS < positions; page++)
+        self->page_table[page] = self->pages + self->next_page++ % distinct * stride;
+}
+
 typedef void mock_work(moe_mock_stage *self, const void *context);
 
 // The lower median: the first run pays for fresh pages, and an interruption would swamp any one.
@@ -191,7 +199,9 @@ static double median_seconds(moe_mock_stage *self, const moe_span *span, mock_wo
     double start = moe_now(), now = start, seconds[QUEUED_RUNS];
     size_t runs = 0;
     for (; runs < 2 || (runs < most && now - start < ENOUGH_SECONDS); runs++) {
-        double before = now;
+        if (span->pages && !backend->queues_ops)
+            deal_pages(self, span->position + span->rows);
+        double before = moe_now();
         backend->ops->begin(backend, span, 1);
         work(self, context);
         backend->ops->join(backend, self->error);
@@ -295,13 +305,10 @@ static double time_joined(moe_mock_stage *self, const moe_span *span, const laye
     return seconds;
 }
 
-// Pages overlap: a layer uses only its own part of each, and those parts lie side by side.
 double moe_time_layer(moe_mock_stage *stage, const size_t *layers, size_t count, size_t rows,
                       size_t position) {
-    size_t stride = stage->model->states[*layers].page_bytes[stage->plan->kv_type];
-    size_t distinct = stride ? moe_max(stage->page_bytes / stride, 1) : 1;
-    for (size_t page = 0; page * MOE_PAGE_POSITIONS < position + rows; page++)
-        stage->page_table[page] = stage->pages + page % distinct * stride;
+    stage->page_stride = stage->model->states[*layers].page_bytes[stage->plan->kv_type];
+    deal_pages(stage, position + rows);
     moe_span span = {.rows = rows,
                      .position = position,
                      .pages = stage->page_table,

@@ -99,8 +99,10 @@ static void time_kind(const sampler *self, moe_layer_timing *timing, bool attend
             add_point(&timing->experts, rows, moe_time_experts(self->stage, *self->layers, rows));
     if (!attends)
         return;
-    // A device needs a long step to be busy.
-    size_t point = device ? dense->count - 1 : moe_min(dense->count - 1, 1);
+    // Attention is faster for each row of a long step, so this is the longest that is cheap.
+    size_t point = dense->count - 1;
+    while (!device && point > 1 && dense->seconds[point] > LONG_SECONDS / 2)
+        point--;
     time_context(self, &timing->decode_context, 1, dense->seconds[0]);
     time_context(self, &timing->prefill_context, (size_t)dense->at[point], dense->seconds[point]);
 }
