@@ -4,7 +4,7 @@ list(FILTER harness_sources EXCLUDE REGEX "/(test_[^/]*|libfuzzer)\\.c$|${other_
 add_library(moe_harnesses STATIC ${harness_sources})
 target_link_libraries(moe_harnesses PUBLIC moe_test_support moestream_static PkgConfig::HTTP)
 target_include_directories(moe_harnesses SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-foreach(name session_new session_free start next score embed model_activity)
+foreach(name session_new session_free start next cancel score embed model_activity)
   target_compile_definitions(moe_harnesses PRIVATE moe_${name}=fake_${name})
 endforeach()
 target_link_libraries(fuzz_properties PRIVATE moe_harnesses)

@@ -49,7 +49,6 @@ static const struct {
     {"include_stop_str_in_output", 0, LEAVE_OUT},
     {"no_stop_trim", 0, LEAVE_OUT},
     {"stop_regex", 0, "use 'stop'"},
-    {"n_indent", 0, "use 'stop'"},
     {"truncate_prompt_tokens", 0, "shorten the prompt yourself; /tokenize counts it"},
     {"prompt_logprobs", 0, "use 'echo' with 'logprobs' at /v1/completions"},
     {"prompt_embeds", 0, "send text or token ids"},
@@ -162,6 +161,7 @@ void read_extensions(request *self) {
     if (flag_field(structured, "json_object", false, self->why))
         set_format(self, "json_object", OBJECT({"type", STRING("json_object")}));
     read_max_tokens(self, "n_predict");
+    read_line_limits(&self->lines, body, self->why);
     read_stop_tokens(self);
     read_logit_bias(self);
     if (self->stop_tokens.failed || self->bias_tokens.failed || self->biases.failed)

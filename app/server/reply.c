@@ -68,7 +68,15 @@ static void add_to_block(reply *self, const moe_turn_delta *delta) {
 }
 
 static void take_delta(reply *self, const moe_turn_delta *delta) {
+    line_limits *lines = &self->request.lines;
+    if (lines->reached)
+        return;
     moe_turn_delta piece = *delta;
+    if (delta->kind == MOE_DELTA_CONTENT)
+        piece.text_length = apply_line_limits(lines, delta->text, delta->text_length,
+                                              moe_now() - self->first_token);
+    if (lines->reached)
+        moe_cancel(self->session);
     piece.kind = delta->kind == MOE_DELTA_ARGUMENTS ? MOE_DELTA_TOOL_CALL : delta->kind;
     bool ends_call = delta->kind == MOE_DELTA_TOOL_CALL;
     if (!ends_call || !self->dialect->streams_arguments)
@@ -103,7 +111,10 @@ static void take_text(reply *self, const moe_event *event) {
 
 static void take_token(reply *self, const moe_event *event) {
     exchange *asked = self->request.exchange;
-    self->generated_tokens++;
+    if (self->request.lines.reached) // the engine has run ahead
+        return;
+    if (!self->generated_tokens++)
+        self->first_token = moe_now();
     asked->server->tallies.generated_tokens++;
     moe_buffer_append(&self->request.ids, &event->token, sizeof event->token);
     if (self->request.logprobs)
@@ -134,13 +145,14 @@ static void take_end(reply *self, const moe_event *event) {
         snprintf(error.message, sizeof error.message, "%s", result->stats->cache_note);
         fprintf(stderr, "prompt cache: %s\n", name_flags(error.message));
     }
-    self->stop = STRING(result->stop);
+    bool cut = self->request.lines.reached;
+    self->stop = STRING(cut ? NULL : result->stop);
     self->prefill_seconds = result->stats->prefill->seconds;
     self->decode_seconds = result->stats->decode->seconds;
-    self->ending = same(result->finish_reason, "length") ? ENDED_BY_LENGTH
-                   : self->calls                         ? ENDED_BY_CALLS
-                   : result->stop                        ? ENDED_BY_STOP
-                                                         : ENDED_BY_MODEL;
+    self->ending = cut || same(result->finish_reason, "length") ? ENDED_BY_LENGTH
+                   : self->calls                                ? ENDED_BY_CALLS
+                   : result->stop                               ? ENDED_BY_STOP
+                                                                : ENDED_BY_MODEL;
     if (!self->request.why->status)
         close_last_block(self);
 }

@@ -30,7 +30,7 @@ typedef struct reply {
     ending ending;
     json_object *stop; // the string that ended it
     size_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens, reasoning_tokens;
-    double start, last_delta; // by moe_now
+    double start, first_token, last_delta; // by moe_now
     double prefill_seconds, decode_seconds;
     size_t progress_lines;     // in the log
     moe_buffer scores;         // of the generated tokens; logprobs.c reads it

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exchange.h"
+#include "line_limits.h"
 
 enum { MAX_REQUEST_STOPS = 64, MAX_TOP_LOGPROBS = 20, MAX_CHOICES = 128 };
 
@@ -20,6 +21,7 @@ typedef struct {
     size_t max_tokens, top_logprobs;
     const char *stops[2 * MAX_REQUEST_STOPS]; // the server's, then the request's
     size_t stop_count;
+    line_limits lines;
     moe_buffer stop_tokens, bias_tokens; // int32_t
     moe_buffer biases;                   // float
     bool stream, logprobs, ignore_eos, skip_special_tokens;

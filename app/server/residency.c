@@ -169,6 +169,8 @@ static bool load(served_model *model, const moe_watcher *watcher, moe_error *err
     pthread_mutex_lock(&set->lock);
     model->loaded_at = model->last_used = moe_now();
     set->loads += loaded;
+    if (!loaded) // a stop that came meanwhile is not for the next load
+        model->keep_alive = set->settings->idle;
     set_state(model, loaded ? LOADED : UNLOADED);
     return loaded;
 }
@@ -325,7 +327,7 @@ bool await_memory(served_model *model) {
     pthread_mutex_lock(&set->lock);
     double now = moe_now();
     // The try that failed may have come just too early for what has been freed.
-    bool changing = set->loans || now - set->last_unload < 2 * RETRY_PERIOD, alone = true;
+    bool changing = now - set->last_unload < 2 * RETRY_PERIOD, alone = true;
     for (const served_model *other = set->models; other; other = other->next) {
         changing |= other->state == LOADING || other->state == UNLOADING;
         alone &= other == model || other->state == UNLOADED;
@@ -337,6 +339,8 @@ bool await_memory(served_model *model) {
         set->victim = victim;
         pthread_cond_broadcast(&set->changed);
     }
+    // A loan will come back too, but a download's only after hours, so no idle model waits for it.
+    changing |= set->loans > 0;
     if (begins || victim || changing)
         model->stuck_since = now;
     bool again = changing || (!alone && now - model->stuck_since < DEADLOCK_TIME);

@@ -29,6 +29,10 @@ void moe_session_free(moe_session *session) {
     (void)session;
 }
 
+void moe_cancel(moe_session *session) {
+    (void)session;
+}
+
 const moe_score_result *moe_score(moe_session *session, const moe_score_request *scoring,
                                   moe_error *error) {
     (void)session, (void)error;

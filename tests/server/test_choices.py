@@ -113,3 +113,29 @@ def test_every_spelling_of_a_gap_gives_the_same_prompt(cli, tmp_path):
         next_file = {"logit_bias": {str(first + 3): 100}, "ignore_eos": False}
         assert server.json("/infill", body | next_file)["stop_type"] == "eos"
         assert "insert" in server.json("/api/show", {})["capabilities"]
+
+        # What llama.vim sends as one types, and to have other files cached.
+        editor = body | files | {"samplers": ["top_k", "top_p", "infill"], "n_indent": 4}
+        editor |= {"stop": [], "t_max_prompt_ms": 500, "t_max_predict_ms": 1000, "id_slot": 0}
+        assert server.json("/infill", editor)["stop"]
+        warming = {"input_prefix": "", "input_suffix": "", "prompt": "", "n_predict": 0}
+        assert server.json("/infill", editor | warming | {"samplers": []})["content"] == ""
+
+
+@pytest.mark.parametrize(
+    ("limit", "text", "kept"),
+    [
+        ({"n_indent": 2}, "a b\n  c d\n\t e\n f\n  g", "a b\n  c d\n\t e\n "),
+        ({"n_indent": 2}, "a\n\n  b", "a\n"),
+        ({"n_indent": 2}, "a\n   b\n", None),
+        ({"n_indent": 0, "t_max_predict_ms": -1}, "a\nb\nc", None),
+        ({"t_max_predict_ms": 1e-9}, "a b\nc\nd", "a b\n"),
+        ({"t_max_predict_ms": 1e9}, "a b\nc\nd", None),
+    ],
+)
+def test_an_editor_ends_the_reply_at_a_line(server, limit, text, kept):
+    body = simple(COMPLETIONS, tokens=64, ignore_eos=False) | limit | {"guided_choice": [text]}
+    choice = server.json(COMPLETIONS, body)["choices"][0]
+    assert (choice["text"], choice["finish_reason"]) == (kept or text, "length" if kept else "stop")
+    pieces = events(server.raw(COMPLETIONS, body | {"stream": True}))
+    assert "".join(c["text"] for p in pieces for c in p["choices"]) == (kept or text)
