@@ -34,7 +34,8 @@ size_t moe_ledger_asked(const moe_ledger *ledger, moe_tier tier) {
     return least == SIZE_MAX ? 0 : least;
 }
 
-size_t moe_ledger_outside(const moe_ledger *ledger, moe_tier tier) {
+// What the process holds besides its models: the most that any of them was planned with.
+static size_t outside(const moe_ledger *ledger, moe_tier tier) {
     size_t most = 0;
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next)
         most = moe_max(most, grant->account[tier].outside);
@@ -99,7 +100,7 @@ void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now) {
 // What the budget leaves for all rooms together.
 static size_t for_rooms(const moe_ledger *ledger, moe_tier tier) {
     size_t budget = 0, count = 0;
-    size_t taken = moe_ledger_outside(ledger, tier) + (tier == MOE_TIER_HOST ? ledger->lent : 0);
+    size_t taken = outside(ledger, tier) + (tier == MOE_TIER_HOST ? ledger->lent : 0);
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next) {
         budget = moe_max(budget, grant->account[tier].budget);
         taken += grant->account[tier].fixed;

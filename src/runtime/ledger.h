@@ -56,8 +56,6 @@ void moe_ledger_init(moe_ledger *ledger);
 
 // The least budget that a loaded model was given; 0 if none was.
 size_t moe_ledger_asked(const moe_ledger *ledger, moe_tier tier);
-// What the process holds besides its models: the most that any of them was planned with.
-size_t moe_ledger_outside(const moe_ledger *ledger, moe_tier tier);
 // What the loaded models cannot give up to another. State in RAM comes and goes, and is left out.
 size_t moe_ledger_committed(const moe_ledger *ledger, moe_tier tier);
 size_t moe_ledger_granted(const moe_ledger *ledger, moe_tier tier);

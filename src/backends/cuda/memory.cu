@@ -35,11 +35,14 @@ size_t free_without_context(int device) {
     return bytes.free;
 }
 
-// When in doubt, all the memory in use counts as ours: the ceiling holds either way.
+// When in doubt, all the memory in use counts as ours: the ceiling holds either way. The context
+// lasts as long as the process, so only the first back end sees it arrive.
 void measure_context(gpu &g, size_t free_before) {
     size_t available = 0, total = 0;
     check(g, cudaMemGetInfo(&available, &total));
-    g.own_bytes = (free_before > available ? moe_min(free_before, total) : total) - available;
+    static const size_t context_bytes =
+        (free_before > available ? moe_min(free_before, total) : total) - available;
+    g.own_bytes = moe_min(context_bytes, total - available);
     g.others_bytes = total - available - g.own_bytes;
 }
 

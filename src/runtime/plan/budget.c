@@ -34,12 +34,12 @@ static moe_budget host_budget(const moe_ledger *ledger, const moe_settings *sett
     return budget;
 }
 
-// A back end reports only what it has added itself to the process's use of the device.
+// A back end reports the device's context and its own memory, and not that of other models.
 static moe_budget device_budget(const moe_ledger *ledger, moe_backend *device,
                                 const moe_settings *settings, size_t sharers) {
     size_t own, available;
     device->io->memory(device, &own, &available);
-    moe_budget budget = {.process = own + moe_ledger_outside(ledger, MOE_TIER_DEVICE)};
+    moe_budget budget = {.process = own};
     budget.usable = budget.process + available + moe_ledger_granted(ledger, MOE_TIER_DEVICE);
     for (const moe_grant *grant = ledger->grants; grant; grant = grant->next)
         budget.usable += grant->ops ? grant->account[MOE_TIER_DEVICE].fixed : 0;
