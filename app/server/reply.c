@@ -10,6 +10,7 @@
 #include "base/platform.h"
 #include "log.h"
 #include "logprobs.h"
+#include "residency.h"
 #include "submission.h"
 
 // In seconds: how soon a hang-up is noticed, and the longest that a stream stays silent.
@@ -162,7 +163,7 @@ static bool take_event(reply *self, double seconds) {
     moe_error error;
     const moe_event *event = moe_next(self->session, seconds, &error);
     if (!event)
-        return refuse_as(self->request.why, &error);
+        return refuse_failed_run(self->request.exchange->model, &error, self->request.why);
     self->cached_tokens = event->cached_tokens;
     self->prefilled_tokens = event->prefilled_tokens;
     if (event->kind == MOE_EVENT_PROGRESS)

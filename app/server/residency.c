@@ -344,12 +344,22 @@ bool await_memory(served_model *model) {
     if (begins || victim || changing)
         model->stuck_since = now;
     bool again = changing || (!alone && now - model->stuck_since < DEADLOCK_TIME);
-    if (!again)
+    if (!again) {
         model->short_until = 0;
+        model->gave_way = !alone;
+    }
     pthread_mutex_unlock(&set->lock);
     if (again)
         usleep((useconds_t)(RETRY_PERIOD * 1e6));
     return again;
+}
+
+bool refuse_failed_run(served_model *model, const moe_error *error, problem *why) {
+    if (error->status != MOE_ERROR_MEMORY || !atomic_exchange(&model->gave_way, false))
+        return refuse_as(why, error);
+    return refuse(why, MHD_HTTP_SERVICE_UNAVAILABLE,
+                  "this conversation and one with another model are too long to fit together; try "
+                  "again, or raise --memory");
 }
 
 bool visit_loaded_models(model_set *self, loaded_model_visitor *visit, void *user, moe_cost *total,

@@ -25,6 +25,9 @@ void stop_model(served_model *model);
 // another try is of no use.
 bool await_memory(served_model *model);
 
+// refuse_as, for an error that may have come of that.
+bool refuse_failed_run(served_model *model, const moe_error *error, problem *why);
+
 // Visits, with the lock, each model that is loaded.
 typedef void loaded_model_visitor(void *user, const served_model *model, const moe_activity *now);
 // `total` gets the work of all models so far, also of those that have gone. It may be NULL.

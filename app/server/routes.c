@@ -25,6 +25,7 @@ static const route ROUTES[] = {
     {"POST", "/v1/responses", .dialect = &OPENAI_RESPONSES},
     {"POST", "/v1/embeddings", .answer = answer_embeddings, .needs_model = true},
     {"GET", "/v1/models", .answer = answer_models},
+    {"GET", "/v1/models/", .answer = answer_models},
     {"GET", "/v1/models/*", .answer = answer_model},
     {"POST", "/v1/messages", .dialect = &ANTHROPIC_MESSAGES},
     {"POST", "/v1/messages/count_tokens", .answer = answer_count_tokens, .needs_model = true},

@@ -26,7 +26,7 @@ static bool worth_retrying(exchange *asked, const moe_error *error, bool crowded
     if (error->status != MOE_ERROR_MEMORY)
         return refuse_as(&asked->why, error);
     if (!crowded && !replies_are_running(asked->model->handle))
-        return await_memory(asked->model) || refuse_as(&asked->why, error);
+        return await_memory(asked->model) || refuse_failed_run(asked->model, error, &asked->why);
     usleep(RETRY_MICROSECONDS);
     return true;
 }

@@ -91,6 +91,11 @@ static bool is_described(served_model *self) {
     return described;
 }
 
+static bool decline_download(void *user, const char *what, uint64_t done, uint64_t total) {
+    (void)user, (void)what, (void)done, (void)total;
+    return false;
+}
+
 bool examine_model(served_model *self, const moe_watcher *watcher, moe_error *error) {
     if (is_described(self))
         return true;
@@ -98,7 +103,11 @@ bool examine_model(served_model *self, const moe_watcher *watcher, moe_error *er
     bool described = is_described(self);
     if (!described) {
         size_t borrowed = take_loan(self->set, OPENING_BYTES);
-        moe_model *handle = open_described(self, watcher, error);
+        moe_model *handle =
+            open_described(self, watcher ? watcher : &(moe_watcher){decline_download, NULL}, error);
+        if (!handle && !watcher && error->status == MOE_ERROR_CANCELLED)
+            *error = (moe_error){MOE_ERROR_NETWORK,
+                                 "it has not been downloaded; a request for a reply does that"};
         described = handle;
         moe_model_close(handle);
         repay_loan(self->set, borrowed);

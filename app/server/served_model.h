@@ -38,6 +38,7 @@ typedef struct served_model {
     double keep_alive;     // seconds that it stays without users
     double short_until;    // a reply of it counts as short of memory until then
     double stuck_since;    // and has had no prospect of any since then
+    atomic_bool gave_way;  // that reply fails, so that another model's can go on
     atomic_size_t scoring; // requests in its queue that the library does not count
 } served_model;
 
@@ -74,8 +75,9 @@ size_t bytes_held(const served_model *self, const moe_activity *now, unsigned me
 size_t take_loan(model_set *self, size_t bytes);
 void repay_loan(model_set *self, size_t borrowed);
 
-// None of these is called with the lock. The watcher may be NULL.
-// Reads what the lists show of the model, unless that is known.
+// None of these is called with the lock.
+// Reads what the lists show of the model, unless that is known. Without a watcher, which could
+// cancel it, nothing is downloaded.
 bool examine_model(served_model *self, const moe_watcher *watcher, moe_error *error);
 // Sets `handle`, `plan` and `sampling`, or none of them.
 bool load_model(served_model *self, bool (*on_shortage)(void *model), const moe_watcher *watcher,

@@ -119,6 +119,15 @@ def test_pull_reports_progress_and_the_model_is_then_served(cli, hub):
         assert "org/none" in events(server.raw("/api/pull", {"model": "org/none"}))[-1]["error"]
 
 
+def test_a_named_model_that_could_not_be_downloaded_waits_for_a_request(cli, hub):
+    with serving(cli, ["org/later", DENSE]) as server:
+        hub.add("org/later", MOE)
+        assert names(server) == ["org/later", "qwen3"]
+        assert "not been downloaded" in server.refusal(500, "/api/show", {"model": "org/later"})
+        assert not hub.downloads("model.safetensors")
+        assert ask(server, "org/later") == alone(cli, MOE)
+
+
 def test_pull_ends_with_its_client_and_needs_a_key_from_elsewhere(cli, hub):
     body, proxied = {"model": "org/name", "stream": False}, {"X-Forwarded-For": "192.0.2.1"}
     with serving(cli, []) as server:

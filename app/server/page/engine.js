@@ -5,7 +5,7 @@ import { chosenModel, listModels } from "./models.js";
 const BUSY_PERIOD = 250, IDLE_PERIOD = 1000, RATE_WINDOW = 2000, FRESH_TIME = 900; // milliseconds
 const TALLEST_PICTURE = 340, LARGEST_CELL = 18; // pixels
 const PLACES = ["on disk", "in RAM", "on the GPU", "in RAM and on the GPU"];
-const POINTER_HINT = "A row for each layer, a column for each expert. Amber: just read";
+const POINTER_HINT = "A row for each layer; amber experts were just read";
 
 let samples = []; // the recent statuses of one model since it was loaded, oldest first
 let listed = false; // the picker has the server's models
