@@ -204,7 +204,9 @@ bool open_device(gpu &g) {
     if (!check(g, cudaSetDevice(g.device)))
         return false;
     // By default the context holds 1 KiB of stack for every thread that the GPU can run.
-    check(g, cudaDeviceSetLimit(cudaLimitStackSize, 0));
+    // It is set only once, since another model's kernels may be using theirs.
+    static const cudaError_t stack_freed = cudaDeviceSetLimit(cudaLimitStackSize, 0);
+    check(g, stack_freed);
     for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
                       load_flash_attention, load_convolve, load_delta_rule, load_segment_attention,
                       load_compressed, load_selection, load_compressed_attention,
