@@ -36,6 +36,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
   json-c libpcre2-8 libutf8proc libcurl libcrypto libxxhash ${system_libraries})
+pkg_check_modules(CODECS REQUIRED libjpeg libpng libwebp libwebpdemux)
 
 # Everything, with its internal symbols visible: what the tests link.
 # The paths are relative, since the checkout may itself lie in a folder such as src/api.
@@ -44,7 +45,9 @@ list(FILTER core_sources EXCLUDE REGEX "^src/(api|cluster/mpi|backends/(cpu|cuda
 list(FILTER core_sources EXCLUDE REGEX "${other_systems_sources}")
 add_library(moe_core STATIC ${core_sources})
 target_include_directories(moe_core PUBLIC src)
-target_link_libraries(moe_core PUBLIC PkgConfig::DEPS Threads::Threads m)
+target_link_libraries(moe_core PUBLIC PkgConfig::DEPS ${CODECS_LINK_LIBRARIES} Threads::Threads m)
+set_source_files_properties(src/image/jpeg.c src/image/png.c src/image/webp.c
+  PROPERTIES INCLUDE_DIRECTORIES "${CODECS_INCLUDE_DIRS}")
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
 include(cmake/vulkan.cmake)

@@ -12,7 +12,7 @@ endif()
 
 set(numeric_sources "")
 foreach(pattern
-    base/minifloat.h base/primes.h
+    base/minifloat.h base/primes.h base/trigonometry.h image/* runtime/vision/*
     quant/* format/gguf_config.c format/gguf_numbers.c format/gguf_table.c
     format/stored.c format/quantization/* text/token_classes.c ops/* backends/* kv/* tables/* nn/*
     models/* runtime/step/forward.c runtime/step/pass.c runtime/step/stage.c

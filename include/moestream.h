@@ -65,6 +65,7 @@ typedef struct {
     size_t layers, hidden, trained_context;
     bool embeds;               // its files name a pooling
     bool takes_tools, reasons; // in a chat
+    bool takes_images;
 } moe_model_info;
 
 // Not for a model that is open only for text. The result is to free.
@@ -103,6 +104,14 @@ MOE_API bool moe_has_chat_template(moe_model *model);
 MOE_API char *moe_render_chat(moe_model *model, const char *request, size_t request_length,
                               size_t *length, moe_error *error);
 
+// ---- Images ----
+
+// An image is a PNG, JPEG or WebP file. It reaches the model through a turn, as a data URL.
+enum { MOE_MAX_IMAGE_BYTES = 50 << 20, MOE_MAX_IMAGE_PIXELS = 120000000 };
+
+// Larger images are scaled down to so many tokens. Default: 2048. Call it straight after opening.
+MOE_API void moe_limit_image_tokens(moe_model *model, size_t most);
+
 // ---- Chat ----
 
 // One turn of a chat: the prompt for a conversation, the rules that its reply must keep, and the
@@ -114,9 +123,11 @@ typedef struct moe_turn moe_turn;
 // `parallel_tool_calls`, `response_format`, `chat_template_kwargs`, `continue_final_message`,
 // `stream_arguments`, and `reasoning_effort` or another control of reasoning that
 // docs/chat-templates.md lists. Other members are ignored. A bad one fails with MOE_ERROR_ARGUMENT.
+// A message's parts may be images: {"type": "image_url", "image_url": {"url": "data:..."}}.
 MOE_API moe_turn *moe_turn_new(moe_model *model, const char *request, size_t request_length,
                                moe_error *error);
-// For a prompt of your own: only `response_format` is read, and the whole reply is content.
+// For a prompt of your own: the whole reply is content. Only `response_format` is read, and
+// `images`, a list of data URLs, for each of which the prompt has the model's image token.
 MOE_API moe_turn *moe_turn_new_raw(moe_model *model, const char *request, size_t request_length,
                                    moe_error *error);
 // Not before its request has ended, and before the model is closed.
@@ -235,6 +246,10 @@ typedef struct {
 // grown by half. Until a model is loaded the budget is that of `options`; `model` may be NULL.
 MOE_API bool moe_admit_text(moe_model *model, const moe_options *options, const char *name,
                             const char *text, size_t length, moe_error *error);
+
+// Likewise checks an image file, as a turn would, and returns its tokens, or 0.
+MOE_API size_t moe_admit_image(moe_model *model, const moe_options *options, const char *name,
+                               const void *file, size_t length, moe_error *error);
 
 // For a passing need of your own, such as opening another model: the loaded models give up cached
 // experts for these bytes, or for half of what they can spare. Returns how many, to be handed back.
@@ -415,6 +430,8 @@ typedef struct {
     const char *cache_note;   // why a prompt cache entry was not used or not stored, or NULL
     size_t drafted, accepted; // tokens that were guessed and checked, and those that were right
     const char *drive_note;   // why a copy of the model is no longer read, said once; or NULL
+    size_t encoded_images;    // that the vision tower ran on; one in the cached tokens needs no run
+    double image_seconds;     // that this took, of the prefill's
 } moe_stats;
 
 typedef struct {

@@ -7,7 +7,7 @@ from pathlib import Path
 ROWS = [
     ["base"],
     ["quant"],
-    ["format", "io", "text", "template", "grammar", "hub"],
+    ["format", "io", "text", "template", "grammar", "hub", "image"],
     ["ops", "chat"],
     ["backends", "kv", "experts", "tables"],
     ["nn"],

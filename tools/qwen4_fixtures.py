@@ -29,7 +29,7 @@ from transformers.models.qwen4_moe.modeling_qwen4_moe import _build_layer_multip
 _ENDS = dict.fromkeys((9, 30, 31, 50, 53), END_OF_TEXT)
 
 
-def _weights(config: Config, per_expert: bool = False) -> Weights:
+def qwen4_weights(config: Config, per_expert: bool = False) -> Weights:
     weights = random_weights(config, qwen4_shapes(config, per_expert))
     for name in weights:
         if re.search("input_mix|block_inject", name):  # or every gate would be near one half
@@ -49,14 +49,14 @@ def _shard_names(weights: Weights) -> list[str]:
 
 
 def make_original(config: Config, folder: Path) -> None:
-    weights = _weights(config)
+    weights = qwen4_weights(config)
     beside = random_weights(config, qwen4_side_shapes(config))
     write_checkpoint(folder, config, weights | beside, shards=3)
     write_expected(folder, config, weights, _ENDS)
 
 
 def make_fp8(config: Config, folder: Path) -> None:
-    meant = _weights(config, per_expert=True)
+    meant = qwen4_weights(config, per_expert=True)
     stored, shards = dict(meant), _shard_names(meant)
     for name in [name for name in meant if re.search(r"(attn|mlp)\..*_proj(_qkv|_z)?\.", name)]:
         parts, meant[name] = block_fp8(meant[name].float(), torch.bfloat16)
@@ -115,7 +115,7 @@ def _convert_for_mlx(meant: Weights, shifted: bool, floats: str) -> Weights:
 
 def make_mlx(config: Config, folder: Path, mtplx: bool) -> None:
     """MTPLX's layout with shifted norms, or mlx-vlm's with unshifted ones."""
-    meant = _weights(config)
+    meant = qwen4_weights(config)
     # One norm far from the rest, on the side that would mislead.
     meant[next(name for name in meant if "q_norm" in name)] += -0.75 if mtplx else 1
     stored = _convert_for_mlx(meant, mtplx, "mlp_hyper_connection" if mtplx else "block_inject")
@@ -180,5 +180,5 @@ QWEN4: dict[str, Callable[[Path], None]] = {
 
 def make_qwen4_gguf(tools: LlamaCpp, folder: Path) -> None:
     config = qwen4_exp(**_WIDE | {"hidden_size": 32, "hc_count": 2})
-    weights = _weights(config) | random_weights(config, qwen4_side_shapes(config))
+    weights = qwen4_weights(config) | random_weights(config, qwen4_side_shapes(config))
     convert_weights(tools, config, weights, "Q8_0", folder=folder)

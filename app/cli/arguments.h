@@ -27,6 +27,7 @@ enum {
     TAKES_MIRRORS = 1 << 17,
     TAKES_MODELS = 1 << 18, // any number of them
     TAKES_PLAN = 1 << 19,
+    TAKES_IMAGES = 1 << 20,
 };
 
 typedef struct {
@@ -55,7 +56,8 @@ typedef struct {
     moe_options engine;
     size_t max_tokens, thinking_budget, top_k, penalty_window, seed, bits, reply_tokens;
     float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
-    text_list stops, mirrors;
+    text_list stops, mirrors, images;
+    size_t image_tokens;
     struct {
         const char *host, *api_key;
         size_t port, max_body, max_connections, max_queue;

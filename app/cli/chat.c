@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "chat_editor.h"
 #include "commands.h"
+#include "image_input.h"
 #include "report.h"
 #include "sampling.h"
 #include "terminal.h"
@@ -20,15 +21,17 @@ void announce_chat_sampling(const chat *c) {
     announce_sampling(&sampling, c->given.seeded);
 }
 
-// A message that gets no reply is taken back.
+// A message that gets no reply is taken back, and its images wait for the next.
 static int send_message(chat *c, const char *content, size_t length) {
     if (check_encoding("the message", content, length))
         return EXIT_FAILURE;
     size_t index = json_object_array_length(c->messages);
-    append(c->messages, chat_message("user", content, length));
+    append(c->messages, user_message(c->images, content, length));
     int status = reply_to_chat(c);
     if (json_object_array_length(c->messages) == index + 1)
         json_object_array_del_idx(c->messages, index, 1);
+    else
+        json_object_array_del_idx(c->images, 0, json_object_array_length(c->images));
     return status;
 }
 
@@ -105,7 +108,7 @@ int chat_command(const arguments *given) {
     // A piped conversation reaches the disk only if --cache-dir or --cache-size asks for that.
     if (!settings.engine.prompt_cache && !settings.engine.cache_dir && !settings.engine.cache_size)
         settings.engine.prompt_cache = isatty(STDIN_FILENO) ? "disk" : "ram";
-    chat c = {.given = settings, .kept = new_list(), .messages = new_list()};
+    chat c = {.given = settings, .kept = new_list(), .messages = new_list(), .images = new_list()};
     int status = set_system(&c, given->system ? given->system : "");
     moe_error error;
     if (!status && !(c.job.model = open_model(given, MOE_FOR_RUNNING, &error)))
@@ -119,6 +122,7 @@ int chat_command(const arguments *given) {
         status = converse(&c);
     end_job(&c.job);
     json_object_put(c.messages);
+    json_object_put(c.images);
     json_object_put(c.kept);
     return status;
 }

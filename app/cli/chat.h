@@ -8,6 +8,7 @@ typedef struct {
     json_object *kept; // the texts that /set has given to `given`
     job job;
     json_object *messages;
+    json_object *images;    // data URLs, for the next message
     const moe_stats *stats; // of the last reply
     bool no_wrap, over;
 } chat;

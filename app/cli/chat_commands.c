@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "chat.h"
 #include "chat_file.h"
+#include "image_input.h"
 #include "option_names.h"
 #include "option_values.h"
 #include "report.h"
@@ -38,6 +40,7 @@ static int clear(chat *c, const char *unused) {
     (void)unused;
     size_t kept = system_messages(c);
     json_object_array_del_idx(c->messages, kept, json_object_array_length(c->messages) - kept);
+    json_object_array_del_idx(c->images, 0, json_object_array_length(c->images));
     return 0;
 }
 
@@ -63,6 +66,33 @@ static int load(chat *c, const char *path) {
     json_object_put(c->messages);
     c->messages = messages;
     note("loaded %zu messages from %s", json_object_array_length(messages), path);
+    return 0;
+}
+
+// A file that is dropped on a terminal comes in quotes or with backslashes, and with a blank after.
+static const char *unescape_path(const char *typed, char path[PATH_MAX]) {
+    char quote = 0, *out = path;
+    const char *end = typed + strlen(typed);
+    while (end > typed && end[-1] == ' ')
+        end--;
+    for (; typed < end && out + 1 < path + PATH_MAX; typed++)
+        if (quote ? *typed == quote : *typed == '\'' || *typed == '"')
+            quote = (char)(quote ? 0 : *typed);
+        else
+            *out++ = *(typed += *typed == '\\' && !quote && typed + 1 < end);
+    *out = '\0';
+    return path;
+}
+
+static int image(chat *c, const char *typed) {
+    char expanded[PATH_MAX], unescaped[PATH_MAX];
+    const char *path = expand_home(typed, expanded);
+    if (access(path, F_OK) != 0)
+        path = expand_home(unescape_path(typed, unescaped), expanded);
+    size_t tokens = 0;
+    if (read_image(c->job.model, &c->given.engine, path, c->images, &tokens))
+        return EXIT_FAILURE;
+    note("%s goes with your next message, as %zu tokens", path, tokens);
     return 0;
 }
 
@@ -165,6 +195,7 @@ static const struct {
     const char *names, *operand, *summary;
     int (*run)(chat *c, const char *operand);
 } ACTIONS[] = {
+    {"/image", "FILE", "Send an image with the next message", image},
     {"/retry", "", "Replace the last reply by a new one", retry},
     {"/save", "FILE", "Write the messages to a file", save},
     {"/load", "FILE", "Go on from a saved chat", load},

@@ -29,10 +29,12 @@ bool save_chat(const char *path, json_object *messages) {
 
 static bool is_message(json_object *message) {
     const char *role = json_object_get_string(json_object_object_get(message, "role"));
+    json_object *content = json_object_object_get(message, "content");
     return role &&
            (strcmp(role, "system") == 0 || strcmp(role, "user") == 0 ||
             strcmp(role, "assistant") == 0) &&
-           json_object_is_type(json_object_object_get(message, "content"), json_type_string);
+           (json_object_is_type(content, json_type_string) ||
+            json_object_is_type(content, json_type_array));
 }
 
 static int check_chat(const char *path, json_object *version, json_object *messages) {
@@ -46,7 +48,7 @@ static int check_chat(const char *path, json_object *version, json_object *messa
     for (size_t i = 0; i < json_object_array_length(messages); i++)
         if (!is_message(json_object_array_get_idx(messages, i)))
             return fail("%s: messages[%zu] needs a 'role' of system, user or assistant, and text "
-                        "as its 'content'",
+                        "or a list of parts as its 'content'",
                         path, i);
     return 0;
 }

@@ -104,7 +104,7 @@ static int generate(chat *c, reply *self) {
 
 int reply_to_chat(chat *c) {
     reply self = {.chat = c,
-                  .turn = begin_turn(&c->given, c->job.model, json_object_get(c->messages))};
+                  .turn = begin_turn(&c->given, c->job.model, json_object_get(c->messages), NULL)};
     int status = self.turn ? generate(c, &self) : EXIT_FAILURE;
     moe_turn_free(self.turn);
     return status;

@@ -11,6 +11,7 @@
 #include <utf8proc.h>
 
 #include "base/json_strict.h"
+#include "image_input.h"
 #include "report.h"
 #include "terminal.h"
 
@@ -161,6 +162,8 @@ json_object *read_json(const char *path) {
 
 moe_model *open_model(const arguments *given, moe_purpose purpose, moe_error *error) {
     moe_model *model = moe_model_open(given->model, purpose, watcher(), error);
+    if (model)
+        moe_limit_image_tokens(model, given->image_tokens);
     if (!model || !given->chat_template ||
         moe_use_chat_template(model, given->chat_template, error))
         return model;
@@ -182,9 +185,12 @@ static bool put_schema(json_object *request, const char *path) {
     return schema;
 }
 
-moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages) {
+moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages,
+                     json_object *images) {
     json_object *request = new_object();
     put(request, "messages", messages);
+    if (images)
+        put(request, "images", json_object_get(images));
     // With a schema, reasoning is off unless asked for, so that the output is JSON alone.
     if (given->thinking || given->json_schema)
         put(request, "enable_thinking",
@@ -210,8 +216,9 @@ static int encode_chat(const arguments *given, text content, job *begun) {
     json_object *messages = new_list();
     if (given->system)
         append(messages, chat_message("system", given->system, strlen(given->system)));
-    append(messages, chat_message("user", content.data, content.length));
-    if (!(begun->turn = begin_turn(given, begun->model, messages)))
+    append(messages, user_message(begun->images, content.data, content.length));
+    begun->image_tokens = 0;
+    if (!(begun->turn = begin_turn(given, begun->model, messages, NULL)))
         return EXIT_FAILURE;
     const int32_t *prompt = moe_turn_prompt(begun->turn, &begun->count);
     if (!(begun->ids = calloc(begun->count + 1, sizeof *begun->ids)))
@@ -239,7 +246,7 @@ static int encode(const arguments *given, bool chat, text content, job *begun) {
     content = (text){content.data + mark, content.length - mark};
     if (!given->prompt || given->file)
         content = with_plain_line_ends(content);
-    if (!content.length)
+    if (!content.length && !(chat && begun->images))
         return fail("%s is empty; give some text",
                     given->file && strcmp(given->file, "-") != 0 ? given->file : "the prompt");
     if (admit("the prompt", content))
@@ -260,7 +267,7 @@ int load_job(const arguments *given, job *begun) {
     moe_error error;
     moe_options options = given->engine;
     bound_input(begun->model, NULL);
-    options.prompt_tokens = begun->count;
+    options.prompt_tokens = begun->count + begun->image_tokens;
     if (!(begun->plan = moe_model_load(begun->model, &options, watcher(), &error)) ||
         !(begun->session = moe_session_new(begun->model, &error)))
         return fail_with(&error);
@@ -277,12 +284,18 @@ int begin_job(const arguments *given, bool chat, job *begun) {
     if (!status && !(begun->model = open_model(given, MOE_FOR_RUNNING, &error)))
         status = fail_with(&error);
     bound_input(begun->model, &given->engine);
+    begun->images = given->images.count ? new_list() : NULL;
+    for (size_t i = 0; !status && i < given->images.count; i++)
+        status = read_image(begun->model, &given->engine, given->images.items[i], begun->images,
+                            &begun->image_tokens);
     if (!status && !given->ids)
         status = encode(given, chat, content, begun);
     free(content.data);
-    if (!status && given->json_schema && !begun->turn &&
-        !(begun->turn = begin_turn(given, begun->model, NULL)))
+    if (!status && (given->json_schema || begun->images) && !begun->turn &&
+        !(begun->turn = begin_turn(given, begun->model, NULL, begun->images)))
         status = EXIT_FAILURE;
+    json_object_put(begun->images);
+    begun->images = NULL;
     return status ? status : load_job(given, begun);
 }
 

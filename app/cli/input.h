@@ -36,8 +36,9 @@ moe_model *open_model(const arguments *given, moe_purpose purpose, moe_error *er
 json_object *chat_message(const char *role, const char *content, size_t length);
 
 // A turn for these messages, or without any a raw one, under the options given. It takes over
-// `messages`. NULL after printing an error.
-moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages);
+// `messages`, and shares a raw prompt's `images`, if any. NULL after printing an error.
+moe_turn *begin_turn(const arguments *given, moe_model *model, json_object *messages,
+                     json_object *images);
 
 typedef struct {
     moe_model *model;
@@ -45,7 +46,9 @@ typedef struct {
     moe_session *session;
     int32_t *ids;
     size_t count;
-    moe_turn *turn; // if there is a chat template or a schema
+    json_object *images; // data URLs, until the turn has them
+    size_t image_tokens; // that `count` leaves out
+    moe_turn *turn;      // if there is a chat template, a schema or an image
 } job;
 
 // With `chat`, text becomes a user's message. Returns the exit status so far; end the job anyway.

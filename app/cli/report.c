@@ -105,6 +105,10 @@ void put_stats(json_object *object, const moe_stats *stats) {
     put_count(out, "cached_tokens", stats->cached_tokens);
     if (stats->cache_note)
         put_text(out, "cache_note", stats->cache_note);
+    if (stats->encoded_images) {
+        put_count(out, "encoded_images", stats->encoded_images);
+        put_real(out, "image_s", stats->image_seconds);
+    }
     put_count(out, "generated_tokens", stats->generated_tokens);
     put_real(out, "load_s", stats->load->seconds);
     put_real(out, "ttft_s", prefill->seconds);
@@ -135,6 +139,8 @@ void show_stats(const moe_stats *stats, const moe_plan *plan) {
             tokens_per_second(prefill));
     if (stats->cached_tokens)
         fprintf(stderr, ", after %zu cached", stats->cached_tokens);
+    if (stats->encoded_images)
+        fprintf(stderr, ", with %.2f s for images", stats->image_seconds);
     if (decode->tokens)
         fprintf(stderr, " | decode %zu tokens at %.1f tok/s", decode->tokens,
                 tokens_per_second(decode));

@@ -78,6 +78,8 @@ server_settings server_settings_of(const arguments *given) {
         .origins = names(&given->server.origins),
         .hosts = names(&given->server.hosts),
         .max_body = body_limit(given),
+        .max_image_bytes = given->server.max_body ? 0 : 2 * (size_t)MOE_MAX_IMAGE_BYTES,
+        .image_tokens = given->image_tokens,
         .max_connections =
             given->server.max_connections ? given->server.max_connections : MAX_CONNECTIONS,
         .max_queue = given->server.max_queue == NOT_GIVEN ? MAX_QUEUE : given->server.max_queue,

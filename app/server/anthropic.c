@@ -65,6 +65,8 @@ static void add_block(request *self, json_object *message, json_object *given) {
     const char *source_type = json_object_get_string(field(source, "type"));
     if (same(type, "text"))
         part = text_part(needed_string(self, given, "text"));
+    else if (same(type, "image"))
+        part = image_part(field(source, same(source_type, "url") ? "url" : "data"));
     else if (same(type, "tool_reference"))
         part = loaded_tool_part(self, needed_string(self, given, "tool_name"));
     else if (same(type, "tool_addition"))

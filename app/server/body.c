@@ -8,8 +8,9 @@ enum { OBJECT_BYTES = 800, LIST_BYTES = 350, VALUE_BYTES = 80 };
 // For each level, where a template indents what it prints.
 enum { INDENT_BYTES = 24 };
 
-weight weigh_json(const char *text, size_t length) {
+weight weigh_json(const char *text, size_t length, bool without_images) {
     moe_json_shape shape = moe_json_skip(&(moe_json_scanner){text, 0, length});
+    length -= without_images ? moe_base64_bytes(text, length) : 0;
     size_t tree =
         shape.objects * OBJECT_BYTES + shape.lists * LIST_BYTES + shape.commas * VALUE_BYTES;
     return (weight){length * MEMORY_PER_BODY_BYTE + 4 * tree + shape.indents * INDENT_BYTES,

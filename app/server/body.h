@@ -16,7 +16,7 @@ typedef struct {
     size_t preparing, prepared; // until it has its prompt, and from then on
 } weight;
 
-weight weigh_json(const char *text, size_t length);
+weight weigh_json(const char *text, size_t length, bool without_images);
 
 // Refuses what json-c would let pass though it is not JSON, and mends surrogates.
 bool check_body(moe_buffer *body, problem *why);

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/platform.h"
 #include "keep_alive.h"
+#include "large_body.h"
 #include "log.h"
 #include "model_names.h"
 #include "ollama_pull.h"
@@ -27,7 +28,7 @@ bool claim_memory(exchange *self, size_t wanted) {
 
 bool claim_to_prepare(exchange *self, const char *json, size_t length, bool has_schema) {
     capacity *shared = &self->server->capacity;
-    weight found = weigh_json(json, length);
+    weight found = weigh_json(json, length, self->large);
     // Making a grammar comes after the prompt's work is freed. Only a --max-body below the least
     // default leaves it less than its worst case.
     size_t grammar = shared->memory / 8 * 5;
@@ -71,11 +72,13 @@ static void drop_request(exchange *self) {
     json_object_put(self->body);
     self->body = NULL;
     moe_buffer_free(&self->received);
+    repay_for_images(self);
     settle(self, moe_min(self->out.capacity, self->claimed.bytes));
 }
 
 bool check_length(exchange *self, size_t length) {
     size_t limit = self->server->settings->max_body;
+    limit = length > limit ? largest_body(self->server) : limit;
     return length <= limit ||
            refuse(&self->why, MHD_HTTP_CONTENT_TOO_LARGE,
                   "the body is larger than the limit of %zu bytes; send less, or raise --max-body",
@@ -98,8 +101,8 @@ bool check_prompt_length(exchange *self, size_t tokens) {
 
 void exchange_receive(exchange *self, const char *data, size_t size) {
     size_t length = self->received.length + size;
-    claim wanted = {2 * length, length > SMALL_BODY};
-    if (!self->why.status && check_length(self, length) &&
+    claim wanted = {2 * moe_min(length, self->server->settings->max_body), length > SMALL_BODY};
+    if (!self->why.status && check_length(self, length) && borrow_for_upload(self, length) &&
         capacity_claim(&self->server->capacity, &self->claimed, wanted, &self->why))
         moe_buffer_append(&self->received, data, size);
     if (self->received.failed)
@@ -109,7 +112,8 @@ void exchange_receive(exchange *self, const char *data, size_t size) {
 }
 
 static bool read_body(exchange *self) {
-    if (claim_memory(self, self->claimed.bytes) && check_body(&self->received, &self->why) &&
+    if (claim_memory(self, self->claimed.bytes) && borrow_for_images(self) &&
+        check_body(&self->received, &self->why) &&
         claim_to_prepare(self, self->received.data, self->received.length, false))
         self->body = parse_body(&self->received, &self->why);
     moe_buffer_free(&self->received);

@@ -61,6 +61,8 @@ struct exchange {
     bool unfinished; // counted in the server's
     claim claimed;
     weight weight;
+    bool large; // see large_body.h
+    size_t borrowed;
     size_t kept;           // for its prompts, beside the JSON
     bool heavy, preparing; // heavy: it has had the capacity's `heavy_work`; preparing: it still has
     moe_buffer received;

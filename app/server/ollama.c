@@ -39,13 +39,13 @@ static void read_common(request *self) {
 
 // The text under `key`, after a part for each of the holder's images.
 static json_object *content_of(request *self, json_object *holder, const char *key) {
-    size_t images = item_count(typed_field(holder, "images", json_type_array, self->why));
-    if (!images)
+    json_object *images = typed_field(holder, "images", json_type_array, self->why);
+    if (!item_count(images))
         return SHARED(field(holder, key));
     json_object *parts = list_of(NULL),
                 *text = typed_field(holder, key, json_type_string, self->why);
-    while (images--)
-        add_item(parts, other_part("image"));
+    for (size_t i = 0; i < item_count(images); i++)
+        add_item(parts, image_part(json_object_array_get_idx(images, i)));
     add_item(parts, text ? text_part(text) : NULL);
     return parts;
 }
@@ -91,7 +91,6 @@ static void read_chat(request *self) {
 static void read_generate(request *self) {
     json_object *body = self->body;
     read_common(self);
-    unsupported_field(body, "images", "moestream reads only text", self->why);
     // Editors send this template to get a raw prompt.
     bool bare = same(string_field(body, "template", self->why), "{{ .Prompt }}");
     if (!bare)
@@ -99,11 +98,15 @@ static void read_generate(request *self) {
     json_object *suffix = typed_field(body, "suffix", json_type_string, self->why);
     json_object *prompt = typed_field(body, "prompt", json_type_string, self->why);
     json_object *system = typed_field(body, "system", json_type_string, self->why);
+    if (bare || json_object_get_string_len(suffix) || flag_field(body, "raw", false, self->why) ||
+        !moe_has_chat_template(self->exchange->model->handle))
+        unsupported_field(body, "images", "they need a prompt that goes through the chat template",
+                          self->why);
     if (json_object_get_string_len(suffix)) {
         read_infill(self, prompt, suffix, NULL);
         return;
     }
-    self->only_load = !json_object_get_string_len(prompt);
+    self->only_load = !json_object_get_string_len(prompt) && !item_count(field(body, "images"));
     self->raw = bare || flag_field(body, "raw", false, self->why) ||
                 !moe_has_chat_template(self->exchange->model->handle);
     read_ids(self, typed_field(body, "context", json_type_array, self->why), "context", &self->ids);
@@ -113,7 +116,7 @@ static void read_generate(request *self) {
     }
     if (json_object_get_string_len(system))
         add_message(self, "system", SHARED(system));
-    add_message(self, "user", SHARED(prompt));
+    add_message(self, "user", content_of(self, body, "prompt"));
 }
 
 // ---- The reply ----
@@ -159,7 +162,8 @@ static json_object *concluded(reply *self, json_object *last) {
     set_member(last, "eval_count", NUMBER(self->generated_tokens));
     set_member(last, "eval_duration", nanoseconds(self->decode_seconds));
     // By what was asked: a model without a template is raw too, but its replies can be continued.
-    if (self->dialect == &OLLAMA_GENERATE &&
+    // Ids cannot carry an image.
+    if (self->dialect == &OLLAMA_GENERATE && !item_count(field(self->request.body, "images")) &&
         !json_object_get_boolean(field(self->request.body, "raw")))
         set_member(last, "context", ids_of(&self->request.ids));
     return last;

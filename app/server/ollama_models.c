@@ -45,6 +45,8 @@ static json_object *capabilities(const served_model *model) {
     if (model->info.embeds)
         return list_of(STRING("embedding"));
     json_object *list = list_of(STRING("completion"));
+    if (model->info.takes_images)
+        add_item(list, STRING("vision"));
     if (model->info.takes_tools)
         add_item(list, STRING("tools"));
     if (model->info.reasons)

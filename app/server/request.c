@@ -179,6 +179,10 @@ json_object *text_part(json_object *text) {
     return OBJECT({"type", STRING("text")}, {"text", SHARED(text)});
 }
 
+json_object *image_part(json_object *url) {
+    return OBJECT({"type", STRING("image_url")}, {"image_url", SHARED(url)});
+}
+
 json_object *other_part(const char *type) {
     return OBJECT({"type", STRING(type)});
 }

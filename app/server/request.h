@@ -57,7 +57,8 @@ void add_to(json_object *object, const char *key, json_object *item);
 // These share the values that they are given.
 void add_reasoning(json_object *message, json_object *text);
 json_object *text_part(json_object *text);
-// What is not text goes on by its type alone. The turn refuses it, or puts a note in its place.
+json_object *image_part(json_object *url); // a data URL, or base64 alone
+// What is neither goes on by its type alone. The turn refuses it, or puts a note in its place.
 json_object *other_part(const char *type);
 json_object *tool_call(json_object *id, json_object *name, json_object *arguments);
 json_object *function_tool(json_object *name, json_object *description, json_object *parameters);

@@ -103,6 +103,8 @@ static void add_content(request *self, json_object *message, json_object *item, 
         const char *type = json_object_get_string(needed_string(self, part, "type"));
         if (same(type, "input_text") || same(type, "output_text") || same(type, "text"))
             add_to(message, "content", text_part(needed_string(self, part, "text")));
+        else if (same(type, "input_image"))
+            add_to(message, "content", image_part(field(part, "image_url")));
         else if (same(type, "refusal"))
             add_to(message, "content", text_part(needed_string(self, part, "refusal")));
         else

@@ -68,6 +68,8 @@ static bool describe(served_model *self, moe_model *handle, moe_error *error) {
 static moe_model *open_described(served_model *self, const moe_watcher *watcher, moe_error *error) {
     const char *template = is_sole(self) ? self->set->settings->chat_template : NULL;
     moe_model *handle = moe_model_open(self->source, MOE_FOR_RUNNING, watcher, error);
+    if (handle)
+        moe_limit_image_tokens(handle, self->set->settings->image_tokens);
     if (handle && !redact_path(moe_model_path(handle)))
         *error = (moe_error){MOE_ERROR_MEMORY, "out of memory"};
     else if (handle && (!template || moe_use_chat_template(handle, template, error)) &&

@@ -16,6 +16,8 @@ typedef struct {
     const char *api_key; // NULL for none
     name_list origins, hosts;
     size_t max_body, max_connections, max_queue, parallel;
+    size_t max_image_bytes; // of base64, that a body may have besides
+    size_t image_tokens;    // as for moe_limit_image_tokens
     bool log;
 
     name_list models;  // with none, all that are on the machine

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_scan.h"
 #include "chat/rules.h"
 
 static const char *spell_token(const void *tokenizer, int32_t id, size_t *length, bool *special) {
@@ -33,20 +34,48 @@ static void build_grammar(moe_turn *turn, moe_error *failure) {
         make_token_trie(turn->model, failure);
 }
 
+// Images take far less memory than text of their length, so a request that may hold some is weighed
+// as text only once they are out of it. Returns it, or NULL.
+static json_object *read_request(moe_turn *turn, const char *text, size_t length, bool raw,
+                                 size_t *lent, moe_error *failure) {
+    static const char NAME[] = "the conversation";
+    moe_model *model = turn->model;
+    size_t base64 = moe_base64_bytes(text, length);
+    moe_text_claim claim = {NAME, .set_aside = model->text_memory,
+                            .bytes = moe_parsing_bytes(length, base64)};
+    if (base64)
+        moe_text_memory_borrow(&claim, &turn->lent, failure);
+    else
+        *lent = moe_borrow_for_text(model, NAME, text, length, failure);
+    json_object *request =
+        moe_failed(failure) ? NULL : moe_json_parse(text, length, "the request", failure);
+    if (request && moe_turn_images_take(&turn->images, model, request, raw, failure) && base64) {
+        if ((text = json_object_to_json_string_length(request, 0, &length)))
+            *lent = moe_borrow_for_text(model, NAME, text, length, failure);
+        else
+            moe_fail_memory(failure);
+    }
+    if (!moe_failed(failure))
+        return request;
+    json_object_put(request);
+    return NULL;
+}
+
 static moe_turn *new_turn(moe_model *model, const char *text, size_t length, bool raw,
                           moe_error *error) {
     moe_read_text_files(model);
     moe_error failure =
         raw || !moe_failed(&model->chat_error) ? model->tokenizer_error : model->chat_error;
-    size_t lent = moe_borrow_for_text(model, "the conversation", text, length, &failure);
+    size_t lent = 0;
     moe_turn *turn = moe_failed(&failure) ? NULL : calloc(1, sizeof *turn);
     if (turn) {
         turn->model = model;
-        json_object *request = moe_json_parse(text, length, "the request", &failure);
+        json_object *request = read_request(turn, text, length, raw, &lent, &failure);
         if (request && raw)
             moe_chat_turn_begin_raw(&turn->chat, model->tokenizer, request, &failure);
-        else if (request)
-            moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request, &failure);
+        else if (request && moe_chat_turn_begin(&turn->chat, model->chat, model->tokenizer, request,
+                                                &turn->images.chat, &failure))
+            moe_turn_images_expand(&turn->images, &turn->chat, &failure);
         if (!moe_failed(&failure))
             build_grammar(turn, &failure);
         // The model's files were read already, so what is damaged is the request.
@@ -77,6 +106,8 @@ void moe_turn_free(moe_turn *turn) {
     moe_steering_free(&turn->steering);
     moe_grammar_destroy(turn->grammar);
     moe_chat_turn_free(&turn->chat);
+    moe_turn_images_free(&turn->images);
+    moe_text_memory_return(turn->lent);
     moe_buffer_free(&turn->delta_text);
     free(turn);
 }
@@ -170,5 +201,6 @@ bool moe_turn_attach(moe_turn *turn, const moe_model *model, moe_generation *gen
     }
     turn->steering =
         (moe_steering){.turn = chat, .grammar = turn->grammar, .trie = model->token_trie};
-    return moe_steering_attach(&turn->steering, generation, failure);
+    return moe_turn_images_attach(&turn->images, generation, failure) &&
+           moe_steering_attach(&turn->steering, generation, failure);
 }

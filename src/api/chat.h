@@ -2,10 +2,13 @@
 #pragma once
 
 #include "api/steering.h"
+#include "api/turn_images.h"
 
 struct moe_turn {
     moe_model *model;
     moe_chat_turn chat;
+    moe_turn_images images;
+    size_t lent; // for their files
 
     moe_grammar *grammar; // for a reply that must be JSON or a call, or has strict tools
     moe_steering steering;

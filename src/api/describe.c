@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "api/handle.h"
+#include "api/vision.h"
 #include "chat/inference.h"
 #include "format/pooling.h"
 #include "format/text_files.h"
@@ -81,14 +81,19 @@ static void find_abilities(moe_model *model, moe_model_info *info, moe_error *fa
     info->embeds = moe_names_pooling(model->checkpoint);
     const moe_reply_traits *traits =
         moe_has_chat_template(model) ? moe_chat_infer(model->chat, true, failure) : NULL;
+    info->takes_images = moe_has_tower(model);
     info->takes_tools = traits && traits->calls != MOE_CALLS_UNREADABLE;
     info->reasons = traits && traits->reasons;
 }
 
 // Clients keep a model's abilities under its digest, and a template of the user's may change them.
 static void write_digest(const moe_bound_model *bound, moe_model_info *info, moe_error *failure) {
-    uint64_t parts[] = {0, moe_config_fingerprint(bound), hash_settings(bound->checkpoint, failure),
-                        info->takes_tools, info->reasons};
+    uint64_t parts[] = {0,
+                        moe_config_fingerprint(bound),
+                        hash_settings(bound->checkpoint, failure),
+                        info->takes_tools,
+                        info->reasons,
+                        info->takes_images};
     unsigned char sum[SHA256_DIGEST_LENGTH] = {0};
     if (!moe_failed(failure) && moe_weights_fingerprint(bound, 0, parts, failure) &&
         !SHA256((const unsigned char *)parts, sizeof parts, sum))

@@ -51,6 +51,8 @@ static void tell_end(moe_session *session) {
             moe_session_stats(session, prompt, reply->cached_tokens, generated, &reply->cache_note),
     };
     session->stats.drafted = reply->drafts.drafted;
+    session->stats.encoded_images = reply->encoded_images;
+    session->stats.image_seconds = reply->image_seconds;
     session->stats.accepted = reply->drafts.accepted;
     session->event.kind = MOE_EVENT_END;
     session->event.completion = &session->completion;

@@ -41,6 +41,8 @@ typedef struct {
     bool by_layer; // as in moe_forecasts
 } moe_share_report;
 
+typedef struct moe_vision moe_vision;
+
 struct moe_model {
     moe_purpose purpose;
     char *path;                 // NULL for a model that is read from the hub
@@ -61,6 +63,9 @@ struct moe_model {
     moe_token_trie *token_trie; // made for the first turn that has a grammar
     moe_stop_tokens stops;      // found for the first request
     bool stops_known;
+    moe_vision *vision;    // opened for the first image
+    char image_secret[25]; // see chat/images.h
+    size_t image_tokens;   // the most for one image; 0 for the default
 
     moe_plan_report report;
     moe_share_report *shares;

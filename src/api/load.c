@@ -4,6 +4,7 @@
 
 #include "api/cluster.h"
 #include "api/norm_trial.h"
+#include "api/vision.h"
 #include "cluster/split.h"
 #include "grammar/matcher.h"
 #include "pack/advice.h"
@@ -202,8 +203,10 @@ bool moe_load(moe_model *model, const moe_settings *settings, const moe_watcher 
                    moe_take_layers(model, settings, MOE_JOB_LOAD, failure) &&
                    hand_over_tokenizer(model, failure) &&
                    (model->engine = moe_engine_start(model->bound, settings, watcher, failure));
-    if (started)
+    if (started) {
+        moe_note_image_token(model);
         describe(model, &model->engine->plan, &model->engine->machine);
+    }
     if (!conclude_with_ranks(model, settings->ring, failure) || !started ||
         (!model->follows && !(model->scheduler = moe_scheduler_start(model->engine, failure)))) {
         moe_engine_stop(model->engine);

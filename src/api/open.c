@@ -1,7 +1,7 @@
 // From a name to a model whose tensors are all accounted for.
 #include <stdlib.h>
 
-#include "api/handle.h"
+#include "api/vision.h"
 #include "base/platform.h"
 #include "catalog/catalog.h"
 #include "text/from_gguf.h"
@@ -56,16 +56,39 @@ static bool open_on_hub(moe_model *model, const char *id, const moe_watcher *pro
                                         failure));
 }
 
-static bool open_model(moe_model *model, const char *name, const moe_watcher *progress,
-                       moe_error *failure) {
-    model->path = moe_catalog_find(name, scope_for(model->purpose), failure);
-    if (moe_failed(failure) || (!model->path && !open_on_hub(model, name, progress, failure)))
-        return false;
-    if (model->purpose == MOE_FOR_TEXT)
-        return true;
+static bool bind_model(moe_model *model, moe_error *failure) {
     if (model->path && !(model->checkpoint = moe_checkpoint_open_path(model->path, failure)))
         return false;
     return (model->bound = moe_model_bind(model->checkpoint, failure));
+}
+
+// Only the model tells whether its family takes images, and so whether a projector is worth having.
+static bool fetch_for_images(moe_model *model, const char *name, const moe_watcher *progress,
+                             moe_error *failure) {
+    char *path = moe_hub_cached(name, MOE_HUB_IMAGES);
+    bool complete = path;
+    free(path);
+    if (complete || !moe_tower_kind_of(model))
+        return true;
+    moe_model_unbind(model->bound);
+    moe_checkpoint_close(model->checkpoint);
+    free(model->path);
+    model->bound = NULL;
+    model->checkpoint = NULL;
+    return (model->path = moe_hub_fetch(name, MOE_HUB_IMAGES, NULL, progress, failure)) &&
+           bind_model(model, failure);
+}
+
+static bool open_model(moe_model *model, const char *name, const moe_watcher *progress,
+                       moe_error *failure) {
+    model->path = moe_catalog_find(name, scope_for(model->purpose), failure);
+    bool on_hub = !model->path;
+    if (moe_failed(failure) || (on_hub && !open_on_hub(model, name, progress, failure)))
+        return false;
+    if (model->purpose == MOE_FOR_TEXT)
+        return true;
+    return bind_model(model, failure) &&
+           (!on_hub || !model->path || fetch_for_images(model, name, progress, failure));
 }
 
 moe_model *moe_model_open(const char *name, moe_purpose purpose, const moe_watcher *watcher,
@@ -96,6 +119,7 @@ void moe_model_close(moe_model *model) {
     moe_chat_templates_close(model->chat);
     moe_token_trie_destroy(model->token_trie);
     moe_tokenizer_close(model->tokenizer);
+    moe_vision_close(model->vision);
     moe_model_unbind(model->bound);
     moe_checkpoint_close(model->checkpoint);
     pthread_mutex_destroy(&model->text_lock);

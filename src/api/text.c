@@ -141,9 +141,9 @@ bool moe_admit_text(moe_model *model, const moe_options *options, const char *na
     moe_settings settings;
     size_t lent = 0;
     if (moe_settings_of(options, &settings, &failure))
-        moe_text_memory_borrow(
-            &(moe_text_claim){name, text, length, model ? model->text_memory : 0, settings.memory},
-            &lent, &failure);
+        moe_text_memory_borrow(&(moe_text_claim){name, text, length, model ? model->text_memory : 0,
+                                                 .memory = settings.memory},
+                               &lent, &failure);
     moe_text_memory_return(lent);
     return moe_conclude(&failure, error);
 }

@@ -87,3 +87,20 @@ moe_json_shape moe_json_skip(moe_json_scanner *scanner) {
     }
     return shape;
 }
+
+// A backslash escapes a slash or a line's end.
+size_t moe_base64_bytes(const char *text, size_t length) {
+    enum { LONG_RUN = 1024 };
+    size_t total = 0, run = 0;
+    for (size_t i = 0; i <= length; i++) {
+        unsigned byte = i < length ? (unsigned char)text[i] : 0;
+        if (((byte | 32) - 'a' < 26) | (byte - '/' < 11) | (byte == '+') | (byte == '-') |
+            (byte == '_') | (byte == '\\')) {
+            run++;
+        } else {
+            total += run < LONG_RUN ? 0 : run;
+            run = 0;
+        }
+    }
+    return total;
+}

@@ -40,3 +40,6 @@ typedef struct {
 
 // Passes over one value. Only its end is found: whoever reads it checks it.
 moe_json_shape moe_json_skip(moe_json_scanner *scanner);
+
+// The bytes in long runs of base64, which in a request are its images.
+size_t moe_base64_bytes(const char *text, size_t length);

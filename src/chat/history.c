@@ -100,7 +100,7 @@ static void mend(json_object *message, bool newest, moe_error *error) {
 }
 
 // Agents pass on what a tool has read as a user's message too, straight after the tool's result.
-static bool is_just_sent(json_object *messages, size_t index) {
+bool moe_is_just_sent(json_object *messages, size_t index) {
     return index + 1 == moe_json_length(messages) &&
            moe_chat_has_role(json_object_array_get_idx(messages, index), "user") &&
            !(index && moe_chat_has_role(json_object_array_get_idx(messages, index - 1), "tool"));
@@ -112,7 +112,7 @@ json_object *moe_history_normalize(json_object *messages, const char *part_separ
     for (size_t i = 0; i < moe_json_length(messages) && !moe_failed(error); i++) {
         json_object *message = shallow_copy(json_object_array_get_idx(messages, i), error);
         if (moe_chat_push(mended, message, error))
-            mend(message, is_just_sent(messages, i), error);
+            mend(message, moe_is_just_sent(messages, i), error);
     }
     if (!moe_failed(error) && moe_chat_check_messages(mended, &(unsigned){0}, error))
         plain = moe_chat_shape_messages(mended, MOE_ADAPT_PARTS | MOE_ADAPT_EMPTY_CONTENT, 0,

@@ -146,6 +146,7 @@ static bool write_prompt(moe_chat_turn *turn, moe_conversation *conversation, mo
         body &&
         moe_thinking_tell_template(&turn->thinking, &conversation->probe, format, body, error) &&
         render(conversation, body, &rendered, error) &&
+        moe_chat_mark_images(turn->images, body, &rendered, error) &&
         (!turn->thinking.forbidden || turn->continues ||
          close_reasoning(format, &rendered, error)) &&
         moe_token_escape_resolve(&conversation->escape, &rendered, &text, &turn->prompt, error);
@@ -196,7 +197,8 @@ static void settle_thinking(moe_chat_turn *turn, const moe_reply_traits *traits)
 }
 
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
-                         const moe_tokenizer *tokenizer, json_object *request, moe_error *error) {
+                         const moe_tokenizer *tokenizer, json_object *request,
+                         moe_chat_images *images, moe_error *error) {
     moe_reply_options *options = &turn->options;
     if (!moe_chat_turn_begin_raw(turn, tokenizer, request, error) ||
         !moe_chat_require(templates, error) ||
@@ -207,6 +209,7 @@ bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
     if (!traits || !check_tools_are_readable(turn, traits, error))
         return false;
     turn->templates = templates;
+    turn->images = images;
     turn->reader.reading = (moe_reading){
         .format = &traits->format,
         .tools = options->tools,

@@ -1,6 +1,7 @@
 // One turn of a chat: from a request to its prompt, and from the reply to the assistant's message.
 #pragma once
 
+#include "chat/images.h"
 #include "chat/prompt.h"
 #include "chat/reader.h"
 #include "chat/reply_options.h"
@@ -11,6 +12,7 @@ typedef struct {
     const moe_chat_templates *templates; // NULL for a raw prompt
     const moe_tokenizer *tokenizer;
     json_object *request;
+    moe_chat_images *images; // taken from it already; or NULL
     moe_reply_options options;
     moe_thinking_options thinking;
 
@@ -35,7 +37,8 @@ typedef struct {
 
 // Both take over `request`. Free the turn even if they fail.
 bool moe_chat_turn_begin(moe_chat_turn *turn, moe_chat_templates *templates,
-                         const moe_tokenizer *tokenizer, json_object *request, moe_error *error);
+                         const moe_tokenizer *tokenizer, json_object *request,
+                         moe_chat_images *images, moe_error *error);
 bool moe_chat_turn_begin_raw(moe_chat_turn *turn, const moe_tokenizer *tokenizer,
                              json_object *request, moe_error *error);
 void moe_chat_turn_free(moe_chat_turn *turn);

@@ -8,6 +8,7 @@
 #include "base/platform.h"
 #include "format/container.h"
 #include "format/gguf_names.h"
+#include "format/gguf_projector.h"
 #include "format/ollama.h"
 #include "format/packed.h"
 #include "quant/dtype.h"
@@ -270,25 +271,8 @@ moe_checkpoint *moe_checkpoint_open(moe_source *source, const char *gguf_name, m
     return checkpoint;
 }
 
-// In a folder of several models, a projector that does not bear this one's name may be another's.
 bool moe_checkpoint_add_projector(moe_checkpoint *checkpoint, moe_error *error) {
-    const moe_source *source = checkpoint->source;
-    const moe_source_file *end = source->files + source->file_count, *best = NULL;
-    if (!checkpoint->gguf_tensors)
-        return true;
-    const char *model = checkpoint->gguf_metadata->name;
-    bool mixed = false;
-    for (const moe_source_file *file = source->files; file < end; file++)
-        mixed |= moe_is_gguf_model_name(file->name) && !moe_gguf_same_base(file->name, model);
-    unsigned least = MOE_UNSUITED;
-    for (const moe_source_file *file = source->files; file < end; file++) {
-        unsigned rank =
-            (mixed ? moe_gguf_named_projector_rank : moe_gguf_projector_rank)(file->name, model);
-        if (rank < least && file->size) {
-            least = rank;
-            best = file;
-        }
-    }
+    const moe_source_file *best = moe_find_projector(checkpoint);
     if (best)
         checkpoint->projector = (moe_tensor){.name = best->name,
                                              .dtype = "U8",
@@ -316,7 +300,8 @@ void moe_checkpoint_close(moe_checkpoint *checkpoint) {
     json_object_put(checkpoint->config);
     json_object_put(checkpoint->generation_config);
     json_object_put(checkpoint->gguf_numbers);
-    checkpoint->source->close(checkpoint->source);
+    if (!checkpoint->borrows_source)
+        checkpoint->source->close(checkpoint->source);
     free(checkpoint->files);
     free(checkpoint->tensors);
     moe_arena_free(&checkpoint->arena);

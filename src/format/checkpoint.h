@@ -31,7 +31,8 @@ typedef enum { MOE_SAFETENSORS, MOE_GGUF, MOE_PACKED } moe_container;
 typedef struct {
     moe_container container;
     moe_source *source;
-    const char *name; // for messages: the folder, the .gguf file or the hub id
+    bool borrows_source; // from another checkpoint, which closes it
+    const char *name;    // for messages: the folder, the .gguf file or the hub id
 
     // config.json; for GGUF, the metadata that all families share, under config.json's names.
     json_object *config;

@@ -26,5 +26,5 @@ bool moe_is_vocabulary_file(const char *name);
 // The other forms of a tokenizer count only in a model that has no tokenizer.json.
 bool moe_is_text_file(const char *name, bool has_tokenizer_json);
 
-// How images are prepared for a vision tower. Only packing takes these.
+// How images are prepared for a vision tower.
 bool moe_is_image_settings(const char *name);

@@ -191,7 +191,7 @@ static bool remove_from_snapshot(const moe_hub_cache *cache, const moe_hub_id *i
     moe_hub_listing model = {0};
     bool has_tree = false, removed = false;
     if (moe_hub_cache_list(cache, &model, &has_tree) && has_tree &&
-        moe_hub_choose(&model, id->tag, MOE_HUB_MODEL, &(moe_error){0})) {
+        moe_hub_choose(&model, id->tag, MOE_HUB_IMAGES, &(moe_error){0})) {
         removed = remove_own(cache, &model, false, bytes, error);
         removed |= !holds_weights(cache) && remove_own(cache, &model, true, bytes, error);
     }

@@ -201,7 +201,7 @@ static bool choose_gguf(moe_hub_listing *listing, const char *tag, moe_hub_scope
                         "the repository lacks part %zu of %s; choose another tag", missing,
                         model.name);
     gguf_choice choice = {model, find_side_file(listing, model.name, moe_gguf_head_rank), NULL,
-                          scope == MOE_HUB_PACKING ? find_projector(listing, model.name) : NULL};
+                          scope == MOE_HUB_IMAGES ? find_projector(listing, model.name) : NULL};
     if (moe_gguf_lacks_table(model.name))
         choice.table = find_side_file(listing, model.name, moe_gguf_table_rank);
     keep(listing, in_gguf_choice, &choice);
@@ -252,7 +252,7 @@ bool moe_hub_choose(moe_hub_listing *listing, const char *tag, moe_hub_scope sco
                         "name a copy of the model with the adapter merged in",
                         first(listing, is_adapter));
     needs wanted = {.weights = scope != MOE_HUB_TEXT,
-                    .images = scope == MOE_HUB_PACKING,
+                    .images = scope == MOE_HUB_IMAGES,
                     .has_tokenizer_json = moe_hub_listing_find(listing, "tokenizer.json")};
     keep(listing, is_needed, &wanted);
     if (wanted.weights ? !moe_hub_listing_find(listing, "config.json") : !listing->count)

@@ -10,9 +10,9 @@
 #include "hub/id.h"
 
 typedef enum {
-    MOE_HUB_TEXT,    // config, tokenizer and template; a GGUF model, which embeds them, comes whole
-    MOE_HUB_MODEL,   // the weights too
-    MOE_HUB_PACKING, // and what image input needs besides: a GGUF projector, or its settings
+    MOE_HUB_TEXT,   // config, tokenizer and template; a GGUF model, which embeds them, comes whole
+    MOE_HUB_MODEL,  // the weights too
+    MOE_HUB_IMAGES, // and what image input needs besides: a GGUF projector, or its settings
 } moe_hub_scope;
 
 // The files that make up the model; nothing is stored. They are those of `commit` if that is not

@@ -7,6 +7,7 @@
 #include "nn/layer.h"
 
 struct moe_draft_head_kind;
+struct moe_tower_kind;
 
 // The sampling that a family's makers publish. A top_k, top_p or min_p of 0 is no filter.
 typedef struct {
@@ -45,6 +46,7 @@ typedef struct {
     void (*run_end)(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states);
 
     const struct moe_draft_head_kind *draft_head;
+    const struct moe_tower_kind *tower; // for images
 } moe_family;
 
 #define MOE_FAMILY(name) extern const moe_family moe_family_##name;

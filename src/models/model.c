@@ -6,6 +6,7 @@
 #include "format/pooling.h"
 #include "models/range.h"
 #include "models/unused_tensors.h"
+#include "models/vision/tower.h"
 #include "models/yarn.h"
 
 // Text-only checkpoints, multimodal ones, MLX's conversions of those, no prefix, state space
@@ -190,6 +191,8 @@ static bool read_shape(moe_bound_model *model, moe_error *error) {
     model->yarn_base = moe_yarn_base(&config);
     if (model->family->read_shape)
         model->family->read_shape(&config, &model->architecture);
+    if (model->family->tower)
+        model->family->tower->read_shape(&config, &model->architecture);
     return !moe_failed(error);
 }
 

@@ -1,6 +1,7 @@
 // Qwen3.5 and 3.6, dense and MoE: Gated DeltaNet, with gated attention in every fourth layer.
 #include "models/qwen_hybrid/hybrid.h"
 #include "models/qwen_hybrid/qwen_mtp.h"
+#include "models/vision/tower.h"
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config,
                                    moe_decoder_config layer) {
@@ -56,6 +57,7 @@ const moe_family moe_family_qwen3_5 = {
     .read_shape = moe_qwen_hybrid_read_shape,
     .bind_layer = bind_dense_layer,
     .draft_head = &moe_qwen_mtp,
+    .tower = &moe_qwen_vit,
 };
 
 const moe_family moe_family_qwen3_5_moe = {
@@ -68,4 +70,5 @@ const moe_family moe_family_qwen3_5_moe = {
     .read_shape = moe_qwen_hybrid_read_shape,
     .bind_layer = bind_moe_layer,
     .draft_head = &moe_qwen_mtp,
+    .tower = &moe_qwen_vit,
 };

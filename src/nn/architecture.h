@@ -40,6 +40,8 @@ typedef struct {
     float epsilon;       // of RMSNorm
     bool has_image_token;
     size_t image_token;
+    bool has_mrope;          // see nn/mrope.h
+    size_t mrope_section[3]; // the pairs that turn by each of a token's positions
     bool tied_lm_head;
     bool norms_add_one; // a norm's stored weight w stands for 1 + w
     moe_norms_ground norms_ground;

@@ -87,6 +87,10 @@ static void declare(moe_binder *binder, moe_resident resident, moe_names names, 
         keep(binder, resident);
 }
 
+void moe_bind_located(moe_binder *binder, moe_matrix *matrix, const moe_stored *stored) {
+    keep(binder, (moe_resident){.stored = *stored, .role = MOE_ROLE_MATRIX, .matrix = matrix});
+}
+
 void moe_bind_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
                    size_t first, size_t rows, size_t cols) {
     moe_stored whole;

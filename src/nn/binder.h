@@ -90,6 +90,8 @@ void moe_bind_sensitive(moe_binder *binder, moe_matrix *matrix, moe_names names,
 // The first `rows` of a sensitive matrix of `total`.
 void moe_bind_sensitive_part(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t total,
                              size_t rows, size_t cols);
+// A matrix that the caller has located.
+void moe_bind_located(moe_binder *binder, moe_matrix *matrix, const moe_stored *stored);
 // One [rows, cols] matrix for each head, stored with an axis for the heads or without.
 void moe_bind_heads(moe_binder *binder, moe_matrix *matrix, moe_names names, size_t heads,
                     size_t rows, size_t cols);

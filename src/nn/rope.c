@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "nn/mrope.h"
+
 static double unit_clamp(double value) {
     return fmin(fmax(value, 0), 1);
 }
@@ -35,7 +37,7 @@ static double slowed_share(const moe_rope_config *rope, size_t pair, double freq
     return 0;
 }
 
-static void write_frequencies(const moe_rope_config *rope, float *frequencies) {
+void moe_rope_config_frequencies(const moe_rope_config *rope, float *frequencies) {
     for (size_t pair = 0; pair < rope->width / 2; pair++) {
         // Rounded where transformers rounds: at large positions, one unit in the last place shows.
         float exponent = (float)(2 * pair) / (float)rope->width;
@@ -55,7 +57,7 @@ size_t moe_rope_frequency_count(const moe_rope_table *table) {
 
 void moe_rope_frequencies(const moe_rope_table *table, float *frequencies) {
     for (size_t i = 0; i < table->count; frequencies += table->configs[i++].width / 2)
-        write_frequencies(&table->configs[i], frequencies);
+        moe_rope_config_frequencies(&table->configs[i], frequencies);
 }
 
 size_t moe_rope_divided(const moe_rope_table *table, size_t *first) {
@@ -90,6 +92,7 @@ void moe_rope_begin(moe_step *step, const moe_rope_table *table, const float *fr
     for (size_t i = 0; i < table->count; i++) {
         const moe_rope_config *config = &table->configs[i];
         moe_rope rope = {i, config->width, config->pairs, (float)config->magnitude};
+        step->ropes[i].config = config;
         step->ropes[i].frequencies = frequencies;
         step->ropes[i].angles = moe_rope_lagged_angles(step, rope, 0);
         if (step->backend)
@@ -104,6 +107,8 @@ moe_view moe_rope_angles(const moe_step *step, moe_rope rope) {
 moe_view moe_rope_lagged_angles(moe_step *step, moe_rope rope, size_t lag) {
     moe_view angles = moe_step_scratch(step, rope.width);
     MOE_OP(step, rope_angles, angles, step->ropes[rope.index].frequencies, rope.magnitude, lag);
+    if (step->mrope_span_count)
+        moe_mrope_amend(step, step->ropes[rope.index].config, angles, lag);
     return angles;
 }
 

@@ -5,7 +5,7 @@
 
 typedef enum { MOE_ROPE_PLAIN, MOE_ROPE_LINEAR, MOE_ROPE_YARN, MOE_ROPE_BY_PARTS } moe_rope_scaling;
 
-typedef struct {
+typedef struct moe_rope_config {
     size_t width; // of the part of a head that rotates; 0 for none
     moe_pairs pairs;
     double theta;
@@ -36,6 +36,9 @@ typedef struct {
 
 // Finds or adds the config. False if the table is full.
 bool moe_rope_table_add(moe_rope_table *table, const moe_rope_config *config, moe_rope *rope);
+
+// One for each pair.
+void moe_rope_config_frequencies(const moe_rope_config *rope, float *frequencies);
 
 // The frequencies of all its configs, one after another.
 size_t moe_rope_frequency_count(const moe_rope_table *table);

@@ -19,9 +19,12 @@ typedef struct {
     size_t unread_rows;   // the first so many rows of the last layer's output are not read
     const moe_span *span; // only in the draft head, whose rows are all of one sequence
     struct {
+        const struct moe_rope_config *config;
         const float *frequencies;
         moe_view angles;
-    } ropes[MOE_MAX_ROPES];    // see nn/rope.h
+    } ropes[MOE_MAX_ROPES];                   // see nn/rope.h
+    const struct moe_mrope_span *mrope_spans; // see nn/mrope.h
+    size_t mrope_span_count;
     uint32_t *indexes;         // rows * shared_indexes, which last from layer to layer
     moe_view handover;         // that part of the hidden states; no width on one machine
     uint32_t *nonfinite_layer; // counted from 1; 0 while all is well

@@ -80,7 +80,7 @@ static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, com
         return checkpoint;
     }
     moe_source *source = moe_hub_open(job->origin, *commit->text ? commit->text : NULL,
-                                      MOE_HUB_PACKING, progress, error);
+                                      MOE_HUB_IMAGES, progress, error);
     if (!source)
         return NULL;
     memcpy(commit->text, moe_hub_commit(source), sizeof commit->text);

@@ -75,7 +75,7 @@ static bool start_stage(moe_engine *engine, moe_tier tier, const moe_watcher *pr
         return false;
     if (!moe_stage_runs(plan))
         return true;
-    backend->ops->use_workspace(backend, &plan->limits, (char *)stage->scratch + plan->scratch);
+    backend->ops->use_workspace(backend, &plan->limits, moe_stage_workspace(stage));
     return moe_weights_load(engine->model,
                             (moe_share){plan->layers, plan->streamed, plan->segment_bytes}, backend,
                             stage->block, engine->reader, engine->machine.pool, progress, error);
@@ -208,6 +208,7 @@ moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *setting
     }
     engine->model = model;
     engine->ring = settings->ring;
+    engine->io = settings->io;
     engine->on_shortage = settings->on_shortage;
     if (moe_machine_open(&engine->machine, settings, error) &&
         moe_room_admit(engine, model, settings, error) &&

@@ -40,6 +40,7 @@ typedef struct {
     moe_error room_error;            // why RAM could not be pinned
 
     moe_reader *reader;
+    moe_io_method io;
     moe_arena mirror_paths;
     struct moe_integrity *integrity;
     struct moe_streamed *streamed;
@@ -69,6 +70,10 @@ typedef struct {
 moe_engine *moe_engine_start(moe_bound_model *model, const moe_settings *settings,
                              const moe_watcher *progress, moe_error *error);
 void moe_engine_stop(moe_engine *engine);
+
+static inline char *moe_stage_workspace(const moe_stage *stage) {
+    return (char *)stage->scratch + stage->plan->scratch;
+}
 
 static inline bool moe_engine_has_draft_head(const moe_engine *engine) {
     return engine->plan.stage[MOE_TIER_HOST].has_head ||

@@ -9,6 +9,18 @@
 // The text is here, in the turn, and with the caller, perhaps as JSON; arrays grow by doubling.
 enum { TEXT_COPIES = 8, TOKEN_BYTES = 96 };
 
+// All but the images' own tokens.
+static bool check_text(const moe_engine *engine, const moe_generation *request, moe_error *error) {
+    size_t start = 0;
+    for (size_t i = 0; i < request->images.count; i++) {
+        const moe_prompt_image *image = &request->images.items[i];
+        if (!moe_check_tokens(engine, request->prompt + start, image->first - start, error))
+            return false;
+        start = moe_image_end(image);
+    }
+    return moe_check_tokens(engine, request->prompt + start, request->prompt_count - start, error);
+}
+
 static bool check(const moe_engine *engine, const moe_generation *request, moe_error *error) {
     if (!request->prompt_count)
         return moe_fail(error, MOE_ERROR_INPUT, "the prompt is empty; give at least one token");
@@ -22,8 +34,7 @@ static bool check(const moe_engine *engine, const moe_generation *request, moe_e
             !isfinite(request->biases[i]))
             return moe_fail(error, MOE_ERROR_ARGUMENT,
                             "biases[%zu] needs a token of the vocabulary and a finite number", i);
-    return moe_check_tokens(engine, request->prompt, request->prompt_count, error) &&
-           moe_sampling_check(&request->sampling, error);
+    return check_text(engine, request, error) && moe_sampling_check(&request->sampling, error);
 }
 
 // Of a run of short messages, the checkpoints that matter most are those of the first, which is the
@@ -34,6 +45,10 @@ static void choose_checkpoints(moe_reply *reply, const moe_generation *request) 
     reply->checkpoints[reply->checkpoint_count++] = request->prompt_count;
     // The same prompt again can reuse all but its last token.
     reply->checkpoints[reply->checkpoint_count++] = request->prompt_count - 1;
+    // So can another question about the same images.
+    if (request->images.count)
+        reply->checkpoints[reply->checkpoint_count++] =
+            moe_image_end(&request->images.items[request->images.count - 1]);
     // The last place is left for the scheduler.
     for (size_t i = count; i--;) {
         size_t boundary = request->boundaries[i];
@@ -59,6 +74,19 @@ static size_t most_bytes(const moe_reply *reply) {
     }
     size_t each = bytes_per_token(request) + TEXT_COPIES * longest, room = moe_reply_room(reply);
     return room < request->max_bytes / each ? room * each : request->max_bytes;
+}
+
+static bool copy_images(moe_reply *reply, moe_prompt_images given, moe_error *error) {
+    reply->request.images = (moe_prompt_images){0};
+    if (!given.count)
+        return true;
+    moe_prompt_image *items = malloc(given.count * sizeof *items);
+    if (!items)
+        return moe_fail_memory(error);
+    memcpy(items, given.items, given.count * sizeof *items);
+    reply->images = (moe_prompt_images){given.tower, items, given.count};
+    moe_write_image_tokens(&reply->images, reply->tokens.ids);
+    return true;
 }
 
 static bool fill(moe_reply *reply, const moe_generation *request, moe_error *error) {
@@ -94,7 +122,7 @@ static bool fill(moe_reply *reply, const moe_generation *request, moe_error *err
     tokens->count = request->prompt_count;
     memcpy(tokens->ids, request->prompt, tokens->count * sizeof(int32_t));
     reply->most_bytes = request->logprobs ? most_bytes(reply) : 0;
-    return true;
+    return copy_images(reply, request->images, error);
 }
 
 moe_reply *moe_reply_create(moe_sequence *sequence, const moe_generation *request,
@@ -119,6 +147,7 @@ void moe_reply_destroy(moe_reply *reply) {
     moe_text_stream_close(reply->stream);
     moe_buffer_free(&reply->text);
     free(reply->tokens.ids);
+    free(reply->images.items);
     free(reply->outputs);
     moe_buffer_free(&reply->bias_tokens);
     moe_buffer_free(&reply->biases);

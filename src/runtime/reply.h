@@ -6,6 +6,7 @@
 #include "chat/format.h"
 #include "runtime/defaults.h"
 #include "runtime/meter.h"
+#include "runtime/vision/prompt_images.h"
 #include "speculative/drafts.h"
 #include "text/stream.h"
 #include "text/tokenizer.h"
@@ -19,13 +20,14 @@ typedef struct {
     void *state;
 } moe_stop_scope;
 
-// The tokenizer, the format, the config, the scope and the constraint must outlive the reply; the
-// rest is copied.
+// The tokenizer, the format, the config, the scope, the constraint and the images' files must
+// outlive the reply; the rest is copied.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_count;
     const size_t *boundaries; // between the prompt's messages, in tokens, ascending
     size_t boundary_count;
+    moe_prompt_images images;
     size_t max_tokens; // SIZE_MAX for as many as the context holds
     moe_sampling_rules sampling;
     moe_stop_tokens stop_tokens;
@@ -75,6 +77,7 @@ typedef struct moe_reply {
     moe_buffer bias_tokens, biases;
 
     moe_token_list tokens; // the prompt, then the reply; a stop token ends it and adds no text
+    moe_prompt_images images;
     moe_output *outputs;
     moe_likely *alternatives; // request.alternatives for each output
     size_t output_capacity, alternative_capacity;
@@ -104,7 +107,9 @@ typedef struct moe_reply {
     bool alone; // a step that it shared has failed, so the next is its own, without drafts
     moe_step_failure failure;
     atomic_bool cancelled;
-    size_t cached_tokens, prefilled;        // of the prompt
+    size_t cached_tokens, prefilled; // of the prompt
+    size_t encoded_images;
+    double image_seconds;
     moe_meter phase_start, prefill, decode; // up to the first token, and after it
 } moe_reply;
 

@@ -173,8 +173,9 @@ bool moe_room_create(moe_engine *engine, moe_tier tier, moe_error *error) {
     if (!(stage->room = moe_stage_allocate(stage, bytes, error)))
         return false;
     stage->room_bytes = bytes;
-    size_t unit = moe_sequence_state_unit(plan->state);
-    size_t units = moe_stage_runs(plan) ? (plan->room - plan->least_slot_bytes) / unit : 0;
+    // A stage without layers has no state, but its heap still serves loans.
+    size_t unit = moe_stage_runs(plan) ? moe_sequence_state_unit(plan->state) : MOE_MIB;
+    size_t units = (plan->room - moe_min(plan->room, plan->least_slot_bytes)) / unit;
     if (!moe_state_heap_init(&stage->heap, stage->room + bytes, unit, units, error))
         return false;
     stage->heap.bottom = stage->room;
@@ -279,7 +280,7 @@ void moe_room_begin_taking(moe_engine *engine) {
     note_use(engine, ledger);
     for (moe_tier tier = 0; tier < MOE_TIERS; tier++) {
         moe_stage *stage = &engine->stage[tier];
-        if (!moe_stage_runs(stage->plan))
+        if (!stage->backend)
             continue;
         size_t most = stage->room_bytes;
         if (tier == MOE_TIER_HOST)

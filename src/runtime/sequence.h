@@ -15,6 +15,7 @@ typedef struct moe_sequence {
     size_t reserved; // positions
     bool drafts_fit;
     moe_sequence_state sequence_state[MOE_TIERS];
+    const struct moe_prompt_images *images; // of the reply that it runs; or NULL
     float *aux_hidden; // with a draft head: the last layer's hidden states for the latest choices
 } moe_sequence;
 

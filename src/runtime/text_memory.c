@@ -5,8 +5,9 @@
 
 enum {
     BYTES_PER_BYTE = 24,
-    BYTES_PER_CONTROL = 24,   // more, since JSON spells one in six bytes
-    BYTES_PER_WORD_BYTE = 32, // more, of the longest word: the tokenizer merges each word whole
+    BYTES_PER_CONTROL = 24,    // more, since JSON spells one in six bytes
+    BYTES_PER_WORD_BYTE = 32,  // more, of the longest word: the tokenizer merges each word whole
+    BYTES_PER_BASE64_BYTE = 4, // in the caller's text, json-c's buffer and string, and decoded
     // A plan's margin has room for so much, and so has any budget that a model could be loaded in.
     UNCOUNTED = 1 << 20,
 };
@@ -23,9 +24,15 @@ static size_t bytes_to_prepare(const char *text, size_t length) {
     return length * BYTES_PER_BYTE + controls * BYTES_PER_CONTROL + longest * BYTES_PER_WORD_BYTE;
 }
 
+size_t moe_parsing_bytes(size_t length, size_t base64) {
+    return (length - base64) * BYTES_PER_BYTE + base64 * BYTES_PER_BASE64_BYTE;
+}
+
 static bool refuse(const moe_text_claim *claim, size_t budget, bool asked, moe_error *error) {
-    return moe_fail(error, MOE_ERROR_MEMORY, "%s is too long to prepare in %s%s; shorten it, or %s",
-                    claim->name, asked ? "a budget of " : "the free ", moe_size_format(budget).text,
+    return moe_fail(error, MOE_ERROR_MEMORY, "%s is too %s to prepare in %s%s; %s, or %s",
+                    claim->name, claim->bytes ? "large" : "long",
+                    asked ? "a budget of " : "the free ", moe_size_format(budget).text,
+                    claim->bytes ? "send a smaller image" : "shorten it",
                     asked ? "raise moe_options.memory" : "close other programs");
 }
 
@@ -45,7 +52,7 @@ static bool borrow(const moe_text_claim *claim, moe_ledger *ledger, size_t bytes
 }
 
 bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *error) {
-    size_t bytes = bytes_to_prepare(claim->text, claim->length);
+    size_t bytes = claim->bytes ? claim->bytes : bytes_to_prepare(claim->text, claim->length);
     *lent = 0;
     if (bytes <= claim->set_aside + UNCOUNTED)
         return true;

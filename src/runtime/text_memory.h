@@ -14,7 +14,11 @@ typedef struct {
     size_t length;
     size_t set_aside;
     size_t memory; // the budget that is about to be asked for, or 0; it counts while none is loaded
+    size_t bytes;  // in place of a text: what an image takes
 } moe_text_claim;
+
+// What parsing a request takes, `base64` bytes of which are images.
+size_t moe_parsing_bytes(size_t length, size_t base64);
 
 // `lent` is for moe_text_memory_return, once the text has been prepared.
 bool moe_text_memory_borrow(const moe_text_claim *claim, size_t *lent, moe_error *error);

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "nn/mrope.h"
 #include "speculative/draft_head_pass.h"
 
 typedef struct {
     moe_span span;
+    moe_mrope_span after_image;
     moe_step step;
     moe_draft_head_run run;
 } pass;
@@ -26,7 +28,8 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
     self->span = moe_sequence_state_span(sequence_state, 0, rows, position);
     if (!stores) // its rows may lie past the last page
         self->span.pages = NULL;
-    self->step = (moe_step){.backend = stage->backend,
+    self->step = (moe_step){.architecture = &engine->model->architecture,
+                            .backend = stage->backend,
                             .kv_type = stage->plan->kv_type,
                             .rows = rows,
                             .span = &self->span,
@@ -34,6 +37,8 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
                             .layer = stage->plan->layers.first,
                             .dispatch = engine->dispatch,
                             .error = error};
+    moe_mrope_add_span(&self->step, &self->after_image, &self->span, sequence->tokens,
+                       sequence->length);
     stage->backend->ops->begin(stage->backend, &self->span, 1);
     self->run = moe_draft_head_pass_begin(&self->step, engine->model, (const float *)stage->block,
                                           drafting);

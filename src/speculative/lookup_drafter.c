@@ -1,3 +1,4 @@
+#include "nn/image_tokens.h"
 #include "speculative/drafter.h"
 
 // The longer the match, the likelier it goes on. Each kind begins at one of these lengths.
@@ -32,6 +33,7 @@ static void propose(const moe_draft_context *context, size_t most, moe_proposal 
         proposal->tokens[i] = tokens[after + i % (context->count - after)];
         proposal->kinds[i] = kind_of(longest + i);
     }
+    proposal->count = moe_next_image_token(proposal->tokens, 0, proposal->count);
 }
 
 const moe_drafter moe_lookup_drafter = {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cluster/leader.h"
+#include "nn/image_tokens.h"
 #include "speculative/draft_head.h"
 
 void moe_mtp_apply_update(moe_sequence *sequence, const moe_mtp_update *mtp_update) {
@@ -76,7 +77,9 @@ void moe_mtp_feed_step(const moe_step_part *part, size_t row) {
         int32_t following[MOE_MTP_UPDATE_ROWS];
         size_t count = moe_min(known - done, MOE_MTP_UPDATE_ROWS);
         for (size_t i = 0, next = done + 1; i < count; i++, next++)
-            following[i] = next < part->count ? part->tokens[next] : part->following;
+            following[i] =
+                moe_vocabulary_id(&sequence->engine->model->architecture,
+                                  next < part->count ? part->tokens[next] : part->following);
         feed(sequence, (moe_mtp_update){position + done, count, row + done, false}, following);
     }
 }

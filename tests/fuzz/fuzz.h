@@ -27,11 +27,11 @@ typedef struct {
 
 extern const fuzz_target SAFETENSORS_TARGET, GGUF_TARGET, PACKED_TARGET, QUANTIZATION_TARGET,
     CACHE_TARGET, TOKENIZER_TARGET, TEMPLATE_TARGET, INFERENCE_TARGET, OLLAMA_TARGET, SCHEMA_TARGET,
-    CALLS_TARGET, REQUEST_TARGET;
+    CALLS_TARGET, REQUEST_TARGET, IMAGE_TARGET;
 #define FUZZ_TARGETS                                                                            \
     &SAFETENSORS_TARGET, &GGUF_TARGET, &PACKED_TARGET, &QUANTIZATION_TARGET, &CACHE_TARGET,     \
         &TOKENIZER_TARGET, &TEMPLATE_TARGET, &INFERENCE_TARGET, &OLLAMA_TARGET, &SCHEMA_TARGET, \
-        &CALLS_TARGET, &REQUEST_TARGET
+        &CALLS_TARGET, &REQUEST_TARGET, &IMAGE_TARGET
 
 // Runs on a copy of just the input's size, so that a sanitizer sees a read past it.
 bool fuzz_run(const fuzz_target *target, const void *bytes, size_t length);

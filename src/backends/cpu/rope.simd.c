@@ -2,25 +2,8 @@
 #include <math.h>
 
 #include "backends/cpu/kernels.h"
+#include "base/trigonometry.h"
 #include "ops/view.h"
-
-// C libraries differ in the last bit of sin and cos, so these are Taylor series, good to 1e-13.
-MOE_INLINE void sine_and_cosine(double angle, double *sine, double *cosine) {
-    static const double HALF_PI = 0x1.921fb54442d18p0, HALF_PI_REST = 0x1.1a62633145c07p-54;
-    static const double ROUNDER = 0x1.8p52;
-    double rounded = angle * (1 / HALF_PI) + ROUNDER, quarters = rounded - ROUNDER;
-    double r = fma(-quarters, HALF_PI_REST, fma(-quarters, HALF_PI, angle));
-    double s = 1, c = 1;
-    for (int n = 14; n > 0; n -= 2) {
-        s = 1 - s * (r * r * (1.0 / (n * (n + 1))));
-        c = 1 - c * (r * r * (1.0 / (n * (n - 1))));
-    }
-    s *= r;
-    uint64_t quadrant;
-    memcpy(&quadrant, &rounded, sizeof quadrant);
-    *sine = (quadrant & 1 ? c : s) * (quadrant & 2 ? -1 : 1);
-    *cosine = (quadrant & 1 ? s : c) * ((quadrant + 1) & 2 ? -1 : 1);
-}
 
 typedef struct {
     const moe_cpu *cpu;
@@ -37,7 +20,7 @@ static void angles_of_row(const void *context, size_t row, size_t head) {
     size_t half = op->angles.width / 2;
     for (size_t i = 0; i < half; i++) {
         double sine, cosine;
-        sine_and_cosine(position * op->frequencies[i], &sine, &cosine);
+        moe_sine_and_cosine(position * op->frequencies[i], &sine, &cosine);
         angles[i] = (float)(cosine * op->magnitude);
         angles[half + i] = (float)(sine * op->magnitude);
     }
@@ -80,7 +63,8 @@ void MOE_CPU_OP(rope)(moe_backend *backend, moe_view x, moe_view angles, moe_pai
     moe_cpu_each_head(moe_cpu_of(backend), x, rotate_head, &(rotation){x, angles, pairs});
 }
 
-// For the same reason a series: ln m is 2 atanh((m - 1) / (m + 1)), with m from 1/2 to 1.
+// C libraries differ in its last bit, so this is a series: ln m is 2 atanh((m - 1) / (m + 1)), with
+// m from 1/2 to 1.
 static double logarithm(double x) {
     int twos;
     double m = frexp(x, &twos), z = (m - 1) / (m + 1), series = 0;

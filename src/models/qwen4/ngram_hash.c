@@ -1,6 +1,7 @@
 #include "models/qwen4/ngram_hash.h"
 
 #include "base/primes.h"
+#include "nn/image_tokens.h"
 
 #define MODULE "ple.ple_embedding."
 
@@ -8,11 +9,13 @@
 void moe_ngram_rows(const void *hash, const int32_t *tokens, size_t position, uint64_t *rows) {
     const moe_ngram_hash *self = hash;
     const moe_ngram_config *config = &self->config;
-    uint64_t mixed = (uint64_t)tokens[position] * (uint64_t)self->multipliers[0];
+    uint64_t mixed =
+        (uint64_t)moe_vocabulary_id(self->shape, tokens[position]) * (uint64_t)self->multipliers[0];
     bool ended = false;
     for (size_t back = 1, head = 0; back < config->longest; back++) {
         ended = ended || back > position || (size_t)tokens[position - back] == config->end_of_text;
-        uint64_t token = ended ? config->end_of_text : (uint64_t)tokens[position - back];
+        uint64_t token = ended ? config->end_of_text
+                               : (uint64_t)moe_vocabulary_id(self->shape, tokens[position - back]);
         mixed ^= token * (uint64_t)self->multipliers[back];
         for (size_t i = 0; i < config->heads_each; i++, head++) {
             int64_t rest = (int64_t)mixed % self->sizes[head];
@@ -70,7 +73,8 @@ moe_ngram_hash *moe_ngram_hash_bind(moe_binder *binder, const moe_config *config
     int64_t *numbers = moe_binder_alloc(binder, longest + 2 * heads, sizeof *numbers);
     if (!self || !numbers)
         return NULL;
-    *self = (moe_ngram_hash){*ngrams, heads, numbers + 2 * heads, numbers, numbers + heads};
+    *self = (moe_ngram_hash){*ngrams, heads,           numbers + 2 * heads,
+                             numbers, numbers + heads, binder->architecture};
     moe_names multipliers = {MODULE "layer_multipliers", ""},
               sizes = {MODULE "ngram_heads_vocab_sizes", ""},
               offsets = {MODULE "ngram_heads_offsets", ""};

@@ -16,6 +16,7 @@ typedef struct {
     size_t heads;
     int64_t *multipliers;     // [longest]
     int64_t *sizes, *offsets; // of each head's share of the rows
+    const moe_architecture *shape;
 } moe_ngram_hash;
 
 // Takes the constants from tensors or from GGUF metadata, or else derives them from the config, as

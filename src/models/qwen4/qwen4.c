@@ -5,6 +5,7 @@
 #include "models/qwen_hybrid/hybrid.h"
 #include "models/qwen_hybrid/qwen_mtp.h"
 #include "models/stream_mtp.h"
+#include "models/vision/tower.h"
 
 typedef struct {
     moe_layer base;
@@ -161,7 +162,7 @@ static const moe_default EXP_DEFAULTS[] = {COMMON_DEFAULTS, EXPERT_DEFAULTS, {0}
 #define COMMON_FIELDS                                                             \
     .translate_gguf = moe_qwen4_translate_gguf, .tensors = TENSORS,               \
     .read_shape = moe_qwen4_read_shape, .bind_end = bind_end, .run_end = run_end, \
-    .draft_head = &MTP
+    .draft_head = &MTP, .tower = &moe_qwen_vit
 
 const moe_family moe_family_qwen4 = {
     .model_type = "qwen4",

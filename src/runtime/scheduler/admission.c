@@ -45,8 +45,8 @@ void moe_free_discarded(moe_scheduler *self) {
     }
 }
 
-// State that no reply is using can be computed again, so it goes first. False if there is none.
-static bool reclaim(moe_scheduler *self) {
+// State that no reply is using can be computed again, so it goes first.
+bool moe_reclaim_state(moe_scheduler *self) {
     moe_sequence *oldest = self->idle;
     if (self->discarded) {
         moe_free_discarded(self);
@@ -60,7 +60,7 @@ static bool reclaim(moe_scheduler *self) {
 }
 
 void moe_scheduler_drop_idle(moe_scheduler *scheduler) {
-    while (reclaim(scheduler))
+    while (moe_reclaim_state(scheduler))
         continue;
 }
 
@@ -73,7 +73,7 @@ bool moe_scheduler_make_room(moe_scheduler *scheduler, moe_sequence *sequence, s
     do
         shortage = (moe_error){0};
     while (!moe_sequence_reserve(sequence, length, &shortage) &&
-           shortage.status == MOE_ERROR_MEMORY && reclaim(scheduler));
+           shortage.status == MOE_ERROR_MEMORY && moe_reclaim_state(scheduler));
     *idle_link(scheduler, NULL) = sequence;
     moe_scheduler_unlock(scheduler);
     *error = shortage;
@@ -94,6 +94,7 @@ void moe_unlist_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) 
 
 void moe_finish_reply(moe_scheduler *self, moe_reply *reply, moe_ending ending) {
     moe_layer_major_drop(reply->sequence);
+    moe_drop_images(self, reply);
     if (reply->begun)
         moe_end_phase(self, reply, moe_reply_length(reply) > 0);
     if (reply->running)
@@ -111,6 +112,7 @@ static void set_running(moe_scheduler *self, moe_reply *reply, bool running) {
 static void preempt(moe_scheduler *self, moe_reply *reply) {
     moe_save_reply(self, reply, true);
     moe_sequence_clear(reply->sequence);
+    moe_drop_images(self, reply);
     moe_drafts_drop(&reply->drafts);
     set_running(self, reply, false);
 }
@@ -133,6 +135,7 @@ static void start(moe_scheduler *self, moe_reply **waiting, moe_reply **chosen) 
         reply->phase_start = moe_meter_read(self->engine);
     // The last token always runs, since its logits are needed.
     moe_sequence_keep_prefix(reply->sequence, reply->tokens.ids, reply->tokens.count - 1);
+    reply->sequence->images = reply->images.count ? &reply->images : NULL;
     set_running(self, reply, true);
 }
 
@@ -177,7 +180,7 @@ static bool find_room(moe_scheduler *self, moe_reply *reply) {
         moe_error shortage = {0};
         if (reserve(self, reply, &shortage))
             return true;
-        if (reclaim(self))
+        if (moe_reclaim_state(self))
             continue;
         moe_reply *youngest = youngest_running(self);
         if (youngest->microbatches)
@@ -216,7 +219,7 @@ static size_t most_in_a_step(const moe_scheduler *self) {
 static void admit_further_chunk(const moe_scheduler *self, moe_batch *batch) {
     moe_reply *least = NULL;
     for (moe_reply *reply = self->replies; reply && reply->running; reply = reply->next)
-        if (reply->microbatches && can_step(self, reply) &&
+        if (reply->microbatches && can_step(self, reply) && moe_ready_tokens(reply) &&
             (!least || reply->microbatches < least->microbatches))
             least = reply;
     if (least)
@@ -244,7 +247,10 @@ void moe_admit(moe_scheduler *self, moe_batch *batch) {
                 continue;
             if (starting)
                 restore(self, reply);
-            if (!moe_prefills_by_layer(self, reply)) {
+            bool waits = moe_waits_for_image(self, reply);
+            if (reply->ending)
+                continue;
+            if (!waits && !moe_prefills_by_layer(self, reply)) {
                 if (reply->alone)
                     *count = 0, most = 1;
                 batch->replies[(*count)++] = reply;

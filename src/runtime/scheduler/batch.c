@@ -20,7 +20,7 @@ static size_t next_pause(const moe_reply *reply, size_t position) {
 // The tokens that the reply could take in the next step.
 static size_t pending(const moe_reply *reply) {
     size_t length = reply->sequence->length;
-    return moe_min(reply->tokens.count, next_pause(reply, length)) - length;
+    return moe_min(moe_ready_tokens(reply), next_pause(reply, length) - length);
 }
 
 // The rows are shared evenly among the prompts, so a short one is never held up behind a long one.

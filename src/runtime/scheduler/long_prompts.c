@@ -8,7 +8,7 @@ enum { CHUNKS_BESIDE = 4 };
 
 bool moe_prefills_by_layer(moe_scheduler *self, moe_reply *reply) {
     moe_sequence *sequence = reply->sequence;
-    size_t left = reply->tokens.count - sequence->length;
+    size_t left = moe_ready_tokens(reply);
     if (self->engine->layer_major)
         return moe_layer_major_count(sequence) || left > CHUNKS_BESIDE * self->engine->plan.chunk;
     if (left < 2)
@@ -16,7 +16,7 @@ bool moe_prefills_by_layer(moe_scheduler *self, moe_reply *reply) {
     moe_prefill_request request = {.sequence = sequence,
                                    .tokens = reply->tokens.ids + sequence->length,
                                    .count = left,
-                                   .outputs = 1,
+                                   .outputs = sequence->length + left == reply->tokens.count,
                                    .needed = {reply->checkpoints, reply->checkpoint_count},
                                    .optional = {reply->boundaries, reply->boundary_count}};
     moe_scheduler_leave(self);

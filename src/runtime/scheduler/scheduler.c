@@ -32,6 +32,7 @@ static bool launch(moe_scheduler *self) {
     moe_batch *batch = &self->batches[self->launched % self->depth];
     moe_free_discarded(self);
     moe_admit(self, batch);
+    moe_give_tower_its_turn(self, batch);
     moe_give_span_its_turn(self, batch);
     if (!batch->microbatch.count)
         return false;

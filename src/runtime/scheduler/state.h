@@ -5,6 +5,7 @@
 
 #include "runtime/scheduler/scheduler.h"
 #include "runtime/step/pipeline.h"
+#include "runtime/vision/encoder.h"
 
 // One step: part i belongs to replies[i].
 typedef struct {
@@ -29,7 +30,10 @@ struct moe_scheduler {
     size_t reply_memory, claimed, claimed_for_logprobs;
     moe_scheduler_status status;
     double next_snapshot;
-    double span_credit; // seconds that a layer-major prefill may run before the next step
+    double
+        span_credit; // seconds that a layer-major prefill or a tower may run before the next step
+    moe_encoder *encoder; // of the image under way, or NULL
+    moe_reply *encoding;  // whose it is
     moe_drafter_set drafter_set;
 
     // A circle of `depth`, of which those from `concluded` up to `launched` are under way.
@@ -62,6 +66,8 @@ void moe_scheduler_update_status(moe_scheduler *self, bool idle);
 // admission.c: which replies run, and the memory for their state.
 void moe_end_idleness(moe_scheduler *self, moe_sequence *sequence);
 void moe_free_discarded(moe_scheduler *self);
+// Frees some state that no reply is using. False if there is none.
+bool moe_reclaim_state(moe_scheduler *self);
 void moe_save_reply(moe_scheduler *self, moe_reply *reply, bool checkpoint);
 // Closes the account of the prefill or of the decoding, whichever was running.
 void moe_end_phase(moe_scheduler *self, moe_reply *reply, bool decoding);
@@ -85,6 +91,17 @@ bool moe_replies_can_move(moe_scheduler *self);
 bool moe_prefills_by_layer(moe_scheduler *self, moe_reply *reply);
 // May run a tile and empty the batch, or make it the span's finish.
 void moe_give_span_its_turn(moe_scheduler *self, moe_batch *batch);
+
+// images.c: encoding a prompt's images.
+// The tokens that a reply has yet to run, up to the first image that is not encoded.
+size_t moe_ready_tokens(const moe_reply *reply);
+// Whether a reply that could step is left out, since it needs an image, whose encoding this may
+// begin. It may also end the reply.
+bool moe_waits_for_image(moe_scheduler *self, moe_reply *reply);
+// May run a piece of the tower, and empty the batch.
+void moe_give_tower_its_turn(moe_scheduler *self, moe_batch *batch);
+// For a reply that stops running: gives back all that its images hold.
+void moe_drop_images(moe_scheduler *self, moe_reply *reply);
 
 // batch.c: a step from its rows to its tokens.
 void moe_batch_launch(moe_scheduler *self, moe_batch *batch);

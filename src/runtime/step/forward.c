@@ -4,19 +4,19 @@
 #include <string.h>
 
 #include "cluster/ring.h"
+#include "nn/image_tokens.h"
+#include "nn/mrope.h"
 #include "runtime/room.h"
 #include "runtime/step/stage.h"
 #include "runtime/step/streamed_layers.h"
+#include "runtime/vision/prompt_images.h"
 
-static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_t count,
-                          moe_error *error) {
+static bool in_vocabulary(const moe_engine *engine, int32_t token, moe_error *error) {
     size_t vocabulary = engine->model->architecture.vocabulary;
-    for (size_t i = 0; i < count; i++)
-        if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
-            return moe_fail(error, MOE_ERROR_INPUT,
-                            "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu",
-                            tokens[i], vocabulary - 1);
-    return true;
+    return (token >= 0 && (size_t)token < vocabulary) ||
+           moe_fail(error, MOE_ERROR_INPUT,
+                    "token id %" PRId32 " is not in the model's vocabulary, 0 to %zu", token,
+                    vocabulary - 1);
 }
 
 // Only what a caller gives stands for an image. Should the model itself pick that token, it is
@@ -24,14 +24,27 @@ static bool in_vocabulary(const moe_engine *engine, const int32_t *tokens, size_
 bool moe_check_tokens(const moe_engine *engine, const int32_t *tokens, size_t count,
                       moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
-    for (size_t i = 0; shape->has_image_token && i < count; i++)
-        if ((size_t)tokens[i] == shape->image_token)
+    for (size_t i = 0; i < count; i++) {
+        if (shape->has_image_token && (size_t)tokens[i] == shape->image_token)
             return moe_fail(
                 error, MOE_ERROR_UNSUPPORTED,
-                "token id %zu, at position %zu, stands for an image, but moestream runs "
-                "only text; leave the image out",
-                shape->image_token, i);
-    return in_vocabulary(engine, tokens, count, error);
+                "token id %zu stands for an image, but %s; leave it out", shape->image_token,
+                engine->model->family->tower ? "none is given for it"
+                                             : "moestream runs this model on text only");
+        if (!in_vocabulary(engine, tokens[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_part(const moe_engine *engine, const moe_step_part *part, moe_error *error) {
+    bool has_images =
+        part->sequence->images || engine->model->layers.first; // a later rank has none
+    for (size_t i = 0; i < part->count; i++)
+        if (!(has_images && moe_is_image_token(part->tokens[i])) &&
+            !in_vocabulary(engine, part->tokens[i], error))
+            return false;
+    return true;
 }
 
 static size_t count_rows(const moe_step_job *job) {
@@ -56,11 +69,12 @@ static bool enter(const moe_step_job *job) {
     moe_engine *engine = job->engine;
     size_t hidden = engine->model->architecture.hidden, rows = 0;
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
-        if (!in_vocabulary(engine, part->tokens, part->count, job->error) ||
+        if (!check_part(engine, part, job->error) ||
             !moe_sequence_reserve(part->sequence, part->sequence->length + part->count,
                                   job->error) ||
-            (engine->embedding && !moe_table_read(engine->embedding, part->tokens, part->count,
-                                                  engine->residual + rows * hidden, job->error)))
+            (engine->embedding &&
+             !moe_embed_tokens(engine, part->sequence->images, part->tokens, part->sequence->length,
+                               part->count, engine->residual + rows * hidden, job->error)))
             return false;
         rows += part->count;
     }
@@ -76,9 +90,10 @@ static bool enter(const moe_step_job *job) {
     return true;
 }
 
-// `drafting` receives the parts whose rows the rollback log must keep.
+// `drafting` receives the parts whose rows the rollback log must keep, and `after_images` those
+// whose positions an image has changed.
 static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
-                  moe_rollback_log_part *drafting) {
+                  moe_rollback_log_part *drafting, moe_mrope_span *after_images) {
     moe_span *spans = job->engine->spans;
     moe_rollback_log *rollback_log = &job->engine->speculation.rollback_log[tier];
     rollback_log->parts = drafting;
@@ -88,6 +103,7 @@ static void begin(const moe_step_job *job, moe_step *step, moe_tier tier,
         moe_sequence_state *sequence_state = &part->sequence->sequence_state[tier];
         spans[i] =
             moe_sequence_state_begin(sequence_state, row, part->count, part->sequence->length);
+        moe_mrope_add_span(step, after_images, &spans[i], part->sequence->tokens, SIZE_MAX);
         if (moe_part_drafts(part))
             drafting[rollback_log->part_count++] =
                 (moe_rollback_log_part){row, part->count, sequence_state->rollback_log};
@@ -134,7 +150,8 @@ static void run_stage(const moe_step_job *job, moe_tier tier) {
     moe_step step = moe_stage_step(engine, tier, count_rows(job), job->error);
     step.unread_rows = count_unread_rows(job);
     moe_rollback_log_part drafting[MOE_MAX_SEQUENCES];
-    begin(job, &step, tier, drafting);
+    moe_mrope_span after_images[MOE_MAX_SEQUENCES];
+    begin(job, &step, tier, drafting, after_images);
     moe_view hidden_states = moe_pass_begin(&step, engine->model, (const float *)stage->block);
     moe_enter_stage(engine, &step, hidden_states);
     run_layers(job, &step, stage->plan->layers, hidden_states);

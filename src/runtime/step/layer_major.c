@@ -2,10 +2,12 @@
 
 #include "cluster/leader.h"
 #include "models/range.h"
+#include "nn/mrope.h"
 #include "runtime/room.h"
 #include "runtime/step/stage.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/step/tiles.h"
+#include "runtime/vision/prompt_images.h"
 #include "speculative/mtp_feed.h"
 
 static moe_tier tier_of(const moe_engine *engine, size_t layer) {
@@ -28,8 +30,9 @@ static void enter_stage(const moe_layer_major *span, const moe_prefill_tile *til
         device->ops->join(device, step->error);
         return;
     }
-    const int32_t *tokens = span->sequence->tokens + span->sequence->length + tile->first;
-    if (!moe_table_read(engine->embedding, tokens, tile->rows, engine->residual, step->error))
+    size_t position = span->sequence->length + tile->first;
+    if (!moe_embed_tokens(engine, span->sequence->images, span->sequence->tokens + position,
+                          position, tile->rows, engine->residual, step->error))
         return;
     moe_pass_enter(engine->model, engine->residual, tile->rows);
     moe_enter_stage(engine, step, hidden_states);
@@ -54,6 +57,8 @@ static void run_layer(const moe_layer_major *span, moe_tile_run run, moe_error *
     }
     moe_step step = moe_stage_step(engine, tier, tile->rows, error);
     step.unread_rows = moe_engine_has_draft_head(engine) ? 0 : tile->rows - outputs_of(span, tile);
+    moe_mrope_span after_image;
+    moe_mrope_add_span(&step, &after_image, &rows, sequence->tokens, SIZE_MAX);
     MOE_OP(&step, begin, &rows, 1);
     moe_view hidden_states = moe_pass_resume(&step, engine->model, (const float *)stage->block,
                                              run.layer, tile->kept[tier]);
