@@ -54,7 +54,8 @@ def _mean_and_rms(name: str, layout: Layout, out_gain: float) -> tuple[float, fl
         return 0, 0.01 * out_gain
     if scales_embedding and re.search(r"post_(attention|ffw)_norm\.", name):
         return out_gain, 0.05 * out_gain
-    if "_query" in name:
+    # Through a tied LM head, a final norm of one sign would make every token predict itself.
+    if "_query" in name or (name == "output_norm.weight" and "output.weight" not in layout.shapes):
         return 0, 1
     if len(shape) == 1 or "_clip" in name:
         return 1, 0.05
