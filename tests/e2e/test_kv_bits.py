@@ -7,7 +7,9 @@ from tiny_models import Tiny, each
 
 EIGHT = ("--kv-bits", 8)
 # GQA, MLA, sliding windows, a hybrid, and sparse attention.
-each_cache = each("qwen3_moe", "deepseek_v3", "gpt_oss", "gemma4", "qwen4_exp", "deepseek_v32")
+each_cache = each(
+    "inkling2", "qwen3_moe", "deepseek_v3", "gpt_oss", "gemma4", "qwen4_exp", "deepseek_v32"
+)
 
 
 @each_cache

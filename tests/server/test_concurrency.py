@@ -39,7 +39,7 @@ def varied_requests(count, longest_prompt, tokens):
     ]
 
 
-@each("qwen3_moe", "qwen3_5_moe", "mlx_deepseek_v2_4bit")
+@each("qwen3_moe", "qwen3_5_moe", "mlx_deepseek_v2_4bit", "mlx_inkling2_loop")
 def test_concurrent_replies_equal_lone_ones(cli, tiny):
     bodies = varied_requests(12, 300, 30)
     with serving(cli, tiny.path, "--parallel", 1, "--prompt-cache", "off") as server:
