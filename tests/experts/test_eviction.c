@@ -23,7 +23,7 @@ static cache *open_looped_cache(size_t layers, size_t experts, size_t top_k, siz
     for (size_t i = 0; i < layers; i++)
         self->layer_bytes[i] = 1;
     moe_error error = {0};
-    moe_slot_plan plan = {self->layer_bytes, layers, experts, top_k, slots, SIZE_MAX, 0, 0};
+    moe_slot_plan plan = {self->layer_bytes, layers, experts, top_k, slots, .room = SIZE_MAX};
     assert_true(moe_usage_init(&self->usage, layers, experts, loop, &error));
     assert_true(moe_slots_init(&self->slots, &plan, self->memory, &self->usage, &error));
     return self;

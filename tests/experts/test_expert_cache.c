@@ -247,7 +247,7 @@ static void exercise(const char *path, size_t host_slots, size_t device_slots, s
         for (size_t layer = 0; layer < LAYERS; layer++)
             sizes[tier][layer] *= widening;
         setup.plan[tier] =
-            (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, TOP_K, TOP_K, SIZE_MAX, 0, 0};
+            (moe_slot_plan){sizes[tier], LAYERS, EXPERTS, TOP_K, TOP_K, .room = SIZE_MAX};
         least[tier] = moe_slots_count(&setup.plan[tier]).bytes;
         setup.plan[tier].most_slots = tier ? device_slots : host_slots;
         bytes[tier] = moe_slots_count(&setup.plan[tier]).bytes;

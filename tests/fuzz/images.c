@@ -28,13 +28,6 @@ static bool run(moe_slice input) {
     return decoded;
 }
 
-static void add_file(const char *path, text_list *seeds) {
-    moe_buffer bytes = {0};
-    append_file(path, &bytes);
-    list_add(seeds, moe_slice_of(&bytes));
-    moe_buffer_free(&bytes);
-}
-
 static void seed(text_list *seeds) {
     each_path("tests/fuzz/seeds/images/*", add_file, seeds);
 }

@@ -75,7 +75,8 @@ static moe_backend *open_device(moe_precision precision, moe_error *error) {
         memory, pin, unpin, copy_each, copy_each, mark, upload, uploaded, upload_seconds_per_byte,
         await,  NULL};
     moe_backend *device = moe_cpu_create(pool, precision, NULL, error);
-    *device = (moe_backend){&ops, &io, precision, "the test's device", &shape_checks, true};
+    *device =
+        (moe_backend){&ops, &io, precision, "the test's device", &shape_checks, .queues_ops = true};
     return device;
 }
 
