@@ -6,7 +6,7 @@ import pytest
 import wide_model
 from program import not_sanitized
 from serving import serving
-from tiny_models import Tiny, covering
+from tiny_models import Tiny, each
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +47,19 @@ def test_serve_gets_the_context_that_was_planned_for_it(cli, wide):
         assert 512 < server.context < 16384
 
 
-@pytest.mark.parametrize("name", covering())
-def test_every_kind_of_layer_can_be_timed(cli, name):
-    plan = cli.json("plan", Tiny(name).path, "--ctx", 200, "--threads", 1)
+# Those whose layers use tables, windows, a loop, or what other layers have selected.
+@each(
+    "fp8_deepseek_v41",
+    "deepseek_v4",
+    "glm_moe_dsa",
+    "qwen4_exp",
+    "gemma4",
+    "nemotron_h",
+    "mxfp4_kimi_k3",
+    "mlx_inkling2_loop",
+)
+def test_every_kind_of_layer_can_be_timed(cli, tiny):
+    plan = cli.json("plan", tiny.path, "--ctx", 200, "--threads", 1)
     (at,) = plan["forecast"]["contexts"]
     assert at["tokens"] == 200 and at["hit_rate"] == 1
     assert 0 < at["decode_tok_s"] < math.inf and 0 < at["ttft_s"] < math.inf
