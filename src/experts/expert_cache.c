@@ -125,7 +125,7 @@ static claim lease_what_is_there(moe_expert_cache *cache, size_t key, uint32_t t
     return wanted;
 }
 
-bool moe_expert_cache_offloads(const moe_expert_cache *cache, size_t layer, size_t rows) {
+static bool could_offload(const moe_expert_cache *cache, size_t layer, size_t rows) {
     return cache->offload.mode != MOE_CPU_EXPERTS_OFF && runs_on_device(cache, layer) && rows &&
            rows <= MOE_OFFLOADED_ROWS &&
            moe_upload_suits_cpu(cache->host.expert_locations[layer].experts);
@@ -135,19 +135,26 @@ void moe_expert_cache_set_iteration(moe_expert_cache *cache, size_t iteration) {
     cache->usage.iteration = iteration;
 }
 
+bool moe_expert_cache_offloads(const moe_expert_cache *cache, size_t layer, size_t rows) {
+    return !cache->offload_check.off && could_offload(cache, layer, rows);
+}
+
 void moe_expert_cache_request(moe_expert_cache *cache, size_t layer, const uint32_t *counts,
                               size_t rows) {
     pthread_mutex_lock(&cache->lock);
     end_request(cache);
     cache->on_device = runs_on_device(cache, layer);
     cache->offloaded = moe_expert_cache_offloads(cache, layer, rows);
-
+    uint64_t hits_before = cache->counts.device_hits;
     if (rows)
         moe_usage_record(&cache->usage, layer, counts, rows);
     for (size_t e = 0; e < cache->host.expert_locations[layer].count; e++)
         if (counts[e])
             cache->claims[cache->wanted++] =
                 lease_what_is_there(cache, layer * cache->usage.experts + e, counts[e]);
+    if (cache->offload.mode == MOE_CPU_EXPERTS_AUTO && could_offload(cache, layer, rows))
+        moe_offload_check_layer(&cache->offload_check, moe_now(),
+                                cache->wanted - (cache->counts.device_hits - hits_before));
     drop_prefetches(cache);
     moe_device_reap(&cache->device, false);
     moe_backend *device = cache->device.backend;
@@ -253,6 +260,7 @@ void moe_expert_cache_settle(moe_expert_cache *cache) {
     end_request(cache);
     drop_prefetches(cache);
     moe_offload_pause(&cache->offload);
+    moe_offload_check_end_step(&cache->offload_check, moe_now());
     while (moe_device_reap(&cache->device, true))
         continue;
     moe_host_settle(&cache->host);

@@ -7,6 +7,7 @@
 #include "experts/device_tier.h"
 #include "experts/expert_cache.h"
 #include "experts/host_tier.h"
+#include "experts/offload_check.h"
 #include "experts/resident_layers.h"
 
 // One expert of a request or a prefetch, with the leases that it holds.
@@ -32,6 +33,7 @@ struct moe_expert_cache {
     size_t released, batch, taken, wanted;
     bool on_device, offloaded;
     moe_offload_policy offload;
+    moe_offload_check offload_check;
     moe_ticket awaited; // the last upload that any batch has needed
 
     claim *prefetches; // [0, prefetches_begun) have been dealt with
