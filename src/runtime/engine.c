@@ -13,6 +13,7 @@
 #include "runtime/mirrors.h"
 #include "runtime/room.h"
 #include "runtime/runtime.h"
+#include "runtime/step/batch_sampler.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/weights.h"
 
@@ -130,8 +131,9 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
         return moe_fail_memory(error);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    if (device && !device->io->pin(device, engine->logits, logit_bytes, error))
-        return false;
+    // That only makes them quicker to fetch.
+    engine->logits_pinned =
+        device && device->io->pin(device, engine->logits, logit_bytes, &(moe_error){0});
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
     engine->streamed = moe_streamed_open(
         engine->model, host->plan->streamed,
@@ -142,8 +144,9 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
         moe_table_hold(engine->embedding, engine->machine.pool, error);
     if (moe_engine_has_draft_head(engine) && engine->model->draft.links.stack)
         engine->draft_links = moe_table_open(engine->reader, &engine->model->draft.links, error);
-    engine->lookups = moe_lookups_open(engine->reader, engine->model->lookups, shape->layers,
-                                       limits->rows, error);
+    engine->lookups =
+        moe_lookups_open(engine->reader, engine->machine.pool, engine->model->lookups,
+                         shape->layers, moe_lookup_tokens(&engine->machine, limits->rows), error);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, error);
     moe_backend *cpu_offload = engine->plan.has_cpu_offload ? engine->machine.cpu_offload : NULL;
     engine->dispatch = moe_dispatch_create(engine->expert_cache, cpu_offload, limits,
@@ -167,6 +170,11 @@ static bool start_choosing(moe_engine *engine, const moe_settings *settings, moe
         traits->has_noise_token = shape->draft.has_noise_token;
         traits->noise_token = shape->draft.noise_token;
     }
+    if (engine->plan.sampled_rows &&
+        !(engine->batch_sampler = moe_batch_sampler_create(engine->machine.backend[MOE_TIER_DEVICE],
+                                                           engine->machine.pool, shape->vocabulary,
+                                                           engine->plan.sampled_rows, error)))
+        return false;
     return (engine->sampler = moe_sampler_create(shape->vocabulary, error)) &&
            moe_speculation_open(&engine->speculation, engine->model, &engine->plan, settings,
                                 error);
@@ -236,6 +244,7 @@ void moe_engine_stop(moe_engine *engine) {
         moe_usage_save(moe_expert_cache_usage(engine->expert_cache), engine->usage_path);
     moe_speculation_close(&engine->speculation);
     moe_sampler_destroy(engine->sampler);
+    moe_batch_sampler_destroy(engine->batch_sampler);
     moe_prompt_cache_close(engine->prompt_cache);
     moe_dispatch_destroy(engine->dispatch);
     moe_expert_cache_destroy(engine->expert_cache);
@@ -247,7 +256,7 @@ void moe_engine_stop(moe_engine *engine) {
     moe_arena_free(&engine->mirror_paths);
     moe_integrity_close(engine->integrity);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    if (device && engine->logits)
+    if (engine->logits_pinned)
         device->io->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++)
         if (stage->block)

@@ -22,6 +22,7 @@ typedef struct {
     size_t state_bytes;             // the heap's depth, as the ledger knows it
     size_t slot_reach, state_reach; // how far from either end the room may be resident
     size_t pinned_bytes;
+    size_t most_pinned; // once the system has refused more; else 0
 } moe_stage;
 
 typedef struct {
@@ -61,6 +62,8 @@ typedef struct {
     moe_sampler *sampler;
     float *residual;        // [chunk, moe_hidden_states_width]
     float *logits, *hidden; // one row of each
+    bool logits_pinned;
+    struct moe_batch_sampler *batch_sampler; // or NULL
     moe_span *spans;
     moe_step_times times;
     size_t drafted_from, drafted; // the position of the head's latest drafts, and their count

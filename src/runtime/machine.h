@@ -17,3 +17,9 @@ typedef struct {
 bool moe_machine_open(moe_machine *machine, const moe_settings *settings, moe_error *error);
 void moe_machine_close(moe_machine *machine);
 void moe_machine_drop_device(moe_machine *machine);
+
+// The tokens whose table rows are held for steps of `rows`. A GPU would wait for the drive, so the
+// next step's are read ahead.
+static inline size_t moe_lookup_tokens(const moe_machine *machine, size_t rows) {
+    return machine->backend[MOE_TIER_DEVICE] ? 2 * rows : rows;
+}

@@ -43,10 +43,27 @@ static size_t resident(moe_grant *grant) {
 // A device uploads only from pinned slots. Returns how many bytes of them there are to be.
 static size_t to_pin(const moe_stage *host, size_t bytes) {
     size_t all = moe_slots_count(&host->plan->slots).bytes, wanted = bytes - host->state_bytes;
+    all = host->most_pinned ? moe_min(all, host->most_pinned) : all;
     if (bytes == host->room_bytes || wanted >= all)
         return all;
     size_t step = moe_round_up(host->room_bytes / PINNED_STEPS + 1, MOE_DIRECT_ALIGNMENT);
     return moe_max(moe_round_down(wanted, step), host->plan->least_slot_bytes);
+}
+
+// Windows, for one, caps pinned memory. The cache then makes do with less. Returns 0 if even the
+// least is refused.
+static size_t pin_slots(moe_engine *engine, moe_backend *device, size_t bytes) {
+    moe_stage *host = &engine->stage[MOE_TIER_HOST];
+    for (moe_error refusal = {0}; bytes && !device->io->pin(device, host->room, bytes, &refusal);
+         refusal = (moe_error){0}) {
+        if (bytes <= host->plan->least_slot_bytes) {
+            engine->room_error = refusal;
+            return 0;
+        }
+        host->most_pinned = bytes = moe_max(moe_round_down(bytes / 4 * 3, MOE_DIRECT_ALIGNMENT),
+                                            host->plan->least_slot_bytes);
+    }
+    return bytes;
 }
 
 static size_t fit_host(moe_engine *engine, size_t bytes, size_t before) {
@@ -72,12 +89,7 @@ static size_t fit_host(moe_engine *engine, size_t bytes, size_t before) {
     }
     if (!device || pinned == host->pinned_bytes)
         return bytes;
-    while (pinned && !device->io->pin(device, host->room, pinned, &engine->room_error))
-        pinned = pinned > host->plan->least_slot_bytes
-                     ? moe_max(moe_round_down(pinned / 2, MOE_DIRECT_ALIGNMENT),
-                               host->plan->least_slot_bytes)
-                     : 0;
-    host->pinned_bytes = pinned;
+    host->pinned_bytes = pinned = pin_slots(engine, device, pinned);
     moe_expert_cache_resize(cache, MOE_TIER_HOST, host->room + moe_min(end, pinned));
     return bytes;
 }

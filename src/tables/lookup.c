@@ -8,6 +8,7 @@ enum {
     WINDOW = 64, // rows under way at once
     CACHE_BYTES = 8 << 20,
     BATCH_BYTES = 256 << 10, // dequantized at a time
+    TASK_ROWS = 32,          // of those, by one thread
 };
 
 // A plane of one number serves its whole shard, and is read only once.
@@ -23,6 +24,7 @@ typedef struct {
     shard *shards;
     uint64_t *wanted; // [tokens, rows per token]
     char *rows;       // as many, as stored: one plane after another
+    size_t asked;     // so many of them are there or under way
 } table;
 
 typedef struct {
@@ -38,6 +40,7 @@ typedef struct {
 
 struct moe_lookups {
     moe_reader *reader;
+    moe_pool *pool;
     sizes size;
     table *tables;
 
@@ -49,8 +52,10 @@ struct moe_lookups {
     char *landing;
     size_t started, landed;
 
-    size_t tokens, next_table, next_row; // of the step, and how far it has been asked for
-    size_t end_table;
+    size_t capacity, tokens, next_tokens; // in all, of the step, and of the next after those
+    size_t next_table, end_table;
+    bool reads_ahead; // the step's own rows are all there
+    uint64_t *chosen; // one token's rows
     pthread_t thread;
     bool threaded;
     atomic_bool abandoned;
@@ -85,7 +90,7 @@ size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens)
     sizes size = measure(tables, layers);
     return sizeof(moe_lookups) + size.shards * sizeof(shard) + WINDOW * size.row_room +
            (size.slots + tokens * size.rows_per_token) * (size.row_bytes + sizeof(uint64_t)) +
-           size.batch_floats * sizeof(float);
+           size.rows_per_token * sizeof(uint64_t) + size.batch_floats * sizeof(float);
 }
 
 static bool open_shard(moe_lookups *self, shard *part, moe_error *error) {
@@ -129,15 +134,18 @@ static bool allocate(moe_lookups *self) {
            ((self->tables = moe_arena_alloc(&self->arena, size.tables, sizeof(table))) &&
             (self->keys = moe_arena_alloc(&self->arena, size.slots, sizeof(uint64_t))) &&
             (self->cached = moe_arena_alloc(&self->arena, size.slots, size.row_bytes)) &&
+            (self->chosen = moe_arena_alloc(&self->arena, size.rows_per_token, sizeof(uint64_t))) &&
             (self->batch = moe_arena_alloc(&self->arena, size.batch_floats, sizeof(float))) &&
             (self->landing = aligned_alloc(MOE_DIRECT_ALIGNMENT, WINDOW * size.row_room)));
 }
 
-moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
-                              size_t tokens, moe_error *error) {
+moe_lookups *moe_lookups_open(moe_reader *reader, moe_pool *pool, const moe_lookup *tables,
+                              size_t layers, size_t tokens, moe_error *error) {
     moe_lookups *self = calloc(1, sizeof *self);
     if (self) {
         self->reader = reader;
+        self->pool = pool;
+        self->capacity = tokens;
         self->size = measure(tables, layers);
     }
     bool ok = (self && allocate(self)) || moe_fail_memory(error);
@@ -162,15 +170,27 @@ void moe_lookups_close(moe_lookups *lookups) {
     free(lookups);
 }
 
-void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count) {
-    for (size_t t = 0; t < lookups->size.tables; t++) {
-        const moe_lookup *lookup = lookups->tables[t].lookup;
-        for (size_t i = 0; i < count; i++)
-            lookup->choose(lookup->context, tokens, first + i,
-                           lookups->tables[t].wanted +
-                               (lookups->tokens + i) * lookup->rows_per_token);
+// Rows that were read ahead are kept as far as they are the ones wanted.
+static void choose(moe_lookups *self, const int32_t *tokens, size_t first, size_t count) {
+    for (table *to = self->tables; to < self->tables + self->size.tables; to++) {
+        size_t each = to->lookup->rows_per_token, bytes = each * sizeof(uint64_t);
+        for (size_t i = 0, place = self->tokens * each; i < count; i++, place += each) {
+            to->lookup->choose(to->lookup->context, tokens, first + i, self->chosen);
+            if (place < to->asked && memcmp(to->wanted + place, self->chosen, bytes) != 0)
+                to->asked = place;
+            memcpy(to->wanted + place, self->chosen, bytes);
+        }
     }
+}
+
+void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count) {
+    choose(lookups, tokens, first, count);
     lookups->tokens += count;
+}
+
+void moe_lookups_add_next(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count) {
+    lookups->next_tokens = moe_min(count, lookups->capacity - lookups->tokens);
+    choose(lookups, tokens, first, lookups->next_tokens);
 }
 
 static const shard *shard_of(const table *from, uint64_t row) {
@@ -211,16 +231,15 @@ static void fetch(moe_lookups *self, size_t index, size_t place) {
 
 // Tells whether rows are left to ask for.
 static bool fill_window(moe_lookups *self) {
+    size_t tokens = self->tokens + (self->reads_ahead ? self->next_tokens : 0);
     while (self->next_table < self->end_table && !self->abandoned && !moe_failed(&self->error)) {
-        if (self->next_row ==
-            self->tokens * self->tables[self->next_table].lookup->rows_per_token) {
+        table *next = &self->tables[self->next_table];
+        if (next->asked >= tokens * next->lookup->rows_per_token)
             self->next_table++;
-            self->next_row = 0;
-        } else if (self->started - self->landed == WINDOW) {
+        else if (self->started - self->landed == WINDOW)
             return true;
-        } else {
-            fetch(self, self->next_table, self->next_row++);
-        }
+        else
+            fetch(self, self->next_table, next->asked++);
     }
     return false;
 }
@@ -289,10 +308,14 @@ static void dequantize(const shard *part, const char *bytes, float *values) {
 
 // NULL on failure.
 static const table *await_table(moe_lookups *self, size_t layer, moe_error *error) {
-    finish(self);
-    if (moe_failed(&self->error)) {
-        moe_error_record(error, self->error.status, "%s", self->error.message);
-        return NULL;
+    if (!self->reads_ahead) {
+        finish(self);
+        if (moe_failed(&self->error)) {
+            moe_error_record(error, self->error.status, "%s", self->error.message);
+            return NULL;
+        }
+        if ((self->reads_ahead = self->next_tokens > 0))
+            start(self, 0, self->size.tables);
     }
     const table *found = self->tables;
     while (found->layer != layer)
@@ -311,6 +334,22 @@ uint64_t moe_lookups_take_integer(moe_lookups *lookups, size_t layer, size_t fro
     return value;
 }
 
+typedef struct {
+    const moe_lookups *lookups;
+    const table *from;
+    size_t first, count; // rows
+} batch_rows;
+
+static void dequantize_some(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const batch_rows *batch = context;
+    const table *from = batch->from;
+    for (size_t i = task * TASK_ROWS; i < moe_min((task + 1) * TASK_ROWS, batch->count); i++)
+        dequantize(shard_of(from, from->wanted[batch->first + i]),
+                   from->rows + (batch->first + i) * batch->lookups->size.row_bytes,
+                   batch->lookups->batch + i * from->shards->stored.matrix.cols);
+}
+
 const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, size_t *count,
                               moe_error *error) {
     const table *from = await_table(lookups, layer, error);
@@ -318,16 +357,24 @@ const float *moe_lookups_take(moe_lookups *lookups, size_t layer, size_t first, 
         return NULL;
     size_t per_token = from->lookup->rows_per_token, cols = from->shards->stored.matrix.cols;
     *count = moe_min(*count, lookups->size.batch_floats / (per_token * cols));
-    for (size_t i = 0, place = first * per_token; i < *count * per_token; i++, place++)
-        dequantize(shard_of(from, from->wanted[place]),
-                   from->rows + place * lookups->size.row_bytes, lookups->batch + i * cols);
+    batch_rows batch = {lookups, from, first * per_token, *count * per_token};
+    moe_pool_run(lookups->pool, moe_ceil_div(batch.count, TASK_ROWS), dequantize_some, &batch);
     return lookups->batch;
 }
 
 void moe_lookups_settle(moe_lookups *lookups) {
     lookups->abandoned = true;
     finish(lookups);
-    lookups->abandoned = false;
-    lookups->tokens = lookups->next_table = lookups->next_row = 0;
+    // A failure in reading ahead is met again by the step that needs those rows.
+    bool keeps = lookups->reads_ahead && !moe_failed(&lookups->error);
+    for (table *t = lookups->tables; t < lookups->tables + lookups->size.tables; t++) {
+        size_t each = t->lookup->rows_per_token, used = lookups->tokens * each;
+        t->asked = keeps ? moe_min(t->asked - used, lookups->next_tokens * each) : 0;
+        memmove(t->wanted, t->wanted + used, moe_round_up(t->asked, each) * sizeof(uint64_t));
+        memmove(t->rows, t->rows + used * lookups->size.row_bytes,
+                t->asked * lookups->size.row_bytes);
+    }
+    lookups->abandoned = lookups->reads_ahead = false;
+    lookups->tokens = lookups->next_tokens = lookups->next_table = lookups->end_table = 0;
     lookups->error.status = MOE_OK;
 }

@@ -21,15 +21,19 @@ typedef struct {
 
 typedef struct moe_lookups moe_lookups;
 
-// What is held in memory for steps of up to `tokens`. `tables` has an entry for each layer.
+// What is held in memory for `tokens`: a step's, and in what room they leave, those of the next.
+// `tables` has an entry for each layer.
 size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens);
 
-moe_lookups *moe_lookups_open(moe_reader *reader, const moe_lookup *tables, size_t layers,
-                              size_t tokens, moe_error *error);
+moe_lookups *moe_lookups_open(moe_reader *reader, moe_pool *pool, const moe_lookup *tables,
+                              size_t layers, size_t tokens, moe_error *error);
 void moe_lookups_close(moe_lookups *lookups);
 
 // A step adds the positions [first, first + count) of each of its sequences, then starts.
 void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count);
+// After those, names what the next step will probably add first. Their rows are read while this
+// step runs, once its own are there.
+void moe_lookups_add_next(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count);
 void moe_lookups_start(moe_lookups *lookups);
 // The same for a step of one layer, which has a table.
 void moe_lookups_start_layer(moe_lookups *lookups, size_t layer);

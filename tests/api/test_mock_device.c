@@ -75,6 +75,23 @@ static void pinned_ram_is_given_back_and_pinned_again(void **state) {
     moe_model_close(model);
 }
 
+static void the_cache_shrinks_to_what_can_be_pinned(void **state) {
+    (void)state;
+    moe_options options = ON_DEVICE;
+    options.vram_experts = 8;
+    moe_model *model = load_wide(options);
+    fingerprint expected = score(model, TOKENS);
+    moe_model_close(model);
+
+    mock_device.pin_limit = WIDE_BYTES / 3;
+    options.preload = true;
+    model = load_wide(options);
+    assert_same_bits(score(model, TOKENS), expected);
+    assert_in_range(mock_device.pinned, mock_device.pin_limit * 2 / 3, mock_device.pin_limit);
+    moe_model_close(model);
+    mock_device.pin_limit = 0;
+}
+
 static void a_long_prompt_is_read_and_uploaded_once(void **state) {
     (void)state;
     enum { PROMPT = 160 };
@@ -97,6 +114,53 @@ static void a_long_prompt_is_read_and_uploaded_once(void **state) {
     }
 }
 
+enum { REPLIES = 3, REPLY = 8 };
+
+// From prompts of several steps.
+static void reply_together(moe_options options, int32_t ids[REPLIES][REPLY]) {
+    moe_error error;
+    moe_model *model =
+        moe_model_open(source_path("tests/fixtures/qwen4_exp"), MOE_FOR_RUNNING, NULL, &error);
+    options.size = sizeof options;
+    moe_model_load(model, &options, NULL, &error);
+    assert_no_error(&error);
+    assert_int_equal(model->engine->plan.sampled_rows, options.vram ? 2 : 0);
+    moe_session *sessions[REPLIES];
+    int32_t prompt[50];
+    for (size_t n = 0; n < REPLIES; n++) {
+        for (size_t i = 0; i < MOE_COUNT(prompt); i++)
+            prompt[i] = varied_ids()[n * 100 + i] % 200;
+        moe_sampling sampling = {sizeof sampling, .temperature = 1, .top_p = 1,
+                                 .repetition_penalty = 1.1F, .seed = n + 1};
+        moe_request request = {sizeof request, prompt,    MOE_COUNT(prompt) - n,
+                               REPLY,          &sampling, .ignore_eos = true};
+        assert_true(moe_start(sessions[n] = moe_session_new(model, NULL), &request, NULL));
+    }
+    for (size_t n = 0; n < REPLIES; n++) {
+        size_t count = 0;
+        for (const moe_event *event;
+             (event = moe_next(sessions[n], -1, &error)) && !event->completion;)
+            if (event->kind == MOE_EVENT_TOKEN)
+                ids[n][count++] = event->token;
+        assert_no_error(&error);
+        assert_int_equal(count, REPLY);
+        moe_session_free(sessions[n]);
+    }
+    moe_model_close(model);
+}
+
+static void rows_read_ahead_and_sampled_together_change_no_reply(void **state) {
+    (void)state;
+    int32_t expected[REPLIES][REPLY] = {0}, found[REPLIES][REPLY] = {0};
+    reply_together((moe_options){.device = "cpu", .threads = 1, .parallel = 1}, expected);
+    moe_options options = ON_DEVICE;
+    options.threads = 2;
+    options.parallel = REPLIES;
+    options.chunk = 16;
+    reply_together(options, found);
+    assert_memory_equal(found, expected, sizeof found);
+}
+
 int main(void) {
 #ifndef __linux__
     return TEST_SKIPPED;
@@ -104,6 +168,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(vram_passes_from_an_idle_model_to_one_at_work),
         cmocka_unit_test(pinned_ram_is_given_back_and_pinned_again),
+        cmocka_unit_test(the_cache_shrinks_to_what_can_be_pinned),
+        cmocka_unit_test(rows_read_ahead_and_sampled_together_change_no_reply),
         cmocka_unit_test(a_long_prompt_is_read_and_uploaded_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

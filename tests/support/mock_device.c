@@ -67,7 +67,9 @@ static void memory(moe_backend *backend, size_t *used, size_t *available) {
 }
 
 static bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error) {
-    (void)backend, (void)error;
+    (void)backend;
+    if (mock_device.pin_limit && mock_device.pinned + bytes > mock_device.pin_limit)
+        return moe_fail(error, MOE_ERROR_MEMORY, "cannot page-lock so much");
     note(pins, host, bytes, &mock_device.pinned);
     return true;
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
     size_t allocated, most_allocated, pinned, uploaded; // bytes
+    size_t pin_limit;                                   // unless 0, no more can be pinned
 } mock_device_counts;
 
 extern mock_device_counts mock_device;

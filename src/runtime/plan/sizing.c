@@ -9,6 +9,7 @@
 #include "nn/dispatch.h"
 #include "prompt_cache/prompt_cache.h"
 #include "runtime/sampler.h"
+#include "runtime/step/batch_sampler.h"
 #include "runtime/step/layer_major.h"
 #include "runtime/step/streamed_layers.h"
 #include "runtime/text_memory.h"
@@ -99,7 +100,8 @@ static size_t host_arrays(const moe_planner *self, const moe_limits *limits) {
            (self->model->embedding.stack ? moe_table_bytes(&self->model->embedding) : 0) +
            (self->settings->ring ? MOE_RING_BYTES : 0) +
            (links->stack ? moe_table_bytes(links) : 0) + tokens +
-           moe_lookups_bytes(self->model->lookups, shape->layers, limits->rows) +
+           moe_lookups_bytes(self->model->lookups, shape->layers,
+                             moe_lookup_tokens(self->machine, limits->rows)) +
            keys * (5 * sizeof(float) + MOE_TIERS * (sizeof(moe_slot) + sizeof(int32_t)));
 }
 
@@ -163,7 +165,7 @@ size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t
 }
 
 // What is left over when the caches have all they can use goes to what only a GPU's short steps
-// notice: the read of the embedding's row, and the launches.
+// notice: the read of the embedding's row, the launches, and the sampling of a batch.
 static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     moe_memory_plan *plan = self->plan;
     size_t *spare = &plan->stage[MOE_TIER_DEVICE].limits.spare_bytes;
@@ -176,7 +178,13 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     plan->holds_embedding = !self->model->layers.first && embedding <= left;
     embedding *= plan->holds_embedding;
     *spare = moe_min(*spare, left - embedding);
-    plan->stage[tier].overhead += embedding + *spare;
+    size_t rows = moe_min(moe_min(plan->stage[tier].limits.spans, MOE_MAX_SAMPLED_ROWS),
+                          moe_pool_threads(self->machine->pool));
+    size_t samplers = moe_batch_sampler_bytes(self->model->architecture.vocabulary, rows);
+    bool samples = rows > 1 && moe_stage_runs(&plan->stage[MOE_TIER_DEVICE]) &&
+                   embedding + *spare + samplers <= left;
+    plan->sampled_rows = samples ? rows : 0;
+    plan->stage[tier].overhead += embedding + *spare + (samples ? samplers : 0);
 }
 
 size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier) {

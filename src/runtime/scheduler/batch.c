@@ -45,6 +45,7 @@ static void ask_for_outputs(moe_batch *batch, moe_step_part *part, moe_reply *re
     size_t end = sequence->length + part->count;
     if (end < reply->tokens.count) {
         part->following = reply->tokens.ids[end];
+        part->remaining = reply->tokens.count - end;
         return;
     }
     size_t drafts = reply->alone || !sequence->drafts_fit ? 0 : reply->drafts.count;

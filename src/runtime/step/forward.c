@@ -86,6 +86,11 @@ static bool enter(const moe_step_job *job) {
         memmove(sequence->tokens + sequence->length, part->tokens, part->count * sizeof(int32_t));
         moe_lookups_add(engine->lookups, sequence->tokens, sequence->length, part->count);
     }
+    const moe_step_part *first = job->parts;
+    size_t before = first->sequence->length;
+    if (first->remaining)
+        moe_lookups_add_next(engine->lookups, first->tokens - before, before + first->count,
+                             moe_min(first->remaining, first->count));
     moe_lookups_start(engine->lookups);
     return true;
 }

@@ -13,6 +13,8 @@ typedef struct {
     // moe_sequence_retract can take back, and choosing ends at the first that is not confirmed.
     const moe_choosing *choosing;
     int32_t following; // without `choosing`: the token that will come next, for the draft head
+    // If `tokens` lies within a whole prompt: how many of its tokens come after this part.
+    size_t remaining;
 } moe_step_part;
 
 static inline size_t moe_part_drafts(const moe_step_part *part) {
