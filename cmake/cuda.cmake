@@ -41,11 +41,3 @@ target_sources(moe_core PRIVATE ${cuda_sources})
 set_target_properties(moe_core PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                       CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_compile_options(moe_core PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
-
-if(MOE_TESTS)
-  foreach(tool run_kernels time_ops)
-    add_executable(cuda_${tool} tests/cuda/${tool}.c)
-    target_link_libraries(cuda_${tool} PRIVATE moe_test_support)
-    set_target_properties(cuda_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
-  endforeach()
-endif()

@@ -55,5 +55,8 @@ endif()
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(kernel_bench PRIVATE moe_test_support)
 
+if(CMAKE_CUDA_COMPILER_LOADED)
+  include(cmake/cuda_tests.cmake)
+endif()
 include(cmake/fuzz.cmake)
 include(cmake/faults.cmake)

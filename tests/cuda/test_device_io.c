@@ -2,6 +2,7 @@
 //
 // Usage: cuda_device_io [TEST], which may hold wildcards.
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/numbers.h"
 #include "base/platform.h"
@@ -22,10 +23,11 @@ static void join(void) {
 static int open_memory(void **state) {
     (void)state;
     moe_error error = {0};
-    pinned = moe_map_pages(BYTES);
+    // Shared, so that other_cards.c can give it another address on the device.
+    pinned = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pageable = moe_map_pages(BYTES);
     device = gpu->ops->allocate(gpu, BYTES);
-    if (!pinned || !pageable || !device || !gpu->io->pin(gpu, pinned, BYTES, &error))
+    if (pinned == MAP_FAILED || !pageable || !device || !gpu->io->pin(gpu, pinned, BYTES, &error))
         return 1;
     uint64_t seed = 1;
     for (size_t i = 0; i < BYTES; i++)
@@ -37,7 +39,7 @@ static int close_memory(void **state) {
     (void)state;
     gpu->io->unpin(gpu, pinned);
     gpu->ops->release(gpu, device, BYTES);
-    moe_unmap_pages(pinned, BYTES);
+    munmap(pinned, BYTES);
     moe_unmap_pages(pageable, BYTES);
     return 0;
 }

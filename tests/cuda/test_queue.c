@@ -1,7 +1,8 @@
 // Chains, fusion, overlapping launches and graphs change no bit: ops issued together give what they
 // give when the GPU finishes each before it hears of the next.
 //
-// Usage: cuda_queue [TEST], which may hold wildcards.
+// Usage: cuda_queue [TEST [--brief]]. The first may hold wildcards. The second is for
+// compute-sanitizer: one round of one step, and a product that is one tile high.
 #include <string.h>
 
 #include "gpu.h"
@@ -22,6 +23,7 @@ typedef struct {
 } trial;
 
 static moe_backend *gpu;
+static bool brief;
 
 static void after_op(trial *t) {
     if (t->apart)
@@ -39,7 +41,7 @@ static moe_view buffer(const trial *t, size_t index) {
 }
 
 static void project(trial *t, moe_view out, moe_view in) {
-    OP(t, matmul, in, &(moe_product){out, t->matrix}, 1);
+    OP(t, matmul, in, &(moe_product){moe_view_part(out, 0, t->matrix->rows), t->matrix}, 1);
 }
 
 // The ends of a layer's blocks, each of which is fused.
@@ -64,6 +66,21 @@ static void usual_ops(trial *t) {
     OP(t, add, hidden_states, shared, t->factor);
     OP(t, norm, in, hidden_states, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
     project(t, gates, in);
+}
+
+// Gated residual streams, with rows of two or of four.
+static void stream_ops(trial *t) {
+    for (size_t count = 2; count <= 4; count += 2) {
+        size_t width = t->width / count;
+        moe_view streams = moe_view_heads(buffer(t, 0), count), normed = buffer(t, 1),
+                 gates = buffer(t, 2), update = moe_view_part(buffer(t, 3), 0, width);
+        OP(t, inject_streams, streams, update, moe_view_part(buffer(t, 4), 0, count));
+        OP(t, note_nonfinite, (uint32_t *)buffer(t, 5).data, buffer(t, 0), 1);
+        OP(t, norm, moe_view_heads(normed, count), streams,
+           &(moe_norm){.weight = t->weight, .grouped = true, .epsilon = 1e-6F});
+        project(t, gates, normed);
+        OP(t, gather_streams, update, moe_view_heads(normed, count), moe_view_heads(gates, count));
+    }
 }
 
 // As scratch memory is used again: the same place, now and then with other rows or columns.
@@ -123,14 +140,14 @@ static float *run(trial *t, void (*ops)(trial *), size_t rounds) {
     t->weight = rig_numbers(rig, MOST_WIDTH, 0.5F, 1);
     t->parts = dense(rig, PLACES, t->width);
     t->selected = (moe_selected_expert *)rig_numbers(rig, t->rows * PLACES * 2, 0, 1);
-    t->matrix = add_matrix(&t->w, t->width, t->width);
+    t->matrix = add_matrix(&t->w, brief ? 16 : t->width, t->width);
     uint64_t seed = t->seed;
     // The second step builds graphs, and the later ones change their arguments.
-    for (size_t step = 0; step < STEPS; step++) {
+    for (size_t step = 0; step < (brief ? 1 : STEPS); step++) {
         t->seed = seed;
         t->factor = 0.5F / (float)(step + 1);
         while (rig_step(rig))
-            for (size_t round = 0; round < rounds; round++)
+            for (size_t round = 0; round < (brief ? 1 : rounds); round++)
                 ops(t);
     }
     float *result = rig_host(rig, t->floats, sizeof(float));
@@ -162,6 +179,11 @@ static void usual_chains_keep_their_bits(void **state) {
     compare(usual_ops, 5);
 }
 
+static void stream_chains_keep_their_bits(void **state) {
+    (void)state;
+    compare(stream_ops, 2);
+}
+
 static void any_chains_keep_their_bits(void **state) {
     (void)state;
     compare(any_ops, 4);
@@ -170,10 +192,12 @@ static void any_chains_keep_their_bits(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    brief = argc > 2;
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(usual_chains_keep_their_bits),
+        cmocka_unit_test(stream_chains_keep_their_bits),
         cmocka_unit_test(any_chains_keep_their_bits),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

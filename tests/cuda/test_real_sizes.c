@@ -21,6 +21,8 @@ static const struct {
     {MATMUL(1500, 18432, 70, MOE_AFFINE), 2e-5F}, // more int8 rows than the workspace holds
     {EXPERT_LAYER(1300, MOE_Q4_K), 1e-2F},        // more selections than a round holds
     {ATTENTION(1100, 200, 256, 256, 16, 2), 2e-3F},
+    {ATTENTION(333, 430, 128, 128, 32, 4), 2e-3F},
+    {ATTENTION(701, 0, 64, 64, 15, 3), 2e-3F},
     {ATTENTION(600, 0, 576, 512, 16, 1), 2e-3F},
     {ATTENTION(9, 20000, 576, 512, 128, 1), 2e-3F}, // more segments than the workspace holds
     {ATTENTION(300, 700, 512, 512, 16, 2), 2e-3F},
@@ -81,7 +83,7 @@ static void compressed_attention_agrees(void **state) {
     }
 }
 
-enum { RESIDENT_EXPERTS = 5, RESIDENT_ROWS = 7, SLOT_BYTES = 1 << 20 };
+enum { RESIDENT_EXPERTS = 5, SLOT_BYTES = 1 << 20 };
 
 // Appends bytes of the device's memory to a slot, and returns their new place.
 static const void *move_to(op_rig *rig, char **slot, const void *from, size_t bytes) {
@@ -111,9 +113,9 @@ static moe_expert expert_in(op_rig *rig, char *slot, size_t width, size_t varian
     return expert;
 }
 
-static void check_resident_experts(op_rig *rig, size_t variant) {
-    enum { WIDTH = 288, PLACES = RESIDENT_ROWS * 2 };
-    rig_plain_rows(rig, RESIDENT_ROWS);
+static void check_resident_experts(op_rig *rig, size_t variant, size_t rows) {
+    enum { WIDTH = 288, PLACES = MOE_MAX_RESIDENT_SELECTED };
+    rig_plain_rows(rig, rows);
     rig_limit(rig, (moe_limits){.experts = RESIDENT_EXPERTS,
                                 .top_k = 2,
                                 .expert_input = WIDTH,
@@ -130,7 +132,7 @@ static void check_resident_experts(op_rig *rig, size_t variant) {
     uint32_t places[PLACES];
     for (uint32_t i = 0; i < PLACES; i++) {
         places[i] = i;
-        selected[i] = (moe_selected_expert){i * 3 % RESIDENT_EXPERTS, 1};
+        selected[i] = (moe_selected_expert){i % 2 ? 1 + i * 3 / 2 % (RESIDENT_EXPERTS - 1) : 0, 1};
         jobs[i] = (moe_expert_job){experts[selected[i].expert], places + i, 1};
     }
     moe_resident_experts resident = {rig_upload(rig, selected, sizeof selected), experts,
@@ -138,7 +140,7 @@ static void check_resident_experts(op_rig *rig, size_t variant) {
     moe_view in = rig_input(rig, 1, WIDTH, 1);
     moe_view by_jobs = rig_output(rig, 2, WIDTH), by_table = rig_output(rig, 2, WIDTH);
     while (rig_step(rig)) {
-        gpu->ops->experts(gpu, by_jobs, in, jobs, PLACES, activations[variant]);
+        gpu->ops->experts(gpu, by_jobs, in, jobs, 2 * rows, activations[variant]);
         gpu->io->resident_experts(gpu, by_table, in, &resident, activations[variant]);
     }
     rig_keep(rig, by_jobs);
@@ -149,10 +151,11 @@ static void check_resident_experts(op_rig *rig, size_t variant) {
 
 static void resident_experts_have_the_bits_of_jobs(void **state) {
     (void)state;
-    for (size_t variant = 0; variant < ACTIVATIONS; variant++) {
+    for (size_t variant = 0; variant < 2 * (size_t)ACTIVATIONS; variant++) {
+        size_t rows = variant % 2 ? 150 : 7;
         op_rig rig;
-        rig_open(&rig, gpu, RIG_ROWS);
-        check_resident_experts(&rig, variant);
+        rig_open(&rig, gpu, rows);
+        check_resident_experts(&rig, variant / 2, rows);
         rig_close(&rig);
         assert_no_error(&rig.error);
     }

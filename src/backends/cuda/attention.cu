@@ -5,20 +5,23 @@
 namespace moe {
 namespace {
 
-__device__ const float *cached(const moe_span &span, const moe_kv &cache, unsigned head,
-                               unsigned position) {
-    if (!cache.window)
-        return cached_row<float>(span, cache, head, position);
-    return reinterpret_cast<const float *>(
-        moe_window_row(&span, &cache, MOE_KV_TYPE_F32, head, position).values);
+__device__ moe_kv_row cached(const moe_span &span, const moe_kv &cache, moe_kv_type type,
+                             unsigned head, unsigned position) {
+    return cache.window ? moe_window_row(&span, &cache, type, head, position)
+                        : moe_kv_page_row(&span, &cache, type, head, position);
+}
+
+__device__ float number_of(moe_kv_row row, unsigned i) {
+    return row.scale ? float(int8_t(row.values[i])) * *row.scale
+                     : reinterpret_cast<const float *>(row.values)[i];
 }
 
 // A warp takes one head of one row through its keys, WARP at a time, and keeps its sums in `out`.
 __global__ void __launch_bounds__(WARP)
     exact_attention_kernel(span_table step, moe_view out, moe_view q,
-                           const __grid_constant__ moe_attention how) {
+                           const __grid_constant__ moe_attention how, moe_kv_type type) {
     __shared__ float weights[WARP];
-    __shared__ const float *value_rows[WARP];
+    __shared__ moe_kv_row value_rows[WARP];
     await_earlier();
     unsigned row = blockIdx.x, head = blockIdx.y, lane = threadIdx.x;
     unsigned kv_head = head / unsigned(q.heads / how.keys.heads);
@@ -32,14 +35,14 @@ __global__ void __launch_bounds__(WARP)
     for (unsigned first = start; first < end; first += WARP) {
         unsigned count = min(end - first, WARP);
         float score = -INFINITY;
-        const float *value = nullptr;
+        moe_kv_row value = {};
         if (lane < count) {
             unsigned place = moe_selected_key(how.selected, row, position, first + lane);
-            const float *key = cached(span, how.keys, kv_head, place);
-            value = cached(span, how.values, kv_head, place);
+            moe_kv_row key = cached(span, how.keys, type, kv_head, place);
+            value = cached(span, how.values, type, kv_head, place);
             score = 0;
             for (unsigned i = 0; i < q.width; i++)
-                score = fmaf(query[i], key[i], score);
+                score = fmaf(query[i], number_of(key, i), score);
             score *= how.scale;
             if (position - place < how.distance_bias.width)
                 score += at(how.distance_bias, row, head)[position - place];
@@ -54,7 +57,7 @@ __global__ void __launch_bounds__(WARP)
         for (unsigned i = lane; i < out.width; i += WARP) {
             float sum = 0;
             for (unsigned key = 0; key < count; key++)
-                sum = fmaf(weights[key], value_rows[key][i], sum);
+                sum = fmaf(weights[key], number_of(value_rows[key], i), sum);
             sums[i] = first > start ? fmaf(sums[i], shrink, sum) : sum;
         }
     }
@@ -81,7 +84,7 @@ void attention(moe_backend *backend, moe_view out, moe_view q, const moe_attenti
         flash_attention(g, out, q, how);
     else
         launch(g, exact_attention_kernel, {{unsigned(q.rows), unsigned(q.heads)}, WARP}, g.step,
-               out, q, how);
+               out, q, how, moe_kv_type_of(backend));
 }
 
 } // namespace moe

@@ -1,4 +1,4 @@
-// Attention over half-float caches, on tensor cores.
+// Attention in half floats, on tensor cores.
 //
 // Keys fall into segments at absolute positions. Each segment has a softmax of its own, and a row
 // folds its segments in ascending order. With many rows, a block walks all the segments and folds
@@ -9,7 +9,7 @@
 
 #include <float.h>
 
-#include "backends/cuda/mma.cuh"
+#include "backends/cuda/kv_int8.cuh"
 
 namespace moe {
 
@@ -25,6 +25,7 @@ struct problem {
     span_table step;
     moe_view out, q;
     moe_kv keys, values;
+    bool int8_kv;
     float scale;    // to base-2 logarithms
     unsigned group; // query heads to a cache head
     // A query is one head of one row. A block takes `queries` of one span and one cache head.
@@ -37,6 +38,7 @@ struct problem {
     moe_selected_groups selected;
     moe_view sinks, distance_bias;
     bool whole_span;
+    unsigned first_position, end_position; // of the rows that a launch takes
 };
 
 inline pattern pattern_of(const problem &p) {
@@ -61,6 +63,25 @@ __device__ inline float *partial_of(const problem &p, unsigned row, unsigned hea
     return p.partials + index * (p.score_floats + partial_floats(p.out.width)) + p.score_floats;
 }
 
+// Weights count from a `top` that is raised only when a score passes it by HEADROOM, which half
+// floats allow. So the sums are seldom rescaled. It starts out finite, so that a step whose keys
+// are all masked weighs nothing.
+constexpr float HEADROOM = 8, NO_TOP = -FLT_MAX;
+
+__device__ inline bool outgrows(float score, float top) {
+    return score > top + HEADROOM;
+}
+
+__device__ inline float next_top(float top, float highest) {
+    return outgrows(highest, top) ? highest : top;
+}
+
+__device__ inline float power_of_two(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 struct softmax {
     float top = -INFINITY, total = 0;
 };
@@ -76,7 +97,7 @@ struct blend {
 
 __device__ inline blend fold(softmax &whole, softmax segment) {
     float top = fmaxf(whole.top, segment.top);
-    blend weights = {exp2f(whole.top - top), exp2f(segment.top - top)};
+    blend weights = {power_of_two(whole.top - top), power_of_two(segment.top - top)};
     whole = {top, weights(whole.total, segment.total)};
     return weights;
 }
@@ -106,17 +127,17 @@ struct query_tile {
                           : position_of(span, row(query)) - dropped;
     }
     template <pattern PATTERN>
-    __device__ const half *cached(const problem &p, const moe_kv &cache, unsigned key) const {
+    __device__ moe_kv_row cached(const problem &p, const moe_kv &cache, unsigned key) const {
+        moe_kv_type type = p.int8_kv ? MOE_KV_TYPE_INT8 : MOE_KV_TYPE_F16;
         if (PATTERN == SELECTED)
             key = moe_selected_key(p.selected, row(0), position_of(span, row(0)),
                                    min(key, position(0)));
         if (PATTERN != LOCAL || !cache.window)
-            return cached_row<half>(span, cache, kv_head, key);
+            return moe_kv_page_row(&span, &cache, type, kv_head, key);
         // Keys that no row sees all stand for one that is at hand.
         unsigned start = unsigned(span.position), last = start + unsigned(span.rows) - 1;
         key = min(max(key + dropped, moe_window_start(cache.window, start)), last);
-        return reinterpret_cast<const half *>(
-            moe_window_row(&span, &cache, MOE_KV_TYPE_F16, kv_head, key).values);
+        return moe_window_row(&span, &cache, type, kv_head, key);
     }
 };
 
@@ -124,18 +145,23 @@ struct query_tile {
 template <pattern PATTERN>
 __device__ query_tile tile_of(const problem &p, unsigned index, unsigned kv_head) {
     const moe_span &span = p.step.spans[blockIdx.z];
-    unsigned first = index * p.queries, rows = unsigned(span.rows), dropped = 0;
+    unsigned first = index * p.queries, dropped = 0, start = unsigned(span.position);
+    unsigned rows = min(unsigned(span.rows), max(p.end_position, start) - start);
     if (PATTERN == LOCAL)
         dropped = keys_before_window(p, span);
     if (PATTERN == SELECTED) {
         unsigned row_tiles = ceil_div(p.group, p.queries), row = index / row_tiles;
-        unsigned position = unsigned(span.position) + row;
+        unsigned position = start + row;
         first = row * p.group + index % row_tiles * p.queries;
-        rows = min(rows, row + 1);
+        rows = position < p.first_position ? 0 : min(rows, row + 1);
         dropped = position - moe_selected_last(p.selected, position);
     }
     unsigned end = min(rows * p.group, first + p.queries);
     return {span, kv_head, p.group, first, max(end, first) - first, dropped, p.whole_span};
+}
+
+__device__ inline half scaled_query(const problem &p, float number) {
+    return saturated_half(number * p.scale);
 }
 
 // By a block of COUNT threads.
@@ -154,7 +180,7 @@ __device__ void fetch_queries(char *to, unsigned stride, const problem &p, const
 #pragma unroll
             for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
                 if (i < (stride - 16) / 2)
-                    reinterpret_cast<half *>(to + query * stride)[i] = saturated_half(numbers[n]);
+                    reinterpret_cast<half *>(to + query * stride)[i] = scaled_query(p, numbers[n]);
         }
     }
 }
@@ -163,13 +189,10 @@ __device__ void fetch_queries(char *to, unsigned stride, const problem &p, const
 using step_scores = float[STEP / 8][4];
 using step_weights = uint32_t[STEP / 16][4]; // half floats
 
-// Returns the highest. A step that lies wholly after a query's position leaves its bits as they
-// are. So does one that lies wholly before its window, thanks to a highest score that is finite.
 template <pattern PATTERN>
-__device__ float mask_scores(step_scores &scores, unsigned r, unsigned first_key, unsigned position,
-                             const problem &p, const query_tile &tile, unsigned query) {
+__device__ void mask_scores(step_scores &scores, unsigned r, unsigned first_key, unsigned position,
+                            const problem &p, const query_tile &tile, unsigned query) {
     unsigned lane_key = first_key + threadIdx.x % 4 * 2;
-    float top = PATTERN == LOCAL ? -FLT_MAX : -INFINITY;
     unsigned window = p.keys.window ? unsigned(p.keys.window) : INT32_MAX;
     unsigned extent = PATTERN == LOCAL && query < tile.count ? unsigned(p.distance_bias.width) : 0;
     const float *bias = extent ? at(p.distance_bias, tile.row(query), tile.head(query)) : nullptr;
@@ -177,32 +200,37 @@ __device__ float mask_scores(step_scores &scores, unsigned r, unsigned first_key
     for (unsigned i = 0; i < STEP / 4; i++) {
         float &score = scores[i / 2][2 * r + i % 2];
         unsigned key = lane_key + i / 2 * 8 + i % 2, distance = position - key;
-        score =
-            (PATTERN == LOCAL ? distance < window : key <= position) ? score * p.scale : -INFINITY;
+        score = (PATTERN == LOCAL ? distance < window : key <= position) ? score : -INFINITY;
         if (PATTERN == LOCAL && distance < extent)
             score = fmaf(bias[distance], float(M_LOG2E), score);
-        top = fmaxf(top, score);
     }
-    return lane_max<4>(top);
+}
+
+// Of the lane's own.
+__device__ inline float highest_score(const step_scores &scores, unsigned r) {
+    float highest = scores[0][2 * r];
+#pragma unroll
+    for (unsigned i = 1; i < STEP / 4; i++)
+        highest = fmaxf(highest, scores[i / 2][2 * r + i % 2]);
+    return highest;
 }
 
 __device__ inline void weigh(step_weights &weights, const step_scores &scores, unsigned r,
                              float top) {
 #pragma unroll
     for (unsigned n = 0; n < STEP / 8; n++)
-        weights[n / 2][n % 2 * 2 + r] = bits_of(
-            __floats2half2_rn(exp2f(scores[n][2 * r] - top), exp2f(scores[n][2 * r + 1] - top)));
+        weights[n / 2][n % 2 * 2 + r] = bits_of(__floats2half2_rn(
+            power_of_two(scores[n][2 * r] - top), power_of_two(scores[n][2 * r + 1] - top)));
 }
 
-__device__ inline float add_weights(float total, const step_weights &weights, unsigned r) {
-#pragma unroll
-    for (unsigned n = 0; n < STEP / 8; n++) {
-        half2 pair;
-        memcpy(static_cast<void *>(&pair), &weights[n / 2][n % 2 * 2 + r], sizeof pair);
-        total += __low2float(pair) + __high2float(pair);
-    }
-    return total;
+// As values that are all 1. Query r's total is totals[2 * r].
+__device__ inline void add_weights(float (&totals)[4], const uint32_t (&weights)[4]) {
+    constexpr uint32_t ONES = 0x3C003C00;
+    mma_f16(totals, weights, ONES, ONES);
 }
+
+// attention_prefill.cu. For spans of up to `rows` rows; false where its kernels do not serve.
+bool attend_to_prompt(gpu &g, problem p, size_t rows);
 
 // attention_segments.cu. A span has `tiles` of WARP_QUERIES queries.
 bool segments_serve(const gpu &g, const problem &p);

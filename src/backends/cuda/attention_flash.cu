@@ -1,44 +1,53 @@
 // The kernel in which a block walks through its keys a step at a time, and the choice of kernels.
-#include "backends/cuda/attention.cuh"
+#include "backends/cuda/attention_warp.cuh"
 #include "backends/cuda/ops.cuh"
 
 namespace moe {
 namespace {
 
-// Where heads are so wide that a block has its multiprocessor to itself, it has more warps.
-constexpr unsigned USUAL_WARPS = 4, MORE_WARPS = 8;
+// Where heads are so wide that a block has its multiprocessor to itself, it has more warps. Where
+// it has only a few queries of one row, it has fewer, and more blocks fit.
+constexpr unsigned USUAL_WARPS = 4, MORE_WARPS = 8, FEWER_WARPS = 2;
 constexpr unsigned NARROW = 128, WIDE = 256; // columns of the values that one block sums
 constexpr size_t MOST_SCRATCH = 32 * MOE_MIB, SPLIT_ROWS = 16, FEW_QUERIES = 128;
+
 // Columns [first, first + width) of `count` cached rows, padded with zeros to STEP rows that fill
 // `stride`. Each thread brings its own row; those beyond `count` may hold NaN.
 template <unsigned KEY_LANES>
-__device__ void fetch_rows(char *tile, unsigned stride, const half *row, unsigned row_width,
+__device__ void fetch_rows(char *tile, unsigned stride, moe_kv_row row, unsigned row_width,
                            unsigned count, unsigned first, unsigned width) {
     unsigned key = threadIdx.x / KEY_LANES, lane = threadIdx.x % KEY_LANES,
              padded = (stride - 16) / 2;
     auto *to = reinterpret_cast<half *>(tile + key * stride);
-    const half *from = row + first;
     unsigned valid = key < count ? width : 0;
     if (row_width % 8 == 0)
 #pragma unroll 1
         for (unsigned i = lane * 8; i < padded; i += KEY_LANES * 8)
-            copy_async(to + i, i < valid ? from + i : row, i < valid);
+            fetch_piece(to + i, row, i < valid ? first + i : 0, i < valid);
     else
 #pragma unroll 1
         for (unsigned i = lane; i < padded; i += KEY_LANES)
-            to[i] = i < valid ? from[i] : half(0.0F);
+            to[i] = i < valid ? cached_half(row, first + i) : half(0.0F);
 }
 
-// A warp's 16 queries within one segment. A lane has a share of two of them.
-template <unsigned COLUMNS, pattern PATTERN> struct warp_attention {
-    float sums[COLUMNS / 8][4] = {};
-    softmax segment[2];
-    unsigned positions[2];
-    // The current step: its keys' weights as half floats, and the factor for the sums before it.
-    step_weights weights = {};
-    float shrink[2] = {};
+// Also a barrier for the block.
+template <unsigned KEY_LANES>
+__device__ void await_rows(char *tile, unsigned stride, const problem &p, unsigned row_width) {
+    await_own_copies();
+    if (p.int8_kv && row_width % 8 == 0)
+#pragma unroll 1
+        for (unsigned at = threadIdx.x % KEY_LANES * 16; at < stride - 16; at += KEY_LANES * 16)
+            expand_piece(tile + threadIdx.x / KEY_LANES * stride + at);
+    __syncthreads();
+}
 
-    __device__ void weigh_keys(const char *queries, const char *keys, unsigned stride,
+// A warp's walk through one segment, for keys of any width.
+template <unsigned COLUMNS, pattern PATTERN> struct segment_walk : warp_attention<COLUMNS> {
+    using warp_attention<COLUMNS>::sums;
+    unsigned positions[2];
+    step_weights weights = {}; // of the current step
+
+    __device__ void score_keys(const char *queries, const char *keys, unsigned stride,
                                unsigned first_key, const problem &p, const query_tile &tile,
                                unsigned lane_query) {
         step_scores scores = {};
@@ -54,36 +63,14 @@ template <unsigned COLUMNS, pattern PATTERN> struct warp_attention {
             }
         }
 #pragma unroll
-        for (unsigned r = 0; r < 2; r++) {
-            float top =
-                fmaxf(segment[r].top, mask_scores<PATTERN>(scores, r, first_key, positions[r], p,
-                                                           tile, lane_query + 8 * r));
-            shrink[r] = exp2f(segment[r].top - top);
-            weigh(weights, scores, r, top);
-            segment[r] = {top, add_weights(segment[r].total * shrink[r], weights, r)};
-        }
-    }
-
-    __device__ void add_values(const char *values) {
-#pragma unroll
-        for (unsigned i = 0; i < COLUMNS / 2; i++)
-            sums[i / 4][i % 4] *= shrink[i % 4 / 2];
-#pragma unroll
-        for (unsigned k = 0; k < STEP / 16; k++)
-#pragma unroll
-            for (unsigned n = 0; n < COLUMNS / 8; n += 2) {
-                uint32_t b[4];
-                load_b_transposed(b, values + k * 16 * row_bytes(COLUMNS) + n * 16,
-                                  row_bytes(COLUMNS));
-                mma_f16(sums[n], weights[k], b[0], b[1]);
-                mma_f16(sums[n + 1], weights[k], b[2], b[3]);
-            }
+        for (unsigned r = 0; r < 2; r++)
+            mask_scores<PATTERN>(scores, r, first_key, positions[r], p, tile, lane_query + 8 * r);
+        this->weigh_keys(weights, scores);
     }
 
     // to = (earlier, if there are any, blended with this segment's sums) * factor
     __device__ void store(unsigned r, float *to, int width, bool has_earlier, blend both,
                           float factor) {
-
         to += threadIdx.x % 4 * 2;
         width -= int(threadIdx.x % 4 * 2);
 #pragma unroll
@@ -107,7 +94,7 @@ template <unsigned COLUMNS, pattern PATTERN> struct warp_attention {
 #pragma unroll
         for (unsigned r = 0; r < 2; r++) {
             unsigned query = lane_query + 8 * r, last = positions[r] / SEGMENT;
-            softmax own = {segment[r].top, lane_sum<4>(segment[r].total)};
+            softmax own = this->segment(r);
             if (query >= tile.count || index > last)
                 continue;
             blend both = fold(whole[r], own);
@@ -168,23 +155,23 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
     bool busy = warp_query < tile.count;
     softmax whole[2];
     for (; first < end; first += SEGMENT) {
-        warp_attention<COLUMNS, PATTERN> warp;
+        segment_walk<COLUMNS, PATTERN> warp;
         warp.positions[0] = tile.position(lane_query);
         warp.positions[1] = tile.position(lane_query + 8);
         for (unsigned key = max(first, start); key < min(first + SEGMENT, end); key += STEP) {
-            await_copies();
+            await_rows<KEY_LANES>(keys, stride, p, p.keys.width);
             fetch_rows<KEY_LANES>(values, row_bytes(COLUMNS),
                                   tile.cached<PATTERN>(p, p.values, key + threadIdx.x / KEY_LANES),
                                   p.values.width, end - key, first_column,
                                   unsigned(p.out.width) - first_column);
             if (busy)
-                warp.weigh_keys(shared + warp_query * stride, keys, stride, key, p, tile,
+                warp.score_keys(shared + warp_query * stride, keys, stride, key, p, tile,
                                 lane_query);
-            await_copies();
+            await_rows<KEY_LANES>(values, row_bytes(COLUMNS), p, p.values.width);
             if (key + STEP < end)
                 fetch_keys(key + STEP);
             if (busy)
-                warp.add_values(values);
+                warp.add_values(warp.weights, values);
         }
         warp.end_segment(p, tile, lane_query, first / SEGMENT, first > start, first_column, whole);
     }
@@ -210,12 +197,22 @@ size_t block_bytes(unsigned queries, size_t key_width, size_t value_width) {
     return (queries + STEP) * row_bytes(key_width) + STEP * row_bytes(columns_for(value_width));
 }
 
+// Rows that select every key can share them, as dense attention does. Returns the position up to
+// which they are done.
+unsigned attend_to_early_rows(gpu &g, problem p, unsigned end) {
+    size_t start = g.step.count == 1 ? g.positions - g.longest_span : 0;
+    p.selected = {};
+    p.end_position = end;
+    return start < end && attend_to_prompt(g, p, moe_min(end - start, g.longest_span)) ? end : 0;
+}
+
 } // namespace
 
 void load_flash_attention(gpu &g) {
     for (pattern kind : {DENSE, SELECTED, LOCAL})
         load_kernels(g, kernel_for<NARROW>(kind), kernel_for<WIDE>(kind));
-    load_kernels(g, flash_kernel<WIDE, DENSE, MORE_WARPS>);
+    load_kernels(g, flash_kernel<WIDE, DENSE, MORE_WARPS>,
+                 flash_kernel<WIDE, SELECTED, FEWER_WARPS>);
 }
 
 bool supports_flash_attention(gpu &g, size_t key_width, size_t value_width) {
@@ -240,6 +237,7 @@ void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &atte
     p.q = q;
     p.keys = keys;
     p.values = attention.values;
+    p.int8_kv = g.base.int8_kv;
     p.scale = attention.scale * float(M_LOG2E);
     p.group = unsigned(q.heads / keys.heads);
     p.segments = 1;
@@ -247,6 +245,9 @@ void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &atte
     p.sinks = attention.sinks;
     p.distance_bias = attention.distance_bias;
     p.whole_span = attention.whole_span;
+    p.end_position = UINT_MAX;
+    if (attend_to_prompt(g, p, g.longest_span))
+        return;
     pattern kind = pattern_of(p);
     unsigned columns = columns_for(out.width);
     auto kernel = columns == NARROW ? kernel_for<NARROW>(kind) : kernel_for<WIDE>(kind);
@@ -259,8 +260,12 @@ void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &atte
     }
     auto shared_bytes = [&] { return block_bytes(p.queries, q.width, out.width); };
     size_t span_queries = tiled_rows * p.group, limit = g.shared_limit - sizeof(query_tile);
-    p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), USUAL_WARPS) * WARP_QUERIES;
     unsigned warps = USUAL_WARPS;
+    if (columns == WIDE && kind == SELECTED && span_queries <= FEWER_WARPS * WARP_QUERIES) {
+        kernel = flash_kernel<WIDE, SELECTED, FEWER_WARPS>;
+        warps = FEWER_WARPS;
+    }
+    p.queries = moe_min(moe_ceil_div(span_queries, WARP_QUERIES), warps) * WARP_QUERIES;
     if (columns == WIDE && kind == DENSE && span_queries > FEW_QUERIES &&
         2 * shared_bytes() > limit && shared_bytes() + p.queries * row_bytes(q.width) <= limit) {
         kernel = flash_kernel<WIDE, DENSE, MORE_WARPS>;
@@ -286,6 +291,8 @@ void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &atte
         p.queries = WARP_QUERIES;
         tiles = blocks_for(span_queries, p.queries) * blocks_for(g.longest_span, tiled_rows);
     } else if (fills_gpu || segments == 1 || slots(0) < 3) {
+        if (kind == SELECTED)
+            p.first_position = attend_to_early_rows(g, p, unsigned(positions));
         launch(g, kernel, shape, p);
         return;
     }

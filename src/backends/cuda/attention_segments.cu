@@ -1,8 +1,8 @@
 // Attention for few rows, spread over the whole GPU: scores by page, sums by segment, then the
 // fold.
 //
-// Eight warps weigh a segment's steps side by side. The running maximum of a walk through the steps
-// is a prefix of their maxima, so every number is formed just as the walk would form it.
+// Eight warps weigh a segment's steps side by side. The top of a walk through the steps follows
+// from their highest scores, so every number is formed just as the walk would form it.
 #include "backends/cuda/attention.cuh"
 #include "backends/cuda/ops.cuh"
 
@@ -41,39 +41,67 @@ __device__ const stretch &find_stretch(const problem &p, unsigned kv_head) {
     return found;
 }
 
+template <unsigned KEYS> constexpr unsigned KEY_LANES = KEYS == PAGE ? 4 : 8; // that fetch one key
+
+// Calls visit(its place, n, row, column) for this thread's pieces of KEYS rows, of which this is
+// its nth.
+template <unsigned KEYS, typename Visit>
+__device__ void each_piece(char *tile, unsigned stride, Visit visit) {
+    constexpr unsigned LANES = KEY_LANES<KEYS>, ROWS = THREADS / LANES;
+#pragma unroll 1
+    for (unsigned i = threadIdx.x % LANES * 8; i < (stride - 16) / 2; i += LANES * 8)
+#pragma unroll
+        for (unsigned n = 0, row = threadIdx.x / LANES; n < KEYS / ROWS; n++, row += ROWS)
+            visit(tile + row * stride + 2 * i, n, row, i);
+}
+
 // Starts to copy KEYS rows, from `column` on, with zeros past `width` and past the stretch's end.
 // What can be fetched before the kernel ahead ends, is.
 template <pattern PATTERN, unsigned KEYS>
 __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const stretch &own,
                            const moe_kv &cache, unsigned column, unsigned width) {
-    constexpr unsigned LANES = KEYS == PAGE ? 4 : 8, ROWS = THREADS / LANES;
+    constexpr unsigned LANES = KEY_LANES<KEYS>, ROWS = THREADS / LANES;
     if (PATTERN == SELECTED)
         await_earlier();
-    const half *rows[KEYS / ROWS];
+    moe_kv_row rows[KEYS / ROWS];
 #pragma unroll
     for (unsigned n = 0; n < KEYS / ROWS; n++) {
         unsigned key = min(own.first + n * ROWS + threadIdx.x / LANES, own.end - 1);
-        rows[n] = own.tile.cached<PATTERN>(p, cache, key) + column;
+        rows[n] = own.tile.cached<PATTERN>(p, cache, key);
     }
-    auto each_piece = [&](auto visit) {
-#pragma unroll 1
-        for (unsigned i = threadIdx.x % LANES * 8; i < (stride - 16) / 2; i += LANES * 8)
-#pragma unroll
-            for (unsigned n = 0, row = threadIdx.x / LANES; n < KEYS / ROWS; n++, row += ROWS) {
-                bool valid = own.first + row < own.end && column + i < width;
-                visit(to + row * stride + 2 * i, rows[n] + (valid ? i : 0), valid);
-            }
-    };
     // Rows that earlier steps stored are settled, unless another span shares their pages.
-    bool settled = PATTERN != SELECTED && own.end + own.tile.dropped <= own.tile.span.position &&
-                   p.step.count == 1;
-    if (PATTERN != SELECTED && !settled) {
-        each_piece([](char *, const half *from, bool) { prefetch_line(from); });
-        await_earlier();
-    }
-    each_piece(copy_async);
-    if (settled)
-        await_earlier();
+    bool some_settled = PATTERN != SELECTED && p.step.count == 1 && cache.window != 1;
+    unsigned settled = some_settled ? unsigned(own.tile.span.position) - own.tile.dropped : 0;
+    auto fetch = [&](char *place, unsigned n, unsigned row, unsigned i) {
+        bool valid = own.first + row < own.end && column + i < width;
+        fetch_piece(place, rows[n], valid ? column + i : 0, valid);
+    };
+    auto is_late = [&](unsigned row) {
+        return own.first + row >= settled && own.first + row < own.end;
+    };
+    each_piece<KEYS>(to, stride, [&](char *place, unsigned n, unsigned row, unsigned i) {
+        if (PATTERN == SELECTED || !is_late(row))
+            fetch(place, n, row, i);
+        else
+            prefetch_line(rows[n].values + min(column + i, width - 1) * (p.int8_kv ? 1 : 2));
+    });
+    if (PATTERN == SELECTED)
+        return;
+    await_earlier();
+    if (own.end > settled)
+        each_piece<KEYS>(to, stride, [&](char *place, unsigned n, unsigned row, unsigned i) {
+            if (is_late(row))
+                fetch(place, n, row, i);
+        });
+}
+
+// Also a barrier for the block.
+template <unsigned KEYS> __device__ void await_rows(char *tile, unsigned stride, const problem &p) {
+    await_own_copies();
+    if (p.int8_kv)
+        each_piece<KEYS>(tile, stride,
+                         [](char *place, unsigned, unsigned, unsigned) { expand_piece(place); });
+    __syncthreads();
 }
 
 // A warp scores 8 keys of a page. blockIdx.y is the cache head.
@@ -87,7 +115,7 @@ __global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant
     char *keys = shared + WARP_QUERIES * stride;
     fetch_rows<PATTERN, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
     fetch_queries<THREADS>(shared, stride, p, own.tile);
-    await_copies();
+    await_rows<PAGE>(keys, stride, p);
     float scores[4] = {};
 #pragma unroll 4
     for (unsigned byte = 0; byte < stride - 16; byte += 32) {
@@ -106,7 +134,7 @@ __global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant
 struct segment_memory {
     alignas(16) char values[SEGMENT][SLICE_STRIDE];
     uint4 weights[STEPS][STEP / 16][WARP];
-    float tops[STEPS][WARP_QUERIES], shrinks[STEPS][WARP_QUERIES];
+    float highest[STEPS][WARP_QUERIES], shrinks[STEPS][WARP_QUERIES];
 };
 
 struct segment_runner {
@@ -117,10 +145,10 @@ struct segment_runner {
     unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
 
     __device__ float top_before(unsigned end, unsigned query) const {
-        float top = -INFINITY;
+        float top = NO_TOP;
 #pragma unroll
         for (unsigned step = 0; step < STEPS; step++)
-            top = step < end ? fmaxf(top, s.tops[step][query]) : top;
+            top = step < end ? next_top(top, s.highest[step][query]) : top;
         return top;
     }
 
@@ -141,19 +169,20 @@ struct segment_runner {
         }
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            float top = mask_scores<PATTERN>(scores, r, own.first + warp * STEP,
-                                             own.tile.position(query), p, own.tile, query);
+            mask_scores<PATTERN>(scores, r, own.first + warp * STEP, own.tile.position(query), p,
+                                 own.tile, query);
+            float highest = lane_max<4>(highest_score(scores, r));
             if (lane % 4 == 0)
-                s.tops[warp][query] = top;
+                s.highest[warp][query] = highest;
         }
         __syncthreads();
         step_weights weights;
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            float before = top_before(warp, query), top = fmaxf(before, s.tops[warp][query]);
+            float before = top_before(warp, query), top = next_top(before, s.highest[warp][query]);
             weigh(weights, scores, r, top);
             if (lane % 4 == 0)
-                s.shrinks[warp][query] = exp2f(before - top);
+                s.shrinks[warp][query] = power_of_two(before - top);
         }
 #pragma unroll
         for (unsigned k = 0; k < STEP / 16; k++)
@@ -161,7 +190,7 @@ struct segment_runner {
     }
 
     // Each warp sums 8 columns, and the weights too.
-    __device__ void add_values(float (&sums)[4], float (&totals)[2]) const {
+    __device__ void add_values(float (&sums)[4], float (&totals)[4]) const {
 #pragma unroll 2
         for (unsigned step = 0; step < steps; step++) {
             uint4 halves[] = {s.weights[step][0][lane], s.weights[step][1][lane]};
@@ -169,30 +198,31 @@ struct segment_runner {
             memcpy(weights, halves, sizeof weights);
             float shrink[] = {s.shrinks[step][lane / 4], s.shrinks[step][lane / 4 + 8]};
 #pragma unroll
-            for (unsigned i = 0; i < 4; i++)
+            for (unsigned i = 0; i < 4; i++) {
                 sums[i] *= shrink[i / 2];
+                totals[i] *= shrink[i / 2];
+            }
 #pragma unroll
             for (unsigned k = 0; k < 2; k++) {
                 uint32_t b[4];
                 load_b_transposed(b, s.values[step * STEP + k * 16] + warp / 2 * 32, SLICE_STRIDE);
                 mma_f16(sums, weights[k], warp % 2 ? b[2] : b[0], warp % 2 ? b[3] : b[1]);
-                totals[k] = add_weights(totals[k] * shrink[k], weights, k);
+                add_weights(totals, weights[k]);
             }
         }
     }
 
-    __device__ void store(const float (&sums)[4], const float (&totals)[2],
+    __device__ void store(const float (&sums)[4], const float (&totals)[4],
                           unsigned first_column) const {
         unsigned width = p.out.width, column = first_column + warp * 8 + lane % 4 * 2;
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            float total = lane_sum<4>(totals[r]);
             if (query >= own.tile.count || column >= width)
                 continue;
             auto *to = reinterpret_cast<float2 *>(own.scores(p, query) + p.score_floats);
             to[column / 2] = {sums[2 * r], sums[2 * r + 1]};
             if (!column)
-                to[width / 2] = {top_before(steps, query), total};
+                to[width / 2] = {top_before(steps, query), totals[2 * r]};
         }
     }
 };
@@ -208,8 +238,8 @@ __global__ void __launch_bounds__(THREADS, 3) segment_kernel(const __grid_consta
     fetch_rows<PATTERN, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
     segment_runner run = {p, own, s};
     run.weigh_keys<PATTERN>();
-    await_copies();
-    float sums[4] = {}, totals[2] = {};
+    await_rows<SEGMENT>(s.values[0], SLICE_STRIDE, p);
+    float sums[4] = {}, totals[4] = {};
     run.add_values(sums, totals);
     run.store(sums, totals, column);
 }

@@ -186,6 +186,12 @@ bool count_devices(int *count, moe_error *error) {
     return true;
 }
 
+unsigned attribute(gpu &g, cudaDeviceAttr which) {
+    int value = 0;
+    check(g, cudaDeviceGetAttribute(&value, which, g.device));
+    return unsigned(value);
+}
+
 bool open_device(gpu &g) {
     cudaDeviceProp properties;
     snprintf(g.base.name, sizeof g.base.name, "GPU %d", g.device);
@@ -197,8 +203,9 @@ bool open_device(gpu &g) {
             &g.error, MOE_ERROR_DEVICE,
             "%s has compute capability %d.%d, but 8.0 is needed; use moe_options.device = cpu",
             g.base.name, properties.major, properties.minor);
-    g.multiprocessors = unsigned(properties.multiProcessorCount);
-    g.shared_limit = properties.sharedMemPerBlockOptin;
+    g.multiprocessors = attribute(g, cudaDevAttrMultiProcessorCount);
+    g.shared_limit = attribute(g, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    g.shares_addresses = attribute(g, cudaDevAttrCanUseHostPointerForRegisteredMem);
 
     size_t free_before = free_without_context(g.device);
     if (!check(g, cudaSetDevice(g.device)))
@@ -207,10 +214,11 @@ bool open_device(gpu &g) {
     // It is set only once, since another model's kernels may be using theirs.
     static const cudaError_t stack_freed = cudaDeviceSetLimit(cudaLimitStackSize, 0);
     check(g, stack_freed);
-    for (auto open : {open_transfers, load_chains, load_rope, load_products, load_attention,
-                      load_flash_attention, load_convolve, load_delta_rule, load_segment_attention,
-                      load_compressed, load_selection, load_compressed_attention,
-                      load_hyper_connections, load_sliding_window, load_expert_activation})
+    for (auto open :
+         {open_transfers, load_chains, load_rope, load_products, load_attention,
+          load_flash_attention, load_prefill_attention, load_convolve, load_delta_rule,
+          load_segment_attention, load_compressed, load_selection, load_compressed_attention,
+          load_hyper_connections, load_sliding_window, load_expert_activation})
         open(g);
     measure_context(g, free_before);
     if (moe_failed(&g.error))
@@ -232,7 +240,11 @@ moe_backend *moe_cuda_create(moe_precision precision, moe_error *error) {
     }
     for (int device = 0; device < count; device++) {
         *g = {};
-        g->base = {&moe::OPS, &moe::DEVICE_IO, precision, "", moe::shape_checks(), true, false};
+        g->base.ops = &moe::OPS;
+        g->base.io = &moe::DEVICE_IO;
+        g->base.precision = precision;
+        g->base.shape_checks = moe::shape_checks();
+        g->base.queues_ops = true;
         g->device = device;
         if (moe::open_device(*g))
             return &g->base;

@@ -51,9 +51,10 @@ struct gpu {
 
     int device;
     unsigned multiprocessors;
-    size_t shared_limit; // the most shared memory that a block may have
-    size_t own_bytes;    // of device memory: the context and the blocks handed out
-    size_t others_bytes; // what other processes held at the start
+    size_t shared_limit;   // the most shared memory that a block may have
+    bool shares_addresses; // pinned memory has the same address on the device, unlike under WSL2
+    size_t own_bytes;      // of device memory: the context and the blocks handed out
+    size_t others_bytes;   // what other processes held at the start
 
     cudaStream_t compute, uploads;
     staging_ring staging;

@@ -105,7 +105,10 @@ struct fuser {
         bool follows = !numbers || coincide(views[X], *numbers);
         switch (op.kind) {
         case row_kind::COMBINE:
-            return COMBINING;
+            return MIXING;
+        case row_kind::GATHER_STREAMS:
+        case row_kind::INJECT_STREAMS:
+            return open.chain.strand_count == 1 ? MIXING : STAGES;
         case row_kind::ADD:
             if (!op.y_step)
                 return STAGES;
@@ -126,8 +129,10 @@ struct fuser {
         case row_kind::NOTE_NONFINITE:
             return follows ? NOTING : STAGES;
         case row_kind::NORM: {
+            // A block must hold one head, and no more.
             bool wide =
-                op.heads == 1 && op.width > WIDEST_FOR_A_WARP && op.width <= ROW_THREADS * PART;
+                op.width == ROW_THREADS * PART ||
+                (op.heads == 1 && op.width > WIDEST_FOR_A_WARP && op.width < ROW_THREADS * PART);
             bool usual = op.number == MOE_NORM_RMS && op.y.data;
             return follows && usual && (wide || op.width == WARP * PART) ? NORMING : STAGES;
         }
@@ -200,7 +205,7 @@ bool is_ragged(const row_op &op, const moe_view &out, const moe_view &x, const m
 } // namespace
 
 void load_chains(gpu &g) {
-    load_kernels(g, chain_kernel_for(false), chain_kernel_for(true));
+    load_kernels(g, chain_kernel_for(false), chain_kernel_for(true), streams_chain_kernel());
 }
 
 void end_chain(gpu &g) {
@@ -214,7 +219,10 @@ void end_chain(gpu &g) {
         blocks += open.chain.strands[i].blocks;
     }
     open.chain.step = g.step;
-    record(g, chain_kernel_for(open.ragged),
+    row_kind first = open.chain.ops[0].kind;
+    bool streams = open.chain.strands[0].threads &&
+                   (first == row_kind::GATHER_STREAMS || first == row_kind::INJECT_STREAMS);
+    record(g, streams ? streams_chain_kernel() : chain_kernel_for(open.ragged),
            {{unsigned(open.rows), blocks}, ROW_THREADS, open.shared_bytes}, open.chain);
     memset(&open.chain, 0, sizeof open.chain);
     open.shared_bytes = 0;
@@ -236,7 +244,9 @@ void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_v
     row_chain &chain = open.chain;
     const moe_view views[] = {out, x, y};
     bool alone = numbers > LONGEST_ROW && op.kind <= row_kind::GATHER_STREAMS;
-    bool joins = !alone && chain.count < row_chain::MOST && open.rows == shape.rows;
+    // Its streams can then have a block each, which those of the ops before it cannot.
+    bool opens = op.kind == row_kind::INJECT_STREAMS;
+    bool joins = !alone && !opens && chain.count < row_chain::MOST && open.rows == shape.rows;
     op.strand = joins ? strand_for(open, op, views) : row_chain::MOST_STRANDS;
     if (op.strand == row_chain::MOST_STRANDS) {
         end_chain(g);

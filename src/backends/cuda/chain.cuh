@@ -31,7 +31,7 @@ enum class row_kind : uint32_t {
     GATHER_STREAMS,
     NORM,     // `number` is its kind, y the weight if any, a the epsilon and b the factor
     ROPE,     // of out, by the angles in y; `number` is a moe_pairs
-    KV_STORE, // of x, at `number` floats into the page; as halves unless a is 0
+    KV_STORE, // of x, at `number` floats into the page; a is the moe_kv_type
     ROUTE,    // out = the selection for the logits in x
     QUANTIZE, // out and y = the codes and the scales of x
 };
@@ -59,7 +59,7 @@ inline row_op op_of(row_kind kind, float a = 0, float b = 0, size_t number = 0) 
 // What nearly every strand of a usual layer does, in this order, though none does it all. Such a
 // strand is fused: all its loads are in flight together, and its numbers stay in registers.
 enum row_stage {
-    COMBINING,
+    MIXING,        // of experts, or between streams and an input or update
     GATING_ADDEND, // by one number
     ADDING,        // of the addend, to the numbers
     ADDING_TO,     // of the numbers, to the residual stream
@@ -101,6 +101,7 @@ constexpr unsigned WIDEST_FOR_A_WARP = 1024; // head of a norm; a wider one has 
 
 using chain_function = void (*)(row_chain);
 chain_function chain_kernel_for(bool ragged);
+chain_function streams_chain_kernel();
 
 struct gpu;
 

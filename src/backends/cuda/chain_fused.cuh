@@ -31,6 +31,33 @@ template <unsigned TOGETHER, typename Load> __device__ part combined(const row_o
     return sum;
 }
 
+// `load` gives this thread's part of one stream, or of its gates.
+template <typename Load> __device__ part gathered(const row_op &op, Load load) {
+    constexpr unsigned TOGETHER = 2;
+    part sum = {};
+#pragma unroll 1
+    for (unsigned first = 0; first < op.number; first += TOGETHER) {
+        part x[TOGETHER], gates[TOGETHER];
+#pragma unroll
+        for (unsigned n = 0; n < TOGETHER; n++) {
+            x[n] = load(at(op.x, min(first + n, op.number - 1)));
+            gates[n] = load(at(op.y, min(first + n, op.number - 1)));
+        }
+#pragma unroll
+        for (unsigned n = 0; n < TOGETHER; n++)
+#pragma unroll
+            for (unsigned i = 0; i < PART; i++)
+                if (first + n < op.number)
+                    sum.x[i] = fmaf(sigmoid(gates[n].x[i]), x[n].x[i], sum.x[i]);
+    }
+    return sum;
+}
+
+__device__ inline part injected(const row_op &op, unsigned stream, const part &sum,
+                                const part &update) {
+    return plus(sum, 2 * sigmoid(at(op.y)[stream]), update);
+}
+
 // With the bits of silu and sigmoid, from one piece of code.
 __device__ inline float gate_factor(const row_op &op, float gate) {
     return (op.kind == row_kind::SILU_GATE ? gate : 1) / (1 + expf(-gate));
@@ -96,26 +123,35 @@ struct fused_runner {
         return x;
     }
 
-    __device__ part first_numbers() const {
-        if (!inside)
-            return {};
-        const row_op &first = chain.ops[strand.first_op];
-        if (!has(COMBINING))
-            return load_whole(place(first, has(ADDING_TO) ? first.y : first.x));
-        return keep(COMBINING, combined<8>(first, [&](const float *parts) {
-                        return load_whole(parts + index * PART);
-                    }));
+    __device__ part own_part(const float *head) const {
+        return load_whole(head + index * PART);
     }
 
-    __device__ void run() const {
+    __device__ part from_streams(const row_op &first) const {
+        if (first.kind == row_kind::GATHER_STREAMS)
+            return keep(MIXING, gathered(first, [&](const float *head) { return own_part(head); }));
+        unsigned stream = index * PART / first.width;
+        return keep(MIXING, injected(first, stream, load_whole(place(first, first.out)),
+                                     own_part(at(first.x) - stream * first.width)));
+    }
+
+    __device__ part first_numbers(const row_op &first) const {
+        if (!has(MIXING))
+            return load_whole(place(first, has(ADDING_TO) ? first.y : first.x));
+        return keep(MIXING, combined<8>(first, [&](const float *head) { return own_part(head); }));
+    }
+
+    template <bool STREAMS> __device__ void run() const {
         if (has(NORMING) && inside)
             prefetch_line(place(op(NORMING), op(NORMING).y));
+        const row_op &first = chain.ops[strand.first_op];
         await_earlier();
         part addend = load(ADDING, &row_op::y);
         // Never both: that keeps within the registers.
         part other = has(GATING) ? load(GATING, &row_op::y) : load(ADDING_TO, &row_op::x);
         float gate = has(GATING_ADDEND) ? *at(op(GATING_ADDEND).y) : 0;
-        part x = first_numbers(), gains = load(NORMING, &row_op::y);
+        part x = !inside ? part{} : STREAMS ? from_streams(first) : first_numbers(first);
+        part gains = load(NORMING, &row_op::y);
         if (has(GATING_ADDEND)) {
             float factor = gate_factor(op(GATING_ADDEND), gate);
 #pragma unroll
@@ -142,11 +178,12 @@ struct fused_runner {
     }
 };
 
-__device__ inline void run_fused(const row_chain &chain, const row_strand &strand) {
+template <bool STREAMS>
+__device__ void run_fused(const row_chain &chain, const row_strand &strand) {
     const row_op &first = chain.ops[strand.first_op];
     unsigned index = (blockIdx.y - strand.first_block) * strand.threads + threadIdx.x;
     if (threadIdx.x < strand.threads)
-        fused_runner{chain, strand, index, index * PART < first.heads * first.width}.run();
+        fused_runner{chain, strand, index, index * PART < first.heads * first.width}.run<STREAMS>();
 }
 
 } // namespace moe

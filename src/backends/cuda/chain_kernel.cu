@@ -1,6 +1,7 @@
 // The kernel that runs a chain of row ops.
 #include "backends/cuda/activation.cuh"
 #include "backends/cuda/chain_fused.cuh"
+#include "backends/cuda/kv_int8.cuh"
 #include "backends/cuda/route.cuh"
 
 namespace moe {
@@ -80,7 +81,7 @@ template <bool RAGGED> struct row_runner {
     __device__ void inject_streams() const {
         each_part([&](unsigned stream, unsigned column) {
             part sum = load(at(op.out, stream), column), update = load(at(op.x), column);
-            store(at(op.out, stream), column, plus(sum, 2 * sigmoid(at(op.y)[stream]), update));
+            store(at(op.out, stream), column, injected(op, stream, sum, update));
         });
     }
 
@@ -99,15 +100,8 @@ template <bool RAGGED> struct row_runner {
 
     __device__ void gather_streams() const {
         each_part([&](unsigned, unsigned column) {
-            part sum = {};
-#pragma unroll 1
-            for (unsigned stream = 0; stream < op.number; stream++) {
-                part x = load(at(op.x, stream), column), gates = load(at(op.y, stream), column);
-#pragma unroll
-                for (unsigned i = 0; i < PART; i++)
-                    sum.x[i] = fmaf(sigmoid(gates.x[i]), x.x[i], sum.x[i]);
-            }
-            store(at(op.out), column, sum);
+            store(at(op.out), column,
+                  gathered(op, [&](const float *stream) { return load(stream, column); }));
         });
     }
 
@@ -180,11 +174,22 @@ template <bool RAGGED> struct row_runner {
         const moe_span &span = span_of(step, blockIdx.x);
         unsigned position = position_of(span, blockIdx.x);
         moe_kv cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
+        auto type = moe_kv_type(int(op.a));
+        auto row = [&](unsigned head) {
+            return moe_kv_page_row(&span, &cache, type, head, position);
+        };
+        if (type == MOE_KV_TYPE_INT8) {
+#pragma unroll 1
+            for (unsigned head = threadIdx.x / WARP; head < op.heads; head += ROW_WARPS)
+                store_int8_row(row(head), at(op.x, head), op.width);
+            return;
+        }
         each_part([&](unsigned head, unsigned column) {
             part numbers = load(at(op.x, head), column);
-            if (op.a == 0)
-                return store(cached_row<float>(span, cache, head, position), column, numbers);
-            half *to = cached_row<half>(span, cache, head, position) + column;
+            char *values = row(head).values;
+            if (type == MOE_KV_TYPE_F32)
+                return store(reinterpret_cast<float *>(values), column, numbers);
+            half *to = reinterpret_cast<half *>(values) + column;
 #pragma unroll
             for (unsigned i = 0; i < PART; i++)
                 if (!RAGGED || column + i < op.width)
@@ -205,11 +210,8 @@ template <bool RAGGED> struct row_runner {
     }
 };
 
-template <bool RAGGED>
-__global__ void __launch_bounds__(ROW_THREADS, 2)
-    chain_kernel(const __grid_constant__ row_chain given) {
-    // While the kernel ahead runs: the first read of each line of arguments is slow, and so is
-    // that of a norm's weight.
+// While the kernel ahead runs, since the first read of each line of arguments is slow.
+__device__ const row_chain &fetch(const row_chain &given) {
     __shared__ row_chain chain;
     let_next_start();
     // Lanes that read different arguments would take turns, so each warp copies one stretch.
@@ -219,11 +221,25 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
         if (i < WORDS && threadIdx.x % WARP == 0)
             reinterpret_cast<uint4 *>(&chain)[i] = reinterpret_cast<const uint4 *>(&given)[i];
     __syncthreads();
+    return chain;
+}
+
+// One fused strand that starts from streams. The other kernel has no registers left for that.
+__global__ void __launch_bounds__(ROW_THREADS, 2)
+    streams_kernel(const __grid_constant__ row_chain given) {
+    const row_chain &chain = fetch(given);
+    run_fused<true>(chain, chain.strands[0]);
+}
+
+template <bool RAGGED>
+__global__ void __launch_bounds__(ROW_THREADS, 2)
+    chain_kernel(const __grid_constant__ row_chain given) {
+    const row_chain &chain = fetch(given);
     unsigned own = 0;
     while (own + 1 < chain.strand_count && blockIdx.y >= chain.strands[own + 1].first_block)
         own++;
     if (!RAGGED && chain.strands[own].threads)
-        return run_fused(chain, chain.strands[own]);
+        return run_fused<false>(chain, chain.strands[own]);
     if (const row_op &op = chain.ops[threadIdx.x / WARP];
         threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && op.y.data && !blockIdx.x)
         prefetch<WARP>(op.y.data, ((op.heads - 1) * op.y.head_stride + op.width) * sizeof(float));
@@ -276,6 +292,10 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
 }
 
 } // namespace
+
+chain_function streams_chain_kernel() {
+    return streams_kernel;
+}
 
 chain_function chain_kernel_for(bool ragged) {
     return ragged ? chain_kernel<true> : chain_kernel<false>;

@@ -62,6 +62,14 @@ __device__ inline void prefetch_line(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
 }
 
+// threadIdx.x, read anew. Else all that is derived from it would be lifted out of the
+// loop, and hold registers throughout.
+__device__ inline unsigned thread_index() {
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
+
 __device__ inline float *at(const moe_view &view, size_t row, size_t head = 0) {
     return view.data + row * view.row_stride + head * view.head_stride;
 }
@@ -135,14 +143,6 @@ __device__ inline const moe_span &span_of(span_table table, unsigned row) {
 
 __device__ inline unsigned position_of(const moe_span &span, unsigned row) {
     return unsigned(span.position + row - span.first_row);
-}
-
-template <typename T>
-__device__ T *cached_row(const moe_span &span, const moe_kv &cache, unsigned head,
-                         unsigned position) {
-    char *page = static_cast<char *>(span.pages[position / MOE_PAGE_POSITIONS]);
-    return reinterpret_cast<T *>(page + cache.offset) +
-           (head * MOE_PAGE_POSITIONS + position % MOE_PAGE_POSITIONS) * cache.width;
 }
 
 // NULL where the state is zero.

@@ -20,7 +20,7 @@ __device__ expert_biases biases_of(const batch &b, const expert_form &form) {
         }
         return form.table[low];
     }
-    int64_t shift = b.chosen ? b.shifts[b.chosen[blockIdx.x].expert] : 0;
+    int64_t shift = b.chosen ? b.shift(blockIdx.x) : 0;
     auto shifted = [&](moe_bias bias) {
         return moe_bias{bias.data ? static_cast<const char *>(bias.data) + shift : nullptr,
                         bias.encoding};
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(THREADS)
                      const __grid_constant__ expert_form form) {
     await_earlier();
     const moe_bias bias = biases_of(b, form).down;
-    unsigned place = b.pick(blockIdx.x);
+    unsigned place = b.selection(blockIdx.x);
     float *row = at(out, place / b.top_k, place % b.top_k);
     each_number(
         1, out.width, [&](unsigned, unsigned i) { return biased(row[i], bias, i); },

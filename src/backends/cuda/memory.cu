@@ -79,7 +79,7 @@ bool pin(moe_backend *backend, void *host, size_t bytes, moe_error *error) {
     cudaError_t result = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
     return result == cudaSuccess ||
            moe_fail(error, MOE_ERROR_MEMORY,
-                    "cannot page-lock %zu MiB for the GPU: %s; lower moe_options.memory",
+                    "cannot page-lock %zu MiB for the GPU: %s; use moe_options.device = cpu",
                     moe_ceil_div(bytes, MOE_MIB), cudaGetErrorString(result));
 }
 

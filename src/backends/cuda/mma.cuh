@@ -53,36 +53,33 @@ MOE_FLOAT_MMA(mma_f16, "f16")
 MOE_FLOAT_MMA(mma_bf16, "bf16")
 #undef MOE_FLOAT_MMA
 
-// The int8 products start from the bits of 1.5 * 2^23, so that one subtraction makes each sum a
-// float, exactly; a conversion is several times slower on some GPUs.
+// The int8 products start from the bits of 1.5 * 2^23. Read as a float, each sum is then that much
+// too high, exactly, and needs no conversion.
 constexpr int INTEGER_BIAS = 0x4B400000;
 
-__device__ inline void remove_bias(float (&sums)[4]) {
-#pragma unroll
-    for (float &sum : sums)
-        sum -= __int_as_float(INTEGER_BIAS);
+__device__ inline float unbiased(int dot) {
+    return __int_as_float(dot) - __int_as_float(INTEGER_BIAS);
 }
 
-__device__ inline void mma_int8(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
-                                uint32_t b1) {
-    int bits[4];
+// scale * unbiased(dot). The product with the bias is exact for a scale of 22 bits, and is shared
+// by all of a row's dots.
+__device__ inline float scaled_dot(float scale, int dot) {
+    return fmaf(__int_as_float(dot), scale, scale * -__int_as_float(INTEGER_BIAS));
+}
+
+__device__ inline void mma_int8(int (&dots)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%10,%10,%10};"
-        : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
+        : "=r"(dots[0]), "=r"(dots[1]), "=r"(dots[2]), "=r"(dots[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(INTEGER_BIAS));
-    memcpy(sums, bits, sizeof bits);
-    remove_bias(sums);
 }
 
 // Over 16 bytes of each row.
-__device__ inline void mma_int8_half(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t b) {
-    int bits[4];
+__device__ inline void mma_int8_half(int (&dots)[4], uint32_t a0, uint32_t a1, uint32_t b) {
     asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
         "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%7,%7,%7,%7};"
-        : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
+        : "=r"(dots[0]), "=r"(dots[1]), "=r"(dots[2]), "=r"(dots[3])
         : "r"(a0), "r"(a1), "r"(b), "r"(INTEGER_BIAS));
-    memcpy(sums, bits, sizeof bits);
-    remove_bias(sums);
 }
 
 template <typename Pair> __device__ uint32_t bits_of(Pair pair) {
@@ -95,6 +92,12 @@ template <typename Pair> __device__ uint32_t bits_of(Pair pair) {
 __device__ inline void copy_async(void *to, const void *from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(__cvta_generic_to_global(from)), "r"(valid ? 16 : 0)
+                 : "memory");
+}
+
+template <unsigned BYTES> __device__ void copy_few_async(void *to, const void *from, bool valid) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"(valid ? BYTES : 0)
                  : "memory");
 }
 

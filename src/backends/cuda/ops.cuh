@@ -87,6 +87,9 @@ size_t flash_attention_scratch(const moe_limits &limits);
 bool supports_flash_attention(gpu &g, size_t key_width, size_t value_width);
 void flash_attention(gpu &g, moe_view out, moe_view q, const moe_attention &attention);
 
+// attention_prefill.cu
+void load_prefill_attention(gpu &g);
+
 // attention_segments.cu
 void load_segment_attention(gpu &g);
 
@@ -98,7 +101,6 @@ void pool_rows(moe_backend *backend, moe_view out, const moe_pooling *pooling);
 
 // selection.cu
 void load_selection(gpu &g);
-bool supports_selection(gpu &g, size_t width);
 void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search);
 
 // compressed_attention.cu

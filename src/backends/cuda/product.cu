@@ -9,7 +9,7 @@ namespace {
 
 // Larger inputs and more selections go in several rounds, which bounds the workspace.
 constexpr size_t MOST_INPUT_BYTES = 32 * MOE_MIB;
-constexpr size_t ROUND_SELECTED = 8192, ROUND_JOBS = batch::MOST / 2;
+constexpr size_t ROUND_SELECTED = 9216, ROUND_JOBS = batch::MOST / 2;
 constexpr unsigned FEW_TOKENS = 32, FEW_SELECTED = 16, TALL = 16384;
 
 // Quantizes a row of the input. A gate's product may also replace the floats.
@@ -81,12 +81,12 @@ void quantize(gpu &g, batch &b, bool floats_too = false) {
 
 enum kernel_kind { VECTOR, TILES, FEW_FLOATS, MANY_FLOATS, EXACT, TRANSPOSED, KINDS };
 
-product_kernel kernel_of(const gpu &g, unsigned kind, vector_work work, bool any_type) {
+product_kernel kernel_of(const gpu &g, unsigned kind, product_work work) {
     switch (kind) {
     case VECTOR:
-        return vector_product(g, work, any_type);
+        return vector_product(g, work);
     case TILES:
-        return tile_product(any_type);
+        return tile_product(g, work);
     case FEW_FLOATS:
     case MANY_FLOATS:
         return float_product(kind == FEW_FLOATS);
@@ -107,7 +107,7 @@ kernel_kind kind_of(const gpu &g, const batch &b, const task &t) {
     // A matrix of the usual height has too few large tiles to fill the GPU.
     bool few_tiles = !b.top_k && t.tokens <= FEW_TOKENS && t.outputs <= TALL;
     bool few = b.chosen || few_tiles || t.tokens <= VECTOR_TOKENS;
-    return few && vector_serves(g, {t.w.cols, row_bytes_of(t.w), 1, 1}) ? VECTOR : TILES;
+    return few && vector_serves(g, {t.w.cols, row_bytes_of(t.w), 1, 1, 1, true}) ? VECTOR : TILES;
 }
 
 task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t tokens) {
@@ -127,9 +127,8 @@ task task_of(const moe_matrix &matrix, moe_view out, size_t first_token, size_t 
 struct schedule {
     struct share {
         product_kernel kernel;
-        unsigned first, count, tiles, most_tokens, row_bytes;
-        size_t outputs;
-        bool any_type;
+        product_work work;
+        unsigned first, count, tiles;
     } shares[KINDS] = {};
 
     // Passes each task to `emit` with its place in the new order, and its tiles numbered.
@@ -138,21 +137,21 @@ struct schedule {
              Emit emit) {
         auto kind_at = [&](size_t i) { return transposed ? TRANSPOSED : kind_of(g, b, tasks[i]); };
         for (size_t i = 0; i < count; i++) {
-            share &s = shares[kind_at(i)];
-            unsigned tokens = b.chosen ? 1 : tasks[i].tokens; // that can share a tile
-            s.outputs += tasks[i].outputs * b.in.heads * (b.chosen ? tasks[i].tokens : 1);
-            s.most_tokens = max(s.most_tokens, tokens);
-            s.row_bytes = max(s.row_bytes, row_bytes_of(tasks[i].w));
-            s.any_type |= tasks[i].w.decoder == decoder_kind::SCALAR;
+            product_work &work = shares[kind_at(i)].work;
+            size_t outputs = tasks[i].outputs * b.in.heads, tokens = tasks[i].tokens;
+            work.tuned =
+                (work.tuned || !work.outputs) && tasks[i].w.decoder != decoder_kind::SCALAR;
+            work.cols = unsigned(b.in.width);
+            work.row_bytes = max(work.row_bytes, row_bytes_of(tasks[i].w));
+            work.tokens = max(work.tokens, b.chosen ? 1 : tasks[i].tokens);
+            work.outputs += b.chosen ? outputs * tokens : outputs;
+            work.products += outputs * tokens;
         }
         for (unsigned kind = 0, emitted = 0; kind < KINDS; kind++) {
             share &s = shares[kind];
-            if (!s.outputs)
+            if (!s.work.outputs)
                 continue;
-            s.kernel = kernel_of(g, kind,
-                                 {unsigned(b.in.width), s.row_bytes, s.most_tokens,
-                                  blocks_for(s.outputs, g.multiprocessors)},
-                                 s.any_type);
+            s.kernel = kernel_of(g, kind, s.work);
             if (b.chosen)
                 s.kernel.tile.tokens = 1;
             s.first = emitted;
@@ -189,7 +188,7 @@ struct schedule {
             else
                 memcpy(b.few, all.few + s.first, s.count * sizeof(task));
             launch(g, s.kernel.function,
-                   {{s.tiles, unsigned(b.in.heads)}, s.kernel.threads, s.kernel.shared_bytes}, b);
+                   {{s.tiles, unsigned(b.in.heads)}, THREADS, s.kernel.shared_bytes}, b);
             g.queue.fenced = true;
         }
     }
@@ -355,8 +354,8 @@ struct expert_round {
 void load_products(gpu &g) {
     load_kernels(g, quantize_kernel);
     for (unsigned kind = 0; kind < KINDS; kind++)
-        for (bool any_type : {false, true})
-            load_kernels(g, kernel_of(g, kind, {BLOCK, BLOCK, 1, 1}, any_type).function);
+        for (bool tuned : {false, true})
+            load_kernels(g, kernel_of(g, kind, {BLOCK, BLOCK, 1, 1, 1, tuned}).function);
 }
 
 size_t product_scratch(const moe_limits &limits) {
@@ -393,6 +392,12 @@ void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_j
     round.take_form(jobs[0].weights, activation);
     if (!fits(g, scratch.used, g.scratch_bytes, "bytes of workspace for experts"))
         return;
+    // Rounds of one size, since a short last one would leave most of the GPU idle.
+    size_t selected = 0;
+    for (size_t i = 0; i < count; i++)
+        selected += jobs[i].count;
+    if (selected > round.capacity)
+        round.capacity = moe_ceil_div(selected, moe_ceil_div(selected, round.capacity));
     for (const moe_expert_job *job = jobs; job < jobs + count; job++)
         for (size_t done = 0; done < job->count;) {
             done += round.add(g, out, job->weights, job->selected + done, job->count - done);

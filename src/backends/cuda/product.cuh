@@ -35,22 +35,26 @@ struct batch {
     const float *gate; // if any, with the strides of `in`: the input is in * silu(gate)
     float limit;       // on both of those, as in moe_activation, but infinite for none
 
-    // For experts, a token is a pick, which gives its input row (gathers) or its output's place
-    // (scatters). Without a list, token i is pick i.
+    // For experts, a token is a selection. Its index, row * top_k + its place in the row, gives its
+    // input row (gathers) or its output's place (scatters). Without a list, token i has index i.
     unsigned top_k;
     const uint32_t *list;
-    // If any, each token's weights lie shifts[chosen[token].expert] bytes from its task's.
+    // If any, a tile has one token, whose weights lie shifts[chosen[token].expert] bytes from its
+    // task's.
     const moe_selected_expert *chosen;
     const int64_t *shifts;
     uint16_t gathers, scatters;
     uint16_t chosen_early; // the kernel ahead is a fence, and so `chosen` is final
     uint16_t quantized;    // `codes` and `scales` are filled
 
-    __device__ unsigned pick(unsigned token) const {
+    __device__ unsigned selection(unsigned token) const {
         return list ? list[token] : token;
     }
+    __device__ int64_t shift(unsigned token) const {
+        return shifts[chosen[token].expert];
+    }
     __device__ unsigned input_row(unsigned token) const {
-        return gathers ? pick(token) / top_k : token;
+        return gathers ? selection(token) / top_k : token;
     }
     __device__ const float *input(unsigned token) const {
         return at(in, input_row(token), blockIdx.y);
@@ -80,16 +84,16 @@ struct tile {
     __device__ float *output(const batch &b, unsigned index) const {
         unsigned row = token(index), head = blockIdx.y;
         if (b.scatters) {
-            head = b.pick(row) % b.top_k;
-            row = b.pick(row) / b.top_k;
+            head = b.selection(row) % b.top_k;
+            row = b.selection(row) / b.top_k;
         }
         return out + row * row_stride + head * head_stride + first_output;
     }
 };
 
 // Each thread looks at one task. Tiles with the same weights are neighbours, to share the cache.
-__device__ inline tile &find_tile(const batch &b) {
-    __shared__ tile found;
+// `found` is in shared memory.
+__device__ inline void find_tile(tile &found, const batch &b) {
     if (b.chosen && !b.chosen_early)
         await_earlier_as_fence();
     if (threadIdx.x < b.count) {
@@ -109,25 +113,23 @@ __device__ inline tile &find_tile(const batch &b) {
                      t.head_stride,
                      token == 0};
             if (b.chosen)
-                found.w.shift(b.shifts[b.chosen[t.first_token + token].expert]);
+                found.w.shift(b.shift(t.first_token + token));
         }
     }
     __syncthreads();
-    return found;
 }
 
 // The order of a quantized product. Integer dot products are exact, so any kernel gives the same
 // bits if it forms each block's term as below and, from 0, takes the blocks in ascending order:
 //     sum = fma(term, the activations' scale, sum)
-// One such kernel is the CPU's, in src/backends/cpu/matmul/cuda_order.simd.c.
-__device__ inline float block_term(float scale, float dot, float offset, float input_sum) {
-    return fmaf(scale, dot, offset * input_sum);
-}
-
-// For halved weights, block_term covers the first half.
-__device__ inline float add_second_half(float term, float scale, float dot, float offset,
-                                        float input_sum) {
-    return fmaf(scale, dot, fmaf(offset, input_sum, term));
+// So does the CPU, in moe_fold of src/backends/cpu/matmul/blocks.h.
+__device__ inline float block_term(const float (&scales)[2], const float (&offsets)[2],
+                                   const int (&dots)[2], float2 input_sums, bool halved) {
+    float term = scales[0] * float(dots[0]);
+    if (halved)
+        term = fmaf(scales[1], float(dots[1]), term);
+    term = fmaf(offsets[0], input_sums.x, term);
+    return halved ? fmaf(offsets[1], input_sums.y, term) : term;
 }
 
 struct gated_part {
@@ -155,20 +157,22 @@ __device__ inline gated_part load_input(const batch &b, const float *row, unsign
 struct product_kernel {
     void (*function)(batch);
     tile_shape tile;
-    unsigned shared_bytes, threads = THREADS;
+    unsigned shared_bytes;
 };
 
-// Quantized weights and int8 activations: in tiles of up to VECTOR_TOKENS tokens, and of more.
-constexpr unsigned VECTOR_TOKENS = 8;
-struct vector_work {
+// What a launch has to do, from which its kernel and the shape of its tiles follow.
+struct product_work {
     unsigned cols, row_bytes; // the most of any task, in all planes
-    unsigned tokens;          // likewise
-    unsigned outputs_each;    // what falls to each multiprocessor
+    unsigned tokens;          // the most that can share a tile
+    size_t outputs, products; // of all tasks: rows of weights, and those times their tokens
+    bool tuned;               // every matrix has a tuned decoder
 };
-bool vector_serves(const gpu &g, vector_work work);
-// `any_type` is for a launch in which some matrix lacks a tuned decoder.
-product_kernel vector_product(const gpu &g, vector_work work, bool any_type);
-product_kernel tile_product(bool any_type);
+
+// Quantized weights and int8 activations, in tiles of up to so many tokens.
+constexpr unsigned VECTOR_TOKENS = 8, TILE_TOKENS = 96;
+bool vector_serves(const gpu &g, product_work work);
+product_kernel vector_product(const gpu &g, product_work work);
+product_kernel tile_product(const gpu &g, product_work work);
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
 product_kernel float_product(bool few_tokens);
 // Any weights in float32.

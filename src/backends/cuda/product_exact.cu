@@ -19,7 +19,10 @@ __device__ void dequantize(const weights &w, unsigned row, unsigned col, bool va
         return;
     }
     weight_block blocks[1];
-    decode_blocks<true>(blocks, w, {row}, col / BLOCK);
+    if (w.decoder == decoder_kind::SCALAR)
+        decode_scalar(blocks, w, {row}, col / BLOCK);
+    else
+        decode_tuned(blocks, w, {row}, col / BLOCK);
     const weight_block &block = blocks[0];
 #pragma unroll
     for (unsigned i = 0; i < BLOCK; i++) {
@@ -33,7 +36,8 @@ template <bool TRANSPOSED>
 __global__ void __launch_bounds__(THREADS, 2) exact_kernel(const __grid_constant__ batch b) {
     __shared__ float w[DEPTH][OUTPUTS + 1];
     __shared__ alignas(16) float x[DEPTH][TOKENS + 4];
-    const tile &t = find_tile(b);
+    __shared__ tile t;
+    find_tile(t, b);
     unsigned output = threadIdx.x % OUTPUTS, part = threadIdx.x / OUTPUTS, width = b.in.width;
     const float *input = b.input(t.token(threadIdx.x / (THREADS / TOKENS)));
 

@@ -150,7 +150,8 @@ __device__ bool loads_in_runs(const batch &b, const weights &w) {
 template <unsigned M, unsigned N>
 __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant__ batch b) {
     __shared__ float parts[WARPS][N * 8][16 + 4];
-    const tile &t = find_tile(b);
+    __shared__ tile t;
+    find_tile(t, b);
     if (M * N == 1)
         prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
     await_earlier_as_fence();

@@ -12,7 +12,7 @@
 namespace moe {
 namespace {
 
-constexpr unsigned ROWS_EACH = 4;
+constexpr unsigned ROWS_EACH = 4; // with a tuned decoder
 constexpr unsigned RESIDENT_BLOCKS = 3;
 constexpr unsigned MOST_SWEEPS = 4;
 constexpr unsigned PLANE_SLACK = 32;      // a plane's part is copied in whole 16s
@@ -172,12 +172,11 @@ __device__ float term_of(const weight_block &w, const uint32_t (&x)[BLOCK / 4], 
 #pragma unroll
     for (unsigned i = 0; i < BLOCK / 4; i++)
         dots[HALVED ? i / 4 : 0] = __dp4a(int(w.codes[i]), int(x[i]), dots[HALVED ? i / 4 : 0]);
-    float term = block_term(w.scale[0], float(dots[0]), w.offset[0], sums.x);
-    return HALVED ? add_second_half(term, w.scale[1], float(dots[1]), w.offset[1], sums.y) : term;
+    return block_term(w.scale, w.offset, dots, sums, HALVED);
 }
 
-template <bool HALVED>
-__device__ void store_terms(const weight_block (&w)[ROWS_EACH], layout shape, unsigned tokens,
+template <bool HALVED, unsigned ROWS>
+__device__ void store_terms(const weight_block (&w)[ROWS], layout shape, unsigned tokens,
                             unsigned output, unsigned block) {
 #pragma unroll 1
     for (unsigned token = 0; token < tokens; token++) {
@@ -187,7 +186,7 @@ __device__ void store_terms(const weight_block (&w)[ROWS_EACH], layout shape, un
         memcpy(x, halves, sizeof x);
         float2 sums = room.sums[block];
 #pragma unroll
-        for (unsigned i = 0; i < ROWS_EACH; i++)
+        for (unsigned i = 0; i < ROWS; i++)
             room.terms[(output + i) * shape.stride() + block] = term_of<HALVED>(w[i], x, sums);
     }
 }
@@ -213,32 +212,36 @@ __device__ void fold(const batch &b, const tile &t, layout shape) {
     }
 }
 
-template <bool ANY_TYPE>
-__global__ void __launch_bounds__(THREADS, ANY_TYPE ? 2 : RESIDENT_BLOCKS)
+template <bool TUNED>
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     vector_kernel(const __grid_constant__ batch b) {
+    constexpr unsigned ROWS = TUNED ? ROWS_EACH : 1;
     __shared__ weight_copy copy;
     __shared__ weights fetched;
-    const tile &t = find_tile(b);
+    __shared__ tile t;
+    find_tile(t, b);
     const layout shape = {ceil_div(b.in.width, BLOCK), b.tile.outputs};
     weights mine = fetch_weights(copy, t, b.tile.tokens * shape.token_bytes());
     if (threadIdx.x == 0)
         fetched = mine;
+    if (TUNED)
+        prefetch_codebook(t.w.decoder);
     await_earlier_as_fence();
     if (b.quantized)
         fetch_tokens(b, t, shape);
     else
         quantize_tokens(b, t, shape);
     copy.await();
-    unsigned items = ceil_div(t.outputs, ROWS_EACH) * shape.blocks;
+    unsigned items = ceil_div(t.outputs, ROWS) * shape.blocks;
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < items; item += THREADS) {
-        unsigned output = item / shape.blocks * ROWS_EACH, block = item % shape.blocks;
-        unsigned rows[ROWS_EACH];
+        unsigned output = item / shape.blocks * ROWS, block = item % shape.blocks;
+        unsigned rows[ROWS];
 #pragma unroll
-        for (unsigned i = 0; i < ROWS_EACH; i++)
+        for (unsigned i = 0; i < ROWS; i++)
             rows[i] = min(output + i, t.outputs - 1);
-        weight_block w[ROWS_EACH];
-        decode_blocks<ANY_TYPE>(w, fetched, rows, block);
+        weight_block w[ROWS];
+        decode_blocks<TUNED>(w, fetched, rows, block);
         if (t.w.form.halved)
             store_terms<true>(w, shape, t.tokens, output, block);
         else
@@ -248,18 +251,18 @@ __global__ void __launch_bounds__(THREADS, ANY_TYPE ? 2 : RESIDENT_BLOCKS)
     fold(b, t, shape);
 }
 
-unsigned shared_bytes(vector_work work, unsigned outputs) {
+unsigned shared_bytes(product_work work, unsigned outputs) {
     layout shape = {ceil_div(work.cols, BLOCK), outputs};
     return work.tokens * shape.token_bytes() + outputs * work.row_bytes + MOE_PLANES * PLANE_SLACK;
 }
 
 } // namespace
 
-bool vector_serves(const gpu &g, vector_work work) {
+bool vector_serves(const gpu &g, product_work work) {
     return shared_bytes(work, ROWS_EACH) + BLOCK_OVERHEAD <= g.shared_limit;
 }
 
-product_kernel vector_product(const gpu &g, vector_work work, bool any_type) {
+product_kernel vector_product(const gpu &g, product_work work) {
     size_t wanted_bytes = (g.shared_limit + MOE_KIB) / RESIDENT_BLOCKS - BLOCK_OVERHEAD;
     auto outputs_in = [&](unsigned sweeps) {
         return max(sweeps * THREADS / ceil_div(work.cols, BLOCK), 1U) * ROWS_EACH;
@@ -267,14 +270,14 @@ product_kernel vector_product(const gpu &g, vector_work work, bool any_type) {
     work.tokens = min(work.tokens, VECTOR_TOKENS);
     while (work.tokens > 1 && shared_bytes(work, outputs_in(1)) > wanted_bytes)
         work.tokens = ceil_div(work.tokens, 2);
-    unsigned sweeps = 1;
-    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * RESIDENT_BLOCKS < work.outputs_each &&
+    unsigned sweeps = 1, outputs_each = blocks_for(work.outputs, g.multiprocessors);
+    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * RESIDENT_BLOCKS < outputs_each &&
            shared_bytes(work, outputs_in(sweeps + 1)) <= wanted_bytes)
         sweeps++;
     unsigned outputs = outputs_in(sweeps);
     while (outputs > ROWS_EACH && shared_bytes(work, outputs) > wanted_bytes)
         outputs -= ROWS_EACH;
-    return {any_type ? vector_kernel<true> : vector_kernel<false>,
+    return {work.tuned ? vector_kernel<true> : vector_kernel<false>,
             {outputs, work.tokens},
             shared_bytes(work, outputs)};
 }

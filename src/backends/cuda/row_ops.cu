@@ -84,8 +84,8 @@ void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
 void kv_store(moe_backend *backend, moe_kv cache, moe_view in) {
     if (cache.window)
         return store_window(enter(backend), cache, in);
-    bool halves = backend->precision == MOE_PRECISION_FAST;
-    chain_op(enter(backend), op_of(row_kind::KV_STORE, halves, 0, cache.offset / sizeof(float)), in,
+    auto type = float(moe_kv_type_of(backend));
+    chain_op(enter(backend), op_of(row_kind::KV_STORE, type, 0, cache.offset / sizeof(float)), in,
              {}, in, {});
 }
 

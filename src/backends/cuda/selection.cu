@@ -5,8 +5,11 @@
 namespace moe {
 namespace {
 
-constexpr unsigned HEADS = 16; // that meet a key together
-constexpr unsigned DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS;
+// A block multiplies TILE candidates by TILE queries, which are the heads of one row or of several,
+// CHUNK columns at a time. A thread has EACH by EACH of the dots.
+constexpr unsigned TILE = 64, CHUNK = 64, EACH = 4, LINES = TILE / EACH;
+static_assert(LINES * LINES == THREADS);
+constexpr unsigned DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, TOGETHER = 8; // loads in flight
 static_assert(DIGITS == THREADS, "a thread clears and sums the count of one digit");
 
 // As many rows of the step are searched together as the workspace has keys for.
@@ -14,55 +17,116 @@ struct selection {
     span_table table;
     moe_index_search search;
     moe_index_lists best;
-    size_t first_row, most; // the most candidates of any row
-    uint32_t *keys;         // [rows, 2, most]: of candidates, then of blocks
+    size_t first_row, end_row, most; // the most candidates of any row
+    unsigned tile_rows;
+    uint32_t *keys; // [rows, 2, most]: of candidates, then of blocks
 };
 
-// A thread scores one candidate of row blockIdx.x.
-__global__ void __launch_bounds__(THREADS) score_kernel(const __grid_constant__ selection op) {
-    extern __shared__ float4 query_memory[];
-    await_earlier();
-    auto *queries = reinterpret_cast<float *>(query_memory); // [width, HEADS]
-    const moe_index_search &search = op.search;
-    unsigned row = op.first_row + blockIdx.x, width = search.keys.width, heads = search.heads;
-    const moe_span &span = span_of(op.table, row);
-    moe_candidates candidates = moe_candidates_of(&search, row, position_of(span, row));
-    if (blockIdx.y * THREADS >= candidates.count)
-        return;
-    // Threads past the end repeat the last candidate.
-    unsigned number = min(blockIdx.y * THREADS + threadIdx.x, unsigned(candidates.count - 1));
-    const uint8_t *key =
-        moe_compressed_kv_row(&span, search.keys, moe_candidate_row(candidates, number));
-    moe_kv_quant kv_quant = search.keys.kv_quant;
-    size_t row_bytes = moe_kv_quant_bytes(kv_quant, width);
-    const uint8_t *quantized =
-        static_cast<const uint8_t *>(search.queries) + row * row_bytes * heads;
+using chunk = float[TILE][CHUNK + 4];
 
-    float score = 0;
-    for (unsigned first = 0; first < heads; first += HEADS) {
-        __syncthreads();
-        for (unsigned i = threadIdx.x; i < width * HEADS; i += THREADS) {
-            unsigned head = first + i % HEADS;
-            queries[i] = head < heads
-                             ? unpacked(quantized + head * row_bytes, kv_quant, width, i / HEADS)
-                             : 0;
-        }
-        __syncthreads();
-        float sums[HEADS] = {};
-        for (unsigned i = 0; i < width; i++) {
-            float value = unpacked(key, kv_quant, width, i);
+// Columns from `first` on of `count` rows, with zeros past their end.
+__device__ void unpack(chunk &to, const uint8_t *const *rows, unsigned count,
+                       const moe_compressed_kv &form, unsigned first) {
+    constexpr unsigned APART = THREADS / CHUNK, LOADS = TILE / APART;
+    unsigned width = form.width, place = threadIdx.x % CHUNK, row = threadIdx.x / CHUNK;
+    unsigned column = min(first + place, width - 1);
+    packed_number numbers[LOADS] = {};
 #pragma unroll
-            for (unsigned h = 0; h < HEADS; h++)
-                sums[h] = fmaf(queries[i * HEADS + h], value, sums[h]);
-        }
+    for (unsigned n = 0; n < LOADS; n++)
+        if (row + n * APART < count)
+            numbers[n] = packed_number::load({rows[row + n * APART], form.kv_quant}, width, column);
 #pragma unroll
-        for (unsigned h = 0; h < HEADS; h++)
-            if (first + h < heads)
-                score = fmaf(search.weights.data ? at(search.weights, row)[first + h] : 1,
-                             sums[h] < 0 ? 0 : sums[h], score);
+    for (unsigned n = 0; n < LOADS; n++)
+        to[row + n * APART][place] =
+            first + place < width ? numbers[n].value(form.kv_quant, width, column) : 0;
+}
+
+// Each dot takes its columns in order, as on the CPU.
+__device__ void multiply(float (&dots)[EACH][EACH], const chunk &queries, const chunk &keys) {
+#pragma unroll 2
+    for (unsigned i = 0; i < CHUNK; i += 4) {
+        float4 k[EACH];
+#pragma unroll
+        for (unsigned n = 0; n < EACH; n++)
+            k[n] = *reinterpret_cast<const float4 *>(&keys[n * LINES + threadIdx.x % LINES][i]);
+#pragma unroll
+        for (unsigned m = 0; m < EACH; m++) {
+            auto q = *reinterpret_cast<const float4 *>(&queries[threadIdx.x / LINES * EACH + m][i]);
+#pragma unroll
+            for (unsigned n = 0; n < EACH; n++)
+                dots[m][n] =
+                    fmaf(q.w, k[n].w,
+                         fmaf(q.z, k[n].z, fmaf(q.y, k[n].y, fmaf(q.x, k[n].x, dots[m][n]))));
+        }
     }
-    if (number == blockIdx.y * THREADS + threadIdx.x)
-        op.keys[blockIdx.x * 2 * op.most + number] = moe_rank_key(score);
+}
+
+// Adds the heads among queries [first, first + count) of the tile to their rows' scores. Between
+// such calls a score waits in the place of its key.
+__device__ void add_heads(const selection &op, const chunk &dots, unsigned first_row,
+                          unsigned first, unsigned count, unsigned candidates) {
+    unsigned heads = op.search.heads, own = threadIdx.x % TILE, number = blockIdx.y * TILE + own;
+    unsigned row_heads = min(heads, count);
+    for (unsigned index = threadIdx.x / TILE; index * row_heads < count && number < candidates;
+         index += THREADS / TILE) {
+        uint32_t &key = op.keys[(first_row + index - op.first_row) * 2 * op.most + number];
+        const float *weights = at(op.search.weights, first_row + index) + first;
+        float score = first ? __uint_as_float(key) : 0;
+        for (unsigned head = 0; head < row_heads; head++) {
+            float dot = dots[index * row_heads + head][own];
+            score = fmaf(op.search.weights.data ? weights[head] : 1, dot < 0 ? 0 : dot, score);
+        }
+        key = first + row_heads == heads ? moe_rank_key(score) : __float_as_uint(score);
+    }
+}
+
+// blockIdx.x is a tile of rows of span blockIdx.z, and blockIdx.y one of the last row's candidates.
+// Those of the other rows are the first of them.
+__global__ void __launch_bounds__(THREADS, 2) score_kernel(const __grid_constant__ selection op) {
+    __shared__ alignas(16) chunk queries, keys;
+    __shared__ const uint8_t *query_rows[TILE], *key_rows[TILE];
+    await_earlier();
+    const moe_index_search &search = op.search;
+    const moe_span &span = op.table.spans[blockIdx.z];
+    unsigned first_row = max(span.first_row, op.first_row) + blockIdx.x * op.tile_rows;
+    unsigned end_row =
+        min(unsigned(min(span.first_row + span.rows, op.end_row)), first_row + op.tile_rows);
+    if (first_row >= end_row)
+        return;
+    moe_candidates candidates =
+        moe_candidates_of(&search, end_row - 1, position_of(span, end_row - 1));
+    bool all_listed = candidates.count <= op.best.most && !search.best_blocks.indexes;
+    if (blockIdx.y * TILE >= candidates.count || all_listed)
+        return;
+    unsigned key_count = min(unsigned(candidates.count) - blockIdx.y * TILE, TILE);
+    if (threadIdx.x < key_count)
+        key_rows[threadIdx.x] = moe_compressed_kv_row(
+            &span, search.keys, moe_candidate_row(candidates, blockIdx.y * TILE + threadIdx.x));
+    size_t row_bytes = moe_kv_quant_bytes(search.keys.kv_quant, search.keys.width);
+    for (unsigned first = 0, all = (end_row - first_row) * search.heads; first < all;
+         first += TILE) {
+        unsigned count = min(all - first, TILE);
+        if (threadIdx.x < count)
+            query_rows[threadIdx.x] = static_cast<const uint8_t *>(search.queries) +
+                                      (first_row * search.heads + first + threadIdx.x) * row_bytes;
+        float dots[EACH][EACH] = {};
+#pragma unroll 1
+        for (unsigned column = 0; column < search.keys.width; column += CHUNK) {
+            __syncthreads();
+            unpack(keys, key_rows, key_count, search.keys, column);
+            unpack(queries, query_rows, count, search.keys, column);
+            __syncthreads();
+            if (threadIdx.x / LINES * EACH < count)
+                multiply(dots, queries, keys);
+        }
+        __syncthreads();
+#pragma unroll
+        for (unsigned i = 0; i < EACH * EACH; i++)
+            queries[threadIdx.x / LINES * EACH + i / EACH][i % EACH * LINES + threadIdx.x % LINES] =
+                dots[i / EACH][i % EACH];
+        __syncthreads();
+        add_heads(op, queries, first_row, first, count, unsigned(candidates.count));
+    }
 }
 
 // The sum of `value` over the threads before this one; `total` receives that over all.
@@ -94,9 +158,16 @@ __device__ uint32_t lowest_kept(const uint32_t *keys, unsigned count, unsigned &
         unsigned digit = DIGITS - 1 - threadIdx.x, total;
         counts[digit] = 0;
         __syncthreads();
-        for (unsigned i = threadIdx.x; i < count; i += THREADS)
-            if ((keys[i] & known) == found)
-                atomicAdd(&counts[keys[i] >> shift & (DIGITS - 1)], 1);
+        for (unsigned first = threadIdx.x; first < count; first += TOGETHER * THREADS) {
+            uint32_t own[TOGETHER];
+#pragma unroll
+            for (unsigned n = 0; n < TOGETHER; n++)
+                own[n] = keys[min(first + n * THREADS, count - 1)];
+#pragma unroll
+            for (unsigned n = 0; n < TOGETHER; n++)
+                if (first + n * THREADS < count && (own[n] & known) == found)
+                    atomicAdd(&counts[own[n] >> shift & (DIGITS - 1)], 1);
+        }
         __syncthreads();
         unsigned higher = sum_before(counts[digit], total);
         if (higher < wanted && wanted <= higher + counts[digit]) {
@@ -114,20 +185,27 @@ __device__ uint32_t lowest_kept(const uint32_t *keys, unsigned count, unsigned &
 __device__ void list_best(moe_index_lists lists, size_t row, const uint32_t *keys,
                           moe_candidates candidates) {
     uint32_t *list = lists.indexes + row * lists.most;
-    unsigned count = candidates.count, ties = min(unsigned(lists.most), count), listed = 0;
-    uint32_t lowest = ties ? lowest_kept(keys, count, ties) : 0;
-    for (unsigned i = threadIdx.x; i - threadIdx.x < count; i += THREADS) {
-        bool tied = i < count && keys[i] == lowest;
-        unsigned all_tied, all_kept, tied_before = sum_before(tied, all_tied);
-        bool kept = tied ? tied_before < ties : i < count && keys[i] > lowest;
-        unsigned place = listed + sum_before(kept, all_kept);
-        if (kept)
-            list[place] = moe_candidate_row(candidates, i);
-        listed += all_kept;
-        ties -= min(ties, all_tied);
+    unsigned count = candidates.count, ties = lists.most;
+    if (count <= lists.most || !lists.most) {
+        for (unsigned i = threadIdx.x; i < lists.most; i += THREADS)
+            list[i] = i < count ? moe_candidate_row(candidates, i) : MOE_NO_INDEX;
+        return;
     }
-    for (unsigned i = listed + threadIdx.x; i < lists.most; i += THREADS)
-        list[i] = MOE_NO_INDEX;
+    uint32_t lowest = lowest_kept(keys, count, ties);
+    // Each thread lists from a stretch of its own. An odd length spreads them over the cache's
+    // banks.
+    unsigned each = ceil_div(count, THREADS) | 1, first = threadIdx.x * each;
+    unsigned end = min(first + each, count), tied = 0, higher = 0, total;
+#pragma unroll 4
+    for (unsigned i = first; i < end; i++) {
+        tied += keys[i] == lowest;
+        higher += keys[i] > lowest;
+    }
+    unsigned tied_before = min(sum_before(tied, total), ties);
+    unsigned place = sum_before(higher, total) + tied_before;
+    for (unsigned i = first; i < end; i++)
+        if (keys[i] > lowest || (keys[i] == lowest && tied_before++ < ties))
+            list[place++] = moe_candidate_row(candidates, i);
 }
 
 __global__ void __launch_bounds__(THREADS) list_kernel(const __grid_constant__ selection op) {
@@ -152,30 +230,29 @@ void load_selection(gpu &g) {
     load_kernels(g, score_kernel, list_kernel);
 }
 
-bool supports_selection(gpu &g, size_t width) {
-    return supports(g, width, g.shared_limit / (HEADS * sizeof(float)),
-                    "numbers in an indexer's key");
-}
-
 void select_rows(moe_backend *backend, moe_index_lists best, const moe_index_search *search) {
     gpu &g = enter(backend);
+    // Rows that look within lists of their own share no candidates.
+    size_t tile_rows = search->within.indexes ? 1 : moe_max(TILE / search->heads, 1);
     selection op = {g.step,
                     *search,
                     best,
                     0,
+                    0,
                     moe_max(1, g.positions / search->keys.ratio),
+                    unsigned(tile_rows),
                     reinterpret_cast<uint32_t *>(g.scratch)};
-    size_t row_bytes = 2 * op.most * sizeof *op.keys,
-           shared_bytes = search->keys.width * HEADS * sizeof(float);
+    size_t row_bytes = 2 * op.most * sizeof *op.keys;
     if (!fits(g, row_bytes, g.scratch_bytes, "bytes of workspace for the indexer") ||
-        !supports_selection(g, search->keys.width))
+        !fits(g, op.most, UINT16_MAX * TILE, "rows for the indexer to search"))
         return;
-    for (size_t together = g.scratch_bytes / row_bytes; op.first_row < search->rows;
-         op.first_row += together) {
-        unsigned rows = moe_min(together, search->rows - op.first_row);
-        launch(g, score_kernel,
-               {{rows, blocks_for(op.most, THREADS)}, THREADS, unsigned(shared_bytes)}, op);
-        launch(g, list_kernel, {rows}, op);
+    for (; op.first_row < search->rows; op.first_row = op.end_row) {
+        size_t rows = moe_min(g.scratch_bytes / row_bytes, search->rows - op.first_row);
+        op.end_row = op.first_row + rows;
+        dim3 grid = {blocks_for(moe_min(rows, g.longest_span), tile_rows),
+                     blocks_for(op.most, TILE), unsigned(g.step.count)};
+        launch(g, score_kernel, {grid}, op);
+        launch(g, list_kernel, {unsigned(rows)}, op);
     }
 }
 

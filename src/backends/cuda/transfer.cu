@@ -119,10 +119,30 @@ void move(gpu &g, cudaStream_t stream, const moe_transfer *transfers, size_t cou
     }
 }
 
+// By a kernel, which needs the device's own address of pinned memory.
+void move_from_pinned(gpu &g, const moe_transfer *transfers, size_t count) {
+    moe_transfer mapped[MOVES];
+    size_t listed = 0;
+    for (size_t i = 0; i < count; i++) {
+        const moe_transfer &next = transfers[i];
+        void *from = const_cast<void *>(next.from);
+        if (next.bytes &&
+            (g.shares_addresses || check(g, cudaHostGetDevicePointer(&from, from, 0))))
+            mapped[listed++] = {next.to, from, next.bytes};
+        if (listed == MOVES || i + 1 == count) {
+            move(g, g.uploads, mapped, listed);
+            listed = 0;
+        }
+    }
+}
+
 // The copy engines leave the multiprocessors to the ops. But given one call for each plane, they
-// reach only 60% of the bus's rate, and the call for a batch has this form from CUDA 13 on.
+// reach only 60% of the bus's rate, and the call for a batch has this form from CUDA 13 on. It
+// too takes the host's addresses for the device's.
 void start_uploads(gpu &g, const moe_transfer *transfers, size_t count) {
 #if CUDART_VERSION >= 13000
+    if (!g.shares_addresses)
+        return move_from_pinned(g, transfers, count);
     constexpr size_t BATCH = 144;
     void *to[BATCH];
     const void *from[BATCH];
@@ -142,7 +162,7 @@ void start_uploads(gpu &g, const moe_transfer *transfers, size_t count) {
         }
     }
 #else
-    move(g, g.uploads, transfers, count);
+    move_from_pinned(g, transfers, count);
 #endif
 }
 

@@ -11,8 +11,8 @@ namespace moe {
 
 static_assert(BLOCK == MOE_BLOCK, "weights and activations meet block by block");
 
-// The decoders of weights_tuned.cuh. Any other matrix goes through its type's scalar decoder, which
-// gives the same block.
+// The decoders of weights_tuned.cuh and weights_codebooks.cuh. Any other matrix goes through its
+// type's scalar decoder, which gives the same weights.
 //
 // name, type, bits or 0 for any, the function
 #define MOE_TUNED_DECODERS(X)               \
@@ -36,7 +36,17 @@ static_assert(BLOCK == MOE_BLOCK, "weights and activations meet block by block")
     X(Q6_K, Q6_K, 0, q6_k_block)            \
     X(IQ4_NL, IQ4_NL, 0, iq4_nl_block)      \
     X(IQ4_XS, IQ4_XS, 0, iq4_xs_block)      \
-    X(MXFP4, MXFP4, 0, mxfp4_block)
+    X(MXFP4, MXFP4, 0, mxfp4_block)         \
+    X(NVFP4, NVFP4, 0, nvfp4_block)         \
+    X(Q1_0, Q1_0, 0, q1_0_block)            \
+    X(Q2_0, Q2_0, 0, q2_0_block)            \
+    X(IQ1_S, IQ1_S, 0, iq1_s_block)         \
+    X(IQ1_M, IQ1_M, 0, iq1_m_block)         \
+    X(IQ2_XXS, IQ2_XXS, 0, iq2_xxs_block)   \
+    X(IQ2_XS, IQ2_XS, 0, iq2_xs_block)      \
+    X(IQ2_S, IQ2_S, 0, iq2_s_block)         \
+    X(IQ3_XXS, IQ3_XXS, 0, iq3_xxs_block)   \
+    X(IQ3_S, IQ3_S, 0, iq3_s_block)
 
 #define MOE_DECODER_NAME(name, ...) name,
 enum class decoder_kind : uint8_t { SCALAR, AFFINE_4_BF16, MOE_TUNED_DECODERS(MOE_DECODER_NAME) };
@@ -151,6 +161,11 @@ __device__ inline float from_e8m0(uint32_t bits) {
     return __uint_as_float(max((bits & 0xFF) << 23, 1U << 22));
 }
 
+// From an even address.
+__device__ inline uint32_t word_at(const uint8_t *from) {
+    return load<uint16_t>(from) | uint32_t(load<uint16_t>(from + 2)) << 16;
+}
+
 __device__ inline float half_at(const uint8_t *from) {
     return from_f16(load<uint16_t>(from));
 }
@@ -197,6 +212,21 @@ __device__ void load_words(uint32_t (&words)[WORDS], const uint8_t *from) {
             auto loaded = load<chunk>(from + 4 * i);
             memcpy(words + i, &loaded, ALIGNMENT);
         }
+    } else if constexpr (WORDS == 8) {
+        // The cache's time goes by the number of loads, so these are twice as wide.
+        unsigned skew = reinterpret_cast<uintptr_t>(from) % 8;
+        uint32_t aligned[WORDS + 2];
+#pragma unroll
+        for (unsigned i = 0; i <= WORDS; i += 2) {
+            auto two = load<uint2>(from - skew + 4 * (i < WORDS || skew ? i : 0));
+            memcpy(aligned + i, &two, sizeof two);
+        }
+#pragma unroll
+        for (unsigned i = 0; i <= WORDS; i++)
+            aligned[i] = skew < 4 ? aligned[i] : aligned[i + 1];
+#pragma unroll
+        for (unsigned i = 0; i < WORDS; i++)
+            words[i] = __funnelshift_r(aligned[i], aligned[i + 1], 8 * skew);
     } else {
         unsigned skew = reinterpret_cast<uintptr_t>(from) % 4;
         uint32_t aligned[WORDS + 1];

@@ -1,28 +1,28 @@
 // Decodes blocks of any type with integer codes: by its tuned decoder, or else by its scalar one.
 #pragma once
 
-#include "backends/cuda/weights_tuned.cuh"
+#include "backends/cuda/weights_codebooks.cuh"
 #include "quant/codebook_blocks.h"
 #include "quant/gguf_blocks.h"
 #include "quant/planar_blocks.h"
 
 namespace moe {
 
-// cuda_order.simd.c makes the same offsets on the CPU.
+// The CPU makes the same offsets, in moe_finish_scales.
 __device__ inline weight_block as_signed(moe_code_form form, const moe_quant_block &from) {
     weight_block block;
-    uint32_t flip = form.is_signed ? EACH_BYTE * 128 : 0;
-    uint32_t lift = form.is_signed ? EACH_BYTE * (128 - form.zero) : 0;
+    bool centred = form.is_signed || !form.offset;
+    uint32_t flip = centred ? EACH_BYTE * 128 : 0;
+    uint32_t lift = centred ? EACH_BYTE * (128 - form.zero) : 0;
 #pragma unroll
     for (unsigned i = 0; i < BLOCK / 4; i++)
         block.codes[i] = (from.codes[i] + lift) ^ flip;
 #pragma unroll
     for (unsigned half = 0; half < 2; half++) {
         float scale = block.scale[half] = from.scale[half], offset = from.offset[half];
-        if (form.is_signed)
-            block.offset[half] = form.offset ? fmaf(form.zero, scale, offset) : 0;
-        else
-            block.offset[half] = form.offset ? offset : scale * -float(form.zero);
+        block.offset[half] = !form.offset     ? 0
+                             : form.is_signed ? fmaf(form.zero, scale, offset)
+                                              : offset;
     }
     return block;
 }
@@ -69,25 +69,38 @@ __device__ __forceinline__ void decode_scalar(weight_block (&blocks)[COUNT], con
     }
 }
 
-// Block `index` of several rows. The switch is outside the loop so that their loads overlap.
-//
-// The scalar decoders need more registers, which a kernel would pay for whatever its weights. So
-// kernels come in two builds, and that without ANY_TYPE has only the tuned decoders.
-template <bool ANY_TYPE, unsigned COUNT>
-__device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], const weights &w,
-                                              const unsigned (&rows)[COUNT], unsigned index) {
+template <unsigned COUNT>
+__device__ __forceinline__ void decode_tuned(weight_block (&blocks)[COUNT], const weights &w,
+                                             const unsigned (&rows)[COUNT], unsigned index) {
 #define MOE_TUNED_CASE(name, type, bits, ...) \
     MOE_DECODE(decoder_kind::name, __VA_ARGS__(w, rows[i], index))
     switch (w.decoder) {
         MOE_TUNED_CASE(AFFINE_4_BF16, AFFINE, 4, affine_block<4, true>)
         MOE_TUNED_DECODERS(MOE_TUNED_CASE)
     default:
-        if constexpr (ANY_TYPE)
-            decode_scalar(blocks, w, rows, index);
-        else
-            __trap();
+        __trap();
     }
 #undef MOE_TUNED_CASE
+}
+
+// Block `index` of several rows, for an integer product. The switch is outside the loop so that
+// their loads overlap.
+//
+// The scalar decoders need more registers, which a kernel would pay for whatever its weights. So
+// kernels come in two builds, one with each kind of decoder.
+template <bool TUNED, unsigned COUNT>
+__device__ __forceinline__ void decode_blocks(weight_block (&blocks)[COUNT], const weights &w,
+                                              const unsigned (&rows)[COUNT], unsigned index) {
+    if constexpr (TUNED)
+        decode_tuned(blocks, w, rows, index);
+    else
+        decode_scalar(blocks, w, rows, index);
+        // 22 bits, for scaled_dot. Only float32 scales and factors give more.
+#pragma unroll
+    for (unsigned i = 0; i < 2 * COUNT; i++) {
+        float &scale = blocks[i / 2].scale[i % 2];
+        scale = __uint_as_float(__float_as_uint(scale) & ~3U);
+    }
 }
 
 #undef MOE_DECODE

@@ -5,7 +5,8 @@
 
 namespace moe {
 
-// Weight i is scale[i / 16] * (signed byte i of the codes) + offset[i / 16].
+// Weight i is scale[i / 16] * (signed byte i of the codes) + offset[i / 16]. The offsets are 0
+// unless the type's form has them.
 struct weight_block {
     uint32_t codes[BLOCK / 4];
     float scale[2], offset[2];
@@ -16,7 +17,19 @@ struct weight_block {
     }
 };
 
-// Adds BITS bits, from bit `shift` of each of 32 bytes, to the codes at bit `place`.
+// Codes of BITS bits whose zero is the middle one need no subtraction: at the top of a byte, and
+// with that byte's top bit flipped, they are signed multiples of this.
+template <unsigned BITS> constexpr float TOP_UNIT = 1.0F / (1 << (8 - BITS));
+
+__device__ inline weight_block flipped_block() {
+    weight_block block = {};
+#pragma unroll
+    for (uint32_t &word : block.codes)
+        word = EACH_BYTE * 128;
+    return block;
+}
+
+// Flips the codes from bit `place` on, by BITS bits from bit `shift` of each of 32 bytes.
 template <unsigned ALIGNMENT, unsigned BITS>
 __device__ void add_bit_plane(weight_block &block, const uint8_t *from, unsigned shift,
                               unsigned place) {
@@ -24,7 +37,8 @@ __device__ void add_bit_plane(weight_block &block, const uint8_t *from, unsigned
     load_words<ALIGNMENT>(words, from);
 #pragma unroll
     for (unsigned i = 0; i < 8; i++)
-        block.codes[i] |= (words[i] >> shift & EACH_BYTE * ((1 << BITS) - 1)) << place;
+        block.codes[i] ^= __funnelshift_r(words[i], words[i], shift - place) &
+                          EACH_BYTE * ((1 << BITS) - 1) << place;
 }
 
 // The low nibbles of 16 bytes, then the high ones.
@@ -151,8 +165,10 @@ __device__ weight_block small_block(const weights &w, unsigned row, unsigned ind
         for (unsigned i = 0; i < 8; i++)
             block.codes[i] |= (top[0] >> 4 * i & 15) * 0x02040810 & EACH_BYTE * 16;
     }
-    float d = half_at(from);
-    block.set(d, MINIMUM ? half_at(from + 2) : d * -float(1 << (BITS - 1)));
+#pragma unroll
+    for (unsigned i = 0; i < 8 && !MINIMUM; i++)
+        block.codes[i] = block.codes[i] << (8 - BITS) ^ EACH_BYTE * 128;
+    block.set(half_at(from) * (MINIMUM ? 1 : TOP_UNIT<BITS>), MINIMUM ? half_at(from + 2) : 0);
     return block;
 }
 
@@ -172,6 +188,48 @@ __device__ inline weight_block iq4_nl_block(const weights &w, unsigned row, unsi
 __device__ inline weight_block mxfp4_block(const weights &w, unsigned row, unsigned index) {
     const uint8_t *from = w.row(row) + index * 17;
     return table_block<1>(from + 1, doubled_e2m1(), from_e8m0(load<uint8_t>(from)) * 0.5F);
+}
+
+__device__ inline weight_block nvfp4_block(const weights &w, unsigned row, unsigned index) {
+    const uint8_t *from = w.row(row) + index / 2 * 36;
+    uint32_t words[4], scales = load<uint16_t>(from + index % 2 * 2);
+    load_words<4>(words, from + 4 + index % 2 * 16);
+    weight_block block = {};
+#pragma unroll
+    for (unsigned i = 0; i < 4; i++) {
+        uint32_t first = look_up(doubled_e2m1(), words[i]);
+        uint32_t second = look_up(doubled_e2m1(), words[i] >> 16);
+        block.codes[i / 2 * 4 + i % 2] = __byte_perm(first, second, 0x6420);
+        block.codes[i / 2 * 4 + i % 2 + 2] = __byte_perm(first, second, 0x7531);
+    }
+#pragma unroll
+    for (unsigned half = 0; half < 2; half++, scales >>= 8)
+        block.scale[half] = (scales & 0xFF) == 0x7F ? 0 : from_f16((scales & 0x7F) << 7) * 128;
+    return block;
+}
+
+// A set bit becomes 64, and a clear one -64.
+__device__ inline weight_block q1_0_block(const weights &w, unsigned row, unsigned index) {
+    const uint8_t *from = w.row(row) + index / 4 * 18;
+    uint32_t bits = word_at(from + 2 + index % 4 * 4);
+    weight_block block;
+#pragma unroll
+    for (unsigned i = 0; i < 8; i++)
+        block.codes[i] = ((bits >> 4 * i & 15) * 0x10204080 & EACH_BYTE * 128) ^ EACH_BYTE * 0xC0;
+    block.set(half_at(from) * TOP_UNIT<2>, 0);
+    return block;
+}
+
+__device__ inline weight_block q2_0_block(const weights &w, unsigned row, unsigned index) {
+    const uint8_t *from = w.row(row) + index / 2 * 18;
+    uint32_t words[2];
+    load_words<2>(words, from + 2 + index % 2 * 8);
+    weight_block block;
+#pragma unroll
+    for (unsigned i = 0; i < 8; i++)
+        block.codes[i] = (stream_codes(words, i) + EACH_BYTE * 127) ^ EACH_BYTE * 128; // less 1
+    block.set(half_at(from), 0);
+    return block;
 }
 
 // The rest are stored in runs of 8 blocks; `j` is a block's place in its run.
@@ -201,16 +259,14 @@ __device__ inline weight_block q2_k_block(const weights &w, unsigned row, unsign
 __device__ inline weight_block q3_k_block(const weights &w, unsigned row, unsigned index) {
     const uint8_t *from = w.row(row) + index / 8 * 110;
     unsigned j = index % 8;
-    weight_block block = {};
-    add_bit_plane<2, 2>(block, from + 32 + j / 4 * 32, j % 4 * 2, 0);
-    add_bit_plane<2, 1>(block, from, j, 2);
+    weight_block block = flipped_block();
+    add_bit_plane<2, 2>(block, from + 32 + j / 4 * 32, j % 4 * 2, 5);
+    add_bit_plane<2, 1>(block, from, j, 7);
     uint32_t scales = (load<uint16_t>(from + 96 + j % 4 * 2) >> j / 4 * 4 & 0x0F0F) |
                       (load<uint16_t>(from + 104 + j % 2 * 2) >> j / 2 * 2 & 0x0303) << 4;
 #pragma unroll
-    for (unsigned half = 0; half < 2; half++, scales >>= 8) {
-        block.scale[half] = half_at(from + 108) * float(int(scales & 63) - 32);
-        block.offset[half] = block.scale[half] * -4;
-    }
+    for (unsigned half = 0; half < 2; half++, scales >>= 8)
+        block.scale[half] = half_at(from + 108) * TOP_UNIT<3> * float(int(scales & 63) - 32);
     return block;
 }
 
@@ -235,15 +291,13 @@ __device__ weight_block q45_k_block(const weights &w, unsigned row, unsigned ind
 __device__ inline weight_block q6_k_block(const weights &w, unsigned row, unsigned index) {
     const uint8_t *from = w.row(row) + index / 8 * 210;
     unsigned j = index % 8;
-    weight_block block = {};
-    add_bit_plane<2, 4>(block, from + j / 4 * 64 + j % 2 * 32, j % 4 / 2 * 4, 0);
-    add_bit_plane<2, 2>(block, from + 128 + j / 4 * 32, j % 4 * 2, 4);
+    weight_block block = flipped_block();
+    add_bit_plane<2, 4>(block, from + j / 4 * 64 + j % 2 * 32, j % 4 / 2 * 4, 2);
+    add_bit_plane<2, 2>(block, from + 128 + j / 4 * 32, j % 4 * 2, 6);
     uint32_t scales = load<uint16_t>(from + 192 + 2 * j);
 #pragma unroll
-    for (unsigned half = 0; half < 2; half++, scales >>= 8) {
-        block.scale[half] = half_at(from + 208) * float(int8_t(scales));
-        block.offset[half] = block.scale[half] * -32;
-    }
+    for (unsigned half = 0; half < 2; half++, scales >>= 8)
+        block.scale[half] = half_at(from + 208) * TOP_UNIT<6> * float(int8_t(scales));
     return block;
 }
 
