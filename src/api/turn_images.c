@@ -96,7 +96,8 @@ static bool place(moe_turn_images *self, const int32_t *ids, size_t count, size_
     moe_token_list *prompt = &self->prompt;
     for (size_t i = 0; i < images; i++)
         most += moe_grid_tokens(&self->taken[shown[i]].grid);
-    if ((!self->placed.items && !(self->placed.items = calloc(images, sizeof *self->taken))) ||
+    if ((!self->placed.items &&
+         !(self->placed.items = calloc(moe_max(images, 1), sizeof *self->taken))) ||
         !moe_reserve(&prompt->ids, &prompt->capacity, most, sizeof *ids))
         return moe_fail_memory(failure);
     prompt->count = 0;

@@ -81,8 +81,9 @@ static void fill_inputs(void *context, size_t row, size_t thread) {
     // Half of a head's pairs turn by the line, and half by the column.
     float *angles = moe_view_at(in->angles, row, 0);
     for (size_t i = 0, pairs = in->angles.width / 2, each = pairs / 2; i < pairs; i++) {
+        size_t position = place[i / each];
         double sine, cosine;
-        moe_sine_and_cosine((float)place[i / each] * self->frequencies[i % each], &sine, &cosine);
+        moe_sine_and_cosine((float)position * self->frequencies[i % each], &sine, &cosine);
         angles[i] = (float)cosine;
         angles[pairs + i] = (float)sine;
     }
