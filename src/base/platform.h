@@ -27,6 +27,10 @@ uint64_t moe_hash_of_cores(void);
 // Writes the running program's path, or nothing where it is unknown, and returns `path`.
 const char *moe_program_path(char *path, size_t room);
 
+// How long the calling thread has been ready to run and not running, or 0 if the system does not
+// say.
+double moe_seconds_without_core(void);
+
 bool moe_has_arm_dot_product(void);
 // Asks the system to let this process use the AMX of a processor that has it.
 bool moe_enable_amx(void);

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/platform.h"
+
 // Ops follow each other within microseconds, far sooner than a sleeping thread wakes, so workers
 // spin first. After some tens of microseconds they yield while they do, in case the core is wanted
 // by a thread that has work; any sooner, and the next op would often find them in the kernel.
@@ -16,6 +18,11 @@ enum {
     YIELDS_BEFORE_SLEEP = 100,
     CACHE_LINE = 64
 };
+
+// A run waits for its slowest task, so one thread that shares its core with another program halves
+// the speed of all. When one has waited for a core for this share of a period, a worker rests, and
+// the system can give that program its core. Now and then a worker is tried again.
+static const double CROWDED_SHARE = 0.25, PERIOD_SECONDS = 0.025, REST_SECONDS = 0.5;
 
 typedef struct {
     moe_pool *pool;
@@ -37,7 +44,9 @@ struct moe_pool {
     atomic_size_t sleepers;
     atomic_bool stopping;
     pthread_mutex_t lock;
-    pthread_cond_t wake, turn_ended;
+    pthread_cond_t wake, turn_ended, rest_ended;
+    atomic_size_t active;    // threads from this one on rest
+    double active_since;     // under the lock
     size_t tickets, serving; // of turns, under the lock
     size_t threads;
     worker workers[];
@@ -61,6 +70,35 @@ static void drain(moe_pool *pool, size_t thread) {
         pool->task(pool->context, pool->count - (size_t)left, thread);
     if (finished)
         atomic_fetch_sub(&pool->unfinished, finished);
+}
+
+// Each thread that works calls this between runs.
+static void watch_for_crowding(moe_pool *pool) {
+    static _Thread_local double period_start, waited_before;
+    double now = moe_now();
+    if (now < period_start + PERIOD_SECONDS)
+        return;
+    double waited = moe_seconds_without_core();
+    bool crowded = waited - waited_before > CROWDED_SHARE * (now - period_start);
+    pthread_mutex_lock(&pool->lock);
+    size_t active = atomic_load(&pool->active);
+    bool shrinks = crowded && period_start >= pool->active_since && active > 1;
+    bool grows = !crowded && now > pool->active_since + REST_SECONDS && active < pool->threads;
+    if (shrinks || grows) {
+        atomic_store(&pool->active, grows ? active + 1 : active - 1);
+        pool->active_since = now;
+        pthread_cond_broadcast(&pool->rest_ended);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    period_start = now;
+    waited_before = waited;
+}
+
+static void rest(moe_pool *pool, size_t thread) {
+    pthread_mutex_lock(&pool->lock);
+    while (thread >= atomic_load(&pool->active) && !atomic_load(&pool->stopping))
+        pthread_cond_wait(&pool->rest_ended, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 static bool has_news(moe_pool *pool) {
@@ -94,6 +132,9 @@ static void *work(void *argument) {
     while (!atomic_load(&self->pool->stopping)) {
         await_news(self->pool);
         drain(self->pool, self->index);
+        watch_for_crowding(self->pool);
+        if (self->index >= atomic_load(&self->pool->active))
+            rest(self->pool, self->index);
     }
     return NULL;
 }
@@ -107,6 +148,8 @@ moe_pool *moe_pool_create(size_t threads, moe_error *error) {
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
     pthread_cond_init(&pool->turn_ended, NULL);
+    pthread_cond_init(&pool->rest_ended, NULL);
+    atomic_init(&pool->active, threads);
     for (pool->threads = 1; pool->threads < threads; pool->threads++) {
         worker *next = &pool->workers[pool->threads];
         *next = (worker){.pool = pool, .index = pool->threads};
@@ -127,8 +170,12 @@ void moe_pool_destroy(moe_pool *pool) {
         return;
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->rest_ended);
+    pthread_mutex_unlock(&pool->lock);
     for (size_t i = 1; i < pool->threads; i++)
         pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->rest_ended);
     pthread_cond_destroy(&pool->turn_ended);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
@@ -137,6 +184,10 @@ void moe_pool_destroy(moe_pool *pool) {
 
 size_t moe_pool_threads(const moe_pool *pool) {
     return pool->threads;
+}
+
+size_t moe_pool_active(const moe_pool *pool) {
+    return atomic_load(&pool->active);
 }
 
 void moe_pool_take_turn(moe_pool *pool) {
@@ -176,6 +227,7 @@ void moe_pool_run(moe_pool *pool, size_t count, moe_task *task, void *context) {
     drain(pool, 0);
     for (size_t spins = 1; atomic_load(&pool->unfinished); spins++)
         relax(spins);
+    watch_for_crowding(pool);
     if (own_turn)
         moe_pool_end_turn(pool);
 }

@@ -1,8 +1,10 @@
 #include "support/testing.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/platform.h"
 #include "base/pool.h"
 
 enum { THREADS = 5, MOST_TASKS = 40 };
@@ -38,7 +40,44 @@ static void every_task_runs_once_also_after_a_sleep(void **state) {
     moe_pool_destroy(pool);
 }
 
+static void spin(void *context, size_t index, size_t thread) {
+    (void)context, (void)index, (void)thread;
+    for (double end = moe_now() + 0.005; moe_now() < end;) {
+    }
+}
+
+// The limits on the loops only keep a failure from hanging.
+static void workers_rest_while_they_share_a_core_and_come_back(void **state) {
+    (void)state;
+#ifdef __linux__
+    cpu_set_t all, one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    if (access("/proc/thread-self/schedstat", R_OK) || sched_getaffinity(0, sizeof all, &all))
+        skip();
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    moe_error error = {0};
+    moe_pool *pool = moe_pool_create(3, &error);
+    assert_no_error(&error);
+    for (size_t i = 0; i < 1000 && moe_pool_active(pool) > 1; i++)
+        moe_pool_run(pool, 6, spin, NULL);
+    assert_int_equal(moe_pool_active(pool), 1);
+    for (size_t i = 0; i < 1000 && moe_pool_active(pool) == 1; i++) {
+        usleep(100000);
+        moe_pool_run(pool, 2, count_run, &(tally){0});
+    }
+    assert_int_equal(moe_pool_active(pool), 2);
+    moe_pool_destroy(pool);
+    sched_setaffinity(0, sizeof all, &all);
+#else
+    skip();
+#endif
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_task_runs_once_also_after_a_sleep)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_task_runs_once_also_after_a_sleep),
+        cmocka_unit_test(workers_rest_while_they_share_a_core_and_come_back),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

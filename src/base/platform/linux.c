@@ -73,6 +73,16 @@ const char *moe_program_path(char *path, size_t room) {
     return path;
 }
 
+double moe_seconds_without_core(void) {
+    char text[96]; // nanoseconds on a core, then those spent waiting for one
+    FILE *file = fopen("/proc/thread-self/schedstat", "re");
+    if (!file)
+        return 0;
+    const char *second = fgets(text, sizeof text, file) ? strchr(text, ' ') : NULL;
+    fclose(file);
+    return second ? (double)strtoull(second, NULL, 10) * 1e-9 : 0;
+}
+
 bool moe_has_arm_dot_product(void) {
 #ifdef __aarch64__
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;

@@ -38,6 +38,10 @@ const char *moe_program_path(char *path, size_t room) {
     return path;
 }
 
+double moe_seconds_without_core(void) {
+    return 0;
+}
+
 bool moe_has_arm_dot_product(void) {
     return read_setting("hw.optional.arm.FEAT_DotProd");
 }

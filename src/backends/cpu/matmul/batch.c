@@ -31,7 +31,7 @@ typedef struct {
     stage_size size;
     entry entries[MOST_TERMS];
     moe_operand operands[MOST_TERMS];
-    size_t rounds; // of tasks
+    size_t threads, rounds; // a round has a task for each thread
 } stage;
 
 struct moe_product_batch {
@@ -223,7 +223,7 @@ static size_t total_cost(const stage *s) {
 // Each round has a task for every thread, and takes two thirds of what is left, or at last all of
 // it. Long tasks keep the prefetchers going, and short ones let the threads end together.
 static size_t count_rounds(const stage *s) {
-    size_t threads = moe_pool_threads(s->cpu->pool), rounds = 1;
+    size_t threads = s->threads, rounds = 1;
     for (size_t left = total_cost(s) / threads / 3;
          threads > 1 && rounds < MOST_ROUNDS && left >= LEAST_TASK_COST; left /= 3)
         rounds++;
@@ -231,7 +231,7 @@ static size_t count_rounds(const stage *s) {
 }
 
 static size_t task_start(const stage *s, size_t index) {
-    size_t threads = moe_pool_threads(s->cpu->pool), left = total_cost(s);
+    size_t threads = s->threads, left = total_cost(s);
     for (size_t round = 1; round < s->rounds; round++, index -= threads, left /= 3)
         if (index < threads)
             return total_cost(s) - left + (left - left / 3) * index / threads;
@@ -269,8 +269,9 @@ static void run_stage(stage *s) {
     else
         for (size_t i = 0; i < tasks; i++)
             prepare_task(s, i, 0);
+    s->threads = moe_pool_active(s->cpu->pool);
     s->rounds = count_rounds(s);
-    moe_pool_run(s->cpu->pool, s->rounds * moe_pool_threads(s->cpu->pool), multiply_task, s);
+    moe_pool_run(s->cpu->pool, s->rounds * s->threads, multiply_task, s);
 }
 
 static void clear(moe_product_batch *batch) {
