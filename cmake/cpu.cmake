@@ -46,7 +46,7 @@ endif()
 # and the slow reference of the op tests, so it goes unchecked altogether.
 if(MOE_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   set(sources ${simd_sources})
-  list(FILTER sources INCLUDE REGEX "(/attention|panels?|patches)\\.simd\\.c$")
+  list(FILTER sources INCLUDE REGEX "(/attention|block|panels?|patches)\\.simd\\.c$")
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_FLAGS "-O3 -fno-sanitize-address-use-after-scope")
   target_compile_options(moe_cpu_scalar PRIVATE -O3 -fno-sanitize=all)

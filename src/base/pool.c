@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "base/platform.h"
 
 // Ops follow each other within microseconds, far sooner than a sleeping thread wakes, so workers
@@ -21,7 +22,7 @@ enum {
 
 // A run waits for its slowest task, so one thread that shares its core with another program halves
 // the speed of all. When one has waited for a core for this share of a period, a worker rests, and
-// the system can give that program its core. Now and then a worker is tried again.
+// the system can give that program its core. One more is tried for each rest that passes.
 static const double CROWDED_SHARE = 0.25, PERIOD_SECONDS = 0.025, REST_SECONDS = 0.5;
 
 typedef struct {
@@ -82,10 +83,13 @@ static void watch_for_crowding(moe_pool *pool) {
     bool crowded = waited - waited_before > CROWDED_SHARE * (now - period_start);
     pthread_mutex_lock(&pool->lock);
     size_t active = atomic_load(&pool->active);
-    bool shrinks = crowded && period_start >= pool->active_since && active > 1;
-    bool grows = !crowded && now > pool->active_since + REST_SECONDS && active < pool->threads;
-    if (shrinks || grows) {
-        atomic_store(&pool->active, grows ? active + 1 : active - 1);
+    size_t rested = (size_t)((now - pool->active_since) / REST_SECONDS), wanted = active;
+    if (!crowded)
+        wanted = moe_min(active + rested, pool->threads);
+    else if (period_start >= pool->active_since && active > 1)
+        wanted--;
+    if (wanted != active) {
+        atomic_store(&pool->active, wanted);
         pool->active_since = now;
         pthread_cond_broadcast(&pool->rest_ended);
     }

@@ -235,6 +235,15 @@ static void check_local(const op_rig *rig, const local_attention *a, size_t wind
     }
 }
 
+static void a_nan_value_is_forgotten_with_its_window(void **state) {
+    op_rig *rig = *state;
+    local_attention a = open_local(rig, 7);
+    rig_set(rig, a.v, 0, 0, NAN);
+    run_local(rig, &a, rig->sequences, 0);
+    for (size_t row = 0; row < POSITIONS; row++)
+        assert_int_equal(!!isnan(*moe_view_at(a.out, row, 0)), row < 7);
+}
+
 static void window_sinks_and_distance_bias(void **state) {
     static const size_t windows[] = {0, 1, 7, 64, WINDOW, 1000};
     for (size_t i = 0; i < MOE_COUNT(windows); i++) {
@@ -333,6 +342,7 @@ int main(void) {
         WITH(open_integers, bidirectional_attention),
         WITH(open_integers, attention_over_selected_groups),
         WITH(open_integers, window_sinks_and_distance_bias),
+        WITH(open_integers, a_nan_value_is_forgotten_with_its_window),
         WITH(open_int8_integers, attention),
         WITH(open_int8_integers, window_sinks_and_distance_bias),
         WITH(open_f32, attention),

@@ -20,6 +20,8 @@ typedef struct {
 } moe_lookahead;
 
 static inline moe_lookahead moe_lookahead_of(const void *from, size_t bytes, size_t instalments) {
+    if (!bytes)
+        return (moe_lookahead){0};
     return (moe_lookahead){from, (const char *)from + bytes, moe_ceil_div(bytes, instalments)};
 }
 

@@ -8,10 +8,6 @@
 #include "backends/cpu/simd/softmax.h"
 #include "ops/view.h"
 
-static size_t window_start(const moe_tile_work *w, size_t query) {
-    return moe_window_start(w->call->keys.window, (uint32_t)moe_query_position(w, query));
-}
-
 static float *head_of(const moe_tile_work *w, moe_view view, size_t query) {
     size_t group = w->call->group, index = w->tile.first + query;
     return moe_view_at(view, w->tile.span->first_row + index / group,
@@ -65,7 +61,7 @@ static void add_distance_bias(const moe_tile_work *w, const moe_key_block *b) {
 // as they would be without it.
 static void hide_before_window(const moe_tile_work *w, const moe_key_block *b) {
     for (size_t query = w->tile.count; query-- > b->first;) {
-        size_t start = window_start(w, query);
+        size_t start = moe_query_window_start(w, query);
         if (start <= b->position)
             return;
         for (size_t key = 0; key < moe_min(start - b->position, MOE_PANEL); key++)
@@ -121,8 +117,8 @@ static const uint32_t *find_keys(const moe_tile_work *w, const moe_key_block *b,
 
 static void attend_segment(const moe_tile_work *w, size_t segment, moe_partial *partials) {
     size_t window = w->call->keys.window, seen = moe_query_position(w, w->tile.count - 1) + 1;
-    size_t start =
-        moe_max(moe_segment_start(window, segment), moe_round_down(window_start(w, 0), MOE_PANEL));
+    size_t start = moe_max(moe_segment_start(window, segment),
+                           moe_round_down(moe_query_window_start(w, 0), MOE_PANEL));
     size_t end = moe_min(moe_segment_start(window, segment + 1), seen);
     for (size_t position = start; position < end; position += MOE_PANEL) {
         moe_key_block b = {.position = position,
@@ -165,7 +161,7 @@ static void finish(const moe_attention_call *call, size_t row, size_t head,
 static void attend_tile(void *context, size_t index, size_t thread) {
     moe_tile_work w = start_tile(context, index, thread);
     size_t window = w.call->keys.window, group = w.call->group;
-    size_t segment = moe_segment_of(window, window_start(&w, 0));
+    size_t segment = moe_segment_of(window, moe_query_window_start(&w, 0));
     size_t last = moe_segment_of(window, moe_query_position(&w, w.tile.count - 1));
     scale_queries(&w);
     attend_segment(&w, segment, w.memory.total);

@@ -28,6 +28,10 @@ static inline size_t moe_query_position(const moe_tile_work *w, size_t query) {
     return moe_selected_last(w->call->selected, (uint32_t)(span->position + row));
 }
 
+static inline size_t moe_query_window_start(const moe_tile_work *w, size_t query) {
+    return moe_window_start(w->call->keys.window, (uint32_t)moe_query_position(w, query));
+}
+
 // The first query at `position` or later, or else the tile's count.
 static inline size_t moe_first_query_at(const moe_tile_work *w, size_t position) {
     if (position <= moe_query_position(w, 0))

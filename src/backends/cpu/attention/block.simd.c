@@ -56,6 +56,8 @@ static moe_cached_part seen_part(const moe_tile_work *w, moe_kv cache, const moe
 static moe_lookahead next_to_fetch(moe_key_block *b) {
     moe_lookahead *from = b->next_keys.next < b->next_keys.end ? &b->next_keys : &b->next_values;
     const char *start = from->next;
+    if (!start)
+        return *from;
     from->next += moe_min(b->fetch_bytes, (size_t)(from->end - start));
     return (moe_lookahead){.next = start, .end = from->next};
 }
@@ -168,7 +170,10 @@ static void gather_integers(const moe_tile_work *w, moe_key_block *b) {
     find_rows(w, w->call->values, b, &rows);
     for (size_t query = b->first; query < w->tile.count; query++) {
         size_t seen = query < sees_all ? moe_query_position(w, query) + 1 - b->position : b->keys;
-        MOE_ISA_NAME(moe_quantize_weights)(w->memory.scores + query * MOE_PANEL, rows.scales, seen);
+        size_t start = w->call->keys.window ? moe_query_window_start(w, query) : 0;
+        MOE_ISA_NAME(moe_quantize_weights)
+        (w->memory.scores + query * MOE_PANEL, rows.scales,
+         moe_max(start, b->position) - b->position, seen);
     }
     for (size_t column = 0; column < w->call->out.width; column += MOE_PANEL) {
         moe_cached_part values = square_of_codes(w, w->call->values, b, &rows, column);

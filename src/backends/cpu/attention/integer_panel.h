@@ -1,5 +1,5 @@
 // Both products of attention in exact integers, which are twice as quick as floats: a few rows of
-// 13-bit factors times a square panel of cached codes. A word holds two numbers that are summed
+// factors times a square panel of cached codes. A word holds two numbers that are summed
 // together, and lanes hold different outputs.
 #pragma once
 
@@ -38,9 +38,11 @@ MOE_INLINE moe_words moe_codes_of(moe_reg x, moe_scaling scaling) {
 }
 
 // Each replaces MOE_PANEL floats with MOE_PAIRS words of factors, followed by their scale. The
-// weights are first multiplied by the values' scales, and only `count` of them are kept.
+// weights are first multiplied by the values' scales, and only those from `first` to before `end`
+// are kept, since even a weight of zero would let a NaN in.
 void MOE_ISA_NAME(moe_quantize_query)(float *query);
-void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, size_t count);
+void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, size_t first,
+                                        size_t end);
 
 // From MOE_PANEL rows of as many 16-bit codes, which may be junk where their factors will be zero.
 void MOE_ISA_NAME(moe_integer_panel_of_keys)(void *panel, const char *rows, size_t row_bytes);

@@ -29,15 +29,16 @@ void MOE_ISA_NAME(moe_quantize_query)(float *query) {
 }
 
 // Key i shares a word with key i + MOE_PAIRS, which takes no shuffle.
-void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, size_t count) {
+void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, size_t first,
+                                        size_t end) {
     moe_reg scaled[REGS];
     moe_words top = {0};
     MOE_EACH(i, REGS) {
-        unsigned first = i * MOE_REG_LANES;
-        moe_words bits =
-            moe_magnitude_bits(moe_reg_load(weights + first) * moe_reg_load(scales + first));
-        if (count < MOE_PANEL)
-            bits &= moe_words_below(moe_lane_index() + first, (uint32_t)count);
+        unsigned at = i * MOE_REG_LANES;
+        moe_words bits = moe_magnitude_bits(moe_reg_load(weights + at) * moe_reg_load(scales + at));
+        moe_words key = moe_lane_index() + at;
+        if (first || end < MOE_PANEL)
+            bits &= ~moe_words_below(key, (uint32_t)first) & moe_words_below(key, (uint32_t)end);
         scaled[i] = moe_reg_of_bits(bits);
         top = moe_words_max(top, bits);
     }
