@@ -61,6 +61,18 @@ def test_same_bits_in_both_arrangements_of_memory(gpu):
         assert gpu.hashes(tiny.path, ids, *VULKAN, *options) == expected, options
 
 
+def test_drafts_change_no_token_and_shared_memory_keeps_the_least_budget(gpu):
+    tiny = Tiny("gguf_qwen3_5_moe_q4_0")
+    common = (*VULKAN, "--temperature", 0, "--ctx", 512, "--draft")
+    plain = gpu.generate(tiny.path, tiny.ids[:12], 6, *common, "off")
+    plan = gpu.json("plan", tiny.path, *VULKAN, "--ctx", 512, "--draft", "mtp", "--no-forecast")
+    least = plan["ram"]["least_bytes"]
+    drafted = gpu.generate(tiny.path, tiny.ids[:12], 6, *common, "mtp", "--memory", least)
+    assert drafted["ids"] == plain["ids"]
+    assert drafted["stats"]["drafted"] > 0
+    assert drafted["stats"]["peak_memory_bytes"] <= least
+
+
 def test_a_layer_that_needs_another_op_is_planned_for_the_cpu(gpu):
     plan = gpu.json("plan", Tiny("deepseek_v4").path, *VULKAN, "--no-forecast")
     assert "vram" not in plan

@@ -109,7 +109,7 @@ static void begin(moe_backend *backend, const moe_span *spans, size_t count) {
         bytes += sizeof(moe_vk_span) + pages_of(span) * sizeof(uint64_t);
     }
     bytes += step->rows * sizeof(moe_vk_span);
-    if (!count || !moe_vk_supports(gpu, bytes, table_bytes(&gpu->limits), "bytes of page tables"))
+    if (!bytes || !moe_vk_supports(gpu, bytes, table_bytes(&gpu->limits), "bytes of page tables"))
         return;
     moe_vk_span *table = malloc(bytes);
     if (table)

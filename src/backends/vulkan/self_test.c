@@ -16,7 +16,7 @@ enum {
     TOP_K = 4,
     Q4_0_BYTES = 18,
     PAGES = 2,
-    PAGE_BYTES = MOE_PAGE_POSITIONS * WIDTH * sizeof(float),
+    PAGE_BYTES = sizeof(float) * MOE_PAGE_POSITIONS * WIDTH,
 };
 
 typedef struct {
@@ -147,9 +147,8 @@ typedef struct {
 
 static bool judge(const trial *done, const char *name, moe_error *error) {
     const char *wrong = first_wrong(done->got[0], done->expected[0]);
-    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): the same
-    // bits
-    if (!wrong && memcmp(done->got[0], done->got[1], sizeof done->got[0]) != 0)
+    const void *together = done->got[0], *alone = done->got[1];
+    if (!wrong && memcmp(together, alone, sizeof done->got[0]) != 0)
         wrong = "a row's results depend on the rows beside it";
     return !wrong || moe_fail(error, MOE_ERROR_DEVICE,
                               "%s failed its self-test: %s; update its driver, or use "
