@@ -145,6 +145,7 @@ moe_backend *__wrap_moe_cuda_create(moe_precision precision, moe_error *error) {
         ops.release = release;
     }
     backend->ops = &ops;
+    backend->int16_kv = true; // as the host's, whose bits it is held to
     backend->io = &io;
     return backend;
 }
