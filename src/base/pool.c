@@ -20,10 +20,10 @@ enum {
     CACHE_LINE = 64
 };
 
-// A run waits for its slowest task, so one thread that shares its core with another program halves
-// the speed of all. When one has waited for a core for this share of a period, a worker rests, and
-// the system can give that program its core. One more is tried for each rest that passes.
-static const double CROWDED_SHARE = 0.25, PERIOD_SECONDS = 0.025, REST_SECONDS = 0.5;
+// A run waits for its slowest task, so one thread that shares its core with another program slows
+// all. When that has cost more than a worker gives, one rests, and the system can give that program
+// its core. One more is tried for each rest that passes. A period outlasts the usual short bursts.
+static const double LEAST_CROWDED_SHARE = 0.3, PERIOD_SECONDS = 0.25, REST_SECONDS = 2;
 
 typedef struct {
     moe_pool *pool;
@@ -80,13 +80,14 @@ static void watch_for_crowding(moe_pool *pool) {
     if (now < period_start + PERIOD_SECONDS)
         return;
     double waited = moe_seconds_without_core();
-    bool crowded = waited - waited_before > CROWDED_SHARE * (now - period_start);
     pthread_mutex_lock(&pool->lock);
     size_t active = atomic_load(&pool->active);
+    double share = (waited - waited_before) / (now - period_start);
+    bool crowded = share > LEAST_CROWDED_SHARE && share > 1.2 / (double)active;
     size_t rested = (size_t)((now - pool->active_since) / REST_SECONDS), wanted = active;
     if (!crowded)
         wanted = moe_min(active + rested, pool->threads);
-    else if (period_start >= pool->active_since && active > 1)
+    else if (period_start >= pool->active_since)
         wanted--;
     if (wanted != active) {
         atomic_store(&pool->active, wanted);

@@ -57,16 +57,16 @@ static void workers_rest_while_they_share_a_core_and_come_back(void **state) {
         skip();
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
     moe_error error = {0};
-    moe_pool *pool = moe_pool_create(3, &error);
+    moe_pool *pool = moe_pool_create(4, &error);
     assert_no_error(&error);
-    for (size_t i = 0; i < 1000 && moe_pool_active(pool) > 1; i++)
-        moe_pool_run(pool, 6, spin, NULL);
-    assert_int_equal(moe_pool_active(pool), 1);
-    for (size_t i = 0; i < 1000 && moe_pool_active(pool) == 1; i++) {
+    for (size_t i = 0; i < 1000 && moe_pool_active(pool) == 4; i++)
+        moe_pool_run(pool, 8, spin, NULL);
+    assert_true(moe_pool_active(pool) < 4);
+    for (size_t i = 0; i < 1000 && moe_pool_active(pool) < 4; i++) {
         usleep(100000);
         moe_pool_run(pool, 2, count_run, &(tally){0});
     }
-    assert_true(moe_pool_active(pool) > 1);
+    assert_int_equal(moe_pool_active(pool), 4);
     moe_pool_destroy(pool);
     sched_setaffinity(0, sizeof all, &all);
 #else

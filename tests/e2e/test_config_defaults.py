@@ -47,7 +47,7 @@ def test_an_omitted_number_equals_its_default(cli, tmp_path, tiny):
     def run(saved, planned):
         (model / "config.json").write_text(saved)
         if planned:
-            return cli.json("plan", model)["context"]
+            return cli.json("plan", model, "--no-forecast")["context"]
         score = cli.call("score", model, "--ids", id_list(tiny.ids[:8]), "--json")
         return score.stderr if score.returncode else json.loads(score.stdout)["logits_sha256"]
 

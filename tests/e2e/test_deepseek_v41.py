@@ -84,7 +84,8 @@ def test_pulled_copy_has_the_same_bits(cli, tmp_path, tiny):
 
 def test_state_is_stored_packed(cli):
     """A row of 64 numbers takes 36 bytes and its key 17, at ratios of 2 and of 1."""
-    plans = [cli.json("plan", OFFICIAL.path, "--precision", name) for name in ("fast", "f32")]
+    plan = ("plan", OFFICIAL.path, "--no-forecast", "--precision")
+    plans = [cli.json(*plan, name) for name in ("fast", "f32")]
     for plan in plans:
         taken = (plan.get("vram") or plan["ram"])["state_bytes_per_token"]
         assert 1.5 * (36 + 17) <= taken <= 1.5 * (36 + 17) + 4 * 256 / 64

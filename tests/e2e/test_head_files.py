@@ -15,7 +15,9 @@ needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REF
 
 
 def ram(cli, model, draft, *options):
-    return cli.json("plan", model, "--draft", draft, "--device", "cpu", *options)["ram"]
+    return cli.json("plan", model, "--no-forecast", "--draft", draft, "--device", "cpu", *options)[
+        "ram"
+    ]
 
 
 def write_model(folder, config, tensors):

@@ -29,7 +29,8 @@ def test_a_window_takes_no_more_memory_in_a_longer_context(cli):
         return cli.json("plan", Tiny(name).path, "--device", "cpu")["ram"]["state_bytes_per_token"]
 
     assert bytes_per_token("mistral") == 0
-    assert bytes_per_token("gpt_oss") == 2 * 2 * 16 * 2  # one layer's keys and values, in halves
+    # One layer's keys and values, of 2 heads of 16 codes and a scale.
+    assert bytes_per_token("gpt_oss") == 2 * 2 * (16 * 2 + 4)
 
 
 @pytest.mark.parametrize(

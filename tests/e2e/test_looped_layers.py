@@ -19,8 +19,8 @@ def test_an_expert_is_cached_once_for_all_iterations(cli):
 
 def test_each_iteration_has_a_cache_of_its_own(cli):
     plan = cli.json("plan", MINI.path, "--device", "cpu")
-    # Layer 1, and layer 5 three times: keys and values of 2 heads of 16, in halves.
-    assert plan["ram"]["state_bytes_per_token"] == 4 * 2 * 2 * 16 * 2
+    # Layer 1, and layer 5 three times: keys and values of 2 heads of 16 codes and a scale.
+    assert plan["ram"]["state_bytes_per_token"] == 4 * 2 * 2 * (16 * 2 + 4)
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU's layers stream")
