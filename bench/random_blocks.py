@@ -12,14 +12,14 @@ _SAMPLE_BLOCKS = 512
 
 
 def _set_scales(kind: Type, blocks: np.ndarray, scale: float) -> None:
-    half = np.float16(scale).view(np.uint16)
+    half: np.uint16 = np.float16(scale).view(np.uint16)
     if kind == Type.Q4_K:  # every 6-bit scale and minimum is 1
         scales = struct.pack("<2e", scale, 7.5 * scale) + b"\x01" * 8 + b"\x11" * 4
         blocks[:, :16] = np.frombuffer(scales, np.uint8)
     elif kind == Type.MXFP4:
         blocks[:, 0] = 127 + round(np.log2(scale))
     elif kind == Type.IQ1_M:  # the top nibbles of the last four words
-        words = blocks.view(np.uint16)[:, -4:]
+        words: np.ndarray = blocks.view(np.uint16)[:, -4:]
         words[:] = words & 0x0FFF | half >> np.arange(0, 16, 4, dtype=np.uint16) << 12
     else:
         if kind == Type.Q6_K:

@@ -35,7 +35,7 @@ def text_config(config: Config) -> Config:
 
 def logit_count(config: Config) -> int:
     text = text_config(config)
-    return int(text.get("unpadded_vocab_size", text["vocab_size"]))
+    return int(text.get("unpadded_vocab_size") or text["vocab_size"])
 
 
 def expert_count(config: Config) -> int:

@@ -66,7 +66,8 @@ def _quantized_experts(config: Config, name: str, shape: torch.Size) -> Weights:
 
 def _write_published(config: Config, folder: Path) -> tuple[Weights, Weights]:
     """Returns the dense weights and the experts. transformers dequantizes those by itself."""
-    dense, experts, groups = _random_weights(config), {}, []
+    dense, groups = _random_weights(config), []
+    experts: Weights = {}
     for name in [name for name in dense if ".experts." in name]:
         experts |= _quantized_experts(config, name, dense.pop(name).shape)
         kind = "nvfp4" if is_nvfp4(config, name) else "mxfp8"

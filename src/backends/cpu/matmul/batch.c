@@ -8,7 +8,7 @@
 enum {
     MOST_TERMS = 64, // of a stage
     ALIGNMENT = 64,
-    LEAST_TASK_COST = 128 << 10, // about 16 KB of weights for one token
+    LEAST_TASK_COST = 1 << 20, // about 128 KB of weights for one token; each starts cold
     MOST_ROUNDS = 6,
     AMX_TOKENS = 11,           // with fewer, too much of a tile is empty
     STREAM_ROWS = 16,          // the fewest that a thread takes: a cache line of outputs

@@ -45,9 +45,9 @@ MOE_INLINE unsigned planes_of(moe_block_layout layout) {
 typedef uint8_t row_copies[MOE_REG_LANES][REACH];
 
 // Copies `bytes` of each row, or what it has left. The copies can be read beyond their ends, and
-// for every lane.
-static const uint8_t *guard(const uint8_t *from, size_t stride, size_t rows, size_t bytes,
-                            row_copies copies) {
+// for every lane. Inlined, they would become slow string instructions.
+__attribute__((noinline)) static const uint8_t *
+guard(const uint8_t *from, size_t stride, size_t rows, size_t bytes, row_copies copies) {
     for (size_t i = 0; i < MOE_REG_LANES; i++) {
         size_t own = i < rows ? bytes : 0;
         if (own)
@@ -59,17 +59,19 @@ static const uint8_t *guard(const uint8_t *from, size_t stride, size_t rows, siz
 
 MOE_INLINE void locate(moe_decoder *d, const moe_weight_reader *reader, const moe_lane_rows *rows,
                        size_t col, row_copies copies[]) {
-    bool guarded = rows->count < MOE_REG_LANES ||
-                   rows->first + (MOE_REG_LANES - 1) * rows->apart >= reader->guarded_row;
+    bool last = rows->first + (MOE_REG_LANES - 1) * rows->apart >= reader->guarded_row;
     unsigned planes = planes_of(d->layout);
     d->blocks = moe_ceil_div(moe_min(reader->cols - col, MOE_SUPERBLOCK), MOE_BLOCK);
     MOE_EACH(plane, planes) {
         size_t stride = reader->stride[plane], skip = bytes_before(d->layout, reader, plane, col);
         d->plane[plane] = reader->plane[plane] + rows->first * stride + skip;
+        size_t most =
+            plane ? bytes_before(d->layout, reader, plane, MOE_SUPERBLOCK) + reader->scale_bytes
+                  : moe_superblock_bytes(d->layout);
+        bool guarded = rows->count < MOE_REG_LANES || (last && stride - skip < most + OVERRUN);
         d->stride[plane] = guarded ? REACH : stride * rows->apart;
         if (__builtin_expect(!guarded, 1))
             continue;
-        size_t most = plane ? 16 * sizeof(float) : moe_superblock_bytes(d->layout);
         d->plane[plane] = guard(d->plane[plane], stride * rows->apart, rows->count,
                                 moe_min(stride - skip, most), copies[plane]);
     }

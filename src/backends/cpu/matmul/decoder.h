@@ -67,13 +67,17 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
         const moe_token_superblock *token = d->tokens + t;
         moe_reg based[2];
         MOE_EACH(part, parts) {
-            moe_words dot = moe_words_splat(token->start[part][block]);
+            // One chain of a block's dot products would take longer than decoding it.
+            bool two_chains = parts == 1 && !moe_dot_sums_shorts(moe_is_wide(form));
+            moe_words dots[2] = {moe_words_splat(token->start[part][block])};
             MOE_EACH(i, words) {
                 unsigned word = part * words + i;
-                dot = moe_dot_each(dot, weights->codes[word], &token->codes[block][word],
-                                   moe_is_wide(form));
+                moe_words *dot = &dots[two_chains ? i % 2 : 0];
+                *dot = moe_dot_each(*dot, weights->codes[word], &token->codes[block][word],
+                                    moe_is_wide(form));
             }
-            based[part] = moe_based_sum(dot, moe_is_wide(form), token->bias[part][block]);
+            based[part] =
+                moe_based_sum(dots[0] + dots[1], moe_is_wide(form), token->bias[part][block]);
         }
         d->sums[t] = moe_fold(form, d->sums[t], based[0], based[parts - 1], weights, token, block);
     }
