@@ -62,8 +62,8 @@ static void workers_rest_while_they_share_a_core_and_come_back(void **state) {
     for (size_t i = 0; i < 1000 && moe_pool_active(pool) == 4; i++)
         moe_pool_run(pool, 8, spin, NULL);
     assert_true(moe_pool_active(pool) < 4);
-    for (size_t i = 0; i < 1000 && moe_pool_active(pool) < 4; i++) {
-        usleep(100000);
+    for (size_t i = 0; i < 30 && moe_pool_active(pool) < 4; i++) {
+        sleep(2); // as long as a rest
         moe_pool_run(pool, 2, count_run, &(tally){0});
     }
     assert_int_equal(moe_pool_active(pool), 4);

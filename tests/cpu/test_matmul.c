@@ -66,6 +66,10 @@ static int start_engines(void **state) {
     const char *isas[MOST_ENGINES] = {"scalar", "avx2", "avxvnni", "avx512", "amx", "neon"};
     for (size_t i = 0; i < MOST_ENGINES; i++) {
         size_t n = engine_count;
+#ifdef __SANITIZE_ADDRESS__
+        if (strcmp(isas[i], "avxvnni") == 0) // it touches the same memory as avx2
+            continue;
+#endif
         if (start(&engines[MOE_PRECISION_FAST][n], isas[i], MOE_PRECISION_FAST, n + 1, &LIMITS) &&
             start(&engines[MOE_PRECISION_F32][n], isas[i], MOE_PRECISION_F32, n + 1, &LIMITS)) {
             print_message("testing %s\n", isas[i]);

@@ -189,6 +189,15 @@ static void absent(void **state) {
     skip();
 }
 
+// These two are another instruction set but for their integer products. Those read no memory in a
+// way that a sanitizer could check and has not.
+static bool repeats_another(const char *back_end, const char *op) {
+    if (strcmp(back_end, "avxvnni") != 0 && strcmp(back_end, "amx") != 0)
+        return false;
+    return !SCALAR_SPLITS ||
+           !(strstr(op, "matmul") || strstr(op, "expert") || !fnmatch("int*_attention", op, 0));
+}
+
 int main(int argc, char **argv) {
     static trial trials[MOE_COUNT(BACK_ENDS) * OP_CASES];
     struct CMUnitTest tests[MOE_COUNT(trials)];
@@ -210,11 +219,14 @@ int main(int argc, char **argv) {
             continue;
         bool present = open_backends(&probe, MOE_PRECISION_F32);
         close_backends(&probe);
-        previous = present && !is_gpu(BACK_ENDS[i]) ? BACK_ENDS[i] : previous;
+        bool is_reference = present && !is_gpu(BACK_ENDS[i]) && !repeats_another(BACK_ENDS[i], "");
+        previous = is_reference ? BACK_ENDS[i] : previous;
         if (!wanted)
             continue;
         for (size_t op = 0; op < (present ? OP_CASES : 1); op++) {
             if (present && argc > 2 && fnmatch(argv[2], op_cases[op].name, 0))
+                continue;
+            if (present && argc < 2 && repeats_another(BACK_ENDS[i], op_cases[op].name))
                 continue;
             trial *t = &trials[count];
             *t = (trial){.back_end = BACK_ENDS[i],

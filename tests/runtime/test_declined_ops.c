@@ -77,6 +77,7 @@ static moe_backend *open_device(moe_precision precision, moe_error *error) {
     moe_backend *device = moe_cpu_create(pool, precision, NULL, error);
     *device =
         (moe_backend){&ops, &io, precision, "the test's device", &shape_checks, .queues_ops = true};
+    device->int16_kv = true; // as the host's, whose bits it is held to
     return device;
 }
 

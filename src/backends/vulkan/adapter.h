@@ -7,15 +7,15 @@ enum { MOE_VK_MOST_ADAPTERS = 16 };
 
 typedef struct {
     VkPhysicalDevice handle;
-    VkPhysicalDeviceType type;
     char name[80], driver[64];
     const char *lacks; // the first thing that it needs and does not have, or NULL
 
+    size_t segment_bytes;    // the largest power of two that a buffer may have
+    size_t import_alignment; // of host memory that it can use in place, or 0 if it cannot
+    VkPhysicalDeviceType type;
     uint32_t family, upload_family; // of queues; the same where none is for transfers alone
     uint32_t lanes;                 // consecutive threads that are sure to share a subgroup
     uint32_t most_threads;
-    size_t segment_bytes;    // the largest power of two that a buffer may have
-    size_t import_alignment; // of host memory that it can use in place, or 0 if it cannot
     bool has_budget, has_integer_dot, is_portability_subset;
 } moe_vk_adapter;
 

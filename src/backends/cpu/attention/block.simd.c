@@ -112,6 +112,8 @@ static void find_rows(const moe_tile_work *w, moe_kv cache, const moe_key_block 
         memset(rows->scales, 0, sizeof rows->scales);
     for (size_t key = 0; key < (b->scattered ? b->keys : 1); key++) {
         moe_kv_row row = cached_row(w, cache, b->scattered ? b->scattered[key] : b->position);
+        if (!row.scale) // integer products are made only of types that have one
+            __builtin_unreachable();
         rows->codes[key] = row.values;
         if (b->scattered)
             rows->scales[key] = *row.scale;
