@@ -12,7 +12,7 @@ import pytest
 import wide_model
 from mock_hub import MockHub
 from packing import contents
-from program import PROGRAM, TIMEOUT_S
+from program import PROGRAM, SANITIZED, TIMEOUT_S
 from ranks import Ranks, layer_count, needs_mpi, own_lines, rank_pid
 from serving import COMPLETIONS, VAST, Server, serving, simple
 from tiny_models import Tiny
@@ -169,7 +169,9 @@ def test_the_least_budget_is_that_of_the_rank_that_needs_most(cli):
 
     # The state of this context is most of the need, and rank 0 has two layers of three.
     call = (MODEL.path, "--ctx", 200_000, "--split", "0-1,2", "--memory")
-    cli.output("plan", *call, least(cli.failure("plan", *call, "1M")))
+    # A sanitizer keeps what one rank's forecast has freed, which would count against the next.
+    untimed = ["--no-forecast"] if SANITIZED else []
+    cli.output("plan", *call, least(cli.failure("plan", *call, "1M")), *untimed)
     ranks = Ranks(cli.home, 2)
     refusal = ranks.failure("score", *call, "1M", "--ids", "1,2")
     ranks.output("score", *call, least(refusal), "--ids", "1,2")
