@@ -135,6 +135,14 @@ static size_t preparations(const moe_operand *operand) {
     return moe_ceil_div(operand->count, tokens_at_once(operand));
 }
 
+// AMX folds the tokens that fill up the last tile too, where stale subnormals would be slow.
+static void clear_padding(const moe_operand *operand) {
+    size_t used = operand->count * MOE_PREPARED_SUPERBLOCK;
+    size_t stride = moe_prepared_count(operand) * MOE_PREPARED_SUPERBLOCK;
+    for (size_t at = 0; at < moe_prepared_bytes(operand); at += stride)
+        memset((char *)operand->prepared + at + used, 0, stride - used);
+}
+
 static void prepare_task(void *context, size_t index, size_t thread) {
     static moe_prepare_kernel *const arrange[] = MOE_ISA_TABLE(moe_arrange_floats);
     static moe_prepare_kernel *const quantize[] = MOE_ISA_TABLE(moe_quantize_token);
@@ -150,13 +158,8 @@ static void prepare_task(void *context, size_t index, size_t thread) {
     }
     for (size_t t = first; t < moe_min(first + tokens_at_once(operand), operand->count); t++)
         quantize[s->cpu->isa](operand, t);
-    // AMX folds the tokens that fill up the last tile too, where stale subnormals would be slow.
-    size_t padding = moe_prepared_count(operand) - operand->count;
-    for (size_t at = operand->count;
-         !first && padding && at * MOE_PREPARED_SUPERBLOCK < moe_prepared_bytes(operand);
-         at += moe_prepared_count(operand))
-        memset((char *)operand->prepared + at * MOE_PREPARED_SUPERBLOCK, 0,
-               padding * MOE_PREPARED_SUPERBLOCK);
+    if (!first && operand->amx)
+        clear_padding(operand);
 }
 
 static void multiply_tile(const moe_cpu *cpu, const moe_tile *tile, size_t thread) {
