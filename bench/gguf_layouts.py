@@ -129,8 +129,8 @@ def qwen3(layers: int = 48) -> Layout:
     return _from_hub(gguf.MODEL_ARCH.QWEN3MOE, c, keys)
 
 
-def gpt_oss(layers: int = 24) -> Layout:
-    hidden, heads, kv_heads, size, experts, rows = 2880, 64, 8, 64, 32, 201088
+def gpt_oss(layers: int = 24, experts: int = 32) -> Layout:
+    hidden, heads, kv_heads, size, rows = 2880, 64, 8, 64, 201088
     keys = _sizes(layers, 131072, hidden, hidden, heads, 1e-5) | _experts(experts, 4, hidden)
     keys |= _kv_heads(kv_heads, size, size) | _yarn(32, 4096)
     keys |= {"rope.scaling.yarn_truncate": False, "rope.freq_base": 150000.0}
@@ -247,6 +247,7 @@ LAYOUTS: dict[str, Callable[..., Layout]] = {
     "v2lite": v2lite,
     "qwen3": qwen3,
     "gpt-oss": gpt_oss,
+    "gpt-oss-120b": lambda layers=36: gpt_oss(layers, experts=128),
     "gemma4": gemma4,
     "inkling": inkling,
 }

@@ -118,6 +118,9 @@ def main() -> None:
     args.output.mkdir(parents=True)
     shards = plan_shards(args.output, tensors, math.ceil(total / _SHARD_BYTES))
     for number, (path, shard) in enumerate(shards.items(), 1):
+        if args.hollow:
+            write_hollow(path, shard)
+            continue
         path.write_bytes(header(shard, misalign=number))  # MLX does not pad its headers
         append_fills(path, [fills[name] for name in shard], args.seed)
     if args.model.startswith("qwen4"):

@@ -85,7 +85,6 @@ def _entries(name: str, kind: Kind, shape: Shape, official: bool, out_gain: floa
 
 def main() -> None:
     parser = workloads.argument_parser(__doc__, ["official", "mlx"])
-    parser.add_argument("--hollow", action="store_true", help="leave every tensor as a hole")
     args = parser.parse_args()
     official = args.model == "official"
     args.output.mkdir(parents=True)

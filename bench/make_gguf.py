@@ -2,6 +2,7 @@
 """Writes a GGUF file of a real model's shape, with random weights, that llama.cpp also loads."""
 
 import math
+import os
 import re
 import sys
 from functools import partial
@@ -108,7 +109,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     layout = LAYOUTS[args.model](args.layers) if args.layers else LAYOUTS[args.model]()
-    mix = args.type or ("MXFP4_MOE" if args.model == "gpt-oss" else "Q4_0")
+    mix = args.type or ("MXFP4_MOE" if args.model.startswith("gpt-oss") else "Q4_0")
 
     # The file has its full size from the start, so it takes its name only when it is whole.
     unfinished = args.output.with_suffix(".partial")
@@ -128,7 +129,12 @@ def main() -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    append_fills(unfinished, fills, args.seed, gguf.GGUF_DEFAULT_ALIGNMENT)
+    alignment = gguf.GGUF_DEFAULT_ALIGNMENT
+    if args.hollow:
+        sizes = [unfinished.stat().st_size, *(fill.size for fill in fills)]
+        os.truncate(unfinished, sum(size + -size % alignment for size in sizes))
+    else:
+        append_fills(unfinished, fills, args.seed, alignment)
     unfinished.replace(args.output)
     print(f"{args.output}: {args.output.stat().st_size / 1e9:.2f} GB")
 

@@ -74,6 +74,20 @@ def _qwen35(layers: int = 40) -> Config:
     return config
 
 
+def _qwen35_397b(layers: int = 60) -> Config:
+    config = _qwen35(layers)
+    config["text_config"] |= {
+        "hidden_size": 4096,
+        "linear_num_value_heads": 64,
+        "moe_intermediate_size": 1024,
+        "num_attention_heads": 32,
+        "num_experts": 512,
+        "num_experts_per_tok": 10,
+        "shared_expert_intermediate_size": 1024,
+    }
+    return config
+
+
 def _qwen4(layers: int = 48) -> Config:
     real = _qwen35(layers)["text_config"] | {
         "hc_lowrank": 320,
@@ -117,6 +131,7 @@ _MODELS = {
     "v2lite": _v2lite,
     "qwen3": _qwen3,
     "qwen35": _qwen35,
+    "qwen35-397b": _qwen35_397b,
     "qwen4": _qwen4,
     "qwen4-35b": _qwen4_35b,
 }
@@ -134,6 +149,7 @@ def argument_parser(description: str, models: Iterable[str] = _MODELS) -> argpar
         help="size of each block's output beside the embedding (default: %(default)s)",
     )
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--hollow", action="store_true", help="leave every tensor as a hole")
     return parser
 
 
