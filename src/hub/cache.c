@@ -158,8 +158,12 @@ static bool is_complete(const moe_hub_cache *cache, moe_hub_listing *chosen) {
 // hub may not be asked, a model without its tokenizer is better than none.
 static bool looks_complete(const moe_hub_cache *cache, moe_hub_listing *chosen,
                            moe_hub_scope scope) {
-    if (moe_hub_chosen_gguf(chosen))
-        return true;
+    const char *gguf = moe_hub_chosen_gguf(chosen);
+    bool has_projector = false;
+    for (size_t i = 0; gguf && i < chosen->count; i++)
+        has_projector |= moe_gguf_projector_rank(chosen->files[i].name, gguf) != MOE_UNSUITED;
+    if (gguf)
+        return scope != MOE_HUB_IMAGES || has_projector;
     bool has_vocabulary = false;
     for (size_t i = 0; i < chosen->count; i++)
         has_vocabulary |= moe_is_vocabulary_file(chosen->files[i].name);

@@ -64,6 +64,29 @@ static moe_hub_id_text pin(moe_hub_id id, commit_id commit) {
     return moe_hub_id_format(&id);
 }
 
+static bool takes_images(const moe_checkpoint *checkpoint) {
+    json_object *config = NULL;
+    const moe_family *family = moe_family_of(checkpoint, &config, &(moe_error){0});
+    json_object_put(config);
+    return family && family->tower;
+}
+
+// Other programs may have left out what images need. If that cannot be fetched, the model is
+// packed without.
+static moe_checkpoint *open_cached(const char *id, const char *path, const moe_watcher *progress,
+                                   moe_error *error) {
+    moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, error);
+    if (!checkpoint || !takes_images(checkpoint))
+        return checkpoint;
+    moe_checkpoint_close(checkpoint);
+    moe_error unfetched = {0};
+    free(moe_hub_fetch(id, MOE_HUB_IMAGES, NULL, progress, &unfetched));
+    if (unfetched.status != MOE_ERROR_CANCELLED)
+        return moe_checkpoint_open_path(path, error);
+    *error = unfetched;
+    return NULL;
+}
+
 // `commit` is the one to read if it can be had, and receives the one that is read. Without it, the
 // cache serves only if it has the `acceptable` one, where that is given.
 static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, commit_id *commit,
@@ -75,7 +98,7 @@ static moe_checkpoint *open_commit(const moe_job *job, const moe_hub_id *id, com
     char *path = known ? moe_hub_cached(pin(*id, cached).text, MOE_HUB_MODEL) : NULL;
     if (path) {
         *commit = cached;
-        moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, error);
+        moe_checkpoint *checkpoint = open_cached(pin(*id, cached).text, path, progress, error);
         free(path);
         return checkpoint;
     }

@@ -181,6 +181,19 @@ def test_a_download_brings_what_images_need(cli, source):
     assert not list(cli.home.rglob("blobs/*"))
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_pull_from_the_cache_fetches_the_projector_that_it_lacks(cli, listed):
+    with MockHub() as hub:
+        hub.add("org/tiny", GGUF.parent)
+        cli.env |= {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        cli.output("run", "org/tiny", "hello", "-n", 1)
+        link = next(cli.home.rglob(f"snapshots/*/{MMPROJ.name}"))
+        for path in (link.resolve(), link, *(() if listed else cli.home.rglob("trees/*"))):
+            path.unlink()
+        cli.output("pull", "org/tiny")
+    run_two(cli, "org/tiny", *AS_CONFIGURED)
+
+
 def test_a_projector_that_is_missing_or_another_models_is_refused(cli, tmp_path):
     model, image = shutil.copy(GGUF, tmp_path), image_options(tmp_path, [(9, 9)])
     assert "mmproj" in cli.failure("run", model, "hello", *image)
