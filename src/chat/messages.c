@@ -27,11 +27,10 @@ static bool check_part(json_object *part, size_t message, size_t index, moe_erro
     const char *type = moe_json_text(part, "type");
     type = type ? type : moe_chat_media_type(part);
     if (type && strcmp(type, "text") != 0 && !moe_json_get(part, "text"))
-        return reject(
-            error,
-            "messages[%zu].content[%zu] is of type '%.40s', which this model does not take; "
-            "send text only, not %s",
-            message, index, type, strstr(type, "image") ? "images" : "audio or files");
+        return reject(error,
+                      "messages[%zu].content[%zu] is of type '%.40s', which cannot be used here; "
+                      "send text only, not %s",
+                      message, index, type, strstr(type, "image") ? "images" : "audio or files");
     return moe_json_text(part, "text") ||
            reject(error, "messages[%zu].content[%zu] must be an object with a string 'text'",
                   message, index);
