@@ -62,6 +62,20 @@ def mtp_weights_of(c: Config) -> Entries:
         yield f"mtp.0.{side}_proj.weight", Kind.TILES, (hidden, hidden)
 
 
+def dspark_weights_of(c: Config, stages: int) -> Entries:
+    hidden, last = c["hidden_size"], f"mtp.{stages - 1}"
+    for stage in range(stages):
+        for name, kind, shape in _layer(c, c["num_hidden_layers"]):
+            yield f"mtp.{stage}.{name}", kind, shape
+    yield "mtp.0.main_proj.weight", Kind.TILES, (hidden, len(c["dspark_target_layer_ids"]) * hidden)
+    yield "mtp.0.main_norm.weight", Kind.BF16, (hidden,)
+    for name, kind, shape in _last_mix(c):
+        yield f"{last}.{name}", kind, shape
+    for table in ("markov_w1", "markov_w2"):
+        shape = (c["vocab_size"], c["dspark_markov_rank"])
+        yield f"{last}.markov_head.{table}.weight", Kind.MATRIX, shape
+
+
 def hash_tables_of(c: Config) -> list[str]:
     return [f"layers.{layer}.{HASH_TABLE}" for layer in range(c["num_hash_layers"])]
 

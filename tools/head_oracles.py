@@ -14,7 +14,13 @@ import numpy as np
 import torch
 from conversion_trace import Arrays
 from mlx_vlm.models.deepseek_v41 import language as v41_blocks
-from mlx_vlm.speculative.drafters import deepseek_v41_dspark, qwen3_5_mtp, qwen4_exp_mtp
+from mlx_vlm.speculative.drafters import (
+    deepseek_v4_dspark,
+    deepseek_v41_dspark,
+    inkling2_dspark,
+    qwen3_5_mtp,
+    qwen4_exp_mtp,
+)
 from mlx_vlm.speculative.drafters.deepseek_v41_dspark import deepseek_v41_dspark as dspark_blocks
 from model_configs import Config
 from transformers.modeling_layers import MtpModel
@@ -94,6 +100,17 @@ def _regroup(attention: Any) -> None:
     attention.wo_a = lambda x: project(x.reshape(1, x.shape[2], groups, -1).swapaxes(1, 2))
 
 
+def _draft_block(
+    model: Any, text: Config, output: np.ndarray, steps: list[np.ndarray], previous: list[int]
+) -> np.ndarray:
+    noise = [text["dspark_noise_token_id"]] * (text["dspark_block_size"] - 1)
+    cache = model.make_cache()
+    for states in steps:
+        final = model._hidden(mx.array([[previous[0], *noise]]), mx.array(states)[None], cache)
+    logits = final[0, : len(previous)] @ mx.array(output).T
+    return np.array(model.markov_head.apply_step_logits(logits, mx.array(previous)))
+
+
 def dspark(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndarray) -> Drafter:
     """The states are the taps. Only the window's rows are rounded to FP8, as in the trunk."""
     config = {"text_config": text, "n_mtp_layers": text["num_nextn_predict_layers"]}
@@ -109,15 +126,46 @@ def dspark(text: Config, weights: Arrays, embedding: np.ndarray, output: np.ndar
         return to_fp8(x) if x.ndim == 4 and x.shape[-1] == text["head_dim"] else x
 
     def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
-        previous = mx.array(tokens[len(states) - 1 :])
-        noise = [text["dspark_noise_token_id"]] * (text["dspark_block_size"] - 1)
-        block = mx.array([[tokens[len(states) - 1], *noise]])
         with (
             mock.patch.object(dspark_blocks, "fake_quant_fp8_ue8m0", round_keys),
             mock.patch.object(v41_blocks, "fake_quant_fp8_ue8m0", lambda x: x),
         ):
-            final = model._hidden(block, mx.array(states)[None], model.make_cache())
-        logits = final[0, : len(previous)] @ mx.array(output).T
-        return np.array(model.markov_head.apply_step_logits(logits, previous))
+            return _draft_block(model, text, output, [states], tokens[len(states) - 1 :])
+
+    return draft
+
+
+def v4_dspark(
+    text: Config, stages: int, weights: Arrays, embedding: np.ndarray, output: np.ndarray
+) -> Drafter:
+    """mlx-vlm cuts the window to its length only when it is given one position, as in decoding."""
+    config = {"text_config": text, "n_mtp_layers": stages}
+    config |= {"target_layer_ids": text["dspark_target_layer_ids"]}
+    model = _load(deepseek_v4_dspark, config | {"markov_rank": text["dspark_markov_rank"]}, weights)
+    model._input_embed = lambda tokens: mx.array(embedding)[tokens]
+
+    def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
+        steps = [step for step in (states[:-1], states[-1:]) if len(step)]
+        return _draft_block(model, text, output, steps, tokens[len(states) - 1 :])
+
+    return draft
+
+
+def inkling_dspark(config: Config, weights: Arrays, trunk: Any) -> Drafter:
+    """`trunk` is mlx-vlm's. The head is handed each draft as if its sampler had picked it."""
+    text = config["text_config"] | {"mtp_config": config["mtp_config"]}
+    model = inkling2_dspark.Model(inkling2_dspark.ModelConfig.from_dict({"text_config": text}))
+    model.load_weights([(name, mx.array(array)) for name, array in weights.items()])
+
+    def draft(states: np.ndarray, tokens: list[int]) -> np.ndarray:
+        first, *drafts = tokens[len(states) - 1 :]
+        logits: list[np.ndarray] = []
+
+        def pick(row: mx.array) -> mx.array:
+            logits.append(np.array(row[0]))
+            return mx.array([[*drafts, 0][len(logits) - 1]])
+
+        model.draft_block(first, mx.array(states)[None], model.reset(trunk), len(drafts) + 2, pick)
+        return np.stack(logits)
 
     return draft

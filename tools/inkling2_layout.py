@@ -154,3 +154,31 @@ def inkling2_headers(config: Config) -> Tensors:
             tensors[name] = Tensor("F8_E4M3", shape)
             tensors[f"{name}_scale"] = Tensor("U8", (*outer, cols // MXFP8_GROUP))
     return tensors
+
+
+def dspark_shapes(config: Config) -> Shapes:
+    """The draft head, as mtp.safetensors has it."""
+    c = config["mtp_config"]
+    hidden, width, rank = c["hidden_size"], c["head_dim"], c["markov_rank"]
+    queries, keys = c["num_attention_heads"] * width, c["num_key_value_heads"] * width
+    layer: Shapes = {
+        "self_attn.q_proj": (queries, hidden),
+        "self_attn.o_proj": (hidden, queries),
+        "mlp.down_proj": (hidden, c["intermediate_size"]),
+        **{f"mlp.{x}_proj": (c["intermediate_size"], hidden) for x in ("gate", "up")},
+        **{f"self_attn.{x}_proj{of}": (keys, hidden) for x in "kv" for of in ("", "_ctx")},
+        **{f"self_attn.{x}": (width,) for x in ("q_norm", "k_norm", "k_norm_ctx")},
+        **dict.fromkeys(("input_layernorm", "post_attention_layernorm", "dflare_norm"), (hidden,)),
+    }
+    layers = range(c["num_hidden_layers"])
+    return {f"layers.{i}.{name}.weight": shape for i in layers for name, shape in layer.items()} | {
+        "fuse_weight": (len(layers) + 1, len(c["target_layer_ids"])),
+        "mask_embed": (hidden,),
+        "norm.weight": (hidden,),
+        "markov_head.dflare_norm.weight": (hidden,),
+        "markov_head.markov_w1.weight": (text_config(config)["vocab_size"], rank),
+        "markov_head.rnn_proj.weight": (3 * rank, 2 * (rank + hidden)),
+        "markov_head.rnn_proj.bias": (3 * rank,),
+        "markov_head.hidden_out.weight": (hidden, rank),
+        "markov_head.hidden_out.bias": (hidden,),
+    }

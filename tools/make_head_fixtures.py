@@ -17,16 +17,19 @@ import numpy as np
 import tensor_files
 import torch
 from conversion_trace import Arrays
-from deepseek_v4_fixtures import SAVED_BY_TRANSFORMERS
-from deepseek_v4_layout import mtp_weights_of
+from deepseek_v4_fixtures import SAVED_BY_TRANSFORMERS, TWO_LAYERS, write_gguf_head
+from deepseek_v4_layout import dspark_weights_of, mtp_weights_of
 from deepseek_v41_layout import dspark_tensors_of
 from deepseek_v41_oracle import Oracle
+from gguf_fixture import LlamaCpp
 from head_oracles import Drafter
 from hub_layout import Shapes, side_shapes, text_config, trunk_shapes
+from inkling2_layout import dspark_shapes
 from make_deepseek_v41_fixtures import draw_tensors
 from make_fixtures import WIDE_QWEN3_5
 from mlx_fixture import dequantize
 from mlx_vlm.speculative.drafters.mtp_split import get_mtp_splitter
+from mlx_vlm.utils import load_model
 from model_configs import Config
 from model_configs.qwen import qwen3_5_moe
 from oracle import load_reference
@@ -150,10 +153,13 @@ _GGUF_NAMES = {
 }
 
 
+def _gguf_arrays(base: Path) -> Arrays:
+    tensors = (t for t in gguf.GGUFReader(base / "model.gguf").tensors if "tid2eid" not in t.name)
+    return {t.name: np.array(gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
+
+
 def qwen3_5_in_gguf(base: Path, _: Path) -> Case:
-    config = qwen3_5_moe(**WIDE_QWEN3_5)
-    tensors = gguf.GGUFReader(base / "model.gguf").tensors
-    arrays = {t.name: np.array(gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
+    config, arrays = qwen3_5_moe(**WIDE_QWEN3_5), _gguf_arrays(base)
     block = f"blk.{text_config(config)['num_hidden_layers']}"
     head = {f"{new}.weight": arrays[f"{block}.{old}.weight"] for old, new in _GGUF_NAMES.items()}
     gate = "layers.0.mlp.shared_expert_gate.weight"
@@ -196,11 +202,13 @@ def qwen4_in_transformers(base: Path, folder: Path) -> Case:
     return head_oracles.in_transformers(load_reference(base)), qwen4_within(base, folder)[1]
 
 
-def _made_up_flow(base: Path, folder: Path) -> np.ndarray:
+def _made_up_flow(base: Path, folder: Path, width: int = 0) -> np.ndarray:
     """For trunks that only moestream reads. The test follows the same formula."""
-    text = text_config(_json(base / "config.json"))
+    if not width:
+        text = text_config(_json(base / "config.json"))
+        width = text["hc_count"] * text["hidden_size"]
     tensor_files.write_json(folder / "drafts.json", {"made_up_flow": True})
-    count = np.arange(len(_ids(base)) * text["hc_count"] * text["hidden_size"])
+    count = np.arange(len(_ids(base)) * width)
     return (count * count % 8191 / 4096 - 1).astype(np.float32).reshape(len(_ids(base)), -1)
 
 
@@ -221,6 +229,13 @@ def qwen4_partly_shifted(base: Path, folder: Path) -> Case:
         }
         mx.save_safetensors(str(folder / "mtp.safetensors"), shifted)
     return _qwen4(base, head), _made_up_flow(base, folder)
+
+
+def _with_keys(base: Path, folder: Path, keys: Config) -> Config:
+    """Writes a config to stand in for the fixture's."""
+    config: Config = _json(base / "config.json") | keys
+    tensor_files.write_json(folder / "config.json", config)
+    return config
 
 
 def _beside(base: Path, folder: Path, shapes: Shapes) -> tuple[Config, Arrays]:
@@ -283,6 +298,62 @@ def deepseek_v4(base: Path, folder: Path) -> Case:
     return _in_mlx_vlm("deepseek_v4_mtp", SAVED_BY_TRANSFORMERS, head, trunk), streams[0].numpy()
 
 
+def deepseek_v4_in_gguf(base: Path, folder: Path, converter: Path) -> Case:
+    text, name = TWO_LAYERS, "deepseek_v4_mtp"
+    head = _head_of(write_gguf_head(LlamaCpp(converter, Path()), folder / "mtp-model.gguf"))
+    head = get_mtp_splitter(source_config=text).rename(head, text)
+    drafter = head_oracles.in_mlx_vlm(name, text, head, *_ends(_gguf_arrays(base)))
+    states = _made_up_flow(base, folder, text["hc_mult"] * text["hidden_size"])
+    return drafter, states.reshape(len(states), text["hc_mult"], -1)
+
+
+def deepseek_v4_dspark(base: Path, folder: Path) -> Case:
+    """It has more stages than num_nextn_predict_layers says, and reads the last layer's output."""
+    stages, layers, means = 2, [0, 2], []
+    keys: Config = {"dspark_block_size": _DRAFTS, "dspark_target_layer_ids": layers}
+    keys |= {"dspark_markov_rank": 6, "dspark_noise_token_id": 7}
+    _with_keys(base, folder, keys)
+    text, trunk = SAVED_BY_TRANSFORMERS | keys, load_reference(base)
+    for layer in layers:
+        trunk.model.layers[layer].register_forward_hook(
+            lambda _, inputs, streams: means.append(streams[0].mean(1))
+        )
+    trunk(torch.tensor([_ids(base)]))
+    head = _beside(base, folder, {n: shape for n, _, shape in dspark_weights_of(text, stages)})[1]
+    ends = trunk.get_input_embeddings().weight.numpy(), trunk.lm_head.weight.numpy()
+    return head_oracles.v4_dspark(text, stages, head, *ends), torch.cat(means, 1).numpy()
+
+
+# It reads the embedding; a block that is running and one that is finished; and the loop's restart.
+_INKLING_HEAD: Config = {
+    "block_size": _DRAFTS + 1,
+    "head_dim": 8,
+    "hidden_size": 32,
+    "intermediate_size": 12,
+    "local_layer_ids": [0, 2],
+    "markov_head_type": "rnn_hidden",
+    "markov_rank": 6,
+    "max_position_embeddings": 4096,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 3,
+    "num_key_value_heads": 2,
+    "rms_norm_eps": 1e-2,
+    "rope_theta": 100.0,
+    "sliding_window_size": 61,
+    "target_layer_ids": [0, 3, 6, 12, 15],
+}
+
+
+def inkling(base: Path, folder: Path) -> Case:
+    config = _with_keys(base, folder, {"mtp_config": _INKLING_HEAD})
+    head = _beside(base, folder, dspark_shapes(config))[1]
+    trunk: Any = load_model(base, strict=False).language_model  # the tower is left out
+    trunk.set_dtype(mx.float32)
+    depths = _INKLING_HEAD["target_layer_ids"]
+    taps = trunk.model(mx.array([_ids(base)]), capture_layer_ids=depths)[1]
+    return head_oracles.inkling_dspark(config, head, trunk), np.array(mx.concatenate(taps, -1)[0])
+
+
 def dspark(base: Path, folder: Path, runtime: Path) -> Case:
     config, trunk = _json(base / "config.json"), _arrays(base)
     stored = draw_tensors(np.random.default_rng(0), dspark_tensors_of(config), config, False)[0]
@@ -320,6 +391,7 @@ def write_drafts(base: Path, folder: Path, case: Case) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runtime", type=Path, help="DeepSeek V4.1's MLX reference runtime")
+    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
     parser.add_argument("names", nargs="*", help="the fixtures to write heads for (default: all)")
     args = parser.parse_args()
     recipes: dict[str, Callable[[Path, Path], Case]] = {
@@ -337,6 +409,9 @@ def main() -> None:
         "glm5_next": glm5_next,
         "nemotron_h": nemotron_h,
         "deepseek_v4": deepseek_v4,
+        "deepseek_v4+dspark": deepseek_v4_dspark,
+        "gguf_deepseek_v4": lambda base, folder: deepseek_v4_in_gguf(base, folder, args.converter),
+        "nvfp4_inkling2_loop": inkling,
         "qwen4_moe": qwen4_in_transformers,
         "qwen4_exp": qwen4_within,
         "fp8_qwen4_exp": qwen4_in_a_file,
@@ -344,7 +419,7 @@ def main() -> None:
         "mlx_deepseek_v41": lambda base, folder: dspark(base, folder, args.runtime),
     }
     for name in args.names or recipes:
-        base, folder = _FIXTURES / name, _FIXTURES / "heads" / name
+        base, folder = _FIXTURES / name.partition("+")[0], _FIXTURES / "heads" / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         torch.manual_seed(0)

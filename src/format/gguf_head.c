@@ -8,6 +8,8 @@
 #include "format/gguf_names.h"
 
 static const char HEAD_MARK[] = "nextn.hnorm.weight";
+// A head may have a last mix of its own, under the names of the trunk's.
+static const char LAST_MIX[] = "output_hc_";
 
 // A head's file repeats the embedding and the output; only the layer after the trunk's is taken.
 static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, const char *scope,
@@ -22,11 +24,15 @@ static bool add_head(moe_checkpoint *checkpoint, const moe_source_file *file, co
     moe_gguf_free(&head);
     for (size_t i = first; read && i < checkpoint->tensor_count; i++) {
         moe_tensor tensor = checkpoint->tensors[i];
-        if (!moe_name_starts(tensor.name, scope))
+        if (moe_name_starts(tensor.name, LAST_MIX) &&
+            !(tensor.name = moe_arena_printf(&checkpoint->arena, "%s%s", scope, tensor.name)))
+            read = moe_fail_memory(error);
+        if (!read || !moe_name_starts(tensor.name, scope))
             continue;
         fits |= moe_name_ends(tensor.name, HEAD_MARK) && tensor.shape[0] == (uint64_t)hidden;
         checkpoint->tensors[end++] = tensor;
     }
+    fits &= read;
     checkpoint->file_count = files + fits;
     checkpoint->tensor_count = fits ? end : first;
     return fits;

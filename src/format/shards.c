@@ -166,18 +166,22 @@ static bool is_companion(const moe_source_file *file, bool indexed) {
             !moe_shard_name_parse(file->name, EXTENSION, &shard));
 }
 
-// A subfolder that is named for its head may hold a whole other model.
+// A subfolder that is named for its head may hold a whole other model. Of heads, only DSpark has
+// several layers.
 static bool add_companion(moe_checkpoint *checkpoint, const moe_source_file *file,
                           moe_error *error) {
     size_t first = checkpoint->tensor_count;
     if (!moe_safetensors_add(checkpoint, file, "", error))
         return false;
-    for (size_t i = first; strchr(file->name, '/') && i < checkpoint->tensor_count; i++)
-        if (strstr(checkpoint->tensors[i].name, "layers.1."))
-            return moe_fail(error, MOE_ERROR_INPUT,
-                            "%s/%s holds more than a draft head; move it out of the model's folder",
-                            checkpoint->name, file->name);
-    return true;
+    bool several_layers = false, dspark = false;
+    for (size_t i = first; strchr(file->name, '/') && i < checkpoint->tensor_count; i++) {
+        several_layers |= strstr(checkpoint->tensors[i].name, "layers.1.") != NULL;
+        dspark |= moe_name_starts(checkpoint->tensors[i].name, "markov_head.");
+    }
+    return !several_layers || dspark ||
+           moe_fail(error, MOE_ERROR_INPUT,
+                    "%s/%s holds more than a draft head; move it out of the model's folder",
+                    checkpoint->name, file->name);
 }
 
 bool moe_pass_over_head(moe_checkpoint *checkpoint, const moe_error *reason, moe_error *error) {

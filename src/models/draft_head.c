@@ -40,7 +40,10 @@ bool moe_model_bind_draft_head(moe_bound_model *model, moe_error *error) {
     moe_config config = moe_model_config(model, error);
     moe_binder binder = moe_model_binder(model, &head->arena, error);
     binder.layer = model->architecture.layers;
-    head->weights = kind->bind(model, &binder, &config);
+    for (; kind && !head->weights && !moe_failed(error); kind = kind->otherwise) {
+        head->kind = kind;
+        head->weights = kind->bind(model, &binder, &config);
+    }
     if (!head->weights)
         fail_absent(model->checkpoint, error);
     model->residents = binder.residents;
@@ -66,6 +69,19 @@ void moe_model_drop_draft_head(moe_bound_model *model) {
     model->ropes = head->trunk_ropes;
     moe_arena_free(&head->arena);
     memset(head, 0, sizeof *head);
+}
+
+void moe_config_aux_hidden(const moe_config *config, const char *key, size_t limit,
+                           moe_architecture *shape) {
+    moe_draft_config *draft = &shape->draft;
+    size_t count = moe_config_list(config, key, draft->aux_depths, MOE_MAX_AUX_HIDDEN, limit);
+    if (!count || count > MOE_MAX_AUX_HIDDEN)
+        moe_config_refuse(config, key);
+    draft->aux_hidden = moe_min(count, MOE_MAX_AUX_HIDDEN);
+    for (size_t i = 1; i < draft->aux_hidden; i++)
+        if (draft->aux_depths[i] <= draft->aux_depths[i - 1])
+            moe_config_refuse(config, key);
+    shape->carried += draft->aux_hidden * shape->hidden;
 }
 
 void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run) {

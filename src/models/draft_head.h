@@ -23,7 +23,14 @@ typedef struct moe_draft_head_kind {
     // Its rows follow the latest position, which must be observed first. Otherwise each draft runs
     // the next position, from the latest on, and observes it on the way.
     bool drafts_ahead;
+    bool stores_block; // the rows that it drafts ahead need room in the sequence's pages
+    const struct moe_draft_head_kind *otherwise; // what a checkpoint without this kind may have
 } moe_draft_head_kind;
+
+// Reads the depths of the auxiliary hidden states, which lie below `limit`, and makes room for
+// them.
+void moe_config_aux_hidden(const moe_config *config, const char *key, size_t limit,
+                           moe_architecture *shape);
 
 // Runs the head's layers on the hidden states.
 void moe_draft_head_run_layers(moe_step *step, const moe_draft_head_run *run);

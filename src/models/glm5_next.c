@@ -96,7 +96,7 @@ static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t numb
     return moe_mtp_draft(step, run, number);
 }
 
-static const moe_draft_head_kind NEXTN = {moe_nextn_bind, observe, draft, false};
+static const moe_draft_head_kind NEXTN = {moe_nextn_bind, observe, draft, .drafts_ahead = false};
 
 static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_mla(t);

@@ -6,6 +6,7 @@
 
 // All zero while no draft head is bound.
 typedef struct {
+    const struct moe_draft_head_kind *kind;
     const void *weights;   // its kind's own, apart from the layers
     moe_stored links;      // a table read by the latest token; a stack of 0 if absent
     size_t resident_count; // they follow the trunk's

@@ -102,4 +102,5 @@ const void *moe_nextn_bind(moe_bound_model *model, moe_binder *binder, const moe
                : NULL;
 }
 
-const moe_draft_head_kind moe_nextn = {moe_nextn_bind, moe_mtp_observe, moe_mtp_draft, false};
+const moe_draft_head_kind moe_nextn = {moe_nextn_bind, moe_mtp_observe, moe_mtp_draft,
+                                       .drafts_ahead = false};

@@ -167,7 +167,8 @@ static const void *bind_head(moe_bound_model *model, moe_binder *binder, const m
     return moe_mtp_bind(model, binder, config, MOE_AS_STORED, "");
 }
 
-static const moe_draft_head_kind MTP = {bind_head, moe_mtp_observe, moe_mtp_draft, false};
+static const moe_draft_head_kind MTP = {bind_head, moe_mtp_observe, moe_mtp_draft,
+                                        .drafts_ahead = false};
 
 static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_gqa(t);

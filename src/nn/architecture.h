@@ -19,9 +19,9 @@ typedef struct {
     size_t block;  // rows that it runs at once
     bool has_noise_token;
     size_t noise_token;
-    // A head may read auxiliary hidden states, taken on entry to these layers of the trunk. They
-    // travel to it as the last of the carried numbers.
-    size_t aux_hidden, aux_layers[MOE_MAX_AUX_HIDDEN];
+    // A head may read auxiliary hidden states, taken from the layers at these depths of the trunk.
+    // They travel to it as the last of the carried numbers.
+    size_t aux_hidden, aux_depths[MOE_MAX_AUX_HIDDEN];
 } moe_draft_config;
 
 // How it is known whether a converter has added the 1 of a zero-centred norm to its weights.

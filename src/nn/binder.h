@@ -19,6 +19,7 @@ typedef enum {
     MOE_PLUS_ONE,
     MOE_MINUS_EXP,
     MOE_ALL_ONES,
+    MOE_ROW_SOFTMAX,
     MOE_TRANSPOSED,
     MOE_TRANSPOSED_AND_FLIPPED, // the last column becomes the first row
 } moe_transform;

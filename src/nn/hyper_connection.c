@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "nn/aux_hidden.h"
+
 static size_t share_count(const moe_architecture *model) {
     return model->streams * (model->streams + 2);
 }
@@ -27,6 +29,14 @@ static moe_view joined_streams(const moe_architecture *model, moe_view hidden_st
 
 moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states) {
     return moe_view_heads(joined_streams(model, hidden_states), model->streams);
+}
+
+void moe_keep_mean_of_streams(moe_step *step, moe_view hidden_states) {
+    const moe_architecture *model = step->architecture;
+    moe_view kept = moe_layer_aux_hidden(step, hidden_states);
+    for (size_t i = 0; kept.width && i < model->streams; i++)
+        MOE_OP(step, add, kept, moe_view_part(hidden_states, i * kept.width, kept.width),
+               1 / (float)model->streams);
 }
 
 moe_view moe_hyper_connection_shares(moe_step *step, const moe_hyper_connection *weights,

@@ -21,6 +21,9 @@ void moe_hyper_connection_bind(moe_binder *binder, moe_hyper_connection *weights
 
 moe_view moe_residual_streams(const moe_architecture *model, moe_view hidden_states);
 
+// If a draft head reads this layer, keeps the mean of the streams as its auxiliary hidden state.
+void moe_keep_mean_of_streams(moe_step *step, moe_view hidden_states);
+
 // New scratch with the shares for reading, as many as there are streams, and then those for
 // writing.
 moe_view moe_hyper_connection_shares(moe_step *step, const moe_hyper_connection *weights,

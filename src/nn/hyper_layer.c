@@ -38,10 +38,15 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
     moe_hyper_connection_read(step, in, hidden_states, shares);
     moe_feed_forward_run(step, &layer->mlp, next, update, in);
     moe_hyper_connection_write(step, hidden_states, update, shares);
+    moe_keep_mean_of_streams(step, hidden_states);
 }
 
 static void store(moe_step *step, const moe_layer *base, moe_view hidden_states) {
     const hyper_layer *layer = (const hyper_layer *)base;
+    if (step->architecture->draft.aux_hidden) {
+        layer->mixer->store(step, layer->mixer, hidden_states);
+        return;
+    }
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view shares = moe_hyper_connection_shares(step, &layer->around_mixer, hidden_states);
     moe_hyper_connection_read(step, in, hidden_states, shares);

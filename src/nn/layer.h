@@ -28,7 +28,8 @@ struct moe_layer {
     // This is also called in the dry run, so it touches memory only through MOE_OP.
     void (*run)(moe_step *step, const moe_layer *layer, const moe_layer *next,
                 moe_view hidden_states);
-    // Only writes the rows' KV cache. NULL where no draft head has such a layer.
+    // Only writes the rows' KV cache. NULL where no draft head has such a layer. In a head that
+    // reads auxiliary hidden states, it is given the [rows, 1, hidden] that the head made of those.
     void (*store)(moe_step *step, const moe_layer *layer, moe_view hidden_states);
     const struct moe_sparse_mlp *experts; // NULL in a dense layer
 };

@@ -81,6 +81,16 @@ static void transpose(float *to, const float *from, size_t rows, size_t cols, bo
             to[(flipped ? cols - 1 - col : col) * rows + row] = from[row * cols + col];
 }
 
+static void softmax(float *values, size_t count) {
+    float largest = -INFINITY, sum = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, values[i]);
+    for (size_t i = 0; i < count; i++)
+        sum += values[i] = (float)exp((double)(values[i] - largest));
+    for (size_t i = 0; i < count; i++)
+        values[i] /= sum;
+}
+
 static void widen(loader *self, const transfer *landed) {
     const moe_matrix *matrix = &landed->staged;
     size_t count = matrix->rows * matrix->cols;
@@ -92,8 +102,11 @@ static void widen(loader *self, const transfer *landed) {
         moe_fail_memory(self->error);
         return;
     }
-    for (size_t row = 0; row < matrix->rows; row++)
+    for (size_t row = 0; row < matrix->rows; row++) {
         moe_dequantize_row(matrix, row, values + row * matrix->cols);
+        if (transform == MOE_ROW_SOFTMAX)
+            softmax(values + row * matrix->cols, matrix->cols);
+    }
     for (size_t i = 0; i < count; i++)
         if (transform == MOE_PLUS_ONE)
             values[i] += 1;

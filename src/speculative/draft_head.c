@@ -21,7 +21,8 @@ static bool start(pass *self, const moe_sequence *sequence, size_t position, siz
     moe_engine *engine = sequence->engine;
     const moe_stage *stage = &engine->stage[tier_of_head(engine)];
     const moe_sequence_state *sequence_state = &sequence->sequence_state[tier_of_head(engine)];
-    bool stores = !drafting || !engine->model->family->draft_head->drafts_ahead;
+    const moe_draft_head_kind *kind = engine->model->draft.kind;
+    bool stores = !drafting || !kind->drafts_ahead || kind->stores_block;
     if (stores && position + rows > sequence_state->page_count * MOE_PAGE_POSITIONS)
         return moe_fail(error, MOE_ERROR_ARGUMENT, "the sequence has no room for position %zu",
                         position + rows - 1);
@@ -56,7 +57,7 @@ bool moe_draft_head_observe(moe_sequence *sequence, size_t position, size_t coun
         return !count;
     fill(&self.step, self.run.hidden_states, hidden_states);
     fill(&self.step, self.run.embeddings, embeddings);
-    sequence->engine->model->family->draft_head->observe(&self.step, &self.run);
+    sequence->engine->model->draft.kind->observe(&self.step, &self.run);
     return self.step.backend->ops->join(self.step.backend, error);
 }
 
@@ -92,7 +93,7 @@ static bool draft_next(moe_sequence *sequence, const float *hidden_states, int32
                        const float *embeddings, moe_error *error) {
     moe_engine *engine = sequence->engine;
     const moe_architecture *shape = &engine->model->architecture;
-    const moe_draft_head_kind *kind = engine->model->family->draft_head;
+    const moe_draft_head_kind *kind = engine->model->draft.kind;
     size_t number = engine->drafted++;
     size_t position = engine->drafted_from + (kind->drafts_ahead ? 1 : number);
     pass self;
@@ -122,7 +123,7 @@ bool moe_draft_head_begin(moe_sequence *sequence, size_t position, const float *
     moe_engine *engine = sequence->engine;
     engine->drafted_from = position;
     engine->drafted = 0;
-    if (!engine->model->family->draft_head->drafts_ahead)
+    if (!engine->model->draft.kind->drafts_ahead)
         return draft_next(sequence, hidden_states, token, embeddings, error);
     return moe_draft_head_observe(sequence, position, 1, hidden_states, embeddings, error) &&
            draft_next(sequence, NULL, token, embeddings, error);

@@ -20,7 +20,7 @@ moe_draft_head_run moe_draft_head_pass_begin(moe_step *step, const moe_bound_mod
 }
 
 static size_t dry_run(moe_step step, const moe_bound_model *model, size_t rows, bool drafting) {
-    const moe_draft_head_kind *kind = model->family->draft_head;
+    const moe_draft_head_kind *kind = model->draft.kind;
     moe_span span = {.rows = rows};
     step.rows = rows;
     step.span = &span;

@@ -11,9 +11,11 @@
 // The reply crosses a page, and the ends of windows and of groups of every size.
 enum { PROMPT = 41, REPLY = 48, DRAFTS = 4, REPLIES = 3 };
 
+// Every kind of state that a rejection must take back.
 static const char *const FAMILIES[] = {
-    "llama",       "qwen3",       "qwen3_moe", "olmoe",     "granitemoe",      "deepseek_v2",
-    "deepseek_v3", "qwen3_5_moe", "qwen3_5",   "qwen4_exp", "mlx_deepseek_v41"};
+    "qwen3_moe",   "deepseek_v3",   "qwen3_5_moe", "qwen4_exp",           "mlx_deepseek_v41",
+    "deepseek_v4", "gpt_oss",       "gemma4",      "nvfp4_inkling2_loop", "glm5_next",
+    "glm_moe_dsa", "mxfp4_kimi_k3", "nemotron_h"};
 
 typedef struct {
     int32_t ids[REPLY];

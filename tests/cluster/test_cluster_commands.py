@@ -29,6 +29,7 @@ BY_LAYER = ("--chunk", 8, "--stream-layers", 1)
     [
         ("qwen3_5_moe", "mtp", BY_LAYER),
         ("mlx_deepseek_v41", "mtp", ()),
+        ("deepseek_v4+dspark", "mtp", BY_LAYER),
         ("qwen4_exp", "lookup", BY_LAYER),
     ],
 )

@@ -41,7 +41,9 @@ static int32_t number_at(const json_object *list, size_t index) {
 }
 
 static void read_facts(rig *r, const char *name) {
-    json_object *facts = moe_json_load(fixture_file("", name, "expected.json"), &r->error);
+    char path[1024];
+    snprintf(path, sizeof path, "%s/expected.json", model_with_head(name));
+    json_object *facts = moe_json_load(path, &r->error);
     r->drafts = moe_json_load(fixture_file("heads/", name, "drafts.json"), &r->error);
     assert_no_error(&r->error);
     for (size_t i = 0; i < TOKENS; i++)
@@ -64,6 +66,12 @@ static rig *start(const char *folder, moe_settings settings) {
     }
     settings.context = 256;
     settings.threads = 1;
+    const char *device = getenv("MOESTREAM_DEVICE");
+    for (size_t i = 0; device && i < MOE_DEVICE_TYPES; i++)
+        if (strcmp(device, moe_device_types[i]->name) == 0) {
+            settings.placement = MOE_ON_DEVICE;
+            settings.device = moe_device_types[i];
+        }
     r->sequence.engine = r->engine = moe_engine_start(r->model, &settings, NULL, &r->error);
     return r;
 }
@@ -119,7 +127,7 @@ static const float *take_step(rig *r, size_t count) {
     size_t first = r->sequence.length;
     moe_step_part part = {
         .sequence = &r->sequence, .tokens = r->ids + first, .count = count, .outputs = count};
-    assert_true(moe_sequence_reserve(&r->sequence, first + count + DRAFTS, &r->error));
+    assert_true(moe_sequence_reserve(&r->sequence, first + count + DRAFTS + 1, &r->error));
     moe_draft_head_carry(&r->sequence);
     moe_forward(r->engine, &part, 1, &(moe_step_hooks){.sink = hash_logits, .context = &r->trunk},
                 &r->error);

@@ -13,7 +13,7 @@ from program import FIXTURES, SANITIZED
 
 class Tiny:
     def __init__(self, name):
-        self.name, self.folder = name, FIXTURES / name
+        self.name, self.folder = name, FIXTURES / name.partition("+")[0]
         facts = json.loads((self.folder / "expected.json").read_text())
         self.path = self.folder / facts.get("model", "")
         self.ids = facts["ids"]

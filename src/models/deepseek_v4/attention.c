@@ -99,6 +99,10 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
 // A draft head's layer has the window alone.
 static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
     const attention_mixer *self = (const attention_mixer *)mixer;
+    if (moe_has_dspark(step->architecture)) {
+        moe_mqa_observe(step, &self->mqa, in);
+        return;
+    }
     moe_view key = moe_step_scratch(step, self->mqa.config.width);
     moe_step_project(step, key, in, &self->mqa.key);
     moe_mqa_prepare_key(step, &self->mqa, key);
@@ -131,7 +135,9 @@ static const moe_mixer *bind(moe_binder *binder, const void *untyped) {
         return NULL;
     self->base = (moe_mixer){run, store};
     moe_mqa_bind(binder, &self->mqa, &config->mqa);
-    self->head_window = moe_head_history_bind(binder, config->mqa.window - 1, config->mqa.width);
+    if (!moe_has_dspark(binder->architecture))
+        self->head_window =
+            moe_head_history_bind(binder, config->mqa.window - 1, config->mqa.width);
     if (config->ratio)
         bind_compressor(binder, &self->history, &ROW_NAMES, config->mqa.width, config);
     if (config->indexer.top_k) {

@@ -6,6 +6,7 @@
 #include "models/block_config.h"
 #include "models/deepseek_v4/attention.h"
 #include "models/deepseek_v4/common.h"
+#include "models/deepseek_v4/dspark.h"
 #include "models/stream_mtp.h"
 #include "nn/hyper_layer.h"
 
@@ -129,7 +130,8 @@ static const void *bind_end(moe_binder *binder, const moe_config *config) {
                     1, MOE_AS_STORED);
     moe_bind_vector(binder, &end->sinkhorn.bases, MOE_NAMES("hc_head_base", "output_hc_base"), 1,
                     shape->streams, MOE_AS_STORED);
-    moe_bind_norm(binder, &end->norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
+    moe_bind_norm(binder, &end->norm, MOE_NAMES("norm", "output_norm|nextn.shared_head_norm"),
+                  shape->hidden);
     return end;
 }
 
@@ -137,16 +139,19 @@ static void run_end(moe_step *step, const void *weights, moe_view hidden, moe_vi
     const moe_architecture *shape = step->architecture;
     const final_read *end = weights;
     moe_view shares = moe_step_scratch(step, shape->streams);
-    moe_step_project(step, shares, hidden_states, &end->projection);
+    moe_step_project(step, shares, moe_view_part(hidden_states, 0, shape->streams * shape->hidden),
+                     &end->projection);
     MOE_OP(step, stream_shares, shares, moe_residual_streams(shape, hidden_states), &end->sinkhorn);
     moe_hyper_connection_read(step, hidden, hidden_states, shares);
     moe_step_norm(step, hidden, hidden, end->norm, shape->epsilon);
 }
 
-// llama.cpp gives the last mix of a GGUF head the names of the trunk's own, so only safetensors do.
 static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
-    moe_binder_enter(binder, "mtp.0.");
-    bool present = moe_binder_has(binder, MOE_NAMES("h_proj", ""));
+    if (model->checkpoint->gguf_tensors)
+        moe_model_enter_layer(model, binder, model->architecture.layers);
+    else
+        moe_binder_enter(binder, "mtp.0.");
+    bool present = moe_binder_has(binder, MOE_NAMES("h_proj", "nextn.eh_proj"));
     moe_stream_mtp *head = present ? moe_stream_mtp_bind(model, binder, config) : NULL;
     if (head)
         moe_mtp_bind_layer(model, binder, config, &head->norms, MOE_AS_STORED, "");
@@ -154,7 +159,7 @@ static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const mo
 }
 
 static const moe_draft_head_kind MTP = {bind_mtp, moe_stream_mtp_observe, moe_stream_mtp_draft,
-                                        false};
+                                        .otherwise = &moe_dspark};
 
 static const moe_gguf_key GGUF_KEYS[] = {{"hash_layer_count", "num_hash_layers"}, {0}};
 

@@ -45,6 +45,24 @@ void moe_mqa_prepare_key(moe_step *step, const moe_mqa *mqa, moe_view key) {
     moe_rotate_tail(step, key, moe_rope_angles(step, mqa->rope));
 }
 
+void moe_mqa_observe(moe_step *step, const moe_mqa *mqa, moe_view in) {
+    const moe_mqa_config *config = &mqa->config;
+    size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
+    moe_view key = moe_step_scratch(step, config->width);
+    moe_step_project(step, key, in, &mqa->key);
+    moe_mqa_prepare_key(step, mqa, key);
+    while (step->backend && row < step->rows) {
+        char *ring = (char *)step->span->recurrent + step->state.recurrent + mqa->window_offset;
+        size_t place = (step->span->position + row) % config->window;
+        size_t count = moe_min(step->rows - row, config->window - place);
+        MOE_OP(step, quantize_kv,
+               ring + place * moe_kv_quant_bytes(config->window_quant, key.width),
+               moe_view_rows(key, row, count), config->window_quant);
+        row += count;
+    }
+    step->scratch_used = found;
+}
+
 moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in) {
     const moe_mqa_config *config = &mqa->config;
     moe_view narrow = moe_step_scratch(step, config->query_rank);
@@ -61,6 +79,11 @@ moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in) {
         .sinks = mqa->sinks,
         .scale = (float)(1 / sqrt((double)config->width)),
     };
+    // The order of DSpark's ring does not matter.
+    if (step->layer >= step->architecture->layers && moe_has_dspark(step->architecture)) {
+        attention.window = moe_min(step->span->position, config->window) + 1;
+        attention.whole_span = true;
+    }
     return (moe_mqa_inputs){narrow, key, attention};
 }
 

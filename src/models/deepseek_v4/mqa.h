@@ -34,6 +34,14 @@ typedef struct {
 moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in);
 void moe_mqa_finish(moe_step *step, const moe_mqa *mqa, moe_view out, const moe_mqa_inputs *inputs);
 
+static inline bool moe_has_dspark(const moe_architecture *model) {
+    return model->draft.aux_hidden;
+}
+
+// In DSpark, a layer's own rows are not kept and all see each other. Its window is a ring of the
+// rows given here, in which position p has place p % window.
+void moe_mqa_observe(moe_step *step, const moe_mqa *mqa, moe_view in);
+
 // Norms and rotates the product of `mqa->key`.
 void moe_mqa_prepare_key(moe_step *step, const moe_mqa *mqa, moe_view key);
 

@@ -151,24 +151,3 @@ moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const m
     routing->normalize = moe_config_flag(config, "norm_topk_prob", true) && routing->top_k > 1;
     return sparse;
 }
-
-void moe_dspark_read_shape(const moe_config *config, moe_architecture *shape) {
-    moe_draft_config *draft = &shape->draft;
-    draft->layers = moe_config_size_up_to(config, "num_nextn_predict_layers", MOE_MAX_DRAFT_LAYERS);
-    draft->most = draft->block = moe_config_size_up_to(config, "dspark_block_size", MOE_MAX_DRAFTS);
-    draft->has_noise_token = true;
-    draft->noise_token = moe_config_count(config, "dspark_noise_token_id", shape->vocabulary);
-    moe_config_require(config, draft->noise_token < shape->vocabulary,
-                       "dspark_noise_token_id must be a token");
-
-    const char *key = "dspark_target_layer_ids";
-    size_t count =
-        moe_config_list(config, key, draft->aux_layers, MOE_MAX_AUX_HIDDEN, shape->layers);
-    if (!count || count > MOE_MAX_AUX_HIDDEN)
-        moe_config_refuse(config, key);
-    draft->aux_hidden = moe_min(count, MOE_MAX_AUX_HIDDEN);
-    for (size_t i = 1; i < draft->aux_hidden; i++)
-        if (draft->aux_layers[i] <= draft->aux_layers[i - 1])
-            moe_config_refuse(config, key);
-    shape->carried += draft->aux_hidden * shape->hidden;
-}

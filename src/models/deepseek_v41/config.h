@@ -15,7 +15,4 @@ moe_windowed_config moe_deepseek_v41_attention(const moe_config *config, const m
 moe_engram_config moe_deepseek_v41_engram(const moe_config *config, const moe_binder *binder);
 moe_sparse_mlp_config moe_deepseek_v41_experts(const moe_config *config, const moe_binder *binder);
 
-// Adds the draft head to the shape.
-void moe_dspark_read_shape(const moe_config *config, moe_architecture *shape);
-
 void moe_deepseek_v41_translate_gguf(moe_gguf_translator *t);

@@ -1,11 +1,20 @@
 // DeepSeek V4.1: sliding-window attention with a compressed history, and a mixture of experts,
 // between hyper-connected streams, with Engram tables ahead of some layers.
-#include "models/deepseek_v41/deepseek_v41.h"
-
 #include "models/block_config.h"
 #include "models/deepseek_v4/common.h"
+#include "models/deepseek_v4/dspark.h"
 #include "models/deepseek_v41/config.h"
-#include "models/deepseek_v41/dspark.h"
+#include "models/deepseek_v41/engram.h"
+
+// The stages of the draft head are such layers too.
+typedef struct {
+    moe_layer base;
+    const moe_engram *engram, *latest_engram;
+    moe_hyper_connection around_attention, around_mlp;
+    const float *attention_norm;
+    moe_windowed_attention attention;
+    moe_sparse_mlp sparse;
+} v41_layer;
 
 // The shares that a sublayer works out for reading are those of the next, so a row's hidden states
 // carry them along, after its streams.
@@ -13,7 +22,7 @@ static moe_view carried_shares(const moe_architecture *shape, moe_view hidden_st
     return moe_view_part(hidden_states, shape->streams * shape->hidden, shape->streams);
 }
 
-void moe_deepseek_v41_read_streams(moe_step *step, moe_view in, moe_view hidden_states) {
+static void read_streams(moe_step *step, moe_view in, moe_view hidden_states) {
     moe_hyper_connection_read(step, in, hidden_states,
                               carried_shares(step->architecture, hidden_states));
 }
@@ -28,11 +37,11 @@ static void write_streams(moe_step *step, const moe_hyper_connection *weights,
     step->scratch_used = found;
 }
 
-static void attend(moe_step *step, const moe_deepseek_v41_layer *layer, moe_view hidden_states) {
+static void attend(moe_step *step, const v41_layer *layer, moe_view hidden_states) {
     size_t found = step->scratch_used;
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
-    moe_deepseek_v41_read_streams(step, in, hidden_states);
+    read_streams(step, in, hidden_states);
     moe_sparse_mlp_prefetch_first(step, &layer->sparse, in);
     moe_step_norm(step, in, in, layer->attention_norm, step->architecture->epsilon);
     moe_windowed_attention_run(step, &layer->attention, update, in);
@@ -40,26 +49,30 @@ static void attend(moe_step *step, const moe_deepseek_v41_layer *layer, moe_view
     step->scratch_used = found;
 }
 
-static void feed_forward(moe_step *step, const moe_deepseek_v41_layer *layer, const moe_layer *next,
+static void feed_forward(moe_step *step, const v41_layer *layer, const moe_layer *next,
                          moe_view hidden_states) {
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view update = moe_step_scratch(step, in.width);
-    moe_deepseek_v41_read_streams(step, in, hidden_states);
+    read_streams(step, in, hidden_states);
     moe_sparse_mlp_run(step, &layer->sparse, next ? next->experts : NULL, update, in);
     write_streams(step, &layer->around_mlp, hidden_states, update);
 }
 
 static void run_layer(moe_step *step, const moe_layer *base, const moe_layer *next,
                       moe_view hidden_states) {
-    const moe_deepseek_v41_layer *layer = (const moe_deepseek_v41_layer *)base;
+    const v41_layer *layer = (const v41_layer *)base;
     if (layer->engram)
         moe_engram_run(step, layer->engram,
                        moe_residual_streams(step->architecture, hidden_states));
-    moe_dspark_keep_aux_hidden(step, hidden_states);
+    moe_keep_mean_of_streams(step, hidden_states);
     attend(step, layer, hidden_states);
     hidden_states = moe_step_drop_unread(step, hidden_states);
     if (step->rows)
         feed_forward(step, layer, next, hidden_states);
+}
+
+static void store(moe_step *step, const moe_layer *base, moe_view context) {
+    moe_mqa_observe(step, &((const v41_layer *)base)->attention.mqa, context);
 }
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
@@ -68,12 +81,12 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     moe_engram_config engram = moe_deepseek_v41_engram(config, binder);
     moe_sparse_mlp_config experts = moe_deepseek_v41_experts(config, binder);
     size_t hidden = binder->architecture->hidden;
-    const moe_deepseek_v41_layer *before = (const moe_deepseek_v41_layer *)binder->previous;
+    const v41_layer *before = (const v41_layer *)binder->previous;
     const moe_engram *earlier = before ? before->latest_engram : NULL;
-    moe_deepseek_v41_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
+    v41_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
     if (!layer)
         return NULL;
-    layer->base = (moe_layer){.run = run_layer, .experts = &layer->sparse};
+    layer->base = (moe_layer){.run = run_layer, .store = store, .experts = &layer->sparse};
     layer->engram = moe_engram_bind(binder, &engram, earlier);
     layer->latest_engram = layer->engram ? layer->engram : earlier;
 
@@ -96,7 +109,7 @@ static void start_carried(const moe_architecture *shape, float *shares) {
 
 static void run_end(moe_step *step, const void *end, moe_view hidden, moe_view hidden_states) {
     (void)end;
-    moe_deepseek_v41_read_streams(step, hidden, hidden_states);
+    read_streams(step, hidden, hidden_states);
 }
 
 // As in mlx-lm; transformers lacks this family.

@@ -18,26 +18,6 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
         moe_indexer_bind(binder, &weights->indexer, &config->indexer, config->mqa.query_rank);
 }
 
-void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
-                                    moe_view in) {
-    const moe_mqa *mqa = &weights->mqa;
-    const moe_mqa_config *config = &mqa->config;
-    size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
-    moe_view key = moe_step_scratch(step, config->width);
-    moe_step_project(step, key, in, &mqa->key);
-    moe_mqa_prepare_key(step, mqa, key);
-    while (step->backend && row < step->rows) {
-        char *ring = (char *)step->span->recurrent + step->state.recurrent + mqa->window_offset;
-        size_t place = (step->span->position + row) % config->window;
-        size_t count = moe_min(step->rows - row, config->window - place);
-        MOE_OP(step, quantize_kv,
-               ring + place * moe_kv_quant_bytes(config->window_quant, key.width),
-               moe_view_rows(key, row, count), config->window_quant);
-        row += count;
-    }
-    step->scratch_used = found;
-}
-
 void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                                 moe_view in) {
     const moe_windowed_config *config = &weights->config;
@@ -46,10 +26,6 @@ void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *we
     size_t found = step->scratch_used;
     moe_mqa_inputs inputs = moe_mqa_start(step, &weights->mqa, in);
     moe_compressed_attention *window = &inputs.attention;
-    if (step->layer >= step->architecture->layers) { // the order of the ring's rows does not matter
-        window->window = moe_min(step->span->position, config->mqa.window) + 1;
-        window->whole_span = true;
-    }
     if (weights->takes_over)
         moe_compressor_take_over(step, config, role->compresses ? NULL : weights->source);
     if (role->compresses)

@@ -19,8 +19,3 @@ void moe_windowed_attention_bind(moe_binder *binder, moe_windowed_attention *wei
                                  const moe_windowed_attention *before);
 void moe_windowed_attention_run(moe_step *step, const moe_windowed_attention *weights, moe_view out,
                                 moe_view in);
-
-// In the draft head, a layer's own rows are not kept and all see each other. Its window is a ring
-// of the rows given here, in which position p has place p % window.
-void moe_windowed_attention_observe(moe_step *step, const moe_windowed_attention *weights,
-                                    moe_view in);

@@ -5,13 +5,11 @@
 #include "models/block_config.h"
 #include "models/family.h"
 #include "models/inkling2/depth.h"
+#include "models/inkling2/dspark.h"
+#include "models/inkling2/dspark_layer.h"
 #include "models/inkling2/layer.h"
 
 enum { WINDOW_PERIOD = 6, MAX_BLOCKS = 64, MAX_KERNEL_SIZE = 16 };
-
-typedef struct {
-    const float *query, *norm;
-} inkling_end;
 
 static size_t block_size(const moe_config *config) {
     return moe_config_size(config, "n_layers_per_attn_res_block");
@@ -107,6 +105,10 @@ static moe_inkling_attention_config read_attention(const moe_config *config, siz
 }
 
 static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config) {
+    if (moe_binder_in_draft_head(binder)) {
+        moe_config own = moe_inkling_dspark_config(config);
+        return moe_dspark_layer_bind(binder, &own);
+    }
     moe_layer_loop loop = binder->architecture->loop;
     moe_inkling_layer_config layer = {read_attention(config, binder->layer),
                                       moe_config_experts(config, "moe_intermediate_size"),
@@ -125,18 +127,19 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
 static const void *bind_end(moe_binder *binder, const moe_config *config) {
     (void)config;
     size_t hidden = binder->architecture->hidden;
-    inkling_end *end = moe_binder_alloc(binder, 1, sizeof *end);
+    moe_inkling_end *end = moe_binder_alloc(binder, 1, sizeof *end);
     if (!end)
         return NULL;
     moe_bind_vector(binder, &end->query,
                     MOE_NAMES("attn_res.output_query|final_input.query", "output_res_query"), 1,
                     hidden, MOE_AS_STORED);
     moe_bind_norm(binder, &end->norm, MOE_NAMES("norm", "output_norm"), hidden);
+    moe_bind_norm(binder, &end->embedding_norm, MOE_INKLING_EMBEDDING_NORM, hidden);
     return end;
 }
 
 static void run_end(moe_step *step, const void *given, moe_view hidden, moe_view hidden_states) {
-    const inkling_end *end = given;
+    const moe_inkling_end *end = given;
     const moe_architecture *shape = step->architecture;
     moe_inkling_mix(step, hidden, moe_view_part(hidden_states, 0, shape->streams * shape->hidden),
                     end->query);
@@ -260,6 +263,7 @@ const moe_family moe_family_inkling2 = {
     .bind_layer = bind_layer,
     .bind_end = bind_end,
     .run_end = run_end,
+    .draft_head = &moe_inkling_dspark,
 };
 
 const moe_family moe_family_inkling2_loop = {
@@ -274,4 +278,5 @@ const moe_family moe_family_inkling2_loop = {
     .bind_layer = bind_layer,
     .bind_end = bind_end,
     .run_end = run_end,
+    .draft_head = &moe_inkling_dspark,
 };

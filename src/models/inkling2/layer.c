@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "models/inkling2/depth.h"
+#include "nn/aux_hidden.h"
 
 typedef struct {
     moe_layer base;
@@ -27,7 +28,8 @@ static moe_view streams(const moe_step *step, moe_view hidden_states, size_t fir
 
 static moe_view last_iteration(const moe_step *step, moe_view hidden_states) {
     const moe_architecture *shape = step->architecture;
-    return moe_view_part(hidden_states, shape->streams * shape->hidden, shape->carried);
+    return moe_view_part(hidden_states, shape->streams * shape->hidden,
+                         shape->carried - shape->draft.aux_hidden * shape->hidden);
 }
 
 static moe_view attention_input(moe_step *step, const inkling_layer *layer, size_t input,
@@ -98,9 +100,13 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
         moe_step_norm(step, embedding, embedding, layer->embedding_norm, shape->epsilon);
         moe_sparse_mlp_prefetch_first(step, &layer->experts, embedding);
     }
+    moe_view messages = last_iteration(step, hidden_states);
     if (step->iteration && layer->index == shape->loop.first)
-        MOE_OP(step, copy, last_iteration(step, hidden_states),
-               streams(step, hidden_states, running, shape->carried / shape->hidden));
+        MOE_OP(step, copy, messages,
+               streams(step, hidden_states, running, messages.width / shape->hidden));
+    moe_view kept = moe_layer_aux_hidden(step, hidden_states);
+    if (kept.width)
+        MOE_OP(step, copy, kept, streams(step, hidden_states, layer->blocks, 1));
     attend(step, layer, hidden_states, sum);
 
     moe_view in = moe_step_scratch(step, sum.width), out = moe_step_scratch(step, sum.width);
@@ -126,8 +132,7 @@ static void bind_from_trunk(moe_binder *binder, inkling_layer *layer) {
                         layer->attention.config.window ? 1 : MOE_INKLING_MLP, hidden,
                         MOE_AS_STORED);
     } else {
-        moe_bind_norm(binder, &layer->embedding_norm, MOE_NAMES("embed_norm", "token_embd_norm"),
-                      hidden);
+        moe_bind_norm(binder, &layer->embedding_norm, MOE_INKLING_EMBEDDING_NORM, hidden);
     }
     snprintf(hub, sizeof hub, "attn_res.mlp_queries.%zu|layers.%zu.mlp_input.query", index, index);
     snprintf(gguf, sizeof gguf, "blk.%zu.ffn_res_query", index);

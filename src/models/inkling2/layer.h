@@ -14,3 +14,11 @@ typedef struct {
 
 // NULL on failure.
 const moe_layer *moe_inkling_layer_bind(moe_binder *binder, const moe_inkling_layer_config *config);
+
+// What follows the last layer.
+typedef struct {
+    const float *query, *norm;
+    const float *embedding_norm; // for the draft head, which may run where layer 0 does not
+} moe_inkling_end;
+
+#define MOE_INKLING_EMBEDDING_NORM MOE_NAMES("embed_norm", "token_embd_norm")

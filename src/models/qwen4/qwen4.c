@@ -138,7 +138,7 @@ static const void *bind_mtp(moe_bound_model *model, moe_binder *binder, const mo
 }
 
 static const moe_draft_head_kind MTP = {bind_mtp, moe_stream_mtp_observe, moe_stream_mtp_draft,
-                                        false};
+                                        .drafts_ahead = false};
 
 static const moe_rename TENSORS[] = {MOE_QWEN_HYBRID_TENSORS, {0}};
 

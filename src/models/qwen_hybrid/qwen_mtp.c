@@ -32,4 +32,5 @@ static const void *bind(moe_bound_model *model, moe_binder *binder, const moe_co
                : NULL;
 }
 
-const moe_draft_head_kind moe_qwen_mtp = {bind, moe_mtp_observe, moe_mtp_draft, false};
+const moe_draft_head_kind moe_qwen_mtp = {bind, moe_mtp_observe, moe_mtp_draft,
+                                          .drafts_ahead = false};

@@ -1,47 +1,51 @@
-#include "models/deepseek_v41/dspark.h"
+#include "models/deepseek_v4/dspark.h"
 
-#include "models/deepseek_v41/config.h"
-#include "models/deepseek_v41/deepseek_v41.h"
-#include "nn/hyper_connection.h"
+#include "nn/aux_hidden.h"
 
 typedef struct {
     moe_matrix context, markov_output;
-    const float *context_norm, *output_norm;
+    const float *context_norm;
+    const void *end;          // the family's own, if it binds one
+    const float *output_norm; // otherwise
 } dspark_head;
-
-static moe_view aux_hidden_of(const moe_architecture *model, moe_view hidden_states) {
-    size_t width = model->draft.aux_hidden * model->hidden;
-    return moe_view_part(hidden_states, model->streams * model->hidden + model->carried - width,
-                         width);
-}
 
 static moe_view stream_of(const moe_architecture *model, moe_view hidden_states, size_t stream) {
     return moe_view_part(hidden_states, stream * model->hidden, model->hidden);
 }
 
-// Carried numbers start as zeros.
-void moe_dspark_keep_aux_hidden(moe_step *step, moe_view hidden_states) {
-    const moe_architecture *model = step->architecture;
-    for (size_t taken = 0; taken < model->draft.aux_hidden; taken++)
-        for (size_t i = 0; model->draft.aux_layers[taken] == step->layer && i < model->streams; i++)
-            MOE_OP(step, add, stream_of(model, aux_hidden_of(model, hidden_states), taken),
-                   stream_of(model, hidden_states, i), 1 / (float)model->streams);
+// A converter may have given the head the trunk's prefix.
+static bool enter_stage(const moe_bound_model *model, moe_binder *binder, size_t stage) {
+    const moe_names NORM = {"attn_norm", ""};
+    moe_binder_enter(binder, "%smtp.%zu.", model->trunk, stage);
+    if (!moe_binder_has(binder, NORM))
+        moe_binder_enter(binder, "mtp.%zu.", stage);
+    return moe_binder_has(binder, NORM);
 }
 
-static void enter_stage(const moe_bound_model *model, moe_binder *binder, size_t stage) {
-    moe_binder_enter(binder, "%smtp.%zu.", model->trunk, stage);
+// V4's num_nextn_predict_layers need not count the stages.
+static void read_shape(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+    moe_architecture *shape = &model->architecture;
+    moe_draft_config *draft = &shape->draft;
+    while (draft->layers < MOE_MAX_DRAFT_LAYERS && enter_stage(model, binder, draft->layers))
+        draft->layers++;
+    draft->most = draft->block = moe_config_size_up_to(config, "dspark_block_size", MOE_MAX_DRAFTS);
+    draft->has_noise_token = true;
+    draft->noise_token = moe_config_count(config, "dspark_noise_token_id", shape->vocabulary);
+    moe_config_require(config, draft->noise_token < shape->vocabulary,
+                       "dspark_noise_token_id must be a token");
+    moe_config_aux_hidden(config, "dspark_target_layer_ids", shape->layers, shape);
 }
 
 static const void *bind(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
     moe_architecture *shape = &model->architecture;
-    enter_stage(model, binder, 0);
-    if (!moe_binder_has(binder, MOE_NAMES("main_proj", "")))
+    if (!enter_stage(model, binder, 0) || !moe_binder_has(binder, MOE_NAMES("main_proj", "")))
         return NULL;
-    moe_dspark_read_shape(config, shape);
+    read_shape(model, binder, config);
     size_t markov_rank = moe_config_size_up_to(config, "dspark_markov_rank", shape->vocabulary);
     dspark_head *head = moe_binder_alloc(binder, 1, sizeof *head);
     if (!head)
         return NULL;
+    enter_stage(model, binder, 0);
     moe_bind_matrix(binder, &head->context, MOE_NAMES("main_proj", ""), shape->hidden,
                     shape->draft.aux_hidden * shape->hidden);
     moe_bind_norm(binder, &head->context_norm, MOE_NAMES("main_norm", ""), shape->hidden);
@@ -49,11 +53,15 @@ static const void *bind(moe_bound_model *model, moe_binder *binder, const moe_co
         enter_stage(model, binder, stage);
         moe_model_bind_layer(model, binder, config, shape->layers + stage);
     }
-    moe_bind_norm(binder, &head->output_norm, MOE_NAMES("norm", ""), shape->hidden);
-    moe_binder_locate(binder, MOE_NAMES("markov_head.embed", ""), 1, shape->vocabulary, markov_rank,
-                      &model->draft.links);
-    moe_bind_matrix(binder, &head->markov_output, MOE_NAMES("markov_head.head", ""),
-                    shape->vocabulary, markov_rank);
+    if (model->family->bind_end)
+        head->end = model->family->bind_end(binder, config);
+    else
+        moe_bind_norm(binder, &head->output_norm, MOE_NAMES("norm", ""), shape->hidden);
+    moe_binder_locate(binder, MOE_NAMES("markov_head.embed|markov_head.markov_w1", ""), 1,
+                      shape->vocabulary, markov_rank, &model->draft.links);
+    moe_bind_matrix(binder, &head->markov_output,
+                    MOE_NAMES("markov_head.head|markov_head.markov_w2", ""), shape->vocabulary,
+                    markov_rank);
     return head;
 }
 
@@ -61,12 +69,13 @@ static void observe(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *shape = step->architecture;
     const dspark_head *head = run->model->draft.weights;
     moe_view context = moe_step_scratch(step, shape->hidden);
-    moe_step_project(step, context, aux_hidden_of(shape, run->hidden_states), &head->context);
+    moe_view first = moe_aux_hidden_at(shape, run->hidden_states, 0);
+    moe_step_project(step, context, moe_view_part(first, 0, shape->draft.aux_hidden * first.width),
+                     &head->context);
     moe_step_norm(step, context, context, head->context_norm, shape->epsilon);
     for (; step->layer < moe_all_layers(shape); step->layer++) {
-        const moe_deepseek_v41_layer *stage =
-            (const moe_deepseek_v41_layer *)run->model->layer[step->layer];
-        moe_windowed_attention_observe(step, &stage->attention, context);
+        const moe_layer *stage = run->model->layer[step->layer];
+        stage->store(step, stage, context);
         moe_state_advance(&step->state, &run->model->states[step->layer], step->kv_type);
     }
 }
@@ -75,8 +84,10 @@ static void observe(moe_step *step, const moe_draft_head_run *run) {
 static void enter_block(moe_step *step, const moe_draft_head_run *run) {
     const moe_architecture *shape = step->architecture;
     float shares[MOE_MAX_STREAMS] = {0};
-    run->model->family->start_carried(shape, shares);
-    for (size_t row = 0; row < step->rows; row++)
+    bool carries_shares = run->model->family->start_carried;
+    if (carries_shares)
+        run->model->family->start_carried(shape, shares);
+    for (size_t row = 0; carries_shares && row < step->rows; row++)
         MOE_OP(step, write,
                moe_view_at(run->hidden_states, row, 0) + shape->streams * shape->hidden, shares,
                shape->streams * sizeof(float));
@@ -91,8 +102,9 @@ static void run_block(moe_step *step, const moe_draft_head_run *run) {
     enter_block(step, run);
     moe_draft_head_run_layers(step, run);
     moe_view hidden = moe_step_scratch(step, step->architecture->hidden);
-    moe_deepseek_v41_read_streams(step, hidden, run->hidden_states);
-    moe_step_norm(step, hidden, hidden, head->output_norm, step->architecture->epsilon);
+    run->model->family->run_end(step, head->end, hidden, run->hidden_states);
+    if (!head->end)
+        moe_step_norm(step, hidden, hidden, head->output_norm, step->architecture->epsilon);
     moe_step_project(step, run->logits, hidden, &run->model->lm_head);
 }
 
@@ -107,4 +119,4 @@ static moe_view draft(moe_step *step, const moe_draft_head_run *run, size_t numb
     return logits;
 }
 
-const moe_draft_head_kind moe_dspark = {bind, observe, draft, true};
+const moe_draft_head_kind moe_dspark = {bind, observe, draft, .drafts_ahead = true};
