@@ -53,28 +53,59 @@ MOE_INLINE void moe_finish_scales(moe_code_form form, float factor, moe_weight_b
     }
 }
 
-// What moe_dot has summed for one part of a block, as a float that is too large by MOE_FLOAT_BASE.
-MOE_INLINE moe_reg moe_based_sum(moe_words dot, bool wide, uint32_t bias) {
-    if (moe_dot_sums_shorts(wide))
-        dot = moe_dot_result(dot, wide) + bias;
-    return moe_reg_of_bits(dot);
+// Sums of 16 bits take no base at their start. If the codes have no zero either, converting the sum
+// is less work than giving it one.
+MOE_INLINE bool moe_sums_are_based(moe_block_form form) {
+    return !MOE_DOT_IN_SHORTS || form.codes.zero || form.parts == 2;
 }
 
-// Adds a block's term to a sum, from the based sums of its parts.
-MOE_INLINE moe_reg moe_fold(moe_block_form form, moe_reg sum, moe_reg first, moe_reg second,
-                            const moe_weight_block *weights, const moe_token_superblock *token,
-                            size_t block) {
+MOE_INLINE moe_words moe_dot_start(moe_block_form form, const moe_token_superblock *token,
+                                   unsigned part, size_t block) {
+    return moe_words_splat(MOE_DOT_IN_SHORTS && !form.codes.zero ? 0 : token->start[part][block]);
+}
+
+// What moe_dot has summed for one part of a block, as a float. A based one is too large by
+// MOE_FLOAT_BASE.
+MOE_INLINE moe_reg moe_part_sum(moe_block_form form, moe_words dot,
+                                const moe_token_superblock *token, unsigned part, size_t block) {
+    dot = moe_dot_result(dot, moe_is_wide(form));
+    if (!moe_sums_are_based(form))
+        return moe_reg_of_ints(dot);
+    return moe_reg_of_bits(dot +
+                           (moe_dot_sums_shorts(moe_is_wide(form)) ? token->bias[part][block] : 0));
+}
+
+// The first steps of moe_fold.
+MOE_INLINE moe_reg moe_scale_sums(moe_block_form form, moe_reg first, moe_reg second,
+                                  const moe_weight_block *weights) {
+    if (!moe_sums_are_based(form))
+        return first * weights->scale[0];
     if (form.parts == 2 && !form.codes.halved)
         first += second - MOE_FLOAT_BASE;
     // A scale has few enough bits that its product with the base is exact, so this rounds once.
     moe_reg term = moe_reg_fma(first, weights->scale[0], weights->scale[0] * -MOE_FLOAT_BASE);
     if (form.codes.halved)
         term = moe_reg_fma(second - MOE_FLOAT_BASE, weights->scale[1], term);
+    return term;
+}
+
+MOE_INLINE moe_reg moe_add_offsets(moe_block_form form, moe_reg term,
+                                   const moe_weight_block *weights,
+                                   const moe_token_superblock *token, size_t block) {
     if (form.codes.offset)
         term = moe_reg_fma(weights->offset[0], moe_reg_splat(token->total[0][block]), term);
     if (form.codes.offset && form.codes.halved)
         term = moe_reg_fma(weights->offset[1], moe_reg_splat(token->total[1][block]), term);
-    return moe_reg_fma(term, moe_reg_splat(token->step[block]), sum);
+    return term;
+}
+
+// Adds a block's term to a sum, from the sums of its parts.
+MOE_INLINE moe_reg moe_fold(moe_block_form form, moe_reg sum, moe_reg first, moe_reg second,
+                            const moe_weight_block *weights, const moe_token_superblock *token,
+                            size_t block) {
+    moe_reg term = moe_scale_sums(form, first, second, weights);
+    return moe_reg_fma(moe_add_offsets(form, term, weights, token, block),
+                       moe_reg_splat(token->step[block]), sum);
 }
 
 // One superblock of a panel of rows, and the tokens that it meets.

@@ -108,6 +108,8 @@ void MOE_ISA_NAME(moe_multiply_codes)(const moe_tile *tile, void *scratch) {
         for (size_t i = 0; i < registers; i++) {
             moe_lane_rows rows = rows_of(tile, apart, i);
             moe_reg sums[MOE_FUSED_TOKENS];
+            if (i + 1 >= apart && i + 1 < registers)
+                start_streams(&reader, tile->first_row + (i + 1) * MOE_REG_LANES, 1);
             MOE_ISA_NAME(moe_multiply_rows)(&reader, &rows, in, sums);
             for (size_t t = 0; t < in->count; t++)
                 store(tile, t, &rows, sums[t]);

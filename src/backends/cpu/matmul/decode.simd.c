@@ -104,12 +104,14 @@ void MOE_ISA_NAME(moe_decode)(const moe_weight_reader *reader, const moe_lane_ro
         moe_decoder own = {.layout = MOE_LAYOUT_##name,                                          \
                            .multiplies = true,                                                   \
                            .tokens = in->prepared,                                               \
-                           .count = in->count},                                                  \
+                           .count = in->count,                                                   \
+                           .pending.token = in->prepared},                                       \
                     *d = &own;                                                                   \
         for (size_t col = 0; col < reader->cols; col += MOE_SUPERBLOCK, d->tokens += d->count) { \
             locate(d, reader, rows, col, copies);                                                \
             moe_decode_##call;                                                                   \
         }                                                                                        \
+        moe_fold_pending(d);                                                                     \
         MOE_EACH(t, MOE_FUSED_TOKENS) sums[t] = d->sums[t];                                      \
     }
 MOE_VECTOR_LAYOUTS(DEFINE_MULTIPLIER)

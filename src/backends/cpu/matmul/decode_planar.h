@@ -50,10 +50,10 @@ __attribute__((noinline)) static void moe_read_any_numbers(moe_quant_type type, 
 }
 
 // The `count` numbers that a superblock has in the plane of scales or of biases. They take up a
-// line only every few superblocks, so each asks for the next line of a quarter of the rows.
+// line only every few superblocks, so each `turn` asks for the next line of a quarter of the rows.
 MOE_INLINE void moe_read_numbers(const moe_decoder *d, moe_plane plane, moe_quant_type type,
-                                 size_t col, unsigned count, moe_reg out[16]) {
-    size_t stride = d->stride[plane], first = col / MOE_SUPERBLOCK % 4 * MOE_REG_LANES / 4;
+                                 size_t turn, unsigned count, moe_reg out[16]) {
+    size_t stride = d->stride[plane], first = turn % 4 * MOE_REG_LANES / 4;
     MOE_EACH(i, (MOE_REG_LANES + 3) / 4)
     __builtin_prefetch(d->plane[plane] + (first + i) * stride + MOE_CACHE_LINE);
     if (type != MOE_BF16 || count > 8) {
@@ -86,10 +86,11 @@ MOE_INLINE void moe_decode_planar(moe_decoder *d, const moe_weight_reader *reade
     unsigned bits = (unsigned)moe_layout_bits(d->layout), shift = reader->group_shift;
     unsigned halves = MOE_VECTOR_LAYOUT[d->layout].halved ? 2 : 1;
     unsigned count = (((unsigned)d->blocks * 2 - 1) >> shift) + 1;
+    size_t turn = (first_row * reader->cols + col) / MOE_SUPERBLOCK;
     moe_reg scales[16], biases[16];
-    moe_read_numbers(d, MOE_SCALES, reader->scale_type, col, count, scales);
+    moe_read_numbers(d, MOE_SCALES, reader->scale_type, turn, count, scales);
     if (type == MOE_AFFINE)
-        moe_read_numbers(d, MOE_OFFSETS, reader->scale_type, col, count, biases);
+        moe_read_numbers(d, MOE_OFFSETS, reader->scale_type, turn, count, biases);
     if (halves == 2 && reader->cols - col < d->blocks * MOE_BLOCK) // the row ends within a block
         scales[count - 1] = moe_reg_zero();
     // Narrow codes are read for two blocks at once.

@@ -3,6 +3,14 @@
 
 #include "backends/cpu/matmul/weight_reader.h"
 
+// A block whose integer sums are made, and not yet folded.
+typedef struct {
+    moe_weight_block weights; // without its codes
+    moe_reg sums[2];
+    const moe_token_superblock *token;
+    size_t block;
+} moe_summed_block;
+
 // Where a superblock of a register of rows lies in each plane, and what becomes of its blocks.
 typedef struct {
     const uint8_t *plane[MOE_OFFSETS + 1];
@@ -17,6 +25,7 @@ typedef struct {
     const moe_token_superblock *tokens;
     size_t count;
     moe_reg sums[MOE_FUSED_TOKENS]; // of each token
+    moe_summed_block pending;       // see moe_multiply_block; it starts with scales of 0
 } moe_decoder;
 
 // `count` words of codes from byte `offset` on. Reads are of 16 bytes or more.
@@ -56,6 +65,16 @@ MOE_INLINE moe_words moe_spread_field(const moe_words *stream, unsigned bits, un
     return (field & ones) | (field << (8 - bits) & ones << 8);
 }
 
+MOE_INLINE void moe_fold_pending(moe_decoder *d) {
+    moe_block_form form = moe_layout_form(d->layout);
+    const moe_summed_block *pending = &d->pending;
+    if (MOE_FUSED_TOKENS == 1)
+        d->sums[0] = moe_fold(form, d->sums[0], pending->sums[0], pending->sums[form.parts - 1],
+                              &pending->weights, pending->token, pending->block);
+}
+
+// A single token's block is folded after the next one's products, so that it need not wait for its
+// own.
 MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_block *weights) {
     moe_block_form form = moe_layout_form(d->layout);
     unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts;
@@ -65,21 +84,36 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
         if (t && t == d->count)
             return;
         const moe_token_superblock *token = d->tokens + t;
-        moe_reg based[2];
+        moe_reg sums[2];
         MOE_EACH(part, parts) {
             // One chain of a block's dot products would take longer than decoding it.
             bool two_chains = parts == 1 && !moe_dot_sums_shorts(moe_is_wide(form));
-            moe_words dots[2] = {moe_words_splat(token->start[part][block])};
+            moe_words dots[2] = {moe_dot_start(form, token, part, block)};
             MOE_EACH(i, words) {
                 unsigned word = part * words + i;
                 moe_words *dot = &dots[two_chains ? i % 2 : 0];
                 *dot = moe_dot_each(*dot, weights->codes[word], &token->codes[block][word],
                                     moe_is_wide(form));
             }
-            based[part] =
-                moe_based_sum(dots[0] + dots[1], moe_is_wide(form), token->bias[part][block]);
+            sums[part] = moe_part_sum(form, dots[0] + dots[1], token, part, block);
         }
-        d->sums[t] = moe_fold(form, d->sums[t], based[0], based[parts - 1], weights, token, block);
+        if (MOE_FUSED_TOKENS > 1) {
+            d->sums[t] =
+                moe_fold(form, d->sums[t], sums[0], sums[parts - 1], weights, token, block);
+            continue;
+        }
+        moe_fold_pending(d);
+#ifdef MOE_ISA_AVX2
+        MOE_HIDE(d->sums[0]);
+#endif
+        d->pending.token = token;
+        d->pending.block = block;
+        MOE_EACH(part, parts) d->pending.sums[part] = sums[part];
+        MOE_EACH(half, form.codes.halved ? 2U : 1U) {
+            d->pending.weights.scale[half] = weights->scale[half];
+            if (form.codes.offset)
+                d->pending.weights.offset[half] = weights->offset[half];
+        }
     }
 }
 

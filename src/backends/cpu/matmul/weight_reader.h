@@ -34,8 +34,8 @@ typedef void moe_decode_kernel(const moe_weight_reader *reader, const moe_lane_r
 moe_decode_kernel MOE_ISA_NAME(moe_decode), MOE_ISA_NAME(moe_decode_by_lane);
 
 // Multiplies whole rows by a few tokens, without storing their blocks. It is for vector layouts
-// with a factor of 1.
-enum { MOE_FUSED_TOKENS = 4 };
+// with a factor of 1. With 16 registers, two tokens are already quicker from stored blocks.
+enum { MOE_FUSED_TOKENS = MOE_REGISTERS == 32 ? 4 : 1 };
 typedef void moe_rows_kernel(const moe_weight_reader *reader, const moe_lane_rows *rows,
                              const moe_operand *in, moe_reg sums[MOE_FUSED_TOKENS]);
 moe_rows_kernel MOE_ISA_NAME(moe_multiply_rows);
