@@ -92,14 +92,14 @@ MOE_DECODER uint32_t moe_spread_codes(uint32_t field, unsigned bits) {
 MOE_DECODER uint32_t moe_look_up_nibbles(const uint8_t table[16], uint32_t nibbles) {
 #ifdef __CUDACC__
     uint32_t words[4] = {};
-    MOE_DECODER_FOR (i, 16)
+    MOE_DECODER_FOR(i, 16)
         words[i / 4] |= uint32_t(table[i]) << i % 4 * 8;
     return __byte_perm(__byte_perm(words[0], words[1], nibbles & 0x7777),
                        __byte_perm(words[2], words[3], nibbles & 0x7777),
                        0x3210 | (nibbles >> 1 & 0x4444));
 #else
     uint32_t bytes = 0;
-    MOE_DECODER_FOR (i, 4)
+    MOE_DECODER_FOR(i, 4)
         bytes |= (uint32_t)table[nibbles >> 4 * i & 15] << 8 * i;
     return bytes;
 #endif

@@ -34,7 +34,7 @@ MOE_DECODER float moe_odd_scale(float d, uint32_t field, float unit) {
 
 MOE_DECODER moe_quant_block moe_iq2_halves(const uint8_t *stored, uint32_t two_scales) {
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (half, 2)
+    MOE_DECODER_FOR(half, 2)
         block.scale[half] = moe_odd_scale(moe_f16_at(stored), two_scales >> 4 * half & 15, 0.125F);
     return block;
 }
@@ -44,7 +44,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ2_XXS(const uint8_t *stored, unsigned
     uint32_t indices = moe_u32_at(stored + 2 + 8 * part), signs = moe_u32_at(stored + 6 + 8 * part);
     moe_quant_block block =
         moe_block_with(moe_odd_scale(moe_f16_at(stored), signs >> 28, 0.125F), 0);
-    MOE_DECODER_FOR (i, 4)
+    MOE_DECODER_FOR(i, 4)
         moe_set_entry(&block, i, MOE_IQ2_CODES,
                       MOE_IQ2_XXS_GRID[indices >> 8 * i & 255] |
                           moe_even_sign_nibbles(signs >> 7 * i));
@@ -54,7 +54,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ2_XXS(const uint8_t *stored, unsigned
 // d, 32 fields of a 9-bit index and 7 signs, scales[8]
 MOE_DECODER moe_quant_block moe_block_of_IQ2_XS(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_iq2_halves(stored, stored[66 + part]);
-    MOE_DECODER_FOR (i, 4) {
+    MOE_DECODER_FOR(i, 4) {
         uint32_t field = moe_u16_at(stored + 2 + 8 * part + 2 * i);
         moe_set_entry(&block, i, MOE_IQ2_CODES,
                       MOE_IQ2_XS_GRID[field & 511] | moe_even_sign_nibbles(field >> 9));
@@ -67,7 +67,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ2_S(const uint8_t *stored, unsigned p
     moe_quant_block block = moe_iq2_halves(stored, stored[74 + part]);
     uint32_t low = moe_u32_at(stored + 2 + 4 * part), top = stored[66 + part];
     uint32_t signs = moe_u32_at(stored + 34 + 4 * part);
-    MOE_DECODER_FOR (i, 4)
+    MOE_DECODER_FOR(i, 4)
         moe_set_entry(&block, i, MOE_IQ2_CODES,
                       MOE_IQ2_S_GRID[(low >> 8 * i & 255) | (top >> 2 * i & 3) << 8] |
                           moe_sign_nibbles(signs >> 8 * i & 255));
@@ -79,7 +79,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ3_XXS(const uint8_t *stored, unsigned
     uint32_t signs = moe_u32_at(stored + 66 + 4 * part);
     moe_quant_block block =
         moe_block_with(moe_odd_scale(moe_f16_at(stored), signs >> 28, 0.25F), 0);
-    MOE_DECODER_FOR (i, 4) {
+    MOE_DECODER_FOR(i, 4) {
         uint32_t pair = moe_u16_at(stored + 2 + 8 * part + 2 * i);
         moe_set_entry(&block, i, MOE_IQ3_XXS_CODES,
                       MOE_IQ3_XXS_GRID[pair & 255] | MOE_IQ3_XXS_GRID[pair >> 8] << 16 |
@@ -93,7 +93,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ3_S(const uint8_t *stored, unsigned p
     uint32_t scale = stored[106 + part / 2] >> part % 2 * 4 & 15, top = stored[66 + part];
     uint32_t signs = moe_u32_at(stored + 74 + 4 * part);
     moe_quant_block block = moe_block_with(moe_odd_scale(moe_f16_at(stored), scale, 1), 0);
-    MOE_DECODER_FOR (i, 4) {
+    MOE_DECODER_FOR(i, 4) {
         uint32_t pair = moe_u16_at(stored + 2 + 8 * part + 2 * i), ninth = top >> 2 * i;
         moe_set_entry(&block, i, MOE_IQ3_S_CODES,
                       MOE_IQ3_S_GRID[(pair & 255) | (ninth & 1) << 8] |
@@ -108,7 +108,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ1_S(const uint8_t *stored, unsigned p
     uint32_t low = moe_u32_at(stored + 2 + 4 * part), top = moe_u16_at(stored + 34 + 2 * part);
     moe_quant_block block =
         moe_block_with(moe_odd_scale(moe_f16_at(stored), top >> 12 & 7, 0.125F), 0);
-    MOE_DECODER_FOR (i, 4)
+    MOE_DECODER_FOR(i, 4)
         moe_set_entry(&block, i, MOE_IQ1_CODES,
                       MOE_IQ1_S_GRID[(low >> 8 * i & 255) | (top >> 3 * i & 7) << 8] |
                           (top >> 15) * 0x88888888);
@@ -121,13 +121,13 @@ MOE_DECODER moe_quant_block moe_block_of_IQ1_M(const uint8_t *stored, unsigned p
     uint32_t low = moe_u32_at(stored + 4 * part), top = moe_u16_at(stored + 32 + 2 * part), d = 0;
     uint32_t scales = moe_u16_at(stored + 48 + part / 2 * 2) >> part % 2 * 6;
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (i, 4) {
+    MOE_DECODER_FOR(i, 4) {
         d |= moe_u16_at(stored + 48 + 2 * i) >> 12 << 4 * i;
         moe_set_entry(&block, i, MOE_IQ1_CODES,
                       MOE_IQ1_S_GRID[(low >> 8 * i & 255) | (top >> 4 * i & 7) << 8] |
                           (top >> 4 * i & 8) * 0x11111111);
     }
-    MOE_DECODER_FOR (half, 2)
+    MOE_DECODER_FOR(half, 2)
         block.scale[half] =
             moe_odd_scale(moe_from_f16((uint16_t)d), scales >> 3 * half & 7, 0.125F);
     return block;

@@ -10,7 +10,7 @@
 // Adds `bits` bits, from bit `shift` of each of 32 bytes, to the codes at bit `place`.
 MOE_DECODER void moe_add_bit_plane(moe_quant_block *block, const uint8_t *from, unsigned bits,
                                    unsigned shift, unsigned place) {
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block->codes[i] |= (moe_u32_at(from + 4 * i) >> shift & MOE_BYTES((1 << bits) - 1))
                            << place;
 }
@@ -18,19 +18,19 @@ MOE_DECODER void moe_add_bit_plane(moe_quant_block *block, const uint8_t *from, 
 // The low nibbles of 16 bytes, then the high ones.
 MOE_DECODER moe_quant_block moe_nibble_block(const uint8_t *from, float scale, float offset) {
     moe_quant_block block = moe_block_with(scale, offset);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] = moe_u32_at(from + i % 4 * 4) >> i / 4 * 4 & MOE_BYTES(15);
     return block;
 }
 
 MOE_DECODER moe_quant_block moe_with_fifth_bits(moe_quant_block block, const uint8_t *from) {
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] |= moe_spread_codes(moe_u32_at(from) >> 4 * i, 1) << 4;
     return block;
 }
 
 MOE_DECODER moe_quant_block moe_with_levels(moe_quant_block block, const uint8_t levels[16]) {
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] = moe_look_up_bytes(levels, block.codes[i]);
     return block;
 }
@@ -64,7 +64,7 @@ MOE_DECODER moe_quant_block moe_block_of_Q5_1(const uint8_t *stored, unsigned pa
 MOE_DECODER moe_quant_block moe_block_of_Q8_0(const uint8_t *stored, unsigned part) {
     (void)part;
     moe_quant_block block = moe_block_with(moe_f16_at(stored), 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] = moe_u32_at(stored + 2 + 4 * i) ^ MOE_BYTES(0x80);
     return block;
 }
@@ -73,7 +73,7 @@ MOE_DECODER moe_quant_block moe_block_of_Q8_0(const uint8_t *stored, unsigned pa
 MOE_DECODER moe_quant_block moe_block_of_Q2_K(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_block_with(0, 0);
     moe_add_bit_plane(&block, stored + 16 + part / 4 * 32, 2, part % 4 * 2, 0);
-    MOE_DECODER_FOR (half, 2) {
+    MOE_DECODER_FOR(half, 2) {
         unsigned both = stored[2 * part + half];
         block.scale[half] = moe_f16_at(stored + 80) * (float)(both & 15);
         block.offset[half] = -(moe_f16_at(stored + 82) * (float)(both >> 4));
@@ -86,7 +86,7 @@ MOE_DECODER moe_quant_block moe_block_of_Q3_K(const uint8_t *stored, unsigned pa
     moe_quant_block block = moe_block_with(0, 0);
     moe_add_bit_plane(&block, stored + 32 + part / 4 * 32, 2, part % 4 * 2, 0);
     moe_add_bit_plane(&block, stored, 1, part, 2);
-    MOE_DECODER_FOR (half, 2) {
+    MOE_DECODER_FOR(half, 2) {
         unsigned j = 2 * part + half;
         int low = stored[96 + j % 8] >> j / 8 * 4 & 15, top = stored[104 + j % 4] >> j / 4 * 2 & 3;
         block.scale[half] = moe_f16_at(stored + 108) * (float)((top << 4 | low) - 32);
@@ -123,7 +123,7 @@ MOE_DECODER moe_quant_block moe_block_of_Q6_K(const uint8_t *stored, unsigned pa
     moe_quant_block block = moe_block_with(0, 0);
     moe_add_bit_plane(&block, stored + part / 4 * 64 + part % 2 * 32, 4, part % 4 / 2 * 4, 0);
     moe_add_bit_plane(&block, stored + 128 + part / 4 * 32, 2, part % 4 * 2, 4);
-    MOE_DECODER_FOR (half, 2)
+    MOE_DECODER_FOR(half, 2)
         block.scale[half] = moe_f16_at(stored + 208) * (float)(int8_t)stored[192 + 2 * part + half];
     return block;
 }
@@ -146,7 +146,7 @@ MOE_DECODER moe_quant_block moe_block_of_IQ4_XS(const uint8_t *stored, unsigned 
 MOE_DECODER moe_quant_block moe_block_of_MXFP4(const uint8_t *stored, unsigned part) {
     (void)part;
     moe_quant_block block = moe_block_with(moe_from_e8m0(stored[0]) * 0.5F, 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK)
+    MOE_DECODER_FOR(i, MOE_BLOCK)
         block.codes[i / 4] |= (uint32_t)(stored[1 + i % 16] >> i / 16 * 4 & 15) << i % 4 * 8;
     return moe_with_levels(block, MOE_E2M1_CODES);
 }
@@ -160,7 +160,7 @@ MOE_DECODER uint32_t moe_ternary_digits(uint32_t bytes, uint32_t power) {
 // 32 bytes of five digits, 16 more of five, 4 of four, d. Each run is read digit by digit.
 MOE_DECODER moe_quant_block moe_block_of_TQ1_0(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_block_with(moe_f16_at(stored + 52), 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS) {
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS) {
         unsigned word = part * MOE_BLOCK_WORDS + i;
         unsigned at = word < 40 ? i : word < 60 ? 8 + i % 4 : 12;
         unsigned digit = word < 40 ? part : word < 60 ? (word - 40) / 4 : word - 60;
@@ -180,7 +180,7 @@ MOE_DECODER moe_quant_block moe_block_of_TQ2_0(const uint8_t *stored, unsigned p
 // d, signs[16]: a set bit is positive
 MOE_DECODER moe_quant_block moe_block_of_Q1_0(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_block_with(moe_f16_at(stored), 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] = moe_spread_codes(moe_u32_at(stored + 2 + 4 * part) >> 4 * i, 1) << 1;
     return block;
 }
@@ -188,7 +188,7 @@ MOE_DECODER moe_quant_block moe_block_of_Q1_0(const uint8_t *stored, unsigned pa
 // d, codes[16], each byte's lowest first
 MOE_DECODER moe_quant_block moe_block_of_Q2_0(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_block_with(moe_f16_at(stored), 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] =
             moe_spread_codes(moe_u32_at(stored + 2 + 8 * part + i / 4 * 4) >> i % 4 * 8, 2);
     return block;
@@ -198,11 +198,11 @@ MOE_DECODER moe_quant_block moe_block_of_Q2_0(const uint8_t *stored, unsigned pa
 // sign, and 0x7F is 0.
 MOE_DECODER moe_quant_block moe_block_of_NVFP4(const uint8_t *stored, unsigned part) {
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS) {
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS) {
         uint32_t word = moe_u32_at(stored + 4 + 16 * part + i / 4 * 8 + i % 2 * 4);
         block.codes[i] = word >> i % 4 / 2 * 4 & MOE_BYTES(15);
     }
-    MOE_DECODER_FOR (half, 2) {
+    MOE_DECODER_FOR(half, 2) {
         uint32_t scale = stored[2 * part + half];
         block.scale[half] = scale == 0x7F ? 0 : moe_from_f16((uint16_t)((scale & 0x7F) << 7)) * 128;
     }

@@ -18,7 +18,7 @@ MOE_DECODER uint32_t moe_stream_bits(const uint8_t *stream, size_t step, unsigne
 
 MOE_DECODER moe_quant_block moe_stream_block(const uint8_t *stream, size_t step, unsigned bits) {
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] =
             moe_spread_codes(moe_stream_bits(stream, step, 4 * bits * i, 4 * bits), bits);
     return block;
@@ -51,11 +51,11 @@ MOE_DECODER moe_quant_block moe_block_of_AFFINE(const moe_weight_view *w, unsign
 MOE_DECODER moe_quant_block moe_block_of_FP4(const moe_weight_view *w, unsigned row,
                                              unsigned index) {
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (part, 2) {
+    MOE_DECODER_FOR(part, 2) {
         unsigned col = index * MOE_BLOCK;
         col += col + 16 < w->cols ? 16 * part : 0;
         const uint8_t *nibbles = w->codes + (size_t)row * w->row_bytes + col / 2;
-        MOE_DECODER_FOR (i, 4)
+        MOE_DECODER_FOR(i, 4)
             block.codes[4 * part + i] =
                 moe_look_up_nibbles(MOE_E2M1_CODES, moe_u16_at(nibbles + 2 * i));
         block.scale[part] =
@@ -79,7 +79,7 @@ MOE_DECODER float moe_half_scale(const moe_weight_view *w, unsigned row, unsigne
 MOE_DECODER moe_quant_block moe_block_of_INT(const moe_weight_view *w, unsigned row,
                                              unsigned index) {
     moe_quant_block block = moe_row_stream_block(w, row, index);
-    MOE_DECODER_FOR (part, 2)
+    MOE_DECODER_FOR(part, 2)
         moe_set_half(&block, part, moe_half_scale(w, row, index, part), 1U << (w->bits - 1));
     return block;
 }
@@ -89,7 +89,7 @@ MOE_DECODER moe_quant_block moe_block_of_INT(const moe_weight_view *w, unsigned 
 MOE_DECODER moe_quant_block moe_block_of_INT_ZP(const moe_weight_view *w, unsigned row,
                                                 unsigned index) {
     moe_quant_block block = moe_row_stream_block(w, row, index);
-    MOE_DECODER_FOR (part, 2) {
+    MOE_DECODER_FOR(part, 2) {
         size_t group = (index * MOE_BLOCK + 16 * part) / w->group;
         uint32_t zero = moe_stream_bits(w->offsets + 4 * group, (size_t)4 * w->groups,
                                         (w->first_row + row) * w->bits, w->bits);
@@ -103,9 +103,9 @@ MOE_DECODER moe_quant_block moe_block_of_INT_ZP(const moe_weight_view *w, unsign
 MOE_DECODER moe_quant_block moe_block_of_I8(const moe_weight_view *w, unsigned row,
                                             unsigned index) {
     moe_quant_block block = moe_row_stream_block(w, row, index);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS)
         block.codes[i] ^= MOE_BYTES(0x80);
-    MOE_DECODER_FOR (part, 2)
+    MOE_DECODER_FOR(part, 2)
         block.scale[part] = moe_half_scale(w, row, index, part);
     return block;
 }
@@ -115,7 +115,7 @@ MOE_DECODER moe_quant_block moe_block_of_I8(const moe_weight_view *w, unsigned r
 MOE_DECODER moe_quant_block moe_with_column_scales(moe_quant_block block, const moe_weight_view *w,
                                                    unsigned stored_row, unsigned index,
                                                    unsigned place, unsigned too_low) {
-    MOE_DECODER_FOR (part, 2) {
+    MOE_DECODER_FOR(part, 2) {
         size_t first = (size_t)((index * MOE_BLOCK + 16 * part) / w->group) * w->stored_rows;
         uint32_t zero =
             moe_stream_bits(w->offsets + first * w->bits / 8, 4, place * w->bits, w->bits);
@@ -156,8 +156,8 @@ MOE_DECODER moe_quant_block moe_block_of_AWQ(const moe_weight_view *w, unsigned 
     size_t step = w->stored_rows / 2;
     const uint8_t *bytes = w->codes + step * index * MOE_BLOCK + place / 2;
     moe_quant_block block = moe_block_with(0, 0);
-    MOE_DECODER_FOR (i, MOE_BLOCK_WORDS) {
-        MOE_DECODER_FOR (byte, 4)
+    MOE_DECODER_FOR(i, MOE_BLOCK_WORDS) {
+        MOE_DECODER_FOR(byte, 4)
             block.codes[i] |= (uint32_t)bytes[(4 * i + byte) * step] << 8 * byte;
         block.codes[i] = block.codes[i] >> place % 2 * 4 & MOE_BYTES(15);
     }

@@ -74,17 +74,20 @@ MOE_INLINE void multiply_tile(const moe_panel_product *product, size_t row, size
     const float *factors = product->factors + row * MOE_PANEL;
     const moe_words *panel = (const moe_words *)product->panel + reg;
     moe_short_sums tile[TILE_ROWS][TILE_REGS];
-    MOE_EACH(i, rows) MOE_EACH(j, TILE_REGS) tile[i][j] = (moe_short_sums){0};
+    MOE_EACH(i, rows)
+        MOE_EACH(j, TILE_REGS)
+            tile[i][j] = (moe_short_sums){0};
     for (size_t k = 0, depth = product->depth; k < depth; k += 4) {
         moe_fetch_instalment(ahead);
         MOE_EACH(step, 4) {
             moe_words line[TILE_REGS];
-            MOE_EACH(j, TILE_REGS) line[j] = panel[(k + step) * REGS + j];
+            MOE_EACH(j, TILE_REGS)
+                line[j] = panel[(k + step) * REGS + j];
             MOE_EACH(i, rows) {
                 uint32_t pair;
                 memcpy(&pair, factors + (size_t)i * MOE_PANEL + k + step, sizeof pair);
                 MOE_EACH(j, TILE_REGS)
-                tile[i][j] = moe_dot_shorts(tile[i][j], line[j], moe_words_splat(pair));
+                    tile[i][j] = moe_dot_shorts(tile[i][j], line[j], moe_words_splat(pair));
             }
         }
     }

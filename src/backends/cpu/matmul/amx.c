@@ -66,7 +66,8 @@ MOE_INLINE void multiply_patches(bool offset, moe_code_pass *pass) {
         patch next = patch_at(pass, moe_min(index + 1, count - 1));
         moe_reg sums[TOKENS],
             (*kept)[MOE_PANEL_REGS] = pass->sums + index / MOE_PANEL_REGS * TOKENS;
-        MOE_EACH(t, TOKENS) sums[t] = kept[t][index % MOE_PANEL_REGS];
+        MOE_EACH(t, TOKENS)
+            sums[t] = kept[t][index % MOE_PANEL_REGS];
         MOE_KEEP_ROLLED
         for (size_t first = 0; first < MOE_SUPERBLOCK_BLOCKS; first += 4) {
             patch later = first ? next : now;
@@ -77,7 +78,8 @@ MOE_INLINE void multiply_patches(bool offset, moe_code_pass *pass) {
             STEP(first + 2, later, 2, 3, 0, 4, 6);
             STEP(first + 3, later, 3, 0, 1, 5, 7);
         }
-        MOE_EACH(t, TOKENS) kept[t][index % MOE_PANEL_REGS] = sums[t];
+        MOE_EACH(t, TOKENS)
+            kept[t][index % MOE_PANEL_REGS] = sums[t];
         now = next;
     }
 }
@@ -89,10 +91,11 @@ static void multiply(moe_code_pass *pass) {
     }
     __m512i zero = _mm512_set1_epi8((char)moe_summed_zero(pass->form));
     for (size_t block = 0; moe_summed_zero(pass->form) && block < MOE_SUPERBLOCK_BLOCKS; block++)
-        MOE_EACH(reg, MOE_PANEL_REGS) MOE_EACH(word, MOE_BLOCK_WORDS) {
-            moe_words *codes = &pass->weights[block][reg].codes[word];
-            *codes = (moe_words)_mm512_sub_epi8((__m512i)*codes, zero);
-        }
+        MOE_EACH(reg, MOE_PANEL_REGS)
+            MOE_EACH(word, MOE_BLOCK_WORDS) {
+                moe_words *codes = &pass->weights[block][reg].codes[word];
+                *codes = (moe_words)_mm512_sub_epi8((__m512i)*codes, zero);
+            }
     if (pass->form.codes.offset)
         multiply_patches(true, pass);
     else

@@ -12,14 +12,14 @@ enum { FEW_TOKENS = 8 };
 static void decode_panel(const moe_weight_reader *reader, const moe_lane_rows rows[MOE_PANEL_REGS],
                          size_t col, moe_code_pass *pass) {
     MOE_EACH(reg, MOE_PANEL_REGS)
-    MOE_ISA_NAME(moe_decode)(reader, &rows[reg], col, &pass->weights[0][reg]);
+        MOE_ISA_NAME(moe_decode)(reader, &rows[reg], col, &pass->weights[0][reg]);
     // GGUF's scales are short enough, and need nothing done.
     if (reader->factor == 1 && !reader->stride[MOE_SCALES] && !reader->matrix->stored_rows)
         return;
     moe_code_form form = pass->form.codes;
     for (size_t block = 0; block < pass->blocks; block++)
         MOE_EACH(reg, MOE_PANEL_REGS)
-    moe_finish_scales(form, reader->factor, &pass->weights[block][reg]);
+            moe_finish_scales(form, reader->factor, &pass->weights[block][reg]);
 }
 
 // The panel after the tile's first `done` rows, in one plane.
@@ -43,7 +43,8 @@ MOE_INLINE void store(const moe_tile *tile, size_t token, const moe_lane_rows *r
         return;
     }
     moe_reg_store(lanes, MOE_FINISH(sums));
-    MOE_EACH(i, MOE_REG_LANES) out[i * rows->apart] = lanes[i];
+    MOE_EACH(i, MOE_REG_LANES)
+        out[i * rows->apart] = lanes[i];
 }
 
 static void multiply_panel(const moe_weight_reader *reader, const moe_tile *tile,
@@ -72,7 +73,8 @@ static void multiply_panel(const moe_weight_reader *reader, const moe_tile *tile
         multiply(pass);
     }
     for (size_t t = 0; t < in->count; t++)
-        MOE_EACH(reg, MOE_PANEL_REGS) store(tile, t, &rows[reg], pass->sums[t][reg]);
+        MOE_EACH(reg, MOE_PANEL_REGS)
+            store(tile, t, &rows[reg], pass->sums[t][reg]);
 }
 
 // Register number `index` of the tile's rows, where the first `apart` registers are of rows that

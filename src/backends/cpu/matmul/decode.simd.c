@@ -112,7 +112,8 @@ void MOE_ISA_NAME(moe_decode)(const moe_weight_reader *reader, const moe_lane_ro
             moe_decode_##call;                                                                   \
         }                                                                                        \
         moe_fold_pending(d);                                                                     \
-        MOE_EACH(t, MOE_FUSED_TOKENS) sums[t] = d->sums[t];                                      \
+        MOE_EACH(t, MOE_FUSED_TOKENS)                                                            \
+            sums[t] = d->sums[t];                                                                \
     }
 MOE_VECTOR_LAYOUTS(DEFINE_MULTIPLIER)
 

@@ -32,7 +32,8 @@ MOE_INLINE moe_reg moe_odd_scales(moe_reg unit, moe_words fields) {
 MOE_INLINE void moe_put_iq2_scales(moe_reg unit, const moe_words *scales, size_t block,
                                    moe_weight_block *out) {
     moe_words both = moe_field(scales, 8, (unsigned)block);
-    MOE_EACH(half, 2) out->scale[half] = moe_odd_scales(unit, moe_field(&both, 4, half));
+    MOE_EACH(half, 2)
+        out->scale[half] = moe_odd_scales(unit, moe_field(&both, 4, half));
 }
 
 MOE_INLINE void moe_decode_iq2_xxs(moe_decoder *d) {
@@ -165,7 +166,8 @@ MOE_INLINE void moe_decode_iq1_m(moe_decoder *d) {
         moe_weight_block out;
         moe_words scales =
             moe_field(words + 12, 16, (unsigned)block / 2) >> (unsigned)block % 2 * 6;
-        MOE_EACH(half, 2) out.scale[half] = moe_odd_scales(unit, scales >> 3 * half & 7);
+        MOE_EACH(half, 2)
+            out.scale[half] = moe_odd_scales(unit, scales >> 3 * half & 7);
         moe_put_iq1(words[block], moe_field(words + 8, 16, (unsigned)block), 4, &out);
         moe_put_block(d, block, &out);
     }

@@ -18,7 +18,7 @@ MOE_INLINE void read_gptq(const moe_weight_view *w, unsigned bits, size_t row, s
         memcpy(&stream[i], w->codes + 4 * ((index * bits + i) * w->stored_rows + row),
                sizeof *stream);
     MOE_EACH(i, MOE_BLOCK_WORDS)
-    out->codes[i] = bits == 8 ? stream[i] : moe_spread_field(stream, bits, i);
+        out->codes[i] = bits == 8 ? stream[i] : moe_spread_field(stream, bits, i);
 }
 
 MOE_INLINE void read_awq(const moe_weight_view *w, size_t row, size_t index,

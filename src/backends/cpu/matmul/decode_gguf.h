@@ -50,7 +50,7 @@ MOE_INLINE void moe_decode_q8_0(moe_decoder *d) {
         out.scale[0] = moe_read_f16(d, block * 34);
         moe_read(d, block * 34 + 2, MOE_BLOCK_WORDS, codes);
         MOE_EACH(i, MOE_BLOCK_WORDS)
-        out.codes[i] = moe_dot_codes(codes[i] ^ MOE_BYTES(0x80), true);
+            out.codes[i] = moe_dot_codes(codes[i] ^ MOE_BYTES(0x80), true);
         moe_put_block(d, block, &out);
     }
 }
@@ -81,7 +81,8 @@ MOE_INLINE void moe_decode_q2_k(moe_decoder *d) {
         moe_weight_block out;
         if (block % 4 == 0)
             moe_read(d, 16 + block * 8, 8, pairs);
-        MOE_EACH(i, 8) out.codes[i] = moe_move_bits(pairs[i], 2, block % 4 * 2, 0);
+        MOE_EACH(i, 8)
+            out.codes[i] = moe_move_bits(pairs[i], 2, block % 4 * 2, 0);
         MOE_EACH(half, 2) {
             out.scale[half] = unit * moe_reg_of_ints(moe_field(scales, 4, 4 * block + 2 * half));
             out.offset[half] =

@@ -55,16 +55,18 @@ MOE_INLINE void moe_read_numbers(const moe_decoder *d, moe_plane plane, moe_quan
                                  size_t turn, unsigned count, moe_reg out[16]) {
     size_t stride = d->stride[plane], first = turn % 4 * MOE_REG_LANES / 4;
     MOE_EACH(i, (MOE_REG_LANES + 3) / 4)
-    __builtin_prefetch(d->plane[plane] + (first + i) * stride + MOE_CACHE_LINE);
+        __builtin_prefetch(d->plane[plane] + (first + i) * stride + MOE_CACHE_LINE);
     if (type != MOE_BF16 || count > 8) {
         moe_read_any_numbers(type, d->plane[plane], stride, count, out);
         return;
     }
     moe_words stream[4];
     moe_gather(d->plane[plane], stride, stream);
-    MOE_EACH(i, 4) out[i] = moe_number_at(MOE_BF16, stream, i);
+    MOE_EACH(i, 4)
+        out[i] = moe_number_at(MOE_BF16, stream, i);
     if (count > 4)
-        MOE_EACH(i, 4) out[4 + i] = moe_number_at(MOE_BF16, stream, 4 + i);
+        MOE_EACH(i, 4)
+            out[4 + i] = moe_number_at(MOE_BF16, stream, 4 + i);
 }
 
 // Those of MOE_INT_ZP at 4 bits. Lanes past the matrix take its last row's.

@@ -33,7 +33,7 @@ MOE_INLINE void moe_read(const moe_decoder *d, size_t offset, unsigned count, mo
     const uint8_t *from = d->plane[MOE_CODES] + offset;
     unsigned eights = (count + 3) / 8;
     MOE_EACH(i, eights)
-    moe_gather_8(from + (size_t)32 * i, d->stride[MOE_CODES], out + (size_t)8 * i);
+        moe_gather_8(from + (size_t)32 * i, d->stride[MOE_CODES], out + (size_t)8 * i);
     if (count > 8 * eights)
         moe_gather(from + (size_t)32 * eights, d->stride[MOE_CODES], out + (size_t)8 * eights);
 }
@@ -108,7 +108,8 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
 #endif
         d->pending.token = token;
         d->pending.block = block;
-        MOE_EACH(part, parts) d->pending.sums[part] = sums[part];
+        MOE_EACH(part, parts)
+            d->pending.sums[part] = sums[part];
         MOE_EACH(half, form.codes.halved ? 2U : 1U) {
             d->pending.weights.scale[half] = weights->scale[half];
             if (form.codes.offset)
@@ -124,7 +125,8 @@ MOE_INLINE void moe_prefetch_rows(const moe_decoder *d, size_t block) {
     MOE_EACH(i, (MOE_REG_LANES + 7) / 8) {
         const uint8_t *row =
             d->plane[MOE_CODES] + (block * MOE_REG_LANES / 8 + i) * d->stride[MOE_CODES];
-        MOE_EACH(line, lines) __builtin_prefetch(row + distance + (size_t)line * MOE_CACHE_LINE);
+        MOE_EACH(line, lines)
+            __builtin_prefetch(row + distance + (size_t)line * MOE_CACHE_LINE);
     }
 }
 
@@ -138,7 +140,8 @@ MOE_INLINE void moe_put_block(moe_decoder *d, size_t block, moe_weight_block *we
         return;
     }
     moe_weight_block *out = d->out + block * MOE_PANEL_REGS;
-    MOE_EACH(i, MOE_BLOCK_WORDS) out->codes[i] = weights->codes[i];
+    MOE_EACH(i, MOE_BLOCK_WORDS)
+        out->codes[i] = weights->codes[i];
     MOE_EACH(half, halves) {
         out->scale[half] = weights->scale[half];
         if (form.offset)

@@ -50,7 +50,8 @@ MOE_INLINE moe_reg lane_of(const void *reg, size_t lane) {
 // `lanes` points into a register of tokens, at the patch's first.
 MOE_INLINE void add_column(const moe_reg *weights, const char *lanes, size_t tokens,
                            moe_reg sums[][REGS]) {
-    EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_fma(weights[r], lane_of(lanes, t), sums[t][r]);
+    EACH_SUM(t, r, tokens)
+        sums[t][r] = moe_reg_fma(weights[r], lane_of(lanes, t), sums[t][r]);
 }
 
 // The sums of one patch that wait for their neighbours, at each level of the tree.
@@ -85,15 +86,18 @@ MOE_INLINE void multiply_patch(pass *p, size_t turn, size_t patch, size_t tokens
     const char *lanes =
         p->prepared + p->first[turn] * sizeof(moe_reg) + patch * PATCH * sizeof(float);
     moe_reg sums[PATCH][REGS];
-    EACH_SUM(t, r, tokens) sums[t][r] = moe_reg_zero();
+    EACH_SUM(t, r, tokens)
+        sums[t][r] = moe_reg_zero();
     moe_fetch_instalment(&p->ahead);
     _Pragma("GCC unroll 4") for (; slot < end; slot++, lanes += sizeof(moe_reg))
         add_column(*slot, lanes, tokens, sums);
     moe_reg(*level)[PATCH][REGS] = p->stacks[patch];
     MOE_KEEP_ROLLED
     for (; turn & 1; turn >>= 1, level++)
-        EACH_SUM(t, r, tokens) sums[t][r] += (*level)[t][r];
-    EACH_SUM(t, r, tokens)(*level)[t][r] = sums[t][r];
+        EACH_SUM(t, r, tokens)
+            sums[t][r] += (*level)[t][r];
+    EACH_SUM(t, r, tokens)
+        (*level)[t][r] = sums[t][r];
 }
 
 // Leaves the outputs at the top level of the stacks.

@@ -1,7 +1,9 @@
 // A decoded superblock times any number of tokens, a patch of them at a time, in vector registers.
 #include "backends/cpu/matmul/code_kernels.h"
 
-#define EACH_SUM(t, r) MOE_EACH(t, count) MOE_EACH(r, MOE_PANEL_REGS)
+#define EACH_SUM(t, r) \
+    MOE_EACH(t, count) \
+        MOE_EACH(r, MOE_PANEL_REGS)
 
 // Each step is taken for the whole patch before the next. For AVX2 the compiler would put one sum's
 // steps in a row, where they wait for each other and fill the processor's scheduler.
@@ -16,7 +18,8 @@ MOE_INLINE void sum_part(moe_block_form form, const moe_weight_block *weights,
                          unsigned part, moe_reg sums[][MOE_PANEL_REGS]) {
     unsigned words = MOE_BLOCK_WORDS / form.parts;
     moe_words dots[MOE_PATCH][MOE_PANEL_REGS];
-    EACH_SUM(t, r) dots[t][r] = moe_dot_start(form, &tokens[t], part, block);
+    EACH_SUM(t, r)
+        dots[t][r] = moe_dot_start(form, &tokens[t], part, block);
     MOE_EACH(i, words) {
         unsigned word = part * words + i;
         moe_words codes[MOE_PANEL_REGS];
@@ -62,13 +65,15 @@ MOE_INLINE void multiply_patch(moe_block_form form, moe_code_pass *pass, size_t 
     const moe_token_superblock *tokens = pass->tokens + first;
     moe_lookahead ahead = pass->ahead;
     moe_reg sums[MOE_PATCH][MOE_PANEL_REGS];
-    EACH_SUM(t, r) sums[t][r] = pass->sums[first + t][r];
+    EACH_SUM(t, r)
+        sums[t][r] = pass->sums[first + t][r];
     MOE_KEEP_ROLLED
     for (size_t block = 0, blocks = pass->blocks; block < blocks; block++) {
         moe_fetch_instalment(&ahead);
         add_block(form, pass->weights[block], tokens, count, block, sums);
     }
-    EACH_SUM(t, r) pass->sums[first + t][r] = sums[t][r];
+    EACH_SUM(t, r)
+        pass->sums[first + t][r] = sums[t][r];
     pass->ahead.next = ahead.next;
 }
 
@@ -131,6 +136,7 @@ size_t MOE_ISA_NAME(moe_spin_int8)(void) {
             sums[i] = moe_dot(sums[i], codes, codes, false);
         }
     }
-    MOE_EACH(i, CHAINS) MOE_HIDE(sums[i]);
+    MOE_EACH(i, CHAINS)
+        MOE_HIDE(sums[i]);
     return (size_t)ROUNDS * CHAINS * sizeof(moe_words);
 }

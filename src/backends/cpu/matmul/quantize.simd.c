@@ -71,7 +71,8 @@ static void store(const moe_operand *operand, size_t token, size_t col, const la
          lane += TOGETHER, col += (size_t)TOGETHER * MOE_BLOCK) {
         moe_token_superblock *to = moe_token_superblocks(operand, col) + token;
         size_t block = col % MOE_SUPERBLOCK / MOE_BLOCK;
-        MOE_EACH(i, TOGETHER) memcpy(to->codes[block + i], by_block[lane + i], MOE_BLOCK);
+        MOE_EACH(i, TOGETHER)
+            memcpy(to->codes[block + i], by_block[lane + i], MOE_BLOCK);
         copy_lanes(to->step, block, &blocks->step, lane);
         for (size_t part = 0; part < operand->form.parts; part++) {
             copy_lanes(to->total[part], block, &blocks->total[part], lane);

@@ -28,9 +28,11 @@ MOE_INLINE void moe_transpose_quads(const __m512i in[4], __m512i out[4]) {
 
 MOE_INLINE void moe_gather(const uint8_t *from, size_t stride, moe_words out[4]) {
     __m512i rows[4], columns[4];
-    MOE_EACH(i, 4) rows[i] = moe_load_quads(from + i * stride, 4 * stride);
+    MOE_EACH(i, 4)
+        rows[i] = moe_load_quads(from + i * stride, 4 * stride);
     moe_transpose_quads(rows, columns);
-    MOE_EACH(i, 4) out[i] = (moe_words)columns[i];
+    MOE_EACH(i, 4)
+        out[i] = (moe_words)columns[i];
 }
 
 // Fewer and wider loads than two of moe_gather.

@@ -154,6 +154,6 @@ MOE_INLINE void moe_transpose(void *to, size_t to_stride, const void *from, size
         else
             moe_gather(words, from_stride, columns);
         MOE_EACH(i, AT_ONCE)
-        moe_reg_store((char *)to + (first + i) * to_stride, moe_reg_of_bits(columns[i]));
+            moe_reg_store((char *)to + (first + i) * to_stride, moe_reg_of_bits(columns[i]));
     }
 }
