@@ -77,7 +77,8 @@ MOE_INLINE void moe_fold_pending(moe_decoder *d) {
 // own.
 MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_block *weights) {
     moe_block_form form = moe_layout_form(d->layout);
-    unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts;
+    unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts,
+             halves = form.codes.halved ? 2 : 1;
     if (moe_layout_bits(d->layout))
         moe_finish_scales(form.codes, 1, weights);
     MOE_EACH(t, MOE_FUSED_TOKENS) {
@@ -110,7 +111,7 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
         d->pending.block = block;
         MOE_EACH(part, parts)
             d->pending.sums[part] = sums[part];
-        MOE_EACH(half, form.codes.halved ? 2U : 1U) {
+        MOE_EACH(half, halves) {
             d->pending.weights.scale[half] = weights->scale[half];
             if (form.codes.offset)
                 d->pending.weights.offset[half] = weights->offset[half];
