@@ -217,6 +217,25 @@ static void products_are_right_and_the_same_however_arranged(void **state) {
         check_every_form(shapes[i][0], shapes[i][1], shapes[i][2]);
 }
 
+// One token meets these in a kernel of their own, which divides the rows among its streams.
+static void mlx_weights_with_half_float_scales(void **state) {
+    (void)state;
+    for (size_t rows = 1; rows < 40; rows += 5) {
+        moe_matrix shape = {.rows = rows,
+                            .cols = 768,
+                            .encoding = MOE_AFFINE,
+                            .scale_type = MOE_F16,
+                            .bits = 4,
+                            .group = 64,
+                            .tile_rows = 1};
+        moe_matrix weights = random_matrix(shape, rows, &seed);
+        moe_view in = random_view(13, 1, weights.cols);
+        check_product(&weights, in);
+        free(in.data);
+        free_matrix(&weights);
+    }
+}
+
 // Gives every code of a matrix the same bits. GGUF's scales, among the codes, become about 0.03.
 static void fill_codes(moe_matrix *weights, int byte) {
     uint8_t *codes = (uint8_t *)weights->plane[MOE_CODES];
@@ -481,6 +500,7 @@ static void many_heads_need_no_more_workspace_than_one(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_right_and_the_same_however_arranged),
+        cmocka_unit_test(mlx_weights_with_half_float_scales),
         cmocka_unit_test(the_largest_sums_do_not_overflow),
         cmocka_unit_test(values_that_are_not_finite_spoil_their_own_row_alone),
         cmocka_unit_test(nothing_is_read_beyond_a_plane),

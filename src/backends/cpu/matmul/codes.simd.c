@@ -96,6 +96,10 @@ static void start_streams(const moe_weight_reader *reader, size_t first_row, siz
 }
 
 void MOE_ISA_NAME(moe_multiply_codes)(const moe_tile *tile, void *scratch) {
+#ifdef MOE_ISA_AVX2
+    if (MOE_ISA_NAME(moe_multiply_affine_rows)(tile, scratch))
+        return;
+#endif
     moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);
     const moe_operand *in = tile->in;
     bool streams = in->count <= FEW_TOKENS && reader.layout != MOE_LAYOUT_SCALAR &&
