@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times moestream and llama-server in turn: same file, threads and memory limit, cold cache."""
+"""Times moestream and its peers in turn: same file, threads and memory limit, cold cache."""
 
 import argparse
 import contextlib
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ def _started(group: Cgroup, command: list[Any]) -> Iterator[subprocess.Popen]:
             raise SystemExit(f"{command[0]} failed (status {child.returncode}): {error}") from None
 
 
-def _moestream(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
-    command = [args.moestream, "run", args.model, "--json", "--ids", ",".join(map(str, ids))]
+def _moestream(program: Path, args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
+    command = [program, "run", args.model, "--json", "--ids", ",".join(map(str, ids))]
     command += ["--device", "cpu", "--threads", args.threads, "--ctx", args.ctx]
     command += ["--max-tokens", args.tokens, "--ignore-eos", "--draft", "off"]
     for name, value in _SAMPLING.items():
@@ -107,6 +108,18 @@ def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
     }
 
 
+def _ik_llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
+    """Its benchmark makes up a prompt of the same length, decodes after it, and does not sample."""
+    command = [args.ik_bench, "-m", args.model, "-t", args.threads, "-r", 1, "-o", "json", "-w", 0]
+    command += ["-p", len(ids), "-n", 0, "-gp", f"{len(ids)},{args.llama_tokens or args.tokens}"]
+    with _started(group, command + args.ik_args) as child:
+        output = child.communicate()[0]
+        if child.returncode:
+            raise ChildProcessError("no figures")
+    prefill, decode = (test["avg_ts"] for test in json.loads(output[output.index(b"[") :]))
+    return {"prefill_tok_s": prefill, "decode_tok_s": decode}
+
+
 def _gigabytes_read() -> float:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512 / 1e9
 
@@ -120,11 +133,10 @@ def _measure(engine: Engine, args: argparse.Namespace, ids: list[int]) -> Figure
 
 
 def _print_table(medians: dict[str, Figures]) -> None:
-    rows = dict(medians)
-    if len(medians) == 2:
-        ours, theirs = medians.values()
-        rows["ratio"] = {name: ours[name] / theirs[name] for name in ours if theirs.get(name)}
-    names = list(medians["moestream"])
+    rows, ours = dict(medians), medians["moestream"]
+    for peer, theirs in list(medians.items())[1:]:
+        rows[f"over {peer}"] = {key: ours[key] / theirs[key] for key in ours if theirs.get(key)}
+    names = list(ours)
     print("| Engine | " + " | ".join(names) + " |\n|---" + "|--:" * len(names) + "|")
     for label, row in rows.items():
         cells = [f"{row[name]:.2f}" if name in row else "" for name in names]
@@ -138,15 +150,18 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("model", type=Path)
     add("--moestream", default=Path(__file__).parent.parent / "build/moestream", help="program")
-    add("--llama-server", help="a natively built one; without it moestream is timed alone")
+    add("--baseline", type=Path, help="another build of moestream")
+    add("--llama-server", help="llama.cpp's, built natively")
+    add("--ik-bench", help="ik_llama.cpp's llama-bench, likewise")
     add("--memory", type=parse_size, help="cgroup limit; without one, weights are loaded first")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="of each engine")
     add("--prompt", type=int, default=512, help="tokens in")
     add("--tokens", type=int, default=32, help="tokens out")
-    add("--llama-tokens", type=int, help="fewer for llama.cpp, where it is slow")
+    add("--llama-tokens", type=int, help="fewer for the two llama.cpps, where they are slow")
     add("--runs", type=int, default=3, help="of each engine")
     add("--moestream-args", type=shlex.split, default=[], help="as in ='--isa avx2'")
     add("--llama-args", type=shlex.split, default=[], help="as in ='-fa on'")
+    add("--ik-args", type=shlex.split, default="-fa 1 -rtr 1", help="likewise")
     add("--json", type=Path, help="file for the medians and every run")
     args = parser.parse_args()
     if args.tokens < 2 or min(args.prompt, args.runs) < 1:
@@ -157,9 +172,13 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = _arguments()
-    engines: dict[str, Engine] = {"moestream": _moestream}
+    engines: dict[str, Engine] = {"moestream": partial(_moestream, args.moestream)}
+    if args.baseline:
+        engines["baseline"] = partial(_moestream, args.baseline)
     if args.llama_server:
         engines["llama.cpp"] = _llama_cpp
+    if args.ik_bench:
+        engines["ik_llama.cpp"] = _ik_llama_cpp
     runs: dict[str, list[Figures]] = {name: [] for name in engines}
     for run in range(args.runs):
         ids = random.Random(run).choices(range(1000, 30000), k=args.prompt)

@@ -6,55 +6,20 @@ return to a model that others have taken the expert cache from.
 """
 
 import argparse
-import contextlib
-import http.client
 import json
 import random
 import statistics
-import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from capped import Cgroup, cgroup, make_cold, parse_size
+from capped import cgroup, make_cold, parse_size
+from client import Body, Client, serving
 
 _KINDS = 4  # of request, for each model
 _MIB = 1 << 20
-
-Body = dict[str, Any]
-
-
-class Client:
-    def __init__(self, address: str) -> None:
-        self._address = address
-
-    @contextlib.contextmanager
-    def sent(self, path: str, body: Body | None) -> Iterator[http.client.HTTPConnection]:
-        """Leaving the block hangs up."""
-        with contextlib.closing(http.client.HTTPConnection(self._address)) as connection:
-            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
-            yield connection
-
-    def ask(self, path: str, body: Body | None = None) -> bytes:
-        with self.sent(path, body) as connection:
-            response = connection.getresponse()
-            data = response.read()
-        if response.status != 200:
-            raise SystemExit(f"{path} gave {response.status}: {data.decode()}")
-        return data
-
-    def reply(self, name: str, kind: int) -> Any:
-        """With its log-probabilities, which show a difference in the last bit."""
-        return json.loads(self.ask("/v1/completions", _request(name, kind)))["choices"]
-
-    def metrics(self) -> dict[str, float]:
-        lines = self.ask("/metrics").decode().splitlines()
-        pairs = (line.split() for line in lines if not line.startswith("#"))
-        return {name.removeprefix("moestream_"): float(value) for name, value in pairs}
 
 
 def _request(name: str, kind: int) -> Body:
@@ -63,21 +28,15 @@ def _request(name: str, kind: int) -> Body:
     return {"model": name, "prompt": prompt, "max_tokens": 3, "logprobs": 2, **sampling}
 
 
-@contextlib.contextmanager
-def _serving(group: Cgroup, command: list[str]) -> Iterator[Client]:
-    with group.start([*command, "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
-        ready = server.stdout and server.stdout.readline()
-        if not ready:
-            raise SystemExit("the server did not start")
-        yield Client(urlsplit(json.loads(ready)["url"]).netloc)
-        if server.poll() is not None:
-            raise SystemExit(f"the server ended with {server.returncode}")
+def _reply(client: Client, name: str, kind: int) -> Any:
+    """With its log-probabilities, which show a difference in the last bit."""
+    return json.loads(client.ask("/v1/completions", _request(name, kind)))["choices"]
 
 
 def _work_seconds(client: Client, name: str) -> float:
     """Of a reply, apart from its waits for the disk."""
     waited, start = client.metrics()["io_wait_seconds_total"], time.monotonic()
-    client.reply(name, 0)
+    _reply(client, name, 0)
     seconds = time.monotonic() - start
     return seconds - (client.metrics()["io_wait_seconds_total"] - waited)
 
@@ -87,12 +46,12 @@ def _time_going_back(client: Client, names: list[str], rounds: int) -> None:
         return json.loads(client.ask(f"/status/{names[0]}"))["ram"]["experts"]
 
     stayed, returned = [], []
-    client.reply(names[0], 0)
+    _reply(client, names[0], 0)
     for _ in range(rounds):
         stayed.append(_work_seconds(client, names[0]))
         before = experts()
         for name in names[1:]:
-            client.reply(name, _KINDS - 1)
+            _reply(client, name, _KINDS - 1)
         print(f"{names[0]} kept {experts()} of its {before} cached experts")
         returned.append(_work_seconds(client, names[0]))
     print(
@@ -105,7 +64,7 @@ def _act(client: Client, dice: random.Random, expected: dict[str, list[Any]]) ->
     name, kind = dice.choice(list(expected)), dice.randrange(_KINDS)
     (action,) = dice.choices(["replies", "hang-ups", "stops", "short keep-alives"], [6, 2, 1, 1])
     if action == "replies":
-        if client.reply(name, kind) != expected[name][kind]:
+        if _reply(client, name, kind) != expected[name][kind]:
             raise SystemExit(f"reply {kind} of {name} differs from its reply alone")
     elif action == "hang-ups":  # while it loads, in its prompt or among its tokens
         body = _request(name, kind) | {"max_tokens": 100, "stream": dice.random() < 0.5}
@@ -156,11 +115,11 @@ def main() -> None:
         for name, model in zip(names, args.models, strict=True):
             make_cold(model)
             if args.seconds:
-                with _serving(group, [*serve, str(model)]) as client:
-                    expected[name] = [client.reply(name, kind) for kind in range(_KINDS)]
+                with serving(group, [*serve, str(model)]) as client:
+                    expected[name] = [_reply(client, name, kind) for kind in range(_KINDS)]
         if len({str(replies) for replies in expected.values()}) < len(expected):
             raise SystemExit("two of the models give the same replies, so a mix-up would not show")
-        with _serving(group, [*serve, *map(str, args.models)]) as client:
+        with serving(group, [*serve, *map(str, args.models)]) as client:
             if args.returns:
                 _time_going_back(client, names, args.returns)
             if args.seconds:
