@@ -1,5 +1,6 @@
 // Vector decoders of the IQ types that quant/codebook_blocks.h defines. An entry's even weights go
-// to one word and its odd ones to the next, which is a stride of 2.
+// to one word and its odd ones to the next, which is a stride of 2. Each decoder works out all of a
+// superblock's indices before it looks any up.
 #pragma once
 
 #include "backends/cpu/matmul/decoder.h"
@@ -40,13 +41,17 @@ MOE_INLINE void moe_decode_iq2_xxs(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0) * 0.125F;
     moe_words words[16];
     moe_read(d, 2, 16, words);
+    moe_words indices[MOE_SUPERBLOCK_BLOCKS][4];
+    MOE_EACH_BLOCK(block, d)
+        MOE_EACH(i, 4)
+            indices[block][i] = moe_field(&words[2 * block], 8, i);
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
-        moe_words indices = words[2 * block], rest = words[2 * block + 1];
+        moe_words rest = words[2 * block + 1];
         moe_words signs = moe_with_parity(moe_spread_field(&rest, 7, 0));
         out.scale[0] = moe_odd_scales(unit, rest >> 28);
         MOE_EACH(i, 4) {
-            moe_words entry = moe_words_at(MOE_IQ2_XXS_GRID, moe_field(&indices, 8, i));
+            moe_words entry = moe_words_at_stored(MOE_IQ2_XXS_GRID, &indices[block][i]);
             moe_put_entry(i, MOE_IQ2_CODES, true, entry | moe_spread_signs(signs, i), &out);
         }
         moe_put_block(d, block, &out);
@@ -57,6 +62,10 @@ MOE_INLINE void moe_decode_iq2_xs(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0) * 0.125F;
     moe_words words[20];
     moe_read(d, 2, 18, words);
+    moe_words indices[MOE_SUPERBLOCK_BLOCKS][4];
+    MOE_EACH_BLOCK(block, d)
+        MOE_EACH(i, 4)
+            indices[block][i] = moe_field(&words[2 * block], 16, i) & 511;
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
         moe_put_iq2_scales(unit, words + 16, block, &out);
@@ -64,7 +73,7 @@ MOE_INLINE void moe_decode_iq2_xs(moe_decoder *d) {
         // Those of entries 0, 2, 1 and 3.
         moe_words signs = moe_with_parity((own[0] >> 9 & 0x007F007F) | (own[1] >> 1 & 0x7F007F00));
         MOE_EACH(i, 4) {
-            moe_words entry = moe_words_at(MOE_IQ2_XS_GRID, own[i / 2] >> i % 2 * 16 & 511);
+            moe_words entry = moe_words_at_stored(MOE_IQ2_XS_GRID, &indices[block][i]);
             moe_put_entry(i, MOE_IQ2_CODES, true,
                           entry | moe_spread_signs(signs, i % 2 * 2 + i / 2), &out);
         }
@@ -76,28 +85,30 @@ MOE_INLINE void moe_decode_iq2_s(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0) * 0.125F;
     moe_words words[20];
     moe_read(d, 2, 20, words);
+    moe_words indices[MOE_SUPERBLOCK_BLOCKS][4];
+    MOE_EACH_BLOCK(block, d) {
+        moe_words top = moe_field(words + 16, 8, (unsigned)block);
+        MOE_EACH(i, 4)
+            indices[block][i] = moe_field(&words[block], 8, i) | (top << (8 - 2 * i) & 0x300);
+    }
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
         moe_put_iq2_scales(unit, words + 18, block, &out);
-        moe_words low = words[block], signs = words[8 + block];
-        moe_words top = moe_field(words + 16, 8, (unsigned)block);
         MOE_EACH(i, 4) {
-            moe_words entry =
-                moe_words_at(MOE_IQ2_S_GRID, moe_field(&low, 8, i) | (top << (8 - 2 * i) & 0x300));
-            moe_put_entry(i, MOE_IQ2_CODES, true, entry | moe_spread_signs(signs, i), &out);
+            moe_words entry = moe_words_at_stored(MOE_IQ2_S_GRID, &indices[block][i]);
+            moe_put_entry(i, MOE_IQ2_CODES, true, entry | moe_spread_signs(words[8 + block], i),
+                          &out);
         }
         moe_put_block(d, block, &out);
     }
 }
 
-// `ninth` has the ninth bit of each of a block's eight indices.
 MOE_INLINE void moe_put_iq3(const uint32_t *grid, const uint8_t levels[16], bool wide,
-                            const moe_words low[2], moe_words ninth, moe_words signs,
-                            moe_weight_block *out) {
+                            const moe_words indices[8], moe_words signs, moe_weight_block *out) {
     MOE_EACH(i, 4) {
-        moe_words first = moe_field(low, 8, 2 * i) | (ninth << (8 - 2 * i) & 256);
-        moe_words second = moe_field(low, 8, 2 * i + 1) | (ninth << (7 - 2 * i) & 256);
-        moe_words entries = moe_words_at(grid, first) | moe_words_at(grid, second) << 16;
+        const moe_words *pair = indices + 2 * (size_t)i;
+        moe_words entries = moe_words_at_stored(grid, pair) | moe_words_at_stored(grid, pair + 1)
+                                                                  << 16;
         moe_put_entry(i, levels, wide, entries | moe_spread_signs(signs, i), out);
     }
 }
@@ -106,11 +117,15 @@ MOE_INLINE void moe_decode_iq3_xxs(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0) * 0.25F;
     moe_words words[24];
     moe_read(d, 2, 24, words);
+    moe_words indices[MOE_SUPERBLOCK_BLOCKS][8];
+    MOE_EACH_BLOCK(block, d)
+        MOE_EACH(i, 8)
+            indices[block][i] = moe_field(&words[2 * block], 8, i);
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
         moe_words rest = words[16 + block];
         out.scale[0] = moe_odd_scales(unit, rest >> 28);
-        moe_put_iq3(MOE_IQ3_XXS_GRID, MOE_IQ3_XXS_CODES, true, words + 2 * block, (moe_words){0},
+        moe_put_iq3(MOE_IQ3_XXS_GRID, MOE_IQ3_XXS_CODES, true, indices[block],
                     moe_with_parity(moe_spread_field(&rest, 7, 0)), &out);
         moe_put_block(d, block, &out);
     }
@@ -120,11 +135,17 @@ MOE_INLINE void moe_decode_iq3_s(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0);
     moe_words words[28];
     moe_read(d, 2, 27, words);
+    moe_words indices[MOE_SUPERBLOCK_BLOCKS][8];
+    MOE_EACH_BLOCK(block, d) {
+        moe_words ninth = moe_field(words + 16, 8, (unsigned)block);
+        MOE_EACH(i, 8)
+            indices[block][i] = moe_field(&words[2 * block], 8, i) | (ninth << (8 - i) & 256);
+    }
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
         out.scale[0] = moe_odd_scales(unit, moe_field(words + 26, 4, (unsigned)block));
-        moe_put_iq3(MOE_IQ3_S_GRID, MOE_IQ3_S_CODES, false, words + 2 * block,
-                    moe_field(words + 16, 8, (unsigned)block), words[18 + block], &out);
+        moe_put_iq3(MOE_IQ3_S_GRID, MOE_IQ3_S_CODES, false, indices[block], words[18 + block],
+                    &out);
         moe_put_block(d, block, &out);
     }
 }
@@ -135,10 +156,19 @@ MOE_INLINE moe_words moe_where_set(moe_words words, unsigned bit) {
 }
 
 // An entry's field of `top` is `width` bits wide. With 3, the block's one "down" is bit 15.
-MOE_INLINE void moe_put_iq1(moe_words low, moe_words top, unsigned width, moe_weight_block *out) {
+MOE_INLINE void moe_find_iq1_indices(const moe_decoder *d, const moe_words *words, unsigned width,
+                                     moe_words indices[][4]) {
+    MOE_EACH_BLOCK(block, d) {
+        moe_words top = moe_field(words + 8, 16, (unsigned)block);
+        MOE_EACH(i, 4)
+            indices[block][i] = moe_field(&words[block], 8, i) | (top >> width * i & 7) << 8;
+    }
+}
+
+MOE_INLINE void moe_put_iq1(const moe_words indices[4], moe_words top, unsigned width,
+                            moe_weight_block *out) {
     MOE_EACH(i, 4) {
-        moe_words entry =
-            moe_words_at(MOE_IQ1_S_GRID, moe_field(&low, 8, i) | (top >> width * i & 7) << 8);
+        moe_words entry = moe_words_at_stored(MOE_IQ1_S_GRID, &indices[i]);
         moe_words down = moe_where_set(top, width == 3 ? 15 : 4 * i + 3) & 0x88888888;
         moe_put_entry(i, MOE_IQ1_CODES, false, entry | down, out);
     }
@@ -146,20 +176,22 @@ MOE_INLINE void moe_put_iq1(moe_words low, moe_words top, unsigned width, moe_we
 
 MOE_INLINE void moe_decode_iq1_s(moe_decoder *d) {
     moe_reg unit = moe_read_f16(d, 0) * 0.125F;
-    moe_words words[12];
+    moe_words words[12], indices[MOE_SUPERBLOCK_BLOCKS][4];
     moe_read(d, 2, 12, words);
+    moe_find_iq1_indices(d, words, 3, indices);
     MOE_EACH_BLOCK(block, d) {
         moe_weight_block out;
         moe_words top = moe_field(words + 8, 16, (unsigned)block);
         out.scale[0] = moe_odd_scales(unit, top >> 12 & 7);
-        moe_put_iq1(words[block], top, 3, &out);
+        moe_put_iq1(indices[block], top, 3, &out);
         moe_put_block(d, block, &out);
     }
 }
 
 MOE_INLINE void moe_decode_iq1_m(moe_decoder *d) {
-    moe_words words[16];
+    moe_words words[16], indices[MOE_SUPERBLOCK_BLOCKS][4];
     moe_read(d, 0, 14, words);
+    moe_find_iq1_indices(d, words, 4, indices);
     moe_words nibbles = (words[12] >> 12 & 0x000F000F) | (words[13] >> 4 & 0x0F000F00);
     moe_reg unit = moe_reg_of_halves(nibbles | nibbles >> 12) * 0.125F;
     MOE_EACH_BLOCK(block, d) {
@@ -168,7 +200,7 @@ MOE_INLINE void moe_decode_iq1_m(moe_decoder *d) {
             moe_field(words + 12, 16, (unsigned)block / 2) >> (unsigned)block % 2 * 6;
         MOE_EACH(half, 2)
             out.scale[half] = moe_odd_scales(unit, scales >> 3 * half & 7);
-        moe_put_iq1(words[block], moe_field(words + 8, 16, (unsigned)block), 4, &out);
+        moe_put_iq1(indices[block], moe_field(words + 8, 16, (unsigned)block), 4, &out);
         moe_put_block(d, block, &out);
     }
 }

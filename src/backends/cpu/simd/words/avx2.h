@@ -33,6 +33,21 @@ MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
     return (moe_words)_mm256_i32gather_epi32(array, (__m256i)index, 4);
 }
 
+#ifndef MOE_ISA_AVXVNNI
+// The processors that lack VNNI gather slowly: a Zen 3 in 11 cycles, where this takes 7.
+MOE_INLINE moe_words moe_words_at_stored(const void *array, const moe_words *index) {
+    const float *words = array;
+    const uint32_t *at = (const uint32_t *)index;
+    __m256 found = _mm256_broadcast_ss(words + at[0]);
+#define MOE_FILL_LANE(i) \
+    found = _mm256_blend_ps(found, _mm256_broadcast_ss(words + at[i]), 1 << (i))
+    MOE_FILL_LANE(1), MOE_FILL_LANE(2), MOE_FILL_LANE(3), MOE_FILL_LANE(4);
+    MOE_FILL_LANE(5), MOE_FILL_LANE(6), MOE_FILL_LANE(7);
+#undef MOE_FILL_LANE
+    return (moe_words)found;
+}
+#endif
+
 MOE_INLINE moe_words moe_words_load_shorts(const void *from) {
     return (moe_words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }

@@ -67,6 +67,13 @@ MOE_INLINE moe_words moe_short_sums_result(moe_short_sums sums) {
 }
 #endif
 
+#if !defined(MOE_ISA_AVX2) || defined(MOE_ISA_AVXVNNI)
+// moe_words_at, for indices that were stored a while ago, and so can be read lane by lane.
+MOE_INLINE moe_words moe_words_at_stored(const void *array, const moe_words *index) {
+    return moe_words_at(array, *index);
+}
+#endif
+
 #ifndef MOE_ISA_AVX512
 // moe_gather for 32 bytes.
 MOE_INLINE void moe_gather_8(const uint8_t *from, size_t stride, moe_words out[8]) {
