@@ -25,6 +25,11 @@ static inline moe_lookahead moe_lookahead_of(const void *from, size_t bytes, siz
     return (moe_lookahead){from, (const char *)from + bytes, moe_ceil_div(bytes, instalments)};
 }
 
+// What is left of it, in so many instalments.
+static inline moe_lookahead moe_lookahead_in(moe_lookahead ahead, size_t instalments) {
+    return moe_lookahead_of(ahead.next, (size_t)(ahead.end - ahead.next), instalments);
+}
+
 static inline __attribute__((always_inline)) void moe_fetch_instalment(moe_lookahead *ahead) {
     if (ahead->next >= ahead->end)
         return;

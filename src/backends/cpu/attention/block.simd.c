@@ -144,6 +144,18 @@ static moe_cached_part square_of_codes(const moe_tile_work *w, moe_kv cache, con
     return (moe_cached_part){.data = w->memory.gathered, .row_bytes = sizeof *square};
 }
 
+// Making a panel takes about as long as multiplying it by so many queries, and gets that share of
+// what is to be fetched meanwhile.
+enum { PANEL_COST = 3 };
+
+static moe_lookahead take_panel_share(moe_lookahead *ahead, size_t queries) {
+    moe_lookahead share = *ahead;
+    if (ahead->next)
+        share.end = ahead->next +=
+            (size_t)(ahead->end - ahead->next) * PANEL_COST / (PANEL_COST + queries);
+    return share;
+}
+
 static void score_integers(const moe_tile_work *w, moe_key_block *b) {
     size_t width = w->call->q.width;
     float *scores = w->memory.scores + b->first * MOE_PANEL;
@@ -158,8 +170,9 @@ static void score_integers(const moe_tile_work *w, moe_key_block *b) {
                                      .panel = w->memory.panel,
                                      .rows = w->tile.count - b->first,
                                      .depth = moe_ceil_div(moe_min(width - column, MOE_PANEL), 2)};
-        MOE_ISA_NAME(moe_integer_panel_of_keys)(w->memory.panel, keys.data, keys.row_bytes);
-        MOE_ISA_NAME(moe_integer_panel_multiply)(&product, next_to_fetch(b));
+        moe_lookahead ahead = next_to_fetch(b), early = take_panel_share(&ahead, product.rows);
+        MOE_ISA_NAME(moe_integer_panel_of_keys)(w->memory.panel, keys.data, keys.row_bytes, early);
+        MOE_ISA_NAME(moe_integer_panel_multiply)(&product, ahead);
     }
     for (size_t query = b->first; query < w->tile.count; query++, scores += MOE_PANEL)
         for (size_t i = 0; i < MOE_PANEL; i += MOE_REG_LANES)
@@ -187,8 +200,10 @@ static void gather_integers(const moe_tile_work *w, moe_key_block *b) {
                                      .panel = w->memory.panel,
                                      .rows = w->tile.count - b->first,
                                      .depth = moe_min(b->keys, MOE_PAIRS)};
-        MOE_ISA_NAME(moe_integer_panel_of_values)(w->memory.panel, values.data, values.row_bytes);
-        MOE_ISA_NAME(moe_integer_panel_multiply)(&product, next_to_fetch(b));
+        moe_lookahead ahead = next_to_fetch(b), early = take_panel_share(&ahead, product.rows);
+        MOE_ISA_NAME(moe_integer_panel_of_values)
+        (w->memory.panel, values.data, values.row_bytes, early);
+        MOE_ISA_NAME(moe_integer_panel_multiply)(&product, ahead);
     }
 }
 

@@ -45,8 +45,10 @@ void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, siz
                                         size_t end);
 
 // From MOE_PANEL rows of as many 16-bit codes, which may be junk where their factors will be zero.
-void MOE_ISA_NAME(moe_integer_panel_of_keys)(void *panel, const char *rows, size_t row_bytes);
-void MOE_ISA_NAME(moe_integer_panel_of_values)(void *panel, const char *rows, size_t row_bytes);
+void MOE_ISA_NAME(moe_integer_panel_of_keys)(void *panel, const char *rows, size_t row_bytes,
+                                             moe_lookahead ahead);
+void MOE_ISA_NAME(moe_integer_panel_of_values)(void *panel, const char *rows, size_t row_bytes,
+                                               moe_lookahead ahead);
 
 // As moe_panel_multiply, where `depth` counts words.
 void MOE_ISA_NAME(moe_integer_panel_multiply)(const moe_panel_product *product,

@@ -52,21 +52,29 @@ void MOE_ISA_NAME(moe_quantize_weights)(float *weights, const float *scales, siz
     weights[MOE_PAIRS] = scaling.scale;
 }
 
-void MOE_ISA_NAME(moe_integer_panel_of_keys)(void *panel, const char *rows, size_t row_bytes) {
+void MOE_ISA_NAME(moe_integer_panel_of_keys)(void *panel, const char *rows, size_t row_bytes,
+                                             moe_lookahead ahead) {
+    ahead = moe_lookahead_in(ahead, (size_t)REGS * (MOE_PAIRS / MOE_REG_LANES));
     for (size_t key = 0; key < MOE_PANEL; key += MOE_REG_LANES)
-        for (size_t pair = 0; pair < MOE_PAIRS; pair += MOE_REG_LANES)
+        for (size_t pair = 0; pair < MOE_PAIRS; pair += MOE_REG_LANES) {
+            moe_fetch_instalment(&ahead);
             moe_transpose((uint32_t *)panel + pair * MOE_PANEL + key, MOE_PANEL * sizeof(uint32_t),
                           rows + key * row_bytes + pair * sizeof(uint32_t), row_bytes);
+        }
 }
 
-void MOE_ISA_NAME(moe_integer_panel_of_values)(void *panel, const char *rows, size_t row_bytes) {
+void MOE_ISA_NAME(moe_integer_panel_of_values)(void *panel, const char *rows, size_t row_bytes,
+                                               moe_lookahead ahead) {
     moe_words *to = panel;
-    for (size_t pair = 0; pair < MOE_PAIRS; pair++, rows += row_bytes)
+    ahead = moe_lookahead_in(ahead, MOE_PAIRS);
+    for (size_t pair = 0; pair < MOE_PAIRS; pair++, rows += row_bytes) {
+        moe_fetch_instalment(&ahead);
         MOE_EACH(i, REGS) {
             const char *low = rows + i * sizeof(moe_shorts);
             *to++ = moe_words_load_shorts(low) | moe_words_load_shorts(low + MOE_PAIRS * row_bytes)
                                                      << 16;
         }
+    }
 }
 
 MOE_INLINE void multiply_tile(const moe_panel_product *product, size_t row, size_t reg,
@@ -114,7 +122,7 @@ void MOE_ISA_NAME(moe_integer_panel_multiply)(const moe_panel_product *product,
                                               moe_lookahead ahead) {
     size_t turns = moe_ceil_div(product->rows, TILE_ROWS) * (REGS / TILE_REGS) *
                    moe_ceil_div(product->depth, 4);
-    ahead = moe_lookahead_of(ahead.next, (size_t)(ahead.end - ahead.next), turns);
+    ahead = moe_lookahead_in(ahead, turns);
     // A tile of one or two rows has too few sums to hide the latency of each, so 8 are 4 and 4.
     for (size_t row = 0, left = product->rows, rows; left; row += rows, left -= rows) {
         rows = left >= TILE_ROWS && left != 8 ? TILE_ROWS : left >= 4 ? 4 : left >= 2 ? 2 : 1;

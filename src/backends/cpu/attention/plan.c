@@ -102,7 +102,9 @@ bool moe_attention_plan(moe_attention_call *call, moe_cpu *cpu) {
 
     size_t used = set_tiles(call, rows * call->group), segments = most_segments(call);
     bool few = queries < threads * FEW_QUERIES;
-    if (few && threads > 1 && segments > 1 &&
+    // Whole tiles that share out evenly are better: each block then fetches the next.
+    bool even = cpu->span_count == 1 && call->tiles % moe_pool_active(cpu->pool) == 0;
+    if (few && !even && threads > 1 && segments > 1 &&
         used + queries * segments * call->partial_bytes <= cpu->workspace_bytes) {
         call->segments = segments;
         call->partials = (moe_partial *)((char *)cpu->workspace + used);
