@@ -18,7 +18,7 @@ size_t moe_kernel_share(moe_tier tier, size_t budget) {
 }
 
 void moe_ledger_init(moe_ledger *ledger) {
-    *ledger = (moe_ledger){.host_cap = SIZE_MAX};
+    *ledger = (moe_ledger){.host_cap = SIZE_MAX, .host_limit = SIZE_MAX};
     pthread_mutexattr_t recursive;
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
@@ -119,6 +119,26 @@ size_t moe_ledger_most_floor(const moe_ledger *ledger, const moe_grant *grant, m
     return left;
 }
 
+static bool stepped_lately(const moe_grant *grant, double now) {
+    return now - grant->last_used < AT_WORK;
+}
+
+size_t moe_ledger_attainable(const moe_ledger *ledger, const moe_grant *grant, moe_tier tier,
+                             double now) {
+    const moe_account *own = &grant->account[tier];
+    if (tier == MOE_TIER_DEVICE)
+        return own->granted;
+    size_t total = moe_min(for_rooms(ledger, tier), ledger->host_limit), left = total, working = 1;
+    for (const moe_grant *other = ledger->grants; other; other = other->next)
+        working += other != grant && stepped_lately(other, now);
+    for (const moe_grant *other = ledger->grants; other; other = other->next) {
+        const moe_account *account = &other->account[tier];
+        size_t share = stepped_lately(other, now) ? moe_min(account->granted, total / working) : 0;
+        left -= other == grant ? 0 : moe_min(left, moe_max(account->floor, share));
+    }
+    return moe_max(own->granted, moe_min(own->most, left));
+}
+
 typedef struct {
     moe_ledger *ledger;
     moe_tier tier;
@@ -128,7 +148,7 @@ typedef struct {
 
 // When none is at work, the one that was last keeps the benefit.
 static bool at_work(const dealer *self, const moe_grant *grant) {
-    return grant == self->ledger->grants || self->now - grant->last_used < AT_WORK;
+    return grant == self->ledger->grants || stepped_lately(grant, self->now);
 }
 
 static void deal(dealer *self, moe_grant *grant, size_t wanted, size_t most_more) {

@@ -50,6 +50,7 @@ typedef struct {
     size_t lent;          // of RAM, for the moment, to prepare prompts or to the caller
     bool heap_grown;      // by that, since it was last trimmed
     size_t host_cap;      // on all rooms in RAM together, while the system is short
+    size_t host_limit;    // that the cap will rise to as they fill
 } moe_ledger;
 
 void moe_ledger_init(moe_ledger *ledger);
@@ -67,6 +68,10 @@ void moe_ledger_remove(moe_ledger *ledger, moe_grant *grant);
 
 // The highest that the grant's floor may be, beside the floors of the others.
 size_t moe_ledger_most_floor(const moe_ledger *ledger, const moe_grant *grant, moe_tier tier);
+
+// What the grant's room will come to if it goes on working. RAM is granted only as it is used.
+size_t moe_ledger_attainable(const moe_ledger *ledger, const moe_grant *grant, moe_tier tier,
+                             double now);
 
 void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now);
 

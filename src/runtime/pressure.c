@@ -18,18 +18,19 @@ moe_pressure_verdict moe_pressure_judge(moe_pressure *pressure, moe_memory_readi
     pressure->most_usable = moe_max(pressure->most_usable, usable);
     // The tenth that a default budget leaves, even once others hold much of the rest.
     size_t margin = moe_min(pressure->most_usable / 10, usable / 3);
-    size_t cap = reading.in_rooms;
+    size_t cap = reading.in_rooms, spare = reading.free - moe_min(reading.free, margin);
     // Only a third of what is spare, since other processes may be looking at the same. A small
     // shortfall is let be, or every flicker of the figures would cost experts.
-    if (reading.free >= margin)
-        cap += (reading.free - margin) / 3;
+    if (spare)
+        cap += spare / 3;
     else if (margin - reading.free > margin / 4)
         cap -= moe_min(cap, margin - reading.free + READINGS_AHEAD * fall);
     bool urgent = cap < reading.in_rooms || fall > margin / 32;
     double wait = urgent && reading.free < 4 * margin
                       ? SHORTEST_WAIT
                       : fmax((double)reading.free / BYTES_A_SECOND, SHORTEST_CALM_WAIT);
-    return (moe_pressure_verdict){cap, fmin(wait, LONGEST_WAIT)};
+    return (moe_pressure_verdict){cap, spare ? reading.in_rooms + spare : cap,
+                                  fmin(wait, LONGEST_WAIT)};
 }
 
 struct moe_pressure_watch {
@@ -56,7 +57,9 @@ static double look(moe_pressure_watch *self) {
     // What has grown since the reading is left to the next.
     if (verdict.cap >= reading.in_rooms)
         verdict.cap = moe_max(verdict.cap, moe_ledger_in_use(ledger, MOE_TIER_HOST));
-    ledger->host_cap = moe_ledger_asked(ledger, MOE_TIER_HOST) ? SIZE_MAX : verdict.cap;
+    bool asked = moe_ledger_asked(ledger, MOE_TIER_HOST);
+    ledger->host_cap = asked ? SIZE_MAX : verdict.cap;
+    ledger->host_limit = asked ? SIZE_MAX : verdict.limit;
     moe_ledger_balance(ledger, NULL, moe_now());
     // With nothing left to give back, haste would only cost processor time.
     bool spent = verdict.cap < before && moe_ledger_granted(ledger, MOE_TIER_HOST) == before;
@@ -112,7 +115,7 @@ void moe_pressure_watch_stop(moe_pressure_watch *watch) {
     pthread_mutex_unlock(&watch->lock);
     pthread_join(watch->thread, NULL);
     pthread_mutex_lock(&watch->ledger->lock);
-    watch->ledger->host_cap = SIZE_MAX;
+    watch->ledger->host_cap = watch->ledger->host_limit = SIZE_MAX;
     pthread_mutex_unlock(&watch->ledger->lock);
     destroy(watch);
 }

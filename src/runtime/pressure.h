@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     size_t cap;     // on all rooms together
+    size_t limit;   // that the cap will rise to as they fill, if no other program grows
     double seconds; // until the next reading
 } moe_pressure_verdict;
 

@@ -262,8 +262,8 @@ void moe_room_note_use(moe_engine *engine) {
 
 size_t moe_room_beside_state(moe_engine *engine, moe_tier tier) {
     moe_ledger *ledger = lock_ledger();
-    size_t granted = engine->grant.account[tier].granted;
-    size_t bytes = granted - moe_min(granted, engine->stage[tier].state_bytes);
+    size_t room = moe_ledger_attainable(ledger, &engine->grant, tier, moe_now());
+    size_t bytes = room - moe_min(room, engine->stage[tier].state_bytes);
     unlock_ledger(ledger);
     return bytes;
 }

@@ -26,7 +26,7 @@ void moe_room_set_scheduler(moe_engine *engine, struct moe_scheduler *scheduler)
 // Before a step: the model is at work, and its cache may grow at the cost of idle ones.
 void moe_room_note_use(moe_engine *engine);
 
-// What the stage is granted of its room, less its state.
+// What the stage can count on of its room, less its state.
 size_t moe_room_beside_state(moe_engine *engine, moe_tier tier);
 
 // Memory is taken from the state heaps only between these two, and is not written before the
