@@ -66,19 +66,19 @@ MOE_INLINE moe_words moe_spread_field(const moe_words *stream, unsigned bits, un
 }
 
 MOE_INLINE void moe_fold_pending(moe_decoder *d) {
-    moe_block_form form = moe_layout_form(d->layout);
-    const moe_summed_block *pending = &d->pending;
-    if (MOE_FUSED_TOKENS == 1)
+    if (MOE_FUSED_TOKENS == 1) {
+        moe_block_form form = moe_layout_form(d->layout);
+        const moe_summed_block *pending = &d->pending;
         d->sums[0] = moe_fold(form, d->sums[0], pending->sums[0], pending->sums[form.parts - 1],
                               &pending->weights, pending->token, pending->block);
+    }
 }
 
 // A single token's block is folded after the next one's products, so that it need not wait for its
 // own.
 MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_block *weights) {
     moe_block_form form = moe_layout_form(d->layout);
-    unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts,
-             halves = form.codes.halved ? 2 : 1;
+    unsigned parts = form.parts, words = MOE_BLOCK_WORDS / parts;
     if (moe_layout_bits(d->layout))
         moe_finish_scales(form.codes, 1, weights);
     MOE_EACH(t, MOE_FUSED_TOKENS) {
@@ -111,6 +111,7 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
         d->pending.block = block;
         MOE_EACH(part, parts)
             d->pending.sums[part] = sums[part];
+        unsigned halves = form.codes.halved ? 2 : 1;
         MOE_EACH(half, halves) {
             d->pending.weights.scale[half] = weights->scale[half];
             if (form.codes.offset)
