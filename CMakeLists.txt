@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(moestream VERSION 0.2.0 LANGUAGES C
+project(moestream VERSION 0.3.0 LANGUAGES C
   DESCRIPTION "Runs Mixture-of-Experts language models that are larger than memory")
 
 option(MOE_WERROR "Treat warnings as errors" OFF)
