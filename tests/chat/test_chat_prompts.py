@@ -2,19 +2,17 @@
 
 import copy
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import jinja2.sandbox
 import pytest
 from conversations import HELLO, REQUESTS, TOOLS, parts, say, tool_round
+from program import PROGRAM, SHARED, how_to_supply
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-ROOT = Path(__file__).parents[2]
-PROGRAM = os.environ.get("MOESTREAM", ROOT / "build/moestream")
-SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared")) / "reference/models"
+MODELS = SHARED / "reference/models"
 OWN = Path(__file__).parent / "templates"
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 CONFIG = "tokenizer_config.json"
@@ -100,9 +98,9 @@ def check(folder, tokenizer, request):
 
 
 def template_files():
-    shared = [*SHARED.glob("*/*.jinja")]
-    shared += [p for p in SHARED.glob(f"*/{CONFIG}") if b'"chat_template"' in p.read_bytes()]
-    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"{SHARED} is absent"))
+    shared = [*MODELS.glob("*/*.jinja")]
+    shared += [p for p in MODELS.glob(f"*/{CONFIG}") if b'"chat_template"' in p.read_bytes()]
+    absent = pytest.param(None, marks=pytest.mark.skip(reason=how_to_supply(MODELS)))
     paths = sorted([*OWN.glob("*.jinja"), *shared])
     return [pytest.param(p, id=f"{p.parent.name}/{p.name}") for p in paths] + [absent] * (
         not shared

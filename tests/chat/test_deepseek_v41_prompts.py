@@ -4,9 +4,10 @@ import json
 
 import pytest
 from conversations import HELLO, parts, say
-from test_chat_prompts import IMAGE, SHARED, error, prompt, write_model
+from program import SHARED, needs_third_party
+from test_chat_prompts import IMAGE, error, prompt, write_model
 
-OFFICIAL = SHARED.parent / "deepseek-v41/real/encoding"
+OFFICIAL = SHARED / "reference/deepseek-v41/real/encoding"
 BEGIN, END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 EFFORT = "<｜System｜>Reasoning Effort: {} (range 1-100, the higher the value, the more thorough"
 
@@ -16,7 +17,7 @@ def model(tmp_path):
     return write_model(tmp_path, {"config.json": {"model_type": "deepseek_v41"}})
 
 
-@pytest.mark.skipif(not OFFICIAL.is_dir(), reason=f"{OFFICIAL} is absent")
+@needs_third_party(OFFICIAL)
 @pytest.mark.parametrize("number", [1, 2, 3])
 def test_official_cases(model, number):
     case = json.loads((OFFICIAL / f"test_input_{number}.json").read_bytes())

@@ -84,7 +84,7 @@ def shift_norm(name, tensor, _):
 def test_real_weights(cli, tmp_path, name, damage):
     found = HUB_CACHE.glob(f"models--{name.replace('/', '--')}/snapshots/*/model.safetensors")
     if not (weights := next(found, None)):
-        pytest.skip(f"{name} is not in the Hugging Face cache")
+        pytest.skip(f"{name} is not in the Hugging Face cache; `moestream check {name}` fetches it")
     if not damage:
         assert check(cli, weights.parent)[0]["passed"]
         return

@@ -11,7 +11,7 @@ import tensor_files
 from deepseek_v41_layout import engram_primes, token_classes
 from mock_hub import MockHub
 from packing import call
-from program import SHARED, id_list, not_sanitized
+from program import SHARED, id_list, needs_third_party, not_sanitized
 from tensor_files import Tensor, write_json
 from tiny_models import Tiny, each
 from tokenizers.pre_tokenizers import ByteLevel
@@ -20,7 +20,7 @@ F32 = ("--precision", "f32")
 OFFICIAL = Tiny("fp8_deepseek_v41")
 REFERENCE = SHARED / "reference/deepseek-v41/tiny"
 both_layouts = each("fp8_deepseek_v41", "mlx_deepseek_v41")
-needs_shared = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REFERENCE}")
+needs_shared = needs_third_party(REFERENCE)
 
 
 def text_config(model):

@@ -5,7 +5,7 @@ import json
 import gguf
 import pytest
 from gguf_edit import with_metadata
-from program import SHARED, error_line
+from program import SHARED, error_line, how_to_supply
 from serving import serving
 from tiny_models import Tiny, edit_json
 
@@ -28,7 +28,7 @@ def sampling(cli, model, *options):
 def test_a_gguf_file_samples_as_its_family_publishes(cli, name, published):
     path = SHARED / "reference/models" / published / "generation_config.json"
     if not path.exists():
-        pytest.skip(f"needs {path}")
+        pytest.skip(how_to_supply(path))
     config = json.loads(path.read_text())
     expected = config["temperature"], config.get("top_k", 0), config["top_p"], 0
     assert sampling(cli, Tiny(name).path) == expected

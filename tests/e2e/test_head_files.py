@@ -6,12 +6,12 @@ import pytest
 from hub_layout import side_shapes, trunk_shapes
 from mock_hub import MockHub
 from packing import call
-from program import SHARED, not_sanitized
+from program import SHARED, needs_third_party, not_sanitized
 from tensor_files import Tensor, write_hollow, write_json
 from tiny_models import each
 
 REFERENCE = SHARED / "reference"
-needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"needs {REFERENCE}")
+needs_reference = needs_third_party(REFERENCE)
 
 
 def ram(cli, model, draft, *options):

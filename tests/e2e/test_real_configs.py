@@ -7,7 +7,7 @@ import pytest
 from deepseek_v4_layout import published_headers
 from hub_layout import expert_count, trunk_shapes
 from inkling2_layout import inkling2_headers
-from program import ROOT, SHARED, not_sanitized
+from program import ROOT, SHARED, how_to_supply, not_sanitized
 from tensor_files import Tensor, plan_shards, write_hollow, write_json
 
 MODELS = SHARED / "reference/models"
@@ -20,7 +20,7 @@ WHOLE += ("Inkling-2-Mini",)
 FAMILIES = re.findall(r"^MOE_FAMILY\((\w+)", (ROOT / "src/models/families.def").read_text(), re.M)
 
 pytestmark = [
-    pytest.mark.skipif(not NAMES, reason=f"needs {MODELS}"),
+    pytest.mark.skipif(not NAMES, reason=how_to_supply(MODELS)),
     not_sanitized,
 ]
 

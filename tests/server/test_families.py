@@ -1,17 +1,14 @@
 """Each family's real template, with a scripted model that replies as the family's models do."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 from dialects import APIS, reading, readings, request
-from program import Program
+from program import SHARED, Program, needs_third_party
 from scripted_model import scripted_model
 from serving import CHAT, serving
 
-ROOT = Path(__file__).parents[2]
-SHARED = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared")) / "reference/models"
+MODELS = SHARED / "reference/models"
 PROPERTIES = {"city": {"type": "string", "enum": ["Oslo"]}, "days": {"type": "integer", "const": 3}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": list(PROPERTIES)}
 TOOL = {
@@ -147,10 +144,10 @@ def check_family(tmp_path, template, marks):
         assert reading(server, CHAT, body)[2] == [("w", ARGUMENTS)]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason=f"{SHARED} is absent")
+@needs_third_party(MODELS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_real_template(tmp_path, family):
-    template = (SHARED / family / "chat_template.jinja").read_text(encoding="utf-8")
+    template = (MODELS / family / "chat_template.jinja").read_text(encoding="utf-8")
     check_family(tmp_path, template, FAMILIES[family])
 
 

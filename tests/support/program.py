@@ -23,6 +23,15 @@ not_sanitized = pytest.mark.skipif(SANITIZED, reason="shows a sanitizer nothing 
 _RUNS_A_MODEL = ("run", "chat", "score", "check", "plan", "bench")
 
 
+def how_to_supply(path):
+    """Why a test that reads third-party files under SHARED is skipped."""
+    return f"needs {path}; set MOESTREAM_SHARED to a folder laid out as in docs/testing.md"
+
+
+def needs_third_party(path):
+    return pytest.mark.skipif(not path.exists(), reason=how_to_supply(path))
+
+
 def id_list(ids):
     return ",".join(map(str, ids))
 

@@ -25,8 +25,11 @@ const char *source_path(const char *relative) {
 const char *shared_path(const char *relative) {
     const char *path = moe_arena_printf(
         &paths, "%s/%s", environment_or("MOESTREAM_SHARED", source_path("../shared")), relative);
-    if (access(path, R_OK) != 0)
+    if (access(path, R_OK) != 0) {
+        print_message("needs %s; set MOESTREAM_SHARED to a folder laid out as in docs/testing.md\n",
+                      path);
         skip();
+    }
     return path;
 }
 

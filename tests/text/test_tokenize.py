@@ -1,20 +1,18 @@
 """`moestream tokenize` beside the `tokenizers` library."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 import vocabularies as v
 from gguf_edit import with_metadata
+from program import PROGRAM, SHARED, needs_third_party
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
-ROOT = Path(__file__).parents[2]
-PROGRAM = os.environ.get("MOESTREAM", ROOT / "build/moestream")
-MODELS = Path(os.environ.get("MOESTREAM_SHARED", ROOT.parent / "shared")) / "reference/models"
-needs_shared = pytest.mark.skipif(not MODELS.is_dir(), reason=f"{MODELS} is absent")
+MODELS = SHARED / "reference/models"
+needs_shared = needs_third_party(MODELS)
 CLASSES = [*"LMNPS", "Lu", "Han"]
 BEHAVIORS = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
 
