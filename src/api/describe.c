@@ -79,8 +79,9 @@ static uint64_t hash_settings(const moe_checkpoint *checkpoint, moe_error *failu
 
 static void find_abilities(moe_model *model, moe_model_info *info, moe_error *failure) {
     info->embeds = moe_names_pooling(model->checkpoint);
-    const moe_reply_traits *traits =
-        moe_has_chat_template(model) ? moe_chat_infer(model->chat, true, failure) : NULL;
+    // A template that could not be read fails the requests that need it, and no others.
+    bool usable = moe_has_chat_template(model) && !moe_failed(&model->chat_error);
+    const moe_reply_traits *traits = usable ? moe_chat_infer(model->chat, true, failure) : NULL;
     info->takes_images = moe_has_tower(model);
     info->takes_tools = traits && traits->calls != MOE_CALLS_UNREADABLE;
     info->reasons = traits && traits->reasons;

@@ -3,7 +3,8 @@
 import math
 import re
 
-from serving import serving
+import pytest
+from serving import CHAT, COMPLETIONS, serving, simple
 from tiny_models import Tiny, edit_json
 
 
@@ -32,3 +33,17 @@ def test_the_digest_follows_the_weights_and_the_template(cli, tmp_path):
     assert len({model["digest"] for model in (first, plain, quantized)}) == 3
     assert "2-bit" in quantized["details"]["quantization_level"]
     assert "thinking" not in plain["capabilities"]
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [("chat_template.jinja", "{% if %}"), ("tokenizer_config.json", "{"), ("tokenizer.json", "{")],
+)
+def test_damaged_text_files_fail_only_the_requests_that_need_them(cli, tmp_path, file, damage):
+    folder = Tiny("qwen3_moe").copy(tmp_path)
+    (folder / file).write_text(damage)
+    with serving(cli, folder) as server:
+        assert "completion" in server.json("/api/show", {})["capabilities"]
+        assert file in server.refusal(400, CHAT, simple(CHAT))
+        if file == "chat_template.jinja":
+            assert server.json(COMPLETIONS, simple(COMPLETIONS))["usage"]["completion_tokens"] == 8
