@@ -99,9 +99,10 @@ size_t first_untold(reply *self) {
     return first;
 }
 
+// It follows an id that spells nothing, since the first token of a text may lose its space.
 static json_object *spelling(moe_model *model, int32_t token) {
     size_t length = 0;
-    char *text = moe_detokenize(model, &token, 1, &length, NULL);
+    char *text = moe_detokenize(model, (int32_t[]){-1, token}, 2, &length, NULL);
     json_object *string = string_of_bytes(text, text ? length : 0);
     moe_free(text);
     return string;

@@ -174,3 +174,5 @@ def test_a_packed_model_decodes_streams_and_keeps_to_a_schema(cli, tmp_path):
         assert server.text(COMPLETIONS, simple(COMPLETIONS, **biased)) == " " + model.decode(
             [word, word]
         )
+        scored = server.json(COMPLETIONS, simple(COMPLETIONS, logprobs=0, **biased))["choices"][0]
+        assert scored["logprobs"]["tokens"] == [model.id_to_piece(word).replace("▁", " ")] * 2
