@@ -170,9 +170,8 @@ void answer_ollama_embed(exchange *from) {
     json_object *embeddings = empty ? list_of(NULL) : embed_all(&self, "[", "]");
     write_json(&from->out,
                OBJECT({"model", SHARED(self.asked.model)}, {"embeddings", embeddings},
-                      {"total_duration",
-                       NUMBER((uint64_t)((moe_now() - start + from->load_seconds) * 1e9))},
-                      {"load_duration", NUMBER((uint64_t)(from->load_seconds * 1e9))},
+                      {"total_duration", NANOSECONDS(moe_now() - start + from->load_seconds)},
+                      {"load_duration", NANOSECONDS(from->load_seconds)},
                       {"prompt_eval_count", NUMBER(self.tokens)}));
     request_free(&self.asked);
 }

@@ -49,9 +49,21 @@ void log_unload(const served_model *model) {
     say_of_model(model, "is unloaded");
 }
 
+static void tell_operator(const char *subject, const char *message) {
+    moe_error told;
+    snprintf(told.message, sizeof told.message, "%s", message);
+    fprintf(stderr, "moestream: %s%s\n", subject, name_flags(told.message));
+}
+
 void log_failed_load(const moe_error *error) {
-    moe_error told = *error;
-    fprintf(stderr, "moestream: %s\n", name_flags(told.message));
+    tell_operator("", error->message);
+}
+
+void log_notes(const moe_stats *stats) {
+    if (stats->drive_note)
+        tell_operator("", stats->drive_note);
+    if (stats->cache_note)
+        tell_operator("prompt cache: ", stats->cache_note);
 }
 
 void log_other_name(const exchange *self, const char *name, served_model *model) {

@@ -5,8 +5,9 @@
 
 void log_load(const served_model *model, double seconds);
 void log_unload(const served_model *model);
-// This one is written without --log too, since clients are not told the paths.
+// These two are written without --log too, since only whoever runs the server can act on them.
 void log_failed_load(const moe_error *error);
+void log_notes(const moe_stats *stats);
 
 // Once: a request has got the sole model under a name that is not its own.
 void log_other_name(const exchange *self, const char *name, served_model *model);

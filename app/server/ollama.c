@@ -145,22 +145,18 @@ static json_object *chunk(reply *self, json_object *content, json_object *thinki
     return value;
 }
 
-static json_object *nanoseconds(double seconds) {
-    return NUMBER((uint64_t)(seconds * 1e9));
-}
-
 static json_object *concluded(reply *self, json_object *last) {
     const char *reason = self->ending == ENDED_BY_LENGTH ? "length" : "stop";
     double loading = self->request.exchange->load_seconds;
     set_member(last, "done", BOOLEAN(true));
     set_member(last, "done_reason", STRING(self->request.only_load ? "load" : reason));
-    set_member(last, "total_duration", nanoseconds(moe_now() - self->start + loading));
-    set_member(last, "load_duration", nanoseconds(loading));
+    set_member(last, "total_duration", NANOSECONDS(moe_now() - self->start + loading));
+    set_member(last, "load_duration", NANOSECONDS(loading));
     set_member(last, "prompt_eval_count", NUMBER(self->prompt_tokens));
     set_member(last, "prompt_eval_cached_count", NUMBER(self->cached_tokens));
-    set_member(last, "prompt_eval_duration", nanoseconds(self->prefill_seconds));
+    set_member(last, "prompt_eval_duration", NANOSECONDS(self->prefill_seconds));
     set_member(last, "eval_count", NUMBER(self->generated_tokens));
-    set_member(last, "eval_duration", nanoseconds(self->decode_seconds));
+    set_member(last, "eval_duration", NANOSECONDS(self->decode_seconds));
     // By what was asked: a model without a template is raw too, but its replies can be continued.
     // Ids cannot carry an image.
     if (self->dialect == &OLLAMA_GENERATE && !item_count(field(self->request.body, "images")) &&
@@ -178,28 +174,24 @@ static json_object *whole(reply *self) {
     return concluded(self, value);
 }
 
-static void send_line(reply *self, json_object *value) {
-    write_json(self->out, value);
-    moe_buffer_text(self->out, "\n");
-}
-
 static void send_delta(reply *self, const block *grown, json_object *text) {
     json_object *value = chunk(self, grown->kind == MOE_DELTA_CONTENT ? SHARED(text) : NULL,
                                grown->kind == MOE_DELTA_REASONING ? SHARED(text) : NULL);
     if (grown->kind == MOE_DELTA_TOOL_CALL)
         add_to(field(value, "message"), "tool_calls", call_value(grown));
     json_object_put(text);
-    send_line(self, value);
+    write_json_line(self->out, value);
 }
 
 // Clients parse every line, so it cannot be a blank one.
 static void send_empty(reply *self) {
-    send_line(self, chunk(self, NULL, NULL));
+    write_json_line(self->out, chunk(self, NULL, NULL));
 }
 
 static void end(reply *self) {
-    send_line(self, self->request.why->status ? error_value(self->request.exchange)
-                                              : concluded(self, chunk(self, NULL, NULL)));
+    write_json_line(self->out, self->request.why->status
+                                   ? error_value(self->request.exchange)
+                                   : concluded(self, chunk(self, NULL, NULL)));
 }
 
 static bool unload(exchange *asked, served_model *model) {

@@ -76,11 +76,6 @@ static bool begin(exchange *asked, const char *name) {
     return refuse_for_memory(&asked->why);
 }
 
-static void send_line(exchange *asked, json_object *value) {
-    write_json(&asked->out, value);
-    moe_buffer_text(&asked->out, "\n");
-}
-
 static json_object *status_of(const char *status) {
     return OBJECT({"status", STRING(status)});
 }
@@ -118,9 +113,9 @@ void download_continue(exchange *self) {
         return;
     self->download->told_end = await_end(self, REPORT_PERIOD);
     if (!self->why.status)
-        send_line(self, progress_of(self->download));
+        write_json_line(&self->out, progress_of(self->download));
     if (self->download->told_end)
-        send_line(self, self->why.status ? error_value(self) : status_of("success"));
+        write_json_line(&self->out, self->why.status ? error_value(self) : status_of("success"));
 }
 
 void download_free(download *self) {
@@ -154,12 +149,12 @@ void answer_pull(exchange *self) {
     if (stream)
         self->content_type = "application/x-ndjson";
     if (stream && self->download) {
-        send_line(self, status_of("pulling manifest"));
+        write_json_line(&self->out, status_of("pulling manifest"));
         return;
     }
     while (self->download && !await_end(self, REPORT_PERIOD))
         continue;
     download_free(self->download);
     self->download = NULL;
-    send_line(self, status_of("success"));
+    write_json_line(&self->out, status_of("success"));
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "../flag_names.h"
+#include "base/json.h"
 #include "redaction.h"
 
 bool refuse(problem *why, unsigned status, const char *format, ...) {
@@ -70,9 +71,8 @@ bool flag_field(json_object *object, const char *key, bool otherwise, problem *w
 }
 
 static double number_of(json_object *value) {
-    bool number =
-        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
-    return number ? json_object_get_double(value) : NAN;
+    double number;
+    return moe_json_number(value, &number) ? number : NAN;
 }
 
 void real_field(json_object *object, const char *key, double low, double high, float *value,

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "../flag_names.h"
 #include "../platform.h"
 #include "base/platform.h"
 #include "log.h"
@@ -129,6 +128,8 @@ static void take_token(reply *self, const moe_event *event) {
 static void take_end(reply *self, const moe_event *event) {
     const moe_completion *result = event->completion;
     moe_error error;
+    log_notes(result->stats);
+    self->prefill_seconds = result->stats->prefill->seconds;
     if (self->request.only_prefill) {
         self->ending = ENDED_BY_LENGTH;
         return;
@@ -140,15 +141,8 @@ static void take_end(reply *self, const moe_event *event) {
     server *owner = self->request.exchange->server;
     owner->tallies.drafted += result->stats->drafted;
     owner->tallies.accepted += result->stats->accepted;
-    if (result->stats->drive_note)
-        fprintf(stderr, "%s\n", result->stats->drive_note);
-    if (result->stats->cache_note) {
-        snprintf(error.message, sizeof error.message, "%s", result->stats->cache_note);
-        fprintf(stderr, "prompt cache: %s\n", name_flags(error.message));
-    }
     bool cut = self->request.lines.reached;
     self->stop = STRING(cut ? NULL : result->stop);
-    self->prefill_seconds = result->stats->prefill->seconds;
     self->decode_seconds = result->stats->decode->seconds;
     self->ending = cut || same(result->finish_reason, "length") ? ENDED_BY_LENGTH
                    : self->calls                                ? ENDED_BY_CALLS

@@ -58,8 +58,8 @@ struct dialect {
     void (*close_block)(reply *self, const block *closed);
     void (*delta)(reply *self, const block *grown, json_object *text); // which it takes over
     void (*keep_alive)(reply *self);
-    void (*end)(
-        reply *self); // of each choice; or, if the exchange has a problem, tells of that once
+    // Called for each choice, or just once if the exchange has a problem, which it then reports.
+    void (*end)(reply *self);
 };
 
 // Reads the request, and either leaves the whole reply in `out` or begins the stream.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "../platform.h"
+#include "log.h"
 #include "residency.h"
 
 enum { RETRY_MICROSECONDS = 100000 };
@@ -35,10 +36,11 @@ bool score_for(exchange *asked, moe_session *session, moe_score_request *scoring
     scoring->watcher = (moe_watcher){client_waits, asked};
     for (moe_error error;;) {
         bool crowded = replies_are_running(asked->model->handle);
-        if (moe_score(session, scoring, &error))
-            return true;
-        if (!worth_retrying(asked, &error, crowded))
-            return false;
+        const moe_score_result *result = moe_score(session, scoring, &error);
+        if (result)
+            log_notes(result->stats);
+        if (result || !worth_retrying(asked, &error, crowded))
+            return result;
     }
 }
 

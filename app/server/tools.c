@@ -19,8 +19,7 @@ json_object *loaded_tool_part(request *self, json_object *name) {
     moe_buffer text = {0};
     moe_buffer_printf(&text, "You can now call the tool %s.\n", key);
     if (json_object_is_type(definition, json_type_object)) {
-        write_json(&text, SHARED(definition));
-        moe_buffer_text(&text, "\n");
+        write_json_line(&text, SHARED(definition));
         set_member(self->definitions, key, BOOLEAN(true));
     }
     return OBJECT({"type", STRING("text")}, {"text", string_from(&text)});

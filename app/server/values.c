@@ -124,6 +124,11 @@ void write_json(moe_buffer *out, json_object *value) {
     json_object_put(value);
 }
 
+void write_json_line(moe_buffer *out, json_object *value) {
+    write_json(out, value);
+    moe_buffer_text(out, "\n");
+}
+
 void write_event(moe_buffer *out, json_object *value) {
     const char *type = json_object_get_string(json_object_object_get(value, "type"));
     if (type)

@@ -34,6 +34,7 @@ json_object *ids_of(const moe_buffer *ids); // from int32_t
 #define STRING(text) string_of(text)
 #define NUMBER(count) checked(json_object_new_uint64(count))
 #define REAL(value) checked(json_object_new_double(value))
+#define NANOSECONDS(seconds) NUMBER((uint64_t)(1e9 * (seconds)))
 #define BOOLEAN(value) checked(json_object_new_boolean(value))
 #define SHARED(value) json_object_get(value)
 
@@ -43,5 +44,6 @@ void add_item(json_object *list, json_object *value);
 
 void append_string(moe_buffer *out, json_object *string); // which it only borrows
 void write_json(moe_buffer *out, json_object *value);
+void write_json_line(moe_buffer *out, json_object *value);
 // A server-sent event, named after the value's `type` if it has one.
 void write_event(moe_buffer *out, json_object *value);
