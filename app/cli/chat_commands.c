@@ -13,6 +13,8 @@
 #include "report.h"
 #include "terminal.h"
 
+enum { PATH_ROOM = PATH_MAX + 1 };
+
 static bool has_role(const chat *c, size_t index, const char *wanted) {
     const char *role = json_object_get_string(
         json_object_object_get(json_object_array_get_idx(c->messages, index), "role"));
@@ -44,23 +46,43 @@ static int clear(chat *c, const char *unused) {
     return 0;
 }
 
-static const char *expand_home(const char *path, char expanded[PATH_MAX]) {
-    const char *home = getenv("HOME");
-    return home && strncmp(path, "~/", 2) == 0 &&
-                   snprintf(expanded, PATH_MAX, "%s%s", home, path + 1) < PATH_MAX
-               ? expanded
-               : path;
+// A path that is too long is cut to one that is still too long for the system.
+static const char *expand_home(const char *path, char expanded[PATH_ROOM]) {
+    const char *home = strncmp(path, "~/", 2) == 0 ? getenv("HOME") : NULL;
+    snprintf(expanded, PATH_ROOM, "%s%s", home ? home : "", path + (home != NULL));
+    return expanded;
+}
+
+// A file that is dropped on a terminal comes in quotes or with backslashes, as a shell would take
+// it.
+static const char *unescape_path(const char *typed, char path[PATH_ROOM]) {
+    char quote = 0, *out = path;
+    for (; *typed && out + 1 < path + PATH_ROOM; typed++)
+        if (quote ? *typed == quote : *typed == '\'' || *typed == '"')
+            quote = (char)(quote ? 0 : *typed);
+        else
+            *out++ = *(typed += *typed == '\\' && !quote && typed[1]);
+    *out = '\0';
+    return path;
+}
+
+static const char *path_of(const char *typed, char path[PATH_ROOM]) {
+    const char *literal = expand_home(typed, path);
+    if (access(literal, F_OK) == 0 || (!strchr("'\"", *typed) && !strchr(typed, '\\')))
+        return literal;
+    char unescaped[PATH_ROOM];
+    return expand_home(unescape_path(typed, unescaped), path);
 }
 
 static int save(chat *c, const char *path) {
-    if (!save_chat(expand_home(path, (char[PATH_MAX]){0}), c->messages))
+    if (!save_chat(path_of(path, (char[PATH_ROOM]){0}), c->messages))
         return EXIT_FAILURE;
     note("saved %zu messages to %s", json_object_array_length(c->messages), path);
     return 0;
 }
 
 static int load(chat *c, const char *path) {
-    json_object *messages = load_chat(expand_home(path, (char[PATH_MAX]){0}));
+    json_object *messages = load_chat(path_of(path, (char[PATH_ROOM]){0}));
     if (!messages)
         return EXIT_FAILURE;
     json_object_put(c->messages);
@@ -69,26 +91,8 @@ static int load(chat *c, const char *path) {
     return 0;
 }
 
-// A file that is dropped on a terminal comes in quotes or with backslashes, and with a blank after.
-static const char *unescape_path(const char *typed, char path[PATH_MAX]) {
-    char quote = 0, *out = path;
-    const char *end = typed + strlen(typed);
-    while (end > typed && end[-1] == ' ')
-        end--;
-    for (; typed < end && out + 1 < path + PATH_MAX; typed++)
-        if (quote ? *typed == quote : *typed == '\'' || *typed == '"')
-            quote = (char)(quote ? 0 : *typed);
-        else
-            *out++ = *(typed += *typed == '\\' && !quote && typed + 1 < end);
-    *out = '\0';
-    return path;
-}
-
 static int image(chat *c, const char *typed) {
-    char expanded[PATH_MAX], unescaped[PATH_MAX];
-    const char *path = expand_home(typed, expanded);
-    if (access(path, F_OK) != 0)
-        path = expand_home(unescape_path(typed, unescaped), expanded);
+    const char *path = path_of(typed, (char[PATH_ROOM]){0});
     size_t tokens = 0;
     if (read_image(c->job.model, &c->given.engine, path, c->images, &tokens))
         return EXIT_FAILURE;

@@ -14,7 +14,8 @@ void show_overview(const command *commands) {
 void show_help(const command *chosen) {
     printf("Usage: moestream %s %s\n\n%s.\n", chosen->name, chosen->usage, chosen->summary);
     if (chosen->operand && strstr(chosen->operand, "MODEL"))
-        puts("MODEL is a checkpoint folder, a packed folder, a .gguf file or a hub id.");
+        puts("MODEL is a .gguf file, a checkpoint folder, a packed folder, a hub id, or a name\n"
+             "that `moestream list` shows.");
     if (chosen->groups & TAKES_MODELS)
         puts("With none, all that `moestream list` shows are served.");
     puts("");

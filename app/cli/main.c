@@ -78,14 +78,24 @@ static int run_parsed(const command *chosen, arguments *given) {
     return status;
 }
 
+static const command *command_named(const char *name) {
+    for (const command *next = COMMANDS; next->name; next++)
+        if (strcmp(name, next->name) == 0)
+            return next;
+    return NULL;
+}
+
 static int dispatch(int count, char **words) {
     const char *name = words[0];
-    for (const command *next = COMMANDS; next->name; next++)
-        if (strcmp(name, next->name) == 0) {
-            arguments given = parse_arguments(next, count - 1, words + 1);
-            return run_parsed(next, &given);
-        }
-    if (is_choice("--help|-h|help", name))
+    const command *chosen = command_named(name);
+    if (chosen) {
+        arguments given = parse_arguments(chosen, count - 1, words + 1);
+        return run_parsed(chosen, &given);
+    }
+    bool help = is_choice("--help|-h|help", name);
+    if (help && count > 1 && command_named(words[1]))
+        show_help(command_named(words[1]));
+    else if (help)
         show_overview(COMMANDS);
     else if (is_choice("--version|-v|-V|version", name))
         printf("moestream %s\n", moe_version());

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+
 enum { LONGEST_NAME = 40, MOST_EDITS = 2 };
 
 // As llama.cpp, Ollama, vLLM and mlx-lm spell them.
@@ -52,14 +54,10 @@ const option_rule *find_option(const command *chosen, const char *word, size_t l
     if (!read_name(word, length, typed))
         return NULL;
     const option_rule *found = find_own(chosen, typed);
-    for (size_t i = 0; !found && i < sizeof ALIASES / sizeof ALIASES[0]; i++)
+    for (size_t i = 0; !found && i < MOE_COUNT(ALIASES); i++)
         if (strcmp(typed, ALIASES[i].theirs) == 0)
             found = find_own(chosen, ALIASES[i].ours);
     return found;
-}
-
-static size_t least(size_t a, size_t b) {
-    return a < b ? a : b;
 }
 
 // Levenshtein's.
@@ -72,7 +70,7 @@ static size_t distance(const char typed[LONGEST_NAME], const char *name) {
         for (size_t j = 1; j <= length; j++) {
             size_t replaced = diagonal + (typed[j - 1] != *name);
             diagonal = row[j];
-            row[j] = least(replaced, least(row[j], row[j - 1]) + 1);
+            row[j] = moe_min(replaced, moe_min(row[j], row[j - 1]) + 1);
         }
     }
     return row[length];

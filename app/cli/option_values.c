@@ -91,7 +91,24 @@ static bool store(const option_rule *known, const char *value, void *field, comp
     return true;
 }
 
+// llama.cpp and Ollama give a meaning to some values that are out of range here. Most of them ask
+// for the default.
+static bool take_special_value(arguments *given, const option_rule *known, const char *value) {
+    if (strcmp(known->name, "--gpu-layers") == 0 && strcmp(value, "0") == 0)
+        given->engine.device = "cpu";
+    else if (strcmp(known->name, "--seed") == 0 && strcmp(value, "-1") == 0)
+        given->seeded = false;
+    else if ((is_choice("--max-tokens|--gpu-layers", known->name) && strcmp(value, "-1") == 0) ||
+             (strcmp(known->name, "--ctx") == 0 && strcmp(value, "0") == 0))
+        memset((char *)given + known->offset, 0, sizeof(size_t));
+    else
+        return false;
+    return true;
+}
+
 bool set_option(arguments *given, const option_rule *known, const char *value, complaint *why) {
+    if (take_special_value(given, known, value))
+        return true;
     if (!store(known, value, (char *)given + known->offset, why))
         return false;
     given->seeded |= known->offset == offsetof(arguments, seed);

@@ -106,6 +106,19 @@ def test_options_as_other_programs_spell_them(cli):
     assert cli.output("-v") == cli.output("--version")
 
 
+def test_values_that_ask_llama_cpp_for_a_default(cli):
+    plain = cli.json("plan", MODEL, "--no-forecast", "--device", "cpu")
+    theirs = cli.json("plan", MODEL, "--no-forecast", "-c", 64, "-c", 0, "-ngl", -1, "-ngl", 0)
+    assert theirs["context"] == plain["context"] != 64 and "vram" not in theirs
+    unlimited = ("--ids", 5, "--ignore-eos", "-c", 20, "-n", 2, "-n", -1, "--temp", 1)
+    run = cli.json("run", MODEL, *unlimited, "--seed", 7, "--seed", -1)
+    assert len(run["ids"]) == 19 and run["sampling"]["seed"] != 7
+
+
+def test_help_for_one_command(cli):
+    assert cli.output("help", "list") == cli.output("list", "--help") != cli.output("help")
+
+
 @pytest.mark.parametrize("count", ["k", "2kb", "17m", "18014398509481985k"])
 def test_a_wrong_multiple_is_refused(cli, count):
     assert f"not '{count}'" in cli.failure(*SCORE, "--ctx", count, status=2)

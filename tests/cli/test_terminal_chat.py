@@ -100,6 +100,12 @@ def test_a_loaded_chat_goes_on_alike(cli, tmp_path):
     assert saved(half) == [{"role": "system", "content": "S"}]
 
 
+def test_paths_may_be_typed_as_for_a_shell(cli):
+    piped(cli, "/system S", '/save "~/my chat"', "/system", r"/load ~/my\ chat", "/save ~/Bob's")
+    expected = [{"role": "system", "content": "S"}]
+    assert saved(cli.home / "my chat") == saved(cli.home / "Bob's") == expected
+
+
 @pytest.mark.parametrize(
     "text",
     [
