@@ -19,6 +19,7 @@ moe_expert_cache *moe_expert_cache_create(const moe_expert_cache_setup *setup, m
         return NULL;
     }
     pthread_mutex_init(&cache->lock, NULL);
+    cache->host.lock = &cache->lock;
     cache->prefetches = cache->claims + plan->experts;
     cache->top_k = plan->top_k;
     cache->trunk_layers = plan->layers - plan->head_layers;

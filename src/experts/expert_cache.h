@@ -84,7 +84,7 @@ bool moe_expert_cache_holds_layer(moe_expert_cache *cache, size_t layer);
 void moe_expert_cache_keep_layer(moe_expert_cache *cache, size_t layer);
 
 // The tier's memory from `end` on is no longer the cache's. Once the cache is settled that holds at
-// once. Without a device, any thread may also call this and the next two in mid-step; an expert
+// once. Without a device, any thread may also call this and the next three in mid-step; an expert
 // that is in use then stays until a later call.
 void moe_expert_cache_resize(moe_expert_cache *cache, moe_tier tier, const void *end);
 
@@ -93,6 +93,10 @@ bool moe_expert_cache_release(moe_expert_cache *cache, char *start, const char *
 
 // The bytes of RAM from the first slot to the end of the last that was written to.
 size_t moe_expert_cache_reach(moe_expert_cache *cache);
+
+// Of those, the bytes that the system has yet to supply: to reads under way, and to the slots in
+// between that the cache may use.
+size_t moe_expert_cache_unfilled(moe_expert_cache *cache);
 
 // Empties the device's tier, which must be settled, and puts it in [memory, end).
 void moe_expert_cache_move(moe_expert_cache *cache, char *memory, const void *end);

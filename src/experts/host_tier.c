@@ -81,7 +81,10 @@ void moe_host_cancel(moe_host_tier *tier, moe_slot *slot) {
 }
 
 static void retire(moe_host_tier *tier, moe_expert_read *load, moe_error *error) {
-    if (!load->cancelled && !moe_reader_wait(tier->reader, &load->read, error))
+    pthread_mutex_unlock(tier->lock);
+    bool failed = !load->cancelled && !moe_reader_wait(tier->reader, &load->read, error);
+    pthread_mutex_lock(tier->lock);
+    if (failed)
         moe_slots_vacate(&tier->slots, load->slot);
     load->slot->leases--;
     load->next = tier->spare;
@@ -106,6 +109,7 @@ void moe_host_reap(moe_host_tier *tier, moe_error *error) {
         }
         *link = load->next;
         load->slot->loading = false;
+        load->slot->resident |= !load->cancelled;
         if (defers_check(tier, load))
             tier->unchecked[tier->unchecked_count++] = load;
         else
@@ -131,14 +135,19 @@ static bool touch_ahead(moe_host_tier *tier) {
     if (tier->touching >= end)
         return false;
     moe_slot *slot = &slots->slots[tier->touching];
-    size_t bytes = moe_min(slot->bytes - tier->touching_done, MOE_HUGE_PAGE);
+    size_t done = tier->touching_done, bytes = moe_min(slot->bytes - done, MOE_HUGE_PAGE);
+    slot->leases++;
+    pthread_mutex_unlock(tier->lock);
     double start = moe_now();
-    moe_touch(slot->memory + tier->touching_done, bytes);
+    moe_touch(slot->memory + done, bytes);
     tier->last_touch = moe_now();
+    pthread_mutex_lock(tier->lock);
+    slot->leases--;
     tier->touch_seconds = KEPT * tier->touch_seconds + tier->last_touch - start;
     tier->touched_bytes = KEPT * tier->touched_bytes + (double)bytes;
-    tier->touching_done += bytes;
-    slot->touched = tier->touching_done == slot->bytes;
+    if (slot == &slots->slots[tier->touching]) // unless the cache has shrunk past it
+        tier->touching_done = done + bytes;
+    slot->touched = slot->resident = done + bytes == slot->bytes;
     return true;
 }
 
@@ -153,7 +162,9 @@ static bool await_read(moe_host_tier *tier) {
             break;
         }
     moe_error reported_by_reap = {0};
+    pthread_mutex_unlock(tier->lock);
     moe_reader_wait_unchecked(tier->reader, &first->read, &reported_by_reap);
+    pthread_mutex_lock(tier->lock);
     return true;
 }
 

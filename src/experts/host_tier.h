@@ -16,6 +16,9 @@ enum { MOE_MAX_UNCHECKED = 16 };
 typedef struct {
     moe_slots slots;
     moe_reader *reader;
+    // Held by the caller of every function below but the first. It is let go during waits, page
+    // faults and hashing, so that the cache can shrink meanwhile however slow those are.
+    pthread_mutex_t *lock;
     const moe_expert_locations *expert_locations;
     const size_t *layer_bytes;
     size_t top_k;

@@ -183,7 +183,7 @@ bool moe_slots_release(moe_slots *slots, char *start, const char *end) {
     for (moe_slot *slot = slots->slots + slots->usable; slot < slots->slots + slots->count;
          slot++) {
         if (slot->key == MOE_NO_KEY && !slot->leases) {
-            slot->touched = false;
+            slot->touched = slot->resident = false;
             continue;
         }
         moe_release_pages(start, slot->memory < end ? slot->memory : end);

@@ -29,7 +29,8 @@ typedef struct {
     int32_t key;
     uint32_t leases; // while it has any, it keeps its expert
     bool loading;
-    bool touched;        // its pages have been written to
+    bool touched;        // its pages have been written to, or a read into them was started
+    bool resident;       // all of them have, so the system counts them as taken
     bool prefetched;     // prefetched, and not yet picked
     moe_ticket last_use; // on a device, the ops that may still read it
     moe_ticket arrival;  // and the upload that fills it

@@ -21,6 +21,7 @@ typedef struct {
     size_t room_bytes;
     size_t state_bytes;             // the heap's depth, as the ledger knows it
     size_t slot_reach, state_reach; // how far from either end the room may be resident
+    size_t slot_end;                // how far the cache may use it
     size_t pinned_bytes;
     size_t most_pinned; // once the system has refused more; else 0
 } moe_stage;

@@ -71,6 +71,13 @@ size_t moe_ledger_in_use(const moe_ledger *ledger, moe_tier tier) {
     return bytes;
 }
 
+size_t moe_ledger_unfilled(const moe_ledger *ledger) {
+    size_t bytes = 0;
+    for (moe_grant *grant = ledger->grants; grant; grant = grant->next)
+        bytes += grant->ops ? grant->ops->unfilled(grant) : 0;
+    return bytes;
+}
+
 size_t moe_ledger_resident(const moe_ledger *ledger) {
     size_t bytes = 0;
     for (moe_grant *grant = ledger->grants; grant; grant = grant->next)
@@ -215,6 +222,12 @@ bool moe_ledger_balance(moe_ledger *ledger, moe_grant *own, double now) {
     return balance(ledger, MOE_TIER_DEVICE, own, now) && host;
 }
 
+void moe_ledger_wait(moe_ledger *ledger) {
+    pthread_mutex_unlock(&ledger->lock);
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    pthread_mutex_lock(&ledger->lock);
+}
+
 size_t moe_ledger_spare(const moe_ledger *ledger) {
     return moe_ledger_most_floor(ledger, NULL, MOE_TIER_HOST);
 }
@@ -227,11 +240,8 @@ static bool floors_are_kept(const moe_ledger *ledger) {
 
 bool moe_ledger_lend(moe_ledger *ledger, size_t bytes) {
     ledger->lent += bytes;
-    while (floors_are_kept(ledger) && !moe_ledger_balance(ledger, NULL, moe_now())) {
-        pthread_mutex_unlock(&ledger->lock);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        pthread_mutex_lock(&ledger->lock);
-    }
+    while (floors_are_kept(ledger) && !moe_ledger_balance(ledger, NULL, moe_now()))
+        moe_ledger_wait(ledger);
     ledger->heap_grown = true;
     if (floors_are_kept(ledger))
         return true;

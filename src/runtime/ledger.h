@@ -27,6 +27,8 @@ typedef struct moe_grant moe_grant;
 typedef struct {
     // The bytes of the room that are in use.
     size_t (*in_use)(moe_grant *grant, moe_tier tier);
+    // Of those in RAM, the bytes that the system still counts as free.
+    size_t (*unfilled)(moe_grant *grant);
     // Grows or shrinks the room towards `bytes`, and returns what it may now hold. `own` tells that
     // the calling thread is the one that works on this model.
     size_t (*fit)(moe_grant *grant, moe_tier tier, size_t bytes, bool own);
@@ -61,6 +63,7 @@ size_t moe_ledger_asked(const moe_ledger *ledger, moe_tier tier);
 size_t moe_ledger_committed(const moe_ledger *ledger, moe_tier tier);
 size_t moe_ledger_granted(const moe_ledger *ledger, moe_tier tier);
 size_t moe_ledger_in_use(const moe_ledger *ledger, moe_tier tier);
+size_t moe_ledger_unfilled(const moe_ledger *ledger);
 size_t moe_ledger_resident(const moe_ledger *ledger);
 
 void moe_ledger_add(moe_ledger *ledger, moe_grant *grant);
@@ -79,6 +82,9 @@ void moe_ledger_note_use(moe_ledger *ledger, moe_grant *grant, double now);
 // False if that grant is left below its floor, or the budget exceeded, because memory that was
 // called back is still in use.
 bool moe_ledger_balance(moe_ledger *ledger, moe_grant *own, double now);
+
+// Lets go of the lock for a moment, in which memory that was called back may come.
+void moe_ledger_wait(moe_ledger *ledger);
 
 // What the rooms in RAM hold above their floors, or could.
 size_t moe_ledger_spare(const moe_ledger *ledger);

@@ -1,7 +1,5 @@
 #include "runtime/loan.h"
 
-#include <time.h>
-
 #include "runtime/room.h"
 #include "runtime/runtime.h"
 
@@ -16,11 +14,8 @@ static bool charge(moe_engine *engine, moe_tier tier, size_t bytes, bool spare_o
     bool fits;
     while ((fits = (spare_only ? account->granted : account->floor) <=
                    moe_ledger_most_floor(ledger, grant, tier)) &&
-           !moe_ledger_balance(ledger, grant, moe_now())) {
-        pthread_mutex_unlock(&ledger->lock);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        pthread_mutex_lock(&ledger->lock);
-    }
+           !moe_ledger_balance(ledger, grant, moe_now()))
+        moe_ledger_wait(ledger);
     account->fixed -= fits ? 0 : bytes;
     pthread_mutex_unlock(&ledger->lock);
     return fits;

@@ -18,13 +18,15 @@ moe_pressure_verdict moe_pressure_judge(moe_pressure *pressure, moe_memory_readi
     pressure->most_usable = moe_max(pressure->most_usable, usable);
     // The tenth that a default budget leaves, even once others hold much of the rest.
     size_t margin = moe_min(pressure->most_usable / 10, usable / 3);
-    size_t cap = reading.in_rooms, spare = reading.free - moe_min(reading.free, margin);
-    // Only a third of what is spare, since other processes may be looking at the same. A small
-    // shortfall is let be, or every flicker of the figures would cost experts.
+    size_t cap = reading.in_rooms, wanted = margin + reading.unfilled;
+    size_t spare = reading.free - moe_min(reading.free, wanted);
+    // Only a third of what lies above the margin may be promised, since other processes may be
+    // looking at the same. A small shortfall is let be, or every flicker of the figures would cost
+    // experts.
     if (spare)
-        cap += spare / 3;
-    else if (margin - reading.free > margin / 4)
-        cap -= moe_min(cap, margin - reading.free + READINGS_AHEAD * fall);
+        cap += moe_max((spare + reading.unfilled) / 3, reading.unfilled) - reading.unfilled;
+    else if (wanted - reading.free > margin / 4)
+        cap -= moe_min(cap, wanted - reading.free + READINGS_AHEAD * fall);
     bool urgent = cap < reading.in_rooms || fall > margin / 32;
     double wait = urgent && reading.free < 4 * margin
                       ? SHORTEST_WAIT
@@ -47,22 +49,23 @@ static double look(moe_pressure_watch *self) {
     moe_ledger *ledger = self->ledger;
     pthread_mutex_lock(&ledger->lock);
     moe_memory_reading reading = {.in_rooms = moe_ledger_in_use(ledger, MOE_TIER_HOST)};
+    reading.unfilled = moe_ledger_unfilled(ledger);
     pthread_mutex_unlock(&ledger->lock);
     reading.held = moe_anonymous_memory();
     reading.free = moe_free_memory();
     moe_pressure_verdict verdict = moe_pressure_judge(&self->pressure, reading);
 
     pthread_mutex_lock(&ledger->lock);
-    size_t before = moe_ledger_granted(ledger, MOE_TIER_HOST);
+    size_t before = moe_ledger_in_use(ledger, MOE_TIER_HOST);
     // What has grown since the reading is left to the next.
     if (verdict.cap >= reading.in_rooms)
-        verdict.cap = moe_max(verdict.cap, moe_ledger_in_use(ledger, MOE_TIER_HOST));
+        verdict.cap = moe_max(verdict.cap, before);
     bool asked = moe_ledger_asked(ledger, MOE_TIER_HOST);
     ledger->host_cap = asked ? SIZE_MAX : verdict.cap;
     ledger->host_limit = asked ? SIZE_MAX : verdict.limit;
     moe_ledger_balance(ledger, NULL, moe_now());
     // With nothing left to give back, haste would only cost processor time.
-    bool spent = verdict.cap < before && moe_ledger_granted(ledger, MOE_TIER_HOST) == before;
+    bool spent = verdict.cap < before && moe_ledger_in_use(ledger, MOE_TIER_HOST) >= before;
     pthread_mutex_unlock(&ledger->lock);
     return spent ? fmax(verdict.seconds, SHORTEST_CALM_WAIT) : verdict.seconds;
 }

@@ -11,7 +11,8 @@ typedef struct {
 
 typedef struct {
     size_t free, held; // by the process
-    size_t in_rooms;   // of `held`
+    size_t in_rooms;   // of `held`, with `unfilled`
+    size_t unfilled;   // of `free`: the rooms have it already, but have yet to write to it
 } moe_memory_reading;
 
 typedef struct {

@@ -1,7 +1,5 @@
 #include "runtime/room.h"
 
-#include <time.h>
-
 #include "base/size_text.h"
 #include "kv/sequence_state.h"
 #include "runtime/room_fit.h"
@@ -26,11 +24,8 @@ static bool floors_fit(const moe_ledger *ledger, const moe_grant *grant) {
 
 // Memory that was called back comes within a layer's time, or on a GPU within a step's.
 static void await_floor(moe_ledger *ledger, moe_grant *grant) {
-    while (!moe_ledger_balance(ledger, grant, moe_now()) && floors_fit(ledger, grant)) {
-        unlock_ledger(ledger);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-        lock_ledger();
-    }
+    while (!moe_ledger_balance(ledger, grant, moe_now()) && floors_fit(ledger, grant))
+        moe_ledger_wait(ledger);
 }
 
 bool moe_room_reclaim_elsewhere(moe_engine *engine) {

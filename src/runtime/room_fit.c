@@ -24,12 +24,23 @@ static size_t slot_reach(moe_engine *engine) {
                    moe_expert_cache_reach(engine->expert_cache));
 }
 
+// An expert that a step was using when the cache shrank stays behind, beyond its end. If that
+// counted, so would all below it, and the cache could shrink no further until the step let go.
 static size_t in_use(moe_grant *grant, moe_tier tier) {
     moe_engine *engine = grant->owner;
     const moe_stage *stage = &engine->stage[tier];
-    return tier == MOE_TIER_DEVICE
-               ? stage->room_bytes
-               : moe_min(stage->room_bytes, slot_reach(engine) + stage->state_reach);
+    if (tier == MOE_TIER_DEVICE)
+        return stage->room_bytes;
+    size_t slots = moe_min(slot_reach(engine), moe_max(stage->slot_end, stage->pinned_bytes));
+    return moe_min(stage->room_bytes, slots + stage->state_reach);
+}
+
+// Pinning fills all the slots at once.
+static size_t unfilled(moe_grant *grant) {
+    moe_engine *engine = grant->owner;
+    return engine->stage[MOE_TIER_HOST].pinned_bytes
+               ? 0
+               : moe_expert_cache_unfilled(engine->expert_cache);
 }
 
 static size_t resident(moe_grant *grant) {
@@ -70,16 +81,18 @@ static size_t fit_host(moe_engine *engine, size_t bytes, size_t before) {
     moe_stage *host = &engine->stage[MOE_TIER_HOST];
     moe_expert_cache *cache = engine->expert_cache;
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    size_t reach = slot_reach(engine), pinned = device ? to_pin(host, bytes) : 0;
+    size_t pinned = device ? to_pin(host, bytes) : 0;
     size_t end = moe_min(bytes - host->state_bytes, device ? pinned : SIZE_MAX);
     if (device && pinned != host->pinned_bytes) {
         moe_expert_cache_settle(cache);
         if (host->pinned_bytes)
             device->io->unpin(device, host->room);
+        host->slot_reach = slot_reach(engine);
         host->pinned_bytes = 0;
     }
     moe_expert_cache_resize(cache, MOE_TIER_HOST, host->room + end);
-    host->slot_reach = reach;
+    host->slot_end = end;
+    size_t reach = host->slot_reach = slot_reach(engine); // only now, since a step may be running
     if (moe_min(host->room_bytes, moe_max(reach, end) + host->state_reach) > bytes) {
         if (!moe_expert_cache_release(cache, host->room + moe_max(end, pinned),
                                       host->room + host->room_bytes - host->state_bytes))
@@ -148,4 +161,4 @@ static void drop_idle_state(moe_grant *grant) {
     moe_scheduler_end_try(engine->scheduler);
 }
 
-const moe_grant_ops MOE_ROOM_GRANT_OPS = {in_use, fit, drop_idle_state, resident};
+const moe_grant_ops MOE_ROOM_GRANT_OPS = {in_use, unfilled, fit, drop_idle_state, resident};

@@ -1,5 +1,6 @@
 """Servers without --memory give way to each other and to other programs, in a cgroup."""
 
+import select
 import shutil
 import subprocess
 import sys
@@ -15,20 +16,11 @@ from tiny_models import Tiny
 LIMIT = 400 << 20
 REQUEST = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "logprobs": 1}
 
-# Takes its memory at up to 0.5 GB/s, says so, and keeps it until its input ends. A busy machine can
-# hold the server up for longer than its margin lasts, so this waits before taking the last 16M.
+# Takes its memory at up to 0.5 GB/s whatever is free, says so, and keeps it until its input ends.
 HOG = """
 import sys, time
-limit, server = int(sys.argv[1]), sys.argv[2]
-def resident(pid):
-    with open(f"/proc/{pid}/statm") as file:
-        pages = file.read().split()
-    return (int(pages[1]) - int(pages[2])) * 4096
-held, deadline = [], time.monotonic() + 30
-for _ in range(limit // 2 >> 20):
-    while resident(server) + resident("self") > limit - (16 << 20):
-        assert time.monotonic() < deadline, "the server did not give way"
-        time.sleep(0.002)
+held = []
+for _ in range(int(sys.argv[1]) >> 20):
     held.append(b"x" * (1 << 20))
     time.sleep(0.002)
 print(flush=True)
@@ -110,10 +102,13 @@ def test_two_servers_and_then_a_program_that_takes_half(confined, enter, model):
             assert resident(first) + resident(second) > 0.6 * LIMIT
         fill(first, expected)
 
-        words = [enter, sys.executable, "-S", "-c", HOG, str(LIMIT), str(first.process.pid)]
+        prompts = ([first_id, *wide_model.ids(300)] for first_id in range(3, 256))  # none is cached
+        words = [enter, sys.executable, "-S", "-c", HOG, str(LIMIT // 2)]
         with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as hog:
-            assert reply(first) == expected
-            assert hog.stdout.readline(), "it did not get its memory"
+            # A prefill is the hard case: it has experts in use all over the cache.
+            while not select.select([hog.stdout], [], [], 0)[0]:
+                first.json(COMPLETIONS, REQUEST | {"prompt": next(prompts)})
+            assert hog.stdout.readline(), "it was killed"
             assert reply(first) == expected
             assert resident(first) < LIMIT / 2
         assert hog.wait(TIMEOUT_S) == 0

@@ -1,9 +1,10 @@
-// The store under random requests, guesses and shrinking room, with and without a device. The
+// The cache under random requests, guesses and shrinking room, with and without a device. The
 // device is a slow one: it does nothing until it must, which is what exposes a slot reused early.
 #include "support/testing.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "experts/expert_cache.h"
 #include "experts/expert_layout.h"
@@ -298,8 +299,68 @@ static void experts_arrive_while_the_cache_grows(void **state) {
     exercise(lay_out_file(), 38, 0, 40, MOE_CPU_EXPERTS_OFF);
 }
 
+typedef struct {
+    moe_expert_cache *cache;
+    char *memory;
+    size_t least, bytes;
+    atomic_bool stopping;
+} squeezer;
+
+static void *squeeze(void *context) {
+    squeezer *self = context;
+    for (uint64_t seed = 1; !self->stopping; usleep(100)) {
+        char *end = self->memory + self->least + random_bits(&seed) % (self->bytes - self->least);
+        moe_expert_cache_resize(self->cache, MOE_TIER_HOST, end);
+        moe_expert_cache_release(self->cache, end, self->memory + self->bytes);
+    }
+    return NULL;
+}
+
+// Released pages read as zeros, so an expert that lost any would show.
+static void another_thread_takes_memory_back_in_mid_step(void **state) {
+    (void)state;
+    const char *path = lay_out_file();
+    const size_t sizes[LAYERS] = {0, MOE_MIB, MOE_MIB, MOE_MIB};
+    moe_error error = {0};
+    squeezer other = {.least = TOP_K * MOE_MIB, .bytes = 16 * MOE_MIB};
+    other.memory = moe_map_pages(other.bytes);
+    moe_io_queues queues = MOE_IO_QUEUES_INITIALIZER;
+    moe_expert_cache_setup setup = {
+        moe_reader_open(&queues, &path, 1, MOE_IO_AUTO, &error),
+        expert_locations,
+        {{sizes, LAYERS, EXPERTS, TOP_K, SIZE_MAX, .room = other.bytes}},
+        .memory = {other.memory}};
+    other.cache = moe_expert_cache_create(&setup, &error);
+    assert_no_error(&error);
+
+    moe_expert_cache_request(other.cache, 1, (uint32_t[EXPERTS]){1, 1}, 1);
+    assert_int_equal(moe_expert_cache_unfilled(other.cache), 2 * MOE_MIB);
+    for (moe_lease leases[MOE_MAX_LEASES]; moe_expert_cache_take(other.cache, leases, &error);)
+        continue;
+    assert_int_equal(moe_expert_cache_unfilled(other.cache), 0);
+
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, squeeze, &other), 0);
+    for (uint64_t step = 0, seed = 1; step < 12; step++) {
+        for (size_t layer = 1; layer < LAYERS; layer++)
+            run_layer(other.cache, layer, false, &seed);
+        moe_expert_cache_settle(other.cache);
+    }
+    other.stopping = true;
+    pthread_join(thread, NULL);
+    moe_expert_cache_resize(other.cache, MOE_TIER_HOST, other.memory);
+    assert_true(moe_expert_cache_release(other.cache, other.memory, other.memory + other.bytes));
+    assert_int_equal(moe_resident_bytes_of(other.memory, other.bytes), 0);
+    moe_expert_cache_destroy(other.cache);
+    moe_reader_close(setup.reader);
+    moe_unmap_pages(other.memory, other.bytes);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_expert_arrives_once_and_whole),
-                                       cmocka_unit_test(experts_arrive_while_the_cache_grows)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_expert_arrives_once_and_whole),
+        cmocka_unit_test(experts_arrive_while_the_cache_grows),
+        cmocka_unit_test(another_thread_takes_memory_back_in_mid_step),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,12 +9,14 @@ static const double TICK = 0.001;
 typedef struct {
     moe_pressure pressure;
     size_t cache, cap;
+    size_t unfilled; // beyond `cache`: reads under way, which cannot be called back
     double next_reading;
 } process;
 
 typedef struct {
     process processes[3];
     size_t count, others;
+    size_t window; // the most that a process has under way, beyond what lands within a tick
     double now;
 } machine;
 
@@ -32,12 +34,18 @@ static void run(machine *self, size_t others, double seconds) {
         self->others = moe_min(others, self->others + (size_t)(8e9 * TICK));
         for (process *next = self->processes; next < self->processes + self->count; next++) {
             if (self->now >= next->next_reading) {
-                moe_memory_reading reading = {free_in(self), FIXED + next->cache, next->cache};
+                moe_memory_reading reading = {free_in(self), FIXED + next->cache,
+                                              next->cache + next->unfilled, next->unfilled};
                 moe_pressure_verdict verdict = moe_pressure_judge(&next->pressure, reading);
                 next->cap = verdict.cap;
                 next->next_reading = self->now + verdict.seconds;
             }
-            next->cache = moe_min(next->cap, next->cache + (size_t)(7e9 * TICK));
+            size_t tick = (size_t)(7e9 * TICK);
+            size_t claimed = moe_min(next->cap, next->cache + tick + self->window);
+            next->unfilled = moe_max(next->unfilled, claimed - moe_min(claimed, next->cache));
+            size_t landed = moe_min(next->unfilled, tick);
+            next->unfilled -= landed;
+            next->cache = moe_min(next->cache, next->cap) + landed;
         }
         free_in(self);
     }
@@ -50,6 +58,13 @@ static void processes_that_start_together_leave_a_margin_and_use_the_rest(void *
         run(&shared, 0, 10);
         assert_in_range(free_in(&shared), MACHINE / 20, MACHINE / 9);
     }
+}
+
+static void reads_under_way_count_as_taken(void **state) {
+    (void)state;
+    machine shared = {.count = 2, .window = MACHINE / 4};
+    run(&shared, 0, 10);
+    assert_in_range(free_in(&shared), MACHINE / 20, MACHINE / 9);
 }
 
 static void a_cache_gives_way_to_another_program_and_grows_again(void **state) {
@@ -76,6 +91,7 @@ static void a_flicker_costs_no_expert(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(processes_that_start_together_leave_a_margin_and_use_the_rest),
+        cmocka_unit_test(reads_under_way_count_as_taken),
         cmocka_unit_test(a_cache_gives_way_to_another_program_and_grows_again),
         cmocka_unit_test(a_flicker_costs_no_expert),
     };
