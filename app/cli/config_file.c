@@ -118,6 +118,15 @@ static void read_line(const reader *self, char *line) {
         REFUSE(self, "%s", why.text);
 }
 
+// Text that was copied from a web page has no-break spaces, and a line may end with a lone CR.
+static void make_plain(char *lines) {
+    for (char *at = lines; *at; at++)
+        if (strncmp(at, "\u00A0", 2) == 0)
+            at[0] = at[1] = ' ';
+        else if (*at == '\r' && at[1] != '\n')
+            *at = '\n';
+}
+
 void read_config_file(const command *chosen, const char *path, bool has_models, arguments *given) {
     text contents = {0};
     int status = read_whole(path, &contents);
@@ -126,6 +135,7 @@ void read_config_file(const command *chosen, const char *path, bool has_models, 
     if (status)
         exit(status);
     lines += byte_order_mark(needed_text(lines));
+    make_plain(lines);
     reader self = {chosen, path, 0, has_models, given};
     for (char *line; (line = strsep(&lines, "\n"));) {
         self.line++;

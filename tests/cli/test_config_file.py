@@ -17,8 +17,7 @@ def test_a_file_as_people_save_it(cli, tmp_path):
         "alias: 'a #1=other'",
         'api_key="se#same"',
         "ctx-size 1k",
-        "max-tokens = 7",
-        "cache-dir = prompts",
+        "max-tokens = 7\rcache-dir\u00a0=\u00a0prompts\u00a0",
         "ignore-eos",
         "preload = no",
     ]
