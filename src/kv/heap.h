@@ -24,8 +24,3 @@ void moe_state_heap_free(moe_state_heap *heap);
 // The highest free run that is long enough, or NULL.
 void *moe_state_heap_take(moe_state_heap *heap, size_t bytes);
 void moe_state_heap_give(moe_state_heap *heap, void *block, size_t bytes);
-
-// Nothing below this address is in use.
-static inline char *moe_state_heap_floor(const moe_state_heap *heap) {
-    return heap->top - heap->depth * heap->unit;
-}

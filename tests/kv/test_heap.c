@@ -2,6 +2,10 @@
 
 #include "kv/heap.h"
 
+static char *floor_of(const moe_state_heap *heap) {
+    return heap->top - heap->depth * heap->unit;
+}
+
 static void blocks_stay_high_and_the_floor_follows_them(void **state) {
     (void)state;
     static char memory[1000];
@@ -12,14 +16,14 @@ static void blocks_stay_high_and_the_floor_follows_them(void **state) {
     char *last = moe_state_heap_take(&heap, 1);
     assert_ptr_equal(first, memory + 900);
     assert_ptr_equal(wide, memory + 600);
-    assert_ptr_equal(moe_state_heap_floor(&heap), last);
+    assert_ptr_equal(floor_of(&heap), last);
     assert_null(moe_state_heap_take(&heap, 101));
 
     moe_state_heap_give(&heap, wide, 250);
-    assert_ptr_equal(moe_state_heap_floor(&heap), memory + 500);
+    assert_ptr_equal(floor_of(&heap), memory + 500);
     assert_ptr_equal(moe_state_heap_take(&heap, 200), memory + 700);
     moe_state_heap_give(&heap, last, 1);
-    assert_ptr_equal(moe_state_heap_floor(&heap), memory + 700);
+    assert_ptr_equal(floor_of(&heap), memory + 700);
     moe_state_heap_free(&heap);
 }
 

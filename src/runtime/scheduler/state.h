@@ -30,8 +30,7 @@ struct moe_scheduler {
     size_t reply_memory, claimed, claimed_for_logprobs;
     moe_scheduler_status status;
     double next_snapshot;
-    double
-        span_credit; // seconds that a layer-major prefill or a tower may run before the next step
+    double span_credit;   // seconds that a span or a tower may run before the next step
     moe_encoder *encoder; // of the image under way, or NULL
     moe_reply *encoding;  // whose it is
     moe_drafter_set drafter_set;
