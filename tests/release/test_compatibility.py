@@ -4,16 +4,20 @@ import json
 from pathlib import Path
 
 import pytest
+from program import id_list
 
-RELEASES = [Path(__file__).with_name(version) for version in ("0.1.0", "0.2.0")]
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 pytestmark = pytest.mark.parametrize("old", RELEASES, ids=lambda folder: folder.name)
 
 
 def test_its_packed_folder_gives_the_oracles_reply(cli, old):
     expected = json.loads((old / "expected.json").read_bytes())
-    ids = ",".join(map(str, expected["ids"]))
+    if "image" in expected:
+        prompt = ("--image", old / expected["image"], "-p", expected["text"], "--ignore-eos")
+    else:
+        prompt = ("--ids", id_list(expected["ids"]))
     options = ("--precision", "f32", "--temperature", 0, "--expert-cache", 3)
-    reply = cli.json("run", old / "packed", "--ids", ids, "-n", len(expected["greedy"]), *options)
+    reply = cli.json("run", old / "packed", *prompt, "-n", len(expected["greedy"]), *options)
     assert reply["ids"] == expected["greedy"]
     assert b"every checksum matches" in cli.output("verify", old / "packed")
 
