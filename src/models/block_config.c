@@ -212,6 +212,16 @@ bool moe_config_is_sparse(const moe_config *config, const moe_binder *binder) {
     return strcmp(kind, "sparse") == 0;
 }
 
+moe_decoder_config moe_config_sigmoid_layer(const moe_config *config, const moe_binder *binder,
+                                            moe_mixer_spec mixer) {
+    moe_decoder_config layer = {.mixer = mixer};
+    if (moe_config_is_sparse(config, binder))
+        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
+    else
+        layer.dense = moe_config_mlp(config);
+    return layer;
+}
+
 void moe_gguf_translate_sigmoid_experts(moe_gguf_translator *t) {
     static const moe_gguf_key KEYS[] = {{"expert_count", "n_routed_experts"},
                                         {"expert_shared_count", "n_shared_experts"},

@@ -33,6 +33,9 @@ moe_sparse_mlp_config moe_config_sigmoid_experts(const moe_config *config, const
 
 // Whether the layer has experts, by mlp_layer_types or else first_k_dense_replace.
 bool moe_config_is_sparse(const moe_config *config, const moe_binder *binder);
+// The binder's layer, with DeepSeek-V3's experts where it is sparse, and otherwise the dense MLP.
+moe_decoder_config moe_config_sigmoid_layer(const moe_config *config, const moe_binder *binder,
+                                            moe_mixer_spec mixer);
 
 // The GGUF metadata of `moe_config_sigmoid_experts`, and of the dense layers before them.
 void moe_gguf_translate_sigmoid_experts(moe_gguf_translator *t);

@@ -32,11 +32,7 @@ static const moe_layer *bind_v2_layer(moe_binder *binder, const moe_config *conf
 
 const moe_layer *moe_deepseek_v3_bind_layer(moe_binder *binder, const moe_config *config) {
     moe_mla_config attention = moe_config_mla(config);
-    moe_decoder_config layer = {.mixer = moe_mla(&attention)};
-    if (moe_config_is_sparse(config, binder))
-        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    else
-        layer.dense = moe_config_mlp(config);
+    moe_decoder_config layer = moe_config_sigmoid_layer(config, binder, moe_mla(&attention));
     return moe_decoder_layer_bind(binder, &layer);
 }
 

@@ -33,11 +33,7 @@ static const moe_layer *bind_with(moe_binder *binder, const moe_config *config, 
     attention.indexer.pairs = pairs;
     attention.indexer.reuses =
         !moe_binder_in_draft_head(binder) && binder->architecture->joined[binder->layer];
-    moe_decoder_config layer = {.mixer = moe_mla(&attention)};
-    if (moe_config_is_sparse(config, binder))
-        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    else
-        layer.dense = moe_config_mlp(config);
+    moe_decoder_config layer = moe_config_sigmoid_layer(config, binder, moe_mla(&attention));
     return moe_decoder_layer_bind(binder, &layer);
 }
 

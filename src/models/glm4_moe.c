@@ -7,11 +7,7 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     attention.output_bias = false;
     if (moe_config_flag(config, "use_qk_norm", false))
         attention.qk_norm = MOE_QK_NORM_HEADS;
-    moe_decoder_config layer = {.mixer = moe_gqa(&attention)};
-    if (moe_config_is_sparse(config, binder))
-        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    else
-        layer.dense = moe_config_mlp(config);
+    moe_decoder_config layer = moe_config_sigmoid_layer(config, binder, moe_gqa(&attention));
     return moe_decoder_layer_bind(binder, &layer);
 }
 

@@ -51,19 +51,16 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     moe_hyper_connection_config mixing = moe_config_hyper_connection(config);
     moe_kda_config linear;
     moe_mla_config attention;
-    moe_decoder_config layer = {0};
+    moe_mixer_spec mixer;
     bool in_head = moe_binder_in_draft_head(binder); // whose layer has one plain stream
     if (!in_head && is_linear(config, binder->layer)) {
         linear = read_linear(config);
-        layer.mixer = moe_kda(&linear);
+        mixer = moe_kda(&linear);
     } else {
         attention = read_attention(config, binder);
-        layer.mixer = moe_mla(&attention);
+        mixer = moe_mla(&attention);
     }
-    if (moe_config_is_sparse(config, binder))
-        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    else
-        layer.dense = moe_config_mlp(config);
+    moe_decoder_config layer = moe_config_sigmoid_layer(config, binder, mixer);
     layer.sparse.activation.limit = layer.dense.activation.limit =
         (float)moe_config_number(config, "swiglu_limit", 0);
     return in_head ? moe_decoder_layer_bind(binder, &layer)

@@ -20,13 +20,9 @@ static const moe_layer *bind_layer(moe_binder *binder, const moe_config *config)
     moe_kda_config linear = moe_config_kda(config);
     linear.decay_floor = 0; // the bound came with K3
     moe_mla_config attention = moe_config_unrotated_mla(config);
-    moe_decoder_config layer = {.mixer = moe_kimi_is_linear(config, binder->layer)
-                                             ? moe_kda(&linear)
-                                             : moe_mla(&attention)};
-    if (moe_config_is_sparse(config, binder))
-        layer.sparse = moe_config_sigmoid_experts(config, "moe_intermediate_size");
-    else
-        layer.dense = moe_config_mlp(config);
+    moe_mixer_spec mixer =
+        moe_kimi_is_linear(config, binder->layer) ? moe_kda(&linear) : moe_mla(&attention);
+    moe_decoder_config layer = moe_config_sigmoid_layer(config, binder, mixer);
     return moe_decoder_layer_bind(binder, &layer);
 }
 

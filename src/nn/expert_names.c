@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "quant/dtype.h"
+
 // [experts, 2 * intermediate_size, hidden], the gate's rows first.
 static const moe_names FUSED = {"mlp.experts.gate_up_proj", "ffn_gate_up_exps"};
 
@@ -36,8 +38,7 @@ static void bind_biases(moe_binder *binder, projection part) {
     if (!moe_binder_locate(binder, part.fused ? FUSED_BIAS : BIASES[part.which], locations->count,
                            1, part.all_rows, &stack))
         return;
-    moe_quant_type type = stack.matrix.encoding;
-    if (type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) {
+    if (!moe_is_wide_float(stack.matrix.encoding)) {
         moe_fail(binder->error, MOE_ERROR_UNSUPPORTED,
                  "%s: %s is quantized, but a bias must be F32, F16 or BF16; use another conversion",
                  binder->checkpoint->name, stack.tensor[MOE_CODES]->name);

@@ -43,15 +43,17 @@ static void run(moe_step *step, const moe_layer *base, const moe_layer *next,
 
 static void store(moe_step *step, const moe_layer *base, moe_view hidden_states) {
     const hyper_layer *layer = (const hyper_layer *)base;
-    if (step->architecture->draft.aux_hidden) {
-        layer->mixer->store(step, layer->mixer, hidden_states);
-        return;
-    }
     moe_view in = moe_step_scratch(step, step->architecture->hidden);
     moe_view shares = moe_hyper_connection_shares(step, &layer->around_mixer, hidden_states);
     moe_hyper_connection_read(step, in, hidden_states, shares);
     moe_step_norm(step, in, in, layer->mixer_norm, step->architecture->epsilon);
     layer->mixer->store(step, layer->mixer, in);
+}
+
+// A head that reads auxiliary hidden states has made the mixer's input itself.
+static void store_context(moe_step *step, const moe_layer *base, moe_view context) {
+    const hyper_layer *layer = (const hyper_layer *)base;
+    layer->mixer->store(step, layer->mixer, context);
 }
 
 const moe_layer *moe_hyper_layer_bind(moe_binder *binder, const moe_decoder_config *config,
@@ -60,7 +62,8 @@ const moe_layer *moe_hyper_layer_bind(moe_binder *binder, const moe_decoder_conf
     hyper_layer *layer = moe_binder_alloc(binder, 1, sizeof *layer);
     if (!layer)
         return NULL;
-    layer->base = (moe_layer){.run = run, .store = store};
+    layer->base = (moe_layer){
+        .run = run, .store = binder->architecture->draft.aux_hidden ? store_context : store};
 
     moe_hyper_connection_bind(binder, &layer->around_mixer, mixing, "hc_attn");
     moe_bind_norm(binder, &layer->mixer_norm, MOE_NAMES("input_layernorm", "attn_norm"), hidden);

@@ -108,10 +108,6 @@ void moe_set_planar(moe_matrix *matrix, moe_quant_type encoding, size_t bits, si
     matrix->scale_type = scale_type;
 }
 
-bool moe_is_wide_float(moe_quant_type type) {
-    return type == MOE_F32 || type == MOE_F16 || type == MOE_BF16;
-}
-
 const char *moe_quantization_text(const moe_checkpoint *checkpoint, const char *key) {
     const char *text =
         json_object_get_string((json_object *)moe_quantization_setting(checkpoint, key));

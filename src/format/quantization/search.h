@@ -35,7 +35,6 @@ const char *moe_quantization_text(const moe_checkpoint *checkpoint, const char *
 bool moe_has_dtype(const moe_tensor *tensor, const char *dtype);
 bool moe_has_shape(const moe_tensor *tensor, size_t stack, size_t rows, size_t cols);
 uint64_t moe_last_dimension(const moe_tensor *tensor);
-bool moe_is_wide_float(moe_quant_type type); // F32, F16 or BF16
 const char *moe_tensor_path(const moe_search *s, const moe_tensor *tensor);
 
 typedef struct {

@@ -96,17 +96,14 @@ static void run(moe_step *step, const moe_mixer *mixer, moe_view out, moe_view i
     moe_mqa_finish(step, &self->mqa, out, &inputs);
 }
 
-// A draft head's layer has the window alone.
-static void store(moe_step *step, const moe_mixer *mixer, moe_view in) {
+// The two kinds of `store`. A draft head's layer has the window alone.
+static void store_in_mtp(moe_step *step, const moe_mixer *mixer, moe_view in) {
     const attention_mixer *self = (const attention_mixer *)mixer;
-    if (moe_has_dspark(step->architecture)) {
-        moe_mqa_observe(step, &self->mqa, in);
-        return;
-    }
-    moe_view key = moe_step_scratch(step, self->mqa.config.width);
-    moe_step_project(step, key, in, &self->mqa.key);
-    moe_mqa_prepare_key(step, &self->mqa, key);
-    moe_head_history_add(step, &self->head_window, key);
+    moe_head_history_add(step, &self->head_window, moe_mqa_key(step, &self->mqa, in));
+}
+
+static void store_in_dspark(moe_step *step, const moe_mixer *mixer, moe_view in) {
+    moe_mqa_observe(step, &((const attention_mixer *)mixer)->mqa, in);
 }
 
 static void bind_compressor(moe_binder *binder, kv_compressor *compressor,
@@ -133,11 +130,14 @@ static const moe_mixer *bind(moe_binder *binder, const void *untyped) {
     attention_mixer *self = moe_binder_alloc(binder, 1, sizeof *self);
     if (!self)
         return NULL;
-    self->base = (moe_mixer){run, store};
     moe_mqa_bind(binder, &self->mqa, &config->mqa);
-    if (!moe_has_dspark(binder->architecture))
+    if (self->mqa.in_dspark) {
+        self->base = (moe_mixer){run, store_in_dspark};
+    } else {
+        self->base = (moe_mixer){run, store_in_mtp};
         self->head_window =
             moe_head_history_bind(binder, config->mqa.window - 1, config->mqa.width);
+    }
     if (config->ratio)
         bind_compressor(binder, &self->history, &ROW_NAMES, config->mqa.width, config);
     if (config->indexer.top_k) {

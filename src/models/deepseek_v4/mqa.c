@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "nn/ring_buffer.h"
 #include "nn/rollback_log.h"
 
 void moe_mqa_bind(moe_binder *binder, moe_mqa *mqa, const moe_mqa_config *config) {
     mqa->config = *config;
+    mqa->in_dspark = binder->architecture->draft.aux_hidden;
     mqa->rope = moe_bind_rope(binder, &config->rope);
     size_t hidden = binder->architecture->hidden, width = config->width;
     size_t queries = config->heads * width, outputs = config->groups * config->output_rank;
@@ -40,25 +42,29 @@ void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles) {
            MOE_PAIRS_ADJACENT);
 }
 
-void moe_mqa_prepare_key(moe_step *step, const moe_mqa *mqa, moe_view key) {
+static void prepare_key(moe_step *step, const moe_mqa *mqa, moe_view key) {
     moe_step_norm(step, key, key, mqa->key_norm, step->architecture->epsilon);
     moe_rotate_tail(step, key, moe_rope_angles(step, mqa->rope));
 }
 
+moe_view moe_mqa_key(moe_step *step, const moe_mqa *mqa, moe_view in) {
+    moe_view key = moe_step_scratch(step, mqa->config.width);
+    moe_step_project(step, key, in, &mqa->key);
+    prepare_key(step, mqa, key);
+    return key;
+}
+
 void moe_mqa_observe(moe_step *step, const moe_mqa *mqa, moe_view in) {
     const moe_mqa_config *config = &mqa->config;
-    size_t found = step->scratch_used, row = step->rows - moe_min(step->rows, config->window);
-    moe_view key = moe_step_scratch(step, config->width);
-    moe_step_project(step, key, in, &mqa->key);
-    moe_mqa_prepare_key(step, mqa, key);
-    while (step->backend && row < step->rows) {
+    size_t found = step->scratch_used;
+    size_t row_bytes = moe_kv_quant_bytes(config->window_quant, config->width);
+    moe_view key = moe_mqa_key(step, mqa, in);
+    moe_ring_piece piece = {0};
+    while (step->backend &&
+           moe_next_ring_piece(&piece, step->span->position, step->rows, config->window)) {
         char *ring = (char *)step->span->recurrent + step->state.recurrent + mqa->window_offset;
-        size_t place = (step->span->position + row) % config->window;
-        size_t count = moe_min(step->rows - row, config->window - place);
-        MOE_OP(step, quantize_kv,
-               ring + place * moe_kv_quant_bytes(config->window_quant, key.width),
-               moe_view_rows(key, row, count), config->window_quant);
-        row += count;
+        MOE_OP(step, quantize_kv, ring + piece.place * row_bytes,
+               moe_view_rows(key, piece.row, piece.count), config->window_quant);
     }
     step->scratch_used = found;
 }
@@ -70,7 +76,7 @@ moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in) {
     moe_product products[] = {{narrow, &mqa->query_down}, {key, &mqa->key}};
     MOE_OP(step, matmul, in, products, MOE_COUNT(products));
     moe_step_norm(step, narrow, narrow, mqa->query_norm, step->architecture->epsilon);
-    moe_mqa_prepare_key(step, mqa, key);
+    prepare_key(step, mqa, key);
     moe_compressed_attention attention = {
         .fresh = moe_step_quantize_kv(step, key, config->window_quant),
         .kv_quant = config->window_quant,
@@ -80,7 +86,7 @@ moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in) {
         .scale = (float)(1 / sqrt((double)config->width)),
     };
     // The order of DSpark's ring does not matter.
-    if (step->layer >= step->architecture->layers && moe_has_dspark(step->architecture)) {
+    if (mqa->in_dspark) {
         attention.window = moe_min(step->span->position, config->window) + 1;
         attention.whole_span = true;
     }

@@ -19,6 +19,7 @@ typedef struct {
     moe_matrix query_down, query_up, key, output_down, output_up;
     const float *query_norm, *key_norm, *sinks;
     size_t window_offset;
+    bool in_dspark; // the layer is a stage of that draft head
 } moe_mqa;
 
 void moe_mqa_bind(moe_binder *binder, moe_mqa *mqa, const moe_mqa_config *config);
@@ -34,16 +35,12 @@ typedef struct {
 moe_mqa_inputs moe_mqa_start(moe_step *step, const moe_mqa *mqa, moe_view in);
 void moe_mqa_finish(moe_step *step, const moe_mqa *mqa, moe_view out, const moe_mqa_inputs *inputs);
 
-static inline bool moe_has_dspark(const moe_architecture *model) {
-    return model->draft.aux_hidden;
-}
-
 // In DSpark, a layer's own rows are not kept and all see each other. Its window is a ring of the
 // rows given here, in which position p has place p % window.
 void moe_mqa_observe(moe_step *step, const moe_mqa *mqa, moe_view in);
 
-// Norms and rotates the product of `mqa->key`.
-void moe_mqa_prepare_key(moe_step *step, const moe_mqa *mqa, moe_view key);
+// The rows' keys, normed and rotated, in new scratch.
+moe_view moe_mqa_key(moe_step *step, const moe_mqa *mqa, moe_view in);
 
 // Rotates the end of every head.
 void moe_rotate_tail(moe_step *step, moe_view x, moe_view angles);

@@ -4,6 +4,7 @@
 
 #include "models/rope_config.h"
 #include "nn/mlp.h"
+#include "nn/ring_buffer.h"
 
 enum {
     MAX_WINDOW = 16384,
@@ -97,13 +98,11 @@ static void store(moe_step *step, const moe_layer *base, moe_view context) {
     const dspark_layer *layer = (const dspark_layer *)base;
     kv_rows rows = project_kv(step, layer, &layer->of_context, context);
     size_t window = layer->window ? layer->window : SIZE_MAX;
-    for (size_t row = step->rows - moe_min(step->rows, window), count; row < step->rows;
-         row += count) {
+    moe_ring_piece piece = {0};
+    while (moe_next_ring_piece(&piece, step->span->position, step->rows, window)) {
         ring_span ring;
-        size_t place = (step->span->position + row) % window;
-        count = moe_min(step->rows - row, window - place);
-        enter_ring(step, layer, &ring, place, count);
-        store_rows(step, layer, rows, row, count);
+        enter_ring(step, layer, &ring, piece.place, piece.count);
+        store_rows(step, layer, rows, piece.row, piece.count);
         leave_ring(step, layer);
     }
 }

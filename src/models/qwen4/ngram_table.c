@@ -28,8 +28,7 @@ static bool locate_with_common_scale(const moe_binder *binder, const moe_tensor 
         !codes->bytes || codes->shape[1] != width || moe_tensor_span(codes) != codes->bytes)
         return false;
     moe_quant_type type = moe_dtype_named(scale->dtype).encoding;
-    if ((type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) ||
-        scale->bytes != moe_block_bytes(type))
+    if (!moe_is_wide_float(type) || scale->bytes != moe_block_bytes(type))
         return false;
     size_t rows = rows_of(codes);
     *shard = (moe_stored){

@@ -54,7 +54,7 @@ static void include(average *means, const moe_config *config, const moe_tensor *
     if (!tensor || !tensor->bytes || moe_failed(config->error))
         return;
     moe_quant_type encoding = moe_dtype_named(tensor->dtype).encoding;
-    if (encoding == MOE_F32 || encoding == MOE_F16 || encoding == MOE_BF16) {
+    if (moe_is_wide_float(encoding)) {
         means->sum += mean_of(config, tensor, encoding);
         means->count++;
     }

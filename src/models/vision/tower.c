@@ -156,8 +156,7 @@ void moe_bind_flattened(moe_binder *binder, moe_matrix *matrix, moe_names names,
     const moe_tensor *tensor = moe_binder_find(binder, names);
     moe_quant_type type = tensor ? moe_dtype_named(tensor->dtype).encoding : MOE_QUANT_TYPES;
     moe_matrix shape = {.rows = rows, .cols = cols, .encoding = type, .tile_rows = 1};
-    if (!tensor || (type != MOE_F32 && type != MOE_F16 && type != MOE_BF16) ||
-        tensor->bytes != moe_matrix_bytes(&shape)) {
+    if (!tensor || !moe_is_wide_float(type) || tensor->bytes != moe_matrix_bytes(&shape)) {
         moe_bind_matrix(binder, matrix, names, rows, cols);
         return;
     }
