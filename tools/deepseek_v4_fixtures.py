@@ -7,8 +7,14 @@ from pathlib import Path
 import gguf
 import torch
 from conversion_trace import Arrays, numbered_weights, trace_back
-from deepseek_v4_layout import FP8_BLOCK, hash_tables_of, mtp_weights_of, weights_of
-from deepseek_v41_layout import MX_GROUP, Kind
+from deepseek_v4_layout import (
+    FP8_BLOCK,
+    dspark_weights_of,
+    hash_tables_of,
+    mtp_weights_of,
+    weights_of,
+)
+from deepseek_v41_layout import MX_GROUP, Entries, Kind
 from fp8_fixture import BLOCK_FP8_SETTINGS
 from gguf_fixture import LlamaCpp, convert
 from made_up_tokenizer import write_tokenizer
@@ -197,21 +203,35 @@ def make_deepseek_v4_gguf(tools: LlamaCpp, folder: Path) -> None:
     write_expected(folder, config, meant, length=134, model="model.gguf")
 
 
-def write_gguf_head(tools: LlamaCpp, output: Path) -> Weights:
-    """An MTP head for the GGUF fixture. Returns the values that the file holds."""
-    stored, meant = _published(TWO_LAYERS)[0], {}
-    for name, kind, shape in mtp_weights_of(TWO_LAYERS):
+def _convert_head(
+    tools: LlamaCpp, config: Config, head: Entries, output: Path, flag: str
+) -> Weights:
+    """Returns the values of the head that the converter is given."""
+    stored, meant = _published(config)[0], {}
+    for name, kind, shape in head:
         stored[name] = meant[name] = _draw(name, shape).bfloat16()
         if kind == Kind.FP4:
             scale = name.removesuffix("weight") + "scale"
             stored[name], stored[scale], meant[name] = _encode(meant[name].float(), kind)
     with tempfile.TemporaryDirectory() as scratch:
-        write_checkpoint(Path(scratch, "source"), TWO_LAYERS | PUBLISHED, stored)
-        convert(tools, Path(scratch, "source"), output, "BF16", "--mtp")
+        source = Path(scratch, "source")
+        write_checkpoint(source, config | PUBLISHED, stored)
+        convert(tools, source, output, "BF16", flag, "--target-model-dir", str(source))
+    return meant
+
+
+def write_gguf_head(tools: LlamaCpp, output: Path) -> Weights:
+    """An MTP head for the GGUF fixture. Returns the values that the file holds."""
+    meant = _convert_head(tools, TWO_LAYERS, mtp_weights_of(TWO_LAYERS), output, "--mtp")
     joined = next(array for name, array in _gguf_weights(output).items() if "eh_proj" in name)
     for side, half in zip("eh", torch.tensor(joined).chunk(2, dim=1), strict=True):
         meant[f"mtp.0.{side}_proj.weight"] = half
     return meant
+
+
+def write_gguf_dspark(tools: LlamaCpp, config: Config, stages: int, output: Path) -> Weights:
+    """The same for DSpark, whose keys are in `config`."""
+    return _convert_head(tools, config, dspark_weights_of(config, stages), output, "--dspark")
 
 
 DEEPSEEK_V4: dict[str, Callable[[Path], None]] = {

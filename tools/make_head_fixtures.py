@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,16 @@ import numpy as np
 import tensor_files
 import torch
 from conversion_trace import Arrays
-from deepseek_v4_fixtures import SAVED_BY_TRANSFORMERS, TWO_LAYERS, write_gguf_head
+from deepseek_v4_fixtures import (
+    SAVED_BY_TRANSFORMERS,
+    TWO_LAYERS,
+    write_gguf_dspark,
+    write_gguf_head,
+)
 from deepseek_v4_layout import dspark_weights_of, mtp_weights_of
 from deepseek_v41_layout import dspark_tensors_of
 from deepseek_v41_oracle import Oracle
-from gguf_fixture import LlamaCpp
+from gguf_fixture import LlamaCpp, convert, ready_deepseek_v41
 from head_oracles import Drafter
 from hub_layout import Shapes, side_shapes, text_config, trunk_shapes
 from inkling2_layout import dspark_shapes
@@ -42,6 +48,7 @@ _FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 _POSITIONS = (0, 3, 61, 66)
 _DRAFTS = 5
 _LOGITS = 277  # of each draft; a fixture may have a few more
+_CARRIED_SHARES = 16  # the numbers that follow DeepSeek V4.1's streams in moestream's hidden states
 
 # The drafter, and the states that it takes for each of the fixture's ids.
 Case = tuple[Drafter, np.ndarray]
@@ -78,7 +85,7 @@ def _ends(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
     def find(pattern: str) -> list[np.ndarray]:
         return [array for name, array in arrays.items() if re.search(pattern, name)]
 
-    embedding = find(r"(^embed|embed_tokens|token_embd)\.weight")
+    embedding = find(r"(^embed|embed_tokens|^token_embd)\.weight")
     return embedding[0], (find(r"(^head|lm_head|^output)\.weight") + embedding)[0]
 
 
@@ -307,11 +314,17 @@ def deepseek_v4_in_gguf(base: Path, folder: Path, converter: Path) -> Case:
     return drafter, states.reshape(len(states), text["hc_mult"], -1)
 
 
+_DSPARK_KEYS: Config = {
+    "dspark_block_size": _DRAFTS,
+    "dspark_markov_rank": 6,
+    "dspark_noise_token_id": 7,
+}
+
+
 def deepseek_v4_dspark(base: Path, folder: Path) -> Case:
     """It has more stages than num_nextn_predict_layers says, and reads the last layer's output."""
     stages, layers, means = 2, [0, 2], []
-    keys: Config = {"dspark_block_size": _DRAFTS, "dspark_target_layer_ids": layers}
-    keys |= {"dspark_markov_rank": 6, "dspark_noise_token_id": 7}
+    keys = _DSPARK_KEYS | {"dspark_target_layer_ids": layers}
     _with_keys(base, folder, keys)
     text, trunk = SAVED_BY_TRANSFORMERS | keys, load_reference(base)
     for layer in layers:
@@ -322,6 +335,16 @@ def deepseek_v4_dspark(base: Path, folder: Path) -> Case:
     head = _beside(base, folder, {n: shape for n, _, shape in dspark_weights_of(text, stages)})[1]
     ends = trunk.get_input_embeddings().weight.numpy(), trunk.lm_head.weight.numpy()
     return head_oracles.v4_dspark(text, stages, head, *ends), torch.cat(means, 1).numpy()
+
+
+def deepseek_v4_dspark_in_gguf(base: Path, folder: Path, converter: Path) -> Case:
+    stages = 2
+    text: Config = TWO_LAYERS | _DSPARK_KEYS | {"dspark_target_layer_ids": [0, 1]}
+    tools = LlamaCpp(converter, Path())
+    head = _head_of(write_gguf_dspark(tools, text, stages, folder / "dspark-model.gguf"))
+    drafter = head_oracles.v4_dspark(text, stages, head, *_ends(_gguf_arrays(base)))
+    streams, means = text["hc_mult"] * text["hidden_size"], 2 * text["hidden_size"]
+    return drafter, _made_up_flow(base, folder, streams + means)[:, streams:]
 
 
 # It reads the embedding; a block that is running and one that is finished; and the loop's restart.
@@ -363,6 +386,34 @@ def dspark(base: Path, folder: Path, runtime: Path) -> Case:
     oracle = Oracle(runtime, base)
     assert all(oracle.accepts(token) for token in _ids(base))
     return head_oracles.dspark(text_config(config), head, *_ends(trunk)), np.stack(oracle.taps)
+
+
+def _values(tensor: tensor_files.Tensor) -> np.ndarray:
+    dtype = {"F32": torch.float32, "BF16": torch.bfloat16}[tensor.dtype]
+    values = torch.frombuffer(bytearray(tensor.data), dtype=dtype)
+    return np.array(values.float().reshape(tensor.shape).numpy())
+
+
+def dspark_in_gguf(base: Path, folder: Path, converter: Path) -> Case:
+    """The converter is exact, and names the file as it would an MTP head."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = shutil.copytree(base.with_name("fp8_deepseek_v41"), Path(scratch, "source"))
+        ready_deepseek_v41(source)
+        config = _json(source / "config.json")
+        text = config["text_config"]
+        text |= _DSPARK_KEYS | {"num_nextn_predict_layers": 1}
+        text |= {"dspark_n_routed_experts": 4, "dspark_num_experts_per_tok": 3}
+        tensor_files.write_json(source / "config.json", config)
+        rng = np.random.default_rng(1)
+        stored, readable = draw_tensors(rng, dspark_tensors_of(config), config, True)
+        for path in source.glob("model*.safetensors*"):
+            path.unlink()
+        tensor_files.write(source / "model.safetensors", stored)
+        convert(LlamaCpp(converter, Path()), source, folder / "mtp-model.gguf", "BF16", "--dspark")
+    head = {name: _values(tensor) for name, tensor in readable.items()}
+    drafter = head_oracles.dspark(text, head, *_ends(_gguf_arrays(base)))
+    before = text["hc_mult"] * text["hidden_size"] + _CARRIED_SHARES
+    return drafter, _made_up_flow(base, folder, before + text["hidden_size"])[:, before:]
 
 
 def _is_clear(case: Case, position: int, tokens: list[int], rng: np.random.Generator) -> bool:
@@ -410,13 +461,15 @@ def main() -> None:
         "nemotron_h": nemotron_h,
         "deepseek_v4": deepseek_v4,
         "deepseek_v4+dspark": deepseek_v4_dspark,
-        "gguf_deepseek_v4": lambda base, folder: deepseek_v4_in_gguf(base, folder, args.converter),
+        "gguf_deepseek_v4": partial(deepseek_v4_in_gguf, converter=args.converter),
+        "gguf_deepseek_v4+dspark": partial(deepseek_v4_dspark_in_gguf, converter=args.converter),
+        "gguf_deepseek_v41": partial(dspark_in_gguf, converter=args.converter),
         "nvfp4_inkling2_loop": inkling,
         "qwen4_moe": qwen4_in_transformers,
         "qwen4_exp": qwen4_within,
         "fp8_qwen4_exp": qwen4_in_a_file,
         "mlx_qwen4_exp_shifted": qwen4_partly_shifted,
-        "mlx_deepseek_v41": lambda base, folder: dspark(base, folder, args.runtime),
+        "mlx_deepseek_v41": partial(dspark, runtime=args.runtime),
     }
     for name in args.names or recipes:
         base, folder = _FIXTURES / name.partition("+")[0], _FIXTURES / "heads" / name

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "format/container.h"
+#include "format/gguf_head.h"
 #include "quant/dtype.h"
 
 enum {

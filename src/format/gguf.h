@@ -74,10 +74,6 @@ bool moe_gguf_configure(moe_checkpoint *checkpoint, const moe_gguf *gguf, moe_er
 // Adds the file and its tensors, whose entries come next in `gguf`.
 bool moe_gguf_add_tensors(moe_checkpoint *checkpoint, moe_gguf *gguf, moe_error *error);
 
-// Unless the model in the file `name` has a draft head: adds the one that is named after it, or
-// else of those beside it that fit, the nearest in bits.
-bool moe_gguf_add_head(moe_checkpoint *checkpoint, const char *name, moe_error *error);
-
 // If the model in the file `name` needs a per-layer embedding table and lacks it: adds the file
 // beside it that matches best.
 bool moe_gguf_add_table(moe_checkpoint *checkpoint, const char *name, moe_error *error);

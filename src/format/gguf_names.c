@@ -8,8 +8,8 @@
 #include "base/numbers.h"
 #include "format/container.h"
 
-static const char HEAD_PREFIX[] = "mtp-", TABLE_PREFIX[] = "ple-", NO_TABLE[] = "no-ple-",
-                  EXTENSION[] = ".gguf";
+static const char HEAD_PREFIX[] = "mtp-", DSPARK_PREFIX[] = "dspark-", TABLE_PREFIX[] = "ple-",
+                  NO_TABLE[] = "no-ple-", EXTENSION[] = ".gguf";
 
 enum { FULL_BITS = 16, MOST_BITS = 32 };
 
@@ -26,8 +26,8 @@ bool moe_is_gguf_head_name(const char *name) {
 }
 
 bool moe_is_gguf_model_name(const char *name) {
-    static const char *const SIDE_PREFIXES[] = {".",       "imatrix", "dflash-",
-                                                "dspark-", "eagle3-", TABLE_PREFIX};
+    static const char *const SIDE_PREFIXES[] = {".",           "imatrix", "dflash-",
+                                                DSPARK_PREFIX, "eagle3-", TABLE_PREFIX};
     const char *base = moe_base_name(name);
     for (size_t i = 0; i < MOE_COUNT(SIDE_PREFIXES); i++)
         if (begins(base, SIDE_PREFIXES[i]))
@@ -73,12 +73,22 @@ static bool same_folder(const char *a, const char *b) {
     return folder_length(a) == folder_length(b) && strncmp(a, b, folder_length(a)) == 0;
 }
 
-unsigned moe_gguf_head_rank(const char *name, const char *model) {
-    if (!moe_is_gguf_head_name(name) || !same_folder(name, model))
+static unsigned rank_under(const char *prefix, const char *name, const char *model) {
+    const char *base = moe_base_name(name);
+    if (!moe_name_starts(base, prefix) || !moe_name_ends(base, EXTENSION) ||
+        !same_folder(name, model))
         return MOE_UNSUITED;
-    if (strcmp(moe_base_name(name) + strlen(HEAD_PREFIX), moe_base_name(model)) == 0)
+    if (strcmp(base + strlen(prefix), moe_base_name(model)) == 0)
         return 0;
     return 1 + distance(bits_of(name), bits_of(model));
+}
+
+unsigned moe_gguf_head_rank(const char *name, const char *model) {
+    return rank_under(HEAD_PREFIX, name, model);
+}
+
+unsigned moe_gguf_drafter_rank(const char *name, const char *model) {
+    return rank_under(moe_is_gguf_head_name(name) ? HEAD_PREFIX : DSPARK_PREFIX, name, model);
 }
 
 // Of a file's own name, what precedes its type, its part and its extension.

@@ -15,6 +15,8 @@ enum { MOE_UNSUITED = 1000 };
 // A draft head serves the models in its own folder: best the one that it is named after, then those
 // nearest to it in bits.
 unsigned moe_gguf_head_rank(const char *name, const char *model);
+// The same with dspark-*.gguf too. Most such files do not run here, and only their headers tell.
+unsigned moe_gguf_drafter_rank(const char *name, const char *model);
 
 // A vision projector lies in the model's folder or at the top; 16 bits are best.
 unsigned moe_gguf_projector_rank(const char *name, const char *model);

@@ -7,9 +7,13 @@ static void fail_absent(const moe_checkpoint *checkpoint, moe_error *error) {
         moe_fail(error, MOE_ERROR_INPUT, "%s", checkpoint->unread_draft_head);
     else
         moe_fail(error, MOE_ERROR_INPUT,
-                 "%s has no draft head; put its mtp.safetensors or its mtp folder in the model's "
-                 "folder, or use moe_options.draft = lookup",
-                 checkpoint->name);
+                 "%s has no draft head; put %s, or use moe_options.draft = lookup",
+                 checkpoint->name,
+                 !checkpoint->gguf_tensors
+                     ? "its mtp.safetensors or its mtp folder in the model's folder"
+                 : checkpoint->container == MOE_PACKED
+                     ? "its mtp-*.gguf beside the GGUF file and pack that anew"
+                     : "its mtp-*.gguf beside it");
 }
 
 static void set_trunk_aside(moe_bound_model *model) {

@@ -1,14 +1,16 @@
 """Draft heads reach the plan from the hub and at their real sizes. Their logits are tested in C."""
 
 import json
+import shutil
 
 import pytest
+from gguf_edits import Gguf
 from hub_layout import side_shapes, trunk_shapes
 from mock_hub import MockHub
 from packing import call
-from program import SHARED, needs_third_party, not_sanitized
+from program import FIXTURES, SHARED, needs_third_party, not_sanitized
 from tensor_files import Tensor, write_hollow, write_json
-from tiny_models import each
+from tiny_models import Tiny, each
 
 REFERENCE = SHARED / "reference"
 needs_reference = needs_third_party(REFERENCE)
@@ -61,3 +63,29 @@ def test_a_head_is_left_out_of_a_budget_that_is_too_small(cli, tmp_path, name):
         == ram(cli, tmp_path, "off", *least)["weight_bytes"]
     )
     assert "the least that works" in cli.failure("plan", tmp_path, "--draft", "mtp", *least)
+
+
+def test_a_gguf_model_names_the_head_that_it_lacks_or_cannot_use(cli, tmp_path):
+    model = Tiny("gguf_deepseek_v41").copy(tmp_path)
+    call = ("run", model, "--ids", "5,6", "--max-tokens", 2)
+    assert "put its mtp-*.gguf beside it" in cli.failure(*call, "--draft", "mtp")
+    shutil.copy(FIXTURES / "heads/gguf_deepseek_v4+dspark/dspark-model.gguf", model.parent)
+    assert "dspark-model.gguf is no draft head that" in cli.failure(*call, "--draft", "mtp")
+    cli.output(*call)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "named"),
+    [
+        ("target_layers", [0, 1], "dspark_target_layer_ids"),
+        ("target_layers", [1, 3], "dspark_target_layer_ids"),
+        ("block_size", None, "dspark_block_size"),
+    ],
+)
+def test_a_dspark_file_with_wrong_settings_is_left_out(cli, tmp_path, key, value, named):
+    model = Tiny("gguf_deepseek_v4+dspark").copy(tmp_path)
+    head = Gguf(FIXTURES / "heads/gguf_deepseek_v4+dspark/dspark-model.gguf")
+    head.set(key, value)
+    head.write(model.with_name("dspark-model.gguf"))
+    assert named in cli.failure("plan", model, "--draft", "mtp")
+    assert not ram(cli, model, "auto")["draft_head"]

@@ -12,6 +12,7 @@
 #include "speculative/draft_head.h"
 #include "support/head_models.h"
 #include "support/testing.h"
+#include "text/from_gguf.h"
 #include "text/tokenizer.h"
 
 enum { TOKENS = 70, DRAFTS = 5, RUNS = 4, VOCABULARY = 277, WIDEST = 512 };
@@ -51,6 +52,16 @@ static void read_facts(rig *r, const char *name) {
     json_object_put(facts);
 }
 
+static moe_tokenizer *open_tokenizer(rig *r, const char *folder) {
+    if (!r->checkpoint->gguf_tensors)
+        return moe_tokenizer_open(folder, &r->error);
+    moe_gguf_vocabulary vocabulary;
+    assert_true(moe_gguf_vocabulary_read(r->checkpoint, &vocabulary, &r->error));
+    moe_tokenizer *tokenizer = moe_tokenizer_from_gguf(&vocabulary, folder, &r->error);
+    moe_gguf_vocabulary_free(&vocabulary);
+    return tokenizer;
+}
+
 // The engine is NULL, with the error set, if it did not start.
 static rig *start(const char *folder, moe_settings settings) {
     rig *r = calloc(1, sizeof *r);
@@ -60,7 +71,7 @@ static rig *start(const char *folder, moe_settings settings) {
     for (size_t i = 0; i < r->model->architecture.layers; i++) {
         const moe_lookup *lookup = &r->model->lookups[i];
         if (lookup->use_tokenizer && !r->tokenizer)
-            r->tokenizer = moe_tokenizer_open(folder, &r->error);
+            r->tokenizer = open_tokenizer(r, folder);
         assert_true(!lookup->use_tokenizer ||
                     lookup->use_tokenizer(lookup->context, r->tokenizer, &r->error));
     }
@@ -246,6 +257,24 @@ static void a_gguf_head_may_lie_beside(void **state) {
     check_against_oracle(name, packed(scratch_path("apart/model.gguf"), "joined", 0));
 }
 
+// These two are given made-up hidden states above, so their logits do not show where those are
+// taken.
+static void a_gguf_dspark_reads_the_layers_of_its_config(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        size_t count, depths[2];
+    } CASES[] = {{"gguf_deepseek_v4+dspark", 2, {0, 1}}, {"gguf_deepseek_v41", 1, {5}}};
+    for (size_t i = 0; i < MOE_COUNT(CASES); i++) {
+        rig *r = start(model_with_head(CASES[i].name), (moe_settings){.draft = MOE_DRAFT_HEAD});
+        assert_no_error(&r->error);
+        const moe_draft_config *head = &r->model->architecture.draft;
+        assert_int_equal(head->aux_hidden, CASES[i].count);
+        assert_memory_equal(head->aux_depths, CASES[i].depths, sizeof CASES[i].depths);
+        stop(r);
+    }
+}
+
 static void bits_depend_on_no_arrangement_and_the_trunk_on_no_head(void **state) {
     (void)state;
     static const moe_settings ARRANGEMENTS[] = {
@@ -323,6 +352,7 @@ int main(void) {
         cmocka_unit_test(packing_keeps_the_head),
         cmocka_unit_test(a_head_may_join_a_packed_folder),
         cmocka_unit_test(a_gguf_head_may_lie_beside),
+        cmocka_unit_test(a_gguf_dspark_reads_the_layers_of_its_config),
         cmocka_unit_test(bits_depend_on_no_arrangement_and_the_trunk_on_no_head),
         cmocka_unit_test(heads_that_cannot_run),
     };

@@ -30,6 +30,8 @@ const char *const HEAD_MODELS[] = {"qwen3_5_moe",
                                    "deepseek_v4",
                                    "deepseek_v4+dspark",
                                    "gguf_deepseek_v4",
+                                   "gguf_deepseek_v4+dspark",
+                                   "gguf_deepseek_v41",
                                    "nvfp4_inkling2_loop",
                                    NULL};
 

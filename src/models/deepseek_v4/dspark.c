@@ -1,5 +1,6 @@
 #include "models/deepseek_v4/dspark.h"
 
+#include "format/gguf_head.h"
 #include "nn/aux_hidden.h"
 
 typedef struct {
@@ -13,13 +14,41 @@ static moe_view stream_of(const moe_architecture *model, moe_view hidden_states,
     return moe_view_part(hidden_states, stream * model->hidden, model->hidden);
 }
 
+static const moe_names CONTEXT = {"main_proj", "fc"},
+                       MARKOV_INPUT = {"markov_head.embed|markov_head.markov_w1", "markov_w1"};
+
 // A converter may have given the head the trunk's prefix.
 static bool enter_stage(const moe_bound_model *model, moe_binder *binder, size_t stage) {
-    const moe_names NORM = {"attn_norm", ""};
+    const moe_names NORM = {"attn_norm", "attn_norm"};
+    if (model->checkpoint->gguf_tensors) {
+        moe_binder_enter(binder, MOE_GGUF_DSPARK_SCOPE "blk.%zu.", stage);
+        return moe_binder_has(binder, NORM);
+    }
     moe_binder_enter(binder, "%smtp.%zu.", model->trunk, stage);
     if (!moe_binder_has(binder, NORM))
         moe_binder_enter(binder, "mtp.%zu.", stage);
     return moe_binder_has(binder, NORM);
+}
+
+// For what leads into or out of the stages, which safetensors keep with the first and the last.
+static void enter_beside(const moe_bound_model *model, moe_binder *binder, size_t stage) {
+    if (model->checkpoint->gguf_tensors)
+        moe_binder_enter(binder, MOE_GGUF_DSPARK_SCOPE);
+    else
+        enter_stage(model, binder, stage);
+}
+
+static void read_target_layers(const moe_bound_model *model, const moe_config *config,
+                               moe_architecture *shape) {
+    const char *key = "dspark_target_layer_ids";
+    // A GGUF file names the layers whose inputs are read. So does V4.1's config, but V4, which is
+    // the one with a last mix to bind, reads the outputs of the layers before those.
+    size_t shift = model->checkpoint->gguf_tensors && model->family->bind_end;
+    moe_config_aux_hidden(config, key, shape->layers + shift, shape);
+    if (shape->draft.aux_depths[0] < shift)
+        moe_config_refuse(config, key);
+    for (size_t i = 0; i < shape->draft.aux_hidden; i++)
+        shape->draft.aux_depths[i] -= shift;
 }
 
 // V4's num_nextn_predict_layers need not count the stages.
@@ -33,35 +62,62 @@ static void read_shape(moe_bound_model *model, moe_binder *binder, const moe_con
     draft->noise_token = moe_config_count(config, "dspark_noise_token_id", shape->vocabulary);
     moe_config_require(config, draft->noise_token < shape->vocabulary,
                        "dspark_noise_token_id must be a token");
-    moe_config_aux_hidden(config, "dspark_target_layer_ids", shape->layers, shape);
+    read_target_layers(model, config, shape);
 }
 
-static const void *bind(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+// A GGUF file states it by its tensors alone.
+static size_t markov_rank(const moe_binder *binder, const moe_config *config) {
+    const moe_tensor *table = moe_binder_find(binder, MARKOV_INPUT);
+    return binder->checkpoint->gguf_tensors && table
+               ? table->shape[1]
+               : moe_config_size_up_to(config, "dspark_markov_rank",
+                                       binder->architecture->vocabulary);
+}
+
+static const void *bind_with(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
     moe_architecture *shape = &model->architecture;
-    if (!enter_stage(model, binder, 0) || !moe_binder_has(binder, MOE_NAMES("main_proj", "")))
-        return NULL;
     read_shape(model, binder, config);
-    size_t markov_rank = moe_config_size_up_to(config, "dspark_markov_rank", shape->vocabulary);
     dspark_head *head = moe_binder_alloc(binder, 1, sizeof *head);
     if (!head)
         return NULL;
-    enter_stage(model, binder, 0);
-    moe_bind_matrix(binder, &head->context, MOE_NAMES("main_proj", ""), shape->hidden,
+    enter_beside(model, binder, 0);
+    moe_bind_matrix(binder, &head->context, CONTEXT, shape->hidden,
                     shape->draft.aux_hidden * shape->hidden);
-    moe_bind_norm(binder, &head->context_norm, MOE_NAMES("main_norm", ""), shape->hidden);
+    moe_bind_norm(binder, &head->context_norm, MOE_NAMES("main_norm", "enc.output_norm"),
+                  shape->hidden);
     for (size_t stage = 0; stage < shape->draft.layers; stage++) {
         enter_stage(model, binder, stage);
         moe_model_bind_layer(model, binder, config, shape->layers + stage);
     }
+    enter_beside(model, binder, shape->draft.layers - 1);
     if (model->family->bind_end)
         head->end = model->family->bind_end(binder, config);
     else
-        moe_bind_norm(binder, &head->output_norm, MOE_NAMES("norm", ""), shape->hidden);
-    moe_binder_locate(binder, MOE_NAMES("markov_head.embed|markov_head.markov_w1", ""), 1,
-                      shape->vocabulary, markov_rank, &model->draft.links);
+        moe_bind_norm(binder, &head->output_norm, MOE_NAMES("norm", "output_norm"), shape->hidden);
+    size_t rank = markov_rank(binder, config);
+    moe_binder_locate(binder, MARKOV_INPUT, 1, shape->vocabulary, rank, &model->draft.links);
     moe_bind_matrix(binder, &head->markov_output,
-                    MOE_NAMES("markov_head.head|markov_head.markov_w2", ""), shape->vocabulary,
-                    markov_rank);
+                    MOE_NAMES("markov_head.head|markov_head.markov_w2", "markov_w2"),
+                    shape->vocabulary, rank);
+    return head;
+}
+
+static const void *bind(moe_bound_model *model, moe_binder *binder, const moe_config *config) {
+    if (!enter_stage(model, binder, 0))
+        return NULL;
+    enter_beside(model, binder, 0);
+    if (!moe_binder_has(binder, CONTEXT))
+        return NULL;
+    if (!model->checkpoint->gguf_tensors)
+        return bind_with(model, binder, config);
+    json_object *values = NULL;
+    if (json_object_deep_copy(model->text_config, &values, NULL) != 0)
+        moe_fail_memory(binder->error);
+    else
+        moe_gguf_read_dspark_settings(model->checkpoint, values, binder->error);
+    moe_config with_settings = moe_config_at(config, values);
+    const void *head = bind_with(model, binder, &with_settings);
+    json_object_put(values);
     return head;
 }
 
