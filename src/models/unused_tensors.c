@@ -1,5 +1,8 @@
 #include "models/unused_tensors.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "models/range.h"
 
 // Scales for quantized activations and caches, and buffers such as inv_freq, change nothing here.
@@ -9,6 +12,15 @@ static bool is_learned(const char *name) {
         if (moe_name_ends(name, ENDINGS[i]))
             return true;
     return false;
+}
+
+// AutoGPTQ gave every quantized matrix a bias, of zeros where the model has none.
+static bool is_gptq_filler(const moe_checkpoint *checkpoint, const char *name) {
+    if (!moe_name_ends(name, ".bias"))
+        return false;
+    char codes[MOE_NAME_BYTES];
+    snprintf(codes, sizeof codes, "%.*sqweight", (int)(strlen(name) - strlen("bias")), name);
+    return moe_checkpoint_find(checkpoint, codes);
 }
 
 static void refuse(moe_binder *binder, const moe_tensor *tensor) {
@@ -42,7 +54,7 @@ void moe_refuse_unused_tensors(const moe_bound_model *model, moe_binder *binder)
         const char *name = checkpoint->tensors[i].name;
         if (!binder->used[i] && checkpoint->tensors[i].bytes && is_learned(name) &&
             moe_layer_in_name(checkpoint, model->trunk, name, &layer) &&
-            moe_range_has(model->layers, layer))
+            moe_range_has(model->layers, layer) && !is_gptq_filler(checkpoint, name))
             refuse(binder, &checkpoint->tensors[i]);
     }
     if (!moe_model_has_end(model))

@@ -57,3 +57,13 @@ def test_activation_order_is_refused_unless_the_groups_are_static(cli, tmp_path)
     config["quantization_config"]["static_groups"] = True
     tensor_files.write_json(model / "config.json", config)
     assert_same_logits(cli, model, twin)
+
+
+def test_the_zero_biases_of_autogptq_change_nothing(cli, tmp_path):
+    model, twin = safetensors_twins(tmp_path, ["gptq4"])
+    for shard in model.glob("*.safetensors"):
+        tensors = tensor_files.read(shard)
+        for name in [name for name in tensors if name.endswith("_proj.scales")]:
+            tensors[name.replace("scales", "bias")] = floats(np.zeros(tensors[name].shape[-1]))
+        tensor_files.write(shard, tensors)
+    assert_same_logits(cli, model, twin)
