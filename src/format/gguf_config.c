@@ -60,9 +60,23 @@ void moe_gguf_set_text(moe_gguf_translator *t, const char *key, const char *text
     moe_gguf_put(t, t->config, key, json_object_new_string(text));
 }
 
+static bool varies(const json_object *list) {
+    for (size_t i = 1; i < moe_json_length(list); i++)
+        if (!json_object_equal(json_object_array_get_idx(list, 0),
+                               json_object_array_get_idx(list, i)))
+            return true;
+    return false;
+}
+
+// A number that differs between layers stays a list, which a reader that wants one number refuses.
 static void put_all(moe_gguf_translator *t, json_object *object, const moe_gguf_key *keys) {
-    for (; keys->key; keys++)
-        moe_gguf_put_number(t, object, keys->key, moe_gguf_get(t, keys->gguf_key, NAN));
+    for (; keys->key; keys++) {
+        json_object *value = moe_gguf_get_value(t, keys->gguf_key);
+        if (varies(value))
+            moe_gguf_put(t, object, keys->key, json_object_get(value));
+        else
+            moe_gguf_put_number(t, object, keys->key, moe_gguf_get(t, keys->gguf_key, NAN));
+    }
 }
 
 void moe_gguf_set_all(moe_gguf_translator *t, const moe_gguf_key *keys) {
@@ -159,6 +173,8 @@ static void translate_common(moe_gguf_translator *t, const moe_gguf *gguf) {
                           moe_gguf_has_tensor_ending(t, ".attn_qkv.bias") ||
                           moe_gguf_has_tensor_ending(t, ".attn_output.bias"));
     moe_gguf_set_flag(t, "mlp_bias", moe_gguf_has_tensor_ending(t, ".ffn_down.bias"));
+    if (moe_gguf_get(t, "attention.causal", 1) == 0)
+        moe_gguf_set_flag(t, "is_causal", false);
 }
 
 static void translate_generation(moe_gguf_translator *t, json_object *generation) {

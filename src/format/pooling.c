@@ -43,6 +43,8 @@ static bool refuse(const moe_checkpoint *checkpoint, const char *what, moe_error
 
 static bool read_gguf(const moe_checkpoint *checkpoint, moe_embedding_pooling *pooling,
                       moe_error *error) {
+    if (moe_checkpoint_find(checkpoint, "dense_2.weight"))
+        return refuse(checkpoint, "a Dense module after its pooling", error);
     for (size_t i = 0; i < MOE_COUNT(MODES); i++)
         if (MODES[i].gguf_type == gguf_type(checkpoint)) {
             *pooling = (moe_embedding_pooling){(moe_pooling_mode)i, .normalize = true};

@@ -177,4 +177,7 @@ void moe_config_shape(const moe_config *config, moe_architecture *shape) {
     shape->tied_lm_head = moe_config_flag(config, "tie_word_embeddings", false) ||
                           moe_config_flag(&outer, "tie_word_embeddings", false);
     moe_config_expect_flag(config, "is_causal", true);
+    // Embedding models with code of their own say it so. A text under this key is for its family.
+    if (!moe_json_text(config->values, "use_bidirectional_attention"))
+        moe_config_expect_flag(config, "use_bidirectional_attention", false);
 }

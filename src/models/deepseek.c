@@ -9,14 +9,21 @@ static moe_sparse_mlp_config read_v2_experts(const moe_config *config) {
     sparse.shared_intermediate_size =
         sparse.intermediate_size * moe_config_count(config, "n_shared_experts", 0);
     sparse.routing.scale = (float)moe_config_number(config, "routed_scaling_factor", 1);
-    // As in transformers and MLX, norm_topk_prob has no effect in this family.
-    sparse.routing.normalize = false;
+    // transformers and MLX ignore norm_topk_prob in this family, but llama.cpp does as a file says.
+    sparse.routing.normalize &= config->checkpoint->gguf_tensors;
     moe_config_expect_text(config, "scoring_func", "softmax");
     if (strcmp(moe_config_text(config, "topk_method", "greedy"), "group_limited_greedy") == 0)
         moe_config_expert_groups(config, &sparse, 1);
     else
         moe_config_expect_text(config, "topk_method", "greedy");
     return sparse;
+}
+
+// Mistral Large 3's GGUF files have this architecture, and sharpen their attention with position.
+static void read_shape(const moe_config *config, moe_architecture *shape) {
+    (void)shape;
+    if (moe_config_number(config, "attention.temperature_scale", 0) != 0)
+        moe_config_refuse(config, "attention.temperature_scale");
 }
 
 static const moe_layer *bind_v2_layer(moe_binder *binder, const moe_config *config) {
@@ -82,6 +89,8 @@ static void translate_gguf(moe_gguf_translator *t) {
     moe_gguf_translate_mla(t);
     moe_gguf_translate_sigmoid_experts(t);
     restore_groups(t);
+    moe_gguf_set(t, "attention.temperature_scale",
+                 moe_gguf_get(t, "attention.temperature_scale", NAN));
     // A config that transformers saved names no gating function, but only V3 has the bias.
     if (!moe_gguf_get_value(t, "expert_gating_func") &&
         !moe_gguf_has_tensor_ending(t, ".exp_probs_b.bias"))
@@ -142,6 +151,7 @@ const moe_family moe_family_deepseek_v2 = {
     .defaults = V2_DEFAULTS,
     .gguf_architecture = "deepseek2",
     .translate_gguf = translate_gguf,
+    .read_shape = read_shape,
     .bind_layer = bind_v2_layer,
 };
 
@@ -149,6 +159,7 @@ const moe_family moe_family_deepseek_v3 = {
     .model_type = "deepseek_v3",
     .sampling = {.temperature = 0.6F, .top_p = 0.95F},
     .defaults = MOE_DEEPSEEK_V3_DEFAULTS,
+    .read_shape = read_shape,
     .bind_layer = moe_deepseek_v3_bind_layer,
     .draft_head = &moe_nextn,
 };

@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from gguf_edit import with_metadata
+from gguf_edits import Gguf
 from tensor_files import Tensor, write_json
 from tiny_models import Tiny, each, edit_json
 
@@ -47,6 +49,7 @@ def test_the_original_context_at_the_top_level_wins(cli, tmp_path, tiny):
     [
         ("qwen3", "is_causal", False),
         ("deepseek_v3", "is_causal", False),
+        ("qwen3", "use_bidirectional_attention", True),
         ("llama", "partial_rotary_factor", 0.5),  # with scaled RoPE, transformers fails too
         ("hy_v3", "route_norm", False),
         ("glm4_moe_lite", "mlp_layer_types", ["dense", "hash"]),
@@ -56,6 +59,39 @@ def test_a_key_that_is_refused(cli, tmp_path, name, key, value):
     model = Tiny(name).copy(tmp_path)
     edit_json(model / "config.json", **{key: value})
     assert key in refusal(cli, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "named"),
+    [
+        ("gguf_qwen3_f32", "qwen3.attention.causal", False, "is_causal"),
+        # Mistral Large 3 has it.
+        (
+            "gguf_deepseek_v2_kv_b",
+            "deepseek2.attention.temperature_scale",
+            0.1,
+            "temperature_scale",
+        ),
+        ("gguf_qwen3_moe_fused", "qwen3moe.expert_used_count", [2, 1], "num_experts_per_tok"),
+    ],
+)
+def test_gguf_metadata_that_is_refused(cli, tmp_path, name, key, value, named):
+    model = with_metadata(Tiny(name).path, tmp_path / "model.gguf", {key: value})
+    assert named in refusal(cli, model)
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_gguf_file_may_renormalize_softmax_routing(cli, tmp_path, normalized):
+    """One expert then has the weight 1, however sharp its router is."""
+    tiny, logits = Tiny("gguf_deepseek_v2_kv_b"), []
+    changes = {"deepseek2.expert_used_count": 1, "deepseek2.expert_weights_norm": normalized}
+    file = Gguf(with_metadata(tiny.path, tmp_path / "source.gguf", changes))
+    for _ in range(2):
+        logits.append(
+            cli.logits(file.write(tmp_path / "model.gguf"), tiny.ids[:8], "--precision", "f32")
+        )
+        file.tensors |= {n: (2 * t[0], t[1]) for n, t in file.tensors.items() if "gate_inp" in n}
+    assert np.allclose(*logits, rtol=0, atol=1e-4) == normalized
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import ollama
 import openai
 import pytest
+from gguf_edit import with_metadata
 from serving import COMPLETIONS, serving, simple
 from tiny_models import Tiny, edit_json
 
@@ -86,6 +87,13 @@ def test_a_model_that_wants_its_input_as_a_chat_is_refused(cli, tmp_path):
     settings.write_text(json.dumps({"modality_config": {"text": {}, "message": {}}}))
     with serving(cli, settings.parent) as server:
         assert "'message'" in server.refusal(400, EMBEDDINGS, {"input": "a"})
+
+
+def test_a_gguf_file_with_a_dense_module_is_refused(cli, tmp_path):
+    dense = {"dense_2.weight": np.ones((4, 32), np.float32)}
+    source, pooling = Tiny("gguf_qwen3_f32").path, {"qwen3.pooling_type": 1}
+    with serving(cli, with_metadata(source, tmp_path / "model.gguf", pooling, dense)) as server:
+        assert "Dense module" in server.refusal(400, EMBEDDINGS, {"input": "a"})
 
 
 def test_a_chat_model_gives_none(server):
