@@ -1,5 +1,6 @@
 #include "flag_names.h"
 
+#include <stdio.h>
 #include <string.h>
 
 // The first that matches applies. Where it ends in a dot, the flag is named after the field.
@@ -34,4 +35,11 @@ char *name_flags(char *message) {
     }
     *out = '\0';
     return message;
+}
+
+char *name_flags_in_copy(const char *message, moe_error *room) {
+    if (!message)
+        return NULL;
+    snprintf(room->message, sizeof room->message, "%s", message);
+    return name_flags(room->message);
 }

@@ -35,17 +35,16 @@ static void end_soon(int signal_number) {
 static void on_lost(void *user, const moe_error *error, bool speaker) {
     (void)user;
     lost = true;
-    moe_error told = *error;
-    name_flags(told.message);
+    const char *told = WITH_FLAGS(error->message);
     if (leading) {
-        fail_for_good(told.message);
+        fail_for_good(told);
         alarm(UNWIND_SECONDS);
         limit_launcher(LAUNCHER_SECONDS);
         return;
     }
     linger();
     if (speaker && !ending_signal)
-        fprintf(stderr, "moestream: %s\n", told.message);
+        fprintf(stderr, "moestream: %s\n", told);
     _exit(EXIT_FAILURE);
 }
 

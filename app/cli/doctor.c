@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../flag_names.h"
 #include "commands.h"
 #include "report.h"
 #include "terminal.h"
@@ -32,7 +33,7 @@ static json_object *disk_json(const moe_checkup *found) {
     put(part, "compressed", needed(json_object_new_boolean(found->compressed)));
     put_text(part, "io", found->io);
     put_real(part, "bytes_s", found->io ? found->disk_rate : NAN);
-    put_text(part, "note", found->disk_note);
+    put_text(part, "note", WITH_FLAGS(found->disk_note));
     return part;
 }
 
@@ -42,7 +43,7 @@ static json_object *gpu_json(const moe_gpu *gpu) {
     put_text(part, "device", gpu->device);
     put_unless_zero(part, "available_bytes", gpu->available);
     put(part, "shares_memory", needed(json_object_new_boolean(gpu->shares_memory)));
-    put_text(part, "note", gpu->note);
+    put_text(part, "note", WITH_FLAGS(gpu->note));
     return part;
 }
 
@@ -75,7 +76,7 @@ static void print_checkup_json(moe_checkup *const *all, size_t count) {
     part = put_object(out, "gpu");
     put_text(part, "name", found->gpu);
     put_unless_zero(part, "available_bytes", found->vram_available);
-    put_text(part, "note", found->gpu_note);
+    put_text(part, "note", WITH_FLAGS(found->gpu_note));
     json_object *gpus = new_list();
     for (size_t i = 0; i < found->gpu_count; i++)
         append(gpus, gpu_json(&found->gpus[i]));
@@ -83,7 +84,7 @@ static void print_checkup_json(moe_checkup *const *all, size_t count) {
 
     json_object *advice = new_list();
     for (size_t i = 0; i < found->advice_count; i++)
-        append(advice, needed(json_object_new_string(found->advice[i])));
+        append(advice, needed(json_object_new_string(WITH_FLAGS(found->advice[i]))));
     put(out, "advice", advice);
     print_json(out);
 }
@@ -97,17 +98,17 @@ static void print_disk(const char *label, const moe_checkup *found) {
             found->compressed ? "the files are compressed" : found->io);
         ROW("Disk speed", "%.2f GB/s", found->disk_rate / 1e9);
     } else {
-        ROW("Disk speed", "not measured: %s", found->disk_note);
+        ROW("Disk speed", "not measured: %s", WITH_FLAGS(found->disk_note));
     }
 }
 
 static void print_gpus(const moe_checkup *found) {
     if (!found->gpu)
-        ROW("GPU", "none: %s", found->gpu_note);
+        ROW("GPU", "none: %s", WITH_FLAGS(found->gpu_note));
     for (const moe_gpu *gpu = found->gpus; gpu < found->gpus + found->gpu_count; gpu++) {
         const char *label = gpu->name == found->gpu ? "GPU" : "Other device";
         if (gpu->note)
-            ROW(label, "%s: %s", gpu->name, gpu->note);
+            ROW(label, "%s: %s", gpu->name, WITH_FLAGS(gpu->note));
         else
             ROW(label, "%s; %s available%s", gpu->name, SIZE_TEXT(gpu->available),
                 gpu->shares_memory ? " of the machine's memory" : "");
@@ -132,7 +133,7 @@ static void print_checkup(moe_checkup *const *all, size_t count) {
     puts(found->advice_count ? "\nTo make this machine faster:"
                              : "\nNo setting holds this machine back.");
     for (size_t i = 0; i < found->advice_count; i++)
-        printf("- %s\n", found->advice[i]);
+        printf("- %s\n", WITH_FLAGS(found->advice[i]));
     puts(
         "A model that fits in memory decodes at the memory's speed, and a larger one at the "
         "disk's:\nit gains from more RAM or a faster SSD. Prefill gains from more cores or a GPU.");

@@ -7,11 +7,6 @@
 #include "report.h"
 #include "terminal.h"
 
-static const char *problem_of(const moe_local_model *model, moe_error *room) {
-    snprintf(room->message, sizeof room->message, "%s", model->problem);
-    return name_flags(room->message);
-}
-
 static void print_model(void *count, const moe_local_model *model) {
     static const char ROW[] = "%-48s %8s  %-11s  %-10s  %s";
     if (!(*(size_t *)count)++) {
@@ -24,7 +19,7 @@ static void print_model(void *count, const moe_local_model *model) {
         printf("  (layers %zu-%zu)", model->first_layer, model->first_layer + model->layers - 1);
     putchar('\n');
     if (model->problem)
-        printf("    %s\n", problem_of(model, &(moe_error){0}));
+        printf("    %s\n", WITH_FLAGS(model->problem));
 }
 
 static void append_model(void *models, const moe_local_model *model) {
@@ -36,7 +31,7 @@ static void append_model(void *models, const moe_local_model *model) {
     put(out, "finished", needed(json_object_new_boolean(model->finished)));
     put(out, "runs", needed(json_object_new_boolean(!model->problem)));
     if (model->problem)
-        put_text(out, "problem", problem_of(model, &(moe_error){0}));
+        put_text(out, "problem", WITH_FLAGS(model->problem));
     if (model->layers) {
         put_count(out, "first_layer", model->first_layer);
         put_count(out, "layers", model->layers);

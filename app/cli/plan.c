@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../flag_names.h"
 #include "commands.h"
 #include "report.h"
 #include "serve.h"
@@ -83,7 +84,7 @@ static void print_plan_json(const moe_model *model, const moe_plan *plan) {
     put_count(out, "context", plan->context);
     put_count(out, "trained_context", plan->trained_context);
     if (plan->device_note)
-        put_text(out, "device_note", plan->device_note);
+        put_text(out, "device_note", WITH_FLAGS(plan->device_note));
     put_count(out, "chunk", plan->chunk);
     put_count(out, "threads", plan->threads);
     put_norms(out, plan);
@@ -188,7 +189,7 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
                plan->norms_shifted ? "shifted (they hold 1 + w)" : "not shifted (they hold w)",
                plan->norms_ground);
     if (plan->device_note)
-        printf("Note: %s\n", plan->device_note);
+        printf("Note: %s\n", WITH_FLAGS(plan->device_note));
     if (plan->pack_bits)
         printf("Every token passes %s of dense weights, and %s of experts. `moestream pack --bits "
                "%zu` would shrink the dense weights to %s\n",

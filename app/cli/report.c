@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../flag_names.h"
 #include "terminal.h"
 
 static void insist(bool enough_memory) {
@@ -104,7 +105,7 @@ void put_stats(json_object *object, const moe_stats *stats) {
     put_count(out, "prompt_tokens", stats->prompt_tokens);
     put_count(out, "cached_tokens", stats->cached_tokens);
     if (stats->cache_note)
-        put_text(out, "cache_note", stats->cache_note);
+        put_text(out, "cache_note", WITH_FLAGS(stats->cache_note));
     if (stats->encoded_images) {
         put_count(out, "encoded_images", stats->encoded_images);
         put_real(out, "image_s", stats->image_seconds);

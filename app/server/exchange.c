@@ -2,7 +2,6 @@
 #include "exchange.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "../flag_names.h"
 #include "base/numbers.h"
@@ -93,10 +92,8 @@ bool check_prompt_length(exchange *self, size_t tokens) {
         return true;
     // Agents know this code and these words, and shorten their history.
     self->why.code = "context_length_exceeded";
-    char advice[256];
-    snprintf(advice, sizeof advice, "%s", plan->context_advice);
     return invalid(&self->why, "prompt is too long: %zu tokens > %zu maximum; shorten it, or %s",
-                   tokens, plan->context, name_flags(advice));
+                   tokens, plan->context, WITH_FLAGS(plan->context_advice));
 }
 
 void exchange_receive(exchange *self, const char *data, size_t size) {

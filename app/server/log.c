@@ -50,9 +50,7 @@ void log_unload(const served_model *model) {
 }
 
 static void tell_operator(const char *subject, const char *message) {
-    moe_error told;
-    snprintf(told.message, sizeof told.message, "%s", message);
-    fprintf(stderr, "moestream: %s%s\n", subject, name_flags(told.message));
+    fprintf(stderr, "moestream: %s%s\n", subject, WITH_FLAGS(message));
 }
 
 void log_failed_load(const moe_error *error) {

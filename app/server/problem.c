@@ -23,18 +23,16 @@ bool refuse(problem *why, unsigned status, const char *format, ...) {
 bool refuse_as(problem *why, const moe_error *error) {
     bool theirs = error->status == MOE_ERROR_ARGUMENT || error->status == MOE_ERROR_INPUT ||
                   error->status == MOE_ERROR_UNSUPPORTED;
-    moe_error told = *error;
-    name_flags(told.message);
+    char *told = WITH_FLAGS(error->message);
     if (!theirs && !why->status) // only whoever runs the server can mend it, and needs the path
-        fprintf(stderr, "moestream: %s\n", told.message);
+        fprintf(stderr, "moestream: %s\n", told);
     return refuse(why, theirs ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_INTERNAL_SERVER_ERROR, "%s",
-                  redact(told.message));
+                  redact(told));
 }
 
 bool refuse_for_model(problem *why, const char *name, const moe_error *error) {
-    moe_error told = *error;
     return refuse(why, MHD_HTTP_INTERNAL_SERVER_ERROR, "%s cannot be loaded: %s", name,
-                  redact(name_flags(told.message)));
+                  redact(WITH_FLAGS(error->message)));
 }
 
 bool refuse_for_memory(problem *why) {

@@ -16,6 +16,7 @@ def test_it_agrees_with_the_system_and_leaves_nothing_behind(cli):
     assert memory["total_bytes"] == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
     assert 0 < memory["available_bytes"] <= memory["total_bytes"]
     assert (found["gpu"]["name"] is None) != (found["gpu"]["note"] is None)
+    assert "moe_options" not in str(found)
     plan = cli.json("plan", Tiny("llama").path, "--device", "cpu")
     assert found["cpu"]["isa"] == plan["ram"]["processor"]
     assert found["cpu"]["cores"] == plan["threads"]
