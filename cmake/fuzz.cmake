@@ -1,5 +1,6 @@
 # The harnesses of tests/fuzz, with a copy of the server that calls a fake engine.
-file(GLOB harness_sources CONFIGURE_DEPENDS tests/fuzz/*.c app/*.c app/server/*.c app/platform/*.c)
+file(GLOB harness_sources CONFIGURE_DEPENDS tests/fuzz/*.c app/*.c app/server/*.c app/platform/*.c
+  app/cli/arguments.c app/cli/option_*.c)
 list(FILTER harness_sources EXCLUDE REGEX "/(test_[^/]*|libfuzzer)\\.c$|${other_systems_sources}")
 add_library(moe_harnesses STATIC ${harness_sources})
 target_link_libraries(moe_harnesses PUBLIC moe_test_support moestream_static PkgConfig::HTTP)

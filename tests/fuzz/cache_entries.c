@@ -63,7 +63,7 @@ static bool run(moe_slice input) {
     return restored;
 }
 
-static void add_entries(moe_entry_kind kind, size_t count, text_list *seeds) {
+static void add_entries(moe_entry_kind kind, size_t count, slice_list *seeds) {
     moe_error error = {0};
     const char *path = write_parts((moe_slice){"", 0});
     moe_cache_tiers tiers = open_tiers(path);
@@ -83,7 +83,7 @@ static void add_entries(moe_entry_kind kind, size_t count, text_list *seeds) {
     folder->close(folder);
 }
 
-static void seed(text_list *seeds) {
+static void seed(slice_list *seeds) {
     add_entries(MOE_ENTRY_PAGE, 5, seeds);
     add_entries(MOE_ENTRY_HIDDEN, 9, seeds);
     add_entries(MOE_ENTRY_CHECKPOINT, MOE_PAGE_POSITIONS, seeds);

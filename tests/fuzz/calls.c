@@ -55,8 +55,8 @@ static bool run(moe_slice input) {
     return calls;
 }
 
-static void seed(text_list *seeds) {
-    text_list written = {0};
+static void seed(slice_list *seeds) {
+    slice_list written = {0};
     add_written_seeds("calls", &written);
     moe_slice tools = written.items[0], calls = written.items[1];
     json_object *root = moe_json_parse(calls.data, calls.length, "", &(moe_error){0});

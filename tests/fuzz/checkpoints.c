@@ -1,4 +1,5 @@
-// Safetensors, GGUF and packed folders, from their headers to a bound model. An input holds the
+// Safetensors, GGUF and packed folders, from their headers to a bound model with its draft head and
+// vision tower. An input holds the
 // headers and the settings; the rest of each file reads as zeros.
 #include <inttypes.h>
 #include <math.h>
@@ -13,8 +14,10 @@
 #include "format/pooling.h"
 #include "fuzz/fuzz.h"
 #include "models/model.h"
+#include "models/vision/tower.h"
 #include "moestream.h"
 #include "runtime/logits_processors.h"
+#include "support/head_models.h"
 #include "text/from_gguf.h"
 
 enum { LARGEST_FILE = 4 << 20 };
@@ -116,7 +119,7 @@ static void read_vocabulary(const moe_checkpoint *checkpoint) {
     moe_tokenizer *tokenizer = moe_tokenizer_from_gguf(&vocabulary, "model", &error);
     moe_gguf_vocabulary_free(&vocabulary);
     if (check_outcome(tokenizer, &error))
-        check_encoding(tokenizer, (moe_slice){"It's 12 é\n<|im_end|>", 21});
+        check_tokenizing(tokenizer, (moe_slice){"It's 12 é\n<|im_end|>", 21});
     moe_tokenizer_close(tokenizer);
 }
 
@@ -131,6 +134,25 @@ static void read_settings(const moe_checkpoint *checkpoint) {
         REQUIRE(isfinite(logits[i]));
     error = (moe_error){0};
     check_outcome(moe_pooling_read(checkpoint, &(moe_embedding_pooling){0}, &error), &error);
+}
+
+static void bind_tower(const moe_bound_model *model) {
+    moe_error error = {0};
+    moe_tower *tower = moe_tower_open(model->family->tower, model->checkpoint, model->config,
+                                      model->architecture.hidden, &error);
+    moe_image_grid grid;
+    if (check_outcome(tower, &error) &&
+        check_outcome(tower->kind->fit(tower, (moe_image_size){701, 415}, 96, &grid, &error),
+                      &error))
+        REQUIRE(moe_grid_tokens(&grid));
+    moe_tower_close(tower);
+}
+
+static void bind_extras(moe_bound_model *model) {
+    moe_error error = {0};
+    check_outcome(moe_model_bind_draft_head(model, &error), &error);
+    if (model->family->tower)
+        bind_tower(model);
 }
 
 static bool run(moe_slice input) {
@@ -153,6 +175,8 @@ static bool run(moe_slice input) {
     moe_bound_model *model = moe_model_bind(checkpoint, &error);
     moe_default_sampling(model);
     bool bound = check_outcome(model, &error);
+    if (bound)
+        bind_extras(model);
     moe_model_unbind(model);
     moe_checkpoint_close(checkpoint);
     return bound;
@@ -217,7 +241,7 @@ static moe_slice header_of(const moe_checkpoint *checkpoint, const moe_source_fi
     return header;
 }
 
-static void add_model(const char *path, text_list *seeds) {
+static void add_model(const char *path, slice_list *seeds) {
     enum { ROOM_TO_GROW = 4096 };
     moe_error error = {0};
     moe_checkpoint *checkpoint = moe_checkpoint_open_path(path, &error);
@@ -226,7 +250,7 @@ static void add_model(const char *path, text_list *seeds) {
     for (size_t i = 0; i < checkpoint->source->file_count; i++) {
         const moe_source_file *file = &checkpoint->source->files[i];
         bool weights = magic_of(file->name) || moe_name_ends(file->name, ".gguf");
-        if (moe_name_starts(file->name, "expected"))
+        if (moe_name_starts(file->name, "expected") || moe_name_starts(file->name, "drafts"))
             continue;
         size_t room = checkpoint->container == MOE_PACKED ? 0 : ROOM_TO_GROW;
         begin_part(&input, file->name, weights ? file->size + room : 0);
@@ -243,32 +267,43 @@ static void add_model(const char *path, text_list *seeds) {
     moe_checkpoint_close(checkpoint);
 }
 
-static void add_folder_of(const char *file, text_list *seeds) {
+static void add_folder_of(const char *file, slice_list *seeds) {
     add_model(moe_arena_text(&seeds->arena, file, (size_t)(strrchr(file, '/') - file)), seeds);
 }
 
-static void add_packed(const char *path, text_list *seeds) {
+static void add_packed(const char *path, slice_list *seeds) {
     moe_packing packing = {.size = sizeof packing, .output = scratch_path(strrchr(path, '/') + 1)};
     REQUIRE(moe_model_pack(path, &packing, NULL));
     add_model(packing.output, seeds);
 }
 
-static void seed_safetensors(text_list *seeds) {
+static void add_models_with_heads(bool gguf, slice_list *seeds) {
+    for (const char *const *name = HEAD_MODELS; *name; name++)
+        if (moe_name_starts(*name, "gguf") == gguf)
+            add_model(model_with_head(*name), seeds);
+}
+
+static void seed_safetensors(slice_list *seeds) {
+    add_models_with_heads(false, seeds);
+    each_path("tests/fixtures/images/*/config.json", add_folder_of, seeds);
     each_path("tests/fixtures/*/config.json", add_folder_of, seeds);
     add_written_seeds("settings", seeds);
 }
 
-static void seed_quantization(text_list *seeds) {
+static void seed_quantization(slice_list *seeds) {
     each_path("tests/format/*/config.json", add_folder_of, seeds);
 }
 
-static void seed_gguf(text_list *seeds) {
+static void seed_gguf(slice_list *seeds) {
+    add_models_with_heads(true, seeds);
+    each_path("tests/fixtures/images/gguf", add_model, seeds);
     each_path("tests/fixtures/gguf_*", add_model, seeds);
 }
 
-static void seed_packed(text_list *seeds) {
+static void seed_packed(slice_list *seeds) {
     each_path("tests/fixtures/*_qwen3_moe_[fm][ui]*", add_packed, seeds);
     each_path("tests/fixtures/fp8_qwen4_exp", add_packed, seeds);
+    each_path("tests/fixtures/images/gguf", add_packed, seeds);
 }
 
 const fuzz_target SAFETENSORS_TARGET = {

@@ -21,13 +21,13 @@ void broken(const char *file, int line, const char *property) {
     abort();
 }
 
-void list_add(text_list *list, moe_slice text) {
+void list_add(slice_list *list, moe_slice text) {
     text.data = moe_arena_text(&list->arena, text.data, text.length);
     REQUIRE(text.data && moe_reserve(&list->items, &list->capacity, list->count + 1, sizeof text));
     list->items[list->count++] = text;
 }
 
-void list_free(text_list *list) {
+void list_free(slice_list *list) {
     free(list->items);
     moe_arena_free(&list->arena);
 }
@@ -59,8 +59,8 @@ void check_json(moe_slice text) {
     }
 }
 
-void each_path(const char *pattern, void (*visit)(const char *path, text_list *list),
-               text_list *list) {
+void each_path(const char *pattern, void (*visit)(const char *path, slice_list *list),
+               slice_list *list) {
     glob_t found;
     REQUIRE(glob(source_path(pattern), 0, NULL, &found) == 0);
     for (size_t i = 0; i < found.gl_pathc; i++)
@@ -72,7 +72,7 @@ void append_file(const char *path, moe_buffer *out) {
     REQUIRE(moe_file_read(path, SIZE_MAX, out, &(moe_error){0}));
 }
 
-void add_file(const char *path, text_list *seeds) {
+void add_file(const char *path, slice_list *seeds) {
     moe_buffer text = {0};
     append_file(path, &text);
     list_add(seeds, moe_slice_of(&text));
@@ -84,7 +84,7 @@ static const char *find_or_end(const char *at, const char *end, const char *mark
     return found ? found : end;
 }
 
-void add_written_seeds(const char *name, text_list *seeds) {
+void add_written_seeds(const char *name, slice_list *seeds) {
     char path[64];
     snprintf(path, sizeof path, "tests/fuzz/seeds/%s.txt", name);
     moe_buffer text = {0};
@@ -100,7 +100,7 @@ void add_written_seeds(const char *name, text_list *seeds) {
 }
 
 // Literals with a space are nearly all messages.
-static void add_literals(const char *path, text_list *words) {
+static void add_literals(const char *path, slice_list *words) {
     moe_buffer text = {0}, word = {0};
     append_file(path, &text);
     for (const char *at = text.data; (at = strchr(at + 1, '"')) && at[1];) {
@@ -119,7 +119,7 @@ static void add_literals(const char *path, text_list *words) {
     moe_buffer_free(&word);
 }
 
-void gather_words(const fuzz_target *target, text_list *words) {
+void gather_words(const fuzz_target *target, slice_list *words) {
     for (size_t i = 0; i < MOE_COUNT(target->sources) && target->sources[i]; i++)
         each_path(target->sources[i], add_literals, words);
 }

@@ -46,7 +46,7 @@ static bool run(moe_slice input) {
     return check_chat_template(input.data);
 }
 
-static void seed(text_list *seeds) {
+static void seed(slice_list *seeds) {
     each_path("tests/chat/templates/*.jinja", add_file, seeds);
     each_path("tests/fuzz/seeds/*.jinja", add_file, seeds);
     add_written_seeds("inference", seeds);

@@ -18,7 +18,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t length, size_t room, unsig
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t length, size_t room);
 
 static const fuzz_target *target;
-static text_list seeds, words;
+static slice_list seeds, words;
 // libFuzzer's own limits are by the wall clock, which says little on a busy machine.
 static clock_t deadline;
 enum { SLOWEST_INPUT_SECONDS = 30 };

@@ -19,7 +19,7 @@ static const char *const VALUES[] = {
 
 typedef struct {
     moe_buffer *input;
-    const text_list *seeds, *words;
+    const slice_list *seeds, *words;
     uint64_t *random;
     moe_buffer piece; // what goes in
 } mutator;
@@ -28,7 +28,7 @@ static size_t below(const mutator *m, size_t limit) {
     return limit ? random_bits(m->random) % limit : 0;
 }
 
-static moe_slice any_of(const mutator *m, const text_list *list) {
+static moe_slice any_of(const mutator *m, const slice_list *list) {
     return list->items[below(m, list->count)];
 }
 
@@ -168,7 +168,7 @@ static moe_slice change_field(mutator *m, moe_slice text) {
     return (moe_slice){text.data + at, size};
 }
 
-void mutate(moe_buffer *input, const text_list *seeds, const text_list *words, uint64_t *random) {
+void mutate(moe_buffer *input, const slice_list *seeds, const slice_list *words, uint64_t *random) {
     static moe_slice (*const changes[])(mutator *, moe_slice) = {
         change_number, change_number, change_value, change_value, change_word,
         add_member,    add_member,    repeat_value, splice};

@@ -46,7 +46,7 @@ static bool run(moe_slice input) {
 }
 
 // A written seed names its parts by their media types, and gets digests and a manifest here.
-static void add_model(moe_slice written, text_list *seeds) {
+static void add_model(moe_slice written, slice_list *seeds) {
     input_part layers[MAX_PARTS];
     moe_buffer input = {0}, manifest = {0};
     for (size_t i = 0, count = split_parts(written, layers); i < count; i++) {
@@ -67,8 +67,8 @@ static void add_model(moe_slice written, text_list *seeds) {
     moe_buffer_free(&input);
 }
 
-static void seed(text_list *seeds) {
-    text_list written = {0};
+static void seed(slice_list *seeds) {
+    slice_list written = {0};
     add_written_seeds("ollama", &written);
     for (size_t i = 0; i < written.count; i++)
         add_model(written.items[i], seeds);

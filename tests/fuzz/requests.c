@@ -2,6 +2,7 @@
 // sources are built to call the fakes below, which recite the input's reply.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
@@ -16,7 +17,14 @@
 static const char *const TEMPLATES[] = {"tests/chat/templates/strict.jinja",
                                         "tests/chat/templates/gathering.jinja",
                                         "tests/fuzz/seeds/tools.jinja"};
-enum { MODELS = MOE_COUNT(TEMPLATES) + 1, PIECE = 7, VOCABULARY = 300, HIDDEN = 8 };
+static const char *const FOLDERS[] = {"tests/fixtures/fp8_deepseek_v41",
+                                      "tests/fixtures/images/qwen3_5_moe"};
+enum {
+    MODELS = MOE_COUNT(TEMPLATES) + MOE_COUNT(FOLDERS),
+    PIECE = 7,
+    VOCABULARY = 300,
+    HIDDEN = 8
+};
 
 static moe_slice recited;
 
@@ -78,6 +86,26 @@ const moe_event *moe_next(moe_session *session, double timeout, moe_error *error
     return &event;
 }
 
+// A model with that template, and with the tokens that /infill needs.
+static const char *folder_for(const char *template_path) {
+    static const char *const MARKS[] = {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>",
+                                        "<|file_sep|>"};
+    moe_error error = {0};
+    moe_buffer template = {0};
+    append_file(source_path(template_path), &template);
+    const char *folder = chat_model_folder(template.data);
+    char *path = moe_path_join(folder, "tokenizer.json");
+    json_object *tokenizer = moe_json_load(path, &error);
+    for (size_t i = 0; i < MOE_COUNT(MARKS); i++)
+        json_object_array_add(moe_json_get(tokenizer, "added_tokens"),
+                              json_tokener_parse(requote("{'content': '%s'}", MARKS[i])));
+    REQUIRE(unlink(path) == 0 && json_object_to_file(path, tokenizer) == 0); // it was a link
+    json_object_put(tokenizer);
+    free(path);
+    moe_buffer_free(&template);
+    return folder;
+}
+
 static server *server_for(size_t index) {
     static const char *const name = "model";
     static const server_settings settings = {
@@ -88,12 +116,9 @@ static server *server_for(size_t index) {
     server *self = &servers[index];
     if (self->settings)
         return self;
-    moe_buffer template = {0};
-    if (index < MOE_COUNT(TEMPLATES))
-        append_file(source_path(TEMPLATES[index]), &template);
-    const char *folder = template.data ? chat_model_folder(template.data)
-                                       : source_path("tests/fixtures/fp8_deepseek_v41");
-    moe_buffer_free(&template);
+    const char *folder = index < MOE_COUNT(TEMPLATES)
+                             ? folder_for(TEMPLATES[index])
+                             : source_path(FOLDERS[index - MOE_COUNT(TEMPLATES)]);
     self->settings = &settings;
     REQUIRE(model_set_init(&self->models, &settings, &(moe_error){0}));
     served_model *model = sole_model(&self->models);
@@ -152,8 +177,8 @@ static bool run(moe_slice input) {
     return !asked.why.status;
 }
 
-static void seed(text_list *seeds) {
-    text_list written = {0};
+static void seed(slice_list *seeds) {
+    slice_list written = {0};
     add_written_seeds("request", &written);
     for (size_t i = 0; i < written.count * MODELS; i++) {
         moe_buffer input = {0};

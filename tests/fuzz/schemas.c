@@ -1,5 +1,8 @@
-// A schema, and a random walk through its grammar, which must meet no dead end and end in JSON.
+// A schema or, after a slash, a regular expression. A random walk through its grammar must meet no
+// dead end, and end in JSON or in a match.
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <math.h>
+#include <pcre2.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -36,7 +39,27 @@ static int32_t pick(const float *logits, uint64_t *random) {
     return !isinf(logits[STOP]) && token % 2 ? STOP : isinf(logits[closing]) ? token : closing;
 }
 
-static void walk(const moe_grammar *grammar, uint64_t random) {
+// PCRE2 is the judge, where it has the same syntax and the text needs no Unicode tables.
+static void check_match(moe_slice pattern, moe_slice text) {
+    static const char *const OWN_SYNTAX[] = {"[:", "[]", "[^]", "\\v", "\\z", "(*"};
+    for (size_t i = 0; i < MOE_COUNT(OWN_SYNTAX); i++)
+        if (moe_slice_find(pattern, moe_slice_text(OWN_SYNTAX[i])))
+            return;
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] & 0x80)
+            return;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.length,
+                                     PCRE2_UTF | PCRE2_ANCHORED | PCRE2_ENDANCHORED, &(int){0},
+                                     &(PCRE2_SIZE){0}, NULL);
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    REQUIRE(!code || pcre2_match(code, (PCRE2_SPTR)text.data, text.length, 0, 0, match, NULL) !=
+                         PCRE2_ERROR_NOMATCH);
+    pcre2_match_data_free(match);
+    pcre2_code_free(code);
+}
+
+// `pattern` has no data for a schema.
+static void walk(const moe_grammar *grammar, moe_slice pattern, uint64_t random) {
     static const int32_t stop = STOP;
     moe_error error = {0};
     moe_buffer text = {0};
@@ -54,14 +77,29 @@ static void walk(const moe_grammar *grammar, uint64_t random) {
     }
     REQUIRE(!moe_failed(&error) || strstr(error.message, "too much memory") ||
             strstr(error.message, "more distinct values"));
+    if (complete && pattern.data)
+        check_match(pattern, moe_slice_of(&text));
     moe_buffer_text(&text, " ");
-    if (complete)
+    if (complete && !pattern.data)
         check_json(moe_slice_of(&text));
     moe_buffer_free(&text);
     moe_matcher_destroy(matcher);
 }
 
+static bool run_regex(moe_slice pattern) {
+    moe_error error = {0};
+    moe_grammar *grammar = moe_grammar_create(&error);
+    bool built =
+        moe_grammar_finish(grammar, moe_grammar_regex(grammar, pattern.data, pattern.length));
+    if (check_outcome(built, &error))
+        walk(grammar, pattern, XXH3_64bits(pattern.data, pattern.length));
+    moe_grammar_destroy(grammar);
+    return built;
+}
+
 static bool run(moe_slice input) {
+    if (*input.data == '/')
+        return run_regex((moe_slice){input.data + 1, input.length - 1});
     moe_error error = {0};
     json_object *schema = moe_json_parse(input.data, input.length, "the schema", &error);
     if (!check_outcome(schema, &error))
@@ -74,12 +112,12 @@ static bool run(moe_slice input) {
     moe_grammar_destroy(lenient);
     json_object_put(schema);
     if (check_outcome(built, &error))
-        walk(grammar, XXH3_64bits(input.data, input.length));
+        walk(grammar, (moe_slice){0}, XXH3_64bits(input.data, input.length));
     moe_grammar_destroy(grammar);
     return built;
 }
 
-static void seed(text_list *seeds) {
+static void seed(slice_list *seeds) {
     add_written_seeds("schema", seeds);
 }
 

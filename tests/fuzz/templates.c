@@ -28,7 +28,7 @@ static bool run(moe_slice input) {
     return rendered;
 }
 
-static void seed(text_list *seeds) {
+static void seed(slice_list *seeds) {
     json_object *all = moe_json_get(cases(), "cases");
     for (size_t i = 0; i < moe_json_length(all); i++) {
         const char *source =

@@ -6,7 +6,7 @@
 
 static void keeps_its_properties(void **state) {
     const fuzz_target *target = *state;
-    text_list seeds = {0}, words = {0};
+    slice_list seeds = {0}, words = {0};
     target->seed(&seeds);
     gather_words(target, &words);
     size_t accepted = 0;

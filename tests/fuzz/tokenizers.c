@@ -23,7 +23,7 @@ static void check_decoding(const moe_tokenizer *tokenizer, const moe_token_list 
     moe_buffer_free(&text);
 }
 
-void check_encoding(const moe_tokenizer *tokenizer, moe_slice text) {
+void check_tokenizing(const moe_tokenizer *tokenizer, moe_slice text) {
     moe_text_span half = {0, text.length / 2};
     for (size_t plain = 0; plain < 2; plain++) {
         moe_error error = {0};
@@ -42,12 +42,12 @@ static bool run(moe_slice input) {
     moe_tokenizer *tokenizer = moe_tokenizer_open(write_parts(input), &error);
     if (!check_outcome(tokenizer, &error))
         return false;
-    check_encoding(tokenizer, part_named(input, "text"));
+    check_tokenizing(tokenizer, part_named(input, "text"));
     moe_tokenizer_close(tokenizer);
     return true;
 }
 
-static void add_tokenizer(const char *path, text_list *seeds) {
+static void add_tokenizer(const char *path, slice_list *seeds) {
     moe_buffer input = {0};
     begin_part(&input, "text", 0);
     moe_buffer_text(&input, "<|im_start|>It's e\xCC\x81 12345 界😀 \r\n\t aab <|endoftext|>  ");
@@ -59,7 +59,7 @@ static void add_tokenizer(const char *path, text_list *seeds) {
 
 // Protocol buffers: pieces with their scores and types, then the trainer's and normalizer's
 // settings.
-static void add_sentencepiece(text_list *seeds) {
+static void add_sentencepiece(slice_list *seeds) {
     static const struct {
         const char *text;
         char type;
@@ -82,7 +82,7 @@ static void add_sentencepiece(text_list *seeds) {
     moe_buffer_free(&input);
 }
 
-static void seed(text_list *seeds) {
+static void seed(slice_list *seeds) {
     each_path("tests/fixtures/*qwen3_5_moe*/tokenizer.json", add_tokenizer, seeds);
     each_path("tests/text/*/tokenizer.json", add_tokenizer, seeds);
     add_sentencepiece(seeds);
