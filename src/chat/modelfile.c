@@ -8,17 +8,21 @@
 static const char DATA[] =
     "{% set go_root = namespace(messages=[], system='', prompt='', response='', suffix='', "
     "tools=tools | default(none), think=enable_thinking | default(false), think_level='', "
-    "is_think_set=enable_thinking is defined, turns=[]) %}"
+    "is_think_set=enable_thinking is defined) %}"
+    "{% set go_run = namespace() %}"
     "{% for message in messages %}"
     "{% set content = '' + (message.content or '') %}"
     "{% if message.role == 'system' %}"
     "{% set go_root.system = go_root.system + ('\\n\\n' if go_root.system else '') + content %}"
     "{% endif %}"
-    "{% set joined = go_root.messages and go_root.messages[-1].role == message.role != 'tool' %}"
-    "{% set first = go_root.messages[-1] if joined else message %}"
-    "{% set go_root.messages = (go_root.messages[:-1] if joined else go_root.messages) + "
-    "[{'role': message.role, 'content': (first.content + '\\n\\n' if joined else '') + content, "
-    "'thinking': first.thinking | default(''), 'tool_calls': first.tool_calls | default([])}] %}"
+    "{% set joined = not loop.first and loop.previtem.role == message.role != 'tool' %}"
+    "{% set go_run.first = go_run.first if joined else message %}"
+    "{% set go_run.text = go_run.text + '\\n\\n' + content if joined else content %}"
+    "{% if loop.last or not (loop.nextitem.role == message.role != 'tool') %}"
+    "{% set go_root.messages = go_root.messages + [{'role': message.role, 'content': go_run.text, "
+    "'thinking': go_run.first.thinking | default(''), "
+    "'tool_calls': go_run.first.tool_calls | default([])}] %}"
+    "{% endif %}"
     "{% endfor %}";
 
 // A template that does not mention .Messages is rendered once for each exchange.
@@ -101,5 +105,7 @@ bool moe_modelfile_template(const moe_modelfile *modelfile, const char *embedded
         moe_buffer_truncate(jinja, opening);
         moe_buffer_text(jinja, embedded ? embedded : "");
     }
-    return !moe_failed(error) && (!jinja->failed || moe_fail_memory(error));
+    if (jinja->failed || untranslated.status == MOE_ERROR_MEMORY)
+        moe_fail_memory(error);
+    return !moe_failed(error);
 }

@@ -65,10 +65,14 @@ static const char *blob_path(const char *manifest, const json_object *layer, moe
 }
 
 // Ollama then writes the prompt with code of its own, and the TEMPLATE is a placeholder.
-static bool has_renderer(const char *manifest, const json_object *root, moe_arena *arena) {
+// The config may be absent or damaged, but a failure to read it must not change the prompt.
+static bool has_renderer(const char *manifest, const json_object *root, moe_arena *arena,
+                         moe_error *error) {
     moe_error unread = {0};
     const char *path = blob_path(manifest, moe_json_get(root, "config"), arena, &unread);
     json_object *config = path ? moe_json_load(path, &unread) : NULL;
+    if (moe_failed(&unread) && unread.status != MOE_ERROR_INPUT)
+        moe_fail(error, unread.status, "%s", unread.message);
     const char *renderer = moe_json_text(config, "renderer");
     bool named = renderer && *renderer;
     json_object_put(config);
@@ -102,7 +106,7 @@ moe_source *moe_ollama_open(const char *manifest, moe_error *error) {
     moe_source_file files[MOE_COUNT(LAYERS)];
     moe_arena arena = {0};
     size_t count = 0;
-    bool has_template = !has_renderer(manifest, root, &arena);
+    bool has_template = !has_renderer(manifest, root, &arena, error);
     for (size_t i = 0; i < moe_json_length(layers) && !moe_failed(error); i++)
         add_layer(manifest, json_object_array_get_idx(layers, i), has_template, files, &count,
                   &arena, error);

@@ -46,6 +46,11 @@ static inline bool refuse(translator *t, const char *at) {
                     (int)moe_min(strcspn(at, "\r\n"), 40), at);
 }
 
+static inline bool refuse_count(translator *t, int limit, const char *what) {
+    return moe_fail(t->error, MOE_ERROR_UNSUPPORTED, "its Go template has more than %d %s", limit,
+                    what);
+}
+
 static inline bool is(word name, const char *text) {
     return strlen(text) == name.length && strncmp(name.text, text, name.length) == 0;
 }

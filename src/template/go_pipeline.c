@@ -135,7 +135,6 @@ static bool write_call(word name, const moe_buffer *arguments, size_t count, moe
         for (size_t i = 0; i < count; i++) {
             moe_buffer_text(out, i == 0 ? f->open : i == 1 ? f->second : f->later);
             moe_buffer_append(out, arguments[i].data, arguments[i].length);
-            out->failed |= arguments[i].failed;
         }
         moe_buffer_text(out, f->close);
         return true;
@@ -162,20 +161,27 @@ static bool write_command(translator *t, moe_buffer *value) {
     size_t count = 0;
     bool ok = true;
     while (ok && !ends_command(t))
-        ok = count < MAX_ARGUMENTS && write_operand(t, &arguments[count++]);
-    if (value->length) {
+        ok = count < MAX_ARGUMENTS ? write_operand(t, &arguments[count++])
+                                   : refuse_count(t, MAX_ARGUMENTS, "arguments in a call");
+    if (value->length || value->failed) {
         arguments[count++] = *value;
         *value = (moe_buffer){0};
     }
-    ok = ok && write_call(name, arguments, count, value) && value->length <= MAX_EXPRESSION;
-    while (count)
-        moe_buffer_free(&arguments[--count]);
+    ok = ok && write_call(name, arguments, count, value) &&
+         (value->length <= MAX_EXPRESSION ||
+          refuse_count(t, MAX_EXPRESSION, "bytes in a translated pipeline"));
+    while (count--) {
+        if (arguments[count].failed)
+            ok = moe_fail_memory(t->error);
+        moe_buffer_free(&arguments[count]);
+    }
     return ok || refuse(t, start);
 }
 
 bool moe_go_write_pipeline(translator *t, moe_buffer *out) {
     moe_buffer value = {0};
-    bool ok = ++t->nesting < MAX_DEPTH ? write_command(t, &value) : refuse(t, t->at);
+    bool ok = t->nesting++ <= MAX_DEPTH ? write_command(t, &value)
+                                        : refuse_count(t, MAX_DEPTH, "nested parentheses");
     while (ok && take(t, "|"))
         ok = write_command(t, &value);
     t->nesting--;

@@ -23,7 +23,7 @@ static size_t take_targets(translator *t, const char *operator, word names[2]) {
 
 static bool declare(translator *t, word name, size_t number) {
     if (t->variable_count == MAX_VARIABLES)
-        return refuse(t, name.text);
+        return refuse_count(t, MAX_VARIABLES, "variables");
     t->variables[t->variable_count++] = (variable){name, number};
     return true;
 }
@@ -35,7 +35,7 @@ static bool assign(translator *t, size_t number) {
 
 static bool open_block(translator *t, const char *closing) {
     if (t->depth == MAX_DEPTH)
-        return refuse(t, t->at);
+        return refuse_count(t, MAX_DEPTH, "nested blocks");
     t->blocks[t->depth++] = (block){closing, t->dot, t->variable_count};
     return true;
 }

@@ -1,10 +1,12 @@
 """An Ollama model's parameters, system message and Go template."""
 
 import json
+import sys
 
 import gguf
 import pytest
 from program import FIXTURES
+from serving import serving
 from stores import add_to_ollama
 
 GGUF = FIXTURES / "gguf_qwen3_f32/model.gguf"
@@ -121,3 +123,37 @@ def test_the_modelfile_applies_in_place_and_packed(cli, create, tmp_path):
         assert (reply["text"], reply["finish_reason"]) == (plain["text"].split(stop)[0], "stop")
         assert prompt(cli, CHAT[-1:], model) == 's:Be "so";u:x;a:y;u:d;'
         assert prompt(cli, CHAT[:2], model) == "s:S;u:x;a:y;u:a;"
+
+
+@pytest.mark.parametrize(
+    ("write", "most"),
+    [
+        (lambda n: "{{ if .Messages }}" * n + "x" + "{{ end }}" * n, 32),
+        (lambda n: "{{ if " + "(" * n + ".Messages" + ")" * n + " }}x{{ end }}", 32),
+        (lambda n: "".join(f"{{{{ $a{i} := .Messages }}}}" for i in range(n)) + "x", 128),
+        (lambda n: "{{ if and" + " .Messages" * n + " }}x{{ end }}", 16),
+    ],
+    ids=["blocks", "parentheses", "variables", "arguments"],
+)
+def test_the_limits_of_a_go_template(cli, create, write, most):
+    create(template=write(most))
+    assert prompt(cli, CHAT) == "x"
+    create(template=write(most + 1))
+    assert f"more than {most} " in cli.failure("template", "m", *request(cli, CHAT))
+
+
+def test_a_long_conversation_fits_a_running_models_allowance(cli, create):
+    create(template="{{ range .Messages }}{{ .Content }};{{ end }}")
+    with serving(cli, "m", "--ctx", 256) as server:
+        tokens = server.json("/tokenize", {"messages": CHAT[1:4] * 600})["tokens"]
+        assert server.json("/detokenize", {"tokens": tokens})["content"] == "a\n\nb;c;" * 600
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_config_that_cannot_be_read_is_no_model_without_a_renderer(cli, create):
+    blobs = create("embedded", template="placeholder", config={"renderer": "qwen3"}).parent
+    assert prompt(cli, CHAT) == "embedded"
+    config = next(path for path in blobs.iterdir() if b"renderer" in path.read_bytes())
+    config.unlink()
+    config.symlink_to("/proc/self/mem")  # a regular file whose reads fail, even for root
+    assert str(config) in cli.failure("template", "m", *request(cli, CHAT))
