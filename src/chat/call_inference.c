@@ -21,10 +21,6 @@ typedef struct {
     moe_mark before, after; // the arguments of a call that stands alone, to the ends of the reply
 } inferrer;
 
-static moe_slice between(const char *start, const char *end) {
-    return moe_slice_between(start, end);
-}
-
 static const char *find(moe_slice text, const char *word) {
     return moe_slice_find(text, moe_slice_text(word));
 }
@@ -87,7 +83,7 @@ static moe_slice find_json_arguments(moe_slice text) {
             found = moe_cursor_byte(&cursor, *byte);
         }
         if (found)
-            return between(at, cursor.at);
+            return moe_slice_between(at, cursor.at);
     }
     return (moe_slice){text.data, 0};
 }
@@ -108,11 +104,13 @@ static bool infer_tags(inferrer *in) {
     const char *key = find(text, MOE_KEY), *value = find(text, VALUE);
     const char *last_value = moe_slice_find_last(text, moe_slice_text(VALUE));
     const char *last_key =
-        value ? moe_slice_find_last(between(value, last_value), moe_slice_text(MOE_KEY)) : NULL;
+        value ? moe_slice_find_last(moe_slice_between(value, last_value), moe_slice_text(MOE_KEY))
+              : NULL;
     if (!key || !last_key || key > value)
         return false;
     // These end with the key, so that a tag which holds it counts as one.
-    moe_slice lead = between(text.data, value), middle = between(value + 1, last_value);
+    moe_slice lead = moe_slice_between(text.data, value),
+              middle = moe_slice_between(value + 1, last_value);
     moe_slice rest = moe_slice_from(text, last_value + 1);
     size_t closing = moe_min(moe_shared_start(middle, rest), (size_t)(last_key - middle.data));
     set(in, syntax->text_close, (moe_slice){middle.data, closing});
@@ -130,12 +128,13 @@ static bool infer_tags(inferrer *in) {
     if (!(value = find(text, VALUE)) || value < text.data + before ||
         (size_t)(moe_slice_end(text) - value) <= after)
         return false;
-    moe_slice open = between(text.data + before, value);
-    set(in, syntax->json_close, between(value + 1, moe_slice_end(text) - after));
+    moe_slice open = moe_slice_between(text.data + before, value);
+    set(in, syntax->json_close, moe_slice_between(value + 1, moe_slice_end(text) - after));
     const char *type = find(open, "number") ? "number" : "integer", *typed = find(open, type);
     set(in, syntax->json_open, open);
     if (typed) {
-        set_joined(in, syntax->json_open, between(open.data, typed), moe_slice_text(MOE_TYPE));
+        set_joined(in, syntax->json_open, moe_slice_between(open.data, typed),
+                   moe_slice_text(MOE_TYPE));
         set_joined(in, syntax->json_open, moe_slice_text(syntax->json_open),
                    moe_slice_from(open, typed + strlen(type)));
     }
@@ -164,7 +163,7 @@ static bool find_middle(inferrer *in, moe_mark middle) {
     }
     if (start > end)
         return false;
-    set(in, middle, between(start, end));
+    set(in, middle, moe_slice_between(start, end));
     return true;
 }
 
@@ -180,7 +179,7 @@ static moe_slice without_turn_end(inferrer *in, moe_slice text) {
     moe_slice turn_end = moe_slice_of(&in->samples->turn_end);
     const char *end = moe_slice_find(text, turn_end);
     end = end ? end : moe_slice_find(text, moe_first_tag(turn_end));
-    return between(text.data, end ? end : moe_slice_end(text));
+    return moe_slice_between(text.data, end ? end : moe_slice_end(text));
 }
 
 // What ends a run closes what began it, part for part. Any tag after that ends the turn.
@@ -224,7 +223,7 @@ static void infer_run(inferrer *in) {
 
 // The key of the JSON member whose value begins at `value`.
 static moe_slice key_before(const char *start, const char *value) {
-    moe_slice text = between(start, value), quote = moe_slice_text("\"");
+    moe_slice text = moe_slice_between(start, value), quote = moe_slice_text("\"");
     const char *open = moe_mark_drop_ending(&text, ":") && moe_mark_drop_ending(&text, "\"")
                            ? moe_slice_find_last(text, quote)
                            : NULL;
@@ -235,7 +234,7 @@ static moe_slice key_before(const char *start, const char *value) {
 static bool find_object(inferrer *in) {
     moe_call_syntax *syntax = in->syntax;
     const char *brace = strrchr(syntax->head, '{'), *end = strchr(syntax->tail, '}');
-    if (!brace || !end || find(between(syntax->head, brace), MOE_NAME))
+    if (!brace || !end || find(moe_slice_between(syntax->head, brace), MOE_NAME))
         return false;
     const char *holder = strstr(brace, MOE_NAME) ? brace : syntax->tail;
     const char *name = strstr(holder, "\"" MOE_NAME "\"");
@@ -244,10 +243,10 @@ static bool find_object(inferrer *in) {
         return false;
     set(in, syntax->name_key, name_key);
     set(in, syntax->arguments_key, key_before(brace, brace + strlen(brace)));
-    set(in, syntax->open, between(syntax->head, brace));
+    set(in, syntax->open, moe_slice_between(syntax->head, brace));
     set(in, syntax->head, moe_slice_text(brace));
     set(in, syntax->close, moe_slice_text(end + 1));
-    set(in, syntax->tail, between(syntax->tail, end + 1));
+    set(in, syntax->tail, moe_slice_between(syntax->tail, end + 1));
     syntax->form = MOE_CALL_OBJECT;
     return true;
 }
@@ -259,7 +258,7 @@ static void split_head(inferrer *in) {
         (moe_slice){syntax->head, strcspn(syntax->head, MOE_NAME MOE_ID)}, moe_slice_text("<"));
     if (!tag)
         return;
-    set(in, syntax->open, between(syntax->head, tag));
+    set(in, syntax->open, moe_slice_between(syntax->head, tag));
     set(in, syntax->head, moe_slice_text(tag));
 }
 
@@ -289,7 +288,7 @@ static bool infer_syntax(inferrer *in) {
     moe_call_syntax *syntax = in->syntax;
     moe_slice text = moe_slice_of(&in->pattern), arguments = find_json_arguments(text);
     syntax->form = arguments.length ? MOE_CALL_JSON : MOE_CALL_TAGS;
-    set(in, in->before, between(text.data, arguments.data));
+    set(in, in->before, moe_slice_between(text.data, arguments.data));
     set(in, in->after,
         moe_slice_from(text, arguments.length ? moe_slice_end(arguments) : moe_slice_end(text)));
     if (!arguments.length && !infer_tags(in))

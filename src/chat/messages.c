@@ -9,7 +9,7 @@
 #define reject(error, ...) moe_fail(error, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
 bool moe_chat_has_role(json_object *message, const char *role) {
-    return moe_slice_is(moe_chat_string(moe_json_get(message, "role")), role);
+    return moe_chat_says(moe_json_get(message, "role"), role);
 }
 
 const char *moe_chat_media_type(json_object *part) {
@@ -178,8 +178,7 @@ static size_t rank_of(json_object *result, json_object *calls) {
     const char *id = moe_json_text(result, "tool_call_id");
     size_t rank = id ? 0 : moe_json_length(calls);
     while (rank < moe_json_length(calls) &&
-           !moe_slice_is(
-               moe_chat_string(moe_json_get(json_object_array_get_idx(calls, rank), "id")), id))
+           !moe_chat_says(moe_json_get(json_object_array_get_idx(calls, rank), "id"), id))
         rank++;
     return rank;
 }

@@ -17,7 +17,7 @@ static unsigned kind_named(json_object *name) {
     } kinds[] = {{"string", TEXT},  {"number", NUMBER}, {"integer", NUMBER}, {"boolean", BOOLEAN},
                  {"null", NOTHING}, {"array", LIST},    {"object", OBJECT}};
     for (size_t i = 0; i < MOE_COUNT(kinds); i++)
-        if (moe_slice_is(moe_chat_string(name), kinds[i].name))
+        if (moe_chat_says(name, kinds[i].name))
             return kinds[i].kind;
     return ANY;
 }

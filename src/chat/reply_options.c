@@ -7,10 +7,6 @@
 
 #define reject(error, ...) moe_fail(error, MOE_ERROR_ARGUMENT, __VA_ARGS__)
 
-static bool says(json_object *value, const char *text) {
-    return moe_slice_is(moe_chat_string(value), text);
-}
-
 static bool is_object(json_object *value) {
     return json_object_is_type(value, json_type_object);
 }
@@ -26,21 +22,22 @@ bool moe_reply_options_read_format(json_object *request, moe_reply_options *opti
                                    moe_error *error) {
     json_object *format = moe_json_get(request, "response_format");
     json_object *type = moe_json_get(format, "type"), *named = moe_json_get(format, "json_schema");
-    if (!format || says(type, "text"))
+    if (!format || moe_chat_says(type, "text"))
         return true;
     options->has_format = true;
-    if (says(type, "regex"))
+    if (moe_chat_says(type, "regex"))
         return json_object_is_type(options->regex = moe_json_get(format, "regex"),
                                    json_type_string) ||
                reject(error, "a 'regex' for the reply must be a string");
-    if (says(type, "choice"))
+    if (moe_chat_says(type, "choice"))
         return are_choices(options->choices = moe_json_get(format, "choices")) ||
                reject(error, "the choices for the reply must be a list of 1 to %d strings",
                       MOE_MAX_CHOICES);
     options->schema = moe_json_get(named ? named : format, "schema");
-    if (says(type, "json_object") || (says(type, "json_schema") && options->schema))
+    if (moe_chat_says(type, "json_object") ||
+        (moe_chat_says(type, "json_schema") && options->schema))
         return true;
-    if (says(type, "json_schema"))
+    if (moe_chat_says(type, "json_schema"))
         return reject(error, "'response_format' of type json_schema needs json_schema.schema");
     return reject(error, "'response_format' must be an object whose 'type' is text, json_object, "
                          "json_schema, regex or choice");
@@ -49,7 +46,7 @@ bool moe_reply_options_read_format(json_object *request, moe_reply_options *opti
 static bool check_tool(json_object *tool, size_t index, moe_error *error) {
     json_object *type = moe_json_get(tool, "type"), *function = moe_chat_function(tool);
     json_object *parameters = moe_json_get(function, "parameters");
-    if (type && !says(type, "function"))
+    if (type && !moe_chat_says(type, "function"))
         return reject(error, "tools[%zu] is of type '%.40s'; moestream takes only functions", index,
                       json_object_get_string(type));
     if (!moe_is_call_name(moe_chat_string(moe_json_get(function, "name"))))
@@ -63,13 +60,13 @@ static bool check_tool(json_object *tool, size_t index, moe_error *error) {
 
 static bool read_choice(json_object *choice, moe_reply_options *options, moe_error *error) {
     const char *name = moe_json_text(moe_chat_function(choice), "name");
-    if (says(choice, "none")) {
+    if (moe_chat_says(choice, "none")) {
         options->tools = NULL;
         options->has_strict_tool = false;
     }
-    if (!choice || says(choice, "none") || says(choice, "auto"))
+    if (!choice || moe_chat_says(choice, "none") || moe_chat_says(choice, "auto"))
         return true;
-    if (!name && !says(choice, "required"))
+    if (!name && !moe_chat_says(choice, "required"))
         return reject(error, "'tool_choice' must be none, auto, required or an object that names a "
                              "function");
     options->must_call = true;

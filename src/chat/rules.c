@@ -123,7 +123,7 @@ static void add_argument(builder *b, argument_list *list, json_object *root, con
 
 static bool is_required(json_object *required, const char *key) {
     for (size_t i = 0; i < moe_json_length(required); i++)
-        if (moe_slice_is(moe_chat_string(json_object_array_get_idx(required, i)), key))
+        if (moe_chat_says(json_object_array_get_idx(required, i), key))
             return true;
     return false;
 }

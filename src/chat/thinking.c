@@ -8,13 +8,9 @@
 
 static const char *const levels[] = {"minimal", "low", "medium", "high", "xhigh", "max"};
 
-static bool says(json_object *value, const char *text) {
-    return moe_slice_is(moe_chat_string(value), text);
-}
-
 static size_t level_of(json_object *effort) {
     size_t level = 0;
-    while (level < MOE_COUNT(levels) && !says(effort, levels[level]))
+    while (level < MOE_COUNT(levels) && !moe_chat_says(effort, levels[level]))
         level++;
     return level;
 }
@@ -22,9 +18,11 @@ static size_t level_of(json_object *effort) {
 static moe_thinking_switch switch_of(json_object *value) {
     if (json_object_is_type(value, json_type_boolean))
         return json_object_get_boolean(value) ? MOE_THINKING_ON : MOE_THINKING_OFF;
-    if (says(value, "none") || says(value, "off") || says(value, "disabled"))
+    if (moe_chat_says(value, "none") || moe_chat_says(value, "off") ||
+        moe_chat_says(value, "disabled"))
         return MOE_THINKING_OFF;
-    return says(value, "on") || says(value, "enabled") || says(value, "adaptive")
+    return moe_chat_says(value, "on") || moe_chat_says(value, "enabled") ||
+                   moe_chat_says(value, "adaptive")
                ? MOE_THINKING_ON
                : MOE_THINKING_UNSAID;
 }

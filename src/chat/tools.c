@@ -22,7 +22,7 @@ static void fill_in(json_object *object, const char *key, json_object *value, mo
 }
 
 static bool has_type(json_object *schema, const char *type) {
-    return moe_slice_is(moe_chat_string(moe_json_get(schema, "type")), type);
+    return moe_chat_says(moe_json_get(schema, "type"), type);
 }
 
 // A list of types gives way to its first, which is all that a template can print.

@@ -35,6 +35,10 @@ moe_slice moe_chat_string(json_object *value) {
     return (moe_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)};
 }
 
+bool moe_chat_says(json_object *value, const char *text) {
+    return moe_slice_is(moe_chat_string(value), text);
+}
+
 json_object *moe_chat_function(json_object *item) {
     json_object *function = moe_json_get(item, "function");
     return function ? function : item;

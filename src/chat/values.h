@@ -18,6 +18,8 @@ bool moe_chat_push(json_object *array, json_object *item, moe_error *error);
 // Empty for anything but a string.
 moe_slice moe_chat_string(json_object *value);
 
+bool moe_chat_says(json_object *value, const char *text);
+
 // A tool's or a call's `function`, or itself where it has none.
 json_object *moe_chat_function(json_object *item);
 
