@@ -25,9 +25,12 @@ static const char *const ENDS[] = {"<|endoftext|>", "<|end_of_text|>", "<|fim_pa
                                    "<|file_sep|>",  "<file_sep>",      "<|repo_name|>"};
 
 // -1 unless it is one token.
-static int32_t token_of(moe_model *model, const char *spelling) {
+static int32_t token_of(moe_model *model, const char *spelling, problem *why) {
+    moe_error error;
     size_t count = 0, length = 0;
-    int32_t *ids = moe_tokenize(model, spelling, strlen(spelling), 0, &count, NULL);
+    int32_t *ids = moe_tokenize(model, spelling, strlen(spelling), 0, &count, &error);
+    if (!ids && error.status == MOE_ERROR_MEMORY)
+        refuse_for_memory(why);
     int32_t token = ids && count ? ids[count - 1] : -1; // a space may have been put before it
     moe_free(ids);
     if (token >= 0)
@@ -35,16 +38,16 @@ static int32_t token_of(moe_model *model, const char *spelling) {
     return length == strlen(spelling) ? token : -1;
 }
 
-static const infill_marks *marks_of(moe_model *model) {
+static const infill_marks *marks_of(moe_model *model, problem *why) {
     for (const infill_marks *marks = MARKS; marks < MARKS + MOE_COUNT(MARKS); marks++)
-        if (token_of(model, marks->prefix) >= 0 && token_of(model, marks->suffix) >= 0 &&
-            token_of(model, marks->middle) >= 0)
+        if (token_of(model, marks->prefix, why) >= 0 && token_of(model, marks->suffix, why) >= 0 &&
+            token_of(model, marks->middle, why) >= 0)
             return marks;
     return NULL;
 }
 
 bool can_infill(moe_model *model) {
-    return marks_of(model);
+    return marks_of(model, &(problem){0});
 }
 
 static void write_files(request *self, json_object *files, const char *mark, moe_buffer *text) {
@@ -62,14 +65,15 @@ static void write_files(request *self, json_object *files, const char *mark, moe
 
 void read_infill(request *self, json_object *prefix, json_object *suffix, json_object *files) {
     moe_model *model = self->exchange->model->handle;
-    const infill_marks *marks = marks_of(model);
+    const infill_marks *marks = marks_of(model, self->why);
     if (!marks) {
         invalid(self->why, "the model has no tokens for fill-in-the-middle; leave out the suffix, "
                            "or serve a model that was trained on code");
         return;
     }
     moe_buffer text = {0};
-    write_files(self, files, marks->file && token_of(model, marks->file) >= 0 ? marks->file : NULL,
+    write_files(self, files,
+                marks->file && token_of(model, marks->file, self->why) >= 0 ? marks->file : NULL,
                 &text);
     moe_buffer_text(&text, marks->prefix);
     append_string(&text, prefix);
@@ -81,7 +85,7 @@ void read_infill(request *self, json_object *prefix, json_object *suffix, json_o
     read_text_prompt(self, prompt, MOE_ADD_SPECIAL);
     json_object_put(prompt);
     for (size_t i = 0; i < MOE_COUNT(ENDS) && !self->ignore_eos; i++) {
-        int32_t token = token_of(model, ENDS[i]);
+        int32_t token = token_of(model, ENDS[i], self->why);
         if (token >= 0)
             moe_buffer_append(&self->stop_tokens, &token, sizeof token);
     }

@@ -103,7 +103,7 @@ size_t first_untold(reply *self) {
 static json_object *spelling(moe_model *model, int32_t token) {
     size_t length = 0;
     char *text = moe_detokenize(model, (int32_t[]){-1, token}, 2, &length, NULL);
-    json_object *string = string_of_bytes(text, text ? length : 0);
+    json_object *string = text ? string_of_bytes(text, length) : checked(NULL);
     moe_free(text);
     return string;
 }

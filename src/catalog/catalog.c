@@ -78,13 +78,13 @@ static char *find_whole(const char *name, const moe_hub_id *id, moe_hub_scope sc
     }
     free(pulled);
     *origin = MOE_ORIGIN_OLLAMA;
-    if ((path = moe_ollama_find(name, error)))
+    if ((path = moe_ollama_find(name, error)) || moe_failed(error))
         return path;
     if (id && (path = moe_hub_cached(name, scope)))
         *origin = MOE_ORIGIN_HUB_CACHE;
     else if ((path = moe_lm_studio_find(name, error)))
         *origin = MOE_ORIGIN_LM_STUDIO;
-    else if (id)
+    else if (id && !moe_failed(error))
         path = find_hub_id_in_ollama(id, error);
     return path;
 }

@@ -40,6 +40,7 @@ typedef struct {
     const char *folder;
     const char *name; // PUBLISHER/NAME
     moe_hub_listing files;
+    moe_error unread; // which only a search for this very repository need know
     void *context;
 } repository;
 
@@ -57,7 +58,10 @@ static bool each_repository(bool (*visit)(repository *found, moe_error *error), 
         while (name[-1] != '/')
             name--;
         repository next = {folder, name, .context = context};
-        ok = !moe_hub_list_folder(folder, &next.files, &(moe_error){0}) || visit(&next, error);
+        if (!moe_is_folder(folder))
+            continue;
+        moe_hub_list_folder(folder, &next.files, &next.unread);
+        ok = next.unread.status == MOE_ERROR_MEMORY ? moe_fail_memory(error) : visit(&next, error);
         moe_hub_listing_free(&next.files);
     }
     globfree(&found);
@@ -87,7 +91,7 @@ static bool add_model(void *context, const char *tag, const moe_hub_listing *wei
 }
 
 static bool add_repository(repository *found, moe_error *error) {
-    return moe_hub_each_model(&found->files, add_model, found, error);
+    return moe_failed(&found->unread) || moe_hub_each_model(&found->files, add_model, found, error);
 }
 
 bool moe_lm_studio_scan(moe_catalog *catalog, moe_error *error) {
@@ -122,10 +126,10 @@ static const char *tag_in(const search *s, const repository *found) {
 static bool search_repository(repository *found, moe_error *error) {
     search *s = found->context;
     const char *tag = tag_in(s, found);
-    moe_error lacking = {0};
+    moe_error lacking = found->unread;
     if (!tag)
         return true;
-    if (!moe_hub_choose(&found->files, tag, MOE_HUB_MODEL, &lacking))
+    if (moe_failed(&lacking) || !moe_hub_choose(&found->files, tag, MOE_HUB_MODEL, &lacking))
         // The hub may have what a whole id asks for, but a short name has nowhere else to go.
         return memchr(s->name, '/', s->length) ||
                moe_fail(error, lacking.status, "%s: %s", found->folder, lacking.message);

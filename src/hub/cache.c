@@ -154,6 +154,16 @@ static bool is_complete(const moe_hub_cache *cache, moe_hub_listing *chosen) {
     return holds_all(cache, chosen);
 }
 
+bool moe_hub_cache_is_unfinished(const moe_hub_cache *cache, const char *tag) {
+    moe_hub_listing listing = {0};
+    bool has_tree;
+    bool unfinished = moe_hub_cache_list(cache, &listing, &has_tree) && has_tree &&
+                      moe_hub_choose(&listing, tag, MOE_HUB_MODEL, &(moe_error){0}) &&
+                      !is_complete(cache, &listing);
+    moe_hub_listing_free(&listing);
+    return unfinished;
+}
+
 // Not every program leaves a listing, and then the files have to speak for themselves. Where the
 // hub may not be asked, a model without its tokenizer is better than none.
 static bool looks_complete(const moe_hub_cache *cache, moe_hub_listing *chosen,

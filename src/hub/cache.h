@@ -44,6 +44,9 @@ bool moe_hub_cache_resolve(moe_hub_cache *cache, const char *revision);
 // The repository's files where the cache has their listing, else those in the snapshot.
 bool moe_hub_cache_list(const moe_hub_cache *cache, moe_hub_listing *listing, bool *has_tree);
 
+// Whether the snapshot's listing shows that the model lacks a file. False if that cannot be told.
+bool moe_hub_cache_is_unfinished(const moe_hub_cache *cache, const char *tag);
+
 // A receipt holds the time of the finished file, so that it does not stand for a copy that another
 // program fetched later. Write one when a download begins, and again when it has ended.
 bool moe_hub_write_receipt(const moe_hub_cache *cache, const moe_hub_file *file, moe_error *error);

@@ -166,10 +166,12 @@ static bool is_side_file(const char *name) {
     return !moe_name_ends(name, ".safetensors") && !moe_is_gguf_model_name(name);
 }
 
+// True too if it cannot be listed.
 static bool holds_weights(const moe_hub_cache *cache) {
     moe_hub_listing files = {0};
-    bool found = false;
-    moe_hub_list_folder(moe_hub_snapshot_path(cache, "").text, &files, &(moe_error){0});
+    moe_hub_path snapshot = moe_hub_snapshot_path(cache, "");
+    bool found = !moe_hub_list_folder(snapshot.text, &files, &(moe_error){0}) &&
+                 moe_is_folder(snapshot.text);
     for (size_t i = 0; i < files.count; i++)
         found |= !is_side_file(files.files[i].name) || moe_name_ends(files.files[i].name, ".bin");
     moe_hub_listing_free(&files);
@@ -207,14 +209,6 @@ static bool remove_from_snapshot(const moe_hub_cache *cache, const moe_hub_id *i
     return removed;
 }
 
-static bool is_unfinished(const moe_hub_cache *cache, moe_hub_id id) {
-    memcpy(id.revision, cache->commit, sizeof cache->commit);
-    char *whole = moe_hub_cached(moe_hub_id_format(&id).text, MOE_HUB_MODEL);
-    bool unfinished = !whole;
-    free(whole);
-    return unfinished;
-}
-
 bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *error) {
     moe_hub_cache cache;
     if (!moe_hub_cache_locate(&cache, id, &(moe_error){0}))
@@ -227,7 +221,8 @@ bool moe_hub_cache_remove(const moe_hub_id *id, uint64_t *bytes, moe_error *erro
         moe_glob(cache.folder.text, "snapshots/*", &found, error);
     for (size_t i = 0; i < found.gl_pathc && !moe_failed(error); i++)
         removed |= moe_hub_cache_resolve(&cache, moe_base_name(found.gl_pathv[i])) &&
-                   is_unfinished(&cache, *id) && remove_from_snapshot(&cache, id, bytes, error);
+                   moe_hub_cache_is_unfinished(&cache, id->tag) &&
+                   remove_from_snapshot(&cache, id, bytes, error);
     globfree(&found);
     return removed;
 }

@@ -171,7 +171,7 @@ void moe_disk_look(moe_cache_folder *folder, moe_entry *entry) {
         entry->worth = nanoseconds_of(moe_times_of(&status).modified);
 }
 
-void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index) {
+void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, moe_error *error) {
     int64_t time = settled_time(folder);
     if (time && time == folder->listed_at)
         return;
@@ -181,10 +181,15 @@ void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index) {
     for (size_t i = 0; i < index->count; i++)
         index->entries[i]->disk_bytes |= unseen;
     rewinddir(folder->directory);
-    for (const struct dirent *file; (file = readdir(folder->directory));) {
+    for (const char *name;
+         (name = moe_folder_next(folder->directory, "the prompt cache", error));) {
         moe_entry_label label;
-        moe_entry *entry = parse_name(file->d_name, &label) ? moe_index_add(index, &label) : NULL;
-        if (entry && !(entry->disk_bytes &= ~unseen))
+        if (!parse_name(name, &label))
+            continue;
+        moe_entry *entry = moe_index_add(index, &label);
+        if (!entry)
+            moe_fail_memory(error);
+        else if (!(entry->disk_bytes &= ~unseen))
             moe_disk_look(folder, entry);
     }
     for (size_t i = 0; i < index->count; i++)

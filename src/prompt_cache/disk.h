@@ -26,7 +26,7 @@ void moe_disk_unlock(moe_cache_folder *folder);
 
 // Brings the index up to date with the files that are there, of any model; which costs nothing
 // unless another process has added or removed one. Call it first after taking the lock.
-void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index);
+void moe_disk_list(moe_cache_folder *folder, moe_entry_index *index, moe_error *error);
 // Reads an entry's size again, and the worth that other processes may have given it.
 void moe_disk_look(moe_cache_folder *folder, moe_entry *entry);
 

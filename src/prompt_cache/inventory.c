@@ -26,6 +26,12 @@ static moe_cache_folder *open_existing(const char *folder, moe_error *error) {
     return absent ? NULL : moe_disk_open(folder, "", error);
 }
 
+static void list_entries(moe_cache_tiers *tiers, moe_error *error) {
+    moe_tiers_refresh(tiers);
+    if (moe_failed(&tiers->trouble))
+        moe_fail(error, tiers->trouble.status, "%s", tiers->trouble.message);
+}
+
 static bool count_entry(moe_cache_inventory *inventory, const char *model, const moe_entry *entry,
                         moe_arena *arena) {
     moe_cache_usage *usage = inventory->models;
@@ -53,7 +59,7 @@ bool moe_cache_take_inventory(const char *path, moe_arena *arena, moe_cache_inve
                               moe_error *error) {
     *inventory = (moe_cache_inventory){.folder = find_folder(path, arena, error)};
     moe_cache_tiers tiers = {.folder = open_existing(inventory->folder, error)};
-    moe_tiers_refresh(&tiers);
+    list_entries(&tiers, error);
     bool ok = (inventory->models =
                    moe_arena_alloc(arena, tiers.index.count + 1, sizeof *inventory->models));
     for (size_t i = 0; ok && i < tiers.index.count; i++) {
@@ -73,7 +79,7 @@ bool moe_cache_delete_all(const char *path, uint64_t *bytes, moe_error *error) {
     moe_cache_tiers tiers = {.folder = open_existing(folder, error)};
     *bytes = 0;
     if (tiers.folder && moe_disk_lock(tiers.folder, error)) {
-        moe_tiers_refresh(&tiers);
+        list_entries(&tiers, error);
         for (size_t i = 0; i < tiers.index.count; i++) {
             size_t size = tiers.index.entries[i]->disk_bytes;
             if (moe_disk_remove(tiers.folder, tiers.index.entries[i]))

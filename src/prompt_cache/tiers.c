@@ -38,7 +38,7 @@ void moe_tiers_free(moe_cache_tiers *tiers) {
 
 void moe_tiers_refresh(moe_cache_tiers *tiers) {
     if (tiers->folder)
-        moe_disk_list(tiers->folder, &tiers->index);
+        moe_disk_list(tiers->folder, &tiers->index, &tiers->trouble);
     moe_index_sweep(&tiers->index);
 }
 
