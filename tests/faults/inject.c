@@ -4,12 +4,15 @@
 // $FAULT_TRIGGER  While this file exists, the next call from an untried place fails and removes it.
 // $FAULT_LOG      The places tried, in this and earlier processes: key, function, return addresses.
 // $FAULT_DEPTH    How many callers tell places apart.
+// $FAULT_SHARE    Only one place in so many is tried.
+// $FAULT_SPARE    If set, no call fails, but each place that is reached counts as tried.
 // $FAULT_STUTTER  If set, reads and writes are in turn interrupted, cut short and left alone.
 #include <dirent.h>
 #include <elf.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <json-c/json.h>
 #include <liburing.h>
 #include <pthread.h>
@@ -45,8 +48,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t tried[MOST_PLACES];
 static const char *trigger;
 static FILE *log_file;
-static size_t depth;
-static bool stutters;
+static size_t depth, share;
+static bool stutters, spares;
 
 static uint64_t *slot_of(uint64_t key) {
     size_t slot = (key >> 32) % MOST_PLACES;
@@ -57,10 +60,13 @@ static uint64_t *slot_of(uint64_t key) {
 
 static void read_settings(void) {
     const char *log_path = getenv("FAULT_LOG"), *callers = getenv("FAULT_DEPTH");
+    const char *one_in = getenv("FAULT_SHARE");
     stutters = getenv("FAULT_STUTTER");
-    if (!log_path || !callers || !(log_file = fopen(log_path, "a+e")))
+    spares = getenv("FAULT_SPARE");
+    if (!log_path || !callers || !one_in || !(log_file = fopen(log_path, "a+e")))
         return;
     depth = moe_min(strtoul(callers, NULL, 10), MOST_DEPTH);
+    share = moe_max(strtoul(one_in, NULL, 10), 1);
     for (char line[1024]; fgets(line, sizeof line, log_file);) {
         uint64_t key = strtoull(line, NULL, 16);
         *slot_of(key) = key;
@@ -103,8 +109,9 @@ __attribute__((noinline)) static bool fails(const char *function, int error) {
         key = (key * 31 + offsets[i]) * 0x9e3779b97f4a7c15;
 
     pthread_mutex_lock(&lock);
-    bool fail = !*slot_of(key) && unlink(trigger) == 0;
-    if (fail) {
+    bool untried = (key >> 32) % share == 0 && !*slot_of(key);
+    bool fail = untried && !spares && unlink(trigger) == 0;
+    if (fail || (untried && spares)) {
         *slot_of(key) = key;
         fprintf(log_file, "%llx %s %d", (unsigned long long)key, function, error);
         for (size_t i = 0; i < count; i++)
@@ -141,6 +148,8 @@ FAIL_NEW(strdup, (const char *text), (text))
 FAIL_NEW(strndup, (const char *text, size_t most), (text, most))
 FAIL_NEW(realpath, (const char *path, char *result), (path, result))
 FAIL_NEW(open_memstream, (char **data, size_t *size), (data, size))
+FAIL_NEW(newlocale, (int parts, const char *name, void *base), (parts, name, base))
+FAIL(glob, int, (const char *pattern, int flags, void *on_error, glob_t *found), (pattern, flags, on_error, found), ENOMEM, GLOB_NOSPACE)
 FAIL(vasprintf, int, (char **text, const char *format, va_list values), (text, format, values), ENOMEM, -1)
 FAIL(mmap, void *, (void *at, size_t size, int access, int flags, int fd, off_t offset), (at, size, access, flags, fd, offset), ENOMEM, MAP_FAILED)
 FAIL(pthread_create, int, (pthread_t *thread, const void *options, void *(*run)(void *), void *with), (thread, options, run, with), EAGAIN, EAGAIN)
@@ -174,6 +183,9 @@ FAIL_NEW(pcre2_match_context_create_8, (void *context), (context))
 FAIL_NEW(pcre2_jit_stack_create_8, (size_t least, size_t most, void *context), (least, most, context))
 FAIL_NEW(XXH3_createState, (void), ())
 FAIL_NEW(EVP_MD_CTX_new, (void), ())
+FAIL_NEW(EVP_ENCODE_CTX_new, (void), ())
+FAIL_NEW(png_create_read_struct, (const char *version, void *with, void *fail, void *warn), (version, with, fail, warn))
+FAIL_NEW(png_create_info_struct, (void *png), (png))
 FAIL_NEW(curl_easy_init, (void), ())
 FAIL_NEW(curl_multi_init, (void), ())
 FAIL_NEW(curl_url, (void), ())

@@ -3,25 +3,18 @@
 Under a sanitizer, a leak on any of these paths fails as well.
 """
 
-import contextlib
-import http.client
 import json
 import shutil
-from functools import partial
 
 import pytest
-from faults import FAULTY, Injector
-from mock_hub import MockHub
-from packing import MANIFEST, contents
-from program import Program, error_line, id_list
+from faults import GREEDY, SMALL, Injector, exchange, needs_injector, packed, without_figures
+from program import id_list
 from scripted_model import scripted_model
-from serving import CHAT, MESSAGES, ROUTES, events, reply_text, serving, simple, user
+from serving import CHAT, MESSAGES, ROUTES, serving, simple, user
 from tiny_models import Tiny
 
-pytestmark = pytest.mark.skipif(not FAULTY.exists(), reason=f"{FAULTY.name} is not built")
+pytestmark = needs_injector
 
-SMALL = ("--threads", 2, "--ctx", 256, "--device", "cpu")
-GREEDY = (*SMALL, "--temperature", 0, "--max-tokens", 6)
 MODEL = Tiny("mlx_qwen3_5_moe_4bit")
 SCHEMA = {
     "type": "object",
@@ -39,60 +32,6 @@ SCRIPT += ['\n{"name": "weather", "arguments": {"city": "Zürich"}}\n', "</tool_
 @pytest.fixture(scope="module")
 def injector(tmp_path_factory):
     return Injector(tmp_path_factory.mktemp("faults"))
-
-
-@pytest.fixture
-def cli(tmp_path, injector):
-    program = Program(tmp_path / "home", FAULTY)
-    program.env |= injector.env
-    return program
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def survives(cli, injector, out):
-    """Sweeps a command. `result` reduces its output, and what it left in `out`, to be compared.
-
-    With `reruns`, the command must then succeed on top of whatever a failure left there.
-    """
-
-    def check(*args, result=bytes, stdin=b"", prepare=lambda: None, reruns=False):
-        def attempt():
-            shutil.rmtree(out, ignore_errors=True)
-            prepare()
-            return cli.call(*args, stdin=stdin)
-
-        def judge(ended):
-            if ended.returncode:
-                assert ended.returncode == 1, ended.stderr.decode(errors="replace")
-                line = error_line(ended.stderr)
-                assert injector.names_the_cause(line), line
-            else:
-                assert result(ended.stdout) == expected
-            if reruns:
-                assert result(cli.output(*args, stdin=stdin)) == expected
-
-        usual = attempt()
-        assert usual.returncode == 0, usual.stderr
-        expected = result(usual.stdout)
-        cli.env["FAULT_STUTTER"] = "1"
-        stuttered = attempt()
-        del cli.env["FAULT_STUTTER"]
-        assert stuttered.returncode == 0, stuttered.stderr
-        assert result(stuttered.stdout) == expected
-        injector.sweep(attempt, judge)
-
-    return check
-
-
-def without_figures(output):
-    """The JSON with only the types of its statistics, which vary from run to run."""
-    reply = json.loads(output)
-    return reply | {"stats": {name: type(value) for name, value in reply["stats"].items()}}
 
 
 @pytest.mark.parametrize("io", ["auto", "pread"])
@@ -129,11 +68,6 @@ def test_prompt_cache(cli, survives, out, tmp_path, warm):
     survives(*command, out, prepare=lambda: warm and shutil.copytree(filled, out), reruns=True)
 
 
-def packed(folder):
-    files = contents(folder)
-    return files | {MANIFEST: json.loads(files[MANIFEST])}
-
-
 def test_pack(survives, out):
     command = ("pack", Tiny("qwen3_moe").path, "-o", out, "--bits", 4)
     survives(*command, result=lambda _: packed(out), reruns=True)
@@ -142,16 +76,6 @@ def test_pack(survives, out):
 def test_verify(cli, survives, tmp_path):
     cli.output("pack", MODEL.path, "-o", tmp_path / "packed")
     survives("verify", tmp_path / "packed")
-
-
-@pytest.fixture
-def hub(cli, out):
-    with MockHub() as mock:
-        mock.add("org/model", Tiny("qwen3_moe").path)
-        mock.redirect = True
-        del cli.env["HF_HUB_OFFLINE"]
-        cli.env |= {"HF_ENDPOINT": mock.url, "HF_HOME": str(out / "hub"), "no_proxy": "*"}
-        yield mock
 
 
 def test_pull(survives, hub, out):
@@ -178,18 +102,6 @@ def test_chat_turns(cli, injector, out):
     injector.sweep(lambda: cli.call(*command, stdin=lines), judge)
 
 
-def shape(value):
-    """A JSON value without the ids, times and counts that differ between replies."""
-    if isinstance(value, dict):
-        return {key: shape(member) for key, member in value.items()}
-    return [shape(item) for item in value] if isinstance(value, list) else type(value)
-
-
-def exchange(server, route, body):
-    with contextlib.suppress(OSError, http.client.HTTPException):  # it may only hang up
-        return server.ask(route, body)
-
-
 def test_server_goes_on_serving(cli, injector, tmp_path):
     asked = [(route, simple(route, stream=stream)) for route in ROUTES for stream in (False, True)]
     call = {"messages": [user("Rain?")], "max_tokens": 20, "temperature": 0}
@@ -199,26 +111,10 @@ def test_server_goes_on_serving(cli, injector, tmp_path):
     ]
     asked += [(path, None) for path in ("/v1/models", "/api/tags")]
 
-    def result(data):
-        return body and reply_text(route, data), shape(events(data))
-
-    def judge(response):
-        if (
-            response
-            and response.status == 200
-            and b'"error":' not in response.data.replace(b'"error":null', b"")
-        ):
-            assert result(response.data) == expected
-        elif response and response.status != 200:
-            assert response.status in (500, 503), response.data
-            assert injector.names_the_cause(response.data.decode()), response.data
-        assert result(server.raw(route, body)) == expected
-
     model = scripted_model(tmp_path, SCRIPT)
     with serving(cli, model, "--ctx", 1024, "--expert-cache", 4) as server:
         for route, body in asked:
-            expected = result(server.raw(route, body))
-            injector.sweep(partial(exchange, server, route, body), judge)
+            injector.sweep_request(server, route, body)
 
 
 def test_a_failure_is_not_taken_for_what_the_template_cannot_do(cli, tmp_path):
