@@ -7,7 +7,9 @@ import struct
 import subprocess
 
 import pytest
+from pictures import picture, png
 from program import PROGRAM, TIMEOUT_S, error_line
+from seeing_models import QWEN3_5
 from tiny_models import Tiny, edit_json
 
 CAP = 96 << 20
@@ -185,3 +187,35 @@ def test_token_id_far_past_the_others(refusal, tmp_path):
     path = Tiny("qwen3").copy(tmp_path) / "tokenizer.json"
     path.write_text(path.read_text().replace('"!":3', '"!":4194304'))
     assert "4194304" in refusal("tokenize", path.parent, "-p", "Hi")
+
+
+def progressive_jpeg(scans):
+    """One grey block, whose every coefficient comes in scans of its own."""
+
+    def segment(marker, data):
+        return struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data
+
+    code = b"\1" + bytes(16)
+    tables = segment(0xDB, b"\0" + b"\1" * 64) + segment(0xC4, b"\0" + code + b"\x10" + code)
+    frame = segment(0xC2, struct.pack(">BHH", 8, 8, 8) + b"\1\1\x11\0")
+    bands = [(0, 0)] + [(k, bits) for bits in (0x01, 0x10) for k in range(1, 64)]
+    rest = (segment(0xDA, bytes([1, 1, 0, k, k, bits])) + b"\x7f" for k, bits in bands[:scans])
+    return b"\xff\xd8" + tables + frame + b"".join(rest) + b"\xff\xd9"
+
+
+@pytest.mark.parametrize(
+    ("inside", "past", "said"),
+    [
+        (progressive_jpeg(100), progressive_jpeg(101), "too many scans"),
+        (png(picture(200, 1)), png(picture(201, 1)), "200 times"),
+        (None, png(picture(1, 1), size=(12000, 10001)), "120 million"),
+    ],
+    ids=["scans", "sides", "pixels"],
+)
+def test_image(cli, refusal, tmp_path, inside, past, said):
+    run = ("run", QWEN3_5, "-p", "Hi", "-n", 1, "--image", tmp_path / "image")
+    if inside:
+        (tmp_path / "image").write_bytes(inside)
+        cli.output(*run)
+    (tmp_path / "image").write_bytes(past)
+    assert said in refusal(*run)
