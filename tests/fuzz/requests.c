@@ -45,7 +45,8 @@ const moe_score_result *moe_score(moe_session *session, const moe_score_request 
                                   moe_error *error) {
     (void)session, (void)error;
     static const float logits[VOCABULARY];
-    static const moe_score_result result;
+    static const moe_stats stats;
+    static const moe_score_result result = {.stats = &stats};
     for (size_t i = 0; i < scoring->count; i++)
         scoring->on_logits(scoring->user, i, logits, VOCABULARY);
     return &result;
