@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
+#include "base/crowding.h"
 #include "base/platform.h"
 
 // Ops follow each other within microseconds, far sooner than a sleeping thread wakes, so workers
@@ -19,11 +19,6 @@ enum {
     YIELDS_BEFORE_SLEEP = 100,
     CACHE_LINE = 64
 };
-
-// A run waits for its slowest task, so one thread that shares its core with another program slows
-// all. When that has cost more than a worker gives, one rests, and the system can give that program
-// its core. One more is tried for each rest that passes. A period outlasts the usual short bursts.
-static const double LEAST_CROWDED_SHARE = 0.3, PERIOD_SECONDS = 0.25, REST_SECONDS = 2;
 
 typedef struct {
     moe_pool *pool;
@@ -76,19 +71,15 @@ static void drain(moe_pool *pool, size_t thread) {
 // Each thread that works calls this between runs.
 static void watch_for_crowding(moe_pool *pool) {
     static _Thread_local double period_start, waited_before;
-    double now = moe_now();
-    if (now < period_start + PERIOD_SECONDS)
+    if (moe_now() < period_start + MOE_CROWDING_PERIOD)
         return;
     double waited = moe_seconds_without_core();
     pthread_mutex_lock(&pool->lock);
+    double now = moe_now(); // under the lock, it cannot be before `active_since`
     size_t active = atomic_load(&pool->active);
-    double share = (waited - waited_before) / (now - period_start);
-    bool crowded = share > LEAST_CROWDED_SHARE && share > 1.2 / (double)active;
-    size_t rested = (size_t)((now - pool->active_since) / REST_SECONDS), wanted = active;
-    if (!crowded)
-        wanted = moe_min(active + rested, pool->threads);
-    else if (period_start >= pool->active_since)
-        wanted--;
+    size_t wanted =
+        moe_threads_to_keep_active((moe_crowding){pool->threads, active, now - pool->active_since,
+                                                  now - period_start, waited - waited_before});
     if (wanted != active) {
         atomic_store(&pool->active, wanted);
         pool->active_since = now;

@@ -14,7 +14,7 @@ typedef void moe_task(void *context, size_t index, size_t thread);
 moe_pool *moe_pool_create(size_t threads, moe_error *error);
 void moe_pool_destroy(moe_pool *pool);
 size_t moe_pool_threads(const moe_pool *pool);
-// Those that work at the moment: fewer while other programs want the cores.
+// Those that work at the moment: fewer while other programs want the cores, but at least 1.
 size_t moe_pool_active(const moe_pool *pool);
 
 // Runs `task` for every index below `count`, handed out in order, and returns when all are done.

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/crowding.h"
 #include "base/platform.h"
 #include "base/pool.h"
 
@@ -74,10 +75,19 @@ static void workers_rest_while_they_share_a_core_and_come_back(void **state) {
 #endif
 }
 
+static void the_last_thread_never_rests(void **state) {
+    (void)state;
+    moe_crowding starved = {.threads = 4, .seconds_unchanged = 1, .period = 0.25, .waited = 0.5};
+    const size_t expected[] = {1, 1, 2, 3};
+    for (starved.active = 1; starved.active <= 4; starved.active++)
+        assert_int_equal(moe_threads_to_keep_active(starved), expected[starved.active - 1]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once_also_after_a_sleep),
         cmocka_unit_test(workers_rest_while_they_share_a_core_and_come_back),
+        cmocka_unit_test(the_last_thread_never_rests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
