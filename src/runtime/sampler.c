@@ -162,10 +162,19 @@ static float temper(tempered by, float logit) {
     return (logit - by.highest) / by.temperature;
 }
 
+// A logit that `count` tokens reach: the lowest of the highest peaks of so many sets of stretches.
+static float reached_by(const moe_sampler *sampler, size_t count) {
+    size_t each = moe_ceil_div(sampler->vocabulary, STRETCH) / count;
+    float lowest = each ? INFINITY : -INFINITY;
+    for (size_t set = 0; each && set < count; set++)
+        lowest = fminf(lowest, peak_of(sampler->peaks + set * each, each));
+    return lowest;
+}
+
 // Collects the `most` best. Each time the list has doubled it is cut back, which
 // raises the floor, so the whole vocabulary is never sorted.
 static size_t collect(moe_sampler *sampler, tempered from, size_t most) {
-    float floor = -INFINITY;
+    float floor = nextafterf(temper(from, reached_by(sampler, most)), -INFINITY);
     candidate *list = sampler->candidates;
     size_t count = 0;
     for (size_t first = 0; first < sampler->vocabulary; first += STRETCH) {

@@ -132,11 +132,37 @@ static void ruling_out_stretches_changes_no_draw(void **state) {
     moe_sampler_destroy(sampler);
 }
 
+// Many logits tie, also with the floor that the stretches' peaks give.
+static void the_likeliest_of_many_are_all_found(void **state) {
+    (void)state;
+    enum { MANY = 3001, MOST = 60 };
+    moe_error error = {0};
+    moe_sampler *sampler = moe_sampler_create(MANY, &error);
+    assert_no_error(&error);
+    uint64_t seed = 1;
+    for (size_t count = 1; count <= MOST; count++) {
+        float logits[MANY];
+        for (size_t i = 0; i < MANY; i++)
+            logits[i] = i % 500 < count * 2 ? -INFINITY : roundf(random_float(&seed) * 100);
+        moe_likely found[MOST];
+        moe_sampler_survey(sampler, logits, found, count);
+        for (size_t rank = 0; rank < count; rank++) {
+            size_t best = 0;
+            for (size_t i = 0; i < MANY; i++)
+                best = logits[i] > logits[best] ? i : best;
+            assert_int_equal(found[rank].token, best);
+            logits[best] = -INFINITY;
+        }
+    }
+    moe_sampler_destroy(sampler);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_the_rules),
         cmocka_unit_test(a_draw_depends_only_on_seed_and_position),
         cmocka_unit_test(ruling_out_stretches_changes_no_draw),
+        cmocka_unit_test(the_likeliest_of_many_are_all_found),
         cmocka_unit_test(penalties_tell_the_prompt_from_the_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
