@@ -1,4 +1,6 @@
 // Dequantization on the host, by the scalar decoders. The kernels are tested against it.
+#include <string.h>
+
 #include "base/numbers.h"
 #include "quant/codebook_blocks.h"
 #include "quant/gguf_blocks.h"
@@ -51,18 +53,44 @@ float moe_matrix_factor(const moe_matrix *matrix) {
                                : factor;
 }
 
-static void dequantize_blocks(const moe_matrix *matrix, size_t row, float *values) {
+static inline __attribute__((always_inline)) void
+dequantize_blocks_plain(const moe_matrix *matrix, size_t row, float *values) {
     moe_weight_view view = moe_weight_view_of(matrix);
     moe_code_form form = moe_code_form_of(matrix);
     for (size_t col = 0; col < matrix->cols; col += MOE_BLOCK) {
         moe_quant_block block = moe_block_of(&view, (unsigned)row, (unsigned)(col / MOE_BLOCK));
-        for (size_t i = 0; i < moe_min(matrix->cols - col, MOE_BLOCK); i++) {
-            int code = (uint8_t)(block.codes[i / 4] >> i % 4 * 8);
-            float scale = block.scale[i / 16];
-            values[col + i] = form.offset ? fmaf(scale, (float)code, block.offset[i / 16])
-                                          : scale * (float)(code - form.zero);
+        uint8_t codes[MOE_BLOCK];
+        float whole[MOE_BLOCK];
+        memcpy(codes, block.codes, sizeof codes);
+        for (size_t half = 0; half < 2; half++) {
+            float scale = block.scale[half], offset = block.offset[half], *to = whole + half * 16;
+            if (form.offset)
+                for (size_t i = 0; i < 16; i++)
+                    to[i] = fmaf(scale, codes[half * 16 + i], offset);
+            else
+                for (size_t i = 0; i < 16; i++)
+                    to[i] = scale * (float)(codes[half * 16 + i] - form.zero);
         }
+        memcpy(values + col, whole, moe_min(matrix->cols - col, MOE_BLOCK) * sizeof(float));
     }
+}
+
+// Without the instruction each fmaf is a call, and a GPU waits for a prompt's embeddings.
+#ifdef __x86_64__
+__attribute__((target("avx2,fma"))) static void dequantize_blocks_wide(const moe_matrix *matrix,
+                                                                       size_t row, float *values) {
+    dequantize_blocks_plain(matrix, row, values);
+}
+#endif
+
+static void dequantize_blocks(const moe_matrix *matrix, size_t row, float *values) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        dequantize_blocks_wide(matrix, row, values);
+        return;
+    }
+#endif
+    dequantize_blocks_plain(matrix, row, values);
 }
 
 static void dequantize_floats(const moe_matrix *matrix, size_t row, float *values) {

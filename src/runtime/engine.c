@@ -123,7 +123,9 @@ static bool start_expert_cache(moe_engine *engine, const moe_settings *settings,
 static bool start_step_memory(moe_engine *engine, const moe_settings *settings, moe_error *error) {
     const moe_architecture *shape = &engine->model->architecture;
     const moe_limits *limits = &engine->plan.stage[MOE_TIER_HOST].limits;
-    engine->residual = calloc(limits->rows * moe_hidden_states_width(shape), sizeof(float));
+    size_t residual_bytes = moe_round_up(
+        limits->rows * moe_hidden_states_width(shape) * sizeof(float), MOE_DIRECT_ALIGNMENT);
+    engine->residual = aligned_alloc(MOE_DIRECT_ALIGNMENT, residual_bytes);
     size_t logit_bytes = moe_round_up(shape->vocabulary * sizeof(float), MOE_DIRECT_ALIGNMENT);
     engine->logits = aligned_alloc(MOE_DIRECT_ALIGNMENT, logit_bytes);
     engine->hidden = calloc(shape->hidden, sizeof(float));
@@ -131,7 +133,9 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     if (!engine->residual || !engine->logits || !engine->hidden || !engine->spans)
         return moe_fail_memory(error);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
-    // That only makes them quicker to fetch.
+    // That only makes them quicker to send and to fetch.
+    engine->residual_pinned =
+        device && device->io->pin(device, engine->residual, residual_bytes, &(moe_error){0});
     engine->logits_pinned =
         device && device->io->pin(device, engine->logits, logit_bytes, &(moe_error){0});
     const moe_stage *host = &engine->stage[MOE_TIER_HOST];
@@ -147,6 +151,8 @@ static bool start_step_memory(moe_engine *engine, const moe_settings *settings, 
     engine->lookups =
         moe_lookups_open(engine->reader, engine->machine.pool, engine->model->lookups,
                          shape->layers, moe_lookup_tokens(&engine->machine, limits->rows), error);
+    if (engine->lookups)
+        moe_lookups_hold(engine->lookups, engine->plan.held_lookups, error);
     engine->prompt_cache = moe_prompt_cache_open(engine, settings, error);
     moe_backend *cpu_offload = engine->plan.has_cpu_offload ? engine->machine.cpu_offload : NULL;
     engine->dispatch = moe_dispatch_create(engine->expert_cache, cpu_offload, limits,
@@ -256,6 +262,8 @@ void moe_engine_stop(moe_engine *engine) {
     moe_arena_free(&engine->mirror_paths);
     moe_integrity_close(engine->integrity);
     moe_backend *device = engine->machine.backend[MOE_TIER_DEVICE];
+    if (engine->residual_pinned)
+        device->io->unpin(device, engine->residual);
     if (engine->logits_pinned)
         device->io->unpin(device, engine->logits);
     for (moe_stage *stage = engine->stage; stage < engine->stage + MOE_TIERS; stage++)

@@ -63,7 +63,7 @@ typedef struct {
     moe_sampler *sampler;
     float *residual;        // [chunk, moe_hidden_states_width]
     float *logits, *hidden; // one row of each
-    bool logits_pinned;
+    bool residual_pinned, logits_pinned;
     struct moe_batch_sampler *batch_sampler; // or NULL
     moe_span *spans;
     moe_step_times times;

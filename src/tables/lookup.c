@@ -7,13 +7,14 @@
 enum {
     WINDOW = 64, // rows under way at once
     CACHE_BYTES = 8 << 20,
-    BATCH_BYTES = 256 << 10, // dequantized at a time
-    TASK_ROWS = 32,          // of those, by one thread
+    BATCH_BYTES = 1 << 20, // dequantized at a time
+    TASK_ROWS = 32,        // of those, by one thread
 };
 
 // A plane of one number serves its whole shard, and is read only once.
 typedef struct {
-    moe_stored stored; // without such planes
+    moe_stored stored; // without such planes, or those that are held
+    moe_table *held;   // or NULL
     uint64_t first_row;
     char numbers[MOE_PLANES][sizeof(float)];
 } shard;
@@ -93,6 +94,11 @@ size_t moe_lookups_bytes(const moe_lookup *tables, size_t layers, size_t tokens)
            size.rows_per_token * sizeof(uint64_t) + size.batch_floats * sizeof(float);
 }
 
+static void drop_plane(moe_stored *stored, moe_plane plane) {
+    stored->tensor[plane] = NULL;
+    stored->extent[plane].bytes = 0;
+}
+
 static bool open_shard(moe_lookups *self, shard *part, moe_error *error) {
     moe_row_read first;
     bool read = false;
@@ -106,8 +112,7 @@ static bool open_shard(moe_lookups *self, shard *part, moe_error *error) {
         if (!(read = moe_reader_wait(self->reader, &first.read, error)))
             return false;
         memcpy(part->numbers[plane], first.matrix.plane[plane], bytes);
-        part->stored.tensor[plane] = NULL;
-        part->stored.extent[plane].bytes = 0;
+        drop_plane(&part->stored, plane);
     }
     return true;
 }
@@ -165,9 +170,50 @@ moe_lookups *moe_lookups_open(moe_reader *reader, moe_pool *pool, const moe_look
 void moe_lookups_close(moe_lookups *lookups) {
     if (!lookups)
         return;
+    for (size_t i = 0; lookups->tables && i < lookups->size.tables; i++)
+        for (size_t j = 0; lookups->tables[i].shards && j < lookups->tables[i].lookup->shard_count;
+             j++)
+            moe_table_close(lookups->tables[i].shards[j].held);
     moe_arena_free(&lookups->arena);
     free(lookups->landing);
     free(lookups);
+}
+
+static moe_stored part_to_hold(const moe_lookup *lookup, moe_stored stored, moe_held_planes which) {
+    for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
+        if (lookup->integer_bytes || which < (plane == MOE_CODES ? MOE_HOLD_ALL : MOE_HOLD_SCALES))
+            drop_plane(&stored, plane);
+    return stored;
+}
+
+size_t moe_lookups_held_bytes(const moe_lookup *tables, size_t layers, moe_held_planes which) {
+    size_t bytes = 0;
+    for (const moe_lookup *lookup = tables; lookup < tables + layers; lookup++)
+        for (size_t i = 0; i < lookup->shard_count; i++) {
+            moe_stored part = part_to_hold(lookup, lookup->shards[i], which);
+            if (moe_table_held_bytes(&part))
+                bytes += moe_table_bytes(&part) + moe_table_held_bytes(&part);
+        }
+    return bytes;
+}
+
+bool moe_lookups_hold(moe_lookups *lookups, moe_held_planes which, moe_error *error) {
+    for (size_t i = 0; i < lookups->size.tables; i++) {
+        const moe_lookup *lookup = lookups->tables[i].lookup;
+        for (size_t j = 0; j < lookup->shard_count; j++) {
+            shard *own = &lookups->tables[i].shards[j];
+            moe_stored part = part_to_hold(lookup, own->stored, which);
+            if (!moe_table_held_bytes(&part))
+                continue;
+            if (!(own->held = moe_table_open(lookups->reader, &part, error)) ||
+                !moe_table_hold(own->held, lookups->pool, error))
+                return false;
+            for (moe_plane plane = 0; plane < MOE_PLANES; plane++)
+                if (part.extent[plane].bytes)
+                    drop_plane(&own->stored, plane);
+        }
+    }
+    return true;
 }
 
 // Rows that were read ahead are kept as far as they are the ones wanted.
@@ -215,13 +261,15 @@ static char *cache_slot(const moe_lookups *self, uint64_t key, uint64_t **held) 
 static void fetch(moe_lookups *self, size_t index, size_t place) {
     const table *from = &self->tables[index];
     uint64_t row = from->wanted[place], key = row * self->size.tables + index + 1, *held;
+    const shard *part = shard_of(from, row);
+    if (!part->stored.extent[MOE_CODES].bytes) // it is held whole
+        return;
     char *to = from->rows + place * self->size.row_bytes;
     const char *cached = cache_slot(self, key, &held);
     if (*held == key) {
         memcpy(to, cached, self->size.row_bytes);
         return;
     }
-    const shard *part = shard_of(from, row);
     size_t lane = self->started++ % WINDOW;
     self->reads[lane].key = key;
     self->reads[lane].to = to;
@@ -297,10 +345,15 @@ static void finish(moe_lookups *self) {
     fetch_all(self);
 }
 
-static void dequantize(const shard *part, const char *bytes, float *values) {
+static void dequantize(const table *from, uint64_t index, const char *bytes, float *values) {
+    const shard *part = shard_of(from, index);
     moe_stored row = moe_stored_slice(&part->stored, 0, 0, 1);
+    moe_matrix held =
+        part->held ? moe_table_row(part->held, index - part->first_row) : (moe_matrix){0};
     for (moe_plane plane = 0; plane < MOE_PLANES; plane++) {
-        row.matrix.plane[plane] = row.extent[plane].bytes ? bytes : part->numbers[plane];
+        row.matrix.plane[plane] = held.plane[plane]         ? held.plane[plane]
+                                  : row.extent[plane].bytes ? bytes
+                                                            : part->numbers[plane];
         bytes += row.extent[plane].bytes;
     }
     moe_dequantize_row(&row.matrix, 0, values);
@@ -345,7 +398,7 @@ static void dequantize_some(void *context, size_t task, size_t thread) {
     const batch_rows *batch = context;
     const table *from = batch->from;
     for (size_t i = task * TASK_ROWS; i < moe_min((task + 1) * TASK_ROWS, batch->count); i++)
-        dequantize(shard_of(from, from->wanted[batch->first + i]),
+        dequantize(from, from->wanted[batch->first + i],
                    from->rows + (batch->first + i) * batch->lookups->size.row_bytes,
                    batch->lookups->batch + i * from->shards->stored.matrix.cols);
 }

@@ -29,6 +29,14 @@ moe_lookups *moe_lookups_open(moe_reader *reader, moe_pool *pool, const moe_look
                               size_t layers, size_t tokens, moe_error *error);
 void moe_lookups_close(moe_lookups *lookups);
 
+// What can be kept in memory of tables of weights. A row's scales and offsets are a small part of
+// its bytes, but a read each.
+typedef enum { MOE_HOLD_NONE, MOE_HOLD_SCALES, MOE_HOLD_ALL } moe_held_planes;
+
+size_t moe_lookups_held_bytes(const moe_lookup *tables, size_t layers, moe_held_planes which);
+// Before the first step.
+bool moe_lookups_hold(moe_lookups *lookups, moe_held_planes which, moe_error *error);
+
 // A step adds the positions [first, first + count) of each of its sequences, then starts.
 void moe_lookups_add(moe_lookups *lookups, const int32_t *tokens, size_t first, size_t count);
 // After those, names what the next step will probably add first. Their rows are read while this

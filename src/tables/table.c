@@ -94,6 +94,16 @@ bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *error) {
     return moe_reader_wait(table->reader, &table->rows->read, error);
 }
 
+moe_matrix moe_table_row(const moe_table *table, size_t index) {
+    size_t skip[MOE_PLANES];
+    moe_matrix row = moe_matrix_slice(&table->whole, index, 1, skip);
+    for (size_t plane = 0; plane < MOE_PLANES; plane++)
+        row.plane[plane] = table->whole.plane[plane]
+                               ? (const char *)table->whole.plane[plane] + skip[plane]
+                               : NULL;
+    return row;
+}
+
 typedef struct {
     const moe_matrix *whole;
     const int32_t *rows;

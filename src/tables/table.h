@@ -28,6 +28,8 @@ size_t moe_table_bytes(const moe_stored *stored);
 // Reads the whole table into that much more memory. Rows are then dequantized on the pool.
 size_t moe_table_held_bytes(const moe_stored *stored);
 bool moe_table_hold(moe_table *table, moe_pool *pool, moe_error *error);
+// One row of a table that is held, with the planes that the table was opened with.
+moe_matrix moe_table_row(const moe_table *table, size_t index);
 
 // values [count, cols] = the given rows, dequantized.
 bool moe_table_read(moe_table *table, const int32_t *rows, size_t count, float *values,

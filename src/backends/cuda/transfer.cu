@@ -8,7 +8,8 @@ namespace {
 
 constexpr unsigned MOVE_TILE = 16384, MOVES = 36, MOVE_BLOCKS = 32;
 constexpr moe_ticket TIMED_EVERY = 7;
-constexpr size_t DIRECT_READ = 64 * MOE_KIB; // from here on, a copy engine is worth its delay
+// From these sizes on, a copy engine is worth its delay.
+constexpr size_t DIRECT_READ = 64 * MOE_KIB, DIRECT_WRITE = MOE_MIB;
 
 struct move_list {
     moe_transfer moves[MOVES];
@@ -280,6 +281,10 @@ void write(moe_backend *backend, void *to, const void *host, size_t bytes) {
     if (bytes && bytes <= LARGE_PARCEL)
         return (bytes <= SMALL_PARCEL ? post<SMALL_PARCEL> : post<LARGE_PARCEL>)(g, to, host,
                                                                                  bytes);
+    if (bytes >= DIRECT_WRITE && is_pinned(host)) {
+        check(g, cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, g.compute));
+        return finish_ops(g);
+    }
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = moe_min(bytes - done, g.staging.BUFFER_BYTES);
         char *staged = stage(g, piece);

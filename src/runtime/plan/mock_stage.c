@@ -217,9 +217,11 @@ static double median_seconds(moe_mock_stage *self, const moe_span *span, mock_wo
 static void write_hidden_states(moe_mock_stage *self, size_t rows) {
     size_t bytes = moe_pass_kept_bytes(self->model, rows);
     memset(self->hidden_states, 0, bytes);
-    for (size_t i = 0; i < rows * self->model->architecture.hidden; i++)
-        self->hidden_states[i] = (float)(i * 2654435761U % 2003) / 1001 - 1;
-    moe_pass_enter(self->model, self->hidden_states, rows);
+    const moe_architecture *shape = &self->model->architecture;
+    size_t width = moe_hidden_states_width(shape);
+    for (size_t i = 0; i < rows * width; i++)
+        if (i % width < shape->streams * shape->hidden)
+            self->hidden_states[i] = (float)(i * 2654435761U % 2003) / 1001 - 1;
     self->backend->ops->write(self->backend, self->kept, self->hidden_states, bytes);
     self->backend->ops->join(self->backend, self->error);
 }

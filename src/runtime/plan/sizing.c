@@ -164,6 +164,17 @@ size_t moe_size_need(const moe_planner *self, moe_tier tier, size_t rows, size_t
            MOE_DIRECT_ALIGNMENT;
 }
 
+// A prompt's rows take so many small reads that a GPU waits for them. Returns the bytes taken.
+static size_t hold_lookups(const moe_planner *self, size_t left) {
+    const moe_bound_model *model = self->model;
+    moe_held_planes *held = &self->plan->held_lookups;
+    for (*held = self->settings->preload ? MOE_HOLD_ALL : MOE_HOLD_NONE;; --*held) {
+        size_t bytes = moe_lookups_held_bytes(model->lookups, model->architecture.layers, *held);
+        if (bytes <= left)
+            return bytes;
+    }
+}
+
 // What is left over when the caches have all they can use goes to what only a GPU's short steps
 // notice: the read of the embedding's row, the launches, and the sampling of a batch.
 static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
@@ -184,7 +195,8 @@ static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     bool samples = rows > 1 && moe_stage_runs(&plan->stage[MOE_TIER_DEVICE]) &&
                    embedding + *spare + samplers <= left;
     plan->sampled_rows = samples ? rows : 0;
-    plan->stage[tier].overhead += embedding + *spare + (samples ? samplers : 0);
+    size_t used = embedding + *spare + (samples ? samplers : 0);
+    plan->stage[tier].overhead += used + hold_lookups(self, left - used);
 }
 
 size_t moe_size_cpu_offload(const moe_planner *self, moe_tier tier) {

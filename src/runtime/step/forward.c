@@ -78,8 +78,6 @@ static bool enter(const moe_step_job *job) {
             return false;
         rows += part->count;
     }
-    if (engine->embedding)
-        moe_pass_enter(engine->model, engine->residual, rows);
     // The tokens lie past the sequence's end until the step has succeeded.
     for (const moe_step_part *part = job->parts; part < job->parts + job->count; part++) {
         moe_sequence *sequence = part->sequence;

@@ -31,11 +31,9 @@ static void enter_stage(const moe_layer_major *span, const moe_prefill_tile *til
         return;
     }
     size_t position = span->sequence->length + tile->first;
-    if (!moe_embed_tokens(engine, span->sequence->images, span->sequence->tokens + position,
-                          position, tile->rows, engine->residual, step->error))
-        return;
-    moe_pass_enter(engine->model, engine->residual, tile->rows);
-    moe_enter_stage(engine, step, hidden_states);
+    if (moe_embed_tokens(engine, span->sequence->images, span->sequence->tokens + position,
+                         position, tile->rows, engine->residual, step->error))
+        moe_enter_stage(engine, step, hidden_states);
 }
 
 static void run_layer(const moe_layer_major *span, moe_tile_run run, moe_error *error) {

@@ -4,19 +4,36 @@
 
 #include "nn/rollback_log.h"
 
-void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows) {
-    const moe_architecture *shape = &model->architecture;
-    size_t hidden = shape->hidden, width = moe_hidden_states_width(shape);
-    while (width > hidden && rows--) {
-        float *carried = hidden_states + rows * width + shape->streams * hidden;
-        for (size_t stream = shape->streams; stream--;)
-            memmove(hidden_states + rows * width + stream * hidden,
-                    stream + 1 < shape->streams ? carried - hidden : hidden_states + rows * hidden,
-                    hidden * sizeof(float));
-        memset(carried, 0, shape->carried * sizeof(float));
-        if (model->family->start_carried)
-            model->family->start_carried(shape, carried);
+// One row comes from the host, and the rows that have it are doubled until all do.
+static void start_carried(moe_step *step, const moe_bound_model *model, moe_view carried,
+                          float *host_row) {
+    memset(host_row, 0, carried.width * sizeof(float));
+    if (model->family->start_carried)
+        model->family->start_carried(step->architecture, host_row);
+    MOE_OP(step, write, carried.data, host_row, carried.width * sizeof(float));
+    for (size_t done = 1; done < carried.rows; done *= 2) {
+        size_t rows = moe_min(done, carried.rows - done);
+        MOE_OP(step, copy, moe_view_rows(carried, done, rows), moe_view_rows(carried, 0, rows));
     }
+}
+
+// The streams are copied where they lie, so that only the embeddings cross a GPU's bus.
+void moe_pass_enter(moe_step *step, const moe_bound_model *model, moe_view hidden_states,
+                    float *embeddings) {
+    const moe_architecture *shape = step->architecture;
+    size_t hidden = shape->hidden, found = step->scratch_used;
+    bool wider = hidden_states.width > hidden;
+    moe_view written = wider ? moe_step_scratch(step, hidden) : hidden_states;
+    MOE_OP(step, write, written.data, embeddings, step->rows * hidden * sizeof(float));
+    for (size_t stream = 0; wider && stream < shape->streams; stream++)
+        MOE_OP(step, copy, moe_view_part(hidden_states, stream * hidden, hidden), written);
+    if (shape->carried && step->backend)
+        start_carried(step, model,
+                      moe_view_part(hidden_states, shape->streams * hidden, shape->carried),
+                      embeddings + step->rows * hidden);
+    if (shape->embedding_scale != 1)
+        MOE_OP(step, scale, hidden_states, shape->embedding_scale);
+    step->scratch_used = found;
 }
 
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies) {
@@ -103,6 +120,8 @@ static void dry_run(moe_step *step, const moe_bound_model *model, moe_layer_rang
     if (range.first == range.end)
         return;
     moe_view hidden_states = moe_pass_begin(step, model, NULL);
+    if (!range.first)
+        moe_pass_enter(step, model, hidden_states, NULL);
     while (step->layer < range.end) {
         size_t layer = step->layer;
         moe_pass_layer(step, model, range, hidden_states);

@@ -6,15 +6,17 @@
 // Logits are computed for so many rows at a time: they are by far the widest activations.
 enum { MOE_LOGIT_ROWS = 32 };
 
-// Turns embeddings [rows, hidden] in host memory into the first layer's hidden states, in place.
-void moe_pass_enter(const moe_bound_model *model, float *hidden_states, size_t rows);
-
 // Returns the hidden states, still to be filled, and prepares what the layers from step->layer on
 // need.
 moe_view moe_pass_begin(moe_step *step, const moe_bound_model *model, const float *frequencies);
 
-// The same for a pass that goes on at `layer`, with the step at its stage's first. What lasts from
-// layer to layer lies at `kept` and not in the scratch, with the hidden states first.
+// Fills the first layer's hidden states from embeddings [rows, hidden], which lie at the start of
+// host memory that is as large as the hidden states.
+void moe_pass_enter(moe_step *step, const moe_bound_model *model, moe_view hidden_states,
+                    float *embeddings);
+
+// As moe_pass_begin, for a pass that goes on at `layer`, with the step at its stage's first. What
+// lasts from layer to layer lies at `kept` and not in the scratch, with the hidden states first.
 moe_view moe_pass_resume(moe_step *step, const moe_bound_model *model, const float *frequencies,
                          size_t layer, float *kept);
 size_t moe_pass_kept_bytes(const moe_bound_model *model, size_t rows);

@@ -20,11 +20,11 @@ moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_erro
 }
 
 void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states) {
-    const moe_architecture *shape = step->architecture;
     size_t bytes = step->rows * hidden_states.width * sizeof(float);
-    MOE_OP(step, write, hidden_states.data, engine->residual, bytes);
-    if (step->layer == 0 && shape->embedding_scale != 1)
-        MOE_OP(step, scale, hidden_states, shape->embedding_scale);
+    if (step->layer)
+        MOE_OP(step, write, hidden_states.data, engine->residual, bytes);
+    else
+        moe_pass_enter(step, engine->model, hidden_states, engine->residual);
 }
 
 void moe_check_layers(const moe_engine *engine, moe_step *step) {

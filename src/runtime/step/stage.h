@@ -6,7 +6,7 @@
 // At the stage's first layer.
 moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *error);
 
-// Takes the hidden states from engine->residual.
+// Takes the hidden states from engine->residual, or in the first layer the embeddings.
 void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_states);
 
 // Fails the step if a layer has used a damaged expert, or left a NaN or an infinity.
