@@ -66,6 +66,10 @@ static void usual_ops(trial *t) {
     OP(t, add, hidden_states, shared, t->factor);
     OP(t, norm, in, hidden_states, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
     project(t, gates, in);
+    OP(t, norm, heads, heads, &(moe_norm){.weight = t->weight, .epsilon = 1e-6F});
+    OP(t, rope, heads, moe_view_part(in, 0, 128), MOE_PAIRS_HALVES);
+    OP(t, rope, moe_view_heads(shared, t->width / 32), moe_view_part(in, 128, 32),
+       MOE_PAIRS_HALVES);
 }
 
 // Gated residual streams, with rows of two or of four.

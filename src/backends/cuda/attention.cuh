@@ -164,24 +164,29 @@ __device__ inline half scaled_query(const problem &p, float number) {
     return saturated_half(number * p.scale);
 }
 
-// By a block of COUNT threads.
-template <unsigned COUNT>
-__device__ void fetch_queries(char *to, unsigned stride, const problem &p, const query_tile &tile) {
-    constexpr unsigned LANES = COUNT / WARP_QUERIES;
-    for (unsigned query = threadIdx.x / LANES; query < p.queries; query += WARP_QUERIES) {
-        const float *from = at(p.q, tile.row(query), tile.head(query));
-        unsigned valid = query < tile.count ? p.q.width : 0;
-        for (unsigned first = threadIdx.x % LANES; first < (stride - 16) / 2;
-             first += TOGETHER * LANES) {
-            float numbers[TOGETHER];
+struct query_source {
+    const float *numbers;
+    unsigned count; // zeros follow
+};
+
+__device__ inline query_source source_of(const problem &p, const query_tile &tile, unsigned query) {
+    return {made_now(at(p.q, tile.row(query), tile.head(query))),
+            query < tile.count ? unsigned(p.q.width) : 0};
+}
+
+// By an aligned group of LANES threads.
+template <unsigned LANES>
+__device__ void fetch_query(char *to, unsigned stride, const problem &p, query_source from) {
+    for (unsigned first = threadIdx.x % LANES; first < (stride - 16) / 2;
+         first += TOGETHER * LANES) {
+        float numbers[TOGETHER];
 #pragma unroll
-            for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
-                numbers[n] = i < valid ? from[i] : 0;
+        for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
+            numbers[n] = i < from.count ? from.numbers[i] : 0;
 #pragma unroll
-            for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
-                if (i < (stride - 16) / 2)
-                    reinterpret_cast<half *>(to + query * stride)[i] = scaled_query(p, numbers[n]);
-        }
+        for (unsigned n = 0, i = first; n < TOGETHER; n++, i += LANES)
+            if (i < (stride - 16) / 2)
+                reinterpret_cast<half *>(to)[i] = scaled_query(p, numbers[n]);
     }
 }
 

@@ -148,7 +148,9 @@ __global__ void __launch_bounds__(WARPS *WARP) flash_kernel(const __grid_constan
                               p.keys.width, end - key, 0, p.q.width);
     };
     fetch_keys(max(first, start));
-    fetch_queries<WARPS * WARP>(shared, stride, p, tile);
+    constexpr unsigned QUERY_LANES = WARPS * WARP / WARP_QUERIES;
+    for (unsigned query = threadIdx.x / QUERY_LANES; query < p.queries; query += WARP_QUERIES)
+        fetch_query<QUERY_LANES>(shared + query * stride, stride, p, source_of(p, tile, query));
 
     unsigned warp_query = threadIdx.x / WARP * WARP_QUERIES;
     unsigned lane_query = warp_query + threadIdx.x % WARP / 4;

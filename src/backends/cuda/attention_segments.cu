@@ -9,7 +9,7 @@
 namespace moe {
 namespace {
 
-constexpr unsigned STEPS = SEGMENT / STEP, PAGE = MOE_PAGE_POSITIONS, PAGES = SEGMENT / PAGE;
+constexpr unsigned STEPS = SEGMENT / STEP, PAGE = MOE_PAGE_POSITIONS;
 constexpr unsigned SLICE = 64, SLICE_STRIDE = row_bytes(SLICE); // columns of the values
 static_assert(SEGMENT == THREADS && PAGE == THREADS / WARP * 8, "how the warps share the keys");
 
@@ -72,27 +72,28 @@ __device__ void fetch_rows(char *to, unsigned stride, const problem &p, const st
     // Rows that earlier steps stored are settled, unless another span shares their pages.
     bool some_settled = PATTERN != SELECTED && p.step.count == 1 && cache.window != 1;
     unsigned settled = some_settled ? unsigned(own.tile.span.position) - own.tile.dropped : 0;
-    auto fetch = [&](char *place, unsigned n, unsigned row, unsigned i) {
-        bool valid = own.first + row < own.end && column + i < width;
-        fetch_piece(place, rows[n], valid ? column + i : 0, valid);
-    };
     auto is_late = [&](unsigned row) {
-        return own.first + row >= settled && own.first + row < own.end;
+        return PATTERN != SELECTED && own.first + row >= settled && own.first + row < own.end;
     };
     each_piece<KEYS>(to, stride, [&](char *place, unsigned n, unsigned row, unsigned i) {
-        if (PATTERN == SELECTED || !is_late(row))
-            fetch(place, n, row, i);
-        else
-            prefetch_line(rows[n].values + min(column + i, width - 1) * (p.int8_kv ? 1 : 2));
+        bool valid = own.first + row < own.end && column + i < width;
+        if (!is_late(row))
+            fetch_piece(place, rows[n], valid ? column + i : 0, valid);
     });
     if (PATTERN == SELECTED)
         return;
     await_earlier();
-    if (own.end > settled)
-        each_piece<KEYS>(to, stride, [&](char *place, unsigned n, unsigned row, unsigned i) {
-            if (is_late(row))
-                fetch(place, n, row, i);
-        });
+    // The same threads take the same pieces, in few instructions: each is slow to fetch.
+#pragma unroll 1
+    for (unsigned row = threadIdx.x / LANES; own.end > settled && row < KEYS; row += ROWS) {
+        if (!is_late(row))
+            continue;
+        moe_kv_row from = own.tile.cached<PATTERN>(p, cache, own.first + row);
+#pragma unroll 1
+        for (unsigned i = threadIdx.x % LANES * 8; i < (stride - 16) / 2; i += LANES * 8)
+            fetch_piece(to + row * stride + 2 * i, from, column + i < width ? column + i : 0,
+                        column + i < width);
+    }
 }
 
 // Also a barrier for the block.
@@ -104,31 +105,43 @@ template <unsigned KEYS> __device__ void await_rows(char *tile, unsigned stride,
     __syncthreads();
 }
 
-// A warp scores 8 keys of a page. blockIdx.y is the cache head.
-template <pattern PATTERN>
-__global__ void __launch_bounds__(THREADS, 4) score_kernel(const __grid_constant__ problem p) {
+// A warp scores 8 keys of each page. blockIdx.y is the cache head.
+template <pattern PATTERN, unsigned KEYS = PAGE>
+__global__ void __launch_bounds__(THREADS, KEYS == PAGE ? 4 : 2)
+    score_kernel(const __grid_constant__ problem p) {
     extern __shared__ __align__(16) char shared[];
-    const stretch &own = find_stretch<PATTERN, PAGE>(p, blockIdx.y);
+    const stretch &own = find_stretch<PATTERN, KEYS>(p, blockIdx.y);
     if (own.first >= own.end)
         return await_earlier();
     unsigned stride = row_bytes(p.q.width), warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     char *keys = shared + WARP_QUERIES * stride;
-    fetch_rows<PATTERN, PAGE>(keys, stride, p, own, p.keys, 0, p.q.width);
-    fetch_queries<THREADS>(shared, stride, p, own.tile);
-    await_rows<PAGE>(keys, stride, p);
-    float scores[4] = {};
+    // As in the next kernel, addresses are made while those ahead still run.
+    constexpr unsigned QUERY_LANES = THREADS / WARP_QUERIES;
+    const query_source queries = source_of(p, own.tile, threadIdx.x / QUERY_LANES);
+    float *places[2];
+#pragma unroll
+    for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8)
+        places[r] = made_now(query < own.tile.count ? own.scores(p, query) + own.first % SEGMENT +
+                                                          warp * 8 + lane % 4 * 2
+                                                    : nullptr);
+    fetch_rows<PATTERN, KEYS>(keys, stride, p, own, p.keys, 0, p.q.width);
+    fetch_query<QUERY_LANES>(shared + threadIdx.x / QUERY_LANES * stride, stride, p, queries);
+    await_rows<KEYS>(keys, stride, p);
+    float scores[KEYS / PAGE][4] = {};
 #pragma unroll 4
     for (unsigned byte = 0; byte < stride - 16; byte += 32) {
         uint32_t a[4], b[4];
         load_a(a, shared + byte, stride);
-        load_b(b, keys + warp / 2 * 16 * stride + byte, stride);
-        mma_f16(scores, a, warp % 2 ? b[2] : b[0], warp % 2 ? b[3] : b[1]);
+#pragma unroll
+        for (unsigned page = 0; page < KEYS / PAGE; page++) {
+            load_b(b, keys + (page * PAGE + warp / 2 * 16) * stride + byte, stride);
+            mma_f16(scores[page], a, warp % 2 ? b[2] : b[0], warp % 2 ? b[3] : b[1]);
+        }
     }
 #pragma unroll
-    for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8)
-        if (query < own.tile.count)
-            *reinterpret_cast<float2 *>(own.scores(p, query) + own.first % SEGMENT + warp * 8 +
-                                        lane % 4 * 2) = {scores[2 * r], scores[2 * r + 1]};
+    for (unsigned i = 0; i < 2 * KEYS / PAGE; i++)
+        if (const float *pair = scores[i / 2] + i % 2 * 2; places[i % 2])
+            *reinterpret_cast<float2 *>(places[i % 2] + i / 2 * PAGE) = {pair[0], pair[1]};
 }
 
 struct segment_memory {
@@ -143,6 +156,14 @@ struct segment_runner {
     segment_memory &s;
     unsigned steps = ceil_div(own.end - own.first, STEP);
     unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    // Of the lane's two queries. They take divisions, so they are made while the kernel ahead runs.
+    float *results[2] = {scores_of(lane / 4), scores_of(lane / 4 + 8)};
+    unsigned positions[2] = {made_now(own.tile.position(lane / 4)),
+                             made_now(own.tile.position(lane / 4 + 8))};
+
+    __device__ float *scores_of(unsigned query) const {
+        return made_now(own.scores(p, min(query, own.tile.count - 1)));
+    }
 
     __device__ float top_before(unsigned end, unsigned query) const {
         float top = NO_TOP;
@@ -156,8 +177,8 @@ struct segment_runner {
     template <pattern PATTERN> __device__ void weigh_keys() const {
         step_scores scores;
 #pragma unroll
-        for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            const float *from = own.scores(p, min(query, own.tile.count - 1)) + warp * STEP;
+        for (unsigned r = 0; r < 2; r++) {
+            const float *from = results[r] + warp * STEP;
 #pragma unroll
             for (unsigned n = 0; n < STEP / 8; n++) {
                 float2 pair = warp < steps
@@ -169,8 +190,8 @@ struct segment_runner {
         }
 #pragma unroll
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
-            mask_scores<PATTERN>(scores, r, own.first + warp * STEP, own.tile.position(query), p,
-                                 own.tile, query);
+            mask_scores<PATTERN>(scores, r, own.first + warp * STEP, positions[r], p, own.tile,
+                                 query);
             float highest = lane_max<4>(highest_score(scores, r));
             if (lane % 4 == 0)
                 s.highest[warp][query] = highest;
@@ -191,7 +212,7 @@ struct segment_runner {
 
     // Each warp sums 8 columns, and the weights too.
     __device__ void add_values(float (&sums)[4], float (&totals)[4]) const {
-#pragma unroll 2
+#pragma unroll 1
         for (unsigned step = 0; step < steps; step++) {
             uint4 halves[] = {s.weights[step][0][lane], s.weights[step][1][lane]};
             step_weights weights;
@@ -219,7 +240,7 @@ struct segment_runner {
         for (unsigned r = 0, query = lane / 4; r < 2; r++, query += 8) {
             if (query >= own.tile.count || column >= width)
                 continue;
-            auto *to = reinterpret_cast<float2 *>(own.scores(p, query) + p.score_floats);
+            auto *to = reinterpret_cast<float2 *>(results[r] + SEGMENT);
             to[column / 2] = {sums[2 * r], sums[2 * r + 1]};
             if (!column)
                 to[width / 2] = {top_before(steps, query), totals[2 * r]};
@@ -235,8 +256,8 @@ __global__ void __launch_bounds__(THREADS, 3) segment_kernel(const __grid_consta
     const stretch &own = find_stretch<PATTERN, SEGMENT>(p, blockIdx.y % cache_heads);
     if (own.first >= own.end)
         return await_earlier();
+    const segment_runner run = {p, own, s};
     fetch_rows<PATTERN, SEGMENT>(s.values[0], SLICE_STRIDE, p, own, p.values, column, p.out.width);
-    segment_runner run = {p, own, s};
     run.weigh_keys<PATTERN>();
     await_rows<SEGMENT>(s.values[0], SLICE_STRIDE, p);
     float sums[4] = {}, totals[4] = {};
@@ -256,14 +277,14 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
     unsigned last = p.whole_span ? unsigned(span.position + span.rows - 1)
                                  : moe_selected_last(p.selected, position_of(span, row));
     unsigned segments = (last - keys_before_window(p, span)) / SEGMENT + 1;
-    await_earlier();
     if (segments <= p.first_segment)
-        return;
+        return await_earlier();
     unsigned count = min(segments - p.first_segment, p.segments),
              stride = partial_floats(width) + p.score_floats;
     // Between rounds the sums wait in `out`, and their softmax in two places used in turn.
-    float *carried = partial_of(p, row, head, 0), *out = at(p.out, row, head);
-    unsigned turn = p.first_segment / p.segments % 2 * 2;
+    float *carried = made_now(partial_of(p, row, head, 0)), *out = made_now(at(p.out, row, head));
+    unsigned turn = made_now(p.first_segment / p.segments % 2 * 2);
+    await_earlier();
     softmax whole = p.first_segment ? softmax{carried[turn], carried[turn + 1]} : softmax{};
     float sum = p.first_segment && column < width ? out[column] : 0;
     for (unsigned first = 0; first < count; first += FOLDED) {
@@ -301,8 +322,8 @@ __global__ void __launch_bounds__(FOLD_THREADS) fold_kernel(const __grid_constan
     }
 }
 
-size_t score_bytes(const problem &p) {
-    return (WARP_QUERIES + PAGE) * row_bytes(unsigned(p.q.width));
+size_t score_bytes(const problem &p, unsigned keys = PAGE) {
+    return (WARP_QUERIES + keys) * row_bytes(unsigned(p.q.width));
 }
 
 struct kernel_pair {
@@ -322,7 +343,7 @@ kernel_pair kernels_for(pattern kind) {
 void load_segment_attention(gpu &g) {
     for (pattern kind : {DENSE, SELECTED, LOCAL})
         load_kernels(g, kernels_for(kind).score, kernels_for(kind).sum);
-    load_kernels(g, fold_kernel);
+    load_kernels(g, score_kernel<DENSE, SEGMENT>, fold_kernel);
 }
 
 bool segments_serve(const gpu &g, const problem &p) {
@@ -333,8 +354,15 @@ bool segments_serve(const gpu &g, const problem &p) {
 void sum_segments(gpu &g, const problem &p, unsigned tiles) {
     kernel_pair kernels = kernels_for(pattern_of(p));
     unsigned heads = unsigned(p.keys.heads), spans = unsigned(p.step.count);
-    launch(g, kernels.score,
-           {{tiles * p.segments * PAGES, heads, spans}, THREADS, unsigned(score_bytes(p))}, p);
+    // Where the segments alone fill the GPU, a block takes one whole, and so has more under way.
+    bool whole = pattern_of(p) == DENSE && tiles * p.segments * heads >= g.multiprocessors &&
+                 2 * score_bytes(p, SEGMENT) < g.shared_limit;
+    unsigned keys = whole ? SEGMENT : PAGE;
+    launch(g, whole ? score_kernel<DENSE, SEGMENT> : kernels.score,
+           {{tiles * p.segments * (SEGMENT / keys), heads, spans},
+            THREADS,
+            unsigned(score_bytes(p, keys))},
+           p);
     launch(g, kernels.sum, {{tiles * p.segments, heads * blocks_for(p.out.width, SLICE), spans}},
            p);
 }

@@ -61,7 +61,8 @@ size_t scratch_bytes(const moe_backend *backend, const moe_limits &limits) {
     bool fast = backend->precision == MOE_PRECISION_FAST;
     size_t attention =
         moe_max(compressed_attention_scratch(limits), fast ? flash_attention_scratch(limits) : 0);
-    return moe_max(moe_max(product_scratch(limits), moe_selection_bytes(&limits)), attention);
+    size_t products = moe_max(product_scratch(limits), experts_scratch(limits));
+    return moe_max(moe_max(products, moe_selection_bytes(&limits)), attention);
 }
 
 size_t workspace_bytes(const moe_backend *backend, const moe_limits *limits) {
@@ -215,7 +216,7 @@ bool open_device(gpu &g) {
     static const cudaError_t stack_freed = cudaDeviceSetLimit(cudaLimitStackSize, 0);
     check(g, stack_freed);
     for (auto open :
-         {open_transfers, load_chains, load_rope, load_products, load_attention,
+         {open_transfers, load_chains, load_rope, load_products, load_experts, load_attention,
           load_flash_attention, load_prefill_attention, load_convolve, load_delta_rule,
           load_segment_attention, load_compressed, load_selection, load_compressed_attention,
           load_hyper_connections, load_sliding_window, load_expert_activation})

@@ -115,6 +115,11 @@ void launch(gpu &g, Kernel kernel, launch_shape shape, const Arguments &...argum
     record(g, kernel, shape, arguments...);
 }
 
+// Whether all of a launch's blocks can start early, and so gain by with_warm_up.
+inline bool starts_early(const gpu &g, size_t blocks) {
+    return g.queue.overlapping && g.queue.deferring && blocks <= 3 * size_t(g.multiprocessors);
+}
+
 inline unsigned blocks_for(size_t items, size_t each) {
     return unsigned(moe_ceil_div(items, each));
 }

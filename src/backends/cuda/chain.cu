@@ -26,6 +26,11 @@ bool is_dense(const moe_view &view) {
     return view.heads == 1 || view.head_stride == view.width;
 }
 
+bool in_whole_parts(const moe_view &view) {
+    return reinterpret_cast<uintptr_t>(view.data) % sizeof(part) == 0 &&
+           (view.row_stride | view.head_stride | view.width) % PART == 0;
+}
+
 // Number for number, whatever their heads.
 bool coincide(const moe_view &a, const moe_view &b) {
     return a.data == b.data && a.row_stride == b.row_stride &&
@@ -103,6 +108,7 @@ struct fuser {
         const row_op &op = open.chain.ops[index];
         const moe_view *views = open.views[index];
         bool follows = !numbers || coincide(views[X], *numbers);
+        bool few = open.rows <= 2 * FEW_ROWS; // with more, so many short blocks would be slower
         switch (op.kind) {
         case row_kind::COMBINE:
             return MIXING;
@@ -122,7 +128,10 @@ struct fuser {
             if (!is_fresh(index, Y))
                 return STAGES;
             if (op.y_step)
-                return follows && strand.ops[ADDING_TO] == strand.NONE ? GATING : STAGES;
+                return follows && strand.ops[ADDING_TO] == strand.NONE &&
+                               strand.ops[ROTATING] == strand.NONE
+                           ? GATING
+                           : STAGES;
             return numbers && op.heads == 1 && coincide(views[OUT], views[X]) && is_fresh(index, X)
                        ? GATING_ADDEND
                        : STAGES;
@@ -136,6 +145,17 @@ struct fuser {
             bool usual = op.number == MOE_NORM_RMS && op.y.data;
             return follows && usual && (wide || op.width == WARP * PART) ? NORMING : STAGES;
         }
+        case row_kind::ROPE: {
+            // A number's partner must lie in the same warp. The angles take the addends' registers.
+            bool in_warp = op.width >= 2 * PART && WARP * PART % op.width == 0;
+            bool loads = in_whole_parts(views[X]) && in_whole_parts(views[Y]) && is_fresh(index, Y);
+            bool adds = strand.ops[ADDING] != strand.NONE || strand.ops[ADDING_TO] != strand.NONE;
+            return few && follows && op.number != MOE_PAIRS_ADJACENT && in_warp && loads && !adds
+                       ? ROTATING
+                       : STAGES;
+        }
+        case row_kind::KV_STORE:
+            return few && follows && moe_kv_type(int(op.a)) == MOE_KV_TYPE_F16 ? STORING : STAGES;
         case row_kind::QUANTIZE:
             return follows && op.width % BLOCK == 0 ? QUANTIZING : STAGES;
         default:
@@ -156,7 +176,7 @@ struct fuser {
         next_stage = stage + 1;
         addend = stage == GATING_ADDEND ? &open.views[index][OUT] : nullptr;
         if (!addend)
-            numbers = &open.views[index][stage == NOTING ? X : OUT];
+            numbers = &open.views[index][stage == NOTING || stage == STORING ? X : OUT];
         return true;
     }
 };
@@ -179,11 +199,6 @@ void shape_strand(open_chain &open, unsigned which) {
                        open.chain.ops[strand.ops[NORMING]].width > WIDEST_FOR_A_WARP;
     strand.threads = whole_block || open.rows > FEW_ROWS ? ROW_THREADS : THIN_THREADS;
     strand.blocks = uint16_t(blocks_for(numbers, strand.threads * PART));
-}
-
-bool in_whole_parts(const moe_view &view) {
-    return reinterpret_cast<uintptr_t>(view.data) % sizeof(part) == 0 &&
-           (view.row_stride | view.head_stride | view.width) % PART == 0;
 }
 
 bool is_ragged(const row_op &op, const moe_view &out, const moe_view &x, const moe_view &y) {
@@ -219,6 +234,7 @@ void end_chain(gpu &g) {
         blocks += open.chain.strands[i].blocks;
     }
     open.chain.step = g.step;
+    open.chain.warms_up = starts_early(g, open.rows * blocks);
     row_kind first = open.chain.ops[0].kind;
     bool streams = open.chain.strands[0].threads &&
                    (first == row_kind::GATHER_STREAMS || first == row_kind::INJECT_STREAMS);
@@ -253,7 +269,7 @@ void chain_op(gpu &g, row_op op, moe_view shape, moe_view out, moe_view x, moe_v
         op.strand = 0;
     }
     if (op.strand == chain.strand_count)
-        chain.strands[chain.strand_count++].first_op = uint16_t(chain.count);
+        chain.strands[chain.strand_count++].first_op = uint8_t(chain.count);
     open.rows = shape.rows;
     open.ragged |= is_ragged(op, out, x, y);
     memcpy(open.views[chain.count], views, sizeof views);

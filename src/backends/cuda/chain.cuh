@@ -65,6 +65,8 @@ enum row_stage {
     ADDING_TO,     // of the numbers, to the residual stream
     NOTING,
     NORMING,
+    ROTATING,
+    STORING, // in the KV cache
     GATING,
     QUANTIZING,
     STAGES
@@ -73,9 +75,9 @@ enum row_stage {
 struct alignas(16) row_strand {
     static constexpr uint8_t NONE = 0xFF;
     uint8_t ops[STAGES]; // if fused, the op of each stage, or NONE
+    uint8_t first_op;
     uint16_t first_block, blocks;
     uint16_t threads; // that work in each block if fused; otherwise 0
-    uint16_t first_op;
 };
 
 struct row_chain {
@@ -85,6 +87,7 @@ struct row_chain {
     span_table step;
     moe_routing routing; // a chain has one ROUTE at most
     uint32_t count, strand_count;
+    uint32_t warms_up; // as in with_warm_up
 };
 static_assert(sizeof(row_chain) % 16 == 0, "it is copied in whole 16s");
 

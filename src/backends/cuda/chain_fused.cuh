@@ -70,6 +70,13 @@ __device__ inline part gated(const row_op &op, part x, const part &gates) {
     return x;
 }
 
+__device__ inline moe_kv_row cache_row(const row_op &op, span_table step, unsigned head) {
+    const moe_span &span = span_of(step, blockIdx.x);
+    moe_kv cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
+    return moe_kv_page_row(&span, &cache, moe_kv_type(int(op.a)), head,
+                           position_of(span, blockIdx.x));
+}
+
 __device__ inline void note_if_nonfinite(const row_op &op, const part &x) {
     if (!isfinite(__uint_as_float(largest_bits(x))))
         atomicCAS(reinterpret_cast<uint32_t *>(op.out.data), 0, op.number);
@@ -98,10 +105,15 @@ __device__ inline part normed(part x, float factor, const part &gains) {
     return x;
 }
 
+// Of this thread's part, over all heads.
+__device__ inline unsigned part_index(const row_strand &strand) {
+    return (blockIdx.y - strand.first_block) * strand.threads + thread_index();
+}
+
 struct fused_runner {
     const row_chain &chain;
     const row_strand &strand;
-    unsigned index; // of this thread's part, over all heads
+    unsigned index;
     bool inside;
 
     __device__ bool has(row_stage stage) const {
@@ -111,7 +123,9 @@ struct fused_runner {
         return chain.ops[strand.ops[stage]];
     }
     __device__ float *place(const row_op &of, const operand &view) const {
-        unsigned head = of.heads > 1 ? index * PART / of.width : 0;
+        // Dividing is much of a thread's work, and heads that lie side by side need none.
+        bool apart = of.heads > 1 && view.head_stride != of.width;
+        unsigned head = apart ? index * PART / of.width : 0;
         return at(view, head) + (index * PART - head * of.width);
     }
     __device__ part load(row_stage stage, operand row_op::*view) const {
@@ -141,14 +155,40 @@ struct fused_runner {
         return keep(MIXING, combined<8>(first, [&](const float *head) { return own_part(head); }));
     }
 
+    // The cosines or the sines of this thread's part of a head.
+    __device__ part angles(unsigned which) const {
+        unsigned pairs = op(ROTATING).width / 2;
+        return load_whole(at(op(ROTATING).y) + which * pairs + (index * PART & (pairs - 1)));
+    }
+
+    __device__ part rotated(part x, const part &cos, const part &sin) const {
+        unsigned apart = op(ROTATING).width / 2 / PART; // in lanes
+#pragma unroll
+        for (unsigned i = 0; i < PART; i++) {
+            float partner = __shfl_xor_sync(ALL_LANES, x.x[i], apart);
+            x.x[i] = x.x[i] * cos.x[i] + (threadIdx.x & apart ? partner : -partner) * sin.x[i];
+        }
+        return x;
+    }
+
+    __device__ half2 *place_in_cache() const {
+        unsigned first = part_index(strand) * PART, width = op(STORING).width, head = first / width;
+        char *row = cache_row(op(STORING), chain.step, head).values;
+        return reinterpret_cast<half2 *>(row) + (first - head * width) / 2;
+    }
+
     template <bool STREAMS> __device__ void run() const {
+        const row_op &first = chain.ops[strand.first_op];
         if (has(NORMING) && inside)
             prefetch_line(place(op(NORMING), op(NORMING).y));
-        const row_op &first = chain.ops[strand.first_op];
+        if (has(STORING) && inside)
+            prefetch_line(place_in_cache());
         await_earlier();
-        part addend = load(ADDING, &row_op::y);
-        // Never both: that keeps within the registers.
-        part other = has(GATING) ? load(GATING, &row_op::y) : load(ADDING_TO, &row_op::x);
+        // Never two that share a variable: that keeps within the registers.
+        part addend = has(ROTATING) ? angles(0) : load(ADDING, &row_op::y);
+        part other = has(ROTATING) ? angles(1)
+                     : has(GATING) ? load(GATING, &row_op::y)
+                                   : load(ADDING_TO, &row_op::x);
         float gate = has(GATING_ADDEND) ? *at(op(GATING_ADDEND).y) : 0;
         part x = !inside ? part{} : STREAMS ? from_streams(first) : first_numbers(first);
         part gains = load(NORMING, &row_op::y);
@@ -168,12 +208,21 @@ struct fused_runner {
         if (has(NORMING))
             x = keep(NORMING,
                      normed(x, norm_factor(op(NORMING), inside ? add_squares(0, x) : 0), gains));
+        if (has(ROTATING))
+            x = keep(ROTATING, rotated(x, addend, other));
+        if (has(STORING) && inside) {
+            half2 *cached = place_in_cache();
+#pragma unroll
+            for (unsigned i = 0; i < PART; i += 2)
+                cached[i / 2] = {saturated_half(x.x[i]), saturated_half(x.x[i + 1])};
+        }
         if (has(GATING))
             x = keep(GATING, gated(op(GATING), x, other));
         if (has(QUANTIZING)) {
             quantized_part q = quantize_part(x);
             if (inside)
-                store_quantized(at(op(QUANTIZING).out), at(op(QUANTIZING).y), index, q);
+                store_quantized(at(op(QUANTIZING).out), at(op(QUANTIZING).y), part_index(strand),
+                                q);
         }
     }
 };
@@ -181,7 +230,7 @@ struct fused_runner {
 template <bool STREAMS>
 __device__ void run_fused(const row_chain &chain, const row_strand &strand) {
     const row_op &first = chain.ops[strand.first_op];
-    unsigned index = (blockIdx.y - strand.first_block) * strand.threads + threadIdx.x;
+    unsigned index = part_index(strand);
     if (threadIdx.x < strand.threads)
         fused_runner{chain, strand, index, index * PART < first.heads * first.width}.run<STREAMS>();
 }

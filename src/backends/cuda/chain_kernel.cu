@@ -171,13 +171,8 @@ template <bool RAGGED> struct row_runner {
     }
 
     __device__ void kv_store(span_table step) const {
-        const moe_span &span = span_of(step, blockIdx.x);
-        unsigned position = position_of(span, blockIdx.x);
-        moe_kv cache = {size_t(op.number) * sizeof(float), op.heads, op.width};
         auto type = moe_kv_type(int(op.a));
-        auto row = [&](unsigned head) {
-            return moe_kv_page_row(&span, &cache, type, head, position);
-        };
+        auto row = [&](unsigned head) { return cache_row(op, step, head); };
         if (type == MOE_KV_TYPE_INT8) {
 #pragma unroll 1
             for (unsigned head = threadIdx.x / WARP; head < op.heads; head += ROW_WARPS)
@@ -206,6 +201,49 @@ template <bool RAGGED> struct row_runner {
                 i < count && column < op.width ? load(at(op.x, head), column) : part{});
             if (i < count)
                 store_quantized(at(op.out), at(op.y), i, q);
+        }
+    }
+
+    // Only routing may be asked for a warm-up.
+    __device__ void run(const row_chain &chain, bool real) const {
+        switch (op.kind) {
+        case row_kind::INJECT_STREAMS:
+            inject_streams();
+            break;
+        case row_kind::NOTE_NONFINITE:
+            note_nonfinite();
+            break;
+        case row_kind::COMBINE:
+            combine();
+            break;
+        case row_kind::GATHER_STREAMS:
+            gather_streams();
+            break;
+        case row_kind::NORM:
+            if (op.number == MOE_NORM_RMS && op.y.data)
+                norm();
+            else
+                other_norm();
+            break;
+        case row_kind::ACTIVATE:
+            activate();
+            break;
+        case row_kind::ROPE:
+            rope();
+            break;
+        case row_kind::KV_STORE:
+            kv_store(chain.step);
+            break;
+        case row_kind::ROUTE:
+            route_row<ROW_THREADS>(!real ? nullptr
+                                         : reinterpret_cast<moe_selected_expert *>(at(op.out)),
+                                   at(op.x), op.width, chain.routing);
+            break;
+        case row_kind::QUANTIZE:
+            quantize();
+            break;
+        default:
+            number_by_number();
         }
     }
 };
@@ -243,52 +281,20 @@ __global__ void __launch_bounds__(ROW_THREADS, 2)
     if (const row_op &op = chain.ops[threadIdx.x / WARP];
         threadIdx.x / WARP < chain.count && op.kind == row_kind::NORM && op.y.data && !blockIdx.x)
         prefetch<WARP>(op.y.data, ((op.heads - 1) * op.y.head_stride + op.width) * sizeof(float));
-    await_earlier();
+    // Routing is long, and runs on a multiprocessor that has not seen it lately.
+    const row_strand &strand = chain.strands[own];
+    bool routes = chain.ops[strand.first_op].kind == row_kind::ROUTE;
+    with_warm_up(routes && chain.warms_up, [&](bool real) {
+        if (real)
+            await_earlier();
 #pragma unroll 1
-    for (unsigned i = chain.strands[own].first_op; i < chain.count; i++) {
-        row_runner<RAGGED> run = {chain.ops[i], chain.strands[own]};
-        if (run.op.strand != own)
-            continue;
-        switch (run.op.kind) {
-        case row_kind::INJECT_STREAMS:
-            run.inject_streams();
-            break;
-        case row_kind::NOTE_NONFINITE:
-            run.note_nonfinite();
-            break;
-        case row_kind::COMBINE:
-            run.combine();
-            break;
-        case row_kind::GATHER_STREAMS:
-            run.gather_streams();
-            break;
-        case row_kind::NORM:
-            if (run.op.number == MOE_NORM_RMS && run.op.y.data)
-                run.norm();
-            else
-                run.other_norm();
-            break;
-        case row_kind::ACTIVATE:
-            run.activate();
-            break;
-        case row_kind::ROPE:
-            run.rope();
-            break;
-        case row_kind::KV_STORE:
-            run.kv_store(chain.step);
-            break;
-        case row_kind::ROUTE:
-            route_row<ROW_THREADS>(reinterpret_cast<moe_selected_expert *>(at(run.op.out)),
-                                   at(run.op.x), run.op.width, chain.routing);
-            break;
-        case row_kind::QUANTIZE:
-            run.quantize();
-            break;
-        default:
-            run.number_by_number();
+        for (unsigned i = strand.first_op; i < (real ? chain.count : strand.first_op + 1U); i++) {
+            if (chain.ops[i].strand != own)
+                continue;
+            row_runner<RAGGED>{chain.ops[i], strand}.run(chain, real);
+            __syncthreads();
         }
-        __syncthreads();
-    }
+    });
 }
 
 } // namespace

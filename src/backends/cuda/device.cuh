@@ -44,6 +44,21 @@ __device__ inline void await_earlier_as_fence() {
 #endif
 }
 
+// Calls body(true), which must wait for the kernels ahead, and perhaps first body(false), which
+// must neither wait nor write to global memory. In a short kernel, fetching each instruction and
+// argument for the first time takes longer than the work. A warm-up does that while those ahead
+// still run.
+template <typename Body> __device__ void with_warm_up(bool warms_up, Body body) {
+#pragma unroll 1
+    for (unsigned real = !warms_up;; real = true) {
+        asm volatile("" : "+r"(real)); // so that both turns run the same instructions
+        body(bool(real));
+        if (real)
+            return;
+        __syncthreads();
+    }
+}
+
 // Into the L2 cache, by each aligned group of COUNT threads. That needs no registers, so more bytes
 // can be in flight than loads allow.
 template <unsigned COUNT> __device__ void prefetch(const void *from, unsigned bytes) {
@@ -58,6 +73,14 @@ template <unsigned COUNT> __device__ void prefetch(const void *from, unsigned by
 #endif
 }
 
+// The cache policy for what a step reads once. That then leaves the L2 cache first, and so does
+// not push out the code and the small tables, whose every miss would delay the step.
+__device__ inline uint64_t read_once() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
 __device__ inline void prefetch_line(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
 }
@@ -68,6 +91,17 @@ __device__ inline unsigned thread_index() {
     unsigned index;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
     return index;
+}
+
+// These keep the compiler from putting a value off until its use, after await_earlier.
+__device__ inline unsigned made_now(unsigned value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+__device__ inline float *made_now(float *pointer) {
+    asm volatile("" : "+l"(pointer));
+    return pointer;
 }
 
 __device__ inline float *at(const moe_view &view, size_t row, size_t head = 0) {

@@ -12,7 +12,7 @@ __device__ inline unsigned shared_address(const void *pointer) {
     return unsigned(__cvta_generic_to_shared(pointer));
 }
 
-__device__ inline void load_fragments(uint32_t (&to)[4], const char *lane_row) {
+__device__ inline void load_fragments(uint32_t (&to)[4], const void *lane_row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(shared_address(lane_row))

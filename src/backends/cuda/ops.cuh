@@ -65,6 +65,10 @@ void load_products(gpu &g);
 size_t product_scratch(const moe_limits &limits);
 void matmul(moe_backend *backend, moe_view in, const moe_product *products, size_t count);
 void matmul_heads(moe_backend *backend, moe_view out, moe_view in, const moe_head_weights *weights);
+
+// experts.cu
+void load_experts(gpu &g);
+size_t experts_scratch(const moe_limits &limits);
 void experts(moe_backend *backend, moe_view out, moe_view in, const moe_expert_job *jobs,
              size_t count, moe_activation activation);
 void resident_experts(moe_backend *backend, moe_view out, moe_view in,

@@ -18,15 +18,28 @@ struct task {
     size_t row_stride, head_stride; // of `out`
 };
 
+// Of the vector kernel: the most tokens in a tile, and the blocks on a multiprocessor.
+constexpr unsigned VECTOR_TOKENS = 8, VECTOR_BLOCKS = 3;
+
 struct tile_shape {
     unsigned outputs, tokens;
+};
+
+// The selections of a step, ordered by expert and cut into runs that share one.
+struct expert_runs {
+    static constexpr unsigned LONGEST = 3;
+    struct run {
+        unsigned first_token, tokens;
+        int64_t shift;
+    } runs[MOE_MAX_RESIDENT_SELECTED]; // those that are not needed have no tokens
+    uint32_t list[MOE_MAX_RESIDENT_SELECTED];
 };
 
 struct batch {
     static constexpr unsigned FEW = 4, MOST = THREADS;
     task few[FEW];
     const task *table; // in device memory, if they are not in `few`
-    unsigned count, head_rows;
+    unsigned count, tiles, head_rows;
     tile_shape tile;
 
     moe_view in;
@@ -43,15 +56,20 @@ struct batch {
     // task's.
     const moe_selected_expert *chosen;
     const int64_t *shifts;
+    const expert_runs *grouped; // if any, a tile has a run instead, and `tiles` is for each run
+    // What the next kernel will read of the first expert, which a chosen one's tiles prefetch.
+    const uint8_t *ahead[MOE_OFFSETS + 1];
+    unsigned ahead_bytes[MOE_OFFSETS + 1];
     uint16_t gathers, scatters;
     uint16_t chosen_early; // the kernel ahead is a fence, and so `chosen` is final
+    uint16_t warms_up;     // as in with_warm_up
     uint16_t quantized;    // `codes` and `scales` are filled
 
     __device__ unsigned selection(unsigned token) const {
         return list ? list[token] : token;
     }
     __device__ int64_t shift(unsigned token) const {
-        return shifts[chosen[token].expert];
+        return shifts[chosen[selection(token)].expert];
     }
     __device__ unsigned input_row(unsigned token) const {
         return gathers ? selection(token) / top_k : token;
@@ -71,6 +89,7 @@ struct tile {
     unsigned first_token, tokens;
     float *out;
     size_t row_stride, head_stride;
+    int64_t shift; // of a chosen expert
     bool first_of_its_weights;
 
     // Past the tile's edges these two repeat the last one, so that loads need no guard.
@@ -91,32 +110,57 @@ struct tile {
     }
 };
 
-// Each thread looks at one task. Tiles with the same weights are neighbours, to share the cache.
-// `found` is in shared memory.
-__device__ inline void find_tile(tile &found, const batch &b) {
+// Fills in `found` if tile `index` belongs to this task. Tiles with the same weights are
+// neighbours, to share the cache, and have about as many tokens each.
+__device__ inline void look_for_tile(tile &found, const batch &b, unsigned index, unsigned which) {
+    const task &t = (b.table ? b.table : b.few)[which];
+    unsigned place = (b.grouped ? index % b.tiles : index) - t.first_tile;
+    if (place >= t.tiles)
+        return;
+    unsigned token_tiles = b.grouped ? 1 : ceil_div(t.tokens, b.tile.tokens);
+    unsigned each = b.tile.tokens;
+    if (each > VECTOR_TOKENS)
+        each = min(ceil_div(t.tokens, token_tiles * 8) * 8, each);
+    unsigned output = place / token_tiles * b.tile.outputs, token = place % token_tiles * each;
+    found = {t.w,
+             t.first_row + blockIdx.y * b.head_rows,
+             output,
+             min(t.outputs - output, b.tile.outputs),
+             t.first_token + token,
+             min(t.tokens - token, each),
+             t.out,
+             t.row_stride,
+             t.head_stride,
+             0,
+             token == 0};
+    if (b.grouped) {
+        unsigned number = index / b.tiles;
+        auto run = number < t.tokens ? b.grouped->runs[number] : expert_runs::run{};
+        found.first_token = run.first_token;
+        found.tokens = run.tokens;
+        found.w.shift(run.shift);
+    } else if (b.chosen) {
+        found.w.shift(found.shift = b.shift(t.first_token + token));
+    }
+}
+
+// By the whole block. `found` is in shared memory.
+__device__ inline void find_tile(tile &found, const batch &b, unsigned index) {
     if (b.chosen && !b.chosen_early)
         await_earlier_as_fence();
-    if (threadIdx.x < b.count) {
-        const task &t = (b.table ? b.table : b.few)[threadIdx.x];
-        if (unsigned index = blockIdx.x - t.first_tile; index < t.tiles) {
-            unsigned token_tiles = ceil_div(t.tokens, b.tile.tokens);
-            unsigned output = index / token_tiles * b.tile.outputs;
-            unsigned token = index % token_tiles * b.tile.tokens;
-            found = {t.w,
-                     t.first_row + blockIdx.y * b.head_rows,
-                     output,
-                     min(t.outputs - output, b.tile.outputs),
-                     t.first_token + token,
-                     min(t.tokens - token, b.tile.tokens),
-                     t.out,
-                     t.row_stride,
-                     t.head_stride,
-                     token == 0};
-            if (b.chosen)
-                found.w.shift(b.shift(t.first_token + token));
-        }
-    }
+    if (threadIdx.x < b.count)
+        look_for_tile(found, b, index, threadIdx.x);
     __syncthreads();
+}
+
+// Into the L2 cache, by COUNT threads.
+template <unsigned COUNT>
+__device__ void prefetch_rows(const weights &w, unsigned first, unsigned count) {
+    const uint8_t *planes[] = {w.codes, w.scales, w.offsets};
+#pragma unroll
+    for (unsigned plane = MOE_CODES; plane <= MOE_OFFSETS; plane++)
+        if (unsigned stride = w.stride(plane); planes[plane])
+            prefetch<COUNT>(planes[plane] + size_t(first) * stride, count * stride);
 }
 
 // The order of a quantized product. Integer dot products are exact, so any kernel gives the same
@@ -157,7 +201,8 @@ __device__ inline gated_part load_input(const batch &b, const float *row, unsign
 struct product_kernel {
     void (*function)(batch);
     tile_shape tile;
-    unsigned shared_bytes;
+    unsigned shared_bytes, threads = THREADS;
+    unsigned most_blocks = 0; // unless 0, a block takes tile after tile
 };
 
 // What a launch has to do, from which its kernel and the shape of its tiles follow.
@@ -168,13 +213,13 @@ struct product_work {
     bool tuned;               // every matrix has a tuned decoder
 };
 
-// Quantized weights and int8 activations, in tiles of up to so many tokens.
-constexpr unsigned VECTOR_TOKENS = 8, TILE_TOKENS = 96;
+// Quantized weights and int8 activations, for few tokens and for many.
 bool vector_serves(const gpu &g, product_work work);
+bool vector_holds(const gpu &g, product_work work); // all of work.tokens in a tile
 product_kernel vector_product(const gpu &g, product_work work);
 product_kernel tile_product(const gpu &g, product_work work);
 // Float and FP8 weights on tensor cores. Both shapes give the same bits.
-product_kernel float_product(bool few_tokens);
+product_kernel float_product(const gpu &g, product_work work, bool few_tokens);
 // Any weights in float32.
 product_kernel exact_product(bool transposed);
 

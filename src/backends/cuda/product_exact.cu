@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(THREADS, 2) exact_kernel(const __grid_constant
     __shared__ float w[DEPTH][OUTPUTS + 1];
     __shared__ alignas(16) float x[DEPTH][TOKENS + 4];
     __shared__ tile t;
-    find_tile(t, b);
+    find_tile(t, b, blockIdx.x);
     unsigned output = threadIdx.x % OUTPUTS, part = threadIdx.x / OUTPUTS, width = b.in.width;
     const float *input = b.input(t.token(threadIdx.x / (THREADS / TOKENS)));
 

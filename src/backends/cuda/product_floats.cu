@@ -11,7 +11,7 @@
 namespace moe {
 namespace {
 
-constexpr unsigned WARPS = THREADS / WARP;
+constexpr unsigned WARPS = THREADS / WARP, LEAST_OUTPUTS = 4;
 constexpr unsigned RUN = 8; // consecutive numbers that a lane loads
 constexpr moe_quant_type ANY =
     MOE_QUANT_TYPES; // loaded one by one, whatever their type and alignment
@@ -111,7 +111,7 @@ __device__ void multiply(float (&sums)[4], const uint32_t (&upper)[4], const uin
 
 template <moe_quant_type TYPE, unsigned M, unsigned N>
 __device__ void accumulate(float (&sums)[M][N][4], const batch &b, const tile &t) {
-    constexpr unsigned UNROLL = M * N == 1 && TYPE != ANY ? 4 : 1;
+    constexpr unsigned UNROLL = M * N == 1 && TYPE != ANY ? 8 : 1;
     unsigned line = threadIdx.x % WARP / 4, cols = t.w.cols;
     const float *inputs[N];
 #pragma unroll
@@ -146,15 +146,11 @@ __device__ bool loads_in_runs(const batch &b, const weights &w) {
     return !misaligned && !w.has_factor && !w.has_divisor;
 }
 
-// A tile is M * 16 outputs by N * 8 tokens.
 template <unsigned M, unsigned N>
-__global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant__ batch b) {
+__device__ void run_tile(const batch &b, const tile &t, bool real) {
     __shared__ float parts[WARPS][N * 8][16 + 4];
-    __shared__ tile t;
-    find_tile(t, b);
-    if (M * N == 1)
-        prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
-    await_earlier_as_fence();
+    if (real)
+        await_earlier_as_fence();
     float sums[M][N][4] = {};
     switch (loads_in_runs(b, t.w) ? moe_quant_type(t.w.encoding) : ANY) {
     case MOE_F32:
@@ -188,9 +184,20 @@ __global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant
 #pragma unroll
             for (const auto &part : parts)
                 sum += part[token][line];
-            t.output(b, token)[output] = sum;
+            if (float *to = t.output(b, token) + output; real)
+                *to = sum;
         }
     }
+}
+
+// A tile is M * 16 outputs by N * 8 tokens.
+template <unsigned M, unsigned N>
+__global__ void __launch_bounds__(THREADS, 1) float_kernel(const __grid_constant__ batch b) {
+    __shared__ tile t;
+    find_tile(t, b, blockIdx.x);
+    if (M * N == 1)
+        prefetch<THREADS>(t.w.row(t.row(0)), t.outputs * t.w.row_bytes);
+    with_warm_up(M * N == 1 && b.warms_up, [&](bool real) { run_tile<M, N>(b, t, real); });
 }
 
 template <unsigned M, unsigned N> product_kernel shaped() {
@@ -199,8 +206,14 @@ template <unsigned M, unsigned N> product_kernel shaped() {
 
 } // namespace
 
-product_kernel float_product(bool few_tokens) {
-    return few_tokens ? shaped<1, 1>() : shaped<4, 4>();
+product_kernel float_product(const gpu &g, product_work work, bool few_tokens) {
+    product_kernel kernel = few_tokens ? shaped<1, 1>() : shaped<4, 4>();
+    // A router has too few rows to fill the GPU with whole tiles.
+    size_t rows = work.outputs * ceil_div(work.tokens, kernel.tile.tokens);
+    if (few_tokens)
+        kernel.tile.outputs =
+            min(kernel.tile.outputs, max(blocks_for(rows, g.multiprocessors), LEAST_OUTPUTS));
+    return kernel;
 }
 
 } // namespace moe

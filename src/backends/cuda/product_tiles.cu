@@ -1,266 +1,195 @@
 // Quantized weights times many tokens, on int8 tensor cores.
 //
-// A block decodes DEPTH blocks of each row into shared memory, and then multiplies them. Two blocks
-// share a multiprocessor, so that one multiplies while the other waits for its loads. A warp takes
-// 64 rows, and 8 tokens out of each group of 32.
-#include "backends/cuda/mma.cuh"
-#include "backends/cuda/product.cuh"
+// A block stays on its multiprocessor and takes tile after tile. Its producer warps decode weights
+// and copy tokens into a ring of stages in shared memory, while its consumer warps multiply the
+// stages that are full.
+#include "backends/cuda/product_stages.cuh"
 #include "backends/cuda/weights_decode.cuh"
 
 namespace moe {
 namespace {
 
-constexpr unsigned OUTPUTS = 128, GROUP = 32, GROUPS = TILE_TOKENS / GROUP, DEPTH = 4;
-constexpr unsigned LINE = DEPTH * BLOCK;    // bytes of codes
-constexpr unsigned PAIRS = THREADS / DEPTH; // a thread loads for two rows, and up to two tokens
-static_assert(OUTPUTS == 2 * PAIRS && TILE_TOKENS <= 2 * PAIRS);
+constexpr unsigned CONSUMERS = 8 * WARP, PRODUCERS = 4 * WARP, ALL = CONSUMERS + PRODUCERS;
+constexpr unsigned RING = 2; // stages, which fit 99 KB
+static_assert(PRODUCERS == TILE_TOKENS);
 
-// A lane's sums belong to rows r and r + 8 and to two neighbouring tokens, so their numbers lie in
-// such pairs.
-struct alignas(LINE) stage {
-    char weights[OUTPUTS * LINE], inputs[TILE_TOKENS * LINE];
-    // The scale and the offset; or if halved, both scales and then both offsets.
-    alignas(16) float2 weight_scales[2][DEPTH][PAIRS + 2][2];
-    alignas(16) float2 input_scales[DEPTH][PAIRS + 2][2]; // scale, sum (of the first half)
-    alignas(8) float second_sums[DEPTH][PAIRS + 4][2];
+// Hardware barriers, of which each stage has a FULL and an EMPTY.
+enum : unsigned { AMONG_PRODUCERS = 1, FULL, EMPTY = FULL + RING };
+
+template <unsigned COUNT> __device__ void wait_at(unsigned barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+}
+
+__device__ void arrive_at(unsigned barrier) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(ALL) : "memory");
+}
+
+__device__ stage &stage_at(unsigned turn) {
+    extern __shared__ stage stages[];
+    return stages[turn % RING];
+}
+
+struct placed_tile : tile {
+    float *token_outputs[TILE_TOKENS];
 };
 
-// Where 16 bytes of a line lie. They are swizzled, so that ldmatrix meets no bank conflicts.
-__device__ unsigned piece_at(unsigned line, unsigned piece) {
-    return line * LINE + (piece ^ line % 8) * 16;
+// While the consumers store one tile, the producers can fill a stage each of more, and find
+// another.
+__device__ placed_tile &tile_at(unsigned number) {
+    __shared__ placed_tile tiles[RING + 2];
+    return tiles[number % (RING + 2)];
 }
 
-__device__ void store_block(stage &s, moe_code_form form, const weight_block &w, unsigned depth,
-                            unsigned line) {
-#pragma unroll
-    for (unsigned half = 0; half < 2; half++) {
-        const uint32_t *codes = w.codes + 4 * half;
-        *reinterpret_cast<uint4 *>(s.weights + piece_at(line, 2 * depth + half)) = {
-            codes[0], codes[1], codes[2], codes[3]};
+// In each stage, a thread copies one piece of several tokens, and takes one block of four rows and
+// of four tokens' scales. Blocks past a row's end repeat its last.
+template <bool TUNED> struct producer {
+    static constexpr unsigned PIECES = 2 * DEPTH, EACH = 4;
+    const batch &b;
+    const tile &t;
+    const unsigned thread, last_block;
+    const moe_code_form form = t.w.form;
+    const bool has_rows = thread / DEPTH * EACH < t.outputs;
+    const unsigned tokens = t.tokens;
+    unsigned starts[PIECES]; // of its tokens, in blocks
+
+    __device__ unsigned token(unsigned n) const {
+        return thread / PIECES + n * (PRODUCERS / PIECES);
     }
-    unsigned pair = line / 16 * 8 + line % 8, which = line / 8 % 2;
-    s.weight_scales[0][depth][pair][which] = {w.scale[0], form.halved ? w.scale[1] : w.offset[0]};
-    if (form.halved && form.offset)
-        s.weight_scales[1][depth][pair][which] = {w.offset[0], w.offset[1]};
-}
 
-// The first or the second of a thread's two rows. Beside the sums, only the commonest decoders have
-// the registers to load both at once. Returns how many it took.
-template <bool TUNED>
-__device__ unsigned decode_weights(stage &s, const tile &t, unsigned which, unsigned first,
-                                   unsigned last) {
-    unsigned thread = thread_index(), depth = thread % DEPTH, index = min(first + depth, last);
-    unsigned line = thread / WARP * 16 + thread % WARP / DEPTH + which * 8;
-    auto both = [&](auto decode) {
-        const moe_code_form form = {0, false, true, false};
-        weight_block w[] = {decode(t.row(line)), decode(t.row(line + 8))};
-        store_block(s, form, w[0], depth, line);
-        store_block(s, form, w[1], depth, line + 8);
-        return 2;
-    };
-    if (thread / WARP * 16 >= t.outputs)
-        return 2;
-    if (TUNED && t.w.decoder == decoder_kind::Q4_K)
-        return both([&](unsigned row) { return q45_k_block<4>(t.w, row, index); });
-    if (TUNED && t.w.decoder == decoder_kind::AFFINE_4_BF16)
-        return both([&](unsigned row) { return affine_block<4, true>(t.w, row, index); });
-    weight_block w[1];
-    decode_blocks<TUNED>(w, t.w, {t.row(line)}, index);
-    store_block(s, t.w.form, w[0], depth, line);
-    return 1;
-}
+    __device__ void find_tokens() {
+#pragma unroll
+        for (unsigned n = 0; n < PIECES; n++)
+            starts[n] = unsigned(b.first_block(t.token(token(n))));
+    }
 
-// Starts to copy the blocks from `first` on. Here and above, those past a row's end repeat its
-// last.
-__device__ void fetch_inputs(stage &s, const batch &b, const tile &t, const unsigned *first_inputs,
-                             unsigned first, unsigned last) {
-    unsigned thread = thread_index(), depth = thread % DEPTH, pair = thread / DEPTH;
-    if (2 * pair >= t.tokens)
-        return;
+    __device__ void decode_weights(stage &s, unsigned first) const {
+        slab &to = s.slabs[thread % DEPTH];
+        unsigned block = min(first + thread % DEPTH, last_block);
+        constexpr unsigned TOGETHER = TUNED ? EACH : 1;
+#pragma unroll 1
+        for (unsigned done = 0; has_rows && done < EACH; done += TOGETHER) {
+            unsigned rows[TOGETHER], output = thread / DEPTH * EACH + done;
 #pragma unroll
-    for (unsigned i = 0, token = 2 * pair; i < 2; i++, token++) {
-        unsigned start = first_inputs[token];
+            for (unsigned i = 0; i < TOGETHER; i++)
+                rows[i] = t.row(output + i);
+            weight_block w[TOGETHER];
+            decode_blocks<TUNED>(w, t.w, rows, block);
 #pragma unroll
-        for (unsigned n = 0; n < 2; n++) {
-            unsigned piece = depth + (n + pair) % 2 * DEPTH;
-            size_t block = start + min(first + piece / 2, last);
-            copy_async(s.inputs + piece_at(token, piece), b.codes + block * BLOCK + piece % 2 * 16,
-                       true);
+            for (unsigned i = 0; i < TOGETHER; i++)
+                to.store(line_of(output) + 8 * i, form, w[i]);
         }
-        copy_few_async<8>(s.input_scales[depth][pair] + i,
-                          b.scales + start + min(first + depth, last), true);
     }
-}
 
-// Also turns their sums into floats, and is a barrier for the block.
-__device__ void await_inputs(stage &s, const tile &t) {
-    unsigned thread = thread_index(), depth = thread % DEPTH, pair = thread / DEPTH;
-    await_own_copies();
+    __device__ void fill(stage &s, unsigned first) const {
+        unsigned piece = thread % PIECES, half = piece % 2,
+                 block = min(first + piece / 2, last_block);
+        char *to = s.inputs + piece_at(token(0), piece);
+        const int8_t *codes = b.codes + block * BLOCK + half * 16;
+        input_scale about[EACH];
 #pragma unroll
-    for (unsigned i = 0; i < 2; i++) {
-        float &place = s.input_scales[depth][pair][i].y;
-        int bits = __float_as_int(place), sums[] = {int16_t(bits), bits >> 16};
-        place = float(sums[0] + (t.w.form.halved ? 0 : sums[1]));
-        if (t.w.form.halved && t.w.form.offset)
-            s.second_sums[depth][pair][i] = float(sums[1]);
+        for (unsigned n = 0; n < PIECES; n++)
+            if (token(n) < tokens)
+                copy_async(to + piece_at(n * (PRODUCERS / PIECES), 0),
+                           codes + size_t(starts[n]) * BLOCK, true);
+#pragma unroll
+        for (unsigned i = 0; i < EACH; i++)
+            about[i] = b.scales[(half ? starts[2 * i + 1] : starts[2 * i]) + block];
+        if (TUNED)
+            decode_weights(s, first);
+#pragma unroll
+        for (unsigned i = 0; i < EACH; i++) {
+            auto [scale, sums] = about[i];
+            slab &own = s.slabs[piece / 2];
+            own.input_scales[token(2 * i + half)] = {scale,
+                                                     float(sums[0] + (form.halved ? 0 : sums[1]))};
+            if (form.halved && form.offset)
+                own.second_sums[token(2 * i + half)] = float(sums[1]);
+        }
+        if (!TUNED) // the scalar decoders leave no registers for scales that are under way
+            decode_weights(s, first);
+        await_own_copies();
     }
-    __syncthreads();
-}
-
-// [16 rows][group of tokens][as in mma.cuh]
-using warp_sums = float[4][GROUPS][4];
-
-// What a lane reads of a stage.
-struct lane_share {
-    unsigned thread = thread_index(), lane = thread % WARP;
-    unsigned warp_output = thread / WARP % 2 * 64, warp_token = thread / WARP / 2 * 8;
-    unsigned row_pair = warp_output / 2 + lane / 4, token_pair = warp_token / 2 + lane % 4;
-    // For the stage's first block: its line of 16 rows, and of two groups of tokens.
-    unsigned weights = piece_at(warp_output + lane % 16, lane / 16);
-    unsigned inputs = piece_at(lane / 16 * GROUP + warp_token + lane % 8, lane / 8 % 2);
 };
 
-__device__ float4 load_pair(const float2 (&pair)[2]) {
-    return *reinterpret_cast<const float4 *>(pair);
-}
-
-// With the bits of block_term, in three instructions for each sum, or two without offsets.
-// It takes groups [FIRST, END).
-template <bool HALVED, bool OFFSET, unsigned FIRST, unsigned END>
-__device__ void multiply(warp_sums &sums, const stage &s, const lane_share &own, unsigned depth) {
-    uint32_t b[ceil_div(GROUPS, 2)][4]; // a group past the last is loaded, but not used
-    float4 x[GROUPS];
-#pragma unroll
-    for (unsigned n = FIRST; n < END; n++) {
-        if (n % 2 == 0)
-            load_fragments(b[n / 2], s.inputs + (own.inputs ^ depth * BLOCK) + n * GROUP * LINE);
-        x[n] = load_pair(s.input_scales[depth][own.token_pair + n * GROUP / 2]);
-    }
-#pragma unroll
-    for (unsigned m = 0; m < 4; m++) {
-        uint32_t a[4];
-        load_fragments(a, s.weights + (own.weights ^ depth * BLOCK) + m * 16 * LINE);
-        unsigned row_pair = own.row_pair + m * 8;
-        const float4 w = load_pair(s.weight_scales[0][depth][row_pair]);
-#pragma unroll
-        for (unsigned n = FIRST; n < END; n++) {
-            const uint32_t *codes = b[n / 2] + n % 2 * 2;
-            int dots[4], second_dots[4];
-            if constexpr (HALVED) {
-                mma_int8_half(dots, a[0], a[1], codes[0]);
-                mma_int8_half(second_dots, a[2], a[3], codes[1]);
-            } else {
-                mma_int8(dots, a, codes[0], codes[1]);
+template <bool TUNED> __device__ void produce(const batch &b) {
+    const unsigned thread = threadIdx.x - CONSUMERS, blocks = ceil_div(b.in.width, BLOCK);
+    if (b.chosen)
+        await_earlier_as_fence();
+#pragma unroll 1
+    for (unsigned done = 0, turn = 0, index = blockIdx.x; index < b.tiles;
+         index += gridDim.x, done++) {
+        placed_tile &t = tile_at(done);
+        for (unsigned task = thread; task < b.count; task += PRODUCERS)
+            look_for_tile(t, b, index, task);
+        wait_at<PRODUCERS>(AMONG_PRODUCERS);
+        // DRAM is quicker with whole rows than with their pieces.
+        if (t.first_of_its_weights)
+            prefetch_rows<PRODUCERS>(t.w, t.row(0), t.outputs);
+        t.token_outputs[thread] = thread < t.tokens ? t.output(b, thread) : nullptr;
+        producer<TUNED> own = {b, t, thread, blocks - 1};
+        own.find_tokens();
+        if (!done)
+            await_earlier_as_fence();
+#pragma unroll 1
+        for (unsigned first = 0; first < blocks; first += DEPTH, turn++) {
+            if (turn >= RING)
+                wait_at<ALL>(EMPTY + turn % RING);
+            stage &s = stage_at(turn);
+            if (!thread) {
+                s.tile_number = done;
+                s.depths = min(blocks - first, DEPTH);
+                s.ends_tile = first + DEPTH >= blocks;
+                s.ends_work = index + gridDim.x >= b.tiles;
             }
-#pragma unroll
-            for (unsigned i = 0; i < 4; i++) {
-                float other = i / 2 ? w.w : w.y, input_sum = i % 2 ? x[n].w : x[n].y;
-                float term = scaled_dot(i / 2 ? w.z : w.x, dots[i]);
-                if constexpr (HALVED)
-                    term = fmaf(other, unbiased(second_dots[i]), term);
-                else if constexpr (OFFSET)
-                    term = fmaf(other, input_sum, term);
-                if constexpr (HALVED && OFFSET) {
-                    float2 offsets = s.weight_scales[1][depth][row_pair][i / 2];
-                    term =
-                        fmaf(offsets.y, s.second_sums[depth][own.token_pair + n * GROUP / 2][i % 2],
-                             fmaf(offsets.x, input_sum, term));
-                }
-                sums[m][n][i] = fmaf(term, i % 2 ? x[n].z : x[n].x, sums[m][n][i]);
-            }
+            own.fill(s, first);
+            arrive_at(FULL + turn % RING);
         }
     }
 }
 
-// For the fewest groups that hold the warp's tokens.
-template <bool HALVED, bool OFFSET, unsigned COUNT = GROUPS>
-__device__ void multiply_stage(warp_sums &sums, const stage &s, const lane_share &own,
-                               unsigned depths, unsigned tokens) {
-    if (own.warp_token + (COUNT - 1) * GROUP < tokens) {
-        // Halved weights leave registers for only two groups at a time.
-        constexpr unsigned FIRST = HALVED && COUNT > 2 ? 2 : 0;
-#pragma unroll 1
-        for (unsigned depth = 0; depth < depths; depth++)
-            multiply<HALVED, OFFSET, FIRST, COUNT>(sums, s, own, depth);
-        if constexpr (FIRST > 0)
-#pragma unroll 1
-            for (unsigned depth = 0; depth < depths; depth++)
-                multiply<HALVED, OFFSET, 0, FIRST>(sums, s, own, depth);
-    } else if constexpr (COUNT > 1) {
-        multiply_stage<HALVED, OFFSET, COUNT - 1>(sums, s, own, depths, tokens);
-    }
-}
-
-__device__ void store_sums(float *const *outputs, const tile &t, const warp_sums &sums) {
+// Those in which this warp has tokens.
+__device__ unsigned groups_of(const tile &t) {
     const lane_share own;
-    unsigned first = own.warp_output + own.lane / 4;
-#pragma unroll
-    for (unsigned j = 0; j < 2 * GROUPS; j++) {
-        float *to = outputs[j / 2 * GROUP + own.token_pair * 2 + j % 2];
-#pragma unroll
-        for (unsigned i = 0; i < 8; i++)
-            if (to && first + i * 8 < t.outputs)
-                to[first + i * 8] = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
-    }
+    return own.first_line < t.outputs ? (t.tokens + GROUP - 1 - own.first_token) / GROUP : 0;
 }
 
-// DRAM is quicker with whole rows than with their pieces.
-__device__ void prefetch_weights(const tile &t) {
-    const uint8_t *planes[] = {t.w.codes, t.w.scales, t.w.offsets};
-#pragma unroll
-    for (unsigned plane = MOE_CODES; plane <= MOE_OFFSETS; plane++)
-        if (unsigned stride = t.w.stride(plane); planes[plane])
-            prefetch<THREADS>(planes[plane] + size_t(t.row(0)) * stride, t.outputs * stride);
+// Each stage says what it holds, since there are no registers to spare for counters.
+__device__ void consume() {
+    await_earlier_as_fence();
+    warp_sums sums = {};
+#pragma unroll 1
+    for (bool second = false;; second = !second) {
+        wait_at<ALL>(second ? FULL + 1 : FULL);
+        const stage &s = stage_at(second);
+        const tile &t = tile_at(s.tile_number);
+        unsigned groups = groups_of(t);
+        if (!t.w.form.halved && t.w.form.offset)
+            multiply_groups<false, true>(sums, s, s.depths, groups);
+        else if (!t.w.form.halved)
+            multiply_groups<false, false>(sums, s, s.depths, groups);
+        else if (!t.w.form.offset)
+            multiply_groups<true, false>(sums, s, s.depths, groups);
+        else
+            multiply_groups<true, true>(sums, s, s.depths, groups);
+        const volatile stage &after = stage_at(made_now(second));
+        const placed_tile &ended = tile_at(after.tile_number);
+        bool ends_tile = after.ends_tile, ends_work = after.ends_work;
+        arrive_at(EMPTY + made_now(second));
+        if (!ends_tile)
+            continue;
+        store_sums(ended.token_outputs, ended.outputs, sums);
+        if (ends_work)
+            return;
+        memset(sums, 0, sizeof sums);
+    }
 }
 
 template <bool TUNED>
-__global__ void __launch_bounds__(THREADS, TUNED ? 2 : 1)
-    tile_kernel(const __grid_constant__ batch b) {
-    // In one piece, as the address of each would take a register.
-    __shared__ struct {
-        stage s;
-        tile t;
-        union {
-            unsigned first_inputs[TILE_TOKENS];
-            float *outputs[TILE_TOKENS];
-        } tokens;
-    } shared;
-    auto &[s, t, tokens] = shared;
-    find_tile(t, b);
-    if (t.first_of_its_weights)
-        prefetch_weights(t);
-    await_earlier_as_fence();
-    if (threadIdx.x < TILE_TOKENS)
-        tokens.first_inputs[threadIdx.x] = unsigned(b.first_block(t.token(threadIdx.x)));
-    __syncthreads();
-    warp_sums sums = {};
-    // One loop, not one within another, out of which every decoder's constants would be lifted.
-#pragma unroll 1
-    for (unsigned turn = 0, blocks = ceil_div(b.in.width, BLOCK); turn / 2 * DEPTH < blocks;) {
-        unsigned first = turn / 2 * DEPTH;
-        if (turn % 2 == 0)
-            fetch_inputs(s, b, t, tokens.first_inputs, first, blocks - 1);
-        turn += decode_weights<TUNED>(s, t, turn % 2, first, blocks - 1);
-        if (turn % 2)
-            continue;
-        await_inputs(s, t);
-        unsigned depths = min(blocks - first, DEPTH);
-        const lane_share own;
-        unsigned count = own.warp_output < t.outputs ? t.tokens : 0;
-        if (t.w.form.halved && t.w.form.offset)
-            multiply_stage<true, true>(sums, s, own, depths, count);
-        else if (t.w.form.halved)
-            multiply_stage<true, false>(sums, s, own, depths, count);
-        else if (t.w.form.offset)
-            multiply_stage<false, true>(sums, s, own, depths, count);
-        else
-            multiply_stage<false, false>(sums, s, own, depths, count);
-        __syncthreads();
-    }
-    if (threadIdx.x < TILE_TOKENS)
-        tokens.outputs[threadIdx.x] = threadIdx.x < t.tokens ? t.output(b, threadIdx.x) : nullptr;
-    __syncthreads();
-    store_sums(tokens.outputs, t, sums);
+__global__ void __launch_bounds__(ALL, 1) tile_kernel(const __grid_constant__ batch b) {
+    if (threadIdx.x < CONSUMERS)
+        consume();
+    else
+        produce<TUNED>(b);
 }
 
 } // namespace
@@ -268,9 +197,14 @@ __global__ void __launch_bounds__(THREADS, TUNED ? 2 : 1)
 product_kernel tile_product(const gpu &g, product_work work) {
     // Where large tiles would leave multiprocessors idle, they have fewer tokens.
     unsigned tokens = TILE_TOKENS;
-    while (tokens > GROUP && work.products < size_t(g.multiprocessors) * OUTPUTS * tokens)
+    while (tokens > GROUP &&
+           work.products <= size_t(g.multiprocessors) * TILE_OUTPUTS * (tokens - GROUP))
         tokens -= GROUP;
-    return {work.tuned ? tile_kernel<true> : tile_kernel<false>, {OUTPUTS, tokens}, 0};
+    return {work.tuned ? tile_kernel<true> : tile_kernel<false>,
+            {TILE_OUTPUTS, tokens},
+            RING * sizeof(stage),
+            ALL,
+            g.multiprocessors};
 }
 
 } // namespace moe

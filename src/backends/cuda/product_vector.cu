@@ -13,7 +13,6 @@ namespace moe {
 namespace {
 
 constexpr unsigned ROWS_EACH = 4; // with a tuned decoder
-constexpr unsigned RESIDENT_BLOCKS = 3;
 constexpr unsigned MOST_SWEEPS = 4;
 constexpr unsigned PLANE_SLACK = 32;      // a plane's part is copied in whole 16s
 constexpr unsigned BLOCK_OVERHEAD = 1280; // bytes of shared memory: the driver's, and the tile
@@ -72,11 +71,11 @@ struct weight_copy {
 #if __CUDA_ARCH__ >= 900
         if (threadIdx.x == 0)
             asm volatile("mbarrier.expect_tx.shared.b64 [%3], %2;\n"
-                         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-                         "[%0], [%1], %2, [%3];"
+                         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                         ".L2::cache_hint [%0], [%1], %2, [%3], %4;"
                          :
                          : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes),
-                           "r"(shared_address(&arrived))
+                           "r"(shared_address(&arrived)), "l"(read_once())
                          : "memory");
 #else
         for (unsigned at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
@@ -84,18 +83,18 @@ struct weight_copy {
 #endif
     }
 
-    // Also a barrier for the block.
-    __device__ void await() {
+    // For the block's tile of this number. Also a barrier for the block.
+    __device__ void await([[maybe_unused]] unsigned number) {
 #if __CUDA_ARCH__ >= 900
         __syncthreads();
         if (threadIdx.x == 0)
             asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&arrived))
                          : "memory");
         for (uint32_t done = 0; !done;)
-            asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared.b64 done, [%1], 0;\n"
+            asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared.b64 done, [%1], %2;\n"
                          "selp.b32 %0, 1, 0, done; }"
                          : "=r"(done)
-                         : "r"(shared_address(&arrived))
+                         : "r"(shared_address(&arrived)), "r"(number % 2)
                          : "memory");
 #else
         await_copies();
@@ -117,13 +116,26 @@ __device__ weights fetch_weights(weight_copy &copy, const tile &t, size_t to) {
         rows = reinterpret_cast<const uint8_t *>(to + lead);
         to += bytes;
     };
-    copy.begin();
     fetch(w.codes, MOE_CODES);
     fetch(w.scales, MOE_SCALES);
     fetch(w.offsets, MOE_OFFSETS);
     fetch(w.divisor, MOE_DIVISOR);
     w.first_row += t.row(0);
     return w;
+}
+
+// While this kernel computes, DRAM would be idle. Each of a token's tiles takes a share.
+__device__ void prefetch_ahead(const batch &b, const tile &t) {
+    if (threadIdx.x < THREADS - WARP)
+        return;
+    unsigned tokens = b.few->tokens, shares = gridDim.x / tokens, share = blockIdx.x / tokens;
+#pragma unroll 1
+    for (unsigned plane = MOE_CODES; plane <= MOE_OFFSETS && b.ahead_bytes[plane]; plane++) {
+        unsigned each = ceil_div(b.ahead_bytes[plane], shares * 16) * 16, start = share * each;
+        if (start < b.ahead_bytes[plane])
+            prefetch<WARP>(b.ahead[plane] + t.shift + start,
+                           min(each, b.ahead_bytes[plane] - start));
+    }
 }
 
 __device__ void fetch_tokens(const batch &b, const tile &t, layout shape) {
@@ -213,13 +225,9 @@ __device__ void fold(const batch &b, const tile &t, layout shape) {
 }
 
 template <bool TUNED>
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    vector_kernel(const __grid_constant__ batch b) {
+__device__ void run_tile(const batch &b, const tile &t, weight_copy &copy, unsigned number) {
     constexpr unsigned ROWS = TUNED ? ROWS_EACH : 1;
-    __shared__ weight_copy copy;
     __shared__ weights fetched;
-    __shared__ tile t;
-    find_tile(t, b);
     const layout shape = {ceil_div(b.in.width, BLOCK), b.tile.outputs};
     weights mine = fetch_weights(copy, t, b.tile.tokens * shape.token_bytes());
     if (threadIdx.x == 0)
@@ -231,7 +239,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         fetch_tokens(b, t, shape);
     else
         quantize_tokens(b, t, shape);
-    copy.await();
+    copy.await(number);
+    if (b.ahead[MOE_CODES])
+        prefetch_ahead(b, t);
     unsigned items = ceil_div(t.outputs, ROWS) * shape.blocks;
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < items; item += THREADS) {
@@ -251,30 +261,64 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     fold(b, t, shape);
 }
 
+// A block has one tile. But only the device knows the number of runs, so with those it has several.
+template <bool TUNED>
+__global__ void __launch_bounds__(THREADS, VECTOR_BLOCKS)
+    vector_kernel(const __grid_constant__ batch b) {
+    __shared__ weight_copy copy;
+    __shared__ tile t;
+    copy.begin();
+#pragma unroll 1
+    for (unsigned number = 0;; number++) {
+        find_tile(t, b, blockIdx.x + number * gridDim.x);
+        if (!t.tokens)
+            return;
+        run_tile<TUNED>(b, t, copy, number);
+        if (!b.grouped)
+            return;
+        __syncthreads();
+    }
+}
+
 unsigned shared_bytes(product_work work, unsigned outputs) {
     layout shape = {ceil_div(work.cols, BLOCK), outputs};
     return work.tokens * shape.token_bytes() + outputs * work.row_bytes + MOE_PLANES * PLANE_SLACK;
 }
 
+size_t usual_bytes(const gpu &g) {
+    return (g.shared_limit + MOE_KIB) / VECTOR_BLOCKS - BLOCK_OVERHEAD;
+}
+
+unsigned outputs_of(product_work work, unsigned sweeps) {
+    return max(sweeps * THREADS / ceil_div(work.cols, BLOCK), 1U) * ROWS_EACH;
+}
+
 } // namespace
+
+bool vector_holds(const gpu &g, product_work work) {
+    return shared_bytes(work, outputs_of(work, 1)) <= usual_bytes(g);
+}
 
 bool vector_serves(const gpu &g, product_work work) {
     return shared_bytes(work, ROWS_EACH) + BLOCK_OVERHEAD <= g.shared_limit;
 }
 
 product_kernel vector_product(const gpu &g, product_work work) {
-    size_t wanted_bytes = (g.shared_limit + MOE_KIB) / RESIDENT_BLOCKS - BLOCK_OVERHEAD;
-    auto outputs_in = [&](unsigned sweeps) {
-        return max(sweeps * THREADS / ceil_div(work.cols, BLOCK), 1U) * ROWS_EACH;
-    };
+    size_t wanted_bytes = usual_bytes(g);
+    auto outputs_in = [&](unsigned sweeps) { return outputs_of(work, sweeps); };
     work.tokens = min(work.tokens, VECTOR_TOKENS);
-    while (work.tokens > 1 && shared_bytes(work, outputs_in(1)) > wanted_bytes)
+    while (work.tokens > 1 && !vector_holds(g, work))
         work.tokens = ceil_div(work.tokens, 2);
     unsigned sweeps = 1, outputs_each = blocks_for(work.outputs, g.multiprocessors);
-    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * RESIDENT_BLOCKS < outputs_each &&
+    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * VECTOR_BLOCKS < outputs_each &&
            shared_bytes(work, outputs_in(sweeps + 1)) <= wanted_bytes)
         sweeps++;
     unsigned outputs = outputs_in(sweeps);
+    // No larger than it takes for all tiles to run at once, so that no multiprocessor has fewer.
+    if (sweeps > 1)
+        outputs =
+            min(outputs,
+                ceil_div(outputs_each + outputs_each / 32, VECTOR_BLOCKS * ROWS_EACH) * ROWS_EACH);
     while (outputs > ROWS_EACH && shared_bytes(work, outputs) > wanted_bytes)
         outputs -= ROWS_EACH;
     return {work.tuned ? vector_kernel<true> : vector_kernel<false>,

@@ -148,11 +148,15 @@ template <unsigned COUNT> struct router {
 #pragma unroll 1
         for (unsigned i = threadIdx.x; i < count; i += WARP) {
             float own = routing.expert_scales ? routing.expert_scales[winners[i]] : 1;
-            selected[i] = {winners[i], scores[winners[i]] / divisor * routing.scale * own};
+            moe_selected_expert made = {winners[i],
+                                        scores[winners[i]] / divisor * routing.scale * own};
+            if (selected)
+                selected[i] = made;
         }
     }
 };
 
+// Without `selected`, it stores nothing.
 template <unsigned COUNT>
 __device__ void route_row(moe_selected_expert *selected, const float *logits, unsigned experts,
                           const moe_routing &routing) {

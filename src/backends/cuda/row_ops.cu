@@ -78,7 +78,7 @@ void inject_streams(moe_backend *backend, moe_view streams, moe_view update, moe
 }
 
 void rope(moe_backend *backend, moe_view x, moe_view angles, moe_pairs pairs) {
-    chain_op(enter(backend), op_of(row_kind::ROPE, 0, 0, pairs), x, x, {}, angles);
+    chain_op(enter(backend), op_of(row_kind::ROPE, 0, 0, pairs), x, x, x, angles);
 }
 
 void kv_store(moe_backend *backend, moe_kv cache, moe_view in) {

@@ -1,4 +1,5 @@
 // The indexer: scores the rows of a compressed KV cache, and lists the best.
+#include "backends/cuda/mma.cuh"
 #include "backends/cuda/ops.cuh"
 #include "backends/cuda/quantized_kv.cuh"
 
@@ -24,12 +25,19 @@ struct selection {
 
 using chunk = float[TILE][CHUNK + 4];
 
-// Columns from `first` on of `count` rows, with zeros past their end.
+// Columns from `first` on of `count` rows, with zeros past their end. Floats are only started on.
 __device__ void unpack(chunk &to, const uint8_t *const *rows, unsigned count,
                        const moe_compressed_kv &form, unsigned first) {
     constexpr unsigned APART = THREADS / CHUNK, LOADS = TILE / APART;
     unsigned width = form.width, place = threadIdx.x % CHUNK, row = threadIdx.x / CHUNK;
     unsigned column = min(first + place, width - 1);
+    if (form.kv_quant == MOE_KV_F32) {
+#pragma unroll 2
+        for (; row < TILE; row += APART)
+            copy_few_async<4>(&to[row][place], rows[min(row, count - 1)] + column * sizeof(float),
+                              row < count && first + place < width);
+        return;
+    }
     packed_number numbers[LOADS] = {};
 #pragma unroll
     for (unsigned n = 0; n < LOADS; n++)
@@ -115,7 +123,7 @@ __global__ void __launch_bounds__(THREADS, 2) score_kernel(const __grid_constant
             __syncthreads();
             unpack(keys, key_rows, key_count, search.keys, column);
             unpack(queries, query_rows, count, search.keys, column);
-            __syncthreads();
+            await_copies();
             if (threadIdx.x / LINES * EACH < count)
                 multiply(dots, queries, keys);
         }
