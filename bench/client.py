@@ -1,9 +1,13 @@
-"""Starts `moestream serve` in a cgroup, and speaks to it."""
+"""Starts a server, and speaks to it."""
 
 import contextlib
 import http.client
 import json
+import socket
 import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +15,7 @@ from urllib.parse import urlsplit
 from capped import Cgroup
 
 Body = dict[str, Any]
+LOOPBACK = "127.0.0.1"
 
 
 class Client:
@@ -32,6 +37,14 @@ class Client:
             raise SystemExit(f"{path} gave {response.status}: {data.decode()}")
         return data
 
+    def await_health(self, server: subprocess.Popen) -> None:
+        while server.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError), self.sent("/health", None) as sent:
+                if sent.getresponse().status == 200:
+                    return
+            time.sleep(0.05)
+        raise ChildProcessError("it ended while loading")
+
     def metrics(self) -> dict[str, float]:
         lines = self.ask("/metrics").decode().splitlines()
         pairs = (line.split() for line in lines if not line.startswith("#"))
@@ -47,3 +60,28 @@ def serving(group: Cgroup, command: list[str]) -> Iterator[Client]:
         yield Client(urlsplit(json.loads(ready)["url"]).netloc)
         if server.poll() is not None:
             raise SystemExit(f"the server ended with {server.returncode}")
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def listening(command: list[str]) -> Iterator[Client]:
+    """Any server that takes --port and has /health. Its log is shown only if it fails."""
+    port = free_port()
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log) as server,
+    ):
+        try:
+            client = Client(f"{LOOPBACK}:{port}")
+            client.await_health(server)
+            yield client
+        except (ChildProcessError, OSError, http.client.HTTPException) as error:
+            log.seek(0)
+            sys.stderr.buffer.writelines(log.readlines()[-10:])
+            raise SystemExit(f"{command[0]} failed: {error}") from None
+        finally:
+            server.kill()

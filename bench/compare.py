@@ -3,13 +3,11 @@
 
 import argparse
 import contextlib
-import http.client
 import json
 import os
 import random
 import resource
 import shlex
-import socket
 import statistics
 import subprocess
 import sys
@@ -21,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from capped import Cgroup, cgroup, make_cold, parse_size
+from client import LOOPBACK, Client, free_port
 
 Figures = dict[str, float]
 Engine = Callable[[argparse.Namespace, Cgroup, list[int]], Figures]
 
 # Sampled, because a random model that repeats one token would flatter any expert cache.
 _SAMPLING = {"temperature": 1, "top_k": 40, "top_p": 1, "min_p": 0, "seed": 1}
-_LOOPBACK = "127.0.0.1"
 
 
 @contextlib.contextmanager
@@ -64,27 +62,9 @@ def _moestream(program: Path, args: argparse.Namespace, group: Cgroup, ids: list
     }
 
 
-def _request(port: int, path: str, body: Any = None) -> Any:
-    """The JSON of a successful reply, else None."""
-    with contextlib.closing(http.client.HTTPConnection(_LOOPBACK, port)) as connection:
-        connection.request("POST" if body else "GET", path, body and json.dumps(body))
-        response = connection.getresponse()
-        return json.load(response) if response.status == 200 else None
-
-
-def _await_server(server: subprocess.Popen, port: int) -> None:
-    while server.poll() is None:
-        with contextlib.suppress(ConnectionRefusedError):
-            if _request(port, "/health"):
-                return
-        time.sleep(0.05)
-    raise ChildProcessError("it ended while loading")
-
-
 def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
-    with socket.create_server((_LOOPBACK, 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [args.llama_server, "-m", args.model, "--host", _LOOPBACK, "--port", port]
+    port = free_port()
+    command = [args.llama_server, "-m", args.model, "--host", LOOPBACK, "--port", port]
     command += ["-t", args.threads, "-c", args.ctx, "-np", 1, "-ngl", 0]
     # Repacking copies the weights out of the mapping, which a limit below their size forbids.
     command += ["--no-repack", "--no-warmup"] if args.memory else []
@@ -96,10 +76,10 @@ def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
     }
     launch = time.monotonic()
     with _started(group, command + args.llama_args) as server:
-        _await_server(server, port)
+        client = Client(f"{LOOPBACK}:{port}")
+        client.await_health(server)
         loading = time.monotonic() - launch
-        if not (reply := _request(port, "/completion", body)):
-            raise ChildProcessError("it refused the request")
+        reply = json.loads(client.ask("/completion", body))
     timings = reply["timings"]
     return {
         "prefill_tok_s": timings["prompt_per_second"],
