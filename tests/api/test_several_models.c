@@ -66,7 +66,7 @@ static void *score_often(void *context) {
 static void models_at_work_together_share_the_threads_and_the_budget(void **state) {
     (void)state;
     moe_options options = BOUNDED;
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     options.memory = 0;
 #endif
     scorer first = {.model = load_wide(options)};

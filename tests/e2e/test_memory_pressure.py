@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import wide_model
-from program import DEVICE, PROGRAM, TIMEOUT_S, Program
+from program import DEVICE, PROGRAM, SANITIZED, TIMEOUT_S, Program
 from serving import COMPLETIONS, serving
 from tiny_models import Tiny
 
@@ -31,7 +31,7 @@ sys.stdin.read()
 @pytest.fixture
 def enter(tmp_path):
     """A program that runs its arguments in a new child of this process's memory cgroup."""
-    if DEVICE != "cpu" or b"__asan_init" in PROGRAM.read_bytes():
+    if DEVICE != "cpu" or SANITIZED:
         pytest.skip("a GPU's driver or a sanitizer would not fit the cgroup")
     try:
         lines = Path("/proc/self/cgroup").read_text().splitlines()

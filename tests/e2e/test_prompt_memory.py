@@ -5,12 +5,12 @@ import sys
 
 import pytest
 import wide_model
-from program import DEVICE, PROGRAM, TIMEOUT_S
+from program import DEVICE, PROGRAM, SANITIZED, TIMEOUT_S
 from serving import CHAT, serving, user
 from tiny_models import Tiny
 
 pytestmark = pytest.mark.skipif(
-    DEVICE != "cpu" or b"__asan_init" in PROGRAM.read_bytes(),
+    DEVICE != "cpu" or SANITIZED,
     reason="a GPU's driver or a sanitizer would not fit the budget",
 )
 

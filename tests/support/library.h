@@ -10,7 +10,7 @@
 #include "support/wide_model.h"
 
 // A sanitizer's own memory would count as the process's.
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define skip_under_sanitizer() skip()
 #else
 #define skip_under_sanitizer() (void)0
