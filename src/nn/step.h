@@ -35,6 +35,8 @@ typedef struct {
 
     size_t layer;
     size_t iteration; // of the architecture's loop; 0 outside it
+    // The next layer's matrices are still on their way from disk. Its norms and router are here.
+    bool next_is_streamed;
     moe_state_offset state;
     size_t page_start; // of this back end's first layer
     struct moe_dispatch *dispatch;

@@ -82,8 +82,8 @@ static const moe_sparse_mlp *estimate_next(moe_step *step, const inkling_layer *
                                            moe_view hidden_states) {
     if (!next || !moe_sparse_mlp_to_prefetch(step, &layer->experts, &next->experts))
         return NULL;
-    bool with_message =
-        step->iteration && next->index > layer->index && next->gates[MOE_INKLING_MLP].rank;
+    bool with_message = step->iteration && next->index > layer->index && !step->next_is_streamed &&
+                        next->gates[MOE_INKLING_MLP].rank;
     mlp_input(step, next, in, hidden_states, next->blocks + 1, with_message);
     return &next->experts;
 }

@@ -37,11 +37,13 @@ static void feed_forward(moe_step *step, const qwen4_layer *layer, const qwen4_l
     moe_view update = moe_step_scratch(step, streams.width);
     moe_view shares = moe_step_scratch(step, streams.heads);
     const moe_sparse_mlp *sparse = layer->base.experts, *ahead = NULL;
-    if (sparse && next && (ahead = moe_sparse_mlp_to_prefetch(step, sparse, next->base.experts)))
+    if (sparse && next)
+        ahead = moe_sparse_mlp_to_prefetch(step, sparse, next->base.experts);
+    if (ahead && !step->next_is_streamed)
         moe_gated_residual_read(step, &next->around_mlp, update, (moe_view){0}, streams);
     moe_gated_residual_read(step, &layer->around_mlp, in, shares, streams);
     if (sparse)
-        moe_sparse_mlp_apply(step, sparse, ahead, update, in, update);
+        moe_sparse_mlp_apply(step, sparse, ahead, update, in, step->next_is_streamed ? in : update);
     else
         moe_mlp_run(step, &layer->dense, update, in);
     MOE_OP(step, inject_streams, streams, update, shares);

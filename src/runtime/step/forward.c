@@ -131,11 +131,8 @@ static void run_layers(const moe_step_job *job, moe_step *step, moe_layer_range 
     moe_layer_loop loop = step->architecture->loop;
     size_t end = moe_loop_depth(loop, engine->plan.stage[MOE_TIER_HOST].layers.end, 0);
     while (step->layer < layers.end && !moe_failed(job->error)) {
-        engine->times.streamed_wait +=
-            moe_streamed_await(engine->streamed, step->layer, job->error);
-        if (moe_failed(job->error))
+        if (!moe_stage_layer(engine, step, layers, hidden_states))
             break;
-        moe_pass_layer(step, engine->model, layers, hidden_states);
         moe_ring_note_progress(engine->ring, true);
         size_t depth = moe_loop_depth(loop, step->layer, step->iteration);
         moe_progress_report(hooks->progress, "prefill", hooks->done + step->rows * depth / end,

@@ -5,7 +5,6 @@
 #include "nn/mrope.h"
 #include "runtime/room.h"
 #include "runtime/step/stage.h"
-#include "runtime/step/streamed_layers.h"
 #include "runtime/step/tiles.h"
 #include "runtime/vision/prompt_images.h"
 #include "speculative/mtp_feed.h"
@@ -64,9 +63,7 @@ static void run_layer(const moe_layer_major *span, moe_tile_run run, moe_error *
     bool received = run.layer && run.layer == engine->model->layers.first;
     if (run.layer == stage->plan->layers.first && !run.iteration && !received)
         enter_stage(span, tile, &step, hidden_states);
-    engine->times.streamed_wait += moe_streamed_await(engine->streamed, run.layer, error);
-    if (!moe_failed(error))
-        moe_pass_layer(&step, engine->model, stage->plan->layers, hidden_states);
+    moe_stage_layer(engine, &step, stage->plan->layers, hidden_states);
     moe_check_layers(engine, &step);
     MOE_OP(&step, join, error);
     moe_lookups_settle(engine->lookups);

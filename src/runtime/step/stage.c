@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "cluster/ring.h"
+#include "models/range.h"
+#include "runtime/step/streamed_layers.h"
 #include "speculative/draft_head.h"
 
 moe_step moe_stage_step(moe_engine *engine, moe_tier tier, size_t rows, moe_error *error) {
@@ -25,6 +27,17 @@ void moe_enter_stage(const moe_engine *engine, moe_step *step, moe_view hidden_s
         MOE_OP(step, write, hidden_states.data, engine->residual, bytes);
     else
         moe_pass_enter(step, engine->model, hidden_states, engine->residual);
+}
+
+bool moe_stage_layer(moe_engine *engine, moe_step *step, moe_layer_range layers,
+                     moe_view hidden_states) {
+    engine->times.streamed_wait += moe_streamed_await(engine->streamed, step->layer, step->error);
+    if (moe_failed(step->error))
+        return false;
+    size_t next = moe_loop_next(step->architecture->loop, step->layer, step->iteration);
+    step->next_is_streamed = moe_range_has(engine->plan.stage[MOE_TIER_HOST].streamed, next);
+    moe_pass_layer(step, engine->model, layers, hidden_states);
+    return true;
 }
 
 void moe_check_layers(const moe_engine *engine, moe_step *step) {
