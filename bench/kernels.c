@@ -3,9 +3,11 @@
 //     kernel_bench ISA THREADS ENCODINGS WORK...
 //     kernel_bench avx2 2 Q4_0,affine4/64 1408x2048:1 experts:48 128x512x16T:1
 //
-// ISA may be "best", and ENCODINGS may be "all".
-// WORK is ROWSxCOLS:TOKENS for `matmul`; ROWSxCOLSxHEADS,
-// with T if transposed, for `matmul_heads`; or experts:TOP_K for six of DeepSeek-V2-Lite's.
+// ISA may be "best", and ENCODINGS may be "all". Each WORK is one of:
+//
+//     ROWSxCOLS:TOKENS          `matmul`
+//     ROWSxCOLSxHEADS:TOKENS    `matmul_heads`, transposed if a T follows HEADS
+//     experts:TOKENS            six of DeepSeek-V2-Lite's experts, each with so many tokens
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +62,7 @@ static void name_form(const moe_matrix *matrix, char name[NAME_BYTES]) {
     else if (matrix->group)
         snprintf(name, NAME_BYTES, "%s/%zu", encoding, matrix->group);
     else
-        snprintf(name, NAME_BYTES, "%s", encoding);
+        snprintf(name, NAME_BYTES, "%s%s", encoding, matrix->has_factor ? "/factor" : "");
 }
 
 static bool is_listed(const char *list, const char *name) {

@@ -7,8 +7,7 @@
 
 typedef struct {
     moe_view out, a, b;
-    const float *weights;
-    float number;
+    float number, low, high;
 } operands;
 
 typedef moe_reg formula(moe_reg a, moe_reg b, float number);
@@ -72,12 +71,12 @@ void MOE_CPU_OP(scale)(moe_backend *backend, moe_view x, float factor) {
 static void clamp_head(const void *context, size_t row, size_t head) {
     const operands *op = context;
     float *x = moe_view_at(op->out, row, head);
-    apply(x, x, x, op->weights[0], op->out.width, at_least);
-    apply(x, x, x, op->weights[1], op->out.width, at_most);
+    apply(x, x, x, op->low, op->out.width, at_least);
+    apply(x, x, x, op->high, op->out.width, at_most);
 }
 
 void MOE_CPU_OP(clamp)(moe_backend *backend, moe_view x, float low, float high) {
-    run(backend, clamp_head, (operands){.out = x, .weights = (const float[]){low, high}});
+    run(backend, clamp_head, (operands){.out = x, .low = low, .high = high});
 }
 
 static void add_head(const void *context, size_t row, size_t head) {
