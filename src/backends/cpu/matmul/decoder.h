@@ -153,7 +153,10 @@ MOE_INLINE void moe_put_block(moe_decoder *d, size_t block, moe_weight_block *we
 
 // The codes that nibbles stand for.
 MOE_INLINE moe_words moe_levels(const uint8_t levels[16], bool wide, moe_words nibbles) {
-    return moe_dot_codes(moe_lookup(levels, nibbles & MOE_BYTES(15)), wide);
+    uint8_t codes[16]; // folded into a constant
+    MOE_EACH(i, 16)
+        codes[i] = (uint8_t)moe_dot_codes(moe_words_splat(levels[i]), wide)[0];
+    return moe_lookup(codes, nibbles & MOE_BYTES(15));
 }
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the variable

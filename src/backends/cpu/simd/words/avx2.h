@@ -37,7 +37,14 @@ MOE_INLINE moe_words moe_words_at(const void *array, moe_words index) {
 // The processors that lack VNNI gather slowly: a Zen 3 in 11 cycles, where this takes 7.
 MOE_INLINE moe_words moe_words_at_stored(const void *array, const moe_words *index) {
     const float *words = array;
-    const uint32_t *at = (const uint32_t *)index;
+    uint32_t at[MOE_REG_LANES];
+    MOE_EACH(i, MOE_REG_LANES / 2) { // loads are what it runs out of, so each takes two indices
+        uint64_t pair;
+        memcpy(&pair, (const char *)index + i * sizeof pair, sizeof pair);
+        __asm__("" : "+r"(pair));
+        at[2 * (size_t)i] = (uint32_t)pair;
+        at[2 * (size_t)i + 1] = (uint32_t)(pair >> 32);
+    }
     __m256 found = _mm256_broadcast_ss(words + at[0]);
 #define MOE_FILL_LANE(i) \
     found = _mm256_blend_ps(found, _mm256_broadcast_ss(words + at[i]), 1 << (i))
