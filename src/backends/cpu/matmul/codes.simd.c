@@ -96,8 +96,8 @@ static void start_streams(const moe_weight_reader *reader, size_t first_row, siz
 }
 
 void MOE_ISA_NAME(moe_multiply_codes)(const moe_tile *tile, void *scratch) {
-#ifdef MOE_ISA_AVX2
-    if (MOE_ISA_NAME(moe_multiply_affine_rows)(tile, scratch))
+#if defined(MOE_ISA_AVX2) || defined(MOE_ISA_AVX512)
+    if (moe_multiply_affine_rows(tile, scratch))
         return;
 #endif
     moe_weight_reader reader = MOE_ISA_NAME(moe_weight_reader_of)(tile->weights);

@@ -1,20 +1,20 @@
 // MLX's 4-bit weights times one token, with the lanes along a row.
 //
-// With a row in each lane, AVX2 spends more on gathering this type's three planes than on its
-// products. Here they are read as they lie. The eight terms of a superblock come out side by side,
-// and only those are transposed, to be added in their order.
+// With a row in each lane, this type's three planes are too many streams of reads for the caches,
+// and AVX2 spends more on gathering them than on its products. Here they are read as they lie. The
+// eight terms of a superblock come out side by side, and only those are transposed, to be added in
+// their order. Memory bounds it, so the one AVX2 version serves the wider instruction sets too.
 #include "backends/cpu/matmul/code_kernels.h"
 
-#ifdef MOE_ISA_AVX2
 enum {
     GROUP = 64,
     PAIRS = MOE_SUPERBLOCK_BLOCKS / 2, // of blocks
     CODE_BYTES = MOE_SUPERBLOCK / 2,   // of a superblock
     NUMBER_BYTES = MOE_SUPERBLOCK / GROUP * 2,
     // One stream of reads does not reach the memory's rate, so a tile's rows are divided.
-    STREAMS = 4,
+    STREAMS = 2,
     TOGETHER = MOE_REG_LANES / STREAMS, // rows of each
-    AHEAD = 768,
+    AHEAD = 2048,                       // bytes of codes
 };
 
 // A superblock of the token. Two blocks share a register, so its terms come out in the order 0, 2,
@@ -65,39 +65,54 @@ MOE_INLINE __m256 four_numbers(moe_quant_type type, const uint8_t *from) {
     return (__m256)_mm256_unpacklo_epi16(_mm256_setzero_si256(), _mm256_set1_epi64x(bits));
 }
 
-// For one row of each stream. Those of stream s go to the lanes from s * TOGETHER on.
-MOE_INLINE void make_terms(moe_quant_type type, const moe_matrix *weights,
-                           const size_t rows[STREAMS], size_t lane, superblock *blocks) {
-    size_t count = weights->cols / MOE_SUPERBLOCK;
-    const uint8_t *codes = weights->plane[MOE_CODES], *scales = weights->plane[MOE_SCALES],
-                  *biases = weights->plane[MOE_OFFSETS];
-    size_t first[STREAMS];
-    MOE_EACH(s, STREAMS)
-        first[s] = rows[s] * count;
-    for (size_t i = 0; i < count; i++)
-        MOE_EACH(s, STREAMS) {
-            size_t at = first[s] + i;
-            moe_prefetch(codes + at * CODE_BYTES + AHEAD, CODE_BYTES);
-            __builtin_prefetch((at % 2 ? scales : biases) + at * NUMBER_BYTES + AHEAD / 8);
-            __m256 term = sums_of(codes + at * CODE_BYTES, &blocks[i]) *
-                          four_numbers(type, scales + at * NUMBER_BYTES);
-            blocks[i].terms[(size_t)s * TOGETHER + lane] = _mm256_fmadd_ps(
-                four_numbers(type, biases + at * NUMBER_BYTES), blocks[i].totals, term);
-        }
+MOE_INLINE moe_reg add_terms(moe_reg sums, const superblock *made,
+                             const moe_token_superblock *token) {
+    moe_words terms[MOE_SUPERBLOCK_BLOCKS];
+    moe_gather_8((const uint8_t *)made->terms, sizeof(__m256), terms);
+    MOE_EACH(block, MOE_SUPERBLOCK_BLOCKS) {
+        sums = moe_reg_fma(moe_reg_of_bits(terms[block / 2 + block % 2 * PAIRS]),
+                           moe_reg_splat(token->step[block]), sums);
+    }
+    return sums;
 }
 
-static moe_reg add_terms(const superblock *blocks, const moe_token_superblock *token,
-                         size_t count) {
+// A stream that runs past its share of the rows repeats the next one's, or the last.
+static size_t row_of(const moe_tile *tile, size_t stream, size_t index) {
+    return moe_min(stream * moe_ceil_div(tile->rows, STREAMS) + index, tile->rows - 1);
+}
+
+// The TOGETHER rows of each stream after its first `done`. Those of stream s go to the lanes from
+// s * TOGETHER on. Adding the terms is one long chain, so it runs beside the last rows' products,
+// a superblock behind them.
+MOE_INLINE moe_reg multiply_rows(moe_quant_type type, const moe_tile *tile, size_t done,
+                                 superblock *blocks) {
+    const moe_token_superblock *token = tile->in->prepared;
+    const uint8_t *codes = tile->weights->plane[MOE_CODES],
+                  *scales = tile->weights->plane[MOE_SCALES],
+                  *biases = tile->weights->plane[MOE_OFFSETS];
+    size_t count = tile->weights->cols / MOE_SUPERBLOCK;
     moe_reg sums = moe_reg_zero();
-    for (size_t i = 0; i < count; i++) {
-        moe_words terms[MOE_SUPERBLOCK_BLOCKS];
-        moe_gather_8((const uint8_t *)blocks[i].terms, sizeof(__m256), terms);
-        MOE_EACH(block, MOE_SUPERBLOCK_BLOCKS) {
-            sums = moe_reg_fma(moe_reg_of_bits(terms[block / 2 + block % 2 * PAIRS]),
-                               moe_reg_splat(token[i].step[block]), sums);
+    MOE_KEEP_ROLLED
+    for (size_t lane = 0; lane < TOGETHER; lane++) {
+        size_t first[STREAMS];
+        MOE_EACH(s, STREAMS)
+            first[s] = (tile->first_row + row_of(tile, s, done + lane)) * count;
+        for (size_t i = 0; i < count; i++) {
+            MOE_EACH(s, STREAMS) {
+                size_t at = first[s] + i;
+                moe_prefetch(codes + at * CODE_BYTES + AHEAD, CODE_BYTES);
+                __builtin_prefetch(((i + lane) % 2 ? scales : biases) + at * NUMBER_BYTES +
+                                   AHEAD / 8);
+                __m256 term = sums_of(codes + at * CODE_BYTES, &blocks[i]) *
+                              four_numbers(type, scales + at * NUMBER_BYTES);
+                blocks[i].terms[(size_t)s * TOGETHER + lane] = _mm256_fmadd_ps(
+                    four_numbers(type, biases + at * NUMBER_BYTES), blocks[i].totals, term);
+            }
+            if (i && lane == TOGETHER - 1)
+                sums = add_terms(sums, &blocks[i - 1], &token[i - 1]);
         }
     }
-    return MOE_FINISH(sums);
+    return MOE_FINISH(add_terms(sums, &blocks[count - 1], &token[count - 1]));
 }
 
 static bool is_usual(const moe_matrix *weights) {
@@ -114,12 +129,7 @@ static void start_stream(const moe_matrix *weights, size_t row) {
         moe_prefetch((const uint8_t *)weights->plane[plane] + at * NUMBER_BYTES, AHEAD / 8);
 }
 
-// A stream that runs past its share of the rows repeats the next one's, or the last.
-static size_t row_of(const moe_tile *tile, size_t stream, size_t index) {
-    return moe_min(stream * moe_ceil_div(tile->rows, STREAMS) + index, tile->rows - 1);
-}
-
-bool MOE_ISA_NAME(moe_multiply_affine_rows)(const moe_tile *tile, void *scratch) {
+bool moe_multiply_affine_rows(const moe_tile *tile, void *scratch) {
     const moe_matrix *weights = tile->weights;
     if (tile->in->count > 1 || !is_usual(weights))
         return false;
@@ -131,20 +141,12 @@ bool MOE_ISA_NAME(moe_multiply_affine_rows)(const moe_tile *tile, void *scratch)
     for (size_t i = 0; i < count; i++)
         arrange(&blocks[i], &token[i]);
     for (size_t done = 0; done * STREAMS < tile->rows; done += TOGETHER) {
-        for (size_t lane = 0; lane < TOGETHER; lane++) {
-            size_t rows[STREAMS];
-            MOE_EACH(s, STREAMS)
-                rows[s] = tile->first_row + row_of(tile, s, done + lane);
-            if (weights->scale_type == MOE_BF16)
-                make_terms(MOE_BF16, weights, rows, lane, blocks);
-            else
-                make_terms(MOE_F16, weights, rows, lane, blocks);
-        }
         float sums[MOE_REG_LANES], *out = tile->out[0] + tile->first_out;
-        moe_reg_store(sums, add_terms(blocks, token, count));
+        moe_reg_store(sums, weights->scale_type == MOE_BF16
+                                ? multiply_rows(MOE_BF16, tile, done, blocks)
+                                : multiply_rows(MOE_F16, tile, done, blocks));
         MOE_EACH(lane, MOE_REG_LANES)
             out[row_of(tile, lane / TOGETHER, done + lane % TOGETHER)] = sums[lane];
     }
     return true;
 }
-#endif
