@@ -8,10 +8,11 @@
 enum {
     MOST_TERMS = 64, // of a stage
     ALIGNMENT = 64,
-    LEAST_TASK_COST = 1 << 20, // about 128 KB of weights for one token; each starts cold
+    LEAST_TASK_COST = 1 << 17, // about 16 KB of weights for one token
     MOST_ROUNDS = 6,
     AMX_TOKENS = 11,           // with fewer, too much of a tile is empty
     STREAM_ROWS = 16,          // the fewest that a thread takes: a cache line of outputs
+    FINE_TOKENS = 4,           // with more, integer weights are taken in whole panels
     PREPARED_ALONE = 16 << 10, // fewer activations than these are not worth waking the pool
 };
 
@@ -93,11 +94,17 @@ float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t 
     return tokens;
 }
 
+// In decoding, all experts have the same token.
+static bool has_tokens_of(const moe_operand *operand, const moe_product_term *term) {
+    return operand->count == term->tokens &&
+           !memcmp(operand->tokens, term->in, term->tokens * sizeof *term->in);
+}
+
 static const moe_operand *operand_for(moe_product_batch *batch, stage *s,
                                       const moe_product_term *term, const moe_matrix *weights) {
     bool fast = batch->cpu->base.precision == MOE_PRECISION_FAST;
     moe_block_form form = fast ? moe_block_form_of(weights) : (moe_block_form){0};
-    for (size_t i = s->size.operands; i-- > 0 && s->operands[i].tokens == term->in;)
+    for (size_t i = s->size.operands; i-- > 0 && has_tokens_of(&s->operands[i], term);)
         if (!memcmp(&s->operands[i].form, &form, sizeof form))
             return &s->operands[i];
     moe_operand operand = {term->in, term->tokens, weights->cols, .form = form};
@@ -118,7 +125,8 @@ bool moe_product_batch_add(moe_product_batch *batch, size_t stage_index,
     e.gate_in = term->gate ? operand_for(batch, s, term, term->gate) : NULL;
     if (!e.in || (term->gate && !e.gate_in) || s->size.entries == MOST_TERMS)
         return false;
-    e.slice_rows = e.in->panels || e.in->form.parts ? MOE_PANEL_ROWS : STREAM_ROWS;
+    bool panels = e.in->form.parts ? term->tokens > FINE_TOKENS : e.in->panels;
+    e.slice_rows = panels ? MOE_PANEL_ROWS : STREAM_ROWS;
     // Reading the weights costs about as much as four tokens.
     e.slice_cost = e.slice_rows * e.in->cols * (term->tokens + 4) * (term->gate ? 2 : 1);
     e.end = (s->size.entries ? s->entries[s->size.entries - 1].end : 0) +

@@ -32,7 +32,8 @@ void moe_product_batch_run(moe_cpu *cpu, size_t items, size_t most_tokens,
                            moe_token_counter *count_tokens, moe_slice_adder *add_piece,
                            const void *context);
 
-// For a moe_slice_adder. Terms of one stage that have the same `in` may share its preparation.
+// For a moe_slice_adder. Consecutive terms of one stage that have the same tokens share their
+// preparation.
 bool moe_product_batch_add(moe_product_batch *batch, size_t stage, const moe_product_term *term);
 // Room for the addresses of `count` tokens, or NULL. With a width, they point at room of their own.
 float **moe_product_batch_tokens(moe_product_batch *batch, size_t count, size_t width);
