@@ -122,7 +122,7 @@ MOE_INLINE void moe_multiply_block(moe_decoder *d, size_t block, moe_weight_bloc
 
 // Each block asks for a later superblock of an eighth of the rows.
 MOE_INLINE void moe_prefetch_rows(const moe_decoder *d, size_t block) {
-    size_t bytes = moe_superblock_bytes(d->layout), distance = moe_max(2 * bytes, 256);
+    size_t bytes = moe_superblock_bytes(d->layout), distance = moe_max(3 * bytes, 256);
     unsigned lines = (unsigned)moe_ceil_div(bytes, MOE_CACHE_LINE);
     MOE_EACH(i, (MOE_REG_LANES + 7) / 8) {
         const uint8_t *row =
