@@ -43,6 +43,7 @@ struct moe_pool {
     pthread_cond_t wake, turn_ended, rest_ended;
     atomic_size_t active;    // threads from this one on rest
     double active_since;     // under the lock
+    bool active_rose;        // at that time
     size_t tickets, serving; // of turns, under the lock
     size_t threads;
     worker workers[];
@@ -77,12 +78,13 @@ static void watch_for_crowding(moe_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     double now = moe_now(); // under the lock, it cannot be before `active_since`
     size_t active = atomic_load(&pool->active);
-    size_t wanted =
-        moe_threads_to_keep_active((moe_crowding){pool->threads, active, now - pool->active_since,
-                                                  now - period_start, waited - waited_before});
+    size_t wanted = moe_threads_to_keep_active(
+        (moe_crowding){pool->threads, active, pool->active_rose, now - pool->active_since,
+                       now - period_start, waited - waited_before});
     if (wanted != active) {
         atomic_store(&pool->active, wanted);
         pool->active_since = now;
+        pool->active_rose = wanted > active;
         pthread_cond_broadcast(&pool->rest_ended);
     }
     pthread_mutex_unlock(&pool->lock);

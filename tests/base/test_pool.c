@@ -83,11 +83,22 @@ static void the_last_thread_never_rests(void **state) {
         assert_int_equal(moe_threads_to_keep_active(starved), expected[starved.active - 1]);
 }
 
+static void once_a_worker_is_back_the_next_follows_sooner(void **state) {
+    (void)state;
+    moe_crowding calm = {.threads = 8, .active = 4, .seconds_unchanged = 1, .period = 0.25};
+    assert_int_equal(moe_threads_to_keep_active(calm), 4);
+    calm.rising = true;
+    assert_int_equal(moe_threads_to_keep_active(calm), 5);
+    calm.seconds_unchanged = 0.5; // a crowded thread may not have spoken yet
+    assert_int_equal(moe_threads_to_keep_active(calm), 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once_also_after_a_sleep),
         cmocka_unit_test(workers_rest_while_they_share_a_core_and_come_back),
         cmocka_unit_test(the_last_thread_never_rests),
+        cmocka_unit_test(once_a_worker_is_back_the_next_follows_sooner),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
