@@ -42,13 +42,14 @@ if(has_vulkan AND NOT APPLE)
   target_link_libraries(vulkan_driver PRIVATE moestream_static)
   target_link_options(vulkan_driver PRIVATE -Wl,--wrap=moe_vk_load,--wrap=moe_vk_may_have_gpu)
   add_test(NAME vulkan_conformance COMMAND ops_conformance --brief vulkan)
-  set_tests_properties(vulkan_conformance vulkan_driver vulkan_weight_types PROPERTIES
+  set(other_vulkan_tests vulkan_chains vulkan_driver vulkan_weight_types)
+  set_tests_properties(vulkan_conformance ${other_vulkan_tests} PROPERTIES
     SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "Validation Error")
   # The layers' own pass over a shader takes longer than the driver's, so only one test has it.
   set(validated VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
                 VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT)
   set_tests_properties(vulkan_conformance PROPERTIES ENVIRONMENT "${validated}")
-  set_tests_properties(vulkan_driver vulkan_weight_types PROPERTIES
+  set_tests_properties(${other_vulkan_tests} PROPERTIES
     ENVIRONMENT "${validated};VK_LAYER_DISABLES=VK_VALIDATION_FEATURE_DISABLE_SHADERS_EXT")
 endif()
 

@@ -46,12 +46,23 @@ endforeach()
 list(JOIN constants "\n" constants)
 file(CONFIGURE OUTPUT ${shader_folder}/shader_constants.glsl @ONLY CONTENT "@constants@\n")
 
+# Cooperative matrices: Khronos's where both the compiler and the headers have them, else NVIDIA's.
+file(WRITE ${shader_folder}/probe.comp
+  "#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${MOE_GLSLC} --target-env=vulkan1.2 -o probe.spv probe.comp
+  WORKING_DIRECTORY ${shader_folder} RESULT_VARIABLE refused ERROR_QUIET)
+file(STRINGS ${MOE_VULKAN_HEADERS}/vulkan/vulkan_core.h declared REGEX "VK_KHR_cooperative_matrix 1")
+set(matrices "")
+if(declared AND NOT refused)
+  set(matrices -DMOE_VK_KHR_MATRICES)
+endif()
+
 # Makes NAME.inc, the SPIR-V of SOURCE.comp as a C initializer. Drivers optimize it themselves.
 function(add_shader name source)
   set(output ${shader_folder}/${name}.inc)
   add_custom_command(OUTPUT ${output} DEPFILE ${output}.d
     DEPENDS ${vulkan_folder}/shaders/${source}.comp
-    COMMAND ${MOE_GLSLC} --target-env=vulkan1.2 -mfmt=c -I ${shader_folder} ${ARGN}
+    COMMAND ${MOE_GLSLC} --target-env=vulkan1.2 -mfmt=c -I ${shader_folder} ${matrices} ${ARGN}
             -MD -MF ${output}.d -o ${output} ${vulkan_folder}/shaders/${source}.comp VERBATIM)
   set(shaders ${shaders} ${output} PARENT_SCOPE)
 endfunction()
@@ -69,6 +80,7 @@ add_custom_target(shaders DEPENDS ${shaders})
 file(GLOB_RECURSE vulkan_sources CONFIGURE_DEPENDS ${vulkan_folder}/*.c)
 list(FILTER vulkan_sources EXCLUDE REGEX "/absent\\.c$|${other_systems_sources}")
 target_sources(moe_core PRIVATE ${vulkan_sources})
+set_source_files_properties(${vulkan_folder}/matrices.c PROPERTIES COMPILE_OPTIONS "${matrices}")
 set_source_files_properties(${vulkan_folder}/spirv.c PROPERTIES OBJECT_DEPENDS "${shaders}"
   INCLUDE_DIRECTORIES ${shader_folder})
 target_include_directories(moe_core SYSTEM PUBLIC ${MOE_VULKAN_HEADERS})

@@ -39,7 +39,16 @@ def gpu(tmp_path_factory):
     return program
 
 
-@each("qwen3_moe", "qwen3_5_moe", "qwen4_moe", "gpt_oss", "gemma4", "glm4_moe", "deepseek_v3")
+@each(
+    "qwen3_moe",
+    "qwen3_5_moe",
+    "qwen4_moe",
+    "gpt_oss",
+    "gemma4",
+    "glm4_moe",
+    "deepseek_v2",
+    "deepseek_v3",
+)
 def test_f32_logits(gpu, tiny):
     path = gpu.home / "logits.npy"
     score = ("score", tiny.path, "--ids", id_list(tiny.ids), "--logits", path)

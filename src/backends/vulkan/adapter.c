@@ -4,9 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/vulkan/matrices.h"
 #include "base/numbers.h"
 
-enum { MOST_FAMILIES = 16, LEAST_LANES = 8, MOST_LANES = 32, SHARED_BYTES = 32 << 10 };
+enum {
+    MOST_FAMILIES = 16,
+    LEAST_LANES = 8,
+    MOST_LANES = 32,
+    SHARED_BYTES = 32 << 10,
+    MATRIX_SHARED_BYTES = 48 << 10
+};
 
 static const char PORTABILITY_SUBSET[] = "VK_KHR_portability_subset";
 
@@ -33,11 +40,11 @@ static bool offers(extension_list list, const char *name) {
 
 // Adds a struct to the chain that `head` begins, if the device knows of it.
 static void chain_if(bool known, void *head, void *added) {
-    VkBaseOutStructure *first = head, *next = added;
+    size_t link = offsetof(VkBaseOutStructure, pNext);
     if (!known)
         return;
-    next->pNext = first->pNext;
-    first->pNext = next;
+    memcpy((char *)added + link, (char *)head + link, sizeof added);
+    memcpy((char *)head + link, &added, sizeof added);
 }
 
 static void require(moe_vk_adapter *adapter, bool present, const char *what) {
@@ -78,6 +85,12 @@ static void read_properties(const moe_vk_api *vk, moe_vk_adapter *adapter, exten
     for (adapter->segment_bytes = 1; adapter->segment_bytes <= largest / 2;)
         adapter->segment_bytes *= 2;
 
+    if (offers(list, moe_vk_matrix_extension) && sizes.minSubgroupSize <= MOE_VK_MATRIX_SUBGROUP &&
+        sizes.maxSubgroupSize >= MOE_VK_MATRIX_SUBGROUP &&
+        (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+        limits->maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES)
+        adapter->matrix_depth = moe_vk_matrix_depth(vk, adapter->handle);
+
     require(adapter,
             adapter->lanes >= LEAST_LANES &&
                 (core.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
@@ -93,18 +106,24 @@ typedef struct {
     VkPhysicalDeviceVulkan11Features v11;
     VkPhysicalDeviceVulkan12Features v12;
     VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot;
+    VkPhysicalDeviceSubgroupSizeControlFeaturesEXT sizes;
+    moe_vk_matrix_features cooperative;
 } features;
 
 // All false, and chained.
 static void clear_features(features *f, const moe_vk_adapter *adapter) {
-    *f = (features){.all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                    .v11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
-                    .v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                    .dot.sType =
-                        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR};
+    *f = (features){
+        .all.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+        .v11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
+        .v12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+        .dot.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
+        .sizes.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,
+        .cooperative = moe_vk_no_matrix_features()};
     chain_if(true, &f->all, &f->v11);
     chain_if(true, &f->all, &f->v12);
     chain_if(adapter->has_integer_dot, &f->all, &f->dot);
+    chain_if(adapter->matrix_depth, &f->all, &f->sizes);
+    chain_if(adapter->matrix_depth, &f->all, &f->cooperative);
 }
 
 #define NEEDED_FEATURES(X)              \
@@ -115,12 +134,22 @@ static void clear_features(features *f, const moe_vk_adapter *adapter) {
     X(v12, bufferDeviceAddress)         \
     X(v12, timelineSemaphore)
 
+#define MATRIX_FEATURES(X)         \
+    X(v12, shaderFloat16)          \
+    X(v12, shaderInt8)             \
+    X(v12, vulkanMemoryModel)      \
+    X(sizes, subgroupSizeControl)  \
+    X(sizes, computeFullSubgroups) \
+    X(cooperative, matrices)
+
 static void read_features(const moe_vk_api *vk, moe_vk_adapter *adapter) {
     features has;
     clear_features(&has, adapter);
     vk->GetPhysicalDeviceFeatures2(adapter->handle, &has.all);
 #define REQUIRE(part, name) require(adapter, has.part.name, #name);
     NEEDED_FEATURES(REQUIRE)
+#define REQUIRE_FOR_MATRICES(part, name) adapter->matrix_depth *= has.part.name;
+    MATRIX_FEATURES(REQUIRE_FOR_MATRICES)
     adapter->has_integer_dot = has.dot.shaderIntegerDotProduct;
 }
 
@@ -193,8 +222,13 @@ VkResult moe_vk_create_device(const moe_vk_api *vk, const moe_vk_adapter *adapte
     NEEDED_FEATURES(ENABLE)
     wanted.dot.shaderIntegerDotProduct = VK_TRUE;
 
-    const char *extensions[4];
+    const char *extensions[6];
     uint32_t count = 0;
+    if (adapter->matrix_depth) {
+        MATRIX_FEATURES(ENABLE)
+        extensions[count++] = moe_vk_matrix_extension;
+        extensions[count++] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+    }
     if (adapter->import_alignment)
         extensions[count++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     if (adapter->has_budget)

@@ -16,6 +16,7 @@ typedef struct {
     uint32_t family, upload_family; // of queues; the same where none is for transfers alone
     uint32_t lanes;                 // consecutive threads that are sure to share a subgroup
     uint32_t most_threads;
+    uint32_t matrix_depth; // as in matrices.h, or 0 if cooperative matrices are not to be used
     bool has_budget, has_integer_dot, is_portability_subset;
 } moe_vk_adapter;
 

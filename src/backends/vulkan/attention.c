@@ -5,9 +5,11 @@
 
 enum {
     THREADS = 128,
+    MERGE_THREADS = 256,
     WIDEST_VALUE = 512,
-    FEW_ROWS = 8,     // of a span; up to so many, each block of keys has a workgroup
-    MOST_ROWS = 1024, // of a dispatch, which drivers expect to end within a second or two
+    WIDEST_MATRIX_KEY = 576, // whose queries a subgroup has registers for
+    FEW_ROWS = 8,            // of a span; up to so many, each block of keys has a workgroup
+    MOST_ROWS = 1024,        // of a dispatch, which drivers expect to end within a second or two
     PARTIALS_BYTES = 16 << 20,
 };
 
@@ -18,21 +20,35 @@ static moe_vk_kv describe(moe_vk_gpu *gpu, moe_kv cache) {
         (uint32_t)cache.window, moe_kv_type_of(&gpu->base)};
 }
 
+static bool supports_store(moe_backend *backend, moe_kv cache) {
+    return !backend->int8_kv || moe_vk_supports(moe_vk_of(backend), cache.width, MOE_VK_WIDEST_HEAD,
+                                                "numbers in a head of an 8-bit cache");
+}
+
+void moe_vk_check_kv_store(moe_backend *backend, moe_kv cache, moe_view in) {
+    (void)in;
+    supports_store(backend, cache);
+}
+
 void moe_vk_kv_store(moe_backend *backend, moe_kv cache, moe_view in) {
     moe_vk_gpu *gpu = moe_vk_of(backend);
-    moe_vk_row_op store = {
-        .kind = MOE_VK_KV_STORE, .x = moe_vk_view_of(gpu, in), .cache = describe(gpu, cache)};
+    moe_vk_kv kv = describe(gpu, cache);
+    if (!supports_store(backend, cache))
+        return;
     // `fresh` is not laid out by rows, so to the chain every row writes all of it.
-    size_t bytes = in.rows * cache.heads * moe_kv_fresh_bytes(store.cache.type, cache.width);
-    store.to = (moe_vk_view){store.cache.fresh, 0, 0, 1, (uint32_t)moe_ceil_div(bytes, 4)};
-    moe_vk_chain_op(gpu, in.rows, &store);
+    size_t bytes = in.rows * cache.heads * moe_kv_fresh_bytes(kv.type, cache.width);
+    moe_vk_row_op store = {.to = {kv.fresh, 0, 0, 1, (uint32_t)moe_ceil_div(bytes, 4)},
+                           .x = moe_vk_view_of(gpu, in),
+                           .cache = kv};
+    moe_vk_chain_op(gpu, in.rows,
+                    (moe_vk_link){MOE_VK_KV_STORE, 2 * kv.type + (kv.window != 0), store});
     if (!cache.window)
         return;
     const moe_vk_step *step = &gpu->step;
     size_t slots = 0;
     for (size_t i = 0; i < step->count; i++)
         slots = moe_max(slots, moe_window_stale_slots(&step->spans[i], cache.window));
-    moe_vk_window op = {store.cache, step->span_table};
+    moe_vk_window op = {kv, step->span_table};
     moe_vk_run(gpu, &(moe_vk_kernel){MOE_VK_WINDOW, 64, {0}},
                (moe_vk_grid){slots, cache.heads, step->count, .rows = 0}, &op, sizeof op);
 }
@@ -59,13 +75,35 @@ void moe_vk_check_attention(moe_backend *backend, moe_view out, moe_view q,
     supports(moe_vk_of(backend), out, attention);
 }
 
-// For tiles of `queries` for each team of threads.
-static moe_vk_kernel kernel_for(const moe_vk_attending *op, size_t queries) {
-    bool aligned = !(op->keys.width % 8 || op->values.width % 8 || op->to.width % 8);
-    return (moe_vk_kernel){
-        MOE_VK_ATTENTION,
-        THREADS,
-        {op->keys.type, aligned, (uint32_t)queries, (uint32_t)moe_ceil_div(op->to.width, 64)}};
+// The shader decides the bits, so the choice depends on nothing but the device and the shapes.
+static bool uses_matrices(const moe_vk_gpu *gpu, const moe_vk_attending *op) {
+    return gpu->adapter.matrix_depth && op->keys.type == MOE_KV_TYPE_F16 &&
+           !(op->keys.width % 16 || op->values.width % 16 || op->to.width % 16) &&
+           op->keys.width <= WIDEST_MATRIX_KEY;
+}
+
+static uint32_t cases_of(const moe_vk_gpu *gpu, const moe_vk_attending *op) {
+    if (moe_vk_prefers_general_shaders(gpu))
+        return UINT32_MAX;
+    return (op->keys.window ? MOE_VK_WINDOWED : 0) | (op->groups ? MOE_VK_SELECTED : 0) |
+           (op->distance_bias.data ? MOE_VK_BIASED : 0) |
+           (op->partials ? MOE_VK_SPLIT : MOE_VK_WHOLE);
+}
+
+// For tiles of `queries` times MOE_VK_QUERY_TEAMS: 1, 2 or 4.
+static moe_vk_kernel kernel_for(const moe_vk_gpu *gpu, const moe_vk_attending *op, size_t queries) {
+    uint32_t cases = cases_of(gpu, op), width = op->to.width;
+    uint32_t group = moe_vk_prefers_general_shaders(gpu) ? 0 : op->q.heads / op->keys.heads;
+    if (uses_matrices(gpu, op))
+        return (moe_vk_kernel){
+            MOE_VK_ATTENTION_MATRICES,
+            THREADS,
+            {cases, group, 4 / (uint32_t)queries, op->keys.width / 16, width / 16}};
+    bool aligned = !(op->keys.width % 8 || op->values.width % 8 || width % 8);
+    return (moe_vk_kernel){MOE_VK_ATTENTION,
+                           THREADS,
+                           {cases, group, op->keys.type, aligned, (uint32_t)queries,
+                            (uint32_t)moe_ceil_div(width, 64)}};
 }
 
 static size_t count_tiles(const moe_vk_attending *op, size_t queries) {
@@ -88,16 +126,17 @@ static void attend_split(moe_vk_gpu *gpu, moe_vk_attending op, size_t first, siz
     size_t row_bytes = partial_bytes(op.q.heads, op.to.width, blocks);
     if (!moe_vk_scratch_holds(gpu, row_bytes, "attention"))
         return;
-    moe_vk_kernel kernel = kernel_for(&op, 1), merge = {MOE_VK_ATTENTION_MERGE, 64, {0}};
     op.rows = 1;
     op.partials = gpu->scratch;
     op.blocks = (uint32_t)blocks;
+    moe_vk_kernel kernel = kernel_for(gpu, &op, 1);
+    moe_vk_kernel merge = {MOE_VK_ATTENTION_MERGE, MERGE_THREADS, {cases_of(gpu, &op)}};
     for (size_t rows; first < end; first += rows) {
         rows = moe_min(end - first, gpu->scratch_bytes / row_bytes);
         op.first_row = (uint32_t)first;
         moe_vk_run(gpu, &kernel, (moe_vk_grid){blocks, count_tiles(&op, 1), rows, .rows = rows},
                    &op, sizeof op);
-        moe_vk_grid columns = {moe_ceil_div(op.to.width, merge.threads), op.q.heads, rows,
+        moe_vk_grid columns = {moe_ceil_div(op.to.width, MOE_VK_MERGED_COLUMNS), op.q.heads, rows,
                                .rows = 0};
         moe_vk_run(gpu, &merge, columns, &op, sizeof op);
     }
@@ -118,9 +157,11 @@ static void attend_whole(moe_vk_gpu *gpu, moe_vk_attending op, const moe_attenti
         rows = moe_min(end - (apart ? dense : 0), MOST_ROWS);
         op.first_row = (uint32_t)(span->first_row + end - rows);
         op.rows = apart ? 1 : (uint32_t)rows;
-        moe_vk_kernel kernel = kernel_for(&op, queries);
+        op.groups = apart ? op.groups : 0;
+        moe_vk_kernel kernel = kernel_for(gpu, &op, queries);
         moe_vk_grid grid = {1, count_tiles(&op, queries), apart ? rows : 1,
-                            rows * (1 + (span->position + end) / MOST_ROWS), end < span->rows};
+                            rows * (1 + (span->position + end) / MOST_ROWS),
+                            .beside = end < span->rows};
         moe_vk_run(gpu, &kernel, grid, &op, sizeof op);
     }
 }

@@ -65,7 +65,7 @@ static size_t workspace_bytes(const moe_backend *backend, const moe_limits *limi
 
 static void use_workspace(moe_backend *backend, const moe_limits *limits, void *workspace) {
     moe_vk_gpu *gpu = moe_vk_of(backend);
-    moe_vk_run_chain(gpu);
+    moe_vk_run_chains(gpu);
     gpu->limits = *limits;
     gpu->tables = workspace;
     gpu->step = (moe_vk_step){.span_table =
@@ -98,7 +98,7 @@ static void write_tables(moe_vk_gpu *gpu, moe_vk_span *table, size_t bytes) {
 
 static void begin(moe_backend *backend, const moe_span *spans, size_t count) {
     moe_vk_gpu *gpu = moe_vk_of(backend);
-    moe_vk_run_chain(gpu);
+    moe_vk_run_chains(gpu);
     moe_vk_step *step = &gpu->step;
     *step = (moe_vk_step){spans, count, .span_table = step->span_table,
                           .row_table = step->span_table + count * sizeof(moe_vk_span)};
@@ -216,13 +216,9 @@ static const moe_ops OPS = {
 };
 
 static const moe_ops SHAPE_CHECKS = {
-    SHAPE_CHECK(matmul),
-    SHAPE_CHECK(attention),
-    SHAPE_CHECK(route),
-    SHAPE_CHECK(delta_rule),
-    SHAPE_CHECK(ssm_scan),
-    SHAPE_CHECK(quantize_kv),
-    SHAPE_CHECK(compressed_kv_store),
+    SHAPE_CHECK(matmul),      SHAPE_CHECK(rope),        SHAPE_CHECK(kv_store),
+    SHAPE_CHECK(attention),   SHAPE_CHECK(route),       SHAPE_CHECK(delta_rule),
+    SHAPE_CHECK(ssm_scan),    SHAPE_CHECK(quantize_kv), SHAPE_CHECK(compressed_kv_store),
     SHAPE_CHECK(select_rows),
 };
 

@@ -5,7 +5,7 @@
 #include "backends/vulkan/vulkan.h"
 
 // What a driver's compiler comes to hold for a model's kernels, beyond those of the self-test.
-enum { COMPILER_BYTES = 64 << 20 };
+enum { COMPILER_BYTES = 160 << 20 };
 
 static moe_vk_gpu *open_tested(const moe_vk_api *vk, const moe_vk_adapter *adapter,
                                moe_precision precision, moe_error *error) {
@@ -16,10 +16,13 @@ static moe_vk_gpu *open_tested(const moe_vk_api *vk, const moe_vk_adapter *adapt
         return NULL;
     }
     moe_vk_gpu *gpu = moe_vk_open(vk, adapter, precision, error);
-    if (!gpu || moe_vk_self_test(&gpu->base, error))
+    if (!gpu || moe_vk_self_test(&gpu->base, adapter->matrix_depth ? &(moe_error){0} : error))
         return gpu;
     moe_vk_close(gpu);
-    return NULL;
+    // Cooperative matrices are where a driver is likeliest to be wrong, and only add speed.
+    moe_vk_adapter plainer = *adapter;
+    plainer.matrix_depth = 0;
+    return adapter->matrix_depth ? open_tested(vk, &plainer, precision, error) : NULL;
 }
 
 static moe_backend *open_best(moe_precision precision, bool asked, moe_error *error) {
@@ -64,7 +67,9 @@ static moe_device_traits traits(const moe_backend *device) {
     moe_device_traits found = {.segment_bytes = adapter->segment_bytes,
                                .shares_memory = moe_vk_shares_memory(adapter),
                                .compiler_bytes = COMPILER_BYTES};
-    snprintf(found.driver, sizeof found.driver, "%s", adapter->driver);
+    // Cooperative matrices change attention's bits, and another build may not use them here.
+    snprintf(found.driver, sizeof found.driver, "%c %.61s", adapter->matrix_depth ? 'M' : '-',
+             adapter->driver);
     return found;
 }
 

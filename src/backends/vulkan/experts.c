@@ -82,7 +82,9 @@ static void run_batch(expert_batch *self) {
     second.op.place_stride = (uint32_t)self->out.head_stride;
     second.op.gate_step = shape->interleaved ? 2 : 1;
     second.op.value_distance = apart ? (uint32_t)size : shape->interleaved;
-    second.op.activation = moe_vk_activation_of(self->activation);
+    second.activation = self->activation.kind;
+    second.op.limit = self->activation.limit;
+    second.op.alpha = self->activation.alpha;
     moe_vk_task down = {.to = moe_vk_view_of(gpu, self->out).data,
                         .to_stride = (uint32_t)self->out.row_stride};
     for (const piece *part = self->pieces; part < end; part++)

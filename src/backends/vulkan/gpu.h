@@ -11,8 +11,11 @@ enum {
     MOE_VK_BATCHES = 8,                // submissions of a queue that may be under way
     MOE_VK_ARGUMENT_BYTES = 512 << 10, // for each of them
     MOE_VK_STAGING_BYTES = 1 << 20,    // likewise
-    MOE_VK_CONSTANTS = 15,
-    MOE_VK_MOST_GRID = 65535, // workgroups along one axis
+    MOE_VK_CONSTANTS = 20,
+    MOE_VK_MOST_RANGES = 64,
+    MOE_VK_MOST_CHAINS = 4,
+    MOE_VK_WIDEST_HEAD = 1024, // that one workgroup holds in its registers on every device
+    MOE_VK_MOST_GRID = 65535,  // workgroups along one axis
 };
 
 typedef struct {
@@ -53,6 +56,12 @@ typedef struct {
     VkPipeline handle;
 } moe_vk_pipeline;
 
+// Addresses that a dispatch reads or writes.
+typedef struct {
+    uint64_t start, end;
+    bool written;
+} moe_vk_range;
+
 // The submission that is being recorded.
 typedef struct {
     VkCommandBuffer commands; // NULL before its first
@@ -60,19 +69,18 @@ typedef struct {
     size_t argument_bytes, staging_bytes, work;
 } moe_vk_batch;
 
-// Memory that an op of a chain reads or writes: `bytes` in each row.
+// An op of rows.comp, which says what the variant and the arguments are to each kind.
 typedef struct {
-    uint64_t start;
-    size_t bytes, row_stride;
-    bool written;
-} moe_vk_access;
+    uint32_t kind, variant;
+    moe_vk_row_op op;
+} moe_vk_link;
 
-// Ops that stay within a row wait here, to share a dispatch.
+// Ops over one shape, which wait to share a dispatch.
 typedef struct {
-    size_t rows, count, access_count;
-    moe_vk_row_op ops[MOE_VK_MOST_CHAINED];
-    moe_vk_access accesses[4 * MOE_VK_MOST_CHAINED];
-} moe_vk_pending;
+    size_t rows, count;
+    uint32_t heads, width;
+    moe_vk_link links[MOE_VK_MOST_CHAINED];
+} moe_vk_waiting_chain;
 
 typedef struct {
     const moe_span *spans;
@@ -98,8 +106,13 @@ typedef struct {
     moe_vk_batch batch;
     moe_vk_buffer arguments, staging; // a part for each batch
     VkPipelineStageFlags last_stage;  // of the latest command
-    moe_ticket awaited;               // the upload that the next submission waits for
-    moe_vk_pending pending;
+    // Of the dispatches since the last barrier. The count is 0 unless all have named theirs.
+    moe_vk_range ranges[MOE_VK_MOST_RANGES];
+    size_t range_count;
+    bool has_waited;    // the latest dispatch, with those that it is beside, comes after a barrier
+    moe_ticket awaited; // the upload that the next submission waits for
+    moe_vk_waiting_chain chains[MOE_VK_MOST_CHAINS]; // which share no memory
+    size_t chain_count;
 
     VkDescriptorSetLayout set_layout;
     VkDescriptorPool set_pool;
@@ -144,6 +157,12 @@ static inline uint32_t moe_vk_threads(const moe_vk_gpu *gpu, uint32_t wanted) {
     return wanted;
 }
 
+// On a GPU, code for cases that do not arise costs time and registers. A software device takes
+// longer to compile a shader than to run it, so there one serves many cases.
+static inline bool moe_vk_prefers_general_shaders(const moe_vk_gpu *gpu) {
+    return moe_vk_is_software(&gpu->adapter);
+}
+
 // memory.c
 typedef enum { MOE_VK_ON_DEVICE, MOE_VK_HOST_WRITES, MOE_VK_HOST_READS } moe_vk_placement;
 void moe_vk_open_memory(moe_vk_gpu *gpu);
@@ -161,6 +180,21 @@ moe_vk_place moe_vk_place_of(moe_vk_gpu *gpu, const void *pointer);
 // The device's address for `bytes` at one of the caller's, or 0 for NULL.
 uint64_t moe_vk_address(moe_vk_gpu *gpu, const void *pointer, size_t bytes);
 moe_vk_view moe_vk_view_of(moe_vk_gpu *gpu, moe_view view);
+
+static inline moe_vk_range moe_vk_range_of(moe_vk_view view, size_t rows, bool written) {
+    size_t floats = (rows - 1) * view.row_stride + (size_t)(view.heads - 1) * view.head_stride;
+    uint64_t end = view.data ? view.data + (floats + view.width) * sizeof(float) : 0;
+    return (moe_vk_range){view.data, end, written};
+}
+
+static inline bool moe_vk_ranges_conflict(moe_vk_range a, moe_vk_range b) {
+    return (a.written || b.written) && a.start < b.end && b.start < a.end;
+}
+
+// Whether a shader may load it four numbers at a time.
+static inline bool moe_vk_view_is_aligned(moe_vk_view view) {
+    return view.data % 16 == 0 && (view.row_stride | view.head_stride | view.width) % 4 == 0;
+}
 
 // queue.c
 bool moe_vk_open_queue(moe_vk_gpu *gpu, moe_vk_queue *queue, uint32_t family);
@@ -187,6 +221,10 @@ typedef struct {
     size_t x, y, z;
     size_t rows; // that it works on, as a measure of its time
     bool beside; // it has nothing to do with the dispatch before, and need not wait for it
+    // Optional: all that it touches, but for weights and tables, which no dispatch writes. It then
+    // waits only if it has to.
+    const moe_vk_range *ranges;
+    size_t range_count;
 } moe_vk_grid;
 
 // Room for a dispatch's arguments, to be written and never read, or NULL after a failure.
@@ -204,7 +242,7 @@ void moe_vk_close_pipelines(moe_vk_gpu *gpu);
 VkPipeline moe_vk_pipeline_of(moe_vk_gpu *gpu, const moe_vk_kernel *kernel);
 
 // chain.c
-void moe_vk_run_chain(moe_vk_gpu *gpu);
+void moe_vk_run_chains(moe_vk_gpu *gpu);
 
 // self_test.c. Holds a few ops to the CPU's results.
 bool moe_vk_self_test(moe_backend *device, moe_error *error);

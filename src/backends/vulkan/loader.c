@@ -40,6 +40,7 @@ bool moe_vk_load(moe_vk_api *vk, moe_error *error) {
         return moe_fail(error, MOE_ERROR_DEVICE,
                         "no Vulkan driver is installed; install your GPU's, or use "
                         "moe_options.device = cpu");
+    vk->GetInstanceProcAddr = find;
 #define FIND(name) vk->name = (PFN_vk##name)find(vk->instance, "vk" #name);
     MOE_VK_FUNCTIONS(FIND)
     return true;

@@ -60,6 +60,7 @@
 // An instance, with its functions. Those of an extension that no device has are NULL.
 typedef struct {
     VkInstance instance;
+    PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
 #define MOE_VK_MEMBER(name) PFN_vk##name name;
     MOE_VK_FUNCTIONS(MOE_VK_MEMBER)
 #undef MOE_VK_MEMBER

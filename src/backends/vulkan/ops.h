@@ -41,6 +41,7 @@ MOE_VK_OP(gather_streams);
 MOE_VK_OP(inject_streams);
 MOE_VK_OP(quantize_kv);
 MOE_VK_OP(compressed_kv_store);
+MOE_VK_SHAPE_CHECK(rope);
 MOE_VK_SHAPE_CHECK(quantize_kv);
 MOE_VK_SHAPE_CHECK(compressed_kv_store);
 // False after declining rows of FP8 or FP4.
@@ -60,6 +61,7 @@ size_t moe_vk_experts_scratch(const moe_limits *limits);
 // attention.c
 MOE_VK_OP(kv_store);
 MOE_VK_OP(attention);
+MOE_VK_SHAPE_CHECK(kv_store);
 MOE_VK_SHAPE_CHECK(attention);
 size_t moe_vk_attention_scratch(const moe_limits *limits);
 
@@ -83,9 +85,5 @@ MOE_VK_OP(mix_streams);
 MOE_VK_OP(gate_streams);
 MOE_VK_OP(attend_streams);
 
-// chain.c. Adds an op of rows.comp, whose views have `rows` rows, to those that share a dispatch.
-void moe_vk_chain_op(moe_vk_gpu *gpu, size_t rows, const moe_vk_row_op *op);
-
-static inline moe_vk_activation moe_vk_activation_of(moe_activation activation) {
-    return (moe_vk_activation){activation.kind, activation.limit, activation.alpha, 0};
-}
+// chain.c. Adds an op, whose views have `rows` rows, to those that wait to share a dispatch.
+void moe_vk_chain_op(moe_vk_gpu *gpu, size_t rows, moe_vk_link link);

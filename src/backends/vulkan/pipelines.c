@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "backends/vulkan/gpu.h"
+#include "backends/vulkan/matrices.h"
 #include "base/buffer.h"
+#include "base/platform.h"
 
 enum { COMMON_CONSTANTS = 3, UNIFORM_BYTES = 16 << 10 }; // every device allows so many
 
@@ -82,6 +84,13 @@ static VkResult compile(moe_vk_gpu *gpu, const moe_vk_kernel *kernel, VkPipeline
                   .pName = "main",
                   .pSpecializationInfo = &constants},
         .layout = gpu->layout};
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroup = {
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT, NULL,
+        MOE_VK_MATRIX_SUBGROUP};
+    if (kernel->shader == MOE_VK_PRODUCT_MATRICES || kernel->shader == MOE_VK_ATTENTION_MATRICES) {
+        info.stage.pNext = &subgroup;
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    }
     VkResult result = gpu->vk.CreateShaderModule(gpu->device, &source, NULL, &info.stage.module);
     if (result)
         return result;
@@ -104,6 +113,7 @@ VkPipeline moe_vk_pipeline_of(moe_vk_gpu *gpu, const moe_vk_kernel *kernel) {
     }
     if (!moe_vk_check(gpu, compile(gpu, kernel, &added.handle)))
         return VK_NULL_HANDLE;
+    moe_trim_heap(); // a compiler leaves tens of megabytes in it, free but scattered
     gpu->pipelines[gpu->pipeline_count++] = added;
     return added.handle;
 }

@@ -21,19 +21,29 @@ enum {
     OFFSET,
     INTEGER_CODES,
     GATED,
+    ACTIVATION,
+    ALIGNED_INPUT,
+    MAY_ROUTE,
+    MAY_FINISH,
     INT8,
     BLOCKS_EACH,
     CHUNK,
+    LOOPS,
+    DEPTH = BLOCKS_EACH,
 };
 
 enum {
     VECTOR_THREADS = 256,
     TILE_THREADS = 256,
     TRANSPOSED_THREADS = 128,
-    // Fewer workgroups would leave a large device idle. With more, each goes on to further rows,
-    // since it has quantized the input already.
-    FEWEST_GROUPS = 256,
+    // Each workgroup quantizes the whole input. So once there are enough to fill a large device,
+    // its threads take more blocks, and past the most, it goes on to further rows.
+    ENOUGH_GROUPS = 400,
+    MOST_BLOCKS_EACH = 4,
     MOST_GROUPS = 2048,
+    LEAST_GROUP_ROWS = 2,
+    MOST_RANGES = 8,
+    GENERAL_CHUNK = 8,
 };
 
 bool moe_vk_open_products(moe_vk_gpu *gpu) {
@@ -87,14 +97,25 @@ static uint32_t layout_of(const moe_matrix *matrix, const moe_vk_task *task) {
     return starts % 16 || numbers % 4 ? MOE_VK_UNALIGNED : MOE_VK_ALIGNED;
 }
 
+// For a kernel that reads the input as floats.
+static void describe_input(moe_vk_kernel *kernel, const moe_vk_products *products) {
+    const moe_vk_product *op = &products->op;
+    kernel->constants[GATED] = op->gate_step != 0;
+    kernel->constants[ACTIVATION] = products->activation;
+    kernel->constants[ALIGNED_INPUT] =
+        moe_vk_view_is_aligned(op->x) && op->x.width % MOE_BLOCK == 0 && op->gate_step <= 1 &&
+        op->value_distance % 4 == 0 && products->method != MOE_VK_TRANSPOSED;
+}
+
 static moe_vk_kernel kernel_for(const moe_vk_products *products, const moe_matrix *matrix,
                                 const moe_vk_task *task) {
     const moe_vk_gpu *gpu = products->gpu;
     const moe_quant_traits *type = &MOE_TRAITS[matrix->encoding];
     moe_code_form form = moe_code_form_of(matrix);
-    bool planar = !type->values, gated = products->op.gate_step;
+    bool planar = !type->values;
     bool int8 = type->integer && gpu->base.precision == MOE_PRECISION_FAST &&
                 products->method != MOE_VK_TRANSPOSED;
+    bool general = moe_vk_prefers_general_shaders(gpu);
     bool dot = int8 && gpu->adapter.has_integer_dot;
     moe_vk_kernel kernel = {
         MOE_VK_PRODUCT_TRANSPOSED,
@@ -110,17 +131,22 @@ static moe_vk_kernel kernel_for(const moe_vk_products *products, const moe_matri
          [HALVED] = form.halved,
          [OFFSET] = form.offset,
          [INTEGER_CODES] = type->integer,
-         [GATED] = gated,
+         [MAY_ROUTE] = general || products->op.gather_k || products->op.scatter_k,
+         [MAY_FINISH] = general || task->bias || task->weights.factor || task->weights.divisor,
          [INT8] = int8}};
+    if (products->method != MOE_VK_BY_TILE || !int8)
+        describe_input(&kernel, products);
     if (products->method == MOE_VK_BY_TILE) {
         kernel.shader = dot ? MOE_VK_PRODUCT_TILES_DOT : MOE_VK_PRODUCT_TILES;
         kernel.threads = TILE_THREADS;
-        kernel.constants[GATED] = gated && !int8;
+        // That shader has no case for halves with offsets, which few types have.
+        if (int8 && gpu->adapter.matrix_depth && !(form.halved && form.offset)) {
+            kernel.shader = MOE_VK_PRODUCT_MATRICES;
+            kernel.constants[DEPTH] = gpu->adapter.matrix_depth;
+        }
     } else if (products->method == MOE_VK_BY_VECTOR) {
         kernel.shader = dot ? MOE_VK_PRODUCT_VECTOR_DOT : MOE_VK_PRODUCT_VECTOR;
         kernel.threads = moe_vk_threads(gpu, VECTOR_THREADS);
-        kernel.constants[BLOCKS_EACH] = int8 && kernel.threads == VECTOR_THREADS ? 2 : 1;
-        kernel.constants[CHUNK] = (uint32_t)moe_min(kernel.threads, int8 ? 256 : 128);
     }
     return kernel;
 }
@@ -145,7 +171,8 @@ void moe_vk_add_task(moe_vk_products *products, moe_vk_task task, const moe_matr
 static void quantize_input(moe_vk_products *products) {
     const moe_vk_product *op = &products->op;
     size_t threads = 4 * moe_ceil_div(op->x.width, MOE_BLOCK);
-    moe_vk_kernel kernel = {MOE_VK_QUANTIZE, 64, {[GATED] = op->gate_step != 0}};
+    moe_vk_kernel kernel = {MOE_VK_QUANTIZE, 64, {0}};
+    describe_input(&kernel, products);
     moe_vk_grid grid = {moe_ceil_div(threads, kernel.threads), op->x.heads, products->input_rows,
                         .rows = 0};
     moe_vk_run(products->gpu, &kernel, grid, op, sizeof *op);
@@ -153,39 +180,70 @@ static void quantize_input(moe_vk_products *products) {
     products->has_begun = false;
 }
 
-// Sets how many rows a workgroup of product_vector.comp takes, and returns that.
-static size_t share_rows(moe_vk_products *products, size_t cols) {
-    const moe_vk_kernel *kernel = &products->kernel;
-    size_t blocks = moe_ceil_div(cols, MOE_BLOCK), all = products->all_rows;
-    size_t chunk = moe_ceil_div(blocks, moe_ceil_div(blocks, kernel->constants[CHUNK]));
-    size_t each = kernel->constants[BLOCKS_EACH];
-    if (all * chunk < FEWEST_GROUPS * each * kernel->threads)
-        each = 1;
-    size_t rows = moe_min(each * kernel->threads / chunk, kernel->threads);
-    size_t passes = moe_ceil_div(all, rows * MOST_GROUPS);
-    products->op.group_rows = (uint32_t)rows;
-    products->op.passes = (uint32_t)passes;
+// Sets how much a workgroup of product_vector.comp takes, and returns its rows.
+static size_t share_rows(moe_vk_products *products, moe_vk_kernel *kernel, size_t cols) {
+    size_t blocks = moe_ceil_div(cols, MOE_BLOCK), all = products->all_rows, each = 1;
+    bool int8 = kernel->constants[INT8], general = moe_vk_prefers_general_shaders(products->gpu);
+    while (int8 && !general && each < MOST_BLOCKS_EACH && blocks % (2 * each) == 0 &&
+           (all * blocks > ENOUGH_GROUPS * each * kernel->threads ||
+            blocks * LEAST_GROUP_ROWS > each * kernel->threads))
+        each *= 2;
+    size_t chunks = moe_ceil_div(blocks, moe_min(kernel->threads, int8 ? 256 : 128));
+    size_t chunk = general ? GENERAL_CHUNK : moe_round_up(moe_ceil_div(blocks, chunks), each);
+    size_t rows = kernel->threads / (chunk / each), passes = moe_ceil_div(all, rows * MOST_GROUPS);
+    kernel->constants[BLOCKS_EACH] = (uint32_t)each;
+    kernel->constants[CHUNK] = (uint32_t)chunk;
+    kernel->constants[LOOPS] = general || chunks > 1 || passes > 1;
+    products->op.group_rows = (uint32_t)(rows * passes);
     return rows * passes;
 }
 
-static moe_vk_grid grid_of(moe_vk_products *products) {
+static moe_vk_grid grid_of(moe_vk_products *products, moe_vk_kernel *kernel) {
     size_t cols = products->gpu->tasks->weights.cols;
     moe_vk_grid grid = {products->most_tokens, 0, products->count, products->all_tokens,
-                        products->has_begun};
+                        .beside = products->has_begun};
     if (products->method == MOE_VK_BY_TILE) {
         grid.x = moe_ceil_div(grid.x, MOE_VK_TILE);
-        grid.y = moe_ceil_div(products->most_rows, MOE_VK_TILE);
+        bool matrices = products->kernel.shader == MOE_VK_PRODUCT_MATRICES;
+        grid.y =
+            moe_ceil_div(products->most_rows, matrices ? (size_t)MOE_VK_MATRIX_ROWS : MOE_VK_TILE);
     } else if (products->method == MOE_VK_BY_VECTOR) {
-        grid.y = moe_ceil_div(products->most_rows, share_rows(products, cols));
+        grid.y = moe_ceil_div(products->most_rows, share_rows(products, kernel, cols));
     } else {
         grid.y = moe_ceil_div(8 * moe_ceil_div(cols, MOE_BLOCK), products->kernel.threads);
     }
     return grid;
 }
 
+// Returns how many, or 0 where a barrier costs little beside the product.
+static size_t list_ranges(const moe_vk_products *products, moe_vk_range ranges[MOST_RANGES]) {
+    const moe_vk_product *op = &products->op;
+    if (products->method != MOE_VK_BY_VECTOR || products->places ||
+        products->count + 2 > MOST_RANGES)
+        return 0;
+    size_t count = 0, selected = op->selected ? products->most_tokens : 0;
+    // A gated input has its values beside its gates.
+    moe_vk_view x = op->x;
+    x.width = op->gate_step ? x.row_stride : x.width;
+    ranges[count++] = moe_vk_range_of(x, products->input_rows, false);
+    ranges[count++] =
+        (moe_vk_range){op->selected, op->selected + selected * sizeof(moe_selected_expert), false};
+    for (const moe_vk_task *task = products->gpu->tasks; count < products->count + 2; task++) {
+        moe_vk_view to = {task->to, task->to_stride, op->place_stride,
+                          (uint32_t)moe_max(op->scatter_k, 1), task->weights.rows};
+        ranges[count++] = moe_vk_range_of(to, task->count / to.heads, true);
+    }
+    return count;
+}
+
 // The arguments are the op, its tasks, and the part of its list that they read.
-static void dispatch(moe_vk_products *products, moe_vk_grid grid) {
+static void dispatch(moe_vk_products *products) {
     moe_vk_gpu *gpu = products->gpu;
+    moe_vk_kernel kernel = products->kernel;
+    moe_vk_grid grid = grid_of(products, &kernel);
+    moe_vk_range ranges[MOST_RANGES];
+    grid.ranges = ranges;
+    grid.range_count = list_ranges(products, ranges);
     size_t first = SIZE_MAX, end = 0;
     for (const moe_vk_task *task = gpu->tasks; task < gpu->tasks + products->count; task++) {
         first = moe_min(first, task->first);
@@ -209,7 +267,7 @@ static void dispatch(moe_vk_products *products, moe_vk_grid grid) {
     }
     memcpy(room, &op, sizeof op);
     memcpy(room + sizeof op, gpu->tasks, task_bytes);
-    moe_vk_dispatch(gpu, &products->kernel, grid, address);
+    moe_vk_dispatch(gpu, &kernel, grid, address);
 }
 
 void moe_vk_run_tasks(moe_vk_products *products) {
@@ -218,7 +276,7 @@ void moe_vk_run_tasks(moe_vk_products *products) {
     if (products->method == MOE_VK_BY_TILE && products->kernel.constants[INT8] &&
         !products->is_quantized)
         quantize_input(products);
-    dispatch(products, grid_of(products));
+    dispatch(products);
     products->count = products->most_tokens = products->most_rows = 0;
     products->all_tokens = products->all_rows = 0;
     products->has_begun = true;

@@ -16,6 +16,7 @@ typedef struct {
     moe_vk_method method;
     moe_vk_product op; // its `quantized` is room for the input, should tiles want it as int8
     size_t input_rows; // of op.x
+    moe_activation_kind activation; // of a gated input
     // The host's copies of those lists of `op`, or NULL.
     const uint32_t *places;
     const uint64_t *segments;

@@ -108,11 +108,34 @@ void moe_vk_barrier(moe_vk_gpu *gpu, VkCommandBuffer commands, VkPipelineStageFl
     gpu->vk.CmdPipelineBarrier(commands, before, after, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
-// Nearly every dispatch reads what the one before it wrote, so no finer account is kept.
 void moe_vk_order(moe_vk_gpu *gpu, VkPipelineStageFlags stage) {
     if (gpu->last_stage)
         moe_vk_barrier(gpu, gpu->batch.commands, gpu->last_stage, stage);
     gpu->last_stage = stage;
+    gpu->range_count = 0;
+}
+
+static bool is_independent(const moe_vk_gpu *gpu, const moe_vk_grid *grid) {
+    for (size_t i = 0; i < grid->range_count; i++)
+        for (size_t j = 0; j < gpu->range_count; j++)
+            if (moe_vk_ranges_conflict(grid->ranges[i], gpu->ranges[j]))
+                return false;
+    return grid->range_count && gpu->range_count;
+}
+
+static void order_dispatch(moe_vk_gpu *gpu, const moe_vk_grid *grid) {
+    // A dispatch beside another may count on that one's barrier, if it had one.
+    bool covered = grid->beside && gpu->has_waited;
+    bool waits = !covered && !is_independent(gpu, grid);
+    gpu->has_waited = covered || waits;
+    if (waits)
+        moe_vk_order(gpu, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
+    bool all_named = grid->range_count && (waits || gpu->range_count) &&
+                     gpu->range_count + grid->range_count <= MOE_VK_MOST_RANGES;
+    if (all_named)
+        memcpy(gpu->ranges + gpu->range_count, grid->ranges,
+               grid->range_count * sizeof *grid->ranges);
+    gpu->range_count = all_named ? gpu->range_count + grid->range_count : 0;
 }
 
 static void submit_batch(moe_vk_gpu *gpu) {
@@ -122,12 +145,13 @@ static void submit_batch(moe_vk_gpu *gpu) {
 }
 
 bool moe_vk_make_room(moe_vk_gpu *gpu, size_t argument_bytes, size_t staging_bytes) {
-    moe_vk_run_chain(gpu);
+    moe_vk_run_chains(gpu);
     moe_vk_batch *batch = &gpu->batch;
-    bool idle = gpu->queue.finished == gpu->queue.submitted;
+    // The next batch must be ready before the device has finished those that it has.
+    size_t under_way = gpu->queue.submitted - gpu->queue.finished;
     if (batch->argument_bytes + argument_bytes > MOE_VK_ARGUMENT_BYTES ||
         batch->staging_bytes + staging_bytes > MOE_VK_STAGING_BYTES ||
-        batch->work >= (idle ? FIRST_BATCH_WORK : BATCH_WORK))
+        batch->work >= moe_min((1 + under_way) * FIRST_BATCH_WORK, BATCH_WORK))
         submit_batch(gpu);
     if (!batch->commands)
         batch->commands = moe_vk_begin_commands(gpu, &gpu->queue);
@@ -135,7 +159,7 @@ bool moe_vk_make_room(moe_vk_gpu *gpu, size_t argument_bytes, size_t staging_byt
 }
 
 moe_ticket moe_vk_submit(moe_vk_gpu *gpu) {
-    moe_vk_run_chain(gpu);
+    moe_vk_run_chains(gpu);
     submit_batch(gpu);
     return gpu->queue.submitted;
 }
@@ -162,8 +186,7 @@ void moe_vk_dispatch(moe_vk_gpu *gpu, const moe_vk_kernel *kernel, moe_vk_grid g
     VkPipeline pipeline = moe_vk_pipeline_of(gpu, kernel);
     if (!pipeline || !moe_vk_supports(gpu, longest, MOE_VK_MOST_GRID, "workgroups along an axis"))
         return;
-    if (!grid.beside)
-        moe_vk_order(gpu, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
+    order_dispatch(gpu, &grid);
     if (pipeline != batch->bound)
         gpu->vk.CmdBindPipeline(batch->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     batch->bound = pipeline;

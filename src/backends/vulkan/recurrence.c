@@ -73,8 +73,10 @@ static void advance(moe_backend *backend, moe_view out, const moe_delta *delta, 
                             .state_offset = delta->state_offset,
                             .tiled_heads = delta->tiled_heads,
                             .decay_floor = delta->decay_floor};
+    bool aligned =
+        op.k.width % 32 == 0 && moe_vk_view_is_aligned(op.q) && moe_vk_view_is_aligned(op.k);
     moe_vk_kernel kernel = {
-        MOE_VK_RECURRENCE, STATE_THREADS, {rule, (uint32_t)moe_ceil_div(delta->k.width, 32)}};
+        MOE_VK_RECURRENCE, STATE_THREADS, {rule, (uint32_t)moe_ceil_div(op.k.width, 32), aligned}};
     moe_vk_grid grid = {moe_ceil_div(out.width, MOE_VK_STATE_COLUMNS), out.heads, gpu->step.count,
                         .rows = out.rows};
     moe_vk_run(gpu, &kernel, grid, &op, sizeof op);

@@ -25,15 +25,22 @@ void moe_vk_route(moe_backend *backend, moe_selected_expert *selected, moe_view 
                          .bias = moe_vk_address(gpu, routing->bias, 0),
                          .expert_scales = moe_vk_address(gpu, routing->expert_scales, 0),
                          .given = moe_vk_address(gpu, routing->given, 0),
-                         .scoring = routing->scoring,
-                         .top_k = (uint32_t)routing->top_k,
                          .groups = (uint32_t)routing->groups,
                          .groups_kept = (uint32_t)routing->groups_kept,
                          .group_best = (uint32_t)routing->group_best,
                          .normalizes = routing->normalize,
                          .scale = routing->scale};
-    moe_vk_run(gpu, &(moe_vk_kernel){MOE_VK_ROUTE, moe_vk_threads(gpu, ROUTE_THREADS), {0}},
-               (moe_vk_grid){logits.rows, 1, 1, .rows = 0}, &op, sizeof op);
+    moe_vk_kernel kernel = {MOE_VK_ROUTE,
+                            moe_vk_threads(gpu, ROUTE_THREADS),
+                            {(uint32_t)logits.width, (uint32_t)routing->top_k, routing->scoring,
+                             routing->groups_kept < routing->groups}};
+    size_t places = logits.rows * routing->top_k;
+    moe_vk_range ranges[] = {
+        moe_vk_range_of(op.logits, logits.rows, false),
+        {op.selected, op.selected + places * sizeof *selected, true},
+        {op.given, op.given ? op.given + places * sizeof(uint32_t) : 0, false}};
+    moe_vk_grid grid = {logits.rows, 1, 1, .ranges = ranges, MOE_COUNT(ranges)};
+    moe_vk_run(gpu, &kernel, grid, &op, sizeof op);
 }
 
 void moe_vk_check_select_rows(moe_backend *backend, moe_index_lists best,
@@ -64,11 +71,12 @@ void moe_vk_select_rows(moe_backend *backend, moe_index_lists best,
                         .offset = search->keys.offset,
                         .ranks = gpu->scratch,
                         .heads = (uint32_t)search->heads,
-                        .width = (uint32_t)search->keys.width,
                         .ratio = (uint32_t)search->keys.ratio,
                         .block = (uint32_t)search->block,
                         .most_candidates = (uint32_t)most};
-    moe_vk_kernel rank = {MOE_VK_SELECTION, SEARCH_THREADS, {false}};
+    uint32_t width = (uint32_t)search->keys.width;
+    bool aligned = width % 4 == 0 && (op.queries | op.offset) % 16 == 0;
+    moe_vk_kernel rank = {MOE_VK_SELECTION, SEARCH_THREADS, {false, width, aligned}};
     moe_vk_kernel list = {MOE_VK_SELECTION, SEARCH_THREADS, {true}};
     bool all_are_kept = most <= best.most && !search->best_blocks.indexes;
     for (size_t rows; op.first_row < search->rows; op.first_row += (uint32_t)rows) {

@@ -3,6 +3,9 @@
 static const uint32_t ATTENTION[] =
 #include "attention.inc"
     ;
+static const uint32_t ATTENTION_MATRICES[] =
+#include "attention_matrices.inc"
+    ;
 static const uint32_t ATTENTION_MERGE[] =
 #include "attention_merge.inc"
     ;
@@ -11,6 +14,9 @@ static const uint32_t CONVOLVE[] =
     ;
 static const uint32_t POOL_ROWS[] =
 #include "pool_rows.inc"
+    ;
+static const uint32_t PRODUCT_MATRICES[] =
+#include "product_matrices.inc"
     ;
 static const uint32_t PRODUCT_TILES[] =
 #include "product_tiles.inc"
@@ -53,9 +59,11 @@ static const uint32_t WINDOW[] =
 
 const moe_vk_spirv moe_vk_shaders[] = {
     SHADER(ATTENTION),
+    SHADER(ATTENTION_MATRICES),
     SHADER(ATTENTION_MERGE),
     SHADER(CONVOLVE),
     SHADER(POOL_ROWS),
+    SHADER(PRODUCT_MATRICES),
     SHADER(PRODUCT_TILES),
     SHADER(PRODUCT_TILES_DOT),
     SHADER(PRODUCT_TRANSPOSED),

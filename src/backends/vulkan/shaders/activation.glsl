@@ -1,5 +1,10 @@
 // Activation functions, as ops/activation.h defines them.
 
+struct moe_vk_activation {
+    uint kind;
+    float limit, alpha;
+};
+
 // x sigmoid(y). The bound keeps the power finite.
 vec4 swish(vec4 x, vec4 y) {
     precise vec4 quotient = x / (1 + exp(mix(-y, vec4(87), lessThan(y, vec4(-87)))));

@@ -21,12 +21,6 @@ MOE_VK_STRUCT(moe_vk_view) {
     uint32_t row_stride, head_stride, heads, width;
 };
 
-MOE_VK_STRUCT(moe_vk_activation) {
-    uint32_t kind;
-    float limit, alpha;
-    uint32_t unused;
-};
-
 // A step's table has one for each span, and another table a copy for each row.
 MOE_VK_STRUCT(moe_vk_span) {
     uint64_t pages, recurrent, next_recurrent;
@@ -47,8 +41,8 @@ MOE_VK_CONSTANT(MOE_VK_ADD, 3);
 MOE_VK_CONSTANT(MOE_VK_ACTIVATE, 4);
 MOE_VK_CONSTANT(MOE_VK_GATE, 5);
 MOE_VK_CONSTANT(MOE_VK_NOTE_NONFINITE, 6);
-MOE_VK_CONSTANT(MOE_VK_SCALE_BY_POSITION, 7);
-MOE_VK_CONSTANT(MOE_VK_INJECT_STREAMS, 8); // the last that goes number by number
+MOE_VK_CONSTANT(MOE_VK_SCALE_BY_POSITION, 7); // the last that does not care where heads begin
+MOE_VK_CONSTANT(MOE_VK_INJECT_STREAMS, 8);
 MOE_VK_CONSTANT(MOE_VK_COMBINE, 9);
 MOE_VK_CONSTANT(MOE_VK_GATHER_STREAMS, 10);
 MOE_VK_CONSTANT(MOE_VK_NORM, 11);
@@ -57,21 +51,31 @@ MOE_VK_CONSTANT(MOE_VK_ROPE, 13);
 MOE_VK_CONSTANT(MOE_VK_KV_STORE, 14);
 MOE_VK_CONSTANT(MOE_VK_COMPRESSED_KV_STORE, 15);
 
-MOE_VK_CONSTANT(MOE_VK_MOST_CHAINED, 16);
-MOE_VK_CONSTANT(MOE_VK_NUMBERS_EACH, 4); // that a thread loads before it waits for any
+MOE_VK_CONSTANT(MOE_VK_MOST_CHAINED, 6);
+
+// An op's form is what its shader is compiled for: fields of four bits, which hold its kind, the
+// sources of x, y and z, and whether it stores its result. Its variant lies above those.
+MOE_VK_CONSTANT(MOE_VK_STORES_FIELD, 4);
+MOE_VK_CONSTANT(MOE_VK_VARIANT_FIELD, 5);
+
+// Sources.
+MOE_VK_CONSTANT(MOE_VK_ABSENT, 0);
+MOE_VK_CONSTANT(MOE_VK_BY_NUMBER, 1);    // a thread loads the numbers of its own columns
+MOE_VK_CONSTANT(MOE_VK_BY_HEAD, 2);      // it loads one number for its whole head
+MOE_VK_CONSTANT(MOE_VK_BY_OP, 3);        // the op loads it in a way of its own
+MOE_VK_CONSTANT(MOE_VK_FIRST_RESULT, 4); // plus i: it is the result of the chain's op i
 
 MOE_VK_STRUCT(moe_vk_row_op) {
     moe_vk_view to, x, y, z;
-    moe_vk_kv cache;
-    moe_vk_activation activation;
-    uint32_t kind, option;
     float a, b;
+    uint32_t option, unused;
+    moe_vk_kv cache;
 };
 
 // Followed by its ops.
 MOE_VK_STRUCT(moe_vk_chain) {
     uint64_t row_spans;
-    uint32_t count, unused;
+    uint32_t heads, width;
 };
 
 // Products with weights.
@@ -92,6 +96,7 @@ MOE_VK_CONSTANT(MOE_VK_GRID_WORDS, MOE_VK_IQ3_S_GRID + 512);
 
 MOE_VK_CONSTANT(MOE_VK_MOST_TASKS, 128);     // of a dispatch
 MOE_VK_CONSTANT(MOE_VK_TILE, 64);            // rows of weights, and tokens
+MOE_VK_CONSTANT(MOE_VK_MATRIX_ROWS, 128);    // of weights, in a tile on cooperative matrices
 MOE_VK_CONSTANT(MOE_VK_QUANTIZED_BYTES, 48); // of 32 activations
 
 // Rows [start, start + rows) of a moe_matrix.
@@ -118,9 +123,9 @@ MOE_VK_STRUCT(moe_vk_product) {
     // A gated input: column c is the activation of number c * gate_step, as a gate for the number
     // `value_distance` further on, unless that is 0.
     uint32_t gate_step, value_distance;
-    uint32_t group_rows, passes; // a workgroup takes `passes` times `group_rows` rows of weights
-    uint32_t segment_bits;
-    moe_vk_activation activation;
+    float limit, alpha;  // of the activation
+    uint32_t group_rows; // of weights, for each workgroup
+    uint32_t segment_bits, unused;
     // Resident experts: the tasks are the first expert's, which lies `first_offset` bytes into a
     // block whose segments' addresses are listed.
     uint64_t selected, shifts, segments, first_offset;
@@ -129,6 +134,15 @@ MOE_VK_STRUCT(moe_vk_product) {
 // Attention.
 
 MOE_VK_CONSTANT(MOE_VK_QUERY_TEAMS, 16); // a tile of queries is a multiple of this
+
+MOE_VK_CONSTANT(MOE_VK_MERGED_COLUMNS, 32); // of a workgroup
+
+// The cases that a shader of attention is compiled for.
+MOE_VK_CONSTANT(MOE_VK_WINDOWED, 1);
+MOE_VK_CONSTANT(MOE_VK_SELECTED, 2);
+MOE_VK_CONSTANT(MOE_VK_BIASED, 4);
+MOE_VK_CONSTANT(MOE_VK_SPLIT, 8); // with `partials`
+MOE_VK_CONSTANT(MOE_VK_WHOLE, 16);
 
 MOE_VK_STRUCT(moe_vk_attending) {
     moe_vk_view to, q, sinks, distance_bias;
@@ -157,7 +171,7 @@ MOE_VK_CONSTANT(MOE_VK_MOST_GROUPS, 64);
 MOE_VK_STRUCT(moe_vk_routing) {
     moe_vk_view logits;
     uint64_t selected, bias, expert_scales, given;
-    uint32_t scoring, top_k, groups, groups_kept, group_best, normalizes;
+    uint32_t groups, groups_kept, group_best, normalizes;
     float scale;
     uint32_t unused;
 };
@@ -172,7 +186,7 @@ MOE_VK_STRUCT(moe_vk_search) {
     moe_vk_lists best, best_blocks, within;
     uint64_t row_spans, queries, offset;
     uint64_t ranks; // [rows, 2, most_candidates]: of candidates, then of blocks
-    uint32_t first_row, heads, width, ratio, block, most_candidates;
+    uint32_t first_row, heads, ratio, block, most_candidates, unused;
 };
 
 // Recurrences.
@@ -180,7 +194,7 @@ MOE_VK_STRUCT(moe_vk_search) {
 MOE_VK_STRUCT(moe_vk_convolution) {
     moe_vk_view to, x, row_weights;
     uint64_t row_spans, weights, bias, state_offset;
-    uint32_t kernel_size, dilation, silu, newest_first;
+    uint32_t dilation, silu, newest_first, unused;
 };
 
 MOE_VK_STRUCT(moe_vk_pooling) {

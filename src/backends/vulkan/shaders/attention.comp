@@ -1,16 +1,14 @@
 #version 450
-// Attention of a tile of queries that share a head of the cache. Workgroup (x, y, z) takes tile
-// y / cache heads, and either all its blocks of keys or block x. Its 128 threads are 16 teams of 8.
-// A team has QUERIES queries, and each of its threads 8 keys of a block and then 8 columns in 64.
+// Attention of a tile of queries, in float32. The 128 threads are 16 teams of 8. A team has QUERIES
+// queries, and each of its threads 8 keys of a block and then 8 columns in 64.
 #include "common.glsl"
 
 #include "attention.glsl"
-#include "kv.glsl"
 
-layout(constant_id = 3) const uint KV_TYPE = MOE_KV_TYPE_F16;
-layout(constant_id = 4) const bool ALIGNED = true; // both widths are multiples of 8
-layout(constant_id = 5) const uint QUERIES = 1;
-layout(constant_id = 6) const uint VALUE_CHUNKS = 1; // of 64 columns
+layout(constant_id = 5) const uint KV_TYPE = MOE_KV_TYPE_F16;
+layout(constant_id = 6) const bool ALIGNED = true; // both widths are multiples of 8
+layout(constant_id = 7) const uint QUERIES = 1;
+layout(constant_id = 8) const uint VALUE_CHUNKS = 1; // of 64 columns
 
 const uint TEAMS = MOE_VK_QUERY_TEAMS;
 #define TEAM (THREAD / 8)
@@ -25,15 +23,14 @@ uint left_at(uint query, uint vector) {
 }
 
 struct cached_row {
-    uint64_t values; // 0 for a key that the tile does not see, whose memory may hold anything
+    uint64_t values; // 0 for a key that the tile does not see
     float scale;
 };
 
-cached_row find_row(moe_vk_span span, moe_vk_kv cache, uint head, uint position, bool seen) {
-    if (!seen)
+cached_row find_row(moe_vk_kv cache, uint key) {
+    if (!tile_sees(key))
         return cached_row(0ul, 0);
-    cache.type = KV_TYPE;
-    kv_row row = kv_row_of(span, cache, head, position);
+    kv_row row = key_row(cache, KV_TYPE, key);
     return cached_row(row.values,
                       KV_TYPE == MOE_KV_TYPE_INT8 ? ConstantFloats(row.scale).at[0] : 1);
 }
@@ -117,32 +114,19 @@ void score(cached_row keys[4]) {
 }
 
 // Turns one query's scores into weights, and returns the block's softmax.
-vec2 weigh(uint i, moe_vk_span span, uint block) {
-    uint position = position_of(span, rows[i]), first = first_key(position),
-         last = last_key(span, position);
-    precise mat2x4 x = scores[i] * args.op.scale;
-    if (args.op.distance_bias.data != 0) {
-        Floats bias = floats_of(args.op.distance_bias, rows[i], heads[i]);
-        [[unroll]] for (uint j = 0; j < 8; j++) {
-            uint back = position - (PAGE * block + LANE + 8 * j);
-            if (back < args.op.distance_bias.width)
-                x[j / 4][j % 4] += bias.at[back];
-        }
-    }
+vec2 weigh(uint i, uint block) {
     bvec4 seen[2];
     vec4 tops = vec4(LOWEST);
     [[unroll]] for (uint j = 0; j < 2; j++) {
         uvec4 keys = PAGE * block + LANE + 32 * j + uvec4(0, 8, 16, 24);
-        seen[j] = lessThanEqual(keys - first, uvec4(last - first));
-        tops = mix(tops, max(tops, x[j]), seen[j]);
+        scores[i][j] = biased_scores(scores[i][j], rows[i], heads[i], keys);
+        seen[j] = row_sees(rows[i], keys);
+        tops = mix(tops, max(tops, scores[i][j]), seen[j]);
     }
     float top = lanes_max(max(max(tops.x, tops.y), max(tops.z, tops.w)), 8);
     [[unroll]] for (uint j = 0; j < 2; j++)
-        x[j] = mix(vec4(0), exp(x[j] - top), seen[j]);
-    scores[i] = x;
-    precise vec4 both = x[0] + x[1];
-    precise float total = (both.x + both.y) + (both.z + both.w);
-    return vec2(top, lanes_sum(total, 8));
+        scores[i][j] = key_weights(scores[i][j], top, seen[j]);
+    return vec2(top, lanes_sum(sum_of_eight(scores[i][0], scores[i][1]), 8));
 }
 
 // Of the chunk in `right`, columns 4 LANE and 32 + 4 LANE, and the three after each.
@@ -164,54 +148,28 @@ void sum_values() {
     }
 }
 
-void store_columns(Floats to, uint chunk, mat2x4 x) {
-    [[unroll]] for (uint j = 0; j < 8; j++) {
-        uint col = 64 * chunk + 32 * (j / 4) + 4 * LANE + j % 4;
-        if (col < args.op.to.width)
-            to.at[col] = x[j / 4][j % 4];
-    }
-}
-
 void main() {
-    uint cache_heads = args.op.keys.heads, group = args.op.q.heads / cache_heads;
-    uint cache_head = gl_WorkGroupID.y % cache_heads,
-         first_row = args.op.first_row + gl_WorkGroupID.z;
-    // The last tiles see the most keys, and so start first.
-    uint first = (gl_NumWorkGroups.y - 1 - gl_WorkGroupID.y) / cache_heads * TEAMS * QUERIES;
-    uint count = min(args.op.rows * group - first, TEAMS * QUERIES);
-    moe_vk_span span = Spans(args.op.row_spans).at[first_row];
-    uint oldest = position_of(span, first_row + first / group);
-    uint from = first_key(oldest),
-         last = last_key(span, position_of(span, first_row + (first + count - 1) / group));
-    bool split = args.op.partials != 0;
-    uint first_block = from / PAGE + gl_WorkGroupID.x,
-         last_block = split ? first_block : last / PAGE;
-    if (first_block > last / PAGE)
+    if (!open_tile(TEAMS * QUERIES))
         return;
-
     vec2 softmax[QUERIES];
     mat2x4 sums[VALUE_CHUNKS][QUERIES];
     [[unroll]] for (uint i = 0; i < QUERIES; i++) {
-        uint query = first + min(TEAM + TEAMS * i, count - 1);
-        rows[i] = first_row + query / group;
-        heads[i] = cache_head * group + query % group;
+        rows[i] = row_of(TEAM + TEAMS * i);
+        heads[i] = head_of(TEAM + TEAMS * i);
         softmax[i] = EMPTY_SOFTMAX;
         [[unroll]] for (uint chunk = 0; chunk < VALUE_CHUNKS; chunk++)
             sums[chunk][i] = mat2x4(0);
     }
-    for (uint block = first_block; block <= last_block; block++) {
+    for (uint block = tile.first_block; block <= tile.last_block; block++) {
         cached_row keys[4], values[4];
         [[unroll]] for (uint i = 0; i < 4; i++) {
-            uint key = PAGE * block + TEAM + TEAMS * i;
-            bool seen = key >= from && key <= last;
-            uint position = seen ? key_position(first_row, oldest, key) : 0;
-            keys[i] = find_row(span, args.op.keys, cache_head, position, seen);
-            values[i] = find_row(span, args.op.values, cache_head, position, seen);
+            keys[i] = find_row(args.op.keys, PAGE * block + TEAM + TEAMS * i);
+            values[i] = find_row(args.op.values, PAGE * block + TEAM + TEAMS * i);
         }
         score(keys);
         vec2 factors[QUERIES];
         [[unroll]] for (uint i = 0; i < QUERIES; i++)
-            factors[i] = fold_softmax(softmax[i], weigh(i, span, block));
+            factors[i] = fold_softmax(softmax[i], weigh(i, block));
         [[unroll]] for (uint chunk = 0; chunk < VALUE_CHUNKS; chunk++) {
             load_chunk(values, chunk, args.op.to.width);
             if (chunk == 0) [[unroll]]
@@ -226,18 +184,14 @@ void main() {
     }
 
     [[unroll]] for (uint i = 0; i < QUERIES; i++) {
-        if (TEAM + TEAMS * i >= count)
+        if (TEAM + TEAMS * i >= tile.count)
             continue;
-        Floats to = split ? partial_of(rows[i], heads[i], gl_WorkGroupID.x)
-                          : floats_of(args.op.to, rows[i], heads[i]);
-        float factor = split ? 1 : final_factor(softmax[i], rows[i], heads[i]);
-        [[unroll]] for (uint chunk = 0; chunk < VALUE_CHUNKS; chunk++) {
-            mat2x4 x = sums[chunk][i];
-            [[unroll]] for (uint j = 0; j < 8; j++)
-                x[j / 4][j % 4] = final_value(x[j / 4][j % 4], factor);
-            store_columns(to, chunk, x);
+        float factor;
+        Floats to = open_result(softmax[i], rows[i], heads[i], factor);
+        [[unroll]] for (uint j = 0; j < 8 * VALUE_CHUNKS; j++) {
+            uint col = j / 4 * 32 + 4 * LANE + j % 4;
+            if (col < args.op.to.width)
+                to.at[col] = final_value(sums[j / 8][i][j / 4 % 2][j % 4], factor);
         }
-        if (split && LANE < 2)
-            to.at[args.op.to.width + LANE] = softmax[i][LANE];
     }
 }

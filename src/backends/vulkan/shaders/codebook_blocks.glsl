@@ -12,7 +12,7 @@ uvec4 fields_of(uint word, uint step, uint width) {
 }
 
 uvec4 four_shorts_at(uint64_t address) {
-    return words_at(address, 2).xxyy >> uvec4(0, 16, 0, 16) & 0xFFFF;
+    return two_words_at(address).xxyy >> uvec4(0, 16, 0, 16) & 0xFFFF;
 }
 
 // Eight sign bits, each as the top bit of a nibble.
@@ -51,7 +51,7 @@ quant_block codebook_block(uint64_t stored, uint part) {
     vec2 scale;
     float d = half_at(stored);
     if (TYPE == MOE_IQ2_XXS) {
-        uvec4 words = words_at(stored + (2 + 8 * part), 2);
+        uvec2 words = two_words_at(stored + (2 + 8 * part));
         entries = grid_entries(MOE_VK_IQ2_XXS_GRID, fields_of(words.x, 8, 8)) |
                   even_sign_nibbles(fields_of(words.y, 7, 7));
         scale = odd_scales(d, words.yy >> 28, 0.125);

@@ -4,13 +4,15 @@ const uvec4 EACH = uvec4(0, 1, 2, 3);
 
 // Adds `bits` bits, from bit `shift` of each of 32 bytes, to the codes at bit `place`.
 void add_bit_plane(inout quant_block block, uint64_t from, uint bits, uint shift, uint place) {
-    block.low |= (words_at(from, 4) >> shift & BYTES((1 << bits) - 1)) << place;
-    block.high |= (words_at(from + 16, 4) >> shift & BYTES((1 << bits) - 1)) << place;
+    uvec4 low, high;
+    eight_words_at(from, low, high);
+    block.low |= (low >> shift & BYTES((1 << bits) - 1)) << place;
+    block.high |= (high >> shift & BYTES((1 << bits) - 1)) << place;
 }
 
 // The low nibbles of 16 bytes, then the high ones.
 quant_block nibble_block(uint64_t from, float scale, float offset) {
-    uvec4 words = words_at(from, 4);
+    uvec4 words = four_words_at(from);
     return quant_block(words & BYTES(15), words >> 4 & BYTES(15), vec2(scale), vec2(offset));
 }
 
@@ -59,7 +61,7 @@ quant_block q3_k_block(uint64_t stored, uint part) {
 }
 
 quant_block k_block(uint64_t stored, uint part, uint nibbles) {
-    uvec4 head = words_at(stored, 4);
+    uvec4 head = four_words_at(stored);
     uvec3 six = head.yzw >> part % 4 * 8 & 255;
     uvec2 both = part < 4 ? six.xy & 63 : uvec2(six.z & 15, six.z >> 4) | six.xy >> 6 << 4;
     vec2 d = unpackHalf2x16(head.x) * vec2(both);
@@ -72,14 +74,15 @@ quant_block q6_k_block(uint64_t stored, uint part) {
     quant_block block = block_with(0, 0);
     add_bit_plane(block, stored + (part / 4 * 64 + part % 2 * 32), 4, part % 4 / 2 * 4, 0);
     add_bit_plane(block, stored + (128 + part / 4 * 32), 2, part % 4 * 2, 4);
-    block.scale =
-        half_at(stored + 208) * (vec2(two_bytes_at(stored + (192 + 2 * part)) ^ 128) - 128);
+    uvec2 scales = two_words_at(stored + (192 + part / 4 * 8)); // which four parts share
+    uint pair = (part % 4 < 2 ? scales.x : scales.y) >> part % 2 * 16;
+    block.scale = half_at(stored + 208) * signed_bytes(pair).xy;
     return block;
 }
 
 // Words `word` to `word` + 3 of the 64 that a stored block's codes fill.
 uvec4 tq1_0_codes(uint64_t stored, uint word) {
-    uvec4 bytes = word < 60 ? words_at(stored + (word < 40 ? word % 8 * 4 : 32), 4)
+    uvec4 bytes = word < 60 ? four_words_at(stored + (word < 40 ? word % 8 * 4 : 32))
                             : uvec4(word_at(stored + 48));
     uint digit = word < 40 ? word / 8 : (word - 40) / 4;
     uvec4 power =
@@ -89,7 +92,7 @@ uvec4 tq1_0_codes(uint64_t stored, uint word) {
 }
 
 quant_block nvfp4_block(uint64_t stored, uint part) {
-    uvec4 words = words_at(stored + (4 + 16 * part), 4), shifts = uvec4(0, 0, 4, 4);
+    uvec4 words = four_words_at(stored + (4 + 16 * part)), shifts = uvec4(0, 0, 4, 4);
     uvec2 scales = two_bytes_at(stored + 2 * part);
     vec2 scale = unpackHalf2x16((scales.x & 0x7F) << 7 | (scales.y & 0x7F) << 23) * 128;
     return with_e2m1_levels(quant_block(words.xyxy >> shifts & BYTES(15),
@@ -111,8 +114,9 @@ quant_block gguf_block(uint64_t stored, uint part) {
         return with_bits(nibble_block(stored + 8, half_at(stored), half_at(stored + 2)),
                          word_at(stored + 4), 4);
     case MOE_Q8_0:
-        return quant_block(words_at(stored + 2, 4) ^ BYTES(128),
-                           words_at(stored + 18, 4) ^ BYTES(128), vec2(half_at(stored)), vec2(0));
+        eight_words_at(stored + 2, block.low, block.high);
+        return quant_block(block.low ^ BYTES(128), block.high ^ BYTES(128), vec2(half_at(stored)),
+                           vec2(0));
     case MOE_Q2_K:
         return q2_k_block(stored, part);
     case MOE_Q3_K:
@@ -128,7 +132,7 @@ quant_block gguf_block(uint64_t stored, uint part) {
     case MOE_IQ4_NL:
         return iq4_block(stored + 2, half_at(stored));
     case MOE_IQ4_XS: {
-        uvec4 head = words_at(stored, 2);
+        uvec2 head = two_words_at(stored);
         uint scale = (head.x >> 16 + 2 * part & 3) << 4 | head.y >> 4 * part & 15;
         return iq4_block(stored + (8 + 16 * part), unpackHalf2x16(head.x).x * (float(scale) - 32));
     }
@@ -144,7 +148,7 @@ quant_block gguf_block(uint64_t stored, uint part) {
     case MOE_Q1_0:
         return with_bits(block_with(half_at(stored), 0), word_at(stored + (2 + 4 * part)), 1);
     case MOE_Q2_0: {
-        uvec4 words = words_at(stored + (2 + 8 * part), 2);
+        uvec2 words = two_words_at(stored + (2 + 8 * part));
         return quant_block(spread_codes(words.xxxx >> 8 * EACH, 2),
                            spread_codes(words.yyyy >> 8 * EACH, 2), vec2(half_at(stored)), vec2(0));
     }

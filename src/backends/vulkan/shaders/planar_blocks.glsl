@@ -22,7 +22,7 @@ quant_block stream_block(uint64_t stream, uint step) {
         else if (IS_GPTQ || BITS % 4 != 0)
             words[i] = word_at(stream + i * step);
         else
-            words[i] = words_at(stream + i / 4 * 16, 4)[i % 4];
+            words[i] = four_words_at(stream + i / 4 * 16)[i % 4];
     }
     uvec4 fields[2];
     [[unroll]] for (uint i = 0; i < 8; i++) {
@@ -38,8 +38,8 @@ quant_block stream_block(uint64_t stream, uint step) {
 quant_block fp4_block(uint64_t codes, uint index) {
     uint second = 32 * index + 16 < weights.cols ? 8 : 0;
     uvec4 shifts = uvec4(0, 16, 0, 16);
-    uvec4 low = words_at(codes + 16 * index, 2).xxyy >> shifts;
-    uvec4 high = words_at(codes + (16 * index + second), 2).xxyy >> shifts;
+    uvec4 low = two_words_at(codes + 16 * index).xxyy >> shifts;
+    uvec4 high = two_words_at(codes + (16 * index + second)).xxyy >> shifts;
     return with_e2m1_levels(
         quant_block(spread_codes(low, 4), spread_codes(high, 4), vec2(0), vec2(0)));
 }

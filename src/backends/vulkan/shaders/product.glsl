@@ -5,6 +5,9 @@
 #include "product_input.glsl"
 #include "weights.glsl"
 
+layout(constant_id = 17) const bool MAY_ROUTE = true;  // the tasks may be experts'
+layout(constant_id = 18) const bool MAY_FINISH = true; // they may have a factor or a bias
+
 moe_vk_task task;
 uint64_t bias;
 
@@ -25,7 +28,7 @@ uint64_t moved(uint64_t address, uint64_t distance) {
 
 // Makes the task that of the expert which the router selected for a token.
 void find_resident_expert(uint token) {
-    if (args.op.selected == 0)
+    if (!MAY_ROUTE || args.op.selected == 0)
         return;
     uint64_t distance = Addresses(args.op.shifts).at[ConstantWords(args.op.selected).at[2 * token]];
     if (args.op.segments != 0) {
@@ -43,21 +46,28 @@ void find_resident_expert(uint token) {
 }
 
 uint input_row(uint token) {
-    return args.op.gather_k != 0 ? place_of(token) / args.op.gather_k : token;
+    return MAY_ROUTE && args.op.gather_k != 0 ? place_of(token) / args.op.gather_k : token;
 }
 
 uint64_t input_address(uint token) {
     return address_of(args.op.x, input_row(token), task.head);
 }
 
+uint64_t quantized_address(uint token) {
+    uint64_t head = input_row(token) * args.op.x.heads + task.head;
+    return args.op.quantized + head * (ceil_div(weights.cols, 32) * MOE_VK_QUANTIZED_BYTES);
+}
+
 Floats output_of(uint token) {
-    uint k = args.op.scatter_k, place = k != 0 ? place_of(token) : token;
+    uint k = MAY_ROUTE ? args.op.scatter_k : 0, place = k != 0 ? place_of(token) : token;
     uint row = k != 0 ? place / k : place, head = place - row * max(k, 1);
     return Floats(task.to + 4 * (uint64_t(row) * task.to_stride + head * args.op.place_stride));
 }
 
 // What output `index` is multiplied by, and what is then added to it.
 vec2 finishing(uint index) {
+    if (!MAY_FINISH)
+        return vec2(1, 0);
     precise float factor = weights.factor != 0 ? float_at(MOE_F32, weights.factor, 0) : 1;
     if (weights.divisor != 0)
         factor /= float_at(MOE_F32, weights.divisor, 0);

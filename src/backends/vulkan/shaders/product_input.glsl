@@ -2,21 +2,28 @@
 #include "activation.glsl"
 
 layout(constant_id = 14) const bool GATED = false;
+layout(constant_id = 15) const uint ACTIVATION = MOE_ACT_IDENTITY;
+// It is whole blocks, whose numbers lie side by side in aligned vectors.
+layout(constant_id = 16) const bool ALIGNED_INPUT = false;
 
 ARGUMENTS(moe_vk_product op; moe_vk_task tasks[MOE_VK_MOST_TASKS];);
 
 vec4 four_at(uint64_t address, uvec4 at) {
+    if (ALIGNED_INPUT)
+        return uintBitsToFloat(ConstantQuads(address + 4 * at.x).at[0]);
     ConstantFloats from = ConstantFloats(address);
     return vec4(from.at[at.x], from.at[at.y], from.at[at.z], from.at[at.w]);
 }
 
-// Columns `col` to `col` + 3 of the head at `address`. They are zero past its end.
+// Columns `col` to `col` + 3 of the head at `address`. They are zero past its end, up to that
+// of its last block.
 vec4 four_inputs(uint64_t address, uint col) {
-    uvec4 cols = col + uvec4(0, 1, 2, 3), at = min(cols, args.op.x.width - 1);
+    uvec4 cols = col + uvec4(0, 1, 2, 3),
+          at = ALIGNED_INPUT ? cols : min(cols, args.op.x.width - 1);
     precise vec4 x;
     if (GATED) {
-        moe_vk_activation activation = args.op.activation;
-        at *= args.op.gate_step;
+        moe_vk_activation activation = moe_vk_activation(ACTIVATION, args.op.limit, args.op.alpha);
+        at *= ALIGNED_INPUT ? 1 : args.op.gate_step;
         vec4 gate = four_at(address, at), value = four_at(address, at + args.op.value_distance);
         x = activated(activation, gate);
         if (args.op.value_distance != 0)
@@ -24,7 +31,7 @@ vec4 four_inputs(uint64_t address, uint col) {
     } else {
         x = four_at(address, at);
     }
-    return mix(vec4(0), x, lessThan(cols, uvec4(args.op.x.width)));
+    return ALIGNED_INPUT ? x : mix(vec4(0), x, lessThan(cols, uvec4(args.op.x.width)));
 }
 
 // A block of 32 activations is step * code. `sums` holds the sums of the codes of its first half,

@@ -6,7 +6,7 @@
 
 #include "product.glsl"
 
-layout(constant_id = 15) const bool INT8 = false;
+layout(constant_id = 19) const bool INT8 = false;
 
 // A stage holds four blocks of int8, each as two vectors of codes and one of scales; or one block
 // of floats. The stride keeps neighbouring rows on different banks.
@@ -94,10 +94,7 @@ void main() {
     first_token += task.first;
     uint row = min(first_row + THREAD / 4, weights.rows - 1);
     uint token = first_token + min(THREAD / 4, tokens - 1);
-    uint64_t address =
-        INT8 ? args.op.quantized + uint64_t(input_row(token) * args.op.x.heads + task.head) *
-                                       (blocks * MOE_VK_QUANTIZED_BYTES)
-             : input_address(token);
+    uint64_t address = INT8 ? quantized_address(token) : input_address(token);
     [[unroll]] for (uint i = 0; i < 16; i++)
         sums[i / 4][i % 4] = 0;
 

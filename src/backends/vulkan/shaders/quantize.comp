@@ -9,7 +9,7 @@ void main() {
     uint blocks = ceil_div(args.op.x.width, 32), block = gl_GlobalInvocationID.x / 4;
     uint row = gl_WorkGroupID.z, head = gl_WorkGroupID.y;
     block_scaling scaling;
-    uvec2 codes = quantize(address_of(args.op.x, row, head), block, scaling);
+    uvec2 codes = quantize(address_of(args.op.x, row, head), min(block, blocks - 1), scaling);
     uvec2 next = subgroupShuffleXor(codes, 1);
     if (block >= blocks)
         return;

@@ -1,7 +1,6 @@
 #version 450
-// A chain of ops that stay within a row. Workgroup x takes a row through all of them. A wide op
-// that goes number by number comes alone, and is also split along y.
-#define COHERENCE coherent
+// A chain of ops that stay within a row, compiled for just those ops. Workgroup (x, y, z) takes
+// part z of some heads of row x. A team of threads shares a head, and each has four of its numbers.
 #include "common.glsl"
 
 #include "activation.glsl"
@@ -9,222 +8,284 @@
 #include "rounding.glsl"
 #include "team.glsl"
 
+layout(constant_id = 3) const uint TEAM = 8;
+layout(constant_id = 4) const bool ALIGNED = false;
+// The first op is a norm of more numbers than a team holds, so the team goes over them in turns.
+layout(constant_id = 5) const bool WIDE = false;
+layout(constant_id = 6) const uint COUNT = 1;
+layout(constant_id = 7) const uint FORM_0 = 0;
+layout(constant_id = 8) const uint FORM_1 = 0;
+layout(constant_id = 9) const uint FORM_2 = 0;
+layout(constant_id = 10) const uint FORM_3 = 0;
+layout(constant_id = 11) const uint FORM_4 = 0;
+layout(constant_id = 12) const uint FORM_5 = 0;
+
 ARGUMENTS(moe_vk_chain chain; moe_vk_row_op ops[MOE_VK_MOST_CHAINED];);
 
-moe_vk_span span;
-moe_vk_row_op op;
-
 #define ROW gl_WorkGroupID.x
+#define LANE (THREAD % TEAM)
+#define OP args.ops[i]
 
-// A thread's numbers lie a team apart, so that neighbouring threads load neighbouring numbers.
-uvec4 four_from(uint first, uint team) {
-    return first + uvec4(0, 1, 2, 3) * team;
+shared vec4 rotated[THREADS];
+
+uint head, first; // past the chain's last head, that one is repeated
+bool is_repeat;
+
+// An op's inputs, and for a store, its place in the cache.
+struct operands {
+    vec4 x, y, z;
+    kv_row row;
+};
+
+uint form_of(uint i) {
+    return i == 0   ? FORM_0
+           : i == 1 ? FORM_1
+           : i == 2 ? FORM_2
+           : i == 3 ? FORM_3
+           : i == 4 ? FORM_4
+                    : FORM_5;
 }
 
-vec4 load(Floats from, uvec4 at) {
+uint field_of(uint i, uint field) {
+    return form_of(i) >> 4 * field & 15;
+}
+
+uint variant_of(uint i) {
+    return form_of(i) >> 4 * MOE_VK_VARIANT_FIELD;
+}
+
+uvec4 columns_from(uint column) {
+    return column + uvec4(0, 1, 2, 3);
+}
+
+bvec4 are_present(uint column) {
+    uint width = args.chain.width;
+    return ALIGNED ? bvec4(column < width) : lessThan(columns_from(column), uvec4(width));
+}
+
+vec4 gather(Floats from, uvec4 at) {
     return vec4(from.at[at.x], from.at[at.y], from.at[at.z], from.at[at.w]);
 }
 
-// A view of width 1 covers its whole head.
-vec4 load(moe_vk_view view, uvec4 head, uvec4 column) {
-    return load(floats_of(view, ROW, 0), head * view.head_stride + min(column, view.width - 1));
+// Past the end of the head, earlier numbers are repeated.
+vec4 load(uint64_t address, uint column) {
+    uint width = args.chain.width;
+    return ALIGNED ? uintBitsToFloat(Quads(address).at[min(column, width - 4) / 4])
+                   : gather(Floats(address), min(columns_from(column), width - 1));
 }
 
-void store(moe_vk_view view, uvec4 head, uvec4 column, vec4 x, bvec4 wanted) {
-    Floats to = floats_of(view, ROW, 0);
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        if (wanted[i])
-            to.at[head[i] * view.head_stride + column[i]] = x[i];
+vec4 load(moe_vk_view view, uint source) {
+    return source == MOE_VK_BY_NUMBER ? load(address_of(view, ROW, head), first)
+           : source == MOE_VK_BY_HEAD ? vec4(floats_of(view, ROW, head).at[0])
+                                      : vec4(0);
 }
 
-vec4 of_each_number(vec4 x, vec4 y, vec4 z) {
-    switch (op.kind) {
-    case MOE_VK_SCALE:
-        return x * op.a;
-    case MOE_VK_CLAMP:
-        return at_least(at_most(x, op.b), op.a);
-    case MOE_VK_ADD:
-        return fma(vec4(op.a), y, x);
-    case MOE_VK_ACTIVATE:
-    case MOE_VK_GATE:
-        y = activated(op.activation, op.kind == MOE_VK_GATE ? y : x);
-        return op.kind == MOE_VK_GATE ? y * gated_value(op.activation, x) : y;
-    case MOE_VK_SCALE_BY_POSITION:
-        return x * (1 + op.a * log(max(1, float(position_of(span, ROW) + 1) / op.b)));
-    case MOE_VK_INJECT_STREAMS:
-        return fma(swish(vec4(2), z), y, x);
+void store(moe_vk_view view, vec4 x) {
+    bvec4 present = are_present(first);
+    if (is_repeat || !present.x)
+        return;
+    if (ALIGNED)
+        Quads(address_of(view, ROW, head)).at[first / 4] = floatBitsToUint(x);
+    else [[unroll]]
+        for (uint k = 0; k < 4; k++)
+            if (present[k])
+                floats_of(view, ROW, head).at[first + k] = x[k];
+}
+
+moe_vk_span own_span() {
+    return Spans(args.chain.row_spans).at[ROW];
+}
+
+uint own_position() {
+    return position_of(own_span(), ROW);
+}
+
+// The heads of x, which the variant counts, each weighted by y: a routing weight, or the sigmoid of
+// a gate.
+vec4 sum_heads(uint i) {
+    vec4 sum = vec4(0);
+    [[unroll]] for (uint part = 0; part < variant_of(i); part++) {
+        vec4 weight = field_of(i, 0) == MOE_VK_COMBINE
+                          ? vec4(floats_of(OP.y, ROW, part).at[0])
+                          : swish(vec4(1), load(address_of(OP.y, ROW, part), first));
+        sum = exact_fma(weight, load(address_of(OP.x, ROW, part), first), sum);
+    }
+    return sum;
+}
+
+// The frequencies are x, the magnitude a, and the lag the option.
+vec4 rope_angles(uint i) {
+    uint pairs = OP.x.width;
+    uvec4 columns = min(columns_from(first), 2 * pairs - 1);
+    bvec4 sines = greaterThanEqual(columns, uvec4(pairs));
+    precise vec4 x = float(int(own_position() - OP.option)) *
+                     gather(Floats(OP.x.data), columns - uvec4(sines) * pairs);
+    [[dont_unroll]] for (uint k = 0; k < 4; k++) {
+        vec2 turn = cos_and_sin(x.x);
+        x = vec4(x.yzw, sines.x ? turn.y : turn.x);
+        sines = sines.yzwx;
+    }
+    x *= OP.a;
+    return x;
+}
+
+// For RoPE, whose variant is a moe_pairs, and which turns as many numbers as the option says.
+uvec4 partners_of(uint i) {
+    uvec4 own = min(columns_from(first), OP.option - 1);
+    uint pairs = OP.option / 2;
+    return variant_of(i) == MOE_PAIRS_HALVES
+               ? mix(own - pairs, own + pairs, lessThan(own, uvec4(pairs)))
+               : own ^ 1;
+}
+
+// No op reads from memory what an earlier one writes, so all their loads can be under way at once.
+operands fetch(uint i) {
+    operands got = operands(load(OP.x, field_of(i, 1)), load(OP.y, field_of(i, 2)),
+                            load(OP.z, field_of(i, 3)), kv_row(0ul, 0ul));
+    uint kind = field_of(i, 0);
+    if (kind == MOE_VK_COMBINE || kind == MOE_VK_GATHER_STREAMS) {
+        got.x = sum_heads(i);
+    } else if (kind == MOE_VK_ROPE_ANGLES) {
+        got.x = rope_angles(i);
+    } else if (kind == MOE_VK_ROPE) { // the angles are y
+        uvec4 pair = min(min(columns_from(first), OP.option - 1), partners_of(i));
+        pair /= variant_of(i) == MOE_PAIRS_HALVES ? 1 : 2;
+        got.y = gather(floats_of(OP.y, ROW, 0), pair);
+        got.z = gather(floats_of(OP.y, ROW, 0), OP.option / 2 + pair);
+    } else if (kind == MOE_VK_KV_STORE) { // the variant is twice the type, plus 1 with a window
+        moe_vk_kv cache = OP.cache;
+        cache.type = variant_of(i) / 2;
+        cache.window *= variant_of(i) % 2;
+        got.row = kv_row_of(own_span(), cache, head, own_position());
+    } else if (kind == MOE_VK_COMPRESSED_KV_STORE && (own_position() + 1) % OP.option == 0) {
+        got.row.values = compressed_row(own_span(), OP.cache.offset, OP.x.width, OP.option,
+                                        own_position() / OP.option); // the ratio is the option
+    }
+    return got;
+}
+
+float sum_of_powers(vec4 x, uint column, float mean, const bool squared) {
+    precise vec4 terms = x - mean;
+    terms = mix(vec4(0), squared ? terms * terms : terms, are_present(column));
+    precise float sum = (terms.x + terms.y) + (terms.z + terms.w);
+    return sum;
+}
+
+float head_sum(uint i, vec4 held, float mean, const bool squared) {
+    precise float sum = WIDE ? 0 : sum_of_powers(held, first, mean, squared);
+    for (uint column = 4 * LANE; WIDE && column < args.chain.width; column += 4 * TEAM)
+        sum += sum_of_powers(load(address_of(OP.x, ROW, head), column), column, mean, squared);
+    return team_sum(sum, TEAM);
+}
+
+// A norm's mean and factor. Its variant is a moe_norm_kind, epsilon is a, and the factor b.
+vec2 norm_statistics(uint i, vec4 held) {
+    float width = args.chain.width;
+    precise float mean = variant_of(i) == MOE_NORM_LAYER ? head_sum(i, held, 0, false) / width : 0;
+    float squares = head_sum(i, held, mean, true);
+    precise float factor = variant_of(i) == MOE_NORM_CLIP ? min(1, OP.b / (sqrt(squares) + OP.a))
+                                                          : OP.b / sqrt(squares / width + OP.a);
+    return vec2(mean, factor);
+}
+
+vec4 rope(uint i, operands from) {
+    uvec4 own = columns_from(first), partners = partners_of(i);
+    if (i != 0)
+        barrier();
+    rotated[THREAD] = from.x;
+    barrier();
+    vec4 other;
+    [[unroll]] for (uint k = 0; k < 4; k++)
+        other[k] = rotated[THREAD - LANE + partners[k] / 4][partners[k] % 4];
+    precise vec4 turned = from.x * from.y + mix(other, -other, lessThan(own, partners)) * from.z;
+    return mix(from.x, turned, lessThan(own, uvec4(OP.option)));
+}
+
+// Stores the head's scale, and returns its codes.
+uvec4 int8_codes(vec4 x, uint64_t scale_address) {
+    uvec4 sizes = mix(uvec4(0), floatBitsToUint(x) & 0x7FFFFFFF, are_present(first));
+    uint largest = team_max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), TEAM);
+    bool usable = largest < INFINITY_BITS && largest >= (127u - 100) << 23;
+    float size = uintBitsToFloat(largest);
+    if (LANE == 0 && !is_repeat)
+        Words(scale_address).at[0] = usable ? floatBitsToUint(exact_quotient(size, 127))
+                                     : largest >= INFINITY_BITS ? NAN_BITS
+                                                                : 0;
+    return usable ? uvec4(ivec4(roundEven(x * exact_quotient(127, size)))) & 255 : uvec4(0);
+}
+
+void store_in_cache(uint type, kv_row to, vec4 x) {
+    uvec4 bits = type == MOE_KV_TYPE_INT8 ? int8_codes(x, to.scale) : floatBitsToUint(x);
+    bvec4 present = are_present(first);
+    [[unroll]] for (uint k = 0; k < 4; k++) {
+        if (is_repeat || !present[k])
+            continue;
+        if (type == MOE_KV_TYPE_F32)
+            Words(to.values).at[first + k] = bits[k];
+        else if (type == MOE_KV_TYPE_F16)
+            Shorts(to.values).at[first + k] = uint16_t(half_bits(x[k]));
+        else
+            Bytes(to.values).at[first + k] = uint8_t(bits[k]);
+    }
+}
+
+// Which ops share a chain depends on the step, so nothing here may be fused or reordered.
+vec4 result_of(uint i, operands from, vec2 wide_statistics) {
+    uint kind = field_of(i, 0);
+    moe_vk_activation activation = moe_vk_activation(variant_of(i), OP.a, OP.b);
+    precise vec4 x = from.x;
+    if (kind == MOE_VK_SCALE) {
+        x *= OP.a;
+    } else if (kind == MOE_VK_CLAMP) {
+        x = at_least(at_most(x, OP.b), OP.a);
+    } else if (kind == MOE_VK_ADD) {
+        x = fma(vec4(OP.a), from.y, x);
+    } else if (kind == MOE_VK_ACTIVATE || kind == MOE_VK_GATE) {
+        vec4 gate = activated(activation, kind == MOE_VK_GATE ? from.y : x);
+        x = kind == MOE_VK_GATE ? gate * gated_value(activation, x) : gate;
+    } else if (kind == MOE_VK_NOTE_NONFINITE) {
+        uvec4 bits = mix(uvec4(0), floatBitsToUint(x), are_present(first));
+        if (!is_repeat && any(equal(bits & INFINITY_BITS, uvec4(INFINITY_BITS))))
+            atomicCompSwap(Words(OP.to.data).at[0], 0, OP.option);
+    } else if (kind == MOE_VK_SCALE_BY_POSITION) {
+        x *= 1 + OP.a * log(max(1, float(own_position() + 1) / OP.b));
+    } else if (kind == MOE_VK_INJECT_STREAMS) {
+        x = fma(swish(vec4(2), from.z), from.y, x);
+    } else if (kind == MOE_VK_NORM) { // the weight is y, and the bias z
+        vec2 statistics = WIDE ? wide_statistics : norm_statistics(i, x);
+        x = fma((x - statistics.x) * statistics.y,
+                field_of(i, 2) != MOE_VK_ABSENT ? from.y : vec4(1), from.z);
+    } else if (kind == MOE_VK_ROPE) {
+        x = rope(i, from);
+    } else if (kind == MOE_VK_KV_STORE) {
+        store_in_cache(variant_of(i) / 2, from.row, x);
+    } else if (kind == MOE_VK_COMPRESSED_KV_STORE && from.row.values != 0) {
+        store_in_cache(MOE_KV_TYPE_F32, from.row, x);
     }
     return x;
 }
 
-void each_number() {
-    uint width = op.x.width, count = op.x.heads * width;
-    for (uint first = gl_WorkGroupID.y * 4 * THREADS + THREAD; first < count;
-         first += gl_NumWorkGroups.y * 4 * THREADS) {
-        uvec4 index = four_from(first, THREADS), column = min(index, count - 1), head = uvec4(0);
-        if (op.x.heads > 1) {
-            head = column / width;
-            column -= head * width;
-        }
-        vec4 x = load(op.x, head, column), y = vec4(0), z = vec4(0);
-        if (op.y.data != 0)
-            y = load(op.y, head, column);
-        if (op.kind == MOE_VK_INJECT_STREAMS)
-            z = load(op.z, uvec4(0), head);
-        if (op.kind != MOE_VK_NOTE_NONFINITE)
-            store(op.to, head, column, of_each_number(x, y, z), lessThan(index, uvec4(count)));
-        else if (any(equal(floatBitsToUint(x) & INFINITY_BITS, uvec4(INFINITY_BITS))))
-            atomicCompSwap(Words(op.to.data).at[0], 0, op.option);
-    }
-}
-
-// The heads of x, each weighted by y: a routing weight, or the sigmoid of a gate.
-void sum_heads() {
-    for (uint first = THREAD; first < op.to.width; first += 4 * THREADS) {
-        uvec4 column = four_from(first, THREADS);
-        vec4 sum = vec4(0);
-        for (uint head = 0; head < op.x.heads; head += 2) {
-            vec4 x[2], y[2];
-            [[unroll]] for (uint i = 0; i < 2; i++) {
-                x[i] = load(op.x, uvec4(min(head + i, op.x.heads - 1)), column);
-                y[i] = load(op.y, uvec4(min(head + i, op.x.heads - 1)), column);
-            }
-            [[unroll]] for (uint i = 0; i < 2; i++)
-                if (head + i < op.x.heads)
-                    sum = fma(op.kind == MOE_VK_COMBINE ? y[i] : swish(vec4(1), y[i]), x[i], sum);
-        }
-        store(op.to, uvec4(0), column, sum, lessThan(column, uvec4(op.to.width)));
-    }
-}
-
-// The weight is y, the bias z, epsilon a, and the factor b.
-void norm() {
-    uint width = op.x.width, team = max(THREADS >> findMSB(2 * op.x.heads - 1), LANES);
-    uint lane = THREAD & team - 1;
-    for (uint first_head = 0; first_head < op.x.heads; first_head += THREADS / team) {
-        uint own = first_head + THREAD / team;
-        uvec4 head = uvec4(min(own, op.x.heads - 1));
-        float mean = 0, squares = 0;
-        for (uint power = op.option == MOE_NORM_LAYER ? 1 : 2; power <= 2; power++) {
-            vec4 sums = vec4(0);
-            for (uint first = lane; first < width; first += 4 * team) {
-                uvec4 column = four_from(first, team);
-                vec4 x = load(op.x, head, column) - mean;
-                sums += mix(vec4(0), power == 1 ? x : x * x, lessThan(column, uvec4(width)));
-            }
-            squares = team_sum(sums.x + sums.y + sums.z + sums.w, team);
-            mean = power == 1 ? squares / width : mean;
-        }
-        float factor = op.option == MOE_NORM_CLIP ? min(1, op.b / (sqrt(squares) + op.a))
-                                                  : op.b / sqrt(squares / width + op.a);
-        for (uint first = lane; first < width && own < op.x.heads; first += 4 * team) {
-            uvec4 column = four_from(first, team);
-            vec4 x = load(op.x, head, column), weight = vec4(1), bias = vec4(0);
-            if (op.y.data != 0)
-                weight = load(op.y, head, column);
-            if (op.z.data != 0)
-                bias = load(op.z, head, column);
-            store(op.to, head, column, fma((x - mean) * factor, weight, bias),
-                  lessThan(column, uvec4(width)));
-        }
-    }
-}
-
-// The frequencies are x, the magnitude a, and the lag the option.
-void rope_angles() {
-    Floats to = floats_of(op.to, ROW, 0);
-    uint pairs = op.to.width / 2;
-    for (uint i = THREAD; i < pairs; i += THREADS) {
-        precise float angle =
-            float(int(position_of(span, ROW) - op.option)) * Floats(op.x.data).at[i];
-        vec2 turn = cos_and_sin(angle) * op.a;
-        to.at[i] = turn.x;
-        to.at[pairs + i] = turn.y;
-    }
-}
-
-void rope() {
-    Floats x = floats_of(op.to, ROW, 0), angles = floats_of(op.x, ROW, 0);
-    uint pairs = op.to.width / 2, count = op.to.heads * pairs;
-    bool halves = op.option == MOE_PAIRS_HALVES;
-    for (uint first = THREAD; first < count; first += 4 * THREADS) {
-        uvec4 index = four_from(first, THREADS), head = min(index, count - 1) / pairs;
-        uvec4 pair = min(index, count - 1) - head * pairs;
-        uvec4 left = halves ? pair : 2 * pair, right = left + (halves ? pairs : 1);
-        vec4 a = load(op.to, head, left), b = load(op.to, head, right);
-        vec4 cosine = load(angles, pair), sine = load(angles, pairs + pair);
-        store(op.to, head, left, a * cosine - b * sine, lessThan(index, uvec4(count)));
-        store(op.to, head, right, b * cosine + a * sine, lessThan(index, uvec4(count)));
-    }
-}
-
-// Stores the row's scale, and returns what its numbers are multiplied by.
-float int8_factor(Floats x, uint64_t scale_address) {
-    uint largest = 0;
-    for (uint i = THREAD % LANES; i < op.x.width; i += LANES)
-        largest = max(largest, magnitude_bits(x.at[i]));
-    largest = lanes_max(largest, LANES);
-    bool usable = largest < INFINITY_BITS && largest >= (127u - 100) << 23;
-    float size = uintBitsToFloat(largest);
-    if (THREAD % LANES == 0)
-        Words(scale_address).at[0] = usable ? floatBitsToUint(exact_quotient(size, 127))
-                                     : largest >= INFINITY_BITS ? NAN_BITS
-                                                                : 0;
-    return usable ? exact_quotient(127, size) : 0;
-}
-
-void kv_store() {
-    uint team = op.cache.type == MOE_KV_TYPE_INT8
-                    ? LANES
-                    : max(THREADS >> findMSB(2 * op.x.heads - 1), LANES);
-    for (uint head = THREAD / team; head < op.x.heads; head += THREADS / team) {
-        kv_row to = kv_row_of(span, op.cache, head, position_of(span, ROW));
-        Floats x = floats_of(op.x, ROW, head);
-        float factor = op.cache.type == MOE_KV_TYPE_INT8 ? int8_factor(x, to.scale) : 0;
-        for (uint i = THREAD & team - 1; i < op.x.width; i += team) {
-            float value = x.at[i];
-            if (op.cache.type == MOE_KV_TYPE_F32)
-                Floats(to.values).at[i] = value;
-            else if (op.cache.type == MOE_KV_TYPE_F16)
-                Shorts(to.values).at[i] = uint16_t(half_bits(value));
-            else
-                Bytes(to.values).at[i] =
-                    uint8_t(factor == 0 ? 0 : uint(int(roundEven(value * factor))) & 255);
-        }
-    }
-}
-
-// The ratio is the option.
-void compressed_kv_store() {
-    uint position = position_of(span, ROW);
-    if ((position + 1) % op.option != 0)
-        return;
-    Words to =
-        Words(compressed_row(span, op.cache.offset, op.x.width, op.option, position / op.option));
-    for (uint i = THREAD; i < op.x.width; i += THREADS)
-        to.at[i] = Words(address_of(op.x, ROW, 0)).at[i];
-}
-
 void main() {
-    if (args.chain.row_spans != 0)
-        span = Spans(args.chain.row_spans).at[ROW];
-    for (uint i = 0; i < args.chain.count; i++) {
-        groupMemoryBarrier();
-        barrier();
-        op = args.ops[i];
-        if (op.kind <= MOE_VK_INJECT_STREAMS)
-            each_number();
-        else if (op.kind <= MOE_VK_GATHER_STREAMS)
-            sum_heads();
-        else if (op.kind == MOE_VK_NORM)
-            norm();
-        else if (op.kind == MOE_VK_ROPE_ANGLES)
-            rope_angles();
-        else if (op.kind == MOE_VK_ROPE)
-            rope();
-        else if (op.kind == MOE_VK_KV_STORE)
-            kv_store();
-        else
-            compressed_kv_store();
-    }
+    head = gl_WorkGroupID.y * (THREADS / TEAM) + THREAD / TEAM;
+    is_repeat = head >= args.chain.heads;
+    head = min(head, args.chain.heads - 1);
+    first = 4 * (gl_WorkGroupID.z * TEAM + LANE);
+    vec2 wide_statistics = WIDE ? norm_statistics(0, vec4(0)) : vec2(0);
+    do {
+        operands from[COUNT];
+        [[unroll]] for (uint i = 0; i < COUNT; i++)
+            from[i] = fetch(i);
+        [[unroll]] for (uint i = 0; i < COUNT; i++) {
+            vec4 result = result_of(i, from[i], wide_statistics);
+            if (field_of(i, MOE_VK_STORES_FIELD) != 0)
+                store(OP.to, result);
+            [[unroll]] for (uint later = 0; later < COUNT; later++) {
+                uint source = MOE_VK_FIRST_RESULT + i;
+                from[later].x = field_of(later, 1) == source ? result : from[later].x;
+                from[later].y = field_of(later, 2) == source ? result : from[later].y;
+                from[later].z = field_of(later, 3) == source ? result : from[later].z;
+            }
+        }
+        first += 4 * TEAM;
+    } while (WIDE && first - 4 * LANE < args.chain.width);
 }

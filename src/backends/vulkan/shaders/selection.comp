@@ -7,6 +7,8 @@
 #include "kv.glsl"
 
 layout(constant_id = 3) const bool LISTS = false;
+layout(constant_id = 4) const uint WIDTH = 128;
+layout(constant_id = 5) const bool ALIGNED = false; // keys and queries are whole vectors
 
 ARGUMENTS(moe_vk_search op;);
 
@@ -48,22 +50,33 @@ uint candidate_row(candidates rivals, uint number) {
                : number;
 }
 
+// Of a key or a query; zero past its end.
+vec4 four_numbers(uint64_t address, uint first) {
+    uvec4 own = first + uvec4(0, 1, 2, 3), at = min(own, WIDTH - 1);
+    ConstantFloats from = ConstantFloats(address);
+    vec4 x = ALIGNED ? uintBitsToFloat(ConstantQuads(address).at[at.x / 4])
+                     : vec4(from.at[at.x], from.at[at.y], from.at[at.z], from.at[at.w]);
+    return WIDTH % 32 == 0 ? x : mix(vec4(0), x, lessThan(own, uvec4(WIDTH)));
+}
+
 // Eight neighbouring threads score a candidate, four heads at a time.
 void rank(moe_vk_span span, candidates rivals, Words ranks) {
-    uint width = args.op.width, heads = args.op.heads;
-    ConstantFloats queries = ConstantFloats(args.op.queries + 4ul * row * heads * width);
+    uint heads = args.op.heads;
+    uint64_t queries = args.op.queries + 4ul * row * heads * WIDTH;
     for (uint number = gl_GlobalInvocationID.x / 8; number < rivals.count;
          number += gl_NumWorkGroups.x * THREADS / 8) {
-        ConstantFloats key = ConstantFloats(compressed_row(
-            span, args.op.offset, width, args.op.ratio, candidate_row(rivals, number)));
+        uint64_t key = compressed_row(span, args.op.offset, WIDTH, args.op.ratio,
+                                      candidate_row(rivals, number));
         float score = 0;
         for (uint first = 0; first < heads; first += 4) {
-            uvec4 at = min(first + uvec4(0, 1, 2, 3), heads - 1) * width;
+            uvec4 at = min(first + uvec4(0, 1, 2, 3), heads - 1) * 4 * WIDTH;
             vec4 dots = vec4(0);
-            for (uint i = THREAD % 8; i < width; i += 8)
-                dots = fma(vec4(queries.at[at.x + i], queries.at[at.y + i], queries.at[at.z + i],
-                                queries.at[at.w + i]),
-                           vec4(key.at[i]), dots);
+            [[unroll]] for (uint done = 0; done < WIDTH; done += 32) {
+                uint col = done + THREAD % 8 * 4;
+                vec4 k = four_numbers(key, col);
+                [[unroll]] for (uint i = 0; i < 4; i++)
+                    dots[i] = add_products(dots[i], four_numbers(queries + at[i], col), k);
+            }
             [[unroll]] for (uint i = 0; i < 4; i++) {
                 float sum = lanes_sum(dots[i], 8);
                 if (first + i >= heads)
@@ -72,7 +85,8 @@ void rank(moe_vk_span span, candidates rivals, Words ranks) {
                                    ? floats_of(args.op.weights, row, 0).at[first + i]
                                    : 1;
                 bool negative = sum < 0 && magnitude_bits(sum) <= INFINITY_BITS;
-                score = fma(weight, uintBitsToFloat(negative ? 0 : floatBitsToUint(sum)), score);
+                score =
+                    exact_fma(weight, uintBitsToFloat(negative ? 0 : floatBitsToUint(sum)), score);
             }
         }
         if (THREAD % 8 == 0)
@@ -107,9 +121,13 @@ uint lowest_kept(Words ranks, uint count, inout uint wanted) {
     [[dont_unroll]] for (int shift = 24; shift >= 0; shift -= 8) {
         counts[digit] = 0;
         barrier();
-        for (uint i = THREAD; i < count; i += THREADS)
-            if ((ranks.at[i] & known) == found)
-                atomicAdd(counts[ranks.at[i] >> shift & DIGITS - 1], 1);
+        for (uint first = THREAD; first < count; first += 4 * THREADS) {
+            uvec4 own = first + uvec4(0, 1, 2, 3) * THREADS, at = min(own, count - 1);
+            uvec4 four = uvec4(ranks.at[at.x], ranks.at[at.y], ranks.at[at.z], ranks.at[at.w]);
+            [[unroll]] for (uint i = 0; i < 4; i++)
+                if (own[i] < count && (four[i] & known) == found)
+                    atomicAdd(counts[four[i] >> shift & DIGITS - 1], 1);
+        }
         barrier();
         uint higher = sum_before(counts[digit], total);
         if (higher < wanted && wanted <= higher + counts[digit]) {

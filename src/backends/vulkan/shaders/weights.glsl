@@ -26,7 +26,7 @@ struct quant_block {
 
 #define BYTES(byte) (uint(byte) * 0x01010101u)
 
-// Loads at any address. None touches a word that holds no wanted byte.
+// Loads at any address. None touches an aligned 16 bytes that hold no wanted one.
 
 uint byte_at(uint64_t address) {
     return uint(ConstantBytes(address).at[0]);
@@ -37,24 +37,53 @@ uint short_at(uint64_t address) {
                                     : byte_at(address) | byte_at(address + 1) << 8;
 }
 
-// The first `count` words.
-uvec4 words_at(uint64_t address, const uint count) {
-    if (LAYOUT == MOE_VK_ALIGNED)
-        return count == 4   ? ConstantQuads(address).at[0]
-               : count == 2 ? ConstantPairs(address).at[0].xyxy
-                            : uvec4(ConstantWords(address).at[0]);
-    uint shift = uint(address) % 4 * 8;
-    ConstantWords from = ConstantWords(address & ~3ul);
-    uvec4 words = uvec4(0), next = uvec4(0);
-    [[unroll]] for (uint i = 0; i < count; i++)
-        words[i] = from.at[i];
-    next.xyz = words.yzw;
-    next[count - 1] = from.at[count - uint(shift == 0)];
-    return words >> shift | next << 1 << 31 - shift;
-}
+// The four bytes from byte `address` % 4 of `low` on.
+#define FUNNELLED(low, high, address) \
+    ((low) >> uint(address) % 4 * 8 | (high) << 1 << 31 - uint(address) % 4 * 8)
 
 uint word_at(uint64_t address) {
-    return words_at(address, 1).x;
+    if (LAYOUT == MOE_VK_ALIGNED)
+        return ConstantWords(address).at[0];
+    ConstantWords from = ConstantWords(address & ~3ul);
+    return FUNNELLED(from.at[0], from.at[uint(uint(address) % 4 != 0)], address);
+}
+
+uvec2 two_words_at(uint64_t address) {
+    if (LAYOUT == MOE_VK_ALIGNED)
+        return ConstantPairs(address).at[0];
+    ConstantWords from = ConstantWords(address & ~3ul);
+    uvec3 words = uvec3(from.at[0], from.at[1], from.at[1 + uint(uint(address) % 4 != 0)]);
+    return FUNNELLED(words.xy, words.yz, address);
+}
+
+// The 16 bytes at `address`, from the aligned 16 in which they begin, and those after.
+uvec4 realigned(uvec4 low, uvec4 high, uint address) {
+    if ((address & 8) != 0) {
+        low = uvec4(low.zw, high.xy);
+        high.xy = high.zw;
+    }
+    if ((address & 4) != 0) {
+        low = uvec4(low.yzw, high.x);
+        high.x = high.y;
+    }
+    return FUNNELLED(low, uvec4(low.yzw, high.x), address);
+}
+
+uvec4 four_words_at(uint64_t address) {
+    if (LAYOUT == MOE_VK_ALIGNED)
+        return ConstantQuads(address).at[0];
+    ConstantQuads from = ConstantQuads(address & ~15ul);
+    return realigned(from.at[0], from.at[uint(uint(address) % 16 != 0)], uint(address));
+}
+
+void eight_words_at(uint64_t address, out uvec4 low, out uvec4 high) {
+    ConstantQuads from = ConstantQuads(LAYOUT == MOE_VK_ALIGNED ? address : address & ~15ul);
+    low = from.at[0];
+    high = from.at[1];
+    if (LAYOUT == MOE_VK_ALIGNED)
+        return;
+    low = realigned(low, high, uint(address));
+    high = realigned(high, from.at[1 + uint(uint(address) % 16 != 0)], uint(address));
 }
 
 float half_at(uint64_t address) {
@@ -174,13 +203,13 @@ vec4 four_floats(uint row, uint col) {
             four[i] = float_at(NUMBER, numbers, at) * (TYPE == MOE_FP8 ? fp8_scale(row, at) : 1);
         }
     } else if (TYPE == MOE_F32) {
-        four = uintBitsToFloat(words_at(numbers + 4 * col, 4));
+        four = uintBitsToFloat(four_words_at(numbers + 4 * col));
     } else if (TYPE == MOE_F16) {
-        uvec4 pairs = words_at(numbers + 2 * col, 2);
+        uvec2 pairs = two_words_at(numbers + 2 * col);
         four = vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
     } else if (TYPE == MOE_BF16) {
         four =
-            uintBitsToFloat(words_at(numbers + 2 * col, 2).xxyy << uvec4(16, 0, 16, 0) & ~0xFFFFu);
+            uintBitsToFloat(two_words_at(numbers + 2 * col).xxyy << uvec4(16, 0, 16, 0) & ~0xFFFFu);
     } else {
         uint codes = word_at(numbers + col);
         [[unroll]] for (uint i = 0; i < 4; i++)
