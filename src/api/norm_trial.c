@@ -13,6 +13,8 @@ static moe_settings trial_settings(const moe_settings *given) {
                           .threads = given->threads,
                           .isa = given->isa,
                           .placement = given->placement,
+                          .device = given->device,
+                          .device_layers = given->device_layers,
                           .io = given->io,
                           .draft = MOE_DRAFT_OFF};
 }

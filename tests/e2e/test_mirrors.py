@@ -5,13 +5,17 @@ import shutil
 
 import pytest
 import wide_model
-from program import id_list
+from program import DEVICE, id_list
 from serving import COMPLETIONS, serving
 from tiny_models import Tiny, each
 
 IDS = wide_model.ids(24)
 BODY = {"prompt": IDS, "max_tokens": 4, "temperature": 0, "logprobs": 1}
 WEIGHTS = "model.safetensors"
+
+
+def few_cached(count):
+    return ("--expert-cache", count, *(() if DEVICE == "cpu" else ("--vram-experts", count)))
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def overwrite(path):
 @pytest.mark.parametrize("method", ["auto", "pread"])
 @pytest.mark.parametrize(("lost", "damage"), [(0, cut_short), (1, cut_short), (1, overwrite)])
 def test_the_other_copy_carries_on(cli, copies, method, lost, damage):
-    options = ("--mirror", copies[1], "--expert-cache", 8, "--prompt-cache", "off", "--io", method)
+    options = ("--mirror", copies[1], *few_cached(8), "--prompt-cache", "off", "--io", method)
     with serving(cli, copies[0], *options) as server:
         expected = server.json(COMPLETIONS, BODY)["choices"]
         damage(copies[lost] / WEIGHTS)
@@ -73,7 +77,7 @@ def test_what_is_no_copy_is_refused(cli, copies, damage, said):
 
 
 def test_a_plan_measures_the_mirror(cli, copies):
-    plan = ("plan", copies[0], "--expert-cache", 2, "--threads", 1, "--mirror", copies[1])
+    plan = ("plan", copies[0], *few_cached(2), "--threads", 1, "--mirror", copies[1])
     assert cli.output(*plan)
     (copies[1] / WEIGHTS).unlink()
     assert str(copies[1] / WEIGHTS) in cli.failure(*plan)

@@ -74,6 +74,16 @@ def test_nonsense_both_ways_is_called_a_guess(cli, tmp_path):
     assert (shifted, ground.startswith("a guess, as neither")) == (True, True)
 
 
+def test_the_scoring_runs_on_the_device_that_was_named(cli, tmp_path):
+    """Where there is no such device, both fail alike."""
+    plain, scored = (
+        cli.call("run", model, "--ids", 5, "-n", 1, "--device", "cuda")
+        for model in (Tiny("qwen4_exp").path, doubtful(tmp_path, ["Hello"], True, 0.8))
+    )
+    assert scored.returncode == plain.returncode
+    assert plain.returncode == 0 or scored.stderr == plain.stderr
+
+
 def test_a_part_is_not_packed_on_a_guess(cli, tmp_path):
     model = doubtful(tmp_path, ["Hello"], True, 0.53)
     pack = ("pack", model, "-o", tmp_path / "part", "--layers", "0-1")
