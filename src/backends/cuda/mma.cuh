@@ -82,6 +82,22 @@ __device__ inline void mma_int8_half(int (&dots)[4], uint32_t a0, uint32_t a1, u
         : "r"(a0), "r"(a1), "r"(b), "r"(INTEGER_BIAS));
 }
 
+// Waits until a barrier in shared memory has ended its phase of this number, counted from 0.
+__device__ inline void await_phase(unsigned barrier, unsigned number) {
+    for (uint32_t done = 0; !done;)
+        asm volatile("{ .reg .pred done;\n"
+#if __CUDA_ARCH__ >= 900
+                     "mbarrier.try_wait.parity.shared.b64 done, [%1], %2;\n"
+#else
+                     "mbarrier.test_wait.parity.shared.b64 done, [%1], %2;\n"
+                     "@!done nanosleep.u32 32;\n"
+#endif
+                     "selp.b32 %0, 1, 0, done; }"
+                     : "=r"(done)
+                     : "r"(barrier), "r"(number % 2)
+                     : "memory");
+}
+
 template <typename Pair> __device__ uint32_t bits_of(Pair pair) {
     uint32_t bits;
     memcpy(&bits, &pair, sizeof bits);

@@ -80,7 +80,7 @@ __device__ void multiply(warp_sums &sums, const stage &from, unsigned depths) {
         }
 #pragma unroll
         for (unsigned m = 0; m < 4; m++) {
-            if (m == 3) // or the compiler would load so far ahead that it ran out of registers
+            if (m >= 2) // or the compiler would load so far ahead that it ran out of registers
                 __syncwarp();
             uint32_t a[4];
             load_fragments(a, &s->weights[own.lane / 16][own.first_line + m * 16 + own.lane % 16]);

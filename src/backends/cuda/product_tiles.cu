@@ -13,15 +13,33 @@ constexpr unsigned CONSUMERS = 8 * WARP, PRODUCERS = 4 * WARP, ALL = CONSUMERS +
 constexpr unsigned RING = 2; // stages, which fit 99 KB
 static_assert(PRODUCERS == TILE_TOKENS);
 
-// Hardware barriers, of which each stage has a FULL and an EMPTY.
-enum : unsigned { AMONG_PRODUCERS = 1, FULL, EMPTY = FULL + RING };
+// Threads arrive at a stage's FULL once they have filled it, and at its EMPTY once they have read
+// it.
+enum stage_event { FULL, EMPTY };
 
-template <unsigned COUNT> __device__ void wait_at(unsigned barrier) {
-    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(COUNT) : "memory");
+__device__ unsigned barrier_of(stage_event event, unsigned turn) {
+    __shared__ uint64_t barriers[2][RING];
+    return shared_address(&barriers[event][turn % RING]);
 }
 
-__device__ void arrive_at(unsigned barrier) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(ALL) : "memory");
+__device__ void open_barriers() {
+    if (threadIdx.x < 2 * RING) {
+        auto event = stage_event(threadIdx.x / RING);
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier_of(event, threadIdx.x)),
+                     "r"(event == FULL ? PRODUCERS : CONSUMERS)
+                     : "memory");
+    }
+    __syncthreads();
+}
+
+__device__ void arrive(stage_event event, unsigned turn) {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                     barrier_of(event, turn))
+                 : "memory");
+}
+
+__device__ void await(stage_event event, unsigned turn) {
+    await_phase(barrier_of(event, turn), turn / RING);
 }
 
 __device__ stage &stage_at(unsigned turn) {
@@ -121,7 +139,7 @@ template <bool TUNED> __device__ void produce(const batch &b) {
         placed_tile &t = tile_at(done);
         for (unsigned task = thread; task < b.count; task += PRODUCERS)
             look_for_tile(t, b, index, task);
-        wait_at<PRODUCERS>(AMONG_PRODUCERS);
+        asm volatile("bar.sync 1, %0;" ::"n"(PRODUCERS) : "memory");
         // DRAM is quicker with whole rows than with their pieces.
         if (t.first_of_its_weights)
             prefetch_rows<PRODUCERS>(t.w, t.row(0), t.outputs);
@@ -133,7 +151,7 @@ template <bool TUNED> __device__ void produce(const batch &b) {
 #pragma unroll 1
         for (unsigned first = 0; first < blocks; first += DEPTH, turn++) {
             if (turn >= RING)
-                wait_at<ALL>(EMPTY + turn % RING);
+                await(EMPTY, turn - RING);
             stage &s = stage_at(turn);
             if (!thread) {
                 s.tile_number = done;
@@ -142,7 +160,7 @@ template <bool TUNED> __device__ void produce(const batch &b) {
                 s.ends_work = index + gridDim.x >= b.tiles;
             }
             own.fill(s, first);
-            arrive_at(FULL + turn % RING);
+            arrive(FULL, turn);
         }
     }
 }
@@ -158,9 +176,9 @@ __device__ void consume() {
     await_earlier_as_fence();
     warp_sums sums = {};
 #pragma unroll 1
-    for (bool second = false;; second = !second) {
-        wait_at<ALL>(second ? FULL + 1 : FULL);
-        const stage &s = stage_at(second);
+    for (unsigned turn = 0;;) {
+        await(FULL, turn);
+        const stage &s = stage_at(turn);
         const tile &t = tile_at(s.tile_number);
         unsigned groups = groups_of(t);
         if (!t.w.form.halved && t.w.form.offset)
@@ -171,10 +189,10 @@ __device__ void consume() {
             multiply_groups<true, false>(sums, s, s.depths, groups);
         else
             multiply_groups<true, true>(sums, s, s.depths, groups);
-        const volatile stage &after = stage_at(made_now(second));
+        const volatile stage &after = stage_at(turn = made_now(turn));
         const placed_tile &ended = tile_at(after.tile_number);
         bool ends_tile = after.ends_tile, ends_work = after.ends_work;
-        arrive_at(EMPTY + made_now(second));
+        arrive(EMPTY, turn++);
         if (!ends_tile)
             continue;
         store_sums(ended.token_outputs, ended.outputs, sums);
@@ -186,6 +204,7 @@ __device__ void consume() {
 
 template <bool TUNED>
 __global__ void __launch_bounds__(ALL, 1) tile_kernel(const __grid_constant__ batch b) {
+    open_barriers();
     if (threadIdx.x < CONSUMERS)
         consume();
     else

@@ -90,12 +90,7 @@ struct weight_copy {
         if (threadIdx.x == 0)
             asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&arrived))
                          : "memory");
-        for (uint32_t done = 0; !done;)
-            asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared.b64 done, [%1], %2;\n"
-                         "selp.b32 %0, 1, 0, done; }"
-                         : "=r"(done)
-                         : "r"(shared_address(&arrived)), "r"(number % 2)
-                         : "memory");
+        await_phase(shared_address(&arrived), number);
 #else
         await_copies();
 #endif
