@@ -114,7 +114,7 @@ _GPU_SECTIONS = {
                 _served(_SHORT, "--memory 4G"),
                 *_with_baseline(_SHORT, _8G),
                 _served(_SHORT, f"{_8G} --cpu-experts off"),
-                _session(f"--limit 26G --preload {_8G}"),
+                _session(f"--preload {_8G} --tokens 256"),
             ],
         )
     ],
