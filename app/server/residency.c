@@ -6,6 +6,7 @@
 
 #include "../platform.h"
 #include "base/platform.h"
+#include "base/timed_wait.h"
 #include "log.h"
 
 // In seconds. A reply that is short of memory tries again after RETRY_PERIOD, so one that has not
@@ -26,11 +27,7 @@ typedef struct waiter {
 // All that follows needs the lock, up to the functions of the header.
 
 static void await_change(model_set *self) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    long nanoseconds = until.tv_nsec + (long)(POLL_PERIOD * 1e9);
-    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-    pthread_cond_timedwait(&self->changed, &self->lock, &until);
+    moe_wait_at_most(&self->changed, &self->lock, POLL_PERIOD);
 }
 
 static void set_state(served_model *model, model_state state) {

@@ -2,7 +2,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "base/timed_wait.h"
 
 // Another program may take memory this fast, and must not use up what is free between two readings.
 static const double BYTES_A_SECOND = 16e9;
@@ -75,15 +76,10 @@ static void *keep_watch(void *context) {
     pthread_mutex_lock(&self->lock);
     while (!self->stopping) {
         pthread_mutex_unlock(&self->lock);
-        long nanoseconds = (long)(look(self) * 1e9);
-        struct timespec until;
-        clock_gettime(CLOCK_REALTIME, &until);
-        nanoseconds += until.tv_nsec;
-        until =
-            (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        double seconds = look(self);
         pthread_mutex_lock(&self->lock);
         if (!self->stopping)
-            pthread_cond_timedwait(&self->stopped, &self->lock, &until);
+            moe_wait_at_most(&self->stopped, &self->lock, seconds);
     }
     pthread_mutex_unlock(&self->lock);
     return NULL;

@@ -13,11 +13,13 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/cgroup.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "base/timed_wait.h"
 
 // The number on the first line that starts with `key`.
 static size_t read_field(const char *path, const char *key, size_t fallback) {
@@ -232,4 +234,12 @@ bool moe_reserve_space(int fd, uint64_t bytes) {
 
 moe_file_times moe_times_of(const struct stat *status) {
     return (moe_file_times){status->st_mtim, status->st_ctim};
+}
+
+void moe_wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
 }

@@ -10,6 +10,7 @@
 
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "base/timed_wait.h"
 
 // 0 where this Mac has no such value.
 static size_t read_setting(const char *name) {
@@ -170,4 +171,10 @@ bool moe_reserve_space(int fd, uint64_t bytes) {
 
 moe_file_times moe_times_of(const struct stat *status) {
     return (moe_file_times){status->st_mtimespec, status->st_ctimespec};
+}
+
+void moe_wait_at_most(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds) {
+    long nanoseconds = (long)(seconds * 1e9);
+    struct timespec most = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_timedwait_relative_np(condition, lock, &most);
 }

@@ -1,8 +1,8 @@
 // The scheduler's thread, and what other threads may ask of it.
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/timed_wait.h"
 #include "cluster/leader.h"
 #include "runtime/room.h"
 #include "runtime/scheduler/state.h"
@@ -161,15 +161,11 @@ void moe_scheduler_unlock(moe_scheduler *scheduler) {
 }
 
 bool moe_scheduler_await(moe_scheduler *scheduler, double deadline) {
-    // In short sleeps, since the clock that they go by may be set.
+    // A second at a time, since the deadline may be infinite.
     double seconds = fmin(deadline - moe_now(), 1);
     if (seconds <= 0)
         return false;
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
-    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-    pthread_cond_timedwait(&scheduler->news, &scheduler->lock, &until);
+    moe_wait_at_most(&scheduler->news, &scheduler->lock, seconds);
     return true;
 }
 
