@@ -51,7 +51,7 @@ moe_resident_layers *moe_resident_layers_create(moe_device_tier *tier) {
     if (!self)
         return NULL;
     size_t layers = tier->slots.usage->layers, experts = tier->slots.usage->experts;
-    // Each pick reads its expert for itself, which pays until most are picked twice.
+    // The device takes an expert's picks a few at a time, which pays until most are picked twice.
     size_t most_selected = moe_min(2 * experts, MOE_MAX_RESIDENT_SELECTED), keys = layers * experts;
     size_t visits = moe_loop_depth(tier->slots.usage->loop, layers, 0);
     *self = (moe_resident_layers){

@@ -172,7 +172,9 @@ static void a_shape_beyond_a_kernel_is_declined_without_running(void **state) {
     assert_true(gpu->ops->join(gpu, &failure));
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     if (!(gpu = open_gpu(MOE_PRECISION_FAST)))
         return TEST_SKIPPED;
     moe_error failure = {0};

@@ -22,7 +22,8 @@ __host__ __device__ constexpr unsigned ceil_div(unsigned value, unsigned unit) {
 
 // From compute capability 9.0 on, a kernel starts while those ahead of it still run. Until it has
 // called this, it may write nothing and read only what was there when the step began, or what the
-// host has written since.
+// host has written since, or what came before a fence. A warm-up may read anything, provided that
+// stale numbers lead it to no wrong address.
 // Activations are never read through the read-only cache, whose loads could move above the call.
 __device__ inline void await_earlier() {
 #if __CUDA_ARCH__ >= 900

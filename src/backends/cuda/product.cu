@@ -150,8 +150,7 @@ void schedule::run(gpu &g, const batch &all) const {
             b.table += s.first;
         else
             memcpy(b.few, all.few + s.first, s.count * sizeof(task));
-        unsigned heads = unsigned(b.in.heads),
-                 blocks = b.grouped ? VECTOR_BLOCKS * g.multiprocessors : s.tiles;
+        unsigned heads = unsigned(b.in.heads), blocks = b.grouped ? UINT_MAX : s.tiles;
         if (s.kernel.most_blocks)
             blocks = min(blocks, max(s.kernel.most_blocks / heads, 1U));
         b.warms_up = starts_early(g, blocks * heads) && !b.chosen;

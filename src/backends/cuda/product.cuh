@@ -1,7 +1,7 @@
 // What the kernels that multiply by weights share.
 //
 // A launch is a batch of tasks. A task multiplies some tokens (rows of activations) by one matrix,
-// and is cut into tiles, one to a block. blockIdx.y is the head in `matmul_heads`.
+// and is cut into tiles, which blocks take. blockIdx.y is the head in `matmul_heads`.
 #pragma once
 
 #include "backends/cuda/activation.cuh"
@@ -18,8 +18,7 @@ struct task {
     size_t row_stride, head_stride; // of `out`
 };
 
-// Of the vector kernel: the most tokens in a tile, and the blocks on a multiprocessor.
-constexpr unsigned VECTOR_TOKENS = 8, VECTOR_BLOCKS = 3;
+constexpr unsigned VECTOR_TOKENS = 8; // the most in a tile of the vector kernel
 
 struct tile_shape {
     unsigned outputs, tokens;
@@ -211,6 +210,7 @@ struct product_work {
     unsigned tokens;          // the most that can share a tile
     size_t outputs, products; // of all tasks: rows of weights, and those times their tokens
     bool tuned;               // every matrix has a tuned decoder
+    bool in_runs = false;     // as batch::grouped
 };
 
 // Quantized weights and int8 activations, for few tokens and for many.

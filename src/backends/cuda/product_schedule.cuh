@@ -47,6 +47,7 @@ struct schedule {
             size_t outputs = tasks[i].outputs * b.in.heads, tokens = tasks[i].tokens;
             work.tuned =
                 (work.tuned || !work.outputs) && tasks[i].w.decoder != decoder_kind::SCALAR;
+            work.in_runs = b.grouped;
             work.cols = unsigned(b.in.width);
             work.row_bytes = max(work.row_bytes, row_bytes_of(tasks[i].w));
             work.tokens = max(work.tokens, b.grouped  ? expert_runs::LONGEST

@@ -12,8 +12,9 @@
 namespace moe {
 namespace {
 
-constexpr unsigned ROWS_EACH = 4; // with a tuned decoder
-constexpr unsigned MOST_SWEEPS = 4;
+constexpr unsigned ROWS_EACH = 4;       // with a tuned decoder
+constexpr unsigned RESIDENT_BLOCKS = 3; // on a multiprocessor
+constexpr unsigned MOST_SWEEPS = 4, ENOUGH_OUTPUTS = 64;
 constexpr unsigned PLANE_SLACK = 32;      // a plane's part is copied in whole 16s
 constexpr unsigned BLOCK_OVERHEAD = 1280; // bytes of shared memory: the driver's, and the tile
 
@@ -258,7 +259,7 @@ __device__ void run_tile(const batch &b, const tile &t, weight_copy &copy, unsig
 
 // A block has one tile. But only the device knows the number of runs, so with those it has several.
 template <bool TUNED>
-__global__ void __launch_bounds__(THREADS, VECTOR_BLOCKS)
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     vector_kernel(const __grid_constant__ batch b) {
     __shared__ weight_copy copy;
     __shared__ tile t;
@@ -280,8 +281,10 @@ unsigned shared_bytes(product_work work, unsigned outputs) {
     return work.tokens * shape.token_bytes() + outputs * work.row_bytes + MOE_PLANES * PLANE_SLACK;
 }
 
-size_t usual_bytes(const gpu &g) {
-    return (g.shared_limit + MOE_KIB) / VECTOR_BLOCKS - BLOCK_OVERHEAD;
+// On a card with 99 KB, a third of that would hold only one token, and each would decode anew.
+size_t usual_bytes(const gpu &g, product_work work) {
+    bool small = work.tokens > 1 && g.shared_limit < 128 * MOE_KIB;
+    return (g.shared_limit + MOE_KIB) / (small ? 2 : RESIDENT_BLOCKS) - BLOCK_OVERHEAD;
 }
 
 unsigned outputs_of(product_work work, unsigned sweeps) {
@@ -291,7 +294,7 @@ unsigned outputs_of(product_work work, unsigned sweeps) {
 } // namespace
 
 bool vector_holds(const gpu &g, product_work work) {
-    return shared_bytes(work, outputs_of(work, 1)) <= usual_bytes(g);
+    return shared_bytes(work, min(outputs_of(work, 1), ENOUGH_OUTPUTS)) <= usual_bytes(g, work);
 }
 
 bool vector_serves(const gpu &g, product_work work) {
@@ -299,26 +302,31 @@ bool vector_serves(const gpu &g, product_work work) {
 }
 
 product_kernel vector_product(const gpu &g, product_work work) {
-    size_t wanted_bytes = usual_bytes(g);
     auto outputs_in = [&](unsigned sweeps) { return outputs_of(work, sweeps); };
     work.tokens = min(work.tokens, VECTOR_TOKENS);
     while (work.tokens > 1 && !vector_holds(g, work))
         work.tokens = ceil_div(work.tokens, 2);
+    size_t wanted_bytes = usual_bytes(g, work);
     unsigned sweeps = 1, outputs_each = blocks_for(work.outputs, g.multiprocessors);
-    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * VECTOR_BLOCKS < outputs_each &&
+    while (sweeps < MOST_SWEEPS && outputs_in(sweeps) * RESIDENT_BLOCKS < outputs_each &&
            shared_bytes(work, outputs_in(sweeps + 1)) <= wanted_bytes)
         sweeps++;
     unsigned outputs = outputs_in(sweeps);
     // No larger than it takes for all tiles to run at once, so that no multiprocessor has fewer.
     if (sweeps > 1)
         outputs =
-            min(outputs,
-                ceil_div(outputs_each + outputs_each / 32, VECTOR_BLOCKS * ROWS_EACH) * ROWS_EACH);
+            min(outputs, ceil_div(outputs_each + outputs_each / 32, RESIDENT_BLOCKS * ROWS_EACH) *
+                             ROWS_EACH);
     while (outputs > ROWS_EACH && shared_bytes(work, outputs) > wanted_bytes)
         outputs -= ROWS_EACH;
+    unsigned bytes = shared_bytes(work, outputs);
+    size_t resident =
+        moe_min((g.shared_limit + MOE_KIB) / (bytes + BLOCK_OVERHEAD), RESIDENT_BLOCKS);
     return {work.tuned ? vector_kernel<true> : vector_kernel<false>,
             {outputs, work.tokens},
-            shared_bytes(work, outputs)};
+            bytes,
+            THREADS,
+            work.in_runs ? unsigned(resident) * g.multiprocessors : 0};
 }
 
 } // namespace moe

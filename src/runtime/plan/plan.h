@@ -35,12 +35,12 @@ typedef struct {
     size_t context, chunk;
     size_t trained_context;
     bool takes_yarn;
-    bool context_asked;      // by the caller, who then gets exactly that
-    size_t prompt_cache_ram; // part of the host's overhead
-    bool holds_embedding;    // and so is that
-    moe_held_planes held_lookups;
-    size_t sampled_rows;  // and so are the samplers for so many rows at once, unless 0
-    bool has_cpu_offload; // and so is the room in which the CPU runs experts for the device
+    bool context_asked;           // by the caller, who then gets exactly that
+    size_t prompt_cache_ram;      // part of the host's overhead
+    bool holds_embedding;         // and so is that
+    moe_held_planes held_lookups; // and so are these
+    size_t sampled_rows;          // and so are the samplers for so many rows at once, unless 0
+    bool has_cpu_offload;         // and so is the room in which the CPU runs experts for the device
     // And so is all that the device holds. It then has no expert cache, and reads the host's.
     bool shares_memory;
     size_t wanted;         // after a refusal, the --memory that it names, or 0

@@ -175,8 +175,8 @@ static size_t hold_lookups(const moe_planner *self, size_t left) {
     }
 }
 
-// What is left over when the caches have all they can use goes to what only a GPU's short steps
-// notice: the read of the embedding's row, the launches, and the sampling of a batch.
+// What is left over when the caches have all they can use goes to what only a GPU notices: the
+// read of the embedding's row, the launches, the sampling of a batch, and the lookup tables.
 static void use_leftover(const moe_planner *self, moe_tier tier, size_t left) {
     moe_memory_plan *plan = self->plan;
     size_t *spare = &plan->stage[MOE_TIER_DEVICE].limits.spare_bytes;
