@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from capped import cgroup, make_cold, parse_size
-from client import Client, listening, serving
+from client import Client, listening
 
 # Sampled from the whole vocabulary, so that a random model's routing is close to uniform.
 _SAMPLING = {"temperature": 1, "top_k": 0, "top_p": 1, "seed": 1, "ignore_eos": True}
@@ -52,7 +52,7 @@ def main() -> None:
         with listening([*command, "--prompt-cache", "ram"]) as client:
             _session(client, ids, args)
         return
-    with cgroup(args.limit) as group, serving(group, command) as client:
+    with cgroup(args.limit) as group, listening(command, group.start) as client:
         _session(client, ids, args)
         print(f"cgroup peak {group.peak() / 2**20:.0f} MiB of {args.limit / 2**20:.0f}")
 

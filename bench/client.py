@@ -8,14 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import urlsplit
-
-from capped import Cgroup
 
 Body = dict[str, Any]
-LOOPBACK = "127.0.0.1"
+_LOOPBACK = "127.0.0.1"
 
 
 class Client:
@@ -52,36 +49,30 @@ class Client:
 
 
 @contextlib.contextmanager
-def serving(group: Cgroup, command: list[str]) -> Iterator[Client]:
-    with group.start([*command, "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
-        ready = server.stdout and server.stdout.readline()
-        if not ready:
-            raise SystemExit("the server did not start")
-        yield Client(urlsplit(json.loads(ready)["url"]).netloc)
-        if server.poll() is not None:
-            raise SystemExit(f"the server ended with {server.returncode}")
-
-
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
+def started(
+    command: list[Any], start: Callable[..., Any] = subprocess.Popen
+) -> Iterator[subprocess.Popen]:
+    """Runs it until the block ends, and keeps its log out of sight unless the block fails."""
+    with (
+        tempfile.TemporaryFile() as log,
+        start(list(map(str, command)), stdout=subprocess.PIPE, stderr=log) as child,
+    ):
+        try:
+            yield child
+        except (OSError, http.client.HTTPException) as error:
+            log.seek(0)
+            sys.stderr.buffer.writelines(log.readlines()[-10:])
+            raise SystemExit(f"{command[0]} failed (status {child.poll()}): {error}") from None
+        finally:
+            child.kill()
 
 
 @contextlib.contextmanager
-def listening(command: list[str]) -> Iterator[Client]:
-    """Any server that takes --port and has /health. Its log is shown only if it fails."""
-    port = free_port()
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log) as server,
-    ):
-        try:
-            client = Client(f"{LOOPBACK}:{port}")
-            client.await_health(server)
-            yield client
-        except (ChildProcessError, OSError, http.client.HTTPException) as error:
-            log.seek(0)
-            sys.stderr.buffer.writelines(log.readlines()[-10:])
-            raise SystemExit(f"{command[0]} failed: {error}") from None
-        finally:
-            server.kill()
+def listening(command: list[Any], start: Callable[..., Any] = subprocess.Popen) -> Iterator[Client]:
+    """Any server that takes --port and has /health."""
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    with started([*command, "--port", port], start) as server:
+        client = Client(f"{_LOOPBACK}:{port}")
+        client.await_health(server)
+        yield client

@@ -2,43 +2,26 @@
 """Times moestream and its peers in turn: same file, threads and memory limit, cold cache."""
 
 import argparse
-import contextlib
 import json
 import os
 import random
 import resource
 import shlex
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from capped import Cgroup, cgroup, make_cold, parse_size
-from client import LOOPBACK, Client, free_port
+from client import listening, started
 
 Figures = dict[str, float]
 Engine = Callable[[argparse.Namespace, Cgroup, list[int]], Figures]
 
 # Sampled, because a random model that repeats one token would flatter any expert cache.
 _SAMPLING = {"temperature": 1, "top_k": 40, "top_p": 1, "min_p": 0, "seed": 1}
-
-
-@contextlib.contextmanager
-def _started(group: Cgroup, command: list[Any]) -> Iterator[subprocess.Popen]:
-    """Keeps the engine's log out of sight unless the run fails."""
-    with tempfile.TemporaryFile() as log:
-        try:
-            with group.start(list(map(str, command)), stdout=subprocess.PIPE, stderr=log) as child:
-                yield child
-        except (ChildProcessError, ConnectionError) as error:
-            log.seek(0)
-            sys.stderr.buffer.writelines(log.readlines()[-10:])
-            raise SystemExit(f"{command[0]} failed (status {child.returncode}): {error}") from None
 
 
 def _moestream(program: Path, args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
@@ -49,7 +32,7 @@ def _moestream(program: Path, args: argparse.Namespace, group: Cgroup, ids: list
         command += ["--" + name.replace("_", "-"), value]
     command += [] if args.memory else ["--preload"]
     launch = time.monotonic()
-    with _started(group, command + args.moestream_args) as child:
+    with started(command + args.moestream_args, group.start) as child:
         output = child.communicate()[0]
         if child.returncode:
             raise ChildProcessError("no reply")
@@ -63,8 +46,7 @@ def _moestream(program: Path, args: argparse.Namespace, group: Cgroup, ids: list
 
 
 def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figures:
-    port = free_port()
-    command = [args.llama_server, "-m", args.model, "--host", LOOPBACK, "--port", port]
+    command = [args.llama_server, "-m", args.model]
     command += ["-t", args.threads, "-c", args.ctx, "-np", 1, "-ngl", 0]
     # Repacking copies the weights out of the mapping, which a limit below their size forbids.
     command += ["--no-repack", "--no-warmup"] if args.memory else []
@@ -75,9 +57,7 @@ def _llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Figur
         **_SAMPLING,
     }
     launch = time.monotonic()
-    with _started(group, command + args.llama_args) as server:
-        client = Client(f"{LOOPBACK}:{port}")
-        client.await_health(server)
+    with listening(command + args.llama_args, group.start) as client:
         loading = time.monotonic() - launch
         reply = json.loads(client.ask("/completion", body))
     timings = reply["timings"]
@@ -92,7 +72,7 @@ def _ik_llama_cpp(args: argparse.Namespace, group: Cgroup, ids: list[int]) -> Fi
     """Its benchmark makes up a prompt of the same length, decodes after it, and does not sample."""
     command = [args.ik_bench, "-m", args.model, "-t", args.threads, "-r", 1, "-o", "json", "-w", 0]
     command += ["-p", len(ids), "-n", 0, "-gp", f"{len(ids)},{args.llama_tokens or args.tokens}"]
-    with _started(group, command + args.ik_args) as child:
+    with started(command + args.ik_args, group.start) as child:
         output = child.communicate()[0]
         if child.returncode:
             raise ChildProcessError("no figures")

@@ -60,6 +60,10 @@ def _llama_served(what: str, options: str = "-c 4608 -np 1") -> str:
     return f"served.py --runs {{runs}} {what} -- {{llama_program}} {usual} {options}"
 
 
+_BATCHED = (
+    "served.py --requests 1 --requests 8 --tokens 48 -- "
+    "{moestream} serve {model} --memory 2.5G --parallel 8 --draft off"
+)
 _IN_RAM = _compared("{baseline} {llama} {ik}")
 _QWEN3, _QWEN4 = "make_gguf.py qwen3 --type Q4_K_M", "make_checkpoint.py qwen4-35b"
 _CPU_SECTIONS = {
@@ -67,7 +71,10 @@ _CPU_SECTIONS = {
         Workload(_QWEN4, [_session("--limit 4G"), _session("--limit 8G"), _of_ceiling("4G")])
     ],
     "streamed": [
-        Workload("make_gguf.py v2lite", [_streamed("2.5G", 512), _of_ceiling("2.5G")]),
+        Workload(
+            "make_gguf.py v2lite",
+            [_streamed("2.5G", 512), _of_ceiling("2.5G"), _BATCHED, _compared("{llama}")],
+        ),
         Workload("make_gguf.py qwen3 --type IQ2_XS", [_of_ceiling("2.5G")]),
     ],
     "families": [

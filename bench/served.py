@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompt", type=int, action="append", help="tokens in; may be repeated")
     parser.add_argument("--tokens", type=int, default=128, help="tokens out")
-    parser.add_argument("--requests", type=int, help="also time so many at once")
+    parser.add_argument("--requests", type=int, action="append", help="at once; may be repeated")
     parser.add_argument("--runs", type=int, default=1, help="of each, for a median")
     parser.add_argument("command", nargs="+", help="after --, and without --port")
     args = parser.parse_args()
@@ -65,9 +65,9 @@ def main() -> None:
             first, rest = map(statistics.median, zip(*runs, strict=True))
             speeds = f"{length / first:.0f} / {(args.tokens - 1) / rest:.1f} tok/s"
             print(f"Prompt of {length}: {speeds}", flush=True)
-        if args.requests:
-            rates = [_together(client, args.requests, args.tokens) for _ in range(args.runs)]
-            print(f"{args.requests} requests: {statistics.median(rates):.0f} tok/s in all")
+        for count in args.requests or []:
+            rates = [_together(client, count, args.tokens) for _ in range(args.runs)]
+            print(f"{count} at once: {statistics.median(rates):.1f} tok/s in all", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from capped import cgroup, make_cold, parse_size
-from client import Body, Client, serving
+from client import Body, Client, listening
 
 _KINDS = 4  # of request, for each model
 _MIB = 1 << 20
@@ -115,11 +115,11 @@ def main() -> None:
         for name, model in zip(names, args.models, strict=True):
             make_cold(model)
             if args.seconds:
-                with serving(group, [*serve, str(model)]) as client:
+                with listening([*serve, str(model)], group.start) as client:
                     expected[name] = [_reply(client, name, kind) for kind in range(_KINDS)]
         if len({str(replies) for replies in expected.values()}) < len(expected):
             raise SystemExit("two of the models give the same replies, so a mix-up would not show")
-        with serving(group, [*serve, *map(str, args.models)]) as client:
+        with listening([*serve, *map(str, args.models)], group.start) as client:
             if args.returns:
                 _time_going_back(client, names, args.returns)
             if args.seconds:
