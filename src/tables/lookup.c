@@ -135,9 +135,10 @@ static bool open_table(moe_lookups *self, table *opened, size_t tokens, moe_erro
 
 static bool allocate(moe_lookups *self) {
     sizes size = self->size;
+    if (!(self->tables = moe_arena_alloc(&self->arena, moe_max(size.tables, 1), sizeof(table))))
+        return false;
     return !size.tables ||
-           ((self->tables = moe_arena_alloc(&self->arena, size.tables, sizeof(table))) &&
-            (self->keys = moe_arena_alloc(&self->arena, size.slots, sizeof(uint64_t))) &&
+           ((self->keys = moe_arena_alloc(&self->arena, size.slots, sizeof(uint64_t))) &&
             (self->cached = moe_arena_alloc(&self->arena, size.slots, size.row_bytes)) &&
             (self->chosen = moe_arena_alloc(&self->arena, size.rows_per_token, sizeof(uint64_t))) &&
             (self->batch = moe_arena_alloc(&self->arena, size.batch_floats, sizeof(float))) &&
