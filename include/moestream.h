@@ -247,7 +247,8 @@ typedef struct {
 MOE_API bool moe_admit_text(moe_model *model, const moe_options *options, const char *name,
                             const char *text, size_t length, moe_error *error);
 
-// Likewise checks an image file, as a turn would, and returns its tokens, or 0.
+// Likewise checks an image file, as a turn would, and returns its tokens, or 0. With `file` NULL it
+// only checks for room to read `length` bytes of one, and then returns 1.
 MOE_API size_t moe_admit_image(moe_model *model, const moe_options *options, const char *name,
                                const void *file, size_t length, moe_error *error);
 

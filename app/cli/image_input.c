@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "input.h"
@@ -26,9 +27,15 @@ int read_image(moe_model *model, const moe_options *options, const char *path, j
                size_t *tokens) {
     moe_error error = {0};
     moe_buffer file = {0};
-    size_t count = moe_file_read(path, MOE_MAX_IMAGE_BYTES, &file, &error)
-                       ? moe_admit_image(model, options, path, file.data, file.length, &error)
-                       : 0;
+    struct stat status;
+    // Reading names the fault of a file that is missing or past the limit.
+    bool sized = stat(path, &status) == 0 && status.st_size <= MOE_MAX_IMAGE_BYTES;
+    bool fits =
+        !sized || moe_admit_image(model, options, path, NULL, (size_t)status.st_size, &error);
+    size_t count =
+        fits && moe_file_read(path, MOE_MAX_IMAGE_BYTES, &file, &error)
+            ? moe_admit_image(model, options, path, file.data ? file.data : "", file.length, &error)
+            : 0;
     if (count)
         append(urls, needed(data_url(&file)));
     moe_buffer_free(&file);

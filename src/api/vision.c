@@ -165,9 +165,11 @@ size_t moe_admit_image(moe_model *model, const moe_options *options, const char 
     moe_settings settings;
     moe_prompt_image image = {.file = {file, length}};
     if (moe_settings_of(options, &settings, &failure) && moe_vision_of(model, &failure) &&
-        !(moe_measure_image(model, &image, &failure) &&
+        !((!file || moe_measure_image(model, &image, &failure)) &&
           admit_file(model, length, settings.memory, &failure) &&
-          moe_digest_image(model, &image, settings.memory, &failure)))
+          (!file || moe_digest_image(model, &image, settings.memory, &failure))))
         moe_error_prefix(&failure, "cannot use %s", name);
-    return moe_conclude(&failure, error) ? moe_grid_tokens(&image.grid) : 0;
+    if (!moe_conclude(&failure, error))
+        return 0;
+    return file ? moe_grid_tokens(&image.grid) : 1;
 }

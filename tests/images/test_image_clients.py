@@ -112,3 +112,12 @@ def test_a_photo_is_decoded_within_the_budget_or_refused(cli, tmp_path):
     call = ("run", QWEN3_5, "hi", "--image", tmp_path / "photo.png", "-n", 1, "--device", "cpu")
     assert cli.json(*call, "--memory", "80M")["stats"]["peak_memory_bytes"] <= 80 << 20
     assert "raise --memory" in cli.failure(*call, "--memory", "40M")
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer's memory is no part of a budget")
+def test_a_file_larger_than_the_budget_is_refused_unread(cli, tmp_path):
+    """Had it been read, the error would be that it is no image."""
+    with (tmp_path / "photo.png").open("wb") as file:
+        file.truncate(45 << 20)
+    call = ("run", QWEN3_5, "hi", "--image", tmp_path / "photo.png", "--device", "cpu")
+    assert "raise --memory" in cli.failure(*call, "--memory", "40M")
