@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 import tensor_files
-from type_models import gguf_twins, safetensors_twins
+from type_models import floats, gguf_twins, safetensors_twins
 
 IDS = [(7 * i + 3) % 61 for i in range(40)]
 
