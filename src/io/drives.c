@@ -5,6 +5,8 @@
 
 // A drive's rate is that of the last so many bytes. A shorter piece tells only of its latency.
 static const double REMEMBERED_BYTES = 16 << 20;
+// A drive that once stalled would else be passed over, and so never be timed again.
+static const double LONGEST_REST = 1; // seconds
 enum { LEAST_TIMED = 64 << 10 };
 
 // Bytes a second. One that has read nothing yet counts as fast, so that it is tried.
@@ -18,13 +20,16 @@ static double finish_of(const moe_drive *drive, size_t bytes) {
 
 // The piece goes where it will finish first. If that drive is full, a slower one takes it, unless
 // all the rest would be done before it.
-moe_file_copy *moe_choose_copy(moe_reader *reader, size_t bytes, size_t backlog, size_t window) {
+moe_file_copy *moe_choose_copy(moe_reader *reader, size_t bytes, size_t backlog, size_t window,
+                               double now) {
     moe_file_copy *end = reader->copies + reader->copy_count, *chosen = NULL;
     double fastest = 0, together = 0, soonest = INFINITY;
     size_t ahead = 0;
-    for (const moe_file_copy *copy = reader->copies; copy < end; copy++) {
+    for (moe_file_copy *copy = reader->copies; copy < end; copy++) {
         if (copy->dropped)
             continue;
+        if (!copy->drive->bytes_under_way && now - copy->drive->since > LONGEST_REST)
+            return copy;
         fastest = fmax(fastest, rate_of(copy->drive));
         together += rate_of(copy->drive);
         soonest = fmin(soonest, finish_of(copy->drive, bytes));

@@ -90,7 +90,8 @@ static moe_file_copy *copy_for_next(moe_reader *reader, bool urgent) {
     size_t bytes = next_piece_bytes(reader, read), begun = read->range_done;
     for (size_t i = 0; i < read->range; i++)
         begun += read->ranges[i].bytes;
-    return moe_choose_copy(reader, bytes, list->bytes - begun - bytes, window_of(reader, urgent));
+    return moe_choose_copy(reader, bytes, list->bytes - begun - bytes, window_of(reader, urgent),
+                           moe_now());
 }
 
 // Fills in whose piece is next, and from which copy. False if nothing should start now.
@@ -194,7 +195,7 @@ bool moe_queue_land(moe_read_piece *piece, ssize_t result) {
         moe_error why = {0};
         fail_read(&why, code, moe_piece_file(piece)->path, &piece->whole);
         if (moe_drop_copy(reader, piece->copy, &why)) {
-            piece->copy = moe_choose_copy(reader, piece->whole.bytes, 0, SIZE_MAX);
+            piece->copy = moe_choose_copy(reader, piece->whole.bytes, 0, SIZE_MAX, now);
             begin_piece(piece, now);
             return false;
         }

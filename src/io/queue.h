@@ -90,7 +90,8 @@ void moe_queue_leave(moe_reader *reader);
 // drives.c: which drive reads what. All need the lock.
 // For a piece of `bytes` with `backlog` more behind it, where the fastest drive may have `window`
 // under way. NULL if it should wait; never with a window of SIZE_MAX.
-moe_file_copy *moe_choose_copy(moe_reader *reader, size_t bytes, size_t backlog, size_t window);
+moe_file_copy *moe_choose_copy(moe_reader *reader, size_t bytes, size_t backlog, size_t window,
+                               double now);
 void moe_drive_begin(moe_drive *drive, size_t bytes, double now);
 void moe_drive_end(moe_drive *drive, size_t bytes, double now);
 // False for the last, which is kept.

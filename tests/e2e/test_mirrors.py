@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 import wide_model
@@ -48,6 +49,7 @@ def test_the_other_copy_carries_on(cli, copies, method, lost, damage):
     with serving(cli, copies[0], *options) as server:
         expected = server.json(COMPLETIONS, BODY)["choices"]
         damage(copies[lost] / WEIGHTS)
+        time.sleep(1.1)  # after a second's rest, even the slower drive is read
         for _ in range(3):
             assert server.json(COMPLETIONS, BODY)["choices"] == expected
         damage(copies[1 - lost] / WEIGHTS)

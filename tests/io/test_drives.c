@@ -13,7 +13,8 @@ static double rate_together(const double rates[2], size_t burst_pieces) {
     for (size_t burst = 0; burst < BURSTS; burst++)
         for (size_t waiting = burst_pieces; waiting || reader.bytes_under_way;) {
             const moe_file_copy *copy =
-                waiting ? moe_choose_copy(&reader, PIECE, (waiting - 1) * PIECE, WINDOW) : NULL;
+                waiting ? moe_choose_copy(&reader, PIECE, (waiting - 1) * PIECE, WINDOW, now)
+                        : NULL;
             if (copy) {
                 moe_drive *drive = copy->drive;
                 if (!drive->bytes_under_way)
@@ -45,6 +46,15 @@ static void unequal_drives_add_up(void **state) {
 static void a_very_slow_drive_holds_nothing_up(void **state) {
     (void)state;
     assert_true(rate_together((double[]){3e9, 0.05e9}, 24) > 0.85 * 3e9);
+}
+
+static void a_drive_that_stalled_is_tried_again(void **state) {
+    (void)state;
+    moe_drive drives[] = {{.bytes = 3e9, .seconds = 1, .since = 1},
+                          {.bytes = 1e6, .seconds = 1, .since = 0.5}};
+    moe_reader reader = {.copies = {{.drive = drives}, {.drive = drives + 1}}, .copy_count = 2};
+    assert_ptr_equal(moe_choose_copy(&reader, PIECE, 0, WINDOW, 1.2), reader.copies);
+    assert_ptr_equal(moe_choose_copy(&reader, PIECE, 0, WINDOW, 1.6), reader.copies + 1);
 }
 
 // A queue without a driver: the test takes the pieces, and lands them in order.
@@ -87,6 +97,7 @@ static void models_on_one_drive_take_turns(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(unequal_drives_add_up),
+                                       cmocka_unit_test(a_drive_that_stalled_is_tried_again),
                                        cmocka_unit_test(models_on_one_drive_take_turns),
                                        cmocka_unit_test(a_very_slow_drive_holds_nothing_up)};
     return cmocka_run_group_tests(tests, NULL, NULL);
