@@ -210,7 +210,7 @@ static void print_plan(const moe_model *model, const moe_plan *plan) {
 
 static moe_options options_to_plan(const arguments *given) {
     // What the listener and a model's description have taken by the time that a server plans.
-    enum { SERVER_START_BYTES = 4 << 20 };
+    enum { SERVER_START_BYTES = 2816 << 10 };
     if (!given->for_serving)
         return given->engine;
     moe_options options = server_settings_of(given).options;
