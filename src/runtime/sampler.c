@@ -164,7 +164,7 @@ static float temper(tempered by, float logit) {
 
 // A logit that `count` tokens reach: the lowest of the highest peaks of so many sets of stretches.
 static float reached_by(const moe_sampler *sampler, size_t count) {
-    size_t each = moe_ceil_div(sampler->vocabulary, STRETCH) / count;
+    size_t each = count ? moe_ceil_div(sampler->vocabulary, STRETCH) / count : 0;
     float lowest = each ? INFINITY : -INFINITY;
     for (size_t set = 0; each && set < count; set++)
         lowest = fminf(lowest, peak_of(sampler->peaks + set * each, each));
